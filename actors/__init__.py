@@ -1,0 +1,1 @@
+"""The live system: runs, their steps and the journal writer."""

@@ -1,0 +1,1 @@
+"""The coding agent: its conversation, turn loop and tools."""

@@ -1,0 +1,45 @@
+"""What the turn loop needs of a tool."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import attrs
+
+from atomic.models.protocol import ToolSpec
+from atomic.values.messages import Image, Text
+from atomic.values.records import Json
+
+
+class ToolError(Exception):
+    """The call failed. The model is given the message, which should help it to do better."""
+
+
+@attrs.frozen
+class Output:
+    content: tuple[Text | Image, ...]
+    is_error: bool = False
+    details: Json = None
+
+    @classmethod
+    def of(cls, text: str, *, is_error: bool = False, details: Json = None) -> "Output":
+        return cls((Text(text),), is_error, details)
+
+
+@attrs.frozen
+class Call:
+    id: str
+    arguments: dict[str, Json]
+    progress: Callable[[str], None] = lambda _text: None
+    """Shows new output to people while the call runs."""
+
+
+class Tool(Protocol):
+    @property
+    def spec(self) -> ToolSpec: ...
+
+    @property
+    def concurrent(self) -> bool:
+        """Whether a call may run together with its neighbours in a turn. Others run alone, in the model's order."""
+
+    async def __call__(self, call: Call) -> Output:
+        """Checks the arguments and does the work. Cancelling stops the work and any process that it waits for."""

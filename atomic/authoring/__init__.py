@@ -1,0 +1,1 @@
+"""What a workflow's author uses: the decorator, the context and discovery."""

@@ -1,0 +1,113 @@
+"""A workflow's inputs: how they are declared, checked, and read from typed words."""
+
+import inspect
+import json
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from atomic.values.checking import check, describe, is_union
+from atomic.values.errors import InvalidDefinition, InvalidInput
+from atomic.values.spelling import did_you_mean
+
+REQUIRED: Any = inspect.Parameter.empty
+
+
+@attrs.frozen
+class Parameter:
+    name: str
+    kind: Any
+    default: Any = REQUIRED
+    description: str = ""
+
+    @property
+    def required(self) -> bool:
+        return self.default is REQUIRED
+
+    def read(self, text: str) -> object:
+        """The value that typed text stands for. Text stays as it was typed wherever the type allows that."""
+        if self.kind is not Any:
+            members = typing.get_args(self.kind) if is_union(self.kind) else (self.kind,)
+            if bool in members and text.lower() in _BOOLEANS:
+                return _BOOLEANS[text.lower()]
+            try:
+                check(text, self.kind, self.name)
+            except InvalidInput:
+                pass
+            else:
+                return text
+        try:
+            return json.loads(text, parse_constant=str)
+        except (ValueError, RecursionError):
+            return text
+
+
+_BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
+
+
+def parameters_of(function: Callable[..., Any], hints: Mapping[str, Any], workflow: str) -> tuple[Parameter, ...]:
+    """`Annotated[int, "How many"]` describes an input. One without a type takes its default's."""
+    declared = list(inspect.signature(function).parameters.values())
+    if not declared or any(each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY) for each in declared[1:]):
+        raise InvalidDefinition(f"Workflow {workflow!r} must take the context, and then only named inputs.")
+    parameters = []
+    for each in declared[1:]:
+        kind = hints.get(each.name, type(each.default) if isinstance(each.default, str | int | float) else Any)
+        kind, *notes = typing.get_args(kind) if typing.get_origin(kind) is typing.Annotated else (kind,)
+        parameters.append(Parameter(each.name, kind, each.default, next((n for n in notes if isinstance(n, str)), "")))
+    return tuple(parameters)
+
+
+def check_inputs(parameters: Sequence[Parameter], given: Mapping[str, object], workflow: str) -> dict[str, Any]:
+    """Reports every mistake at once."""
+    if not isinstance(given, Mapping):
+        raise InvalidInput(f"The inputs of workflow {workflow!r} must map names to values.")
+    names = [parameter.name for parameter in parameters]
+    problems = [f"There is no input {name!r}.{did_you_mean(name, names)}" for name in given if name not in names]
+    inputs = {}
+    for parameter in parameters:
+        try:
+            if parameter.name in given:
+                inputs[parameter.name] = check(given[parameter.name], parameter.kind, f"Input {parameter.name}")
+            elif parameter.required:
+                problems.append(f"Input {parameter.name} is required: {describe(parameter.kind)}.")
+            else:
+                inputs[parameter.name] = parameter.default
+        except InvalidInput as error:
+            problems.append(str(error))
+    if problems:
+        raise InvalidInput("\n".join([f"Workflow {workflow!r} cannot start.", *problems]))
+    return inputs
+
+
+def read_inputs(parameters: Sequence[Parameter], words: Sequence[str]) -> dict[str, object]:
+    """Inputs from `name=value`, `--name=value`, `--name value` and `--flag` words, or one JSON object."""
+    known = {parameter.name: parameter for parameter in parameters}
+    given: dict[str, object] = {}
+    rest = list(words)
+    while rest:
+        word = rest.pop(0)
+        if word.lstrip().startswith("{"):
+            try:
+                found = json.loads(word)
+            except (ValueError, RecursionError) as error:
+                raise InvalidInput(f"The inputs are not valid JSON: {error}") from None
+        else:
+            name, equals, text = word.removeprefix("--").partition("=")
+            name = name if name in known else name.replace("-", "_")
+            parameter = known.get(name) or Parameter(name, Any)
+            if not equals and not word.startswith("--"):
+                raise InvalidInput(f"{word!r} is no input. Write name=value.")
+            if not equals and (parameter.kind is bool or name not in known):
+                text = "true"
+            elif not equals and not rest:
+                raise InvalidInput(f"Input {name} needs a value: {describe(parameter.kind)}.")
+            elif not equals:
+                text = rest.pop(0)
+            found = {name: parameter.read(text)}
+        if twice := sorted(found.keys() & given.keys()):
+            raise InvalidInput(f"Input {twice[0]} is given twice.")
+        given |= found
+    return given

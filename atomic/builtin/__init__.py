@@ -1,0 +1,1 @@
+"""Workflows that ship with Atomic, written on the public API."""

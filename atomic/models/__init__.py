@@ -1,0 +1,1 @@
+"""Wire formats, the model catalog, routing and retries."""

@@ -1,0 +1,1 @@
+"""Messages, usage, errors, settings, and their JSON encoding."""

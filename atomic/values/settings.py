@@ -1,0 +1,113 @@
+"""Settings: the user's, with a trusted project's on top. Each feature declares the type of its own key."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import attrs
+
+from atomic.values.errors import InvalidConfig, InvalidInput
+from atomic.values.records import Json, from_json
+
+T = TypeVar("T")
+
+
+def atomic_home() -> Path:
+    return Path.home() / ".atomic"
+
+
+def agent_dir() -> Path:
+    return Path(os.environ.get("ATOMIC_CODING_AGENT_DIR") or atomic_home() / "agent").expanduser().absolute()
+
+
+def read_config(path: Path) -> dict[str, Json]:
+    """The JSON object in a file that users write. A missing or empty file is an empty object."""
+    try:
+        data = json.loads(path.read_text("utf-8-sig").strip() or "{}")
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, ValueError) as error:
+        raise InvalidConfig(f"Cannot read {path} as UTF-8 JSON: {error}") from None
+    if not isinstance(data, dict):
+        raise InvalidConfig(f"{path} must hold one JSON object.")
+    return data
+
+
+def write_config(path: Path, data: Mapping[str, Json]) -> None:
+    """Replaces the file in one step. Only its owner can read it."""
+    path = path.resolve()
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w", encoding="utf-8") as file:
+        file.write(json.dumps(data, indent=2, ensure_ascii=False) + "\n")
+    draft.replace(path)
+
+
+def find_project(cwd: Path) -> Path:
+    """The nearest folder at or above `cwd` that has `.atomic` or `.git`; otherwise `cwd`."""
+    for folder in (cwd, *cwd.parents):
+        if folder == Path.home().resolve():  # Its .atomic is the user's own, and marks no project.
+            break
+        if (folder / ".atomic").is_dir() or (folder / ".git").exists():
+            return folder
+    return cwd
+
+
+def is_trusted(project: Path) -> bool:
+    return read_config(agent_dir() / "trust.json").get(str(project)) is True
+
+
+def set_trusted(project: Path, trusted: bool) -> None:
+    path = agent_dir() / "trust.json"
+    write_config(path, read_config(path) | {str(project): trusted})
+
+
+@attrs.frozen
+class Layer:
+    """One source of settings."""
+
+    source: str
+    base: Path
+    """The folder that its relative paths start from."""
+    values: Mapping[str, Json]
+
+    def get(self, key: str, kind: Any) -> Any:
+        """The value at a dotted key, or `None`."""
+        value: Json = self.values
+        for part in key.split("."):
+            value = value.get(part) if isinstance(value, Mapping) else None
+        try:
+            return None if value is None else from_json(value, kind, key)
+        except InvalidInput as error:
+            raise InvalidConfig(f"{self.source}: {error}") from None
+
+
+@attrs.frozen
+class Settings:
+    project: Path
+    trusted: bool
+    layers: tuple[Layer, ...]
+    """Nearest first: the host program's, the project's, the user's."""
+
+    @classmethod
+    def load(cls, cwd: Path, overrides: Mapping[str, Json] | None = None) -> "Settings":
+        project = find_project(cwd.resolve())
+        trusted = is_trusted(project)
+        files = [(project / ".atomic/settings.json", project)] if trusted else []
+        files.append((agent_dir() / "settings.json", agent_dir()))
+        layers = [Layer(str(path), base, read_config(path)) for path, base in files]
+        return cls(project, trusted, (Layer("settings", cwd, overrides or {}), *layers))
+
+    @property
+    def folders(self) -> list[Path]:
+        """Where to look for workflows, skills and other resources, nearest first."""
+        return [self.project / ".atomic", agent_dir()] if self.trusted else [agent_dir()]
+
+    def get(self, key: str, kind: Any, default: T) -> T:
+        """The nearest layer's value at a dotted key, checked against `kind`."""
+        for layer in self.layers:
+            if (value := layer.get(key, kind)) is not None:
+                return value  # type: ignore[no-any-return]
+        return default

@@ -1,0 +1,46 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+# Read before any test replaces HOME.
+COUNTERPARTS = Path(os.environ.get("ATOMIC_COUNTERPARTS") or Path.home() / ".cache/atomic/counterparts")
+IN_CI = bool(os.environ.get("CI"))
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """Every test has a scratch HOME and an otherwise empty environment."""
+    scratch = tmp_path_factory.mktemp("home")
+    for name in list(os.environ):
+        if not name.startswith("PYTEST_"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(scratch))
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:/usr/bin:/bin:/usr/sbin:/sbin")
+    monkeypatch.setenv("LANG", "C.UTF-8")
+    return scratch
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    """The folder that the test runs in."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture(scope="session")
+def counterpart():
+    """Finds what scripts/counterparts installed. Where it is absent the test is skipped, except in CI."""
+
+    def find(relative):
+        path = COUNTERPARTS / relative
+        if not path.exists():
+            (pytest.fail if IN_CI else pytest.skip)(f"{relative} is not installed: run scripts/counterparts")
+        return path
+
+    return find
