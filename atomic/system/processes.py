@@ -1,0 +1,251 @@
+"""Subprocesses that never outlive their owner. Each has its own session and process group, and no terminal."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+import attrs
+import trio
+
+from atomic.system import watcher
+from atomic.system.admission import Admission
+from atomic.values.errors import AtomicError, InvalidInput
+
+Command: TypeAlias = str | Sequence[str | os.PathLike[str]]
+"""Text is run by the shell, and a list directly."""
+Stream: TypeAlias = int | IO[Any] | None
+
+OUTPUT_LIMIT = 64 * 2**20
+"""The bytes that `run` keeps of each stream."""
+GRACE = 1.0
+"""The seconds between asking a process to stop and killing it."""
+_LARGEST_PIPE = 2**20
+
+
+class CannotStart(AtomicError, OSError):
+    """The program or its folder is missing, or the system refused to run it."""
+
+    code = "cannot_start"
+
+
+class TooMuchOutput(AtomicError):
+    """A command printed more than can be kept in memory, and was stopped."""
+
+    code = "too_much_output"
+
+
+@attrs.frozen
+class Finished:
+    exit_code: int
+    """Negative if a signal ended the command."""
+    stdout: str
+    stderr: str
+
+
+def shell_argv(command: Command) -> list[str]:
+    if isinstance(command, str):
+        return ["/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh", "-c", command]
+    if not command:
+        raise InvalidInput("The command is an empty list. Its first item must name the program.")
+    return [os.fspath(word) for word in command]
+
+
+async def read_until_exit(process: trio.Process, sinks: Mapping[Any, Callable[[bytes], object]]) -> int:
+    """Gives each pipe's output to its sink until the process exits, even if a child keeps the pipe open."""
+
+    async def pump(pipe: trio.abc.ReceiveStream) -> None:
+        async for chunk in pipe:
+            sinks[pipe](chunk)
+
+    async with trio.open_nursery() as nursery:
+        for pipe in sinks:
+            nursery.start_soon(pump, pipe)
+        exit_code = await process.wait()
+        nursery.cancel_scope.cancel()
+    for pipe, sink in sinks.items():
+        with contextlib.suppress(BlockingIOError):
+            sink(os.read(pipe.fileno(), _LARGEST_PIPE))
+    return exit_code
+
+
+@attrs.define(eq=False)
+class Group:
+    """A process, and all that it started."""
+
+    leader: trio.Process
+
+    def signal(self, number: int) -> bool:
+        return watcher.signal_group(self.leader.pid, number, leaderless=self.leader.returncode is not None)
+
+    async def emptied(self) -> None:
+        await self.leader.wait()
+        pause = 0.001
+        while self.signal(0):
+            await trio.sleep(pause)
+            pause = min(pause * 1.5, 1)
+
+    async def stop(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            if self.signal(number):
+                with trio.move_on_after(GRACE, shield=True):
+                    await self.emptied()
+        for pipe in (self.leader.stdin, self.leader.stdout, self.leader.stderr):
+            if isinstance(pipe, trio.lowlevel.FdStream):
+                pipe.close()
+
+
+class Processes:
+    """Starts processes, and ends whatever is left of them at `aclose`, or when this process dies."""
+
+    def __init__(self, admission: Admission | None = None) -> None:
+        self.admission = admission
+        self._groups: set[Group] = set()
+        self._watcher: subprocess.Popen[bytes] | None = None
+
+    @contextlib.asynccontextmanager
+    async def open(
+        self,
+        command: Command,
+        *,
+        cwd: Path | str | None = None,
+        env: Mapping[str, str] | None = None,
+        stdin: Stream = subprocess.DEVNULL,
+        stdout: Stream = subprocess.DEVNULL,
+        stderr: Stream = subprocess.DEVNULL,
+        delegated: bool = False,
+    ) -> AsyncIterator[trio.Process]:
+        """A running process. When the block ends or is cancelled, its whole group is terminated, then killed.
+
+        `env` is the whole environment. Pass `subprocess.PIPE` for each stream that you use.
+        """
+        async with self._admitted(delegated):
+            group = await self._start(command, cwd=cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr)
+            try:
+                yield group.leader
+            finally:
+                await self._stop(group)
+
+    async def run(
+        self,
+        command: Command,
+        *,
+        cwd: Path | str | None = None,
+        env: Mapping[str, str] | None = None,
+        input: str | None = None,
+        delegated: bool = False,
+    ) -> Finished:
+        """Runs a command to its end. What it leaves in the background lives until `aclose`; cancelling stops it all.
+
+        Raises `TooMuchOutput` past `OUTPUT_LIMIT`.
+        """
+        stdin = subprocess.DEVNULL if input is None else subprocess.PIPE
+        async with self._admitted(delegated):
+            group = await self._start(
+                command, cwd=cwd, env=env, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+            )
+            try:
+                finished = await _converse(group.leader, input)
+            except BaseException:
+                await self._stop(group)
+                raise
+        if group.signal(0):
+            self._tell("leaderless", group)
+            trio.lowlevel.spawn_system_task(self._outlast, group)
+        else:
+            await self._stop(group)
+        return finished
+
+    async def aclose(self) -> None:
+        with trio.CancelScope(shield=True):
+            async with trio.open_nursery() as nursery:
+                for group in self._groups:
+                    nursery.start_soon(self._stop, group)
+            if idle := self._watcher:
+                self._watcher = None
+                idle.kill()
+                idle.communicate()
+
+    def _admitted(self, delegated: bool) -> contextlib.AbstractAsyncContextManager[object]:
+        return self.admission.acquire("process", delegated=delegated) if self.admission else contextlib.nullcontext()
+
+    async def _start(self, command: Command, **options: Any) -> Group:
+        argv = shell_argv(command)
+        if not self._watcher or self._watcher.poll() is not None:
+            self._start_watcher()
+        try:
+            group = Group(await trio.lowlevel.open_process(argv, start_new_session=True, **options))
+        except (OSError, ValueError) as error:
+            raise CannotStart(f"Cannot run {argv[0]}: {error}") from None
+        self._groups.add(group)
+        self._tell("started", group)
+        return group
+
+    async def _stop(self, group: Group) -> None:
+        await group.stop()
+        self._groups.discard(group)
+        self._tell("ended", group)
+
+    async def _outlast(self, group: Group) -> None:
+        """Keeps reading for what a command left running, which a closed or full pipe would stop."""
+
+        async def discard(pipe: Any) -> None:
+            with contextlib.suppress(trio.ClosedResourceError):
+                async for _ in pipe:
+                    pass
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(discard, group.leader.stdout)
+            nursery.start_soon(discard, group.leader.stderr)
+        await group.emptied()
+        await self._stop(group)
+
+    def _start_watcher(self) -> None:
+        self._watcher = subprocess.Popen(
+            [sys.executable, "-I", "-S", watcher.__file__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            cwd="/",
+            start_new_session=True,
+        )
+        for group in self._groups:  # Someone killed the watcher before this one.
+            self._tell("started" if group.leader.returncode is None else "leaderless", group)
+
+    def _tell(self, state: str, group: Group) -> None:
+        if self._watcher and self._watcher.stdin:
+            with contextlib.suppress(BrokenPipeError):
+                self._watcher.stdin.write(f"{state} {group.leader.pid}\n".encode())
+
+
+async def _converse(process: trio.Process, text: str | None) -> Finished:
+    stdout, stderr = bytearray(), bytearray()
+
+    def keeper(kept: bytearray) -> Callable[[bytes], None]:
+        def keep(chunk: bytes) -> None:
+            kept.extend(chunk)
+            if len(kept) > OUTPUT_LIMIT:
+                nursery.cancel_scope.cancel()
+
+        return keep
+
+    async def feed(stdin: trio.abc.SendStream, data: bytes) -> None:
+        with contextlib.suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+            async with stdin:
+                await stdin.send_all(data)
+
+    async with trio.open_nursery() as nursery:
+        if process.stdin and text is not None:
+            nursery.start_soon(feed, process.stdin, text.encode(errors="replace"))
+        exit_code = await read_until_exit(process, {process.stdout: keeper(stdout), process.stderr: keeper(stderr)})
+        nursery.cancel_scope.cancel()
+    if max(len(stdout), len(stderr)) > OUTPUT_LIMIT:
+        raise TooMuchOutput(
+            f"The command printed more than {OUTPUT_LIMIT // 2**20} MiB, and was stopped. Send its output to a file."
+        )
+    return Finished(exit_code, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
