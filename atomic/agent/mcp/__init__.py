@@ -1,0 +1,26 @@
+"""Gives an agent the tools of Model Context Protocol servers."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from atomic.agent.mcp.config import select_servers
+from atomic.agent.services import Services
+from atomic.agent.tools.protocol import Tool
+from atomic.values.records import Json
+
+
+@contextlib.asynccontextmanager
+async def open_mcp_tools(services: Services, cwd: Path, selection: Json) -> AsyncIterator[list[Tool]]:
+    """The tools of the servers that a stage's `mcp` option selects.
+
+    `None` is every configured server, and one that fails is reported and left out. A server that is asked for, in a
+    list of names or a dict of definitions, must work, or this raises. `False` is none.
+    """
+    if not (servers := select_servers(services, selection)):
+        yield []
+        return
+    from atomic.agent.mcp.tools import open_tools
+
+    async with open_tools(services, servers, cwd, required=selection not in (None, True)) as tools:
+        yield tools
