@@ -1,0 +1,53 @@
+"""What tokens cost: a model's own rates, or the published ones."""
+
+from collections.abc import Callable
+
+import attrs
+from attrs.validators import ge
+
+from atomic.values.usage import Usage
+
+
+@attrs.frozen
+class Cost:
+    """Dollars per million tokens. A cache rate that is left out is the input rate."""
+
+    input: float = attrs.field(validator=ge(0))
+    output: float = attrs.field(validator=ge(0))
+    cache_read: float | None = attrs.field(default=None, validator=attrs.validators.optional(ge(0)))
+    cache_write: float | None = attrs.field(default=None, validator=attrs.validators.optional(ge(0)))
+
+    def of(self, usage: Usage) -> float:
+        read = self.input if self.cache_read is None else self.cache_read
+        write = self.input if self.cache_write is None else self.cache_write
+        cached = usage.cache_read * read + usage.cache_write * write
+        return (usage.input * self.input + usage.output * self.output + cached) / 1e6
+
+
+@attrs.frozen
+class Listing:
+    """What is published about a model."""
+
+    context_window: int | None
+    description: str
+    price: Callable[[Usage], float]
+
+
+def published(vendor: str, model_id: str) -> Listing | None:
+    import genai_prices
+
+    try:
+        found = genai_prices.calc_price(genai_prices.Usage(), model_id, provider_id=vendor)
+    except LookupError:
+        return None
+
+    def price(usage: Usage) -> float:
+        counts = genai_prices.Usage(
+            input_tokens=usage.input + usage.cache_read + usage.cache_write,
+            cache_read_tokens=usage.cache_read,
+            cache_write_tokens=usage.cache_write,
+            output_tokens=usage.output,
+        )
+        return float(found.model.calc_price(counts, found.provider).total_price)
+
+    return Listing(found.model.context_window, found.model.description or "", price)

@@ -1,0 +1,137 @@
+"""Who serves models: the built-in providers, and those of `models.json`."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal, get_args
+from urllib.parse import urlsplit
+
+import attrs
+from attrs.validators import gt, min_len, optional
+
+from atomic.models.prices import Cost
+from atomic.models.protocol import Effort
+from atomic.values.errors import InvalidConfig, InvalidInput
+from atomic.values.records import Json, camel, from_json
+from atomic.values.spelling import did_you_mean
+
+Api = Literal["openai-completions", "openai-responses", "anthropic-messages"]
+EFFORTS: tuple[Effort, ...] = get_args(Effort)
+USUAL_EFFORTS: tuple[Effort, ...] = ("low", "medium", "high")
+USUAL_CONTEXT_WINDOW = 128_000
+
+
+@attrs.frozen
+class ModelSpec:
+    id: str = attrs.field(validator=min_len(1))
+    context_window: int | None = attrs.field(default=None, validator=optional(gt(0)))
+    max_tokens: int | None = attrs.field(default=None, validator=optional(gt(0)))
+    """The most that it may write in one answer."""
+    cost: Cost | None = None
+    reasoning: bool | tuple[Effort, ...] | None = None
+    """The efforts that it takes. Left out, any effort that is asked for is sent."""
+    input: tuple[Literal["text", "image"], ...] = ("text", "image")
+    description: str = ""
+    """What it is good at, for the router."""
+
+    @property
+    def efforts(self) -> tuple[Effort, ...]:
+        return USUAL_EFFORTS if self.reasoning is True else self.reasoning or ()
+
+    def nearest(self, effort: Effort | None) -> Effort | None:
+        if effort is None or self.reasoning is None:
+            return effort
+        return min(self.efforts, key=lambda level: abs(EFFORTS.index(level) - EFFORTS.index(effort)), default=None)
+
+
+@attrs.frozen
+class Provider:
+    name: str
+    base_url: str
+    api: Api = "openai-completions"
+    api_key: str | None = attrs.field(default=None, repr=False)
+    """A key, or `$VARIABLE`. Left out, the server needs none."""
+    headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    models: tuple[ModelSpec, ...] = ()
+    """The first is its default. With none listed, any id is taken."""
+    max_concurrency: int | None = attrs.field(default=None, validator=optional(gt(0)))
+    requests_per_minute: float | None = attrs.field(default=None, validator=optional(gt(0)))
+    vendor: Literal["anthropic", "openai", "google", "openrouter"] | None = None
+    """Whose prices and dialect it has."""
+    from_project: bool = False
+    """A project chose its URL, so none of the user's keys may go there."""
+
+
+def built_in() -> dict[str, Provider]:
+    deep: tuple[Effort, ...] = (*USUAL_EFFORTS, "xhigh")
+
+    def models(window: int, efforts: tuple[Effort, ...], *ids: str) -> tuple[ModelSpec, ...]:
+        return tuple(ModelSpec(model_id, window, reasoning=efforts) for model_id in ids)
+
+    claude = models(1_000_000, deep, "claude-opus-5-6", "claude-sonnet-5-6", "claude-haiku-5-5", "claude-fable-5-2")
+    gpt = models(1_050_000, deep, "gpt-6.2-sol", "gpt-6.3-astra", "gpt-6.1-terra", "gpt-6-luna")
+    gemini = models(1_000_000, USUAL_EFFORTS, "gemini-3.8-flash", "gemini-3.1-pro-preview", "gemini-3.5-flash-lite")
+    routed = models(1_000_000, deep, "anthropic/claude-opus-5.6", "anthropic/claude-sonnet-5.6", "openai/gpt-6.1-sol")
+    anthropic = os.environ.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com"
+    openai = os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
+    google = "https://generativelanguage.googleapis.com/v1beta/openai"
+    providers = (
+        Provider("anthropic", anthropic, "anthropic-messages", models=claude, vendor="anthropic"),
+        Provider("openai", openai, "openai-responses", models=gpt, vendor="openai"),
+        Provider("gemini", google, models=gemini, vendor="google"),
+        Provider("openrouter", "https://openrouter.ai/api/v1", models=routed, vendor="openrouter"),
+    )
+    return {each.name: attrs.evolve(each, api_key=f"${each.name.upper()}_API_KEY") for each in providers}
+
+
+def with_file(known: Mapping[str, Provider], path: Path, data: Json, *, project: bool) -> dict[str, Provider]:
+    """The providers after one `models.json`. An entry for a known provider changes only what it names."""
+    providers = dict(known)
+    try:
+        _check_keys(data, ["providers"], "the file")
+        for name, entry in from_json(data.get("providers", {}), dict[str, dict[str, Json]], "providers").items():
+            name = name.lower()
+            moved = project and "baseUrl" in entry
+            provider = _parse(name, entry, None if moved else providers.get(name))
+            providers[name] = attrs.evolve(provider, from_project=True) if moved else provider
+    except InvalidInput as error:
+        raise InvalidConfig(f"{path}: {error}") from None
+    return providers
+
+
+def _parse(name: str, entry: dict[str, Json], base: Provider | None) -> Provider:
+    what = f"providers.{name}"
+    if not re.fullmatch(r"[\w.-]+", name):
+        raise InvalidInput(f"{what}: a provider's name has only letters, digits, dots, dashes and underscores.")
+    fields = {camel(field): field for field in attrs.fields_dict(Provider) if field not in ("name", "from_project")}
+    _check_keys(entry, list(fields), what)
+    if isinstance(listed := entry.get("models"), list):
+        entry = entry | {"models": [{"id": model} if isinstance(model, str) else model for model in listed]}
+        for model in entry["models"]:
+            _check_keys(model, [*map(camel, attrs.fields_dict(ModelSpec)), "name"], f"{what}.models")
+            if isinstance(model, dict):
+                _check_keys(model.get("cost"), [*map(camel, attrs.fields_dict(Cost))], f"{what}.models.cost")
+    given = from_json(({"baseUrl": base.base_url} if base else {}) | entry | {"name": name}, Provider, what)
+    if not _is_url(given.base_url):
+        raise InvalidInput(f"{what}.baseUrl: expected a URL such as http://127.0.0.1:8080/v1.")
+    if base is None:
+        return given
+    ids = {model.id for model in given.models}
+    changes = {fields[key]: getattr(given, fields[key]) for key in entry if key in fields}
+    return attrs.evolve(base, **changes | {"models": (*given.models, *(m for m in base.models if m.id not in ids))})
+
+
+def _is_url(text: str) -> bool:
+    try:
+        parts = urlsplit(text)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
+def _check_keys(entry: Json, known: list[str], what: str) -> None:
+    """A misspelt `apiKey` or `cost` must not pass as one that was left out."""
+    for key in entry if isinstance(entry, dict) else ():
+        if key not in known and key != "$schema":
+            raise InvalidInput(f"{what} has no field named {key!r}.{did_you_mean(key, known)}")
