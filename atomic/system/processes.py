@@ -2,10 +2,9 @@
 
 import contextlib
 import os
-import signal
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -14,6 +13,7 @@ import trio
 
 from atomic.system import watcher
 from atomic.system.admission import Admission
+from atomic.system.groups import Group, Sink, read_until
 from atomic.values.errors import AtomicError, InvalidInput
 
 Command: TypeAlias = str | Sequence[str | os.PathLike[str]]
@@ -22,9 +22,6 @@ Stream: TypeAlias = int | IO[Any] | None
 
 OUTPUT_LIMIT = 64 * 2**20
 """The bytes that `run` keeps of each stream."""
-GRACE = 1.0
-"""The seconds between asking a process to stop and killing it."""
-_LARGEST_PIPE = 2**20
 
 
 class CannotStart(AtomicError, OSError):
@@ -53,50 +50,6 @@ def shell_argv(command: Command) -> list[str]:
     if not command:
         raise InvalidInput("The command is an empty list. Its first item must name the program.")
     return [os.fspath(word) for word in command]
-
-
-async def read_until_exit(process: trio.Process, sinks: Mapping[Any, Callable[[bytes], object]]) -> int:
-    """Gives each pipe's output to its sink until the process exits, even if a child keeps the pipe open."""
-
-    async def pump(pipe: trio.abc.ReceiveStream) -> None:
-        async for chunk in pipe:
-            sinks[pipe](chunk)
-
-    async with trio.open_nursery() as nursery:
-        for pipe in sinks:
-            nursery.start_soon(pump, pipe)
-        exit_code = await process.wait()
-        nursery.cancel_scope.cancel()
-    for pipe, sink in sinks.items():
-        with contextlib.suppress(BlockingIOError):
-            sink(os.read(pipe.fileno(), _LARGEST_PIPE))
-    return exit_code
-
-
-@attrs.define(eq=False)
-class Group:
-    """A process, and all that it started."""
-
-    leader: trio.Process
-
-    def signal(self, number: int) -> bool:
-        return watcher.signal_group(self.leader.pid, number, leaderless=self.leader.returncode is not None)
-
-    async def emptied(self) -> None:
-        await self.leader.wait()
-        pause = 0.001
-        while self.signal(0):
-            await trio.sleep(pause)
-            pause = min(pause * 1.5, 1)
-
-    async def stop(self) -> None:
-        for number in (signal.SIGTERM, signal.SIGKILL):
-            if self.signal(number):
-                with trio.move_on_after(GRACE, shield=True):
-                    await self.emptied()
-        for pipe in (self.leader.stdin, self.leader.stdout, self.leader.stderr):
-            if isinstance(pipe, trio.lowlevel.FdStream):
-                pipe.close()
 
 
 class Processes:
@@ -153,7 +106,7 @@ class Processes:
             except BaseException:
                 await self._stop(group)
                 raise
-        if group.signal(0):
+        if group.is_alive():
             self._tell("leaderless", group)
             trio.lowlevel.spawn_system_task(self._outlast, group)
         else:
@@ -226,8 +179,8 @@ class Processes:
 async def _converse(process: trio.Process, text: str | None) -> Finished:
     stdout, stderr = bytearray(), bytearray()
 
-    def keeper(kept: bytearray) -> Callable[[bytes], None]:
-        def keep(chunk: bytes) -> None:
+    def keeper(kept: bytearray) -> Sink:
+        async def keep(chunk: bytes) -> None:
             kept.extend(chunk)
             if len(kept) > OUTPUT_LIMIT:
                 nursery.cancel_scope.cancel()
@@ -242,7 +195,7 @@ async def _converse(process: trio.Process, text: str | None) -> Finished:
     async with trio.open_nursery() as nursery:
         if process.stdin and text is not None:
             nursery.start_soon(feed, process.stdin, text.encode(errors="replace"))
-        exit_code = await read_until_exit(process, {process.stdout: keeper(stdout), process.stderr: keeper(stderr)})
+        exit_code = await read_until(process.wait, {process.stdout: keeper(stdout), process.stderr: keeper(stderr)})
         nursery.cancel_scope.cancel()
     if max(len(stdout), len(stderr)) > OUTPUT_LIMIT:
         raise TooMuchOutput(

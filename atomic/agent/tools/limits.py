@@ -1,0 +1,32 @@
+"""How much of a file, search or command the model is given at once."""
+
+from collections.abc import Iterable
+
+from atomic.agent.tools.protocol import ToolError
+from atomic.values.secrets import hide_keys
+
+MOST_LINES = 2000
+MOST_CHARACTERS = 50_000
+
+
+def clip(line: str, width: int) -> str:
+    line = hide_keys(line)
+    return line if len(line) <= width else f"{line[:width]}… [line cut]"
+
+
+def first_page(lines: Iterable[str], limit: int) -> tuple[list[str], bool]:
+    """As many lines as fit, and whether there are more."""
+    page: list[str] = []
+    size = 0
+    for line in lines:
+        size += len(line) + 1
+        if len(page) == limit or size > MOST_CHARACTERS:
+            return page, True
+        page.append(line)
+    return page, False
+
+
+def at_least(least: int, **values: float | None) -> None:
+    for name, value in values.items():
+        if value is not None and value < least:
+            raise ToolError(f"{name} must be {least} or more, not {value}.")

@@ -1,0 +1,83 @@
+"""The `read` and `ls` tools."""
+
+import base64
+import itertools
+import os
+import re
+from collections.abc import Iterator
+from typing import Annotated, BinaryIO
+
+import attrs
+
+from atomic.agent.tools.limits import MOST_LINES, at_least, clip, first_page
+from atomic.agent.tools.protocol import Output, ToolError
+from atomic.agent.tools.workspace import Workspace, open_file
+from atomic.values.messages import Image, Text
+
+_WIDEST_LINE = 10_000
+_LARGEST_IMAGE = 3_750_000  # 5 MB in base64, the most that every provider takes.
+_IMAGES = {
+    "image/png": rb"\x89PNG\r\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"(?s)RIFF....WEBP",
+}
+
+
+@attrs.frozen
+class Reading:
+    workspace: Workspace
+
+    def read(
+        self,
+        path: Annotated[str, "Absolute, or relative to the working folder."],
+        offset: Annotated[int, "The first line to read, counted from 1."] = 1,
+        limit: Annotated[int, "The most lines to read."] = MOST_LINES,
+    ) -> Output | str:
+        """Read a text file, or look at a PNG, JPEG, GIF or WebP image.
+
+        Each line comes after its number and a tab, which are not part of the file. A long file comes in pages.
+        """
+        at_least(0, offset=offset)
+        at_least(1, limit=limit)
+        with self.workspace.reading(path) as real, open_file(real) as file:
+            start, size = file.read(8192), os.fstat(file.fileno()).st_size
+            file.seek(0)
+            for mime_type, signature in _IMAGES.items():
+                if re.match(signature, start):
+                    if size > _LARGEST_IMAGE:
+                        raise ToolError(f"{path} has {size:,} bytes. Scale a copy down to {_LARGEST_IMAGE:,} or less.")
+                    return Output((Text(f"Image {path}"), Image(base64.b64encode(file.read()).decode(), mime_type)))
+            if b"\0" in start:
+                raise ToolError(f"{path} is binary or UTF-16 ({size:,} bytes). Inspect or convert it with bash.")
+            return _page(file, max(offset, 1), min(limit, MOST_LINES)) if start else "[The file is empty.]"
+
+    def ls(self, path: Annotated[str, "A folder."] = ".") -> str:
+        """List a folder, dotfiles included. A folder's name ends with a slash."""
+        with self.workspace.reading(path) as real, os.scandir(real) as entries:
+            names = sorted((entry.name + "/" * os.path.isdir(entry) for entry in entries), key=str.casefold)
+        page, more = first_page(names, MOST_LINES)
+        if more:
+            page.append(f"[{len(names) - len(page):,} more. Use find with a pattern.]")
+        return "\n".join(page) or "[The folder is empty.]"
+
+
+def _lines(file: BinaryIO) -> Iterator[bytes]:
+    """The start of each line: memory stays flat however long one is."""
+    while line := file.readline(8 * _WIDEST_LINE):
+        rest = line
+        while rest and not rest.endswith(b"\n"):
+            rest = file.readline(2**20)
+        yield line
+
+
+def _page(file: BinaryIO, offset: int, limit: int) -> str:
+    lines = _lines(file)
+    skipped = sum(1 for _ in itertools.islice(lines, min(offset - 1, 2**62)))
+    texts = (line.decode("utf-8-sig", "replace").rstrip("\r\n") for line in lines)
+    page, more = first_page((f"{n}\t{clip(text, _WIDEST_LINE)}" for n, text in enumerate(texts, offset)), limit)
+    if not page:
+        raise ToolError(f"offset {offset} is past the end: the file's last line is {skipped}.")
+    if more:
+        page.append(f"[There is more. Continue with offset={offset + len(page)}.]")
+    return "\n".join(page)

@@ -1,0 +1,90 @@
+"""The `bash` and `tasks` tools."""
+
+from typing import Annotated, Literal
+
+import attrs
+
+from atomic.agent.tools.limits import at_least
+from atomic.agent.tools.protocol import Call, Output, ToolError
+from atomic.agent.tools.tasks import Task, Tasks
+from atomic.values.errors import InvalidInput
+
+DEFAULT_TIMEOUT = 600
+
+
+@attrs.frozen
+class Shell:
+    commands: Tasks
+
+    async def bash(
+        self,
+        call: Call,
+        command: str,
+        timeout: Annotated[float | None, "Seconds until it is stopped: 600, or none in the background."] = None,
+        background: Annotated[bool, "Return at once with a task id, for a server or a long job."] = False,
+    ) -> Output:
+        """Run a bash command in the working folder, and get its output and errors together.
+
+        Each call is a new shell, with no terminal and no input: cd and variables do not carry over. Of long output
+        you get the end, and the path of a file with all of it. Stop what an earlier call left running with the tasks
+        tool, because kill and ps may not see it. A sandbox may keep you from writing outside the working folder and
+        temporary folders. For files, prefer read, edit, write, grep and find.
+        """
+        at_least(0, timeout=timeout)
+        if background:
+            try:
+                task = self.commands.start(command, timeout=timeout)
+            except InvalidInput as error:
+                raise ToolError(str(error)) from None
+            await task.started.wait()
+            if task.error:
+                raise ToolError(f"The command {task.outcome}")
+            return Output.of(f"Started {task.id}. Follow it with the tasks tool.", details={"taskId": task.id})
+        task = self.commands.start(
+            command, background=False, timeout=timeout or DEFAULT_TIMEOUT, progress=call.progress
+        )
+        try:
+            await task.returned.wait()
+        except BaseException:
+            await task.stop()
+            raise
+        return _result(task)
+
+    async def tasks(
+        self,
+        action: Literal["list", "wait", "feed", "cancel"],
+        id: Annotated[str, "The task, for every action but list."] = "",
+        timeout: Annotated[float, "The most seconds to wait. 0 only looks."] = 30,
+        text: Annotated[str, "The input to feed. End a line with a newline."] = "",
+        close: Annotated[bool, "End the input after feeding."] = False,
+    ) -> str:
+        """Manage background commands: list them, wait for one, feed its standard input, or cancel it.
+
+        All but list give the output that is new since you last looked.
+        """
+        at_least(0, timeout=timeout)
+        try:
+            match action:
+                case "list":
+                    return "\n".join(task.summary for task in self.commands.list()) or "There are no tasks."
+                case "wait":
+                    task = await self.commands.wait(id, timeout)
+                case "feed":
+                    task = await self.commands.feed(id, text, close=close)
+                case "cancel":
+                    task = await self.commands.cancel(id)
+        except InvalidInput as error:
+            raise ToolError(str(error)) from None
+        return _with_note(task.output.take(), f"{task.id} {task.outcome}.")
+
+
+def _with_note(text: str, note: str) -> str:
+    return f"{text.removesuffix(chr(10))}\n[{note}]" if text else f"[{note}]"
+
+
+def _result(task: Task) -> Output:
+    text, details = task.output.take(), {"exitCode": task.exit_code}
+    if task.exit_code == 0:
+        return Output.of(text or "[No output.]", details=details)
+    outcome = task.outcome if task.exit_code is None else f"exited with status {task.exit_code}"
+    return Output.of(_with_note(text, f"The command {outcome.rstrip('.')}."), is_error=True, details=details)

@@ -1,0 +1,81 @@
+"""The Linux sandbox: the policy as mounts in new namespaces."""
+
+import atexit
+import contextlib
+import fcntl
+import functools
+import os
+import shutil
+import stat
+from pathlib import Path
+
+from atomic.system.policy import Policy
+from atomic.values.settings import atomic_home, find_project
+
+# No --new-session: the command already has a session with no terminal, and must stay in the group that is killed.
+# No --die-with-parent: it would end what the shell leaves running, and it fires when the spawning *thread* exits.
+_ISOLATION = "--unshare-user --unshare-pid --unshare-ipc --cap-drop ALL --ro-bind / /".split()  # noqa: SIM905
+_DEVICES = ["--dev", "/dev", "--proc", "/proc"]
+
+
+def _program() -> str:
+    """The system's own comes first, because PATH may lead into a folder that an agent can write."""
+    return shutil.which("bwrap", path=f"/usr/bin:/bin:{os.environ.get('PATH', '')}") or "bwrap"
+
+
+def probe() -> list[str]:
+    return [_program(), *_ISOLATION, *_DEVICES, "/bin/sh", "-c", ":"]
+
+
+def prefix(policy: Policy) -> list[str]:
+    stand_ins = _reserve(policy)
+    words = [_program(), *_ISOLATION, *([] if policy.network else ["--unshare-net"])]
+    last: list[str] = []
+    for path, access in sorted({**dict.fromkeys(policy.pins(), "write"), **dict(policy.ordered())}.items()):
+        if not os.path.exists(path):
+            continue
+        if access != "none":
+            words += ["--bind" if access == "write" else "--ro-bind", str(stand_ins.get(path, path)), str(path)]
+        elif path.is_dir():  # It can be passed through, to reach a worktree or skill inside, but not listed.
+            words += ["--perms", "0111", "--tmpfs", str(path)]
+            last += ["--remount-ro", str(path)]
+        else:
+            words += ["--ro-bind", "/dev/null", str(path)]
+    return [*words, *last, *_DEVICES, "--"]
+
+
+def _reserve(policy: Policy) -> dict[Path, Path]:
+    """Only what exists can be mounted on, so this makes the guarded folders that are missing.
+
+    Returns what to mount on an empty `.atomic`: a folder that git ignores, which `git clean` does not try to remove.
+    """
+    if policy.repository:
+        with contextlib.suppress(OSError):
+            (policy.repository.common / "hooks").mkdir()
+    folder = find_project(policy.cwd) / ".atomic"
+    if policy.rules.get(folder) != "read":
+        return {}
+    with contextlib.suppress(OSError):
+        folder.mkdir(stat.S_ISVTX | 0o777)  # The sticky bit marks it as ours to remove.
+    if not folder.is_dir() or any(folder.iterdir()):
+        return {}
+    if folder.stat().st_mode & stat.S_ISVTX and not folder.with_name(".git").is_file():
+        _remove_at_exit(folder)
+    ignored = atomic_home() / "ignored"
+    ignored.mkdir(exist_ok=True)
+    if not (ignored / ".gitignore").exists():
+        (ignored / ".gitignore").write_text("*\n")
+    return {folder: ignored}
+
+
+@functools.cache
+def _remove_at_exit(folder: Path) -> None:
+    """The last process to use the folder removes it. Doing so sooner would lift the others' mounts."""
+    held = os.open(folder, os.O_RDONLY)
+    fcntl.flock(held, fcntl.LOCK_SH)
+
+    @atexit.register
+    def remove() -> None:
+        with contextlib.suppress(OSError):
+            fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            folder.rmdir()

@@ -1,0 +1,69 @@
+"""The Linux sandbox where bubblewrap cannot run: a program that restricts itself, then becomes the command.
+
+Its arguments are `online` or `offline`, pairs of `read` or `write` and a path, then `--` and the command.
+It is run by path, and imports nothing of Atomic, so that it starts fast.
+"""
+
+import ctypes
+import os
+import signal
+import struct
+import sys
+
+OLDEST = 4
+"""The first version of Landlock that can refuse TCP."""
+GUARDS_SOCKETS = 9
+
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_NO_NEW_PRIVILEGES = 38
+_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_FOLDER, _TRUNCATE, _CONNECT = (1 << bit for bit in (0, 1, 2, 3, 14, 16))
+_MAKE_DEVICES = 1 << 6 | 1 << 11
+_TCP, _SIGNALS = 0b11, 0b10
+
+
+def _call(number: int, *arguments: int | bytes | None) -> int:
+    words = (ctypes.c_long(word) if isinstance(word, int) else word for word in (number, *arguments))
+    result: int = ctypes.CDLL(None, use_errno=True).syscall(*words)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), f"Landlock: {os.strerror(ctypes.get_errno())}")
+    return result
+
+
+def version() -> int:
+    try:
+        return _call(_CREATE_RULESET, None, 0, 1)
+    except OSError:
+        return 0
+
+
+def restrict(online: bool, grants: list[tuple[str, str]]) -> None:
+    abi = version()
+    handled = (1 << 15) - 1 | (_CONNECT if abi >= GUARDS_SOCKETS else 0)
+    attributes = struct.pack("QQQ", handled, 0 if online else _TCP, _SIGNALS if abi >= 6 else 0)
+    ruleset = _call(_CREATE_RULESET, attributes, len(attributes), 0)
+    rights = {"list": _READ_FOLDER, "read": _EXECUTE | _READ_FILE | _CONNECT, "write": ~_MAKE_DEVICES}
+    for access, path in [("list", "/"), *grants]:
+        try:
+            place = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+        except OSError:
+            continue
+        possible = handled if os.path.isdir(place) else _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _CONNECT
+        _call(_ADD_RULE, ruleset, 1, struct.pack("=Qi", rights[access] & handled & possible, place), 0)
+        os.close(place)
+    ctypes.CDLL(None).prctl(_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    _call(_RESTRICT_SELF, ruleset, 0)
+
+
+def main(arguments: list[str]) -> None:
+    end = arguments.index("--")
+    restrict(arguments[0] == "online", list(zip(arguments[1:end:2], arguments[2:end:2], strict=True)))
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvp(arguments[end + 1], arguments[end + 1 :])
+    except OSError as error:
+        sys.exit(f"Cannot run {arguments[end + 1]}: {error.strerror}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

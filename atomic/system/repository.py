@@ -1,0 +1,65 @@
+"""Where a checkout keeps its git data, found without running git."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import attrs
+
+
+def _text(path: Path) -> str:
+    return path.read_text(errors="surrogateescape") if path.is_file() else ""
+
+
+def _setting(config: Path, name: str) -> str | None:
+    found = re.search(rf'(?im)^\s*{name}\s*=\s*"?([^"\r\n]+)', _text(config))
+    return found[1] if found else None
+
+
+@attrs.frozen
+class Repository:
+    root: Path
+    own: Path
+    """The folder with this checkout's index and HEAD."""
+    common: Path
+    """The folder with the objects, config and hooks, which linked worktrees share."""
+
+    @classmethod
+    def around(cls, folder: Path) -> "Repository | None":
+        """An agent can write a `.git` file, so one counts only if the folder that it names points back at it."""
+        for root in (folder, *folder.parents):
+            marker = root / ".git"
+            if (marker / "HEAD").is_file() and not marker.is_symlink():
+                return cls(root, marker, marker)
+            if pointer := re.match(r"gitdir: ([^\0\r\n]+)", _text(marker)):
+                own = (root / pointer[1]).resolve()
+                if own.parent.name == "worktrees" and (own / _text(own / "gitdir").strip()).resolve() == marker:
+                    return cls(root, own, own.parent.parent) if (own.parent.parent / "HEAD").is_file() else None
+                submodule = _setting(own / "config", "worktree")
+                return cls(root, own, own) if submodule and (own / submodule).resolve() == root else None
+        return None
+
+    def controls(self) -> list[Path]:
+        """The paths that decide which programs git runs."""
+        folders = [self.common, *(head.parent for head in self.common.glob("modules/*/HEAD"))]
+        paths = [folder / name for folder in folders for name in ("config", "hooks")]
+        paths += [self.own / name for name in ("config.worktree", "commondir", "gitdir")]
+        if hooks := _setting(self.common / "config", "hooksPath"):
+            paths.append(self.root / Path(hooks).expanduser())
+        return paths if self.own == self.root / ".git" else [*paths, self.root / ".git"]
+
+    def exclude(self, paths: Iterable[Path]) -> None:
+        """Makes git ignore these paths and their sidecars, in this clone only."""
+        listing = self.common / "info/exclude"
+        inside = [path.relative_to(self.root) for path in paths if self.root in path.parents]
+        names = [re.sub(r"([\\*?\[ ])", r"\\\1", str(path)) for path in inside]
+        known = _text(listing).splitlines() if names else []
+        lines = [f"/{name}{end}" for name in names for end in ("", *SIDECARS) if f"/{name}{end}" not in known]
+        if lines and listing.resolve() == listing:
+            listing.parent.mkdir(exist_ok=True)
+            with listing.open("a", errors="surrogateescape") as file:
+                file.write("\n".join(["", *lines, ""]))
+
+
+SIDECARS = ("-wal", "-shm", "-journal", "-owner-*")
+"""The endings of the files that lie beside a journal, and are part of it."""

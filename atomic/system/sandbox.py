@@ -1,0 +1,139 @@
+"""Confines an agent's commands with whatever the OS offers."""
+
+import contextlib
+import functools
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+import attrs
+
+from atomic.system import bubblewrap, seatbelt
+from atomic.system.policy import Policy, SandboxUnavailable, build_policy, real
+from atomic.system.processes import Command, shell_argv
+from atomic.values.errors import InvalidConfig, InvalidInput
+from atomic.values.secrets import PROVIDER_KEY_VARIABLES, hide_keys
+from atomic.values.settings import Layer, Settings, agent_dir, atomic_home
+from atomic.values.spelling import did_you_mean
+
+Mechanism: TypeAlias = Literal["bubblewrap", "landlock", "seatbelt"]
+Mode: TypeAlias = bool | Literal["required"]
+
+
+@functools.cache
+def mechanism() -> Mechanism | None:
+    """The best sandbox that works on this machine. The first call tries it, which takes a few milliseconds."""
+    if sys.platform == "darwin":
+        return "seatbelt" if _succeeds(seatbelt.probe()) else None
+    if _succeeds(bubblewrap.probe()):
+        return "bubblewrap"
+    from atomic.system import landlock
+
+    return "landlock" if sys.platform == "linux" and landlock.version() >= landlock.OLDEST else None
+
+
+def _succeeds(argv: list[str]) -> bool:
+    try:
+        return subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
+    except OSError:
+        return False
+
+
+def agent_environment() -> dict[str, str]:
+    """This process's environment, without the providers' keys or the journal's address, which may hold a password."""
+    withheld = (*PROVIDER_KEY_VARIABLES, "ATOMIC_WORKFLOW_JOURNAL_PATH")
+    return {name: value for name, value in os.environ.items() if name not in withheld and hide_keys(value) == value}
+
+
+@attrs.frozen
+class _Setting:
+    """One layer's `sandbox` key."""
+
+    mode: bool | Literal["required"] | None = None
+    network: bool | None = None
+    writable: Sequence[Path] = ()
+    hidden: Sequence[Path] = ()
+
+    @classmethod
+    def of(cls, layer: Layer) -> "_Setting":
+        written = layer.values.get("sandbox")
+        if not isinstance(written, dict):
+            return cls(layer.get("sandbox", Mode))
+        known = attrs.fields_dict(cls)
+        for key in written.keys() - known.keys():
+            raise InvalidConfig(f"{layer.source}: sandbox has no setting {key!r}.{did_you_mean(key, known)}")
+        found: _Setting = layer.get("sandbox", cls)
+        writable, hidden = ([layer.base / p.expanduser() for p in paths] for paths in (found.writable, found.hidden))
+        return attrs.evolve(found, writable=writable, hidden=hidden)
+
+
+class Sandbox:
+    """The confinement of one folder's commands and file tools. Making one touches no file."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        cwd: Path,
+        hidden: Sequence[Path] = (),
+        mode: Mode | None = None,
+        *,
+        readable: Callable[[], Iterable[Path]] = tuple,
+    ) -> None:
+        """`mode=None` follows the settings. `readable` gives exceptions inside hidden folders.
+
+        Raises `SandboxUnavailable` if the sandbox is required and this machine cannot keep all of its promises.
+        """
+        if not (mode is None or isinstance(mode, bool) or mode == "required"):
+            raise InvalidInput(f"sandbox must be True, False or 'required', not {mode!r}.")
+        self._layers = [_Setting.of(layer) for layer in settings.layers]
+        self._cwd, self._hidden, self._readable = cwd, hidden, readable
+        configured = next((layer.mode for layer in self._layers if layer.mode is not None), True)
+        self.mode: Mode = configured if mode is None or (mode and configured) == "required" else mode
+        self.network = next((layer.network for layer in self._layers if layer.network is not None), True)
+        if self.mode == "required" and self.shortfall:
+            raise SandboxUnavailable(f"The sandbox is required. {self.shortfall}")
+
+    @property
+    def mechanism(self) -> Mechanism | None:
+        return mechanism() if self.mode else None
+
+    @property
+    def shortfall(self) -> str | None:
+        """What a person should know if the sandbox is on, and this machine cannot keep all of its promises."""
+        advice = " Install bubblewrap, and allow it to use user namespaces." if sys.platform == "linux" else ""
+        if self.mechanism == "landlock":
+            from atomic.system.landlock_rules import gaps
+
+            return f"This machine offers only Landlock, so {'; '.join(gaps(self.network))}.{advice}"
+        if self.mode and not self.mechanism:
+            return f"This machine offers no sandbox, so the shell is not confined.{advice}"
+        return None
+
+    @functools.cached_property
+    def policy(self) -> Policy:
+        return build_policy(
+            self._cwd,
+            hidden=[*self._hidden, *(path for layer in self._layers for path in layer.hidden)],
+            writable=[path for layer in self._layers for path in layer.writable],
+            readable=[agent_dir() / "skills", *self._readable()],
+            network=self.network,
+        )
+
+    def wrap(self, argv: Command) -> list[str]:
+        """The command to run in place of `argv`. It looks at the disk, so call it just before, and in a thread."""
+        command = shell_argv(argv)
+        if not self.mechanism:
+            return command
+        for folder in (atomic_home(), agent_dir(), *self.policy.caches):
+            with contextlib.suppress(OSError):
+                folder.mkdir(0o700, parents=True, exist_ok=True)
+        if self.policy.repository:  # `git add -A` fails on a file that it cannot read.
+            self.policy.repository.exclude(map(real, self._hidden))
+        if self.mechanism == "landlock":
+            from atomic.system import landlock_rules
+
+            return landlock_rules.prefix(self.policy) + command
+        return (bubblewrap if self.mechanism == "bubblewrap" else seatbelt).prefix(self.policy) + command
