@@ -1,6 +1,6 @@
 """The contract between an agent and whoever runs it: a stage, a chat, or a parent agent."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -13,7 +13,7 @@ from atomic.values.usage import Usage
 if TYPE_CHECKING:
     from atomic.agent.events import AgentEvent
     from atomic.agent.tools.protocol import Tool
-    from atomic.models.protocol import Model
+    from atomic.models.protocol import Effort, Model
     from atomic.values.messages import Image
 
 
@@ -39,6 +39,16 @@ class AgentOptions:
     permissions: Literal["ask", "allow", "deny"] | None = None
     """What happens when an external agent asks for more than reading and editing in its folder."""
     max_turns: int | None = None
+    thinking: "Effort | None" = None
+    """The thinking level, where `model` names none."""
+    env: Mapping[str, str] = attrs.Factory(dict)
+    """Added to the environment of the agent's shell."""
+    readable: Sequence[Path] = ()
+    """What the agent may reach inside a hidden folder, such as its stage's own socket."""
+    readiness_gate: bool = True
+    """Whether a prompt in which the agent asked a person ends only when they are ready. A chat turns it off."""
+    wait_for_subagents: bool = True
+    """Whether a prompt ends only when background subagents have reported. In a chat, they report to the queue."""
 
 
 @attrs.frozen

@@ -1,5 +1,6 @@
 """What the agents and shell steps of one runtime share. Each part loads when it is first used."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -8,12 +9,20 @@ from typing import TYPE_CHECKING
 import attrs
 import trio
 
+from atomic.values.checking import check
+from atomic.values.errors import InvalidInput
 from atomic.values.settings import Settings
+from atomic.values.spelling import did_you_mean
 
 if TYPE_CHECKING:
+    from atomic.agent.resources import Resources
+    from atomic.agent.resources.extensions import Extension
     from atomic.models.catalog import Catalog
     from atomic.models.protocol import Model
+    from atomic.system.admission import Admission
     from atomic.system.processes import Processes
+
+BUILTINS = ("web", "mcp", "subagents", "workflows", "intercom", "skills", "prompts", "extensions", "context")
 
 
 @attrs.define(slots=False, eq=False, repr=False)
@@ -30,18 +39,50 @@ class Services:
     """The folders of installed packages, which may hold skills, prompts, agents, extensions and themes."""
     diagnose: Callable[[str, str], None] = lambda _source, _message: None
     """Reports a problem that does not stop the work, such as a skill that cannot be read."""
+    admission: "Admission | None" = None
+    """The host program's limit on sessions and processes."""
+    builtins: Mapping[str, bool] = attrs.Factory(dict)
+    """Turns off any of `BUILTINS`. It wins over the setting of the same name."""
+    extensions: "Sequence[Callable[[Extension], object]]" = ()
+    """The host program's own extensions, each a `setup` function."""
+
+    def has(self, builtin: str) -> bool:
+        """Whether one of `BUILTINS` is on."""
+        return self._switches.get(builtin, True)
+
+    def session(self, *, delegated: bool = False) -> contextlib.AbstractAsyncContextManager[object]:
+        """Holds one agent's place with `admission`."""
+        return self.admission.acquire("session", delegated=delegated) if self.admission else contextlib.nullcontext()
+
+    @functools.cached_property
+    def _switches(self) -> dict[str, bool]:
+        switches: dict[str, bool] = {}
+        for layer in reversed(self.settings.layers):
+            switches |= layer.get("builtins", dict[str, bool]) or {}
+        switches |= check(self.builtins, dict[str, bool], "builtins")
+        for name in switches.keys() - BUILTINS:
+            raise InvalidInput(f"builtins: there is none named {name!r}.{did_you_mean(name, BUILTINS)}")
+        return switches
+
+    @functools.cached_property
+    def resources(self) -> "Resources":
+        from atomic.agent.resources import Resources
+
+        return Resources(self)
 
     @functools.cached_property
     def catalog(self) -> "Catalog":
         from atomic.models.catalog import Catalog
 
-        return Catalog(self.settings, api_keys=self.api_keys, models=self.models)
+        catalog = Catalog(self.settings, api_keys=self.api_keys, models=self.models)
+        self.resources.provide_for(catalog)
+        return catalog
 
     @functools.cached_property
     def processes(self) -> "Processes":
         from atomic.system.processes import Processes
 
-        return Processes()
+        return Processes(self.admission)
 
     async def aclose(self) -> None:
         for name in ("catalog", "processes"):

@@ -1,0 +1,27 @@
+"""Opens an agent: Atomic's own, or an external one. Neither is imported until it is needed."""
+
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+
+from atomic.agent.protocol import Agent, AgentOptions, Host
+from atomic.agent.services import Services
+
+
+@contextlib.asynccontextmanager
+async def open_agent(
+    options: AgentOptions, history: Sequence[bytes], host: Host, services: Services
+) -> AsyncIterator[Agent]:
+    """An agent that continues `history`. Leaving the block stops all that it started.
+
+    Raises `InvalidInput` for a wrong tool name, model or option.
+    """
+    if options.agent is None:
+        from atomic.agent.opening import open_native
+
+        async with open_native(options, history, host, services) as native:
+            yield native
+    else:
+        from atomic.agent.external import open_external
+
+        async with services.session(), open_external(options, history, host, services) as external:
+            yield external

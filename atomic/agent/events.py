@@ -1,0 +1,134 @@
+"""What an agent shows while it works. Events are never stored."""
+
+from typing import ClassVar, Literal, TypeAlias
+
+import attrs
+
+from atomic.models.protocol import Delta, Retrying
+from atomic.values.messages import AssistantMessage, Message, ToolResult
+from atomic.values.records import Json
+
+CompactionReason = Literal["manual", "threshold", "overflow"]
+
+
+@attrs.frozen
+class AgentStart:
+    tag: ClassVar = "agent_start"
+    prompt_id: str
+
+
+@attrs.frozen
+class AgentEnd:
+    """Follows every `AgentStart`, however the prompt ended."""
+
+    tag: ClassVar = "agent_end"
+    prompt_id: str
+    outcome: Literal["answered", "failed", "aborted"] = "answered"
+    error: str | None = None
+
+
+@attrs.frozen
+class TurnStart:
+    """A model request begins."""
+
+    tag: ClassVar = "turn_start"
+    model: str
+
+
+@attrs.frozen
+class TurnEnd:
+    """The model has replied, and its tool calls have their results."""
+
+    tag: ClassVar = "turn_end"
+    message: AssistantMessage
+    tool_results: tuple[ToolResult, ...] = ()
+
+
+@attrs.frozen
+class MessageAdded:
+    """A whole message has entered the conversation. It replaces the deltas that led up to it."""
+
+    tag: ClassVar = "message_end"
+    message: Message
+
+
+@attrs.frozen
+class ToolStart:
+    tag: ClassVar = "tool_execution_start"
+    tool_call_id: str
+    tool_name: str
+    args: Json = None
+
+
+@attrs.frozen
+class ToolUpdate:
+    tag: ClassVar = "tool_execution_update"
+    tool_call_id: str
+    tool_name: str
+    text: str
+    """New output, to add to what came before."""
+
+
+@attrs.frozen
+class ToolEnd:
+    tag: ClassVar = "tool_execution_end"
+    result: ToolResult
+
+
+@attrs.frozen
+class QueueUpdate:
+    """The texts that wait to enter the conversation."""
+
+    tag: ClassVar = "queue_update"
+    steering: tuple[str, ...]
+    follow_up: tuple[str, ...]
+
+
+@attrs.frozen
+class CompactionStart:
+    tag: ClassVar = "compaction_start"
+    reason: CompactionReason
+
+
+@attrs.frozen
+class CompactionEnd:
+    tag: ClassVar = "compaction_end"
+    reason: CompactionReason
+    tokens_before: int
+    tokens_after: int
+
+
+@attrs.frozen
+class Notice:
+    """An extension's words for people. The model never sees them."""
+
+    tag: ClassVar = "notice"
+    text: str
+
+
+@attrs.frozen
+class StatusLine:
+    """An extension sets one of its status lines, or clears it with `None`."""
+
+    tag: ClassVar = "status_line"
+    key: str
+    text: str | None
+
+
+AgentEvent: TypeAlias = (
+    AgentStart
+    | AgentEnd
+    | TurnStart
+    | TurnEnd
+    | MessageAdded
+    | Delta
+    | Retrying
+    | ToolStart
+    | ToolUpdate
+    | ToolEnd
+    | QueueUpdate
+    | CompactionStart
+    | CompactionEnd
+    | Notice
+    | StatusLine
+)

@@ -1,0 +1,124 @@
+"""The turn loop. It decides each step from the recorded conversation, so a resume is the same code as a first run."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping
+
+import attrs
+
+from atomic.agent.branch import Branch
+from atomic.agent.calls import Calls, arguments_of
+from atomic.agent.desk import Desk
+from atomic.agent.entries import Input
+from atomic.agent.events import TurnEnd
+from atomic.agent.protocol import Answer
+from atomic.agent.requests import Requests
+from atomic.agent.tools import structured
+from atomic.agent.tools.protocol import Tool, ToolError
+from atomic.values.errors import InvalidInput, StageFailed
+from atomic.values.records import dump
+
+CORRECTIONS = 3
+_INTERRUPTED = "Your work was interrupted. Take the next message into account, then finish the task as it now stands."
+
+
+@attrs.frozen
+class Fault:
+    """Why a reply is no answer, and what to tell the model if its tool results do not."""
+
+    code: str
+    problem: str
+    note: str
+
+
+_CUT = Fault(
+    "output_limit",
+    "The model's reply was cut short by its output limit",
+    "The output limit cut your message short, and it was discarded. Give the whole answer again, more briefly.",
+)
+_REFUSED = Fault("refused", "The model refused to answer", "Your last message was not accepted. Try the task again.")
+_NO_RESULT = Fault(
+    "invalid_result",
+    "The model gave no result that fits the schema",
+    f"The task is not finished until you call {structured.NAME} with the result. Call it now.",
+)
+
+
+def answer_in(branch: Branch, result: structured.StructuredOutput | None) -> Answer | None:
+    """The answer that the branch ends with, if any."""
+    reply = branch.reply
+    if reply is None or branch.open_calls or reply.stop in ("length", "refusal"):
+        return None
+    if result is None:
+        return None if branch.results else Answer(reply.text, None, reply.model)
+    for call, outcome in reversed(list(zip(reply.tool_calls, branch.results, strict=False))):
+        if call.name == structured.NAME and not outcome.is_error:
+            try:
+                value = result.value(arguments_of(call))
+            except (InvalidInput, ToolError):  # It was accepted under a schema that has since been edited.
+                return None
+            return Answer(dump(value).decode(), value, reply.model)
+    return None
+
+
+def _fault_in(branch: Branch, structured_result: bool) -> Fault | None:
+    if branch.reply is None:
+        return None
+    if branch.reply.stop in ("length", "refusal"):
+        return _CUT if branch.reply.stop == "length" else _REFUSED
+    if structured_result and (not branch.results or any(each.name == structured.NAME for each in branch.results)):
+        return _NO_RESULT
+    return None
+
+
+@attrs.define
+class Loop:
+    """One attempt at one prompt, with its own allowance of turns and corrections."""
+
+    desk: Desk
+    requests: Requests
+    tools: Mapping[str, Tool]
+    result: structured.StructuredOutput | None
+    before_stopping: Callable[[], Awaitable[None]]
+    """May queue messages, which keep the agent going."""
+    _turns: int = 0
+    _faults: Counter[Fault] = attrs.Factory(Counter)
+
+    async def run(self, *, resumed: bool) -> Answer:
+        desk, calls = self.desk, Calls(self.desk, self.tools)
+        await calls.run(interrupted=True)
+        if resumed and desk.inbox.steering and not answer_in(desk.branch, self.result):
+            await desk.record(Input(_INTERRUPTED, origin="note"))  # Or the model would answer only the message.
+        while True:
+            fault = None
+            if answer := answer_in(desk.branch, self.result):
+                if not desk.inbox:
+                    await self.before_stopping()
+                if not desk.inbox:
+                    return answer
+                self._faults.clear()
+            elif fault := _fault_in(desk.branch, self.result is not None):
+                self._count(fault)
+            if self._turns == desk.options.max_turns:
+                raise StageFailed(f"{desk.options.name} did not finish within max_turns={self._turns}.", "max_turns")
+            if fault and not desk.branch.results:
+                await desk.record(Input(fault.note, origin="note"))
+            await desk.inbox.take(follow_up=answer is not None)
+            if answer and desk.branch.reply:  # The messages were withdrawn.
+                continue
+            self._turns += 1
+            reply = await self.requests.next(self.tools, structured.NAME if fault is _NO_RESULT else "auto")
+            if reply.stop != "length":
+                del self._faults[_CUT]
+            await calls.run()
+            ended = TurnEnd(reply, tuple(desk.branch.results))
+            desk.host.show(ended)
+            await desk.notify(ended.tag, ended)
+
+    def _count(self, fault: Fault) -> None:
+        """Raises once the corrections are used up. A fault from an earlier attempt is free."""
+        branch = self.desk.branch
+        self._faults[fault] += self._turns > 0
+        if self._faults[fault] > (0 if fault is _REFUSED else CORRECTIONS):
+            tries = "" if fault is _REFUSED else f", after {CORRECTIONS} corrections"
+            last = branch.results[-1].text if branch.results else branch.reply.text if branch.reply else ""
+            raise StageFailed(f"{self.desk.options.name}: {fault.problem}{tries}.\n{last[-1000:]}".strip(), fault.code)

@@ -1,0 +1,191 @@
+"""Atomic's own agent."""
+
+import contextlib
+import uuid
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+
+import attrs
+
+from atomic.agent import instructions
+from atomic.agent.calls import unfinished
+from atomic.agent.choice import ModelChoice
+from atomic.agent.conversation import Conversation
+from atomic.agent.desk import Desk
+from atomic.agent.entries import Briefing, Input, Moved
+from atomic.agent.events import AgentEnd, AgentStart, CompactionEnd
+from atomic.agent.loop import Loop, answer_in
+from atomic.agent.protocol import AgentOptions, Answer, Host, Incoming, Prompt
+from atomic.agent.requests import Requests
+from atomic.agent.resources import hooks
+from atomic.agent.resources.documents import split_command
+from atomic.agent.tools import ask
+from atomic.agent.tools.protocol import Tool
+from atomic.agent.tools.structured import StructuredOutput
+from atomic.agent.tools.subagent import Subagents, Task
+from atomic.models.protocol import Effort, Model
+from atomic.values.errors import InvalidInput
+from atomic.values.secrets import error_text
+
+ChooseTools = Callable[[Sequence[Tool]], Mapping[str, Tool]]
+"""Given the agent's own tools, all those to offer."""
+
+
+class NativeAgent:
+    """An `Agent`, with what a chat needs besides."""
+
+    def __init__(
+        self, desk: Desk, choose_tools: ChooseTools, halt_tools: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
+        self._desk, self._choose_tools, self._halt_tools = desk, choose_tools, halt_tools
+        self._choice = ModelChoice(desk)
+        self._choice.current()  # A wrong name fails now.
+        self._requests = Requests(desk, self._choice)
+        self.subagents = Subagents(desk, self._inheritable, self._run_child)
+        self._own = (self.subagents.tool, ask.ask_tool(desk))
+        self._offered: Mapping[str, Tool] = {}
+        self._activity: str | None = None
+
+    @property
+    def conversation(self) -> Conversation:
+        return self._desk.conversation
+
+    @property
+    def tools(self) -> Mapping[str, Tool]:
+        return self._choose_tools(self._own)
+
+    @property
+    def model(self) -> Model | None:
+        """`None` while none is configured, or `auto` has not chosen."""
+        return self._choice.current()
+
+    @property
+    def thinking_level(self) -> Effort | None:
+        return self._choice.effort or getattr(self.model, "effort", None)
+
+    @property
+    def queued(self) -> Sequence[Incoming]:
+        return self._desk.inbox.queued
+
+    def deliver(self, message: Incoming) -> None:
+        self._desk.inbox.deliver(message)
+
+    def withdraw(self) -> Sequence[Incoming]:
+        return self._desk.inbox.withdraw()
+
+    async def prompt(self, prompt: Prompt) -> Answer:
+        result = None if prompt.schema is None else StructuredOutput(prompt.schema)
+        with self._doing("answering a prompt"):
+            self._desk.host.show(AgentStart(prompt.id))
+            end = AgentEnd(prompt.id, "aborted")
+            try:
+                answer = await self._answer(prompt, result)
+                end = AgentEnd(prompt.id)
+                return answer
+            except Exception as error:
+                end = AgentEnd(prompt.id, "failed", error_text(str(error)))
+                raise
+            finally:
+                self._desk.host.show(end)
+
+    async def _answer(self, prompt: Prompt, result: StructuredOutput | None) -> Answer:
+        desk = self._desk
+        resumed = desk.branch.prompt is not None and desk.branch.prompt.id == prompt.id
+        earlier = not resumed and prompt.id in desk.branch.inputs
+        if earlier and (answer := answer_in(desk.conversation.exchange(prompt.id), result)):
+            return answer
+        self._offered = {**self.tools, **({result.spec.name: result} if result else {})}
+        if not resumed:
+            await self._begin(prompt)
+        if not answer_in(desk.branch, result):
+            await desk.notify(AgentStart.tag, AgentStart(prompt.id))
+        self.subagents.resume()
+
+        async def before_stopping() -> None:
+            if desk.options.wait_for_subagents:
+                await self.subagents.wait()
+            if not desk.inbox:
+                await desk.notify(AgentEnd.tag, AgentEnd(prompt.id))
+            if not desk.inbox and desk.options.readiness_gate and not result and ask.NAME in desk.branch.called:
+                await ask.readiness_gate(desk)
+
+        return await Loop(desk, self._requests, self._offered, result, before_stopping).run(resumed=resumed)
+
+    async def _begin(self, prompt: Prompt) -> None:
+        desk = self._desk
+        text = desk.services.resources.expand(prompt.text)
+        if not (text.strip() or prompt.images):
+            raise InvalidInput(f"The prompt for {desk.options.name} is empty.")
+        for call in list(desk.branch.open_calls):
+            await desk.record(unfinished(call))
+        if (briefing := instructions.briefing(desk.options, self._offered, desk.services)) != desk.branch.briefing:
+            await desk.record(Briefing(briefing))
+        await desk.record(Input(text, prompt.id, images=tuple(prompt.images)))
+
+    async def halt(self) -> None:
+        await self.subagents.halt()
+        if self._halt_tools:
+            await self._halt_tools()
+
+    async def wrap_up(self) -> str | None:
+        return await self._requests.wrap_up(self._offered or self.tools)
+
+    async def set_model(self, model: str) -> None:
+        """Takes effect at the next request, even in the middle of a prompt, and lasts across a resume."""
+        await self._choice.set_model(model)
+
+    async def set_thinking_level(self, level: Effort) -> None:
+        await self._choice.set_effort(level)
+
+    async def compact(self, query: str = "", *, share: float = 0.4) -> CompactionEnd | None:
+        """Keeps about `share` of the context, and first the lines that hold words of `query`."""
+        if not 0 < share < 1:
+            raise InvalidInput(f"The share to keep must lie between 0 and 1, not {share!r}.")
+        with self._doing("compacting"):
+            for call in list(self._desk.branch.open_calls):
+                await self._desk.record(unfinished(call))
+            return await self._requests.compact("manual", share, query)
+
+    async def navigate(self, entry_id: int) -> str | None:
+        """Goes on from an entry of any branch. For a user's message it goes to just before, and returns the text."""
+        entries = self.conversation.entries
+        if type(entry_id) is not int or not 0 <= entry_id < len(entries):
+            raise InvalidInput(f"The conversation has no entry {entry_id!r}.")
+        entry = entries[entry_id]
+        text = entry.text if isinstance(entry, Input) and entry.origin != "note" else None
+        with self._doing("moving to another entry"):
+            await self.subagents.halt()
+            await self._desk.record(Moved(entry_id if text is None else self.conversation.parent(entry_id)))
+        return text
+
+    async def command(self, text: str) -> str | None:
+        """Runs an extension's `/command`, and returns the prompt that it asks for, if any. Other text is returned."""
+        name, arguments = split_command(text) if text.startswith("/") else ("", "")
+        if not (command := self._desk.services.resources.extensions.commands.get(name)):
+            return text
+        result = await hooks.call(command, arguments, self._desk.hook_context(f"{name}:{uuid.uuid4()}"))
+        return result if isinstance(result, str) else None
+
+    @contextlib.contextmanager
+    def _doing(self, activity: str) -> Iterator[None]:
+        if self._activity:
+            raise InvalidInput(f"{self._desk.options.name} is {self._activity}. Wait for it, or abort it first.")
+        self._activity = activity
+        try:
+            yield
+        finally:
+            self._activity = None
+
+    def _inheritable(self) -> Mapping[str, Tool]:
+        withheld = (*self._own, *self._desk.options.host_tools)
+        return {name: tool for name, tool in self.tools.items() if not any(tool is each for each in withheld)}
+
+    async def _run_child(self, options: AgentOptions, task: Task, host: Host) -> Answer:
+        """The child is given the parent's own tool objects, so it cannot have more rights than the parent."""
+        parent = self._desk
+        if options.model is None:
+            model = await self._choice.model()
+            options = attrs.evolve(options, model=model, fallback_models=parent.options.fallback_models)
+        tools = {name: tool for name, tool in self._inheritable().items() if name in task.tools}
+        desk = Desk(options, host, parent.services, Conversation(self.conversation.delegated(task.id)))
+        async with parent.services.session(delegated=True):
+            return await NativeAgent(desk, lambda _own: tools).prompt(Prompt(task.id, task.text))

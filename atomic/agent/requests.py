@@ -1,0 +1,92 @@
+"""Model requests: each is admitted, made to fit the context window, and recorded."""
+
+from collections.abc import Mapping, Sequence
+
+from atomic.agent import compaction
+from atomic.agent.calls import unfinished
+from atomic.agent.choice import ModelChoice
+from atomic.agent.desk import Desk
+from atomic.agent.entries import Input, WrapUp
+from atomic.agent.events import CompactionEnd, CompactionReason, CompactionStart, TurnStart
+from atomic.agent.instructions import system_prompt
+from atomic.agent.tools.protocol import Tool
+from atomic.models.protocol import ContextOverflow, ModelFailed, Request
+from atomic.values.errors import Blocked, StageFailed
+from atomic.values.messages import AssistantMessage, Message
+
+_OVERFLOWS = 4
+_WRAP_UP = Input(
+    "The budget is spent, so work stops here. Call no tool. In a few sentences, say what is done, what is not, "
+    "and what should happen next.",
+    origin="note",
+)
+_WRAP_UP_TOKENS = 1024
+
+
+class Requests:
+    def __init__(self, desk: Desk, choice: ModelChoice) -> None:
+        self._desk, self._choice = desk, choice
+        defaults = compaction.CompactionSettings()
+        self._settings = desk.services.settings.get("compaction", compaction.CompactionSettings, defaults)
+
+    async def next(self, tools: Mapping[str, Tool], tool_choice: str) -> AssistantMessage:
+        """Asks for the next reply, and records it."""
+        desk, overflows = self._desk, 0
+        while True:
+            try:
+                model = await self._choice.model()
+                await desk.host.admit(model.name, priced=model.priced)
+                started = TurnStart(model.name)
+                await desk.notify(started.tag, started)
+                await desk.inbox.take()
+                limit = self._settings.limit(model.context_window)
+                if self._settings.enabled and desk.branch.tokens > limit:
+                    await self.compact("threshold", limit / 2 / desk.branch.tokens)
+                desk.host.show(started)
+                reply = await model.complete(self._request(tools, tool_choice), desk.host.show)
+            except ContextOverflow as error:
+                overflows += 1
+                if not (self._settings.enabled and overflows <= _OVERFLOWS and await self.compact("overflow", 0.5)):
+                    advice = "Shorten the prompt, or use a model with a larger context window."
+                    raise StageFailed(f"{desk.options.name}: {error}\n{advice}", error.code) from None
+            except ModelFailed as error:
+                raise StageFailed(f"{desk.options.name}: {error}", error.code) from None
+            else:
+                await desk.record(reply)
+                return reply
+
+    async def compact(self, reason: CompactionReason, share: float, query: str = "") -> CompactionEnd | None:
+        """Keeps about `share` of the messages' size. Returns `None` if nothing can be dropped."""
+        desk = self._desk
+        before = desk.branch.tokens
+        if not (entry := compaction.plan(desk.branch, desk.branch.estimate * share, query)):
+            return None
+        desk.host.show(CompactionStart(reason))
+        try:
+            await desk.record(entry)
+        finally:
+            ended = CompactionEnd(reason, before, desk.branch.tokens)
+            desk.host.show(ended)
+        return ended
+
+    async def wrap_up(self, tools: Mapping[str, Tool]) -> str | None:
+        branch = self._desk.branch
+        if branch.prompt is None or branch.reply_id < branch.inputs.get(branch.prompt.id or "", 0):
+            return None
+        closing: list[Message] = [*map(unfinished, branch.open_calls), _WRAP_UP.message()]
+        try:
+            model = await self._choice.model()
+            reply = await model.complete(self._request(tools, "none", closing, _WRAP_UP_TOKENS), lambda _: None)
+        except (ModelFailed, Blocked) as error:
+            self._desk.services.diagnose(self._desk.options.name, f"The wrap-up request failed: {error}")
+            return None
+        await self._desk.record(WrapUp(reply))
+        return reply.text or None
+
+    def _request(
+        self, tools: Mapping[str, Tool], choice: str, closing: Sequence[Message] = (), max_output: int | None = None
+    ) -> Request:
+        options, branch = self._desk.options, self._desk.branch
+        system = system_prompt(options, tools, branch.briefing)
+        specs = [tool.spec for tool in tools.values()]
+        return Request(system, [*branch.messages, *closing], specs, choice, max_output, options.name)

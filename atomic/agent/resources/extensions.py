@@ -1,0 +1,157 @@
+"""Python extensions: files whose `setup(extension)` adds tools, commands, providers and hooks."""
+
+import itertools
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import attrs
+
+from atomic.values.errors import InvalidConfig, InvalidInput
+from atomic.values.records import Json
+from atomic.values.spelling import did_you_mean
+
+if TYPE_CHECKING:
+    from atomic.agent.tools.protocol import Tool
+    from atomic.models.protocol import Model
+    from atomic.models.providers import Provider
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+SESSION_EVENTS = (
+    "session_start",
+    "agent_start",
+    "turn_start",
+    "tool_call",
+    "tool_result",
+    "turn_end",
+    "agent_end",
+    "session_shutdown",
+)
+_WORKFLOW = "workflow"
+_loads = itertools.count()
+
+
+@attrs.frozen
+class Hook:
+    source: str
+    event: str
+    fn: Callable[..., Any]
+
+
+@attrs.frozen
+class Command:
+    source: str
+    description: str
+    fn: Callable[..., Any]
+
+
+@attrs.frozen(eq=False)
+class Extensions:
+    """What all the extensions added. Where two use one name, the nearer wins."""
+
+    tools: "dict[str, Tool]" = attrs.Factory(dict)
+    commands: dict[str, Command] = attrs.Factory(dict)
+    providers: "dict[str, Provider | Model]" = attrs.Factory(dict)
+    hooks: list[Hook] = attrs.Factory(list)
+
+    def hooks_on(self, event: str) -> list[Hook]:
+        names = (event,) if event in SESSION_EVENTS else (event, _WORKFLOW)
+        return [hook for hook in self.hooks if hook.event in names]
+
+
+@attrs.frozen
+class Extension:
+    """What `setup` is given."""
+
+    source: str
+    _added: Extensions
+
+    def tool(self, fn: F) -> F:
+        """Offers a typed function, or a `Tool`, to every agent."""
+        from atomic.agent.toolbox import as_tool
+
+        tool = as_tool(fn)
+        self._added.tools.setdefault(tool.spec.name, tool)
+        return fn
+
+    def command(self, name: str) -> Callable[[F], F]:
+        """Adds `/name`, which calls `fn(arguments, ctx)`. Text that it returns is sent as a prompt."""
+
+        def add(fn: F) -> F:
+            description = (fn.__doc__ or "").strip().partition("\n")[0]
+            self._added.commands.setdefault(name.removeprefix("/"), Command(self.source, description, fn))
+            return fn
+
+        return add
+
+    def provider(self, name: str, config: Mapping[str, Json]) -> None:
+        """Adds a server, described as in `models.json`."""
+        from atomic.models.providers import built_in, with_file
+
+        providers = with_file(built_in(), Path(self.source), {"providers": {name: dict(config)}}, project=False)
+        self._added.providers.setdefault(name.lower(), providers[name.lower()])
+
+    def model(self, model: "Model") -> None:
+        """Adds a model that speaks a protocol of its own."""
+        self._added.providers.setdefault(model.name, model)
+
+    def on(self, event: str) -> Callable[[F], F]:
+        """Calls `fn(event, ctx)` on a session event, on one workflow event, or with `workflow` on all of those."""
+        if event not in SESSION_EVENTS and not str(event).startswith(_WORKFLOW):
+            raise InvalidInput(f"There is no event {event!r}.{did_you_mean(event, (*SESSION_EVENTS, _WORKFLOW))}")
+
+        def add(fn: F) -> F:
+            self._added.hooks.append(Hook(self.source, event, fn))
+            return fn
+
+        return add
+
+
+def load_extensions(folders: Iterable[Path], inline: Sequence[Callable[[Extension], object]]) -> Extensions:
+    added = Extensions()
+    for each in (*inline, *_files(folders)):
+        source = str(each) if isinstance(each, Path) else getattr(each, "__qualname__", repr(each))
+        try:
+            setup = _import(each) if isinstance(each, Path) else each
+            if isinstance(result := setup(Extension(source, added)), types.CoroutineType):
+                result.close()
+                raise InvalidInput("setup must be a plain function. Do async work in a session_start hook.")
+        except (Exception, SystemExit) as error:
+            raise InvalidConfig(f"The extension {source} cannot be loaded: {explain(error, source)}") from None
+    return added
+
+
+def explain(error: BaseException, source: str) -> str:
+    """An extension's error, with the line of its own file that it came through."""
+    import traceback
+
+    lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == source]
+    text = str(error) if isinstance(error, InvalidInput) else f"{type(error).__name__}: {error}"
+    return f"line {lines[-1]}: {text}" if lines else text
+
+
+def _files(folders: Iterable[Path]) -> Iterator[Path]:
+    seen = set()
+    for folder in folders:
+        for path in sorted((folder / "extensions").glob("[!._]*")):
+            file = path / "__init__.py" if path.is_dir() else path
+            if file.suffix == ".py" and file.is_file() and path.stem not in seen:
+                seen.add(path.stem)
+                yield file
+
+
+def _import(file: Path) -> Callable[[Extension], object]:
+    """Runs the source itself: a cached compilation would hide an edit made within the same second."""
+    module = types.ModuleType(f"atomic_extension_{next(_loads)}")
+    module.__file__ = str(file)
+    if file.name == "__init__.py":
+        module.__path__, module.__package__ = [str(file.parent)], module.__name__
+    sys.modules[module.__name__] = module
+    exec(compile(file.read_bytes(), file, "exec"), vars(module))
+    setup: Callable[[Extension], object] | None = vars(module).get("setup")
+    if not callable(setup):
+        raise InvalidInput("it must define setup(extension).")
+    return setup

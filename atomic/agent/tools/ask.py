@@ -1,0 +1,156 @@
+"""`ask_user_question`, and the readiness gate that follows it in a stage."""
+
+import itertools
+import reprlib
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+import attrs
+import trio
+
+from atomic.agent.calls import together
+from atomic.agent.desk import Desk
+from atomic.agent.protocol import Incoming
+from atomic.agent.tools.function import function_tool
+from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
+from atomic.values.errors import InvalidInput
+from atomic.values.questions import Question
+from atomic.values.records import Json, to_json
+
+NAME = "ask_user_question"
+READY, NOT_READY, CHAT = "Yes, move on", "Not yet", "Chat about this"
+_MOST_QUESTIONS = 4
+
+
+@attrs.frozen
+class Option:
+    label: str
+    description: str = ""
+
+
+@attrs.frozen
+class Item:
+    question: str
+    options: list[Option] = attrs.Factory(list)
+    header: str = ""
+    multiSelect: bool = False  # As the model writes it.
+
+
+@attrs.frozen
+class Reply:
+    question_index: int
+    kind: Literal["option", "multi", "custom"]
+    answer: str | tuple[str, ...]
+
+
+_READINESS = Item("Are you ready to move on to the next stage?", [Option(READY), Option(NOT_READY), Option(CHAT)])
+
+
+def read_replies(items: Sequence[Item], given: Json) -> list[Reply] | None:
+    """The replies in an answer, or `None` if the person declined. Raises `InvalidInput` if it does not fit."""
+    if isinstance(given, dict) and given.get("cancelled") is True:
+        return None
+    answers = given.get("answers") if isinstance(given, dict) else given
+    if len(items) == 1 and not (isinstance(answers, list) and len(answers) == 1):
+        answers = [answers]
+    if not isinstance(answers, list) or len(answers) != len(items):
+        raise InvalidInput(f"Give a list of {len(items)} answers, one for each question.")
+    by_index = {}
+    for position, each in enumerate(answers):
+        index = each.get("questionIndex", position) if isinstance(each, dict) else position
+        if type(index) is not int or not 0 <= index < len(items) or index in by_index:
+            raise InvalidInput(f"Answer each question once: questionIndex {index!r} is out of place.")
+        by_index[index] = each.get("selected") or each.get("answer") if isinstance(each, dict) else each
+    return [_reply(index, item, by_index[index]) for index, item in enumerate(items)]
+
+
+def _reply(index: int, item: Item, given: Json) -> Reply:
+    labels = {option.label.strip().casefold(): option.label for option in item.options}
+    if isinstance(given, bool | int | float):  # `atomic answer` reads these as JSON.
+        given = {"True": "yes", "False": "no"}.get(str(given), str(given))
+    if isinstance(given, str) and given.strip():
+        label = labels.get(given.strip().casefold())
+        return Reply(index, "option", label) if label else Reply(index, "custom", given)
+    if isinstance(given, list) and given and (item.multiSelect or len(given) == 1):
+        chosen = tuple(labels.get(str(each).strip().casefold(), "") for each in given)
+        if all(chosen):
+            return Reply(index, "multi", chosen) if item.multiSelect else Reply(index, "option", chosen[0])
+    wanted = "a list of its options" if item.multiSelect else "one of its options"
+    raise InvalidInput(f"{item.question!r} takes {wanted}, or text, not {reprlib.repr(given)}.")
+
+
+async def _ask(desk: Desk, key: str, items: Sequence[Item], kind: str) -> list[Reply] | None:
+    """Asks again, saying why, until the answer fits."""
+    message = "\n".join(item.question for item in items)
+    choices = tuple(option.label for option in items[0].options) if len(items) == 1 else ()
+    details = {"kind": kind, "questions": to_json(list(items))}
+    problem, attempts = "", itertools.count()
+    while True:
+        question = Question("questionnaire", problem + message, choices or None, details=details)
+        given = await desk.host.ask(f"{key}:{next(attempts)}", question)
+        try:
+            return read_replies(items, given)
+        except InvalidInput as error:
+            problem = f"{error}\n"
+            await trio.lowlevel.checkpoint()
+
+
+@attrs.frozen
+class _Asker:
+    desk: Desk
+
+    async def ask_user_question(self, questions: Annotated[list[Item], "One to four."], call: Call) -> Output:
+        """Ask the user to decide something, and wait for the answer. Give each question two to four options, the one
+        you recommend first. The user can always type an answer of their own, so add no "other" option.
+        """
+        if not 1 <= len(questions) <= _MOST_QUESTIONS or not all(item.question.strip() for item in questions):
+            raise ToolError(f"Ask between 1 and {_MOST_QUESTIONS} questions, none of them empty.")
+        replies = await _ask(self.desk, f"ask:{self.desk.call_key(call.id)}", questions, NAME)
+        details = {"answers": to_json(replies or []), "cancelled": replies is None}
+        if replies is None:
+            return Output.of("The user declined to answer. That approves nothing.", details=details)
+        texts = (reply.answer if isinstance(reply.answer, str) else ", ".join(reply.answer) for reply in replies)
+        rows = (f"Question: {item.question}\nAnswer: {text}" for item, text in zip(questions, texts, strict=True))
+        return Output.of("\n\n".join(rows), details=details)
+
+
+def ask_tool(desk: Desk) -> Tool:
+    return function_tool(_Asker(desk).ask_user_question)
+
+
+async def readiness_gate(desk: Desk) -> None:
+    """Returns when the person is ready, or when there is a message for the agent."""
+    key = f"ready:{desk.branch.reply_id}"
+    with trio.CancelScope() as scope:
+
+        async def until_message() -> None:
+            while not desk.inbox:
+                await desk.inbox.changed.wait()
+            scope.cancel()
+
+        async def until_answer() -> None:
+            try:
+                if text := await _next_message(desk, key):
+                    desk.inbox.deliver(Incoming(key, text))
+            finally:
+                scope.cancel()
+
+        await together((until_message, until_answer))
+
+
+async def _next_message(desk: Desk, key: str) -> str | None:
+    """What the person wants to say before the stage ends. `None` is ready."""
+    attempts = itertools.count()
+    while True:
+        attempt = f"{key}:{next(attempts)}"
+        replies = await _ask(desk, attempt, [_READINESS], "readiness_gate")
+        text = str(replies[0].answer) if replies else NOT_READY
+        if text == READY or text.strip().lower() in ("yes", "y", "true", "ready"):
+            return None
+        if text == CHAT:
+            return "The user would like to chat more about this."
+        if text != NOT_READY and text.strip().lower() not in ("no", "n", "false"):
+            return text
+        question = Question("input", "What should the agent do before this stage ends?")
+        if text := str(question.accept(await desk.host.ask(f"{attempt}:next", question))).strip():
+            return text

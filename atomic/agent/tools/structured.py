@@ -1,0 +1,45 @@
+"""`structured_output`: the tool through which a prompt with a schema is answered."""
+
+from typing import Any
+
+from atomic.agent.schemas import schema_json, typed_value
+from atomic.agent.tools.protocol import Call, Output, ToolError
+from atomic.models.protocol import ToolSpec
+from atomic.values.errors import InvalidInput
+from atomic.values.records import Json
+
+NAME = "structured_output"
+_DESCRIPTION = (
+    "Hand in the result of the task. A program reads it, and does not read your messages. "
+    "Call this once, on its own, when all other work is done: it ends the task."
+)
+
+
+class StructuredOutput:
+    concurrent = False
+    resumable = True
+
+    def __init__(self, schema: Any) -> None:
+        self._schema = schema
+        parameters = schema_json(schema)
+        # Providers take only a plain object as a tool's parameters.
+        self._wrapped = parameters.get("type") != "object" or bool({"anyOf", "oneOf", "allOf"} & parameters.keys())
+        if self._wrapped:
+            shared = {key: parameters.pop(key) for key in ("$defs", "definitions") if key in parameters}
+            parameters = {"type": "object", "properties": {"value": parameters}, "required": ["value"], **shared}
+        self.spec = ToolSpec(NAME, _DESCRIPTION, parameters)
+
+    def value(self, arguments: dict[str, Json]) -> Json:
+        """The result that a call hands in. Raises `InvalidInput` if it does not fit the schema."""
+        if self._wrapped and "value" not in arguments:
+            raise InvalidInput('The result goes under the key "value".')
+        value = arguments["value"] if self._wrapped else arguments
+        typed_value(self._schema, value)
+        return value
+
+    async def __call__(self, call: Call) -> Output:
+        try:
+            self.value(call.arguments)
+        except InvalidInput as error:
+            raise ToolError(f"The result does not fit the schema. Correct it and call {NAME} again.\n{error}") from None
+        return Output.of("The result was accepted.")

@@ -1,0 +1,217 @@
+"""`subagent`: hands tasks to agents with a fresh context. Their conversations are stored inside the parent's."""
+
+import functools
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Annotated
+
+import attrs
+import trio
+
+from atomic.agent.calls import together
+from atomic.agent.desk import Desk
+from atomic.agent.entries import Delegated, Note
+from atomic.agent.events import AgentEvent, ToolStart
+from atomic.agent.protocol import AgentOptions, Answer, BudgetSpent, Host, Incoming
+from atomic.agent.tools.function import function_tool
+from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
+from atomic.values.errors import Blocked, InvalidInput
+from atomic.values.messages import Text
+from atomic.values.questions import Question
+from atomic.values.records import Json, from_json, load, to_json
+from atomic.values.spelling import did_you_mean
+from atomic.values.usage import Usage
+
+AT_ONCE, MOST_TASKS = 4, 16
+_ROLE = (
+    "You are a subagent: another agent gave you this task, and sees only your final message. "
+    "Put everything that it needs there."
+)
+_OTHER_NAMES = {"glob": "find", "webfetch": "web_fetch", "websearch": "web_search"}
+
+
+@attrs.frozen
+class Assignment:
+    task: str
+    agent: str | None = None
+    tools: list[str] | None = None
+
+
+@attrs.frozen
+class Task:
+    """All that is needed to run an assignment, in this process or a later one."""
+
+    id: str
+    agent: str
+    text: str
+    tools: tuple[str, ...]
+    system: str = ""
+    model: str | None = None
+
+
+RunChild = Callable[[AgentOptions, Task, Host], Awaitable[Answer]]
+
+
+@attrs.frozen
+class _ChildHost:
+    parent: Desk
+    task: Task
+    progress: Callable[[str], None]
+
+    async def record(self, entry: bytes, *, usage: Usage | None = None, model: str | None = None) -> None:
+        stored = self.parent.conversation.add(Delegated(self.task.id, load(entry)))
+        await self.parent.host.record(stored, usage=usage, model=model)
+
+    async def admit(self, model: str, *, priced: bool) -> None:
+        await self.parent.host.admit(model, priced=priced)
+
+    def show(self, event: AgentEvent) -> None:
+        if isinstance(event, ToolStart):
+            self.progress(f"{self.task.agent}: {event.tool_name}\n")
+
+    async def ask(self, key: str, question: Question) -> Json:
+        return await self.parent.host.ask(f"{self.task.id}/{key}", question)
+
+
+class Subagents:
+    def __init__(self, desk: Desk, inheritable: Callable[[], Mapping[str, Tool]], run_child: RunChild) -> None:
+        self._desk, self._inheritable, self._run_child = desk, inheritable, run_child
+        self._slots = trio.Semaphore(AT_ONCE)
+        self._running: dict[str, tuple[Task, trio.CancelScope]] = {}
+        self._stopped: BaseException | None = None
+        self.tool = function_tool(self.subagent, concurrent=True)
+
+    @property
+    def running(self) -> list[Task]:
+        """The tasks in the background."""
+        return [task for task, _ in self._running.values()]
+
+    async def subagent(
+        self,
+        call: Call,
+        task: Annotated[str | None, "The whole task. The subagent has not seen this conversation."] = None,
+        agent: Annotated[str | None, "An agent from the system prompt's list. Leave out for a general one."] = None,
+        tools: Annotated[list[str] | None, "Limit it to these of your tools."] = None,
+        tasks: Annotated[list[Assignment] | None, "Several tasks to run in parallel, in place of task."] = None,
+        background: Annotated[bool, "Return at once. Each result arrives later as a message."] = False,
+    ) -> Output:
+        """Hand work to subagents, each with a fresh context, your tools and your folder. You get only their final
+        messages. They cannot ask the user or delegate further. Do not let two of them edit the same file.
+        """
+        given = [*([Assignment(task)] if task else []), *(tasks or ())]
+        if not 1 <= len(given) <= MOST_TASKS or not all(each.task.strip() for each in given):
+            raise ToolError(f"Give a task, or a list of at most {MOST_TASKS} tasks, none of them empty.")
+        key = self._desk.call_key(call.id)
+        planned = [
+            self._plan(f"{key}:{n}", each.task, each.agent or agent, tools if each.tools is None else each.tools)
+            for n, each in enumerate(given, 1)
+        ]
+        if background:
+            return await self._launch(planned)
+        reports: dict[str, Output] = {}
+
+        async def run(each: Task) -> None:
+            reports[each.id] = await self._run(each, call.progress)
+
+        await together(functools.partial(run, each) for each in planned)
+        if len(planned) == 1:
+            return reports[planned[0].id]
+        rows = (f"## Task {n} ({each.agent})\n{_text(reports[each.id])}" for n, each in enumerate(planned, 1))
+        return Output.of("\n\n".join(rows), is_error=all(report.is_error for report in reports.values()))
+
+    def _plan(self, task_id: str, text: str, agent: str | None, tools: list[str] | None) -> Task:
+        names = tuple(self._inheritable())
+        if extra := [name for name in tools or () if name not in names]:
+            raise ToolError(f"A subagent cannot have {', '.join(extra)}. It may have: {', '.join(names)}.")
+        names = tuple(name for name in names if tools is None or name in tools)
+        definitions = self._desk.services.resources.documents.agents
+        if not (definition := definitions.get(agent or "general")):
+            if agent and agent != "general":
+                raise ToolError(f"There is no agent {agent!r}.{did_you_mean(agent, ['general', *definitions])}")
+            return Task(task_id, "general", text, names)
+        if definition.tools is not None:
+            allowed = {_OTHER_NAMES.get(name.lower(), name.lower()) for name in definition.tools}
+            names = tuple(name for name in names if name.lower() in allowed)
+        return Task(task_id, definition.name, text, names, definition.body, definition.model)
+
+    async def _run(self, task: Task, progress: Callable[[str], None] = lambda _text: None) -> Output:
+        parent = self._desk.options
+        options = AgentOptions(
+            name=f"{parent.name}/{task.agent}",
+            cwd=parent.cwd,
+            model=task.model,
+            system="\n\n".join(filter(None, (parent.system, _ROLE, task.system))),
+            max_turns=parent.max_turns,
+        )
+        try:
+            async with self._slots:
+                answer = await self._run_child(options, task, _ChildHost(self._desk, task, progress))
+        except (Blocked, BudgetSpent):
+            raise
+        except Exception as error:
+            return Output.of(f"The subagent failed: {error}", is_error=True)
+        return Output.of(answer.text or "The subagent finished, and said nothing.")
+
+    async def _launch(self, tasks: list[Task]) -> Output:
+        known = {task.id for task in self._launched()}
+        new = [task for task in tasks if task.id not in known]
+        if len(self._running) + len(new) > MOST_TASKS:
+            raise ToolError(f"At most {MOST_TASKS} tasks can be in the background. Wait for some to report.")
+        for task in new:
+            await self._desk.record(Note("subagent", to_json(task, compact=True)))
+        self._start_pending()
+        listed = ", ".join(task.id for task in tasks)
+        return Output.of(f"Started {listed}. Each result will arrive as a message. End your turn to wait for them.")
+
+    def _launched(self) -> list[Task]:
+        return [from_json(data, Task) for data in self._desk.branch.notes.get("subagent", ())]
+
+    def resume(self) -> None:
+        """Continues the background tasks that a crash, a pause or a budget stopped before they had reported."""
+        self._stopped = None
+        self._start_pending()
+
+    def _start_pending(self) -> None:
+        for task in self._launched():
+            if task.id not in self._running and not self._desk.inbox.knows(f"subagent:{task.id}"):
+                self._running[task.id] = task, trio.CancelScope()
+                self._desk.services.nursery.start_soon(self._background, *self._running[task.id])
+
+    async def _background(self, task: Task, scope: trio.CancelScope) -> None:
+        try:
+            with scope:
+                self._report(task, _text(await self._run(task)))
+        except trio.Cancelled:
+            raise
+        except BaseException as error:  # It is the parent's to raise, and must not end the whole runtime.
+            self._stopped = error
+        finally:
+            del self._running[task.id]
+            self._desk.inbox.wake()
+
+    def _report(self, task: Task, text: str) -> None:
+        self._desk.inbox.deliver(Incoming(f"subagent:{task.id}", text, sender=f"subagent {task.id} ({task.agent})"))
+
+    def cancel(self, task_id: str) -> None:
+        """Stops a background task for good, and tells the parent."""
+        if task_id not in self._running:
+            raise InvalidInput(f"No subagent {task_id!r} is running.{did_you_mean(task_id, self._running)}")
+        task, scope = self._running[task_id]
+        self._report(task, "The user cancelled this task.")
+        scope.cancel()
+
+    async def wait(self) -> None:
+        """Returns when there is a message or no task is left. Raises what stopped a task, such as a spent budget."""
+        while self._running and not self._desk.inbox:
+            await self._desk.inbox.changed.wait()
+        if self._stopped and not self._desk.inbox:
+            raise self._stopped
+
+    async def halt(self) -> None:
+        for _, scope in self._running.values():
+            scope.cancel()
+        while self._running:
+            await self._desk.inbox.changed.wait()
+
+
+def _text(output: Output) -> str:
+    return "".join(part.text for part in output.content if isinstance(part, Text))
