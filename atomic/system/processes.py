@@ -1,7 +1,6 @@
 """Subprocesses that never outlive their owner. Each has its own session and process group, and no terminal."""
 
 import contextlib
-import functools
 import os
 import subprocess
 import sys
@@ -14,7 +13,7 @@ import trio
 
 from atomic.system import watcher
 from atomic.system.admission import Admission
-from atomic.system.groups import Group, read_until
+from atomic.system.groups import Group, Sink, read_until
 from atomic.values.errors import AtomicError, InvalidInput
 
 Command: TypeAlias = str | Sequence[str | os.PathLike[str]]
@@ -51,15 +50,6 @@ def shell_argv(command: Command) -> list[str]:
     if not command:
         raise InvalidInput("The command is an empty list. Its first item must name the program.")
     return [os.fspath(word) for word in command]
-
-
-async def read_until_exit(process: trio.Process, sinks: Mapping[Any, Callable[[bytes], object]]) -> int:
-    """Gives each pipe's output to its sink until the process exits, even if a child keeps the pipe open."""
-
-    async def give(pipe: object, chunk: bytes) -> None:
-        sinks[pipe](chunk)
-
-    return await read_until(process.wait, {pipe: functools.partial(give, pipe) for pipe in sinks})
 
 
 class Processes:
@@ -189,8 +179,8 @@ class Processes:
 async def _converse(process: trio.Process, text: str | None) -> Finished:
     stdout, stderr = bytearray(), bytearray()
 
-    def keeper(kept: bytearray) -> Callable[[bytes], None]:
-        def keep(chunk: bytes) -> None:
+    def keeper(kept: bytearray) -> Sink:
+        async def keep(chunk: bytes) -> None:
             kept.extend(chunk)
             if len(kept) > OUTPUT_LIMIT:
                 nursery.cancel_scope.cancel()
@@ -205,7 +195,7 @@ async def _converse(process: trio.Process, text: str | None) -> Finished:
     async with trio.open_nursery() as nursery:
         if process.stdin and text is not None:
             nursery.start_soon(feed, process.stdin, text.encode(errors="replace"))
-        exit_code = await read_until_exit(process, {process.stdout: keeper(stdout), process.stderr: keeper(stderr)})
+        exit_code = await read_until(process.wait, {process.stdout: keeper(stdout), process.stderr: keeper(stderr)})
         nursery.cancel_scope.cancel()
     if max(len(stdout), len(stderr)) > OUTPUT_LIMIT:
         raise TooMuchOutput(
