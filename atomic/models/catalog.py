@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import attrs
 
 from atomic.models.chain import Chain, Link
+from atomic.models.connections import Connections
 from atomic.models.keys import Keys, how_to_log_in
 from atomic.models.limits import Limits, RetryPolicy
 from atomic.models.prices import published
@@ -17,9 +17,6 @@ from atomic.values.records import Json
 from atomic.values.secrets import PROVIDER_KEY_VARIABLES
 from atomic.values.settings import Settings, agent_dir, read_config
 from atomic.values.spelling import did_you_mean
-
-if TYPE_CHECKING:
-    from atomic.models.http import Connections
 
 AUTO = "auto"
 
@@ -53,7 +50,7 @@ class Catalog:
         self._providers: dict[str, Provider] = {}
         self._limits: dict[tuple[object, ...], Limits] = {}
         self._served: dict[tuple[str, str, Effort | None], Model] = {}
-        self._connections: Connections | None = None
+        self._connections = Connections()
 
     def register(self, addition: Model | Provider) -> None:
         """Adds a model or a provider, in place of any that has its name."""
@@ -124,8 +121,7 @@ class Catalog:
         return Chain(list(links.values()), self._policy())
 
     async def aclose(self) -> None:
-        if self._connections:
-            await self._connections.aclose()
+        await self._connections.aclose()
 
     def _policy(self) -> RetryPolicy:
         return self.settings.get("retry", RetryPolicy, RetryPolicy())
@@ -169,14 +165,13 @@ class Catalog:
         return Link(wanted, self._shared(wanted.name.partition("/")[0]))
 
     def _served_link(self, provider: Provider, spec: ModelSpec, effort: Effort | None) -> Link:
-        from atomic.models.http import Connections, HttpModel
+        from atomic.models.http import HttpModel
 
         login = how_to_log_in(provider)
         if not self._keys.suffice_for(provider):
             raise Blocked("auth_required", f"{provider.name}/{spec.id} needs a key. {login}.")
         effort = spec.nearest(effort)
         if (key := (provider.name, spec.id, effort)) not in self._served:
-            self._connections = self._connections or Connections()
             stall = self._policy().stall_timeout_ms / 1000
             self._served[key] = HttpModel(provider, spec, effort, self._keys, self._connections, stall)
         limits = self._shared(provider.name, provider.max_concurrency, provider.requests_per_minute)

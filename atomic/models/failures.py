@@ -23,7 +23,6 @@ _BAD_KEY = r"api[_ ]key (not valid|expired)|api_key_invalid|pass a valid api key
 _LONGEST_WAIT = 366 * 86400.0
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
-    "invalid_prompt": 400,
     "context_length_exceeded": 400,
     "authentication_error": 401,
     "billing_error": 402,
@@ -67,7 +66,8 @@ def http_failure(status: int, body: Json, headers: Mapping[str, str]) -> ModelFa
 def stream_failure(error: Json) -> ModelFailed:
     """An error that came inside a stream, whose status was already 200."""
     code, kind = (error.get("code"), error.get("type")) if isinstance(error, dict) else (None, None)
-    named = _STATUS_OF_TYPE.get(str(code)) or _STATUS_OF_TYPE.get(str(kind), 500)
+    unknown = 400 if re.search("invalid|image|policy", str(code)) else 500
+    named = _STATUS_OF_TYPE.get(str(code)) or _STATUS_OF_TYPE.get(str(kind), unknown)
     return http_failure(code if isinstance(code, int) and 400 <= code < 600 else named, error, {})
 
 

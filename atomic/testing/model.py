@@ -1,6 +1,7 @@
 """A model that answers from a script."""
 
 import inspect
+import threading
 import uuid
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -40,7 +41,7 @@ class Reply:
     """Characters in each streamed piece."""
     delay: float = attrs.field(default=0, kw_only=True)
     """Seconds before each piece."""
-    hang: bool | trio.Event = attrs.field(default=False, kw_only=True)
+    hang: bool | trio.Event | threading.Event = attrs.field(default=False, kw_only=True)
     """After its content the stream stays open: for ever, or until the event is set."""
     die: bool = attrs.field(default=False, kw_only=True)
     """After its content the connection is lost."""
@@ -61,7 +62,10 @@ class Reply:
         return [text[start : start + size] for start in range(0, len(text), size)]
 
     async def linger(self) -> None:
-        if self.hang:
+        if isinstance(self.hang, threading.Event):
+            while not self.hang.is_set():
+                await trio.sleep(0.01)
+        elif self.hang:
             await (trio.sleep_forever() if self.hang is True else self.hang.wait())
 
 

@@ -66,6 +66,8 @@ class AssistantMessage:
     """`provider/id`."""
     usage: Usage = NO_USAGE
     stop: Literal["end", "tool_use", "length", "refusal"] = "end"
+    opaque: Json = None
+    """What the provider needs back about the message as a whole."""
 
     @property
     def text(self) -> str:

@@ -1,0 +1,188 @@
+"""A model behind an HTTP API: one attempt at one request."""
+
+import contextlib
+import functools
+import itertools
+import json
+from collections.abc import AsyncGenerator, Callable
+from typing import TYPE_CHECKING, cast
+
+import attrs
+import trio
+
+from atomic.models.connections import Connections
+from atomic.models.failures import RequestFailed, http_failure
+from atomic.models.keys import Keys, is_well_formed
+from atomic.models.prices import published
+from atomic.models.protocol import Delta, Effort, ModelFailed, Request, Retrying
+from atomic.models.providers import USUAL_CONTEXT_WINDOW, Api, ModelSpec, Provider
+from atomic.models.wire import llama
+from atomic.models.wire.base import Reader, Wire
+from atomic.models.wire.completions import Completions
+from atomic.models.wire.messages import Messages
+from atomic.models.wire.responses import Responses
+from atomic.values.messages import AssistantMessage, ToolCall, ToolResult
+from atomic.values.records import dump, to_json
+from atomic.values.secrets import hide_keys
+from atomic.values.usage import Usage
+
+if TYPE_CHECKING:
+    import httpx2
+
+WIRES: dict[Api, type[Wire]] = {
+    "openai-completions": Completions,
+    "openai-responses": Responses,
+    "anthropic-messages": Messages,
+}
+_EVENT_LIMIT = 64 * 1024 * 1024
+_ERROR_LIMIT = 64 * 1024
+_GRACE = 5.0
+"""Seconds to wait, after a whole answer, for its usage and the end of the stream."""
+
+
+class HttpModel:
+    def __init__(
+        self,
+        provider: Provider,
+        spec: ModelSpec,
+        effort: Effort | None,
+        keys: Keys,
+        connections: Connections,
+        stall_timeout: float,
+    ) -> None:
+        self._wire = WIRES[provider.api](provider, spec, effort)
+        self._by_grammar: Wire | None = None
+        self._provider, self._spec = provider, spec
+        self._keys, self._connections, self._stall_timeout = keys, connections, stall_timeout
+        self.name = self._wire.name
+        self.context_window = spec.context_window or USUAL_CONTEXT_WINDOW
+
+    @functools.cached_property
+    def _price(self) -> Callable[[Usage], float] | None:
+        if self._spec.cost:
+            return self._spec.cost.of
+        listing = published(self._provider.vendor, self._spec.id) if self._provider.vendor else None
+        return listing.price if listing else None
+
+    @property
+    def priced(self) -> bool:
+        return self._provider.vendor == "openrouter" or self._price is not None
+
+    async def complete(self, request: Request, show: Callable[[Delta | Retrying], None]) -> AssistantMessage:
+        while True:
+            wire = self._by_grammar if self._by_grammar and self._wire.forced(request) else self._wire
+            body = wire.body(request)
+            try:
+                reader = await self._exchange(wire, request, body, show)
+            except RequestFailed as failure:
+                if failure.kind != "rejected" or not (
+                    wire.concede(request, str(failure)) or wire.body(request) != body
+                ):
+                    raise
+                continue
+            if reader:
+                break
+        answer = AssistantMessage(tuple(reader.content()), self.name, stop=reader.stop or "end", opaque=reader.opaque)
+        if wire is self._by_grammar:
+            answer = llama.as_call(answer, request.tool_choice)
+        # A server that counts nothing must not slip past a budget.
+        usage = reader.usage or Usage(len(body) // 4, len(dump(to_json(answer.content))) // 4)
+        return self._settle(request, answer, usage)
+
+    def _settle(self, request: Request, answer: AssistantMessage, usage: Usage) -> AssistantMessage:
+        if self._price and (self._spec.cost or not usage.cost):
+            usage = attrs.evolve(usage, cost=self._price(usage))
+        stop = answer.stop
+        if stop == "end" and answer.tool_calls:
+            stop = "tool_use"
+        elif stop == "end" and usage.output == self._wire.output_limit(request):  # llama.cpp's Responses never says so.
+            stop = "length"
+        return attrs.evolve(_with_unique_ids(answer, request), usage=usage, stop=stop)
+
+    def _headers(self) -> dict[str, str]:
+        key = self._keys.of(self._provider)
+        if key and not is_well_formed(key):
+            raise RequestFailed("auth_required", "its key has a space or another character that no key has")
+        own = {name.lower(): value for name, value in self._keys.headers(self._provider).items()}
+        for name, value in own.items():
+            if not (is_well_formed(name) and value.isascii() and value.isprintable()):
+                raise ModelFailed(f"The header {name!r} of {self._provider.name!r} must be one line of ASCII.")
+        usual = {"content-type": "application/json", "accept": "text/event-stream", "user-agent": "atomic"}
+        return usual | self._wire.headers(key) | own
+
+    async def _exchange(
+        self, wire: Wire, request: Request, body: bytes, show: Callable[[Delta], None]
+    ) -> Reader | None:
+        """`None` means that the request has to be sent again in another form."""
+        import httpx2
+
+        url, reader = self._wire.base_url + wire.path, wire.reader(show)
+        problem = "The stream ended before the answer did."
+        try:
+            with trio.move_on_after(self._stall_timeout) as patience:
+                async with self._connections.post(url, self._headers(), body) as response:
+                    await _check(response)
+                    if response.headers.get("server") == llama.SERVER_HEADER and wire is self._wire:
+                        self._by_grammar = self._by_grammar or llama.ForcedByGrammar(self._provider, self._spec, None)
+                        if wire.forced(request):
+                            return None
+                    await self._read(response, reader, patience)
+            if patience.cancelled_caught:
+                problem = f"Nothing came for {self._stall_timeout:g} s (the setting retry.stallTimeoutMs)."
+        except httpx2.RequestError as error:
+            cause = hide_keys(str(error)) or type(error).__name__
+            problem = f"The connection to {httpx2.URL(url).netloc.decode()} failed: {cause}"
+        if reader.stop is None:
+            raise RequestFailed("transient", problem)
+        return reader
+
+    async def _read(self, response: "httpx2.Response", reader: Reader, patience: trio.CancelScope) -> None:
+        import httpx2
+
+        source = aiter(httpx2.EventSource(response, _EVENT_LIMIT))
+        async with contextlib.aclosing(cast("AsyncGenerator[httpx2.ServerSentEvent]", source)) as events:
+            async for event in events:
+                try:
+                    progress = reader.read(event.data)
+                except (ValueError, LookupError, TypeError, AttributeError):
+                    sample = hide_keys(event.data)[:200]
+                    raise RequestFailed("transient", f"An event is not {self._provider.api}: {sample!r}") from None
+                if progress:
+                    patience.relative_deadline = (
+                        min(_GRACE, self._stall_timeout) if reader.stop else self._stall_timeout
+                    )
+
+
+async def _check(response: "httpx2.Response") -> None:
+    if response.is_success and "text/event-stream" in response.headers.get("content-type", "").lower():
+        return
+    data = b""
+    async with contextlib.aclosing(cast("AsyncGenerator[bytes]", response.aiter_bytes())) as chunks:
+        async for chunk in chunks:
+            if len(data := data + chunk) > _ERROR_LIMIT:
+                break
+    text = data.decode(errors="replace")
+    try:
+        body = json.loads(text)
+    except ValueError:
+        body = text
+    if response.status_code < 400 or response.status_code in (404, 405):
+        what = http_failure(response.status_code, body, {})
+        place = response.url.copy_with(userinfo=b"", query=None)
+        raise ModelFailed(f"{place} gave no stream ({what}). Check the model's id, and its baseUrl and api.")
+    raise http_failure(response.status_code, body, response.headers)
+
+
+def _with_unique_ids(answer: AssistantMessage, request: Request) -> AssistantMessage:
+    """Some servers give a call no id, or number each turn's calls from zero. Others refuse such a conversation."""
+    if not answer.tool_calls:
+        return answer
+    taken = {"", *(message.call_id for message in request.messages if isinstance(message, ToolResult))}
+    spare = (name for count in itertools.count(len(taken)) if (name := f"call{count:05}") not in taken)
+    content = []
+    for part in answer.content:
+        if isinstance(part, ToolCall):
+            part = attrs.evolve(part, id=next(spare)) if part.id in taken else part
+            taken.add(part.id)
+        content.append(part)
+    return attrs.evolve(answer, content=tuple(content))

@@ -1,0 +1,1 @@
+"""The three wire formats. Each turns a request into bytes, and events into an answer, with no I/O."""
