@@ -162,7 +162,7 @@ async def _caught(work: Awaitable[Output]) -> Output:
         raise
     except (ToolError, AtomicError) as error:
         return Output.of(str(error), is_error=True)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         return Output.of(f"{type(error).__name__}: {error}", is_error=True)
 
 

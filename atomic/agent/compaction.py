@@ -1,5 +1,6 @@
 """Chooses the lines to drop when a conversation outgrows its model. It asks no model, and rewrites nothing."""
 
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -30,12 +31,16 @@ class CompactionSettings:
 def plan(branch: Branch, target: float, query: str = "") -> Compacted | None:
     """Brings the messages down to about `target` estimated tokens, or returns `None` if no line can go.
 
-    The newest messages stay whole, and so does every line of the latest prompt.
+    The newest messages stay whole, and so does every line of the latest prompt and of unanswered messages.
     """
     whole = branch.whole
     count = _older(whole, target / 2)
+    if count >= len(whole) - 1:  # The latest turn, whose results the model has yet to see, may take more.
+        count = min(count, _older(whole, target * 0.9))
     lines = branch.lines(count)
-    pinned = _pinned(branch, lines)
+    pinned = set(_prompt_lines(branch, lines))
+    if count == len(whole):
+        pinned.update(itertools.takewhile(lambda number: lines[number].kind == "user", reversed(range(len(lines)))))
     room = target - sum(map(excerpt.message_tokens, whole[count:]))
     room = max(room - sum(lines[number].tokens for number in pinned), room / 4)
     kept = set(pinned)
@@ -60,7 +65,7 @@ def _older(messages: Sequence[Message], room: float) -> int:
     return count
 
 
-def _pinned(branch: Branch, lines: Sequence[Line]) -> range:
+def _prompt_lines(branch: Branch, lines: Sequence[Line]) -> range:
     """Where the latest prompt lies among the lines."""
     wanted = list(excerpt.lines_of(branch.prompt.message())) if branch.prompt else []
     for start in reversed(range(len(lines) - len(wanted) + 1) if wanted else ()):

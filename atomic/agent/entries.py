@@ -6,6 +6,7 @@ from typing import ClassVar, Literal, TypeAlias
 import attrs
 
 from atomic.models.protocol import Effort
+from atomic.values.errors import InvalidInput
 from atomic.values.messages import AssistantMessage, Image, Text, ToolResult, UserMessage
 from atomic.values.records import Json, dump, from_json, load, to_json
 
@@ -124,7 +125,9 @@ def encode(entry: Entry) -> bytes:
 
 
 def decode(stored: bytes) -> Entry:
-    data = load(stored)
-    tag = data.get("type") if isinstance(data, dict) else None
-    entry: Entry = from_json(data, _KINDS.get(str(tag), Entry), "conversation entry")
-    return entry
+    try:
+        data = load(stored)
+        kind = _KINDS[data["type"]]
+    except (ValueError, LookupError, TypeError):
+        raise InvalidInput(f"This is no entry of a conversation: {stored[:80]!r}") from None
+    return from_json(data, kind, "conversation entry")

@@ -5,15 +5,16 @@ from typing import Literal
 
 import attrs
 
-from atomic.values.messages import AssistantMessage, Image, Message, Text, Thinking, ToolCall, UserMessage
+from atomic.values.messages import Image, Message, Text, Thinking, ToolCall, ToolResult, UserMessage
 
+Kind = Literal["user", "assistant", "call", "result", "gap"]
 IMAGE_TOKENS = 1500
 _HEADING = "[Note from Atomic] The conversation so far, with lines dropped to fit. What remains is word for word.\n"
 
 
 @attrs.frozen
 class Line:
-    kind: Literal["user", "assistant", "call", "result", "gap"]
+    kind: Kind
     source: str
     """Who wrote it, shown above each run of lines."""
     text: str
@@ -46,12 +47,12 @@ def message_tokens(message: Message) -> float:
 
 def lines_of(message: Message) -> Iterator[Line]:
     """Stored compactions count these lines, so a change here changes what old conversations hold."""
-    kind: Literal["user", "assistant", "result"]
-    if isinstance(message, UserMessage | AssistantMessage):
-        kind = message.tag
-        source = kind
-    else:
+    kind: Kind
+    if isinstance(message, ToolResult):
         kind, source = "result", f"{message.name} {'error' if message.is_error else 'result'}"
+    else:
+        kind = "user" if isinstance(message, UserMessage) else "assistant"
+        source = message.tag
     for part in message.content:
         match part:
             case Text(text):

@@ -87,6 +87,11 @@ class NativeAgent:
             finally:
                 self._desk.host.show(end)
 
+    async def proceed(self) -> Answer | None:
+        """Goes on with the latest prompt and what is queued. `None` if there has been no prompt."""
+        latest = self._desk.branch.prompt
+        return await self.prompt(Prompt(latest.id or "", latest.text)) if latest else None
+
     async def _answer(self, prompt: Prompt, result: StructuredOutput | None) -> Answer:
         desk = self._desk
         resumed = desk.branch.prompt is not None and desk.branch.prompt.id == prompt.id
@@ -115,11 +120,14 @@ class NativeAgent:
         text = desk.services.resources.expand(prompt.text)
         if not (text.strip() or prompt.images):
             raise InvalidInput(f"The prompt for {desk.options.name} is empty.")
-        for call in list(desk.branch.open_calls):
-            await desk.record(unfinished(call))
+        await self._close_calls()
         if (briefing := instructions.briefing(desk.options, self._offered, desk.services)) != desk.branch.briefing:
             await desk.record(Briefing(briefing))
         await desk.record(Input(text, prompt.id, images=tuple(prompt.images)))
+
+    async def _close_calls(self) -> None:
+        for call in list(self._desk.branch.open_calls):
+            await self._desk.record(unfinished(call))
 
     async def halt(self) -> None:
         await self.subagents.halt()
@@ -141,8 +149,7 @@ class NativeAgent:
         if not 0 < share < 1:
             raise InvalidInput(f"The share to keep must lie between 0 and 1, not {share!r}.")
         with self._doing("compacting"):
-            for call in list(self._desk.branch.open_calls):
-                await self._desk.record(unfinished(call))
+            await self._close_calls()
             return await self._requests.compact("manual", share, query)
 
     async def navigate(self, entry_id: int) -> str | None:

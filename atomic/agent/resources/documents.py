@@ -13,6 +13,8 @@ from atomic.values.spelling import did_you_mean
 
 SIZE_LIMIT = 512 * 1024
 _SKILL_DEPTH = 4
+_PROSE = r"(?im)^(description|argument-hint):[ \t]+([^\s\"'|>])"
+"""People write these values unquoted, colons and brackets included, so they are read as blocks of text."""
 
 
 @attrs.frozen
@@ -144,15 +146,14 @@ def _split(text: str) -> tuple[dict[str, object], str]:
     """The front matter, with lower-case keys and every value left as text, and the body."""
     if not re.match(r"---+[ \t]*\n", text):
         return {}, text
-    import yaml
-    from frontmatter import YAMLHandler
+    from frontmatter.default_handlers import YAMLHandler, yaml  # type: ignore[attr-defined]
 
     try:
         head, body = YAMLHandler().split(text)
     except ValueError:
         raise InvalidInput("its front matter has no closing --- line.") from None
     try:
-        fields = yaml.load(head, yaml.BaseLoader) or {}
+        fields = yaml.load(re.sub(_PROSE, r"\1: >-\n \2", head), yaml.BaseLoader) or {}
     except yaml.YAMLError as error:
         raise InvalidInput(f"its front matter is not YAML. Quote a value that holds a colon.\n{error}") from None
     if not isinstance(fields, dict):

@@ -110,9 +110,13 @@ class Extension:
         return add
 
 
-def load_extensions(folders: Iterable[Path], inline: Sequence[Callable[[Extension], object]]) -> Extensions:
+Setup = Callable[[Extension], object]
+
+
+def load_extensions(folders: Iterable[Path], inline: Sequence[Setup]) -> Extensions:
     added = Extensions()
-    for each in (*inline, *_files(folders)):
+    sources: list[Setup | Path] = [*inline, *_files(folders)]
+    for each in sources:
         source = str(each) if isinstance(each, Path) else getattr(each, "__qualname__", repr(each))
         try:
             setup = _import(each) if isinstance(each, Path) else each
@@ -143,7 +147,7 @@ def _files(folders: Iterable[Path]) -> Iterator[Path]:
                 yield file
 
 
-def _import(file: Path) -> Callable[[Extension], object]:
+def _import(file: Path) -> Setup:
     """Runs the source itself: a cached compilation would hide an edit made within the same second."""
     module = types.ModuleType(f"atomic_extension_{next(_loads)}")
     module.__file__ = str(file)
@@ -151,7 +155,7 @@ def _import(file: Path) -> Callable[[Extension], object]:
         module.__path__, module.__package__ = [str(file.parent)], module.__name__
     sys.modules[module.__name__] = module
     exec(compile(file.read_bytes(), file, "exec"), vars(module))
-    setup: Callable[[Extension], object] | None = vars(module).get("setup")
+    setup: Setup | None = vars(module).get("setup")
     if not callable(setup):
         raise InvalidInput("it must define setup(extension).")
     return setup

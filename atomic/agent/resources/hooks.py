@@ -97,7 +97,7 @@ async def call(hook: Hook | Command, event: object, context: HookContext) -> Any
         return await result if inspect.isawaitable(result) else result
     except (Blocked, BudgetSpent):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise ExtensionFailed(f"The extension {hook.source} failed: {explain(error, hook.source)}") from error
 
 

@@ -184,6 +184,8 @@ class Subagents:
             raise
         except BaseException as error:  # It is the parent's to raise, and must not end the whole runtime.
             self._stopped = error
+            if not self._desk.options.wait_for_subagents:
+                self._desk.services.diagnose(task.agent, f"Subagent {task.id} waits for the next prompt. {error}")
         finally:
             del self._running[task.id]
             self._desk.inbox.wake()
