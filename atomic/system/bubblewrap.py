@@ -14,7 +14,7 @@ from atomic.values.settings import atomic_home, find_project
 
 # No --new-session: the command already has a session with no terminal, and must stay in the group that is killed.
 # No --die-with-parent: it would end what the shell leaves running, and it fires when the spawning *thread* exits.
-_ISOLATION = "--unshare-user --unshare-pid --unshare-ipc --cap-drop ALL --ro-bind / /".split()  # noqa: SIM905
+_ISOLATION = ["--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
 _DEVICES = ["--dev", "/dev", "--proc", "/proc"]
 
 
@@ -24,24 +24,26 @@ def _program() -> str:
 
 
 def probe() -> list[str]:
-    return [_program(), *_ISOLATION, *_DEVICES, "/bin/sh", "-c", ":"]
+    return [_program(), *_ISOLATION, "--ro-bind", "/", "/", *_DEVICES, "/bin/sh", "-c", ":"]
 
 
 def prefix(policy: Policy) -> list[str]:
     stand_ins = _reserve(policy)
     words = [_program(), *_ISOLATION, *([] if policy.network else ["--unshare-net"])]
     last: list[str] = []
-    for path, access in sorted({**dict.fromkeys(policy.pins(), "write"), **dict(policy.ordered())}.items()):
+    rules = {Path("/"): "read", **dict.fromkeys(policy.pins(), "write"), **dict(policy.ordered())}
+    for path, access in sorted(rules.items()):
         if not os.path.exists(path):
             continue
         if access != "none":
             words += ["--bind" if access == "write" else "--ro-bind", str(stand_ins.get(path, path)), str(path)]
+            words += _DEVICES if path == Path("/") else []
         elif path.is_dir():  # It can be passed through, to reach a worktree or skill inside, but not listed.
             words += ["--perms", "0111", "--tmpfs", str(path)]
             last += ["--remount-ro", str(path)]
         else:
             words += ["--ro-bind", "/dev/null", str(path)]
-    return [*words, *last, *_DEVICES, "--"]
+    return [*words, *last, "--"]
 
 
 def _reserve(policy: Policy) -> dict[Path, Path]:

@@ -16,6 +16,7 @@ GUARDS_SOCKETS = 9
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _NO_NEW_PRIVILEGES = 38
+_CAPABILITIES_VERSION = 0x20080522
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_FOLDER, _TRUNCATE, _CONNECT = (1 << bit for bit in (0, 1, 2, 3, 14, 16))
 _MAKE_DEVICES = 1 << 6 | 1 << 11
 _TCP, _SIGNALS = 0b11, 0b10
@@ -50,7 +51,10 @@ def restrict(online: bool, grants: list[tuple[str, str]]) -> None:
         possible = handled if os.path.isdir(place) else _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _CONNECT
         _call(_ADD_RULE, ruleset, 1, struct.pack("=Qi", rights[access] & handled & possible, place), 0)
         os.close(place)
-    ctypes.CDLL(None).prctl(_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    libc = ctypes.CDLL(None)
+    libc.prctl(_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    if libc.capset(struct.pack("Ii", _CAPABILITIES_VERSION, 0), bytes(24)):  # With them, root can read Atomic's keys.
+        raise OSError("Cannot drop capabilities.")
     _call(_RESTRICT_SELF, ruleset, 0)
 
 

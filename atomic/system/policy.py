@@ -109,7 +109,8 @@ def build_policy(
     cwd, home = real(cwd), real(Path.home())
     repository = Repository.around(cwd)
     rules: dict[Path, Access] = {}
-    caches = [home / ".cache", *(Path(os.environ[name]) for name in _CACHE_VARIABLES if os.environ.get(name))]
+    named = [Path(os.environ.get(name, "")) for name in _CACHE_VARIABLES]
+    caches = [home / ".cache", *filter(Path.is_absolute, named)]
     wanted = [home / name for tool, names in _CACHES.items() if shutil.which(tool) for name in names[:1]]
     policy = Policy(cwd, rules, [*caches, *wanted], repository, network)
 

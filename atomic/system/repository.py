@@ -6,6 +6,9 @@ from pathlib import Path
 
 import attrs
 
+SIDECARS = ("-wal", "-shm", "-journal", "-owner-*")
+"""The endings of the files that lie beside a journal, and are part of it."""
+
 
 def _text(path: Path) -> str:
     return path.read_text(errors="surrogateescape") if path.is_file() else ""
@@ -59,7 +62,3 @@ class Repository:
             listing.parent.mkdir(exist_ok=True)
             with listing.open("a", errors="surrogateescape") as file:
                 file.write("\n".join(["", *lines, ""]))
-
-
-SIDECARS = ("-wal", "-shm", "-journal", "-owner-*")
-"""The endings of the files that lie beside a journal, and are part of it."""

@@ -136,4 +136,4 @@ class Sandbox:
             from atomic.system import landlock_rules
 
             return landlock_rules.prefix(self.policy) + command
-        return (bubblewrap if self.mechanism == "bubblewrap" else seatbelt).prefix(self.policy) + command
+        return (bubblewrap.prefix if self.mechanism == "bubblewrap" else seatbelt.prefix)(self.policy) + command

@@ -7,12 +7,12 @@ from typing import Annotated
 
 import attrs
 
-from atomic.agent.tools.limits import MOST_LINES, clip, first_page
+from atomic.agent.tools.diffs import unified_diff
+from atomic.agent.tools.limits import clip
 from atomic.agent.tools.protocol import Output, ToolError
 from atomic.agent.tools.workspace import Workspace, open_file, replace_file
 
 LARGEST_FILE = 64 * 2**20
-_CONTEXT = 3
 _NEWLINE = rb"(?:\r\n|(?<!\r)\n)"
 
 
@@ -102,29 +102,3 @@ def _nearest(data: bytes, old: str) -> str:
     start = max(keys.index(close[0]) - wanted.index(anchor), 0)
     shown = enumerate(lines[start : start + min(len(wanted), 30)], start + 1)
     return " Compare it, whitespace too, with:\n" + "\n".join(f"{n}\t{clip(t.rstrip(chr(13)), 500)}" for n, t in shown)
-
-
-def _shared(old: list[bytes], new: list[bytes]) -> int:
-    """How many leading lines are the same, and too far from a change to be shown."""
-    same = next((n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
-    return max(same - _CONTEXT, 0)
-
-
-def unified_diff(name: str, before: bytes, after: bytes) -> str:
-    """A bounded diff. difflib is quadratic, so it sees only the changed region, and only the start of a huge one."""
-    old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
-    head = _shared(old, new)
-    tail = _shared(old[head + _CONTEXT :][::-1], new[head + _CONTEXT :][::-1])
-    sides = [side[head : len(side) - tail] for side in (old, new)]
-    old_text, new_text = ([line.decode(errors="replace") for line in side[:MOST_LINES]] for side in sides)
-
-    def finish(line: str) -> str:
-        if line.startswith("@@"):
-            return re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + head), line.rstrip())
-        return clip(line.removesuffix("\n"), 2000) + ("" if line.endswith("\n") else "\n\\ No newline at end of file")
-
-    lines = difflib.unified_diff(old_text, new_text, f"a/{name}", f"b/{name}", n=_CONTEXT)
-    page, more = first_page(map(finish, lines), MOST_LINES)
-    if more or max(map(len, sides)) > MOST_LINES:
-        page.append("[The rest of the diff is left out.]")
-    return "".join(f"{line}\n" for line in page)

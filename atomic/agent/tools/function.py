@@ -123,7 +123,8 @@ def _interface(fn: Callable[..., Any], camel_case: bool) -> _Interface:
 
 
 def _schema(offered: Mapping[str, _Parameter]) -> Json:
-    properties, definitions = {}, {}
+    properties: dict[str, Json] = {}
+    definitions: dict[str, Json] = {}
     for key, parameter in offered.items():
         kind = parameter.kind
         if parameter.default is None and checking.is_union(kind):  # Leaving it out says the same as null.

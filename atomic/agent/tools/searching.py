@@ -83,6 +83,8 @@ class Searching:
         # ripgrep lets a glob override .gitignore, so one that matches every folder is left out.
         globs = [] if glob in (None, "", "*", "**", "**/*") else [f"--glob={str(glob).removeprefix('./')}"]
         command = [_ripgrep(), *_ALWAYS, *options, *globs, "--glob=!.git", "--", target]
+        if "\0" in "".join(command):
+            raise ToolError("A pattern cannot hold a NUL character.")
         found: list[str] = []
         pending, errors = bytearray(), bytearray()
         enough = trio.move_on_after(_PATIENCE)
