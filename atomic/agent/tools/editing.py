@@ -1,6 +1,7 @@
 """The `write` and `edit` tools."""
 
 import difflib
+import heapq
 import re
 from pathlib import Path
 from typing import Annotated
@@ -13,6 +14,7 @@ from atomic.agent.tools.protocol import Output, ToolError
 from atomic.agent.tools.workspace import Workspace, open_file, replace_file
 
 LARGEST_FILE = 64 * 2**20
+_LOOK_AHEAD = 1000  # For the ending of a matched line. Unbounded, one huge line would take quadratic time.
 _NEWLINE = rb"(?:\r\n|(?<!\r)\n)"
 
 
@@ -79,13 +81,11 @@ def _replace(data: bytes, old: str, new: str, everywhere: bool) -> tuple[bytes, 
             " Include more of the lines around it, or set replaceAll."
         )
     lines = _split(new)
+    usual = b"\r\n" if 2 * data.count(b"\r\n") > data.count(b"\n") else b"\n"
 
     def replacement(match: re.Match[bytes]) -> bytes:
-        if len(lines) == 1:
-            return lines[0]
-        end = data.find(b"\n", match.start())
-        end = data.rfind(b"\n") if end < 0 else end
-        return (b"\r\n" if end > 0 and data[end - 1 : end] == b"\r" else b"\n").join(lines)
+        end = data.find(b"\n", match.start(), match.end() + _LOOK_AHEAD)
+        return (usual if end < 0 else b"\r\n" if data.endswith(b"\r", 0, end) else b"\n").join(lines)
 
     return pattern.subn(replacement, data)
 
@@ -96,7 +96,9 @@ def _nearest(data: bytes, old: str) -> str:
     keys = [line.strip()[:200] for line in lines[:20_000]]
     anchor = max(wanted, key=lambda line: len(line.strip()))
     key = anchor.strip()[:200]
-    close = [key] if key in keys else difflib.get_close_matches(key, set(keys), 1)
+    words = set(re.findall(r"\w+", key))
+    likely = heapq.nlargest(200, keys, key=lambda line: len(words.intersection(re.findall(r"\w+", line))))
+    close = [key] if key in keys else difflib.get_close_matches(key, likely, 1)
     if not key or not close:
         return " Read the file again."
     start = max(keys.index(close[0]) - wanted.index(anchor), 0)

@@ -21,6 +21,7 @@ from atomic.system.processes import Processes
 _PATIENCE = 120
 _WIDEST_LINE = 500
 _ALWAYS = ("--no-config", "--no-messages", "--hidden", "--no-require-git", "--null", "--sort=path")
+_IncludeIgnored = Annotated[bool, "Also look in what .gitignore lists, such as installed packages."]
 
 
 @functools.cache
@@ -44,12 +45,14 @@ class Searching:
         literal: Annotated[bool, "The pattern is plain text."] = False,
         context: Annotated[int, "Lines to show around each match."] = 0,
         limit: Annotated[int, "The most lines to return."] = 200,
+        include_ignored: _IncludeIgnored = False,
     ) -> str:
         """Search the content of files, giving path:line:text. It skips binary files and what .gitignore lists."""
         at_least(0, context=context)
         options = ["--line-number", "--with-filename", "--no-heading", "--no-context-separator", "--crlf"]
         options += [f"--context={context}", f"--max-columns={8 * _WIDEST_LINE}", "--max-columns-preview"]
         options += ["--ignore-case"] * ignore_case + ["--fixed-strings"] * literal + [f"--regexp={pattern}"]
+        options += ["--no-ignore"] * include_ignored
 
         def describe(name: str, rest: str) -> str:
             separator = rest.lstrip("0123456789")[:1]  # A colon for a match, and a hyphen for its context.
@@ -62,9 +65,11 @@ class Searching:
         pattern: Annotated[str, "A glob. *.py matches at any depth; one with a slash, as src/**/*.py, starts at path."],
         path: Annotated[str, "A folder."] = ".",
         limit: Annotated[int, "The most paths to return."] = 1000,
+        include_ignored: _IncludeIgnored = False,
     ) -> str:
         """Find files by name. It skips the folders that .gitignore lists."""
-        return await self._search(["--files"], path, pattern, limit, b"\0", lambda name, _: name) or "No files match."
+        options = ["--files"] + ["--no-ignore"] * include_ignored
+        return await self._search(options, path, pattern, limit, b"\0", lambda name, _: name) or "No files match."
 
     def _locate(self, path: str) -> tuple[Path, str]:
         """The folder to run in, from which globs start, and what to search there."""

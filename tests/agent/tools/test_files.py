@@ -158,6 +158,7 @@ async def test_grep_searches_what_git_would_keep(tools, tree):
 async def test_find_matches_names_at_any_depth_and_paths_from_the_start(tools, tree):
     assert await tools.ok("find", pattern="*.py") == ".ci/c.py\nsrc/a.py\nsrc/deep/b.py"
     assert await tools.ok("find", pattern="deep/**/*.py", path="src") == "src/deep/b.py"
+    assert await tools.ok("find", pattern="d.py", includeIgnored=True) == "build/d.py"
     assert "build" not in await tools.ok("find", pattern="**/*")
     assert await tools.ok("ls", path="src") == "a.py\ndeep/"
 
