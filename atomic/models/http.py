@@ -36,8 +36,8 @@ WIRES: dict[Api, type[Wire]] = {
 }
 _EVENT_LIMIT = 64 * 1024 * 1024
 _ERROR_LIMIT = 64 * 1024
-_GRACE = 5.0
-"""Seconds to wait, after a whole answer, for its usage and the end of the stream."""
+# Seconds to wait, after a whole answer, for its usage, and then for the end that lets the connection be used again.
+_USAGE_GRACE, _CLOSING_GRACE = 5.0, 0.5
 
 
 class HttpModel:
@@ -147,17 +147,17 @@ class HttpModel:
                 except (ValueError, LookupError, TypeError, AttributeError):
                     sample = hide_keys(event.data)[:200]
                     raise RequestFailed("transient", f"An event is not {self._provider.api}: {sample!r}") from None
-                if progress:
-                    patience.relative_deadline = (
-                        min(_GRACE, self._stall_timeout) if reader.stop else self._stall_timeout
-                    )
+                if progress and reader.stop:
+                    patience.relative_deadline = _CLOSING_GRACE if reader.usage else _USAGE_GRACE
+                elif progress:
+                    patience.relative_deadline = self._stall_timeout
 
 
 async def _check(response: "httpx2.Response") -> None:
     if response.is_success and "text/event-stream" in response.headers.get("content-type", "").lower():
         return
     data = b""
-    async with contextlib.aclosing(cast("AsyncGenerator[bytes]", response.aiter_bytes())) as chunks:
+    async with contextlib.aclosing(response.aiter_bytes()) as chunks:
         async for chunk in chunks:
             if len(data := data + chunk) > _ERROR_LIMIT:
                 break

@@ -119,7 +119,8 @@ def _parse(name: str, entry: dict[str, Json], base: Provider | None) -> Provider
         return given
     ids = {model.id for model in given.models}
     changes = {fields[key]: getattr(given, fields[key]) for key in entry if key in fields}
-    return attrs.evolve(base, **changes | {"models": (*given.models, *(m for m in base.models if m.id not in ids))})
+    changes["models"] = (*given.models, *(model for model in base.models if model.id not in ids))
+    return attrs.evolve(base, **changes)
 
 
 def _is_url(text: str) -> bool:

@@ -102,7 +102,7 @@ async def choose(
         except ValueError as error:
             problem = str(error)
             results = [ToolResult(call.id, call.name, (Text(problem),), True) for call in answer.tool_calls]
-            messages += [answer, *(results or [UserMessage.of(problem)])]
+            messages += [answer, *results] if results else [answer, UserMessage.of(problem)]
     if not (current := next((name for name, model in eligible.items() if model.is_current), None)):
         raise StageFailed(f"Routing {stage_name!r} failed, and modelRouting rules out the default model: {problem}")
     return Selection((current,), candidates, f"Routing failed, so {current} is used: {problem}", usage, router.name)

@@ -20,6 +20,12 @@ from atomic.values.usage import Usage
 
 Content: TypeAlias = str | ToolCall | Sequence[str | ToolCall]
 
+_KINDS: dict[type, Literal["text", "thinking", "tool_call"]] = {
+    Text: "text",
+    Thinking: "thinking",
+    ToolCall: "tool_call",
+}
+
 
 def call(name: str, /, **arguments: Any) -> ToolCall:
     """A tool call. For a set id or broken arguments, write `ToolCall(id, name, arguments)`."""
@@ -65,8 +71,10 @@ class Reply:
         if isinstance(self.hang, threading.Event):
             while not self.hang.is_set():
                 await trio.sleep(0.01)
+        elif isinstance(self.hang, trio.Event):
+            await self.hang.wait()
         elif self.hang:
-            await (trio.sleep_forever() if self.hang is True else self.hang.wait())
+            await trio.sleep_forever()
 
 
 @attrs.frozen
@@ -152,7 +160,7 @@ class ScriptedModel:
         for part in message.content:
             for piece in reply.pieces(part):
                 await trio.sleep(reply.delay)
-                show(Delta("tool_call" if isinstance(part, ToolCall) else part.tag, piece))
+                show(Delta(_KINDS[type(part)], piece))
         await reply.linger()
         if reply.die:
             raise RequestFailed("transient", "The stream ended before the answer did.")

@@ -62,8 +62,13 @@ class _Conversation:
                 self.messages.append(ToolResult(call_id, name, _content(output), entry.get("is_error", False)))
             case {"type": "tool_use", "id": call_id, "name": name, "input": arguments}:
                 self._say(ToolCall(call_id, name, dump(arguments).decode()))
-            case {"id": call_id, "function": function} | {"type": "function_call", "call_id": call_id, **function}:
-                self._say(ToolCall(call_id, function["name"], function["arguments"]))
+            case {"id": call_id, "function": {"name": name, "arguments": arguments}} | {
+                "type": "function_call",
+                "call_id": call_id,
+                "name": name,
+                "arguments": arguments,
+            }:
+                self._say(ToolCall(call_id, name, arguments))
             case {"type": "thinking", "thinking": text}:
                 self._say(Thinking(text))
             case {"type": "reasoning", "summary": summary}:

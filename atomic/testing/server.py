@@ -4,7 +4,7 @@ import contextlib
 import json
 import threading
 from collections.abc import AsyncIterator, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -174,7 +174,9 @@ def _in_thread(script: Script | ScriptedModel) -> Iterator[ModelServer]:
 
     with ThreadPoolExecutor(1) as thread:
         served = thread.submit(trio.run, serve)
-        served.add_done_callback(lambda _: started.done() or started.set_exception(served.exception()))
+        either: list[Future[Any]] = [started, served]
+        if served in wait(either, return_when=FIRST_COMPLETED).done:
+            served.result()
         server, token = started.result()
         try:
             yield server

@@ -66,7 +66,7 @@ def messages(reply: Reply, model: str) -> Stream:
     }
     stop = {"stop_reason": {"end": "end_turn", "length": "max_tokens"}.get(answer.stop, answer.stop)}
     head = {"id": _id("msg_"), "type": "message", "role": "assistant", "model": model, "stop_sequence": None}
-    opening = {**head, "content": [], "stop_reason": None, "usage": usage | {"output_tokens": 0}}
+    opening: Json = {**head, "content": [], "stop_reason": None, "usage": usage | {"output_tokens": 0}}
     events: list[Json] = [{"type": "message_start", "message": opening}]
     blocks: list[Json] = []
     for index, part in enumerate(answer.content):

@@ -23,7 +23,7 @@ def download(name):
 
 def add_shape(writer, config):
     writer.add_name(REPOSITORY)
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_embedding_length(config["hidden_size"])
@@ -59,8 +59,9 @@ def add_weights(writer, config):
         if heads := rotated.get(name.split(".")[-2]):
             # llama.cpp rotates neighbouring rows of a head, where Transformers rotates its two halves.
             weights = weights.reshape(heads, 2, -1, shape[1]).transpose(0, 2, 1, 3).reshape(shape)
-        precision = numpy.float32 if len(shape) == 1 else numpy.float16
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weights.astype(precision))
+        kind = gguf.GGMLQuantizationType.F32 if len(shape) == 1 else gguf.GGMLQuantizationType.Q8_0
+        stored = gguf.quantize(weights.astype(numpy.float32), kind)
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), stored, raw_dtype=kind)
 
 
 def main(output):

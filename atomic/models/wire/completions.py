@@ -93,10 +93,11 @@ class CompletionsReader(Reader):
         """An id tells calls apart before an index does: some servers give every call the index 0, or none."""
         function, index, call_id = piece.get("function") or {}, piece.get("index"), piece.get("id") or ""
         call = self._open.get(index)
-        if call and function.get("name") and call.name and (call_id != call.id if call_id else index is None):
-            call = next((earlier for earlier in self._calls if call_id and earlier.id == call_id), None)
-        elif call and call_id:
-            call = call if call.id == call_id else next((each for each in self._calls if each.id == call_id), call)
+        known = next((each for each in reversed(self._calls) if call_id and each.id == call_id), None)
+        if not function.get("name"):
+            call = call if call and call.id == call_id else known or call
+        elif call and call.name and (call_id != call.id if call_id else index is None):
+            call = known
         if call is None:
             self._calls.append(call := _Call(call_id))
         self._open[index] = call

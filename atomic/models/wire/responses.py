@@ -83,7 +83,7 @@ class Responses(Wire):
     reader = ResponsesReader
 
     def options(self, request: Request) -> dict[str, Json]:
-        reasoning = {"effort": "none" if self.effort == "off" else self.effort} if self.effort else {}
+        reasoning: dict[str, str] = {"effort": "none" if self.effort == "off" else self.effort} if self.effort else {}
         if (self.effort or self.spec.efforts) and self.effort != "off" and "summary" not in self.refused:
             reasoning["summary"] = "auto"
         forced, limit = self.forced(request), self.output_limit(request)

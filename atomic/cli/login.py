@@ -1,0 +1,65 @@
+"""`atomic login` and `atomic logout`."""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from atomic.values.errors import InvalidInput
+from atomic.values.spelling import did_you_mean
+
+_LONGEST_KEY = 16 * 1024
+
+
+@click.command()
+@click.argument("provider", required=False)
+def login(provider: str | None) -> None:
+    """Keep a provider's API key, in a file that only you can read.
+
+    The key is asked for, or read from standard input.
+    """
+    from atomic.models.catalog import Catalog
+    from atomic.models.keys import auth_path, is_well_formed, store_key, variable
+    from atomic.values.settings import Settings
+
+    known = Catalog(Settings.load(Path.cwd())).providers()
+    names = [name for name, each in known.items() if not each.from_project]
+    if provider is None:
+        if not sys.stdin.isatty():
+            raise InvalidInput(f"Name the provider: atomic login {'|'.join(names)}")
+        provider = click.prompt("Provider", type=click.Choice(names, case_sensitive=False), err=True)
+    name = provider.lower()
+    if name not in known:
+        raise InvalidInput(f"There is no provider {provider[:12]!r}.{did_you_mean(name, names)}")  # It may be a key.
+    if known[name].from_project:
+        raise InvalidInput(f"This project chose the URL of {name!r}, so your keys do not go there. See its apiKey.")
+    if known[name].api_key and not variable(known[name].api_key):
+        raise InvalidInput(f"models.json already holds the key of {name!r}. Change or remove its apiKey there.")
+    if sys.stdin.isatty():
+        key = click.prompt(f"API key for {name}", hide_input=True, err=True).strip()
+    else:
+        key = sys.stdin.buffer.read(_LONGEST_KEY + 1).decode("utf-8-sig", "replace").strip()
+    if not is_well_formed(key) or len(key) > _LONGEST_KEY:
+        raise InvalidInput("A key is one word of ASCII. Nothing was saved.")
+    store_key(name, key)
+    click.echo(f"Saved the key for {name} in {auth_path()}.")
+
+
+@click.command()
+@click.argument("provider", required=False)
+def logout(provider: str | None) -> None:
+    """Remove a key that `login` kept."""
+    from atomic.models.keys import store_key, stored_keys, variable
+    from atomic.models.providers import built_in
+
+    names = list(stored_keys())
+    if provider is None and len(names) != 1:
+        raise InvalidInput(f"Name the provider: atomic logout {'|'.join(names)}" if names else "No key is saved.")
+    name = names[0] if provider is None else provider.lower()
+    if name not in names:
+        raise InvalidInput(f"No key is saved for {name!r}.{did_you_mean(name, names)}")
+    store_key(name, None)
+    click.echo(f"Removed the key for {name}.")
+    if (usual := built_in().get(name)) and (source := variable(usual.api_key)) and os.environ.get(source):
+        click.echo(f"{source} is set, and is used from now on.")
