@@ -12,7 +12,7 @@ from atomic.values.errors import InvalidConfig, InvalidInput
 from atomic.values.records import from_json
 from atomic.values.settings import Layer, agent_dir
 
-_GIT_SOURCE = r"(?:git[:+](?!//))?(?P<url>(?:\w+://[^/]*/|[\w.-]+@[\w.-]+:)[^@]+)(?:@(?P<ref>[^-].*))?"
+_GIT_SOURCE = r"(?:git\+)?(?P<url>(?:\w+://[^/]*/|[\w.-]+@[\w.-]+:)[^@]+)(?:@(?P<ref>[^-].*))?"
 
 
 @attrs.frozen
@@ -41,33 +41,43 @@ class Package:
         return git["url"].rstrip("/").removesuffix(".git") if (git := self.git) else str(self.folder)
 
     @property
+    def name(self) -> str:
+        return re.split("[/:]", self.identity)[-1]
+
+    @property
     def folder(self) -> Path:
         if git := self.git:
-            name = re.sub(r"\W", "-", self.identity.rpartition("/")[2])
+            name = re.sub(r"\W", "-", self.name)
             return agent_dir() / "packages" / f"{name}-{zlib.crc32(repr((self.identity, git['ref'])).encode()):08x}"
         return (self.base / Path(self.entry.source).expanduser()).resolve()
 
     def workflow_files(self) -> dict[str, bool]:
         """Each workflow file's path inside the package, and whether the filter lets it load."""
         folder = self.folder
-        places = [place for pattern in self._manifest() for place in sorted(folder.glob(pattern))]
-        files = [file.relative_to(folder).as_posix() for place in places for file in python_files(place)]
+        files = [file.relative_to(folder).as_posix() for place in self._places() for file in python_files(place)]
         return {file: is_selected(file, self.entry.workflows) for file in files}
 
-    def _manifest(self) -> list[str]:
+    def _places(self) -> list[Path]:
         manifest = self.folder / "pyproject.toml"
         if not manifest.is_file():
-            return ["workflows"]
+            return [self.folder / "workflows"]
         import tomllib
 
         try:
             declared = tomllib.loads(manifest.read_text("utf-8-sig")).get("tool", {}).get("atomic", {})
-            patterns: list[str] = from_json(declared.get("workflows", ["workflows"]), list[str], "workflows")
+            patterns = from_json(declared.get("workflows"), list[str] | None, "workflows")
+            if patterns is None:
+                return [self.folder / "workflows"]
+            return [place for pattern in patterns for place in self._matches(Path(pattern))]
         except (OSError, ValueError, AttributeError) as error:
-            raise InvalidConfig(f"Cannot read [tool.atomic] in {manifest}: {error}") from None
-        if outside := [each for each in patterns if Path(each).is_absolute() or ".." in Path(each).parts]:
-            raise InvalidConfig(f"{manifest} names {outside[0]!r}, which is outside the package.")
-        return [str(Path(each)) if Path(each).parts else "[!_.]*.py" for each in patterns]
+            raise InvalidConfig(f"Cannot use [tool.atomic] in {manifest}: {error}") from None
+
+    def _matches(self, pattern: Path) -> list[Path]:
+        if pattern.is_absolute() or ".." in pattern.parts:
+            raise ValueError(f"{pattern} is outside the package.")
+        if not (places := sorted(self.folder.glob(str(pattern))) if pattern.parts else [self.folder]):
+            raise ValueError(f"{pattern} matches nothing.")
+        return places
 
     def fetch(self) -> None:
         """Clones a git package afresh. An older copy stays until the new one is whole."""
@@ -123,6 +133,6 @@ def is_selected(path: str, patterns: Sequence[str] | None) -> bool:
 
 def with_selected(path: str, patterns: Sequence[str] | None, selected: bool) -> list[str] | None:
     """A filter that gives `path` this state, and every other file the state that it has."""
-    rest: list[str] | None = ["!*"] if patterns == [] else list(patterns or ())
-    rest = [each for each in rest or () if each[:1] not in "+-" or each[1:].removeprefix("./") != path] or None
+    about_it = [mark + prefix + path for mark in "+-" for prefix in ("", "./")]
+    rest = ["!*"] if patterns == [] else [each for each in patterns or () if each not in about_it] or None
     return rest if is_selected(path, rest) == selected else [*(rest or ()), ("+" if selected else "-") + path]

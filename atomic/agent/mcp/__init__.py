@@ -1,8 +1,11 @@
 """Gives an agent the tools of Model Context Protocol servers."""
 
 import contextlib
+import importlib
 from collections.abc import AsyncIterator
 from pathlib import Path
+
+import trio
 
 from atomic.agent.mcp.config import select_servers
 from atomic.agent.services import Services
@@ -20,6 +23,7 @@ async def open_mcp_tools(services: Services, cwd: Path, selection: Json) -> Asyn
     if not (servers := select_servers(services, selection)):
         yield []
         return
+    await trio.to_thread.run_sync(importlib.import_module, "atomic.agent.mcp.tools")  # It takes most of a second.
     from atomic.agent.mcp.tools import open_tools
 
     async with open_tools(services, servers, cwd, required=selection not in (None, True)) as tools:

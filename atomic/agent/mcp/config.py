@@ -16,12 +16,13 @@ from atomic.values.spelling import did_you_mean
 
 @attrs.frozen
 class OAuth:
-    """For an authorization server at which the client was registered beforehand."""
+    """All optional: a client registers itself wherever the authorization server allows that."""
 
+    issuer: str | None = None
     client_id: str | None = None
-    client_secret: str | None = attrs.field(default=None, repr=False)
-    scope: str | None = None
-    callback_port: int = 0
+    client_secret: str | None = None
+    scopes: list[str] | None = None
+    redirect_uri: str | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -71,6 +72,8 @@ def _server(name: str, definition: Json) -> Server:
         raise InvalidInput(f"{what} needs either a command or a url.")
     if server.url and not server.url.lower().startswith(("http://", "https://", "${")):
         raise InvalidInput(f"The url of {what} must start with http:// or https://.")
+    if server.oauth.client_id and not server.oauth.issuer:
+        raise InvalidInput(f"{what} needs oauth.issuer: the authorization server that knows its clientId.")
     return server
 
 

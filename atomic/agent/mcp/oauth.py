@@ -1,0 +1,55 @@
+"""Logging in to an MCP server. Only `log_in` opens a browser: a run uses and refreshes the tokens that it left."""
+
+import functools
+from collections.abc import Awaitable, Callable
+
+from mcp.client import oauth
+
+from atomic.agent.mcp.config import Server
+from atomic.values.errors import AtomicError, InvalidConfig, InvalidInput
+from atomic.values.secrets import error_text
+from atomic.values.settings import agent_dir
+
+
+def user_auth(server: Server, handler: oauth.AuthorizationHandler | None = None) -> oauth.UserAuth:
+    if not server.url:
+        raise InvalidInput(f"MCP server {server.name!r} is a command, and has no login. Give it a token in its env.")
+    given = server.oauth
+    try:
+        client = None
+        if given.client_id and given.issuer:
+            client = oauth.RegisteredClient(
+                issuer=given.issuer, client_id=given.client_id, client_secret=given.client_secret
+            )
+        settings = oauth.ServerSettings(
+            client=client,
+            issuer=given.issuer,
+            scopes=given.scopes,
+            redirect_uri=given.redirect_uri,
+            allow_fixed_redirect_uri=bool(client),
+        )
+        store = oauth.FileOAuthStore(agent_dir() / "mcp-auth", encryption_key=None)
+        app = oauth.OAuthApp(
+            "Atomic", store=store, server_settings={server.url: settings}, authorization_handler=handler
+        )
+        return app.auth(server.url, user_id="local")
+    except ValueError as error:
+        raise InvalidConfig(error_text(f"MCP server {server.name!r} cannot use OAuth: {error}")) from None
+
+
+async def log_in(server: Server, open_url: Callable[[str], Awaitable[object]] | None = None) -> None:
+    """Without `open_url`, prints the address to visit and opens the system's browser."""
+    try:
+        await user_auth(server.expanded(), functools.partial(oauth.authorize_in_browser, open_url=open_url)).authorize()
+    except oauth.PreRegistrationRequiredError:
+        fix = "Register a client with its owner, and put oauth.issuer and oauth.clientId in mcp.json."
+        raise AtomicError(f"MCP server {server.name!r} lets no client register itself. {fix}") from None
+    except oauth.OAuthError as error:
+        raise AtomicError(error_text(f"Cannot log in to MCP server {server.name!r}: {error}")) from None
+
+
+async def log_out(server: Server) -> None:
+    try:
+        await user_auth(server.expanded()).delete_tokens()
+    except oauth.OAuthError as error:
+        raise AtomicError(error_text(f"Cannot log out of MCP server {server.name!r}: {error}")) from None

@@ -1,0 +1,124 @@
+"""Searches the web through the provider that the user chose."""
+
+import html
+import os
+from collections.abc import Mapping
+from typing import Literal
+
+import attrs
+import httpx2
+import trio
+
+from atomic.agent.reasons import reason
+from atomic.agent.tools.protocol import Output, ToolError
+from atomic.agent.tools.web_fetch import DEADLINE, read_bounded
+from atomic.values.errors import InvalidConfig
+from atomic.values.records import Json, load
+from atomic.values.secrets import error_text, remember_key
+from atomic.values.settings import Settings
+from atomic.values.spelling import did_you_mean
+
+
+@attrs.frozen(kw_only=True)
+class Provider:
+    url: str | None
+    method: Literal["GET", "POST"]
+    arguments: Mapping[str, str]
+    """Each argument's name, and `query`, `count` or its fixed value."""
+    key_variable: str | None = None
+    key_header: tuple[str, str] = ("Authorization", "Bearer ")
+    results: tuple[str, ...] = ("results",)
+    summary: str = "content"
+
+
+PROVIDERS = {
+    "brave": Provider(
+        url="https://api.search.brave.com/res/v1/web/search",
+        method="GET",
+        arguments={"q": "query", "count": "count", "text_decorations": "false"},
+        key_variable="BRAVE_API_KEY",
+        key_header=("X-Subscription-Token", ""),
+        results=("web", "results"),
+        summary="description",
+    ),
+    "tavily": Provider(
+        url="https://api.tavily.com/search",
+        method="POST",
+        arguments={"query": "query", "max_results": "count"},
+        key_variable="TAVILY_API_KEY",
+    ),
+    "searxng": Provider(url=None, method="GET", arguments={"q": "query", "format": "json"}),
+}
+
+
+@attrs.frozen
+class Choice:
+    """The setting `web.search`."""
+
+    provider: str
+    url: str | None = None
+    api_key: str | None = None
+    """The key itself, or `$VARIABLE`."""
+
+
+def _request(choice: Choice, provider: Provider, query: str, count: int) -> httpx2.Request:
+    if not (url := choice.url or provider.url):
+        raise ToolError(f"The user must set web.search.url to the address of their {choice.provider} server.")
+    if not provider.url:
+        url = url.rstrip("/").removesuffix("/search") + "/search"
+    headers = {"Accept": "application/json"}
+    if key := choice.api_key or (provider.key_variable and f"${provider.key_variable}"):
+        if key.startswith("$") and not (key := os.environ.get(variable := key.strip("${}"), "").strip()):
+            raise ToolError(f"Searching with {choice.provider} needs a key in the environment variable {variable}.")
+        remember_key(key)
+        headers[provider.key_header[0]] = provider.key_header[1] + key
+    values: dict[str, Json] = {"query": query, "count": count}
+    arguments = {name: values.get(value, value) for name, value in provider.arguments.items()}
+    if provider.method == "GET":
+        return httpx2.Request("GET", url, headers=headers, params=arguments)
+    return httpx2.Request("POST", url, headers=headers, json=arguments)
+
+
+async def _ask(choice: Choice, provider: Provider, query: str, count: int) -> bytes:
+    try:
+        with trio.fail_after(DEADLINE):
+            async with httpx2.AsyncClient(timeout=None) as http:
+                response = await http.send(_request(choice, provider, query, count), stream=True)
+                body = await read_bounded(response)
+    except (trio.TooSlowError, httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
+        raise ToolError(error_text(f"Cannot reach {choice.provider}: {reason(error)}")) from None
+    if not response.is_success:
+        said = error_text(body.decode(errors="replace"))[:500]
+        raise ToolError(f"{choice.provider} answered {response.status_code} {response.reason_phrase}: {said}")
+    return body
+
+
+async def search(settings: Settings, query: str, count: int) -> Output:
+    try:
+        choice = settings.get("web.search", Choice, None)
+    except InvalidConfig as error:
+        raise ToolError(str(error)) from None
+    if not choice:
+        names = ", ".join(PROVIDERS)
+        raise ToolError(f"No search provider is configured. The user can set web.search.provider to one of: {names}.")
+    if not (provider := PROVIDERS.get(choice.provider.lower())):
+        raise ToolError(f"There is no search provider {choice.provider!r}.{did_you_mean(choice.provider, PROVIDERS)}")
+    if not query.strip() or not 1 <= count <= 20:
+        raise ToolError("Give a query, and a count from 1 to 20.")
+    body = await _ask(choice, provider, query, count)
+    try:
+        found = load(body)
+        for key in provider.results:
+            found = found.get(key) or {}
+        rows = [
+            {"title": _line(row.get("title")), "url": row["url"][:2000], "summary": _line(row.get(provider.summary))}
+            for row in list(found)[:count]
+        ]
+    except (ValueError, TypeError, AttributeError, KeyError):
+        raise ToolError(f"The answer of {choice.provider} is not a list of search results in JSON.") from None
+    listed = (f"{n}. {row['title']}\n{row['url']}\n{row['summary']}".strip() for n, row in enumerate(rows, 1))
+    return Output.of("\n\n".join(listed) or "No results.", details={"results": rows})
+
+
+def _line(text: str | None) -> str:
+    return " ".join(html.unescape(text or "").split())[:1000]

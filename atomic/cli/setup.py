@@ -1,0 +1,245 @@
+"""Commands that set Atomic up: trust, packages, settings and MCP logins."""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import attrs
+import click
+
+from atomic.authoring.packages import Entry, Package, packages_of, with_selected
+from atomic.values.errors import InvalidInput
+from atomic.values.records import Json, to_json
+from atomic.values.settings import Layer, Settings, agent_dir, find_project, read_config, set_trusted, write_config
+from atomic.values.spelling import did_you_mean
+from atomic.values.terminal import printable
+
+_local = click.option("-l", "--local", is_flag=True, help="Use this project's settings, and not your own.")
+
+
+def _say(text: str) -> None:
+    click.echo(printable(text))
+
+
+@contextlib.contextmanager
+def _editing(local: bool) -> Iterator[tuple[Layer, dict[str, Json]]]:
+    """A settings file and its values, which are saved when the block ends."""
+    import filelock
+
+    project = find_project(Path.cwd())
+    path, base = (project / ".atomic/settings.json", project) if local else (agent_dir() / "settings.json", agent_dir())
+    agent_dir().mkdir(0o700, parents=True, exist_ok=True)
+    with filelock.FileLock(agent_dir() / ".settings.lock"):
+        values = read_config(path)
+        yield Layer(str(path), base, values), values
+        write_config(path, values)
+    if local and not Settings.load(project).trusted:
+        _say("This project's settings count once it is trusted: atomic trust")
+
+
+def _replace(layer: Layer, values: dict[str, Json], identity: str, entry: Entry | None) -> None:
+    """Puts `entry` in a package's place, or removes the package. Other entries stay as they were written."""
+    written = to_json(entry, compact=True)
+    new = [] if not entry else [entry.source if len(written) == 1 else written]
+    kept: list[Json] = []
+    for package, old in zip(packages_of(layer), values.get("packages") or (), strict=True):
+        if package.identity == identity:
+            kept, new = kept + new, []
+        else:
+            kept.append(old)
+    values["packages"] = kept + new
+
+
+def _pick(name: str, packages: list[Package]) -> Package:
+    """By its source, however that is spelled, or by the last part of it."""
+    identity = Package(Entry(name), Path.cwd()).identity
+    exact = [each for each in packages if identity == each.identity or name == each.entry.source]
+    found = exact or list({each.identity: each for each in packages if name == each.name}.values())
+    if len(found) > 1 and not exact:
+        raise InvalidInput(f"Several packages are called {name!r}: {', '.join(each.identity for each in found)}.")
+    if not found:
+        raise InvalidInput(f"No package {name!r} is installed.{did_you_mean(name, (each.name for each in packages))}")
+    return found[0]
+
+
+def _installed() -> dict[str, tuple[Package, bool]]:
+    """Each package that counts here, by identity, and whether it is the project's."""
+    found: dict[str, tuple[Package, bool]] = {}
+    for layer in Settings.load(Path.cwd()).layers:
+        for package in packages_of(layer):
+            found.setdefault(package.identity, (package, layer.base != agent_dir()))
+    return found
+
+
+@click.command()
+@click.argument("folder", default=".", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
+@click.option("--revoke", is_flag=True, help="Stop trusting it.")
+def trust(folder: Path, revoke: bool) -> None:
+    """Let a project's workflows, settings, extensions and MCP servers run with your rights."""
+    project = find_project(folder)
+    set_trusted(project, not revoke)
+    _say(f"{project} is no longer trusted." if revoke else f"Trusted {project}. Atomic now loads its .atomic folder.")
+
+
+@click.command()
+@click.argument("source", required=False)
+@_local
+def install(source: str | None, local: bool) -> None:
+    """Add a package: a folder, or a git URL with an optional @REF. Again, it updates the package.
+
+    Without SOURCE, fetch the git packages that the settings name and this machine lacks.
+    """
+    if not source:
+        missing = [package for package, _ in _installed().values() if package.git and not package.folder.exists()]
+        for package in missing:
+            package.fetch()
+        _say(f"Fetched {', '.join(each.name for each in missing)}." if missing else "No package is missing.")
+        return
+    package = Package(Entry(source), Path.cwd())
+    package.fetch()
+    if not package.folder.is_dir():
+        raise InvalidInput(f"{source} is neither a folder nor a git URL, such as https://example.com/team/flows.git.")
+    files = package.workflow_files()
+    with _editing(local) as (layer, values):
+        if not package.git:
+            source = os.path.relpath(package.folder, layer.base) if local else str(package.folder)
+        old = next((each.entry for each in packages_of(layer) if each.identity == package.identity), package.entry)
+        _replace(layer, values, package.identity, attrs.evolve(old, source=source, enabled=True))
+    _say(f"Installed {package.name} in {layer.source}. Workflow files: {', '.join(files) or 'none'}.")
+
+
+@click.command()
+@click.argument("package")
+@_local
+def uninstall(package: str, local: bool) -> None:
+    """Remove a package from the settings. Its files stay."""
+    with _editing(local) as (layer, values):
+        chosen = _pick(package, packages_of(layer))
+        _replace(layer, values, chosen.identity, None)
+    _say(f"Removed {chosen.name} from {layer.source}.")
+
+
+@attrs.frozen
+class _Resource:
+    package: str
+    file: str | None
+    """`None` stands for the whole package."""
+    enabled: bool
+
+    def __str__(self) -> str:
+        return f"[{'x' if self.enabled else ' '}] " + (f"  {self.file}" if self.file else self.package)
+
+
+def _resources() -> list[_Resource]:
+    rows = []
+    for identity, (package, _) in _installed().items():
+        rows.append(_Resource(identity, None, package.entry.enabled))
+        if package.entry.enabled:
+            rows += [_Resource(identity, *file) for file in package.workflow_files().items()]
+    return rows
+
+
+def _switch(name: str, file: str | None, enabled: bool) -> None:
+    installed = _installed()
+    package, local = installed[_pick(name, [each for each, _ in installed.values()]).identity]
+    entry = attrs.evolve(package.entry, enabled=enabled)
+    if file:
+        files = package.workflow_files()
+        found = [path for path in files if file in (path, Path(path).name, Path(path).stem)]
+        if len(found) != 1:
+            raise InvalidInput(f"{file!r} is not one workflow file of {package.name}.{did_you_mean(file, files)}")
+        patterns = with_selected(found[0], entry.workflows, enabled)
+        entry = attrs.evolve(entry, enabled=enabled or package.entry.enabled, workflows=patterns)
+    with _editing(local) as (layer, values):
+        _replace(layer, values, package.identity, entry)
+
+
+@click.group(invoke_without_command=True)
+@click.pass_context
+def config(context: click.Context) -> None:
+    """Turn packages and their workflows on and off, and read or change settings."""
+    if context.invoked_subcommand:
+        return
+    if not (sys.stdin.isatty() and sys.stdout.isatty() and _resources()):
+        context.invoke(list_)
+        return
+    while rows := _resources():
+        _say("\n".join(f"{number:>3} {row}" for number, row in enumerate(rows, 1)))
+        prompt, numbers = "Number to turn on or off (Enter to finish)", click.IntRange(0, len(rows))
+        if not (number := click.prompt(prompt, 0, type=numbers, show_default=False)):
+            break
+        _switch(rows[number - 1].package, rows[number - 1].file, not rows[number - 1].enabled)
+
+
+@config.command("list")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def list_(as_json: bool) -> None:
+    """List packages and their workflow files."""
+    rows = _resources()
+    text = "\n".join(map(str, rows)) or "No package is installed. Add one with: atomic install FOLDER_OR_URL"
+    _say(json.dumps(to_json(rows)) if as_json else text)
+
+
+@config.command()
+@click.argument("package")
+@click.argument("file", required=False)
+def enable(package: str, file: str | None) -> None:
+    """Turn on a package, or one of its workflow files."""
+    _switch(package, file, True)
+
+
+@config.command()
+@click.argument("package")
+@click.argument("file", required=False)
+def disable(package: str, file: str | None) -> None:
+    """Turn off a package, or one of its workflow files."""
+    _switch(package, file, False)
+
+
+@config.command()
+@click.argument("key")
+def get(key: str) -> None:
+    """Print the setting that counts here, as JSON. KEY may be dotted, such as sandbox.network."""
+    if (value := Settings.load(Path.cwd()).get(key, object, None)) is None:
+        raise InvalidInput(f"{key} is not set.")
+    _say(json.dumps(value, indent=2, ensure_ascii=False))
+
+
+@config.command("set", context_settings={"ignore_unknown_options": True})
+@click.argument("key")
+@click.argument("value")
+@_local
+def set_(key: str, value: str, local: bool) -> None:
+    """Change a setting. VALUE is JSON, or else text; null removes the setting."""
+    try:
+        parsed = json.loads(value.lower() if value in ("True", "False") else value, parse_constant=str)
+    except ValueError as error:
+        if value.lstrip().startswith(("[", "{")):
+            raise InvalidInput(f"The value is not valid JSON: {error}") from None
+        parsed = value
+    *parents, last = key.split(".")
+    with _editing(local) as (layer, values):
+        for parent in parents:
+            if not isinstance(values := values.setdefault(parent, {}), dict):
+                raise InvalidInput(f"{parent} is {json.dumps(values)} in {layer.source}, so it has no {last}.")
+        values[last] = parsed
+        if parsed is None:
+            del values[last]
+
+
+@click.command("mcp-login")
+@click.argument("server")
+@click.option("--logout", is_flag=True, help="Revoke and forget the tokens.")
+def mcp_login(server: str, logout: bool) -> None:
+    """Log in to an MCP server of mcp.json, in the browser."""
+    import trio
+
+    from atomic.agent.mcp.config import named_servers
+    from atomic.agent.mcp.oauth import log_in, log_out
+
+    [chosen] = named_servers(Settings.load(Path.cwd()), [server])
+    trio.run(log_out if logout else log_in, chosen)
+    _say(f"Logged out of {server}." if logout else f"Logged in to {server}.")
