@@ -108,7 +108,7 @@ class Catalog:
             raise InvalidInput(f"fallback_models is a list, such as [{fallbacks!r}].")
         first = self._default() if model is None or model == AUTO else model
         effort = split_effort(first)[1] if isinstance(first, str) else None
-        links: dict[str, Link] = {}
+        links = {link.model.name: link for link in first.links} if isinstance(first, Chain) else {}
         missing: list[Blocked] = []
         for wanted in (first, *fallbacks):
             try:
@@ -158,8 +158,6 @@ class Catalog:
             if name not in self._models:
                 return self._served_link(*self.find(name), effort or inherited)
             wanted = self._models[name]
-        elif isinstance(wanted, Chain):
-            return wanted.links[0]
         elif not hasattr(wanted, "complete"):
             raise InvalidInput(f"A model is a name such as 'anthropic/claude-opus-5-6', not {wanted!r}.")
         return Link(wanted, self._shared(wanted.name.partition("/")[0]))

@@ -41,12 +41,15 @@ class Connections:
         return httpx2.create_ssl_context()
 
     def _open(self, url: str) -> "httpx2.AsyncClient":
+        import ssl
+
         import httpx2
 
         target = httpx2.URL(url)
         local = target.host in _LOCAL  # A proxy cannot reach this machine's own servers.
+        plain = local and target.scheme == "http"  # It needs no certificates, which take 30 ms to load.
         client = httpx2.AsyncClient(
-            verify=self._tls,
+            verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if plain else self._tls,
             trust_env=not local,
             timeout=httpx2.Timeout(None, connect=30),
             limits=httpx2.Limits(keepalive_expiry=60),

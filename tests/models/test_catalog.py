@@ -70,6 +70,7 @@ def test_fallbacks_inherit_the_effort_and_repeats_are_skipped():
     write_models(lab=LAB | {"models": ["a", "b", "c", {"id": "plain", "reasoning": False}]})
     model = catalog().resolve("lab/a:high", ["lab/b", "lab/a:low", "lab/c:low", "lab/plain"])
     assert [link.effort for link in model.links] == ["high", "high", "low", None]
+    assert catalog().resolve(model).links == model.links
 
 
 def test_an_extension_adds_and_removes_a_model_or_a_provider():
