@@ -30,6 +30,8 @@ class ModelServer:
         self.bodies: list[Json] = []
         """The JSON of each request for an answer."""
         self.headers: list[dict[str, str]] = []
+        self.errors: list[Exception] = []
+        """What the script raised. The first is raised again when the server stops."""
         self._arrival = threading.Condition()
 
     def write_models_json(self, api: Api = "openai-completions", folder: Path | None = None, **provider: Json) -> str:
@@ -85,6 +87,9 @@ class ModelServer:
             reply = await self.model.next_reply(request)
         except ScriptExhausted as error:
             reply = Failure(400, str(error))
+        except Exception as error:
+            self.errors.append(error)
+            reply = Failure(400, f"The script raised {error!r}.")
         if isinstance(reply, Failure):
             return await client.respond(reply.status, reply.body, reply.headers)
         stream = _FORMATS[endpoint](reply, body.get("model", ""))
@@ -160,6 +165,9 @@ async def _in_task(script: Script | ScriptedModel) -> AsyncIterator[ModelServer]
         while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
             error = error.exceptions[0]
         raise error from error.__cause__
+    finally:
+        if server.errors:
+            raise server.errors[0]
 
 
 @contextlib.contextmanager
