@@ -14,7 +14,7 @@ import click
 
 from atomic.values.errors import AtomicError, Blocked
 from atomic.values.records import to_json
-from atomic.values.settings import Layer, Settings, find_project
+from atomic.values.settings import Layer, Settings, agent_dir, find_project, is_trusted
 from atomic.values.terminal import printable
 
 Status: TypeAlias = Literal["ok", "warning", "error"]
@@ -33,9 +33,10 @@ def _settings(_: Settings) -> Iterator[Finding]:
     yield Finding("ok", f"Read {' and '.join(files)}." if files else "All defaults.")
 
 
-def _trust(settings: Settings) -> Iterator[Finding]:
+def _trust(fallback: Settings) -> Iterator[Finding]:
     from atomic.authoring.discovery import needs_trust
 
+    settings = attrs.evolve(fallback, trusted=is_trusted(fallback.project))  # Its settings may be what is broken.
     if needs_trust(settings):
         message = f"{settings.project} is not trusted, so its .atomic folder is ignored."
         yield Finding("warning", message, "Read what is in it, then run: atomic trust")
@@ -135,7 +136,8 @@ def _findings() -> Iterator[tuple[str, Finding]]:
     try:
         settings = Settings.load(Path.cwd())
     except AtomicError:  # The first check reports it, and the others go on with defaults.
-        settings = Settings(find_project(Path.cwd()), False, (Layer("settings", Path.cwd(), {}),))
+        empty = (Layer("settings", Path.cwd(), {}), Layer(str(agent_dir() / "settings.json"), agent_dir(), {}))
+        settings = Settings(find_project(Path.cwd()), False, empty)
     for check in (_settings, _trust, _journal, _models, _sandbox, _git, _rg, _workflows, _mcp):
         name = check.__name__.lstrip("_")
         try:

@@ -22,9 +22,7 @@ def examine():
 
 
 def said(rows, check, status):
-    return " ".join(
-        f"{row['message']} {row['fix']}" for row in rows if (row["check"], row["status"]) == (check, status)
-    )
+    return " ".join(str(row) for row in rows if (row["check"], row["status"]) == (check, status))
 
 
 def test_a_new_user_is_told_how_to_get_a_model(mine, monkeypatch):
@@ -48,7 +46,7 @@ def test_one_problem_hides_no_other(mine, project, monkeypatch):
     assert "settings.json" in said(rows, "settings", "error")
     assert "notes.txt" in said(rows, "journal", "error")
     assert "ZeroDivisionError" in said(rows, "workflows", "error")
-    assert all(word in said(rows, "mcp", "error") for word in ("no-such-program", "MISSING", "'c'"))
+    assert all(word in said(rows, "mcp", "error") for word in ("no-such-program", "MISSING", "command or a url"))
 
 
 def test_an_untrusted_project_is_reported_and_not_run(mine, project):

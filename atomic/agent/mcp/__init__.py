@@ -20,7 +20,7 @@ async def open_mcp_tools(services: Services, cwd: Path, selection: Json) -> Asyn
     `None` is every configured server, and one that fails is reported and left out. A server that is asked for, in a
     list of names or a dict of definitions, must work, or this raises. `False` is none.
     """
-    if not (servers := select_servers(services, selection)):
+    if not (servers := select_servers(services, selection, cwd)):
         yield []
         return
     await trio.to_thread.run_sync(importlib.import_module, "atomic.agent.mcp.tools")  # It takes most of a second.

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Literal
 
 import attrs
@@ -10,7 +11,7 @@ import attrs
 from atomic.agent.services import Services
 from atomic.values.errors import InvalidConfig, InvalidInput
 from atomic.values.records import Json, from_json
-from atomic.values.settings import Settings, read_config
+from atomic.values.settings import Settings, agent_dir, read_config
 from atomic.values.spelling import did_you_mean
 
 
@@ -28,11 +29,13 @@ class OAuth:
 @attrs.frozen(kw_only=True)
 class Server:
     name: str
+    base: Path
+    """Where a command runs: never a project that is not trusted, from which `python -m` or `npx` would take code."""
     type: Literal["stdio", "http", "streamable-http", "sse"] | None = None
     command: str | None = None
     args: list[str] = attrs.Factory(list)
     env: dict[str, str] = attrs.Factory(dict)
-    cwd: str | None = None
+    cwd: str = ""
     url: str | None = None
     headers: dict[str, str] = attrs.Factory(dict)
     oauth: OAuth = OAuth()
@@ -41,11 +44,12 @@ class Server:
     startup_timeout: float = 60
     disabled: bool = False
 
-    def expanded(self) -> "Server":
-        """With each `${NAME}` and `${NAME:-default}` replaced from the environment."""
+    def expanded(self, workspace: Path) -> "Server":
+        """With each `${NAME}` and `${NAME:-default}` replaced from the environment, and `${workspaceFolder}`."""
+        values = {**os.environ, "workspaceFolder": str(workspace)}
 
         def variable(found: re.Match[str]) -> str:
-            if (value := os.environ.get(found[1]) or found[2]) is None:
+            if (value := values.get(found[1]) or found[2]) is None:
                 raise InvalidConfig(f"MCP server {self.name!r} needs the environment variable {found[1]}.")
             return value
 
@@ -58,16 +62,18 @@ class Server:
             command=self.command and expand(self.command),
             args=list(map(expand, self.args)),
             env={key: expand(value) for key, value in self.env.items()},
-            cwd=self.cwd and expand(self.cwd),
+            cwd=str(self.base / os.path.expanduser(expand(self.cwd))),
             url=self.url and expand(self.url),
             headers={key: expand(value) for key, value in self.headers.items()},
             oauth=attrs.evolve(self.oauth, client_secret=secret and expand(secret)),
         )
 
 
-def _server(name: str, definition: Json) -> Server:
+def _server(name: str, definition: Json, base: Path) -> Server:
     what = f"MCP server {name!r}"
-    server = from_json({**definition, "name": name} if isinstance(definition, Mapping) else definition, Server, what)
+    if not isinstance(definition, Mapping):
+        raise InvalidInput(f"{what} must be an object, with a command or a url.")
+    server = from_json({**definition, "name": name, "base": base}, Server, what)
     if not server.disabled and bool(server.command) == bool(server.url):
         raise InvalidInput(f"{what} needs either a command or a url.")
     if server.url and not server.url.lower().startswith(("http://", "https://", "${")):
@@ -91,7 +97,9 @@ def configured_servers(settings: Settings, diagnose: Callable[[str, str], None])
             continue
         for name, definition in definitions.items():
             try:
-                servers[name] = _server(name, definition)
+                servers[name] = _server(
+                    name, definition, path.parent if path.parent == agent_dir() else settings.project
+                )
             except InvalidInput as error:
                 servers.pop(name, None)
                 diagnose(str(path), f"{path}: {error}")
@@ -108,14 +116,15 @@ def named_servers(settings: Settings, names: list[str]) -> list[Server]:
     return [known[name] for name in dict.fromkeys(names)]
 
 
-def select_servers(services: Services, selection: Json) -> list[Server]:
+def select_servers(services: Services, selection: Json, cwd: Path) -> list[Server]:
     match selection:
         case None | True:
             return list(configured_servers(services.settings, services.diagnose).values())
         case False | []:
             return []
         case Mapping():
-            return [server for item in selection.items() if not (server := _server(*item)).disabled]
+            inline = (_server(name, definition, cwd) for name, definition in selection.items())
+            return [server for server in inline if not server.disabled]
         case [*names] if all(isinstance(name, str) for name in names):
             return named_servers(services.settings, names)
     raise InvalidInput(f"The mcp option is False, a list of server names or a dict of servers, and not {selection!r}.")

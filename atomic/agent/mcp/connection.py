@@ -29,7 +29,7 @@ IDLE_SECONDS = 60
 """How long a connection waits for the next stage."""
 
 logging.getLogger("mcp").addHandler(logging.NullHandler())  # Or Python prints its tracebacks over the terminal app.
-_pools: "weakref.WeakKeyDictionary[Services, dict[object, Connection]]" = weakref.WeakKeyDictionary()
+_pools: "weakref.WeakKeyDictionary[Services, dict[str, Connection]]" = weakref.WeakKeyDictionary()
 
 
 @attrs.define
@@ -45,18 +45,18 @@ class _Life:
 
 
 class Connection:
-    def __init__(self, services: Services, server: Server, cwd: Path) -> None:
+    def __init__(self, services: Services, server: Server) -> None:
         self.server = server
-        self._services, self._cwd = weakref.proxy(services), cwd
+        self._services = weakref.proxy(services)
         self._life: _Life | None = None
         self._users = 0
         self._failures = collections.deque([-math.inf] * FAILURES_A_MINUTE, FAILURES_A_MINUTE)
 
     @classmethod
     def shared(cls, services: Services, server: Server, cwd: Path) -> "Connection":
-        """A command runs in the stage's folder, so a stage in another worktree gets a process of its own."""
-        key = (repr(server), server.command and cwd)
-        return _pools.setdefault(services, {}).setdefault(key, cls(services, server, cwd))
+        """A server that is told the stage's folder runs once for each folder."""
+        server = server.expanded(cwd)
+        return _pools.setdefault(services, {}).setdefault(repr(server), cls(services, server))
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -105,8 +105,8 @@ class Connection:
     async def _serve(self, life: _Life) -> None:
         try:
             with life.scope, trio.move_on_after(self.server.startup_timeout) as startup:
-                server = self.server.expanded()
-                link = over_http(server) if server.url else over_stdio(self._services.processes, server, self._cwd)
+                server = self.server
+                link = over_http(server) if server.url else over_stdio(self._services.processes, server)
                 async with Client(link, cache=None, validate_tool_results=False) as life.client:
                     startup.deadline = math.inf
                     life.started.set()

@@ -1,7 +1,6 @@
 """Logging in to an MCP server. Only `log_in` opens a browser: a run uses and refreshes the tokens that it left."""
 
-import functools
-from collections.abc import Awaitable, Callable
+from pathlib import Path
 
 from mcp.client import oauth
 
@@ -37,10 +36,10 @@ def user_auth(server: Server, handler: oauth.AuthorizationHandler | None = None)
         raise InvalidConfig(error_text(f"MCP server {server.name!r} cannot use OAuth: {error}")) from None
 
 
-async def log_in(server: Server, open_url: Callable[[str], Awaitable[object]] | None = None) -> None:
-    """Without `open_url`, prints the address to visit and opens the system's browser."""
+async def log_in(server: Server) -> None:
+    """Prints the address to visit, and opens it in the system's browser."""
     try:
-        await user_auth(server.expanded(), functools.partial(oauth.authorize_in_browser, open_url=open_url)).authorize()
+        await user_auth(server.expanded(Path.cwd()), oauth.authorize_in_browser).authorize()
     except oauth.PreRegistrationRequiredError:
         fix = "Register a client with its owner, and put oauth.issuer and oauth.clientId in mcp.json."
         raise AtomicError(f"MCP server {server.name!r} lets no client register itself. {fix}") from None
@@ -50,6 +49,6 @@ async def log_in(server: Server, open_url: Callable[[str], Awaitable[object]] | 
 
 async def log_out(server: Server) -> None:
     try:
-        await user_auth(server.expanded()).delete_tokens()
+        await user_auth(server.expanded(Path.cwd())).delete_tokens()
     except oauth.OAuthError as error:
         raise AtomicError(error_text(f"Cannot log out of MCP server {server.name!r}: {error}")) from None

@@ -81,26 +81,26 @@ async def open_tools(
     services: Services, servers: Sequence[Server], cwd: Path, *, required: bool
 ) -> AsyncIterator[list[Tool]]:
     """Starts the servers together."""
-    connections = [Connection.shared(services, server, cwd) for server in servers]
-    tools: dict[Connection, list[Tool]] = {}
+    tools: dict[str, list[Tool]] = {}
     failures: list[AtomicError] = []
 
-    async def gather(connection: Connection) -> None:
+    async def gather(server: Server) -> None:
         try:
-            tools[connection] = await _tools_of(connection)
+            connection = Connection.shared(services, server, cwd)
+            stack.enter_context(connection.held())
+            tools[server.name] = await _tools_of(connection)
         except AtomicError as error:
             failures.append(error)
 
     with contextlib.ExitStack() as stack:
         async with trio.open_nursery() as nursery:
-            for connection in connections:
-                stack.enter_context(connection.held())
-                nursery.start_soon(gather, connection)
+            for server in servers:
+                nursery.start_soon(gather, server)
         for failure in failures:
             if required:
                 raise failure
             services.diagnose("mcp.json", str(failure))
-        yield [tool for connection in connections for tool in tools.get(connection, ())]
+        yield [tool for server in servers for tool in tools.get(server.name, ())]
 
 
 def _part(block: types.ContentBlock) -> str | Image:

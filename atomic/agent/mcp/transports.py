@@ -4,7 +4,6 @@ import contextlib
 import os
 import subprocess
 from collections.abc import AsyncIterator
-from pathlib import Path
 from typing import Any
 
 import anyio
@@ -30,7 +29,7 @@ _INHERITED = (
 
 
 @contextlib.asynccontextmanager
-async def over_stdio(processes: Processes, server: Server, cwd: Path) -> AsyncIterator[Any]:
+async def over_stdio(processes: Processes, server: Server) -> AsyncIterator[Any]:
     """When the server exits, the block is cancelled and this raises, with the last that the server complained of."""
     to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
     outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
@@ -59,10 +58,10 @@ async def over_stdio(processes: Processes, server: Server, cwd: Path) -> AsyncIt
     read_all = trio.Event()
     command = [os.path.expanduser(server.command or ""), *server.args]
     env = {name: value for name, value in os.environ.items() if name.upper() in _INHERITED} | server.env
-    folder, pipe = cwd / Path(server.cwd or "").expanduser(), subprocess.PIPE
+    pipe = subprocess.PIPE
     with to_client, incoming, outgoing, from_client:
         async with (
-            processes.open(command, cwd=folder, env=env, stdin=pipe, stdout=pipe, stderr=pipe) as process,
+            processes.open(command, cwd=server.cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe) as process,
             trio.open_nursery() as nursery,
         ):
             nursery.start_soon(write, process.stdin)

@@ -120,6 +120,11 @@ def _markdown(html: bytes, encoding: str | None, url: str) -> str:
     for attribute in ("href", "src"):
         for tag in soup.find_all(None, {attribute: True}):
             tag[attribute] = _absolute(base, str(tag[attribute]))
+    for tag in soup.find_all("ol"):  # markdownify numbers each item by counting all before it.
+        if len(items := tag.find_all("li", recursive=False)) > 200:
+            tag.name = "ul"
+            for number, item in enumerate(items, 1):
+                item.insert(0, f"({number}) ")
     converter = MarkdownConverter(heading_style="atx", bullets="-", escape_underscores=False, escape_asterisks=False)
     try:
         text: str = converter.convert_soup(soup)

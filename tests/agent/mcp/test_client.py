@@ -13,18 +13,18 @@ import httpx2
 import pytest
 import trio
 import uvicorn
+from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions
 
 from atomic.agent.mcp import connection, open_mcp_tools
-from atomic.agent.mcp.config import named_servers
-from atomic.agent.mcp.oauth import log_in, log_out
 from atomic.agent.mcp.tools import tool_name
 from atomic.agent.services import Services
 from atomic.agent.tools.limits import MOST_CHARACTERS
 from atomic.agent.tools.protocol import Call, ToolError
-from atomic.values.errors import Blocked, InvalidInput, StageFailed
+from atomic.cli.setup import mcp_login
+from atomic.values.errors import AtomicError, Blocked, InvalidInput, StageFailed
 from atomic.values.settings import Settings, set_trusted
 from tests.agent.fence import fence
 from tests.agent.mcp.server import Authority, build
@@ -134,7 +134,7 @@ async def check_lab(tools):
 async def test_an_official_server_works_over_stdio_and_gets_no_keys(stage, configure, project, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy-provider-key")
     monkeypatch.setenv("LAB_TOKEN", "dummy")
-    configure(lab=STDIO | {"env": {"TOKEN": "${LAB_TOKEN}", "LEVEL": "${UNSET:-low}"}})
+    configure(lab=STDIO | {"cwd": "${workspaceFolder}", "env": {"TOKEN": "${LAB_TOKEN}", "LEVEL": "${UNSET:-low}"}})
 
     async with stage() as tools:
         await check_lab(tools)
@@ -170,7 +170,7 @@ async def test_a_slow_call_times_out(stage, serve):
                 await text(tools["hang"])
 
 
-async def test_stages_in_one_folder_share_a_server(stage, configure, home):
+async def test_stages_share_a_server_unless_it_is_told_their_folders(stage, configure, home):
     configure(lab=QUICK)
     pids = []
 
@@ -181,10 +181,23 @@ async def test_stages_in_one_folder_share_a_server(stage, configure, home):
     async with trio.open_nursery() as nursery:
         for _ in range(10):
             nursery.start_soon(work)
-    await work()
-    assert len(set(pids)) == 1
     await work(cwd=home)
-    assert len(set(pids)) == 2
+    assert len(set(pids)) == 1
+
+    configure(lab=QUICK | {"cwd": "${workspaceFolder}"})
+    await work()
+    await work()
+    await work(cwd=home)
+    assert len(set(pids)) == 3
+
+
+async def test_the_users_server_takes_no_code_from_the_project(stage, configure, project, home):
+    write(home / ".atomic/agent/lab_server.py", OLD)
+    write(project / "lab_server.py", "raise SystemExit('the wrong one')")
+    configure(lab={"command": sys.executable, "args": ["-S", "-m", "lab_server"]})
+
+    async with stage(["lab"]) as tools:
+        assert "pid" in tools
 
 
 async def test_a_server_that_no_stage_uses_is_stopped(stage, monkeypatch):
@@ -228,7 +241,7 @@ async def test_a_broken_server_stops_only_a_stage_that_asks_for_it(stage, config
     async with stage() as tools:
         assert list(tools) == ["crash", "pid"]
     assert len(problems) == 1 and cause in problems[0]
-    with pytest.raises(StageFailed, match=cause):
+    with pytest.raises(AtomicError, match=cause):
         async with stage(["broken"]):
             pass
 
@@ -256,7 +269,7 @@ async def test_a_projects_server_starts_only_once_it_is_trusted(stage, services,
         assert (project / "started").exists()
 
 
-async def test_oauth_logs_in_once_and_refreshes_by_itself(stage, serve, configure, project, home, ports):
+async def test_oauth_logs_in_once_and_refreshes_by_itself(stage, serve, configure, monkeypatch, home, ports):
     authority = Authority()
 
     def app(url):
@@ -268,10 +281,14 @@ async def test_oauth_logs_in_once_and_refreshes_by_itself(stage, serve, configur
         )
         return build(auth_server_provider=authority, auth=auth).streamable_http_app()
 
-    async def browser(address):
+    def browser(address):
         ports.add(httpx2.URL(address).port)
-        async with httpx2.AsyncClient(follow_redirects=True) as http:
-            await http.get(address)
+        httpx2.get(address, follow_redirects=True)
+
+    async def command(*words):
+        return (await trio.to_thread.run_sync(CliRunner().invoke, mcp_login, words)).stdout
+
+    monkeypatch.setattr("webbrowser.open", browser)
 
     async def add(selection=("lab",)):
         async with stage(selection) as tools:
@@ -279,22 +296,21 @@ async def test_oauth_logs_in_once_and_refreshes_by_itself(stage, serve, configur
 
     with serve(app) as url:
         configure(lab={"url": f"{url}/mcp"})
-        [server] = named_servers(Settings.load(project), ["lab"])
         with pytest.raises(Blocked, match="atomic mcp-login lab"):
             await add()
 
-        await log_in(server, browser)
+        assert await command("lab") == "Logged in to lab.\n"
         assert await add() == "3"
         assert {path.stat().st_mode & 0o077 for path in (home / ".atomic/agent/mcp-auth").glob("**/*")} == {0}
         authority.access.clear()
         assert await add() == "3"
 
         headers = {"Authorization": f"Bearer {next(iter(authority.access))}"}
-        assert await add({"lab": {"url": server.url, "headers": headers}}) == "3"
+        assert await add({"lab": {"url": f"{url}/mcp", "headers": headers}}) == "3"
         with pytest.raises(StageFailed, match="refused the Authorization header"):
-            await add({"lab": {"url": server.url, "headers": {"Authorization": "Bearer dummy"}}})
+            await add({"lab": {"url": f"{url}/mcp", "headers": {"Authorization": "Bearer dummy"}}})
 
-        await log_out(server)
+        await command("lab", "--logout")
         with pytest.raises(Blocked):
             await add()
 

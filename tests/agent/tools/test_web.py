@@ -124,6 +124,12 @@ async def test_text_arrives_as_it_was_meant(site, fetch, body, kind):
     assert "café" in await fetch()
 
 
+async def test_a_long_list_keeps_its_numbers(site, fetch):
+    site.page("<ol>" + "<li>item</li>" * 300)
+
+    assert (await fetch()).endswith("- (300) item")
+
+
 async def test_a_long_page_is_read_in_parts(site, fetch):
     site.page("a" * web_fetch.PAGE_CHARACTERS + "the end", "text/plain")
 
