@@ -50,18 +50,23 @@ class ListHost:
         return self.answered[key]
 
 
+async def close(services):
+    with trio.CancelScope(shield=True):
+        await services.aclose()
+
+
 @contextlib.asynccontextmanager
 async def running(*models, settings=None, problems=None, **fields):
     """Services, whose block raises a lone error bare."""
     report = (lambda _source, message: problems.append(message)) if problems is not None else lambda *_: None
     failure = None
-    async with trio.open_nursery() as nursery:
+    async with contextlib.AsyncExitStack() as stack, trio.open_nursery() as nursery:
         services = Services(Settings.load(Path.cwd(), settings), nursery, models=models, diagnose=report, **fields)
+        stack.push_async_callback(close, services)
         try:
             yield services
         except Exception as error:
             failure = error
-        await services.aclose()
         nursery.cancel_scope.cancel()
     if failure:
         raise failure

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from atomic.agent.resources.extensions import Extensions, load_extensions
-from atomic.values.errors import InvalidConfig
+from atomic.values.errors import InvalidConfig, InvalidInput
 
 if TYPE_CHECKING:
     from atomic.agent.events import AgentEvent
@@ -42,8 +42,9 @@ class Resources:
     def _loaded(self) -> Extensions | InvalidConfig:
         try:
             return self._load()
-        except InvalidConfig as error:
-            return error
+        except InvalidInput as error:
+            self._services.diagnose("extensions", str(error))
+            return InvalidConfig(str(error))
 
     def _load(self) -> Extensions:
         return load_extensions(self._folders if self._services.has("extensions") else (), self._services.extensions)

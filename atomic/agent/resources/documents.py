@@ -153,7 +153,7 @@ def _split(text: str) -> tuple[dict[str, object], str]:
     except ValueError:
         raise InvalidInput("its front matter has no closing --- line.") from None
     try:
-        fields = yaml.load(re.sub(_PROSE, r"\1: >-\n \2", head), yaml.BaseLoader) or {}
+        fields = yaml.load(re.sub(_PROSE, r"\1: >-\n \2", head.replace("\xa0", " ")), yaml.BaseLoader) or {}
     except yaml.YAMLError as error:
         raise InvalidInput(f"its front matter is not YAML. Quote a value that holds a colon.\n{error}") from None
     if not isinstance(fields, dict):
