@@ -1,9 +1,13 @@
+import contextlib
 import os
 import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+import atomic
+from tests.support import Cli
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -44,3 +48,27 @@ def counterpart():
         return path
 
     return find
+
+
+@pytest.fixture
+def journal(tmp_path_factory):
+    return tmp_path_factory.mktemp("journal") / "runs.sqlite"
+
+
+@pytest.fixture
+async def runtime(journal):
+    async with atomic.open_runtime(journal=journal) as opened:
+        yield opened
+
+
+@pytest.fixture
+def effects():
+    """What tools have done to the world."""
+    return []
+
+
+@pytest.fixture
+def cli():
+    """The real `atomic` command. Processes that are still running when the test ends are killed."""
+    with contextlib.closing(Cli()) as command:
+        yield command

@@ -1,1 +1,12 @@
 """The command line."""
+
+
+def main() -> None:
+    import gc
+
+    gc.disable()  # Importing makes many objects and no garbage.
+    from atomic.cli.root import root
+
+    gc.freeze()
+    gc.enable()
+    root(prog_name="atomic")

@@ -1,10 +1,11 @@
 """Caps on what a run, a child or a stage may spend."""
 
 import math
-from typing import Any
+from typing import Any, TypedDict
 
 import attrs
 
+from atomic.values.checking import check
 from atomic.values.errors import InvalidInput
 
 
@@ -28,7 +29,38 @@ class Budget:
     warn_at_percent: float | None = attrs.field(default=None, validator=_amount)
     """80 unless it is set."""
 
-    def over(self, other: "Budget | None") -> "Budget":
-        """These caps, with `other`'s wherever one is left out."""
-        given = {name: value for name, value in attrs.asdict(self).items() if value is not None}
-        return attrs.evolve(other, **given) if other else self
+
+class BudgetJson(TypedDict, total=False):
+    """A budget in settings and on the wire."""
+
+    maxCost: float | None
+    maxTokens: int | None
+    maxDurationMs: float | None
+    warnAtPercent: float | None
+
+
+def budget_from_json(data: object, what: str = "budget") -> Budget:
+    """Refuses an unknown key, because a mistyped cap would be no cap."""
+    fields: BudgetJson = check(data, BudgetJson, what)
+    milliseconds = fields.get("maxDurationMs")
+    return Budget(
+        cost=fields.get("maxCost"),
+        tokens=fields.get("maxTokens"),
+        duration=milliseconds and milliseconds / 1000,
+        warn_at_percent=fields.get("warnAtPercent"),
+    )
+
+
+def budget_to_json(budget: Budget) -> BudgetJson:
+    return {
+        "maxCost": budget.cost,
+        "maxTokens": budget.tokens,
+        "maxDurationMs": budget.duration and budget.duration * 1000,
+        "warnAtPercent": budget.warn_at_percent,
+    }
+
+
+def layered(*budgets: Budget | None) -> Budget | None:
+    """Each cap from the first budget that sets it."""
+    given = [attrs.asdict(budget) for budget in reversed(budgets) if budget]
+    return Budget(**{name: cap for each in given for name, cap in each.items() if cap is not None}) if given else None

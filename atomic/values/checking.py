@@ -213,13 +213,13 @@ def _reason(error: BaseException, _kind: object) -> str:
     return str(error)
 
 
-def convert(converter: cattrs.Converter, value: object, kind: Any, what: str) -> Any:
+def convert(converter: cattrs.Converter, value: object, kind: Any, what: str, spell: Callable[[str], str] = str) -> Any:
     """Structures `value`, or raises `InvalidInput` naming `what` and the place of each mistake."""
     try:
         return converter.structure(value, kind)
     except Exception as error:
         problems = (line.rpartition(" @ \0") for line in cattrs.transform_error(error, "\0", _reason))
-        lines = [f"{what}{place}: {reason}" for reason, _, place in problems]
+        lines = [f"{what}{spell(place)}: {reason}" for reason, _, place in problems]
         raise InvalidInput("\n".join(lines[:10])) from None
 
 

@@ -5,6 +5,7 @@ A class with a `tag` class variable writes it as `type`, which tells the members
 
 import functools
 import json
+import re
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, overload
 
@@ -12,6 +13,7 @@ import attrs
 import msgspec
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
+from atomic.values.budget import Budget, budget_from_json, budget_to_json
 from atomic.values.checking import Hook, StrictConverter, convert
 
 Json: TypeAlias = Any
@@ -25,14 +27,29 @@ def camel(name: str) -> str:
     return first + "".join(map(str.capitalize, rest))
 
 
+def milliseconds(name: str | None = None) -> Any:
+    """A field that holds seconds in Python, and whole milliseconds in JSON."""
+    json = {
+        "struct_hook": lambda value, _: value and value / 1000,
+        "unstruct_hook": lambda value: value and round(value * 1000),
+    }
+    return attrs.field(default=None, metadata={"json": json | ({"rename": name} if name else {})})
+
+
 class RecordConverter(StrictConverter):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.register_unstructure_hook_factory(attrs.has, self._writer)
+        self.register_structure_hook(Budget, lambda data, _: budget_from_json(data))
+        self.register_unstructure_hook(Budget, budget_to_json)
 
     @staticmethod
     def _renames(kind: Any) -> dict[str, Any]:
-        return {field.name: override(rename=camel(field.name)) for field in attrs.fields(kind)}
+        """A field's `json` metadata holds any other arguments of cattrs' `override`."""
+        return {
+            field.name: override(**{"rename": camel(field.name), **field.metadata.get("json", {})})
+            for field in attrs.fields(kind)
+        }
 
     def fields_hook(self, kind: Any) -> Hook:
         return make_dict_structure_fn(kind, self, **self._renames(kind))
@@ -59,7 +76,7 @@ def from_json(data: Json, kind: type[T], what: str = ...) -> T: ...
 def from_json(data: Json, kind: object, what: str = ...) -> Any: ...
 def from_json(data: Json, kind: object, what: str = "value") -> Any:
     """Raises `InvalidInput`, naming `what` and the field, if the data does not fit. Unknown keys are ignored."""
-    return convert(converter(), data, kind, what)
+    return convert(converter(), data, kind, what, lambda place: re.sub(r"\.\w+", lambda name: camel(name[0]), place))
 
 
 def dump(data: Json) -> bytes:

@@ -37,12 +37,26 @@ def hide_keys(text: str) -> str:
     return _hide(text, _keys | {os.environ.get(name, "") for name in PROVIDER_KEY_VARIABLES})
 
 
+def _hide_shapes(text: str) -> str:
+    for shape in _SECRET_SHAPES:
+        text = re.sub(shape, rf"\1{_MARK}", text)
+    return text
+
+
+def short_text(text: str) -> str:
+    """The two ends of what a step was asked, to show beside it."""
+    if len(text) < _SHORTEST:
+        return text
+    text = hide_keys(text)
+    if len(text) > 600:
+        return f"{_hide_shapes(text[:500])[:400]} … {_hide_shapes(text[-300:])[-150:]}"
+    return _hide_shapes(text)
+
+
 def error_text(text: str) -> str:
     """Error text as the journal keeps it: without anything that looks like a secret, and only its end."""
     named = {value for name, value in os.environ.items() if re.search(_SECRET_NAME, name) and value[:1] != "/"}
-    text = _hide(text, _keys | named)[-4 * ERROR_TEXT_LIMIT :]
-    for shape in _SECRET_SHAPES:
-        text = re.sub(shape, rf"\1{_MARK}", text)
+    text = _hide_shapes(_hide(text, _keys | named)[-4 * ERROR_TEXT_LIMIT :])
     data = text.encode(errors="replace")
     if len(data) <= ERROR_TEXT_LIMIT:
         return data.decode()

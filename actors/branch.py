@@ -1,0 +1,182 @@
+"""Where in a run a task is: its workflow, its branch, and the steps that it comes after."""
+
+import contextvars
+import math
+from collections import deque
+from collections.abc import Callable, Iterable
+
+import attrs
+import trio
+
+from atomic.actors.turns import Ticket, Turns
+from atomic.journal.codec import Codec
+from atomic.journal.replay import Key
+from atomic.values.budget import Budget
+from atomic.values.errors import NotReplayable
+
+
+@attrs.define(eq=False, repr=False)
+class Frame:
+    """One call of a workflow: the run's own, or a nested one."""
+
+    codec: Codec
+    cwd: str
+    node: int | None = None
+    outer: "Frame | None" = None
+    budget: Budget | None = None
+    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
+    spent: str | None = None
+    """Why its own budget stopped it."""
+
+    @property
+    def depth(self) -> int:
+        return self.outer.depth + 1 if self.outer else 0
+
+
+class Tail:
+    """The steps that the next one comes after."""
+
+    __slots__ = ("first", "steps")
+
+    def __init__(self, steps: tuple[int, ...] = ()) -> None:
+        self.steps = steps
+        self.first: int | None = None
+        """The first step that came after them."""
+
+    @staticmethod
+    def join(tails: Iterable["Tail"], before: "Tail") -> "Tail":
+        steps = sorted({step for tail in set(tails) - {before} for step in tail.steps})
+        return Tail(tuple(steps)) if steps else before
+
+
+class Slot:
+    """A branch's share of a `map`'s concurrency."""
+
+    __slots__ = ("held", "pool")
+
+    def __init__(self, pool: "Pool") -> None:
+        self.pool, self.held = pool, True
+
+    def free(self) -> None:
+        if self.held:
+            self.held = False
+            self.pool.give_back()
+
+    async def hold(self, *, force: bool) -> None:
+        """Takes the slot back, with those of the maps around it. Replay forces, since it does no work."""
+        slot: Slot | None = self
+        while slot:
+            pool = slot.pool
+            if not slot.held and (force or pool.used < pool.limit):
+                slot.held, pool.used = True, pool.used + 1
+            elif not slot.held:
+                pool.queue.append((slot, ticket := Ticket()))
+                await pool.turns.wait(ticket)
+                continue
+            slot = pool.outer
+
+
+class Pool:
+    def __init__(self, turns: Turns, limit: int, items: int, outer: Slot | None, start: Callable[[int], None]) -> None:
+        self.turns, self.limit, self.outer, self._start = turns, limit, outer, start
+        self.unstarted = items
+        self.unfinished = items
+        self.used = 0
+        self.queue: deque[tuple[Slot, Ticket]] = deque()
+
+    def give_back(self) -> None:
+        self.used -= 1
+        self.fill()
+        if self.outer and self.unfinished and not self.used:
+            self.outer.free()
+
+    def fill(self) -> None:
+        while self.queue and (self.used < self.limit or self.queue[0][0].held):
+            slot, ticket = self.queue.popleft()
+            if ticket.task and not slot.held:
+                slot.held, self.used = True, self.used + 1
+            self.turns.wake(ticket)
+        if (count := min(self.limit - self.used, self.unstarted)) > 0:
+            self.used += count
+            self.unstarted -= count
+            self._start(count)
+
+
+class Branch:
+    """A line of steps, which belongs to one task. `path` names it the same way on every attempt."""
+
+    __slots__ = ("_counts", "ended", "frame", "open", "path", "slot", "tail", "task", "timeouts")
+
+    def __init__(self, path: str, frame: Frame, tail: Tail, slot: Slot | None, timeouts: tuple[int, ...]) -> None:
+        self.path, self.frame, self.tail, self.slot, self.timeouts = path, frame, tail, slot, timeouts
+        self.task = trio.lowlevel.current_task()
+        self._counts: dict[tuple[str, str], int] = {}
+        self.open: set[str] = set()
+        """The keys of the author's own branches from it, and in `ended` the tails of those that are done."""
+        self.ended: list[Tail] = []
+
+    def key(self, kind: str, name: str) -> Key:
+        occurrence = self._counts[kind, name] = self._counts.get((kind, name), -1) + 1
+        return self.path, kind, name, occurrence
+
+
+@attrs.frozen
+class CurrentStep:
+    """What a tool's function can know of its own call."""
+
+    name: str
+    attempt: int
+    """Counts from 1, across retries and resumes."""
+    _key: Callable[[], str]
+    _cancelled: Callable[[], bool]
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same on every attempt of this step, and on no other step."""
+        return self._key()
+
+    @property
+    def cancelled(self) -> bool:
+        """A sync function cannot be interrupted, so a long one should look here and return."""
+        return self._cancelled()
+
+
+PLACE: contextvars.ContextVar[Branch | CurrentStep | None] = contextvars.ContextVar("place", default=None)
+
+
+def current_step() -> CurrentStep:
+    """The step that the calling tool function runs in."""
+    if isinstance(place := PLACE.get(), CurrentStep):
+        return place
+    raise NotReplayable("current_step() works only inside a function that ctx.tool calls.")
+
+
+def nearest_branch(what: str) -> Branch:
+    """The calling task's branch, or that of the task that started it."""
+    place = PLACE.get()
+    if isinstance(place, Branch):
+        return place
+    if place is None:
+        raise NotReplayable(f"{what} is called outside its workflow's body.")
+    raise NotReplayable(
+        f"{what} is called inside the tool {place.name!r}, which replay skips. "
+        "Call it from the workflow's body, or make the tool a nested workflow."
+    )
+
+
+def current_branch(kind: str, name: str) -> Branch:
+    """Refuses a call that replay could not repeat."""
+    branch = PLACE.get()
+    if type(branch) is not Branch:
+        branch = nearest_branch(f"Step {name!r}")
+    if branch.task is not trio.lowlevel.current_task():
+        raise NotReplayable(
+            f"The {kind} {name!r} is called from a task that has no branch, so replay could not tell it from others. "
+            "Use ctx.map or ctx.parallel, or begin the task with `with ctx.branch(key):`."
+        )
+    if abs(trio.current_effective_deadline()) != math.inf:
+        raise NotReplayable(
+            f"The {kind} {name!r} is called under a Trio deadline, which the journal does not record. "
+            "Use `async with ctx.timeout(seconds):`, or the step's own timeout."
+        )
+    return branch

@@ -1,0 +1,114 @@
+"""A prompt as a step: it hands the work to its stage's actor, and makes the answer a result."""
+
+import contextlib
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import attrs
+import trio
+
+from atomic.actors.branch import Branch
+from atomic.actors.core import ActorGone, Ref
+from atomic.actors.stage import Drop, Job, Stage, StageMessage
+from atomic.actors.step import Step
+from atomic.actors.steps import Steps
+from atomic.actors.worktrees import baseline, open_worktree
+from atomic.actors.writer import in_thread
+from atomic.agent.protocol import AgentOptions, Answer, Prompt
+from atomic.journal.state import Node
+from atomic.system.worktrees import diff_since
+from atomic.values.budget import Budget
+from atomic.values.errors import InvalidInput, StepTimeout
+from atomic.values.records import Json, dump, to_json
+
+
+@attrs.define(eq=False)
+class StageLink:
+    """The body's end of a stage. The actor starts with the first prompt that is not replayed."""
+
+    steps: Steps
+    options: AgentOptions
+    budget: Budget | None = None
+    worktree: bool = False
+    context: int | None = None
+    """The finished stage whose conversation this one begins with."""
+    index: int | None = None
+    """The stage's node. A `ctx.task` has none but its prompt's."""
+    _ref: Ref[StageMessage] | None = None
+
+    async def actor(self, index: int) -> Ref[StageMessage]:
+        if self._ref is None:
+            steps, self.index = self.steps, index
+            node = steps.state.nodes[index]
+            if self.worktree:
+                name = f"{node.start.name}-{steps.state.node_id(node)[-6:]}"
+                tree = await open_worktree(steps, name, self.options.cwd, temporary=True)
+                self.options = attrs.evolve(self.options, cwd=tree.path)
+            if not self.options.cwd.is_dir():
+                raise InvalidInput(f"Stage {node.start.name!r} is to work in {self.options.cwd}, which is no folder.")
+            if self.context is not None:
+                await self._copy_conversation(self.context, index)
+            self._ref = steps.stages[index] = steps.supervisor.spawn(Stage(steps, index, self.options, self.budget))
+        return self._ref
+
+    async def _copy_conversation(self, source: int, index: int) -> None:
+        log = self.steps.log
+        if not await in_thread(log.store.read, log.lease.run_id, index):
+            for entry in await in_thread(log.store.read, log.lease.run_id, source):
+                log.append_entry(index, entry)
+
+    async def drop(self, *, final: bool) -> None:
+        """Returns when the agent and its processes are gone, even if the caller is cancelled."""
+        if self._ref and self.index is not None:
+            with trio.CancelScope(shield=True), contextlib.suppress(ActorGone), self.steps.unwinding():
+                await self._ref.ask(Drop(final))
+            if final:
+                self._ref = None
+                del self.steps.stages[self.index]
+
+
+class PromptStep(Step):
+    def __init__(
+        self, link: StageLink, branch: Branch, text: str, schema: Any, output: Path | None, timeout: float | None
+    ) -> None:
+        super().__init__(link.steps, branch)
+        self._link, self._text, self._schema, self._output, self._timeout = link, text, schema, output, timeout
+
+    async def work(self, node: Node) -> Json:
+        link, steps = self._link, self.steps
+        alone = node.start.kind == "stage"
+        stage = await link.actor(node.index if link.index is None else link.index)
+        cwd, answer = link.options.cwd, None
+        try:
+            before = await baseline(steps, node, cwd)
+            with steps.deadline(self._timeout):
+                stage.tell(job := Job(Prompt(steps.state.node_id(node), self._text, self._schema), self))
+                await job.done.wait()
+                if not isinstance(job.outcome, Answer):
+                    raise job.outcome or AssertionError
+                answer = job.outcome
+        finally:
+            if alone or answer is None:
+                await link.drop(final=alone)
+        if answer is None:
+            raise StepTimeout(f"Stage {node.start.name!r} did not finish within {self._timeout:g} seconds.")
+        result = {"text": answer.text, "value": answer.value, "model": answer.model, "usage": to_json(node.usage)}
+        if self._output:
+            text = answer.text if self._schema is None else dump(answer.value).decode()
+            result["output"] = str(await in_thread(_write, cwd / self._output, text))
+        if before:
+            diff = await diff_since(steps.services.processes, cwd, before, hidden=steps.services.hidden)
+            result |= {"diff": diff, "worktree": str(cwd)}
+        return result
+
+
+def _write(path: Path, text: str) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch, open(f"{scratch}/draft", "wb") as draft:
+        draft.write(text.encode(errors="replace"))
+        draft.flush()
+        os.fsync(draft.fileno())
+        os.replace(draft.name, path)  # Replacing never follows a link that the agent may have left here.
+    return path

@@ -1,0 +1,145 @@
+"""A run: it supervises the author's function and its steps, and records how they end."""
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+import attrs
+import trio
+
+from atomic.actors.core import Actor, ActorGone, Feed, Supervisor, lone
+from atomic.actors.requests import Outcome, RunMessage
+from atomic.actors.run_control import RunControl
+from atomic.actors.step import Stopping
+from atomic.actors.steps import Steps
+from atomic.actors.writer import RunLog
+from atomic.agent.services import Services
+from atomic.journal.events import Event, Failure, RunChanged
+from atomic.journal.failures import failed_steps, failure_of
+from atomic.journal.replay import finished_after
+from atomic.journal.state import RunState
+from atomic.values.errors import WorkflowRunControlError
+
+if TYPE_CHECKING:
+    from atomic.agent.events import AgentEvent
+
+UNWIND_DEADLINE = 3.0
+"""Seconds that a stopping run waits for its body. It then records the stop, whatever the body does."""
+
+Body = Callable[[Steps], Awaitable[RunChanged]]
+
+
+class Run(Actor[RunMessage]):
+    def __init__(
+        self,
+        log: RunLog,
+        body: Body,
+        services: Services,
+        on_commit: Callable[[list[Event]], None],
+        on_stopped: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._log, self._body, self._services = log, body, services
+        self._on_commit, self._on_stopped = on_commit, on_stopped
+        self._scope = trio.CancelScope()
+        self._ending: RunChanged | None = None
+        self._stopping, self._unwound, self._stopped = trio.Event(), trio.Event(), trio.Event()
+        self.steps: Steps
+        self.feed: Feed[tuple[int, AgentEvent]] = Feed()
+        """What its agents show, with the number of the stage."""
+        self.error: BaseException | None = None
+        """What the body raised."""
+
+    @property
+    def stopping(self) -> bool:
+        return self._ending is not None
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            self.steps = Steps(self._log, Supervisor(nursery, self._fail), self._services, self.feed, self._stop)
+            self._log.expects_more = self.steps.turns.busy
+            self._log.on_commit = self._committed
+            self._log.on_failure = lambda error: self._stop(RunChanged(0, "failed"))
+            self.steps.turns.spawn(nursery, self._run_body)
+            self.steps.turns.advance()
+            await self._stopping.wait()
+            if not self._unwound.is_set():
+                with trio.move_on_after(UNWIND_DEADLINE):
+                    await self._unwound.wait()
+            try:
+                await self._record_ending()
+            finally:
+                self.feed.close()
+                await self._on_stopped()
+                self._stopped.set()
+                nursery.cancel_scope.cancel()
+
+    async def receive(self, message: RunMessage) -> Outcome:
+        while not hasattr(self, "steps"):
+            await trio.lowlevel.checkpoint()
+        if self._ending:
+            await self._stopped.wait()
+            raise ActorGone
+        return await RunControl(self.steps, self._stopped).handle(message)
+
+    def _committed(self, batch: list[Event]) -> None:
+        self.steps.committed(batch)
+        self._on_commit(batch)
+
+    def _stop(self, ending: RunChanged) -> None:
+        """The first ending holds, so catching a cancellation cannot turn a quit into a completion."""
+        if self._ending is None:
+            self._ending = ending
+            self.steps.halt()
+            self._scope.cancel()
+            self._stopping.set()
+
+    async def _run_body(self) -> None:
+        self.steps.turns.begin()
+        try:
+            with self._scope:
+                self._stop(await self._body(self.steps))
+        except BaseException as error:
+            self._fail(error)
+        finally:
+            self._unwound.set()
+
+    def _fail(self, error: BaseException) -> None:
+        if self._ending is None and not isinstance(error := lone(error), Stopping):
+            self.error = error
+            state = self._log.state
+            retry = self._to_retry(state, error)
+            self._stop(RunChanged(0, "failed", error=_explain(state, error), retry=retry))
+
+    def _to_retry(self, state: RunState, error: BaseException) -> tuple[int, ...]:
+        """The errors that ended the run, and where nothing was built on them, those that were merely on the way."""
+        retry = _with_causes(state, set(failed_steps(error)))
+        unseen = {turn // 2 for turn in self.steps.turns.passed if turn % 2}
+        for index in (set(failed_steps(error, implicit=True)) | unseen) - retry:
+            node = state.nodes[index]
+            if node.error and node.start.kind != "timeout" and not finished_after(state, {index}):
+                retry |= _with_causes(state, {index})
+        return tuple(sorted(retry))
+
+    async def _record_ending(self) -> None:
+        assert self._ending
+        self._log.append(attrs.evolve(self._ending, at=time.time()))
+        try:
+            await self._log.flushed()
+        except WorkflowRunControlError as error:
+            self.error = error
+
+
+def _with_causes(state: RunState, steps: set[int]) -> set[int]:
+    causes = {cause for index in steps if (outcome := state.nodes[index].outcome) for cause in outcome.causes}
+    return steps | _with_causes(state, causes) if causes else steps
+
+
+def _explain(state: RunState, error: BaseException) -> Failure:
+    """Names the step behind the error, and follows the author's frames into it."""
+    failure = failure_of(error)
+    node = next((state.nodes[index] for index in failed_steps(error)), None)
+    if node and node.error and node.error.message == failure.message:
+        if repr(node.start.name) not in failure.message:
+            failure.message = f"Step {node.start.name!r} failed: {failure.message}"
+        failure.traceback = "" if node.error.code != "error" else failure.traceback + node.error.traceback
+    return failure

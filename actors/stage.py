@@ -1,0 +1,241 @@
+"""A stage: one agent's conversation, and the prompts that a workflow gives it.
+
+Pausing closes the agent, with every process that it started. Resuming opens it again from the journal, exactly as
+after a crash, so there is one way to continue and not two.
+"""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TypeAlias, assert_never
+
+import attrs
+import trio
+
+from atomic.actors import budgets
+from atomic.actors.core import Actor, Ask, Watched, lone
+from atomic.actors.gate import ask_aside
+from atomic.actors.step import Step, Stopping
+from atomic.actors.steps import Steps
+from atomic.actors.writer import in_thread
+from atomic.agent.backends import open_agent
+from atomic.agent.events import AgentEvent
+from atomic.agent.protocol import Agent, AgentOptions, Answer, BudgetSpent, Incoming, Prompt
+from atomic.journal.events import Spent, Steered
+from atomic.system.sandbox import Sandbox
+from atomic.values.budget import Budget
+from atomic.values.errors import AtomicError, Blocked, InvalidInput, StageFailed
+from atomic.values.questions import Question
+from atomic.values.records import Json
+from atomic.values.usage import NO_USAGE, Usage
+
+
+@attrs.define(eq=False)
+class Job(Ask[None]):
+    """Work on this prompt, for this step."""
+
+    prompt: Prompt
+    step: Step
+    done: trio.Event = attrs.Factory(trio.Event)
+    outcome: Answer | BaseException | None = None
+
+
+@attrs.frozen
+class Drop(Ask[None]):
+    """Give up the prompt, and close the agent. With `final`, end the stage."""
+
+    final: bool
+
+
+@attrs.frozen
+class Hold(Ask[None]):
+    held: bool
+    actor: str | None = None
+
+
+@attrs.frozen
+class Deliver:
+    message: Steered
+
+
+StageMessage: TypeAlias = Job | Drop | Hold | Deliver
+
+
+class Stage(Actor[StageMessage]):
+    def __init__(self, steps: Steps, index: int, options: AgentOptions, budget: Budget | None) -> None:
+        self._steps, self._options, self._budget = steps, options, budget
+        self._node = steps.state.nodes[index]
+        self._changes = Watched(None)
+        self._job: Job | None = None
+        self._agent: Agent | None = None
+        self._session: trio.CancelScope | None = None
+        self._held = False
+        self._ending = False
+
+    async def run(self) -> None:
+        if self._steps.held:
+            await self.receive(Hold(True))
+        while True:
+            await self._changes.until(lambda _: self._ending or (self._job and not self._held))
+            if self._ending:
+                return
+            try:
+                with trio.CancelScope() as self._session:
+                    await self._serve()
+            finally:
+                self._session = None
+                self._changes.touch()
+
+    async def receive(self, message: StageMessage) -> None:
+        match message:
+            case Job():
+                self._job = message
+            case Drop(final):
+                self._job, self._ending = None, final
+                await self._close_agent()
+            case Hold(held, actor) if held != self._held:
+                self._held = held
+                if held:
+                    await self._close_agent()
+                self._steps.mark(self._node.index, "paused" if held else "running", actor)
+            case Hold():
+                pass
+            case Deliver(steered):
+                if self._agent:
+                    self._agent.deliver(_incoming(steered))
+            case _:
+                assert_never(message)
+        self._changes.touch()
+
+    async def _close_agent(self) -> None:
+        if session := self._session:
+            session.cancel()
+            await self._changes.until(lambda _: self._session is not session)
+
+    async def _serve(self) -> None:
+        """Keeps the agent open from one prompt to the next."""
+        try:
+            async with self._open() as agent:
+                while True:
+                    await self._changes.until(lambda _: self._job)
+                    assert self._job
+                    self._finish(await self._answer(agent, self._job))
+        except* (Exception, Stopping) as group:
+            problem = lone(group)
+        if isinstance(problem, Blocked) and self._job:
+            self._steps.mark(self._node.index, "blocked")
+            await self._steps.block(problem, self._job.step.index)
+            self._steps.mark(self._node.index, "running")
+        elif isinstance(problem, AtomicError | Stopping):
+            self._finish(problem)
+        else:
+            self._finish(StageFailed(f"Stage {self._options.name!r} failed: {problem!r}"))
+
+    def _finish(self, outcome: Answer | BaseException) -> None:
+        if job := self._job:
+            self._job, job.outcome = None, outcome
+            job.done.set()
+
+    @asynccontextmanager
+    async def _open(self) -> AsyncIterator[Agent]:
+        steps, log = self._steps, self._steps.log
+        await steps.flushed()
+        history = await in_thread(log.store.read, log.lease.run_id, self._node.index)
+        if not steps.state.notes.get("warning sandbox") and self._options.agent is None:
+            await self._warn_if_unconfined()
+        async with open_agent(self._options, history, self, steps.services) as agent:
+            await steps.flushed()
+            for steered in self._node.inbox:
+                agent.deliver(_incoming(steered))
+            self._agent = agent
+            try:
+                yield agent
+            finally:
+                self._agent = None
+
+    async def _warn_if_unconfined(self) -> None:
+        options, services = self._options, self._steps.services
+        if "bash" in options.excluded_tools or (options.tools is not None and "bash" not in options.tools):
+            return
+        if gap := await in_thread(lambda: Sandbox(services.settings, options.cwd, (), options.sandbox).shortfall):
+            self._steps.record("warning sandbox", gap)
+
+    async def _answer(self, agent: Agent, job: Job) -> Answer:
+        try:
+            return await agent.prompt(job.prompt)
+        except* BudgetSpent:
+            pass
+        steps, state = self._steps, self._steps.state
+        if reading := budgets.exhausted(state, state.budget, None, budgets.DIMENSIONS):
+            raise budgets.block_for(state, reading, await self._wrap_up(agent, reading))
+        await budgets.stop_spent_child(steps, job.step.branch.frame, budgets.DIMENSIONS)
+        if reading := budgets.exhausted(state, self._budget, self._node, budgets.DIMENSIONS):
+            raise StageFailed(f"Stage {self._options.name!r} has spent {reading}.", "budget_exceeded")
+        return await self._answer(agent, job)  # The budget has just been raised.
+
+    async def _wrap_up(self, agent: Agent, reading: budgets.Reading) -> str | None:
+        """Once for each cap, one agent that was at work may say where the work stands."""
+        steps, name = self._steps, f"wrap_up {reading.dimension} {reading.cap}"
+        if (
+            name in steps.state.notes
+            or steps.wrapping_up
+            or not steps.services.settings.get("workflows.wrapUp", bool, True)
+        ):
+            return steps.state.notes.get(name)
+        steps.wrapping_up = True
+        try:
+            if (summary := await agent.wrap_up()) is not None:
+                steps.record(name, summary)
+                await steps.flushed()
+            return summary
+        except AtomicError:
+            return None
+        finally:
+            steps.wrapping_up = False
+
+    # The agent's host.
+
+    async def record(self, entry: bytes, *, usage: Usage | None = None, model: str | None = None) -> None:
+        log, index = self._steps.log, self._node.index
+        log.append_entry(index, entry)
+        if usage or (model and model != self._node.model):
+            log.append(Spent(time.time(), self._job.step.index if self._job else index, usage or NO_USAGE, model))
+        await self._steps.flushed()
+        if usage:
+            budgets.warn(self._steps)
+
+    async def admit(self, model: str, *, priced: bool) -> None:
+        state = self._steps.state
+        if self._steps.stopping:
+            raise Stopping
+        frames = budgets.frames_of(self._job.step.branch.frame if self._job else None)
+        children = [(frame.budget, state.nodes[frame.node]) for frame in frames if frame.node is not None]
+        for budget, node in ((state.budget, None), *children, (self._budget, self._node)):
+            if budget and budget.cost and not priced:
+                raise InvalidInput(
+                    f"Stage {self._options.name!r} has a cost budget, and the price of {model} is not known. "
+                    "Give the model a `cost` in models.json, or cap tokens instead."
+                )
+            if budget and budgets.exhausted(state, budget, node, budgets.DIMENSIONS):
+                raise BudgetSpent
+        budgets.warn(self._steps)
+
+    def show(self, event: AgentEvent) -> None:
+        self._steps.feed.publish((self._node.index, event))
+
+    async def ask(self, key: str, question: Question) -> Json:
+        await self._changes.until(lambda _: self._job)
+        assert self._job
+        step, steps = self._job.step, self._steps
+        try:
+            return await ask_aside(step, self._options.name, key, question)
+        except trio.Cancelled:
+            if self._session and not self._session.cancel_called:  # No pause: the agent has stopped asking.
+                for gate in steps.state.nodes[step.index].asides:
+                    if steps.state.nodes[gate].status == "waiting" and gate not in steps.live:
+                        steps.mark(gate, "cancelled")
+            raise
+
+
+def _incoming(steered: Steered) -> Incoming:
+    return Incoming(steered.id, steered.text, steered.when, steered.sender)

@@ -1,0 +1,87 @@
+"""What every live step has in common: it works towards one result, and can be aborted."""
+
+import abc
+import math
+import time
+from typing import TYPE_CHECKING, ClassVar
+
+import attrs
+import trio
+
+from atomic.actors.branch import Branch
+from atomic.actors.core import Actor, Ask, lone
+from atomic.journal.events import StepFinished
+from atomic.journal.failures import failure_of
+from atomic.journal.state import Node
+from atomic.values.errors import StepCancelled, StepFailed
+from atomic.values.records import Json
+
+if TYPE_CHECKING:
+    from atomic.actors.steps import Steps
+
+
+class Stopping(BaseException):
+    """The run is stopping, and its body must unwind. It is no `Exception`, so that no handler mistakes it for one."""
+
+
+@attrs.frozen
+class Abort(Ask[None]):
+    """Stop now. The body gets an error that it can catch, unless the step has its result already."""
+
+    actor: str | None = None
+    result: StepFinished | None = None
+    """Takes the place of that error. It is how a gate gets its answer."""
+
+
+class Step(Actor[Abort]):
+    """It runs in the task of the branch that asked for it, which has nothing else to do meanwhile."""
+
+    works: ClassVar[bool] = True
+    """False for a step that only waits, and so needs no process."""
+    syncs_start = False
+    details: Json = None
+
+    def __init__(self, steps: "Steps", branch: Branch) -> None:
+        self.steps, self.branch = steps, branch
+        self.scope = trio.CancelScope()
+        self.index = -1
+        self._abort: Abort | None = None
+
+    @abc.abstractmethod
+    async def work(self, node: Node) -> Json:
+        """The encoded result. What it raises is the step's error."""
+
+    async def prepare(self, node: Node) -> None:
+        """Called before a step that the journal has seen starts again."""
+
+    def wakes_in(self, node: Node) -> float:
+        """Seconds until a waiting step ends by itself."""
+        return math.inf
+
+    async def run(self) -> StepFinished:
+        steps = self.steps
+        with self.scope:
+            try:
+                node = await steps.commit_start(self)
+                await trio.lowlevel.checkpoint_if_cancelled()
+                value = await self.work(node)
+            except (Exception, SystemExit) as raised:
+                await trio.lowlevel.checkpoint_if_cancelled()
+                return self._failed(lone(raised))
+            await trio.lowlevel.checkpoint_if_cancelled()  # What a cancelled call returns may be half a result.
+            return StepFinished(time.time(), self.index, value)
+        if self._abort is None:
+            raise Stopping
+        actor = self._abort.actor
+        cancelled = StepCancelled(f"Step {steps.name_of(self.index)!r} was cancelled by {actor or 'request'}.")
+        return self._abort.result or self._failed(cancelled, actor)
+
+    def _failed(self, error: BaseException, actor: str | None = None) -> StepFinished:
+        if isinstance(error, SystemExit):
+            error = StepFailed(f"Step {self.steps.name_of(self.index)!r} called sys.exit({error.code!r}).")
+        failure = failure_of(error, self.branch.frame.codec)
+        return StepFinished(time.time(), self.index, error=failure, actor=actor)
+
+    async def receive(self, message: Abort) -> None:
+        self._abort = self._abort or message
+        self.scope.cancel()

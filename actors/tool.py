@@ -1,0 +1,119 @@
+"""A tool node: one call of the author's function, with its retries and timeout."""
+
+import inspect
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Literal
+
+import attrs
+import trio
+
+from atomic.actors.branch import PLACE, Branch, CurrentStep
+from atomic.actors.gate import ask_aside
+from atomic.actors.step import Step
+from atomic.actors.steps import Steps
+from atomic.journal.events import StepRestarted
+from atomic.journal.state import Node
+from atomic.values.errors import NotReplayable, StepFailed, StepTimeout
+from atomic.values.questions import Question
+from atomic.values.records import Json
+
+_threads: dict[str, threading.Lock] = {}
+"""Calls that were abandoned in a thread, by step id. They outlive their run's actor, so the process keeps them."""
+
+_OUTCOME_UNKNOWN = ("cancelled", "not_repeated")
+_LONGEST_BACKOFF = 300
+
+
+@attrs.frozen
+class ToolPolicy:
+    retries: int = 0
+    backoff: float = 1.0
+    timeout: float | None = None
+    on_interrupt: Literal["retry", "ask"] = "retry"
+
+
+def is_abandoned(step_id: str) -> bool:
+    return step_id in _threads and _threads[step_id].locked()
+
+
+async def thread_returned(step_id: str) -> None:
+    while is_abandoned(step_id):
+        await trio.sleep(0.005)
+    _threads.pop(step_id, None)
+
+
+class ToolNode(Step):
+    def __init__(
+        self, steps: Steps, branch: Branch, function: Callable[..., Any], args: tuple[object, ...], policy: ToolPolicy
+    ) -> None:
+        super().__init__(steps, branch)
+        self._function, self._args, self._policy = function, args, policy
+        self.syncs_start = policy.on_interrupt == "ask"  # Or a power cut could hide that the call began.
+
+    async def prepare(self, node: Node) -> None:
+        if self._policy.on_interrupt == "ask" and (node.error is None or node.error.code in _OUTCOME_UNKNOWN):
+            name = node.start.name
+            question = Question("confirm", f"Step {name!r} was cut off, and may have had its effect. Run it again?")
+            if not await ask_aside(self, f"repeat {name}", f"{node.attempts}.{node.resets}", question):
+                raise StepFailed(f"Step {name!r} was cut off, and is not to run again.", "not_repeated")
+
+    async def work(self, node: Node) -> Json:
+        policy = self._policy
+        for retry in range(policy.retries):
+            try:
+                result = await self._attempt(node)
+            except NotReplayable:
+                raise
+            except Exception:
+                await trio.sleep(min(policy.backoff * 2 ** min(retry, 30), max(policy.backoff, _LONGEST_BACKOFF)))
+            else:
+                break
+            await self.steps.unpaused()
+            self.steps.log.append(StepRestarted(time.time(), node.index), sync=self.syncs_start)
+            await self.steps.flushed()
+        else:
+            result = await self._attempt(node)
+        return self.branch.frame.codec.encode(result)
+
+    async def _attempt(self, node: Node) -> object:
+        if _threads:
+            await thread_returned(self.steps.state.node_id(node))
+        if (timeout := self._policy.timeout) is None:
+            return await self._call(node)
+        with self.steps.deadline(timeout):
+            result = await self._call(node)
+            await trio.lowlevel.checkpoint_if_cancelled()
+            return result
+        raise StepTimeout(f"Step {node.start.name!r} did not finish within {timeout:g} seconds.")
+
+    async def _call(self, node: Node) -> object:
+        over = False
+
+        def step_id() -> str:
+            return self.steps.state.node_id(node)
+
+        token = PLACE.set(CurrentStep(node.start.name, node.attempts, step_id, lambda: over))
+        try:
+            if inspect.iscoroutinefunction(self._function):
+                return await self._function(*self._args)
+            result = await self._call_in_thread(step_id)
+            return await result if inspect.isawaitable(result) else result
+        finally:
+            over = True
+            PLACE.reset(token)
+
+    async def _call_in_thread(self, step_id: Callable[[], str]) -> object:
+        running, wanted = threading.Lock(), True
+
+        def call() -> tuple[object]:  # The tuple lets a lambda return a coroutine.
+            with running:
+                return (self._function(*self._args) if wanted else None,)
+
+        try:
+            return (await trio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)))[0]
+        finally:
+            wanted = False  # A thread that has not begun by now must not begin.
+            if running.locked():
+                _threads[step_id()] = running

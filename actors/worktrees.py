@@ -1,0 +1,43 @@
+"""The git worktrees of a run. Each is noted in the journal, so that resume finds it and status lists it."""
+
+import re
+from pathlib import Path
+
+from atomic.actors.steps import Steps
+from atomic.agent.services import Services
+from atomic.journal.state import Node, RunState
+from atomic.system.worktrees import GitFailed, Worktree, ensure_worktree, remove_if_clean, snapshot
+from atomic.values.settings import atomic_home
+
+
+async def open_worktree(
+    steps: Steps, name: str, repo: Path, *, base: str | None = None, branch: str | None = None, temporary: bool = False
+) -> Worktree:
+    """A `temporary` one is removed when the run ends, unless it has uncommitted work. Its branch stays."""
+    run = steps.state.run_id[:8]
+    slug = re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-")[-80:] or "worktree"
+    path = atomic_home().resolve() / "worktrees" / f"{run}-{slug}"
+    tree = await ensure_worktree(
+        steps.services.processes, repo, path, branch=branch or f"atomic/{run}/{slug}", base=base
+    )
+    steps.record(f"worktree {path}", {"path": str(path), "branch": tree.branch, "temporary": temporary})
+    await steps.flushed()
+    return tree
+
+
+async def baseline(steps: Steps, node: Node, cwd: Path) -> str | None:
+    """The files as they were before the step's first attempt, if it works in one of the run's worktrees."""
+    notes, name = steps.state.notes, f"baseline {node.index}"
+    if name not in notes and any(f"worktree {folder}" in notes for folder in (cwd, *cwd.parents)):
+        steps.record(name, await snapshot(steps.services.processes, cwd, hidden=steps.services.hidden))
+        await steps.flushed()
+    return notes.get(name)
+
+
+async def remove_worktrees(state: RunState, services: Services, *, only_temporary: bool) -> None:
+    for tree in state.worktrees:
+        if tree["temporary"] or not only_temporary:
+            try:
+                await remove_if_clean(services.processes, Path(tree["path"]))
+            except GitFailed as error:
+                services.diagnose(tree["path"], str(error))

@@ -1,0 +1,202 @@
+"""The journal's one writer, and each run's handle on it.
+
+Whatever is queued goes into one transaction, so parallel steps and runs share a sync.
+"""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable
+from typing import Never, TypeVar
+
+import trio
+
+from atomic.actors.core import Actor, Watched
+from atomic.journal.events import Event, RunChanged, RunCreated, decode_events, encode_event
+from atomic.journal.state import RunState, fold
+from atomic.journal.store import EVENTS, Busy, Lease, Refusal, Store, Write
+from atomic.values.errors import WorkflowRunControlError, WorkflowRunOwnershipError, WorkflowRunStorageError
+
+T = TypeVar("T")
+
+INSTANT = 0.002
+"""While commits are faster than this they run on the event loop: a trip to a thread would cost more than they do."""
+LINGER = 0.005
+"""How long a commit waits for a run that is about to add more."""
+LARGE = 1 << 18
+
+
+class DuplicateKey(WorkflowRunControlError):
+    """Another run already has this launch key."""
+
+
+async def in_thread(work: Callable[..., T], *args: object) -> T:
+    """Takes none of Trio's shared threads, which users' code may have used up."""
+    return await trio.to_thread.run_sync(work, *args, limiter=trio.CapacityLimiter(1))
+
+
+def read_state(store: Store, run_id: str) -> RunState:
+    rows = store.read(run_id)
+    try:
+        return fold(decode_events(rows))
+    except Exception as error:
+        raise WorkflowRunStorageError(
+            f"Run {run_id} in the journal {store.location} is damaged: {error!r}. It was left as it is.", run_id
+        ) from error
+
+
+class JournalWriter(Actor[Never]):
+    """Its mailbox is the set of logs that have something to write. Each is bounded by its run's open steps."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._due: Watched[list[RunLog]] = Watched([])
+        self._instant = False
+
+    async def receive(self, message: Never) -> None: ...
+
+    def enqueue(self, log: "RunLog") -> None:
+        self._due.value.append(log)
+        self._due.touch()
+
+    async def run(self) -> None:
+        while True:
+            logs = await self._due.until(bool)
+            deadline = time.monotonic() + LINGER
+            while any(log.expects_more() for log in logs) and time.monotonic() < deadline:
+                await trio.lowlevel.checkpoint()
+            self._due.value = []
+            batches = [(log, log.take()) for log in logs]
+            await self._commit([(log, batch) for log, batch in batches if not log.failure])
+
+    async def _commit(self, batches: list[tuple["RunLog", "Batch"]]) -> None:
+        refused: dict[str, Refusal] = {}
+        failure = None
+        try:
+            refused = await self._write([batch for _, batch in batches])
+        except WorkflowRunStorageError as error:
+            failure = error
+        except Exception as error:  # A store of the user's own may raise anything.
+            failure = WorkflowRunStorageError(f"Cannot write to the journal {self.store.location}: {error!r}.")
+        for log, batch in batches:
+            try:
+                log.settle(batch, failure or refused.get(log.lease.run_id))
+            except Exception as error:  # One run's bug must not stop the writer, on which all the others wait.
+                log.settle(batch, WorkflowRunStorageError(f"Cannot follow the run's own events: {error!r}."))
+
+    async def _write(self, batches: list["Batch"]) -> dict[str, Refusal]:
+        sync = any(batch.sync for batch in batches)
+        write = functools.partial(self._timed, [batch.write for batch in batches], sync)
+        if self._instant and sum(batch.size for batch in batches) < LARGE:
+            try:
+                return write(False)
+            except Busy:
+                pass
+        return await in_thread(write, True)
+
+    def _timed(self, writes: list[Write], sync: bool, wait: bool) -> dict[str, Refusal]:
+        began = time.monotonic()
+        refused = self.store.write(writes, sync=sync, wait=wait)
+        quick = time.monotonic() - began < INSTANT + 1e-5 * sum(len(write.rows) for write in writes)
+        self._instant = quick and (sync or self._instant)  # Only a sync shows that the disk is fast.
+        return refused
+
+
+class Batch:
+    __slots__ = ("done", "events", "size", "sync", "write")
+
+    def __init__(self, lease: Lease) -> None:
+        self.write = Write(lease)
+        self.events: list[Event] = []
+        self.sync = False
+        self.size = 0
+        self.done = trio.Event()
+
+
+class RunLog:
+    """A run's lease, and its state as far as it is committed. After a failure it writes nothing more."""
+
+    def __init__(self, writer: JournalWriter, lease: Lease, state: RunState) -> None:
+        self._writer, self.lease, self.state = writer, lease, state
+        self.store = writer.store
+        self.watched = Watched(state)
+        self.status = state.status
+        """The status once everything queued is committed."""
+        self.failure: WorkflowRunControlError | None = None
+        self.expects_more: Callable[[], bool] = bool
+        self.on_commit: Callable[[list[Event]], None] = lambda _events: None
+        self.on_failure: Callable[[WorkflowRunControlError], None] = lambda _error: None
+        self._open: Batch | None = None
+        self._latest: Batch | None = None
+
+    @classmethod
+    def create(cls, writer: JournalWriter, lease: Lease, created: RunCreated) -> "RunLog":
+        """Queues a new run. `flushed` raises `DuplicateKey` if its key is taken."""
+        log = cls(writer, lease, RunState.begin(created))
+        log.append_entry(EVENTS, encode_event(created)).write.create = created
+        return log
+
+    def _batch(self) -> Batch:
+        if self._open is None:
+            self._open = self._latest = Batch(self.lease)
+            self._writer.enqueue(self)
+        return self._open
+
+    def append(self, event: Event, *, sync: bool = True) -> None:
+        """Queues an event. Without `sync` it outlasts the process, and the next sync makes it outlast the machine."""
+        batch = self.append_entry(EVENTS, encode_event(event), sync=sync)
+        batch.events.append(event)
+        if type(event) is RunChanged:
+            batch.write.status = self.status = event.status
+            batch.write.project = event.moved_to[0] if event.moved_to else batch.write.project
+
+    def append_entry(self, stream: int, body: bytes, *, sync: bool = True) -> Batch:
+        batch = self._open or self._batch()
+        batch.write.rows.append((stream, body))
+        batch.size += len(body)
+        batch.sync |= sync
+        return batch
+
+    def sync(self) -> None:
+        self._batch().sync = True
+
+    async def flushed(self) -> None:
+        """Waits until everything queued is committed. Raises the failure if it never will be."""
+        if self._latest and not self.failure:
+            await self._latest.done.wait()
+        if self.failure:
+            raise self.failure
+
+    async def release(self, summary: bytes) -> None:
+        """Gives up the lease, after a failure too if the journal takes it. The summary must be of `state`."""
+        failure = self.failure
+        self.failure, self._open = None, None
+        self._batch().write.release = b"" if failure else summary
+        with contextlib.suppress(WorkflowRunControlError):
+            await self.flushed()
+        self.failure = failure
+
+    def take(self) -> Batch:
+        batch, self._open = self._open or Batch(self.lease), None
+        return batch
+
+    def settle(self, batch: Batch, problem: WorkflowRunStorageError | Refusal | None) -> None:
+        batch.done.set()
+        if problem is None:
+            for event in batch.events:
+                self.state.apply(event)
+            self.on_commit(batch.events)
+        else:
+            self.failure = self._explain(problem)
+            if self._open:
+                self._open.done.set()
+            self.on_failure(self.failure)
+        self.watched.touch()
+
+    def _explain(self, problem: WorkflowRunStorageError | Refusal) -> WorkflowRunControlError:
+        run_id = self.lease.run_id
+        if problem == "duplicate":
+            return DuplicateKey("The launch key is taken.", run_id)
+        if problem == "displaced":
+            return WorkflowRunOwnershipError(f"Another process took over run {run_id}, so this one stopped.", run_id)
+        return WorkflowRunStorageError(str(problem), run_id)

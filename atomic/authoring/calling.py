@@ -1,0 +1,134 @@
+"""Calls a workflow's function: as a run's body, or nested in another workflow."""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import trio
+
+from atomic.actors.branch import PLACE, Branch, Frame, Tail
+from atomic.actors.core import lone
+from atomic.actors.steps import Steps
+from atomic.authoring.definition import Workflow
+from atomic.journal.codec import Codec, LenientCodec
+from atomic.journal.events import Failure, RunChanged, StepFinished
+from atomic.journal.failures import failed_steps, failure_of, summary
+from atomic.journal.state import Node
+from atomic.values.budget import Budget, layered
+from atomic.values.errors import ChildFailed, ChildStopped, InvalidInput
+from atomic.values.secrets import error_text
+
+ExitStatus = Literal["completed", "skipped", "cancelled", "blocked"]
+
+
+class Exit(BaseException):
+    """`ctx.exit`. Like `SystemExit`, it passes `except Exception` and runs `finally` blocks."""
+
+    def __init__(self, status: ExitStatus, reason: str | None, outputs: object) -> None:
+        self.status, self.reason, self.outputs = status, reason, outputs
+
+
+async def _call(workflow: Workflow[Any], steps: Steps, frame: Frame, inputs: dict[str, Any], deps: object) -> Any:
+    """The checked result, or the `Exit` that ended it."""
+    from atomic.authoring.context import Context
+
+    if workflow.worktree:
+        from atomic.actors.worktrees import open_worktree
+
+        async def make() -> str:
+            name = workflow.name if frame.node is None else f"{workflow.name}-{frame.node}"
+            return str((await open_worktree(steps, name, Path(frame.cwd), temporary=True)).path)
+
+        frame.cwd = await Context(steps, frame, workflow, inputs, deps).tool("worktree", make)
+    try:
+        return workflow.check_output(await workflow.function(Context(steps, frame, workflow, inputs, deps), **inputs))
+    except (Exit, BaseExceptionGroup) as raised:
+        if isinstance(ending := lone(raised), Exit):
+            return ending
+        raise
+
+
+async def run_body(workflow: Workflow[Any], deps: object, steps: Steps) -> RunChanged:
+    """How the run ends, unless it raises."""
+    created = steps.state.created
+    frame = Frame(Codec(workflow.namespace), created.cwd)
+    PLACE.set(Branch("", frame, Tail(), None, ()))
+    result = await _call(workflow, steps, frame, workflow.check_inputs(frame.codec.decode(created.inputs)), deps)
+    await steps.admit(None)
+    if not isinstance(result, Exit):
+        return RunChanged(0, "completed", result=frame.codec.encode(result))
+    reason = result.reason and error_text(result.reason)
+    error = Failure("blocked", reason or "The workflow exited as blocked.") if result.status == "blocked" else None
+    return RunChanged(0, result.status, "exit", result=frame.codec.encode(result.outputs), reason=reason, error=error)
+
+
+async def run_child(
+    steps: Steps,
+    child: Workflow[Any],
+    given: Mapping[str, object],
+    name: str,
+    cwd: Path,
+    budget: Budget | None,
+    deps: object,
+) -> Any:
+    parent = steps.branch("workflow", name)
+    if parent.frame.depth >= (most := steps.services.settings.get("workflows.maxDepth", int, 4)):
+        raise InvalidInput(
+            f"Workflow {name!r} would be nested more than {most} deep. Raise workflows.maxDepth to allow it."
+        )
+    codec = Codec(child.namespace)
+    inputs = child.check_inputs(given)
+    key = parent.key("workflow", name)
+    asked = {"workflow": child.name, "inputs": LenientCodec(child.namespace).encode(dict(given))}
+    node = await steps.open(parent, key, asked)
+    finished = None
+    if not node.outcome:
+        frame = Frame(codec, str(cwd), node.index, parent.frame, layered(budget, child.budget))
+        branch = Branch(f"{parent.path}/{name!r}{key[3] or ''}", frame, Tail(), parent.slot, parent.timeouts)
+        finished = await _finish_child(steps, child, node, branch, _copied(codec, inputs), deps)
+    elif parent.slot and node.index in steps.replay.waited:
+        parent.slot.free()
+    await steps.close(node, finished)
+    parent.tail = Tail((node.index,))
+    return codec.decode(steps.value_of(node, parent, codec))
+
+
+def _copied(codec: Codec, inputs: dict[str, Any]) -> dict[str, Any]:
+    """Replay skips a finished child, so what it changes in its inputs must not reach its parent."""
+    return dict(codec.decode(codec.encode(inputs)))
+
+
+async def _finish_child(
+    steps: Steps, child: Workflow[Any], node: Node, branch: Branch, inputs: dict[str, Any], deps: object
+) -> StepFinished:
+    frame, name = branch.frame, node.start.name
+    error: Exception
+    token = PLACE.set(branch)
+    try:
+        with frame.scope:
+            result = await _call(child, steps, frame, inputs, deps)
+            if not isinstance(result, Exit):
+                return StepFinished(time.time(), node.index, frame.codec.encode(result))
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if frame.spent:
+            error = ChildStopped(f"Workflow {name!r} stopped: {frame.spent}.", "blocked")
+        else:
+            why = f": {result.reason}" if result.reason else "."
+            error = ChildStopped(f"Workflow {name!r} exited as {result.status}{why}", result.status)
+            outputs = frame.codec.encode(result.outputs)
+            failure = failure_of(error, frame.codec)
+            failure.exception["attributes"]["outputs"] = outputs  # Whole, which no other part of an error is.
+            return StepFinished(time.time(), node.index, error=failure)
+    except Exception as raised:
+        error = ChildFailed(f"Workflow {name!r} failed: {summary(cause := lone(raised))}")
+        error.__cause__ = cause
+    except BaseException:
+        steps.mark(node.index, "cancelled")
+        raise
+    finally:
+        PLACE.reset(token)
+    failure = failure_of(error, frame.codec)
+    if error.__cause__:
+        failure.traceback = failure_of(error.__cause__).traceback
+    return StepFinished(time.time(), node.index, error=failure, causes=tuple(failed_steps(error)))

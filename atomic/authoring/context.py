@@ -1,0 +1,359 @@
+"""The context: everything durable that a workflow's body can do."""
+
+import datetime
+import time
+import uuid
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, Unpack, overload
+
+from atomic.actors.branch import PLACE, Branch, Frame, current_step
+from atomic.actors.gate import Timer
+from atomic.actors.steps import Steps
+from atomic.authoring.calling import Exit, ExitStatus, run_child
+from atomic.authoring.definition import Workflow
+from atomic.authoring.gates import Gates
+from atomic.authoring.groups import Group, own_branch, time_limit
+from atomic.authoring.options import FailureMode, PathLike, ShellOptions, StageOptions, ToolOptions, seconds, whole
+from atomic.authoring.results import Outcome, ShellResult, StageResult
+from atomic.authoring.tools import asked_of, call_shell, call_tool
+from atomic.journal.codec import LenientCodec
+from atomic.journal.events import Logged
+from atomic.journal.replay import digest
+from atomic.values.budget import Budget
+from atomic.values.checking import check
+from atomic.values.errors import InvalidInput
+from atomic.values.records import Json
+from atomic.values.secrets import error_text
+
+if TYPE_CHECKING:
+    from atomic.agent.conversation import TranscriptEntry
+    from atomic.authoring.stages import Stage
+    from atomic.system.worktrees import Worktree
+    from atomic.values.messages import Message
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+Raise = Literal["raise"]
+Return = Literal["return"]
+
+
+class Task:
+    """One link of `ctx.chain`, with the arguments of `ctx.task`."""
+
+    def __init__(self, name: str, prompt: str, *, schema: Any = None, **options: Unpack[StageOptions]) -> None:
+        self.name, self.prompt, self.schema, self.options = name, prompt, schema, options
+
+
+class Context:
+    """The body runs again on resume, and each call here then returns what it returned the first time."""
+
+    def __init__(self, steps: Steps, frame: Frame, workflow: Workflow[Any], inputs: dict[str, Any], deps: Any) -> None:
+        self._steps = steps
+        self._arguments = LenientCodec(workflow.namespace, never=deps)
+        created = steps.state.created
+        self.inputs = inputs
+        self.cwd = Path(frame.cwd)
+        self.run_id = created.run_id
+        self.agent = created.agent or workflow.agent or steps.services.settings.get("defaultAgent", str, None)
+        """The external agent of stages that name none. `None` is Atomic's own."""
+        self.deps = deps
+        """The host program's own object. It is never stored."""
+        self.ui = Gates(steps)
+
+    @property
+    def models(self) -> list[str]:
+        """The models that had a key when the run first looked, as `provider/id`, with the default first."""
+        steps = self._steps
+        if steps.models is None:
+            steps.models = [model.full_id for model in steps.services.catalog.available()]
+            steps.record("models", steps.models)
+        return list(steps.models)
+
+    # Tool nodes.
+
+    @overload
+    async def tool(
+        self,
+        name: str,
+        fn: Callable[..., Awaitable[T]],
+        *args: object,
+        failure_mode: Raise = ...,
+        **options: Unpack[ToolOptions],
+    ) -> T: ...
+    @overload
+    async def tool(
+        self, name: str, fn: Callable[..., T], *args: object, failure_mode: Raise = ..., **options: Unpack[ToolOptions]
+    ) -> T: ...
+    @overload
+    async def tool(
+        self,
+        name: str,
+        fn: Callable[..., Awaitable[T]],
+        *args: object,
+        failure_mode: Return,
+        **options: Unpack[ToolOptions],
+    ) -> Outcome[T]: ...
+    @overload
+    async def tool(
+        self, name: str, fn: Callable[..., T], *args: object, failure_mode: Return, **options: Unpack[ToolOptions]
+    ) -> Outcome[T]: ...
+    async def tool(
+        self,
+        name: str,
+        fn: Callable[..., Any],
+        *args: object,
+        failure_mode: FailureMode = "raise",
+        **options: Unpack[ToolOptions],
+    ) -> Any:
+        """Calls `fn(*args)` once and records its result. A sync function runs in a thread."""
+        return await call_tool(self._steps, name, asked_of(fn, args, self._arguments), fn, args, failure_mode, options)
+
+    @overload
+    async def shell(
+        self,
+        name: str,
+        command: str | Sequence[PathLike],
+        *,
+        failure_mode: Raise = ...,
+        **options: Unpack[ShellOptions],
+    ) -> ShellResult: ...
+    @overload
+    async def shell(
+        self, name: str, command: str | Sequence[PathLike], *, failure_mode: Return, **options: Unpack[ShellOptions]
+    ) -> Outcome[ShellResult]: ...
+    async def shell(
+        self,
+        name: str,
+        command: str | Sequence[PathLike],
+        *,
+        failure_mode: FailureMode = "raise",
+        **options: Unpack[ShellOptions],
+    ) -> Any:
+        """Runs a list directly, or a string in the shell. Raises `ShellFailed` unless `check` is false."""
+        return await call_shell(self._steps, name, command, self.cwd, failure_mode, options)
+
+    async def worktree(
+        self, name: str, *, repo: PathLike | None = None, base: str | None = None, branch: str | None = None
+    ) -> "Worktree":
+        """A git worktree to pass as `cwd`. It lasts until the run is deleted."""
+        from atomic.actors.worktrees import open_worktree
+
+        async def make(base: str | None, branch: str | None) -> "Worktree":
+            unique = f"{name}-{current_step().idempotency_key[-6:]}"
+            return await open_worktree(self._steps, unique, self.cwd / (repo or ""), base=base, branch=branch)
+
+        return await self.tool(name, make, base, branch)
+
+    # Agents.
+
+    @overload
+    async def task(
+        self, name: str, prompt: str, *, schema: type[T], **options: Unpack[StageOptions]
+    ) -> StageResult[T]: ...
+    @overload
+    async def task(
+        self, name: str, prompt: str, *, schema: Any = None, **options: Unpack[StageOptions]
+    ) -> StageResult[Any]: ...
+    async def task(
+        self, name: str, prompt: str, *, schema: Any = None, **options: Unpack[StageOptions]
+    ) -> StageResult[Any]:
+        """One agent stage, run to its end."""
+        return await self._stage(name, schema, options).prompt(prompt)
+
+    def stage(
+        self, name: str, *, schema: Any = None, **options: Unpack[StageOptions]
+    ) -> AbstractAsyncContextManager["Stage[Any]"]:
+        """A conversation that takes several prompts."""
+        return self._stage(name, schema, options).opened()
+
+    def _stage(self, name: str, schema: Any, options: StageOptions) -> "Stage[Any]":
+        from atomic.authoring.stages import Stage
+
+        return Stage(self._steps, name, self.cwd, self.agent, schema, options)
+
+    async def chain(self, tasks: Iterable[Task]) -> list[StageResult[Any]]:
+        """Runs tasks in order. Each sees the result before it."""
+        results: list[StageResult[Any]] = []
+        for task in tasks:
+            options: StageOptions = {"previous": results[-1], **task.options} if results else task.options
+            results.append(await self.task(task.name, task.prompt, schema=task.schema, **options))
+        return results
+
+    # Branches.
+
+    @overload
+    async def map(
+        self,
+        fn: Callable[[Item], Awaitable[T]],
+        items: Iterable[Item],
+        concurrency: int = ...,
+        *,
+        key: Callable[[Item], object] | None = ...,
+        fail_fast: bool = ...,
+        failure_mode: Raise = ...,
+    ) -> list[T]: ...
+    @overload
+    async def map(
+        self,
+        fn: Callable[[Item], Awaitable[T]],
+        items: Iterable[Item],
+        concurrency: int = ...,
+        *,
+        key: Callable[[Item], object] | None = ...,
+        fail_fast: bool = ...,
+        failure_mode: Return,
+    ) -> list[Outcome[T]]: ...
+    async def map(
+        self,
+        fn: Callable[[Item], Awaitable[Any]],
+        items: Iterable[Item],
+        concurrency: int = 4,
+        *,
+        key: Callable[[Item], object] | None = None,
+        fail_fast: bool = True,
+        failure_mode: FailureMode = "raise",
+    ) -> list[Any]:
+        """Calls `fn` on each item in a branch of its own, and returns the results in the items' order."""
+        if key is None and isinstance(items, set | frozenset):
+            raise InvalidInput("A set has another order in every process, so replay could not follow. Sort it first.")
+        listed = list(items)
+        keys = range(len(listed)) if key is None else self._keys(map(key, listed))
+        outcomes = check(failure_mode, FailureMode, "failure_mode") == "return"
+        limit = whole(concurrency, "concurrency", 1)
+        group = Group(self._steps, fn, listed, keys, limit, "first_failure" if fail_fast and not outcomes else "all")
+        await group.run()
+        errors = {index: error for index, error in sorted(group.errors.items()) if isinstance(error, Exception)}
+        if outcomes:
+            return [Outcome(i not in errors, group.results.get(i), errors.get(i)) for i in range(len(listed))]
+        if errors:
+            raise ExceptionGroup(f"{len(errors)} of {len(listed)} branches failed", list(errors.values()))
+        return [group.results[index] for index in range(len(listed))]
+
+    def _keys(self, keys: Iterable[object]) -> list[Json]:
+        encoded = [self._arguments.encode(key) for key in keys]
+        for repeated, count in Counter(map(repr, encoded)).most_common(1):
+            if count > 1:
+                raise InvalidInput(f"{count} items of ctx.map have the key {repeated}. Each needs its own.")
+        return encoded
+
+    @overload
+    async def parallel(
+        self,
+        fns: Iterable[Callable[[], Awaitable[T]]],
+        concurrency: int = ...,
+        *,
+        fail_fast: bool = ...,
+        failure_mode: Raise = ...,
+    ) -> list[T]: ...
+    @overload
+    async def parallel(
+        self,
+        fns: Iterable[Callable[[], Awaitable[T]]],
+        concurrency: int = ...,
+        *,
+        fail_fast: bool = ...,
+        failure_mode: Return,
+    ) -> list[Outcome[T]]: ...
+    async def parallel(
+        self, fns: Iterable[Callable[[], Awaitable[Any]]], concurrency: int = 4, **options: Any
+    ) -> list[Any]:
+        """`map` over async functions that take no arguments."""
+        return await self.map(_call, _functions(fns), concurrency, **options)  # type: ignore[no-any-return]
+
+    async def race(self, fns: Iterable[Callable[[], Awaitable[T]]]) -> T:
+        """The result, or the error, of the first to end. The others are cancelled."""
+        if not (listed := _functions(fns)):
+            raise InvalidInput("ctx.race needs at least one function.")
+        group = Group(self._steps, _call, listed, range(len(listed)), len(listed), "first")
+        await group.run()
+        assert group.decider is not None
+        return group.results[group.decider]  # type: ignore[no-any-return]
+
+    def branch(self, key: object) -> AbstractContextManager[None]:
+        """Lets a task in the author's own nursery take steps. The key must be the same on resume."""
+        return own_branch(self._arguments.encode(key))
+
+    def timeout(self, seconds_: float, /) -> AbstractAsyncContextManager[None]:
+        """Cancels the block and raises `StepTimeout`, a `TimeoutError`. Time spent paused does not count."""
+        return time_limit(self._steps, seconds(seconds_, "ctx.timeout"))
+
+    async def workflow(
+        self,
+        child: Workflow[T],
+        inputs: Mapping[str, object] | None = None,
+        *,
+        name: str | None = None,
+        cwd: PathLike | None = None,
+        budget: Budget | None = None,
+    ) -> T:
+        """Runs another workflow inside this run. Raises `ChildFailed` or `ChildStopped`."""
+        if not isinstance(child, Workflow):
+            raise InvalidInput(f"ctx.workflow takes a function decorated with @workflow, not {child!r}.")
+        folder = self.cwd / (cwd or "")
+        return await run_child(self._steps, child, inputs or {}, name or child.name, folder, budget, self.deps)  # type: ignore[no-any-return]
+
+    # Time, chance and endings.
+
+    async def sleep(self, seconds_: float, /) -> None:
+        """A wait that needs no process, and that a resume does not start over."""
+        steps, length = self._steps, seconds(seconds_, "ctx.sleep")
+        branch = steps.branch("timer", "sleep")
+        node = await steps.perform(branch, branch.key("timer", "sleep"), None, lambda: Timer(steps, branch, length))
+        steps.value_of(node, branch)
+
+    async def now(self) -> datetime.datetime:
+        """In UTC."""
+        return datetime.datetime.fromtimestamp(await self._note("now", time.time), datetime.UTC)
+
+    async def uuid(self) -> uuid.UUID:
+        return uuid.UUID(await self._note("uuid", lambda: str(uuid.uuid4())))
+
+    async def _note(self, name: str, make: Callable[[], Json]) -> Json:
+        branch = self._steps.branch("note", name)
+        return await self._steps.note(branch, branch.key("note", name), make)
+
+    def exit(self, status: ExitStatus = "completed", *, reason: str | None = None, outputs: object = None) -> NoReturn:
+        """Ends the workflow for good."""
+        self._steps.branch("exit", status)
+        raise Exit(check(status, ExitStatus, "The status of ctx.exit"), reason, outputs)
+
+    def log(self, text: object) -> None:
+        """A line for the run's progress and status. Replay does not repeat it."""
+        steps, place, line = self._steps, PLACE.get(), error_text(str(text))
+        key = digest(place.key("log", digest(line)) if isinstance(place, Branch) else str(uuid.uuid4()))
+        if key not in steps.state.logs and not steps.stopping:
+            steps.soon(lambda: steps.log.append(Logged(time.time(), key, line), sync=False))
+
+    def transcript(self, stage: "str | StageResult[Any]") -> "list[TranscriptEntry]":
+        """A finished stage's conversation, as text."""
+        from atomic.agent.conversation import transcript
+
+        return transcript(self._history(stage))
+
+    def messages(self, stage: "str | StageResult[Any]") -> "list[Message]":
+        """A finished stage's messages, whole."""
+        from atomic.agent.conversation import Conversation
+
+        return list(Conversation(self._history(stage)).branch.messages)
+
+    def _history(self, stage: "str | StageResult[Any]") -> list[bytes]:
+        from atomic.authoring.stages import finished_stage
+
+        return self._steps.log.store.read(self.run_id, finished_stage(self._steps, stage).index)
+
+
+def _functions(fns: Iterable[T]) -> list[T]:
+    listed = list(fns)
+    for each in listed:
+        if not callable(each):
+            raise InvalidInput(
+                f"Expected functions that are not yet called, such as `lambda: ctx.task(…)`. Got {each!r}."
+            )
+    return listed
+
+
+async def _call(function: Callable[[], Awaitable[T]]) -> T:
+    return await function()

@@ -1,0 +1,167 @@
+"""`ctx.task` and `ctx.stage`: prompts for agents."""
+
+import contextlib
+import os
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+from typing import Any, Generic, Literal, TypeVar, overload
+
+import attrs
+
+from atomic.actors.prompt import PromptStep, StageLink
+from atomic.actors.step import Stopping
+from atomic.actors.steps import Steps
+from atomic.agent.protocol import AgentOptions
+from atomic.agent.schemas import schema_json, typed_value
+from atomic.authoring.options import PathLike, StageOptions, refuse_unknown, seconds, whole
+from atomic.authoring.results import StageResult
+from atomic.journal.codec import as_json
+from atomic.journal.selectors import find_step
+from atomic.journal.state import Node
+from atomic.journal.statuses import StepStatus
+from atomic.values.budget import Budget
+from atomic.values.checking import check
+from atomic.values.errors import InvalidInput
+from atomic.values.records import dump, from_json
+from atomic.values.usage import Usage
+
+T = TypeVar("T")
+S = TypeVar("S")
+
+_CHECKED: dict[str, Any] = {
+    "fallback_models": list[str],
+    "agent": str | None,
+    "system": str | None,
+    "tools": list[str] | None,
+    "excluded_tools": list[str],
+    "permissions": Literal["ask", "allow", "deny"] | None,
+    "reads": list[Path],
+    "worktree": bool,
+    "sandbox": bool | Literal["required"] | None,
+    "group": str | None,
+    "budget": Budget | None,
+}
+
+
+def finished_stage(steps: Steps, stage: "str | StageResult[Any]") -> Node:
+    """By its result, or by name: the latest that the body has seen finish, which is the same on replay."""
+    if isinstance(stage, StageResult):
+        return find_step(steps.state, stage.stage_id)
+    if stage not in steps.finished_stages:
+        raise InvalidInput(f"No stage named {stage!r} has finished.")
+    return steps.state.nodes[steps.finished_stages[stage]]
+
+
+def _handed_on(previous: object) -> str:
+    if isinstance(previous, list | tuple) and any(isinstance(each, StageResult) for each in previous):
+        return "".join(map(_handed_on, previous))
+    source = ""
+    if isinstance(previous, StageResult):
+        source, previous = f" stage={previous.stage!r}", previous.text if previous.value is None else previous.value
+    text = previous if isinstance(previous, str) else dump(as_json(previous)).decode()
+    return f"<previous{source}>\n{text}\n</previous>\n\n"
+
+
+class Stage(Generic[T]):
+    """One conversation with an agent."""
+
+    def __init__(
+        self, steps: Steps, name: str, cwd: Path, agent: str | None, schema: Any, options: StageOptions
+    ) -> None:
+        refuse_unknown(options, StageOptions, f"Stage {name!r}")
+        given: dict[str, Any] = dict(options)
+        for option in _CHECKED.keys() & given.keys():
+            given[option] = check(given[option], _CHECKED[option], f"Stage {name!r}: {option}")
+        if (turns := options.get("max_turns")) is not None:
+            whole(turns, "max_turns", 1)
+        self._timeout = None if (limit := options.get("timeout")) is None else seconds(limit, "timeout")
+        self._steps, self.name, self._schema, self._options = steps, check(name, str, "A stage's name"), schema, options
+        self._prompts = 0
+        self._state: Literal["idle", "busy", "closed"] = "idle"
+        self._block: Node | None = None
+        chosen = {field.name: given[field.name] for field in attrs.fields(AgentOptions) if field.name in given}
+        agent = options.get("agent") or agent
+        chosen |= {"name": name, "cwd": cwd / (options.get("cwd") or ""), "agent": None if agent == "atomic" else agent}
+        chosen["model"] = options.get("model") or steps.state.created.model
+        context = options.get("context", "fresh")
+        source = None if context == "fresh" else finished_stage(steps, context)
+        self._source = source.start.name if source else None
+        worktree = options.get("worktree", False)
+        self._link = StageLink(
+            steps, AgentOptions(**chosen), given.get("budget"), worktree, source.index if source else None
+        )
+
+    @overload
+    async def prompt(self, text: str, *, schema: type[S], output: PathLike | None = ...) -> StageResult[S]: ...
+    @overload
+    async def prompt(self, text: str, *, schema: Any = ..., output: PathLike | None = ...) -> StageResult[T]: ...
+    async def prompt(self, text: str, *, schema: Any = ..., output: PathLike | None = None) -> StageResult[Any]:
+        """Runs the agent until it has answered. `schema` and `output` replace the stage's, for this prompt."""
+        steps, block = self._steps, self._block
+        schema = self._schema if schema is ... else schema
+        text = self._compose(check(text, str, f"The prompt of stage {self.name!r}"))
+        self._prompts += 1
+        asked = {"prompt": text, "schema": None if schema is None else schema_json(schema), "context": self._source}
+        path = Path(file) if (file := output or self._options.get("output")) else None
+        branch = steps.branch("stage", self.name)
+        if self._state != "idle":
+            raise InvalidInput(
+                f"Stage {self.name!r} is {self._state}. It takes one prompt at a time, inside its block."
+            )
+        self._state = "busy"
+        try:
+            node = await steps.perform(
+                branch,
+                branch.key("prompt" if block else "stage", self.name),
+                as_json({name: value for name, value in asked.items() if value is not None}),
+                lambda: PromptStep(self._link, branch, text, schema, path, self._timeout),
+                within=block.index if block else None,
+            )
+        finally:
+            self._state = "idle"
+        data = steps.value_of(node, branch)
+        if not block:
+            steps.finished_stages[self.name] = node.index
+        return StageResult(
+            self.name,
+            steps.state.node_id(block or node),
+            data["text"],
+            None if schema is None else typed_value(schema, as_json(data["value"])),
+            from_json(data["usage"], Usage),
+            data["model"],
+            output=Path(data["output"]) if "output" in data else None,
+            worktree=Path(data["worktree"]) if "worktree" in data else None,
+            diff=data.get("diff"),
+        )
+
+    def _compose(self, text: str) -> str:
+        if not text.strip():
+            raise InvalidInput(f"The prompt of stage {self.name!r} is empty.")
+        if self._prompts:
+            return text
+        reads: Sequence[PathLike] = self._options.get("reads", ())
+        files = "".join(f"- {os.fspath(path)}\n" for path in reads)
+        previous = self._options.get("previous")
+        return ("" if previous is None else _handed_on(previous)) + (files and f"Read these first:\n{files}\n") + text
+
+    @contextlib.asynccontextmanager
+    async def opened(self) -> AsyncIterator["Stage[T]"]:
+        steps = self._steps
+        branch = steps.branch("stage", self.name)
+        node = self._block = await steps.open(branch, branch.key("stage", self.name), "several prompts")
+        self._link.index = node.index
+        status: StepStatus = "cancelled"
+        try:
+            yield self
+            status = "completed"
+            steps.finished_stages[self.name] = node.index
+        except Exception:
+            status = "failed"
+            raise
+        finally:
+            self._state = "closed"
+            await self._link.drop(final=True)
+            if node.status != status:
+                steps.mark(node.index, status)
+        if steps.stopping:
+            raise Stopping

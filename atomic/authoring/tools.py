@@ -1,0 +1,100 @@
+"""`ctx.tool` and `ctx.shell`."""
+
+import functools
+import os
+import shlex
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from atomic.actors.steps import Steps
+from atomic.actors.tool import ToolNode, ToolPolicy
+from atomic.actors.writer import in_thread
+from atomic.authoring.options import FailureMode, PathLike, ShellOptions, ToolOptions, refuse_unknown, seconds, whole
+from atomic.authoring.results import Outcome, ShellResult
+from atomic.journal.codec import LenientCodec
+from atomic.values.checking import check
+from atomic.values.errors import InvalidInput, ShellFailed, StepCancelled
+from atomic.values.records import Json
+from atomic.values.secrets import hide_keys
+
+_DEFAULT = ToolPolicy()
+
+
+def _policy(options: ToolOptions) -> ToolPolicy:
+    refuse_unknown(options, ToolOptions, "ctx.tool")
+    timeout = options.get("timeout")
+    return ToolPolicy(
+        whole(options.get("retries", 0), "retries", 0),
+        seconds(options.get("backoff", _DEFAULT.backoff), "backoff"),
+        None if timeout is None else seconds(timeout, "timeout"),
+        check(options.get("on_interrupt", "retry"), Literal["retry", "ask"], "on_interrupt"),
+    )
+
+
+def asked_of(function: Callable[..., Any], args: tuple[object, ...], codec: LenientCodec) -> Json:
+    """The arguments, with those that a `partial` holds."""
+    keywords: dict[str, object] = {}
+    while isinstance(function, functools.partial):
+        args, keywords = (*function.args, *args), function.keywords | keywords
+        function = function.func
+    return codec.encode([*args, keywords] if keywords else list(args)) or None
+
+
+async def call_tool(
+    steps: Steps,
+    name: str,
+    asked: Json,
+    function: Callable[..., Any],
+    args: tuple[object, ...],
+    failure_mode: FailureMode,
+    options: ToolOptions,
+) -> Any:
+    if type(name) is not str or not callable(function):
+        raise InvalidInput(f"Write ctx.tool(name, function, *args), with the function not yet called. Got {name!r}.")
+    if failure_mode != "raise":
+        check(failure_mode, FailureMode, "failure_mode")
+    policy = _policy(options) if options else _DEFAULT
+    branch = steps.branch("tool", name)
+    node = await steps.perform(
+        branch, branch.key("tool", name), asked, lambda: ToolNode(steps, branch, function, args, policy)
+    )
+    if failure_mode == "raise":
+        return branch.frame.codec.decode(steps.value_of(node, branch))
+    cached = node.settled <= steps.replay.version
+    try:
+        value = steps.value_of(node, branch)
+    except StepCancelled:
+        raise
+    except Exception as error:
+        return Outcome(False, None, error, node.attempts, cached)
+    return Outcome(True, branch.frame.codec.decode(value), None, node.attempts, cached)
+
+
+async def call_shell(
+    steps: Steps, name: str, command: str | Sequence[PathLike], cwd: Path, mode: FailureMode, options: ShellOptions
+) -> Any:
+    refuse_unknown(options, ShellOptions, "ctx.shell")
+    words = command if isinstance(command, str) else [os.fspath(word) for word in command]
+    folder = cwd / (options.get("cwd") or "")
+    extra, text = check(options.get("env") or {}, dict[str, str], "env"), options.get("input")
+
+    async def run() -> ShellResult:
+        from atomic.system.processes import shell_argv
+        from atomic.system.sandbox import Sandbox
+
+        services, argv = steps.services, shell_argv(words)
+        if sandbox := options.get("sandbox"):
+            argv = await in_thread(Sandbox(services.settings, folder, services.hidden, sandbox).wrap, argv)
+        done = await services.processes.run(argv, cwd=folder, env=os.environ | extra, input=text)
+        stdout, stderr = hide_keys(done.stdout), hide_keys(done.stderr)
+        if done.exit_code and options.get("check", True):
+            shown = words if isinstance(words, str) else shlex.join(words)
+            ending = "\n".join((stderr.strip() or stdout.strip()).splitlines()[-20:])
+            message = f"Step {name!r} exited with status {done.exit_code}: {shown[:200]}\n{ending}".rstrip()
+            raise ShellFailed(message, done.exit_code, stdout, stderr)
+        return ShellResult(done.exit_code, stdout, stderr)
+
+    policy: Any = {key: value for key, value in options.items() if key in ToolOptions.__annotations__}
+    asked = LenientCodec().encode(words if text is None else {"command": words, "input": text})
+    return await call_tool(steps, name, asked, run, (), mode, policy)

@@ -1,0 +1,72 @@
+"""Asks a run's questions on the terminal that it runs in."""
+
+import os
+import sys
+import termios
+
+import click
+import trio
+
+from atomic.cli.output import tell
+from atomic.cli.progress import Progress
+from atomic.cli.text import question_text
+from atomic.control.views import PendingInput
+from atomic.values.errors import InvalidInput
+from atomic.values.questions import Question
+from atomic.values.records import Json
+
+
+async def _read_line(prompt: str) -> str:
+    """Raises `EOFError`. Cancelling leaves no reader behind."""
+    print(prompt, end="", file=sys.stderr, flush=True)
+    await trio.lowlevel.wait_readable(0)
+    if not (data := os.read(0, 1 << 16)):
+        raise EOFError
+    return data.decode(errors="replace").rstrip("\r\n")
+
+
+def _numbered(line: str, choices: tuple[str, ...]) -> str:
+    return (
+        choices[int(line) - 1] if line not in choices and line.isdecimal() and 0 < int(line) <= len(choices) else line
+    )
+
+
+class TerminalQuestions:
+    def __init__(self, progress: Progress) -> None:
+        self._progress, self._turn = progress, trio.Lock()
+
+    async def __call__(self, request: PendingInput) -> Json:
+        if request.kind == "custom":
+            return None
+        async with self._turn:
+            with self._progress.suspended():
+                termios.tcflush(0, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
+                try:
+                    return await self._ask(request)
+                except EOFError:
+                    return None
+
+    async def _ask(self, request: PendingInput) -> Json:
+        if request.kind == "questionnaire":
+            return [await self._ask_one_of_several(each) for each in request.details["questions"]]
+        tell(question_text(request))
+        if request.kind == "editor":
+            await _read_line("Press Enter to open your editor. ")
+            return await trio.to_thread.run_sync(lambda: click.edit(request.initial, require_save=False))
+        question = Question(request.kind, request.message, request.choices)  # type: ignore[arg-type]
+        while True:
+            line = await _read_line("yes or no> " if request.kind == "confirm" else "> ")
+            try:
+                return question.accept(_numbered(line, request.choices or ()))
+            except InvalidInput as error:
+                tell(str(error))
+
+    async def _ask_one_of_several(self, question: Json) -> Json:
+        choices = tuple(option["label"] for option in question["options"])
+        tell("\n".join([question["question"], *(f"  {number}. {each}" for number, each in enumerate(choices, 1))]))
+        while not (line := await _read_line("> ")).strip():
+            pass
+        if question.get("multiSelect"):
+            picked = [_numbered(word.strip(), choices) for word in line.split(",")]
+            return picked if set(picked) <= set(choices) else line
+        return _numbered(line, choices)

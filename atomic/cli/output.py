@@ -1,0 +1,51 @@
+"""Results go to standard output, and everything else to standard error."""
+
+import contextlib
+import json
+import os
+import sys
+from typing import TextIO
+
+from atomic.system.jsonrpc import error_json
+from atomic.values.errors import AtomicError, InvalidInput
+from atomic.values.records import Json
+from atomic.values.terminal import printable
+
+_json_out: list[TextIO] = []
+
+
+def reserve_stdout() -> None:
+    """For `--json`: what a workflow or its subprocesses print goes to standard error from now on."""
+    if not _json_out:
+        sys.stdout.flush()
+        _json_out.append(os.fdopen(os.dup(1), "w", encoding="utf-8"))
+        os.dup2(2, 1)
+        sys.stdout = sys.stderr
+
+
+def wants_json() -> bool:
+    return bool(_json_out)
+
+
+def print_json(data: Json) -> None:
+    """In ASCII, so that no control character in it can reach a terminal."""
+    print(json.dumps(data).replace("\x7f", "\\u007f"), file=_json_out[0], flush=True)
+
+
+def show(text: str) -> None:
+    if text:
+        print(printable(text), flush=True)
+
+
+def tell(text: str) -> None:
+    """Never fails: the terminal may have closed."""
+    with contextlib.suppress(OSError):
+        print(printable(text), file=sys.stderr, flush=True)
+
+
+def fail(error: AtomicError) -> int:
+    """Reports the error, and returns the exit status."""
+    tell(str(error))
+    if wants_json():
+        print_json({"error": error_json(error)})
+    return 2 if isinstance(error, InvalidInput) else 1

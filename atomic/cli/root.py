@@ -1,0 +1,66 @@
+"""The `atomic` command: one subcommand for each operation of the table, and those that set Atomic up."""
+
+import pkgutil
+import sys
+from typing import Any
+
+import click
+
+from atomic.cli.derived import command_for, shared_options
+from atomic.cli.output import fail
+from atomic.control import runtime  # noqa: F401 (Importing it fills the table.)
+from atomic.control.table import OPERATIONS
+from atomic.values.errors import AtomicError
+
+OWN_COMMANDS = {
+    "run": "foreground:run",
+    "resume": "foreground:resume",
+    "answer": "foreground:answer",
+    "wait": "foreground:wait",
+    "fork": "forking:fork",
+    "send": "intercom:send",
+    "serve": "serving:serve",
+    "connect": "viewing:connect",
+    "attach": "viewing:attach",
+    "batch": "batch:batch",
+    "worker": "worker:worker",
+    "schedule": "schedule:schedule",
+    "export": "upkeep:export",
+    "import": "upkeep:import_",
+    "prune": "upkeep:prune",
+    "login": "login:login",
+    "logout": "login:logout",
+    "mcp-login": "setup:mcp_login",
+    "trust": "setup:trust",
+    "install": "setup:install",
+    "uninstall": "setup:uninstall",
+    "config": "setup:config",
+    "doctor": "doctor:doctor",
+}
+"""Commands that are more than an operation, by their place in this package. Each loads when it is named."""
+
+
+class Root(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*OPERATIONS, *OWN_COMMANDS})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in OWN_COMMANDS:
+            return pkgutil.resolve_name(f"atomic.cli.{OWN_COMMANDS[cmd_name]}")  # type: ignore[no-any-return]
+        return command_for(OPERATIONS[cmd_name]) if cmd_name in OPERATIONS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except AtomicError as error:
+            sys.exit(fail(error))
+
+
+@click.group(
+    cls=Root,
+    params=shared_options(),
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+@click.version_option(package_name="atomic-runtime")
+def root(**_shared: Any) -> None:
+    """Durable workflows of coding agents."""

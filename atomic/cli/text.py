@@ -1,0 +1,147 @@
+"""Replies as text for people. A reply with no form of its own is shown as indented JSON."""
+
+import json
+import textwrap
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from atomic.actors.requests import Outcome
+from atomic.control.definitions import Discovered, InputInfo, WorkflowInfo
+from atomic.control.drawing import MARKS
+from atomic.control.inspection import StageDetail, Transcript
+from atomic.control.views import NodeView, PendingInput, RunView
+from atomic.journal.codec import as_json
+from atomic.values.records import to_json
+from atomic.values.terminal import dollars, duration, one_line
+from atomic.values.usage import Usage
+
+MOST_NODES = 40
+
+
+def table(rows: Iterable[Sequence[str]]) -> str:
+    cells = [[one_line(cell, 100) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def value_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(as_json(value), indent=2, ensure_ascii=False)
+
+
+def spend(usage: Usage) -> str:
+    return f"{usage.tokens:,} tokens" + (f", {dollars(usage.cost)}" if usage.cost else "") if usage.tokens else ""
+
+
+def _clock(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
+
+
+def _node_row(node: NodeView) -> list[str]:
+    took = duration((node.ended_at or time.time()) - node.started_at)
+    name = f"{MARKS[node.status]} {'· ' * node.depth}{node.name}"
+    return [name, node.status, took, node.id, node.model or "", spend(node.usage)]
+
+
+def question_text(question: PendingInput) -> str:
+    lines = [] if question.details is None else [value_text(question.details)]
+    lines.append(question.message)
+    lines += [f"  {number}. {choice}" for number, choice in enumerate(question.choices or (), 1)]
+    return "\n".join(lines)
+
+
+def headline(run: RunView) -> str:
+    facts = ", ".join(filter(None, [duration(run.elapsed), spend(run.usage)]))
+    return f"{MARKS[run.status]} {run.name} {run.status} ({facts}), run {run.run_id}"
+
+
+def ending(run: RunView) -> str:
+    """What a person needs to know of a run that has stopped. The last line says how to go on."""
+    lines = [run.reason] if run.reason and not run.error else []
+    lines += [f"Worktree {tree['path']}, on branch {tree['branch']}" for tree in run.worktrees]
+    lines += [(run.traceback or "") + run.error.message] if run.error else []
+    lines += [f"The block clears at {_clock(run.until)}."] if run.until and run.status == "blocked" else []
+    lines += [f"Question {each.prompt_id} ({each.kind}): {question_text(each)}" for each in run.awaiting_input[:10]]
+    if run.next_step and "atomic resume" not in (run.error.message if run.error else ""):
+        lines.append(f"Continue with: {run.next_step}")
+    return "\n".join(lines)
+
+
+def _run(run: RunView) -> str:
+    lines = [
+        headline(run),
+        f"{f'{run.label}, started' if run.label else 'Started'} {_clock(run.started_at)} in {run.cwd}",
+    ]
+    lines += [f"Process {run.owner_pid} has it."] if run.owner_pid else []
+    lines += [*filter(None, [run.summary]), *run.warnings]
+    nodes = run.nodes
+    if (hidden := len(nodes) - MOST_NODES) > 0:
+        nodes = tuple(
+            sorted(sorted(nodes, key=lambda n: (n.status != "completed", n.index))[hidden:], key=lambda n: n.index)
+        )
+        lines.append(f"{hidden:,} more steps: atomic stages {run.run_id[:8]}")
+    parts = ["\n".join(lines), table(map(_node_row, nodes)), "\n".join(run.logs[-10:])]
+    parts += ["" if run.result is None else value_text(run.result), ending(run)]
+    return "\n\n".join(filter(None, parts))
+
+
+def _run_row(run: RunView) -> list[str]:
+    doing = run.awaiting_input[0].message if run.awaiting_input else ", ".join(run.active_stages)
+    note = doing or (run.error.message if run.error else "") or ("" if run.identity == run.run_id else run.identity)
+    cost = dollars(run.usage.cost) if run.usage.cost else ""
+    return [run.run_id, run.name, run.status, _clock(run.started_at), duration(run.elapsed), cost, one_line(note, 60)]
+
+
+def _input_row(each: InputInfo) -> list[str]:
+    return [
+        each.name,
+        each.type,
+        "required" if each.required else f"default {json.dumps(each.default)}",
+        each.description,
+    ]
+
+
+def _transcript(reply: Transcript) -> str:
+    blocks = []
+    for entry in reply.entries:
+        who = " ".join(filter(None, [entry["role"].replace("_", " "), entry["toolName"], entry["sender"]]))
+        blocks.append(f"[{who}{', failed' * entry['isError']}]\n{textwrap.indent(entry['text'], '  ')}")
+    return "\n".join(blocks + ([reply.transcript_path] if reply.transcript_path else []))
+
+
+def _stage(detail: StageDetail) -> str:
+    parts = [table([_node_row(detail.node)]), detail.asked and f"Asked: {detail.asked}"]
+    parts += [f"Settled by {detail.settled_by}"] if detail.settled_by else []
+    parts += [(detail.traceback or "") + detail.node.error.message] if detail.node.error else []
+    return "\n".join(filter(None, [*parts, "" if detail.result is None else value_text(detail.result)]))
+
+
+def render(reply: Any) -> str:
+    match reply:
+        case str():
+            return reply
+        case []:
+            return "None."
+        case RunView():
+            return _run(reply)
+        case [RunView(), *_]:
+            return table(map(_run_row, reply))
+        case [NodeView(), *_]:
+            return table(map(_node_row, reply))
+        case [InputInfo(), *_]:
+            return table(map(_input_row, reply))
+        case [{"fullId": _}, *_]:
+            return table([m["fullId"], f"{m['contextWindow']:,} tokens", "default" * m["isCurrent"]] for m in reply)
+        case Outcome(message=message, abandoned_tools=abandoned):
+            return "\n".join([message, *(f"Step {each.name!r} did not stop, and may still act." for each in abandoned)])
+        case WorkflowInfo(name, description, inputs, source):
+            return "\n\n".join(filter(None, [f"{name}  {source or ''}", description, table(map(_input_row, inputs))]))
+        case Discovered(workflows, diagnostics):
+            rows = ([each.name, each.origin or "", each.description.partition("\n")[0]] for each in workflows)
+            return "\n".join([table(rows), *(f"{d['code']} {d['source']}: {d['message']}" for d in diagnostics)])
+        case StageDetail():
+            return _stage(reply)
+        case Transcript():
+            return _transcript(reply)
+        case _:
+            return value_text(to_json(reply))

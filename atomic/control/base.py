@@ -1,0 +1,47 @@
+"""What every group of operations shares: the host, and who is asking."""
+
+import copy
+from typing import TYPE_CHECKING, Annotated, Self
+
+from atomic.actors.core import ActorGone
+from atomic.actors.requests import Answer, Halt, Outcome, Steer
+from atomic.actors.run_control import handle_unhosted
+from atomic.control.host import Host, Hosted
+
+if TYPE_CHECKING:
+    from atomic.control.presenter import Presenter
+
+RunId = Annotated[str, "The run's id, its first 8 characters, or its key"]
+StageId = Annotated[str, "A stage's or a tool node's name or id"]
+
+
+class Operations:
+    def __init__(self, host: Host, presenter: "Presenter") -> None:
+        self.host, self.presenter = host, presenter
+        self.actor = "program"
+        """`user`, `agent` or `program`, and after a colon, which one. The journal records it."""
+        self.session: str | None = None
+        self.forwarded = False
+        """Whether another process sent the request here, because it found this one in the run's lease."""
+
+    def attach(self) -> None:
+        """Called once, as the runtime opens. A group that follows the host's runs extends it."""
+
+    def acting_as(self, actor: str, *, session: str | None = None, forwarded: bool = False) -> Self:
+        """The same runtime for another caller. With a `session`, `all` means the runs that it launched or resumed."""
+        other = copy.copy(self)
+        other.actor, other.session, other.forwarded = actor, session or self.session, forwarded
+        return other
+
+    async def _ask(self, selector: str, request: Halt | Answer | Steer) -> Outcome:
+        """Of the run's actor, or if no process has the run, of its journal."""
+        run_id = await self.host.resolve(selector)
+        while True:
+            async with self.host.claiming(run_id) as held:
+                if not isinstance(held, Hosted):
+                    held.on_commit = lambda events: self.host.announce(held.state, events)
+                    return await handle_unhosted(held, request)
+            try:
+                return await held.ref.ask(request)
+            except ActorGone:
+                await held.log.watched.until(lambda _: held.released)

@@ -1,0 +1,89 @@
+"""Operations on what can be run: workflows and models."""
+
+from typing import Annotated, Any
+
+import attrs
+
+from atomic.authoring.definition import Workflow
+from atomic.authoring.inputs import Parameter
+from atomic.control.base import Operations
+from atomic.control.table import operation
+from atomic.journal.codec import as_json
+from atomic.values.budget import Budget
+from atomic.values.checking import describe, json_schema
+from atomic.values.errors import InvalidInput
+from atomic.values.records import Json, to_json
+
+Name = Annotated[str, "A workflow's name, file.py or file.py:name"]
+
+
+@attrs.frozen
+class InputInfo:
+    name: str
+    type: str
+    required: bool
+    default: Json
+    description: str
+    schema: Json
+
+    @classmethod
+    def of(cls, parameter: Parameter) -> "InputInfo":
+        try:
+            schema = json_schema(parameter.kind)
+        except (InvalidInput, TypeError):
+            schema = {}
+        default = None if parameter.required else as_json(parameter.default)
+        return cls(parameter.name, describe(parameter.kind), parameter.required, default, parameter.description, schema)
+
+
+@attrs.frozen
+class WorkflowInfo:
+    name: str
+    description: str
+    inputs: tuple[InputInfo, ...]
+    source: str | None
+    origin: str | None
+    agent: str | None
+    budget: Budget | None
+
+    @classmethod
+    def of(cls, workflow: Workflow[Any], origin: str | None = None) -> "WorkflowInfo":
+        inputs, source = tuple(map(InputInfo.of, workflow.inputs)), str(workflow.source) if workflow.source else None
+        return cls(workflow.name, workflow.description, inputs, source, origin, workflow.agent, workflow.budget)
+
+
+@attrs.frozen
+class Discovered:
+    workflows: tuple[WorkflowInfo, ...]
+    diagnostics: tuple[Json, ...]
+    """What could not be loaded, and why."""
+
+
+class Definitions(Operations):
+    @operation("list")
+    async def list_workflows(self) -> Discovered:
+        """List the workflows that can be run by name."""
+        registry = self.host.registry()
+        workflows = tuple(WorkflowInfo.of(found.workflow, found.origin) for found in registry.all())
+        return Discovered(workflows, tuple(to_json(registry.diagnostics)))
+
+    @operation("get")
+    async def get_workflow(self, workflow: Name) -> WorkflowInfo:
+        """Describe a workflow."""
+        return WorkflowInfo.of(self.host.registry().find(workflow, self.host.cwd))
+
+    @operation("inputs")
+    async def get_inputs(self, workflow: Name) -> list[InputInfo]:
+        """List a workflow's inputs."""
+        return list((await self.get_workflow(workflow)).inputs)
+
+    @operation("models")
+    async def list_models(self) -> list[Json]:
+        """List the models that have a key, with the default first."""
+        return list(to_json(self.host.services.catalog.available()))
+
+    @operation(mutates=True)
+    async def reload(self) -> Discovered:
+        """Find the workflows afresh. Runs in progress keep the definitions that they started with."""
+        self.host.registry().reload()
+        return await self.list_workflows()

@@ -1,0 +1,256 @@
+"""The root of the actor tree: the journal's writer, and the runs that this process holds."""
+
+import contextlib
+import functools
+import os
+import socket
+import stat
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import trio
+
+from atomic.actors.core import ActorGone, Ref, Supervisor, Watched
+from atomic.actors.requests import Halt, RunMessage
+from atomic.actors.run import Run
+from atomic.actors.writer import JournalWriter, RunLog, in_thread, read_state
+from atomic.agent.services import Services
+from atomic.authoring.calling import run_body
+from atomic.authoring.definition import Workflow
+from atomic.control.table import Elsewhere
+from atomic.control.views import RunView, run_view
+from atomic.journal.codec import Codec
+from atomic.journal.events import Event
+from atomic.journal.state import RunState
+from atomic.journal.store import Listing, Owner, Store, Write
+from atomic.values.errors import (
+    AtomicError,
+    WorkflowRunControlError,
+    WorkflowRunControlUnavailableError,
+    WorkflowRunNotFoundError,
+)
+from atomic.values.records import dump, to_json
+from atomic.values.settings import atomic_home
+
+if TYPE_CHECKING:
+    from atomic.authoring.discovery import Registry
+
+
+def socket_folder() -> Path:
+    """One fixed place, whatever TMPDIR says, so that every sandbox can hide every socket."""
+    return Path(f"/tmp/atomic-{os.getuid()}")
+
+
+def run_folder(run_id: str) -> Path:
+    """For files that are made from the journal on request, and the output of a detached run."""
+    return atomic_home() / "workflows/runs" / run_id
+
+
+@attrs.define(eq=False, repr=False)
+class Hosted:
+    log: RunLog
+    workflow: Workflow[Any]
+    run: Run
+    ref: Ref[RunMessage]
+    session: str | None
+    """The chat that launched or resumed it."""
+    released: bool = False
+
+
+class Host:
+    def __init__(
+        self, store: Store, cwd: Path, services: Services, registry: Callable[[], "Registry"], deps: object
+    ) -> None:
+        self.store, self.cwd, self.services, self.deps = store, cwd, services, deps
+        self.settings = services.settings
+        self.project = str(self.settings.project)
+        self.registry = functools.cache(registry)
+        self.supervisor = Supervisor(services.nursery, lambda error: services.diagnose("runtime", repr(error)))
+        self.writer = JournalWriter(store)
+        name = os.urandom(8).hex()
+        self.owner = Owner(name, os.uname().nodename, os.getpid(), str(socket_folder() / f"{name}.sock"))
+        self.runs: Watched[dict[str, Hosted]] = Watched({})
+        self.on_commit: list[Callable[[RunState, list[Event]], None]] = []
+        self.on_released: list[Callable[[Hosted], None]] = []
+        self.definitions: dict[tuple[str, str | None], Workflow[Any]] = {}
+        """The workflows that it has run, by name and source, so that results have their own types."""
+        self.handed_in: weakref.WeakSet[Workflow[Any]] = weakref.WeakSet()
+        self.closed = False
+        self.speaks_for_project = False
+        """Whether `all` means the project's runs, as on the command line, and not only those hosted here."""
+        self.serve: Callable[[trio.SocketStream], Awaitable[None]]
+        self._listener: trio.socket.SocketType | None = None
+        self._connections = Watched(0)
+        self._claimed: Watched[set[str]] = Watched(set())
+        self.supervisor.spawn(self.writer)
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise WorkflowRunControlUnavailableError("The runtime has closed.")
+
+    # Reading.
+
+    async def find(self, selector: str) -> Listing:
+        """By key, id or 8-character prefix."""
+        found = await in_thread(self.store.find, selector, self.project)
+        if len(found) > 1:
+            ids = "".join(f"\n  {each.run_id}  {each.name}" for each in found[:20])
+            raise WorkflowRunNotFoundError(f"{len(found)} runs begin with {selector}. Give the whole id:{ids}")
+        if not found:
+            raise WorkflowRunNotFoundError(
+                f"The journal {self.store.location} has no run {selector!r}. "
+                "Give a run's whole id, its first 8 characters, or its key. `atomic status` lists them."
+            )
+        return found[0]
+
+    async def resolve(self, selector: str) -> str:
+        return selector if selector in self.runs.value else (await self.find(selector)).run_id
+
+    async def state_of(self, selector: str) -> tuple[RunState, Owner | None]:
+        """Reading never takes the run, and never runs its code."""
+        if selector not in self.runs.value:
+            listing = await self.find(selector)
+            if (selector := listing.run_id) not in self.runs.value:
+                state = await in_thread(read_state, self.store, selector)
+                if state.status == "running" and not listing.owner:  # Someone may have taken it up meanwhile.
+                    listing = await self.find(selector)
+                return state, listing.owner
+        return self.runs.value[selector].log.state, self.owner
+
+    def view(self, state: RunState, owner: Owner | None, *, nodes: bool = True) -> RunView:
+        workflow = self.definitions.get((state.created.name, state.created.source))
+        pid = owner.pid if owner and not state.final else None
+        return run_view(state, pid, Codec(workflow.namespace) if workflow else None, state.nodes if nodes else ())
+
+    # Ownership.
+
+    @contextlib.asynccontextmanager
+    async def claiming(self, run_id: str) -> AsyncIterator[RunLog | Hosted]:
+        """The run's actor if it is here, or else its lease, which lasts past the block only if the run is hosted.
+
+        Raises `Elsewhere` if another process has it.
+        """
+        await self._claimed.until(lambda claimed: run_id not in claimed)
+        if hosted := self.runs.value.get(run_id):
+            yield hosted
+            return
+        with self.reserving(run_id), trio.CancelScope(shield=True):
+            lease = await in_thread(self.store.claim, run_id, self.owner)
+            if lease is None:
+                raise WorkflowRunNotFoundError(f"Run {run_id} has been deleted.", run_id)
+            if isinstance(lease, Owner):
+                raise Elsewhere(run_id, lease)
+            try:
+                log = RunLog(self.writer, lease, await in_thread(read_state, self.store, run_id))
+            except AtomicError:
+                await in_thread(lambda: self.store.write([Write(lease, release=b"")], sync=False, wait=True))
+                raise
+            try:
+                yield log
+            finally:
+                if run_id not in self.runs.value:
+                    await self.release(log)
+
+    @contextlib.contextmanager
+    def reserving(self, run_id: str) -> Iterator[None]:
+        """Keeps this process's other requests, and its shutdown, from a run that is changing hands."""
+        self.check_open()
+        self._claimed.value.add(run_id)
+        try:
+            yield
+        finally:
+            self._claimed.value.remove(run_id)
+            self._claimed.touch()
+
+    async def release(self, log: RunLog) -> None:
+        with contextlib.suppress(WorkflowRunControlError):
+            await log.flushed()
+        if log.state.final and log.state.worktrees:
+            from atomic.actors.worktrees import remove_worktrees
+
+            await remove_worktrees(log.state, self.services, only_temporary=True)
+        await log.release(dump(to_json(run_view(log.state, None), compact=True)))
+
+    @contextlib.contextmanager
+    def watching(self, listener: Callable[[RunState, list[Event]], None]) -> Iterator[None]:
+        """Calls the listener after each commit, and with no events when a run is released."""
+        self.on_commit.append(listener)
+        try:
+            yield
+        finally:
+            self.on_commit.remove(listener)
+
+    def announce(self, state: RunState, events: list[Event]) -> None:
+        for listener in self.on_commit:
+            listener(state, events)
+
+    def host(self, log: RunLog, workflow: Workflow[Any], session: str | None) -> None:
+        """Starts the run's actor. Its `start` or `resume` must be committed."""
+        state = log.state
+        self.definitions[state.created.name, state.created.source] = workflow
+
+        async def stopped() -> None:
+            await self.release(log)
+            del self.runs.value[state.run_id]
+            hosted.released = True
+            for listener in self.on_released:
+                listener(hosted)
+            self.announce(state, [])
+            log.watched.touch()
+            self.runs.touch()
+
+        body = functools.partial(run_body, workflow, self.deps)
+        run = Run(log, body, self.services, functools.partial(self.announce, state), stopped)
+        hosted = self.runs.value[state.run_id] = Hosted(log, workflow, run, self.supervisor.spawn(run), session)
+        self.runs.touch()
+        self.announce(state, [state.last])
+
+    def listen(self) -> None:
+        """Opens the socket that the leases name, before the first of them that lasts."""
+        if self._listener or not self.store.files:
+            return
+        folder = socket_folder()
+        folder.mkdir(0o700, exist_ok=True)
+        found = folder.lstat()
+        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
+            raise WorkflowRunControlError(f"{folder} must be a folder of your own, closed to others. Remove it.")
+        listening = socket.socket(socket.AF_UNIX)
+        listening.bind(str(self.owner.socket))
+        listening.listen(1024)
+        self._listener = trio.socket.from_stdlib_socket(listening)
+        self.supervisor.start(functools.partial(self._accept, trio.SocketListener(self._listener)))
+
+    async def _accept(self, listener: trio.SocketListener) -> None:
+        async def serve(stream: trio.SocketStream) -> None:
+            self._connections.set(self._connections.value + 1)
+            try:
+                await self.serve(stream)
+            finally:
+                self._connections.set(self._connections.value - 1)
+
+        async with listener:
+            while True:
+                try:
+                    self.supervisor.start(functools.partial(serve, await listener.accept()))
+                except OSError:  # Out of descriptors, for now.
+                    await trio.sleep(0.1)
+
+    async def aclose(self) -> None:
+        """Releases every run, so that another process can adopt it."""
+
+        async def release(hosted: Hosted) -> None:
+            with contextlib.suppress(ActorGone, WorkflowRunControlError):
+                await hosted.ref.ask(Halt("release"))
+
+        self.closed = True
+        await self._claimed.until(lambda claimed: not claimed)
+        async with trio.open_nursery() as nursery:
+            for hosted in self.runs.value.values():
+                nursery.start_soon(release, hosted)
+        if self._listener:
+            Path(str(self.owner.socket)).unlink(missing_ok=True)
+            with trio.move_on_after(2):  # The request that ended the last run may have come over the socket.
+                await self._connections.until(lambda count: not count)

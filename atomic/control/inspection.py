@@ -1,0 +1,224 @@
+"""Operations that only read. None takes a run, or runs its code."""
+
+import math
+import os
+from typing import Annotated, Literal
+
+import attrs
+import trio
+
+from atomic.actors.writer import in_thread
+from atomic.control.base import Operations, RunId, StageId
+from atomic.control.host import Hosted, run_folder
+from atomic.control.table import operation
+from atomic.control.views import Error, Graph, NodeView, RunView
+from atomic.journal.codec import plain
+from atomic.journal.selectors import find_step
+from atomic.journal.statuses import RunStatus, StepStatus
+from atomic.journal.store import Listing
+from atomic.values.errors import InvalidInput, WorkflowRunNotFoundError, WorkflowRunStorageError
+from atomic.values.records import Json, dump, from_json, load, to_json
+from atomic.values.usage import NO_USAGE
+
+RunFilter = Literal[RunStatus, "awaiting_input", "all"]
+
+
+@attrs.frozen(kw_only=True)
+class StageDetail:
+    run_id: str
+    node: NodeView
+    asked: str
+    result: Json
+    traceback: str | None
+    settled_by: str | None
+    """Who answered or cancelled it."""
+
+
+@attrs.frozen(kw_only=True)
+class Transcript:
+    run_id: str
+    stage_id: str
+    name: str
+    total: int
+    entries: tuple[Json, ...]
+    transcript_path: str | None = None
+
+
+class Inspection(Operations):
+    async def get_run(self, run_id: str) -> RunView:
+        self.host.check_open()
+        return self.host.view(*await self.host.state_of(run_id))
+
+    async def list_runs(self, status: RunFilter = "all", limit: int = 50) -> list[RunView]:
+        """This project's runs, newest first, without their nodes."""
+        host = self.host
+        host.check_open()
+        stored: dict[str, list[RunStatus] | None] = {
+            "all": None,
+            "crashed": ["running"],
+            "awaiting_input": ["pending", "running", "waiting", "paused", "blocked", "failed"],
+        }
+        statuses = stored.get(status, [status])
+        exact = status not in ("running", "crashed", "awaiting_input")
+        found: list[RunView] = []
+        for listing in await in_thread(host.store.list_runs, host.project, statuses, limit if exact else 1 << 31):
+            view = await self._listed(listing)
+            if view and (exact or (view.awaiting_input if status == "awaiting_input" else view.status == status)):
+                found.append(view)
+            if len(found) == limit:
+                break
+        return found
+
+    async def _listed(self, listing: Listing) -> RunView | None:
+        if listing.summary:
+            return from_json(load(listing.summary), RunView)
+        try:
+            return self.host.view(*await self.host.state_of(listing.run_id), nodes=False)
+        except WorkflowRunNotFoundError:
+            return None
+        except WorkflowRunStorageError as error:  # One damaged run does not hide the others.
+            return RunView(
+                run_id=listing.run_id,
+                name=listing.name,
+                status="failed",
+                resumable=False,
+                result=None,
+                error=Error(error.code, str(error)),
+                awaiting_input=(),
+                usage=NO_USAGE,
+                started_at=listing.created_at,
+                elapsed=0,
+            )
+
+    @operation()
+    async def status(
+        self,
+        run_id: Annotated[str | None, "The run's id, its first 8 characters, or its key"] = None,
+        *,
+        summary: Annotated[bool, "Of the steps, give only those that failed, are blocked or wait"] = False,
+        status_filter: Annotated[RunFilter, "List only the runs with this status"] = "all",
+        limit: Annotated[int, "How many runs to list"] = 50,
+    ) -> RunView | list[RunView]:
+        """Show one run, or list this project's runs, newest first."""
+        if limit < 1:
+            raise InvalidInput("limit must be 1 or more.")
+        if run_id is None:
+            return await self.list_runs(status_filter, limit)
+        run = await self.get_run(run_id)
+        if summary:
+            held_up = ("failed", "blocked", "waiting") if run.resumable or run.status == "failed" else ()
+            return attrs.evolve(run, nodes=tuple(node for node in run.nodes if node.status in held_up), logs=())
+        return run
+
+    @operation("stages")
+    async def get_stages(
+        self,
+        run_id: RunId,
+        *,
+        status_filter: Annotated[Literal[StepStatus, "all"], "Only the steps with this status"] = "all",
+    ) -> list[NodeView]:
+        """List a run's stages, tool nodes and gates, with those of nested workflows."""
+        state, _ = await self.host.state_of(run_id)
+        return list(Graph(state).views(node for node in state.nodes if status_filter in ("all", node.status)))
+
+    @operation("stage")
+    async def get_stage(self, run_id: RunId, stage_id: StageId) -> StageDetail:
+        """Show one step: what it was asked, and its result or error."""
+        state, _ = await self.host.state_of(run_id)
+        node = find_step(state, stage_id)
+        prompts = [each for each in state.nodes if each.start.kind == "prompt" and each.start.within == node.index]
+        last = prompts[-1] if prompts else node
+        return StageDetail(
+            run_id=state.run_id,
+            node=Graph(state).view(node),
+            asked=last.start.asked,
+            result=last.outcome and plain(last.outcome.value),
+            traceback=(last.error and last.error.traceback) or None,
+            settled_by=last.outcome.actor if last.outcome else None,
+        )
+
+    @operation()
+    async def transcript(
+        self,
+        run_id: RunId,
+        stage_id: StageId,
+        *,
+        tail: Annotated[int | None, "Only the last entries"] = None,
+        file: Annotated[bool, "Also write it all to a JSON Lines file, and give the path"] = False,
+    ) -> Transcript:
+        """Show a stage's conversation."""
+        from atomic.agent.conversation import transcript
+
+        if tail is not None and tail < 0:
+            raise InvalidInput("tail must be 0 or more.")
+        state, _ = await self.host.state_of(run_id)
+        node = find_step(state, stage_id)
+        if node.start.kind != "stage":
+            raise InvalidInput(f"{stage_id!r} is a {node.start.kind} node, and only a stage has a conversation.")
+        entries = to_json(transcript(await in_thread(self.host.store.read, state.run_id, node.index)))
+        return Transcript(
+            run_id=state.run_id,
+            stage_id=(stage_id := state.node_id(node)),
+            name=node.start.name,
+            total=len(entries),
+            entries=tuple(entries if tail is None else entries[max(0, len(entries) - tail) :]),
+            transcript_path=await in_thread(_write_transcript, state.run_id, stage_id, entries) if file else None,
+        )
+
+    @operation()
+    async def graph(
+        self, run_id: RunId, *, format: Annotated[Literal["text", "mermaid"], "How to draw it"] = "text"
+    ) -> str:
+        """Draw a run's graph."""
+        from atomic.control.drawing import as_mermaid, as_text
+
+        return (as_mermaid if format == "mermaid" else as_text)(await self.get_run(run_id))
+
+    @operation()
+    async def wait(
+        self,
+        run_id: RunId,
+        *,
+        timeout: Annotated[float | None, "Seconds after which to return the run as it is"] = None,
+    ) -> RunView:
+        """Wait until a run ends, or can go no further alone."""
+        host = self.host
+        run_id, pause = await host.resolve(run_id), 0.005
+        with trio.move_on_after(math.inf if timeout is None else max(0, timeout)):
+            while True:
+                if hosted := host.runs.value.get(run_id):
+                    await hosted.log.watched.until(lambda _: hosted.released or self._is_stuck(hosted))
+                    if hosted.log.failure:
+                        raise hosted.log.failure
+                    return host.view(hosted.log.state, None if hosted.released else host.owner)
+                listing = await host.find(run_id)
+                if listing.owner is None:
+                    break
+                if listing.owner == host.owner:  # It is changing hands.
+                    await trio.sleep(0.005)
+                elif listing.status in ("waiting", "paused") and await self._looks_stuck(run_id):
+                    break
+                else:
+                    await trio.sleep(pause := min(0.2, pause * 1.5))
+        return await self.get_run(run_id)
+
+    async def _looks_stuck(self, run_id: str) -> bool:
+        state, _ = await self.host.state_of(run_id)
+        return state.status == "paused" or (state.status == "waiting" and not state.open_waits("timer"))
+
+    def _is_stuck(self, hosted: Hosted) -> bool:
+        state = hosted.log.state
+        if state.status != hosted.log.status or hosted.run.stopping:
+            return False
+        if state.status == "waiting":
+            return not state.open_waits("timer") and not self.presenter.is_asking(state.run_id)
+        return state.status == "paused"
+
+
+def _write_transcript(run_id: str, stage_id: str, entries: list[Json]) -> str:
+    folder = run_folder(run_id)
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    path = folder / f"{stage_id.replace(':', '-')}.jsonl"
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.writelines(dump(entry) + b"\n" for entry in entries)
+    return str(path)

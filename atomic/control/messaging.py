@@ -1,0 +1,7 @@
+"""Operations of Intercom."""
+
+from atomic.control.base import Operations
+
+
+class Messaging(Operations):
+    pass

@@ -1,0 +1,7 @@
+"""Chat with a finished stage."""
+
+from atomic.control.base import Operations
+
+
+class PostMortem(Operations):
+    pass

@@ -1,0 +1,181 @@
+"""The runtime: every operation, on one journal, for one project."""
+
+import contextlib
+import functools
+import os
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+
+import trio
+
+from atomic.actors.core import lone
+from atomic.actors.writer import in_thread
+from atomic.agent.services import Services
+from atomic.authoring.definition import Workflow
+from atomic.control.definitions import Definitions
+from atomic.control.forking import Forking
+from atomic.control.host import Host, socket_folder
+from atomic.control.inspection import Inspection
+from atomic.control.launching import Launching
+from atomic.control.lifecycle import Lifecycles
+from atomic.control.messaging import Messaging
+from atomic.control.observation import Observation
+from atomic.control.post_mortem import PostMortem
+from atomic.control.presenter import HumanInput, Presenter
+from atomic.control.steering import Steering
+from atomic.control.views import RunView
+from atomic.journal.store import Store, choose_journal, open_store
+from atomic.values.budget import Budget
+from atomic.values.errors import AtomicError
+from atomic.values.records import Json
+from atomic.values.settings import Settings
+
+if TYPE_CHECKING:
+    from atomic.agent.resources.extensions import Extension
+    from atomic.authoring.discovery import Registry
+    from atomic.models.protocol import Model
+    from atomic.system.admission import Admission
+
+
+class Runtime(Definitions, Launching, Inspection, Steering, Observation, Lifecycles, Messaging, Forking, PostMortem):
+    def bind_human_input(self, human_input: HumanInput | None) -> None:
+        """Puts open questions to this adapter from now on. `None` withdraws the last, and answers nothing."""
+        self.presenter.bind(human_input)
+
+    async def recover(self) -> list[str]:
+        """Resumes the interrupted runs, and returns the ids of those that it could."""
+        resumed = []
+        for run_id in await self.interrupted():
+            try:
+                resumed.append((await self.resume(run_id)).run_id)
+            except AtomicError as error:
+                self.host.services.diagnose(run_id, str(error))
+        return resumed
+
+
+class RuntimeOptions(TypedDict, total=False):
+    journal: "str | os.PathLike[str] | Store | None"
+    """A path, `:memory:`, or a store, which stays the caller's to close."""
+    cwd: "str | os.PathLike[str] | None"
+    workflows: Sequence[Workflow[Any]]
+    """The program's own, to run by name and to resume."""
+    packages: Sequence[str]
+    human_input: HumanInput | None
+    deps: object
+    models: "Sequence[Model]"
+    """The program's own, such as a scripted one. The first is the default."""
+    api_keys: Mapping[str, str]
+    settings: Mapping[str, Json] | None
+    builtins: Mapping[str, bool]
+    extensions: "Sequence[Callable[[Extension], object]]"
+    admission: "Admission | None"
+    on_diagnostic: Callable[[str, str], None]
+    """Is given the source and the text of a problem that does not stop the work."""
+
+
+def _log_diagnostic(source: str, message: str) -> None:
+    import logging
+
+    logging.getLogger("atomic").warning("%s: %s", source, message)
+
+
+def _assemble(store: Store, cwd: Path, settings: Settings, nursery: trio.Nursery, options: RuntimeOptions) -> Runtime:
+    def registry() -> "Registry":
+        from atomic.authoring.discovery import Registry
+
+        return Registry(settings, extra=options.get("workflows", ()), packages=options.get("packages", ()))
+
+    async def serve(stream: trio.SocketStream) -> None:
+        from atomic.control.local import serve
+
+        await serve(runtime, stream)
+
+    given: dict[str, Any] = dict(options)
+    services = Services(
+        settings,
+        nursery,
+        hidden=[*store.files, socket_folder()],
+        packages=lambda: host.registry().package_folders(),
+        diagnose=options.get("on_diagnostic", _log_diagnostic),
+        **{
+            name: given[name] for name in ("models", "api_keys", "builtins", "extensions", "admission") if name in given
+        },
+    )
+    host = Host(store, cwd, services, registry, options.get("deps"))
+    runtime = Runtime(host, Presenter(host))
+    host.serve = serve
+    runtime.attach()
+    runtime.bind_human_input(options.get("human_input"))
+    return runtime
+
+
+@contextlib.asynccontextmanager
+async def open_runtime(*, recover: bool | None = None, **options: Unpack[RuntimeOptions]) -> AsyncIterator[Runtime]:
+    """Leaving the block releases its runs for another process to adopt, and leaves no task or process behind.
+
+    `recover` resumes the project's crashed runs first. By default it does if `resumeInFlight` is `auto`.
+    """
+    if unknown := options.keys() - RuntimeOptions.__annotations__.keys():
+        raise TypeError(f"open_runtime has no option {min(unknown)!r}.")
+    cwd = Path(options.get("cwd") or ".").resolve()
+    settings = Settings.load(cwd, options.get("settings"))
+    if recover is None:
+        recover = settings.get("resumeInFlight", Literal["ask", "auto", "never"], "ask") == "auto"
+    with contextlib.ExitStack() as stack:
+        store = options.get("journal")
+        if store is None or isinstance(store, str | os.PathLike):
+            store = await in_thread(open_store, choose_journal(store, settings), settings)
+            stack.callback(store.close)
+        try:
+            async with trio.open_nursery() as outer:
+                tree = await outer.start(_shielded_nursery)
+                runtime = _assemble(store, cwd, settings, tree, options)
+                try:
+                    if recover:
+                        await runtime.recover()
+                    yield runtime
+                finally:
+                    with trio.CancelScope(shield=True):
+                        try:
+                            await runtime.host.aclose()
+                        finally:
+                            tree.cancel_scope.cancel()
+                            await runtime.host.services.aclose()
+        except BaseExceptionGroup as group:
+            error = group.exceptions[0] if len(group.exceptions) == 1 else lone(group)
+        else:
+            return
+    raise error
+
+
+async def _shielded_nursery(task_status: "trio.TaskStatus[trio.Nursery]") -> None:
+    """The caller's cancellation and deadlines do not reach the runs, which are released in good order instead."""
+    with trio.CancelScope(shield=True):
+        async with trio.open_nursery() as nursery:
+            task_status.started(nursery)
+            await trio.sleep_forever()
+
+
+async def run(
+    workflow: Workflow[Any] | str,
+    inputs: Mapping[str, object] | None = None,
+    *,
+    model: "str | Model | None" = None,
+    agent: str | None = None,
+    label: str | None = None,
+    key: str | None = None,
+    budget: Budget | None = None,
+    **options: Unpack[RuntimeOptions],
+) -> RunView:
+    """Runs a workflow until it ends or can go no further alone."""
+    if model is not None and not isinstance(model, str):
+        options["models"], model = [model, *options.get("models", ())], None
+    async with open_runtime(recover=False, **options) as runtime:
+        run_id = await runtime.start(workflow, inputs, model=model, agent=agent, label=label, key=key, budget=budget)
+        return await runtime.wait(run_id)
+
+
+def run_sync(workflow: Workflow[Any] | str, inputs: Mapping[str, object] | None = None, **options: Any) -> RunView:
+    """`run`, for a program that has no event loop."""
+    return trio.run(functools.partial(run, workflow, inputs, **options))

@@ -1,0 +1,149 @@
+"""Operations that act on a run wherever it is."""
+
+import contextlib
+import os
+from typing import Annotated, Literal
+
+import attrs
+import trio
+
+from atomic.actors.core import ActorGone
+from atomic.actors.requests import Answer, FailedRun, Halt, Outcome, Steer
+from atomic.actors.writer import in_thread, read_state
+from atomic.control.base import Operations, RunId, StageId
+from atomic.control.host import run_folder
+from atomic.control.table import operation
+from atomic.journal.statuses import RunStatus
+from atomic.journal.store import Owner
+from atomic.values.errors import (
+    AtomicError,
+    InvalidInput,
+    WorkflowRunControlError,
+    WorkflowRunOwnershipError,
+    WorkflowRunStorageError,
+)
+from atomic.values.records import Json, to_json
+
+Target = Annotated[str | None, "The run's id, its first 8 characters, or its key"]
+Step = Annotated[str | None, "Only this stage or tool node, by name or id"]
+All = Annotated[bool, "Every active run: a program's own, or on the command line, this project's"]
+
+
+class Steering(Operations):
+    @operation(mutates=True)
+    async def answer(
+        self,
+        run_id: RunId,
+        response: Annotated[Json, "The answer. A confirm takes yes, no, true or false"],
+        *,
+        prompt_id: Annotated[str | None, "The question's id or name. Required when several are open"] = None,
+    ) -> Outcome:
+        """Answer an open question, and record who did."""
+        return await self._ask(run_id, Answer(prompt_id, response, self.actor))
+
+    @operation(mutates=True)
+    async def steer(
+        self,
+        run_id: RunId,
+        stage_id: StageId,
+        message: Annotated[str, "What to tell the agent"],
+        *,
+        follow_up: Annotated[bool, "Deliver it when the agent would stop, and not before its next turn"] = False,
+    ) -> Outcome:
+        """Tell an unfinished stage something. The message is in the journal, so a crash does not lose it."""
+        return await self._ask(run_id, Steer(stage_id, message, "after" if follow_up else "next_turn", self.actor))
+
+    @operation(mutates=True)
+    async def pause(self, run_id: Target = None, *, stage_id: Step = None, all: All = False) -> Outcome:
+        """Hold a run in its process. Agents stop at once, running tool nodes finish, and nothing new starts."""
+        return await self._halt("pause", run_id, stage_id, all)
+
+    @operation(mutates=True)
+    async def quit(self, run_id: Target = None, *, stage_id: Step = None, all: All = False) -> Outcome:
+        """Stop a run, and leave it paused for any process to resume."""
+        return await self._halt("quit", run_id, stage_id, all)
+
+    @operation(mutates=True)
+    async def cancel(self, run_id: Target = None, *, stage_id: Step = None, all: All = False) -> Outcome:
+        """Stop a run for good. Aimed at one step, it raises an error there that the workflow can catch."""
+        return await self._halt("cancel", run_id, stage_id, all)
+
+    async def unload(self, run_id: str) -> bool:
+        """Lets go of a hosted run if it is waiting, which needs no process. It keeps that status."""
+        hosted = self.host.runs.value.get(run_id)
+        with contextlib.suppress(ActorGone):
+            return hosted is not None and (await hosted.ref.ask(Halt("unload"))).status == "ok"
+        return False
+
+    async def _halt(
+        self, action: Literal["pause", "quit", "cancel"], run_id: str | None, step: str | None, every: bool
+    ) -> Outcome:
+        if every and (run_id or step):
+            raise InvalidInput(f"{action} takes either one run, or all, and all takes no stage.")
+        if every:
+            return await self._halt_each(action, await self._active())
+        if not run_id:
+            raise InvalidInput(f"Name the run to {action}, or all.")
+        return await self._ask(run_id, Halt(action, self.actor, step))
+
+    async def _active(self) -> list[str]:
+        host = self.host
+        if not host.speaks_for_project:
+            mine = self.session
+            return [run_id for run_id, hosted in host.runs.value.items() if mine is None or hosted.session == mine]
+        statuses: list[RunStatus] = ["pending", "running", "waiting", "paused", "blocked"]
+        return [each.run_id for each in await in_thread(host.store.list_runs, host.project, statuses, 1 << 31)]
+
+    async def _halt_each(self, action: str, run_ids: list[str]) -> Outcome:
+        stopped: list[Outcome] = []
+        failed: list[FailedRun] = []
+
+        async def work() -> None:
+            while run_ids:
+                run_id = run_ids.pop()
+                try:
+                    if (outcome := await getattr(self, action)(run_id)).status != "noop":
+                        stopped.append(outcome)
+                except AtomicError as error:
+                    failed.append(FailedRun(run_id, f"{action}_failed", str(error)))
+
+        async with trio.open_nursery() as nursery:
+            for _ in range(min(len(run_ids), 64)):
+                nursery.start_soon(work)
+        verb = "Cancelled" if action == "cancel" else "Paused"
+        problems = "".join(f"\nRun {each.run_id[:8]} is still active: {each.message}" for each in failed)
+        if failed and not stopped:
+            raise WorkflowRunControlError(f"No run was stopped.{problems}", failed_runs=to_json(failed))
+        if not stopped:
+            return Outcome(action, "--all", "noop", f"There is no run to {action}.")
+        return attrs.evolve(
+            Outcome(action, "--all", "partial" if failed else stopped[0].status, ""),
+            message=f"{verb} {len(stopped)} run{'s' * (len(stopped) > 1)}.{problems}",
+            cancelled_tools=tuple(tool for each in stopped for tool in each.cancelled_tools),
+            abandoned_tools=tuple(tool for each in stopped for tool in each.abandoned_tools),
+            failed_runs=tuple(failed),
+        )
+
+    @operation(mutates=True)
+    async def delete(self, run_id: RunId) -> Outcome:
+        """Remove a run that no process has, with its conversations, and those of its worktrees that are clean."""
+        import shutil
+
+        from atomic.actors.worktrees import remove_worktrees
+
+        host = self.host
+        run_id = await host.resolve(run_id)
+        lease = await in_thread(host.store.claim, run_id, host.owner)
+        if isinstance(lease, Owner):
+            raise WorkflowRunOwnershipError(f"Process {lease.pid} has run {run_id[:8]}. Quit it first.", run_id)
+        kept = ""
+        with trio.CancelScope(shield=True):
+            with contextlib.suppress(WorkflowRunStorageError):  # A damaged run can be deleted too.
+                state = await in_thread(read_state, host.store, run_id)
+                await remove_worktrees(state, host.services, only_temporary=False)
+                left = [tree["path"] for tree in state.worktrees if os.path.isdir(tree["path"])]
+                kept = "".join(f"\nIts uncommitted work is kept in {path}" for path in left)
+            if lease:
+                await in_thread(host.store.delete, lease)
+        shutil.rmtree(run_folder(run_id), ignore_errors=True)
+        return Outcome("delete", run_id, "ok", f"Run {run_id[:8]} is deleted.{kept}")

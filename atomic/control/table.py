@@ -1,0 +1,139 @@
+"""The table of operations.
+
+An operation is a method of the runtime, marked with `@operation` or `@subscription`. Its signature is the request,
+its return type the reply, and its docstring the help. Every adapter is derived from that one declaration.
+"""
+
+import functools
+import inspect
+import typing
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Any, ParamSpec, TypeVar
+
+import attrs
+import trio
+
+from atomic.authoring.inputs import Parameter, parameters_of
+from atomic.journal.codec import as_json
+from atomic.journal.store import Owner
+from atomic.values.budget import Budget, BudgetJson
+from atomic.values.checking import describe, json_schema
+from atomic.values.errors import InvalidInput
+from atomic.values.records import Json, camel, from_json, to_json
+from atomic.values.spelling import did_you_mean
+
+P = ParamSpec("P")
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
+
+
+class Elsewhere(Exception):
+    """Another process has the run. The operation is sent there, and tried afresh if that process has let go."""
+
+    def __init__(self, run_id: str, owner: Owner) -> None:
+        self.run_id, self.owner = run_id, owner
+
+
+@attrs.frozen(slots=False, eq=False)
+class Operation:
+    name: str
+    function: Callable[..., Any]
+    mutates: bool = False
+    streams: bool = False
+
+    @property
+    def doc(self) -> str:
+        return inspect.getdoc(self.function) or ""
+
+    @functools.cached_property
+    def _hints(self) -> dict[str, Any]:
+        return typing.get_type_hints(self.function, include_extras=True)
+
+    @functools.cached_property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return parameters_of(self.function, self._hints, self.name)
+
+    @property
+    def positional(self) -> list[str]:
+        """The parameters that a command takes as arguments. The rest are options."""
+        declared = list(inspect.signature(self.function).parameters.values())[1:]
+        return [each.name for each in declared if each.kind is each.POSITIONAL_OR_KEYWORD]
+
+    def arguments(self, params: Json) -> dict[str, Any]:
+        """Keyword arguments from a JSON request. `null` is the same as leaving a field out."""
+        if not isinstance(params, Mapping):
+            raise InvalidInput(f"{self.name} takes a JSON object.")
+        known = {camel(parameter.name): parameter for parameter in self.parameters}
+        given = {name: value for name, value in params.items() if value is not None}
+        for name in given.keys() - known.keys():
+            raise InvalidInput(f"{self.name} has no field {name!r}.{did_you_mean(name, known)}")
+        for name, parameter in known.items():
+            if parameter.required and name not in given:
+                raise InvalidInput(f"{self.name} needs {name}: {parameter.description or describe(parameter.kind)}.")
+        return {known[name].name: from_json(value, known[name].kind, name) for name, value in given.items()}
+
+    def request(self, *args: Any, **kwargs: Any) -> dict[str, Json]:
+        """The JSON request for a call in Python."""
+        bound = inspect.signature(self.function).bind(None, *args, **kwargs).arguments
+        given = list(bound.items())[1:]
+        return {camel(name): to_json(value) if isinstance(value, Budget) else as_json(value) for name, value in given}
+
+    def reply(self, data: Json) -> Any:
+        """A JSON reply, or one item of a subscription, as its Python type."""
+        kind = self._hints["return"]
+        return from_json(data, typing.get_args(kind)[0] if self.streams else kind, "reply")
+
+    def schema(self) -> dict[str, Json]:
+        """The JSON Schema of each field of the request."""
+        fields = {}
+        for parameter in self.parameters:
+            members = typing.get_args(parameter.kind) if type(None) in typing.get_args(parameter.kind) else ()
+            kind = members[0] if len(members) == 2 else parameter.kind
+            described = {"description": parameter.description} if parameter.description else {}
+            fields[camel(parameter.name)] = json_schema(BudgetJson if kind is Budget else kind) | described
+        return fields
+
+    def __call__(self, runtime: object, **arguments: Any) -> Any:
+        """By name, so that it works on a runtime that is a client of another."""
+        return getattr(runtime, self.function.__name__)(**arguments)
+
+
+OPERATIONS: dict[str, Operation] = {}
+
+
+def find_operation(name: object) -> Operation:
+    if not isinstance(name, str) or name not in OPERATIONS:
+        raise InvalidInput(f"There is no operation {name!r}.{did_you_mean(name, OPERATIONS)}")
+    return OPERATIONS[name]
+
+
+def operation(name: str | None = None, *, mutates: bool = False) -> Callable[[F], F]:
+    def declare(function: F) -> F:
+        declared = OPERATIONS[name or function.__name__] = Operation(name or function.__name__, function, mutates)
+
+        @functools.wraps(function)
+        async def routed(runtime: Any, *args: Any, **kwargs: Any) -> Any:
+            runtime.host.check_open()
+            began = trio.current_time()
+            while True:
+                try:
+                    return await function(runtime, *args, **kwargs)
+                except Elsewhere as elsewhere:
+                    from atomic.control.local import forward
+
+                    request = declared.request(*args, **kwargs)
+                    if reply := await forward(runtime, declared, request, elsewhere, began):
+                        return declared.reply(reply[0])
+
+        return typing.cast(F, routed)
+
+    return declare
+
+
+def subscription(
+    function: Callable[P, AsyncGenerator[T, None]],
+) -> Callable[P, AbstractAsyncContextManager[trio.abc.ReceiveChannel[T]]]:
+    """An operation with many replies: `async with runtime.observe() as frames: async for frame in frames`."""
+    OPERATIONS[function.__name__] = Operation(function.__name__, function, streams=True)
+    return trio.as_safe_channel(function)

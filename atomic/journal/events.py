@@ -1,0 +1,212 @@
+"""Everything that the journal records about a run. Times are seconds since the epoch."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Literal, TypeAlias, get_args
+
+import attrs
+import cattrs
+
+from atomic.journal.statuses import RunStatus, StepStatus
+from atomic.values.budget import Budget
+from atomic.values.records import Json, dump, load
+from atomic.values.usage import Usage
+
+StepKind = Literal["tool", "stage", "prompt", "gate", "timer", "workflow", "timeout", "note", "decision"]
+
+
+@attrs.define
+class Failure:
+    """An error as text that is safe to keep, and enough of the exception to raise it again."""
+
+    code: str
+    message: str
+    traceback: str = ""
+    exception: Json = None
+
+
+@attrs.define
+class RunCreated:
+    tag: ClassVar = "run_created"
+    at: float
+    run_id: str
+    name: str
+    project: str
+    cwd: str
+    inputs: Json
+    source: str | None = None
+    """The file that defines the workflow."""
+    variant: str | None = None
+    """The agent that the definition is pinned to."""
+    model: str | None = None
+    agent: str | None = None
+    label: str | None = None
+    key: str | None = None
+    origin: str | None = None
+    """Who launched it: `user`, `agent` or `program`."""
+    session: str | None = None
+    """The chat that launched it."""
+    forked_from: str | None = None
+
+
+@attrs.define
+class RunChanged:
+    tag: ClassVar = "run_changed"
+    at: float
+    status: RunStatus
+    action: Literal["start", "resume", "pause", "quit", "release", "cancel", "exit"] | None = None
+    """What was asked for, if anything. `start` and `resume` mark a process taking the run up."""
+    actor: str | None = None
+    budget: Budget | None = None
+    """The caps from now on."""
+    chosen: Budget | None = None
+    """Those among them that the operator set, which outlast an edit of the workflow's own."""
+    result: Json = None
+    error: Failure | None = None
+    reason: str | None = None
+    until: float | None = None
+    """When a block clears by itself."""
+    moved_to: tuple[str, str] | None = None
+    """The project and the folder that the run has from now on."""
+    retry: tuple[int, ...] = ()
+    """The steps whose errors ended the run, which resume tries again."""
+
+
+@attrs.define
+class RunNoted:
+    """A fact about the whole run, such as its models or its summary. The latest value for a name holds."""
+
+    tag: ClassVar = "run_noted"
+    at: float
+    name: str
+    value: Json
+
+
+@attrs.define
+class Logged:
+    tag: ClassVar = "logged"
+    at: float
+    key: str
+    text: str
+
+
+@attrs.define
+class StepStarted:
+    """Steps are numbered in the order of these events."""
+
+    tag: ClassVar = "step_started"
+    at: float
+    kind: StepKind
+    name: str
+    branch: str = ""
+    occurrence: int = 0
+    digest: str = ""
+    """A hash of what was asked."""
+    asked: str = ""
+    """A short form of it, for people."""
+    parents: tuple[int, ...] = ()
+    sibling: int | None = None
+    """A step with the same parents. A wide join followed by a wide fan-out is then stored once."""
+    within: int | None = None
+    block: bool = False
+    """Whether it holds other steps, so that the body goes on as soon as it has started."""
+    details: Json = None
+    recipe: Json = None
+    """What a fork compares, beside the hash, before it reuses the step."""
+
+
+@attrs.define
+class StepRestarted:
+    tag: ClassVar = "step_restarted"
+    at: float
+    step: int
+    details: Json = None
+
+
+@attrs.define
+class StepFinished:
+    """A result, which the body receives in the order of these events."""
+
+    tag: ClassVar = "step_finished"
+    at: float
+    step: int
+    value: Json = None
+    error: Failure | None = None
+    causes: tuple[int, ...] = ()
+    """The steps inside it whose errors made it fail."""
+    actor: str | None = None
+
+
+@attrs.define
+class StepMarked:
+    """A change of status that is no result."""
+
+    tag: ClassVar = "step_marked"
+    at: float
+    step: int
+    status: StepStatus
+    actor: str | None = None
+
+
+@attrs.define
+class Spent:
+    tag: ClassVar = "spent"
+    at: float
+    step: int
+    usage: Usage
+    model: str | None = None
+
+
+@attrs.define
+class Steered:
+    """A message for a stage's agent."""
+
+    tag: ClassVar = "steered"
+    at: float
+    step: int
+    id: str
+    text: str
+    when: Literal["next_turn", "after"] = "next_turn"
+    sender: str | None = None
+
+
+Event: TypeAlias = (
+    RunCreated
+    | RunChanged
+    | RunNoted
+    | Logged
+    | StepStarted
+    | StepRestarted
+    | StepFinished
+    | StepMarked
+    | Spent
+    | Steered
+)
+_KINDS = {kind.tag: kind for kind in get_args(Event)}
+
+
+@functools.cache
+def _converter() -> cattrs.Converter:
+    converter = cattrs.Converter(omit_if_default=True, detailed_validation=False)
+    converter.register_unstructure_hook_func(lambda kind: kind is Any, lambda value: value)
+    return converter
+
+
+@functools.cache
+def _writer(tag: str) -> Callable[[Event], dict[str, Json]]:
+    return _converter().get_unstructure_hook(_KINDS[tag])
+
+
+@functools.cache
+def _reader(tag: str) -> Callable[[Json], Event]:
+    return _converter().get_structure_hook(_KINDS[tag])  # type: ignore[return-value]
+
+
+def encode_event(event: Event) -> bytes:
+    data = _writer(event.tag)(event)
+    data["type"] = event.tag
+    return dump(data)
+
+
+def decode_events(rows: Sequence[bytes]) -> list[Event]:
+    return [_reader(data["type"])(data) for data in load(b"[%b]" % b",".join(rows))]

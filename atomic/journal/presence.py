@@ -1,0 +1,48 @@
+"""Tells at once whether a journal's owner on this machine is alive, by a lock that dies with its process."""
+
+import contextlib
+import fcntl
+import os
+from pathlib import Path
+
+
+class Presence:
+    """Each owner locks a file beside the journal. A journal in memory has no file, and only its own process."""
+
+    def __init__(self, journal: Path | None) -> None:
+        self._journal = journal
+        self._held: dict[str, int | None] = {}
+
+    def _file(self, owner_id: str) -> str:
+        return f"{self._journal}-owner-{owner_id}"
+
+    def announce(self, owner_id: str) -> None:
+        """Call it before the journal names the owner, so that nobody probes a file that is not locked yet."""
+        if owner_id in self._held:
+            return
+        descriptor = None
+        if self._journal:
+            descriptor = os.open(self._file(owner_id), os.O_RDWR | os.O_CREAT, 0o600)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        self._held[owner_id] = descriptor
+
+    def is_alive(self, owner_id: str) -> bool:
+        if owner_id in self._held:
+            return True
+        try:
+            with open(self._file(owner_id), "rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                os.unlink(file.name)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False
+
+    def close(self) -> None:
+        while self._held:
+            owner_id, descriptor = self._held.popitem()
+            if descriptor is not None:
+                with contextlib.suppress(OSError):
+                    os.unlink(self._file(owner_id))
+                os.close(descriptor)

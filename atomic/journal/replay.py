@@ -1,0 +1,104 @@
+"""Matches the steps that a resumed body asks for with those that the journal recorded."""
+
+import hashlib
+from collections.abc import Collection
+
+import msgspec
+
+from atomic.journal.state import WAITS, Node, RunState
+from atomic.values.records import Json
+
+Key = tuple[str, str, str, int]
+"""A step's branch, kind, name, and occurrence within that branch."""
+
+Turn = int
+"""A point at which the body is woken: a step's result, or the opening of a block."""
+
+_canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+def result_turn(step: int) -> Turn:
+    return 2 * step + 1
+
+
+def opening_turn(step: int) -> Turn:
+    return 2 * step
+
+
+def digest(asked: Json) -> str:
+    return hashlib.blake2b(_canonical(asked), digest_size=12).hexdigest()
+
+
+class Replay:
+    def __init__(self, state: RunState) -> None:
+        self._state = state
+        self.version = state.version
+        self.recorded: dict[Key, Node] = {}
+        self.unasked: dict[int, Node] = {}
+        """Steps with a result that the body has yet to ask for."""
+        self.waited: set[int] = set()
+        """Nested workflows that had a gate or timer inside."""
+        turns: list[tuple[int, Turn]] = []
+        for node in state.nodes:
+            start = node.start
+            self.recorded[start.branch, start.kind, start.name, start.occurrence] = node
+            if start.within is not None and self._is_covered(node):
+                continue
+            if start.block:
+                turns.append((node.opened, opening_turn(node.index)))
+            if node.outcome:
+                turns.append((node.settled, result_turn(node.index)))
+                if start.kind != "decision":  # One that was made for an error is not asked for once that is retried.
+                    self.unasked[node.index] = node
+        self.order = [turn for _, turn in sorted(turns)]
+
+    def _is_covered(self, node: Node) -> bool:
+        """Whether replay passes it by: a finished nested workflow returns its result without running."""
+        enclosing = list(self._state.enclosing(node))
+        if node.start.kind in WAITS:
+            self.waited.update(outer.index for outer in enclosing)
+        return self._state.is_aside(node) or any(outer.outcome for outer in enclosing)
+
+    def changed(self, node: Node, asked: str) -> str:
+        """Why a step that asks for something else than it recorded cannot be replayed."""
+        start = node.start
+        recorded = start.asked or "no arguments"
+        if recorded == asked:
+            asked = "the same beginning and end, but something else between them"
+        return self._refusal(f"step {start.name!r} was recorded with {recorded}, and now asks for {asked or 'none'}")
+
+    def displaced(self, key: Key) -> str | None:
+        """Why new work cannot start: its branch has results that the body no longer asks for."""
+        branch, kind, name, _ = key
+        for node in self.unasked.values():
+            if node.start.branch == branch or node.start.branch.startswith(branch + "/"):
+                was = f"{node.start.kind} {node.start.name!r}"
+                return self._refusal(f"the journal has {was} next, and the workflow now asks for {kind} {name!r}")
+        return None
+
+    def _refusal(self, reason: str) -> str:
+        run = self._state.run_id[:8]
+        return (
+            f"Run {run} cannot resume: {reason}.\n"
+            f"Restore the workflow and resume, or keep the edit with: atomic fork {run}"
+        )
+
+
+def finished_after(state: RunState, failed: Collection[int]) -> tuple[Node, Node] | None:
+    """A failed step and a finished one that descends from it, such as a rollback, if there is such a pair."""
+    if not failed:
+        return None
+    origin = {index: index for index in failed}
+    seen: dict[int, int | None] = {}  # Siblings share one tuple of parents, which may be long.
+    for node in state.nodes[min(failed) :]:
+        if id(node.parents) not in seen:
+            seen[id(node.parents)] = next((origin[parent] for parent in node.parents if parent in origin), None)
+        source = seen[id(node.parents)]
+        if source is None and node.start.within not in failed:
+            source = origin.get(node.start.within) if node.start.within is not None else None
+        if source is None or node.index in failed:
+            continue
+        origin[node.index] = source
+        if node.outcome and not node.outcome.error and node.start.kind in ("tool", "stage", "prompt", "workflow"):
+            return state.nodes[source], node
+    return None

@@ -1,0 +1,246 @@
+"""The fold: the one function that turns events into the state of a run."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Iterator
+from typing import assert_never
+
+import attrs
+
+from atomic.journal import events
+from atomic.journal.statuses import TRANSITIONS, RunStatus, StepStatus
+from atomic.values.budget import Budget
+from atomic.values.records import Json
+from atomic.values.usage import NO_USAGE, Usage
+
+UNFINISHED: tuple[StepStatus, ...] = ("running", "waiting", "paused", "blocked")
+WAITS = ("gate", "timer")
+"""The kinds of step that need no process."""
+
+
+@attrs.define
+class Clock:
+    """Seconds that count only while it runs."""
+
+    banked: float = 0.0
+    since: float | None = None
+
+    def read(self, now: float) -> float:
+        return self.banked if self.since is None else self.banked + max(0.0, now - self.since)
+
+    def set(self, now: float, running: bool) -> None:
+        self.banked, self.since = self.read(now), now if running else None
+
+
+@attrs.define
+class Node:
+    """A step. `opened` and `settled` are the positions in the journal of its start and its result."""
+
+    index: int
+    start: events.StepStarted
+    parents: tuple[int, ...]
+    status: StepStatus
+    opened: int
+    version: int
+    began: float
+    """The run's clock when it began: the patience clock for a wait or a timeout, else the work clock."""
+    details: Json
+    settled: int = 0
+    outcome: events.StepFinished | None = None
+    error: events.Failure | None = None
+    """Its last error, which outlasts the outcome when resume tries the step again."""
+    attempts: int = 1
+    resets: int = 0
+    ended_at: float | None = None
+    usage: Usage = NO_USAGE
+    model: str | None = None
+    inbox: tuple[events.Steered, ...] = ()
+    asides: tuple[int, ...] = ()
+    """The gates that it opened itself. They close when it ends."""
+
+
+@attrs.define
+class RunState:
+    created: events.RunCreated
+    last: events.RunChanged
+    """The latest change of status, with its result or error."""
+    updated_at: float
+    version: int = 1
+    """How many events it has folded."""
+    nodes: list[Node] = attrs.Factory(list)
+    usage: Usage = NO_USAGE
+    budget: Budget | None = None
+    chosen: Budget | None = None
+    retry: tuple[int, ...] = ()
+    notes: dict[str, Json] = attrs.Factory(dict)
+    logs: dict[str, events.Logged] = attrs.Factory(dict)
+    work: Clock = attrs.Factory(Clock)
+    """Runs while the run does. Budgets read it."""
+    patience: Clock = attrs.Factory(Clock)
+    """Runs while the run waits, too. Timeouts of gates and blocks read it."""
+
+    @classmethod
+    def begin(cls, created: events.RunCreated) -> "RunState":
+        return cls(created, events.RunChanged(created.at, "pending"), created.at)
+
+    @property
+    def run_id(self) -> str:
+        return self.created.run_id
+
+    @property
+    def status(self) -> RunStatus:
+        return self.last.status
+
+    @property
+    def final(self) -> bool:
+        return not TRANSITIONS[self.status] or self.last.action == "exit"
+
+    @property
+    def worktrees(self) -> list[Json]:
+        return [value for name, value in self.notes.items() if name.startswith("worktree ")]
+
+    def node_id(self, node: Node) -> str:
+        """The same on every attempt, and different in every run."""
+        start = node.start
+        key = repr((self.run_id, start.branch, start.name, start.occurrence, start.kind))
+        return f"{start.kind}:{hashlib.blake2b(key.encode(errors='replace'), digest_size=8).hexdigest()}"
+
+    def enclosing(self, node: Node) -> Iterator[Node]:
+        """The stages and nested workflows around a step, nearest first."""
+        while node.start.within is not None:
+            node = self.nodes[node.start.within]
+            yield node
+
+    def is_aside(self, node: Node) -> bool:
+        """Whether it is a gate that another step opened, so that the body never sees its answer."""
+        start = node.start
+        return start.kind == "gate" and start.within is not None and self.nodes[start.within].start.kind != "workflow"
+
+    def time_left(self, node: Node, now: float) -> float:
+        """Seconds until a gate or a `ctx.timeout` block runs out."""
+        seconds = node.details.get("timeout")
+        return math.inf if seconds is None else node.began + seconds - self.patience.read(now)
+
+    def open_waits(self, kind: str) -> list[Node]:
+        return [node for node in self.nodes if node.status == "waiting" and node.start.kind == kind]
+
+    def apply(self, event: events.Event) -> None:
+        self.version += 1
+        match event:
+            case events.StepStarted():
+                self._start(event)
+            case events.StepFinished():
+                node = self.nodes[event.step]
+                node.outcome, node.error, node.settled = event, event.error, self.version
+                failed: StepStatus = "cancelled" if event.error and event.error.code == "cancelled" else "failed"
+                self._mark(node, failed if event.error else "completed", event.at)
+            case events.StepRestarted():
+                self._restart(self.nodes[event.step], event)
+            case events.StepMarked():
+                self._mark(self.nodes[event.step], event.status, event.at)
+            case events.Spent():
+                self._spend(event)
+            case events.Steered():
+                self.nodes[event.step].inbox += (event,)
+            case events.RunChanged():
+                self._change(event)
+            case events.RunNoted():
+                self.notes[event.name] = event.value
+            case events.Logged():
+                self.logs[event.key] = event
+            case events.RunCreated():
+                raise ValueError("the run is created twice")
+            case _:
+                assert_never(event)
+        self.updated_at = event.at
+
+    def _clock(self, start: events.StepStarted, now: float) -> float:
+        return (self.patience if start.kind in ("gate", "timeout") else self.work).read(now)
+
+    def _start(self, event: events.StepStarted) -> None:
+        parents = event.parents if event.sibling is None else self.nodes[event.sibling].parents
+        status: StepStatus = "waiting" if event.kind in WAITS else "running"
+        began = self._clock(event, event.at)
+        node = Node(len(self.nodes), event, parents, status, self.version, self.version, began, event.details)
+        self.nodes.append(node)
+        if event.within is not None:
+            self._wake_enclosing(node, event.at)
+            if self.is_aside(node):
+                self.nodes[event.within].asides += (node.index,)
+
+    def _restart(self, node: Node, event: events.StepRestarted) -> None:
+        node.attempts += 1
+        node.error, node.details = None, event.details or node.details
+        self._mark(node, "waiting" if node.start.kind in WAITS else "running", event.at)
+        self._wake_enclosing(node, event.at)
+
+    def _wake_enclosing(self, node: Node, at: float) -> None:
+        for outer in self.enclosing(node):
+            if outer.start.block and outer.status != "running":
+                self._mark(outer, "running", at)
+
+    def _mark(self, node: Node, status: StepStatus, at: float) -> None:
+        node.status, node.version = status, self.version
+        node.ended_at = None if status in ("running", "waiting") else at
+        if node.asides and status not in UNFINISHED and node.start.kind != "tool":
+            for gate in map(self.nodes.__getitem__, node.asides):
+                if gate.status == "waiting":
+                    self._mark(gate, "cancelled", at)
+
+    def _spend(self, event: events.Spent) -> None:
+        self.usage += event.usage
+        step = self.nodes[event.step]
+        for node in (step, *self.enclosing(step)):
+            if node.start.kind != "workflow":
+                node.model = event.model or node.model
+            node.usage += event.usage
+            node.version = self.version
+
+    def _change(self, event: events.RunChanged) -> None:
+        if self.final or event.status not in TRANSITIONS[self.status]:
+            raise ValueError(f"a {self.status} run cannot become {event.status}")
+        taken_up = event.action in ("start", "resume")
+        if taken_up:
+            self.work.set(self.updated_at, False)  # After a crash, work ended with the last event.
+            self._reset(event.at)
+        if event.moved_to:
+            self.created = attrs.evolve(self.created, project=event.moved_to[0], cwd=event.moved_to[1])
+        self.last = event
+        if taken_up or event.budget:
+            self.budget, self.chosen = event.budget, event.chosen
+        self.retry += event.retry
+        self.work.set(event.at, event.status == "running")
+        self.patience.set(event.at, event.status in ("running", "waiting", "pending"))
+        if self.final or event.action in ("quit", "release") or event.status in ("failed", "blocked"):
+            self._interrupt(event)
+
+    def _reset(self, at: float) -> None:
+        for node in map(self.nodes.__getitem__, self.retry):
+            node.outcome = None
+            node.resets += 1
+            if node.start.kind in ("gate", "timeout"):
+                node.began = self._clock(node.start, at)
+            self._mark(node, "pending", at)
+        self.retry = ()
+
+    def _interrupt(self, event: events.RunChanged) -> None:
+        """No process has the run now. Its gates and timers stay open for as long as it can go on."""
+        for node in self.nodes:
+            if node.status not in UNFINISHED:
+                continue
+            if self.final or node.start.kind == "tool":
+                self._mark(node, "cancelled", event.at)
+            elif node.status == "running":
+                self._mark(node, "waiting" if event.status == "waiting" else "paused", event.at)
+
+
+def fold(history: Iterable[events.Event]) -> RunState:
+    """Raises `ValueError` or `LookupError` if no run could have written this history."""
+    remaining = iter(history)
+    first = next(remaining, None)
+    if not isinstance(first, events.RunCreated):
+        raise ValueError("its first event is missing")
+    state = RunState.begin(first)
+    for event in remaining:
+        state.apply(event)
+    return state

@@ -1,0 +1,1 @@
+"""Atomic for other programs: the websocket endpoint, MCP and RPC."""
