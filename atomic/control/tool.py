@@ -1,0 +1,109 @@
+"""The model's `workflow` tool: every operation of the table, chosen by `action`."""
+
+import functools
+from typing import Any
+
+import attrs
+import trio
+
+from atomic.agent.tools.protocol import Call, Output
+from atomic.control.table import OPERATIONS, Operation, find_operation
+from atomic.models.protocol import ToolSpec
+from atomic.system.jsonrpc import error_json
+from atomic.values.errors import AtomicError, InvalidInput
+from atomic.values.records import Json, dump, to_json
+
+DEADLINE = 150.0
+LARGEST_REPLY = 24_000
+"""Bytes. Longer lists and texts are cut, and say so."""
+
+_ADVICE = """\
+Run and control durable workflows. Look at a workflow's inputs before you run it, and ask the user for any that you \
+cannot infer. A run goes on in the background, and you are told when it ends, so do not poll. Answer a question only \
+with what the user has decided. Never invent or raise a budget.
+
+Actions:"""
+_DEFAULTS: dict[str, dict[str, Json]] = {"transcript": {"tail": 5}, "status": {"limit": 20}, "wait": {"timeout": 120}}
+_SYNONYMS = {"answer": {"text": "response", "message": "response"}, "transcript": {"limit": "tail"}}
+
+
+def offered() -> list[Operation]:
+    return [operation for operation in OPERATIONS.values() if not operation.streams]
+
+
+def bounded(data: Json, limit: int = LARGEST_REPLY) -> Json:
+    """The same JSON, with its long lists and texts cut ever shorter until it fits."""
+
+    def cut(value: Json, size: int) -> Json:
+        if isinstance(value, str) and len(value) > 100 * size:
+            return f"{value[: 50 * size]} [{len(value) - 100 * size} characters left out] {value[-50 * size :]}"
+        if isinstance(value, list | tuple):
+            left_out = [f"[{len(value) - size} earlier items left out]"] if len(value) > size else []
+            return left_out + [cut(item, size) for item in value[-size:]]
+        if isinstance(value, dict):
+            kept = {key: cut(item, size) for key, item in list(value.items())[: 50 + size]}
+            return kept | ({"…": f"[{len(value) - len(kept)} fields left out]"} if len(value) > len(kept) else {})
+        return value
+
+    reply, size = data, 256
+    while len(dump(reply)) > limit and size:
+        reply, size = cut(data, size), size // 2
+    return reply if len(dump(reply)) <= limit else dump(reply).decode()[:limit] + " [cut]"
+
+
+@attrs.frozen(slots=False)
+class WorkflowTool:
+    _runtime: Any
+    concurrent: bool = False
+
+    @functools.cached_property
+    def spec(self) -> ToolSpec:
+        fields: dict[str, Json] = {}
+        lines = [_ADVICE]
+        for operation in offered():
+            schema = operation.schema()
+            required = [parameter.required for parameter in operation.parameters]
+            names = ", ".join(name if needed else f"{name}?" for name, needed in zip(schema, required, strict=True))
+            lines.append(f"- {operation.name}({names}): {' '.join(operation.doc.split())}")
+            for name, field in schema.items():
+                known = fields.setdefault(name, field)
+                if "enum" in known and "enum" in field:
+                    known["enum"] = list(dict.fromkeys([*known["enum"], *field["enum"]]))
+        action = {"type": "string", "enum": [operation.name for operation in offered()]}
+        parameters = {"type": "object", "properties": {"action": action, **fields}, "required": ["action"]}
+        return ToolSpec("workflow", "\n".join(lines), parameters)
+
+    async def __call__(self, call: Call) -> Output:
+        reply = await self.perform(call.arguments)
+        failed = isinstance(reply, dict) and reply.keys() >= {"action", "error"}
+        return Output.of(dump(bounded(reply)).decode(), is_error=failed)
+
+    async def perform(self, arguments: dict[str, Json]) -> Json:
+        """The operation's reply, or `{"action", "error"}`."""
+        action = arguments.get("action")
+        try:
+            operation = find_operation(action)
+            if operation.streams:
+                raise InvalidInput(f"{action} is a subscription, which a tool cannot take. Use status or wait.")
+            synonyms = _SYNONYMS.get(operation.name, {})
+            given = {
+                synonyms.get(key, key): value
+                for key, value in arguments.items()
+                if key != "action" and value is not None
+            }
+            with trio.move_on_after(DEADLINE):
+                request = operation.arguments(_DEFAULTS.get(operation.name, {}) | given)
+                return to_json(await operation(self._runtime, **request))
+        except AtomicError as error:
+            return {"action": action, "error": error_json(error)}
+        unknown = " Its outcome is unknown: check the status before you try again." if operation.mutates else ""
+        late = {
+            "code": "deadline_exceeded",
+            "message": f"{action} did not finish within {DEADLINE:g} seconds.{unknown}",
+        }
+        return {"action": action, "runId": arguments.get("runId"), "error": late}
+
+
+def workflow_tool(runtime: Any) -> WorkflowTool:
+    """`runtime` should be acting as the agent."""
+    return WorkflowTool(runtime)
