@@ -96,7 +96,7 @@ class Codec:
             factory = {"factory": value.default_factory.__name__} if kind is defaultdict else {}
             return {"$": kind.__name__, "v": pairs, **factory}
         if kind is datetime.datetime:
-            return {"$": "datetime", "v": value.isoformat(), "zone": getattr(value.tzinfo, "key", None)}
+            return {"$": "datetime", "v": value.isoformat(), "zone": getattr(value.tzinfo, "key", None), "fold": value.fold}
         if isinstance(value, enum.Enum):
             return {"$": "enum", "class": self.name_of(kind), "v": self._encode(value.value)}
         if (fields := self._fields(value)) is not None:
@@ -138,7 +138,7 @@ class Codec:
         if form == "text":
             return value.encode().decode("unicode_escape")
         if form == "datetime":
-            return _datetime(value, data["zone"])
+            return _datetime(value, data["zone"]).replace(fold=data["fold"])
         owner = self.find(data["class"])
         return owner(value) if form == "enum" else _build(owner, value)
 
@@ -201,7 +201,7 @@ def _datetime(text: str, zone: str | None) -> datetime.datetime:
         return moment
     import zoneinfo
 
-    return moment.astimezone(zoneinfo.ZoneInfo(zone))
+    return moment.replace(tzinfo=zoneinfo.ZoneInfo(zone))
 
 
 def _build(kind: Any, fields: dict[str, object]) -> object:

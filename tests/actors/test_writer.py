@@ -1,0 +1,118 @@
+import sqlite3
+import time
+
+import pytest
+import trio
+
+import atomic
+from atomic import workflow
+from atomic.journal.sqlite import SqliteStore
+from tests.support import eventually, finish, step_is
+
+
+async def nothing(): ...
+
+
+@workflow
+async def steps(ctx, count: int, concurrency: int = 1):
+    await ctx.map(lambda _: ctx.tool("step", nothing), range(count), concurrency)
+
+
+class Counting(SqliteStore):
+    syncs = 0
+    on_loop = 0
+    delay = 0
+
+    def write(self, writes, *, sync, wait):
+        self.syncs += sync
+        self.on_loop += not wait
+        time.sleep(self.delay * sync)
+        return super().write(writes, sync=sync, wait=wait)
+
+
+@pytest.fixture
+def store(journal):
+    opened = Counting(str(journal))
+    yield opened
+    opened.close()
+
+
+async def test_a_step_in_a_row_costs_one_sync_and_parallel_steps_share_theirs(store):
+    await atomic.run(steps, {"count": 50}, journal=store)
+    assert store.syncs == 50 + 2
+    store.syncs, store.delay = 0, 0.01
+    await atomic.run(steps, {"count": 500, "concurrency": 500}, journal=store)
+    assert store.syncs < 250
+
+
+async def test_a_slow_disk_is_never_written_from_the_event_loop(store):
+    store.delay = 0.01
+    await atomic.run(steps, {"count": 5}, journal=store)
+    assert store.on_loop == 0
+
+
+async def test_a_run_waits_for_another_processs_write_lock_while_the_runtime_stays_live(runtime, journal):
+    release = trio.Event()
+
+    @workflow
+    async def held(ctx):
+        await ctx.tool("wait", release.wait)
+
+    run_id = await runtime.start(held)
+    await step_is(runtime, run_id, "wait", "running")
+    other = sqlite3.connect(journal, isolation_level=None)
+    other.execute("begin immediate")
+    release.set()
+    assert (await runtime.wait(run_id, timeout=5.5)).nodes[0].status == "running"  # Past SQLite's own five seconds.
+    other.close()
+    assert (await runtime.wait(run_id)).status == "completed"
+
+
+async def test_a_displaced_run_starts_nothing_and_does_not_fail_the_others_in_its_batch(runtime, journal, effects):
+    release = trio.Event()
+
+    @workflow
+    async def two(ctx, name: str):
+        await release.wait()
+        await ctx.tool("next", effects.append, name)
+
+    lost, kept = [await runtime.start(two, {"name": name}) for name in ("lost", "kept")]
+    with sqlite3.connect(journal) as other:
+        other.execute("update runs set fence = fence + 1, owner = null where run_id = ?", (lost,))
+    release.set()
+    assert (await runtime.wait(kept)).status == "completed"
+    await eventually(lambda: not runtime.host.runs.value)
+    assert (effects, (await runtime.get_run(lost)).nodes) == (["kept"], ())
+
+
+async def test_one_damaged_run_is_named_and_hides_no_other(runtime, journal):
+    damaged, whole = [(await finish(runtime, steps, {"count": 1})).run_id for _ in range(2)]
+    with sqlite3.connect(journal) as other:
+        other.execute("update events set body = cast('{' as blob) where id = 3")
+        other.execute("update runs set summary = null")
+    with pytest.raises(atomic.WorkflowRunStorageError, match=f"{damaged}.*damaged"):
+        await runtime.resume(damaged)
+    assert [(run.run_id, run.status) for run in await runtime.list_runs()] == [
+        (whole, "completed"),
+        (damaged, "failed"),
+    ]
+    await runtime.delete(damaged)
+
+
+@pytest.mark.parametrize(
+    ("sql", "complaint"),
+    [(None, "not a database"), ("create table mine (a)", "no journal"), ("pragma user_version = 99", "newer version")],
+)
+async def test_a_file_that_this_version_must_not_touch_is_refused_by_name_and_left_alone(journal, sql, complaint):
+    if sql is None:
+        journal.write_text("notes\n" * 100)
+    else:
+        if "version" in sql:
+            SqliteStore(str(journal)).close()
+        other = sqlite3.connect(journal, isolation_level=None)
+        other.execute(sql)
+        other.close()
+    before = journal.read_bytes()
+    with pytest.raises(atomic.WorkflowRunStorageError, match=f"{journal}.*{complaint}"):
+        await atomic.run(steps, {"count": 1}, journal=journal)
+    assert journal.read_bytes() == before

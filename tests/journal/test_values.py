@@ -1,0 +1,121 @@
+import collections
+import json
+import subprocess
+from typing import NamedTuple
+
+import attrs
+import pydantic
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from atomic.journal.codec import Codec, plain
+from atomic.journal.failures import error_of, failure_of
+from atomic.values.errors import NotStorable
+from atomic.values.records import dump, load
+from atomic.values.secrets import ERROR_TEXT_LIMIT, error_text
+
+
+@attrs.frozen
+class Doubled:
+    number: int = attrs.field(converter=lambda number: 2 * number)
+
+
+class Pair(NamedTuple):
+    left: object
+    right: object
+
+
+class Model(pydantic.BaseModel):
+    names: tuple[str, ...]
+
+
+keys = st.none() | st.booleans() | st.integers() | st.text(st.characters()) | st.just("$") | st.binary() | st.dates()
+leaves = (
+    keys
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.datetimes()
+    | st.timedeltas()
+    | st.uuids()
+    | st.decimals(allow_nan=False)
+    | st.builds(Doubled, st.integers())
+    | st.builds(Model, names=st.tuples(st.text()))
+    | st.builds(collections.Counter, st.text())
+)
+values = st.recursive(
+    leaves,
+    lambda inner: st.lists(inner) | st.tuples(inner) | st.dictionaries(keys, inner) | st.builds(Pair, inner, inner),
+    max_leaves=8,
+)
+
+
+@given(values)
+def test_a_value_comes_back_from_the_journal_with_its_types_and_shows_as_json(value):
+    stored = load(dump(Codec().encode(value)))
+    assert repr(Codec().decode(stored)) == repr(value)
+    json.dumps(plain(stored), allow_nan=False)
+
+
+def test_a_workflows_class_is_found_whatever_its_module_is_called_next_time():
+    stored = Codec(globals()).encode([Doubled(1), {3, 1}])
+    assert Codec({"__name__": "other", "Doubled": Doubled}).decode(stored) == [Doubled(1), {1, 3}]
+    with pytest.raises(NotStorable, match="Doubled"):
+        Codec({"__name__": "other"}).decode(stored)
+
+
+def test_a_value_that_contains_itself_is_refused():
+    loop = []
+    loop.append(loop)
+    with pytest.raises(NotStorable, match="itself"):
+        Codec().encode(loop)
+
+
+class NeedsASocket(Exception):
+    def __init__(self):
+        self.socket = object()
+
+    def __str__(self):
+        return f"broken {type(self.socket).__name__}"
+
+
+def invalid_model():
+    try:
+        Model(names=1)
+    except pydantic.ValidationError as error:
+        return error
+
+
+@pytest.mark.parametrize(
+    ("error", "kept"),
+    [
+        (FileNotFoundError(2, "No such file", "a.txt"), ["errno", "filename"]),
+        (KeyError("a"), ["args"]),
+        (subprocess.CalledProcessError(3, ["git"], b"out"), ["returncode", "output"]),
+        (UnicodeDecodeError("utf-8", b"\xff", 0, 1, "bad"), ["start"]),
+        (json.JSONDecodeError("bad", "{", 1), ["pos"]),
+        (ExceptionGroup("two", [KeyError(1), OSError()]), ["message"]),
+        (NeedsASocket(), []),
+    ],
+)
+def test_an_error_comes_back_with_its_class_text_and_attributes(error, kept):
+    failure = failure_of(error, Codec())
+    failure.exception = load(dump(failure.exception))
+    again = error_of(failure, Codec(), 0)
+    assert isinstance(again, type(error))
+    assert [str(again), *(getattr(again, name) for name in kept)] == [
+        str(error),
+        *(getattr(error, name) for name in kept),
+    ]
+
+
+def test_an_error_written_in_another_language_is_still_caught_by_its_own_class():
+    again = error_of(failure_of(error := invalid_model(), Codec()), Codec(), 0)
+    assert isinstance(again, pydantic.ValidationError)
+    assert str(error) in str(again)
+
+
+@given(st.text(st.characters(), max_size=5), st.integers(0, 30_000))
+def test_error_text_is_bounded_and_keeps_its_end(piece, count):
+    kept = error_text(piece * count + " the end")
+    assert len(kept.encode()) <= ERROR_TEXT_LIMIT
+    assert kept.endswith(" the end")
