@@ -20,8 +20,10 @@ _MOST_MEMBERS = 100
 
 
 def _users_frames(error: BaseException) -> str:
+    """A built-in workflow's frames count as the user's, unless the error explains itself."""
+
     def is_ours(file: str) -> bool:
-        ours = file.startswith(_ATOMIC) and not file.startswith(_ATOMIC + "builtin")
+        ours = file.startswith(_ATOMIC) and (isinstance(error, AtomicError) or not file.startswith(_ATOMIC + "builtin"))
         return ours or any(part in file for part in _MACHINERY)
 
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_ours(frame.filename)]

@@ -1,0 +1,1 @@
+"""What the built-in workflows tell their agents. Each module belongs to the workflow of the same name."""
