@@ -1,0 +1,1 @@
+"""Atomic beside its peers. `python -m benchmarks --help` runs them, and docs/speed.md has the method."""

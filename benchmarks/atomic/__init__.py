@@ -1,0 +1,1 @@
+"""Atomic, with its default settings."""

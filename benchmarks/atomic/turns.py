@@ -1,0 +1,56 @@
+"""An agent that calls one tool in each turn."""
+
+import atomic
+from atomic import Context, Runtime, workflow
+from atomic.models.protocol import Request
+from atomic.testing import ScriptedModel, call
+from atomic.testing.model import Step
+from benchmarks.probe import JOURNAL, WARM_UP, Figures, Span, expect, journal_kb, pages, work
+
+NEVER_FULL = 10**9
+"""A context window in which nothing is compacted, as the peers compact nothing."""
+
+results: list[str] = []
+
+
+def script(request: Request) -> Step:
+    index = len(request.messages) // 2
+    return call("fetch", index=index) if index < len(results) else "done"
+
+
+async def fetch(index: int) -> str:
+    """Fetch a page."""
+    return results[work(index)]
+
+
+@workflow
+async def read_pages(ctx: Context, turns: int) -> str:
+    return (await ctx.task("reader", f"Read {turns} pages.", custom_tools=[fetch], max_turns=turns + 1)).text
+
+
+def scripted() -> list[ScriptedModel]:
+    return [ScriptedModel(script, context_window=NEVER_FULL)]
+
+
+async def converse(runtime: Runtime, turns: int, model: str | None = None) -> Span:
+    results[:] = pages(turns)
+    with Span() as span:
+        run = await runtime.wait(await runtime.start(read_pages, {"turns": turns}, model=model))
+    expect(run.unwrap(), "done", "The result")
+    work.check(turns)
+    stored = (await runtime.transcript(run.run_id, "reader")).entries
+    expect(sum(results[-1] in str(entry) for entry in stored[-3:]), 1, "The last result is stored")
+    expect(len(stored) > 2 * turns, True, "Every message is stored")
+    return span
+
+
+async def turn(size: int) -> Figures:
+    async with atomic.open_runtime(journal=JOURNAL, models=scripted()) as runtime:
+        await converse(runtime, WARM_UP)
+        return (await converse(runtime, size)).each(size)
+
+
+async def store(size: int) -> Figures:
+    async with atomic.open_runtime(journal=JOURNAL, models=scripted()) as runtime:
+        await converse(runtime, size)
+    return journal_kb()

@@ -1,0 +1,1 @@
+"""DBOS, on SQLite in WAL mode or on PostgreSQL."""

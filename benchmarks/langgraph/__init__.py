@@ -1,0 +1,1 @@
+"""LangGraph, with `SqliteSaver` and `durability="sync"`."""

@@ -1,0 +1,56 @@
+"""The systems, each with its own pinned environment in a cache outside the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import attrs
+
+ROOT = Path(__file__).resolve().parent.parent
+CACHE = Path(os.environ.get("ATOMIC_BENCHMARKS") or Path.home() / ".cache/atomic/benchmarks")
+
+
+class Unavailable(Exception):
+    """Something that a workload needs is not installed, so it is left out."""
+
+
+@attrs.frozen
+class System:
+    name: str
+    title: str
+    pins: tuple[str, ...] = ()
+
+    @property
+    def python(self) -> Path:
+        return CACHE / self.name / "bin/python" if self.pins else Path(sys.executable)
+
+    def install(self) -> None:
+        """Every system runs on this same interpreter, and from compiled bytecode."""
+        folder, wanted = CACHE / self.name, "\n".join([sys.version, *self.pins])
+        stamp = folder / "pins.txt"
+        if not self.pins or (stamp.exists() and stamp.read_text() == wanted):
+            return
+        if not shutil.which("uv"):
+            raise Unavailable("uv is not on PATH. `make bench` brings it.")
+        subprocess.run(["uv", "venv", "--quiet", "--clear", "--python", sys.executable, folder], check=True)
+        install = ["uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", str(self.python), *self.pins]
+        subprocess.run(install, check=True, cwd=folder)
+        stamp.write_text(wanted)
+
+
+ATOMIC = System("atomic", "Atomic")
+PEERS = {
+    peer.name: peer
+    for peer in (
+        System("dbos", "DBOS", ("dbos==3.9.0", "pydantic-ai-slim==2.85.0", "sqlalchemy==2.1.10", "psycopg==3.3.11")),
+        System(
+            "langgraph",
+            "LangGraph",
+            ("langgraph==1.3.6", "langgraph-checkpoint-sqlite==3.2.0", "langchain-core==1.9.8"),
+        ),
+        System("temporal", "Temporal", ("temporalio==1.38.0",)),
+    )
+}
+SYSTEMS = {"atomic": ATOMIC} | PEERS

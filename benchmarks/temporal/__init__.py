@@ -1,0 +1,1 @@
+"""Temporal, with normal activities and its development server on a file."""
