@@ -31,6 +31,11 @@ class Conversation:
         """Those of every branch. An entry's id is its position here."""
         self.branch = Branch(self.path())
 
+    def entry(self, entry_id: int) -> Entry:
+        if type(entry_id) is not int or not 0 <= entry_id < len(self.entries):
+            raise InvalidInput(f"The conversation has no entry {entry_id!r}.")
+        return self.entries[entry_id]
+
     def parent(self, entry_id: int) -> int | None:
         entry = self.entries[entry_id]
         if not isinstance(entry, Moved):
@@ -47,6 +52,23 @@ class Conversation:
             path.append((entry_id, self.entries[entry_id]))
             entry_id = self.parent(entry_id)
         return path[::-1]
+
+    def transcript(self) -> "list[TranscriptEntry]":
+        """The active branch, for people. Compaction hides nothing from it."""
+        return [row for entry_id, entry in self.path() for row in transcript_rows(entry_id, entry)]
+
+    def tree(self) -> "list[TreeEntry]":
+        """What the user and the agent said, on every branch, oldest first."""
+        active = {entry_id for entry_id, _ in self.path()}
+        nearest: dict[int | None, int | None] = {None: None}
+        tree = []
+        for entry_id, entry in enumerate(self.entries):
+            nearest[entry_id] = above = nearest[self.parent(entry_id)]
+            said = next((row for row in transcript_rows(entry_id, entry) if row.role in ("user", "assistant")), None)
+            if said:
+                tree.append(TreeEntry(entry_id, above, said.role, said.text, entry_id in active))
+                nearest[entry_id] = entry_id
+        return tree
 
     def exchange(self, prompt_id: str) -> Branch:
         """The active branch as it stood when this prompt was last worked on."""
@@ -98,9 +120,18 @@ class TranscriptEntry:
     details: Json = None
 
 
+@attrs.frozen
+class TreeEntry:
+    entry_id: int
+    parent_id: int | None
+    role: str
+    text: str
+    active: bool
+    """Whether it is on the branch that the conversation goes on from."""
+
+
 def transcript(history: Sequence[bytes]) -> list[TranscriptEntry]:
-    """The active branch, for people. Compaction hides nothing from it."""
-    return [row for entry_id, entry in Conversation(history).path() for row in transcript_rows(entry_id, entry)]
+    return Conversation(history).transcript()
 
 
 def transcript_rows(entry_id: int, entry: Entry) -> Iterator[TranscriptEntry]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import uuid
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import attrs
 
@@ -22,8 +22,10 @@ from atomic.agent.tools import ask
 from atomic.agent.tools.protocol import Tool
 from atomic.agent.tools.structured import StructuredOutput
 from atomic.agent.tools.subagent import Subagents, Task
+from atomic.agent.tools.tasks import Tasks
 from atomic.models.protocol import Effort, Model
 from atomic.values.errors import InvalidInput
+from atomic.values.messages import AssistantMessage
 from atomic.values.secrets import error_text
 
 ChooseTools = Callable[[Sequence[Tool]], Mapping[str, Tool]]
@@ -33,10 +35,8 @@ ChooseTools = Callable[[Sequence[Tool]], Mapping[str, Tool]]
 class NativeAgent:
     """An `Agent`, with what a chat needs besides."""
 
-    def __init__(
-        self, desk: Desk, choose_tools: ChooseTools, halt_tools: Callable[[], Awaitable[None]] | None = None
-    ) -> None:
-        self._desk, self._choose_tools, self._halt_tools = desk, choose_tools, halt_tools
+    def __init__(self, desk: Desk, choose_tools: ChooseTools, tasks: Tasks | None = None) -> None:
+        self._desk, self._choose_tools, self.tasks = desk, choose_tools, tasks
         self._choice = ModelChoice(desk)
         self._choice.current()  # A wrong name fails now.
         self._requests = Requests(desk, self._choice)
@@ -117,13 +117,18 @@ class NativeAgent:
 
     async def _begin(self, prompt: Prompt) -> None:
         desk = self._desk
-        text = desk.services.resources.expand(prompt.text)
+        text = prompt.text if prompt.sender else desk.services.resources.expand(prompt.text)
         if not (text.strip() or prompt.images):
             raise InvalidInput(f"The prompt for {desk.options.name} is empty.")
         await self._close_calls()
         if (briefing := instructions.briefing(desk.options, self._offered, desk.services)) != desk.branch.briefing:
             await desk.record(Briefing(briefing))
-        await desk.record(Input(text, prompt.id, images=tuple(prompt.images)))
+        await desk.record(Input(text, prompt.id, sender=prompt.sender, images=tuple(prompt.images)))
+
+    async def overhear(self, message: Incoming) -> None:
+        """Adds a message to an idle conversation, and asks for no reply."""
+        await self._close_calls()
+        await self._desk.record(Input(message.text, message.id, "message", message.sender))
 
     async def _close_calls(self) -> None:
         for call in list(self._desk.branch.open_calls):
@@ -131,11 +136,14 @@ class NativeAgent:
 
     async def halt(self) -> None:
         await self.subagents.halt()
-        if self._halt_tools:
-            await self._halt_tools()
+        if self.tasks:
+            await self.tasks.halt()
 
     async def wrap_up(self) -> str | None:
         return await self._requests.wrap_up(self._offered or self.tools)
+
+    async def summarise(self) -> AssistantMessage:
+        return await self._requests.summary()
 
     async def set_model(self, model: str) -> None:
         """Takes effect at the next request, even in the middle of a prompt, and lasts across a resume."""
@@ -154,10 +162,7 @@ class NativeAgent:
 
     async def navigate(self, entry_id: int) -> str | None:
         """Goes on from an entry of any branch. For a user's message it goes to just before, and returns the text."""
-        entries = self.conversation.entries
-        if type(entry_id) is not int or not 0 <= entry_id < len(entries):
-            raise InvalidInput(f"The conversation has no entry {entry_id!r}.")
-        entry = entries[entry_id]
+        entry = self.conversation.entry(entry_id)
         text = entry.text if isinstance(entry, Input) and entry.origin != "note" else None
         with self._doing("moving to another entry"):
             await self.subagents.halt()

@@ -1,6 +1,7 @@
 """Opens Atomic's own agent: checks its options, and gathers its tools."""
 
 import contextlib
+import uuid
 from collections.abc import AsyncIterator, Mapping, Sequence
 
 import trio
@@ -9,7 +10,7 @@ from atomic.agent import toolbox
 from atomic.agent.conversation import Conversation
 from atomic.agent.desk import Desk
 from atomic.agent.native import NativeAgent
-from atomic.agent.protocol import AgentOptions, Host
+from atomic.agent.protocol import AgentOptions, Host, Incoming
 from atomic.agent.resources.hooks import SessionEvent
 from atomic.agent.services import Services
 from atomic.agent.tools.coding import CODING_TOOL_NAMES, open_coding_tools
@@ -51,7 +52,8 @@ async def open_native(
             added = services.resources.extensions.tools.values()
             return toolbox.select(options, services, [*usual, *own, *added], asked)
 
-        agent = NativeAgent(desk, choose_tools, coding.halt)
+        agent = NativeAgent(desk, choose_tools, coding.tasks)
+        coding.tasks.on_end = lambda task: agent.deliver(Incoming(str(uuid.uuid4()), task.summary, sender="tasks"))
         event = SessionEvent(resumed=bool(history))
         try:
             await desk.notify("session_start", event)

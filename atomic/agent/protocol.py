@@ -59,6 +59,8 @@ class Prompt:
     schema: Any = None
     """A type or a JSON Schema for the result."""
     images: "Sequence[Image]" = ()
+    sender: str | None = None
+    """Who wrote it, if not the user."""
 
 
 @attrs.frozen

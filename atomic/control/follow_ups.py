@@ -1,0 +1,86 @@
+"""The conversations that go on from finished stages."""
+
+import contextlib
+import weakref
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import attrs
+import trio
+
+from atomic.actors.chat import SessionBusy
+from atomic.actors.chat_journal import JournalChats
+from atomic.actors.writer import in_thread
+from atomic.agent.protocol import AgentOptions
+from atomic.control.presenter import HumanInput
+from atomic.control.runtime import Runtime
+from atomic.control.session import Session
+from atomic.control.session_library import Library
+from atomic.control.sessions import converse
+from atomic.journal.selectors import find_step
+from atomic.journal.state import Node, RunState
+from atomic.values.errors import InvalidInput, WorkflowRunControlError
+from atomic.values.records import camel
+
+
+def _finished(state: RunState, stage_id: str) -> Node:
+    stage = find_step(state, stage_id)
+    if stage.start.kind != "stage":
+        raise InvalidInput(f"{stage.start.name!r} is a {stage.start.kind}. Only an agent's stage has a conversation.")
+    if stage.status not in ("completed", "failed", "cancelled"):
+        raise WorkflowRunControlError(f"Stage {stage.start.name!r} is {stage.status}. Steer it instead.", state.run_id)
+    return stage
+
+
+def _options(state: RunState, stage: Node) -> AgentOptions:
+    """Without a record of its limits it is not opened: it might get tools that the stage never had."""
+    if not (noted := state.notes.get(f"stage {stage.index}")):
+        raise WorkflowRunControlError(f"Stage {stage.start.name!r} has no conversation to go on from.", state.run_id)
+    given = {field.name: noted[camel(field.name)] for field in attrs.fields(AgentOptions) if camel(field.name) in noted}
+    if not given.get("agent"):
+        given["model"] = given.get("model") or stage.model
+    if not (cwd := Path(given.get("cwd") or state.created.cwd)).is_dir():
+        raise WorkflowRunControlError(f"The folder of stage {stage.start.name!r}, {cwd}, is gone.", state.run_id)
+    return AgentOptions(**given | {"name": stage.start.name, "cwd": cwd})
+
+
+class FollowUps:
+    def __init__(self) -> None:
+        self._open: dict[tuple[str, int], Session] = {}
+        self._asking: weakref.WeakValueDictionary[tuple[str, int], trio.Lock] = weakref.WeakValueDictionary()
+
+    @contextlib.asynccontextmanager
+    async def open(
+        self, runtime: Runtime, run_id: str, stage_id: str, human_input: HumanInput | None = None
+    ) -> AsyncIterator[Session]:
+        host = runtime.host
+        state, _ = await host.state_of(run_id)
+        stage = _finished(state, stage_id)
+        options = _options(state, stage)
+        base = await in_thread(host.store.read, state.run_id, stage.index)
+        kept = Library(JournalChats(host.writer, host.owner, state.run_id))
+        # A stage that a resume tries again grows, and earlier follow-ups then no longer follow it.
+        async with (
+            kept.open(f"{state.run_id}.{stage.index}.{len(base)}", base) as log,
+            converse(runtime, Library.of(host), log, options, human_input, None, main=False) as session,
+        ):
+            self._open[state.run_id, stage.index] = session
+            try:
+                yield session
+            finally:
+                self._open.pop((state.run_id, stage.index), None)
+
+    async def ask(self, runtime: Runtime, run_id: str, stage_id: str, message: str) -> str:
+        """Questions take turns, and join the chat if a person has it open here."""
+        state, _ = await runtime.host.state_of(run_id)
+        key = state.run_id, _finished(state, stage_id).index
+        async with self._asking.setdefault(key, trio.Lock()), contextlib.AsyncExitStack() as stack:
+            session = self._open.get(key) or await stack.enter_async_context(self.open(runtime, run_id, stage_id))
+            while True:
+                await session.wait_until_idle()
+                with contextlib.suppress(SessionBusy):
+                    answer = await session.prompt(message)
+                    break
+        if answer is None:
+            raise WorkflowRunControlError(f"Stage {stage_id!r} was stopped before it answered.", state.run_id)
+        return answer.text

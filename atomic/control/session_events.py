@@ -1,0 +1,60 @@
+"""What a session shows: its agent's events, and a few of its own."""
+
+import contextlib
+from collections.abc import Callable
+from typing import ClassVar, TypeAlias
+
+import attrs
+
+from atomic.actors.chat import Idle
+from atomic.actors.core import Feed
+from atomic.agent.events import AgentEvent
+from atomic.control.lifecycle import Notice
+from atomic.control.views import PendingInput
+
+
+@attrs.frozen
+class WorkflowNotice:
+    """News of one of the session's runs."""
+
+    tag: ClassVar = "workflow_notice"
+    notice: Notice
+
+
+@attrs.frozen
+class QuestionAsked:
+    tag: ClassVar = "question"
+    question: PendingInput
+
+
+@attrs.frozen
+class QuestionClosed:
+    tag: ClassVar = "question_closed"
+    prompt_id: str
+
+
+SessionEvent: TypeAlias = AgentEvent | Idle | WorkflowNotice | QuestionAsked | QuestionClosed
+Listener: TypeAlias = Callable[[SessionEvent], object]
+
+
+class Audience:
+    def __init__(self, diagnose: Callable[[str, str], None]) -> None:
+        self._diagnose = diagnose
+        self._listeners: list[Listener] = []
+        self.feed: Feed[SessionEvent] = Feed()
+
+    def subscribe(self, listener: Listener) -> Callable[[], None]:
+        def unsubscribe() -> None:
+            with contextlib.suppress(ValueError):
+                self._listeners.remove(listener)
+
+        self._listeners.append(listener)
+        return unsubscribe
+
+    def publish(self, event: SessionEvent) -> None:
+        self.feed.publish(event)
+        for listener in tuple(self._listeners):
+            try:
+                listener(event)
+            except Exception as error:
+                self._diagnose("session", f"A listener failed on {event.tag}: {error!r}")

@@ -1,0 +1,140 @@
+"""Opens sessions, on a runtime of their own or on one that is already open."""
+
+import contextlib
+import uuid
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+
+import attrs
+import trio
+
+from atomic.actors.chat import Chat, Close
+from atomic.actors.chat_log import ChatLog
+from atomic.agent.protocol import AgentOptions, Incoming
+from atomic.control.presenter import HumanInput
+from atomic.control.runtime import Runtime, RuntimeOptions, open_runtime
+from atomic.control.session import Session as Session
+from atomic.control.session_approval import ApprovedWorkflows
+from atomic.control.session_events import Audience, Listener, WorkflowNotice
+from atomic.control.session_library import Library, Storage
+from atomic.control.session_questions import Questions
+from atomic.control.tool import workflow_tool
+from atomic.values.errors import AtomicError, InvalidInput
+from atomic.values.spelling import did_you_mean
+
+if TYPE_CHECKING:
+    from atomic.agent.tools.protocol import Tool
+    from atomic.models.protocol import Effort, Model
+
+
+class ChatOptions(TypedDict, total=False):
+    """They mean what a stage's options do."""
+
+    model: "str | Model | None"
+    thinking: "Effort | None"
+    fallback_models: Sequence[str]
+    system: str | None
+    tools: Sequence[str] | None
+    excluded_tools: Sequence[str]
+    custom_tools: "Sequence[Callable[..., Any] | Tool]"
+    mcp: Any
+    sandbox: bool | Literal["required"] | None
+    max_turns: int | None
+
+
+class SessionOptions(ChatOptions, RuntimeOptions, total=False):
+    pass
+
+
+@contextlib.asynccontextmanager
+async def open_session(
+    runtime: Runtime | None = None,
+    *,
+    resume: str | None = None,
+    latest: bool = False,
+    storage: Storage = None,
+    on_event: Listener | None = None,
+    **options: Unpack[SessionOptions],
+) -> AsyncIterator[Session]:
+    """A new session, the one whose id or name is `resume`, or with `latest` the project's last, if it has one.
+
+    Without a `runtime` it opens one, with the runtime's options. Leaving the block stops all that it started.
+    """
+    given: dict[str, Any] = dict(options)
+    chat = {name: given.pop(name) for name in ChatOptions.__annotations__ if name in given}
+    for name in given.keys() - ({"human_input"} if runtime else RuntimeOptions.__annotations__.keys()):
+        where = " beside a runtime" if name in RuntimeOptions.__annotations__ else ""
+        raise TypeError(f"open_session has no option {name!r}{where}.{did_you_mean(name, ChatOptions.__annotations__)}")
+    if resume is not None and latest:
+        raise InvalidInput("Name a session or ask for the latest, not both.")
+    async with contextlib.AsyncExitStack() as stack:
+        human_input = given.get("human_input") if runtime else None
+        if runtime is None:
+            if not isinstance(model := chat.get("model"), str | None):
+                given["models"] = [model, *given.get("models", ())]
+            runtime = await stack.enter_async_context(open_runtime(**given))
+        library = Library.of(runtime.host, storage)
+        if resume is not None:
+            resume = await library.find(resume)
+        elif latest:
+            resume = next((info.id for info in await library.list()), None)
+        log = await stack.enter_async_context(library.open(resume or str(uuid.uuid4())))
+        agent = AgentOptions(name="chat", cwd=runtime.host.cwd, **chat)
+        yield await stack.enter_async_context(converse(runtime, library, log, agent, human_input, on_event, main=True))
+
+
+@contextlib.asynccontextmanager
+async def converse(
+    runtime: Runtime,
+    library: Library,
+    log: ChatLog,
+    options: AgentOptions,
+    human_input: HumanInput | None,
+    on_event: Listener | None,
+    *,
+    main: bool,
+) -> AsyncIterator[Session]:
+    """Runs a chat in the runtime's tree. Only a `main` chat controls workflows and has a mailbox."""
+    host, session_id = runtime.host, log.info.id
+    host.check_open()
+    services, audience = host.services, Audience(host.services.diagnose)
+    questions = Questions(session_id, audience, lambda: human_input or runtime.presenter.human)
+    workflows = runtime.acting_as(runtime.actor, session=session_id)
+    if on_event:
+        audience.subscribe(on_event)
+    async with contextlib.AsyncExitStack() as stack:
+        stack.callback(audience.feed.close)
+        tools: list[Tool] = []
+        if main:
+            as_agent = runtime.acting_as("agent", session=session_id)
+            tools.append(ApprovedWorkflows(workflow_tool(as_agent), as_agent, questions.ask))
+            services.resources.watchers.append(audience.publish)
+            stack.callback(services.resources.watchers.remove, audience.publish)
+        options = attrs.evolve(options, host_tools=tools, readiness_gate=False, wait_for_subagents=False)
+        chat = Chat(log, options, services, audience.publish, questions.ask)
+        ref = host.supervisor.spawn(chat)
+        listening = trio.CancelScope()
+        try:
+            if main:
+                host.supervisor.start(lambda: _pass_on_notices(workflows, chat, audience, listening))
+            await chat.opened()
+            yield Session(workflows, library, chat, ref, audience, questions)
+        finally:
+            listening.cancel()
+            ref.tell(Close())
+            with trio.CancelScope(shield=True):
+                await ref.ended()
+        if chat.failure:
+            raise chat.failure
+
+
+async def _pass_on_notices(workflows: Runtime, chat: Chat, audience: Audience, scope: trio.CancelScope) -> None:
+    with scope:
+        async with workflows.notices() as notices:
+            async for notice in notices:
+                audience.publish(WorkflowNotice(notice))
+                try:
+                    if notice.for_model:
+                        chat.deliver(Incoming(str(uuid.uuid4()), notice.text, sender="workflows"), wakes=notice.wakes)
+                except AtomicError as error:
+                    workflows.host.services.diagnose(notice.run_id, f"The agent was not told of this run. {error}")
