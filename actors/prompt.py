@@ -74,17 +74,17 @@ class PromptStep(Step):
         self, link: StageLink, branch: Branch, text: str, schema: Any, output: Path | None, timeout: float | None
     ) -> None:
         super().__init__(link.steps, branch)
-        self._link, self._text, self._schema, self._output, self._timeout = link, text, schema, output, timeout
+        self.link, self.text, self.schema, self.output, self._timeout = link, text, schema, output, timeout
 
     async def work(self, node: Node) -> Json:
-        link, steps = self._link, self.steps
+        link, steps = self.link, self.steps
         alone = node.start.kind == "stage"
         stage = await link.actor(node.index if link.index is None else link.index)
         cwd, answer = link.options.cwd, None
         try:
             before = await baseline(steps, node, cwd)
             with steps.deadline(self._timeout):
-                stage.tell(job := Job(Prompt(steps.state.node_id(node), self._text, self._schema), self))
+                stage.tell(job := Job(Prompt(steps.state.node_id(node), self.text, self.schema), self))
                 await job.done.wait()
                 if not isinstance(job.outcome, Answer):
                     raise job.outcome or AssertionError
@@ -95,9 +95,9 @@ class PromptStep(Step):
         if answer is None:
             raise StepTimeout(f"Stage {node.start.name!r} did not finish within {self._timeout:g} seconds.")
         result = {"text": answer.text, "value": answer.value, "model": answer.model, "usage": to_json(node.usage)}
-        if self._output:
-            text = answer.text if self._schema is None else dump(answer.value).decode()
-            result["output"] = str(await in_thread(_write, cwd / self._output, text))
+        if self.output:
+            text = answer.text if self.schema is None else dump(answer.value).decode()
+            result["output"] = str(await in_thread(_write, cwd / self.output, text))
         if before:
             diff = await diff_since(steps.services.processes, cwd, before, hidden=steps.services.hidden)
             result |= {"diff": diff, "worktree": str(cwd)}

@@ -3,15 +3,17 @@
 import abc
 import math
 import time
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import attrs
 import trio
 
 from atomic.actors.branch import Branch
 from atomic.actors.core import Actor, Ask, lone
-from atomic.journal.events import StepFinished
+from atomic.journal.events import Failure, StepFinished
 from atomic.journal.failures import failure_of
+from atomic.journal.replay import Key
 from atomic.journal.state import Node
 from atomic.values.errors import StepCancelled, StepFailed
 from atomic.values.records import Json
@@ -40,6 +42,8 @@ class Step(Actor[Abort]):
     """False for a step that only waits, and so needs no process."""
     syncs_start = False
     details: Json = None
+    recipe: Json = None
+    """Hashes of what shapes its result, beside what it was asked. A fork compares them."""
 
     def __init__(self, steps: "Steps", branch: Branch) -> None:
         self.steps, self.branch = steps, branch
@@ -85,3 +89,30 @@ class Step(Actor[Abort]):
     async def receive(self, message: Abort) -> None:
         self._abort = self._abort or message
         self.scope.cancel()
+
+
+class Settled(Step):
+    """Takes the place of a step whose result is known. Its start and its result are one commit."""
+
+    works: ClassVar = False
+
+    def __init__(self, step: Step, value: Json, error: Failure | None = None, actor: str | None = None) -> None:
+        super().__init__(step.steps, step.branch)
+        self.details, self.recipe = step.details, step.recipe
+        self._value, self._error, self._actor = value, error, actor
+
+    async def work(self, node: Node) -> Json:
+        return self._value
+
+    async def run(self) -> StepFinished:
+        return StepFinished(time.time(), self.index, self._value, self._error, actor=self._actor)
+
+
+class Understudy(Protocol):
+    """Gives new steps their results without the work: a fork from its source, and a dry run from their types."""
+
+    async def cast(self, step: Step, key: Key, hashed: str) -> Step:
+        """The step itself, or one to take its place."""
+
+    def noting(self, branch: Branch, key: Key, make: Callable[[], Json]) -> Callable[[], Json]:
+        """The same, for the maker of a recorded time or id."""

@@ -1,19 +1,16 @@
 """The steps of one run. Each is replayed if the journal has its result, and otherwise admitted, run and recorded."""
 
-import contextlib
-import itertools
-import math
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
 
 import trio
 
+from atomic.actors.activity import Activity
 from atomic.actors.branch import Branch, Tail, current_branch
 from atomic.actors.budgets import check_duration
 from atomic.actors.core import Feed, Ref, Supervisor
-from atomic.actors.step import Abort, Step, Stopping
+from atomic.actors.step import Step, Stopping, Understudy
 from atomic.actors.turns import Ticket, Turns
 from atomic.actors.writer import RunLog
 from atomic.agent.services import Services
@@ -21,10 +18,9 @@ from atomic.journal import events
 from atomic.journal.codec import Codec
 from atomic.journal.events import Event, Failure, RunChanged, StepKind
 from atomic.journal.failures import error_of
+from atomic.journal.fingerprints import Fingerprints
 from atomic.journal.replay import Key, Replay, digest, opening_turn, result_turn
 from atomic.journal.state import Node
-from atomic.journal.statuses import StepStatus
-from atomic.values.errors import Blocked
 from atomic.values.records import Json, dump
 from atomic.values.secrets import short_text
 
@@ -33,7 +29,7 @@ if TYPE_CHECKING:
     from atomic.agent.events import AgentEvent
 
 
-class Steps:
+class Steps(Activity):
     """It belongs to the run's actor, and is used by the tasks of the run's body."""
 
     def __init__(
@@ -44,29 +40,16 @@ class Steps:
         feed: "Feed[tuple[int, AgentEvent]]",
         stop: Callable[[RunChanged], None],
     ) -> None:
-        self.log, self.state, self.supervisor, self.services, self.stop = log, log.state, supervisor, services, stop
         self.replay = Replay(log.state)
-        self.turns = Turns(self.replay.order, supervisor.nursery, self._replayed, self.review)
-        self.feed = feed
-        self.live: dict[int, tuple[Step, Ref[Abort]]] = {}
+        super().__init__(log, Turns(self.replay.order, supervisor.nursery, self._replayed, self.review), stop)
+        self.supervisor, self.services, self.feed = supervisor, services, feed
         self.stages: dict[int, Ref[StageMessage]] = {}
-        self.stopping = False
-        self.held = False
         self.wrapping_up = False
         self.models: list[str] | None = log.state.notes.get("models")
         self.finished_stages: dict[str, int] = {}
         self.widgets: dict[str, Callable[..., object]] = {}
-        self._thread, self._token = threading.get_ident(), trio.lowlevel.current_trio_token()
-        self._count = len(log.state.nodes)
-        self._settled: set[int] = set()
-        """Steps whose result is queued and not yet committed."""
-        self._working: set[int] = set()
-        self._parked: dict[int, Blocked | None] = {}
-        """Steps that wait for a person or a time, or with the block that they met."""
-        self._tokens = itertools.count(-1, -1)
-        """Stand in those two for what is no step."""
-        self._unadmitted: list[tuple[Ticket, Key | None]] = []
-        self._deadlines: dict[trio.CancelScope, float] = {}
+        self.understudy: Understudy | None = None
+        self.fingerprints = Fingerprints()
 
     # What the body calls.
 
@@ -88,9 +71,11 @@ class Steps:
             index = node.index
         else:
             step = make()
+            if self.understudy and node is None:
+                step = await self._recast(self.understudy, step, key, hashed)
             if step.works:
                 await check_duration(self, branch.frame)
-            index = node.index if node else self._start(branch, key, hashed, asked, details=step.details, **start)
+            index = node.index if node else self._start(branch, key, hashed, asked, step.details, step.recipe, **start)
             await self.work(step, index)
         await self.turns.take(result_turn(index))
         branch.tail = Tail((index,))
@@ -101,7 +86,7 @@ class Steps:
         node, hashed = self._match(key, asked)
         if node is None:
             await self.admit(key)
-        index = node.index if node else self._start(branch, key, hashed, asked, block=True, details=details)
+        index = node.index if node else self._start(branch, key, hashed, asked, details, block=True)
         await self.turns.take(opening_turn(index))
         return self.state.nodes[index]
 
@@ -117,6 +102,8 @@ class Steps:
         node, _ = self._match(key, None)
         if node is None:
             await self.admit(key if key[1] == "note" else None)
+            if self.understudy and key[1] == "note":
+                make = self.understudy.noting(branch, key, make)
         index = node.index if node else self._start(branch, key, "", None)
         if node is None or node.outcome is None:
             self.settle(events.StepFinished(time.time(), index, make()))
@@ -128,7 +115,7 @@ class Steps:
         node, hashed = self._match(key, asked)
         if node and node.outcome:
             return node
-        index = node.index if node else self._start(None, key, hashed, asked, within=within, details=step.details)
+        index = node.index if node else self._start(None, key, hashed, asked, step.details, within=within)
         try:
             with self._not_working(within):
                 await self.work(step, index, aside=True)
@@ -183,17 +170,32 @@ class Steps:
                 self.stop(RunChanged(0, "failed", error=Failure("insufficient_state", reason)))
         self._readmit()
 
-    def _readmit(self) -> None:
-        for ticket, _ in self._unadmitted:
-            self.turns.wake(ticket)
-        self._unadmitted.clear()
-
     # Live work.
 
-    def _start(self, branch: Branch | None, key: Key, hashed: str, asked: Json, **start: Json) -> int:
+    async def _recast(self, understudy: Understudy, step: Step, key: Key, hashed: str) -> Step:
+        with self.unwinding():
+            try:
+                step = await understudy.cast(step, key, hashed)
+            except BaseException:
+                self.turns.keep()
+                raise
+            await self.admit(None)
+        return step
+
+    def _start(
+        self,
+        branch: Branch | None,
+        key: Key,
+        hashed: str,
+        asked: Json,
+        details: Json = None,
+        recipe: Json = None,
+        **start: Json,
+    ) -> int:
         path, kind, name, occurrence = key
         kind_: StepKind = kind  # type: ignore[assignment]
         event = events.StepStarted(time.time(), kind_, name, path, occurrence, hashed, _describe(asked), **start)
+        event.details, event.recipe = details, recipe
         index, self._count = self._count, self._count + 1
         if branch:
             event.within = branch.frame.node if event.within is None else event.within
@@ -248,37 +250,6 @@ class Steps:
             self.review()
         return self.state.nodes[step.index]
 
-    async def flushed(self) -> None:
-        try:
-            await self.log.flushed()
-        except Exception:
-            raise Stopping from None  # The log has told the run.
-
-    def has_result(self, index: int) -> bool:
-        return index in self._settled or (index < len(self.state.nodes) and bool(self.state.nodes[index].outcome))
-
-    def settle(self, finished: events.StepFinished) -> None:
-        """Queues a step's result. The first for a step wins."""
-        if not self.has_result(finished.step):
-            self._settled.add(finished.step)
-            self._wake()
-            self.log.append(finished)
-
-    def mark(self, index: int, status: StepStatus, actor: str | None = None) -> None:
-        if not (self.stopping or self.has_result(index)):
-            self.log.append(events.StepMarked(time.time(), index, status, actor), sync=bool(actor))
-
-    def soon(self, work: Callable[[], None]) -> None:
-        """Runs `work` on the event loop, whichever thread asks."""
-        if threading.get_ident() == self._thread:
-            work()
-        else:
-            self._token.run_sync_soon(lambda: None if self.stopping else work())
-
-    def record(self, name: str, value: Json) -> None:
-        if not self.stopping:
-            self.log.append(events.RunNoted(time.time(), name, value), sync=False)
-
     def committed(self, batch: list[Event]) -> None:
         started = len(self.state.nodes) - sum(type(event) is events.StepStarted for event in batch)
         for event in batch:
@@ -292,88 +263,6 @@ class Steps:
                 started += 1
         if not self.stopping:
             self.turns.advance()
-
-    # Waiting, blocking, pausing and stopping.
-
-    def _wake(self) -> None:
-        if self.log.status == "waiting":
-            self.log.append(RunChanged(time.time(), "running"), sync=False)
-
-    def review(self) -> None:
-        """When nothing can go on by itself, the run is blocked or waiting."""
-        if self._working or not self._parked or self._settled or self.stopping or self.held:
-            return
-        if self.turns.busy() or self.log.status != "running" or self._count > len(self.state.nodes):
-            return
-        if blocks := [block for block in self._parked.values() if block]:
-            block = max(blocks, key=lambda each: each.until or math.inf)
-            self.stop(RunChanged(0, "blocked", error=Failure(block.code, str(block)), until=block.until))
-        elif any(self.state.nodes[index].start.kind != "timeout" for index in self._parked):
-            soonest = min(self.live[index][0].wakes_in(self.state.nodes[index]) for index in self._parked)
-            now = time.time()
-            self.log.append(RunChanged(now, "waiting", until=now + soonest if soonest < math.inf else None))
-
-    @contextlib.contextmanager
-    def unwinding(self) -> Iterator[None]:
-        """Cancelled branches are on their way out, so the run is not waiting, however quiet it looks."""
-        self._working.add(token := next(self._tokens))
-        try:
-            yield
-        finally:
-            self._working.discard(token)
-
-    @contextlib.contextmanager
-    def _not_working(self, index: int) -> Iterator[None]:
-        worked = index in self._working
-        self._working.discard(index)
-        try:
-            yield
-        finally:
-            if worked and index in self.live:
-                self._working.add(index)
-
-    async def block(self, block: Blocked, index: int | None = None) -> None:
-        """Waits until the block clears by itself. Other branches go on, and when none can, the run stops."""
-        ticket = next(self._tokens) if index is None else index
-        self._parked[ticket] = block
-        try:
-            with self._not_working(ticket):
-                self.turns.leave()
-                await trio.sleep(max(1, block.until - time.time()) if block.until else math.inf)
-        finally:
-            self._parked.pop(ticket, None)
-
-    @contextlib.contextmanager
-    def deadline(self, seconds: float | None) -> Iterator[trio.CancelScope]:
-        """A timeout that stands still while the run is paused."""
-        with trio.CancelScope() as scope:
-            self._deadlines[scope] = math.inf if seconds is None else seconds
-            if not self.held:
-                scope.deadline = trio.current_time() + self._deadlines[scope]
-            try:
-                yield scope
-            finally:
-                del self._deadlines[scope]
-
-    async def unpaused(self) -> None:
-        await self.log.watched.until(lambda _state: not self.held)
-
-    def hold(self, held: bool) -> None:
-        if held == self.held:
-            return
-        self.held, now = held, trio.current_time()
-        for scope, left in self._deadlines.items():
-            self._deadlines[scope], scope.deadline = scope.deadline - now, math.inf if held else now + left
-        if not held:
-            self._readmit()
-            self.turns.advance()
-
-    def halt(self) -> None:
-        """Cancels every live step, even one under its author's shield, and refuses new ones."""
-        self.stopping = True
-        for step, _ in self.live.values():
-            step.scope.cancel()
-        self.turns.abandon(Stopping)
 
 
 def _describe(asked: Json) -> str:

@@ -46,10 +46,17 @@ async def thread_returned(step_id: str) -> None:
 
 class ToolNode(Step):
     def __init__(
-        self, steps: Steps, branch: Branch, function: Callable[..., Any], args: tuple[object, ...], policy: ToolPolicy
+        self,
+        steps: Steps,
+        branch: Branch,
+        function: Callable[..., Any],
+        args: tuple[object, ...],
+        policy: ToolPolicy,
+        recipe: str,
     ) -> None:
         super().__init__(steps, branch)
-        self._function, self._args, self._policy = function, args, policy
+        self.function, self._args, self._policy = function, args, policy
+        self.recipe = recipe
         self.syncs_start = policy.on_interrupt == "ask"  # Or a power cut could hide that the call began.
 
     async def prepare(self, node: Node) -> None:
@@ -96,8 +103,8 @@ class ToolNode(Step):
 
         token = PLACE.set(CurrentStep(node.start.name, node.attempts, step_id, lambda: over))
         try:
-            if inspect.iscoroutinefunction(self._function):
-                return await self._function(*self._args)
+            if inspect.iscoroutinefunction(self.function):
+                return await self.function(*self._args)
             result = await self._call_in_thread(step_id)
             return await result if inspect.isawaitable(result) else result
         finally:
@@ -109,7 +116,7 @@ class ToolNode(Step):
 
         def call() -> tuple[object]:  # The tuple lets a lambda return a coroutine.
             with running:
-                return (self._function(*self._args) if wanted else None,)
+                return (self.function(*self._args) if wanted else None,)
 
         try:
             return (await trio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)))[0]

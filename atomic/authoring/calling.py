@@ -54,6 +54,7 @@ async def run_body(workflow: Workflow[Any], deps: object, steps: Steps) -> RunCh
     created = steps.state.created
     frame = Frame(Codec(workflow.namespace), created.cwd)
     PLACE.set(Branch("", frame, Tail(), None, ()))
+    steps.fingerprints.deps = deps
     result = await _call(workflow, steps, frame, workflow.check_inputs(frame.codec.decode(created.inputs)), deps)
     await steps.admit(None)
     if not isinstance(result, Exit):

@@ -41,6 +41,15 @@ def asked_of(function: Callable[..., Any], args: tuple[object, ...], codec: Leni
     return codec.encode([*args, keywords] if keywords else list(args)) or None
 
 
+def place_of(steps: Steps, folder: Path) -> str:
+    """A folder, named alike in a run and in its fork, which may have another project and has its own worktrees."""
+    path, root = str(folder), steps.state.created.cwd
+    for tree in steps.state.worktrees if path != root else ():
+        if folder.is_relative_to(tree["path"]):
+            return "worktree" + path.removeprefix(tree["path"])
+    return path.removeprefix(root)
+
+
 async def call_tool(
     steps: Steps,
     name: str,
@@ -49,16 +58,22 @@ async def call_tool(
     args: tuple[object, ...],
     failure_mode: FailureMode,
     options: ToolOptions,
+    settings: object = None,
 ) -> Any:
+    """`settings` stand for the function's source and captured values, where the function is Atomic's own."""
     if type(name) is not str or not callable(function):
         raise InvalidInput(f"Write ctx.tool(name, function, *args), with the function not yet called. Got {name!r}.")
     if failure_mode != "raise":
         check(failure_mode, FailureMode, "failure_mode")
     policy = _policy(options) if options else _DEFAULT
     branch = steps.branch("tool", name)
-    node = await steps.perform(
-        branch, branch.key("tool", name), asked, lambda: ToolNode(steps, branch, function, args, policy)
-    )
+
+    def make() -> ToolNode:
+        prints = steps.fingerprints
+        recipe = prints.of_call(function, args, options) if settings is None else prints.of(settings, options)
+        return ToolNode(steps, branch, function, args, policy, recipe)
+
+    node = await steps.perform(branch, branch.key("tool", name), asked, make)
     if failure_mode == "raise":
         return branch.frame.codec.decode(steps.value_of(node, branch))
     cached = node.settled <= steps.replay.version
@@ -97,4 +112,5 @@ async def call_shell(
 
     policy: Any = {key: value for key, value in options.items() if key in ToolOptions.__annotations__}
     asked = LenientCodec().encode(words if text is None else {"command": words, "input": text})
-    return await call_tool(steps, name, asked, run, (), mode, policy)
+    settings = place_of(steps, folder), extra, options.get("check", True), options.get("sandbox")
+    return await call_tool(steps, name, asked, run, (), mode, policy, settings)

@@ -11,6 +11,7 @@ import click
 import trio
 
 from atomic.actors.core import lone
+from atomic.authoring.definition import Workflow
 from atomic.authoring.inputs import read_inputs
 from atomic.cli import output
 from atomic.cli.derived import arguments_of, parameters_of, reply, with_runtime
@@ -29,7 +30,7 @@ SHUTDOWN_DEADLINE = 5.0
 Launch = Callable[[Runtime], Awaitable[str]]
 
 
-def _command(
+def command(
     name: str, *more: click.Parameter, without: tuple[str, ...] = (), **settings: Any
 ) -> Callable[[Callable[..., None]], click.Command]:
     operation = OPERATIONS[name]
@@ -37,7 +38,7 @@ def _command(
     return lambda callback: click.Command(name, settings, callback, params, help=callback.__doc__ or operation.doc)
 
 
-def _staying() -> list[click.Parameter]:
+def staying() -> list[click.Parameter]:
     return [
         click.Option(
             ["--detach"], is_flag=True, help="Return at once, and go on in a process that outlives the terminal."
@@ -148,24 +149,45 @@ def foreground(launch: Launch, patient: bool) -> NoReturn:
     sys.exit(status)
 
 
-@_command(
+@command(
     "run",
     click.Argument(["inputs"], nargs=-1, type=click.UNPROCESSED),
-    *_staying(),
+    *staying(),
     without=("inputs",),
     ignore_unknown_options=True,
 )
-def run(workflow: str, inputs: tuple[str, ...], detach: bool, wait_for_input: bool, queue: bool, **values: Any) -> None:
+def run(
+    workflow: str,
+    inputs: tuple[str, ...],
+    detach: bool,
+    wait_for_input: bool,
+    queue: bool,
+    dry_run: bool,
+    **values: Any,
+) -> None:
     """Run a workflow: a name, file.py or file.py:name.
 
     INPUTS are name=value words, --name=value options, or one JSON object.
     """
 
-    async def launch(runtime: Runtime) -> str:
+    def read(runtime: Runtime) -> tuple[Workflow[Any], dict[str, object]]:
         found = runtime.host.registry().find(workflow, runtime.host.cwd, values["agent"])
-        return await runtime.start(
-            found, read_inputs(found.inputs, inputs), queue=queue or detach, **arguments_of(values)
-        )
+        return found, read_inputs(found.inputs, inputs)
+
+    async def launch(runtime: Runtime) -> str:
+        return await runtime.start(*read(runtime), queue=queue or detach, **arguments_of(values))
+
+    async def rehearse(runtime: Runtime) -> RunView:
+        return await runtime.rehearse(*read(runtime), model=values["model"], agent=values["agent"])
+
+    if dry_run:
+        reply(rehearsal := with_runtime(rehearse, journal=":memory:"))
+        sys.exit(EXIT_STATUS.get(rehearsal.status, 1))
+    see_off(launch, detach, queue, wait_for_input)
+
+
+def see_off(launch: Launch, detach: bool, queue: bool, patient: bool) -> NoReturn:
+    """Launches a new run, and stays with it unless it is detached or queued."""
 
     async def accept(runtime: Runtime) -> int:
         accepted = await runtime.get_run(await launch(runtime))
@@ -175,7 +197,7 @@ def run(workflow: str, inputs: tuple[str, ...], detach: bool, wait_for_input: bo
 
     if detach or queue:
         sys.exit(with_runtime(accept))
-    foreground(launch, wait_for_input)
+    foreground(launch, patient)
 
 
 def _accepted(run: RunView) -> int:
@@ -194,7 +216,7 @@ async def _detach(runtime: Runtime, run_id: str, values: dict[str, Any]) -> int:
     return _accepted(await runtime.get_run(run_id))
 
 
-@_command("resume", *_staying(), click.Option(["--ready-fd"], type=int, hidden=True))
+@command("resume", *staying(), click.Option(["--ready-fd"], type=int, hidden=True))
 def resume(run_id: str, detach: bool, wait_for_input: bool, ready_fd: int | None, **values: Any) -> None:
     async def launch(runtime: Runtime) -> str:
         resumed = (await runtime.resume(run_id, **arguments_of(values))).run_id
@@ -211,7 +233,7 @@ def resume(run_id: str, detach: bool, wait_for_input: bool, ready_fd: int | None
     foreground(launch, wait_for_input)
 
 
-@_command("answer", click.Option(["--resume", "go_on"], is_flag=True, help="Then continue the run, and stay with it."))
+@command("answer", click.Option(["--resume", "go_on"], is_flag=True, help="Then continue the run, and stay with it."))
 def answer(go_on: bool, **values: Any) -> None:
     async def launch(runtime: Runtime) -> str:
         outcome = await runtime.answer(**arguments_of(values))
@@ -226,6 +248,6 @@ def answer(go_on: bool, **values: Any) -> None:
     reply(with_runtime(lambda runtime: runtime.answer(**arguments_of(values))))
 
 
-@_command("wait")
+@command("wait")
 def wait(**values: Any) -> None:
     sys.exit(report(with_runtime(lambda runtime: runtime.wait(**arguments_of(values)))))

@@ -1,10 +1,13 @@
 """Replies as text for people. A reply with no form of its own is shown as indented JSON."""
 
+import dataclasses
 import json
 import textwrap
 import time
 from collections.abc import Iterable, Sequence
 from typing import Any
+
+import attrs
 
 from atomic.actors.requests import Outcome
 from atomic.control.definitions import Discovered, InputInfo, WorkflowInfo
@@ -26,7 +29,11 @@ def table(rows: Iterable[Sequence[str]]) -> str:
 
 
 def value_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(as_json(value), indent=2, ensure_ascii=False)
+    """A record that has its own `__str__` is shown by that."""
+    is_record = attrs.has(type(value)) or dataclasses.is_dataclass(value)
+    if isinstance(value, str) or (is_record and type(value).__str__ is not object.__str__):
+        return str(value)
+    return json.dumps(as_json(value), indent=2, ensure_ascii=False)
 
 
 def spend(usage: Usage) -> str:
@@ -122,6 +129,8 @@ def render(reply: Any) -> str:
             return reply
         case []:
             return "None."
+        case _ if type(reply).__str__ is not object.__str__:
+            return value_text(reply)
         case RunView():
             return _run(reply)
         case [RunView(), *_]:

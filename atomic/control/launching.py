@@ -4,7 +4,7 @@ import contextlib
 import time
 import uuid
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import trio
 
@@ -18,7 +18,7 @@ from atomic.control.host import Hosted
 from atomic.control.table import Elsewhere, operation
 from atomic.control.views import RunView
 from atomic.journal.codec import Codec, plain
-from atomic.journal.events import RunChanged, RunCreated
+from atomic.journal.events import RunChanged, RunCreated, RunNoted
 from atomic.journal.replay import finished_after
 from atomic.journal.state import RunState
 from atomic.journal.store import Lease, Owner
@@ -32,6 +32,9 @@ from atomic.values.errors import (
     WorkflowStageResumeUnsupportedError,
 )
 from atomic.values.records import Json
+
+if TYPE_CHECKING:
+    from atomic.control.rehearsal import Rehearsal
 
 Caps = Annotated[Budget | None, "Caps for the whole run. Pass only what the user asked for"]
 
@@ -58,11 +61,51 @@ class Launching(Operations):
 
         The same `key` gives the same run, and continues it if its process has gone.
         """
+        workflow = self._definition(workflow, agent)
+        created = self._creation(workflow, inputs, model, agent, label, key)
+        try:
+            await self._launch(workflow, created, budget, queue)
+        except DuplicateKey:
+            return await self._same_run(created, queue)
+        return created.run_id
+
+    async def rehearse(
+        self,
+        workflow: Workflow[Any] | str,
+        inputs: Mapping[str, object] | None = None,
+        *,
+        model: str | None = None,
+        agent: str | None = None,
+    ) -> "Rehearsal":
+        """A dry run: the body with stand-in results. It calls no model, tool or shell, and stores nothing."""
+        from atomic.control.rehearsal import rehearse
+
+        workflow = self._definition(workflow, agent)
+        return await rehearse(self.host, workflow, self._creation(workflow, inputs, model, agent, None, None))
+
+    def _definition(self, workflow: Workflow[Any] | str, agent: str | None) -> Workflow[Any]:
+        if not isinstance(workflow, Workflow):
+            return self.host.registry().find(check(workflow, str, "workflow"), self.host.cwd, agent)
+        self.host.handed_in.add(workflow)
+        return workflow
+
+    def _recorded_definition(self, created: RunCreated) -> Workflow[Any]:
+        """The one that the program handed in. Any other is read from its file as it is now."""
+        known = self.host.definitions.get((created.name, created.source))
+        if known and known in self.host.handed_in:
+            return known
+        return self.host.registry().recover(created.name, created.source, created.variant)
+
+    def _creation(
+        self,
+        workflow: Workflow[Any],
+        inputs: Mapping[str, object] | None,
+        model: str | None,
+        agent: str | None,
+        label: str | None,
+        key: str | None,
+    ) -> RunCreated:
         host = self.host
-        if isinstance(workflow, Workflow):
-            host.handed_in.add(workflow)
-        else:
-            workflow = host.registry().find(check(workflow, str, "workflow"), host.cwd, agent)
         if model and model != "auto" and not (agent or workflow.agent):
             self._check_model(model)
         if key == "":
@@ -73,21 +116,25 @@ class Launching(Operations):
         created.variant, created.model, created.agent = workflow.agent, model, agent
         created.label, created.key = label, key
         created.origin, created.session = self.actor.partition(":")[0], self.session
+        return created
+
+    async def _launch(
+        self, workflow: Workflow[Any], created: RunCreated, budget: Budget | None, queue: bool, *notes: RunNoted
+    ) -> None:
+        host = self.host
         first = self._taking_up(workflow, "start", check(budget, Budget | None, "budget") if budget else None)
-        host.definitions[workflow.name, source] = workflow
-        try:
-            with host.reserving(run_id), trio.CancelScope(shield=True):
-                host.listen()
-                log = RunLog.create(host.writer, Lease(run_id, host.owner), created)
-                log.append(RunChanged(first.at, "pending", budget=first.budget, chosen=budget) if queue else first)
-                await log.flushed()
-                if queue:
-                    await host.release(log)
-                else:
-                    host.host(log, workflow, self.session)
-        except DuplicateKey:
-            return await self._same_run(created, queue)
-        return run_id
+        host.definitions[workflow.name, created.source] = workflow
+        with host.reserving(created.run_id), trio.CancelScope(shield=True):
+            host.listen()
+            log = RunLog.create(host.writer, Lease(created.run_id, host.owner), created)
+            for note in notes:
+                log.append(note)
+            log.append(RunChanged(first.at, "pending", budget=first.budget, chosen=budget) if queue else first)
+            await log.flushed()
+            if queue:
+                await host.release(log)
+            else:
+                host.host(log, workflow, self.session)
 
     def _check_model(self, model: str) -> None:
         try:
@@ -127,8 +174,11 @@ class Launching(Operations):
         key: Annotated[str | None, "Makes the launch idempotent: the same key gives the same run"] = None,
         budget: Caps = None,
         queue: Annotated[bool, "Leave it pending, for a worker or `resume`"] = False,
+        dry_run: Annotated[bool, "Only rehearse it, with stand-in results, to find mistakes at no cost"] = False,
     ) -> RunView:
         """Start a workflow. It goes on in the background."""
+        if dry_run:
+            return await self.rehearse(workflow, inputs, model=model, agent=agent)
         run_id = await self.start(
             workflow, inputs, model=model, agent=agent, label=label, key=key, budget=budget, queue=queue
         )
@@ -175,9 +225,7 @@ class Launching(Operations):
         host, state = self.host, log.state
         self._check_resumable(state, request)
         created = state.created
-        known = host.definitions.get((created.name, created.source))
-        own = known in host.handed_in  # Any other is read from its file as it is now.
-        workflow = known if known and own else host.registry().recover(created.name, created.source, created.variant)
+        workflow = self._recorded_definition(created)
         workflow.check_inputs(Codec(workflow.namespace).decode(created.inputs))
         for stage in stages_to_resume(state) if request.message else ():
             log.append(steering(stage, str(request.message), "next_turn", self.actor))

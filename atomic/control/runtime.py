@@ -166,12 +166,17 @@ async def run(
     label: str | None = None,
     key: str | None = None,
     budget: Budget | None = None,
+    dry_run: bool = False,
     **options: Unpack[RuntimeOptions],
 ) -> RunView:
     """Runs a workflow until it ends or can go no further alone."""
     if model is not None and not isinstance(model, str):
         options["models"], model = [model, *options.get("models", ())], None
+    if dry_run:
+        options["journal"] = ":memory:"
     async with open_runtime(recover=False, **options) as runtime:
+        if dry_run:
+            return await runtime.rehearse(workflow, inputs, model=model, agent=agent)
         run_id = await runtime.start(workflow, inputs, model=model, agent=agent, label=label, key=key, budget=budget)
         return await runtime.wait(run_id)
 

@@ -1,0 +1,89 @@
+"""A dry run: the real engine on a journal in memory, with a stand-in for every step."""
+
+import contextlib
+import textwrap
+import time
+from typing import Any
+
+import attrs
+import trio
+
+from atomic.actors.core import Supervisor
+from atomic.actors.run import Run
+from atomic.actors.steps import Steps
+from atomic.actors.writer import JournalWriter, RunLog
+from atomic.authoring.calling import run_body
+from atomic.authoring.definition import Workflow
+from atomic.authoring.rehearsing import Rehearser, ShownPrompt
+from atomic.control.drawing import as_text
+from atomic.control.host import Host
+from atomic.control.views import Error, RunView, run_view
+from atomic.journal.codec import Codec
+from atomic.journal.events import RunChanged, RunCreated
+from atomic.journal.sqlite import SqliteStore
+from atomic.journal.store import Lease
+
+NOTICE = (
+    "This was a rehearsal (dry run). Every result is a stand-in: no model, tool or shell ran, and nothing was stored."
+)
+DEADLINE = 60.0
+
+
+@attrs.frozen(kw_only=True)
+class Rehearsal(RunView):
+    """It is `failed` if it found a mistake, and `skipped` if it was cut short."""
+
+    dry_run: bool = True
+    prompts: tuple[ShownPrompt, ...] = ()
+
+    def __str__(self) -> str:
+        prompts = [f"Prompt of {each.stage}:\n{textwrap.indent(each.text, '  ')}" for each in self.prompts]
+        verdict = (self.traceback or "") + self.error.message if self.error else "No mistake was found."
+        ending = "\n".join(filter(None, [*self.warnings[1:], self.reason, verdict, NOTICE]))
+        return "\n\n".join([f"Rehearsal of {as_text(self)}", *prompts, ending])
+
+
+async def rehearse(host: Host, workflow: Workflow[Any], created: RunCreated) -> Rehearsal:
+    """The run is not hosted, so no listener, hook or other process learns of it."""
+    rehearser: Rehearser
+    stopped = trio.Event()
+
+    async def body(steps: Steps) -> RunChanged:
+        nonlocal rehearser
+        steps.understudy = rehearser = Rehearser(steps)
+        try:
+            return await run_body(workflow, host.deps, steps)
+        except Exception as error:
+            if "StandIn" not in repr(error) and "<stand-in>" not in repr(error):
+                raise
+            return RunChanged(0, "skipped", reason=f"{_UNTYPED} ({error})")
+
+    async def on_stopped() -> None:
+        stopped.set()
+
+    # The shield keeps the caller's deadline from the body, whose steps would refuse it.
+    with contextlib.closing(SqliteStore(":memory:")) as store, trio.CancelScope(shield=True):
+        async with trio.open_nursery() as nursery:
+            supervisor = Supervisor(nursery, lambda error: stopped.set())
+            supervisor.spawn(writer := JournalWriter(store))
+            log = RunLog.create(writer, Lease(created.run_id, host.owner), created)
+            log.append(RunChanged(time.time(), "running", "start"))
+            await log.flushed()
+            supervisor.spawn(Run(log, body, host.services, lambda _events: None, on_stopped))
+            with trio.move_on_after(DEADLINE) as patience:
+                await stopped.wait()
+            if patience.cancelled_caught:
+                rehearser.cut_short(f"the body was still at work after {DEADLINE:g} seconds")
+                await stopped.wait()
+            nursery.cancel_scope.cancel()
+    run = run_view(log.state, None, Codec(workflow.namespace), log.state.nodes)
+    fields = attrs.asdict(run, recurse=False) | {"resumable": False, "warnings": (NOTICE, *rehearser.warnings)}
+    if run.status in ("blocked", "cancelled"):  # By `ctx.exit`, which stand-ins may well lead to.
+        fields |= {"status": "skipped", "error": None, "reason": f"It exited as {run.status}. {run.reason or ''}"}
+    if rehearser.mistakes:
+        found = [*rehearser.mistakes, *([run.error.message] if run.error and run.status == "failed" else [])]
+        fields |= {"status": "failed", "error": Error("INVALID_INPUT", "\n".join(found))}
+    return Rehearsal(**fields, prompts=tuple(rehearser.prompts))
+
+
+_UNTYPED = "The rehearsal was cut short at the result of a tool that has no return type. Annotate its function."
