@@ -199,5 +199,8 @@ class NativeAgent:
             options = attrs.evolve(options, model=model, fallback_models=parent.options.fallback_models)
         tools = {name: tool for name, tool in self._inheritable().items() if name in task.tools}
         desk = Desk(options, host, parent.services, Conversation(self.conversation.delegated(task.id)))
-        async with parent.services.session(delegated=True):
+        async with parent.services.session(delegated=True), contextlib.AsyncExitStack() as stack:
+            if parent.options.child_mailbox and "intercom" in self.tools:
+                mailbox = await stack.enter_async_context(parent.options.child_mailbox(task.agent, desk.inbox.deliver))
+                tools["intercom"] = mailbox.tool
             return await NativeAgent(desk, lambda _own: tools).prompt(Prompt(task.id, task.text))

@@ -1,6 +1,7 @@
 """The contract between an agent and whoever runs it: a stage, a chat, or a parent agent."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -45,6 +46,12 @@ class AgentOptions:
     """Added to the environment of the agent's shell."""
     readable: Sequence[Path] = ()
     """What the agent may reach inside a hidden folder, such as its stage's own socket."""
+    group: str | None = None
+    """The Intercom group that a stage joins."""
+    commands: Mapping[str, Callable[..., Any]] = attrs.Factory(dict)
+    """What the agent's shell may call through its stage's own socket."""
+    child_mailbox: "Callable[[str, Callable[[Incoming], None]], AbstractAsyncContextManager[Any]] | None" = None
+    """Opens a subagent's mailbox, given its name and how to deliver to it."""
     readiness_gate: bool = True
     """Whether a prompt in which the agent asked a person ends only when they are ready. A chat turns it off."""
     wait_for_subagents: bool = True

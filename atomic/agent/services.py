@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import trio
@@ -45,6 +45,8 @@ class Services:
     """Turns off any of `BUILTINS`. It wins over the setting of the same name."""
     extensions: "Sequence[Callable[[Extension], object]]" = ()
     """The host program's own extensions, each a `setup` function."""
+    stage_mailbox: "Callable[..., contextlib.AbstractAsyncContextManager[Any]] | None" = None
+    """Opens a stage's mailbox. Intercom, a higher layer, sets it."""
 
     def has(self, builtin: str) -> bool:
         """Whether one of `BUILTINS` is on."""

@@ -35,6 +35,7 @@ OWN_COMMANDS = {
     "install": "setup:install",
     "uninstall": "setup:uninstall",
     "config": "setup:config",
+    "sessions": "chat:sessions",
     "doctor": "doctor:doctor",
 }
 """Commands that are more than an operation, by their place in this package. Each loads when it is named."""
@@ -59,8 +60,25 @@ class Root(click.Group):
 @click.group(
     cls=Root,
     params=shared_options(),
+    invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
+@click.option("-p", "--print", "text", is_flag=False, flag_value="", help="Print one answer. Reads standard input too.")
+@click.option("--mode", type=click.Choice(["text", "json", "rpc"]), help="Print events as JSON, or serve JSON-RPC.")
+@click.option("-c", "--continue", "latest", is_flag=True, help="Continue the project's latest session.")
+@click.option("-r", "--resume", "pick", is_flag=True, help="Choose a session to continue.")
+@click.option("--session", metavar="ID_OR_NAME", help="Continue this session.")
+@click.option("--no-session", is_flag=True, help="Do not store the conversation.")
+@click.option("--model", metavar="PROVIDER/ID[:EFFORT]", help="The chat's model.")
+@click.option("--tools", metavar="NAME,…", help="The only tools that the chat's agent has.")
+@click.option("--image", "images", multiple=True, metavar="FILE", help="Attach an image to the printed prompt.")
 @click.version_option(package_name="atomic-runtime")
-def root(**_shared: Any) -> None:
-    """Durable workflows of coding agents."""
+@click.pass_context
+def root(ctx: click.Context, /, **chat: Any) -> None:
+    """Durable workflows of coding agents. With no command, a chat with the agent."""
+    if ctx.invoked_subcommand is None:
+        from atomic.cli.chat import start
+
+        start(**chat)
+    elif given := [each for each in ctx.command.params if chat.get(str(each.name)) not in (None, False, ())]:
+        raise click.UsageError(f"{given[0].opts[-1]} before a command is for the chat, which takes no command.")

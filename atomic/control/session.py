@@ -19,6 +19,7 @@ from atomic.agent.events import CompactionEnd
 from atomic.agent.native import NativeAgent
 from atomic.agent.protocol import Answer, Incoming, Prompt
 from atomic.agent.resources.documents import split_command
+from atomic.agent.tools.images import checked_image
 from atomic.agent.tools.subagent import Subagents
 from atomic.agent.tools.tasks import Tasks
 from atomic.control.presenter import HumanInput
@@ -36,6 +37,8 @@ from atomic.values.usage import Usage
 if TYPE_CHECKING:
     from atomic.control.runtime import Runtime
 
+Images = Sequence[Image | str | os.PathLike[str]]
+"""Each is an `Image`, or the path of a file."""
 WhenBusy = Literal["steer", "follow_up"]
 Disposition = Literal["started", "queued", "handled"]
 
@@ -63,7 +66,7 @@ class Session:
     # Talking.
 
     async def prompt(
-        self, text: str, *, images: Sequence[Image] = (), schema: Any = None, when_busy: WhenBusy | None = None
+        self, text: str, *, images: Images = (), schema: Any = None, when_busy: WhenBusy | None = None
     ) -> Answer | None:
         """Waits for the answer. It is `None` if the prompt was queued, aborted, or handled by an extension's command.
 
@@ -72,45 +75,41 @@ class Session:
         job = await self._submit(text, images, schema, when_busy)
         return await self._outcome(job) if isinstance(job, Job) else None  # type: ignore[no-any-return]
 
-    async def submit(
-        self, text: str, *, images: Sequence[Image] = (), when_busy: WhenBusy | None = "steer"
-    ) -> Disposition:
+    async def submit(self, text: str, *, images: Images = (), when_busy: WhenBusy | None = "steer") -> Disposition:
         """`prompt` without the wait. How the turn ends is in its `agent_end` event."""
         job = await self._submit(text, images, None, when_busy)
         return "started" if isinstance(job, Job) else job
 
-    async def _submit(
-        self, text: str, images: Sequence[Image], schema: Any, when_busy: WhenBusy | None
-    ) -> Job | Disposition:
+    async def _submit(self, text: str, images: Images, schema: Any, when_busy: WhenBusy | None) -> Job | Disposition:
         check(when_busy, WhenBusy | None, "when_busy")
         if isinstance(agent := self._chat.agent, NativeAgent):
             if (asked := await agent.command(check(text, str, "prompt"))) is None:
                 return "handled"
             text = asked
-        _refuse_empty(text, images)
+        attached = _checked(text, images)
         if not self.held:
             try:
-                return await self._start(self._chat.answering(Prompt(str(uuid.uuid4()), text, schema, tuple(images))))
+                return await self._start(self._chat.answering(Prompt(str(uuid.uuid4()), text, schema, attached)))
             except SessionBusy:
                 if when_busy is None:
                     raise
-        self._queue(text, images, "next_turn" if when_busy == "steer" else "after")
+        self._queue(text, attached, "next_turn" if when_busy == "steer" else "after")
         return "queued"
 
-    async def steer(self, text: str, *, images: Sequence[Image] = ()) -> None:
+    async def steer(self, text: str, *, images: Images = ()) -> None:
         """Queues a message for the agent's next request. An idle agent takes it up at once."""
         self._queue(text, images, "next_turn")
 
-    async def follow_up(self, text: str, *, images: Sequence[Image] = ()) -> None:
+    async def follow_up(self, text: str, *, images: Images = ()) -> None:
         """Queues a message for when the agent would otherwise stop."""
         self._queue(text, images, "after")
 
-    def _queue(self, text: str, images: Sequence[Image], when: Literal["next_turn", "after"]) -> None:
-        _refuse_empty(text, images)
+    def _queue(self, text: str, images: Images, when: Literal["next_turn", "after"]) -> None:
+        attached = _checked(text, images)
         resources = self.workflows.host.services.resources
         if text.startswith("/") and (name := split_command(text)[0]) in resources.extensions.commands:
             raise InvalidInput(f"/{name} is a command, which cannot be queued. Send it as a prompt.")
-        self._chat.deliver(Incoming(str(uuid.uuid4()), resources.expand(text), when, images=tuple(images)))
+        self._chat.deliver(Incoming(str(uuid.uuid4()), resources.expand(text), when, images=attached))
 
     @property
     def queued(self) -> list[Incoming]:
@@ -323,8 +322,7 @@ class Session:
         await self._chat.log.describe(**changes)
 
 
-def _refuse_empty(text: str, images: Sequence[Image]) -> None:
-    if not all(isinstance(image, Image) for image in images):
-        raise InvalidInput("images must be Image objects, such as read_image(path) gives.")
+def _checked(text: str, images: Images) -> tuple[Image, ...]:
     if not (check(text, str, "prompt").strip() or images):
         raise InvalidInput("The prompt is empty.")
+    return tuple(map(checked_image, check(images, list[object], "images")))

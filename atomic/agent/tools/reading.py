@@ -1,27 +1,19 @@
 """The `read` and `ls` tools."""
 
-import base64
 import itertools
 import os
-import re
 from collections.abc import Iterator
 from typing import Annotated, BinaryIO
 
 import attrs
 
+from atomic.agent.tools.images import LARGEST_IMAGE, image_of, image_type
 from atomic.agent.tools.limits import MOST_LINES, at_least, clip, first_page
 from atomic.agent.tools.protocol import Output, ToolError
 from atomic.agent.tools.workspace import Workspace, open_file
-from atomic.values.messages import Image, Text
+from atomic.values.messages import Text
 
 _WIDEST_LINE = 10_000
-_LARGEST_IMAGE = 3_750_000  # 5 MB in base64, the most that every provider takes.
-_IMAGES = {
-    "image/png": rb"\x89PNG\r\n",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a",
-    "image/webp": rb"(?s)RIFF....WEBP",
-}
 
 
 @attrs.frozen
@@ -43,11 +35,10 @@ class Reading:
         with self.workspace.reading(path) as real, open_file(real) as file:
             start, size = file.read(8192), os.fstat(file.fileno()).st_size
             file.seek(0)
-            for mime_type, signature in _IMAGES.items():
-                if re.match(signature, start):
-                    if size > _LARGEST_IMAGE:
-                        raise ToolError(f"{path} has {size:,} bytes. Scale a copy down to {_LARGEST_IMAGE:,} or less.")
-                    return Output((Text(f"Image {path}"), Image(base64.b64encode(file.read()).decode(), mime_type)))
+            if image_type(start):
+                if not (image := image_of(file.read(LARGEST_IMAGE + 1))):
+                    raise ToolError(f"{path} has {size:,} bytes. Scale a copy down to {LARGEST_IMAGE:,} or less.")
+                return Output((Text(f"Image {path}"), image))
             if b"\0" in start:
                 raise ToolError(f"{path} is binary or UTF-16 ({size:,} bytes). Inspect or convert it with bash.")
             return _page(file, max(offset, 1), min(limit, MOST_LINES)) if start else "[The file is empty.]"

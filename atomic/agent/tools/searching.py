@@ -25,7 +25,7 @@ _IncludeIgnored = Annotated[bool, "Also look in what .gitignore lists, such as i
 
 
 @functools.cache
-def _ripgrep() -> str:
+def ripgrep() -> str:
     folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user"))]
     return shutil.which("rg", path=os.pathsep.join([*folders, *os.get_exec_path()])) or "rg"
 
@@ -87,7 +87,7 @@ class Searching:
         folder, target = await trio.to_thread.run_sync(self._locate, path, abandon_on_cancel=True)
         # ripgrep lets a glob override .gitignore, so one that matches every folder is left out.
         globs = [] if glob in (None, "", "*", "**", "**/*") else [f"--glob={str(glob).removeprefix('./')}"]
-        command = [_ripgrep(), *_ALWAYS, *options, *globs, "--glob=!.git", "--", target]
+        command = [ripgrep(), *_ALWAYS, *options, *globs, "--glob=!.git", "--", target]
         if "\0" in "".join(command):
             raise ToolError("A pattern cannot hold a NUL character.")
         found: list[str] = []

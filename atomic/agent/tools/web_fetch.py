@@ -9,9 +9,9 @@ import httpx2
 import trio
 
 from atomic.agent.reasons import reason
+from atomic.agent.tools.images import image_of
 from atomic.agent.tools.protocol import Output, ToolError
 from atomic.agent.tools.web_guard import allowed_addresses
-from atomic.agent.tools.web_images import image_of
 from atomic.values.settings import Settings
 
 PAGE_CHARACTERS = 40_000

@@ -1,0 +1,209 @@
+"""`atomic` with no command: the app, one printed answer, or a chat for another program."""
+
+import functools
+import os
+import signal
+import sys
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+import trio
+
+from atomic.actors.core import lone
+from atomic.cli import output
+from atomic.cli.derived import shared_options, users_runtime, with_runtime
+from atomic.control.runtime import Runtime
+from atomic.values.errors import Blocked, InvalidInput, StageFailed
+from atomic.values.records import to_json
+from atomic.values.terminal import one_line
+
+if TYPE_CHECKING:
+    from atomic.control.session_events import SessionEvent
+    from atomic.control.session_library import Library
+
+T = TypeVar("T")
+
+LARGEST_INPUT = 16 * 2**20
+
+
+def start(
+    text: str | None,
+    mode: str | None,
+    latest: bool,
+    pick: bool,
+    session: str | None,
+    no_session: bool,
+    model: str | None,
+    tools: str | None,
+    images: Sequence[str],
+) -> None:
+    if latest + pick + no_session + (session is not None) > 1:
+        raise InvalidInput("Give only one of --continue, --resume, --session and --no-session.")
+    options: dict[str, Any] = {"latest": latest, "resume": session, "model": model}
+    options["storage"] = "memory" if no_session else None
+    options["tools"] = None if tools is None else tools.replace(",", " ").split()
+    interactive = text is None and mode is None and os.isatty(0) and os.isatty(1)
+    if images and (interactive or mode == "rpc"):
+        raise InvalidInput("--image goes with -p.")
+    if interactive:
+        from atomic.cli.viewing import open_app
+
+        return open_app(
+            session={key: value for key, value in options.items() if value not in (None, False)}, pick_session=pick
+        )
+    if pick:
+        raise InvalidInput("--resume needs the terminal app. Use --session with an id from `atomic sessions`.")
+    if mode == "rpc":
+        if text is not None:
+            raise InvalidInput("--mode rpc takes its prompts as requests, and not from -p.")
+        replies = os.dup(1)
+        output.reserve_stdout()
+        sys.exit(trio.run(_until_signal, functools.partial(_serve, replies, options)))
+    if not (prompt := "\n\n".join(filter(str.strip, (text or "", _piped())))) and not images:
+        raise InvalidInput('There is no prompt. Give one with -p "TEXT" or on standard input, or see `atomic --help`.')
+    if mode == "json":
+        output.reserve_stdout()
+    sys.exit(trio.run(_until_signal, functools.partial(_print, prompt, images, mode == "json", options)))
+
+
+def _piped() -> str:
+    data = b"" if sys.stdin is None or os.isatty(0) else sys.stdin.buffer.read(LARGEST_INPUT + 1)
+    if len(data) > LARGEST_INPUT:
+        raise InvalidInput(f"Standard input is over {LARGEST_INPUT // 2**20} MiB. Save it, and name the file instead.")
+    if b"\0" in data:
+        raise InvalidInput("Standard input is binary or UTF-16. Give UTF-8 text, or attach an image with --image.")
+    return data.decode("utf-8-sig", "replace")
+
+
+async def _until_signal(work: Callable[[Runtime], Awaitable[int]]) -> int:
+    """A signal stops the turn and its processes, and keeps the conversation."""
+    status = 0
+
+    async def watch() -> None:
+        nonlocal status
+        status = 128 + await anext(signals)
+        nursery.cancel_scope.cancel()
+
+    try:
+        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+            async with users_runtime() as runtime, trio.open_nursery() as nursery:
+                nursery.start_soon(watch)
+                status = await work(runtime)
+                nursery.cancel_scope.cancel()
+    except BaseExceptionGroup as group:
+        raise lone(group) from None
+    return status
+
+
+async def _serve(replies: int, options: dict[str, Any], runtime: Runtime) -> int:
+    from atomic.serve.rpc_mode import serve
+    from atomic.system.jsonrpc import Lines
+
+    async with trio.StapledStream(trio.lowlevel.FdStream(replies), trio.lowlevel.FdStream(os.dup(0))) as stream:
+        await serve(runtime, Lines(stream), options)
+    return 0
+
+
+async def _print(prompt: str, images: Sequence[str], streams: bool, options: dict[str, Any], runtime: Runtime) -> int:
+    from atomic.agent.events import AgentEnd, Notice, TurnEnd
+    from atomic.control.session_events import WorkflowNotice
+    from atomic.control.sessions import open_session
+
+    answer, failure, reading = "", None, trio.CancelScope()
+
+    def follow(event: "SessionEvent") -> None:
+        nonlocal answer, failure
+        if streams:
+            try:
+                output.print_json(to_json(event))
+            except BrokenPipeError:
+                reading.cancel()
+        match event:
+            case TurnEnd(message):
+                answer = message.text
+            case AgentEnd(error=error):
+                failure = error
+            case Notice(text) if not streams:
+                output.tell(text)
+            case WorkflowNotice(notice) if not streams:
+                output.tell(one_line(notice.text, 300))
+
+    async with open_session(runtime, excluded_tools=["ask_user_question"], **options) as session:
+        if streams:
+            output.print_json({"type": "session", "id": session.id, "model": session.model, "cwd": str(session.cwd)})
+        session.subscribe(follow)
+        before = session.usage
+        with reading:
+            try:
+                await session.prompt(prompt, images=images, when_busy="follow_up")
+            except Blocked as block:
+                output.fail(block)
+                return 4
+            await session.settle()
+        if failure:
+            raise StageFailed(failure)
+        if not output.wants_json():
+            output.show(answer)
+        elif not streams:
+            spent = {key: value - to_json(before)[key] for key, value in to_json(session.usage).items()}
+            output.print_json({"sessionId": session.id, "text": answer, "model": session.model, "usage": spent})
+    return int(reading.cancelled_caught)
+
+
+def _with_library(work: "Callable[[Library], Awaitable[T]]") -> T:
+    from atomic.control.session_library import Library
+
+    return with_runtime(lambda runtime: work(Library.of(runtime.host)))
+
+
+def _reply(text: str, data: object) -> None:
+    if output.wants_json():
+        output.print_json(to_json(data))
+    else:
+        output.show(text)
+
+
+@click.group(invoke_without_command=True, params=shared_options())
+@click.pass_context
+def sessions(ctx: click.Context) -> None:
+    """List the project's chat sessions, the latest used first."""
+    if ctx.invoked_subcommand is None:
+        infos = _with_library(lambda library: library.list())
+        times = (time.strftime("%Y-%m-%d %H:%M", time.localtime(info.updated_at)) for info in infos)
+        rows = (f"{info.id[:8]}  {at}  {one_line(info.title, 80)}" for info, at in zip(infos, times, strict=True))
+        _reply("\n".join(rows) or "This project has no sessions.", infos)
+
+
+@sessions.command(params=shared_options())
+@click.argument("session")
+@click.argument("file")
+def export(session: str, file: str) -> None:
+    """Write a session to a new JSON Lines file."""
+    path = _with_library(lambda library: library.export(session, file))
+    _reply(str(path), {"path": str(path)})
+
+
+@sessions.command("import", params=shared_options())
+@click.argument("file")
+def import_(file: str) -> None:
+    """Store an exported session, and print its new id."""
+    new = _with_library(lambda library: library.import_(file))
+    _reply(new, {"id": new})
+
+
+@sessions.command(params=shared_options())
+@click.argument("session")
+def fork(session: str) -> None:
+    """Copy a session, and print the copy's id."""
+    forked = _with_library(lambda library: library.fork(session))
+    _reply(forked.id, forked)
+
+
+@sessions.command(params=shared_options())
+@click.argument("session")
+def delete(session: str) -> None:
+    """Remove a session that is not open. Its runs stay."""
+    _with_library(lambda library: library.delete(session))
+    _reply("Deleted.", {"deleted": True})

@@ -1,0 +1,166 @@
+"""One chat over JSON-RPC: `session.<method>` beside `workflow.<operation>`, with events as `session.event`."""
+
+import contextlib
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import trio
+
+from atomic.actors.chat_store import SessionInfo
+from atomic.actors.core import Overrun, Watched
+from atomic.agent.protocol import Answer
+from atomic.control.rpc import Connection
+from atomic.control.runtime import Runtime
+from atomic.control.session import Disposition, Session, WhenBusy
+from atomic.control.session_events import SessionEvent
+from atomic.control.sessions import open_session
+from atomic.control.table import Operation
+from atomic.control.views import PendingInput
+from atomic.system.jsonrpc import Disconnected, Transport, no_methods
+from atomic.values.messages import Image
+from atomic.values.records import Json, camel, to_json
+
+_AS_THEY_ARE = (
+    *("abort", "withdraw", "hold_queue", "release_queue", "wait_until_idle", "settle", "transcript", "tree"),
+    *("navigate", "fork", "compact", "set_model", "set_thinking_level", "set_name", "summarise", "reload"),
+)
+"""The methods of `Session` whose arguments and results are already fit for JSON."""
+
+
+class _Methods:
+    """The rest of the protocol. Each public method is a request."""
+
+    def __init__(self, served: "_Served") -> None:
+        self._served = served
+
+    @property
+    def _session(self) -> Session:
+        return self._served.session
+
+    async def prompt(
+        self, text: str, images: list[Image] | None = None, schema: Json = None, when_busy: WhenBusy | None = None
+    ) -> Answer | None:
+        return await self._session.prompt(text, images=images or (), schema=schema, when_busy=when_busy)
+
+    async def submit(self, text: str, images: list[Image] | None = None, when_busy: WhenBusy = "steer") -> Disposition:
+        return await self._session.submit(text, images=images or (), when_busy=when_busy)
+
+    async def steer(self, text: str, images: list[Image] | None = None) -> None:
+        await self._session.steer(text, images=images or ())
+
+    async def follow_up(self, text: str, images: list[Image] | None = None) -> None:
+        await self._session.follow_up(text, images=images or ())
+
+    def answer(self, prompt_id: str, response: Json = None) -> None:
+        self._session.answer(prompt_id, response)
+
+    def state(self) -> Json:
+        names = ("id", "info", "model", "thinking_level", "busy", "held", "queued", "questions", "context", "tools")
+        return {camel(name): to_json(getattr(self._session, name)) for name in (*names, "commands")}
+
+    def tasks(self) -> Json:
+        return [{"id": task.id, "status": task.status, "summary": task.summary} for task in self._session.tasks.list()]
+
+    async def cancel_task(self, task_id: str) -> None:
+        await self._session.tasks.cancel(task_id)
+
+    async def sessions(self) -> Sequence[SessionInfo]:
+        return await self._session.library.list()
+
+    async def open(self, session: str | None = None) -> Json:
+        await self._served.switch(session)
+        return self.state()
+
+    def export(self, path: str) -> str:
+        return str(self._session.export(path))
+
+    async def import_(self, path: str) -> str:
+        return await self._session.library.import_(path)
+
+
+METHODS = {
+    f"session.{camel(name)}": Operation(camel(name), function)
+    for name, function in [*((name, getattr(Session, name)) for name in _AS_THEY_ARE), *vars(_Methods).items()]
+    if not name.startswith("_")
+}
+
+
+async def _wait_for_answer(_request: PendingInput) -> None:
+    """The client sees a `question` event, and calls `session.answer`."""
+    await trio.sleep_forever()
+
+
+class _Served:
+    session: Session
+
+    def __init__(
+        self, runtime: Runtime, transport: Transport, options: Mapping[str, Any], nursery: trio.Nursery
+    ) -> None:
+        self._runtime, self._options, self._nursery = runtime, dict(options), nursery
+        self.connection = Connection(transport, lambda _operation, _meta: self.session.workflows, self._handle)
+        self._methods = _Methods(self)
+        self._current: tuple[trio.Event, trio.Event] | None = None
+        self._events: trio.MemoryReceiveChannel[SessionEvent | Overrun]
+        self._published, self._sending, self._switching = Watched(None), trio.Lock(), trio.Lock()
+
+    async def open(self, **chosen: Any) -> None:
+        """The old session closes only once the new one has opened."""
+        old, self._current = self._current, await self._nursery.start(self._keep, self._options | chosen)
+        if old:
+            leave, left = old
+            leave.set()
+            await left.wait()
+
+    async def switch(self, selector: str | None) -> None:
+        async with self._switching:
+            library = self.session.library
+            if selector is None or (selector := await library.find(selector)) != self.session.id:
+                await self.open(resume=selector, latest=False, storage=library)
+
+    async def _keep(self, options: dict[str, Any], task_status: "trio.TaskStatus[object]") -> None:
+        leave, left = trio.Event(), trio.Event()
+        async with open_session(self._runtime, **options) as session:
+            session.bind_human_input(_wait_for_answer)
+            session.subscribe(lambda _event: self._published.touch())
+            with session.events() as self._events:
+                self.session = session
+                task_status.started((leave, left))
+                await leave.wait()
+        left.set()
+
+    async def publish(self) -> None:
+        with contextlib.suppress(Disconnected):
+            while True:
+                await self._published.until(lambda _: self._events.statistics().current_buffer_used)
+                await self._flush()
+
+    async def _flush(self) -> None:
+        async with self._sending:
+            events = self._events
+            with contextlib.suppress(trio.WouldBlock):
+                for _ in range(events.statistics().current_buffer_used):
+                    event = events.receive_nowait()
+                    data = {"type": "overrun"} if isinstance(event, Overrun) else to_json(event)
+                    await self.connection.peer.notify("session.event", data)
+
+    async def _handle(self, method: str, params: Json) -> Json:
+        """A reply follows the events that led up to it."""
+        if not (operation := METHODS.get(method)):
+            return await no_methods(method, params)
+        target = self.session if operation.function.__name__ in _AS_THEY_ARE else self._methods
+        try:
+            result = operation(target, **operation.arguments(params))
+            return to_json(await result if inspect.isawaitable(result) else result)
+        finally:
+            await self._flush()
+
+
+async def serve(runtime: Runtime, transport: Transport, options: Mapping[str, Any]) -> None:
+    """Until the client goes away. `options` are those of `open_session`."""
+    async with trio.open_nursery() as nursery:
+        served = _Served(runtime, transport, options, nursery)
+        await served.open()
+        nursery.start_soon(served.publish)
+        await served.connection.serve()
+        nursery.cancel_scope.cancel()
