@@ -33,7 +33,7 @@ class ShellResult:
 class StageResult(Generic[T]):
     stage: str
     """The stage's name."""
-    stage_id: str
+    stage_id: str = attrs.field(metadata={"asked": False})
     text: str
     value: T
     """The structured result, if the stage has a `schema`."""
