@@ -3,7 +3,6 @@
 Whatever is queued goes into one transaction, so parallel steps and runs share a sync.
 """
 
-import contextlib
 import functools
 import time
 from collections.abc import Callable
@@ -103,7 +102,9 @@ class JournalWriter(Actor[Never]):
 
 
 class Batch:
-    __slots__ = ("done", "events", "size", "sync", "write")
+    __slots__ = ("done", "events", "problem", "size", "sync", "write")
+
+    problem: WorkflowRunStorageError | Refusal | None
 
     def __init__(self, lease: Lease) -> None:
         self.write = Write(lease)
@@ -167,21 +168,29 @@ class RunLog:
         if self.failure:
             raise self.failure
 
-    async def release(self, summary: bytes) -> None:
-        """Gives up the lease, after a failure too if the journal takes it. The summary must be of `state`."""
+    async def release(
+        self, summary: bytes, due: float | None = None, asking: bool = False
+    ) -> WorkflowRunStorageError | Refusal | None:
+        """Gives up the lease, after a failure too, or returns why it could not. The arguments must be of `state`."""
         failure = self.failure
         self.failure, self._open = None, None
-        self._batch().write.release = b"" if failure else summary
-        with contextlib.suppress(WorkflowRunControlError):
-            await self.flushed()
+        batch = self._batch()
+        batch.write.release = b""
+        if not failure:
+            batch.write.release, batch.write.due, batch.write.asking = summary, due, asking
+        await batch.done.wait()
         self.failure = failure
+        return batch.problem
 
     def take(self) -> Batch:
         batch, self._open = self._open or Batch(self.lease), None
         return batch
 
     def settle(self, batch: Batch, problem: WorkflowRunStorageError | Refusal | None) -> None:
+        batch.problem = problem
         batch.done.set()
+        if problem == "mail":
+            return
         if problem is None:
             for event in batch.events:
                 self.state.apply(event)

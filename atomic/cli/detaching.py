@@ -15,7 +15,7 @@ from atomic.values.errors import InvalidInput, WorkflowRunControlError
 
 async def detach(runtime: Runtime, run_id: str, options: dict[str, Any], packages: Sequence[str] = ()) -> None:
     """Returns once that process has taken the run up. `options` are those of `atomic resume`."""
-    location = runtime.host.store.location
+    location = runtime.host.store.address
     if location == ":memory:":
         raise InvalidInput("A run in a journal in memory cannot be detached.")
     flags = [
@@ -43,5 +43,7 @@ async def detach(runtime: Runtime, run_id: str, options: dict[str, Any], package
         os.close(theirs)
         async with trio.lowlevel.FdStream(ready) as pipe:
             if not await pipe.receive_some():
+                if not options and (await runtime.host.find(run_id)).status not in ("pending", "waiting"):
+                    return  # A worker took the new run from the queue first, which is as good.
                 file.seek(start)
                 raise WorkflowRunControlError(file.read().decode(errors="replace").strip(), run_id)

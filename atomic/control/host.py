@@ -3,8 +3,6 @@
 import contextlib
 import functools
 import os
-import socket
-import stat
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from pathlib import Path
@@ -20,17 +18,19 @@ from atomic.actors.writer import JournalWriter, RunLog, in_thread, read_state
 from atomic.agent.services import Services
 from atomic.authoring.calling import run_body
 from atomic.authoring.definition import Workflow
+from atomic.control.endpoint import Endpoint, socket_folder
 from atomic.control.table import Elsewhere
 from atomic.control.views import RunView, run_view
 from atomic.journal.codec import Codec
 from atomic.journal.events import Event
 from atomic.journal.state import RunState
-from atomic.journal.store import Listing, Owner, Store, Write
+from atomic.journal.store import Lease, Listing, Owner, Store, Write
 from atomic.values.errors import (
     AtomicError,
     WorkflowRunControlError,
     WorkflowRunControlUnavailableError,
     WorkflowRunNotFoundError,
+    WorkflowRunStorageError,
 )
 from atomic.values.records import dump, to_json
 from atomic.values.settings import atomic_home
@@ -39,9 +39,22 @@ if TYPE_CHECKING:
     from atomic.authoring.discovery import Registry
 
 
-def socket_folder() -> Path:
-    """One fixed place, whatever TMPDIR says, so that every sandbox can hide every socket."""
-    return Path(f"/tmp/atomic-{os.getuid()}")
+__all__ = ["Host", "Hosted", "due_time", "run_folder", "socket_folder", "summary_of"]
+
+
+def due_time(state: RunState) -> float | None:
+    """From when a worker should take a run that nobody has."""
+    if state.status in ("pending", "running"):
+        return state.created.at - 60  # Oldest first, and at once even if this host's clock is ahead.
+    if state.final or not state.last.until:
+        return None
+    return {"waiting": state.last.until - 1, "blocked": state.last.until}.get(state.status)  # Its timer does the rest.
+
+
+def summary_of(state: RunState) -> tuple[bytes, float | None, bool]:
+    """The `release`, `due` and `asking` of a write that lets the run go."""
+    view = run_view(state, None)
+    return dump(to_json(view, compact=True)), due_time(state), bool(view.awaiting_input)
 
 
 def run_folder(run_id: str) -> Path:
@@ -74,6 +87,7 @@ class Host:
         self.owner = Owner(name, os.uname().nodename, os.getpid(), str(socket_folder() / f"{name}.sock"))
         self.runs: Watched[dict[str, Hosted]] = Watched({})
         self.on_commit: list[Callable[[RunState, list[Event]], None]] = []
+        self.before_release: list[Callable[[RunLog], Awaitable[None]]] = []
         self.on_released: list[Callable[[Hosted], None]] = []
         self.definitions: dict[tuple[str, str | None], Workflow[Any]] = {}
         """The workflows that it has run, by name and source, so that results have their own types."""
@@ -81,9 +95,7 @@ class Host:
         self.closed = False
         self.speaks_for_project = False
         """Whether `all` means the project's runs, as on the command line, and not only those hosted here."""
-        self.serve: Callable[[trio.SocketStream], Awaitable[None]]
-        self._listener: trio.socket.SocketType | None = None
-        self._connections = Watched(0)
+        self.endpoint = Endpoint(store, self.owner, self.supervisor)
         self._claimed: Watched[set[str]] = Watched(set())
         self.supervisor.spawn(self.writer)
 
@@ -125,20 +137,34 @@ class Host:
         pid = owner.pid if owner and not state.final else None
         return run_view(state, pid, Codec(workflow.namespace) if workflow else None, state.nodes if nodes else ())
 
+    async def awaits_worker(self, run_id: str) -> bool:
+        """Whether a run that was found without an owner needs only a worker to go on, and its project has one."""
+        listing = await self.find(run_id)
+        if listing.status == "waiting":
+            state, _ = await self.state_of(run_id)
+            if state.status == "waiting" and not state.open_waits("timer"):
+                return False
+        elif listing.status not in ("pending", "running"):
+            return False
+        return await in_thread(self.store.has_worker, listing.project)
+
     # Ownership.
 
+    def has(self, run_id: str) -> bool:
+        return run_id in self.runs.value or run_id in self._claimed.value
+
     @contextlib.asynccontextmanager
-    async def claiming(self, run_id: str) -> AsyncIterator[RunLog | Hosted]:
+    async def claiming(self, run_id: str, taken: Lease | None = None) -> AsyncIterator[RunLog | Hosted]:
         """The run's actor if it is here, or else its lease, which lasts past the block only if the run is hosted.
 
-        Raises `Elsewhere` if another process has it.
+        Raises `Elsewhere` if another process has it. `taken` is a lease that the caller has from the queue.
         """
         await self._claimed.until(lambda claimed: run_id not in claimed)
         if hosted := self.runs.value.get(run_id):
             yield hosted
             return
         with self.reserving(run_id), trio.CancelScope(shield=True):
-            lease = await in_thread(self.store.claim, run_id, self.owner)
+            lease = taken or await in_thread(self.store.claim, run_id, self.owner)
             if lease is None:
                 raise WorkflowRunNotFoundError(f"Run {run_id} has been deleted.", run_id)
             if isinstance(lease, Owner):
@@ -146,7 +172,8 @@ class Host:
             try:
                 log = RunLog(self.writer, lease, await in_thread(read_state, self.store, run_id))
             except AtomicError:
-                await in_thread(lambda: self.store.write([Write(lease, release=b"")], sync=False, wait=True))
+                if not await self._abandon(lease):
+                    self.supervisor.start(functools.partial(self._abandon_later, lease))
                 raise
             try:
                 yield log
@@ -172,7 +199,25 @@ class Host:
             from atomic.actors.worktrees import remove_worktrees
 
             await remove_worktrees(log.state, self.services, only_temporary=True)
-        await log.release(dump(to_json(run_view(log.state, None), compact=True)))
+        while (problem := await log.release(*summary_of(log.state))) == "mail":
+            with contextlib.suppress(WorkflowRunStorageError):
+                await self.endpoint.collect()
+        if isinstance(problem, WorkflowRunStorageError):
+            self.supervisor.start(functools.partial(self._abandon_later, log.lease))
+
+    async def _abandon(self, lease: Lease) -> bool:
+        """Gives up a lease with no word on the run's state. Tells whether it could."""
+        with contextlib.suppress(WorkflowRunStorageError):
+            await self.endpoint.collect()
+            refused = await in_thread(lambda: self.store.write([Write(lease, release=b"")], sync=False, wait=True))
+            return "mail" not in refused.values()
+        return False
+
+    async def _abandon_later(self, lease: Lease) -> None:
+        """This process renews the lease for as long as it lives, so nobody else could end it."""
+        await trio.sleep(1)
+        while not await self._abandon(lease):
+            await trio.sleep(1)
 
     @contextlib.contextmanager
     def watching(self, listener: Callable[[RunState, list[Event]], None]) -> Iterator[None]:
@@ -193,6 +238,8 @@ class Host:
         self.definitions[state.created.name, state.created.source] = workflow
 
         async def stopped() -> None:
+            for keep in self.before_release:
+                await keep(log)
             await self.release(log)
             del self.runs.value[state.run_id]
             hosted.released = True
@@ -209,34 +256,8 @@ class Host:
         self.announce(state, [state.last])
 
     def listen(self) -> None:
-        """Opens the socket that the leases name, before the first of them that lasts."""
-        if self._listener or not self.store.files:
-            return
-        folder = socket_folder()
-        folder.mkdir(0o700, exist_ok=True)
-        found = folder.lstat()
-        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
-            raise WorkflowRunControlError(f"{folder} must be a folder of your own, closed to others. Remove it.")
-        listening = socket.socket(socket.AF_UNIX)
-        listening.bind(str(self.owner.socket))
-        listening.listen(1024)
-        self._listener = trio.socket.from_stdlib_socket(listening)
-        self.supervisor.start(functools.partial(self._accept, trio.SocketListener(self._listener)))
-
-    async def _accept(self, listener: trio.SocketListener) -> None:
-        async def serve(stream: trio.SocketStream) -> None:
-            self._connections.set(self._connections.value + 1)
-            try:
-                await self.serve(stream)
-            finally:
-                self._connections.set(self._connections.value - 1)
-
-        async with listener:
-            while True:
-                try:
-                    self.supervisor.start(functools.partial(serve, await listener.accept()))
-                except OSError:  # Out of descriptors, for now.
-                    await trio.sleep(0.1)
+        """Call it before taking a lease that lasts."""
+        self.endpoint.open()
 
     async def aclose(self) -> None:
         """Releases every run, so that another process can adopt it."""
@@ -250,7 +271,7 @@ class Host:
         async with trio.open_nursery() as nursery:
             for hosted in self.runs.value.values():
                 nursery.start_soon(release, hosted)
-        if self._listener:
-            Path(str(self.owner.socket)).unlink(missing_ok=True)
-            with trio.move_on_after(2):  # The request that ended the last run may have come over the socket.
-                await self._connections.until(lambda count: not count)
+        await self.endpoint.aclose()
+        if "resources" in vars(self.services):  # Extensions' hooks get the runs' last events.
+            with trio.move_on_after(5):
+                await self.services.resources.settled()

@@ -1,4 +1,4 @@
-"""The private Unix socket on which a process serves its runs to the user's other processes."""
+"""Sends a request to the process that has the run: over its private socket, or else through the journal's inbox."""
 
 import contextlib
 import os
@@ -8,29 +8,36 @@ from typing import TYPE_CHECKING
 import trio
 
 from atomic.actors.core import lone
+from atomic.actors.writer import in_thread
 from atomic.control.rpc import Client, Connection
-from atomic.control.table import Elsewhere, Operation
+from atomic.control.table import Elsewhere, Operation, find_operation
 from atomic.journal.store import Owner
-from atomic.system.jsonrpc import Disconnected, Lines, RpcError
+from atomic.system.jsonrpc import REFUSED, Disconnected, Lines, RpcError, error_json
 from atomic.values.errors import (
     AtomicError,
     WorkflowRunControlError,
     WorkflowRunControlUnavailableError,
     WorkflowRunOwnershipError,
 )
-from atomic.values.records import Json
+from atomic.values.records import Json, dump, load, to_json
 
 if TYPE_CHECKING:
     from atomic.control.base import Operations
 
 PATIENCE = 30.0
 """Seconds to wait for an owner that does not answer. It is longer than a lease, so a frozen one is replaced."""
+LAST_WORD = 3.0
+"""Seconds to wait for the reply of an owner that has let go of the run, as it does to quit or cancel it."""
 
 
 class NotHere(AtomicError):
     """This process was sent a request for a run that it does not have."""
 
     code = "not_here"
+
+
+class Unreachable(NotHere):
+    """The owner has no socket that this process can open."""
 
 
 async def serve(runtime: "Operations", stream: trio.SocketStream) -> None:
@@ -50,7 +57,7 @@ async def reach(owner: Owner, actor: str) -> AsyncIterator[Client]:
             raise FileNotFoundError
         stream = await trio.open_unix_socket(owner.socket)
     except OSError:
-        raise NotHere(f"Process {owner.pid} on {owner.host} cannot be reached.") from None
+        raise Unreachable(f"Process {owner.pid} on {owner.host} cannot be reached.") from None
     client = Client(Lines(stream), {"actor": actor, "forwarded": True})
     try:
         async with stream, trio.open_nursery() as nursery:
@@ -59,6 +66,53 @@ async def reach(owner: Owner, actor: str) -> AsyncIterator[Client]:
             nursery.cancel_scope.cancel()
     except BaseExceptionGroup as group:
         raise lone(group) from None
+
+
+async def read_letter(runtime: "Operations", body: bytes) -> bytes:
+    """Carries out a request from the inbox, and returns the reply."""
+    try:
+        letter = load(body)
+        operation = find_operation(letter["operation"])
+        asked = runtime.acting_as(letter["actor"], forwarded=True)
+        return dump({"result": to_json(await operation(asked, **operation.arguments(letter["request"])))})
+    except Exception as error:
+        return dump({"error": error_json(error)})
+
+
+async def _write_to(owner: Owner, runtime: "Operations", operation: Operation, request: Json, deadline: float) -> Json:
+    """Raises `NotHere` if the owner never saw the letter, and `Disconnected` if it did and gave no reply."""
+    host, letter_id, run_id = runtime.host, os.urandom(16).hex(), request["runId"]
+    body = dump({"operation": operation.name, "actor": runtime.actor, "request": request})
+    if not await in_thread(host.store.post, letter_id, run_id, owner, body):
+        raise NotHere("It has let go of the run.")
+    reply, pause, let_go = None, 0.003, False
+    try:
+        while reply is None and trio.current_time() < deadline:
+            await trio.sleep(pause := min(0.1, pause * 1.5))
+            reply = await in_thread(host.store.reply_to, letter_id)
+            if reply is None and not let_go and (let_go := (await host.find(run_id)).owner != owner):
+                deadline = trio.current_time() + LAST_WORD
+    finally:
+        with trio.CancelScope(shield=True):
+            unread = await in_thread(host.store.withdraw, letter_id)
+    if reply is None:
+        raise NotHere("It did not read its inbox.") if unread else Disconnected("It did not reply.")
+    if error := (found := load(reply)).get("error"):
+        raise RpcError(REFUSED, error["message"], error).typed()
+    return found["result"]
+
+
+async def _send(owner: Owner, runtime: "Operations", operation: Operation, request: Json) -> Json:
+    if owner == runtime.host.owner:
+        raise NotHere("It is changing hands in this process.")
+    deadline = trio.current_time() + PATIENCE
+    try:
+        with trio.move_on_at(deadline):
+            async with reach(owner, runtime.actor) as client:
+                return await client.call(operation, request)
+    except Unreachable:
+        return await _write_to(owner, runtime, operation, request, deadline)
+    raise Disconnected("It did not reply.")
 
 
 async def forward(
@@ -72,18 +126,15 @@ async def forward(
     if trio.current_time() > began + PATIENCE:
         raise WorkflowRunOwnershipError(f"{holder}, and cannot be reached from here.", run_id)
     try:
-        with trio.move_on_after(PATIENCE):
-            async with reach(owner, runtime.actor) as client:
-                return (await client.call(operation, request | {"runId": run_id}),)
+        return (await _send(owner, runtime, operation, request | {"runId": run_id}),)
     except (NotHere, RpcError, WorkflowRunControlUnavailableError) as error:
         if isinstance(error, RpcError) and error.code != NotHere.code:
             raise
         await trio.sleep(min(0.25, 0.005 + (trio.current_time() - began) / 4))
         return None
     except Disconnected:
-        if operation.name != "answer" or request.get("promptId"):  # Without an id it might answer the next question.
+        repeatable = operation.name != "answer" or request.get("promptId")  # Or it might answer the next question.
+        if repeatable and (trio.current_time() < began + PATIENCE or (await runtime.host.find(run_id)).owner != owner):
             return None
-    if (await runtime.host.find(run_id)).owner != owner and operation.name != "answer":
-        return None
     unknown = f"{holder}, and did not reply. The outcome is unknown: see `atomic status {run_id[:8]}` before you retry."
     raise WorkflowRunControlError(unknown, run_id)

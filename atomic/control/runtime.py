@@ -23,6 +23,7 @@ from atomic.control.messaging import Messaging
 from atomic.control.observation import Observation
 from atomic.control.post_mortem import PostMortem
 from atomic.control.presenter import HumanInput, Presenter
+from atomic.control.scheduling import Scheduling
 from atomic.control.steering import Steering
 from atomic.control.views import RunView
 from atomic.journal.store import Store, choose_journal, open_store
@@ -38,7 +39,9 @@ if TYPE_CHECKING:
     from atomic.system.admission import Admission
 
 
-class Runtime(Definitions, Launching, Inspection, Steering, Observation, Lifecycles, Messaging, Forking, PostMortem):
+class Runtime(
+    Definitions, Launching, Inspection, Steering, Observation, Lifecycles, Messaging, Forking, PostMortem, Scheduling
+):
     def bind_human_input(self, human_input: HumanInput | None) -> None:
         """Puts open questions to this adapter from now on. `None` withdraws the last, and answers nothing."""
         self.presenter.bind(human_input)
@@ -91,6 +94,11 @@ def _assemble(store: Store, cwd: Path, settings: Settings, nursery: trio.Nursery
 
         await serve(runtime, stream)
 
+    async def read_letter(body: bytes) -> bytes:
+        from atomic.control.local import read_letter
+
+        return await read_letter(runtime, body)
+
     given: dict[str, Any] = dict(options)
     services = Services(
         settings,
@@ -104,17 +112,20 @@ def _assemble(store: Store, cwd: Path, settings: Settings, nursery: trio.Nursery
     )
     host = Host(store, cwd, services, registry, options.get("deps"))
     runtime = Runtime(host, Presenter(host))
-    host.serve = serve
+    host.endpoint.serve, host.endpoint.read_letter = serve, read_letter
     runtime.attach()
     runtime.bind_human_input(options.get("human_input"))
     return runtime
 
 
 @contextlib.asynccontextmanager
-async def open_runtime(*, recover: bool | None = None, **options: Unpack[RuntimeOptions]) -> AsyncIterator[Runtime]:
+async def open_runtime(
+    *, recover: bool | None = None, worker: bool | int = False, **options: Unpack[RuntimeOptions]
+) -> AsyncIterator[Runtime]:
     """Leaving the block releases its runs for another process to adopt, and leaves no task or process behind.
 
     `recover` resumes the project's crashed runs first. By default it does if `resumeInFlight` is `auto`.
+    A `worker` takes the project's queued, crashed and due runs, and fires its schedules. A number says how many at once.
     """
     if unknown := options.keys() - RuntimeOptions.__annotations__.keys():
         raise TypeError(f"open_runtime has no option {min(unknown)!r}.")
@@ -134,7 +145,13 @@ async def open_runtime(*, recover: bool | None = None, **options: Unpack[Runtime
                 try:
                     if recover:
                         await runtime.recover()
-                    yield runtime
+                    if worker:
+                        from atomic.control.worker import working
+
+                        async with working(runtime, None if worker is True else worker):
+                            yield runtime
+                    else:
+                        yield runtime
                 finally:
                     with trio.CancelScope(shield=True):
                         try:

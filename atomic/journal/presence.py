@@ -1,9 +1,24 @@
 """Tells at once whether a journal's owner on this machine is alive, by a lock that dies with its process."""
 
 import contextlib
+import errno
 import fcntl
 import os
+import socket
 from pathlib import Path
+
+
+def is_stale(path: str) -> bool:
+    """Whether there is a socket at this path on which nobody listens."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        return probe.connect_ex(path) == errno.ECONNREFUSED and Path(path).is_socket()
+
+
+def remove_if_stale(path: str) -> None:
+    if is_stale(path):
+        with contextlib.suppress(OSError):
+            os.unlink(path)
 
 
 class Presence:

@@ -1,4 +1,4 @@
-"""The SQLite journal's tables. `PRAGMA user_version` counts the migrations that a file has had."""
+"""The journal's tables. In SQLite, `PRAGMA user_version` counts the migrations that a file has had."""
 
 import sqlite3
 from collections.abc import Callable
@@ -8,35 +8,49 @@ if TYPE_CHECKING:
     from sqlite_utils import Database
 
 APPLICATION_ID = 0x41544F4D  # "ATOM"
+TOO_NEW = "a newer version of Atomic wrote it, so upgrade Atomic"
+
+TABLES: dict[str, dict[str, type]] = {
+    "runs": {
+        "id": int,
+        "run_id": str,
+        "project": str,
+        "key": str,
+        "name": str,
+        "status": str,
+        "created_at": float,
+        "forked_from": str,
+        "needs": str,
+        "fence": int,
+        "owner": str,
+        "due": float,
+        "asking": int,
+        "summary": bytes,
+    },
+    "events": {"id": int, "run": int, "stream": int, "body": bytes},
+    "owners": {"id": str, "host": str, "pid": int, "socket": str, "expires": float, "works_for": str},
+    "inbox": {"id": str, "run_id": str, "owner": str, "sent_at": float, "request": bytes, "reply": bytes},
+    "schedules": {"id": str, "project": str, "body": bytes},
+}
+"""In each, `id` is the primary key."""
+
+INDEXES = {
+    "runs_id": "unique index {} on runs (run_id)",
+    "runs_key": "unique index {} on runs (project, key) where key is not null",
+    "runs_project": "index {} on runs (project, id)",
+    "runs_status": "index {} on runs (project, status, id)",
+    "runs_due": "index {} on runs (project, due, id) where due is not null",
+    "runs_asking": "index {} on runs (project, asking, id) where asking = 1",
+    "runs_forks": "index {} on runs (forked_from) where forked_from is not null",
+    "events_run": "index {} on events (run, stream)",
+}
 
 
 def _first(database: "Database") -> None:
-    runs = database.table("runs").create(
-        {
-            "id": int,
-            "run_id": str,
-            "project": str,
-            "key": str,
-            "name": str,
-            "status": str,
-            "created_at": float,
-            "forked_from": str,
-            "fence": int,
-            "owner": str,
-            "expires": float,
-            "summary": bytes,
-        },
-        pk="id",
-        not_null={"run_id", "project", "name", "status", "created_at", "fence"},
-    )
-    runs.create_index(["run_id"], unique=True)
-    runs.create_index(["project"])
-    database.execute("create unique index runs_key on runs (project, key) where key is not null")
-    database.execute("create index runs_owner on runs (owner) where owner is not null")
-    database.execute("create index runs_forks on runs (forked_from) where forked_from is not null")
-    columns = {"id": int, "run": int, "stream": int, "body": bytes}
-    events = database.table("events").create(columns, pk="id", not_null={"run", "stream", "body"})
-    events.create_index(["run", "stream"])
+    for name, columns in TABLES.items():
+        database.table(name).create(dict(columns), pk="id")
+    for name, index in INDEXES.items():
+        database.execute(f"create {index.format(name)}")
 
 
 MIGRATIONS: list[Callable[["Database"], None]] = [_first]
@@ -49,7 +63,7 @@ def version_of(connection: sqlite3.Connection) -> int:
     if application != APPLICATION_ID and (application or tables):
         raise sqlite3.DatabaseError("it is another program's database, and no journal")
     if version > len(MIGRATIONS):
-        raise sqlite3.DatabaseError("a newer version of Atomic wrote it, so upgrade Atomic")
+        raise sqlite3.DatabaseError(TOO_NEW)
     return int(version)
 
 

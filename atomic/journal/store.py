@@ -1,7 +1,7 @@
 """What a journal's storage must do. Its methods block, and are called from threads."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -14,6 +14,8 @@ from atomic.values.settings import Settings, atomic_home
 
 EVENTS = -1
 """The stream of a run's events. Each conversation is a stream of its own, numbered as its stage is."""
+CHAT = "chat:"
+"""A chat is stored as a run whose project begins with this."""
 
 
 @attrs.frozen
@@ -49,10 +51,15 @@ class Write:
     status: RunStatus | None = None
     project: str | None = None
     release: bytes | None = None
-    """Gives the run up, leaving this summary for listings."""
+    """Gives the run up, leaving this summary for listings. Such a write has no rows, unless it creates the run."""
+    due: float | None = 0.0
+    """With `release`: from when a worker should take the run, if ever."""
+    asking: bool = True
+    """With `release`: whether the run may have an open question."""
 
 
-Refusal = Literal["displaced", "duplicate"]
+Refusal = Literal["displaced", "duplicate", "mail"]
+"""`mail` refuses a release while the inbox has a letter for the run that its owner has not collected."""
 
 
 @attrs.frozen
@@ -67,6 +74,9 @@ class Listing:
     owner: Owner | None
     """Only an owner that is alive and whose lease holds."""
     summary: bytes | None
+    key: str | None = None
+    row: int = 0
+    """Grows with each run."""
 
 
 class Busy(Exception):
@@ -78,6 +88,10 @@ class Store(Protocol):
 
     @property
     def location(self) -> str:
+        """What messages call it. It has no password."""
+
+    @property
+    def address(self) -> str:
         """What `--journal` takes to open it again."""
 
     @property
@@ -95,19 +109,69 @@ class Store(Protocol):
 
     def read(self, run_id: str, stream: int = EVENTS) -> list[bytes]: ...
 
+    def read_all(self, run_id: str) -> list[tuple[int, bytes]]:
+        """The rows of every stream, as of one moment."""
+
     def count(self, run_id: str) -> int:
         """How many events the run has."""
 
     def find(self, selector: str, project: str) -> list[Listing]:
-        """The project's run with this key, or else the runs with this id or 8-character prefix."""
+        """The project's run with this key, or else the runs with this id or 8-character prefix.
 
-    def list_runs(self, project: str | None, statuses: Sequence[RunStatus] | None, limit: int) -> list[Listing]:
-        """Newest first, by their recorded status."""
+        It finds chats, and only chats, if `project` is a chat's.
+        """
+
+    def list_runs(
+        self, project: str | None, statuses: Sequence[RunStatus] | None, limit: int, asking: bool = False
+    ) -> list[Listing]:
+        """Newest first, by their recorded status. `asking` leaves out those released with no open question."""
+
+    def scan(self, project: str | None, after: int, limit: int) -> list[Listing]:
+        """Oldest first, from the row after this one. With no project, chats too."""
 
     def forks(self, run_id: str) -> list[str]:
         """The ids of the runs that were forked from it."""
 
     def delete(self, lease: Lease) -> None: ...
+
+    # The queue.
+
+    def enlist(self, owner: Owner, project: str | None) -> None:
+        """Records the project for which the owner is a worker from now on."""
+
+    def has_worker(self, project: str) -> bool: ...
+
+    def take(self, owner: Owner, project: str, limit: int, skip: Collection[str]) -> list[tuple[Lease, str]]:
+        """Claims runs whose owner has died, and then those that are due, longest first.
+
+        Each comes with a text that is the same for runs of one definition and folder. `skip` has such texts and ids.
+        """
+
+    def watch(self, listener: Callable[[str], None]) -> Callable[[], None]:
+        """While the store has an owner, a thread calls the listener, until the function returned is called.
+
+        It is given an owner's id when that one may have mail, `due` when a run may be due, or "" for either.
+        """
+
+    def schedules(self, project: str) -> list[bytes]: ...
+
+    def swap_schedule(self, project: str, name: str, old: bytes | None, new: bytes | None) -> bool:
+        """Adds, replaces or removes a schedule, if it is still `old`."""
+
+    # The inbox.
+
+    def post(self, letter_id: str, run_id: str, owner: Owner, body: bytes) -> bool:
+        """Leaves a letter for the owner, if it still has the run."""
+
+    def collect(self, owner: Owner) -> list[tuple[str, bytes]]:
+        """The ids and bodies of the owner's letters, oldest first, each only once."""
+
+    def reply(self, letter_id: str, body: bytes) -> None: ...
+
+    def reply_to(self, letter_id: str) -> bytes | None: ...
+
+    def withdraw(self, letter_id: str) -> bool:
+        """Removes a letter, and tells whether its owner never collected it."""
 
     def close(self) -> None:
         """Ends every lease that it granted."""
@@ -130,11 +194,20 @@ def choose_journal(journal: str | os.PathLike[str] | None, settings: Settings) -
 def open_store(location: str, settings: Settings) -> Store:
     if location.startswith("adapter:"):
         return _open_adapter(location.removeprefix("adapter:"), settings)
+    lease_seconds = settings.get("workflows.leaseSeconds", float, 20.0)
+    if lease_seconds <= 0:
+        raise InvalidConfig("workflows.leaseSeconds must be more than 0.")
+    if location.lower().startswith(("postgresql://", "postgres://")):
+        try:
+            from atomic.journal.postgres import PostgresStore
+        except ImportError:
+            raise InvalidConfig("A PostgreSQL journal needs: pip install 'atomic-runtime[postgres]'") from None
+        return PostgresStore(location, lease_seconds)
     if "://" in location:
         raise InvalidConfig(f"No journal store handles {location.partition(':')[0]}:// addresses.")
     from atomic.journal.sqlite import SqliteStore
 
-    return SqliteStore(location, settings.get("workflows.leaseSeconds", float, 20.0))
+    return SqliteStore(location, lease_seconds)
 
 
 def _open_adapter(name: str, settings: Settings) -> Store:

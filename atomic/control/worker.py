@@ -1,0 +1,204 @@
+"""A worker: it takes its project's queued, crashed and due runs, lets waiting ones go, and fires the schedules."""
+
+import contextlib
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TYPE_CHECKING
+
+import trio
+
+from atomic.actors.core import ActorGone, Watched
+from atomic.actors.requests import Halt, Resume
+from atomic.actors.writer import RunLog, in_thread
+from atomic.control.endpoint import on_news, socket_folder
+from atomic.control.host import Hosted, due_time
+from atomic.journal.events import Event, Failure, RunChanged, RunNoted
+from atomic.journal.presence import remove_if_stale
+from atomic.journal.state import RunState
+from atomic.journal.store import Lease
+from atomic.values.errors import (
+    AtomicError,
+    InvalidInput,
+    WorkflowRunControlError,
+    WorkflowRunNotResumableError,
+    WorkflowRunStorageError,
+)
+
+if TYPE_CHECKING:
+    from atomic.control.runtime import Runtime
+
+TICK = 0.5
+"""Seconds between looks at what nobody announces: timers, schedules and leases that run out."""
+SECOND_LOOK = 60.0
+"""Seconds before it tries again what it could not run."""
+MOST_SKIPS = 1000
+
+
+class Worker:
+    def __init__(self, runtime: "Runtime", concurrency: int | None) -> None:
+        self._runtime, self._host = runtime.acting_as("program:worker"), runtime.host
+        settings = runtime.host.settings
+        self.concurrency = settings.get("worker.concurrency", int, 16) if concurrency is None else concurrency
+        if self.concurrency < 1:
+            raise InvalidInput("A worker's concurrency must be 1 or more.")
+        self._most_crashes = settings.get("worker.maxCrashes", int, 5)
+        self._unload_after = settings.get("worker.unloadSeconds", float, 5.0)
+        self._skips: dict[str, float] = {}
+        """The runs, and the kinds of run, that it leaves in the queue, and until when."""
+        self._suspect: str | None = None
+        self._look = Watched(True)
+        self._stopping = False
+        self._stopped = trio.Event()
+
+    def _wake(self) -> None:
+        self._look.set(True)
+
+    def _committed(self, state: RunState, events: list[Event]) -> None:
+        if state.status != "running":
+            self._wake()
+
+    def busy(self) -> int:
+        return sum(hosted.log.status == "running" for hosted in self._host.runs.value.values())
+
+    async def run(self) -> None:
+        from atomic.control.schedules import fire_due
+
+        unwatch, ticked = on_news(self._host.store, "due", self._wake), -TICK
+        try:
+            with self._host.watching(self._committed):
+                while not self._stopping:
+                    self._look.value = False
+                    if time.monotonic() - ticked >= TICK:
+                        ticked = time.monotonic()
+                        await self._carefully(self._unload)
+                        await self._carefully(lambda: fire_due(self._runtime, self._skips))
+                    await self._carefully(self._take)
+                    with trio.move_on_after(TICK):
+                        await self._look.until(bool)
+        finally:
+            unwatch()
+            self._stopped.set()
+
+    async def stop(self) -> None:
+        """Takes no more runs. Those that it has go on."""
+        if not self._stopping:
+            self._stopping = True
+            self._wake()
+            await self._stopped.wait()
+            with contextlib.suppress(WorkflowRunStorageError):
+                await in_thread(self._host.store.enlist, self._host.owner, None)
+
+    async def _carefully(self, work: Callable[[], Awaitable[None]]) -> None:
+        """A worker outlasts any one failure, such as a journal that is away."""
+        try:
+            await work()
+        except Exception as error:
+            self._host.services.diagnose("worker", str(error) if isinstance(error, AtomicError) else repr(error))
+            await trio.sleep(1)
+
+    async def _unload(self) -> None:
+        now = time.time()
+        async with trio.open_nursery() as nursery:
+            for run_id, hosted in self._host.runs.value.items():
+                last = hosted.log.state.last
+                lasting = now - last.at >= self._unload_after and (not last.until or last.until - now > 2)
+                if last.status == "waiting" and lasting and not self._runtime.presenter.is_asking(run_id):
+                    nursery.start_soon(_let_go, hosted, Halt("unload"))
+
+    async def _take(self) -> None:
+        host, now = self._host, time.monotonic()
+        for name in [name for name, until in self._skips.items() if until < now]:
+            del self._skips[name]
+        if (room := self.concurrency - self.busy()) > 0 and not self._stopping:
+            taken = await in_thread(host.store.take, host.owner, host.project, room, list(self._skips)[-MOST_SKIPS:])
+            async with trio.open_nursery() as nursery:
+                for lease, needs in taken:
+                    nursery.start_soon(self._adopt, lease, needs)
+            if len(taken) == room:
+                self._wake()
+
+    async def _adopt(self, lease: Lease, needs: str) -> None:
+        run_id, host = lease.run_id, self._host
+        while True:
+            try:
+                async with host.claiming(run_id, lease) as held:
+                    if not isinstance(held, Hosted):
+                        return await self._continue(held)
+            except Exception as error:
+                about_this_run = isinstance(error, WorkflowRunControlError) or not isinstance(error, AtomicError)
+                if (name := run_id if about_this_run else needs) not in self._skips:
+                    host.services.diagnose("worker", f"Run {run_id[:8]} stays in the queue: {error}")
+                self._skips[name] = time.monotonic() + SECOND_LOOK
+                return
+            await _let_go(held, Halt("release"))  # An older copy, which has lost its lease or is on its way out.
+            await held.log.watched.until(lambda _, older=held: older.released)  # type: ignore[misc]
+
+    async def _continue(self, log: RunLog) -> None:
+        state = log.state
+        due = due_time(state)
+        if due is None or (due > time.time() and state.status in ("waiting", "blocked")):
+            if due:  # The journal's clock may be ahead of this host's.
+                self._skips[state.run_id] = time.monotonic() + min(TICK, due - time.time())
+            return
+        if not await trio.Path(state.created.cwd).is_dir():
+            raise InvalidInput(f"This host has no folder {state.created.cwd}.")
+        created = state.created
+        if self._host.definitions.get((created.name, created.source)) not in self._host.handed_in:
+            self._host.registry().recover(created.name, created.source, created.variant)  # Before a crash is counted.
+        if state.status == "running" and not self._may_retry(log):
+            return
+        try:
+            await self._runtime._take_up(log, Resume())
+        except WorkflowRunNotResumableError as error:
+            log.append(RunChanged(time.time(), "paused", "quit", self._runtime.actor, reason=str(error)))
+
+    def _may_retry(self, log: RunLog) -> bool:
+        """Counts the crashes since the run last finished a step.
+
+        It has only one run at a time that has crashed twice, so that a killer does not take its neighbours with it.
+        """
+        state, now = log.state, time.time()
+        finished = sum(node.outcome is not None for node in state.nodes)
+        before, count = state.notes.get("crashes") or (finished, 0)
+        count = count + 1 if before == finished else 1
+        if count >= self._most_crashes:
+            why = f"Its process died {count} times in a row without finishing a step, so workers have given up on it."
+            log.append(RunChanged(state.updated_at, "running", "release"))
+            log.append(RunNoted(now, "crashes", None))
+            log.append(RunChanged(now, "failed", error=Failure("crash_loop", why)))
+            self._host.services.diagnose("worker", f"Run {state.run_id[:8]}: {why}")
+            return False
+        if count > 1:
+            if self._suspect and self._host.has(self._suspect) and self._suspect != state.run_id:
+                self._skips[state.run_id] = time.monotonic() + 2
+                return False
+            self._suspect = state.run_id
+        log.append(RunNoted(state.updated_at, "crashes", [finished, count]))
+        return True
+
+
+async def _let_go(hosted: Hosted, request: Halt) -> None:
+    with contextlib.suppress(ActorGone, WorkflowRunControlError):
+        await hosted.ref.ask(request)
+
+
+def _sweep_sockets() -> None:
+    """Removes those of killed processes. A new one is stale for an instant, between `bind` and `listen`."""
+    for path in socket_folder().glob("*.sock"):
+        with contextlib.suppress(OSError):
+            if path.stat().st_mtime < time.time() - 3600:
+                remove_if_stale(str(path))
+
+
+@contextlib.asynccontextmanager
+async def working(runtime: "Runtime", concurrency: int | None = None) -> AsyncIterator[Worker]:
+    worker, host = Worker(runtime, concurrency), runtime.host
+    host.listen()
+    await in_thread(_sweep_sockets)
+    await in_thread(host.store.enlist, host.owner, host.project)
+    host.supervisor.start(worker.run)
+    try:
+        yield worker
+    finally:
+        with trio.CancelScope(shield=True):
+            await worker.stop()

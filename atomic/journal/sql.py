@@ -1,0 +1,223 @@
+"""The logic of a journal in a SQL database: runs, the queue and the inbox. SQLite and PostgreSQL share it."""
+
+import functools
+from collections.abc import Collection, Sequence
+
+from atomic.journal.events import RunCreated
+from atomic.journal.leases import Leases
+from atomic.journal.statuses import RunStatus
+from atomic.journal.store import CHAT, EVENTS, Lease, Listing, Owner, Refusal, Write
+
+LETTER_LIFE = 3600
+"""Seconds after which a letter is taken to have lost its sender."""
+
+_IS_CHAT = f"substr(project, 1, {len(CHAT)}) = '{CHAT}'"
+_OF_RUN = "from events where run = (select id from runs where run_id = ?)"
+
+
+def _marks(values: Collection[object]) -> str:
+    return ", ".join("?" * len(values))
+
+
+class SqlStore(Leases):
+    """While a run is held, `due` is 0 and `asking` is 1, which is right for it if its owner dies."""
+
+    def write(self, writes: Sequence[Write], *, sync: bool, wait: bool) -> dict[str, Refusal]:
+        def work() -> dict[str, Refusal]:
+            refused: dict[str, Refusal] = {}
+            rows: list[tuple[int, int, bytes]] = []
+            held = None
+            for write in writes:
+                lease = write.lease
+                if write.create and lease.owner is not held:
+                    self._hold(held := lease.owner)
+                if refusal := self._index(write):
+                    refused[lease.run_id] = refusal
+                else:
+                    rows += [(lease.row, stream, body) for stream, body in write.rows]
+            self._append(rows)
+            return refused
+
+        return self._transact(work, sync=sync, wait=wait)
+
+    def _index(self, write: Write) -> Refusal | None:
+        """Checks the lease, and updates the run's own row."""
+        lease = write.lease
+        if write.create:
+            if not self._create(lease, write.create, write.status or "pending"):
+                return "duplicate"
+        elif not self._holds(lease):
+            return "displaced"
+        if write.release is not None and not self._release(write):
+            return "mail"
+        if write.status and not write.create:
+            self._change("update runs set status = ? where id = ?", write.status, lease.row)
+        if write.project:
+            self._change("update runs set project = ? where id = ?", write.project, lease.row)
+        return None
+
+    def _create(self, lease: Lease, run: RunCreated, status: RunStatus) -> bool:
+        needs = repr((run.name, run.variant, run.source, run.cwd))
+        inserted = self._select(
+            "insert into runs (run_id, project, key, name, status, created_at, forked_from, needs, owner, fence, due,"
+            " asking) values (?, ?, ?, ?, ?, ?, ?, ?, ?, 1, 0, 1) on conflict do nothing returning id",
+            *(run.run_id, run.project, run.key, run.name, status, run.at, run.forked_from, needs, lease.owner.id),
+        )
+        if inserted:
+            lease.row, lease.fence = inserted[0][0], 1
+        return bool(inserted)
+
+    def _holds(self, lease: Lease) -> bool:
+        found = self._execute("select fence, run_id from runs where id = ?" + self.LOCK, (lease.row,)).fetchall()
+        return bool(found == [(lease.fence, lease.run_id)])
+
+    def _release(self, write: Write) -> bool:
+        lease = write.lease
+        released = self._change(
+            "update runs set owner = null, summary = ?, due = ?, asking = ? where id = ? and not exists"
+            " (select 1 from inbox where run_id = ? and owner = ? and request is not null)",
+            *(write.release or None, write.due, int(write.asking), lease.row, lease.run_id, lease.owner.id),
+        )
+        if released and write.due is not None:
+            self._notify("due")
+        return released
+
+    def _grant(self, row: int, run_id: str, fence: int, owner: Owner) -> Lease:
+        update = "update runs set fence = ?, owner = ?, summary = null, due = 0, asking = 1 where id = ?"
+        self._change(update, fence + 1, owner.id, row)
+        return Lease(run_id, owner, fence + 1, row)
+
+    def claim(self, run_id: str, owner: Owner) -> Lease | Owner | None:
+        def work() -> Lease | Owner | None:
+            query = "select id, fence, owner from runs where run_id = ?" + self.LOCK
+            for row, fence, holder in self._select(query, run_id):
+                if live := self._holder(self._select, holder):
+                    return live
+                if holder:
+                    self._forget_the_dead()
+                self._hold(owner)
+                return self._grant(row, run_id, fence, owner)
+            return None
+
+        return self._transact(work, sync=False)
+
+    def delete(self, lease: Lease) -> None:
+        def work() -> None:
+            if self._holds(lease):
+                self._change("delete from events where run = ?", lease.row)
+                self._change("delete from runs where id = ?", lease.row)
+
+        self._transact(work)
+
+    # Reading.
+
+    def read(self, run_id: str, stream: int = EVENTS) -> list[bytes]:
+        return [body for (body,) in self._query(f"select body {_OF_RUN} and stream = ? order by id", run_id, stream)]
+
+    def read_all(self, run_id: str) -> list[tuple[int, bytes]]:
+        return self._query(f"select stream, body {_OF_RUN} order by id", run_id)
+
+    def count(self, run_id: str) -> int:
+        return int(self._query(f"select count(*) {_OF_RUN} and stream = ?", run_id, EVENTS)[0][0])
+
+    def _listings(self, clause: str, *values: object) -> list[Listing]:
+        query = f"select run_id, name, project, status, created_at, owner, summary, key, id from runs where {clause}"
+        holder = functools.cache(functools.partial(self._holder, self._query))
+        rows = self._query(query, *values)
+        if any(row[5] and not holder(row[5]) for row in rows):  # It may have finished and left between the two reads.
+            rows = self._query(query, *values)
+        return [Listing(*row[:5], holder(row[5]), *row[6:]) for row in rows]  # type: ignore[call-arg]
+
+    def find(self, selector: str, project: str) -> list[Listing]:
+        found = self._listings("project = ? and key = ?", project, selector)
+        if found or len(selector) not in (8, 36):
+            return found
+        kind = _IS_CHAT if project.startswith(CHAT) else f"not {_IS_CHAT}"
+        return self._listings(f"run_id between ? and ? and {kind}", selector.lower(), selector.lower() + "~")
+
+    def list_runs(
+        self, project: str | None, statuses: Sequence[RunStatus] | None, limit: int, asking: bool = False
+    ) -> list[Listing]:
+        tests = ["project = ?" if project else f"not {_IS_CHAT}"]
+        tests += ["asking = 1"] if asking else []
+        status = "status || ''" if asking else "status"  # Keeps the planner from the larger index.
+        tests += [f"{status} in ({_marks(statuses)})"] if statuses else []
+        values = [*filter(None, [project]), *(statuses or ()), limit]
+        return self._listings(f"{' and '.join(tests)} order by id desc limit ?", *values)
+
+    def scan(self, project: str | None, after: int, limit: int) -> list[Listing]:
+        clause = "project = ? and " * bool(project) + "id > ? order by id limit ?"
+        return self._listings(clause, *filter(None, [project]), after, limit)
+
+    def forks(self, run_id: str) -> list[str]:
+        return [fork for (fork,) in self._query("select run_id from runs where forked_from = ? order by id", run_id)]
+
+    # The queue.
+
+    def take(self, owner: Owner, project: str, limit: int, skip: Collection[str]) -> list[tuple[Lease, str]]:
+        unskipped = f"and needs not in ({_marks(skip)}) and run_id not in ({_marks(skip)})" * bool(skip)
+        query = (
+            f"select id, run_id, fence, owner, needs from runs where project = ? and due <= {self.CLOCK} {unskipped}"
+            " and (owner is null or owner not in (select id from owners)) order by due, id limit ?"
+        )
+
+        def work() -> list[tuple[Lease, str]]:
+            self._forget_the_dead()
+            self._hold(owner)
+            return [
+                (self._grant(row, run_id, fence, owner), needs)
+                for row, run_id, fence, holder, needs in self._select(query + self.SKIP_LOCKED, *values, limit)
+                if not self._holder(self._select, holder)  # One that arrived while the query ran.
+            ]
+
+        values = (project, *skip, *skip)
+        idle = not self._query(query, *values, 1) and all(self._census(self._query, "true").values())
+        return [] if idle else self._transact(work, sync=False)
+
+    def schedules(self, project: str) -> list[bytes]:
+        return [body for (body,) in self._query("select body from schedules where project = ? order by id", project)]
+
+    def swap_schedule(self, project: str, name: str, old: bytes | None, new: bytes | None) -> bool:
+        def work() -> bool:
+            row = f"{project}:{name}"
+            if old is None:
+                return self._change("insert into schedules values (?, ?, ?) on conflict do nothing", row, project, new)
+            if new is None:
+                return self._change("delete from schedules where id = ? and body = ?", row, old)
+            return self._change("update schedules set body = ? where id = ? and body = ?", new, row, old)
+
+        return self._transact(work)
+
+    # The inbox. Collecting a letter empties its request.
+
+    def post(self, letter_id: str, run_id: str, owner: Owner, body: bytes) -> bool:
+        def work() -> bool:
+            if self._select("select owner from runs where run_id = ?" + self.LOCK, run_id) != [(owner.id,)]:
+                return False
+            self._change(f"delete from inbox where sent_at < {self.CLOCK} - {LETTER_LIFE}")
+            self._notify(owner.id)
+            insert = f"insert into inbox (id, run_id, owner, request, sent_at) values (?, ?, ?, ?, {self.CLOCK})"
+            return self._change(insert, letter_id, run_id, owner.id, body)
+
+        return self._transact(work, sync=False)
+
+    def collect(self, owner: Owner) -> list[tuple[str, bytes]]:
+        query = "select id, request from inbox where owner = ? and request is not null order by sent_at, id"
+
+        def work() -> list[tuple[str, bytes]]:
+            letters = self._select(query + self.LOCK, owner.id)
+            for letter_id, _ in letters:
+                self._change("update inbox set request = null where id = ?", letter_id)
+            return letters
+
+        return self._query(query, owner.id) and self._transact(work, sync=False)
+
+    def reply(self, letter_id: str, body: bytes) -> None:
+        self._transact(lambda: self._change("update inbox set reply = ? where id = ?", body, letter_id), sync=False)
+
+    def reply_to(self, letter_id: str) -> bytes | None:
+        return next((body for (body,) in self._query("select reply from inbox where id = ?", letter_id)), None)
+
+    def withdraw(self, letter_id: str) -> bool:
+        delete = "delete from inbox where id = ? returning request is not null"
+        return any(unread for (unread,) in self._transact(lambda: self._select(delete, letter_id), sync=False))
