@@ -6,11 +6,22 @@ from benchmarks.workload import Row, Workload
 
 EVERY = ("dbos", "langgraph", "temporal")
 AGENTS = ("dbos", "langgraph")
+ACTIONS = ("pause", "quit", "cancel", "answer")
+MOST_GROWTH = 1.3
 
 
 def contest(name: str, target: str, size: int, *rows: Row, **options: Any) -> Workload:
     defaults = {"group": "peers", "peers": EVERY, "rounds": 5, "charted": True}
     return Workload(name, target=target, sizes=(size,), rows=rows, **defaults | options)
+
+
+def alone(name: str, target: str, size: int, *rows: Row, rounds: int = 1) -> Workload:
+    return Workload(name, "alone", target, (size,), rows, rounds=rounds)
+
+
+def shape(name: str, target: str, usual: int, unit: str, **texts: str) -> Workload:
+    rows = tuple(Row(key, text, unit, MOST_GROWTH) for key, text in texts.items())
+    return Workload(name, "shapes", target, (usual // 10, usual, usual * 10), rows)
 
 
 BESIDE_PEERS = [
@@ -27,9 +38,7 @@ BESIDE_PEERS = [
         rounds=3,
     ),
     contest("cold", "steps:cold", 1, Row("process_ms", "A whole process for one step", "ms", 2), first="steps:cold"),
-    contest(
-        "recover", "steps:resume", 100, Row("new_work_ms", "New work after a kill", "ms", 2), first="steps:crash"
-    ),
+    contest("recover", "steps:resume", 100, Row("new_work_ms", "New work after a kill", "ms", 2), first="steps:crash"),
     contest("turn", "turns:turn", 100, Row("cpu_ms", "CPU for an agent's turn", "ms", 3), peers=AGENTS, rounds=3),
     contest("store", "turns:store", 100, Row("kb", "Journal after 100 turns", "KB", 2), peers=AGENTS, rounds=1),
     contest(
@@ -42,4 +51,96 @@ BESIDE_PEERS = [
     ),
 ]
 
-WORKLOADS = {each.name: each for each in BESIDE_PEERS}
+ALONE = [
+    alone("turn-http", "turns:over_http", 100, Row("cpu_ms", "CPU for an agent's turn over HTTP", "ms"), rounds=3),
+    alone("unloaded", "waiting:unloaded", 1000, Row("kb", "Memory for a waiting run once unloaded", "KB")),
+    alone(
+        "control",
+        "control:control",
+        3,
+        *[Row(f"{action}.runtime", f"`{action}` from an open runtime", "ms", 50) for action in ACTIONS],
+        *[Row(f"{action}.command", f"`atomic {action}` as a whole command", "ms") for action in ACTIONS],
+    ),
+    alone(
+        "status",
+        "history:status",
+        100_000,
+        Row("empty", "`atomic status` on an empty journal", "ms"),
+        Row("list", "The same on 100,000 runs", "times that", 1.5),
+        Row("filter", "With `--filter failed`", "times that", 1.5),
+        Row("one", "`atomic stages RUN` there", "times that", 1.5),
+    ),
+    alone(
+        "streams",
+        "streaming:streams",
+        500,
+        Row("cores", "500 stages, each streaming 20 pieces a second over HTTP", "cores", 1),
+        Row("mb", "Their peak memory", "MB", 300),
+    ),
+    alone(
+        "slow-disk",
+        "slow_disk:slow_disk",
+        1000,
+        Row("seq.syncs", "With a 10 ms sync: 100 steps in a row", "syncs", 105),
+        Row("seq.stall", "Longest stall of the event loop meanwhile", "ms", 30),
+        Row("fan.syncs", "1,000 parallel steps", "syncs", 50),
+        Row("fan.stall", "Longest stall meanwhile", "ms", 30),
+        Row("many.syncs", "200 runs of 10 steps", "syncs", 100),
+        Row("many.stall", "Longest stall meanwhile", "ms", 30),
+    ),
+]
+
+SHAPES = [
+    shape("long", "steps:seq", 10_000, "ms a step", ms="Steps in a row"),
+    shape("wide", "steps:fan", 1000, "ms a step", ms="Parallel steps"),
+    shape("limited", "shapes:limited", 1000, "ms a step", ms="A map, four at a time"),
+    shape("runs", "steps:many", 200, "ms a step", ms="Runs of 10 steps, all at once"),
+    shape("turns", "turns:turn", 200, "ms a turn", ms="One conversation"),
+    shape("stages", "shapes:stages", 100, "ms a stage", ms="Stages of one turn"),
+    shape("gates", "shapes:gates", 100, "ms a gate", ms="Gates that the host answers"),
+    shape("sync-tools", "shapes:sync_tools", 500, "ms a step", ms="Sync functions"),
+    shape("shell", "shapes:shell", 50, "ms a step", ms="Shell commands"),
+    shape("nesting", "shapes:nesting", 10, "ms a level", maps="Maps in maps", workflows="Workflows in workflows"),
+    shape(
+        "results",
+        "shapes:results",
+        100,
+        "ms an MB",
+        text="KB of text, returned and passed on",
+        dicts="The same as dicts",
+        records="The same as records",
+    ),
+    shape(
+        "files",
+        "files:tools",
+        5000,
+        "ms an MB",
+        grep="`grep` on a file of so many KB",
+        read="`read` of its end",
+        edit="`edit`",
+        miss="An `edit` that finds no match",
+    ),
+    shape("fork", "files:fork", 1000, "ms a step", ms="A fork that reuses every step"),
+    shape(
+        "repository",
+        "files:repository",
+        2000,
+        "ms a thousand files",
+        stage="A stage that writes, in a repository of so many files",
+        fork="A fork of five such stages",
+        worktree="A stage in a new worktree",
+    ),
+    shape(
+        "command-line",
+        "ways:command_line",
+        1000,
+        "ms a step",
+        run="`atomic run --json`",
+        status="`atomic status RUN --json`",
+        graph="`atomic graph RUN`",
+        get_run="`get_run` in Python",
+    ),
+    shape("websocket", "ways:websocket", 1000, "ms a step", run="Run and wait", status="Status"),
+]
+
+WORKLOADS = {each.name: each for each in (*BESIDE_PEERS, *ALONE, *SHAPES)}

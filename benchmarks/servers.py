@@ -15,6 +15,8 @@ RATE_LIMITS = (
     "frontend.namespaceRPS",
     "history.rps",
     "matching.rps",
+    "history.transferProcessorMaxPollRPS",
+    "history.timerProcessorMaxPollRPS",
     "frontend.persistenceMaxQPS",
     "history.persistenceMaxQPS",
     "matching.persistenceMaxQPS",
@@ -36,6 +38,7 @@ def temporal(folder: Path, env: dict[str, str]) -> Iterator[dict[str, str]]:
     command += ["--db-filename", str(folder / "temporal.sqlite")]
     command += ["--sqlite-pragma", "journal_mode=wal", "--sqlite-pragma", "synchronous=full"]
     command += [word for limit in RATE_LIMITS for word in ("--dynamic-config-value", f"{limit}=1000000")]
+    command += ["--dynamic-config-value", "system.enableActivityEagerExecution=true"]
     ready = [program, "operator", "namespace", "describe", "-n", "default", "--address", f"127.0.0.1:{port}"]
     with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:

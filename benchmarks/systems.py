@@ -38,13 +38,14 @@ class System:
         install = ["uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", str(self.python), *self.pins]
         subprocess.run(install, check=True, cwd=folder)
         stamp.write_text(wanted)
+        os.sync()  # Or the first trial's syncs would wait behind these files.
 
 
 ATOMIC = System("atomic", "Atomic")
 PEERS = {
     peer.name: peer
     for peer in (
-        System("dbos", "DBOS", ("dbos==3.9.0", "pydantic-ai-slim==2.85.0", "sqlalchemy==2.1.10", "psycopg==3.3.11")),
+        System("dbos", "DBOS", ("dbos==3.9.0", "pydantic-ai-slim==2.85.0", "sqlalchemy==2.1.10")),
         System(
             "langgraph",
             "LangGraph",

@@ -2,6 +2,8 @@
 
 import time
 
+import trio
+
 import atomic
 from atomic import Context, Runtime, RunView, Workflow, workflow
 from benchmarks.probe import JOURNAL, STEPS_IN_A_RUN, WARM_UP, Figures, Span, expect, work
@@ -23,6 +25,17 @@ async def spread(ctx: Context, size: int) -> int:
 
 async def finish(runtime: Runtime, flow: Workflow[int], size: int) -> RunView:
     return await runtime.wait(await runtime.start(flow, {"size": size}))
+
+
+async def finish_many(runtime: Runtime, runs: int) -> list[str]:
+    async def one() -> None:
+        run_ids.append((await finish(runtime, chain, STEPS_IN_A_RUN)).run_id)
+
+    run_ids: list[str] = []
+    async with trio.open_nursery() as nursery:
+        for _ in range(runs):
+            nursery.start_soon(one)
+    return run_ids
 
 
 async def check(journal: str, run_ids: list[str], size: int) -> None:
@@ -53,19 +66,10 @@ async def fan(size: int) -> Figures:
 
 
 async def many(size: int, journal: str = JOURNAL) -> Figures:
-    import trio
-
-    run_ids = []
-
-    async def one() -> None:
-        run_ids.append((await finish(runtime, chain, STEPS_IN_A_RUN)).run_id)
-
     async with atomic.open_runtime(journal=journal) as runtime:
         await finish(runtime, chain, WARM_UP)
         with Span() as span:
-            async with trio.open_nursery() as nursery:
-                for _ in range(size):
-                    nursery.start_soon(one)
+            run_ids = await finish_many(runtime, size)
     await check(journal, run_ids, STEPS_IN_A_RUN)
     return span.each(size * STEPS_IN_A_RUN)
 

@@ -3,19 +3,18 @@
 import atomic
 from atomic import Context, Runtime, workflow
 from atomic.models.protocol import Request
-from atomic.testing import ScriptedModel, call
+from atomic.testing import ScriptedModel, call, serve_model
 from atomic.testing.model import Step
+from benchmarks.atomic.outside import MODEL, NEVER_FULL, served, stay
 from benchmarks.probe import JOURNAL, WARM_UP, Figures, Span, expect, journal_kb, pages, work
-
-NEVER_FULL = 10**9
-"""A context window in which nothing is compacted, as the peers compact nothing."""
 
 results: list[str] = []
 
 
 def script(request: Request) -> Step:
     index = len(request.messages) // 2
-    return call("fetch", index=index) if index < len(results) else "done"
+    turns = int(request.messages[0].text.split()[-2])
+    return call("fetch", index=index) if index < turns else "done"
 
 
 async def fetch(index: int) -> str:
@@ -48,6 +47,19 @@ async def turn(size: int) -> Figures:
     async with atomic.open_runtime(journal=JOURNAL, models=scripted()) as runtime:
         await converse(runtime, WARM_UP)
         return (await converse(runtime, size)).each(size)
+
+
+async def over_http(size: int) -> Figures:
+    with served("turns:serve", size):
+        async with atomic.open_runtime(journal=JOURNAL) as runtime:
+            await converse(runtime, WARM_UP, MODEL)
+            return (await converse(runtime, size, MODEL)).each(size)
+
+
+def serve(_size: int) -> Figures:
+    with serve_model(script) as server:
+        stay(server.url)
+    return {}
 
 
 async def store(size: int) -> Figures:

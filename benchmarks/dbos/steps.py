@@ -21,11 +21,15 @@ def use_wal(connection: object, _record: object) -> None:
         connection.execute("pragma fullfsync = on")
 
 
-@contextlib.contextmanager
-def launched(**config: Any) -> Iterator[None]:
+def launch(**config: Any) -> None:
     own = {"name": "bench", "application_version": "1", "log_level": "ERROR", "enable_otlp": False}
     DBOS(config=own | {"system_database_url": f"sqlite:///{JOURNAL}"} | config)
     DBOS.launch()
+
+
+@contextlib.contextmanager
+def launched(**config: Any) -> Iterator[None]:
+    launch(**config)
     try:
         yield
     finally:
@@ -92,8 +96,8 @@ def many(size: int, threads: int = 1, **config: Any) -> Figures:
 
 
 def cold(size: int) -> Figures:
-    with launched():
-        expect(chain(size), sum(range(size)), "The result")
+    launch()  # It is never destroyed, which would take a second.
+    expect(chain(size), sum(range(size)), "The result")
     work.check(size)
     return {}
 
@@ -112,5 +116,3 @@ def resume(size: int) -> Figures:
 
 
 replay = resume
-
-

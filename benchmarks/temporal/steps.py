@@ -125,5 +125,3 @@ async def resume(size: int) -> Figures:
 
 
 replay = resume
-
-

@@ -1,0 +1,85 @@
+"""Agent stages whose answers stream over HTTP."""
+
+import contextlib
+import json
+import resource
+import sys
+import time
+
+import trio
+
+import atomic
+from atomic import Context, workflow
+from benchmarks.atomic.outside import MODEL, served, stay
+from benchmarks.probe import JOURNAL, Figures, Span, expect
+
+PIECES, INTERVAL, WORD = 100, 0.05, "word "
+
+
+def _event(delta: dict[str, str], finish: str | None = None) -> bytes:
+    choice = {"index": 0, "delta": delta, "finish_reason": finish}
+    chunk = {"id": "1", "object": "chat.completion.chunk", "created": 0, "model": "model", "choices": [choice]}
+    return b"data: %s\n\n" % json.dumps(chunk).encode()
+
+
+class Streamer:
+    """A model's server that knows when its client hangs up. It answers once `together` clients have asked."""
+
+    def __init__(self, pieces: int, together: int = 1) -> None:
+        self.pieces, self._missing = pieces, together
+        self._all_here, self.streaming, self.closed = trio.Event(), trio.Event(), trio.Event()
+        self.closed_at = 0.0
+
+    async def listen(self, task_status: "trio.TaskStatus[str]") -> None:
+        listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
+        task_status.started(f"http://127.0.0.1:{listeners[0].socket.getsockname()[1]}")
+        await trio.serve_listeners(self._serve, listeners)
+
+    async def _serve(self, stream: trio.SocketStream) -> None:
+        await stream.receive_some()
+        self._missing -= 1
+        if not self._missing:
+            self._all_here.set()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._send, stream)
+            with contextlib.suppress(trio.BrokenResourceError):
+                while await stream.receive_some():
+                    pass
+            self.closed_at = time.monotonic()
+            self.closed.set()
+            nursery.cancel_scope.cancel()
+
+    async def _send(self, stream: trio.SocketStream) -> None:
+        await self._all_here.wait()
+        piece, began = _event({"content": WORD}), trio.current_time()
+        with contextlib.suppress(trio.BrokenResourceError):
+            await stream.send_all(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n")
+            for index in range(self.pieces):
+                await stream.send_all(piece)
+                await trio.sleep_until(began + (index + 1) * INTERVAL)
+                self.streaming.set()
+            await stream.send_all(_event({}, "stop") + b"data: [DONE]\n\n")
+            await stream.send_eof()
+
+
+@workflow
+async def chorus(ctx: Context, size: int) -> int:
+    answers = await ctx.map(lambda _: ctx.task("speak", "Speak."), range(size), concurrency=size)
+    return sum(len(answer.text.split()) for answer in answers)
+
+
+async def serve(size: int) -> Figures:
+    async with trio.open_nursery() as nursery:
+        await trio.to_thread.run_sync(stay, await nursery.start(Streamer(PIECES, together=size).listen))
+        nursery.cancel_scope.cancel()
+    return {}
+
+
+async def streams(size: int) -> Figures:
+    """`cores` is all of the run's CPU, its start too, over the time for which the server means to stream."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (4 * size + 256, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    with served("streaming:serve", size), Span() as span:
+        run = await atomic.run(chorus, {"size": size}, model=MODEL, journal=JOURNAL)
+    expect(run.unwrap(), size * PIECES, "Words received")
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return {"cores": span.cpu / (PIECES * INTERVAL), "mb": peak}
