@@ -82,7 +82,8 @@ class Chat(Actor[ChatMessage]):
         self._life = trio.CancelScope()
         self._job: Job | None = None
         self._stopped = False
-        self._held: list[Incoming] | None = None
+        self._held: list[Incoming] | None = []
+        """Also what arrives before the agent has opened."""
         self._asides: list[Incoming] = []
         """What the model should know at its next request, and needs no turn for."""
 
@@ -90,7 +91,8 @@ class Chat(Actor[ChatMessage]):
         try:
             with self._life:
                 async with open_agent(self.options, list(self.log.history), self, self._services) as self._agent:
-                    self.changes.touch()
+                    self.release()
+                    self._stopped = False
                     while True:
                         await self.changes.until(lambda _: self.busy)
                         self._job = self._job or Job(self._take_up)
@@ -136,7 +138,7 @@ class Chat(Actor[ChatMessage]):
     def busy(self) -> bool:
         if self._job or not self._agent or self._stopped or self.held:
             return bool(self._job)
-        return any(message.sender or self.log.info.opening or self.log.history for message in self._agent.queued)
+        return any(message.sender or self.log.history for message in self._agent.queued)
 
     async def _perform(self, job: Job) -> None:
         try:

@@ -69,6 +69,10 @@ class JournalChats:
             if lease := await self._claim(chat_id):
                 await in_thread(self._store.delete, lease)
 
+    async def clear(self) -> None:
+        for info in await self.infos():
+            await self.delete(info.id)
+
 
 @attrs.define
 class _Row:

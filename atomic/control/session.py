@@ -136,6 +136,7 @@ class Session:
         """Stops the turn, its command and its questions. Background tasks and runs go on."""
         with contextlib.suppress(ActorGone):
             await self._ref.ask(Abort())
+        self._questions.close()
 
     @property
     def busy(self) -> bool:

@@ -68,6 +68,10 @@ class Questions:
 
     def bind(self, human: HumanInput | None) -> None:
         self.human = lambda: human
+        self.close()
+
+    def close(self) -> None:
+        """Those that are open go unanswered."""
         for asked in self._open.values():
             asked.scope.cancel()
 

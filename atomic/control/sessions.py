@@ -11,6 +11,7 @@ import trio
 from atomic.actors.chat import Chat, Close
 from atomic.actors.chat_log import ChatLog
 from atomic.agent.protocol import AgentOptions, Incoming
+from atomic.agent.toolbox import is_wanted
 from atomic.control.presenter import HumanInput
 from atomic.control.runtime import Runtime, RuntimeOptions, open_runtime
 from atomic.control.session import Session as Session
@@ -104,14 +105,13 @@ async def converse(
         audience.subscribe(on_event)
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(audience.feed.close)
-        tools: list[Tool] = []
+        stack.callback(questions.close)
+        options = attrs.evolve(options, readiness_gate=False, wait_for_subagents=False)
+        chat = Chat(log, options, services, audience.publish, questions.ask)
         if main:
-            as_agent = runtime.acting_as("agent", session=session_id)
-            tools.append(ApprovedWorkflows(workflow_tool(as_agent), as_agent, questions.ask))
+            chat.options = await stack.enter_async_context(_equipped(runtime, chat, questions))
             services.resources.watchers.append(audience.publish)
             stack.callback(services.resources.watchers.remove, audience.publish)
-        options = attrs.evolve(options, host_tools=tools, readiness_gate=False, wait_for_subagents=False)
-        chat = Chat(log, options, services, audience.publish, questions.ask)
         ref = host.supervisor.spawn(chat)
         listening = trio.CancelScope()
         try:
@@ -126,6 +126,18 @@ async def converse(
                 await ref.ended()
         if chat.failure:
             raise chat.failure
+
+
+@contextlib.asynccontextmanager
+async def _equipped(runtime: Runtime, chat: Chat, questions: Questions) -> AsyncIterator[AgentOptions]:
+    """The chat's options, with the `workflow` and `intercom` tools."""
+    as_agent = runtime.acting_as("agent", session=chat.log.info.id)
+    workflow = ApprovedWorkflows(workflow_tool(as_agent), as_agent, questions.ask)
+    if not is_wanted("intercom", chat.options, runtime.host.services):
+        yield attrs.evolve(chat.options, host_tools=[workflow])
+        return
+    async with as_agent.mailbox(chat.log.info.id, chat.deliver) as mailbox:
+        yield attrs.evolve(chat.options, host_tools=[workflow, mailbox.tool], child_mailbox=mailbox.child)
 
 
 async def _pass_on_notices(workflows: Runtime, chat: Chat, audience: Audience, scope: trio.CancelScope) -> None:
