@@ -36,10 +36,11 @@ class Turns:
         nursery: trio.Nursery,
         on_replayed: Callable[[], None],
         on_idle: Callable[[], None],
+        replaying: bool = False,
     ) -> None:
         self._nursery, self._on_replayed, self._on_idle = nursery, on_replayed, on_idle
         self._results = deque(recorded)
-        self.replaying = bool(self._results)
+        self.replaying = replaying or bool(self._results)
         if self.replaying:
             self._results.append(_END_OF_REPLAY)
         self._ready: deque[Ticket | Callable[[], int]] = deque()
