@@ -22,6 +22,7 @@ from atomic.models.wire.completions import Completions
 from atomic.models.wire.messages import Messages
 from atomic.models.wire.responses import Responses
 from atomic.values.messages import AssistantMessage, ToolCall, ToolResult
+from atomic.values.reasons import reason
 from atomic.values.records import dump, to_json
 from atomic.values.secrets import hide_keys
 from atomic.values.usage import Usage
@@ -130,7 +131,7 @@ class HttpModel:
             if patience.cancelled_caught:
                 problem = f"Nothing came for {self._stall_timeout:g} s (the setting retry.stallTimeoutMs)."
         except httpx2.RequestError as error:
-            cause = hide_keys(str(error)) or type(error).__name__
+            cause = hide_keys(reason(error))
             problem = f"The connection to {httpx2.URL(url).netloc.decode()} failed: {cause}"
         if reader.stop is None:
             raise RequestFailed("transient", problem)

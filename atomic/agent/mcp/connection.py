@@ -17,9 +17,9 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from atomic.agent.mcp.config import Server
 from atomic.agent.mcp.transports import over_http, over_stdio
-from atomic.agent.reasons import reason
 from atomic.agent.services import Services
 from atomic.values.errors import AtomicError, Blocked, StageFailed
+from atomic.values.reasons import reason
 from atomic.values.secrets import error_text
 
 T = TypeVar("T")

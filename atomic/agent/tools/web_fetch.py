@@ -8,10 +8,10 @@ import attrs
 import httpx2
 import trio
 
-from atomic.agent.reasons import reason
 from atomic.agent.tools.images import image_of
 from atomic.agent.tools.protocol import Output, ToolError
 from atomic.agent.tools.web_guard import allowed_addresses
+from atomic.values.reasons import reason
 from atomic.values.settings import Settings
 
 PAGE_CHARACTERS = 40_000

@@ -9,10 +9,10 @@ import attrs
 import httpx2
 import trio
 
-from atomic.agent.reasons import reason
 from atomic.agent.tools.protocol import Output, ToolError
 from atomic.agent.tools.web_fetch import DEADLINE, read_bounded
 from atomic.values.errors import InvalidConfig
+from atomic.values.reasons import reason
 from atomic.values.records import Json, load
 from atomic.values.secrets import error_text, remember_key
 from atomic.values.settings import Settings
