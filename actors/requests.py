@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 import attrs
 
 from atomic.actors.core import Ask
+from atomic.journal.events import Posted
 from atomic.journal.state import Node, RunState
 from atomic.values.budget import Budget
 
@@ -76,4 +77,9 @@ class Steer(Ask[Outcome]):
     actor: str | None = None
 
 
-RunMessage: TypeAlias = Halt | Resume | Answer | Steer
+@attrs.frozen
+class Post(Ask[Outcome]):
+    letter: Posted
+
+
+RunMessage: TypeAlias = Halt | Resume | Answer | Steer | Post

@@ -7,7 +7,7 @@ from typing import Any, assert_never
 import trio
 
 from atomic.actors.core import ActorGone
-from atomic.actors.requests import Answer, Halt, Outcome, Resume, RunMessage, Steer, StepRef
+from atomic.actors.requests import Answer, Halt, Outcome, Post, Resume, RunMessage, Steer, StepRef
 from atomic.actors.step import Abort
 from atomic.actors.steps import Steps
 from atomic.actors.tool import is_abandoned, thread_returned
@@ -60,7 +60,7 @@ def stages_to_resume(state: RunState) -> list[Node]:
     ]
 
 
-async def handle_unhosted(log: RunLog, message: Halt | Answer | Steer) -> Outcome:
+async def handle_unhosted(log: RunLog, message: Halt | Answer | Steer | Post) -> Outcome:
     """The caller holds the run's lease for just this request."""
     state, now = log.state, time.time()
     match message:
@@ -74,6 +74,11 @@ async def handle_unhosted(log: RunLog, message: Halt | Answer | Steer) -> Outcom
             log.append(steering(_unfinished_stage(state, step), text, when, actor))
             await log.flushed()
             return _outcome(state, "steer", "ok", f"Stage {step!r} will get the message when the run resumes.")
+        case Post(letter):
+            from atomic.actors.mailbox import post_unhosted
+
+            await post_unhosted(log, letter)
+            return _outcome(state, "send", "ok", "The run has the message.")
         case Halt(action, step=str(step)):
             node = find_step(state, step, prefer_live=True)
             return _outcome(state, action, "noop", f"Step {node.start.name!r} is not running: no process has its run.")
@@ -109,6 +114,11 @@ class RunControl:
             case Steer(step, text, when, actor):
                 await self._steer([_unfinished_stage(self._state, step)], text, when, actor)
                 return _outcome(self._state, "steer", "ok", f"Stage {step!r} has the message.")
+            case Post(letter):
+                from atomic.actors.mailbox import post
+
+                await post(self._steps, letter)
+                return _outcome(self._state, "send", "ok", "The run has the message.")
             case _:
                 assert_never(message)
 

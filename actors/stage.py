@@ -15,13 +15,15 @@ import trio
 from atomic.actors import budgets
 from atomic.actors.core import Actor, Ask, Watched, lone
 from atomic.actors.gate import ask_aside
+from atomic.actors.mailbox import StageMail
 from atomic.actors.step import Step, Stopping
 from atomic.actors.steps import Steps
 from atomic.actors.writer import in_thread
 from atomic.agent.backends import open_agent
 from atomic.agent.events import AgentEvent
 from atomic.agent.protocol import Agent, AgentOptions, Answer, BudgetSpent, Incoming, Prompt
-from atomic.journal.events import Spent, Steered
+from atomic.journal import mail
+from atomic.journal.events import Posted, Spent, Steered
 from atomic.system.sandbox import Sandbox
 from atomic.values.budget import Budget
 from atomic.values.errors import AtomicError, Blocked, InvalidInput, StageFailed
@@ -55,7 +57,7 @@ class Hold(Ask[None]):
 
 @attrs.frozen
 class Deliver:
-    message: Steered
+    message: Steered | Posted
 
 
 StageMessage: TypeAlias = Job | Drop | Hold | Deliver
@@ -68,6 +70,7 @@ class Stage(Actor[StageMessage]):
         self._changes = Watched(None)
         self._job: Job | None = None
         self._agent: Agent | None = None
+        self._mail: StageMail | None = None
         self._session: trio.CancelScope | None = None
         self._held = False
         self._ending = False
@@ -100,9 +103,12 @@ class Stage(Actor[StageMessage]):
                 self._steps.mark(self._node.index, "paused" if held else "running", actor)
             case Hold():
                 pass
-            case Deliver(steered):
-                if self._agent:
-                    self._agent.deliver(_incoming(steered))
+            case Deliver(Steered() as steered) if self._agent:
+                self._agent.deliver(_incoming(steered))
+            case Deliver(Posted() as letter) if self._agent and self._mail:
+                self._mail.offer(letter)
+            case Deliver():
+                pass  # The agent finds it in the journal when it opens.
             case _:
                 assert_never(message)
         self._changes.touch()
@@ -139,12 +145,20 @@ class Stage(Actor[StageMessage]):
     @asynccontextmanager
     async def _open(self) -> AsyncIterator[Agent]:
         steps, log = self._steps, self._steps.log
+        if steps.state.notes.get(name := f"stage {self._node.index}") != (setup := _setup(self._options)):
+            steps.record(name, setup)
         await steps.flushed()
         history = await in_thread(log.store.read, log.lease.run_id, self._node.index)
         if not steps.state.notes.get("warning sandbox") and self._options.agent is None:
             await self._warn_if_unconfined()
-        async with open_agent(self._options, history, self, steps.services) as agent:
+        share = self._mail = StageMail(steps, self._node, mail.group_of(steps.state, self._node))
+        assert steps.services.stage_mailbox
+        async with (
+            steps.services.stage_mailbox(share, self._options) as (options, mailbox),
+            open_agent(options, history, self, steps.services) as agent,
+        ):
             await steps.flushed()
+            share.connect(agent, mailbox.take)
             for steered in self._node.inbox:
                 agent.deliver(_incoming(steered))
             self._agent = agent
@@ -198,6 +212,8 @@ class Stage(Actor[StageMessage]):
     async def record(self, entry: bytes, *, usage: Usage | None = None, model: str | None = None) -> None:
         log, index = self._steps.log, self._node.index
         log.append_entry(index, entry)
+        if self._mail:
+            self._mail.recorded(entry)
         if usage or (model and model != self._node.model):
             log.append(Spent(time.time(), self._job.step.index if self._job else index, usage or NO_USAGE, model))
         await self._steps.flushed()
@@ -235,6 +251,23 @@ class Stage(Actor[StageMessage]):
                     if steps.state.nodes[gate].status == "waiting" and gate not in steps.live:
                         steps.mark(gate, "cancelled")
             raise
+
+
+def _setup(options: AgentOptions) -> Json:
+    """What it takes to open the stage's conversation again, without its workflow."""
+    setup = {
+        "cwd": str(options.cwd),
+        "model": options.model if isinstance(options.model, str) else None,
+        "fallbackModels": list(options.fallback_models) or None,
+        "agent": options.agent,
+        "system": options.system,
+        "tools": None if options.tools is None else list(options.tools),
+        "excludedTools": list(options.excluded_tools) or None,
+        "sandbox": options.sandbox,
+        "permissions": options.permissions,
+        "group": options.group,
+    }
+    return {name: value for name, value in setup.items() if value is not None}
 
 
 def _incoming(steered: Steered) -> Incoming:

@@ -25,10 +25,11 @@ from atomic.journal.replay import digest
 from atomic.values.budget import Budget
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput
-from atomic.values.records import Json
+from atomic.values.records import Json, from_json
 from atomic.values.secrets import error_text
 
 if TYPE_CHECKING:
+    from atomic.actors.mailbox import Message as IntercomMessage
     from atomic.agent.conversation import TranscriptEntry
     from atomic.authoring.stages import Stage
     from atomic.system.worktrees import Worktree
@@ -303,6 +304,18 @@ class Context:
         branch = steps.branch("timer", "sleep")
         node = await steps.perform(branch, branch.key("timer", "sleep"), None, lambda: Timer(steps, branch, length))
         steps.value_of(node, branch)
+
+    async def receive(self, name: str, *, timeout: float | None = None) -> "IntercomMessage":
+        """The next message sent to `workflow:RUN/name`. The wait needs no process, and may raise `StepTimeout`."""
+        from atomic.actors import mailbox
+
+        steps, limit = self._steps, None if timeout is None else seconds(timeout, "timeout")
+        if not check(name, str, "The name of ctx.receive"):
+            raise InvalidInput("ctx.receive needs a name, to which messages are sent.")
+        branch = steps.branch("gate", name)
+        key = branch.key("gate", name)
+        node = await steps.perform(branch, key, "a message", lambda: mailbox.Receive(steps, branch, name, limit))
+        return from_json(steps.value_of(node, branch), mailbox.Message)
 
     async def now(self) -> datetime.datetime:
         """In UTC."""

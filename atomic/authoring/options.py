@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 
 from atomic.values.budget import Budget
@@ -53,6 +53,9 @@ class StageOptions(TypedDict, total=False):
     worktree: bool
     sandbox: bool | Literal["required"] | None
     group: str | None
+    """Its Intercom group. Stages hear each other only within one. The default is the whole run's."""
+    commands: Mapping[str, Callable[..., Any]]
+    """Typed functions that its shell can call through the stage's socket."""
     max_turns: int | None
     timeout: float | None
     budget: Budget | None

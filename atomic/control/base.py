@@ -4,7 +4,7 @@ import copy
 from typing import TYPE_CHECKING, Annotated, Self
 
 from atomic.actors.core import ActorGone
-from atomic.actors.requests import Answer, Halt, Outcome, Steer
+from atomic.actors.requests import Answer, Halt, Outcome, Post, Steer
 from atomic.actors.run_control import handle_unhosted
 from atomic.control.host import Host, Hosted
 
@@ -33,7 +33,7 @@ class Operations:
         other.actor, other.session, other.forwarded = actor, session or self.session, forwarded
         return other
 
-    async def _ask(self, selector: str, request: Halt | Answer | Steer) -> Outcome:
+    async def _ask(self, selector: str, request: Halt | Answer | Steer | Post) -> Outcome:
         """Of the run's actor, or if no process has the run, of its journal."""
         run_id = await self.host.resolve(selector)
         while True:

@@ -170,6 +170,40 @@ class Steered:
     sender: str | None = None
 
 
+@attrs.define
+class Posted:
+    """An Intercom message. In a run it is kept for every stage that its address matches, now or later."""
+
+    tag: ClassVar = "posted"
+    at: float
+    id: str
+    sender: str
+    to: str
+    message: str
+    attachments: tuple[dict[str, str], ...] = ()
+    reply_to: str | None = None
+    until: float | None = None
+    """For a question, when its sender stops waiting."""
+    group: str | None = None
+    """From a stage, the only group that hears it."""
+
+    @property
+    def key(self) -> str:
+        """Senders choose their own ids."""
+        return f"{self.sender} {self.id}"
+
+
+@attrs.define
+class Received:
+    """A message has entered a stage's conversation, or the stage has answered it."""
+
+    tag: ClassVar = "received"
+    at: float
+    step: int
+    key: str
+    answered: bool = False
+
+
 Event: TypeAlias = (
     RunCreated
     | RunChanged
@@ -181,6 +215,8 @@ Event: TypeAlias = (
     | StepMarked
     | Spent
     | Steered
+    | Posted
+    | Received
 )
 _KINDS = {kind.tag: kind for kind in get_args(Event)}
 

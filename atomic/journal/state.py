@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterable, Iterator
-from typing import assert_never
+from typing import Literal, assert_never
 
 import attrs
 
@@ -74,6 +74,11 @@ class RunState:
     retry: tuple[int, ...] = ()
     notes: dict[str, Json] = attrs.Factory(dict)
     logs: dict[str, events.Logged] = attrs.Factory(dict)
+    posts: dict[str, events.Posted] = attrs.Factory(dict)
+    receipts: dict[str, dict[int, Literal["delivered", "answered"]]] = attrs.Factory(dict)
+    """For each message that has reached a step, which steps."""
+    claims: dict[str, int] = attrs.field(factory=dict, eq=False)
+    """Messages on their way to a live `ctx.receive`. No event records them."""
     work: Clock = attrs.Factory(Clock)
     """Runs while the run does. Budgets read it."""
     patience: Clock = attrs.Factory(Clock)
@@ -134,6 +139,10 @@ class RunState:
                 node.outcome, node.error, node.settled = event, event.error, self.version
                 failed: StepStatus = "cancelled" if event.error and event.error.code == "cancelled" else "failed"
                 self._mark(node, failed if event.error else "completed", event.at)
+                if self.posts and node.start.kind == "gate" and "receive" in node.details and not event.error:
+                    self.receipts.setdefault(f"{event.value['sender']} {event.value['id']}", {})[node.index] = (
+                        "delivered"
+                    )
             case events.StepRestarted():
                 self._restart(self.nodes[event.step], event)
             case events.StepMarked():
@@ -148,6 +157,11 @@ class RunState:
                 self.notes[event.name] = event.value
             case events.Logged():
                 self.logs[event.key] = event
+            case events.Posted():
+                self.posts[event.key] = event
+            case events.Received():
+                receipts = self.receipts.setdefault(event.key, {})
+                receipts[event.step] = "answered" if event.answered else receipts.get(event.step, "delivered")
             case events.RunCreated():
                 raise ValueError("the run is created twice")
             case _:

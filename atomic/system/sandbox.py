@@ -14,6 +14,7 @@ import attrs
 from atomic.system import bubblewrap, seatbelt
 from atomic.system.policy import Policy, SandboxUnavailable, build_policy, real
 from atomic.system.processes import Command, shell_argv
+from atomic.system.sockets import STAGE_SOCKET, socket_folder
 from atomic.values.errors import InvalidConfig, InvalidInput
 from atomic.values.secrets import PROVIDER_KEY_VARIABLES, hide_keys
 from atomic.values.settings import Layer, Settings, agent_dir, atomic_home
@@ -44,7 +45,14 @@ def _succeeds(argv: list[str]) -> bool:
 
 def agent_environment() -> dict[str, str]:
     """This process's environment, without the providers' keys or the journal's address, which may hold a password."""
-    withheld = (*PROVIDER_KEY_VARIABLES, "ATOMIC_WORKFLOW_JOURNAL_PATH")
+    withheld = (
+        *PROVIDER_KEY_VARIABLES,
+        "ATOMIC_WORKFLOW_JOURNAL_PATH",
+        "PGPASSWORD",
+        "PGPASSFILE",
+        "PGSERVICEFILE",
+        STAGE_SOCKET,
+    )
     return {name: value for name, value in os.environ.items() if name not in withheld and hide_keys(value) == value}
 
 
@@ -127,7 +135,7 @@ class Sandbox:
         command = shell_argv(argv)
         if not self.mechanism:
             return command
-        for folder in (atomic_home(), agent_dir(), *self.policy.caches):
+        for folder in (atomic_home(), agent_dir(), socket_folder(), *self.policy.caches):
             with contextlib.suppress(OSError):
                 folder.mkdir(0o700, parents=True, exist_ok=True)
         if self.policy.repository:  # `git add -A` fails on a file that it cannot read.

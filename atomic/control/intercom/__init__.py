@@ -1,0 +1,1 @@
+"""Intercom: messages between chats, stages, subagents and programs. It loads when the first mailbox opens."""

@@ -1,0 +1,204 @@
+"""A runtime's part of Intercom: it opens mailboxes, and takes each message to its address."""
+
+import contextlib
+import functools
+import os
+import re
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TYPE_CHECKING, Any, Literal
+
+import trio
+
+from atomic.actors.core import Watched, lone
+from atomic.actors.mailbox import incoming
+from atomic.control.intercom import letters
+from atomic.control.intercom.letters import Undeliverable
+from atomic.control.intercom.mailbox import Mailbox
+from atomic.control.messaging import Sent
+from atomic.journal import addresses, mail
+from atomic.journal.events import Event, Posted, RunChanged, StepFinished, StepMarked
+from atomic.journal.state import Node, RunState
+from atomic.values.errors import AtomicError, WorkflowRunControlError
+
+if TYPE_CHECKING:
+    from atomic.agent.protocol import Incoming
+    from atomic.control.intercom.office import Office
+
+Kind = Literal["chat", "subagent", "external", "command"]
+Reader = Callable[[int, Posted], Awaitable[None]]
+"""Is given each message with its cursor. While it waits, later ones stay on disk."""
+
+
+class Exchange:
+    def __init__(self, runtime: Any) -> None:
+        self.runtime, self.host = runtime, runtime.host
+        self._notices = Watched(0)
+        """How many are on their way to senders."""
+        self._office: Office | None = None
+        self._opening = trio.Lock()
+        self.host.before_release.append(self._send_notices)
+
+    async def office(self) -> "Office":
+        """A run whose stages only hear messages never opens it."""
+        if self._office is None:
+            from atomic.control.intercom.office import Office
+
+            async with self._opening:
+                if self._office is None:
+                    await self.host.services.nursery.start((office := Office(self.host)).run)
+                    self._office = office
+        return self._office
+
+    # Mailboxes.
+
+    @contextlib.asynccontextmanager
+    async def session(
+        self, name: str, kind: Kind, read: Reader, cursor: int | None = None, parent: Mailbox | None = None
+    ) -> AsyncIterator[Mailbox]:
+        """Without a `cursor`, reading goes on after the last message that this name was handed."""
+        office = await self.office()
+        if name in office.readers:
+            raise Undeliverable(f"Another session is named {name!r}. Choose another name.")
+        arrivals = office.readers[name] = Watched(None)
+
+        async def pump(position: int) -> None:
+            while True:
+                if found := office.after(name, position):
+                    position, letter = found
+                    if not mailbox.take(letter):
+                        await read(position, letter)
+                    office.taken[name] = position
+                    await trio.lowlevel.checkpoint()
+                else:
+                    await arrivals.changed()
+
+        try:
+            last, taken, groups = await office.register(name, kind, parent.groups if parent else ["default"])
+            mailbox = Mailbox(self, name, groups, lambda question: office.close_question(name, question.key))
+            mailbox.is_agent = kind in ("chat", "subagent")
+            if parent:
+                mailbox.supervisor, mailbox.run_id = parent.address, parent.run_id
+            for question in office.questions(name):
+                mailbox.take(question)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(pump, taken if cursor is None else min(cursor, last))
+                yield mailbox
+                nursery.cancel_scope.cancel()
+        except BaseExceptionGroup as group:
+            raise lone(group) from None
+        finally:
+            with trio.move_on_after(5, shield=True), contextlib.suppress(AtomicError):
+                await office.leave(name, forget=kind in ("subagent", "command"))
+            del office.readers[name]
+
+    def agent(
+        self, name: str, deliver: "Callable[[Incoming], None]", parent: Mailbox | None = None
+    ) -> contextlib.AbstractAsyncContextManager[Mailbox]:
+        async def read(_cursor: int, letter: Posted) -> None:
+            deliver(incoming(letter))
+
+        return self.session(letters.checked_name(name), "subagent" if parent else "chat", read, parent=parent)
+
+    def subagent(
+        self, parent: Mailbox, role: str, deliver: "Callable[[Incoming], None]"
+    ) -> contextlib.AbstractAsyncContextManager[Mailbox]:
+        return self.agent(f"subagent-{re.sub(r'[^A-Za-z0-9]+', '-', role)[:40]}-{os.urandom(4).hex()}", deliver, parent)
+
+    # Routing.
+
+    async def route(self, letter: Posted) -> Sent:
+        if letter.to.startswith(addresses.PREFIX):
+            return await self.runtime.relay(addresses.parse(letter.to)[0], letters.sealed(letter))  # type: ignore[no-any-return]
+        office = await self.office()
+        if not letter.to.startswith("group:"):
+            if await office.store(letter.to, letter):
+                return Sent(letter.id, letter.to, "sent", f"Sent to {letter.to}.")
+            return Sent(
+                letter.id, letter.to, "queued", f"{letter.to} is offline, and gets the message when it is back."
+            )
+        group, states = letter.to.removeprefix("group:"), []
+        if group.startswith(addresses.PREFIX):
+            group = addresses.PREFIX + await self.host.resolve(group.removeprefix(addresses.PREFIX))
+
+        async def store(name: str) -> None:
+            try:
+                states.append({"name": name, "state": "sent" if await office.store(name, letter) else "queued"})
+            except AtomicError as error:
+                states.append({"name": name, "state": "skipped", "reason": str(error)})
+
+        async with trio.open_nursery() as nursery:
+            for each in office.sessions():
+                if group in each.groups and each.name != letter.sender:
+                    nursery.start_soon(store, each.name)
+        if not (reached := sum(each["state"] != "skipped" for each in states)):
+            raise Undeliverable(f"No other session in the group {group!r} can take a message.")
+        return Sent(letter.id, letter.to, "sent", f"Sent to {reached} of {len(states)} sessions.", tuple(states))
+
+    async def stage_to_ask(self, letter: Posted) -> tuple[str, bool]:
+        """The address of the one stage that a question means, and whether that has finished."""
+        state, node = await self._asked(letter)
+        return mail.address_of(state, node), mail.has_ended(state, node)
+
+    async def _asked(self, letter: Posted) -> tuple[RunState, Node]:
+        state, _ = await self.host.state_of(addresses.parse(letter.to)[0])
+        found = [node for node in state.nodes if node.start.kind == "stage" and mail.is_for(state, letter, node)]
+        found = [node for node in found if not mail.has_ended(state, node)] or found
+        if not found:
+            raise Undeliverable(
+                f"No stage that has started matches {letter.to}. A send can wait for one; an ask cannot."
+            )
+        if len(found) > 1:
+            choices = "".join(f"\n  {mail.address_of(state, node)}" for node in found[:20])
+            raise Undeliverable(f"{len(found)} stages match {letter.to}. Ask one of them:{choices}")
+        return state, found[0]
+
+    async def reopen(self, letter: Posted) -> Posted:
+        """A finished stage answers in its own conversation."""
+        state, node = await self._asked(letter)
+        letter.until = None
+        text = f"[Question from {letter.sender}]\n{incoming(letter).text}"
+        answer = await self.runtime.acting_as(letter.sender).chat(state.run_id, state.node_id(node), text)
+        return Posted(time.time(), f"re:{letter.id}", letter.to, letter.sender, answer, reply_to=letter.id)
+
+    # Telling senders what did not arrive.
+
+    def review(self, state: RunState, events: list[Event]) -> None:
+        ended = {event.step for event in events if isinstance(event, StepFinished | StepMarked)}
+        over = state.final and any(isinstance(event, RunChanged) for event in events)
+        nodes = state.nodes if over else [state.nodes[index] for index in ended]
+        stages = [
+            node for node in nodes if node.start.kind == "stage" and node.ended_at and mail.has_ended(state, node)
+        ]
+        for letter in state.posts.values() if stages or over else ():
+            if over and letter.sender.startswith(addresses.PREFIX + state.run_id):
+                continue
+            receipts = state.receipts.get(letter.key, {})
+            if letter.sender == letters.ATOMIC or (
+                receipts and (letter.until is None or "answered" in receipts.values())
+            ):
+                continue
+            if missed := [n for n in stages if (n.ended_at or 0) >= letter.at and mail.is_for(state, letter, n)]:
+                verb = "read" if letter.until is None else "answered"
+                self._notify(letter, f"Stage {missed[0].start.name!r} ended before it had {verb} your message.")
+            elif over and not receipts:
+                self._notify(letter, f"Run {state.run_id[:8]} ended, and no stage got your message.")
+
+    async def _send_notices(self, _log: object) -> None:
+        """The process may end with its run."""
+        with trio.move_on_after(2):
+            await self._notices.until(lambda count: not count)
+
+    def _notify(self, letter: Posted, text: str) -> None:
+        async def tell(notice: Posted) -> None:
+            try:
+                with contextlib.suppress(Undeliverable, WorkflowRunControlError):  # `status` still shows it.
+                    await self.route(notice)
+            finally:
+                self._notices.set(self._notices.value - 1)
+
+        if ":" not in letter.sender or letter.sender.startswith(addresses.PREFIX):
+            notice_id = letters.derived_id(letter.key)
+            notice = Posted(time.time(), notice_id, letters.ATOMIC, letter.sender, text, reply_to=letter.id)
+            self._notices.value += 1
+            self.host.supervisor.start(functools.partial(tell, notice))

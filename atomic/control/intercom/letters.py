@@ -1,0 +1,79 @@
+"""What a message may be, and how it looks to a program."""
+
+import hashlib
+import os
+import re
+import time
+from collections.abc import Sequence
+from typing import TypedDict
+
+from atomic.journal.events import Posted
+from atomic.values.checking import check
+from atomic.values.errors import AtomicError, InvalidInput
+from atomic.values.records import Json, dump, to_json
+from atomic.values.secrets import hide_keys
+
+LARGEST = 256 * 1024
+"""Bytes of a message with its attachments."""
+ASK_TIMEOUT, LONGEST_ASK = 600.0, 86_400.0
+ATOMIC = "atomic:notice"
+"""The sender of notices that a message did not arrive."""
+_RESERVED = ("user", "agent", "program", "supervisor")
+
+
+class Undeliverable(AtomicError):
+    """Nobody has the address, its mailbox is full, or the sender may not write to it."""
+
+    code = "undeliverable"
+
+
+class Unanswered(AtomicError):
+    """A question was sent, and no reply came."""
+
+    code = "unanswered"
+
+
+class Attachment(TypedDict):
+    name: str
+    content: str
+
+
+def checked_name(name: str) -> str:
+    """Without a colon, no session can pass for a person or a stage."""
+    if not re.fullmatch(r"\w[\w.-]{0,127}", name, re.ASCII) or name.lower() in _RESERVED:
+        raise InvalidInput(
+            f"A session cannot be named {name[:200]!r}. Use up to 128 letters, digits, dots, hyphens and "
+            f"underscores, and none of: {', '.join(_RESERVED)}."
+        )
+    return name
+
+
+def compose(
+    sender: str, to: str, message: str, attachments: Sequence[Attachment] | None = None, message_id: str | None = None
+) -> Posted:
+    files = tuple(check(attachments, list[Attachment], "attachments")) if attachments else ()
+    if not (message.strip() or files):
+        raise InvalidInput("The message is empty.")
+    if (size := len(dump([message, files]))) > LARGEST:
+        raise InvalidInput(
+            f"A message may have {LARGEST // 1024} KiB, and this has {size // 1024}. Send a file's path."
+        )
+    if message_id is not None and not re.fullmatch(r"[!-~]{1,128}", message_id):
+        raise InvalidInput("A message's id takes 1 to 128 ASCII characters, and no space.")
+    safe = tuple({"name": each["name"], "content": hide_keys(each["content"])} for each in files)
+    return Posted(time.time(), message_id or os.urandom(8).hex(), sender, to.strip(), hide_keys(message), safe)
+
+
+def derived_id(*parts: str) -> str:
+    return hashlib.blake2b(dump(parts), digest_size=8).hexdigest()
+
+
+def as_message(letter: Posted) -> Json:
+    more = {"attachments": letter.attachments, "replyTo": letter.reply_to, "expectsReply": letter.until is not None}
+    data = {"id": letter.id, "from": letter.sender, "to": letter.to, "message": letter.message}
+    return data | {"sentAt": round(letter.at * 1000)} | {name: value for name, value in more.items() if value}
+
+
+def sealed(letter: Posted) -> Json:
+    """As it travels to the process that has its run."""
+    return to_json(letter, compact=True)

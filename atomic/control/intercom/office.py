@@ -1,0 +1,245 @@
+"""Where sessions' messages are kept: one SQLite file that the user's processes on a journal share.
+
+A process that stores a message rings the recipient's bell, a datagram socket. A bell that is gone marks its
+sessions as offline, so nothing needs to be cleaned up after a crash.
+"""
+
+import contextlib
+import functools
+import socket
+import sqlite3
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import attrs
+import filelock
+import trio
+
+from atomic.actors.core import Watched
+from atomic.actors.writer import in_thread
+from atomic.control.host import Host
+from atomic.control.intercom.letters import Undeliverable, derived_id
+from atomic.journal.events import Posted, decode_events, encode_event
+from atomic.journal.mail import MOST_UNREAD
+from atomic.system.sockets import private_folder
+from atomic.values.errors import AtomicError, WorkflowRunStorageError
+from atomic.values.records import dump, load
+from atomic.values.settings import atomic_home
+
+T = TypeVar("T")
+
+KEPT = 7 * 86_400
+"""Seconds that a message is kept, and the name of a session that has left."""
+_SCHEMA = """
+PRAGMA journal_mode = WAL;
+CREATE TABLE IF NOT EXISTS sessions (
+    name TEXT PRIMARY KEY, kind TEXT, groups BLOB, bell TEXT, seen REAL, last INTEGER DEFAULT 0, taken INTEGER DEFAULT 0
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS letters (
+    row INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT, cursor INTEGER, key TEXT, at REAL, open_until REAL, body BLOB,
+    UNIQUE (name, key), UNIQUE (name, cursor)
+);
+"""
+
+
+@attrs.frozen
+class Session:
+    name: str
+    kind: str
+    groups: list[str]
+    online: bool
+
+
+@attrs.define
+class _Job:
+    work: Callable[[sqlite3.Connection], Any]
+    result: Any = None
+    error: AtomicError | None = None
+
+
+class Office:
+    """Writes share a commit, in a thread. Reads are made on the event loop, since no writer holds them up."""
+
+    def __init__(self, host: Host) -> None:
+        self.readers: dict[str, Watched[None]] = {}
+        """This process's sessions. Each is touched when it has a new message."""
+        self.taken: dict[str, int] = {}
+        """Cursors for the next commit to record."""
+        self._jobs: Watched[list[_Job]] = Watched([])
+        self._committed = trio.Event()
+        self._host, self._stack = host, contextlib.ExitStack()
+        self._bell = str(private_folder() / f"{host.owner.id}.bell")
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._socket.setblocking(False)
+
+    async def run(self, task_status: "trio.TaskStatus[None]") -> None:
+        with self._stack, self._socket:
+            await in_thread(self._open)
+            self._socket.bind(self._bell)
+            self._stack.callback(Path(self._bell).unlink, missing_ok=True)
+            self._seen = self._reader.execute("SELECT coalesce(max(row), 0) FROM letters").fetchone()[0]
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._listen)
+                task_status.started()
+                await self._write()
+
+    def _open(self) -> None:
+        location = self._host.store.location
+        folder = atomic_home() / "intercom"
+        if location == ":memory:":
+            folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(dir=private_folder())))
+        self._path = path = folder / f"{derived_id(location)}.sqlite"
+        try:
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            with filelock.FileLock(f"{path}.lock"):  # Switching a new file to WAL races.
+                self._writer, self._reader = (self._connect(path) for _ in range(2))
+                self._writer.executescript(_SCHEMA)
+            self._writer.execute("PRAGMA synchronous = FULL")
+            self._writer.execute("DELETE FROM letters WHERE at < ?", [time.time() - KEPT])
+            for name, bell in self._reader.execute(
+                "SELECT name, bell FROM sessions WHERE seen < ?", [time.time() - KEPT]
+            ):
+                if not self._ring(bell):
+                    self._forget(self._writer, name)
+        except (OSError, sqlite3.Error) as error:
+            raise WorkflowRunStorageError(f"Cannot open Intercom's file {path}: {error}.") from None
+
+    def _connect(self, path: Path) -> sqlite3.Connection:
+        connection = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
+        return self._stack.enter_context(contextlib.closing(connection))
+
+    async def _listen(self) -> None:
+        while True:
+            await trio.lowlevel.wait_readable(self._socket)
+            with contextlib.suppress(BlockingIOError):
+                while self._socket.recv(1):
+                    pass
+            self._wake()
+
+    def _wake(self) -> None:
+        for row, name in self._reader.execute("SELECT row, name FROM letters WHERE row > ?", [self._seen]):
+            self._seen = row
+            if reader := self.readers.get(name):
+                reader.touch()
+
+    def _ring(self, bell: str | None) -> bool:
+        """Whether a process is there."""
+        if bell and bell != self._bell:
+            try:
+                self._socket.sendto(b"!", bell)
+            except OSError as error:
+                return not isinstance(error, FileNotFoundError | ConnectionRefusedError)
+        return bool(bell)
+
+    # Writing.
+
+    async def _write(self) -> None:
+        while True:
+            jobs = await self._jobs.until(bool)
+            taken, committed = self.taken, self._committed
+            self._jobs.value, self.taken, self._committed = [], {}, trio.Event()
+            try:
+                await in_thread(self._commit, jobs, taken)
+            except sqlite3.Error as error:
+                for job in jobs:
+                    job.error = WorkflowRunStorageError(f"Cannot write to Intercom's file {self._path}: {error}.")
+            self._wake()
+            committed.set()
+
+    def _commit(self, jobs: list[_Job], taken: dict[str, int]) -> None:
+        with self._writer as db:
+            db.execute("BEGIN IMMEDIATE")
+            db.executemany("UPDATE sessions SET taken = ?2 WHERE name = ?1", taken.items())
+            for job in jobs:
+                try:
+                    job.result = job.work(db)
+                except AtomicError as error:
+                    job.error = error
+
+    async def _do(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        self._jobs.value.append(job := _Job(work))
+        self._jobs.touch()
+        await self._committed.wait()
+        if job.error:
+            raise job.error
+        return job.result  # type: ignore[no-any-return]
+
+    async def register(self, name: str, kind: str, groups: list[str]) -> tuple[int, int, list[str]]:
+        """The cursors of its last message and of the last that it was handed, and its groups."""
+
+        def work(db: sqlite3.Connection) -> tuple[int, int, list[str]]:
+            for bell, known in db.execute("SELECT bell, kind FROM sessions WHERE name = ?", [name]).fetchall():
+                if known != kind or (bell != self._bell and self._ring(bell)):
+                    raise Undeliverable(f"Another session is named {name!r}. Choose another name.")
+            [(last, taken, joined)] = db.execute(
+                "INSERT INTO sessions (name, kind, groups, bell, seen) VALUES (?1, ?2, ?3, ?4, ?5) "
+                "ON CONFLICT DO UPDATE SET bell = ?4, seen = ?5 RETURNING last, taken, groups",
+                [name, kind, dump(groups), self._bell, time.time()],
+            )
+            return last, taken, load(joined)
+
+        return await self._do(work)
+
+    async def leave(self, name: str, *, forget: bool) -> None:
+        def work(db: sqlite3.Connection) -> None:
+            query = "UPDATE sessions SET bell = NULL, seen = ? WHERE name = ? AND bell = ?"
+            if db.execute(query, [time.time(), name, self._bell]).rowcount and forget:
+                self._forget(db, name)
+
+        await self._do(work)
+
+    @staticmethod
+    def _forget(db: sqlite3.Connection, name: str) -> None:
+        db.execute("DELETE FROM sessions WHERE name = ?", [name])
+        db.execute("DELETE FROM letters WHERE name = ?", [name])
+
+    async def set_groups(self, name: str, groups: list[str]) -> None:
+        await self._do(lambda db: db.execute("UPDATE sessions SET groups = ? WHERE name = ?", [dump(groups), name]))
+
+    async def close_question(self, name: str, key: str) -> None:
+        await self._do(
+            lambda db: db.execute("UPDATE letters SET open_until = 0 WHERE name = ? AND key = ?", [name, key])
+        )
+
+    async def store(self, name: str, letter: Posted) -> bool:
+        """Returns once the message is synced, with whether the session is online. A repeat is not stored again."""
+        return self._ring(await self._do(functools.partial(self._insert, name, letter, encode_event(letter))))
+
+    @staticmethod
+    def _insert(name: str, letter: Posted, body: bytes, db: sqlite3.Connection) -> str | None:
+        stored = "SELECT 1 FROM letters WHERE name = ?1 AND key = ?2"
+        query = f"SELECT last, taken, bell, ({stored}) FROM sessions WHERE name = ?1"
+        if not (found := db.execute(query, [name, letter.key]).fetchone()):
+            raise Undeliverable(f"No session is named {name[:200]!r}.")
+        last, taken, bell, repeated = found
+        if not repeated:
+            if last - taken >= MOST_UNREAD:
+                raise Undeliverable(f"{name} has {MOST_UNREAD} unread messages. Nothing was sent.")
+            db.execute("UPDATE sessions SET last = last + 1 WHERE name = ?", [name])
+            row = [name, last + 1, letter.key, letter.at, letter.until, body]
+            db.execute("INSERT INTO letters VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
+        return bell  # type: ignore[no-any-return]
+
+    # Reading.
+
+    def after(self, name: str, cursor: int) -> tuple[int, Posted] | None:
+        return next(iter(self._letters("cursor > ? ORDER BY cursor LIMIT 1", name, cursor)), None)
+
+    def find(self, name: str, key: str) -> Posted | None:
+        return next((letter for _, letter in self._letters("key = ?", name, key)), None)
+
+    def questions(self, name: str) -> list[Posted]:
+        return [letter for _, letter in self._letters("open_until > ?", name, time.time())]
+
+    def _letters(self, condition: str, name: str, value: object) -> list[tuple[int, Any]]:
+        rows = self._reader.execute(f"SELECT cursor, body FROM letters WHERE name = ? AND {condition}", [name, value])
+        return [(cursor, *decode_events([body])) for cursor, body in rows]
+
+    def sessions(self, name: str | None = None) -> list[Session]:
+        where, values = ("", []) if name is None else ("WHERE name = ?", [name])
+        rows = self._reader.execute(f"SELECT name, kind, groups, bell FROM sessions {where}", values).fetchall()
+        alive = functools.cache(self._ring)
+        return [Session(name, kind, load(groups), alive(bell)) for name, kind, groups, bell in rows]

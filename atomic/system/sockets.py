@@ -1,0 +1,41 @@
+"""The folder of the user's Unix sockets, and serving on a listener."""
+
+import os
+import stat
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import NoReturn
+
+import trio
+
+from atomic.values.errors import WorkflowRunControlError
+
+STAGE_SOCKET = "ATOMIC_STAGE_SOCKET"
+"""The variable that tells an agent's shell where its stage listens."""
+
+
+def socket_folder() -> Path:
+    """One fixed place, whatever TMPDIR says, so that every sandbox can hide every socket."""
+    return Path(f"/tmp/atomic-{os.getuid()}")
+
+
+def private_folder() -> Path:
+    """Makes the sockets' folder, and refuses one that another user could have prepared."""
+    folder = socket_folder()
+    folder.mkdir(0o700, exist_ok=True)
+    found = folder.lstat()
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
+        raise WorkflowRunControlError(f"{folder} must be a folder of your own, closed to others. Remove it.")
+    return folder
+
+
+async def accept_forever(
+    listener: trio.SocketListener, serve: Callable[[trio.SocketStream], Awaitable[None]]
+) -> NoReturn:
+    async with listener, trio.open_nursery() as nursery:
+        while True:
+            try:
+                nursery.start_soon(serve, await listener.accept())
+            except OSError:  # Out of descriptors, for now.
+                await trio.sleep(0.1)
+    raise AssertionError
