@@ -1,11 +1,65 @@
 """What several built-in workflows need."""
 
-from atomic import InvalidInput
+from pathlib import Path
+from typing import Any, NoReturn
+
+from atomic import Context, InvalidInput, current_step
 
 READ_ONLY = ("read", "grep", "find", "ls")
+CHECKING = (*READ_ONLY, "bash")
+"""For reviewers, who must be able to run the tests."""
+
+# This runs outside the sandbox, so it runs no hook and follows no link that an agent may have left.
+_COMMIT = """\
+git var GIT_COMMITTER_IDENT >/dev/null 2>&1 ||
+  export GIT_AUTHOR_NAME=Atomic GIT_COMMITTER_NAME=Atomic EMAIL=atomic@localhost
+git -c core.hooksPath=/dev/null add --all || exit
+git diff --cached --quiet || git -c core.hooksPath=/dev/null commit --quiet --file - || exit
+rm -f "$DIFF" && git diff-tree -p -M "$BASE" HEAD > "$DIFF\""""
 
 
 def at_least(least: int, **inputs: int) -> None:
     for name, value in inputs.items():
         if value < least:
             raise InvalidInput(f"Input {name} must be {least} or more, not {value}.")
+
+
+def give_up(ctx: Context, reason: str, result: object) -> NoReturn:
+    """A bound is no success: the run ends as blocked, with what it has. A parent gets `ChildStopped`."""
+    ctx.exit("blocked", reason=reason, outputs=result)
+
+
+def record(**fields: object) -> dict[str, Any]:
+    """The JSON Schema of an object, for results whose shape depends on the inputs."""
+    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+
+
+def texts(most: int) -> dict[str, Any]:
+    return {"type": "array", "items": {"type": "string", "minLength": 1}, "minItems": 1, "maxItems": most}
+
+
+def numbered(items: list[str]) -> str:
+    return "\n".join(f"{number}. {item}" for number, item in enumerate(items, 1))
+
+
+async def artifacts(ctx: Context, name: str, within: Path | None = None) -> Path:
+    """A new folder for the files that stages hand on. Agents can read it, and git ignores it."""
+    return await ctx.tool("artifacts", _make_folder, (within or ctx.cwd) / "atomic-artifacts", name)
+
+
+def _make_folder(parent: Path, name: str) -> Path:
+    folder = parent / f"{name}-{current_step().idempotency_key[-8:]}"
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / ".gitignore").write_text("*\n")
+    return folder
+
+
+async def head(ctx: Context, ref: str = "HEAD") -> str:
+    command = ["git", "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}"]
+    return (await ctx.shell("base", command)).stdout.strip()
+
+
+async def commit(ctx: Context, worktree: Path, message: str, base: str, diff: Path) -> bool:
+    """Commits all that is there, writes the change since `base` to `diff`, and tells whether there is any."""
+    await ctx.shell("commit", _COMMIT, cwd=worktree, input=message, env={"BASE": base, "DIFF": str(diff)})
+    return (await ctx.shell("changed", ["test", "-s", diff], check=False)).exit_code == 0

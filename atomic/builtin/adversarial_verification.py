@@ -1,0 +1,56 @@
+"""One conversation does the work. Fresh ones, which share none of its assumptions, try to refute it."""
+
+import itertools
+from typing import Annotated
+
+import attrs
+
+from atomic import Context, workflow
+from atomic.builtin.prompts.adversarial_verification import ANGLES, REFUTE, REPAIR, WORK
+from atomic.builtin.shared import CHECKING, artifacts, at_least, give_up, numbered
+
+
+@attrs.frozen
+class Verdict:
+    evidence: str
+    holds: bool
+
+
+@attrs.frozen
+class Verified:
+    result: str
+    repairs: int
+    objections: list[str]
+    """Those that still stand."""
+
+    def __str__(self) -> str:
+        return self.result + (f"\n\nObjections that stand:\n{numbered(self.objections)}" if self.objections else "")
+
+
+@workflow
+async def adversarial_verification(
+    ctx: Context,
+    prompt: Annotated[str, "The task"],
+    verifiers: Annotated[int, "How many agents try to refute each result"] = 3,
+    max_repairs: Annotated[int, "How often a refuted result is repaired"] = 2,
+) -> Verified:
+    """Do a task, have fresh verifiers try to refute the result, and repair it within a bound."""
+    at_least(1, verifiers=verifiers)
+    at_least(0, max_repairs=max_repairs)
+    claim = await artifacts(ctx, "verification") / "result.md"
+    angles = list(enumerate(itertools.islice(itertools.cycle(ANGLES), verifiers), 1))
+
+    async def verify(angle: tuple[int, str]) -> Verdict:
+        task = REFUTE.format(task=prompt, angle=angle[1])
+        return (await ctx.task(f"verify-{angle[0]}", task, schema=Verdict, reads=[claim], tools=CHECKING)).value
+
+    async with ctx.stage("work", output=claim) as worker:
+        instruction = WORK.format(task=prompt)
+        for repairs in range(max_repairs + 1):
+            result = await worker.prompt(instruction)
+            objections = [verdict.evidence for verdict in await ctx.map(verify, angles) if not verdict.holds]
+            verified = Verified(result.text, repairs, objections)
+            if not objections:
+                return verified
+            instruction = REPAIR.format(objections=numbered(objections))
+    give_up(ctx, f"The result is still refuted, and max_repairs is {max_repairs}.", verified)

@@ -1,0 +1,51 @@
+"""Split, work in parallel, and merge. The parts pass as files, so no prompt has to hold them all."""
+
+from pathlib import Path
+from typing import Annotated
+
+import attrs
+
+from atomic import Context, workflow
+from atomic.builtin.prompts.fan_out_and_synthesize import INVESTIGATE, SPLIT, SYNTHESIZE
+from atomic.builtin.shared import READ_ONLY, artifacts, at_least, numbered, record, texts
+
+
+@attrs.frozen
+class Part:
+    question: str
+    findings: Path
+
+
+@attrs.frozen
+class Synthesis:
+    answer: str
+    parts: list[Part]
+
+    def __str__(self) -> str:
+        return f"{self.answer}\n\nEvidence:\n" + numbered([f"{p.question}\n   {p.findings}" for p in self.parts])
+
+
+@workflow
+async def fan_out_and_synthesize(
+    ctx: Context,
+    prompt: Annotated[str, "The question"],
+    max_parts: Annotated[int, "The most parts to split it into"] = 6,
+    concurrency: Annotated[int, "How many parts to work on at once"] = 4,
+) -> Synthesis:
+    """Split a question, work on the parts in parallel, and merge them with evidence."""
+    at_least(1, max_parts=max_parts, concurrency=concurrency)
+    folder = await artifacts(ctx, "fan-out")
+    schema = record(parts=texts(max_parts))
+    split = await ctx.task("split", SPLIT.format(question=prompt, most=max_parts), schema=schema, tools=READ_ONLY)
+    questions: list[str] = split.value["parts"]
+
+    async def investigate(number: int) -> Part:
+        part = Part(questions[number - 1], folder / f"part-{number}.md")
+        task = INVESTIGATE.format(question=prompt, parts=numbered(questions), number=number)
+        await ctx.task(f"part-{number}", task, tools=READ_ONLY, output=part.findings)
+        return part
+
+    parts = await ctx.map(investigate, range(1, len(questions) + 1), concurrency, fail_fast=False)
+    task = SYNTHESIZE.format(question=prompt, parts=numbered(questions))
+    merged = await ctx.task("synthesize", task, reads=[part.findings for part in parts], tools=READ_ONLY)
+    return Synthesis(merged.text, parts)

@@ -1,0 +1,76 @@
+"""Generate widely, then narrow. Each candidate is scored alone, so that its place in a list cannot help it."""
+
+import functools
+import itertools
+from typing import Annotated
+
+import attrs
+
+from atomic import Context, workflow
+from atomic.builtin.prompts.generate_and_filter import DEDUPLICATE, GENERATE, LEANINGS, RUBRIC, SCORE
+from atomic.builtin.shared import READ_ONLY, at_least, give_up, numbered, record, texts
+
+_SCORE = record(reason={"type": "string"}, score={"type": "integer", "minimum": 0, "maximum": 10})
+
+
+@attrs.frozen
+class Candidate:
+    text: str
+    score: int
+    reason: str
+
+
+@attrs.frozen
+class Shortlist:
+    kept: list[Candidate]
+    rejected: list[Candidate]
+    duplicates: int
+
+    def __str__(self) -> str:
+        kept = numbered([f"{each.text}\n   {each.score}/10: {each.reason}" for each in self.kept])
+        return f"{kept}\n\nRejected: {len(self.rejected)}. Duplicates: {self.duplicates}.".lstrip()
+
+
+@workflow
+async def generate_and_filter(
+    ctx: Context,
+    prompt: Annotated[str, "What to generate candidates for"],
+    rubric: Annotated[str, "What makes a candidate good"] = RUBRIC,
+    generators: Annotated[int, "How many agents generate"] = 3,
+    each: Annotated[int, "The most candidates from each"] = 4,
+    keep: Annotated[int, "The most candidates to keep"] = 3,
+    min_score: Annotated[int, "The lowest score to keep, out of 10"] = 6,
+) -> Shortlist:
+    """Generate candidates, remove duplicates, and score the rest against a rubric."""
+    at_least(1, generators=generators, each=each, keep=keep)
+
+    async def generate(number: int) -> list[str]:
+        task = GENERATE.format(brief=prompt, rubric=rubric, most=each, leaning=LEANINGS[number % len(LEANINGS)])
+        made = await ctx.task(f"generate-{number + 1}", task, schema=record(candidates=texts(each)), tools=READ_ONLY)
+        return list(made.value["candidates"])
+
+    async def score(number: int, text: str) -> Candidate:
+        task = SCORE.format(brief=prompt, rubric=rubric, candidate=text)
+        return Candidate(text, **(await ctx.task(f"score-{number}", task, schema=_SCORE, tools=READ_ONLY)).value)
+
+    generated = list(itertools.chain(*await ctx.map(generate, range(generators))))
+    distinct = await _without_duplicates(ctx, generated)
+    scored = await ctx.parallel(functools.partial(score, *pair) for pair in enumerate(distinct, 1))
+    ranked = sorted(scored, key=lambda candidate: -candidate.score)
+    kept = [candidate for candidate in ranked if candidate.score >= min_score][:keep]
+    shortlist = Shortlist(kept, ranked[len(kept) :], len(generated) - len(distinct))
+    if not kept:
+        give_up(ctx, f"The best candidate scored {ranked[0].score}, and min_score is {min_score}.", shortlist)
+    return shortlist
+
+
+async def _without_duplicates(ctx: Context, candidates: list[str]) -> list[str]:
+    """Code removes the same words, and a model the same idea. The first of each stays."""
+    firsts: dict[str, str] = {}
+    for text in candidates:
+        firsts.setdefault(" ".join(text.casefold().split()), text)
+    if len(distinct := list(firsts.values())) == 1:
+        return distinct
+    schema = record(repeats={"type": "array", "items": {"type": "integer", "minimum": 2, "maximum": len(distinct)}})
+    found = await ctx.task("deduplicate", DEDUPLICATE.format(candidates=numbered(distinct)), schema=schema, tools=[])
+    return [text for number, text in enumerate(distinct, 1) if number not in found.value["repeats"]]

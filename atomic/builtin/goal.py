@@ -1,0 +1,66 @@
+"""The worker never grades itself. Every criterion is reviewed afresh in every round, since new work can undo old."""
+
+from typing import Annotated
+
+import attrs
+
+from atomic import Context, workflow
+from atomic.builtin.prompts.goal import CRITERIA, REVIEW, WORK
+from atomic.builtin.shared import CHECKING, READ_ONLY, at_least, give_up, numbered, record, texts
+
+MOST_CRITERIA = 12
+_VERDICT = record(evidence={"type": "string"}, met={"type": "boolean"})
+
+
+@attrs.frozen
+class Entry:
+    criterion: str
+    confirmed: bool = False
+    evidence: list[str] = attrs.Factory(list)
+    """From all the reviewers if it is confirmed, and otherwise from those who object."""
+
+
+@attrs.frozen
+class Ledger:
+    entries: list[Entry]
+    rounds: int = 0
+
+    def __str__(self) -> str:
+        marked = [(f"[{'x' if each.confirmed else ' '}] {each.criterion}", *each.evidence) for each in self.entries]
+        return numbered(["\n   - ".join(lines) for lines in marked])
+
+
+@workflow
+async def goal(
+    ctx: Context,
+    objective: Annotated[str, "What is to be true in the end"],
+    criteria: Annotated[list[str] | None, "Acceptance criteria. Without them, an agent writes them first"] = None,
+    reviewers: Annotated[int, "How many reviewers must confirm each criterion"] = 2,
+    max_rounds: Annotated[int, "The most rounds of work"] = 5,
+) -> Ledger:
+    """Keep a ledger of acceptance criteria, and work until independent reviewers confirm each."""
+    at_least(1, reviewers=reviewers, max_rounds=max_rounds)
+    if not criteria:
+        task, schema = CRITERIA.format(objective=objective), record(criteria=texts(MOST_CRITERIA))
+        criteria = list((await ctx.task("criteria", task, schema=schema, tools=READ_ONLY)).value["criteria"])
+    fields = {f"criterion_{number}": criterion for number, criterion in enumerate(criteria, 1)}
+    question = REVIEW.format(objective=objective, criteria=numbered(criteria))
+
+    async def review(number: int) -> dict[str, dict[str, str]]:
+        schema = record(**dict.fromkeys(fields, _VERDICT))
+        return dict((await ctx.task(f"review-{number + 1}", question, schema=schema, tools=CHECKING)).value)
+
+    ledger = Ledger([Entry(criterion) for criterion in criteria])
+    for number in range(1, max_rounds + 1):
+        await ctx.task(f"work-{number}", WORK.format(objective=objective, ledger=ledger))
+        reviews = await ctx.map(review, range(reviewers))
+        entries = []
+        for field, criterion in fields.items():
+            verdicts = [each[field] for each in reviews]
+            against = [verdict for verdict in verdicts if not verdict["met"]]
+            entries.append(Entry(criterion, not against, [verdict["evidence"] for verdict in against or verdicts]))
+        ledger, confirmed = Ledger(entries, number), sum(entry.confirmed for entry in entries)
+        ctx.log(f"Round {number}: {confirmed} of {len(entries)} criteria are confirmed.")
+        if confirmed == len(entries):
+            return ledger
+    give_up(ctx, f"Only {confirmed} of {len(entries)} criteria are confirmed, and max_rounds is {max_rounds}.", ledger)

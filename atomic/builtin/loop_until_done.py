@@ -1,0 +1,73 @@
+"""A loop that ends on evidence. Each round has a fresh agent, which gets notes and not a long conversation."""
+
+import re
+from typing import Annotated
+
+import attrs
+
+from atomic import Context, workflow
+from atomic.builtin.prompts.loop_until_done import EVALUATE, FAILED, WORK
+from atomic.builtin.shared import CHECKING, at_least, give_up, numbered
+
+_TAIL = 8000
+_VOLATILE = re.compile(r"\d[\d.]*\s?(?:[mµn]?s|sec|seconds)\b|\d\d:\d\d:\d\d[\d.,]*|0x[0-9a-f]+|/tmp/\S+")
+
+
+@attrs.frozen
+class Check:
+    feedback: str
+    done: bool
+    progressed: bool
+
+
+@attrs.frozen
+class Progress:
+    done: bool
+    rounds: list[str]
+    """What the agent of each round reported."""
+    feedback: str
+    """From the last check."""
+
+    def __str__(self) -> str:
+        return f"{numbered(self.rounds)}\n\n{self.feedback}".strip()
+
+
+@workflow
+async def loop_until_done(
+    ctx: Context,
+    prompt: Annotated[str, "The task"],
+    command: Annotated[str | None, "A shell command that passes when it is done. Without one, an agent decides"] = None,
+    max_rounds: Annotated[int, "The most rounds of work"] = 8,
+    patience: Annotated[int, "How many rounds in a row may make no progress"] = 2,
+    sandbox: Annotated[bool, "Whether the command, which runs what the agent wrote, is confined"] = True,
+) -> Progress:
+    """Work until a command passes or an evaluator is satisfied. Stop when there is no progress."""
+    at_least(1, max_rounds=max_rounds, patience=patience)
+    rounds: list[str] = []
+    seen: set[str] = set()
+
+    async def check(before: Check | None) -> Check:
+        if not command:
+            task = EVALUATE.format(task=prompt, before=before.feedback if before else "Nothing yet.")
+            return (await ctx.task("evaluate", task, schema=Check, tools=CHECKING)).value
+        ran = await ctx.shell("check", command, check=False, sandbox=sandbox)
+        if ran.exit_code == 0:
+            return Check(f"`{command}` passes.", done=True, progressed=True)
+        output = ran.stdout[-_TAIL:] + ran.stderr[-_TAIL:]
+        feedback = FAILED.format(command=command, status=ran.exit_code, output=output.strip())
+        failure = _VOLATILE.sub("", f"{ran.exit_code} {ran.stdout} {ran.stderr}")
+        new = failure not in seen
+        seen.add(failure)
+        return Check(feedback, done=False, progressed=new)
+
+    last, stalled = await check(None), 0
+    while not last.done:
+        if stalled == patience:
+            give_up(ctx, f"It makes no progress, and patience is {patience}.", Progress(False, rounds, last.feedback))
+        if len(rounds) == max_rounds:
+            give_up(ctx, f"It is not done, and max_rounds is {max_rounds}.", Progress(False, rounds, last.feedback))
+        task = WORK.format(task=prompt, feedback=last.feedback, rounds=numbered(rounds) or "None.")
+        rounds.append((await ctx.task(f"work-{len(rounds) + 1}", task)).text)
+        last = await check(last)
+        stalled = 0 if last.progressed else stalled + 1
+    return Progress(True, rounds, last.feedback)

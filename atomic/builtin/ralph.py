@@ -1,0 +1,72 @@
+"""Research, plan, implement and review, each in a fresh conversation, with files and a branch as the only memory."""
+
+import functools
+from pathlib import Path
+from typing import Annotated
+
+import attrs
+
+from atomic import Context, workflow
+from atomic.builtin.prompts.ralph import ANGLES, DESCRIBE, IMPLEMENT, PLAN, RESEARCH, REVIEW, UNCHANGED
+from atomic.builtin.shared import CHECKING, READ_ONLY, artifacts, at_least, commit, give_up, head, numbered
+
+
+@attrs.frozen
+class Review:
+    findings: list[str]
+    approved: bool
+
+
+@attrs.frozen
+class Change:
+    branch: str
+    worktree: Path
+    rounds: int
+    findings: list[str]
+    """Those that still stand."""
+    description: str | None = None
+    """For the pull request, once the change is approved."""
+
+    def __str__(self) -> str:
+        return f"{self.description or numbered(self.findings)}\n\nThe work is on branch {self.branch}."
+
+
+@workflow
+async def ralph(
+    ctx: Context,
+    prompt: Annotated[str, "The change to make"],
+    base: Annotated[str, "The branch or commit to start from"] = "HEAD",
+    max_rounds: Annotated[int, "The most rounds of research, planning, work and review"] = 4,
+) -> Change:
+    """Research, plan, implement and review in a loop. End on a branch, with a pull request description."""
+    at_least(1, max_rounds=max_rounds)
+    start = await head(ctx, base)
+    tree = await ctx.worktree("ralph", base=start)
+    folder = await artifacts(ctx, "ralph", tree.path)
+    diff, task = folder / "change.diff", functools.partial(ctx.task, cwd=tree.path)
+
+    async def review(angle: str) -> Review:
+        question = REVIEW.format(task=prompt, angle=ANGLES[angle])
+        return (
+            await ctx.task(f"review-{angle}", question, schema=Review, reads=[diff], tools=CHECKING, cwd=tree.path)
+        ).value
+
+    findings: list[str] = []
+    for number in range(1, max_rounds + 1):
+        research, plan = folder / f"research-{number}.md", folder / f"plan-{number}.md"
+        given = {"task": prompt, "findings": numbered(findings) or "None: this is the first round."}
+        await task(f"research-{number}", RESEARCH.format(**given), tools=READ_ONLY, output=research)
+        await task(f"plan-{number}", PLAN.format(**given), reads=[research], tools=READ_ONLY, output=plan)
+        done = await task(f"implement-{number}", IMPLEMENT.format(**given), reads=[plan])
+        if not await commit(ctx, tree.path, done.text.strip() or prompt, start, diff):
+            findings = [UNCHANGED]
+            continue
+        objections = [each for each in await ctx.map(review, ANGLES) if not each.approved]
+        findings = [text for each in objections for text in each.findings or ["A reviewer did not approve."]]
+        if not objections:
+            described = await task(
+                "describe", DESCRIBE.format(task=prompt), reads=[diff], previous=done, tools=READ_ONLY
+            )
+            return Change(tree.branch, tree.path, number, [], described.text)
+    change = Change(tree.branch, tree.path, max_rounds, findings)
+    give_up(ctx, f"The change is not approved, and max_rounds is {max_rounds}.", change)
