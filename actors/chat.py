@@ -113,7 +113,7 @@ class Chat(Actor[ChatMessage]):
                 self._job = message
                 self.changes.touch()
             case Abort():
-                self._stopped = True
+                self._stopped |= self.busy
                 self.changes.touch()
                 if job := self._job:
                     job.scope.cancel()
@@ -146,7 +146,6 @@ class Chat(Actor[ChatMessage]):
                 job.result = await job.work()
         except* Exception as group:
             job.error = lone(group)  # type: ignore[assignment]
-        self._stopped |= bool(job.error) or job.scope.cancelled_caught
         self._job = None
         job.done.set()
         self.changes.touch()
@@ -158,11 +157,14 @@ class Chat(Actor[ChatMessage]):
 
     async def _answer(self, prompt: Prompt) -> Answer:
         self._stopped = False
-        if isinstance(self.agent, NativeAgent):
-            while self._asides:
+        try:
+            while self._asides and isinstance(self.agent, NativeAgent):
                 await self.agent.overhear(self._asides.pop(0))
-        self._pass_on_asides()
-        return await self.agent.prompt(prompt)
+            self._pass_on_asides()
+            return await self.agent.prompt(prompt)
+        except BaseException:
+            self._stopped = True
+            raise
 
     async def _take_up(self) -> None:
         """The oldest queued message becomes a prompt. It goes back to the queue unless it was recorded."""
@@ -177,7 +179,7 @@ class Chat(Actor[ChatMessage]):
         finally:
             self.agent.deliver(first)
 
-    # The queue. None of this waits, so a message is always in exactly one place.
+    # The queue. A message moves without a wait, so it is always in exactly one place.
 
     @property
     def held(self) -> bool:
@@ -198,6 +200,11 @@ class Chat(Actor[ChatMessage]):
         else:
             self._stopped &= message.sender is None
             self.agent.deliver(message)
+
+    async def deliver_when_room(self, message: Incoming) -> None:
+        """For a sender that can keep its message meanwhile. Half of the queue stays free for the person."""
+        await self.changes.until(lambda _: not self.ended and len(self.queued) < MOST_QUEUED // 2)
+        self.deliver(message)
 
     def withdraw(self) -> list[Incoming]:
         """Takes back what the person queued. Messages from others stay."""

@@ -27,6 +27,8 @@ class SessionInfo:
     summary: str | None = None
     summarized_through: int | None = None
     """The last entry that the summary describes."""
+    model: str | None = None
+    """The `model` option that it was last opened with."""
     forked_from: str | None = None
     updated_at: float = milliseconds()
     usage: Usage = NO_USAGE

@@ -12,6 +12,9 @@ from atomic.actors.chat import SessionBusy
 from atomic.actors.chat_journal import JournalChats
 from atomic.actors.writer import in_thread
 from atomic.agent.protocol import AgentOptions
+from atomic.agent.services import Services
+from atomic.agent.toolbox import known_names
+from atomic.agent.tools.coding import CODING_TOOL_NAMES
 from atomic.control.presenter import HumanInput
 from atomic.control.runtime import Runtime
 from atomic.control.session import Session
@@ -21,6 +24,8 @@ from atomic.journal.selectors import find_step
 from atomic.journal.state import Node, RunState
 from atomic.values.errors import InvalidInput, WorkflowRunControlError
 from atomic.values.records import camel
+
+_KEPT = ("model", "fallback_models", "agent", "system", "tools", "excluded_tools", "sandbox", "permissions")
 
 
 def _finished(state: RunState, stage_id: str) -> Node:
@@ -32,16 +37,25 @@ def _finished(state: RunState, stage_id: str) -> Node:
     return stage
 
 
-def _options(state: RunState, stage: Node) -> AgentOptions:
-    """Without a record of its limits it is not opened: it might get tools that the stage never had."""
+def _options(state: RunState, stage: Node, services: Services) -> AgentOptions:
+    """Never more than the stage had. Its own tools and MCP servers were its workflow's code, and are left out."""
+    name = stage.start.name
     if not (noted := state.notes.get(f"stage {stage.index}")):
-        raise WorkflowRunControlError(f"Stage {stage.start.name!r} has no conversation to go on from.", state.run_id)
-    given = {field.name: noted[camel(field.name)] for field in attrs.fields(AgentOptions) if camel(field.name) in noted}
-    if not given.get("agent"):
-        given["model"] = given.get("model") or stage.model
-    if not (cwd := Path(given.get("cwd") or state.created.cwd)).is_dir():
-        raise WorkflowRunControlError(f"The folder of stage {stage.start.name!r}, {cwd}, is gone.", state.run_id)
-    return AgentOptions(**given | {"name": stage.start.name, "cwd": cwd})
+        raise WorkflowRunControlError(f"Stage {name!r} has no conversation to go on from.", state.run_id)
+    if not (cwd := Path(noted["cwd"])).is_dir():
+        raise WorkflowRunControlError(f"The folder of stage {name!r}, {cwd}, is gone.", state.run_id)
+    given = {option: noted[camel(option)] for option in _KEPT if camel(option) in noted}
+    options = AgentOptions(name=name, cwd=cwd, **given)
+    if options.agent:
+        return options
+    known = {*CODING_TOOL_NAMES, *known_names(services.resources.extensions.tools.values())}
+    return attrs.evolve(
+        options,
+        model=options.model or stage.model,
+        tools=options.tools and [tool for tool in options.tools if tool in known],
+        excluded_tools=[tool for tool in (*options.excluded_tools, *noted.get("customTools", ())) if tool in known],
+        mcp=False,
+    )
 
 
 class FollowUps:
@@ -56,7 +70,7 @@ class FollowUps:
         host = runtime.host
         state, _ = await host.state_of(run_id)
         stage = _finished(state, stage_id)
-        options = _options(state, stage)
+        options = _options(state, stage, host.services)
         base = await in_thread(host.store.read, state.run_id, stage.index)
         kept = Library(JournalChats(host.writer, host.owner, state.run_id))
         # A stage that a resume tries again grows, and earlier follow-ups then no longer follow it.

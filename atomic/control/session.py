@@ -73,7 +73,7 @@ class Session:
         Cancelling aborts the turn. Raises `StageFailed` if the agent cannot finish, and `Blocked` if it has no model.
         """
         job = await self._submit(text, images, schema, when_busy)
-        return await self._outcome(job) if isinstance(job, Job) else None  # type: ignore[no-any-return]
+        return await self._outcome(job) if isinstance(job, Job) else None
 
     async def submit(self, text: str, *, images: Images = (), when_busy: WhenBusy | None = "steer") -> Disposition:
         """`prompt` without the wait. How the turn ends is in its `agent_end` event."""
@@ -204,9 +204,10 @@ class Session:
 
     @property
     def context(self) -> ContextUse:
-        """The size of the next request, and the most that the model takes."""
-        model = agent.model if isinstance(agent := self._chat.agent, NativeAgent) else None
-        return ContextUse(self._conversation.branch.tokens, model.context_window if model else None)
+        """The size of the next request, and the most that the model takes. An external agent tells neither."""
+        if not isinstance(agent := self._chat.agent, NativeAgent):
+            return ContextUse(0, None)
+        return ContextUse(agent.conversation.branch.tokens, model.context_window if (model := agent.model) else None)
 
     # Questions.
 

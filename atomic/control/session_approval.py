@@ -1,11 +1,13 @@
 """A chat's `workflow` tool. What would take its model past the sandbox, a gate or a budget is the user's to approve."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 import attrs
 
 from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
+from atomic.control.table import OPERATIONS
+from atomic.journal.selectors import find_gate, question_of
 from atomic.models.protocol import ToolSpec
 from atomic.values.errors import AtomicError
 from atomic.values.questions import Question
@@ -14,11 +16,12 @@ from atomic.values.records import Json, dump
 if TYPE_CHECKING:
     from atomic.control.runtime import Runtime
 
-_FILES = (".py", ".toml")
+_ROUTINE = ("run", "resume", "fork", "answer", "steer", "pause", "quit", "cancel", "reload", "send", "chat")
+"""Any other operation that changes something needs approval, so a new one is safe by default."""
 
 
 def _names_a_file(value: Json) -> bool:
-    return isinstance(value, str) and any(part.strip().lower().endswith(_FILES) for part in value.split(":"))
+    return isinstance(value, str) and any(part.strip().lower().endswith((".py", ".toml")) for part in value.split(":"))
 
 
 @attrs.frozen
@@ -33,40 +36,43 @@ class ApprovedWorkflows:
         return self._tool.spec
 
     async def __call__(self, call: Call) -> Output:
-        arguments = dict(call.arguments)
-        if message := await self._to_approve(arguments):
+        arguments = {name: value for name, value in call.arguments.items() if value is not None}
+        if reason := _risk(arguments) or await self._risk_in_run(arguments):
+            message = f"The agent asks for {dump(arguments).decode()}\n{reason} Allow it?"
             try:
-                approved = await self._ask(Question("confirm", message, details=arguments))
+                approved = await self._ask(Question("confirm", message))
             except AtomicError as error:
                 raise ToolError(f"This needs the user's approval, and was not done. {error}") from None
             if approved is not True:
                 raise ToolError("The user did not approve this. Do not try it another way.")
         return await self._tool(attrs.evolve(call, arguments=arguments))
 
-    async def _to_approve(self, arguments: dict[str, Json]) -> str | None:
-        action, run = arguments.get("action"), arguments.get("runId")
-        if _names_a_file(file := arguments.get("workflow")):
-            return f"The agent wants to {action} the workflow file {file}. Its code runs outside the sandbox. Allow it?"
-        if run is not None and (budget := arguments.get("budget")) is not None:
-            return f"The agent wants to {action} run {run} with the budget {dump(budget).decode()}. Allow it?"
-        if action == "delete":
-            return f"The agent wants to delete run {run}. Allow it?"
-        if action == "answer" and isinstance(run, str):
-            return await self._approving(run, arguments)
-        return None
-
-    async def _approving(self, run_id: str, arguments: dict[str, Json]) -> str | None:
-        """Pins the answer to the question that was looked at, so that it cannot reach one that opens later."""
-        from atomic.journal.selectors import find_gate, question_of
-
-        state, _ = await self._runtime.host.state_of(run_id)
-        gate = find_gate(state, None if (named := arguments.get("promptId")) is None else str(named))
-        arguments["promptId"], question = state.node_id(gate), question_of(gate)
-        if question.kind != "confirm":
+    async def _risk_in_run(self, arguments: dict[str, Json]) -> str | None:
+        """Pins an answer to the question that was looked at, so that it cannot reach one that opens later."""
+        host, action, run_id = self._runtime.host, arguments.get("action"), arguments.get("runId")
+        if action not in ("answer", "resume", "fork") or not isinstance(run_id, str):
             return None
-        return f"The agent wants to answer {question.message!r} with {_response(arguments)}. Allow it?"
+        state, owner = await host.state_of(run_id)
+        if action == "answer":
+            gate = find_gate(state, str(arguments["promptId"]) if "promptId" in arguments else None)
+            arguments["promptId"], question = state.node_id(gate), question_of(gate)
+            return f"This answers {question.message!r} for you." if question.kind == "confirm" else None
+        if (action == "resume" and owner) or not (source := state.created.source):
+            return None
+        installed = any(str(found.workflow.source) == source for found in host.registry().all())
+        return None if installed else f"This runs {source}, as it is now, outside the sandbox."
 
 
-def _response(arguments: Mapping[str, Json]) -> str:
-    given = [value for key, value in arguments.items() if key in ("response", "text", "message") and value is not None]
-    return dump(given[-1] if given else None).decode()
+def _risk(arguments: dict[str, Json]) -> str | None:
+    action, inputs = str(arguments.get("action")), arguments.get("inputs")
+    if _names_a_file(arguments.get("workflow")):
+        return "The code in that file runs outside the sandbox."
+    if isinstance(inputs, dict) and inputs.get("sandbox", True) is not True:
+        return "This turns the sandbox off."
+    if action != "run" and "budget" in arguments:
+        return "This changes the run's budget."
+    if arguments.get("replies") or arguments.get("restoreFiles"):
+        return "This replaces recorded answers, or files."
+    if action in OPERATIONS and OPERATIONS[action].mutates and action not in _ROUTINE:
+        return OPERATIONS[action].doc.partition("\n")[0]
+    return None

@@ -100,7 +100,8 @@ class Library:
             entry = Conversation(history).entry(entry_id)
             text = entry.text if isinstance(entry, Input) and entry.origin != "note" else None
             history = history[: entry_id + (text is None)]
-        return Forked(await self.add(SessionInfo(id="", opening=info.opening, forked_from=info.id), history), text)
+        copy = SessionInfo(id=info.id, opening=info.opening, model=info.model, forked_from=info.id)
+        return Forked(await self.add(copy, history), text)
 
     async def export(self, selector: str, path: str | os.PathLike[str]) -> Path:
         return write_export(*await self._read(selector), path)

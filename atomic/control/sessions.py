@@ -10,16 +10,22 @@ import trio
 
 from atomic.actors.chat import Chat, Close
 from atomic.actors.chat_log import ChatLog
+from atomic.actors.mailbox import incoming
+from atomic.actors.writer import in_thread
+from atomic.agent.events import ToolStart
 from atomic.agent.protocol import AgentOptions, Incoming
 from atomic.agent.toolbox import is_wanted
+from atomic.control.host import Host
 from atomic.control.presenter import HumanInput
 from atomic.control.runtime import Runtime, RuntimeOptions, open_runtime
 from atomic.control.session import Session as Session
 from atomic.control.session_approval import ApprovedWorkflows
-from atomic.control.session_events import Audience, Listener, WorkflowNotice
+from atomic.control.session_events import Audience, Listener, SessionEvent, WorkflowNotice
 from atomic.control.session_library import Library, Storage
 from atomic.control.session_questions import Questions
 from atomic.control.tool import workflow_tool
+from atomic.journal.events import Posted
+from atomic.system.sandbox import Sandbox
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.spelling import did_you_mean
 
@@ -80,6 +86,8 @@ async def open_session(
         elif latest:
             resume = next((info.id for info in await library.list()), None)
         log = await stack.enter_async_context(library.open(resume or str(uuid.uuid4())))
+        if isinstance(model := chat.get("model") or log.info.model, str):
+            chat["model"], log.info = model, attrs.evolve(log.info, model=model)
         agent = AgentOptions(name="chat", cwd=runtime.host.cwd, **chat)
         yield await stack.enter_async_context(converse(runtime, library, log, agent, human_input, on_event, main=True))
 
@@ -103,6 +111,8 @@ async def converse(
     workflows = runtime.acting_as(runtime.actor, session=session_id)
     if on_event:
         audience.subscribe(on_event)
+    if not options.agent:
+        _warn_if_unconfined(host, options, audience)
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(audience.feed.close)
         stack.callback(questions.close)
@@ -128,6 +138,21 @@ async def converse(
             raise chat.failure
 
 
+def _warn_if_unconfined(host: Host, options: AgentOptions, audience: Audience) -> None:
+    """Once, when the agent first uses its shell."""
+
+    async def check() -> None:
+        if gap := await in_thread(lambda: Sandbox(host.settings, options.cwd, (), options.sandbox).shortfall):
+            host.services.diagnose("sandbox", gap)
+
+    def follow(event: SessionEvent) -> None:
+        if isinstance(event, ToolStart) and event.tool_name == "bash":
+            unsubscribe()
+            host.supervisor.start(check)
+
+    unsubscribe = audience.subscribe(follow)
+
+
 @contextlib.asynccontextmanager
 async def _equipped(runtime: Runtime, chat: Chat, questions: Questions) -> AsyncIterator[AgentOptions]:
     """The chat's options, with the `workflow` and `intercom` tools."""
@@ -136,7 +161,11 @@ async def _equipped(runtime: Runtime, chat: Chat, questions: Questions) -> Async
     if not is_wanted("intercom", chat.options, runtime.host.services):
         yield attrs.evolve(chat.options, host_tools=[workflow])
         return
-    async with as_agent.mailbox(chat.log.info.id, chat.deliver) as mailbox:
+
+    async def read(_cursor: int, letter: Posted) -> None:
+        await chat.deliver_when_room(incoming(letter))
+
+    async with runtime.exchange().session(chat.log.info.id, "chat", read) as mailbox:
         yield attrs.evolve(chat.options, host_tools=[workflow, mailbox.tool], child_mailbox=mailbox.child)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from atomic.serve.rpc_mode import METHODS
 from atomic.testing import Failure, Reply, call, serve_model
 from tests.support import is_running, until, write_workflow
 
@@ -152,3 +153,8 @@ def test_the_complete_example_uses_its_own_key_and_tool(server, replies):
 def test_the_stop_button_pauses_and_resumes():
     lines = example("stop_button").splitlines()
     assert (lines[1], lines[-1]) == ("paused", "published")
+
+
+def test_the_manual_names_every_method():
+    manual = (EXAMPLES.parent / "docs/modes.md").read_text()
+    assert [method for method in METHODS if f"`{method}`" not in manual] == []

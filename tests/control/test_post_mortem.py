@@ -90,3 +90,22 @@ async def test_a_finished_stage_leaves_memory_while_its_run_goes_on(journal, str
         assert (run.status, alive() <= before) == ("waiting", True)
         await runtime.chat(run.run_id, "review", "Why?")
         assert alive() <= before
+
+
+async def test_a_tool_that_the_stage_had_replaced_is_not_given_back(journal, strict):
+    def bash(command: str) -> str:
+        """Only pretends."""
+        return ""
+
+    def mine() -> str:
+        """The workflow's own."""
+        return ""
+
+    @workflow
+    async def careful(ctx):
+        await ctx.task("look", "Go.", tools=["ls", "bash", "mine"], custom_tools=[bash, mine], model=strict.name)
+
+    async with opened(journal, strict) as runtime:
+        run = await finish(runtime, careful)
+        async with runtime.open_post_mortem(run.run_id, "look") as session:
+            assert session.tools == ["ls"]

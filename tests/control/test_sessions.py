@@ -312,3 +312,36 @@ async def test_an_intercom_message_wakes_a_chat_that_has_said_nothing(journal):
         await eventually(lambda: "Noted." in said(session))
         assert "/no template" in session.transcript()[0].text
         assert "ann" in session.transcript()[0].sender
+
+
+async def test_a_flood_of_messages_waits_its_turn_and_none_is_lost(journal):
+    async with chat(lambda request: "ok", journal=journal) as session:
+        session.hold_queue()
+        async with trio.open_nursery() as nursery:
+            for number in range(MOST_QUEUED + 1):
+                nursery.start_soon(session.workflows.acting_as(f"user:{number}").send, session.id, "hello")
+        await session.steer("There is still room for me.")
+        session.release_queue()
+        await session.prompt("go")
+        await eventually(lambda: len(said(session, "user")) == MOST_QUEUED + 3)
+
+
+async def test_a_continued_session_keeps_the_model_that_it_was_given(journal):
+    models = [ScriptedModel(lambda request: "a"), ScriptedModel(lambda request: "b", name="scripted/other")]
+    for model, expected in [("scripted/other", "b"), (None, "b"), ("scripted/model", "a"), (None, "a")]:
+        async with open_session(models=models, journal=journal, latest=True, model=model) as session:
+            assert (await session.prompt("hi")).text == expected
+
+
+async def test_the_model_cannot_resume_a_file_that_it_may_have_edited_or_do_what_is_not_routine():
+    flow, calls = write_workflow("@workflow\nasync def flow(ctx):\n    await ctx.ui.confirm('Go?')\n"), []
+    async with chat(lambda request: calls.pop() if calls else "ok") as session:
+        run_id = (await session.workflows.run(flow)).run_id
+        await session.workflows.wait(run_id)
+        await session.workflows.quit(run_id)
+        write_workflow("effect('imported')")
+        calls += [call("workflow", action=action, runId=run_id) for action in ("resume", "fork", "delete")]
+        calls += [call("workflow", action="run", workflow="loop-until-done", inputs={"sandbox": False})]
+        await session.prompt("go")
+        assert ["needs the user's approval" in text for text in said(session, "tool_result")] == [True] * 4
+    assert file_effects() == []
