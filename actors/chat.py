@@ -93,17 +93,30 @@ class Chat(Actor[ChatMessage]):
                 async with open_agent(self.options, list(self.log.history), self, self._services) as self._agent:
                     self.release()
                     self._stopped = False
-                    while True:
-                        await self.changes.until(lambda _: self.busy)
-                        self._job = self._job or Job(self._take_up)
-                        await self._perform(self._job)
+                    await self._serve()
         except* Exception as group:
             self.failure = lone(group)
         finally:
+            self._life.cancel()
             if self._job:
                 self._job.done.set()
             self._agent, self._job, self.ended = None, None, True
             self.changes.touch()
+
+    async def _serve(self) -> None:
+        try:
+            while True:
+                await self.changes.until(lambda _: self.busy)
+                self._job = self._job or Job(self._take_up)
+                await self._perform(self._job)
+        finally:
+            with trio.CancelScope(shield=True):  # What others sent is kept for whoever continues the chat.
+                self._asides += [message for message in self.queued if message.sender]
+                await self._overhear()
+
+    async def _overhear(self) -> None:
+        while self._asides and isinstance(self.agent, NativeAgent):
+            await self.agent.overhear(self._asides.pop(0))
 
     async def receive(self, message: ChatMessage) -> None:
         match message:
@@ -158,8 +171,7 @@ class Chat(Actor[ChatMessage]):
     async def _answer(self, prompt: Prompt) -> Answer:
         self._stopped = False
         try:
-            while self._asides and isinstance(self.agent, NativeAgent):
-                await self.agent.overhear(self._asides.pop(0))
+            await self._overhear()
             self._pass_on_asides()
             return await self.agent.prompt(prompt)
         except BaseException:
@@ -203,7 +215,7 @@ class Chat(Actor[ChatMessage]):
 
     async def deliver_when_room(self, message: Incoming) -> None:
         """For a sender that can keep its message meanwhile. Half of the queue stays free for the person."""
-        await self.changes.until(lambda _: not self.ended and len(self.queued) < MOST_QUEUED // 2)
+        await self.changes.until(lambda _: not self._life.cancel_called and len(self.queued) < MOST_QUEUED // 2)
         self.deliver(message)
 
     def withdraw(self) -> list[Incoming]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
+from typing import Protocol
 
 import attrs
 
@@ -11,14 +12,19 @@ from atomic.agent.desk import Desk
 from atomic.agent.entries import Input
 from atomic.agent.events import TurnEnd
 from atomic.agent.protocol import Answer
-from atomic.agent.requests import Requests
 from atomic.agent.tools import structured
 from atomic.agent.tools.protocol import Tool, ToolError
 from atomic.values.errors import InvalidInput, StageFailed
+from atomic.values.messages import AssistantMessage
 from atomic.values.records import dump
 
 CORRECTIONS = 3
 _INTERRUPTED = "Your work was interrupted. Take the next message into account, then finish the task as it now stands."
+
+
+class Replies(Protocol):
+    async def next(self, tools: Mapping[str, Tool], tool_choice: str) -> AssistantMessage:
+        """Asks for the next reply, and records it."""
 
 
 @attrs.frozen
@@ -75,7 +81,7 @@ class Loop:
     """One attempt at one prompt, with its own allowance of turns and corrections."""
 
     desk: Desk
-    requests: Requests
+    requests: Replies
     tools: Mapping[str, Tool]
     result: structured.StructuredOutput | None
     before_stopping: Callable[[], Awaitable[None]]

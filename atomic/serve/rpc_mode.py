@@ -12,8 +12,9 @@ from atomic.actors.core import Overrun, Watched
 from atomic.agent.protocol import Answer
 from atomic.control.rpc import Connection
 from atomic.control.runtime import Runtime
-from atomic.control.session import Disposition, Session, WhenBusy
+from atomic.control.session import Session
 from atomic.control.session_events import SessionEvent
+from atomic.control.session_talk import Disposition, WhenBusy
 from atomic.control.sessions import open_session
 from atomic.control.table import Operation
 from atomic.control.views import PendingInput

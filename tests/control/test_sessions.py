@@ -345,3 +345,14 @@ async def test_the_model_cannot_resume_a_file_that_it_may_have_edited_or_do_what
         await session.prompt("go")
         assert ["needs the user's approval" in text for text in said(session, "tool_result")] == [True] * 4
     assert file_effects() == []
+
+
+async def test_a_message_that_is_still_queued_at_closing_is_there_when_the_session_is_continued(journal):
+    async with chat(["ok"], journal=journal) as session:
+        await session.prompt("hi")
+        session.hold_queue()
+        await session.workflows.send(session.id, "Do not lose me.")
+        await eventually(lambda: session.queued)
+    async with chat([], journal=journal, latest=True) as session:
+        await session.settle()
+        assert sum("Do not lose me." in text for text in said(session)) == 1
