@@ -14,7 +14,7 @@ from atomic.actors.step import Abort
 from atomic.actors.steps import Steps
 from atomic.actors.writer import RunLog
 from atomic.journal import mail
-from atomic.journal.events import Posted, Received, RunChanged, StepFinished
+from atomic.journal.events import Attachment, Posted, Received, RunChanged, StepFinished
 from atomic.journal.state import Node, RunState
 from atomic.values.errors import WorkflowRunControlError
 from atomic.values.records import Json, load, to_json
@@ -111,8 +111,7 @@ class Message:
     id: str
     sender: str
     message: str
-    attachments: tuple[dict[str, str], ...] = ()
-    """Each has a `name` and its `content`."""
+    attachments: tuple[Attachment, ...] = ()
 
 
 class Receive(Expiring):

@@ -10,7 +10,7 @@ import attrs
 from atomic.actors.requests import Post
 from atomic.control.base import Operations, RunId
 from atomic.control.table import operation
-from atomic.journal.events import Event, Posted
+from atomic.journal.events import Attachment, Event, Posted
 from atomic.journal.state import RunState
 from atomic.values.errors import InvalidInput
 from atomic.values.records import Json, from_json
@@ -69,13 +69,13 @@ class Messaging(Operations):
         to: Annotated[str, "workflow:RUN/STAGE with * or **, a session's name, or group:NAME"],
         message: Annotated[str, "What to say"],
         *,
-        attachments: Annotated[list[dict[str, str]] | None, "Texts to go with it, each a name and content"] = None,
+        attachments: Annotated[list[Attachment] | None, "Texts to go with it, each a name and content"] = None,
         message_id: Annotated[str | None, "Sending the same id again delivers nothing new"] = None,
     ) -> Sent:
         """Send a message. A stage gets it before its next turn, or before its first if it has not started."""
         from atomic.control.intercom.letters import compose
 
-        return await self.exchange().route(compose(self.actor, to, message, attachments, message_id))  # type: ignore[arg-type]
+        return await self.exchange().route(compose(self.actor, to, message, attachments, message_id))
 
     @operation(mutates=True)
     async def relay(self, run_id: RunId, letter: Annotated[Json, "The message, as its mailbox wrote it"]) -> Sent:

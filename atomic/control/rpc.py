@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
 import trio
@@ -91,7 +91,7 @@ class Client:
         except RpcError as error:
             raise error.typed() from None
 
-    async def items(self, operation: Operation, request: Json) -> AsyncIterator[Any]:
+    async def items(self, operation: Operation, request: Json) -> AsyncGenerator[Any, None]:
         """The items of a subscription. Raises `Disconnected` if the connection ends first."""
         send, receive = trio.open_memory_channel[Json](64)
         async with self._subscribing:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Literal, TypeAlias, get_args
+from typing import Any, ClassVar, Literal, TypeAlias, TypedDict, get_args
 
 import attrs
 import cattrs
@@ -170,6 +170,11 @@ class Steered:
     sender: str | None = None
 
 
+class Attachment(TypedDict):
+    name: str
+    content: str
+
+
 @attrs.define
 class Posted:
     """An Intercom message. In a run it is kept for every stage that its address matches, now or later."""
@@ -180,7 +185,7 @@ class Posted:
     sender: str
     to: str
     message: str
-    attachments: tuple[dict[str, str], ...] = ()
+    attachments: tuple[Attachment, ...] = ()
     reply_to: str | None = None
     until: float | None = None
     """For a question, when its sender stops waiting."""

@@ -197,7 +197,7 @@ class Exchange:
             finally:
                 self._notices.set(self._notices.value - 1)
 
-        if ":" not in letter.sender or letter.sender.startswith(addresses.PREFIX):
+        if letter.until or ":" not in letter.sender or letter.sender.startswith(addresses.PREFIX):
             notice_id = letters.derived_id(letter.key)
             notice = Posted(time.time(), notice_id, letters.ATOMIC, letter.sender, text, reply_to=letter.id)
             self._notices.value += 1

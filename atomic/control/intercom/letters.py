@@ -5,9 +5,8 @@ import os
 import re
 import time
 from collections.abc import Sequence
-from typing import TypedDict
 
-from atomic.journal.events import Posted
+from atomic.journal.events import Attachment, Posted
 from atomic.values.checking import check
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.records import Json, dump, to_json
@@ -33,11 +32,6 @@ class Unanswered(AtomicError):
     code = "unanswered"
 
 
-class Attachment(TypedDict):
-    name: str
-    content: str
-
-
 def checked_name(name: str) -> str:
     """Without a colon, no session can pass for a person or a stage."""
     if not re.fullmatch(r"\w[\w.-]{0,127}", name, re.ASCII) or name.lower() in _RESERVED:
@@ -60,7 +54,7 @@ def compose(
         )
     if message_id is not None and not re.fullmatch(r"[!-~]{1,128}", message_id):
         raise InvalidInput("A message's id takes 1 to 128 ASCII characters, and no space.")
-    safe = tuple({"name": each["name"], "content": hide_keys(each["content"])} for each in files)
+    safe = tuple(Attachment(name=each["name"], content=hide_keys(each["content"])) for each in files)
     return Posted(time.time(), message_id or os.urandom(8).hex(), sender, to.strip(), hide_keys(message), safe)
 
 

@@ -11,9 +11,9 @@ import trio
 
 from atomic.actors.core import Watched
 from atomic.control.intercom import letters
-from atomic.control.intercom.letters import Attachment, Unanswered, Undeliverable
+from atomic.control.intercom.letters import Unanswered, Undeliverable
 from atomic.journal import addresses, mail
-from atomic.journal.events import Posted
+from atomic.journal.events import Attachment, Posted
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.records import Json
 

@@ -7,7 +7,8 @@ import attrs
 from atomic.actors.mailbox import incoming
 from atomic.agent.tools.function import function_tool
 from atomic.agent.tools.protocol import Tool, ToolError
-from atomic.control.intercom.letters import ASK_TIMEOUT, Attachment, as_message
+from atomic.control.intercom.letters import ASK_TIMEOUT, as_message
+from atomic.journal.events import Attachment
 from atomic.values.errors import AtomicError
 from atomic.values.records import Json, to_json
 

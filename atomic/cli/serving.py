@@ -1,0 +1,70 @@
+"""`atomic serve`."""
+
+import contextlib
+import resource
+import ssl
+from typing import get_args
+
+import click
+import trio
+
+from atomic.cli import output
+from atomic.cli.derived import shared_options, with_runtime
+from atomic.cli.foreground import on_signals
+from atomic.control.runtime import Runtime
+from atomic.serve.access import Scope, stored_token, token_file, token_for
+from atomic.values.errors import InvalidInput
+
+_FILE = click.Path(exists=True, dir_okay=False)
+
+
+def _tls(cert: str | None, key: str | None) -> ssl.SSLContext | None:
+    if not (cert or key):
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(cert or "", key)
+    except OSError as error:
+        raise InvalidInput(f"--cert and --key must be a certificate and its key, in PEM files: {error}") from None
+    return context
+
+
+@click.command(params=shared_options())
+@click.option("--port", type=click.IntRange(0, 65535), default=7340, show_default=True, help="0 takes any free port.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any address but loopback needs --cert.")
+@click.option("--origin", "origins", multiple=True, metavar="URL", help="A web page's origin that may connect.")
+@click.option("--cert", type=_FILE, help="A TLS certificate, in PEM.")
+@click.option("--key", type=_FILE, help="Its private key.")
+@click.option(
+    "--print-token", "scope", type=click.Choice(get_args(Scope)), help="Print a token with this scope, and exit."
+)
+def serve(
+    port: int, host: str, origins: tuple[str, ...], cert: str | None, key: str | None, scope: Scope | None
+) -> None:
+    """Host this project's runs, and serve them and Intercom on a websocket."""
+    if scope:
+        token = token_for(stored_token(), scope)
+        return output.print_json({"token": token}) if output.wants_json() else output.show(token)
+    from atomic.serve.endpoint import MOST_CONNECTIONS, open_endpoint
+
+    tls = _tls(cert, key)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2 * MOST_CONNECTIONS)), hard))
+
+    async def work(runtime: Runtime) -> None:
+        from atomic.control.worker import working
+
+        stopped = trio.Event()
+        with on_signals(stopped.set):
+            async with (
+                open_endpoint(runtime, host=host, port=port, origins=origins, tls=tls) as endpoint,
+                working(runtime.acting_as("program"), None),
+            ):
+                if output.wants_json():
+                    output.print_json({"url": endpoint.url, "token": endpoint.token})
+                else:
+                    output.show(f"Serving on {endpoint.url}. The token is in {token_file()}. Ctrl+C stops.")
+                await stopped.wait()
+
+    with_runtime(work)

@@ -1,0 +1,79 @@
+"""Who may connect to the endpoint, and what each token allows."""
+
+import hmac
+import os
+import secrets
+import tempfile
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Literal, get_args
+
+from atomic.control.table import Operation
+from atomic.values.errors import AtomicError, InvalidConfig
+from atomic.values.secrets import remember_key
+from atomic.values.settings import atomic_home
+
+Scope = Literal["full", "intercom", "read"]
+SUBPROTOCOL, BEARER = "atomic", "bearer."
+"""A browser cannot set a header, so it offers the subprotocols `atomic` and `bearer.TOKEN`."""
+
+
+class Forbidden(AtomicError):
+    """The endpoint refused the connection, or the token does not allow the method."""
+
+    code = "forbidden"
+
+
+def token_file() -> Path:
+    """In Atomic's own folder, which no agent can read."""
+    return atomic_home() / "serve/token"
+
+
+def stored_token() -> str:
+    """It outlasts the server, so that clients can reconnect. Deleting the file revokes every token."""
+    path = token_file()
+    try:
+        if not path.exists():
+            path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
+                print(secrets.token_urlsafe(32), file=draft, flush=True)
+                os.fsync(draft.fileno())
+                if not path.exists():
+                    os.link(draft.name, path)  # Another server sees the whole token or none.
+        token, mode = path.read_text("utf-8-sig").strip(), path.stat().st_mode
+    except (OSError, UnicodeError) as error:
+        raise InvalidConfig(f"Cannot use the token file {path}: {error}") from None
+    if mode & 0o077 or len(token) < 32:
+        problem = "is open to other users" if mode & 0o077 else "holds fewer than 32 characters"
+        raise InvalidConfig(f"The token file {path} {problem}. Delete it, and a new token is made.")
+    remember_key(token)
+    return token
+
+
+def token_for(token: str, scope: Scope) -> str:
+    """A limited token does not reveal the full one."""
+    return token if scope == "full" else f"{scope}-{hmac.digest(token.encode(), scope.encode(), 'sha256').hex()}"
+
+
+def admit(
+    token: str, origins: Collection[str], headers: Iterable[tuple[bytes, bytes]], subprotocols: Iterable[str]
+) -> Scope | tuple[int, str]:
+    """The scope of a handshake's token, or the HTTP status and text that refuse it."""
+    given = [each.removeprefix(BEARER).encode() for each in subprotocols if each.startswith(BEARER)]
+    allowed = {origin.lower().rstrip("/").encode() for origin in origins}
+    for name, value in headers:
+        if name == b"origin" and value.lower() not in allowed:
+            return 403, "Web pages may not connect. List this one with: atomic serve --origin URL"
+        if name == b"authorization" and value[:7].lower() == b"bearer ":
+            given.append(value[7:].strip())
+    for scope in get_args(Scope):
+        if given and hmac.compare_digest(given[0], token_for(token, scope).encode()):
+            return scope  # type: ignore[no-any-return]
+    return 401, "Send the token that `atomic serve` gave, as `Authorization: Bearer TOKEN`."
+
+
+def allows(scope: Scope, operation: Operation) -> bool:
+    """A `workflow` argument may name a file, and even describing that runs its code."""
+    if scope != "read":
+        return scope == "full"
+    return not operation.mutates and all(each.name != "workflow" for each in operation.parameters)

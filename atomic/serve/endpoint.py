@@ -1,0 +1,99 @@
+"""The websocket endpoint. Whatever one connection does, the others and the runs go on."""
+
+import contextlib
+import ipaddress
+import ssl
+from collections.abc import AsyncIterator, Collection
+
+import attrs
+import trio
+import wsproto.utilities
+from trio_websocket import ConnectionClosed, wrap_server_stream
+
+from atomic.actors.core import lone
+from atomic.control.runtime import Runtime
+from atomic.serve.access import SUBPROTOCOL, admit, stored_token
+from atomic.serve.frames import LARGEST_FRAME, LimitedFrames
+from atomic.serve.visitor import Visitor
+from atomic.system.sockets import accept_forever
+from atomic.values.errors import AtomicError, InvalidInput
+
+MOST_CONNECTIONS = 4096
+HANDSHAKE = 10.0
+_CLIENTS_FAULTS = (ConnectionClosed, wsproto.utilities.ProtocolError, UnicodeError, trio.BrokenResourceError)
+
+
+@attrs.define(eq=False)
+class Endpoint:
+    url: str
+    token: str = attrs.field(repr=False)
+    _runtime: Runtime
+    _origins: Collection[str]
+    _tls: ssl.SSLContext | None
+    _registered: dict[str, Visitor] = attrs.Factory(dict)
+    _connections: int = 0
+
+    async def serve(self, socket: trio.SocketStream) -> None:
+        self._connections += 1
+        try:
+            if self._connections <= MOST_CONNECTIONS:
+                secured = self._tls and trio.SSLStream(socket, self._tls, server_side=True, https_compatible=True)
+                async with trio.open_nursery() as nursery:
+                    await self._converse(secured or socket, nursery)
+                    nursery.cancel_scope.cancel()
+        except* _CLIENTS_FAULTS:
+            pass
+        except* Exception as group:
+            self._runtime.host.services.diagnose("endpoint", repr(lone(group)))
+        finally:
+            self._connections -= 1
+            socket.socket.close()
+
+    async def _converse(self, stream: trio.abc.Stream, nursery: trio.Nursery) -> None:
+        nursery.cancel_scope.relative_deadline = HANDSHAKE
+        request = await wrap_server_stream(nursery, stream, max_message_size=LARGEST_FRAME, receive_buffer_size=1 << 16)
+        scope = admit(self.token, self._origins, request.headers, request.proposed_subprotocols)
+        if isinstance(scope, tuple):
+            return await request.reject(scope[0], body=f"{scope[1]}\n".encode())
+        socket = await request.accept(subprotocol=SUBPROTOCOL if SUBPROTOCOL in request.proposed_subprotocols else None)
+        nursery.cancel_scope.relative_deadline = float("inf")
+        await Visitor(self._runtime, scope, self._registered).serve(LimitedFrames(socket))
+        with trio.move_on_after(1):
+            await socket.aclose()
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+@contextlib.asynccontextmanager
+async def open_endpoint(
+    runtime: Runtime,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 0,
+    origins: Collection[str] = (),
+    tls: ssl.SSLContext | None = None,
+) -> AsyncIterator[Endpoint]:
+    """Serves the runtime until the block ends. `origins` are the web pages that may connect."""
+    if not (tls or is_loopback(host)):
+        raise InvalidInput(f"{host!r} can be reached from other machines, so it needs TLS: give --cert and --key.")
+    token, host = stored_token(), "127.0.0.1" if host.lower() == "localhost" else host
+    try:
+        listeners = await trio.open_tcp_listeners(port, host=host)
+    except OSError as error:
+        raise AtomicError(f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another --port.") from None
+    place = f"[{host}]" if ":" in host else host
+    url = f"{'wss' if tls else 'ws'}://{place}:{listeners[0].socket.getsockname()[1]}"
+    endpoint = Endpoint(url, token, runtime, origins, tls)
+    try:
+        async with trio.open_nursery() as nursery:
+            for listener in listeners:
+                nursery.start_soon(accept_forever, listener, endpoint.serve)
+            yield endpoint
+            nursery.cancel_scope.cancel()
+    except BaseExceptionGroup as group:
+        raise lone(group) from None

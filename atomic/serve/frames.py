@@ -1,0 +1,61 @@
+"""JSON-RPC messages as a websocket's text frames."""
+
+import math
+
+import trio
+from trio_websocket import ConnectionClosed, WebSocketConnection
+
+from atomic.system.jsonrpc import Disconnected
+
+LARGEST_FRAME = 2**20
+RATE = 1000
+"""Frames a second from one client. A faster one is slowed down, and loses nothing."""
+PATIENCE = 60.0
+"""Seconds for which a client may leave a frame unread."""
+
+
+class Frames:
+    def __init__(self, socket: WebSocketConnection) -> None:
+        self._socket = socket
+
+    async def send(self, message: bytes) -> None:
+        try:
+            await self._socket.send_message(message.decode())
+        except ConnectionClosed as closed:
+            raise _disconnected(closed) from None
+
+    async def receive(self) -> bytes | str:
+        try:
+            return await self._socket.get_message()
+        except ConnectionClosed as closed:
+            raise _disconnected(closed) from None
+
+
+class LimitedFrames(Frames):
+    """The server's end."""
+
+    _due = -math.inf
+    """When the frames so far would have been read, at exactly the rate."""
+
+    async def send(self, message: bytes) -> None:
+        with trio.move_on_after(PATIENCE):
+            return await super().send(message)
+        raise Disconnected("The client is not reading.")
+
+    async def receive(self) -> bytes | str:
+        frame = await super().receive()
+        now = trio.current_time()
+        self._due = max(self._due, now - 1) + 1 / RATE
+        if self._due > now:
+            await trio.sleep_until(self._due)
+        data = frame.encode() if isinstance(frame, str) else frame
+        if len(data) > LARGEST_FRAME:  # The library's own limit counts characters.
+            with trio.move_on_after(1):
+                await self._socket.aclose(1009, f"A frame may have {LARGEST_FRAME} bytes.")
+            raise Disconnected("The frame is too large.")
+        return data
+
+
+def _disconnected(closed: ConnectionClosed) -> Disconnected:
+    why = closed.reason and closed.reason.reason
+    return Disconnected(f"The connection closed{f': {why}' if why else '.'}")

@@ -1,0 +1,135 @@
+"""One client of the endpoint: the table's operations, and a mailbox once it has registered."""
+
+import contextlib
+import functools
+from typing import Any
+
+import attrs
+import trio
+
+from atomic.control.intercom import letters
+from atomic.control.intercom.letters import ASK_TIMEOUT, as_message
+from atomic.control.intercom.mailbox import Mailbox
+from atomic.control.rpc import Connection
+from atomic.control.runtime import Runtime
+from atomic.control.table import Operation
+from atomic.journal.events import Attachment, Posted
+from atomic.serve.access import Forbidden, Scope, allows
+from atomic.system.jsonrpc import Disconnected, Transport, no_methods
+from atomic.values.errors import InvalidInput
+from atomic.values.records import Json, to_json
+
+_ACTIONS = ("register", "list", "join", "leave", "send", "ask", "reply", "pending", "status")
+
+
+@attrs.define(eq=False)
+class Visitor:
+    _runtime: Runtime
+    _scope: Scope
+    _registered: "dict[str, Visitor]"
+    """The endpoint's clients, by name."""
+    _mailbox: Mailbox | None = None
+    _name: str | None = None
+    _stay: trio.CancelScope = attrs.Factory(trio.CancelScope)
+    _left: trio.Event = attrs.Factory(trio.Event)
+    _connection: Connection = attrs.field(init=False)
+    _nursery: trio.Nursery = attrs.field(init=False)
+
+    async def serve(self, transport: Transport) -> None:
+        self._connection = Connection(transport, self._runtime_for, self._intercom)
+        try:
+            with self._stay:
+                async with trio.open_nursery() as self._nursery:
+                    await self._connection.serve()
+                    self._stay.cancel()
+        finally:
+            if self._name and self._registered.get(self._name) is self:
+                del self._registered[self._name]
+            self._left.set()
+
+    def _runtime_for(self, operation: Operation, _meta: Json) -> Runtime:
+        if not allows(self._scope, operation):
+            raise Forbidden(f"A token limited to {self._scope} does not allow workflow.{operation.name}.")
+        return self._runtime.acting_as(f"program:{self._name or 'websocket'}")
+
+    async def _intercom(self, method: str, params: Json) -> Json:
+        group, _, action = method.partition(".")
+        if group != "intercom" or action not in _ACTIONS:
+            return await no_methods(method, params)
+        if self._scope == "read":
+            raise Forbidden(f"A token limited to read does not allow {method}.")
+        operation = _method(action)
+        return await operation(self, **operation.arguments(params))
+
+    @property
+    def _mine(self) -> Mailbox:
+        if self._mailbox is None:
+            raise InvalidInput('Call intercom.register with {"name": …} first.')
+        return self._mailbox
+
+    async def _hold_mailbox(self, name: str, cursor: int | None, task_status: "trio.TaskStatus[Mailbox]") -> None:
+        async def read(cursor: int, letter: Posted) -> None:
+            await self._connection.peer.notify("intercom.message", as_message(letter) | {"cursor": cursor})
+
+        with contextlib.suppress(Disconnected):
+            async with self._runtime.exchange().session(name, "external", read, cursor) as mailbox:
+                task_status.started(mailbox)
+                await trio.sleep_forever()
+
+    # The methods. Each one's signature is its request.
+
+    async def on_register(self, name: str, cursor: int | None = None) -> Json:
+        if self._name:
+            raise InvalidInput(f"This connection is already registered as {self._name!r}.")
+        if cursor is not None and cursor < 0:
+            raise InvalidInput("cursor must be 0 or more.")
+        self._name = letters.checked_name(name)
+        try:
+            if cursor is not None and (stale := self._registered.get(name)) and self._scope in ("full", stale._scope):
+                stale._stay.cancel()  # Its client is back before the server has noticed that it went.
+                await stale._left.wait()
+            self._mailbox = await self._nursery.start(self._hold_mailbox, name, cursor)
+        except BaseException:
+            self._name = None
+            raise
+        self._registered[name] = self
+        return self._mine.status()
+
+    async def on_send(
+        self, to: str, message: str, attachments: list[Attachment] | None = None, id: str | None = None
+    ) -> Json:
+        return to_json(await self._mine.send(to, message, attachments, id))
+
+    async def on_ask(
+        self,
+        to: str,
+        message: str,
+        attachments: list[Attachment] | None = None,
+        id: str | None = None,
+        timeout: float = ASK_TIMEOUT,
+    ) -> Json:
+        return as_message(await self._mine.ask(to, message, attachments, id, timeout))
+
+    async def on_reply(self, reply_to: str, message: str, attachments: list[Attachment] | None = None) -> Json:
+        return to_json(await self._mine.reply(reply_to, message, attachments))
+
+    async def on_list(self) -> Json:
+        return await self._mine.directory()
+
+    async def on_join(self, group: str) -> Json:
+        return await self._mine.join(group)
+
+    async def on_leave(self, group: str) -> Json:
+        return await self._mine.leave(group)
+
+    async def on_pending(self) -> Json:
+        return [as_message(each) for each in self._mine.pending()]
+
+    async def on_status(self) -> Json:
+        return self._mine.status()
+
+
+@functools.cache
+def _method(action: str) -> Operation:
+    function: Any = getattr(Visitor, f"on_{action}")
+    return Operation(f"intercom.{action}", function)
