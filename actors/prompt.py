@@ -22,6 +22,7 @@ from atomic.system.worktrees import diff_since
 from atomic.values.budget import Budget
 from atomic.values.errors import InvalidInput, StepTimeout
 from atomic.values.records import Json, dump, to_json
+from atomic.values.usage import Usage
 
 
 @attrs.define(eq=False)
@@ -36,6 +37,8 @@ class StageLink:
     """The finished stage whose conversation this one begins with."""
     index: int | None = None
     """The stage's node. A `ctx.task` has none but its prompt's."""
+    prompt: Node | None = None
+    """The one at work."""
     _ref: Ref[StageMessage] | None = None
 
     async def actor(self, index: int) -> Ref[StageMessage]:
@@ -50,7 +53,7 @@ class StageLink:
                 raise InvalidInput(f"Stage {node.start.name!r} is to work in {self.options.cwd}, which is no folder.")
             if self.context is not None:
                 await self._copy_conversation(self.context, index)
-            self._ref = steps.stages[index] = steps.supervisor.spawn(Stage(steps, index, self.options, self.budget))
+            self._ref = steps.stages[index] = steps.supervisor.spawn(RecordingStage(self, index))
         return self._ref
 
     async def _copy_conversation(self, source: int, index: int) -> None:
@@ -69,45 +72,91 @@ class StageLink:
                 del self.steps.stages[self.index]
 
 
+class RecordingStage(Stage):
+    """Records the files just before its agent first calls a tool that may change them, so reading costs nothing."""
+
+    def __init__(self, link: StageLink, index: int) -> None:
+        super().__init__(link.steps, index, link.options, link.budget)
+        self._link = link
+
+    async def record(self, entry: bytes, *, usage: Usage | None = None, model: str | None = None) -> None:
+        await super().record(entry, usage=usage, model=model)
+        link = self._link
+        if link.prompt and b'"toolCall"' in entry and f"files {link.prompt.index}" not in link.steps.state.notes:
+            from atomic.actors.snapshots import may_write, record_before
+
+            if may_write(entry):
+                await record_before(link.steps, link.prompt, link.options.cwd)
+
+
 class PromptStep(Step):
     def __init__(
-        self, link: StageLink, branch: Branch, text: str, schema: Any, output: Path | None, timeout: float | None
+        self,
+        link: StageLink,
+        branch: Branch,
+        text: str,
+        schema: Any,
+        output: Path | None,
+        timeout: float | None,
+        recipe: Json,
     ) -> None:
         super().__init__(link.steps, branch)
         self.link, self.text, self.schema, self.output, self._timeout = link, text, schema, output, timeout
+        self.recipe = recipe
 
     async def work(self, node: Node) -> Json:
         link, steps = self.link, self.steps
         alone = node.start.kind == "stage"
         stage = await link.actor(node.index if link.index is None else link.index)
-        cwd, answer = link.options.cwd, None
+        cwd, answer, failure = link.options.cwd, None, None
         try:
-            before = await baseline(steps, node, cwd)
+            before, link.prompt = await baseline(steps, node, cwd), node
+            if link.options.agent:  # It tells of a tool call only once that has begun.
+                from atomic.actors.snapshots import record_before
+
+                await record_before(steps, node, cwd)
             with steps.deadline(self._timeout):
                 stage.tell(job := Job(Prompt(steps.state.node_id(node), self.text, self.schema), self))
                 await job.done.wait()
                 if not isinstance(job.outcome, Answer):
                     raise job.outcome or AssertionError
                 answer = job.outcome
+        except Exception as error:
+            failure = error
         finally:
             if alone or answer is None:
                 await link.drop(final=alone)
+        if f"files {node.index}" in steps.state.notes:
+            from atomic.actors.snapshots import record_after
+
+            await record_after(steps, node, cwd)
+        if failure:
+            raise failure
         if answer is None:
             raise StepTimeout(f"Stage {node.start.name!r} did not finish within {self._timeout:g} seconds.")
         result = {"text": answer.text, "value": answer.value, "model": answer.model, "usage": to_json(node.usage)}
         if self.output:
-            text = answer.text if self.schema is None else dump(answer.value).decode()
-            result["output"] = str(await in_thread(_write, cwd / self.output, text))
+            result["output"] = str(await in_thread(_write, cwd / self.output, self._output_of(result)))
         if before:
             diff = await diff_since(steps.services.processes, cwd, before, hidden=steps.services.hidden)
             result |= {"diff": diff, "worktree": str(cwd)}
         return result
 
+    def _output_of(self, result: Json) -> bytes:
+        return str(result["text"]).encode(errors="replace") if self.schema is None else dump(result["value"])
 
-def _write(path: Path, text: str) -> Path:
+    def offer_output(self, result: Json) -> bool:
+        """Writes a recorded result's output file if it is missing. Tells whether the file now holds that result."""
+        path, content = self.link.options.cwd / (self.output or ""), self._output_of(result)
+        if not os.path.lexists(path):
+            _write(path, content)
+        return path.is_file() and path.read_bytes() == content
+
+
+def _write(path: Path, content: bytes) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch, open(f"{scratch}/draft", "wb") as draft:
-        draft.write(text.encode(errors="replace"))
+        draft.write(content)
         draft.flush()
         os.fsync(draft.fileno())
         os.replace(draft.name, path)  # Replacing never follows a link that the agent may have left here.

@@ -42,6 +42,8 @@ class Step(Actor[Abort]):
     """False for a step that only waits, and so needs no process."""
     syncs_start = False
     details: Json = None
+    on_start: Callable[[int], None] | None = None
+    """Is given its number, and may add to the commit that starts it."""
     recipe: Json = None
     """Hashes of what shapes its result, beside what it was asked. A fork compares them."""
 

@@ -41,7 +41,10 @@ class Steps(Activity):
         stop: Callable[[RunChanged], None],
     ) -> None:
         self.replay = Replay(log.state)
-        super().__init__(log, Turns(self.replay.order, supervisor.nursery, self._replayed, self.review), stop)
+        turns = Turns(
+            self.replay.order, supervisor.nursery, self._replayed, self.review, replaying=bool(log.state.nodes)
+        )
+        super().__init__(log, turns, stop)
         self.supervisor, self.services, self.feed = supervisor, services, feed
         self.stages: dict[int, Ref[StageMessage]] = {}
         self.wrapping_up = False
@@ -61,12 +64,22 @@ class Steps(Activity):
     async def perform(self, branch: Branch, key: Key, asked: Json, make: Callable[[], Step], **start: Json) -> Node:
         """A step's node once it has its result, and that result's turn has come."""
         node, hashed = self._match(key, asked)
-        if branch.slot and key[1] in ("gate", "timer"):
-            branch.slot.free()
-        elif branch.slot:
-            await branch.slot.hold(force=bool(node and node.outcome))
-        if node is None or node.outcome is None:
-            await self.admit(None if node else key)
+        claimed = node if node and node.index in self.replay.unclaimed else None
+        if claimed:
+            self.replay.unclaimed.remove(claimed.index)
+        try:
+            if branch.slot and key[1] in ("gate", "timer"):
+                branch.slot.free()
+            elif branch.slot:
+                await branch.slot.hold(force=bool(node and node.outcome))
+            if node is None or node.outcome is None:
+                await self.admit(None if node else key)
+        except BaseException:
+            if claimed and self.turns.replaying:
+                self.replay.unclaimed.add(claimed.index)
+            elif claimed:
+                self.mark(claimed.index, "cancelled")
+            raise
         if node and node.outcome:
             index = node.index
         else:
@@ -168,6 +181,8 @@ class Steps(Activity):
         for ticket, new in self._unadmitted:
             if ticket.task and new and (reason := self.replay.displaced(new)):
                 self.stop(RunChanged(0, "failed", error=Failure("insufficient_state", reason)))
+        for index in self.replay.given_up():
+            self.mark(index, "cancelled")
         self._readmit()
 
     # Live work.
@@ -211,6 +226,8 @@ class Steps(Activity):
     async def work(self, step: Step, index: int, *, aside: bool = False) -> None:
         """Runs a step's actor, and queues its result."""
         step.index = index
+        if step.on_start:
+            step.on_start(index)
         ref = self.supervisor.adopt(step)
         self.live[index] = step, ref
         self._working.add(index)

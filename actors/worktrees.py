@@ -7,20 +7,29 @@ from atomic.actors.steps import Steps
 from atomic.agent.services import Services
 from atomic.journal.state import Node, RunState
 from atomic.system.worktrees import GitFailed, Worktree, ensure_worktree, remove_if_clean, snapshot
+from atomic.values.records import Json
 from atomic.values.settings import atomic_home
+
+
+async def make_worktree(
+    services: Services, run_id: str, name: str, repo: Path, *, base: str | None = None, branch: str | None = None
+) -> Worktree:
+    run = run_id[:8]
+    slug = re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-")[-80:] or "worktree"
+    path = atomic_home().resolve() / "worktrees" / f"{run}-{slug}"
+    return await ensure_worktree(services.processes, repo, path, branch=branch or f"atomic/{run}/{slug}", base=base)
+
+
+def worktree_note(tree: Worktree, temporary: bool) -> tuple[str, Json]:
+    return f"worktree {tree.path}", {"path": str(tree.path), "branch": tree.branch, "temporary": temporary}
 
 
 async def open_worktree(
     steps: Steps, name: str, repo: Path, *, base: str | None = None, branch: str | None = None, temporary: bool = False
 ) -> Worktree:
     """A `temporary` one is removed when the run ends, unless it has uncommitted work. Its branch stays."""
-    run = steps.state.run_id[:8]
-    slug = re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-")[-80:] or "worktree"
-    path = atomic_home().resolve() / "worktrees" / f"{run}-{slug}"
-    tree = await ensure_worktree(
-        steps.services.processes, repo, path, branch=branch or f"atomic/{run}/{slug}", base=base
-    )
-    steps.record(f"worktree {path}", {"path": str(path), "branch": tree.branch, "temporary": temporary})
+    tree = await make_worktree(steps.services, steps.state.run_id, name, repo, base=base, branch=branch)
+    steps.record(*worktree_note(tree, temporary))
     await steps.flushed()
     return tree
 

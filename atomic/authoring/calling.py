@@ -11,6 +11,7 @@ from atomic.actors.branch import PLACE, Branch, Frame, Tail
 from atomic.actors.core import lone
 from atomic.actors.steps import Steps
 from atomic.authoring.definition import Workflow
+from atomic.authoring.tools import call_tool, place_of
 from atomic.journal.codec import Codec, LenientCodec
 from atomic.journal.events import Failure, RunChanged, StepFinished
 from atomic.journal.failures import failed_steps, failure_of, summary
@@ -40,7 +41,7 @@ async def _call(workflow: Workflow[Any], steps: Steps, frame: Frame, inputs: dic
             name = workflow.name if frame.node is None else f"{workflow.name}-{frame.node}"
             return str((await open_worktree(steps, name, Path(frame.cwd), temporary=True)).path)
 
-        frame.cwd = await Context(steps, frame, workflow, inputs, deps).tool("worktree", make)
+        frame.cwd = await call_tool(steps, "worktree", None, make, (), "raise", {}, place_of(steps, Path(frame.cwd)))
     try:
         return workflow.check_output(await workflow.function(Context(steps, frame, workflow, inputs, deps), **inputs))
     except (Exit, BaseExceptionGroup) as raised:
@@ -55,6 +56,10 @@ async def run_body(workflow: Workflow[Any], deps: object, steps: Steps) -> RunCh
     frame = Frame(Codec(workflow.namespace), created.cwd)
     PLACE.set(Branch("", frame, Tail(), None, ()))
     steps.fingerprints.deps = deps
+    if created.forked_from:
+        from atomic.authoring.reuse import open_reuse
+
+        steps.understudy = open_reuse(steps)
     result = await _call(workflow, steps, frame, workflow.check_inputs(frame.codec.decode(created.inputs)), deps)
     await steps.admit(None)
     if not isinstance(result, Exit):

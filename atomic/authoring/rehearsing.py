@@ -9,6 +9,7 @@ import attrs
 
 from atomic.actors.branch import Branch
 from atomic.actors.gate import Gate
+from atomic.actors.mailbox import Message, Receive
 from atomic.actors.prompt import PromptStep
 from atomic.actors.step import Settled, Step, Stopping
 from atomic.actors.steps import Steps
@@ -79,6 +80,8 @@ class Rehearser:
                 return Settled(step, self._answer(step, name, variant))
             case Gate():
                 return Settled(step, _reply(from_json(step.details["question"], Question), variant), actor="stand-in")
+            case Receive():
+                return Settled(step, to_json(Message("stand-in", "stand-in", f"<a message for {name}>")))
             case _:
                 return Settled(step, None)
 

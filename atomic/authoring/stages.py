@@ -15,7 +15,9 @@ from atomic.agent.protocol import AgentOptions
 from atomic.agent.schemas import schema_json, typed_value
 from atomic.authoring.options import PathLike, StageOptions, refuse_unknown, seconds, whole
 from atomic.authoring.results import StageResult
+from atomic.authoring.tools import place_of
 from atomic.journal.codec import as_json
+from atomic.journal.fingerprints import of_files
 from atomic.journal.selectors import find_step
 from atomic.journal.state import Node
 from atomic.journal.statuses import StepStatus
@@ -41,6 +43,7 @@ _CHECKED: dict[str, Any] = {
     "group": str | None,
     "budget": Budget | None,
 }
+_NOT_OPTIONS = ("previous", "reads", "context", "cwd", "output", "model", "agent")
 
 
 def finished_stage(steps: Steps, stage: "str | StageResult[Any]") -> Node:
@@ -86,7 +89,7 @@ class Stage(Generic[T]):
         context = options.get("context", "fresh")
         source = None if context == "fresh" else finished_stage(steps, context)
         self._source = source.start.name if source else None
-        worktree = options.get("worktree", False)
+        worktree, self._cwd = options.get("worktree", False), chosen["cwd"]
         self._link = StageLink(
             steps, AgentOptions(**chosen), given.get("budget"), worktree, source.index if source else None
         )
@@ -114,7 +117,7 @@ class Stage(Generic[T]):
                 branch,
                 branch.key("prompt" if block else "stage", self.name),
                 as_json({name: value for name, value in asked.items() if value is not None}),
-                lambda: PromptStep(self._link, branch, text, schema, path, self._timeout),
+                lambda: PromptStep(self._link, branch, text, schema, path, self._timeout, self._recipe(path)),
                 within=block.index if block else None,
             )
         finally:
@@ -133,6 +136,15 @@ class Stage(Generic[T]):
             worktree=Path(data["worktree"]) if "worktree" in data else None,
             diff=data.get("diff"),
         )
+
+    def _recipe(self, output: Path | None) -> tuple[str, str]:
+        """Hashes of its options, and of the files that it `reads`. The rest is in its prompt."""
+        steps, given = self._steps, self._link.options
+        options = {name: value for name, value in self._options.items() if name not in _NOT_OPTIONS}
+        model, cwd = getattr(given.model, "name", given.model), place_of(steps, self._cwd)
+        settings = steps.fingerprints.of(sorted(options.items()), model, given.agent, cwd, output and str(output))
+        reads = () if self._prompts > 1 else self._options.get("reads")
+        return settings, of_files(self._cwd / path for path in reads) if reads else ""
 
     def _compose(self, text: str) -> str:
         if not text.strip():

@@ -136,7 +136,7 @@ async def _follow(runtime: Runtime, launch: Launch, patient: bool) -> RunView:
     return await runtime.get_run(run_id)
 
 
-def foreground(launch: Launch, patient: bool) -> NoReturn:
+def foreground(launch: Launch, patient: bool, cwd: str | None = None) -> NoReturn:
     async def main(runtime: Runtime) -> int:
         status = report(await _follow(runtime, launch, patient))
         # The run is safe in the journal. A callback that ignores cancellation must not keep the process.
@@ -144,7 +144,7 @@ def foreground(launch: Launch, patient: bool) -> NoReturn:
         signal.setitimer(signal.ITIMER_REAL, SHUTDOWN_DEADLINE)
         return status
 
-    status = with_runtime(main)
+    status = with_runtime(main, cwd=cwd)
     signal.setitimer(signal.ITIMER_REAL, 0)
     sys.exit(status)
 
@@ -216,8 +216,19 @@ async def _detach(runtime: Runtime, run_id: str, values: dict[str, Any]) -> int:
     return _accepted(await runtime.get_run(run_id))
 
 
-@command("resume", *staying(), click.Option(["--ready-fd"], type=int, hidden=True))
+@command(
+    "resume",
+    *staying(),
+    click.Option(["--ready-fd"], type=int, hidden=True),
+    click.Option(["--files"], type=click.Choice(["restore", "keep"]), hidden=True),  # The flags, for a detached run.
+)
 def resume(run_id: str, detach: bool, wait_for_input: bool, ready_fd: int | None, **values: Any) -> None:
+    if values["cwd"]:
+        values["cwd"] = os.path.abspath(values["cwd"])
+    files = values.pop("files")
+    for choice in ("restore", "keep"):
+        values[f"{choice}_files"] |= files == choice
+
     async def launch(runtime: Runtime) -> str:
         resumed = (await runtime.resume(run_id, **arguments_of(values))).run_id
         if ready_fd is not None:
@@ -226,11 +237,12 @@ def resume(run_id: str, detach: bool, wait_for_input: bool, ready_fd: int | None
         return resumed
 
     async def accept(runtime: Runtime) -> int:
-        return await _detach(runtime, await runtime.host.resolve(run_id), values)
+        chosen = [choice for choice in ("keep", "restore") if values.pop(f"{choice}_files")]
+        return await _detach(runtime, await runtime.host.resolve(run_id), values | {"files": min(chosen, default=None)})
 
     if detach:
-        sys.exit(with_runtime(accept))
-    foreground(launch, wait_for_input)
+        sys.exit(with_runtime(accept, cwd=values["cwd"]))
+    foreground(launch, wait_for_input, values["cwd"])
 
 
 @command("answer", click.Option(["--resume", "go_on"], is_flag=True, help="Then continue the run, and stay with it."))

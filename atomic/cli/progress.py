@@ -62,6 +62,7 @@ class Progress:
         lines = []
         first = len(state.nodes) - sum(type(event) is events.StepStarted for event in batch)
         self._live |= dict.fromkeys(range(first, len(state.nodes)), "")
+        reused = {id(node.start) for node in state.nodes[first:] if node.outcome}
         for event in batch:
             match event:
                 case events.StepRestarted(step=step):
@@ -72,12 +73,12 @@ class Progress:
                 ):
                     self._live.pop(step, None)
                     if (node := state.nodes[step]).start.kind in SHOWN:
-                        lines.append(
-                            self._line(
-                                state, node, MARKS[node.status], one_line(node.error.message) if node.error else ""
-                            )
-                        )
-                case events.StepStarted(kind="stage", name=name) if not self.animated:
+                        verdicts = state.notes.get(f"fork {step}", ())[:1]
+                        notes = [f"({why or 'reused'})" for why in verdicts] + [
+                            node.error.message if node.error else ""
+                        ]
+                        lines.append(self._line(state, node, MARKS[node.status], one_line(" ".join(notes), 160)))
+                case events.StepStarted(kind="stage", name=name) if not self.animated and id(event) not in reused:
                     lines.append(f"{MARKS['running']} {one_line(name, 60)}\n")
                 case events.Logged(text=text):
                     lines.append(printable(text) + "\n")

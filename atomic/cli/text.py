@@ -47,7 +47,20 @@ def _clock(moment: float) -> str:
 def _node_row(node: NodeView) -> list[str]:
     took = duration((node.ended_at or time.time()) - node.started_at)
     name = f"{MARKS[node.status]} {'· ' * node.depth}{node.name}"
-    return [name, node.status, took, node.id, node.model or "", spend(node.usage)]
+    reuse = "reused" if node.reused else node.not_reused or ""
+    return [name, node.status, took, node.id, node.model or "", spend(node.usage), reuse]
+
+
+def _lineage(run: RunView) -> list[str]:
+    if not run.forked_from:
+        return []
+    reused, ran = sum(node.reused for node in run.nodes), sum(bool(node.not_reused) for node in run.nodes)
+    return [f"Forked from {run.forked_from[:8]}: reused {reused:,} of {reused + ran:,} steps."]
+
+
+def _messages(run: RunView) -> str:
+    rows = [[each["status"], f"{each['from']} → {each['to']}", each["message"]] for each in run.messages[-10:]]
+    return f"Messages\n{table(rows)}" if rows else ""
 
 
 def question_text(question: PendingInput) -> str:
@@ -64,7 +77,7 @@ def headline(run: RunView) -> str:
 
 def ending(run: RunView) -> str:
     """What a person needs to know of a run that has stopped. The last line says how to go on."""
-    lines = [run.reason] if run.reason and not run.error else []
+    lines = _lineage(run) + ([run.reason] if run.reason and not run.error else [])
     lines += [f"Worktree {tree['path']}, on branch {tree['branch']}" for tree in run.worktrees]
     lines += [(run.traceback or "") + run.error.message] if run.error else []
     lines += [f"The block clears at {_clock(run.until)}."] if run.until and run.status == "blocked" else []
@@ -80,6 +93,7 @@ def _run(run: RunView) -> str:
         f"{f'{run.label}, started' if run.label else 'Started'} {_clock(run.started_at)} in {run.cwd}",
     ]
     lines += [f"Process {run.owner_pid} has it."] if run.owner_pid else []
+    lines += [f"Forks: {', '.join(fork[:8] for fork in run.forks)}"] if run.forks else []
     lines += [*filter(None, [run.summary]), *run.warnings]
     nodes = run.nodes
     if (hidden := len(nodes) - MOST_NODES) > 0:
@@ -87,7 +101,7 @@ def _run(run: RunView) -> str:
             sorted(sorted(nodes, key=lambda n: (n.status != "completed", n.index))[hidden:], key=lambda n: n.index)
         )
         lines.append(f"{hidden:,} more steps: atomic stages {run.run_id[:8]}")
-    parts = ["\n".join(lines), table(map(_node_row, nodes)), "\n".join(run.logs[-10:])]
+    parts = ["\n".join(lines), table(map(_node_row, nodes)), _messages(run), "\n".join(run.logs[-10:])]
     parts += ["" if run.result is None else value_text(run.result), ending(run)]
     return "\n\n".join(filter(None, parts))
 
@@ -117,6 +131,8 @@ def _transcript(reply: Transcript) -> str:
 
 
 def _stage(detail: StageDetail) -> str:
+    if detail.diff is not None:
+        return detail.diff.removesuffix("\n")
     parts = [table([_node_row(detail.node)]), detail.asked and f"Asked: {detail.asked}"]
     parts += [f"Settled by {detail.settled_by}"] if detail.settled_by else []
     parts += [(detail.traceback or "") + detail.node.error.message] if detail.node.error else []

@@ -1,7 +1,117 @@
 """Operations that make a new run from an old one."""
 
-from atomic.control.base import Operations
+import contextlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+import attrs
+
+from atomic.actors.writer import DuplicateKey, in_thread
+from atomic.authoring.definition import Workflow
+from atomic.control.base import RunId
+from atomic.control.starting import Caps, Starting
+from atomic.control.table import operation
+from atomic.control.views import RunView
+from atomic.journal.codec import Codec
+from atomic.values.budget import Budget, layered
+from atomic.values.checking import check
+from atomic.values.errors import InvalidInput, WorkflowRunNotFoundError
+from atomic.values.records import Json, to_json
+
+if TYPE_CHECKING:
+    from atomic.control.forks import Forked, ForkReport
 
 
-class Forking(Operations):
-    pass
+class Forking(Starting):
+    @operation(mutates=True)
+    async def fork(
+        self,
+        run_id: RunId,
+        inputs: Annotated[dict[str, Json] | None, "The workflow's inputs, by name"] = None,
+        *,
+        workflow: Annotated[str | None, "Another definition: a name, file.py or file.py:name"] = None,
+        from_step: Annotated[str | None, "Run this step and those after it, even if they are unchanged"] = None,
+        retry_failed: Annotated[bool, "Also run the steps whose errors the workflow caught"] = False,
+        restore_files: Annotated[bool, "Work on the files as the run had them at that point"] = False,
+        replies: Annotated[dict[int, Json] | None, "Answers by step index, for questions that are unchanged"] = None,
+        model: Annotated[str | None, "The model of stages that name none"] = None,
+        agent: Annotated[str | None, "The external agent of stages that name none"] = None,
+        label: Annotated[str | None, "What to call the run in lists"] = None,
+        key: Annotated[str | None, "Makes the launch idempotent: the same key gives the same run"] = None,
+        budget: Caps = None,
+        queue: Annotated[bool, "Leave it pending, for a worker or `resume`"] = False,
+    ) -> RunView:
+        """Start a new run from an old one, reusing its unchanged steps. Inputs that are left out stay as they were."""
+        options: dict[str, Any] = {"model": model, "agent": agent, "label": label, "key": key, "budget": budget}
+        options |= {"from_step": from_step, "retry_failed": retry_failed, "restore_files": restore_files}
+        return await self.start_fork(run_id, inputs, workflow=workflow, replies=replies, queue=queue, **options)
+
+    async def start_fork(
+        self,
+        run_id: str,
+        inputs: Mapping[str, object] | None = None,
+        *,
+        workflow: Workflow[Any] | str | None = None,
+        keep_inputs: bool = True,
+        from_step: str | None = None,
+        retry_failed: bool = False,
+        restore_files: bool = False,
+        replies: Mapping[int, Json] | None = None,
+        model: str | None = None,
+        agent: str | None = None,
+        label: str | None = None,
+        key: str | None = None,
+        budget: Budget | None = None,
+        queue: bool = False,
+    ) -> "Forked":
+        """`fork`, with what it may reuse. Without `keep_inputs`, those that are left out have their defaults."""
+        from atomic.control import forks
+
+        host = self.host
+        source, _ = await host.state_of(run_id)
+        old = source.created
+        found = await self.definition_for_fork(source.run_id, workflow, agent)
+        names = {parameter.name for parameter in found.inputs if keep_inputs} - set(inputs or ())
+        stored = {name: value for name, value in old.inputs.items() if name in names}
+        given = {**Codec(found.namespace).decode(stored), **(inputs or {})}
+        created = self._creation(found, given, model or old.model, agent or old.agent, label or old.label, key)
+        created.forked_from = source.run_id
+        if old.project == host.project and f"worktree {old.cwd}" not in source.notes:
+            created.cwd = old.cwd
+        answers = check(replies or {}, dict[int, Any], "replies")
+        plan = forks.plan_for(source, from_step, retry_failed, answers, self.actor)
+        notes = {name: source.notes[name] for name in ("summary",) if name in source.notes}
+        taken = key and await in_thread(host.store.find, key, host.project)
+        if restore_files and not taken:
+            plan, noted = await forks.rewind(source, plan, created, host.services)
+            notes |= noted
+        notes["fork"] = to_json(plan, compact=True)
+        try:
+            await self._launch(found, created, layered(budget, source.chosen), queue, notes)
+        except DuplicateKey:
+            if (await host.state_of(str(key)))[0].created.forked_from != source.run_id:
+                raise InvalidInput(
+                    f"The key {key!r} belongs to a run that is no fork of {source.run_id[:8]}."
+                ) from None
+        view = host.view(*await host.state_of(key or created.run_id))
+        return forks.Forked(**attrs.asdict(view, recurse=False), eligibility=forks.eligibility(source, plan, created))
+
+    async def definition_for_fork(
+        self, run_id: str, workflow: Workflow[Any] | str | None = None, agent: str | None = None
+    ) -> Workflow[Any]:
+        """The one that is named, or else the run's own as it is now."""
+        source, _ = await self.host.state_of(run_id)
+        if workflow is not None:
+            return self._definition(workflow, agent or source.created.agent)
+        return self._recorded_definition(source, agent)
+
+    async def fork_report(self, run_id: str) -> "ForkReport":
+        """Step by step, what a fork has reused, and why it ran the rest."""
+        from atomic.control import forks
+
+        fork, source = (await self.host.state_of(run_id))[0], None
+        if not fork.created.forked_from:
+            raise InvalidInput(f"Run {fork.run_id[:8]} is no fork.")
+        with contextlib.suppress(WorkflowRunNotFoundError):
+            source, _ = await self.host.state_of(fork.created.forked_from)
+        return forks.report(fork, source)

@@ -32,6 +32,7 @@ class StageDetail:
     traceback: str | None
     settled_by: str | None
     """Who answered or cancelled it."""
+    diff: str | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -47,7 +48,9 @@ class Transcript:
 class Inspection(Operations):
     async def get_run(self, run_id: str) -> RunView:
         self.host.check_open()
-        return self.host.view(*await self.host.state_of(run_id))
+        run = self.host.view(*await self.host.state_of(run_id))
+        forks = await in_thread(self.host.store.forks, run.run_id)
+        return attrs.evolve(run, forks=tuple(forks)) if forks else run
 
     async def list_runs(self, status: RunFilter = "all", limit: int = 50) -> list[RunView]:
         """This project's runs, newest first, without their nodes."""
@@ -61,7 +64,8 @@ class Inspection(Operations):
         statuses = stored.get(status, [status])
         exact = status not in ("running", "crashed", "awaiting_input")
         found: list[RunView] = []
-        for listing in await in_thread(host.store.list_runs, host.project, statuses, limit if exact else 1 << 31):
+        most, asking = limit if exact else 1 << 31, status == "awaiting_input"
+        for listing in await in_thread(lambda: host.store.list_runs(host.project, statuses, most, asking=asking)):
             view = await self._listed(listing)
             if view and (exact or (view.awaiting_input if status == "awaiting_input" else view.status == status)):
                 found.append(view)
@@ -122,12 +126,19 @@ class Inspection(Operations):
         return list(Graph(state).views(node for node in state.nodes if status_filter in ("all", node.status)))
 
     @operation("stage")
-    async def get_stage(self, run_id: RunId, stage_id: StageId) -> StageDetail:
+    async def get_stage(
+        self, run_id: RunId, stage_id: StageId, *, diff: Annotated[bool, "Show what the stage changed in files"] = False
+    ) -> StageDetail:
         """Show one step: what it was asked, and its result or error."""
         state, _ = await self.host.state_of(run_id)
         node = find_step(state, stage_id)
         prompts = [each for each in state.nodes if each.start.kind == "prompt" and each.start.within == node.index]
         last = prompts[-1] if prompts else node
+        changes = None
+        if diff:
+            from atomic.control.files import diff_of
+
+            changes = await diff_of(state, node, self.host.services)
         return StageDetail(
             run_id=state.run_id,
             node=Graph(state).view(node),
@@ -135,6 +146,7 @@ class Inspection(Operations):
             result=last.outcome and plain(last.outcome.value),
             traceback=(last.error and last.error.traceback) or None,
             settled_by=last.outcome.actor if last.outcome else None,
+            diff=changes,
         )
 
     @operation()
@@ -190,13 +202,15 @@ class Inspection(Operations):
                     await hosted.log.watched.until(lambda _: hosted.released or self._is_stuck(hosted))
                     if hosted.log.failure:
                         raise hosted.log.failure
-                    return host.view(hosted.log.state, None if hosted.released else host.owner)
+                    state = hosted.log.state
+                    if not hosted.released or state.final or not await host.awaits_worker(run_id):
+                        return host.view(state, None if hosted.released else host.owner)
                 listing = await host.find(run_id)
-                if listing.owner is None:
+                if listing.owner is None and not await host.awaits_worker(run_id):
                     break
                 if listing.owner == host.owner:  # It is changing hands.
                     await trio.sleep(0.005)
-                elif listing.status in ("waiting", "paused") and await self._looks_stuck(run_id):
+                elif listing.owner and listing.status in ("waiting", "paused") and await self._looks_stuck(run_id):
                     break
                 else:
                     await trio.sleep(pause := min(0.2, pause * 1.5))

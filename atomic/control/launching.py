@@ -2,9 +2,9 @@
 
 import contextlib
 import time
-import uuid
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import trio
 
@@ -13,19 +13,18 @@ from atomic.actors.requests import Outcome, Resume
 from atomic.actors.run_control import stages_to_resume, steering
 from atomic.actors.writer import DuplicateKey, RunLog, in_thread
 from atomic.authoring.definition import Workflow
-from atomic.control.base import Operations, RunId
+from atomic.control.base import RunId
 from atomic.control.host import Hosted
+from atomic.control.starting import Caps, Starting
 from atomic.control.table import Elsewhere, operation
 from atomic.control.views import RunView
 from atomic.journal.codec import Codec, plain
-from atomic.journal.events import RunChanged, RunCreated, RunNoted
+from atomic.journal.events import RunCreated, RunNoted
 from atomic.journal.replay import finished_after
 from atomic.journal.state import RunState
-from atomic.journal.store import Lease, Owner
+from atomic.journal.store import Owner
 from atomic.values.budget import Budget, layered
-from atomic.values.checking import check
 from atomic.values.errors import (
-    AtomicError,
     InvalidInput,
     WorkflowRunNotResumableError,
     WorkflowRunOwnershipError,
@@ -36,7 +35,15 @@ from atomic.values.records import Json
 if TYPE_CHECKING:
     from atomic.control.rehearsal import Rehearsal
 
-Caps = Annotated[Budget | None, "Caps for the whole run. Pass only what the user asked for"]
+
+Files = Literal["check", "restore", "keep"]
+
+
+def _source_in(project: str, state: RunState) -> str | None:
+    """The workflow's file in the checkout that the run moves to."""
+    source = Path(state.notes.get("source", state.created.source) or "")
+    moved = source.is_relative_to(state.created.project) and project / source.relative_to(state.created.project)
+    return str(moved) if moved and moved.is_file() else None
 
 
 def _taken(run_id: str, owner: Owner) -> WorkflowRunOwnershipError:
@@ -44,7 +51,7 @@ def _taken(run_id: str, owner: Owner) -> WorkflowRunOwnershipError:
     return WorkflowRunOwnershipError(f"{holder}. Follow it with: atomic wait {run_id[:8]}", run_id)
 
 
-class Launching(Operations):
+class Launching(Starting):
     async def start(
         self,
         workflow: Workflow[Any] | str,
@@ -64,7 +71,7 @@ class Launching(Operations):
         workflow = self._definition(workflow, agent)
         created = self._creation(workflow, inputs, model, agent, label, key)
         try:
-            await self._launch(workflow, created, budget, queue)
+            await self._launch(workflow, created, budget, queue, {})
         except DuplicateKey:
             return await self._same_run(created, queue)
         return created.run_id
@@ -83,67 +90,6 @@ class Launching(Operations):
         workflow = self._definition(workflow, agent)
         return await rehearse(self.host, workflow, self._creation(workflow, inputs, model, agent, None, None))
 
-    def _definition(self, workflow: Workflow[Any] | str, agent: str | None) -> Workflow[Any]:
-        if not isinstance(workflow, Workflow):
-            return self.host.registry().find(check(workflow, str, "workflow"), self.host.cwd, agent)
-        self.host.handed_in.add(workflow)
-        return workflow
-
-    def _recorded_definition(self, created: RunCreated) -> Workflow[Any]:
-        """The one that the program handed in. Any other is read from its file as it is now."""
-        known = self.host.definitions.get((created.name, created.source))
-        if known and known in self.host.handed_in:
-            return known
-        return self.host.registry().recover(created.name, created.source, created.variant)
-
-    def _creation(
-        self,
-        workflow: Workflow[Any],
-        inputs: Mapping[str, object] | None,
-        model: str | None,
-        agent: str | None,
-        label: str | None,
-        key: str | None,
-    ) -> RunCreated:
-        host = self.host
-        if model and model != "auto" and not (agent or workflow.agent):
-            self._check_model(model)
-        if key == "":
-            raise InvalidInput("A launch key cannot be empty.")
-        encoded = Codec(workflow.namespace).encode(workflow.check_inputs({} if inputs is None else inputs))
-        run_id, source = str(uuid.uuid4()), str(workflow.source) if workflow.source else None
-        created = RunCreated(time.time(), run_id, workflow.name, host.project, str(host.cwd), encoded, source)
-        created.variant, created.model, created.agent = workflow.agent, model, agent
-        created.label, created.key = label, key
-        created.origin, created.session = self.actor.partition(":")[0], self.session
-        return created
-
-    async def _launch(
-        self, workflow: Workflow[Any], created: RunCreated, budget: Budget | None, queue: bool, *notes: RunNoted
-    ) -> None:
-        host = self.host
-        first = self._taking_up(workflow, "start", check(budget, Budget | None, "budget") if budget else None)
-        host.definitions[workflow.name, created.source] = workflow
-        with host.reserving(created.run_id), trio.CancelScope(shield=True):
-            host.listen()
-            log = RunLog.create(host.writer, Lease(created.run_id, host.owner), created)
-            for note in notes:
-                log.append(note)
-            log.append(RunChanged(first.at, "pending", budget=first.budget, chosen=budget) if queue else first)
-            await log.flushed()
-            if queue:
-                await host.release(log)
-            else:
-                host.host(log, workflow, self.session)
-
-    def _check_model(self, model: str) -> None:
-        try:
-            self.host.services.catalog.resolve(model)
-        except InvalidInput:
-            raise
-        except AtomicError:
-            return  # A missing key blocks the run at its first stage, which a login then continues.
-
     async def _same_run(self, asked: RunCreated, queue: bool) -> str:
         state, owner = await self.host.state_of(str(asked.key))
         if (state.created.name, plain(state.created.inputs)) != (asked.name, plain(asked.inputs)):
@@ -155,12 +101,6 @@ class Launching(Operations):
             except (WorkflowRunOwnershipError, WorkflowRunNotResumableError):
                 return state.run_id  # Another launch with this key got there first.
         return state.run_id
-
-    def _taking_up(self, workflow: Workflow[Any], action: Any, chosen: Budget | None) -> RunChanged:
-        defaults = [layer.get("budget", Budget) for layer in self.host.settings.layers]
-        return RunChanged(
-            time.time(), "running", action, self.actor, layered(chosen, workflow.budget, *defaults), chosen
-        )
 
     @operation(mutates=True)
     async def run(
@@ -192,9 +132,16 @@ class Launching(Operations):
         stage_id: Annotated[str | None, "Only this paused stage"] = None,
         message: Annotated[str | None, "Words for the stages that were stopped"] = None,
         budget: Caps = None,
+        cwd: Annotated[str | None, "Move the run to this folder, such as another checkout"] = None,
+        restore_files: Annotated[bool, "Work on the files as the run had them at that point"] = False,
+        keep_files: Annotated[bool, "Go on even if the run's changes to files are gone"] = False,
     ) -> Outcome:
         """Continue a paused, blocked, failed, waiting or crashed run, without repeating finished work."""
         host, request = self.host, Resume(self.actor, stage_id, message, budget)
+        if restore_files and keep_files:
+            raise InvalidInput("Either restore the run's files, or keep them as they are.")
+        files: Files = "restore" if restore_files else "keep" if keep_files else "check"
+        folder = self._folder(cwd) if cwd else None
         run_id = await host.resolve(run_id)
         host.listen()
         while True:
@@ -203,7 +150,7 @@ class Launching(Operations):
             try:
                 async with host.claiming(run_id) as held:
                     if not isinstance(held, Hosted):
-                        return await self._take_up(held, request)
+                        return await self._take_up(held, request, folder, files)
             except Elsewhere as elsewhere:
                 if not (stage_id or budget or await self._is_at_rest(run_id)):  # It may be too busy to say so itself.
                     raise _taken(run_id, elsewhere.owner) from None
@@ -221,26 +168,47 @@ class Launching(Operations):
         state, _ = await self.host.state_of(run_id)
         return state.status != "running" or any(node.status == "paused" for node in state.nodes)
 
-    async def _take_up(self, log: RunLog, request: Resume) -> Outcome:
+    def _folder(self, cwd: str) -> Path:
+        folder = (self.host.cwd / cwd).resolve()
+        if not (folder.is_dir() and folder.is_relative_to(self.host.project)):
+            raise InvalidInput(f"{folder} is no folder of this project, {self.host.project}.")
+        return folder
+
+    async def _take_up(
+        self, log: RunLog, request: Resume, folder: Path | None = None, files: Files = "check"
+    ) -> Outcome:
         host, state = self.host, log.state
-        self._check_resumable(state, request)
+        self._check_resumable(state, request, moving=bool(folder))
         created = state.created
-        workflow = self._recorded_definition(created)
+        source = _source_in(host.project, state) if folder else None
+        workflow = self._recorded_definition(state, source=source)
         workflow.check_inputs(Codec(workflow.namespace).decode(created.inputs))
+        if state.notes.get("parcel") and files != "keep":
+            from atomic.control.files import require_changes
+
+            await require_changes(state, folder or Path(created.cwd), host.services, files == "restore")
+        if source:
+            log.append(RunNoted(time.time(), "source", source))
         for stage in stages_to_resume(state) if request.message else ():
             log.append(steering(stage, str(request.message), "next_turn", self.actor))
         action = "resume" if state.work.banked or state.work.since else "start"
-        log.append(self._taking_up(workflow, action, layered(request.budget, state.chosen)))
+        change = self._taking_up(workflow, action, layered(request.budget, state.chosen))
+        change.moved_to = (host.project, str(folder)) if folder else None
+        log.append(change)
         await log.flushed()
         host.host(log, workflow, self.session)
         return Outcome("resume", state.run_id, "running", f"Run {state.run_id[:8]} is running.", "running")
 
-    def _check_resumable(self, state: RunState, request: Resume) -> None:
+    def _check_resumable(self, state: RunState, request: Resume, *, moving: bool) -> None:
         run_id, run = state.run_id, f"Run {state.run_id[:8]}"
         if state.final:
             raise WorkflowRunNotResumableError(f"{run} has ended: it is {state.status}.", run_id)
-        if state.created.project != self.host.project:
-            raise WorkflowRunOwnershipError(f"{run} belongs to {state.created.project}. Resume it there.", run_id)
+        if state.created.project != self.host.project and not moving:
+            raise WorkflowRunOwnershipError(
+                f"{run} belongs to {state.created.project}. Resume it there, move it here with `--cwd .`, "
+                f"or start a copy here with: atomic fork {run_id[:8]}",
+                run_id,
+            )
         if request.step:
             raise WorkflowStageResumeUnsupportedError(
                 f"No process has {run.lower()}, so it resumes as a whole.", run_id
@@ -260,7 +228,16 @@ class Launching(Operations):
 
     def attach(self) -> None:
         super().attach()
+        self.host.before_release.append(self._keep_changes)
         self.host.on_released.append(self._continue_when_clear)
+
+    async def _keep_changes(self, log: RunLog) -> None:
+        state = log.state
+        wrote = any(name.startswith("files ") for name in state.notes)
+        if not log.failure and (wrote or (not state.final and any(node.start.kind == "tool" for node in state.nodes))):
+            from atomic.control.files import keep_changes
+
+            await keep_changes(log, self.host.services)
 
     def _continue_when_clear(self, hosted: Hosted) -> None:
         """A block with a known end, such as a rate limit, is tried again then, unless someone has acted meanwhile."""

@@ -126,9 +126,11 @@ class Steering(Operations):
 
     @operation(mutates=True)
     async def delete(self, run_id: RunId) -> Outcome:
-        """Remove a run that no process has, with its conversations, and those of its worktrees that are clean."""
+        """Remove a run that no process has, with its conversations, its snapshots and its clean worktrees."""
         import shutil
 
+        from atomic.actors.chat_journal import JournalChats
+        from atomic.actors.snapshots import forget_snapshots
         from atomic.actors.worktrees import remove_worktrees
 
         host = self.host
@@ -140,9 +142,11 @@ class Steering(Operations):
         with trio.CancelScope(shield=True):
             with contextlib.suppress(WorkflowRunStorageError):  # A damaged run can be deleted too.
                 state = await in_thread(read_state, host.store, run_id)
+                await forget_snapshots(state, host.services)
                 await remove_worktrees(state, host.services, only_temporary=False)
                 left = [tree["path"] for tree in state.worktrees if os.path.isdir(tree["path"])]
                 kept = "".join(f"\nIts uncommitted work is kept in {path}" for path in left)
+            await JournalChats(host.writer, host.owner, run_id).clear()
             if lease:
                 await in_thread(host.store.delete, lease)
         shutil.rmtree(run_folder(run_id), ignore_errors=True)

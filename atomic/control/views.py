@@ -70,6 +70,10 @@ class NodeView:
     model: str | None
     usage: Usage
     error: Error | None
+    reused: bool = False
+    """Whether a fork took its result from the source run."""
+    not_reused: str | None = None
+    """Why a fork ran it."""
 
 
 @attrs.frozen(kw_only=True)
@@ -112,6 +116,11 @@ class RunView:
     worktrees: tuple[Json, ...] = ()
     logs: tuple[str, ...] = ()
     """The last lines of `ctx.log`."""
+    messages: tuple[Json, ...] = ()
+    """Intercom messages, with how far each has got."""
+    forked_from: str | None = None
+    forks: tuple[str, ...] = ()
+    """Only where one run is asked for."""
 
     def unwrap(self) -> Any:
         """The result of a run that completed or was skipped. Otherwise raises `RunIncomplete`."""
@@ -146,6 +155,7 @@ class Graph:
         self._ends: dict[int, tuple[str, ...]] = {}
         self._shared: dict[int, tuple[str, ...]] = {}
         self._inside: dict[int, list[Node]] | None = None
+        self._prompts: dict[int | None, list[Node]] | None = None
 
     def id(self, index: int) -> str:
         if index not in self._ids:
@@ -185,6 +195,7 @@ class Graph:
         around = [] if start.within is None else list(self._state.enclosing(node))
         children = [outer for outer in around if outer.start.kind == "workflow"]
         holder = next((outer for outer in around if outer.start.kind in SHOWN), None)
+        verdicts = self._verdicts(node) if self._state.created.forked_from else ()
         return NodeView(
             id=self.id(node.index),
             kind=start.kind,
@@ -200,7 +211,19 @@ class Graph:
             model=node.model,
             usage=node.usage,
             error=Error.of(node.error),
+            reused=bool(verdicts) and not any(verdicts),
+            not_reused=next(filter(None, verdicts), None),
         )
+
+    def _verdicts(self, node: Node) -> list[str | None]:
+        """A stage of several prompts has theirs."""
+        prompts = node.start.block and node.start.kind == "stage"
+        if prompts and self._prompts is None:
+            self._prompts = {}
+            for each in self._state.nodes:
+                self._prompts.setdefault(each.start.within, []).append(each)
+        own = (self._prompts or {}).get(node.index, []) if prompts else [node]
+        return [why for each in own for why in self._state.notes.get(f"fork {each.index}", ())[:1]]
 
     def views(self, nodes: Iterable[Node]) -> tuple[NodeView, ...]:
         return tuple(self.view(node) for node in nodes if node.start.kind in SHOWN)
@@ -225,6 +248,12 @@ def _result(state: RunState, codec: Codec | None) -> Any:
         return codec.decode(state.last.result) if codec else plain(state.last.result)
     except NotStorable:
         return plain(state.last.result)
+
+
+def _messages(state: RunState) -> tuple[Json, ...]:
+    from atomic.journal.mail import reports
+
+    return tuple(reports(state))
 
 
 def run_view(state: RunState, owner_pid: int | None, codec: Codec | None = None, nodes: Iterable[Node] = ()) -> RunView:
@@ -265,4 +294,6 @@ def run_view(state: RunState, owner_pid: int | None, codec: Codec | None = None,
         warnings=tuple(text for name, text in state.notes.items() if name.startswith("warning ")),
         worktrees=tuple(tree for tree in state.worktrees if os.path.isdir(tree["path"])),
         logs=tuple(line.text for line in list(state.logs.values())[-LOG_LINES:]),
+        messages=_messages(state) if state.posts else (),
+        forked_from=created.forked_from,
     )

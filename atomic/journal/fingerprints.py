@@ -5,7 +5,8 @@ Only the hash is kept. It is `UNKNOWN` where it cannot be had, and a fork then r
 
 import hashlib
 import marshal
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import Any
 
@@ -65,6 +66,24 @@ class Fingerprints:
             return UNKNOWN
         self._allowance -= len(data)
         return hashlib.blake2b(data, digest_size=6).hexdigest()
+
+
+def of_files(paths: Iterable[Path]) -> str:
+    """A folder counts by the files under it."""
+    hashed, left = hashlib.blake2b(digest_size=6), _ALLOWANCE
+    try:
+        for path in paths:
+            for file in (
+                sorted(each for each in path.rglob("*") if ".git" not in each.parts) if path.is_dir() else [path]
+            ):
+                size = file.stat().st_size if file.is_file() else -1
+                if (left := left - size - _PER_STEP) < 0:
+                    return UNKNOWN
+                hashed.update(repr((str(file.relative_to(path)), size)).encode())
+                hashed.update(file.read_bytes() if size > 0 else b"")
+    except OSError:
+        return UNKNOWN
+    return hashed.hexdigest()
 
 
 def captured_by(function: FunctionType) -> list[object]:

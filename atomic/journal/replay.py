@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import msgspec
 
-from atomic.journal.state import WAITS, Node, RunState
+from atomic.journal.state import UNFINISHED, WAITS, Node, RunState
 from atomic.values.records import Json
 
 Key = tuple[str, str, str, int]
@@ -38,11 +38,16 @@ class Replay:
         """Steps with a result that the body has yet to ask for."""
         self.waited: set[int] = set()
         """Nested workflows that had a gate or timer inside."""
+        self.unclaimed: set[int] = set()
+        """Steps that look unfinished, and that the body is not waiting on."""
         turns: list[tuple[int, Turn]] = []
         for node in state.nodes:
             start = node.start
             self.recorded[start.branch, start.kind, start.name, start.occurrence] = node
-            if start.within is not None and self._is_covered(node):
+            covered = start.within is not None and self._is_covered(node)
+            if node.status in UNFINISHED and (covered or not start.block):
+                self.unclaimed.add(node.index)
+            if covered:
                 continue
             if start.block:
                 turns.append((node.opened, opening_turn(node.index)))
@@ -58,6 +63,12 @@ class Replay:
         if node.start.kind in WAITS:
             self.waited.update(outer.index for outer in enclosing)
         return self._state.is_aside(node) or any(outer.outcome for outer in enclosing)
+
+    def given_up(self) -> list[int]:
+        """Once replay has ended: the steps that had lost a race, or the like, when their process died."""
+        state, left = self._state, self.unclaimed
+        asking = {gate for node in state.nodes if node.index not in left and not node.outcome for gate in node.asides}
+        return sorted(left - asking)
 
     def changed(self, node: Node, asked: str) -> str:
         """Why a step that asks for something else than it recorded cannot be replayed."""

@@ -34,17 +34,18 @@ class Worktree:
 
 
 @attrs.frozen
-class _Git:
+class Git:
     processes: Processes
     folder: Path
 
-    async def attempt(self, *words: str | Path, **variables: str) -> Finished:
+    async def attempt(self, *words: str | Path, input: str | None = None, **variables: str) -> Finished:
         env = {name: value for name, value in os.environ.items() if name not in _POINT_ELSEWHERE}
         env |= {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", **variables}
-        return await self.processes.run(["git", "-C", self.folder, "-c", "core.fsmonitor=false", *words], env=env)
+        settings = ("-c", "core.fsmonitor=false", "-c", "core.quotePath=true")
+        return await self.processes.run(["git", "-C", self.folder, *settings, *words], env=env, input=input)
 
-    async def __call__(self, *words: str | Path, accept: int = 0, **variables: str) -> str:
-        done = await self.attempt(*words, **variables)
+    async def __call__(self, *words: str | Path, accept: int = 0, input: str | None = None, **variables: str) -> str:
+        done = await self.attempt(*words, input=input, **variables)
         if done.exit_code in (0, accept):
             return done.stdout.removesuffix("\n")
         if "not a git repository" in done.stderr:
@@ -78,7 +79,7 @@ async def _turn(repository: Repository) -> AsyncIterator[None]:
 
 async def ensure_worktree(processes: Processes, repo: Path, path: Path, *, branch: str, base: str | None) -> Worktree:
     """The worktree at `path`, made if it is missing or half-made. A new branch starts at `base`, or else at HEAD."""
-    git, path = _Git(processes, repo), path.resolve()
+    git, path = Git(processes, repo), path.resolve()
     repository = await git.repository()
     if branch.startswith("-") or (await git.attempt("check-ref-format", f"refs/heads/{branch}")).exit_code:
         raise GitFailed(f"Git does not allow a branch named {branch!r}.")
@@ -126,7 +127,7 @@ async def snapshot(processes: Processes, path: Path, *, hidden: Iterable[Path] =
 
     `hidden` names files, such as the journal, that must not be copied into git's objects.
     """
-    git = _Git(processes, path)
+    git = Git(processes, path)
     repository = await git.repository()
     repository.exclude(file.resolve() for file in hidden)
     with tempfile.TemporaryDirectory(prefix="atomic-index-") as scratch:
@@ -138,11 +139,14 @@ async def snapshot(processes: Processes, path: Path, *, hidden: Iterable[Path] =
 
 
 async def diff_since(processes: Processes, path: Path, tree: str, *, hidden: Iterable[Path] = ()) -> str:
-    """A unified diff from a snapshot to now, cut at `LARGEST_DIFF` bytes with a note that says how to see it all."""
-    now = await snapshot(processes, path, hidden=hidden)
+    return await diff_between(processes, path, tree, await snapshot(processes, path, hidden=hidden))
+
+
+async def diff_between(processes: Processes, path: Path, tree: str, now: str) -> str:
+    """A unified diff of two snapshots, cut at `LARGEST_DIFF` bytes with a note that says how to see it all."""
     with tempfile.NamedTemporaryFile(prefix="atomic-diff-") as file:
         options = ("-p", "--find-renames", f"--output={file.name}", "--end-of-options")
-        await _Git(processes, path)("diff-tree", *options, tree, now)
+        await Git(processes, path)("diff-tree", *options, tree, now)
         diff = file.read(LARGEST_DIFF + 1)
     if len(diff) > LARGEST_DIFF:
         diff = diff[: diff.rfind(b"\n") + 1] + f"[Cut. See it all with: git diff {tree} {now}]\n".encode()
@@ -151,7 +155,7 @@ async def diff_since(processes: Processes, path: Path, tree: str, *, hidden: Ite
 
 async def is_dirty(processes: Processes, path: Path) -> bool:
     """Whether there is uncommitted work: a change, or a new file that git does not ignore."""
-    git = _Git(processes, path)
+    git = Git(processes, path)
     return bool(await git("status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none"))
 
 
@@ -159,7 +163,7 @@ async def remove_if_clean(processes: Processes, path: Path) -> bool:
     """Whether the worktree is gone. It stays if it has uncommitted work, or commits on no branch. Its branch stays."""
     if not path.exists():
         return True
-    git = _Git(processes, path)
+    git = Git(processes, path)
     repository = await git.repository()
     async with _turn(repository):
         if await is_dirty(processes, path) or await git("rev-list", "-1", "HEAD", "--not", "--branches", "--remotes"):

@@ -139,23 +139,30 @@ async def test_any_nesting_of_branches_is_replayed_in_the_order_in_which_it_ran(
     assert calls == called
 
 
-async def test_the_same_branch_wins_a_race_again_and_the_loser_does_not_start(runtime, effects):
-    async def slow():
-        effects.append("slow")
-        await trio.sleep_forever()
-
-    async def quick():
-        return await eventually(lambda: "slow" in effects and "quick")
+def test_the_same_branch_wins_a_race_again_and_the_loser_does_not_start(atomic_harness, effects):
+    async def work(name, seconds):
+        effects.append(name)
+        await trio.sleep(seconds)
+        return name
 
     @workflow
     async def racing(ctx):
-        winner = await ctx.race([lambda: ctx.tool("slow", slow), lambda: ctx.tool("quick", quick)])
-        await ctx.ui.confirm("Done?")
-        return winner
+        winner = await ctx.race([lambda: ctx.tool("a", work, "slow", 900), lambda: ctx.tool("b", work, "quick", 60)])
+        return await ctx.tool("last", str, winner)
 
-    run = await replayed(runtime, await finish(runtime, racing))
-    assert (run.result, effects) == ("quick", ["slow"])
+    run = atomic_harness.resume(atomic_harness.run(racing, crash_at="last"))
+    assert (run.result, sorted(effects)) == ("quick", ["quick", "slow"])
     assert [node.status for node in run.nodes] == ["cancelled", "completed", "completed"]
+
+
+def test_a_question_that_lost_a_race_just_before_a_crash_is_closed_on_resume(atomic_harness):
+    @workflow
+    async def racing(ctx):
+        await ctx.race([lambda: ctx.ui.confirm("Stale?"), lambda: ctx.sleep(60)])
+        await ctx.ui.confirm("Fresh?")
+
+    run = atomic_harness.resume(atomic_harness.run(racing, crash_at="won"))
+    assert [question.message for question in run.awaiting_input] == ["Fresh?"]
 
 
 async def test_two_branches_that_ask_the_same_question_each_get_their_own_answer(runtime):
@@ -216,7 +223,7 @@ async def test_a_value_that_cannot_be_stored_fails_its_step_by_name(runtime, val
     assert word in run.error.message
 
 
-async def test_a_caught_error_replays_as_the_same_error_without_its_tool(runtime, effects):
+def test_a_caught_error_replays_as_the_same_error_without_its_tool(atomic_harness, effects):
     def pay():
         effects.append("tried")
         raise Declined("visa", 5)
@@ -227,9 +234,9 @@ async def test_a_caught_error_replays_as_the_same_error_without_its_tool(runtime
             await ctx.tool("pay", pay)
         except Declined as error:
             await ctx.tool("report", effects.append, f"{error}: {error.amount}")
-        await ctx.ui.confirm("Done?")
+        await ctx.tool("last", int)
 
-    assert (await replayed(runtime, await finish(runtime, paying))).status == "completed"
+    assert atomic_harness.resume(atomic_harness.run(paying, crash_at="last")).status == "completed"
     assert effects == ["tried", "visa cannot pay 5: 5"]
 
 
@@ -253,7 +260,7 @@ async def test_one_resume_tries_every_failed_branch_again_and_no_finished_one(ru
     assert sorted(effects) == list(range(20))
 
 
-async def test_an_error_that_the_author_wrapped_is_tried_again(runtime):
+def test_an_error_that_the_author_wrapped_is_tried_again(atomic_harness):
     broken = [True]
 
     @workflow
@@ -263,9 +270,9 @@ async def test_an_error_that_the_author_wrapped_is_tried_again(runtime):
         except RuntimeError:
             raise ValueError("wrapped")  # noqa: B904
 
-    run = await finish(runtime, wrapping)
+    run = atomic_harness.run(wrapping)
     broken.clear()
-    assert (await resumed(runtime, run)).status == "completed"
+    assert (run.status, atomic_harness.resume(run).status) == ("failed", "completed")
 
 
 async def test_resume_refuses_to_retry_a_step_that_was_rolled_back(runtime, effects):

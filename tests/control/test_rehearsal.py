@@ -88,7 +88,7 @@ async def test_a_dry_run_reports_every_mistake_at_once(runtime):
 async def test_a_tool_without_a_return_type_is_no_mistake(runtime):
     @workflow
     async def untyped(ctx):
-        for row in (await ctx.tool("load", lambda: {}))["rows"]:
+        for row in (await ctx.tool("load", lambda: {"rows": []}))["rows"]:
             await ctx.task("row", f"Look at {row.name}.")
         return await ctx.tool("count", lambda: 1) + 1
 

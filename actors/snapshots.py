@@ -1,0 +1,126 @@
+"""The files before and after each prompt that may have changed them. The journal notes them, and git holds them."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import attrs
+
+from atomic.actors.steps import Steps
+from atomic.agent.services import Services
+from atomic.journal.state import Node, RunState
+from atomic.system import snapshots
+from atomic.system.repository import Repository
+from atomic.system.snapshots import Changes
+from atomic.system.worktrees import Git, GitFailed, snapshot
+from atomic.values.errors import AtomicError
+from atomic.values.records import from_json, load, to_json
+
+MOST_PATHS = 5000
+_HARMLESS = {
+    "read",
+    "grep",
+    "find",
+    "ls",
+    "web_fetch",
+    "web_search",
+    "structured_output",
+    "ask_user_question",
+    "intercom",
+}
+
+
+@attrs.frozen
+class Moment:
+    head: str
+    tree: str
+
+
+@attrs.frozen
+class Files:
+    """A prompt has none if its agent only read. Outside git, it has no moments."""
+
+    root: str | None = None
+    store: str | None = None
+    """The repository's folder of objects, which outlasts a worktree."""
+    before: Moment | None = None
+    after: Moment | None = None
+    changed: Changes | None = None
+    """`None` where it is not known."""
+
+
+def may_write(entry: bytes) -> bool:
+    """Whether this entry of a conversation calls a tool that could change a file."""
+    data = load(entry)
+    calls = (part for part in data["content"] if part["type"] == "toolCall") if data["type"] == "assistant" else ()
+    return any(call["name"] not in _HARMLESS for call in calls)
+
+
+def files_of(state: RunState, node: Node) -> Files | None:
+    noted = state.notes.get(f"files {node.index}")
+    return None if noted is None else from_json(noted, Files)
+
+
+def all_files(state: RunState) -> Iterator[tuple[Node, Files]]:
+    for node in state.nodes:
+        if node.start.kind in ("stage", "prompt") and (files := files_of(state, node)):
+            yield node, files
+
+
+def note_files(steps: Steps, index: int, files: Files) -> None:
+    steps.record(f"files {index}", to_json(files, compact=True))
+
+
+async def moment_of(services: Services, folder: Path) -> Moment:
+    tree = await snapshot(services.processes, folder, hidden=services.hidden)
+    return Moment(await Git(services.processes, folder).commit("HEAD"), tree)
+
+
+async def keep_moments(steps: Steps, store: str, *moments: Moment | None) -> None:
+    objects = [each for moment in moments if moment for each in (moment.tree, moment.head)]
+    await snapshots.keep(Git(steps.services.processes, Path(store)), steps.state.run_id, *objects)
+
+
+@contextlib.contextmanager
+def _optional(steps: Steps) -> Iterator[None]:
+    """Without a snapshot the stage still does its work, and a fork runs it again."""
+    try:
+        yield
+    except (AtomicError, OSError) as error:
+        steps.record("warning snapshot", f"The files could not be recorded: {error}")
+
+
+async def record_before(steps: Steps, node: Node, cwd: Path) -> None:
+    """Once for a prompt, however often it is resumed."""
+    if files_of(steps.state, node):
+        return
+    files = Files()
+    if steps.services.settings.get("workflows.snapshots", bool, True) and (found := Repository.around(cwd.resolve())):
+        with _optional(steps):
+            before = await moment_of(steps.services, cwd)
+            await keep_moments(steps, str(found.common), before)
+            files = Files(str(found.root), str(found.common), before)
+    note_files(steps, node.index, files)
+    await steps.flushed()
+
+
+async def record_after(steps: Steps, node: Node, cwd: Path) -> None:
+    files = files_of(steps.state, node)
+    if not (files and files.before and (found := Repository.around(cwd.resolve()))):
+        return
+    with _optional(steps):
+        after, changed = await moment_of(steps.services, cwd), {}
+        if after != files.before:
+            await keep_moments(steps, str(found.common), after)
+            changed = await snapshots.changes(Git(steps.services.processes, cwd), files.before.tree, after.tree)
+        known = changed if len(changed) <= MOST_PATHS else None
+        note_files(steps, node.index, attrs.evolve(files, after=after, changed=known))
+
+
+async def forget_snapshots(state: RunState, services: Services) -> None:
+    for store in {files.store for _, files in all_files(state)}:
+        if store and Path(store).is_dir():
+            try:
+                await snapshots.forget(Git(services.processes, Path(store)), state.run_id)
+            except GitFailed as error:
+                services.diagnose(store, str(error))

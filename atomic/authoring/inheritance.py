@@ -1,0 +1,161 @@
+"""What a fork's stage needs of its twin, beyond the result: the conversation, and its changes to files."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import attrs
+
+from atomic.actors.prompt import PromptStep
+from atomic.actors.snapshots import Files, all_files, files_of, keep_moments, moment_of, note_files
+from atomic.actors.steps import Steps
+from atomic.actors.writer import in_thread
+from atomic.agent.entries import Input, decode
+from atomic.journal.events import Spent
+from atomic.journal.fingerprints import UNKNOWN
+from atomic.journal.lineage import Lineage, key_of
+from atomic.journal.state import Node, RunState
+from atomic.system import snapshots
+from atomic.system.repository import Repository
+from atomic.system.worktrees import Git, GitFailed
+from atomic.values.records import Json
+from atomic.values.usage import NO_USAGE
+
+Carry = Callable[[int], None]
+"""Writes what is inherited into the fork's journal, given the step's number there."""
+
+
+class Inheritance:
+    def __init__(self, steps: Steps, source: RunState) -> None:
+        self._steps, self._source = steps, source
+
+    def difference(self, step: PromptStep, twin: Node, lineage: Lineage) -> str | None:
+        link, nodes = step.link, self._steps.state.nodes
+        (options, reads), (recorded_options, recorded_reads) = step.recipe, twin.start.recipe
+        if UNKNOWN in (options, reads):
+            return "an option or a file that it reads cannot be compared"
+        if options != recorded_options:
+            return "its options changed"
+        if reads != recorded_reads:
+            return "a file that it reads changed"
+        if link.context is not None and not lineage.is_unchanged(nodes[link.context]):
+            return "the stage that it continues is not reused"
+        if link.index is None:
+            return None
+        if link.options.agent or link.worktree:
+            return "its conversation cannot be continued from a copy"
+        earlier = lineage.steps_in(link.index)[-1:]
+        had = [node for node in self._source.nodes[twin.start.within : twin.index] if _is_beside(node, twin)][-1:]
+        same = [*map(key_of, earlier)] == [*map(key_of, had)] and all(map(lineage.is_unchanged, earlier))
+        return None if same else "its conversation changed"
+
+    async def obstacle(self, step: PromptStep, twin: Node) -> str | None:
+        """Why what the twin did to files cannot be relied on."""
+        assert twin.outcome
+        result, cwd = twin.outcome.value or {}, step.link.options.cwd
+        if step.link.worktree:
+            there = "worktree" in result and (Path(result["worktree"]).is_dir() or not result["diff"])
+            return None if there else "its worktree is gone"
+        if (files := files_of(self._source, twin)) and (files.before != files.after or files.changed is None):
+            repository = Repository.around(cwd.resolve())
+            if not (repository and files.after and files.changed is not None):
+                return "it may have changed files, and they were not recorded"
+            with contextlib.suppress(GitFailed):
+                git = Git(self._steps.services.processes, repository.root)
+                if await self._is_present(git, twin, files) or await self._bring(git, files):
+                    files = None
+            if files:
+                return "its changes to files are not present"
+        if step.output and result and not await in_thread(step.offer_output, result):
+            return "its output file changed"
+        return None
+
+    @functools.cached_property
+    def _history(self) -> dict[str, list[tuple[int, str | None]]]:
+        """For each file, the contents that the source saw it have, and when."""
+        history: dict[str, list[tuple[int, str | None]]] = {}
+        for node, files in all_files(self._source):
+            for path, (old, new) in (files.changed or {}).items():
+                history.setdefault(path, []).extend([(node.opened, old), (node.settled, new)])
+        for path, content in self._source.notes.get("files left", {}).items():
+            history.setdefault(path, []).append((self._source.version, content))
+        return history
+
+    async def _is_present(self, git: Git, twin: Node, files: Files) -> bool:
+        """Each file is as the stage left it, or as the source's later steps did."""
+        assert files.before and files.after and files.changed is not None
+        if files.after.head != files.before.head and not await snapshots.is_ancestor(git, files.after.head):
+            return False
+        now = await snapshots.contents(git, files.changed)
+        return all(
+            any(at >= twin.settled and content == now.get(path) for at, content in self._history[path])
+            and (now.get(path) != old or old == new)
+            for path, (old, new) in files.changed.items()
+        )
+
+    async def _bring(self, git: Git, files: Files) -> bool:
+        """A worktree of the fork's own that is as the twin found it gets the twin's changes."""
+        steps = self._steps
+        own = f"worktree {git.folder}" in steps.state.notes and not steps.live
+        if not (own and files.after and await moment_of(steps.services, git.folder) == files.before):
+            return False
+        await snapshots.rewind(git, files.after.head, files.after.tree)
+        return True
+
+    async def finished(self, step: PromptStep, twin: Node) -> tuple[Json, Carry]:
+        assert twin.outcome
+        value, cwd = twin.outcome.value, step.link.options.cwd
+        if value and not step.link.worktree:
+            here = {"output": str(cwd / (step.output or "")), "worktree": str(cwd)}
+            value = {name: here.get(name, item) for name, item in value.items()}
+        return value, await self._carry(step, twin)
+
+    async def unfinished(self, step: PromptStep, twin: Node) -> Carry | None:
+        """A stage that was cut off goes on in its conversation, unless that speaks of changes that are elsewhere."""
+        link, files = step.link, files_of(self._source, twin)
+        moved = self._source.created.cwd != self._steps.state.created.cwd or self._source.worktrees
+        return None if link.options.agent or link.worktree or (files and moved) else await self._carry(step, twin)
+
+    async def _carry(self, step: PromptStep, twin: Node) -> Carry:
+        steps, source, link = self._steps, self._source, step.link
+        stream = twin.index if link.index is None else twin.start.within
+        entries = await in_thread(steps.log.store.read, source.run_id, stream)
+        had = [] if link.index is None else await in_thread(steps.log.store.read, steps.state.run_id, link.index)
+        old_id, new_id = source.node_id(twin).encode(), steps.state.node_id(twin).encode()
+        own = await in_thread(_exchange, entries[len(had) :], old_id)
+        if files := files_of(source, twin):
+            if files.before and not link.worktree and (repository := Repository.around(link.options.cwd.resolve())):
+                files = attrs.evolve(files, root=str(repository.root), store=str(repository.common))
+            with contextlib.suppress(GitFailed):  # Another clone has no such objects.
+                if files.store:
+                    await keep_moments(steps, files.store, files.before, files.after)
+
+        def carry(index: int) -> None:
+            stage = index if link.index is None else link.index
+            for entry in own:
+                steps.log.append_entry(stage, entry.replace(old_id, new_id))
+            if files:
+                note_files(steps, index, files)
+            if (options := source.notes.get(f"stage {stream}")) and not link.worktree:
+                steps.record(f"stage {stage}", options | {"cwd": str(link.options.cwd)})
+            if twin.model:
+                steps.log.append(Spent(time.time(), index, NO_USAGE, twin.model))
+
+        return carry
+
+
+def _is_beside(node: Node, twin: Node) -> bool:
+    return node.start.kind == "prompt" and node.start.within == twin.start.within and node.status != "cancelled"
+
+
+def _exchange(entries: list[bytes], prompt_id: bytes) -> list[bytes]:
+    """The entries up to the prompt that follows this one."""
+    begun = False
+    for position, stored in enumerate(entries):
+        if b'"input"' in stored and isinstance(entry := decode(stored), Input) and entry.origin == "prompt":
+            if begun:
+                return entries[:position]
+            begun = entry.id == prompt_id.decode()
+    return entries if begun else []

@@ -1,0 +1,149 @@
+"""The steps of a fork. One that is unchanged takes its result from the source run, and any other runs.
+
+Each verdict is in the same commit as its step's start, so a fork that is killed goes on as it would have.
+"""
+
+import contextlib
+import heapq
+import itertools
+import math
+from collections.abc import AsyncIterator, Callable
+
+import attrs
+import trio
+
+from atomic.actors.branch import Branch
+from atomic.actors.gate import Gate
+from atomic.actors.prompt import PromptStep
+from atomic.actors.step import Settled, Step
+from atomic.actors.steps import Steps
+from atomic.actors.tool import ToolNode
+from atomic.actors.writer import read_state
+from atomic.authoring.inheritance import Inheritance
+from atomic.journal.codec import plain
+from atomic.journal.fingerprints import UNKNOWN
+from atomic.journal.lineage import Lineage, Plan, Verdict
+from atomic.journal.replay import Key
+from atomic.journal.state import Node, RunState
+from atomic.values.errors import WorkflowRunStorageError
+from atomic.values.records import Json, from_json
+
+_ASKED = {"tool": "its arguments", "gate": "its question"}
+
+
+def open_reuse(steps: Steps) -> "Reuse":
+    """It must not wait: the body would lose its turn, and replay its order."""
+    created = steps.state.created
+    try:
+        source = read_state(steps.log.store, str(created.forked_from))
+    except WorkflowRunStorageError:
+        steps.record("warning fork", f"Run {created.forked_from} is deleted or damaged, so nothing more is reused.")
+        source = RunState.begin(created)
+    return Reuse(steps, source, from_json(steps.state.notes["fork"], Plan))
+
+
+class Reuse:
+    def __init__(self, steps: Steps, source: RunState, plan: Plan) -> None:
+        self._steps, self._source, self._plan = steps, source, plan
+        self._lineage = Lineage(steps.state, source, plan)
+        self._inheritance = Inheritance(steps, source)
+        self._queue: list[tuple[float, int, trio.Event, trio.Event]] = []
+        self._arrivals = itertools.count()
+        self._releasing = False
+
+    def noting(self, branch: Branch, key: Key, make: Callable[[], Json]) -> Callable[[], Json]:
+        twin = self._lineage.twins.get(key)
+        if (
+            twin
+            and (outcome := twin.outcome)
+            and not self._lineage.changed_before(branch.tail.steps, branch.frame.node)
+        ):
+            return lambda: outcome.value
+        return make
+
+    async def cast(self, step: Step, key: Key, hashed: str) -> Step:
+        twin = self._lineage.twins.get(key)
+        if twin is None:
+            return self._with_verdict(step, Verdict("it is new"))
+        if why := self._difference(step, twin, hashed):
+            return self._with_verdict(step, Verdict(why))
+        async with self._in_order(twin):
+            return await self._cast_alike(step, twin)
+
+    def _difference(self, step: Step, twin: Node, hashed: str) -> str | None:
+        lineage, branch = self._lineage, step.branch
+        if why := lineage.ruled_out(twin):
+            return why
+        if twin.start.digest != hashed:
+            return f"{_ASKED.get(twin.start.kind, 'its prompt or schema')} changed"
+        if why := lineage.other_ancestors(branch.tail.steps, branch.frame.node, twin):
+            return why
+        if isinstance(step, PromptStep):
+            return self._inheritance.difference(step, twin, lineage)
+        if UNKNOWN in (step.recipe, twin.start.recipe):
+            return "it uses a value that cannot be compared"
+        return "its code, options or captured values changed" if step.recipe != twin.start.recipe else None
+
+    async def _cast_alike(self, step: Step, twin: Node) -> Step:
+        outcome = twin.outcome
+        if isinstance(step, Gate):
+            if (reply := self._plan.replies.get(twin.index)) is not None:
+                step = Settled(step, reply, actor=self._plan.actor)
+            return self._with_verdict(step, Verdict("a question is always asked again", alike="if same"))
+        if isinstance(step, ToolNode) and self._makes_worktree(step, twin):
+            return self._with_verdict(step, Verdict("a fork has worktrees of its own", alike="yes"))
+        if outcome is None:
+            carry = await self._inheritance.unfinished(step, twin) if isinstance(step, PromptStep) else None
+            return self._with_verdict(step, Verdict("it had not finished"), carry)
+        if not isinstance(step, PromptStep):
+            if twin.start.kind not in ("tool", "timer"):
+                return self._with_verdict(step, Verdict("a message is not delivered twice", alike="if same"))
+            return self._with_verdict(Settled(step, outcome.value, outcome.error), Verdict(None, alike="yes"))
+        if why := await self._inheritance.obstacle(step, twin):
+            return self._with_verdict(step, Verdict(why))
+        value, carry = await self._inheritance.finished(step, twin)
+        return self._with_verdict(Settled(step, value, outcome.error), Verdict(None, alike="yes"), carry)
+
+    def _makes_worktree(self, step: ToolNode, twin: Node) -> bool:
+        if not (twin.outcome and getattr(step.function, "__module__", "").startswith("atomic.authoring.")):
+            return False
+        made = plain(twin.outcome.value)
+        return f"worktree {made.get('path') if isinstance(made, dict) else made}" in self._source.notes
+
+    def _with_verdict(self, step: Step, verdict: Verdict, carry: Callable[[int], None] | None = None) -> Step:
+        def started(index: int) -> None:
+            self._steps.record(f"fork {index}", attrs.astuple(verdict))
+            if carry:
+                carry(index)
+
+        step.on_start = started
+        return step
+
+    @contextlib.asynccontextmanager
+    async def _in_order(self, twin: Node) -> AsyncIterator[None]:
+        """Results come in the source's order, and its unfinished steps last.
+
+        So a list that branches fill is the same, the same branch wins a race, and the losers start nothing.
+        """
+        go, done = trio.Event(), trio.Event()
+        heapq.heappush(self._queue, (twin.settled if twin.outcome else math.inf, next(self._arrivals), go, done))
+        if not self._releasing:
+            self._releasing = True
+            self._steps.supervisor.start(self._release)
+        try:
+            self._steps.turns.leave()
+            await go.wait()
+            yield
+        finally:
+            done.set()
+
+    async def _release(self) -> None:
+        steps = self._steps
+        while self._queue and not (steps.stopping or steps.log.failure):
+            if not steps.at_rest():
+                await (trio.lowlevel.checkpoint() if steps.turns.busy() else steps.log.watched.changed())
+                continue
+            *_, go, done = heapq.heappop(self._queue)
+            go.set()
+            await done.wait()
+        self._releasing = False

@@ -1,0 +1,103 @@
+"""What it takes to start a run: its definition, its first record, its budget and its lease."""
+
+import time
+import uuid
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import trio
+
+from atomic.actors.writer import RunLog
+from atomic.authoring.definition import Workflow
+from atomic.control.base import Operations
+from atomic.journal.codec import Codec
+from atomic.journal.events import RunChanged, RunCreated, RunNoted
+from atomic.journal.state import RunState
+from atomic.journal.store import Lease
+from atomic.values.budget import Budget, layered
+from atomic.values.checking import check
+from atomic.values.errors import (
+    AtomicError,
+    InvalidInput,
+)
+from atomic.values.records import Json
+
+Caps = Annotated[Budget | None, "Caps for the whole run. Pass only what the user asked for"]
+
+
+class Starting(Operations):
+    def _definition(self, workflow: Workflow[Any] | str, agent: str | None) -> Workflow[Any]:
+        if not isinstance(workflow, Workflow):
+            return self.host.registry().find(check(workflow, str, "workflow"), self.host.cwd, agent)
+        self.host.handed_in.add(workflow)
+        return workflow
+
+    def _recorded_definition(
+        self, state: RunState, agent: str | None = None, source: str | None = None
+    ) -> Workflow[Any]:
+        """The one that the program handed in. Any other is read from its file as it is now."""
+        created = state.created
+        known = self.host.definitions.get((created.name, created.source))
+        if known and known in self.host.handed_in:
+            return known
+        source = source or state.notes.get("source", created.source)
+        return self.host.registry().recover(created.name, source, agent or created.variant)
+
+    def _creation(
+        self,
+        workflow: Workflow[Any],
+        inputs: Mapping[str, object] | None,
+        model: str | None,
+        agent: str | None,
+        label: str | None,
+        key: str | None,
+    ) -> RunCreated:
+        host = self.host
+        if model and model != "auto" and not (agent or workflow.agent):
+            self._check_model(model)
+        if key == "":
+            raise InvalidInput("A launch key cannot be empty.")
+        encoded = Codec(workflow.namespace).encode(workflow.check_inputs({} if inputs is None else inputs))
+        run_id, source = str(uuid.uuid4()), str(workflow.source) if workflow.source else None
+        created = RunCreated(time.time(), run_id, workflow.name, host.project, str(host.cwd), encoded, source)
+        created.variant, created.model, created.agent = workflow.agent, model, agent
+        created.label, created.key = label, key
+        created.origin, created.session = self.actor.partition(":")[0], self.session
+        return created
+
+    async def _launch(
+        self,
+        workflow: Workflow[Any],
+        created: RunCreated,
+        budget: Budget | None,
+        queue: bool,
+        notes: Mapping[str, Json],
+    ) -> None:
+        host = self.host
+        first = self._taking_up(workflow, "start", check(budget, Budget | None, "budget") if budget else None)
+        host.definitions[workflow.name, created.source] = workflow
+        with host.reserving(created.run_id), trio.CancelScope(shield=True):
+            host.listen()
+            log = RunLog.create(host.writer, Lease(created.run_id, host.owner), created)
+            for name, value in notes.items():
+                log.append(RunNoted(created.at, name, value))
+            log.append(RunChanged(first.at, "pending", budget=first.budget, chosen=budget) if queue else first)
+            await log.flushed()
+            if queue:
+                await host.release(log)
+            else:
+                host.host(log, workflow, self.session)
+
+    def _check_model(self, model: str) -> None:
+        try:
+            self.host.services.catalog.resolve(model)
+        except InvalidInput:
+            raise
+        except AtomicError:
+            return  # A missing key blocks the run at its first stage, which a login then continues.
+
+    def _taking_up(self, workflow: Workflow[Any], action: Any, chosen: Budget | None) -> RunChanged:
+        defaults = [layer.get("budget", Budget) for layer in self.host.settings.layers]
+        return RunChanged(
+            time.time(), "running", action, self.actor, layered(chosen, workflow.budget, *defaults), chosen
+        )

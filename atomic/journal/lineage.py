@@ -1,0 +1,117 @@
+"""Compares a fork's steps with those of its source: which are the same, and which come after the same."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal
+
+import attrs
+
+from atomic.journal.replay import Key
+from atomic.journal.state import Node, RunState
+from atomic.values.records import Json
+
+
+@attrs.frozen
+class Plan:
+    """What a fork was asked to do. Steps are numbered as in the source."""
+
+    start: int | None = None
+    retry_failed: bool = False
+    replies: dict[int, Json] = attrs.Factory(dict)
+    actor: str | None = None
+    rewound_to: int | None = None
+    """The position in the source's journal that the restored files are from."""
+
+
+@attrs.frozen
+class Verdict:
+    why: str | None
+    """Why the step runs. `None` if it is reused."""
+    alike: Literal["no", "yes", "if same"] = "no"
+    """Whether the steps after it can be reused: perhaps only if it gives the same result."""
+
+
+def key_of(node: Node) -> Key:
+    return node.start.branch, node.start.kind, node.start.name, node.start.occurrence
+
+
+def ruled_out(source: RunState, plan: Plan, twin: Node) -> str | None:
+    """Why a step of the source is not reused, whatever the workflow asks for."""
+    if any(node.index == plan.start for node in (twin, *source.enclosing(twin))):
+        return "the fork starts here"
+    if twin.error and (plan.retry_failed or twin.index in source.retry or not twin.outcome):
+        return "it had failed"
+    if twin.start.kind == "tool" and plan.rewound_to is not None and twin.settled > plan.rewound_to:
+        return "its changes to files may not be among those restored"
+    return None
+
+
+class Lineage:
+    def __init__(self, fork: RunState, source: RunState, plan: Plan) -> None:
+        self._fork, self._source, self._plan = fork, source, plan
+        self.twins = {key_of(node): node for node in source.nodes}
+        self._sizes = Counter(node.start.within for node in source.nodes if self._counts(source, node))
+        self._inside: dict[int | None, list[Node]] = {}
+        self._sorted = 0
+        self._joins: dict[tuple[int, int], tuple[object, str | None]] = {}
+
+    @staticmethod
+    def _counts(state: RunState, node: Node) -> bool:
+        kind = node.start.kind
+        return kind not in ("note", "decision", "timeout") and not state.is_aside(node) and node.status != "cancelled"
+
+    def ruled_out(self, twin: Node) -> str | None:
+        return ruled_out(self._source, self._plan, twin)
+
+    def steps_in(self, index: int) -> list[Node]:
+        for node in self._fork.nodes[self._sorted :]:
+            self._inside.setdefault(node.start.within, []).append(node)
+        self._sorted = len(self._fork.nodes)
+        return [node for node in self._inside.get(index, ()) if self._counts(self._fork, node)]
+
+    def is_unchanged(self, node: Node) -> bool:
+        """Whether a finished step of the fork is as its twin was, with all that came before it."""
+        twin = self.twins.get(key_of(node))
+        if twin is None or node.resets:
+            return False
+        if node.start.block:
+            inside = self.steps_in(node.index)
+            if self.ruled_out(twin) or self.other_ancestors(node.parents, node.start.within, twin):
+                return False
+            whole = len(inside) == self._sizes[twin.index] and all(map(self.is_unchanged, inside))
+            return whole and node.start.kind != "timeout" and (node.start.kind == "stage" or _same_result(node, twin))
+        verdict = Verdict(*self._fork.notes.get(f"fork {node.index}", [""]))
+        return verdict.alike == "yes" or (verdict.alike == "if same" and _same_result(node, twin))
+
+    def changed_before(self, parents: Sequence[int], within: int | None) -> Node | None:
+        """The first steps of a nested workflow come after what the workflow came after."""
+        if parents or within is None:
+            return next(
+                (node for node in map(self._fork.nodes.__getitem__, parents) if not self.is_unchanged(node)), None
+            )
+        outer = self._fork.nodes[within]
+        return self.changed_before(outer.parents, outer.start.within)
+
+    def other_ancestors(self, parents: Sequence[int], within: int | None, twin: Node) -> str | None:
+        """Why a step that has these parents does not come after the same work as its twin did."""
+        if not (parents or twin.parents) and within is not None:
+            outer = self._fork.nodes[within]
+            return self.other_ancestors(outer.parents, outer.start.within, self.twins[key_of(outer)])
+        if len(parents) < 2:
+            return self._compare(parents, twin)
+        if (join := (id(parents), id(twin.parents))) not in self._joins:  # Siblings share one tuple, which may be long.
+            self._joins[join] = parents, self._compare(parents, twin)
+        return self._joins[join][1]
+
+    def _compare(self, parents: Sequence[int], twin: Node) -> str | None:
+        if changed := self.changed_before(parents, None):
+            return f"it comes after {changed.start.name!r}, which is not reused"
+        same = {self.twins[key_of(self._fork.nodes[index])].index for index in parents} == set(twin.parents)
+        return None if same else "it comes after other steps"
+
+
+def _same_result(node: Node, twin: Node) -> bool:
+    ours, theirs = node.outcome, twin.outcome
+    if not (ours and theirs):
+        return False
+    return (ours.value, ours.error and ours.error.message) == (theirs.value, theirs.error and theirs.error.message)

@@ -1,0 +1,162 @@
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import atomic
+from atomic import WorkflowRunNotResumableError, workflow
+from atomic.testing import ScriptedModel, call
+from tests.support import finish, resumed, write_workflow
+
+
+def git(*words, cwd="."):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    return subprocess.run(["git", *identity, *words], cwd=cwd, check=True, capture_output=True, text=True).stdout
+
+
+@pytest.fixture
+def repository():
+    git("init", "-q", "-b", "main")
+    Path("file").write_text("0\n")
+    git("add", ".")
+    git("commit", "-qm", "First")
+
+
+def write_the_prompt(request):
+    if len(request.messages) > 1:
+        return "Done."
+    return (
+        call("ls") if request.label == "look" else call("write", path="file", content=request.messages[0].text + "\n")
+    )
+
+
+@pytest.fixture
+async def runtime(journal):
+    async with atomic.open_runtime(journal=journal, models=[ScriptedModel(write_the_prompt)]) as opened:
+        yield opened
+
+
+async def write_three_times(ctx):
+    await ctx.task("look", "Look.")
+    for number in "123":
+        await ctx.task(f"write-{number}", number)
+
+
+writing = workflow(write_three_times)
+
+
+async def forked(runtime, run, **options):
+    fork = await runtime.wait((await runtime.fork(run.run_id, **options)).run_id)
+    assert fork.status == "completed", fork.error
+    return fork, [node.name for node in fork.nodes if not node.reused]
+
+
+async def test_snapshots_leave_git_alone_survive_gc_and_go_with_their_run(repository, runtime):
+    Path("staged").write_text("mine")
+    git("add", "staged")
+    before = [Path(".git/index").read_bytes(), git("branch", "-a"), git("stash", "list"), git("log", "--all")]
+    run = await finish(runtime, writing)
+    assert [Path(".git/index").read_bytes(), git("branch", "-a"), git("stash", "list"), git("log", "--all")] == before
+    git("gc", "-q", "--prune=now")
+    assert "-1\n+2" in (await runtime.get_stage(run.run_id, "write-2", diff=True)).diff
+    assert (await runtime.get_stage(run.run_id, "look", diff=True)).diff == ""
+    fork, _ = await forked(runtime, run)
+    await runtime.delete(run.run_id)
+    git("gc", "-q", "--prune=now")
+    assert "-1\n+2" in (await runtime.get_stage(fork.run_id, "write-2", diff=True)).diff
+    await runtime.delete(fork.run_id)
+    assert git("for-each-ref", "refs/atomic") == ""
+
+
+async def test_a_stage_that_only_reads_takes_no_snapshot(repository, runtime):
+    @workflow
+    async def looking(ctx):
+        await ctx.task("look", "Look.")
+
+    assert (await finish(runtime, looking)).status == "completed"
+    assert git("for-each-ref", "refs/atomic") == ""
+
+
+async def test_a_stage_is_reused_only_while_its_changes_are_present(repository, runtime):
+    run = await finish(runtime, writing)
+    assert (await forked(runtime, run))[1] == []
+    git("restore", "file")
+    assert (await forked(runtime, run))[1] == ["write-1", "write-2", "write-3"]
+    assert Path("file").read_text() == "3\n"
+
+
+async def test_outside_git_a_stage_that_wrote_runs_again(runtime):
+    assert (await forked(runtime, await finish(runtime, writing)))[1] == ["write-1", "write-2", "write-3"]
+
+
+async def test_a_rewound_fork_has_the_files_as_they_were_and_leaves_the_users_alone(repository, runtime):
+    Path("untracked").write_text("mine")
+    run = await finish(runtime, writing)
+    Path("file").write_text("edited\n")
+    fork, ran = await forked(runtime, run, from_step="write-3", restore_files=True)
+    assert ran == ["write-3"]
+    assert "-2\n+3" in (await runtime.get_stage(fork.run_id, "write-3", diff=True)).diff
+    assert (Path(fork.cwd, "untracked").read_text(), Path("file").read_text()) == ("mine", "edited\n")
+
+
+async def test_a_forks_own_worktree_gets_the_changes_of_the_stages_that_it_reuses(repository, runtime):
+    run = await finish(runtime, workflow(worktree=True)(write_three_times))
+    fork, ran = await forked(runtime, run, from_step="write-3")
+    assert ran == ["worktree", "write-3"]
+    assert fork.worktrees != run.worktrees
+    assert "-2\n+3" in (await runtime.get_stage(fork.run_id, "write-3", diff=True)).diff
+
+
+@workflow
+async def changing(ctx):
+    await ctx.shell("change", "echo 1 > file")
+    await ctx.ui.confirm("Go on?")
+    return (await ctx.shell("read", "cat file")).stdout
+
+
+@pytest.mark.parametrize(("option", "result"), [("restore_files", "1\n"), ("keep_files", "0\n")])
+async def test_resume_stops_if_the_runs_changes_are_gone(repository, runtime, option, result):
+    run = await finish(runtime, changing)
+    await runtime.unload(run.run_id)
+    await runtime.answer(run.run_id, True)
+    git("restore", "file")
+    with pytest.raises(WorkflowRunNotResumableError, match=r"(?s): file\..*--restore-files"):
+        await runtime.resume(run.run_id)
+    assert (await resumed(runtime, run, **{option: True})).unwrap() == result
+
+
+async def test_an_edit_on_top_of_the_runs_changes_is_no_loss(repository, runtime):
+    run = await finish(runtime, changing)
+    await runtime.unload(run.run_id)
+    await runtime.answer(run.run_id, True)
+    Path("file").write_text("reviewed\n")
+    assert (await resumed(runtime, run)).unwrap() == "reviewed\n"
+
+
+JOB = r"""
+@workflow
+async def flow(ctx):
+    await ctx.shell("commit", "echo c > made; git add made; git -c user.name=A -c user.email=a@b commit -qm Made")
+    await ctx.shell("change", r"rm file; mkdir new; printf '\0\377' > 'new/é \"1\"'; echo x > 'a b'; chmod +x 'a b'")
+    await ctx.ui.confirm("Ship?")
+    return (await ctx.shell("look", "git log -1 --format=%s; git status --short; test -x 'a b'")).stdout
+"""
+
+
+def test_a_later_job_with_a_fresh_clone_and_one_file_resumes_the_run(repository, cli, tmp_path_factory):
+    git("add", write_workflow(JOB))
+    git("commit", "-qm", "Second")
+    first, second = (tmp_path_factory.mktemp("job") for _ in range(2))
+    git("clone", "-q", ".", first)
+    run_id = cli.json("run", "flow.py", "--journal", "run.sqlite", cwd=first, status=3)["runId"]
+    git("clone", "-q", ".", second)
+    shutil.copy(first / "run.sqlite", second)
+    shutil.rmtree(first)
+    later = {"cwd": second}
+    cli("answer", run_id, "yes", "--journal", "run.sqlite", **later)
+    resume = ("resume", run_id, "--journal", "run.sqlite", "--cwd", ".")
+    assert "--restore-files" in cli(*resume, status=1, **later).stderr
+    shown = cli(*resume, "--restore-files", **later).stdout
+    assert shown.startswith("Made\n D file\n")
+    assert (second / 'new/é "1"').read_bytes() == b"\0\xff"
