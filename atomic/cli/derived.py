@@ -2,7 +2,9 @@
 
 import contextlib
 import getpass
+import os
 import re
+import sys
 import typing
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, Literal, TypeVar, Unpack
@@ -30,8 +32,19 @@ def parse_seconds(text: str) -> float:
     return float(match[1]) * _UNITS[match[2]]
 
 
+def _hide_password() -> None:
+    """Anyone can read a process's arguments, so it starts again with the journal's URL in its environment."""
+    words = sys.orig_argv
+    for place, word in enumerate(words):
+        url = word.removeprefix("--journal=")
+        if (url != word or words[place - 1] == "--journal") and re.match(r"\w+://.*(:.*@|password=)", url):
+            hidden = [sys.executable, *words[1:place], word.removesuffix(url), *words[place + 1 :]]
+            os.execve(sys.executable, hidden, os.environ | {"ATOMIC_WORKFLOW_JOURNAL_PATH": url})
+
+
 def _remember(ctx: click.Context, option: click.Parameter, value: Any) -> None:
     if value:
+        _hide_password()
         ctx.meta[str(option.name)] = value
         if option.name == "json":
             output.reserve_stdout()

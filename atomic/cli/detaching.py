@@ -43,7 +43,8 @@ async def detach(runtime: Runtime, run_id: str, options: dict[str, Any], package
         os.close(theirs)
         async with trio.lowlevel.FdStream(ready) as pipe:
             if not await pipe.receive_some():
-                if not options and (await runtime.host.find(run_id)).status not in ("pending", "waiting"):
+                state, owner = await runtime.host.state_of(run_id)
+                if not options and (owner or state.final):
                     return  # A worker took the new run from the queue first, which is as good.
                 file.seek(start)
                 raise WorkflowRunControlError(file.read().decode(errors="replace").strip(), run_id)

@@ -2,9 +2,7 @@
 
 import contextlib
 import functools
-import os
 import socket
-import stat
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
@@ -13,12 +11,8 @@ import trio
 from atomic.actors.core import Supervisor, Watched
 from atomic.actors.writer import in_thread
 from atomic.journal.store import Owner, Store
-from atomic.values.errors import WorkflowRunControlError, WorkflowRunStorageError
-
-
-def socket_folder() -> Path:
-    """One fixed place, whatever TMPDIR says, so that every sandbox can hide every socket."""
-    return Path(f"/tmp/atomic-{os.getuid()}")
+from atomic.system.sockets import accept_forever, private_folder
+from atomic.values.errors import WorkflowRunStorageError
 
 
 def on_news(store: Store, topic: str, callback: Callable[[], None]) -> Callable[[], None]:
@@ -47,18 +41,17 @@ class Endpoint:
     def open(self) -> None:
         if self._unwatch or self._store.location == ":memory:":
             return
-        folder = socket_folder()
-        folder.mkdir(0o700, exist_ok=True)
-        found = folder.lstat()
-        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
-            raise WorkflowRunControlError(f"{folder} must be a folder of your own, closed to others. Remove it.")
+        private_folder()
         listening = socket.socket(socket.AF_UNIX)
         listening.bind(str(self._owner.socket))
         listening.listen(1024)
         listener = trio.SocketListener(trio.socket.from_stdlib_socket(listening))
         self._unwatch = on_news(self._store, self._owner.id, lambda: self._mail.set(True))
-        self._supervisor.start(functools.partial(self._accept, listener))
+        self._supervisor.start(functools.partial(accept_forever, listener, self._serve))
         self._supervisor.start(self._read_inbox)
+
+    async def _serve(self, stream: trio.SocketStream) -> None:
+        self._start(functools.partial(self.serve, stream))
 
     def _start(self, work: Callable[[], Awaitable[None]]) -> None:
         async def counted() -> None:
@@ -69,14 +62,6 @@ class Endpoint:
 
         self._busy.value += 1
         self._supervisor.start(counted)
-
-    async def _accept(self, listener: trio.SocketListener) -> None:
-        async with listener:
-            while True:
-                try:
-                    self._start(functools.partial(self.serve, await listener.accept()))
-                except OSError:  # Out of descriptors, for now.
-                    await trio.sleep(0.1)
 
     async def _read_inbox(self) -> None:
         while True:

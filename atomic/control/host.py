@@ -18,13 +18,14 @@ from atomic.actors.writer import JournalWriter, RunLog, in_thread, read_state
 from atomic.agent.services import Services
 from atomic.authoring.calling import run_body
 from atomic.authoring.definition import Workflow
-from atomic.control.endpoint import Endpoint, socket_folder
+from atomic.control.endpoint import Endpoint
 from atomic.control.table import Elsewhere
 from atomic.control.views import RunView, run_view
 from atomic.journal.codec import Codec
 from atomic.journal.events import Event
 from atomic.journal.state import RunState
 from atomic.journal.store import Lease, Listing, Owner, Store, Write
+from atomic.system.sockets import socket_folder
 from atomic.values.errors import (
     AtomicError,
     WorkflowRunControlError,
@@ -37,9 +38,6 @@ from atomic.values.settings import atomic_home
 
 if TYPE_CHECKING:
     from atomic.authoring.discovery import Registry
-
-
-__all__ = ["Host", "Hosted", "due_time", "run_folder", "socket_folder", "summary_of"]
 
 
 def due_time(state: RunState) -> float | None:
@@ -164,7 +162,7 @@ class Host:
             yield hosted
             return
         with self.reserving(run_id), trio.CancelScope(shield=True):
-            lease = taken or await in_thread(self.store.claim, run_id, self.owner)
+            lease: Lease | Owner | None = taken or await in_thread(self.store.claim, run_id, self.owner)
             if lease is None:
                 raise WorkflowRunNotFoundError(f"Run {run_id} has been deleted.", run_id)
             if isinstance(lease, Owner):

@@ -133,7 +133,8 @@ async def forward(
         await trio.sleep(min(0.25, 0.005 + (trio.current_time() - began) / 4))
         return None
     except Disconnected:
-        repeatable = operation.name != "answer" or request.get("promptId")  # Or it might answer the next question.
+        # A second `steer` would say it twice, and an answer without an id might go to the next question.
+        repeatable = operation.name not in ("answer", "steer") or request.get("promptId")
         if repeatable and (trio.current_time() < began + PATIENCE or (await runtime.host.find(run_id)).owner != owner):
             return None
     unknown = f"{holder}, and did not reply. The outcome is unknown: see `atomic status {run_id[:8]}` before you retry."

@@ -15,7 +15,7 @@ from atomic.agent.services import Services
 from atomic.authoring.definition import Workflow
 from atomic.control.definitions import Definitions
 from atomic.control.forking import Forking
-from atomic.control.host import Host, socket_folder
+from atomic.control.host import Host
 from atomic.control.inspection import Inspection
 from atomic.control.launching import Launching
 from atomic.control.lifecycle import Lifecycles
@@ -27,6 +27,7 @@ from atomic.control.scheduling import Scheduling
 from atomic.control.steering import Steering
 from atomic.control.views import RunView
 from atomic.journal.store import Store, choose_journal, open_store
+from atomic.system.sockets import socket_folder
 from atomic.values.budget import Budget
 from atomic.values.errors import AtomicError
 from atomic.values.records import Json
@@ -59,7 +60,7 @@ class Runtime(
 
 class RuntimeOptions(TypedDict, total=False):
     journal: "str | os.PathLike[str] | Store | None"
-    """A path, `:memory:`, or a store, which stays the caller's to close."""
+    """A path, a `postgresql://` URL, `:memory:`, or a store, which stays the caller's to close."""
     cwd: "str | os.PathLike[str] | None"
     workflows: Sequence[Workflow[Any]]
     """The program's own, to run by name and to resume."""
@@ -125,8 +126,14 @@ async def open_runtime(
     """Leaving the block releases its runs for another process to adopt, and leaves no task or process behind.
 
     `recover` resumes the project's crashed runs first. By default it does if `resumeInFlight` is `auto`.
-    A `worker` takes the project's queued, crashed and due runs, and fires its schedules. A number says how many at once.
+    A `worker` takes the project's queued, crashed and due runs, and fires its schedules.
+    A number says how many runs may be at work in it before it takes no more.
     """
+    if not trio.lowlevel.in_trio_task():
+        raise RuntimeError(
+            "atomic.run and atomic.open_runtime need Trio. From asyncio use atomic.aio, "
+            "and with no event loop atomic.run_sync."
+        )
     if unknown := options.keys() - RuntimeOptions.__annotations__.keys():
         raise TypeError(f"open_runtime has no option {min(unknown)!r}.")
     cwd = Path(options.get("cwd") or ".").resolve()

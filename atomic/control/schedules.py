@@ -51,7 +51,7 @@ class Schedule:
 
         start = datetime.fromtimestamp(moment, ZoneInfo(self.timezone))
         found = next(CronSim(_SHORTHAND.get(self.cron.lower(), self.cron), start, reverse=before), None)
-        return found and found.timestamp()
+        return found.timestamp() if found else None
 
     def local_time(self, moment: float) -> str:
         return datetime.fromtimestamp(moment, ZoneInfo(self.timezone)).isoformat(timespec="seconds")
@@ -76,10 +76,12 @@ def _checked(schedule: Schedule) -> Schedule:
         raise InvalidInput(f"There is no time zone {schedule.timezone!r}.{hint}")
     schedule = attrs.evolve(schedule, timezone=zone, cron=" ".join(schedule.cron.split()))
     try:
+        if schedule.cron.count(" ") > 4:  # Tools disagree on whether a sixth field is the second or the year.
+            raise CronSimError("Too many fields")
         first = schedule.firing(time.time())
     except CronSimError as error:
         fields = "minute, hour, day of month, month and day of week"
-        raise InvalidInput(f"{schedule.cron!r} is no cron expression: {error}. It has a {fields}.") from None
+        raise InvalidInput(f"{schedule.cron!r} is no cron expression: {error}. Write five fields: {fields}.") from None
     if first is None:
         raise InvalidInput(f"The schedule {schedule.cron!r} would never fire.")
     return attrs.evolve(schedule, next_at=first)

@@ -41,6 +41,8 @@ class Operation:
     function: Callable[..., Any]
     mutates: bool = False
     streams: bool = False
+    internal: bool = False
+    """Atomic's processes ask it of each other, and no adapter offers it."""
 
     @property
     def doc(self) -> str:
@@ -108,9 +110,10 @@ def find_operation(name: object) -> Operation:
     return OPERATIONS[name]
 
 
-def operation(name: str | None = None, *, mutates: bool = False) -> Callable[[F], F]:
+def operation(name: str | None = None, *, mutates: bool = False, internal: bool = False) -> Callable[[F], F]:
     def declare(function: F) -> F:
-        declared = OPERATIONS[name or function.__name__] = Operation(name or function.__name__, function, mutates)
+        declared = Operation(name or function.__name__, function, mutates, internal=internal)
+        OPERATIONS[declared.name] = declared
 
         @functools.wraps(function)
         async def routed(runtime: Any, *args: Any, **kwargs: Any) -> Any:

@@ -1,6 +1,7 @@
 """A worker: it takes its project's queued, crashed and due runs, lets waiting ones go, and fires the schedules."""
 
 import contextlib
+import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TYPE_CHECKING
@@ -10,19 +11,14 @@ import trio
 from atomic.actors.core import ActorGone, Watched
 from atomic.actors.requests import Halt, Resume
 from atomic.actors.writer import RunLog, in_thread
-from atomic.control.endpoint import on_news, socket_folder
+from atomic.control.endpoint import on_news
 from atomic.control.host import Hosted, due_time
 from atomic.journal.events import Event, Failure, RunChanged, RunNoted
 from atomic.journal.presence import remove_if_stale
 from atomic.journal.state import RunState
 from atomic.journal.store import Lease
-from atomic.values.errors import (
-    AtomicError,
-    InvalidInput,
-    WorkflowRunControlError,
-    WorkflowRunNotResumableError,
-    WorkflowRunStorageError,
-)
+from atomic.system.sockets import socket_folder
+from atomic.values.errors import AtomicError, InvalidInput, WorkflowRunControlError, WorkflowRunStorageError
 
 if TYPE_CHECKING:
     from atomic.control.runtime import Runtime
@@ -31,7 +27,7 @@ TICK = 0.5
 """Seconds between looks at what nobody announces: timers, schedules and leases that run out."""
 SECOND_LOOK = 60.0
 """Seconds before it tries again what it could not run."""
-MOST_SKIPS = 1000
+MOST_SKIPS = 5000
 
 
 class Worker:
@@ -114,7 +110,9 @@ class Worker:
             async with trio.open_nursery() as nursery:
                 for lease, needs in taken:
                     nursery.start_soon(self._adopt, lease, needs)
-            if len(taken) == room:
+            if len(self._skips) > MOST_SKIPS:  # It would take the same ones again at once.
+                await trio.sleep(TICK)
+            elif len(taken) == room:
                 self._wake()
 
     async def _adopt(self, lease: Lease, needs: str) -> None:
@@ -123,34 +121,33 @@ class Worker:
             try:
                 async with host.claiming(run_id, lease) as held:
                     if not isinstance(held, Hosted):
-                        return await self._continue(held)
+                        return await self._continue(held, needs)
             except Exception as error:
-                about_this_run = isinstance(error, WorkflowRunControlError) or not isinstance(error, AtomicError)
-                if (name := run_id if about_this_run else needs) not in self._skips:
-                    host.services.diagnose("worker", f"Run {run_id[:8]} stays in the queue: {error}")
-                self._skips[name] = time.monotonic() + SECOND_LOOK
-                return
+                return self._leave(run_id, run_id, error)
             await _let_go(held, Halt("release"))  # An older copy, which has lost its lease or is on its way out.
             await held.log.watched.until(lambda _, older=held: older.released)  # type: ignore[misc]
 
-    async def _continue(self, log: RunLog) -> None:
+    async def _continue(self, log: RunLog, needs: str) -> None:
         state = log.state
         due = due_time(state)
         if due is None or (due > time.time() and state.status in ("waiting", "blocked")):
             if due:  # The journal's clock may be ahead of this host's.
                 self._skips[state.run_id] = time.monotonic() + min(TICK, due - time.time())
             return
-        if not await trio.Path(state.created.cwd).is_dir():
-            raise InvalidInput(f"This host has no folder {state.created.cwd}.")
-        created = state.created
-        if self._host.definitions.get((created.name, created.source)) not in self._host.handed_in:
-            self._host.registry().recover(created.name, created.source, created.variant)  # Before a crash is counted.
-        if state.status == "running" and not self._may_retry(log):
-            return
         try:
+            if not os.path.isdir(state.created.cwd):
+                raise InvalidInput(f"This host has no folder {state.created.cwd}.")
+            self._runtime._recorded_definition(state)
+        except AtomicError as error:
+            return self._leave(state.run_id, needs, error)
+        if state.status != "running" or self._may_retry(log):
             await self._runtime._take_up(log, Resume())
-        except WorkflowRunNotResumableError as error:
-            log.append(RunChanged(time.time(), "paused", "quit", self._runtime.actor, reason=str(error)))
+
+    def _leave(self, run_id: str, skip: str, error: Exception) -> None:
+        """Another host may be able to run it, or this one later."""
+        if skip not in self._skips:
+            self._host.services.diagnose("worker", f"Run {run_id[:8]} stays in the queue: {error}")
+        self._skips[skip] = time.monotonic() + SECOND_LOOK
 
     def _may_retry(self, log: RunLog) -> bool:
         """Counts the crashes since the run last finished a step.

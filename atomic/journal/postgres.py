@@ -105,7 +105,7 @@ class PostgresStore(SqlStore):
         self._listener = Line(_DEFAULTS | given, "listen atomic")
         self._execute = self._writer.execute
         self._session, self._commits = os.urandom(8).hex(), 0
-        self._patiently("open", self._writer, self._prepare, patience=0)
+        self._patiently("open", self._writer, self._prepare, patient=False)
         self.files = self._ways_in(given)
 
     def _prepare(self) -> None:
@@ -137,8 +137,8 @@ class PostgresStore(SqlStore):
         sockets = [Path(server.host, f".s.PGSQL.{server.port}")] if server.host.startswith("/") else []
         return [path for path in (passwords, *sockets) if path.exists()]
 
-    def _patiently(self, verb: str, line: Line, attempt: Callable[[], T], patience: float = PATIENCE) -> T:
-        deadline, pause = time.monotonic() + patience, 0.01
+    def _patiently(self, verb: str, line: Line, attempt: Callable[[], T], *, patient: bool = True) -> T:
+        deadline, pause = time.monotonic() + PATIENCE * patient, 0.01
         with line.lock:
             while True:
                 try:

@@ -1,0 +1,213 @@
+"""What every journal store must do, as pytest tests.
+
+    class TestMyStore(StoreConformance):
+        @pytest.fixture
+        def connect(self, tmp_path):
+            return lambda: MyStore(tmp_path)
+
+`connect()` opens the same journal again each time, as another process would. Each test starts with an empty one.
+"""
+
+import contextlib
+import os
+import queue
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import pytest
+import trio
+
+from atomic.authoring.context import Context
+from atomic.authoring.definition import workflow
+from atomic.control.runtime import open_runtime
+from atomic.journal.events import RunCreated
+from atomic.journal.store import EVENTS, Busy, Lease, Owner, Refusal, Store, Write
+
+Opener = Callable[[], Store]
+
+
+def new_owner() -> Owner:
+    return Owner(os.urandom(8).hex(), "elsewhere", 1)
+
+
+def commit(store: Store, *writes: Write) -> dict[str, Refusal]:
+    return store.write(writes, sync=True, wait=True)
+
+
+def creation(owner: Owner, project: str = "/p", name: str = "flow", key: str | None = None, **more: Any) -> Write:
+    created = RunCreated(time.time(), str(uuid.uuid4()), name, project, "/p", {}, key=key)
+    return Write(Lease(created.run_id, owner), [(EVENTS, b"0")], created, **more)
+
+
+def create(store: Store, owner: Owner | None = None, **more: Any) -> Lease:
+    write = creation(owner or new_owner(), **more)
+    assert commit(store, write) == {}
+    return write.lease
+
+
+def taken(store: Store, limit: int = 100, skip: tuple[str, ...] = ()) -> list[str]:
+    return [lease.run_id for lease, _ in store.take(new_owner(), "/p", limit, skip)]
+
+
+class StoreConformance:
+    @pytest.fixture
+    def opener(self, connect: Opener) -> Iterator[Opener]:
+        with contextlib.ExitStack() as stack:
+            yield lambda: stack.enter_context(contextlib.closing(connect()))
+
+    @pytest.fixture
+    def store(self, opener: Opener) -> Store:
+        return opener()
+
+    @pytest.fixture
+    def other(self, opener: Opener) -> Store:
+        return opener()
+
+    def test_rows_come_back_unchanged_and_in_order_by_stream(self, store: Store, other: Store) -> None:
+        lease = create(store)
+        rows = [(number % 2 - 1, f'"{number} é \\u0000"'.encode()) for number in range(300)]
+        rows.append((0, b'"%b"' % (b"x" * 2**21)))
+        commit(store, Write(lease, rows))
+        assert other.read(lease.run_id, 0) == [body for stream, body in rows if stream == 0]
+        assert other.read_all(lease.run_id) == [(EVENTS, b"0"), *rows]
+        assert (other.count(lease.run_id), other.read("missing"), other.count("missing")) == (151, [], 0)
+
+    def test_a_write_that_must_not_wait_is_done_or_not_begun(self, store: Store) -> None:
+        lease, expected = create(store), 1
+        with contextlib.suppress(Busy):
+            store.write([Write(lease, [(EVENTS, b"1")])], sync=False, wait=False)
+            expected = 2
+        assert store.count(lease.run_id) == expected
+
+    @pytest.mark.parametrize("key", ["k", "it's 100% \0 ?", os.urandom(4000).hex()], ids=["short", "odd", "long"])
+    def test_a_key_names_one_run_in_a_project(self, store: Store, key: str) -> None:
+        owner = new_owner()
+        first, second, elsewhere = creation(owner, key=key), creation(owner, key=key), creation(owner, "/q", key=key)
+        assert commit(store, first, second, elsewhere) == {second.lease.run_id: "duplicate"}
+        assert [each.run_id for each in store.find(key, "/p")] == [first.lease.run_id]
+        assert store.read(second.lease.run_id) == []
+
+    def test_runs_are_found_by_prefix_and_listed_by_status(self, store: Store) -> None:
+        done = create(store, status="completed", release=b"{}", due=None, asking=False).run_id
+        asks = create(store, status="waiting", release=b"[]", due=None).run_id
+        create(store, project="/q")
+        [found] = store.find(done[:8].upper(), "/q")
+        assert (found.run_id, found.status, found.owner, found.summary) == (done, "completed", None, b"{}")
+        assert [each.run_id for each in store.list_runs("/p", None, 10)] == [asks, done]
+        assert [each.run_id for each in store.list_runs("/p", ["completed", "failed"], 10)] == [done]
+        assert [each.run_id for each in store.list_runs("/p", None, 10, asking=True)] == [asks]
+        assert [each.run_id for each in store.scan("/p", found.row, 10)] == [asks]
+        assert len(store.list_runs(None, None, 2)) == 2
+
+    def test_a_chat_is_never_taken_listed_or_found_as_a_run(self, store: Store) -> None:
+        chat = create(store, project="chat:/p", release=b"{}").run_id
+        assert store.find(chat, "/p") == store.list_runs(None, None, 10) == []
+        assert taken(store) == []
+        assert [each.run_id for each in store.scan(None, 0, 10) + store.list_runs("chat:/p", None, 10)] == [chat, chat]
+
+    def test_one_of_many_claims_wins_and_the_rest_learn_who(self, store: Store, opener: Opener) -> None:
+        run_id = create(store, release=b"{}").run_id
+        with ThreadPoolExecutor(4) as pool:
+            results = list(pool.map(lambda each: each.claim(run_id, new_owner()), [opener() for _ in range(4)]))
+        [winner] = [each for each in results if isinstance(each, Lease)]
+        assert results.count(winner.owner) == 3
+        assert [(each.owner, each.summary) for each in store.find(run_id, "/p")] == [(winner.owner, None)]
+        assert store.claim("missing", new_owner()) is None
+
+    def test_a_displaced_owner_writes_nothing_and_spoils_no_other_write(self, store: Store, other: Store) -> None:
+        lost, kept = create(store, release=b""), create(store)
+        assert isinstance(other.claim(lost.run_id, new_owner()), Lease)
+        writes = [Write(lease, [(EVENTS, b"1")], status="failed") for lease in (lost, kept)]
+        assert commit(store, *writes) == {lost.run_id: "displaced"}
+        store.delete(lost)
+        assert (store.count(lost.run_id), store.count(kept.run_id)) == (1, 2)
+        assert store.find(lost.run_id, "/p")[0].status == "pending"
+
+    def test_deleting_frees_the_key(self, store: Store) -> None:
+        store.delete(lease := create(store, key="k"))
+        assert (store.find(lease.run_id, "/p"), store.read_all(lease.run_id)) == ([], [])
+        assert store.count(create(store, key="k").run_id) == 1
+
+    def test_the_runs_of_a_store_that_closed_are_taken_first(self, store: Store, other: Store) -> None:
+        queued, held = create(store, release=b"", due=1.0), create(other, status="running")
+        store.enlist(new_owner(), "/q")
+        other.enlist(held.owner, "/p")
+        assert store.has_worker("/p")
+        other.close()
+        assert not store.has_worker("/p")
+        assert taken(store) == [held.run_id, queued.run_id]
+
+    def test_only_what_is_due_is_taken_and_the_longest_due_first(self, store: Store) -> None:
+        second, first, third = (create(store, release=b"", due=due).run_id for due in (20.0, 10.0, 30.0))
+        for more in ({"due": None}, {"due": time.time() + 1000}, {"project": "/q"}):
+            create(store, release=b"", **more)
+        create(store)
+        assert (taken(store, 2), taken(store), taken(store)) == ([first, second], [third], [])
+
+    def test_a_worker_can_skip_a_run_or_a_kind_of_run(self, store: Store) -> None:
+        unknown, _, one, two = (create(store, name=name, release=b"").run_id for name in "aabb")
+        [(lease, needs)] = store.take(new_owner(), "/p", 1, ())
+        commit(store, Write(lease, release=b""))
+        assert (lease.run_id, taken(store, skip=(needs, one))) == (unknown, [two])
+
+    def test_workers_side_by_side_take_each_run_once(self, store: Store, opener: Opener) -> None:
+        def drain(each: Store) -> list[str]:
+            return [run_id for batch in iter(lambda: taken(each, 3), list[str]()) for run_id in batch]
+
+        owner = new_owner()
+        commit(store, *(writes := [creation(owner, release=b"") for _ in range(60)]))
+        with ThreadPoolExecutor(3) as pool:
+            got = [run_id for part in pool.map(drain, [opener() for _ in range(3)]) for run_id in part]
+        assert sorted(got) == sorted(write.lease.run_id for write in writes)
+
+    def test_an_owner_lets_go_only_with_an_empty_inbox(self, store: Store, other: Store) -> None:
+        lease = create(store)
+        assert other.post("a", lease.run_id, lease.owner, b"1")
+        assert commit(store, Write(lease, release=b"")) == {lease.run_id: "mail"}
+        assert (store.collect(lease.owner), store.collect(lease.owner)) == ([("a", b"1")], [])
+        assert commit(store, Write(lease, release=b"")) == {}
+        assert not other.post("b", lease.run_id, lease.owner, b"2")
+        assert other.reply_to("a") is None
+        store.reply("a", b"3")
+        assert (other.reply_to("a"), other.withdraw("a"), other.reply_to("a")) == (b"3", False, None)
+
+    def test_a_withdrawn_letter_is_never_collected(self, store: Store, other: Store) -> None:
+        lease = create(store)
+        other.post("a", lease.run_id, lease.owner, b"1")
+        assert (other.withdraw("a"), store.collect(lease.owner)) == (True, [])
+
+    def test_an_owner_hears_of_mail_and_of_queued_runs(self, store: Store, other: Store) -> None:
+        heard: queue.Queue[str] = queue.Queue()
+        store.watch(heard.put)
+        lease = create(store)
+        other.post("a", lease.run_id, lease.owner, b"1")
+        assert heard.get(timeout=30) in ("", lease.owner.id)
+        create(other, release=b"")
+        assert any(heard.get(timeout=30) in ("", "due") for _ in range(2))
+
+    def test_a_schedule_changes_only_from_what_was_read(self, store: Store, other: Store) -> None:
+        swaps = [(None, b"1"), (None, b"2"), (b"1", b"3"), (b"1", b"4"), (b"1", None)]
+        assert [store.swap_schedule("/p", "s", *swap) for swap in swaps] == [True, False, True, False, False]
+        assert (other.schedules("/p"), other.schedules("/q")) == ([b"3"], [])
+        assert (other.swap_schedule("/p", "s", b"3", None), store.schedules("/p")) == (True, [])
+
+    def test_a_run_resumes_in_another_runtime_without_repeating_a_step(self, store: Store, other: Store) -> None:
+        effects: list[str] = []
+
+        @workflow
+        async def charge(ctx: Context) -> bool:
+            await ctx.tool("charge", effects.append, "charged")
+            return await ctx.ui.confirm("Ship?")
+
+        async def main() -> object:
+            async with open_runtime(journal=store) as runtime:
+                run = await runtime.wait(await runtime.start(charge))
+            async with open_runtime(journal=other, workflows=[charge]) as runtime:
+                await runtime.answer(run.run_id, True)
+                await runtime.resume(run.run_id)
+                return (await runtime.wait(run.run_id)).result
+
+        assert (trio.run(main), effects) == (True, ["charged"])

@@ -1,0 +1,167 @@
+import contextlib
+import os
+import socket
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+
+import atomic
+from atomic.journal import postgres as module
+from atomic.journal.postgres import PostgresStore
+from atomic.journal.store import EVENTS, Lease, Write
+from atomic.testing.conformance import StoreConformance, commit, create, new_owner, taken
+from tests.postgres.server import PASSWORD
+from tests.support import eventually, file_effects, until, write_workflow
+
+
+class TestPostgres(StoreConformance):
+    @pytest.fixture
+    def connect(self, journal):
+        return lambda: PostgresStore(journal)
+
+
+@pytest.fixture
+def store(journal):
+    with contextlib.closing(PostgresStore(journal)) as opened:
+        yield opened
+
+
+class Flaky:
+    """Stands between a store and the server, and drops the connection at the next commit, before or after it."""
+
+    def __init__(self, port):
+        self._port, self.drop = port, None
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while client := self._listener.accept()[0]:
+                server = socket.create_connection(("127.0.0.1", self._port))
+                for way in ((client, server, b"commit\0", "request"), (server, client, b"COMMIT\0", "reply")):
+                    threading.Thread(target=self._pass_on, args=way, daemon=True).start()
+
+    def _pass_on(self, source, sink, mark, what):
+        with contextlib.suppress(OSError), source:
+            while data := source.recv(1 << 16):
+                if self.drop == what and mark in data:
+                    self.drop = None
+                    break
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_RDWR)
+            source.shutdown(socket.SHUT_RDWR)
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+
+@pytest.mark.parametrize("lost", ["request", "reply"])
+def test_a_commit_that_is_cut_off_is_applied_once(postgres, journal, lost):
+    with (
+        contextlib.closing(Flaky(postgres.port)) as line,
+        contextlib.closing(PostgresStore(postgres.url_at(line.port), 600)) as store,
+    ):
+        line.drop = lost
+        lease = create(store, key="k", release=b"")
+        line.drop = lost
+        lease = store.claim(lease.run_id, new_owner())
+        line.drop = lost
+        assert commit(store, Write(lease, [(EVENTS, b"1")])) == {}
+        assert (line.drop, lease.fence, store.read(lease.run_id)) == (None, 2, [b"0", b"1"])
+
+
+def test_many_can_open_a_journal_that_does_not_exist_yet(journal):
+    with ThreadPoolExecutor(8) as pool:
+        stores = list(pool.map(PostgresStore, [journal] * 8))
+    assert [store.list_runs(None, None, 1) for store in stores] == [[]] * 8
+    for store in stores:
+        store.close()
+
+
+def test_a_locked_run_does_not_hold_up_the_queue(store, journal):
+    locked, free = (create(store, release=b"").run_id for _ in range(2))
+    with psycopg.connect(journal) as other:
+        other.execute("select from atomic.runs where run_id = %s for update", [locked])
+        assert taken(store) == [free]
+
+
+def test_a_restart_of_the_server_ends_no_lease(postgres, journal, store):
+    with contextlib.closing(PostgresStore(journal, 600)) as other:
+        lease = create(other)
+        postgres.sql("update atomic.owners set expires = 0")  # As after a long outage.
+        postgres.crash()
+        postgres.start()
+        assert store.claim(lease.run_id, new_owner()) == lease.owner
+        assert commit(other, Write(lease, [(EVENTS, b"1")])) == {}
+
+
+async def test_a_run_that_an_outage_stopped_is_let_go_when_it_ends(postgres, journal, monkeypatch, effects):
+    @atomic.workflow
+    async def outage(ctx):
+        await ctx.tool("before", effects.append, "before")
+        await ctx.tool("crash", lambda: len(effects) == 1 and (effects.append("crash"), postgres.crash()))
+
+    monkeypatch.setattr(module, "PATIENCE", 0)
+    async with atomic.open_runtime(journal=journal) as runtime:
+        run_id = await runtime.start(outage)
+        with pytest.raises(atomic.WorkflowRunStorageError, match=f"postgresql://atomic@127.0.0.1:{postgres.port}"):
+            await runtime.wait(run_id)
+        monkeypatch.setattr(module, "PATIENCE", 60)
+        postgres.start()
+        await eventually(runtime.interrupted)
+        await runtime.resume(run_id)
+        assert ((await runtime.wait(run_id)).status, effects) == ("completed", ["before", "crash"])
+
+
+def test_a_newer_format_is_refused(postgres, journal, store):
+    postgres.sql("update atomic.format set version = 99")
+    with pytest.raises(atomic.WorkflowRunStorageError, match="newer version"):
+        PostgresStore(journal)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://atomic:wrong-hunter2@127.0.0.1:{port}/postgres",
+        "postgresql://127.0.0.1:{port}/postgres?user=atomic&password=hunter2",
+        "postgresql://atomic:a@hunter2@127.0.0.1:{port}/postgres",
+        "postgresql://atomic:hunter2/a@127.0.0.1:{port}/postgres",
+        "postgresql://atomic:hunter2%zz@127.0.0.1:{port}/postgres",
+    ],
+)
+async def test_no_error_shows_the_password(postgres, url):
+    with pytest.raises(atomic.AtomicError, match="password") as raised:
+        async with atomic.open_runtime(journal=url.format(port=postgres.port)):
+            pass
+    assert "hunter2" not in str(raised.value)
+
+
+def test_a_worker_hides_the_password_and_a_killed_ones_run_is_adopted_at_once(cli, journal, store):
+    flow = write_workflow("""
+        def work():
+            effect("work")
+            if not Path("again").exists():
+                Path("again").touch()
+                time.sleep(600)
+
+        @workflow
+        async def slow(ctx):
+            await ctx.tool("first", effect, "first")
+            await ctx.tool("work", work)
+    """)
+    worker = cli.start("--json", "worker", "--journal", journal)
+    ready = worker.stdout.readline()
+    shown = subprocess.run(["ps", "-ww", "-o", "args=", "-p", str(worker.pid)], capture_output=True, text=True).stdout
+    assert "worker" in shown and "127.0.0.1" in ready and PASSWORD not in shown + ready
+    run_id = cli.json("run", flow, "--queue", f"--journal={journal}")["runId"]
+    until(lambda: file_effects() == ["first", "work"] and os.path.exists("again"))
+    owner = store.find(run_id, "")[0].owner
+    worker.kill()
+    worker.wait()
+    assert isinstance(store.claim(run_id, new_owner()), Lease)
+    assert not os.path.exists(owner.socket)
