@@ -32,6 +32,8 @@ class Workflow(Generic[R_co]):
     heartbeat_interval: float = 900
     worktree: bool = False
     """Whether each run works in a git worktree of its own."""
+    module: dict[str, Any] | None = attrs.field(default=None, repr=False)
+    """The globals of the module that made it, which may have imported its function."""
 
     def __attrs_post_init__(self) -> None:
         if not re.fullmatch(r"\w[\w.-]*", self.name):
@@ -53,12 +55,17 @@ class Workflow(Generic[R_co]):
 
     @property
     def namespace(self) -> dict[str, Any]:
-        """The globals of the module that defines it."""
+        """The globals of its function."""
         return inspect.unwrap(self.function).__globals__  # type: ignore[no-any-return]
 
     @property
+    def home(self) -> dict[str, Any]:
+        """The globals of the module in which it can be found again."""
+        return self.module or self.namespace
+
+    @property
     def source(self) -> Path | None:
-        file = self.namespace.get("__file__")
+        file = self.home.get("__file__")
         return Path(file).absolute() if file else None
 
     def check_inputs(self, given: Mapping[str, object]) -> dict[str, Any]:

@@ -182,7 +182,7 @@ class Registry:
         offered = workflows_in(module) or workflows_in(module, imported=True)
         names = list(dict.fromkeys(each.name for each in offered))
         if not names:
-            raise InvalidDefinition(f"{path} defines no workflow. Put @workflow on an async function.")
+            raise InvalidDefinition(f"{path} defines no workflow. Use @workflow, or end a builder with .compile().")
         if not name and len(names) > 1:
             raise WorkflowNotFound(f"{path} has several workflows: {', '.join(names)}. Name one: {file}:{names[-1]}")
         variants = _called(name or names[0], workflows_in(module, imported=True))

@@ -111,3 +111,17 @@ def read_inputs(parameters: Sequence[Parameter], words: Sequence[str]) -> dict[s
             raise InvalidInput(f"Input {twice[0]} is given twice.")
         given |= found
     return given
+
+
+def inputs_help(name: str, description: str, parameters: Sequence[Parameter]) -> str:
+    """A workflow's inputs as the flags that `read_inputs` takes."""
+    flags = {}
+    for each in parameters:
+        value = "" if each.kind is bool else f"={each.name.upper().replace('-', '_')}"
+        usual = "required" if each.required else "optional" if each.default is None else f"default: {each.default!r}"
+        flags[f"--{each.name.replace('_', '-')}{value}"] = (
+            f"{each.description} [{describe(each.kind)}; {usual}]".strip()
+        )
+    width = max(map(len, flags), default=0)
+    lines = [f"  {flag:<{width}}  {text}" for flag, text in flags.items()] or ["  None."]
+    return "\n".join([f"{name}: {description}" if description else name, "", "Inputs:", *lines])

@@ -175,7 +175,7 @@ def workflows_in(module: ModuleType, *, imported: bool = False) -> list[Workflow
     names = vars(module)
 
     def offered(name: str, each: Workflow[Any]) -> bool:
-        borrowed = each.namespace is not names and any(value is each for value in each.namespace.values())
+        borrowed = each.home is not names and any(value is each for value in each.home.values())
         return imported or not borrowed or name in names.get("__all__", ())
 
     return list(dict.fromkeys(each for name, each in names.items() if type(each) is Workflow and offered(name, each)))

@@ -130,8 +130,8 @@ def _item(reply: Reply, part: Text | Thinking | ToolCall, index: int, emit: Call
     place = {"item_id": item["id"], "output_index": index}
     done: dict[str, Json]
     match part:
-        case ToolCall(call_id, name, arguments):
-            item |= {"type": "function_call", "call_id": call_id, "name": name, "arguments": ""}
+        case ToolCall(call_id, name, arguments, extra):  # Such as the namespace of the tool.
+            item |= {"type": "function_call", "call_id": call_id, "name": name, "arguments": "", **(extra or {})}
             kind, opened, done = "function_call_arguments", None, {"arguments": arguments}
         case Text(text):
             item |= {"type": "message", "role": "assistant", "content": []}

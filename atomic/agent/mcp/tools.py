@@ -14,9 +14,9 @@ from mcp import Client, types
 from atomic.agent.mcp.config import Server
 from atomic.agent.mcp.connection import Connection
 from atomic.agent.services import Services
+from atomic.agent.tools.images import image_of
 from atomic.agent.tools.limits import MOST_CHARACTERS
 from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
-from atomic.agent.tools.web_images import image_of
 from atomic.models.protocol import ToolSpec
 from atomic.values.errors import AtomicError
 from atomic.values.messages import Image, Text

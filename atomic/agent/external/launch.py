@@ -1,0 +1,85 @@
+"""Turns a stage's options into the way its agent is started, and refuses those that the agent cannot honour."""
+
+import os
+from collections.abc import Collection
+
+import attrs
+
+from atomic.agent.external.table import Row
+from atomic.agent.protocol import AgentOptions
+from atomic.agent.tools.coding import CODING_TOOL_NAMES
+from atomic.system.sandbox import Sandbox, agent_environment
+from atomic.values.errors import InvalidInput, StageFailed
+from atomic.values.records import Json, dump
+from atomic.values.secrets import remember_key
+
+SERVER = "atomic_stage"
+"""The MCP server with the stage's tools. A user may well have one called `atomic`."""
+OWN_TOOLS = (*CODING_TOOL_NAMES, "web_fetch", "web_search", "subagent")
+"""The tools for which an external agent has its own."""
+_HARMLESS = ("read", "grep", "glob", "list", "todowrite")
+
+
+@attrs.frozen
+class Launch:
+    argv: list[str]
+    env: dict[str, str] = attrs.field(repr=False)
+    meta: Json
+    """The `_meta` of its session."""
+
+
+def cannot(options: AgentOptions, what: str) -> InvalidInput:
+    return InvalidInput(f"Stage {options.name!r} cannot run in {options.agent}, which {what}")
+
+
+def launch_for(row: Row, options: AgentOptions, sandbox: Sandbox) -> Launch:
+    if options.fallback_models:
+        raise cannot(options, "takes no fallback_models.")
+    if not isinstance(options.model, str | None):
+        raise cannot(options, "takes a model only by name.")
+    if options.sandbox or sandbox.mode == "required" or (sandbox.mode and not sandbox.network):
+        raise cannot(options, "works outside Atomic's sandbox. Use agent='atomic', or do not ask for the sandbox.")
+    only, never = _restriction(row, options)
+    if not (program := row.program()):
+        raise StageFailed(row.missing(), "agent_missing")
+    keys = {name: os.environ[name] for name in row.keys if name in os.environ}
+    for key in keys.values():
+        remember_key(key)
+    env = agent_environment() | keys | row.env | dict(options.env)
+    argv, meta = [os.path.abspath(program), *row.command[1:]], {}
+    if options.model and row.model_flag:
+        argv += [row.model_flag, options.model]
+    match row.restriction:
+        case "options":
+            given: Json = {"disallowedTools": never} | (
+                {} if only is None else {"tools": only, "strictMcpConfig": True}
+            )
+            meta = {"claudeCode": {"options": given, "emitRawSDKMessages": [{"type": "assistant"}]}}
+        case "flags":
+            argv += [] if only is None else ["--available-tools", SERVER, *only]
+            argv += ["--excluded-tools", *never] if never else []
+        case "permission":
+            env["OPENCODE_PERMISSION"] = dump(_rules(row, only, never)).decode()
+    return Launch(argv, env, meta)
+
+
+def _restriction(row: Row, options: AgentOptions) -> tuple[list[str] | None, list[str]]:
+    """In the agent's own names: the only tools that it may use, if there is such a list, and those it may not."""
+    excluded = [name for name in options.excluded_tools if name in OWN_TOOLS]
+    if not row.restriction and (excluded or options.tools is not None):
+        raise cannot(options, f"cannot be held to {'excluded_tools' if excluded else 'a list of tools'}.")
+
+    def theirs(names: Collection[str]) -> list[str]:
+        return list(dict.fromkeys(each for name in names for each in row.tools.get(name, ())))
+
+    never = theirs(excluded)
+    return None if options.tools is None else [name for name in theirs(options.tools) if name not in never], never
+
+
+def _rules(row: Row, only: list[str] | None, never: list[str]) -> dict[str, str]:
+    """The last rule that matches decides. Each tool is named, so that the user's own `allow` for it is replaced."""
+    rules = {"*": "ask" if only is None else "deny", "external_directory": "ask", f"{SERVER}_*": "allow"}
+    for name in dict.fromkeys([*_HARMLESS, *(each for names in row.tools.values() for each in names)]):
+        barred = name in never or (only is not None and name not in only)
+        rules[name] = "deny" if barred else "allow" if name in _HARMLESS else "ask"
+    return rules

@@ -1,0 +1,81 @@
+"""Makes one sum of the ways in which agents report what they spend."""
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import attrs
+
+from atomic.agent.external.table import Row
+from atomic.values.records import Json
+from atomic.values.usage import NO_USAGE, Usage
+
+
+def _each(combine: Callable[[Any, Any], Any], first: Usage, second: Usage) -> Usage:
+    return Usage(*map(combine, attrs.astuple(first), attrs.astuple(second)))
+
+
+def _counts(report: Json, names: Iterable[str]) -> list[int]:
+    values = [report.get(name) if isinstance(report, dict) else None for name in names]
+    return [value if type(value) is int and value > 0 else 0 for value in values]
+
+
+def usage_of(report: Json) -> Usage:
+    """Some agents count cached tokens as input and thoughts as output, and some apart. The total tells which."""
+    names = ("total", "input", "output", "thought", "cachedRead", "cachedWrite")
+    total, given, made, thoughts, read, written = _counts(report, (f"{name}Tokens" for name in names))
+    apart = total - given - made
+    if not (given or made):
+        return Usage(max(0, total - read - written), 0, read, written)
+    if apart in (0, thoughts) or apart < read + written:
+        given = max(0, given - read - written)
+    return Usage(given, made + (thoughts if apart in (thoughts, thoughts + read + written) else 0), read, written)
+
+
+class Meter:
+    """Keeps the highest totals heard of, so that a report which repeats another adds nothing."""
+
+    def __init__(self, row: Row, charged: Usage = NO_USAGE) -> None:
+        self._row = row
+        self._totals = self._charged = self._before_turn = NO_USAGE if row.totals_restart else charged
+        self._requests: dict[str, Usage] = {}
+
+    def _at_least(self, usage: Usage) -> None:
+        self._totals = _each(max, self._totals, usage)
+
+    def begin_turn(self) -> None:
+        self._before_turn, self._requests = self._totals, {}
+
+    def end_turn(self, report: Json) -> None:
+        if self._row.tokens != "export":
+            self._at_least(usage_of(report) + (NO_USAGE if self._row.tokens == "total" else self._before_turn))
+
+    def update(self, update: dict[str, Json]) -> None:
+        """A `usage_update`, whose figures are the session's."""
+        self._at_least(usage_of(update.get("cumulativeUsage")))
+        match update.get("cost"):
+            case {"amount": int() | float() as amount, "currency": "USD"}:
+                self._at_least(Usage(cost=amount))
+
+    def request(self, message: Json) -> None:
+        """One of Claude's requests. It is a floor for a turn that is still going, until the turn's own figures come."""
+        from atomic.models.prices import published
+
+        names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+        usage = Usage(*_counts(message.get("usage"), names))
+        if listing := published("anthropic", str(message.get("model"))):
+            usage = attrs.evolve(usage, cost=listing.price(usage))
+        self._requests[str(message.get("id"))] = usage
+        self._at_least(sum(self._requests.values(), self._before_turn))
+
+    def exported(self, session: Json) -> None:
+        match session:
+            case {"info": {"tokens": dict(tokens), "cost": int() | float() as cost}}:
+                given, made, thoughts = _counts(tokens, ("input", "output", "reasoning"))
+                read, written = _counts(tokens.get("cache"), ("read", "write"))
+                self._at_least(Usage(given, made + thoughts, read, written, cost))
+
+    def take(self) -> Usage:
+        """What has not been charged yet."""
+        due, self._charged = _each(operator.sub, self._totals, self._charged), self._totals
+        return due

@@ -1,0 +1,216 @@
+"""The external agents. Each is a row, and the `agents` setting adds rows or changes them."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from typing import Literal
+
+import attrs
+
+from atomic.values.budget import Budget
+from atomic.values.errors import InvalidConfig, InvalidInput
+from atomic.values.records import Json, camel, from_json, to_json
+from atomic.values.secrets import PROVIDER_KEY_VARIABLES
+from atomic.values.settings import Layer, Settings
+from atomic.values.spelling import did_you_mean
+
+OWN = "atomic"
+
+
+@attrs.frozen(kw_only=True)
+class Row:
+    name: str
+    command: list[str]
+    env: dict[str, str] = attrs.Factory(dict)
+    keys: list[str] = attrs.Factory(list)
+    """The variables with providers' keys that it is given. It sees no other provider's."""
+    install: str | None = None
+    login: str | None = None
+    mode: str | None = None
+    """The session mode in which it asks before it acts."""
+    mcp: Literal["stdio", "http"] = "stdio"
+    """How it reaches the stage's tools."""
+    tokens: Literal["turn", "total", "export"] | None = None
+    """What a turn's usage counts: that turn, or all so far. With `export`, a command of that name has the totals."""
+    cost: bool = False
+    totals_restart: bool = False
+    """Whether its totals begin at zero again when it loads a session."""
+    model_flag: str | None = None
+    restriction: Literal["options", "flags", "permission"] | None = None
+    """Where it takes the list of tools that it may use."""
+    tools: dict[str, list[str]] = attrs.Factory(dict)
+    """Its own names for Atomic's tools."""
+    notices: str | None = None
+    """Matches what it says itself, and sends as if its model had."""
+    idle_timeout: float = 900
+    """The seconds of silence after which it has hung."""
+
+    def program(self) -> str | None:
+        return shutil.which(os.path.expanduser(self.command[0]), path=self.env.get("PATH"))
+
+    def missing(self) -> str:
+        fix = f"Install it with: {self.install}" if self.install else f"Install it, or correct agents.{self.name}."
+        return f"The agent {self.name} needs the program {self.command[0]}, which was not found. {fix}"
+
+
+def _names(**names: str) -> dict[str, list[str]]:
+    return {ours: theirs.split() for ours, theirs in names.items()}
+
+
+ROWS = (
+    Row(
+        name="claude",
+        command=["claude-agent-acp"],
+        keys=["ANTHROPIC_API_KEY"],
+        install="npm install -g @agentclientprotocol/claude-agent-acp",
+        login="claude-agent-acp --cli auth login",
+        mode="default",
+        tokens="turn",
+        cost=True,
+        totals_restart=True,
+        restriction="options",
+        tools=_names(
+            read="Read",
+            write="Write",
+            edit="Edit NotebookEdit",
+            bash="Bash Monitor",
+            tasks="TaskStop",
+            grep="Grep",
+            find="Glob",
+            ls="Glob",
+            web_fetch="WebFetch",
+            web_search="WebSearch",
+            subagent="Agent Workflow",
+        ),
+    ),
+    Row(
+        name="copilot",
+        command=["copilot", "--acp", "--no-auto-update"],
+        env={"COPILOT_ALLOW_ALL": "false"},
+        install="npm install -g @github/copilot",
+        login="copilot login",
+        mcp="http",
+        tokens="total",
+        totals_restart=True,
+        model_flag="--model",
+        restriction="flags",
+        tools=_names(
+            read="view",
+            write="create",
+            edit="edit apply_patch",
+            bash="bash",
+            tasks="read_bash stop_bash list_bash",
+            grep="grep rg",
+            find="glob",
+            ls="glob",
+            web_fetch="web_fetch",
+            web_search="web_search",
+            subagent="task read_agent list_agents write_agent",
+        ),
+        notices=r"(Info|Warning|Error): \S",
+    ),
+    Row(
+        name="opencode",
+        command=["opencode", "acp"],
+        keys=list(PROVIDER_KEY_VARIABLES),
+        install="npm install -g opencode-ai",
+        login="opencode auth login",
+        tokens="export",
+        cost=True,
+        restriction="permission",
+        tools=_names(
+            read="read",
+            write="edit",
+            edit="edit",
+            bash="bash",
+            grep="grep",
+            find="glob",
+            ls="list",
+            web_fetch="webfetch",
+            web_search="websearch",
+            subagent="task",
+        ),
+    ),
+    Row(
+        name="codex",
+        command=["codex-acp"],
+        keys=["OPENAI_API_KEY"],
+        install="npm install -g @agentclientprotocol/codex-acp",
+        login="npx @openai/codex login",
+        mode="workspace-write",
+        tokens="turn",
+        totals_restart=True,
+        notices=r"Warning: \S",
+    ),
+    Row(
+        name="gemini",
+        command=["gemini", "--acp"],
+        keys=["GEMINI_API_KEY"],
+        install="npm install -g @google/gemini-cli",
+        login="gemini",
+        mode="default",
+        tokens="turn",
+        totals_restart=True,
+        model_flag="--model",
+    ),
+)
+
+
+def _written(layer: Layer) -> Mapping[str, Json]:
+    return layer.get("agents", dict[str, dict[str, Json]]) or {}
+
+
+def agent_names(settings: Settings) -> list[str]:
+    added = [name for layer in settings.layers for name in _written(layer)]
+    return list(dict.fromkeys([*(row.name for row in ROWS), *added]))
+
+
+def row_for(settings: Settings, name: str) -> Row:
+    """The built-in row, with the nearest layer's entry on top. Settings hold a project's only once it is trusted."""
+    row = next((row for row in ROWS if row.name == name), None)
+    if layer := next((layer for layer in settings.layers if name in _written(layer)), None):
+        try:
+            return _changed(row, name, layer)
+        except InvalidInput as error:
+            raise InvalidConfig(f"{layer.source}: {error}") from None
+    if not row:
+        hint = did_you_mean(name, [OWN, *agent_names(settings)])
+        if not settings.trusted and (settings.project / ".atomic/settings.json").exists():
+            hint += " This project's settings count only after: atomic trust"
+        raise InvalidInput(f"There is no agent {name!r}.{hint}")
+    return row
+
+
+def _changed(row: Row | None, name: str, layer: Layer) -> Row:
+    written, known = dict(_written(layer)[name]), [camel(field.name) for field in attrs.fields(Row)[1:]]
+    for key in written.keys() - known:
+        raise InvalidInput(f"agents.{name} has no setting {key!r}.{did_you_mean(key, known)}")
+    if isinstance(written.get("command"), str):
+        import shlex
+
+        try:
+            written["command"] = shlex.split(written["command"])
+        except ValueError as error:
+            raise InvalidInput(f"agents.{name}.command: {error}") from None
+    changed = from_json((to_json(row) if row else {"name": name}) | written, Row, f"agents.{name}")
+    if not changed.command or changed.idle_timeout <= 0:
+        raise InvalidInput(f"agents.{name} needs a command that is not empty, and an idleTimeout above zero.")
+    program, *arguments = changed.command
+    if "/" in program:
+        program = str(layer.base / os.path.expanduser(program))
+    return attrs.evolve(changed, command=[program, *arguments], env=(row.env if row else {}) | changed.env)
+
+
+def check_agent(settings: Settings, name: str) -> None:
+    """Raises `InvalidInput` unless this names an agent."""
+    if name != OWN:
+        row_for(settings, name)
+
+
+def check_budget(settings: Settings, name: str, budget: Budget) -> None:
+    """Raises `InvalidInput` for a cap on what this agent does not report."""
+    row = row_for(settings, name)
+    for what, cap, reported in (("cost", budget.cost, row.cost), ("token", budget.tokens, row.tokens)):
+        if cap and not reported:
+            instead = "tokens or duration" if row.tokens else "duration"
+            raise InvalidInput(f"The agent {name} reports no {what} use, so it cannot keep that budget. Cap {instead}.")

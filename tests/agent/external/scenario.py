@@ -1,0 +1,103 @@
+"""Takes one real agent through a run that is killed in mid-stage. test_real.py runs this with only loopback."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+from atomic.testing.model import Reply, call
+from atomic.testing.server import serve_model
+from atomic.values.messages import ToolCall, ToolResult
+from atomic.values.usage import Usage
+from tests.agent.external.programs import environment
+from tests.support import ATOMIC, is_running, until, write_workflow
+
+FLOW = """
+import attrs
+
+@attrs.frozen
+class Verdict:
+    files: int
+
+@workflow
+async def work(ctx, tools: list[str] | None = None):
+    result = await ctx.task("work", "Write the greeting.", schema=Verdict, tools=tools)
+    return result.value.files
+"""
+
+
+def tool_calls(agent, file):
+    """How its model writes a file, runs a command that needs leave, and hands in a result."""
+    shell = {"command": "touch approved", "description": "Touch"}
+    if agent == "codex":
+        escalated = call(
+            "exec_command", cmd="touch approved", sandbox_permissions="require_escalated", justification="x"
+        )
+        result = ToolCall("", "structured_output", '{"files": 2}', {"namespace": "mcp__atomic_stage"})
+        return call("exec_command", cmd=f"printf hello > {file}"), escalated, result
+    write, bash, served = {
+        "claude": (call("Write", file_path=file, content="hello"), "Bash", "mcp__atomic_stage__"),
+        "copilot": (call("create", path=file, file_text="hello"), "bash", "atomic_stage-"),
+        "opencode": (call("write", filePath=file, content="hello"), "bash", "atomic_stage_"),
+    }[agent]
+    return write, call(bash, **shell), call(f"{served}structured_output", files=2)
+
+
+def descendants(pid):
+    children = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True, text=True).stdout.split()
+    return [each for child in children for each in (child, *descendants(child))]
+
+
+def is_saved():
+    """An agent writes its session down a moment after it asks its model."""
+    files = [file for file in Path.home().rglob("*") if file.suffix in (".jsonl", ".db-wal")]
+    return any(b"greeting.txt" in file.read_bytes() for file in files)
+
+
+def main(agent, installed):
+    write, shell, result = tool_calls(agent, str(Path("greeting.txt").absolute()))
+    steps, asked, stuck = iter([write, None, shell, shell, result, "Done."]), [], threading.Event()
+
+    def model(request):
+        if not request.tools:
+            return "A title"
+        asked.append(request)
+        if (step := next(steps)) is None:
+            stuck.set()
+            return Reply("Half a sen", hang=True)
+        return Reply(step, usage=Usage(1000, 10, 7))
+
+    def atomic(*words, status=0):
+        done = subprocess.run([ATOMIC, *words, "--json"], env=env, capture_output=True, text=True)
+        assert done.returncode == status, done
+        return json.loads(done.stdout)
+
+    with serve_model(model) as server:
+        env = environment(agent, Path(installed), server.url, Path.home())
+        inputs = [] if agent == "codex" else ['tools=["read", "write", "bash"]']
+        words = [ATOMIC, "run", write_workflow(FLOW), "--agent", agent, "--key", "it", *inputs]
+        with subprocess.Popen(words, env=env) as first:
+            until(lambda: stuck.is_set() or first.poll() is not None)
+            assert stuck.is_set()
+            until(is_saved)
+            started = descendants(first.pid)
+            first.kill()
+        until(lambda: not any(map(is_running, started)))
+        assert Path("greeting.txt").read_text() == "hello"
+
+        waiting = atomic("resume", "it", status=3)
+        assert "touch approved" in waiting["awaitingInput"][0]["message"]
+        assert not os.path.exists("approved")
+        run = atomic("answer", "it", "yes", "--resume")
+
+    assert (run["result"], os.path.exists("approved")) == (2, True)
+    assert any(isinstance(message, ToolResult) for message in asked[2].messages), "Its own session was not loaded."
+    offered = {tool.name.lower() for request in asked for tool in request.tools}
+    assert agent == "codex" or not offered & {"grep", "task", "agent", "webfetch"}
+    print(json.dumps(run["usage"]))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

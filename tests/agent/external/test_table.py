@@ -1,0 +1,54 @@
+import json
+import sys
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import given
+from hypothesis import strategies as st
+
+from atomic.agent.external.meter import usage_of
+from atomic.agent.external.table import ROWS, row_for
+from atomic.cli.doctor import doctor
+from atomic.values.errors import InvalidConfig
+from atomic.values.settings import Settings, agent_dir, write_config
+from atomic.values.usage import Usage
+
+COUNT = st.integers(1, 10**6)
+
+
+@given(COUNT, COUNT, st.integers(0, 10**6), st.integers(0, 10**6), st.booleans())
+def test_cached_tokens_are_counted_once_whether_or_not_input_includes_them(fresh, made, read, written, included):
+    report = {"inputTokens": fresh + included * (read + written), "outputTokens": made, "thoughtTokens": 0}
+    report |= {"cachedReadTokens": read, "cachedWriteTokens": written, "totalTokens": fresh + made + read + written}
+    assert usage_of(report) == Usage(fresh, made, read, written)
+
+
+def test_a_setting_changes_part_of_a_row(project):
+    row = row_for(Settings.load(project, {"agents": {"claude": {"command": "npx 'my claude'"}}}), "claude")
+    assert (row.command, row.mode) == (["npx", "my claude"], "default")
+
+
+@pytest.mark.parametrize(
+    ("entry", "words"),
+    [({}, "command"), ({"command": []}, "command"), ({"comand": ["x"]}, "Did you mean 'command'"), ("x", "agents")],
+)
+def test_a_wrong_entry_is_explained(project, entry, words):
+    with pytest.raises(InvalidConfig, match=words):
+        row_for(Settings.load(project, {"agents": {"mine": entry}}), "mine")
+
+
+def test_doctor_finds_agents_and_says_how_to_install_the_default(monkeypatch, home):
+    monkeypatch.setenv("PATH", str(home))
+    settings = {"defaultAgent": "copilot", "agents": {"mine": {"command": [sys.executable]}}}
+    write_config(agent_dir() / "settings.json", settings)
+    findings = json.loads(CliRunner().invoke(doctor, ["--json"]).stdout)
+    copilot, mine, rest = (each for each in findings if each["check"] == "agents")
+    assert (copilot["status"], mine["status"], rest["status"]) == ("error", "ok", "ok")
+    assert "npm install -g @github/copilot" in copilot["message"]
+
+
+def test_the_docs_name_every_agent_with_its_commands(pytestconfig):
+    page = (pytestconfig.rootpath / "docs/external-agents.md").read_text()
+    assert [
+        row.name for row in ROWS if not all(f"`{each}`" in page for each in (row.name, row.install, row.login))
+    ] == []
