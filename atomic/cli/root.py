@@ -43,12 +43,12 @@ OWN_COMMANDS = {
 
 class Root(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted({*OPERATIONS, *OWN_COMMANDS})
+        return sorted({*(name for name, each in OPERATIONS.items() if not each.internal), *OWN_COMMANDS})
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in OWN_COMMANDS:
             return pkgutil.resolve_name(f"atomic.cli.{OWN_COMMANDS[cmd_name]}")  # type: ignore[no-any-return]
-        return command_for(OPERATIONS[cmd_name]) if cmd_name in OPERATIONS else None
+        return command_for(OPERATIONS[cmd_name]) if cmd_name in self.list_commands(ctx) else None
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

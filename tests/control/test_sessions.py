@@ -322,7 +322,7 @@ async def test_a_flood_of_messages_waits_its_turn_and_none_is_lost(journal):
                 nursery.start_soon(session.workflows.acting_as(f"user:{number}").send, session.id, "hello")
         await session.steer("There is still room for me.")
         session.release_queue()
-        await session.prompt("go")
+        await session.submit("go")
         await eventually(lambda: len(said(session, "user")) == MOST_QUEUED + 3)
 
 
