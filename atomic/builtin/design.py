@@ -38,7 +38,7 @@ async def design(
             if (await ctx.shell("written", ["test", "-s", preview], check=False)).exit_code:
                 instruction = MISSING.format(path=preview)
                 continue
-            question = f"Open {preview.as_uri()}. Do you approve version {version}?"
+            question = f"Open {preview.absolute().as_uri()}. Do you approve version {version}?"
             if await ctx.ui.confirm(question, name="approve", details=notes):
                 return Design(preview, True, notes, feedback)
             if version < max_rounds:

@@ -15,6 +15,11 @@ from atomic.values.secrets import ERROR_TEXT_LIMIT, error_text
 _STEPS = "__atomic_steps__"
 _ATOMIC = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MACHINERY = (f"{os.sep}trio{os.sep}", f"{os.sep}outcome{os.sep}", f"{os.sep}contextlib.py")
+_ASYNCIO_SIGNS = ("no running event loop", "no current event loop", "trio.run received unrecognized yield")
+_ASYNCIO_ADVICE = (
+    "This code needs asyncio, and a workflow runs on Trio. "
+    "Put it in an async function, and call that with `await ctx.tool(name, atomic.aio.tool(function), *args)`."
+)
 _MOST_LINKS = 8
 _MOST_MEMBERS = 100
 
@@ -35,6 +40,8 @@ def summary(error: BaseException) -> str:
         return "\n".join([f"{error.message}:", *(f"- {summary(each)}" for each in error.exceptions[:_MOST_MEMBERS])])
     if isinstance(error, AtomicError):
         return str(error)
+    if isinstance(error, RuntimeError | TypeError) and any(sign in _text(error) for sign in _ASYNCIO_SIGNS):
+        return _ASYNCIO_ADVICE
     return f"{type(error).__name__}: {_text(error)}".removesuffix(": ")
 
 
@@ -88,9 +95,31 @@ def _pack(error: BaseException, codec: Codec, links: int) -> Json:
             kept["args"].append(f"<{type(argument).__qualname__}>")
     if isinstance(error, BaseExceptionGroup):
         kept["members"] = [_pack(each, codec, links - 1) for each in error.exceptions[:_MOST_MEMBERS]]
+    if hasattr(error, "from_exception_data"):
+        kept["invalid"] = _pack_invalid(error, codec)
     if error.__cause__ and links > 0:
         kept["cause"] = _pack(error.__cause__, codec, links - 1)
     return kept
+
+
+def _pack_invalid(error: Any, codec: Codec) -> Json:
+    """Pydantic's `ValidationError` is written in Rust, and keeps its state outside its attributes."""
+    mistakes = []
+    for each in error.errors()[:_MOST_MEMBERS]:
+        mistakes.append([_keep([each["type"], each["msg"], each["loc"]], codec), None])
+        with contextlib.suppress(NotStorable, RecursionError):
+            mistakes[-1][1] = _keep(each["input"], codec)
+    return [error.title, mistakes]
+
+
+def _unpack_invalid(kind: Any, title: str, mistakes: list[Any]) -> Exception:
+    from pydantic_core import PydanticCustomError
+
+    lines = [
+        {"type": PydanticCustomError(name, text), "loc": place, "input": given}
+        for (name, text, place), given in mistakes
+    ]
+    return kind.from_exception_data(title, lines)  # type: ignore[no-any-return]
 
 
 def _unpack(kept: Json, codec: Codec) -> Exception:
@@ -112,8 +141,9 @@ def _unpack(kept: Json, codec: Codec) -> Exception:
         return error
 
     try:
-        error = build(kind)
-        if _text(error) != kept["text"]:  # Its `__str__` needs something that could not be stored.
+        if "invalid" in kept:
+            error = _unpack_invalid(kind, *codec.decode(kept["invalid"]))
+        elif _text(error := build(kind)) != kept["text"]:  # Its `__str__` needs something that could not be stored.
             error = build(type(kind.__name__, (kind,), {"__str__": lambda _: kept["text"]}))
     except Exception:  # A class written in C may allow neither.
         error = _nearest_buildable(kind, kept["text"])

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+import atomic
 from atomic import ChildStopped, workflow
 from atomic.builtin.goal import goal
 from atomic.testing import Reply, call, serve_model, structured
@@ -128,6 +129,12 @@ async def test_one_that_is_cut_off_in_its_last_stage_resumes_and_repeats_no_fini
     assert str(ended.unwrap()) != repr(ended.result)
     finished = {node.name for node in run.nodes if node.status == "completed"}
     assert finished.isdisjoint(request.label for request in scripted.model.requests)
+
+
+@pytest.mark.parametrize("name", [*SUCCESS, "hotspots"])
+async def test_each_passes_a_dry_run_that_touches_nothing(name):
+    run = await atomic.run(name, SUCCESS[name][0] if name in SUCCESS else {}, dry_run=True)
+    assert (run.status, list(Path().iterdir())) == ("completed", []), run.error
 
 
 @pytest.mark.parametrize("name", BOUND)

@@ -111,7 +111,7 @@ def test_an_error_comes_back_with_its_class_text_and_attributes(error, kept):
 def test_an_error_written_in_another_language_is_still_caught_by_its_own_class():
     again = error_of(failure_of(error := invalid_model(), Codec()), Codec(), 0)
     assert isinstance(again, pydantic.ValidationError)
-    assert str(error) in str(again)
+    assert again.errors() == error.errors(include_url=False)
 
 
 @given(st.text(st.characters(), max_size=5), st.integers(0, 30_000))

@@ -1,0 +1,113 @@
+"""Calls Trio code, in a thread of its own, from asyncio."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import trio
+
+from atomic.aio.tools import PROGRAMS_LOOP
+from atomic.values.errors import WorkflowRunControlUnavailableError
+
+T = TypeVar("T")
+
+_CLOSED = "The runtime has closed."
+
+
+class Bridge:
+    def __init__(self, nursery: trio.Nursery) -> None:
+        self._nursery, self._token = nursery, trio.lowlevel.current_trio_token()
+
+    def soon(self, function: Callable[[], object]) -> None:
+        with contextlib.suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(function)
+
+    def close(self) -> None:
+        self.soon(self._nursery.cancel_scope.cancel)
+
+    def _start(self, function: Callable[[], Awaitable[T]], scope: trio.CancelScope) -> "asyncio.Future[T]":
+        outcome: Future[T] = Future()
+        outcome.set_running_or_notify_cancel()
+
+        async def work() -> None:
+            try:
+                with scope:
+                    outcome.set_result(await function())
+            except Exception as error:
+                outcome.set_exception(error)
+            finally:
+                if not outcome.done():
+                    outcome.set_exception(WorkflowRunControlUnavailableError(_CLOSED))
+
+        def begin() -> None:
+            if self._nursery.cancel_scope.cancel_called:
+                outcome.set_exception(WorkflowRunControlUnavailableError(_CLOSED))
+            else:
+                self._nursery.start_soon(work)
+
+        try:
+            self._token.run_sync_soon(begin)
+        except trio.RunFinishedError:
+            raise WorkflowRunControlUnavailableError(_CLOSED) from None
+        return asyncio.wrap_future(outcome)
+
+    async def call(self, function: Callable[[], Awaitable[T]]) -> T:
+        """Cancelling the caller cancels the call."""
+        scope = trio.CancelScope()
+        try:
+            return await self._start(function, scope)
+        except asyncio.CancelledError:
+            self.soon(scope.cancel)
+            raise
+
+    @contextlib.asynccontextmanager
+    async def enter(self, manager: Callable[[], contextlib.AbstractAsyncContextManager[T]]) -> AsyncIterator[T]:
+        """One Trio task enters the block and leaves it, as Trio demands. It has left when this block ends."""
+        entered: Future[T] = Future()
+        entered.set_running_or_notify_cancel()
+        leave = trio.Event()
+
+        async def hold() -> None:
+            async with manager() as value:
+                entered.set_result(value)
+                await leave.wait()
+
+        left = self._start(hold, trio.CancelScope())
+        try:
+            either: list[asyncio.Future[Any]] = [asyncio.wrap_future(entered), left]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if entered.done():
+                yield entered.result()
+        finally:
+            self.soon(leave.set)
+            await asyncio.shield(left)
+
+
+@contextlib.asynccontextmanager
+async def open_bridge() -> AsyncIterator[Bridge]:
+    loop = asyncio.get_running_loop()
+    opened: Future[Bridge] = Future()
+    ended: Future[None] = Future()
+
+    async def main() -> None:
+        PROGRAMS_LOOP.set(loop)
+        async with trio.open_nursery() as nursery:
+            opened.set_result(Bridge(nursery))
+            await trio.sleep_forever()
+
+    def serve() -> None:
+        try:
+            ended.set_result(trio.run(main))
+        except BaseException as error:
+            (ended if opened.done() else opened).set_exception(error)
+
+    threading.Thread(target=serve, name="atomic", daemon=True).start()
+    bridge = opened.result()
+    try:
+        yield bridge
+    finally:
+        bridge.close()
+        await asyncio.shield(asyncio.wrap_future(ended))

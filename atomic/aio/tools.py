@@ -1,0 +1,64 @@
+"""Calls asyncio code from Trio."""
+
+import asyncio
+import contextlib
+import functools
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, ParamSpec, TypeVar
+
+import trio
+
+from atomic.values.errors import StepCancelled
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+PROGRAMS_LOOP: trio.lowlevel.RunVar[asyncio.AbstractEventLoop] = trio.lowlevel.RunVar("programs_loop")
+
+
+@functools.cache
+def _spare_loop() -> asyncio.AbstractEventLoop:
+    """One for the process, so that a client made in one tool still works in the next."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="atomic-asyncio", daemon=True).start()
+    return loop
+
+
+def tool(function: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """Makes an asyncio function one that a workflow can give to `ctx.tool`, or to an agent in `custom_tools`.
+
+    It runs on the loop that opened the runtime, if one did. Cancelling the step cancels it, and waits for it to end.
+    """
+
+    @functools.wraps(function)
+    async def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        loop = PROGRAMS_LOOP.get(None) or _spare_loop()
+        token, ended = trio.lowlevel.current_trio_token(), trio.Event()
+        task: asyncio.Task[T]
+
+        async def work() -> T:
+            return await function(*args, **kwargs)
+
+        def end(_task: object) -> None:
+            with contextlib.suppress(trio.RunFinishedError):
+                token.run_sync_soon(ended.set)
+
+        def begin() -> None:
+            nonlocal task
+            task = loop.create_task(work())
+            task.add_done_callback(end)
+
+        loop.call_soon_threadsafe(begin)
+        try:
+            await ended.wait()
+        except trio.Cancelled:
+            loop.call_soon_threadsafe(lambda: task.cancel())
+            with trio.CancelScope(shield=True):
+                await ended.wait()
+            raise
+        if task.cancelled():
+            raise StepCancelled("The asyncio task of this step was cancelled.")
+        return task.result()
+
+    return call
