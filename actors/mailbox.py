@@ -42,7 +42,7 @@ def _admit(log: RunLog, letter: Posted) -> None:
         return
     if state.final:
         raise WorkflowRunControlError(f"{run} has ended: it is {state.status}. Nothing was sent.", state.run_id)
-    if len(state.posts) - len(state.receipts) >= mail.MOST_UNREAD:
+    if len(state.unread) >= mail.MOST_UNREAD:
         raise WorkflowRunControlError(f"{run} has {mail.MOST_UNREAD} unread messages. Nothing was sent.", state.run_id)
     log.append(letter)
 
@@ -123,8 +123,8 @@ class Receive(Expiring):
 
     async def work(self, node: Node) -> Json:
         state = self.steps.state
-        for key, letter in state.posts.items():
-            if key not in state.receipts and mail.is_for(state, letter, node) and _claim(self.steps, node, letter):
+        for letter in state.unread.values():
+            if mail.is_for(state, letter, node) and _claim(self.steps, node, letter):
                 return _taken(node, letter).value
         return await super().work(node)
 

@@ -22,6 +22,7 @@ from atomic.actors.writer import in_thread
 from atomic.agent.backends import open_agent
 from atomic.agent.events import AgentEvent
 from atomic.agent.protocol import Agent, AgentOptions, Answer, BudgetSpent, Incoming, Prompt
+from atomic.agent.toolbox import as_tool
 from atomic.journal import mail
 from atomic.journal.events import Posted, Spent, Steered
 from atomic.system.sandbox import Sandbox
@@ -72,6 +73,8 @@ class Stage(Actor[StageMessage]):
         self._agent: Agent | None = None
         self._mail: StageMail | None = None
         self._session: trio.CancelScope | None = None
+        self.unsaid: list[AgentEvent] = []
+        """What it has shown since its last whole message."""
         self._held = False
         self._ending = False
 
@@ -227,6 +230,10 @@ class Stage(Actor[StageMessage]):
         frames = budgets.frames_of(self._job.step.branch.frame if self._job else None)
         children = [(frame.budget, state.nodes[frame.node]) for frame in frames if frame.node is not None]
         for budget, node in ((state.budget, None), *children, (self._budget, self._node)):
+            if budget and self._options.agent:
+                from atomic.agent.external.table import check_budget
+
+                check_budget(self._steps.services.settings, self._options.agent, budget)
             if budget and budget.cost and not priced:
                 raise InvalidInput(
                     f"Stage {self._options.name!r} has a cost budget, and the price of {model} is not known. "
@@ -234,9 +241,15 @@ class Stage(Actor[StageMessage]):
                 )
             if budget and budgets.exhausted(state, budget, node, budgets.DIMENSIONS):
                 raise BudgetSpent
+        for check in self._steps.services.before_request:
+            check(model, priced)
         budgets.warn(self._steps)
 
     def show(self, event: AgentEvent) -> None:
+        if event.tag in ("message_end", "retrying", "agent_end"):
+            self.unsaid.clear()
+        elif event.tag == "delta":
+            self.unsaid.append(event)
         self._steps.feed.publish((self._node.index, event))
 
     async def ask(self, key: str, question: Question) -> Json:
@@ -263,6 +276,7 @@ def _setup(options: AgentOptions) -> Json:
         "system": options.system,
         "tools": None if options.tools is None else list(options.tools),
         "excludedTools": list(options.excluded_tools) or None,
+        "customTools": [as_tool(tool).spec.name for tool in options.custom_tools] or None,
         "sandbox": options.sandbox,
         "permissions": options.permissions,
         "group": options.group,

@@ -77,7 +77,7 @@ class Messaging(Operations):
 
         return await self.exchange().route(compose(self.actor, to, message, attachments, message_id))
 
-    @operation(mutates=True)
+    @operation(mutates=True, internal=True)
     async def relay(self, run_id: RunId, letter: Annotated[Json, "The message, as its mailbox wrote it"]) -> Sent:
         """Hand a message to the process that has its run. Atomic's processes do this for each other: use `send`."""
         from atomic.journal import addresses, mail

@@ -1,5 +1,6 @@
 """Addresses of stages: `workflow:RUN/SEGMENT/…`, with `*` inside a segment and `**` for any depth."""
 
+import functools
 import re
 from collections.abc import Sequence
 from urllib.parse import unquote
@@ -13,6 +14,7 @@ Place = tuple[str, str]
 """A step's name, and its id."""
 
 
+@functools.lru_cache(1024)
 def parse(address: str) -> tuple[str, tuple[str, ...]]:
     """The run and the segments."""
     run, *segments = address.removeprefix(PREFIX).removesuffix("/").split("/")
@@ -54,7 +56,7 @@ def _short(step_id: str) -> str:
 
 
 def _fits(segment: str, name: str, step_id: str) -> bool:
-    if segment in (step_id, f"{escape(name)}@{_short(step_id)}"):
+    if segment == step_id or ("@" in segment and segment == f"{escape(name)}@{_short(step_id)}"):
         return True
     first, *rest = map(unquote, segment.split("*"))
     if not rest:

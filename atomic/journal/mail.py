@@ -23,9 +23,11 @@ def has_ended(state: RunState, node: Node) -> bool:
     return state.final or node.status in ("completed", "failed", "cancelled")
 
 
-def path_of(state: RunState, node: Node) -> list[addresses.Place]:
-    around = [outer for outer in state.enclosing(node) if outer.start.kind == "workflow"]
-    return [(each.start.name, state.node_id(each)) for each in (*reversed(around), node)]
+def path_of(state: RunState, node: Node) -> tuple[addresses.Place, ...]:
+    if not node.path:
+        around = [outer for outer in state.enclosing(node) if outer.start.kind == "workflow"]
+        node.path = tuple((each.start.name, state.node_id(each)) for each in (*reversed(around), node))
+    return node.path
 
 
 def address_of(state: RunState, node: Node) -> str:
@@ -40,9 +42,11 @@ def is_for(state: RunState, letter: Posted, node: Node) -> bool:
     """`ctx.receive` must be named in full, so that a message to everyone does not end its wait."""
     segments = addresses.parse(letter.to)[1]
     if is_receive(node):
-        if "*" in segments[-1] or letter.until is not None or letter.group not in (None, group_of(state, node)):
+        if "*" in segments[-1] or letter.until is not None:
             return False
-    elif node.start.kind != "stage" or letter.group not in (None, group_of(state, node)):
+    elif node.start.kind != "stage":
+        return False
+    if letter.group and letter.group != group_of(state, node):
         return False
     path = path_of(state, node)
     return addresses.matches(segments, path) and letter.sender != addresses.address_of(state.run_id, path)

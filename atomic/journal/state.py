@@ -57,6 +57,8 @@ class Node:
     inbox: tuple[events.Steered, ...] = ()
     asides: tuple[int, ...] = ()
     """The gates that it opened itself. They close when it ends."""
+    path: tuple[tuple[str, str], ...] = attrs.field(default=(), eq=False)
+    """Its Intercom path, once that has been worked out."""
 
 
 @attrs.define
@@ -75,6 +77,7 @@ class RunState:
     notes: dict[str, Json] = attrs.Factory(dict)
     logs: dict[str, events.Logged] = attrs.Factory(dict)
     posts: dict[str, events.Posted] = attrs.Factory(dict)
+    unread: dict[str, events.Posted] = attrs.Factory(dict)
     receipts: dict[str, dict[int, Literal["delivered", "answered"]]] = attrs.Factory(dict)
     """For each message that has reached a step, which steps."""
     claims: dict[str, int] = attrs.field(factory=dict, eq=False)
@@ -140,9 +143,7 @@ class RunState:
                 failed: StepStatus = "cancelled" if event.error and event.error.code == "cancelled" else "failed"
                 self._mark(node, failed if event.error else "completed", event.at)
                 if self.posts and node.start.kind == "gate" and "receive" in node.details and not event.error:
-                    self.receipts.setdefault(f"{event.value['sender']} {event.value['id']}", {})[node.index] = (
-                        "delivered"
-                    )
+                    self._receive(f"{event.value['sender']} {event.value['id']}", node.index, answered=False)
             case events.StepRestarted():
                 self._restart(self.nodes[event.step], event)
             case events.StepMarked():
@@ -158,15 +159,19 @@ class RunState:
             case events.Logged():
                 self.logs[event.key] = event
             case events.Posted():
-                self.posts[event.key] = event
+                self.posts[event.key] = self.unread[event.key] = event
             case events.Received():
-                receipts = self.receipts.setdefault(event.key, {})
-                receipts[event.step] = "answered" if event.answered else receipts.get(event.step, "delivered")
+                self._receive(event.key, event.step, answered=event.answered)
             case events.RunCreated():
                 raise ValueError("the run is created twice")
             case _:
                 assert_never(event)
         self.updated_at = event.at
+
+    def _receive(self, key: str, step: int, *, answered: bool) -> None:
+        receipts = self.receipts.setdefault(key, {})
+        receipts[step] = "answered" if answered else receipts.get(step, "delivered")
+        self.unread.pop(key, None)
 
     def _clock(self, start: events.StepStarted, now: float) -> float:
         return (self.patience if start.kind in ("gate", "timeout") else self.work).read(now)

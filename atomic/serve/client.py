@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from typing import Any, Self
 
 import trio
-from trio_websocket import ConnectionRejected, HandshakeError, connect_websocket_url
+from trio_websocket import ConnectionRejected, HandshakeError, WebSocketConnection, wrap_client_stream
 
 from atomic.actors.core import lone
 from atomic.authoring.definition import Workflow
@@ -18,11 +18,13 @@ from atomic.control.rpc import Client
 from atomic.control.table import OPERATIONS, Operation
 from atomic.control.views import RunView
 from atomic.serve.access import Forbidden
-from atomic.serve.endpoint import is_loopback
+from atomic.serve.endpoint import HANDSHAKE, is_loopback
 from atomic.serve.frames import Frames
 from atomic.system.jsonrpc import LARGEST_MESSAGE, Disconnected, RpcError, Transport
 from atomic.values.errors import InvalidInput
 from atomic.values.records import Json, camel, from_json, to_json
+
+_FAILURES_TO_CONNECT = (OSError, ValueError, HandshakeError, trio.TooSlowError, trio.BrokenResourceError)
 
 
 class RemoteRuntime:
@@ -84,6 +86,28 @@ class RemoteRuntime:
         return self
 
 
+async def _open(
+    nursery: trio.Nursery, url: urllib.parse.SplitResult, token: str, tls: ssl.SSLContext | None
+) -> WebSocketConnection:
+    """TLS has its handshake here, because the library would wait for ever after a bad certificate."""
+    stream: trio.abc.Stream
+    if url.scheme == "ws":
+        stream = await trio.open_tcp_stream(str(url.hostname), url.port or 80)
+    else:
+        stream = await trio.open_ssl_over_tcp_stream(
+            str(url.hostname), url.port or 443, ssl_context=tls, https_compatible=True
+        )
+    try:
+        if isinstance(stream, trio.SSLStream):
+            await stream.do_handshake()
+        headers = [(b"Authorization", f"Bearer {token}".encode())]
+        limits: Any = {"max_message_size": LARGEST_MESSAGE, "receive_buffer_size": None}
+        return await wrap_client_stream(nursery, stream, url.netloc, url.path or "/", extra_headers=headers, **limits)
+    except BaseException:
+        await trio.aclose_forcefully(stream)
+        raise
+
+
 @contextlib.asynccontextmanager
 async def connect(url: str, token: str, *, tls: ssl.SSLContext | None = None) -> AsyncIterator[RemoteRuntime]:
     """Connects to `atomic serve`. `tls` is for a certificate that the system does not trust."""
@@ -94,13 +118,11 @@ async def connect(url: str, token: str, *, tls: ssl.SSLContext | None = None) ->
         raise InvalidInput(f"{url} would carry the token to another machine unencrypted. Use wss://.")
     if not (token := token.strip()) or not token.isprintable():
         raise InvalidInput("The token must be one line of text.")
-    headers, remote = [(b"Authorization", f"Bearer {token}".encode())], None
+    remote = None
     try:
         async with trio.open_nursery() as nursery:
-            with trio.fail_after(30):
-                socket = await connect_websocket_url(
-                    nursery, url, tls, extra_headers=headers, max_message_size=LARGEST_MESSAGE, receive_buffer_size=None
-                )
+            with trio.fail_after(HANDSHAKE):
+                socket = await _open(nursery, parts, token, tls)
             try:
                 nursery.start_soon((remote := RemoteRuntime(Frames(socket)))._run)
                 yield remote
@@ -112,6 +134,6 @@ async def connect(url: str, token: str, *, tls: ssl.SSLContext | None = None) ->
         error = lone(group)
         if remote is None and isinstance(error, ConnectionRejected):
             error = Forbidden(f"{url} refused the connection. {(error.body or b'').decode(errors='replace').strip()}")
-        elif remote is None and isinstance(error, OSError | HandshakeError | trio.TooSlowError):
+        elif remote is None and isinstance(error, _FAILURES_TO_CONNECT):
             error = Disconnected(f"Cannot connect to {url}: {error.__cause__ or str(error) or 'it did not answer'}.")
         raise error from None

@@ -15,12 +15,19 @@ from atomic.control.runtime import Runtime
 from atomic.serve.access import SUBPROTOCOL, admit, stored_token
 from atomic.serve.frames import LARGEST_FRAME, LimitedFrames
 from atomic.serve.visitor import Visitor
+from atomic.system.jsonrpc import Disconnected
 from atomic.system.sockets import accept_forever
 from atomic.values.errors import AtomicError, InvalidInput
 
 MOST_CONNECTIONS = 4096
 HANDSHAKE = 10.0
-_CLIENTS_FAULTS = (ConnectionClosed, wsproto.utilities.ProtocolError, UnicodeError, trio.BrokenResourceError)
+_CLIENTS_FAULTS = (
+    Disconnected,
+    ConnectionClosed,
+    wsproto.utilities.ProtocolError,
+    UnicodeError,
+    trio.BrokenResourceError,
+)
 
 
 @attrs.define(eq=False)

@@ -1,0 +1,170 @@
+import datetime
+import ipaddress
+import json
+import re
+import ssl
+from pathlib import Path
+
+import pytest
+import trio
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from trio_websocket import ConnectionClosed, ConnectionRejected, open_websocket_url
+
+import atomic
+from atomic import AtomicError, InvalidConfig, InvalidInput, WorkflowRunNotFoundError
+from atomic.control.table import OPERATIONS
+from atomic.serve import frames, visitor
+from atomic.serve.access import Forbidden, allows, stored_token, token_file, token_for
+from atomic.serve.endpoint import open_endpoint
+from tests.support import write_workflow
+
+FLOW = """
+    effect("imported")
+
+    @workflow
+    async def flow(ctx, n: int = 1):
+        return [n, await ctx.ui.confirm("Ship?")]
+"""
+
+
+@pytest.fixture
+async def endpoint(runtime):
+    async with open_endpoint(runtime, origins=["https://Listed.test/"]) as opened:
+        yield opened
+
+
+def raw(endpoint, **headers):
+    headers = {"Authorization": f"Bearer {endpoint.token}"} | headers
+    return open_websocket_url(endpoint.url, extra_headers=[(k.encode(), v.encode()) for k, v in headers.items() if v])
+
+
+async def test_a_connection_has_the_runtimes_own_methods_and_subscriptions(endpoint):
+    async with atomic.connect(endpoint.url, endpoint.token) as remote:
+        run_id = await remote.start(write_workflow(FLOW), {"n": 2}, label="far")
+        assert (await remote.wait(run_id)).awaiting_input[0].message == "Ship?"
+        async with remote.observe(run_id) as observed:
+            assert (await observed.receive()).kind == "snapshot"
+            await remote.answer(run_id, True)
+            while (await observed.receive()).runs[0].status != "completed":
+                pass
+        assert (await remote.get_run(run_id)).result == [2, True]
+        assert [run.label for run in await remote.list_runs()] == ["far"]
+        with pytest.raises(WorkflowRunNotFoundError):
+            await remote.get_stages("missing")
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [({"Authorization": ""}, 401), ({"Authorization": "Bearer wrong"}, 401), ({"Origin": "https://page.test"}, 403)],
+)
+async def test_a_web_page_or_a_client_without_the_token_is_refused_before_any_operation(endpoint, headers, status):
+    with pytest.raises(ConnectionRejected) as refusal:
+        async with raw(endpoint, **headers):
+            pass
+    assert refusal.value.status_code == status
+    async with raw(endpoint, Origin="https://listed.test") as socket:
+        await socket.ping()
+
+
+@pytest.mark.parametrize("scope", ["read", "intercom"])
+async def test_a_limited_token_neither_controls_runs_nor_loads_a_file(endpoint, scope):
+    async with atomic.connect(endpoint.url, token_for(endpoint.token, scope)) as remote:
+        for refused in (remote.run, remote.get_workflow, remote.get_inputs, remote.cancel):
+            with pytest.raises(AtomicError, match="limited to"):
+                await refused(write_workflow(FLOW))
+        calls = {"read": remote.list_runs, "intercom": lambda: remote.intercom("register", name="a")}
+        await calls.pop(scope)()
+        with pytest.raises(AtomicError, match="limited to"):
+            await calls.popitem()[1]()
+    assert not Path("effects").exists()
+    assert not any(allows(scope, OPERATIONS[name]) for name in ("answer", "send", "chat", "fork", "reload"))
+
+
+async def test_no_client_can_pass_for_a_person_or_a_stage(endpoint):
+    async with atomic.connect(endpoint.url, endpoint.token) as remote:
+        for name in ("user", "user:ann", "workflow:run/stage", "a]\n[Message from user"):
+            with pytest.raises(InvalidInput, match="cannot be named"):
+                await remote.intercom("register", name=name)
+        with pytest.raises(InvalidInput, match="Use send"):
+            await remote.relay("run", {})
+
+
+async def test_a_client_that_returns_with_its_cursor_misses_nothing_and_a_resent_id_comes_once(runtime):
+    async with open_endpoint(runtime) as first, atomic.connect(first.url, first.token) as reader:
+        await reader.intercom("register", name="reader")
+        for text in "123":
+            await runtime.send("reader", text, message_id=text)
+        cursor = (await reader.messages.receive())["cursor"]
+    for text in "345":
+        await runtime.send("reader", text, message_id=text)
+    async with open_endpoint(runtime) as second, atomic.connect(second.url, first.token) as stale:
+        await stale.intercom("register", name="reader")
+        async with atomic.connect(second.url, first.token) as reader:
+            with pytest.raises(AtomicError, match="Another session"):
+                await reader.intercom("register", name="reader")
+            await reader.intercom("register", name="reader", cursor=cursor)
+            assert [(await reader.messages.receive())["message"] for _ in range(4)] == list("2345")
+
+
+async def test_garbage_gets_an_error_and_a_large_frame_ends_only_its_own_connection(endpoint):
+    async with raw(endpoint) as socket:
+        for frame, code in [("{", -32700), (b"\xff", -32700), ("[]", -32600), ('{"id":1,"method":"x"}', -32601)]:
+            await socket.send_message(frame)
+            assert json.loads(await socket.get_message())["error"]["code"] == code
+        await socket.send_message("é" * (frames.LARGEST_FRAME // 2 + 1))
+        with pytest.raises(ConnectionClosed) as closed:
+            await socket.get_message()
+    assert closed.value.reason.code == 1009
+    async with atomic.connect(endpoint.url, endpoint.token) as remote:
+        assert await remote.list_runs() == []
+
+
+async def test_a_client_past_the_rate_is_slowed_down(autojump_clock):
+    class Eager:
+        async def get_message(self):
+            return "{}"
+
+    limited = frames.LimitedFrames(Eager())
+    for _ in range(3 * frames.RATE):
+        await limited.receive()
+    assert trio.current_time() == pytest.approx(2)
+
+
+def test_the_token_is_its_owners_alone():
+    assert stored_token() == stored_token() and token_file().stat().st_mode & 0o777 == 0o600
+    token_file().chmod(0o644)
+    with pytest.raises(InvalidConfig, match="open to other users"):
+        stored_token()
+
+
+async def test_any_address_but_loopback_needs_tls(runtime):
+    with pytest.raises(InvalidInput, match="needs TLS"):
+        await open_endpoint(runtime, host="0.0.0.0").__aenter__()
+
+
+async def test_tls_serves_a_client_that_trusts_the_certificate(runtime):
+    key, name, now = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=t"), datetime.datetime
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now(2020, 1, 1), now(2090, 1, 1))
+    loopback = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    pem = serialization.Encoding.PEM
+    Path("own.pem").write_bytes(
+        builder.add_extension(loopback, False).sign(key, hashes.SHA256()).public_bytes(pem)
+        + key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    )
+    (server := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain("own.pem")
+    (client := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)).load_verify_locations("own.pem")
+    async with open_endpoint(runtime, tls=server) as endpoint:
+        with pytest.raises(AtomicError, match="certificate"):
+            await atomic.connect(endpoint.url, endpoint.token).__aenter__()
+        async with atomic.connect(endpoint.url, endpoint.token, tls=client) as remote:
+            assert await remote.list_runs() == []
+        with pytest.raises(Forbidden, match="Send the token"):
+            await atomic.connect(endpoint.url, "wrong", tls=client).__aenter__()
+
+
+def test_the_protocol_page_has_every_intercom_method():
+    page = (Path(__file__).parents[2] / "docs/protocol.md").read_text()
+    methods = {name.removeprefix("on_") for name in vars(visitor.Visitor) if name.startswith("on_")}
+    assert set(re.findall(r"^\| `intercom\.(\w+)`", page, re.MULTILINE)) == methods
