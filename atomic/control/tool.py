@@ -28,7 +28,7 @@ _SYNONYMS = {"answer": {"text": "response", "message": "response"}, "transcript"
 
 
 def offered() -> list[Operation]:
-    return [operation for operation in OPERATIONS.values() if not operation.streams]
+    return [operation for operation in OPERATIONS.values() if not (operation.streams or operation.internal)]
 
 
 def bounded(data: Json, limit: int = LARGEST_REPLY) -> Json:
@@ -83,8 +83,8 @@ class WorkflowTool:
         action = arguments.get("action")
         try:
             operation = find_operation(action)
-            if operation.streams:
-                raise InvalidInput(f"{action} is a subscription, which a tool cannot take. Use status or wait.")
+            if operation not in offered():
+                raise InvalidInput(f"{action} is no action of this tool. To follow a run, use status or wait.")
             synonyms = _SYNONYMS.get(operation.name, {})
             given = {
                 synonyms.get(key, key): value
