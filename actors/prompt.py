@@ -16,13 +16,27 @@ from atomic.actors.step import Step
 from atomic.actors.steps import Steps
 from atomic.actors.worktrees import baseline, open_worktree
 from atomic.actors.writer import in_thread
+from atomic.agent.entries import Note, encode
 from atomic.agent.protocol import AgentOptions, Answer, Prompt
 from atomic.journal.state import Node
 from atomic.system.worktrees import diff_since
 from atomic.values.budget import Budget
 from atomic.values.errors import InvalidInput, StepTimeout
-from atomic.values.records import Json, dump, to_json
+from atomic.values.records import Json, dump, load, to_json
 from atomic.values.usage import Usage
+
+HARMLESS = {
+    "read",
+    "grep",
+    "find",
+    "ls",
+    "web_fetch",
+    "web_search",
+    "structured_output",
+    "ask_user_question",
+    "intercom",
+}
+"""The tools that change no file."""
 
 
 @attrs.define(eq=False)
@@ -40,6 +54,11 @@ class StageLink:
     prompt: Node | None = None
     """The one at work."""
     _ref: Ref[StageMessage] | None = None
+
+    @property
+    def only_reads(self) -> bool:
+        given = self.options
+        return given.tools is not None and {*given.tools} <= HARMLESS and not (given.custom_tools or given.mcp)
 
     async def actor(self, index: int) -> Ref[StageMessage]:
         if self._ref is None:
@@ -61,6 +80,12 @@ class StageLink:
         if not await in_thread(log.store.read, log.lease.run_id, index):
             for entry in await in_thread(log.store.read, log.lease.run_id, source):
                 log.append_entry(index, entry)
+            self.mark_copied(index)
+
+    def mark_copied(self, index: int) -> None:
+        """So that two copies of a conversation never continue one session of an external agent."""
+        if self.options.agent:
+            self.steps.log.append_entry(index, encode(Note("copied")))
 
     async def drop(self, *, final: bool) -> None:
         """Returns when the agent and its processes are gone, even if the caller is cancelled."""
@@ -70,6 +95,12 @@ class StageLink:
             if final:
                 self._ref = None
                 del self.steps.stages[self.index]
+
+
+def _may_write(entry: bytes) -> bool:
+    if b'"toolCall"' not in entry or (message := load(entry))["type"] != "assistant":
+        return False
+    return any(part["type"] == "toolCall" and part["name"] not in HARMLESS for part in message["content"])
 
 
 class RecordingStage(Stage):
@@ -82,11 +113,10 @@ class RecordingStage(Stage):
     async def record(self, entry: bytes, *, usage: Usage | None = None, model: str | None = None) -> None:
         await super().record(entry, usage=usage, model=model)
         link = self._link
-        if link.prompt and b'"toolCall"' in entry and f"files {link.prompt.index}" not in link.steps.state.notes:
-            from atomic.actors.snapshots import may_write, record_before
+        if link.prompt and f"files {link.prompt.index}" not in link.steps.state.notes and _may_write(entry):
+            from atomic.actors.snapshots import record_before
 
-            if may_write(entry):
-                await record_before(link.steps, link.prompt, link.options.cwd)
+            await record_before(link.steps, link.prompt, link.options.cwd)
 
 
 class PromptStep(Step):
@@ -111,7 +141,7 @@ class PromptStep(Step):
         cwd, answer, failure = link.options.cwd, None, None
         try:
             before, link.prompt = await baseline(steps, node, cwd), node
-            if link.options.agent:  # It tells of a tool call only once that has begun.
+            if link.options.agent and not link.only_reads:  # It tells of a tool call only once that has begun.
                 from atomic.actors.snapshots import record_before
 
                 await record_before(steps, node, cwd)

@@ -14,20 +14,9 @@ from atomic.system.repository import Repository
 from atomic.system.snapshots import Changes
 from atomic.system.worktrees import Git, GitFailed, snapshot
 from atomic.values.errors import AtomicError
-from atomic.values.records import from_json, load, to_json
+from atomic.values.records import from_json, to_json
 
 MOST_PATHS = 5000
-_HARMLESS = {
-    "read",
-    "grep",
-    "find",
-    "ls",
-    "web_fetch",
-    "web_search",
-    "structured_output",
-    "ask_user_question",
-    "intercom",
-}
 
 
 @attrs.frozen
@@ -47,13 +36,6 @@ class Files:
     after: Moment | None = None
     changed: Changes | None = None
     """`None` where it is not known."""
-
-
-def may_write(entry: bytes) -> bool:
-    """Whether this entry of a conversation calls a tool that could change a file."""
-    data = load(entry)
-    calls = (part for part in data["content"] if part["type"] == "toolCall") if data["type"] == "assistant" else ()
-    return any(call["name"] not in _HARMLESS for call in calls)
 
 
 def files_of(state: RunState, node: Node) -> Files | None:

@@ -136,6 +136,7 @@ class Inheritance:
             stage = index if link.index is None else link.index
             for entry in own:
                 steps.log.append_entry(stage, entry.replace(old_id, new_id))
+            link.mark_copied(stage)
             if files:
                 note_files(steps, index, files)
             if (options := source.notes.get(f"stage {stream}")) and not link.worktree:

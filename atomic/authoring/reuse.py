@@ -63,12 +63,9 @@ class Reuse:
 
     async def cast(self, step: Step, key: Key, hashed: str) -> Step:
         twin = self._lineage.twins.get(key)
-        if twin is None:
-            return self._with_verdict(step, Verdict("it is new"))
-        if why := self._difference(step, twin, hashed):
-            return self._with_verdict(step, Verdict(why))
-        async with self._in_order(twin):
-            return await self._cast_alike(step, twin)
+        why = self._difference(step, twin, hashed) if twin else "it is new"
+        async with self._in_order(twin.settled if twin and twin.outcome and not why else math.inf):
+            return await self._cast_alike(step, twin) if twin and not why else self._with_verdict(step, Verdict(why))
 
     def _difference(self, step: Step, twin: Node, hashed: str) -> str | None:
         lineage, branch = self._lineage, step.branch
@@ -120,13 +117,14 @@ class Reuse:
         return step
 
     @contextlib.asynccontextmanager
-    async def _in_order(self, twin: Node) -> AsyncIterator[None]:
-        """Results come in the source's order, and its unfinished steps last.
+    async def _in_order(self, position: float) -> AsyncIterator[None]:
+        """Results come in the source's order, and steps that must run come last.
 
-        So a list that branches fill is the same, the same branch wins a race, and the losers start nothing.
+        So a list that branches fill is the same, the same branch wins a race and the losers start nothing, and files
+        are looked at before new work changes them.
         """
         go, done = trio.Event(), trio.Event()
-        heapq.heappush(self._queue, (twin.settled if twin.outcome else math.inf, next(self._arrivals), go, done))
+        heapq.heappush(self._queue, (position, next(self._arrivals), go, done))
         if not self._releasing:
             self._releasing = True
             self._steps.supervisor.start(self._release)

@@ -145,8 +145,8 @@ def render(reply: Any) -> str:
             return reply
         case []:
             return "None."
-        case _ if type(reply).__str__ is not object.__str__:
-            return value_text(reply)
+        case RunView() if "__str__" in vars(type(reply)):
+            return str(reply)
         case RunView():
             return _run(reply)
         case [RunView(), *_]:

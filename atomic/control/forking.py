@@ -81,7 +81,7 @@ class Forking(Starting):
         answers = check(replies or {}, dict[int, Any], "replies")
         plan = forks.plan_for(source, from_step, retry_failed, answers, self.actor)
         notes = {name: source.notes[name] for name in ("summary",) if name in source.notes}
-        taken = key and await in_thread(host.store.find, key, host.project)
+        taken = await in_thread(host.store.find, key, host.project) if key else []
         if restore_files and not taken:
             plan, noted = await forks.rewind(source, plan, created, host.services)
             notes |= noted

@@ -2,7 +2,7 @@
 
 import math
 import os
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import attrs
 import trio
@@ -61,7 +61,7 @@ class Inspection(Operations):
             "crashed": ["running"],
             "awaiting_input": ["pending", "running", "waiting", "paused", "blocked", "failed"],
         }
-        statuses = stored.get(status, [status])
+        statuses: Any = stored.get(status, [status])
         exact = status not in ("running", "crashed", "awaiting_input")
         found: list[RunView] = []
         most, asking = limit if exact else 1 << 31, status == "awaiting_input"

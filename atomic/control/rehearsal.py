@@ -77,7 +77,8 @@ async def rehearse(host: Host, workflow: Workflow[Any], created: RunCreated) -> 
                 await stopped.wait()
             nursery.cancel_scope.cancel()
     run = run_view(log.state, None, Codec(workflow.namespace), log.state.nodes)
-    fields = attrs.asdict(run, recurse=False) | {"resumable": False, "warnings": (NOTICE, *rehearser.warnings)}
+    fields: dict[str, Any] = attrs.asdict(run, recurse=False)
+    fields |= {"resumable": False, "warnings": (NOTICE, *rehearser.warnings)}
     if run.status in ("blocked", "cancelled"):  # By `ctx.exit`, which stand-ins may well lead to.
         fields |= {"status": "skipped", "error": None, "reason": f"It exited as {run.status}. {run.reason or ''}"}
     if rehearser.mistakes:

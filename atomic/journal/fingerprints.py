@@ -5,9 +5,10 @@ Only the hash is kept. It is `UNKNOWN` where it cannot be had, and a fork then r
 
 import hashlib
 import marshal
-from collections.abc import Callable, Iterable, Mapping
+import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from types import BuiltinFunctionType, CodeType, FunctionType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 UNKNOWN = "?"
@@ -15,8 +16,11 @@ UNKNOWN = "?"
 _PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
 _SINKS = ("append", "extend", "add")
 """Methods whose result does not depend on what their collection holds."""
+_LIBRARIES = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep, "<frozen")
 _ALLOWANCE, _PER_STEP = 1 << 25, 1 << 11
 """Bytes that a run may hash, so that a loop which captures an ever longer list stays linear."""
+_SLOWER = 8
+"""How much more a byte costs where the values are not plain data."""
 
 
 class Fingerprints:
@@ -27,45 +31,64 @@ class Fingerprints:
         self._known: dict[int, tuple[object, str]] = {}
         self._allowance = _ALLOWANCE
 
-    def of_call(self, function: Callable[..., Any], args: tuple[object, ...], options: Mapping[str, object]) -> str:
+    def of_call(self, function: Any, args: tuple[object, ...], options: Mapping[str, object]) -> str:
         """Plain arguments are left out, since the hash of what a step was asked has them."""
-        values: list[object] = [each for each in args if type(each) not in _PLAIN]
+        values: list[object] = [each for each in args if type(each) not in _PLAIN] if args else []
         if options:
             values.append(options)
-        if type(function) is BuiltinFunctionType and function.__name__ in _SINKS:
-            return self.of(function.__name__, *values)
-        if type(function) is not FunctionType:
+        kind, fixed = type(function), function
+        if kind is FunctionType:
+            fixed = function.__code__
+            if function.__closure__ or function.__defaults__ or function.__kwdefaults__:
+                values += captured_by(function)
+        elif kind is BuiltinFunctionType and function.__name__ in _SINKS:
+            fixed = _SINKS
+        elif kind is not type and not (kind is BuiltinFunctionType and type(function.__self__) is ModuleType):
             return self.of(function, *values)
-        known = self._known.get(id(code := function.__code__))
-        if known is None:
-            from atomic.journal.sources import source_of
-
-            known = self._known[id(code)] = code, self._hash(lambda: source_of(function, self.deps))
-        if function.__closure__ or function.__defaults__ or function.__kwdefaults__:
-            values += captured_by(function)
+        if (known := self._known.get(id(fixed))) is None:
+            known = self._known[id(fixed)] = fixed, self.of(*source_of(function) if kind is FunctionType else [fixed])
         return self.of(known[1], *values) if values and known[1] != UNKNOWN else known[1]
 
-    def of(self, *values: object) -> str:
-        return self._hash(lambda: self._serialise(values))
-
-    def _serialise(self, values: tuple[Any, ...]) -> bytes:
-        try:
-            return marshal.dumps(values, 2)  # Later versions write equal values differently.
-        except ValueError:
-            from atomic.journal.sources import serialise
-
-            return serialise(values, self.deps)
-
-    def _hash(self, serialise: Callable[[], bytes]) -> str:
+    def of(self, *values: Any) -> str:
         self._allowance += _PER_STEP
         if self._allowance < 0:
             return UNKNOWN
         try:
-            data = serialise()
-        except Exception:  # Such as a connection or a lock.
-            return UNKNOWN
+            data = marshal.dumps(values, 2)  # Later versions write equal values differently.
+        except ValueError:
+            from atomic.journal.sources import serialise
+
+            try:
+                data = serialise(values, self.deps)
+            except Exception:  # Such as a connection or a lock.
+                self._allowance -= _SLOWER * _PER_STEP
+                return UNKNOWN
+            self._allowance -= _SLOWER * len(data)
         self._allowance -= len(data)
         return hashlib.blake2b(data, digest_size=6).hexdigest()
+
+
+def is_users(file: str | None) -> bool:
+    return file is not None and not file.startswith(_LIBRARIES) and "-packages" + os.sep not in file
+
+
+def _instructions(code: CodeType) -> tuple[Any, ...]:
+    """Without positions, so that an edit elsewhere in the file, or of a comment, changes nothing."""
+    constants = [_instructions(each) if type(each) is CodeType else each for each in code.co_consts]
+    return code.co_code, code.co_exceptiontable, code.co_names, code.co_varnames, constants
+
+
+def source_of(function: FunctionType) -> tuple[object, ...]:
+    code, used = function.__code__, []
+    names = sorted(set(names_in(code))) if is_users(code.co_filename) else []
+    for name in filter(function.__globals__.__contains__, names):
+        value = function.__globals__[name]
+        if isinstance(value, ModuleType) and is_users(getattr(value, "__file__", None)):
+            value = [vars(value).get(each) for each in names]
+        elif isinstance(value, ModuleType):
+            value = value.__name__
+        used.append(value)
+    return marshal.dumps(_instructions(code), 2), used
 
 
 def of_files(paths: Iterable[Path]) -> str:

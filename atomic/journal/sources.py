@@ -5,43 +5,15 @@ The user's own functions and classes count by their code and all that it uses. A
 
 import enum
 import io
-import marshal
 import os
 import pickle
 import sys
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import attrs
 
-from atomic.journal.fingerprints import captured_by, is_context, names_in
-
-_LIBRARIES = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep, "<frozen")
-
-
-def _is_users(file: str | None) -> bool:
-    return file is not None and not file.startswith(_LIBRARIES) and "-packages" + os.sep not in file
-
-
-def _instructions(code: CodeType) -> tuple[object, ...]:
-    """Without positions, so that an edit elsewhere in the file, or of a comment, changes nothing."""
-    constants = [_instructions(each) if type(each) is CodeType else each for each in code.co_consts]
-    return code.co_code, code.co_exceptiontable, code.co_names, code.co_varnames, constants
-
-
-def _source(function: FunctionType) -> tuple[object, ...]:
-    code, used = function.__code__, []
-    names = sorted(set(names_in(code))) if _is_users(code.co_filename) else []
-    for name in filter(function.__globals__.__contains__, names):
-        value = function.__globals__[name]
-        if isinstance(value, ModuleType) and _is_users(getattr(value, "__file__", None)):
-            value = [vars(value).get(each) for each in names]
-        used.append(_ordered(value))
-    return marshal.dumps(_instructions(code), 2), used
-
-
-def _ordered(value: Any) -> object:
-    return sorted(value, key=repr) if type(value) in (set, frozenset) else value
+from atomic.journal.fingerprints import captured_by, is_context, is_users, source_of
 
 
 class _Writer(pickle.Pickler):
@@ -50,6 +22,10 @@ class _Writer(pickle.Pickler):
         self.fast = True  # No back references, which tell equal values apart by identity.
         self._deps = deps
         self._seen: set[object] = set()
+
+    def persistent_id(self, value: Any) -> object:
+        """Each process has its own order for a set."""
+        return sorted(value, key=repr) if type(value) in (set, frozenset) else None
 
     def reducer_override(self, value: Any) -> Any:
         parts = NotImplemented if value is tuple else self._parts(value)
@@ -65,7 +41,7 @@ class _Writer(pickle.Pickler):
             if value in self._seen:
                 return (value.__qualname__,)
             self._seen.add(value)
-            return (_source(value), [*map(_ordered, captured_by(value))]) if kind is FunctionType else _class(value)
+            return (source_of(value), captured_by(value)) if kind is FunctionType else _class(value)
         if kind is MethodType:
             return value.__func__, value.__self__
         if isinstance(value, ModuleType):
@@ -73,7 +49,7 @@ class _Writer(pickle.Pickler):
         if isinstance(value, enum.Enum):
             return kind.__qualname__, value.name, value.value
         if attrs.has(kind):
-            return kind, [_ordered(getattr(value, f.name)) for f in attrs.fields(kind) if f.metadata.get("asked", True)]
+            return kind, [getattr(value, f.name) for f in attrs.fields(kind) if f.metadata.get("asked", True)]
         if hasattr(value, "cache_info"):
             return (value.__wrapped__,)
         try:
@@ -89,7 +65,7 @@ def _class(kind: type) -> tuple[object, ...]:
     members = []
     for base in kind.__mro__:
         module = sys.modules.get(base.__module__)
-        if module is None or _is_users(getattr(module, "__file__", None)):
+        if module is None or is_users(getattr(module, "__file__", None)):
             for name, member in vars(base).items():
                 member = getattr(member, "__func__", None) or getattr(member, "fget", None) or member
                 written = type(member) is FunctionType and os.path.isabs(member.__code__.co_filename)
@@ -101,10 +77,5 @@ def _class(kind: type) -> tuple[object, ...]:
 
 def serialise(values: tuple[object, ...], deps: object) -> bytes:
     """Raises for what has no state that can be read, such as a socket."""
-    _Writer(file := io.BytesIO(), deps).dump([_ordered(value) for value in values])
+    _Writer(file := io.BytesIO(), deps).dump(values)
     return file.getvalue()
-
-
-def source_of(function: FunctionType, deps: object) -> bytes:
-    code, used = _source(function)
-    return serialise((code, used), deps)

@@ -159,4 +159,17 @@ def test_a_later_job_with_a_fresh_clone_and_one_file_resumes_the_run(repository,
     assert "--restore-files" in cli(*resume, status=1, **later).stderr
     shown = cli(*resume, "--restore-files", **later).stdout
     assert shown.startswith("Made\n D file\n")
-    assert (second / 'new/é "1"').read_bytes() == b"\0\xff"
+    assert (second / r"new/é \"1\"").read_bytes() == b"\0\xff"
+
+
+async def test_an_edit_to_one_of_several_stages_that_wrote_at_once_runs_only_that_one(repository, journal):
+    def write_own_file(request):
+        wrote = len(request.messages) > 1
+        return "Done." if wrote else call("write", path=request.label, content=request.messages[0].text)
+
+    @workflow
+    async def together(ctx, first: str = "Old."):
+        await ctx.map(lambda name: ctx.task(name, first if name == "a" else "Same."), "abc")
+
+    async with atomic.open_runtime(journal=journal, models=[ScriptedModel(write_own_file)]) as runtime:
+        assert (await forked(runtime, await finish(runtime, together), inputs={"first": "New."}))[1] == ["a"]

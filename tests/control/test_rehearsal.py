@@ -44,6 +44,7 @@ async def test_a_dry_run_calls_nothing_stores_nothing_and_gives_typed_stand_ins(
         done = await ctx.shell("touch", "touch made", cwd=tree.path)
         reviews = await ctx.map(lambda _: ctx.workflow(child), "ab")
         await ctx.sleep(1e6)
+        await ctx.receive("news")
         return [done.exit_code, await ctx.tool("count", count), reviews[0], await ctx.ui.confirm("Go?")]
 
     model = ScriptedModel([])

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import attrs
 import pytest
@@ -72,6 +73,12 @@ def test_the_clock_jumps_over_waits_but_not_over_real_work(atomic_harness):
         return (await ctx.now() - began).days
 
     assert atomic_harness.run(patient).unwrap() == 9
+
+
+def test_the_manuals_example_passes(atomic_harness):
+    manual = (Path(__file__).parents[2] / "docs/testing.md").read_text()
+    exec(manual.split("```python")[1].partition("```")[0], example := {})
+    example["test_the_faults_reach_the_fixer"](atomic_harness)
 
 
 def test_the_plugin_imports_nothing_until_it_is_used():
