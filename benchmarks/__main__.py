@@ -47,7 +47,8 @@ def main(
         return publish({})
     if save and size:
         raise click.UsageError("The docs describe each workload at its own size, so --save cannot go with --size.")
-    chosen = [each for each in WORKLOADS.values() if not names or {each.name, each.group} & set(names)]
+    wanted = set(names or LAYOUTS.keys() - {"scripts"})
+    chosen = [each for each in WORKLOADS.values() if {each.name, each.group} & wanted]
     for package in ("atomic", "actors", "ui", "benchmarks"):
         compileall.compile_dir(ROOT / package, quiet=2)
     if profile:

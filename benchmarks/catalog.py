@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from benchmarks import servers
 from benchmarks.workload import Row, Workload
 
 EVERY = ("dbos", "langgraph", "temporal")
@@ -22,6 +23,10 @@ def alone(name: str, target: str, size: int, *rows: Row, rounds: int = 1) -> Wor
 def shape(name: str, target: str, usual: int, unit: str, **texts: str) -> Workload:
     rows = tuple(Row(key, text, unit, MOST_GROWTH) for key, text in texts.items())
     return Workload(name, "shapes", target, (usual // 10, usual, usual * 10), rows)
+
+
+def script(name: str, *rows: Row) -> Workload:
+    return Workload(name, "scripts", name, (1,), rows)
 
 
 BESIDE_PEERS = [
@@ -45,15 +50,42 @@ BESIDE_PEERS = [
         "parked",
         "waiting:parked",
         1000,
-        Row("kb", "Memory for a waiting run", "KB", 2),
+        Row("kb", "Memory for a loaded waiting run", "KB"),
         Row("idle", "CPU while 1,000 runs wait", "%"),
+        rounds=2,
+    ),
+    contest(
+        "unloaded",
+        "waiting:unloaded",
+        1000,
+        Row("kb", "The same, once unloaded", "KB", 2),
+        peers=("langgraph",),
         rounds=2,
     ),
 ]
 
+ON_POSTGRES = [
+    contest(
+        f"pg-{name}",
+        f"postgres:{name}",
+        size,
+        Row("rate", text, unit, 2),
+        group="postgres",
+        peers=("dbos",),
+        server=servers.postgres,
+        rounds=3,
+        charted=False,
+    )
+    for name, size, text, unit in (
+        ("seq", 1000, "1,000 steps in a row", "steps/s"),
+        ("many", 200, "200 runs of 10 steps", "steps/s"),
+        ("queue", 500, "500 runs of one step, through the queue", "runs/s"),
+    )
+]
+
 ALONE = [
     alone("turn-http", "turns:over_http", 100, Row("cpu_ms", "CPU for an agent's turn over HTTP", "ms"), rounds=3),
-    alone("unloaded", "waiting:unloaded", 1000, Row("kb", "Memory for a waiting run once unloaded", "KB")),
+    alone("short", "steps:short", 200, Row("ms", "A run of one step, one after another", "ms"), rounds=3),
     alone(
         "control",
         "control:control",
@@ -88,6 +120,16 @@ ALONE = [
         Row("many.syncs", "200 runs of 10 steps", "syncs", 100),
         Row("many.stall", "Longest stall meanwhile", "ms", 30),
     ),
+    alone(
+        "soak",
+        "queues:soak",
+        50_000,
+        Row("rate", "A worker's last 10,000 of 50,000 runs", "runs/s"),
+        Row("slowing", "Their time over that of the first 10,000", "times", MOST_GROWTH),
+        Row("mb", "Memory gained after the first 10,000", "MB", 10),
+        Row("threads", "Gained since then", "threads", 16),
+        Row("descriptors", "Gained since then", "descriptors", 0),
+    ),
 ]
 
 SHAPES = [
@@ -104,7 +146,7 @@ SHAPES = [
     shape(
         "results",
         "shapes:results",
-        100,
+        1000,
         "ms an MB",
         text="KB of text, returned and passed on",
         dicts="The same as dicts",
@@ -143,4 +185,25 @@ SHAPES = [
     shape("websocket", "ways:websocket", 1000, "ms a step", run="Run and wait", status="Status"),
 ]
 
-WORKLOADS = {each.name: each for each in (*BESIDE_PEERS, *ALONE, *SHAPES)}
+SCRIPTS = [
+    script(
+        "intercom",
+        Row("messagesPerSecond", "Synced messages over the websocket", "messages/s", 3000),
+        Row("p99Ms", "Delay at p99, under 500 a second", "ms", 20),
+        Row("memoryMb", "The server's memory with 1,000 connections", "MB"),
+    ),
+    script(
+        "batch",
+        Row("0.rowsPerSecond", "`atomic batch` on 10,000 rows", "rows/s"),
+        Row("1.rowsPerSecond", "On 100,000 rows", "rows/s"),
+        Row("1.batch.peakMiB", "Its peak memory", "MB"),
+    ),
+    script(
+        "chaos",
+        Row("seconds", "1,000 runs, while workers are killed and frozen and PostgreSQL crashes", "s"),
+        Row("secondsToAdoptKilled", "Until a killed worker's runs are adopted", "s"),
+        Row("secondsToAdoptFrozen", "Until a frozen worker's runs are adopted", "s"),
+    ),
+]
+
+WORKLOADS = {each.name: each for each in (*BESIDE_PEERS, *ON_POSTGRES, *ALONE, *SHAPES, *SCRIPTS)}

@@ -12,6 +12,7 @@ Figures = dict[str, float]
 JOURNAL = "journal.sqlite"
 STEPS_IN_A_RUN = 10
 WARM_UP = 10
+POLL = 0.005
 
 
 def expect(found: object, wanted: object, what: str) -> None:
@@ -33,6 +34,10 @@ class Work:
         self.first_at = self.first_at or time.monotonic()
         self.done.append(index)
         return index
+
+    def __reduce__(self) -> str:
+        """Atomic hashes the globals that a step uses. The proof is no part of the workload, so it counts by name."""
+        return "work"
 
     def check(self, steps: int, runs: int = 1) -> None:
         expect(sorted(self.done), sorted([*range(steps)] * runs), "Steps that ran")

@@ -1,12 +1,17 @@
 """The servers that a trial may need, each started afresh on loopback. They yield the trial's extra environment."""
 
 import contextlib
+import glob
+import os
 import shutil
+import signal
 import socket
 import subprocess
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from benchmarks.systems import CACHE, Unavailable
 
@@ -29,6 +34,19 @@ def _free_port() -> int:
 
 
 @contextlib.contextmanager
+def _running(command: list[str], ready: list[str], **options: Any) -> Iterator[None]:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options) as server:
+        try:
+            while subprocess.run(ready, capture_output=True, **options).returncode:
+                if server.poll() is not None:
+                    raise Unavailable(f"{command[0]} exited with status {server.returncode}.")
+                time.sleep(0.05)
+            yield
+        finally:
+            server.send_signal(signal.SIGQUIT)  # Both take it to mean: at once.
+
+
+@contextlib.contextmanager
 def temporal(folder: Path, env: dict[str, str]) -> Iterator[dict[str, str]]:
     program = shutil.which("temporal", path=CACHE / "temporal-cli/bin") or shutil.which("temporal")
     if not program:
@@ -40,12 +58,23 @@ def temporal(folder: Path, env: dict[str, str]) -> Iterator[dict[str, str]]:
     command += [word for limit in RATE_LIMITS for word in ("--dynamic-config-value", f"{limit}=1000000")]
     command += ["--dynamic-config-value", "system.enableActivityEagerExecution=true"]
     ready = [program, "operator", "namespace", "describe", "-n", "default", "--address", f"127.0.0.1:{port}"]
-    with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
-        try:
-            while subprocess.run(ready, env=env, capture_output=True).returncode:
-                if server.poll() is not None:
-                    raise RuntimeError(f"Temporal's server exited with status {server.returncode}.")
-                time.sleep(0.1)
-            yield {"BENCHMARK_TEMPORAL": f"127.0.0.1:{port}"}
-        finally:
-            server.kill()
+    with _running(command, ready, env=env):
+        yield {"BENCHMARK_TEMPORAL": f"127.0.0.1:{port}"}
+
+
+@contextlib.contextmanager
+def postgres(_folder: Path, env: dict[str, str]) -> Iterator[dict[str, str]]:
+    """With its default settings, so every commit is synced. It refuses to be root, who therefore lends it `nobody`."""
+    found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
+    if not found:
+        raise Unavailable("Install PostgreSQL, and put its initdb on PATH.")
+    programs, port, user = Path(found).resolve().parent, str(_free_port()), None if os.getuid() else "nobody"
+    with tempfile.TemporaryDirectory(prefix="atomic-bench-", dir="/var/tmp") as data:
+        if user:
+            shutil.chown(data, user)
+        options: dict[str, Any] = {"env": env, "user": user, "cwd": data}
+        create = [f"{programs}/initdb", "-D", data, "-U", "bench", "-A", "trust", "-E", "UTF8"]
+        subprocess.run(create, check=True, capture_output=True, **options)
+        command = [f"{programs}/postgres", "-D", data, "-h", "127.0.0.1", "-p", port, "-k", data]
+        with _running(command, [f"{programs}/pg_isready", "-h", "127.0.0.1", "-p", port], **options):
+            yield {"BENCHMARK_POSTGRES": f"postgresql://bench@127.0.0.1:{port}/postgres"}

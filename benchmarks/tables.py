@@ -28,10 +28,11 @@ def _beside_peers(measured: Measured) -> Cells:
         for row in workload.rows:
             figures = [number(median(samples, name, row.key)) for name in names]
             judged = ["", ""]
-            if row.goal and (ahead := lead(samples, row)):
+            if row is workload.rows[0] and (ahead := lead(samples, row)):
                 spread = f" ({ahead.low:.2f}–{ahead.high:.2f})" if ahead.low != ahead.high else ""
                 wins = f", **{SYSTEMS[ahead.peer].title} wins**" if ahead.ratio < 1 else ""
-                judged = [f"{ahead.ratio:.2f}×{spread}{wins}", f"{row.goal:g}×, {verdict(ahead.ratio >= row.goal)}"]
+                target = f"{row.goal:g}×, {verdict(ahead.ratio >= row.goal)}" if row.goal else ""
+                judged = [f"{ahead.ratio:.2f}×{spread}{wins}", target]
             yield [f"`{workload.name}`", f"{row.text}, {row.unit}", *figures, *judged]
 
 
@@ -39,7 +40,7 @@ def _alone(measured: Measured) -> Cells:
     yield ["Workload", "What", "Figure", "Target"]
     for workload, samples in measured:
         for row in workload.rows:
-            if (value := median(samples, str(workload.sizes[0]), row.key)) is None:
+            if (value := median(samples, next(iter(samples), ""), row.key)) is None:
                 continue
             judged = ""
             if row.goal is not None:
@@ -51,14 +52,15 @@ def _alone(measured: Measured) -> Cells:
 def _shapes(measured: Measured) -> Cells:
     yield ["Workload", "What", "Sizes", "Small", "Usual", "Ten times", "Growth", "Target"]
     for workload, samples in measured:
+        sizes = [*samples, "", ""][:3]
         for row in workload.rows:
-            values = [median(samples, str(size), row.key) for size in workload.sizes]
+            values = [median(samples, size, row.key) for size in sizes]
             judged = ["", ""]
             if values[1] and values[2]:
                 growth = values[2] / values[1]
                 judged = [f"{growth:.2f}×", f"{row.goal:g}×, {verdict(growth <= row.goal)}" if row.goal else ""]
-            sizes = " / ".join(f"{size:,}" for size in workload.sizes)
-            yield [f"`{workload.name}`", f"{row.text}, {row.unit}", sizes, *map(number, values), *judged]
+            shown = " / ".join(f"{int(size):,}" for size in samples)
+            yield [f"`{workload.name}`", f"{row.text}, {row.unit}", shown, *map(number, values), *judged]
 
 
 LAYOUTS = {"peers": _beside_peers, "postgres": _beside_peers, "alone": _alone, "shapes": _shapes, "scripts": _alone}

@@ -14,10 +14,11 @@ from pathlib import Path
 
 from benchmarks import servers
 from benchmarks.probe import Figures
-from benchmarks.systems import CACHE, ROOT, System, Unavailable
+from benchmarks.systems import CACHE, ROOT, System
 from benchmarks.workload import Workload
 
-PATIENCE = 300
+PATIENCE = 900
+COUNTERPARTS = Path.home() / ".cache/atomic/counterparts"
 QUIET = {
     "PYDANTIC_AI_NO_VERSION_CHECK": "1",
     "TEMPORAL_VERSION_CHECK_DISABLED": "1",
@@ -65,6 +66,8 @@ def _output(command: list[str], folder: Path, env: dict[str, str], *, status: in
 
 def _numbers(data: object, prefix: str = "") -> Figures:
     """The numbers of a script's JSON, by dotted path."""
+    if isinstance(data, list):
+        data = dict(enumerate(data))
     if isinstance(data, dict):
         return {path: n for key, value in data.items() for path, n in _numbers(value, f"{prefix}{key}.").items()}
     return {prefix[:-1]: data} if isinstance(data, int | float) else {}
@@ -75,8 +78,7 @@ def trial(workload: Workload, system: System, size: int, profile: Path | None = 
     profiled = [*python, "-m", "cProfile", "-o", str(profile)] if profile else python
     with scratch(workload, system) as (folder, env):
         if ":" not in workload.target:
-            if not (ROOT / "benchmarks" / f"{workload.target}.py").exists():
-                raise Unavailable(f"There is no benchmarks/{workload.target}.py.")
+            env["ATOMIC_COUNTERPARTS"] = os.environ.get("ATOMIC_COUNTERPARTS") or str(COUNTERPARTS)
             return _numbers(json.loads(_output([*profiled, "-m", f"benchmarks.{workload.target}"], folder, env)))
 
         def probe(target: str) -> list[str]:

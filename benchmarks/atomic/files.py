@@ -39,8 +39,12 @@ async def tools(kb: int) -> Figures:
         for each in (
             ("grep", call("grep", pattern=last, path=path.name), "gamma"),
             ("read", call("read", path=path.name, offset=lines - 1), last),
-            ("edit", call("edit", path=path.name, oldText=f"value_{count:09}", newText=f"changed_{count}"), ""),
-            ("miss", call("edit", path=path.name, oldText=near, newText="x"), f"{lines // 2:09}"),
+            (
+                "edit",
+                call("edit", path=path.name, oldText=f"value_{count:09}", newText=f"changed_{count}"),
+                "is_error=False",
+            ),
+            ("miss", call("edit", path=path.name, oldText=near, newText="x"), "is_error=True"),
         )
     ]
     asked: list[float] = []

@@ -10,7 +10,7 @@ from benchmarks.atomic.outside import timed_json
 from benchmarks.atomic.steps import chain, finish
 from benchmarks.probe import JOURNAL, Figures, expect
 
-LISTED, REPEATS = 50, 5
+LISTED = 50
 
 
 async def _add_runs(count: int) -> str:
@@ -50,7 +50,7 @@ async def status(size: int) -> Figures:
         "one": (["stages", last[:8]], JOURNAL, 3),
     }
     times: dict[str, list[float]] = {name: [] for name in cases}
-    for _ in range(REPEATS):
+    for _ in range(min(5, size // LISTED)):
         for name, (words, journal, wanted) in cases.items():
             elapsed, listed = timed_json(*words, journal=journal)
             expect(len(listed), wanted, f"The length of {words}")

@@ -74,6 +74,15 @@ async def many(size: int, journal: str = JOURNAL) -> Figures:
     return span.each(size * STEPS_IN_A_RUN)
 
 
+async def short(size: int) -> Figures:
+    async with atomic.open_runtime(journal=JOURNAL) as runtime:
+        await finish(runtime, chain, WARM_UP)
+        with Span() as span:
+            run_ids = [(await finish(runtime, chain, 1)).run_id for _ in range(size)]
+    await check(JOURNAL, run_ids, 1)
+    return span.each(size)
+
+
 async def cold(size: int) -> Figures:
     expect((await atomic.run(chain, {"size": size}, journal=JOURNAL)).unwrap(), sum(range(size)), "The result")
     work.check(size)

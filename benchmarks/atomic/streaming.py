@@ -13,7 +13,7 @@ from atomic import Context, workflow
 from benchmarks.atomic.outside import MODEL, served, stay
 from benchmarks.probe import JOURNAL, Figures, Span, expect
 
-PIECES, INTERVAL, WORD = 100, 0.05, "word "
+INTERVAL, WORD = 0.05, "word "
 
 
 def _event(delta: dict[str, str], finish: str | None = None) -> bytes:
@@ -68,9 +68,13 @@ async def chorus(ctx: Context, size: int) -> int:
     return sum(len(answer.text.split()) for answer in answers)
 
 
+def _pieces(stages: int) -> int:
+    return min(100, 2 * stages)
+
+
 async def serve(size: int) -> Figures:
     async with trio.open_nursery() as nursery:
-        await trio.to_thread.run_sync(stay, await nursery.start(Streamer(PIECES, together=size).listen))
+        await trio.to_thread.run_sync(stay, await nursery.start(Streamer(_pieces(size), together=size).listen))
         nursery.cancel_scope.cancel()
     return {}
 
@@ -80,6 +84,6 @@ async def streams(size: int) -> Figures:
     resource.setrlimit(resource.RLIMIT_NOFILE, (4 * size + 256, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     with served("streaming:serve", size), Span() as span:
         run = await atomic.run(chorus, {"size": size}, model=MODEL, journal=JOURNAL)
-    expect(run.unwrap(), size * PIECES, "Words received")
+    expect(run.unwrap(), size * _pieces(size), "Words received")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return {"cores": span.cpu / (PIECES * INTERVAL), "mb": peak}
+    return {"cores": span.cpu / (_pieces(size) * INTERVAL), "mb": peak}

@@ -28,3 +28,6 @@ def parked(size: int) -> Figures:
         time.sleep(1)
     expect(invoke(graph, Command(resume=True), size - 1), {"answer": True}, "The answer")
     return {"kb": grown / size, "idle": 100 * idle.cpu / idle.seconds}
+
+
+unloaded = parked  # It keeps no waiting run loaded.

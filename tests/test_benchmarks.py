@@ -1,0 +1,81 @@
+"""The benchmarks do their work and judge it rightly. Nothing here is timed."""
+
+import xml.etree.ElementTree as ElementTree
+
+import attrs
+import pytest
+
+from benchmarks import page, probe, rounds, trials
+from benchmarks.catalog import WORKLOADS
+from benchmarks.chart import chart
+from benchmarks.systems import ATOMIC
+from benchmarks.tables import LAYOUTS, table
+
+SIZES = {"control": 1, "status": 60, "slow-disk": 10, "soak": 10, "streams": 2, "files": 10}
+OWN = [each for each in WORKLOADS.values() if each.group in ("peers", "alone", "shapes")]
+DISTINCT = {(each.target, each.first): each for each in reversed(OWN)}.values()
+
+
+@pytest.fixture(autouse=True)
+def cache(monkeypatch, tmp_path):
+    monkeypatch.setattr(trials, "CACHE", tmp_path)
+
+
+@pytest.mark.parametrize("workload", DISTINCT, ids=lambda each: each.name)
+def test_atomic_does_the_work_and_gives_every_figure(workload):
+    figures = trials.trial(workload, ATOMIC, SIZES.get(workload.name, 3))
+
+    assert figures.keys() >= {row.key for row in workload.rows}
+
+
+@pytest.mark.parametrize("ran", [[0, 1], [0, 1, 1, 2], [0, 1, 1]])
+def test_a_step_that_is_skipped_or_repeated_is_noticed(ran):
+    work = probe.Work()
+    work.done = ran
+
+    with pytest.raises(AssertionError, match="The work was not done"):
+        work.check(3)
+
+
+def test_a_trial_that_fails_gives_no_figure():
+    broken = attrs.evolve(WORKLOADS["seq"], target="steps:resume")
+
+    assert rounds.measure(broken, [], 2, (3,)) == ({}, False)
+
+
+def samples(key, **systems):
+    return {name: [{key: value} for value in values] for name, values in systems.items()}
+
+
+RESULTS = {
+    "seq": samples("rate", atomic=[300, 500, 400], dbos=[100, 100, 100], langgraph=[90, 10, 200]),
+    "cold": samples("process_ms", atomic=[200], dbos=[400], langgraph=[100]),
+    "long": samples("ms", **{"1000": [9], "10000": [1], "100000": [2]}),
+}
+
+
+def test_ratios_are_over_the_best_peer_whichever_way_is_better():
+    _, _, seq, cold = table(RESULTS, "peers").splitlines()
+
+    assert seq.endswith("| 4.00× (3.00–5.00) | 2×, met |")
+    assert cold.endswith("| 0.50×, **LangGraph wins** | 2×, **missed** |")
+
+
+def test_a_cost_that_grows_faster_than_its_job_is_a_miss():
+    assert table(RESULTS, "shapes").endswith("| 2.00× | 1.3×, **missed** |")
+
+
+def test_the_chart_shows_the_best_peer():
+    words = [each.text for each in ElementTree.fromstring(chart(RESULTS))]
+
+    assert {"Atomic 400", "DBOS 100", "4.0×", "LangGraph 100", "0.5×"} <= set(words)
+
+
+def test_the_page_has_a_place_for_every_table_and_keeps_its_own_words():
+    sections = {name: f"The {name} section." for name in [*LAYOUTS, "machine"]}
+
+    once = page.rewritten(page.PAGE.read_text(), sections)
+
+    assert all(once.count(text) == 1 for text in sections.values())
+    assert "### What each figure includes" in once
+    assert page.rewritten(once, sections) == once
