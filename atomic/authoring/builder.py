@@ -48,7 +48,9 @@ class Input:
         description = " ".join(filter(None, [self.description, self.placeholder and f"(such as {self.placeholder!r})"]))
         if self.default is not None:
             return Parameter(self.name, kind, check(self.default, kind, f"{what}: default"), description)
-        return Parameter(self.name, *((kind, REQUIRED) if self.required else (kind | None, None)), description)
+        if self.required:
+            return Parameter(self.name, kind, REQUIRED, description)
+        return Parameter(self.name, kind | None, None, description)
 
 
 class _UniqueStages(Context):

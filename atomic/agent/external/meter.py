@@ -1,7 +1,7 @@
 """Makes one sum of the ways in which agents report what they spend."""
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import attrs
@@ -35,8 +35,13 @@ def usage_of(report: Json) -> Usage:
 class Meter:
     """Keeps the highest totals heard of, so that a report which repeats another adds nothing."""
 
-    def __init__(self, row: Row, charged: Usage = NO_USAGE) -> None:
-        self._row = row
+    def __init__(self, row: Row, charged: Usage = NO_USAGE, earlier: Sequence[float] = ()) -> None:
+        """`charged` and `earlier`, the costs that it has reported, are those of a session that was loaded."""
+        self._row, self._earlier = row, earlier
+        self.reported = 0.0
+        self._carried = None if earlier and row.totals_restart else 0.0
+        """The part of the reported cost that is an earlier process's. `None` until that is known."""
+        self._price: Callable[[Usage], float] | None = None
         self._totals = self._charged = self._before_turn = NO_USAGE if row.totals_restart else charged
         self._requests: dict[str, Usage] = {}
 
@@ -49,13 +54,23 @@ class Meter:
     def end_turn(self, report: Json) -> None:
         if self._row.tokens != "export":
             self._at_least(usage_of(report) + (NO_USAGE if self._row.tokens == "total" else self._before_turn))
+        if self._carried is None and self.reported:
+            # Claude goes on from its cost at its last clean exit: the latest that leaves room for this turn's price.
+            room = self.reported - self._price(usage_of(report)) if self._price else 0.0
+            self._carried = max((cost for cost in self._earlier if cost <= room + 1e-9), default=0.0)
+        self._count_cost()
+
+    def _count_cost(self) -> None:
+        if self._carried is not None:
+            self._at_least(Usage(cost=self.reported - self._carried))
 
     def update(self, update: dict[str, Json]) -> None:
         """A `usage_update`, whose figures are the session's."""
         self._at_least(usage_of(update.get("cumulativeUsage")))
         match update.get("cost"):
             case {"amount": int() | float() as amount, "currency": "USD"}:
-                self._at_least(Usage(cost=amount))
+                self.reported = amount
+                self._count_cost()
 
     def request(self, message: Json) -> None:
         """One of Claude's requests. It is a floor for a turn that is still going, until the turn's own figures come."""
@@ -65,6 +80,7 @@ class Meter:
         usage = Usage(*_counts(message.get("usage"), names))
         if listing := published("anthropic", str(message.get("model"))):
             usage = attrs.evolve(usage, cost=listing.price(usage))
+            self._price = self._price or listing.price
         self._requests[str(message.get("id"))] = usage
         self._at_least(sum(self._requests.values(), self._before_turn))
 

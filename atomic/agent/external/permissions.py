@@ -72,7 +72,7 @@ class Permissions:
 
     @property
     def _prompt_id(self) -> str | None:
-        return self.desk.branch.prompt and self.desk.branch.prompt.id
+        return self.desk.branch.prompt.id if self.desk.branch.prompt else None
 
     async def unanswered(self) -> str:
         """Waits for the answer to a request that was open when the agent closed, and says what it was."""

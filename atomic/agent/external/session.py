@@ -92,11 +92,11 @@ class Session:
         self.takes_images = bool((able.get("promptCapabilities") or {}).get("image"))
         where = {"cwd": str(desk.options.cwd.resolve()), "mcpServers": servers, "_meta": self._launch.meta}
         owner = {"agent": self._row.name, "stage": desk.options.name, "cwd": where["cwd"]}
-        self.id, charged = self._recorded(owner)
+        self.id, meter = self._recorded(owner)
         if self.id and able.get("loadSession"):
             with contextlib.suppress(StageFailed):  # It was never saved, or was saved on another machine.
                 opened = await call("session/load", {"sessionId": self.id, **where})
-                self.loaded, self.meter = True, Meter(self._row, charged)
+                self.loaded, self.meter = True, meter
         if not self.loaded:
             opened = await call("session/new", where)
             self.id = str(opened.get("sessionId"))
@@ -106,18 +106,19 @@ class Session:
         if not self.loaded:
             await desk.record(Note("session", {"id": self.id, "owner": owner}))
 
-    def _recorded(self, owner: Json) -> tuple[str, Usage]:
+    def _recorded(self, owner: Json) -> tuple[str, Meter]:
         """This stage's session, and what has been charged for it. A copy of a conversation has none of its own."""
-        charged = NO_USAGE
+        charged, reported = NO_USAGE, []
         for _, entry in reversed(self._desk.conversation.path()):
             match entry:
-                case Note("spent", usage):
-                    charged += from_json(usage, Usage)
+                case Note("spent", data):
+                    charged += from_json(data["usage"], Usage)
+                    reported.append(data["reported"])
                 case Note("session", data) if data["owner"] == owner:
-                    return data["id"], charged
+                    return data["id"], Meter(self._row, charged, reported)
                 case Note("session" | "copied"):
                     break
-        return "", NO_USAGE
+        return "", self.meter
 
     async def _choose_model(self, offered: list[Json]) -> None:
         options = self._desk.options
@@ -150,6 +151,7 @@ class Session:
             self.meter.end_turn(reply.get("usage"))
             ended = Ended(reply)
         except AtomicError as error:
+            self.meter.end_turn(None)
             ended = Ended(error)
         finally:
             self._turn = None
@@ -174,7 +176,7 @@ class Session:
 
     async def charge(self) -> None:
         if (due := self.meter.take()) != NO_USAGE:
-            entry = self._desk.conversation.add(Note("spent", to_json(due)))
+            entry = self._desk.conversation.add(Note("spent", {"usage": to_json(due), "reported": self.meter.reported}))
             await self._desk.host.record(entry, usage=due, model=self.model)
 
     async def _pass_on(self, news: News) -> bool:

@@ -17,5 +17,7 @@ def test_a_real_agent_edits_is_killed_resumes_asks_and_gives_a_result(agent, cou
 
     assert done.returncode == 0, done.stderr
     usage = json.loads(done.stdout)
-    print(usage)
-    assert 3000 <= usage["input"] <= 5100
+    # Five requests were answered, and an agent may not have reported the one whose turn was cut off.
+    assert (usage["input"] // 1000 in (4, 5), usage["output"] in (40, 50)) == (True, True), usage
+    per_request = {"claude": 0.0042, "opencode": 0.001}.get(agent, 0)
+    assert 4 * per_request <= usage["cost"] <= 5.9 * per_request  # Claude also pays for a title.

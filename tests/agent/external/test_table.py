@@ -6,9 +6,10 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
-from atomic.agent.external.meter import usage_of
+from atomic.agent.external.meter import Meter, usage_of
 from atomic.agent.external.table import ROWS, row_for
 from atomic.cli.doctor import doctor
+from atomic.models.prices import published
 from atomic.values.errors import InvalidConfig
 from atomic.values.settings import Settings, agent_dir, write_config
 from atomic.values.usage import Usage
@@ -52,3 +53,14 @@ def test_the_docs_name_every_agent_with_its_commands(pytestconfig):
     assert [
         row.name for row in ROWS if not all(f"`{each}`" in page for each in (row.name, row.install, row.login))
     ] == []
+
+
+@pytest.mark.parametrize("carried", [0, 1.5, 4.0])
+def test_claude_is_not_charged_again_for_a_cost_that_it_carries_into_a_loaded_session(carried):
+    meter = Meter(ROWS[0], Usage(cost=4.0), [4.0, 1.5])
+    price = published("anthropic", "claude-opus-4-5").price(Usage(100_000, 10_000))
+    meter.begin_turn()
+    meter.request({"id": "a", "model": "claude-opus-4-5", "usage": {"input_tokens": 100_000}})
+    meter.update({"cost": {"amount": carried + price, "currency": "USD"}})
+    meter.end_turn({"inputTokens": 100_000, "outputTokens": 10_000, "totalTokens": 110_000})
+    assert meter.take() == Usage(100_000, 10_000, cost=pytest.approx(price))
