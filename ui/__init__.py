@@ -1,1 +1,1 @@
-"""The terminal app."""
+"""The terminal app. It draws subscribed state and sends operations, and holds no run logic."""

@@ -1,0 +1,259 @@
+"""A chat: a transcript, an editor and a footer. The main chat and a stage's are both this."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import trio
+
+from atomic.control.views import PendingInput
+from atomic.system.repository import Repository
+from atomic.ui.cards import Look
+from atomic.ui.completion import Completion
+from atomic.ui.editor import Editor
+from atomic.ui.lines import Line, hang, hints, joined, length, rule, shorten, spread
+from atomic.ui.questions import dialog_for
+from atomic.ui.runs import cost, span
+from atomic.ui.transcript import Transcript
+from atomic.ui.view import View
+from atomic.values.records import Json, to_json
+from atomic.values.terminal import one_line
+
+if TYPE_CHECKING:
+    from atomic.control.session import Session
+    from atomic.control.session_events import SessionEvent
+    from atomic.ui.app import App
+
+_TYPING_PAUSE = 0.7
+_NOTICES = {
+    "completed": "success",
+    "failed": "error",
+    "blocked": "error",
+    "awaiting_input": "question",
+    "budget_warning": "warning",
+    "paused": "warning",
+    "quit": "warning",
+    "cancelled": "muted",
+    "heartbeat": "muted",
+}
+
+
+@functools.lru_cache(8)
+def _place(cwd: Path, _second: int) -> tuple[str, str]:
+    """The folder and its branch."""
+    folder = f"~/{cwd.relative_to(Path.home())}".removesuffix("/.") if cwd.is_relative_to(Path.home()) else str(cwd)
+    with contextlib.suppress(OSError):
+        if repository := Repository.around(cwd):
+            head = (repository.own / "HEAD").read_text(errors="replace").strip()
+            return folder, f" ({head.removeprefix('ref: refs/heads/') if head.startswith('ref:') else head[:7]})"
+    return folder, ""
+
+
+class Chat(View):
+    placeholder = ""
+
+    def __init__(self, app: "App", cwd: Path) -> None:
+        super().__init__(app)
+        self.cwd, self.transcript = cwd, Transcript()
+        self.editor = self.composer = Editor(self.keys)
+        self.completion = Completion(self.composer, self.offer, lambda: self.cwd)
+        self.session: Session | None = None
+        self.facts: list[str] = []
+        """The model, the context used and the cost."""
+        self._expanded = self._thinking = False
+        self._typed_at = 0.0
+        self._busy_since: float | None = None
+        self._sending = trio.StrictFIFOLock()
+
+    # What differs from chat to chat.
+
+    def offer(self, words: Sequence[str]) -> Mapping[str, str]:
+        raise NotImplementedError
+
+    async def send(self, text: str, follow_up: bool) -> None:
+        raise NotImplementedError
+
+    def label(self) -> Line:
+        """For the rule above the editor."""
+        return []
+
+    def below(self, width: int, height: int, spare: int) -> list[Line]:
+        return []
+
+    def activity(self) -> str | None:
+        return self.transcript.activity
+
+    async def interrupt(self) -> None:
+        if self.session and self.session.busy:
+            self.dequeue()
+            await self.session.abort()
+
+    def dequeue(self) -> None:
+        if self.session and (texts := [message.text for message in self.session.withdraw()]):
+            self.composer.set("\n\n".join(filter(None, [*texts, self.composer.text])))
+
+    # A session.
+
+    @contextlib.contextmanager
+    def showing(self, session: "Session") -> Iterator[None]:
+        self.session = session
+        self.reread()
+        unsubscribe = session.subscribe(self._heard)
+        try:
+            yield
+        finally:
+            unsubscribe()
+            self.session = None
+
+    def reread(self) -> None:
+        assert self.session
+        self.transcript.load(to_json(self.session.transcript()))
+        self.read_facts()
+
+    def read_facts(self) -> None:
+        if session := self.session:
+            use, effort = session.context, session.thinking_level
+            model = f"{session.model or 'no model'}{f':{effort}' if effort and effort != 'off' else ''}"
+            self.facts = [model, f"{use.tokens / use.window:.0%} context" if use.window else "", cost(session.usage)]
+        self.app.refresh()
+
+    def _heard(self, event: "SessionEvent") -> None:
+        data = to_json(event)
+        if event.tag == "workflow_notice":
+            self._notice(data["notice"])
+        elif event.tag == "queue_update" and self.session:  # Of the queue, only the user's own messages are shown.
+            own = [message for message in self.session.queued if not message.sender]
+            data["steering"], data["followUp"] = ([m.text for m in own if m.when == w] for w in ("next_turn", "after"))
+        self.transcript.apply(data)
+        if event.tag in ("message_end", "agent_end", "compaction_end"):
+            self.read_facts()
+        self.app.refresh()
+
+    def _notice(self, notice: Json) -> None:
+        run, kind, text = notice["runId"], notice["kind"], notice["text"]
+        connect, resume = f"/workflow connect {run}", f"/workflow resume {run}"
+        said = {"started": connect, "resumed": connect, "paused": resume, "quit": resume, "cancelled": ""}
+        text = said.get(kind, text.partition(f"(run {run})")[2].removeprefix(", which the user started,").strip(" ,"))
+        text = text.removeprefix("ended as completed.").removeprefix("failed.").removeprefix("is blocked.").strip()
+        text += f"\n{resume}" if kind in ("failed", "blocked") else ""
+        if kind != "awaiting_input":  # The panel shows the question, and clears it once it is answered.
+            title = f"{notice['name']} {kind.replace('_', ' ')} · {run[:8]}"
+            self.transcript.add("notice", text, title, _NOTICES.get(kind, "accent"))
+
+    async def until_not_typing(self) -> None:
+        """So that words meant for the editor do not answer a question that has just come."""
+        while (left := self._typed_at + _TYPING_PAUSE - time.monotonic()) > 0:
+            await trio.sleep(left)
+
+    async def put(self, question: PendingInput) -> Json:
+        await self.until_not_typing()
+        reply = await self.ask(dialog_for(self.keys, question))
+        return {"cancelled": True} if reply is None and question.kind == "questionnaire" else reply
+
+    # Keys.
+
+    def tell(self, text: str, role: str = "note") -> None:
+        self.transcript.add(role, text)
+        self.app.refresh()
+
+    def press(self, key: str) -> None:
+        bound, composer = functools.partial(self.keys.matches, key), self.composer
+        if self.completion.key(key):
+            return
+        if bound("tui.input.submit") and composer.text[: composer.at].endswith("\\"):
+            composer.replace(composer.at - 1, composer.at, "\n")
+        elif bound("tui.input.submit") or bound("app.message.followUp"):
+            self.submit(composer.take(), bound("app.message.followUp"))
+        elif bound("tui.input.tab"):
+            self.completion.tab()
+        elif bound("app.interrupt"):
+            self.app.spawn(self.interrupt)
+        elif bound("app.message.dequeue"):
+            self.dequeue()
+        elif bound("app.tools.expand"):
+            self._expanded = not self._expanded
+        elif bound("app.thinking.toggle"):
+            self._thinking = not self._thinking
+        elif bound("app.transcript.pageUp") or bound("app.transcript.pageDown"):
+            self.transcript.page(1 if bound("app.transcript.pageDown") else -1)
+        elif bound("app.clear"):
+            composer.set("")
+            self.completion.close()
+        elif composer.key(key):
+            self._typed_at = time.monotonic()
+            if self.keys.editing(key) not in ("cursorUp", "cursorDown"):
+                self.completion.update()
+
+    def submit(self, text: str, follow_up: bool = False) -> None:
+        async def send() -> None:
+            try:
+                await self.send(text.strip(), follow_up)
+            except Exception:
+                self.composer.set(self.composer.text or text)
+                raise
+
+        self.completion.close()
+        self.transcript.follow()
+        self._typed_at = 0.0
+        if text.strip():
+            self.app.spawn(send)
+
+    async def say(self, text: str, follow_up: bool) -> None:
+        assert self.session
+        async with self._sending:
+            await self.session.submit(text, when_busy="follow_up" if follow_up else "steer")
+
+    def scroll(self, across: int, down: int, y: int) -> None:
+        self.transcript.scroll(3 * down)
+
+    # Drawing.
+
+    def body(self, width: int, height: int) -> list[Line]:
+        look = Look(width - 2, self._expanded, self._thinking, self.keys.label("app.tools.expand"))
+        lines = self.transcript.draw(look, height)
+        if self.transcript.stale:
+            self.app.terminal.refresh_in(0.02)
+        if lines and not self.transcript.following:
+            lines[-1] = hints([("↓ " + self.keys.label("app.transcript.pageDown"), "for later lines")], width)
+        return [[("", " "), *line] for line in lines]
+
+    def _above(self, width: int) -> list[Line]:
+        queued = [("Steering", text) for text in self.transcript.steering]
+        queued += [("Follow-up", text) for text in self.transcript.follow_up]
+        rows = [[("muted", f" ✉ {kind}: "), ("", one_line(text, 300))] for kind, text in queued[:4]]
+        if queued and self.session:
+            rows.append([("", "   "), *hints([(self.keys.label("app.message.dequeue"), "to edit")], width)])
+        if len(queued) > 4:
+            rows.insert(4, [("muted", f"   … {len(queued) - 4} more")])
+        if not (activity := self.activity()):
+            self._busy_since = None
+            return rows
+        self._busy_since = self._busy_since or time.monotonic()
+        clock = span(time.monotonic() - self._busy_since, True)
+        stop = [*hints([(self.keys.label("app.interrupt"), "to stop" if self.session else "to pause")], 20), ("", " ")]
+        return [spread([(self.app.pulse(), " ∀ "), ("accent", activity), ("muted", f"  {clock}")], stop, width), *rows]
+
+    def _footer(self, width: int) -> list[Line]:
+        facts = joined(("muted", fact) for fact in self.facts)
+        folder, branch = _place(self.cwd, int(time.monotonic()))
+        place = (folder if len(folder + branch) + length(facts) + 3 <= width else self.cwd.name) + branch
+        if len(place) + length(facts) + 3 <= width:
+            rows = [spread([("muted", place)], facts, width - 2)]
+        else:
+            rows = [[("muted", place)], facts]
+        if lines := self.transcript.status_lines:
+            rows.append(joined(("muted", text) for text in lines.values()))
+        return [[("", " "), *shorten(row, width - 2)] for row in rows]
+
+    def foot(self, width: int, height: int) -> list[Line]:
+        draft = self.composer.draw(width - 4, max(1, height // 3), self.placeholder)
+        count = self.composer.text.count("\n") + 1
+        more: Line = [("muted", f"{count:,} lines")] if count > len(draft) else []
+        rows = [*self._above(width), rule(self.label(), width), *hang(("accent bold", " ❯ "), draft), rule(more, width)]
+        if self.completion.rows:
+            return [*rows, *hang(("", " "), self.completion.draw(width - 1, height - len(rows) - 2))]
+        footer = self._footer(width)
+        return [*rows, *footer, *self.below(width, height, height - len(rows) - len(footer) - 2)]

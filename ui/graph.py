@@ -1,0 +1,264 @@
+"""A run's graph, as it changes."""
+
+import time
+from typing import TYPE_CHECKING
+
+import trio
+
+from atomic.actors.core import Watched
+from atomic.control.drawing import MARKS
+from atomic.control.views import NodeView, PendingInput, RunView
+from atomic.ui.dialogs import Dialog, Picker, Row
+from atomic.ui.graph_drawing import Drawing
+from atomic.ui.layout import lay_out
+from atomic.ui.lines import Line, clamp, hints, joined, paragraph, rule, shorten, spread
+from atomic.ui.questions import dialog_for
+from atomic.ui.runs import Tracked, cost, mark
+from atomic.ui.stage_chat import StageChat
+from atomic.ui.step_card import StepCard
+from atomic.ui.theme import STATUS_STYLES
+from atomic.ui.view import View
+from atomic.values.terminal import one_line
+
+if TYPE_CHECKING:
+    from atomic.ui.app import App
+
+_DIRECTIONS = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1), "k": (0, -1), "j": (0, 1)}
+_HEAD = 2
+
+
+class GraphView(View):
+    def __init__(self, app: "App", view: RunView) -> None:
+        super().__init__(app)
+        self.run, self.run_id = Tracked(view), view.run_id
+        self.changes = Watched(None)
+        self.focus: str | None = None
+        self._following = True
+        """Until the user moves it, the focus goes where the work is."""
+        self._chats: dict[str, StageChat] = {}
+        self._questions: dict[str, Dialog] = {}
+        self._queued: dict[str, int] = {}
+        self._saying: dict[str, str] = {}
+        self._layout, self._laid_for, self._lay_after = lay_out({}, 80), (0, 0), 0.0
+        self._left = self._top = self._page = 0
+        self._reveal = True
+        self._follow()
+
+    # Following the run.
+
+    async def live(self) -> None:
+        self._following = True
+        async with trio.open_nursery() as nursery, self.app.runtime.observe(self.run_id) as frames:
+            nursery.start_soon(self._listen)
+            async for frame in frames:
+                self.run.update(frame.runs[0])
+                self._follow()
+                self.changes.touch()
+                self.app.refresh()
+            nursery.cancel_scope.cancel()
+
+    async def until_new_owner(self, owner: int | None) -> None:
+        with trio.move_on_after(1 if self.run.view.owner_pid else float("inf")):
+            await self.changes.until(lambda _: self.run.view.owner_pid != owner)
+
+    async def _listen(self) -> None:
+        while True:
+            owner = self.run.view.owner_pid
+            async with self.app.runtime.stream(self.run_id) as items:
+                async for item in items:
+                    stage, event = item.stage_id, item.event
+                    if event["type"] == "queue_update":
+                        self._queued[stage] = len(event["steering"]) + len(event["followUp"])
+                        self.app.refresh()
+                    elif event["type"] == "delta" and event["kind"] != "tool_call":
+                        self._saying[stage] = (self._saying.get(stage, "") + event["text"])[-400:]
+                    elif event["type"] == "tool_execution_start":
+                        self._saying[stage] = f"Running {event['toolName']}. "
+            await self.until_new_owner(owner)
+
+    def _follow(self) -> None:
+        run = self.run
+        if not self._following or not run.nodes:
+            return
+        asking = [each.stage_id or each.prompt_id for each in run.view.awaiting_input]
+        if not asking and self.focus and run.nodes[self.focus].status == "running":
+            return
+        wanted = ("failed", "blocked") if run.view.status in ("failed", "blocked") else ("running", "paused")
+        busy = (node.id for node in run.nodes.values() if node.status in wanted and node.kind != "workflow")
+        self.focus, self._reveal = next(iter(asking), None) or next(busy, None) or next(reversed(run.nodes)), True
+
+    # Acting.
+
+    def question_at(self, step: str | None) -> PendingInput | None:
+        return next((each for each in self.run.view.awaiting_input if step in (each.prompt_id, each.stage_id)), None)
+
+    async def answer(self, question: PendingInput, on: View) -> bool:
+        """Whether the question is closed. If the user puts it off, its draft is kept."""
+        prompt_id, app = question.prompt_id, self.app
+        if prompt_id not in self._questions or question.kind == "custom":
+            self._questions[prompt_id] = dialog_for(self.keys, question, app.widget_of(question))
+        dialog, stage = self._questions[prompt_id], self.run.nodes.get(question.stage_id or "")
+        dialog.title = "AWAITING INPUT" + (f" [stage: {stage.name}]" if stage else "")
+        dialog.heading = [f"? {self.run_id}", self.run.view.name]
+
+        def is_open() -> bool:
+            return any(each.prompt_id == prompt_id for each in self.run.view.awaiting_input)
+
+        async def close_when_answered() -> None:
+            await self.changes.until(lambda _: not is_open())
+            dialog.finish(None)
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(close_when_answered)
+            reply = await on.ask(dialog)
+            nursery.cancel_scope.cancel()
+        if reply is not None:
+            await app.runtime.answer(self.run_id, reply, prompt_id=prompt_id)
+            self._questions.pop(prompt_id, None)
+            self._following = True
+            if not self.run.view.owner_pid:
+                app.flash("Answered. No process has the run: press r in its graph to resume it.")
+        return reply is not None or not is_open()
+
+    def open(self, step: str) -> None:
+        self.focus, self._following, self._reveal = step, False, True
+        node = self.run.nodes[step]
+        if node.kind == "stage":
+            self._chats[step] = self._chats.get(step) or StageChat(self, step)
+            self.app.push(self._chats[step])
+        elif question := self.question_at(step):
+            self.app.spawn_here(self.answer, question, self)
+        else:
+            self.app.push(StepCard(self, step))
+
+    async def switch(self, kind: str | None = None) -> None:
+        def row(node: NodeView) -> Row:
+            status = self.run.status_of(node)
+            return Row(
+                node.id, f"{MARKS[status]} {self.run.name_of(node)}", f"{node.kind} · {status}", STATUS_STYLES[status]
+            )
+
+        rows = [row(node) for node in self.run.nodes.values() if kind in (None, node.kind)]
+        if step := await self.ask(Picker(self.keys, "Steps", rows, search=True)):
+            self.open(step)
+
+    async def _control(self, resume: bool) -> None:
+        runtime = self.app.acting()
+        self.app.flash((await (runtime.resume(self.run_id) if resume else runtime.pause(self.run_id))).message)
+
+    def _go(self, step: str) -> None:
+        self.focus, self._following, self._reveal = step, False, True
+
+    def press(self, key: str) -> None:
+        steps = self._layout.places
+        if key in ("escape", "ctrl+c", "h"):
+            self.app.up()
+        elif key == "/":
+            self.app.spawn_here(self.switch)
+        elif key in ("p", "r"):
+            self.app.spawn(self._control, key == "r")
+        elif key == "a" and (questions := self.run.view.awaiting_input):
+            self.app.spawn_here(self.answer, self.question_at(self.focus) or questions[0], self)
+        elif key == "enter" and self.focus:
+            self.open(self.focus)
+        elif key.startswith("shift+") and key[6:] in _DIRECTIONS:
+            self.scroll(*_DIRECTIONS[key[6:]], 0)
+        elif self.focus in steps:
+            self._move(key, self.focus)
+
+    def _move(self, key: str, focus: str) -> None:
+        steps = list(self._layout.places)
+        if key in _DIRECTIONS:
+            self._go(self._layout.toward(focus, *_DIRECTIONS[key]))
+        elif key in ("tab", "shift+tab"):
+            self._go(steps[(steps.index(focus) + (1 if key == "tab" else -1)) % len(steps)])
+        elif key in ("home", "end"):
+            self._go(steps[0 if key == "home" else -1])
+        elif key in ("pageup", "pagedown"):
+            here, places = self._layout.places[focus], self._layout.places
+            y = here.y + self._page * (1 if key == "pagedown" else -1)
+            self._go(min(steps, key=lambda step: (abs(places[step].y - y), abs(places[step].x - here.x))))
+
+    def scroll(self, across: int, down: int, y: int) -> None:
+        self._left, self._top, self._following = self._left + 6 * across, self._top + 3 * down, False
+
+    def click(self, x: int, y: int) -> None:
+        for step, place in self._layout.places.items() if _HEAD <= y < self.foot_top else ():
+            if place.holds(x + self._left, y - _HEAD + self._top):
+                return self.open(step)
+
+    # Drawing.
+
+    def _lay_out(self, width: int) -> None:
+        if self._laid_for == (wanted := (len(self.run.nodes), width)):
+            return
+        if width == self._laid_for[1] and (wait := self._lay_after - time.monotonic()) > 0:
+            return self.app.terminal.refresh_in(wait)
+        began, shared = time.thread_time(), dict[tuple[str, ...], tuple[str, ...]]()
+        nodes = sorted(self.run.nodes.values(), key=lambda node: node.index)
+        self._layout = lay_out({node.id: shared.setdefault(node.parent_ids, node.parent_ids) for node in nodes}, width)
+        self._reveal |= self._following or width != self._laid_for[1]
+        self._laid_for, self._lay_after = wanted, time.monotonic() + 10 * (time.thread_time() - began)
+
+    def _frame(self, width: int, height: int) -> None:
+        """Brings the focus into view, and centres a graph that is narrower than the screen."""
+        layout = self._layout
+        if (self._reveal or height < self._page) and (place := layout.places.get(self.focus or "")):
+            margin = clamp((height - place.height) // 2, 0, 3)
+            self._top = clamp(self._top, place.y + place.height + margin - height, place.y - margin)
+            self._left, self._reveal = clamp(self._left, place.x + place.width + 2 - width, place.x - 2), False
+        self._top, self._page = clamp(self._top, 0, layout.height - height), height
+        spare = width - (layout.right - layout.left)
+        self._left = layout.left - spare // 2 if spare >= 0 else clamp(self._left, layout.left, layout.right - width)
+
+    def body(self, width: int, height: int) -> list[Line]:
+        run, view = self.run, self.run.view
+        self._lay_out(width)
+        self._frame(width, room := max(1, height - _HEAD))
+        facts = [run.progress, run.elapsed, cost(view.usage), view.run_id if width >= 120 else view.run_id[:8]]
+        title = [("", " "), mark(view.status), ("bold", view.label or view.name)]
+        title.append((STATUS_STYLES[view.status], f"  {view.status}"))
+        right = joined(("muted", fact) for fact in (facts if width >= 80 else facts[1:2]))
+        spinner = self.app.spinner() if run.working else MARKS["running"]
+        rows = Drawing(run, self._layout, self.focus, self._queued, spinner).rows(self._left, self._top, width, room)
+        layout, empty = self._layout, [[], [("muted", "  No step has started.")]]
+        beyond = (
+            self._left > layout.left,
+            self._top > 0,
+            self._top + room < layout.height,
+            self._left + width < layout.right,
+        )
+        more = " ".join(arrow for arrow, hidden in zip("←↑↓→", beyond, strict=True) if hidden)
+        edge = rule([("muted", f"more {more}")] if more else [], width)
+        return [spread(title, [*right, ("", " ")], width), edge, *(rows if run.nodes else empty)]
+
+    def _about(self, width: int) -> list[Line]:
+        run, view = self.run, self.run.view
+        node = run.nodes.get(self.focus or "")
+        if question := self.question_at(self.focus) or next(iter(view.awaiting_input), None):
+            return [[("question bold", "? "), ("question", one_line(question.message, 400))]]
+        if error := (node and node.error) or view.error:
+            return paragraph(error.message[:2000], width, "error")[:3]
+        if node is None:
+            return [[]]
+        saying = " ".join(self._saying.get(node.id, "").split()) if node.status == "running" else ""
+        parents = [run.nodes[parent].name for parent in node.parent_ids[:8] if parent in run.nodes]
+        after = f"after {', '.join(parents) if len(parents) < 8 else f'{len(node.parent_ids)} steps'}" * bool(parents)
+        name = run.name_of(node)
+        facts = [saying[-max(10, width - len(name) - 3) :]] if saying else [node.model or "", cost(node.usage), after]
+        return [joined([("bold", name), *(("muted", fact) for fact in facts)])]
+
+    def foot(self, width: int, height: int) -> list[Line]:
+        return [rule([], width), *([("", " "), *shorten(row, width - 2)] for row in self._about(width - 2))]
+
+    def status(self, width: int) -> list[Line]:
+        view, node = self.run.view, self.run.nodes.get(self.focus or "")
+        here = self.question_at(self.focus)
+        keys = [("ctrl+x", "main chat" if self.app.main else "leave")]
+        if not self.dialog:
+            keys.append(("enter", "attach" if node and node.kind == "stage" else "answer" if here else "inspect"))
+            keys += [("a" * bool(view.awaiting_input and not here), "answer")]
+            live = view.owner_pid and view.status != "paused"
+            keys += [("p" if live else "r" * view.resumable, "pause" if live else "resume"), ("/", "search")]
+            keys += [("←↑↓→", "move"), ("shift+←↑↓→", "pan")]
+        return [*self.app.elsewhere(), [("", " "), *hints(keys, width - 1)]]

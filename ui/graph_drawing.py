@@ -1,0 +1,103 @@
+"""Draws the rows of a laid-out graph that are in view."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import attrs
+
+from atomic.control.drawing import MARKS
+from atomic.ui.layout import Band, Layout, Unit, strokes
+from atomic.ui.lines import Line, Span, box, crop, fit, joined, length, rule, spread, styled
+from atomic.ui.runs import Tracked, cost, mark
+from atomic.ui.theme import STATUS_STYLES
+
+_JOINTS = " │││─╯╮┤─╰╭├─┴┬┼"
+"""By the sum of the directions in which lines leave the cell."""
+_KINDS = {"tool": "durable tool", "gate": "question", "workflow": "nested workflow", "timer": "timer"}
+_HEAVY = str.maketrans("╭╮╰╯─│", "┏┓┗┛━┃")
+_WIRE = "faint"
+
+
+@attrs.frozen
+class Drawing:
+    run: Tracked
+    layout: Layout
+    focus: str | None
+    queued: Mapping[str, int]
+    spinner: str
+
+    def rows(self, left: int, top: int, width: int, height: int) -> list[Line]:
+        pieces: list[list[tuple[int, Line]]] = [[] for _ in range(height)]
+        for band in self.layout.between(top, top + height):
+            for y in range(max(top, band.top), min(band.y, top + height)):
+                pieces[y - top] += self._wires(band, y)
+            seen = range(max(top, band.y), min(band.bottom, top + height))
+            for unit in band.units:
+                if seen and left < unit.x + unit.width and unit.x < left + width:
+                    for y, line in zip(seen, self._unit(unit, seen), strict=True):
+                        pieces[y - top].append((unit.x, line))
+        return [crop(_laid(row, min(left, self.layout.left)), max(0, left - self.layout.left), width) for row in pieces]
+
+    def _wires(self, band: Band, y: int) -> list[tuple[int, Line]]:
+        cards = [unit for unit in band.units if unit.steps] if y == band.y - 1 else []
+        heads = {x for wire in band.wires for x in wire.targets if any(u.x <= x < u.x + u.width for u in cards)}
+        return [(x, [(_WIRE, "▼" if x in heads else _JOINTS[joint])]) for x, joint in strokes(band, y).items()]
+
+    def _unit(self, unit: Unit, seen: range) -> list[Line]:
+        if not unit.steps:
+            return [[(_WIRE, " │")] for _ in seen]
+        if len(unit.steps) > 1:
+            return [self._frame_row(unit, y - unit.y) for y in seen]
+        return self._card(unit.steps[0], unit.width)[seen.start - unit.y : seen.stop - unit.y]
+
+    def _mark(self, status: str) -> Span:
+        return ("accent", f"{self.spinner} ") if status == "running" else mark(status)
+
+    def _card(self, step: str, width: int) -> list[Line]:
+        run, node = self.run, self.run.nodes[step]
+        status, focused = run.status_of(node), step == self.focus
+        colour = STATUS_STYLES[status]
+        words = "needs an answer" if status == "waiting" and node.kind != "timer" else status
+        words += f" ×{node.attempts}" if node.attempts > 1 and node.kind == "tool" else ""
+        queued = self.queued.get(step) if node.ended_at is None or status == "paused" else 0
+        about = ("warning", f"✉ {queued} queued") if queued else ("muted", _KINDS.get(node.kind, ""))
+        about = about if about[1] else ("muted", (node.model or "").rpartition("/")[2])
+        rows = [
+            spread([self._mark(status), (colour, words)], [("muted", run.took(node))], width - 4),
+            spread([about], [("muted", cost(node.usage))], width - 4),
+        ]
+        border = f"{colour} bold" if focused else "faint" if status == "completed" else colour
+        lines = box([("bold", run.name_of(node))], rows, width, f"{border} edge")
+        return (
+            [[(s, t.translate(_HEAVY) if "edge" in s else t) for s, t in line] for line in lines] if focused else lines
+        )
+
+    def _frame_row(self, unit: Unit, row: int) -> Line:
+        run = self.run
+        if row == 0:
+            counts = Counter(run.status_of(run.nodes[step]) for step in unit.steps)
+            parts = [(STATUS_STYLES[status], f"{count} {MARKS[status]}") for status, count in sorted(counts.items())]
+            return rule(joined([("bold", f"{len(unit.steps)} in parallel"), *parts]), unit.width, ends="╭╮")
+        if row == unit.height - 1:
+            return rule([], unit.width, ends="╰╯")
+        line: Line = []
+        for step in unit.steps[(row - 1) * unit.columns : row * unit.columns]:
+            node, size = run.nodes[step], self.layout.places[step].width
+            name = [self._mark(run.status_of(node)), ("", run.name_of(node))]
+            cell = spread(name, [("muted", run.took(node))], size - 3)
+            line += (
+                [("accent bold", "❯"), *styled(cell, "bold on:surface")] if step == self.focus else [("", " "), *cell]
+            )
+            line.append(("", "  "))
+        return [("faint", "│ "), *fit(line, unit.width - 4), ("faint", " │")]
+
+
+def _laid(pieces: list[tuple[int, Line]], x: int) -> Line:
+    line: Line = []
+    for start, piece in sorted(pieces, key=lambda each: each[0]):
+        if line and start == x and line[-1][0] == piece[0][0] == _WIRE and len(piece) == 1:
+            line[-1] = _WIRE, line[-1][1] + piece[0][1]
+        else:
+            line += [("", " " * (start - x)), *piece]
+        x = start + length(piece)
+    return line

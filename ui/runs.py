@@ -1,0 +1,81 @@
+"""Runs as `observe` has reported them, and the words and marks in which they are shown."""
+
+import time
+from collections import Counter
+
+from atomic.control.drawing import MARKS
+from atomic.control.views import NodeView, RunView
+from atomic.ui.lines import Span
+from atomic.ui.theme import STATUS_STYLES
+from atomic.values.terminal import dollars, duration
+from atomic.values.usage import Usage
+
+ENDED = ("completed", "failed", "cancelled")
+
+
+class Tracked:
+    def __init__(self, view: RunView) -> None:
+        self.nodes: dict[str, NodeView] = {}
+        self.stages: Counter[str] = Counter()
+        """How many have each status."""
+        self.tools: dict[str, str] = {}
+        """The names of the tool nodes that are running."""
+        self.update(view)
+
+    def update(self, view: RunView) -> None:
+        self.view, self._at = view, time.monotonic()
+        for node in view.nodes:
+            if node.kind == "stage":
+                self.stages.subtract([self.nodes[node.id].status] if node.id in self.nodes else [])
+                self.stages[node.status] += 1
+            elif node.kind == "tool" and node.status == "running":
+                self.tools[node.id] = node.name
+            else:
+                self.tools.pop(node.id, None)
+            self.nodes[node.id] = node
+
+    @property
+    def working(self) -> bool:
+        return self.view.status == "running"
+
+    @property
+    def elapsed(self) -> str:
+        return span(self.view.elapsed + self.working * (time.monotonic() - self._at), self.working)
+
+    @property
+    def progress(self) -> str:
+        total = self.stages.total()
+        return f"{sum(self.stages[status] for status in ENDED)}/{total} stage{'s' * (total > 1)}" if total else ""
+
+    def status_of(self, node: NodeView) -> str:
+        if node.status == "running" and self.view.status == "crashed":
+            return "crashed"
+        asking = node.status == "running" and any(each.stage_id == node.id for each in self.view.awaiting_input)
+        return "waiting" if asking else node.status
+
+    def name_of(self, node: NodeView) -> str:
+        return f"{self.nodes[node.within].name} › {node.name}" if node.within in self.nodes else node.name
+
+    def took(self, node: NodeView) -> str:
+        if node.ended_at is None and self.status_of(node) != "running":
+            return ""
+        return span((node.ended_at or time.time()) - node.started_at, node.ended_at is None)
+
+
+def span(seconds: float, ticking: bool) -> str:
+    """A clock that is going shows whole seconds."""
+    return f"{max(0, int(seconds))}s" if ticking and seconds < 60 else duration(seconds)
+
+
+def mark(status: str) -> Span:
+    return STATUS_STYLES[status], f"{MARKS[status]} "
+
+
+def cost(usage: Usage) -> str:
+    return dollars(usage.cost) if usage.cost else f"{usage.tokens:,} tok" if usage.tokens else ""
+
+
+def ago(moment: float) -> str:
+    seconds = time.time() - moment
+    units = ((86400, "d"), (3600, "h"), (60, "m"))
+    return next((f"{int(seconds // size)}{unit} ago" for size, unit in units if seconds >= size), "just now")
