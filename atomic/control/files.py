@@ -56,18 +56,34 @@ async def keep_changes(log: RunLog, services: Services) -> None:
             note("files left", {path: now.get(path) for path in paths})
         if not state.final and log.store.location != ":memory:":
             repository.exclude(file.resolve() for file in services.hidden)
-            parcel = await parcels.pack(git, state.created.at)
+            parcel = await parcels.pack(git, state.notes.get("since", state.created.at))
             note("parcel", parcel and to_json(parcel, compact=True))
             note("parcel through", parcel and _progress(state))
     except (AtomicError, OSError) as error:
         note("warning parcel", f"The run's changes to files are not kept in the journal: {error}")
 
 
+def _parcel(state: RunState) -> parcels.Parcel | None:
+    """There is none of a run that has worked since it last stopped, and then crashed."""
+    current = state.notes.get("parcel through") == _progress(state)
+    return from_json(state.notes["parcel"], parcels.Parcel) if current else None
+
+
+async def lacks_tools_changes(state: RunState, folder: Path, services: Services) -> bool:
+    """Whether a file that the run changed, and none of its stages did, is without that change in this folder."""
+    if not (parcel := _parcel(state)):
+        return False
+    lost = set(parcel.changed)
+    if repository := Repository.around(folder):
+        lost = set(await parcels.lost_files(Git(services.processes, repository.root), parcel))
+    return bool(lost - {path for _, files in all_files(state) for path in files.changed or ()})
+
+
 async def require_changes(state: RunState, folder: Path, services: Services, restore: bool) -> None:
     """Refuses to go on without the changes that the run had made when it stopped, or brings them back."""
-    if state.notes.get("parcel through") != _progress(state):  # It has worked since, and then crashed.
+    if not (parcel := _parcel(state)):
         return
-    parcel, run = from_json(state.notes["parcel"], parcels.Parcel), state.run_id[:8]
+    run = state.run_id[:8]
     if repository := Repository.around(folder):
         git = Git(services.processes, repository.root)
         if restore:

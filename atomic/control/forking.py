@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import attrs
@@ -9,7 +10,7 @@ import attrs
 from atomic.actors.writer import DuplicateKey, in_thread
 from atomic.authoring.definition import Workflow
 from atomic.control.base import RunId
-from atomic.control.starting import Caps, Starting
+from atomic.control.starting import AgentName, Caps, Inputs, Label, LaunchKey, ModelName, Queue, RestoreFiles, Starting
 from atomic.control.table import operation
 from atomic.control.views import RunView
 from atomic.journal.codec import Codec
@@ -27,19 +28,19 @@ class Forking(Starting):
     async def fork(
         self,
         run_id: RunId,
-        inputs: Annotated[dict[str, Json] | None, "The workflow's inputs, by name"] = None,
+        inputs: Inputs = None,
         *,
         workflow: Annotated[str | None, "Another definition: a name, file.py or file.py:name"] = None,
         from_step: Annotated[str | None, "Run this step and those after it, even if they are unchanged"] = None,
         retry_failed: Annotated[bool, "Also run the steps whose errors the workflow caught"] = False,
-        restore_files: Annotated[bool, "Work on the files as the run had them at that point"] = False,
+        restore_files: RestoreFiles = False,
         replies: Annotated[dict[int, Json] | None, "Answers by step index, for questions that are unchanged"] = None,
-        model: Annotated[str | None, "The model of stages that name none"] = None,
-        agent: Annotated[str | None, "The external agent of stages that name none"] = None,
-        label: Annotated[str | None, "What to call the run in lists"] = None,
-        key: Annotated[str | None, "Makes the launch idempotent: the same key gives the same run"] = None,
+        model: ModelName = None,
+        agent: AgentName = None,
+        label: Label = None,
+        key: LaunchKey = None,
         budget: Caps = None,
-        queue: Annotated[bool, "Leave it pending, for a worker or `resume`"] = False,
+        queue: Queue = False,
     ) -> RunView:
         """Start a new run from an old one, reusing its unchanged steps. Inputs that are left out stay as they were."""
         options: dict[str, Any] = {"model": model, "agent": agent, "label": label, "key": key, "budget": budget}
@@ -65,7 +66,7 @@ class Forking(Starting):
         queue: bool = False,
     ) -> "Forked":
         """`fork`, with what it may reuse. Without `keep_inputs`, those that are left out have their defaults."""
-        from atomic.control import forks
+        from atomic.control import files, forks
 
         host = self.host
         source, _ = await host.state_of(run_id)
@@ -85,6 +86,10 @@ class Forking(Starting):
         if restore_files and not taken:
             plan, noted = await forks.rewind(source, plan, created, host.services)
             notes |= noted
+        elif await files.lacks_tools_changes(source, Path(created.cwd), host.services):
+            plan = attrs.evolve(plan, files_through=0)
+        if created.cwd == old.cwd:  # The changes that it inherits are its own to keep.
+            notes["since"] = source.notes.get("since", old.at)
         notes["fork"] = to_json(plan, compact=True)
         try:
             await self._launch(found, created, layered(budget, source.chosen), queue, notes)

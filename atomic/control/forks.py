@@ -98,7 +98,7 @@ async def rewind(source: RunState, plan: Plan, created: RunCreated, services: Se
     notes = dict([worktree_note(tree, temporary=False)])
     if not before.exact:
         notes["warning rewind"] = f"No snapshot precedes {step.start.name!r}: the files may hold later tools' changes."
-    return attrs.evolve(plan, rewound_to=before.position), notes
+    return attrs.evolve(plan, files_through=before.position), notes
 
 
 def eligibility(source: RunState, plan: Plan, created: RunCreated) -> Eligibility:

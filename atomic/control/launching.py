@@ -15,7 +15,7 @@ from atomic.actors.writer import DuplicateKey, RunLog, in_thread
 from atomic.authoring.definition import Workflow
 from atomic.control.base import RunId
 from atomic.control.host import Hosted
-from atomic.control.starting import Caps, Starting
+from atomic.control.starting import AgentName, Caps, Inputs, Label, LaunchKey, ModelName, Queue, RestoreFiles, Starting
 from atomic.control.table import Elsewhere, operation
 from atomic.control.views import RunView
 from atomic.journal.codec import Codec, plain
@@ -30,7 +30,6 @@ from atomic.values.errors import (
     WorkflowRunOwnershipError,
     WorkflowStageResumeUnsupportedError,
 )
-from atomic.values.records import Json
 
 if TYPE_CHECKING:
     from atomic.control.rehearsal import Rehearsal
@@ -106,14 +105,14 @@ class Launching(Starting):
     async def run(
         self,
         workflow: Annotated[str, "A workflow's name, file.py or file.py:name"],
-        inputs: Annotated[dict[str, Json] | None, "The workflow's inputs, by name"] = None,
+        inputs: Inputs = None,
         *,
-        model: Annotated[str | None, "The model of stages that name none"] = None,
-        agent: Annotated[str | None, "The external agent of stages that name none"] = None,
-        label: Annotated[str | None, "What to call the run in lists"] = None,
-        key: Annotated[str | None, "Makes the launch idempotent: the same key gives the same run"] = None,
+        model: ModelName = None,
+        agent: AgentName = None,
+        label: Label = None,
+        key: LaunchKey = None,
         budget: Caps = None,
-        queue: Annotated[bool, "Leave it pending, for a worker or `resume`"] = False,
+        queue: Queue = False,
         dry_run: Annotated[bool, "Only rehearse it, with stand-in results, to find mistakes at no cost"] = False,
     ) -> RunView:
         """Start a workflow. It goes on in the background."""
@@ -133,7 +132,7 @@ class Launching(Starting):
         message: Annotated[str | None, "Words for the stages that were stopped"] = None,
         budget: Caps = None,
         cwd: Annotated[str | None, "Move the run to this folder, such as another checkout"] = None,
-        restore_files: Annotated[bool, "Work on the files as the run had them at that point"] = False,
+        restore_files: RestoreFiles = False,
         keep_files: Annotated[bool, "Go on even if the run's changes to files are gone"] = False,
     ) -> Outcome:
         """Continue a paused, blocked, failed, waiting or crashed run, without repeating finished work."""

@@ -22,6 +22,13 @@ from atomic.values.errors import (
 )
 from atomic.values.records import Json
 
+Inputs = Annotated[dict[str, Json] | None, "The workflow's inputs, by name"]
+ModelName = Annotated[str | None, "The model of stages that name none"]
+AgentName = Annotated[str | None, "The external agent of stages that name none"]
+Label = Annotated[str | None, "What to call the run in lists"]
+LaunchKey = Annotated[str | None, "Makes the launch idempotent: the same key gives the same run"]
+Queue = Annotated[bool, "Leave it pending, for a worker or `resume`"]
+RestoreFiles = Annotated[bool, "Work on the files as the run had them at that point"]
 Caps = Annotated[Budget | None, "Caps for the whole run. Pass only what the user asked for"]
 
 

@@ -19,8 +19,8 @@ class Plan:
     retry_failed: bool = False
     replies: dict[int, Json] = attrs.Factory(dict)
     actor: str | None = None
-    rewound_to: int | None = None
-    """The position in the source's journal that the restored files are from."""
+    files_through: int | None = None
+    """The position in the source's journal after which its tools' changes to files may be missing."""
 
 
 @attrs.frozen
@@ -41,8 +41,8 @@ def ruled_out(source: RunState, plan: Plan, twin: Node) -> str | None:
         return "the fork starts here"
     if twin.error and (plan.retry_failed or twin.index in source.retry or not twin.outcome):
         return "it had failed"
-    if twin.start.kind == "tool" and plan.rewound_to is not None and twin.settled > plan.rewound_to:
-        return "its changes to files may not be among those restored"
+    if twin.start.kind == "tool" and plan.files_through is not None and twin.settled > plan.files_through:
+        return "its changes to files may not be present"
     return None
 
 

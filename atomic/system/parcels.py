@@ -82,7 +82,7 @@ async def _lacks_commits(git: Git, parcel: Parcel) -> bool:
     return not await git.commit(parcel.head) or await is_ancestor(git, "HEAD", parcel.head)
 
 
-async def _lost_files(git: Git, parcel: Parcel) -> list[str]:
+async def lost_files(git: Git, parcel: Parcel) -> list[str]:
     """In the clone where the work was done, a file that is in some third state has been edited on top of it."""
     if not parcel.tree:
         return []
@@ -95,7 +95,7 @@ async def _lost_files(git: Git, parcel: Parcel) -> list[str]:
 async def missing(git: Git, parcel: Parcel) -> list[str]:
     """What is not in this checkout, for people."""
     commits = [f"commit {parcel.head[:8]}"] if await _lacks_commits(git, parcel) else []
-    return commits + await _lost_files(git, parcel)
+    return commits + await lost_files(git, parcel)
 
 
 async def unpack(git: Git, parcel: Parcel) -> None:
@@ -104,7 +104,7 @@ async def unpack(git: Git, parcel: Parcel) -> None:
         if parcel.bundle and await _lacks_commits(git, parcel):
             await git("bundle", "unbundle", _unpack(parcel.bundle, file))
             await git("merge", "--quiet", "--ff-only", parcel.head)
-        if parcel.patch and (lost := set(await _lost_files(git, parcel))):
+        if parcel.patch and (lost := set(await lost_files(git, parcel))):
             parts = (b"\n" + _unpack(parcel.patch, file).read_bytes()).split(b"\ndiff --git ")[1:]
             headings = {_heading(path) for path in lost}
             wanted = (part for part in parts if part.partition(b"\n")[0] in headings)

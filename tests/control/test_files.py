@@ -173,3 +173,12 @@ async def test_an_edit_to_one_of_several_stages_that_wrote_at_once_runs_only_tha
 
     async with atomic.open_runtime(journal=journal, models=[ScriptedModel(write_own_file)]) as runtime:
         assert (await forked(runtime, await finish(runtime, together), inputs={"first": "New."}))[1] == ["a"]
+
+
+async def test_a_fork_runs_tools_again_if_what_they_did_to_files_is_gone(repository, runtime):
+    run = await finish(runtime, changing)
+    await runtime.unload(run.run_id)
+    assert (await forked(runtime, run, replies={1: True}))[1] == ["confirm", "read"]
+    git("restore", "file")
+    fork = await runtime.wait((await runtime.fork(run.run_id, replies={1: True})).run_id)
+    assert (fork.status, Path("file").read_text()) == ("waiting", "1\n")
