@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
 
 import attrs
 import trio
 
-from atomic.actors.core import Actor, ActorGone, Feed, Supervisor, lone
+from atomic.actors.core import Actor, ActorGone, Supervisor, lone
 from atomic.actors.requests import Outcome, RunMessage
 from atomic.actors.run_control import RunControl
+from atomic.actors.showing import Showing
 from atomic.actors.step import Stopping
 from atomic.actors.steps import Steps
 from atomic.actors.writer import RunLog
@@ -19,9 +19,6 @@ from atomic.journal.failures import failed_steps, failure_of
 from atomic.journal.replay import finished_after
 from atomic.journal.state import RunState
 from atomic.values.errors import WorkflowRunControlError
-
-if TYPE_CHECKING:
-    from atomic.agent.events import AgentEvent
 
 UNWIND_DEADLINE = 3.0
 """Seconds that a stopping run waits for its body. It then records the stop, whatever the body does."""
@@ -44,7 +41,7 @@ class Run(Actor[RunMessage]):
         self._ending: RunChanged | None = None
         self._stopping, self._unwound, self._stopped = trio.Event(), trio.Event(), trio.Event()
         self.steps: Steps
-        self.feed: Feed[tuple[int, AgentEvent]] = Feed()
+        self.feed = Showing()
         """What its agents show, with the number of the stage."""
         self.error: BaseException | None = None
         """What the body raised."""
@@ -122,6 +119,7 @@ class Run(Actor[RunMessage]):
 
     async def _record_ending(self) -> None:
         assert self._ending
+        self._log.expects_more = bool
         self._log.append(attrs.evolve(self._ending, at=time.time()))
         try:
             await self._log.flushed()

@@ -73,8 +73,6 @@ class Stage(Actor[StageMessage]):
         self._agent: Agent | None = None
         self._mail: StageMail | None = None
         self._session: trio.CancelScope | None = None
-        self.unsaid: list[AgentEvent] = []
-        """What it has shown since its last whole message."""
         self._held = False
         self._ending = False
 
@@ -246,10 +244,6 @@ class Stage(Actor[StageMessage]):
         budgets.warn(self._steps)
 
     def show(self, event: AgentEvent) -> None:
-        if event.tag in ("message_end", "retrying", "agent_end"):
-            self.unsaid.clear()
-        elif event.tag == "delta":
-            self.unsaid.append(event)
         self._steps.feed.publish((self._node.index, event))
 
     async def ask(self, key: str, question: Question) -> Json:

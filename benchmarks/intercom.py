@@ -54,6 +54,14 @@ def memory_mb(pid):
     return int(subprocess.run(["ps", "-o", "rss=", "-p", str(pid)], capture_output=True, check=True).stdout) / 1024
 
 
+def cpu_seconds(pid):
+    """On Linux. Unlike a rate, it holds on a machine that is busy with other work."""
+    stat = Path(f"/proc/{pid}/stat")
+    return stat.exists() and sum(map(int, stat.read_text().rpartition(")")[2].split()[11:13])) / os.sysconf(
+        "SC_CLK_TCK"
+    )
+
+
 async def load(server, pid, connections, messages, paced_seconds):
     arrivals, sent, serial = [], {}, itertools.count()
 
@@ -109,7 +117,9 @@ async def load(server, pid, connections, messages, paced_seconds):
         accepted += sum("result" in reply for reply in replies)
         if refused := any("error" in reply for reply in replies):
             break
+    cpu = cpu_seconds(pid)
     rate, _ = await phase(messages)
+    cpu = cpu_seconds(pid) - cpu
     _, delays = await phase(round(PACED_RATE * paced_seconds), PAIRS / PACED_RATE)
     after = memory_mb(pid)
     babbling.cancel()
@@ -120,6 +130,7 @@ async def load(server, pid, connections, messages, paced_seconds):
     return {
         "connections": connections,
         "messagesPerSecond": round(rate),
+        "serverCpuMsPerMessage": round(1000 * cpu / messages, 3) or None,
         "pacedRate": PACED_RATE,
         "p50Ms": round(1000 * delays[len(delays) // 2], 1),
         "p99Ms": round(1000 * delays[len(delays) * 99 // 100], 1),

@@ -1,6 +1,7 @@
 """`atomic serve`."""
 
 import contextlib
+import gc
 import resource
 import ssl
 from typing import get_args
@@ -51,6 +52,8 @@ def serve(
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2 * MOST_CONNECTIONS)), hard))
+
+    gc.set_threshold(20_000)  # Each collection walks every connection's objects, and holds up all of them.
 
     async def work(runtime: Runtime) -> None:
         from atomic.control.worker import working

@@ -64,7 +64,7 @@ class Endpoint:
             return await request.reject(scope[0], body=f"{scope[1]}\n".encode())
         socket = await request.accept(subprotocol=SUBPROTOCOL if SUBPROTOCOL in request.proposed_subprotocols else None)
         nursery.cancel_scope.relative_deadline = float("inf")
-        await Visitor(self._runtime, scope, self._registered).serve(LimitedFrames(socket))
+        await Visitor(self._runtime, scope, self._registered).serve(LimitedFrames(socket, nursery.cancel_scope))
         with trio.move_on_after(1):
             await socket.aclose()
 

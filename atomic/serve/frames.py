@@ -32,15 +32,18 @@ class Frames:
 
 
 class LimitedFrames(Frames):
-    """The server's end."""
+    """The server's end. It cancels `connection` when the client has stopped reading."""
 
-    _due = -math.inf
-    """When the frames so far would have been read, at exactly the rate."""
+    def __init__(self, socket: WebSocketConnection, connection: trio.CancelScope) -> None:
+        super().__init__(socket)
+        self._connection = connection
+        self._due = -math.inf
+        """When the frames so far would have been read, at exactly the rate."""
 
     async def send(self, message: bytes) -> None:
-        with trio.move_on_after(PATIENCE):
-            return await super().send(message)
-        raise Disconnected("The client is not reading.")
+        self._connection.deadline = trio.current_time() + PATIENCE
+        await super().send(message)
+        self._connection.deadline = math.inf
 
     async def receive(self) -> bytes | str:
         frame = await super().receive()

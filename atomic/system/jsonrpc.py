@@ -144,8 +144,13 @@ class Peer:
         await self._send({"method": method, "params": params})
 
     async def _send(self, message: Json) -> None:
+        data = dump({"jsonrpc": "2.0", **message})
+        await trio.lowlevel.checkpoint_if_cancelled()
         try:
-            await self._outgoing.send(dump({"jsonrpc": "2.0", **message}))
+            try:
+                self._outgoing.send_nowait(data)
+            except trio.WouldBlock:
+                await self._outgoing.send(data)
         except trio.BrokenResourceError:
             raise Disconnected(str(self._ended)) from None
 

@@ -126,10 +126,20 @@ async def test_a_client_past_the_rate_is_slowed_down(autojump_clock):
         async def get_message(self):
             return "{}"
 
-    limited = frames.LimitedFrames(Eager())
+    limited = frames.LimitedFrames(Eager(), trio.CancelScope())
     for _ in range(3 * frames.RATE):
         await limited.receive()
     assert trio.current_time() == pytest.approx(2)
+
+
+async def test_a_client_that_stops_reading_is_dropped(autojump_clock):
+    class Deaf:
+        async def send_message(self, _text):
+            await trio.sleep_forever()
+
+    with trio.CancelScope() as connection:
+        await frames.LimitedFrames(Deaf(), connection).send(b"{}")
+    assert trio.current_time() == frames.PATIENCE
 
 
 def test_the_token_is_its_owners_alone():

@@ -69,7 +69,6 @@ class Exchange:
                     if not mailbox.take(letter):
                         await read(position, letter)
                     office.taken[name] = position
-                    await trio.lowlevel.checkpoint()
                 else:
                     await arrivals.changed()
 

@@ -20,7 +20,8 @@ from atomic.values.records import Json
 if TYPE_CHECKING:
     from atomic.agent.protocol import Incoming
     from atomic.agent.tools.protocol import Tool
-    from atomic.control.intercom.exchange import Exchange, Sent
+    from atomic.control.intercom.exchange import Exchange
+    from atomic.control.messaging import Sent
 
 MOST_GROUPS = 64
 

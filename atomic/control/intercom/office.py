@@ -33,6 +33,8 @@ T = TypeVar("T")
 
 KEPT = 7 * 86_400
 """Seconds that a message is kept, and the name of a session that has left."""
+PATIENCE = 60.0
+"""Seconds to wait for another process's write."""
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
 CREATE TABLE IF NOT EXISTS sessions (
@@ -59,9 +61,16 @@ class _Job:
     result: Any = None
     error: AtomicError | None = None
 
+    def perform(self, db: sqlite3.Connection) -> None:
+        """A job that refuses has written nothing."""
+        try:
+            self.result = self.work(db)
+        except AtomicError as error:
+            self.error = error
+
 
 class Office:
-    """Writes share a commit, in a thread. Reads are made on the event loop, since no writer holds them up."""
+    """Whatever is queued shares a commit. No writer holds up a read."""
 
     def __init__(self, host: Host) -> None:
         self.readers: dict[str, Watched[None]] = {}
@@ -104,11 +113,12 @@ class Office:
             ):
                 if not self._ring(bell):
                     self._forget(self._writer, name)
+            self._writer.execute("PRAGMA busy_timeout = 0")
         except (OSError, sqlite3.Error) as error:
             raise WorkflowRunStorageError(f"Cannot open Intercom's file {path}: {error}.") from None
 
     def _connect(self, path: Path) -> sqlite3.Connection:
-        connection = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(path, timeout=PATIENCE, isolation_level=None, check_same_thread=False)
         return self._stack.enter_context(contextlib.closing(connection))
 
     async def _listen(self) -> None:
@@ -137,27 +147,38 @@ class Office:
     # Writing.
 
     async def _write(self) -> None:
+        """Only the sync runs in a thread, where each statement would have to wait for the interpreter's lock."""
+        db = self._writer
         while True:
-            jobs = await self._jobs.until(bool)
-            taken, committed = self.taken, self._committed
+            await self._jobs.until(bool)
+            failure = await self._begin()
+            jobs, taken, committed = self._jobs.value, self.taken, self._committed
             self._jobs.value, self.taken, self._committed = [], {}, trio.Event()
             try:
-                await in_thread(self._commit, jobs, taken)
+                if failure:
+                    raise failure
+                db.executemany("UPDATE sessions SET taken = ?2 WHERE name = ?1", taken.items())
+                for job in jobs:
+                    job.perform(db)
+                await in_thread(db.commit)
             except sqlite3.Error as error:
+                db.rollback()
+                self.taken = taken | self.taken
                 for job in jobs:
                     job.error = WorkflowRunStorageError(f"Cannot write to Intercom's file {self._path}: {error}.")
             self._wake()
             committed.set()
 
-    def _commit(self, jobs: list[_Job], taken: dict[str, int]) -> None:
-        with self._writer as db:
-            db.execute("BEGIN IMMEDIATE")
-            db.executemany("UPDATE sessions SET taken = ?2 WHERE name = ?1", taken.items())
-            for job in jobs:
-                try:
-                    job.result = job.work(db)
-                except AtomicError as error:
-                    job.error = error
+    async def _begin(self) -> sqlite3.Error | None:
+        deadline = trio.current_time() + PATIENCE
+        while True:
+            try:
+                self._writer.execute("BEGIN IMMEDIATE")
+                return None
+            except sqlite3.Error as error:
+                if not error.sqlite_errorname.startswith("SQLITE_BUSY") or trio.current_time() > deadline:
+                    return error
+            await trio.sleep(0.002)
 
     async def _do(self, work: Callable[[sqlite3.Connection], T]) -> T:
         self._jobs.value.append(job := _Job(work))
@@ -236,7 +257,7 @@ class Office:
 
     def _letters(self, condition: str, name: str, value: object) -> list[tuple[int, Any]]:
         rows = self._reader.execute(f"SELECT cursor, body FROM letters WHERE name = ? AND {condition}", [name, value])
-        return [(cursor, *decode_events([body])) for cursor, body in rows]
+        return [(cursor, decode_events([body])[0]) for cursor, body in rows]
 
     def sessions(self, name: str | None = None) -> list[Session]:
         where, values = ("", []) if name is None else ("WHERE name = ?", [name])
