@@ -1,6 +1,8 @@
 from atomic import aio as aio
 from atomic import testing as testing
 from atomic.actors.branch import current_step as current_step
+from atomic.actors.chat_store import SessionInfo as SessionInfo
+from atomic.agent.collector import TranscriptCollector as TranscriptCollector
 from atomic.agent.resources.hooks import Block as Block
 from atomic.authoring.builder import Input as Input
 from atomic.authoring.builder import define_workflow as define_workflow
@@ -25,6 +27,7 @@ from atomic.control.views import RunView as RunView
 from atomic.serve.client import connect as connect
 from atomic.values.budget import Budget as Budget
 from atomic.values.errors import AtomicError as AtomicError
+from atomic.values.errors import Blocked as Blocked
 from atomic.values.errors import ChildFailed as ChildFailed
 from atomic.values.errors import ChildStopped as ChildStopped
 from atomic.values.errors import InvalidConfig as InvalidConfig
@@ -47,4 +50,5 @@ from atomic.values.errors import WorkflowRunStorageError as WorkflowRunStorageEr
 from atomic.values.errors import WorkflowStageAmbiguousError as WorkflowStageAmbiguousError
 from atomic.values.errors import WorkflowStageNotFoundError as WorkflowStageNotFoundError
 from atomic.values.errors import WorkflowStageResumeUnsupportedError as WorkflowStageResumeUnsupportedError
+from atomic.values.messages import Image as Image
 from atomic.values.usage import Usage as Usage

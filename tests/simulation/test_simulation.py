@@ -1,0 +1,54 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from atomic.actors.writer import RunLog
+from atomic.journal import replay
+from atomic.journal.sqlite import SqliteStore
+from tests.simulation.harness import check_seed
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, 6])
+async def test_a_generated_workflow_comes_through_every_fault_with_the_same_result(seed):
+    assert (await check_seed(seed, every_commit=seed == 1)).total()
+
+
+def ignore_the_fence(monkeypatch):
+    monkeypatch.setattr(SqliteStore, "_holds", lambda *_: True)
+    return "displaced owner wrote"
+
+
+def report_results_before_their_sync(monkeypatch):
+    append = RunLog.append
+    monkeypatch.setattr(
+        RunLog, "append", lambda log, event, sync=True: append(log, event, sync=event.tag == "run_changed")
+    )
+    return "ran again|two different results|another order"
+
+
+def replay_in_the_order_of_starts(monkeypatch):
+    build = replay.Replay.__init__
+
+    def unordered(self, state):
+        build(self, state)
+        self.order.sort()
+
+    monkeypatch.setattr(replay.Replay, "__init__", unordered)
+    return "another order|two different results|cannot resume"
+
+
+@pytest.mark.parametrize(
+    "sabotage", [ignore_the_fence, report_results_before_their_sync, replay_in_the_order_of_starts]
+)
+async def test_the_simulation_catches_a_broken_promise(monkeypatch, sabotage):
+    with pytest.raises(Exception, match=sabotage(monkeypatch)):
+        for seed in range(50):
+            await check_seed(seed, every_commit=False)
+
+
+def test_real_processes_killed_at_random_moments_lose_nothing():
+    command = [sys.executable, "-m", "tests.simulation.kills", "15"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
