@@ -14,7 +14,7 @@ from atomic.values.errors import StepCancelled
 P = ParamSpec("P")
 T = TypeVar("T")
 
-PROGRAMS_LOOP: trio.lowlevel.RunVar[asyncio.AbstractEventLoop] = trio.lowlevel.RunVar("programs_loop")
+PROGRAMS_LOOP: trio.lowlevel.RunVar[asyncio.AbstractEventLoop | None] = trio.lowlevel.RunVar("programs_loop", None)
 
 
 @functools.cache
@@ -33,7 +33,7 @@ def tool(function: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any,
 
     @functools.wraps(function)
     async def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        loop = PROGRAMS_LOOP.get(None) or _spare_loop()
+        loop = PROGRAMS_LOOP.get() or _spare_loop()
         token, ended = trio.lowlevel.current_trio_token(), trio.Event()
         task: asyncio.Task[T]
 

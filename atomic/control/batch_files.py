@@ -28,8 +28,12 @@ _IGNORE = "To leave out what is no input, pass --ignore-extra."
 
 def read_rows(source: Source, inputs: Sequence[Parameter], ignore_extra: bool) -> Iterator[Row]:
     names = {each.name for each in inputs}
-    is_file = isinstance(source, str | os.PathLike)
-    for line, row in _file_rows(source, inputs, ignore_extra) if is_file else zip(itertools.repeat(None), source):
+    rows: Iterable[Row]
+    if isinstance(source, str | os.PathLike):
+        rows = _file_rows(source, inputs, ignore_extra)
+    else:
+        rows = zip(itertools.repeat(None), source)
+    for line, row in rows:
         trim = ignore_extra and isinstance(row, Mapping)
         yield line, {name: value for name, value in row.items() if name in names} if trim else row
 
@@ -85,6 +89,7 @@ def _find_header(top: list[str], inputs: Sequence[Parameter]) -> tuple[int, str]
 
 
 def _columns(header: list[str], inputs: Sequence[Parameter], ignore_extra: bool) -> dict[int, Parameter]:
+    """Another column is harmless once every input has its own. Until then it may be one of them, misnamed."""
     known = {_folded(each.name): each for each in inputs} | {each.name: each for each in inputs}
     columns: dict[int, Parameter] = {}
     for index, name in enumerate(header):
@@ -92,8 +97,10 @@ def _columns(header: list[str], inputs: Sequence[Parameter], ignore_extra: bool)
             if parameter in columns.values():
                 raise InvalidInput(f"The header has two columns for the input {parameter.name}.")
             columns[index] = parameter
-        elif name.strip() and not ignore_extra:
-            hint = did_you_mean(name, [each.name for each in inputs])
+    absent = [each.name for each in inputs if each not in columns.values()]
+    for index, name in enumerate(header):
+        if absent and name.strip() and index not in columns and not ignore_extra:
+            hint = did_you_mean(name, absent)
             raise InvalidInput(f"Column {index + 1}, {name!r}, is no input of the workflow.{hint} {_IGNORE}")
     if missing := [each.name for each in inputs if each.required and each not in columns.values()]:
         raise InvalidInput(f"The header has no column for the required input {missing[0]}.")
@@ -150,9 +157,13 @@ def _value(cell: str, parameter: Parameter, separator: str) -> object:
     kind, text = parameter.kind, cell.strip()
     if not text:
         return next((empty for empty in (None, cell) if parameter.required and _fits(empty, kind)), REQUIRED)
+    if kind is int and re.fullmatch(r"[-+]?[0-9]{1,100}", text):
+        return int(text)
     if kind is str or (kind is not Any and _fits(cell, kind)):
         return parameter.read(cell)
-    if separator == ";" and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text):
-        return InvalidInput(f"Input {parameter.name}: the point in {text} may mark thousands. Drop it, or add a zero.")
+    if separator == ";" and kind is not Any:  # Spreadsheets that separate by semicolons write decimal commas.
+        if re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", text):
+            return InvalidInput(f"Input {parameter.name}: {text} may mark thousands. Drop the mark, or add a zero.")
+        text = re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", text)
     value = parameter.read(_choices(kind).get(text.casefold(), text))
     return int(value) if isinstance(value, float) and value.is_integer() and not _fits(value, kind) else value

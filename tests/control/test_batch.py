@@ -167,7 +167,8 @@ async def test_a_bad_row_is_named_before_any_run_exists(batch, runtime, text, me
     "text",
     [
         "\ufeffticket_id,text,depth,urgent\r\n7,007,deep,true\r\n",
-        "Tickets, May\n\nTicket ID;Text;Depth;Urgent;\n;;;;\n7.0;007; Deep ;TRUE;\n\n",
+        "Tickets, May\n\nTicket ID;Text;Depth;Urgent;\n;;;;\n7,0;007; Deep ;TRUE;\n\n",
+        "ticket_id,text,depth,urgent,Remarks\n7.0,007,deep,true,Seen\n",
         "urgent\tdepth\ttext\tticketId\nyes\tdeep\t007\t 7\n",
         'ticket_id, text, depth, urgent\n7, "007", deep, true\n',
         '\ufeff\n{"ticket_id": 7, "text": "007", "depth": "deep", "urgent": true}\r\n\r\n',
