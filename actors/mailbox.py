@@ -36,15 +36,17 @@ def incoming(letter: Posted) -> "Incoming":
     return Incoming(letter.key, "\n\n".join(parts), sender=letter.sender)
 
 
-def _admit(log: RunLog, letter: Posted) -> None:
+def _admit(log: RunLog, letter: Posted) -> Posted:
+    """An id that is sent again means its first message."""
     state, run = log.state, f"Run {log.state.run_id[:8]}"
     if letter.key in state.posts:
-        return
+        return state.posts[letter.key]
     if state.final:
         raise WorkflowRunControlError(f"{run} has ended: it is {state.status}. Nothing was sent.", state.run_id)
     if len(state.unread) >= mail.MOST_UNREAD:
         raise WorkflowRunControlError(f"{run} has {mail.MOST_UNREAD} unread messages. Nothing was sent.", state.run_id)
     log.append(letter)
+    return letter
 
 
 def _awaiting(state: RunState, letter: Posted) -> list[Node]:
@@ -60,7 +62,7 @@ def _taken(node: Node, letter: Posted) -> StepFinished:
 async def post_unhosted(log: RunLog, letter: Posted) -> None:
     """A message that ends a wait makes the run `pending`, as an answer does."""
     state, now = log.state, time.time()
-    _admit(log, letter)
+    letter = _admit(log, letter)
     for node in _awaiting(state, letter):
         if all(state.time_left(state.nodes[index], now) > 0 for index in (node.index, *node.details["timeouts"])):
             log.append(_taken(node, letter))
@@ -72,7 +74,7 @@ async def post_unhosted(log: RunLog, letter: Posted) -> None:
 
 async def post(steps: Steps, letter: Posted) -> None:
     log, state = steps.log, steps.state
-    _admit(log, letter)
+    letter = _admit(log, letter)
     with steps.unwinding():  # The run is not waiting while a message is on its way to the step that waits.
         if log.status == "waiting" and _awaiting(state, letter):
             log.append(RunChanged(time.time(), "running"))

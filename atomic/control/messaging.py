@@ -88,7 +88,7 @@ class Messaging(Operations):
         addresses.parse(posted.to)
         run_id = (await self._ask(run_id, Post(posted))).run_id
         state, owner = await self.host.state_of(run_id)
-        report = mail.report(state, state.posts[posted.key])
+        report = mail.report(state, posted := state.posts[posted.key])
         states = tuple(report["deliveryStates"])
         told = ", ".join(f"{each['name']} ({each['state']})" for each in states[:20])
         text = f"Sent to {told}." if states else "Queued. No step at work matches, so it waits for one that does."

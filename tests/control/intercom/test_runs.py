@@ -9,7 +9,6 @@ import trio
 import atomic
 from atomic import AtomicError, StepTimeout, workflow
 from atomic.control.intercom.letters import Undeliverable
-from atomic.journal import mail
 from atomic.testing import Reply, ScriptedModel, call, serve_model
 from tests.support import eventually, finish, replayed, resumed, step_is, write_workflow
 
@@ -33,7 +32,7 @@ def heard(model, text):
 
 
 async def reports(runtime, run_id):
-    return mail.reports((await runtime.host.state_of(run_id))[0])
+    return (await runtime.get_run(run_id)).messages
 
 
 @workflow
@@ -161,6 +160,22 @@ async def test_a_live_stage_answers_a_question_and_a_finished_one_is_reopened(us
         assert (await me.ask(f"workflow:{run_id}/work", "Why?")).message == "Because."
         with pytest.raises(Undeliverable, match="an ask cannot"):
             await me.ask(f"workflow:{run_id}/later", "Why?")
+
+
+async def test_a_stage_that_ends_without_replying_is_asked_again_in_its_conversation(using):
+    release = trio.Event()
+
+    async def release_when_asked():
+        await eventually(lambda: reports(runtime, run_id))
+        release.set()
+
+    script = [Reply("Done.", hang=release), "Ignored.", "Since you insist."]
+    async with using(script) as runtime, runtime.mailbox("me", print) as me, trio.open_nursery() as nursery:
+        run_id = await runtime.start(single)
+        await eventually(lambda: using.model.requests)
+        nursery.start_soon(release_when_asked)
+        assert (await me.ask(f"workflow:{run_id}/work", "Why?")).message == "Since you insist."
+        assert (await runtime.wait(run_id)).result == "Ignored."
 
 
 async def test_a_stage_asks_its_supervisor_and_reads_the_reply_once(using):

@@ -1,7 +1,11 @@
 """Messages between sessions. Two runtimes on one journal stand for two processes."""
 
+import contextlib
+import sqlite3
+
 import pytest
 import trio
+import trio.testing
 
 import atomic
 from atomic import InvalidInput
@@ -97,6 +101,18 @@ async def test_a_message_that_cannot_go_says_why(to, message, complaint):
     async with atomic.open_runtime(journal=":memory:") as runtime:
         with pytest.raises(atomic.AtomicError, match=complaint):
             await runtime.send(to, message)
+
+
+async def test_a_send_waits_for_another_processes_write_without_blocking_the_loop(runtime, home):
+    got = []
+    async with runtime.mailbox("ann", got.append), trio.open_nursery() as nursery:
+        [path] = (home / ".atomic/intercom").glob("*.sqlite")
+        with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
+            db.execute("BEGIN IMMEDIATE")
+            nursery.start_soon(runtime.send, "ann", "Hello.")
+            await trio.testing.wait_all_tasks_blocked()
+            assert not got
+        await eventually(lambda: got)
 
 
 async def test_the_command_line_asks_a_session(runtime, journal, project):
