@@ -87,7 +87,7 @@ class Rehearser:
 
     def _answer(self, step: PromptStep, name: str, variant: int) -> Json:
         options = step.link.options
-        for verify in () if options.agent else (self._check_tools, self._check_model):
+        for verify in (self._check_agent,) if options.agent else (self._check_tools, self._check_model):
             try:
                 verify(options)
             except InvalidInput as mistake:
@@ -98,6 +98,11 @@ class Rehearser:
         result = {"text": f"<the answer of {name}>", "value": value, "model": "stand-in", "usage": to_json(NO_USAGE)}
         result |= {"output": str(options.cwd / step.output)} if step.output else {}
         return result | ({"worktree": str(options.cwd), "diff": ""} if step.link.worktree else {})
+
+    def _check_agent(self, options: AgentOptions) -> None:
+        from atomic.agent.external.table import check_agent
+
+        check_agent(self._steps.services.settings, str(options.agent))
 
     def _check_tools(self, options: AgentOptions) -> None:
         """No MCP server is started, so the names of their tools pass."""

@@ -9,7 +9,6 @@ import itertools
 import math
 from collections.abc import AsyncIterator, Callable
 
-import attrs
 import trio
 
 from atomic.actors.branch import Branch
@@ -109,7 +108,7 @@ class Reuse:
 
     def _with_verdict(self, step: Step, verdict: Verdict, carry: Callable[[int], None] | None = None) -> Step:
         def started(index: int) -> None:
-            self._steps.record(f"fork {index}", attrs.astuple(verdict))
+            self._steps.record(f"fork {index}", [verdict.why, verdict.alike])
             if carry:
                 carry(index)
 

@@ -83,9 +83,10 @@ class Stage(Generic[T]):
         self._state: Literal["idle", "busy", "closed"] = "idle"
         self._block: Node | None = None
         chosen = {field.name: given[field.name] for field in attrs.fields(AgentOptions) if field.name in given}
-        agent = options.get("agent") or agent
+        usual = agent or "atomic"
+        agent = options.get("agent") or usual
         chosen |= {"name": name, "cwd": cwd / (options.get("cwd") or ""), "agent": None if agent == "atomic" else agent}
-        chosen["model"] = options.get("model") or steps.state.created.model
+        chosen["model"] = options.get("model") or (steps.state.created.model if agent == usual else None)
         context = options.get("context", "fresh")
         source = None if context == "fresh" else finished_stage(steps, context)
         self._source = source.start.name if source else None
@@ -137,14 +138,14 @@ class Stage(Generic[T]):
             diff=data.get("diff"),
         )
 
-    def _recipe(self, output: Path | None) -> tuple[str, str]:
+    def _recipe(self, output: Path | None) -> list[str]:
         """Hashes of its options, and of the files that it `reads`. The rest is in its prompt."""
         steps, given = self._steps, self._link.options
         options = {name: value for name, value in self._options.items() if name not in _NOT_OPTIONS}
         model, cwd = getattr(given.model, "name", given.model), place_of(steps, self._cwd)
         settings = steps.fingerprints.of(sorted(options.items()), model, given.agent, cwd, output and str(output))
         reads = () if self._prompts > 1 else self._options.get("reads")
-        return settings, of_files(self._cwd / path for path in reads) if reads else ""
+        return [settings, of_files(self._cwd / path for path in reads) if reads else ""]
 
     def _compose(self, text: str) -> str:
         if not text.strip():

@@ -1,12 +1,13 @@
 """The results of a dry run, shaped by a schema or a return type.
 
-Variant 0 is the happy case: true, one item, the first choice. Later ones differ, so that a loop finds its way out.
+Variant 0 is the happy case: true, one item, the first choice, full marks. Later ones differ, so that loops end.
 """
 
 import functools
 import inspect
 import typing
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -80,7 +81,8 @@ def example(schema: Json, label: str, variant: int, root: Json = None, depth: in
             high = schema.get("maximum", schema.get("exclusiveMaximum", max(low, 100) + 1) - 1)
             if low > high:
                 return (low + high) / 2
-            return (min(max(low, 1), high), high, low)[variant % 3]
+            usual = min(max(low, 1), high)
+            return ((high, usual, low) if "maximum" in schema else (usual, high, low))[variant % 3]
         case "array":
             fixed = [of(each) for each in schema.get("prefixItems", ())]
             count = min(max(schema.get("minItems", 0), 0 if empty else 1), schema.get("maxItems", 1 << 30))
@@ -100,6 +102,8 @@ def result_of(function: Callable[..., Any], label: str, variant: int) -> object:
         function = function.func
     try:
         kind = function if isinstance(function, type) else _returned(function)
+        if kind is Path:
+            return Path(f"/<{label}>")
         return StandIn() if kind in (Any, object) else check(example(json_schema(kind), label, variant), kind, label)
     except Exception:
         return StandIn()

@@ -12,7 +12,7 @@ import trio
 
 from atomic.actors.core import lone
 from atomic.authoring.definition import Workflow
-from atomic.authoring.inputs import read_inputs
+from atomic.authoring.inputs import inputs_help, read_inputs
 from atomic.cli import output
 from atomic.cli.derived import arguments_of, parameters_of, reply, with_runtime
 from atomic.cli.progress import Progress
@@ -20,7 +20,7 @@ from atomic.cli.text import ending, headline, render, value_text
 from atomic.control.runtime import Runtime
 from atomic.control.table import OPERATIONS
 from atomic.control.views import RunView
-from atomic.values.errors import WorkflowRunOwnershipError
+from atomic.values.errors import WorkflowRunNotResumableError, WorkflowRunOwnershipError
 from atomic.values.records import to_json
 
 EXIT_STATUS = {"completed": 0, "skipped": 0, "failed": 1, "cancelled": 1, "crashed": 1, "blocked": 4}
@@ -151,13 +151,17 @@ def foreground(launch: Launch, patient: bool, cwd: str | None = None) -> NoRetur
 
 @command(
     "run",
+    click.Argument(["workflow"], default="", metavar="WORKFLOW"),
     click.Argument(["inputs"], nargs=-1, type=click.UNPROCESSED),
     *staying(),
-    without=("inputs",),
+    click.Option(["-h", "--help", "helping"], is_flag=True, help="Show this message, and the inputs of WORKFLOW."),
+    without=("workflow", "inputs"),
     ignore_unknown_options=True,
+    help_option_names=[],
 )
 def run(
     workflow: str,
+    helping: bool,
     inputs: tuple[str, ...],
     detach: bool,
     wait_for_input: bool,
@@ -170,9 +174,14 @@ def run(
     INPUTS are name=value words, --name=value options, or one JSON object.
     """
 
+    def find(runtime: Runtime) -> Workflow[Any]:
+        return runtime.host.registry().find(workflow, runtime.host.cwd, values["agent"])
+
     def read(runtime: Runtime) -> tuple[Workflow[Any], dict[str, object]]:
-        found = runtime.host.registry().find(workflow, runtime.host.cwd, values["agent"])
-        return found, read_inputs(found.inputs, inputs)
+        return (found := find(runtime)), read_inputs(found.inputs, inputs)
+
+    async def describe(runtime: Runtime) -> str:
+        return "\n" + inputs_help((found := find(runtime)).name, found.description, found.inputs)
 
     async def launch(runtime: Runtime) -> str:
         return await runtime.start(*read(runtime), queue=queue or detach, **arguments_of(values))
@@ -180,6 +189,12 @@ def run(
     async def rehearse(runtime: Runtime) -> RunView:
         return await runtime.rehearse(*read(runtime), model=values["model"], agent=values["agent"])
 
+    if helping:
+        output.show(click.get_current_context().get_help())
+        output.show(with_runtime(describe, journal=":memory:") if workflow else "")
+        sys.exit(0)
+    if not workflow:
+        raise click.UsageError("Name the workflow to run. `atomic list` shows them.")
     if dry_run:
         reply(rehearsal := with_runtime(rehearse, journal=":memory:"))
         sys.exit(EXIT_STATUS.get(rehearsal.status, 1))
@@ -251,8 +266,13 @@ def answer(go_on: bool, **values: Any) -> None:
         outcome = await runtime.answer(**arguments_of(values))
         output.tell(render(outcome).partition(" Continue with")[0])
         if (await runtime.get_run(outcome.run_id)).resumable:
-            with contextlib.suppress(WorkflowRunOwnershipError):
+            try:
                 await runtime.resume(outcome.run_id)
+            except WorkflowRunOwnershipError:
+                pass
+            except WorkflowRunNotResumableError:
+                if (await runtime.get_run(outcome.run_id)).resumable:  # Or else its own process has just ended it.
+                    raise
         return outcome.run_id
 
     if go_on:

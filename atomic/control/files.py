@@ -13,7 +13,7 @@ from atomic.system import parcels, snapshots
 from atomic.system.repository import Repository
 from atomic.system.worktrees import Git, GitFailed, diff_between
 from atomic.values.errors import AtomicError, InvalidInput, WorkflowRunNotResumableError
-from atomic.values.records import Json, from_json, to_json
+from atomic.values.records import Json, dump, from_json, to_json
 
 _WORKERS = ("tool", "stage", "prompt")
 
@@ -42,7 +42,7 @@ async def keep_changes(log: RunLog, services: Services) -> None:
     state = log.state
 
     def note(name: str, value: Json) -> None:
-        if state.notes.get(name) != value:
+        if dump(state.notes.get(name)) != dump(value):
             log.append(RunNoted(state.updated_at, name, value))
 
     repository = Repository.around(Path(state.created.cwd))
@@ -53,7 +53,7 @@ async def keep_changes(log: RunLog, services: Services) -> None:
         own = [files for _, files in all_files(state) if files.root == str(repository.root)]
         if paths := {path for files in own for path in files.changed or ()}:
             now = await snapshots.contents(git, paths)
-            note("files left", {path: now.get(path) for path in paths})
+            note("files left", {path: now.get(path) for path in sorted(paths)})
         if not state.final and log.store.location != ":memory:":
             repository.exclude(file.resolve() for file in services.hidden)
             parcel = await parcels.pack(git, state.notes.get("since", state.created.at))

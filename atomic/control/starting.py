@@ -60,7 +60,12 @@ class Starting(Operations):
         key: str | None,
     ) -> RunCreated:
         host = self.host
-        if model and model != "auto" and not (agent or workflow.agent):
+        chosen = agent or workflow.agent or host.settings.get("defaultAgent", str, None)
+        if chosen not in (None, "atomic"):
+            from atomic.agent.external.table import check_agent
+
+            check_agent(host.settings, str(chosen))
+        elif model and model != "auto":
             self._check_model(model)
         if key == "":
             raise InvalidInput("A launch key cannot be empty.")

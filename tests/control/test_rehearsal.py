@@ -79,11 +79,12 @@ async def test_a_dry_run_reports_every_mistake_at_once(runtime):
     async def mistaken(ctx):
         await ctx.task("a", "Go.", model="antropic/claude")
         await ctx.task("b", "Go.", tools=["reed"])
-        await ctx.task("c", "Go.", timout=3)
+        await ctx.task("c", "Go.", agent="cloud")
+        await ctx.task("d", "Go.", timout=3)
 
     run = await runtime.rehearse(mistaken)
     assert run.status == "failed"
-    assert all(word in run.error.message for word in ("antropic/claude", "'reed'", "'timout'"))
+    assert all(word in run.error.message for word in ("antropic/claude", "'reed'", "'cloud'", "'timout'"))
 
 
 async def test_a_tool_without_a_return_type_is_no_mistake(runtime):
