@@ -55,7 +55,7 @@ def _journal(settings: Settings) -> Iterator[Finding]:
     else:
         with contextlib.closing(open_store(location, settings)) as store:
             store.list_runs(None, None, 1)
-        yield Finding("ok", location)
+        yield Finding("ok", store.location)
 
 
 def _models(settings: Settings) -> Iterator[Finding]:
