@@ -2,6 +2,7 @@
 
 import compileall
 import pstats
+import signal
 import sys
 
 import click
@@ -47,6 +48,7 @@ def main(
         return publish({})
     if save and size:
         raise click.UsageError("The docs describe each workload at its own size, so --save cannot go with --size.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that trials and servers are ended too.
     wanted = set(names or LAYOUTS.keys() - {"scripts"})
     chosen = [each for each in WORKLOADS.values() if {each.name, each.group} & wanted]
     for package in ("atomic", "actors", "ui", "benchmarks"):
@@ -61,10 +63,10 @@ def main(
         samples, sound = measure(workload, list(peers or PEERS), rounds or workload.rounds, sizes)
         results[workload.name] = samples
         all_sound &= sound
+        if save or not (names or peers or size):
+            publish({workload.name: samples})
     for text in filter(None, (table(results, group, padded=True) for group in LAYOUTS)):
         click.echo(f"\n{text}")
-    if save or not (names or peers or size):
-        publish(results)
     sys.exit(not all_sound)
 
 

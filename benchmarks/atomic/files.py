@@ -57,7 +57,7 @@ async def tools(kb: int) -> Figures:
         return calls[len(asked) - 1][1] if len(asked) <= len(calls) else "done"
 
     (await atomic.run(edits, {"size": 1}, model=ScriptedModel(script), journal=JOURNAL)).unwrap()
-    expect(path.read_text().count("changed_"), 3, "Edits made")
+    expect(path.read_text().count("changed"), 3, "Edits made")
     times: dict[str, list[float]] = {}
     for (name, _, _), before, after in zip(calls, asked, asked[1:], strict=False):
         times.setdefault(name, []).append(1e6 * (after - before) / kb)
