@@ -1,6 +1,7 @@
 """`atomic batch`."""
 
 import contextlib
+import functools
 import os
 import shutil
 import sys
@@ -75,15 +76,22 @@ def _conclude(result: BatchResult, troubles: list[str]) -> int:
 
 @contextlib.contextmanager
 def _results(target: str | int, as_csv: bool) -> Iterator[Write]:
-    marked = as_csv and isinstance(target, str)  # Excel reads a file as UTF-8 only after the mark.
+    """A file keeps its earlier results until there is a new one."""
+    encoding = "utf-8-sig" if as_csv and isinstance(target, str) else "utf-8"  # Excel needs the mark.
+
+    @functools.cache
+    def opened() -> Write:
+        out = stack.enter_context(open(target, "w", encoding=encoding, errors="replace", newline=""))  # noqa: SIM115
+        return stack.enter_context((csv_table if as_csv else json_lines)(out))
+
     with contextlib.ExitStack() as stack:
-        try:
-            out = stack.enter_context(
-                open(target, "w", encoding="utf-8-sig" if marked else "utf-8", errors="replace", newline="")
-            )
-        except OSError as error:
-            raise InvalidInput(f"Cannot write {target}: {error.strerror}.") from None
-        yield stack.enter_context((csv_table if as_csv else json_lines)(out))
+        if isinstance(target, str):
+            try:
+                stack.enter_context(open(target, "a"))
+            except OSError as error:
+                raise InvalidInput(f"Cannot write {target}: {error.strerror}.") from None
+        yield lambda row, run: opened()(row, run)
+        opened()
 
 
 @click.command(params=[*budget_options(), *shared_options()])

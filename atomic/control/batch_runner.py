@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 import trio
 
-from atomic.actors.core import Watched, lone
+from atomic.actors.core import Watched
 from atomic.actors.writer import in_thread, read_state
 from atomic.authoring.definition import workflow
 from atomic.authoring.options import whole
@@ -131,7 +131,7 @@ class Batch:
                     await self._report(on_run)
                     nursery.cancel_scope.cancel()
         except BaseExceptionGroup as group:
-            raise lone(group) from None
+            raise group.exceptions[0] from None  # What stops one row from starting stops them all alike.
         return self.result
 
     async def _run_row(self, row: Planned) -> RunView:

@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import httpx2
-import pytest
 
 from tests.support import until
 
@@ -26,13 +25,12 @@ def deployment(stop):
             process.send_signal(stop)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
-def test_a_run_survives_a_redeploy_and_takes_its_approval_by_http(monkeypatch, stop):
+def test_a_run_survives_a_redeploy_and_takes_its_approval_by_http(monkeypatch):
     monkeypatch.setenv("SERVICE_TOKEN", "dummy")
-    with deployment(stop) as first:
+    with deployment(signal.SIGKILL) as first:
         started = first.put("/A7", json={"cents": 250}).json()
         assert until(lambda: first.get("/A7").json()["questions"]) == ["Refund 250 cents for order A7?"]
-    with deployment(stop) as second:
+    with deployment(signal.SIGTERM) as second:
         assert second.put("/A7", json={"cents": 250}).json() == started
         assert second.get("/B8").status_code == 404
         assert second.post("/A7/approval", json={"approved": True}, headers={"Authorization": ""}).status_code == 401

@@ -145,6 +145,13 @@ async def test_reaching_a_bound_is_never_success_and_keeps_the_work(succeed, nam
     assert str(run.result) != repr(run.result)
 
 
+async def test_a_fork_with_a_higher_bound_goes_on_from_where_it_stopped(scripted):
+    async with scripted({"work-*": ["Did."], "review-1": in_turn(criteria(False), criteria(True))}) as runtime:
+        run = await finish(runtime, goal, {"objective": "A", "criteria": ["A"], "reviewers": 1, "max_rounds": 1})
+        forked = await runtime.fork(run.run_id, {"max_rounds": 2})
+        assert (await runtime.wait(forked.run_id)).unwrap().rounds == 2
+
+
 async def test_as_a_child_one_returns_its_result_or_raises_with_it(scripted):
     @workflow
     async def parent(ctx):

@@ -82,6 +82,12 @@ def test_the_results_never_overwrite_the_rows(cli):
     assert Path("rows.jsonl").read_text()
 
 
+def test_a_mistake_in_the_command_is_told_once_and_keeps_the_earlier_results(cli):
+    Path("out.csv").write_text("earlier")
+    refused = cli(*rows("a", "b"), "--model", "no/such", "-o", "out.csv", status=2)
+    assert (refused.stderr.count("no/such"), Path("out.csv").read_text()) == (1, "earlier")
+
+
 def test_time_left_comes_from_the_rows_of_this_command():
     line = progress_line(BatchResult(100, earlier=40, usage=Usage(input=1200, cost=2.5)), worked=10, elapsed=30)
     assert line == "██████████··········  50 of 100  1,200 tokens, $2.50  2m30s left"
