@@ -216,6 +216,7 @@ async def test_an_option_that_cannot_be_honoured_is_an_error_before_any_prompt(m
 
 
 async def test_a_missing_program_names_its_install_command(mine, monkeypatch):
+    mine.script()
     monkeypatch.setenv("PATH", str(mine.folder))
     assert "npm install -g opencode-ai" in (await mine.run(task(agent="opencode"))).error.message
 
