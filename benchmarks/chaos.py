@@ -22,6 +22,7 @@ from atomic.journal.postgres import PostgresStore
 from tests.postgres.server import Server
 from tests.support import until
 
+PROGRAMS = Path(os.environ.get("ATOMIC_COUNTERPARTS") or Path.home() / ".cache/atomic/counterparts", "postgres/bin")
 STEPS = 3
 FLOW = f"""
 import trio
@@ -128,7 +129,6 @@ def chaos(server, folder, runs, lease_seconds=20, concurrency=16):
 
 
 if __name__ == "__main__":
-    programs = Path(os.environ.get("ATOMIC_COUNTERPARTS") or Path.home() / ".cache/atomic/counterparts", "postgres/bin")
-    with tempfile.TemporaryDirectory() as scratch, Server(programs) as private:
+    with tempfile.TemporaryDirectory() as scratch, Server(PROGRAMS) as private:
         os.environ["HOME"] = os.environ["ATOMIC_CODING_AGENT_DIR"] = f"{scratch}/home"
         print(json.dumps(chaos(private, Path(scratch).resolve(), int(sys.argv[1]) if sys.argv[1:] else 1000)))

@@ -45,7 +45,7 @@ def _parse(url: str) -> dict[str, Any]:
     """libpq's own complaints quote the URL, and it would take part of an unescaped password for the host."""
     scheme, _, rest = url.partition("://")
     with contextlib.suppress(psycopg.Error, UnicodeError):
-        if not re.search("[/@].*@", re.sub(r"\?\w+=.*", "", rest)):
+        if "://" in url and not re.search("[/@].*@", re.sub(r"\?\w+=.*", "", rest)):
             return conninfo_to_dict(f"{scheme.lower()}://{rest}")
     raise InvalidConfig(
         "The journal's URL is not of the form postgresql://user:password@host:port/database?option=value. "

@@ -197,7 +197,7 @@ def open_store(location: str, settings: Settings) -> Store:
     lease_seconds = settings.get("workflows.leaseSeconds", float, 20.0)
     if lease_seconds <= 0:
         raise InvalidConfig("workflows.leaseSeconds must be more than 0.")
-    if location.lower().startswith(("postgresql://", "postgres://")):
+    if location.lower().startswith(("postgresql:", "postgres:")):
         try:
             from atomic.journal.postgres import PostgresStore
         except ImportError:

@@ -72,3 +72,13 @@ async def test_a_request_that_the_owner_never_reads_is_withdrawn(runtime, here, 
         await here.cancel(run_id)
     await runtime.unload(run_id)
     assert (await here.get_run(run_id)).status == "waiting"
+
+
+async def test_a_message_reaches_the_run_that_waits_for_it(runtime, here):
+    @workflow
+    async def listens(ctx):
+        return (await ctx.receive("news")).message
+
+    run_id = (await runtime.wait(await runtime.start(listens))).run_id
+    await here.send(f"workflow:{run_id}/news", "hello")
+    assert (await here.wait(run_id)).result == "hello"

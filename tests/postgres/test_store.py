@@ -12,6 +12,7 @@ import atomic
 from atomic.journal import postgres as module
 from atomic.journal.postgres import PostgresStore
 from atomic.journal.store import EVENTS, Lease, Write
+from atomic.testing import ScriptedModel, call
 from atomic.testing.conformance import StoreConformance, commit, create, new_owner, taken
 from tests.postgres.server import PASSWORD
 from tests.support import eventually, file_effects, until, write_workflow
@@ -129,6 +130,7 @@ def test_a_newer_format_is_refused(postgres, journal, store):
     [
         "postgresql://atomic:wrong-hunter2@127.0.0.1:{port}/postgres",
         "postgresql://127.0.0.1:{port}/postgres?user=atomic&password=hunter2",
+        "postgresql:/atomic:hunter2@127.0.0.1:{port}/postgres",
         "postgresql://atomic:a@hunter2@127.0.0.1:{port}/postgres",
         "postgresql://atomic:hunter2/a@127.0.0.1:{port}/postgres",
         "postgresql://atomic:hunter2%zz@127.0.0.1:{port}/postgres",
@@ -165,3 +167,15 @@ def test_a_worker_hides_the_password_and_a_killed_ones_run_is_adopted_at_once(cl
     worker.wait()
     assert isinstance(store.claim(run_id, new_owner()), Lease)
     assert not os.path.exists(owner.socket)
+
+
+async def test_an_agents_shell_is_not_given_the_journal(journal, monkeypatch):
+    @atomic.workflow
+    async def looks(ctx):
+        await ctx.task("look", "Look.")
+
+    monkeypatch.setenv("ATOMIC_WORKFLOW_JOURNAL_PATH", journal)
+    model = ScriptedModel([call("bash", command="env"), "Done."])
+    assert (await atomic.run(looks, model=model)).status == "completed"
+    shown = model.requests[-1].messages[-1].text
+    assert "HOME=" in shown and "postgresql:" not in shown
