@@ -27,11 +27,11 @@ class Showing(Feed["tuple[int, AgentEvent]"]):
             self._unsaid[stage].append(event)
         elif event.tag in ("message_end", "retrying", "agent_end"):
             self._unsaid.pop(stage, None)
-        elif event.tag in ("queue_update", "status_line"):
+        elif event.tag in ("queue_update", "status_line", "turn_start"):
             self._standing.setdefault(stage, {})[event.tag, getattr(event, "key", "")] = event
         super().publish(item)
 
     def so_far(self, only: int | None = None) -> "list[tuple[int, AgentEvent]]":
-        """What the journal lacks: queues, status lines, and what has streamed since the last whole message."""
+        """What the journal lacks: models, queues, status lines, and what has streamed since the last whole message."""
         kept = [*((stage, each.values()) for stage, each in self._standing.items()), *self._unsaid.items()]
         return [(stage, event) for stage, events in kept if only in (None, stage) for event in events]

@@ -78,6 +78,7 @@ class App:
                 async with trio.open_nursery() as self.nursery:
                     with self._reporting():
                         self.configure()
+                    self.refresh()
                     if self.main:
                         await self.main.live()
                     await self.connect(str(self.options.run_id), self.options.stage_id)
@@ -89,7 +90,7 @@ class App:
     @property
     def local(self) -> bool:
         """Whether the runtime is in this process, and not behind an endpoint."""
-        return isinstance(getattr(self, "runtime", None), Runtime) and "host" in vars(self.runtime)
+        return isinstance(getattr(self, "runtime", None), Runtime)
 
     def acting(self) -> Runtime:
         """The runtime on behalf of the main chat, which is then told of the runs that it resumes."""
@@ -167,12 +168,11 @@ class App:
                 self.view.tell(text, "error")
             else:
                 self.flash(text, "error")
-        finally:
-            self.refresh()
 
     async def _reported(self, work: Callable[..., Awaitable[object]], *args: Any) -> None:
         with self._reporting():
             await work(*args)
+        self.refresh()
 
     def spawn(self, work: Callable[..., Awaitable[object]], *args: Any) -> None:
         self.nursery.start_soon(self._reported, work, *args)
@@ -263,9 +263,11 @@ class App:
             lines[end - len(rows) : end] = rows
         return lines
 
-    def key(self, key: str) -> None:
+    def key(self, key: str) -> bool:
         if not self._stack:
-            return self._scope.cancel() if key in ("ctrl+c", "ctrl+x") else None
+            if key in ("ctrl+c", "ctrl+x"):
+                self._scope.cancel()
+            return False
         view, self._flash = self.view, ("", "", 0.0)
         editor = view.dialog.editor if view.dialog else view.editor
         with self._reporting():
@@ -279,6 +281,7 @@ class App:
                 view.dialog.key(key)
             else:
                 view.press(key)
+        return len(key) > 1 or editor is None
 
     async def _edit(self, editor: Editor) -> None:
         editor.set(await self.terminal.edit(editor.text))

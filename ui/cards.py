@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Iterator
 
 import attrs
 
@@ -91,7 +92,7 @@ class Block:
     def _tool(self, look: Look) -> list[Line]:
         width, arguments = look.width - 4, _parsed(self.arguments)
         subject = " ".join(str(arguments[name]) for name in _SUBJECTS if arguments.get(name))
-        subject = subject or (self.arguments if arguments else "")
+        subject = subject or next(_texts(arguments), self.arguments if arguments else "")
         mark = {"error": "✗ ", "success": "✓ "}.get(self.style, "○ ")
         head = [(self.style or "accent", mark), ("bold", self.title), ("muted", f"  {one_line(subject, 400)}")]
         rows: list[Line] = []
@@ -114,6 +115,14 @@ def _parsed(arguments: str) -> dict[str, Json]:
     except (ValueError, RecursionError):
         parsed = arguments
     return parsed if isinstance(parsed, dict) else {"arguments": parsed}
+
+
+def _texts(value: Json) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _texts(each)
 
 
 def _more(what: str, look: Look) -> Line:

@@ -160,7 +160,7 @@ class Picker(Dialog):
             lines = paragraph(row.label, width, style)[: 4 if chosen else 1]
             lines = lines if chosen else [shorten([(style, row.label)], width)]
         lines += paragraph(row.below, width, "muted")[:3] if row.below else []
-        return hang(("accent bold", "❯ " if chosen else "  "), lines)
+        return hang(("accent bold", "❯ ") if chosen else ("faint", "○ " if self.chosen is None else "  "), lines)
 
     def controls(self, width: int, height: int) -> list[Line]:
         rows, chosen = self.matching, min(self.chosen or 0, max(0, len(self.matching) - 1))

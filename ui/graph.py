@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from atomic.actors.core import Watched
+from atomic.actors.core import Watched, lone
 from atomic.control.drawing import MARKS
 from atomic.control.views import NodeView, PendingInput, RunView
 from atomic.ui.dialogs import Dialog, Picker, Row
@@ -18,6 +18,7 @@ from atomic.ui.stage_chat import StageChat
 from atomic.ui.step_card import StepCard
 from atomic.ui.theme import STATUS_STYLES
 from atomic.ui.view import View
+from atomic.values.errors import AtomicError
 from atomic.values.terminal import one_line
 
 if TYPE_CHECKING:
@@ -36,8 +37,9 @@ class GraphView(View):
         self._following = True
         """Until the user moves it, the focus goes where the work is."""
         self._chats: dict[str, StageChat] = {}
-        self._questions: dict[str, Dialog] = {}
-        self._queued: dict[str, int] = {}
+        self._questions: dict[tuple[str, object], Dialog] = {}
+        self._lost = ""
+        """Why it no longer follows the run."""
         self._saying: dict[str, str] = {}
         self._layout, self._laid_for, self._lay_after = lay_out({}, 80), (0, 0), 0.0
         self._left = self._top = self._page = 0
@@ -47,7 +49,13 @@ class GraphView(View):
     # Following the run.
 
     async def live(self) -> None:
-        self._following = True
+        self._following, self._lost = True, ""
+        try:
+            await self._observe()
+        except* AtomicError as group:
+            self._lost = f"This view has stopped following the run. {lone(group)}"
+
+    async def _observe(self) -> None:
         async with trio.open_nursery() as nursery, self.app.runtime.observe(self.run_id) as frames:
             nursery.start_soon(self._listen)
             async for frame in frames:
@@ -68,8 +76,10 @@ class GraphView(View):
                 async for item in items:
                     stage, event = item.stage_id, item.event
                     if event["type"] == "queue_update":
-                        self._queued[stage] = len(event["steering"]) + len(event["followUp"])
+                        self.run.queued[stage] = len(event["steering"]) + len(event["followUp"])
                         self.app.refresh()
+                    elif event["type"] == "turn_start":
+                        self.run.models[stage] = event["model"]
                     elif event["type"] == "delta" and event["kind"] != "tool_call":
                         self._saying[stage] = (self._saying.get(stage, "") + event["text"])[-400:]
                     elif event["type"] == "tool_execution_start":
@@ -95,9 +105,10 @@ class GraphView(View):
     async def answer(self, question: PendingInput, on: View) -> bool:
         """Whether the question is closed. If the user puts it off, its draft is kept."""
         prompt_id, app = question.prompt_id, self.app
-        if prompt_id not in self._questions or question.kind == "custom":
-            self._questions[prompt_id] = dialog_for(self.keys, question, app.widget_of(question))
-        dialog, stage = self._questions[prompt_id], self.run.nodes.get(question.stage_id or "")
+        factory = app.widget_of(question) if question.kind == "custom" else None
+        dialog = self._questions.get((prompt_id, factory)) or dialog_for(self.keys, question, factory)
+        self._questions[prompt_id, factory] = dialog
+        stage = self.run.nodes.get(question.stage_id or "")
         dialog.title = "AWAITING INPUT" + (f" [stage: {stage.name}]" if stage else "")
         dialog.heading = [f"? {self.run_id}", self.run.view.name]
 
@@ -113,15 +124,19 @@ class GraphView(View):
             reply = await on.ask(dialog)
             nursery.cancel_scope.cancel()
         if reply is not None:
-            await app.runtime.answer(self.run_id, reply, prompt_id=prompt_id)
-            self._questions.pop(prompt_id, None)
+            try:
+                await app.runtime.answer(self.run_id, reply, prompt_id=prompt_id)
+            except AtomicError as error:
+                on.tell(str(error), "error")
+                return False
+            self._questions.pop((prompt_id, factory), None)
             self._following = True
             if not self.run.view.owner_pid:
                 app.flash("Answered. No process has the run: press r in its graph to resume it.")
         return reply is not None or not is_open()
 
     def open(self, step: str) -> None:
-        self.focus, self._following, self._reveal = step, False, True
+        self._go(step)
         node = self.run.nodes[step]
         if node.kind == "stage":
             self._chats[step] = self._chats.get(step) or StageChat(self, step)
@@ -220,7 +235,7 @@ class GraphView(View):
         title.append((STATUS_STYLES[view.status], f"  {view.status}"))
         right = joined(("muted", fact) for fact in (facts if width >= 80 else facts[1:2]))
         spinner = self.app.spinner() if run.working else MARKS["running"]
-        rows = Drawing(run, self._layout, self.focus, self._queued, spinner).rows(self._left, self._top, width, room)
+        rows = Drawing(run, self._layout, self.focus, spinner).rows(self._left, self._top, width, room)
         layout, empty = self._layout, [[], [("muted", "  No step has started.")]]
         beyond = (
             self._left > layout.left,
@@ -235,6 +250,8 @@ class GraphView(View):
     def _about(self, width: int) -> list[Line]:
         run, view = self.run, self.run.view
         node = run.nodes.get(self.focus or "")
+        if self._lost:
+            return paragraph(self._lost, width, "error")[:3]
         if question := self.question_at(self.focus) or next(iter(view.awaiting_input), None):
             return [[("question bold", "? "), ("question", one_line(question.message, 400))]]
         if error := (node and node.error) or view.error:
@@ -245,7 +262,7 @@ class GraphView(View):
         parents = [run.nodes[parent].name for parent in node.parent_ids[:8] if parent in run.nodes]
         after = f"after {', '.join(parents) if len(parents) < 8 else f'{len(node.parent_ids)} steps'}" * bool(parents)
         name = run.name_of(node)
-        facts = [saying[-max(10, width - len(name) - 3) :]] if saying else [node.model or "", cost(node.usage), after]
+        facts = [saying[-max(10, width - len(name) - 3) :]] if saying else [run.model_of(node), cost(node.usage), after]
         return [joined([("bold", name), *(("muted", fact) for fact in facts)])]
 
     def foot(self, width: int, height: int) -> list[Line]:

@@ -1,13 +1,12 @@
 """Draws the rows of a laid-out graph that are in view."""
 
 from collections import Counter
-from collections.abc import Mapping
 
 import attrs
 
 from atomic.control.drawing import MARKS
 from atomic.ui.layout import Band, Layout, Unit, strokes
-from atomic.ui.lines import Line, Span, box, crop, fit, joined, length, rule, spread, styled
+from atomic.ui.lines import Line, Span, box, crop, fit, joined, length, plain, rule, spread, styled
 from atomic.ui.runs import Tracked, cost, mark
 from atomic.ui.theme import STATUS_STYLES
 
@@ -23,7 +22,6 @@ class Drawing:
     run: Tracked
     layout: Layout
     focus: str | None
-    queued: Mapping[str, int]
     spinner: str
 
     def rows(self, left: int, top: int, width: int, height: int) -> list[Line]:
@@ -32,10 +30,16 @@ class Drawing:
             for y in range(max(top, band.top), min(band.y, top + height)):
                 pieces[y - top] += self._wires(band, y)
             seen = range(max(top, band.y), min(band.bottom, top + height))
+            ports = [
+                x for below in self.layout.between(band.bottom, band.bottom + 1) for w in below.wires for x in w.sources
+            ]
             for unit in band.units:
                 if seen and left < unit.x + unit.width and unit.x < left + width:
                     for y, line in zip(seen, self._unit(unit, seen), strict=True):
-                        pieces[y - top].append((unit.x, line))
+                        last = unit.steps and y == band.bottom - 1
+                        pieces[y - top].append(
+                            (unit.x, _with_ports(line, [x - unit.x for x in ports]) if last else line)
+                        )
         return [crop(_laid(row, min(left, self.layout.left)), max(0, left - self.layout.left), width) for row in pieces]
 
     def _wires(self, band: Band, y: int) -> list[tuple[int, Line]]:
@@ -59,9 +63,9 @@ class Drawing:
         colour = STATUS_STYLES[status]
         words = "needs an answer" if status == "waiting" and node.kind != "timer" else status
         words += f" ×{node.attempts}" if node.attempts > 1 and node.kind == "tool" else ""
-        queued = self.queued.get(step) if node.ended_at is None or status == "paused" else 0
+        queued = run.queued.get(step) if node.ended_at is None or status == "paused" else 0
         about = ("warning", f"✉ {queued} queued") if queued else ("muted", _KINDS.get(node.kind, ""))
-        about = about if about[1] else ("muted", (node.model or "").rpartition("/")[2])
+        about = about if about[1] else ("muted", run.model_of(node).rpartition("/")[2])
         rows = [
             spread([self._mark(status), (colour, words)], [("muted", run.took(node))], width - 4),
             spread([about], [("muted", cost(node.usage))], width - 4),
@@ -90,6 +94,13 @@ class Drawing:
             )
             line.append(("", "  "))
         return [("faint", "│ "), *fit(line, unit.width - 4), ("faint", " │")]
+
+
+def _with_ports(border: Line, ports: list[int]) -> Line:
+    """A bottom border, joined to the wires that leave it."""
+    text = plain(border)
+    joint = "┯" if "━" in text else "┬"
+    return [(border[0][0], "".join(joint if x in ports else character for x, character in enumerate(text)))]
 
 
 def _laid(pieces: list[tuple[int, Line]], x: int) -> Line:

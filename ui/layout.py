@@ -97,7 +97,7 @@ def lay_out(parents: Mapping[str, Sequence[str]], width: int) -> Layout:
     """`parents` is in the order of starts. A parent that does not come before its child is passed over."""
     layers = _units(parents, width)
     bands: list[Band] = []
-    places = {}
+    places: dict[str, Place] = {}
     for units in layers:
         _spread(units)
         top = bands[-1].bottom if bands else 0
@@ -194,7 +194,7 @@ def _wires(units: list[Unit], top: int) -> list[Wire]:
     for net in nets:
         for source in net:
             leaving.setdefault(source, []).append(net)
-    owners = {}
+    owners: dict[int, tuple[Unit, ...]] = {}
     for source, its in leaving.items():
         stride = 2 if 2 * len(its) < source.width - 2 else 1
         owners |= {source.middle + stride * (number - len(its) // 2): net for number, net in enumerate(its)}

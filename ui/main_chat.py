@@ -49,7 +49,8 @@ class MainChat(Chat):
                     early = self.transcript.blocks[1:] if first else []
                     with self.showing(session):
                         self.transcript.blocks += early
-                        self.composer.history[:] = [b.text for b in self.transcript.blocks if b.role == "user"]
+                        said = [block.text for block in self.transcript.blocks if block.role == "user"]
+                        self.composer.history[:] = dict.fromkeys([*said, *self.composer.history])
                         self._opened.touch()
                         if first:
                             app.spawn(onboarding.begin, self)

@@ -72,7 +72,7 @@ class Questionnaire(Dialog):
             here = number == self._row
             rows = paragraph(tick + option["label"], width - 2, "accent bold" if here else "")
             about = option.get("description")
-            entries.append(rows + (paragraph(about, width - 2, "muted") if about else []))
+            entries.append(rows + (hang(("", "  "), paragraph(about, width - 4, "muted")) if about else []))
         entries.append(self._fields[self._number].draw(width - 2, 3, "Your own answer", self._row == len(entries)))
         marked = [hang(("accent bold", "❯ " if n == self._row else "  "), rows) for n, rows in enumerate(entries)]
         steps = (

@@ -20,6 +20,9 @@ class Tracked:
         """How many have each status."""
         self.tools: dict[str, str] = {}
         """The names of the tool nodes that are running."""
+        self.models: dict[str, str] = {}
+        self.queued: dict[str, int] = {}
+        """Of stages, as their streams have told."""
         self.update(view)
 
     def update(self, view: RunView) -> None:
@@ -55,6 +58,9 @@ class Tracked:
 
     def name_of(self, node: NodeView) -> str:
         return f"{self.nodes[node.within].name} › {node.name}" if node.within in self.nodes else node.name
+
+    def model_of(self, node: NodeView) -> str:
+        return node.model or self.models.get(node.id, "")
 
     def took(self, node: NodeView) -> str:
         if node.ended_at is None and self.status_of(node) != "running":

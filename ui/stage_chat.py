@@ -33,6 +33,9 @@ class StageChat(Chat):
 
     async def live(self) -> None:
         graph, self._put_off = self._graph, None
+        if self.app.local:
+            state, _ = await self.app.runtime.host.state_of(graph.run_id)
+            self.cwd = Path((state.notes.get(f"stage {self.node.index}") or {}).get("cwd") or self.cwd)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._questions)
             while not self.session:
@@ -147,7 +150,7 @@ class StageChat(Chat):
         words = {"paused": "Enter resumes, with any message", "waiting": "Enter opens its question"}
         self.placeholder = "Ask about its work" if status in ENDED else words.get(status, "Steer this stage")
         if not self.session:
-            self.facts = [node.model or "", cost(node.usage)]
+            self.facts = [self.transcript.model or node.model or "", cost(node.usage)]
         return super().foot(width, height)
 
     def status(self, width: int) -> list[Line]:

@@ -22,6 +22,8 @@ from atomic.ui.theme import Theme, colour_depth
 from atomic.values.errors import InvalidInput
 
 FRAME = 1 / 30
+_HANDOVER = 4
+"""Turns of the scheduler in which work that a key started opens or closes its dialog."""
 _WHEEL = {4: (0, -1), 5: (0, 1), 6: (-1, 0), 7: (1, 0)}
 _PASTED = {"enter": "\n", "ctrl j": "\n", "tab": "\t"}
 
@@ -76,16 +78,18 @@ class Terminal:
         self._pasting: list[str] | None = None
         self._printed: collections.deque[bytes] = collections.deque(maxlen=16)
         self._dirty = trio.Event()
+        self._waiting = trio.CancelScope()
         self._next_frame = 0.0
         self._tick = float("inf")
         self._lent = False
+        self._arrivals, self._batches = trio.open_memory_channel[list[Any]](float("inf"))
 
     def refresh(self) -> None:
         self._dirty.set()
 
     def refresh_in(self, seconds: float) -> None:
         """For a drawing that changes with time. It holds for one frame."""
-        self._tick = min(self._tick, trio.current_time() + seconds)
+        self._waiting.deadline = self._tick = min(self._tick, trio.current_time() + seconds)
 
     @contextlib.contextmanager
     def taken(self) -> Iterator[None]:
@@ -139,19 +143,18 @@ class Terminal:
         """Returns if the terminal hangs up."""
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._frames)
+            nursery.start_soon(self._take_input)
             with contextlib.suppress(urwid.InputClosedError):
                 await self._events.run_async()
             nursery.cancel_scope.cancel()
 
     async def _frames(self) -> None:
         while True:
-            with trio.move_on_at(self._tick) as waiting:
+            with trio.CancelScope(deadline=self._tick) as self._waiting:
                 await self._dirty.wait()
             await trio.sleep_until(self._next_frame)
-            if self._dirty.is_set() or waiting.cancelled_caught:
-                self._draw()
-            if self._dirty.is_set():
-                self._dirty = trio.Event()
+            self._dirty = trio.Event()
+            self._draw()
 
     def _draw(self) -> None:
         began, self._tick = time.perf_counter(), float("inf")
@@ -169,28 +172,39 @@ class Terminal:
         return canvas_of(self._selection.over(lines), self._scene.theme, width)
 
     def _read(self, keys: list[Any], _raw: list[int]) -> list[Any]:
-        for key in keys:
-            if key == "begin paste":
-                self._pasting = []
-            elif self._pasting is not None and key == "end paste":
-                text, self._pasting = "".join(self._pasting), None
-                self._scene.paste(text)
-            elif self._pasting is not None and isinstance(key, str):
-                self._pasting.append(key if len(key) == 1 else _PASTED.get(key, ""))
-            elif key == "window resize":
-                self._loop.screen_size = None
-            elif isinstance(key, str) and not key.startswith("focus "):
-                self._selection.clear()
-                self._scene.key(canonical(key))
-            elif key[0] == "color scheme":
-                self._scene.follow_scheme(key[1])
-            elif "mouse" in key[0]:
-                self._mouse(*key)
-        if self._pasting is None:
-            if len(keys) == 1 and isinstance(keys[0], str):
-                self._draw()  # A typed key does not wait for the frame clock.
-            self.refresh()
+        if "window resize" in keys:
+            self._loop.screen_size = None
+        self._arrivals.send_nowait(keys)
         return []
+
+    async def _take_input(self) -> None:
+        async for keys in self._batches:
+            for number, key in enumerate(keys, 1):
+                if self._handle(key) and number < len(keys):
+                    for _ in range(_HANDOVER):
+                        await trio.lowlevel.checkpoint()
+            if self._pasting is None and len(keys) == 1 and isinstance(keys[0], str):
+                self._draw()  # A typed key does not wait for the frame clock.
+            elif self._pasting is None:
+                self.refresh()
+
+    def _handle(self, key: Any) -> object:
+        """True if the scene has started work, which may open a dialog for the keys typed ahead."""
+        if key == "begin paste":
+            self._pasting = []
+        elif self._pasting is not None and key == "end paste":
+            text, self._pasting = "".join(self._pasting), None
+            self._scene.paste(text)
+        elif self._pasting is not None and isinstance(key, str):
+            self._pasting.append(key if len(key) == 1 else _PASTED.get(key, ""))
+        elif isinstance(key, str) and not key.startswith(("focus ", "window ")):
+            self._selection.clear()
+            return self._scene.key(canonical(key))
+        elif key[0] == "color scheme":
+            self._scene.follow_scheme(key[1])
+        elif "mouse" in key[0]:
+            self._mouse(*key)
+        return False
 
     def _mouse(self, event: str, button: int, x: int, y: int) -> None:
         if button in _WHEEL and event.endswith("press"):

@@ -15,6 +15,7 @@ class Transcript:
         self.blocks: list[Block] = []
         self.activity: str | None = None
         """What the agent is doing, in a word or two."""
+        self.model = ""
         self.steering: list[str] = []
         self.follow_up: list[str] = []
         self.status_lines: dict[str, str] = {}
@@ -64,7 +65,7 @@ class Transcript:
             case "message_end":
                 self._message(event["message"])
             case "agent_start" | "turn_start":
-                self.activity = "Working"
+                self.activity, self.model = "Working", event.get("model", self.model)
             case "agent_end":
                 self._end(event)
             case "retrying":

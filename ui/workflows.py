@@ -131,7 +131,7 @@ async def _launch(chat: "MainChat", words: list[str]) -> None:
         about = definition.description.partition("\n")[0]
         if (inputs := await chat.ask(Form(chat.keys, definition.name, about, definition.inputs, inputs))) is None:
             return
-    run = await runtime.run(**options | {"inputs": inputs})
+    run = await runtime.run(inputs=inputs, **options)
     if run.status == "pending":
         chat.tell(f"Run {run.run_id} is queued.")
 

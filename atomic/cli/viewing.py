@@ -43,7 +43,9 @@ def open_app(url: str | None = None, **options: Any) -> None:
     def remote(**_local: Any) -> Any:
         from atomic.serve.client import connect
 
-        return connect(str(url), os.environ.get("ATOMIC_TOKEN"))
+        if not (token := os.environ.get("ATOMIC_TOKEN")):
+            raise InvalidInput("Set ATOMIC_TOKEN to the endpoint's token. `atomic serve --print-token full` prints it.")
+        return connect(str(url), token)
 
     opener: Any = remote if url else users_runtime
     main(Options(open_runtime=opener, parse=_parse, render=_render, detach=detach, **options))

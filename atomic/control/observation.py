@@ -1,7 +1,8 @@
 """Subscriptions: runs as they change, and stages as they stream."""
 
+import contextlib
 from collections.abc import AsyncGenerator
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import attrs
 import trio
@@ -9,12 +10,13 @@ import trio
 from atomic.actors.core import Overrun
 from atomic.actors.writer import in_thread
 from atomic.control.base import Operations, RunId
+from atomic.control.host import Hosted
 from atomic.control.table import OPERATIONS, subscription
 from atomic.control.views import Graph, RunView
 from atomic.journal.selectors import find_step
 from atomic.journal.state import RunState
 from atomic.journal.store import Owner
-from atomic.values.errors import AtomicError, WorkflowRunNotFoundError
+from atomic.values.errors import AtomicError
 from atomic.values.records import Json, to_json
 
 FRAME_INTERVAL = 0.02
@@ -46,6 +48,28 @@ class Observation(Operations):
         """Follow runs: a snapshot, then changes. A slow reader gets fewer frames, and never slows a run."""
         host = self.host
         only = run_id and await host.resolve(run_id)
+        while True:
+            owner = (await host.find(only)).owner if only and only not in host.runs.value else None
+            for frames in (self._owners(owner, "observe", {"runId": only}), self._frames(only, owner)):
+                async with contextlib.aclosing(frames):
+                    async for frame in frames:
+                        yield frame
+            if self.forwarded or host.closed:
+                return
+
+    async def _owners(self, owner: Owner | None, name: str, request: Json) -> AsyncGenerator[Any, None]:
+        """The subscription as another process serves it, for as long as it has the run and can be reached."""
+        if owner and owner != self.host.owner and not self.forwarded:
+            from atomic.control.local import reach
+
+            with contextlib.suppress(AtomicError):  # The journal has the rest.
+                async with reach(owner, self.actor) as client:
+                    async for item in client.items(OPERATIONS[name], request):
+                        yield item
+
+    async def _frames(self, only: str | None, tried: Owner | None) -> AsyncGenerator[Frame, None]:
+        """From this process and the journal. It ends when the run has a new owner to ask."""
+        host = self.host
         seen: dict[str, tuple[int, Owner | None]] = {}
         changed: dict[str, RunState] = {}
         wake = trio.Event()
@@ -69,7 +93,10 @@ class Observation(Operations):
             )
             yield Frame("snapshot", tuple(view(*each) for each in first))
             while not host.closed:
-                with trio.move_on_after(POLL_INTERVAL if only and only not in host.runs.value else 60):
+                away = only and only not in host.runs.value
+                if only and away and not changed and (self.forwarded or seen[only][1] not in (None, tried, host.owner)):
+                    return
+                with trio.move_on_after(POLL_INTERVAL if away else 60):
                     await wake.wait()
                 wake, states = trio.Event(), list(changed.values())
                 changed.clear()
@@ -95,42 +122,66 @@ class Observation(Operations):
         self, run_id: RunId, stage_id: Annotated[str | None, "One stage, after a snapshot of it"] = None
     ) -> AsyncGenerator[StageEvent, None]:
         """Follow what a run's agents say and do, for as long as a process has the run."""
-        host = self.host
-        state, owner = await host.state_of(run_id)
-        stage = find_step(state, stage_id, prefer_live=True) if stage_id else None
-        if owner and owner != host.owner and not self.forwarded:
-            from atomic.control.local import reach
-
-            try:
-                async with reach(owner, self.actor) as client:
-                    request = {"runId": state.run_id, "stageId": stage and state.node_id(stage)}
-                    async for item in client.items(OPERATIONS["stream"], request):
-                        yield item
-                return
-            except WorkflowRunNotFoundError:
-                raise
-            except AtomicError:  # The owner has gone, or is on another host: the journal has what was said.
-                pass
-        hosted = host.runs.value.get(state.run_id)
-        graph = Graph(state)
-
-        async def snapshot() -> AsyncGenerator[StageEvent, None]:
-            if stage:
-                from atomic.agent.conversation import transcript
-
-                history = await in_thread(host.store.read, state.run_id, stage.index)
-                yield StageEvent(graph.id(stage.index), {"type": "snapshot", "entries": to_json(transcript(history))})
-
-        if hosted is None:
-            async for item in snapshot():
+        state, owner = await self.host.state_of(run_id)
+        stage = find_step(state, stage_id, prefer_live=True).index if stage_id else None
+        graph, told = Graph(state), False
+        request = {"runId": state.run_id, "stageId": None if stage is None else graph.id(stage)}
+        async with contextlib.aclosing(self._owners(owner, "stream", request)) as items:
+            async for item in items:
+                told = True
                 yield item
+        if told:
             return
-        with hosted.run.feed.subscribe() as events:
-            async for item in snapshot():
-                yield item
-            async for event in events:
-                if isinstance(event, Overrun):
-                    async for item in snapshot():
-                        yield item
-                elif stage is None or event[0] == stage.index:
-                    yield StageEvent(graph.id(event[0]), to_json(event[1]))
+        hosted = self.host.runs.value.get(state.run_id)
+        graph = Graph(hosted.log.state) if hosted else graph
+        async with contextlib.aclosing(self._live(hosted, stage) if hosted else self._stored(state, stage)) as events:
+            async for index, event in events:
+                yield StageEvent(graph.id(index), event)
+
+    async def _live(self, hosted: Hosted, stage: int | None) -> AsyncGenerator[tuple[int, Json], None]:
+        feed, run_id = hosted.run.feed, hosted.log.state.run_id
+        with feed.subscribe() as events:
+            while True:
+                history = None if stage is None else await in_thread(self.host.store.read, run_id, stage)
+                if any(_ends_message(each, stage) for each in _drained(events)):  # The history may lack it.
+                    continue
+                missed = feed.so_far(stage)
+                if stage is not None and history is not None:
+                    yield stage, _snapshot(history)
+                for index, event in missed:
+                    yield index, to_json(event)
+                if hosted.released:
+                    return
+                async for item in events:
+                    if isinstance(item, Overrun):
+                        break
+                    if stage in (None, item[0]):
+                        yield item[0], to_json(item[1])
+                else:
+                    return
+
+    async def _stored(self, state: RunState, stage: int | None) -> AsyncGenerator[tuple[int, Json], None]:
+        """Whole messages from the journal, for as long as a process that cannot be reached has the run."""
+        host, known = self.host, -1
+        while stage is not None:
+            owned = (await host.find(state.run_id)).owner and not self.forwarded
+            if len(history := await in_thread(host.store.read, state.run_id, stage)) > known:
+                known = len(history)
+                yield stage, _snapshot(history)
+            if not owned:
+                return
+            await trio.sleep(POLL_INTERVAL)
+
+
+def _snapshot(history: list[bytes]) -> Json:
+    from atomic.agent.conversation import transcript
+
+    return {"type": "snapshot", "entries": to_json(transcript(history))}
+
+
+def _drained(events: "trio.MemoryReceiveChannel[Any]") -> list[Any]:
+    return [events.receive_nowait() for _ in range(events.statistics().current_buffer_used)]
+
+
+def _ends_message(item: Any, stage: int | None) -> bool:
+    return stage is not None and (isinstance(item, Overrun) or (item[0] == stage and item[1].tag == "message_end"))
