@@ -13,6 +13,7 @@ from atomic.ui.graph_drawing import Drawing
 from atomic.ui.layout import lay_out
 from atomic.ui.lines import Line, clamp, hints, joined, paragraph, rule, shorten, spread
 from atomic.ui.questions import dialog_for
+from atomic.ui.revisions import Revisions
 from atomic.ui.runs import Tracked, cost, mark
 from atomic.ui.stage_chat import StageChat
 from atomic.ui.step_card import StepCard
@@ -170,6 +171,8 @@ class GraphView(View):
             self.app.up()
         elif key == "/":
             self.app.spawn_here(self.switch)
+        elif key == "v" and self.run.view.is_plan:
+            self.app.push(Revisions(self))
         elif key in ("p", "r"):
             self.app.spawn(self._control, key == "r")
         elif key == "a" and (questions := self.run.view.awaiting_input):
@@ -275,6 +278,7 @@ class GraphView(View):
         if not self.dialog:
             keys.append(("enter", "attach" if node and node.kind == "stage" else "answer" if here else "inspect"))
             keys += [("a" * bool(view.awaiting_input and not here), "answer")]
+            keys += [("v" * view.is_plan, "revisions")]
             live = view.owner_pid and view.status != "paused"
             keys += [("p" if live else "r" * view.resumable, "pause" if live else "resume"), ("/", "search")]
             keys += [("←↑↓→", "move"), ("shift+←↑↓→", "pan")]

@@ -168,7 +168,11 @@ class Registry:
             self._scan, self._files = scan, Loader()
 
     def find(self, target: str, cwd: Path, agent: str | None = None) -> Workflow[Any]:
-        """By name, `file.py` or `file.py:name`. Naming a file needs no trust, and reads it as it is now."""
+        """By name, `file.py`, `file.py:name` or `plan.toml`. A named file needs no trust, and is read as it is now."""
+        if target.lower().endswith(".toml"):
+            from atomic.authoring.plans.definition import plan_in
+
+            return plan_in(cwd / Path(target).expanduser())
         file, colon, name = target.rpartition(":")
         if not (colon and file.endswith(".py")):
             file, name = target, ""
@@ -194,6 +198,10 @@ class Registry:
 
     def recover(self, name: str, source: str | None, agent: str | None) -> Workflow[Any]:
         """The workflow of a recorded run: the host's own, else the one in its recorded file, else by name."""
+        if source and source.lower().endswith(".toml"):
+            from atomic.authoring.plans.definition import recorded_plan
+
+            return recorded_plan(Path(source), name)
         if own := _variant(_called(name, self._extra), agent):
             return own
         if source and Path(source).is_file():

@@ -169,7 +169,7 @@ def run(
     dry_run: bool,
     **values: Any,
 ) -> None:
-    """Run a workflow: a name, file.py or file.py:name.
+    """Run a workflow: a name, file.py, file.py:name or plan.toml.
 
     INPUTS are name=value words, --name=value options, or one JSON object.
     """

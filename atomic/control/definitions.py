@@ -14,7 +14,7 @@ from atomic.values.checking import describe, json_schema
 from atomic.values.errors import InvalidInput
 from atomic.values.records import Json, to_json
 
-Name = Annotated[str, "A workflow's name, file.py or file.py:name"]
+Name = Annotated[str, "A workflow's name, file.py, file.py:name or plan.toml"]
 
 
 @attrs.frozen

@@ -30,7 +30,7 @@ class Forking(Starting):
         run_id: RunId,
         inputs: Inputs = None,
         *,
-        workflow: Annotated[str | None, "Another definition: a name, file.py or file.py:name"] = None,
+        workflow: Annotated[str | None, "Another definition: a name, file.py, file.py:name or plan.toml"] = None,
         from_step: Annotated[str | None, "Run this step and those after it, even if they are unchanged"] = None,
         retry_failed: Annotated[bool, "Also run the steps whose errors the workflow caught"] = False,
         restore_files: RestoreFiles = False,

@@ -104,7 +104,7 @@ class Launching(Starting):
     @operation(mutates=True)
     async def run(
         self,
-        workflow: Annotated[str, "A workflow's name, file.py or file.py:name"],
+        workflow: Annotated[str, "A workflow's name, file.py, file.py:name or plan.toml"],
         inputs: Inputs = None,
         *,
         model: ModelName = None,

@@ -21,6 +21,7 @@ from atomic.control.launching import Launching
 from atomic.control.lifecycle import Lifecycles
 from atomic.control.messaging import Messaging
 from atomic.control.observation import Observation
+from atomic.control.plans import Plans
 from atomic.control.post_mortem import PostMortem
 from atomic.control.presenter import HumanInput, Presenter
 from atomic.control.scheduling import Scheduling
@@ -41,7 +42,17 @@ if TYPE_CHECKING:
 
 
 class Runtime(
-    Definitions, Launching, Inspection, Steering, Observation, Lifecycles, Messaging, Forking, PostMortem, Scheduling
+    Definitions,
+    Launching,
+    Inspection,
+    Steering,
+    Observation,
+    Lifecycles,
+    Messaging,
+    Forking,
+    PostMortem,
+    Scheduling,
+    Plans,
 ):
     def bind_human_input(self, human_input: HumanInput | None) -> None:
         """Puts open questions to this adapter from now on. `None` withdraws the last, and answers nothing."""

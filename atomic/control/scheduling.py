@@ -12,7 +12,7 @@ class Scheduling(Operations):
     @operation(mutates=True)
     async def schedule(
         self,
-        workflow: Annotated[str, "A workflow's name, file.py or file.py:name"],
+        workflow: Annotated[str, "A workflow's name, file.py, file.py:name or plan.toml"],
         inputs: Annotated[dict[str, Json] | None, "The workflow's inputs, by name"] = None,
         *,
         cron: Annotated[str, "When: minute, hour, day of month, month and day of week, such as '0 7 * * 1-5'"],

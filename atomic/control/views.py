@@ -74,6 +74,8 @@ class NodeView:
     """Whether a fork took its result from the source run."""
     not_reused: str | None = None
     """Why a fork ran it."""
+    phase: str | None = None
+    """Of a plan's node."""
 
 
 @attrs.frozen(kw_only=True)
@@ -118,6 +120,8 @@ class RunView:
     """The last lines of `ctx.log`."""
     messages: tuple[Json, ...] = ()
     """Intercom messages, with how far each has got."""
+    is_plan: bool = False
+    """Whether `show` and `revisions` apply to it."""
     forked_from: str | None = None
     forks: tuple[str, ...] = ()
     """Only where one run is asked for."""
@@ -213,6 +217,7 @@ class Graph:
             error=Error.of(node.error),
             reused=bool(verdicts) and not any(verdicts),
             not_reused=next(filter(None, verdicts), None),
+            phase=self._state.notes.get(f"plan stage {start.name}", {}).get("phase") if start.block else None,
         )
 
     def _verdicts(self, node: Node) -> list[str | None]:
@@ -295,5 +300,6 @@ def run_view(state: RunState, owner_pid: int | None, codec: Codec | None = None,
         worktrees=tuple(tree for tree in state.worktrees if os.path.isdir(tree["path"])),
         logs=tuple(line.text for line in list(state.logs.values())[-LOG_LINES:]),
         messages=_messages(state) if state.posts else (),
+        is_plan="plan" in state.notes,
         forked_from=created.forked_from,
     )

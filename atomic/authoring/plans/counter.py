@@ -1,0 +1,117 @@
+"""Where a plan's agents hand things in. Each method is both a tool and a command of the stage's shell."""
+
+import base64
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from atomic.authoring.plans import prompts, reading, reports, text
+from atomic.authoring.plans.folder import Folder
+from atomic.authoring.plans.ledger import Ledger
+from atomic.journal.state import RunState
+from atomic.values.errors import InvalidInput
+from atomic.values.records import Json
+
+MOST_PATCHES = 10
+LONGEST_REPORT = 100_000
+_NOT_COMPARED = {"asked": False}
+"""By a fork, which compares the rest as part of the stage's tools."""
+
+
+@attrs.define(eq=False)
+class Counter:
+    ledger: Ledger = attrs.field(metadata=_NOT_COMPARED)
+    folder: Folder
+    stage: str
+    turn: str | None = attrs.field(default=None, init=False, metadata=_NOT_COMPARED)
+    """While its agent is at work, the journal's name for what that hands in."""
+
+    @property
+    def commands(self) -> dict[str, Callable[..., Any]]:
+        return {"show": self._show, "revisions": self._revisions}
+
+    def _own(self, run: str | None) -> RunState:
+        state = self.ledger.state
+        if run and run != state.created.key and not state.run_id.startswith(run):
+            raise InvalidInput(f"A stage can see only its own run, {state.run_id[:8]}.")
+        return state
+
+    async def _show(self, run: str | None = None) -> Json:
+        return reports.standing(self._own(run))
+
+    async def _revisions(self, run: str | None = None, before: int | None = None, after: int | None = None) -> Json:
+        return reports.history(self._own(run), before, after)
+
+    def _written(self, file: Path, most: int) -> bytes:
+        if (content := self.folder.read(file)) is None:
+            raise InvalidInput(f"There is no plain file {file}. Write it first.")
+        if len(content) > most:
+            raise InvalidInput(f"{file} is larger than {most:,} bytes. Shorten it.")
+        return content
+
+    def _report(self, file: Path) -> str:
+        if not (report := self._written(file, LONGEST_REPORT).decode(errors="replace").strip()):
+            raise InvalidInput(f"{file} is empty. Write it first.")
+        return report
+
+    async def _accept(self, **outcome: Json) -> str:
+        """The last that a turn hands in counts."""
+        if not self.turn:
+            raise InvalidInput(f"{self.stage} is not at work, so it can hand nothing in.")
+        await self.ledger.commit(self.turn, outcome)
+        return prompts.ACCEPTED
+
+
+@attrs.define(eq=False)
+class NodeCounter(Counter):
+    output: Path
+    problem: Path
+    patches: int
+
+    @property
+    def tools(self) -> list[Callable[..., Any]]:
+        return [self.submit, self.patch_request]
+
+    async def submit(self) -> str:
+        """Hand in your output file, once it holds your complete result."""
+        return await self._accept(content=pack(self._written(self.output, reading.LARGEST_HANDOFF)))
+
+    async def patch_request(self) -> str:
+        """Ask for the plan to be revised, once you have written the problem report."""
+        if self.patches >= MOST_PATCHES:
+            raise InvalidInput(
+                f"The plan has had its {MOST_PATCHES} patches. Submit, or end your turn to ask a person."
+            )
+        return await self._accept(problem=self._report(self.problem))
+
+
+@attrs.define(eq=False)
+class ReplanCounter(Counter):
+    candidate: Path
+    decision: Path
+    plan: reading.Plan
+    finished: frozenset[str]
+
+    @property
+    def tools(self) -> list[Callable[..., Any]]:
+        return [self.show_plan, self.patch_apply, self.patch_block]
+
+    async def show_plan(self) -> str:
+        """List the plan's nodes, and how far each has come."""
+        return text.standing(await self._show())
+
+    async def patch_apply(self) -> str:
+        """Make the candidate the plan's next revision, once you have edited it and written your decision."""
+        definition = reading.decoded(self._written(self.candidate, reading.LARGEST_PLAN), self.candidate)
+        reading.check_revision(self.plan, definition, self.finished, self.candidate)
+        return await self._accept(decision=self._report(self.decision), definition=definition)
+
+    async def patch_block(self) -> str:
+        """End the run as blocked, once you have written why no revision can help."""
+        return await self._accept(decision=self._report(self.decision))
+
+
+def pack(content: bytes) -> str:
+    return base64.b64encode(content).decode()

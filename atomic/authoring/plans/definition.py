@@ -1,0 +1,66 @@
+"""Makes a plan's file a `Workflow`."""
+
+import base64
+import re
+from pathlib import Path
+from typing import Any
+
+from atomic.authoring.context import Context
+from atomic.authoring.definition import Workflow
+from atomic.authoring.plans.counter import pack
+from atomic.authoring.plans.folder import Folder
+from atomic.authoring.plans.ledger import Ledger
+from atomic.authoring.plans.reading import Loaded, load, parse, place_of, refuse
+from atomic.authoring.plans.running import Execution, PlanResult
+from atomic.values.errors import InvalidInput
+
+
+def plan_in(path: Path) -> Workflow[Any]:
+    """As the file is now. Raises `InvalidDefinition`."""
+    loaded = load(path := path.parent.resolve() / path.name)
+    return _workflow(path, re.sub(r"[^\w.-]+", "-", path.stem).strip(".-") or "plan", loaded)
+
+
+def recorded_plan(path: Path, name: str) -> Workflow[Any]:
+    """That of a run in the journal. Only one that has yet to begin, such as a fork, reads the file."""
+    return _workflow(path, name, None)
+
+
+def _workflow(path: Path, name: str, loaded: Loaded | None) -> Workflow[Any]:
+    async def plan(ctx: Context) -> PlanResult:
+        ledger = Ledger(ctx)
+        first = _recorded(ctx, ledger) or _record(ctx, ledger, path, loaded)
+        folder = Folder(first.cwd, f"{name[:100]}-{(await ctx.uuid()).hex[:8]}")
+        ledger.keep("plan folder", str(folder.path))
+        return await Execution(ctx, ledger, first, folder).run()
+
+    description = parse(loaded.text).title if loaded else ""
+    return Workflow(name=name, description=description, function=plan, module={"__file__": str(path)})
+
+
+def _recorded(ctx: Context, ledger: Ledger) -> Loaded | None:
+    if not (note := ledger.get("plan")):
+        return None
+    if note["launchedIn"] != str(ctx.cwd):
+        raise InvalidInput(f"A plan's agents have full paths, so its run cannot move. Resume in {note['launchedIn']}.")
+    handoffs = {name: base64.b64decode(content) for name, content in note["handoffs"].items()}
+    return Loaded(note["definition"], Path(note["cwd"]), handoffs)
+
+
+def _record(ctx: Context, ledger: Ledger, path: Path, loaded: Loaded | None) -> Loaded:
+    created = ledger.state.created
+    if ledger.state.worktrees:
+        raise InvalidInput("A plan works in the folder that its `cwd` names, so fork it without --restore-files.")
+    if created.forked_from and not loaded and not path.is_relative_to(created.project):
+        raise InvalidInput(f"{path} is outside this project. Name the plan to fork with --workflow.")
+    loaded, problems = loaded or load(path), []
+    for number, node in enumerate(parse(loaded.text).nodes, 1):
+        try:
+            ledger.check_choices(node)
+        except InvalidInput as error:
+            problems.append(f"{place_of('node', number, node.title)}{'agent' if node.agent else 'model'}: {error}")
+    refuse(path, problems)
+    handoffs = {name: pack(content) for name, content in loaded.handoffs.items()}
+    note = {"definition": loaded.text, "cwd": str(loaded.cwd), "launchedIn": str(ctx.cwd), "handoffs": handoffs}
+    ledger.keep("plan", note)
+    return loaded

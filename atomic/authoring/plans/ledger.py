@@ -1,0 +1,63 @@
+"""What a plan keeps in its run's journal beside the steps: its revisions, and what its agents hand in."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+
+from atomic.actors.branch import Tail, nearest_branch
+from atomic.actors.run_control import steering
+from atomic.authoring.context import Context
+from atomic.authoring.plans.reading import Node
+from atomic.values.errors import Blocked, WorkflowRunControlError
+from atomic.values.records import Json
+
+
+class Ledger:
+    """The one part of a plan that reaches past the context's public calls."""
+
+    def __init__(self, ctx: Context) -> None:
+        self._ctx, self._steps, self.state = ctx, ctx._steps, ctx._steps.state
+        self.rehearsing = bool(self._steps.understudy) and not self.state.created.forked_from
+
+    def get(self, name: str) -> Json:
+        return self.state.notes.get(name)
+
+    def keep(self, name: str, value: Json) -> bool:
+        """Replay leaves a fact as it is. Tells whether this one is new."""
+        if new := name not in self.state.notes:
+            self._steps.record(name, value)
+        return new
+
+    async def commit(self, name: str, value: Json) -> None:
+        """Returns once a crash cannot lose it."""
+        if self._steps.stopping:
+            raise WorkflowRunControlError("The run is stopping. Try again when it has resumed.", self.state.run_id)
+        self._steps.record(name, value)
+        self._steps.log.sync()
+        await self._steps.log.flushed()
+
+    async def settle(self, name: str, make: Callable[[], Json]) -> Json:
+        """A value that replay repeats, and that a fork keeps if it reuses the step before."""
+        return await self._ctx._note(name, make)
+
+    def tell(self, stage: str, text: str) -> None:
+        node = next(node for node in self.state.nodes if (node.start.kind, node.start.name) == ("stage", stage))
+        self._steps.log.append(steering(node, text, "next_turn", None))
+
+    def tail(self) -> Tail:
+        return nearest_branch("A node").tail
+
+    def come_after(self, tails: Iterable[Tail]) -> None:
+        """The next step follows these too, in the graph and for a fork."""
+        branch = nearest_branch("A node")
+        branch.tail = Tail.join([branch.tail, *tails], Tail())
+
+    def check_choices(self, node: Node) -> None:
+        """Raises `InvalidInput` for an unknown agent or model. A missing key blocks the node, when it is reached."""
+        services = self._steps.services
+        if (agent := node.agent or self._ctx.agent) not in (None, "atomic"):
+            from atomic.agent.external.table import check_agent
+
+            check_agent(services.settings, str(agent))
+        elif node.model not in (None, "auto"):
+            with contextlib.suppress(Blocked):
+                services.catalog.resolve(node.model)
