@@ -25,6 +25,7 @@ from tests.support import until
 PROGRAMS = Path(os.environ.get("ATOMIC_COUNTERPARTS") or Path.home() / ".cache/atomic/counterparts", "postgres/bin")
 STEPS = 3
 FLOW = f"""
+import os
 import trio
 from atomic import workflow
 
@@ -32,6 +33,8 @@ async def work(name):
     with open("effects", "a") as file:
         print(name, file=file)
     await trio.sleep(0.1)
+    while os.path.getsize("effects") > HALF * (len(name) + 1) and not os.path.exists("struck"):
+        await trio.sleep(0.1)  # However slow the faults are to come, there is work left for them.
 
 @workflow
 async def ticket(ctx):
@@ -86,7 +89,7 @@ def chaos(server, folder, runs, lease_seconds=20, concurrency=16):
         until(lambda: not count(f"owner = '{owner}'"), 120)
         return round(time.monotonic() - began, 1)
 
-    (folder / "flow.py").write_text(FLOW)
+    (folder / "flow.py").write_text(FLOW.replace("HALF", str(runs * STEPS // 2)))
     (folder / "settings.json").write_text(json.dumps({"workflows": {"leaseSeconds": lease_seconds}}))
     env = {"HOME": folder, "ATOMIC_CODING_AGENT_DIR": folder, "ATOMIC_WORKFLOW_JOURNAL_PATH": server.url}
     command = [sys.executable, "-m", "atomic", "worker", f"--concurrency={concurrency}"]
@@ -112,6 +115,7 @@ def chaos(server, folder, runs, lease_seconds=20, concurrency=16):
         stop_at_work(killed, killed_id)
         killed.kill()
         killed.wait()
+        (folder / "struck").touch()
         report = {"secondsToAdoptKilled": seconds_until_adopted(killed_id)}
         until(lambda: count("status = 'completed'") >= runs // 3)
         report["unfinishedAtRestart"] = count("status <> 'completed'")

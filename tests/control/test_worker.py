@@ -9,7 +9,7 @@ import trio
 import atomic
 from atomic import workflow
 from atomic.journal.state import RunState
-from tests.support import eventually, file_effects, finish, step_is, until, write_workflow
+from tests.support import eventually, file_effects, finish, until, write_workflow
 
 
 @workflow
@@ -88,7 +88,7 @@ async def test_a_run_that_nobody_has_wakes_at_its_time(runtime, journal):
         await ctx.sleep(0.5)
 
     run_id = await runtime.start(naps)
-    await step_is(runtime, run_id, (await eventually(lambda: runtime.get_stages(run_id)))[0].name, "waiting")
+    await runtime.host.runs.value[run_id].log.watched.until(lambda state: state.status != "running")
     await runtime.unload(run_id)
     async with a_worker(journal, naps):
         assert (await runtime.wait(run_id)).status == "completed"
@@ -164,16 +164,19 @@ def test_a_worker_drains_on_sigterm_and_releases_what_does_not_finish(cli):
         async with atomic.open_runtime() as runtime:
             return [await runtime.start(flow, {"name": name}, queue=True) for name in names]
 
-    trio.run(enqueue, "soon", "never")
-    worker = cli.start("worker", "--drain", "2s")
-    until(lambda: len(file_effects()) == 2)
+    trio.run(enqueue, "soon")
+    worker = cli.start("worker", "--drain", "10m")
+    until(file_effects)
     worker.send_signal(signal.SIGTERM)
     next(line for line in worker.stderr if "Draining" in line)
+    trio.run(enqueue, "never")
     Path("soon").touch()
-    trio.run(enqueue, "late")
+    assert (worker.wait(60), file_effects()) == (0, ["soon"])
+    worker = cli.start("worker", "--drain", "0")
+    until(lambda: "never" in file_effects())
+    worker.send_signal(signal.SIGTERM)
     assert worker.wait(60) == 0
-    assert [run["status"] for run in cli.json("status")] == ["pending", "pending", "completed"]
-    assert "late" not in file_effects()
+    assert [run["status"] for run in cli.json("status")] == ["pending", "completed"]
 
 
 def test_workers_give_up_on_a_run_that_keeps_killing_them_and_not_on_its_neighbour(cli, home):
