@@ -187,6 +187,12 @@ SHAPES = [
 
 SCRIPTS = [
     script(
+        "app",
+        Row("firstFrameMs", "The app's first frame", "ms", 500),
+        Row("keyToScreenP99Ms", "Key to screen at p99, with stages streaming", "ms", 30),
+        Row("idleCpuPercent", "Its idle CPU", "%", 1),
+    ),
+    script(
         "intercom",
         Row("messagesPerSecond", "Synced messages over the websocket", "messages/s", 3000),
         Row("p99Ms", "Delay at p99, under 500 a second", "ms", 20),
