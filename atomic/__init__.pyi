@@ -10,10 +10,12 @@ from atomic.authoring.context import Context as Context
 from atomic.authoring.context import Task as Task
 from atomic.authoring.definition import Workflow as Workflow
 from atomic.authoring.definition import workflow as workflow
+from atomic.authoring.inputs import Bounds as Bounds
 from atomic.authoring.results import Outcome as Outcome
 from atomic.authoring.results import ShellResult as ShellResult
 from atomic.authoring.results import StageResult as StageResult
 from atomic.authoring.stages import Stage as Stage
+from atomic.control.batch import BatchResult as BatchResult
 from atomic.control.batch import run_batch as run_batch
 from atomic.control.runtime import Runtime as Runtime
 from atomic.control.runtime import open_runtime as open_runtime

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import operator
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -21,10 +22,19 @@ class Parameter:
     kind: Any
     default: Any = REQUIRED
     description: str = ""
+    bounds: tuple[tuple[str, Any], ...] = ()
+    """Pairs such as `("ge", 1)`."""
 
     @property
     def required(self) -> bool:
         return self.default is REQUIRED
+
+    def accept(self, given: object) -> Any:
+        value = check(given, self.kind, f"Input {self.name}")
+        for name, bound in self.bounds if value is not None else ():
+            if not getattr(operator, name)(value, bound):
+                raise InvalidInput(f"Input {self.name} must be {_BOUNDS[name].format(bound)}, not {value}.")
+        return value
 
     def read(self, text: str) -> object:
         """The value that typed text stands for. Text stays as it was typed wherever the type allows that."""
@@ -44,6 +54,21 @@ class Parameter:
             return text
 
 
+class Bounds:
+    """Limits a number, as in `Annotated[int, Bounds(ge=1)]`. Those of pydantic and msgspec work too."""
+
+    def __init__(self, *, ge: Any = None, gt: Any = None, le: Any = None, lt: Any = None) -> None:
+        self.ge, self.gt, self.le, self.lt = ge, gt, le, lt
+
+
+def _bounds_in(notes: Sequence[object]) -> tuple[tuple[str, Any], ...]:
+    notes = [inner for note in notes for inner in (note, *getattr(note, "metadata", ()))]
+    return tuple(
+        (name, bound) for note in notes for name in _BOUNDS if (bound := getattr(note, name, None)) is not None
+    )
+
+
+_BOUNDS = {"ge": "{} or more", "gt": "more than {}", "le": "{} or less", "lt": "less than {}"}
 _BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
 
 
@@ -56,7 +81,8 @@ def parameters_of(function: Callable[..., Any], hints: Mapping[str, Any], workfl
     for each in declared[1:]:
         kind = hints.get(each.name, type(each.default) if isinstance(each.default, str | int | float) else Any)
         kind, *notes = typing.get_args(kind) if typing.get_origin(kind) is typing.Annotated else (kind,)
-        parameters.append(Parameter(each.name, kind, each.default, next((n for n in notes if isinstance(n, str)), "")))
+        description = next((note for note in notes if isinstance(note, str)), "")
+        parameters.append(Parameter(each.name, kind, each.default, description, _bounds_in(notes)))
     return tuple(parameters)
 
 
@@ -70,7 +96,7 @@ def check_inputs(parameters: Sequence[Parameter], given: Mapping[str, object], w
     for parameter in parameters:
         try:
             if parameter.name in given:
-                inputs[parameter.name] = check(given[parameter.name], parameter.kind, f"Input {parameter.name}")
+                inputs[parameter.name] = parameter.accept(given[parameter.name])
             elif parameter.required:
                 problems.append(f"Input {parameter.name} is required: {describe(parameter.kind)}.")
             else:

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import attrs
 
-from atomic import Context, workflow
+from atomic import Bounds, Context, workflow
 from atomic.builtin.prompts.adversarial_verification import ANGLES, REFUTE, REPAIR, WORK
-from atomic.builtin.shared import CHECKING, artifacts, at_least, give_up, numbered
+from atomic.builtin.shared import CHECKING, artifacts, give_up, numbered
 
 
 @attrs.frozen
@@ -31,12 +31,10 @@ class Verified:
 async def adversarial_verification(
     ctx: Context,
     prompt: Annotated[str, "The task"],
-    verifiers: Annotated[int, "How many agents try to refute each result"] = 3,
-    max_repairs: Annotated[int, "How often a refuted result is repaired"] = 2,
+    verifiers: Annotated[int, "How many agents try to refute each result", Bounds(ge=1)] = 3,
+    max_repairs: Annotated[int, "How often a refuted result is repaired", Bounds(ge=0)] = 2,
 ) -> Verified:
     """Do a task, have fresh verifiers try to refute the result, and repair it within a bound."""
-    at_least(1, verifiers=verifiers)
-    at_least(0, max_repairs=max_repairs)
     claim = await artifacts(ctx, "verification") / "result.md"
     angles = list(enumerate(itertools.islice(itertools.cycle(ANGLES), verifiers), 1))
 

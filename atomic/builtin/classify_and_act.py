@@ -4,7 +4,7 @@ from typing import Annotated
 
 import attrs
 
-from atomic import Context, InvalidInput, workflow
+from atomic import Bounds, Context, workflow
 from atomic.builtin.prompts.classify_and_act import ACT, CLASSIFY, ROUTES
 from atomic.builtin.shared import READ_ONLY, record
 
@@ -36,12 +36,10 @@ async def classify_and_act(
     ctx: Context,
     prompt: Annotated[str, "The request"],
     routes: Annotated[dict[str, Route] | None, "For each category: when, do and writes"] = None,
-    threshold: Annotated[float, "Below this confidence, from 0 to 1, a person chooses"] = 0.75,
+    threshold: Annotated[float, "Below this confidence, from 0 to 1, a person chooses", Bounds(ge=0, le=1)] = 0.75,
 ) -> Handled:
     """Classify a request and route it. Ask a person when unsure."""
     routes = routes or {name: Route(*route) for name, route in ROUTES.items()}
-    if not 0 <= threshold <= 1:
-        raise InvalidInput(f"Input threshold must be from 0 to 1, not {threshold}.")
     choices = [*routes, NONE]
     schema = record(
         reason={"type": "string"},

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import attrs
 
-from atomic import Context, workflow
+from atomic import Bounds, Context, workflow
 from atomic.builtin.prompts.design import DRAFT, MISSING, REFINE
-from atomic.builtin.shared import READ_ONLY, artifacts, at_least, give_up
+from atomic.builtin.shared import READ_ONLY, artifacts, give_up
 
 
 @attrs.frozen
@@ -25,10 +25,9 @@ class Design:
 async def design(
     ctx: Context,
     prompt: Annotated[str, "The brief: what it is, who it is for, and how it should feel"],
-    max_rounds: Annotated[int, "The most versions to make"] = 6,
+    max_rounds: Annotated[int, "The most versions to make", Bounds(ge=1)] = 6,
 ) -> Design:
     """Turn a brief into an HTML preview, and refine it on a person's feedback."""
-    at_least(1, max_rounds=max_rounds)
     preview = await artifacts(ctx, "design") / "preview.html"
     feedback: list[str] = []
     instruction = DRAFT.format(brief=prompt, path=preview)

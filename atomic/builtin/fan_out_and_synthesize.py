@@ -5,9 +5,9 @@ from typing import Annotated
 
 import attrs
 
-from atomic import Context, workflow
+from atomic import Bounds, Context, workflow
 from atomic.builtin.prompts.fan_out_and_synthesize import INVESTIGATE, SPLIT, SYNTHESIZE
-from atomic.builtin.shared import READ_ONLY, artifacts, at_least, numbered, record, texts
+from atomic.builtin.shared import READ_ONLY, artifacts, numbered, record, texts
 
 
 @attrs.frozen
@@ -29,11 +29,10 @@ class Synthesis:
 async def fan_out_and_synthesize(
     ctx: Context,
     prompt: Annotated[str, "The question"],
-    max_parts: Annotated[int, "The most parts to split it into"] = 6,
-    concurrency: Annotated[int, "How many parts to work on at once"] = 4,
+    max_parts: Annotated[int, "The most parts to split it into", Bounds(ge=1)] = 6,
+    concurrency: Annotated[int, "How many parts to work on at once", Bounds(ge=1)] = 4,
 ) -> Synthesis:
     """Split a question, work on the parts in parallel, and merge them with evidence."""
-    at_least(1, max_parts=max_parts, concurrency=concurrency)
     folder = await artifacts(ctx, "fan-out")
     schema = record(parts=texts(max_parts))
     split = await ctx.task("split", SPLIT.format(question=prompt, most=max_parts), schema=schema, tools=READ_ONLY)

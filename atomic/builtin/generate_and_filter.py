@@ -6,9 +6,9 @@ from typing import Annotated
 
 import attrs
 
-from atomic import Context, workflow
+from atomic import Bounds, Context, workflow
 from atomic.builtin.prompts.generate_and_filter import DEDUPLICATE, GENERATE, LEANINGS, RUBRIC, SCORE
-from atomic.builtin.shared import READ_ONLY, at_least, give_up, numbered, record, texts
+from atomic.builtin.shared import READ_ONLY, give_up, numbered, record, texts
 
 _SCORE = record(reason={"type": "string"}, score={"type": "integer", "minimum": 0, "maximum": 10})
 
@@ -36,13 +36,12 @@ async def generate_and_filter(
     ctx: Context,
     prompt: Annotated[str, "What to generate candidates for"],
     rubric: Annotated[str, "What makes a candidate good"] = RUBRIC,
-    generators: Annotated[int, "How many agents generate"] = 3,
-    each: Annotated[int, "The most candidates from each"] = 4,
-    keep: Annotated[int, "The most candidates to keep"] = 3,
+    generators: Annotated[int, "How many agents generate", Bounds(ge=1)] = 3,
+    each: Annotated[int, "The most candidates from each", Bounds(ge=1)] = 4,
+    keep: Annotated[int, "The most candidates to keep", Bounds(ge=1)] = 3,
     min_score: Annotated[int, "The lowest score to keep, out of 10"] = 6,
 ) -> Shortlist:
     """Generate candidates, remove duplicates, and score the rest against a rubric."""
-    at_least(1, generators=generators, each=each, keep=keep)
 
     async def generate(number: int) -> list[str]:
         task = GENERATE.format(brief=prompt, rubric=rubric, most=each, leaning=LEANINGS[number % len(LEANINGS)])

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import attrs
 
-from atomic import Context, workflow
+from atomic import Bounds, Context, workflow
 from atomic.builtin.prompts.goal import CRITERIA, REVIEW, WORK
-from atomic.builtin.shared import CHECKING, READ_ONLY, at_least, give_up, numbered, record, texts
+from atomic.builtin.shared import CHECKING, READ_ONLY, give_up, numbered, record, texts
 
 MOST_CRITERIA = 12
 _VERDICT = record(evidence={"type": "string"}, met={"type": "boolean"})
@@ -35,11 +35,10 @@ async def goal(
     ctx: Context,
     objective: Annotated[str, "What is to be true in the end"],
     criteria: Annotated[list[str] | None, "Acceptance criteria. Without them, an agent writes them first"] = None,
-    reviewers: Annotated[int, "How many reviewers must confirm each criterion"] = 2,
-    max_rounds: Annotated[int, "The most rounds of work"] = 5,
+    reviewers: Annotated[int, "How many reviewers must confirm each criterion", Bounds(ge=1)] = 2,
+    max_rounds: Annotated[int, "The most rounds of work", Bounds(ge=1)] = 5,
 ) -> Ledger:
     """Keep a ledger of acceptance criteria, and work until independent reviewers confirm each."""
-    at_least(1, reviewers=reviewers, max_rounds=max_rounds)
     if not criteria:
         task, schema = CRITERIA.format(objective=objective), record(criteria=texts(MOST_CRITERIA))
         criteria = list((await ctx.task("criteria", task, schema=schema, tools=READ_ONLY)).value["criteria"])

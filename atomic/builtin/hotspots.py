@@ -5,11 +5,11 @@ from typing import Annotated
 
 import attrs
 
-from atomic import Context, workflow
+from atomic import Bounds, Context, workflow
 from atomic.builtin.hotspot_measures import Hotspot, Review, hottest, measure, read_history
 from atomic.builtin.hotspot_report import NO_MODEL, Priority, Report
 from atomic.builtin.prompts.hotspots import RANK, REVIEW
-from atomic.builtin.shared import READ_ONLY, at_least
+from atomic.builtin.shared import READ_ONLY
 
 BRANCHES = 4
 
@@ -23,12 +23,11 @@ class Ranking:
 async def hotspots(
     ctx: Context,
     path: Annotated[Path | None, "Look only in this folder, and not in the whole repository"] = None,
-    top: Annotated[int, "How many files to report"] = 10,
-    commits: Annotated[int, "How many of the latest commits to read"] = 1000,
+    top: Annotated[int, "How many files to report", Bounds(ge=1)] = 10,
+    commits: Annotated[int, "How many of the latest commits to read", Bounds(ge=1)] = 1000,
     review: Annotated[bool, "Whether agents review the files, if there is a model"] = True,
 ) -> Report:
     """Find the files that change most and are most complex, and what to fix first."""
-    at_least(1, top=top, commits=commits)
     history = await ctx.tool("history", read_history, ctx.cwd, path, commits)
 
     async def measure_share(share: int) -> list[Hotspot]:

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import attrs
 
-from atomic import Context, workflow
+from atomic import Bounds, Context, workflow
 from atomic.builtin.prompts.loop_until_done import EVALUATE, FAILED, WORK
-from atomic.builtin.shared import CHECKING, at_least, give_up, numbered
+from atomic.builtin.shared import CHECKING, give_up, numbered
 
 _TAIL = 8000
 _VOLATILE = re.compile(r"\d[\d.]*\s?(?:[mµn]?s|sec|seconds)\b|\d\d:\d\d:\d\d[\d.,]*|0x[0-9a-f]+|/tmp/\S+")
@@ -37,12 +37,11 @@ async def loop_until_done(
     ctx: Context,
     prompt: Annotated[str, "The task"],
     command: Annotated[str | None, "A shell command that passes when it is done. Without one, an agent decides"] = None,
-    max_rounds: Annotated[int, "The most rounds of work"] = 8,
-    patience: Annotated[int, "How many rounds in a row may make no progress"] = 2,
+    max_rounds: Annotated[int, "The most rounds of work", Bounds(ge=1)] = 8,
+    patience: Annotated[int, "How many rounds in a row may make no progress", Bounds(ge=1)] = 2,
     sandbox: Annotated[bool, "Whether the command, which runs what the agent wrote, is confined"] = True,
 ) -> Progress:
     """Work until a command passes or an evaluator is satisfied. Stop when there is no progress."""
-    at_least(1, max_rounds=max_rounds, patience=patience)
     rounds: list[str] = []
     seen: set[str] = set()
 

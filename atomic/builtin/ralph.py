@@ -6,9 +6,9 @@ from typing import Annotated
 
 import attrs
 
-from atomic import Context, workflow
+from atomic import Bounds, Context, workflow
 from atomic.builtin.prompts.ralph import ANGLES, DESCRIBE, IMPLEMENT, PLAN, RESEARCH, REVIEW, UNCHANGED
-from atomic.builtin.shared import CHECKING, READ_ONLY, artifacts, at_least, commit, give_up, head, numbered
+from atomic.builtin.shared import CHECKING, READ_ONLY, artifacts, commit, give_up, head, numbered
 
 
 @attrs.frozen
@@ -36,10 +36,9 @@ async def ralph(
     ctx: Context,
     prompt: Annotated[str, "The change to make"],
     base: Annotated[str, "The branch or commit to start from"] = "HEAD",
-    max_rounds: Annotated[int, "The most rounds of research, planning, work and review"] = 4,
+    max_rounds: Annotated[int, "The most rounds of research, planning, work and review", Bounds(ge=1)] = 4,
 ) -> Change:
     """Research, plan, implement and review in a loop. End on a branch, with a pull request description."""
-    at_least(1, max_rounds=max_rounds)
     start = await head(ctx, base)
     tree = await ctx.worktree("ralph", base=start)
     folder = await artifacts(ctx, "ralph", tree.path)

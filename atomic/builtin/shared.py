@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, NoReturn
 
-from atomic import Context, InvalidInput, current_step
+from atomic import Context, current_step
 
 READ_ONLY = ("read", "grep", "find", "ls")
 CHECKING = (*READ_ONLY, "bash")
@@ -16,12 +16,6 @@ git var GIT_COMMITTER_IDENT >/dev/null 2>&1 ||
 git -c core.hooksPath=/dev/null add --all || exit
 git diff --cached --quiet || git -c core.hooksPath=/dev/null commit --quiet --file - || exit
 rm -f "$DIFF" && git diff-tree -p -M "$BASE" HEAD > "$DIFF\""""
-
-
-def at_least(least: int, **inputs: int) -> None:
-    for name, value in inputs.items():
-        if value < least:
-            raise InvalidInput(f"Input {name} must be {least} or more, not {value}.")
 
 
 def give_up(ctx: Context, reason: str, result: object) -> NoReturn:

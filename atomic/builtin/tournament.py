@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 import attrs
 
-from atomic import Context, workflow
+from atomic import Bounds, Context, workflow
 from atomic.builtin.prompts.tournament import ATTEMPT, CRITERIA, JUDGE
-from atomic.builtin.shared import READ_ONLY, artifacts, at_least, commit, give_up, head
+from atomic.builtin.shared import READ_ONLY, artifacts, commit, give_up, head
 
 
 @attrs.frozen
@@ -52,12 +52,11 @@ class Standings:
 async def tournament(
     ctx: Context,
     prompt: Annotated[str, "The task"],
-    attempts: Annotated[int, "How many agents attempt it"] = 4,
+    attempts: Annotated[int, "How many agents attempt it", Bounds(ge=2)] = 4,
     criteria: Annotated[str, "What makes one attempt better than another"] = CRITERIA,
     models: Annotated[list[str] | None, "Models that take turns to make the attempts"] = None,
 ) -> Standings:
     """Make several attempts in separate worktrees, and judge them in pairs. Nothing is merged."""
-    at_least(2, attempts=attempts)
     base, folder = await head(ctx), await artifacts(ctx, "tournament")
     withdrawn: list[str] = []
 

@@ -24,7 +24,15 @@ from atomic.values.errors import InvalidInput
 
 Hook = Callable[[Any, Any], Any]
 
-_WORDS: dict[object, str] = {str: "text", int: "an integer", float: "a number", bool: "true or false"}
+_WORDS: dict[object, str] = {
+    str: "text",
+    int: "an integer",
+    float: "a number",
+    bool: "true or false",
+    datetime.date: "a date, as 2025-01-20",
+    datetime.datetime: "a date and time, as 2025-01-20T14:30:00Z",
+    datetime.time: "a time, as 14:30:00",
+}
 _LISTS = (list, tuple, set, frozenset, abc.Sequence, abc.MutableSequence, abc.Set)
 _MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
 _WRITTEN_AS_TEXT = (datetime.date, datetime.time, datetime.timedelta, uuid.UUID, Decimal, bytes)

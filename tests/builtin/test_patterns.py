@@ -166,8 +166,9 @@ async def test_as_a_child_one_returns_its_result_or_raises_with_it(scripted):
 
 
 async def test_a_bound_of_zero_is_refused_before_any_request(succeed, scripted):
-    run = await succeed("goal", {"reviewers": 0})
-    assert (run.error.message, scripted.model.requests) == ("Input reviewers must be 1 or more, not 0.", [])
+    with pytest.raises(atomic.InvalidInput, match="Input reviewers must be 1 or more, not 0"):
+        await succeed("goal", {"reviewers": 0})
+    assert scripted.model.requests == []
 
 
 async def test_a_confident_class_is_acted_on_with_only_its_routes_rights(succeed, scripted):
