@@ -13,8 +13,7 @@ import trio
 from atomic.actors.core import lone
 from atomic.control.runtime import Runtime
 from atomic.control.views import PendingInput
-from atomic.ui import onboarding
-from atomic.ui.dialogs import Picker, Row
+from atomic.ui import leaving, onboarding
 from atomic.ui.editor import Editor
 from atomic.ui.keys import Keys
 from atomic.ui.lines import Line, fit, paragraph, styled
@@ -85,7 +84,7 @@ class App:
                     await trio.sleep_forever()
             finally:
                 with trio.CancelScope(shield=True):
-                    await self._quit_runs()
+                    await leaving.quit_runs(self)
 
     @property
     def local(self) -> bool:
@@ -96,42 +95,11 @@ class App:
         """The runtime on behalf of the main chat, which is then told of the runs that it resumes."""
         return self.main.session.workflows if self.main and self.main.session else self.runtime
 
-    def _hosted(self) -> list[str]:
-        return list(self.runtime.host.runs.value) if self.local else []
-
-    async def _quit_runs(self) -> None:
-        if run_ids := self._hosted():
-            async with trio.open_nursery() as nursery:
-                for run_id in run_ids:
-                    nursery.start_soon(self.acting().quit, run_id)
-            self.farewell += [f"Continue with: atomic resume {run_id[:8]}" for run_id in run_ids]
-
-    async def settle_runs(self, title: str) -> bool:
-        """Asks what becomes of the live runs. False if the user would rather stay."""
-        if not (count := len(self._hosted())):
-            return True
-        them = "it" if count == 1 else "them"
-        rows = [
-            Row("quit", f"Quit {them}", below="/workflows resumes later."),
-            Row("detach", f"Keep {them} running", below="In another process. Steps under way restart there."),
-            Row(None, "Stay"),
-        ]
-        message = "A run is still live." if count == 1 else f"{count} runs are still live."
-        if not (choice := await self.view.ask(Picker(self.keys, title, rows, message))):
-            return False
-        for run_id in self._hosted() if choice == "detach" else ():
-            if (await self.runtime.get_run(run_id)).status in ("running", "waiting"):
-                await self.runtime.acting_as("program").quit(run_id)
-                await self.options.detach(self.runtime, run_id)
-                self.farewell.append(f"Still running. Watch it with: atomic connect {run_id[:8]}")
-        await self._quit_runs()
-        return True
-
     async def leave(self) -> None:
         if not self._leaving:
             self._leaving = True
             try:
-                if await self.settle_runs("Leave"):
+                if await leaving.settle_runs(self, "Leave"):
                     self._scope.cancel()
             finally:
                 self._leaving = False

@@ -1,12 +1,13 @@
 """The blocks of a transcript, and how each looks."""
 
 import json
+import re
 import time
 from collections.abc import Iterator
 
 import attrs
 
-from atomic.ui.lines import Line, fit, hang, paragraph, shorten, styled
+from atomic.ui.lines import Line, cells, fit, hang, paragraph, shorten, styled
 from atomic.ui.markdown import Markdown, code, folded
 from atomic.values.records import Json
 from atomic.values.terminal import one_line
@@ -74,7 +75,7 @@ class Block:
                 rows = _head(paragraph(text, width, "muted"), 8, look) if text else []
                 return hang(edge, [*paragraph(self.title, width, f"{self.style} bold"), *rows], edge)
             case "output":
-                return hang(("", "  "), code(text, "", width))
+                return hang(("", "  "), [row for line in text.split("\n") for row in _reflowed(line, width)])
             case "table":
                 pairs = [row.partition("\t")[::2] for row in text.split("\n")]
                 column = 2 + max(len(name) for name, _ in pairs)
@@ -109,6 +110,14 @@ class Block:
         return [shorten(head, look.width), *hang(("faint", "  ╰ "), rows)]
 
 
+def _reflowed(line: str, width: int) -> list[Line]:
+    """A table's row that is too wide gives up its columns, and hangs."""
+    if cells(line) <= width:
+        return [[("", line)]]
+    first, *rest = paragraph(re.sub(r"(?<=\S) {3,}", "  ", line), width - 2)
+    return [first, *([("", "  "), *styled(row, "muted")] for row in rest)]
+
+
 def _parsed(arguments: str) -> dict[str, Json]:
     try:
         parsed = json.loads(arguments or "{}")
@@ -126,7 +135,7 @@ def _texts(value: Json) -> Iterator[str]:
 
 
 def _more(what: str, look: Look) -> Line:
-    return [("muted", what), ("faint", f" · {look.expand_key} to expand" if look.expand_key else "")]
+    return [("muted", what), ("faint", look.expand_key and f" · {look.expand_key}{' to expand' * (look.width > 50)}")]
 
 
 def _head(rows: list[Line], most: int, look: Look) -> list[Line]:
@@ -141,8 +150,9 @@ def _tail(text: str, width: int, look: Look, style: str = "muted") -> list[Line]
         cut: list[Line] = [[("warning", "… [truncated]")]] if len(text) > MOST_TEXT else []
         return cut + [row for line in lines for row in folded([(style, line)], width)]
     rows = [row for line in lines[-COLLAPSED_ROWS:] for row in folded([(style, line[-6 * width :])], width)]
-    hidden = max(0, len(lines) - COLLAPSED_ROWS) + max(0, len(rows) - COLLAPSED_ROWS)
-    return [_more(f"… {hidden:,} earlier lines", look), *rows[-COLLAPSED_ROWS:]] if hidden else rows
+    hidden = max(len(rows), len(lines)) > COLLAPSED_ROWS
+    count = f"{len(lines):,} lines" if len(lines) > COLLAPSED_ROWS else f"{len(text):,} characters"
+    return [_more(f"… {count} in all", look), *rows[-COLLAPSED_ROWS:]] if hidden else rows
 
 
 def diff(patch: str, width: int) -> list[Line]:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from atomic.ui.app import App
 
 _TYPING_PAUSE = 0.7
+_HEADINGS = {"heartbeat": "is still running", "budget_warning": "is near its budget"}
 _NOTICES = {
     "completed": "success",
     "failed": "error",
@@ -138,9 +139,10 @@ class Chat(View):
         said = {"started": connect, "resumed": connect, "paused": resume, "quit": resume, "cancelled": ""}
         text = said.get(kind, text.partition(f"(run {run})")[2].removeprefix(", which the user started,").strip(" ,"))
         text = text.removeprefix("ended as completed.").removeprefix("failed.").removeprefix("is blocked.").strip()
+        text = text.removeprefix("is still running.").removeprefix("is near its budget.").strip()
         text += f"\n{resume}" if kind in ("failed", "blocked") else ""
         if kind != "awaiting_input":  # The panel shows the question, and clears it once it is answered.
-            title = f"{notice['name']} {kind.replace('_', ' ')} · {run[:8]}"
+            title = f"{notice['name']} {_HEADINGS.get(kind, kind)} · {run[:8]}"
             self.transcript.add("notice", text, title, _NOTICES.get(kind, "accent"))
 
     async def until_not_typing(self) -> None:

@@ -166,7 +166,6 @@ class GraphView(View):
         self.focus, self._following, self._reveal = step, False, True
 
     def press(self, key: str) -> None:
-        steps = self._layout.places
         if key in ("escape", "ctrl+c", "h"):
             self.app.up()
         elif key == "/":
@@ -181,10 +180,12 @@ class GraphView(View):
             self.open(self.focus)
         elif key.startswith("shift+") and key[6:] in _DIRECTIONS:
             self.scroll(*_DIRECTIONS[key[6:]], 0)
-        elif self.focus in steps:
+        elif self.focus:
             self._move(key, self.focus)
 
     def _move(self, key: str, focus: str) -> None:
+        self._lay_after = 0  # The focus may be on a step that has not been drawn yet.
+        self._lay_out(self._laid_for[1] or 80)
         steps = list(self._layout.places)
         if key in _DIRECTIONS:
             self._go(self._layout.toward(focus, *_DIRECTIONS[key]))

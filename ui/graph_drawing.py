@@ -65,6 +65,7 @@ class Drawing:
         words += f" ×{node.attempts}" if node.attempts > 1 and node.kind == "tool" else ""
         queued = run.queued.get(step) if node.ended_at is None or status == "paused" else 0
         about = ("warning", f"✉ {queued} queued") if queued else ("muted", _KINDS.get(node.kind, ""))
+        about = ("accent", node.phase) if node.phase and not queued else about
         about = about if about[1] else ("muted", run.model_of(node).rpartition("/")[2])
         rows = [
             spread([self._mark(status), (colour, words)], [("muted", run.took(node))], width - 4),
@@ -92,8 +93,8 @@ class Drawing:
             line += (
                 [("accent bold", "❯"), *styled(cell, "bold on:surface")] if step == self.focus else [("", " "), *cell]
             )
-            line.append(("", "  "))
-        return [("faint", "│ "), *fit(line, unit.width - 4), ("faint", " │")]
+            line.append(("faint", " │"))
+        return [("faint", "│ "), *fit(line[:-1], unit.width - 4), ("faint", " │")]
 
 
 def _with_ports(border: Line, ports: list[int]) -> Line:

@@ -127,7 +127,7 @@ def _units(parents: Mapping[str, Sequence[str]], width: int) -> list[list[Unit]]
             shared[id(given)] = earlier, 1 + max((depth[parent] for parent in earlier), default=-1)
         known[step], depth[step] = shared[id(given)]
         rows.setdefault(depth[step], []).append(step)
-    most = max(3, width // (_NARROWEST + _GAP))
+    most = max(1, width // (_NARROWEST + _GAP))
     widest = max((len(row) for row in rows.values() if len(row) <= most), default=1)
     card = max(_NARROWEST, min(_WIDEST, width // widest - _GAP)) // 2 * 2
     layers = [

@@ -120,6 +120,8 @@ def wrap(line: Line, width: int) -> list[Line]:
                 end, taken = cut(word, width - used, start)
                 if end == start and not used:
                     break
+                if (hyphen := word.rfind("-", (start + end) // 2, end) + 1) and word[hyphen:end].isascii():
+                    end, taken = hyphen, taken - (end - hyphen)
                 put(style, word[start:end])
                 rows.append([])
                 start, size, used = end, size - taken, 0

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from atomic.actors.core import Watched
-from atomic.ui import commands, onboarding, workflows
+from atomic.ui import commands, leaving, onboarding, workflows
 from atomic.ui.cards import Block
 from atomic.ui.chat import Chat
 from atomic.ui.lines import Line
@@ -73,7 +73,8 @@ class MainChat(Chat):
         return self.session
 
     async def switch(self, resume: str | None) -> bool:
-        if settled := await self.app.settle_runs("Switch session"):
+        if settled := await leaving.settle_runs(self.app, "Switch session"):
+            self.app.farewell.clear()
             self._next.set({"resume": resume})
             await self.ready()
             self.runs.clear()

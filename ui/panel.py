@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from atomic.control.drawing import MARKS
 from atomic.ui.keys import Keys
-from atomic.ui.lines import Line, clamp, hints, joined, shorten, spread, window
+from atomic.ui.lines import Line, clamp, hints, joined, rule, shorten, spread, window
 from atomic.ui.runs import Tracked, cost, mark
 from atomic.ui.theme import STATUS_STYLES
 from atomic.values.terminal import one_line
@@ -60,8 +60,8 @@ class Panel:
             return [shorten([("muted", f" ▾ {len(runs)} background"), ("faint", " · "), *_counts(runs)], width)]
         label = self._keys.label
         scroll = "/".join(filter(None, [label("app.workflows.scrollUp"), label("app.workflows.scrollDown")]))
-        rows = [[("muted bold", " BACKGROUND  "), *_counts(runs)]]
-        rows += [[("", " "), *row] for run in runs for row in _card(run, width - 3)]
+        rows = [rule([("muted bold", "BACKGROUND"), ("faint", " · "), *_counts(runs)], width - 1)]
+        rows += [[("", " "), *row] for run in runs for row in _card(run, width - 2)]
         most = max(1, min(MOST_ROWS, height // 3, spare))
         keys = [(label("app.workflows.open"), "graph"), (scroll * (len(rows) >= most), "scroll")]
         rows.append([("", " "), *hints(keys, width - 2)])

@@ -157,14 +157,14 @@ class Terminal:
             self._draw()
 
     def _draw(self) -> None:
-        began, self._tick = time.perf_counter(), float("inf")
+        began, self._tick = time.thread_time(), float("inf")
         if self._printed:
             data = b"".join(self._printed.popleft() for _ in range(len(self._printed)))
             self._scene.printed(data.decode(errors="replace"))
         if not self._lent and self.screen.started:
             with contextlib.suppress(OSError):  # The terminal has hung up, which `run` finds out.
                 self._loop.draw_screen()
-        self._next_frame = trio.current_time() + max(FRAME, 3 * (time.perf_counter() - began))
+        self._next_frame = trio.current_time() + max(FRAME, min(0.25, 3 * (time.thread_time() - began)))
 
     def _paint(self, width: int, height: int) -> urwid.Canvas:
         lines = self._scene.draw(width, height)[-height:]

@@ -1,6 +1,7 @@
 """The parts that need no terminal."""
 
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -10,8 +11,9 @@ from wcwidth import wcswidth
 from atomic.control.table import OPERATIONS
 from atomic.control.views import PendingInput, RunView
 from atomic.ui.cards import Block, Look
+from atomic.ui.commands import COMMANDS
 from atomic.ui.editor import Editor
-from atomic.ui.keys import Keys, canonical
+from atomic.ui.keys import DEFAULTS, Keys, canonical
 from atomic.ui.lines import CURSOR, fit, length, paragraph, plain
 from atomic.ui.markdown import Markdown
 from atomic.ui.panel import Panel
@@ -151,3 +153,9 @@ def test_a_theme_file_changes_its_base_and_a_wrong_one_names_the_cause(project, 
     assert sea.spec("accent").foreground == "#008080" and sea.spec("error") == light.spec("error")
     with pytest.raises(InvalidConfig, match="accent must be a colour"):
         load_theme("bad", lambda: [project])
+
+
+def test_the_manual_names_every_command_and_action():
+    manual = (Path(__file__).parents[2] / "docs/app.md").read_text()
+    names = [*(f"`/{name}" for name in COMMANDS), *(f"{action.removeprefix('tui.editor.')}`" for action in DEFAULTS)]
+    assert [name for name in names if name not in manual] == []

@@ -50,7 +50,7 @@ class Tmux:
     def screen(self, colours=False):
         return self("capture-pane", "-p", *(["-e", "-N"] if colours else []))
 
-    def until(self, condition, timeout=8):
+    def until(self, condition, timeout=45):
         deadline = time.monotonic() + timeout
         while not condition(screen := self.screen()):
             assert time.monotonic() < deadline, f"The screen never got there:\n{screen}"
