@@ -5,11 +5,11 @@ import contextlib
 import fcntl
 import functools
 import os
-import shutil
 import stat
 from pathlib import Path
 
-from atomic.system.policy import Policy
+from atomic.system.policy import Policy, real
+from atomic.system.processes import system_program
 from atomic.values.settings import atomic_home, find_project
 
 # No --new-session: the command already has a session with no terminal, and must stay in the group that is killed.
@@ -18,25 +18,21 @@ _ISOLATION = ["--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", 
 _DEVICES = ["--dev", "/dev", "--proc", "/proc"]
 
 
-def _program() -> str:
-    """The system's own comes first, because PATH may lead into a folder that an agent can write."""
-    return shutil.which("bwrap", path=f"/usr/bin:/bin:{os.environ.get('PATH', '')}") or "bwrap"
-
-
 def probe() -> list[str]:
-    return [_program(), *_ISOLATION, "--ro-bind", "/", "/", *_DEVICES, "/bin/sh", "-c", ":"]
+    return [system_program("bwrap"), *_ISOLATION, "--ro-bind", "/", "/", *_DEVICES, "/bin/sh", "-c", ":"]
 
 
 def prefix(policy: Policy) -> list[str]:
     stand_ins = _reserve(policy)
-    words = [_program(), *_ISOLATION, *([] if policy.network else ["--unshare-net"])]
+    words = [system_program("bwrap"), *_ISOLATION, *([] if policy.network else ["--unshare-net"])]
     last: list[str] = []
     rules = {Path("/"): "read", **dict.fromkeys(policy.pins(), "write"), **dict(policy.ordered())}
     for path, access in sorted(rules.items()):
         if not os.path.exists(path):
             continue
         if access != "none":
-            words += ["--bind" if access == "write" else "--ro-bind", str(stand_ins.get(path, path)), str(path)]
+            # Another stage's worktree may be removed between here and the mount.
+            words += ["--bind-try" if access == "write" else "--ro-bind-try", str(stand_ins.get(path, path)), str(path)]
             words += _DEVICES if path == Path("/") else []
         elif path.is_dir():  # It can be passed through, to reach a worktree or skill inside, but not listed.
             words += ["--perms", "0111", "--tmpfs", str(path)]
@@ -51,9 +47,10 @@ def _reserve(policy: Policy) -> dict[Path, Path]:
 
     Returns what to mount on an empty `.atomic`: a folder that git ignores, which `git clean` does not try to remove.
     """
-    if policy.repository:
-        with contextlib.suppress(OSError):
-            (policy.repository.common / "hooks").mkdir()
+    for hooks in map(real, policy.repository.hook_folders() if policy.repository else []):
+        if policy.rules.get(hooks) == "read":
+            with contextlib.suppress(OSError):
+                hooks.mkdir(parents=True)
     folder = find_project(policy.cwd) / ".atomic"
     if policy.rules.get(folder) != "read":
         return {}

@@ -70,6 +70,11 @@ class Policy:
         }
         return sorted({**self.rules, **sidecars}.items())
 
+    def protecting(self, paths: Iterable[Path]) -> "Policy":
+        """Only ever takes a right away: one of these may be a symlink to something hidden."""
+        writable = [path for path in map(real, paths) if self.rule_for(path)[1] == "write"]
+        return attrs.evolve(self, rules={**self.rules, **dict.fromkeys(writable, "read")})
+
     def pins(self) -> list[Path]:
         """The writable folders above a guarded path. Renaming one would move that path out from under its rule."""
         above = {folder for path, access in self.rules.items() if access != "write" for folder in path.parents}
@@ -118,8 +123,7 @@ def build_policy(
         rules.update(dict.fromkeys(map(real, paths), access))
 
     def protect(paths: Iterable[Path]) -> None:
-        # Only ever takes a right away: one of these may be a symlink to something hidden.
-        grant("read", [path for path in paths if policy.rule_for(real(path))[1] == "write"])
+        rules.update(policy.protecting(paths).rules)
 
     temporary = [*map(real, ("/tmp", "/var/tmp", tempfile.gettempdir()))]
     grant("write", temporary)

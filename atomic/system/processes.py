@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -50,6 +51,11 @@ def shell_argv(command: Command) -> list[str]:
     if not command:
         raise InvalidInput("The command is an empty list. Its first item must name the program.")
     return [os.fspath(word) for word in command]
+
+
+def system_program(name: str) -> str:
+    """The system's own comes first, because PATH may lead into a folder that an agent can write."""
+    return shutil.which(name, path=f"/usr/bin:/bin:{os.environ.get('PATH', '')}") or name
 
 
 class Processes:
@@ -107,7 +113,7 @@ class Processes:
                 await self._stop(group)
                 raise
         if group.is_alive():
-            self._tell("leaderless", group)
+            self._tell("leaderless", group.leader.pid)
             trio.lowlevel.spawn_system_task(self._outlast, group)
         else:
             await self._stop(group)
@@ -126,22 +132,27 @@ class Processes:
     def _admitted(self, delegated: bool) -> contextlib.AbstractAsyncContextManager[object]:
         return self.admission.acquire("process", delegated=delegated) if self.admission else contextlib.nullcontext()
 
-    async def _start(self, command: Command, **options: Any) -> Group:
+    async def _start(self, command: Command, env: Mapping[str, str] | None, **options: Any) -> Group:
         argv = shell_argv(command)
         if not self._watcher or self._watcher.poll() is not None:
             self._start_watcher()
+        mark = os.urandom(8).hex()
+        env = {**(os.environ if env is None else env), watcher.MARK: mark}
+        self._tell("starting", mark)
         try:
-            group = Group(await trio.lowlevel.open_process(argv, start_new_session=True, **options))
+            group = Group(await trio.lowlevel.open_process(argv, env=env, start_new_session=True, **options))
+            self._groups.add(group)
+            self._tell("started", group.leader.pid)
         except (OSError, ValueError) as error:
             raise CannotStart(f"Cannot run {argv[0]}: {error}") from None
-        self._groups.add(group)
-        self._tell("started", group)
+        finally:
+            self._tell("ended", mark)
         return group
 
     async def _stop(self, group: Group) -> None:
         await group.stop()
         self._groups.discard(group)
-        self._tell("ended", group)
+        self._tell("ended", group.leader.pid)
 
     async def _outlast(self, group: Group) -> None:
         """Keeps reading for what a command left running, which a closed or full pipe would stop."""
@@ -168,12 +179,12 @@ class Processes:
             start_new_session=True,
         )
         for group in self._groups:  # Someone killed the watcher before this one.
-            self._tell("started" if group.leader.returncode is None else "leaderless", group)
+            self._tell("started" if group.leader.returncode is None else "leaderless", group.leader.pid)
 
-    def _tell(self, state: str, group: Group) -> None:
+    def _tell(self, state: str, name: int | str) -> None:
         if self._watcher and self._watcher.stdin:
             with contextlib.suppress(BrokenPipeError):
-                self._watcher.stdin.write(f"{state} {group.leader.pid}\n".encode())
+                self._watcher.stdin.write(f"{state} {name}\n".encode())
 
 
 async def _converse(process: trio.Process, text: str | None) -> Finished:

@@ -5,15 +5,17 @@ import functools
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 import attrs
+import trio
 
 from atomic.system import bubblewrap, seatbelt
+from atomic.system.git_guard import GitGuard
 from atomic.system.policy import Policy, SandboxUnavailable, build_policy, real
-from atomic.system.processes import Command, shell_argv
+from atomic.system.processes import Command, Finished, Processes, shell_argv
 from atomic.system.sockets import STAGE_SOCKET, socket_folder
 from atomic.values.errors import InvalidConfig, InvalidInput
 from atomic.values.secrets import PROVIDER_KEY_VARIABLES, hide_keys
@@ -47,6 +49,8 @@ def agent_environment() -> dict[str, str]:
     """This process's environment, without the providers' keys or the journal's address, which may hold a password."""
     withheld = (
         *PROVIDER_KEY_VARIABLES,
+        "BRAVE_API_KEY",
+        "TAVILY_API_KEY",
         "ATOMIC_WORKFLOW_JOURNAL_PATH",
         "PGPASSWORD",
         "PGPASSFILE",
@@ -98,6 +102,7 @@ class Sandbox:
             raise InvalidInput(f"sandbox must be True, False or 'required', not {mode!r}.")
         self._layers = [_Setting.of(layer) for layer in settings.layers]
         self._cwd, self._hidden, self._readable = cwd, hidden, readable
+        self._guard: GitGuard | None = None
         configured = next((layer.mode for layer in self._layers if layer.mode is not None), True)
         self.mode: Mode = configured if mode is None or (mode and configured) == "required" else mode
         self.network = next((layer.network for layer in self._layers if layer.network is not None), True)
@@ -131,7 +136,10 @@ class Sandbox:
         )
 
     def wrap(self, argv: Command) -> list[str]:
-        """The command to run in place of `argv`. It looks at the disk, so call it just before, and in a thread."""
+        """The command to run in place of `argv`. It looks at the disk, so call it just before, and in a thread.
+
+        Await `disarm` once the command has ended.
+        """
         command = shell_argv(argv)
         if not self.mechanism:
             return command
@@ -140,8 +148,27 @@ class Sandbox:
                 folder.mkdir(0o700, parents=True, exist_ok=True)
         if self.policy.repository:  # `git add -A` fails on a file that it cannot read.
             self.policy.repository.exclude(map(real, self._hidden))
+        self._guard = self._guard or GitGuard(self.policy)
         if self.mechanism == "landlock":
             from atomic.system import landlock_rules
 
             return landlock_rules.prefix(self.policy) + command
-        return (bubblewrap.prefix if self.mechanism == "bubblewrap" else seatbelt.prefix)(self.policy) + command
+        return (bubblewrap.prefix if self.mechanism == "bubblewrap" else seatbelt.prefix)(self._guard.policy) + command
+
+    async def disarm(self) -> str:
+        """Disables the git settings and hooks that commands have made, even if cancelled. Returns what to say of it."""
+        with trio.CancelScope(shield=True):
+            aside = await trio.to_thread.run_sync(self._guard.disarm) if self._guard else []
+        note = "[The sandbox allows no git settings or hooks that could run a program, and moved them to {}]\n"
+        return note.format(", ".join(map(str, aside))) if aside else ""
+
+    async def run(
+        self, processes: Processes, command: Command, *, env: Mapping[str, str], input: str | None = None
+    ) -> Finished:
+        """Runs a command to its end, with an agent's rights and environment. `env` adds to that."""
+        argv = await trio.to_thread.run_sync(self.wrap, command)
+        try:
+            done = await processes.run(argv, cwd=self._cwd, env={**agent_environment(), **env}, input=input)
+        finally:
+            note = await self.disarm()
+        return attrs.evolve(done, stderr=done.stderr + note)

@@ -1,12 +1,15 @@
 """A program that kills its owner's process groups when the owner dies, however that happens.
 
 It reads a line for each change: `started ID`, `leaderless ID` or `ended ID`. The end of its input is the owner's end.
+Until a process's id is known, it goes by a mark in its environment: `starting MARK`, and later `ended MARK`.
 It is run by path, and imports nothing of Atomic, so that it starts fast and stays small.
 """
 
 import os
 import sys
+import time
 
+MARK = "ATOMIC_PROCESS"
 _SIGKILL = 9  # Importing `signal` would double this program's start-up time.
 
 
@@ -26,15 +29,36 @@ def signal_group(group: int, number: int, *, leaderless: bool = False) -> bool:
     return True
 
 
+def _marked(mark: str) -> list[int]:
+    """The groups of the processes that have this mark."""
+    wanted = f"{MARK}={mark}"
+    if sys.platform != "linux":
+        with os.popen("/bin/ps -AEww -o pgid=,command=") as listing:
+            return [int(row.split()[0]) for row in listing if wanted in row]
+    groups = []
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            with open(f"/proc/{name}/environ", "rb") as environment:
+                groups += [os.getpgid(int(name))] if wanted.encode() in environment.read() else []
+        except OSError:
+            continue
+    return groups
+
+
 def watch() -> None:
-    groups: dict[int, str] = {}
+    states: dict[str, str] = {}
     for line in sys.stdin:
-        state, group = line.split()
-        groups[int(group)] = state
+        state, name = line.split()
+        states[name] = state
         if state == "ended":
-            del groups[int(group)]
-    for left, state in groups.items():
-        signal_group(left, _SIGKILL, leaderless=state == "leaderless")
+            del states[name]
+    marks = [name for name, state in states.items() if state == "starting"]
+    for name in states.keys() - marks:
+        signal_group(int(name), _SIGKILL, leaderless=states[name] == "leaderless")
+    for pause in (0, 0.1, 1) if marks else ():  # A process shows its mark only once its program has loaded.
+        time.sleep(pause)
+        for group in {group for mark in marks for group in _marked(mark)}:
+            signal_group(group, _SIGKILL)
 
 
 if __name__ == "__main__":

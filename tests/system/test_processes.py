@@ -107,6 +107,26 @@ async def test_no_process_is_left_when_the_owner_is_killed_or_its_terminal_close
         await until(lambda: not living(sleep))
 
 
+async def test_a_process_is_not_left_when_its_owner_dies_before_it_learns_the_id(processes, project):
+    script = """
+import os, trio
+from atomic.system.processes import Processes
+
+async def spawn_and_die(*arguments, spawn=trio.lowlevel.open_process, **options):
+    await spawn(*arguments, **options)
+    while not os.path.exists("up"):
+        await trio.sleep(0.01)
+    os.kill(os.getpid(), 9)
+
+trio.lowlevel.open_process = spawn_and_die
+trio.run(Processes().run, "$SLEEP & touch up; $SLEEP")
+"""
+    sleep = unique_sleep()
+    done = await processes.run([sys.executable, "-c", script], env={**os.environ, "SLEEP": sleep})
+    assert done.exit_code == -signal.SIGKILL
+    await until(lambda: not living(sleep))
+
+
 async def test_a_process_starts_only_once_admitted_and_holds_its_place_to_the_end(project):
     seen = []
 

@@ -68,3 +68,4 @@ async def open_coding_tools(
         yield CodingTools(tools, tasks, confinement)
     finally:
         await tasks.halt()
+        await confinement.disarm()  # The file tools can write git data that a command has pointed to.

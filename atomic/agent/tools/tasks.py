@@ -160,8 +160,11 @@ class Tasks:
     async def _supervise(self, task: Task) -> None:
         status: Status = "cancelled"
         try:
-            with task.scope:
-                status = await self._run(task)
+            try:
+                with task.scope:
+                    status = await self._run(task)
+            finally:
+                await self._disarm(task)
         except Exception as error:  # It must not escape into the nursery that the whole runtime shares.
             status, task.error = "failed", str(error)
         finally:
@@ -171,6 +174,10 @@ class Tasks:
                 event.set()
         if self.on_end and task.background and status != "cancelled" and not task.waiters:
             self.on_end(task)
+
+    async def _disarm(self, task: Task) -> None:
+        if note := await self._workspace.sandbox.disarm():
+            await task.output.add(note.encode())
 
     async def _run(self, task: Task) -> Status:
         async with self._processes.open(
@@ -195,6 +202,7 @@ class Tasks:
                         return "exited"
                     task.output.progress = None
                     self._enlist(task)
+                    await self._disarm(task)
                 task.returned.set()
                 await read_until(group.emptied, sinks)
             return "timed_out" if deadline.cancelled_caught else "exited"
