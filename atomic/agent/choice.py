@@ -1,7 +1,6 @@
 """Which model answers: the option, a recorded change, or the router's recorded choice."""
 
-import attrs
-
+from atomic.agent.account import HostAccount
 from atomic.agent.desk import Desk
 from atomic.agent.entries import ModelChanged, Routed, ThinkingChanged
 from atomic.models.catalog import split_effort
@@ -72,12 +71,10 @@ class ModelChoice:
             from atomic.models import routing
 
             selection = from_json(self._desk.branch.routing, routing.Selection, "routing")
-            if effort:
-                selection = attrs.evolve(selection, ranked=tuple(_at(name, effort) for name in selection.ranked))
-            model = routing.revalidate(self._catalog, selection, fallbacks)
+            model = routing.revalidate(self._catalog, selection, fallbacks, effort)
         else:
             if effort and (wanted is None or isinstance(wanted, str)):
-                wanted = _at(wanted or self._catalog.resolve(None).name, effort)
+                wanted = f"{split_effort(wanted or self._catalog.resolve(None).name)[0]}:{effort}"
             model = self._catalog.resolve(wanted, fallbacks)
         self._resolved = self._state, model
         return model
@@ -86,17 +83,9 @@ class ModelChoice:
         from atomic.models import routing
 
         desk = self._desk
-
-        async def admit(router: Model) -> None:
-            await desk.host.admit(router.name, priced=router.priced)
-
         prompt = desk.branch.prompt.text if desk.branch.prompt else ""
-        selection = await routing.choose(self._catalog, desk.options.name, prompt, admit=admit)
+        selection = await routing.choose(self._catalog, desk.options.name, prompt, account=HostAccount(desk))
         if selection.warning:
             desk.services.diagnose(desk.options.name, selection.warning)
         stored = desk.conversation.add(Routed(to_json(selection, compact=True)))
         await desk.host.record(stored, usage=selection.usage if selection.router else None, model=selection.router)
-
-
-def _at(name: str, effort: Effort) -> str:
-    return f"{split_effort(name)[0]}:{effort}"

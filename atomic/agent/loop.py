@@ -19,7 +19,7 @@ from atomic.values.messages import AssistantMessage
 from atomic.values.records import dump
 
 CORRECTIONS = 3
-_INTERRUPTED = "Your work was interrupted. Take the next message into account, then finish the task as it now stands."
+INTERRUPTED = "Your work was interrupted. Take the next message into account, then finish the task as it now stands."
 
 
 class Replies(Protocol):
@@ -93,7 +93,7 @@ class Loop:
         desk, calls = self.desk, Calls(self.desk, self.tools)
         await calls.run(interrupted=True)
         if resumed and desk.inbox.steering and not answer_in(desk.branch, self.result):
-            await desk.record(Input(_INTERRUPTED, origin="note"))  # Or the model would answer only the message.
+            await desk.record(Input(INTERRUPTED, origin="note"))  # Or the model would answer only the message.
         while True:
             fault = None
             if answer := answer_in(desk.branch, self.result):

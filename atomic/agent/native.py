@@ -2,12 +2,12 @@
 
 import contextlib
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 
 from atomic.agent import instructions
-from atomic.agent.calls import unfinished
+from atomic.agent.base import BaseAgent
 from atomic.agent.choice import ModelChoice
 from atomic.agent.conversation import Conversation
 from atomic.agent.desk import Desk
@@ -26,24 +26,23 @@ from atomic.agent.tools.tasks import Tasks
 from atomic.models.protocol import Effort, Model
 from atomic.values.errors import InvalidInput
 from atomic.values.messages import AssistantMessage
-from atomic.values.secrets import error_text
 
 ChooseTools = Callable[[Sequence[Tool]], Mapping[str, Tool]]
 """Given the agent's own tools, all those to offer."""
 
 
-class NativeAgent:
+class NativeAgent(BaseAgent):
     """An `Agent`, with what a chat needs besides."""
 
     def __init__(self, desk: Desk, choose_tools: ChooseTools, tasks: Tasks | None = None) -> None:
-        self._desk, self._choose_tools, self.tasks = desk, choose_tools, tasks
+        super().__init__(desk)
+        self._choose_tools, self.tasks = choose_tools, tasks
         self._choice = ModelChoice(desk)
         self._choice.current()  # A wrong name fails now.
         self._requests = Requests(desk, self._choice)
         self.subagents = Subagents(desk, self._inheritable, self._run_child)
         self._own = (self.subagents.tool, ask.ask_tool(desk))
         self._offered: Mapping[str, Tool] = {}
-        self._activity: str | None = None
 
     @property
     def conversation(self) -> Conversation:
@@ -62,42 +61,13 @@ class NativeAgent:
     def thinking_level(self) -> Effort | None:
         return self._choice.effort or getattr(self.model, "effort", None)
 
-    @property
-    def queued(self) -> Sequence[Incoming]:
-        return self._desk.inbox.queued
-
-    def deliver(self, message: Incoming) -> None:
-        self._desk.inbox.deliver(message)
-
-    def withdraw(self) -> Sequence[Incoming]:
-        return self._desk.inbox.withdraw()
-
-    async def prompt(self, prompt: Prompt) -> Answer:
-        result = None if prompt.schema is None else StructuredOutput(prompt.schema)
-        with self._doing("answering a prompt"):
-            self._desk.host.show(AgentStart(prompt.id))
-            end = AgentEnd(prompt.id, "aborted")
-            try:
-                answer = await self._answer(prompt, result)
-                end = AgentEnd(prompt.id)
-                return answer
-            except Exception as error:
-                end = AgentEnd(prompt.id, "failed", error_text(str(error)))
-                raise
-            finally:
-                self._desk.host.show(end)
-
     async def proceed(self) -> Answer | None:
         """Goes on with the latest prompt and what is queued. `None` if there has been no prompt."""
         latest = self._desk.branch.prompt
         return await self.prompt(Prompt(latest.id or "", latest.text)) if latest else None
 
-    async def _answer(self, prompt: Prompt, result: StructuredOutput | None) -> Answer:
+    async def _work(self, prompt: Prompt, result: StructuredOutput | None, *, resumed: bool) -> Answer:
         desk = self._desk
-        resumed = desk.branch.prompt is not None and desk.branch.prompt.id == prompt.id
-        earlier = not resumed and prompt.id in desk.branch.inputs
-        if earlier and (answer := answer_in(desk.conversation.exchange(prompt.id), result)):
-            return answer
         self._offered = {**self.tools, **({result.spec.name: result} if result else {})}
         if not resumed:
             await self._begin(prompt)
@@ -116,23 +86,15 @@ class NativeAgent:
         return await Loop(desk, self._requests, self._offered, result, before_stopping).run(resumed=resumed)
 
     async def _begin(self, prompt: Prompt) -> None:
-        desk = self._desk
-        text = prompt.text if prompt.sender else desk.services.resources.expand(prompt.text)
-        if not (text.strip() or prompt.images):
-            raise InvalidInput(f"The prompt for {desk.options.name} is empty.")
-        await self._close_calls()
+        desk, entry = self._desk, await self._input_for(prompt)
         if (briefing := instructions.briefing(desk.options, self._offered, desk.services)) != desk.branch.briefing:
             await desk.record(Briefing(briefing))
-        await desk.record(Input(text, prompt.id, sender=prompt.sender, images=tuple(prompt.images)))
+        await desk.record(entry)
 
     async def overhear(self, message: Incoming) -> None:
         """Adds a message to an idle conversation, and asks for no reply."""
         await self._close_calls()
         await self._desk.record(Input(message.text, message.id, "message", message.sender))
-
-    async def _close_calls(self) -> None:
-        for call in list(self._desk.branch.open_calls):
-            await self._desk.record(unfinished(call))
 
     async def halt(self) -> None:
         await self.subagents.halt()
@@ -176,16 +138,6 @@ class NativeAgent:
             return text
         result = await hooks.call(command, arguments, self._desk.hook_context(f"{name}:{uuid.uuid4()}"))
         return result if isinstance(result, str) else None
-
-    @contextlib.contextmanager
-    def _doing(self, activity: str) -> Iterator[None]:
-        if self._activity:
-            raise InvalidInput(f"{self._desk.options.name} is {self._activity}. Wait for it, or abort it first.")
-        self._activity = activity
-        try:
-            yield
-        finally:
-            self._activity = None
 
     def _inheritable(self) -> Mapping[str, Tool]:
         withheld = (*self._own, *self._desk.options.host_tools)

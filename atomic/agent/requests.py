@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+import attrs
+
 from atomic.agent import compaction
+from atomic.agent.account import HostAccount
 from atomic.agent.calls import unfinished
 from atomic.agent.choice import ModelChoice
 from atomic.agent.desk import Desk
@@ -30,7 +33,7 @@ _SUMMARY = (
 
 class Requests:
     def __init__(self, desk: Desk, choice: ModelChoice) -> None:
-        self._desk, self._choice = desk, choice
+        self._desk, self._choice, self._account = desk, choice, HostAccount(desk)
         defaults = compaction.CompactionSettings()
         self._settings = desk.services.settings.get("compaction", compaction.CompactionSettings, defaults)
 
@@ -40,7 +43,7 @@ class Requests:
         while True:
             try:
                 model = await self._choice.model()
-                await desk.host.admit(model.name, priced=model.priced)
+                await self._account.admit(model)
                 started = TurnStart(model.name)
                 await desk.notify(started.tag, started)
                 await desk.inbox.take()
@@ -48,7 +51,8 @@ class Requests:
                 if self._settings.enabled and desk.branch.tokens > limit:
                     await self.compact("threshold", limit / 2 / desk.branch.tokens)
                 desk.host.show(started)
-                reply = await model.complete(self._request(tools, tool_choice), desk.host.show)
+                request = attrs.evolve(self._request(tools, tool_choice), account=self._account)
+                reply = await model.complete(request, desk.host.show)
             except ContextOverflow as error:
                 overflows += 1
                 if not (self._settings.enabled and overflows <= _OVERFLOWS and await self.compact("overflow", 0.5)):

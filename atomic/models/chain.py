@@ -53,6 +53,7 @@ class Chain:
         for place, link in enumerate(links):
             if errors:
                 show(Retrying(str(errors[-1]), 0, link.model.name))
+                await _admit(request, link)
             try:
                 answer = await self._persist(link, request, show)
             except ContextOverflow:
@@ -74,13 +75,19 @@ class Chain:
                 async with link.limits.request():
                     return await link.model.complete(request, show)
             except RequestFailed as failure:
-                passing = failure.kind in ("transient", "rate_limited")
+                passing = failure.kind in ("transient", "rate_limited") and not failure.final
                 if not passing or (delay := self.policy.delay(next(retries), failure.retry_after)) is None:
                     raise _explain(link, failure) from None
                 if failure.kind == "rate_limited":
                     link.limits.pause(delay)
                 show(Retrying(str(failure), delay, link.model.name))
             await trio.sleep(delay)
+            await _admit(request, link)
+
+
+async def _admit(request: Request, link: Link) -> None:
+    if request.account:
+        await request.account.admit(link.model)
 
 
 def _explain(link: Link, failure: RequestFailed) -> Blocked | ModelFailed:

@@ -17,13 +17,16 @@ _OVERFLOW = (
 )
 _QUOTA = (
     r"insufficient_quota|billing_(error|hard_limit|not_active)|credit balance|insufficient (credits|balance)"
-    r"|api usage limits|spend(ing)?[_ ](limit|cap)|key limit exceeded"
+    r"|api usage limits|spend(ing)?[_ ](limit|cap)|key limit exceeded|enable billing"
 )
 _BAD_KEY = r"api[_ ]key (not valid|expired)|api_key_invalid|pass a valid api key"  # Gemini says so with a 400.
+_NEVER_FITS = r"request too large for"  # OpenAI's 429 for more tokens than a whole minute allows. No wait helps.
+_FLAGGED = r"moderation|flagged|guardrail"  # OpenRouter's 403 for the content, which no login clears.
 _LONGEST_WAIT = 366 * 86400.0
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
     "context_length_exceeded": 400,
+    "data_residency_mismatch": 400,
     "authentication_error": 401,
     "billing_error": 402,
     "permission_error": 403,
@@ -38,29 +41,31 @@ _STATUS_OF_TYPE = {
 class RequestFailed(ModelFailed):
     """One attempt failed. A model raises this to have the request retried, or passed to a fallback."""
 
-    def __init__(self, kind: Kind, message: str, retry_after: float | None = None) -> None:
+    def __init__(self, kind: Kind, message: str, retry_after: float | None = None, *, final: bool = False) -> None:
         super().__init__(message)
         self.kind: Kind = kind
         self.retry_after = retry_after
+        self.final = final
+        """The provider asks not to be tried again."""
 
 
 def http_failure(status: int, body: Json, headers: Mapping[str, str]) -> ModelFailed:
     """`body` is the response's JSON, or its text. `headers` has lower-case names."""
     said = dump(body)[:16384].decode(errors="ignore").lower()
     message = f"HTTP {status}: {_message(body)}"
+    advice = headers.get("x-should-retry")
     kind: Kind
     if status == 402 or (status < 500 and re.search(_QUOTA, said)):
         kind = "quota_exceeded"
-    elif status == 429:
+    elif status == 429 and not re.search(_NEVER_FITS, said):
         kind = "rate_limited"
-    elif status == 413 or (status in (400, 422, 500) and re.search(_OVERFLOW, said)):
+    elif status in (413, 429) or (status in (400, 422, 500) and re.search(_OVERFLOW, said)):
         return ContextOverflow(message)
-    elif status in (401, 403) or re.search(_BAD_KEY, said):
+    elif status == 401 or (status == 403 and not re.search(_FLAGGED, said)) or re.search(_BAD_KEY, said):
         kind = "auth_required"
     else:
-        retry = {"true": True, "false": False}.get(headers.get("x-should-retry", ""))
-        kind = "transient" if retry or (retry is None and (status in (408, 409) or status >= 500)) else "rejected"
-    return RequestFailed(kind, message, _retry_after(headers, said))
+        kind = "transient" if advice == "true" or status in (408, 409) or status >= 500 else "rejected"
+    return RequestFailed(kind, message, _retry_after(headers, said), final=advice == "false")
 
 
 def stream_failure(error: Json) -> ModelFailed:
@@ -79,8 +84,10 @@ def _message(body: Json) -> str:
 
 
 def _retry_after(headers: Mapping[str, str], said: str) -> float | None:
-    in_body = re.search(r'"retrydelay":"([\d.]+)s"', said)  # Gemini sends no header.
-    hints = [(headers.get("retry-after-ms"), 0.001), (headers.get("retry-after"), 1), (in_body and in_body[1], 1)]
+    hints = [(headers.get("retry-after-ms"), 0.001), (headers.get("retry-after"), 1)]
+    # Gemini sends no header, and an error inside a stream can have none.
+    if in_body := re.search(r'(?:"retrydelay":"|try again in )([\d.]+)(m?)s\b', said):
+        hints.append((in_body[1], 0.001 if in_body[2] else 1))
     for hint, unit in hints:
         if hint and re.fullmatch(r"\d+(\.\d+)?", hint):
             return min(float(hint) * unit, _LONGEST_WAIT)

@@ -11,7 +11,7 @@ import attrs
 import trio
 
 from atomic.models.connections import Connections
-from atomic.models.failures import RequestFailed, http_failure
+from atomic.models.failures import RequestFailed, http_failure, stream_failure
 from atomic.models.keys import Keys, is_well_formed
 from atomic.models.prices import published
 from atomic.models.protocol import Delta, Effort, ModelFailed, Request, Retrying
@@ -87,18 +87,20 @@ class HttpModel:
         if wire is self._by_grammar:
             answer = llama.as_call(answer, request.tool_choice)
         # A server that counts nothing must not slip past a budget.
-        usage = reader.usage or Usage(len(body) // 4, len(dump(to_json(answer.content))) // 4)
+        usage = reader.usage or attrs.evolve(_input_of(request), output=len(dump(to_json(answer.content))) // 4)
         return self._settle(request, answer, usage)
 
     def _settle(self, request: Request, answer: AssistantMessage, usage: Usage) -> AssistantMessage:
-        if self._price and (self._spec.cost or not usage.cost):
-            usage = attrs.evolve(usage, cost=self._price(usage))
         stop = answer.stop
         if stop == "end" and answer.tool_calls:
             stop = "tool_use"
         elif stop == "end" and usage.output == self._wire.output_limit(request):  # llama.cpp's Responses never says so.
             stop = "length"
-        return attrs.evolve(_with_unique_ids(answer, request), usage=usage, stop=stop)
+        return attrs.evolve(_with_unique_ids(answer, request), usage=self._priced(usage), stop=stop)
+
+    def _priced(self, usage: Usage) -> Usage:
+        known = usage.cost and not self._spec.cost
+        return attrs.evolve(usage, cost=self._price(usage)) if self._price and not known else usage
 
     def _headers(self) -> dict[str, str]:
         key = self._keys.of(self._provider)
@@ -133,9 +135,20 @@ class HttpModel:
         except httpx2.RequestError as error:
             cause = hide_keys(reason(error))
             problem = f"The connection to {httpx2.URL(url).netloc.decode()} failed: {cause}"
+        except BaseException:
+            await self._charge_for_cut(request, reader)
+            raise
         if reader.stop is None:
+            await self._charge_for_cut(request, reader)
             raise RequestFailed("transient", problem)
         return reader
+
+    async def _charge_for_cut(self, request: Request, reader: Reader) -> None:
+        """A provider bills an answer that it has begun, and reports little or none of that."""
+        if reader.begun and request.account:
+            usage = reader.usage or _input_of(request)
+            usage = attrs.evolve(usage, output=max(usage.output, reader.streamed // 4))
+            await request.account.charge(self.name, self._priced(usage))
 
     async def _read(self, response: "httpx2.Response", reader: Reader, patience: trio.CancelScope) -> None:
         import httpx2
@@ -154,6 +167,17 @@ class HttpModel:
                     patience.relative_deadline = self._stall_timeout
 
 
+def _input_of(request: Request) -> Usage:
+    """An estimate, at four characters to a token. What the last request read from the cache, this one did too."""
+    texts = [request.system, *(f"{tool.description}{tool.parameters}" for tool in request.tools)]
+    texts += [message.text for message in request.messages]
+    answers = [message for message in request.messages if isinstance(message, AssistantMessage)]
+    texts += [call.arguments for answer in answers for call in answer.tool_calls]
+    tokens = sum(map(len, texts)) // 4
+    cached = min(tokens, answers[-1].usage.cache_read + answers[-1].usage.cache_write) if answers else 0
+    return Usage(tokens - cached, cache_read=cached)
+
+
 async def _check(response: "httpx2.Response") -> None:
     if response.is_success and "text/event-stream" in response.headers.get("content-type", "").lower():
         return
@@ -167,6 +191,8 @@ async def _check(response: "httpx2.Response") -> None:
         body = json.loads(text)
     except ValueError:
         body = text
+    if response.is_success and isinstance(body, dict) and isinstance(error := body.get("error"), dict):
+        raise stream_failure(error)  # OpenRouter has sent its status by the time that the model behind it fails.
     if response.status_code < 400 or response.status_code in (404, 405):
         what = http_failure(response.status_code, body, {})
         place = response.url.copy_with(userinfo=b"", query=None)

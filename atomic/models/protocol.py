@@ -8,6 +8,7 @@ import attrs
 from atomic.values.errors import AtomicError
 from atomic.values.messages import AssistantMessage, Message
 from atomic.values.records import Json
+from atomic.values.usage import Usage
 
 Effort = Literal["off", "minimal", "low", "medium", "high", "xhigh"]
 
@@ -18,6 +19,16 @@ class ToolSpec:
     description: str
     parameters: Json
     """A JSON Schema for an object."""
+
+
+class Account(Protocol):
+    """Who pays for a request's attempts, beyond the one that gives its answer."""
+
+    async def admit(self, model: "Model") -> None:
+        """Awaited before each retry and fallback. It raises when none may start."""
+
+    async def charge(self, model: str, usage: Usage) -> None:
+        """What an attempt cost that gave no answer. Cancelling does not withdraw it."""
 
 
 @attrs.frozen
@@ -31,6 +42,7 @@ class Request:
     max_output: int | None = None
     label: str = ""
     """The stage that asks. It is not sent."""
+    account: Account | None = attrs.field(default=None, eq=False, repr=False)
 
 
 @attrs.frozen

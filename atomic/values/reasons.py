@@ -1,4 +1,9 @@
-"""Why a connection failed."""
+"""The cause inside an error that only wraps it."""
+
+
+def first_error(error: BaseException) -> BaseException:
+    """The first error inside nested exception groups."""
+    return first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 def reason(error: BaseException) -> str:

@@ -121,6 +121,16 @@ async def test_no_more_requests_are_open_than_the_provider_allows():
         (400, {"message": "The input token count (9) exceeds the maximum number of tokens allowed (8)."}, "overflow"),
         (400, {"type": "exceed_context_size_error"}, "overflow"),
         (413, "Payload Too Large", "overflow"),
+        (429, {"message": "Request too large for m on tokens per min (TPM): Limit 3, Requested 4."}, "overflow"),
+        (
+            429,
+            {"details": {"error_code": "enforced_spend_limit_reached"}},
+            "quota_exceeded",
+        ),
+        (400, {"status": "FAILED_PRECONDITION", "message": "Please enable billing."}, "quota_exceeded"),
+        (403, {"message": "The model requires moderation. Your input was flagged."}, "rejected"),
+        (403, {"type": "permission_error"}, "auth_required"),
+        (None, {"code": "data_residency_mismatch"}, "rejected"),
         (409, "", "transient"),
         (422, {"message": "No"}, "rejected"),
         (None, {"type": "overloaded_error", "message": "Overloaded"}, "transient"),
@@ -138,9 +148,10 @@ def test_every_way_to_ask_for_a_wait_is_understood():
         return http_failure(429, body, headers).retry_after
 
     assert wait({"retry-after": "9", "retry-after-ms": "1500"}) == 1.5
+    assert wait({}, "Rate limit reached. Please try again in 250ms.") == 0.25
     assert wait({}, [{"error": {"details": [{"retryDelay": "34s"}]}}]) == 34
     assert DAY - 600 < wait({"retry-after": email.utils.formatdate(time.time() + DAY, usegmt=True)}) <= DAY
-    assert http_failure(500, "", {"x-should-retry": "false"}).kind == "rejected"
+    assert http_failure(500, "", {"x-should-retry": "false"}).final
 
 
 JSON = st.recursive(

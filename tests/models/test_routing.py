@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -57,13 +58,27 @@ async def test_one_candidate_needs_no_router_and_none_is_an_error():
         await choose(catalog(), "s", "p")
 
 
+async def test_a_cost_cap_rules_out_dearer_models_and_those_with_no_price():
+    assert (await choose(routed(maxInputCost=5, maxOutputCost=25)[0], "s", "p")).candidates == ("lab/big",)
+    with pytest.raises(StageFailed, match="modelRouting"):
+        await choose(routed(maxOutputCost=24.9)[0], "s", "p")
+
+
+async def test_only_allowed_efforts_are_offered_and_used_by_fallbacks_too():
+    models, router = routed(ranking("lab/big:high"), ranking("lab/small"), allowedEfforts=["minimal", "low"])
+    selection = await choose(models, "s", "p")
+    assert json.loads(router.requests[0].messages[0].text)["models"][1]["efforts"] == ["low"]
+    chain = revalidate(models, selection, ["lab/big:high"])
+    assert [(link.model.name, link.effort) for link in chain.links[:2]] == [("lab/small", None), ("lab/big", "low")]
+
+
 async def test_a_budget_is_asked_before_the_router_is():
     async def refuse(_):
         raise Blocked("budget_exceeded", "Spent.")
 
     models, router = routed()
     with pytest.raises(Blocked, match="Spent"):
-        await choose(models, "s", "p", admit=refuse)
+        await choose(models, "s", "p", account=SimpleNamespace(admit=refuse))
     assert router.requests == []
 
 

@@ -3,74 +3,37 @@
 import contextlib
 from collections.abc import AsyncIterator, Mapping, Sequence
 
-import attrs
 import trio
 
 from atomic.agent import toolbox
-from atomic.agent.calls import unfinished
+from atomic.agent.base import BaseAgent
 from atomic.agent.conversation import Conversation
 from atomic.agent.desk import Desk
-from atomic.agent.entries import Input
-from atomic.agent.events import AgentEnd, AgentStart
 from atomic.agent.external.launch import OWN_TOOLS, launch_for
-from atomic.agent.external.link import Link, first_error
+from atomic.agent.external.link import Link
 from atomic.agent.external.permissions import Permissions
 from atomic.agent.external.table import row_for
 from atomic.agent.external.turns import Turns
 from atomic.agent.loop import Loop, answer_in
 from atomic.agent.mcp import open_mcp_tools
-from atomic.agent.protocol import AgentOptions, Answer, Host, Incoming, Prompt
+from atomic.agent.protocol import AgentOptions, Answer, Host, Prompt
 from atomic.agent.services import Services
 from atomic.agent.tools import ask
 from atomic.agent.tools.protocol import Tool
 from atomic.agent.tools.structured import StructuredOutput
 from atomic.system.sandbox import Sandbox
-from atomic.values.errors import InvalidInput
-from atomic.values.secrets import error_text
+from atomic.values.reasons import first_error
 
 
-@attrs.frozen
-class ExternalAgent:
-    _desk: Desk
-    _link: Link
-    _permissions: Permissions
-    _tools: Mapping[str, Tool]
+class ExternalAgent(BaseAgent):
+    def __init__(self, desk: Desk, link: Link, permissions: Permissions, tools: Mapping[str, Tool]) -> None:
+        super().__init__(desk)
+        self._link, self._permissions, self._tools = link, permissions, tools
 
-    @property
-    def queued(self) -> Sequence[Incoming]:
-        return self._desk.inbox.queued
-
-    def deliver(self, message: Incoming) -> None:
-        self._desk.inbox.deliver(message)
-
-    def withdraw(self) -> Sequence[Incoming]:
-        return self._desk.inbox.withdraw()
-
-    async def prompt(self, prompt: Prompt) -> Answer:
-        self._desk.host.show(AgentStart(prompt.id))
-        end = AgentEnd(prompt.id, "aborted")
-        try:
-            answer, end = await self._answer(prompt), AgentEnd(prompt.id)
-            return answer
-        except Exception as error:
-            end = AgentEnd(prompt.id, "failed", error_text(str(error)))
-            raise
-        finally:
-            self._desk.host.show(end)
-
-    async def _answer(self, prompt: Prompt) -> Answer:
-        desk, result = self._desk, None if prompt.schema is None else StructuredOutput(prompt.schema)
-        resumed = desk.branch.prompt is not None and desk.branch.prompt.id == prompt.id
-        earlier = not resumed and prompt.id in desk.branch.inputs
-        if earlier and (answer := answer_in(desk.conversation.exchange(prompt.id), result)):
-            return answer
+    async def _work(self, prompt: Prompt, result: StructuredOutput | None, *, resumed: bool) -> Answer:
+        desk = self._desk
         if not resumed:
-            if not (prompt.text.strip() or prompt.images):
-                raise InvalidInput(f"The prompt for {desk.options.name} is empty.")
-            for call in list(desk.branch.open_calls):
-                await desk.record(unfinished(call))
-            text = prompt.text if prompt.sender else desk.services.resources.expand(prompt.text)
-            await desk.record(Input(text, prompt.id, sender=prompt.sender, images=tuple(prompt.images)))
+            await desk.record(await self._input_for(prompt))
         tools = {**self._tools, **({result.spec.name: result} if result else {})}
         self._link.rejected.clear()
         turns = Turns(desk, self._link, self._permissions, resumed and not answer_in(desk.branch, result))
@@ -101,7 +64,7 @@ async def opened(
             async with trio.open_nursery() as nursery:
                 link = Link(desk, row, launch, nursery)
                 try:
-                    yield ExternalAgent(desk, link, Permissions(desk, sandbox), tools)
+                    yield ExternalAgent(desk, link, Permissions(desk, sandbox, launch.barred), tools)
                 finally:
                     await link.close()
     except BaseExceptionGroup as group:

@@ -18,6 +18,8 @@ SERVER = "atomic_stage"
 OWN_TOOLS = (*CODING_TOOL_NAMES, "web_fetch", "web_search", "subagent")
 """The tools for which an external agent has its own."""
 _HARMLESS = ("read", "grep", "glob", "list", "todowrite")
+_KINDS = {"write": ("edit", "delete", "move"), "bash": ("execute",), "web_fetch": ("fetch",)}
+"""The kinds of call by which a tool is known, where an agent can only be refused it."""
 
 
 @attrs.frozen
@@ -26,6 +28,9 @@ class Launch:
     env: dict[str, str] = attrs.field(repr=False)
     meta: Json
     """The `_meta` of its session."""
+    mode: str | None
+    barred: Collection[str]
+    """The kinds of call to refuse."""
 
 
 def cannot(options: AgentOptions, what: str) -> InvalidInput:
@@ -60,7 +65,21 @@ def launch_for(row: Row, options: AgentOptions, sandbox: Sandbox) -> Launch:
             argv += ["--excluded-tools", *never] if never else []
         case "permission":
             env["OPENCODE_PERMISSION"] = dump(_rules(row, only, never)).decode()
-    return Launch(argv, env, meta)
+    barred = _barred(options) if row.restriction == "refusal" else []
+    return Launch(argv, env, meta, (row.restricted_mode if barred else None) or row.mode, barred)
+
+
+def _barred(options: AgentOptions) -> list[str]:
+    def has(name: str) -> bool:
+        return name not in options.excluded_tools and (options.tools is None or name in options.tools)
+
+    unasked = [name for name in options.excluded_tools if name in OWN_TOOLS and name not in (*_KINDS, "edit")]
+    if unasked or not has("read"):
+        raise cannot(options, f"cannot be kept from using {', '.join(unasked) or 'read'}.")
+    if has("write") != has("edit"):
+        raise cannot(options, "takes write and edit only together.")
+    barred = [kind for name, kinds in _KINDS.items() if not has(name) for kind in kinds]
+    return barred if options.tools is None else [*barred, "other"]
 
 
 def _restriction(row: Row, options: AgentOptions) -> tuple[list[str] | None, list[str]]:

@@ -16,6 +16,7 @@ from atomic.agent.tools import structured
 from atomic.agent.tools.protocol import Call, Output, Tool
 from atomic.models.protocol import ToolSpec
 from atomic.values.errors import AtomicError
+from atomic.values.reasons import first_error
 from atomic.values.records import Json
 
 
@@ -35,10 +36,6 @@ class _Running:
     specs: list[ToolSpec]
     nursery: trio.Nursery
     gone: trio.Event
-
-
-def first_error(error: BaseException) -> BaseException:
-    return first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 class Link:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Collection
 
 import attrs
 
@@ -30,11 +31,15 @@ _SHOWN = 2000
 class Permissions:
     desk: Desk
     sandbox: Sandbox
+    barred: Collection[str]
+    """The kinds of call that the stage's tools leave out."""
 
     async def allow(self, card: Card) -> bool:
         options = self.desk.options
         if card.served or card.kind == "think":
             return True
+        if card.kind in self.barred:
+            return False
         cwd = real(options.cwd)
         paths = [real(cwd / os.path.expanduser(path)) for path in card.paths if "\0" not in path]
         access = {self.sandbox.policy.access(path) for path in paths}

@@ -100,8 +100,8 @@ class Session:
         if not self.loaded:
             opened = await call("session/new", where)
             self.id = str(opened.get("sessionId"))
-        if self._row.mode:
-            await call("session/set_mode", {"sessionId": self.id, "modeId": self._row.mode})
+        if mode := self._launch.mode:
+            await call("session/set_mode", {"sessionId": self.id, "modeId": mode})
         await self._choose_model(opened.get("configOptions") or [])
         if not self.loaded:
             await desk.record(Note("session", {"id": self.id, "owner": owner}))

@@ -36,8 +36,10 @@ class Row:
     totals_restart: bool = False
     """Whether its totals begin at zero again when it loads a session."""
     model_flag: str | None = None
-    restriction: Literal["options", "flags", "permission"] | None = None
-    """Where it takes the list of tools that it may use."""
+    restriction: Literal["options", "flags", "permission", "refusal"] | None = None
+    """Where it takes the list of tools that it may use. With `refusal` it takes none, and its requests are refused."""
+    restricted_mode: str | None = None
+    """The mode in which it does nothing but read unasked, if `mode` is not that."""
     tools: dict[str, list[str]] = attrs.Factory(dict)
     """Its own names for Atomic's tools."""
     notices: str | None = None
@@ -138,6 +140,8 @@ ROWS = (
         install="npm install -g @agentclientprotocol/codex-acp",
         login="npx @openai/codex login",
         mode="workspace-write",
+        restriction="refusal",
+        restricted_mode="read-only",
         tokens="turn",
         totals_restart=True,
         notices=r"Warning: \S",
@@ -149,6 +153,7 @@ ROWS = (
         install="npm install -g @google/gemini-cli",
         login="gemini",
         mode="default",
+        restriction="refusal",
         tokens="turn",
         totals_restart=True,
         model_flag="--model",

@@ -18,7 +18,7 @@ from atomic.agent.external.permissions import Permissions
 from atomic.agent.external.program import failure
 from atomic.agent.external.scribe import Scribe
 from atomic.agent.external.session import Ended, News, Permission, Session
-from atomic.agent.loop import _INTERRUPTED, CORRECTIONS
+from atomic.agent.loop import CORRECTIONS, INTERRUPTED
 from atomic.agent.tools import structured
 from atomic.agent.tools.protocol import Tool
 from atomic.values.errors import AtomicError, StageFailed
@@ -71,7 +71,7 @@ class Turns:
             if link.handed_in is not None:
                 return await self._record_result(scribe, session.model, link.handed_in)
             if self._steered and stop == "cancelled":
-                await desk.record(Input(_INTERRUPTED, origin="note"))
+                await desk.record(Input(INTERRUPTED, origin="note"))
             elif self._refused and not scribe.text and nudges < CORRECTIONS:  # Some agents stop at a refusal.
                 nudges += 1
                 await desk.record(Input(_REFUSED, origin="note"))

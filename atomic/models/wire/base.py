@@ -73,6 +73,9 @@ class Reader(abc.ABC):
         self.stop: Stop | None = None
         """Set once the answer is whole."""
         self.opaque: Json = None
+        self.begun = False
+        self.streamed = 0
+        """The characters of the answer so far."""
 
     def read(self, data: str) -> bool:
         """Takes one event, and says whether it was more than a keep-alive."""
@@ -82,10 +85,12 @@ class Reader(abc.ABC):
         if event.get("type") in ("ping", "keepalive"):
             return False
         self.take(event)
+        self.begun = True
         return True
 
     def show(self, kind: Literal["text", "thinking", "tool_call"], text: str) -> None:
         if text:
+            self.streamed += len(text)
             self._show(Delta(kind, whole(text)))
 
     @abc.abstractmethod

@@ -2,18 +2,31 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 
-@pytest.mark.parametrize("agent", ["claude", "copilot", "opencode", "codex"])
-def test_a_real_agent_edits_is_killed_resumes_asks_and_gives_a_result(agent, counterpart, pytestconfig):
+@pytest.fixture(scope="module")
+def scenarios(request, counterpart, tmp_path_factory):
+    """Those of the selected tests run two at a time, each with its own HOME and a network of only loopback."""
     installed = counterpart("agents/installed").parent
     isolated = ["unshare", "-n" if os.getuid() == 0 else "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    scenario = [sys.executable, "-m", "tests.agent.external.scenario", agent, installed]
-    env = {name: os.environ[name] for name in ("HOME", "PATH")} | {"PYTHONPATH": str(pytestconfig.rootpath)}
+    basics = {"PATH": "/usr/bin:/bin:/usr/sbin:/sbin", "PYTHONPATH": str(request.config.rootpath)}
 
-    done = subprocess.run([*isolated, *scenario], env=env, capture_output=True, text=True)
+    def start(agent):
+        words = [*isolated, sys.executable, "-m", "tests.agent.external.scenario", agent, installed]
+        env, folder = basics | {"HOME": str(tmp_path_factory.mktemp("home"))}, tmp_path_factory.mktemp(agent)
+        return pool.submit(subprocess.run, words, cwd=folder, env=env, capture_output=True, text=True)
+
+    agents = [item.callspec.params["agent"] for item in request.session.items if item.path == request.path]
+    with ThreadPoolExecutor(2) as pool:
+        yield {agent: start(agent) for agent in agents}
+
+
+@pytest.mark.parametrize("agent", ["opencode", "claude", "copilot", "codex"])  # The slowest starts first.
+def test_a_real_agent_edits_is_killed_resumes_asks_and_gives_a_result(agent, scenarios):
+    done = scenarios[agent].result()
 
     assert done.returncode == 0, done.stderr
     usage = json.loads(done.stdout)

@@ -140,6 +140,15 @@ async def test_only_reading_and_editing_inside_the_folder_need_no_leave(mine, pr
     assert mine.choices == ["allow_once!"] * len(free) + ["reject_once!"] * (len(guarded) + 1)
 
 
+async def test_an_agent_that_takes_no_list_of_tools_is_refused_what_the_list_leaves_out(mine):
+    row = {"restriction": "refusal", "mode": "loose", "restrictedMode": "asking"}
+    mine.script([["act", "read", {}, "a"], ["act", "edit", {}, "a"], ["act", "other", {}], PUSH, *DONE], row=row)
+    assert (await mine.run(task(tools=["read", "bash"], permissions="allow"))).result == "Done."
+    assert mine.choices == ["allow_once!", "reject_once!", "reject_once!", "allow_once!"]
+    for options, words in [({"tools": []}, "using read"), ({"excluded_tools": ["web_search"]}, "using web_search")]:
+        assert words in (await mine.run(task(**options))).error.message
+
+
 async def test_allowing_everything_still_hides_the_journal(mine, journal):
     mine.script([PUSH, ["act", "read", {}, str(journal)], *DONE])
     await mine.run(task(permissions="allow"))
