@@ -3,15 +3,15 @@
 import functools
 from typing import Any
 
-import attrs
 import trio
 
 from atomic.agent.tools.protocol import Call, Output
-from atomic.control.table import OPERATIONS, Operation, find_operation
+from atomic.control.table import OPERATIONS, Operation
 from atomic.models.protocol import ToolSpec
 from atomic.system.jsonrpc import error_json
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.records import Json, dump, to_json
+from atomic.values.spelling import did_you_mean
 
 DEADLINE = 150.0
 LARGEST_REPLY = 24_000
@@ -19,8 +19,7 @@ LARGEST_REPLY = 24_000
 
 _ADVICE = """\
 Run and control durable workflows. Look at a workflow's inputs before you run it, and ask the user for any that you \
-cannot infer. A run goes on in the background, and you are told when it ends, so do not poll. Answer a question only \
-with what the user has decided. Never invent or raise a budget.
+cannot infer. Answer a question only with what the user has decided. Never invent or raise a budget. {following}
 
 Actions:"""
 _DEFAULTS: dict[str, dict[str, Json]] = {"transcript": {"tail": 5}, "status": {"limit": 20}, "wait": {"timeout": 120}}
@@ -51,16 +50,20 @@ def bounded(data: Json, limit: int = LARGEST_REPLY) -> Json:
     return reply if len(dump(reply)) <= limit else dump(reply).decode()[:limit] + " [cut]"
 
 
-@attrs.frozen(slots=False)
 class WorkflowTool:
-    _runtime: Any
-    concurrent: bool = False
+    concurrent = False
+    following = "A run goes on in the background, and you are told when it ends, so do not poll."
+    defaults = _DEFAULTS
+
+    def __init__(self, runtime: Any, *more: Operation) -> None:
+        self._runtime = runtime
+        self._actions = {operation.name: operation for operation in (*offered(), *more)}
 
     @functools.cached_property
     def spec(self) -> ToolSpec:
-        fields: dict[str, Json] = {}
-        lines = [_ADVICE]
-        for operation in offered():
+        fields: dict[str, dict[str, Json]] = {}
+        lines = [_ADVICE.format(following=self.following)]
+        for operation in self._actions.values():
             schema = operation.schema()
             required = [parameter.required for parameter in operation.parameters]
             names = ", ".join(name if needed else f"{name}?" for name, needed in zip(schema, required, strict=True))
@@ -69,7 +72,7 @@ class WorkflowTool:
                 known = fields.setdefault(name, field)
                 if "enum" in known and "enum" in field:
                     known["enum"] = list(dict.fromkeys([*known["enum"], *field["enum"]]))
-        action = {"type": "string", "enum": [operation.name for operation in offered()]}
+        action = {"type": "string", "enum": list(self._actions)}
         parameters = {"type": "object", "properties": {"action": action, **fields}, "required": ["action"]}
         return ToolSpec("workflow", "\n".join(lines), parameters)
 
@@ -82,9 +85,7 @@ class WorkflowTool:
         """The operation's reply, or `{"action", "error"}`."""
         action = arguments.get("action")
         try:
-            operation = find_operation(action)
-            if operation not in offered():
-                raise InvalidInput(f"{action} is no action of this tool. To follow a run, use status or wait.")
+            operation = self._find(action)
             synonyms = _SYNONYMS.get(operation.name, {})
             given = {
                 synonyms.get(key, key): value
@@ -92,8 +93,7 @@ class WorkflowTool:
                 if key != "action" and value is not None
             }
             with trio.move_on_after(DEADLINE):
-                request = operation.arguments(_DEFAULTS.get(operation.name, {}) | given)
-                return to_json(await operation(self._runtime, **request))
+                return await self._carry_out(operation, self.defaults.get(operation.name, {}) | given)
         except AtomicError as error:
             return {"action": action, "error": error_json(error)}
         unknown = " Its outcome is unknown: check the status before you try again." if operation.mutates else ""
@@ -102,6 +102,16 @@ class WorkflowTool:
             "message": f"{action} did not finish within {DEADLINE:g} seconds.{unknown}",
         }
         return {"action": action, "runId": arguments.get("runId"), "error": late}
+
+    def _find(self, action: Json) -> Operation:
+        if isinstance(action, str) and action in self._actions:
+            return self._actions[action]
+        if isinstance(action, str) and action in OPERATIONS:
+            raise InvalidInput(f"{action} is no action of this tool. To follow a run, use status or wait.")
+        raise InvalidInput(f"There is no action {action!r}.{did_you_mean(action, self._actions)}")
+
+    async def _carry_out(self, operation: Operation, fields: dict[str, Json]) -> Json:
+        return to_json(await operation(self._runtime, **operation.arguments(fields)))
 
 
 def workflow_tool(runtime: Any) -> WorkflowTool:

@@ -87,12 +87,12 @@ async def test_a_projects_resources_load_only_once_it_is_trusted(project, home):
     write(project / ".atomic/prompts/fix.md", "The project's.")
     package = write(home / "package/prompts/fix.md", "The package's.").parent.parent
     async with running(packages=lambda: [package]) as services:
-        assert services.resources.commands == {"fix": "The package's."}
+        assert services.resources.commands["fix"] == "The package's."
     assert not (project / "imported").exists()
 
     set_trusted(project.resolve(), True)
     async with running(packages=lambda: [package]) as services:
-        assert services.resources.commands == {"fix": "The project's."}
+        assert services.resources.commands["fix"] == "The project's."
     assert (project / "imported").exists()
 
 
@@ -188,12 +188,12 @@ async def test_a_reload_keeps_the_old_set_if_the_new_one_fails(mine):
         write(path, "\n1 / 0")
         with pytest.raises(InvalidConfig, match=r"__init__.py cannot be loaded: line 2: ZeroDivisionError"):
             services.resources.reload()
-        assert list(services.resources.commands) == ["old"]
+        assert list(services.resources.commands) == ["skill:write-workflow", "old"]
 
         write(path, source.replace("NAME", "new"))
         write(path.with_name("names.py"), "PROVIDER = 'elsewhere'")
         services.resources.reload()
-        assert list(services.resources.commands) == ["new"]
+        assert list(services.resources.commands) == ["skill:write-workflow", "new"]
         assert [model.full_id for model in services.catalog.available()] == ["elsewhere/m"]
 
 

@@ -29,6 +29,8 @@ class Document:
     """An agent's."""
     listed: bool = True
     """Whether the model is told of this skill."""
+    needs: str | None = None
+    """A tool. An agent that has it is told of this skill, even if the skill is not `listed`."""
 
     def as_skill(self) -> str:
         return f'<skill name="{self.name}" folder="{self.path.parent}">\n{self.body}\n</skill>'
@@ -79,6 +81,13 @@ def read_text(path: Path) -> str:
     return text
 
 
+def authoring_guide() -> Document:
+    """It has no front matter, so that an agent starts without the YAML parser."""
+    path = Path(__file__).with_name("write-workflow.md")
+    description = "How to write, dry-run and launch an Atomic workflow. Read it before you write or edit one."
+    return Document(path.stem, description, read_text(path).strip(), path, listed=False, needs="workflow")
+
+
 def find_documents(folders: Sequence[Path], services: Services) -> Documents:
     def collect(builtin: str, kind: str, files: Callable[[Path], Iterator[Path]]) -> dict[str, Document]:
         found: dict[str, Document] = {}
@@ -91,8 +100,12 @@ def find_documents(folders: Sequence[Path], services: Services) -> Documents:
                     services.diagnose(str(path), f"{path} was left out: {error}")
         return dict(sorted(found.items()))
 
+    skills = collect("skills", "skills", _skill_files)
+    if services.has("skills") and services.has("workflows"):
+        guide = authoring_guide()
+        skills.setdefault(guide.name, guide)
     return Documents(
-        collect("skills", "skills", _skill_files),
+        skills,
         collect("prompts", "prompts", _markdown_files),
         collect("subagents", "agents", _markdown_files),
     )

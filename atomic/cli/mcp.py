@@ -1,0 +1,50 @@
+"""`atomic mcp`."""
+
+import click
+import trio
+
+from atomic.actors.core import lone
+from atomic.cli import output
+from atomic.cli.derived import shared_options, with_runtime
+from atomic.cli.foreground import on_signals
+from atomic.cli.stage_socket import in_stage
+from atomic.control.runtime import Runtime
+from atomic.values.errors import InvalidInput
+
+
+@click.command(params=shared_options())
+@click.option("--port", type=click.IntRange(0, 65535), help="Serve HTTP on loopback. 0 takes any free port.")
+def mcp(port: int | None) -> None:
+    """Let another agent run and control this project's workflows, over MCP on standard input and output."""
+    from atomic.agent.mcp.server import ToolServer, serve_stdio
+    from atomic.serve.mcp.tool import open_server
+
+    if in_stage():
+        raise InvalidInput("A stage's agent cannot start atomic mcp, through which it could answer its own run.")
+    if port is None and output.wants_json():
+        raise InvalidInput("--json needs --port: without it, standard output carries MCP.")
+    packages = click.get_current_context().meta.get("packages", ())
+
+    async def listen(server: ToolServer, port: int) -> None:
+        from atomic.agent.mcp.listening import serve_http
+
+        async with serve_http(server, port) as endpoint:
+            if output.wants_json():
+                output.print_json({"url": endpoint.url, "token": endpoint.token})
+            else:
+                output.show(f"Serving on {endpoint.url}. Ctrl+C stops.\nAuthorization: Bearer {endpoint.token}")
+            await trio.sleep_forever()
+
+    async def work(runtime: Runtime) -> None:
+        if runtime.host.store.address == ":memory:":
+            raise InvalidInput("Each run has a process of its own, so the journal cannot be in memory.")
+        try:
+            with trio.CancelScope() as scope, on_signals(scope.cancel):
+                async with open_server(runtime, packages) as server:
+                    await (serve_stdio(server) if port is None else listen(server, port))
+        except BaseExceptionGroup as group:
+            if isinstance(error := lone(group), OSError) and port is not None:
+                raise InvalidInput(f"Cannot listen on port {port}: {error.strerror}.") from None
+            raise
+
+    with_runtime(work)

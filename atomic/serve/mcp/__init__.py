@@ -1,0 +1,1 @@
+"""Atomic as an MCP server: the `workflow` tool, for another agent."""
