@@ -54,7 +54,8 @@ def briefing(options: AgentOptions, tools: Collection[str], services: Services) 
         sections.append("# Standing instructions\nFollow these. Where they disagree, the later one wins.")
         sections += (f'<instructions path="{path}">\n{text}\n</instructions>' for path, text in files.items())
     documents = services.resources.documents
-    skills = [f"- {each.name} ({each.path}): {each.description}" for each in documents.skills.values() if each.listed]
+    listed = [each for each in documents.skills.values() if each.listed or each.needs in tools]
+    skills = [f"- {each.name} ({each.path}): {each.description}" for each in listed]
     if skills and "read" in tools:
         advice = "When one of these fits the task, read its file first. Paths in it start from its folder."
         sections.append("\n".join(["# Skills", advice, *skills]))
