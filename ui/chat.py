@@ -143,7 +143,10 @@ class Chat(View):
         text += f"\n{resume}" if kind in ("failed", "blocked") else ""
         if kind != "awaiting_input":  # The panel shows the question, and clears it once it is answered.
             title = f"{notice['name']} {_HEADINGS.get(kind, kind)} · {run[:8]}"
-            self.transcript.add("notice", text, title, _NOTICES.get(kind, "accent"))
+            if kind == "heartbeat" and (last := self.transcript.blocks[-1]).title == title:
+                last.text = text
+            else:
+                self.transcript.add("notice", text, title, _NOTICES.get(kind, "accent"))
 
     async def until_not_typing(self) -> None:
         """So that words meant for the editor do not answer a question that has just come."""

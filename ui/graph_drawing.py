@@ -88,10 +88,11 @@ class Drawing:
         line: Line = []
         for step in unit.steps[(row - 1) * unit.columns : row * unit.columns]:
             node, size = run.nodes[step], self.layout.places[step].width
+            queued = run.queued.get(step)
             name = [self._mark(run.status_of(node)), ("", run.name_of(node))]
-            cell = spread(name, [("muted", run.took(node))], size - 3)
+            cell = spread(name, [("warning", f"✉ {queued} " * bool(queued)), ("muted", run.took(node))], size - 4)
             line += (
-                [("accent bold", "❯"), *styled(cell, "bold on:surface")] if step == self.focus else [("", " "), *cell]
+                [("accent bold", "❯ "), *styled(cell, "bold on:surface")] if step == self.focus else [("", "  "), *cell]
             )
             line.append(("faint", " │"))
         return [("faint", "│ "), *fit(line[:-1], unit.width - 4), ("faint", " │")]

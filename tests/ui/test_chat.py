@@ -97,6 +97,20 @@ def test_sessions_are_forked_resumed_and_walked_back(terminal, model):
         app.sees(shown, without=["bug"])
 
 
+def test_a_background_command_is_fed_and_cancelled(terminal, model):
+    model([call("bash", command="sed -u s/^/got-/", background=True), "Started it"])
+    (app := terminal()).start()
+    app.enter("go")
+    app.sees("Started it")
+    for keys, shown in [("/tasks", "is running"), ("", "Send it a line"), ("s", "Its input"), ("hi", "got-hi")]:
+        app.enter(keys)
+        app.sees(shown)
+    app.enter("c")
+    app.sees("Cancel this command?")
+    app.enter("y")
+    app.sees("was cancelled")
+
+
 def test_outside_text_stays_text_and_wide_characters_keep_borders_straight(terminal, model):
     hostile = "\x1b]52;c;ZXZpbA==\x07 [bold]plain\x1b[2J"
     wide = "中文字符和表情🎉" * 9
