@@ -27,12 +27,13 @@ def mcp(port: int | None) -> None:
 
     async def listen(server: ToolServer, port: int) -> None:
         from atomic.agent.mcp.listening import serve_http
+        from atomic.serve.access import stored_token, token_file
 
-        async with serve_http(server, port) as endpoint:
+        async with serve_http(server, port, stored_token()) as endpoint:
             if output.wants_json():
                 output.print_json({"url": endpoint.url, "token": endpoint.token})
             else:
-                output.show(f"Serving on {endpoint.url}. Ctrl+C stops.\nAuthorization: Bearer {endpoint.token}")
+                output.show(f"Serving on {endpoint.url}. The token is in {token_file()}. Ctrl+C stops.")
             await trio.sleep_forever()
 
     async def work(runtime: Runtime) -> None:

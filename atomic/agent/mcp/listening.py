@@ -47,10 +47,11 @@ async def serve_command(server: ToolServer) -> AsyncIterator[list[str]]:
 
 
 @contextlib.asynccontextmanager
-async def serve_http(server: ToolServer, port: int = 0) -> AsyncIterator[Endpoint]:
+async def serve_http(server: ToolServer, port: int = 0, token: str | None = None) -> AsyncIterator[Endpoint]:
     """Streamable HTTP. A request without the token, or from a web page, is refused before its body is read."""
     (listener,) = await trio.open_tcp_listeners(port, host="127.0.0.1")
-    endpoint = Endpoint(f"http://127.0.0.1:{listener.socket.getsockname()[1]}/mcp", secrets.token_urlsafe(32))
+    url = f"http://127.0.0.1:{listener.socket.getsockname()[1]}/mcp"
+    endpoint = Endpoint(url, token or secrets.token_urlsafe(32))
     sessions: dict[bytes, Connection] = {}
 
     async def serve(stream: trio.SocketStream) -> None:

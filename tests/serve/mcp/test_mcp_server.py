@@ -1,5 +1,6 @@
 """`atomic mcp`, against the official client."""
 
+import json
 import os
 import signal
 import socket
@@ -204,6 +205,14 @@ async def test_a_form_that_is_never_answered_holds_nothing_up(connect):
         await workflow("answer", **of, response=False)
         assert (await workflow("await", **of))["status"] == "completed"
     assert file_effects() == ["built"]
+
+
+def test_a_server_stops_quietly_and_keeps_its_token(cli, home):
+    server = cli.start("mcp", "--port=0", "--json")
+    token = json.loads(server.stdout.readline())["token"]
+    server.terminate()
+    assert (server.communicate(), server.returncode) == (("", ""), 0)
+    assert (home / ".atomic/serve/token").read_text().strip() == token
 
 
 def test_a_server_that_cannot_work_says_why(cli):
