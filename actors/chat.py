@@ -16,7 +16,7 @@ from atomic.agent.protocol import Agent, AgentOptions, Answer, Incoming, Prompt
 from atomic.agent.services import Services
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.questions import Question
-from atomic.values.records import Json
+from atomic.values.records import Json, dump, load
 from atomic.values.usage import Usage
 
 MOST_QUEUED = 256
@@ -86,6 +86,7 @@ class Chat(Actor[ChatMessage]):
         """Also what arrives before the agent has opened."""
         self._asides: list[Incoming] = []
         """What the model should know at its next request, and needs no turn for."""
+        self._unrecorded: dict[str, Callable[[str], None]] = {}
 
     async def run(self) -> None:
         try:
@@ -213,9 +214,13 @@ class Chat(Actor[ChatMessage]):
             self._stopped &= message.sender is None
             self.agent.deliver(message)
 
-    async def deliver_when_room(self, message: Incoming) -> None:
-        """For a sender that can keep its message meanwhile. Half of the queue stays free for the person."""
+    async def deliver_when_room(self, message: Incoming, recorded: Callable[[str], None]) -> None:
+        """For a sender that keeps its message until `recorded` has its id. Half of the queue stays free."""
         await self.changes.until(lambda _: not self._life.cancel_called and len(self.queued) < MOST_QUEUED // 2)
+        mark = dump(message.id)
+        if any(mark in entry and load(entry).get("id") == message.id for entry in self.log.history):
+            return recorded(message.id)  # A crash came before its sender was told.
+        self._unrecorded[message.id] = recorded
         self.deliver(message)
 
     def withdraw(self) -> list[Incoming]:
@@ -256,6 +261,8 @@ class Chat(Actor[ChatMessage]):
 
     async def record(self, entry: bytes, *, usage: Usage | None = None, model: str | None = None) -> None:
         await self.log.add(entry, usage)
+        if self._unrecorded and (key := load(entry).get("id")) in self._unrecorded:
+            self._unrecorded.pop(key)(key)
 
     async def admit(self, model: str, *, priced: bool) -> None:
         """A chat has no budget."""

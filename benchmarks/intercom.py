@@ -17,8 +17,9 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from websockets.asyncio.client import connect
+from msgspec.json import decode, encode
 
 PAIRS, PACED_RATE = 100, 450
 FLOW = """
@@ -31,23 +32,48 @@ async def flow(ctx):
 """
 
 
-class Client:
-    def __init__(self, socket, arrivals):
-        self.socket, self.arrivals, self.calls, self.ids = socket, arrivals, {}, itertools.count()
-        self.reading = asyncio.create_task(self.read())
+class Client(asyncio.Protocol):
+    """Just enough of a websocket client. A library's takes as much CPU as the server, and would be what is measured."""
 
-    async def read(self):
-        async for frame in self.socket:
-            message = json.loads(frame)
+    def __init__(self, arrivals):
+        self.arrivals, self.calls, self.ids, self.data = arrivals, {}, itertools.count(), b""
+        self.opened = asyncio.Event()
+
+    async def open(self, server):
+        url = urlsplit(server["url"])
+        self.transport, _ = await asyncio.get_running_loop().create_connection(lambda: self, url.hostname, url.port)
+        self.transport.write(
+            f"GET / HTTP/1.1\r\nHost: {url.netloc}\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+            f"Sec-WebSocket-Key: {'A' * 22}==\r\nSec-WebSocket-Version: 13\r\n"
+            f"Authorization: Bearer {server['token']}\r\n\r\n".encode()
+        )
+        await asyncio.wait_for(self.opened.wait(), 60)
+
+    def data_received(self, data):
+        data = self.data + data
+        if not self.opened.is_set() and b"\r\n\r\n" in data:
+            data = data.partition(b"\r\n\r\n")[2]
+            self.opened.set()
+        while self.opened.is_set() and len(data) >= 10:
+            start = {126: 4, 127: 10}.get(data[1], 2)
+            if (end := start + (int.from_bytes(data[2:start]) or data[1])) > len(data):
+                break
+            message, data = decode(data[start:end]), data[end:]
             if "method" in message:
                 self.arrivals.append((message["params"]["message"], time.perf_counter()))
             elif call := self.calls.pop(message["id"], None):
                 call.set_result(message)
+        self.data = data
 
-    async def call(self, method, **params):
+    def send(self, payload, opcode=1):
+        """Under 64 KiB, and with a mask of zeros."""
+        size = bytes([128 + len(payload)]) if len(payload) < 126 else b"\xfe" + len(payload).to_bytes(2)
+        self.transport.write(bytes([128 + opcode]) + size + bytes(4) + payload)
+
+    def call(self, method, **params):
         self.calls[number := next(self.ids)] = reply = asyncio.get_running_loop().create_future()
-        await self.socket.send(json.dumps({"jsonrpc": "2.0", "id": number, "method": method, "params": params}))
-        return await reply
+        self.send(encode({"jsonrpc": "2.0", "id": number, "method": method, "params": params}))
+        return reply
 
 
 def memory_mb(pid):
@@ -66,11 +92,7 @@ async def load(server, pid, connections, messages, paced_seconds):
     arrivals, sent, serial = [], {}, itertools.count()
 
     async def join(name):
-        headers = {"Authorization": f"Bearer {server['token']}"}
-        socket = await connect(
-            server["url"], additional_headers=headers, ping_interval=None, proxy=None, open_timeout=60
-        )
-        client = Client(socket, arrivals)
+        await (client := Client(arrivals)).open(server)
         assert "result" in await client.call("intercom.register", name=name)
         return client
 
@@ -94,16 +116,15 @@ async def load(server, pid, connections, messages, paced_seconds):
         return len(delays) / (time.perf_counter() - began), delays
 
     async def babble():
-        for frame in itertools.islice(itertools.cycle(["{", b"\xff\x00", "[[[[", '{"method": 1}']), 100_000):
-            await babbler.socket.send(frame)
+        for frame in itertools.islice(itertools.cycle([b"{", b"\xff\x00", b"[[[[", b'{"method": 1}']), 100_000):
+            babbler.send(frame, opcode=2)
             await asyncio.sleep(0.01)
 
     clients = []
     for start in range(0, connections - 2, 50):
         clients += await asyncio.gather(*(join(f"c{n}") for n in range(start, min(start + 50, connections - 2))))
     deaf, babbler = await join("deaf"), await join("babbler")
-    deaf.socket.transport.pause_reading()
-    deaf.reading.cancel()
+    deaf.transport.pause_reading()
     babbling = asyncio.create_task(babble())
     run_id = (await clients[0].call("workflow.run", workflow="flow.py"))["result"]["runId"]
     await phase(messages // 2)
@@ -117,20 +138,20 @@ async def load(server, pid, connections, messages, paced_seconds):
         accepted += sum("result" in reply for reply in replies)
         if refused := any("error" in reply for reply in replies):
             break
-    cpu = cpu_seconds(pid)
+    cpu, own = cpu_seconds(pid), time.process_time()
     rate, _ = await phase(messages)
-    cpu = cpu_seconds(pid) - cpu
+    cpu, own = cpu_seconds(pid) - cpu, time.process_time() - own
     _, delays = await phase(round(PACED_RATE * paced_seconds), PAIRS / PACED_RATE)
     after = memory_mb(pid)
     babbling.cancel()
     for client in (*clients, deaf, babbler):
-        client.reading.cancel()
-        client.socket.transport.abort()
+        client.transport.abort()
     counts = Counter(text for text, _ in arrivals)
     return {
         "connections": connections,
         "messagesPerSecond": round(rate),
         "serverCpuMsPerMessage": round(1000 * cpu / messages, 3) or None,
+        "clientCpuMsPerMessage": round(1000 * own / messages, 3),
         "pacedRate": PACED_RATE,
         "p50Ms": round(1000 * delays[len(delays) // 2], 1),
         "p99Ms": round(1000 * delays[len(delays) * 99 // 100], 1),

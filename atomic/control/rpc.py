@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import time
 from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ from atomic.actors.core import lone
 from atomic.control.table import OPERATIONS, Operation
 from atomic.system.jsonrpc import Disconnected, Handler, Peer, RpcError, Transport, error_json, no_methods
 from atomic.values.errors import InvalidInput
-from atomic.values.records import Json, to_json
+from atomic.values.records import Json, from_json, to_json
 
 MOST_SUBSCRIPTIONS = 64
 
@@ -20,10 +21,15 @@ class Connection:
     """The serving side. A subscription replies with its number, and its items follow as `workflow.item`."""
 
     def __init__(
-        self, transport: Transport, runtime_for: Callable[[Operation, Json], object], others: Handler = no_methods
+        self,
+        transport: Transport,
+        runtime_for: Callable[[Operation, Json], object],
+        others: Handler = no_methods,
+        *,
+        shared: bool = False,
     ) -> None:
         """`runtime_for` is given the request's `_meta`, and may refuse. `others` handles every other method."""
-        self.peer = Peer(transport, self._handle)
+        self.peer = Peer(transport, self._handle, shared=shared)
         self._runtime_for, self._others = runtime_for, others
         self._numbers = itertools.count(1)
         self._subscriptions: dict[int, trio.CancelScope] = {}
@@ -45,14 +51,16 @@ class Connection:
             return await self._others(method, params)
         operation = OPERATIONS[name]
         runtime = self._runtime_for(operation, params.pop("_meta", None) if isinstance(params, dict) else None)
-        call = operation(runtime, **operation.arguments(params))
         if not operation.streams:
-            return to_json(await call)
+            return to_json(await operation(runtime, **operation.arguments(params)))
+        cursor = from_json(params.pop("cursor", None) if isinstance(params, dict) else None, int | None, "cursor")
+        call = _subscribe(operation, runtime, operation.arguments(params), cursor)
         if len(self._subscriptions) >= MOST_SUBSCRIPTIONS:
             raise InvalidInput(f"A connection may have {MOST_SUBSCRIPTIONS} subscriptions. End one first.")
         self._subscriptions[number := next(self._numbers)] = trio.CancelScope()
         self._nursery.start_soon(self._publish, number, call)
-        return {"subscription": number}
+        # A cursor does not advance: what the client has yet to read, or to catch up with, may be of any age.
+        return {"subscription": number, "cursor": round(time.time() * 1000) if cursor is None else cursor}
 
     async def _publish(self, number: int, opened: contextlib.AbstractAsyncContextManager[Any]) -> None:
         ending: Json = {"subscription": number}
@@ -68,11 +76,28 @@ class Connection:
             await self.peer.notify("workflow.end", ending)
 
 
+def _subscribe(operation: Operation, runtime: object, arguments: dict[str, Any], cursor: int | None) -> Any:
+    """One run's `observe` and one stage's `stream` begin with all that there is, and have no use for a cursor."""
+    if cursor is not None:
+        from atomic.control import catching_up
+
+        if operation.name == "observe" and not arguments:
+            return catching_up.observe(runtime, cursor)
+        if operation.name == "stream" and "stage_id" not in arguments:
+            return catching_up.stream(runtime, cursor, **arguments)
+    return operation(runtime, **arguments)
+
+
 class Client:
     """The calling side."""
 
-    def __init__(self, transport: Transport, meta: Json = None, others: Handler = no_methods) -> None:
-        self.peer = Peer(transport, on_notice=self._notice)
+    def __init__(
+        self, transport: Transport, meta: Json = None, others: Handler = no_methods, backlog: float = 64
+    ) -> None:
+        """A subscription with `backlog` unread items holds up the whole connection."""
+        self.peer, self._backlog = Peer(transport, on_notice=self._notice), backlog
+        self.cursor: int | None = None
+        """The earliest of its subscriptions', which serves for all of them."""
         self._meta = {"_meta": meta} if meta else {}
         self._others = others
         self._subscribing = trio.Lock()
@@ -93,9 +118,11 @@ class Client:
 
     async def items(self, operation: Operation, request: Json) -> AsyncGenerator[Any, None]:
         """The items of a subscription. Raises `Disconnected` if the connection ends first."""
-        send, receive = trio.open_memory_channel[Json](64)
+        send, receive = trio.open_memory_channel[Json](self._backlog)
         async with self._subscribing:
-            number = (await self.call(operation, request))["subscription"]
+            begun = await self.call(operation, request)
+            number = begun["subscription"]
+            self.cursor = begun["cursor"] if self.cursor is None else min(self.cursor, begun["cursor"])
             self._subscriptions[number] = send
         try:
             async for notice in receive:

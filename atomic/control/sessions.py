@@ -163,9 +163,9 @@ async def _equipped(runtime: Runtime, chat: Chat, questions: Questions) -> Async
         return
 
     async def read(_cursor: int, letter: Posted) -> None:
-        await chat.deliver_when_room(incoming(letter))
+        await chat.deliver_when_room(incoming(letter), mailbox.confirm)
 
-    async with runtime.exchange().session(chat.log.info.id, "chat", read) as mailbox:
+    async with runtime.exchange().session(chat.log.info.id, "chat", read, confirms=True) as mailbox:
         yield attrs.evolve(chat.options, host_tools=[workflow, mailbox.tool], child_mailbox=mailbox.child)
 
 

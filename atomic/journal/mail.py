@@ -38,6 +38,11 @@ def group_of(state: RunState, stage: Node) -> str:
     return state.notes.get(f"stage {stage.index}", {}).get("group") or f"{addresses.PREFIX}{state.run_id}"
 
 
+def reply_note(question: Posted) -> str:
+    """The note that keeps a reply whose asker has no mailbox on the stage's machine."""
+    return f"reply {question.key}"
+
+
 def is_for(state: RunState, letter: Posted, node: Node) -> bool:
     """`ctx.receive` must be named in full, so that a message to everyone does not end its wait."""
     segments = addresses.parse(letter.to)[1]

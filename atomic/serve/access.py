@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Literal, get_args
 
+import attrs
+
 from atomic.control.table import Operation
 from atomic.values.errors import AtomicError, InvalidConfig
 from atomic.values.secrets import remember_key
@@ -22,6 +24,13 @@ class Forbidden(AtomicError):
     """The endpoint refused the connection, or the token does not allow the method."""
 
     code = "forbidden"
+
+
+@attrs.frozen
+class Access:
+    scope: Scope
+    holder: str | None
+    """Tells one limited token from another. The full token has none."""
 
 
 def token_file() -> Path:
@@ -50,15 +59,18 @@ def stored_token() -> str:
     return token
 
 
-def token_for(token: str, scope: Scope) -> str:
-    """A limited token does not reveal the full one."""
-    return token if scope == "full" else f"{scope}-{hmac.digest(token.encode(), scope.encode(), 'sha256').hex()}"
+def token_for(token: str, scope: Scope, holder: str | None = None) -> str:
+    """Each limited token is a new one, and does not reveal the full one."""
+    if scope == "full":
+        return token
+    claim = f"{scope}-{holder or secrets.token_hex(8)}"
+    return f"{claim}-{hmac.digest(token.encode(), claim.encode(), 'sha256').hex()}"
 
 
 def admit(
     token: str, origins: Collection[str], headers: Iterable[tuple[bytes, bytes]], subprotocols: Iterable[str]
-) -> Scope | tuple[int, str]:
-    """The scope of a handshake's token, or the HTTP status and text that refuse it."""
+) -> Access | tuple[int, str]:
+    """What a handshake's token allows, or the HTTP status and text that refuse it."""
     given = [each.removeprefix(BEARER).encode() for each in subprotocols if each.startswith(BEARER)]
     allowed = {origin.lower().rstrip("/").encode() for origin in origins}
     for name, value in headers:
@@ -66,9 +78,11 @@ def admit(
             return 403, "Web pages may not connect. List this one with: atomic serve --origin URL"
         if name == b"authorization" and value[:7].lower() == b"bearer ":
             given.append(value[7:].strip())
-    for scope in get_args(Scope):
-        if given and hmac.compare_digest(given[0], token_for(token, scope).encode()):
-            return scope  # type: ignore[no-any-return]
+    for offered in given[:1]:
+        holder = offered.decode("latin-1").partition("-")[2].partition("-")[0]
+        for scope in get_args(Scope):
+            if hmac.compare_digest(offered, token_for(token, scope, holder).encode()):
+                return Access(scope, None if scope == "full" else holder)
     return 401, "Send the token that `atomic serve` gave, as `Authorization: Bearer TOKEN`."
 
 

@@ -33,7 +33,12 @@ class RemoteRuntime:
     def __init__(self, transport: Transport) -> None:
         self._arrivals, self.messages = trio.open_memory_channel[Json](math.inf)
         """After `intercom("register", name=…)`, what is sent to that name."""
-        self._client = Client(transport, others=self._notice)
+        self._client = Client(transport, others=self._notice, backlog=math.inf)
+
+    @property
+    def cursor(self) -> int | None:
+        """Give it to `observe` or `stream` on the next connection, and nothing is missed."""
+        return self._client.cursor
 
     async def _run(self) -> None:
         with self._arrivals:
@@ -53,8 +58,11 @@ class RemoteRuntime:
     async def _call(self, operation: Operation, /, *args: Any, **kwargs: Any) -> Any:
         return operation.reply(await self._client.call(operation, operation.request(*args, **kwargs)))
 
-    async def _items(self, operation: Operation, /, *args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
-        async with contextlib.aclosing(self._client.items(operation, operation.request(*args, **kwargs))) as items:
+    async def _items(
+        self, operation: Operation, /, *args: Any, cursor: int | None = None, **kwargs: Any
+    ) -> AsyncGenerator[Any, None]:
+        request = operation.request(*args, **kwargs) | {"cursor": cursor}
+        async with contextlib.aclosing(self._client.items(operation, request)) as items:
             async for item in items:
                 yield item
 

@@ -15,6 +15,7 @@ from atomic.control.runtime import Runtime
 from atomic.serve.access import SUBPROTOCOL, admit, stored_token
 from atomic.serve.frames import LARGEST_FRAME, LimitedFrames
 from atomic.serve.visitor import Visitor
+from atomic.serve.wire import Wire
 from atomic.system.jsonrpc import Disconnected
 from atomic.system.sockets import accept_forever
 from atomic.values.errors import AtomicError, InvalidInput
@@ -44,9 +45,10 @@ class Endpoint:
         self._connections += 1
         try:
             if self._connections <= MOST_CONNECTIONS:
-                secured = self._tls and trio.SSLStream(socket, self._tls, server_side=True, https_compatible=True)
                 async with trio.open_nursery() as nursery:
-                    await self._converse(secured or socket, nursery)
+                    wire = Wire(socket, nursery.cancel_scope)
+                    secured = self._tls and trio.SSLStream(wire, self._tls, server_side=True, https_compatible=True)
+                    await self._converse(secured or wire, nursery)
                     nursery.cancel_scope.cancel()
         except* _CLIENTS_FAULTS:
             pass
@@ -59,12 +61,12 @@ class Endpoint:
     async def _converse(self, stream: trio.abc.Stream, nursery: trio.Nursery) -> None:
         nursery.cancel_scope.relative_deadline = HANDSHAKE
         request = await wrap_server_stream(nursery, stream, max_message_size=LARGEST_FRAME, receive_buffer_size=1 << 16)
-        scope = admit(self.token, self._origins, request.headers, request.proposed_subprotocols)
-        if isinstance(scope, tuple):
-            return await request.reject(scope[0], body=f"{scope[1]}\n".encode())
+        access = admit(self.token, self._origins, request.headers, request.proposed_subprotocols)
+        if isinstance(access, tuple):
+            return await request.reject(access[0], body=f"{access[1]}\n".encode())
         socket = await request.accept(subprotocol=SUBPROTOCOL if SUBPROTOCOL in request.proposed_subprotocols else None)
         nursery.cancel_scope.relative_deadline = float("inf")
-        await Visitor(self._runtime, scope, self._registered).serve(LimitedFrames(socket, nursery.cancel_scope))
+        await Visitor(self._runtime, access, self._registered).serve(LimitedFrames(socket))
         with trio.move_on_after(1):
             await socket.aclose()
 

@@ -10,8 +10,6 @@ from atomic.system.jsonrpc import Disconnected
 LARGEST_FRAME = 2**20
 RATE = 1000
 """Frames a second from one client. A faster one is slowed down, and loses nothing."""
-PATIENCE = 60.0
-"""Seconds for which a client may leave a frame unread."""
 
 
 class Frames:
@@ -32,18 +30,12 @@ class Frames:
 
 
 class LimitedFrames(Frames):
-    """The server's end. It cancels `connection` when the client has stopped reading."""
+    """The server's end."""
 
-    def __init__(self, socket: WebSocketConnection, connection: trio.CancelScope) -> None:
+    def __init__(self, socket: WebSocketConnection) -> None:
         super().__init__(socket)
-        self._connection = connection
         self._due = -math.inf
         """When the frames so far would have been read, at exactly the rate."""
-
-    async def send(self, message: bytes) -> None:
-        self._connection.deadline = trio.current_time() + PATIENCE
-        await super().send(message)
-        self._connection.deadline = math.inf
 
     async def receive(self) -> bytes | str:
         frame = await super().receive()

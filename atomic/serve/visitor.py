@@ -14,8 +14,8 @@ from atomic.control.rpc import Connection
 from atomic.control.runtime import Runtime
 from atomic.control.table import Operation
 from atomic.journal.events import Attachment, Posted
-from atomic.serve.access import Forbidden, Scope, allows
-from atomic.system.jsonrpc import Disconnected, Transport, no_methods
+from atomic.serve.access import Access, Forbidden, allows
+from atomic.system.jsonrpc import Disconnected, Transport, no_methods, notification
 from atomic.values.errors import InvalidInput
 from atomic.values.records import Json, to_json
 
@@ -25,22 +25,22 @@ _ACTIONS = ("register", "list", "join", "leave", "send", "ask", "reply", "pendin
 @attrs.define(eq=False)
 class Visitor:
     _runtime: Runtime
-    _scope: Scope
+    _access: Access
     _registered: "dict[str, Visitor]"
     """The endpoint's clients, by name."""
     _mailbox: Mailbox | None = None
     _name: str | None = None
     _stay: trio.CancelScope = attrs.Factory(trio.CancelScope)
     _left: trio.Event = attrs.Factory(trio.Event)
-    _connection: Connection = attrs.field(init=False)
+    _transport: Transport = attrs.field(init=False)
     _nursery: trio.Nursery = attrs.field(init=False)
 
     async def serve(self, transport: Transport) -> None:
-        self._connection = Connection(transport, self._runtime_for, self._intercom)
+        self._transport = transport
         try:
             with self._stay:
                 async with trio.open_nursery() as self._nursery:
-                    await self._connection.serve()
+                    await Connection(transport, self._runtime_for, self._intercom, shared=True).serve()
                     self._stay.cancel()
         finally:
             if self._name and self._registered.get(self._name) is self:
@@ -48,15 +48,15 @@ class Visitor:
             self._left.set()
 
     def _runtime_for(self, operation: Operation, _meta: Json) -> Runtime:
-        if not allows(self._scope, operation):
-            raise Forbidden(f"A token limited to {self._scope} does not allow workflow.{operation.name}.")
+        if not allows(self._access.scope, operation):
+            raise Forbidden(f"A token limited to {self._access.scope} does not allow workflow.{operation.name}.")
         return self._runtime.acting_as(f"program:{self._name or 'websocket'}")
 
     async def _intercom(self, method: str, params: Json) -> Json:
         group, _, action = method.partition(".")
         if group != "intercom" or action not in _ACTIONS:
             return await no_methods(method, params)
-        if self._scope == "read":
+        if self._access.scope == "read":
             raise Forbidden(f"A token limited to read does not allow {method}.")
         operation = _method(action)
         return await operation(self, **operation.arguments(params))
@@ -69,10 +69,11 @@ class Visitor:
 
     async def _hold_mailbox(self, name: str, cursor: int | None, task_status: "trio.TaskStatus[Mailbox]") -> None:
         async def read(cursor: int, letter: Posted) -> None:
-            await self._connection.peer.notify("intercom.message", as_message(letter) | {"cursor": cursor})
+            await self._transport.send(notification("intercom.message", as_message(letter) | {"cursor": cursor}))
 
+        session = self._runtime.exchange().session(name, "external", read, cursor, holder=self._access.holder)
         with contextlib.suppress(Disconnected):
-            async with self._runtime.exchange().session(name, "external", read, cursor) as mailbox:
+            async with session as mailbox:
                 task_status.started(mailbox)
                 await trio.sleep_forever()
 
@@ -85,7 +86,8 @@ class Visitor:
             raise InvalidInput("cursor must be 0 or more.")
         self._name = letters.checked_name(name)
         try:
-            if cursor is not None and (stale := self._registered.get(name)) and self._scope in ("full", stale._scope):
+            stale = self._registered.get(name)
+            if cursor is not None and stale and self._access.holder in (None, stale._access.holder):
                 stale._stay.cancel()  # Its client is back before the server has noticed that it went.
                 await stale._left.wait()
             self._mailbox = await self._nursery.start(self._hold_mailbox, name, cursor)

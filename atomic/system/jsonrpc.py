@@ -76,6 +76,11 @@ class Lines:
             raise Disconnected("The connection closed.") from None
 
     async def receive(self) -> bytes:
+        while not (line := await self._line()).strip():
+            pass
+        return line
+
+    async def _line(self) -> bytes:
         searched = 0
         while (end := self._buffer.find(b"\n", searched)) < 0:
             if (searched := len(self._buffer)) > self._limit:
@@ -90,20 +95,36 @@ class Lines:
 
 
 async def no_methods(method: str, _params: Json) -> Json:
-    raise RpcError(METHOD_NOT_FOUND, f"There is no method {method!r}.")
+    raise RpcError(METHOD_NOT_FOUND, f"There is no method {method[:200]!r}.")
+
+
+def notification(method: str, params: Json) -> bytes:
+    return dump({"jsonrpc": "2.0", "method": method, "params": params})
+
+
+def _refusal(number: Json, code: int, message: str, data: Json = None) -> bytes:
+    error = {"code": code, "message": message} | ({"data": data} if data else {})
+    return dump({"jsonrpc": "2.0", "id": number, "error": error})
 
 
 class Peer:
     """Requests are handled side by side. Notifications are handled in order, and hold up what follows them."""
 
     def __init__(
-        self, transport: Transport, on_request: Handler = no_methods, on_notice: Handler | None = None
+        self,
+        transport: Transport,
+        on_request: Handler = no_methods,
+        on_notice: Handler | None = None,
+        *,
+        shared: bool = False,
     ) -> None:
+        """A `shared` transport takes several senders at once. Replies then go straight to it, past notifications."""
+        self._reply: Callable[[bytes], Awaitable[None]] = transport.send if shared else self._send
         self._transport, self._on_request, self._on_notice = transport, on_request, on_notice or on_request
         self._ids = itertools.count(1)
         self._calls: dict[int, trio.MemorySendChannel[Json]] = {}
         self._outgoing, self._to_send = trio.open_memory_channel[bytes](16)
-        self._slots = trio.Semaphore(MOST_REQUESTS)
+        self._requests = 0
         self._ended: Disconnected | None = None
 
     async def run(self) -> None:
@@ -129,7 +150,7 @@ class Peer:
         number = next(self._ids)
         self._calls[number], replies = trio.open_memory_channel[Json](1)
         try:
-            await self._send({"id": number, "method": method, "params": params})
+            await self._send(dump({"jsonrpc": "2.0", "id": number, "method": method, "params": params}))
             reply = await replies.receive()
         except trio.EndOfChannel:
             raise Disconnected(str(self._ended)) from None
@@ -137,14 +158,15 @@ class Peer:
             del self._calls[number]
         if isinstance(error := reply.get("error"), dict):
             raise RpcError(error.get("code", INTERNAL_ERROR), str(error.get("message")), error.get("data"))
+        if error is not None:
+            raise RpcError(INTERNAL_ERROR, str(error))
         return reply.get("result")
 
     async def notify(self, method: str, params: Json) -> None:
         """Waits while the other side is not reading."""
-        await self._send({"method": method, "params": params})
+        await self._send(notification(method, params))
 
-    async def _send(self, message: Json) -> None:
-        data = dump({"jsonrpc": "2.0", **message})
+    async def _send(self, data: bytes) -> None:
         await trio.lowlevel.checkpoint_if_cancelled()
         try:
             try:
@@ -163,16 +185,16 @@ class Peer:
 
     async def _read(self, data: bytes | str, nursery: trio.Nursery) -> None:
         try:
-            message: Json = load(data) if data.strip() else ...
+            message: Json = load(data)
         except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
-            return await self._refuse(None, PARSE_ERROR, f"The message is not JSON: {error}")
+            return await self._send(_refusal(None, PARSE_ERROR, f"The message is not JSON: {error}"))
         match message:
-            case {"method": str(method), "id": str() | int() as number}:
-                try:
-                    self._slots.acquire_nowait()
-                except trio.WouldBlock:
-                    return await self._refuse(number, REFUSED, f"More than {MOST_REQUESTS} requests are in progress.")
-                nursery.start_soon(self._serve, number, method, message.get("params", {}))
+            case {"method": str(method), "id": str() | int() | float() as number}:
+                if self._requests >= MOST_REQUESTS:
+                    busy = f"More than {MOST_REQUESTS} requests are in progress."
+                    return await self._send(_refusal(number, REFUSED, busy))
+                self._requests += 1
+                nursery.start_soon(self._serve, number, method, message.get("params", {}), name="request")
             case {"method": str(method)} if "id" not in message:
                 with contextlib.suppress(AtomicError):
                     await self._on_notice(method, message.get("params", {}))
@@ -180,22 +202,21 @@ class Peer:
                 if isinstance(number, int) and (call := self._calls.get(number)):
                     with contextlib.suppress(trio.WouldBlock):
                         call.send_nowait(message)
-            case _ if message is not ...:
-                await self._refuse(None, INVALID_REQUEST, "Send one JSON-RPC object, with a `method` and an `id`.")
-
-    async def _refuse(self, number: Json, code: int, message: str, data: Json = None) -> None:
-        await self._send({"id": number, "error": {"code": code, "message": message} | ({"data": data} if data else {})})
+            case _:
+                number = message.get("id") if isinstance(message, dict) else None
+                advice = "Send one JSON-RPC object, whose `method` is a string and whose `id` is a string or a number."
+                await self._send(_refusal(number if isinstance(number, str | int) else None, INVALID_REQUEST, advice))
 
     async def _serve(self, number: Json, method: str, params: Json) -> None:
         try:
-            await self._send({"id": number, "result": await self._on_request(method, params)})
+            reply = dump({"jsonrpc": "2.0", "id": number, "result": await self._on_request(method, params)})
         except RpcError as error:
-            await self._refuse(number, error.number, str(error), error.data)
+            reply = _refusal(number, error.number, str(error), error.data)
         except Exception as error:
-            known = REFUSED if isinstance(error, AtomicError) else INTERNAL_ERROR
-            data = error_json(error)
-            await self._refuse(
+            known, data = REFUSED if isinstance(error, AtomicError) else INTERNAL_ERROR, error_json(error)
+            reply = _refusal(
                 number, INVALID_PARAMS if isinstance(error, InvalidInput) else known, data["message"], data
             )
-        finally:
-            self._slots.release()
+        with contextlib.suppress(Disconnected):  # The reader finds that out too.
+            await self._reply(reply)
+        self._requests -= 1

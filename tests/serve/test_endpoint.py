@@ -15,10 +15,10 @@ from trio_websocket import ConnectionClosed, ConnectionRejected, open_websocket_
 import atomic
 from atomic import AtomicError, InvalidConfig, InvalidInput, WorkflowRunNotFoundError
 from atomic.control.table import OPERATIONS
-from atomic.serve import frames, visitor
+from atomic.serve import frames, visitor, wire
 from atomic.serve.access import Forbidden, allows, stored_token, token_file, token_for
 from atomic.serve.endpoint import open_endpoint
-from tests.support import write_workflow
+from tests.support import eventually, write_workflow
 
 FLOW = """
     effect("imported")
@@ -108,6 +108,26 @@ async def test_a_client_that_returns_with_its_cursor_misses_nothing_and_a_resent
             assert [(await reader.messages.receive())["message"] for _ in range(4)] == list("2345")
 
 
+async def test_a_name_and_its_backlog_belong_to_the_limited_token_that_had_it_first(runtime):
+    mine, other = (token_for(stored_token(), "intercom") for _ in range(2))
+    async with open_endpoint(runtime) as first, atomic.connect(first.url, mine) as owner:
+        await owner.intercom("register", name="bot")
+        async with atomic.connect(first.url, other) as stranger:
+            with pytest.raises(AtomicError, match="Another session"):
+                await stranger.intercom("register", name="bot", cursor=0)
+        assert (await owner.intercom("status"))["address"] == "bot"
+    await runtime.send("bot", "Private.")
+    async with open_endpoint(runtime) as second:
+        async with atomic.connect(second.url, other) as stranger:
+            with pytest.raises(AtomicError, match="Another session"):
+                await stranger.intercom("register", name="bot", cursor=0)
+        for token, cursor in (mine, 0), (second.token, 0), (mine, 99):
+            async with atomic.connect(second.url, token) as owner:
+                await owner.intercom("register", name="bot", cursor=cursor)
+                assert (await owner.messages.receive())["message"] == "Private."
+            await eventually(lambda: not second._registered)
+
+
 async def test_garbage_gets_an_error_and_a_large_frame_ends_only_its_own_connection(endpoint):
     async with raw(endpoint) as socket:
         for frame, code in [("{", -32700), (b"\xff", -32700), ("[]", -32600), ('{"id":1,"method":"x"}', -32601)]:
@@ -126,20 +146,17 @@ async def test_a_client_past_the_rate_is_slowed_down(autojump_clock):
         async def get_message(self):
             return "{}"
 
-    limited = frames.LimitedFrames(Eager(), trio.CancelScope())
+    limited = frames.LimitedFrames(Eager())
     for _ in range(3 * frames.RATE):
         await limited.receive()
     assert trio.current_time() == pytest.approx(2)
 
 
 async def test_a_client_that_stops_reading_is_dropped(autojump_clock):
-    class Deaf:
-        async def send_message(self, _text):
-            await trio.sleep_forever()
-
-    with trio.CancelScope() as connection:
-        await frames.LimitedFrames(Deaf(), connection).send(b"{}")
-    assert trio.current_time() == frames.PATIENCE
+    near, far = trio.socket.socketpair()
+    with near, far, trio.CancelScope() as connection, pytest.raises(trio.BrokenResourceError):
+        await wire.Wire(trio.SocketStream(near), connection).send_all(bytes(1 << 23))
+    assert connection.cancel_called and trio.current_time() == wire.PATIENCE
 
 
 def test_the_token_is_its_owners_alone():
@@ -154,7 +171,7 @@ async def test_any_address_but_loopback_needs_tls(runtime):
         await open_endpoint(runtime, host="0.0.0.0").__aenter__()
 
 
-async def test_tls_serves_a_client_that_trusts_the_certificate(runtime):
+async def test_serve_with_a_certificate_serves_a_client_that_trusts_it(cli):
     key, name, now = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=t"), datetime.datetime
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now(2020, 1, 1), now(2090, 1, 1))
     loopback = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
@@ -163,15 +180,17 @@ async def test_tls_serves_a_client_that_trusts_the_certificate(runtime):
         builder.add_extension(loopback, False).sign(key, hashes.SHA256()).public_bytes(pem)
         + key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     )
-    (server := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain("own.pem")
     (client := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)).load_verify_locations("own.pem")
-    async with open_endpoint(runtime, tls=server) as endpoint:
-        with pytest.raises(AtomicError, match="certificate"):
-            await atomic.connect(endpoint.url, endpoint.token).__aenter__()
-        async with atomic.connect(endpoint.url, endpoint.token, tls=client) as remote:
-            assert await remote.list_runs() == []
-        with pytest.raises(Forbidden, match="Send the token"):
-            await atomic.connect(endpoint.url, "wrong", tls=client).__aenter__()
+    process = cli.start("serve", "--port", "0", "--json", "--cert", "own.pem", "--key", "own.pem")
+    url, token = json.loads(process.stdout.readline()).values()
+    with pytest.raises(AtomicError, match="certificate"):
+        await atomic.connect(url, token).__aenter__()
+    with pytest.raises(Forbidden, match="Send the token"):
+        await atomic.connect(url, "wrong", tls=client).__aenter__()
+    async with atomic.connect(url, token, tls=client) as remote:
+        await remote.intercom("register", name="me")
+        await remote.intercom("send", to="me", message="é" * 100_000)
+        assert (await remote.messages.receive())["message"] == "é" * 100_000
 
 
 def test_the_protocol_page_has_every_intercom_method():

@@ -12,6 +12,7 @@ import trio
 
 from atomic.actors.core import Watched, lone
 from atomic.actors.mailbox import incoming
+from atomic.actors.writer import in_thread
 from atomic.control.intercom import letters
 from atomic.control.intercom.letters import Undeliverable
 from atomic.control.intercom.mailbox import Mailbox
@@ -20,11 +21,13 @@ from atomic.journal import addresses, mail
 from atomic.journal.events import Event, Posted, RunChanged, StepFinished, StepMarked
 from atomic.journal.state import Node, RunState
 from atomic.values.errors import AtomicError, WorkflowRunControlError
+from atomic.values.records import from_json
 
 if TYPE_CHECKING:
     from atomic.agent.protocol import Incoming
     from atomic.control.intercom.office import Office
 
+POLL_INTERVAL = 0.25
 Kind = Literal["chat", "subagent", "external", "command"]
 Reader = Callable[[int, Posted], Awaitable[None]]
 """Is given each message with its cursor. While it waits, later ones stay on disk."""
@@ -54,34 +57,39 @@ class Exchange:
 
     @contextlib.asynccontextmanager
     async def session(
-        self, name: str, kind: Kind, read: Reader, cursor: int | None = None, parent: Mailbox | None = None
+        self,
+        name: str,
+        kind: Kind,
+        read: Reader,
+        cursor: int | None = None,
+        parent: Mailbox | None = None,
+        holder: str | None = None,
+        confirms: bool = False,
     ) -> AsyncIterator[Mailbox]:
-        """Without a `cursor`, reading goes on after the last message that this name was handed."""
+        """Without a `cursor`, reading goes on after the last message that this name was handed.
+
+        With `confirms`, a message stays unread until `mailbox.confirm` has its key.
+        """
+        from atomic.control.intercom.reading import Reading
+
         office = await self.office()
         if name in office.readers:
             raise Undeliverable(f"Another session is named {name!r}. Choose another name.")
-        arrivals = office.readers[name] = Watched(None)
-
-        async def pump(position: int) -> None:
-            while True:
-                if found := office.after(name, position):
-                    position, letter = found
-                    if not mailbox.take(letter):
-                        await read(position, letter)
-                    office.taken[name] = position
-                else:
-                    await arrivals.changed()
-
+        arrivals = office.readers[name] = Watched(0)
         try:
-            last, taken, groups = await office.register(name, kind, parent.groups if parent else ["default"])
+            last, taken, groups = await office.register(name, kind, parent.groups if parent else ["default"], holder)
+            arrivals.value = max(arrivals.value, last)
+            # A cursor from the future is from before the name expired.
+            reading = Reading(office, name, taken if cursor is None else cursor if cursor <= last else 0, confirms)
             mailbox = Mailbox(self, name, groups, lambda question: office.close_question(name, question.key))
+            mailbox.confirm = reading.confirm
             mailbox.is_agent = kind in ("chat", "subagent")
             if parent:
                 mailbox.supervisor, mailbox.run_id = parent.address, parent.run_id
             for question in office.questions(name):
                 mailbox.take(question)
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(pump, taken if cursor is None else min(cursor, last))
+                nursery.start_soon(reading.pump, mailbox.take, read)
                 yield mailbox
                 nursery.cancel_scope.cancel()
         except BaseExceptionGroup as group:
@@ -106,33 +114,16 @@ class Exchange:
 
     # Routing.
 
-    async def route(self, letter: Posted) -> Sent:
+    async def route(self, letter: Posted, own_run: str | None = None) -> Sent:
         if letter.to.startswith(addresses.PREFIX):
             return await self.runtime.relay(addresses.parse(letter.to)[0], letters.sealed(letter))  # type: ignore[no-any-return]
-        office = await self.office()
-        if not letter.to.startswith("group:"):
-            if await office.store(letter.to, letter):
-                return Sent(letter.id, letter.to, "sent", f"Sent to {letter.to}.")
-            return Sent(
-                letter.id, letter.to, "queued", f"{letter.to} is offline, and gets the message when it is back."
-            )
-        group, states = letter.to.removeprefix("group:"), []
-        if group.startswith(addresses.PREFIX):
-            group = addresses.PREFIX + await self.host.resolve(group.removeprefix(addresses.PREFIX))
+        if letter.to.startswith("group:"):
+            from atomic.control.intercom.groups import broadcast
 
-        async def store(name: str) -> None:
-            try:
-                states.append({"name": name, "state": "sent" if await office.store(name, letter) else "queued"})
-            except AtomicError as error:
-                states.append({"name": name, "state": "skipped", "reason": str(error)})
-
-        async with trio.open_nursery() as nursery:
-            for each in office.sessions():
-                if group in each.groups and each.name != letter.sender:
-                    nursery.start_soon(store, each.name)
-        if not (reached := sum(each["state"] != "skipped" for each in states)):
-            raise Undeliverable(f"No other session in the group {group!r} can take a message.")
-        return Sent(letter.id, letter.to, "sent", f"Sent to {reached} of {len(states)} sessions.", tuple(states))
+            return await broadcast(self, letter, own_run)
+        if await (await self.office()).store(letter.to, letter):
+            return Sent(letter.id, letter.to, "sent", f"Sent to {letter.to}.")
+        return Sent(letter.id, letter.to, "queued", f"{letter.to} is offline, and gets the message when it is back.")
 
     async def stage_to_ask(self, letter: Posted) -> tuple[str, bool]:
         """The address of the one stage that a question means, and whether that has finished."""
@@ -151,6 +142,23 @@ class Exchange:
             choices = "".join(f"\n  {mail.address_of(state, node)}" for node in found[:20])
             raise Undeliverable(f"{len(found)} stages match {letter.to}. Ask one of them:{choices}")
         return state, found[0]
+
+    async def watch_afar(self, question: Posted, take: Callable[[Posted], object]) -> None:
+        """A stage on another host cannot reach this machine's mailboxes, so its reply is looked for in the journal."""
+        run_id, version, over = addresses.parse(question.to)[0], 0, False
+        while True:
+            await trio.sleep(POLL_INTERVAL)
+            if run_id in self.host.runs.value and not version:
+                continue
+            if over:  # A notice on this machine has had time to come first.
+                take(Posted(time.time(), "", letters.ATOMIC, question.sender, "It ended.", reply_to=question.id))
+            elif version != (version := await in_thread(self.host.store.count, run_id)):
+                state, node = await self._asked(question)
+                if kept := state.notes.get(mail.reply_note(question)):
+                    take(from_json(kept, Posted))
+                over = (
+                    mail.has_ended(state, node) and state.receipts.get(question.key, {}).get(node.index) != "answered"
+                )
 
     async def reopen(self, letter: Posted) -> Posted:
         """A finished stage answers in its own conversation."""

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import trio
 
-from atomic.actors.core import Watched
+from atomic.actors.core import Watched, lone
 from atomic.control.intercom import letters
 from atomic.control.intercom.letters import Unanswered, Undeliverable
+from atomic.control.messaging import Sent
 from atomic.journal import addresses, mail
 from atomic.journal.events import Attachment, Posted
 from atomic.values.errors import AtomicError, InvalidInput
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from atomic.agent.protocol import Incoming
     from atomic.agent.tools.protocol import Tool
     from atomic.control.intercom.exchange import Exchange
-    from atomic.control.messaging import Sent
 
 MOST_GROUPS = 64
 
@@ -38,6 +38,10 @@ class Mailbox:
     """A stage and its subagents keep to their run and their group."""
     is_agent: bool = True
     """An agent cannot answer while it waits, so a question ends its wait."""
+    keep: Callable[[Posted, Posted], Awaitable[None]] | None = None
+    """Puts a stage's reply in its run's journal, for an asker that is not on this machine."""
+    confirm: Callable[[str], None] = attrs.field(init=False)
+    """A session's: says that the message with this key is recorded."""
     _questions: dict[str, Posted] = attrs.Factory(dict)
     _correspondents: set[str] = attrs.Factory(set)
     _replies: Watched[dict[str, list[Posted]]] = attrs.Factory(lambda: Watched({}))
@@ -121,8 +125,8 @@ class Mailbox:
 
     async def send(
         self, to: str, message: str, attachments: Sequence[Attachment] | None = None, message_id: str | None = None
-    ) -> "Sent":
-        return await self.exchange.route(await self._compose(to, message, attachments, message_id))
+    ) -> Sent:
+        return await self.exchange.route(await self._compose(to, message, attachments, message_id), self.run_id)
 
     async def ask(
         self,
@@ -145,9 +149,19 @@ class Mailbox:
             letter.to, finished = await self.exchange.stage_to_ask(letter)
             if not finished:
                 with contextlib.suppress(Undeliverable):  # It ended without a reply.
-                    return await self._answer_to(letter, resent=bool(message_id))
+                    return await self._answer_of_stage(letter, resent=bool(message_id))
             return await self.exchange.reopen(letter)
         raise Unanswered(f"{letter.to} did not reply within {timeout:g} seconds.")
+
+    async def _answer_of_stage(self, letter: Posted, *, resent: bool) -> Posted:
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self.exchange.watch_afar, letter, self.take)
+                reply = await self._answer_to(letter, resent=resent)
+                nursery.cancel_scope.cancel()
+        except BaseExceptionGroup as group:
+            raise lone(group) from None
+        return reply
 
     async def _answer_to(self, letter: Posted, *, resent: bool) -> Posted:
         known, replies = set(self._questions), self._replies
@@ -172,9 +186,7 @@ class Mailbox:
         finally:
             replies.value.pop(letter.id, None)
 
-    async def reply(
-        self, reply_to: str | None, message: str, attachments: Sequence[Attachment] | None = None
-    ) -> "Sent":
+    async def reply(self, reply_to: str | None, message: str, attachments: Sequence[Attachment] | None = None) -> Sent:
         """`reply_to` may be left out while one question is open."""
         questions = {each.id: each for each in self.pending()}
         if reply_to is None and len(questions) == 1:
@@ -184,7 +196,13 @@ class Mailbox:
             raise InvalidInput(f"replyTo must be the id of an open question that was put to you. {waiting}")
         letter = letters.compose(self.address, question.sender, message, attachments, f"re:{question.id}")
         letter.reply_to = question.id
-        sent = await self.exchange.route(letter)
+        try:
+            sent = await self.exchange.route(letter)
+        except Undeliverable:
+            if not self.keep:
+                raise
+            await self.keep(question, letter)
+            sent = Sent(letter.id, letter.to, "queued", f"Sent to {letter.to}, through the run's journal.")
         self._questions.pop(question.id, None)
         await self.on_answered(question)
         return sent

@@ -38,7 +38,8 @@ PATIENCE = 60.0
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
 CREATE TABLE IF NOT EXISTS sessions (
-    name TEXT PRIMARY KEY, kind TEXT, groups BLOB, bell TEXT, seen REAL, last INTEGER DEFAULT 0, taken INTEGER DEFAULT 0
+    name TEXT PRIMARY KEY, kind TEXT, holder TEXT, groups BLOB, bell TEXT, seen REAL,
+    last INTEGER DEFAULT 0, taken INTEGER DEFAULT 0
 ) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS letters (
     row INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT, cursor INTEGER, key TEXT, at REAL, open_until REAL, body BLOB,
@@ -73,10 +74,12 @@ class Office:
     """Whatever is queued shares a commit. No writer holds up a read."""
 
     def __init__(self, host: Host) -> None:
-        self.readers: dict[str, Watched[None]] = {}
-        """This process's sessions. Each is touched when it has a new message."""
-        self.taken: dict[str, int] = {}
+        self.readers: dict[str, Watched[int]] = {}
+        """This process's sessions, each with the cursor of its last message."""
+        self._taken: Watched[dict[str, int]] = Watched({})
         """Cursors for the next commit to record."""
+        self._fresh: dict[tuple[str, int], Posted] = {}
+        """The messages of the last commit, which most readers take at once."""
         self._jobs: Watched[list[_Job]] = Watched([])
         self._committed = trio.Event()
         self._host, self._stack = host, contextlib.ExitStack()
@@ -92,6 +95,7 @@ class Office:
             self._seen = self._reader.execute("SELECT coalesce(max(row), 0) FROM letters").fetchone()[0]
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._listen)
+                nursery.start_soon(self._settle)
                 task_status.started()
                 await self._write()
 
@@ -107,15 +111,19 @@ class Office:
                 self._writer, self._reader = (self._connect(path) for _ in range(2))
                 self._writer.executescript(_SCHEMA)
             self._writer.execute("PRAGMA synchronous = FULL")
-            self._writer.execute("DELETE FROM letters WHERE at < ?", [time.time() - KEPT])
-            for name, bell in self._reader.execute(
-                "SELECT name, bell FROM sessions WHERE seen < ?", [time.time() - KEPT]
-            ):
-                if not self._ring(bell):
-                    self._forget(self._writer, name)
+            self._expire(self._writer)
             self._writer.execute("PRAGMA busy_timeout = 0")
         except (OSError, sqlite3.Error) as error:
             raise WorkflowRunStorageError(f"Cannot open Intercom's file {path}: {error}.") from None
+
+    def _expire(self, db: sqlite3.Connection) -> None:
+        self._expired = time.time()
+        oldest = [self._expired - KEPT]
+        kept = "SELECT row FROM letters WHERE at >= ? ORDER BY row LIMIT 1"
+        db.execute(f"DELETE FROM letters WHERE row < coalesce(({kept}), 1 << 62)", oldest)
+        for name, bell in db.execute("SELECT name, bell FROM sessions WHERE seen < ?", oldest).fetchall():
+            if not self._ring(bell):
+                self._forget(db, name)
 
     def _connect(self, path: Path) -> sqlite3.Connection:
         connection = sqlite3.connect(path, timeout=PATIENCE, isolation_level=None, check_same_thread=False)
@@ -130,10 +138,12 @@ class Office:
             self._wake()
 
     def _wake(self) -> None:
-        for row, name in self._reader.execute("SELECT row, name FROM letters WHERE row > ?", [self._seen]):
+        for row, name, last in self._reader.execute(
+            "SELECT row, name, cursor FROM letters WHERE row > ?", [self._seen]
+        ):
             self._seen = row
             if reader := self.readers.get(name):
-                reader.touch()
+                reader.set(last)
 
     def _ring(self, bell: str | None) -> bool:
         """Whether a process is there."""
@@ -152,8 +162,9 @@ class Office:
         while True:
             await self._jobs.until(bool)
             failure = await self._begin()
-            jobs, taken, committed = self._jobs.value, self.taken, self._committed
-            self._jobs.value, self.taken, self._committed = [], {}, trio.Event()
+            jobs, taken, committed = self._jobs.value, self._taken.value, self._committed
+            self._jobs.value, self._taken.value, self._committed = [], {}, trio.Event()
+            self._stored: dict[tuple[str, int], Posted] = {}
             try:
                 if failure:
                     raise failure
@@ -161,13 +172,27 @@ class Office:
                 for job in jobs:
                     job.perform(db)
                 await in_thread(db.commit)
+                self._fresh = self._stored
             except sqlite3.Error as error:
                 db.rollback()
-                self.taken = taken | self.taken
+                self._taken.value = taken | self._taken.value
                 for job in jobs:
                     job.error = WorkflowRunStorageError(f"Cannot write to Intercom's file {self._path}: {error}.")
             self._wake()
             committed.set()
+
+    def mark(self, name: str, cursor: int) -> None:
+        """Notes how far a session has read."""
+        self._taken.value[name] = cursor
+        self._taken.touch()
+
+    async def _settle(self) -> None:
+        """Commits cursors when nothing else does, since senders in other processes count the unread by them."""
+        while True:
+            await self._taken.until(bool)
+            await trio.sleep(0.1)
+            with contextlib.suppress(AtomicError):
+                await self._do(self._expire if time.time() > self._expired + 3600 else lambda _: None)
 
     async def _begin(self) -> sqlite3.Error | None:
         deadline = trio.current_time() + PATIENCE
@@ -188,17 +213,21 @@ class Office:
             raise job.error
         return job.result  # type: ignore[no-any-return]
 
-    async def register(self, name: str, kind: str, groups: list[str]) -> tuple[int, int, list[str]]:
-        """The cursors of its last message and of the last that it was handed, and its groups."""
+    async def register(self, name: str, kind: str, groups: list[str], holder: str | None) -> tuple[int, int, list[str]]:
+        """The cursors of its last message and of the last that it was handed, and its groups.
+
+        A `holder` gets only a name that is new, or that it was the first to have.
+        """
 
         def work(db: sqlite3.Connection) -> tuple[int, int, list[str]]:
-            for bell, known in db.execute("SELECT bell, kind FROM sessions WHERE name = ?", [name]).fetchall():
-                if known != kind or (bell != self._bell and self._ring(bell)):
+            query = "SELECT bell, kind, holder FROM sessions WHERE name = ?"
+            for bell, known, first in db.execute(query, [name]).fetchall():
+                if known != kind or holder not in (None, first) or (bell != self._bell and self._ring(bell)):
                     raise Undeliverable(f"Another session is named {name!r}. Choose another name.")
             [(last, taken, joined)] = db.execute(
-                "INSERT INTO sessions (name, kind, groups, bell, seen) VALUES (?1, ?2, ?3, ?4, ?5) "
+                "INSERT INTO sessions (name, kind, groups, bell, seen, holder) VALUES (?1, ?2, ?3, ?4, ?5, ?6) "
                 "ON CONFLICT DO UPDATE SET bell = ?4, seen = ?5 RETURNING last, taken, groups",
-                [name, kind, dump(groups), self._bell, time.time()],
+                [name, kind, dump(groups), self._bell, time.time(), holder],
             )
             return last, taken, load(joined)
 
@@ -229,8 +258,7 @@ class Office:
         """Returns once the message is synced, with whether the session is online. A repeat is not stored again."""
         return self._ring(await self._do(functools.partial(self._insert, name, letter, encode_event(letter))))
 
-    @staticmethod
-    def _insert(name: str, letter: Posted, body: bytes, db: sqlite3.Connection) -> str | None:
+    def _insert(self, name: str, letter: Posted, body: bytes, db: sqlite3.Connection) -> str | None:
         stored = "SELECT 1 FROM letters WHERE name = ?1 AND key = ?2"
         query = f"SELECT last, taken, bell, ({stored}) FROM sessions WHERE name = ?1"
         if not (found := db.execute(query, [name, letter.key]).fetchone()):
@@ -242,11 +270,14 @@ class Office:
             db.execute("UPDATE sessions SET last = last + 1 WHERE name = ?", [name])
             row = [name, last + 1, letter.key, letter.at, letter.until, body]
             db.execute("INSERT INTO letters VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
+            self._stored[name, last + 1] = letter
         return bell  # type: ignore[no-any-return]
 
     # Reading.
 
     def after(self, name: str, cursor: int) -> tuple[int, Posted] | None:
+        if letter := self._fresh.pop((name, cursor + 1), None):
+            return cursor + 1, letter
         return next(iter(self._letters("cursor > ? ORDER BY cursor LIMIT 1", name, cursor)), None)
 
     def find(self, name: str, key: str) -> Posted | None:

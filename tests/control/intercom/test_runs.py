@@ -195,6 +195,29 @@ async def test_a_subagent_writes_to_its_supervisor(using):
     assert heard(using.model, "Found it.")["work"] == 1
 
 
+async def test_a_groups_address_reaches_its_stages_from_inside_and_outside_the_run(using):
+    @workflow
+    async def teams(ctx):
+        await ctx.task("talker", "Go.", group="red")
+        async with ctx.stage("ally", group="red") as ally:
+            await ally.prompt("Go.")
+            await ctx.ui.confirm("Go on?")
+            await ally.prompt("Again.")
+        await ctx.task("judge", "Go.")
+
+    talk = [call("intercom", action="send", to="group:red", message="Inside."), "Done."]
+    async with using({"talker": talk, "*": lambda _: "Done."}) as runtime:
+        run = await finish(runtime, teams)
+        assert [each["name"] for each in (await runtime.send("group:red", "Outside.")).delivery_states] == ["ally"]
+        await runtime.send(f"group:workflow:{run.run_id[:8]}", "Default.")
+        with pytest.raises(Undeliverable, match="No other session or stage"):
+            await runtime.send("group:blue", "Nobody.")
+        await runtime.answer(run.run_id, True)
+        await runtime.wait(run.run_id)
+    assert heard(using.model, "Inside.") == heard(using.model, "Outside.") == {"talker": 0, "ally": 1, "judge": 0}
+    assert heard(using.model, "Default.") == {"talker": 0, "ally": 0, "judge": 1}
+
+
 async def test_stages_hear_each_other_only_within_a_group(using):
     @workflow
     async def blind(ctx):

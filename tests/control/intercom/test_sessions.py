@@ -1,7 +1,11 @@
 """Messages between sessions. Two runtimes on one journal stand for two processes."""
 
 import contextlib
+import functools
+import os
 import sqlite3
+import sys
+from pathlib import Path
 
 import pytest
 import trio
@@ -11,6 +15,7 @@ import atomic
 from atomic import InvalidInput
 from atomic.control.intercom import office
 from atomic.control.intercom.letters import Unanswered, Undeliverable
+from atomic.testing import ScriptedModel
 from tests.support import eventually
 
 
@@ -90,6 +95,64 @@ async def test_an_absent_session_gets_its_messages_later_up_to_the_depth_of_a_ma
     async with runtime.mailbox("bob", got.append):
         await eventually(lambda: len(got) == 3)
     assert [each.text for each in got] == ["0", "1", "2"]
+
+
+async def test_a_session_that_only_reads_makes_room_for_senders_in_other_processes(runtime, other, monkeypatch):
+    async def accepted(text):
+        with contextlib.suppress(Undeliverable):
+            return await runtime.send("bob", text)
+
+    monkeypatch.setattr(office, "MOST_UNREAD", 1)
+    got = []
+    async with other.mailbox("bob", got.append):
+        for text in "123":
+            await eventually(functools.partial(accepted, text))
+        await eventually(lambda: len(got) == 3)
+
+
+async def test_messages_that_expired_unread_do_not_fill_a_mailbox_for_ever(runtime, journal, home, monkeypatch):
+    monkeypatch.setattr(office, "MOST_UNREAD", 1)
+    async with runtime.mailbox("bob", print):
+        pass
+    await runtime.send("bob", "Old.")
+    with contextlib.closing(sqlite3.connect(*(home / ".atomic/intercom").glob("*.sqlite"))) as db, db:
+        db.execute("UPDATE letters SET at = 0")
+    got = []
+    async with atomic.open_runtime(journal=journal) as later, later.mailbox("bob", got.append):
+        await trio.testing.wait_all_tasks_blocked()
+        await later.send("bob", "New.")
+        assert [each.text for each in await eventually(lambda: got)] == ["New."]
+
+
+CRASHING = """
+import os, sys, trio, atomic
+from atomic.testing import ScriptedModel
+from tests.support import eventually
+
+async def main():
+    async with atomic.open_session(model=ScriptedModel(["Noted."] * 9), journal=sys.argv[1]) as session:
+        await session.workflows.send(session.id, "First.")
+        await eventually(lambda: any(row.text == "Noted." for row in session.transcript()))
+        session._chat.hold()
+        await session.workflows.send(session.id, "Second.")
+        await eventually(lambda: session._chat.queued)
+        await session.workflows.send(session.id, "Third.")
+        os._exit(0)
+
+trio.run(main)
+"""
+
+
+@pytest.mark.parametrize("cursor_lost", [False, True])
+async def test_a_chat_that_crashes_neither_loses_a_queued_message_nor_repeats_one(journal, home, cursor_lost):
+    root = {"PYTHONPATH": str(Path(__file__).parents[3])}
+    await trio.run_process([sys.executable, "-c", CRASHING, journal], env=os.environ | root)
+    with contextlib.closing(sqlite3.connect(*(home / ".atomic/intercom").glob("*.sqlite"))) as db:
+        db.execute("UPDATE sessions SET taken = 0 WHERE ?", [cursor_lost])
+        db.commit()
+        async with atomic.open_session(model=ScriptedModel(["Noted."] * 9), journal=journal, latest=True) as session:
+            await eventually(lambda: db.execute("SELECT 1 FROM sessions WHERE taken = 3").fetchall())
+            assert [row.text for row in session.transcript() if row.sender] == ["First.", "Second.", "Third."]
 
 
 @pytest.mark.parametrize(
