@@ -50,12 +50,12 @@ class Activity:
     def has_result(self, index: int) -> bool:
         return index in self._settled or (index < len(self.state.nodes) and bool(self.state.nodes[index].outcome))
 
-    def settle(self, finished: events.StepFinished) -> None:
+    def settle(self, finished: events.StepFinished, *, sync: bool = True) -> None:
         """Queues a step's result. The first for a step wins."""
         if not self.has_result(finished.step):
             self._settled.add(finished.step)
             self._wake()
-            self.log.append(finished)
+            self.log.append(finished, sync=sync)
 
     def mark(self, index: int, status: StepStatus, actor: str | None = None) -> None:
         if not (self.stopping or self.has_result(index)):
@@ -119,6 +119,19 @@ class Activity:
         finally:
             if worked and index in self.live:
                 self._working.add(index)
+
+    def rest(self, index: int, resting: bool) -> None:
+        """A stage that someone has paused does no work, and waits as a gate does."""
+        if index not in self.live:
+            return
+        if resting:
+            self._working.discard(index)
+            self._parked[index] = None
+            self.review()
+        elif index in self._parked:
+            self._working.add(index)
+            del self._parked[index]
+            self._wake()
 
     async def block(self, block: Blocked, index: int | None = None) -> None:
         """Waits until the block clears by itself. Other branches go on, and when none can, the run stops."""

@@ -2,6 +2,7 @@
 
 import contextvars
 import math
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable
 
@@ -11,6 +12,7 @@ import trio
 from atomic.actors.turns import Ticket, Turns
 from atomic.journal.codec import Codec
 from atomic.journal.replay import Key
+from atomic.journal.state import Node, RunState
 from atomic.values.budget import Budget
 from atomic.values.errors import NotReplayable
 
@@ -105,10 +107,12 @@ class Pool:
 class Branch:
     """A line of steps, which belongs to one task. `path` names it the same way on every attempt."""
 
-    __slots__ = ("_counts", "ended", "frame", "open", "path", "slot", "tail", "task", "timeouts")
+    __slots__ = ("_counts", "cleanup", "ended", "frame", "open", "path", "slot", "tail", "task", "timeouts")
 
     def __init__(self, path: str, frame: Frame, tail: Tail, slot: Slot | None, timeouts: tuple[int, ...]) -> None:
         self.path, self.frame, self.tail, self.slot, self.timeouts = path, frame, tail, slot, timeouts
+        self.cleanup = False
+        """Whether it is part of what a cancelled branch does on its way out."""
         self.task = trio.lowlevel.current_task()
         self._counts: dict[tuple[str, str], int] = {}
         self.open: set[str] = set()
@@ -120,25 +124,26 @@ class Branch:
         return self.path, kind, name, occurrence
 
 
-@attrs.frozen
 class CurrentStep:
     """What a tool's function can know of its own call."""
 
-    name: str
-    attempt: int
-    """Counts from 1, across retries and resumes."""
-    _key: Callable[[], str]
-    _cancelled: Callable[[], bool]
+    __slots__ = ("_node", "_state", "attempt", "cancelled")
+
+    def __init__(self, state: RunState, node: Node) -> None:
+        self._state, self._node = state, node
+        self.attempt = node.attempts
+        """Counts from 1, across retries and resumes."""
+        self.cancelled = False
+        """A sync function cannot be interrupted, so a long one should look here and return."""
+
+    @property
+    def name(self) -> str:
+        return self._node.start.name
 
     @property
     def idempotency_key(self) -> str:
         """The same on every attempt of this step, and on no other step."""
-        return self._key()
-
-    @property
-    def cancelled(self) -> bool:
-        """A sync function cannot be interrupted, so a long one should look here and return."""
-        return self._cancelled()
+        return self._state.node_id(self._node)
 
 
 PLACE: contextvars.ContextVar[Branch | CurrentStep | None] = contextvars.ContextVar("place", default=None)
@@ -149,6 +154,18 @@ def current_step() -> CurrentStep:
     if isinstance(place := PLACE.get(), CurrentStep):
         return place
     raise NotReplayable("current_step() works only inside a function that ctx.tool calls.")
+
+
+def is_cleaning_up() -> bool:
+    """Whether the caller is in a `finally` or `except` block that a cancellation is passing through.
+
+    What it starts there is shielded, or a race's loser could not give back what it had taken.
+    """
+    return (error := sys.exception()) is not None and contains(error, (trio.Cancelled,))
+
+
+def contains(error: BaseException, kinds: tuple[type[BaseException], ...]) -> bool:
+    return bool(error.subgroup(kinds)) if isinstance(error, BaseExceptionGroup) else isinstance(error, kinds)
 
 
 def nearest_branch(what: str) -> Branch:

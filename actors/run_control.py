@@ -146,7 +146,10 @@ class RunControl:
 
     async def _stop(self, request: Halt) -> Outcome:
         action, state, status = request.action, self._state, self._log.status
-        if action == "unload" and status != "waiting":
+        paused = any(state.nodes[index].status == "paused" for index in self._steps.stages)
+        if action == "unload" and (
+            status != "waiting" or paused
+        ):  # Only this process knows not to continue a paused stage.
             return _outcome(state, action, "noop", f"Run {state.run_id[:8]} is {status}.")
         tools = [state.nodes[index] for index in self._steps.live if index < len(state.nodes)]
         tools = [node for node in tools if node.start.kind == "tool"]

@@ -112,6 +112,8 @@ class Stage(Actor[StageMessage]):
                 pass  # The agent finds it in the journal when it opens.
             case _:
                 assert_never(message)
+        if self._job and isinstance(message, Job | Hold) and self._session is None:
+            self._steps.rest(self._job.step.index, self._held)
         self._changes.touch()
 
     async def _close_agent(self) -> None:
@@ -198,8 +200,9 @@ class Stage(Actor[StageMessage]):
         ):
             return steps.state.notes.get(name)
         steps.wrapping_up = True
+        before = self._node.usage
         try:
-            if (summary := await agent.wrap_up()) is not None:
+            if (summary := await agent.wrap_up()) or self._node.usage != before:
                 steps.record(name, summary)
                 await steps.flushed()
             return summary

@@ -41,6 +41,7 @@ class Step(Actor[Abort]):
     works: ClassVar[bool] = True
     """False for a step that only waits, and so needs no process."""
     syncs_start = False
+    syncs_result: ClassVar[bool] = True
     details: Json = None
     on_start: Callable[[int], None] | None = None
     """Is given its number, and may add to the commit that starts it."""
@@ -97,6 +98,7 @@ class Settled(Step):
     """Takes the place of a step whose result is known. Its start and its result are one commit."""
 
     works: ClassVar = False
+    syncs_result: ClassVar = False  # If a power cut loses it, it is known again in the same way.
 
     def __init__(self, step: Step, value: Json, error: Failure | None = None, actor: str | None = None) -> None:
         super().__init__(step.steps, step.branch)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NoReturn
 import trio
 
 from atomic.actors.activity import Activity
-from atomic.actors.branch import Branch, Tail, current_branch
+from atomic.actors.branch import Branch, Tail, current_branch, is_cleaning_up
 from atomic.actors.budgets import check_duration
 from atomic.actors.core import Feed, Ref, Supervisor
 from atomic.actors.step import Step, Stopping, Understudy
@@ -42,7 +42,12 @@ class Steps(Activity):
     ) -> None:
         self.replay = Replay(log.state)
         turns = Turns(
-            self.replay.order, supervisor.nursery, self._replayed, self.review, replaying=bool(log.state.nodes)
+            self.replay.order,
+            supervisor.nursery,
+            self._replayed,
+            self.review,
+            bool(log.state.nodes),
+            self.replay.optional,
         )
         super().__init__(log, turns, stop)
         self.supervisor, self.services, self.feed = supervisor, services, feed
@@ -56,13 +61,15 @@ class Steps(Activity):
 
     # What the body calls.
 
-    def branch(self, kind: str, name: str) -> Branch:
-        if self.stopping:
-            raise Stopping
-        return current_branch(kind, name)
+    branch = staticmethod(current_branch)
 
     async def perform(self, branch: Branch, key: Key, asked: Json, make: Callable[[], Step], **start: Json) -> Node:
         """A step's node once it has its result, and that result's turn has come."""
+        if self.stopping:
+            await self.turns.wait(Ticket())
+        if is_cleaning_up() and "cleanup" not in start:
+            with trio.CancelScope(shield=True):
+                return await self.perform(branch, key, asked, make, cleanup=True, **start)
         node, hashed = self._match(key, asked)
         claimed = node if node and node.index in self.replay.unclaimed else None
         if claimed:
@@ -86,7 +93,7 @@ class Steps(Activity):
             step = make()
             if self.understudy and node is None:
                 step = await self._recast(self.understudy, step, key, hashed)
-            if step.works:
+            if step.works and (self.state.budget or branch.frame.outer):
                 await check_duration(self, branch.frame)
             index = node.index if node else self._start(branch, key, hashed, asked, step.details, step.recipe, **start)
             await self.work(step, index)
@@ -96,6 +103,8 @@ class Steps(Activity):
 
     async def open(self, branch: Branch, key: Key, asked: Json, details: Json = None) -> Node:
         """Starts a block: a step that holds others."""
+        if self.stopping:
+            await self.turns.wait(Ticket())
         node, hashed = self._match(key, asked)
         if node is None:
             await self.admit(key)
@@ -112,6 +121,8 @@ class Steps(Activity):
 
     async def note(self, branch: Branch, key: Key, make: Callable[[], Json]) -> Json:
         """A value that is made once, and that replay repeats."""
+        if self.stopping:
+            await self.turns.wait(Ticket())
         node, _ = self._match(key, None)
         if node is None:
             await self.admit(key if key[1] == "note" else None)
@@ -213,6 +224,7 @@ class Steps(Activity):
         event.details, event.recipe = details, recipe
         index, self._count = self._count, self._count + 1
         if branch:
+            event.cleanup |= branch.cleanup
             event.within = branch.frame.node if event.within is None else event.within
             tail = branch.tail
             if tail.first is not None and len(tail.steps) > 1:
@@ -236,7 +248,7 @@ class Steps(Activity):
             finished = await ref.live()
             if self.stopping:
                 raise Stopping
-            self.settle(finished)
+            self.settle(finished, sync=step.syncs_result)
         except BaseException:
             if not aside:  # Its question stays open while its step is paused, and closes when that ends.
                 self.mark(index, "cancelled")

@@ -4,6 +4,7 @@ import inspect
 import threading
 import time
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, Literal
 
 import attrs
@@ -32,6 +33,9 @@ class ToolPolicy:
     backoff: float = 1.0
     timeout: float | None = None
     on_interrupt: Literal["retry", "ask"] = "retry"
+
+
+PLAIN = ToolPolicy()
 
 
 def is_abandoned(step_id: str) -> bool:
@@ -68,6 +72,8 @@ class ToolNode(Step):
 
     async def work(self, node: Node) -> Json:
         policy = self._policy
+        if policy is PLAIN and not _threads:
+            return self.branch.frame.codec.encode(await self._call(node))
         for retry in range(policy.retries):
             try:
                 result = await self._attempt(node)
@@ -96,22 +102,18 @@ class ToolNode(Step):
         raise StepTimeout(f"Step {node.start.name!r} did not finish within {timeout:g} seconds.")
 
     async def _call(self, node: Node) -> object:
-        over = False
-
-        def step_id() -> str:
-            return self.steps.state.node_id(node)
-
-        token = PLACE.set(CurrentStep(node.start.name, node.attempts, step_id, lambda: over))
+        token = PLACE.set(step := CurrentStep(self.steps.state, node))
+        function = self.function
         try:
-            if inspect.iscoroutinefunction(self.function):
-                return await self.function(*self._args)
-            result = await self._call_in_thread(step_id)
+            if type(function) is FunctionType and function.__code__.co_flags & inspect.CO_COROUTINE:
+                return await function(*self._args)
+            result = function(*self._args) if inspect.iscoroutinefunction(function) else await self._in_thread(step)
             return await result if inspect.isawaitable(result) else result
         finally:
-            over = True
+            step.cancelled = True
             PLACE.reset(token)
 
-    async def _call_in_thread(self, step_id: Callable[[], str]) -> object:
+    async def _in_thread(self, step: CurrentStep) -> object:
         running, wanted = threading.Lock(), True
 
         def call() -> tuple[object]:  # The tuple lets a lambda return a coroutine.
@@ -123,4 +125,4 @@ class ToolNode(Step):
         finally:
             wanted = False  # A thread that has not begun by now must not begin.
             if running.locked():
-                _threads[step_id()] = running
+                _threads[step.idempotency_key] = running

@@ -6,7 +6,7 @@ arose, and then results, in the journal's order.
 """
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 
 import trio
 from trio.lowlevel import Abort, Task, current_task
@@ -15,6 +15,9 @@ from atomic.journal.replay import Turn
 
 GRACE = 16
 """Scheduler ticks after which a task is taken to be waiting outside `ctx`, and loses its turn."""
+
+PATIENCE = 30.0
+"""Seconds for which replay waits for a task that is in a wait outside `ctx`, before it passes a result over."""
 
 _END_OF_REPLAY: Turn = -1
 _LONGEST_STREAK = 512
@@ -37,6 +40,7 @@ class Turns:
         on_replayed: Callable[[], None],
         on_idle: Callable[[], None],
         replaying: bool = False,
+        optional: Collection[Turn] = (),
     ) -> None:
         self._nursery, self._on_replayed, self._on_idle = nursery, on_replayed, on_idle
         self._results = deque(recorded)
@@ -54,6 +58,10 @@ class Turns:
         self._grants = 0
         self._streak = 0
         self._watching = False
+        self._optional = optional
+        self._body: Task | None = None
+        self._stalled = self._passing = False
+        self._patience = PATIENCE
 
     def busy(self) -> bool:
         """Whether the body is about to run again."""
@@ -83,7 +91,10 @@ class Turns:
     async def wait(self, ticket: Ticket) -> None:
         """Gives up the turn until `wake`. A task that is cancelled here has the turn while it unwinds."""
         if self._abandoned:
+            with trio.CancelScope(shield=True):  # A body that catches everything must not starve the event loop.
+                await trio.sleep(0.001)
             raise self._abandoned
+        await trio.lowlevel.checkpoint_if_cancelled()
         task = ticket.task = current_task()
 
         def abort(_raise_cancel: object) -> Abort:
@@ -128,6 +139,7 @@ class Turns:
 
     def begin(self) -> None:
         self._starting -= 1
+        self._body = self._body or current_task()
         self._holders.add(current_task())
 
     def keep(self) -> None:
@@ -154,14 +166,21 @@ class Turns:
                 self._on_replayed()
             elif (ticket := self._claims.pop(turn, None)) and ticket.task:
                 self._grant(ticket)
-            else:
+            elif ticket or self._passing or not self.replaying or turn in self._optional:
                 self.passed.add(turn)
+            else:
+                self._results.appendleft(turn)
+                if not self._stalled:
+                    self._stalled = True
+                    self._nursery.start_soon(self._wait_for_claim)
+                return
         if not (self._watching or self._abandoned) and (held_up or self._results or self._ready):
             self._watching = True
             self._nursery.start_soon(self._watch)
 
     def _grant(self, entry: Ticket | Callable[[], int]) -> None:
         self._grants += 1
+        self._passing = False
         if not isinstance(entry, Ticket):
             self._starting = entry()
         elif task := entry.task:
@@ -181,3 +200,29 @@ class Turns:
                 self._holders.clear()
                 self.advance()
         self._watching = False
+
+    async def _wait_for_claim(self) -> None:
+        """The next recorded result belongs to a task that has yet to ask for it, unless the workflow was edited."""
+        seen, since = self._grants, trio.current_time()
+        while self.replaying and not self._abandoned:
+            for _ in range(GRACE):
+                await trio.lowlevel.checkpoint()
+            if seen != self._grants:
+                break
+            if trio.current_time() - since > self._patience:
+                self._patience = 0
+            elif self._body and not self._is_idle(self._body, {ticket.task for ticket in self._asleep}):
+                await trio.sleep(0.001)
+                continue
+            self._passing = True
+            break
+        self._stalled = False
+        self.advance()
+
+    def _is_idle(self, task: Task, asleep: set[Task | None]) -> bool:
+        """Whether it, and every task that it started, waits in `ctx` or for those tasks."""
+        joining = any(frame.f_code.co_qualname == "NurseryManager.__aexit__" for frame, _ in task.iter_await_frames())
+        children = [child for nursery in task.child_nurseries for child in nursery.child_tasks]
+        return (task in asleep or (joining and bool(children))) and all(
+            self._is_idle(each, asleep) for each in children
+        )

@@ -121,6 +121,8 @@ class RunLog:
         self._writer, self.lease, self.state = writer, lease, state
         self.store = writer.store
         self.watched = Watched(state)
+        self.turned = Watched(state)
+        """Like `watched`, but quiet while the run only takes steps."""
         self.status = state.status
         """The status once everything queued is committed."""
         self.failure: WorkflowRunControlError | None = None
@@ -201,6 +203,13 @@ class RunLog:
                 self._open.done.set()
             self.on_failure(self.failure)
         self.watched.touch()
+        if problem or batch.write.status:
+            self.turned.touch()
+
+    def touch(self) -> None:
+        """Wakes every watcher, for a change that is not in the journal."""
+        self.watched.touch()
+        self.turned.touch()
 
     def _explain(self, problem: WorkflowRunStorageError | Refusal) -> WorkflowRunControlError:
         run_id = self.lease.run_id

@@ -15,8 +15,8 @@ from atomic.authoring.results import Outcome as Outcome
 from atomic.authoring.results import ShellResult as ShellResult
 from atomic.authoring.results import StageResult as StageResult
 from atomic.authoring.stages import Stage as Stage
-from atomic.control.batch import BatchResult as BatchResult
 from atomic.control.batch import run_batch as run_batch
+from atomic.control.batch_runner import BatchResult as BatchResult
 from atomic.control.runtime import Runtime as Runtime
 from atomic.control.runtime import open_runtime as open_runtime
 from atomic.control.runtime import run as run

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import trio
 
-from atomic.actors.branch import PLACE, Branch, Pool, Slot, Tail, nearest_branch
+from atomic.actors.branch import PLACE, Branch, Pool, Slot, Tail, contains, is_cleaning_up, nearest_branch
 from atomic.actors.core import lone
 from atomic.actors.gate import Expiring
 from atomic.actors.step import Stopping
@@ -41,6 +41,7 @@ class Group:
         self._path = f"{self._parent.path}/{kind}{self._parent.key(kind, '')[3]}"
         self._pool = Pool(steps.turns, concurrency, len(items), self._parent.slot, self._start)
         self._taken = 0
+        self._cleanup = False
         self._joined = Ticket()
         self._tails: list[Tail] = []
         self._nursery: trio.Nursery
@@ -53,6 +54,10 @@ class Group:
         steps, parent = self._steps, self._parent
         if not self._items:
             return
+        if not self._cleanup and is_cleaning_up():
+            self._cleanup = True
+            with trio.CancelScope(shield=True):
+                return await self.run()
         try:
             with contextlib.ExitStack() as quiet:
                 async with trio.open_nursery() as self._nursery:
@@ -80,12 +85,13 @@ class Group:
         turns.begin()
         index, self._taken = self._taken, self._taken + 1
         branch = Branch(f"{self._path}[{self._keys[index]!r}]", parent.frame, parent.tail, Slot(pool), parent.timeouts)
+        branch.cleanup = self._cleanup or parent.cleanup
         PLACE.set(branch)
         try:
             try:
                 self.results[index] = await self._function(self._items[index])
             except BaseException as raised:
-                if _interrupts(raised):
+                if contains(raised, (trio.Cancelled, Stopping, KeyboardInterrupt, GeneratorExit)):
                     raise
                 self.errors[index] = lone(raised)
             self._tails.append(branch.tail)
@@ -110,11 +116,6 @@ class Group:
         self.decider, self._pool.unstarted = index, 0
         await steps.note(branch, key, lambda: index)
         self._nursery.cancel_scope.cancel()
-
-
-def _interrupts(error: BaseException) -> bool:
-    kinds = (trio.Cancelled, Stopping, KeyboardInterrupt, GeneratorExit)
-    return bool(error.subgroup(kinds)) if isinstance(error, BaseExceptionGroup) else isinstance(error, kinds)
 
 
 @contextlib.contextmanager

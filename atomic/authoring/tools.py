@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from atomic.actors.steps import Steps
-from atomic.actors.tool import ToolNode, ToolPolicy
+from atomic.actors.tool import PLAIN, ToolNode, ToolPolicy
 from atomic.actors.writer import in_thread
 from atomic.authoring.options import FailureMode, PathLike, ShellOptions, ToolOptions, refuse_unknown, seconds, whole
 from atomic.authoring.results import Outcome, ShellResult
@@ -18,15 +18,13 @@ from atomic.values.errors import InvalidInput, ShellFailed, StepCancelled
 from atomic.values.records import Json
 from atomic.values.secrets import hide_keys
 
-_DEFAULT = ToolPolicy()
-
 
 def _policy(options: ToolOptions) -> ToolPolicy:
     refuse_unknown(options, ToolOptions, "ctx.tool")
     timeout = options.get("timeout")
     return ToolPolicy(
         whole(options.get("retries", 0), "retries", 0),
-        seconds(options.get("backoff", _DEFAULT.backoff), "backoff"),
+        seconds(options.get("backoff", PLAIN.backoff), "backoff"),
         None if timeout is None else seconds(timeout, "timeout"),
         check(options.get("on_interrupt", "retry"), Literal["retry", "ask"], "on_interrupt"),
     )
@@ -38,7 +36,7 @@ def asked_of(function: Callable[..., Any], args: tuple[object, ...], codec: Leni
     while isinstance(function, functools.partial):
         args, keywords = (*function.args, *args), function.keywords | keywords
         function = function.func
-    return codec.encode([*args, keywords] if keywords else list(args)) or None
+    return [codec.encode(each) for each in ((*args, keywords) if keywords else args)] or None
 
 
 def place_of(steps: Steps, folder: Path) -> str:
@@ -65,7 +63,7 @@ async def call_tool(
         raise InvalidInput(f"Write ctx.tool(name, function, *args), with the function not yet called. Got {name!r}.")
     if failure_mode != "raise":
         check(failure_mode, FailureMode, "failure_mode")
-    policy = _policy(options) if options else _DEFAULT
+    policy = _policy(options) if options else PLAIN
     branch = steps.branch("tool", name)
 
     def make() -> ToolNode:

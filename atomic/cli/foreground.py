@@ -97,15 +97,21 @@ async def _stay(runtime: Runtime, run_id: str, patient: bool) -> RunView:
                     pass
         elif hosted is None:
             return run
-        elif run.status == "waiting" and not patient:
-            await runtime.unload(run_id)
-        else:
+        elif patient or not await runtime.unload(run_id):
             await hosted.log.watched.until(lambda state: hosted.released or state.status != run.status)  # noqa: B023
+
+
+def _in_foreground() -> bool:
+    """The terminal stops a background job that reads from it."""
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:  # It is not the process's controlling terminal, so nothing stops it.
+        return True
 
 
 async def _follow(runtime: Runtime, launch: Launch, patient: bool) -> RunView:
     progress, host, interrupted = Progress(), runtime.host, trio.Event()
-    if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
+    if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty() and _in_foreground():
         from atomic.cli.asking import TerminalQuestions
 
         runtime.bind_human_input(TerminalQuestions(progress))

@@ -244,7 +244,7 @@ class Host:
             for listener in self.on_released:
                 listener(hosted)
             self.announce(state, [])
-            log.watched.touch()
+            log.touch()
             self.runs.touch()
 
         body = functools.partial(run_body, workflow, self.deps)

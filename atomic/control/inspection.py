@@ -1,6 +1,6 @@
 """Operations that only read. None takes a run, or runs its code."""
 
-import math
+import contextlib
 import os
 from typing import Annotated, Any, Literal
 
@@ -196,10 +196,10 @@ class Inspection(Operations):
         """Wait until a run ends, or can go no further alone."""
         host = self.host
         run_id, pause = await host.resolve(run_id), 0.005
-        with trio.move_on_after(math.inf if timeout is None else max(0, timeout)):
+        with contextlib.nullcontext() if timeout is None else trio.move_on_after(max(0, timeout)):
             while True:
                 if hosted := host.runs.value.get(run_id):
-                    await hosted.log.watched.until(lambda _: hosted.released or self._is_stuck(hosted))
+                    await hosted.log.turned.until(lambda _: hosted.released or self._is_stuck(hosted))
                     if hosted.log.failure:
                         raise hosted.log.failure
                     state = hosted.log.state

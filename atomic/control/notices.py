@@ -1,5 +1,6 @@
 """What a chat is told of a run, in words for both the person and the model."""
 
+import time
 from collections import Counter
 
 from atomic.control.lifecycle import Lifecycle, Notice
@@ -32,7 +33,7 @@ def progress(state: RunState) -> str:
     counts = Counter(node.status for node in stages)
     active = ", ".join(node.start.name for node in stages if node.status == "running")[:300]
     done = f"{counts['completed'] + counts['failed']} of {len(stages)} stages are done"
-    return f"{done} after {duration(state.work.read(state.updated_at))}." + (f" At work: {active}." if active else "")
+    return f"{done} after {duration(state.work.read(time.time()))}." + (f" At work: {active}." if active else "")
 
 
 def notice_of(state: RunState, event: Lifecycle) -> Notice | None:

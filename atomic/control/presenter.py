@@ -41,7 +41,7 @@ class Presenter:
         self.human = human
         for hosted in self._host.runs.value.values():
             self._present(hosted)
-            hosted.log.watched.touch()
+            hosted.log.touch()
 
     def is_asking(self, run_id: str) -> bool:
         return any(self._shown.get(run_id, {}).values())
@@ -96,4 +96,4 @@ class Presenter:
         finally:
             if (shown := self._shown.get(request.run_id, {})).get(index) is scope:
                 shown[index] = None
-            hosted.log.watched.touch()
+            hosted.log.touch()

@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import gc
 import os
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
@@ -30,7 +31,7 @@ from atomic.control.views import RunView
 from atomic.journal.store import Store, choose_journal, open_store
 from atomic.system.sockets import socket_folder
 from atomic.values.budget import Budget
-from atomic.values.errors import AtomicError
+from atomic.values.errors import AtomicError, InvalidDefinition
 from atomic.values.records import Json
 from atomic.values.settings import Settings
 
@@ -152,6 +153,7 @@ async def open_runtime(
     if recover is None:
         recover = settings.get("resumeInFlight", Literal["ask", "auto", "never"], "ask") == "auto"
     with contextlib.ExitStack() as stack:
+        stack.enter_context(_fewer_collections())
         store = options.get("journal")
         if store is None or isinstance(store, str | os.PathLike):
             store = await in_thread(open_store, choose_journal(store, settings), settings)
@@ -182,6 +184,22 @@ async def open_runtime(
         else:
             return
     raise error
+
+
+@contextlib.contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """A wide run keeps many objects alive, which the collector would otherwise scan after every few steps.
+
+    A program that has set its own threshold keeps it.
+    """
+    before = gc.get_threshold()
+    if untouched := before[0] in (700, 2000):  # The defaults of Python 3.11 and 3.13.
+        gc.set_threshold(50_000, *before[1:])
+    try:
+        yield
+    finally:
+        if untouched and gc.get_threshold()[0] == 50_000:
+            gc.set_threshold(*before)
 
 
 async def _shielded_nursery(task_status: "trio.TaskStatus[trio.Nursery]") -> None:
@@ -218,4 +236,9 @@ async def run(
 
 def run_sync(workflow: Workflow[Any] | str, inputs: Mapping[str, object] | None = None, **options: Any) -> RunView:
     """`run`, for a program that has no event loop."""
+    if trio.lowlevel.in_trio_run():
+        raise InvalidDefinition(
+            "atomic.run_sync is called inside Trio. In async code write `await atomic.run(…)`. In a script that Atomic "
+            'imports to find its workflow, put the call under `if __name__ == "__main__":`.'
+        )
     return trio.run(functools.partial(run, workflow, inputs, **options))

@@ -52,7 +52,7 @@ class PendingInput:
     """The stage or tool node that asks, if it is not the workflow's body."""
 
 
-@attrs.frozen(kw_only=True)
+@attrs.define(kw_only=True)  # A run may have 100,000, and a frozen one takes three times as long to make.
 class NodeView:
     id: str
     kind: str
@@ -167,9 +167,11 @@ class Graph:
         return self._ids[index]
 
     def _after(self, steps: Sequence[int]) -> tuple[str, ...]:
-        if id(steps) not in self._shared:  # Siblings share one tuple, which may be long.
+        if len(steps) == 1:
+            return self._end_of(steps[0])
+        if steps and id(steps) not in self._shared:  # Siblings share one tuple, which may be long.
             self._shared[id(steps)] = tuple(dict.fromkeys(end for step in steps for end in self._end_of(step)))
-        return self._shared[id(steps)]
+        return self._shared[id(steps)] if steps else ()
 
     def _end_of(self, index: int) -> tuple[str, ...]:
         """A prompt stands for its stage, and a nested workflow for its last steps."""
@@ -196,9 +198,10 @@ class Graph:
 
     def view(self, node: Node) -> NodeView:
         start = node.start
-        around = [] if start.within is None else list(self._state.enclosing(node))
-        children = [outer for outer in around if outer.start.kind == "workflow"]
-        holder = next((outer for outer in around if outer.start.kind in SHOWN), None)
+        children, holder = [], None
+        if start.within is not None:
+            children = [outer for outer in self._state.enclosing(node) if outer.start.kind == "workflow"]
+            holder = next((outer for outer in self._state.enclosing(node) if outer.start.kind in SHOWN), None)
         verdicts = self._verdicts(node) if self._state.created.forked_from else ()
         return NodeView(
             id=self.id(node.index),
@@ -214,9 +217,9 @@ class Graph:
             ended_at=node.ended_at,
             model=node.model,
             usage=node.usage,
-            error=Error.of(node.error),
+            error=Error.of(node.error) if node.error else None,
             reused=bool(verdicts) and not any(verdicts),
-            not_reused=next(filter(None, verdicts), None),
+            not_reused=next(filter(None, verdicts), None) if verdicts else None,
             phase=self._state.notes.get(f"plan stage {start.name}", {}).get("phase") if start.block else None,
         )
 

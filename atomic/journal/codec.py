@@ -5,25 +5,24 @@ What JSON lacks is written as `{"$": form, "v": data}`, with `"class"` for a use
 
 import base64
 import contextlib
-import dataclasses
 import datetime
 import enum
-import importlib
+import marshal
 import math
 import os
 import pathlib
-import sys
 import uuid
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
-import attrs
+import msgspec
 
+from atomic.journal.classes import Classes, undeclared
 from atomic.values.checking import is_pydantic
 from atomic.values.errors import NotStorable
-from atomic.values.records import Json, dump
+from atomic.values.records import Json, dump, load
 
 _SCALARS: dict[type, tuple[str, Callable[[Any], Json], Callable[[Json], object]]] = {
     bytes: ("bytes", lambda value: base64.b64encode(value).decode(), base64.b64decode),
@@ -43,7 +42,32 @@ _READERS = {form: read for form, _, read in _SCALARS.values()}
 _COLLECTIONS: dict[str, type] = {kind.__name__: kind for kind in (tuple, set, frozenset)}
 _MAPPINGS: dict[str, type] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
 _FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str)}
-_AS_IS = (type(None), bool, int)
+_AS_IS = frozenset({type(None), bool, int})
+_NESTED = (list, dict)
+_FEW = 16
+"""A larger collection is worth trying in C first."""
+
+
+def _copy_if_json(value: Any) -> Json:
+    """A copy, if JSON holds the value exactly. Otherwise `None`."""
+    try:
+        marshal.dumps(value)  # It refuses every subclass, such as an enum that is also a `str`.
+        text = msgspec.json.encode(value)
+    except (ValueError, TypeError):
+        return None
+    return copy if b'"$":' not in text and (copy := load(text)) == value else None
+
+
+class SteadySet(set[Any]):
+    """A set of texts has another order in every process. This one has the same, so that a loop over it replays."""
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(sorted(super().__iter__(), key=repr))
+
+
+class SteadyFrozenSet(frozenset[Any]):
+    def __iter__(self) -> Iterator[Any]:
+        return iter(sorted(super().__iter__(), key=repr))
 
 
 def _is_unicode(text: str) -> bool:
@@ -54,23 +78,24 @@ def _is_unicode(text: str) -> bool:
         return False
 
 
-def _subclasses(base: type) -> Iterator[type]:
-    direct: list[type] = type.__subclasses__(base)
-    for kind in reversed(direct):
-        yield kind
-        yield from _subclasses(kind)
+class Codec(Classes):
+    _asked_only = False
+    """Whether to leave out what differs on replay, or is no part of a record's declared fields."""
+    _never: object = None
 
-
-class Codec:
-    """`namespace` is the workflow's module. Its classes are found there, whatever the module is called next time."""
-
-    def __init__(self, namespace: Mapping[str, Any] | None = None) -> None:
-        self._namespace = namespace or {}
-        self._classes: dict[str, type] = {}
-
-    def encode(self, value: object) -> Json:
+    def encode(self, value: Any) -> Json:
         """Raises `NotStorable`, naming the type."""
+        kind = type(value)
+        if kind in _AS_IS:
+            return value
         try:
+            if (
+                kind in _NESTED
+                and value is not self._never
+                and len(value) > _FEW
+                and (copy := _copy_if_json(value)) is not None
+            ):
+                return copy
             return self._encode(value)
         except RecursionError:
             raise NotStorable("A value that contains itself, or is nested too deeply, cannot be stored.") from None
@@ -82,9 +107,13 @@ class Codec:
         if kind is str:
             return value if _is_unicode(value) else {"$": "text", "v": value.encode("unicode_escape").decode()}
         if kind is list:
-            return [self._encode(item) for item in value]
+            return [item if type(item) in _AS_IS else self._encode(item) for item in value]
         if kind is dict and "$" not in value and all(type(key) is str and _is_unicode(key) for key in value):
             return {key: self._encode(item) for key, item in value.items()}
+        if shape := self.shape_of(kind, self._asked_only):
+            return self._record(value, *shape)
+        if kind in (SteadySet, SteadyFrozenSet):
+            kind = kind.__bases__[0]
         if kind in _SCALARS:
             form, write, _ = _SCALARS[kind]
             return {"$": form, "v": self._encode(write(value))}
@@ -96,22 +125,34 @@ class Codec:
             factory = {"factory": value.default_factory.__name__} if kind is defaultdict else {}
             return {"$": kind.__name__, "v": pairs, **factory}
         if kind is datetime.datetime:
-            return {"$": "datetime", "v": value.isoformat(), "zone": getattr(value.tzinfo, "key", None), "fold": value.fold}
+            return {
+                "$": "datetime",
+                "v": value.isoformat(),
+                "zone": getattr(value.tzinfo, "key", None),
+                "fold": value.fold,
+            }
         if isinstance(value, enum.Enum):
             return {"$": "enum", "class": self.name_of(kind), "v": self._encode(value.value)}
-        if (fields := self._fields(value)) is not None:
-            return {"$": "object", "class": self.name_of(kind), "v": {k: self._encode(v) for k, v in fields.items()}}
-        return self.encode_other(value)
+        return self._model(value) if is_pydantic(kind) else self.encode_other(value)
 
-    def _fields(self, value: object) -> dict[str, object] | None:
-        kind = type(value)
-        if attrs.has(kind):
-            return {field.name: getattr(value, field.name) for field in attrs.fields(kind)}
-        if dataclasses.is_dataclass(kind):
-            return {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
-        if isinstance(value, tuple) and hasattr(value, "_asdict"):
-            return dict(value._asdict())
-        return dict(value) if is_pydantic(kind) else None  # type: ignore[call-overload]
+    def _record(self, value: object, name: str, fields: tuple[str, ...]) -> Json:
+        data = {"$": "object", "class": name, "v": {each: self._encode(getattr(value, each)) for each in fields}}
+        if not self._asked_only and (more := undeclared(value, fields)):
+            data["more"] = self._encode(more)
+        return data
+
+    def _model(self, model: Any) -> Json:
+        name = self.name_of(type(model))
+        try:
+            data = {"$": "object", "class": name, "v": {key: self._encode(item) for key, item in model}}
+        except NotStorable:  # A field of a type that only pydantic can write, such as a URL.
+            with contextlib.suppress(Exception):
+                written = model.model_dump(mode="json", by_alias=True, round_trip=True, exclude_unset=True)
+                if type(model).model_validate(written) == model:
+                    return {"$": "model", "class": name, "v": self._encode(written)}
+            raise
+        more = {"given": sorted(model.model_fields_set), "private": model.__pydantic_private__}
+        return data if self._asked_only else data | {"more": self._encode(more)}
 
     def encode_other(self, value: object) -> Json:
         what = repr(value) if isinstance(value, float) else f"A value of type {type(value).__qualname__}"
@@ -119,18 +160,30 @@ class Codec:
 
     def decode(self, data: Json) -> Any:
         """A fresh value each time. Raises `NotStorable` if a class that it needs is gone."""
+        if type(data) is not list and type(data) is not dict:
+            return data
+        if len(data) > _FEW and b'"$":' not in (text := dump(data)):
+            return load(text)
+        return self._decode(data)
+
+    def _decode(self, data: Json) -> Any:
         kind = type(data)
         if kind is list:
-            return [self.decode(item) for item in data]
+            return [self._decode(item) if type(item) in _NESTED else item for item in data]
         if kind is not dict:
             return data
         if "$" not in data:
-            return {key: self.decode(item) for key, item in data.items()}
-        form, value = data["$"], self.decode(data["v"])
+            return {key: self._decode(item) if type(item) in _NESTED else item for key, item in data.items()}
+        form, value = data["$"], self._decode(data["v"])
+        if form == "object":
+            return self.build(data["class"], value, self._decode(data.get("more", {})))
+        if form == "model":
+            return self.find(data["class"]).model_validate(value)
         if form in _READERS:
             return _READERS[form](value)
         if form in _COLLECTIONS:
-            return _COLLECTIONS[form](value)
+            steady = form != "tuple" and any(type(item) is not int for item in value)
+            return ((SteadySet if form == "set" else SteadyFrozenSet) if steady else _COLLECTIONS[form])(value)
         if form in _MAPPINGS:
             return _MAPPINGS[form](dict(value))
         if form == "defaultdict":
@@ -139,52 +192,20 @@ class Codec:
             return value.encode().decode("unicode_escape")
         if form == "datetime":
             return _datetime(value, data["zone"]).replace(fold=data["fold"])
-        owner = self.find(data["class"])
-        return owner(value) if form == "enum" else _build(owner, value)
-
-    def name_of(self, kind: type) -> str:
-        module = "" if kind.__module__ == self._namespace.get("__name__") else kind.__module__
-        name = f"{module}:{kind.__qualname__}"
-        self._classes[name] = kind
-        return name
-
-    def find(self, name: str) -> Any:
-        if name not in self._classes:
-            self._classes[name] = self._search(*name.split(":"))
-        return self._classes[name]
-
-    def _search(self, module: str, qualname: str) -> type:
-        with contextlib.suppress(ImportError, LookupError, AttributeError):
-            first, *rest = qualname.split(".")
-            names = vars(sys.modules.get(module) or importlib.import_module(module)) if module else self._namespace
-            found = names[first]
-            for part in rest:
-                found = getattr(found, part)
-            if isinstance(found, type):
-                return found
-        module = module or self._namespace.get("__name__", "")
-        for kind in _subclasses(object):  # A class defined in a function has no importable name. The newest is first.
-            if kind.__qualname__ == qualname and kind.__module__ == module:
-                return kind
-        raise NotStorable(f"The journal holds a {qualname}, and {module or 'the workflow'} no longer defines it.")
+        return self.find(data["class"])(value)
 
 
 class LenientCodec(Codec):
     """For values that are hashed or shown and never read back: what cannot be stored stands as its type's name."""
+
+    _asked_only = True
 
     def __init__(self, namespace: Mapping[str, Any] | None = None, never: object = None) -> None:
         super().__init__(namespace)
         self._never = never
 
     def _encode(self, value: Any) -> Json:
-        return "<deps>" if value is self._never and value is not None else super()._encode(value)
-
-    def _fields(self, value: object) -> dict[str, object] | None:
-        """Leaves out a field marked as differing on replay."""
-        fields = super()._fields(value)
-        if fields and attrs.has(kind := type(value)):
-            return {each.name: fields[each.name] for each in attrs.fields(kind) if each.metadata.get("asked", True)}
-        return fields
+        return "<deps>" if value is self._never and value is not None else Codec._encode(self, value)
 
     def encode_other(self, value: object) -> Json:
         for base in (str, int, list, tuple):
@@ -204,25 +225,13 @@ def _datetime(text: str, zone: str | None) -> datetime.datetime:
     return moment.replace(tzinfo=zoneinfo.ZoneInfo(zone))
 
 
-def _build(kind: Any, fields: dict[str, object]) -> object:
-    """Skips `__init__`, whose converters have already run once."""
-    if issubclass(kind, tuple):
-        return kind(**fields)
-    if is_pydantic(kind):
-        return kind.model_construct(**fields)
-    built = object.__new__(kind)
-    for name, value in fields.items():
-        object.__setattr__(built, name, value)
-    return built
-
-
 def plain(data: Json) -> Json:
     """Encoded data as ordinary JSON, for people and other programs."""
     if type(data) is list:
         return [plain(item) for item in data]
     if type(data) is not dict:
         return data
-    if "$" not in data:
+    if "$" not in data or "v" not in data:
         return {key: plain(item) for key, item in data.items()}
     value = plain(data["v"])
     if data["$"] in (*_MAPPINGS, "defaultdict"):

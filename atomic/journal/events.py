@@ -110,6 +110,8 @@ class StepStarted:
     within: int | None = None
     block: bool = False
     """Whether it holds other steps, so that the body goes on as soon as it has started."""
+    cleanup: bool = False
+    """Whether it began while its branch was being cancelled, as in a `finally` block."""
     details: Json = None
     recipe: Json = None
     """What a fork compares, beside the hash, before it reuses the step."""

@@ -40,6 +40,8 @@ class Replay:
         """Nested workflows that had a gate or timer inside."""
         self.unclaimed: set[int] = set()
         """Steps that look unfinished, and that the body is not waiting on."""
+        self.optional: set[Turn] = set()
+        """Decisions. One that was made for an error is not asked for once that error is tried again."""
         turns: list[tuple[int, Turn]] = []
         for node in state.nodes:
             start = node.start
@@ -53,7 +55,9 @@ class Replay:
                 turns.append((node.opened, opening_turn(node.index)))
             if node.outcome:
                 turns.append((node.settled, result_turn(node.index)))
-                if start.kind != "decision":  # One that was made for an error is not asked for once that is retried.
+                if start.kind == "decision":
+                    self.optional.add(result_turn(node.index))
+                else:
                     self.unasked[node.index] = node
         self.order = [turn for _, turn in sorted(turns)]
 
@@ -107,6 +111,8 @@ def finished_after(state: RunState, failed: Collection[int]) -> tuple[Node, Node
         source = seen[id(node.parents)]
         if source is None and node.start.within not in failed:
             source = origin.get(node.start.within) if node.start.within is not None else None
+        if source is None and node.start.cleanup:  # The failure may be what cancelled its branch.
+            source = next((index for index in failed if state.nodes[index].settled < node.opened), None)
         if source is None or node.index in failed:
             continue
         origin[node.index] = source

@@ -12,6 +12,7 @@ from atomic.values.errors import (
 from atomic.values.questions import Question
 from atomic.values.records import from_json
 from atomic.values.spelling import did_you_mean
+from atomic.values.terminal import one_line
 
 SHOWN = ("tool", "stage", "gate", "timer", "workflow")
 """The kinds of step that are nodes of the graph."""
@@ -26,8 +27,15 @@ def _matches(state: RunState, nodes: list[Node], selector: str) -> list[Node]:
     return [node for node, id_ in ids if selector in (id_, (digits := id_.partition(":")[2]), digits[:8])]
 
 
+def _asks(node: Node) -> str:
+    return f"  {one_line(question_of(node).message, 80)}" if "question" in (node.details or {}) else ""
+
+
 def _ambiguous(state: RunState, problem: str, nodes: list[Node]) -> WorkflowStageAmbiguousError:
-    lines = [f"  {state.node_id(node)}  {node.start.name} ({node.start.kind}, {node.status})" for node in nodes[:20]]
+    lines = [
+        f"  {state.node_id(node)}  {node.start.name} ({node.start.kind}, {node.status}){_asks(node)}"
+        for node in nodes[:20]
+    ]
     more = [f"  and {len(nodes) - 20} more"] if len(nodes) > 20 else []
     return WorkflowStageAmbiguousError("\n".join([problem, *lines, *more]), state.run_id)
 

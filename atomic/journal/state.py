@@ -110,8 +110,8 @@ class RunState:
     def node_id(self, node: Node) -> str:
         """The same on every attempt, and different in every run."""
         start = node.start
-        key = repr((self.run_id, start.branch, start.name, start.occurrence, start.kind))
-        return f"{start.kind}:{hashlib.blake2b(key.encode(errors='replace'), digest_size=8).hexdigest()}"
+        key = f"{self.created.run_id} {start.kind} {start.occurrence} {start.name!r} {start.branch}"
+        return f"{start.kind}:{hashlib.blake2b(key.encode(), digest_size=8).hexdigest()}"
 
     def enclosing(self, node: Node) -> Iterator[Node]:
         """The stages and nested workflows around a step, nearest first."""

@@ -296,3 +296,14 @@ async def test_a_whole_run_can_work_in_a_worktree_and_make_more(using, repositor
         assert "b.txt" in diff
         assert "b/new" not in diff
         assert (await runtime.delete(run.run_id)).message.count("is kept in") == 1
+
+
+async def test_a_run_whose_only_stage_is_paused_waits_in_its_process_and_spends_no_time(using):
+    async with using([HANG, "done"]) as runtime:
+        run_id = await runtime.start(one_task)
+        await eventually(lambda: using.model.requests)
+        await runtime.pause(run_id, stage_id="work")
+        run = await runtime.wait(run_id)
+        assert (run.status, await runtime.unload(run_id)) == ("waiting", False)
+        assert (await runtime.get_run(run_id)).elapsed == run.elapsed
+        assert (await resumed(runtime, run)).result == "done"

@@ -1,4 +1,5 @@
 import collections
+import dataclasses
 import json
 import subprocess
 from typing import NamedTuple
@@ -61,6 +62,48 @@ def test_a_workflows_class_is_found_whatever_its_module_is_called_next_time():
     assert Codec({"__name__": "other", "Doubled": Doubled}).decode(stored) == [Doubled(1), {1, 3}]
     with pytest.raises(NotStorable, match="Doubled"):
         Codec({"__name__": "other"}).decode(stored)
+
+
+class Patch(pydantic.BaseModel):
+    name: str = ""
+    email: str | None = None
+    _seen: int = 0
+
+
+class Link(pydantic.BaseModel):
+    url: pydantic.HttpUrl
+
+
+@dataclasses.dataclass
+class Derived:
+    number: int
+
+    def __post_init__(self):
+        self.double = 2 * self.number
+
+
+@attrs.frozen(cache_hash=True)
+class Hashed:
+    number: int
+
+
+def test_a_record_keeps_the_state_that_is_not_in_its_fields():
+    patch = Patch(name="a")
+    patch._seen = 3
+    values = [patch, Derived(2), Hashed(1), Link(url="http://a.test"), pydantic.RootModel[list[int]]([1]), set("cabd")]
+    again = Codec().decode(load(dump(Codec().encode(values))))
+    assert again == values
+    assert (again[0].model_dump(exclude_unset=True), again[0]._seen, again[1].double) == ({"name": "a"}, 3, 4)
+    assert (hash(again[2]), list(again[5])) == (hash(values[2]), list("abcd"))
+
+
+@given(
+    st.lists(
+        keys | st.floats(allow_nan=False, allow_infinity=False) | st.tuples() | st.dictionaries(keys, keys), min_size=20
+    )
+)
+def test_a_large_collection_keeps_its_types_too(value):
+    assert repr(Codec().decode(load(dump(Codec().encode(value))))) == repr(value)
 
 
 def test_a_value_that_contains_itself_is_refused():
