@@ -138,6 +138,8 @@ class HttpModel:
         except BaseException:
             await self._charge_for_cut(request, reader)
             raise
+        if reader.stop == "end" and _says_nothing(request, reader):
+            reader.stop, problem = None, "The answer was empty."
         if reader.stop is None:
             await self._charge_for_cut(request, reader)
             raise RequestFailed("transient", problem)
@@ -165,6 +167,14 @@ class HttpModel:
                     patience.relative_deadline = _CLOSING_GRACE if reader.usage else _USAGE_GRACE
                 elif progress:
                     patience.relative_deadline = self._stall_timeout
+
+
+def _says_nothing(request: Request, reader: Reader) -> bool:
+    """Later in a conversation a model may have nothing to add. As its first reply, that is a server's fault."""
+    if any(isinstance(message, AssistantMessage) for message in request.messages):
+        return False
+    answer = AssistantMessage(tuple(reader.content()))
+    return not (answer.text.strip() or answer.tool_calls)
 
 
 def _input_of(request: Request) -> Usage:

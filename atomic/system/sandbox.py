@@ -22,6 +22,8 @@ from atomic.values.secrets import PROVIDER_KEY_VARIABLES, hide_keys
 from atomic.values.settings import Layer, Settings, agent_dir, atomic_home
 from atomic.values.spelling import did_you_mean
 
+SEARCH_KEY_VARIABLES = ("BRAVE_API_KEY", "TAVILY_API_KEY")
+
 Mechanism: TypeAlias = Literal["bubblewrap", "landlock", "seatbelt"]
 Mode: TypeAlias = bool | Literal["required"]
 
@@ -46,12 +48,12 @@ def _succeeds(argv: list[str]) -> bool:
 
 
 def agent_environment() -> dict[str, str]:
-    """This process's environment, without the providers' keys or the journal's address, which may hold a password."""
+    """This process's environment, without keys, the endpoint's token, or the journal's address and password."""
     withheld = (
         *PROVIDER_KEY_VARIABLES,
-        "BRAVE_API_KEY",
-        "TAVILY_API_KEY",
+        *SEARCH_KEY_VARIABLES,
         "ATOMIC_WORKFLOW_JOURNAL_PATH",
+        "ATOMIC_TOKEN",
         "PGPASSWORD",
         "PGPASSFILE",
         "PGSERVICEFILE",

@@ -48,3 +48,8 @@ async def test_a_fallback_with_no_price_cannot_slip_past_a_cost_budget():
         run = await finish(runtime, task(fallback_models=["lab/unpriced"]), budget=Budget(cost=1))
     assert "price of lab/unpriced is not known" in run.error.message
     assert len(server.requests) == 1
+
+
+async def test_an_empty_first_reply_is_not_the_result():
+    async with serve_model([Reply("", thinking="Hmm."), "Done."]) as server, runtime_for(server) as runtime:
+        assert (await finish(runtime, task())).result == "Done."

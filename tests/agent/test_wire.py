@@ -35,3 +35,14 @@ async def test_a_server_named_by_the_mcp_option_is_offered_whatever_tools_says()
     own, *served = names(model.requests[0])
     assert (own, {name[:10] for name in served}) == ("read", {"mcp__lab__"})
     assert "3" in model.requests[1].messages[-1].text
+
+
+async def test_search_keys_reach_neither_the_shell_nor_the_model(project, monkeypatch):
+    monkeypatch.setenv("TAVILY_API_KEY", "dummy-tavily-key")
+    monkeypatch.setenv("MY_SEARCH", "dummy-search-key")
+    (project / ".env").write_text("dummy-tavily-key dummy-search-key")
+    model, settings = ScriptedModel([call("bash", command="cat .env; env"), "Done."]), {"apiKey": "$MY_SEARCH"}
+    await ask(model, services={"settings": {"web": {"search": settings}}})
+    seen = model.requests[1].messages[-1].text
+    assert seen.startswith("[redacted] [redacted]")
+    assert "MY_SEARCH" not in seen

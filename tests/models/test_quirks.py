@@ -7,6 +7,7 @@ import trio
 
 from atomic.models.protocol import ModelFailed, Retrying
 from atomic.testing import Failure, Reply, call, serve_model
+from atomic.values.errors import Blocked
 from atomic.values.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage
 from atomic.values.usage import Usage
 from tests.models.support import READ, ask, catalog, chunk, raw, served, sse, write_models
@@ -96,6 +97,18 @@ async def test_a_wrong_url_is_named_and_not_followed(status):
     assert len(bodies) == 1
 
 
+async def test_an_error_under_status_200_is_tried_again():
+    async with raw(b'HTTP/1.1 200 OK\r\n\r\n{"error": {"code": 502, "message": "Down"}}', FINE) as (model, _):
+        assert (await ask(model)).text == "Fine"
+
+
+async def test_a_rate_limit_that_asks_for_no_retry_gets_none():
+    async with raw(b"HTTP/1.1 429 No\r\nx-should-retry: false\r\n\r\n{}", FINE) as (model, bodies):
+        with pytest.raises(Blocked, match="rate limited"):
+            await ask(model)
+    assert len(bodies) == 1
+
+
 async def test_a_server_that_counts_nothing_still_spends_a_budget():
     async with raw(FINE) as (model, _):
         assert (await ask(model, UserMessage.of("word " * 800))).usage.input > 900
@@ -167,7 +180,7 @@ async def test_anthropic_gets_alternating_turns_and_no_empty_block():
 )
 async def test_a_built_in_provider_gets_its_key_and_effort_and_has_published_prices(name, expected):
     provider = name.partition("/")[0]
-    async with serve_model([Reply(call("read"), usage=Usage(1000)), Reply("", usage=Usage(200, 0, 800))]) as server:
+    async with serve_model([Reply(call("read"), usage=Usage(1000)), Reply("Hi", usage=Usage(200, 0, 800))]) as server:
         write_models(**{provider: {"baseUrl": f"{server.url}/v1"}})
         models = catalog(api_keys={provider: "dummy"})
         fresh, cached = [await ask(models.resolve(name), tools=[READ], tool_choice="read") for _ in range(2)]

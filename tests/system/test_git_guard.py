@@ -97,6 +97,6 @@ async def test_an_old_repository_that_comes_into_view_is_left_alone(processes, r
 
 
 async def test_a_confined_command_gets_no_keys(processes, repo, monkeypatch):
-    for name in ("OPENAI_API_KEY", "BRAVE_API_KEY"):
+    for name in ("OPENAI_API_KEY", "BRAVE_API_KEY", "ATOMIC_TOKEN"):
         monkeypatch.setenv(name, f"dummy-{name}")
     assert "dummy" not in (await confined(repo).run(processes, "env", env={})).stdout

@@ -1,6 +1,7 @@
 """The tools with which an agent reads, changes and runs code."""
 
 import contextlib
+import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ from atomic.agent.tools.shell import Shell
 from atomic.agent.tools.tasks import Tasks
 from atomic.agent.tools.workspace import Workspace
 from atomic.system.policy import real
-from atomic.system.sandbox import Mode, Sandbox
+from atomic.system.sandbox import SEARCH_KEY_VARIABLES, Mode, Sandbox
 from atomic.values.secrets import remember_key
 
 if TYPE_CHECKING:
@@ -52,7 +53,8 @@ async def open_coding_tools(
     `env` is added to the shell's environment. `readable` names what it may reach inside a hidden folder, such as its
     stage's own socket. `delegated` marks a subagent, for admission.
     """
-    for key in services.api_keys.values():
+    search_key = os.path.expandvars(services.settings.get("web.search.apiKey", str, ""))
+    for key in (*services.api_keys.values(), search_key, *(os.environ.get(name, "") for name in SEARCH_KEY_VARIABLES)):
         remember_key(key)
     confinement = Sandbox(
         services.settings, cwd, services.hidden, sandbox, readable=lambda: [*readable, *services.packages()]

@@ -99,5 +99,16 @@ def main(agent, installed):
     print(json.dumps(run["usage"]))
 
 
+def reading_codex(installed):
+    """Codex takes no list of tools, so only its mode and Atomic's refusals keep it from writing."""
+    write, shell, result = tool_calls("codex", "greeting.txt")
+    patch = call("exec_command", cmd="apply_patch <<E\n*** Begin Patch\n*** Add File: new\n+x\n*** End Patch\nE")
+    steps = iter([write, shell, patch, result, "Done."])
+    with serve_model(lambda request: next(steps) if request.tools else "A title") as server:
+        env = environment("codex", Path(installed), server.url, Path.home())
+        subprocess.run([ATOMIC, "run", write_workflow(FLOW), "--agent=codex", 'tools=["read"]'], env=env, check=True)
+    assert os.listdir() == ["flow.py"]
+
+
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    reading_codex(sys.argv[2]) if sys.argv[1] == "reading-codex" else main(*sys.argv[1:])

@@ -34,3 +34,9 @@ def test_a_real_agent_edits_is_killed_resumes_asks_and_gives_a_result(agent, sce
     assert (usage["input"] // 1000 in (4, 5), usage["output"] in (40, 50)) == (True, True), usage
     per_request = {"claude": 0.0042, "opencode": 0.001}.get(agent, 0)
     assert 4 * per_request <= usage["cost"] <= 5.9 * per_request  # Claude also pays for a title.
+
+
+@pytest.mark.parametrize("agent", ["reading-codex"])
+def test_an_agent_that_may_only_read_changes_nothing(agent, scenarios):
+    done = scenarios[agent].result()
+    assert (done.returncode, done.stdout) == (0, "2\n"), done.stderr
