@@ -1,6 +1,6 @@
 """Holds every attempt at a model request to the host's budgets."""
 
-import attrs
+import weakref
 
 from atomic.agent.desk import Desk
 from atomic.agent.entries import Note
@@ -8,9 +8,9 @@ from atomic.models.protocol import Model
 from atomic.values.usage import Usage
 
 
-@attrs.frozen
 class HostAccount:
-    _desk: Desk
+    def __init__(self, desk: Desk) -> None:
+        self._desk: Desk = weakref.proxy(desk)  # A model that keeps its requests must not keep a finished stage.
 
     async def admit(self, model: Model) -> None:
         await self._desk.host.admit(model.name, priced=model.priced)
