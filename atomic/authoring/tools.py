@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 from atomic.actors.steps import Steps
 from atomic.actors.tool import PLAIN, ToolNode, ToolPolicy
-from atomic.actors.writer import in_thread
 from atomic.authoring.options import FailureMode, PathLike, ShellOptions, ToolOptions, refuse_unknown, seconds, whole
 from atomic.authoring.results import Outcome, ShellResult
 from atomic.journal.codec import LenientCodec
+from atomic.journal.fingerprints import WRITES
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput, ShellFailed, StepCancelled
 from atomic.values.records import Json
@@ -98,8 +98,10 @@ async def call_shell(
 
         services, argv = steps.services, shell_argv(words)
         if sandbox := options.get("sandbox"):
-            argv = await in_thread(Sandbox(services.settings, folder, services.hidden, sandbox).wrap, argv)
-        done = await services.processes.run(argv, cwd=folder, env=os.environ | extra, input=text)
+            confined = Sandbox(services.settings, folder, services.hidden, sandbox)
+            done = await confined.run(services.processes, argv, env=extra, input=text)
+        else:
+            done = await services.processes.run(argv, cwd=folder, env=os.environ | extra, input=text)
         stdout, stderr = hide_keys(done.stdout), hide_keys(done.stderr)
         if done.exit_code and options.get("check", True):
             shown = words if isinstance(words, str) else shlex.join(words)
@@ -110,5 +112,5 @@ async def call_shell(
 
     policy: Any = {key: value for key, value in options.items() if key in ToolOptions.__annotations__}
     asked = LenientCodec().encode(words if text is None else {"command": words, "input": text})
-    settings = place_of(steps, folder), extra, options.get("check", True), options.get("sandbox")
+    settings = WRITES, place_of(steps, folder), extra, options.get("check", True), options.get("sandbox")
     return await call_tool(steps, name, asked, run, (), mode, policy, settings)

@@ -227,16 +227,7 @@ class Launching(Starting):
 
     def attach(self) -> None:
         super().attach()
-        self.host.before_release.append(self._keep_changes)
         self.host.on_released.append(self._continue_when_clear)
-
-    async def _keep_changes(self, log: RunLog) -> None:
-        state = log.state
-        wrote = any(name.startswith("files ") for name in state.notes)
-        if not log.failure and (wrote or (not state.final and any(node.start.kind == "tool" for node in state.nodes))):
-            from atomic.control.files import keep_changes
-
-            await keep_changes(log, self.host.services)
 
     def _continue_when_clear(self, hosted: Hosted) -> None:
         """A block with a known end, such as a rate limit, is tried again then, unless someone has acted meanwhile."""

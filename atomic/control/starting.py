@@ -75,6 +75,8 @@ class Starting(Operations):
         created.variant, created.model, created.agent = workflow.agent, model, agent
         created.label, created.key = label, key
         created.origin, created.session = self.actor.partition(":")[0], self.session
+        if workflow.verify:
+            workflow.verify(host.services, created)
         return created
 
     async def _launch(

@@ -1,6 +1,7 @@
 """The journal in a SQLite file: WAL mode, synced commits, and a lock beside it for each owner."""
 
 import contextlib
+import functools
 import os
 import sqlite3
 import threading
@@ -39,6 +40,8 @@ class SqliteStore(SqlStore):
             self._writer = on_failure.enter_context(contextlib.closing(self._connect(timeout=0)))
             self._patiently(self._prepare)
             self._reader = self._connect(timeout=LOCK_PATIENCE) if self._path else self._writer
+            for connection in (self._writer, self._reader):
+                self._patiently(functools.partial(connection.execute, "pragma cache_size = -256"))  # The OS caches too.
             on_failure.pop_all()
         self._execute = self._writer.execute
 
@@ -56,8 +59,9 @@ class SqliteStore(SqlStore):
         version = schema.version_of(self._writer)
         if version == 0 and self._path:
             self._path.chmod(0o600)
+        # Small pages waste little around messages of a few kilobytes.
         # A small WAL is soon overwritten in place, which syncs twice as fast as one that grows.
-        for pragma in ("page_size = 8192", "journal_mode = wal", "fullfsync = on", "wal_autocheckpoint = 256"):
+        for pragma in ("page_size = 2048", "journal_mode = wal", "fullfsync = on", "wal_autocheckpoint = 256"):
             self._writer.execute(f"pragma {pragma}").fetchall()
         if version < len(schema.MIGRATIONS):
             self._attempt(lambda: schema.migrate(self._writer), sync=True)

@@ -72,6 +72,16 @@ async def test_a_shell_step_gives_its_output_and_raises_on_failure(runtime):
     assert (await finish(runtime, shelling)).unwrap() == ("$WORD; x\n", "hi\nin", 3, 7, "oops\n")
 
 
+async def test_a_sandboxed_shell_step_does_not_get_the_providers_keys(runtime, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "dummy")
+
+    @workflow
+    async def looking(ctx):
+        return [(await ctx.shell("env", "echo $OPENAI_API_KEY", sandbox=each)).stdout for each in (None, True)]
+
+    assert (await finish(runtime, looking)).unwrap() == ["dummy\n", "\n"]
+
+
 async def test_no_secret_in_an_error_an_argument_or_deps_reaches_the_journal(journal, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "dummy-provider-key")
     monkeypatch.setenv("DEPLOY_TOKEN", "dummy-deploy-token")
