@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 
 import attrs
 
-from atomic.values.checking import check
+from atomic.values.checking import users_converter
 from atomic.values.errors import InvalidInput
 
 
@@ -39,9 +39,9 @@ class BudgetJson(TypedDict, total=False):
     warnAtPercent: float | None
 
 
-def budget_from_json(data: object, what: str = "budget") -> Budget:
-    """Refuses an unknown key, because a mistyped cap would be no cap."""
-    fields: BudgetJson = check(data, BudgetJson, what)
+def budget_from_json(data: object) -> Budget:
+    """Refuses an unknown key, because a mistyped cap would be no cap. `from_json` words the errors."""
+    fields: BudgetJson = users_converter().structure(data, BudgetJson)
     milliseconds = fields.get("maxDurationMs")
     return Budget(
         cost=fields.get("maxCost"),

@@ -118,9 +118,12 @@ def _path(value: object, kind: Any) -> object:
 
 def _from_text(value: object, kind: Any) -> object:
     try:
-        return msgspec.convert(value, kind)
+        found = msgspec.convert(value, kind)
     except msgspec.ValidationError:
         raise mismatch(value, kind) from None
+    if isinstance(found, Decimal) and not found.is_finite():
+        raise mismatch(value, float)
+    return found
 
 
 def _shaped(hook: Hook, shapes: tuple[type, ...], keep: type | tuple[()] = ()) -> Hook:
@@ -232,13 +235,13 @@ def convert(converter: cattrs.Converter, value: object, kind: Any, what: str, sp
 
 
 @functools.cache
-def _users_converter() -> StrictConverter:
+def users_converter() -> StrictConverter:
     return StrictConverter(forbid_extra_keys=True)
 
 
 def check(value: object, kind: Any, what: str) -> Any:
     """`value` as an instance of a user's type. Takes JSON data, or values that already have the type."""
-    return convert(_users_converter(), value, kind, what)
+    return convert(users_converter(), value, kind, what)
 
 
 def json_schema(kind: Any) -> dict[str, Any]:

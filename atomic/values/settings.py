@@ -2,14 +2,18 @@
 
 import json
 import os
+import stat
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import attrs
 
+from atomic.values.checking import mismatch
 from atomic.values.errors import InvalidConfig, InvalidInput
 from atomic.values.records import Json, from_json
+
+LARGEST_CONFIG = 16 * 2**20
 
 T = TypeVar("T")
 
@@ -25,10 +29,14 @@ def agent_dir() -> Path:
 def read_config(path: Path) -> dict[str, Json]:
     """The JSON object in a file that users write. A missing or empty file is an empty object."""
     try:
-        data = json.loads(path.read_text("utf-8-sig").strip() or "{}")
+        with path.open("rb") as file:
+            content = file.read(LARGEST_CONFIG + 1)
+        if len(content) > LARGEST_CONFIG:
+            raise InvalidConfig(f"{path} is larger than {LARGEST_CONFIG >> 20} MiB.")
+        data = json.loads(content.decode("utf-8-sig").strip() or "{}")
     except (FileNotFoundError, NotADirectoryError):
         return {}
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise InvalidConfig(f"Cannot read {path} as UTF-8 JSON: {error}") from None
     if not isinstance(data, dict):
         raise InvalidConfig(f"{path} must hold one JSON object.")
@@ -40,8 +48,9 @@ def write_config(path: Path, data: Mapping[str, Json]) -> None:
     path = path.resolve()
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w", encoding="utf-8") as file:
-        file.write(json.dumps(data, indent=2, ensure_ascii=False) + "\n")
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        # A lone surrogate, as in a path that is not UTF-8, becomes the JSON escape that reads back as it.
+        file.write(json.dumps(data, indent=2, ensure_ascii=False).encode(errors="backslashreplace") + b"\n")
     draft.replace(path)
 
 
@@ -50,9 +59,14 @@ def find_project(cwd: Path) -> Path:
     for folder in (cwd, *cwd.parents):
         if folder == Path.home().resolve():  # Its .atomic is the user's own, and marks no project.
             break
-        if (folder / ".atomic").is_dir() or (folder / ".git").exists():
+        if _marks_project(folder / ".atomic") or (folder / ".git").exists():
             return folder
     return cwd
+
+
+def _marks_project(folder: Path) -> bool:
+    """An empty one with the sticky bit is only the sandbox's mount point."""
+    return folder.is_dir() and not (folder.stat().st_mode & stat.S_ISVTX and not os.listdir(folder))
 
 
 def is_trusted(project: Path) -> bool:
@@ -76,8 +90,14 @@ class Layer:
     def get(self, key: str, kind: Any) -> Any:
         """The value at a dotted key, or `None`."""
         value: Json = self.values
-        for part in key.split("."):
-            value = value.get(part) if isinstance(value, Mapping) else None
+        parts = key.split(".")
+        for depth, part in enumerate(parts):
+            if isinstance(value, Mapping):
+                value = value.get(part)
+            elif value is None or parts[0] == "sandbox":  # Which may be its mode alone.
+                return None
+            else:
+                raise InvalidConfig(f"{self.source}: {'.'.join(parts[:depth])}: {mismatch(value, dict)}")
         try:
             return None if value is None else from_json(value, kind, key)
         except InvalidInput as error:
