@@ -52,7 +52,11 @@ class Connection:
         operation = OPERATIONS[name]
         runtime = self._runtime_for(operation, params.pop("_meta", None) if isinstance(params, dict) else None)
         if not operation.streams:
-            return to_json(await operation(runtime, **operation.arguments(params)))
+            try:
+                return to_json(await operation(runtime, **operation.arguments(params)))
+            except OverflowError:
+                numbers = ", ".join(name for name, value in params.items() if isinstance(value, int | float))
+                raise InvalidInput(f"A number is too large: {numbers}.") from None
         cursor = from_json(params.pop("cursor", None) if isinstance(params, dict) else None, int | None, "cursor")
         call = _subscribe(operation, runtime, operation.arguments(params), cursor)
         if len(self._subscriptions) >= MOST_SUBSCRIPTIONS:

@@ -66,7 +66,8 @@ class Endpoint:
             return await request.reject(access[0], body=f"{access[1]}\n".encode())
         socket = await request.accept(subprotocol=SUBPROTOCOL if SUBPROTOCOL in request.proposed_subprotocols else None)
         nursery.cancel_scope.relative_deadline = float("inf")
-        await Visitor(self._runtime, access, self._registered).serve(LimitedFrames(socket))
+        frames = LimitedFrames(socket, stream if isinstance(stream, Wire) else None)
+        await Visitor(self._runtime, access, self._registered).serve(frames)
         with trio.move_on_after(1):
             await socket.aclose()
 

@@ -4,7 +4,9 @@ import math
 
 import trio
 from trio_websocket import ConnectionClosed, WebSocketConnection
+from wsproto.frame_protocol import FrameProtocol
 
+from atomic.serve.wire import Wire
 from atomic.system.jsonrpc import Disconnected
 
 LARGEST_FRAME = 2**20
@@ -30,12 +32,21 @@ class Frames:
 
 
 class LimitedFrames(Frames):
-    """The server's end."""
+    """The server's end. Without TLS it writes to the `wire` itself, which saves a lock and a task switch."""
 
-    def __init__(self, socket: WebSocketConnection) -> None:
+    def __init__(self, socket: WebSocketConnection, wire: Wire | None = None) -> None:
         super().__init__(socket)
+        self._wire, self._framing = wire, FrameProtocol(client=False, extensions=[])
         self._due = -math.inf
         """When the frames so far would have been read, at exactly the rate."""
+
+    async def send(self, message: bytes) -> None:
+        if self._wire is None or self._socket.closed:
+            return await super().send(message)
+        try:
+            await self._wire.send_all(self._framing.send_data(message.decode()))
+        except (trio.BrokenResourceError, trio.ClosedResourceError):
+            raise Disconnected("The connection closed.") from None
 
     async def receive(self) -> bytes | str:
         frame = await super().receive()

@@ -13,18 +13,28 @@ class Wire(trio.abc.Stream):
 
     def __init__(self, stream: trio.SocketStream, connection: trio.CancelScope) -> None:
         self._stream, self._socket, self._connection = stream, stream.socket, connection
+        self._turn = trio.StrictFIFOLock()
+        self._waiting = 0
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
-        """No checkpoint while there is room: the websocket has just passed one, for its lock."""
+        """Several tasks may send at once. While there is room, it is no checkpoint."""
         try:
-            sent = os.write(self._socket.fileno(), data)
+            sent = 0 if self._waiting else os.write(self._socket.fileno(), data)
         except OSError:  # The stream waits, or raises it as Trio's error.
             sent = 0
         if sent < len(data):
-            with trio.move_on_after(PATIENCE):
-                return await self._stream.send_all(data[sent:])
-            self._connection.cancel()
-            raise trio.BrokenResourceError
+            await self._send_slowly(data[sent:])
+
+    async def _send_slowly(self, data: bytes | bytearray | memoryview) -> None:
+        self._waiting += 1
+        try:
+            async with self._turn:
+                with trio.move_on_after(PATIENCE):
+                    return await self._stream.send_all(data)
+        finally:
+            self._waiting -= 1
+        self._connection.cancel()
+        raise trio.BrokenResourceError
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
         try:

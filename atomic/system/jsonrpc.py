@@ -217,6 +217,8 @@ class Peer:
             reply = _refusal(
                 number, INVALID_PARAMS if isinstance(error, InvalidInput) else known, data["message"], data
             )
-        with contextlib.suppress(Disconnected):  # The reader finds that out too.
+        try:
             await self._reply(reply)
+        except Disconnected:  # The reader finds that out too.
+            return
         self._requests -= 1

@@ -4,7 +4,7 @@ import json
 import math
 
 import trio
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from atomic import InvalidInput, open_runtime, workflow
@@ -108,6 +108,7 @@ async def converse(frames):
 
 
 @settings(max_examples=15)
+@example([b"", b'{"id":1,"method":"workflow.status","params":{"limit":%d}}' % 2**63])
 @given(st.lists(FRAMES, min_size=20, max_size=20))
 def test_every_frame_gets_a_reply_and_none_an_internal_error(frames):
     trio.run(converse, frames)

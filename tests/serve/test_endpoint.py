@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import trio
+import trio.testing
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -157,6 +158,19 @@ async def test_a_client_that_stops_reading_is_dropped(autojump_clock):
     with near, far, trio.CancelScope() as connection, pytest.raises(trio.BrokenResourceError):
         await wire.Wire(trio.SocketStream(near), connection).send_all(bytes(1 << 23))
     assert connection.cancel_called and trio.current_time() == wire.PATIENCE
+
+
+async def test_frames_that_wait_for_room_arrive_whole_and_in_order():
+    near, far = map(trio.SocketStream, trio.socket.socketpair())
+    shared, frames, got = wire.Wire(near, trio.CancelScope()), [bytes([n]) * 300_000 for n in range(8)], b""
+    async with near, far, trio.open_nursery() as nursery:
+        for frame in frames:
+            nursery.start_soon(shared.send_all, frame)
+            await trio.testing.wait_all_tasks_blocked()
+            got += await far.receive_some(100_000)
+        while len(got) < 8 * 300_000:
+            got += await far.receive_some()
+    assert got == b"".join(frames)
 
 
 def test_the_token_is_its_owners_alone():

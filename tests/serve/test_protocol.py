@@ -60,6 +60,37 @@ def test_a_websockets_client_registers_steers_asks_and_answers(server):
         assert rpc("workflow.wait", runId=run_id)["result"] is True
 
 
+def test_what_was_acknowledged_outlasts_a_kill_of_the_server(cli):
+    def serve():
+        process = cli.start("serve", "--port", "0", "--json")
+        url, token = json.loads(process.stdout.readline()).values()
+        return process, connect(url, subprotocols=["atomic", f"bearer.{token}"])
+
+    def frames(socket, method, **params):
+        socket.send(json.dumps({"jsonrpc": "2.0", "id": 1, "method": f"intercom.{method}", "params": params}))
+        while "id" not in (frame := json.loads(socket.recv(60))):
+            heard.append(frame["params"])
+        return frame["result"]
+
+    heard = []
+    process, socket = serve()
+    with socket:
+        frames(socket, "register", name="bot")
+        for text in "12":
+            frames(socket, "send", to="bot", message=text, id=text)
+        process.kill()
+        process.wait()
+    assert cli.json("send", "bot", "3")["status"] == "queued"
+    heard.clear()
+    with serve()[1] as socket:
+        frames(socket, "register", name="bot", cursor=1)
+        frames(socket, "send", to="bot", message="2", id="2")
+        cli("send", "bot", "4")
+        while len(heard) < 3:
+            heard.append(json.loads(socket.recv(60))["params"])
+    assert [(each["message"], each["cursor"]) for each in heard] == [("2", 2), ("3", 3), ("4", 4)]
+
+
 def test_a_node_client_registers_steers_asks_and_answers(server):
     if not (node := shutil.which("node")):
         pytest.skip("Needs Node 20.10 or later.")

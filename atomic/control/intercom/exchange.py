@@ -81,7 +81,7 @@ class Exchange:
             arrivals.value = max(arrivals.value, last)
             # A cursor from the future is from before the name expired.
             reading = Reading(office, name, taken if cursor is None else cursor if cursor <= last else 0, confirms)
-            mailbox = Mailbox(self, name, groups, lambda question: office.close_question(name, question.key))
+            mailbox = Mailbox(self, name, groups, functools.partial(office.close_question, name))
             mailbox.confirm = reading.confirm
             mailbox.is_agent = kind in ("chat", "subagent")
             if parent:

@@ -54,8 +54,13 @@ def compose(
         )
     if message_id is not None and not re.fullmatch(r"[!-~]{1,128}", message_id):
         raise InvalidInput("A message's id takes 1 to 128 ASCII characters, and no space.")
-    safe = tuple(Attachment(name=each["name"], content=hide_keys(each["content"])) for each in files)
-    return Posted(time.time(), message_id or os.urandom(8).hex(), sender, to.strip(), hide_keys(message), safe)
+    safe = tuple(Attachment(name=each["name"], content=hide_keys(each["content"])) for each in files) if files else ()
+    return Posted(time.time(), message_id or _new_id(), sender, to.strip(), hide_keys(message), safe)
+
+
+def _new_id() -> str:
+    """In order of time, so that a commit adds to one page of the index of ids, and not to one for each message."""
+    return f"{time.time_ns() // 1000:x}{os.urandom(3).hex()}"
 
 
 def derived_id(*parts: str) -> str:

@@ -144,32 +144,38 @@ class Mailbox:
         if letter.to == self.address or letter.to.startswith("group:"):
             raise InvalidInput("A question goes to one other session or stage.")
         with trio.move_on_after(timeout):
-            if not letter.to.startswith(addresses.PREFIX):
-                return await self._answer_to(letter, resent=bool(message_id))
-            letter.to, finished = await self.exchange.stage_to_ask(letter)
+            to_stage, finished = letter.to.startswith(addresses.PREFIX), False
+            if to_stage:
+                letter.to, finished = await self.exchange.stage_to_ask(letter)
+            office = await self.exchange.office() if message_id else None
+            if office and (earlier := office.find(self.address, letter.to, f"re:{letter.id}")):
+                return earlier
+            if not to_stage:
+                return await self._answer_to(letter)
             if not finished:
                 with contextlib.suppress(Undeliverable):  # It ended without a reply.
-                    return await self._answer_of_stage(letter, resent=bool(message_id))
-            return await self.exchange.reopen(letter)
+                    return await self._answer_of_stage(letter)
+            reply = await self.exchange.reopen(letter)
+            if office:
+                await office.file(self.address, reply)
+            return reply
         raise Unanswered(f"{letter.to} did not reply within {timeout:g} seconds.")
 
-    async def _answer_of_stage(self, letter: Posted, *, resent: bool) -> Posted:
+    async def _answer_of_stage(self, letter: Posted) -> Posted:
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self.exchange.watch_afar, letter, self.take)
-                reply = await self._answer_to(letter, resent=resent)
+                reply = await self._answer_to(letter)
                 nursery.cancel_scope.cancel()
         except BaseExceptionGroup as group:
             raise lone(group) from None
         return reply
 
-    async def _answer_to(self, letter: Posted, *, resent: bool) -> Posted:
+    async def _answer_to(self, letter: Posted) -> Posted:
         known, replies = set(self._questions), self._replies
         came = replies.value.setdefault(letter.id, [])
         try:
             await self.exchange.route(letter)
-            if resent and (earlier := (await self.exchange.office()).find(self.address, f"{letter.to} re:{letter.id}")):
-                return earlier
             while True:
                 for reply in came:
                     if reply.sender == letter.to:

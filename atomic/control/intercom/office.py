@@ -21,9 +21,9 @@ import trio
 from atomic.actors.core import Watched
 from atomic.actors.writer import in_thread
 from atomic.control.host import Host
+from atomic.control.intercom import tables
 from atomic.control.intercom.letters import Undeliverable, derived_id
-from atomic.journal.events import Posted, decode_events, encode_event
-from atomic.journal.mail import MOST_UNREAD
+from atomic.journal.events import Posted
 from atomic.system.sockets import private_folder
 from atomic.values.errors import AtomicError, WorkflowRunStorageError
 from atomic.values.records import dump, load
@@ -35,17 +35,6 @@ KEPT = 7 * 86_400
 """Seconds that a message is kept, and the name of a session that has left."""
 PATIENCE = 60.0
 """Seconds to wait for another process's write."""
-_SCHEMA = """
-PRAGMA journal_mode = WAL;
-CREATE TABLE IF NOT EXISTS sessions (
-    name TEXT PRIMARY KEY, kind TEXT, holder TEXT, groups BLOB, bell TEXT, seen REAL,
-    last INTEGER DEFAULT 0, taken INTEGER DEFAULT 0
-) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS letters (
-    row INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT, cursor INTEGER, key TEXT, at REAL, open_until REAL, body BLOB,
-    UNIQUE (name, key), UNIQUE (name, cursor)
-);
-"""
 
 
 @attrs.frozen
@@ -109,8 +98,9 @@ class Office:
             folder.mkdir(0o700, parents=True, exist_ok=True)
             with filelock.FileLock(f"{path}.lock"):  # Switching a new file to WAL races.
                 self._writer, self._reader = (self._connect(path) for _ in range(2))
-                self._writer.executescript(_SCHEMA)
+                self._writer.executescript(tables.SCHEMA)
             self._writer.execute("PRAGMA synchronous = FULL")
+            self._writer.execute("PRAGMA wal_autocheckpoint = 4000")
             self._expire(self._writer)
             self._writer.execute("PRAGMA busy_timeout = 0")
         except (OSError, sqlite3.Error) as error:
@@ -118,12 +108,7 @@ class Office:
 
     def _expire(self, db: sqlite3.Connection) -> None:
         self._expired = time.time()
-        oldest = [self._expired - KEPT]
-        kept = "SELECT row FROM letters WHERE at >= ? ORDER BY row LIMIT 1"
-        db.execute(f"DELETE FROM letters WHERE row < coalesce(({kept}), 1 << 62)", oldest)
-        for name, bell in db.execute("SELECT name, bell FROM sessions WHERE seen < ?", oldest).fetchall():
-            if not self._ring(bell):
-                self._forget(db, name)
+        tables.expire(db, self._expired - KEPT, self._ring)
 
     def _connect(self, path: Path) -> sqlite3.Connection:
         connection = sqlite3.connect(path, timeout=PATIENCE, isolation_level=None, check_same_thread=False)
@@ -139,7 +124,7 @@ class Office:
 
     def _wake(self) -> None:
         for row, name, last in self._reader.execute(
-            "SELECT row, name, cursor FROM letters WHERE row > ?", [self._seen]
+            "SELECT row, name, cursor FROM letters WHERE row > ? AND cursor", [self._seen]
         ):
             self._seen = row
             if reader := self.readers.get(name):
@@ -237,58 +222,44 @@ class Office:
         def work(db: sqlite3.Connection) -> None:
             query = "UPDATE sessions SET bell = NULL, seen = ? WHERE name = ? AND bell = ?"
             if db.execute(query, [time.time(), name, self._bell]).rowcount and forget:
-                self._forget(db, name)
+                tables.forget(db, name)
 
         await self._do(work)
-
-    @staticmethod
-    def _forget(db: sqlite3.Connection, name: str) -> None:
-        db.execute("DELETE FROM sessions WHERE name = ?", [name])
-        db.execute("DELETE FROM letters WHERE name = ?", [name])
 
     async def set_groups(self, name: str, groups: list[str]) -> None:
         await self._do(lambda db: db.execute("UPDATE sessions SET groups = ? WHERE name = ?", [dump(groups), name]))
 
-    async def close_question(self, name: str, key: str) -> None:
-        await self._do(
-            lambda db: db.execute("UPDATE letters SET open_until = 0 WHERE name = ? AND key = ?", [name, key])
-        )
+    async def close_question(self, name: str, question: Posted) -> None:
+        await self._do(functools.partial(tables.close_question, name, question))
 
     async def store(self, name: str, letter: Posted) -> bool:
         """Returns once the message is synced, with whether the session is online. A repeat is not stored again."""
-        return self._ring(await self._do(functools.partial(self._insert, name, letter, encode_event(letter))))
 
-    def _insert(self, name: str, letter: Posted, body: bytes, db: sqlite3.Connection) -> str | None:
-        stored = "SELECT 1 FROM letters WHERE name = ?1 AND key = ?2"
-        query = f"SELECT last, taken, bell, ({stored}) FROM sessions WHERE name = ?1"
-        if not (found := db.execute(query, [name, letter.key]).fetchone()):
-            raise Undeliverable(f"No session is named {name[:200]!r}.")
-        last, taken, bell, repeated = found
-        if not repeated:
-            if last - taken >= MOST_UNREAD:
-                raise Undeliverable(f"{name} has {MOST_UNREAD} unread messages. Nothing was sent.")
-            db.execute("UPDATE sessions SET last = last + 1 WHERE name = ?", [name])
-            row = [name, last + 1, letter.key, letter.at, letter.until, body]
-            db.execute("INSERT INTO letters VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
-            self._stored[name, last + 1] = letter
-        return bell  # type: ignore[no-any-return]
+        def work(db: sqlite3.Connection) -> str | None:
+            cursor, bell = tables.insert(db, name, letter)
+            if cursor:
+                self._stored[name, cursor] = letter
+            return bell
+
+        return self._ring(await self._do(work))
+
+    async def file(self, name: str, reply: Posted) -> None:
+        """Keeps a reply that its session already has, for `find` alone."""
+        await self._do(lambda db: tables.add(db, name, None, reply))
 
     # Reading.
 
     def after(self, name: str, cursor: int) -> tuple[int, Posted] | None:
         if letter := self._fresh.pop((name, cursor + 1), None):
             return cursor + 1, letter
-        return next(iter(self._letters("cursor > ? ORDER BY cursor LIMIT 1", name, cursor)), None)
+        return next(iter(tables.letters(self._reader, name, "cursor > ? ORDER BY cursor LIMIT 1", cursor)), None)
 
-    def find(self, name: str, key: str) -> Posted | None:
-        return next((letter for _, letter in self._letters("key = ?", name, key)), None)
+    def find(self, name: str, sender: str, message_id: str) -> Posted | None:
+        found = tables.letters(self._reader, name, "id = ? AND sender = ?", message_id, sender)
+        return found[0][1] if found else None
 
     def questions(self, name: str) -> list[Posted]:
-        return [letter for _, letter in self._letters("open_until > ?", name, time.time())]
-
-    def _letters(self, condition: str, name: str, value: object) -> list[tuple[int, Any]]:
-        rows = self._reader.execute(f"SELECT cursor, body FROM letters WHERE name = ? AND {condition}", [name, value])
-        return [(cursor, decode_events([body])[0]) for cursor, body in rows]
+        return [letter for _, letter in tables.letters(self._reader, name, "open_until > ?", time.time())]
 
     def sessions(self, name: str | None = None) -> list[Session]:
         where, values = ("", []) if name is None else ("WHERE name = ?", [name])

@@ -195,6 +195,16 @@ async def test_a_subagent_writes_to_its_supervisor(using):
     assert heard(using.model, "Found it.")["work"] == 1
 
 
+async def test_a_question_that_is_sent_again_reopens_a_finished_stage_once(using):
+    got = []
+    async with using(["Done.", "First.", "Second."]) as runtime, runtime.mailbox("ann", got.append) as ann:
+        run = await finish(runtime, single)
+        for _ in range(2):
+            assert (await ann.ask(f"workflow:{run.run_id}/work", "Why?", message_id="q")).message == "First."
+        await runtime.send("ann", "Next.")
+        assert [each.text for each in await eventually(lambda: got)] == ["Next."]
+
+
 async def test_a_groups_address_reaches_its_stages_from_inside_and_outside_the_run(using):
     @workflow
     async def teams(ctx):

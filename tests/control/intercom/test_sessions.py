@@ -13,7 +13,7 @@ import trio.testing
 
 import atomic
 from atomic import InvalidInput
-from atomic.control.intercom import office
+from atomic.control.intercom import tables
 from atomic.control.intercom.letters import Unanswered, Undeliverable
 from atomic.testing import ScriptedModel
 from tests.support import eventually
@@ -84,7 +84,7 @@ async def test_two_sessions_that_ask_each_other_do_not_hang(runtime, other):
 
 
 async def test_an_absent_session_gets_its_messages_later_up_to_the_depth_of_a_mailbox(runtime, other, monkeypatch):
-    monkeypatch.setattr(office, "MOST_UNREAD", 2)
+    monkeypatch.setattr(tables, "MOST_UNREAD", 2)
     got = []
     async with other.mailbox("bob", got.append):
         await runtime.send("bob", "0")
@@ -102,7 +102,7 @@ async def test_a_session_that_only_reads_makes_room_for_senders_in_other_process
         with contextlib.suppress(Undeliverable):
             return await runtime.send("bob", text)
 
-    monkeypatch.setattr(office, "MOST_UNREAD", 1)
+    monkeypatch.setattr(tables, "MOST_UNREAD", 1)
     got = []
     async with other.mailbox("bob", got.append):
         for text in "123":
@@ -111,7 +111,7 @@ async def test_a_session_that_only_reads_makes_room_for_senders_in_other_process
 
 
 async def test_messages_that_expired_unread_do_not_fill_a_mailbox_for_ever(runtime, journal, home, monkeypatch):
-    monkeypatch.setattr(office, "MOST_UNREAD", 1)
+    monkeypatch.setattr(tables, "MOST_UNREAD", 1)
     async with runtime.mailbox("bob", print):
         pass
     await runtime.send("bob", "Old.")
