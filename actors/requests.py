@@ -1,6 +1,6 @@
 """What can be asked of a run, and what it replies."""
 
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypedDict
 
 import attrs
 
@@ -26,6 +26,17 @@ class FailedRun:
     run_id: str
     reason: str
     message: str
+
+
+class TaskView(TypedDict):
+    """Something that an agent has running in the background."""
+
+    id: str
+    kind: Literal["command", "subagent"]
+    text: str
+    running: bool
+    outcome: str
+    output: str
 
 
 @attrs.frozen

@@ -1,5 +1,6 @@
 """How a run carries out requests: live, or while no process has it."""
 
+import contextlib
 import os
 import time
 from typing import Any, assert_never
@@ -11,8 +12,8 @@ from atomic.actors.requests import Answer, Halt, Outcome, Post, Resume, RunMessa
 from atomic.actors.step import Abort
 from atomic.actors.steps import Steps
 from atomic.actors.tool import is_abandoned, thread_returned
-from atomic.actors.writer import RunLog
-from atomic.journal.events import RunChanged, Steered
+from atomic.actors.writer import RunLog, in_thread
+from atomic.journal.events import RunChanged, RunNoted, Steered
 from atomic.journal.selectors import answer_to, find_step, question_of
 from atomic.journal.state import Node, RunState
 from atomic.journal.statuses import TRANSITIONS, RunStatus
@@ -52,6 +53,30 @@ def _unfinished_stage(state: RunState, selector: str) -> Node:
 
 def steering(node: Node, text: str, when: Any, actor: str | None) -> Steered:
     return Steered(time.time(), node.index, os.urandom(8).hex(), text, when, actor)
+
+
+def standing(state: RunState, node: Node) -> list[Steered]:
+    """A stage's messages, but for those that were withdrawn."""
+    return [each for each in node.inbox if f"withdrawn {each.id}" not in state.notes]
+
+
+async def withdraw(log: RunLog, steps: Steps | None, selector: str, actor: str) -> list[str]:
+    """Notes every message of this kind of actor as withdrawn, which changes nothing for one that has been read."""
+    from atomic.actors.stage import Recall
+    from atomic.agent.conversation import Conversation
+
+    node, kind = _unfinished_stage(log.state, selector), actor.partition(":")[0]
+    own = [each for each in standing(log.state, node) if (each.sender or "").partition(":")[0] == kind]
+    if not own:
+        return []
+    for each in own:
+        log.append(RunNoted(time.time(), f"withdrawn {each.id}", actor))
+    if steps and node.index in steps.stages:
+        with contextlib.suppress(ActorGone):
+            await steps.stages[node.index].ask(Recall(frozenset(each.id for each in own)))
+    await log.flushed()
+    read = Conversation(await in_thread(log.store.read, log.state.run_id, node.index)).branch.inputs
+    return [each.text for each in own if each.id not in read]
 
 
 def stages_to_resume(state: RunState) -> list[Node]:
@@ -147,9 +172,8 @@ class RunControl:
     async def _stop(self, request: Halt) -> Outcome:
         action, state, status = request.action, self._state, self._log.status
         paused = any(state.nodes[index].status == "paused" for index in self._steps.stages)
-        if action == "unload" and (
-            status != "waiting" or paused
-        ):  # Only this process knows not to continue a paused stage.
+        # Only this process knows not to continue a paused stage.
+        if action == "unload" and (status != "waiting" or paused):
             return _outcome(state, action, "noop", f"Run {state.run_id[:8]} is {status}.")
         tools = [state.nodes[index] for index in self._steps.live if index < len(state.nodes)]
         tools = [node for node in tools if node.start.kind == "tool"]

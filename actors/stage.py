@@ -16,11 +16,12 @@ from atomic.actors import budgets
 from atomic.actors.core import Actor, Ask, Watched, lone
 from atomic.actors.gate import ask_aside
 from atomic.actors.mailbox import StageMail
+from atomic.actors.run_control import standing
 from atomic.actors.step import Step, Stopping
 from atomic.actors.steps import Steps
 from atomic.actors.writer import in_thread
 from atomic.agent.backends import open_agent
-from atomic.agent.events import AgentEvent
+from atomic.agent.events import AgentEvent, QueueUpdate
 from atomic.agent.protocol import Agent, AgentOptions, Answer, BudgetSpent, Incoming, Prompt
 from atomic.agent.toolbox import as_tool
 from atomic.journal import mail
@@ -61,7 +62,19 @@ class Deliver:
     message: Steered | Posted
 
 
-StageMessage: TypeAlias = Job | Drop | Hold | Deliver
+@attrs.frozen
+class Recall(Ask[None]):
+    """Take these messages out of the agent's queue."""
+
+    ids: frozenset[str]
+
+
+@attrs.frozen
+class Reach(Ask[Agent | None]):
+    """The agent, if it is open."""
+
+
+StageMessage: TypeAlias = Job | Drop | Hold | Deliver | Recall | Reach
 
 
 class Stage(Actor[StageMessage]):
@@ -90,7 +103,7 @@ class Stage(Actor[StageMessage]):
                 self._session = None
                 self._changes.touch()
 
-    async def receive(self, message: StageMessage) -> None:
+    async def receive(self, message: StageMessage) -> Agent | None:
         match message:
             case Job():
                 self._job = message
@@ -110,11 +123,19 @@ class Stage(Actor[StageMessage]):
                 self._mail.offer(letter)
             case Deliver():
                 pass  # The agent finds it in the journal when it opens.
+            case Recall(ids) if self._agent:
+                for kept in [each for each in self._agent.withdraw() if each.id not in ids]:
+                    self._agent.deliver(kept)
+            case Recall():
+                self.show(QueueUpdate((), ()))
+            case Reach():
+                return self._agent
             case _:
                 assert_never(message)
         if self._job and isinstance(message, Job | Hold) and self._session is None:
             self._steps.rest(self._job.step.index, self._held)
         self._changes.touch()
+        return None
 
     async def _close_agent(self) -> None:
         if session := self._session:
@@ -162,7 +183,7 @@ class Stage(Actor[StageMessage]):
         ):
             await steps.flushed()
             share.connect(agent, mailbox.take)
-            for steered in self._node.inbox:
+            for steered in standing(steps.state, self._node):
                 agent.deliver(_incoming(steered))
             self._agent = agent
             try:

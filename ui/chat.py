@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from atomic.actors.requests import TaskView
+from atomic.control import background
 from atomic.control.views import PendingInput
 from atomic.system.repository import Repository
 from atomic.ui.cards import Look
@@ -93,8 +95,18 @@ class Chat(View):
             await self.session.abort()
 
     def dequeue(self) -> None:
-        if self.session and (texts := [message.text for message in self.session.withdraw()]):
+        if self.session:
+            self.restore([message.text for message in self.session.withdraw()])
+
+    def restore(self, texts: Sequence[str]) -> None:
+        if texts:
             self.composer.set("\n\n".join(filter(None, [*texts, self.composer.text])))
+
+    async def tasks(self, only: str | None = None) -> list[TaskView]:
+        return background.list_tasks(self.session, only)
+
+    async def act_on_task(self, task_id: str, line: str | None) -> None:
+        await background.act_on_task(self.session, task_id, line)
 
     # A session.
 
@@ -229,7 +241,7 @@ class Chat(View):
         queued = [("Steering", text) for text in self.transcript.steering]
         queued += [("Follow-up", text) for text in self.transcript.follow_up]
         rows = [[("muted", f" ✉ {kind}: "), ("", one_line(text, 300))] for kind, text in queued[:4]]
-        if queued and self.session:
+        if queued:
             rows.append([("", "   "), *hints([(self.keys.label("app.message.dequeue"), "to edit")], width)])
         if len(queued) > 4:
             rows.insert(4, [("muted", f"   … {len(queued) - 4} more")])

@@ -8,7 +8,9 @@ import trio
 
 from atomic.ui.editor import Editor
 from atomic.ui.keys import Keys
-from atomic.ui.lines import Line, box, cells, clamp, fit, hang, hints, paragraph, shorten, window
+from atomic.ui.lines import Line, box, cells, clamp, fit, hang, hints, paragraph, rule, shorten, window
+
+_CAPTION_ROWS = 4
 
 
 class Dialog:
@@ -75,7 +77,7 @@ class Dialog:
         rows = [*window(text, self._top, inner, room), []] if text else []
         keys = [*self.hints(), ("esc", "close"), ("pgup/pgdn" if self._page else "", "scroll")]
         framed = box([(f"{self.style} bold", self.title)], [*rows, *problem, *controls], width, self.style)
-        return [*framed, [("", "  "), *hints(keys, width - 2)]]
+        return [*framed, [("", " "), *hints(keys, width - 1)]]
 
 
 @attrs.frozen
@@ -102,6 +104,8 @@ class Picker(Dialog):
         self.actions: dict[str, tuple[str, Callable[[Any], object]]] = {}
         """More keys, each with its hint and what it does with the chosen value."""
         self.empty = "Nothing matches."
+        self.captioned = False
+        """Whether the chosen row's detail is repeated below the list, where the list has to cut details short."""
         self._first = 0
         self._drawn: list[int | None] = []
         self._found: tuple[Sequence[Row], str, list[Row]] = (), "", []
@@ -159,7 +163,7 @@ class Picker(Dialog):
         else:
             lines = paragraph(row.label, width, style)[: 4 if chosen else 1]
             lines = lines if chosen else [shorten([(style, row.label)], width)]
-        lines += paragraph(row.below, width, "muted")[:3] if row.below else []
+        lines += hang(("", "  "), paragraph(row.below, width - 2, "muted")[:3]) if row.below else []
         return hang(("accent bold", "❯ ") if chosen else ("faint", "○ " if self.chosen is None else "  "), lines)
 
     def controls(self, width: int, height: int) -> list[Line]:
@@ -170,7 +174,9 @@ class Picker(Dialog):
             field = self.editor.draw(width - 2 - len(count), 1, "Type to search")[0]
             lines.append([("muted", "/ "), *fit(field, width - 2 - len(count)), ("faint", count)])
         tall = max((len(self._entry(row, False, 1, width - 2)) for row in rows[chosen : chosen + 1]), default=1)
-        shown = clamp((height - len(lines) - (len(rows) > 1 and not self.editor)) // tall, 1, self._shown)
+        spare = height - len(lines) - (len(rows) > 1 and not self.editor)
+        caption = _CAPTION_ROWS if self.captioned and spare > 2 * _CAPTION_ROWS else 0
+        shown = clamp((spare - caption) // tall, 1, self._shown)
         self._first = clamp(clamp(self._first, chosen - shown + 1, chosen), 0, len(rows) - shown)
         visible = rows[self._first : self._first + shown]
         column = min(max((cells(row.label) for row in visible), default=0), max(24, width * 3 // 5), width - 2)
@@ -181,6 +187,10 @@ class Picker(Dialog):
         if not rows or (len(rows) > shown and not self.editor):
             lines.append([("muted", f"  {chosen + 1} of {len(rows)}" if rows else f"  {self.empty}")])
             self._drawn.append(None)
+        if caption and any(column + cells(row.detail) + 4 > width for row in visible):
+            about = paragraph(rows[chosen].detail, width, "muted")
+            lines += [rule([], width), *about, [], [], []][:caption]
+            self._drawn += [None] * caption
         return lines
 
 

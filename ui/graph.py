@@ -81,6 +81,7 @@ class GraphView(View):
                         self.app.refresh()
                     elif event["type"] == "turn_start":
                         self.run.models[stage] = event["model"]
+                        self._saying.pop(stage, None)
                     elif event["type"] == "delta" and event["kind"] != "tool_call":
                         self._saying[stage] = (self._saying.get(stage, "") + event["text"])[-400:]
                     elif event["type"] == "tool_execution_start":
@@ -160,7 +161,8 @@ class GraphView(View):
 
     async def _control(self, resume: bool) -> None:
         runtime = self.app.acting()
-        self.app.flash((await (runtime.resume(self.run_id) if resume else runtime.pause(self.run_id))).message)
+        outcome = await (runtime.resume(self.run_id) if resume else runtime.pause(self.run_id))
+        self.app.flash(outcome.message.partition(" Continue with")[0], "accent")
 
     def _go(self, step: str) -> None:
         self.focus, self._following, self._reveal = step, False, True
@@ -235,8 +237,8 @@ class GraphView(View):
         self._lay_out(width)
         self._frame(width, room := max(1, height - _HEAD))
         facts = [run.progress, run.elapsed, cost(view.usage), view.run_id if width >= 120 else view.run_id[:8]]
-        title = [("", " "), mark(view.status), ("bold", view.label or view.name)]
-        title.append((STATUS_STYLES[view.status], f"  {view.status}"))
+        title = [("", " "), mark(run.status), ("bold", view.label or view.name)]
+        title.append((STATUS_STYLES[run.status], f"  {run.status}"))
         right = joined(("muted", fact) for fact in (facts if width >= 80 else facts[1:2]))
         spinner = self.app.spinner() if run.working else MARKS["running"]
         rows = Drawing(run, self._layout, self.focus, spinner).rows(self._left, self._top, width, room)
@@ -280,7 +282,8 @@ class GraphView(View):
             keys.append(("enter", "attach" if node and node.kind == "stage" else "answer" if here else "inspect"))
             keys += [("a" * bool(view.awaiting_input and not here), "answer")]
             keys += [("v" * view.is_plan, "revisions")]
-            live = view.owner_pid and view.status != "paused"
-            keys += [("p" if live else "r" * view.resumable, "pause" if live else "resume"), ("/", "search")]
+            live = bool(view.owner_pid) and self.run.status != "paused"
+            held = bool(self.run.stages["paused"]) if view.owner_pid and view.status != "paused" else view.resumable
+            keys += [("r" * held, "resume"), ("p" * live, "pause"), ("/", "search")]
             keys += [("←↑↓→", "move"), ("shift+←↑↓→", "pan")]
         return [*self.app.elsewhere(), [("", " "), *hints(keys, width - 1)]]

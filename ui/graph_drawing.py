@@ -5,16 +5,19 @@ from collections import Counter
 import attrs
 
 from atomic.control.drawing import MARKS
+from atomic.control.views import NodeView
 from atomic.ui.layout import Band, Layout, Unit, strokes
 from atomic.ui.lines import Line, Span, box, crop, fit, joined, length, plain, rule, spread, styled
 from atomic.ui.runs import Tracked, cost, mark
 from atomic.ui.theme import STATUS_STYLES
+from atomic.values.terminal import one_line
 
 _JOINTS = " │││─╯╮┤─╰╭├─┴┬┼"
 """By the sum of the directions in which lines leave the cell."""
 _KINDS = {"tool": "durable tool", "gate": "question", "workflow": "nested workflow", "timer": "timer"}
 _HEAVY = str.maketrans("╭╮╰╯─│", "┏┓┗┛━┃")
 _WIRE = "faint"
+_ROOMY = 18
 
 
 @attrs.frozen
@@ -57,19 +60,28 @@ class Drawing:
     def _mark(self, status: str) -> Span:
         return ("accent", f"{self.spinner} ") if status == "running" else mark(status)
 
+    def _about(self, node: NodeView) -> Span:
+        run = self.run
+        if (queued := run.queued.get(node.id)) and (node.ended_at is None or node.status == "paused"):
+            return "warning", f"✉ {queued} queued"
+        if node.phase:
+            return "accent", node.phase
+        kind = one_line(run.asked.get(node.id, "")) or _KINDS.get(node.kind)
+        return "muted", kind or run.model_of(node).rpartition("/")[2]
+
     def _card(self, step: str, width: int) -> list[Line]:
         run, node = self.run, self.run.nodes[step]
-        status, focused = run.status_of(node), step == self.focus
-        colour = STATUS_STYLES[status]
-        words = "needs an answer" if status == "waiting" and node.kind != "timer" else status
+        status, focused, inner = run.status_of(node), step == self.focus, width - 4
+        colour, took, spent = STATUS_STYLES[status], run.took(node), cost(node.usage)
+        words = "needs an answer" if status == "waiting" and node.kind != "timer" and inner > 16 else status
         words += f" ×{node.attempts}" if node.attempts > 1 and node.kind == "tool" else ""
-        queued = run.queued.get(step) if node.ended_at is None or status == "paused" else 0
-        about = ("warning", f"✉ {queued} queued") if queued else ("muted", _KINDS.get(node.kind, ""))
-        about = ("accent", node.phase) if node.phase and not queued else about
-        about = about if about[1] else ("muted", run.model_of(node).rpartition("/")[2])
+        if inner < _ROOMY and spent and words in ("running", "completed") and len(took + spent) + 3 <= inner:
+            words, took, spent = took, spent, ""  # The mark alone says as much, and the model gets a row.
+        elif len(words + took) + 3 > inner and words == "completed":
+            words = "done"
         rows = [
-            spread([self._mark(status), (colour, words)], [("muted", run.took(node))], width - 4),
-            spread([about], [("muted", cost(node.usage))], width - 4),
+            spread([self._mark(status), (colour, words)], [("muted", took)], inner),
+            spread([self._about(node)], [("muted", spent)], inner),
         ]
         border = f"{colour} bold" if focused else "faint" if status == "completed" else colour
         lines = box([("bold", run.name_of(node))], rows, width, f"{border} edge")
@@ -86,14 +98,18 @@ class Drawing:
         if row == unit.height - 1:
             return rule([], unit.width, ends="╰╯")
         line: Line = []
-        for step in unit.steps[(row - 1) * unit.columns : row * unit.columns]:
+        number, second = divmod(row - 1, unit.rows_each)
+        for step in unit.steps[number * unit.columns : (number + 1) * unit.columns]:
             node, size = run.nodes[step], self.layout.places[step].width
-            queued = run.queued.get(step)
-            name = [self._mark(run.status_of(node)), ("", run.name_of(node))]
-            cell = spread(name, [("warning", f"✉ {queued} " * bool(queued)), ("muted", run.took(node))], size - 4)
-            line += (
-                [("accent bold", "❯ "), *styled(cell, "bold on:surface")] if step == self.focus else [("", "  "), *cell]
-            )
+            queued = run.queued.get(step) if unit.rows_each == 1 else 0
+            if second:
+                cell = spread([("", "  "), self._about(node)], [("muted", cost(node.usage))], size - 4)
+            else:
+                name = [self._mark(run.status_of(node)), ("", run.name_of(node))]
+                cell = spread(name, [("warning", f"✉ {queued} " * bool(queued)), ("muted", run.took(node))], size - 4)
+            focused = step == self.focus
+            line += [("accent bold", "❯ " if focused and not second else "  ")]
+            line += styled(cell, "on:surface" if second else "bold on:surface") if focused else cell
             line.append(("faint", " │"))
         return [("faint", "│ "), *fit(line[:-1], unit.width - 4), ("faint", " │")]
 

@@ -12,7 +12,9 @@ from statistics import fmean
 import attrs
 
 CARD_HEIGHT = 4
-_NARROWEST, _WIDEST, _GAP = 22, 32, 2
+_NARROWEST, _WIDEST, _GAP = 18, 32, 2
+_MOST_DETAILED = 8
+"""A frame of at most so many steps gives each a second row."""
 UP, DOWN, LEFT, RIGHT = 1, 2, 4, 8
 
 
@@ -36,6 +38,7 @@ class Unit:
     width: int
     height: int = CARD_HEIGHT
     columns: int = 1
+    rows_each: int = 1
     parents: tuple["Unit", ...] = ()
     x: int = 0
     y: int = 0
@@ -149,7 +152,8 @@ def _units(parents: Mapping[str, Sequence[str]], width: int) -> list[list[Unit]]
 def _frame(steps: list[str], layer: int, width: int) -> Unit:
     columns = max(1, min((width - 6) // 28, (len(steps) + 1) // 2))
     cell = max(_NARROWEST, min(36, (width - 6) // columns)) // 2 * 2
-    return Unit(steps, layer, columns * cell + 4, -(-len(steps) // columns) + 2, columns)
+    rows_each = 2 if len(steps) <= _MOST_DETAILED else 1
+    return Unit(steps, layer, columns * cell + 4, -(-len(steps) // columns) * rows_each + 2, columns, rows_each)
 
 
 def _led_down(source: Unit, layer: int, layers: list[list[Unit]]) -> Unit:
@@ -162,9 +166,9 @@ def _led_down(source: Unit, layer: int, layers: list[list[Unit]]) -> Unit:
 def _places(unit: Unit) -> dict[str, Place]:
     if len(unit.steps) == 1:
         return {unit.steps[0]: Place(unit.x, unit.y, unit.width, unit.height)}
-    cell = (unit.width - 4) // unit.columns
+    cell, tall = (unit.width - 4) // unit.columns, unit.rows_each
     return {
-        step: Place(unit.x + 2 + number % unit.columns * cell, unit.y + 1 + number // unit.columns, cell, 1)
+        step: Place(unit.x + 2 + number % unit.columns * cell, unit.y + 1 + number // unit.columns * tall, cell, tall)
         for number, step in enumerate(unit.steps)
     }
 

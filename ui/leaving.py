@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from atomic.ui.dialogs import Picker, Row
+from atomic.ui.runs import Tracked
 
 if TYPE_CHECKING:
     from atomic.ui.app import App
@@ -36,7 +37,7 @@ async def settle_runs(app: "App", title: str) -> bool:
     if not (choice := await app.view.ask(Picker(app.keys, title, rows, message))):
         return False
     for run_id in _hosted(app) if choice == "detach" else ():
-        if (await app.runtime.get_run(run_id)).status in ("running", "waiting"):
+        if Tracked(await app.runtime.get_run(run_id)).status in ("running", "waiting"):
             await app.runtime.acting_as("program").quit(run_id)
             await app.options.detach(app.runtime, run_id)
             app.farewell.append(f"Still running. Watch it with: atomic connect {run_id[:8]}")

@@ -17,7 +17,7 @@ class Options:
     """An operation's arguments, from words as the command line takes them."""
     render: Callable[[Any], str]
     """A reply as text."""
-    detach: Callable[[Runtime, str], Awaitable[None]]
+    detach: Callable[[Runtime, str], Awaitable[object]]
     """Hands a run that no process has to one that outlives the terminal."""
     session: Mapping[str, Any] = attrs.Factory(dict)
     """The options of the main chat's session."""

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from atomic.control.drawing import MARKS
 from atomic.ui.keys import Keys
 from atomic.ui.lines import Line, clamp, hints, joined, rule, shorten, spread, window
 from atomic.ui.runs import Tracked, cost, mark
@@ -14,13 +13,12 @@ MOST_ROWS, WIDE = 10, 80
 
 
 def _status(run: Tracked) -> str:
-    return "quit" if run.view.status == "paused" and not run.view.owner_pid else run.view.status
+    return "quit" if run.view.status == "paused" and not run.view.owner_pid else run.status
 
 
 def _counts(runs: Sequence[Tracked]) -> Line:
     counts = Counter("waiting" if run.view.awaiting_input and run.working else _status(run) for run in runs)
-    words = {"running": MARKS["running"], "waiting": "waiting"}
-    parts = [(STATUS_STYLES.get(name, "warning"), f"{n} {words.get(name, name)}") for name, n in counts.items()]
+    parts = [(STATUS_STYLES.get(name, "warning"), f"{n} {name}") for name, n in counts.items()]
     tools = sum(len(run.tools) for run in runs)
     return joined([*parts, ("muted", f"{tools} tool{'s' * (tools > 1)}" if tools else "")])
 
@@ -38,13 +36,13 @@ def _question(run: Tracked, width: int) -> list[Line]:
 
 def _card(run: Tracked, width: int) -> list[Line]:
     view = run.view
-    head = spread([mark(view.status), ("bold", view.label or view.name)], [("muted", view.run_id)], width)
+    head = spread([mark(run.status), ("bold", view.label or view.name)], [("muted", view.run_id)], width)
     doing = [*view.active_stages[:4], *(f"{name} (tool)" for name in [*run.tools.values()][:3])]
     if (more := len(view.active_stages) + len(run.tools) - len(doing)) > 0:
         doing.append(f"… {more} more")
     facts = [run.progress, run.elapsed, cost(view.usage)]
     now = ", ".join(doing) if run.working else one_line(view.error.message if view.error else "")
-    line = joined([(STATUS_STYLES[view.status], _status(run)), *(("muted", fact) for fact in facts), ("", now)])
+    line = joined([(STATUS_STYLES[run.status], _status(run)), *(("muted", fact) for fact in facts), ("", now)])
     return [head, *([("", "  "), *shorten(row, width - 2)] for row in (line, *_question(run, width - 2)))]
 
 

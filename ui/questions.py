@@ -11,7 +11,7 @@ from atomic.control.views import PendingInput
 from atomic.ui.dialogs import Dialog, Picker, Row, TextDialog, confirm
 from atomic.ui.editor import Editor
 from atomic.ui.keys import Keys
-from atomic.ui.lines import CURSOR, Line, crop, hang, joined, paragraph
+from atomic.ui.lines import CURSOR, Line, crop, hang, joined, paragraph, styled
 from atomic.ui.markdown import code
 from atomic.values.records import Json
 
@@ -120,7 +120,7 @@ class Custom(Dialog):
         rows = [[(_style(mark), data.decode(errors="replace")) for mark, _, data in row] for row in canvas.content()]
         x, y = canvas.cursor or (0, 0)
         if canvas.cursor:
-            rows[y] = [*crop(rows[y], 0, x), CURSOR, *crop(rows[y], x, width)]
+            rows[y] = styled([*crop(rows[y], 0, x), CURSOR, *crop(rows[y], x, width)], "on:surface")
         return rows[max(0, y + 1 - height) :][:height]
 
     def controls(self, width: int, height: int) -> list[Line]:

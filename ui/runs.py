@@ -23,10 +23,13 @@ class Tracked:
         self.models: dict[str, str] = {}
         self.queued: dict[str, int] = {}
         """Of stages, as their streams have told."""
+        self.asked: dict[str, str] = {}
+        """The question of each gate that has been seen open."""
         self.update(view)
 
     def update(self, view: RunView) -> None:
         self.view, self._at = view, time.monotonic()
+        self.asked |= {each.prompt_id: each.message for each in view.awaiting_input}
         for node in view.nodes:
             if node.kind == "stage":
                 self.stages.subtract([self.nodes[node.id].status] if node.id in self.nodes else [])
@@ -40,6 +43,14 @@ class Tracked:
     @property
     def working(self) -> bool:
         return self.view.status == "running"
+
+    @property
+    def status(self) -> str:
+        """A run that waits only for its paused stages reads as paused."""
+        view = self.view
+        return (
+            "paused" if view.status == "waiting" and self.stages["paused"] and not view.awaiting_input else view.status
+        )
 
     @property
     def elapsed(self) -> str:

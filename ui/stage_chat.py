@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from atomic.actors.requests import TaskView
 from atomic.control.views import NodeView
 from atomic.ui.chat import Chat
 from atomic.ui.lines import Line, hints, rule, shorten, spread
@@ -111,9 +112,24 @@ class StageChat(Chat):
             self.app.up()
 
     def dequeue(self) -> None:
-        if not self.session and (self.transcript.steering or self.transcript.follow_up):
-            self.app.flash("A live stage's queue is in the journal, and cannot be taken back.")
-        super().dequeue()
+        async def withdraw() -> None:
+            async with self._sending:
+                self.restore(await self.app.acting().withdraw(self._graph.run_id, self._step))
+
+        if self.session:
+            super().dequeue()
+        elif self.node.status not in ENDED:
+            self.app.spawn(withdraw)
+
+    async def tasks(self, only: str | None = None) -> list[TaskView]:
+        if self.session:
+            return await super().tasks(only)
+        return await self.app.runtime.tasks(self._graph.run_id, self._step, only)
+
+    async def act_on_task(self, task_id: str, line: str | None) -> None:
+        if self.session:
+            return await super().act_on_task(task_id, line)
+        await self.app.acting().task(self._graph.run_id, self._step, task_id, line=line, cancel=line is None)
 
     def press(self, key: str) -> None:
         bound, graph = functools.partial(self.keys.matches, key), self._graph

@@ -85,6 +85,7 @@ class StepCard(View):
             (STATUS_STYLES[status], status),
             ("muted", took and f"{'Took' if node.ended_at else 'Elapsed'} {took}"),
         ]
+        facts += [("accent", "cached")] if detail and detail.cached else []
         facts += [("muted", f"{node.attempts} attempts" * (node.attempts > 1))]
         facts += [("muted", f"by {detail.settled_by}")] if detail and detail.settled_by else []
         title = [mark(status), ("bold", run.name_of(node)), ("muted", f"  {node.kind}")]

@@ -49,9 +49,8 @@ def split(text: str) -> list[str]:
 
 
 def verbs() -> dict[str, str]:
-    table = {
-        name: each.doc.partition("\n")[0].partition(". ")[0] for name, each in OPERATIONS.items() if not each.streams
-    }
+    offered = (each for each in OPERATIONS.values() if not (each.streams or each.internal))
+    table = {each.name: each.doc.partition("\n")[0].partition(". ")[0] for each in offered}
     return {name: about.removesuffix(".") for name, about in (_VIEWS | table).items()}
 
 
@@ -108,6 +107,7 @@ async def _launch(chat: "MainChat", words: list[str]) -> None:
         found = await runtime.list_workflows()
         rows = [Row(each.name, each.name, each.description.partition("\n")[0]) for each in found.workflows]
         picker = Picker(chat.keys, "Run a workflow", rows, search=True)
+        picker.captioned = True
         if found.diagnostics:
             picker.heading = [f"{len(found.diagnostics)} could not be loaded: /workflow list says why."]
         if not (chosen := await chat.ask(picker)):

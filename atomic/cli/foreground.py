@@ -237,29 +237,16 @@ async def _detach(runtime: Runtime, run_id: str, values: dict[str, Any]) -> int:
     return _accepted(await runtime.get_run(run_id))
 
 
-@command(
-    "resume",
-    *staying(),
-    click.Option(["--ready-fd"], type=int, hidden=True),
-    click.Option(["--files"], type=click.Choice(["restore", "keep"]), hidden=True),  # The flags, for a detached run.
-)
-def resume(run_id: str, detach: bool, wait_for_input: bool, ready_fd: int | None, **values: Any) -> None:
+@command("resume", *staying())
+def resume(run_id: str, detach: bool, wait_for_input: bool, **values: Any) -> None:
     if values["cwd"]:
         values["cwd"] = os.path.abspath(values["cwd"])
-    files = values.pop("files")
-    for choice in ("restore", "keep"):
-        values[f"{choice}_files"] |= files == choice
 
     async def launch(runtime: Runtime) -> str:
-        resumed = (await runtime.resume(run_id, **arguments_of(values))).run_id
-        if ready_fd is not None:
-            os.write(ready_fd, b"ready")
-            os.close(ready_fd)
-        return resumed
+        return (await runtime.resume(run_id, **arguments_of(values))).run_id
 
     async def accept(runtime: Runtime) -> int:
-        chosen = [choice for choice in ("keep", "restore") if values.pop(f"{choice}_files")]
-        return await _detach(runtime, await runtime.host.resolve(run_id), values | {"files": min(chosen, default=None)})
+        return await _detach(runtime, await runtime.host.resolve(run_id), arguments_of(values))
 
     if detach:
         sys.exit(with_runtime(accept, cwd=values["cwd"]))

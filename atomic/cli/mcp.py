@@ -1,5 +1,7 @@
 """`atomic mcp`."""
 
+import functools
+
 import click
 import trio
 
@@ -17,6 +19,7 @@ from atomic.values.errors import InvalidInput
 def mcp(port: int | None) -> None:
     """Let another agent run and control this project's workflows, over MCP on standard input and output."""
     from atomic.agent.mcp.server import ToolServer, serve_stdio
+    from atomic.cli.detaching import detach
     from atomic.serve.mcp.tool import open_server
 
     if in_stage():
@@ -41,7 +44,7 @@ def mcp(port: int | None) -> None:
             raise InvalidInput("Each run has a process of its own, so the journal cannot be in memory.")
         try:
             with trio.CancelScope() as scope, on_signals(scope.cancel):
-                async with open_server(runtime, packages) as server:
+                async with open_server(runtime, functools.partial(detach, packages=packages)) as server:
                     await (serve_stdio(server) if port is None else listen(server, port))
         except BaseExceptionGroup as group:
             if isinstance(error := lone(group), OSError) and port is not None:

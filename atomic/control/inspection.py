@@ -1,6 +1,7 @@
 """Operations that only read. None takes a run, or runs its code."""
 
 import contextlib
+import itertools
 import os
 from typing import Annotated, Any, Literal
 
@@ -13,9 +14,10 @@ from atomic.control.host import Hosted, run_folder
 from atomic.control.table import operation
 from atomic.control.views import Error, Graph, NodeView, RunView
 from atomic.journal.codec import plain
+from atomic.journal.events import RunChanged, decode_events
 from atomic.journal.selectors import find_step
 from atomic.journal.statuses import RunStatus, StepStatus
-from atomic.journal.store import Listing
+from atomic.journal.store import Listing, Store
 from atomic.values.errors import InvalidInput, WorkflowRunNotFoundError, WorkflowRunStorageError
 from atomic.values.records import Json, dump, from_json, load, to_json
 from atomic.values.usage import NO_USAGE
@@ -33,6 +35,8 @@ class StageDetail:
     settled_by: str | None
     """Who answered or cancelled it."""
     diff: str | None = None
+    cached: bool = False
+    """Whether a tool node's result has been taken from the journal, by a resume or a fork."""
 
 
 @attrs.frozen(kw_only=True)
@@ -134,19 +138,22 @@ class Inspection(Operations):
         node = find_step(state, stage_id)
         prompts = [each for each in state.nodes if each.start.kind == "prompt" and each.start.within == node.index]
         last = prompts[-1] if prompts else node
-        changes = None
+        changes, view = None, Graph(state).view(node)
+        cached = view.kind == "tool" and view.status == "completed"
+        cached = cached and (view.reused or await in_thread(_was_replayed, self.host.store, state.run_id, node.settled))
         if diff:
             from atomic.control.files import diff_of
 
             changes = await diff_of(state, node, self.host.services)
         return StageDetail(
             run_id=state.run_id,
-            node=Graph(state).view(node),
+            node=view,
             asked=last.start.asked,
             result=last.outcome and plain(last.outcome.value),
             traceback=(last.error and last.error.traceback) or None,
             settled_by=last.outcome.actor if last.outcome else None,
             diff=changes,
+            cached=cached,
         )
 
     @operation()
@@ -227,6 +234,13 @@ class Inspection(Operations):
         if state.status == "waiting":
             return not state.open_waits("timer") and not self.presenter.is_asking(state.run_id)
         return state.status == "paused"
+
+
+def _was_replayed(store: Store, run_id: str, position: int) -> bool:
+    """Whether a process has taken the run up since that event. The end of a pause in one process is no replay."""
+    later = decode_events([row for row in store.read(run_id)[position:] if RunChanged.tag.encode() in row])
+    actions = [None, *(event.action for event in later if isinstance(event, RunChanged))]
+    return any(action == "resume" and before != "pause" for before, action in itertools.pairwise(actions))
 
 
 def _write_transcript(run_id: str, stage_id: str, entries: list[Json]) -> str:

@@ -8,11 +8,13 @@ import attrs
 import trio
 
 from atomic.actors.core import ActorGone
-from atomic.actors.requests import Answer, FailedRun, Halt, Outcome, Steer
+from atomic.actors.requests import Answer, FailedRun, Halt, Outcome, Steer, TaskView
+from atomic.actors.run_control import withdraw
 from atomic.actors.writer import in_thread, read_state
 from atomic.control.base import Operations, RunId, StageId
-from atomic.control.host import run_folder
-from atomic.control.table import operation
+from atomic.control.host import Hosted, run_folder
+from atomic.control.table import Elsewhere, operation
+from atomic.journal.selectors import find_step
 from atomic.journal.statuses import RunStatus
 from atomic.journal.store import Owner
 from atomic.values.errors import (
@@ -52,6 +54,56 @@ class Steering(Operations):
     ) -> Outcome:
         """Tell an unfinished stage something. The message is in the journal, so a crash does not lose it."""
         return await self._ask(run_id, Steer(stage_id, message, "after" if follow_up else "next_turn", self.actor))
+
+    @operation(mutates=True)
+    async def withdraw(self, run_id: RunId, stage_id: StageId) -> list[str]:
+        """Take back what you have told a stage and its agent has not yet read. Gives those messages."""
+        run_id = await self.host.resolve(run_id)
+        while True:
+            async with self.host.claiming(run_id) as held:
+                if not isinstance(held, Hosted):
+                    return await withdraw(held, None, stage_id, self.actor)
+            if not (held.run.stopping or held.released):
+                return await withdraw(held.log, held.run.steps, stage_id, self.actor)
+            await held.log.watched.until(lambda _: held.released)
+
+    @operation()
+    async def tasks(
+        self, run_id: RunId, stage_id: StageId, task_id: Annotated[str | None, "Only this task, with its output"] = None
+    ) -> list[TaskView]:
+        """List a live stage's background commands and subagents."""
+        from atomic.control.background import list_tasks
+
+        return list_tasks(await self._agent_of(run_id, stage_id), task_id)
+
+    @operation(mutates=True)
+    async def task(
+        self,
+        run_id: RunId,
+        stage_id: StageId,
+        task_id: Annotated[str, "A task's id"],
+        *,
+        line: Annotated[str | None, "A line for a command's input"] = None,
+        cancel: Annotated[bool, "Stop the task"] = False,
+    ) -> str:
+        """Send a line to a live stage's background task, or cancel it."""
+        from atomic.control.background import act_on_task
+
+        if cancel == (line is not None):
+            raise InvalidInput("Either give the task a line, or cancel it.")
+        return await act_on_task(await self._agent_of(run_id, stage_id), task_id, line)
+
+    async def _agent_of(self, run_id: str, stage_id: str) -> object:
+        from atomic.actors.stage import Reach
+
+        state, owner = await self.host.state_of(run_id)
+        index = find_step(state, stage_id, prefer_live=True).index
+        if owner and owner != self.host.owner:
+            raise Elsewhere(state.run_id, owner)
+        if (hosted := self.host.runs.value.get(state.run_id)) and index in hosted.run.steps.stages:
+            with contextlib.suppress(ActorGone):
+                return await hosted.run.steps.stages[index].ask(Reach())
+        return None
 
     @operation(mutates=True)
     async def pause(self, run_id: Target = None, *, stage_id: Step = None, all: All = False) -> Outcome:

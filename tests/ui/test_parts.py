@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from wcwidth import wcswidth
 
-from atomic.control.table import OPERATIONS
+from atomic.control.tool import offered
 from atomic.control.views import PendingInput, RunView
 from atomic.ui.cards import Block, Look
 from atomic.ui.commands import COMMANDS
@@ -120,7 +120,7 @@ def test_the_panel_previews_only_a_lone_question_and_nothing_when_narrow():
 
 
 def test_every_operation_is_a_verb():
-    assert verbs().keys() == {name for name, each in OPERATIONS.items() if not each.streams} | {"connect", "attach"}
+    assert verbs().keys() == {each.name for each in offered()} | {"connect", "attach"}
 
 
 def test_words_are_split_as_a_shell_does_and_json_stays_whole():

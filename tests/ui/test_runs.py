@@ -120,7 +120,7 @@ def test_a_run_is_launched_steered_answered_quit_and_resumed(terminal, model, pr
     app.press("Home")
     app.sees("enter inspect")
     app.click("prepare ━")
-    app.sees('"did": "prepare"', "Took")
+    app.sees('"did": "prepare"', "Took", "cached")
     app.press("C-x", "C-x")
     app.sees("ship completed", '"v2"')
     assert (project / "effects").read_text().split() == ["prepare", "merge"]

@@ -83,6 +83,11 @@ class Connection:
         try:
             await send({"jsonrpc": "2.0", "id": number, "method": method, "params": params})
             return await replies.receive()
+        except trio.Cancelled:  # So that the client closes its form.
+            gone = contextlib.suppress(trio.ClosedResourceError, trio.BrokenResourceError)
+            with trio.move_on_after(1, shield=True), gone:
+                await send({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": number}})
+            raise
         finally:
             del self._asked[number]
 
@@ -177,7 +182,11 @@ async def outcome(work: Awaitable[Output]) -> Output:
 
 def _result(output: Output) -> Json:
     parts = [Text(hide_keys(part.text)) if isinstance(part, Text) else part for part in output.content]
-    return {"content": list(map(to_json, parts)), "isError": output.is_error}
+    result = {"content": list(map(to_json, parts)), "isError": output.is_error}
+    match output.details:
+        case {"structuredContent": dict(data)}:
+            result["structuredContent"] = data
+    return result
 
 
 def refusal(number: Json, code: int, message: str) -> Json:

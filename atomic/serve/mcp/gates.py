@@ -95,11 +95,24 @@ class Gates:
                 self._declined[key] = False
                 self._nursery.start_soon(self._ask, caller(), run.name, question)
 
+    async def _withdraw_when_closed(self, question: PendingInput, form: trio.CancelScope) -> None:
+        with contextlib.suppress(AtomicError):  # The run has been deleted.
+            while True:
+                await trio.sleep(_GLANCE)
+                run = await self._runtime.get_run(question.run_id)
+                if all(each.prompt_id != question.prompt_id for each in run.awaiting_input):
+                    break
+        form.cancel()
+
     async def _ask(self, client: Caller, workflow: str, question: PendingInput) -> None:
         key = run_id, prompt_id = question.run_id, question.prompt_id
         answer, gone = None, (trio.ClosedResourceError, trio.BrokenResourceError)
-        with trio.move_on_after(_PATIENCE) as silence, contextlib.suppress(*gone):
-            answer = await _elicit(client, workflow, question)
+        with trio.move_on_after(_PATIENCE) as silence:
+            async with trio.open_nursery() as form:
+                form.start_soon(self._withdraw_when_closed, question, form.cancel_scope)
+                with contextlib.suppress(*gone):
+                    answer = await _elicit(client, workflow, question)
+                form.cancel_scope.cancel()
         try:
             if answer is not None:
                 self._answered.add(run_id)

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from typing import Any, Literal
 
 import attrs
@@ -18,10 +18,12 @@ from atomic.journal.selectors import find_gate
 from atomic.models.protocol import ToolSpec
 from atomic.serve.mcp.actions import ACTIONS, RANGES, Actions
 from atomic.serve.mcp.gates import Gates, check_approvals
-from atomic.serve.mcp.handover import Handover
+from atomic.serve.mcp.handover import Detach, Handover
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput
-from atomic.values.records import Json, to_json
+from atomic.values.messages import Text
+from atomic.values.records import Json, load, to_json
+from atomic.values.secrets import hide_keys
 
 _INSTRUCTIONS = (
     "Atomic runs durable workflows of coding agents. Use the workflow tool: `list` shows what can be run, and `guide` "
@@ -44,9 +46,9 @@ class ServedTool(WorkflowTool):
     )
     defaults = WorkflowTool.defaults | {"wait": {"timeout": 20}}
 
-    def __init__(self, runtime: Runtime, packages: Sequence[str], nursery: trio.Nursery) -> None:
+    def __init__(self, runtime: Runtime, detach: Detach, nursery: trio.Nursery) -> None:
         super().__init__(runtime, *ACTIONS)
-        self._handover = Handover(runtime, packages)
+        self._handover = Handover(runtime, detach)
         self._gates = Gates(runtime, self._handover, nursery)
         self._own = Actions(runtime, self._gates)
 
@@ -61,7 +63,10 @@ class ServedTool(WorkflowTool):
     async def __call__(self, call: Call) -> Output:
         if call.arguments == {"action": "guide"}:  # As Markdown, without JSON's escapes.
             return Output.of(await self._own.guide())
-        return await super().__call__(call)
+        output = await super().__call__(call)
+        reply = load(hide_keys("".join(part.text for part in output.content if isinstance(part, Text))))
+        structured = reply if isinstance(reply, dict) else {"result": reply}
+        return attrs.evolve(output, details={"structuredContent": structured})
 
     async def _carry_out(self, operation: Operation, fields: dict[str, Json]) -> Json:
         if operation in ACTIONS:
@@ -126,8 +131,7 @@ class ServedTool(WorkflowTool):
 
 
 @contextlib.asynccontextmanager
-async def open_server(runtime: Runtime, packages: Sequence[str] = ()) -> AsyncIterator[ToolServer]:
-    """`packages` are those that the runtime was opened with, which its runs' processes need too."""
+async def open_server(runtime: Runtime, detach: Detach) -> AsyncIterator[ToolServer]:
     async with trio.open_nursery() as nursery:
-        yield ToolServer([ServedTool(runtime.acting_as("agent:mcp"), packages, nursery)], instructions=_INSTRUCTIONS)
+        yield ToolServer([ServedTool(runtime.acting_as("agent:mcp"), detach, nursery)], instructions=_INSTRUCTIONS)
         nursery.cancel_scope.cancel()

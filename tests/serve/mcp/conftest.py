@@ -22,6 +22,7 @@ class Workflows:
         text = result.content[0].text
         assert (result.is_error, len(text.encode()) <= 24_000) == (fails, True), text
         reply = json.loads(text)
+        assert result.structured_content == (reply if isinstance(reply, dict) else {"result": reply})
         if isinstance(reply, dict) and reply.get("ownerPid"):
             self._cli.detached.append(reply["ownerPid"])
         return reply["error"]["message"] if fails else reply

@@ -10,8 +10,10 @@ import pytest
 import trio
 from mcp import types
 
+import atomic
 from atomic.control import runtime  # noqa: F401 (Importing it fills the table.)
 from atomic.control.tool import offered
+from atomic.journal.events import decode_events
 from atomic.testing import Failure, Reply
 from atomic.testing.server import serve_model
 from tests.support import eventually, file_effects, is_running, write_workflow
@@ -205,6 +207,40 @@ async def test_a_form_that_is_never_answered_holds_nothing_up(connect):
         await workflow("answer", **of, response=False)
         assert (await workflow("await", **of))["status"] == "completed"
     assert file_effects() == ["built"]
+
+
+async def test_a_form_is_withdrawn_once_its_question_is_answered_elsewhere(connect, cli):
+    shown, withdrawn = trio.Event(), trio.Event()
+
+    async def absent(_context, _form):
+        shown.set()
+        try:
+            await trio.sleep_forever()
+        finally:
+            withdrawn.set()
+
+    async with connect(elicitation_callback=absent) as workflow:
+        run = await workflow("run", scriptPath=write_workflow(GATED))
+        await workflow.until(run, "waiting")
+        with trio.fail_after(45):
+            await shown.wait()
+            cli("answer", run["runId"], "no")
+            await withdrawn.wait()
+
+
+async def test_a_resume_is_the_agents_and_its_refusals_keep_their_codes(connect):
+    async with connect() as workflow:
+        of = {"runId": (await workflow("run", scriptPath=write_workflow(GATED)))["runId"]}
+        await workflow.until(of, "waiting")
+        await workflow("quit", **of)
+        refused = await workflow.client.call_tool("workflow", {"action": "resume", **of, "stageId": "any"})
+        assert refused.structured_content["error"]["code"] == "WORKFLOW_STAGE_RESUME_UNSUPPORTED"
+        await workflow("resume", **of)
+        await workflow.until(of, "waiting")
+        await workflow("stop", **of)
+    async with atomic.open_runtime() as reader:
+        events = decode_events(reader.host.store.read(of["runId"]))
+    assert {each.actor for each in events if getattr(each, "action", None) in ("start", "resume")} == {"agent:mcp"}
 
 
 def test_a_server_stops_quietly_and_keeps_its_token(cli, home):

@@ -1,0 +1,51 @@
+"""A live stage's chat in the real app."""
+
+from atomic.testing import Reply, call
+from tests.ui.test_runs import status
+from tests.ui.tmux import configure
+
+SERVE = """
+from atomic import workflow
+
+@workflow
+async def serve(ctx):
+    await ctx.task("server", "Serve.")
+"""
+
+
+def test_a_live_stage_gives_its_queue_back_shows_its_tasks_and_stays_paused(terminal, model):
+    started = call("bash", command="sed -u s/^/got-/", background=True)
+    model(lambda request: started if request.messages[-1].text == "Serve." else Reply("Started it", hang=True))
+    configure("workflows/serve.py", SERVE)
+    (app := terminal()).start(ATOMIC_REDUCED_MOTION=1)
+    app.enter("/workflow serve")
+    app.sees("0/1 stage")
+    app.press("F2")
+    app.sees("┃ ● running", "enter attach")
+    app.press("Enter")
+    app.sees("Started it")
+    app.enter("never mind")
+    app.sees("Steering: never mind", "alt+up to edit")
+    app.press("M-Up")
+    app.sees("❯ never mind", without=["Steering"])
+    app.press("C-c")
+    for keys, shown in [("/tasks", "is running"), ("", "Send it a line"), ("s", "Its input"), ("hi", "got-hi")]:
+        app.enter(keys)
+        app.sees(shown)
+    app.enter("c")
+    app.sees("Cancel this command?")
+    app.enter("y")
+    app.sees("─ Tasks", "was cancelled")
+    app.press("Escape")
+    app.sees("escape to pause")
+    app.press("Escape")
+    app.sees("Enter resumes")
+    app.press("C-x")
+    app.sees("serve  paused", "r resume")
+    app.press("C-x")
+    app.sees("1 paused")
+    app.press("C-d")
+    app.sees("Keep it running")
+    app.press("Down", "Enter")
+    app.sees("Continue with", "exit 0")
+    assert [run["status"] for run in status()] == ["paused"]
