@@ -202,7 +202,23 @@ SCRIPTS = [
         "batch",
         Row("0.rowsPerSecond", "`atomic batch` on 10,000 rows", "rows/s"),
         Row("1.rowsPerSecond", "On 100,000 rows", "rows/s"),
-        Row("1.batch.peakMiB", "Its peak memory", "MB"),
+        Row("0.batch.peakMiB", "Peak memory on 10,000", "MB"),
+        Row("1.batch.peakMiB", "Peak memory on 100,000", "MB"),
+        Row("1.statusSeconds.empty", "`atomic status` before it", "s"),
+        Row("1.statusSeconds.full", "`atomic status` after it", "s"),
+    ),
+    script(
+        "commits",
+        *(
+            Row(f"{store.lower()}.{figure}", f"{store}: {text}", unit)
+            for store in ("SQLite", "Postgres")
+            for figure, text, unit in (
+                ("commits", "one process", "commits/s"),
+                ("one", "one run", "steps/s"),
+                ("many", "200 runs", "steps/s"),
+                ("queued", "a worker, with runs of one step", "runs/s"),
+            )
+        ),
     ),
     script(
         "chaos",

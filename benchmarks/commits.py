@@ -1,8 +1,9 @@
 """What limits each store: commits a second, and the steps and runs that they carry.
 
-Run it with `python -m benchmarks.commits`, after scripts/install-postgres.
+`python -m benchmarks.commits` prints JSON, after scripts/install-postgres.
 """
 
+import json
 import os
 import statistics
 import tempfile
@@ -48,10 +49,10 @@ async def measure(journal):
     async with atomic.open_runtime(journal=journal, workflows=[steps], worker=True) as runtime:
         await drained(runtime)
     return {
-        "commits a second": 2 * 500 / seconds["one"],
-        "steps a second, one run": 500 / seconds["one"],
-        "steps a second, 200 runs": 2000 / seconds["many"],
-        "queued runs a second": 500 / (time.perf_counter() - began),
+        "commits": 2 * 500 / seconds["one"],
+        "one": 500 / seconds["one"],
+        "many": 2000 / seconds["many"],
+        "queued": 500 / (time.perf_counter() - began),
     }
 
 
@@ -59,7 +60,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, Server(PROGRAMS) as server:
         os.environ["HOME"] = os.environ["ATOMIC_CODING_AGENT_DIR"] = scratch
         os.chdir(scratch)
-        for store, journal in {"SQLite": "journal.sqlite", "PostgreSQL": server.url}.items():
+        report = {}
+        for store, journal in {"sqlite": "journal.sqlite", "postgres": server.url}.items():
             rounds = [trio.run(measure, journal) for _ in range(3)]
-            for figure in rounds[0]:
-                print(f"{store}: {statistics.median(each[figure] for each in rounds):,.0f} {figure}")
+            report[store] = {figure: round(statistics.median(each[figure] for each in rounds)) for figure in rounds[0]}
+        print(json.dumps(report))

@@ -6,7 +6,7 @@ import re
 import typing
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import Any, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 import attrs
 
@@ -14,6 +14,10 @@ from atomic.authoring.inputs import Parameter, check_inputs, parameters_of
 from atomic.values.budget import Budget
 from atomic.values.checking import check
 from atomic.values.errors import InvalidDefinition
+
+if TYPE_CHECKING:
+    from atomic.agent.services import Services
+    from atomic.journal.events import RunCreated
 
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
@@ -34,6 +38,8 @@ class Workflow(Generic[R_co]):
     """Whether each run works in a git worktree of its own."""
     module: dict[str, Any] | None = attrs.field(default=None, repr=False)
     """The globals of the module that made it, which may have imported its function."""
+    verify: "Callable[[Services, RunCreated], None] | None" = attrs.field(default=None, repr=False)
+    """Refuses a run that is about to be made, for what only the runtime can tell."""
 
     def __attrs_post_init__(self) -> None:
         if not re.fullmatch(r"\w[\w.-]*", self.name):

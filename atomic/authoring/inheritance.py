@@ -16,6 +16,7 @@ from atomic.agent.entries import Input, decode
 from atomic.journal.events import Spent
 from atomic.journal.fingerprints import UNKNOWN
 from atomic.journal.lineage import Lineage, key_of
+from atomic.journal.replay import digest
 from atomic.journal.state import Node, RunState
 from atomic.system import snapshots
 from atomic.system.repository import Repository
@@ -50,6 +51,17 @@ class Inheritance:
         had = [node for node in self._source.nodes[twin.start.within : twin.index] if _is_beside(node, twin)][-1:]
         same = [*map(key_of, earlier)] == [*map(key_of, had)] and all(map(lineage.is_unchanged, earlier))
         return None if same else "its conversation changed"
+
+    def differs_only_in_folder(self, step: PromptStep, twin: Node) -> bool:
+        """Each run of a plan has a folder of its own, which its prompts name."""
+        ours, theirs = (state.notes.get("plan folder") for state in (self._steps.state, self._source))
+        return bool(ours and theirs) and twin.start.digest == digest({"prompt": step.text.replace(ours, theirs)})
+
+    def was_done_at_once(self, twin: Node) -> bool:
+        """Whether its stage has ended with no other prompt, so that nothing will continue its conversation."""
+        stage = self._source.nodes[twin.index if twin.start.within is None else twin.start.within]
+        alone = sum(_is_beside(node, twin) for node in self._source.nodes) == 1
+        return alone and stage.status == twin.status == "completed"
 
     async def obstacle(self, step: PromptStep, twin: Node) -> str | None:
         """Why what the twin did to files cannot be relied on."""

@@ -44,6 +44,8 @@ class Rehearser:
         self._steps = steps
         self._rounds: Counter[tuple[str, str, str]] = Counter()
         self._taken = 0
+        self.may_loop = True
+        """A plan cannot, however alike its titles are."""
         self.prompts: list[ShownPrompt] = []
         self.mistakes: dict[str, None] = {}
         self.warnings: dict[str, None] = {}
@@ -53,6 +55,8 @@ class Rehearser:
 
     def _round(self, key: Key) -> int:
         """How often the body has come here before. A loop numbers its names and its groups, so numbers do not count."""
+        if not self.may_loop:
+            return 0
         branch, kind, name, _ = key
         place = re.sub(r"\d+(?![^\[]*\])", "", branch), kind, re.sub(r"\d+", "", name)
         before, self._rounds[place] = self._rounds[place], self._rounds[place] + 1

@@ -8,6 +8,7 @@ import heapq
 import itertools
 import math
 from collections.abc import AsyncIterator, Callable
+from pathlib import Path
 
 import trio
 
@@ -20,7 +21,7 @@ from atomic.actors.tool import ToolNode
 from atomic.actors.writer import read_state
 from atomic.authoring.inheritance import Inheritance
 from atomic.journal.codec import plain
-from atomic.journal.fingerprints import UNKNOWN
+from atomic.journal.fingerprints import UNKNOWN, may_write
 from atomic.journal.lineage import Lineage, Plan, Verdict
 from atomic.journal.replay import Key
 from atomic.journal.state import Node, RunState
@@ -71,7 +72,10 @@ class Reuse:
         if why := lineage.ruled_out(twin):
             return why
         if twin.start.digest != hashed:
-            return f"{_ASKED.get(twin.start.kind, 'its prompt or schema')} changed"
+            if not (isinstance(step, PromptStep) and self._inheritance.differs_only_in_folder(step, twin)):
+                return f"{_ASKED.get(twin.start.kind, 'its prompt or schema')} changed"
+            if not self._inheritance.was_done_at_once(twin):
+                return "its conversation names the files of another run"
         if why := lineage.other_ancestors(branch.tail.steps, branch.frame.node, twin):
             return why
         if isinstance(step, PromptStep):
@@ -94,11 +98,21 @@ class Reuse:
         if not isinstance(step, PromptStep):
             if twin.start.kind not in ("tool", "timer"):
                 return self._with_verdict(step, Verdict("a message is not delivered twice", alike="if same"))
+            if may_write(twin.start.recipe) and (self._plan.unsure or self._has_own_worktree()):
+                return self._with_verdict(step, Verdict("its changes to files may not be present", alike="if same"))
             return self._with_verdict(Settled(step, outcome.value, outcome.error), Verdict(None, alike="yes"))
         if why := await self._inheritance.obstacle(step, twin):
             return self._with_verdict(step, Verdict(why))
         value, carry = await self._inheritance.finished(step, twin)
         return self._with_verdict(Settled(step, value, outcome.error), Verdict(None, alike="yes"), carry)
+
+    def _has_own_worktree(self) -> bool:
+        """One that a step has made afresh, and so holds nothing of what the source's tools did."""
+        state = self._steps.state
+        return any(
+            not tree["temporary"] and not Path(state.created.cwd).is_relative_to(tree["path"])
+            for tree in state.worktrees
+        )
 
     def _makes_worktree(self, step: ToolNode, twin: Node) -> bool:
         if not (twin.outcome and getattr(step.function, "__module__", "").startswith("atomic.authoring.")):

@@ -6,7 +6,7 @@ import attrs
 
 from atomic import Bounds, Context, workflow
 from atomic.builtin.prompts.classify_and_act import ACT, CLASSIFY, ROUTES
-from atomic.builtin.shared import READ_ONLY, record
+from atomic.builtin.shared import READ_ONLY, no_tools, record
 
 NONE = "none of these"
 
@@ -48,7 +48,7 @@ async def classify_and_act(
     )
     categories = "\n".join(f"- {name}: {route.when}" for name, route in routes.items())
     question = CLASSIFY.format(request=prompt, categories=categories, none=NONE)
-    guess = (await ctx.task("classify", question, schema=schema, tools=[])).value
+    guess = (await ctx.task("classify", question, schema=schema, tools=no_tools(ctx))).value
 
     category = guess["category"]
     if unsure := category == NONE or guess["confidence"] < threshold:

@@ -8,7 +8,7 @@ import attrs
 
 from atomic import Bounds, Context, workflow
 from atomic.builtin.prompts.generate_and_filter import DEDUPLICATE, GENERATE, LEANINGS, RUBRIC, SCORE
-from atomic.builtin.shared import READ_ONLY, give_up, numbered, record, texts
+from atomic.builtin.shared import READ_ONLY, give_up, no_tools, numbered, record, texts
 
 _SCORE = record(reason={"type": "string"}, score={"type": "integer", "minimum": 0, "maximum": 10})
 
@@ -71,5 +71,7 @@ async def _without_duplicates(ctx: Context, candidates: list[str]) -> list[str]:
     if len(distinct := list(firsts.values())) == 1:
         return distinct
     schema = record(repeats={"type": "array", "items": {"type": "integer", "minimum": 2, "maximum": len(distinct)}})
-    found = await ctx.task("deduplicate", DEDUPLICATE.format(candidates=numbered(distinct)), schema=schema, tools=[])
+    found = await ctx.task(
+        "deduplicate", DEDUPLICATE.format(candidates=numbered(distinct)), schema=schema, tools=no_tools(ctx)
+    )
     return [text for number, text in enumerate(distinct, 1) if number not in found.value["repeats"]]

@@ -23,6 +23,11 @@ def give_up(ctx: Context, reason: str, result: object) -> NoReturn:
     ctx.exit("blocked", reason=reason, outputs=result)
 
 
+def no_tools(ctx: Context) -> tuple[str, ...]:
+    """Some external agents cannot be kept from reading."""
+    return () if ctx.agent in (None, "atomic") else READ_ONLY
+
+
 def record(**fields: object) -> dict[str, Any]:
     """The JSON Schema of an object, for results whose shape depends on the inputs."""
     return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}

@@ -68,8 +68,11 @@ def _conclude(result: BatchResult, troubles: list[str]) -> int:
         output.tell("\n".join(lines + ["To run them again, add --fresh."] * (result.earlier == result.rows > 0)))
         return 0
     spent = result.stopped not in (None, _INTERRUPTED)
-    again = f"To continue, run the same command again{', with a higher budget' * spent}, and without --fresh."
-    output.tell("\n".join(filter(None, [*lines, result.stopped, again])))
+    if result.statuses.keys() - {"completed", "skipped", "cancelled", "failed"}:
+        again = f"To continue, run the same command again{', with a higher budget' * spent}, and without --fresh."
+        lines += [*filter(None, [result.stopped]), again]
+    lines += ["To try the failed rows again, add --retry-failed."] * ("failed" in result.statuses)
+    output.tell("\n".join(lines))
     statuses = {EXIT_STATUS.get(status, 3) for status in result.statuses}
     return 1 if 1 in statuses else 4 if spent or 4 in statuses else 3
 
@@ -101,6 +104,7 @@ def _results(target: str | int, as_csv: bool) -> Iterator[Write]:
 @click.option("-o", "--output", "path", metavar="FILE", help="Write the results here, and not to standard output.")
 @click.option("--format", "form", type=click.Choice(["jsonl", "csv"]), help="Of the results. By default, as -o ends.")
 @click.option("--fresh", is_flag=True, help="Start over, and run finished rows again.")
+@click.option("--retry-failed", is_flag=True, help="Also resume the rows that have failed.")
 @click.option("--name", help="What the batch is known by, in place of its file's path.")
 @click.option("--ignore-extra", is_flag=True, help="Leave out the columns and fields that are no input.")
 @click.option("--model", help="The model of stages that name none.")

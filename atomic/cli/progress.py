@@ -73,7 +73,7 @@ class Progress:
                 ):
                     self._live.pop(step, None)
                     if (node := state.nodes[step]).start.kind in SHOWN:
-                        verdicts = state.notes.get(f"fork {step}", ())[:1]
+                        verdicts = _verdicts(state, node)
                         notes = [f"({why or 'reused'})" for why in verdicts] + [
                             node.error.message if node.error else ""
                         ]
@@ -160,6 +160,14 @@ class Progress:
                 yield
             finally:
                 self._write("")
+
+
+def _verdicts(state: RunState, node: Node) -> list[str | None]:
+    """Why a fork ran the step, or `None` if it was reused. A stage of several prompts goes by the first that ran."""
+    several = state.created.forked_from and node.start.block and node.start.kind == "stage"
+    own = [each for each in state.nodes[node.index :] if each.start.within == node.index] if several else [node]
+    whys = [why for each in own for why in state.notes.get(f"fork {each.index}", ())[:1]]
+    return [next(filter(None, whys), None)] if whys else []
 
 
 def _activity(event: Any, before: str) -> str:

@@ -27,6 +27,7 @@ async def open_batch(
     ignore_extra: bool = False,
     name: str | None = None,
     fresh: bool = False,
+    retry_failed: bool = False,
     budget: Budget | None = None,
     model: str | None = None,
     agent: str | None = None,
@@ -39,7 +40,7 @@ async def open_batch(
     with contextlib.closing(Plan(flow)) as plan:
         plan.add(read_rows(rows, flow.inputs, ignore_extra))
         batch = Batch(runtime, plan, budget, model, agent)
-        await batch.find_runs(name, fresh)
+        await batch.find_runs(name, fresh, retry_failed)
         yield batch
 
 
@@ -51,6 +52,7 @@ async def run_batch(
     budget: Budget | None = None,
     name: str | None = None,
     fresh: bool = False,
+    retry_failed: bool = False,
     ignore_extra: bool = False,
     on_run: OnRun | None = None,
     model: "str | Model | None" = None,
@@ -72,6 +74,7 @@ async def run_batch(
             ignore_extra=ignore_extra,
             name=name,
             fresh=fresh,
+            retry_failed=retry_failed,
             budget=budget,
             model=model,
             agent=agent,

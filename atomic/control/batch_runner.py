@@ -74,7 +74,7 @@ class Batch:
         self._at_work: Watched[dict[int, trio.CancelScope]] = Watched({})
         self._held: dict[int, RunView] = {}
 
-    async def find_runs(self, name: str | None, fresh: bool) -> None:
+    async def find_runs(self, name: str | None, fresh: bool, retry_failed: bool) -> None:
         """Without a name, a batch is known by all of its rows."""
         runtime, host, flow = self._runtime, self._runtime.host, self._plan.workflow
         key = "batch:" + digest([name or self._plan.content, flow.name, str(flow.source), self._model, self._agent])
@@ -92,9 +92,10 @@ class Batch:
             for row in self._plan:
                 for found in host.store.find(self._prefix + row.key, host.project):
                     state = read_state(host.store, found.run_id)
-                    self._plan.note(row, found.run_id, state.final)
+                    finished = state.final or (state.status == "failed" and not retry_failed)
+                    self._plan.note(row, found.run_id, finished)
                     self.result.usage += state.usage
-                    self.result.earlier += state.final
+                    self.result.earlier += finished
 
         await in_thread(look_up)
 

@@ -1,6 +1,8 @@
 """A run's changes to files: what a stage did, what a stopped run leaves behind, and how things stood before a step."""
 
+import time
 from pathlib import Path
+from typing import Literal
 
 import attrs
 
@@ -8,6 +10,7 @@ from atomic.actors.snapshots import Moment, all_files, moment_of
 from atomic.actors.writer import RunLog
 from atomic.agent.services import Services
 from atomic.journal.events import RunNoted
+from atomic.journal.fingerprints import may_write
 from atomic.journal.state import Node, RunState
 from atomic.system import parcels, snapshots
 from atomic.system.repository import Repository
@@ -37,8 +40,30 @@ def _progress(state: RunState) -> int:
     return max((max(node.opened, node.settled) for node in state.nodes if node.start.kind in _WORKERS), default=0)
 
 
+def work_of(state: RunState) -> parcels.Work:
+    """With that of the run that it was forked from, if they share a folder."""
+    inherited = from_json(state.notes.get("inherited work", {}), parcels.Work)
+    paths = {*inherited.paths, *((state.notes.get("parcel") or {}).get("changed") or ())}
+    paths.update(path for _, files in all_files(state) for path in files.changed or ())
+    own = [(node.start.at, node.ended_at or time.time()) for node in state.nodes if _may_write(state, node)]
+    spans: list[tuple[float, float]] = []
+    for began, ended in sorted([*inherited.spans, *own]):
+        if spans and began <= spans[-1][1] + parcels.CLOCK_TICK:
+            spans[-1] = spans[-1][0], max(spans[-1][1], ended)
+        else:
+            spans.append((began, ended))
+    return parcels.Work(tuple(spans), tuple(sorted(paths)))
+
+
+def _may_write(state: RunState, node: Node) -> bool:
+    if node.start.kind == "tool":
+        return may_write(node.start.recipe)
+    result = node.start.kind in _WORKERS and node.outcome and node.outcome.value
+    return f"files {node.index}" in state.notes or (isinstance(result, dict) and "output" in result)
+
+
 async def keep_changes(log: RunLog, services: Services) -> None:
-    """As a run stops: how it left the files that its stages changed, and if it can go on, its changes themselves."""
+    """As a run stops: how it left the files that it changed, and if it can go on, its changes themselves."""
     state = log.state
 
     def note(name: str, value: Json) -> None:
@@ -54,29 +79,44 @@ async def keep_changes(log: RunLog, services: Services) -> None:
         if paths := {path for files in own for path in files.changed or ()}:
             now = await snapshots.contents(git, paths)
             note("files left", {path: now.get(path) for path in sorted(paths)})
-        if not state.final and log.store.location != ":memory:":
+        whole = not state.final and log.store.location != ":memory:"
+        if (whole or any(node.start.kind == "tool" for node in state.nodes)) and (work := work_of(state)).spans:
             repository.exclude(file.resolve() for file in services.hidden)
-            parcel = await parcels.pack(git, state.notes.get("since", state.created.at))
+            parcel = await parcels.pack(git, work, whole=whole)
             note("parcel", parcel and to_json(parcel, compact=True))
-            note("parcel through", parcel and _progress(state))
+            note("parcel through", _progress(state))
     except (AtomicError, OSError) as error:
-        note("warning parcel", f"The run's changes to files are not kept in the journal: {error}")
+        if not state.final:
+            note("warning parcel", f"The run's changes to files are not kept in the journal: {error}")
+
+
+def _is_recorded(state: RunState) -> bool:
+    """Not so if the run has worked since it last stopped, and then crashed."""
+    return bool(state.notes.get("parcel through") == _progress(state))
 
 
 def _parcel(state: RunState) -> parcels.Parcel | None:
-    """There is none of a run that has worked since it last stopped, and then crashed."""
-    current = state.notes.get("parcel through") == _progress(state)
-    return from_json(state.notes["parcel"], parcels.Parcel) if current else None
+    noted = state.notes.get("parcel")
+    return from_json(noted, parcels.Parcel) if noted and _is_recorded(state) else None
 
 
-async def lacks_tools_changes(state: RunState, folder: Path, services: Services) -> bool:
-    """Whether a file that the run changed, and none of its stages did, is without that change in this folder."""
-    if not (parcel := _parcel(state)):
-        return False
-    lost = set(parcel.changed)
-    if repository := Repository.around(folder):
-        lost = set(await parcels.lost_files(Git(services.processes, repository.root), parcel))
-    return bool(lost - {path for _, files in all_files(state) for path in files.changed or ()})
+async def tools_changes(state: RunState, folder: Path, services: Services) -> Literal["present", "gone", "unsure"]:
+    """Whether this folder has the changes that the run made, and none of its stages did."""
+    repository, original = Repository.around(folder), Repository.around(Path(state.created.cwd))
+    git = Git(services.processes, repository.root) if repository else None
+    if parcel := _parcel(state):
+        stages = [files for _, files in all_files(state)]
+        lost = set(await parcels.lost_files(git, parcel) if git else parcel.changed)
+        lost -= {path for files in stages for path in files.changed or ()}
+        heads = {
+            each.after.head for each in stages if each.before and each.after and each.before.head != each.after.head
+        }
+        if lost or (git and parcel.head not in heads and await parcels.lacks_commits(git, parcel)):
+            return "gone"
+    if _is_recorded(state) or not (repository or original):
+        return "present"
+    intact = git and repository == original and not await parcels.may_have_lost_work(git, state.updated_at)
+    return "present" if intact else "unsure"
 
 
 async def require_changes(state: RunState, folder: Path, services: Services, restore: bool) -> None:

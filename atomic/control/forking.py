@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import attrs
 
-from atomic.actors.writer import DuplicateKey, in_thread
+from atomic.actors.writer import DuplicateKey, RunLog, in_thread
 from atomic.authoring.definition import Workflow
 from atomic.control.base import RunId
 from atomic.control.starting import AgentName, Caps, Inputs, Label, LaunchKey, ModelName, Queue, RestoreFiles, Starting
 from atomic.control.table import operation
 from atomic.control.views import RunView
 from atomic.journal.codec import Codec
+from atomic.journal.fingerprints import may_write
+from atomic.journal.state import RunState
 from atomic.values.budget import Budget, layered
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput, WorkflowRunNotFoundError
@@ -23,7 +25,26 @@ if TYPE_CHECKING:
     from atomic.control.forks import Forked, ForkReport
 
 
+def _may_have_changed_files(state: RunState) -> bool:
+    """Looking takes a few git processes: too much for each row of a batch, or for a run whose tools only compute."""
+    if any(name.startswith("files ") for name in state.notes):
+        return True
+    if state.final and (state.created.key or "").startswith("batch:"):
+        return False
+    return any(map(may_write, {node.start.recipe for node in state.nodes if node.start.kind == "tool"}))
+
+
 class Forking(Starting):
+    def attach(self) -> None:
+        super().attach()
+        self.host.before_release.append(self._record_changes)
+
+    async def _record_changes(self, log: RunLog) -> None:
+        if not log.failure and _may_have_changed_files(log.state):
+            from atomic.control.files import keep_changes
+
+            await keep_changes(log, self.host.services)
+
     @operation(mutates=True)
     async def fork(
         self,
@@ -86,10 +107,11 @@ class Forking(Starting):
         if restore_files and not taken:
             plan, noted = await forks.rewind(source, plan, created, host.services)
             notes |= noted
-        elif await files.lacks_tools_changes(source, Path(created.cwd), host.services):
-            plan = attrs.evolve(plan, files_through=0)
+        else:
+            changes = await files.tools_changes(source, Path(created.cwd), host.services)
+            plan = attrs.evolve(plan, files_through=0 if changes == "gone" else None, unsure=changes == "unsure")
         if created.cwd == old.cwd:  # The changes that it inherits are its own to keep.
-            notes["since"] = source.notes.get("since", old.at)
+            notes["inherited work"] = to_json(files.work_of(source), compact=True)
         notes["fork"] = to_json(plan, compact=True)
         try:
             await self._launch(found, created, layered(budget, source.chosen), queue, notes)

@@ -17,7 +17,7 @@ from atomic.journal.state import Node, RunState
 from atomic.system import snapshots
 from atomic.system.repository import Repository
 from atomic.system.worktrees import Git
-from atomic.values.errors import InvalidInput
+from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.records import Json
 
 
@@ -79,7 +79,10 @@ def plan_for(source: RunState, start: str | None, retry_failed: bool, replies: M
         if not (0 <= index < len(source.nodes) and _is_question(source, source.nodes[index])):
             raise InvalidInput(f"Step {index} of run {source.run_id[:8]} is no question that its workflow asked.")
         accepted[index] = question_of(source.nodes[index]).accept(reply)
-    return Plan(find_step(source, start).index if start else None, retry_failed, accepted, actor)
+    try:
+        return Plan(find_step(source, start).index if start else None, retry_failed, accepted, actor)
+    except AtomicError as error:  # No run is made, so it is a mistake in the request.
+        raise InvalidInput(str(error)) from None
 
 
 async def rewind(source: RunState, plan: Plan, created: RunCreated, services: Services) -> tuple[Plan, dict[str, Json]]:

@@ -6,16 +6,27 @@ Only the hash is kept. It is `UNKNOWN` where it cannot be had, and a fork then r
 import hashlib
 import marshal
 import os
+import re
 from collections.abc import Iterable, Mapping
-from pathlib import Path
+from pathlib import Path, PosixPath
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 UNKNOWN = "?"
+WRITES = "+files"
+"""Ends the hash of code that may change files, and so of all that holds it."""
+_HARMLESS = "."
+"""Ends the hash of a tool that holds no such code."""
 
 _PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
 _SINKS = ("append", "extend", "add")
 """Methods whose result does not depend on what their collection holds."""
+_WRITERS = re.compile(
+    r"\b(open|write_\w+|touch|mkdir|makedirs|rename|remove|unlink|rmtree|shutil|copy(2|file|tree)|extractall|save\w*"
+    r"|to_(csv|excel|parquet)|\w*subprocess\w*|Popen|system|\w+_process)\b"
+)
+"""Names by which code writes a file or starts a process."""
+_MARK = WRITES.encode()
 _LIBRARIES = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep, "<frozen")
 _ALLOWANCE, _PER_STEP = 1 << 25, 1 << 11
 """Bytes that a run may hash, so that a loop which captures an ever longer list stays linear."""
@@ -33,7 +44,7 @@ class Fingerprints:
 
     def of_call(self, function: Any, args: tuple[object, ...], options: Mapping[str, object]) -> str:
         """Plain arguments are left out, since the hash of what a step was asked has them."""
-        values: list[object] = [each for each in args if type(each) not in _PLAIN] if args else []
+        values: list[object] = [_simply(each) for each in args if type(each) not in _PLAIN] if args else []
         if options:
             values.append(options)
         kind, fixed = type(function), function
@@ -44,12 +55,13 @@ class Fingerprints:
         elif kind is BuiltinFunctionType and function.__name__ in _SINKS:
             fixed = _SINKS
         elif kind is not type and not (kind is BuiltinFunctionType and type(function.__self__) is ModuleType):
-            return self.of(function, *values)
+            return self.of(function, *values, ending=_HARMLESS)
         if (known := self._known.get(id(fixed))) is None:
-            known = self._known[id(fixed)] = fixed, self.of(*source_of(function) if kind is FunctionType else [fixed])
-        return self.of(known[1], *values) if values and known[1] != UNKNOWN else known[1]
+            parts = source_of(function) if kind is FunctionType else (fixed, _writing([function.__name__]))
+            known = self._known[id(fixed)] = fixed, self.of(*parts, ending=_HARMLESS)
+        return self.of(known[1], *values, ending=_HARMLESS) if values and known[1] != UNKNOWN else known[1]
 
-    def of(self, *values: Any) -> str:
+    def of(self, *values: Any, ending: str = "") -> str:
         self._allowance += _PER_STEP
         if self._allowance < 0:
             return UNKNOWN
@@ -65,7 +77,21 @@ class Fingerprints:
                 return UNKNOWN
             self._allowance -= _SLOWER * len(data)
         self._allowance -= len(data)
-        return hashlib.blake2b(data, digest_size=6).hexdigest()
+        return hashlib.blake2b(data, digest_size=6).hexdigest() + (WRITES if _MARK in data else ending)
+
+
+def may_write(recipe: object) -> bool:
+    """Of a tool node's hash. A shell step may, and so may a tool that has no hash."""
+    return not str(recipe).endswith(_HARMLESS)
+
+
+def _simply(value: object) -> object:
+    """A path is common, and as text it stays on the quick way."""
+    return ("path", str(value)) if type(value) is PosixPath else value
+
+
+def _writing(names: Iterable[str]) -> str | None:
+    return WRITES if _WRITERS.search(" ".join(names)) else None
 
 
 def is_users(file: str | None) -> bool:
@@ -80,15 +106,15 @@ def _instructions(code: CodeType) -> tuple[Any, ...]:
 
 def source_of(function: FunctionType) -> tuple[object, ...]:
     code, used = function.__code__, []
-    names = sorted(set(names_in(code))) if is_users(code.co_filename) else []
-    for name in filter(function.__globals__.__contains__, names):
+    names = sorted(set(names_in(code)))
+    for name in filter(function.__globals__.__contains__, names if is_users(code.co_filename) else ()):
         value = function.__globals__[name]
         if isinstance(value, ModuleType) and is_users(getattr(value, "__file__", None)):
             value = [vars(value).get(each) for each in names]
         elif isinstance(value, ModuleType):
             value = value.__name__
         used.append(value)
-    return marshal.dumps(_instructions(code), 2), used
+    return marshal.dumps(_instructions(code), 2), used, _writing(names)
 
 
 def of_files(paths: Iterable[Path]) -> str:
@@ -118,7 +144,7 @@ def captured_by(function: FunctionType) -> list[object]:
         except ValueError:
             value = None
         unread = type(value) not in _PLAIN and is_context(value) and "inputs" not in names_in(function.__code__)
-        values.append(None if unread else value)
+        values.append(None if unread else _simply(value))
     return values
 
 

@@ -21,6 +21,8 @@ class Plan:
     actor: str | None = None
     files_through: int | None = None
     """The position in the source's journal after which its tools' changes to files may be missing."""
+    unsure: bool = False
+    """Whether the source left no record of its files, and they may have been put back since."""
 
 
 @attrs.frozen

@@ -1,8 +1,11 @@
 """The journal in PostgreSQL, which many hosts can share. It outlasts a lost connection and a restart."""
 
 import contextlib
+import functools
 import os
 import re
+import selectors
+import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -13,9 +16,11 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from atomic.journal import schema
+from atomic.journal.events import RunCreated
 from atomic.journal.presence import is_stale
 from atomic.journal.sql import SqlStore
-from atomic.journal.store import Busy, Owner
+from atomic.journal.statuses import RunStatus
+from atomic.journal.store import Busy, Lease, Owner, Refusal, Write
 from atomic.values.errors import InvalidConfig, WorkflowRunStorageError
 from atomic.values.secrets import remember_key
 
@@ -39,6 +44,20 @@ _DEFAULTS = {
 }
 _PASSING = ("08", "40", "57P", "25P03", "53300")
 """Error classes that a retry can cure: connection, deadlock, shutdown, a transaction left idle, too many clients."""
+
+
+_APPEND = """
+with receipt as (
+    insert into receipts values (?, ?, date_part('epoch', statement_timestamp())) on conflict (id)
+    do update set number = excluded.number, at = excluded.at where receipts.number < excluded.number returning 1
+), held as (
+    select id from runs where id = any(?::bigint[]) and run_id || ' ' || fence = any(?::text[]) for update
+), added as (
+    insert into events (run, stream, body)
+    select run, stream, body from unnest(?::bigint[], ?::bigint[], %b::bytea[]) with ordinality t(run, stream, body, n)
+    where run in (select id from held) and exists (select from receipt) order by n
+) select id from held"""
+"""A whole commit that only adds events, as a step's does: the receipt, the check of the leases, and the rows."""
 
 
 def _parse(url: str) -> dict[str, Any]:
@@ -105,8 +124,12 @@ class PostgresStore(SqlStore):
         self._listener = Line(_DEFAULTS | given, "listen atomic")
         self._execute = self._writer.execute
         self._session, self._commits = os.urandom(8).hex(), 0
+        self._unconfirmed: list[Lease] = []
+        """Those of transactions that failed. One may have committed all the same, and then nobody would end it."""
         self._patiently("open", self._writer, self._prepare, patient=False)
         self.files = self._ways_in(given)
+        self._alarm, self._bell = socket.socketpair()
+        """Closing the bell ends the wait for news."""
 
     def _prepare(self) -> None:
         if not self._select("select from pg_tables where schemaname = 'atomic' and tablename = 'format'"):
@@ -158,12 +181,10 @@ class PostgresStore(SqlStore):
         """Each commit raises the number on this store's receipt, which tells a retry whether it is needed."""
         if not wait:
             raise Busy
-        number, results = 0, list[T]()
+        numbered, results = functools.cache(self._next_number), list[T]()
 
         def attempt() -> T:
-            nonlocal number
-            if not number:
-                number = self._commits = self._commits + 1
+            number = numbered()
             receipt = self._execute(
                 f"begin; insert into receipts values ('{self._session}', {number}, {self.CLOCK}) on conflict (id)"
                 f" do update set number = {number}, at = excluded.at where receipts.number < {number}",
@@ -171,11 +192,41 @@ class PostgresStore(SqlStore):
             )
             receipt.nextset()
             if receipt.rowcount:
+                for lease in self._unconfirmed:
+                    disown = "update runs set owner = null where id = ? and fence = ? and owner = ?"
+                    self._change(disown, lease.row, lease.fence, lease.owner.id)
                 results.append(work())
             self._execute("commit", ())
+            self._unconfirmed.clear()
             return results[-1]
 
         return self._patiently("write to", self._writer, attempt)
+
+    def write(self, writes: Sequence[Write], *, sync: bool, wait: bool) -> dict[str, Refusal]:
+        """The commonest kind takes one round trip, however many runs are in it."""
+        leases = [w.lease for w in writes if w.rows and not (w.create or w.status or w.project) and w.release is None]
+        if not (wait and leases and len({lease.row for lease in leases}) == len(writes)):
+            return super().write(writes, sync=sync, wait=wait)
+        rows = [(write.lease.row, *row) for write in writes for row in write.rows]
+        values = [[lease.row for lease in leases], [f"{lease.run_id} {lease.fence}" for lease in leases]]
+        values += map(list, zip(*rows, strict=True))
+        number = functools.cache(self._next_number)
+        held = set(
+            self._patiently("write to", self._writer, lambda: self._select(_APPEND, self._session, number(), *values))
+        )
+        return {lease.run_id: "displaced" for lease in leases if (lease.row,) not in held}
+
+    def _next_number(self) -> int:
+        self._commits += 1
+        return self._commits
+
+    def _grant(self, row: int, run_id: str, fence: int, owner: Owner) -> Lease:
+        self._unconfirmed.append(lease := super()._grant(row, run_id, fence, owner))
+        return lease
+
+    def _create(self, lease: Lease, run: RunCreated, status: RunStatus) -> bool:
+        self._unconfirmed.append(lease)
+        return super()._create(lease, run, status)
 
     def _query(self, query: str, *values: object) -> list[Any]:
         return self._patiently("read", self._reader, lambda: self._reader.execute(query, values).fetchall())
@@ -202,8 +253,11 @@ class PostgresStore(SqlStore):
     def _news(self) -> set[str]:
         try:
             if connection := self._listener.connection:
-                waited = min(0.2, self._lease_seconds / 4)
-                return {each.payload for each in connection.notifies(timeout=waited, stop_after=1)}
+                with selectors.DefaultSelector() as waiting:
+                    for each in (connection.fileno(), self._alarm):
+                        waiting.register(each, selectors.EVENT_READ)
+                    waiting.select(min(0.5, self._lease_seconds / 4))
+                return {each.payload for each in connection.notifies(timeout=0)}
             self._listener.execute("select")
         except psycopg.Error:
             self._listener.close()
@@ -212,7 +266,9 @@ class PostgresStore(SqlStore):
         return {""}  # What was said while nobody listened.
 
     def close(self) -> None:
+        self._bell.close()
         super().close()
+        self._alarm.close()
         with self._writer.lock, contextlib.suppress(psycopg.Error):
             if self._writer.connection:
                 self._change("delete from receipts where id = ?", self._session)

@@ -1,4 +1,4 @@
-"""What has been done to a checkout since some moment, packed so that another clone can get it back."""
+"""What has been done to a checkout by a run, packed so that another clone can get it back."""
 
 import base64
 import codecs
@@ -8,20 +8,21 @@ import zlib
 from pathlib import Path
 
 import attrs
+import trio
 
 from atomic.system.snapshots import Changes, changes, contents, is_ancestor, scratch_file
 from atomic.system.worktrees import Git, GitFailed
 
 LARGEST = 32 << 20
 """Bytes of changed files that a parcel takes."""
-_CLOCK_TICK = 0.02  # A file's time comes from a coarser clock.
+CLOCK_TICK = 0.02  # A file's time comes from a coarser clock.
 
 
 @attrs.frozen
 class Parcel:
     head: str
     bundle: str | None = None
-    """The new commits that no remote has."""
+    """The new commits that no remote has. It is empty if they are not packed."""
     tree: str | None = None
     changed: Changes = attrs.Factory(dict)
     patch: str | None = None
@@ -50,18 +51,47 @@ def _status(file: Path) -> os.stat_result:
     return _status(file.parent)
 
 
-async def pack(git: Git, since: float) -> Parcel | None:
-    """`git` is at the root. Uncommitted work from before `since` is someone else's, and is left out."""
+async def _uncommitted(git: Git) -> list[str]:
     listing = await git("status", "--porcelain", "--untracked-files=all", "--no-renames", "--ignore-submodules")
-    found = {line[3:]: _status(git.folder / _unquoted(line[3:])) for line in listing.splitlines()}
-    paths = [path for path, status in found.items() if status.st_ctime >= since - _CLOCK_TICK]
-    commits = (await git.attempt("rev-list", f"--max-age={int(since)}", "HEAD", "--not", "--remotes")).stdout.split()
+    return [line[3:] for line in listing.splitlines()]
+
+
+async def may_have_lost_work(git: Git, since: float) -> bool:
+    """Work goes when a file is put back as it was committed, or leaves its folder. Either shows in the times."""
+    uncommitted, tracked = set(await _uncommitted(git)), set((await git("ls-files")).splitlines())
+
+    def look() -> bool:
+        folders = {folder for path in uncommitted | tracked for folder in Path(_unquoted(path)).parents}
+        watched = [*folders, *map(_unquoted, tracked - uncommitted)]
+        return any(_status(git.folder / path).st_ctime > since for path in watched)
+
+    return await trio.to_thread.run_sync(look)
+
+
+@attrs.frozen
+class Work:
+    """What tells a run's changes from those of others: when its steps were at work, and the paths known to be its."""
+
+    spans: tuple[tuple[float, float], ...] = ()
+    paths: tuple[str, ...] = ()
+
+    def covers(self, moment: float, slack: float) -> bool:
+        return any(began - slack <= moment <= ended for began, ended in self.spans)
+
+
+async def pack(git: Git, work: Work, *, whole: bool) -> Parcel | None:
+    """`git` is at the root. One that is not `whole` can tell what is missing, and cannot bring it back."""
+    found, known = {path: _status(git.folder / _unquoted(path)) for path in await _uncommitted(git)}, set(work.paths)
+    paths = [path for path, status in found.items() if path in known or work.covers(status.st_ctime, CLOCK_TICK)]
+    since = f"--max-age={int(min(work.spans)[0])}"
+    unpushed = (await git.attempt("rev-list", "--timestamp", since, "HEAD", "--not", "--remotes")).stdout.splitlines()
+    commits = [commit for at, commit in map(str.split, unpushed) if work.covers(int(at), 1)]
     if not (paths or commits) or not (head := await git.commit("HEAD")):
         return None
     if sum(found[path].st_size for path in paths) > LARGEST:
         raise GitFailed(f"The changed files are larger than {LARGEST >> 20} MiB.")
-    parcel = Parcel(head)
-    if commits:
+    parcel = Parcel(head, "" if commits else None)
+    if commits and whole:
         with scratch_file() as file:
             await git("bundle", "create", "--quiet", file, "HEAD", "--not", f"{commits[-1]}^@")
             parcel = attrs.evolve(parcel, bundle=_packed(file))
@@ -72,12 +102,14 @@ async def pack(git: Git, since: float) -> Parcel | None:
         words = ("update-index", "--add", "--remove", "--replace", "--stdin")
         await git(*words, input="".join(f"{path}\n" for path in paths), GIT_INDEX_FILE=str(index))
         tree = await git("write-tree", GIT_INDEX_FILE=str(index))
-        await git("diff-tree", "-p", "--binary", "--no-renames", f"--output={file}", head, tree)
-        return attrs.evolve(parcel, tree=tree, changed=await changes(git, head, tree), patch=_packed(file))
+        if whole:
+            await git("diff-tree", "-p", "--binary", "--no-renames", f"--output={file}", head, tree)
+            parcel = attrs.evolve(parcel, patch=_packed(file))
+        return attrs.evolve(parcel, tree=tree, changed=await changes(git, head, tree))
 
 
-async def _lacks_commits(git: Git, parcel: Parcel) -> bool:
-    if not parcel.bundle or await is_ancestor(git, parcel.head):
+async def lacks_commits(git: Git, parcel: Parcel) -> bool:
+    if parcel.bundle is None or await is_ancestor(git, parcel.head):
         return False
     return not await git.commit(parcel.head) or await is_ancestor(git, "HEAD", parcel.head)
 
@@ -94,14 +126,14 @@ async def lost_files(git: Git, parcel: Parcel) -> list[str]:
 
 async def missing(git: Git, parcel: Parcel) -> list[str]:
     """What is not in this checkout, for people."""
-    commits = [f"commit {parcel.head[:8]}"] if await _lacks_commits(git, parcel) else []
+    commits = [f"commit {parcel.head[:8]}"] if await lacks_commits(git, parcel) else []
     return commits + await lost_files(git, parcel)
 
 
 async def unpack(git: Git, parcel: Parcel) -> None:
     """Brings back what is missing. Git refuses what would overwrite other work."""
     with scratch_file() as file:
-        if parcel.bundle and await _lacks_commits(git, parcel):
+        if parcel.bundle and await lacks_commits(git, parcel):
             await git("bundle", "unbundle", _unpack(parcel.bundle, file))
             await git("merge", "--quiet", "--ff-only", parcel.head)
         if parcel.patch and (lost := set(await lost_files(git, parcel))):

@@ -56,6 +56,8 @@ def test_the_exit_status_tells_whether_every_row_completed(cli):
     assert printed(waiting.stdout) == [(1, "waiting"), (2, "completed")]
     assert "atomic answer" in waiting.stderr
     assert "Row 2 is failed" in cli(*rows("ask", "bad"), status=1).stderr
+    assert "--retry-failed" in cli(*rows("bad"), status=1).stderr
+    assert file_effects().count("bad") == 1
     assert "Row 2 (line 2): Input word" in cli(*rows("c", 2), status=2).stderr
     assert "c" not in file_effects()
 

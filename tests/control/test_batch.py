@@ -92,7 +92,7 @@ async def test_a_slow_row_holds_up_no_other_and_results_keep_their_order(batch, 
     assert (max(effects), result.runs) == (2, [])
 
 
-async def test_a_failure_or_a_gate_stops_no_other_row_and_the_next_call_continues_both(batch, journal):
+async def test_a_failure_or_a_gate_stops_no_other_row_and_a_failed_row_is_retried_only_when_asked(batch, journal):
     @workflow
     async def mixed(ctx, n: int):
         if n == 1:
@@ -104,7 +104,8 @@ async def test_a_failure_or_a_gate_stops_no_other_row_and_the_next_call_continue
     Path("needed").touch()
     async with open_runtime(journal=journal) as runtime:
         await runtime.answer(first.runs[1].run_id, True)
-    assert (await batch(mixed, numbers(1, 2, 3))).completed
+    assert (await batch(mixed, numbers(1, 2, 3))).statuses == {"failed": 1, "completed": 2}
+    assert (await batch(mixed, numbers(1, 2, 3), retry_failed=True)).completed
 
 
 async def test_the_budget_is_a_total_across_rows_and_calls_and_no_request_starts_past_it(batch):

@@ -3,6 +3,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import trio
 
 import atomic
 from atomic import WorkflowRunNotResumableError, workflow
@@ -182,3 +183,59 @@ async def test_a_fork_runs_tools_again_if_what_they_did_to_files_is_gone(reposit
     git("restore", "file")
     fork = await runtime.wait((await runtime.fork(run.run_id, replies={1: True})).run_id)
     assert (fork.status, Path("file").read_text()) == ("waiting", "1\n")
+
+
+def write_file():
+    Path("file").write_text("1\n")
+
+
+COMMIT = "echo 1 > file; git -c user.name=A -c user.email=a@b commit -qam Made"
+
+
+@workflow
+async def changing_by(ctx, way: str):
+    await (ctx.tool("change", write_file) if way == "tool" else ctx.shell("change", way))
+
+
+@pytest.mark.parametrize("way", ["tool", "echo 1 > file", COMMIT])
+async def test_a_fork_of_a_completed_run_reuses_a_tool_only_while_its_changes_are_present(repository, runtime, way):
+    first = git("rev-parse", "HEAD").strip()
+    run = await finish(runtime, changing_by, {"way": way})
+    await runtime.host.runs.until(lambda hosted: not hosted)
+    Path("unrelated").touch()
+    assert (await forked(runtime, run))[1] == []
+    git("reset", "-q", "--hard", first)
+    assert ((await forked(runtime, run))[1], Path("file").read_text()) == (["change"], "1\n")
+
+
+async def test_without_a_record_a_tool_that_may_write_runs_again_once_the_files_are_in_doubt(repository, runtime):
+    @workflow
+    async def killed(ctx):
+        await ctx.tool("compute", len, "abc")
+        await ctx.tool("change", write_file)
+        await ctx.task("look", "Look.")
+
+    runtime.host.before_release.clear()  # A killed process records nothing.
+    run = await finish(runtime, killed)
+    assert (await forked(runtime, run))[1] == []
+    await trio.sleep(0.02)  # A file's time comes from a coarser clock.
+    git("restore", "file")
+    assert ((await forked(runtime, run))[1], Path("file").read_text()) == (["change"], "1\n")
+
+
+async def test_a_forks_own_worktree_gets_the_commits_of_its_shell_steps(repository, runtime):
+    run = await finish(runtime, workflow(worktree=True)(changing_by.function), {"way": COMMIT})
+    fork, _ = await forked(runtime, run)
+    assert git("branch", "--list", "--format=%(subject)", f"atomic/{fork.run_id[:8]}/*") == "Made\n"
+
+
+async def test_what_others_write_between_its_steps_is_not_the_runs_to_keep_or_to_miss(repository, runtime):
+    run = await finish(runtime, changing)
+    await trio.sleep(0.02)  # A file's time comes from a coarser clock.
+    Path("secret").write_text("mine")
+    await runtime.unload(run.run_id)
+    state, _ = await runtime.host.state_of(run.run_id)
+    assert list(state.notes["parcel"]["changed"]) == ["file"]
+    Path("secret").unlink()
+    await runtime.answer(run.run_id, True)
+    assert (await resumed(runtime, run)).unwrap() == "1\n"

@@ -4,12 +4,18 @@ import gc
 import signal
 from pathlib import Path
 
+import pytest
 import trio
 
 import atomic
 from atomic import workflow
 from atomic.journal.state import RunState
 from tests.support import eventually, file_effects, finish, until, write_workflow
+
+
+@pytest.fixture(autouse=True)
+def quick_ticks(monkeypatch):
+    monkeypatch.setattr("atomic.control.worker.TICK", 0.02)
 
 
 @workflow

@@ -1,5 +1,7 @@
 import pytest
 
+from atomic.journal.postgres import PostgresStore
+from atomic.journal.schema import TABLES
 from tests.postgres.server import Server
 
 
@@ -11,5 +13,7 @@ def postgres(counterpart):
 
 @pytest.fixture
 def journal(postgres):
-    postgres.sql("drop schema if exists atomic cascade")
+    """Empty. Making the tables anew would take longer than most tests do."""
+    PostgresStore(postgres.url).close()
+    postgres.sql(";".join(f"delete from atomic.{table}" for table in TABLES))
     return postgres.url

@@ -1,5 +1,6 @@
 import contextlib
 import os
+import re
 import socket
 import subprocess
 import threading
@@ -33,6 +34,8 @@ def store(journal):
 class Flaky:
     """Stands between a store and the server, and drops the connection at the next commit, before or after it."""
 
+    MARKS = {"request": b"commit\0|with receipt", "reply": b"COMMIT\0|(?s:^1\0.*id\0.*SELECT 1\0Z\0{3}\5I)"}  # noqa: RUF012
+
     def __init__(self, port):
         self._port, self.drop = port, None
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -43,13 +46,13 @@ class Flaky:
         with contextlib.suppress(OSError):
             while client := self._listener.accept()[0]:
                 server = socket.create_connection(("127.0.0.1", self._port))
-                for way in ((client, server, b"commit\0", "request"), (server, client, b"COMMIT\0", "reply")):
+                for way in ((client, server, "request"), (server, client, "reply")):
                     threading.Thread(target=self._pass_on, args=way, daemon=True).start()
 
-    def _pass_on(self, source, sink, mark, what):
+    def _pass_on(self, source, sink, what):
         with contextlib.suppress(OSError), source:
             while data := source.recv(1 << 16):
-                if self.drop == what and mark in data:
+                if self.drop == what and re.search(self.MARKS[what], data):
                     self.drop = None
                     break
                 sink.sendall(data)
@@ -76,7 +79,23 @@ def test_a_commit_that_is_cut_off_is_applied_once(postgres, journal, lost):
         assert (line.drop, lease.fence, store.read(lease.run_id)) == (None, 2, [b"0", b"1"])
 
 
-def test_many_can_open_a_journal_that_does_not_exist_yet(journal):
+def test_a_claim_that_failed_and_yet_committed_does_not_keep_its_run(postgres, store, monkeypatch):
+    run_id = create(store, release=b"").run_id
+    monkeypatch.setattr(module, "PATIENCE", 0)
+    with (
+        contextlib.closing(Flaky(postgres.port)) as line,
+        contextlib.closing(PostgresStore(postgres.url_at(line.port), 600)) as unlucky,
+    ):
+        line.drop = "reply"
+        with pytest.raises(atomic.WorkflowRunStorageError):
+            unlucky.claim(run_id, owner := new_owner())
+        assert store.claim(run_id, new_owner()) == owner
+        unlucky.enlist(owner, None)  # Any transaction will do, such as the next renewal.
+        assert isinstance(store.claim(run_id, new_owner()), Lease)
+
+
+def test_many_can_open_a_journal_that_does_not_exist_yet(postgres, journal):
+    postgres.sql("drop schema atomic cascade")
     with ThreadPoolExecutor(8) as pool:
         stores = list(pool.map(PostgresStore, [journal] * 8))
     assert [store.list_runs(None, None, 1) for store in stores] == [[]] * 8
@@ -123,6 +142,7 @@ def test_a_newer_format_is_refused(postgres, journal, store):
     postgres.sql("update atomic.format set version = 99")
     with pytest.raises(atomic.WorkflowRunStorageError, match="newer version"):
         PostgresStore(journal)
+    postgres.sql("drop schema atomic cascade")
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ _NOT_COMPARED = {"asked": False}
 @attrs.define(eq=False)
 class Counter:
     ledger: Ledger = attrs.field(metadata=_NOT_COMPARED)
-    folder: Folder
+    folder: Folder = attrs.field(metadata=_NOT_COMPARED)
     stage: str
     turn: str | None = attrs.field(default=None, init=False, metadata=_NOT_COMPARED)
     """While its agent is at work, the journal's name for what that hands in."""
@@ -66,8 +66,8 @@ class Counter:
 
 @attrs.define(eq=False)
 class NodeCounter(Counter):
-    output: Path
-    problem: Path
+    output: Path = attrs.field(metadata=_NOT_COMPARED)
+    problem: Path = attrs.field(metadata=_NOT_COMPARED)
     patches: int
 
     @property
@@ -89,8 +89,8 @@ class NodeCounter(Counter):
 
 @attrs.define(eq=False)
 class ReplanCounter(Counter):
-    candidate: Path
-    decision: Path
+    candidate: Path = attrs.field(metadata=_NOT_COMPARED)
+    decision: Path = attrs.field(metadata=_NOT_COMPARED)
     plan: reading.Plan
     finished: frozenset[str]
 

@@ -1,10 +1,13 @@
 """Makes a plan's file a `Workflow`."""
 
 import base64
+import contextlib
+import functools
 import re
 from pathlib import Path
 from typing import Any
 
+from atomic.agent.services import Services
 from atomic.authoring.context import Context
 from atomic.authoring.definition import Workflow
 from atomic.authoring.plans.counter import pack
@@ -12,7 +15,8 @@ from atomic.authoring.plans.folder import Folder
 from atomic.authoring.plans.ledger import Ledger
 from atomic.authoring.plans.reading import Loaded, load, parse, place_of, refuse
 from atomic.authoring.plans.running import Execution, PlanResult
-from atomic.values.errors import InvalidInput
+from atomic.journal.events import RunCreated
+from atomic.values.errors import Blocked, InvalidInput
 
 
 def plan_in(path: Path) -> Workflow[Any]:
@@ -30,12 +34,32 @@ def _workflow(path: Path, name: str, loaded: Loaded | None) -> Workflow[Any]:
     async def plan(ctx: Context) -> PlanResult:
         ledger = Ledger(ctx)
         first = _recorded(ctx, ledger) or _record(ctx, ledger, path, loaded)
-        folder = Folder(first.cwd, f"{name[:100]}-{(await ctx.uuid()).hex[:8]}")
+        folder = Folder(first.cwd, f"{name[:100]}-{ctx.run_id[:8]}")
         ledger.keep("plan folder", str(folder.path))
         return await Execution(ctx, ledger, first, folder).run()
 
     description = parse(loaded.text).title if loaded else ""
-    return Workflow(name=name, description=description, function=plan, module={"__file__": str(path)})
+    verify = functools.partial(_verify, path, loaded)
+    return Workflow(name=name, description=description, function=plan, module={"__file__": str(path)}, verify=verify)
+
+
+def _verify(path: Path, loaded: Loaded | None, services: Services, created: RunCreated) -> None:
+    """Refuses an unknown agent or model. A missing key blocks the node, when it is reached."""
+    if not loaded and not path.is_relative_to(created.project):
+        raise InvalidInput(f"{path} is outside this project. Name the plan to fork with --workflow.")
+    problems, usual = [], created.agent or services.settings.get("defaultAgent", str, None)
+    for number, node in enumerate(parse((loaded or load(path)).text).nodes, 1):
+        try:
+            if (agent := node.agent or usual) not in (None, "atomic"):
+                from atomic.agent.external.table import check_agent
+
+                check_agent(services.settings, str(agent))
+            elif node.model not in (None, "auto"):
+                with contextlib.suppress(Blocked):
+                    services.catalog.resolve(node.model)
+        except InvalidInput as error:
+            problems.append(f"{place_of('node', number, node.title)}{'agent' if node.agent else 'model'}: {error}")
+    refuse(path, problems)
 
 
 def _recorded(ctx: Context, ledger: Ledger) -> Loaded | None:
@@ -48,18 +72,9 @@ def _recorded(ctx: Context, ledger: Ledger) -> Loaded | None:
 
 
 def _record(ctx: Context, ledger: Ledger, path: Path, loaded: Loaded | None) -> Loaded:
-    created = ledger.state.created
     if ledger.state.worktrees:
         raise InvalidInput("A plan works in the folder that its `cwd` names, so fork it without --restore-files.")
-    if created.forked_from and not loaded and not path.is_relative_to(created.project):
-        raise InvalidInput(f"{path} is outside this project. Name the plan to fork with --workflow.")
-    loaded, problems = loaded or load(path), []
-    for number, node in enumerate(parse(loaded.text).nodes, 1):
-        try:
-            ledger.check_choices(node)
-        except InvalidInput as error:
-            problems.append(f"{place_of('node', number, node.title)}{'agent' if node.agent else 'model'}: {error}")
-    refuse(path, problems)
+    loaded = loaded or load(path)
     handoffs = {name: pack(content) for name, content in loaded.handoffs.items()}
     note = {"definition": loaded.text, "cwd": str(loaded.cwd), "launchedIn": str(ctx.cwd), "handoffs": handoffs}
     ledger.keep("plan", note)

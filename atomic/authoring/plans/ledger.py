@@ -1,14 +1,16 @@
 """What a plan keeps in its run's journal beside the steps: its revisions, and what its agents hand in."""
 
-import contextlib
 from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, cast
 
 from atomic.actors.branch import Tail, nearest_branch
 from atomic.actors.run_control import steering
 from atomic.authoring.context import Context
-from atomic.authoring.plans.reading import Node
-from atomic.values.errors import Blocked, WorkflowRunControlError
+from atomic.values.errors import WorkflowRunControlError
 from atomic.values.records import Json
+
+if TYPE_CHECKING:
+    from atomic.authoring.rehearsing import Rehearser
 
 
 class Ledger:
@@ -17,6 +19,8 @@ class Ledger:
     def __init__(self, ctx: Context) -> None:
         self._ctx, self._steps, self.state = ctx, ctx._steps, ctx._steps.state
         self.rehearsing = bool(self._steps.understudy) and not self.state.created.forked_from
+        if self.rehearsing:
+            cast("Rehearser", self._steps.understudy).may_loop = False
 
     def get(self, name: str) -> Json:
         return self.state.notes.get(name)
@@ -50,14 +54,3 @@ class Ledger:
         """The next step follows these too, in the graph and for a fork."""
         branch = nearest_branch("A node")
         branch.tail = Tail.join([branch.tail, *tails], Tail())
-
-    def check_choices(self, node: Node) -> None:
-        """Raises `InvalidInput` for an unknown agent or model. A missing key blocks the node, when it is reached."""
-        services = self._steps.services
-        if (agent := node.agent or self._ctx.agent) not in (None, "atomic"):
-            from atomic.agent.external.table import check_agent
-
-            check_agent(services.settings, str(agent))
-        elif node.model not in (None, "auto"):
-            with contextlib.suppress(Blocked):
-                services.catalog.resolve(node.model)

@@ -49,10 +49,8 @@ class Execution:
             if not self._requests:
                 break
             await self._replan()
-        own = self._folder.path / f"results-{self._ctx.run_id[:8]}"  # A fork shares the rest of the folder.
-        outputs = {node.output: own / node.output for node in self._plan.nodes}
-        for name, file in () if self._ledger.rehearsing else outputs.items():
-            self._folder.write(file, self._handoffs[name])
+        outputs = {node.output: self._folder.handoff(node.output) for node in self._plan.nodes}
+        self._lay_out(*outputs)
         return PlanResult(self._plan.title, self._revision, outputs)
 
     def _take_ready(self) -> list[Node]:

@@ -100,9 +100,8 @@ async def test_resume_needs_neither_the_file_nor_the_handoffs_nor_a_second_submi
     async with agents({"Implement": ["Done."]}) as (runtime, model):
         await runtime.resume(run_id)
         folder = (await runtime.wait(run_id)).unwrap().handoffs["result.md"].parent
-    assert (folder.parent / "handoffs/requirements.md").read_text() == "Be fast."
     files = {file.name: file.read_text() for file in folder.iterdir()}
-    assert files == {"research.md": "Fine.", "result.md": "Built."}
+    assert files == {"requirements.md": "Be fast.", "research.md": "Fine.", "result.md": "Built."}
 
 
 @pytest.mark.parametrize("parallel", [False, True])
@@ -216,10 +215,30 @@ async def test_a_dry_run_shows_the_prompts_and_writes_nothing(project):
     assert not (project / "atomic-artifacts").exists()
 
 
-async def test_an_unknown_agent_stops_the_plan_before_its_first_node(agents):
-    async with agents({}) as (runtime, model):
-        run = await finish(runtime, write_plan(PLAN + node("Last", agent="clade")))
-    assert ("node 3 (Last), agent" in run.error.message, model.requests) == (True, [])
+async def test_a_dry_run_reaches_the_last_of_many_nodes_with_like_titles():
+    plan = write_plan('title = "T"\n' + "".join(node(f"Part {number}") for number in range(60)))
+    rehearsal = await atomic.run(plan, dry_run=True)
+    assert (rehearsal.status, len(rehearsal.prompts)) == ("completed", 60)
+
+
+@pytest.mark.parametrize("field", ["agent", "model"])
+async def test_an_unknown_agent_or_model_is_refused_before_a_run_exists(agents, field):
+    async with agents({}) as (runtime, _):
+        with pytest.raises(atomic.InvalidDefinition, match=rf"node 3 \(Last\), {field}"):
+            await runtime.start(write_plan(PLAN + node("Last", **{field: "no/such"})))
+        assert await runtime.list_runs() == []
+
+
+async def test_a_fork_leaves_the_unsubmitted_work_of_its_source_alone(agents):
+    subprocess.run(["git", "init", "-q"], check=True)
+    async with agents({"Implement": acts(writes("Half."))}) as (runtime, model):
+        run = await finish(runtime, write_plan())
+        draft = Path((await runtime.show_plan(run.run_id))["handoffs"], "result.md")
+        draft.write_text("The source's.")
+        model.requests.clear()
+        await runtime.wait((await runtime.fork(run.run_id)).run_id)
+    assert (asked(model), draft.read_text()) == (["Implement"], "The source's.")
+    assert str(draft.parent) not in model.requests[0].messages[0].text
 
 
 async def test_an_external_agent_submits_with_its_tool(journal, tmp_path_factory):
