@@ -15,6 +15,7 @@ from atomic.journal.replay import Key
 from atomic.journal.state import Node, RunState
 from atomic.values.budget import Budget
 from atomic.values.errors import NotReplayable
+from atomic.values.limits import LONGEST_NAME, name_too_long
 
 
 @attrs.define(eq=False, repr=False)
@@ -183,6 +184,8 @@ def nearest_branch(what: str) -> Branch:
 
 def current_branch(kind: str, name: str) -> Branch:
     """Refuses a call that replay could not repeat."""
+    if isinstance(name, str) and len(name) > LONGEST_NAME:
+        raise name_too_long(name)
     branch = PLACE.get()
     if type(branch) is not Branch:
         branch = nearest_branch(f"Step {name!r}")

@@ -27,6 +27,7 @@ from atomic.journal.replay import digest
 from atomic.values.budget import Budget
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput
+from atomic.values.limits import branches_of
 from atomic.values.records import Json, from_json
 from atomic.values.secrets import error_text
 
@@ -222,7 +223,7 @@ class Context:
         """Calls `fn` on each item in a branch of its own, and returns the results in the items' order."""
         if key is None and isinstance(items, set | frozenset):
             raise InvalidInput("A set has another order in every process, so replay could not follow. Sort it first.")
-        listed = list(items)
+        listed = branches_of(items)
         keys = range(len(listed)) if key is None else self._keys(map(key, listed))
         outcomes = check(failure_mode, FailureMode, "failure_mode") == "return"
         limit = whole(concurrency, "concurrency", 1)

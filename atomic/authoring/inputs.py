@@ -29,6 +29,15 @@ class Parameter:
     def required(self) -> bool:
         return self.default is REQUIRED
 
+    @property
+    def item(self) -> "Parameter | None":
+        """For a list, which may be given as one word for each item."""
+        members = typing.get_args(self.kind) if is_union(self.kind) else (self.kind,)
+        kinds = [each for each in members if each is not type(None)]
+        if len(kinds) == 1 and describe(kinds[0]) == "a list":
+            return Parameter(self.name, (*typing.get_args(kinds[0]), Any)[0])
+        return None
+
     def accept(self, given: object) -> Any:
         value = check(given, self.kind, f"Input {self.name}")
         for name, bound in self.bounds if value is not None else ():
@@ -133,6 +142,9 @@ def read_inputs(parameters: Sequence[Parameter], words: Sequence[str]) -> dict[s
             elif not equals:
                 text = rest.pop(0)
             found = {name: parameter.read(text)}
+            if (item := parameter.item) and not text.lstrip().startswith("[") and found[name] is not None:
+                earlier = given.pop(name) if isinstance(given.get(name), list) else []
+                found = {name: [*typing.cast("list[object]", earlier), item.read(text)]}
         if twice := sorted(found.keys() & given.keys()):
             raise InvalidInput(f"Input {twice[0]} is given twice.")
         given |= found

@@ -14,6 +14,7 @@ import click
 
 from atomic.values.errors import AtomicError, Blocked
 from atomic.values.records import to_json
+from atomic.values.setting_keys import unknown_keys
 from atomic.values.settings import Layer, Settings, agent_dir, find_project, is_trusted
 from atomic.values.terminal import printable
 
@@ -29,7 +30,9 @@ class Finding:
 
 
 def _settings(_: Settings) -> Iterator[Finding]:
-    files = [layer.source for layer in Settings.load(Path.cwd()).layers if layer.values]
+    layers = Settings.load(Path.cwd()).layers
+    yield from (Finding("warning", f"{each.source}: {line}") for each in layers for line in unknown_keys(each.values))
+    files = [layer.source for layer in layers if layer.values]
     yield Finding("ok", f"Read {' and '.join(files)}." if files else "All defaults.")
 
 

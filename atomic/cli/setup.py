@@ -13,6 +13,7 @@ import click
 from atomic.authoring.packages import Entry, Package, packages_of, with_selected
 from atomic.values.errors import InvalidInput
 from atomic.values.records import Json, to_json
+from atomic.values.setting_keys import unknown_keys
 from atomic.values.settings import Layer, Settings, agent_dir, find_project, read_config, set_trusted, write_config
 from atomic.values.spelling import did_you_mean
 from atomic.values.terminal import printable
@@ -222,12 +223,15 @@ def set_(key: str, value: str, local: bool) -> None:
         parsed = value
     *parents, last = key.split(".")
     with _editing(local) as (layer, values):
+        known = set(unknown_keys(whole := values))
         for parent in parents:
             if not isinstance(values := values.setdefault(parent, {}), dict):
                 raise InvalidInput(f"{parent} is {json.dumps(values)} in {layer.source}, so it has no {last}.")
         values[last] = parsed
         if parsed is None:
             del values[last]
+        elif mistakes := [line for line in unknown_keys(whole) if line not in known]:
+            raise InvalidInput(mistakes[0])
 
 
 @click.command("mcp-login")

@@ -68,7 +68,7 @@ class Inspection(Operations):
         statuses: Any = stored.get(status, [status])
         exact = status not in ("running", "crashed", "awaiting_input")
         found: list[RunView] = []
-        most, asking = limit if exact else 1 << 31, status == "awaiting_input"
+        most, asking = min(limit, 1 << 31) if exact else 1 << 31, status == "awaiting_input"
         for listing in await in_thread(lambda: host.store.list_runs(host.project, statuses, most, asking=asking)):
             view = await self._listed(listing)
             if view and (exact or (view.awaiting_input if status == "awaiting_input" else view.status == status)):

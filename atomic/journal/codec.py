@@ -22,6 +22,7 @@ import msgspec
 from atomic.journal.classes import Classes, undeclared
 from atomic.values.checking import is_pydantic
 from atomic.values.errors import NotStorable
+from atomic.values.limits import storable
 from atomic.values.records import Json, dump, load
 
 _SCALARS: dict[type, tuple[str, Callable[[Any], Json], Callable[[Json], object]]] = {
@@ -87,7 +88,7 @@ class Codec(Classes):
         """Raises `NotStorable`, naming the type."""
         kind = type(value)
         if kind in _AS_IS:
-            return value
+            return storable(value) if kind is int and value.bit_length() > 64 else value
         try:
             if (
                 kind in _NESTED
@@ -95,8 +96,8 @@ class Codec(Classes):
                 and len(value) > _FEW
                 and (copy := _copy_if_json(value)) is not None
             ):
-                return copy
-            return self._encode(value)
+                return storable(copy)
+            return storable(self._encode(value))
         except RecursionError:
             raise NotStorable("A value that contains itself, or is nested too deeply, cannot be stored.") from None
 

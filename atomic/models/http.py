@@ -17,7 +17,7 @@ from atomic.models.prices import published
 from atomic.models.protocol import Delta, Effort, ModelFailed, Request, Retrying
 from atomic.models.providers import USUAL_CONTEXT_WINDOW, Api, ModelSpec, Provider
 from atomic.models.wire import llama
-from atomic.models.wire.base import Reader, Wire
+from atomic.models.wire.base import MALFORMED, Reader, Wire
 from atomic.models.wire.completions import Completions
 from atomic.models.wire.messages import Messages
 from atomic.models.wire.responses import Responses
@@ -138,6 +138,8 @@ class HttpModel:
         except BaseException:
             await self._charge_for_cut(request, reader)
             raise
+        if reader.stop and not reader.is_sound():
+            reader.stop, problem = None, f"The answer is not {self._provider.api}."
         if reader.stop == "end" and _says_nothing(request, reader):
             reader.stop, problem = None, "The answer was empty."
         if reader.stop is None:
@@ -160,7 +162,7 @@ class HttpModel:
             async for event in events:
                 try:
                     progress = reader.read(event.data)
-                except (ValueError, LookupError, TypeError, AttributeError):
+                except MALFORMED:
                     sample = hide_keys(event.data)[:200]
                     raise RequestFailed("transient", f"An event is not {self._provider.api}: {sample!r}") from None
                 if progress and reader.stop:

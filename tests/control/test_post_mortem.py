@@ -87,9 +87,10 @@ async def test_a_finished_stage_leaves_memory_while_its_run_goes_on(journal, str
     before = alive()
     async with opened(journal, strict) as runtime:
         run = await finish(runtime, review)
-        assert (run.status, alive() <= before) == ("waiting", True)
+        assert run.status == "waiting"
+        await eventually(lambda: alive() <= before)
         await runtime.chat(run.run_id, "review", "Why?")
-        assert alive() <= before
+        await eventually(lambda: alive() <= before)
 
 
 async def test_a_tool_that_the_stage_had_replaced_is_not_given_back(journal, strict):

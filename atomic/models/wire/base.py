@@ -11,7 +11,7 @@ from typing import ClassVar, Literal, NamedTuple, TypeAlias
 import attrs
 import msgspec
 
-from atomic.models.protocol import Delta, Effort, Request
+from atomic.models.protocol import Delta, Effort, ModelFailed, Request
 from atomic.models.providers import ModelSpec, Provider
 from atomic.values.messages import AssistantMessage, Image, Message, Text, Thinking, ToolCall, ToolResult
 from atomic.values.records import Json, dump
@@ -20,6 +20,9 @@ from atomic.values.usage import Usage
 Stop: TypeAlias = Literal["end", "tool_use", "length", "refusal"]
 Part: TypeAlias = Text | Thinking | ToolCall
 
+LONGEST_ANSWER = 16_000_000
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+"""What reading JSON of the wrong shape raises."""
 _STALE_REASONING = r"signature|thinking.? blocks?|encrypted.content"
 
 
@@ -64,6 +67,11 @@ def inclusive_usage(prompt: int | None, output: int | None, details: Json) -> Us
     return Usage(max((prompt or 0) - read - write, 0), output or 0, read, write)
 
 
+def _is_plausible(usage: Usage) -> bool:
+    *counts, cost = attrs.astuple(usage)
+    return all(type(count) is int and 0 <= count < 2**53 for count in counts) and 0 <= cost < 2**53
+
+
 class Reader(abc.ABC):
     """Builds one answer from its stream."""
 
@@ -84,14 +92,28 @@ class Reader(abc.ABC):
         event = json.loads(data)
         if event.get("type") in ("ping", "keepalive"):
             return False
+        counted = self.usage
         self.take(event)
+        if (usage := self.usage) and usage is not counted and not _is_plausible(usage):
+            self.usage = counted
+            raise ValueError("Its usage is no count.")
         self.begun = True
         return True
 
     def show(self, kind: Literal["text", "thinking", "tool_call"], text: str) -> None:
         if text:
             self.streamed += len(text)
+            if self.streamed > LONGEST_ANSWER:
+                raise ModelFailed(f"The answer passed {LONGEST_ANSWER:,} characters, and was stopped.")
             self._show(Delta(kind, whole(text)))
+
+    def is_sound(self) -> bool:
+        """Whether the whole answer has the fields, and the types, that the journal and the next request need."""
+        try:
+            parts = self.content()
+        except MALFORMED:
+            return False
+        return all(type(part.id) is type(part.name) is str for part in parts if isinstance(part, ToolCall))
 
     @abc.abstractmethod
     def take(self, event: Json) -> None: ...
