@@ -33,11 +33,11 @@ def storable(data: Json) -> Json:
 
 
 def _is_too_deep(data: Json) -> bool:
-    level = [data]
-    for _ in range(DEEPEST_VALUE + 1):
-        if not (level := gc.get_referents(*level)):  # The items of every list and dict, found in C.
-            return False
-    return True
+    """`get_referents` finds the items of a whole level's lists and dicts in C."""
+    level, depth = [data], 0
+    while (level := gc.get_referents(*level)) and depth < DEEPEST_VALUE:
+        depth += 1
+    return bool(level)
 
 
 def name_too_long(name: str) -> InvalidInput:

@@ -22,6 +22,7 @@ Json: TypeAlias = Any
 T = TypeVar("T")
 
 
+@functools.lru_cache(1024)
 def camel(name: str) -> str:
     first, *rest = name.split("_")
     return first + "".join(map(str.capitalize, rest))
