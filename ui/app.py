@@ -75,8 +75,7 @@ class App:
         async with self.options.open_runtime(on_diagnostic=self._diagnose) as self.runtime:
             try:
                 async with trio.open_nursery() as self.nursery:
-                    with self._reporting():
-                        self.configure()
+                    self.configure()
                     self.refresh()
                     if self.main:
                         await self.main.live()
@@ -111,9 +110,12 @@ class App:
         return [*Settings.load(Path.cwd()).folders, *packages]
 
     def configure(self) -> None:
-        if name := Settings.load(Path.cwd()).get("theme", str, ""):
-            self.use_theme(name)
-        self.keys.read(agent_dir() / "keybindings.json")
+        """A mistake in the keys does not cost the theme, nor the other way round."""
+        with self._reporting():
+            self.keys.read(agent_dir() / "keybindings.json")
+        with self._reporting():
+            if name := Settings.load(Path.cwd()).get("theme", str, ""):
+                self.use_theme(name)
 
     def use_theme(self, name: str) -> None:
         self.theme, self._theme_name = load_theme(name, self.resource_folders), name

@@ -56,6 +56,7 @@ class Block:
         width, text = look.width - 2, self.text
         match self.role:
             case "user":
+                text = text if look.expanded else as_typed(text)
                 rows = _head(paragraph(text[:MOST_TEXT].strip("\n"), width - 1), 20, look)
                 rows = [[("muted", f"From {self.title}")], *rows] if self.title else rows
                 return [styled(fit(row, look.width), "on:surface") for row in hang(("accent bold", "❯ "), rows)]
@@ -108,6 +109,11 @@ class Block:
         elif self.text.strip():
             rows += _tail(self.text, width, look, "error" if self.style == "error" else "muted")
         return [shorten(head, look.width), *hang(("faint", "  ╰ "), rows)]
+
+
+def as_typed(message: str) -> str:
+    """With the command in place of the skill that it brought in."""
+    return re.sub(r'(?s)\A<skill name="([^"\n]+)" folder="[^\n]*">\n.*\n</skill>\n*', r"/skill:\1 ", message)
 
 
 def _reflowed(line: str, width: int) -> list[Line]:

@@ -13,7 +13,7 @@ from atomic.actors.requests import TaskView
 from atomic.control import background
 from atomic.control.views import PendingInput
 from atomic.system.repository import Repository
-from atomic.ui.cards import Look
+from atomic.ui.cards import Look, as_typed
 from atomic.ui.completion import Completion
 from atomic.ui.editor import Editor
 from atomic.ui.lines import Line, hang, hints, joined, length, rule, shorten, spread
@@ -100,7 +100,7 @@ class Chat(View):
 
     def restore(self, texts: Sequence[str]) -> None:
         if texts:
-            self.composer.set("\n\n".join(filter(None, [*texts, self.composer.text])))
+            self.composer.set("\n\n".join(filter(None, [*map(as_typed, texts), self.composer.text])))
 
     async def tasks(self, only: str | None = None) -> list[TaskView]:
         return background.list_tasks(self.session, only)
@@ -240,7 +240,7 @@ class Chat(View):
     def _above(self, width: int) -> list[Line]:
         queued = [("Steering", text) for text in self.transcript.steering]
         queued += [("Follow-up", text) for text in self.transcript.follow_up]
-        rows = [[("muted", f" ✉ {kind}: "), ("", one_line(text, 300))] for kind, text in queued[:4]]
+        rows = [[("muted", f" ✉ {kind}: "), ("", one_line(as_typed(text), 300))] for kind, text in queued[:4]]
         if queued:
             rows.append([("", "   "), *hints([(self.keys.label("app.message.dequeue"), "to edit")], width)])
         if len(queued) > 4:

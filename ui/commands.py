@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Literal
 
 from atomic.ui import workflows
+from atomic.ui.cards import as_typed
 from atomic.ui.dialogs import Picker, Row, TextDialog, confirm
 from atomic.ui.runs import ago
 from atomic.ui.tasks import inspect_tasks
@@ -121,11 +122,11 @@ async def fork(chat: "MainChat", _rest: str) -> None:
     session = await chat.ready()
     own = [each for each in session.transcript() if each.role == "user" and not each.sender]
     if (
-        entry := await _entry(chat, "Fork from", [Row(each.entry_id, one_line(each.text)) for each in own])
+        entry := await _entry(chat, "Fork from", [Row(each.entry_id, one_line(as_typed(each.text))) for each in own])
     ) is not None:
         forked = await session.fork(entry)
         if await chat.switch(forked.id):
-            chat.composer.set(forked.text or "")
+            chat.composer.set(as_typed(forked.text or ""))
 
 
 async def tree(chat: "MainChat", _rest: str) -> None:
@@ -134,7 +135,7 @@ async def tree(chat: "MainChat", _rest: str) -> None:
     rows = [
         Row(
             each.entry_id,
-            f"{'❯' if each.role == 'user' else '  ●'} {one_line(each.text)}",
+            f"{'❯' if each.role == 'user' else '  ●'} {one_line(as_typed(each.text))}",
             style="muted" * (not each.active),
         )
         for each in session.tree()
@@ -143,7 +144,7 @@ async def tree(chat: "MainChat", _rest: str) -> None:
     if (entry := await _entry(chat, "Go on from", rows)) is not None:
         text = await session.navigate(entry)
         chat.reread()
-        chat.composer.set(text or chat.composer.text)
+        chat.composer.set(as_typed(text or "") or chat.composer.text)
 
 
 async def compact(chat: "MainChat", query: str) -> None:

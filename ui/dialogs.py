@@ -26,7 +26,7 @@ class Dialog:
         """The field that typing goes to."""
         self.value: Any = None
         self.closed = trio.Event()
-        self._top, self._page = 0, 1
+        self._top = self._page = 0
 
     def finish(self, value: object) -> None:
         if not self.closed.is_set():
@@ -67,12 +67,16 @@ class Dialog:
     def draw(self, width: int, height: int) -> list[Line]:
         inner = width - 4
         text = [row for each in self.heading for row in paragraph(each, inner - 1, "muted")]
+        headed = len(text)
         text += paragraph(self.message, inner - 1, "bold") if self.message else []
+        asked = len(text)
         text += [[], *details] if (details := self.details(inner - 1)) else []
         problem = paragraph(self.problem, inner, "error")[:4] if self.problem else []
         room = height - 3 - len(problem)
         controls = self.controls(inner, max(1, room - min(len(text) + bool(text), room // 2)))
         room = max(1, room - len(controls) - 1)
+        if not self._page and not self._top:  # On a low screen, the question matters more than its heading.
+            self._top = clamp(asked - room, 0, headed)
         self._top, self._page = clamp(self._top, 0, len(text) - room), room * (len(text) > room)
         rows = [*window(text, self._top, inner, room), []] if text else []
         keys = [*self.hints(), ("esc", "close"), ("pgup/pgdn" if self._page else "", "scroll")]

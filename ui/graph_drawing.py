@@ -7,7 +7,7 @@ import attrs
 from atomic.control.drawing import MARKS
 from atomic.control.views import NodeView
 from atomic.ui.layout import Band, Layout, Unit, strokes
-from atomic.ui.lines import Line, Span, box, crop, fit, joined, length, plain, rule, spread, styled
+from atomic.ui.lines import Line, Span, abridged, box, crop, fit, joined, length, plain, rule, spread, styled
 from atomic.ui.runs import Tracked, cost, mark
 from atomic.ui.theme import STATUS_STYLES
 from atomic.values.terminal import one_line
@@ -73,7 +73,7 @@ class Drawing:
         run, node = self.run, self.run.nodes[step]
         status, focused, inner = run.status_of(node), step == self.focus, width - 4
         colour, took, spent = STATUS_STYLES[status], run.took(node), cost(node.usage)
-        words = "needs an answer" if status == "waiting" and node.kind != "timer" and inner > 16 else status
+        words = "needs an answer" if status == "waiting" and inner > 16 and run.asks(node) else status
         words += f" ×{node.attempts}" if node.attempts > 1 and node.kind == "tool" else ""
         if inner < _ROOMY and spent and words in ("running", "completed") and len(took + spent) + 3 <= inner:
             words, took, spent = took, spent, ""  # The mark alone says as much, and the model gets a row.
@@ -84,7 +84,7 @@ class Drawing:
             spread([self._about(node)], [("muted", spent)], inner),
         ]
         border = f"{colour} bold" if focused else "faint" if status == "completed" else colour
-        lines = box([("bold", run.name_of(node))], rows, width, f"{border} edge")
+        lines = box([("bold", abridged(run.name_of(node), width - 6))], rows, width, f"{border} edge")
         return (
             [[(s, t.translate(_HEAVY) if "edge" in s else t) for s, t in line] for line in lines] if focused else lines
         )
@@ -105,7 +105,10 @@ class Drawing:
             if second:
                 cell = spread([("", "  "), self._about(node)], [("muted", cost(node.usage))], size - 4)
             else:
-                name = [self._mark(run.status_of(node)), ("", run.name_of(node))]
+                name = [
+                    self._mark(run.status_of(node)),
+                    ("", abridged(run.name_of(node), size - 7 - len(run.took(node)))),
+                ]
                 cell = spread(name, [("warning", f"✉ {queued} " * bool(queued)), ("muted", run.took(node))], size - 4)
             focused = step == self.focus
             line += [("accent bold", "❯ " if focused and not second else "  ")]

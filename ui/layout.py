@@ -12,7 +12,7 @@ from statistics import fmean
 import attrs
 
 CARD_HEIGHT = 4
-_NARROWEST, _WIDEST, _GAP = 18, 32, 2
+_NARROWEST, _ROOMY, _WIDEST, _GAP = 18, 28, 32, 2
 _MOST_DETAILED = 8
 """A frame of at most so many steps gives each a second row."""
 UP, DOWN, LEFT, RIGHT = 1, 2, 4, 8
@@ -133,10 +133,12 @@ def _units(parents: Mapping[str, Sequence[str]], width: int) -> list[list[Unit]]
     most = max(1, width // (_NARROWEST + _GAP))
     widest = max((len(row) for row in rows.values() if len(row) <= most), default=1)
     card = max(_NARROWEST, min(_WIDEST, width // widest - _GAP)) // 2 * 2
-    layers = [
-        [_frame(row, layer, width)] if len(row) > most else [Unit([step], layer, card) for step in row]
-        for layer, row in sorted(rows.items())
-    ]
+
+    def cards(row: list[str], layer: int) -> list[Unit]:
+        """They are all as wide as those of the fullest layer, unless that is cramped."""
+        return [Unit([step], layer, max(card, min(_ROOMY, width // len(row) - _GAP) // 2 * 2)) for step in row]
+
+    layers = [[_frame(row, n, width)] if len(row) > most else cards(row, n) for n, row in sorted(rows.items())]
     unit_of = {step: unit for units in layers for unit in units for step in unit.steps}
     for layer, units in enumerate(layers):
         reached: dict[frozenset[Unit], tuple[Unit, ...]] = {}

@@ -73,6 +73,14 @@ def shorten(line: Line, width: int) -> Line:
     return [*kept, (kept[-1][0] if kept else "", "…")] if width > 0 else []
 
 
+def abridged(text: str, width: int) -> str:
+    """Cut in the middle, since names that begin alike differ at the end."""
+    if (size := cells(text)) <= width:
+        return text
+    end = (width - 1) // 2
+    return plain([*crop([("", text)], 0, width - 1 - end), ("", "…"), *crop([("", text)], size - end, end)])
+
+
 def fit(line: Line, width: int, fill: str = "") -> Line:
     """Exactly `width` cells of printable text."""
     line = shorten(line, width)

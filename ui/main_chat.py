@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from atomic.actors.core import Watched
 from atomic.ui import commands, leaving, onboarding, workflows
-from atomic.ui.cards import Block
+from atomic.ui.cards import Block, as_typed
 from atomic.ui.chat import Chat
 from atomic.ui.lines import Line
 from atomic.ui.panel import Panel
@@ -49,7 +49,7 @@ class MainChat(Chat):
                     early = self.transcript.blocks[1:] if first else []
                     with self.showing(session):
                         self.transcript.blocks += early
-                        said = [block.text for block in self.transcript.blocks if block.role == "user"]
+                        said = [as_typed(block.text) for block in self.transcript.blocks if block.role == "user"]
                         self.composer.history[:] = dict.fromkeys([*said, *self.composer.history])
                         self._opened.touch()
                         if first:

@@ -57,11 +57,11 @@ def code(source: str, language: str, width: int) -> list[Line]:
     source = clean(source).removesuffix("\n")
     lexer = _lexer(language) if language and len(source) < _MOST_HIGHLIGHTED else None
     rows: list[Line] = [[]]
-    for token, text in lexer.get_tokens(source) if lexer else [("", source)]:
+    for token, text in lexer.get_tokens(source + "\n") if lexer else [("", source + "\n")]:
         first, *others = text.split("\n")
         rows[-1].append((_style(token), first))
         rows += [[(_style(token), other)] for other in others]
-    return [part for row in rows for part in folded(row, width)]
+    return [part for row in rows[:-1] for part in folded(row, width)]
 
 
 def folded(row: Line, width: int) -> list[Line]:

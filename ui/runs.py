@@ -64,8 +64,11 @@ class Tracked:
     def status_of(self, node: NodeView) -> str:
         if node.status == "running" and self.view.status == "crashed":
             return "crashed"
-        asking = node.status == "running" and any(each.stage_id == node.id for each in self.view.awaiting_input)
-        return "waiting" if asking else node.status
+        idle = node.kind == "stage" and self.view.status == "waiting"
+        return "waiting" if node.status == "running" and (idle or self.asks(node)) else node.status
+
+    def asks(self, node: NodeView) -> bool:
+        return any(node.id in (each.prompt_id, each.stage_id) for each in self.view.awaiting_input)
 
     def name_of(self, node: NodeView) -> str:
         return f"{self.nodes[node.within].name} › {node.name}" if node.within in self.nodes else node.name

@@ -156,14 +156,15 @@ class StageChat(Chat):
         run, node = self._graph.run, self.node
         status = run.status_of(node)
         path: Line = [("muted", f"{run.view.name} › ")] if width >= 80 else []
-        right = [(STATUS_STYLES[status], status), ("muted", f"  {run.took(node)} ")]
+        right = [(STATUS_STYLES[status], status), ("muted", f"  {run.took(node)}".rstrip() + " ")]
         head = spread([("", " "), mark(status), *path, ("bold", run.name_of(node))], right, width)
         return [head, rule([], width), *super().body(width, max(1, height - 2))]
 
     def foot(self, width: int, height: int) -> list[Line]:
         node = self.node
         status = self._graph.run.status_of(node)
-        words = {"paused": "Enter resumes, with any message", "waiting": "Enter opens its question"}
+        waiting = "Enter opens its question" if self._graph.run.asks(node) else "Tell it how to go on"
+        words = {"paused": "Enter resumes, with any message", "waiting": waiting}
         self.placeholder = "Ask about its work" if status in ENDED else words.get(status, "Steer this stage")
         if not self.session:
             self.facts = [self.transcript.model or node.model or "", cost(node.usage)]

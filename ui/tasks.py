@@ -56,7 +56,8 @@ async def _inspect(chat: "Chat", task: TaskView) -> None:
 
     async def read() -> None:
         nonlocal task
-        task = next(iter(await chat.tasks(name)), {**task, "running": False, "outcome": "has ended"})
+        gone: TaskView = {**task, "running": False, "outcome": "has ended"}
+        task = next(iter(await chat.tasks(name)), gone)
         live = [*[Row("input", "Send it a line")] * (task["kind"] == "command"), Row("cancel", "Cancel it")]
         detail.replace([Row("", "Back"), *(live if task["running"] else [])])
 

@@ -40,7 +40,7 @@ async def detach(runtime: Runtime, run_id: str, options: dict[str, Any], package
                 start_new_session=True,
             )
         log.seek(start)
-        reply = load(done.stdout) if done.stdout else {"printed": log.read().decode(errors="replace").strip()}
+        reply: Json = load(done.stdout) if done.stdout else {"printed": log.read().decode(errors="replace").strip()}
     if "result" in reply:
         return from_json(reply["result"], Outcome)
     state, owner = await host.state_of(run_id)

@@ -79,9 +79,10 @@ def test_sessions_are_forked_resumed_and_walked_back(terminal, model):
     app.enter("Echo one")
     app.sees("Echo one", without=["Echo two", "Go on from"])
     app.enter("/tid")
-    app.sees("Sweep.", without=["to stop"])
+    app.sees("❯ /skill:tidy", "Echo", without=["to stop"])
     server.wait_for_requests(3)
     assert len(server.requests[-1].messages) == 3
+    assert "Sweep." in server.requests[-1].messages[-1].text
     for command, shown in [("/tasks", "Nothing runs"), ("/model", "200,000 tokens")]:
         app.enter(command)
         app.sees(shown)
@@ -150,3 +151,36 @@ def test_a_long_paste_is_one_draft_and_a_selection_is_copied(terminal, model):
     app.type(f"\x1b[<0;{x};{y}M\x1b[<32;{x + 7};{y}M\x1b[<0;{x + 7};{y}m")
     app.sees("Copied 8 characters")
     assert app("show-buffer") == "Received"
+
+
+def test_a_picked_session_scrolls_by_the_wheel_in_a_packages_theme(terminal, model, home):
+    model(["\n\n".join(f"line {number}." for number in range(40))])
+    (home / "kit/themes").mkdir(parents=True)
+    (home / "kit/themes/mint.json").write_text('{"colors": {"accent": "#5fd7af"}}')
+    (app := terminal()).start("-e", str(home / "kit"))
+    app.enter("count")
+    app.sees("line 39.", without=["to stop"])
+    app.enter("/theme mint")
+    app.until(lambda _: "38;5;79m" in app.screen(colours=True))
+    app.press("C-d")
+    app.sees("exit 0")
+
+    configure("keybindings.json", '{"app.exit": "f4"}')
+    app.start("--resume")
+    app.sees("Sessions", "count", "no theme 'mint'")
+    app.press("Enter")
+    app.sees("line 39.")
+    app.type("\x1b[<64;5;5M" * 30)
+    app.sees("line 0.", "for later lines")
+    app.press("F4")
+    app.sees("exit 0")
+
+
+def test_login_keeps_the_key_and_gives_the_chat_a_model(terminal, home):
+    (app := terminal()).start()
+    app.sees("No model is set up yet")
+    app.enter("a")
+    app.sees("Paste your API key")
+    app.enter("dummy-key")
+    app.sees("Saved the key", "anthropic/", without=["dummy-key"])
+    assert '"dummy-key"' in (home / ".atomic/agent/auth.json").read_text()

@@ -65,3 +65,10 @@ def test_a_fan_out_of_500_fits_the_width(width):
     assert layout.right - layout.left <= width
     assert layout.toward("start", 0, 1) in fan
     assert layout.toward("item-499", 0, 1) == "join"
+
+
+def test_two_parallel_steps_are_cards_side_by_side_at_40_columns():
+    layout = lay_out({"start": (), "a": ("start",), "b": ("start",)}, 40)
+    assert [unit.steps for unit in layout.bands[1].units] == [["a"], ["b"]]
+    assert layout.right - layout.left <= 40
+    assert layout.places["start"].width > layout.places["a"].width

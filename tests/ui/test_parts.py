@@ -12,10 +12,11 @@ from atomic.control.tool import offered
 from atomic.control.views import PendingInput, RunView
 from atomic.ui.cards import Block, Look
 from atomic.ui.commands import COMMANDS
+from atomic.ui.dialogs import confirm
 from atomic.ui.editor import Editor
 from atomic.ui.keys import DEFAULTS, Keys, canonical
-from atomic.ui.lines import CURSOR, fit, length, paragraph, plain
-from atomic.ui.markdown import Markdown
+from atomic.ui.lines import CURSOR, abridged, cells, fit, length, paragraph, plain
+from atomic.ui.markdown import Markdown, code
 from atomic.ui.panel import Panel
 from atomic.ui.runs import Tracked
 from atomic.ui.theme import load_theme
@@ -159,3 +160,19 @@ def test_the_manual_names_every_command_and_action():
     manual = (Path(__file__).parents[2] / "docs/app.md").read_text()
     names = [*(f"`/{name}" for name in COMMANDS), *(f"{action.removeprefix('tui.editor.')}`" for action in DEFAULTS)]
     assert [name for name in names if name not in manual] == []
+
+
+@given(texts, st.integers(3, 30))
+def test_an_abridged_name_fits_and_keeps_its_end(text, width):
+    name = abridged(text + "7", width)
+    assert cells(name) <= width and name.endswith("7")
+
+
+def test_the_last_line_of_a_diff_is_coloured_too():
+    assert ("success", "+two") in code("+one\n+two\n", "diff", 40)[-1]
+
+
+def test_a_low_screen_shows_the_question_before_its_heading():
+    dialog = confirm(Keys(), "Asking", "Merge it?")
+    dialog.heading = ["a run's id", "its name"]
+    assert "Merge it?" in "".join(map(plain, dialog.draw(40, 7)))

@@ -1,5 +1,7 @@
 """A plan in the real app."""
 
+import subprocess
+
 import atomic
 from atomic.testing import ScriptedModel
 from tests.authoring.plans.sample import ASKS_FOR_PATCH, REVISED, replans, submits, write_plan
@@ -13,3 +15,17 @@ def test_a_plans_graph_shows_its_phases_and_revisions(terminal):
     app.sees("Discovery", "Delivery", "Replanning", "v revisions")
     app.type("v")
     app.sees("applied as revision 2", "There is no index.", "Use SQL.", "+title = 'Verify'")
+
+
+def test_an_idle_node_goes_on_when_it_is_typed_to(terminal, model):
+    model(lambda request: "Heard v2" if any("use v2" in each.text for each in request.messages) else "Which API?")
+    started = subprocess.run(["atomic", "run", write_plan(), "--detach"], capture_output=True, text=True, check=True)
+    run_id = started.stdout.strip()
+    try:
+        subprocess.run(["atomic", "wait", run_id], capture_output=True)
+        (app := terminal()).start("attach", run_id, "Research")
+        app.sees("Which API?", "Tell it how to go on", without=["Working"])
+        app.enter("use v2")
+        app.sees("Heard v2")
+    finally:
+        subprocess.run(["atomic", "cancel", run_id], capture_output=True, check=True)
