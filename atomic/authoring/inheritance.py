@@ -15,7 +15,7 @@ from atomic.actors.writer import in_thread
 from atomic.agent.entries import Input, decode
 from atomic.journal.events import Spent
 from atomic.journal.fingerprints import UNKNOWN
-from atomic.journal.lineage import Lineage, key_of
+from atomic.journal.lineage import Lineage, Verdict, key_of
 from atomic.journal.replay import digest
 from atomic.journal.state import Node, RunState
 from atomic.system import snapshots
@@ -54,8 +54,8 @@ class Inheritance:
 
     def differs_only_in_folder(self, step: PromptStep, twin: Node) -> bool:
         """Each run of a plan has a folder of its own, which its prompts name."""
-        ours, theirs = (state.notes.get("plan folder") for state in (self._steps.state, self._source))
-        return bool(ours and theirs) and twin.start.digest == digest({"prompt": step.text.replace(ours, theirs)})
+        ours, theirs = (state.notes.get("plan folder", "") for state in (self._steps.state, self._source))
+        return bool(ours) and twin.start.digest == digest({"prompt": step.text.replace(ours, theirs)})
 
     def was_done_at_once(self, twin: Node) -> bool:
         """Whether its stage has ended with no other prompt, so that nothing will continue its conversation."""
@@ -110,11 +110,21 @@ class Inheritance:
     async def _bring(self, git: Git, files: Files) -> bool:
         """A worktree of the fork's own that is as the twin found it gets the twin's changes."""
         steps = self._steps
-        own = f"worktree {git.folder}" in steps.state.notes and not steps.live
+        own = f"worktree {git.folder}" in steps.state.notes and await self._has_files_to_itself()
         if not (own and files.after and await moment_of(steps.services, git.folder) == files.before):
             return False
         await snapshots.rewind(git, files.after.head, files.after.tree)
         return True
+
+    async def _has_files_to_itself(self) -> bool:
+        """Waits for the tools that only repeat their twins, as in making a sibling's worktree."""
+        steps = self._steps
+        await steps.log.flushed()
+        live = [node for node in steps.state.nodes if node.index in steps.live]
+        verdicts = [(node, Verdict(*steps.state.notes.get(f"fork {node.index}", [""]))) for node in live]
+        repeats = [node for node, verdict in verdicts if node.start.kind == "tool" and verdict.alike != "no"]
+        await steps.log.watched.until(lambda _: steps.stopping or all(node.outcome for node in repeats))
+        return all(node.outcome for node in live)
 
     async def finished(self, step: PromptStep, twin: Node) -> tuple[Json, Carry]:
         assert twin.outcome

@@ -109,10 +109,7 @@ class Reuse:
     def _has_own_worktree(self) -> bool:
         """One that a step has made afresh, and so holds nothing of what the source's tools did."""
         state = self._steps.state
-        return any(
-            not tree["temporary"] and not Path(state.created.cwd).is_relative_to(tree["path"])
-            for tree in state.worktrees
-        )
+        return any(not Path(state.created.cwd).is_relative_to(tree["path"]) for tree in state.worktrees)
 
     def _makes_worktree(self, step: ToolNode, twin: Node) -> bool:
         if not (twin.outcome and getattr(step.function, "__module__", "").startswith("atomic.authoring.")):

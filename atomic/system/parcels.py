@@ -61,7 +61,7 @@ async def may_have_lost_work(git: Git, since: float) -> bool:
     uncommitted, tracked = set(await _uncommitted(git)), set((await git("ls-files")).splitlines())
 
     def look() -> bool:
-        folders = {folder for path in uncommitted | tracked for folder in Path(_unquoted(path)).parents}
+        folders = {str(folder) for path in uncommitted | tracked for folder in Path(_unquoted(path)).parents}
         watched = [*folders, *map(_unquoted, tracked - uncommitted)]
         return any(_status(git.folder / path).st_ctime > since for path in watched)
 

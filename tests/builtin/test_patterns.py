@@ -261,3 +261,11 @@ async def test_a_design_is_refined_on_feedback_across_resumes(scripted):
         run = await answered(runtime, await finish(runtime, "design", ASK), False, "More blue.", True)
     assert run.unwrap().feedback == ["More blue."]
     assert "More blue." in run.result.preview.read_text()
+
+
+async def test_a_fork_of_a_tournament_pays_for_nothing_again_and_has_the_work_on_its_own_branch(succeed, scripted, git):
+    run = await succeed("tournament", {"attempts": 2})
+    async with scripted(SUCCESS["tournament"][1]) as runtime:
+        winner = (await runtime.wait((await runtime.fork(run.run_id)).run_id)).unwrap().winner
+    assert winner.branch != run.unwrap().winner.branch
+    assert (git(f"git show {winner.branch}:b.txt"), scripted.model.requests) == ("b\n", [])

@@ -1,6 +1,7 @@
 import dataclasses
 import functools
 import logging
+import os
 import re
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from atomic.journal.fingerprints import UNKNOWN, Fingerprints
+from atomic.journal.fingerprints import UNKNOWN, Fingerprints, may_write
 
 
 @dataclasses.dataclass
@@ -65,3 +66,24 @@ def test_a_loop_that_captures_an_ever_longer_list_gives_up_instead_of_going_quad
         seen.append("x" * 1000)
         last = prints.of_call(lambda: seen, (), {})
     assert last == UNKNOWN
+
+
+def save(path):
+    path.write_text("")
+
+
+@pytest.mark.parametrize(
+    ("function", "writes"),
+    [
+        (lambda: 1, False),
+        (len, False),
+        (Path("a").exists, False),
+        (lambda: [each(Path("a")) for each in (print, max)], False),
+        (functools.partial(save, Path("a")), True),
+        (Path("a").write_text, True),
+        (subprocess.run, True),
+        (os.remove, True),
+    ],
+)
+def test_a_fingerprint_tells_whether_its_tool_may_change_files(function, writes):
+    assert may_write(Fingerprints().of_call(function, (), {})) == writes

@@ -1,6 +1,8 @@
+import contextlib
+
+import psycopg
 import pytest
 
-from atomic.journal.postgres import PostgresStore
 from atomic.journal.schema import TABLES
 from tests.postgres.server import Server
 
@@ -14,6 +16,6 @@ def postgres(counterpart):
 @pytest.fixture
 def journal(postgres):
     """Empty. Making the tables anew would take longer than most tests do."""
-    PostgresStore(postgres.url).close()
-    postgres.sql(";".join(f"delete from atomic.{table}" for table in TABLES))
+    with contextlib.suppress(psycopg.errors.UndefinedTable):
+        postgres.sql(";".join(f"delete from atomic.{table}" for table in TABLES))
     return postgres.url

@@ -1,6 +1,7 @@
 """A private PostgreSQL server on the loopback address, which asks for a password."""
 
 import contextlib
+import hashlib
 import os
 import shutil
 import signal
@@ -31,7 +32,8 @@ class Server:
         return f"postgresql://atomic:{PASSWORD}@127.0.0.1:{port}/postgres?sslmode=disable"
 
     def __enter__(self):
-        (self._folder / "password").write_text(PASSWORD)
+        hashed = hashlib.md5(f"{PASSWORD}atomic".encode()).hexdigest()  # Much quicker to check than SCRAM.
+        (self._folder / "password").write_text(f"md5{hashed}")
         (self._folder / "password").chmod(0o644)
         command = [
             self._programs / "initdb",

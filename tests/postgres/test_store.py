@@ -94,8 +94,16 @@ def test_a_claim_that_failed_and_yet_committed_does_not_keep_its_run(postgres, s
         assert isinstance(store.claim(run_id, new_owner()), Lease)
 
 
+def test_a_lost_lease_refuses_only_its_own_rows_of_a_shared_commit(postgres, store):
+    lost, kept = create(store), create(store)
+    postgres.sql(f"update atomic.runs set fence = fence + 1 where id = {lost.row}")
+    rows = [(EVENTS, b"%d" % number) for number in range(1, 50)]
+    assert commit(store, Write(lost, rows), Write(kept, rows)) == {lost.run_id: "displaced"}
+    assert (store.count(lost.run_id), store.read(kept.run_id)[1:]) == (1, [body for _, body in rows])
+
+
 def test_many_can_open_a_journal_that_does_not_exist_yet(postgres, journal):
-    postgres.sql("drop schema atomic cascade")
+    postgres.sql("drop schema if exists atomic cascade")
     with ThreadPoolExecutor(8) as pool:
         stores = list(pool.map(PostgresStore, [journal] * 8))
     assert [store.list_runs(None, None, 1) for store in stores] == [[]] * 8
