@@ -8,7 +8,7 @@ import os
 import re
 import typing
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TextIO, TypeAlias
 
 from atomic.authoring.inputs import REQUIRED, Parameter
 from atomic.values.checking import check, is_union
@@ -42,20 +42,28 @@ def _file_rows(path: Any, inputs: Sequence[Parameter], ignore_extra: bool) -> It
     """A file whose first line begins with a brace is JSON Lines."""
     try:
         with open(0 if path == "-" else path, encoding="utf-8-sig", newline="", closefd=path != "-") as file:
-            top = list(itertools.islice(file, _HEADER_WITHIN))
+            lines = _bounded(file)
+            top = list(itertools.islice(lines, _HEADER_WITHIN))
             first = next((line.strip() for line in top if line.strip()), "")
             if re.match(r"\[\s*($|[{\]])", first):
                 raise InvalidInput("The file is one JSON array. Write one object on each line, as `jq -c '.[]'` does.")
             if first[:1] in ("{", ""):
-                yield from _json_rows(itertools.chain(top, file))
+                yield from _json_rows(itertools.chain(top, lines))
             else:
                 csv.field_size_limit(LARGEST_CELL)
                 skipped, separator = _find_header(top, inputs)
-                yield from _csv_rows(itertools.chain(top[skipped:], file), skipped, separator, inputs, ignore_extra)
+                yield from _csv_rows(itertools.chain(top[skipped:], lines), skipped, separator, inputs, ignore_extra)
     except UnicodeDecodeError:
         raise InvalidInput("The file is not UTF-8 text. From a spreadsheet, save it as CSV UTF-8.") from None
     except OSError as error:
         raise InvalidInput(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _bounded(file: TextIO) -> Iterator[str]:
+    while line := file.readline(LARGEST_CELL + 1):
+        if len(line) > LARGEST_CELL:
+            raise InvalidInput(f"A line of the file is longer than {LARGEST_CELL >> 20} MiB.")
+        yield line
 
 
 def _json_rows(lines: Iterable[str]) -> Iterator[Row]:

@@ -195,3 +195,8 @@ def test_any_text_survives_either_format(tmp_path_factory, texts, separator):
     assert [row for _, row in read_rows(path, ticket.inputs, False)] == rows
     path.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
     assert [row for _, row in read_rows(path, ticket.inputs, False)] == rows
+
+
+def test_an_endless_line_is_refused():
+    with pytest.raises(InvalidInput, match="longer than 64 MiB"):
+        list(read_rows("/dev/zero", ticket.inputs, False))
