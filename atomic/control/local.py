@@ -115,6 +115,13 @@ async def _send(owner: Owner, runtime: "Operations", operation: Operation, reque
     raise Disconnected("It did not reply.")
 
 
+def _is_repeatable(operation: Operation, request: Json) -> bool:
+    """Whether doing it twice is the same as once. An answer without an id might go to the next question."""
+    if operation.name in ("pause", "quit", "cancel", "resume"):
+        return not (request.get("stageId") or request.get("message"))
+    return not operation.mutates or operation.name == "relay" or bool(request.get("promptId"))
+
+
 async def forward(
     runtime: "Operations", operation: Operation, request: Json, elsewhere: Elsewhere, began: float
 ) -> tuple[Json] | None:
@@ -133,8 +140,7 @@ async def forward(
         await trio.sleep(min(0.25, 0.005 + (trio.current_time() - began) / 4))
         return None
     except Disconnected:
-        # A second `steer` would say it twice, and an answer without an id might go to the next question.
-        repeatable = operation.name not in ("answer", "steer") or request.get("promptId")
+        repeatable = _is_repeatable(operation, request)
         if repeatable and (trio.current_time() < began + PATIENCE or (await runtime.host.find(run_id)).owner != owner):
             return None
     unknown = f"{holder}, and did not reply. The outcome is unknown: see `atomic status {run_id[:8]}` before you retry."
