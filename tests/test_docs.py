@@ -81,7 +81,8 @@ def test_the_tests_in_the_docs_pass():
     Path("notes.py").write_text(blocks("python", ["docs/tutorial.md"])[0][1])
     for number, (_, code) in enumerate(TESTS):
         Path(f"test_{number}.py").write_text(code)
-    done = subprocess.run([sys.executable, "-m", "pytest", "-q", "-p", "no:hypothesispytest"], capture_output=True)
+    chosen = "not TestMyStore or test_a_key_names_one_run"  # tests/journal runs the rest on the same store.
+    done = subprocess.run([sys.executable, "-m", "pytest", "-q", "-k", chosen], capture_output=True)
     assert done.returncode == 0, done.stdout.decode()
 
 

@@ -266,6 +266,7 @@ def save(name, content):
 
 @fuzz
 @given(damaged(SETTINGS))
+@example({"sandbox": {"writable": ["~nobody-at-all"]}, "workflowPaths": ["~nobody-at-all"], "packages": ["\0"]})
 def test_wrong_settings_are_named_by_whatever_reads_them(values):
     save("settings.json", values)
     assert all(line.endswith((".", "?")) for line in unknown_keys(values))

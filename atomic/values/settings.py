@@ -78,6 +78,16 @@ def set_trusted(project: Path, trusted: bool) -> None:
     write_config(path, read_config(path) | {str(project): trusted})
 
 
+def _suits_the_os(value: Json) -> bool:
+    """Any text in a setting may become a path, an argument or a variable."""
+    try:
+        if isinstance(value, Mapping | list):
+            return all(map(_suits_the_os, value.values() if isinstance(value, Mapping) else value))
+        return not isinstance(value, str) or b"\0" not in os.fsencode(value)
+    except (UnicodeEncodeError, RecursionError):
+        return False
+
+
 @attrs.frozen
 class Layer:
     """One source of settings."""
@@ -98,6 +108,8 @@ class Layer:
                 return None
             else:
                 raise InvalidConfig(f"{self.source}: {'.'.join(parts[:depth])}: {mismatch(value, dict)}")
+        if not _suits_the_os(value):
+            raise InvalidConfig(f"{self.source}: {key} holds a NUL or half of a character, or is nested too deeply.")
         try:
             return None if value is None else from_json(value, kind, key)
         except InvalidInput as error:
