@@ -108,7 +108,7 @@ async def test_the_functions_that_need_a_run_work(journal, capsys):
             nursery.start_soon(names["steer"], endpoint.url, endpoint.token)
 
             async def steered():
-                runs = [await runtime.get_run(run_id) for run_id in runtime.host.runs.value]
+                runs = [await runtime.get_run(run_id) for run_id in list(runtime.host.runs.value)]
                 return "Use the v2 API." in json.dumps(to_json(runs))
 
             await eventually(steered)
