@@ -137,7 +137,7 @@ def _explain(state: RunState, error: BaseException) -> Failure:
     failure = failure_of(error)
     node = next((state.nodes[index] for index in failed_steps(error)), None)
     if node and node.error and node.error.message == failure.message:
-        if repr(node.start.name) not in failure.message:
-            failure.message = f"Step {node.start.name!r} failed: {failure.message}"
+        if repr(name := node.start.name) not in failure.message:
+            failure.message = f"Step {name!r} failed: {failure.message.removeprefix(f'{name}: ')}"
         failure.traceback = "" if node.error.code != "error" else failure.traceback + node.error.traceback
     return failure

@@ -60,6 +60,8 @@ class Starting(Operations):
         key: str | None,
     ) -> RunCreated:
         host = self.host
+        if not host.definitions:
+            self._report_unknown_settings()
         chosen = agent or workflow.agent or host.settings.get("defaultAgent", str, None)
         if chosen not in (None, "atomic"):
             from atomic.agent.external.table import check_agent
@@ -78,6 +80,15 @@ class Starting(Operations):
         if workflow.verify:
             workflow.verify(host.services, created)
         return created
+
+    def _report_unknown_settings(self) -> None:
+        """Before the first run, because a misspelt `budget` is no cap."""
+        for layer in self.host.settings.layers:
+            if layer.values:
+                from atomic.values.setting_keys import unknown_keys
+
+                for problem in unknown_keys(layer.values):
+                    self.host.services.diagnose(layer.source, problem)
 
     async def _launch(
         self,

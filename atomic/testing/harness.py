@@ -38,6 +38,8 @@ class Scene(TypedDict, total=False):
     """What the model says, as for `ScriptedModel`."""
     answers: Mapping[str, object]
     """By a gate's name or message, either of which may be a glob. A list has an answer for each time it is asked."""
+    messages: Mapping[str, Sequence[str]]
+    """What each `ctx.receive` gets, by its name, in order."""
     crash_at: str
     """A step that does its work, whereupon the process dies before the result is recorded."""
     deps: object
@@ -149,6 +151,9 @@ class Harness:
                 await trio.testing.wait_all_tasks_blocked()
                 idle = _reading()
                 run_id = await launch(runtime)
+                for name, texts in scene.get("messages", {}).items():
+                    for text in [texts] if isinstance(texts, str) else texts:
+                        await runtime.send(f"workflow:{run_id}/{name}", text)
                 await self._follow(runtime, run_id, scene.get("answers", {}), idle)
                 run = await runtime.get_run(run_id)
         if journal.dead:

@@ -282,3 +282,9 @@ async def test_a_graph_is_drawn_with_its_names_as_text(runtime):
     assert "\x1b" not in text + mermaid
     assert mermaid.count("-->") == 3
     assert "n1 & n2 --> n3" in mermaid
+
+
+async def test_a_misspelt_setting_is_reported_before_the_first_run(journal):
+    heard = []
+    await atomic.run(gated, journal=journal, settings={"budjet": {}}, on_diagnostic=lambda _, text: heard.append(text))
+    assert heard == ["There is no setting 'budjet'. Did you mean 'budget'?"]

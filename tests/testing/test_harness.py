@@ -87,3 +87,11 @@ def test_the_plugin_imports_nothing_until_it_is_used():
     )
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert loaded == ["atomic", "atomic.testing", "atomic.testing.plugin"]
+
+
+def test_a_workflow_gets_its_scripted_messages_in_order(atomic_harness):
+    @workflow
+    async def listening(ctx):
+        return [(await ctx.receive("ci")).message for _ in range(2)]
+
+    assert atomic_harness.run(listening, messages={"ci": ["red", "green"]}).unwrap() == ["red", "green"]
