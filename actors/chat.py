@@ -48,7 +48,7 @@ class Job(Ask[None]):
     scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
     done: trio.Event = attrs.Factory(trio.Event)
     result: Any = None
-    error: Exception | None = None
+    error: BaseException | None = None
 
 
 @attrs.frozen
@@ -159,7 +159,7 @@ class Chat(Actor[ChatMessage]):
             with job.scope:
                 job.result = await job.work()
         except* Exception as group:
-            job.error = lone(group)  # type: ignore[assignment]
+            job.error = lone(group)
         self._job = None
         job.done.set()
         self.changes.touch()

@@ -17,6 +17,7 @@ from atomic.ui.cards import Look, as_typed
 from atomic.ui.completion import Completion
 from atomic.ui.editor import Editor
 from atomic.ui.lines import Line, hang, hints, joined, length, rule, shorten, spread
+from atomic.ui.notices import add_notice
 from atomic.ui.questions import dialog_for
 from atomic.ui.runs import cost, span
 from atomic.ui.transcript import Transcript
@@ -30,18 +31,6 @@ if TYPE_CHECKING:
     from atomic.ui.app import App
 
 _TYPING_PAUSE = 0.7
-_HEADINGS = {"heartbeat": "is still running", "budget_warning": "is near its budget"}
-_NOTICES = {
-    "completed": "success",
-    "failed": "error",
-    "blocked": "error",
-    "awaiting_input": "question",
-    "budget_warning": "warning",
-    "paused": "warning",
-    "quit": "warning",
-    "cancelled": "muted",
-    "heartbeat": "muted",
-}
 
 
 @functools.lru_cache(8)
@@ -136,7 +125,7 @@ class Chat(View):
     def _heard(self, event: "SessionEvent") -> None:
         data = to_json(event)
         if event.tag == "workflow_notice":
-            self._notice(data["notice"])
+            add_notice(self.transcript, data["notice"])
         elif event.tag == "queue_update" and self.session:  # Of the queue, only the user's own messages are shown.
             own = [message for message in self.session.queued if not message.sender]
             data["steering"], data["followUp"] = ([m.text for m in own if m.when == w] for w in ("next_turn", "after"))
@@ -144,21 +133,6 @@ class Chat(View):
         if event.tag in ("message_end", "agent_end", "compaction_end"):
             self.read_facts()
         self.app.refresh()
-
-    def _notice(self, notice: Json) -> None:
-        run, kind, text = notice["runId"], notice["kind"], notice["text"]
-        connect, resume = f"/workflow connect {run}", f"/workflow resume {run}"
-        said = {"started": connect, "resumed": connect, "paused": resume, "quit": resume, "cancelled": ""}
-        text = said.get(kind, text.partition(f"(run {run})")[2].removeprefix(", which the user started,").strip(" ,"))
-        text = text.removeprefix("ended as completed.").removeprefix("failed.").removeprefix("is blocked.").strip()
-        text = text.removeprefix("is still running.").removeprefix("is near its budget.").strip()
-        text += f"\n{resume}" if kind in ("failed", "blocked") else ""
-        if kind != "awaiting_input":  # The panel shows the question, and clears it once it is answered.
-            title = f"{notice['name']} {_HEADINGS.get(kind, kind)} · {run[:8]}"
-            if kind == "heartbeat" and (last := self.transcript.blocks[-1]).title == title:
-                last.text = text
-            else:
-                self.transcript.add("notice", text, title, _NOTICES.get(kind, "accent"))
 
     async def until_not_typing(self) -> None:
         """So that words meant for the editor do not answer a question that has just come."""

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from atomic.authoring.plans import text
-from atomic.ui.lines import Line, box, clamp, hints, paragraph, window
-from atomic.ui.view import View
+from atomic.ui.lines import Line, hints, paragraph
+from atomic.ui.pager import Pager
 
 if TYPE_CHECKING:
     from atomic.ui.graph import GraphView
@@ -12,10 +12,10 @@ if TYPE_CHECKING:
 _STYLES = {"+": "success", "-": "error", "@": "faint"}
 
 
-class Revisions(View):
+class Revisions(Pager):
     def __init__(self, graph: "GraphView") -> None:
-        super().__init__(graph.app)
-        self._graph, self._text, self._top, self._page = graph, "", 0, 1
+        super().__init__(graph)
+        self._text = ""
 
     async def live(self) -> None:
         graph, runtime = self._graph, self.app.runtime
@@ -24,23 +24,13 @@ class Revisions(View):
             standing, history = await runtime.show_plan(graph.run_id), await runtime.revisions(graph.run_id)
             self._text = f"{text.standing(standing)}\n\n{text.history(history)}"
             self.app.refresh()
-            await graph.changes.until(lambda _, seen=seen: graph.run.view is not seen)  # type: ignore[misc]
-
-    def press(self, key: str) -> None:
-        moves = {"up": -1, "down": 1, "pageup": -self._page, "pagedown": self._page, "home": -1 << 30, "end": 1 << 30}
-        if key in ("escape", "ctrl+c"):
-            self.app.up()
-        self._top += moves.get(key, 0)
-
-    def scroll(self, across: int, down: int, y: int) -> None:
-        self._top += 3 * down
+            while graph.run.view is seen:
+                await graph.changes.changed()
 
     def body(self, width: int, height: int) -> list[Line]:
         lines = self._text.splitlines()
         rows = [row for line in lines for row in paragraph(line, width - 5, _STYLES.get(line[:1], "")) or [[]]]
-        self._page = max(1, height - 2)
-        self._top = clamp(self._top, 0, len(rows) - self._page)
-        return box([("bold", "Plan and revisions")], window(rows, self._top, width - 4, self._page), width)
+        return self._framed([("bold", "Plan and revisions")], rows, width, height)
 
     def foot(self, width: int, height: int) -> list[Line]:
         return [[("", " "), *hints([("ctrl+x", "graph"), ("↑↓", "scroll")], width - 1)]]

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 from atomic.control.inspection import StageDetail
 from atomic.ui.cards import MOST_TEXT
-from atomic.ui.lines import Line, box, clamp, hints, joined, paragraph, window
+from atomic.ui.lines import Line, hints, joined, paragraph
 from atomic.ui.markdown import code
+from atomic.ui.pager import Pager
 from atomic.ui.runs import mark
 from atomic.ui.theme import STATUS_STYLES
-from atomic.ui.view import View
 
 if TYPE_CHECKING:
     from atomic.ui.graph import GraphView
@@ -29,12 +29,11 @@ def _outcome(detail: StageDetail) -> tuple[str, str]:
     return json.dumps(result, indent=2, ensure_ascii=False), "json"
 
 
-class StepCard(View):
+class StepCard(Pager):
     def __init__(self, graph: "GraphView", step: str) -> None:
-        super().__init__(graph.app)
-        self._graph, self._step = graph, step
+        super().__init__(graph)
+        self._step, self._expanded, self._width = step, False, 0
         self._detail: StageDetail | None = None
-        self._expanded, self._top, self._page = False, 0, 1
         self._drawn: tuple[object, list[Line]] = None, []
 
     async def live(self) -> None:
@@ -43,18 +42,14 @@ class StepCard(View):
             node = graph.run.nodes[self._step]
             self._detail = await self.app.runtime.get_stage(graph.run_id, self._step)
             self.app.refresh()
-            await graph.changes.until(lambda _, seen=node: graph.run.nodes[self._step] != seen)  # type: ignore[misc]
+            while graph.run.nodes[self._step] == node:
+                await graph.changes.changed()
 
     def press(self, key: str) -> None:
-        moves = {"up": -1, "down": 1, "pageup": -self._page, "pagedown": self._page, "home": -1 << 30, "end": 1 << 30}
-        if key in ("escape", "ctrl+c"):
-            self.app.up()
-        elif self.keys.matches(key, "app.tools.expand"):
+        if self.keys.matches(key, "app.tools.expand"):
             self._expanded, self._top = not self._expanded, 0
-        self._top += moves.get(key, 0)
-
-    def scroll(self, across: int, down: int, y: int) -> None:
-        self._top += 3 * down
+        else:
+            super().press(key)
 
     def click(self, x: int, y: int) -> None:
         if x >= self._width - 3:
@@ -76,8 +71,6 @@ class StepCard(View):
         node = run.nodes[self._step]
         if detail and self._drawn[0] != (look := (id(detail), width, self._expanded)):
             self._drawn = look, self._rows(detail, width - 5)
-        self._page = max(1, height - 3)
-        self._top = clamp(self._top, 0, len(self._drawn[1]) - self._page)
         status, took = run.status_of(node), run.took(node)
         if status == "running":
             self.app.terminal.refresh_in(1)
@@ -89,10 +82,7 @@ class StepCard(View):
         facts += [("muted", f"{node.attempts} attempts" * (node.attempts > 1))]
         facts += [("muted", f"by {detail.settled_by}")] if detail and detail.settled_by else []
         title = [mark(status), ("bold", run.name_of(node)), ("muted", f"  {node.kind}")]
-        return [
-            *box(title, window(self._drawn[1], self._top, width - 4, self._page), width),
-            [("", "  "), *joined(facts)],
-        ]
+        return [*self._framed(title, self._drawn[1], width, height - 1), [("", "  "), *joined(facts)]]
 
     def foot(self, width: int, height: int) -> list[Line]:
         expand = self.keys.label("app.tools.expand"), "collapse" if self._expanded else "expand"

@@ -21,7 +21,7 @@ async def open_agent(
         async with open_native(options, history, host, services) as native:
             yield native
     else:
-        from atomic.agent.external import open_external
+        from atomic.agent.external.agent import open_external
 
         async with services.session(), open_external(options, history, host, services) as external:
             yield external

@@ -13,7 +13,7 @@ from atomic.agent.events import ToolEnd, ToolStart, ToolUpdate
 from atomic.agent.protocol import BudgetSpent
 from atomic.agent.resources import hooks
 from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
-from atomic.values.errors import AtomicError, Blocked
+from atomic.values.errors import Blocked
 from atomic.values.messages import Text, ToolCall, ToolResult
 from atomic.values.questions import Question
 from atomic.values.records import Json, dump, load
@@ -111,8 +111,7 @@ class Calls:
             refusal = refusal or f"There is no tool {call.name!r}.{did_you_mean(call.name, self.tools)}"
         self.desk.host.show(ToolStart(call.id, call.name, arguments))
         output = Output.of(refusal, is_error=True) if refusal else await _caught(self._guarded(call, arguments))
-        content = tuple(Text(hide_keys(part.text)) if isinstance(part, Text) else part for part in output.content)
-        result = ToolResult(call.id, call.name, content, output.is_error, _clean(output.details))
+        result = ToolResult(call.id, call.name, output.content_without_keys(), output.is_error, clean(output.details))
         await self.desk.record(result)
         self.desk.host.show(ToolEnd(result))
 
@@ -160,14 +159,12 @@ async def _caught(work: Awaitable[Output]) -> Output:
         return await work
     except (Blocked, BudgetSpent):
         raise
-    except (ToolError, AtomicError) as error:
-        return Output.of(str(error), is_error=True)
     except (Exception, SystemExit) as error:
-        return Output.of(f"{type(error).__name__}: {error}", is_error=True)
+        return Output.of_error(error)
 
 
-def _clean(details: Json) -> Json:
-    """Details as they will be read back, and without the providers' keys."""
-    if details is None:
+def clean(data: Json) -> Json:
+    """Data as it will be read back, and without the providers' keys."""
+    if data is None:
         return None
-    return load(hide_keys(dump(msgspec.to_builtins(details, str_keys=True, enc_hook=str)).decode()))
+    return load(hide_keys(dump(msgspec.to_builtins(data, str_keys=True, enc_hook=str)).decode()))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 import trio
 
-from atomic.actors.core import lone
+from atomic.actors.nurseries import unwrapped
 from atomic.cli import output
 from atomic.cli.derived import shared_options, users_runtime, with_runtime
 from atomic.control.runtime import Runtime
@@ -86,14 +86,11 @@ async def _until_signal(work: Callable[[Runtime], Awaitable[int]]) -> int:
         status = 128 + await anext(signals)
         nursery.cancel_scope.cancel()
 
-    try:
-        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
-            async with users_runtime() as runtime, trio.open_nursery() as nursery:
-                nursery.start_soon(watch)
-                status = await work(runtime)
-                nursery.cancel_scope.cancel()
-    except BaseExceptionGroup as group:
-        raise lone(group) from None
+    with unwrapped(), trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+        async with users_runtime() as runtime, trio.open_nursery() as nursery:
+            nursery.start_soon(watch)
+            status = await work(runtime)
+            nursery.cancel_scope.cancel()
     return status
 
 
@@ -158,13 +155,6 @@ def _with_library(work: "Callable[[Library], Awaitable[T]]") -> T:
     return with_runtime(lambda runtime: work(Library.of(runtime.host)))
 
 
-def _reply(text: str, data: object) -> None:
-    if output.wants_json():
-        output.print_json(to_json(data))
-    else:
-        output.show(text)
-
-
 @click.group(invoke_without_command=True, params=shared_options())
 @click.pass_context
 def sessions(ctx: click.Context) -> None:
@@ -173,7 +163,7 @@ def sessions(ctx: click.Context) -> None:
         infos = _with_library(lambda library: library.list())
         times = (time.strftime("%Y-%m-%d %H:%M", time.localtime(info.updated_at)) for info in infos)
         rows = (f"{info.id[:8]}  {at}  {one_line(info.title, 80)}" for info, at in zip(infos, times, strict=True))
-        _reply("\n".join(rows) or "This project has no sessions.", infos)
+        output.result("\n".join(rows) or "This project has no sessions.", to_json(infos))
 
 
 @sessions.command(params=shared_options())
@@ -182,7 +172,7 @@ def sessions(ctx: click.Context) -> None:
 def export(session: str, file: str) -> None:
     """Write a session to a new JSON Lines file."""
     path = _with_library(lambda library: library.export(session, file))
-    _reply(str(path), {"path": str(path)})
+    output.result(str(path), {"path": str(path)})
 
 
 @sessions.command("import", params=shared_options())
@@ -190,7 +180,7 @@ def export(session: str, file: str) -> None:
 def import_(file: str) -> None:
     """Store an exported session, and print its new id."""
     new = _with_library(lambda library: library.import_(file))
-    _reply(new, {"id": new})
+    output.result(new, {"id": new})
 
 
 @sessions.command(params=shared_options())
@@ -198,7 +188,7 @@ def import_(file: str) -> None:
 def fork(session: str) -> None:
     """Copy a session, and print the copy's id."""
     forked = _with_library(lambda library: library.fork(session))
-    _reply(forked.id, forked)
+    output.result(forked.id, to_json(forked))
 
 
 @sessions.command(params=shared_options())
@@ -206,4 +196,4 @@ def fork(session: str) -> None:
 def delete(session: str) -> None:
     """Remove a session that is not open. Its runs stay."""
     _with_library(lambda library: library.delete(session))
-    _reply("Deleted.", {"deleted": True})
+    output.result("Deleted.", {"deleted": True})

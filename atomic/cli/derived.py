@@ -148,7 +148,8 @@ def command_for(operation: Operation) -> click.Command:
 
         if operation.streams:
             output.reserve_stdout()
-            return with_runtime(ask)  # type: ignore[no-any-return]
+            with_runtime(ask)
+            return
         reply(result := with_runtime(ask))
         if getattr(result, "failed_runs", None):
             raise SystemExit(1)

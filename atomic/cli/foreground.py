@@ -223,10 +223,7 @@ def see_off(launch: Launch, detach: bool, queue: bool, patient: bool) -> NoRetur
 
 def _accepted(run: RunView) -> int:
     output.tell(f"Follow it with: atomic wait {run.run_id[:8]}")
-    if output.wants_json():
-        output.print_json(to_json(run))
-    else:
-        output.show(run.run_id)
+    output.result(run.run_id, to_json(run))
     return 0
 
 

@@ -61,7 +61,4 @@ def send(
         result = {"message": reply} if ask else load(reply)
     else:
         result = with_runtime(work)
-    if output.wants_json():
-        output.print_json(result)
-    else:
-        output.show(result["message"])
+    output.result(result["message"], result)

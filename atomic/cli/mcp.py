@@ -30,13 +30,11 @@ def mcp(port: int | None) -> None:
 
     async def listen(server: ToolServer, port: int) -> None:
         from atomic.agent.mcp.listening import serve_http
-        from atomic.serve.access import stored_token, token_file
+        from atomic.cli.serving import announce
+        from atomic.serve.access import stored_token
 
         async with serve_http(server, port, stored_token()) as endpoint:
-            if output.wants_json():
-                output.print_json({"url": endpoint.url, "token": endpoint.token})
-            else:
-                output.show(f"Serving on {endpoint.url}. The token is in {token_file()}. Ctrl+C stops.")
+            announce(endpoint.url, endpoint.token)
             await trio.sleep_forever()
 
     async def work(runtime: Runtime) -> None:

@@ -37,6 +37,14 @@ def show(text: str) -> None:
         print(printable(text), flush=True)
 
 
+def result(text: str, data: Json) -> None:
+    """A command's result: the text, or with `--json` the data."""
+    if wants_json():
+        print_json(data)
+    else:
+        show(text)
+
+
 def tell(text: str) -> None:
     """Never fails: the terminal may have closed."""
     with contextlib.suppress(OSError):

@@ -19,6 +19,10 @@ from atomic.values.errors import InvalidInput
 _FILE = click.Path(exists=True, dir_okay=False)
 
 
+def announce(url: str, token: str) -> None:
+    output.result(f"Serving on {url}. The token is in {token_file()}. Ctrl+C stops.", {"url": url, "token": token})
+
+
 def _tls(cert: str | None, key: str | None) -> ssl.SSLContext | None:
     if not (cert or key):
         return None
@@ -45,7 +49,7 @@ def serve(
     """Host this project's runs, and serve them and Intercom on a websocket."""
     if scope:
         token = token_for(stored_token(), scope)
-        return output.print_json({"token": token}) if output.wants_json() else output.show(token)
+        return output.result(token, {"token": token})
     from atomic.serve.endpoint import MOST_CONNECTIONS, open_endpoint
 
     tls = _tls(cert, key)
@@ -64,10 +68,7 @@ def serve(
                 open_endpoint(runtime, host=host, port=port, origins=origins, tls=tls) as endpoint,
                 working(runtime.acting_as("program"), None),
             ):
-                if output.wants_json():
-                    output.print_json({"url": endpoint.url, "token": endpoint.token})
-                else:
-                    output.show(f"Serving on {endpoint.url}. The token is in {token_file()}. Ctrl+C stops.")
+                announce(endpoint.url, endpoint.token)
                 await stopped.wait()
 
     with_runtime(work)

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from atomic.cli.derived import arguments_of, parameters_of, shared_options, users_runtime
+from atomic.cli.text import render
 from atomic.control.runtime import Runtime
 from atomic.control.table import Operation
 from atomic.values.errors import InvalidInput
@@ -20,12 +21,6 @@ def _parse(operation: Operation, words: Sequence[str]) -> dict[str, Any]:
     except click.UsageError as error:
         usage = " ".join(command.collect_usage_pieces(click.Context(command)))
         raise InvalidInput(f"{error.format_message()}\nUsage: /workflow {operation.name} {usage}") from None
-
-
-def _render(reply: Any) -> str:
-    from atomic.cli.text import render
-
-    return render(reply)
 
 
 def open_app(url: str | None = None, **options: Any) -> None:
@@ -48,7 +43,7 @@ def open_app(url: str | None = None, **options: Any) -> None:
         return connect(str(url), token)
 
     opener: Any = remote if url else users_runtime
-    main(Options(open_runtime=opener, parse=_parse, render=_render, detach=detach, **options))
+    main(Options(open_runtime=opener, parse=_parse, render=render, detach=detach, **options))
 
 
 _url = click.option("--url", metavar="URL", help="The endpoint of an `atomic serve`. Its token is ATOMIC_TOKEN.")

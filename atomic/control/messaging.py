@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 import attrs
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from atomic.agent.protocol import Incoming
     from atomic.control.intercom.exchange import Exchange
     from atomic.control.intercom.mailbox import Mailbox
+    from atomic.control.runtime import Runtime
 
 
 @attrs.frozen
@@ -43,7 +44,7 @@ class Messaging(Operations):
         def exchange() -> "Exchange":
             from atomic.control.intercom.exchange import Exchange
 
-            return Exchange(self)
+            return Exchange(cast("Runtime", self))
 
         def equip(*arguments: Any) -> contextlib.AbstractAsyncContextManager[Any]:
             from atomic.control.intercom.stages import equip

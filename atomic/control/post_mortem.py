@@ -1,7 +1,7 @@
 """Chat with a finished stage. What is said is kept apart from the run, which never changes."""
 
 import contextlib
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, cast
 
 from atomic.control.base import Operations, RunId, StageId
 from atomic.control.table import operation
@@ -9,6 +9,7 @@ from atomic.control.table import operation
 if TYPE_CHECKING:
     from atomic.control.follow_ups import FollowUps
     from atomic.control.presenter import HumanInput
+    from atomic.control.runtime import Runtime
     from atomic.control.session import Session
 
 
@@ -25,12 +26,12 @@ class PostMortem(Operations):
         return self._follow_ups[0]
 
     def open_post_mortem(
-        self: Any, run_id: str, stage_id: str, *, human_input: "HumanInput | None" = None
+        self, run_id: str, stage_id: str, *, human_input: "HumanInput | None" = None
     ) -> "contextlib.AbstractAsyncContextManager[Session]":
         """A session that goes on from a finished stage's conversation, with its folder, model, tools and sandbox."""
-        return self._post_mortems().open(self, run_id, stage_id, human_input)  # type: ignore[no-any-return]
+        return self._post_mortems().open(cast("Runtime", self), run_id, stage_id, human_input)
 
     @operation(mutates=True)
-    async def chat(self: Any, run_id: RunId, stage_id: StageId, message: Annotated[str, "What to ask"]) -> str:
+    async def chat(self, run_id: RunId, stage_id: StageId, message: Annotated[str, "What to ask"]) -> str:
         """Ask a finished stage's agent one question, and get its answer. The run does not change."""
-        return await self._post_mortems().ask(self, run_id, stage_id, message)  # type: ignore[no-any-return]
+        return await self._post_mortems().ask(cast("Runtime", self), run_id, stage_id, message)

@@ -74,7 +74,7 @@ class Connection:
                     async for item in items:
                         await self.peer.notify("workflow.item", {"subscription": number, "item": to_json(item)})
         except Exception as error:
-            ending["error"] = error_json(lone(error))  # type: ignore[arg-type]
+            ending["error"] = error_json(lone(error))
         del self._subscriptions[number]
         with contextlib.suppress(Disconnected):
             await self.peer.notify("workflow.end", ending)

@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 import trio
 
-from atomic.actors.chat import Job, SessionClosed
+from atomic.actors.chat import SessionClosed
 from atomic.actors.chat_store import SessionInfo
 from atomic.actors.core import Overrun
 from atomic.agent.conversation import Conversation, TranscriptEntry, TreeEntry
@@ -138,16 +138,14 @@ class Session(Talk):
 
     async def compact(self, query: str = "", *, share: float = 0.4) -> CompactionEnd | None:
         """Drops old lines until about `share` is left, keeping first those with words of `query`."""
-        job = Job(functools.partial(self._native.compact, query, share=share))
-        return await self._outcome(await self._start(job))  # type: ignore[no-any-return]
+        return await self._do(functools.partial(self._native.compact, query, share=share))
 
     def tree(self) -> list[TreeEntry]:
         return self._conversation.tree()
 
     async def navigate(self, entry_id: int) -> str | None:
         """Goes on from an entry of any branch. For a user's message it goes to just before, and returns the text."""
-        job = Job(functools.partial(self._native.navigate, entry_id))
-        return await self._outcome(await self._start(job))  # type: ignore[no-any-return]
+        return await self._do(functools.partial(self._native.navigate, entry_id))
 
     async def fork(self, entry_id: int | None = None) -> Forked:
         """Stores a copy up to an entry, or of all. Open it with `resume=` its id, and `storage=` this `library`."""

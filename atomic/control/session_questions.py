@@ -42,7 +42,8 @@ class Questions:
         if not (adapter := human if callable(human) else getattr(human, question.kind, None)):
             raise HumanInputUnavailable(f"Nobody is here to answer {question.message!r}.")
         prompt_id = str(uuid.uuid4())
-        request = PendingInput(prompt_id=prompt_id, name="chat", run_id=self._session_id, **_fields(question))
+        fields = attrs.asdict(question, recurse=False)
+        request = PendingInput(prompt_id=prompt_id, name="chat", run_id=self._session_id, **fields)
         asked = self._open[prompt_id] = _Open(question, request)
         self._audience.publish(QuestionAsked(request))
         try:
@@ -74,7 +75,3 @@ class Questions:
         """Those that are open go unanswered."""
         for asked in self._open.values():
             asked.scope.cancel()
-
-
-def _fields(question: Question) -> dict[str, Json]:
-    return attrs.asdict(question, recurse=False)

@@ -3,8 +3,8 @@
 import contextlib
 import os
 import uuid
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import attrs
 import trio
@@ -25,6 +25,7 @@ from atomic.values.messages import Image
 if TYPE_CHECKING:
     from atomic.control.runtime import Runtime
 
+T = TypeVar("T")
 Images = Sequence[Image | str | os.PathLike[str]]
 """Each is an `Image`, or the path of a file."""
 WhenBusy = Literal["steer", "follow_up"]
@@ -143,6 +144,11 @@ class Talk:
             await self.wait_until_idle()
             if said == len(self._chat.log.history):
                 return
+
+    async def _do(self, work: Callable[[], Awaitable[T]]) -> T | None:
+        """Does it as the chat's one job. `None` if it was aborted."""
+        result: T | None = await self._outcome(await self._start(Job(work)))
+        return result
 
     async def _start(self, job: Job) -> Job:
         await trio.lowlevel.checkpoint_if_cancelled()

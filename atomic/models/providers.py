@@ -22,6 +22,10 @@ USUAL_EFFORTS: tuple[Effort, ...] = ("low", "medium", "high")
 USUAL_CONTEXT_WINDOW = 128_000
 
 
+def nearest_effort(wanted: Effort, offered: tuple[Effort, ...]) -> Effort | None:
+    return min(offered, key=lambda level: abs(EFFORTS.index(level) - EFFORTS.index(wanted)), default=None)
+
+
 @attrs.frozen
 class ModelSpec:
     id: str = attrs.field(validator=min_len(1))
@@ -42,7 +46,7 @@ class ModelSpec:
     def nearest(self, effort: Effort | None) -> Effort | None:
         if effort is None or self.reasoning is None:
             return effort
-        return min(self.efforts, key=lambda level: abs(EFFORTS.index(level) - EFFORTS.index(effort)), default=None)
+        return nearest_effort(effort, self.efforts)
 
 
 @attrs.frozen

@@ -9,7 +9,7 @@ import attrs
 from atomic.models.catalog import AUTO, Catalog, ModelInfo, split_effort
 from atomic.models.prices import published
 from atomic.models.protocol import Account, Effort, Model, ModelFailed, Request, ToolSpec
-from atomic.models.providers import EFFORTS
+from atomic.models.providers import EFFORTS, nearest_effort
 from atomic.values.errors import Blocked, InvalidInput, StageFailed
 from atomic.values.messages import AssistantMessage, Message, Text, ToolResult, UserMessage
 from atomic.values.records import Json, dump, from_json, load
@@ -152,8 +152,7 @@ def revalidate(
 def _at(model: ModelInfo, effort: Effort | None, constraints: Constraints) -> str:
     """Where efforts are constrained, a model gets the nearest that is allowed, and never its provider's default."""
     if constraints.allowed_efforts != EFFORTS and (allowed := model.available_thinking_levels):
-        place = EFFORTS.index(effort or "medium")
-        effort = min(allowed, key=lambda each: abs(EFFORTS.index(each) - place))
+        effort = nearest_effort(effort or "medium", allowed)
     elif effort not in constraints.allowed_efforts:
         effort = None
     return f"{model.full_id}:{effort}" if effort else model.full_id

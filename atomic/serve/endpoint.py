@@ -11,6 +11,7 @@ import wsproto.utilities
 from trio_websocket import ConnectionClosed, wrap_server_stream
 
 from atomic.actors.core import lone
+from atomic.actors.nurseries import unwrapped
 from atomic.control.runtime import Runtime
 from atomic.serve.access import SUBPROTOCOL, admit, stored_token
 from atomic.serve.frames import LARGEST_FRAME, LimitedFrames
@@ -99,11 +100,9 @@ async def open_endpoint(
     place = f"[{host}]" if ":" in host else host
     url = f"{'wss' if tls else 'ws'}://{place}:{listeners[0].socket.getsockname()[1]}"
     endpoint = Endpoint(url, token, runtime, origins, tls)
-    try:
+    with unwrapped():
         async with trio.open_nursery() as nursery:
             for listener in listeners:
                 nursery.start_soon(accept_forever, listener, endpoint.serve)
             yield endpoint
             nursery.cancel_scope.cancel()
-    except BaseExceptionGroup as group:
-        raise lone(group) from None

@@ -46,7 +46,7 @@ class RpcError(AtomicError):
         return self
 
 
-def error_json(error: Exception) -> Json:
+def error_json(error: BaseException) -> Json:
     """The `data` of an error, which `--json` and the `workflow` tool give too."""
     if not isinstance(error, AtomicError):
         return {"code": "internal_error", "message": repr(error)}
@@ -102,9 +102,13 @@ def notification(method: str, params: Json) -> bytes:
     return dump({"jsonrpc": "2.0", "method": method, "params": params})
 
 
-def _refusal(number: Json, code: int, message: str, data: Json = None) -> bytes:
+def refusal(number: Json, code: int, message: str, data: Json = None) -> Json:
     error = {"code": code, "message": message} | ({"data": data} if data else {})
-    return dump({"jsonrpc": "2.0", "id": number, "error": error})
+    return {"jsonrpc": "2.0", "id": number, "error": error}
+
+
+def _refused(number: Json, code: int, message: str, data: Json = None) -> bytes:
+    return dump(refusal(number, code, message, data))
 
 
 class Peer:
@@ -187,12 +191,12 @@ class Peer:
         try:
             message: Json = load(data)
         except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
-            return await self._send(_refusal(None, PARSE_ERROR, f"The message is not JSON: {error}"))
+            return await self._send(_refused(None, PARSE_ERROR, f"The message is not JSON: {error}"))
         match message:
             case {"method": str(method), "id": str() | int() | float() as number}:
                 if self._requests >= MOST_REQUESTS:
                     busy = f"More than {MOST_REQUESTS} requests are in progress."
-                    return await self._send(_refusal(number, REFUSED, busy))
+                    return await self._send(_refused(number, REFUSED, busy))
                 self._requests += 1
                 nursery.start_soon(self._serve, number, method, message.get("params", {}), name="request")
             case {"method": str(method)} if "id" not in message:
@@ -205,16 +209,16 @@ class Peer:
             case _:
                 number = message.get("id") if isinstance(message, dict) else None
                 advice = "Send one JSON-RPC object, whose `method` is a string and whose `id` is a string or a number."
-                await self._send(_refusal(number if isinstance(number, str | int) else None, INVALID_REQUEST, advice))
+                await self._send(_refused(number if isinstance(number, str | int) else None, INVALID_REQUEST, advice))
 
     async def _serve(self, number: Json, method: str, params: Json) -> None:
         try:
             reply = dump({"jsonrpc": "2.0", "id": number, "result": await self._on_request(method, params)})
         except RpcError as error:
-            reply = _refusal(number, error.number, str(error), error.data)
+            reply = _refused(number, error.number, str(error), error.data)
         except Exception as error:
             known, data = REFUSED if isinstance(error, AtomicError) else INTERNAL_ERROR, error_json(error)
-            reply = _refusal(
+            reply = _refused(
                 number, INVALID_PARAMS if isinstance(error, InvalidInput) else known, data["message"], data
             )
         try:

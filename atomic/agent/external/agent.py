@@ -48,9 +48,10 @@ class ExternalAgent(BaseAgent):
 
 
 @contextlib.asynccontextmanager
-async def opened(
+async def open_external(
     options: AgentOptions, history: Sequence[bytes], host: Host, services: Services
 ) -> AsyncIterator[ExternalAgent]:
+    """The program starts with the first prompt. Raises `InvalidInput` for an option that it cannot honour."""
     row = row_for(services.settings, str(options.agent))
     asked = toolbox.custom_tools(options)
     sandbox = await trio.to_thread.run_sync(Sandbox, services.settings, options.cwd, services.hidden, options.sandbox)

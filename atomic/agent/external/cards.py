@@ -5,19 +5,15 @@ from collections.abc import Collection
 
 import attrs
 
-from atomic.agent.calls import UNKNOWN
+from atomic.agent.calls import UNKNOWN, clean
 from atomic.agent.external.launch import SERVER
 from atomic.agent.tools.diffs import unified_diff
 from atomic.values.messages import Text, ToolCall, ToolResult
-from atomic.values.records import Json, dump, load
+from atomic.values.records import Json, dump
 from atomic.values.secrets import hide_keys
 
 _SERVED = rf"(?:mcp(?:__|\.))?{SERVER}(?:__|[-_./]|: )([\w-]+)|([\w-]+) \({SERVER} MCP Server\)"
 _LONGEST_RESULT = 50_000
-
-
-def clean(data: Json) -> Json:
-    return load(hide_keys(dump(data).decode()))
 
 
 @attrs.define(eq=False)

@@ -110,7 +110,7 @@ class Link:
         finally:
             self._calls, self._last_call = self._calls - 1, trio.current_time()
         if name == structured.NAME and output.is_error:
-            self.rejected.append(str(getattr(output.content[0], "text", "")))
+            self.rejected.append(output.text)
         elif name == structured.NAME:
             self.handed_in = call.arguments
         return output

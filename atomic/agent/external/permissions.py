@@ -8,9 +8,10 @@ from collections.abc import Collection
 
 import attrs
 
+from atomic.agent.calls import clean
 from atomic.agent.desk import Desk
 from atomic.agent.entries import Note
-from atomic.agent.external.cards import Card, clean
+from atomic.agent.external.cards import Card
 from atomic.system.policy import real
 from atomic.system.sandbox import Sandbox
 from atomic.values.questions import Question

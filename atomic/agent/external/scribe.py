@@ -4,9 +4,10 @@ import re
 from collections.abc import Collection
 from typing import Literal
 
+from atomic.agent.calls import clean
 from atomic.agent.desk import Desk
 from atomic.agent.events import Notice, ToolEnd, ToolStart, ToolUpdate
-from atomic.agent.external.cards import Card, clean
+from atomic.agent.external.cards import Card
 from atomic.agent.external.table import Row
 from atomic.agent.tools import structured
 from atomic.models.protocol import Delta, Retrying

@@ -3,7 +3,7 @@
 import contextlib
 import tempfile
 from collections.abc import AsyncIterator, Sequence
-from typing import TypeAlias, get_args
+from typing import TypeAlias
 
 import attrs
 import trio
@@ -17,7 +17,7 @@ from atomic.agent.external.table import Row
 from atomic.agent.mcp.listening import serve_command, serve_http
 from atomic.agent.mcp.server import ToolServer, parse
 from atomic.agent.tools.protocol import Tool
-from atomic.models.protocol import Effort
+from atomic.models.catalog import split_effort
 from atomic.system.jsonrpc import no_methods
 from atomic.values.errors import AtomicError, StageFailed
 from atomic.values.records import Json, from_json, to_json
@@ -123,8 +123,9 @@ class Session:
     async def _choose_model(self, offered: list[Json]) -> None:
         options = self._desk.options
         model, effort = str(options.model or ""), options.thinking
-        if not self._row.model_flag and model.rpartition(":")[2] in get_args(Effort):
-            model, _, effort = model.rpartition(":")  # type: ignore[assignment]
+        if not self._row.model_flag:
+            model, named = split_effort(model)
+            effort = named or effort
         if model and not self._row.model_flag:
             offered = await self._select(offered, "model", model)
         if effort:

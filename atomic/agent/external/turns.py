@@ -182,7 +182,7 @@ class Turns:
     async def _record_result(self, scribe: Scribe, model: str, arguments: Json) -> AssistantMessage:
         call = ToolCall(f"result_{uuid.uuid4().hex[:12]}", structured.NAME, dump(arguments).decode())
         await self.desk.record(reply := AssistantMessage((*scribe.last_words(), call), model, stop="tool_use"))
-        await self.desk.record(ToolResult(call.id, call.name, (Text("The result was accepted."),)))
+        await self.desk.record(ToolResult(call.id, call.name, (Text(structured.ACCEPTED),)))
         return reply
 
 

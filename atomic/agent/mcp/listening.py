@@ -13,8 +13,8 @@ import h11
 import trio
 
 from atomic.agent.mcp import relay
-from atomic.agent.mcp.server import Connection, ToolServer, parse, refusal, serve_stream
-from atomic.system.jsonrpc import INVALID_REQUEST, LARGEST_MESSAGE
+from atomic.agent.mcp.server import Connection, ToolServer, parse, serve_stream
+from atomic.system.jsonrpc import INVALID_REQUEST, LARGEST_MESSAGE, refusal
 from atomic.values.records import Json, dump
 
 _MOST_SESSIONS = 256

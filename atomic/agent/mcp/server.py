@@ -10,11 +10,9 @@ import attrs
 import msgspec
 import trio
 
-from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
+from atomic.agent.tools.protocol import Call, Output, Tool
 from atomic.system import jsonrpc
-from atomic.system.jsonrpc import Disconnected, Lines, RpcError
-from atomic.values.errors import AtomicError
-from atomic.values.messages import Text
+from atomic.system.jsonrpc import Disconnected, Lines, RpcError, refusal
 from atomic.values.records import Json, dump, load, to_json
 from atomic.values.secrets import hide_keys
 from atomic.values.spelling import did_you_mean
@@ -171,26 +169,19 @@ class Connection:
 
 
 async def outcome(work: Awaitable[Output]) -> Output:
-    """A tool's failure is a result, which the client's model can act on."""
+    """The tool's output, or else its failure as one."""
     try:
         return await work
-    except (ToolError, AtomicError) as error:
-        return Output.of(str(error), is_error=True)
     except (Exception, SystemExit) as error:
-        return Output.of(f"{type(error).__name__}: {error}", is_error=True)
+        return Output.of_error(error)
 
 
 def _result(output: Output) -> Json:
-    parts = [Text(hide_keys(part.text)) if isinstance(part, Text) else part for part in output.content]
-    result = {"content": list(map(to_json, parts)), "isError": output.is_error}
+    result = {"content": list(map(to_json, output.content_without_keys())), "isError": output.is_error}
     match output.details:
         case {"structuredContent": dict(data)}:
             result["structuredContent"] = data
     return result
-
-
-def refusal(number: Json, code: int, message: str) -> Json:
-    return {"jsonrpc": "2.0", "id": number, "error": {"code": code, "message": message}}
 
 
 def parse(data: bytes) -> Json:
@@ -216,8 +207,7 @@ async def serve_stream(server: ToolServer, stream: trio.abc.Stream) -> None:
         nursery.start_soon(write)
         with contextlib.suppress(Disconnected):
             while True:
-                if (line := await lines.receive()).strip():
-                    nursery.start_soon(connection.handle, parse(line), outgoing.send)
+                nursery.start_soon(connection.handle, parse(await lines.receive()), outgoing.send)
         nursery.cancel_scope.cancel()
 
 

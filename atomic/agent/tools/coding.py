@@ -31,11 +31,6 @@ _READ_ONLY = ("read", "grep", "find", "ls")
 class CodingTools:
     tools: list[Tool]
     tasks: Tasks
-    sandbox: Sandbox
-
-    async def halt(self) -> None:
-        """Stops everything that this agent's shell has running, and waits until it is gone."""
-        await self.tasks.halt()
 
 
 @contextlib.asynccontextmanager
@@ -46,12 +41,11 @@ async def open_coding_tools(
     *,
     env: Mapping[str, str] | None = None,
     readable: Sequence[Path] = (),
-    delegated: bool = False,
 ) -> AsyncIterator[CodingTools]:
     """One agent's tools. Leaving the block stops what they left running.
 
     `env` is added to the shell's environment. `readable` names what it may reach inside a hidden folder, such as its
-    stage's own socket. `delegated` marks a subagent, for admission.
+    stage's own socket.
     """
     search_key = os.path.expandvars(services.settings.get("web.search.apiKey", str, ""))
     for key in (*services.api_keys.values(), search_key, *(os.environ.get(name, "") for name in SEARCH_KEY_VARIABLES)):
@@ -60,14 +54,14 @@ async def open_coding_tools(
         services.settings, cwd, services.hidden, sandbox, readable=lambda: [*readable, *services.packages()]
     )
     workspace = Workspace(real(cwd), confinement)
-    tasks = Tasks(workspace, services.processes, services.nursery, env or {}, delegated)
+    tasks = Tasks(workspace, services.processes, services.nursery, env or {})
     reading, editing, shell = Reading(workspace), Editing(workspace), Shell(tasks)
-    searching = Searching(workspace, services.processes, delegated)
+    searching = Searching(workspace, services.processes)
     functions: list[Callable[..., Any]] = [reading.read, editing.write, editing.edit, shell.bash]
     functions += [searching.grep, searching.find, reading.ls, shell.tasks]
     tools = [function_tool(fn, concurrent=fn.__name__ in _READ_ONLY, camel_case=True) for fn in functions]
     try:
-        yield CodingTools(tools, tasks, confinement)
+        yield CodingTools(tools, tasks)
     finally:
         await tasks.halt()
         await confinement.disarm()  # The file tools can write git data that a command has pointed to.

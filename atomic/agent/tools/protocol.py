@@ -6,8 +6,10 @@ from typing import Protocol
 import attrs
 
 from atomic.models.protocol import ToolSpec
+from atomic.values.errors import AtomicError
 from atomic.values.messages import Image, Text
 from atomic.values.records import Json
+from atomic.values.secrets import hide_keys
 
 
 class ToolError(Exception):
@@ -23,6 +25,19 @@ class Output:
     @classmethod
     def of(cls, text: str, *, is_error: bool = False, details: Json = None) -> "Output":
         return cls((Text(text),), is_error, details)
+
+    @classmethod
+    def of_error(cls, error: BaseException) -> "Output":
+        """A tool's failure is a result, which the model can act on."""
+        explained = isinstance(error, ToolError | AtomicError)
+        return cls.of(str(error) if explained else f"{type(error).__name__}: {error}", is_error=True)
+
+    @property
+    def text(self) -> str:
+        return "".join(part.text for part in self.content if isinstance(part, Text))
+
+    def content_without_keys(self) -> tuple[Text | Image, ...]:
+        return tuple(Text(hide_keys(part.text)) if isinstance(part, Text) else part for part in self.content)
 
 
 @attrs.frozen

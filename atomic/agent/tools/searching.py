@@ -34,7 +34,6 @@ def ripgrep() -> str:
 class Searching:
     workspace: Workspace
     processes: Processes
-    delegated: bool = False
 
     async def grep(
         self,
@@ -112,7 +111,7 @@ class Searching:
             errors.extend(chunk[: 4000 - len(errors)])
 
         pipe = subprocess.PIPE
-        async with self.processes.open(command, cwd=folder, stdout=pipe, stderr=pipe, delegated=self.delegated) as rg:
+        async with self.processes.open(command, cwd=folder, stdout=pipe, stderr=pipe) as rg:
             with enough:
                 await read_until(rg.wait, {rg.stdout: take, rg.stderr: complain})
         if rg.returncode == 2 and errors and not found:

@@ -9,6 +9,7 @@ from atomic.values.errors import InvalidInput
 from atomic.values.records import Json
 
 NAME = "structured_output"
+ACCEPTED = "The result was accepted."
 _DESCRIPTION = (
     "Hand in the result of the task. A program reads it, and does not read your messages. "
     "Call this once, on its own, when all other work is done: it ends the task."
@@ -17,7 +18,6 @@ _DESCRIPTION = (
 
 class StructuredOutput:
     concurrent = False
-    resumable = True
 
     def __init__(self, schema: Any) -> None:
         self._schema = schema
@@ -42,4 +42,4 @@ class StructuredOutput:
             self.value(call.arguments)
         except InvalidInput as error:
             raise ToolError(f"The result does not fit the schema. Correct it and call {NAME} again.\n{error}") from None
-        return Output.of("The result was accepted.")
+        return Output.of(ACCEPTED)

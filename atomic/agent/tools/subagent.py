@@ -15,7 +15,6 @@ from atomic.agent.protocol import AgentOptions, Answer, BudgetSpent, Host, Incom
 from atomic.agent.tools.function import function_tool
 from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
 from atomic.values.errors import Blocked, InvalidInput
-from atomic.values.messages import Text
 from atomic.values.questions import Question
 from atomic.values.records import Json, from_json, load, to_json
 from atomic.values.spelling import did_you_mean
@@ -115,7 +114,7 @@ class Subagents:
         await together(functools.partial(run, each) for each in planned)
         if len(planned) == 1:
             return reports[planned[0].id]
-        rows = (f"## Task {n} ({each.agent})\n{_text(reports[each.id])}" for n, each in enumerate(planned, 1))
+        rows = (f"## Task {n} ({each.agent})\n{reports[each.id].text}" for n, each in enumerate(planned, 1))
         return Output.of("\n\n".join(rows), is_error=all(report.is_error for report in reports.values()))
 
     def _plan(self, task_id: str, text: str, agent: str | None, tools: list[str] | None) -> Task:
@@ -179,7 +178,7 @@ class Subagents:
     async def _background(self, task: Task, scope: trio.CancelScope) -> None:
         try:
             with scope:
-                self._report(task, _text(await self._run(task)))
+                self._report(task, (await self._run(task)).text)
         except trio.Cancelled:
             raise
         except BaseException as error:  # It is the parent's to raise, and must not end the whole runtime.
@@ -213,7 +212,3 @@ class Subagents:
             scope.cancel()
         while self._running:
             await self._desk.inbox.changed.wait()
-
-
-def _text(output: Output) -> str:
-    return "".join(part.text for part in output.content if isinstance(part, Text))

@@ -75,7 +75,6 @@ class Tasks:
     _processes: Processes
     _nursery: trio.Nursery
     _env: Mapping[str, str] = attrs.Factory(dict)
-    _delegated: bool = False
     on_end: Callable[[Task], object] | None = None
     """Called when a background command ends, unless it was cancelled or `wait` is about to report it."""
     _running: set[Task] = attrs.field(factory=set, init=False)
@@ -187,7 +186,6 @@ class Tasks:
             stdin=subprocess.PIPE if task.background else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            delegated=self._delegated,
         ) as process:
             task.stdin = process.stdin
             task.started.set()

@@ -6,12 +6,13 @@ import os
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import trio
 
-from atomic.actors.core import Watched, lone
+from atomic.actors.core import Watched
 from atomic.actors.mailbox import incoming
+from atomic.actors.nurseries import unwrapped
 from atomic.actors.writer import in_thread
 from atomic.control.intercom import letters
 from atomic.control.intercom.letters import Undeliverable
@@ -26,6 +27,7 @@ from atomic.values.records import from_json
 if TYPE_CHECKING:
     from atomic.agent.protocol import Incoming
     from atomic.control.intercom.office import Office
+    from atomic.control.runtime import Runtime
 
 POLL_INTERVAL = 0.25
 Kind = Literal["chat", "subagent", "external", "command"]
@@ -34,7 +36,7 @@ Reader = Callable[[int, Posted], Awaitable[None]]
 
 
 class Exchange:
-    def __init__(self, runtime: Any) -> None:
+    def __init__(self, runtime: "Runtime") -> None:
         self.runtime, self.host = runtime, runtime.host
         self._notices = Watched(0)
         """How many are on their way to senders."""
@@ -88,12 +90,11 @@ class Exchange:
                 mailbox.supervisor, mailbox.run_id = parent.address, parent.run_id
             for question in office.questions(name):
                 mailbox.take(question)
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(reading.pump, mailbox.take, read)
-                yield mailbox
-                nursery.cancel_scope.cancel()
-        except BaseExceptionGroup as group:
-            raise lone(group) from None
+            with unwrapped():
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(reading.pump, mailbox.take, read)
+                    yield mailbox
+                    nursery.cancel_scope.cancel()
         finally:
             with trio.move_on_after(5, shield=True), contextlib.suppress(AtomicError):
                 await office.leave(name, forget=kind in ("subagent", "command"))
@@ -116,7 +117,7 @@ class Exchange:
 
     async def route(self, letter: Posted, own_run: str | None = None) -> Sent:
         if letter.to.startswith(addresses.PREFIX):
-            return await self.runtime.relay(addresses.parse(letter.to)[0], letters.sealed(letter))  # type: ignore[no-any-return]
+            return await self.runtime.relay(addresses.parse(letter.to)[0], letters.sealed(letter))
         if letter.to.startswith("group:"):
             from atomic.control.intercom.groups import broadcast
 

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import trio
 
-from atomic.actors.core import Watched, lone
+from atomic.actors.core import Watched
+from atomic.actors.nurseries import unwrapped
 from atomic.control.intercom import letters
 from atomic.control.intercom.letters import Unanswered, Undeliverable
 from atomic.control.messaging import Sent
@@ -162,13 +163,11 @@ class Mailbox:
         raise Unanswered(f"{letter.to} did not reply within {timeout:g} seconds.")
 
     async def _answer_of_stage(self, letter: Posted) -> Posted:
-        try:
+        with unwrapped():
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self.exchange.watch_afar, letter, self.take)
                 reply = await self._answer_to(letter)
                 nursery.cancel_scope.cancel()
-        except BaseExceptionGroup as group:
-            raise lone(group) from None
         return reply
 
     async def _answer_to(self, letter: Posted) -> Posted:

@@ -12,7 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import attrs
 import filelock
@@ -46,9 +46,9 @@ class Session:
 
 
 @attrs.define
-class _Job:
-    work: Callable[[sqlite3.Connection], Any]
-    result: Any = None
+class _Job(Generic[T]):
+    work: Callable[[sqlite3.Connection], T]
+    result: T = attrs.field(init=False)
     error: AtomicError | None = None
 
     def perform(self, db: sqlite3.Connection) -> None:
@@ -69,7 +69,7 @@ class Office:
         """Cursors for the next commit to record."""
         self._fresh: dict[tuple[str, int], Posted] = {}
         """The messages of the last commit, which most readers take at once."""
-        self._jobs: Watched[list[_Job]] = Watched([])
+        self._jobs: Watched[list[_Job[Any]]] = Watched([])
         self._committed = trio.Event()
         self._host, self._stack = host, contextlib.ExitStack()
         self._bell = str(private_folder() / f"{host.owner.id}.bell")
@@ -196,7 +196,7 @@ class Office:
         await self._committed.wait()
         if job.error:
             raise job.error
-        return job.result  # type: ignore[no-any-return]
+        return job.result
 
     async def register(self, name: str, kind: str, groups: list[str], holder: str | None) -> tuple[int, int, list[str]]:
         """The cursors of its last message and of the last that it was handed, and its groups.

@@ -22,7 +22,6 @@ from atomic.journal.events import Posted
 from atomic.system.jsonrpc import METHOD_NOT_FOUND, Lines, Peer, RpcError
 from atomic.system.sockets import STAGE_SOCKET, accept_forever, private_folder
 from atomic.values.errors import AtomicError, InvalidInput
-from atomic.values.messages import Text
 from atomic.values.records import Json
 
 if TYPE_CHECKING:
@@ -90,7 +89,6 @@ async def _perform(commands: Mapping[str, Tool], method: str, params: Json) -> s
         output = await commands[method](Call(method, params))
     except ToolError as error:
         raise AtomicError(str(error)) from None
-    text = "".join(part.text for part in output.content if isinstance(part, Text))
     if output.is_error:
-        raise AtomicError(text)
-    return text
+        raise AtomicError(output.text)
+    return output.text

@@ -21,7 +21,6 @@ from atomic.serve.mcp.gates import Gates, check_approvals
 from atomic.serve.mcp.handover import Detach, Handover
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput
-from atomic.values.messages import Text
 from atomic.values.records import Json, load, to_json
 from atomic.values.secrets import hide_keys
 
@@ -64,7 +63,7 @@ class ServedTool(WorkflowTool):
         if call.arguments == {"action": "guide"}:  # As Markdown, without JSON's escapes.
             return Output.of(await self._own.guide())
         output = await super().__call__(call)
-        reply = load(hide_keys("".join(part.text for part in output.content if isinstance(part, Text))))
+        reply = load(hide_keys(output.text))
         structured = reply if isinstance(reply, dict) else {"result": reply}
         return attrs.evolve(output, details={"structuredContent": structured})
 

@@ -42,7 +42,7 @@ async def test_the_call_returns_when_the_shell_does_and_halt_stops_the_server(to
     assert await tools.ok("bash", command=f"{sleep} & echo started") == "started\n"
     assert "task-1 is running" in await tools.ok("tasks", action="list")
     assert living(sleep)
-    await tools.coding.halt()
+    await tools.coding.tasks.halt()
     assert not living(sleep)
     assert await tools.ok("bash", command="echo again") == "again\n"
 
