@@ -12,6 +12,7 @@ from typing import Literal, TypeAlias
 import attrs
 import click
 
+from atomic.cli import output
 from atomic.values.errors import AtomicError, Blocked
 from atomic.values.records import to_json
 from atomic.values.setting_keys import unknown_keys
@@ -50,7 +51,7 @@ def _trust(fallback: Settings) -> Iterator[Finding]:
 def _journal(settings: Settings) -> Iterator[Finding]:
     from atomic.journal.store import choose_journal, open_store
 
-    location = choose_journal(None, settings)
+    location = choose_journal(click.get_current_context().meta.get("journal"), settings)
     if location == ":memory:":
         yield Finding("warning", "Runs are kept in memory, and cannot resume.", "Remove workflows.journal.memory.")
     elif location.startswith("adapter:"):
@@ -176,8 +177,11 @@ def doctor(as_json: bool) -> None:
     """
     with contextlib.redirect_stdout(sys.stderr):  # A workflow file may print when it is imported.
         findings = list(_findings())
-    if as_json:
-        click.echo(json.dumps([{"check": name, **to_json(finding)} for name, finding in findings]))
+    rows = [{"check": name, **to_json(finding)} for name, finding in findings]
+    if output.wants_json():  # `--json` came before the command's name.
+        output.print_json(rows)
+    elif as_json:
+        click.echo(json.dumps(rows))
     else:
         for name, finding in findings:
             text = printable(f"{finding.message}\n{finding.fix or ''}".strip()).replace("\n", "\n" + " " * 19)

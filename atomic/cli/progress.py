@@ -105,6 +105,10 @@ class Progress:
                     await hosted.log.watched.changed()
                 await trio.sleep(0.1)
 
+    def spinner(self) -> str:
+        still = os.environ.get("ATOMIC_REDUCED_MOTION", "0") not in ("", "0")
+        return MARKS["running"] if still else _SPINNER[int(time.time() * 10) % len(_SPINNER)]
+
     def _draw(self, state: RunState) -> None:
         nodes = [state.nodes[index] for index in self._live if index < len(state.nodes)]
         nodes = [
@@ -112,8 +116,7 @@ class Progress:
             for node in nodes
             if node.start.kind in SHOWN and node.status not in ("completed", "failed", "cancelled")
         ]
-        still = os.environ.get("ATOMIC_REDUCED_MOTION")
-        spinner = MARKS["running"] if still else _SPINNER[int(time.time() * 10) % len(_SPINNER)]
+        spinner = self.spinner()
         most = max(1, min(_MOST_LIVE, shutil.get_terminal_size().lines - 3))
         lines = [
             self._line(state, node, spinner if node.status == "running" else MARKS[node.status], self._live[node.index])
@@ -135,31 +138,34 @@ class Progress:
         finally:
             self._suspended = False
 
+    def write_above(self, stream: TextIO, text: str) -> int:
+        with self._lock:
+            self._write("")
+            if text:
+                self._mid_line = not text.endswith("\n") and stream.isatty()
+            return stream.write(text)
+
     @contextlib.contextmanager
     def sharing_terminal(self) -> Iterator[None]:
         """What the workflow prints goes above the live lines."""
-        progress = self
-
-        class Above:
-            def __init__(self, stream: TextIO) -> None:
-                self._stream = stream
-
-            def write(self, text: str) -> int:
-                with progress._lock:
-                    progress._write("")
-                    progress._mid_line = (
-                        not text.endswith("\n") and self._stream.isatty() if text else progress._mid_line
-                    )
-                    return self._stream.write(text)
-
-            def __getattr__(self, name: str) -> Any:
-                return getattr(self._stream, name)
-
-        with contextlib.redirect_stdout(Above(sys.stdout)), contextlib.redirect_stderr(Above(sys.stderr)):
+        with contextlib.redirect_stdout(_Above(self, sys.stdout)), contextlib.redirect_stderr(_Above(self, sys.stderr)):
             try:
                 yield
             finally:
                 self._write("")
+
+
+class _Above:
+    """Stands in for standard output or standard error."""
+
+    def __init__(self, progress: Progress, stream: TextIO) -> None:
+        self._progress, self._stream = progress, stream
+
+    def write(self, text: str) -> int:
+        return self._progress.write_above(self._stream, text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def _verdicts(state: RunState, node: Node) -> list[str | None]:

@@ -52,7 +52,8 @@ class Root(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in OWN_COMMANDS:
-            return pkgutil.resolve_name(f"atomic.cli.{OWN_COMMANDS[cmd_name]}")  # type: ignore[no-any-return]
+            own: click.Command = pkgutil.resolve_name(f"atomic.cli.{OWN_COMMANDS[cmd_name]}")
+            return own
         return command_for(OPERATIONS[cmd_name]) if cmd_name in self.list_commands(ctx) else None
 
     def invoke(self, ctx: click.Context) -> Any:

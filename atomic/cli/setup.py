@@ -11,18 +11,14 @@ import attrs
 import click
 
 from atomic.authoring.packages import Entry, Package, packages_of, with_selected
+from atomic.cli import output
 from atomic.values.errors import InvalidInput
 from atomic.values.records import Json, to_json
 from atomic.values.setting_keys import unknown_keys
 from atomic.values.settings import Layer, Settings, agent_dir, find_project, read_config, set_trusted, write_config
 from atomic.values.spelling import did_you_mean
-from atomic.values.terminal import printable
 
 _local = click.option("-l", "--local", is_flag=True, help="Use this project's settings, and not your own.")
-
-
-def _say(text: str) -> None:
-    click.echo(printable(text))
 
 
 @contextlib.contextmanager
@@ -38,7 +34,7 @@ def _editing(local: bool) -> Iterator[tuple[Layer, dict[str, Json]]]:
         yield Layer(str(path), base, values), values
         write_config(path, values)
     if local and not Settings.load(project).trusted:
-        _say("This project's settings count once it is trusted: atomic trust")
+        output.show("This project's settings count once it is trusted: atomic trust")
 
 
 def _replace(layer: Layer, values: dict[str, Json], identity: str, entry: Entry | None) -> None:
@@ -82,7 +78,9 @@ def trust(folder: Path, revoke: bool) -> None:
     """Let a project's workflows, settings, extensions and MCP servers run with your rights."""
     project = find_project(folder)
     set_trusted(project, not revoke)
-    _say(f"{project} is no longer trusted." if revoke else f"Trusted {project}. Atomic now loads its .atomic folder.")
+    output.show(
+        f"{project} is no longer trusted." if revoke else f"Trusted {project}. Atomic now loads its .atomic folder."
+    )
 
 
 @click.command()
@@ -97,7 +95,7 @@ def install(source: str | None, local: bool) -> None:
         missing = [package for package, _ in _installed().values() if package.git and not package.folder.exists()]
         for package in missing:
             package.fetch()
-        _say(f"Fetched {', '.join(each.name for each in missing)}." if missing else "No package is missing.")
+        output.show(f"Fetched {', '.join(each.name for each in missing)}." if missing else "No package is missing.")
         return
     package = Package(Entry(source), Path.cwd())
     package.fetch()
@@ -109,7 +107,7 @@ def install(source: str | None, local: bool) -> None:
             source = os.path.relpath(package.folder, layer.base) if local else str(package.folder)
         old = next((each.entry for each in packages_of(layer) if each.identity == package.identity), package.entry)
         _replace(layer, values, package.identity, attrs.evolve(old, source=source, enabled=True))
-    _say(f"Installed {package.name} in {layer.source}. Workflow files: {', '.join(files) or 'none'}.")
+    output.show(f"Installed {package.name} in {layer.source}. Workflow files: {', '.join(files) or 'none'}.")
 
 
 @click.command()
@@ -120,7 +118,7 @@ def uninstall(package: str, local: bool) -> None:
     with _editing(local) as (layer, values):
         chosen = _pick(package, packages_of(layer))
         _replace(layer, values, chosen.identity, None)
-    _say(f"Removed {chosen.name} from {layer.source}.")
+    output.show(f"Removed {chosen.name} from {layer.source}.")
 
 
 @attrs.frozen
@@ -168,7 +166,7 @@ def config(context: click.Context) -> None:
         context.invoke(list_)
         return
     while rows := _resources():
-        _say("\n".join(f"{number:>3} {row}" for number, row in enumerate(rows, 1)))
+        output.show("\n".join(f"{number:>3} {row}" for number, row in enumerate(rows, 1)))
         prompt, numbers = "Number to turn on or off (Enter to finish)", click.IntRange(0, len(rows))
         if not (number := click.prompt(prompt, 0, type=numbers, show_default=False)):
             break
@@ -181,7 +179,7 @@ def list_(as_json: bool) -> None:
     """List packages and their workflow files."""
     rows = _resources()
     text = "\n".join(map(str, rows)) or "No package is installed. Add one with: atomic install FOLDER_OR_URL"
-    _say(json.dumps(to_json(rows)) if as_json else text)
+    output.result(json.dumps(to_json(rows)) if as_json else text, to_json(rows))
 
 
 @config.command()
@@ -206,7 +204,7 @@ def get(key: str) -> None:
     """Print the setting that counts here, as JSON. KEY may be dotted, such as sandbox.network."""
     if (value := Settings.load(Path.cwd()).get(key, object, None)) is None:
         raise InvalidInput(f"{key} is not set.")
-    _say(json.dumps(value, indent=2, ensure_ascii=False))
+    output.result(json.dumps(value, indent=2, ensure_ascii=False), value)
 
 
 @config.command("set", context_settings={"ignore_unknown_options": True})
@@ -246,4 +244,4 @@ def mcp_login(server: str, logout: bool) -> None:
 
     [chosen] = named_servers(Settings.load(Path.cwd()), [server])
     trio.run(log_out if logout else log_in, chosen)
-    _say(f"Logged out of {server}." if logout else f"Logged in to {server}.")
+    output.show(f"Logged out of {server}." if logout else f"Logged in to {server}.")

@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from atomic.actors.requests import Outcome
+from atomic.actors.requests import Outcome, TaskView
 from atomic.control.definitions import Discovered, InputInfo, WorkflowInfo
 from atomic.control.drawing import MARKS
 from atomic.control.inspection import StageDetail, Transcript
@@ -141,6 +141,11 @@ def _stage(detail: StageDetail) -> str:
     return "\n".join(filter(None, [*parts, "" if detail.result is None else value_text(detail.result)]))
 
 
+def _tasks(tasks: Sequence[TaskView]) -> str:
+    rows = table([task["id"], task["kind"], task["outcome"], task["text"]] for task in tasks)
+    return "\n\n".join(filter(None, [rows, *(task["output"].rstrip("\n") for task in tasks)]))
+
+
 def render(reply: Any) -> str:
     match reply:
         case str():
@@ -159,6 +164,10 @@ def render(reply: Any) -> str:
             return table(map(_input_row, reply))
         case [{"fullId": _}, *_]:
             return table([m["fullId"], f"{m['contextWindow']:,} tokens", "default" * m["isCurrent"]] for m in reply)
+        case [{"kind": "command" | "subagent", "outcome": _}, *_]:
+            return _tasks(reply)
+        case [str(), *_]:  # Not a table, which would cut them: a withdrawn message is kept nowhere else.
+            return "\n\n".join(reply)
         case Outcome(message=message, abandoned_tools=abandoned):
             return "\n".join([message, *(f"Step {each.name!r} did not stop, and may still act." for each in abandoned)])
         case WorkflowInfo(name, description, inputs, source):

@@ -60,3 +60,8 @@ def test_text_from_a_file_cannot_drive_the_terminal(mine):
     write(mine / "workflows/bad.py", r"raise ValueError('\x1b]52;c;x')")
 
     assert "␛]52" in CliRunner().invoke(doctor).output
+
+
+def test_the_options_before_its_name_count(cli, journal):
+    rows = json.loads(cli("--json", "--journal", journal, "doctor").stdout)
+    assert str(journal) in said(rows, "journal", "ok")

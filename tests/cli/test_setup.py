@@ -159,3 +159,9 @@ def test_a_setting_is_set_read_and_removed(project):
     run(config, "set", "defaultModel", "null")
     with pytest.raises(InvalidInput, match="not set"):
         run(config, "get", "defaultModel")
+
+
+def test_json_before_the_name_prints_json_on_standard_output(cli):
+    run(config, "set", "theme", "light")
+    assert json.loads(cli("--json", "config", "get", "theme").stdout) == "light"
+    assert json.loads(cli("--json", "config", "list").stdout) == []
