@@ -83,7 +83,7 @@ class Chat(Actor[ChatMessage]):
         self._job: Job | None = None
         self._stopped = False
         self._held: list[Incoming] | None = []
-        """Also what arrives before the agent has opened."""
+        """What is kept from the agent during a hold, and until it has opened. Otherwise `None`."""
         self._asides: list[Incoming] = []
         """What the model should know at its next request, and needs no turn for."""
         self._unrecorded: dict[str, Callable[[str], None]] = {}

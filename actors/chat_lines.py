@@ -9,7 +9,7 @@ from pathlib import Path
 
 import attrs
 
-from atomic.actors.chat_store import ChatWriter, SessionInfo, SessionInUse, Stored
+from atomic.actors.chat_store import ChatWriter, SessionInfo, Stored, already_open
 from atomic.actors.writer import in_thread
 from atomic.values.errors import InvalidInput, WorkflowRunStorageError
 from atomic.values.records import dump, from_json, load, to_json
@@ -94,7 +94,7 @@ class LineChats:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise SessionInUse(f"Session {chat_id[:8]} is already open. Close it first, or fork it.") from None
+                raise already_open(chat_id) from None
             with _explained(path):
                 file.truncate(len(kept := _whole_lines(file.readall())))
             try:

@@ -17,6 +17,10 @@ class SessionInUse(AtomicError):
     code = "session_in_use"
 
 
+def already_open(chat_id: str) -> SessionInUse:
+    return SessionInUse(f"Session {chat_id[:8]} is already open. Close it first, or fork it.")
+
+
 @attrs.frozen(kw_only=True)
 class SessionInfo:
     tag: ClassVar = "session"
@@ -75,7 +79,7 @@ class MemoryChats:
     @contextlib.asynccontextmanager
     async def writing(self, chat_id: str) -> AsyncIterator[ChatWriter]:
         if chat_id in self._open:
-            raise SessionInUse(f"Session {chat_id[:8]} is already open. Close it first, or fork it.")
+            raise already_open(chat_id)
         self._open.add(chat_id)
         try:
             yield _MemoryWriter(self._chats, chat_id)

@@ -17,12 +17,12 @@ class Tracked:
     def __init__(self, view: RunView) -> None:
         self.nodes: dict[str, NodeView] = {}
         self.stages: Counter[str] = Counter()
-        """How many have each status."""
+        """How many stages have each status."""
         self.tools: dict[str, str] = {}
         """The names of the tool nodes that are running."""
         self.models: dict[str, str] = {}
         self.queued: dict[str, int] = {}
-        """Of stages, as their streams have told."""
+        """Each stage's model and how many messages wait for it, as its stream has told."""
         self.asked: dict[str, str] = {}
         """The question of each gate that has been seen open."""
         self.update(view)

@@ -36,6 +36,11 @@ class Conversation:
             raise InvalidInput(f"The conversation has no entry {entry_id!r}.")
         return self.entries[entry_id]
 
+    def typed_at(self, entry_id: int) -> str | None:
+        """The text of a prompt or a message, which the user can edit and send again."""
+        entry = self.entry(entry_id)
+        return entry.text if isinstance(entry, Input) and entry.origin != "note" else None
+
     def parent(self, entry_id: int) -> int | None:
         entry = self.entries[entry_id]
         if not isinstance(entry, Moved):

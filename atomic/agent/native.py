@@ -124,8 +124,7 @@ class NativeAgent(BaseAgent):
 
     async def navigate(self, entry_id: int) -> str | None:
         """Goes on from an entry of any branch. For a user's message it goes to just before, and returns the text."""
-        entry = self.conversation.entry(entry_id)
-        text = entry.text if isinstance(entry, Input) and entry.origin != "note" else None
+        text = self.conversation.typed_at(entry_id)
         with self._doing("moving to another entry"):
             await self.subagents.halt()
             await self._desk.record(Moved(entry_id if text is None else self.conversation.parent(entry_id)))

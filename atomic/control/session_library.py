@@ -16,7 +16,6 @@ from atomic.actors.chat_lines import LineChats, as_lines, from_lines
 from atomic.actors.chat_log import ChatLog
 from atomic.actors.chat_store import ChatStore, MemoryChats, SessionInfo, Stored
 from atomic.agent.conversation import Conversation
-from atomic.agent.entries import Input
 from atomic.control.host import Host
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput
@@ -97,8 +96,7 @@ class Library:
     async def fork_of(self, info: SessionInfo, history: Sequence[bytes], entry_id: int | None) -> Forked:
         text = None
         if entry_id is not None:
-            entry = Conversation(history).entry(entry_id)
-            text = entry.text if isinstance(entry, Input) and entry.origin != "note" else None
+            text = Conversation(history).typed_at(entry_id)
             history = history[: entry_id + (text is None)]
         copy = SessionInfo(id=info.id, opening=info.opening, model=info.model, forked_from=info.id)
         return Forked(await self.add(copy, history), text)

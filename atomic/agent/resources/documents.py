@@ -24,9 +24,9 @@ class Document:
     body: str
     path: Path
     tools: tuple[str, ...] | None = None
-    """An agent's."""
+    """For an agent's definition: the only tools that it may have."""
     model: str | None = None
-    """An agent's."""
+    """For an agent's definition: its model, in place of its parent's."""
     listed: bool = True
     """Whether the model is told of this skill."""
     needs: str | None = None

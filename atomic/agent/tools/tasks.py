@@ -35,10 +35,10 @@ class Task:
     background: bool
     timeout: float | None
     id: str = ""
-    """Given once it is in the background."""
+    """Empty until it is in the background."""
     status: Status = "running"
     exit_code: int | None = None
-    """The shell's."""
+    """That of the shell, and not of what it left running."""
     error: str | None = None
     """Why it could not run."""
     started: trio.Event = attrs.Factory(trio.Event)

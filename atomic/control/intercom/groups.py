@@ -1,5 +1,6 @@
 """`group:NAME`: a message to the sessions and the stages of a group."""
 
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING
 
 import attrs
@@ -27,25 +28,25 @@ async def broadcast(exchange: "Exchange", letter: Posted, own_run: str | None) -
     runs = [own_run] if own_run else await _runs_at_work_in(exchange.host, group)
     states: list[Json] = []
 
-    async def send(name: str, copy: Posted) -> None:
-        try:
-            sent = await exchange.route(copy)
-            states.extend(sent.delivery_states or [{"name": name, "state": sent.status}])
-        except AtomicError as error:
-            states.append({"name": name, "state": "skipped", "reason": str(error)})
+    async def to_run(name: str) -> Sequence[Json]:
+        sent = await exchange.route(attrs.evolve(letter, to=f"{name}/**", group=group))
+        return sent.delivery_states or [{"name": name, "state": sent.status}]
 
-    async def store(name: str) -> None:
+    async def to_session(name: str) -> Sequence[Json]:
+        return [{"name": name, "state": "sent" if await office.store(name, letter) else "queued"}]
+
+    async def report(send: Callable[[str], Awaitable[Sequence[Json]]], name: str) -> None:
         try:
-            states.append({"name": name, "state": "sent" if await office.store(name, letter) else "queued"})
+            states.extend(await send(name))
         except AtomicError as error:
             states.append({"name": name, "state": "skipped", "reason": str(error)})
 
     async with trio.open_nursery() as nursery:
         for each in office.sessions():
             if group in each.groups and each.name != letter.sender:
-                nursery.start_soon(store, each.name)
-        for run in (addresses.PREFIX + run_id for run_id in runs):
-            nursery.start_soon(send, run, attrs.evolve(letter, to=f"{run}/**", group=group))
+                nursery.start_soon(report, to_session, each.name)
+        for run_id in runs:
+            nursery.start_soon(report, to_run, addresses.PREFIX + run_id)
     if not (reached := sum(each["state"] != "skipped" for each in states)):
         raise Undeliverable(f"No other session or stage in the group {group[:200]!r} can take a message.")
     return Sent(letter.id, letter.to, "sent", f"Sent to {reached} of {len(states)} in the group.", tuple(states))

@@ -69,6 +69,8 @@ class Office:
         """Cursors for the next commit to record."""
         self._fresh: dict[tuple[str, int], Posted] = {}
         """The messages of the last commit, which most readers take at once."""
+        self._stored: dict[tuple[str, int], Posted] = {}
+        """Those of the commit under way."""
         self._jobs: Watched[list[_Job[Any]]] = Watched([])
         self._committed = trio.Event()
         self._host, self._stack = host, contextlib.ExitStack()
@@ -149,7 +151,7 @@ class Office:
             failure = await self._begin()
             jobs, taken, committed = self._jobs.value, self._taken.value, self._committed
             self._jobs.value, self._taken.value, self._committed = [], {}, trio.Event()
-            self._stored: dict[tuple[str, int], Posted] = {}
+            self._stored = {}
             try:
                 if failure:
                     raise failure

@@ -30,8 +30,11 @@ class Reading:
                     self._unconfirmed[letter.key] = self._position
                 await read(cursor, letter)
             self._position = cursor
-            self.confirm("")
+            self._mark()
 
     def confirm(self, key: str) -> None:
         self._unconfirmed.pop(key, None)
+        self._mark()
+
+    def _mark(self) -> None:
         self._office.mark(self._name, next(iter(self._unconfirmed.values()), self._position))
