@@ -32,10 +32,11 @@ class Activity:
         self._settled: set[int] = set()
         """Steps whose result is queued and not yet committed."""
         self._working: set[int] = set()
+        self._unwinding: set[int] = set()
         self._parked: dict[int, Blocked | None] = {}
         """Steps that wait for a person or a time, or with the block that they met."""
         self._tokens = itertools.count(-1, -1)
-        """Stand in those two for what is no step."""
+        """Stand in those three for what is no step."""
         self._unadmitted: list[tuple[Ticket, Key | None]] = []
         self._deadlines: dict[trio.CancelScope, float] = {}
 
@@ -93,6 +94,8 @@ class Activity:
             return
         if self.turns.busy() or self.log.status != "running" or self._count > len(self.state.nodes):
             return
+        if self._unwinding and not any(index < 0 or self.state.nodes[index].start.cleanup for index in self._parked):
+            return
         if blocks := [block for block in self._parked.values() if block]:
             block = max(blocks, key=lambda each: each.until or math.inf)
             self.stop(RunChanged(0, "blocked", error=Failure(block.code, str(block)), until=block.until))
@@ -102,13 +105,17 @@ class Activity:
             self.log.append(RunChanged(now, "waiting", until=now + soonest if soonest < math.inf else None))
 
     @contextlib.contextmanager
-    def unwinding(self) -> Iterator[None]:
-        """Something that is no step is at work, such as a cancelled branch, so the run is not waiting."""
-        self._working.add(token := next(self._tokens))
+    def unwinding(self, *, yields: bool = False) -> Iterator[None]:
+        """Something that is no step is at work, such as a cancelled branch, so the run is not waiting.
+
+        With `yields`, the run does wait once a step of that branch's cleanup does.
+        """
+        tokens = self._unwinding if yields else self._working
+        tokens.add(token := next(self._tokens))
         try:
             yield
         finally:
-            self._working.discard(token)
+            tokens.discard(token)
 
     @contextlib.contextmanager
     def _not_working(self, index: int) -> Iterator[None]:

@@ -1,10 +1,11 @@
 """Where in a run a task is: its workflow, its branch, and the steps that it comes after."""
 
+import contextlib
 import contextvars
 import math
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import attrs
 import trio
@@ -16,6 +17,8 @@ from atomic.journal.state import Node, RunState
 from atomic.values.budget import Budget
 from atomic.values.errors import NotReplayable
 from atomic.values.limits import LONGEST_NAME, name_too_long
+
+_DEEPEST_CONTEXT = 32
 
 
 @attrs.define(eq=False, repr=False)
@@ -110,10 +113,11 @@ class Branch:
 
     __slots__ = ("_counts", "cleanup", "ended", "frame", "open", "path", "slot", "tail", "task", "timeouts")
 
-    def __init__(self, path: str, frame: Frame, tail: Tail, slot: Slot | None, timeouts: tuple[int, ...]) -> None:
-        self.path, self.frame, self.tail, self.slot, self.timeouts = path, frame, tail, slot, timeouts
-        self.cleanup = False
-        """Whether it is part of what a cancelled branch does on its way out."""
+    def __init__(self, path: str, frame: Frame, tail: Tail, slot: Slot | None, parent: "Branch | None") -> None:
+        self.path, self.frame, self.tail, self.slot = path, frame, tail, slot
+        self.timeouts: tuple[int, ...] = parent.timeouts if parent else ()
+        self.cleanup: BaseException | None = parent.cleanup if parent else None
+        """The cancellation that it is cleaning up after."""
         self.task = trio.lowlevel.current_task()
         self._counts: dict[tuple[str, str], int] = {}
         self.open: set[str] = set()
@@ -157,12 +161,31 @@ def current_step() -> CurrentStep:
     raise NotReplayable("current_step() works only inside a function that ctx.tool calls.")
 
 
-def is_cleaning_up() -> bool:
-    """Whether the caller is in a `finally` or `except` block that a cancellation is passing through.
+def new_cancellation(branch: Branch) -> BaseException | None:
+    """The cancellation that is passing through the caller's `finally` or `except` block, unless already shielded."""
+    error = handled = sys.exception()
+    for _ in range(_DEEPEST_CONTEXT):
+        if error is None or error is branch.cleanup:
+            break
+        if contains(error, (trio.Cancelled,)):
+            return error if error is handled or trio.current_effective_deadline() == -math.inf else None
+        error = error.__context__
+    return None
 
-    What it starts there is shielded, or a race's loser could not give back what it had taken.
-    """
-    return (error := sys.exception()) is not None and contains(error, (trio.Cancelled,))
+
+@contextlib.contextmanager
+def cleanup_shielded(branch: Branch) -> Iterator[None]:
+    """What a cancelled branch starts on its way out still runs, or a race's loser could not give back what it took."""
+    if (cancellation := new_cancellation(branch)) is None:
+        yield
+        return
+    before = branch.cleanup, branch.timeouts
+    branch.cleanup, branch.timeouts = cancellation, ()
+    try:
+        with trio.CancelScope(shield=True):
+            yield
+    finally:
+        branch.cleanup, branch.timeouts = before
 
 
 def contains(error: BaseException, kinds: tuple[type[BaseException], ...]) -> bool:

@@ -205,7 +205,9 @@ class Stage(Actor[StageMessage]):
             pass
         steps, state = self._steps, self._steps.state
         if reading := budgets.exhausted(state, state.budget, None, budgets.DIMENSIONS):
-            raise budgets.block_for(state, reading, await self._wrap_up(agent, reading))
+            summary = await self._wrap_up(agent, reading)
+            reading = budgets.exhausted(state, state.budget, None, (reading.dimension,)) or reading
+            raise budgets.block_for(state, reading, summary)
         await budgets.stop_spent_child(steps, job.step.branch.frame, budgets.DIMENSIONS)
         if reading := budgets.exhausted(state, self._budget, self._node, budgets.DIMENSIONS):
             raise StageFailed(f"Stage {self._options.name!r} has spent {reading}.", "budget_exceeded")

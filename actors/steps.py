@@ -1,5 +1,6 @@
 """The steps of one run. Each is replayed if the journal has its result, and otherwise admitted, run and recorded."""
 
+import sys
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, NoReturn
 import trio
 
 from atomic.actors.activity import Activity
-from atomic.actors.branch import Branch, Tail, current_branch, is_cleaning_up
+from atomic.actors.branch import Branch, Tail, cleanup_shielded, current_branch, new_cancellation
 from atomic.actors.budgets import check_duration
 from atomic.actors.core import Feed, Ref, Supervisor
 from atomic.actors.step import Step, Stopping, Understudy
@@ -67,9 +68,9 @@ class Steps(Activity):
         """A step's node once it has its result, and that result's turn has come."""
         if self.stopping:
             await self.turns.wait(Ticket())
-        if is_cleaning_up() and "cleanup" not in start:
-            with trio.CancelScope(shield=True):
-                return await self.perform(branch, key, asked, make, cleanup=True, **start)
+        if sys.exception() and new_cancellation(branch):
+            with cleanup_shielded(branch):
+                return await self.perform(branch, key, asked, make, **start)
         node, hashed = self._match(key, asked)
         claimed = node if node and node.index in self.replay.unclaimed else None
         if claimed:
@@ -123,6 +124,9 @@ class Steps(Activity):
         """A value that is made once, and that replay repeats."""
         if self.stopping:
             await self.turns.wait(Ticket())
+        if new_cancellation(branch):
+            with cleanup_shielded(branch):
+                return await self.note(branch, key, make)
         node, _ = self._match(key, None)
         if node is None:
             await self.admit(key if key[1] == "note" else None)
@@ -224,7 +228,7 @@ class Steps(Activity):
         event.details, event.recipe = details, recipe
         index, self._count = self._count, self._count + 1
         if branch:
-            event.cleanup |= branch.cleanup
+            event.cleanup = branch.cleanup is not None
             event.within = branch.frame.node if event.within is None else event.within
             tail = branch.tail
             if tail.first is not None and len(tail.steps) > 1:

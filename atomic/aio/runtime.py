@@ -20,7 +20,8 @@ from atomic.control.views import PendingInput, RunView
 def _on_asyncio(human: HumanInput | None) -> HumanInput | None:
     async def ask(request: PendingInput) -> object:
         method = human if callable(human) else getattr(human, request.kind, None)
-        return await method(request) if method else None
+        reply = method(request) if method else None
+        return await reply if inspect.isawaitable(reply) else reply
 
     return None if human is None else tool(ask)
 

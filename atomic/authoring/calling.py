@@ -54,7 +54,7 @@ async def run_body(workflow: Workflow[Any], deps: object, steps: Steps) -> RunCh
     """How the run ends, unless it raises."""
     created = steps.state.created
     frame = Frame(Codec(workflow.namespace), created.cwd)
-    PLACE.set(Branch("", frame, Tail(), None, ()))
+    PLACE.set(Branch("", frame, Tail(), None, None))
     steps.fingerprints.deps = deps
     if created.forked_from:
         from atomic.authoring.reuse import open_reuse
@@ -91,7 +91,7 @@ async def run_child(
     finished = None
     if not node.outcome:
         frame = Frame(codec, str(cwd), node.index, parent.frame, layered(budget, child.budget))
-        branch = Branch(f"{parent.path}/{name!r}{key[3] or ''}", frame, Tail(), parent.slot, parent.timeouts)
+        branch = Branch(f"{parent.path}/{name!r}{key[3] or ''}", frame, Tail(), parent.slot, parent)
         finished = await _finish_child(steps, child, node, branch, _copied(codec, inputs), deps)
     elif parent.slot and node.index in steps.replay.waited:
         parent.slot.free()

@@ -9,9 +9,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, Unpack, overload
 
-import trio
-
-from atomic.actors.branch import PLACE, Branch, Frame, current_step, is_cleaning_up
+from atomic.actors.branch import PLACE, Branch, Frame, cleanup_shielded, current_step
 from atomic.actors.gate import Timer
 from atomic.actors.steps import Steps
 from atomic.authoring.calling import Exit, ExitStatus, run_child
@@ -297,7 +295,7 @@ class Context:
         if not isinstance(child, Workflow):
             raise InvalidInput(f"ctx.workflow takes a function decorated with @workflow, not {child!r}.")
         folder = self.cwd / (cwd or "")
-        with trio.CancelScope(shield=is_cleaning_up()):
+        with cleanup_shielded(self._steps.branch("workflow", child.name)):
             result: T = await run_child(self._steps, child, inputs or {}, name or child.name, folder, budget, self.deps)
         return result
 

@@ -6,7 +6,17 @@ from typing import Any, Literal
 
 import trio
 
-from atomic.actors.branch import PLACE, Branch, Pool, Slot, Tail, contains, is_cleaning_up, nearest_branch
+from atomic.actors.branch import (
+    PLACE,
+    Branch,
+    Pool,
+    Slot,
+    Tail,
+    cleanup_shielded,
+    contains,
+    nearest_branch,
+    new_cancellation,
+)
 from atomic.actors.core import lone
 from atomic.actors.gate import Expiring
 from atomic.actors.step import Stopping
@@ -41,7 +51,6 @@ class Group:
         self._path = f"{self._parent.path}/{kind}{self._parent.key(kind, '')[3]}"
         self._pool = Pool(steps.turns, concurrency, len(items), self._parent.slot, self._start)
         self._taken = 0
-        self._cleanup = False
         self._joined = Ticket()
         self._tails: list[Tail] = []
         self._nursery: trio.Nursery
@@ -54,9 +63,8 @@ class Group:
         steps, parent = self._steps, self._parent
         if not self._items:
             return
-        if not self._cleanup and is_cleaning_up():
-            self._cleanup = True
-            with trio.CancelScope(shield=True):
+        if new_cancellation(parent):
+            with cleanup_shielded(parent):
                 return await self.run()
         try:
             with contextlib.ExitStack() as quiet:
@@ -65,7 +73,7 @@ class Group:
                         self._pool.fill()
                         await steps.turns.wait(self._joined)
                     finally:
-                        quiet.enter_context(steps.unwinding())
+                        quiet.enter_context(steps.unwinding(yields=True))
         finally:
             parent.tail = Tail.join(self._tails, parent.tail)
         if self.decider is None:
@@ -84,8 +92,7 @@ class Group:
         turns, parent, pool = self._steps.turns, self._parent, self._pool
         turns.begin()
         index, self._taken = self._taken, self._taken + 1
-        branch = Branch(f"{self._path}[{self._keys[index]!r}]", parent.frame, parent.tail, Slot(pool), parent.timeouts)
-        branch.cleanup = self._cleanup or parent.cleanup
+        branch = Branch(f"{self._path}[{self._keys[index]!r}]", parent.frame, parent.tail, Slot(pool), parent)
         PLACE.set(branch)
         try:
             try:
@@ -124,7 +131,7 @@ def own_branch(key: object) -> Iterator[None]:
     if name in parent.open:
         raise NotReplayable(f"Two tasks are in branch {name} at once. Give each its own key.")
     path = f"{parent.path}~{name}{parent.key('branch', name)[3] or ''}"
-    branch = Branch(path, parent.frame, parent.tail, None, parent.timeouts)
+    branch = Branch(path, parent.frame, parent.tail, None, parent)
     parent.open.add(name)
     token = PLACE.set(branch)
     try:
@@ -141,6 +148,11 @@ def own_branch(key: object) -> Iterator[None]:
 @contextlib.asynccontextmanager
 async def time_limit(steps: Steps, seconds: float) -> AsyncIterator[None]:
     branch = steps.branch("timeout", "timeout")
+    if new_cancellation(branch):
+        with cleanup_shielded(branch):
+            async with time_limit(steps, seconds):
+                yield
+        return
     key = branch.key("timeout", "timeout")
     node = await steps.open(branch, key, None, {"timeout": seconds})
     expired = False
@@ -154,7 +166,7 @@ async def time_limit(steps: Steps, seconds: float) -> AsyncIterator[None]:
                 await steps.work(Expiring(steps, branch, seconds, "The block did not finish"), node.index)
             await steps.turns.take(result_turn(node.index))
             expired = True
-            quiet.enter_context(steps.unwinding())
+            quiet.enter_context(steps.unwinding(yields=True))
             nursery.cancel_scope.cancel()
         finally:
             steps.turns.leave()

@@ -8,6 +8,7 @@ from typing import Any, Generic, Literal, TypeVar, overload
 
 import attrs
 
+from atomic.actors.branch import cleanup_shielded, new_cancellation
 from atomic.actors.prompt import PromptStep, StageLink
 from atomic.actors.step import Stopping
 from atomic.actors.steps import Steps
@@ -161,6 +162,11 @@ class Stage(Generic[T]):
     async def opened(self) -> AsyncIterator["Stage[T]"]:
         steps = self._steps
         branch = steps.branch("stage", self.name)
+        if new_cancellation(branch):
+            with cleanup_shielded(branch):
+                async with self.opened():
+                    yield self
+            return
         node = self._block = await steps.open(branch, branch.key("stage", self.name), "several prompts")
         self._link.index = node.index
         status: StepStatus = "cancelled"

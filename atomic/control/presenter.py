@@ -1,8 +1,9 @@
 """Puts the open questions of hosted runs to the host program."""
 
 import functools
-from collections.abc import Awaitable, Callable
-from typing import Protocol, TypeAlias
+import inspect
+from collections.abc import Callable
+from typing import Any, Protocol, TypeAlias
 
 import trio
 
@@ -22,8 +23,20 @@ class Dialogs(Protocol):
     async def confirm(self, request: PendingInput, /) -> bool | None: ...
 
 
-HumanInput: TypeAlias = Dialogs | Callable[[PendingInput], Awaitable[object]]
+HumanInput: TypeAlias = Dialogs | Callable[[PendingInput], object]
 """A call is cancelled when its question closes. `None`, an error or an invalid reply leaves the question open."""
+
+
+async def reply_of(ask: Callable[[PendingInput], object], request: PendingInput) -> Any:
+    """A plain function runs in a thread, because it may block on a person."""
+    if inspect.iscoroutinefunction(ask) or inspect.iscoroutinefunction(type(ask).__call__):
+        reply = ask(request)
+    else:
+        [reply] = await trio.to_thread.run_sync(lambda: [ask(request)], abandon_on_cancel=True)
+    reply = await reply if inspect.isawaitable(reply) else reply
+    if request.kind == "confirm" and not isinstance(reply, bool | None):
+        raise InvalidInput(f"A confirm takes True or False, and the host gave {reply!r}.")
+    return reply
 
 
 class Presenter:
@@ -36,6 +49,8 @@ class Presenter:
         host.on_released.append(lambda hosted: self._withdraw(hosted.log.state.run_id))
 
     def bind(self, human: HumanInput | None) -> None:
+        if not (human is None or callable(human) or hasattr(human, "confirm")):
+            raise InvalidInput(f"human_input must be a function, or have a `confirm` method. Got {human!r}.")
         for run_id in list(self._shown):
             self._withdraw(run_id)
         self.human = human
@@ -83,11 +98,9 @@ class Presenter:
         try:
             with scope:
                 ask = human if callable(human) else getattr(human, request.kind, None)
-                reply = await ask(request) if ask else None
+                reply = await reply_of(ask, request) if ask else None
                 if reply is None or scope.cancel_called:
                     return
-                if request.kind == "confirm" and not isinstance(reply, bool):
-                    raise InvalidInput(f"A confirm takes True or False, and the host gave {reply!r}.")
                 await hosted.ref.ask(Answer(request.prompt_id, reply, "user"))
         except ActorGone:
             return

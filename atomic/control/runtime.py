@@ -161,7 +161,11 @@ async def open_runtime(
         try:
             async with trio.open_nursery() as outer:
                 tree = await outer.start(_shielded_nursery)
-                runtime = _assemble(store, cwd, settings, tree, options)
+                try:
+                    runtime = _assemble(store, cwd, settings, tree, options)
+                except BaseException:
+                    tree.cancel_scope.cancel()
+                    raise
                 try:
                     if recover:
                         await runtime.recover()

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import attrs
 import trio
 
-from atomic.control.presenter import HumanInput
+from atomic.control.presenter import HumanInput, reply_of
 from atomic.control.session_events import Audience, QuestionAsked, QuestionClosed
 from atomic.control.views import PendingInput
 from atomic.values.errors import AtomicError, InvalidInput
@@ -48,9 +48,7 @@ class Questions:
         self._audience.publish(QuestionAsked(request))
         try:
             with asked.scope:
-                reply = await adapter(request)
-                if question.kind == "confirm" and not isinstance(reply, bool | None):
-                    raise InvalidInput(f"A confirm takes True or False, and the host gave {reply!r}.")
+                reply = await reply_of(adapter, request)
                 if not asked.scope.cancel_called:
                     self.answer(prompt_id, reply)
         finally:

@@ -1,5 +1,6 @@
 """Users' classes in the journal: their names, how they are found again, and how their instances are rebuilt."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -15,6 +16,8 @@ from atomic.values.checking import is_pydantic
 from atomic.values.errors import NotStorable
 
 _LOCAL = "<locals>"
+_MADE = f"{_LOCAL}."
+"""Marks a class that a call made, such as `namedtuple(…)`, and that its module has no name for."""
 _HASH_CACHE = "_attrs_cached_hash"
 
 Shape = tuple[str, tuple[str, ...]]
@@ -58,7 +61,8 @@ class Classes:
 
     def name_of(self, kind: type) -> str:
         module = "" if kind.__module__ == self._namespace.get("__name__") else kind.__module__
-        name = f"{module}:{kind.__qualname__}"
+        made = _LOCAL not in kind.__qualname__ and self._defined(module, kind.__qualname__) is None
+        name = f"{module}:{_MADE * made}{kind.__qualname__}"
         if self._known.setdefault(name, kind) is not kind:
             self._ambiguous.add(name)
         return name
@@ -78,39 +82,42 @@ class Classes:
             self._shapes[kind] = None if fields is None else (self.name_of(kind), tuple(fields))
         return self._shapes[kind]
 
+    def _defined(self, module: str, qualname: str) -> type | None:
+        with contextlib.suppress(ImportError, LookupError, AttributeError):
+            first, *rest = qualname.split(".")
+            names = vars(sys.modules.get(module) or importlib.import_module(module)) if module else self._namespace
+            return found if isinstance(found := functools.reduce(getattr, rest, names[first]), type) else None
+        return None
+
     def find(self, name: str) -> Any:
         if name in self._known and name not in self._ambiguous:
             return self._known[name]
         module, qualname = name.split(":", 1)
-        if _LOCAL not in qualname:
-            with contextlib.suppress(ImportError, LookupError, AttributeError):
-                first, *rest = qualname.split(".")
-                names = vars(sys.modules.get(module) or importlib.import_module(module)) if module else self._namespace
-                if isinstance(found := functools.reduce(getattr, rest, names[first]), type):
-                    return self._known.setdefault(name, found)
-        place = qualname, module or self._namespace.get("__name__")
+        if _LOCAL not in qualname and (found := self._defined(module, qualname)):
+            return self._known.setdefault(name, found)
+        place = qualname.removeprefix(_MADE), module or self._namespace.get("__name__")
         for candidates in (_in_scope(), filter(None, [self._known.get(name)]), _subclasses(object)):
             for kind in candidates:
                 if (kind.__qualname__, kind.__module__) == place:
                     return kind
         if "[" in name:  # A pydantic generic, such as `Page[int]`, that only skipped code has spelled out.
-            return self.find(name.partition("[")[0])
+            return self.find(name.partition("[")[0].replace(f":{_MADE}", ":"))
         raise NotStorable(f"The journal holds a {qualname}, and {place[1] or 'the workflow'} no longer defines it.")
 
-    def build(self, name: str, fields: dict[str, object], more: dict[str, Any]) -> object:
+    def build(self, name: str, fields: dict[str, object], more: dict[str, Any], is_tuple: bool) -> object:
         """Skips `__init__`, whose converters have already run once."""
         try:
             kind = self.find(name)
         except NotStorable:
             if _LOCAL not in name:
                 raise
-            kind = self._known[name] = self._stand_in(name, fields)
+            kind = self._known[name] = self._stand_in(name, fields, is_tuple)
         if issubclass(kind, tuple):
             return kind(**fields)
         if is_pydantic(kind):
             model = kind.model_construct(_fields_set=set(more["given"]), **fields)
-            if more["private"] is not None:
-                object.__setattr__(model, "__pydantic_private__", more["private"])
+            if more["private"]:
+                model.__pydantic_private__.update(more["private"])
             return model
         built = object.__new__(kind)
         for field, value in (fields | more if more else fields).items():
@@ -119,9 +126,10 @@ class Classes:
             object.__setattr__(built, _HASH_CACHE, None)
         return built
 
-    def _stand_in(self, name: str, fields: Mapping[str, object]) -> type:
+    def _stand_in(self, name: str, fields: Mapping[str, object], is_tuple: bool) -> type:
         """For a class that only a tool's or a nested workflow's own code defines, which replay skips."""
         module, qualname = name.split(":")
-        kind = dataclasses.make_dataclass(qualname.rpartition(".")[2], fields)
-        kind.__qualname__, kind.__module__ = qualname, module or self._namespace.get("__name__", "")
+        make: Any = collections.namedtuple if is_tuple else dataclasses.make_dataclass
+        kind: type = make(qualname.rpartition(".")[2], list(fields))
+        kind.__qualname__, kind.__module__ = qualname.removeprefix(_MADE), module or self._namespace.get("__name__", "")
         return kind

@@ -13,13 +13,14 @@ import os
 import pathlib
 import uuid
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
 
 import msgspec
 
 from atomic.journal.classes import Classes, undeclared
+from atomic.journal.sets import SteadyFrozenSet, SteadySet
 from atomic.values.checking import is_pydantic
 from atomic.values.errors import NotStorable
 from atomic.values.limits import storable
@@ -57,18 +58,6 @@ def _copy_if_json(value: Any) -> Json:
     except (ValueError, TypeError):
         return None
     return copy if b'"$":' not in text and (copy := load(text)) == value else None
-
-
-class SteadySet(set[Any]):
-    """A set of texts has another order in every process. This one has the same, so that a loop over it replays."""
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(sorted(super().__iter__(), key=repr))
-
-
-class SteadyFrozenSet(frozenset[Any]):
-    def __iter__(self) -> Iterator[Any]:
-        return iter(sorted(super().__iter__(), key=repr))
 
 
 def _is_unicode(text: str) -> bool:
@@ -114,7 +103,7 @@ class Codec(Classes):
         if shape := self.shape_of(kind, self._asked_only):
             return self._record(value, *shape)
         if kind in (SteadySet, SteadyFrozenSet):
-            kind = kind.__bases__[0]
+            kind = kind.__bases__[-1]
         if kind in _SCALARS:
             form, write, _ = _SCALARS[kind]
             return {"$": form, "v": self._encode(write(value))}
@@ -139,8 +128,15 @@ class Codec(Classes):
     def _record(self, value: object, name: str, fields: tuple[str, ...]) -> Json:
         data = {"$": "object", "class": name, "v": {each: self._encode(getattr(value, each)) for each in fields}}
         if not self._asked_only and (more := undeclared(value, fields)):
-            data["more"] = self._encode(more)
-        return data
+            data["more"] = {each: self._attribute(value, each, item) for each, item in more.items()}
+        return data | {"tuple": True} if isinstance(value, tuple) else data
+
+    def _attribute(self, owner: object, name: str, value: object) -> Json:
+        try:
+            return self._encode(value)
+        except NotStorable:
+            what = f"{type(owner).__name__}.{name}, a {type(value).__name__},"
+            raise NotStorable(f"{what} cannot be stored. Make it a functools.cached_property.") from None
 
     def _model(self, model: Any) -> Json:
         name = self.name_of(type(model))
@@ -152,8 +148,13 @@ class Codec(Classes):
                 if type(model).model_validate(written) == model:
                     return {"$": "model", "class": name, "v": self._encode(written)}
             raise
-        more = {"given": sorted(model.model_fields_set), "private": model.__pydantic_private__}
-        return data if self._asked_only else data | {"more": self._encode(more)}
+        if self._asked_only:
+            return data
+        private = {}
+        for key, item in (model.__pydantic_private__ or {}).items():
+            with contextlib.suppress(NotStorable):  # Such as a lock, which its factory makes again.
+                private[key] = self._encode(item)
+        return data | {"more": {"given": sorted(model.model_fields_set), "private": private}}
 
     def encode_other(self, value: object) -> Json:
         what = repr(value) if isinstance(value, float) else f"A value of type {type(value).__qualname__}"
@@ -177,7 +178,7 @@ class Codec(Classes):
             return {key: self._decode(item) if type(item) in _NESTED else item for key, item in data.items()}
         form, value = data["$"], self._decode(data["v"])
         if form == "object":
-            return self.build(data["class"], value, self._decode(data.get("more", {})))
+            return self.build(data["class"], value, self._decode(data.get("more", {})), "tuple" in data)
         if form == "model":
             return self.find(data["class"]).model_validate(value)
         if form in _READERS:

@@ -80,7 +80,10 @@ class Replay:
         recorded = start.asked or "no arguments"
         if recorded == asked:
             asked = "the same beginning and end, but something else between them"
-        return self._refusal(f"step {start.name!r} was recorded with {recorded}, and now asks for {asked or 'none'}")
+        reason = f"step {start.name!r} was recorded with {recorded}, and now asks for {asked or 'none'}"
+        if "~" in start.branch:
+            reason += ". Tasks of your own nursery start in any order, so each must choose its work by its key"
+        return self._refusal(reason)
 
     def displaced(self, key: Key) -> str | None:
         """Why new work cannot start: its branch has results that the body no longer asks for."""

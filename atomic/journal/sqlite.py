@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import os
 import sqlite3
 import threading
@@ -88,7 +89,7 @@ class SqliteStore(SqlStore):
 
     def _patiently(self, attempt: Callable[[], T], *, wait: bool = True) -> T:
         """The connection itself never waits for a lock, so that the event loop may use it."""
-        deadline, pause = time.monotonic() + LOCK_PATIENCE, 0.0005
+        deadline, pause, told = time.monotonic() + LOCK_PATIENCE, 0.0005, False
         while True:
             if not self._write_lock.acquire(blocking=wait):
                 raise Busy
@@ -103,6 +104,9 @@ class SqliteStore(SqlStore):
                     raise
             finally:
                 self._write_lock.release()
+            if not told and time.monotonic() > deadline - LOCK_PATIENCE + 2:
+                told = True
+                logging.getLogger("atomic").warning("Waiting for another process's lock on %s.", self.location)
             time.sleep(pause := min(pause * 1.5, 0.02))
 
     def _transact(self, work: Callable[[], T], *, sync: bool = True, wait: bool = True) -> T:

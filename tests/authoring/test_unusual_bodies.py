@@ -1,3 +1,4 @@
+import collections
 import dataclasses
 import gc
 
@@ -132,3 +133,49 @@ async def test_a_body_that_catches_everything_can_still_be_quit(runtime, monkeyp
     await step_is(runtime, run_id, "wait", "running")
     assert (await runtime.quit(run_id)).status == "paused"
     stubborn.clear()
+
+
+async def test_every_kind_of_call_works_in_the_cleanup_of_a_block_that_timed_out(runtime, effects):
+    @workflow
+    async def tidy(ctx):
+        with pytest.raises(TimeoutError):
+            async with ctx.timeout(0):
+                try:
+                    await ctx.sleep(1000)
+                finally:
+                    await ctx.now()
+                    with pytest.raises(TimeoutError):
+                        async with ctx.timeout(0), ctx.stage("unused"):
+                            await ctx.sleep(1000)
+                    try:
+                        await ctx.tool("gently", lambda: 1 / 0)
+                    except ZeroDivisionError:
+                        await ctx.tool("by force", effects.append, "forced")
+                    await ctx.ui.confirm("Is it gone?")
+
+    assert (await replayed(runtime, await finish(runtime, tidy))).status == "completed"
+    assert effects == ["forced"]
+
+
+async def test_a_set_prints_and_derives_as_a_set_in_one_order_and_a_made_tuple_replays(runtime):
+    @workflow
+    async def values(ctx):
+        words = await ctx.tool("words", set, "dcba")
+        (left,) = await ctx.tool("pair", lambda: collections.namedtuple("Made", "left")(1))
+        await ctx.ui.confirm("Done?")
+        return f"{words - {'b'}} {left}"
+
+    run = await finish(runtime, values)
+    await runtime.quit(run.run_id)
+    gc.collect()
+    assert (await replayed(runtime, run)).unwrap() == "{'a', 'c', 'd'} 1"
+
+
+async def test_a_host_may_answer_with_a_plain_function(journal):
+    @workflow
+    async def asking(ctx):
+        return await ctx.ui.confirm("Go?")
+
+    assert (await atomic.run(asking, journal=journal, human_input=lambda _request: True)).result is True
+    with pytest.raises(atomic.InvalidInput, match="human_input"):
+        await atomic.run(asking, journal=journal, human_input=3)
