@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -15,6 +16,11 @@ settings.load_profile("seeded")
 # Read before any test replaces HOME.
 COUNTERPARTS = Path(os.environ.get("ATOMIC_COUNTERPARTS") or Path.home() / ".cache/atomic/counterparts")
 IN_CI = bool(os.environ.get("CI"))
+
+# A shell's background job inherits these as ignored, and would pass that on to the commands that the tests signal.
+for number, handler in ((signal.SIGINT, signal.default_int_handler), (signal.SIGHUP, signal.SIG_DFL)):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, handler)
 
 
 @pytest.fixture(autouse=True)

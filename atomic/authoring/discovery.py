@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -88,7 +89,7 @@ class _Scan:
         origin = "user" if own == agent_dir() else "project" if own in self.settings.folders else "host"
         places = []
         with self._reporting(layer.source):
-            places = [layer.base / Path(path).expanduser() for path in layer.get("workflowPaths", list[str]) or ()]
+            places = [layer.base / os.path.expanduser(path) for path in layer.get("workflowPaths", list[str]) or ()]
         for place in places:
             if not place.exists():
                 message = f"{place} does not exist. Correct workflowPaths in {layer.source}."
@@ -172,13 +173,13 @@ class Registry:
         if target.lower().endswith(".toml"):
             from atomic.authoring.plans.definition import plan_in
 
-            return plan_in(cwd / Path(target).expanduser())
+            return plan_in(cwd / os.path.expanduser(target))
         file, colon, name = target.rpartition(":")
         if not (colon and file.endswith(".py")):
             file, name = target, ""
         if not file.endswith(".py"):
             return self._named(target, agent)
-        path = cwd / Path(file).expanduser()
+        path = cwd / os.path.expanduser(file)
         if not path.is_file():
             near = did_you_mean(path.name, sorted(each.name for each in path.parent.glob("*.py")))
             raise WorkflowNotFound(f"There is no file {path}.{near}")

@@ -1,6 +1,7 @@
 """Packages: folders and git repositories of workflows, skills, prompts, agents, extensions and themes."""
 
 import fnmatch
+import os
 import re
 import zlib
 from collections.abc import Sequence
@@ -49,7 +50,7 @@ class Package:
         if git := self.git:
             name = re.sub(r"\W", "-", self.name)
             return agent_dir() / "packages" / f"{name}-{zlib.crc32(repr((self.identity, git['ref'])).encode()):08x}"
-        return (self.base / Path(self.entry.source).expanduser()).resolve()
+        return (self.base / os.path.expanduser(self.entry.source)).resolve()
 
     def workflow_files(self) -> dict[str, bool]:
         """Each workflow file's path inside the package, and whether the filter lets it load."""

@@ -70,6 +70,9 @@ def on_signals(first: Callable[[], None]) -> Iterator[None]:
     def handle(number: int, _frame: object) -> None:
         if number == signal.SIGINT and seen:
             os._exit(3)
+        if number == signal.SIGINT:
+            with contextlib.suppress(OSError):
+                os.write(2, b"\nStopping. Press Ctrl+C again to exit at once.\n")
         seen.append(number)
         token.run_sync_soon(first)
 

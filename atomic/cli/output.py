@@ -12,6 +12,7 @@ from atomic.values.records import Json
 from atomic.values.terminal import printable
 
 _json_out: list[TextIO] = []
+_printed: list[bool] = []
 
 
 def reserve_stdout() -> None:
@@ -30,6 +31,13 @@ def wants_json() -> bool:
 def print_json(data: Json) -> None:
     """In ASCII, so that no control character in it can reach a terminal."""
     print(json.dumps(data).replace("\x7f", "\\u007f"), file=_json_out[0], flush=True)
+    _printed[:] = [True]
+
+
+def finish_json() -> None:
+    """A command that has only words to say still gives a program one value."""
+    if _json_out and not _printed:
+        print_json({"ok": True})
 
 
 def show(text: str) -> None:

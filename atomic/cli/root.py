@@ -6,11 +6,11 @@ from typing import Any
 
 import click
 
+from atomic.cli import output
 from atomic.cli.derived import command_for, shared_options
-from atomic.cli.output import fail
 from atomic.control import runtime  # noqa: F401 (Importing it fills the table.)
 from atomic.control.table import OPERATIONS
-from atomic.values.errors import AtomicError
+from atomic.values.errors import AtomicError, InvalidInput
 
 OWN_COMMANDS = {
     "run": "foreground:run",
@@ -46,6 +46,14 @@ OWN_COMMANDS = {
 """Commands that are more than an operation, by their place in this package. Each loads when it is named."""
 
 
+def _taking_json(command: click.Command) -> click.Command:
+    if not any("--json" in each.opts for each in command.params):
+        command.params += [each for each in shared_options() if each.name == "json"]
+    for inner in getattr(command, "commands", {}).values():
+        _taking_json(inner)
+    return command
+
+
 class Root(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted({*(name for name, each in OPERATIONS.items() if not each.internal), *OWN_COMMANDS})
@@ -53,14 +61,20 @@ class Root(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in OWN_COMMANDS:
             own: click.Command = pkgutil.resolve_name(f"atomic.cli.{OWN_COMMANDS[cmd_name]}")
-            return own
+            return _taking_json(own)
         return command_for(OPERATIONS[cmd_name]) if cmd_name in self.list_commands(ctx) else None
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            super().invoke(ctx)
         except AtomicError as error:
-            sys.exit(fail(error))
+            sys.exit(output.fail(error))
+        except click.UsageError as error:
+            if not output.wants_json():
+                raise
+            sys.exit(output.fail(InvalidInput(error.format_message())))
+        if ctx.meta.get("json"):
+            output.finish_json()
 
 
 @click.group(

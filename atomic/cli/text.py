@@ -81,11 +81,14 @@ def ending(run: RunView) -> str:
     lines += [f"Worktree {tree['path']}, on branch {tree['branch']}" for tree in run.worktrees]
     lines += [(run.traceback or "") + run.error.message] if run.error else []
     lines += [f"The block clears at {_clock(run.until)}."] if run.until and run.status == "blocked" else []
+    lines += [f"Its wait ends at {_clock(run.until)}."] if run.until and run.status == "waiting" else []
     for each in run.awaiting_input[:10]:
         text = question_text(each) + (f"\n{each.initial}" if each.kind == "editor" and each.initial else "")
         lines.append(f"Question {each.prompt_id} ({each.kind}):" + (" " if each.details is None else "\n") + text)
     if run.next_step and "atomic resume" not in (run.error.message if run.error else ""):
         lines.append(f"Continue with: {run.next_step}")
+    elif run.status == "blocked" and not run.resumable:
+        lines.append(f"Go on from its finished work, with other inputs if need be: atomic fork {run.run_id[:8]}")
     return "\n".join(lines)
 
 

@@ -49,7 +49,7 @@ class Library:
                 base = layer.base
         if chosen in (None, "journal"):
             return cls(JournalChats(host.writer, host.owner, host.project))
-        return cls(MemoryChats() if chosen == "memory" else LineChats(base / Path(chosen or "").expanduser()))
+        return cls(MemoryChats() if chosen == "memory" else LineChats(base / os.path.expanduser(chosen or "")))
 
     async def list(self) -> Sequence[SessionInfo]:
         """The latest used first."""

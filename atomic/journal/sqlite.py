@@ -28,7 +28,7 @@ class SqliteStore(SqlStore):
 
     def __init__(self, location: str, lease_seconds: float = 20.0) -> None:
         super().__init__(lease_seconds)
-        self._path = None if location == ":memory:" else Path(location).expanduser().resolve()
+        self._path = None if location == ":memory:" else Path(os.path.expanduser(location)).resolve()
         self.location = self.address = str(self._path or location)
         self.files = [self._path] if self._path else []
         self._presence = Presence(self._path)

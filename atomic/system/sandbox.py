@@ -80,7 +80,9 @@ class _Setting:
         for key in written.keys() - known.keys():
             raise InvalidConfig(f"{layer.source}: sandbox has no setting {key!r}.{did_you_mean(key, known)}")
         found: _Setting = layer.get("sandbox", cls)
-        writable, hidden = ([layer.base / p.expanduser() for p in paths] for paths in (found.writable, found.hidden))
+        writable, hidden = (
+            [layer.base / os.path.expanduser(p) for p in paths] for paths in (found.writable, found.hidden)
+        )
         return attrs.evolve(found, writable=writable, hidden=hidden)
 
 

@@ -182,3 +182,8 @@ def test_a_projects_workflows_are_not_imported_until_it_is_trusted(cli):
     assert file_effects() == []
     cli("trust")
     assert "Asks first." in cli("list").stdout
+
+
+def test_with_json_every_command_and_every_mistake_prints_one_value(cli):
+    assert cli.json("trust") == {"ok": True}
+    assert "--max-cost" in cli.json("run", "flow.py", "--max-cost", "lots", status=2)["error"]["message"]
