@@ -76,9 +76,8 @@ def test_the_wheel_has_every_source_file_and_runs_outside_the_checkout(project):
         packed = {name for name in wheel.namelist() if ".dist-info" not in name}
     tree = sh(f"cd {ROOT} && find -L atomic -type f -not -name '*.pyc'").split()
     assert packed == set(tree)
-    sh(
-        "git init -q repo && cd repo && echo 'x = 1' > a.py && git add . && git -c user.name=t -c user.email=t@t.test commit -qm a"
-    )
+    sh("git init -q repo && cd repo && echo 'x = 1' > a.py && git add .")
+    sh("git -C repo -c user.name=t -c user.email=t@t.test commit -qm a")
     python = f"cd repo && PYTHONPATH={project}/site {sys.executable}"
     assert str(project / "site") in sh(f"{python} -c 'import atomic.actors.run as m; print(m.__file__)'")
     assert "a.py" in sh(f"{python} -m atomic run hotspots")

@@ -23,14 +23,12 @@ _LATEST_STEPS = 30
 
 
 def _record(state: RunState) -> str:
-    lines = [
-        f"Workflow {state.created.name} is {state.status}. Inputs: {short_text(dump(plain(state.created.inputs)).decode())}"
-    ]
+    inputs = short_text(dump(plain(state.created.inputs)).decode())
+    lines = [f"Workflow {state.created.name} is {state.status}. Inputs: {inputs}"]
     for node in [node for node in state.nodes if node.start.kind in SHOWN][-_LATEST_STEPS:]:
         said = node.outcome.value["text"] if node.start.kind == "stage" and node.outcome and node.outcome.value else ""
-        lines.append(
-            f"{node.start.kind} {node.start.name}: {node.status}. {one_line(node.error.message if node.error else said, 300)}"
-        )
+        said = one_line(node.error.message if node.error else said, 300)
+        lines.append(f"{node.start.kind} {node.start.name}: {node.status}. {said}")
     return "\n".join(lines)
 
 

@@ -166,7 +166,7 @@ def test_a_full_disk_stops_the_run_with_the_file_and_cause_and_it_resumes_whole(
             except Exception:
                 return "swallowed"
     """)
-    limit = "import resource, os, sys; resource.setrlimit(resource.RLIMIT_FSIZE, (700_000,) * 2); os.execvp('atomic', sys.argv)"
+    limit = "import resource as r, os, sys; r.setrlimit(r.RLIMIT_FSIZE, (700_000,) * 2); os.execvp('atomic', sys.argv)"
     full = subprocess.run(["python", "-c", limit, "run", flow, "--key", "k"], capture_output=True, text=True)
     assert full.returncode == 1
     assert "journal.sqlite: disk" in full.stderr

@@ -131,7 +131,8 @@ def test_spans_follow_the_genai_conventions_and_hold_no_content():
 
         atomic.run_sync(traced, model=ScriptedModel([call("ls"), "private"])).unwrap()
         names = {span.context.span_id: span.name for span in spans.get_finished_spans()}
-        print(json.dumps([[s.name, s.parent and names[s.parent.span_id], dict(s.attributes)] for s in spans.get_finished_spans()]))
+        ended = spans.get_finished_spans()
+        print(json.dumps([[s.name, s.parent and names[s.parent.span_id], dict(s.attributes)] for s in ended]))
     """)
     output = subprocess.run([sys.executable, program], capture_output=True, text=True, check=True).stdout
     assert "private" not in output
