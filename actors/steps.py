@@ -124,7 +124,7 @@ class Steps(Activity):
         """A value that is made once, and that replay repeats."""
         if self.stopping:
             await self.turns.wait(Ticket())
-        if new_cancellation(branch):
+        if key[1] == "note" and new_cancellation(branch):  # A decision follows a cancellation that has ended.
             with cleanup_shielded(branch):
                 return await self.note(branch, key, make)
         node, _ = self._match(key, None)
