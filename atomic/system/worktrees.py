@@ -17,6 +17,7 @@ from atomic.values.errors import AtomicError
 from atomic.values.secrets import hide_keys
 
 LARGEST_DIFF = 256 * 1024
+_NOT_DRAFTS = ":(top,exclude,glob)**/.atomic-????????????"  # A stage beside this one may be in the middle of a write.
 _UNFINISHED = "initializing"  # Git's own word for the lock on a worktree that it is still making.
 _POINT_ELSEWHERE = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")  # Set when a hook runs Atomic.
 
@@ -134,7 +135,7 @@ async def snapshot(processes: Processes, path: Path, *, hidden: Iterable[Path] =
         index = f"{scratch}/index"
         with contextlib.suppress(FileNotFoundError):  # With the times in this copy, git reads only what changed.
             await trio.to_thread.run_sync(shutil.copy2, repository.own / "index", index)
-        await git("add", "--all", "--ignore-errors", accept=1, GIT_INDEX_FILE=index)
+        await git("add", "--all", "--ignore-errors", "--", ":/", _NOT_DRAFTS, accept=1, GIT_INDEX_FILE=index)
         return await git("write-tree", GIT_INDEX_FILE=index)
 
 
