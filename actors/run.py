@@ -1,11 +1,13 @@
 """A run: it supervises the author's function and its steps, and records how they end."""
 
+import contextlib
 import time
 from collections.abc import Awaitable, Callable
 
 import attrs
 import trio
 
+from atomic.actors.branch import PLACE
 from atomic.actors.core import Actor, ActorGone, Supervisor, lone
 from atomic.actors.requests import Outcome, RunMessage
 from atomic.actors.run_control import RunControl
@@ -43,8 +45,6 @@ class Run(Actor[RunMessage]):
         self.steps: Steps
         self.feed = Showing()
         """What its agents show, with the number of the stage."""
-        self.error: BaseException | None = None
-        """What the body raised."""
 
     @property
     def stopping(self) -> bool:
@@ -69,6 +69,14 @@ class Run(Actor[RunMessage]):
                 await self._on_stopped()
                 self._stopped.set()
                 nursery.cancel_scope.cancel()
+        self._untie()
+
+    def _untie(self) -> None:
+        """Without its cycles a stopped run leaves memory at once, and not at some later collection."""
+        self._log.on_commit = self._log.on_failure = self.steps.stop = _ignore
+        self._on_stopped = trio.lowlevel.checkpoint
+        self.steps.supervisor = Supervisor(self.steps.supervisor.nursery, _ignore)
+        self.steps.turns.untie()
 
     async def receive(self, message: RunMessage) -> Outcome:
         while not hasattr(self, "steps"):
@@ -98,11 +106,11 @@ class Run(Actor[RunMessage]):
         except BaseException as error:
             self._fail(error)
         finally:
+            PLACE.set(None)  # A branch refers to its task, whose context would refer back.
             self._unwound.set()
 
     def _fail(self, error: BaseException) -> None:
         if self._ending is None and not isinstance(error := lone(error), Stopping):
-            self.error = error
             state = self._log.state
             retry = self._to_retry(state, error)
             self._stop(RunChanged(0, "failed", error=_explain(state, error), retry=retry))
@@ -121,10 +129,12 @@ class Run(Actor[RunMessage]):
         assert self._ending
         self._log.expects_more = bool
         self._log.append(attrs.evolve(self._ending, at=time.time()))
-        try:
+        with contextlib.suppress(WorkflowRunControlError):  # The log keeps it, for whoever waits on the run.
             await self._log.flushed()
-        except WorkflowRunControlError as error:
-            self.error = error
+
+
+def _ignore(_late: object) -> None:
+    pass
 
 
 def _with_causes(state: RunState, steps: set[int]) -> set[int]:

@@ -122,6 +122,12 @@ class Turns:
         for ticket in list(self._asleep):
             self._grant(ticket)
 
+    def untie(self) -> None:
+        """For a run that has ended: lets go of its tasks, and of whoever it calls back."""
+        self._on_replayed = self._on_idle = lambda: None
+        self._body = None
+        self._holders.clear()
+
     def wake(self, ticket: Ticket) -> None:
         self._ready.append(ticket)
 

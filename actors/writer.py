@@ -170,6 +170,11 @@ class RunLog:
         if self.failure:
             raise self.failure
 
+    def release_with_next_commit(self, summary: bytes, due: float | None, asking: bool) -> None:
+        """The arguments must be of the state that this commit gives."""
+        write = self._batch().write
+        write.release, write.due, write.asking = summary, due, asking
+
     async def release(
         self, summary: bytes, due: float | None = None, asking: bool = False
     ) -> WorkflowRunStorageError | Refusal | None:
@@ -177,9 +182,10 @@ class RunLog:
         failure = self.failure
         self.failure, self._open = None, None
         batch = self._batch()
-        batch.write.release = b""
-        if not failure:
-            batch.write.release, batch.write.due, batch.write.asking = summary, due, asking
+        if failure:
+            batch.write.release = b""
+        else:
+            self.release_with_next_commit(summary, due, asking)
         await batch.done.wait()
         self.failure = failure
         return batch.problem

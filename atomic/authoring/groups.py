@@ -110,6 +110,7 @@ class Group:
             if not pool.unfinished:
                 turns.wake(self._joined)
         finally:
+            PLACE.set(None)
             turns.leave()
 
     async def _decide(self, branch: Branch, index: int) -> None:

@@ -10,9 +10,10 @@ import trio
 from atomic.actors.writer import RunLog
 from atomic.authoring.definition import Workflow
 from atomic.control.base import Operations
+from atomic.control.host import summary_of
 from atomic.journal.codec import Codec
-from atomic.journal.events import RunChanged, RunCreated, RunNoted
-from atomic.journal.state import RunState
+from atomic.journal.events import Event, RunChanged, RunCreated, RunNoted
+from atomic.journal.state import RunState, fold
 from atomic.journal.store import Lease
 from atomic.values.budget import Budget, layered
 from atomic.values.checking import check
@@ -101,16 +102,17 @@ class Starting(Operations):
         host = self.host
         first = self._taking_up(workflow, "start", check(budget, Budget | None, "budget") if budget else None)
         host.definitions[workflow.name, created.source] = workflow
+        history: list[Event] = [created, *(RunNoted(created.at, name, value) for name, value in notes.items())]
+        history.append(RunChanged(first.at, "pending", budget=first.budget, chosen=budget) if queue else first)
         with host.reserving(created.run_id), trio.CancelScope(shield=True):
             host.listen()
             log = RunLog.create(host.writer, Lease(created.run_id, host.owner), created)
-            for name, value in notes.items():
-                log.append(RunNoted(created.at, name, value))
-            log.append(RunChanged(first.at, "pending", budget=first.budget, chosen=budget) if queue else first)
-            await log.flushed()
+            for event in history[1:]:
+                log.append(event)
             if queue:
-                await host.release(log)
-            else:
+                log.release_with_next_commit(*summary_of(fold(history)))
+            await log.flushed()
+            if not queue:
                 host.host(log, workflow, self.session)
 
     def _check_model(self, model: str) -> None:

@@ -56,8 +56,11 @@ with receipt as (
     insert into events (run, stream, body)
     select run, stream, body from unnest(?::bigint[], ?::bigint[], %b::bytea[]) with ordinality t(run, stream, body, n)
     where run in (select id from held) and exists (select from receipt) order by n
+), changed as (
+    update runs set status = t.status from unnest(?::bigint[], ?::text[]) t(id, status)
+    where runs.id = t.id and t.id in (select id from held) and exists (select from receipt)
 ) select id from held"""
-"""A whole commit that only adds events, as a step's does: the receipt, the check of the leases, and the rows."""
+"""A whole commit that only adds events, as a step's does: the receipt, the leases' check, the rows and statuses."""
 
 
 def _parse(url: str) -> dict[str, Any]:
@@ -204,12 +207,16 @@ class PostgresStore(SqlStore):
 
     def write(self, writes: Sequence[Write], *, sync: bool, wait: bool) -> dict[str, Refusal]:
         """The commonest kind takes one round trip, however many runs are in it."""
-        leases = [w.lease for w in writes if w.rows and not (w.create or w.status or w.project) and w.release is None]
+        leases = [w.lease for w in writes if w.rows and not (w.create or w.project) and w.release is None]
         if not (wait and leases and len({lease.row for lease in leases}) == len(writes)):
             return super().write(writes, sync=sync, wait=wait)
         rows = [(write.lease.row, *row) for write in writes for row in write.rows]
-        values = [[lease.row for lease in leases], [f"{lease.run_id} {lease.fence}" for lease in leases]]
+        values: list[list[Any]] = [
+            [lease.row for lease in leases],
+            [f"{lease.run_id} {lease.fence}" for lease in leases],
+        ]
         values += map(list, zip(*rows, strict=True))
+        values += [[w.lease.row for w in writes if w.status], [w.status for w in writes if w.status]]
         number = functools.cache(self._next_number)
         held = set(
             self._patiently("write to", self._writer, lambda: self._select(_APPEND, self._session, number(), *values))
