@@ -39,7 +39,7 @@ class Run(Actor[RunMessage]):
     ) -> None:
         self._log, self._body, self._services = log, body, services
         self._on_commit, self._on_stopped = on_commit, on_stopped
-        self._scope = trio.CancelScope()
+        self._scope = trio.CancelScope(shield=True)  # So that each step's search for a deadline ends here.
         self._ending: RunChanged | None = None
         self._stopping, self._unwound, self._stopped = trio.Event(), trio.Event(), trio.Event()
         self.steps: Steps
@@ -58,7 +58,10 @@ class Run(Actor[RunMessage]):
             self._log.on_failure = lambda error: self._stop(RunChanged(0, "failed"))
             self.steps.turns.spawn(nursery, self._run_body)
             self.steps.turns.advance()
-            await self._stopping.wait()
+            try:
+                await self._stopping.wait()
+            finally:
+                self._scope.cancel()
             if not self._unwound.is_set():
                 with trio.move_on_after(UNWIND_DEADLINE):
                     await self._unwound.wait()

@@ -4,6 +4,7 @@
 """
 
 import functools
+import gc
 import importlib
 import os
 
@@ -21,11 +22,14 @@ def __getattr__(name: str) -> object:
     if name not in _modules():
         raise AttributeError(f"module 'atomic' has no attribute {name!r}")
     module = _modules()[name]
-    found = (
-        importlib.import_module(f"atomic.{name}")
-        if module == "atomic"
-        else getattr(importlib.import_module(module), name)
-    )
+    collecting = gc.isenabled()
+    gc.disable()  # Importing makes many objects and no garbage.
+    try:
+        loaded = importlib.import_module(f"atomic.{name}" if module == "atomic" else module)
+    finally:
+        if collecting:
+            gc.enable()
+    found = loaded if module == "atomic" else getattr(loaded, name)
     globals()[name] = found
     return found
 
