@@ -70,7 +70,7 @@ def _class(kind: type) -> tuple[object, ...]:
                 member = getattr(member, "__func__", None) or getattr(member, "fget", None) or member
                 written = type(member) is FunctionType and os.path.isabs(member.__code__.co_filename)
                 is_constant = isinstance(member, str | int | float | tuple | list | dict) and name[0] != "_"
-                if written or is_constant:
+                if (written or is_constant) and not name.startswith("__annotate"):  # Python 3.14 makes that one.
                     members.append((name, member))
     return kind.__qualname__, members
 

@@ -54,7 +54,7 @@ class SqliteStore(SqlStore):
                 os.close(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
 
     def _connect(self, timeout: float) -> sqlite3.Connection:
-        return sqlite3.connect(self.location, timeout, isolation_level=None, check_same_thread=False)
+        return sqlite3.connect(self.location, timeout=timeout, isolation_level=None, check_same_thread=False)
 
     def _prepare(self) -> None:
         version = schema.version_of(self._writer)
