@@ -217,15 +217,19 @@ class Inspection(Operations):
                     break
                 if listing.owner == host.owner:  # It is changing hands.
                     await trio.sleep(0.005)
-                elif listing.owner and listing.status in ("waiting", "paused") and await self._looks_stuck(run_id):
-                    break
+                elif (
+                    listing.owner and listing.status in ("waiting", "paused") and (run := await self._if_stuck(run_id))
+                ):
+                    return run
                 else:
                     await trio.sleep(pause := min(0.2, pause * 1.5))
         return await self.get_run(run_id)
 
-    async def _looks_stuck(self, run_id: str) -> bool:
-        state, _ = await self.host.state_of(run_id)
-        return state.status == "paused" or (state.status == "waiting" and not state.open_waits("timer"))
+    async def _if_stuck(self, run_id: str) -> RunView | None:
+        """The run as it was when it was found stuck. A second reading might find it at work again."""
+        state, owner = await self.host.state_of(run_id)
+        stuck = state.status == "paused" or (state.status == "waiting" and not state.open_waits("timer"))
+        return self.host.view(state, owner) if stuck else None
 
     def _is_stuck(self, hosted: Hosted) -> bool:
         state = hosted.log.state

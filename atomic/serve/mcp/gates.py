@@ -84,6 +84,7 @@ class Gates:
                 run = await runtime.wait(run_id, timeout=_GLANCE)
                 self._put(run)
                 at_work = run.run_id in answered | self._answered or trio.current_time() >= began + _GLANCE
+                at_work |= run.status == "running"
                 if run.ended_at or not (at_work or (run.status == "waiting" and self.is_asking(run))):
                     return run
                 await trio.sleep(0.1)
