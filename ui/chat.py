@@ -1,5 +1,6 @@
 """A chat: a transcript, an editor and a footer. The main chat and a stage's are both this."""
 
+import abc
 import contextlib
 import functools
 import time
@@ -62,11 +63,13 @@ class Chat(View):
 
     # What differs from chat to chat.
 
+    @abc.abstractmethod
     def offer(self, words: Sequence[str]) -> Mapping[str, str]:
-        raise NotImplementedError
+        """Completions for the words typed so far, each with its description."""
 
+    @abc.abstractmethod
     async def send(self, text: str, follow_up: bool) -> None:
-        raise NotImplementedError
+        """Hands over what the user submitted."""
 
     def label(self) -> Line:
         """For the rule above the editor."""

@@ -1,5 +1,6 @@
 """A whole screen: a body, and at its foot either its own controls or a dialog."""
 
+import abc
 from typing import TYPE_CHECKING, Any
 
 import trio
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from atomic.ui.app import App
 
 
-class View:
+class View(abc.ABC):
     def __init__(self, app: "App") -> None:
         self.app, self.keys = app, app.keys
         self.dialogs: list[Dialog] = []
@@ -23,11 +24,13 @@ class View:
     async def live(self) -> None:
         """Follows what it shows, until the user leaves it."""
 
+    @abc.abstractmethod
     def body(self, width: int, height: int) -> list[Line]:
-        raise NotImplementedError
+        """The rows above the foot."""
 
+    @abc.abstractmethod
     def foot(self, width: int, height: int) -> list[Line]:
-        raise NotImplementedError
+        """Its own controls, shown while no dialog is."""
 
     def status(self, width: int) -> list[Line]:
         """The last rows, which a dialog does not cover."""
