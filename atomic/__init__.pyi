@@ -1,7 +1,7 @@
 from atomic import aio as aio
 from atomic import testing as testing
 from atomic.actors.branch import current_step as current_step
-from atomic.actors.chat_store import SessionInfo as SessionInfo
+from atomic.actors.chat.store import SessionInfo as SessionInfo
 from atomic.agent.collector import TranscriptCollector as TranscriptCollector
 from atomic.agent.resources.hooks import Block as Block
 from atomic.authoring.builder import Input as Input
@@ -15,14 +15,14 @@ from atomic.authoring.results import Outcome as Outcome
 from atomic.authoring.results import ShellResult as ShellResult
 from atomic.authoring.results import StageResult as StageResult
 from atomic.authoring.stages import Stage as Stage
-from atomic.control.batch import run_batch as run_batch
-from atomic.control.batch_runner import BatchResult as BatchResult
+from atomic.control.batch.opening import run_batch as run_batch
+from atomic.control.batch.runner import BatchResult as BatchResult
 from atomic.control.runtime import Runtime as Runtime
 from atomic.control.runtime import open_runtime as open_runtime
 from atomic.control.runtime import run as run
 from atomic.control.runtime import run_sync as run_sync
-from atomic.control.sessions import Session as Session
-from atomic.control.sessions import open_session as open_session
+from atomic.control.sessions.opening import Session as Session
+from atomic.control.sessions.opening import open_session as open_session
 from atomic.control.views import PendingInput as PendingInput
 from atomic.control.views import RunIncomplete as RunIncomplete
 from atomic.control.views import RunView as RunView

@@ -16,7 +16,7 @@ import pytest
 import trio
 
 import atomic
-from atomic.authoring.stand_ins import example
+from atomic.authoring.dry_run.stand_ins import example
 from atomic.cli.root import root
 from atomic.control.table import OPERATIONS
 from atomic.serve.endpoint import open_endpoint

@@ -27,8 +27,8 @@ from atomic.values.records import Json, to_json
 from atomic.values.terminal import one_line
 
 if TYPE_CHECKING:
-    from atomic.control.session import Session
-    from atomic.control.session_events import SessionEvent
+    from atomic.control.sessions.events import SessionEvent
+    from atomic.control.sessions.session import Session
     from atomic.ui.app import App
 
 _TYPING_PAUSE = 0.7

@@ -17,7 +17,7 @@ from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.spelling import did_you_mean
 
 if TYPE_CHECKING:
-    from atomic.control.session import Session
+    from atomic.control.sessions.session import Session
     from atomic.ui.app import App
 
 _WELCOME = "Ask for anything, or type / for commands.\n/workflow runs a workflow, and /help lists the keys."
@@ -37,7 +37,7 @@ class MainChat(Chat):
         self.transcript.add("banner", _WELCOME)
 
     async def live(self) -> None:
-        from atomic.control.sessions import open_session
+        from atomic.control.sessions.opening import open_session
 
         app, first = self.app, True
         app.spawn(self._observe)

@@ -57,7 +57,7 @@ async def run_body(workflow: Workflow[Any], deps: object, steps: Steps) -> RunCh
     PLACE.set(Branch("", frame, Tail(), None, None))
     steps.fingerprints.deps = deps
     if created.forked_from:
-        from atomic.authoring.reuse import open_reuse
+        from atomic.authoring.fork.reuse import open_reuse
 
         steps.understudy = open_reuse(steps)
     result = await _call(workflow, steps, frame, workflow.check_inputs(frame.codec.decode(created.inputs)), deps)

@@ -18,8 +18,8 @@ from atomic.cli.batch_results import Write, csv_table, json_array, json_lines, n
 from atomic.cli.derived import arguments_of, budget_options, shared_options, with_runtime
 from atomic.cli.foreground import EXIT_STATUS, on_signals
 from atomic.cli.text import spend
-from atomic.control.batch import CONCURRENCY, open_batch
-from atomic.control.batch_runner import Batch, BatchResult
+from atomic.control.batch.opening import CONCURRENCY, open_batch
+from atomic.control.batch.runner import Batch, BatchResult
 from atomic.control.runtime import Runtime
 from atomic.control.views import RunView
 from atomic.values.errors import InvalidInput

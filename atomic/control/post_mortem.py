@@ -7,10 +7,10 @@ from atomic.control.base import Operations, RunId, StageId
 from atomic.control.table import operation
 
 if TYPE_CHECKING:
-    from atomic.control.follow_ups import FollowUps
     from atomic.control.presenter import HumanInput
     from atomic.control.runtime import Runtime
-    from atomic.control.session import Session
+    from atomic.control.sessions.follow_ups import FollowUps
+    from atomic.control.sessions.session import Session
 
 
 class PostMortem(Operations):
@@ -20,7 +20,7 @@ class PostMortem(Operations):
 
     def _post_mortems(self) -> "FollowUps":
         if not self._follow_ups:
-            from atomic.control.follow_ups import FollowUps
+            from atomic.control.sessions.follow_ups import FollowUps
 
             self._follow_ups.append(FollowUps())
         return self._follow_ups[0]

@@ -14,7 +14,7 @@ from atomic.actors.steps import Steps
 from atomic.actors.writer import JournalWriter, RunLog
 from atomic.authoring.calling import run_body
 from atomic.authoring.definition import Workflow
-from atomic.authoring.rehearsing import Rehearser, ShownPrompt
+from atomic.authoring.dry_run.rehearser import Rehearser, ShownPrompt
 from atomic.control.drawing import as_text
 from atomic.control.host import Host
 from atomic.control.views import Error, RunView, run_view

@@ -181,7 +181,7 @@ class Steering(Operations):
         """Remove a run that no process has, with its conversations, its snapshots and its clean worktrees."""
         import shutil
 
-        from atomic.actors.chat_journal import JournalChats
+        from atomic.actors.chat.journal import JournalChats
         from atomic.actors.snapshots import forget_snapshots
         from atomic.actors.worktrees import remove_worktrees
 

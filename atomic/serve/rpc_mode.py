@@ -7,15 +7,15 @@ from typing import Any
 
 import trio
 
-from atomic.actors.chat_store import SessionInfo
+from atomic.actors.chat.store import SessionInfo
 from atomic.actors.core import Overrun, Watched
 from atomic.agent.protocol import Answer
 from atomic.control.rpc import Connection
 from atomic.control.runtime import Runtime
-from atomic.control.session import Session
-from atomic.control.session_events import SessionEvent
-from atomic.control.session_talk import Disposition, WhenBusy
-from atomic.control.sessions import open_session
+from atomic.control.sessions.events import SessionEvent
+from atomic.control.sessions.opening import open_session
+from atomic.control.sessions.session import Session
+from atomic.control.sessions.talk import Disposition, WhenBusy
 from atomic.control.table import Operation
 from atomic.control.views import PendingInput
 from atomic.system.jsonrpc import Disconnected, Transport, no_methods

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from atomic.cli.batch import progress_line
-from atomic.control.batch_runner import BatchResult
+from atomic.control.batch.runner import BatchResult
 from atomic.values.usage import Usage
 from tests.support import file_effects, until, write_workflow
 

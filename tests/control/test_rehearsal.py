@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import atomic
 from atomic import workflow
-from atomic.authoring.stand_ins import example
+from atomic.authoring.dry_run.stand_ins import example
 from atomic.control.tool import workflow_tool
 from atomic.testing import ScriptedModel
 from tests.support import file_effects, write_workflow

@@ -10,7 +10,7 @@ from atomic.values.errors import WorkflowRunControlError
 from atomic.values.records import Json
 
 if TYPE_CHECKING:
-    from atomic.authoring.rehearsing import Rehearser
+    from atomic.authoring.dry_run.rehearser import Rehearser
 
 
 class Ledger:

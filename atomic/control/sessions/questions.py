@@ -7,7 +7,7 @@ import attrs
 import trio
 
 from atomic.control.presenter import HumanInput, reply_of
-from atomic.control.session_events import Audience, QuestionAsked, QuestionClosed
+from atomic.control.sessions.events import Audience, QuestionAsked, QuestionClosed
 from atomic.control.views import PendingInput
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.questions import Question

@@ -18,8 +18,8 @@ from atomic.agent import toolbox
 from atomic.agent.protocol import AgentOptions
 from atomic.agent.schemas import schema_json
 from atomic.agent.tools.coding import CODING_TOOL_NAMES
+from atomic.authoring.dry_run.stand_ins import example, result_of
 from atomic.authoring.results import ShellResult
-from atomic.authoring.stand_ins import example, result_of
 from atomic.journal.events import RunChanged
 from atomic.journal.replay import Key
 from atomic.values.errors import Blocked, InvalidInput

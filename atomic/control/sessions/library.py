@@ -11,10 +11,10 @@ from typing import TypeAlias
 
 import attrs
 
-from atomic.actors.chat_journal import JournalChats
-from atomic.actors.chat_lines import LineChats, as_lines, from_lines
-from atomic.actors.chat_log import ChatLog
-from atomic.actors.chat_store import ChatStore, MemoryChats, SessionInfo, Stored
+from atomic.actors.chat.journal import JournalChats
+from atomic.actors.chat.lines import LineChats, as_lines, from_lines
+from atomic.actors.chat.log import ChatLog
+from atomic.actors.chat.store import ChatStore, MemoryChats, SessionInfo, Stored
 from atomic.agent.conversation import Conversation
 from atomic.control.host import Host
 from atomic.values.checking import check

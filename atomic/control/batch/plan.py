@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from atomic.authoring.definition import Workflow
-from atomic.control.batch_files import Row
+from atomic.control.batch.rows import Row
 from atomic.journal.codec import Codec
 from atomic.values.errors import InvalidInput, NotStorable
 

@@ -6,7 +6,7 @@ import trio
 
 import atomic
 from atomic import open_session, workflow
-from atomic.actors.chat import MOST_QUEUED, SessionBusy, SessionClosed
+from atomic.actors.chat.actor import MOST_QUEUED, SessionBusy, SessionClosed
 from atomic.agent.collector import TranscriptCollector
 from atomic.testing import Failure, Reply, ScriptedModel, call
 from tests.support import eventually, file_effects, is_running, write_workflow

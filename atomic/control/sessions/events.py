@@ -6,7 +6,7 @@ from typing import ClassVar, TypeAlias
 
 import attrs
 
-from atomic.actors.chat import Idle
+from atomic.actors.chat.actor import Idle
 from atomic.actors.core import Feed
 from atomic.agent.events import AgentEvent
 from atomic.control.lifecycle import Notice

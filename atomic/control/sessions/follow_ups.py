@@ -8,8 +8,8 @@ from pathlib import Path
 import attrs
 import trio
 
-from atomic.actors.chat import SessionBusy
-from atomic.actors.chat_journal import JournalChats
+from atomic.actors.chat.actor import SessionBusy
+from atomic.actors.chat.journal import JournalChats
 from atomic.actors.writer import in_thread
 from atomic.agent.protocol import AgentOptions
 from atomic.agent.services import Services
@@ -17,9 +17,9 @@ from atomic.agent.toolbox import known_names
 from atomic.agent.tools.coding import CODING_TOOL_NAMES
 from atomic.control.presenter import HumanInput
 from atomic.control.runtime import Runtime
-from atomic.control.session import Session
-from atomic.control.session_library import Library
-from atomic.control.sessions import converse
+from atomic.control.sessions.library import Library
+from atomic.control.sessions.opening import converse
+from atomic.control.sessions.session import Session
 from atomic.journal.selectors import find_step
 from atomic.journal.state import Node, RunState
 from atomic.values.errors import InvalidInput, WorkflowRunControlError

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 import atomic
 from atomic import open_session
-from atomic.actors.chat_lines import as_lines, from_lines
-from atomic.actors.chat_store import SessionInfo, SessionInUse
+from atomic.actors.chat.lines import as_lines, from_lines
+from atomic.actors.chat.store import SessionInfo, SessionInUse
 from atomic.agent.entries import Input, encode
-from atomic.control.session_library import Library, SessionNotFound
+from atomic.control.sessions.library import Library, SessionNotFound
 from atomic.testing import ScriptedModel
 
 

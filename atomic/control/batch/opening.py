@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any, Unpack
 
 from atomic.authoring.definition import Workflow
-from atomic.control.batch_files import Source, read_rows
-from atomic.control.batch_plan import Plan
-from atomic.control.batch_runner import Batch, BatchResult, OnRun
+from atomic.control.batch.plan import Plan
+from atomic.control.batch.rows import Source, read_rows
+from atomic.control.batch.runner import Batch, BatchResult, OnRun
 from atomic.control.runtime import Runtime, RuntimeOptions, open_runtime
 from atomic.values.budget import Budget
 

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 import attrs
 import trio
 
-from atomic.actors.chat_store import ChatWriter, SessionInfo, SessionInUse, Stored
+from atomic.actors.chat.store import ChatWriter, SessionInfo, SessionInUse, Stored
 from atomic.actors.writer import JournalWriter, RunLog, in_thread, read_state
 from atomic.journal.events import RunChanged, RunCreated, RunNoted
 from atomic.journal.store import Lease, Owner, Store

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeAlias, assert_never
 import attrs
 import trio
 
-from atomic.actors.chat_log import ChatLog
+from atomic.actors.chat.log import ChatLog
 from atomic.actors.core import Actor, Ask, Watched, lone
 from atomic.agent.backends import open_agent
 from atomic.agent.events import AgentEvent, QueueUpdate, ToolEnd

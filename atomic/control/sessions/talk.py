@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 import attrs
 import trio
 
-from atomic.actors.chat import Abort, Chat, ChatMessage, Job, SessionBusy, SessionClosed
+from atomic.actors.chat.actor import Abort, Chat, ChatMessage, Job, SessionBusy, SessionClosed
 from atomic.actors.core import ActorGone, Ref
 from atomic.agent.native import NativeAgent
 from atomic.agent.protocol import Answer, Incoming, Prompt
 from atomic.agent.resources.documents import split_command
 from atomic.agent.tools.images import checked_image
-from atomic.control.session_events import Audience
-from atomic.control.session_library import Library
-from atomic.control.session_questions import Questions
+from atomic.control.sessions.events import Audience
+from atomic.control.sessions.library import Library
+from atomic.control.sessions.questions import Questions
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput
 from atomic.values.messages import Image

@@ -19,7 +19,7 @@ from atomic.actors.step import Settled, Step
 from atomic.actors.steps import Steps
 from atomic.actors.tool import ToolNode
 from atomic.actors.writer import read_state
-from atomic.authoring.inheritance import Inheritance
+from atomic.authoring.fork.inheritance import Inheritance
 from atomic.journal.codec import plain
 from atomic.journal.fingerprints import UNKNOWN, may_write
 from atomic.journal.lineage import Lineage, Plan, Verdict

@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from atomic.actors.chat_store import ChatWriter, SessionInfo
+from atomic.actors.chat.store import ChatWriter, SessionInfo
 from atomic.values.records import load
 from atomic.values.terminal import one_line
 from atomic.values.usage import Usage

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from atomic import Budget, InvalidInput, open_runtime, run_batch, workflow
-from atomic.control import batch_runner
-from atomic.control.batch_files import read_rows
+from atomic.control.batch import runner as batch_runner
+from atomic.control.batch.rows import read_rows
 from atomic.testing import Failure, ScriptedModel
 
 

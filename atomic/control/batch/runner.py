@@ -15,7 +15,7 @@ from atomic.actors.core import Watched
 from atomic.actors.writer import in_thread, read_state
 from atomic.authoring.definition import workflow
 from atomic.authoring.options import whole
-from atomic.control.batch_plan import Plan, Planned, digest
+from atomic.control.batch.plan import Plan, Planned, digest
 from atomic.control.runtime import Runtime
 from atomic.control.views import RunView
 from atomic.journal.events import Event, Spent

@@ -10,8 +10,8 @@ from typing import Any
 import attrs
 import trio
 
-from atomic.actors.chat import SessionClosed
-from atomic.actors.chat_store import SessionInfo
+from atomic.actors.chat.actor import SessionClosed
+from atomic.actors.chat.store import SessionInfo
 from atomic.actors.core import Overrun
 from atomic.agent.conversation import Conversation, TranscriptEntry, TreeEntry
 from atomic.agent.events import CompactionEnd
@@ -19,9 +19,9 @@ from atomic.agent.native import NativeAgent
 from atomic.agent.tools.subagent import Subagents
 from atomic.agent.tools.tasks import Tasks
 from atomic.control.presenter import HumanInput
-from atomic.control.session_events import Listener, SessionEvent
-from atomic.control.session_library import Forked, write_export
-from atomic.control.session_talk import Talk
+from atomic.control.sessions.events import Listener, SessionEvent
+from atomic.control.sessions.library import Forked, write_export
+from atomic.control.sessions.talk import Talk
 from atomic.control.views import PendingInput
 from atomic.models.protocol import Effort
 from atomic.values.checking import check

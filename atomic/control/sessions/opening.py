@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 import attrs
 import trio
 
-from atomic.actors.chat import Chat, Close
-from atomic.actors.chat_log import ChatLog
+from atomic.actors.chat.actor import Chat, Close
+from atomic.actors.chat.log import ChatLog
 from atomic.actors.mailbox import incoming
 from atomic.actors.writer import in_thread
 from atomic.agent.events import ToolStart
@@ -18,11 +18,11 @@ from atomic.agent.toolbox import is_wanted
 from atomic.control.host import Host
 from atomic.control.presenter import HumanInput
 from atomic.control.runtime import Runtime, RuntimeOptions, open_runtime
-from atomic.control.session import Session as Session
-from atomic.control.session_approval import ApprovedWorkflows
-from atomic.control.session_events import Audience, Listener, SessionEvent, WorkflowNotice
-from atomic.control.session_library import Library, Storage
-from atomic.control.session_questions import Questions
+from atomic.control.sessions.approval import ApprovedWorkflows
+from atomic.control.sessions.events import Audience, Listener, SessionEvent, WorkflowNotice
+from atomic.control.sessions.library import Library, Storage
+from atomic.control.sessions.questions import Questions
+from atomic.control.sessions.session import Session as Session
 from atomic.control.tool import workflow_tool
 from atomic.journal.events import Posted
 from atomic.system.sandbox import Sandbox

@@ -1,0 +1,1 @@
+"""Chats: the actor behind a session, and where its conversation is kept."""

@@ -1,0 +1,1 @@
+"""How a dry run's steps get stand-ins for their results."""

@@ -1,0 +1,1 @@
+"""How a fork's steps take their results from the run that it was forked from."""

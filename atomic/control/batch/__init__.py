@@ -1,0 +1,1 @@
+"""Batches: one run of a workflow for each row of inputs."""

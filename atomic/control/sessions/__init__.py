@@ -1,0 +1,1 @@
+"""Sessions: conversations with an agent, as programs and interfaces use them."""
