@@ -7,7 +7,8 @@ import trio
 
 from atomic.actors.core import Watched, lone
 from atomic.control.drawing import MARKS
-from atomic.control.views import NodeView, PendingInput, RunView
+from atomic.control.node_views import NodeView
+from atomic.control.views import PendingInput, RunView
 from atomic.ui.dialogs import Dialog, Picker, Row
 from atomic.ui.graph_drawing import Drawing
 from atomic.ui.layout import lay_out

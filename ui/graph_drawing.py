@@ -5,7 +5,7 @@ from collections import Counter
 import attrs
 
 from atomic.control.drawing import MARKS
-from atomic.control.views import NodeView
+from atomic.control.node_views import NodeView
 from atomic.ui.layout import Band, Layout, Unit, strokes
 from atomic.ui.lines import Line, Span, abridged, box, crop, fit, joined, length, plain, rule, spread, styled
 from atomic.ui.runs import Tracked, cost, mark

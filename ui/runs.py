@@ -4,7 +4,8 @@ import time
 from collections import Counter
 
 from atomic.control.drawing import MARKS
-from atomic.control.views import NodeView, RunView
+from atomic.control.node_views import NodeView
+from atomic.control.views import RunView
 from atomic.ui.lines import Span
 from atomic.ui.theme import STATUS_STYLES
 from atomic.values.terminal import dollars, duration

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from atomic.actors.requests import TaskView
-from atomic.control.views import NodeView
+from atomic.control.node_views import NodeView
 from atomic.ui.chat import Chat
 from atomic.ui.lines import Line, hints, rule, shorten, spread
 from atomic.ui.runs import ENDED, cost, mark

@@ -16,7 +16,8 @@ from atomic.actors.core import lone
 from atomic.cli import output
 from atomic.cli.batch_results import Write, csv_table, json_array, json_lines, note
 from atomic.cli.derived import arguments_of, budget_options, shared_options, with_runtime
-from atomic.cli.foreground import EXIT_STATUS, on_signals
+from atomic.cli.foreground import EXIT_STATUS
+from atomic.cli.signals import on_signals
 from atomic.cli.text import spend
 from atomic.control.batch.opening import CONCURRENCY, open_batch
 from atomic.control.batch.runner import Batch, BatchResult

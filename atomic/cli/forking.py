@@ -6,7 +6,7 @@ import click
 
 from atomic.authoring.inputs import read_inputs
 from atomic.cli.derived import arguments_of
-from atomic.cli.foreground import command, see_off, staying
+from atomic.cli.running import command, see_off, staying
 from atomic.control.runtime import Runtime
 
 

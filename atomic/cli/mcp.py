@@ -8,7 +8,7 @@ import trio
 from atomic.actors.core import lone
 from atomic.cli import output
 from atomic.cli.derived import shared_options, with_runtime
-from atomic.cli.foreground import on_signals
+from atomic.cli.signals import on_signals
 from atomic.cli.stage_socket import in_stage
 from atomic.control.runtime import Runtime
 from atomic.values.errors import InvalidInput

@@ -13,10 +13,10 @@ from atomic.control.table import OPERATIONS
 from atomic.values.errors import AtomicError, InvalidInput
 
 OWN_COMMANDS = {
-    "run": "foreground:run",
-    "resume": "foreground:resume",
-    "answer": "foreground:answer",
-    "wait": "foreground:wait",
+    "run": "running:run",
+    "resume": "running:resume",
+    "answer": "running:answer",
+    "wait": "running:wait",
     "fork": "forking:fork",
     "send": "intercom:send",
     "serve": "serving:serve",

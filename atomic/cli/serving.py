@@ -11,7 +11,7 @@ import trio
 
 from atomic.cli import output
 from atomic.cli.derived import shared_options, with_runtime
-from atomic.cli.foreground import on_signals
+from atomic.cli.signals import on_signals
 from atomic.control.runtime import Runtime
 from atomic.serve.access import Scope, stored_token, token_file, token_for
 from atomic.values.errors import InvalidInput

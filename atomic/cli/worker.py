@@ -8,7 +8,8 @@ import trio
 
 from atomic.cli import output
 from atomic.cli.derived import parse_seconds, shared_options, with_runtime
-from atomic.cli.foreground import SHUTDOWN_DEADLINE, on_signals
+from atomic.cli.foreground import SHUTDOWN_DEADLINE
+from atomic.cli.signals import on_signals
 from atomic.control.host import Hosted
 from atomic.control.runtime import Runtime
 from atomic.control.worker import working

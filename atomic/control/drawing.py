@@ -1,6 +1,7 @@
 """A run's graph as text, or for Mermaid."""
 
-from atomic.control.views import NodeView, RunView
+from atomic.control.node_views import NodeView
+from atomic.control.views import RunView
 from atomic.values.terminal import one_line
 
 MARKS = {

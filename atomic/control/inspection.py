@@ -11,8 +11,9 @@ import trio
 from atomic.actors.writer import in_thread
 from atomic.control.base import Operations, RunId, StageId
 from atomic.control.host import Hosted, run_folder
+from atomic.control.node_views import Error, Graph, NodeView
 from atomic.control.table import operation
-from atomic.control.views import Error, Graph, NodeView, RunView
+from atomic.control.views import RunView
 from atomic.journal.codec import plain
 from atomic.journal.events import RunChanged, decode_events
 from atomic.journal.selectors import find_step

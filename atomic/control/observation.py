@@ -11,8 +11,9 @@ from atomic.actors.core import Overrun
 from atomic.actors.writer import in_thread
 from atomic.control.base import Operations, RunId
 from atomic.control.host import Hosted
+from atomic.control.node_views import Graph
 from atomic.control.table import OPERATIONS, subscription
-from atomic.control.views import Graph, RunView
+from atomic.control.views import RunView
 from atomic.journal.selectors import find_step
 from atomic.journal.state import RunState
 from atomic.journal.store import Owner

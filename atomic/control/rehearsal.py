@@ -17,7 +17,8 @@ from atomic.authoring.definition import Workflow
 from atomic.authoring.dry_run.rehearser import Rehearser, ShownPrompt
 from atomic.control.drawing import as_text
 from atomic.control.host import Host
-from atomic.control.views import Error, RunView, run_view
+from atomic.control.node_views import Error
+from atomic.control.views import RunView, run_view
 from atomic.journal.codec import Codec
 from atomic.journal.events import RunChanged, RunCreated
 from atomic.journal.sqlite import SqliteStore

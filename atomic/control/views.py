@@ -1,20 +1,21 @@
-"""Runs and steps as people and programs see them."""
+"""Runs as people and programs see them."""
 
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import attrs
 
+from atomic.control.node_views import Error, Graph, NodeView
 from atomic.journal.codec import Codec, as_json, plain
-from atomic.journal.events import Failure
 from atomic.journal.replay import finished_after
 from atomic.journal.selectors import SHOWN, open_gates, question_of
 from atomic.journal.state import Node, RunState
-from atomic.journal.statuses import RunStatus, StepStatus
+from atomic.journal.statuses import RunStatus
 from atomic.values.budget import Budget
 from atomic.values.errors import AtomicError, NotStorable
+from atomic.values.questions import QuestionKind
 from atomic.values.records import Json, milliseconds
 from atomic.values.terminal import one_line
 from atomic.values.usage import Usage
@@ -26,22 +27,12 @@ class RunIncomplete(AtomicError):
     """`unwrap` was called on a run that has no result."""
 
 
-@attrs.frozen
-class Error:
-    code: str
-    message: str
-
-    @classmethod
-    def of(cls, failure: Failure | None) -> "Error | None":
-        return cls(failure.code, failure.message) if failure else None
-
-
 @attrs.frozen(kw_only=True)
 class PendingInput:
     """An open question."""
 
     prompt_id: str
-    kind: str
+    kind: QuestionKind
     message: str
     choices: tuple[str, ...] | None
     name: str
@@ -50,32 +41,6 @@ class PendingInput:
     details: Json = None
     stage_id: str | None = None
     """The stage or tool node that asks, if it is not the workflow's body."""
-
-
-@attrs.define(kw_only=True)  # A run may have 100,000, and a frozen one takes three times as long to make.
-class NodeView:
-    id: str
-    kind: str
-    name: str
-    status: StepStatus
-    parent_ids: tuple[str, ...]
-    index: int
-    """Its place in the order of starts."""
-    within: str | None
-    """The nested workflow that it is part of."""
-    depth: int
-    attempts: int
-    started_at: float = milliseconds()
-    ended_at: float | None = milliseconds()
-    model: str | None
-    usage: Usage
-    error: Error | None
-    reused: bool = False
-    """Whether a fork took its result from the source run."""
-    not_reused: str | None = None
-    """Why a fork ran it."""
-    phase: str | None = None
-    """Of a plan's node."""
 
 
 @attrs.frozen(kw_only=True)
@@ -148,93 +113,6 @@ class RunView:
             return f"atomic answer {run} {value}{which}" + ("" if self.owner_pid else " --resume")
         stopped = self.status == "paused" or not self.owner_pid
         return f"atomic resume {run}" if self.resumable and stopped else None
-
-
-class Graph:
-    """Draws the recorded edges between the steps that people see."""
-
-    def __init__(self, state: RunState) -> None:
-        self._state = state
-        self._ids: dict[int, str] = {}
-        self._ends: dict[int, tuple[str, ...]] = {}
-        self._shared: dict[int, tuple[str, ...]] = {}
-        self._inside: dict[int, list[Node]] | None = None
-        self._prompts: dict[int | None, list[Node]] | None = None
-
-    def id(self, index: int) -> str:
-        if index not in self._ids:
-            self._ids[index] = self._state.node_id(self._state.nodes[index])
-        return self._ids[index]
-
-    def _after(self, steps: Sequence[int]) -> tuple[str, ...]:
-        if len(steps) == 1:
-            return self._end_of(steps[0])
-        if steps and id(steps) not in self._shared:  # Siblings share one tuple, which may be long.
-            self._shared[id(steps)] = tuple(dict.fromkeys(end for step in steps for end in self._end_of(step)))
-        return self._shared[id(steps)] if steps else ()
-
-    def _end_of(self, index: int) -> tuple[str, ...]:
-        """A prompt stands for its stage, and a nested workflow for its last steps."""
-        node = self._state.nodes[index]
-        if node.start.kind == "prompt" and node.start.within is not None:
-            return (self.id(node.start.within),)
-        if node.start.kind not in SHOWN:
-            return self._after(node.parents)
-        if node.start.kind == "workflow" and (inner := self._steps_in(index)):
-            if index not in self._ends:
-                followed = {end for each in inner for end in self._after(each.parents)}
-                ends = (end for each in inner for end in self._end_of(each.index) if end not in followed)
-                self._ends[index] = tuple(ends)
-            return self._ends[index]
-        return (self.id(index),)
-
-    def _steps_in(self, index: int) -> list[Node]:
-        if self._inside is None:
-            self._inside = {}
-            for node in self._state.nodes:
-                if node.start.within is not None and node.start.kind in SHOWN:
-                    self._inside.setdefault(node.start.within, []).append(node)
-        return self._inside.get(index, [])
-
-    def view(self, node: Node) -> NodeView:
-        start = node.start
-        children, holder = [], None
-        if start.within is not None:
-            children = [outer for outer in self._state.enclosing(node) if outer.start.kind == "workflow"]
-            holder = next((outer for outer in self._state.enclosing(node) if outer.start.kind in SHOWN), None)
-        verdicts = self._verdicts(node) if self._state.created.forked_from else ()
-        return NodeView(
-            id=self.id(node.index),
-            kind=start.kind,
-            name=start.name,
-            status=node.status,
-            parent_ids=self._after(node.parents) or ((self.id(holder.index),) if holder else ()),
-            index=node.index,
-            within=self.id(children[0].index) if children else None,
-            depth=len(children),
-            attempts=node.attempts,
-            started_at=start.at,
-            ended_at=node.ended_at,
-            model=node.model,
-            usage=node.usage,
-            error=Error.of(node.error) if node.error else None,
-            reused=bool(verdicts) and not any(verdicts),
-            not_reused=next(filter(None, verdicts), None) if verdicts else None,
-            phase=self._state.notes.get(f"plan stage {start.name}", {}).get("phase") if start.block else None,
-        )
-
-    def _verdicts(self, node: Node) -> list[str | None]:
-        """A stage of several prompts has theirs."""
-        prompts = node.start.block and node.start.kind == "stage"
-        if prompts and self._prompts is None:
-            self._prompts = {}
-            for each in self._state.nodes:
-                self._prompts.setdefault(each.start.within, []).append(each)
-        own = (self._prompts or {}).get(node.index, []) if prompts else [node]
-        return [why for each in own for why in self._state.notes.get(f"fork {each.index}", ())[:1]]
-
-    def views(self, nodes: Iterable[Node]) -> tuple[NodeView, ...]:
-        return tuple(self.view(node) for node in nodes if node.start.kind in SHOWN)
 
 
 def pending_input(state: RunState, gate: Node) -> PendingInput:

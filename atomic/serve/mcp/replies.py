@@ -2,7 +2,8 @@
 
 import re
 
-from atomic.control.views import NodeView, RunView
+from atomic.control.node_views import NodeView
+from atomic.control.views import RunView
 from atomic.values.records import Json, to_json
 
 _NEEDS_LOGIN = r"(?m)^(?:The agent |MCP server ')?([^\s/']+)\S* (?:needs a|refused access)"
