@@ -29,6 +29,7 @@ from atomic.journal.codec import Codec
 from atomic.journal.store import choose_journal
 from atomic.models.catalog import Catalog
 from atomic.models.connections import Connections
+from atomic.models.endpoint import Response
 from atomic.models.limits import RetryPolicy
 from atomic.models.protocol import ContextOverflow, ModelFailed
 from atomic.models.routing import Constraints
@@ -103,7 +104,7 @@ async def converse(body):
     @contextlib.asynccontextmanager
     async def post(_self, url, _headers, _body):
         headers = {"content-type": "text/event-stream"}
-        yield httpx2.Response(200, headers=headers, content=body, request=httpx2.Request("POST", url))
+        yield Response(url, 200, headers, httpx2.ByteStream(body))
 
     model, shown = catalog({"retry": {"maxRetries": 0}}).resolve("lab/small"), []
     with mock.patch.object(Connections, "post", post):

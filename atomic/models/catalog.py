@@ -1,7 +1,7 @@
 """The models that a runtime can use, by name."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 import attrs
 
@@ -51,6 +51,8 @@ class Catalog:
         self._limits: dict[tuple[object, ...], Limits] = {}
         self._served: dict[tuple[str, str, Effort | None], Model] = {}
         self._connections = Connections()
+        self.more_headers: Callable[[str, str], Awaitable[Mapping[str, str]]] | None = None
+        """Given the model's name and the request's label before each attempt. It overrides a provider's headers."""
 
     def register(self, addition: Model | Provider) -> None:
         """Adds a model or a provider, in place of any that has its name."""
@@ -171,9 +173,12 @@ class Catalog:
         effort = spec.nearest(effort)
         if (key := (provider.name, spec.id, effort)) not in self._served:
             stall = self._policy().stall_timeout_ms / 1000
-            self._served[key] = HttpModel(provider, spec, effort, self._keys, self._connections, stall)
+            self._served[key] = HttpModel(provider, spec, effort, self._keys, self._connections, stall, self._headers)
         limits = self._shared(provider.name, provider.max_concurrency, provider.requests_per_minute)
         return Link(self._served[key], limits, effort, login)
+
+    async def _headers(self, model: str, label: str) -> Mapping[str, str]:
+        return await self.more_headers(model, label) if self.more_headers else {}
 
     def _shared(self, provider: str, concurrency: int | None = None, per_minute: float | None = None) -> Limits:
         if (key := (provider, concurrency, per_minute)) not in self._limits:

@@ -1,11 +1,11 @@
 """A model behind an HTTP API: one attempt at one request."""
 
-import contextlib
 import functools
 import itertools
 import json
-from collections.abc import AsyncGenerator, Callable
-from typing import TYPE_CHECKING, cast
+import math
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TYPE_CHECKING
 
 import attrs
 import trio
@@ -21,14 +21,14 @@ from atomic.models.wire.base import MALFORMED, Reader, Wire
 from atomic.models.wire.completions import Completions
 from atomic.models.wire.messages import Messages
 from atomic.models.wire.responses import Responses
+from atomic.models.wire.sse import Events
 from atomic.values.messages import AssistantMessage, ToolCall, ToolResult
-from atomic.values.reasons import reason
 from atomic.values.records import dump, to_json
 from atomic.values.secrets import hide_keys
 from atomic.values.usage import Usage
 
 if TYPE_CHECKING:
-    import httpx2
+    from atomic.models.endpoint import Response
 
 WIRES: dict[Api, type[Wire]] = {
     "openai-completions": Completions,
@@ -50,11 +50,13 @@ class HttpModel:
         keys: Keys,
         connections: Connections,
         stall_timeout: float,
+        more_headers: Callable[[str, str], Awaitable[Mapping[str, str]]],
     ) -> None:
         self._wire = WIRES[provider.api](provider, spec, effort)
         self._by_grammar: Wire | None = None
         self._provider, self._spec = provider, spec
         self._keys, self._connections, self._stall_timeout = keys, connections, stall_timeout
+        self._more_headers = more_headers
         self.name = self._wire.name
         self.context_window = spec.context_window or USUAL_CONTEXT_WINDOW
 
@@ -102,11 +104,12 @@ class HttpModel:
         known = usage.cost and not self._spec.cost
         return attrs.evolve(usage, cost=self._price(usage)) if self._price and not known else usage
 
-    def _headers(self) -> dict[str, str]:
+    async def _headers(self, request: Request) -> dict[str, str]:
         key = self._keys.of(self._provider)
         if key and not is_well_formed(key):
             raise RequestFailed("auth_required", "its key has a space or another character that no key has")
-        own = {name.lower(): value for name, value in self._keys.headers(self._provider).items()}
+        added = {} if self._provider.from_project else await self._more_headers(self.name, request.label)
+        own = {name.lower(): value for name, value in (*self._keys.headers(self._provider).items(), *added.items())}
         for name, value in own.items():
             if not (is_well_formed(name) and value.isascii() and value.isprintable()):
                 raise ModelFailed(f"The header {name!r} of {self._provider.name!r} must be one line of ASCII.")
@@ -117,13 +120,13 @@ class HttpModel:
         self, wire: Wire, request: Request, body: bytes, show: Callable[[Delta], None]
     ) -> Reader | None:
         """`None` means that the request has to be sent again in another form."""
-        import httpx2
+        from atomic.models.endpoint import Disconnected
 
         url, reader = self._wire.base_url + wire.path, wire.reader(show)
         problem = "The stream ended before the answer did."
         try:
             with trio.move_on_after(self._stall_timeout) as patience:
-                async with self._connections.post(url, self._headers(), body) as response:
+                async with self._connections.post(url, await self._headers(request), body) as response:
                     await _check(response)
                     if response.headers.get("server") == llama.SERVER_HEADER and wire is self._wire:
                         self._by_grammar = self._by_grammar or llama.ForcedByGrammar(self._provider, self._spec, None)
@@ -132,9 +135,8 @@ class HttpModel:
                     await self._read(response, reader, patience)
             if patience.cancelled_caught:
                 problem = f"Nothing came for {self._stall_timeout:g} s (the setting retry.stallTimeoutMs)."
-        except httpx2.RequestError as error:
-            cause = hide_keys(reason(error))
-            problem = f"The connection to {httpx2.URL(url).netloc.decode()} failed: {cause}"
+        except Disconnected as error:
+            problem = str(error)
         except BaseException:
             await self._charge_for_cut(request, reader)
             raise
@@ -154,21 +156,21 @@ class HttpModel:
             usage = attrs.evolve(usage, output=max(usage.output, reader.streamed // 4))
             await request.account.charge(self.name, self._priced(usage))
 
-    async def _read(self, response: "httpx2.Response", reader: Reader, patience: trio.CancelScope) -> None:
-        import httpx2
-
-        source = aiter(httpx2.EventSource(response, _EVENT_LIMIT))
-        async with contextlib.aclosing(cast("AsyncGenerator[httpx2.ServerSentEvent]", source)) as events:
-            async for event in events:
+    async def _read(self, response: "Response", reader: Reader, patience: trio.CancelScope) -> None:
+        events, renewed = Events(_EVENT_LIMIT), -math.inf
+        slack = self._stall_timeout / 100  # Moving a deadline costs more than reading a piece, so it is seldom moved.
+        async for chunk in response.chunks:
+            progress = False
+            for data in events.feed(chunk):
                 try:
-                    progress = reader.read(event.data)
+                    progress |= reader.read(data)
                 except MALFORMED:
-                    sample = hide_keys(event.data)[:200]
+                    sample = hide_keys(data)[:200]
                     raise RequestFailed("transient", f"An event is not {self._provider.api}: {sample!r}") from None
-                if progress and reader.stop:
-                    patience.relative_deadline = _CLOSING_GRACE if reader.usage else _USAGE_GRACE
-                elif progress:
-                    patience.relative_deadline = self._stall_timeout
+            if progress and reader.stop:
+                patience.relative_deadline = _CLOSING_GRACE if reader.usage else _USAGE_GRACE
+            elif progress and (now := trio.current_time()) > renewed + slack:
+                patience.deadline, renewed = now + self._stall_timeout + slack, now
 
 
 def _says_nothing(request: Request, reader: Reader) -> bool:
@@ -190,26 +192,25 @@ def _input_of(request: Request) -> Usage:
     return Usage(tokens - cached, cache_read=cached)
 
 
-async def _check(response: "httpx2.Response") -> None:
-    if response.is_success and "text/event-stream" in response.headers.get("content-type", "").lower():
+async def _check(response: "Response") -> None:
+    status, accepted = response.status, 200 <= response.status < 300
+    if accepted and "text/event-stream" in response.headers.get("content-type", "").lower():
         return
     data = b""
-    async with contextlib.aclosing(response.aiter_bytes()) as chunks:
-        async for chunk in chunks:
-            if len(data := data + chunk) > _ERROR_LIMIT:
-                break
+    async for chunk in response.chunks:
+        if len(data := data + chunk) > _ERROR_LIMIT:
+            break
     text = data.decode(errors="replace")
     try:
         body = json.loads(text)
     except ValueError:
         body = text
-    if response.is_success and isinstance(body, dict) and isinstance(error := body.get("error"), dict):
+    if accepted and isinstance(body, dict) and isinstance(error := body.get("error"), dict):
         raise stream_failure(error)  # OpenRouter has sent its status by the time that the model behind it fails.
-    if response.status_code < 400 or response.status_code in (404, 405):
-        what = http_failure(response.status_code, body, {})
-        place = response.url.copy_with(userinfo=b"", query=None)
-        raise ModelFailed(f"{place} gave no stream ({what}). Check the model's id, and its baseUrl and api.")
-    raise http_failure(response.status_code, body, response.headers)
+    if status < 400 or status in (404, 405):
+        what = http_failure(status, body, {})
+        raise ModelFailed(f"{response.url} gave no stream ({what}). Check the model's id, and its baseUrl and api.")
+    raise http_failure(status, body, response.headers)
 
 
 def _with_unique_ids(answer: AssistantMessage, request: Request) -> AssistantMessage:

@@ -1,0 +1,34 @@
+"""Server-sent events, of which only the data matters: every format names an event's type inside it."""
+
+from atomic.models.failures import RequestFailed
+
+
+class Events:
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._line = bytearray()
+        self._data = bytearray()
+        self._after_cr = False
+
+    def feed(self, chunk: bytes) -> list[str]:
+        """The data of each event that this part of the stream completes."""
+        lines = chunk.splitlines(keepends=True)
+        if self._after_cr and chunk.startswith(b"\n"):
+            del lines[0]
+        self._after_cr = chunk.endswith(b"\r") if chunk else self._after_cr
+        events = []
+        for line in lines:
+            if not line.endswith((b"\n", b"\r")):
+                self._line += line
+                break
+            if self._line:
+                line = bytes(self._line) + line
+                self._line.clear()
+            if line.startswith(b"data:"):
+                self._data += line[5:].removeprefix(b" ").rstrip(b"\r\n") + b"\n"
+            elif self._data and line[0] in b"\r\n":
+                events.append(self._data[:-1].decode(errors="replace"))
+                self._data.clear()
+        if len(self._line) + len(self._data) > self._limit:
+            raise RequestFailed("transient", f"An event of the stream is larger than {self._limit >> 20} MiB.")
+        return events
