@@ -15,6 +15,7 @@ from atomic.journal.events import Event, RunChanged, RunCreated, decode_events, 
 from atomic.journal.state import RunState, fold
 from atomic.journal.store import EVENTS, Busy, Lease, Refusal, Store, Write
 from atomic.values.errors import WorkflowRunControlError, WorkflowRunOwnershipError, WorkflowRunStorageError
+from atomic.values.records import load
 
 T = TypeVar("T")
 
@@ -37,7 +38,14 @@ async def in_thread(work: Callable[..., T], *args: object) -> T:
 def read_state(store: Store, run_id: str) -> RunState:
     rows = store.read(run_id)
     try:
-        return fold(decode_events(rows))
+        state = fold(decode_events(rows))
+        for result in (node.outcome for node in state.nodes if node.outcome):
+            if result.quote:
+                stream, row, start, end = result.quote
+                result.value["text"] = load(store.read_row(run_id, stream, row)[start:end])
+        return state
+    except WorkflowRunStorageError:
+        raise
     except Exception as error:
         raise WorkflowRunStorageError(
             f"Run {run_id} in the journal {store.location} is damaged: {error!r}. It was left as it is.", run_id

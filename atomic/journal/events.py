@@ -137,6 +137,8 @@ class StepFinished:
     causes: tuple[int, ...] = ()
     """The steps inside it whose errors made it fail."""
     actor: str | None = None
+    quote: tuple[int, int, int, int] | None = None
+    """Where a conversation has the value's `text`, which is not stored again: stream, row, first byte, and end."""
 
 
 @attrs.define
@@ -248,6 +250,8 @@ def _reader(tag: str) -> Callable[[Json], Event]:
 def encode_event(event: Event) -> bytes:
     data = _writer(event.tag)(event)
     data["type"] = event.tag
+    if "quote" in data:
+        data["value"] = data["value"] | {"text": ""}
     return dump(data)
 
 

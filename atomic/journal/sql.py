@@ -114,6 +114,10 @@ class SqlStore(Leases):
     def read(self, run_id: str, stream: int = EVENTS) -> list[bytes]:
         return [body for (body,) in self._query(f"select body {_OF_RUN} and stream = ? order by id", run_id, stream)]
 
+    def read_row(self, run_id: str, stream: int, position: int) -> bytes:
+        query = f"select body {_OF_RUN} and stream = ? order by id limit 1 offset ?"
+        return bytes(self._query(query, run_id, stream, position)[0][0])
+
     def read_all(self, run_id: str) -> list[tuple[int, bytes]]:
         return self._query(f"select stream, body {_OF_RUN} order by id", run_id)
 

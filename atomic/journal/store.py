@@ -109,6 +109,9 @@ class Store(Protocol):
 
     def read(self, run_id: str, stream: int = EVENTS) -> list[bytes]: ...
 
+    def read_row(self, run_id: str, stream: int, position: int) -> bytes:
+        """One of the rows that `read` gives. Raises `LookupError` if there is none."""
+
     def read_all(self, run_id: str) -> list[tuple[int, bytes]]:
         """The rows of every stream, as of one moment."""
 
