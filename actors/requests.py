@@ -54,6 +54,8 @@ class Outcome:
     abandoned_tools: tuple[StepRef, ...] = ()
     """Calls that did not stop in time, and may still have an effect."""
     failed_runs: tuple[FailedRun, ...] = ()
+    next_step: str | None = None
+    """The command that continues the run."""
 
 
 @attrs.frozen

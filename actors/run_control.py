@@ -32,16 +32,16 @@ def _stopped(state: RunState, action: str, **more: Any) -> Outcome:
     run = state.run_id[:8]
     if state.status == "cancelled":
         return _outcome(state, action, "cancelled", f"Run {run} is cancelled.", **more)
-    return _outcome(state, action, "paused", f"Run {run} is paused. Continue with: atomic resume {run}", **more)
+    return _outcome(state, action, "paused", f"Run {run} is paused.", next_step=f"atomic resume {run}", **more)
 
 
 def _unchanged(state: RunState, action: str) -> Outcome:
     return _outcome(state, action, "noop", f"Run {state.run_id[:8]} is already {state.status}.")
 
 
-def _answered(state: RunState, gate: Node, more: str = "") -> Outcome:
-    message = f"Answered {question_of(gate).message!r}.{more}"
-    return _outcome(state, "answer", "ok", message, stage_id=state.node_id(gate))
+def _answered(state: RunState, gate: Node, next_step: str | None = None) -> Outcome:
+    message = f"Answered {question_of(gate).message!r}."
+    return _outcome(state, "answer", "ok", message, stage_id=state.node_id(gate), next_step=next_step)
 
 
 def _unfinished_stage(state: RunState, selector: str) -> Node:
@@ -94,7 +94,7 @@ async def handle_unhosted(log: RunLog, message: Halt | Answer | Steer | Post) ->
             if state.status == "waiting":
                 log.append(RunChanged(now, "pending"))
             await log.flushed()
-            return _answered(state, state.nodes[answer.step], f" Continue with: atomic resume {state.run_id[:8]}")
+            return _answered(state, state.nodes[answer.step], f"atomic resume {state.run_id[:8]}")
         case Steer(step, text, when, actor):
             log.append(steering(_unfinished_stage(state, step), text, when, actor))
             await log.flushed()

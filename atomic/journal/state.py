@@ -52,6 +52,8 @@ class Node:
     attempts: int = 1
     resets: int = 0
     ended_at: float | None = None
+    idle: float = 0.0
+    """Seconds since its start for which it was stopped, or had lost its process."""
     usage: Usage = NO_USAGE
     model: str | None = None
     inbox: tuple[events.Steered, ...] = ()
@@ -199,6 +201,8 @@ class RunState:
                 self._mark(outer, "running", at)
 
     def _mark(self, node: Node, status: StepStatus, at: float) -> None:
+        if node.ended_at:
+            node.idle += max(0.0, at - node.ended_at)
         node.status, node.version = status, self.version
         node.ended_at = None if status in ("running", "waiting") else at
         if node.asides and status not in UNFINISHED and node.start.kind != "tool":
@@ -221,6 +225,9 @@ class RunState:
         taken_up = event.action in ("start", "resume")
         if taken_up:
             self.work.set(self.updated_at, False)  # After a crash, work ended with the last event.
+            for node in self.nodes:
+                if node.status == "running":
+                    node.idle, node.version = node.idle + max(0.0, event.at - self.updated_at), self.version
             self._reset(event.at)
         if event.moved_to:
             self.created = attrs.evolve(self.created, project=event.moved_to[0], cwd=event.moved_to[1])

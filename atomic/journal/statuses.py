@@ -7,6 +7,8 @@ RunStatus = Literal[
 ]
 StepStatus = Literal["pending", "running", "waiting", "paused", "blocked", "completed", "failed", "cancelled"]
 
+ENDED: tuple[StepStatus, ...] = ("completed", "failed", "cancelled")
+
 _STOPS: tuple[RunStatus, ...] = ("paused", "blocked", "completed", "failed", "skipped", "cancelled")
 
 # `crashed` is never recorded: it is how a `running` run looks once its owner is gone.
