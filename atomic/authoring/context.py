@@ -52,6 +52,8 @@ class Task:
 class Context:
     """The body runs again on resume, and each call here then returns what it returned the first time."""
 
+    _fingerprinted_by_inputs = True
+
     def __init__(self, steps: Steps, frame: Frame, workflow: Workflow[Any], inputs: dict[str, Any], deps: Any) -> None:
         self._steps = steps
         self._arguments = LenientCodec(workflow.namespace, never=deps)

@@ -1,32 +1,47 @@
 """Short hashes of what shapes a step's result: a function's code, and the values that it captures.
 
-Only the hash is kept. It is `UNKNOWN` where it cannot be had, and a fork then runs the step again.
+Only the hash is kept. It is `UNKNOWN` where it cannot be had, and a fork then runs the step again. The hash of a tool
+ends in a mark of what its code can do to files.
 """
 
+import dis
+import functools
 import hashlib
+import itertools
 import marshal
 import os
 import re
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path, PosixPath
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 UNKNOWN = "?"
 WRITES = "+files"
-"""Ends the hash of code that may change files, and so of all that holds it."""
+"""Marks code that names a way to write a file or start a process, and all that holds such code."""
+OPAQUE = "+calls"
+"""Marks code that names none, but calls what cannot be looked into, such as a library."""
 _HARMLESS = "."
-"""Ends the hash of a tool that holds no such code."""
+"""Marks a tool that only computes, reads or waits."""
 
 _PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
 _SINKS = ("append", "extend", "add")
 """Methods whose result does not depend on what their collection holds."""
 _WRITERS = re.compile(
-    r"\b(open|write_\w+|touch|mkdir|makedirs|rename|remove|unlink|rmtree|shutil|copy(2|file|tree)|extractall|save\w*"
-    r"|to_(csv|excel|parquet)|\w*subprocess\w*|Popen|system|\w+_process)\b"
+    r"\b(open(_file)?|write_\w+|touch|mkdir|makedirs|rename|remove|unlink|rmdir|rmtree|chmod|\w+link_to|shutil|sqlite3"
+    r"|copy(2|file|tree)|extractall|save\w*|to_(csv|excel|parquet)|\w*subprocess\w*|Popen|system|\w+_process)\b"
 )
 """Names by which code writes a file or starts a process."""
-_MARK = WRITES.encode()
+_OPAQUE_NAMES = frozenset({"deps", "replace", "write", "getattr", "eval", "exec", "__import__"})
+_TRANSPARENT = (
+    " abc asyncio atomic attr attrs base64 bisect builtins collections contextlib copy copyreg csv dataclasses datetime"
+    " decimal difflib enum fnmatch fractions functools glob hashlib heapq inspect itertools json logging math msgspec"
+    " operator pathlib pydantic random re statistics string sys textwrap threading time tomllib trio typing uuid "
+)
+"""Libraries that change a project's files only under one of the names above."""
+_WRITES_MARK, _OPAQUE_MARK = WRITES.encode(), OPAQUE.encode()
+_IMPORT = dis.opmap["IMPORT_NAME"]
 _LIBRARIES = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep, "<frozen")
 _ALLOWANCE, _PER_STEP = 1 << 25, 1 << 11
 """Bytes that a run may hash, so that a loop which captures an ever longer list stays linear."""
@@ -57,7 +72,7 @@ class Fingerprints:
         elif kind is not type and not (kind is BuiltinFunctionType and type(function.__self__) is ModuleType):
             return self.of(function, *values, ending=_HARMLESS)
         if (known := self._known.get(id(fixed))) is None:
-            parts = source_of(function) if kind is FunctionType else (fixed, _writing([function.__name__]))
+            parts = source_of(function) if kind is FunctionType else (fixed, mark_of_callable(function))
             known = self._known[id(fixed)] = fixed, self.of(*parts, ending=_HARMLESS)
         return self.of(known[1], *values, ending=_HARMLESS) if values and known[1] != UNKNOWN else known[1]
 
@@ -77,12 +92,18 @@ class Fingerprints:
                 return UNKNOWN
             self._allowance -= _SLOWER * len(data)
         self._allowance -= len(data)
-        return hashlib.blake2b(data, digest_size=6).hexdigest() + (WRITES if _MARK in data else ending)
+        mark = WRITES if _WRITES_MARK in data else OPAQUE if _OPAQUE_MARK in data else ending
+        return hashlib.blake2b(data, digest_size=6).hexdigest() + mark
 
 
 def may_write(recipe: object) -> bool:
-    """Of a tool node's hash. A shell step may, and so may a tool that has no hash."""
+    """Whether a tool node with this hash could change a file at all."""
     return not str(recipe).endswith(_HARMLESS)
+
+
+def likely_writes(recipe: object) -> bool:
+    """Whether it names a way to do so. A shell step counts, and so does a tool that has no hash."""
+    return not str(recipe).endswith((_HARMLESS, OPAQUE))
 
 
 def _simply(value: object) -> object:
@@ -90,31 +111,60 @@ def _simply(value: object) -> object:
     return ("path", str(value)) if type(value) is PosixPath else value
 
 
-def _writing(names: Iterable[str]) -> str | None:
-    return WRITES if _WRITERS.search(" ".join(names)) else None
+def mark_of(names: Collection[str], library: str | None = None) -> str | None:
+    """The mark of code that uses these names, and is perhaps in the module `library`."""
+    if _WRITERS.search(" ".join(names)):
+        return WRITES
+    if library:
+        return None if f" {library.partition('.')[0].lstrip('_')} " in _TRANSPARENT else OPAQUE
+    return None if _OPAQUE_NAMES.isdisjoint(names) else OPAQUE
+
+
+def mark_of_callable(function: Any) -> str | None:
+    """Of a class or a built-in function. The user's own classes are marked by their methods."""
+    module = function.__module__
+    return mark_of([function.__name__], None if is_users_module(sys.modules.get(module)) else module)
 
 
 def is_users(file: str | None) -> bool:
     return file is not None and not file.startswith(_LIBRARIES) and "-packages" + os.sep not in file
 
 
-def _instructions(code: CodeType) -> tuple[Any, ...]:
+def is_users_module(module: ModuleType | None) -> bool:
+    """One that has left `sys.modules` is. A package without an `__init__.py` has only its folder to go by."""
+    if module is None:
+        return True
+    return is_users(getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), None))
+
+
+def instructions(code: CodeType) -> tuple[Any, ...]:
     """Without positions, so that an edit elsewhere in the file, or of a comment, changes nothing."""
-    constants = [_instructions(each) if type(each) is CodeType else each for each in code.co_consts]
+    constants = [instructions(each) if type(each) is CodeType else each for each in code.co_consts]
     return code.co_code, code.co_exceptiontable, code.co_names, code.co_varnames, constants
 
 
 def source_of(function: FunctionType) -> tuple[object, ...]:
-    code, used = function.__code__, []
-    names = sorted(set(names_in(code)))
-    for name in filter(function.__globals__.__contains__, names if is_users(code.co_filename) else ()):
-        value = function.__globals__[name]
-        if isinstance(value, ModuleType) and is_users(getattr(value, "__file__", None)):
-            value = [vars(value).get(each) for each in names]
-        elif isinstance(value, ModuleType):
-            value = value.__name__
-        used.append(value)
-    return marshal.dumps(_instructions(code), 2), used, _writing(names)
+    """Its code and its mark. For the user's own, also the globals that it names and the modules that it imports."""
+    code, scope = function.__code__, function.__globals__
+    own, names = marshal.dumps(instructions(code), 2), names_in(code)
+    if not is_users(code.co_filename):
+        return own, mark_of(names, scope.get("__name__"))
+    used = [_as_used(scope[name], names) for name in names if name in scope]
+    if any(_IMPORT in each.co_code[::2] for each in with_inner(code)):
+        from atomic.journal.sources import imported_by
+
+        used.append(imported_by(code))
+    return own, used, mark_of(names)
+
+
+def _as_used(value: object, names: list[str], within: tuple[ModuleType, ...] = ()) -> object:
+    """The user's module counts by those of its members that are named, and a library by its name."""
+    if not isinstance(value, ModuleType):
+        return value
+    if not is_users_module(value):
+        return value.__name__, mark_of((), value.__name__)
+    members = {} if value in within else vars(value)
+    return [_as_used(members[name], names, (*within, value)) for name in names if name in members]
 
 
 def of_files(paths: Iterable[Path]) -> str:
@@ -136,22 +186,41 @@ def of_files(paths: Iterable[Path]) -> str:
 
 
 def captured_by(function: FunctionType) -> list[object]:
-    """Of the workflow's context, only the inputs count, and only for a function that looks at them."""
+    """Of the workflow's context, only the inputs count, and only for a function that may look at them."""
     values: list[object] = [function.__defaults__, function.__kwdefaults__]
-    for cell in function.__closure__ or ():
+    for place, cell in enumerate(function.__closure__ or ()):
         try:
             value = cell.cell_contents
         except ValueError:
             value = None
-        unread = type(value) not in _PLAIN and is_context(value) and "inputs" not in names_in(function.__code__)
+        unread = type(value) not in _PLAIN and is_context(value) and not _may_read_inputs(function.__code__, place)
         values.append(None if unread else _simply(value))
     return values
 
 
 def is_context(value: object) -> bool:
-    return type(value).__module__ == "atomic.authoring.context" and type(value).__name__ == "Context"
+    return hasattr(type(value), "_fingerprinted_by_inputs")
+
+
+@functools.lru_cache(1024)
+def _may_read_inputs(code: CodeType, place: int) -> bool:
+    """Whether it does more with the context at this place in its closure than take some other attribute."""
+    return any(
+        (step.opname.endswith("DEREF") and step.argval == code.co_freevars[place])
+        and (following.opname not in ("LOAD_ATTR", "LOAD_METHOD") or following.argval == "inputs")
+        for each in with_inner(code)
+        for step, following in itertools.pairwise(dis.get_instructions(each))
+    )
+
+
+def with_inner(code: CodeType) -> Iterator[CodeType]:
+    """It, and the functions inside it."""
+    yield code
+    for each in code.co_consts:
+        if type(each) is CodeType:
+            yield from with_inner(each)
 
 
 def names_in(code: CodeType) -> list[str]:
-    """The globals and attributes that it names, with those of the functions inside it."""
-    return [*code.co_names, *(name for each in code.co_consts if type(each) is CodeType for name in names_in(each))]
+    """The globals and attributes that it names."""
+    return sorted({name for each in with_inner(code) for name in each.co_names})

@@ -122,6 +122,58 @@ async def test_a_tool_runs_again_only_if_its_code_or_what_it_captures_changed(ru
     assert file_effects() == again
 
 
+HELPERS = {
+    "shop/__init__.py": "",
+    "shop/prices.py": "def rate():\n    return 3\n",
+    "late.py": "def rate():\n    from shop.prices import rate\n    return rate()\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("top", "body"),
+    [
+        ("import shop.prices\ndef tool(): return shop.prices.rate()", ""),
+        ("def tool():\n    import late\n    return late.rate()", ""),
+        ("def tool():\n    from shop import prices\n    return prices.rate()", ""),
+        ("", "from shop import prices; tool = lambda: prices.rate()"),
+        ("class Shop:\n    _RATE = 3\ndef tool(): return Shop._RATE", ""),
+        ("class Shop:\n    RATES = {3}\ndef tool(): return min(Shop.RATES)", ""),
+        ("import attrs\n@attrs.frozen\nclass Shop:\n    rate: int = 3\ndef tool(): return Shop().rate", ""),
+        ("import pydantic\nclass Shop(pydantic.BaseModel):\n    rate: int = 3\ndef tool(): return Shop().rate", ""),
+        ("import enum\nclass Shop(enum.Enum):\n    rate = 3\ndef tool(): return Shop.rate.value", ""),
+        (
+            "from functools import cached_property\nclass Shop:\n    @cached_property\n    def rate(self): return 3\n"
+            "def tool(): return Shop().rate",
+            "",
+        ),
+        ("def rate(ctx): return ctx.inputs['rate_now']", "tool = lambda: rate(ctx)"),
+    ],
+)
+async def test_a_fork_sees_an_edit_however_the_tool_reaches_it(runtime, top, body):
+    def write(rate):
+        Path("shop").mkdir(exist_ok=True)
+        for name, text in HELPERS.items():
+            Path(name).write_text(text.replace("3", rate))
+        flow = f"@workflow\nasync def flow(ctx, rate_now: int):\n    {body}\n    return await ctx.tool('t', tool)"
+        return write_workflow(f"{top.replace('3', rate)}\n{flow}")
+
+    async def forked(rate):
+        fork = await runtime.fork(run.run_id, {"rate_now": rate}, workflow=write(str(rate)))
+        fork = await runtime.wait(fork.run_id)
+        return fork.unwrap(), fork.nodes[0].reused
+
+    run = await finish(runtime, write("3"), {"rate_now": 3})
+    assert [await forked(3), await forked(4)] == [(3, True), (4, False)]
+
+
+def test_a_tool_that_captures_the_builders_context_is_reused(atomic_harness):
+    async def body(ctx):
+        return await ctx.tool("greet", lambda: ctx.inputs["name"])
+
+    built = atomic.define_workflow("greet", "", [atomic.Input("name")]).run(body).compile()
+    assert ran(atomic_harness.fork(atomic_harness.run(built, {"name": "Ann"}))) == {}
+
+
 def test_the_command_forks_in_another_process_and_both_runs_show_their_lineage(cli):
     run = cli.json("run", write_workflow(TOOLS), "other=5")
     Path("effects").unlink()

@@ -3,15 +3,17 @@ import functools
 import logging
 import os
 import re
+import shelve
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from atomic.journal.fingerprints import UNKNOWN, Fingerprints, may_write
+from atomic.journal.fingerprints import UNKNOWN, Fingerprints, likely_writes, may_write
 
 
 @dataclasses.dataclass
@@ -72,18 +74,39 @@ def save(path):
     path.write_text("")
 
 
+def download():
+    from urllib.request import urlretrieve
+
+    urlretrieve("file:a", "b")
+
+
+def parse():
+    import json
+
+    return json.loads("1")
+
+
 @pytest.mark.parametrize(
     ("function", "writes"),
     [
-        (lambda: 1, False),
-        (len, False),
-        (Path("a").exists, False),
-        (lambda: [each(Path("a")) for each in (print, max)], False),
-        (functools.partial(save, Path("a")), True),
-        (Path("a").write_text, True),
-        (subprocess.run, True),
-        (os.remove, True),
+        (lambda: 1, "no"),
+        (len, "no"),
+        (parse, "no"),
+        (Path("a").exists, "no"),
+        (lambda: Box(re.compile("a")), "no"),
+        (lambda: [each(Path("a")) for each in (print, max)], "no"),
+        (functools.partial(save, Path("a")), "likely"),
+        (Path("a").write_text, "likely"),
+        (subprocess.run, "likely"),
+        (os.remove, "likely"),
+        (lambda delete=os.remove: delete("a"), "likely"),
+        (os.replace, "perhaps"),
+        (download, "perhaps"),
+        (shelve.DbfilenameShelf, "perhaps"),
+        (lambda: tarfile.TarFile("a", "w"), "perhaps"),
+        (lambda: Path("a").replace("b"), "perhaps"),
     ],
 )
-def test_a_fingerprint_tells_whether_its_tool_may_change_files(function, writes):
-    assert may_write(Fingerprints().of_call(function, (), {})) == writes
+def test_a_tool_counts_as_harmless_only_if_all_that_it_calls_is_known(function, writes):
+    recipe = Fingerprints().of_call(function, (), {})
+    assert ("likely" if likely_writes(recipe) else "perhaps" if may_write(recipe) else "no") == writes
