@@ -3,7 +3,6 @@
 Whatever is queued goes into one transaction, so parallel steps and runs share a sync.
 """
 
-import functools
 import time
 from collections.abc import Callable
 from typing import Never, TypeVar
@@ -13,14 +12,12 @@ import trio
 from atomic.actors.core import Actor, Watched
 from atomic.journal.events import Event, RunChanged, RunCreated, decode_events, encode_event
 from atomic.journal.state import RunState, fold
-from atomic.journal.store import EVENTS, Busy, Lease, Refusal, Store, Write
+from atomic.journal.store import EVENTS, INSTANT, Busy, Lease, Refusal, Store, Write
 from atomic.values.errors import WorkflowRunControlError, WorkflowRunOwnershipError, WorkflowRunStorageError
 from atomic.values.records import load
 
 T = TypeVar("T")
 
-INSTANT = 0.002
-"""While commits are faster than this they run on the event loop: a trip to a thread would cost more than they do."""
 LINGER = 0.005
 """How long a commit waits for a run that is about to add more."""
 LARGE = 1 << 18
@@ -92,18 +89,20 @@ class JournalWriter(Actor[Never]):
                 log.settle(batch, WorkflowRunStorageError(f"Cannot follow the run's own events: {error!r}."))
 
     async def _write(self, batches: list["Batch"]) -> dict[str, Refusal]:
-        sync = any(batch.sync for batch in batches)
-        write = functools.partial(self._timed, [batch.write for batch in batches], sync)
+        writes, sync = [batch.write for batch in batches], any(batch.sync for batch in batches)
+        finish = None
         if self._instant and sum(batch.size for batch in batches) < LARGE:
             try:
-                return write(False)
-            except Busy:
-                pass
-        return await in_thread(write, True)
+                return self._timed(lambda: self.store.write(writes, sync=sync, wait=False), writes, sync)
+            except Busy as busy:
+                finish = busy.finish
+        with trio.CancelScope(shield=True):
+            write = finish or (lambda: self.store.write(writes, sync=sync, wait=True))
+            return await in_thread(self._timed, write, writes, sync)
 
-    def _timed(self, writes: list[Write], sync: bool, wait: bool) -> dict[str, Refusal]:
+    def _timed(self, write: Callable[[], dict[str, Refusal]], writes: list[Write], sync: bool) -> dict[str, Refusal]:
         began = time.monotonic()
-        refused = self.store.write(writes, sync=sync, wait=wait)
+        refused = write()
         quick = time.monotonic() - began < INSTANT + 1e-5 * sum(len(write.rows) for write in writes)
         self._instant = quick and (sync or self._instant)  # Only a sync shows that the disk is fast.
         return refused

@@ -12,6 +12,7 @@ from atomic.journal.store import Owner
 from atomic.values.errors import WorkflowRunStorageError
 
 T = TypeVar("T")
+Statement = tuple[str, Sequence[object]]
 
 
 class Leases(abc.ABC):
@@ -21,6 +22,8 @@ class Leases(abc.ABC):
     """The database's time, in seconds since the epoch."""
     LOCK = SKIP_LOCKED = ""
     """How a `select` locks its rows, where transactions can overlap."""
+    NOTIFY = ""
+    """Tells every process's `_news` of a topic, once the open transaction commits."""
 
     _execute: Callable[[str, Sequence[Any]], Any]
     """A statement of the open transaction. It returns a cursor."""
@@ -43,16 +46,8 @@ class Leases(abc.ABC):
         """Reads outside any transaction."""
 
     @abc.abstractmethod
-    def _append(self, rows: Sequence[tuple[int, int, bytes]]) -> None:
-        """Inserts the `run`, `stream` and `body` of events, in order."""
-
-    @abc.abstractmethod
     def _has_died(self, owner: Owner) -> bool:
         """Whether this machine can tell that the process has gone, without waiting for its lease."""
-
-    @abc.abstractmethod
-    def _notify(self, topic: str) -> None:
-        """Tells every process's listeners, once the open transaction commits."""
 
     @abc.abstractmethod
     def _news(self) -> set[str]:
@@ -64,13 +59,12 @@ class Leases(abc.ABC):
     def _change(self, statement: str, *values: object) -> bool:
         return bool(self._execute(statement, values).rowcount)
 
-    def _hold(self, owner: Owner) -> None:
+    def _renewal(self, owner: Owner) -> Statement:
         """Starts or renews the owner's lease."""
-        first = not self._owners
         values = (owner.id, owner.host, owner.pid, owner.socket, self._owners.setdefault(owner, None))
-        if first:
+        if not self._keeper.ident:
             self._keeper.start()
-        self._execute(
+        return (
             f"insert into owners (id, host, pid, socket, works_for, expires) values (?, ?, ?, ?, ?, {self.CLOCK} + ?)"
             " on conflict (id) do update set expires = excluded.expires, works_for = excluded.works_for",
             (*values, self._lease_seconds),
@@ -93,7 +87,7 @@ class Leases(abc.ABC):
 
     def _renew(self) -> None:
         for owner in self._owners.copy():
-            self._hold(owner)
+            self._execute(*self._renewal(owner))
 
     def _census(self, select: Callable[..., list[Any]], test: str, *values: object) -> dict[Owner, bool]:
         """The owners that pass the test, and whether each is alive."""
@@ -116,9 +110,8 @@ class Leases(abc.ABC):
 
     def enlist(self, owner: Owner, project: str | None) -> None:
         def work() -> None:
-            self._hold(owner)
             self._owners[owner] = project
-            self._hold(owner)
+            self._execute(*self._renewal(owner))
 
         self._transact(work, sync=False)
 

@@ -2,11 +2,11 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import re
 import selectors
 import socket
-import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -16,11 +16,10 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from atomic.journal import schema
-from atomic.journal.events import RunCreated
+from atomic.journal.line import Line
 from atomic.journal.presence import is_stale
 from atomic.journal.sql import SqlStore
-from atomic.journal.statuses import RunStatus
-from atomic.journal.store import Busy, Lease, Owner, Refusal, Write
+from atomic.journal.store import INSTANT, Busy, Lease, Owner, Refusal, Write
 from atomic.values.errors import InvalidConfig, WorkflowRunStorageError
 from atomic.values.secrets import remember_key
 
@@ -36,6 +35,7 @@ _INDEXES = schema.INDEXES | {  # A B-tree refuses a value of more than 2 KB.
 }
 _DEFAULTS = {
     "application_name": "atomic",
+    "client_encoding": "utf8",
     "connect_timeout": 5,
     "keepalives_idle": 5,
     "keepalives_interval": 2,
@@ -45,22 +45,12 @@ _DEFAULTS = {
 _PASSING = ("08", "40", "57P", "25P03", "53300")
 """Error classes that a retry can cure: connection, deadlock, shutdown, a transaction left idle, too many clients."""
 
-
-_APPEND = """
-with receipt as (
-    insert into receipts values (?, ?, date_part('epoch', statement_timestamp())) on conflict (id)
-    do update set number = excluded.number, at = excluded.at where receipts.number < excluded.number returning 1
-), held as (
-    select id from runs where id = any(?::bigint[]) and run_id || ' ' || fence = any(?::text[]) for update
-), added as (
-    insert into events (run, stream, body)
-    select run, stream, body from unnest(?::bigint[], ?::bigint[], %b::bytea[]) with ordinality t(run, stream, body, n)
-    where run in (select id from held) and exists (select from receipt) order by n
-), changed as (
-    update runs set status = t.status from unnest(?::bigint[], ?::text[]) t(id, status)
-    where runs.id = t.id and t.id in (select id from held) and exists (select from receipt)
-) select id from held"""
-"""A whole commit that only adds events, as a step's does: the receipt, the leases' check, the rows and statuses."""
+_RECEIPT = (
+    "insert into receipts values (?, ?, date_part('epoch', statement_timestamp())) on conflict (id)"
+    " do update set number = excluded.number, at = excluded.at where receipts.number < excluded.number"
+)
+"""Each commit raises the number on its store's receipt, so that it matches no row if it is tried a second time."""
+_NO_SYNC = "select set_config('synchronous_commit', 'off', true)"
 
 
 def _parse(url: str) -> dict[str, Any]:
@@ -75,37 +65,11 @@ def _parse(url: str) -> dict[str, Any]:
     )
 
 
-def _storable(values: Sequence[Any]) -> list[Any]:
-    """`text` cannot hold NUL. Only the index has text: events are bytes."""
-    return [value.replace("\0", "\N{SYMBOL FOR NULL}") if type(value) is str else value for value in values]
-
-
-class Line:
-    """A connection that is opened when it is needed, and again after it breaks."""
-
-    def __init__(self, parameters: dict[str, Any], setup: str) -> None:
-        self._parameters, self._setup = parameters, setup
-        self.lock = threading.Lock()
-        self.connection: psycopg.Connection[Any] | None = None
-
-    def execute(self, statement: str, values: Sequence[Any] = ()) -> psycopg.Cursor[Any]:
-        if self.connection is None:
-            self.connection = psycopg.connect(autocommit=True, **self._parameters)
-            self.connection.execute(self._setup)
-        return self.connection.execute(statement.replace("?", "%s"), _storable(values) or None)
-
-    def close(self) -> None:
-        if self.connection:
-            self.connection.close()
-        self.connection = None
-
-
 class PostgresStore(SqlStore):
-    """Every commit is synced: a server that restarted without a step's start would make nonsense of its result."""
-
     CLOCK = "date_part('epoch', statement_timestamp())"
     LOCK = " for update"
     SKIP_LOCKED = " for update skip locked"
+    NOTIFY = "select pg_notify('atomic', ?)"
 
     def __init__(self, url: str, lease_seconds: float = 20.0) -> None:
         super().__init__(lease_seconds)
@@ -120,16 +84,20 @@ class PostgresStore(SqlStore):
         setup = (
             "set search_path = atomic; set default_transaction_isolation = 'read committed';"
             "select set_config('synchronous_commit', 'on', false) where current_setting('synchronous_commit') = 'off';"
+            # A plan that was made while a table was small must stay good as it grows.
+            "set enable_seqscan = off; set jit = off;"
             # A process that freezes inside a transaction must not keep its rows locked.
             f"set idle_in_transaction_session_timeout = {max(500, int(lease_seconds * 250))};"
         )
         self._writer, self._reader = Line(_DEFAULTS | given, setup), Line(_DEFAULTS | given, setup)
         self._listener = Line(_DEFAULTS | given, "listen atomic")
         self._execute = self._writer.execute
-        self._session, self._commits = os.urandom(8).hex(), 0
+        self._session, self._numbers = os.urandom(8).hex(), itertools.count(1)
+        self._unsynced: list[tuple[int, Callable[[], object]]] = []
+        """Commits that a crash of the server would lose. After a lost connection they are made again, in order."""
         self._unconfirmed: list[Lease] = []
         """Those of transactions that failed. One may have committed all the same, and then nobody would end it."""
-        self._patiently("open", self._writer, self._prepare, patient=False)
+        self._patiently("open", self._writer, self._prepare, patience=0)
         self.files = self._ways_in(given)
         self._alarm, self._bell = socket.socketpair()
         """Closing the bell ends the wait for news."""
@@ -163,87 +131,92 @@ class PostgresStore(SqlStore):
         sockets = [Path(server.host, f".s.PGSQL.{server.port}")] if server.host.startswith("/") else []
         return [path for path in (passwords, *sockets) if path.exists()]
 
-    def _patiently(self, verb: str, line: Line, attempt: Callable[[], T], *, patient: bool = True) -> T:
-        deadline, pause = time.monotonic() + PATIENCE * patient, 0.01
-        with line.lock:
-            while True:
-                try:
-                    return attempt()
-                except psycopg.Error as error:
-                    line.close()
-                    state = error.sqlstate
-                    passing = state.startswith(_PASSING) if state else isinstance(error, psycopg.OperationalError)
-                    if not passing or time.monotonic() >= deadline or self._closing.wait(pause := min(pause * 2, 0.5)):
-                        cause = str(error).partition("\n")[0].rstrip(".")
-                        raise WorkflowRunStorageError(f"Cannot {verb} the journal {self.location}: {cause}.") from None
-                except BaseException:
-                    line.close()  # Which ends its transaction.
-                    raise
-
-    def _transact(self, work: Callable[[], T], *, sync: bool = True, wait: bool = True) -> T:
-        """Each commit raises the number on this store's receipt, which tells a retry whether it is needed."""
-        if not wait:
-            raise Busy
-        numbered, results = functools.cache(self._next_number), list[T]()
-
-        def attempt() -> T:
-            number = numbered()
-            receipt = self._execute(
-                f"begin; insert into receipts values ('{self._session}', {number}, {self.CLOCK}) on conflict (id)"
-                f" do update set number = {number}, at = excluded.at where receipts.number < {number}",
-                (),
-            )
-            receipt.nextset()
-            if receipt.rowcount:
-                for lease in self._unconfirmed:
-                    disown = "update runs set owner = null where id = ? and fence = ? and owner = ?"
-                    self._change(disown, lease.row, lease.fence, lease.owner.id)
-                results.append(work())
-            self._execute("commit", ())
-            self._unconfirmed.clear()
-            return results[-1]
-
-        return self._patiently("write to", self._writer, attempt)
-
-    def write(self, writes: Sequence[Write], *, sync: bool, wait: bool) -> dict[str, Refusal]:
-        """The commonest kind takes one round trip, however many runs are in it."""
-        leases = [w.lease for w in writes if w.rows and not (w.create or w.project) and w.release is None]
-        if not (wait and leases and len({lease.row for lease in leases}) == len(writes)):
-            return super().write(writes, sync=sync, wait=wait)
-        rows = [(write.lease.row, *row) for write in writes for row in write.rows]
-        values: list[list[Any]] = [
-            [lease.row for lease in leases],
-            [f"{lease.run_id} {lease.fence}" for lease in leases],
-        ]
-        values += map(list, zip(*rows, strict=True))
-        values += [[w.lease.row for w in writes if w.status], [w.status for w in writes if w.status]]
-        number = functools.cache(self._next_number)
-        held = set(
-            self._patiently("write to", self._writer, lambda: self._select(_APPEND, self._session, number(), *values))
-        )
-        return {lease.run_id: "displaced" for lease in leases if (lease.row,) not in held}
-
-    def _next_number(self) -> int:
-        self._commits += 1
-        return self._commits
-
-    def _grant(self, row: int, run_id: str, fence: int, owner: Owner) -> Lease:
-        self._unconfirmed.append(lease := super()._grant(row, run_id, fence, owner))
-        return lease
-
-    def _create(self, lease: Lease, run: RunCreated, status: RunStatus) -> bool:
-        self._unconfirmed.append(lease)
-        return super()._create(lease, run, status)
+    def _patiently(self, verb: str, line: Line, attempt: Callable[[], T], patience: float | None = None) -> T:
+        """The caller has the line's lock."""
+        deadline, pause = time.monotonic() + (PATIENCE if patience is None else patience), 0.01
+        while True:
+            try:
+                return attempt()
+            except psycopg.Error as error:
+                line.close()
+                state = error.sqlstate
+                passing = state.startswith(_PASSING) if state else isinstance(error, psycopg.OperationalError)
+                if not passing or time.monotonic() >= deadline or self._closing.wait(pause := min(pause * 2, 0.5)):
+                    cause = str(error).partition("\n")[0].rstrip(".")
+                    raise WorkflowRunStorageError(f"Cannot {verb} the journal {self.location}: {cause}.") from None
+            except BaseException:
+                line.close()  # Which ends its transaction.
+                raise
 
     def _query(self, query: str, *values: object) -> list[Any]:
-        return self._patiently("read", self._reader, lambda: self._reader.execute(query, values).fetchall())
+        with self._reader.lock:
+            return self._patiently("read", self._reader, lambda: self._reader.execute(query, values).fetchall())
 
-    def _append(self, rows: Sequence[tuple[int, int, bytes]]) -> None:
-        if rows:
-            insert = (
-                "insert into events (run, stream, body) select * from unnest(?::bigint[], ?::bigint[], %b::bytea[])"
-            )
-            self._execute(insert, [list(column) for column in zip(*rows, strict=True)])
+    def _transact(self, work: Callable[[], T], *, sync: bool = True, wait: bool = True) -> T:
+        """Always synced: if a restart took back a claim, two owners could get the same fence."""
+        with self._writer.lock:
+            return self._commit(next(self._numbers), work)[-1]
+
+    def _commit(self, number: int, work: Callable[[], T]) -> list[T]:
+        """The work's results, of which the last was committed. There are none if the server had the commit already."""
+        results: list[T] = []
+
+        def current() -> None:
+            for lease in self._unconfirmed:
+                disown = "update runs set owner = null where run_id = ? and fence = ? and owner = ?"
+                self._change(disown, lease.run_id, lease.fence, lease.owner.id)
+            results.append(work())
+
+        def attempt() -> None:
+            missed = self._unsynced if self._writer.connection is None else []
+            for receipt, each in [*missed, (number, current)]:
+                self._execute("begin", ())
+                if self._change(_RECEIPT, self._session, receipt):
+                    each()
+                self._execute("commit", ())
+
+        self._patiently("write to", self._writer, attempt)
+        self._unsynced, self._unconfirmed = [], []
+        return results
+
+    def write(self, writes: Sequence[Write], *, sync: bool, wait: bool) -> dict[str, Refusal]:
+        """One round trip, however many runs are in it. If anything is amiss, it is done again, one step at a time."""
+        line, work = self._writer, functools.partial(self._apply, writes)
+        if not line.lock.acquire(blocking=wait):
+            raise Busy
+        number, hopeful = next(self._numbers), not self._unconfirmed
+
+        def finish() -> dict[str, Refusal]:
+            try:
+                if not (hopeful and line.outcome()):
+                    return next(reversed(self._commit(number, work)), {})
+                if sync:
+                    self._unsynced.clear()
+                else:
+                    self._unsynced.append((number, work))
+                return {}
+            except WorkflowRunStorageError:
+                self._unconfirmed += [write.lease for write in writes if write.create]
+                raise
+            finally:
+                line.lock.release()
+
+        try:
+            if hopeful:
+                opening = [(_RECEIPT, (self._session, number)), *[(_NO_SYNC, ())] * (not sync), *self._preamble(writes)]
+                line.send([*opening, *(statement for write in writes for _, statement in self._plan(write))])
+            ready = wait or (hopeful and line.outcome(INSTANT))
+        except BaseException:
+            line.close()
+            line.lock.release()
+            raise
+        if not ready:
+            raise Busy(finish)
+        return finish()
+
+    def _grant(self, owner: Owner, run_ids: Sequence[str]) -> list[Lease]:
+        self._unconfirmed += (leases := super()._grant(owner, run_ids))
+        return leases
 
     def _has_died(self, owner: Owner) -> bool:
         if not owner.socket or owner.host != os.uname().nodename:
@@ -253,9 +226,6 @@ class PostgresStore(SqlStore):
         except OSError:  # In another container the number means nothing, so the socket decides.
             return is_stale(owner.socket)
         return False
-
-    def _notify(self, topic: str) -> None:
-        self._execute("select pg_notify('atomic', ?)", [topic])
 
     def _news(self) -> set[str]:
         try:

@@ -1,10 +1,10 @@
 """The logic of a journal in a SQL database: runs, the queue and the inbox. SQLite and PostgreSQL share it."""
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from atomic.journal.events import RunCreated
-from atomic.journal.leases import Leases
+from atomic.journal.leases import Leases, Statement
 from atomic.journal.statuses import RunStatus
 from atomic.journal.store import CHAT, EVENTS, Lease, Listing, Owner, Refusal, Write
 
@@ -13,99 +13,98 @@ LETTER_LIFE = 3600
 
 _IS_CHAT = f"substr(project, 1, {len(CHAT)}) = '{CHAT}'"
 _OF_RUN = "from events where run = (select id from runs where run_id = ?)"
+_APPEND = "insert into events (run, stream, body) select id, ?, ? from runs where run_id = ?"
+_HELD = " and fence = ? and owner = ?"
+_CREATE = (
+    "insert into runs (run_id, project, key, name, created_at, forked_from, needs, status, fence, owner, summary, due,"
+    " asking) values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) on conflict do nothing"
+)
+_RELEASE = (
+    "update runs set owner = null, summary = ?, due = ?, asking = ? where run_id = ? and not exists"
+    " (select 1 from inbox where inbox.run_id = runs.run_id and inbox.owner = runs.owner and request is not null)"
+)
+_GRANT = "update runs set fence = fence + 1, owner = ?, summary = null, due = 0, asking = 1 where"
 
 
 def _marks(values: Collection[object]) -> str:
     return ", ".join("?" * len(values))
 
 
+def _creation(write: Write, run: RunCreated) -> Statement:
+    needs = repr((run.name, run.variant, run.source, run.cwd))
+    fixed = (run.run_id, run.project, run.key, run.name, run.at, run.forked_from, needs, write.status or "pending")
+    if write.release is None:
+        return _CREATE, (*fixed, write.lease.fence, write.lease.owner.id, None, 0, 1)
+    return _CREATE, (*fixed, write.lease.fence, None, write.release or None, write.due, int(write.asking))
+
+
 class SqlStore(Leases):
     """While a run is held, `due` is 0 and `asking` is 1, which is right for it if its owner dies."""
 
     def write(self, writes: Sequence[Write], *, sync: bool, wait: bool) -> dict[str, Refusal]:
-        def work() -> dict[str, Refusal]:
-            refused: dict[str, Refusal] = {}
-            rows: list[tuple[int, int, bytes]] = []
-            held = None
-            for write in writes:
-                lease = write.lease
-                if write.create and lease.owner is not held:
-                    self._hold(held := lease.owner)
-                if refusal := self._index(write):
-                    refused[lease.run_id] = refusal
-                else:
-                    rows += [(lease.row, stream, body) for stream, body in write.rows]
-            self._append(rows)
-            return refused
+        return self._transact(lambda: self._apply(writes), sync=sync, wait=wait)
 
-        return self._transact(work, sync=sync, wait=wait)
+    def _apply(self, writes: Sequence[Write]) -> dict[str, Refusal]:
+        refused: dict[str, Refusal] = {}
+        for statement in self._preamble(writes):
+            self._execute(*statement)
+        for write in writes:
+            for refusal, statement in self._plan(write):
+                cursor = self._execute(*statement)
+                if cursor.rowcount < 1 and not (cursor.description and cursor.fetchall()):
+                    refused[write.lease.run_id] = refusal
+                    break
+        return refused
 
-    def _index(self, write: Write) -> Refusal | None:
-        """Checks the lease, and updates the run's own row."""
-        lease = write.lease
+    def _preamble(self, writes: Sequence[Write]) -> Iterator[Statement]:
+        """What a commit does once, however many of its writes need it."""
+        yield from map(self._renewal, {write.lease.owner for write in writes if write.create and write.release is None})
+        if self.NOTIFY and any(write.release is not None and write.due is not None for write in writes):
+            yield self.NOTIFY, ("due",)
+
+    def _plan(self, write: Write) -> Iterator[tuple[Refusal, Statement]]:
+        """A write's statements. None needs another's result, and one that matches no row refuses the rest."""
+        run_id, rows = write.lease.run_id, iter(write.rows)
         if write.create:
-            if not self._create(lease, write.create, write.status or "pending"):
-                return "duplicate"
-        elif not self._holds(lease):
-            return "displaced"
-        if write.release is not None and not self._release(write):
-            return "mail"
-        if write.status and not write.create:
-            self._change("update runs set status = ? where id = ?", write.status, lease.row)
+            yield "duplicate", _creation(write, write.create)
+        else:
+            yield "displaced", self._fenced(write.lease, next(rows, None))
+        for row in rows:
+            yield "displaced", (_APPEND, (*row, run_id))
         if write.project:
-            self._change("update runs set project = ? where id = ?", write.project, lease.row)
-        return None
+            yield "displaced", ("update runs set project = ? where run_id = ?", (write.project, run_id))
+        if write.status and not write.create:
+            yield "displaced", ("update runs set status = ? where run_id = ?", (write.status, run_id))
+        if write.release is not None and not write.create:
+            yield "mail", (_RELEASE, (write.release or None, write.due, int(write.asking), run_id))
 
-    def _create(self, lease: Lease, run: RunCreated, status: RunStatus) -> bool:
-        needs = repr((run.name, run.variant, run.source, run.cwd))
-        inserted = self._select(
-            "insert into runs (run_id, project, key, name, status, created_at, forked_from, needs, owner, fence, due,"
-            " asking) values (?, ?, ?, ?, ?, ?, ?, ?, ?, 1, 0, 1) on conflict do nothing returning id",
-            *(run.run_id, run.project, run.key, run.name, status, run.at, run.forked_from, needs, lease.owner.id),
-        )
-        if inserted:
-            lease.row, lease.fence = inserted[0][0], 1
-        return bool(inserted)
+    def _fenced(self, lease: Lease, row: tuple[int, bytes] | None = None) -> Statement:
+        """Locks the run if the lease still holds, and then adds the row."""
+        statement = _APPEND if row else "select id from runs where run_id = ?"
+        return statement + _HELD + self.LOCK, (*(row or ()), lease.run_id, lease.fence, lease.owner.id)
 
-    def _holds(self, lease: Lease) -> bool:
-        found = self._execute("select fence, run_id from runs where id = ?" + self.LOCK, (lease.row,)).fetchall()
-        return bool(found == [(lease.fence, lease.run_id)])
-
-    def _release(self, write: Write) -> bool:
-        lease = write.lease
-        released = self._change(
-            "update runs set owner = null, summary = ?, due = ?, asking = ? where id = ? and not exists"
-            " (select 1 from inbox where run_id = ? and owner = ? and request is not null)",
-            *(write.release or None, write.due, int(write.asking), lease.row, lease.run_id, lease.owner.id),
-        )
-        if released and write.due is not None:
-            self._notify("due")
-        return released
-
-    def _grant(self, row: int, run_id: str, fence: int, owner: Owner) -> Lease:
-        update = "update runs set fence = ?, owner = ?, summary = null, due = 0, asking = 1 where id = ?"
-        self._change(update, fence + 1, owner.id, row)
-        return Lease(run_id, owner, fence + 1, row)
+    def _grant(self, owner: Owner, run_ids: Sequence[str]) -> list[Lease]:
+        self._execute(*self._renewal(owner))
+        granted = self._select(f"{_GRANT} run_id in ({_marks(run_ids)}) returning run_id, fence", owner.id, *run_ids)
+        return [Lease(run_id, owner, fence) for run_id, fence in granted]
 
     def claim(self, run_id: str, owner: Owner) -> Lease | Owner | None:
         def work() -> Lease | Owner | None:
-            query = "select id, fence, owner from runs where run_id = ?" + self.LOCK
-            for row, fence, holder in self._select(query, run_id):
+            for (holder,) in self._select("select owner from runs where run_id = ?" + self.LOCK, run_id):
                 if live := self._holder(self._select, holder):
                     return live
                 if holder:
                     self._forget_the_dead()
-                self._hold(owner)
-                return self._grant(row, run_id, fence, owner)
+                return self._grant(owner, [run_id])[0]
             return None
 
         return self._transact(work, sync=False)
 
     def delete(self, lease: Lease) -> None:
         def work() -> None:
-            if self._holds(lease):
-                self._change("delete from events where run = ?", lease.row)
-                self._change("delete from runs where id = ?", lease.row)
+            for (row,) in self._execute(*self._fenced(lease)).fetchall():
+                self._change("delete from events where run = ?", row)
+                self._change("delete from runs where id = ?", row)
 
         self._transact(work)
 
@@ -161,18 +160,19 @@ class SqlStore(Leases):
     def take(self, owner: Owner, project: str, limit: int, skip: Collection[str]) -> list[tuple[Lease, str]]:
         unskipped = f"and needs not in ({_marks(skip)}) and run_id not in ({_marks(skip)})" * bool(skip)
         query = (
-            f"select id, run_id, fence, owner, needs from runs where project = ? and due <= {self.CLOCK} {unskipped}"
+            f"select run_id, owner, needs from runs where project = ? and due <= {self.CLOCK} {unskipped}"
             " and (owner is null or owner not in (select id from owners)) order by due, id limit ?"
         )
 
         def work() -> list[tuple[Lease, str]]:
             self._forget_the_dead()
-            self._hold(owner)
-            return [
-                (self._grant(row, run_id, fence, owner), needs)
-                for row, run_id, fence, holder, needs in self._select(query + self.SKIP_LOCKED, *values, limit)
+            needs = {
+                run_id: needs
+                for run_id, holder, needs in self._select(query + self.SKIP_LOCKED, *values, limit)
                 if not self._holder(self._select, holder)  # One that arrived while the query ran.
-            ]
+            }
+            leases = {lease.run_id: lease for lease in self._grant(owner, list(needs))} if needs else {}
+            return [(leases[run_id], needs[run_id]) for run_id in needs]
 
         values = (project, *skip, *skip)
         idle = not self._query(query, *values, 1) and all(self._census(self._query, "true").values())
@@ -199,7 +199,8 @@ class SqlStore(Leases):
             if self._select("select owner from runs where run_id = ?" + self.LOCK, run_id) != [(owner.id,)]:
                 return False
             self._change(f"delete from inbox where sent_at < {self.CLOCK} - {LETTER_LIFE}")
-            self._notify(owner.id)
+            if self.NOTIFY:
+                self._execute(self.NOTIFY, (owner.id,))
             insert = f"insert into inbox (id, run_id, owner, request, sent_at) values (?, ?, ?, ?, {self.CLOCK})"
             return self._change(insert, letter_id, run_id, owner.id, body)
 

@@ -7,11 +7,12 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 from atomic.journal import schema
+from atomic.journal.leases import Statement
 from atomic.journal.presence import Presence
 from atomic.journal.sql import SqlStore
 from atomic.journal.store import Busy, Owner
@@ -117,21 +118,16 @@ class SqliteStore(SqlStore):
         with self._explained("read"), self._read_lock:
             return self._reader.execute(query, values).fetchall()
 
-    def _append(self, rows: Sequence[tuple[int, int, bytes]]) -> None:
-        self._writer.executemany("insert into events (run, stream, body) values (?, ?, ?)", rows)
-
-    def _hold(self, owner: Owner) -> None:
+    def _renewal(self, owner: Owner) -> Statement:
         self._presence.announce(owner.id)
-        super()._hold(owner)
+        return super()._renewal(owner)
 
     def _has_died(self, owner: Owner) -> bool:
         with self._explained("read"):
             return not self._presence.is_alive(owner.id)
 
-    def _notify(self, topic: str) -> None:
-        """Listeners notice every commit."""
-
     def _news(self) -> set[str]:
+        """Any commit is news."""
         if self._closing.wait(min(0.04 if any(self._owners.copy().values()) else 0.25, self._lease_seconds / 4)):
             return set()
         before, self._seen = self._seen, self._query("select *, total_changes() from pragma_data_version")

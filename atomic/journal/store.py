@@ -16,6 +16,8 @@ EVENTS = -1
 """The stream of a run's events. Each conversation is a stream of its own, numbered as its stage is."""
 CHAT = "chat:"
 """A chat is stored as a run whose project begins with this."""
+INSTANT = 0.002
+"""While commits are faster than this they run on the event loop: a trip to a thread would cost more than they do."""
 
 
 @attrs.frozen
@@ -28,16 +30,13 @@ class Owner:
     socket: str | None = None
 
 
-@attrs.define
+@attrs.frozen
 class Lease:
     """The right to write to one run. A later claim has a higher fence, which ends it."""
 
     run_id: str
     owner: Owner
-    fence: int = 0
-    """Zero until the write that creates the run."""
-    row: int = 0
-    """For the store's own use."""
+    fence: int = 1
 
 
 @attrs.define
@@ -80,7 +79,10 @@ class Listing:
 
 
 class Busy(Exception):
-    """A write that must not wait would have had to."""
+    """A write that must not wait would have had to. If it has begun, the caller must call `finish`, which blocks."""
+
+    def __init__(self, finish: Callable[[], dict[str, Refusal]] | None = None) -> None:
+        self.finish = finish
 
 
 class Store(Protocol):

@@ -75,12 +75,13 @@ class StoreConformance:
         assert other.read_all(lease.run_id) == [(EVENTS, b"0"), *rows]
         assert (other.count(lease.run_id), other.read("missing"), other.count("missing")) == (151, [], 0)
 
-    def test_a_write_that_must_not_wait_is_done_or_not_begun(self, store: Store) -> None:
-        lease, expected = create(store), 1
-        with contextlib.suppress(Busy):
-            store.write([Write(lease, [(EVENTS, b"1")])], sync=False, wait=False)
-            expected = 2
-        assert store.count(lease.run_id) == expected
+    def test_a_write_that_must_not_wait_is_applied_once(self, store: Store) -> None:
+        write = Write(lease := create(store), [(EVENTS, b"1")])
+        try:
+            refused = store.write([write], sync=False, wait=False)
+        except Busy as busy:
+            refused = busy.finish() if busy.finish else commit(store, write)
+        assert (refused, store.count(lease.run_id)) == ({}, 2)
 
     @pytest.mark.parametrize("key", ["k", "it's 100% \0 ?", os.urandom(4000).hex()], ids=["short", "odd", "long"])
     def test_a_key_names_one_run_in_a_project(self, store: Store, key: str) -> None:

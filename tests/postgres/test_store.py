@@ -12,7 +12,7 @@ import pytest
 import atomic
 from atomic.journal import postgres as module
 from atomic.journal.postgres import PostgresStore
-from atomic.journal.store import EVENTS, Lease, Write
+from atomic.journal.store import EVENTS, Busy, Lease, Write
 from atomic.testing import ScriptedModel, call
 from atomic.testing.conformance import StoreConformance, commit, create, new_owner, taken
 from tests.postgres.server import PASSWORD
@@ -34,7 +34,7 @@ def store(journal):
 class Flaky:
     """Stands between a store and the server, and drops the connection at the next commit, before or after it."""
 
-    MARKS = {"request": b"commit\0|with receipt", "reply": b"COMMIT\0|(?s:^1\0.*id\0.*SELECT 1\0Z\0{3}\5I)"}  # noqa: RUF012
+    MARKS = {"request": b"commit\0|atomic 0\0", "reply": b"COMMIT\0|SELECT 1\0Z\0{3}\5I"}  # noqa: RUF012
 
     def __init__(self, port):
         self._port, self.drop = port, None
@@ -79,6 +79,28 @@ def test_a_commit_that_is_cut_off_is_applied_once(postgres, journal, lost):
         assert (line.drop, lease.fence, store.read(lease.run_id)) == (None, 2, [b"0", b"1"])
 
 
+@pytest.mark.parametrize("lost", [False, True])
+def test_a_crash_of_the_server_takes_back_no_commit_of_a_live_owner(postgres, store, lost):
+    lease, rows = create(store), [b"%d" % number for number in range(4)]
+    for body in rows[1:3]:
+        assert store.write([Write(lease, [(EVENTS, body)])], sync=False, wait=True) == {}
+    if lost:  # Whether an unsynced commit outlasts a crash is chance, so this takes the last one back.
+        postgres.sql("delete from atomic.events where body = '2'; update atomic.receipts set number = number - 1")
+    postgres.crash()
+    postgres.start()
+    assert commit(store, Write(lease, [(EVENTS, rows[3])])) == {}
+    assert store.read(lease.run_id) == rows
+
+
+def test_a_write_on_the_event_loop_does_not_wait_for_a_lock(store, journal):
+    lease = create(store)
+    with psycopg.connect(journal) as other:
+        other.execute("select from atomic.runs for update")
+        with pytest.raises(Busy) as busy:
+            store.write([Write(lease, [(EVENTS, b"1")])], sync=True, wait=False)
+    assert (busy.value.finish(), store.read(lease.run_id)) == ({}, [b"0", b"1"])
+
+
 def test_a_claim_that_failed_and_yet_committed_does_not_keep_its_run(postgres, store, monkeypatch):
     run_id = create(store, release=b"").run_id
     monkeypatch.setattr(module, "PATIENCE", 0)
@@ -96,7 +118,7 @@ def test_a_claim_that_failed_and_yet_committed_does_not_keep_its_run(postgres, s
 
 def test_a_lost_lease_refuses_only_its_own_rows_of_a_shared_commit(postgres, store):
     lost, kept = create(store), create(store)
-    postgres.sql(f"update atomic.runs set fence = fence + 1 where id = {lost.row}")
+    postgres.sql(f"update atomic.runs set fence = fence + 1 where run_id = '{lost.run_id}'")
     rows = [(EVENTS, b"%d" % number) for number in range(1, 50)]
     assert commit(store, Write(lost, rows), Write(kept, rows)) == {lost.run_id: "displaced"}
     assert (store.count(lost.run_id), store.read(kept.run_id)[1:]) == (1, [body for _, body in rows])

@@ -16,7 +16,7 @@ async def test_a_generated_workflow_comes_through_every_fault_with_the_same_resu
 
 
 def ignore_the_fence(monkeypatch):
-    monkeypatch.setattr(SqliteStore, "_holds", lambda *_: True)
+    monkeypatch.setattr("atomic.journal.sql._HELD", " and (fence = ? or owner = ? or true)")
     return "displaced owner wrote"
 
 
