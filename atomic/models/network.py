@@ -60,19 +60,23 @@ class _Tcp(trio.abc.Stream):
 class _Stream(httpcore2.AsyncNetworkStream):
     def __init__(self, stream: trio.abc.Stream, tcp: _Tcp) -> None:
         self._stream, self._tcp = stream, tcp
+        self._unsent: list[bytes] = []
 
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        if self._unsent:
+            request, self._unsent = b"".join(self._unsent), []
+            with contextlib.suppress(
+                *_BROKEN
+            ):  # A server may refuse a request, and hang up, before it has read it all.
+                await self._stream.send_all(request)
         try:
             return bytes(await self._stream.receive_some(max_bytes))
         except _BROKEN as error:
             raise httpcore2.ReadError from error
 
     async def write(self, buffer: bytes, timeout: float | None = None) -> None:
-        try:
-            if buffer:
-                await self._stream.send_all(buffer)
-        except _BROKEN as error:
-            raise httpcore2.WriteError from error
+        """Held until the reply is read, so that a request's head and body leave together."""
+        self._unsent.append(buffer)
 
     async def aclose(self) -> None:
         await self._stream.aclose()

@@ -1,11 +1,13 @@
 """Streams and requests as particular servers have them."""
 
+import contextlib
 import json
 
 import pytest
 import trio
 
 from atomic.models.protocol import ModelFailed, Retrying
+from atomic.models.providers import Provider
 from atomic.testing import Failure, Reply, call, serve_model
 from atomic.values.errors import Blocked
 from atomic.values.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage
@@ -153,6 +155,28 @@ async def test_anthropic_gets_cache_breakpoints_unless_it_refuses_them():
         await ask(model)
     assert "cache_control" in server.bodies[0] and "cache_control" in server.bodies[0]["system"][-1]
     assert "cache_control" not in json.dumps(server.bodies[1])
+
+
+async def test_a_claude_that_must_think_gets_the_least_effort_in_place_of_none():
+    refusal = Failure(400, '"thinking.type.disabled" is not supported for this model.')
+    async with serve_model([refusal, "Hi"]) as server, contextlib.aclosing(catalog()) as models:
+        write_models(lab={"baseUrl": server.url, "api": "anthropic-messages"})
+        assert (await ask(models.resolve("lab/claude-opus-5-5:off"))).text == "Hi"
+    assert [body["thinking"]["type"] for body in server.bodies] == ["disabled", "adaptive"]
+    assert server.bodies[1]["output_config"] == {"effort": "low"}
+
+
+async def test_a_hosts_headers_are_asked_for_at_each_attempt_and_never_go_to_a_projects_server():
+    async def more(model, label):
+        return {"X-Team": f"{model} {label} {len(server.headers)}"}
+
+    async with serve_model([Failure(500), "Hi", "Hi"]) as server, contextlib.aclosing(catalog()) as models:
+        models.more_headers = more
+        models.register(Provider("theirs", server.url, from_project=True))
+        write_models(lab={"baseUrl": server.url, "headers": {"x-team": "none"}})
+        for name in ("lab/small", "theirs/small"):
+            await ask(models.resolve(name), label="plan")
+    assert [each.get("x-team") for each in server.headers] == ["lab/small plan 0", "lab/small plan 1", None]
 
 
 async def test_anthropic_gets_alternating_turns_and_no_empty_block():

@@ -117,3 +117,12 @@ def test_the_anthropic_sdk_reads_scripted_messages():
                 assert (thought.thinking, said.text, made.input) == ("Hmm.", "Looking.", {"path": "a"})
                 assert (answer.usage.input_tokens, answer.usage.cache_read_input_tokens) == (200, 800)
             assert client.messages.count_tokens(**options).input_tokens > 0
+
+
+async def test_messages_name_the_version_whose_types_the_sdk_has():
+    import anthropic
+
+    async with served(["Hi"], "anthropic-messages") as (model, server):
+        await ask(model)
+    with anthropic.Anthropic(api_key="dummy", base_url=server.url) as client:
+        assert server.headers[0]["anthropic-version"] == client.default_headers["anthropic-version"]

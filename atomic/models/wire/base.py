@@ -164,6 +164,8 @@ class Wire(abc.ABC):
         self.refused |= {name for name in ("cache_control", "stream_options", "prompt_cache_key") if name in refusal}
         if re.search("tool.choice", refusal) and self.forced(request):
             self.refused.add("forcing")
+        if re.search("thinking.type.disabled|between_tools", refusal):
+            self.refused.add("unthinking")
         if re.search("reasoning.summar", refusal):
             self.refused.add("summary")
         if re.search(_STALE_REASONING, refusal):  # It was signed for another account, or before a compaction.

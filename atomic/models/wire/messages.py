@@ -93,7 +93,7 @@ class Messages(Wire):
         return super().base_url.removesuffix("/v1") + "/v1"  # Anthropic's own SDKs take the URL without it.
 
     def headers(self, key: str | None) -> dict[str, str]:
-        return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+        return {"anthropic-version": "2026-10-21"} | ({"x-api-key": key} if key else {})
 
     def options(self, request: Request) -> dict[str, Json]:
         adaptive = re.search(_ADAPTIVE, self.spec.id)
@@ -102,12 +102,12 @@ class Messages(Wire):
         forced = self.forced(request)
         thinking: Json = None
         effort = None
-        if self.effort == "off":
+        if self.effort == "off" and "unthinking" not in self.refused:
             thinking = {"type": "disabled"}
         elif adaptive and self.spec.reasoning is not False:
             thinking = {"type": "adaptive", "display": "summarized"}
-            effort = "low" if self.effort == "minimal" else self.effort
-        elif self.effort and not self._in_unthought_turn(request):
+            effort = "low" if self.effort in ("off", "minimal") else self.effort
+        elif self.effort in _BUDGETS and not self._in_unthought_turn(request):
             budget = min(_BUDGETS[self.effort], limit - 1024)
             if budget >= 1024:
                 thinking, forced = {"type": "enabled", "budget_tokens": budget}, None

@@ -1,0 +1,198 @@
+"""TLS, proxies, and the life of a connection. Every server here is on loopback, and only a proxy sees `model.test`."""
+
+import contextlib
+import datetime
+import ipaddress
+import ssl
+from pathlib import Path
+
+import httpx2
+import pytest
+import trio
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from atomic.models.protocol import ModelFailed
+from atomic.models.proxies import proxy_for
+from atomic.values.messages import UserMessage
+from tests.models.support import ask, catalog, chunk, raw, sse, write_models
+
+ONCE = {"retry": {"maxRetries": 0}}
+_BODY = sse(chunk("stop", content="Fine")).partition(b"\r\n\r\n")[2]
+FINE = sse(headers=f"content-length: {len(_BODY)}\r\n") + _BODY
+
+
+@pytest.fixture
+def tls(monkeypatch):
+    """A server's context, whose certificate the client trusts."""
+    key, name, day = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=t"), datetime.datetime
+    hosts = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1")), x509.DNSName("model.test")])
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, day(2020, 1, 1), day(2090, 1, 1))
+    pem = serialization.Encoding.PEM
+    Path("own.pem").write_bytes(
+        builder.add_extension(hosts, False).sign(key, hashes.SHA256()).public_bytes(pem)
+        + key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    )
+    monkeypatch.setenv("SSL_CERT_FILE", str(Path("own.pem").resolve()))
+    (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain("own.pem")
+    return context
+
+
+@pytest.fixture
+async def listen(nursery):
+    """Starts a server, which is also a proxy. Gives its address, and the heads of each connection's requests."""
+
+    async def start(tls=None, tunnelled=None, close=None):
+        connections = []
+
+        async def serve(stream):
+            connections.append(heads := [])
+            stream, data = trio.SSLStream(stream, tls, server_side=True) if tls else stream, b""
+            with contextlib.suppress(trio.BrokenResourceError):
+                while part := await stream.receive_some():
+                    data += part
+                    if data.startswith(b"CONNECT") or data.endswith(b"]}"):
+                        heads.append(data.partition(b"\r\n\r\n")[0].decode().lower())
+                        if data.startswith(b"CONNECT"):
+                            await stream.send_all(b"HTTP/1.1 200 OK\r\n\r\n")
+                            stream = trio.SSLStream(stream, tunnelled, server_side=True)
+                        else:
+                            await stream.send_all(FINE)
+                            if close is not None:
+                                await stream.aclose()
+                                return close.set()
+                        data = b""
+
+        (listener,) = await trio.open_tcp_listeners(0, host="127.0.0.1")
+        nursery.start_soon(trio.serve_listeners, serve, [listener])
+        return f"127.0.0.1:{listener.socket.getsockname()[1]}", connections
+
+    return start
+
+
+@contextlib.asynccontextmanager
+async def model_at(url):
+    write_models(lab={"baseUrl": url, "apiKey": "dummy"})
+    async with contextlib.aclosing(catalog(ONCE)) as models:
+        yield models.resolve("lab/small")
+
+
+async def test_requests_over_tls_share_a_connection(listen, tls):
+    address, connections = await listen(tls)
+    async with model_at(f"https://{address}") as model:
+        answers = [await ask(model, UserMessage.of("x" * size)) for size in (1, 3_000_000, 1)]
+    assert [answer.text for answer in answers] == ["Fine"] * 3
+    assert list(map(len, connections)) == [3]
+
+
+async def test_a_certificate_that_is_not_trusted_gets_no_request(listen, tls, monkeypatch):
+    monkeypatch.delenv("SSL_CERT_FILE")
+    address, connections = await listen(tls)
+    async with model_at(f"https://{address}") as model:
+        with pytest.raises(ModelFailed, match=rf"connection to {address} failed.*certificate"):
+            await ask(model)
+    assert connections == [[]]
+
+
+async def test_a_certificate_for_another_host_gets_no_request(listen, tls, monkeypatch):
+    address, connections = await listen(tunnelled=tls)
+    monkeypatch.setenv("HTTPS_PROXY", address)
+    async with model_at("https://other.test") as model:
+        with pytest.raises(ModelFailed, match=r"not valid for 'other\.test'"):
+            await ask(model)
+    assert list(map(len, connections)) == [1]
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+async def test_a_proxy_gets_its_password_and_never_sees_the_key(scheme, listen, tls, monkeypatch):
+    address, connections = await listen(tls if scheme == "https" else None, tunnelled=tls)
+    monkeypatch.setenv("HTTPS_PROXY", f"{scheme}://me:p%40ss@{address}")
+    async with model_at("https://model.test/v1") as model:
+        assert (await ask(model)).text == "Fine"
+    ((outer, inner),) = connections
+    assert outer.startswith("connect model.test:443") and "basic bwu6cebzcw==" in outer and "dummy" not in outer
+    assert inner.startswith("post /v1/chat/completions") and "dummy" in inner and "proxy-" not in inner
+
+
+async def test_plain_http_goes_through_a_proxy_unless_it_is_to_this_machine(listen, monkeypatch):
+    (proxy, proxied), (local, _) = await listen(), await listen()
+    monkeypatch.setenv("ALL_PROXY", proxy)
+    for host in ("model.test", local):
+        async with model_at(f"http://{host}") as model:
+            assert (await ask(model)).text == "Fine"
+    assert [head.split()[1] for (head,) in proxied] == ["http://model.test/chat/completions"]
+
+
+@pytest.mark.parametrize(
+    ("listed", "direct", "proxied"),
+    [
+        ("lab.test", "https://a.lab.test", "https://alab.test"),
+        ("x, .LAB.test,", "https://lab.test", "https://lab.test.other"),
+        ("*.lab.test", "https://a.lab.test", "https://test"),
+        ("lab.test:443", "https://lab.test", "https://lab.test:8443"),
+        ("192.0.2.0/24", "https://192.0.2.7:8000", "https://198.51.100.7"),
+        ("192.0.2.7:8000", "https://192.0.2.7:8000", "https://192.0.2.7"),
+        ("2001:db8::/64", "https://[2001:db8::7]", "https://192.0.2.7"),
+        ("", "http://lab.test", "https://lab.test"),
+    ],
+)
+def test_no_proxy_names_what_is_reached_directly(listed, direct, proxied, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", "proxy.test:3128")
+    monkeypatch.setenv("NO_PROXY", listed)
+    assert proxy_for(httpx2.URL(direct), None) is None
+    assert proxy_for(httpx2.URL(proxied), None).url.port == 3128
+    monkeypatch.setenv("NO_PROXY", f"{listed},*")
+    assert proxy_for(httpx2.URL(proxied), None) is None
+
+
+def test_a_proxy_that_is_no_url_is_named_without_its_password(monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", "ftp://me:hush@proxy.test")
+    with pytest.raises(ModelFailed, match="HTTPS_PROXY must be a URL") as caught:
+        proxy_for(httpx2.URL("https://model.test"), None)
+    assert "hush" not in str(caught.value)
+
+
+async def test_a_password_in_the_url_is_sent_as_a_login(listen):
+    address, connections = await listen()
+    async with model_at(f"http://me:p%40ss@{address}") as model:
+        await ask(model)
+    assert "authorization: basic bwu6cebzcw==" in connections[0][0]
+
+
+async def test_a_connection_that_the_server_has_closed_costs_no_retry(listen):
+    address, connections = await listen(close=(closed := trio.Event()))
+    async with model_at(f"http://{address}") as model:
+        await ask(model)
+        await closed.wait()
+        assert (await ask(model)).text == "Fine"
+    assert len(connections) == 2
+
+
+async def test_a_refusal_that_comes_before_the_whole_request_is_read(nursery):
+    async def refuse(stream):
+        await stream.receive_some()
+        await stream.send_all(b"HTTP/1.1 422 No\r\ncontent-length: 7\r\n\r\nToo big")
+
+    (listener,) = await trio.open_tcp_listeners(0, host="127.0.0.1")
+    nursery.start_soon(trio.serve_listeners, refuse, [listener])
+    async with model_at(f"http://127.0.0.1:{listener.socket.getsockname()[1]}") as model:
+        with pytest.raises(ModelFailed, match="HTTP 422: Too big"):
+            await ask(model, UserMessage.of("x" * 20_000_000))
+
+
+async def test_a_stream_stalls_only_after_the_whole_timeout_without_a_piece(mock_clock):
+    async def slow(stream):
+        await stream.send_all(sse())
+        for count, pause in enumerate((1, 299.5, 299.5, 304), 1):
+            await stream.send_all(sse(chunk(content="a")).partition(b"\r\n\r\n")[2])
+            while len(shown) < count:
+                await trio.lowlevel.checkpoint()
+            mock_clock.jump(pause)
+        await trio.sleep_forever()
+
+    shown = []
+    async with raw(slow, settings=ONCE) as (model, _):
+        with pytest.raises(ModelFailed, match="Nothing came for 300 s"):
+            await ask(model, shown=shown)
+    assert len(shown) == 4
