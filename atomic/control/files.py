@@ -1,16 +1,14 @@
-"""A run's changes to files: what a stage did, what a stopped run leaves behind, and how things stood before a step."""
+"""A run's changes to files: what a stage did, and what a stopped run leaves behind."""
 
+import contextlib
 import time
 from pathlib import Path
-from typing import Literal
 
-import attrs
-
-from atomic.actors.snapshots import Moment, all_files, moment_of
+from atomic.actors.snapshots import all_files, moment_of
 from atomic.actors.writer import RunLog
 from atomic.agent.services import Services
+from atomic.control.fork import untracked
 from atomic.journal.events import RunNoted
-from atomic.journal.fingerprints import may_write
 from atomic.journal.state import Node, RunState
 from atomic.system import parcels, snapshots
 from atomic.system.repository import Repository
@@ -45,7 +43,8 @@ def work_of(state: RunState) -> parcels.Work:
     inherited = from_json(state.notes.get("inherited work", {}), parcels.Work)
     paths = {*inherited.paths, *((state.notes.get("parcel") or {}).get("changed") or ())}
     paths.update(path for _, files in all_files(state) for path in files.changed or ())
-    own = [(node.start.at, node.ended_at or time.time()) for node in state.nodes if _may_write(state, node)]
+    steps = [*untracked.writers(state), *filter(_has_output, state.nodes)]
+    own = [(node.start.at, node.ended_at or time.time()) for node in steps]
     spans: list[tuple[float, float]] = []
     for began, ended in sorted([*inherited.spans, *own]):
         if spans and began <= spans[-1][1] + parcels.CLOCK_TICK:
@@ -55,11 +54,8 @@ def work_of(state: RunState) -> parcels.Work:
     return parcels.Work(tuple(spans), tuple(sorted(paths)))
 
 
-def _may_write(state: RunState, node: Node) -> bool:
-    if node.start.kind == "tool":
-        return may_write(node.start.recipe)
-    result = node.start.kind in _WORKERS and node.outcome and node.outcome.value
-    return f"files {node.index}" in state.notes or (isinstance(result, dict) and "output" in result)
+def _has_output(node: Node) -> bool:
+    return node.start.kind in ("stage", "prompt") and bool(node.outcome and "output" in (node.outcome.value or ()))
 
 
 async def keep_changes(log: RunLog, services: Services) -> None:
@@ -70,8 +66,14 @@ async def keep_changes(log: RunLog, services: Services) -> None:
         if dump(state.notes.get(name)) != dump(value):
             log.append(RunNoted(state.updated_at, name, value))
 
-    repository = Repository.around(Path(state.created.cwd))
-    if not repository or not services.settings.get("workflows.snapshots", bool, True):
+    if not services.settings.get("workflows.snapshots", bool, True):
+        return
+    if state.notes.get("untracked through") != _progress(state):  # Or it would forget what has since been lost.
+        with contextlib.suppress(AtomicError, OSError):
+            if (made := await untracked.find(state, services)) or untracked.noted(state):
+                note("untracked", made)
+                note("untracked through", _progress(state))
+    if not (repository := Repository.around(Path(state.created.cwd))):
         return
     git = Git(services.processes, repository.root)
     try:
@@ -90,38 +92,19 @@ async def keep_changes(log: RunLog, services: Services) -> None:
             note("warning parcel", f"The run's changes to files are not kept in the journal: {error}")
 
 
-def _is_recorded(state: RunState) -> bool:
+def is_recorded(state: RunState) -> bool:
     """Not so if the run has worked since it last stopped, and then crashed."""
     return bool(state.notes.get("parcel through") == _progress(state))
 
 
-def _parcel(state: RunState) -> parcels.Parcel | None:
+def parcel_of(state: RunState) -> parcels.Parcel | None:
     noted = state.notes.get("parcel")
-    return from_json(noted, parcels.Parcel) if noted and _is_recorded(state) else None
-
-
-async def tools_changes(state: RunState, folder: Path, services: Services) -> Literal["present", "gone", "unsure"]:
-    """Whether this folder has the changes that the run made, and none of its stages did."""
-    repository, original = Repository.around(folder), Repository.around(Path(state.created.cwd))
-    git = Git(services.processes, repository.root) if repository else None
-    if parcel := _parcel(state):
-        stages = [files for _, files in all_files(state)]
-        lost = set(await parcels.lost_files(git, parcel) if git else parcel.changed)
-        lost -= {path for files in stages for path in files.changed or ()}
-        heads = {
-            each.after.head for each in stages if each.before and each.after and each.before.head != each.after.head
-        }
-        if lost or (git and parcel.head not in heads and await parcels.lacks_commits(git, parcel)):
-            return "gone"
-    if _is_recorded(state) or not (repository or original):
-        return "present"
-    intact = git and repository == original and not await parcels.may_have_lost_work(git, state.updated_at)
-    return "present" if intact else "unsure"
+    return from_json(noted, parcels.Parcel) if noted and is_recorded(state) else None
 
 
 async def require_changes(state: RunState, folder: Path, services: Services, restore: bool) -> None:
     """Refuses to go on without the changes that the run had made when it stopped, or brings them back."""
-    if not (parcel := _parcel(state)):
+    if not (parcel := parcel_of(state)):
         return
     run = state.run_id[:8]
     if repository := Repository.around(folder):
@@ -139,33 +122,3 @@ async def require_changes(state: RunState, folder: Path, services: Services, res
             f"Go on without them with --keep-files, or restore them: atomic resume {run} --restore-files{moved}",
             state.run_id,
         )
-
-
-@attrs.frozen
-class Rewound:
-    moment: Moment
-    position: int
-    """In the journal. What a tool did to files after it may be missing."""
-    exact: bool = True
-    """Whether it is sure to hold nothing from the step onwards."""
-
-
-async def files_before(state: RunState, step: Node, root: Path, services: Services) -> Rewound:
-    """Only stages have snapshots, so where tools lie between the step and the nearest, there is a choice."""
-    moments = [
-        (position, moment)
-        for node, files in all_files(state)
-        for position, moment in ((node.opened, files.before), (node.settled, files.after))
-        if files.root == str(root) and moment and position
-    ]
-    earlier = max((each for each in moments if each[0] < step.opened), default=None, key=lambda each: each[0])
-    later = min((each for each in moments if each[0] >= step.opened), default=None, key=lambda each: each[0])
-    until = later[0] if later else state.version
-    tools = [node for node in state.nodes if node.start.kind == "tool"]
-    untouched = not any(step.opened <= node.opened <= until for node in tools)
-    ends_a_stage = any(node.settled == until for node, _ in all_files(state))
-    if later and untouched and not ends_a_stage:
-        return Rewound(later[1], step.opened)
-    if earlier:
-        return Rewound(earlier[1], earlier[0])
-    return Rewound(later[1] if later else await moment_of(services, root), step.opened, untouched)

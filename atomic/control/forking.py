@@ -22,7 +22,7 @@ from atomic.values.errors import InvalidInput, WorkflowRunNotFoundError
 from atomic.values.records import Json, to_json
 
 if TYPE_CHECKING:
-    from atomic.control.forks import Forked, ForkReport
+    from atomic.control.fork.reports import Forked, ForkReport
 
 
 def _may_have_changed_files(state: RunState) -> bool:
@@ -87,7 +87,8 @@ class Forking(Starting):
         queue: bool = False,
     ) -> "Forked":
         """`fork`, with what it may reuse. Without `keep_inputs`, those that are left out have their defaults."""
-        from atomic.control import files, forks
+        from atomic.control.files import work_of
+        from atomic.control.fork import planning, reports, rewinding, untracked
 
         host = self.host
         source, _ = await host.state_of(run_id)
@@ -101,17 +102,18 @@ class Forking(Starting):
         if old.project == host.project and f"worktree {old.cwd}" not in source.notes:
             created.cwd = old.cwd
         answers = check(replies or {}, dict[int, Any], "replies")
-        plan = forks.plan_for(source, from_step, retry_failed, answers, self.actor)
+        plan = planning.plan_for(source, from_step, retry_failed, answers, self.actor)
         notes = {name: source.notes[name] for name in ("summary",) if name in source.notes}
         taken = await in_thread(host.store.find, key, host.project) if key else []
         if restore_files and not taken:
-            plan, noted = await forks.rewind(source, plan, created, host.services)
+            plan, noted = await rewinding.rewind(source, plan, created, host.services)
             notes |= noted
         else:
-            changes = await files.tools_changes(source, Path(created.cwd), host.services)
-            plan = attrs.evolve(plan, files_through=0 if changes == "gone" else None, unsure=changes == "unsure")
+            plan = await planning.with_files_checked(plan, source, Path(created.cwd), host.services)
         if created.cwd == old.cwd:  # The changes that it inherits are its own to keep.
-            notes["inherited work"] = to_json(files.work_of(source), compact=True)
+            notes["inherited work"] = to_json(work_of(source), compact=True)
+        if made := untracked.noted(source):
+            notes["untracked"] = made
         notes["fork"] = to_json(plan, compact=True)
         try:
             await self._launch(found, created, layered(budget, source.chosen), queue, notes)
@@ -121,7 +123,9 @@ class Forking(Starting):
                     f"The key {key!r} belongs to a run that is no fork of {source.run_id[:8]}."
                 ) from None
         view = host.view(*await host.state_of(key or created.run_id))
-        return forks.Forked(**attrs.asdict(view, recurse=False), eligibility=forks.eligibility(source, plan, created))
+        return reports.Forked(
+            **attrs.asdict(view, recurse=False), eligibility=reports.eligibility(source, plan, created)
+        )
 
     async def definition_for_fork(
         self, run_id: str, workflow: Workflow[Any] | str | None = None, agent: str | None = None
@@ -134,11 +138,11 @@ class Forking(Starting):
 
     async def fork_report(self, run_id: str) -> "ForkReport":
         """Step by step, what a fork has reused, and why it ran the rest."""
-        from atomic.control import forks
+        from atomic.control.fork import reports
 
         fork, source = (await self.host.state_of(run_id))[0], None
         if not fork.created.forked_from:
             raise InvalidInput(f"Run {fork.run_id[:8]} is no fork.")
         with contextlib.suppress(WorkflowRunNotFoundError):
             source, _ = await self.host.state_of(fork.created.forked_from)
-        return forks.report(fork, source)
+        return reports.report(fork, source)

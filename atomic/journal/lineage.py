@@ -1,4 +1,7 @@
-"""Compares a fork's steps with those of its source: which are the same, and which come after the same."""
+"""Compares a fork's steps with those of its source: which are the same, and which come after the same.
+
+A step's *twin* is the step of the source that has the same key.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,9 +13,11 @@ from atomic.journal.replay import Key
 from atomic.journal.state import Node, RunState
 from atomic.values.records import Json
 
+NOT_PRESENT = "its changes to files may not be present"
+
 
 @attrs.frozen
-class Plan:
+class ForkPlan:
     """What a fork was asked to do. Steps are numbered as in the source."""
 
     start: int | None = None
@@ -21,8 +26,8 @@ class Plan:
     actor: str | None = None
     files_through: int | None = None
     """The position in the source's journal after which its tools' changes to files may be missing."""
-    unsure: bool = False
-    """Whether the source left no record of its files, and they may have been put back since."""
+    repeated: dict[int, str] = attrs.Factory(dict)
+    """The steps that run again for the sake of their files, each with the reason."""
 
 
 @attrs.frozen
@@ -33,42 +38,57 @@ class Verdict:
     """Whether the steps after it can be reused: perhaps only if it gives the same result."""
 
 
+def verdict_of(fork: RunState, node: Node) -> Verdict | None:
+    """A block has none, and nor has a step of a run that is no fork."""
+    noted = fork.notes.get(f"fork {node.index}")
+    return Verdict(*noted) if noted else None
+
+
+def is_work(state: RunState, node: Node) -> bool:
+    """Whether the workflow asked for it, and it is more than bookkeeping."""
+    return node.start.kind not in ("note", "decision", "timeout") and not state.is_aside(node)
+
+
+def is_question(state: RunState, node: Node) -> bool:
+    return node.start.kind == "gate" and "question" in node.details and not state.is_aside(node)
+
+
 def key_of(node: Node) -> Key:
     return node.start.branch, node.start.kind, node.start.name, node.start.occurrence
 
 
-def ruled_out(source: RunState, plan: Plan, twin: Node) -> str | None:
+def ruled_out(source: RunState, plan: ForkPlan, twin: Node) -> str | None:
     """Why a step of the source is not reused, whatever the workflow asks for."""
     if any(node.index == plan.start for node in (twin, *source.enclosing(twin))):
         return "the fork starts here"
     if twin.error and (plan.retry_failed or twin.index in source.retry or not twin.outcome):
         return "it had failed"
     if twin.start.kind == "tool" and plan.files_through is not None and twin.settled > plan.files_through:
-        return "its changes to files may not be present"
+        return NOT_PRESENT
     return None
 
 
 class Lineage:
-    def __init__(self, fork: RunState, source: RunState, plan: Plan) -> None:
+    def __init__(self, fork: RunState, source: RunState, plan: ForkPlan) -> None:
         self._fork, self._source, self._plan = fork, source, plan
         self.twins = {key_of(node): node for node in source.nodes}
         self._sizes = Counter(node.start.within for node in source.nodes if self._counts(source, node))
         self._inside: dict[int | None, list[Node]] = {}
-        self._sorted = 0
+        self._grouped = 0
+        """How many of the fork's steps are in `_inside`."""
         self._joins: dict[tuple[int, int], tuple[object, str | None]] = {}
 
     @staticmethod
     def _counts(state: RunState, node: Node) -> bool:
-        kind = node.start.kind
-        return kind not in ("note", "decision", "timeout") and not state.is_aside(node) and node.status != "cancelled"
+        return is_work(state, node) and node.status != "cancelled"
 
     def ruled_out(self, twin: Node) -> str | None:
         return ruled_out(self._source, self._plan, twin)
 
     def steps_in(self, index: int) -> list[Node]:
-        for node in self._fork.nodes[self._sorted :]:
+        for node in self._fork.nodes[self._grouped :]:
             self._inside.setdefault(node.start.within, []).append(node)
-        self._sorted = len(self._fork.nodes)
+        self._grouped = len(self._fork.nodes)
         return [node for node in self._inside.get(index, ()) if self._counts(self._fork, node)]
 
     def is_unchanged(self, node: Node) -> bool:
@@ -82,7 +102,7 @@ class Lineage:
                 return False
             whole = len(inside) == self._sizes[twin.index] and all(map(self.is_unchanged, inside))
             return whole and node.start.kind != "timeout" and (node.start.kind == "stage" or _same_result(node, twin))
-        verdict = Verdict(*self._fork.notes.get(f"fork {node.index}", [""]))
+        verdict = verdict_of(self._fork, node) or Verdict(None)
         return verdict.alike == "yes" or (verdict.alike == "if same" and _same_result(node, twin))
 
     def changed_before(self, parents: Sequence[int], within: int | None) -> Node | None:

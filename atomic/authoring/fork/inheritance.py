@@ -15,7 +15,7 @@ from atomic.actors.writer import in_thread
 from atomic.agent.entries import Input, decode
 from atomic.journal.events import Spent
 from atomic.journal.fingerprints import UNKNOWN
-from atomic.journal.lineage import Lineage, Verdict, key_of
+from atomic.journal.lineage import Lineage, key_of, verdict_of
 from atomic.journal.replay import digest
 from atomic.journal.state import Node, RunState
 from atomic.system import snapshots
@@ -33,6 +33,7 @@ class Inheritance:
         self._steps, self._source = steps, source
 
     def difference(self, step: PromptStep, twin: Node, lineage: Lineage) -> str | None:
+        """How the step differs from its twin, in more than its prompt and its ancestors."""
         link, nodes = step.link, self._steps.state.nodes
         (options, reads), (recorded_options, recorded_reads) = step.recipe, twin.start.recipe
         if UNKNOWN in (options, reads):
@@ -121,12 +122,13 @@ class Inheritance:
         steps = self._steps
         await steps.log.flushed()
         live = [node for node in steps.state.nodes if node.index in steps.live]
-        verdicts = [(node, Verdict(*steps.state.notes.get(f"fork {node.index}", [""]))) for node in live]
-        repeats = [node for node, verdict in verdicts if node.start.kind == "tool" and verdict.alike != "no"]
+        verdicts = [(node, verdict_of(steps.state, node)) for node in live if node.start.kind == "tool"]
+        repeats = [node for node, verdict in verdicts if verdict and verdict.alike != "no"]
         await steps.log.watched.until(lambda _: steps.stopping or all(node.outcome for node in repeats))
         return all(node.outcome for node in live)
 
     async def finished(self, step: PromptStep, twin: Node) -> tuple[Json, Carry]:
+        """The twin's result, with its paths moved to the fork's folder."""
         assert twin.outcome
         value, cwd = twin.outcome.value, step.link.options.cwd
         if value and not step.link.worktree:
@@ -170,6 +172,7 @@ class Inheritance:
 
 
 def _is_beside(node: Node, twin: Node) -> bool:
+    """Whether it is a prompt of the same stage."""
     return node.start.kind == "prompt" and node.start.within == twin.start.within and node.status != "cancelled"
 
 

@@ -22,7 +22,7 @@ from atomic.actors.writer import read_state
 from atomic.authoring.fork.inheritance import Inheritance
 from atomic.journal.codec import plain
 from atomic.journal.fingerprints import UNKNOWN, may_write
-from atomic.journal.lineage import Lineage, Plan, Verdict
+from atomic.journal.lineage import NOT_PRESENT, ForkPlan, Lineage, Verdict
 from atomic.journal.replay import Key
 from atomic.journal.state import Node, RunState
 from atomic.values.errors import WorkflowRunStorageError
@@ -39,11 +39,11 @@ def open_reuse(steps: Steps) -> "Reuse":
     except WorkflowRunStorageError:
         steps.record("warning fork", f"Run {created.forked_from} is deleted or damaged, so nothing more is reused.")
         source = RunState.begin(created)
-    return Reuse(steps, source, from_json(steps.state.notes["fork"], Plan))
+    return Reuse(steps, source, from_json(steps.state.notes["fork"], ForkPlan))
 
 
 class Reuse:
-    def __init__(self, steps: Steps, source: RunState, plan: Plan) -> None:
+    def __init__(self, steps: Steps, source: RunState, plan: ForkPlan) -> None:
         self._steps, self._source, self._plan = steps, source, plan
         self._lineage = Lineage(steps.state, source, plan)
         self._inheritance = Inheritance(steps, source)
@@ -52,16 +52,14 @@ class Reuse:
         self._releasing = False
 
     def noting(self, branch: Branch, key: Key, make: Callable[[], Json]) -> Callable[[], Json]:
-        twin = self._lineage.twins.get(key)
-        if (
-            twin
-            and (outcome := twin.outcome)
-            and not self._lineage.changed_before(branch.tail.steps, branch.frame.node)
-        ):
+        """`ctx.now` and `ctx.uuid` keep their values until something before them changes."""
+        outcome = twin.outcome if (twin := self._lineage.twins.get(key)) else None
+        if outcome and not self._lineage.changed_before(branch.tail.steps, branch.frame.node):
             return lambda: outcome.value
         return make
 
     async def cast(self, step: Step, key: Key, hashed: str) -> Step:
+        """The step itself if it must run, or else one that has its twin's result."""
         twin = self._lineage.twins.get(key)
         why = self._difference(step, twin, hashed) if twin else "it is new"
         async with self._in_order(twin.settled if twin and twin.outcome and not why else math.inf):
@@ -95,11 +93,13 @@ class Reuse:
         if outcome is None:
             carry = await self._inheritance.unfinished(step, twin) if isinstance(step, PromptStep) else None
             return self._with_verdict(step, Verdict("it had not finished"), carry)
+        if why := self._plan.repeated.get(twin.index):
+            return self._with_verdict(step, Verdict(why, alike="if same" if isinstance(step, ToolNode) else "no"))
         if not isinstance(step, PromptStep):
             if twin.start.kind not in ("tool", "timer"):
                 return self._with_verdict(step, Verdict("a message is not delivered twice", alike="if same"))
-            if may_write(twin.start.recipe) and (self._plan.unsure or self._has_own_worktree()):
-                return self._with_verdict(step, Verdict("its changes to files may not be present", alike="if same"))
+            if isinstance(step, ToolNode) and may_write(twin.start.recipe) and self._has_own_worktree():
+                return self._with_verdict(step, Verdict(NOT_PRESENT, alike="if same"))
             return self._with_verdict(Settled(step, outcome.value, outcome.error), Verdict(None, alike="yes"))
         if why := await self._inheritance.obstacle(step, twin):
             return self._with_verdict(step, Verdict(why))

@@ -116,7 +116,7 @@ async def flow(ctx, word: str = "a", other: int = 1):
 )
 async def test_a_tool_runs_again_only_if_its_code_or_what_it_captures_changed(runtime, old, new, inputs, again):
     run = await finish(runtime, write_workflow(TOOLS))
-    Path("effects").unlink()
+    Path("effects").write_text("")
     fork = await runtime.fork(run.run_id, inputs, workflow=write_workflow(TOOLS.replace(old, new), "edited.py"))
     assert (await runtime.wait(fork.run_id)).status == "completed"
     assert file_effects() == again
@@ -176,7 +176,7 @@ def test_a_tool_that_captures_the_builders_context_is_reused(atomic_harness):
 
 def test_the_command_forks_in_another_process_and_both_runs_show_their_lineage(cli):
     run = cli.json("run", write_workflow(TOOLS), "other=5")
-    Path("effects").unlink()
+    Path("effects").write_text("")
     done = cli("fork", run["runId"], "word=b", "--from", "shell")
     assert sorted(file_effects()) == ["captured", "shell"]
     assert all(words in done.stderr for words in ("(reused)", "(the fork starts here)", "reused 3 of 5 steps"))

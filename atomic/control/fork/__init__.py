@@ -1,0 +1,1 @@
+"""What a fork is told as it is admitted, and what it reports."""

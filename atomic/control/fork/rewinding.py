@@ -1,0 +1,72 @@
+"""`--restore-files`: gives a fork a worktree with the files as they were before a step."""
+
+from pathlib import Path
+
+import attrs
+
+from atomic.actors.snapshots import Moment, all_files, moment_of
+from atomic.actors.worktrees import make_worktree, worktree_note
+from atomic.agent.services import Services
+from atomic.control.fork import untracked
+from atomic.control.fork.planning import reasons_for
+from atomic.journal.events import RunCreated
+from atomic.journal.lineage import ForkPlan
+from atomic.journal.state import Node, RunState
+from atomic.system import snapshots
+from atomic.system.repository import Repository
+from atomic.system.worktrees import Git
+from atomic.values.errors import InvalidInput
+from atomic.values.records import Json
+
+
+async def rewind(
+    source: RunState, plan: ForkPlan, created: RunCreated, services: Services
+) -> tuple[ForkPlan, dict[str, Json]]:
+    """Moves the new run into a worktree with the files as they were. Returns the plan, and notes for its journal."""
+    if plan.start is None:
+        raise InvalidInput("--restore-files needs --from: the step before which to take the files.")
+    step, folder = source.nodes[plan.start], Path(source.created.cwd)
+    repository = Repository.around(folder)
+    if repository is None:
+        raise InvalidInput(f"{folder} is not in a git repository, so the files of the run were not recorded.")
+    before = await _files_before(source, step, repository.root, services)
+    tree = await make_worktree(services, created.run_id, "fork", repository.root, base=before.moment.head or None)
+    await snapshots.rewind(Git(services.processes, tree.path), before.moment.head, before.moment.tree)
+    (cwd := tree.path / folder.relative_to(repository.root)).mkdir(parents=True, exist_ok=True)
+    created.cwd = str(cwd)
+    notes = dict([worktree_note(tree, temporary=False)])
+    if not before.exact:
+        notes["warning rewind"] = f"No snapshot precedes {step.start.name!r}: the files may hold later tools' changes."
+    lost = reasons_for(untracked.lost(source, cwd))  # No snapshot has the files that git ignores.
+    repeated = {index: why for index, why in lost.items() if source.nodes[index].start.kind == "tool"}
+    return attrs.evolve(plan, files_through=before.position, repeated=repeated), notes
+
+
+@attrs.frozen
+class _Rewound:
+    moment: Moment
+    position: int
+    """In the journal. What a tool did to files after it may be missing."""
+    exact: bool = True
+    """Whether it is sure to hold nothing from the step onwards."""
+
+
+async def _files_before(state: RunState, step: Node, root: Path, services: Services) -> _Rewound:
+    """Only stages have snapshots, so where tools lie between the step and the nearest, there is a choice."""
+    moments = [
+        (position, moment)
+        for node, files in all_files(state)
+        for position, moment in ((node.opened, files.before), (node.settled, files.after))
+        if files.root == str(root) and moment and position
+    ]
+    earlier = max((each for each in moments if each[0] < step.opened), default=None, key=lambda each: each[0])
+    later = min((each for each in moments if each[0] >= step.opened), default=None, key=lambda each: each[0])
+    until = later[0] if later else state.version
+    tools = [node for node in state.nodes if node.start.kind == "tool"]
+    untouched = not any(step.opened <= node.opened <= until for node in tools)
+    ends_a_stage = any(node.settled == until for node, _ in all_files(state))
+    if later and untouched and not ends_a_stage:
+        return _Rewound(later[1], step.opened)
+    if earlier:
+        return _Rewound(earlier[1], earlier[0])
+    return _Rewound(later[1] if later else await moment_of(services, root), step.opened, untouched)

@@ -1,0 +1,74 @@
+"""Finds the files that were changed at certain times, where git cannot tell."""
+
+import contextlib
+import ctypes
+import fnmatch
+import itertools
+import os
+import re
+import struct
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from pathlib import Path
+from stat import S_ISDIR
+from typing import NamedTuple
+
+MOST_VISITED = 5000
+_BY_PRODUCTS = (
+    ".git .atomic* atomic-artifacts __pycache__ .*cache .coverage .hypothesis .DS_Store nohup.out *.log *.pid *.tmp"
+    " *-wal *-shm *-journal *-owner-* .*.sw? *~ .#* #*#"
+)
+"""Logs, caches and editors' files, which come and go, and which no later step needs."""
+_NOT_ENTERED = re.compile(r"\..*|node_modules|venv")
+"""Such a folder stands for all that is in it."""
+
+
+class Change(NamedTuple):
+    path: str
+    made_at: float
+    """Zero where the file system does not keep it."""
+    changed_at: float
+
+
+def changed_files(
+    folder: Path, roots: Iterable[str], wanted: Callable[[float], bool], skipped: Collection[Path]
+) -> Iterator[Change]:
+    """Those at or under `roots` whose last change was at a `wanted` time. It looks at the shallowest first."""
+    by_product = re.compile("|".join(map(fnmatch.translate, _BY_PRODUCTS.split())))
+    queue = deque(itertools.islice(roots, MOST_VISITED))
+    room, outputs = MOST_VISITED - len(queue), _own_outputs()
+    while queue:
+        file = folder / (path := queue.popleft())
+        if by_product.match(file.name) or file in skipped:
+            continue
+        with contextlib.suppress(OSError):
+            status = file.lstat()
+            entered = S_ISDIR(status.st_mode) and not _NOT_ENTERED.fullmatch(file.name)
+            if wanted(status.st_ctime) and not any(os.path.samestat(status, each) for each in outputs):
+                made_at = getattr(status, "st_birthtime", None) or _birth_on_linux(file)
+                if not entered or wanted(made_at):
+                    yield Change(path, made_at, status.st_ctime)
+            if entered and room:
+                with os.scandir(file) as entries:
+                    inside = [os.path.join(path, entry.name) for entry in itertools.islice(entries, room)]
+                queue += inside
+                room -= len(inside)
+
+
+def _own_outputs() -> list[os.stat_result]:
+    """Where this process's progress and result have been sent."""
+    outputs = []
+    for descriptor in (1, 2):
+        with contextlib.suppress(OSError):
+            outputs.append(os.fstat(descriptor))
+    return outputs
+
+
+def _birth_on_linux(file: Path) -> float:
+    """`os.stat` leaves it out there. The numbers are those of statx(2)."""
+    here, no_follow, birth_time, answer = -100, 0x100, 0x800, ctypes.create_string_buffer(256)
+    statx = getattr(ctypes.pythonapi, "statx", None)
+    if not statx or statx(here, os.fsencode(file), no_follow, birth_time, answer):
+        return 0
+    seconds, nanoseconds = struct.unpack_from("qI", answer, 80)
+    return float(seconds + nanoseconds / 1e9)

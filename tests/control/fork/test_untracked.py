@@ -1,0 +1,106 @@
+import shutil
+from pathlib import Path
+
+import pytest
+import trio
+
+import atomic
+from atomic import workflow
+from atomic.system import recent_files
+from atomic.testing import ScriptedModel, call
+from tests.control.test_files import forked, repository  # noqa: F401
+from tests.support import finish
+
+
+@pytest.fixture(params=["outside git", "ignored", "untracked"])
+def place(request):
+    if request.param != "outside git":
+        request.getfixturevalue("repository")
+        Path(".git/info/exclude").write_text("*\n" if request.param == "ignored" else "")
+
+
+@workflow
+async def building(ctx):
+    for name, command in [
+        ("charge", "true"),
+        ("make", "mkdir -p out; echo 1 > out/numbers"),
+        ("add", "echo 2 >> out/numbers; date > debug.log"),
+        ("report", "echo done > report"),
+        ("notify", "true"),
+    ]:
+        await ctx.shell(name, f"sleep 0.05; {command}; sleep 0.05")  # A file's time comes from a coarse clock.
+
+
+async def stopped(runtime, run):
+    await runtime.host.runs.until(lambda hosted: not hosted)
+    return run
+
+
+async def test_a_fork_runs_just_the_steps_whose_files_are_gone(place, runtime):
+    run = await stopped(runtime, await finish(runtime, building))
+    Path("debug.log").write_text("")
+    Path("report").write_text("edited")
+    assert (await forked(runtime, run))[1] == []
+    shutil.rmtree("out")
+    fork, ran = await forked(runtime, run)
+    assert (ran, fork.nodes[1].not_reused) == (["make", "add"], "out is gone")
+    assert (Path("out/numbers").read_text(), Path("report").read_text()) == ("1\n2\n", "edited")
+
+
+async def test_a_fork_of_a_fork_knows_the_files_of_the_steps_that_were_reused(runtime):
+    fork, _ = await forked(runtime, await stopped(runtime, await finish(runtime, building)))
+    await stopped(runtime, fork)
+    Path("report").unlink()
+    Path("debug.log").unlink()
+    assert (await forked(runtime, fork))[1] == ["report"]
+
+
+async def test_where_a_files_birth_is_not_known_the_writers_before_it_run_too(runtime, monkeypatch):
+    monkeypatch.setattr(recent_files, "_birth_on_linux", lambda file: 0)
+    Path("out").mkdir()
+    Path("out/numbers").touch()
+    await trio.sleep(0.05)
+    run = await stopped(runtime, await finish(runtime, building))
+    Path("out/numbers").unlink()
+    assert (await forked(runtime, run))[1] == ["charge", "make", "add"]
+
+
+async def test_a_file_that_a_library_wrote_is_seen(place, runtime):
+    def download(url):
+        from urllib.request import urlretrieve
+
+        urlretrieve(url, "copy")
+
+    @workflow
+    async def fetching(ctx):
+        await ctx.tool("download", download, Path(__file__).as_uri())
+
+    run = await stopped(runtime, await finish(runtime, fetching))
+    Path("copy").unlink()
+    assert ((await forked(runtime, run))[1], Path("copy").exists()) == (["download"], True)
+
+
+async def test_an_ignored_file_is_made_again_by_its_stage_or_in_a_rewound_fork(repository, journal):  # noqa: F811
+    @workflow
+    async def mixed(ctx):
+        await ctx.shell("build", "echo 1 > built; sleep 0.05")
+        await ctx.task("write", "Write.")
+
+    def write(request):
+        return "Done." if len(request.messages) > 1 else call("write", path="written", content="1")
+
+    Path(".git/info/exclude").write_text("built\nwritten\n")
+    async with atomic.open_runtime(journal=journal, models=[ScriptedModel(write)]) as runtime:
+        run = await stopped(runtime, await finish(runtime, mixed))
+        Path("written").unlink()
+        assert (await forked(runtime, run))[1] == ["write"]
+        fork, _ = await forked(runtime, run, from_step="write", restore_files=True)
+        assert Path(fork.cwd, "built").exists()
+
+
+async def test_a_forks_own_worktree_does_not_make_it_sleep_again(repository, runtime):  # noqa: F811
+    @workflow(worktree=True)
+    async def napping(ctx):
+        await ctx.sleep(0.01)
+
+    assert (await forked(runtime, await finish(runtime, napping)))[1] == ["worktree"]
