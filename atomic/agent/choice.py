@@ -84,7 +84,8 @@ class ModelChoice:
 
         desk = self._desk
         prompt = desk.branch.prompt.text if desk.branch.prompt else ""
-        selection = await routing.choose(self._catalog, desk.options.name, prompt, account=HostAccount(desk))
+        with desk.starting("choosing a model"):
+            selection = await routing.choose(self._catalog, desk.options.name, prompt, account=HostAccount(desk))
         if selection.warning:
             desk.services.diagnose(desk.options.name, selection.warning)
         stored = desk.conversation.add(Routed(to_json(selection, compact=True)))

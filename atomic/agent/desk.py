@@ -1,10 +1,14 @@
 """What the parts of one open agent share."""
 
+import contextlib
+from collections.abc import Iterator
+
 import attrs
 
 from atomic.agent.branch import Branch
 from atomic.agent.conversation import Conversation
 from atomic.agent.entries import Entry
+from atomic.agent.events import StatusLine
 from atomic.agent.inbox import Inbox
 from atomic.agent.protocol import AgentOptions, Host
 from atomic.agent.resources import hooks
@@ -31,6 +35,15 @@ class Desk:
     def call_key(self, call_id: str) -> str:
         """Names a call of the latest reply. Some servers use the same ids in every turn."""
         return f"{self.branch.reply_id}:{call_id}"
+
+    @contextlib.contextmanager
+    def starting(self, phase: str) -> Iterator[None]:
+        """Shows, as the status line `startup`, what holds up the agent's first request."""
+        self.host.show(StatusLine("startup", phase))
+        try:
+            yield
+        finally:
+            self.host.show(StatusLine("startup", None))
 
     def hook_context(self, key: str) -> hooks.HookContext:
         host = self.host

@@ -41,7 +41,7 @@ async def open_native(
         if _needs_mcp(options, services):
             from atomic.agent.mcp import open_mcp_tools
 
-            served = await stack.enter_async_context(open_mcp_tools(services, options.cwd, options.mcp))
+            served = await stack.enter_async_context(open_mcp_tools(services, options.cwd, options.mcp, desk.starting))
         (asked if options.mcp else usual).extend(served)
         known = toolbox.known_names([*usual, *asked, *services.resources.extensions.tools.values()])
         if not served:  # Whether a server would have had such a tool cannot be known.

@@ -9,4 +9,5 @@ class Admission(Protocol):
         """Entered before a session or process starts, and left once it has ended. It may wait, or raise to refuse.
 
         `delegated` marks the work of a subagent, whose parent may hold a place while it waits for the result.
+        If what a process's block yields has `bind_process`, that is awaited with the id of the new process group.
         """

@@ -82,9 +82,10 @@ class Processes:
 
         `env` is the whole environment. Pass `subprocess.PIPE` for each stream that you use.
         """
-        async with self._admitted(delegated):
+        async with self._admitted(delegated) as permit:
             group = await self._start(command, cwd=cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr)
             try:
+                await _bind(permit, group)
                 yield group.leader
             finally:
                 await self._stop(group)
@@ -103,11 +104,12 @@ class Processes:
         Raises `TooMuchOutput` past `OUTPUT_LIMIT`.
         """
         stdin = subprocess.DEVNULL if input is None else subprocess.PIPE
-        async with self._admitted(delegated):
+        async with self._admitted(delegated) as permit:
             group = await self._start(
                 command, cwd=cwd, env=env, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.PIPE
             )
             try:
+                await _bind(permit, group)
                 finished = await _converse(group.leader, input)
             except BaseException:
                 await self._stop(group)
@@ -185,6 +187,11 @@ class Processes:
         if self._watcher and self._watcher.stdin:
             with contextlib.suppress(BrokenPipeError):
                 self._watcher.stdin.write(f"{state} {name}\n".encode())
+
+
+async def _bind(permit: object, group: Group) -> None:
+    if bind := getattr(permit, "bind_process", None):
+        await bind(group.leader.pid)
 
 
 async def _converse(process: trio.Process, text: str | None) -> Finished:

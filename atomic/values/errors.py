@@ -107,6 +107,8 @@ BlockCode = Literal["no_model", "auth_required", "quota_exceeded", "rate_limited
 class Blocked(AtomicError):
     """Work cannot go on until something outside the run changes. It stops the run, and never reaches its author."""
 
+    code: BlockCode
+
     def __init__(self, code: BlockCode, message: str, until: float | None = None) -> None:
         super().__init__(message)
         self.code = code

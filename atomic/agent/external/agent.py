@@ -59,7 +59,7 @@ async def open_external(
     desk = Desk(options, host, services, Conversation(history))
     usual = [*options.host_tools, *([ask.ask_tool(desk)] if ask.NAME in (options.tools or ()) else [])]
     try:
-        async with open_mcp_tools(services, options.cwd, options.mcp or False) as served:
+        async with open_mcp_tools(services, options.cwd, options.mcp or False, desk.starting) as served:
             toolbox.check_names(options, {*toolbox.known_names([*usual, *asked, *served]), *OWN_TOOLS})
             tools = toolbox.select(options, services, usual, [*asked, *served])
             async with trio.open_nursery() as nursery:

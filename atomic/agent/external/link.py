@@ -64,9 +64,10 @@ class Link:
         await self.close()
         session = Session(self._desk, self.row, self._launch)
         try:
-            if isinstance(servers := await self._nursery.start(self._keep, session, specs), BaseException):
-                raise servers
-            await session.begin(servers)
+            with self._desk.starting(f"starting {self._desk.options.agent}"):
+                if isinstance(servers := await self._nursery.start(self._keep, session, specs), BaseException):
+                    raise servers
+                await session.begin(servers)
         except BaseException:
             await self.close()
             raise

@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 import trio
@@ -14,7 +14,12 @@ from atomic.values.records import Json
 
 
 @contextlib.asynccontextmanager
-async def open_mcp_tools(services: Services, cwd: Path, selection: Json) -> AsyncIterator[list[Tool]]:
+async def open_mcp_tools(
+    services: Services,
+    cwd: Path,
+    selection: Json,
+    starting: Callable[[str], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
+) -> AsyncIterator[list[Tool]]:
     """The tools of the servers that a stage's `mcp` option selects.
 
     `None` is every configured server, and one that fails is reported and left out. A server that is asked for, in a
@@ -23,8 +28,11 @@ async def open_mcp_tools(services: Services, cwd: Path, selection: Json) -> Asyn
     if not (servers := select_servers(services, selection, cwd)):
         yield []
         return
-    await trio.to_thread.run_sync(importlib.import_module, "atomic.agent.mcp.tools")  # It takes most of a second.
-    from atomic.agent.mcp.tools import open_tools
+    async with contextlib.AsyncExitStack() as stack:
+        with starting("connecting to MCP"):
+            await trio.to_thread.run_sync(importlib.import_module, "atomic.agent.mcp.tools")  # Most of a second.
+            from atomic.agent.mcp.tools import open_tools
 
-    async with open_tools(services, servers, cwd, required=selection not in (None, True)) as tools:
+            required = selection not in (None, True)
+            tools = await stack.enter_async_context(open_tools(services, servers, cwd, required=required))
         yield tools
