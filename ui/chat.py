@@ -12,6 +12,7 @@ import trio
 
 from atomic.actors.requests import TaskView
 from atomic.control import background
+from atomic.control.lifecycle import Notice
 from atomic.control.views import PendingInput
 from atomic.system.repository import Repository
 from atomic.ui.cards import Look, as_typed
@@ -23,7 +24,7 @@ from atomic.ui.questions import dialog_for
 from atomic.ui.runs import cost, span
 from atomic.ui.transcript import Transcript
 from atomic.ui.view import View
-from atomic.values.records import Json, to_json
+from atomic.values.records import Json, from_json, to_json
 from atomic.values.terminal import one_line
 
 if TYPE_CHECKING:
@@ -128,7 +129,7 @@ class Chat(View):
     def _heard(self, event: "SessionEvent") -> None:
         data = to_json(event)
         if event.tag == "workflow_notice":
-            add_notice(self.transcript, data["notice"])
+            add_notice(self.transcript, from_json(data["notice"], Notice))
         elif event.tag == "queue_update" and self.session:  # Of the queue, only the user's own messages are shown.
             own = [message for message in self.session.queued if not message.sender]
             data["steering"], data["followUp"] = ([m.text for m in own if m.when == w] for w in ("next_turn", "after"))

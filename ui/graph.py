@@ -1,6 +1,5 @@
 """A run's graph, as it changes."""
 
-import time
 from typing import TYPE_CHECKING
 
 import trio
@@ -11,8 +10,7 @@ from atomic.control.node_views import NodeView
 from atomic.control.views import PendingInput, RunView
 from atomic.ui.dialogs import Dialog, Picker, Row
 from atomic.ui.graph_drawing import Drawing
-from atomic.ui.layout import lay_out
-from atomic.ui.lines import Line, clamp, hints, joined, paragraph, rule, shorten, spread
+from atomic.ui.lines import Line, hints, joined, paragraph, rule, shorten, spread
 from atomic.ui.questions import dialog_for
 from atomic.ui.revisions import Revisions
 from atomic.ui.runs import Tracked, cost, mark
@@ -20,6 +18,7 @@ from atomic.ui.stage_chat import StageChat
 from atomic.ui.step_card import StepCard
 from atomic.ui.theme import STATUS_STYLES
 from atomic.ui.view import View
+from atomic.ui.viewport import Viewport
 from atomic.values.errors import AtomicError
 from atomic.values.terminal import one_line
 
@@ -42,10 +41,7 @@ class GraphView(View):
         self._questions: dict[tuple[str, object], Dialog] = {}
         self._lost = ""
         """Why it no longer follows the run."""
-        self._saying: dict[str, str] = {}
-        self._layout, self._laid_for, self._lay_after = lay_out({}, 80), (0, 0), 0.0
-        self._left = self._top = self._page = 0
-        self._reveal = True
+        self._port = Viewport()
         self._follow()
 
     # Following the run.
@@ -76,17 +72,9 @@ class GraphView(View):
             owner = self.run.view.owner_pid
             async with self.app.runtime.stream(self.run_id) as items:
                 async for item in items:
-                    stage, event = item.stage_id, item.event
-                    if event["type"] == "queue_update":
-                        self.run.queued[stage] = len(event["steering"]) + len(event["followUp"])
+                    if self.run.hear(item.stage_id, item.event):
                         self.app.refresh()
-                    elif event["type"] == "turn_start":
-                        self.run.models[stage] = event["model"]
-                        self._saying.pop(stage, None)
-                    elif event["type"] == "delta" and event["kind"] != "tool_call":
-                        self._saying[stage] = (self._saying.get(stage, "") + event["text"])[-400:]
-                    elif event["type"] == "tool_execution_start":
-                        self._saying[stage] = f"Running {event['toolName']}. "
+            self.run.forget_stream()
             await self.until_new_owner(owner)
 
     def _follow(self) -> None:
@@ -98,7 +86,7 @@ class GraphView(View):
             return
         wanted = ("failed", "blocked") if run.view.status in ("failed", "blocked") else ("running", "paused")
         busy = (node.id for node in run.nodes.values() if node.status in wanted and node.kind != "workflow")
-        self.focus, self._reveal = next(iter(asking), None) or next(busy, None) or next(reversed(run.nodes)), True
+        self.focus = next(iter(asking), None) or next(busy, None) or next(reversed(run.nodes))
 
     # Acting.
 
@@ -163,10 +151,10 @@ class GraphView(View):
     async def _control(self, resume: bool) -> None:
         runtime = self.app.acting()
         outcome = await (runtime.resume(self.run_id) if resume else runtime.pause(self.run_id))
-        self.app.flash(outcome.message.partition(" Continue with")[0], "accent")
+        self.app.flash(outcome.message, "accent")
 
     def _go(self, step: str) -> None:
-        self.focus, self._following, self._reveal = step, False, True
+        self.focus, self._following, self._port.reveal = step, False, True
 
     def press(self, key: str) -> None:
         if key in ("escape", "ctrl+c", "h"):
@@ -187,71 +175,42 @@ class GraphView(View):
             self._move(key, self.focus)
 
     def _move(self, key: str, focus: str) -> None:
-        self._lay_after = 0  # The focus may be on a step that has not been drawn yet.
-        self._lay_out(self._laid_for[1] or 80)
-        steps = list(self._layout.places)
+        port = self._port
+        port.lay_out(self.run.nodes, port.width, now=True)  # The focus may be on a step that has not been drawn yet.
+        steps = list(port.layout.places)
         if key in _DIRECTIONS:
-            self._go(self._layout.toward(focus, *_DIRECTIONS[key]))
+            self._go(port.layout.toward(focus, *_DIRECTIONS[key]))
         elif key in ("tab", "shift+tab"):
             self._go(steps[(steps.index(focus) + (1 if key == "tab" else -1)) % len(steps)])
         elif key in ("home", "end"):
             self._go(steps[0 if key == "home" else -1])
         elif key in ("pageup", "pagedown"):
-            here, places = self._layout.places[focus], self._layout.places
-            y = here.y + self._page * (1 if key == "pagedown" else -1)
-            self._go(min(steps, key=lambda step: (abs(places[step].y - y), abs(places[step].x - here.x))))
+            self._go(port.page_from(focus, 1 if key == "pagedown" else -1))
 
     def scroll(self, across: int, down: int, y: int) -> None:
-        self._left, self._top, self._following = self._left + 6 * across, self._top + 3 * down, False
+        self._following = False
+        self._port.pan(across, down)
 
     def click(self, x: int, y: int) -> None:
-        for step, place in self._layout.places.items() if _HEAD <= y < self.foot_top else ():
-            if place.holds(x + self._left, y - _HEAD + self._top):
-                return self.open(step)
+        if _HEAD <= y < self.foot_top and (step := self._port.step_at(x, y - _HEAD)):
+            self.open(step)
 
     # Drawing.
 
-    def _lay_out(self, width: int) -> None:
-        if self._laid_for == (wanted := (len(self.run.nodes), width)):
-            return
-        if width == self._laid_for[1] and (wait := self._lay_after - time.monotonic()) > 0:
-            return self.app.terminal.refresh_in(wait)
-        began, shared = time.thread_time(), dict[tuple[str, ...], tuple[str, ...]]()
-        nodes = sorted(self.run.nodes.values(), key=lambda node: node.index)
-        self._layout = lay_out({node.id: shared.setdefault(node.parent_ids, node.parent_ids) for node in nodes}, width)
-        self._reveal |= self._following or width != self._laid_for[1]
-        self._laid_for, self._lay_after = wanted, time.monotonic() + 10 * (time.thread_time() - began)
-
-    def _frame(self, width: int, height: int) -> None:
-        """Brings the focus into view, and centres a graph that is narrower than the screen."""
-        layout = self._layout
-        if (self._reveal or height < self._page) and (place := layout.places.get(self.focus or "")):
-            margin = clamp((height - place.height) // 2, 0, 3)
-            self._top = clamp(self._top, place.y + place.height + margin - height, place.y - margin)
-            self._left, self._reveal = clamp(self._left, place.x + place.width + 2 - width, place.x - 2), False
-        self._top, self._page = clamp(self._top, 0, layout.height - height), height
-        spare = width - (layout.right - layout.left)
-        self._left = layout.left - spare // 2 if spare >= 0 else clamp(self._left, layout.left, layout.right - width)
-
     def body(self, width: int, height: int) -> list[Line]:
-        run, view = self.run, self.run.view
-        self._lay_out(width)
-        self._frame(width, room := max(1, height - _HEAD))
-        facts = [run.progress, run.elapsed, cost(view.usage), view.run_id if width >= 120 else view.run_id[:8]]
+        run, view, port = self.run, self.run.view, self._port
+        if wait := port.lay_out(run.nodes, width):
+            self.app.terminal.refresh_in(wait)
+        port.reveal |= self._following
+        port.frame(self.focus, max(1, height - _HEAD))
+        facts = [view.progress, run.elapsed, cost(view.usage), view.run_id if width >= 120 else view.run_id[:8]]
         title = [("", " "), mark(run.status), ("bold", view.label or view.name)]
         title.append((STATUS_STYLES[run.status], f"  {run.status}"))
         right = joined(("muted", fact) for fact in (facts if width >= 80 else facts[1:2]))
         spinner = self.app.spinner() if run.working else MARKS["running"]
-        rows = Drawing(run, self._layout, self.focus, spinner).rows(self._left, self._top, width, room)
-        layout, empty = self._layout, [[], [("muted", "  No step has started.")]]
-        beyond = (
-            self._left > layout.left,
-            self._top > 0,
-            self._top + room < layout.height,
-            self._left + width < layout.right,
-        )
-        more = " ".join(arrow for arrow, hidden in zip("←↑↓→", beyond, strict=True) if hidden)
-        edge = rule([("muted", f"more {more}")] if more else [], width)
+        rows = Drawing(run, port.layout, self.focus, spinner).rows(port.left, port.top, width, port.height)
+        empty = [[], [("muted", "  No step has started.")]]
+        edge = rule([("muted", f"more {port.beyond}")] if port.beyond else [], width)
         return [spread(title, [*right, ("", " ")], width), edge, *(rows if run.nodes else empty)]
 
     def _about(self, width: int) -> list[Line]:
@@ -265,8 +224,8 @@ class GraphView(View):
             return paragraph(error.message[:2000], width, "error")[:3]
         if node is None:
             return [[]]
-        saying = " ".join(self._saying.get(node.id, "").split()) if node.status == "running" else ""
-        parents = [run.nodes[parent].name for parent in node.parent_ids[:8] if parent in run.nodes]
+        saying = " ".join(run.saying.get(node.id, "").split()) if node.status == "running" else ""
+        parents = [run.nodes[parent].title for parent in node.parent_ids[:8] if parent in run.nodes]
         after = f"after {', '.join(parents) if len(parents) < 8 else f'{len(node.parent_ids)} steps'}" * bool(parents)
         name = run.name_of(node)
         facts = [saying[-max(10, width - len(name) - 3) :]] if saying else [run.model_of(node), cost(node.usage), after]

@@ -10,7 +10,6 @@ from atomic.ui.layout import Band, Layout, Unit, strokes
 from atomic.ui.lines import Line, Span, abridged, box, crop, fit, joined, length, plain, rule, spread, styled
 from atomic.ui.runs import Tracked, cost, mark
 from atomic.ui.theme import STATUS_STYLES
-from atomic.values.terminal import one_line
 
 _JOINTS = " │││─╯╮┤─╰╭├─┴┬┼"
 """By the sum of the directions in which lines leave the cell."""
@@ -62,11 +61,11 @@ class Drawing:
 
     def _about(self, node: NodeView) -> Span:
         run = self.run
-        if (queued := run.queued.get(node.id)) and (node.ended_at is None or node.status == "paused"):
+        if queued := run.queued(node):
             return "warning", f"✉ {queued} queued"
-        if node.phase:
-            return "accent", node.phase
-        kind = one_line(run.asked.get(node.id, "")) or _KINDS.get(node.kind)
+        if phase := run.startup(node) or node.phase:
+            return "accent", phase
+        kind = node.question if node.question and node.title == node.name else _KINDS.get(node.kind)
         return "muted", kind or run.model_of(node).rpartition("/")[2]
 
     def _card(self, step: str, width: int) -> list[Line]:
@@ -101,7 +100,7 @@ class Drawing:
         number, second = divmod(row - 1, unit.rows_each)
         for step in unit.steps[number * unit.columns : (number + 1) * unit.columns]:
             node, size = run.nodes[step], self.layout.places[step].width
-            queued = run.queued.get(step) if unit.rows_each == 1 else 0
+            queued = run.queued(node) if unit.rows_each == 1 else 0
             if second:
                 cell = spread([("", "  "), self._about(node)], [("muted", cost(node.usage))], size - 4)
             else:

@@ -40,7 +40,7 @@ def _card(run: Tracked, width: int) -> list[Line]:
     doing = [*view.active_stages[:4], *(f"{name} (tool)" for name in [*run.tools.values()][:3])]
     if (more := len(view.active_stages) + len(run.tools) - len(doing)) > 0:
         doing.append(f"… {more} more")
-    facts = [run.progress, run.elapsed, cost(view.usage)]
+    facts = [view.progress, run.elapsed, cost(view.usage)]
     now = ", ".join(doing) if run.working else one_line(view.error.message if view.error else "")
     line = joined([(STATUS_STYLES[run.status], _status(run)), *(("muted", fact) for fact in facts), ("", now)])
     return [head, *([("", "  "), *shorten(row, width - 2)] for row in (line, *_question(run, width - 2)))]

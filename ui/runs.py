@@ -8,10 +8,9 @@ from atomic.control.node_views import NodeView
 from atomic.control.views import RunView
 from atomic.ui.lines import Span
 from atomic.ui.theme import STATUS_STYLES
+from atomic.values.records import Json
 from atomic.values.terminal import dollars, duration
 from atomic.values.usage import Usage
-
-ENDED = ("completed", "failed", "cancelled")
 
 
 class Tracked:
@@ -22,15 +21,14 @@ class Tracked:
         self.tools: dict[str, str] = {}
         """The names of the tool nodes that are running."""
         self.models: dict[str, str] = {}
-        self.queued: dict[str, int] = {}
-        """Each stage's model and how many messages wait for it, as its stream has told."""
-        self.asked: dict[str, str] = {}
-        """The question of each gate that has been seen open."""
+        self.saying: dict[str, str] = {}
+        self._queued: dict[str, int] = {}
+        self._startup: dict[str, str | None] = {}
+        """These four are by stage, as the run's stream has told them."""
         self.update(view)
 
     def update(self, view: RunView) -> None:
         self.view, self._at = view, time.monotonic()
-        self.asked |= {each.prompt_id: each.message for each in view.awaiting_input}
         for node in view.nodes:
             if node.kind == "stage":
                 self.stages.subtract([self.nodes[node.id].status] if node.id in self.nodes else [])
@@ -40,6 +38,37 @@ class Tracked:
             else:
                 self.tools.pop(node.id, None)
             self.nodes[node.id] = node
+
+    def hear(self, stage: str, event: Json) -> bool:
+        """Takes in an event of the stream. Tells whether it must be drawn before the spinner's next turn."""
+        match event:
+            case {"type": "queue_update", "steering": steering, "followUp": later}:
+                self._queued[stage] = len(steering) + len(later)
+                return True
+            case {"type": "status_line", "key": "startup", "text": phase}:
+                self._startup[stage] = phase
+                return True
+            case {"type": "turn_start", "model": model}:
+                self.models[stage] = model
+                self.saying.pop(stage, None)
+            case {"type": "delta", "kind": "text" | "thinking", "text": text}:
+                self.saying[stage] = (self.saying.get(stage, "") + text)[-400:]
+            case {"type": "tool_execution_start", "toolName": tool}:
+                self.saying[stage] = f"Running {tool}. "
+        return False
+
+    def forget_stream(self) -> None:
+        self._queued.clear()
+        self._startup.clear()
+
+    def queued(self, node: NodeView) -> int:
+        return self._queued.get(node.id, 0) if node.status == "running" and self.view.owner_pid else node.queued
+
+    def startup(self, node: NodeView) -> str:
+        """What a stage is doing before its first request."""
+        if node.kind != "stage" or self.status_of(node) != "running":
+            return ""
+        return self._startup.get(node.id) or ("" if self.model_of(node) else "starting")
 
     @property
     def working(self) -> bool:
@@ -57,11 +86,6 @@ class Tracked:
     def elapsed(self) -> str:
         return span(self.view.elapsed + self.working * (time.monotonic() - self._at), self.working)
 
-    @property
-    def progress(self) -> str:
-        total = self.stages.total()
-        return f"{sum(self.stages[status] for status in ENDED)}/{total} stage{'s' * (total > 1)}" if total else ""
-
     def status_of(self, node: NodeView) -> str:
         if node.status == "running" and self.view.status == "crashed":
             return "crashed"
@@ -72,7 +96,7 @@ class Tracked:
         return any(node.id in (each.prompt_id, each.stage_id) for each in self.view.awaiting_input)
 
     def name_of(self, node: NodeView) -> str:
-        return f"{self.nodes[node.within].name} › {node.name}" if node.within in self.nodes else node.name
+        return f"{self.nodes[node.within].name} › {node.title}" if node.within in self.nodes else node.title
 
     def model_of(self, node: NodeView) -> str:
         return node.model or self.models.get(node.id, "")
@@ -80,7 +104,7 @@ class Tracked:
     def took(self, node: NodeView) -> str:
         if node.ended_at is None and self.status_of(node) != "running":
             return ""
-        return span((node.ended_at or time.time()) - node.started_at, node.ended_at is None)
+        return span(node.took, node.ended_at is None)
 
 
 def span(seconds: float, ticking: bool) -> str:

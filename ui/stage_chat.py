@@ -9,9 +9,10 @@ import trio
 
 from atomic.actors.requests import TaskView
 from atomic.control.node_views import NodeView
+from atomic.journal.statuses import ENDED
 from atomic.ui.chat import Chat
 from atomic.ui.lines import Line, hints, rule, shorten, spread
-from atomic.ui.runs import ENDED, cost, mark
+from atomic.ui.runs import cost, mark
 from atomic.ui.tasks import inspect_tasks
 from atomic.ui.theme import STATUS_STYLES
 from atomic.values.errors import InvalidInput

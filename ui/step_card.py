@@ -40,7 +40,7 @@ class StepCard(Pager):
         graph = self._graph
         while True:
             node = graph.run.nodes[self._step]
-            self._detail = await self.app.runtime.get_stage(graph.run_id, self._step)
+            self._detail = await self.app.runtime.get_stage(graph.run_id, self._step, source=True)
             self.app.refresh()
             while graph.run.nodes[self._step] == node:
                 await graph.changes.changed()
@@ -64,6 +64,8 @@ class StepCard(Pager):
         if not self._expanded:
             asked = asked[:2]
             rows = [[("faint", "… earlier lines")], *rows[-_COLLAPSED:]] if len(rows) > _COLLAPSED else rows
+        elif detail.source:
+            rows += [*([[]] if rows else []), *code(detail.source[:MOST_TEXT], "python", width)]
         return [*asked, *([[]] if asked and rows else []), *rows]
 
     def body(self, width: int, height: int) -> list[Line]:

@@ -139,7 +139,7 @@ async def _launch(chat: "MainChat", words: list[str]) -> None:
 def _row(run: RunView) -> Row:
     identity = "" if run.identity == run.run_id else f"  {run.identity}"
     about = one_line(run.summary or (run.error.message if run.error else ""))
-    detail = " · ".join(filter(None, [run.status, ago(run.started_at), about]))
+    detail = " · ".join(filter(None, [run.status, run.progress, ago(run.started_at), about]))
     label = f"{MARKS[run.status]} {run.name}{identity}"
     return Row(run.run_id, label, detail, STATUS_STYLES[run.status], run.run_id, run.summary or "")
 

@@ -25,6 +25,13 @@ class Bridge:
         with contextlib.suppress(trio.RunFinishedError):
             self._token.run_sync_soon(function)
 
+    def now(self, function: Callable[[], T]) -> T:
+        """Holds up the caller's loop until Trio has called the function."""
+        try:
+            return trio.from_thread.run_sync(function, trio_token=self._token)
+        except trio.RunFinishedError:
+            raise WorkflowRunControlUnavailableError(_CLOSED) from None
+
     def close(self) -> None:
         self.soon(self._nursery.cancel_scope.cancel)
 

@@ -17,7 +17,7 @@ from atomic.control.table import OPERATIONS
 from atomic.control.views import PendingInput, RunView
 
 
-def _on_asyncio(human: HumanInput | None) -> HumanInput | None:
+def on_asyncio(human: HumanInput | None) -> HumanInput | None:
     async def ask(request: PendingInput) -> object:
         method = human if callable(human) else getattr(human, request.kind, None)
         reply = method(request) if method else None
@@ -26,26 +26,26 @@ def _on_asyncio(human: HumanInput | None) -> HumanInput | None:
     return None if human is None else tool(ask)
 
 
-class _Runtime:
+class BridgedRuntime:
     def __init__(self, bridge: Bridge, runtime: on_trio.Runtime) -> None:
-        self._bridge, self._runtime = bridge, runtime
+        self.bridge, self.runtime = bridge, runtime
 
     def bind_human_input(self, human_input: HumanInput | None) -> None:
-        self._bridge.soon(lambda: self._runtime.bind_human_input(_on_asyncio(human_input)))
+        self.bridge.soon(lambda: self.runtime.bind_human_input(on_asyncio(human_input)))
 
-    def acting_as(self, actor: str, **options: Any) -> "_Runtime":
-        return _Runtime(self._bridge, self._runtime.acting_as(actor, **options))
+    def acting_as(self, actor: str, **options: Any) -> "BridgedRuntime":
+        return BridgedRuntime(self.bridge, self.runtime.acting_as(actor, **options))
 
     def __getattr__(self, name: str) -> Any:
-        method, bridge = getattr(self._runtime, name), self._bridge
+        method, bridge = getattr(self.runtime, name), self.bridge
 
         async def call(*args: Any, **kwargs: Any) -> Any:
             return await bridge.call(functools.partial(method, *args, **kwargs))
 
         @contextlib.asynccontextmanager
-        async def subscribe(*args: Any, **kwargs: Any) -> AsyncIterator["_Items"]:
+        async def subscribe(*args: Any, **kwargs: Any) -> AsyncIterator["Items"]:
             async with bridge.enter(functools.partial(method, *args, **kwargs)) as channel:
-                yield _Items(bridge, channel)
+                yield Items(bridge, channel)
 
         if inspect.iscoroutinefunction(method):
             return functools.wraps(method)(call)
@@ -54,14 +54,14 @@ class _Runtime:
         raise AttributeError(f"The runtime's {name!r} can be used only from Trio.")
 
 
-class _Items:
+class Items:
     def __init__(self, bridge: Bridge, channel: trio.abc.ReceiveChannel[Any]) -> None:
         self._bridge, self._channel = bridge, channel
 
     async def receive(self) -> Any:
         return await self._bridge.call(self._channel.receive)
 
-    def __aiter__(self) -> "_Items":
+    def __aiter__(self) -> "Items":
         return self
 
     async def __anext__(self) -> Any:
@@ -71,9 +71,9 @@ class _Items:
 @contextlib.asynccontextmanager
 async def open_runtime(*, human_input: HumanInput | None = None, **options: Any) -> AsyncIterator[on_trio.Runtime]:
     """`atomic.open_runtime`, with the same options and methods. `human_input` is called on the caller's loop."""
-    opening = functools.partial(on_trio.open_runtime, human_input=_on_asyncio(human_input), **options)
+    opening = functools.partial(on_trio.open_runtime, human_input=on_asyncio(human_input), **options)
     async with open_bridge() as bridge, bridge.enter(opening) as runtime:
-        yield cast(on_trio.Runtime, _Runtime(bridge, runtime))
+        yield cast(on_trio.Runtime, BridgedRuntime(bridge, runtime))
 
 
 async def run(
@@ -85,4 +85,4 @@ async def run(
 ) -> RunView:
     """`atomic.run`. If the caller is cancelled, the run is released for another process to continue."""
     async with open_bridge() as bridge:
-        return await bridge.call(lambda: on_trio.run(workflow, inputs, human_input=_on_asyncio(human_input), **options))
+        return await bridge.call(lambda: on_trio.run(workflow, inputs, human_input=on_asyncio(human_input), **options))

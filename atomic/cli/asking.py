@@ -53,7 +53,7 @@ class TerminalQuestions:
         if request.kind == "editor":
             await _read_line("Press Enter to open your editor. ")
             return await trio.to_thread.run_sync(lambda: click.edit(request.initial, require_save=False))
-        question = Question(request.kind, request.message, request.choices)  # type: ignore[arg-type]
+        question = Question(request.kind, request.message, request.choices)
         while True:
             line = await _read_line("yes or no> " if request.kind == "confirm" else "> ")
             try:

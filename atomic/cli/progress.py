@@ -16,9 +16,11 @@ from atomic.actors.core import Overrun
 from atomic.cli.text import spend
 from atomic.control.drawing import MARKS
 from atomic.control.host import Hosted
+from atomic.control.node_views import question_in, title_of
 from atomic.journal import events
 from atomic.journal.selectors import SHOWN
 from atomic.journal.state import Node, RunState
+from atomic.journal.statuses import ENDED
 from atomic.values.terminal import duration, one_line, printable
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -52,8 +54,9 @@ class Progress:
 
     def _line(self, state: RunState, node: Node, mark: str, note: str = "") -> str:
         depth = sum(outer.start.kind == "workflow" for outer in state.enclosing(node))
-        took = duration((node.ended_at or time.time()) - node.start.at)
-        text = "  ".join(filter(None, ["· " * depth + one_line(node.start.name, 60), took, spend(node.usage), note]))
+        took = duration((node.ended_at or time.time()) - node.start.at - node.idle)
+        title = one_line(title_of(node.start.name, question_in(node)), 60)
+        text = "  ".join(filter(None, ["· " * depth + title, took, spend(node.usage), note]))
         if self.animated:
             text = _fit(text, shutil.get_terminal_size().columns - 3)
         return f"\x1b[{_COLOURS.get(node.status, '0')}m{mark}\x1b[0m {text}\n" if self._coloured else f"{mark} {text}\n"
@@ -111,11 +114,7 @@ class Progress:
 
     def _draw(self, state: RunState) -> None:
         nodes = [state.nodes[index] for index in self._live if index < len(state.nodes)]
-        nodes = [
-            node
-            for node in nodes
-            if node.start.kind in SHOWN and node.status not in ("completed", "failed", "cancelled")
-        ]
+        nodes = [node for node in nodes if node.start.kind in SHOWN and node.status not in ENDED]
         spinner = self.spinner()
         most = max(1, min(_MOST_LIVE, shutil.get_terminal_size().lines - 3))
         lines = [
@@ -181,6 +180,8 @@ def _activity(event: Any, before: str) -> str:
         case "tool_execution_start":
             subject = next(iter(event.args.values()), "") if isinstance(event.args, dict) else ""
             return one_line(f"{event.tool_name} {subject}", 80)
+        case "status_line" if event.key == "startup":
+            return one_line(event.text or "", 80)
         case "turn_start":
             return "waiting for the model"
         case "delta":

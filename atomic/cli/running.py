@@ -12,7 +12,6 @@ from atomic.authoring.inputs import inputs_help, read_inputs
 from atomic.cli import output
 from atomic.cli.derived import arguments_of, parameters_of, reply, with_runtime
 from atomic.cli.foreground import EXIT_STATUS, Launch, foreground, report
-from atomic.cli.text import render
 from atomic.control.runtime import Runtime
 from atomic.control.table import OPERATIONS
 from atomic.control.views import RunView
@@ -138,7 +137,7 @@ def resume(run_id: str, detach: bool, wait_for_input: bool, **values: Any) -> No
 def answer(go_on: bool, **values: Any) -> None:
     async def launch(runtime: Runtime) -> str:
         outcome = await runtime.answer(**arguments_of(values))
-        output.tell(render(outcome).partition(" Continue with")[0])
+        output.tell(outcome.message)
         if (await runtime.get_run(outcome.run_id)).resumable:
             try:
                 await runtime.resume(outcome.run_id)

@@ -46,10 +46,10 @@ def _clock(moment: float) -> str:
 
 
 def _node_row(node: NodeView) -> list[str]:
-    took = duration((node.ended_at or time.time()) - node.started_at)
-    name = f"{MARKS[node.status]} {'· ' * node.depth}{node.name}"
+    name = f"{MARKS[node.status]} {'· ' * node.depth}{node.title}"
     reuse = "reused" if node.reused else node.not_reused or ""
-    return [name, node.status, took, node.id, node.model or "", spend(node.usage), reuse]
+    note = f"{node.queued} queued" if node.queued else reuse
+    return [name, node.status, duration(node.took), node.id, node.model or "", spend(node.usage), note]
 
 
 def _lineage(run: RunView) -> list[str]:
@@ -116,7 +116,8 @@ def _run_row(run: RunView) -> list[str]:
     doing = run.awaiting_input[0].message if run.awaiting_input else ", ".join(run.active_stages)
     note = doing or (run.error.message if run.error else "") or ("" if run.identity == run.run_id else run.identity)
     cost = dollars(run.usage.cost) if run.usage.cost else ""
-    return [run.run_id, run.name, run.status, _clock(run.started_at), duration(run.elapsed), cost, one_line(note, 60)]
+    times = _clock(run.started_at), duration(run.elapsed)
+    return [run.run_id, run.name, run.status, *times, run.progress, cost, one_line(note, 60)]
 
 
 def _input_row(each: InputInfo) -> list[str]:
@@ -142,7 +143,13 @@ def _stage(detail: StageDetail) -> str:
     parts = [table([_node_row(detail.node)]), detail.asked and f"Asked: {detail.asked}"]
     parts += [f"Settled by {detail.settled_by}"] if detail.settled_by else []
     parts += [(detail.traceback or "") + detail.node.error.message] if detail.node.error else []
-    return "\n".join(filter(None, [*parts, "" if detail.result is None else value_text(detail.result)]))
+    return "\n".join(filter(None, [*parts, "" if detail.result is None else value_text(detail.result), detail.source]))
+
+
+def _outcome(outcome: Outcome) -> str:
+    lines = [f"Step {each.name!r} did not stop, and may still act." for each in outcome.abandoned_tools]
+    lines += [f"Continue with: {outcome.next_step}"] if outcome.next_step else []
+    return "\n".join([outcome.message, *lines])
 
 
 def _tasks(tasks: Sequence[TaskView]) -> str:
@@ -172,8 +179,8 @@ def render(reply: Any) -> str:
             return _tasks(reply)
         case [str(), *_]:  # Not a table, which would cut them: a withdrawn message is kept nowhere else.
             return "\n\n".join(reply)
-        case Outcome(message=message, abandoned_tools=abandoned):
-            return "\n".join([message, *(f"Step {each.name!r} did not stop, and may still act." for each in abandoned)])
+        case Outcome():
+            return _outcome(reply)
         case WorkflowInfo(name, description, inputs, source):
             return "\n\n".join(filter(None, [f"{name}  {source or ''}", description, table(map(_input_row, inputs))]))
         case Discovered(workflows, diagnostics):

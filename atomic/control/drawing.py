@@ -31,7 +31,7 @@ def as_text(run: RunView) -> str:
         depth[node.id] = layer = below[id(node.parent_ids)]
         layers += [[]] if layer == len(layers) else []
         layers[layer].append(node)
-    names = {node.id: one_line(node.name, 60) for node in run.nodes}
+    names = {node.id: one_line(node.title, 60) for node in run.nodes}
     lines = [f"{one_line(run.name)} {run.run_id[:8]} ({run.status})"]
     for above, nodes in zip([[], *layers], layers, strict=False):
         lines.append("│")
@@ -54,7 +54,7 @@ def as_mermaid(run: RunView) -> str:
     numbers = {node.id: f"n{node.index}" for node in run.nodes}
     lines = ["flowchart TD"]
     for node in run.nodes:
-        label = "".join(c if c.isalnum() or c in " -_./" else f"#{ord(c)};" for c in one_line(node.name, 60))
+        label = "".join(c if c.isalnum() or c in " -_./" else f"#{ord(c)};" for c in one_line(node.title, 60))
         lines.append(f"  {numbers[node.id]}" + _SHAPES.get(node.kind, '["{}"]').format(f"{MARKS[node.status]} {label}"))
     for node in run.nodes:
         if node.parent_ids:

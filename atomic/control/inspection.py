@@ -12,6 +12,7 @@ from atomic.actors.writer import in_thread
 from atomic.control.base import Operations, RunId, StageId
 from atomic.control.host import Hosted, run_folder
 from atomic.control.node_views import Error, Graph, NodeView
+from atomic.control.queues import count_queues
 from atomic.control.table import operation
 from atomic.control.views import RunView
 from atomic.journal.codec import plain
@@ -36,6 +37,7 @@ class StageDetail:
     settled_by: str | None
     """Who answered or cancelled it."""
     diff: str | None = None
+    source: str | None = None
     cached: bool = False
     """Whether a tool node's result has been taken from the journal, by a resume or a fork."""
 
@@ -53,7 +55,9 @@ class Transcript:
 class Inspection(Operations):
     async def get_run(self, run_id: str) -> RunView:
         self.host.check_open()
-        run = self.host.view(*await self.host.state_of(run_id))
+        state, owner = await self.host.state_of(run_id)
+        run = self.host.view(state, owner)
+        await count_queues(self.host.store, state, run.nodes, owned=bool(owner))
         forks = await in_thread(self.host.store.forks, run.run_id)
         return attrs.evolve(run, forks=tuple(forks)) if forks else run
 
@@ -127,25 +131,34 @@ class Inspection(Operations):
         status_filter: Annotated[Literal[StepStatus, "all"], "Only the steps with this status"] = "all",
     ) -> list[NodeView]:
         """List a run's stages, tool nodes and gates, with those of nested workflows."""
-        state, _ = await self.host.state_of(run_id)
-        return list(Graph(state).views(node for node in state.nodes if status_filter in ("all", node.status)))
+        return [node for node in (await self.get_run(run_id)).nodes if status_filter in ("all", node.status)]
 
     @operation("stage")
     async def get_stage(
-        self, run_id: RunId, stage_id: StageId, *, diff: Annotated[bool, "Show what the stage changed in files"] = False
+        self,
+        run_id: RunId,
+        stage_id: StageId,
+        *,
+        diff: Annotated[bool, "Show what the stage changed in files"] = False,
+        source: Annotated[bool, "Show a tool node's code, as the workflow's file has it now"] = False,
     ) -> StageDetail:
         """Show one step: what it was asked, and its result or error."""
-        state, _ = await self.host.state_of(run_id)
+        state, owner = await self.host.state_of(run_id)
         node = find_step(state, stage_id)
         prompts = [each for each in state.nodes if each.start.kind == "prompt" and each.start.within == node.index]
         last = prompts[-1] if prompts else node
-        changes, view = None, Graph(state).view(node)
+        changes, code, view = None, None, Graph(state, owned=bool(owner)).view(node)
+        await count_queues(self.host.store, state, [view], owned=bool(owner))
         cached = view.kind == "tool" and view.status == "completed"
         cached = cached and (view.reused or await in_thread(_was_replayed, self.host.store, state.run_id, node.settled))
         if diff:
             from atomic.control.files import diff_of
 
             changes = await diff_of(state, node, self.host.services)
+        if source:
+            from atomic.control.call_sites import source_of
+
+            code = await in_thread(source_of, state, node)
         return StageDetail(
             run_id=state.run_id,
             node=view,
@@ -154,6 +167,7 @@ class Inspection(Operations):
             traceback=(last.error and last.error.traceback) or None,
             settled_by=last.outcome.actor if last.outcome else None,
             diff=changes,
+            source=code,
             cached=cached,
         )
 

@@ -45,6 +45,8 @@ class Notice:
     name: str
     kind: str
     text: str
+    detail: str
+    """What the text tells beyond the run and the kind of change, without its words for the model."""
     wakes: bool
     """Whether the chat's model should get a turn for it."""
     for_model: bool

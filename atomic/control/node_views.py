@@ -1,6 +1,8 @@
 """A run's steps as people and programs see them."""
 
+import time
 from collections.abc import Iterable, Sequence
+from typing import get_args
 
 import attrs
 
@@ -8,7 +10,9 @@ from atomic.journal.events import Failure
 from atomic.journal.selectors import SHOWN
 from atomic.journal.state import Node, RunState
 from atomic.journal.statuses import StepStatus
+from atomic.values.questions import QuestionKind
 from atomic.values.records import milliseconds
+from atomic.values.terminal import one_line
 from atomic.values.usage import Usage
 
 
@@ -37,6 +41,8 @@ class NodeView:
     attempts: int
     started_at: float = milliseconds()
     ended_at: float | None = milliseconds()
+    idle: float = milliseconds("idleMs")
+    """Seconds since its start for which it was stopped, or had lost its process."""
     model: str | None
     usage: Usage
     error: Error | None
@@ -46,13 +52,37 @@ class NodeView:
     """Why a fork ran it."""
     phase: str | None = None
     """Of a plan's node."""
+    question: str | None = None
+    """Of a gate, on one line."""
+    queued: int = 0
+    """The messages that wait for a stage which is not at work."""
+
+    @property
+    def title(self) -> str:
+        return title_of(self.name, self.question)
+
+    @property
+    def took(self) -> float:
+        """Seconds of work so far."""
+        return (self.ended_at or time.time()) - self.started_at - self.idle
+
+
+def question_in(node: Node) -> str | None:
+    question = node.details.get("question") if node.start.kind == "gate" else None
+    return one_line(question["message"], 200) if question else None
+
+
+def title_of(name: str, question: str | None) -> str:
+    """A gate that was given no name is named after its kind, and is better known by its question."""
+    return question if question and name in get_args(QuestionKind) else name
 
 
 class Graph:
     """Draws the recorded edges between the steps that people see."""
 
-    def __init__(self, state: RunState) -> None:
+    def __init__(self, state: RunState, *, owned: bool = True) -> None:
         self._state = state
+        self._lost_at = None if owned else state.updated_at
         self._ids: dict[int, str] = {}
         self._ends: dict[int, tuple[str, ...]] = {}
         self._shared: dict[int, tuple[str, ...]] = {}
@@ -112,13 +142,15 @@ class Graph:
             depth=len(children),
             attempts=node.attempts,
             started_at=start.at,
-            ended_at=node.ended_at,
+            ended_at=self._lost_at if node.status == "running" else node.ended_at,
+            idle=node.idle,
             model=node.model,
             usage=node.usage,
             error=Error.of(node.error) if node.error else None,
             reused=bool(verdicts) and not any(verdicts),
             not_reused=next(filter(None, verdicts), None) if verdicts else None,
             phase=self._state.notes.get(f"plan stage {start.name}", {}).get("phase") if start.block else None,
+            question=question_in(node),
         )
 
     def _verdicts(self, node: Node) -> list[str | None]:

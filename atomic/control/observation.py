@@ -12,10 +12,12 @@ from atomic.actors.writer import in_thread
 from atomic.control.base import Operations, RunId
 from atomic.control.host import Hosted
 from atomic.control.node_views import Graph
+from atomic.control.queues import count_queues, unread
 from atomic.control.table import OPERATIONS, subscription
 from atomic.control.views import RunView
 from atomic.journal.selectors import find_step
 from atomic.journal.state import RunState
+from atomic.journal.statuses import ENDED
 from atomic.journal.store import Owner
 from atomic.values.errors import AtomicError
 from atomic.values.records import Json, to_json
@@ -80,19 +82,21 @@ class Observation(Operations):
                 changed[state.run_id] = state
                 wake.set()
 
-        def view(state: RunState, owner: Owner | None) -> RunView:
+        async def view(state: RunState, owner: Owner | None) -> RunView:
             since, _ = seen.get(state.run_id, (0, None))
             seen[state.run_id] = state.version, owner
             if not (owner or only):
                 del seen[state.run_id]
-            nodes = Graph(state).views(node for node in state.nodes if node.version > since)
-            return attrs.evolve(host.view(state, owner, nodes=False), nodes=nodes)
+            news = (node for node in state.nodes if node.version > since or (node.inbox and node.status not in ENDED))
+            run = attrs.evolve(host.view(state, owner, nodes=False), nodes=Graph(state, owned=bool(owner)).views(news))
+            await count_queues(host.store, state, run.nodes, owned=bool(owner))
+            return run
 
         with host.watching(note):
             first = (
                 [await host.state_of(only)] if only else [(h.log.state, host.owner) for h in host.runs.value.values()]
             )
-            yield Frame("snapshot", tuple(view(*each) for each in first))
+            yield Frame("snapshot", tuple([await view(*each) for each in first]))
             while not host.closed:
                 away = only and only not in host.runs.value
                 if only and away and not changed and (self.forwarded or seen[only][1] not in (None, tried, host.owner)):
@@ -106,7 +110,7 @@ class Observation(Operations):
                     found = await self._polled(only, *seen[only])
                 if found:
                     began = trio.current_time()
-                    frame = Frame("changed", tuple(view(*each) for each in found))
+                    frame = Frame("changed", tuple([await view(*each) for each in found]))
                     pause = max(FRAME_INTERVAL, 10 * (trio.current_time() - began))  # A huge graph is drawn less often.
                     yield frame
                     await trio.sleep(pause)
@@ -151,6 +155,8 @@ class Observation(Operations):
                     yield stage, _snapshot(history)
                 for index, event in missed:
                     yield index, to_json(event)
+                if stage is not None and (queue := await self._held_queue(hosted.log.state, stage, owned=True)):
+                    yield stage, queue
                 if hosted.released:
                     return
                 async for item in events:
@@ -170,8 +176,15 @@ class Observation(Operations):
                 known = len(history)
                 yield stage, _snapshot(history)
             if not owned:
+                if queue := await self._held_queue(state, stage, owned=False):
+                    yield stage, queue
                 return
             await trio.sleep(POLL_INTERVAL)
+
+    async def _held_queue(self, state: RunState, stage: int, *, owned: bool) -> Json:
+        held = await unread(self.host.store, state, state.nodes[stage], owned=owned)
+        steering, later = ([each.text for each in held if each.when == when] for when in ("next_turn", "after"))
+        return held and {"type": "queue_update", "steering": steering, "followUp": later}
 
 
 def _snapshot(history: list[bytes]) -> Json:

@@ -12,7 +12,7 @@ from atomic.journal.codec import Codec, as_json, plain
 from atomic.journal.replay import finished_after
 from atomic.journal.selectors import SHOWN, open_gates, question_of
 from atomic.journal.state import Node, RunState
-from atomic.journal.statuses import RunStatus
+from atomic.journal.statuses import ENDED, RunStatus
 from atomic.values.budget import Budget
 from atomic.values.errors import AtomicError, NotStorable
 from atomic.values.questions import QuestionKind
@@ -77,6 +77,8 @@ class RunView:
     budget: Budget | None = None
     owner_pid: int | None = None
     active_stages: tuple[str, ...] = ()
+    stages_ended: int = 0
+    stages_started: int = 0
     summary: str | None = None
     summarized_through: float | None = milliseconds()
     warnings: tuple[str, ...] = ()
@@ -101,6 +103,11 @@ class RunView:
         if self.traceback:
             error.add_note(self.traceback)
         raise error
+
+    @property
+    def progress(self) -> str:
+        started = self.stages_started
+        return f"{self.stages_ended}/{started} stage{'s' * (started > 1)}" if started else ""
 
     @property
     def next_step(self) -> str | None:
@@ -148,6 +155,7 @@ def run_view(state: RunState, owner_pid: int | None, codec: Codec | None = None,
     inputs = plain(created.inputs)
     goal = next((text for name in ("objective", "prompt") if isinstance(text := inputs.get(name), str)), "")
     summary = state.notes.get("summary") or {}
+    stages = [node for node in state.nodes if node.start.kind == "stage"]
     return RunView(
         run_id=created.run_id,
         name=created.name,
@@ -157,7 +165,7 @@ def run_view(state: RunState, owner_pid: int | None, codec: Codec | None = None,
         error=Error.of(last.error),
         awaiting_input=tuple(pending_input(state, gate) for gate in open_gates(state)),
         usage=state.usage,
-        nodes=Graph(state).views(nodes),
+        nodes=Graph(state, owned=owner_pid is not None).views(nodes),
         label=created.label,
         identity=created.label or one_line(goal) or created.run_id,
         key=created.key,
@@ -174,7 +182,9 @@ def run_view(state: RunState, owner_pid: int | None, codec: Codec | None = None,
         until=last.until,
         budget=state.budget,
         owner_pid=owner_pid,
-        active_stages=tuple(n.start.name for n in state.nodes if n.status == "running" and n.start.kind == "stage"),
+        active_stages=tuple(node.start.name for node in stages if node.status == "running"),
+        stages_ended=sum(node.status in ENDED for node in stages),
+        stages_started=len(stages),
         summary=summary.get("text"),
         summarized_through=summary.get("through"),
         warnings=tuple(text for name, text in state.notes.items() if name.startswith("warning ")),

@@ -108,7 +108,7 @@ def test_a_run_is_launched_steered_answered_quit_and_resumed(terminal, model, pr
     app.start()
     app.sees("scripted/model")
     app.enter("/workflows")
-    app.sees("Resume a run", "ship", "paused")
+    app.sees("Resume a run", "ship", "paused", *["1/1 stage"] * (width > 40))
     app.press("Enter")
     app.sees("ship resumed", "1 waiting")
     app.press("F2")
@@ -121,6 +121,8 @@ def test_a_run_is_launched_steered_answered_quit_and_resumed(terminal, model, pr
     app.sees("enter inspect")
     app.click("prepare ━")
     app.sees('"did": "prepare"', "Took", "cached")
+    app.press("C-o")
+    app.sees("def effect(word):")
     app.press("C-x", "C-x")
     app.sees("ship completed", '"v2"')
     assert (project / "effects").read_text().split() == ["prepare", "merge"]

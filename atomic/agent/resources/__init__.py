@@ -69,7 +69,14 @@ class Resources:
         """Gives the catalog the extensions' providers and models, now and after each reload."""
         for addition in self.extensions.providers.values():
             catalog.register(addition)
-        self._catalog = catalog
+        self._catalog, catalog.more_headers = catalog, self._headers
+
+    async def _headers(self, model: str, asker: str) -> Mapping[str, str]:
+        if not (found := self.extensions.hooks_on("provider_headers")):
+            return {}
+        from atomic.agent.resources.hooks import HookContext, headers_from
+
+        return await headers_from(found, model, HookContext(asker, self._services.settings.project, self._show))
 
     @property
     def commands(self) -> Mapping[str, str]:

@@ -24,6 +24,7 @@ SESSION_EVENTS = (
     "session_start",
     "agent_start",
     "turn_start",
+    "provider_headers",
     "tool_call",
     "tool_result",
     "turn_end",

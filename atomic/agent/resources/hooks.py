@@ -13,9 +13,12 @@ from atomic.agent.protocol import BudgetSpent, Incoming
 from atomic.agent.resources.extensions import Command, Hook, explain
 from atomic.agent.services import Services
 from atomic.agent.tools.protocol import Output
-from atomic.values.errors import AtomicError, Blocked
+from atomic.models.protocol import ModelFailed
+from atomic.values.checking import check
+from atomic.values.errors import AtomicError, Blocked, InvalidInput
 from atomic.values.questions import Question
 from atomic.values.records import Json
+from atomic.values.secrets import error_text
 
 
 class ExtensionFailed(AtomicError):
@@ -36,6 +39,13 @@ class ToolCallEvent:
     args: dict[str, Json]
     output: Output | None = None
     """Given to `tool_result` hooks, which may return another."""
+
+
+@attrs.frozen
+class RequestEvent:
+    provider: str
+    model: str
+    """`provider/id`."""
 
 
 @attrs.frozen
@@ -67,7 +77,7 @@ class HookContext:
     def send(self, text: str, *, follow_up: bool = False) -> None:
         """Queues a message for the agent."""
         if self._deliver is None:
-            raise ExtensionFailed("A workflow event has no agent to send to.")
+            raise ExtensionFailed("This event has no agent to send to.")
         self._deliver(Incoming(self._next_key(), text, "after" if follow_up else "next_turn"))
 
     async def confirm(self, message: str) -> bool:
@@ -84,7 +94,7 @@ class HookContext:
 
     async def _dialog(self, question: Question) -> Json:
         if self._ask is None:
-            raise ExtensionFailed("A workflow event has nobody to ask. Use ctx.ui in the workflow.")
+            raise ExtensionFailed("This event has nobody to ask. In a workflow, use ctx.ui.")
         return question.accept(await self._ask(self._next_key(), question))
 
     def _next_key(self) -> str:
@@ -99,6 +109,18 @@ async def call(hook: Hook | Command, event: object, context: HookContext) -> Any
         raise
     except (Exception, SystemExit) as error:
         raise ExtensionFailed(f"The extension {hook.source} failed: {explain(error, hook.source)}") from error
+
+
+async def headers_from(hooks: Sequence[Hook], model: str, context: HookContext) -> dict[str, str]:
+    """A hook that fails stops the request, which may be useless or unsafe without its headers."""
+    event, headers = RequestEvent(model.partition("/")[0], model), dict[str, str]()
+    for hook in reversed(hooks):  # The nearer extension wins.
+        try:
+            given = check(await call(hook, event, context), dict[str, str] | None, f"The headers from {hook.source}")
+        except (ExtensionFailed, InvalidInput) as error:
+            raise ModelFailed(error_text(str(error))) from None
+        headers |= {name.lower(): value for name, value in (given or {}).items()}
+    return headers
 
 
 async def notify(services: Services, name: str, event: object, context: HookContext) -> None:

@@ -111,7 +111,7 @@ class ServedTool(WorkflowTool):
                 gate = find_gate(state, request.get("prompt_id"))
                 await check_approvals(state, {gate.index: request["response"]})
                 outcome = await self._runtime.answer(state.run_id, request["response"], prompt_id=state.node_id(gate))
-                return attrs.evolve(outcome, message=outcome.message.partition(" Continue with")[0])
+                return attrs.evolve(outcome, next_step=None)  # The server wakes the run itself.
         if any(each.name == "queue" for each in operation.parameters) and not request.get("dry_run"):
             return await self._launch(functools.partial(operation, self._runtime), request)
         return await operation(self._runtime, **request)
