@@ -9,12 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 import attrs
-import msgspec
 
 from atomic.models.protocol import Delta, Effort, ModelFailed, Request
 from atomic.models.providers import ModelSpec, Provider
 from atomic.values.messages import AssistantMessage, Image, Message, Text, Thinking, ToolCall, ToolResult
-from atomic.values.records import Json, dump
+from atomic.values.records import Json, dump, load
 from atomic.values.usage import Usage
 
 Stop: TypeAlias = Literal["end", "tool_use", "length", "refusal"]
@@ -52,7 +51,7 @@ def fitting_id(call_id: str, pattern: str) -> str:
 def valid_arguments(call: ToolCall) -> str:
     """Servers parse the calls in a conversation, and refuse it if one was cut short."""
     try:
-        return call.arguments if isinstance(msgspec.json.decode(call.arguments), dict) else "{}"
+        return call.arguments if isinstance(load(call.arguments), dict) else "{}"
     except ValueError:
         return "{}"
 
@@ -89,7 +88,10 @@ class Reader(abc.ABC):
         """Takes one event, and says whether it was more than a keep-alive."""
         if data.strip() in ("", "[DONE]"):
             return False
-        event = json.loads(data)
+        try:
+            event = load(data)
+        except ValueError:  # Half of a character, whose other half is in the next event, takes the slower parser.
+            event = json.loads(data)
         if event.get("type") in ("ping", "keepalive"):
             return False
         counted = self.usage

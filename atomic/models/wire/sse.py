@@ -12,21 +12,21 @@ class Events:
 
     def feed(self, chunk: bytes) -> list[str]:
         """The data of each event that this part of the stream completes."""
-        lines = chunk.splitlines(keepends=True)
+        if not chunk:
+            return []
+        lines = chunk.splitlines()
         if self._after_cr and chunk.startswith(b"\n"):
             del lines[0]
-        self._after_cr = chunk.endswith(b"\r") if chunk else self._after_cr
+        self._after_cr = chunk.endswith(b"\r")
+        unfinished = b"" if self._after_cr or chunk.endswith(b"\n") else lines.pop()
+        if lines and self._line:
+            lines[0], self._line = b"".join((self._line, lines[0])), bytearray()
+        self._line += unfinished
         events = []
         for line in lines:
-            if not line.endswith((b"\n", b"\r")):
-                self._line += line
-                break
-            if self._line:
-                line = bytes(self._line) + line
-                self._line.clear()
             if line.startswith(b"data:"):
-                self._data += line[5:].removeprefix(b" ").rstrip(b"\r\n") + b"\n"
-            elif self._data and line[0] in b"\r\n":
+                self._data += line[5:].removeprefix(b" ") + b"\n"
+            elif self._data and not line:
                 events.append(self._data[:-1].decode(errors="replace"))
                 self._data.clear()
         if len(self._line) + len(self._data) > self._limit:
