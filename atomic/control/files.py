@@ -71,7 +71,7 @@ async def keep_changes(log: RunLog, services: Services) -> None:
     if state.notes.get("untracked through") != _progress(state):  # Or it would forget what has since been lost.
         with contextlib.suppress(AtomicError, OSError):
             if (made := await untracked.find(state, services)) or untracked.noted(state):
-                note("untracked", made)
+                note("untracked", to_json(made))
                 note("untracked through", _progress(state))
     if not (repository := Repository.around(Path(state.created.cwd))):
         return

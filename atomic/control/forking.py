@@ -62,11 +62,13 @@ class Forking(Starting):
         key: LaunchKey = None,
         budget: Caps = None,
         queue: Queue = False,
+        dry_run: Annotated[bool, "Only tell which steps would be reused, and why the others would run"] = False,
     ) -> RunView:
         """Start a new run from an old one, reusing its unchanged steps. Inputs that are left out stay as they were."""
         options: dict[str, Any] = {"model": model, "agent": agent, "label": label, "key": key, "budget": budget}
         options |= {"from_step": from_step, "retry_failed": retry_failed, "restore_files": restore_files}
-        return await self.start_fork(run_id, inputs, workflow=workflow, replies=replies, queue=queue, **options)
+        launch = self.rehearse_fork if dry_run else self.start_fork
+        return await launch(run_id, inputs, workflow=workflow, replies=replies, queue=queue, **options)
 
     async def start_fork(
         self,
@@ -88,7 +90,7 @@ class Forking(Starting):
     ) -> "Forked":
         """`fork`, with what it may reuse. Without `keep_inputs`, those that are left out have their defaults."""
         from atomic.control.files import work_of
-        from atomic.control.fork import planning, reports, rewinding, untracked
+        from atomic.control.fork import planning, reports, rewinding
 
         host = self.host
         source, _ = await host.state_of(run_id)
@@ -103,17 +105,15 @@ class Forking(Starting):
             created.cwd = old.cwd
         answers = check(replies or {}, dict[int, Any], "replies")
         plan = planning.plan_for(source, from_step, retry_failed, answers, self.actor)
-        notes = {name: source.notes[name] for name in ("summary",) if name in source.notes}
+        notes = {name: source.notes[name] for name in ("summary", "untracked") if name in source.notes}
         taken = await in_thread(host.store.find, key, host.project) if key else []
         if restore_files and not taken:
             plan, noted = await rewinding.rewind(source, plan, created, host.services)
             notes |= noted
         else:
-            plan = await planning.with_files_checked(plan, source, Path(created.cwd), host.services)
+            plan = await planning.with_files_checked(plan, source, Path(created.cwd), host)
         if created.cwd == old.cwd:  # The changes that it inherits are its own to keep.
             notes["inherited work"] = to_json(work_of(source), compact=True)
-        if made := untracked.noted(source):
-            notes["untracked"] = made
         notes["fork"] = to_json(plan, compact=True)
         try:
             await self._launch(found, created, layered(budget, source.chosen), queue, notes)

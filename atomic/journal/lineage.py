@@ -9,11 +9,31 @@ from typing import Literal
 
 import attrs
 
+from atomic.journal.fingerprints import may_write
 from atomic.journal.replay import Key
 from atomic.journal.state import Node, RunState
 from atomic.values.records import Json
 
 NOT_PRESENT = "its changes to files may not be present"
+
+
+@attrs.frozen
+class LostFile:
+    """A file that the source made, and the first and the last of its steps that may have written it."""
+
+    path: str
+    why: str
+    stamp: str
+    """By which it is known once it is back."""
+    first: int
+    last: int
+
+    def may_be_from(self, source: RunState, node: Node) -> bool:
+        """A stage costs too much to run again only because it lies between the two."""
+        first, last = source.nodes[self.first], source.nodes[self.last]
+        if not (node.opened <= last.opened and node.settled >= first.opened and is_writer(source, node)):
+            return False
+        return node.start.kind == "tool" or node is first or node.settled >= last.opened
 
 
 @attrs.frozen
@@ -26,8 +46,9 @@ class ForkPlan:
     actor: str | None = None
     files_through: int | None = None
     """The position in the source's journal after which its tools' changes to files may be missing."""
-    repeated: dict[int, str] = attrs.Factory(dict)
-    """The steps that run again for the sake of their files, each with the reason."""
+    unsure: bool = False
+    """Whether the source left no record of its files, and they may have been put back since."""
+    lost: tuple[LostFile, ...] = ()
 
 
 @attrs.frozen
@@ -47,6 +68,11 @@ def verdict_of(fork: RunState, node: Node) -> Verdict | None:
 def is_work(state: RunState, node: Node) -> bool:
     """Whether the workflow asked for it, and it is more than bookkeeping."""
     return node.start.kind not in ("note", "decision", "timeout") and not state.is_aside(node)
+
+
+def is_writer(state: RunState, node: Node) -> bool:
+    """A tool node that may change files, or a prompt whose agent has used a tool that can."""
+    return may_write(node.start.recipe) if node.start.kind == "tool" else f"files {node.index}" in state.notes
 
 
 def is_question(state: RunState, node: Node) -> bool:

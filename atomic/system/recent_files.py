@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import fnmatch
+import hashlib
 import itertools
 import os
 import re
@@ -14,6 +15,7 @@ from stat import S_ISDIR
 from typing import NamedTuple
 
 MOST_VISITED = 5000
+_SAMPLED = 4096
 _BY_PRODUCTS = (
     ".git .atomic* atomic-artifacts __pycache__ .*cache .coverage .hypothesis .DS_Store nohup.out *.log *.pid *.tmp"
     " *-wal *-shm *-journal *-owner-* .*.sw? *~ .#* #*#"
@@ -53,6 +55,31 @@ def changed_files(
                     inside = [os.path.join(path, entry.name) for entry in itertools.islice(entries, room)]
                 queue += inside
                 room -= len(inside)
+
+
+def stamp_of(file: Path) -> str:
+    """A plain file's size and a hash of its two ends, or a folder's number of entries. Otherwise nothing."""
+    with contextlib.suppress(OSError):
+        if file.is_file():
+            return _stamp(file, file.stat().st_size)
+        if not _NOT_ENTERED.fullmatch(file.name):
+            return str(len(os.listdir(file)))
+    return ""
+
+
+def is_rewritten(file: Path, stamp: str) -> bool:
+    """Whether the plain file that had this stamp has been changed, and not only added to."""
+    size, is_plain, _ = stamp.partition(" ")
+    with contextlib.suppress(OSError):
+        return bool(is_plain) and file.is_file() and _stamp(file, int(size)) != stamp
+    return False
+
+
+def _stamp(file: Path, size: int) -> str:
+    with file.open("rb") as stream:
+        start = stream.read(length := min(size, _SAMPLED))
+        stream.seek(size - length)
+        return f"{size} {hashlib.blake2b(start + stream.read(length), digest_size=8).hexdigest()}"
 
 
 def _own_outputs() -> list[os.stat_result]:

@@ -81,9 +81,12 @@ class Inheritance:
                     files = None
             if files:
                 return "its changes to files are not present"
-        if step.output and result and not await in_thread(step.offer_output, result):
+        if step.output and result and not await in_thread(self._has_output, step, result):
             return "its output file changed"
         return None
+
+    def _has_output(self, step: PromptStep, result: Json) -> bool:
+        return step.offer_output(result)
 
     @functools.cached_property
     def _history(self) -> dict[str, list[tuple[int, str | None]]]:

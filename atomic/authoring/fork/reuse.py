@@ -21,10 +21,11 @@ from atomic.actors.tool import ToolNode
 from atomic.actors.writer import read_state
 from atomic.authoring.fork.inheritance import Inheritance
 from atomic.journal.codec import plain
-from atomic.journal.fingerprints import UNKNOWN, may_write
-from atomic.journal.lineage import NOT_PRESENT, ForkPlan, Lineage, Verdict
+from atomic.journal.fingerprints import UNKNOWN, likely_writes, may_write
+from atomic.journal.lineage import NOT_PRESENT, ForkPlan, Lineage, LostFile, Verdict
 from atomic.journal.replay import Key
 from atomic.journal.state import Node, RunState
+from atomic.system.recent_files import stamp_of
 from atomic.values.errors import WorkflowRunStorageError
 from atomic.values.records import Json, from_json
 
@@ -43,10 +44,10 @@ def open_reuse(steps: Steps) -> "Reuse":
 
 
 class Reuse:
-    def __init__(self, steps: Steps, source: RunState, plan: ForkPlan) -> None:
+    def __init__(self, steps: Steps, source: RunState, plan: ForkPlan, heir: type[Inheritance] = Inheritance) -> None:
         self._steps, self._source, self._plan = steps, source, plan
         self._lineage = Lineage(steps.state, source, plan)
-        self._inheritance = Inheritance(steps, source)
+        self._inheritance = heir(steps, source)
         self._queue: list[tuple[float, int, trio.Event, trio.Event]] = []
         self._arrivals = itertools.count()
         self._releasing = False
@@ -93,18 +94,30 @@ class Reuse:
         if outcome is None:
             carry = await self._inheritance.unfinished(step, twin) if isinstance(step, PromptStep) else None
             return self._with_verdict(step, Verdict("it had not finished"), carry)
-        if why := self._plan.repeated.get(twin.index):
+        if why := self._missing_files(twin):
             return self._with_verdict(step, Verdict(why, alike="if same" if isinstance(step, ToolNode) else "no"))
         if not isinstance(step, PromptStep):
             if twin.start.kind not in ("tool", "timer"):
                 return self._with_verdict(step, Verdict("a message is not delivered twice", alike="if same"))
-            if isinstance(step, ToolNode) and may_write(twin.start.recipe) and self._has_own_worktree():
-                return self._with_verdict(step, Verdict(NOT_PRESENT, alike="if same"))
             return self._with_verdict(Settled(step, outcome.value, outcome.error), Verdict(None, alike="yes"))
         if why := await self._inheritance.obstacle(step, twin):
             return self._with_verdict(step, Verdict(why))
         value, carry = await self._inheritance.finished(step, twin)
         return self._with_verdict(Settled(step, value, outcome.error), Verdict(None, alike="yes"), carry)
+
+    def _missing_files(self, twin: Node) -> str | None:
+        """Why the step must run for the sake of its files. One that an earlier step has brought back is no reason."""
+        plan, recipe, is_tool = self._plan, twin.start.recipe, twin.start.kind == "tool"
+        if is_tool and ((plan.unsure and likely_writes(recipe)) or (may_write(recipe) and self._has_own_worktree())):
+            return NOT_PRESENT
+        rewound = plan.files_through is not None  # Its stages' changes are there already, and would be made twice.
+        for file in plan.lost if is_tool or not rewound else ():
+            if file.may_be_from(self._source, twin) and not self._is_back(file):
+                return file.why
+        return None
+
+    def _is_back(self, file: LostFile) -> bool:
+        return bool(file.stamp) and stamp_of(Path(self._steps.state.created.cwd, file.path)) == file.stamp
 
     def _has_own_worktree(self) -> bool:
         """One that a step has made afresh, and so holds nothing of what the source's tools did."""

@@ -6,19 +6,17 @@ from pathlib import Path
 import attrs
 
 from atomic.actors.snapshots import all_files
-from atomic.agent.services import Services
 from atomic.control.files import is_recorded, parcel_of
 from atomic.control.fork import untracked
-from atomic.journal.fingerprints import likely_writes
-from atomic.journal.lineage import NOT_PRESENT, ForkPlan, is_question
+from atomic.control.host import Host
+from atomic.journal.lineage import ForkPlan, is_question
 from atomic.journal.selectors import find_step, question_of
-from atomic.journal.state import Node, RunState
+from atomic.journal.state import RunState
 from atomic.system import parcels
 from atomic.system.repository import Repository
 from atomic.system.worktrees import Git
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.records import Json
-from atomic.values.terminal import one_line
 
 
 def plan_for(
@@ -35,22 +33,15 @@ def plan_for(
         raise InvalidInput(str(error)) from None
 
 
-async def with_files_checked(plan: ForkPlan, source: RunState, folder: Path, services: Services) -> ForkPlan:
+async def with_files_checked(plan: ForkPlan, source: RunState, folder: Path, host: Host) -> ForkPlan:
     """Looks in the fork's folder for what the source's steps did to files."""
-    lost = untracked.lost(source, folder)
+    lost = (*untracked.gone(source, folder), *await untracked.replaced(source, folder, host))
     repository = Repository.around(folder)
-    git = Git(services.processes, repository.root) if repository else None
-    if await _lacks_tools_changes(source, git, {folder / path for path in lost}):
+    git = Git(host.services.processes, repository.root) if repository else None
+    if await _lacks_tools_changes(source, git, {folder / each.path for each in lost}):
         return attrs.evolve(plan, files_through=0)
-    repeated = reasons_for(lost)
-    if not is_recorded(source) and await _may_have_lost_work(source, repository, git):
-        tools = (node for node in source.nodes if node.start.kind == "tool" and likely_writes(node.start.recipe))
-        repeated = {node.index: NOT_PRESENT for node in tools} | repeated
-    return attrs.evolve(plan, repeated=repeated)
-
-
-def reasons_for(lost: Mapping[str, list[Node]]) -> dict[int, str]:
-    return {node.index: f"{one_line(path, 60)} is gone" for path in reversed(list(lost)) for node in lost[path]}
+    unsure = not is_recorded(source) and await _may_have_lost_work(source, repository, git)
+    return attrs.evolve(plan, unsure=unsure, lost=lost)
 
 
 async def _lacks_tools_changes(source: RunState, git: Git | None, explained: set[Path]) -> bool:

@@ -79,8 +79,7 @@ def eligibility(source: RunState, plan: ForkPlan, created: RunCreated) -> Eligib
             answer = node.outcome and node.outcome.value
             gates.append(GateReport(node.index, start.name, question_of(node).message, answer))
         elif not start.block:
-            why_not = why or plan.repeated.get(node.index)
-            steps.append(StepReport(node.index, start.kind, start.name, not why_not, why_not, node.index))
+            steps.append(StepReport(node.index, start.kind, start.name, not why, why, node.index))
         if why and node.parents:
             spoiled |= {outer.index: spoiled[node.index] for outer in source.enclosing(node)}
     changed = plain(created.inputs) != plain(source.created.inputs)

@@ -8,7 +8,6 @@ from atomic.actors.snapshots import Moment, all_files, moment_of
 from atomic.actors.worktrees import make_worktree, worktree_note
 from atomic.agent.services import Services
 from atomic.control.fork import untracked
-from atomic.control.fork.planning import reasons_for
 from atomic.journal.events import RunCreated
 from atomic.journal.lineage import ForkPlan
 from atomic.journal.state import Node, RunState
@@ -37,9 +36,8 @@ async def rewind(
     notes = dict([worktree_note(tree, temporary=False)])
     if not before.exact:
         notes["warning rewind"] = f"No snapshot precedes {step.start.name!r}: the files may hold later tools' changes."
-    lost = reasons_for(untracked.lost(source, cwd))  # No snapshot has the files that git ignores.
-    repeated = {index: why for index, why in lost.items() if source.nodes[index].start.kind == "tool"}
-    return attrs.evolve(plan, files_through=before.position, repeated=repeated), notes
+    lost = tuple(untracked.gone(source, cwd))  # No snapshot has the files that git ignores.
+    return attrs.evolve(plan, files_through=before.position, lost=lost), notes
 
 
 @attrs.frozen

@@ -38,13 +38,29 @@ async def stopped(runtime, run):
 
 async def test_a_fork_runs_just_the_steps_whose_files_are_gone(place, runtime):
     run = await stopped(runtime, await finish(runtime, building))
-    Path("debug.log").write_text("")
     Path("report").write_text("edited")
     assert (await forked(runtime, run))[1] == []
     shutil.rmtree("out")
     fork, ran = await forked(runtime, run)
     assert (ran, fork.nodes[1].not_reused) == (["make", "add"], "out is gone")
     assert (Path("out/numbers").read_text(), Path("report").read_text()) == ("1\n2\n", "edited")
+
+
+@workflow
+async def wording(ctx, word: str):
+    await ctx.shell("write", f"echo {word} > word; echo {word} >> history")
+    await ctx.shell("notify", "true")
+    return (await ctx.shell("read", "cat word")).stdout
+
+
+async def test_a_file_that_another_run_has_replaced_is_made_again_and_a_persons_edit_is_kept(place, runtime):
+    run = await stopped(runtime, await finish(runtime, wording, {"word": "a"}))
+    await stopped(runtime, await finish(runtime, wording, {"word": "b"}))
+    fork, ran = await forked(runtime, run, from_step="read")
+    assert (fork.result, ran) == ("a\n", ["write", "read"])
+    await stopped(runtime, fork)
+    Path("word").write_text("mine\n")
+    assert (await forked(runtime, run, from_step="read"))[0].result == "mine\n"
 
 
 async def test_a_fork_of_a_fork_knows_the_files_of_the_steps_that_were_reused(runtime):
