@@ -183,6 +183,16 @@ SHAPES = [
         get_run="`get_run` in Python",
     ),
     shape("websocket", "ways:websocket", 1000, "ms a step", run="Run and wait", status="Status"),
+    shape(
+        "mcp",
+        "mcp_server:over_stdio",
+        1000,
+        "ms a step",
+        run="`run` and `await`, with the start of the run's process",
+        inspect="`inspect`",
+        status="`status`",
+        start="`atomic mcp` on that journal, until it has listed its tools",
+    ),
 ]
 
 SCRIPTS = [
