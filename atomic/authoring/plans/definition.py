@@ -1,6 +1,5 @@
 """Makes a plan's file a `Workflow`."""
 
-import base64
 import contextlib
 import functools
 import re
@@ -10,11 +9,11 @@ from typing import Any
 from atomic.agent.services import Services
 from atomic.authoring.context import Context
 from atomic.authoring.definition import Workflow
-from atomic.authoring.plans.counter import pack
 from atomic.authoring.plans.folder import Folder
 from atomic.authoring.plans.ledger import Ledger
 from atomic.authoring.plans.reading import Loaded, load, parse, place_of, refuse
 from atomic.authoring.plans.running import Execution, PlanResult
+from atomic.authoring.plans.tools import pack, unpack
 from atomic.journal.events import RunCreated
 from atomic.values.errors import Blocked, InvalidInput
 
@@ -67,7 +66,7 @@ def _recorded(ctx: Context, ledger: Ledger) -> Loaded | None:
         return None
     if note["launchedIn"] != str(ctx.cwd):
         raise InvalidInput(f"A plan's agents have full paths, so its run cannot move. Resume in {note['launchedIn']}.")
-    handoffs = {name: base64.b64decode(content) for name, content in note["handoffs"].items()}
+    handoffs = {name: unpack(content) for name, content in note["handoffs"].items()}
     return Loaded(note["definition"], Path(note["cwd"]), handoffs)
 
 

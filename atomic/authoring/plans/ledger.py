@@ -39,11 +39,12 @@ class Ledger:
         self._steps.log.sync()
         await self._steps.log.flushed()
 
-    async def settle(self, name: str, make: Callable[[], Json]) -> Json:
+    async def replayable(self, name: str, make: Callable[[], Json]) -> Json:
         """A value that replay repeats, and that a fork keeps if it reuses the step before."""
         return await self._ctx._note(name, make)
 
     def tell(self, stage: str, text: str) -> None:
+        """Leaves a message for the stage's next turn."""
         node = next(node for node in self.state.nodes if (node.start.kind, node.start.name) == ("stage", stage))
         self._steps.log.append(steering(node, text, "next_turn", None))
 

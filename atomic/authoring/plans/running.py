@@ -1,6 +1,5 @@
 """Carries out a plan: its nodes, and between revisions its replanner."""
 
-import base64
 import functools
 import itertools
 from pathlib import Path
@@ -12,10 +11,10 @@ from atomic.actors.branch import Tail
 from atomic.authoring.context import Context
 from atomic.authoring.options import StageOptions
 from atomic.authoring.plans import prompts
-from atomic.authoring.plans.counter import NodeCounter, ReplanCounter
 from atomic.authoring.plans.folder import Folder
 from atomic.authoring.plans.ledger import Ledger
 from atomic.authoring.plans.reading import Loaded, Node, parse
+from atomic.authoring.plans.tools import NodeTools, ReplannerTools, unpack
 from atomic.values.errors import StepFailed
 from atomic.values.records import Json
 
@@ -92,7 +91,7 @@ class Execution:
         folder, ledger = self._folder, self._ledger
         output, problem = folder.handoff(node.output), folder.patch_file(f"{node.output}.problem.md")
         about = {"phase": node.phase, "output": node.output, "revision": self._revision}
-        counter = NodeCounter(
+        tools = NodeTools(
             ledger, folder, self._begin(node.title, about, output, problem), output, problem, self._revision - 1
         )
         prompt = prompts.NODE.format(
@@ -104,12 +103,12 @@ class Execution:
         if self._plan.parallel:
             ledger.come_after(self._tails[name] for name in node.inputs if name in self._tails)
         reads = [folder.handoff(name) for name in node.inputs]
-        outcome = await self._converse(counter, prompt, output, reads=reads, model=node.model, agent=node.agent)
+        outcome = await self._converse(tools, prompt, output, reads=reads, model=node.model, agent=node.agent)
         if "problem" in outcome:
-            self._requests.append({"node": counter.stage, "output": node.output, "problem": outcome["problem"]})
+            self._requests.append({"node": tools.stage, "output": node.output, "problem": outcome["problem"]})
             return
-        self._handoffs[node.output], self._tails[node.output] = base64.b64decode(outcome["content"]), ledger.tail()
-        ledger.keep(f"plan submitted {node.output}", counter.stage)
+        self._handoffs[node.output], self._tails[node.output] = unpack(outcome["content"]), ledger.tail()
+        ledger.keep(f"plan submitted {node.output}", tools.stage)
         self._lay_out(node.output)
 
     async def _replan(self) -> None:
@@ -129,8 +128,8 @@ class Execution:
             candidate=candidate,
             decision=decision,
         )
-        counter = ReplanCounter(ledger, folder, name, candidate, decision, self._plan, frozenset(self._handoffs))
-        outcome = await self._converse(counter, prompt, decision)
+        tools = ReplannerTools(ledger, folder, name, candidate, decision, self._plan, frozenset(self._handoffs))
+        outcome = await self._converse(tools, prompt, decision)
         ledger.keep(f"plan decision {number}", outcome)
         if "definition" not in outcome:
             self._ctx.exit("blocked", reason=f"The replanner blocked the plan: {outcome['decision']}")
@@ -139,17 +138,16 @@ class Execution:
         self._requests, self._started = [], set(self._handoffs)
 
     async def _converse(
-        self, counter: NodeCounter | ReplanCounter, prompt: str, result: Path, **options: Unpack[StageOptions]
+        self, tools: NodeTools | ReplannerTools, prompt: str, result: Path, **options: Unpack[StageOptions]
     ) -> Json:
         """What the agent hands in. After each turn that ends without, a person is asked."""
-        ctx, name, tools = self._ctx, counter.stage, counter.tools
-        ending = "submitting" if isinstance(counter, NodeCounter) else "applying or blocking the patch"
-        options |= {"cwd": self._folder.cwd, "custom_tools": tools}
-        options["commands"] = counter.commands | {tool.__name__: tool for tool in tools}
+        ctx, name = self._ctx, tools.stage
+        options |= {"cwd": self._folder.cwd, "custom_tools": tools.functions}
+        options["commands"] = tools.commands | {tool.__name__: tool for tool in tools.functions}
         turns = itertools.count(1)
         async with ctx.stage(name, **options) as stage:
             while True:
-                counter.turn = turn = f"plan turn {next(turns)} {name}"
+                tools.turn = turn = f"plan turn {next(turns)} {name}"
                 try:
                     await stage.prompt(prompt)
                 except StepFailed:
@@ -157,13 +155,13 @@ class Execution:
                         self._prepare_retry(name, result)
                     raise
                 finally:
-                    counter.turn = None
+                    tools.turn = None
                 if self._ledger.rehearsing:
                     return {"content": ""}
-                if outcome := await self._ledger.settle(name, functools.partial(self._ledger.get, turn)):
+                if outcome := await self._ledger.replayable(name, functools.partial(self._ledger.get, turn)):
                     return outcome
-                reply = await ctx.ui.input(prompts.IDLE.format(name=name, ending=ending), name=f"help {name}")
-                prompt = prompts.NUDGE.format(reply=reply, ending=ending)
+                reply = await ctx.ui.input(prompts.IDLE.format(name=name, ending=tools.ending), name=f"help {name}")
+                prompt = prompts.NUDGE.format(reply=reply, ending=tools.ending)
 
     def _prepare_retry(self, stage: str, result: Path) -> None:
         """A resume continues the conversation, and must not hand in what the failed attempt left half done."""

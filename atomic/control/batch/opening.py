@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any, Unpack
 
 from atomic.authoring.definition import Workflow
-from atomic.control.batch.plan import Plan
-from atomic.control.batch.rows import Source, read_rows
+from atomic.control.batch.checked import CheckedRows
+from atomic.control.batch.reading import Source, read_rows
 from atomic.control.batch.runner import Batch, BatchResult, OnRun
 from atomic.control.runtime import Runtime, RuntimeOptions, open_runtime
 from atomic.values.budget import Budget
@@ -37,9 +37,9 @@ async def open_batch(
     flow = workflow if isinstance(workflow, Workflow) else host.registry().find(workflow, host.cwd, agent)
     if not name and isinstance(rows, str | os.PathLike) and rows != "-" and os.path.isfile(rows):
         name = None if (path := os.path.abspath(rows)).startswith(("/dev/", "/proc/")) else path
-    with contextlib.closing(Plan(flow)) as plan:
-        plan.add(read_rows(rows, flow.inputs, ignore_extra))
-        batch = Batch(runtime, plan, budget, model, agent)
+    with contextlib.closing(CheckedRows(flow)) as checked:
+        checked.add(read_rows(rows, flow.inputs, ignore_extra))
+        batch = Batch(runtime, checked, budget, model, agent)
         await batch.find_runs(name, fresh, retry_failed)
         yield batch
 

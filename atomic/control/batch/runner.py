@@ -15,7 +15,7 @@ from atomic.actors.core import Watched
 from atomic.actors.writer import in_thread, read_state
 from atomic.authoring.definition import workflow
 from atomic.authoring.options import whole
-from atomic.control.batch.plan import Plan, Planned, digest
+from atomic.control.batch.checked import CheckedRow, CheckedRows, digest
 from atomic.control.runtime import Runtime
 from atomic.control.views import RunView
 from atomic.journal.events import Event, Spent
@@ -63,11 +63,11 @@ class Batch:
     """It needs a runtime to itself, since all that the runtime spends counts against its budget."""
 
     def __init__(
-        self, runtime: Runtime, plan: Plan, budget: Budget | None, model: str | None, agent: str | None
+        self, runtime: Runtime, checked: CheckedRows, budget: Budget | None, model: str | None, agent: str | None
     ) -> None:
-        self._runtime, self._plan, self._budget = runtime, plan, budget or Budget()
+        self._runtime, self._rows, self._budget = runtime, checked, budget or Budget()
         self._model, self._agent, self._prefix = model, agent, ""
-        self.result = BatchResult(plan.size)
+        self.result = BatchResult(checked.size)
         self.worked = 0
         """The rows that this call has taken as far as they go."""
         self._taken = 0
@@ -76,8 +76,8 @@ class Batch:
 
     async def find_runs(self, name: str | None, fresh: bool, retry_failed: bool) -> None:
         """Without a name, a batch is known by all of its rows."""
-        runtime, host, flow = self._runtime, self._runtime.host, self._plan.workflow
-        key = "batch:" + digest([name or self._plan.content, flow.name, str(flow.source), self._model, self._agent])
+        runtime, host, flow = self._runtime, self._runtime.host, self._rows.workflow
+        key = "batch:" + digest([name or self._rows.content, flow.name, str(flow.source), self._model, self._agent])
         restart = next((each.run_id for each in await in_thread(host.store.find, key, host.project)), "")
         if fresh:
             if restart:
@@ -86,14 +86,15 @@ class Batch:
                 restart := await runtime.start(batch_restart, key=key, label=f"{flow.name} started over")
             )
         self._prefix = f"{key}:{restart[:8]}:"
-        host.definitions[flow.name, flow.source and str(flow.source)] = flow  # type: ignore[index]
+        host.definitions[flow.name, str(flow.source) if flow.source else None] = flow  # For results and resumes.
+        host.handed_in.add(flow)
 
         def look_up() -> None:
-            for row in self._plan:
+            for row in self._rows:
                 for found in host.store.find(self._prefix + row.key, host.project):
                     state = read_state(host.store, found.run_id)
                     finished = state.final or (state.status == "failed" and not retry_failed)
-                    self._plan.note(row, found.run_id, finished)
+                    self._rows.note_run(row, found.run_id, finished)
                     self.result.usage += state.usage
                     self.result.earlier += finished
 
@@ -106,7 +107,7 @@ class Batch:
             scope.cancel()
 
     async def run(self, concurrency: int, on_run: OnRun) -> BatchResult:
-        host, rows = self._runtime.host, iter(self._plan)
+        host, rows = self._runtime.host, iter(self._rows)
 
         async def work() -> None:
             for row in rows:
@@ -127,7 +128,7 @@ class Batch:
         try:
             with host.watching(self._count):
                 async with trio.open_nursery() as nursery:
-                    for task in [keep_time, *[work] * min(whole(concurrency, "concurrency", 1), self._plan.size)]:
+                    for task in [keep_time, *[work] * min(whole(concurrency, "concurrency", 1), self._rows.size)]:
                         nursery.start_soon(task)
                     await self._report(on_run)
                     nursery.cancel_scope.cancel()
@@ -135,14 +136,14 @@ class Batch:
             raise group.exceptions[0] from None  # What stops one row from starting stops them all alike.
         return self.result
 
-    async def _run_row(self, row: Planned) -> RunView:
-        runtime, key = self._runtime, self._prefix + row.key
-        run_id = await runtime.start(
-            self._plan.workflow, self._plan.inputs(row), key=key, model=self._model, agent=self._agent
-        )
-        self._plan.note(row, run_id)
-        if row.run_id and (await runtime.get_run(run_id)).status in ("failed", "blocked", "paused"):
+    async def _run_row(self, row: CheckedRow) -> RunView:
+        runtime, rows = self._runtime, self._rows
+        if run_id := row.run_id:
             await self._resume(run_id)
+        else:
+            key = self._prefix + row.key
+            run_id = await runtime.start(rows.workflow, rows.inputs(row), key=key, model=self._model, agent=self._agent)
+            rows.note_run(row, run_id)
         with self._at_work.value[row.number]:
             run = await runtime.wait(run_id)
             while run.status == "blocked" and run.until and (left := run.until - time.time()) < LONGEST_BLOCK:
@@ -159,10 +160,10 @@ class Batch:
             await self._runtime.resume(run_id)
 
     async def _report(self, on_run: OnRun) -> None:
-        for number in range(1, self._plan.size + 1):
+        for number in range(1, self._rows.size + 1):
             await self._at_work.until(lambda busy: number <= self._taken and number not in busy)  # noqa: B023
             run = self._held.pop(number, None)
-            if run is None and (run_id := self._plan[number].run_id):
+            if run is None and (run_id := self._rows[number].run_id):
                 run = await self._runtime.get_run(run_id)
             self.result.statuses[run.status if run else "pending"] += 1
             if run and inspect.isawaitable(reply := on_run(number, run)):

@@ -1,4 +1,5 @@
 import csv
+import enum
 import json
 from pathlib import Path
 from typing import Literal
@@ -10,8 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from atomic import Budget, InvalidInput, open_runtime, run_batch, workflow
+from atomic.authoring.inputs import Parameter
 from atomic.control.batch import runner as batch_runner
-from atomic.control.batch.rows import read_rows
+from atomic.control.batch.reading import read_rows
 from atomic.testing import Failure, ScriptedModel
 
 
@@ -177,6 +179,39 @@ async def test_a_bad_row_is_named_before_any_run_exists(batch, runtime, text, me
 )
 def test_a_file_as_people_save_it_reads_as_a_clean_one(text):
     assert read(text) == [{"ticket_id": 7, "text": "007", "depth": "deep", "urgent": True}]
+
+
+def cells(kind, *texts):
+    Path("rows").write_text("\n".join(["value", *texts]))
+    parameter = Parameter("value", kind)
+    return [parameter.accept(row["value"]) for _, row in read_rows("rows", [parameter], False)]
+
+
+def test_a_lone_column_may_hold_its_own_name_and_a_repeated_header_is_no_row():
+    assert cells(str, "a", "value", "b") == ["a", "value", "b"]
+    assert len(read("ticket_id,text\n1,a\nticket_id,text\n2,b\n")) == 2
+
+
+def test_numbers_and_choices_are_read_as_spreadsheets_write_them():
+    level = enum.Enum("Level", {"low": "low"})
+    assert cells(int | None, "007", "+5", "2.0") == [7, 5, 2]
+    assert cells(float, ".5", "+1.5", "007", "5.") == [0.5, 1.5, 7, 5]
+    assert cells(bool | None, "1", "0", "Y", "n") == [True, False, True, False]
+    assert cells(level, "LOW") == [level.low]
+
+
+async def test_a_new_default_neither_repeats_a_finished_row_nor_strands_a_waiting_one(batch, runtime, effects):
+    def with_default(today):
+        @workflow
+        async def dated(ctx, n: int, day: str = today):
+            await ctx.tool("effect", effects.append, n)
+            return n == 1 or await ctx.ui.confirm("Go on?")
+
+        return dated
+
+    first = await batch(with_default("Monday"), numbers(1, 2))
+    await runtime.answer(first.runs[1].run_id, True)
+    assert ((await batch(with_default("Tuesday"), numbers(1, 2))).completed, sorted(effects)) == (True, [1, 2])
 
 
 @pytest.mark.parametrize("text", ["ticket_id,owner,text,depth\n7,ada,,\n", '{"ticket_id": 7, "owner": 1, "text": ""}'])

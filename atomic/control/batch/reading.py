@@ -1,6 +1,7 @@
 """Reads the rows of a batch from JSON Lines, CSV or a program, one at a time."""
 
 import csv
+import enum
 import functools
 import itertools
 import json
@@ -133,7 +134,7 @@ def _csv_rows(
             if stray := [index for index in filled - named if index >= len(header) or not ignore_extra]:
                 why = f"Column {min(stray) + 1} has a value and no name. Put quotes around text that has {separator!r}."
                 yield line, InvalidInput(why)
-            elif filled and cells != header:
+            elif filled and not (cells == header and len(named) > 1):  # Files that were joined repeat their header.
                 cells += [""] * (len(header) - len(cells))
                 values = {each.name: _value(cells[index], each, separator) for index, each in columns.items()}
                 errors = (value for value in values.values() if isinstance(value, InvalidInput))
@@ -153,11 +154,22 @@ def _fits(value: object, kind: Any) -> bool:
 
 @functools.cache
 def _choices(kind: Any) -> dict[str, str]:
-    """The words that a type allows, by their lower case."""
+    """What a cell in lower case stands for, among the words that a type allows."""
     if is_union(kind):
         return {lower: word for member in typing.get_args(kind) for lower, word in _choices(member).items()}
+    if kind is bool:
+        return {"1": "true", "y": "true", "0": "false", "n": "false"}
     words = typing.get_args(kind) if typing.get_origin(kind) is typing.Literal else ()
+    words = tuple(member.value for member in kind) if isinstance(kind, enum.EnumType) else words
     return {word.casefold(): word for word in words if isinstance(word, str)}
+
+
+def _number(text: str, kind: Any) -> float | None:
+    """Spreadsheets write some that JSON does not, such as `007`, `+5` and `.5`."""
+    if not re.fullmatch(r"[-+]?([0-9]{1,100}(\.[0-9]{0,100})?|\.[0-9]{1,100})", text):
+        return None
+    number = float(text) if "." in text else int(text)
+    return number if _fits(number, kind) else None
 
 
 def _value(cell: str, parameter: Parameter, separator: str) -> object:
@@ -165,13 +177,13 @@ def _value(cell: str, parameter: Parameter, separator: str) -> object:
     kind, text = parameter.kind, cell.strip()
     if not text:
         return next((empty for empty in (None, cell) if parameter.required and _fits(empty, kind)), REQUIRED)
-    if kind is int and re.fullmatch(r"[-+]?[0-9]{1,100}", text):
-        return int(text)
     if kind is str or (kind is not Any and _fits(cell, kind)):
         return parameter.read(cell)
     if separator == ";" and kind is not Any:  # Spreadsheets that separate by semicolons write decimal commas.
         if re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", text):
             return InvalidInput(f"Input {parameter.name}: {text} may mark thousands. Drop the mark, or add a zero.")
         text = re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", text)
+    if kind is not Any and (number := _number(text, kind)) is not None:
+        return number
     value = parameter.read(_choices(kind).get(text.casefold(), text))
     return int(value) if isinstance(value, float) and value.is_integer() and not _fits(value, kind) else value

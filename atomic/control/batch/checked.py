@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from atomic.authoring.definition import Workflow
-from atomic.control.batch.rows import Row
+from atomic.control.batch.reading import Row
 from atomic.journal.codec import Codec
 from atomic.values.errors import InvalidInput, NotStorable
 
@@ -21,16 +21,16 @@ def digest(data: object) -> str:
 
 
 @attrs.frozen
-class Planned:
+class CheckedRow:
     number: int
     key: str
-    """From its inputs and not its place, so that rows can be added, removed and reordered."""
+    """From the inputs that it gives, so that rows can be added, removed and reordered, and defaults can change."""
     inputs: str
     run_id: str | None
     finished: bool
 
 
-class Plan:
+class CheckedRows:
     def __init__(self, workflow: Workflow[Any]) -> None:
         self.workflow, self.size = workflow, 0
         self._codec, self._content = Codec(workflow.namespace), hashlib.blake2b(digest_size=12)
@@ -39,6 +39,7 @@ class Plan:
 
     @property
     def content(self) -> str:
+        """A hash of all the rows."""
         return self._content.hexdigest()
 
     def add(self, rows: Iterable[Row]) -> None:
@@ -63,23 +64,24 @@ class Plan:
             raise row
         if not isinstance(row, Mapping):
             raise InvalidInput("It must be an object that maps the names of inputs to their values.")
-        inputs = {name: self._codec.encode(value) for name, value in self.workflow.check_inputs(row).items()}
+        checked = self.workflow.check_inputs(row)
+        inputs = {name: self._codec.encode(checked[name]) for name in row}
         self._content.update((same := digest(inputs)).encode())
         count = "insert into seen values (?, 1) on conflict (digest) do update set times = times + 1 returning times"
         (times,) = self._db.execute(count, [same]).fetchone()
-        values = [self.size, f"{same}-{times}", json.dumps({name: inputs[name] for name in row})]
+        values = [self.size, f"{same}-{times}", json.dumps(inputs)]
         self._db.execute("insert into rows (number, key, inputs) values (?, ?, ?)", values)
 
-    def __getitem__(self, number: int) -> Planned:
-        return Planned(*self._db.execute("select * from rows where number = ?", [number]).fetchone())
+    def __getitem__(self, number: int) -> CheckedRow:
+        return CheckedRow(*self._db.execute("select * from rows where number = ?", [number]).fetchone())
 
-    def __iter__(self) -> Iterator[Planned]:
+    def __iter__(self) -> Iterator[CheckedRow]:
         return map(self.__getitem__, range(1, self.size + 1))
 
-    def inputs(self, row: Planned) -> dict[str, Any]:
+    def inputs(self, row: CheckedRow) -> dict[str, Any]:
         return {name: self._codec.decode(value) for name, value in json.loads(row.inputs).items()}
 
-    def note(self, row: Planned, run_id: str, finished: bool = False) -> None:
+    def note_run(self, row: CheckedRow, run_id: str, finished: bool = False) -> None:
         self._db.execute("update rows set run_id = ?, finished = ? where number = ?", [run_id, finished, row.number])
 
     def close(self) -> None:

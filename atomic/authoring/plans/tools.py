@@ -1,9 +1,9 @@
-"""Where a plan's agents hand things in. Each method is both a tool and a command of the stage's shell."""
+"""The tools with which a plan's agents hand things in. Each is also a command of the stage's shell."""
 
 import base64
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 
@@ -21,7 +21,7 @@ _NOT_COMPARED = {"asked": False}
 
 
 @attrs.define(eq=False)
-class Counter:
+class StageTools:
     ledger: Ledger = attrs.field(metadata=_NOT_COMPARED)
     folder: Folder = attrs.field(metadata=_NOT_COMPARED)
     stage: str
@@ -65,13 +65,14 @@ class Counter:
 
 
 @attrs.define(eq=False)
-class NodeCounter(Counter):
+class NodeTools(StageTools):
+    ending: ClassVar = "submitting"
     output: Path = attrs.field(metadata=_NOT_COMPARED)
     problem: Path = attrs.field(metadata=_NOT_COMPARED)
     patches: int
 
     @property
-    def tools(self) -> list[Callable[..., Any]]:
+    def functions(self) -> list[Callable[..., Any]]:
         return [self.submit, self.patch_request]
 
     async def submit(self) -> str:
@@ -88,14 +89,15 @@ class NodeCounter(Counter):
 
 
 @attrs.define(eq=False)
-class ReplanCounter(Counter):
+class ReplannerTools(StageTools):
+    ending: ClassVar = "applying or blocking the patch"
     candidate: Path = attrs.field(metadata=_NOT_COMPARED)
     decision: Path = attrs.field(metadata=_NOT_COMPARED)
     plan: reading.Plan
     finished: frozenset[str]
 
     @property
-    def tools(self) -> list[Callable[..., Any]]:
+    def functions(self) -> list[Callable[..., Any]]:
         return [self.show_plan, self.patch_apply, self.patch_block]
 
     async def show_plan(self) -> str:
@@ -114,4 +116,9 @@ class ReplanCounter(Counter):
 
 
 def pack(content: bytes) -> str:
+    """A file's content, as the journal keeps it."""
     return base64.b64encode(content).decode()
+
+
+def unpack(packed: str) -> bytes:
+    return base64.b64decode(packed)
