@@ -81,19 +81,21 @@ class Chat(Actor[ChatMessage]):
         self._agent: Agent | None = None
         self._life = trio.CancelScope()
         self._job: Job | None = None
-        self._stopped = False
+        self._waits_for_prompt = False
+        """After an abort, a failure or a hold, what is queued starts no turn by itself."""
         self._held: list[Incoming] | None = []
         """What is kept from the agent during a hold, and until it has opened. Otherwise `None`."""
-        self._asides: list[Incoming] = []
+        self._background: list[Incoming] = []
         """What the model should know at its next request, and needs no turn for."""
         self._unrecorded: dict[str, Callable[[str], None]] = {}
+        """By message id, whom to tell once the message is in the conversation."""
 
     async def run(self) -> None:
         try:
             with self._life:
                 async with open_agent(self.options, list(self.log.history), self, self._services) as self._agent:
                     self.release()
-                    self._stopped = False
+                    self._waits_for_prompt = False
                     await self._serve()
         except* Exception as group:
             self.failure = lone(group)
@@ -112,12 +114,12 @@ class Chat(Actor[ChatMessage]):
                 await self._perform(self._job)
         finally:
             with trio.CancelScope(shield=True):  # What others sent is kept for whoever continues the chat.
-                self._asides += [message for message in self.queued if message.sender]
-                await self._overhear()
+                self._background += [message for message in self.queued if message.sender]
+                await self._record_background()
 
-    async def _overhear(self) -> None:
-        while self._asides and isinstance(self.agent, NativeAgent):
-            await self.agent.overhear(self._asides.pop(0))
+    async def _record_background(self) -> None:
+        while self._background and isinstance(self.agent, NativeAgent):
+            await self.agent.overhear(self._background.pop(0))
 
     async def receive(self, message: ChatMessage) -> None:
         match message:
@@ -127,7 +129,7 @@ class Chat(Actor[ChatMessage]):
                 self._job = message
                 self.changes.touch()
             case Abort():
-                self._stopped |= self.busy
+                self._waits_for_prompt |= self.busy
                 self.changes.touch()
                 if job := self._job:
                     job.scope.cancel()
@@ -150,7 +152,7 @@ class Chat(Actor[ChatMessage]):
 
     @property
     def busy(self) -> bool:
-        if self._job or not self._agent or self._stopped or self.held:
+        if self._job or not self._agent or self._waits_for_prompt or self.held:
             return bool(self._job)
         return any(message.sender or self.log.history for message in self._agent.queued)
 
@@ -170,13 +172,13 @@ class Chat(Actor[ChatMessage]):
         return Job(functools.partial(self._answer, prompt))
 
     async def _answer(self, prompt: Prompt) -> Answer:
-        self._stopped = False
+        self._waits_for_prompt = False
         try:
-            await self._overhear()
-            self._pass_on_asides()
+            await self._record_background()
+            self._pass_on_background()
             return await self.agent.prompt(prompt)
         except BaseException:
-            self._stopped = True
+            self._waits_for_prompt = True
             raise
 
     async def _take_up(self) -> None:
@@ -204,14 +206,14 @@ class Chat(Actor[ChatMessage]):
 
     def deliver(self, message: Incoming, *, wakes: bool = True) -> None:
         if not wakes:
-            self._asides = [*self._asides, message][-MOST_QUEUED:]
+            self._background = [*self._background, message][-MOST_QUEUED:]
         elif len(self.queued) >= MOST_QUEUED:
             raise SessionBusy(f"{MOST_QUEUED} messages are already waiting for the agent.")
         elif self._held is not None:
             self._held.append(message)
             self._show_queue()
         else:
-            self._stopped &= message.sender is None
+            self._waits_for_prompt &= message.sender is None
             self.agent.deliver(message)
 
     async def deliver_when_room(self, message: Incoming, recorded: Callable[[str], None]) -> None:
@@ -242,15 +244,15 @@ class Chat(Actor[ChatMessage]):
     def release(self) -> bool:
         """Starts no turn. Returns whether anything was held."""
         held, self._held = self._held or [], None
-        self._stopped |= bool(held) and not self._job
+        self._waits_for_prompt |= bool(held) and not self._job
         for message in held:
             self.agent.deliver(message)
         self.changes.touch()
         return bool(held)
 
-    def _pass_on_asides(self) -> None:
-        while self._asides:
-            self.agent.deliver(self._asides.pop(0))
+    def _pass_on_background(self) -> None:
+        while self._background:
+            self.agent.deliver(self._background.pop(0))
 
     def _show_queue(self) -> None:
         texts = (tuple(each.text for each in self.queued if each.when == when) for when in ("next_turn", "after"))
@@ -272,7 +274,7 @@ class Chat(Actor[ChatMessage]):
             return self._show_queue()
         self._publish(event)
         if isinstance(event, ToolEnd) and not self.held:
-            self._pass_on_asides()
+            self._pass_on_background()
 
     async def ask(self, key: str, question: Question) -> Json:
         return await self._ask(question)

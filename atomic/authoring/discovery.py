@@ -1,137 +1,23 @@
-"""Finds workflows: the host program's, the project's, the user's, packaged ones and Atomic's own."""
+"""Finds the workflow that a name, a file or a recorded run means."""
 
-import contextlib
 import functools
 import importlib
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any
-
-import attrs
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from atomic.authoring.definition import Workflow
-from atomic.authoring.loading import Loader, explained, workflows_in
-from atomic.authoring.packages import Entry, Package, packages_of, python_files
-from atomic.values.errors import AtomicError, InvalidDefinition, WorkflowNotFound
-from atomic.values.settings import Layer, Settings, agent_dir
+from atomic.authoring.loading import Loader, workflows_in
+from atomic.values.errors import InvalidDefinition, WorkflowNotFound
+from atomic.values.settings import Settings
 from atomic.values.spelling import did_you_mean
 
-
-@attrs.frozen
-class Found:
-    workflow: Workflow[Any]
-    origin: str
-    """`host`, `project`, `user`, `package` or `builtin`."""
-
-
-@attrs.frozen
-class Diagnostic:
-    code: str
-    """`CONFIG_INVALID`, `PATH_NOT_FOUND`, `IMPORT_FAILED`, `INVALID_DEFINITION` or `DUPLICATE_NAME`."""
-    source: str
-    message: str
-
-
-class _Scan:
-    """One reading of the places that hold workflows. A place is imported only when a search gets that far."""
-
-    def __init__(self, settings: Settings, extra: Sequence[Workflow[Any]], packages: Sequence[str]) -> None:
-        self.settings = settings
-        self.loader = Loader()
-        self.diagnostics: list[Diagnostic] = []
-        self._launch_packages = packages
-        self._taken: dict[tuple[str, str | None], Workflow[Any]] = {}
-        places: list[Callable[[], Iterator[Found]]] = [
-            lambda: (Found(each, "host") for each in extra),
-            *(functools.partial(self._from_layer, layer) for layer in settings.layers),
-            self._from_packages,
-            self._from_entry_points,
-        ]
-        self.places = [functools.cache(functools.partial(self._read, place)) for place in places]
-
-    @contextlib.contextmanager
-    def _reporting(self, source: object) -> Iterator[None]:
-        try:
-            yield
-        except AtomicError as error:
-            self.diagnostics.append(Diagnostic(error.code, str(source), str(error)))
-
-    def _read(self, place: Callable[[], Iterator[Found]]) -> list[Found]:
-        kept = []
-        for found in place():
-            each = found.workflow
-            key = (each.name, each.agent)
-            if not (first := self._taken.get(key)):
-                self._taken[key] = each
-                kept.append(found)
-            elif first.function.__code__ != each.function.__code__ or first.source != each.source:
-                message = f"Workflow {each.name!r} of {each.source} is hidden by the one in {first.source}."
-                self.diagnostics.append(Diagnostic("DUPLICATE_NAME", str(each.source), message))
-        return kept
-
-    def _from_module(self, source: object, load: Callable[[], ModuleType], origin: str) -> Iterator[Found]:
-        with self._reporting(source):
-            for each in workflows_in(load()):
-                with self._reporting(source):
-                    _ = each.inputs
-                    yield Found(each, origin)
-
-    def _from_files(self, files: Sequence[Path], origin: str) -> Iterator[Found]:
-        for file in files:
-            yield from self._from_module(file, functools.partial(self.loader.load, file), origin)
-
-    def _from_layer(self, layer: Layer) -> Iterator[Found]:
-        own = Path(layer.source).parent
-        origin = "user" if own == agent_dir() else "project" if own in self.settings.folders else "host"
-        places = []
-        with self._reporting(layer.source):
-            places = [layer.base / os.path.expanduser(path) for path in layer.get("workflowPaths", list[str]) or ()]
-        for place in places:
-            if not place.exists():
-                message = f"{place} does not exist. Correct workflowPaths in {layer.source}."
-                self.diagnostics.append(Diagnostic("PATH_NOT_FOUND", str(place), message))
-        for place in places if origin == "host" else [*places, own / "workflows"]:
-            yield from self._from_files(python_files(place) if place.exists() else [], origin)
-
-    @functools.cached_property
-    def packages(self) -> list[Package]:
-        """Those that are enabled and present. Of two entries for one package, the nearer counts."""
-        listed = [Package(Entry(source), self.settings.layers[0].base) for source in self._launch_packages]
-        for package in listed:
-            if not package.folder.exists():
-                with self._reporting(package.entry.source):
-                    package.fetch()
-        for layer in self.settings.layers:
-            with self._reporting(layer.source):
-                listed += packages_of(layer)
-        nearest: dict[str, Package] = {}
-        for package in listed:
-            nearest.setdefault(package.identity, package)
-        enabled = [package for package in nearest.values() if package.entry.enabled]
-        for package in enabled:
-            if not package.folder.is_dir():
-                fix = "Fetch it with: atomic install" if package.git else f"There is no folder {package.folder}."
-                message = f"Package {package.entry.source} is missing. {fix}"
-                self.diagnostics.append(Diagnostic("PATH_NOT_FOUND", package.entry.source, message))
-        return [package for package in enabled if package.folder.is_dir()]
-
-    def _from_packages(self) -> Iterator[Found]:
-        for package in self.packages:
-            with self._reporting(package.folder):
-                files = [package.folder / file for file, selected in package.workflow_files().items() if selected]
-                yield from self._from_files(files, "package")
-
-    def _from_entry_points(self) -> Iterator[Found]:
-        from importlib.metadata import entry_points
-
-        modules = {point.module for point in entry_points(group="atomic.workflows")}
-        for builtin, name in sorted((name.startswith("atomic."), name) for name in modules):
-            load = functools.partial(explained, name, functools.partial(importlib.import_module, name))
-            yield from self._from_module(name, load, "builtin" if builtin else "package")
+if TYPE_CHECKING:
+    from atomic.authoring.scanning import Diagnostic, Found, Scan
 
 
 class Registry:
@@ -140,18 +26,27 @@ class Registry:
     def __init__(
         self, settings: Settings, *, extra: Sequence[Workflow[Any]] = (), packages: Sequence[str] = ()
     ) -> None:
-        self._extra, self._packages = tuple(extra), tuple(packages)
-        self._scan = _Scan(settings, self._extra, self._packages)
+        self._settings, self._extra, self._packages = settings, tuple(extra), tuple(packages)
         self._files = Loader()
         self._lock = threading.RLock()
 
-    def all(self) -> list[Found]:
+    @functools.cached_property
+    def _scan(self) -> "Scan":
+        """A run of a named file needs none."""
+        return self._new_scan(self._settings)
+
+    def _new_scan(self, settings: Settings) -> "Scan":
+        from atomic.authoring.scanning import Scan
+
+        return Scan(settings, self._extra, self._packages)
+
+    def all(self) -> "list[Found]":
         """Nearest first."""
         with self._lock:
             return [found for place in self._scan.places for found in place()]
 
     @property
-    def diagnostics(self) -> list[Diagnostic]:
+    def diagnostics(self) -> "list[Diagnostic]":
         self.all()
         return list(self._scan.diagnostics)
 
@@ -160,8 +55,8 @@ class Registry:
 
     def reload(self) -> None:
         """Reads settings, trust and every workflow again. If that raises, the old set stays."""
-        host = self._scan.settings.layers[0]
-        scan = _Scan(Settings.load(host.base, host.values), self._extra, self._packages)
+        host = self._settings.layers[0]
+        scan = self._new_scan(Settings.load(host.base, host.values))
         with self._lock:
             importlib.invalidate_caches()
             for place in scan.places:
@@ -195,7 +90,7 @@ class Registry:
             variants = [held]
         if not variants:
             raise WorkflowNotFound(f"{path} has no workflow {name!r}.{did_you_mean(name, names)}")
-        return _variant(variants, agent) or _no_variant(variants, agent)
+        return _variant(variants, agent) or _refuse_agent(variants, agent)
 
     def recover(self, name: str, source: str | None, agent: str | None) -> Workflow[Any]:
         """The workflow of a recorded run: the host's own, else the one in its recorded file, else by name."""
@@ -231,7 +126,7 @@ class Registry:
                 if seen and not agent:
                     break
         if seen:
-            return _no_variant(seen, agent)
+            _refuse_agent(seen, agent)
         names = dict.fromkeys(found.workflow.name for found in self.all())
         lines = [f"There is no workflow {name!r}.{did_you_mean(name, names)}"]
         lines += [each.message for each in self.diagnostics if each.code != "DUPLICATE_NAME"][:5]
@@ -267,7 +162,7 @@ def _variant(variants: Sequence[Workflow[Any]], agent: str | None) -> Workflow[A
     return by_agent.get(agent) or by_agent.get(None) or lone
 
 
-def _no_variant(variants: Sequence[Workflow[Any]], agent: str | None) -> Workflow[Any]:
+def _refuse_agent(variants: Sequence[Workflow[Any]], agent: str | None) -> NoReturn:
     agents = ", ".join(sorted({str(each.agent) for each in variants}))
     wanted = f", and not for {agent}" if agent else ""
     raise WorkflowNotFound(f"Workflow {variants[0].name!r} is written for {agents}{wanted}. Choose with --agent.")

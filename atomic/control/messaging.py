@@ -53,7 +53,7 @@ class Messaging(Operations):
 
         def review(state: RunState, events: list[Event]) -> None:
             if state.posts:
-                exchange().review(state, events)
+                exchange().bounces.review(state, events)
 
         self.exchange, self.host.services.stage_mailbox = exchange, equip
         self.host.on_commit.append(review)

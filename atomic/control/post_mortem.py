@@ -1,6 +1,7 @@
 """Chat with a finished stage. What is said is kept apart from the run, which never changes."""
 
 import contextlib
+import functools
 from typing import TYPE_CHECKING, Annotated, cast
 
 from atomic.control.base import Operations, RunId, StageId
@@ -16,22 +17,22 @@ if TYPE_CHECKING:
 class PostMortem(Operations):
     def attach(self) -> None:
         super().attach()
-        self._follow_ups: list[FollowUps] = []  # A list, so that every copy of the runtime shares the one.
 
-    def _post_mortems(self) -> "FollowUps":
-        if not self._follow_ups:
+        @functools.cache
+        def follow_ups() -> "FollowUps":
             from atomic.control.sessions.follow_ups import FollowUps
 
-            self._follow_ups.append(FollowUps())
-        return self._follow_ups[0]
+            return FollowUps()
+
+        self._follow_ups = follow_ups
 
     def open_post_mortem(
         self, run_id: str, stage_id: str, *, human_input: "HumanInput | None" = None
     ) -> "contextlib.AbstractAsyncContextManager[Session]":
         """A session that goes on from a finished stage's conversation, with its folder, model, tools and sandbox."""
-        return self._post_mortems().open(cast("Runtime", self), run_id, stage_id, human_input)
+        return self._follow_ups().open(cast("Runtime", self), run_id, stage_id, human_input)
 
     @operation(mutates=True)
     async def chat(self, run_id: RunId, stage_id: StageId, message: Annotated[str, "What to ask"]) -> str:
         """Ask a finished stage's agent one question, and get its answer. The run does not change."""
-        return await self._post_mortems().ask(cast("Runtime", self), run_id, stage_id, message)
+        return await self._follow_ups().ask(cast("Runtime", self), run_id, stage_id, message)

@@ -6,6 +6,7 @@ from typing import Literal
 from atomic.journal import addresses
 from atomic.journal.events import Posted
 from atomic.journal.state import Node, RunState
+from atomic.journal.statuses import ENDED
 from atomic.values.records import Json
 from atomic.values.secrets import short_text
 
@@ -20,7 +21,7 @@ def is_receive(node: Node) -> bool:
 
 
 def has_ended(state: RunState, node: Node) -> bool:
-    return state.final or node.status in ("completed", "failed", "cancelled")
+    return state.final or node.status in ENDED
 
 
 def path_of(state: RunState, node: Node) -> tuple[addresses.Place, ...]:

@@ -15,14 +15,15 @@ from atomic.actors.mailbox import incoming
 from atomic.actors.nurseries import unwrapped
 from atomic.actors.writer import in_thread
 from atomic.control.intercom import letters
+from atomic.control.intercom.bounces import Bounces
 from atomic.control.intercom.letters import Undeliverable
 from atomic.control.intercom.mailbox import Mailbox
 from atomic.control.messaging import Sent
 from atomic.journal import addresses, mail
-from atomic.journal.events import Event, Posted, RunChanged, StepFinished, StepMarked
+from atomic.journal.events import Posted
 from atomic.journal.state import Node, RunState
-from atomic.values.errors import AtomicError, WorkflowRunControlError
-from atomic.values.records import from_json
+from atomic.values.errors import AtomicError
+from atomic.values.records import from_json, to_json
 
 if TYPE_CHECKING:
     from atomic.agent.protocol import Incoming
@@ -38,11 +39,9 @@ Reader = Callable[[int, Posted], Awaitable[None]]
 class Exchange:
     def __init__(self, runtime: "Runtime") -> None:
         self.runtime, self.host = runtime, runtime.host
-        self._notices = Watched(0)
-        """How many are on their way to senders."""
+        self.bounces = Bounces(self.host, self.route)
         self._office: Office | None = None
         self._opening = trio.Lock()
-        self.host.before_release.append(self._send_notices)
 
     async def office(self) -> "Office":
         """A run whose stages only hear messages never opens it."""
@@ -117,7 +116,7 @@ class Exchange:
 
     async def route(self, letter: Posted, own_run: str | None = None) -> Sent:
         if letter.to.startswith(addresses.PREFIX):
-            return await self.runtime.relay(addresses.parse(letter.to)[0], letters.sealed(letter))
+            return await self.runtime.relay(addresses.parse(letter.to)[0], to_json(letter, compact=True))
         if letter.to.startswith("group:"):
             from atomic.control.intercom.groups import broadcast
 
@@ -168,45 +167,3 @@ class Exchange:
         text = f"[Question from {letter.sender}]\n{incoming(letter).text}"
         answer = await self.runtime.acting_as(letter.sender).chat(state.run_id, state.node_id(node), text)
         return Posted(time.time(), f"re:{letter.id}", letter.to, letter.sender, answer, reply_to=letter.id)
-
-    # Telling senders what did not arrive.
-
-    def review(self, state: RunState, events: list[Event]) -> None:
-        ended = {event.step for event in events if isinstance(event, StepFinished | StepMarked)}
-        over = state.final and any(isinstance(event, RunChanged) for event in events)
-        nodes = state.nodes if over else [state.nodes[index] for index in ended]
-        stages = [
-            node for node in nodes if node.start.kind == "stage" and node.ended_at and mail.has_ended(state, node)
-        ]
-        for letter in state.posts.values() if stages or over else ():
-            if over and letter.sender.startswith(addresses.PREFIX + state.run_id):
-                continue
-            receipts = state.receipts.get(letter.key, {})
-            if letter.sender == letters.ATOMIC or (
-                receipts and (letter.until is None or "answered" in receipts.values())
-            ):
-                continue
-            if missed := [n for n in stages if (n.ended_at or 0) >= letter.at and mail.is_for(state, letter, n)]:
-                verb = "read" if letter.until is None else "answered"
-                self._notify(letter, f"Stage {missed[0].start.name!r} ended before it had {verb} your message.")
-            elif over and not receipts:
-                self._notify(letter, f"Run {state.run_id[:8]} ended, and no stage got your message.")
-
-    async def _send_notices(self, _log: object) -> None:
-        """The process may end with its run."""
-        with trio.move_on_after(2):
-            await self._notices.until(lambda count: not count)
-
-    def _notify(self, letter: Posted, text: str) -> None:
-        async def tell(notice: Posted) -> None:
-            try:
-                with contextlib.suppress(Undeliverable, WorkflowRunControlError):  # `status` still shows it.
-                    await self.route(notice)
-            finally:
-                self._notices.set(self._notices.value - 1)
-
-        if letter.until or ":" not in letter.sender or letter.sender.startswith(addresses.PREFIX):
-            notice_id = letters.derived_id(letter.key)
-            notice = Posted(time.time(), notice_id, letters.ATOMIC, letter.sender, text, reply_to=letter.id)
-            self._notices.value += 1
-            self.host.supervisor.start(functools.partial(tell, notice))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from atomic.journal.events import Attachment, Posted
 from atomic.values.checking import check
 from atomic.values.errors import AtomicError, InvalidInput
-from atomic.values.records import Json, dump, to_json
+from atomic.values.records import Json, dump
 from atomic.values.secrets import hide_keys
 
 LARGEST = 256 * 1024
@@ -71,8 +71,3 @@ def as_message(letter: Posted) -> Json:
     more = {"attachments": letter.attachments, "replyTo": letter.reply_to, "expectsReply": letter.until is not None}
     data = {"id": letter.id, "from": letter.sender, "to": letter.to, "message": letter.message}
     return data | {"sentAt": round(letter.at * 1000)} | {name: value for name, value in more.items() if value}
-
-
-def sealed(letter: Posted) -> Json:
-    """As it travels to the process that has its run."""
-    return to_json(letter, compact=True)

@@ -39,7 +39,7 @@ class Mailbox:
     """A stage and its subagents keep to their run and their group."""
     is_agent: bool = True
     """An agent cannot answer while it waits, so a question ends its wait."""
-    keep: Callable[[Posted, Posted], Awaitable[None]] | None = None
+    keep_in_journal: Callable[[Posted, Posted], Awaitable[None]] | None = None
     """Puts a stage's reply in its run's journal, for an asker that is not on this machine."""
     confirm: Callable[[str], None] = attrs.field(init=False)
     """A session's: says that the message with this key is recorded."""
@@ -158,7 +158,7 @@ class Mailbox:
                     return await self._answer_of_stage(letter)
             reply = await self.exchange.reopen(letter)
             if office:
-                await office.file(self.address, reply)
+                await office.keep_reply(self.address, reply)
             return reply
         raise Unanswered(f"{letter.to} did not reply within {timeout:g} seconds.")
 
@@ -204,9 +204,9 @@ class Mailbox:
         try:
             sent = await self.exchange.route(letter)
         except Undeliverable:
-            if not self.keep:
+            if not self.keep_in_journal:
                 raise
-            await self.keep(question, letter)
+            await self.keep_in_journal(question, letter)
             sent = Sent(letter.id, letter.to, "queued", f"Sent to {letter.to}, through the run's journal.")
         self._questions.pop(question.id, None)
         await self.on_answered(question)

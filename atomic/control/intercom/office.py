@@ -245,7 +245,7 @@ class Office:
 
         return self._ring(await self._do(work))
 
-    async def file(self, name: str, reply: Posted) -> None:
+    async def keep_reply(self, name: str, reply: Posted) -> None:
         """Keeps a reply that its session already has, for `find` alone."""
         await self._do(lambda db: tables.add(db, name, None, reply))
 

@@ -41,7 +41,9 @@ async def equip(
 
     state, services = share.state, exchange.host.services
     address = mail.address_of(state, share.node)
-    mailbox = Mailbox(exchange, address, [share.group], answered, state.created.session, state.run_id, keep=share.keep)
+    mailbox = Mailbox(
+        exchange, address, [share.group], answered, state.created.session, state.run_id, keep_in_journal=share.keep
+    )
     commands = {name: function_tool(function, name=name) for name, function in options.commands.items()}
     if is_wanted("intercom", options, services):
         options = attrs.evolve(options, host_tools=[*options.host_tools, mailbox.tool], child_mailbox=mailbox.child)

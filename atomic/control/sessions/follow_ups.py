@@ -22,6 +22,7 @@ from atomic.control.sessions.opening import converse
 from atomic.control.sessions.session import Session
 from atomic.journal.selectors import find_step
 from atomic.journal.state import Node, RunState
+from atomic.journal.statuses import ENDED
 from atomic.values.errors import InvalidInput, WorkflowRunControlError
 from atomic.values.records import camel
 
@@ -32,7 +33,7 @@ def _finished(state: RunState, stage_id: str) -> Node:
     stage = find_step(state, stage_id)
     if stage.start.kind != "stage":
         raise InvalidInput(f"{stage.start.name!r} is a {stage.start.kind}. Only an agent's stage has a conversation.")
-    if stage.status not in ("completed", "failed", "cancelled"):
+    if stage.status not in ENDED:
         raise WorkflowRunControlError(f"Stage {stage.start.name!r} is {stage.status}. Steer it instead.", state.run_id)
     return stage
 
