@@ -13,7 +13,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from atomic.models.protocol import ModelFailed
+from atomic.models.protocol import ModelFailed, Request
 from atomic.models.proxies import proxy_for
 from atomic.values.messages import UserMessage
 from tests.models.support import ask, catalog, chunk, raw, sse, write_models
@@ -60,7 +60,7 @@ async def listen(nursery):
                         else:
                             await stream.send_all(FINE)
                             if close is not None:
-                                await stream.aclose()
+                                await trio.aclose_forcefully(stream)
                                 return close.set()
                         data = b""
 
@@ -160,13 +160,50 @@ async def test_a_password_in_the_url_is_sent_as_a_login(listen):
     assert "authorization: basic bwu6cebzcw==" in connections[0][0]
 
 
-async def test_a_connection_that_the_server_has_closed_costs_no_retry(listen):
-    address, connections = await listen(close=(closed := trio.Event()))
-    async with model_at(f"http://{address}") as model:
+@pytest.mark.parametrize("scheme", ["http", "https"])
+async def test_a_connection_that_the_server_has_closed_costs_no_retry(scheme, listen, tls):
+    closed = trio.Event()
+    address, connections = await listen(tls if scheme == "https" else None, close=closed)
+    async with model_at(f"{scheme}://{address}") as model:
         await ask(model)
         await closed.wait()
         assert (await ask(model)).text == "Fine"
     assert len(connections) == 2
+
+
+@pytest.mark.parametrize("reply", [b"", b"HTTP/1.1 400 Bad Request\r\n\r\n", None], ids=["closed", "plain", "silent"])
+async def test_a_server_that_makes_no_handshake_is_a_failed_connection(reply, tls, nursery, mock_clock):
+    async def serve(stream):
+        await stream.receive_some()
+        if reply is None:
+            mock_clock.jump(31)
+            await trio.sleep_forever()
+        await stream.send_all(reply)
+
+    (listener,) = await trio.open_tcp_listeners(0, host="127.0.0.1")
+    nursery.start_soon(trio.serve_listeners, serve, [listener])
+    async with model_at(f"https://127.0.0.1:{listener.socket.getsockname()[1]}") as model:
+        with pytest.raises(ModelFailed, match=r"connection to 127.* failed: .*(hung up|SSL|No answer in 30 s)"):
+            await ask(model)
+
+
+async def test_cancelling_closes_a_stream_over_tls(tls, nursery):
+    async def serve(plain):
+        stream = trio.SSLStream(plain, tls, server_side=True, https_compatible=True)
+        await stream.receive_some()
+        await stream.send_all(sse(chunk(content="Half")))
+        with contextlib.suppress(trio.BrokenResourceError):
+            async for _ in stream:
+                pass
+        closed.set()
+
+    closed, ((listener,)) = trio.Event(), await trio.open_tcp_listeners(0, host="127.0.0.1")
+    nursery.start_soon(trio.serve_listeners, serve, [listener])
+    async with model_at(f"https://127.0.0.1:{listener.socket.getsockname()[1]}") as model:
+        with trio.CancelScope() as scope:
+            await model.complete(Request("", [UserMessage.of("Hello")]), lambda _: scope.cancel())
+        await closed.wait()
+    assert scope.cancelled_caught
 
 
 async def test_a_refusal_that_comes_before_the_whole_request_is_read(nursery):
