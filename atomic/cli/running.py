@@ -85,9 +85,13 @@ def run(
     if not workflow:
         raise click.UsageError("Name the workflow to run. `atomic list` shows them.")
     if dry_run:
-        reply(rehearsal := with_runtime(rehearse, journal=":memory:"))
-        sys.exit(EXIT_STATUS.get(rehearsal.status, 1))
+        report_rehearsal(with_runtime(rehearse, journal=":memory:"))
     see_off(launch, detach, queue, wait_for_input)
+
+
+def report_rehearsal(rehearsal: RunView) -> NoReturn:
+    reply(rehearsal)
+    sys.exit(EXIT_STATUS.get(rehearsal.status, 1))
 
 
 def see_off(launch: Launch, detach: bool, queue: bool, patient: bool) -> NoReturn:

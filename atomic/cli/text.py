@@ -141,6 +141,9 @@ def _stage(detail: StageDetail) -> str:
     if detail.diff is not None:
         return detail.diff.removesuffix("\n")
     parts = [table([_node_row(detail.node)]), detail.asked and f"Asked: {detail.asked}"]
+    if routing := detail.routing:
+        chosen = f"Routed to {', then '.join(routing['ranked'])}, out of {len(routing['candidates'])} eligible."
+        parts += [routing.get("warning") or chosen]
     parts += [f"Settled by {detail.settled_by}"] if detail.settled_by else []
     parts += [(detail.traceback or "") + detail.node.error.message] if detail.node.error else []
     return "\n".join(filter(None, [*parts, "" if detail.result is None else value_text(detail.result), detail.source]))

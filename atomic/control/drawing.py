@@ -46,7 +46,8 @@ def as_text(run: RunView) -> str:
                 line += (
                     "  ← " + ", ".join(names[p] for p in node.parent_ids[:_NAMED_PARENTS]) + f" +{more}" * (more > 0)
                 )
-            lines.append(line)
+            verdict = "reused" if node.reused else node.not_reused
+            lines.append(f"{line}  ({one_line(verdict, 160)})" if verdict else line)
     return "\n".join(lines)
 
 

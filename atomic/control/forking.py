@@ -67,8 +67,8 @@ class Forking(Starting):
         """Start a new run from an old one, reusing its unchanged steps. Inputs that are left out stay as they were."""
         options: dict[str, Any] = {"model": model, "agent": agent, "label": label, "key": key, "budget": budget}
         options |= {"from_step": from_step, "retry_failed": retry_failed, "restore_files": restore_files}
-        launch = self.rehearse_fork if dry_run else self.start_fork
-        return await launch(run_id, inputs, workflow=workflow, replies=replies, queue=queue, **options)
+        options |= {"workflow": workflow, "replies": replies, "queue": queue, "dry_run": dry_run}
+        return await self.start_fork(run_id, inputs, **options)
 
     async def start_fork(
         self,
@@ -87,6 +87,7 @@ class Forking(Starting):
         key: str | None = None,
         budget: Budget | None = None,
         queue: bool = False,
+        dry_run: bool = False,
     ) -> "Forked":
         """`fork`, with what it may reuse. Without `keep_inputs`, those that are left out have their defaults."""
         from atomic.control.files import work_of
@@ -105,7 +106,13 @@ class Forking(Starting):
             created.cwd = old.cwd
         answers = check(replies or {}, dict[int, Any], "replies")
         plan = planning.plan_for(source, from_step, retry_failed, answers, self.actor)
-        notes = {name: source.notes[name] for name in ("summary", "untracked") if name in source.notes}
+        if dry_run:
+            from atomic.control.fork.forecast import forecast
+
+            if restore_files:
+                raise InvalidInput("A dry run makes no worktree, so it cannot judge --restore-files.")
+            return await forecast(host, found, created, source, plan)
+        notes: dict[str, Json] = {name: source.notes[name] for name in ("summary", "untracked") if name in source.notes}
         taken = await in_thread(host.store.find, key, host.project) if key else []
         if restore_files and not taken:
             plan, noted = await rewinding.rewind(source, plan, created, host.services)

@@ -38,6 +38,8 @@ class StageDetail:
     """Who answered or cancelled it."""
     diff: str | None = None
     source: str | None = None
+    routing: Json = None
+    """For `model="auto"`: the `ranked` models, the `candidates`, the `router` and any `warning`."""
     cached: bool = False
     """Whether a tool node's result has been taken from the journal, by a resume or a fork."""
 
@@ -159,6 +161,7 @@ class Inspection(Operations):
             from atomic.control.call_sites import source_of
 
             code = await in_thread(source_of, state, node)
+        routing = await in_thread(_routing, self.host.store, state.run_id, node.index) if view.kind == "stage" else None
         return StageDetail(
             run_id=state.run_id,
             node=view,
@@ -168,6 +171,7 @@ class Inspection(Operations):
             settled_by=last.outcome.actor if last.outcome else None,
             diff=changes,
             source=code,
+            routing=routing,
             cached=cached,
         )
 
@@ -260,6 +264,12 @@ def _was_replayed(store: Store, run_id: str, position: int) -> bool:
     later = decode_events([row for row in store.read(run_id)[position:] if RunChanged.tag.encode() in row])
     actions = [None, *(event.action for event in later if isinstance(event, RunChanged))]
     return any(action == "resume" and before != "pause" for before, action in itertools.pairwise(actions))
+
+
+def _routing(store: Store, run_id: str, stage: int) -> Json:
+    from atomic.agent.conversation import Conversation
+
+    return Conversation(store.read(run_id, stage)).branch.routing
 
 
 def _write_transcript(run_id: str, stage_id: str, entries: list[Json]) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import textwrap
 import time
+from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -24,13 +25,11 @@ from atomic.journal.events import RunChanged, RunCreated
 from atomic.journal.sqlite import SqliteStore
 from atomic.journal.store import Lease
 
-NOTICE = (
-    "This was a rehearsal (dry run). Every result is a stand-in: no model, tool or shell ran, and nothing was stored."
-)
+NOTICE = "This was a rehearsal (dry run), with stand-in results: no model, tool or shell ran, and nothing was stored."
 DEADLINE = 60.0
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)  # A fork's dry run is this and a `Forked`.
 class Rehearsal(RunView):
     """It is `failed` if it found a mistake, and `skipped` if it was cut short."""
 
@@ -44,14 +43,16 @@ class Rehearsal(RunView):
         return "\n\n".join([f"Rehearsal of {as_text(self)}", *prompts, ending])
 
 
-async def rehearse(host: Host, workflow: Workflow[Any], created: RunCreated) -> Rehearsal:
+async def rehearse(
+    host: Host, workflow: Workflow[Any], created: RunCreated, understudy: Callable[[Steps], Rehearser] = Rehearser
+) -> Rehearsal:
     """The run is not hosted, so no listener, hook or other process learns of it."""
     rehearser: Rehearser
     stopped = trio.Event()
 
     async def body(steps: Steps) -> RunChanged:
         nonlocal rehearser
-        steps.understudy = rehearser = Rehearser(steps)
+        steps.understudy = rehearser = understudy(steps)
         try:
             return await run_body(workflow, host.deps, steps)
         except Exception as error:
@@ -67,7 +68,7 @@ async def rehearse(host: Host, workflow: Workflow[Any], created: RunCreated) -> 
         async with trio.open_nursery() as nursery:
             supervisor = Supervisor(nursery, lambda error: stopped.set())
             supervisor.spawn(writer := JournalWriter(store))
-            log = RunLog.create(writer, Lease(created.run_id, host.owner), created)
+            log = RunLog.create(writer, Lease(created.run_id, host.owner), attrs.evolve(created, forked_from=None))
             log.append(RunChanged(time.time(), "running", "start"))
             await log.flushed()
             supervisor.spawn(Run(log, body, host.services, lambda _events: None, on_stopped))
@@ -77,9 +78,10 @@ async def rehearse(host: Host, workflow: Workflow[Any], created: RunCreated) -> 
                 rehearser.cut_short(f"the body was still at work after {DEADLINE:g} seconds")
                 await stopped.wait()
             nursery.cancel_scope.cancel()
+    log.state.created = created  # While it ran it was no fork, which would have looked for its source in this journal.
     run = run_view(log.state, None, Codec(workflow.namespace), log.state.nodes)
     fields: dict[str, Any] = attrs.asdict(run, recurse=False)
-    fields |= {"resumable": False, "warnings": (NOTICE, *rehearser.warnings)}
+    fields |= {"resumable": False, "worktrees": (), "warnings": (NOTICE, *rehearser.warnings)}
     if run.status in ("blocked", "cancelled"):  # By `ctx.exit`, which stand-ins may well lead to.
         fields |= {"status": "skipped", "error": None, "reason": f"It exited as {run.status}. {run.reason or ''}"}
     if rehearser.mistakes:

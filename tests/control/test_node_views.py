@@ -3,11 +3,12 @@
 import pytest
 import trio
 
-from atomic import workflow
+from atomic import open_runtime, workflow
+from atomic.cli.text import render
 from atomic.control.views import run_view
 from atomic.journal.events import RunChanged, RunCreated, StepFinished, StepMarked, StepStarted
 from atomic.journal.state import fold
-from atomic.testing import Reply, ScriptedModel
+from atomic.testing import Reply, ScriptedModel, structured
 from tests.support import eventually, finish, write_workflow
 
 BEGUN = [RunCreated(100, "r", "w", "/p", "/p", {}), RunChanged(100, "running", "start"), StepStarted(101, "stage", "s")]
@@ -71,6 +72,18 @@ async def test_a_stopped_stage_counts_and_shows_only_the_messages_that_it_has_no
     async with runtime.stream(run_id, "work") as items:
         events = [item.event async for item in items]
     assert events[-1] == {"type": "queue_update", "steering": ["one"], "followUp": ["two"]}
+
+
+async def test_a_stage_tells_which_models_its_router_chose(journal):
+    router = ScriptedModel([structured({"models": ["lab/second", "lab/first"]})], name="lab/first")
+
+    @workflow
+    async def routed(ctx):
+        await ctx.task("work", "Go.", model="auto")
+
+    async with open_runtime(journal=journal, models=[router, ScriptedModel(["Done."], name="lab/second")]) as runtime:
+        detail = await runtime.get_stage((await finish(runtime, routed)).run_id, "work")
+    assert "Routed to lab/second, then lab/first, out of 2 eligible." in render(detail)
 
 
 TOOLS = """

@@ -1,6 +1,7 @@
 """A live stage's chat in the real app."""
 
 from atomic.testing import Reply, call
+from tests.support import until
 from tests.ui.test_runs import status
 from tests.ui.tmux import configure
 
@@ -49,3 +50,20 @@ def test_a_live_stage_gives_its_queue_back_shows_its_tasks_and_stays_paused(term
     app.press("Down", "Enter")
     app.sees("Continue with", "exit 0")
     assert [run["status"] for run in status()] == ["paused"]
+
+
+def test_a_card_says_what_holds_up_its_start_and_keeps_its_queue_when_its_process_dies(terminal, model, cli):
+    model(lambda request: "Done.")
+    configure("mcp.json", '{"mcpServers": {"slow": {"command": "sleep", "args": ["600"]}}}')
+    configure("workflows/serve.py", SERVE)
+    process = cli.start("run", "serve")
+    run_id = until(lambda: (runs := status()) and runs[0]["activeStages"] and runs[0]["runId"])
+    (app := terminal()).start("connect", run_id)
+    app.sees("connecting to MCP")
+    process.kill()
+    app.sees("crashed", without=["connecting to MCP"])
+    cli("steer", run_id, "server", "Hurry.")
+    app.sees("✉ 1 queued")
+    app.press("Enter")
+    app.sees("Steering: Hurry.")
+    assert "1 queued" in cli("stages", run_id).stdout

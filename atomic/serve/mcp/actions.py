@@ -64,7 +64,7 @@ class Actions:
         reply = to_json(run) | contexts(run, asking=self._gates.is_asking(run))
         if "eligibility" in reply:
             reply["replayEligibility"] = reply.pop("eligibility")
-        if run.forked_from and run.ended_at:
+        if run.forked_from and run.ended_at and "dryRun" not in reply:
             reply["resumeReport"] = to_json(await self._runtime.fork_report(run.run_id))
         return reply
 

@@ -92,11 +92,12 @@ class ServedTool(WorkflowTool):
             if replies:
                 raise InvalidInput("checkpointReplies needs resumeFromRunId: the run that asked.")
             return await self._operate(OPERATIONS["run"], OPERATIONS["run"].arguments(fields))
-        if fields.pop("dryRun", False):
-            raise InvalidInput("A dry run reuses nothing. Leave out resumeFromRunId or dryRun.")
         request = OPERATIONS["fork"].arguments(fields | {"runId": source, "replies": replies})
         await self._check_replies(request)
-        return await self._launch(self._runtime.start_fork, request | {"keep_inputs": "inputs" not in request})
+        request["keep_inputs"] = "inputs" not in request
+        if request.get("dry_run"):
+            return await self._runtime.start_fork(**request)
+        return await self._launch(self._runtime.start_fork, request)
 
     async def _operate(self, operation: Operation, request: dict[str, Any]) -> object:
         match operation.name:

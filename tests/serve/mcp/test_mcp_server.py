@@ -61,7 +61,6 @@ async def test_every_operation_is_offered_and_bad_requests_start_nothing(connect
             ("run", {"scriptPath": flow, "args": {"target": 3}}, "Input target"),
             ("run", {"scriptPath": flow, "resumePolicy": "always"}, "resumePolicy"),
             ("run", {"scriptPath": flow, "checkpointReplies": {"1": True}}, "needs resumeFromRunId"),
-            ("run", {"scriptPath": flow, "resumeFromRunId": "x", "dryRun": True}, "dry run"),
         ]:
             assert words in await workflow(action, fails=True, **request)
         assert (await workflow("run", scriptPath=flow, dryRun=True))["status"] == "completed"
@@ -121,6 +120,8 @@ async def test_a_run_that_needs_a_login_names_the_backend_and_goes_on_after_it(c
         blocked = await workflow.until(await workflow("run", scriptPath=flow, model=name), "blocked")
         assert (blocked["reason"], blocked["authContext"]["backend"]) == ("auth_required", name.partition("/")[0])
 
+        forecast = await workflow("run", scriptPath=flow, resumeFromRunId=blocked["runId"], dryRun=True)
+        assert (forecast["dryRun"], forecast["forkedFrom"]) == (True, blocked["runId"])
         fork = await workflow("run", scriptPath=flow, resumeFromRunId=blocked["runId"])
         assert (await workflow.until(fork, "completed"))["result"] == "Hello"
         await workflow("resume", runId=blocked["runId"], budget={"maxTokens": 5000})

@@ -1,0 +1,95 @@
+"""A fork's dry run gives the verdicts that the fork then gives, and changes nothing."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import atomic
+from atomic import InvalidInput, workflow
+from atomic.testing import ScriptedModel, call
+from tests.support import file_effects, finish, write_workflow
+
+
+def git(*words):
+    command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *words]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def verdicts(run):
+    return {node.name: node.not_reused for node in run.nodes}
+
+
+def writer(request):
+    first = len(request.messages) == 1
+    return call("write", path=f"{request.label}.txt", content="x") if first else "Done."
+
+
+@pytest.mark.parametrize("in_worktree", [False, True])
+@pytest.mark.parametrize("edited", ["nothing", "a", "c", "last"])
+async def test_it_agrees_with_the_fork_and_leaves_no_trace(journal, project, edited, in_worktree):
+    git("init", "-q")
+    git("commit", "-q", "--allow-empty", "-m", "First")
+    prompts, model = {}, ScriptedModel(writer)
+
+    @workflow
+    async def flow(ctx):
+        cwd = (await ctx.worktree("tree")).path if in_worktree else None
+
+        def stage(name, **options):
+            return ctx.task(name, prompts.get(name, f"Do {name}."), cwd=cwd, sandbox=False, **options)
+
+        await stage("a", output="a.md")
+        await ctx.map(stage, "bc")
+        if await ctx.ui.confirm("Go on?"):
+            await stage("last")
+
+    async with atomic.open_runtime(journal=journal, models=[model], human_input=lambda question: True) as runtime:
+        run = await finish(runtime, flow)
+        prompts[edited] = "Do it better."
+        before = git("for-each-ref"), git("worktree", "list"), sorted(project.glob("*")), len(model.requests)
+        forecast = await runtime.start_fork(run.run_id, workflow=flow, dry_run=True)
+        assert before == (git("for-each-ref"), git("worktree", "list"), sorted(project.glob("*")), len(model.requests))
+        assert [each.run_id for each in await runtime.list_runs()] == [run.run_id]
+        fork = await runtime.wait((await runtime.start_fork(run.run_id, workflow=flow)).run_id)
+    assert (forecast.status, forecast.forked_from) == ("completed", run.run_id)
+    assert verdicts(forecast) == verdicts(fork)
+
+
+async def test_it_does_not_bring_back_an_output_file_and_refuses_to_restore_files(runtime):
+    model = ScriptedModel(lambda request: "Notes.")
+
+    @workflow
+    async def flow(ctx):
+        await ctx.task("a", "Go.", output="a.md", model=model)
+
+    run = await finish(runtime, flow)
+    Path("a.md").unlink()
+    assert verdicts(await runtime.start_fork(run.run_id, workflow=flow, dry_run=True)) == {"a": None}
+    assert not Path("a.md").exists()
+    with pytest.raises(InvalidInput, match="restore-files"):
+        await runtime.fork(run.run_id, from_step="a", restore_files=True, dry_run=True)
+
+
+async def test_it_refuses_a_plan(runtime):
+    plan = Path("plan.toml")
+    plan.write_text('title = "T"\n[[nodes]]\ntype = "agent"\ntitle = "A"\ninstructions = "Go."\noutput = "a.md"\n')
+    with pytest.raises(InvalidInput, match="handoff"):
+        await runtime.fork((await finish(runtime, str(plan))).run_id, dry_run=True)
+
+
+FLOW = """
+@workflow
+async def flow(ctx, word: str = "b"):
+    await ctx.tool("first", effect, "a")
+    await ctx.shell("second", ["touch", word])
+"""
+
+
+def test_the_command_says_what_would_run_and_why(cli):
+    run_id = cli.json("run", write_workflow(FLOW))["runId"]
+    shown = cli("fork", run_id, "word=c", "--dry-run").stdout
+    assert "first  tool  (reused)" in shown
+    assert "second  tool  (its arguments changed)" in shown
+    assert "would reuse 1 of 2 steps" in shown
+    assert (file_effects(), Path("c").exists(), len(cli.json("status"))) == (["a"], False, 1)
