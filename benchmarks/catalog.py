@@ -110,6 +110,12 @@ ALONE = [
         Row("mb", "Their peak memory", "MB", 300),
     ),
     alone(
+        "streams-tls",
+        "streaming:over_tls",
+        500,
+        Row("cores", "The same over TLS and in chunks, with 500 handshakes", "cores", 1),
+    ),
+    alone(
         "slow-disk",
         "slow_disk:slow_disk",
         1000,

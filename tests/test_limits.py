@@ -184,5 +184,5 @@ async def test_an_endless_answer_or_event_is_stopped(more):
             await stream.send_all(more)
 
     async with raw(babble, settings={"retry": {"maxRetries": 0}}) as (model, _):
-        with pytest.raises(ModelFailed, match=r"16,000,000 characters|67108864"):
+        with pytest.raises(ModelFailed, match=r"16,000,000 characters|64 MiB"):
             await ask(model)

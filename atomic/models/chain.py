@@ -113,5 +113,5 @@ def _give_up(errors: Sequence[Blocked | ModelFailed]) -> NoReturn:
     message = "\n".join(map(str, errors))
     if blocks := [error for error in errors if isinstance(error, Blocked)]:
         first = min(blocks, key=lambda block: block.until or float("inf"))
-        raise Blocked(first.code, message, first.until)  # type: ignore[arg-type]
+        raise Blocked(first.code, message, first.until)
     raise ModelFailed(message)

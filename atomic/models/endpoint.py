@@ -31,6 +31,11 @@ class Response(NamedTuple):
     chunks: AsyncIterable[bytes]
 
 
+def _chunks(response: httpcore2.Response) -> AsyncGenerator[bytes]:
+    """`aiter_stream` would put one more generator in each piece's way."""
+    return cast("AsyncGenerator[bytes]", aiter(cast("AsyncIterable[bytes]", response.stream)))
+
+
 class Endpoint:
     """Each request borrows a whole pool: a shared one scans all its connections whenever a request moves."""
 
@@ -53,10 +58,11 @@ class Endpoint:
     async def post(self, headers: Mapping[str, str], body: bytes) -> AsyncIterator[Response]:
         """It follows no redirect, which could take the key elsewhere."""
         pool = self._idle.pop() if self._idle else self._open()
+        sent = list({**headers, **self._headers}.items())
         try:
             async with (
-                pool.stream("POST", self._url, headers={**headers, **self._headers}, content=body) as response,
-                contextlib.aclosing(aiter(cast("AsyncGenerator[bytes]", response.stream))) as chunks,
+                pool.stream("POST", self._url, headers=sent, content=body) as response,
+                contextlib.aclosing(_chunks(response)) as chunks,
             ):
                 fields = {name.decode().lower(): value.decode("latin-1") for name, value in response.headers}
                 yield Response(self._shown, response.status, fields, chunks)

@@ -1,21 +1,16 @@
 """TLS, proxies, and the life of a connection. Every server here is on loopback, and only a proxy sees `model.test`."""
 
 import contextlib
-import datetime
-import ipaddress
-import ssl
 from pathlib import Path
 
 import httpx2
 import pytest
 import trio
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from atomic.models.protocol import ModelFailed, Request
 from atomic.models.proxies import proxy_for
 from atomic.values.messages import UserMessage
+from benchmarks.certificate import server_context
 from tests.models.support import ask, catalog, chunk, raw, sse, write_models
 
 ONCE = {"retry": {"maxRetries": 0}}
@@ -26,17 +21,8 @@ FINE = sse(headers=f"content-length: {len(_BODY)}\r\n") + _BODY
 @pytest.fixture
 def tls(monkeypatch):
     """A server's context, whose certificate the client trusts."""
-    key, name, day = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=t"), datetime.datetime
-    hosts = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1")), x509.DNSName("model.test")])
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, day(2020, 1, 1), day(2090, 1, 1))
-    pem = serialization.Encoding.PEM
-    Path("own.pem").write_bytes(
-        builder.add_extension(hosts, False).sign(key, hashes.SHA256()).public_bytes(pem)
-        + key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    )
-    monkeypatch.setenv("SSL_CERT_FILE", str(Path("own.pem").resolve()))
-    (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain("own.pem")
-    return context
+    monkeypatch.setenv("SSL_CERT_FILE", "own.pem")
+    return server_context(Path("own.pem"), "model.test")
 
 
 @pytest.fixture
