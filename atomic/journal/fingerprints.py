@@ -37,7 +37,8 @@ _OPAQUE_NAMES = frozenset({"deps", "replace", "write", "getattr", "eval", "exec"
 _TRANSPARENT = (
     " abc asyncio atomic attr attrs base64 bisect builtins collections contextlib copy copyreg csv dataclasses datetime"
     " decimal difflib enum fnmatch fractions functools glob hashlib heapq inspect itertools json logging math msgspec"
-    " operator pathlib pydantic random re statistics string sys textwrap threading time tomllib trio typing uuid "
+    " operator pathlib pydantic random re reprlib statistics string sys textwrap threading time tomllib trio typing"
+    " uuid zoneinfo "
 )
 """Libraries that change a project's files only under one of the names above."""
 _WRITES_MARK, _OPAQUE_MARK = WRITES.encode(), OPAQUE.encode()

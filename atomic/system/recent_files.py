@@ -9,7 +9,7 @@ import os
 import re
 import struct
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from stat import S_ISDIR
 from typing import NamedTuple
@@ -33,26 +33,27 @@ class Change(NamedTuple):
 
 
 def changed_files(
-    folder: Path, roots: Iterable[str], wanted: Callable[[float], bool], skipped: Collection[Path]
+    folder: Path, roots: Iterable[str], wanted: Callable[[float], bool], skipped: Iterable[Path]
 ) -> Iterator[Change]:
     """Those at or under `roots` whose last change was at a `wanted` time. It looks at the shallowest first."""
     by_product = re.compile("|".join(map(fnmatch.translate, _BY_PRODUCTS.split())))
     queue = deque(itertools.islice(roots, MOST_VISITED))
-    room, outputs = MOST_VISITED - len(queue), _own_outputs()
+    room, outputs, left_out = MOST_VISITED - len(queue), _own_outputs(), set(map(str, skipped))
     while queue:
-        file = folder / (path := queue.popleft())
-        if by_product.match(file.name) or file in skipped:
+        path = queue.popleft()
+        file, name = f"{folder}/{path}", path.rpartition("/")[2]  # As text, since a `Path` costs more than its `lstat`.
+        if by_product.match(name) or file in left_out:
             continue
         with contextlib.suppress(OSError):
-            status = file.lstat()
-            entered = S_ISDIR(status.st_mode) and not _NOT_ENTERED.fullmatch(file.name)
+            status = os.lstat(file)
+            entered = S_ISDIR(status.st_mode) and not _NOT_ENTERED.fullmatch(name)
             if wanted(status.st_ctime) and not any(os.path.samestat(status, each) for each in outputs):
                 made_at = getattr(status, "st_birthtime", None) or _birth_on_linux(file)
                 if not entered or wanted(made_at):
                     yield Change(path, made_at, status.st_ctime)
             if entered and room:
                 with os.scandir(file) as entries:
-                    inside = [os.path.join(path, entry.name) for entry in itertools.islice(entries, room)]
+                    inside = [f"{path}/{entry.name}" for entry in itertools.islice(entries, room)]
                 queue += inside
                 room -= len(inside)
 
@@ -91,7 +92,7 @@ def _own_outputs() -> list[os.stat_result]:
     return outputs
 
 
-def _birth_on_linux(file: Path) -> float:
+def _birth_on_linux(file: str) -> float:
     """`os.stat` leaves it out there. The numbers are those of statx(2)."""
     here, no_follow, birth_time, answer = -100, 0x100, 0x800, ctypes.create_string_buffer(256)
     statx = getattr(ctypes.pythonapi, "statx", None)

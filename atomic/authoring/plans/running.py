@@ -138,16 +138,16 @@ class Execution:
         self._requests, self._started = [], set(self._handoffs)
 
     async def _converse(
-        self, tools: NodeTools | ReplannerTools, prompt: str, result: Path, **options: Unpack[StageOptions]
+        self, offered: NodeTools | ReplannerTools, prompt: str, result: Path, **options: Unpack[StageOptions]
     ) -> Json:
         """What the agent hands in. After each turn that ends without, a person is asked."""
-        ctx, name = self._ctx, tools.stage
-        options |= {"cwd": self._folder.cwd, "custom_tools": tools.functions}
-        options["commands"] = tools.commands | {tool.__name__: tool for tool in tools.functions}
+        ctx, name = self._ctx, offered.stage
+        options |= {"cwd": self._folder.cwd, "custom_tools": offered.functions}
+        options["commands"] = offered.commands | {tool.__name__: tool for tool in offered.functions}
         turns = itertools.count(1)
         async with ctx.stage(name, **options) as stage:
             while True:
-                tools.turn = turn = f"plan turn {next(turns)} {name}"
+                offered.turn = turn = f"plan turn {next(turns)} {name}"
                 try:
                     await stage.prompt(prompt)
                 except StepFailed:
@@ -155,13 +155,13 @@ class Execution:
                         self._prepare_retry(name, result)
                     raise
                 finally:
-                    tools.turn = None
+                    offered.turn = None
                 if self._ledger.rehearsing:
                     return {"content": ""}
                 if outcome := await self._ledger.replayable(name, functools.partial(self._ledger.get, turn)):
                     return outcome
-                reply = await ctx.ui.input(prompts.IDLE.format(name=name, ending=tools.ending), name=f"help {name}")
-                prompt = prompts.NUDGE.format(reply=reply, ending=tools.ending)
+                reply = await ctx.ui.input(prompts.IDLE.format(name=name, ending=offered.ending), name=f"help {name}")
+                prompt = prompts.NUDGE.format(reply=reply, ending=offered.ending)
 
     def _prepare_retry(self, stage: str, result: Path) -> None:
         """A resume continues the conversation, and must not hand in what the failed attempt left half done."""

@@ -160,7 +160,8 @@ def _choices(kind: Any) -> dict[str, str]:
     if kind is bool:
         return {"1": "true", "y": "true", "0": "false", "n": "false"}
     words = typing.get_args(kind) if typing.get_origin(kind) is typing.Literal else ()
-    words = tuple(member.value for member in kind) if isinstance(kind, enum.EnumType) else words
+    if isinstance(kind, type) and issubclass(kind, enum.Enum):
+        words = tuple(member.value for member in kind)
     return {word.casefold(): word for word in words if isinstance(word, str)}
 
 
