@@ -60,6 +60,13 @@ def standing(state: RunState, node: Node) -> list[Steered]:
     return [each for each in node.inbox if f"withdrawn {each.id}" not in state.notes]
 
 
+def _skip_downtime(log: RunLog) -> None:
+    """Before an event is added to a crashed run, whose work would otherwise seem to have lasted until that event."""
+    if log.state.status == "running":
+        log.append(RunChanged(log.state.updated_at, "pending", "release"))
+        log.append(RunChanged(time.time(), "running"))
+
+
 async def withdraw(log: RunLog, steps: Steps | None, selector: str, actor: str) -> list[str]:
     """Notes every message of this kind of actor as withdrawn, which changes nothing for one that has been read."""
     from atomic.actors.stage import Recall
@@ -69,6 +76,8 @@ async def withdraw(log: RunLog, steps: Steps | None, selector: str, actor: str) 
     own = [each for each in standing(log.state, node) if (each.sender or "").partition(":")[0] == kind]
     if not own:
         return []
+    if not steps:
+        _skip_downtime(log)
     for each in own:
         log.append(RunNoted(time.time(), f"withdrawn {each.id}", actor))
     if steps and node.index in steps.stages:
@@ -88,6 +97,8 @@ def stages_to_resume(state: RunState) -> list[Node]:
 async def handle_unhosted(log: RunLog, message: Halt | Answer | Steer | Post) -> Outcome:
     """The caller holds the run's lease for just this request."""
     state, now = log.state, time.time()
+    if not isinstance(message, Halt):
+        _skip_downtime(log)
     match message:
         case Answer(prompt, reply, actor):
             log.append(answer := answer_to(state, prompt, reply, actor))

@@ -8,7 +8,7 @@ from atomic.cli.text import render
 from atomic.control.views import run_view
 from atomic.journal.events import RunChanged, RunCreated, StepFinished, StepMarked, StepStarted
 from atomic.journal.state import fold
-from atomic.testing import Reply, ScriptedModel, structured
+from atomic.testing import Reply, ScriptedModel, serve_model, structured
 from tests.support import eventually, finish, write_workflow
 
 BEGUN = [RunCreated(100, "r", "w", "/p", "/p", {}), RunChanged(100, "running", "start"), StepStarted(101, "stage", "s")]
@@ -31,6 +31,28 @@ def test_a_steps_time_leaves_out_the_time_for_which_it_was_stopped(stop):
 def test_the_time_of_a_crashed_runs_step_stands_still():
     state = fold([*BEGUN, StepStarted(104, "tool", "t")])
     assert run_view(state, None, nodes=state.nodes).nodes[0].took == 3
+
+
+SLOW = """
+@workflow
+async def slow(ctx):
+    await ctx.task("work", "Go.")
+"""
+
+
+def test_a_message_to_a_crashed_run_does_not_make_its_downtime_count(cli):
+    with serve_model([Reply("Working", hang=True), "Done."]) as server:
+        server.write_models_json()
+        process = cli.start("run", write_workflow(SLOW), "--key", "k")
+        server.wait_for_requests(1)
+        process.kill()
+        process.wait()
+        before = cli.json("status", "k")
+        cli("steer", "k", "work", "Hurry.")
+        after = cli.json("status", "k")
+        assert (after["status"], after["elapsedMs"]) == ("crashed", before["elapsedMs"])
+        assert after["nodes"][0]["endedAt"] == before["nodes"][0]["endedAt"]
+        assert cli.json("resume", "k")["nodes"][0]["idleMs"] > 0
 
 
 async def test_a_gate_with_no_name_is_shown_by_its_question(runtime):
