@@ -1,7 +1,6 @@
 """Operations that only read. None takes a run, or runs its code."""
 
 import contextlib
-import itertools
 import os
 from typing import Annotated, Any, Literal
 
@@ -11,15 +10,13 @@ import trio
 from atomic.actors.writer import in_thread
 from atomic.control.base import Operations, RunId, StageId
 from atomic.control.host import Hosted, run_folder
-from atomic.control.node_views import Error, Graph, NodeView
-from atomic.control.queues import count_queues
+from atomic.control.node_views import Error, NodeView
+from atomic.control.observation import count_queues
 from atomic.control.table import operation
 from atomic.control.views import RunView
-from atomic.journal.codec import plain
-from atomic.journal.events import RunChanged, decode_events
 from atomic.journal.selectors import find_step
 from atomic.journal.statuses import RunStatus, StepStatus
-from atomic.journal.store import Listing, Store
+from atomic.journal.store import Listing
 from atomic.values.errors import InvalidInput, WorkflowRunNotFoundError, WorkflowRunStorageError
 from atomic.values.records import Json, dump, from_json, load, to_json
 from atomic.values.usage import NO_USAGE
@@ -145,35 +142,9 @@ class Inspection(Operations):
         source: Annotated[bool, "Show a tool node's code, as the workflow's file has it now"] = False,
     ) -> StageDetail:
         """Show one step: what it was asked, and its result or error."""
-        state, owner = await self.host.state_of(run_id)
-        node = find_step(state, stage_id)
-        prompts = [each for each in state.nodes if each.start.kind == "prompt" and each.start.within == node.index]
-        last = prompts[-1] if prompts else node
-        changes, code, view = None, None, Graph(state, owned=bool(owner)).view(node)
-        await count_queues(self.host.store, state, [view], owned=bool(owner))
-        cached = view.kind == "tool" and view.status == "completed"
-        cached = cached and (view.reused or await in_thread(_was_replayed, self.host.store, state.run_id, node.settled))
-        if diff:
-            from atomic.control.files import diff_of
+        from atomic.control.step_details import detail_of
 
-            changes = await diff_of(state, node, self.host.services)
-        if source:
-            from atomic.control.call_sites import source_of
-
-            code = await in_thread(source_of, state, node)
-        routing = await in_thread(_routing, self.host.store, state.run_id, node.index) if view.kind == "stage" else None
-        return StageDetail(
-            run_id=state.run_id,
-            node=view,
-            asked=last.start.asked,
-            result=last.outcome and plain(last.outcome.value),
-            traceback=(last.error and last.error.traceback) or None,
-            settled_by=last.outcome.actor if last.outcome else None,
-            diff=changes,
-            source=code,
-            routing=routing,
-            cached=cached,
-        )
+        return await detail_of(self.host, run_id, stage_id, diff=diff, source=source)
 
     @operation()
     async def transcript(
@@ -257,19 +228,6 @@ class Inspection(Operations):
         if state.status == "waiting":
             return not state.open_waits("timer") and not self.presenter.is_asking(state.run_id)
         return state.status == "paused"
-
-
-def _was_replayed(store: Store, run_id: str, position: int) -> bool:
-    """Whether a process has taken the run up since that event. The end of a pause in one process is no replay."""
-    later = decode_events([row for row in store.read(run_id)[position:] if RunChanged.tag.encode() in row])
-    actions = [None, *(event.action for event in later if isinstance(event, RunChanged))]
-    return any(action == "resume" and before != "pause" for before, action in itertools.pairwise(actions))
-
-
-def _routing(store: Store, run_id: str, stage: int) -> Json:
-    from atomic.agent.conversation import Conversation
-
-    return Conversation(store.read(run_id, stage)).branch.routing
 
 
 def _write_transcript(run_id: str, stage_id: str, entries: list[Json]) -> str:

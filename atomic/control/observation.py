@@ -1,24 +1,25 @@
 """Subscriptions: runs as they change, and stages as they stream."""
 
 import contextlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
 from typing import Annotated, Any, Literal
 
 import attrs
 import trio
 
 from atomic.actors.core import Overrun
+from atomic.actors.run_control import standing
 from atomic.actors.writer import in_thread
 from atomic.control.base import Operations, RunId
 from atomic.control.host import Hosted
-from atomic.control.node_views import Graph
-from atomic.control.queues import count_queues, unread
+from atomic.control.node_views import Graph, NodeView
 from atomic.control.table import OPERATIONS, subscription
 from atomic.control.views import RunView
+from atomic.journal.events import Steered
 from atomic.journal.selectors import find_step
-from atomic.journal.state import RunState
+from atomic.journal.state import Node, RunState
 from atomic.journal.statuses import ENDED
-from atomic.journal.store import Owner
+from atomic.journal.store import Owner, Store
 from atomic.values.errors import AtomicError
 from atomic.values.records import Json, to_json
 
@@ -185,6 +186,23 @@ class Observation(Operations):
         held = await unread(self.host.store, state, state.nodes[stage], owned=owned)
         steering, later = ([each.text for each in held if each.when == when] for when in ("next_turn", "after"))
         return held and {"type": "queue_update", "steering": steering, "followUp": later}
+
+
+async def unread(store: Store, state: RunState, node: Node, *, owned: bool) -> list[Steered]:
+    """The messages that wait for a stage whose agent is closed. An open agent shows its own queue."""
+    at_work = owned and node.status == "running"
+    if at_work or node.status in ENDED or not (messages := standing(state, node)):
+        return []
+    from atomic.agent.conversation import Conversation
+
+    read = Conversation(await in_thread(store.read, state.run_id, node.index)).branch.inputs
+    return [each for each in messages if each.id not in read]
+
+
+async def count_queues(store: Store, state: RunState, views: Iterable[NodeView], *, owned: bool) -> None:
+    for view in views:
+        if (node := state.nodes[view.index]).inbox:
+            view.queued = len(await unread(store, state, node, owned=owned))
 
 
 def _snapshot(history: list[bytes]) -> Json:

@@ -1,0 +1,59 @@
+"""Gathers what is known of one step."""
+
+import itertools
+
+from atomic.actors.writer import in_thread
+from atomic.control.host import Host
+from atomic.control.inspection import StageDetail
+from atomic.control.node_views import Graph
+from atomic.control.observation import count_queues
+from atomic.journal.codec import plain
+from atomic.journal.events import RunChanged, decode_events
+from atomic.journal.selectors import find_step
+from atomic.journal.store import Store
+from atomic.values.records import Json
+
+
+async def detail_of(host: Host, run_id: str, stage_id: str, *, diff: bool, source: bool) -> StageDetail:
+    state, owner = await host.state_of(run_id)
+    node = find_step(state, stage_id)
+    prompts = [each for each in state.nodes if each.start.kind == "prompt" and each.start.within == node.index]
+    last = prompts[-1] if prompts else node
+    changes, code, view = None, None, Graph(state, owned=bool(owner)).view(node)
+    await count_queues(host.store, state, [view], owned=bool(owner))
+    cached = view.kind == "tool" and view.status == "completed"
+    cached = cached and (view.reused or await in_thread(_was_replayed, host.store, state.run_id, node.settled))
+    if diff:
+        from atomic.control.files import diff_of
+
+        changes = await diff_of(state, node, host.services)
+    if source:
+        from atomic.control.call_sites import source_of
+
+        code = await in_thread(source_of, state, node)
+    routing = await in_thread(_routing, host.store, state.run_id, node.index) if view.kind == "stage" else None
+    return StageDetail(
+        run_id=state.run_id,
+        node=view,
+        asked=last.start.asked,
+        result=last.outcome and plain(last.outcome.value),
+        traceback=(last.error and last.error.traceback) or None,
+        settled_by=last.outcome.actor if last.outcome else None,
+        diff=changes,
+        source=code,
+        routing=routing,
+        cached=cached,
+    )
+
+
+def _was_replayed(store: Store, run_id: str, position: int) -> bool:
+    """Whether a process has taken the run up since that event. The end of a pause in one process is no replay."""
+    later = decode_events([row for row in store.read(run_id)[position:] if RunChanged.tag.encode() in row])
+    actions = [None, *(event.action for event in later if isinstance(event, RunChanged))]
+    return any(action == "resume" and before != "pause" for before, action in itertools.pairwise(actions))
+
+
+def _routing(store: Store, run_id: str, stage: int) -> Json:
+    from atomic.agent.conversation import Conversation
+
+    return Conversation(store.read(run_id, stage)).branch.routing
