@@ -7,7 +7,6 @@ import base64
 import contextlib
 import datetime
 import enum
-import marshal
 import math
 import os
 import pathlib
@@ -23,7 +22,7 @@ from atomic.journal.classes import Classes, undeclared
 from atomic.journal.sets import SteadyFrozenSet, SteadySet
 from atomic.values.checking import is_pydantic
 from atomic.values.errors import NotStorable
-from atomic.values.limits import storable
+from atomic.values.limits import LARGEST_VALUE, check_outline, storable, too_large
 from atomic.values.records import Json, dump, load
 
 _SCALARS: dict[type, tuple[str, Callable[[Any], Json], Callable[[Json], object]]] = {
@@ -46,17 +45,23 @@ _MAPPINGS: dict[str, type] = {kind.__name__: kind for kind in (dict, OrderedDict
 _FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str)}
 _AS_IS = frozenset({type(None), bool, int})
 _NESTED = (list, dict)
+_JSON = _AS_IS | {float, str, list, dict}
 _FEW = 16
 """A larger collection is worth trying in C first."""
+_MANY = 256
+"""A longer list or text is worth measuring before it is copied."""
 
 
 def _copy_if_json(value: Any) -> Json:
     """A copy, if JSON holds the value exactly. Otherwise `None`."""
+    if not check_outline(value) <= _JSON:  # No subclass will do, such as an enum that is also a `str`.
+        return None
     try:
-        marshal.dumps(value)  # It refuses every subclass, such as an enum that is also a `str`.
         text = msgspec.json.encode(value)
     except (ValueError, TypeError):
         return None
+    if len(text) > LARGEST_VALUE:
+        raise too_large()
     return copy if b'"$":' not in text and (copy := load(text)) == value else None
 
 
@@ -72,6 +77,8 @@ class Codec(Classes):
     _asked_only = False
     """Whether to leave out what differs on replay, or is no part of a record's declared fields."""
     _never: object = None
+    _text = 0
+    """The length so far of the long texts in the value being encoded."""
 
     def encode(self, value: Any) -> Json:
         """Raises `NotStorable`, naming the type."""
@@ -85,7 +92,8 @@ class Codec(Classes):
                 and len(value) > _FEW
                 and (copy := _copy_if_json(value)) is not None
             ):
-                return storable(copy)
+                return copy
+            self._text = 0
             return storable(self._encode(value))
         except RecursionError:
             raise NotStorable("A value that contains itself, or is nested too deeply, cannot be stored.") from None
@@ -95,11 +103,19 @@ class Codec(Classes):
         if kind in _AS_IS or (kind is float and math.isfinite(value)):
             return value
         if kind is str:
-            return value if _is_unicode(value) else {"$": "text", "v": value.encode("unicode_escape").decode()}
+            if len(value) > _MANY:
+                self._text += len(value)
+                if self._text > LARGEST_VALUE:
+                    raise too_large()
+            if value.isascii() or _is_unicode(value):
+                return value
+            return {"$": "text", "v": value.encode("unicode_escape").decode()}
         if kind is list:
+            if len(value) > _MANY:
+                check_outline(value)
             return [item if type(item) in _AS_IS else self._encode(item) for item in value]
         if kind is dict and "$" not in value and all(type(key) is str and _is_unicode(key) for key in value):
-            return {key: self._encode(item) for key, item in value.items()}
+            return {key: item if type(item) in _AS_IS else self._encode(item) for key, item in value.items()}
         if shape := self.shape_of(kind, self._asked_only):
             return self._record(value, *shape)
         if kind in (SteadySet, SteadyFrozenSet):

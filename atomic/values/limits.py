@@ -13,8 +13,13 @@ DEEPEST_VALUE = 200
 """Well inside Python's recursion limit, so that what one caller could store, any other can read."""
 LONGEST_NAME = 4096
 MOST_BRANCHES = 1_000_000
+_SIZED = frozenset({str, list, dict})
 
 T = TypeVar("T")
+
+
+def too_large() -> NotStorable:
+    return NotStorable(f"A value may have {LARGEST_VALUE >> 20} MiB as JSON, and this has more. Pass a file's path.")
 
 
 def storable(data: Json) -> Json:
@@ -24,20 +29,31 @@ def storable(data: Json) -> Json:
     except ValueError as error:  # An integer of more digits than Python will write.
         raise NotStorable(f"The value cannot be stored: {error}") from None
     if size > LARGEST_VALUE:
-        raise NotStorable(
-            f"A value may have {LARGEST_VALUE >> 20} MiB as JSON, and this has {size >> 20}. Pass a file's path."
-        )
-    if size > 2 * DEEPEST_VALUE and _is_too_deep(data):
-        raise NotStorable(f"A value may be nested {DEEPEST_VALUE} deep, and this is deeper.")
+        raise too_large()
+    if size > 2 * DEEPEST_VALUE:
+        check_outline(data)
     return data
 
 
-def _is_too_deep(data: Json) -> bool:
-    """`get_referents` finds the items of a whole level's lists and dicts in C."""
-    level, depth = [data], 0
-    while (level := gc.get_referents(*level)) and depth < DEEPEST_VALUE:
-        depth += 1
-    return bool(level)
+def check_outline(value: object) -> set[type]:
+    """Refuses, without a copy, a value whose lists, dicts and texts alone are too large or too deep.
+
+    Returns the types that it met.
+    """
+    level, size = [value], 0
+    met: set[type] = set()
+    for _ in range(DEEPEST_VALUE + 1):
+        met |= (kinds := set(map(type, level)))
+        if kinds.isdisjoint(_SIZED):
+            return met
+        if not kinds <= _SIZED:
+            level = [item for item in level if type(item) in _SIZED]
+        if (size := size + sum(map(len, level))) > LARGEST_VALUE:
+            raise too_large()
+        # In C, it finds the items of a whole level, and every key that is not exactly a `str`.
+        if not (level := gc.get_referents(*level)):
+            return met
+    raise NotStorable(f"A value may be nested {DEEPEST_VALUE} deep, and this is deeper, or contains itself.")
 
 
 def name_too_long(name: str) -> InvalidInput:
