@@ -1,5 +1,3 @@
-import datetime
-import ipaddress
 import json
 import re
 import ssl
@@ -8,9 +6,6 @@ from pathlib import Path
 import pytest
 import trio
 import trio.testing
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from trio_websocket import ConnectionClosed, ConnectionRejected, open_websocket_url
 
 import atomic
@@ -19,6 +14,7 @@ from atomic.control.table import OPERATIONS
 from atomic.serve import frames, visitor, wire
 from atomic.serve.access import Forbidden, allows, stored_token, token_file, token_for
 from atomic.serve.endpoint import open_endpoint
+from benchmarks.certificate import server_context
 from tests.support import eventually, write_workflow
 
 FLOW = """
@@ -186,14 +182,7 @@ async def test_any_address_but_loopback_needs_tls(runtime):
 
 
 async def test_serve_with_a_certificate_serves_a_client_that_trusts_it(cli):
-    key, name, now = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=t"), datetime.datetime
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now(2020, 1, 1), now(2090, 1, 1))
-    loopback = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    pem = serialization.Encoding.PEM
-    Path("own.pem").write_bytes(
-        builder.add_extension(loopback, False).sign(key, hashes.SHA256()).public_bytes(pem)
-        + key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    )
+    server_context(Path("own.pem"))
     (client := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)).load_verify_locations("own.pem")
     process = cli.start("serve", "--port", "0", "--json", "--cert", "own.pem", "--key", "own.pem")
     url, token = json.loads(process.stdout.readline()).values()
