@@ -12,12 +12,14 @@ import trio
 from atomic.actors.core import Actor, Watched
 from atomic.journal.events import Event, RunChanged, RunCreated, decode_events, encode_event
 from atomic.journal.state import RunState, fold
-from atomic.journal.store import EVENTS, INSTANT, Busy, Lease, Refusal, Store, Write
+from atomic.journal.store import EVENTS, Busy, Lease, Refusal, Store, Write
 from atomic.values.errors import WorkflowRunControlError, WorkflowRunOwnershipError, WorkflowRunStorageError
 from atomic.values.records import load
 
 T = TypeVar("T")
 
+INSTANT = 0.002
+"""While commits are faster than this they run on the event loop: a trip to a thread would cost more than they do."""
 LINGER = 0.005
 """How long a commit waits for a run that is about to add more."""
 LARGE = 1 << 18
@@ -32,8 +34,9 @@ async def in_thread(work: Callable[..., T], *args: object) -> T:
     return await trio.to_thread.run_sync(work, *args, limiter=trio.CapacityLimiter(1))
 
 
-def read_state(store: Store, run_id: str) -> RunState:
-    rows = store.read(run_id)
+def read_state(store: Store, run_id: str, rows: list[bytes] | None = None) -> RunState:
+    """`rows` are its events, if the caller has read them."""
+    rows = rows or store.read(run_id)
     try:
         state = fold(decode_events(rows))
         for result in (node.outcome for node in state.nodes if node.outcome):
@@ -55,7 +58,9 @@ class JournalWriter(Actor[Never]):
     def __init__(self, store: Store) -> None:
         self.store = store
         self._due: Watched[list[RunLog]] = Watched([])
-        self._instant = False
+        self._instant = self._writing = False
+        self._alone: Lease | None = None
+        """The only run in the last commit."""
 
     async def receive(self, message: Never) -> None: ...
 
@@ -65,13 +70,27 @@ class JournalWriter(Actor[Never]):
 
     async def run(self) -> None:
         while True:
-            logs = await self._due.until(bool)
-            deadline = time.monotonic() + LINGER
+            logs = await self._due.until(lambda due: due and not self._writing)
+            self._writing, deadline = True, time.monotonic() + LINGER
             while any(log.expects_more() for log in logs) and time.monotonic() < deadline:
                 await trio.lowlevel.checkpoint()
-            self._due.value = []
-            batches = [(log, log.take()) for log in logs]
+            await self.commit()
+
+    def waits_only_for(self, log: "RunLog") -> bool:
+        """Whether nothing could share the log's next commit, so that its own task may as well make it."""
+        alone = self._alone is log.lease and self._instant and not self._writing and self._due.value == [log]
+        return alone and not log.expects_more()
+
+    async def commit(self) -> None:
+        logs, self._due.value, self._writing = self._due.value, [], True
+        self._alone = logs[0].lease if len(logs) == 1 else None
+        batches = [(log, log.take()) for log in logs]
+        try:
             await self._commit([(log, batch) for log, batch in batches if not log.failure])
+        finally:
+            self._writing = False
+            if self._due.value:
+                self._due.touch()
 
     async def _commit(self, batches: list[tuple["RunLog", "Batch"]]) -> None:
         refused: dict[str, Refusal] = {}
@@ -90,19 +109,30 @@ class JournalWriter(Actor[Never]):
 
     async def _write(self, batches: list["Batch"]) -> dict[str, Refusal]:
         writes, sync = [batch.write for batch in batches], any(batch.sync for batch in batches)
-        finish = None
-        if self._instant and sum(batch.size for batch in batches) < LARGE:
-            try:
-                return self._timed(lambda: self.store.write(writes, sync=sync, wait=False), writes, sync)
-            except Busy as busy:
-                finish = busy.finish
-        with trio.CancelScope(shield=True):
-            write = finish or (lambda: self.store.write(writes, sync=sync, wait=True))
-            return await in_thread(self._timed, write, writes, sync)
 
-    def _timed(self, write: Callable[[], dict[str, Refusal]], writes: list[Write], sync: bool) -> dict[str, Refusal]:
+        def begin(wait: bool) -> dict[str, Refusal]:
+            return self.store.write(writes, sync=sync, wait=wait)
+
+        write: Callable[[bool], dict[str, Refusal]] = begin
+        inline = self._instant and sum(batch.size for batch in batches) < LARGE
+        while inline:
+            try:
+                return self._timed(write, False, writes, sync)
+            except Busy as busy:
+                write, socket = busy.resume or write, busy.socket
+            if socket is None:
+                break
+            with trio.CancelScope(shield=True):
+                await trio.lowlevel.wait_readable(socket)
+        with trio.CancelScope(shield=True):  # A write that has begun holds the store until it is resumed.
+            refused = await in_thread(self._timed, write, True, writes, sync)
+        return refused
+
+    def _timed(
+        self, write: Callable[[bool], dict[str, Refusal]], wait: bool, writes: list[Write], sync: bool
+    ) -> dict[str, Refusal]:
         began = time.monotonic()
-        refused = write()
+        refused = write(wait)
         quick = time.monotonic() - began < INSTANT + 1e-5 * sum(len(write.rows) for write in writes)
         self._instant = quick and (sync or self._instant)  # Only a sync shows that the disk is fast.
         return refused
@@ -172,7 +202,9 @@ class RunLog:
 
     async def flushed(self) -> None:
         """Waits until everything queued is committed. Raises the failure if it never will be."""
-        if self._latest and not self.failure:
+        if self._open and not self._open.sync and self._writer.waits_only_for(self):
+            await self._writer.commit()
+        elif self._latest and not self.failure:
             await self._latest.done.wait()
         if self.failure:
             raise self.failure

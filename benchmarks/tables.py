@@ -52,7 +52,7 @@ def _alone(measured: Measured) -> Cells:
 def _shapes(measured: Measured) -> Cells:
     yield ["Workload", "What", "Sizes", "Small", "Usual", "Ten times", "Growth", "Target"]
     for workload, samples in measured:
-        sizes = [*samples, "", ""][:3]
+        sizes = [*samples, "", "", ""][:3]
         for row in workload.rows:
             values = [median(samples, size, row.key) for size in sizes]
             judged = ["", ""]

@@ -59,7 +59,7 @@ class Workflow(Generic[R_co]):
         except Exception as error:
             raise InvalidDefinition(f"Workflow {self.name!r} has an annotation that fails: {error}") from None
 
-    @property
+    @functools.cached_property
     def namespace(self) -> dict[str, Any]:
         """The globals of its function."""
         return inspect.unwrap(self.function).__globals__  # type: ignore[no-any-return]
@@ -69,7 +69,7 @@ class Workflow(Generic[R_co]):
         """The globals of the module in which it can be found again."""
         return self.module or self.namespace
 
-    @property
+    @functools.cached_property
     def source(self) -> Path | None:
         file = self.home.get("__file__")
         return Path(file).absolute() if file else None

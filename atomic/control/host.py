@@ -152,10 +152,13 @@ class Host:
         return run_id in self.runs.value or run_id in self._claimed.value
 
     @contextlib.asynccontextmanager
-    async def claiming(self, run_id: str, taken: Lease | None = None) -> AsyncIterator[RunLog | Hosted]:
+    async def claiming(
+        self, run_id: str, taken: Lease | None = None, state: RunState | None = None
+    ) -> AsyncIterator[RunLog | Hosted]:
         """The run's actor if it is here, or else its lease, which lasts past the block only if the run is hosted.
 
-        Raises `Elsewhere` if another process has it. `taken` is a lease that the caller has from the queue.
+        Raises `Elsewhere` if another process has it. `taken` is a lease that the caller has from the queue,
+        and `state` what it has read since.
         """
         await self._claimed.until(lambda claimed: run_id not in claimed)
         if hosted := self.runs.value.get(run_id):
@@ -168,7 +171,7 @@ class Host:
             if isinstance(lease, Owner):
                 raise Elsewhere(run_id, lease)
             try:
-                log = RunLog(self.writer, lease, await in_thread(read_state, self.store, run_id))
+                log = RunLog(self.writer, lease, state or await in_thread(read_state, self.store, run_id))
             except AtomicError:
                 if not await self._abandon(lease):
                     self.supervisor.start(functools.partial(self._abandon_later, lease))

@@ -10,7 +10,7 @@ import trio
 
 from atomic.actors.core import ActorGone, Watched
 from atomic.actors.requests import Halt, Resume
-from atomic.actors.writer import RunLog, in_thread
+from atomic.actors.writer import RunLog, in_thread, read_state
 from atomic.control.endpoint import on_news
 from atomic.control.host import Hosted, due_time
 from atomic.journal.events import Event, Failure, RunChanged, RunNoted
@@ -43,14 +43,14 @@ class Worker:
         """The runs, and the kinds of run, that it leaves in the queue, and until when."""
         self._suspect: str | None = None
         self._look = Watched(True)
-        self._stopping = False
+        self._full = self._stopping = False
         self._stopped = trio.Event()
 
     def _wake(self) -> None:
         self._look.set(True)
 
     def _committed(self, state: RunState, events: list[Event]) -> None:
-        if state.status != "running":
+        if self._full and state.status != "running":
             self._wake()
 
     def busy(self) -> int:
@@ -102,24 +102,36 @@ class Worker:
                     nursery.start_soon(_let_go, hosted, Halt("unload"))
 
     async def _take(self) -> None:
-        host, now = self._host, time.monotonic()
+        now = time.monotonic()
         for name in [name for name, until in self._skips.items() if until < now]:
             del self._skips[name]
-        if (room := self.concurrency - self.busy()) > 0 and not self._stopping:
-            taken = await in_thread(host.store.take, host.owner, host.project, room, list(self._skips)[-MOST_SKIPS:])
+        room, self._full = self.concurrency - self.busy(), True
+        if room > 0 and not self._stopping:
+            taken = await in_thread(self._take_and_read, room, list(self._skips)[-MOST_SKIPS:])
+            self._full = len(taken) == room
             async with trio.open_nursery() as nursery:
-                for lease, needs in taken:
-                    nursery.start_soon(self._adopt, lease, needs)
+                for each in taken:
+                    nursery.start_soon(self._adopt, *each)
             if len(self._skips) > MOST_SKIPS:  # It would take the same ones again at once.
                 await trio.sleep(TICK)
-            elif len(taken) == room:
+            elif self._full:
                 self._wake()
 
-    async def _adopt(self, lease: Lease, needs: str) -> None:
+    def _take_and_read(self, room: int, skip: list[str]) -> list[tuple[Lease, str, RunState | None]]:
+        """Saves each run a trip to a thread. One that cannot be read is read again by `claiming`, which says why."""
+        host, taken = self._host, []
+        for lease, needs, events in host.store.take(host.owner, host.project, room, skip):
+            state = None
+            with contextlib.suppress(AtomicError):
+                state = read_state(host.store, lease.run_id, events)
+            taken.append((lease, needs, state))
+        return taken
+
+    async def _adopt(self, lease: Lease, needs: str, state: RunState | None) -> None:
         run_id, host = lease.run_id, self._host
         while True:
             try:
-                async with host.claiming(run_id, lease) as held:
+                async with host.claiming(run_id, lease, state) as held:
                     if not isinstance(held, Hosted):
                         return await self._continue(held, needs)
             except Exception as error:

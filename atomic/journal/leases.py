@@ -80,14 +80,17 @@ class Leases(abc.ABC):
             if time.monotonic() - renewed >= self._lease_seconds / 4 and not self._closing.is_set():
                 renewed = time.monotonic()
                 with contextlib.suppress(WorkflowRunStorageError):
-                    self._transact(self._renew, sync=False)
+                    self._renew()
             for topic in topics:
                 for listener in self._listeners.copy():
                     listener(topic)
 
     def _renew(self) -> None:
-        for owner in self._owners.copy():
-            self._execute(*self._renewal(owner))
+        def work() -> None:
+            for owner in self._owners.copy():
+                self._execute(*self._renewal(owner))
+
+        self._transact(work, sync=False)
 
     def _census(self, select: Callable[..., list[Any]], test: str, *values: object) -> dict[Owner, bool]:
         """The owners that pass the test, and whether each is alive."""

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from atomic.journal.events import RunCreated
 from atomic.journal.leases import Leases, Statement
 from atomic.journal.statuses import RunStatus
-from atomic.journal.store import CHAT, EVENTS, Lease, Listing, Owner, Refusal, Write
+from atomic.journal.store import CHAT, EVENTS, Lease, Listing, Owner, Refusal, Taken, Write
 
 LETTER_LIFE = 3600
 """Seconds after which a letter is taken to have lost its sender."""
@@ -157,22 +157,27 @@ class SqlStore(Leases):
 
     # The queue.
 
-    def take(self, owner: Owner, project: str, limit: int, skip: Collection[str]) -> list[tuple[Lease, str]]:
+    def take(self, owner: Owner, project: str, limit: int, skip: Collection[str]) -> list[Taken]:
         unskipped = f"and needs not in ({_marks(skip)}) and run_id not in ({_marks(skip)})" * bool(skip)
         query = (
             f"select run_id, owner, needs from runs where project = ? and due <= {self.CLOCK} {unskipped}"
             " and (owner is null or owner not in (select id from owners)) order by due, id limit ?"
         )
 
-        def work() -> list[tuple[Lease, str]]:
+        def work() -> list[Taken]:
             self._forget_the_dead()
             needs = {
                 run_id: needs
                 for run_id, holder, needs in self._select(query + self.SKIP_LOCKED, *values, limit)
                 if not self._holder(self._select, holder)  # One that arrived while the query ran.
             }
-            leases = {lease.run_id: lease for lease in self._grant(owner, list(needs))} if needs else {}
-            return [(leases[run_id], needs[run_id]) for run_id in needs]
+            if not needs:
+                return []
+            taken = {each.run_id: Taken(each, needs[each.run_id], []) for each in self._grant(owner, list(needs))}
+            events = f"select run_id, body from runs join events on run = runs.id where run_id in ({_marks(needs)})"
+            for run_id, body in self._select(events + " and stream = ? order by events.id", *needs, EVENTS):
+                taken[run_id].events.append(body)
+            return [taken[run_id] for run_id in needs]
 
         values = (project, *skip, *skip)
         idle = not self._query(query, *values, 1) and all(self._census(self._query, "true").values())

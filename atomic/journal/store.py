@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import attrs
 
@@ -16,8 +16,6 @@ EVENTS = -1
 """The stream of a run's events. Each conversation is a stream of its own, numbered as its stage is."""
 CHAT = "chat:"
 """A chat is stored as a run whose project begins with this."""
-INSTANT = 0.002
-"""While commits are faster than this they run on the event loop: a trip to a thread would cost more than they do."""
 
 
 @attrs.frozen
@@ -78,11 +76,21 @@ class Listing:
     """Grows with each run."""
 
 
-class Busy(Exception):
-    """A write that must not wait would have had to. If it has begun, the caller must call `finish`, which blocks."""
+class Taken(NamedTuple):
+    lease: Lease
+    needs: str
+    """The same for runs of one definition and folder."""
+    events: list[bytes]
 
-    def __init__(self, finish: Callable[[], dict[str, Refusal]] | None = None) -> None:
-        self.finish = finish
+
+class Busy(Exception):
+    """A write that must not wait would have had to."""
+
+    def __init__(self, resume: Callable[[bool], dict[str, Refusal]] | None = None, socket: int | None = None) -> None:
+        self.resume = resume
+        """If the write has begun, the caller must go on with this. It takes `wait`, and may raise `Busy` again."""
+        self.socket = socket
+        """Once this is readable, it may not have to wait."""
 
 
 class Store(Protocol):
@@ -146,11 +154,8 @@ class Store(Protocol):
 
     def has_worker(self, project: str) -> bool: ...
 
-    def take(self, owner: Owner, project: str, limit: int, skip: Collection[str]) -> list[tuple[Lease, str]]:
-        """Claims runs whose owner has died, and then those that are due, longest first.
-
-        Each comes with a text that is the same for runs of one definition and folder. `skip` has such texts and ids.
-        """
+    def take(self, owner: Owner, project: str, limit: int, skip: Collection[str]) -> list[Taken]:
+        """Claims runs whose owner has died, and then those that are due, longest first. `skip` has ids and `needs`."""
 
     def watch(self, listener: Callable[[str], None]) -> Callable[[], None]:
         """While the store has an owner, a thread calls the listener, until the function returned is called.

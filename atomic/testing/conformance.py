@@ -49,7 +49,7 @@ def create(store: Store, owner: Owner | None = None, **more: Any) -> Lease:
 
 
 def taken(store: Store, limit: int = 100, skip: tuple[str, ...] = ()) -> list[str]:
-    return [lease.run_id for lease, _ in store.take(new_owner(), "/p", limit, skip)]
+    return [each.lease.run_id for each in store.take(new_owner(), "/p", limit, skip)]
 
 
 class StoreConformance:
@@ -80,7 +80,7 @@ class StoreConformance:
         try:
             refused = store.write([write], sync=False, wait=False)
         except Busy as busy:
-            refused = busy.finish() if busy.finish else commit(store, write)
+            refused = busy.resume(True) if busy.resume else commit(store, write)
         assert (refused, store.count(lease.run_id)) == ({}, 2)
 
     @pytest.mark.parametrize("key", ["k", "it's 100% \0 ?", os.urandom(4000).hex()], ids=["short", "odd", "long"])
@@ -150,7 +150,8 @@ class StoreConformance:
 
     def test_a_worker_can_skip_a_run_or_a_kind_of_run(self, store: Store) -> None:
         unknown, _, one, two = (create(store, name=name, release=b"").run_id for name in "aabb")
-        [(lease, needs)] = store.take(new_owner(), "/p", 1, ())
+        [(lease, needs, events)] = store.take(new_owner(), "/p", 1, ())
+        assert events == [b"0"]
         commit(store, Write(lease, release=b""))
         assert (lease.run_id, taken(store, skip=(needs, one))) == (unknown, [two])
 

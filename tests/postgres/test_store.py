@@ -10,8 +10,8 @@ import psycopg
 import pytest
 
 import atomic
-from atomic.journal import postgres as module
-from atomic.journal.postgres import PostgresStore
+from atomic.journal.postgres import PostgresStore, commits
+from atomic.journal.postgres import line as module
 from atomic.journal.store import EVENTS, Busy, Lease, Write
 from atomic.testing import ScriptedModel, call
 from atomic.testing.conformance import StoreConformance, commit, create, new_owner, taken
@@ -34,7 +34,7 @@ def store(journal):
 class Flaky:
     """Stands between a store and the server, and drops the connection at the next commit, before or after it."""
 
-    MARKS = {"request": b"commit\0|atomic 0\0", "reply": b"COMMIT\0|SELECT 1\0Z\0{3}\5I"}  # noqa: RUF012
+    MARKS = {"request": b"commit\0|atomic 0\0", "reply": b"COMMIT\0|(?s:column.*SELECT 1\0Z\0{3}\5I)"}  # noqa: RUF012
 
     def __init__(self, port):
         self._port, self.drop = port, None
@@ -92,13 +92,53 @@ def test_a_crash_of_the_server_takes_back_no_commit_of_a_live_owner(postgres, st
     assert store.read(lease.run_id) == rows
 
 
+@pytest.mark.parametrize("trouble", [None, "takeover", "request"])
+def test_a_start_that_is_sent_ahead_lands_before_the_result_or_not_at_all(postgres, journal, monkeypatch, trouble):
+    monkeypatch.setattr(commits, "AN_INSTANT", 600)
+    with (
+        contextlib.closing(Flaky(postgres.port)) as line,
+        contextlib.closing(PostgresStore(postgres.url_at(line.port), 600)) as store,
+    ):
+        lease = create(store)
+        commit(store, Write(lease, [(EVENTS, b"1")]))
+        if trouble == "takeover":
+            postgres.sql("update atomic.runs set fence = fence + 1")
+        line.drop = trouble
+        assert store.write([Write(lease, [(EVENTS, b"2")])], sync=False, wait=False) == {}
+        refused = commit(store, Write(lease, [(EVENTS, b"3")]))
+        kept = b"01" if trouble == "takeover" else b"0123"
+        assert (bool(refused), b"".join(store.read(lease.run_id))) == (trouble == "takeover", kept)
+
+
+def test_a_start_waits_for_its_answer_unless_the_lease_was_just_seen_to_hold(postgres, store, monkeypatch):
+    lease = create(store)
+    commit(store, Write(lease, [(EVENTS, b"1")]))
+    monkeypatch.setattr(commits, "AN_INSTANT", 0)
+    postgres.sql("update atomic.runs set fence = fence + 1")
+    with pytest.raises(Busy) as busy:
+        store.write([Write(lease, [(EVENTS, b"2")])], sync=False, wait=False)
+    assert busy.value.resume(True) == {lease.run_id: "displaced"}
+
+
 def test_a_write_on_the_event_loop_does_not_wait_for_a_lock(store, journal):
     lease = create(store)
     with psycopg.connect(journal) as other:
         other.execute("select from atomic.runs for update")
         with pytest.raises(Busy) as busy:
             store.write([Write(lease, [(EVENTS, b"1")])], sync=True, wait=False)
-    assert (busy.value.finish(), store.read(lease.run_id)) == ({}, [b"0", b"1"])
+    assert (busy.value.resume(True), store.read(lease.run_id)) == ({}, [b"0", b"1"])
+
+
+def test_a_lease_is_renewed_while_a_write_waits_for_a_blocked_event_loop(postgres, journal):
+    with contextlib.closing(PostgresStore(journal, 0.4)) as store:
+        lease = create(store)
+        with psycopg.connect(journal) as other:
+            other.execute("select from atomic.runs for update")
+            with pytest.raises(Busy) as busy:
+                store.write([Write(lease, [(EVENTS, b"1")])], sync=True, wait=False)
+        [(before,)] = postgres.sql("select expires from atomic.owners")
+        until(lambda: postgres.sql(f"select 1 from atomic.owners where expires > {before} + 0.01"))
+        assert busy.value.resume(True) == {}
 
 
 def test_a_claim_that_failed_and_yet_committed_does_not_keep_its_run(postgres, store, monkeypatch):

@@ -1,14 +1,14 @@
-"""The journal in PostgreSQL, which many hosts can share. It outlasts a lost connection and a restart."""
+"""What is particular to PostgreSQL in a store: its address, its tables, and its news."""
 
 import contextlib
 import functools
-import itertools
+import inspect
 import os
 import re
 import selectors
 import socket
-import time
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,17 +16,15 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from atomic.journal import schema
-from atomic.journal.line import Line
+from atomic.journal.postgres.commits import Commits, Refusals
+from atomic.journal.postgres.line import CLOCK, Line
 from atomic.journal.presence import is_stale
 from atomic.journal.sql import SqlStore
-from atomic.journal.store import INSTANT, Busy, Lease, Owner, Refusal, Write
-from atomic.values.errors import InvalidConfig, WorkflowRunStorageError
+from atomic.journal.store import Busy, Lease, Owner, Write
+from atomic.values.errors import InvalidConfig
 from atomic.values.secrets import remember_key
 
 T = TypeVar("T")
-
-PATIENCE = 120.0
-"""Seconds to wait for a server that has gone away."""
 
 _TYPES = {int: "bigint", str: 'text collate "C"', float: "double precision", bytes: "bytea"}
 _INDEXES = schema.INDEXES | {  # A B-tree refuses a value of more than 2 KB.
@@ -42,15 +40,6 @@ _DEFAULTS = {
     "keepalives_count": 3,
     "tcp_user_timeout": 15_000,
 }
-_PASSING = ("08", "40", "57P", "25P03", "53300")
-"""Error classes that a retry can cure: connection, deadlock, shutdown, a transaction left idle, too many clients."""
-
-_RECEIPT = (
-    "insert into receipts values (?, ?, date_part('epoch', statement_timestamp())) on conflict (id)"
-    " do update set number = excluded.number, at = excluded.at where receipts.number < excluded.number"
-)
-"""Each commit raises the number on its store's receipt, so that it matches no row if it is tried a second time."""
-_NO_SYNC = "select set_config('synchronous_commit', 'off', true)"
 
 
 def _parse(url: str) -> dict[str, Any]:
@@ -65,8 +54,16 @@ def _parse(url: str) -> dict[str, Any]:
     )
 
 
+def _go_on(write: Generator[int | None, Any, Refusals], wait: bool | None) -> Refusals:
+    try:
+        socket = write.send(wait)
+    except StopIteration as done:
+        return done.value  # type: ignore[no-any-return]
+    raise Busy(functools.partial(_go_on, write), socket)
+
+
 class PostgresStore(SqlStore):
-    CLOCK = "date_part('epoch', statement_timestamp())"
+    CLOCK = CLOCK
     LOCK = " for update"
     SKIP_LOCKED = " for update skip locked"
     NOTIFY = "select pg_notify('atomic', ?)"
@@ -89,15 +86,11 @@ class PostgresStore(SqlStore):
             # A process that freezes inside a transaction must not keep its rows locked.
             f"set idle_in_transaction_session_timeout = {max(500, int(lease_seconds * 250))};"
         )
-        self._writer, self._reader = Line(_DEFAULTS | given, setup), Line(_DEFAULTS | given, setup)
-        self._listener = Line(_DEFAULTS | given, "listen atomic")
-        self._execute = self._writer.execute
-        self._session, self._numbers = os.urandom(8).hex(), itertools.count(1)
-        self._unsynced: list[tuple[int, Callable[[], object]]] = []
-        """Commits that a crash of the server would lose. After a lost connection they are made again, in order."""
-        self._unconfirmed: list[Lease] = []
-        """Those of transactions that failed. One may have committed all the same, and then nobody would end it."""
-        self._patiently("open", self._writer, self._prepare, patience=0)
+        line = functools.partial(Line, _DEFAULTS | given, self.location, self._closing)
+        self._writer, self._reader, self._listener = line(setup), line(setup), line("listen atomic")
+        self._execute, self._commits = self._writer.execute, Commits(self._writer)
+        self._begun: weakref.WeakSet[Generator[Any, Any, Refusals]] = weakref.WeakSet()
+        self._writer.patiently("open", self._prepare, patience=0)
         self.files = self._ways_in(given)
         self._alarm, self._bell = socket.socketpair()
         """Closing the bell ends the wait for news."""
@@ -131,92 +124,28 @@ class PostgresStore(SqlStore):
         sockets = [Path(server.host, f".s.PGSQL.{server.port}")] if server.host.startswith("/") else []
         return [path for path in (passwords, *sockets) if path.exists()]
 
-    def _patiently(self, verb: str, line: Line, attempt: Callable[[], T], patience: float | None = None) -> T:
-        """The caller has the line's lock."""
-        deadline, pause = time.monotonic() + (PATIENCE if patience is None else patience), 0.01
-        while True:
-            try:
-                return attempt()
-            except psycopg.Error as error:
-                line.close()
-                state = error.sqlstate
-                passing = state.startswith(_PASSING) if state else isinstance(error, psycopg.OperationalError)
-                if not passing or time.monotonic() >= deadline or self._closing.wait(pause := min(pause * 2, 0.5)):
-                    cause = str(error).partition("\n")[0].rstrip(".")
-                    raise WorkflowRunStorageError(f"Cannot {verb} the journal {self.location}: {cause}.") from None
-            except BaseException:
-                line.close()  # Which ends its transaction.
-                raise
-
     def _query(self, query: str, *values: object) -> list[Any]:
         with self._reader.lock:
-            return self._patiently("read", self._reader, lambda: self._reader.execute(query, values).fetchall())
+            return self._reader.patiently("read", lambda: self._reader.execute(query, values).fetchall())
 
     def _transact(self, work: Callable[[], T], *, sync: bool = True, wait: bool = True) -> T:
         """Always synced: if a restart took back a claim, two owners could get the same fence."""
-        with self._writer.lock:
-            return self._commit(next(self._numbers), work)[-1]
+        return self._commits.transact(work)
 
-    def _commit(self, number: int, work: Callable[[], T]) -> list[T]:
-        """The work's results, of which the last was committed. There are none if the server had the commit already."""
-        results: list[T] = []
-
-        def current() -> None:
-            for lease in self._unconfirmed:
-                disown = "update runs set owner = null where run_id = ? and fence = ? and owner = ?"
-                self._change(disown, lease.run_id, lease.fence, lease.owner.id)
-            results.append(work())
-
-        def attempt() -> None:
-            missed = self._unsynced if self._writer.connection is None else []
-            for receipt, each in [*missed, (number, current)]:
-                self._execute("begin", ())
-                if self._change(_RECEIPT, self._session, receipt):
-                    each()
-                self._execute("commit", ())
-
-        self._patiently("write to", self._writer, attempt)
-        self._unsynced, self._unconfirmed = [], []
-        return results
-
-    def write(self, writes: Sequence[Write], *, sync: bool, wait: bool) -> dict[str, Refusal]:
-        """One round trip, however many runs are in it. If anything is amiss, it is done again, one step at a time."""
-        line, work = self._writer, functools.partial(self._apply, writes)
-        if not line.lock.acquire(blocking=wait):
-            raise Busy
-        number, hopeful = next(self._numbers), not self._unconfirmed
-
-        def finish() -> dict[str, Refusal]:
-            try:
-                if not (hopeful and line.outcome()):
-                    return next(reversed(self._commit(number, work)), {})
-                if sync:
-                    self._unsynced.clear()
-                else:
-                    self._unsynced.append((number, work))
-                return {}
-            except WorkflowRunStorageError:
-                self._unconfirmed += [write.lease for write in writes if write.create]
-                raise
-            finally:
-                line.lock.release()
-
-        try:
-            if hopeful:
-                opening = [(_RECEIPT, (self._session, number)), *[(_NO_SYNC, ())] * (not sync), *self._preamble(writes)]
-                line.send([*opening, *(statement for write in writes for _, statement in self._plan(write))])
-            ready = wait or (hopeful and line.outcome(INSTANT))
-        except BaseException:
-            line.close()
-            line.lock.release()
-            raise
-        if not ready:
-            raise Busy(finish)
-        return finish()
+    def write(self, writes: Sequence[Write], *, sync: bool, wait: bool) -> Refusals:
+        plan = [*self._preamble(writes), *(statement for write in writes for _, statement in self._plan(write))]
+        self._begun.add(write := self._commits.write(writes, plan, lambda: self._apply(writes), sync, wait))
+        return _go_on(write, None)
 
     def _grant(self, owner: Owner, run_ids: Sequence[str]) -> list[Lease]:
-        self._unconfirmed += (leases := super()._grant(owner, run_ids))
+        self._commits.doubtful += (leases := super()._grant(owner, run_ids))
         return leases
+
+    def _renew(self) -> None:
+        """Not on the writer's line, which a blocked event loop may be holding."""
+        for statement, values in map(self._renewal, self._owners.copy()):
+            self._query(statement + " returning 1", *values)
+        self._commits.settle()
 
     def _has_died(self, owner: Owner) -> bool:
         if not owner.socket or owner.host != os.uname().nodename:
@@ -230,6 +159,7 @@ class PostgresStore(SqlStore):
     def _news(self) -> set[str]:
         try:
             if connection := self._listener.connection:
+                self._closing.wait(0.02)  # A burst of runs is then taken together.
                 with selectors.DefaultSelector() as waiting:
                     for each in (connection.fileno(), self._alarm):
                         waiting.register(each, selectors.EVENT_READ)
@@ -243,12 +173,14 @@ class PostgresStore(SqlStore):
         return {""}  # What was said while nobody listened.
 
     def close(self) -> None:
+        for write in self._begun:  # One that an interrupt left half way holds the writer's line.
+            if inspect.getgeneratorstate(write) == inspect.GEN_SUSPENDED:
+                write.close()
         self._bell.close()
         super().close()
         self._alarm.close()
-        with self._writer.lock, contextlib.suppress(psycopg.Error):
-            if self._writer.connection:
-                self._change("delete from receipts where id = ?", self._session)
+        with contextlib.suppress(psycopg.Error):
+            self._commits.tear_up_receipt()
         for line in (self._writer, self._reader, self._listener):
             with line.lock:
                 line.close()
