@@ -1,11 +1,10 @@
 """Everything that the journal records about a run. Times are seconds since the epoch."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Literal, TypeAlias, TypedDict, get_args
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal, TypeAlias, TypedDict, get_args, get_origin
 
 import attrs
-import cattrs
 
 from atomic.journal.statuses import RunStatus, StepStatus
 from atomic.values.budget import Budget
@@ -231,24 +230,36 @@ _KINDS = {kind.tag: kind for kind in get_args(Event)}
 
 
 @functools.cache
-def _converter() -> cattrs.Converter:
-    converter = cattrs.Converter(omit_if_default=True, detailed_validation=False)
-    converter.register_unstructure_hook_func(lambda kind: kind is Any, lambda value: value)
-    return converter
+def _defaults(kind: type) -> list[tuple[str, object]]:
+    return [(field.name, field.default) for field in attrs.fields(kind)]
 
 
 @functools.cache
-def _writer(tag: str) -> Callable[[Event], dict[str, Json]]:
-    return _converter().get_unstructure_hook(_KINDS[tag])
+def _nested(kind: type) -> list[tuple[str, Any]]:
+    """The fields that hold a record or a tuple, with its class."""
+    types = [(field.name, each) for field in attrs.fields(kind) for each in (field.type, *get_args(field.type))]
+    return [(name, get_origin(each) or each) for name, each in types if attrs.has(each) or get_origin(each) is tuple]
 
 
-@functools.cache
-def _reader(tag: str) -> Callable[[Json], Event]:
-    return _converter().get_structure_hook(_KINDS[tag])  # type: ignore[return-value]
+def _stored(record: Any) -> dict[str, Json]:
+    """Without the fields that have their default. cattrs would spend a run's first milliseconds compiling this."""
+    data = {name: value for name, default in _defaults(type(record)) if (value := getattr(record, name)) != default}
+    for name, kind in _nested(type(record)):
+        if kind is not tuple and name in data:
+            data[name] = _stored(data[name])
+    return data
+
+
+def _event(data: dict[str, Json]) -> Event:
+    kind = _KINDS[data.pop("type")]
+    for name, inner in _nested(kind):
+        if name in data:
+            data[name] = tuple(data[name]) if inner is tuple else inner(**data[name])
+    return kind(**data)  # type: ignore[no-any-return]
 
 
 def encode_event(event: Event) -> bytes:
-    data = _writer(event.tag)(event)
+    data = _stored(event)
     data["type"] = event.tag
     if "quote" in data:
         data["value"] = data["value"] | {"text": ""}
@@ -256,4 +267,4 @@ def encode_event(event: Event) -> bytes:
 
 
 def decode_events(rows: Sequence[bytes]) -> list[Event]:
-    return [_reader(data["type"])(data) for data in load(b"[%b]" % b",".join(rows))]
+    return list(map(_event, load(b"[%b]" % b",".join(rows))))

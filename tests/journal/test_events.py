@@ -1,0 +1,36 @@
+from typing import get_args
+
+import attrs
+from hypothesis import given
+from hypothesis import strategies as st
+
+from atomic.journal import events
+from atomic.journal.events import Event, Failure, decode_events, encode_event
+from atomic.values.budget import Budget
+from atomic.values.usage import Usage
+
+counts, numbers = st.integers(0, 2**40), st.floats(0, 1e12)
+json = st.recursive(st.none() | st.booleans() | counts | st.text(), lambda inner: st.lists(inner, max_size=2))
+SPECIAL = {
+    "at": numbers,
+    "until": st.none() | numbers,
+    "quote": st.none(),
+    "error": st.none() | st.builds(Failure, exception=json),
+    "usage": st.builds(Usage, input=counts, cost=numbers),
+    **dict.fromkeys(["budget", "chosen"], st.none() | st.builds(Budget, tokens=counts)),
+    **dict.fromkeys(["inputs", "result", "value", "details", "recipe"], json),
+}
+
+
+def any_event(kind):
+    return st.builds(kind, **{field.name: SPECIAL.get(field.name, ...) for field in attrs.fields(kind)})
+
+
+@given(st.lists(st.one_of(map(any_event, get_args(Event))), max_size=6))
+def test_every_field_of_every_event_reads_back_as_it_was_written(history):
+    assert decode_events([encode_event(event) for event in history]) == history
+
+
+def test_a_field_with_its_default_takes_no_room():
+    stored = encode_event(events.Spent(1.5, 0, Usage(input=3)))
+    assert stored == b'{"at":1.5,"step":0,"usage":{"input":3},"type":"spent"}'
