@@ -11,13 +11,14 @@ import trio
 
 from atomic.actors.branch import Branch
 from atomic.actors.core import ActorGone, Ref
-from atomic.actors.stage import Drop, Job, Stage, StageMessage
+from atomic.actors.stage import Drop, Job, Quote, Stage, StageMessage
 from atomic.actors.step import Step
 from atomic.actors.steps import Steps
 from atomic.actors.worktrees import baseline, open_worktree
 from atomic.actors.writer import in_thread
 from atomic.agent.entries import Note, encode
 from atomic.agent.protocol import AgentOptions, Answer, Prompt
+from atomic.journal.events import StepFinished
 from atomic.journal.state import Node
 from atomic.system.worktrees import diff_since
 from atomic.values.budget import Budget
@@ -133,6 +134,11 @@ class PromptStep(Step):
         super().__init__(link.steps, branch)
         self.link, self.text, self.schema, self.output, self._timeout = link, text, schema, output, timeout
         self.recipe = recipe
+        self._quote: Quote | None = None
+
+    async def run(self) -> StepFinished:
+        finished = await super().run()
+        return finished if finished.error else attrs.evolve(finished, quote=self._quote)
 
     async def work(self, node: Node) -> Json:
         link, steps = self.link, self.steps
@@ -150,7 +156,7 @@ class PromptStep(Step):
                 await job.done.wait()
                 if not isinstance(job.outcome, Answer):
                     raise job.outcome or AssertionError
-                answer = job.outcome
+                answer, self._quote = job.outcome, job.quote
         except Exception as error:
             failure = error
         finally:

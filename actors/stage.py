@@ -13,6 +13,7 @@ import attrs
 import trio
 
 from atomic.actors import budgets
+from atomic.actors.allowance import Allowance
 from atomic.actors.core import Actor, Ask, Watched, lone
 from atomic.actors.gate import ask_aside
 from atomic.actors.mailbox import StageMail
@@ -28,10 +29,14 @@ from atomic.journal import mail
 from atomic.journal.events import Posted, Spent, Steered
 from atomic.system.sandbox import Sandbox
 from atomic.values.budget import Budget
-from atomic.values.errors import AtomicError, Blocked, InvalidInput, StageFailed
+from atomic.values.errors import AtomicError, Blocked, StageFailed
 from atomic.values.questions import Question
-from atomic.values.records import Json
+from atomic.values.records import Json, dump
 from atomic.values.usage import NO_USAGE, Usage
+
+Quote: TypeAlias = tuple[int, int, int, int]
+_LONG = 2048
+"""A shorter answer takes less to store again than to look up in the conversation."""
 
 
 @attrs.define(eq=False)
@@ -42,6 +47,8 @@ class Job(Ask[None]):
     step: Step
     done: trio.Event = attrs.Factory(trio.Event)
     outcome: Answer | BaseException | None = None
+    quote: Quote | None = None
+    """Where the conversation has a long answer, as `StepFinished` records it."""
 
 
 @attrs.frozen
@@ -79,8 +86,12 @@ StageMessage: TypeAlias = Job | Drop | Hold | Deliver | Recall | Reach
 
 class Stage(Actor[StageMessage]):
     def __init__(self, steps: Steps, index: int, options: AgentOptions, budget: Budget | None) -> None:
-        self._steps, self._options, self._budget = steps, options, budget
+        self._steps, self._options = steps, options
         self._node = steps.state.nodes[index]
+        self._allowance = Allowance(steps, self._node, options, budget)
+        self._rows = 0
+        self._latest_long = 0, b""
+        """An entry of the conversation, after its position."""
         self._changes = Watched(None)
         self._job: Job | None = None
         self._agent: Agent | None = None
@@ -149,7 +160,7 @@ class Stage(Actor[StageMessage]):
                 while True:
                     await self._changes.until(lambda _: self._job)
                     assert self._job
-                    self._finish(await self._answer(agent, self._job))
+                    await self._work(agent, self._job)
         except* (Exception, Stopping) as group:
             problem = lone(group)
         if isinstance(problem, Blocked) and self._job:
@@ -173,6 +184,7 @@ class Stage(Actor[StageMessage]):
             steps.record(name, setup)
         await steps.flushed()
         history = await in_thread(log.store.read, log.lease.run_id, self._node.index)
+        self._rows = len(history)
         if not steps.state.notes.get("warning sandbox") and self._options.agent is None:
             await self._warn_if_unconfined()
         share = self._mail = StageMail(steps, self._node, mail.group_of(steps.state, self._node))
@@ -198,47 +210,32 @@ class Stage(Actor[StageMessage]):
         if gap := await in_thread(lambda: Sandbox(services.settings, options.cwd, (), options.sandbox).shortfall):
             self._steps.record("warning sandbox", gap)
 
-    async def _answer(self, agent: Agent, job: Job) -> Answer:
-        try:
-            return await agent.prompt(job.prompt)
-        except* BudgetSpent:
-            pass
-        steps, state = self._steps, self._steps.state
-        if reading := budgets.exhausted(state, state.budget, None, budgets.DIMENSIONS):
-            summary = await self._wrap_up(agent, reading)
-            reading = budgets.exhausted(state, state.budget, None, (reading.dimension,)) or reading
-            raise budgets.block_for(state, reading, summary)
-        await budgets.stop_spent_child(steps, job.step.branch.frame, budgets.DIMENSIONS)
-        if reading := budgets.exhausted(state, self._budget, self._node, budgets.DIMENSIONS):
-            raise StageFailed(f"Stage {self._options.name!r} has spent {reading}.", "budget_exceeded")
-        return await self._answer(agent, job)  # The budget has just been raised.
+    async def _work(self, agent: Agent, job: Job) -> None:
+        answer = None
+        while answer is None:
+            try:
+                answer = await agent.prompt(job.prompt)
+            except* BudgetSpent:
+                pass
+            if answer is None:
+                await self._allowance.enforce(agent, job.step.branch.frame)
+        job.quote = self._quote(answer.text)
+        self._finish(answer)
 
-    async def _wrap_up(self, agent: Agent, reading: budgets.Reading) -> str | None:
-        """Once for each cap, one agent that was at work may say where the work stands."""
-        steps, name = self._steps, f"wrap_up {reading.dimension} {reading.cap}"
-        if (
-            name in steps.state.notes
-            or steps.wrapping_up
-            or not steps.services.settings.get("workflows.wrapUp", bool, True)
-        ):
-            return steps.state.notes.get(name)
-        steps.wrapping_up = True
-        before = self._node.usage
-        try:
-            if (summary := await agent.wrap_up()) or self._node.usage != before:
-                steps.record(name, summary)
-                await steps.flushed()
-            return summary
-        except AtomicError:
+    def _quote(self, text: str) -> Quote | None:
+        row, entry = self._latest_long
+        if len(text) < _LONG or (start := entry.find(written := dump(text))) < 0:
             return None
-        finally:
-            steps.wrapping_up = False
+        return self._node.index, row, start, start + len(written)
 
     # The agent's host.
 
     async def record(self, entry: bytes, *, usage: Usage | None = None, model: str | None = None) -> None:
         log, index = self._steps.log, self._node.index
         log.append_entry(index, entry)
+        if len(entry) > _LONG:
+            self._latest_long = self._rows, entry
+        self._rows += 1
         if self._mail:
             self._mail.recorded(entry)
         if usage or (model and model != self._node.model):
@@ -248,26 +245,7 @@ class Stage(Actor[StageMessage]):
             budgets.warn(self._steps)
 
     async def admit(self, model: str, *, priced: bool) -> None:
-        state = self._steps.state
-        if self._steps.stopping:
-            raise Stopping
-        frames = budgets.frames_of(self._job.step.branch.frame if self._job else None)
-        children = [(frame.budget, state.nodes[frame.node]) for frame in frames if frame.node is not None]
-        for budget, node in ((state.budget, None), *children, (self._budget, self._node)):
-            if budget and self._options.agent:
-                from atomic.agent.external.table import check_budget
-
-                check_budget(self._steps.services.settings, self._options.agent, budget)
-            if budget and budget.cost and not priced:
-                raise InvalidInput(
-                    f"Stage {self._options.name!r} has a cost budget, and the price of {model} is not known. "
-                    "Give the model a `cost` in models.json, or cap tokens instead."
-                )
-            if budget and budgets.exhausted(state, budget, node, budgets.DIMENSIONS):
-                raise BudgetSpent
-        for check in self._steps.services.before_request:
-            check(model, priced)
-        budgets.warn(self._steps)
+        self._allowance.admit(self._job.step.branch.frame if self._job else None, model, priced=priced)
 
     def show(self, event: AgentEvent) -> None:
         self._steps.feed.publish((self._node.index, event))
