@@ -3,14 +3,20 @@
 An OS sandbox guards those that exist. It cannot forbid new ones, because `git init` and `git clone` have to work.
 """
 
+import base64
 import contextlib
+import json
 import os
 import re
 import subprocess
+import sys
 import threading
 import time
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
+
+import attrs
 
 from atomic.system.policy import Policy, real
 from atomic.system.processes import system_program
@@ -72,17 +78,34 @@ def _git_folders(root: Path) -> list[Path]:
     ]
 
 
+@attrs.frozen
 class GitGuard:
-    """Make it before the first command. It runs git to find the repositories inside the folder."""
+    policy: Policy
+    """With the repositories inside the folder guarded as the folder's own is."""
+    _theirs: frozenset[Path]
+    _began: float
 
-    def __init__(self, policy: Policy) -> None:
-        self._began = time.time() - _CLOCK_SLACK
+    @classmethod
+    def over(cls, policy: Policy) -> "GitGuard":
+        """Make it before the first command. It runs git to find the repositories inside the folder."""
+        began = time.time() - _CLOCK_SLACK
         roots = [*checkouts(policy.cwd)]
         controls = [path for each in map(Repository.around, roots) if each for path in each.controls()]
         controls += [folder / name for root in roots for folder in _git_folders(root) for name in _CONTROLS]
-        self._theirs = {real(path) for path in controls if os.path.lexists(path) and path.name != "commondir"}
-        self.policy = policy.protecting(self._theirs)
-        """With those repositories guarded as the folder's own is."""
+        theirs = frozenset(real(path) for path in controls if os.path.lexists(path) and path.name != "commondir")
+        return cls(policy.protecting(theirs), theirs, began)
+
+    def as_word(self) -> str:
+        """The argument with which this module, run as a program, disarms in this guard's place."""
+        rules = {str(path): access for path, access in self.policy.rules.items()}
+        state = [str(self.policy.cwd), rules, [*map(str, self._theirs)], self._began]
+        return base64.b64encode(zlib.compress(json.dumps(state).encode())).decode()
+
+    @classmethod
+    def from_word(cls, word: str) -> "GitGuard":
+        cwd, rules, theirs, began = json.loads(zlib.decompress(base64.b64decode(word)))
+        policy = Policy(Path(cwd), {Path(path): access for path, access in rules.items()}, (), None, False)
+        return cls(policy, frozenset(map(Path, theirs)), began)
 
     def disarm(self) -> list[Path]:
         """Renames each new file that could name a program, and returns the new names. Nothing is deleted."""
@@ -133,3 +156,7 @@ def _set_aside(path: Path) -> Path:
     if not os.access(path.parent, os.W_OK):
         path.parent.chmod(path.parent.stat().st_mode | 0o700)
     return path.rename(f"{path}.disabled-{os.urandom(3).hex()}")
+
+
+if __name__ == "__main__":
+    GitGuard.from_word(sys.argv[1]).disarm()

@@ -28,6 +28,13 @@ _CACHES = {
     "dotnet": (".nuget/packages",),
 }
 _CACHE_VARIABLES = ("XDG_CACHE_HOME", "PIP_CACHE_DIR", "UV_CACHE_DIR", "npm_config_cache", "GOMODCACHE", "GOCACHE")
+_CREDENTIALS = (
+    *(".ssh", ".gnupg/private-keys-v1.d", ".netrc", ".git-credentials", ".config/gh/hosts.yml", ".pypirc", ".pgpass"),
+    *(".aws", ".azure", ".config/gcloud", ".kube", ".docker/config.json"),
+    *(".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json", ".local/share/opencode/auth.json"),
+)
+_PUBLIC = ("config", "known_hosts", "*.pub")
+"""What ssh needs of its folder to work through an ssh-agent."""
 _SIDECAR = "(?:" + "|".join(map(fnmatch.translate, SIDECARS)) + ")"
 _GUARDED_NAME = r"(?i)(^|/)(\.atomic(/|$)|\.git(/(.+/)?(hooks(/|$)|config(\.worktree)?$|commondir$)|$))"
 
@@ -109,8 +116,15 @@ def _escape_routes() -> list[Path]:
 
 
 def build_policy(
-    cwd: Path, *, hidden: Iterable[Path], writable: Iterable[Path], readable: Iterable[Path], network: bool
+    cwd: Path,
+    *,
+    hidden: Iterable[Path],
+    writable: Iterable[Path],
+    readable: Iterable[Path],
+    lent: Sequence[Path],
+    network: bool,
 ) -> Policy:
+    """`readable` makes exceptions inside `hidden` and Atomic's folders, and `lent` among the user's credentials."""
     cwd, home = real(cwd), real(Path.home())
     repository = Repository.around(cwd)
     rules: dict[Path, Access] = {}
@@ -132,6 +146,12 @@ def build_policy(
     known = [home / name for names in _CACHES.values() for name in names]
     grant("write", [*caches, *known, home / "Library/Caches"])
     grant("none", _escape_routes())
+    allowed = [*map(real, lent)]
+    credentials = [real(home / name) for name in _CREDENTIALS if os.path.exists(home / name)]
+    credentials = [path for path in credentials if not any(map(path.is_relative_to, allowed))]
+    grant("none", credentials)
+    allowed += [real(path) for pattern in _PUBLIC for path in home.glob(f".ssh/{pattern}")]
+    grant("read", [path for path in allowed if policy.rule_for(path)[0] in credentials])
     grant("write", [cwd, *writable])
     if repository:
         grant("write", [repository.common])

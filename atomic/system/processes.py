@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -64,6 +64,7 @@ class Processes:
     def __init__(self, admission: Admission | None = None) -> None:
         self.admission = admission
         self._groups: set[Group] = set()
+        self._wills: dict[str, str] = {}
         self._watcher: subprocess.Popen[bytes] | None = None
 
     @contextlib.asynccontextmanager
@@ -120,6 +121,18 @@ class Processes:
         else:
             await self._stop(group)
         return finished
+
+    def leave_will(self, module: str, argument: str) -> Callable[[], None]:
+        """Has the watcher run the module if this process dies. The argument has no white space."""
+        name = os.urandom(8).hex()
+        self._wills[name] = f"{name} {module} {argument}"
+        self._tell("will", self._wills[name])
+
+        def withdraw() -> None:
+            del self._wills[name]
+            self._tell("ended", name)
+
+        return withdraw
 
     async def aclose(self) -> None:
         with trio.CancelScope(shield=True):
@@ -180,6 +193,8 @@ class Processes:
             cwd="/",
             start_new_session=True,
         )
+        for will in self._wills.values():
+            self._tell("will", will)
         for group in self._groups:  # Someone killed the watcher before this one.
             self._tell("started" if group.leader.returncode is None else "leaderless", group.leader.pid)
 

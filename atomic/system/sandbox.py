@@ -70,6 +70,7 @@ class _Setting:
     network: bool | None = None
     writable: Sequence[Path] = ()
     hidden: Sequence[Path] = ()
+    readable: Sequence[Path] = ()
 
     @classmethod
     def of(cls, layer: Layer) -> "_Setting":
@@ -80,10 +81,11 @@ class _Setting:
         for key in written.keys() - known.keys():
             raise InvalidConfig(f"{layer.source}: sandbox has no setting {key!r}.{did_you_mean(key, known)}")
         found: _Setting = layer.get("sandbox", cls)
-        writable, hidden = (
-            [layer.base / os.path.expanduser(p) for p in paths] for paths in (found.writable, found.hidden)
+        writable, hidden, readable = (
+            [layer.base / os.path.expanduser(path) for path in paths]
+            for paths in (found.writable, found.hidden, found.readable)
         )
-        return attrs.evolve(found, writable=writable, hidden=hidden)
+        return attrs.evolve(found, writable=writable, hidden=hidden, readable=readable)
 
 
 class Sandbox:
@@ -107,6 +109,7 @@ class Sandbox:
         self._layers = [_Setting.of(layer) for layer in settings.layers]
         self._cwd, self._hidden, self._readable = cwd, hidden, readable
         self._guard: GitGuard | None = None
+        self._withdraw_will: Callable[[], None] | None = None
         configured = next((layer.mode for layer in self._layers if layer.mode is not None), True)
         self.mode: Mode = configured if mode is None or (mode and configured) == "required" else mode
         self.network = next((layer.network for layer in self._layers if layer.network is not None), True)
@@ -136,14 +139,12 @@ class Sandbox:
             hidden=[*self._hidden, *(path for layer in self._layers for path in layer.hidden)],
             writable=[path for layer in self._layers for path in layer.writable],
             readable=[agent_dir() / "skills", *self._readable()],
+            lent=[path for layer in self._layers for path in layer.readable],
             network=self.network,
         )
 
     def wrap(self, argv: Command) -> list[str]:
-        """The command to run in place of `argv`. It looks at the disk, so call it just before, and in a thread.
-
-        Await `disarm` once the command has ended.
-        """
+        """The command to run in place of `argv`. It looks at the disk, so call it just before, and in a thread."""
         command = shell_argv(argv)
         if not self.mechanism:
             return command
@@ -152,12 +153,28 @@ class Sandbox:
                 folder.mkdir(0o700, parents=True, exist_ok=True)
         if self.policy.repository:  # `git add -A` fails on a file that it cannot read.
             self.policy.repository.exclude(map(real, self._hidden))
-        self._guard = self._guard or GitGuard(self.policy)
+        self._guard = self._guard or GitGuard.over(self.policy)
         if self.mechanism == "landlock":
             from atomic.system import landlock_rules
 
             return landlock_rules.prefix(self.policy) + command
         return (bubblewrap.prefix if self.mechanism == "bubblewrap" else seatbelt.prefix)(self._guard.policy) + command
+
+    async def confine(self, processes: Processes, command: Command) -> list[str]:
+        """The command to run. Await `disarm` when it has ended, and `aclose` after the last."""
+        argv = await trio.to_thread.run_sync(self.wrap, command)
+        if self._guard and not self._withdraw_will:
+            self._withdraw_will = processes.leave_will(GitGuard.__module__, self._guard.as_word())
+        return argv
+
+    async def aclose(self) -> str:
+        """Disarms a last time. Until now, the watcher would have done so if Atomic had died."""
+        try:
+            return await self.disarm()
+        finally:
+            if withdraw := self._withdraw_will:
+                self._withdraw_will = None
+                withdraw()
 
     async def disarm(self) -> str:
         """Disables the git settings and hooks that commands have made, even if cancelled. Returns what to say of it."""
@@ -170,9 +187,9 @@ class Sandbox:
         self, processes: Processes, command: Command, *, env: Mapping[str, str], input: str | None = None
     ) -> Finished:
         """Runs a command to its end, with an agent's rights and environment. `env` adds to that."""
-        argv = await trio.to_thread.run_sync(self.wrap, command)
+        argv = await self.confine(processes, command)
         try:
             done = await processes.run(argv, cwd=self._cwd, env={**agent_environment(), **env}, input=input)
         finally:
-            note = await self.disarm()
+            note = await self.aclose()
         return attrs.evolve(done, stderr=done.stderr + note)

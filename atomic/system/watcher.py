@@ -2,6 +2,7 @@
 
 It reads a line for each change: `started ID`, `leaderless ID` or `ended ID`. The end of its input is the owner's end.
 Until a process's id is known, it goes by a mark in its environment: `starting MARK`, and later `ended MARK`.
+`will NAME MODULE ARGUMENT` names a Python module to run once the groups are killed, and `ended NAME` withdraws it.
 It is run by path, and imports nothing of Atomic, so that it starts fast and stays small.
 """
 
@@ -47,11 +48,15 @@ def _marked(mark: str) -> list[int]:
 
 def watch() -> None:
     states: dict[str, str] = {}
+    wills: dict[str, list[str]] = {}
     for line in sys.stdin:
-        state, name = line.split()
-        states[name] = state
-        if state == "ended":
-            del states[name]
+        state, name, *words = line.split()
+        if state == "will":
+            wills[name] = words
+        elif state != "ended":
+            states[name] = state
+        elif not wills.pop(name, None):
+            states.pop(name, None)
     marks = [name for name, state in states.items() if state == "starting"]
     for name in states.keys() - marks:
         signal_group(int(name), _SIGKILL, leaderless=states[name] == "leaderless")
@@ -59,6 +64,8 @@ def watch() -> None:
         time.sleep(pause)
         for group in {group for mark in marks for group in _marked(mark)}:
             signal_group(group, _SIGKILL)
+    for words in wills.values():
+        os.spawnv(os.P_WAIT, sys.executable, [sys.executable, "-P", "-m", *words])
 
 
 if __name__ == "__main__":

@@ -64,4 +64,4 @@ async def open_coding_tools(
         yield CodingTools(tools, tasks)
     finally:
         await tasks.halt()
-        await confinement.disarm()  # The file tools can write git data that a command has pointed to.
+        await confinement.aclose()  # The file tools can write git data that a command has pointed to.

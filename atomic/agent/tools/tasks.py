@@ -180,7 +180,7 @@ class Tasks:
 
     async def _run(self, task: Task) -> Status:
         async with self._processes.open(
-            await trio.to_thread.run_sync(self._workspace.sandbox.wrap, task.command),
+            await self._workspace.sandbox.confine(self._processes, task.command),
             cwd=self._workspace.cwd,
             env={**agent_environment(), **_UNATTENDED, **self._env},
             stdin=subprocess.PIPE if task.background else subprocess.DEVNULL,
