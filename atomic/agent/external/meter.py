@@ -44,6 +44,7 @@ class Meter:
         self._price: Callable[[Usage], float] | None = None
         self._totals = self._charged = self._before_turn = NO_USAGE if row.totals_restart else charged
         self._requests: dict[str, Usage] = {}
+        self._guess = NO_USAGE
 
     def _at_least(self, usage: Usage) -> None:
         self._totals = _each(max, self._totals, usage)
@@ -51,7 +52,15 @@ class Meter:
     def begin_turn(self) -> None:
         self._before_turn, self._requests = self._totals, {}
 
+    def guess(self, tokens: int) -> None:
+        """What the turn has added to the conversation. It is charged until the agent says what the turn really took."""
+        if self._row.tokens in ("turn", "total") and not self._requests:
+            self._guess = self._before_turn + Usage(input=tokens)
+
     def end_turn(self, report: Json) -> None:
+        if usage_of(report) == NO_USAGE:
+            self._at_least(self._guess)
+        self._guess = NO_USAGE
         if self._row.tokens != "export":
             self._at_least(usage_of(report) + (NO_USAGE if self._row.tokens == "total" else self._before_turn))
         if self._carried is None and self.reported:
@@ -92,6 +101,7 @@ class Meter:
                 self._at_least(Usage(given, made + thoughts, read, written, cost))
 
     def take(self) -> Usage:
-        """What has not been charged yet."""
-        due, self._charged = _each(operator.sub, self._totals, self._charged), self._totals
+        """What has not been charged yet. It is negative where a guess was too high."""
+        totals = _each(max, self._totals, self._guess)
+        due, self._charged = _each(operator.sub, totals, self._charged), totals
         return due

@@ -63,6 +63,10 @@ class Session:
         self.meter = Meter(row)
         self._turn: trio.MemorySendChannel[News] | None = None
 
+    @property
+    def at_work(self) -> bool:
+        return self._turn is not None
+
     @contextlib.asynccontextmanager
     async def running(self, tools: Sequence[Tool]) -> AsyncIterator[list[Json]]:
         """Starts the program, and gives the MCP servers to tell it of."""

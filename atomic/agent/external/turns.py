@@ -49,6 +49,8 @@ class Turns:
     _refused: bool = False
     """Whether the last request for permission in this turn was refused."""
     _steered: bool = False
+    _size_before: float = 0
+    """Of the conversation, in tokens, as this turn began."""
     _exported: float = attrs.Factory(trio.current_time)
 
     async def next(self, tools: Mapping[str, Tool], tool_choice: str) -> AssistantMessage:
@@ -108,6 +110,7 @@ class Turns:
     async def _turn(self, session: Session, scribe: Scribe, blocks: list[Json]) -> str:
         """Returns why the agent stopped. However it ends, what it spent is charged."""
         sender, news = trio.open_memory_channel[News](64)
+        self._size_before = self.desk.branch.estimate
         self.link.start_soon(session.prompt, blocks, sender)
         ended = None
         try:
@@ -166,6 +169,8 @@ class Turns:
         if trio.current_time() > self._exported + _EXPORT_INTERVAL:
             await session.read_export()
             self._exported = trio.current_time()
+        if session.at_work:
+            session.meter.guess(round(self.desk.branch.estimate - self._size_before))
         await session.charge()
         if link.handed_in is not None:
             return

@@ -302,3 +302,17 @@ def test_a_projects_agent_counts_only_once_it_is_trusted_and_named(mine, cli, pr
     assert cli.json("status") == []
     set_trusted(project.resolve(), True)
     assert cli("run", flow, "--agent", "mine").stdout == "Done.\n"
+
+
+async def test_an_agent_that_reports_only_at_the_end_of_its_turn_is_stopped_within_it(mine):
+    rounds = [["act", "read", {"text": "x" * 4000}, "a"]] * 2
+    mine.script([usage(2500, 50), *rounds, ["wait"]], row={"tokens": "turn"})
+    run = await mine.run(task(), budget=Budget(tokens=2000))
+    assert (run.status, run.usage.input, run.usage.output) == ("blocked", 2500, 50)
+
+
+@pytest.mark.parametrize(("ending", "least", "most"), [([usage(100, 10), *DONE], 110, 110), ([["die"]], 1000, 1100)])
+async def test_an_estimate_of_a_turn_stays_only_if_no_report_replaces_it(mine, ending, least, most):
+    reading = [["act", "read", {"text": "x" * 4000}, "a"], ["act", "read", {}, "b"]]
+    mine.script([*reading, *ending], row={"tokens": "turn"})
+    assert least <= (await mine.run(task())).usage.tokens <= most
