@@ -100,7 +100,11 @@ def function_tool(
         interface = _of_method(fn.__func__, camel_case) if inspect.ismethod(fn) else _interface(fn, camel_case)
     except (InvalidInput, NameError, TypeError) as error:
         raise InvalidInput(f"{name} cannot be a tool: {error}") from None
-    return _FunctionTool(ToolSpec(name, inspect.getdoc(named) or "", interface.schema), concurrent, fn, interface)
+    doc = _doc_of(fn.__func__) if inspect.ismethod(fn) else inspect.getdoc(named)
+    return _FunctionTool(ToolSpec(name, doc or "", interface.schema), concurrent, fn, interface)
+
+
+_doc_of = functools.lru_cache(256)(inspect.getdoc)
 
 
 @functools.lru_cache(256)

@@ -80,7 +80,7 @@ async def read_bounded(response: httpx2.Response) -> bytes:
         body += chunk
         if len(body) > DOWNLOAD_LIMIT:
             break
-    return bytes(body)
+    return bytes(body[: DOWNLOAD_LIMIT + 1])
 
 
 def _present(page: _Page, offset: int) -> Output:

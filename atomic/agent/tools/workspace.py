@@ -1,9 +1,10 @@
 """The agent's view of the disk: paths from its folder, within the sandbox's policy. Every method blocks."""
 
 import contextlib
+import fcntl
 import os
 import stat
-import threading
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -13,9 +14,10 @@ import attrs
 from atomic.agent.tools.protocol import ToolError
 from atomic.system.policy import real
 from atomic.system.sandbox import Sandbox
+from atomic.system.sockets import private_folder
 from atomic.values.spelling import did_you_mean
 
-_LOCKS = [threading.Lock() for _ in range(64)]
+_LOCKS = 64
 _FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)
 
 
@@ -49,14 +51,16 @@ class Workspace:
 
     @contextlib.contextmanager
     def changing(self, written: str) -> Iterator[Path]:
-        """Like `reading`, for a path that the agent may write. Changes to one file take turns, across agents too."""
+        """Like `reading`, for a path that the agent may write. Changes to one file take turns, across processes."""
         with self.reading(written) as path:
             if self.sandbox.mode and self.sandbox.policy.access(path) != "write":
                 raise ToolError(
                     f"The sandbox does not allow writing {path}. You can write in {self.cwd} and in temporary"
                     " folders, but not in .atomic/, git hooks or git config."
                 )
-            with _LOCKS[hash(path) % len(_LOCKS)]:
+            # The lock is not on the file, which is replaced, nor anywhere that a confined command could hold it.
+            with open(private_folder() / f"edit-{zlib.crc32(bytes(path)) % _LOCKS}.lock", "ab") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
                 yield path
 
     def _suggestion(self, path: Path) -> str:
