@@ -3,7 +3,7 @@
 import gc
 import itertools
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from atomic.values.errors import InvalidInput, NotStorable
 from atomic.values.records import Json, dump
@@ -40,8 +40,9 @@ def check_outline(value: object) -> set[type]:
 
     Returns the types that it met.
     """
-    level, size = [value], 0
+    level: list[Any] = [value]
     met: set[type] = set()
+    size = 0
     for _ in range(DEEPEST_VALUE + 1):
         met |= (kinds := set(map(type, level)))
         if kinds.isdisjoint(_SIZED):

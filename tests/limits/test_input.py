@@ -1,0 +1,92 @@
+from pathlib import Path
+
+import pytest
+
+import atomic
+from atomic.testing import ScriptedModel
+from atomic.values.settings import agent_dir
+from tests.agent.harness import ListHost, ask
+from tests.authoring.plans.sample import ASKS_FOR_PATCH, PLAN, replans, submits, write_plan
+from tests.limits.support import capped, huge, limit
+from tests.support import write_workflow
+
+NODE = '[[nodes]]\ntitle = "t"\ninstructions = "i"\noutput = "o"\n'
+
+
+@pytest.fixture
+def refused(cli):
+    """What a command says when its standard input, and the file `huge`, are larger than its memory."""
+
+    def run(line):
+        with open(huge("huge")) as endless:
+            process = cli.start(*line.split(), stdin=endless, preexec_fn=capped)
+            _, said = process.communicate()
+        assert process.returncode in (1, 2) and "Traceback" not in said, said
+        return said
+
+    return run
+
+
+@limit("A JSON file", "values.settings:LARGEST_CONFIG")
+@pytest.mark.parametrize("name", ["settings.json", "models.json", "auth.json"])
+async def test_a_huge_json_file_is_refused(name):
+    huge(agent_dir() / name)
+    with pytest.raises(atomic.AtomicError, match=f"{name} is larger than 16 MiB"):
+        async with atomic.open_session(storage="memory", model="openai/gpt-6.2-sol"):
+            pass
+
+
+@limit("A skill", "agent.resources.documents:SIZE_LIMIT")
+async def test_a_huge_skill_template_or_definition_is_reported_and_left_out():
+    for name in ("skills/big/SKILL.md", "prompts/big.md", "agents/big.md"):
+        huge(agent_dir() / name)
+    assert (await ask(["Done."], host := ListHost())).text == "Done."
+    assert ["512 KiB" in problem for problem in host.problems] == [True] * 3
+
+
+@limit("A [plan]", "authoring.plans.reading:LARGEST_PLAN")
+@limit("A plan's nodes", "authoring.plans.reading:MOST_NODES")
+@limit("A plan's handoff", "authoring.plans.reading:LARGEST_HANDOFF")
+async def test_a_plan_that_is_too_large_is_refused_before_a_run_exists(runtime):
+    Path("wide.toml").write_text('title = "t"\n' + NODE * 501)
+    Path("handoff.toml").write_text(f'title = "t"\n[[handoffs]]\nname = "a"\nsource = "{huge("huge.toml")}"\n{NODE}')
+    for name, words in {"huge": "larger than 1 MiB", "wide": "may have 500", "handoff": "16 MiB"}.items():
+        with pytest.raises(atomic.AtomicError, match=words):
+            await runtime.start(f"{name}.toml")
+    assert await runtime.list_runs() == []
+
+
+@limit("Patches", "authoring.plans.tools:MOST_PATCHES")
+async def test_a_node_that_asks_for_patches_without_end_waits_for_a_person(lower):
+    lower(1)
+    model = ScriptedModel({"Research*": ASKS_FOR_PATCH, "Replan*": replans(PLAN), "*": submits("Fine.")})
+    run = await atomic.run(write_plan(), models=[model])
+    assert [each.name for each in run.awaiting_input] == ["help Research (2)"]
+
+
+@limit("A line or cell", "control.batch.reading:LARGEST_CELL")
+def test_a_batch_or_an_import_refuses_an_endless_line(refused):
+    write_workflow("@workflow\nasync def flow(ctx, text: str): pass")
+    assert "64 MiB" in refused("batch flow.py huge")
+    assert "not what `atomic export` writes" in refused("import huge")
+
+
+@limit("Standard input", "cli.chat:LARGEST_INPUT")
+def test_endless_standard_input_is_refused(refused):
+    assert "over 16 MiB" in refused("-p Hello")
+
+
+@limit("A key", "cli.login:_LONGEST_KEY")
+def test_an_endless_key_is_refused(refused):
+    assert "Nothing was saved" in refused("login openai")
+
+
+@limit("An image", "agent.tools.images:LARGEST_IMAGE")
+def test_a_huge_image_is_refused(cli):
+    assert "3,750,000" in cli("-p", "Look", "--image", huge("huge.png"), status=2, preexec_fn=capped).stderr
+
+
+@limit("An [Intercom]", "control.intercom.letters:LARGEST")
+@pytest.mark.parametrize("line", ["send kim -", "send kim Hello --attach huge"])
+def test_a_huge_message_or_attachment_is_refused(refused, line):
+    assert "256 KiB" in refused(line)

@@ -1,0 +1,181 @@
+import functools
+import itertools
+import json
+from pathlib import Path
+
+import pytest
+import trio
+
+import atomic
+from atomic import workflow
+from atomic.journal.codec import Codec
+from atomic.testing import ScriptedModel, call
+from atomic.values.errors import NotStorable
+from atomic.values.setting_keys import KEYS
+from tests.limits.support import MiB, after, huge, limit
+from tests.support import finish
+from tests.system.support import make_repository
+
+LARGE = {
+    "text": lambda: "x" * 257 * MiB,
+    "many texts": lambda: [str(number).ljust(MiB) for number in range(257)],
+    "a few texts in a record": lambda: {"parts": tuple(str(number).ljust(65 * MiB) for number in range(4))},
+    "one text many times": lambda: ["x" * MiB] * 100_000,
+    "one row many times": lambda: {"grid": [[0] * 100_000] * 100_000},
+}
+
+
+async def refusal(runtime, attempt):
+    """The error that a workflow catches before it goes on."""
+
+    @workflow
+    async def trying(ctx):
+        try:
+            await attempt(ctx)
+        except Exception as error:
+            return await ctx.tool("next", str, f"{type(error).__name__}: {error}")
+
+    return (await finish(runtime, trying)).unwrap()
+
+
+@limit("A result, an argument", "values.limits:LARGEST_VALUE")
+@pytest.mark.parametrize("kind", LARGE)
+async def test_a_large_result_is_refused_without_a_copy(runtime, kind):
+    assert "256 MiB" in await refusal(runtime, lambda ctx: ctx.tool("large", LARGE[kind]))
+
+
+async def test_a_large_argument_prompt_or_input_is_refused_too(runtime):
+    @workflow
+    async def taking(ctx, parts: list[str]): ...
+
+    parts = LARGE["one text many times"]()
+    assert "256 MiB" in await refusal(runtime, lambda ctx: ctx.tool("large", len, parts))
+    assert "256 MiB" in await refusal(runtime, lambda ctx: ctx.task("large", "Read.", previous=parts))
+    assert "256 MiB" in await refusal(runtime, lambda ctx: ctx.task("large", LARGE["text"]()))
+    with pytest.raises(atomic.AtomicError, match="256 MiB"):
+        await runtime.start(taking, {"parts": parts})
+    assert "4300 digits" in await refusal(runtime, lambda ctx: ctx.tool("digits", lambda: 10**5000))
+
+
+@limit("Nesting", "values.limits:DEEPEST_VALUE")
+@pytest.mark.parametrize("width", [0, 20])
+async def test_a_value_may_be_exactly_as_deep_as_the_limit(runtime, width):
+    value = [json.loads("[" + '{"a": [' * 99 + "1" + "]}" * 99 + "]"), *range(width)]
+    assert Codec().encode(value) == value
+    with pytest.raises(NotStorable, match="200 deep"):
+        Codec().encode([value, *range(width)])
+    deep = functools.reduce(lambda inner, _: [inner], range(10_000), [])
+    assert "deep" in await refusal(runtime, lambda ctx: ctx.tool("deep", lambda: [deep, *range(width)]))
+
+
+@limit("A step's name", "values.limits:LONGEST_NAME")
+async def test_a_long_name_is_refused(runtime):
+    assert "4,096 characters" in await refusal(runtime, lambda ctx: ctx.tool("n" * MiB, int))
+
+
+@limit("Items of one", "values.limits:MOST_BRANCHES")
+async def test_an_endless_map_is_refused(runtime):
+    assert "1,000,000 items" in await refusal(runtime, lambda ctx: ctx.map(ctx.sleep, itertools.count()))
+
+
+@limit("Nested workflows", KEYS["workflows.maxDepth"].default)
+async def test_endless_nesting_is_refused(runtime):
+    @workflow
+    async def endless(ctx):
+        await ctx.workflow(endless)
+
+    assert "maxDepth" in await refusal(runtime, lambda ctx: ctx.workflow(endless))
+
+
+@limit("Each output", "system.processes:OUTPUT_LIMIT")
+@pytest.mark.parametrize("command", ["yes", "yes >&2"])
+async def test_endless_output_fails_a_shell_step(runtime, command):
+    assert "64 MiB" in await refusal(runtime, lambda ctx: ctx.shell("yes", command))
+
+
+@limit("An error's text", "values.secrets:ERROR_TEXT_LIMIT")
+@limit("Log lines", "control.views:LOG_LINES")
+async def test_a_status_has_the_latest_log_lines_and_the_end_of_a_long_text(runtime):
+    @workflow
+    async def wordy(ctx):
+        for number in range(99):
+            ctx.log(str(number))
+        ctx.log(text := "x" * 10 * MiB + " the end")
+        raise ValueError(text)
+
+    run = await finish(runtime, wordy)
+    assert run.logs[:-1] == tuple(map(str, range(50, 99)))
+    assert all(text.endswith("the end") and len(text) < 16_500 for text in (run.logs[-1], run.error.message))
+
+
+@limit("The wait before", "actors.tool:_LONGEST_BACKOFF")
+def test_the_wait_before_a_retry_stops_doubling(atomic_harness, effects):
+    async def fail():
+        effects.append(trio.current_time())
+        raise ValueError
+
+    @workflow
+    async def stubborn(ctx):
+        await ctx.tool("fail", fail, retries=4, backoff=100)
+
+    atomic_harness.run(stubborn)
+    assert [round(b - a, -2) for a, b in itertools.pairwise(effects)] == [100, 200, 300, 300]
+
+
+@limit("A worktree's diff", "system.worktrees:LARGEST_DIFF")
+async def test_a_long_diff_is_cut_and_says_so(project):
+    @workflow
+    async def isolated(ctx):
+        return (await ctx.task("edit", "Go.", worktree=True)).diff
+
+    make_repository(project)
+    model = ScriptedModel([call("bash", command="seq 500000 > big"), "Done."])
+    diff = (await atomic.run(isolated, models=[model])).unwrap()
+    assert 255 * 1024 < len(diff) < 257 * 1024 and "git diff" in diff.splitlines()[-1]
+
+
+@limit("Changed files", "system.parcels:LARGEST")
+async def test_a_stopped_run_says_that_its_changes_were_too_large_to_keep(project, journal):
+    @workflow
+    async def making(ctx):
+        await ctx.shell("make", "mv ../huge .")
+        await ctx.ui.confirm("Go on?")
+
+    huge("huge")
+    run = await atomic.run(making, journal=journal, cwd=make_repository(project / "repo"))
+    async with atomic.open_runtime(journal=journal) as runtime:
+        assert "32 MiB" in "".join((await runtime.get_run(run.run_id)).warnings)
+    assert journal.stat().st_size < MiB and Path("repo/huge").exists()
+
+
+@limit("Steps of a dry run", "authoring.dry_run.rehearser:MOST_STEPS")
+async def test_a_dry_run_of_many_steps_is_cut_short(runtime, lower):
+    @workflow
+    async def wide(ctx):
+        await ctx.map(ctx.sleep, range(100_000))
+
+    lower(40)
+    run = await runtime.rehearse(wide)
+    assert run.status == "skipped" and len(run.nodes) <= 40
+
+
+@limit("Rounds", "authoring.dry_run.rehearser:MOST_ROUNDS")
+async def test_a_dry_run_of_an_endless_loop_is_cut_short(runtime):
+    @workflow
+    async def endless(ctx):
+        while True:
+            await ctx.task("again", "Go.")
+
+    run = await runtime.rehearse(endless)
+    assert (run.status, len(run.nodes)) == ("skipped", 50)
+
+
+@limit("A dry run's time", "control.rehearsal:DEADLINE")
+async def test_a_dry_run_that_hangs_is_cut_short(mock_clock, runtime, effects):
+    @workflow
+    async def hanging(ctx):
+        effects.append("begun")
+        await trio.sleep_forever()
+
+    run = await after(60, mock_clock, lambda: effects, runtime.rehearse(hanging))
+    assert run.status == "skipped" and "60 seconds" in run.reason
