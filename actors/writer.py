@@ -75,6 +75,8 @@ class JournalWriter(Actor[Never]):
             while any(log.expects_more() for log in logs) and time.monotonic() < deadline:
                 await trio.lowlevel.checkpoint()
             await self.commit()
+            for _ in range(2 if self._due.value else 0):  # Those whom it woke may add to the next commit.
+                await trio.lowlevel.checkpoint()
 
     def waits_only_for(self, log: "RunLog") -> bool:
         """Whether nothing could share the log's next commit, so that its own task may as well make it."""

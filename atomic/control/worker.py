@@ -105,16 +105,16 @@ class Worker:
         now = time.monotonic()
         for name in [name for name, until in self._skips.items() if until < now]:
             del self._skips[name]
-        room, self._full = self.concurrency - self.busy(), True
-        if room > 0 and not self._stopping:
+        room = self.concurrency - self.busy()
+        self._full = room <= 0
+        if not (self._full or self._stopping):
             taken = await in_thread(self._take_and_read, room, list(self._skips)[-MOST_SKIPS:])
-            self._full = len(taken) == room
             async with trio.open_nursery() as nursery:
                 for each in taken:
                     nursery.start_soon(self._adopt, *each)
             if len(self._skips) > MOST_SKIPS:  # It would take the same ones again at once.
                 await trio.sleep(TICK)
-            elif self._full:
+            elif len(taken) == room:
                 self._wake()
 
     def _take_and_read(self, room: int, skip: list[str]) -> list[tuple[Lease, str, RunState | None]]:

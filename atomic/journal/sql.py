@@ -165,7 +165,8 @@ class SqlStore(Leases):
         )
 
         def work() -> list[Taken]:
-            self._forget_the_dead()
+            if deaths:
+                self._forget_the_dead()
             needs = {
                 run_id: needs
                 for run_id, holder, needs in self._select(query + self.SKIP_LOCKED, *values, limit)
@@ -180,8 +181,8 @@ class SqlStore(Leases):
             return [taken[run_id] for run_id in needs]
 
         values = (project, *skip, *skip)
-        idle = not self._query(query, *values, 1) and all(self._census(self._query, "true").values())
-        return [] if idle else self._transact(work, sync=False)
+        deaths = not all(self._census(self._query, "true").values())
+        return self._transact(work, sync=False) if deaths or self._query(query, *values, 1) else []
 
     def schedules(self, project: str) -> list[bytes]:
         return [body for (body,) in self._query("select body from schedules where project = ? order by id", project)]

@@ -99,6 +99,8 @@ class Layer:
 
     def get(self, key: str, kind: Any) -> Any:
         """The value at a dotted key, or `None`."""
+        if not self.values:
+            return None
         value: Json = self.values
         parts = key.split(".")
         for depth, part in enumerate(parts):
