@@ -20,8 +20,9 @@ from atomic.values.settings import Settings
 from tests.agent import harness
 from tests.agent.fence import fence
 from tests.agent.tools.coding_support import tools_in
-from tests.limits.support import MiB, after, babble, huge, limit
+from tests.limits.support import ROOM, MiB, after, babble, huge, limit
 from tests.models.support import ask, chunk, raw, sse
+from tests.support import finish
 from tests.system.support import living, unique_sleep
 
 BABBLING_SERVER = """
@@ -111,6 +112,16 @@ async def test_a_result_of_much_text_is_cut_and_says_how_to_get_the_rest(tools):
         file.truncate(4000 * MiB)
     text, _, rest = (await tools.ok("read", path="wide")).rpartition("\n")
     assert 49_000 < len(text) <= 50_000 and "offset=50" in rest
+
+
+@limit("One line in", "agent.tools.reading:_WIDEST_LINE")
+async def test_a_line_that_no_memory_could_hold_is_cut(tools):
+    with open("wide", "w") as file:
+        file.write("x" * MiB)
+        file.seek(ROOM)
+        file.write("\nnext")
+    first, second = (await tools.ok("read", path="wide")).split("\n")
+    assert 10_000 < len(first) < 10_100 and second == "2\tnext"
 
 
 @limit("A file for", "agent.tools.editing:LARGEST_FILE")
@@ -207,6 +218,18 @@ async def test_a_call_of_the_workflow_tool_that_hangs_says_that_its_outcome_is_u
     cancelling = workflow_tool(runtime)(Call("1", {"action": "cancel", "runId": "abcdef01"}))
     output = await after(150, mock_clock, lambda: effects, cancelling)
     assert output.is_error and "150 seconds. Its outcome is unknown" in output.content[0].text
+
+
+@limit("Its reply", "control.tool:LARGEST_REPLY")
+async def test_a_long_reply_of_the_workflow_tool_is_cut_and_says_so(runtime):
+    @atomic.workflow
+    async def wordy(ctx):
+        return ["x" * 100_000] * 100
+
+    output = await workflow_tool(runtime)(
+        Call("1", {"action": "status", "runId": (await finish(runtime, wordy)).run_id})
+    )
+    assert len(text := output.content[0].text) <= 24_000 and "left out" in json.loads(text)["result"][0]
 
 
 @limit("Messages queued", "actors.chat.actor:MOST_QUEUED")

@@ -13,7 +13,7 @@ from atomic.serve import frames, wire
 from atomic.serve.endpoint import HANDSHAKE, open_endpoint
 from atomic.system.sockets import STAGE_SOCKET
 from atomic.testing import ScriptedModel, call
-from tests.limits.support import MiB, babble, limit
+from tests.limits.support import MiB, after, babble, limit
 from tests.support import eventually, finish
 
 
@@ -32,6 +32,10 @@ async def endpoint(runtime):
 def connect(endpoint):
     headers = [(b"Authorization", f"Bearer {endpoint.token}".encode())]
     return lambda: open_websocket_url(endpoint.url, extra_headers=headers)
+
+
+def silent_client(endpoint):
+    return trio.open_tcp_stream("127.0.0.1", int(endpoint.url.rpartition(":")[2]))
 
 
 async def first_error(socket, count, method, **params):
@@ -167,11 +171,17 @@ async def test_a_client_that_stops_reading_is_dropped(autojump_clock):
     assert connection.cancel_called and trio.current_time() == 60
 
 
+@limit("Its handshake", "serve.endpoint:HANDSHAKE")
+async def test_a_client_that_never_shakes_hands_is_dropped(mock_clock, endpoint):
+    async with await silent_client(endpoint) as client:
+        assert await after(10, mock_clock, lambda: endpoint._connections, client.receive_some()) == b""
+
+
 @limit("Websocket connections", "serve.endpoint:MOST_CONNECTIONS")
 async def test_one_connection_too_many_is_closed_and_the_others_go_on(endpoint, connect, lower):
     lower(2)
     async with connect() as first, connect():
-        async with await trio.open_tcp_stream("127.0.0.1", int(endpoint.url.rpartition(":")[2])) as third:
+        async with await silent_client(endpoint) as third:
             with trio.fail_after(HANDSHAKE / 2):
                 assert await third.receive_some() == b""
         await first.ping()

@@ -1,6 +1,7 @@
 import functools
 import itertools
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,8 @@ import trio
 
 import atomic
 from atomic import workflow
+from atomic.actors.writer import read_state
+from atomic.control.fork import untracked
 from atomic.journal.codec import Codec
 from atomic.testing import ScriptedModel, call
 from atomic.values.errors import NotStorable
@@ -54,6 +57,10 @@ async def test_a_large_argument_prompt_or_input_is_refused_too(runtime):
     assert "256 MiB" in await refusal(runtime, lambda ctx: ctx.task("large", LARGE["text"]()))
     with pytest.raises(atomic.AtomicError, match="256 MiB"):
         await runtime.start(taking, {"parts": parts})
+
+
+@limit("Digits", sys.int_info.default_max_str_digits)
+async def test_a_long_integer_is_refused(runtime):
     assert "4300 digits" in await refusal(runtime, lambda ctx: ctx.tool("digits", lambda: 10**5000))
 
 
@@ -146,6 +153,27 @@ async def test_a_stopped_run_says_that_its_changes_were_too_large_to_keep(projec
     async with atomic.open_runtime(journal=journal) as runtime:
         assert "32 MiB" in "".join((await runtime.get_run(run.run_id)).warnings)
     assert journal.stat().st_size < MiB and Path("repo/huge").exists()
+
+
+async def noted_of(runtime, command):
+    @workflow
+    async def making(ctx):
+        await ctx.shell("make", command)
+
+    return untracked.noted(read_state(runtime.host.store, (await finish(runtime, making)).run_id))
+
+
+@limit("Untracked files", "system.recent_files:MOST_VISITED")
+async def test_a_run_looks_at_only_so_many_untracked_files(runtime, lower):
+    lower(10)
+    noted = await noted_of(runtime, "mkdir out; touch top out/{1..50}")
+    assert len(noted) == 10 and "top" in noted
+
+
+@limit("Those that it notes", "control.fork.untracked:MOST_NOTED")
+async def test_a_run_notes_only_so_many_untracked_files(runtime):
+    noted = await noted_of(runtime, "mkdir out; touch top out/{1..1100}")
+    assert len(noted) == 1000 and "top" in noted
 
 
 @limit("Steps of a dry run", "authoring.dry_run.rehearser:MOST_STEPS")
