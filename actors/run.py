@@ -41,7 +41,7 @@ class Run(Actor[RunMessage]):
         self._on_commit, self._on_stopped = on_commit, on_stopped
         self._scope = trio.CancelScope(shield=True)  # So that each step's search for a deadline ends here.
         self._ending: RunChanged | None = None
-        self._stopping, self._unwound, self._stopped = trio.Event(), trio.Event(), trio.Event()
+        self._begun, self._stopping, self._unwound, self._stopped = (trio.Event() for _ in range(4))
         self.steps: Steps
         self.feed = Showing()
         """What its agents show, with the number of the stage."""
@@ -53,6 +53,7 @@ class Run(Actor[RunMessage]):
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
             self.steps = Steps(self._log, Supervisor(nursery, self._fail), self._services, self.feed, self._stop)
+            self._begun.set()
             self._log.expects_more = self.steps.turns.busy
             self._log.on_commit = self._committed
             self._log.on_failure = lambda error: self._stop(RunChanged(0, "failed"))
@@ -82,8 +83,7 @@ class Run(Actor[RunMessage]):
         self.steps.turns.untie()
 
     async def receive(self, message: RunMessage) -> Outcome:
-        while not hasattr(self, "steps"):
-            await trio.lowlevel.checkpoint()
+        await self._begun.wait()
         if self._ending:
             await self._stopped.wait()
             raise ActorGone

@@ -17,7 +17,7 @@ from atomic.actors.allowance import Allowance
 from atomic.actors.core import Actor, Ask, Watched, lone
 from atomic.actors.gate import ask_aside
 from atomic.actors.mailbox import StageMail
-from atomic.actors.run_control import standing
+from atomic.actors.steering import standing
 from atomic.actors.step import Step, Stopping
 from atomic.actors.steps import Steps
 from atomic.actors.writer import in_thread

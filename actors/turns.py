@@ -5,6 +5,7 @@ only when the one woken before it has reached its next wait. Starts and joins go
 arose, and then results, in the journal's order.
 """
 
+import functools
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Iterable
 
@@ -21,6 +22,8 @@ PATIENCE = 30.0
 
 _END_OF_REPLAY: Turn = -1
 _LONGEST_STREAK = 512
+_MOST_AT_ONCE = 128
+"""Tasks that start in one pass of the scheduler, during which nothing else is served."""
 
 
 class Ticket:
@@ -134,14 +137,15 @@ class Turns:
     def spawn(self, nursery: trio.Nursery, work: Callable[[], Awaitable[None]], count: int = 1) -> None:
         """Starts tasks when their turn comes. They run in any order, so must be alike. Each calls `begin` first."""
 
-        def start() -> int:
+        def start(together: int) -> int:
             if nursery.cancel_scope.cancel_called or nursery not in nursery.parent_task.child_nurseries:
                 return 0
-            for _ in range(count):
+            for _ in range(together):
                 nursery.start_soon(work)
-            return count
+            return together
 
-        self._ready.append(start)
+        for left in range(count, 0, -_MOST_AT_ONCE):
+            self._ready.append(functools.partial(start, min(left, _MOST_AT_ONCE)))
 
     def begin(self) -> None:
         self._starting -= 1

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
-from atomic.actors.nurseries import unwrapped
+from atomic.actors.core import unwrapped
 from atomic.control.runtime import Runtime
 from atomic.control.views import PendingInput
 from atomic.ui import leaving, onboarding

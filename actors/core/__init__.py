@@ -1,7 +1,19 @@
 """Actors on Trio: typed mailboxes, supervision and watched state. Nothing here knows what a workflow is."""
 
 from atomic.actors.core.actor import Actor, ActorGone, Ask, MailboxFull, Ref
-from atomic.actors.core.supervisor import Supervisor, lone
+from atomic.actors.core.supervisor import Supervisor, lone, unwrapped
 from atomic.actors.core.watch import Feed, Overrun, Watched
 
-__all__ = ["Actor", "ActorGone", "Ask", "Feed", "MailboxFull", "Overrun", "Ref", "Supervisor", "Watched", "lone"]
+__all__ = [
+    "Actor",
+    "ActorGone",
+    "Ask",
+    "Feed",
+    "MailboxFull",
+    "Overrun",
+    "Ref",
+    "Supervisor",
+    "Watched",
+    "lone",
+    "unwrapped",
+]

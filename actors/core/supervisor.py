@@ -1,7 +1,8 @@
 """A supervisor owns actors, and keeps one's failure from the others."""
 
+import contextlib
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
 
 import trio
@@ -16,6 +17,15 @@ def lone(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
     return error
+
+
+@contextlib.contextmanager
+def unwrapped() -> Iterator[None]:
+    """An error that is alone in its exception group leaves the block bare, so that `except` can catch it."""
+    try:
+        yield
+    except BaseExceptionGroup as group:
+        raise lone(group) from None
 
 
 class Supervisor:

@@ -12,7 +12,7 @@ from typing import Any
 import click
 import trio
 
-from atomic.actors.core import lone
+from atomic.actors.core import unwrapped
 from atomic.cli import output
 from atomic.cli.batch_results import Write, csv_table, json_array, json_lines, note
 from atomic.cli.derived import arguments_of, budget_options, shared_options, with_runtime
@@ -136,13 +136,12 @@ def batch(workflow: str, file: str, concurrency: int, path: str | None, form: st
                 troubles.append(_trouble(row, run))
 
         try:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(_show_progress, batch, live)
-                with on_signals(lambda: batch.stop(_INTERRUPTED)):
-                    await batch.run(concurrency, on_run)
-                nursery.cancel_scope.cancel()
-        except BaseExceptionGroup as group:
-            raise lone(group) from None
+            with unwrapped():
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(_show_progress, batch, live)
+                    with on_signals(lambda: batch.stop(_INTERRUPTED)):
+                        await batch.run(concurrency, on_run)
+                    nursery.cancel_scope.cancel()
         finally:
             if live:
                 _draw("")

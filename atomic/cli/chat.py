@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 import trio
 
-from atomic.actors.nurseries import unwrapped
+from atomic.actors.core import unwrapped
 from atomic.cli import output
 from atomic.cli.derived import shared_options, users_runtime, with_runtime
 from atomic.control.runtime import Runtime

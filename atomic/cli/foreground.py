@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import trio
 
-from atomic.actors.core import lone
+from atomic.actors.core import unwrapped
 from atomic.cli import output
 from atomic.cli.derived import with_runtime
 from atomic.cli.progress import Progress
@@ -80,7 +80,7 @@ async def _follow(runtime: Runtime, launch: Launch, patient: bool) -> RunView:
         stack.enter_context(on_signals(interrupted.set))
         stack.enter_context(host.watching(progress.committed))
         run_id = await launch(runtime)
-        try:
+        with unwrapped():
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(quit_when_asked)
                 if hosted := host.runs.value.get(run_id):
@@ -91,8 +91,6 @@ async def _follow(runtime: Runtime, launch: Launch, patient: bool) -> RunView:
                 run = await _stay(runtime, run_id, patient)
                 nursery.cancel_scope.cancel()
                 return run
-        except BaseExceptionGroup as group:
-            raise lone(group) from None
     return await runtime.get_run(run_id)
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 
 from atomic.actors.core import ActorGone
 from atomic.actors.requests import Answer, Halt, Outcome, Post, Steer
-from atomic.actors.run_control import handle_unhosted
+from atomic.actors.unhosted import handle_unhosted
 from atomic.control.host import Host, Hosted
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ import trio
 
 from atomic.actors.core import ActorGone
 from atomic.actors.requests import Outcome, Resume
-from atomic.actors.run_control import stages_to_resume, steering
+from atomic.actors.steering import stages_to_resume, steering
 from atomic.actors.writer import DuplicateKey, RunLog, in_thread
 from atomic.authoring.definition import Workflow
 from atomic.control.base import RunId
@@ -182,7 +182,7 @@ class Launching(Starting):
         source = _source_in(host.project, state) if folder else None
         workflow = self._recorded_definition(state, source=source)
         workflow.check_inputs(Codec(workflow.namespace).decode(created.inputs))
-        if state.notes.get("parcel") and files != "keep":
+        if files != "keep" and any(name.startswith(("parcel", "files ")) for name in state.notes):
             from atomic.control.files import require_changes
 
             await require_changes(state, folder or Path(created.cwd), host.services, files == "restore")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from atomic.actors.core import lone
+from atomic.actors.core import unwrapped
 from atomic.actors.writer import in_thread
 from atomic.control.rpc import Client, Connection
 from atomic.control.table import Elsewhere, Operation, find_operation
@@ -59,13 +59,11 @@ async def reach(owner: Owner, actor: str) -> AsyncIterator[Client]:
     except OSError:
         raise Unreachable(f"Process {owner.pid} on {owner.host} cannot be reached.") from None
     client = Client(Lines(stream), {"actor": actor, "forwarded": True})
-    try:
+    with unwrapped():
         async with stream, trio.open_nursery() as nursery:
             nursery.start_soon(client.run)
             yield client
             nursery.cancel_scope.cancel()
-    except BaseExceptionGroup as group:
-        raise lone(group) from None
 
 
 async def read_letter(runtime: "Operations", body: bytes) -> bytes:

@@ -8,7 +8,7 @@ import attrs
 import trio
 
 from atomic.actors.core import Overrun
-from atomic.actors.run_control import standing
+from atomic.actors.steering import standing
 from atomic.actors.writer import in_thread
 from atomic.control.base import Operations, RunId
 from atomic.control.host import Hosted

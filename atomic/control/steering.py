@@ -9,7 +9,7 @@ import trio
 
 from atomic.actors.core import ActorGone
 from atomic.actors.requests import Answer, FailedRun, Halt, Outcome, Steer, TaskView
-from atomic.actors.run_control import withdraw
+from atomic.actors.steering import withdraw
 from atomic.actors.writer import in_thread, read_state
 from atomic.control.base import Operations, RunId, StageId
 from atomic.control.host import Hosted, run_folder

@@ -243,9 +243,10 @@ def _nested(kind: type) -> list[tuple[str, Any]]:
 
 def _stored(record: Any) -> dict[str, Json]:
     """Without the fields that have their default. cattrs would spend a run's first milliseconds compiling this."""
-    data = {name: value for name, default in _defaults(type(record)) if (value := getattr(record, name)) != default}
-    for name, kind in _nested(type(record)):
-        if kind is not tuple and name in data:
+    kind: type = type(record)
+    data = {name: value for name, default in _defaults(kind) if (value := getattr(record, name)) != default}
+    for name, inner in _nested(kind):
+        if inner is not tuple and name in data:
             data[name] = _stored(data[name])
     return data
 

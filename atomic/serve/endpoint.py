@@ -10,8 +10,7 @@ import trio
 import wsproto.utilities
 from trio_websocket import ConnectionClosed, wrap_server_stream
 
-from atomic.actors.core import lone
-from atomic.actors.nurseries import unwrapped
+from atomic.actors.core import lone, unwrapped
 from atomic.control.runtime import Runtime
 from atomic.serve.access import SUBPROTOCOL, admit, stored_token
 from atomic.serve.frames import LARGEST_FRAME, LimitedFrames

@@ -74,6 +74,9 @@ class StoreConformance:
         assert other.read(lease.run_id, 0) == [body for stream, body in rows if stream == 0]
         assert other.read_all(lease.run_id) == [(EVENTS, b"0"), *rows]
         assert (other.count(lease.run_id), other.read("missing"), other.count("missing")) == (151, [], 0)
+        assert other.read_row(lease.run_id, 0, 1) == rows[3][1]
+        with pytest.raises(LookupError):
+            other.read_row(lease.run_id, 0, 151)
 
     def test_a_write_that_must_not_wait_is_applied_once(self, store: Store) -> None:
         write = Write(lease := create(store), [(EVENTS, b"1")])

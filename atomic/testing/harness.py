@@ -14,7 +14,7 @@ import attrs
 import trio
 import trio.testing
 
-from atomic.actors.core import lone
+from atomic.actors.core import unwrapped
 from atomic.agent.backends import open_agent
 from atomic.agent.protocol import AgentOptions
 from atomic.authoring.definition import Workflow
@@ -135,11 +135,9 @@ class Harness:
         with (
             mock.patch("atomic.actors.stage.open_agent", scripted),
             mock.patch("time.time", lambda: real_time() + self.skipped),
+            unwrapped(),
         ):
-            try:
-                return trio.run(self._live, launch, model, scene, clock=trio.testing.MockClock(rate=1))
-            except BaseExceptionGroup as group:
-                raise lone(group) from None
+            return trio.run(self._live, launch, model, scene, clock=trio.testing.MockClock(rate=1))
 
     async def _live(self, launch: Callable[[Runtime], Awaitable[str]], model: ScriptedModel, scene: Scene) -> RunView:
         options: dict[str, Any] = {"cwd": self.cwd, "workflows": self._workflows, "recover": False}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, cast
 
 from atomic.actors.branch import Tail, nearest_branch
-from atomic.actors.run_control import steering
+from atomic.actors.steering import steering
 from atomic.authoring.context import Context
 from atomic.values.errors import WorkflowRunControlError
 from atomic.values.records import Json

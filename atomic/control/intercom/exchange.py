@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Literal
 
 import trio
 
-from atomic.actors.core import Watched
+from atomic.actors.core import Watched, unwrapped
 from atomic.actors.mailbox import incoming
-from atomic.actors.nurseries import unwrapped
 from atomic.actors.writer import in_thread
 from atomic.control.intercom import letters
 from atomic.control.intercom.bounces import Bounces

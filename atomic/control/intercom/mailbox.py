@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import trio
 
-from atomic.actors.core import Watched
-from atomic.actors.nurseries import unwrapped
+from atomic.actors.core import Watched, unwrapped
 from atomic.control.intercom import letters
 from atomic.control.intercom.letters import Unanswered, Undeliverable
 from atomic.control.messaging import Sent
