@@ -102,10 +102,37 @@ def parcel_of(state: RunState) -> parcels.Parcel | None:
     return from_json(noted, parcels.Parcel) if noted and is_recorded(state) else None
 
 
+def _listed(paths: list[str]) -> str:
+    return ", ".join(paths[:10]) + f" and {len(paths) - 10} more" * (len(paths) > 10)
+
+
+async def _require_unkept(state: RunState, folder: Path, services: Services) -> None:
+    """A killed run has kept nothing, but its stages' snapshots tell what another clone lacks.
+
+    Only those since its last tool node that may write count, since that may have pushed or undone their work.
+    """
+    original = Repository.around(Path(state.created.cwd))
+    root = str(original.root) if original else state.created.cwd
+    since = max((node.settled for node in untracked.writers(state) if node.start.kind == "tool"), default=0)
+    stages = sorted(all_files(state), key=lambda each: each[0].settled)
+    own = [files for node, files in stages if node.settled > since and files.root == root and files.changed]
+    if is_recorded(state) or not (own and (last := own[-1].after) and (repository := Repository.around(folder))):
+        return
+    git = Git(services.processes, repository.root)
+    if await parcels.is_elsewhere(git, last.tree):
+        changed = {path: change for files in own for path, change in (files.changed or {}).items()}
+        if lost := await parcels.lost_files(git, parcels.Parcel("", tree=last.tree, changed=changed)):
+            raise WorkflowRunNotResumableError(
+                f"Run {state.run_id[:8]} made changes in another checkout that {folder} lacks: {_listed(lost)}.\n"
+                "The journal does not have them. Resume it there, or go on without them with --keep-files.",
+                state.run_id,
+            )
+
+
 async def require_changes(state: RunState, folder: Path, services: Services, restore: bool) -> None:
     """Refuses to go on without the changes that the run had made when it stopped, or brings them back."""
     if not (parcel := parcel_of(state)):
-        return
+        return await _require_unkept(state, folder, services)
     run = state.run_id[:8]
     if repository := Repository.around(folder):
         git = Git(services.processes, repository.root)
@@ -115,10 +142,9 @@ async def require_changes(state: RunState, folder: Path, services: Services, res
     else:
         lost = ["its git repository"]
     if lost:
-        listed = ", ".join(lost[:10]) + f" and {len(lost) - 10} more" * (len(lost) > 10)
         moved = "" if str(folder) == state.created.cwd else " --cwd ."
         raise WorkflowRunNotResumableError(
-            f"Run {run} had made changes that are gone from {folder}: {listed}.\n"
+            f"Run {run} had made changes that are gone from {folder}: {_listed(lost)}.\n"
             f"Go on without them with --keep-files, or restore them: atomic resume {run} --restore-files{moved}",
             state.run_id,
         )

@@ -114,12 +114,17 @@ async def lacks_commits(git: Git, parcel: Parcel) -> bool:
     return not await git.commit(parcel.head) or await is_ancestor(git, "HEAD", parcel.head)
 
 
+async def is_elsewhere(git: Git, tree: str) -> bool:
+    """Whether this is not the clone in which the snapshot was taken."""
+    return (await git.attempt("cat-file", "-e", tree)).exit_code != 0
+
+
 async def lost_files(git: Git, parcel: Parcel) -> list[str]:
     """In the clone where the work was done, a file that is in some third state has been edited on top of it."""
     if not parcel.tree:
         return []
     now = await contents(git, parcel.changed)
-    elsewhere = (await git.attempt("cat-file", "-e", parcel.tree)).exit_code
+    elsewhere = await is_elsewhere(git, parcel.tree)
     differing = [path for path, (_, new) in parcel.changed.items() if now.get(path) != new]
     return [path for path in differing if elsewhere or now.get(path) == parcel.changed[path][0]]
 

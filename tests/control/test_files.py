@@ -7,7 +7,7 @@ import trio
 
 import atomic
 from atomic import WorkflowRunNotResumableError, workflow
-from atomic.testing import ScriptedModel, call
+from atomic.testing import ScriptedModel, call, serve_model
 from tests.support import finish, resumed, write_workflow
 
 
@@ -239,3 +239,24 @@ async def test_what_others_write_between_its_steps_is_not_the_runs_to_keep_or_to
     Path("secret").unlink()
     await runtime.answer(run.run_id, True)
     assert (await resumed(runtime, run)).unwrap() == "1\n"
+
+
+def test_a_killed_run_does_not_go_on_in_a_clone_that_lacks_its_stages_changes(repository, cli, tmp_path_factory):
+    flow = write_workflow("""
+        @workflow
+        async def flow(ctx):
+            await ctx.task("write", "1")
+            await ctx.tool("die", lambda: Path("alive").exists() or os.kill(os.getpid(), 9))
+            return (await ctx.shell("show", "cat file")).stdout
+    """)
+    git("add", flow)
+    git("commit", "-qm", "Flow")
+    git("clone", "-q", "--no-local", ".", clone := tmp_path_factory.mktemp("clone"))
+    with serve_model(write_the_prompt) as server:
+        server.write_models_json()
+        cli("run", flow, "--key", "k", status=-9)
+    for folder in (clone, Path()):
+        (folder / "alive").touch()
+    run_id = cli.json("status", "k")["runId"]
+    assert "lacks: file." in cli("resume", run_id, "--cwd", ".", cwd=clone, status=1).stderr
+    assert cli.json("resume", run_id)["result"] == "1\n"
