@@ -24,7 +24,7 @@ from atomic.models.wire.responses import Responses
 from atomic.models.wire.sse import Events
 from atomic.values.messages import AssistantMessage, ToolCall, ToolResult
 from atomic.values.records import dump, to_json
-from atomic.values.secrets import hide_keys
+from atomic.values.secrets import error_text, hide_keys
 from atomic.values.usage import Usage
 
 if TYPE_CHECKING:
@@ -36,7 +36,6 @@ WIRES: dict[Api, type[Wire]] = {
     "anthropic-messages": Messages,
 }
 _EVENT_LIMIT = 64 * 1024 * 1024
-_ERROR_LIMIT = 64 * 1024
 # Seconds to wait, after a whole answer, for its usage, and then for the end that lets the connection be used again.
 _USAGE_GRACE, _CLOSING_GRACE = 5.0, 0.5
 
@@ -122,12 +121,14 @@ class HttpModel:
         """`None` means that the request has to be sent again in another form."""
         from atomic.models.endpoint import Disconnected
 
-        url, reader = self._wire.base_url + wire.path, wire.reader(show)
+        url, reader = wire.url, wire.reader(show)
         problem = "The stream ended before the answer did."
         try:
             with trio.move_on_after(self._stall_timeout) as patience:
                 async with self._connections.post(url, await self._headers(request), body) as response:
                     await _check(response)
+                    if coding := response.headers.get("content-encoding"):
+                        problem += f" Its server compressed it as {coding!r}, unasked."
                     if response.headers.get("server") == llama.SERVER_HEADER and wire is self._wire:
                         self._by_grammar = self._by_grammar or llama.ForcedByGrammar(self._provider, self._spec, None)
                         if wire.forced(request):
@@ -196,11 +197,10 @@ async def _check(response: "Response") -> None:
     status, accepted = response.status, 200 <= response.status < 300
     if accepted and "text/event-stream" in response.headers.get("content-type", "").lower():
         return
-    data = b""
-    async for chunk in response.chunks:
-        if len(data := data + chunk) > _ERROR_LIMIT:
-            break
-    text = data.decode(errors="replace")
+    if 300 <= status < 400 and (moved := response.headers.get("location", "").partition("?")[0]):
+        where = error_text(moved)[:300]
+        raise ModelFailed(f"{response.url} redirects to {where}. Your key follows no redirect: correct the baseUrl.")
+    text = await response.error_text()
     try:
         body = json.loads(text)
     except ValueError:

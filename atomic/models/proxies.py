@@ -11,15 +11,15 @@ import httpx2
 
 from atomic.models.protocol import ModelFailed
 
-_LOCAL = ("localhost", "127.0.0.1", "::1")
+_LOCAL = "localhost,127.0.0.0/8,0.0.0.0,::1"
+"""A proxy cannot reach this machine's own servers."""
 
 
 def proxy_for(target: httpx2.URL, tls: Callable[[], ssl.SSLContext]) -> httpcore2.Proxy | None:
-    if target.host in _LOCAL:  # A proxy cannot reach this machine's own servers.
-        return None
     named = urllib.request.getproxies()
     scheme = target.scheme if named.get(target.scheme) else "all"
-    if not (url := named.get(scheme)) or any(_covers(each.strip(), target) for each in named.get("no", "").split(",")):
+    direct = f"{_LOCAL},{named.get('no', '')}".replace(",", " ").split()
+    if not (url := named.get(scheme)) or any(_covers(entry, target) for entry in direct):
         return None
     try:
         proxy = httpx2.Proxy(url if "://" in url else f"http://{url}")
@@ -31,12 +31,11 @@ def proxy_for(target: httpx2.URL, tls: Callable[[], ssl.SSLContext]) -> httpcore
 
 
 def _covers(entry: str, target: httpx2.URL) -> bool:
-    """An entry of NO_PROXY is `*`, an address, a network, or a domain with an optional port."""
+    """The standard library matches names and ports. It knows no networks, and no `*.` before a domain."""
     try:
         return ipaddress.ip_address(target.host) in ipaddress.ip_network(entry.strip("[]"), strict=False)
     except ValueError:
-        domain = entry.rpartition("://")[2].lstrip("*.").lower()
         port = target.port or (443 if target.scheme == "https" else 80)
-        return entry == "*" or any(
-            f".{name}".endswith(f".{domain}") for name in (target.host.rstrip("."), f"{target.host}:{port}")
-        )
+        listed = {"no": entry.rpartition("://")[2].removeprefix("*.")}
+        host = target.copy_with(port=None).netloc.decode()
+        return bool(urllib.request.proxy_bypass_environment(f"{host}:{port}", listed))  # type: ignore[attr-defined]

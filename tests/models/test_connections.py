@@ -1,6 +1,8 @@
 """TLS, proxies, and the life of a connection. Every server here is on loopback, and only a proxy sees `model.test`."""
 
 import contextlib
+import gzip
+import zlib
 from pathlib import Path
 
 import httpx2
@@ -9,7 +11,9 @@ import trio
 
 from atomic.models.protocol import ModelFailed, Request
 from atomic.models.proxies import proxy_for
+from atomic.values.errors import Blocked
 from atomic.values.messages import UserMessage
+from atomic.values.records import dump
 from benchmarks.certificate import server_context
 from tests.models.support import ask, catalog, chunk, raw, sse, write_models
 
@@ -76,7 +80,7 @@ async def test_a_certificate_that_is_not_trusted_gets_no_request(listen, tls, mo
     monkeypatch.delenv("SSL_CERT_FILE")
     address, connections = await listen(tls)
     async with model_at(f"https://{address}") as model:
-        with pytest.raises(ModelFailed, match=rf"connection to {address} failed.*certificate"):
+        with pytest.raises(ModelFailed, match=rf"connection to {address} failed.*certificate.*SSL_CERT_FILE"):
             await ask(model)
     assert connections == [[]]
 
@@ -85,7 +89,7 @@ async def test_a_certificate_for_another_host_gets_no_request(listen, tls, monke
     address, connections = await listen(tunnelled=tls)
     monkeypatch.setenv("HTTPS_PROXY", address)
     async with model_at("https://other.test") as model:
-        with pytest.raises(ModelFailed, match=r"not valid for 'other\.test'"):
+        with pytest.raises(ModelFailed, match=rf"through the proxy http://{address} .*not valid for 'other\.test'"):
             await ask(model)
     assert list(map(len, connections)) == [1]
 
@@ -120,7 +124,15 @@ async def test_plain_http_goes_through_a_proxy_unless_it_is_to_this_machine(list
         ("192.0.2.0/24", "https://192.0.2.7:8000", "https://198.51.100.7"),
         ("192.0.2.7:8000", "https://192.0.2.7:8000", "https://192.0.2.7"),
         ("2001:db8::/64", "https://[2001:db8::7]", "https://192.0.2.7"),
+        ("[2001:db8::7]:443", "https://[2001:db8::7]", "https://[2001:db8::8]"),
+        ("x lab.test", "https://lab.test", "https://other.test"),
+        ("https://lab.test", "https://lab.test", "https://other.test"),
+        ("xn--bcher-kva.test", "https://bücher.test", "https://bucher.test"),
         ("", "http://lab.test", "https://lab.test"),
+        ("", "https://0.0.0.0:8000", "https://lab.test"),
+        ("", "https://127.0.1.1", "https://lab.test"),
+        ("", "https://[::1]", "https://lab.test"),
+        ("", "https://model.localhost", "https://localhost.test"),
     ],
 )
 def test_no_proxy_names_what_is_reached_directly(listed, direct, proxied, monkeypatch):
@@ -137,6 +149,85 @@ def test_a_proxy_that_is_no_url_is_named_without_its_password(monkeypatch):
     with pytest.raises(ModelFailed, match="HTTPS_PROXY must be a URL") as caught:
         proxy_for(httpx2.URL("https://model.test"), None)
     assert "hush" not in str(caught.value)
+
+
+@pytest.mark.parametrize("text", [None, "No certificate"])
+async def test_a_certificate_file_that_cannot_be_read_is_named(text, listen, monkeypatch):
+    if text:
+        Path("ca.pem").write_text(text)
+    monkeypatch.setenv("SSL_CERT_FILE", "ca.pem")
+    async with model_at(f"https://{(await listen())[0]}") as model:
+        with pytest.raises(ModelFailed, match=r"SSL_CERT_FILE must name .*'ca\.pem'"):
+            await ask(model)
+
+
+@pytest.mark.parametrize("url", ["127.0.0.1:1/v1", "http://me:hush/hush@127.0.0.1:1", "http://ü_..test"])
+async def test_a_base_url_that_is_no_url_is_refused_without_its_password(url, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", url)
+    monkeypatch.setenv("OPENAI_API_KEY", "dummy")
+    with pytest.raises(ModelFailed, match="BASE_URL variable, must be a URL") as caught:
+        await ask(catalog(ONCE).resolve("openai/gpt-6-luna"))
+    assert "hush" not in str(caught.value)
+
+
+async def test_a_query_in_the_base_url_follows_the_path(listen):
+    address, connections = await listen()
+    async with model_at(f"http://{address}/v1/?api-version=1") as model:
+        await ask(model)
+    assert connections[0][0].startswith("post /v1/chat/completions?api-version=1 ")
+
+
+async def test_a_redirect_is_named_and_not_followed(listen):
+    address, connections = await listen()
+    moved = f"HTTP/1.1 308 Moved\r\nlocation: http://me:hush@{address}/new?token=hush\r\n\r\n"
+    async with raw(moved.encode()) as (model, _):
+        with pytest.raises(ModelFailed, match=f"redirects to .*{address}/new") as caught:
+            await ask(model)
+    assert not connections and "hush" not in str(caught.value)
+
+
+async def test_credentials_that_a_refusal_quotes_are_not_shown(monkeypatch, nursery):
+    async def quote(stream):
+        head = (await stream.receive_some()).partition(b"\r\n\r\n")[0]
+        await stream.send_all(b"HTTP/1.1 401 No\r\ncontent-length: %d\r\n\r\n%b" % (len(head), head))
+
+    (listener,) = await trio.open_tcp_listeners(0, host="127.0.0.1")
+    nursery.start_soon(trio.serve_listeners, quote, [listener])
+    monkeypatch.setenv("HTTP_PROXY", f"me:for-proxy@127.0.0.1:{listener.socket.getsockname()[1]}")
+    write_models(lab={"baseUrl": "http://me:for-model@model.test", "headers": {"X-Token": "written-out"}})
+    async with contextlib.aclosing(catalog(ONCE)) as models:
+        with pytest.raises(Blocked) as caught:
+            await ask(models.resolve("lab/small"))
+    assert str(caught.value).count("[redacted]") == 3
+
+
+async def test_a_stream_that_is_compressed_unasked_is_read_as_it_comes():
+    async def compress(stream):
+        packer = zlib.compressobj(wbits=31)
+        first = packer.compress(b"data: " + dump(chunk(content="So ")) + b"\n\n") + packer.flush(zlib.Z_SYNC_FLUSH)
+        await stream.send_all(sse(headers="content-encoding: gzip\r\n") + first)
+        await shown.wait()
+        await stream.send_all(packer.compress(_BODY) + packer.flush())
+
+    shown = trio.Event()
+    async with raw(compress) as (model, _):
+        answer = await model.complete(Request("", [UserMessage.of("Hello")]), lambda _: shown.set())
+    assert answer.text == "So Fine"
+
+
+@pytest.mark.parametrize(
+    ("response", "message"),
+    [
+        (b"HTTP/1.1 422 No\r\ncontent-encoding: gzip\r\n\r\n" + gzip.compress(b"Too big"), "HTTP 422: Too big"),
+        (sse(headers="content-encoding: gzip\r\n") + b"Not gzip", "failed: .*decompressing"),
+        (sse(headers="content-encoding: lzma\r\n") + b"]", "compressed it as 'lzma'"),
+    ],
+    ids=["refusal", "damaged", "unknown"],
+)
+async def test_a_compressed_failure_names_its_cause(response, message):
+    async with raw(response, settings=ONCE) as (model, _):
+        with pytest.raises(ModelFailed, match=message):
+            await ask(model)
 
 
 async def test_a_password_in_the_url_is_sent_as_a_login(listen):

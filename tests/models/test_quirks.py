@@ -94,7 +94,9 @@ async def test_a_broken_stream_is_tried_again(broken):
 @pytest.mark.parametrize("status", ["200 OK", "404 Not Found", "307 Moved\r\nlocation: /elsewhere"])
 async def test_a_wrong_url_is_named_and_not_followed(status):
     async with raw(f"HTTP/1.1 {status}\r\n\r\n<html>".encode()) as (model, bodies):
-        with pytest.raises(ModelFailed, match=r"/v1/chat/completions gave no stream.*baseUrl"):
+        with pytest.raises(
+            ModelFailed, match=r"/v1/chat/completions (gave no stream|redirects to /elsewhere).*baseUrl"
+        ):
             await ask(model)
     assert len(bodies) == 1
 

@@ -27,6 +27,11 @@ def test_events_are_those_that_httpx2_finds_however_the_stream_is_cut(lines, siz
     assert [data for data in found if data] == [event.data for event in expected if event.data]
 
 
+def test_a_byte_order_mark_does_not_cost_the_first_event():
+    events = Events(1 << 20)
+    assert [*events.feed(b"\xef\xbb"), *events.feed(b"\xbfdata: a:b\n\n")] == ["a:b"]
+
+
 @pytest.mark.parametrize("part", [b"x" * 1000, b"data: " + b"x" * 1000 + b"\n"], ids=["one line", "many lines"])
 def test_the_limit_is_on_one_event_and_not_on_the_stream(part):
     events = Events(1 << 20)

@@ -139,7 +139,12 @@ class Wire(abc.ABC):
 
     @property
     def base_url(self) -> str:
-        return self.provider.base_url.rstrip("/").removesuffix(self.path)
+        return self.provider.base_url.partition("?")[0].rstrip("/").removesuffix(self.path)
+
+    @property
+    def url(self) -> str:
+        """A query, such as Azure's `api-version`, stays at the end."""
+        return "".join((self.base_url, self.path, *self.provider.base_url.partition("?")[1:]))
 
     def headers(self, key: str | None) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"} if key else {}

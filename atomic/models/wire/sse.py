@@ -24,8 +24,8 @@ class Events:
         self._line += unfinished
         events = []
         for line in lines:
-            if line.startswith(b"data:"):
-                self._data += line[5:].removeprefix(b" ") + b"\n"
+            if line.startswith((b"data:", b"\xef\xbb\xbfdata:")):  # A stream may begin with a byte order mark.
+                self._data += line.partition(b":")[2].removeprefix(b" ") + b"\n"
             elif self._data and not line:
                 events.append(self._data[:-1].decode(errors="replace"))
                 self._data.clear()
