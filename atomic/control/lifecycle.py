@@ -1,7 +1,8 @@
 """What happens to the runs of this runtime: every event for programs, and a few notices for a chat."""
 
+import contextlib
 import sys
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from typing import TYPE_CHECKING
 
 import attrs
@@ -81,6 +82,16 @@ class Lifecycles(Operations):
         packaged = host.registry.cache_info().currsize or host.settings.get("packages", list, None)
         folders = [*host.settings.folders, *(host.services.packages() if packaged else ())]
         return bool(host.services.extensions) or any((folder / "extensions").is_dir() for folder in folders)
+
+    @contextlib.contextmanager
+    def telling(self, hear: Callable[[Notice], None]) -> Iterator[None]:
+        """Gives `hear` this session's notices as they are committed, and so before any wait for their run ends."""
+        sessions = self._reporter().sessions
+        sessions.append((self.session, hear))
+        try:
+            yield
+        finally:
+            sessions.remove((self.session, hear))
 
     @subscription
     async def lifecycle(self) -> AsyncGenerator[Lifecycle, None]:

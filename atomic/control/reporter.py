@@ -5,7 +5,7 @@ import functools
 import math
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import trio
@@ -26,6 +26,7 @@ class Reporter:
         self._host, settings = host, host.settings
         self.events: Feed[Lifecycle] = Feed()
         self.notices: Feed[tuple[str | None, Notice]] = Feed()
+        self.sessions: list[tuple[str | None, Callable[[Notice], None]]] = []
         enabled = settings.get("workflowNotifications.enabled", bool, True)
         self._kinds = {"heartbeat", *(settings.get("workflowNotifications.notifyOn", list[str], NOTIFY_ON) * enabled)}
         self._summaries = settings.get("sessionSummary.enabled", bool, True)
@@ -96,6 +97,9 @@ class Reporter:
             publish("workflow_stage_completed", event)
         if (notice := notice_of(state, event)) and notice.kind in self._kinds:
             self.notices.publish((event.session, notice))
+            for session, hear in self.sessions:
+                if session == event.session:
+                    hear(notice)
 
     def _begin_heartbeats(self, hosted: Hosted) -> None:
         state = hosted.log.state

@@ -16,6 +16,7 @@ from atomic.agent.events import ToolStart
 from atomic.agent.protocol import AgentOptions, Incoming
 from atomic.agent.toolbox import is_wanted
 from atomic.control.host import Host
+from atomic.control.lifecycle import Notice
 from atomic.control.presenter import HumanInput
 from atomic.control.runtime import Runtime, RuntimeOptions, open_runtime
 from atomic.control.sessions.approval import ApprovedWorkflows
@@ -109,6 +110,15 @@ async def converse(
     services, audience = host.services, Audience(host.services.diagnose)
     questions = Questions(session_id, audience, lambda: human_input or runtime.presenter.human)
     workflows = runtime.acting_as(runtime.actor, session=session_id)
+
+    def hear(notice: Notice) -> None:
+        audience.publish(WorkflowNotice(notice))
+        try:
+            if notice.for_model:
+                chat.deliver(Incoming(str(uuid.uuid4()), notice.text, sender="workflows"), wakes=notice.wakes)
+        except AtomicError as error:
+            services.diagnose(notice.run_id, f"The agent was not told of this run. {error}")
+
     if on_event:
         audience.subscribe(on_event)
     if not options.agent:
@@ -123,14 +133,11 @@ async def converse(
             services.resources.watchers.append(audience.publish)
             stack.callback(services.resources.watchers.remove, audience.publish)
         ref = host.supervisor.spawn(chat)
-        listening = trio.CancelScope()
         try:
-            if main:
-                host.supervisor.start(lambda: _pass_on_notices(workflows, chat, audience, listening))
-            await chat.opened()
-            yield Session(workflows, library, chat, ref, audience, questions)
+            with workflows.telling(hear) if main else contextlib.nullcontext():
+                await chat.opened()
+                yield Session(workflows, library, chat, ref, audience, questions)
         finally:
-            listening.cancel()
             ref.tell(Close())
             with trio.CancelScope(shield=True):
                 await ref.ended()
@@ -167,15 +174,3 @@ async def _equipped(runtime: Runtime, chat: Chat, questions: Questions) -> Async
 
     async with runtime.exchange().session(chat.log.info.id, "chat", read, confirms=True) as mailbox:
         yield attrs.evolve(chat.options, host_tools=[workflow, mailbox.tool], child_mailbox=mailbox.child)
-
-
-async def _pass_on_notices(workflows: Runtime, chat: Chat, audience: Audience, scope: trio.CancelScope) -> None:
-    with scope:
-        async with workflows.notices() as notices:
-            async for notice in notices:
-                audience.publish(WorkflowNotice(notice))
-                try:
-                    if notice.for_model:
-                        chat.deliver(Incoming(str(uuid.uuid4()), notice.text, sender="workflows"), wakes=notice.wakes)
-                except AtomicError as error:
-                    workflows.host.services.diagnose(notice.run_id, f"The agent was not told of this run. {error}")

@@ -31,9 +31,6 @@ Images = Sequence[Image | str | os.PathLike[str]]
 WhenBusy = Literal["steer", "follow_up"]
 Disposition = Literal["started", "queued", "handled"]
 
-_HANDOVER = 12
-"""More turns of the scheduler than a run's notice takes to reach its session."""
-
 
 @attrs.frozen(eq=False, repr=False)
 class Talk:
@@ -139,8 +136,6 @@ class Talk:
             for run_id, hosted in list(self.workflows.host.runs.value.items()):
                 if hosted.session == self.id:
                     await self.workflows.wait(run_id)
-            for _ in range(_HANDOVER):
-                await trio.lowlevel.checkpoint()
             await self.wait_until_idle()
             if said == len(self._chat.log.history):
                 return

@@ -258,6 +258,13 @@ async def test_the_model_launches_a_run_and_is_told_how_it_ended():
         assert said(mine)[-1] == "Done."
 
 
+async def test_a_session_has_a_notice_by_the_time_that_a_wait_for_its_run_ends():
+    events = []
+    async with chat([], on_event=events.append) as session:
+        await session.workflows.wait(await session.workflows.start(gated))
+        assert [event.notice.kind for event in events if event.tag == "workflow_notice"] == ["awaiting_input"]
+
+
 async def test_what_the_user_did_to_a_run_is_known_at_the_next_prompt_and_costs_no_turn():
     model, events = ScriptedModel(["I see."]), []
     async with chat(model, on_event=events.append) as session:
