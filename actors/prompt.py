@@ -66,15 +66,18 @@ class StageLink:
             steps, self.index = self.steps, index
             node = steps.state.nodes[index]
             if self.worktree:
-                name = f"{node.start.name}-{steps.state.node_id(node)[-6:]}"
-                tree = await open_worktree(steps, name, self.options.cwd, temporary=True)
-                self.options = attrs.evolve(self.options, cwd=tree.path)
+                await self.move_to_worktree(node)
             if not self.options.cwd.is_dir():
                 raise InvalidInput(f"Stage {node.start.name!r} is to work in {self.options.cwd}, which is no folder.")
             if self.context is not None:
                 await self._copy_conversation(self.context, index)
             self._ref = steps.stages[index] = steps.supervisor.spawn(RecordingStage(self, index))
         return self._ref
+
+    async def move_to_worktree(self, node: Node) -> None:
+        name = f"{node.start.name}-{self.steps.state.node_id(node)[-6:]}"
+        tree = await open_worktree(self.steps, name, self.options.cwd, temporary=True)
+        self.options = attrs.evolve(self.options, cwd=tree.path)
 
     async def _copy_conversation(self, source: int, index: int) -> None:
         log = self.steps.log
@@ -172,7 +175,7 @@ class PromptStep(Step):
             raise StepTimeout(f"Stage {node.start.name!r} did not finish within {self._timeout:g} seconds.")
         result = {"text": answer.text, "value": answer.value, "model": answer.model, "usage": to_json(node.usage)}
         if self.output:
-            result["output"] = str(await in_thread(_write, cwd / self.output, self._output_of(result)))
+            result["output"] = str(await in_thread(self.write_output, result))
         if before:
             diff = await diff_since(steps.services.processes, cwd, before, hidden=steps.services.hidden)
             result |= {"diff": diff, "worktree": str(cwd)}
@@ -181,11 +184,14 @@ class PromptStep(Step):
     def _output_of(self, result: Json) -> bytes:
         return str(result["text"]).encode(errors="replace") if self.schema is None else dump(result["value"])
 
+    def write_output(self, result: Json) -> Path:
+        return _write(self.link.options.cwd / (self.output or ""), self._output_of(result))
+
     def offer_output(self, result: Json) -> bool:
         """Writes a recorded result's output file if it is missing. Tells whether the file now holds that result."""
         path, content = self.link.options.cwd / (self.output or ""), self._output_of(result)
         if not os.path.lexists(path):
-            _write(path, content)
+            self.write_output(result)
         return path.is_file() and path.read_bytes() == content
 
 

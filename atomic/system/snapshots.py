@@ -53,6 +53,11 @@ async def is_ancestor(git: Git, commit: str, of: str = "HEAD") -> bool:
     return (await git.attempt("merge-base", "--is-ancestor", commit, of)).exit_code == 0
 
 
+async def are_kept(git: Git, *objects: str) -> bool:
+    """Another clone has none of them."""
+    return not (await git.attempt("rev-parse", *(f"{each}^{{object}}" for each in objects))).exit_code
+
+
 async def rewind(git: Git, commit: str, tree: str) -> None:
     """Gives a worktree of Atomic's own this HEAD and these files. What differs between them is uncommitted."""
     await git("add", "--all")

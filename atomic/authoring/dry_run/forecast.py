@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Callable
+from pathlib import Path
+
+import attrs
 
 from atomic.actors.branch import Branch
 from atomic.actors.prompt import PromptStep
-from atomic.actors.snapshots import Files, files_of
+from atomic.actors.snapshots import Files, Moment, files_of
 from atomic.actors.step import Settled, Step
 from atomic.actors.steps import Steps
 from atomic.authoring.dry_run.rehearser import Rehearser
@@ -19,6 +22,13 @@ from atomic.system.worktrees import Git
 from atomic.values.records import Json
 
 
+def _borrow_worktree(steps: Steps, source: RunState, result: Json) -> None:
+    """The source's stands for the one that the fork would make. It must not be removed when this run ends."""
+    name = f"worktree {result.get('path', result.get('worktree')) if isinstance(result, dict) else result}"
+    if tree := source.notes.get(name):
+        steps.record(name, tree | {"temporary": False})
+
+
 class _Unclaimed(Inheritance):
     """Judges what a stage would inherit, and takes none of it."""
 
@@ -28,6 +38,10 @@ class _Unclaimed(Inheritance):
         if own and not step.link.worktree and (not files or (files.after and files.changed is not None)):
             return None  # A fork would put the twin's changes into its worktree.
         return await super().obstacle(step, twin)
+
+    async def _remake_worktree(self, step: PromptStep, twin: Node, after: Moment | None, result: Json) -> None:
+        step.link.options = attrs.evolve(step.link.options, cwd=Path(result["worktree"]))
+        _borrow_worktree(self._steps, self._source, result)
 
     def _has_output(self, step: PromptStep, result: Json) -> bool:
         return not os.path.lexists(step.link.options.cwd / (step.output or "")) or super()._has_output(step, result)
@@ -58,14 +72,8 @@ class Forecaster(Rehearser):
             if isinstance(step, PromptStep):
                 await super().cast(step, key, hashed)  # For its checks, and to show its prompt.
             stand_in: Step = Settled(step, twin.outcome.value)
-            self._borrow_worktree(plain(twin.outcome.value))
+            _borrow_worktree(self._steps, self._source, plain(twin.outcome.value))
         else:
             stand_in = await super().cast(step, key, hashed)
         stand_in.on_start = step.on_start
         return stand_in
-
-    def _borrow_worktree(self, result: Json) -> None:
-        """The source's stands for the one that the fork would make. It must not be removed when this run ends."""
-        name = f"worktree {result.get('path') if isinstance(result, dict) else result}"
-        if tree := self._source.notes.get(name):
-            self._steps.record(name, tree | {"temporary": False})

@@ -4,12 +4,11 @@ import contextlib
 import functools
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import attrs
 
 from atomic.actors.prompt import PromptStep
-from atomic.actors.snapshots import Files, all_files, files_of, keep_moments, moment_of, note_files
+from atomic.actors.snapshots import Files, Moment, all_files, files_of, keep_moments, moment_of, note_files
 from atomic.actors.steps import Steps
 from atomic.actors.writer import in_thread
 from atomic.agent.entries import Input, decode
@@ -69,8 +68,7 @@ class Inheritance:
         assert twin.outcome
         result, cwd = twin.outcome.value or {}, step.link.options.cwd
         if step.link.worktree:
-            there = "worktree" in result and (Path(result["worktree"]).is_dir() or not result["diff"])
-            return None if there else "its worktree is gone"
+            return await self._obstacle_in_worktree(step, twin, result)
         if (files := files_of(self._source, twin)) and (files.before != files.after or files.changed is None):
             repository = Repository.around(cwd.resolve())
             if not (repository and files.after and files.changed is not None):
@@ -84,6 +82,27 @@ class Inheritance:
         if step.output and result and not await in_thread(self._has_output, step, result):
             return "its output file changed"
         return None
+
+    async def _obstacle_in_worktree(self, step: PromptStep, twin: Node, result: Json) -> str | None:
+        """Later steps may work in the stage's worktree, so it has to be the fork's own, as the twin left it."""
+        if "worktree" not in result:
+            return "it failed in a worktree of its own"
+        after = (files := files_of(self._source, twin)) and files.after
+        git = Git(self._steps.services.processes, step.link.options.cwd)
+        if files and not (after and await snapshots.are_kept(git, after.head, after.tree)):
+            return "it may have changed files, and they were not recorded"
+        try:
+            await self._remake_worktree(step, twin, after, result)
+        except GitFailed:
+            return "its worktree cannot be made again"
+        return None
+
+    async def _remake_worktree(self, step: PromptStep, twin: Node, after: Moment | None, result: Json) -> None:
+        await step.link.move_to_worktree(twin)
+        if after:
+            await snapshots.rewind(Git(self._steps.services.processes, step.link.options.cwd), after.head, after.tree)
+        if step.output:
+            await in_thread(step.write_output, result)
 
     def _has_output(self, step: PromptStep, result: Json) -> bool:
         return step.offer_output(result)
@@ -134,7 +153,7 @@ class Inheritance:
         """The twin's result, with its paths moved to the fork's folder."""
         assert twin.outcome
         value, cwd = twin.outcome.value, step.link.options.cwd
-        if value and not step.link.worktree:
+        if value:
             here = {"output": str(cwd / (step.output or "")), "worktree": str(cwd)}
             value = {name: here.get(name, item) for name, item in value.items()}
         return value, await self._carry(step, twin)
