@@ -104,7 +104,7 @@ async def converse(body):
     @contextlib.asynccontextmanager
     async def post(_self, url, _headers, _body):
         headers = {"content-type": "text/event-stream"}
-        yield Response(url, 200, headers, httpx2.ByteStream(body))
+        yield Response(url, 200, headers, httpx2.ByteStream(body), {})
 
     model, shown = catalog({"retry": {"maxRetries": 0}}).resolve("lab/small"), []
     with mock.patch.object(Connections, "post", post):

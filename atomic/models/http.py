@@ -4,6 +4,7 @@ import functools
 import itertools
 import json
 import math
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING
 
@@ -35,6 +36,7 @@ WIRES: dict[Api, type[Wire]] = {
     "openai-responses": Responses,
     "anthropic-messages": Messages,
 }
+_FRAMING = ("content-length", "transfer-encoding")
 _EVENT_LIMIT = 64 * 1024 * 1024
 # Seconds to wait, after a whole answer, for its usage, and then for the end that lets the connection be used again.
 _USAGE_GRACE, _CLOSING_GRACE = 5.0, 0.5
@@ -108,9 +110,12 @@ class HttpModel:
         if key and not is_well_formed(key):
             raise RequestFailed("auth_required", "its key has a space or another character that no key has")
         added = {} if self._provider.from_project else await self._more_headers(self.name, request.label)
-        own = {name.lower(): value for name, value in (*self._keys.headers(self._provider).items(), *added.items())}
+        given = (*self._keys.headers(self._provider).items(), *added.items())
+        own = {name.lower(): value.strip() for name, value in given}
         for name, value in own.items():
-            if not (is_well_formed(name) and value.isascii() and value.isprintable()):
+            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or name in _FRAMING:
+                raise ModelFailed(f"{name!r} is no header that can be set for {self._provider.name!r}.")
+            if not (value.isascii() and value.isprintable()):
                 raise ModelFailed(f"The header {name!r} of {self._provider.name!r} must be one line of ASCII.")
         usual = {"content-type": "application/json", "accept": "text/event-stream", "user-agent": "atomic"}
         return usual | self._wire.headers(key) | own

@@ -11,6 +11,7 @@ import trio
 
 from atomic.models.protocol import ModelFailed, Request
 from atomic.models.proxies import proxy_for
+from atomic.testing import serve_model
 from atomic.values.errors import Blocked
 from atomic.values.messages import UserMessage
 from atomic.values.records import dump
@@ -199,6 +200,24 @@ async def test_credentials_that_a_refusal_quotes_are_not_shown(monkeypatch, nurs
         with pytest.raises(Blocked) as caught:
             await ask(models.resolve("lab/small"))
     assert str(caught.value).count("[redacted]") == 3
+
+
+async def test_a_header_from_a_hook_is_sent_without_the_space_around_it():
+    async def more_headers(_model, _label):
+        return {"X-Token": " from a file\n"}
+
+    async with serve_model(["Fine"]) as server, contextlib.aclosing(catalog(ONCE)) as models:
+        models.more_headers = more_headers
+        await ask(models.resolve(server.write_models_json()))
+    assert server.headers[0]["x-token"] == "from a file"
+
+
+@pytest.mark.parametrize("name", ["X-Token:", "Content-Length"])
+async def test_a_header_that_cannot_be_sent_is_named(name):
+    async with raw(headers={name: "3"}) as (model, bodies):
+        with pytest.raises(ModelFailed, match=f"'{name.lower()}' is no header"):
+            await ask(model)
+    assert not bodies
 
 
 async def test_a_stream_that_is_compressed_unasked_is_read_as_it_comes():
