@@ -8,12 +8,18 @@ from collections.abc import Callable
 from typing import Never, TypeVar
 
 import trio
+from trio.lowlevel import enable_ki_protection
 
 from atomic.actors.core import Actor, Watched
 from atomic.journal.events import Event, RunChanged, RunCreated, decode_events, encode_event
 from atomic.journal.state import RunState, fold
 from atomic.journal.store import EVENTS, Busy, Lease, Refusal, Store, Write
-from atomic.values.errors import WorkflowRunControlError, WorkflowRunOwnershipError, WorkflowRunStorageError
+from atomic.values.errors import (
+    InvalidInput,
+    WorkflowRunControlError,
+    WorkflowRunOwnershipError,
+    WorkflowRunStorageError,
+)
 from atomic.values.records import load
 
 T = TypeVar("T")
@@ -23,6 +29,9 @@ INSTANT = 0.002
 LINGER = 0.005
 """How long a commit waits for a run that is about to add more."""
 LARGE = 1 << 18
+"""Bytes from which a commit is made in a thread."""
+PROMPT = 1.0
+"""Seconds for which the event loop waits for an answer. Then a thread does, which knows when to give up."""
 
 
 class DuplicateKey(WorkflowRunControlError):
@@ -32,6 +41,12 @@ class DuplicateKey(WorkflowRunControlError):
 async def in_thread(work: Callable[..., T], *args: object) -> T:
     """Takes none of Trio's shared threads, which users' code may have used up."""
     return await trio.to_thread.run_sync(work, *args, limiter=trio.CapacityLimiter(1))
+
+
+async def _readable(socket: int) -> bool:
+    with trio.CancelScope(relative_deadline=PROMPT, shield=True) as waiting:
+        await trio.lowlevel.wait_readable(socket)
+    return not waiting.cancelled_caught
 
 
 def read_state(store: Store, run_id: str, rows: list[bytes] | None = None) -> RunState:
@@ -68,6 +83,7 @@ class JournalWriter(Actor[Never]):
         self._due.value.append(log)
         self._due.touch()
 
+    @enable_ki_protection
     async def run(self) -> None:
         while True:
             logs = await self._due.until(lambda due: due and not self._writing)
@@ -83,31 +99,31 @@ class JournalWriter(Actor[Never]):
         alone = self._alone is log.lease and self._instant and not self._writing and self._due.value == [log]
         return alone and not log.expects_more()
 
+    @enable_ki_protection
     async def commit(self) -> None:
+        """Neither cancellation nor Ctrl+C stops it: a run that went on after a dropped batch would have a gap."""
         logs, self._due.value, self._writing = self._due.value, [], True
         self._alone = logs[0].lease if len(logs) == 1 else None
-        batches = [(log, log.take()) for log in logs]
-        try:
-            await self._commit([(log, batch) for log, batch in batches if not log.failure])
-        finally:
-            self._writing = False
-            if self._due.value:
-                self._due.touch()
-
-    async def _commit(self, batches: list[tuple["RunLog", "Batch"]]) -> None:
+        batches = [(log, batch) for log in logs if (batch := log.take())]
         refused: dict[str, Refusal] = {}
         failure = None
         try:
-            refused = await self._write([batch for _, batch in batches])
+            refused = await self._write([batch for _, batch in batches]) if batches else {}
         except WorkflowRunStorageError as error:
             failure = error
-        except Exception as error:  # A store of the user's own may raise anything.
+        except BaseException as error:  # A store of the user's own, or a signal handler, may raise anything.
             failure = WorkflowRunStorageError(f"Cannot write to the journal {self.store.location}: {error!r}.")
-        for log, batch in batches:
-            try:
-                log.settle(batch, failure or refused.get(log.lease.run_id))
-            except Exception as error:  # One run's bug must not stop the writer, on which all the others wait.
-                log.settle(batch, WorkflowRunStorageError(f"Cannot follow the run's own events: {error!r}."))
+            if not isinstance(error, Exception):
+                raise
+        finally:
+            for log, batch in batches:
+                try:
+                    log.settle(batch, failure or refused.get(log.lease.run_id))
+                except Exception as error:  # One run's bug must not stop the writer, on which all the others wait.
+                    log.settle(batch, WorkflowRunStorageError(f"Cannot follow the run's own events: {error!r}."))
+            self._writing = False
+            if self._due.value:
+                self._due.touch()
 
     async def _write(self, batches: list["Batch"]) -> dict[str, Refusal]:
         writes, sync = [batch.write for batch in batches], any(batch.sync for batch in batches)
@@ -122,10 +138,7 @@ class JournalWriter(Actor[Never]):
                 return self._timed(write, False, writes, sync)
             except Busy as busy:
                 write, socket = busy.resume or write, busy.socket
-            if socket is None:
-                break
-            with trio.CancelScope(shield=True):
-                await trio.lowlevel.wait_readable(socket)
+            inline = socket is not None and await _readable(socket)
         with trio.CancelScope(shield=True):  # A write that has begun holds the store until it is resumed.
             refused = await in_thread(self._timed, write, True, writes, sync)
         return refused
@@ -174,6 +187,11 @@ class RunLog:
     @classmethod
     def create(cls, writer: JournalWriter, lease: Lease, created: RunCreated) -> "RunLog":
         """Queues a new run. `flushed` raises `DuplicateKey` if its key is taken."""
+        for text in (created.project, created.name, created.key or ""):
+            try:
+                text.encode()
+            except UnicodeEncodeError:  # The index would refuse it, and with it the others in its commit.
+                raise InvalidInput(f"The journal cannot list a run under {text!r}: it is not valid Unicode.") from None
         log = cls(writer, lease, RunState.begin(created))
         log.append_entry(EVENTS, encode_event(created)).write.create = created
         return log
@@ -184,6 +202,7 @@ class RunLog:
             self._writer.enqueue(self)
         return self._open
 
+    @enable_ki_protection
     def append(self, event: Event, *, sync: bool = True) -> None:
         """Queues an event. Without `sync` it outlasts the process, and the next sync makes it outlast the machine."""
         batch = self.append_entry(EVENTS, encode_event(event), sync=sync)
@@ -192,6 +211,7 @@ class RunLog:
             batch.write.status = self.status = event.status
             batch.write.project = event.moved_to[0] if event.moved_to else batch.write.project
 
+    @enable_ki_protection
     def append_entry(self, stream: int, body: bytes, *, sync: bool = True) -> Batch:
         batch = self._open or self._batch()
         batch.write.rows.append((stream, body))
@@ -220,19 +240,20 @@ class RunLog:
         self, summary: bytes, due: float | None = None, asking: bool = False
     ) -> WorkflowRunStorageError | Refusal | None:
         """Gives up the lease, after a failure too, or returns why it could not. The arguments must be of `state`."""
-        failure = self.failure
-        self.failure, self._open = None, None
+        failure, self._open = self.failure, None
         batch = self._batch()
-        if failure:
-            batch.write.release = b""
-        else:
-            self.release_with_next_commit(summary, due, asking)
+        self.release_with_next_commit(summary, due, asking)
         await batch.done.wait()
         self.failure = failure
         return batch.problem
 
-    def take(self) -> Batch:
-        batch, self._open = self._open or Batch(self.lease), None
+    def take(self) -> Batch | None:
+        """What there is to commit. After a failure that is at most a release, with no word on the run's state."""
+        batch, self._open = self._open, None
+        if batch and self.failure:
+            if batch.write.release is None:
+                return None
+            batch.write, batch.events = Write(self.lease, release=b""), []
         return batch
 
     def settle(self, batch: Batch, problem: WorkflowRunStorageError | Refusal | None) -> None:

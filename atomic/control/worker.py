@@ -152,14 +152,17 @@ class Worker:
             self._runtime._recorded_definition(state)
         except AtomicError as error:
             return self._leave(state.run_id, needs, error)
-        if state.status != "running" or self._may_retry(log):
-            await self._runtime._take_up(log, Resume())
+        try:
+            if state.status != "running" or self._may_retry(log):
+                await self._runtime._take_up(log, Resume())
+        except WorkflowRunControlError as error:  # If it was the write that failed, nothing is wrong with the run.
+            self._leave(state.run_id, state.run_id, error, 4 * TICK if log.failure else None)
 
-    def _leave(self, run_id: str, skip: str, error: Exception) -> None:
+    def _leave(self, run_id: str, skip: str, error: Exception, seconds: float | None = None) -> None:
         """Another host may be able to run it, or this one later."""
         if skip not in self._skips:
             self._host.services.diagnose("worker", f"Run {run_id[:8]} stays in the queue: {error}")
-        self._skips[skip] = time.monotonic() + SECOND_LOOK
+        self._skips[skip] = time.monotonic() + (seconds or SECOND_LOOK)
 
     def _may_retry(self, log: RunLog) -> bool:
         """Counts the crashes since the run last finished a step.

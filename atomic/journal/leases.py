@@ -36,6 +36,8 @@ class Leases(abc.ABC):
         self._listeners: list[Callable[[str], None]] = []
         self._closing = threading.Event()
         self._keeper = threading.Thread(target=self._keep, name="atomic-lease", daemon=True)
+        self._unstarted = threading.Lock()
+        """The thread that takes this, for good, starts the keeper."""
 
     @abc.abstractmethod
     def _transact(self, work: Callable[[], T], *, sync: bool = True, wait: bool = True) -> T:
@@ -62,13 +64,16 @@ class Leases(abc.ABC):
     def _renewal(self, owner: Owner) -> Statement:
         """Starts or renews the owner's lease."""
         values = (owner.id, owner.host, owner.pid, owner.socket, self._owners.setdefault(owner, None))
-        if not self._keeper.ident:
-            self._keeper.start()
+        self._start_keeper()
         return (
             f"insert into owners (id, host, pid, socket, works_for, expires) values (?, ?, ?, ?, ?, {self.CLOCK} + ?)"
             " on conflict (id) do update set expires = excluded.expires, works_for = excluded.works_for",
             (*values, self._lease_seconds),
         )
+
+    def _start_keeper(self) -> None:
+        if self._unstarted.acquire(blocking=False):
+            self._keeper.start()
 
     def _keep(self) -> None:
         """In a thread of its own, so that an author who blocks the event loop keeps the run."""
@@ -133,7 +138,8 @@ class Leases(abc.ABC):
         if self._closing.is_set():
             return
         self._closing.set()
-        if self._owners:
+        if self._keeper.is_alive():
             self._keeper.join()
+        if self._owners:
             with contextlib.suppress(WorkflowRunStorageError):  # Then the lease runs out.
                 self._transact(work, sync=False)

@@ -1,5 +1,6 @@
 """The logic of a journal in a SQL database: runs, the queue and the inbox. SQLite and PostgreSQL share it."""
 
+import contextlib
 import functools
 from collections.abc import Collection, Iterator, Sequence
 
@@ -7,6 +8,7 @@ from atomic.journal.events import RunCreated
 from atomic.journal.leases import Leases, Statement
 from atomic.journal.statuses import RunStatus
 from atomic.journal.store import CHAT, EVENTS, Lease, Listing, Owner, Refusal, Taken, Write
+from atomic.values.errors import WorkflowRunStorageError
 
 LETTER_LIFE = 3600
 """Seconds after which a letter is taken to have lost its sender."""
@@ -46,18 +48,18 @@ class SqlStore(Leases):
 
     def _apply(self, writes: Sequence[Write]) -> dict[str, Refusal]:
         refused: dict[str, Refusal] = {}
-        for statement in self._preamble(writes):
-            self._execute(*statement)
         for write in writes:
             for refusal, statement in self._plan(write):
                 cursor = self._execute(*statement)
                 if cursor.rowcount < 1 and not (cursor.description and cursor.fetchall()):
                     refused[write.lease.run_id] = refusal
                     break
+        for statement in self._postscript(writes):
+            self._execute(*statement)
         return refused
 
-    def _preamble(self, writes: Sequence[Write]) -> Iterator[Statement]:
-        """What a commit does once, however many of its writes need it."""
+    def _postscript(self, writes: Sequence[Write]) -> Iterator[Statement]:
+        """What a commit does once, however many of its writes need it. It is last, so as to hold up no renewal."""
         yield from map(self._renewal, {write.lease.owner for write in writes if write.create and write.release is None})
         if self.NOTIFY and any(write.release is not None and write.due is not None for write in writes):
             yield self.NOTIFY, ("due",)
@@ -98,6 +100,7 @@ class SqlStore(Leases):
                 return self._grant(owner, [run_id])[0]
             return None
 
+        self._start_keeper()  # It may have to end a frozen owner's lock on the run.
         return self._transact(work, sync=False)
 
     def delete(self, lease: Lease) -> None:
@@ -172,17 +175,21 @@ class SqlStore(Leases):
                 for run_id, holder, needs in self._select(query + self.SKIP_LOCKED, *values, limit)
                 if not self._holder(self._select, holder)  # One that arrived while the query ran.
             }
-            if not needs:
-                return []
-            taken = {each.run_id: Taken(each, needs[each.run_id], []) for each in self._grant(owner, list(needs))}
-            events = f"select run_id, body from runs join events on run = runs.id where run_id in ({_marks(needs)})"
-            for run_id, body in self._select(events + " and stream = ? order by events.id", *needs, EVENTS):
-                taken[run_id].events.append(body)
-            return [taken[run_id] for run_id in needs]
+            leases = {each.run_id: each for each in self._grant(owner, list(needs))} if needs else {}
+            return [Taken(leases[run_id], needs[run_id], []) for run_id in needs]
 
         values = (project, *skip, *skip)
         deaths = not all(self._census(self._query, "true").values())
-        return self._transact(work, sync=False) if deaths or self._query(query, *values, 1) else []
+        taken = self._transact(work, sync=False) if deaths or self._query(query, *values, 1) else []
+        if taken:  # After the transaction, which every other commit waits for.
+            with contextlib.suppress(WorkflowRunStorageError):  # The caller must get its leases.
+                self._read_into({each.lease.run_id: each.events for each in taken})
+        return taken
+
+    def _read_into(self, events: dict[str, list[bytes]]) -> None:
+        query = f"select run_id, body from runs join events on run = runs.id where run_id in ({_marks(events)})"
+        for run_id, body in self._query(query + " and stream = ? order by events.id", *events, EVENTS):
+            events[run_id].append(body)
 
     def schedules(self, project: str) -> list[bytes]:
         return [body for (body,) in self._query("select body from schedules where project = ? order by id", project)]

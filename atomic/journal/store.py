@@ -81,6 +81,7 @@ class Taken(NamedTuple):
     needs: str
     """The same for runs of one definition and folder."""
     events: list[bytes]
+    """All of them, or none if they could not be read."""
 
 
 class Busy(Exception):

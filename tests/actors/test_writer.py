@@ -1,4 +1,7 @@
+import contextlib
+import signal
 import sqlite3
+import sys
 import time
 
 import pytest
@@ -6,6 +9,7 @@ import trio
 
 import atomic
 from atomic import workflow
+from atomic.journal.events import RunNoted
 from atomic.journal.sqlite import SqliteStore
 from tests.support import eventually, finish, step_is
 
@@ -116,3 +120,53 @@ async def test_a_file_that_this_version_must_not_touch_is_refused_by_name_and_le
     with pytest.raises(atomic.WorkflowRunStorageError, match=f"{journal}.*{complaint}"):
         await atomic.run(steps, {"count": 1}, journal=journal)
     assert journal.read_bytes() == before
+
+
+class Interrupted(SqliteStore):
+    """Is interrupted in the commit of the tenth step's start, which that step's own task makes."""
+
+    starts = 0
+
+    def write(self, writes, *, sync, wait):
+        self.starts += not sync
+        if self.starts == 10 and not sync:
+            self.interrupt()
+        return super().write(writes, sync=sync, wait=wait)
+
+
+@workflow
+async def in_a_row(ctx):
+    for _ in range(20):
+        await ctx.tool("step", nothing)
+
+
+@pytest.mark.parametrize("interrupt", [lambda: signal.raise_signal(signal.SIGINT), sys.exit], ids=["ctrl-c", "exit"])
+def test_an_interrupt_in_the_middle_of_a_commit_leaves_the_run_whole(journal, monkeypatch, interrupt):
+    monkeypatch.setattr("atomic.actors.writer.INSTANT", 600)
+    with contextlib.closing(Interrupted(str(journal))) as store:
+        store.interrupt = interrupt
+        with pytest.raises(atomic.WorkflowRunStorageError if interrupt is sys.exit else KeyboardInterrupt):
+            trio.run(lambda: atomic.run(in_a_row, journal=store, key="k"))
+        run = trio.run(lambda: atomic.run(in_a_row, journal=store, key="k"))
+    assert (run.status, len(run.nodes)) == ("completed", 20)
+
+
+async def test_a_run_that_failed_to_write_adds_nothing_to_its_release(runtime):
+    run_id = await runtime.start(steps, {"count": 1}, queue=True)
+    async with runtime.host.claiming(run_id) as log:
+        before = log.store.count(run_id)
+        log.failure = atomic.WorkflowRunStorageError("The disk is full.")
+        log.expects_more = lambda: log.append(RunNoted(0, "late", 1))  # Just before the release is committed.
+    assert (log.store.count(run_id), log.store.find(run_id, "")[0].owner) == (before, None)
+
+
+async def test_a_key_that_is_not_unicode_is_refused_and_fails_no_other_launch(runtime):
+    async def refused():
+        with pytest.raises(atomic.InvalidInput, match="not valid Unicode"):
+            await runtime.start(steps, {"count": 1}, key="a\udcff")
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(refused)
+        for _ in range(5):
+            nursery.start_soon(finish, runtime, steps, {"count": 1})
+    assert [run.status for run in await runtime.list_runs()] == ["completed"] * 5

@@ -9,6 +9,7 @@ import trio
 
 import atomic
 from atomic import workflow
+from atomic.journal.sqlite import SqliteStore
 from atomic.journal.state import RunState
 from tests.support import eventually, file_effects, finish, until, write_workflow
 
@@ -212,3 +213,27 @@ def test_workers_give_up_on_a_run_that_keeps_killing_them_and_not_on_its_neighbo
 
     deaths, (neighbour, killer) = trio.run(main)
     assert (deaths, neighbour.status, killer.error.code, killer.resumable) == (3, "completed", "crash_loop", True)
+
+
+class Unlucky(SqliteStore):
+    """Its first write meets with trouble."""
+
+    trouble = None
+
+    def write(self, writes, *, sync, wait):
+        trouble, self.trouble = self.trouble, None
+        if trouble == "outage":
+            raise atomic.WorkflowRunStorageError("The journal is away.")
+        if trouble == "takeover":
+            self._transact(lambda: self._change("update runs set fence = fence + 1, owner = null"))
+        return super().write(writes, sync=sync, wait=wait)
+
+
+@pytest.mark.parametrize("trouble", ["outage", "takeover"])
+async def test_a_run_whose_start_could_not_be_written_is_soon_taken_again(runtime, journal, monkeypatch, trouble):
+    monkeypatch.setattr("atomic.control.worker.SECOND_LOOK", 3600)
+    run_id = await runtime.start(quick, queue=True)
+    with contextlib.closing(Unlucky(str(journal))) as store:
+        store.trouble = trouble
+        async with a_worker(store):
+            await status_is(runtime, run_id, "completed")

@@ -1,9 +1,6 @@
 import contextlib
 import os
-import re
-import socket
 import subprocess
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -25,58 +22,15 @@ class TestPostgres(StoreConformance):
         return lambda: PostgresStore(journal)
 
 
-@pytest.fixture
-def store(journal):
-    with contextlib.closing(PostgresStore(journal)) as opened:
-        yield opened
-
-
-class Flaky:
-    """Stands between a store and the server, and drops the connection at the next commit, before or after it."""
-
-    MARKS = {"request": b"commit\0|atomic 0\0", "reply": b"COMMIT\0|(?s:column.*SELECT 1\0Z\0{3}\5I)"}  # noqa: RUF012
-
-    def __init__(self, port):
-        self._port, self.drop = port, None
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.port = self._listener.getsockname()[1]
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def _accept(self):
-        with contextlib.suppress(OSError):
-            while client := self._listener.accept()[0]:
-                server = socket.create_connection(("127.0.0.1", self._port))
-                for way in ((client, server, "request"), (server, client, "reply")):
-                    threading.Thread(target=self._pass_on, args=way, daemon=True).start()
-
-    def _pass_on(self, source, sink, what):
-        with contextlib.suppress(OSError), source:
-            while data := source.recv(1 << 16):
-                if self.drop == what and re.search(self.MARKS[what], data):
-                    self.drop = None
-                    break
-                sink.sendall(data)
-            sink.shutdown(socket.SHUT_RDWR)
-            source.shutdown(socket.SHUT_RDWR)
-
-    def close(self):
-        self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
-
-
 @pytest.mark.parametrize("lost", ["request", "reply"])
-def test_a_commit_that_is_cut_off_is_applied_once(postgres, journal, lost):
-    with (
-        contextlib.closing(Flaky(postgres.port)) as line,
-        contextlib.closing(PostgresStore(postgres.url_at(line.port), 600)) as store,
-    ):
-        line.drop = lost
-        lease = create(store, key="k", release=b"")
-        line.drop = lost
-        lease = store.claim(lease.run_id, new_owner())
-        line.drop = lost
-        assert commit(store, Write(lease, [(EVENTS, b"1")])) == {}
-        assert (line.drop, lease.fence, store.read(lease.run_id)) == (None, 2, [b"0", b"1"])
+def test_a_commit_that_is_cut_off_is_applied_once(network, remote, lost):
+    network.drop = lost
+    lease = create(remote, key="k", release=b"")
+    network.drop = lost
+    lease = remote.claim(lease.run_id, new_owner())
+    network.drop = lost
+    assert commit(remote, Write(lease, [(EVENTS, b"1")])) == {}
+    assert (network.drop, lease.fence, remote.read(lease.run_id)) == (None, 2, [b"0", b"1"])
 
 
 @pytest.mark.parametrize("lost", [False, True])
@@ -93,21 +47,19 @@ def test_a_crash_of_the_server_takes_back_no_commit_of_a_live_owner(postgres, st
 
 
 @pytest.mark.parametrize("trouble", [None, "takeover", "request"])
-def test_a_start_that_is_sent_ahead_lands_before_the_result_or_not_at_all(postgres, journal, monkeypatch, trouble):
+def test_a_start_that_is_sent_ahead_lands_before_the_result_or_not_at_all(
+    postgres, network, remote, monkeypatch, trouble
+):
     monkeypatch.setattr(commits, "AN_INSTANT", 600)
-    with (
-        contextlib.closing(Flaky(postgres.port)) as line,
-        contextlib.closing(PostgresStore(postgres.url_at(line.port), 600)) as store,
-    ):
-        lease = create(store)
-        commit(store, Write(lease, [(EVENTS, b"1")]))
-        if trouble == "takeover":
-            postgres.sql("update atomic.runs set fence = fence + 1")
-        line.drop = trouble
-        assert store.write([Write(lease, [(EVENTS, b"2")])], sync=False, wait=False) == {}
-        refused = commit(store, Write(lease, [(EVENTS, b"3")]))
-        kept = b"01" if trouble == "takeover" else b"0123"
-        assert (bool(refused), b"".join(store.read(lease.run_id))) == (trouble == "takeover", kept)
+    lease = create(remote)
+    commit(remote, Write(lease, [(EVENTS, b"1")]))
+    if trouble == "takeover":
+        postgres.sql("update atomic.runs set fence = fence + 1")
+    network.drop = trouble
+    assert remote.write([Write(lease, [(EVENTS, b"2")])], sync=False, wait=False) == {}
+    refused = commit(remote, Write(lease, [(EVENTS, b"3")]))
+    kept = b"01" if trouble == "takeover" else b"0123"
+    assert (bool(refused), b"".join(remote.read(lease.run_id))) == (trouble == "takeover", kept)
 
 
 def test_a_start_waits_for_its_answer_unless_the_lease_was_just_seen_to_hold(postgres, store, monkeypatch):
@@ -141,19 +93,15 @@ def test_a_lease_is_renewed_while_a_write_waits_for_a_blocked_event_loop(postgre
         assert busy.value.resume(True) == {}
 
 
-def test_a_claim_that_failed_and_yet_committed_does_not_keep_its_run(postgres, store, monkeypatch):
+def test_a_claim_that_failed_and_yet_committed_does_not_keep_its_run(network, remote, store, monkeypatch):
     run_id = create(store, release=b"").run_id
     monkeypatch.setattr(module, "PATIENCE", 0)
-    with (
-        contextlib.closing(Flaky(postgres.port)) as line,
-        contextlib.closing(PostgresStore(postgres.url_at(line.port), 600)) as unlucky,
-    ):
-        line.drop = "reply"
-        with pytest.raises(atomic.WorkflowRunStorageError):
-            unlucky.claim(run_id, owner := new_owner())
-        assert store.claim(run_id, new_owner()) == owner
-        unlucky.enlist(owner, None)  # Any transaction will do, such as the next renewal.
-        assert isinstance(store.claim(run_id, new_owner()), Lease)
+    network.drop = "reply"
+    with pytest.raises(atomic.WorkflowRunStorageError):
+        remote.claim(run_id, owner := new_owner())
+    assert store.claim(run_id, new_owner()) == owner
+    remote.enlist(owner, None)  # Any transaction will do, such as the next renewal.
+    assert isinstance(store.claim(run_id, new_owner()), Lease)
 
 
 def test_a_lost_lease_refuses_only_its_own_rows_of_a_shared_commit(postgres, store):

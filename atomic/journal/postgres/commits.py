@@ -17,7 +17,8 @@ from atomic.journal.store import EVENTS, Lease, Refusal, Write
 T = TypeVar("T")
 Refusals = dict[str, Refusal]
 
-AN_INSTANT = 0.002
+AN_INSTANT = 0.01
+"""Seconds for which a commit proves its leases, from when it was sent: its answer may have lain unread for long."""
 
 _RECEIPT = (
     f"insert into receipts values (?, ?, {CLOCK}) on conflict (id)"
@@ -36,7 +37,7 @@ class Commits:
         self._unsynced: list[tuple[int, Callable[[], object]]] = []
         """Commits that a crash of the server would lose. After any trouble they are made again, in order."""
         self._proven: tuple[float, Collection[Lease]] = 0.0, ()
-        """When the last commit was answered, and the leases that it found to hold."""
+        """When the last commit was sent, and the leases that it found to hold."""
         self.doubtful: list[Lease] = []
         """Those of a transaction that has not been confirmed. If it has committed, nobody else would end them."""
 
@@ -54,8 +55,7 @@ class Commits:
             results.append(work())
 
         def attempt() -> None:
-            missed = [] if line.confirmed() else self._unsynced
-            for each, apply in [*missed, (number, current)]:
+            for each, apply in [*self._missed(), (number, current)]:
                 line.execute("begin")
                 if line.execute(_RECEIPT, (self._receipt, each)).rowcount:
                     apply()
@@ -64,6 +64,13 @@ class Commits:
         line.patiently("write to", attempt)
         self._unsynced, self.doubtful = [], []
         return results
+
+    def _missed(self) -> list[tuple[int, Callable[[], object]]]:
+        """The unsynced commits that the server may not have."""
+        if self._line.confirmed() or not self._unsynced:
+            return []
+        (latest,) = self._line.execute("select number from receipts where id = ?", [self._receipt]).fetchone() or (0,)
+        return [(number, work) for number, work in self._unsynced if number > latest]
 
     def write(
         self, writes: Sequence[Write], plan: list[Statement], work: Callable[[], Refusals], sync: bool, wait: bool
@@ -76,14 +83,14 @@ class Commits:
         while not line.lock.acquire(blocking=wait):
             wait = yield None
         try:
-            number, confirmed = next(self._numbers), None
+            number, confirmed, sent = next(self._numbers), None, time.time()
             if not self.doubtful:
                 socket = line.send([(_NEXT_RECEIPT, (self._receipt, number)), *[(_NO_SYNC, ())] * (not sync), *plan])
                 ahead = bool(socket and not (sync or wait) and self._needs_no_answer(writes))
                 while (confirmed := ahead or line.confirmed(wait=wait)) is None:
                     wait = yield socket
             if confirmed:
-                self._proven = time.time(), () if ahead else [each.lease for each in writes if each.release is None]
+                self._proven = sent, () if ahead else [each.lease for each in writes if each.release is None]
                 self._unsynced.append((number, work))
                 if sync:
                     self._unsynced.clear()
@@ -110,10 +117,11 @@ class Commits:
         return recent and all(stream == EVENTS for stream, _ in write.rows)
 
     def settle(self) -> None:
-        """Leaves nothing unsynced or in doubt, unless a commit is under way, which may be left waiting by its loop."""
+        """Leaves nothing unsynced or in doubt, unless a commit is under way: renewals must not wait for that."""
         if (self._unsynced or self.doubtful) and self._line.lock.acquire(blocking=False):
             try:
-                self._carefully(next(self._numbers), list)
+                if self._line.confirmed(wait=False) is not None:
+                    self._carefully(next(self._numbers), list)
             finally:
                 self._line.lock.release()
 

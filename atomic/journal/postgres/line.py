@@ -1,16 +1,16 @@
 """A connection to PostgreSQL, which can also send a whole transaction in one round trip."""
 
+import contextlib
 import itertools
 import re
 import select
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, TypeVar
 
 import psycopg
 from psycopg.pq import ConnStatus, DiagnosticField, ExecStatus
-from psycopg.pq.abc import PGconn
 
 from atomic.journal.leases import Statement
 from atomic.values.errors import WorkflowRunStorageError
@@ -20,10 +20,17 @@ T = TypeVar("T")
 CLOCK = "date_part('epoch', statement_timestamp())"
 PATIENCE = 120.0
 """Seconds to wait for a server that has gone away."""
+LONGEST_SILENCE, LAST_SILENCE = 120.0, 2.0
+"""Seconds without a byte after which a connection is given up: while the store is open, and once it is closing."""
 
 _PASSING = ("08", "40", "57P", "25P03", "53300")
 """Error classes that a retry can cure: connection, deadlock, shutdown, a transaction left idle, too many clients."""
 _ANSWERED, _FAILED, _BROKEN = ExecStatus.PIPELINE_SYNC, ExecStatus.FATAL_ERROR, ConnStatus.BAD
+_NO_MATCH = b"22012"
+_END_SESSION = (
+    "select pg_terminate_backend(pid) from pg_stat_activity"
+    " where pid = %s and pid <> pg_backend_pid() and application_name = current_setting('application_name')"
+)
 
 
 def _storable(text: str) -> str:
@@ -39,13 +46,40 @@ def _insisting(statement: str) -> bytes:
     return f"with matched as ({numbered}{returning}) select 1 / count(*) from matched".encode()
 
 
+class _Connection(psycopg.Connection[Any]):
+    """It does not wait for ever for a frozen server, whose machine still answers TCP's keepalives."""
+
+    closing: threading.Event
+
+    def check_silence(self, since: float) -> None:
+        if time.monotonic() - since > (limit := LAST_SILENCE if self.closing.is_set() else LONGEST_SILENCE):
+            raise psycopg.OperationalError(f"the server has not answered for {limit:g} seconds")
+
+    def wait(self, gen: Generator[Any, Any, T], *args: Any, **options: Any) -> T:
+        def watched() -> Generator[Any, Any, T]:
+            heard = time.monotonic()
+            try:
+                wanted = next(gen)
+                while True:
+                    if ready := (yield wanted):
+                        heard = time.monotonic()
+                    self.check_silence(heard)
+                    wanted = gen.send(ready)
+            except StopIteration as done:
+                return done.value  # type: ignore[no-any-return]
+
+        return super().wait(watched(), *args, **options)
+
+
 class Line:
     """It is opened when it is needed, and again after it breaks."""
 
     def __init__(self, parameters: dict[str, Any], location: str, closing: threading.Event, setup: str) -> None:
         self._parameters, self._location, self._closing, self._setup = parameters, location, closing, setup
         self.lock = threading.Lock()
-        self.connection: psycopg.Connection[Any] | None = None
+        self.connection: _Connection | None = None
+        self._session = 0
+        """The server's process for the latest connection."""
         self._prepared: dict[str, bytes] = {}
         self._unanswered = 0
         """How many of the transactions that it sent have yet to be answered."""
@@ -53,24 +87,37 @@ class Line:
 
     def execute(self, statement: str, values: Sequence[Any] = ()) -> psycopg.Cursor[Any]:
         """Call it only when everything has been answered."""
-        if self.connection is None:
-            self.connection = psycopg.connect(autocommit=True, **self._parameters)
-            self.connection.execute(self._setup)
+        connection = self.connection or self._connect()
         self._sound = True
         storable = [_storable(value) if type(value) is str else value for value in values]
-        return self.connection.execute(statement.replace("?", "%s"), storable or None)
+        return connection.execute(statement.replace("?", "%s"), storable or None)
+
+    def _connect(self) -> _Connection:
+        self.connection = connection = _Connection.connect(autocommit=True, **self._parameters)
+        connection.closing = self._closing
+        connection.execute(self._setup)
+        if self._session:  # The server may not know that it is lost, and would then keep its locks for hours.
+            with contextlib.suppress(psycopg.errors.InsufficientPrivilege):
+                connection.execute(_END_SESSION, [self._session])
+        self._session = connection.info.backend_pid
+        return connection
 
     def patiently(self, verb: str, attempt: Callable[[], T], patience: float | None = None) -> T:
-        """Tries again, on a new connection, after any error that may pass. The caller has the lock."""
+        """Tries again, on a new connection, after any error that may pass. The caller has the lock.
+
+        A store that is closing tries only one new connection.
+        """
         deadline, pause = time.monotonic() + (PATIENCE if patience is None else patience), 0.01
         while True:
+            fresh = self.connection is None
             try:
                 return attempt()
             except psycopg.Error as error:
                 self.close()
                 state = error.sqlstate
                 passing = state.startswith(_PASSING) if state else isinstance(error, psycopg.OperationalError)
-                if not passing or time.monotonic() >= deadline or self._closing.wait(pause := min(pause * 2, 0.5)):
+                pause = min(pause * 2, 0.5)
+                if not passing or time.monotonic() >= deadline or (fresh and self._closing.wait(pause)):
                     cause = str(error).partition("\n")[0].rstrip(".")
                     raise WorkflowRunStorageError(f"Cannot {verb} the journal {self._location}: {cause}.") from None
             except BaseException:
@@ -105,27 +152,31 @@ class Line:
         """Whether all that it sent since the last `execute` has committed. Without `wait`, `None` if it cannot tell."""
         if self.connection and self._unanswered:
             try:
-                if not self._hear(self.connection.pgconn, None if wait else 0):
+                if not self._hear(self.connection, wait):
                     return None
             except psycopg.Error:
                 self.close()
         return self._sound
 
-    def _hear(self, wire: PGconn, timeout: int | None) -> bool:
-        waiting = select.poll()
+    def _hear(self, connection: _Connection, wait: bool) -> bool:
+        wire, waiting, heard = connection.pgconn, select.poll(), time.monotonic()
         while self._unanswered:
             if wire.is_busy():
                 waiting.register(wire.socket, select.POLLIN | (select.POLLOUT if wire.flush() else 0))
-                if wire.is_busy() and not waiting.poll(timeout):
+                if not wire.is_busy() or waiting.poll(100 if wait else 0):  # Flushing reads too.
+                    wire.consume_input()
+                    heard = time.monotonic()
+                elif wait:
+                    connection.check_silence(heard)
+                else:
                     return False
-                wire.consume_input()
             elif (result := wire.get_result()) is None:
                 if wire.status == _BROKEN:
                     raise psycopg.OperationalError
             elif result.status == _ANSWERED:
                 self._unanswered -= 1
             elif result.status == _FAILED:
-                if result.error_field(DiagnosticField.SQLSTATE) != b"22012":
+                if result.error_field(DiagnosticField.SQLSTATE) != _NO_MATCH:
                     raise psycopg.OperationalError
                 self._sound = False
         wire.exit_pipeline_mode()

@@ -32,7 +32,6 @@ _INDEXES = schema.INDEXES | {  # A B-tree refuses a value of more than 2 KB.
     "runs_by_key": "index {} on runs using hash (key)",
 }
 _DEFAULTS = {
-    "application_name": "atomic",
     "client_encoding": "utf8",
     "connect_timeout": 5,
     "keepalives_idle": 5,
@@ -40,6 +39,14 @@ _DEFAULTS = {
     "keepalives_count": 3,
     "tcp_user_timeout": 15_000,
 }
+_END_THE_FROZEN = """
+    select pg_terminate_backend(pid) from (
+        select *, max(state_change) over (partition by application_name) as heard from pg_stat_activity
+        where application_name ~ '^atomic [0-9a-f]{16}' and usename = current_user and datname = current_database()
+    ) as sessions
+    where backend_xid is not null and wait_event_type = 'Client' and heard < now() - make_interval(secs => ?)
+"""
+"""One that stopped in the middle of a statement or a pipeline is not idle, so the server lets it keep its locks."""
 
 
 def _parse(url: str) -> dict[str, Any]:
@@ -86,7 +93,8 @@ class PostgresStore(SqlStore):
             # A process that freezes inside a transaction must not keep its rows locked.
             f"set idle_in_transaction_session_timeout = {max(500, int(lease_seconds * 250))};"
         )
-        line = functools.partial(Line, _DEFAULTS | given, self.location, self._closing)
+        name = f"atomic {os.urandom(8).hex()} {given.get('application_name', '')}".strip()
+        line = functools.partial(Line, _DEFAULTS | given | {"application_name": name}, self.location, self._closing)
         self._writer, self._reader, self._listener = line(setup), line(setup), line("listen atomic")
         self._execute, self._commits = self._writer.execute, Commits(self._writer)
         self._begun: weakref.WeakSet[Generator[Any, Any, Refusals]] = weakref.WeakSet()
@@ -133,7 +141,9 @@ class PostgresStore(SqlStore):
         return self._commits.transact(work)
 
     def write(self, writes: Sequence[Write], *, sync: bool, wait: bool) -> Refusals:
-        plan = [*self._preamble(writes), *(statement for write in writes for _, statement in self._plan(write))]
+        """A release is always synced: its owner could not make it again once a letter had come."""
+        sync = sync or any(write.release is not None for write in writes)
+        plan = [*(statement for write in writes for _, statement in self._plan(write)), *self._postscript(writes)]
         self._begun.add(write := self._commits.write(writes, plan, lambda: self._apply(writes), sync, wait))
         return _go_on(write, None)
 
@@ -146,6 +156,7 @@ class PostgresStore(SqlStore):
         for statement, values in map(self._renewal, self._owners.copy()):
             self._query(statement + " returning 1", *values)
         self._commits.settle()
+        self._query(_END_THE_FROZEN, self._lease_seconds)
 
     def _has_died(self, owner: Owner) -> bool:
         if not owner.socket or owner.host != os.uname().nodename:
