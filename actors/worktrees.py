@@ -6,7 +6,7 @@ from pathlib import Path
 from atomic.actors.steps import Steps
 from atomic.agent.services import Services
 from atomic.journal.state import Node, RunState
-from atomic.system.worktrees import GitFailed, Worktree, ensure_worktree, remove_if_clean, snapshot
+from atomic.system.worktrees import Worktree, ensure_worktree, remove_if_clean, snapshot
 from atomic.values.records import Json
 from atomic.values.settings import atomic_home
 
@@ -48,5 +48,5 @@ async def remove_worktrees(state: RunState, services: Services, *, only_temporar
         if tree["temporary"] or not only_temporary:
             try:
                 await remove_if_clean(services.processes, Path(tree["path"]))
-            except GitFailed as error:
+            except Exception as error:  # A host's `admission` may refuse git with any error.
                 services.diagnose(tree["path"], str(error))

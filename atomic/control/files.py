@@ -13,7 +13,7 @@ from atomic.journal.state import Node, RunState
 from atomic.system import parcels, snapshots
 from atomic.system.repository import Repository
 from atomic.system.worktrees import Git, GitFailed, diff_between
-from atomic.values.errors import AtomicError, InvalidInput, WorkflowRunNotResumableError
+from atomic.values.errors import InvalidInput, WorkflowRunNotResumableError
 from atomic.values.records import Json, dump, from_json, to_json
 
 _WORKERS = ("tool", "stage", "prompt")
@@ -59,7 +59,10 @@ def _has_output(node: Node) -> bool:
 
 
 async def keep_changes(log: RunLog, services: Services) -> None:
-    """As a run stops: how it left the files that it changed, and if it can go on, its changes themselves."""
+    """As a run stops: how it left the files that it changed, and if it can go on, its changes themselves.
+
+    It never raises, or the run would not be released. A host's `admission` may refuse git with any error.
+    """
     state = log.state
 
     def note(name: str, value: Json) -> None:
@@ -69,7 +72,7 @@ async def keep_changes(log: RunLog, services: Services) -> None:
     if not services.settings.get("workflows.snapshots", bool, True):
         return
     if state.notes.get("untracked through") != _progress(state):  # Or it would forget what has since been lost.
-        with contextlib.suppress(AtomicError, OSError):
+        with contextlib.suppress(Exception):
             if (made := await untracked.find(state, services)) or untracked.noted(state):
                 note("untracked", to_json(made))
                 note("untracked through", _progress(state))
@@ -87,7 +90,7 @@ async def keep_changes(log: RunLog, services: Services) -> None:
             parcel = await parcels.pack(git, work, whole=whole)
             note("parcel", parcel and to_json(parcel, compact=True))
             note("parcel through", _progress(state))
-    except (AtomicError, OSError) as error:
+    except Exception as error:
         if not state.final:
             note("warning parcel", f"The run's changes to files are not kept in the journal: {error}")
 
