@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import attrs
 
+from atomic.values.messages import Image
 from atomic.values.questions import Question
 from atomic.values.records import Json
 from atomic.values.usage import Usage
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from atomic.agent.events import AgentEvent
     from atomic.agent.tools.protocol import Tool
     from atomic.models.protocol import Effort, Model
-    from atomic.values.messages import Image
 
 
 @attrs.frozen(kw_only=True)
@@ -65,7 +65,7 @@ class Prompt:
     text: str
     schema: Any = None
     """A type or a JSON Schema for the result."""
-    images: "Sequence[Image]" = ()
+    images: Sequence[Image] = ()
     sender: str | None = None
     """Who wrote it, if not the user."""
 
@@ -88,7 +88,7 @@ class Incoming:
     when: Literal["next_turn", "after"] = "next_turn"
     """`next_turn` is before the next model request. `after` is when the agent would otherwise stop."""
     sender: str | None = None
-    images: "Sequence[Image]" = ()
+    images: Sequence[Image] = ()
 
 
 class BudgetSpent(Exception):

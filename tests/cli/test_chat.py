@@ -126,6 +126,9 @@ def test_rpc_mode_serves_the_session_and_the_operations(cli, server, replies):
     assert ask("session.navigate", entryId="x")["code"] == -32602
     assert ask("session.nothing")["code"] == -32601
     assert ask("workflow.status") == []
+    ask("session.holdQueue")
+    ask("session.followUp", text="Later.")
+    assert [each["text"] for each in (*ask("session.state")["queued"], *ask("session.withdraw"))] == ["Later."] * 2
     process.stdin.close()
     assert process.wait(60) == 0
 
