@@ -12,7 +12,7 @@ import trio
 from atomic.models.protocol import ModelFailed, Request
 from atomic.models.proxies import proxy_for
 from atomic.testing import serve_model
-from atomic.values.errors import Blocked
+from atomic.values.errors import Blocked, InvalidConfig
 from atomic.values.messages import UserMessage
 from atomic.values.records import dump
 from benchmarks.certificate import server_context
@@ -158,7 +158,7 @@ async def test_a_certificate_file_that_cannot_be_read_is_named(text, listen, mon
         Path("ca.pem").write_text(text)
     monkeypatch.setenv("SSL_CERT_FILE", "ca.pem")
     async with model_at(f"https://{(await listen())[0]}") as model:
-        with pytest.raises(ModelFailed, match=r"SSL_CERT_FILE must name .*'ca\.pem'"):
+        with pytest.raises(InvalidConfig, match=r"SSL_CERT_FILE must name .*'ca\.pem'"):
             await ask(model)
 
 

@@ -16,6 +16,7 @@ from mcp.types import jsonrpc_message_adapter
 
 from atomic.agent.mcp.config import Server
 from atomic.agent.mcp.oauth import user_auth
+from atomic.system.certificates import trusted_certificates
 from atomic.system.groups import Sink, read_until
 from atomic.system.processes import Processes
 from atomic.values.errors import AtomicError
@@ -101,8 +102,8 @@ async def over_http(server: Server) -> AsyncIterator[Any]:
 
     def client(**_: object) -> httpx2.AsyncClient:
         timeout = httpx2.Timeout(30, read=None if server.type == "sse" else patience + 30)
-        hooks = {"response": [check_token]}
-        return httpx2.AsyncClient(headers=server.headers, auth=auth, timeout=timeout, event_hooks=hooks)
+        hooks, trusted = {"response": [check_token]}, trusted_certificates()
+        return httpx2.AsyncClient(headers=server.headers, auth=auth, timeout=timeout, event_hooks=hooks, verify=trusted)
 
     if server.type == "sse":
         factory: Any = client

@@ -11,6 +11,7 @@ import trio
 from atomic.agent.tools.images import image_of
 from atomic.agent.tools.protocol import Output, ToolError
 from atomic.agent.tools.web_guard import allowed_addresses
+from atomic.system.certificates import trusted_certificates
 from atomic.values.reasons import reason
 from atomic.values.settings import Settings
 
@@ -58,7 +59,8 @@ async def _follow(url: httpx2.URL, allow: Sequence[str]) -> _Page:
 
 async def _get(url: httpx2.URL, addresses: Sequence[str]) -> _Page:
     # A transport alone uses no proxy, which would resolve the name again, and shares no connection between hosts.
-    async with httpx2.AsyncClient(transport=httpx2.AsyncHTTPTransport(), timeout=httpx2.Timeout(30, connect=8)) as http:
+    transport = httpx2.AsyncHTTPTransport(verify=trusted_certificates())
+    async with httpx2.AsyncClient(transport=transport, timeout=httpx2.Timeout(30, connect=8)) as http:
         try:
             async with http.stream(
                 "GET",
