@@ -87,7 +87,8 @@ class Inheritance:
         """Later steps may work in the stage's worktree, so it has to be the fork's own, as the twin left it."""
         if "worktree" not in result:
             return "it failed in a worktree of its own"
-        after = (files := files_of(self._source, twin)) and files.after
+        files = files_of(self._source, twin)
+        after = files.after if files else None
         git = Git(self._steps.services.processes, step.link.options.cwd)
         if files and not (after and await snapshots.are_kept(git, after.head, after.tree)):
             return "it may have changed files, and they were not recorded"
