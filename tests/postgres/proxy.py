@@ -62,6 +62,9 @@ class Flaky:
                 sink.sendall(data)
         _shut(source, sink)
 
+    def cut(self):
+        _shut(*self._sockets)
+
     def freeze(self):
         """Its connections go silent, and it refuses new ones."""
         self.flowing.clear()

@@ -13,8 +13,10 @@ from atomic.journal.postgres import PostgresStore
 from atomic.journal.store import EVENTS, Busy, Lease, Write
 from atomic.testing.conformance import creation, new_owner
 
-SEEDS, MOVES, CRASHES = range(2), 100, 1
+SEEDS, MOVES, CRASHES = range(2), 200, 1
 """Raise them for a longer search."""
+LIMITS = {"request": [10_000, 30_000, 100_000], "reply": [10_000, 300_000, 1_000_000]}
+"""The most bytes before a cut. Some are generous, or a long read would never get through."""
 
 
 class Process:
@@ -27,7 +29,7 @@ class Process:
         self.names = (f"{self.owner.id} {number}" for number in itertools.count())
 
     def play(self, moves):
-        kinds = [self.append] * 8 + [self.create, self.release, self.take, self.post, self.collect, self.displace]
+        kinds = [self.append] * 16 + [self.create, self.release, self.take, self.post, self.collect, self.displace]
         for _ in range(moves):
             self.dice.choice(kinds)()
         self.commit([Write(lease) for lease in self.held], sync=True)
@@ -47,13 +49,14 @@ class Process:
             lease, refusal = write.lease, refused.get(write.lease.run_id)
             if not refusal:
                 self.rows[lease] += [body for _, body in write.rows]
-                self.synced[lease] = len(self.rows[lease]) if sync else self.synced[lease]
+                if sync or write.release is not None:
+                    self.synced[lease] = len(self.rows[lease])
             if lease in self.held and (refusal == "displaced" or (write.release is not None and not refusal)):
                 self.held.remove(lease)
         return refused
 
     def some_rows(self):
-        sizes = self.dice.choices([0, 10, 3000], k=self.dice.randint(1, 3))
+        sizes = self.dice.choices([0, 10, 200], k=self.dice.randint(1, 3))
         return [(EVENTS, next(self.names).encode() + b" " * size) for size in sizes]
 
     def append(self):
@@ -96,12 +99,15 @@ class Process:
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_journal_has_what_was_acknowledged_once_and_in_order(postgres, network, store, seed):
+def test_the_journal_has_what_was_acknowledged_once_and_in_order(postgres, network, store, seed, monkeypatch):
+    monkeypatch.setattr("atomic.journal.postgres.commits.AN_INSTANT", 600)
     dice, runs = random.Random(seed), []
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(3) as pool:
         stores = [stack.enter_context(contextlib.closing(PostgresStore(network.url, 600))) for _ in range(3)]
         processes = [Process(each, dice.random(), runs) for each in stores]
-        network.allowance = lambda _way: int(10 ** dice.uniform(3.3, 6))
+
+        network.allowance = lambda way: dice.randrange(1, dice.choice(LIMITS[way]))
+        network.cut()
         plays = [pool.submit(process.play, MOVES) for process in processes]
         for _ in range(CRASHES):
             wait(plays, 0.2 + dice.random() / 2)
