@@ -149,7 +149,8 @@ class JournalWriter(Actor[Never]):
         began = time.monotonic()
         refused = write(wait)
         quick = time.monotonic() - began < INSTANT + 1e-5 * sum(len(write.rows) for write in writes)
-        self._instant = quick and (sync or self._instant)  # Only a sync shows that the disk is fast.
+        # Only a sync shows that the disk is fast.
+        self._instant = self.store.never_blocks or (quick and (sync or self._instant))
         return refused
 
 

@@ -152,12 +152,12 @@ async def open_runtime(
     settings = Settings.load(cwd, options.get("settings"))
     if recover is None:
         recover = settings.get("resumeInFlight", Literal["ask", "auto", "never"], "ask") == "auto"
-    with contextlib.ExitStack() as stack:
+    async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(_fewer_collections())
         store = options.get("journal")
         if store is None or isinstance(store, str | os.PathLike):
             store = await in_thread(open_store, choose_journal(store, settings), settings)
-            stack.callback(store.close)
+            stack.push_async_callback(_close, store)
         try:
             async with trio.open_nursery() as outer:
                 tree = await outer.start(_shielded_nursery)
@@ -188,6 +188,11 @@ async def open_runtime(
         else:
             return
     raise error
+
+
+async def _close(store: Store) -> None:
+    with trio.CancelScope(shield=True):
+        await in_thread(store.close)
 
 
 @contextlib.contextmanager

@@ -43,6 +43,8 @@ def _creation(write: Write, run: RunCreated) -> Statement:
 class SqlStore(Leases):
     """While a run is held, `due` is 0 and `asking` is 1, which is right for it if its owner dies."""
 
+    never_blocks = False
+
     def write(self, writes: Sequence[Write], *, sync: bool, wait: bool) -> dict[str, Refusal]:
         return self._transact(lambda: self._apply(writes), sync=sync, wait=wait)
 

@@ -109,6 +109,10 @@ class Store(Protocol):
     def files(self) -> Sequence[Path]:
         """What the sandbox must hide."""
 
+    @property
+    def never_blocks(self) -> bool:
+        """Whether a write without `wait` is instant however slow the storage is."""
+
     def write(self, writes: Sequence[Write], *, sync: bool, wait: bool) -> dict[str, Refusal]:
         """Commits all in one transaction, leaving out the runs that it refuses, which it returns by id.
 

@@ -6,7 +6,6 @@ import pytest
 
 from atomic.actors.writer import RunLog
 from atomic.journal import replay
-from atomic.journal.sqlite import SqliteStore
 from tests.simulation.harness import check_seed
 
 

@@ -70,6 +70,7 @@ def _go_on(write: Generator[int | None, Any, Refusals], wait: bool | None) -> Re
 
 
 class PostgresStore(SqlStore):
+    never_blocks = True
     CLOCK = CLOCK
     LOCK = " for update"
     SKIP_LOCKED = " for update skip locked"
