@@ -27,6 +27,9 @@ def __getattr__(name: str) -> object:
     try:
         loaded = importlib.import_module(f"atomic.{name}" if module == "atomic" else module)
     finally:
+        if collecting and not gc.get_freeze_count():
+            gc.freeze()  # With the next line, this counts them as old, which saves scanning them at once.
+            gc.unfreeze()
         if collecting:
             gc.enable()
     found = loaded if module == "atomic" else getattr(loaded, name)

@@ -55,6 +55,10 @@ class Leases(abc.ABC):
     def _news(self) -> set[str]:
         """Waits for topics, for at most a quarter of a lease."""
 
+    def _execute_each(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
+        for values in rows:
+            self._execute(statement, values)
+
     def _select(self, query: str, *values: object) -> list[Any]:
         return self._execute(query, values).fetchall()  # type: ignore[no-any-return]
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 from atomic.journal.events import RunCreated
 from atomic.journal.leases import Leases, Statement
@@ -32,6 +33,10 @@ def _marks(values: Collection[object]) -> str:
     return ", ".join("?" * len(values))
 
 
+def _matched(cursor: Any) -> bool:
+    return bool(cursor.rowcount > 0 or (cursor.description and cursor.fetchall()))
+
+
 def _creation(write: Write, run: RunCreated) -> Statement:
     needs = repr((run.name, run.variant, run.source, run.cwd))
     fixed = (run.run_id, run.project, run.key, run.name, run.at, run.forked_from, needs, write.status or "pending")
@@ -50,12 +55,15 @@ class SqlStore(Leases):
 
     def _apply(self, writes: Sequence[Write]) -> dict[str, Refusal]:
         refused: dict[str, Refusal] = {}
+        rows = []
         for write in writes:
-            for refusal, statement in self._plan(write):
-                cursor = self._execute(*statement)
-                if cursor.rowcount < 1 and not (cursor.description and cursor.fetchall()):
+            for refusal, (statement, values) in self._plan(write):
+                if statement is _APPEND:
+                    rows.append(values)
+                elif not _matched(self._execute(statement, values)):
                     refused[write.lease.run_id] = refusal
                     break
+        self._execute_each(_APPEND, rows)
         for statement in self._postscript(writes):
             self._execute(*statement)
         return refused

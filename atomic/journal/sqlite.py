@@ -7,7 +7,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -117,6 +117,10 @@ class SqliteStore(SqlStore):
     def _query(self, query: str, *values: object) -> list[Any]:
         with self._explained("read"), self._read_lock:
             return self._reader.execute(query, values).fetchall()
+
+    def _execute_each(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
+        if rows:
+            self._writer.executemany(statement, rows)
 
     def _renewal(self, owner: Owner) -> Statement:
         self._presence.announce(owner.id)

@@ -241,6 +241,8 @@ def users_converter() -> StrictConverter:
 
 def check(value: object, kind: Any, what: str) -> Any:
     """`value` as an instance of a user's type. Takes JSON data, or values that already have the type."""
+    if type(value) is kind and kind in (str, int, bool):
+        return value
     return convert(users_converter(), value, kind, what)
 
 
