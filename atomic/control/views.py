@@ -49,7 +49,7 @@ class RunView:
     name: str
     status: RunStatus
     resumable: bool
-    result: Any = attrs.field(metadata={"json": {"unstruct_hook": as_json}})
+    result: Any = attrs.field(metadata={"json": {"write": as_json}})
     """With its own type where this process has the workflow, and otherwise as JSON data."""
     error: Error | None
     awaiting_input: tuple[PendingInput, ...]

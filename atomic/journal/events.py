@@ -242,7 +242,7 @@ def _nested(kind: type) -> list[tuple[str, Any]]:
 
 
 def _stored(record: Any) -> dict[str, Json]:
-    """Without the fields that have their default. cattrs would spend a run's first milliseconds compiling this."""
+    """Without the fields that have their default."""
     kind: type = type(record)
     data = {name: value for name, default in _defaults(kind) if (value := getattr(record, name)) != default}
     for name, inner in _nested(kind):

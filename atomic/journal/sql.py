@@ -64,8 +64,8 @@ class SqlStore(Leases):
                     refused[write.lease.run_id] = refusal
                     break
         self._execute_each(_APPEND, rows)
-        for statement in self._postscript(writes):
-            self._execute(*statement)
+        for statement, values in self._postscript(writes):
+            self._execute(statement, values)
         return refused
 
     def _postscript(self, writes: Sequence[Write]) -> Iterator[Statement]:

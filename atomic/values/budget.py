@@ -5,7 +5,6 @@ from typing import Any, TypedDict
 
 import attrs
 
-from atomic.values.checking import users_converter
 from atomic.values.errors import InvalidInput
 
 
@@ -41,6 +40,8 @@ class BudgetJson(TypedDict, total=False):
 
 def budget_from_json(data: object) -> Budget:
     """Refuses an unknown key, because a mistyped cap would be no cap. `from_json` words the errors."""
+    from atomic.values.converters import users_converter
+
     fields: BudgetJson = users_converter().structure(data, BudgetJson)
     milliseconds = fields.get("maxDurationMs")
     return Budget(

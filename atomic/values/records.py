@@ -6,20 +6,21 @@ A class with a `tag` class variable writes it as `type`, which tells the members
 import functools
 import json
 import re
-from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, overload
+from collections.abc import Callable, Mapping
+from pathlib import PurePath
+from typing import Any, NamedTuple, TypeAlias, TypeVar, overload
 
 import attrs
 import msgspec
-from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
-from atomic.values.budget import Budget, budget_from_json, budget_to_json
-from atomic.values.checking import Hook, StrictConverter, convert
+from atomic.values.budget import Budget, budget_to_json
 
 Json: TypeAlias = Any
 """Data that JSON can hold. The alias marks a boundary; a record should take its place as soon as it can."""
 
 T = TypeVar("T")
+
+_PLAIN = frozenset({str, int, float, bool, type(None)})
 
 
 @functools.lru_cache(1024)
@@ -30,45 +31,47 @@ def camel(name: str) -> str:
 
 def milliseconds(name: str | None = None) -> Any:
     """A field that holds seconds in Python, and whole milliseconds in JSON."""
-    json = {
-        "struct_hook": lambda value, _: value and value / 1000,
-        "unstruct_hook": lambda value: value and round(value * 1000),
-    }
-    return attrs.field(default=None, metadata={"json": json | ({"rename": name} if name else {})})
+    json = {"read": lambda value, _: value and value / 1000, "write": lambda value: value and round(value * 1000)}
+    return attrs.field(default=None, metadata={"json": json | ({"key": name} if name else {})})
 
 
-class RecordConverter(StrictConverter):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self.register_unstructure_hook_factory(attrs.has, self._writer)
-        self.register_structure_hook(Budget, lambda data, _: budget_from_json(data))
-        self.register_unstructure_hook(Budget, budget_to_json)
+class Field(NamedTuple):
+    """A field's `json` metadata may give its `key`, and functions that `write` and `read` it."""
 
-    @staticmethod
-    def _renames(kind: Any) -> dict[str, Any]:
-        """A field's `json` metadata holds any other arguments of cattrs' `override`."""
-        return {
-            field.name: override(**{"rename": camel(field.name), **field.metadata.get("json", {})})
-            for field in attrs.fields(kind)
-        }
-
-    def fields_hook(self, kind: Any) -> Hook:
-        return make_dict_structure_fn(kind, self, **self._renames(kind))
-
-    def _writer(self, kind: Any) -> Callable[[Any], Json]:
-        write = make_dict_unstructure_fn(kind, self, self.omit_if_default, **self._renames(kind))
-        tag = getattr(kind, "tag", None)
-        return (lambda record: {"type": tag, **write(record)}) if tag else write
+    name: str
+    default: object
+    key: str
+    write: Callable[[Any], Json] | None = None
+    read: Callable[[Json, Any], object] | None = None
 
 
 @functools.cache
-def converter(compact: bool = False) -> RecordConverter:
-    return RecordConverter(omit_if_default=compact)
+def layout(kind: type) -> list[Field]:
+    def describe(field: Any) -> Field:
+        default = field.default.factory() if hasattr(field.default, "factory") else field.default
+        return Field(field.name, default, **{"key": camel(field.name), **field.metadata.get("json", {})})
+
+    return list(map(describe, attrs.fields(kind)))
 
 
-def to_json(record: object, *, compact: bool = False) -> Json:
+def to_json(value: Any, *, compact: bool = False) -> Json:
     """`compact` leaves out fields that have their default, for storage."""
-    return converter(compact).unstructure(record)
+    kind: type = type(value)
+    if kind is Budget:
+        return budget_to_json(value)
+    if hasattr(kind, "__attrs_attrs__"):
+        data = {"type": tag} if (tag := getattr(kind, "tag", None)) else {}
+        for name, default, key, write, _ in layout(kind):
+            held = getattr(value, name)
+            if compact and held == default:
+                continue
+            data[key] = write(held) if write else held if type(held) in _PLAIN else to_json(held, compact=compact)
+        return data
+    if isinstance(value, list | tuple | set | frozenset):
+        return [each if type(each) in _PLAIN else to_json(each, compact=compact) for each in value]
+    if isinstance(value, Mapping):
+        return {key: each if type(each) in _PLAIN else to_json(each, compact=compact) for key, each in value.items()}
+    return str(value) if isinstance(value, PurePath) else value
 
 
 @overload
@@ -77,7 +80,12 @@ def from_json(data: Json, kind: type[T], what: str = ...) -> T: ...
 def from_json(data: Json, kind: object, what: str = ...) -> Any: ...
 def from_json(data: Json, kind: object, what: str = "value") -> Any:
     """Raises `InvalidInput`, naming `what` and the field, if the data does not fit. Unknown keys are ignored."""
-    return convert(converter(), data, kind, what, lambda place: re.sub(r"\.\w+", lambda name: camel(name[0]), place))
+    if type(data) is kind and kind in (str, int, bool):
+        return data
+    from atomic.values.converters import convert, records_converter
+
+    spell = functools.partial(re.sub, r"\.\w+", lambda name: camel(name[0]))
+    return convert(records_converter(), data, kind, what, spell)
 
 
 def dump(data: Json) -> bytes:

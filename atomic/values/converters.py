@@ -1,0 +1,206 @@
+"""Builds typed values from plain data, with cattrs. It loads slowly, so it is imported when first needed."""
+
+import datetime
+import enum
+import functools
+import math
+import types
+import typing
+import uuid
+from collections import abc
+from collections.abc import Callable
+from decimal import Decimal
+from pathlib import Path, PurePath
+from typing import Any, Literal
+
+import attrs
+import cattrs
+import cattrs.cols
+import cattrs.errors
+import cattrs.gen
+import msgspec
+
+from atomic.values.budget import Budget, budget_from_json
+from atomic.values.checking import LISTS, MAPPINGS, is_a, is_pydantic, is_record, is_union, mismatch, origin_of
+from atomic.values.errors import InvalidInput
+from atomic.values.records import layout
+
+Hook = Callable[[Any, Any], Any]
+
+_WRITTEN_AS_TEXT = (datetime.date, datetime.time, datetime.timedelta, uuid.UUID, Decimal, bytes)
+
+
+def _exact(value: object, kind: Any) -> object:
+    if type(value) is kind or (kind is str and isinstance(value, str)):
+        return value
+    if issubclass(kind, enum.Enum):  # cattrs sends an enum that is also a `str` or an `int` here.
+        return _choice(value, kind)
+    raise mismatch(value, kind)
+
+
+def _null(value: object, kind: Any) -> None:
+    if value is not None:
+        raise mismatch(value, kind)
+
+
+def _number(value: Any, kind: Any) -> float:
+    if type(value) in (int, float) and math.isfinite(value):
+        return float(value)
+    raise mismatch(value, kind)
+
+
+def _choice(value: object, kind: Any) -> object:
+    """Compares types too, because `True == 1`."""
+    for choice in typing.get_args(kind) or kind:
+        written = choice.value if isinstance(choice, enum.Enum) else choice
+        if value is choice or (type(value) is type(written) and value == written):
+            return choice
+    raise mismatch(value, kind)
+
+
+def _path(value: object, kind: Any) -> object:
+    if isinstance(value, str | PurePath):
+        return kind(value)
+    raise mismatch(value, kind)
+
+
+def _from_text(value: object, kind: Any) -> object:
+    try:
+        found = msgspec.convert(value, kind)
+    except msgspec.ValidationError:
+        raise mismatch(value, kind) from None
+    if isinstance(found, Decimal) and not found.is_finite():
+        raise mismatch(value, float)
+    return found
+
+
+def _shaped(hook: Hook, shapes: tuple[type, ...], keep: type | tuple[()] = ()) -> Hook:
+    """Guards a cattrs hook, which would otherwise take a string for a list of letters."""
+
+    def structure(value: object, kind: Any) -> object:
+        if isinstance(value, shapes):
+            return hook(value, kind)
+        if isinstance(value, keep):
+            return value
+        raise mismatch(value, kind)
+
+    return structure
+
+
+class StrictConverter(cattrs.Converter):
+    """A converter that never coerces: `"false"` is no boolean, and `None` is no text."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        hooks: list[tuple[Callable[[Any], bool], Hook]] = [
+            (lambda kind: kind in (None, types.NoneType), _null),
+            (lambda kind: kind is object, lambda value, _: value),
+            (lambda kind: typing.get_origin(kind) is Literal or is_a(kind, enum.Enum), _choice),
+            (lambda kind: is_a(kind, _WRITTEN_AS_TEXT), _from_text),
+            (is_pydantic, lambda value, kind: kind.model_validate(value)),
+        ]
+        for applies, hook in hooks:
+            self.register_structure_hook_func(applies, hook)
+        for exact in (str, int, bool):
+            self.register_structure_hook(exact, _exact)
+        self.register_structure_hook(float, _number)
+        self.register_structure_hook(bytes, _from_text)
+        self.register_structure_hook(enum.Enum, _choice)
+        self.register_structure_hook(Path, _path)
+        self.register_structure_hook_factory(is_union, self._union)
+        self.register_structure_hook_factory(lambda kind: origin_of(kind) in LISTS, self._list)
+        self.register_structure_hook_factory(lambda kind: origin_of(kind) in MAPPINGS, self._mapping)
+        self.register_structure_hook_factory(is_record, self._record)
+        self.register_structure_hook_factory(typing.is_typeddict, self._typed_dict)
+
+    def fields_hook(self, kind: Any) -> Hook:
+        """Builds a record from a mapping of its fields."""
+        return self.gen_structure_attrs_fromdict(kind)
+
+    def _record(self, kind: Any) -> Hook:
+        return _shaped(self.fields_hook(kind), (dict,), keep=kind)
+
+    def _typed_dict(self, kind: Any) -> Hook:
+        return _shaped(self.gen_structure_typeddict(kind), (dict,))
+
+    def _list(self, kind: Any) -> Hook:
+        origin, args = origin_of(kind), typing.get_args(kind)
+        if origin is tuple and args and args[-1] is not ...:
+            return _shaped(self._structure_tuple, (list, tuple))
+        listed: Any = types.GenericAlias(list, args[:1] or (Any,))
+        items = cattrs.cols.list_structure_factory(listed, self)
+        build = origin if origin in (tuple, set, frozenset) else set if origin is abc.Set else list
+        return _shaped(lambda value, _: build(items(value, listed)), (list, tuple, set, frozenset))
+
+    def _mapping(self, kind: Any) -> Hook:
+        key, item = typing.get_args(kind) or (Any, Any)
+        written: Any = types.GenericAlias(dict, (Any, item))
+        items: Hook = cattrs.cols.mapping_structure_factory(written, self)
+
+        def parse_key(name: object) -> object:  # JSON writes every key as text.
+            return int(name) if key is int and isinstance(name, str) else self.structure(name, key)
+
+        return _shaped(lambda value, _: {parse_key(k): v for k, v in items(value, written).items()}, (abc.Mapping,))
+
+    def _union(self, union: Any) -> Hook:
+        members = [member for member in typing.get_args(union) if member is not types.NoneType]
+        optional = len(members) < len(typing.get_args(union))
+        tagged = {member.tag: member for member in members if attrs.has(member) and hasattr(member, "tag")}
+
+        def structure(value: Any, _: Any) -> object:
+            if value is None and optional:
+                return None
+            if len(members) == 1:
+                return self.structure(value, members[0])
+            if tagged and isinstance(value, dict) and value.get("type") in tagged:
+                return self.structure(value, tagged[value["type"]])
+            for member in sorted(members, key=lambda member: member is not type(value)):
+                try:
+                    return self.structure(value, member)
+                except Exception:
+                    continue
+            raise mismatch(value, union)
+
+        return structure
+
+
+class RecordConverter(StrictConverter):
+    """Reads what `to_json` writes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_structure_hook(Budget, lambda data, _: budget_from_json(data))
+
+    def fields_hook(self, kind: Any) -> Hook:
+        names: dict[str, Any] = {
+            field.name: cattrs.gen.override(rename=field.key, struct_hook=field.read) for field in layout(kind)
+        }
+        return cattrs.gen.make_dict_structure_fn(kind, self, **names)
+
+
+def _reason(error: BaseException, _kind: object) -> str:
+    if isinstance(error, KeyError):
+        return "is required"
+    if isinstance(error, cattrs.errors.ForbiddenExtraKeysError):
+        return "has no field named " + ", ".join(sorted(map(repr, error.extra_fields)))
+    return str(error)
+
+
+def convert(converter: cattrs.Converter, value: object, kind: Any, what: str, spell: Callable[[str], str] = str) -> Any:
+    """Structures `value`, or raises `InvalidInput` naming `what` and the place of each mistake."""
+    try:
+        return converter.structure(value, kind)
+    except Exception as error:
+        problems = (line.rpartition(" @ \0") for line in cattrs.transform_error(error, "\0", _reason))
+        lines = [f"{what}{spell(place)}: {reason}" for reason, _, place in problems]
+        raise InvalidInput("\n".join(lines[:10])) from None
+
+
+@functools.cache
+def users_converter() -> StrictConverter:
+    return StrictConverter(forbid_extra_keys=True)
+
+
+@functools.cache
+def records_converter() -> RecordConverter:
+    return RecordConverter()
