@@ -58,6 +58,13 @@ async def are_kept(git: Git, *objects: str) -> bool:
     return not (await git.attempt("rev-parse", *(f"{each}^{{object}}" for each in objects))).exit_code
 
 
+async def merge(git: Git, base: str, ours: str, theirs: str) -> str:
+    """The tree with both sides' changes. Raises `GitFailed` if they changed a file in different ways."""
+    with scratch_file() as index:
+        await git("read-tree", "-i", "-m", "--aggressive", base, ours, theirs, GIT_INDEX_FILE=str(index))
+        return await git("write-tree", GIT_INDEX_FILE=str(index))
+
+
 async def rewind(git: Git, commit: str, tree: str) -> None:
     """Gives a worktree of Atomic's own this HEAD and these files. What differs between them is uncommitted."""
     await git("add", "--all")

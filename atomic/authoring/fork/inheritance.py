@@ -132,12 +132,23 @@ class Inheritance:
         )
 
     async def _bring(self, git: Git, files: Files) -> bool:
-        """A worktree of the fork's own that is as the twin found it gets the twin's changes."""
-        steps = self._steps
-        own = f"worktree {git.folder}" in steps.state.notes and await self._has_files_to_itself()
-        if not (own and files.after and await moment_of(steps.services, git.folder) == files.before):
+        """A worktree of the fork's own gets the twin's changes, if it is as the twin found it.
+
+        It may be ahead or behind by what the source's other stages did, since those beside the twin were at work too.
+        """
+        steps, before, after = self._steps, files.before, files.after
+        if not (
+            before and after and f"worktree {git.folder}" in steps.state.notes and await self._has_files_to_itself()
+        ):
             return False
-        await snapshots.rewind(git, files.after.head, files.after.tree)
+        now, tree = await moment_of(steps.services, git.folder), after.tree
+        if now != before:
+            others = await snapshots.changes(git, before.tree, now.tree)
+            seen = all(any(new == had for _, had in self._history.get(path, ())) for path, (_, new) in others.items())
+            if not (seen and now.head == before.head == after.head):
+                return False
+            tree = await snapshots.merge(git, before.tree, now.tree, after.tree)
+        await snapshots.rewind(git, after.head, tree)
         return True
 
     async def _has_files_to_itself(self) -> bool:

@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import trio
 
 import atomic
 from atomic import InvalidInput, workflow
@@ -54,6 +55,41 @@ async def test_it_agrees_with_the_fork_and_leaves_no_trace(journal, project, edi
         fork = await runtime.wait((await runtime.start_fork(run.run_id, workflow=flow)).run_id)
     assert (forecast.status, forecast.forked_from) == ("completed", run.run_id)
     assert verdicts(forecast) == verdicts(fork)
+
+
+@pytest.mark.parametrize("first_to_end", ["early", "late"])
+async def test_stages_that_overlapped_in_a_worktree_are_reused_with_their_files(journal, first_to_end):
+    git("init", "-q")
+    git("commit", "-q", "--allow-empty", "-m", "First")
+    wrote, ended = trio.Event(), trio.Event()
+
+    async def overlap(request):
+        if len(request.messages) > 1:
+            wrote.set()
+            if request.label != first_to_end:
+                await ended.wait()
+        return writer(request)
+
+    model = ScriptedModel(overlap)
+
+    @workflow
+    async def flow(ctx):
+        tree = (await ctx.worktree("tree")).path
+
+        async def stage(name):
+            if name == "late":
+                await wrote.wait()
+            await ctx.task(name, "Write.", cwd=tree, sandbox=False)
+            ended.set()
+
+        await ctx.map(stage, ["early", "late"])
+        return sorted(file.name for file in tree.glob("*.txt"))
+
+    async with atomic.open_runtime(journal=journal, models=[model]) as runtime:
+        run = await finish(runtime, flow)
+        asked = len(model.requests)
+        fork = await runtime.wait((await runtime.start_fork(run.run_id, workflow=flow)).run_id)
+    assert (fork.unwrap(), len(model.requests)) == (["early.txt", "late.txt"], asked)
 
 
 async def test_it_does_not_bring_back_an_output_file_and_refuses_to_restore_files(runtime):
