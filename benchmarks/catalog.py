@@ -32,7 +32,7 @@ def script(name: str, *rows: Row) -> Workload:
 BESIDE_PEERS = [
     contest("seq", "steps:seq", 1000, Row("rate", "1,000 steps in a row", "steps/s", 2)),
     contest("fan", "steps:fan", 1000, Row("rate", "1,000 parallel steps", "steps/s", 5)),
-    contest("many", "steps:many", 200, Row("rate", "200 runs of 10 steps", "steps/s", 10), rounds=3),
+    contest("many", "steps:many", 200, Row("rate", "200 runs of 10 steps", "steps/s", 10)),
     contest(
         "replay",
         "steps:replay",
@@ -42,7 +42,14 @@ BESIDE_PEERS = [
         prepares_itself=("langgraph",),
         rounds=3,
     ),
-    contest("cold", "steps:cold", 1, Row("process_ms", "A whole process for one step", "ms", 2), first="steps:cold"),
+    contest(
+        "cold",
+        "steps:cold",
+        1,
+        Row("process_ms", "A whole process for one step", "ms", 2),
+        first="steps:cold",
+        rounds=15,
+    ),
     contest("recover", "steps:resume", 100, Row("new_work_ms", "New work after a kill", "ms", 2), first="steps:crash"),
     contest("turn", "turns:turn", 100, Row("cpu_ms", "CPU for an agent's turn", "ms", 3), peers=AGENTS, rounds=3),
     contest("store", "turns:store", 100, Row("kb", "Journal after 100 turns", "KB", 2), peers=AGENTS, rounds=1),
@@ -73,7 +80,7 @@ ON_POSTGRES = [
         group="postgres",
         peers=("dbos",),
         server=servers.postgres,
-        rounds=3,
+        rounds=7,
         charted=False,
     )
     for name, size, text, unit in (
