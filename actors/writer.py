@@ -26,6 +26,8 @@ T = TypeVar("T")
 
 INSTANT = 0.002
 """While commits are faster than this they run on the event loop: a trip to a thread would cost more than they do."""
+RETRY = 128
+"""After so many unsynced commits in a thread, one is synced, to see whether the disk is fast again."""
 LINGER = 0.005
 """How long a commit waits for a run that is about to add more."""
 LARGE = 1 << 18
@@ -74,6 +76,7 @@ class JournalWriter(Actor[Never]):
         self.store = store
         self._due: Watched[list[RunLog]] = Watched([])
         self._instant = self._writing = False
+        self._untried = 0
         self._alone: Lease | None = None
         """The only run in the last commit."""
 
@@ -127,6 +130,8 @@ class JournalWriter(Actor[Never]):
 
     async def _write(self, batches: list["Batch"]) -> dict[str, Refusal]:
         writes, sync = [batch.write for batch in batches], any(batch.sync for batch in batches)
+        self._untried = 0 if sync or self._instant else (self._untried + 1) % (RETRY + 1)
+        sync |= self._untried == RETRY
 
         def begin(wait: bool) -> dict[str, Refusal]:
             return self.store.write(writes, sync=sync, wait=wait)

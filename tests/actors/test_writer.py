@@ -55,6 +55,27 @@ async def test_a_slow_disk_is_never_written_from_the_event_loop(store):
     assert store.on_loop == 0
 
 
+async def test_one_slow_sync_does_not_keep_a_long_fork_off_the_event_loop(store, monkeypatch):
+    @workflow
+    async def chain(ctx):
+        await go.wait()
+        for _ in range(40):
+            await ctx.tool("step", nothing)
+
+    monkeypatch.setattr("atomic.actors.writer.RETRY", 10)
+    async with atomic.open_runtime(journal=store) as runtime:
+        (go := trio.Event()).set()
+        run = await finish(runtime, chain)
+        go = trio.Event()
+        monkeypatch.setattr("atomic.actors.writer.INSTANT", -1)
+        fork = await runtime.fork(run.run_id)
+        monkeypatch.setattr("atomic.actors.writer.INSTANT", 600)
+        store.on_loop = 0
+        go.set()
+        await runtime.wait(fork.run_id)
+    assert store.on_loop > 20
+
+
 async def test_a_run_waits_for_another_processs_write_lock_while_the_runtime_stays_live(runtime, journal):
     release = trio.Event()
 
