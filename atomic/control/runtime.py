@@ -2,9 +2,8 @@
 
 import contextlib
 import functools
-import gc
 import os
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
@@ -29,6 +28,7 @@ from atomic.control.scheduling import Scheduling
 from atomic.control.steering import Steering
 from atomic.control.views import RunView
 from atomic.journal.store import Store, choose_journal, open_store
+from atomic.system.garbage import fewer_collections
 from atomic.system.sockets import socket_folder
 from atomic.values.budget import Budget
 from atomic.values.errors import AtomicError, InvalidDefinition
@@ -153,7 +153,7 @@ async def open_runtime(
     if recover is None:
         recover = settings.get("resumeInFlight", Literal["ask", "auto", "never"], "ask") == "auto"
     async with contextlib.AsyncExitStack() as stack:
-        stack.enter_context(_fewer_collections())
+        stack.enter_context(fewer_collections())
         store = options.get("journal")
         if store is None or isinstance(store, str | os.PathLike):
             store = await in_thread(open_store, choose_journal(store, settings), settings)
@@ -193,22 +193,6 @@ async def open_runtime(
 async def _close(store: Store) -> None:
     with trio.CancelScope(shield=True):
         await in_thread(store.close)
-
-
-@contextlib.contextmanager
-def _fewer_collections() -> Iterator[None]:
-    """A wide run keeps many objects alive, which the collector would otherwise scan after every few steps.
-
-    A program that has set its own threshold keeps it.
-    """
-    before = gc.get_threshold()
-    if untouched := before[0] in (700, 2000):  # The defaults of Python 3.11 and 3.13.
-        gc.set_threshold(50_000, *before[1:])
-    try:
-        yield
-    finally:
-        if untouched and gc.get_threshold()[0] == 50_000:
-            gc.set_threshold(*before)
 
 
 async def _shielded_nursery(task_status: "trio.TaskStatus[trio.Nursery]") -> None:
