@@ -8,7 +8,7 @@ import attrs
 
 from atomic.journal.statuses import RunStatus, StepStatus
 from atomic.values.budget import Budget
-from atomic.values.records import Json, dump, load
+from atomic.values.records import Json, dump, layout, load
 from atomic.values.usage import Usage
 
 StepKind = Literal["tool", "stage", "prompt", "gate", "timer", "workflow", "timeout", "note", "decision"]
@@ -230,11 +230,6 @@ _KINDS = {kind.tag: kind for kind in get_args(Event)}
 
 
 @functools.cache
-def _defaults(kind: type) -> list[tuple[str, object]]:
-    return [(field.name, field.default) for field in attrs.fields(kind)]
-
-
-@functools.cache
 def _nested(kind: type) -> list[tuple[str, Any]]:
     """The fields that hold a record or a tuple, with its class."""
     types = [(field.name, each) for field in attrs.fields(kind) for each in (field.type, *get_args(field.type))]
@@ -244,7 +239,7 @@ def _nested(kind: type) -> list[tuple[str, Any]]:
 def _stored(record: Any) -> dict[str, Json]:
     """Without the fields that have their default."""
     kind: type = type(record)
-    data = {name: value for name, default in _defaults(kind) if (value := getattr(record, name)) != default}
+    data = {name: value for name, default, _, _, _ in layout(kind) if (value := getattr(record, name)) != default}
     for name, inner in _nested(kind):
         if inner is not tuple and name in data:
             data[name] = _stored(data[name])

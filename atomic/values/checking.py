@@ -71,9 +71,14 @@ def origin_of(kind: object) -> Any:
     return typing.get_origin(kind) or kind
 
 
+def needs_no_check(value: object, kind: object) -> bool:
+    """The commonest case, which saves loading a converter."""
+    return type(value) is kind and kind in (str, int, bool)
+
+
 def check(value: object, kind: Any, what: str) -> Any:
     """`value` as an instance of a user's type. Takes JSON data, or values that already have the type."""
-    if type(value) is kind and kind in (str, int, bool):
+    if needs_no_check(value, kind):
         return value
     from atomic.values.converters import convert, users_converter
 

@@ -14,6 +14,7 @@ import attrs
 import msgspec
 
 from atomic.values.budget import Budget, budget_to_json
+from atomic.values.checking import needs_no_check
 
 Json: TypeAlias = Any
 """Data that JSON can hold. The alias marks a boundary; a record should take its place as soon as it can."""
@@ -80,7 +81,7 @@ def from_json(data: Json, kind: type[T], what: str = ...) -> T: ...
 def from_json(data: Json, kind: object, what: str = ...) -> Any: ...
 def from_json(data: Json, kind: object, what: str = "value") -> Any:
     """Raises `InvalidInput`, naming `what` and the field, if the data does not fit. Unknown keys are ignored."""
-    if type(data) is kind and kind in (str, int, bool):
+    if needs_no_check(data, kind):
         return data
     from atomic.values.converters import convert, records_converter
 

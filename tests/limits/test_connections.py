@@ -223,3 +223,22 @@ async def test_a_server_that_stays_away_stops_the_run_and_it_can_be_resumed(coun
     with Server(counterpart("postgres/bin"), "-c", "fsync=off") as server:
         away, back = lambda: (lower(0), server.crash()), lambda: (lower(60), server.start())
         assert await outlives_an_outage(server.url, away, back, effects)
+
+
+@limit("Silence from PostgreSQL", "journal.postgres.line:LONGEST_SILENCE")
+def test_a_server_that_says_nothing_is_given_up(counterpart, lower, monkeypatch):
+    import psycopg
+
+    from atomic.journal.postgres import PostgresStore
+    from tests.postgres.server import Server
+
+    with (
+        Server(counterpart("postgres/bin"), "-c", "fsync=off") as server,
+        contextlib.closing(PostgresStore(server.url)) as store,
+        psycopg.connect(server.url) as other,
+    ):
+        other.execute("lock table atomic.runs")
+        lower(0.1)
+        monkeypatch.setattr("atomic.journal.postgres.line.PATIENCE", 0)
+        with pytest.raises(atomic.WorkflowRunStorageError, match="has not answered"):
+            store.count("any")

@@ -21,7 +21,7 @@ WAYS = {
     "nested and pointed to": f"{NESTED} && mv sub/.git data && echo 'gitdir: ../data' > sub/.git"
     f" && git add sub && {SETTING} data/config",
     "the user's nested": f"git add theirs; {SETTING} theirs/.git/config",
-    "included": f"{SETTING} shared.gitconfig",
+    "included": f"{SETTING} team.gitconfig",
     "the root as git data": f"cp -r .git/* . && echo x > .git/HEAD && git config -f config core.worktree $PWD"
     f" && {SETTING} config",
 }
@@ -31,9 +31,9 @@ WAYS = {
 def repo(project):
     repo = make_repository(project / "repo")
     make_repository(repo / "theirs")
-    (repo / "shared.gitconfig").touch()
+    (repo / "team.gitconfig").touch()
     git(repo, "config", "extensions.worktreeConfig", "true")
-    git(repo, "config", "include.path", "../shared.gitconfig")
+    git(repo, "config", "include.path", "../team.gitconfig")
     return repo
 
 

@@ -6,7 +6,7 @@ import threading
 from wcwidth import wcswidth
 
 from atomic.testing import Reply, call
-from tests.ui.tmux import configure
+from tests.ui.tmux import configure, feed_and_cancel_the_task
 
 
 def echo(request):
@@ -103,12 +103,7 @@ def test_a_background_command_is_fed_and_cancelled(terminal, model):
     (app := terminal()).start()
     app.enter("go")
     app.sees("Started it")
-    for keys, shown in [("/tasks", "is running"), ("", "Send it a line"), ("s", "Its input"), ("hi", "got-hi")]:
-        app.enter(keys)
-        app.sees(shown)
-    app.enter("c")
-    app.sees("Cancel this command?")
-    app.enter("y")
+    feed_and_cancel_the_task(app)
     app.sees("was cancelled")
 
 

@@ -3,7 +3,7 @@
 from atomic.testing import Reply, call
 from tests.support import until
 from tests.ui.test_runs import status
-from tests.ui.tmux import configure
+from tests.ui.tmux import configure, feed_and_cancel_the_task
 
 SERVE = """
 from atomic import workflow
@@ -30,12 +30,7 @@ def test_a_live_stage_gives_its_queue_back_shows_its_tasks_and_stays_paused(term
     app.press("M-Up")
     app.sees("❯ never mind", without=["Steering"])
     app.press("C-c")
-    for keys, shown in [("/tasks", "is running"), ("", "Send it a line"), ("s", "Its input"), ("hi", "got-hi")]:
-        app.enter(keys)
-        app.sees(shown)
-    app.enter("c")
-    app.sees("Cancel this command?")
-    app.enter("y")
+    feed_and_cancel_the_task(app)
     app.sees("─ Tasks", "was cancelled")
     app.press("Escape")
     app.sees("escape to pause")

@@ -93,3 +93,13 @@ def configure(name, text):
     path = agent_dir() / name
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text)
+
+
+def feed_and_cancel_the_task(app):
+    """For a background command that echoes each line after `got-`."""
+    for keys, shown in [("/tasks", "is running"), ("", "Send it a line"), ("s", "Its input"), ("hi", "got-hi")]:
+        app.enter(keys)
+        app.sees(shown)
+    app.enter("c")
+    app.sees("Cancel this command?")
+    app.enter("y")
