@@ -44,7 +44,7 @@ async def babble(stream, first=b"", again=b"x" * MiB):
 
 
 async def after(seconds, clock, begun, work):
-    """Awaits the work. Once it has begun, the clock jumps."""
+    """Awaits the work. Once it has begun, the clock jumps, so `begun` must not hold before the deadline is set."""
 
     async def jump():
         await eventually(begun)

@@ -13,6 +13,7 @@ from atomic.agent.mcp import open_mcp_tools
 from atomic.agent.services import Services
 from atomic.agent.tools.protocol import Call, ToolError
 from atomic.agent.tools.web import web_tools
+from atomic.agent.tools.workspace import Workspace
 from atomic.control.tool import workflow_tool
 from atomic.models.protocol import ModelFailed
 from atomic.testing import Reply, ScriptedModel, call
@@ -155,12 +156,13 @@ async def test_only_so_many_commands_run_in_the_background(tools):
 
 
 @limit("A search's time", "agent.tools.searching:_PATIENCE")
-async def test_a_search_that_hangs_gives_the_matches_so_far(mock_clock, tools, project, monkeypatch):
-    (slow := project / "rg").write_text("#!/bin/sh\nprintf 'found\\0'; touch begun; exec sleep 600")
+async def test_a_search_that_hangs_gives_the_matches_so_far(mock_clock, tools, project, monkeypatch, effects):
+    (slow := project / "rg").write_text("#!/bin/sh\nprintf './found\\0'; exec sleep 600")
     slow.chmod(0o700)
     monkeypatch.setattr("atomic.agent.tools.searching.ripgrep", lambda: str(slow))
-    said = await after(120, mock_clock, Path("begun").exists, tools.ok("find", pattern="*"))
-    assert "stopped after 120 seconds" in said
+    monkeypatch.setattr(Workspace, "may_read", lambda _, path: effects.append(path) or True)
+    said = await after(120, mock_clock, lambda: project / "found" in effects, tools.ok("find", pattern="*"))
+    assert said.startswith("found\n") and "stopped after 120 seconds" in said
 
 
 @limit("Subagents", "agent.tools.subagent:MOST_TASKS")
