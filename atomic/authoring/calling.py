@@ -3,13 +3,14 @@
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import trio
 
 from atomic.actors.branch import PLACE, Branch, Frame, Tail
 from atomic.actors.core import lone
 from atomic.actors.steps import Steps
+from atomic.actors.writer import RunLog, in_thread
 from atomic.authoring.definition import Workflow
 from atomic.authoring.tools import call_tool, place_of
 from atomic.journal.codec import Codec, LenientCodec
@@ -19,6 +20,9 @@ from atomic.journal.state import Node
 from atomic.values.budget import Budget, layered
 from atomic.values.errors import ChildFailed, ChildStopped, InvalidInput
 from atomic.values.secrets import error_text
+
+if TYPE_CHECKING:
+    from atomic.journal.lineage import Lineage
 
 ExitStatus = Literal["completed", "skipped", "cancelled", "blocked"]
 
@@ -50,16 +54,25 @@ async def _call(workflow: Workflow[Any], steps: Steps, frame: Frame, inputs: dic
         raise
 
 
-async def run_body(workflow: Workflow[Any], deps: object, steps: Steps) -> RunChanged:
+async def lineage_of(log: RunLog) -> "Lineage | None":
+    """A fork reads its source before its body starts, since a body that waited would lose its turn in the replay."""
+    if not log.state.created.forked_from:
+        return None
+    from atomic.authoring.fork.reuse import read_lineage
+
+    return await in_thread(read_lineage, log)
+
+
+async def run_body(workflow: Workflow[Any], deps: object, steps: Steps, lineage: "Lineage | None" = None) -> RunChanged:
     """How the run ends, unless it raises."""
     created = steps.state.created
     frame = Frame(Codec(workflow.namespace), created.cwd)
     PLACE.set(Branch("", frame, Tail(), None, None))
     steps.fingerprints.deps = deps
     if created.forked_from:
-        from atomic.authoring.fork.reuse import open_reuse
+        from atomic.authoring.fork.reuse import Reuse, read_lineage
 
-        steps.understudy = open_reuse(steps)
+        steps.understudy = Reuse(steps, lineage or read_lineage(steps.log))
     result = await _call(workflow, steps, frame, workflow.check_inputs(frame.codec.decode(created.inputs)), deps)
     await steps.admit(None)
     if not isinstance(result, Exit):

@@ -120,8 +120,9 @@ class Forking(Starting):
         else:
             plan = await planning.with_files_checked(plan, source, Path(created.cwd), host)
         if created.cwd == old.cwd:  # The changes that it inherits are its own to keep.
-            notes["inherited work"] = to_json(work_of(source), compact=True)
+            notes["inherited work"] = await in_thread(lambda: to_json(work_of(source), compact=True))
         notes["fork"] = to_json(plan, compact=True)
+        eligibility = await in_thread(reports.eligibility, source, plan, created)
         try:
             await self._launch(found, created, layered(budget, source.chosen), queue, notes)
         except DuplicateKey:
@@ -130,9 +131,7 @@ class Forking(Starting):
                     f"The key {key!r} belongs to a run that is no fork of {source.run_id[:8]}."
                 ) from None
         view = host.view(*await host.state_of(key or created.run_id))
-        return reports.Forked(
-            **attrs.asdict(view, recurse=False), eligibility=reports.eligibility(source, plan, created)
-        )
+        return reports.Forked(**attrs.asdict(view, recurse=False), eligibility=eligibility)
 
     async def definition_for_fork(
         self, run_id: str, workflow: Workflow[Any] | str | None = None, agent: str | None = None

@@ -96,7 +96,7 @@ def ruled_out(source: RunState, plan: ForkPlan, twin: Node) -> str | None:
 
 class Lineage:
     def __init__(self, fork: RunState, source: RunState, plan: ForkPlan) -> None:
-        self._fork, self._source, self._plan = fork, source, plan
+        self._fork, self.source, self.plan = fork, source, plan
         self.twins = {key_of(node): node for node in source.nodes}
         self._sizes = Counter(node.start.within for node in source.nodes if self._counts(source, node))
         self._inside: dict[int | None, list[Node]] = {}
@@ -109,7 +109,7 @@ class Lineage:
         return is_work(state, node) and node.status != "cancelled"
 
     def ruled_out(self, twin: Node) -> str | None:
-        return ruled_out(self._source, self._plan, twin)
+        return ruled_out(self.source, self.plan, twin)
 
     def steps_in(self, index: int) -> list[Node]:
         for node in self._fork.nodes[self._grouped :]:

@@ -15,7 +15,7 @@ from atomic.authoring.dry_run.rehearser import Rehearser
 from atomic.authoring.fork.inheritance import Carry, Inheritance
 from atomic.authoring.fork.reuse import Reuse
 from atomic.journal.codec import plain
-from atomic.journal.lineage import ForkPlan, key_of
+from atomic.journal.lineage import ForkPlan, Lineage, key_of
 from atomic.journal.replay import Key
 from atomic.journal.state import Node, RunState
 from atomic.system.worktrees import Git
@@ -57,7 +57,7 @@ class Forecaster(Rehearser):
     def __init__(self, steps: Steps, source: RunState, plan: ForkPlan) -> None:
         super().__init__(steps)
         self._source, self._twins = source, {key_of(node): node for node in source.nodes}
-        self._reuse = Reuse(steps, source, plan, _Unclaimed)
+        self._reuse = Reuse(steps, Lineage(steps.state, source, plan), _Unclaimed)
 
     def noting(self, branch: Branch, key: Key, make: Callable[[], Json]) -> Callable[[], Json]:
         return self._reuse.noting(branch, key, make if key in self._twins else super().noting(branch, key, make))

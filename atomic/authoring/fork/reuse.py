@@ -18,7 +18,7 @@ from atomic.actors.prompt import PromptStep
 from atomic.actors.step import Settled, Step
 from atomic.actors.steps import Steps
 from atomic.actors.tool import ToolNode
-from atomic.actors.writer import read_state
+from atomic.actors.writer import RunLog, read_state
 from atomic.authoring.fork.inheritance import Inheritance
 from atomic.journal.codec import plain
 from atomic.journal.fingerprints import UNKNOWN, likely_writes, may_write
@@ -32,22 +32,22 @@ from atomic.values.records import Json, from_json
 _ASKED = {"tool": "its arguments", "gate": "its question"}
 
 
-def open_reuse(steps: Steps) -> "Reuse":
-    """It must not wait: the body would lose its turn, and replay its order."""
-    created = steps.state.created
+def read_lineage(log: RunLog) -> Lineage:
+    """A source that cannot be read has no steps."""
+    created = log.state.created
     try:
-        source = read_state(steps.log.store, str(created.forked_from))
+        source = read_state(log.store, str(created.forked_from))
     except WorkflowRunStorageError:
-        steps.record("warning fork", f"Run {created.forked_from} is deleted or damaged, so nothing more is reused.")
         source = RunState.begin(created)
-    return Reuse(steps, source, from_json(steps.state.notes["fork"], ForkPlan))
+    return Lineage(log.state, source, from_json(log.state.notes["fork"], ForkPlan))
 
 
 class Reuse:
-    def __init__(self, steps: Steps, source: RunState, plan: ForkPlan, heir: type[Inheritance] = Inheritance) -> None:
-        self._steps, self._source, self._plan = steps, source, plan
-        self._lineage = Lineage(steps.state, source, plan)
-        self._inheritance = heir(steps, source)
+    def __init__(self, steps: Steps, lineage: Lineage, heir: type[Inheritance] = Inheritance) -> None:
+        self._steps, self._lineage, self._source, self._plan = steps, lineage, lineage.source, lineage.plan
+        if (wanted := steps.state.created.forked_from) not in (None, self._source.run_id):
+            steps.record("warning fork", f"Run {wanted} is deleted or damaged, so nothing more is reused.")
+        self._inheritance = heir(steps, self._source)
         self._queue: list[tuple[float, int, trio.Event, trio.Event]] = []
         self._arrivals = itertools.count()
         self._releasing = False
