@@ -98,7 +98,8 @@ def _run(run: RunView) -> str:
         headline(run),
         f"{f'{run.label}, started' if run.label else 'Started'} {_clock(run.started_at)} in {run.cwd}",
     ]
-    lines += [f"Process {run.owner_pid} has it."] if run.owner_pid else []
+    where = f" on {run.owner_host}" if run.owner_host else ""
+    lines += [f"Process {run.owner_pid}{where} has it."] if run.owner_pid else []
     lines += [f"Forks: {', '.join(fork[:8] for fork in run.forks)}"] if run.forks else []
     lines += [*filter(None, [run.summary]), *run.warnings]
     nodes = run.nodes

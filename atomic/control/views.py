@@ -76,6 +76,8 @@ class RunView:
     """When a block clears, or a wait ends, by itself."""
     budget: Budget | None = None
     owner_pid: int | None = None
+    owner_host: str | None = None
+    """Only if that process is on another machine."""
     active_stages: tuple[str, ...] = ()
     stages_ended: int = 0
     stages_started: int = 0
