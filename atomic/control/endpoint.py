@@ -15,12 +15,12 @@ from atomic.system.sockets import accept_forever, private_folder
 from atomic.values.errors import WorkflowRunStorageError
 
 
-def on_news(store: Store, topic: str, callback: Callable[[], None]) -> Callable[[], None]:
-    """Calls back on the event loop when the store may have news on the topic. Returns a function that stops it."""
+def on_news(store: Store, topic: str, callback: Callable[[], None], *, certain: bool = False) -> Callable[[], None]:
+    """Calls back on the event loop when the store has news on the topic, or may have. Returns what stops it."""
     token = trio.lowlevel.current_trio_token()
 
     def listener(heard: str) -> None:
-        if heard in ("", topic):
+        if heard == topic or not (heard or certain):
             with contextlib.suppress(trio.RunFinishedError):
                 token.run_sync_soon(callback, idempotent=True)
 
@@ -31,22 +31,23 @@ class Endpoint:
     serve: Callable[[trio.SocketStream], Awaitable[None]]
     read_letter: Callable[[bytes], Awaitable[bytes]]
 
-    def __init__(self, store: Store, owner: Owner, supervisor: Supervisor) -> None:
-        self._store, self._owner, self._supervisor = store, owner, supervisor
-        self._unwatch: Callable[[], None] | None = None
+    def __init__(self, store: Store, owner: Owner, supervisor: Supervisor, on_lapse: Callable[[], None]) -> None:
+        self._store, self._owner, self._supervisor, self._on_lapse = store, owner, supervisor, on_lapse
+        self._watches: list[Callable[[], None]] = []
         self._mail = Watched(False)
         self._busy = Watched(0)
         """How many connections and letters it is serving."""
 
     def open(self) -> None:
-        if self._unwatch or self._store.location == ":memory:":
+        if self._watches or self._store.location == ":memory:":
             return
         private_folder()
         listening = socket.socket(socket.AF_UNIX)
         listening.bind(str(self._owner.socket))
         listening.listen(1024)
         listener = trio.SocketListener(trio.socket.from_stdlib_socket(listening))
-        self._unwatch = on_news(self._store, self._owner.id, lambda: self._mail.set(True))
+        self._watches.append(on_news(self._store, self._owner.id, lambda: self._mail.set(True)))
+        self._watches.append(on_news(self._store, "lapsed", self._on_lapse, certain=True))
         self._supervisor.start(functools.partial(accept_forever, listener, self._serve))
         self._supervisor.start(self._read_inbox)
 
@@ -80,8 +81,9 @@ class Endpoint:
             self._start(functools.partial(answer, *letter))
 
     async def aclose(self) -> None:
-        if self._unwatch:
-            self._unwatch()
+        for unwatch in self._watches:
+            unwatch()
+        if self._watches:
             Path(str(self._owner.socket)).unlink(missing_ok=True)
         with trio.move_on_after(2):  # The request that ended the last run may be waiting for its reply.
             await self._busy.until(lambda count: not count)

@@ -93,7 +93,7 @@ class Host:
         self.closed = False
         self.speaks_for_project = False
         """Whether `all` means the project's runs, as on the command line, and not only those hosted here."""
-        self.endpoint = Endpoint(store, self.owner, self.supervisor)
+        self.endpoint = Endpoint(store, self.owner, self.supervisor, self._check_leases)
         self._claimed: Watched[set[str]] = Watched(set())
         self.supervisor.spawn(self.writer)
 
@@ -133,7 +133,8 @@ class Host:
     def view(self, state: RunState, owner: Owner | None, *, nodes: bool = True) -> RunView:
         workflow = self.definitions.get((state.created.name, state.created.source))
         pid = owner.pid if owner and not state.final else None
-        return run_view(state, pid, Codec(workflow.namespace) if workflow else None, state.nodes if nodes else ())
+        view = run_view(state, pid, Codec(workflow.namespace) if workflow else None, state.nodes if nodes else ())
+        return attrs.evolve(view, owner_host=owner.host) if pid and owner and owner.host != self.owner.host else view
 
     async def awaits_worker(self, run_id: str) -> bool:
         """Whether a run that was found without an owner needs only a worker to go on, and its project has one."""
@@ -255,6 +256,12 @@ class Host:
         hosted = self.runs.value[state.run_id] = Hosted(log, workflow, run, self.supervisor.spawn(run), session)
         self.runs.touch()
         self.announce(state, [state.last])
+
+    def _check_leases(self) -> None:
+        """An empty commit stops a run that another process has taken, though it is in the middle of a long step."""
+        for hosted in self.runs.value.values():
+            if not hosted.run.stopping:
+                hosted.log.sync()
 
     def listen(self) -> None:
         """Call it before taking a lease that lasts."""

@@ -81,15 +81,18 @@ class Leases(abc.ABC):
 
     def _keep(self) -> None:
         """In a thread of its own, so that an author who blocks the event loop keeps the run."""
-        renewed = time.monotonic()
+        renewed, held_from = time.monotonic(), time.time()  # The wall clock goes on while a laptop sleeps.
         while not self._closing.is_set():
             topics: set[str] = set()
             with contextlib.suppress(WorkflowRunStorageError):  # The run's own next write reports it.
                 topics = self._news()
             if time.monotonic() - renewed >= self._lease_seconds / 4 and not self._closing.is_set():
-                renewed = time.monotonic()
+                renewed, began, held_until = time.monotonic(), time.time(), held_from + self._lease_seconds
                 with contextlib.suppress(WorkflowRunStorageError):
                     self._renew()
+                    held_from = began
+                if time.time() >= held_until:
+                    topics.add("lapsed")
             for topic in topics:
                 for listener in self._listeners.copy():
                     listener(topic)

@@ -166,6 +166,7 @@ class Store(Protocol):
         """While the store has an owner, a thread calls the listener, until the function returned is called.
 
         It is given an owner's id when that one may have mail, `due` when a run may be due, or "" for either.
+        It is given `lapsed` when the lease has not been renewed in time, so that others may have taken its runs.
         """
 
     def schedules(self, project: str) -> list[bytes]: ...

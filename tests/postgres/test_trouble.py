@@ -8,12 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
+import trio
 
 import atomic
 from atomic.journal.postgres import PostgresStore, commits, line
 from atomic.journal.store import EVENTS, Busy, Lease, Write
 from atomic.testing.conformance import commit, create, creation, new_owner, taken
-from tests.support import until
+from tests.support import eventually, until
 
 
 def soon(work, *args):
@@ -153,3 +154,29 @@ def test_a_server_that_goes_silent_stops_the_run_and_lets_the_process_leave(netw
 
     with pytest.raises(atomic.WorkflowRunStorageError, match="Cannot write to the journal"):
         soon(lambda: atomic.run_sync(silent, journal=network.url))
+
+
+async def test_an_owner_that_was_cut_off_stops_a_long_step_once_it_learns_that_the_run_was_taken(journal, network):
+    began, stopped = trio.Event(), trio.Event()
+
+    async def work():
+        try:
+            began.set()
+            await trio.sleep_forever()
+        finally:
+            stopped.set()
+
+    @atomic.workflow
+    async def long(ctx):
+        await ctx.tool("work", work)
+
+    async with atomic.open_runtime(journal=network.url, settings={"workflows": {"leaseSeconds": 0.4}}) as runtime:
+        run_id = await runtime.start(long)
+        await began.wait()
+        network.flowing.clear()
+        try:
+            with contextlib.closing(PostgresStore(journal, 0.4)) as other:
+                await eventually(lambda: isinstance(other.claim(run_id, new_owner()), Lease))
+        finally:
+            network.flowing.set()
+        await eventually(stopped.is_set)
