@@ -107,8 +107,8 @@ class Conversation:
             else:
                 await host.record(stored)
         finally:
-            if isinstance(entry, Input | AssistantMessage | ToolResult):
-                host.show(MessageAdded(entry.message() if isinstance(entry, Input) else entry))
+            if event := announcement(entry):
+                host.show(event)
 
 
 @attrs.frozen
@@ -133,6 +133,12 @@ class TreeEntry:
     text: str
     active: bool
     """Whether it is on the branch that the conversation goes on from."""
+
+
+def announcement(entry: Entry) -> MessageAdded | None:
+    if isinstance(entry, Input | AssistantMessage | ToolResult):
+        return MessageAdded(entry.message() if isinstance(entry, Input) else entry)
+    return None
 
 
 def transcript(history: Sequence[bytes]) -> list[TranscriptEntry]:

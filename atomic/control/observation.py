@@ -140,6 +140,11 @@ class Observation(Operations):
             return
         hosted = self.host.runs.value.get(state.run_id)
         graph = Graph(hosted.log.state) if hosted else graph
+        if not hosted and stage is None:
+            async with contextlib.aclosing(self._stored_messages(state, owner)) as items:
+                async for item in items:
+                    yield item
+            return
         async with contextlib.aclosing(self._live(hosted, stage) if hosted else self._stored(state, stage)) as events:
             async for index, event in events:
                 yield StageEvent(graph.id(index), event)
@@ -181,6 +186,32 @@ class Observation(Operations):
                     yield stage, queue
                 return
             await trio.sleep(POLL_INTERVAL)
+
+    async def _stored_messages(self, state: RunState, owner: Owner | None) -> AsyncGenerator[StageEvent, None]:
+        """Every stage's new messages, for as long as that owner has the run. A stage is read when its node changes."""
+        if not owner or self.forwarded:
+            return
+        from atomic.agent.conversation import announcement
+        from atomic.agent.entries import decode
+
+        def histories(nodes: Iterable[Node]) -> dict[int, list[bytes]]:
+            return {
+                node.index: self.host.store.read(run_id, node.index) for node in nodes if node.start.kind == "stage"
+            }
+
+        run_id = state.run_id
+        now: Owner | None = owner
+        first = await in_thread(histories, [node for node in state.nodes if node.status not in ENDED])
+        known = {stage: len(history) for stage, history in first.items()}
+        while now == owner:
+            await trio.sleep(POLL_INTERVAL)
+            if found := await self._polled(run_id, since := state.version, owner):
+                state, now = found[0]
+                changed = await in_thread(histories, [node for node in state.nodes if node.version > since])
+                for stage, history in changed.items():
+                    for event in filter(None, map(announcement, map(decode, history[known.get(stage) :]))):
+                        yield StageEvent(state.node_id(state.nodes[stage]), to_json(event))
+                    known[stage] = len(history)
 
     async def _held_queue(self, state: RunState, stage: int, *, owned: bool) -> Json:
         held = await unread(self.host.store, state, state.nodes[stage], owned=owned)

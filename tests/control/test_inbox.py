@@ -3,12 +3,14 @@
 import os
 import time
 
+import attrs
 import pytest
 import trio
 
 import atomic
 from atomic import workflow
 from atomic.control import local
+from atomic.testing import Reply, ScriptedModel
 from tests.support import eventually, step_is
 
 
@@ -48,6 +50,12 @@ async def test_pause_resume_and_cancel_reach_the_owner(runtime, here):
     assert (outcome.status, [tool.name for tool in outcome.cancelled_tools]) == ("cancelled", ["work"])
 
 
+async def test_a_runs_status_names_its_host_if_that_is_another(runtime, here):
+    run_id = await runtime.start(works)
+    here.host.owner = attrs.evolve(here.host.owner, host="elsewhere")
+    assert [(await each.get_run(run_id)).owner_host for each in (runtime, here)] == [None, os.uname().nodename]
+
+
 def deafen(runtime):
     """So that only letting go of a run can find a letter."""
     runtime.host.store._news = lambda: time.sleep(0.02) or set()
@@ -82,3 +90,33 @@ async def test_a_message_reaches_the_run_that_waits_for_it(runtime, here):
     run_id = (await runtime.wait(await runtime.start(listens))).run_id
     await here.send(f"workflow:{run_id}/news", "hello")
     assert (await here.wait(run_id)).result == "hello"
+
+
+async def test_a_whole_run_is_followed_message_by_message(journal):
+    replies = [trio.Event(), trio.Event()]
+    model = ScriptedModel([Reply("One.", hang=replies[0]), Reply("Two.", hang=replies[1])])
+
+    @workflow
+    async def talks(ctx):
+        await ctx.task("first", "Speak.")
+        await ctx.task("second", "Again.")
+
+    async with (
+        atomic.open_runtime(journal=journal, models=[model]) as there,
+        atomic.open_runtime(journal=journal) as here,
+    ):
+        run_id = await there.start(talks)
+        os.unlink(there.host.owner.socket)
+        await eventually(lambda: model.requests)
+        polled, said = here._polled, []
+
+        async def once_it_follows(*arguments):
+            replies[0].set()
+            return await polled(*arguments)
+
+        here._polled = once_it_follows
+        async with here.stream(run_id) as items:
+            async for item in items:
+                said.append(item.event["message"]["content"][0]["text"])
+                replies[1].set()
+    assert said == ["One.", "Again.", "Two."]
