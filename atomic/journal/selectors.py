@@ -44,6 +44,8 @@ def find_step(state: RunState, selector: str, *, prefer_live: bool = False) -> N
     """`prefer_live` lets a name that a loop repeats mean the one call that has not ended."""
     nodes = [node for node in state.nodes if node.start.kind in SHOWN]
     found = _matches(state, nodes, selector)
+    asides = {gate for node in found for gate in node.asides}  # The gates that a step opens have its name.
+    found = [node for node in found if node.index not in asides]
     if prefer_live:
         found = [node for node in found if node.status in UNFINISHED] or found
     if not found:

@@ -55,7 +55,7 @@ async def open_external(
     row = row_for(services.settings, str(options.agent))
     asked = toolbox.custom_tools(options)
     sandbox = await trio.to_thread.run_sync(Sandbox, services.settings, options.cwd, services.hidden, options.sandbox)
-    launch = launch_for(row, options, sandbox)
+    launch = launch_for(row, options, sandbox, services.settings)
     desk = Desk(options, host, services, Conversation(history))
     usual = [*options.host_tools, *([ask.ask_tool(desk)] if ask.NAME in (options.tools or ()) else [])]
     try:

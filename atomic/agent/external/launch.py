@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Collection
+from pathlib import Path
 
 import attrs
 
 from atomic.agent.external.table import Row
 from atomic.agent.protocol import AgentOptions
 from atomic.agent.tools.coding import CODING_TOOL_NAMES
+from atomic.system.repository import Repository
 from atomic.system.sandbox import Sandbox, agent_environment
 from atomic.values.errors import InvalidInput, StageFailed
 from atomic.values.records import Json, dump
 from atomic.values.secrets import remember_key
+from atomic.values.settings import Settings, find_project, is_trusted
 
 SERVER = "atomic_stage"
 """The MCP server with the stage's tools. A user may well have one called `atomic`."""
@@ -37,7 +40,7 @@ def cannot(options: AgentOptions, what: str) -> InvalidInput:
     return InvalidInput(f"Stage {options.name!r} cannot run in {options.agent}, which {what}")
 
 
-def launch_for(row: Row, options: AgentOptions, sandbox: Sandbox) -> Launch:
+def launch_for(row: Row, options: AgentOptions, sandbox: Sandbox, settings: Settings) -> Launch:
     if options.fallback_models:
         raise cannot(options, "takes no fallback_models.")
     if not isinstance(options.model, str | None):
@@ -50,7 +53,8 @@ def launch_for(row: Row, options: AgentOptions, sandbox: Sandbox) -> Launch:
     keys = {name: os.environ[name] for name in row.keys if name in os.environ}
     for key in keys.values():
         remember_key(key)
-    env = agent_environment() | keys | row.env | dict(options.env)
+    trust = {row.trust: "true"} if row.trust and _is_trusted(options.cwd.resolve(), settings) else {}
+    env = trust | agent_environment() | keys | row.env | dict(options.env)
     argv, meta = [os.path.abspath(program), *row.command[1:]], {}
     if options.model and row.model_flag:
         argv += [row.model_flag, options.model]
@@ -67,6 +71,14 @@ def launch_for(row: Row, options: AgentOptions, sandbox: Sandbox) -> Launch:
             env["OPENCODE_PERMISSION"] = dump(_rules(row, only, never)).decode()
     barred = _barred(options) if row.restriction == "refusal" else []
     return Launch(argv, env, meta, (row.restricted_mode if barred else None) or row.mode, barred)
+
+
+def _is_trusted(folder: Path, settings: Settings) -> bool:
+    """A worktree has the trust of its project. Another repository inside the project has none."""
+    if is_trusted(find_project(folder)):
+        return True
+    here, home = Repository.around(folder), Repository.around(settings.project)
+    return bool(settings.trusted and here and home and here.common == home.common)
 
 
 def _barred(options: AgentOptions) -> list[str]:

@@ -45,17 +45,19 @@ class Meter:
         self._totals = self._charged = self._before_turn = NO_USAGE if row.totals_restart else charged
         self._requests: dict[str, Usage] = {}
         self._guess = NO_USAGE
+        self._heard = 0
+        """The tokens of this turn's requests, where the agent tells only each one's size."""
 
     def _at_least(self, usage: Usage) -> None:
         self._totals = _each(max, self._totals, usage)
 
     def begin_turn(self) -> None:
-        self._before_turn, self._requests = self._totals, {}
+        self._before_turn, self._requests, self._heard = self._totals, {}, 0
 
     def guess(self, tokens: int) -> None:
         """What the turn has added to the conversation. It is charged until the agent says what the turn really took."""
         if self._row.tokens in ("turn", "total") and not self._requests:
-            self._guess = self._before_turn + Usage(input=tokens)
+            self._guess = self._before_turn + Usage(input=max(tokens, self._heard))
 
     def end_turn(self, report: Json) -> None:
         if usage_of(report) == NO_USAGE:
@@ -76,6 +78,9 @@ class Meter:
     def update(self, update: dict[str, Json]) -> None:
         """A `usage_update`, whose figures are the session's."""
         self._at_least(usage_of(update.get("cumulativeUsage")))
+        if tokens := _counts(update, ["requestTokens"])[0]:
+            self._heard += tokens
+            self.guess(0)
         match update.get("cost"):
             case {"amount": int() | float() as amount, "currency": "USD"}:
                 self.reported = amount

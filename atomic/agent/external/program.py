@@ -21,7 +21,7 @@ from atomic.values.secrets import error_text
 _KEPT = 4000
 _STARTING = 120.0
 _BLOCKS: dict[BlockCode, str] = {
-    "auth_required": r"\b401\b|authenticat|unauthori[sz]ed|not logged in|invalid.{0,3}api.key",
+    "auth_required": r"\b401\b|authenticat|unauthori[sz]ed|not logged in|invalid.{0,3}api.key|api.key not valid",
     "quota_exceeded": r"\b402\b|quota|usage limit|credit balance|hit your .{0,20}limit",
     "rate_limited": r"\b429\b|rate.limit",
 }

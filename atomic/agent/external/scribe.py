@@ -47,6 +47,8 @@ class Scribe:
                 self._said(text, update.get("messageId"))
             case {"sessionUpdate": "agent_thought_chunk", "content": {"text": str(text)}}:
                 self._add("thinking", text)
+            case {"sessionUpdate": "retry"}:
+                self._retry("The stream was interrupted.")
             case {"sessionUpdate": "tool_call" | "tool_call_update", "toolCallId": str()}:
                 before = self._cards.get(update["toolCallId"])
                 if before and before.done and update["sessionUpdate"] == "tool_call":  # The id is used again.
@@ -78,14 +80,17 @@ class Scribe:
         own = self._row.notices and message_id is None and re.match(self._row.notices, text)
         self.error = text if own and text.startswith("Error") else None
         if own and text.rstrip().endswith("Retrying..."):
-            self._unrecorded = [part for part in self._unrecorded if isinstance(part, Card)]
-            self._desk.host.show(Retrying(hide_keys(text), 0, self._model))
+            self._retry(text)
         elif own and not self.error and not self.text:
             self._desk.host.show(Notice(hide_keys(text.strip())))
         else:
             another = message_id != self._message_id and self.text
             self._message_id = message_id
             self._add("text", f"\n\n{text}" if another else text)
+
+    def _retry(self, why: str) -> None:
+        self._unrecorded = [part for part in self._unrecorded if isinstance(part, Card)]
+        self._desk.host.show(Retrying(hide_keys(why), 0, self._model))
 
     def _add(self, kind: Literal["text", "thinking"], text: str) -> None:
         if self._unrecorded and isinstance(last := self._unrecorded[-1], tuple) and last[0] == kind:

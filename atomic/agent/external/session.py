@@ -10,6 +10,7 @@ import trio
 
 from atomic.agent.desk import Desk
 from atomic.agent.entries import Note
+from atomic.agent.external import gemini
 from atomic.agent.external.launch import SERVER, Launch, cannot
 from atomic.agent.external.meter import Meter
 from atomic.agent.external.program import Program, open_program
@@ -19,7 +20,7 @@ from atomic.agent.mcp.server import ToolServer, parse
 from atomic.agent.tools.protocol import Tool
 from atomic.models.catalog import split_effort
 from atomic.system.jsonrpc import no_methods
-from atomic.values.errors import AtomicError, StageFailed
+from atomic.values.errors import AtomicError, Blocked, StageFailed
 from atomic.values.records import Json, from_json, to_json
 from atomic.values.spelling import did_you_mean
 from atomic.values.usage import NO_USAGE, Usage
@@ -53,11 +54,13 @@ News: TypeAlias = dict[str, Json] | Permission | Ended
 
 class Session:
     program: Program
+    _server: ToolServer
 
     def __init__(self, desk: Desk, row: Row, launch: Launch) -> None:
         self._desk, self._row, self._launch = desk, row, launch
         self.id = ""
-        self.loaded = False
+        self.has_history = False
+        """Whether it was loaded, or has kept a turn since it began."""
         self.takes_images = False
         self.model = row.name
         self.meter = Meter(row)
@@ -70,7 +73,8 @@ class Session:
     @contextlib.asynccontextmanager
     async def running(self, tools: Sequence[Tool]) -> AsyncIterator[list[Json]]:
         """Starts the program, and gives the MCP servers to tell it of."""
-        desk, server = self._desk, ToolServer(tools, SERVER)
+        desk = self._desk
+        server = self._server = ToolServer(tools, SERVER)
         async with contextlib.AsyncExitStack() as stack:
             servers: list[Json] = []
             if tools and self._row.mcp == "http":
@@ -98,16 +102,17 @@ class Session:
         owner = {"agent": self._row.name, "stage": desk.options.name, "cwd": where["cwd"]}
         self.id, meter = self._recorded(owner)
         if self.id and able.get("loadSession"):
-            with contextlib.suppress(StageFailed):  # It was never saved, or was saved on another machine.
+            # It may be saved on another machine, or not at all. Gemini wants a login for this even if it has a key.
+            with contextlib.suppress(StageFailed, Blocked):
                 opened = await call("session/load", {"sessionId": self.id, **where})
-                self.loaded, self.meter = True, meter
-        if not self.loaded:
+                self.has_history, self.meter = True, meter
+        if not self.has_history:
             opened = await call("session/new", where)
             self.id = str(opened.get("sessionId"))
         if mode := self._launch.mode:
             await call("session/set_mode", {"sessionId": self.id, "modeId": mode})
         await self._choose_model(opened.get("configOptions") or [])
-        if not self.loaded:
+        if not self.has_history:
             await desk.record(Note("session", {"id": self.id, "owner": owner}))
 
     def _recorded(self, owner: Json) -> tuple[str, Meter]:
@@ -153,7 +158,7 @@ class Session:
         self.meter.begin_turn()
         try:
             reply = await self.program.call("session/prompt", {"sessionId": self.id, "prompt": blocks}, patient=True)
-            self.meter.end_turn(reply.get("usage"))
+            self.meter.end_turn(gemini.usage(reply.get("usage")) if self._row.dialect else reply.get("usage"))
             ended = Ended(reply)
         except AtomicError as error:
             self.meter.end_turn(None)
@@ -162,6 +167,14 @@ class Session:
             self._turn = None
         with contextlib.suppress(trio.BrokenResourceError):
             await news.send(ended)
+
+    def require_tools(self) -> None:
+        """Call it once the model has begun to answer. A stage can do without Intercom, which it did not ask for."""
+        names = [tool.spec.name for tool in self._server.tools if tool.spec.name != "intercom"]
+        if names and self._row.trust and not self._server.listed.is_set():
+            problem = f"The agent {self._row.name} did not take the stage's tools ({', '.join(names)})."
+            fix = f"It needs a trusted folder for that. If you trust {self._desk.options.cwd}, run there: atomic trust"
+            raise StageFailed(f"{problem}\n{fix}", "agent_failed")
 
     async def cancel(self) -> None:
         with contextlib.suppress(AtomicError):
@@ -194,6 +207,7 @@ class Session:
     async def _told(self, method: str, params: Json) -> None:
         match method, params:
             case "session/update", {"update": dict(update), "sessionId": session} if session == self.id:
+                update = gemini.update(update) if self._row.dialect else update
                 if self._turn and update.get("sessionUpdate") == "usage_update":
                     self.meter.update(update)
                 await self._pass_on(update)
@@ -203,6 +217,7 @@ class Session:
     async def _asked(self, method: str, params: Json) -> Json:
         match method, params:
             case "session/request_permission", {"toolCall": dict(call), "options": list(options)}:
+                call = gemini.tool_call(call) if self._row.dialect else call
                 if await self._pass_on(request := Permission(call, options)):
                     await request.settled.wait()
                 chosen = {"outcome": "selected", "optionId": request.chosen}

@@ -44,6 +44,9 @@ class Row:
     """Its own names for Atomic's tools."""
     notices: str | None = None
     """Matches what it says itself, and sends as if its model had."""
+    dialect: Literal["gemini"] | None = None
+    trust: str | None = None
+    """The variable that makes it trust its folder, if it takes no MCP servers in any other."""
     idle_timeout: float = 900
     """The seconds of silence after which it has hung."""
 
@@ -157,6 +160,8 @@ ROWS = (
         tokens="turn",
         totals_restart=True,
         model_flag="--model",
+        dialect="gemini",
+        trust="GEMINI_CLI_TRUST_WORKSPACE",
     ),
 )
 

@@ -22,15 +22,18 @@ def since(messages: Sequence[Message], start: int) -> list[UserMessage]:
     return [message for message in messages[start:] if isinstance(message, UserMessage)]
 
 
-def catching_up(messages: Sequence[Message], prompt: Input, *, loaded: bool, resumed: bool) -> list[UserMessage]:
-    """For a program that has just started. It may have died before it saved its prompt, so that is sent again."""
+def catching_up(
+    messages: Sequence[Message], prompt: Input, *, loaded: bool, resumed: bool, forgetful: bool
+) -> list[UserMessage]:
+    """For a program that has just started, or dropped a turn. It may not have its prompt, so that is sent again."""
     asked, start = prompt.message(), len(messages)
     while start and messages[start - 1] != asked and not _is_answer(messages[start - 1]):
         start -= 1
     start -= start > 0 and messages[start - 1] == asked
     recap = [] if loaded else _recap(messages[:start], "The conversation so far")
     told = since(messages, start)
-    work = [] if loaded else _recap([m for m in messages[start:] if not isinstance(m, UserMessage)], "Your work so far")
+    done = [message for message in messages[start:] if not isinstance(message, UserMessage)]
+    work = _recap(done, "Your work so far") if forgetful or not loaded else []
     return [*recap, *told, *work, *([note(_CONTINUE)] if resumed else [])]
 
 

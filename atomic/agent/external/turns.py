@@ -12,7 +12,7 @@ import trio
 from atomic.agent.desk import Desk
 from atomic.agent.entries import Input
 from atomic.agent.events import TurnStart
-from atomic.agent.external import telling
+from atomic.agent.external import gemini, telling
 from atomic.agent.external.link import Link
 from atomic.agent.external.permissions import Permissions
 from atomic.agent.external.program import failure
@@ -67,7 +67,9 @@ class Turns:
             link.handed_in = None
             desk.host.show(TurnStart(session.model))
             stop = await self._turn(session, scribe, blocks)
-            link.told = len(desk.branch.messages)
+            dropped = self._forgetful and stop == "cancelled"
+            link.told = None if dropped else len(desk.branch.messages)
+            session.has_history |= not dropped
             if scribe.error:
                 raise failure(link.row, scribe.error)
             if link.handed_in is not None:
@@ -84,6 +86,11 @@ class Turns:
                 why = "its requests were refused" if self._refused else stop
                 raise StageFailed(f"The agent {link.row.name} stopped before it had finished: {why}.", "agent_failed")
 
+    @property
+    def _forgetful(self) -> bool:
+        """Gemini takes the whole of a cancelled turn out of its session, prompt and all."""
+        return self.link.row.dialect == "gemini"
+
     async def _admit(self) -> None:
         await self.desk.host.admit(self.link.row.name, priced=self.link.row.cost)
 
@@ -91,8 +98,14 @@ class Turns:
         branch, options = self.desk.branch, self.desk.options
         assert branch.prompt
         if self.link.told is None:
-            told = telling.catching_up(branch.messages, branch.prompt, loaded=session.loaded, resumed=self.resumed)
-            if options.system and (self.resumed or not session.loaded):
+            told = telling.catching_up(
+                branch.messages,
+                branch.prompt,
+                loaded=session.has_history,
+                resumed=self.resumed,
+                forgetful=self._forgetful,
+            )
+            if options.system and (self.resumed or not session.has_history):
                 told.insert(0, UserMessage.of(f"<instructions>\n{options.system}\n</instructions>"))
         else:
             told = telling.since(branch.messages, self.link.told)
@@ -102,6 +115,7 @@ class Turns:
         if images and not session.takes_images:
             raise StageFailed(f"The agent {self.link.row.name} takes no images.", "agent_failed")
         text = "\n\n".join(part.text for part in parts if isinstance(part, Text))
+        text = gemini.prompt(text) if self.link.row.dialect else text
         return [
             {"type": "text", "text": text},
             *({"type": "image", "data": image.data, "mimeType": image.mime_type} for image in images),
@@ -125,6 +139,7 @@ class Turns:
             await scribe.close_calls()
             if isinstance(ended.outcome, AtomicError):
                 raise ended.outcome
+            session.require_tools()
             await session.read_export()
         except BaseException:
             with trio.move_on_after(_STOPPING, shield=True):
@@ -149,6 +164,7 @@ class Turns:
         if isinstance(item, Permission):
             kind = None
             try:
+                session.require_tools()
                 card = await scribe.card(item.call, begun=True)
                 if not self._steered:
                     await session.charge()

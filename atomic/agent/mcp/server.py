@@ -29,6 +29,8 @@ class ToolServer:
     tools: Sequence[Tool]
     name: str = "atomic"
     instructions: str | None = None
+    listed: trio.Event = attrs.field(factory=trio.Event, init=False)
+    """Set once a client has asked for the tools."""
 
 
 @attrs.frozen
@@ -128,6 +130,7 @@ class Connection:
             case "ping", _:
                 return {}
             case "tools/list", _:
+                self._server.listed.set()
                 specs = [tool.spec for tool in self._tools.values()]
                 return {
                     "tools": [

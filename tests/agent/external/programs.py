@@ -59,9 +59,20 @@ env_key = "MOCK_KEY"
     return {"MOCK_KEY": "dummy"}
 
 
+def gemini(url, home):
+    settings = {
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+        "privacy": {"usageStatisticsEnabled": False},
+        "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+        "model": {"name": "gemini-2.5-flash"},
+    }
+    _write(home / ".gemini/settings.json", json.dumps(settings))
+    return {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": "dummy"}
+
+
 def environment(agent, installed, url, home):
     """The whole environment. The installed programs come first on its PATH."""
-    native = next(installed.glob("node_modules/opencode-*/bin/opencode")).parent
+    native = next(installed.glob("node_modules/opencode-*64/bin/opencode")).parent
     folders = [native, installed / "node_modules/.bin", installed / "node/bin", "/usr/bin", "/bin"]
     basics = {"HOME": str(home), "PATH": ":".join(map(str, folders)), "LANG": "C.UTF-8"}
     return basics | globals()[agent](url, Path(home))

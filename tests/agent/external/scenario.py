@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -10,10 +11,13 @@ from pathlib import Path
 from atomic.testing.model import Reply, call
 from atomic.testing.server import serve_model
 from atomic.values.messages import ToolCall, ToolResult
+from atomic.values.settings import set_trusted
 from atomic.values.usage import Usage
+from tests.agent.external.gemini_api import serve_gemini
 from tests.agent.external.programs import environment
 from tests.support import ATOMIC, is_running, until, write_workflow
 
+BY_REFUSAL = ("codex", "gemini")
 FLOW = """
 import attrs
 
@@ -38,6 +42,7 @@ def tool_calls(agent, file):
         result = ToolCall("", "structured_output", '{"files": 2}', {"namespace": "mcp__atomic_stage"})
         return call("exec_command", cmd=f"printf hello > {file}"), escalated, result
     write, bash, served = {
+        "gemini": (call("write_file", file_path=file, content="hello"), "run_shell_command", "mcp_atomic_stage_"),
         "claude": (call("Write", file_path=file, content="hello"), "Bash", "mcp__atomic_stage__"),
         "copilot": (call("create", path=file, file_text="hello"), "bash", "atomic_stage-"),
         "opencode": (call("write", filePath=file, content="hello"), "bash", "atomic_stage_"),
@@ -74,9 +79,10 @@ def main(agent, installed):
         assert done.returncode == status, done
         return json.loads(done.stdout)
 
-    with serve_model(model) as server:
+    set_trusted(Path.cwd(), agent == "gemini")
+    with (serve_gemini if agent == "gemini" else serve_model)(model) as server:
         env = environment(agent, Path(installed), server.url, Path.home())
-        inputs = [] if agent == "codex" else ['tools=["read", "write", "bash"]']
+        inputs = [] if agent in BY_REFUSAL else ['tools=["read", "write", "bash"]']
         words = [ATOMIC, "run", write_workflow(FLOW), "--agent", agent, "--key", "it", *inputs]
         with subprocess.Popen(words, env=env) as first:
             until(lambda: stuck.is_set() or first.poll() is not None)
@@ -88,14 +94,14 @@ def main(agent, installed):
         assert Path("greeting.txt").read_text() == "hello"
 
         waiting = atomic("resume", "it", status=3)
-        assert "touch approved" in waiting["awaitingInput"][0]["message"]
+        assert re.search("to run: .*touch approved", waiting["awaitingInput"][0]["message"])
         assert not os.path.exists("approved")
         run = atomic("answer", "it", "yes", "--resume")
 
     assert (run["result"], os.path.exists("approved")) == (2, True)
     assert any(isinstance(message, ToolResult) for message in asked[2].messages), "Its own session was not loaded."
     offered = {tool.name.lower() for request in asked for tool in request.tools}
-    assert agent == "codex" or not offered & {"grep", "task", "agent", "webfetch"}
+    assert agent in BY_REFUSAL or not offered & {"grep", "task", "agent", "webfetch"}
     print(json.dumps(run["usage"]))
 
 
@@ -110,5 +116,30 @@ def reading_codex(installed):
     assert os.listdir() == ["flow.py"]
 
 
+def steered_gemini(installed):
+    """Steering cancels its turn, which it then forgets. The folder is not trusted, and the prompt is like a command."""
+    flow = write_workflow("""
+    @workflow
+    async def work(ctx):
+        return (await ctx.task("work", "/help me with this.", permissions="allow")).text
+    """)
+    heard = []
+
+    def model(request):
+        heard.append(said := str(request.messages))
+        if len(heard) == 1:
+            subprocess.run([ATOMIC, "steer", "it", "work", "Use v2."], env=env, check=True, capture_output=True)
+            return call("run_shell_command", command="echo $((6 * 7))nd")
+        if "Use v2." not in said:
+            return Reply("Half a sen", hang=True)
+        return "Whole." if sum("Use v2." in each for each in heard) > 1 else Reply("Cut of", die=True)
+
+    with serve_gemini(model) as server:
+        env = environment("gemini", Path(installed), server.url, Path.home())
+        subprocess.run([ATOMIC, "run", flow, "--agent=gemini", "--key=it"], env=env, check=True)
+    assert all(words in heard[-1] for words in ("/help me with this.", "42nd")), heard[-1]
+
+
 if __name__ == "__main__":
-    reading_codex(sys.argv[2]) if sys.argv[1] == "reading-codex" else main(*sys.argv[1:])
+    special = {"reading-codex": reading_codex, "steered-gemini": steered_gemini}.get(sys.argv[1])
+    special(sys.argv[2]) if special else main(*sys.argv[1:])

@@ -44,7 +44,7 @@ class Actor:
                 log("environment", values=dict(os.environ))
                 return {"protocolVersion": 1, "agentCapabilities": {"loadSession": SCRIPT.get("loads", True)}}
             case "session/load" if SCRIPT.get("forgets"):
-                raise Refusal(-32002, "No such session")
+                raise Refusal(*SCRIPT["forgets"])
             case "session/new" | "session/load":
                 self.session, self.servers = params.get("sessionId") or uuid.uuid4().hex, params["mcpServers"]
                 await self.say("Replayed words.")

@@ -24,14 +24,16 @@ def scenarios(request, counterpart, tmp_path_factory):
         yield {agent: start(agent) for agent in agents}
 
 
-@pytest.mark.parametrize("agent", ["opencode", "claude", "copilot", "codex"])  # The slowest starts first.
+@pytest.mark.parametrize("agent", ["opencode", "gemini", "claude", "copilot", "codex"])  # The slowest starts first.
 def test_a_real_agent_edits_is_killed_resumes_asks_and_gives_a_result(agent, scenarios):
     done = scenarios[agent].result()
 
     assert done.returncode == 0, done.stderr
     usage = json.loads(done.stdout)
     # Five requests were answered, and an agent may not have reported the one whose turn was cut off.
-    assert (usage["input"] // 1000 in (4, 5), usage["output"] in (40, 50)) == (True, True), usage
+    # Gemini tells only the size of the requests in such a turn, so all of that counts as input.
+    outputs = (30,) if agent == "gemini" else (40, 50)
+    assert (usage["input"] // 1000 in (4, 5), usage["output"] in outputs) == (True, True), usage
     per_request = {"claude": 0.0042, "opencode": 0.001}.get(agent, 0)
     assert 4 * per_request <= usage["cost"] <= 5.9 * per_request  # Claude also pays for a title.
 
@@ -40,3 +42,9 @@ def test_a_real_agent_edits_is_killed_resumes_asks_and_gives_a_result(agent, sce
 def test_an_agent_that_may_only_read_changes_nothing(agent, scenarios):
     done = scenarios[agent].result()
     assert (done.returncode, done.stdout) == (0, "2\n"), done.stderr
+
+
+@pytest.mark.parametrize("agent", ["steered-gemini"])
+def test_an_agent_that_forgets_a_steered_turn_is_told_it_again_and_a_retried_reply_counts_once(agent, scenarios):
+    done = scenarios[agent].result()
+    assert (done.returncode, done.stdout) == (0, "Whole.\n"), done.stderr

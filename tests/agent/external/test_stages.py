@@ -50,6 +50,7 @@ async def test_a_stage_uses_tools_asks_pauses_and_gives_a_typed_result(mine, eff
     async with mine.runtime() as runtime:
         run = await finish(runtime, work)
         assert [gate.message for gate in run.awaiting_input] == ["Allow mine to run: git push"]
+        assert (await runtime.get_stage(run.run_id, "work")).node.kind == "stage"  # Its gate has the same name.
         await runtime.answer(run.run_id, True)
         await mine.waiting()
         await runtime.pause(run.run_id)
@@ -68,7 +69,10 @@ async def test_a_stage_uses_tools_asks_pauses_and_gives_a_typed_result(mine, eff
     assert "interrupted" in mine.prompts[1]
 
 
-@pytest.mark.parametrize("trait", [{"loads": False}, {"forgets": True}])
+@pytest.mark.parametrize(
+    "trait",
+    [{"loads": False}, {"forgets": [-32002, "No such session"]}, {"forgets": [-32000, "Authentication required"]}],
+)
 async def test_a_session_that_cannot_be_loaded_starts_from_the_transcript(mine, trait):
     mine.script([["act", "read", {"file": "clue.txt"}, "clue.txt"], ["wait"]], DONE, **trait)
     async with mine.runtime() as runtime:
