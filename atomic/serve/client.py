@@ -14,12 +14,14 @@ from trio_websocket import ConnectionRejected, HandshakeError, WebSocketConnecti
 from atomic.actors.core import lone
 from atomic.authoring.definition import Workflow
 from atomic.control.inspection import RunFilter
+from atomic.control.node_views import NodeView, read_nodes
 from atomic.control.rpc import Client
 from atomic.control.table import OPERATIONS, Operation
 from atomic.control.views import RunView
 from atomic.serve.access import Forbidden
 from atomic.serve.endpoint import HANDSHAKE, is_loopback
 from atomic.serve.frames import Frames
+from atomic.serve.wire import keep_alive
 from atomic.system.jsonrpc import LARGEST_MESSAGE, Disconnected, RpcError, Transport
 from atomic.values.errors import InvalidInput
 from atomic.values.records import Json, camel, from_json, to_json
@@ -77,6 +79,10 @@ class RemoteRuntime:
     async def get_run(self, run_id: str) -> RunView:
         return from_json(await self._client.call(OPERATIONS["status"], {"runId": run_id}), RunView)
 
+    async def get_stages(self, *args: Any, **kwargs: Any) -> list[NodeView]:
+        stages = OPERATIONS["stages"]
+        return list(read_nodes(await self._client.call(stages, stages.request(*args, **kwargs))))
+
     async def list_runs(self, status: RunFilter = "all", limit: int = 50) -> list[RunView]:
         runs = await self._client.call(OPERATIONS["status"], {"statusFilter": status, "limit": limit})
         return [from_json(run, RunView) for run in runs]
@@ -105,6 +111,7 @@ async def _open(
         stream = await trio.open_ssl_over_tcp_stream(
             str(url.hostname), url.port or 443, ssl_context=tls, https_compatible=True
         )
+        keep_alive(stream.transport_stream)
     try:
         if isinstance(stream, trio.SSLStream):
             await stream.do_handshake()

@@ -15,7 +15,7 @@ from atomic.control.runtime import Runtime
 from atomic.serve.access import SUBPROTOCOL, admit, stored_token
 from atomic.serve.frames import LARGEST_FRAME, LimitedFrames
 from atomic.serve.visitor import Visitor
-from atomic.serve.wire import Wire
+from atomic.serve.wire import Wire, keep_alive
 from atomic.system.jsonrpc import Disconnected
 from atomic.system.sockets import accept_forever
 from atomic.values.errors import AtomicError, InvalidInput
@@ -46,6 +46,8 @@ class Endpoint:
         try:
             if self._connections <= MOST_CONNECTIONS:
                 async with trio.open_nursery() as nursery:
+                    if self._tls:  # Any other client is on this machine.
+                        keep_alive(socket)
                     wire = Wire(socket, nursery.cancel_scope)
                     secured = self._tls and trio.SSLStream(wire, self._tls, server_side=True, https_compatible=True)
                     await self._converse(secured or wire, nursery)

@@ -1,11 +1,28 @@
 """A client's socket. Trio's own stream passes through the scheduler twice as often, which is most of a frame's cost."""
 
+import contextlib
 import os
+import socket
 
 import trio
 
 PATIENCE = 60.0
 """Seconds for which a client may leave a frame unread."""
+
+
+def keep_alive(stream: trio.SocketStream) -> None:
+    """Ends the connection once the other machine has been out of reach for `PATIENCE`. It might never say so itself."""
+    idle = "TCP_KEEPIDLE" if hasattr(socket, "TCP_KEEPIDLE") else "TCP_KEEPALIVE"
+    options = {
+        idle: PATIENCE / 2,
+        "TCP_KEEPINTVL": PATIENCE / 12,
+        "TCP_KEEPCNT": 6,
+        "TCP_USER_TIMEOUT": PATIENCE * 1000,
+    }
+    with contextlib.suppress(OSError, AttributeError):  # It has closed already, or only Linux has the last.
+        stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in options.items():
+            stream.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), int(value))
 
 
 class Wire(trio.abc.Stream):

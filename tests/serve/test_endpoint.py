@@ -1,5 +1,6 @@
 import json
 import re
+import socket
 import ssl
 from pathlib import Path
 
@@ -194,6 +195,20 @@ async def test_serve_with_a_certificate_serves_a_client_that_trusts_it(cli):
         await remote.intercom("register", name="me")
         await remote.intercom("send", to="me", message="é" * 100_000)
         assert (await remote.messages.receive())["message"] == "é" * 100_000
+
+
+async def test_both_ends_of_a_connection_that_may_cross_a_network_probe_for_a_cut_link(runtime, monkeypatch):
+    options, original = {}, trio.SocketStream.setsockopt
+
+    def watched(stream, level, option, value):
+        original(stream, level, option, value)
+        options[stream] = stream.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+
+    monkeypatch.setattr(trio.SocketStream, "setsockopt", watched)
+    tls = server_context(Path("own.pem"))
+    (client := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)).load_verify_locations("own.pem")
+    async with open_endpoint(runtime, tls=tls) as served, atomic.connect(served.url, served.token, tls=client):
+        assert [*map(bool, options.values())] == [True, True]
 
 
 def test_the_protocol_page_has_every_intercom_method():
