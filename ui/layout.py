@@ -75,10 +75,17 @@ class Layout:
     left: int
     right: int
     height: int
+    rows: list[list[str]]
+    """The steps that begin on each row that has any, from the top."""
 
     def between(self, top: int, bottom: int) -> list[Band]:
         start = bisect.bisect_right(self.bands, top, key=lambda band: band.bottom)
         return self.bands[start : bisect.bisect_left(self.bands, bottom, key=lambda band: band.top)]
+
+    def rows_near(self, y: int) -> list[str]:
+        """The steps of the first row at or below `y`, of the one after it, and of the one before."""
+        at = bisect.bisect_left(self.rows, y, key=lambda row: self.places[row[0]].y)
+        return [step for row in self.rows[max(0, at - 1) : at + 2] for step in row]
 
     def toward(self, step: str, across: int, down: int) -> str:
         """The nearest step in a direction, or this one."""
@@ -90,8 +97,9 @@ class Layout:
 
         ahead = (
             other
-            for other, there in self.places.items()
-            if (there.y - here.y) * down > 0 or (there.y == here.y and (there.x - here.x) * across > 0)
+            for other in self.rows_near(here.y)
+            if ((there := self.places[other]).y - here.y) * down > 0
+            or (there.y == here.y and (there.x - here.x) * across > 0)
         )
         return min(ahead, key=distance, default=step)
 
@@ -112,7 +120,8 @@ def lay_out(parents: Mapping[str, Sequence[str]], width: int) -> Layout:
             places |= _places(unit)
     everything = [unit for units in layers for unit in units]
     left, right = min((u.x for u in everything), default=0), max((u.x + u.width for u in everything), default=0)
-    return Layout(bands, places, left, right, bands[-1].bottom if bands else 0)
+    rows = itertools.groupby(sorted(places, key=lambda step: places[step].y), lambda step: places[step].y)
+    return Layout(bands, places, left, right, bands[-1].bottom if bands else 0, [list(row) for _, row in rows])
 
 
 def _straight(wires: list[Wire]) -> bool:

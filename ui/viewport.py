@@ -24,9 +24,11 @@ class Viewport:
         resized = width != self._laid_for[1]
         if not (now or resized) and (wait := self._lay_after - time.monotonic()) > 0:
             return wait
-        began, shared = time.thread_time(), dict[tuple[str, ...], tuple[str, ...]]()
+        began, equal = time.thread_time(), dict[tuple[str, ...], tuple[str, ...]]()
         steps = sorted(nodes.values(), key=lambda node: node.index)
-        self.layout = lay_out({node.id: shared.setdefault(node.parent_ids, node.parent_ids) for node in steps}, width)
+        distinct = {id(node.parent_ids): node.parent_ids for node in steps}  # Siblings share one, which may be long.
+        shared = {key: equal.setdefault(parents, parents) for key, parents in distinct.items()}
+        self.layout = lay_out({node.id: shared[id(node.parent_ids)] for node in steps}, width)
         self.width, self.reveal = width, self.reveal or resized
         self._laid_for, self._lay_after = wanted, time.monotonic() + 10 * (time.thread_time() - began)
         return 0
@@ -46,13 +48,13 @@ class Viewport:
         self.left, self.top = self.left + 6 * across, self.top + 3 * down
 
     def step_at(self, x: int, y: int) -> str | None:
-        places = self.layout.places.items()
-        return next((step for step, place in places if place.holds(x + self.left, y + self.top)), None)
+        places, x, y = self.layout.places, x + self.left, y + self.top
+        return next((step for step in self.layout.rows_near(y) if places[step].holds(x, y)), None)
 
     def page_from(self, step: str, pages: int) -> str:
         places = self.layout.places
         x, y = places[step].x, places[step].y + self.height * pages
-        return min(places, key=lambda other: (abs(places[other].y - y), abs(places[other].x - x)))
+        return min(self.layout.rows_near(y), key=lambda other: (abs(places[other].y - y), abs(places[other].x - x)))
 
     @property
     def beyond(self) -> str:

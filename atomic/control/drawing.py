@@ -57,7 +57,11 @@ def as_mermaid(run: RunView) -> str:
     for node in run.nodes:
         label = "".join(c if c.isalnum() or c in " -_./" else f"#{ord(c)};" for c in one_line(node.title, 60))
         lines.append(f"  {numbers[node.id]}" + _SHAPES.get(node.kind, '["{}"]').format(f"{MARKS[node.status]} {label}"))
+    siblings: dict[str, list[NodeView]] = {}
     for node in run.nodes:
         if node.parent_ids:
-            lines.append(f"  {' & '.join(numbers[parent] for parent in node.parent_ids)} --> {numbers[node.id]}")
+            siblings.setdefault(node.same_parents_as or node.id, []).append(node)
+    for nodes in siblings.values():
+        sources = " & ".join(numbers[parent] for parent in nodes[0].parent_ids)
+        lines.append(f"  {sources} --> {' & '.join(numbers[node.id] for node in nodes)}")
     return "\n".join(lines)

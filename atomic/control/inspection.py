@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 import attrs
@@ -10,13 +11,14 @@ import trio
 from atomic.actors.writer import in_thread
 from atomic.control.base import Operations, RunId, StageId
 from atomic.control.host import Hosted, run_folder
-from atomic.control.node_views import Error, NodeView
+from atomic.control.node_views import Error, Graph, NodeView
 from atomic.control.observation import count_queues
 from atomic.control.table import operation
 from atomic.control.views import RunView
 from atomic.journal.selectors import find_step
+from atomic.journal.state import Node, RunState
 from atomic.journal.statuses import RunStatus, StepStatus
-from atomic.journal.store import Listing
+from atomic.journal.store import Listing, Owner
 from atomic.values.errors import InvalidInput, WorkflowRunNotFoundError, WorkflowRunStorageError
 from atomic.values.records import Json, dump, from_json, load, to_json
 from atomic.values.usage import NO_USAGE
@@ -53,9 +55,17 @@ class Transcript:
 
 class Inspection(Operations):
     async def get_run(self, run_id: str) -> RunView:
+        return await self.describe(*await self.look_at(run_id))
+
+    async def look_at(self, run_id: str) -> tuple[RunState, Owner | None]:
+        """The state is not the caller's own: it may move on at any checkpoint."""
         self.host.check_open()
-        state, owner = await self.host.state_of(run_id)
-        run = self.host.view(state, owner)
+        return await self.host.state_of(run_id)
+
+    async def describe(self, state: RunState, owner: Owner | None, nodes: Iterable[Node] | None = None) -> RunView:
+        """With only these of its nodes, if they are given."""
+        views = Graph(state, owned=bool(owner) and not state.final).views(state.nodes if nodes is None else nodes)
+        run = attrs.evolve(self.host.view(state, owner, nodes=False), nodes=views)
         await count_queues(self.host.store, state, run.nodes, owned=bool(owner))
         forks = await in_thread(self.host.store.forks, run.run_id)
         return attrs.evolve(run, forks=tuple(forks)) if forks else run
@@ -116,11 +126,12 @@ class Inspection(Operations):
             raise InvalidInput("limit must be 1 or more.")
         if run_id is None:
             return await self.list_runs(status_filter, limit)
-        run = await self.get_run(run_id)
-        if summary:
-            held_up = ("failed", "blocked", "waiting") if run.resumable or run.status == "failed" else ()
-            return attrs.evolve(run, nodes=tuple(node for node in run.nodes if node.status in held_up), logs=())
-        return run
+        if not summary:
+            return await self.get_run(run_id)
+        state, owner = await self.look_at(run_id)
+        held_up = (node for node in state.nodes if node.status in ("failed", "blocked", "waiting"))
+        run = await self.describe(state, owner, held_up)
+        return attrs.evolve(run, nodes=run.nodes if run.resumable or run.status == "failed" else (), logs=())
 
     @operation("stages")
     async def get_stages(
@@ -130,7 +141,9 @@ class Inspection(Operations):
         status_filter: Annotated[Literal[StepStatus, "all"], "Only the steps with this status"] = "all",
     ) -> list[NodeView]:
         """List a run's stages, tool nodes and gates, with those of nested workflows."""
-        return [node for node in (await self.get_run(run_id)).nodes if status_filter in ("all", node.status)]
+        state, owner = await self.look_at(run_id)
+        wanted = (node for node in state.nodes if status_filter in ("all", node.status))
+        return list((await self.describe(state, owner, wanted)).nodes)
 
     @operation("stage")
     async def get_stage(

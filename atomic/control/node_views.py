@@ -11,9 +11,19 @@ from atomic.journal.selectors import SHOWN
 from atomic.journal.state import Node, RunState
 from atomic.journal.statuses import StepStatus
 from atomic.values.questions import QuestionKind
-from atomic.values.records import milliseconds
+from atomic.values.records import Json, from_json, milliseconds
 from atomic.values.terminal import one_line
 from atomic.values.usage import Usage
+
+MOST_REPEATED = 100
+"""A longer list of parents is written once in a reply. Or a map after a map would take the square of its size."""
+
+
+class _Repeated(tuple[str, ...]):
+    """Parents that an earlier node of the same reply has too."""
+
+
+_PARENTS = {"write": lambda ids: None if type(ids) is _Repeated else list(ids), "read": lambda ids, _: tuple(ids or ())}
 
 
 @attrs.frozen
@@ -32,7 +42,9 @@ class NodeView:
     kind: str
     name: str
     status: StepStatus
-    parent_ids: tuple[str, ...]
+    parent_ids: tuple[str, ...] = attrs.field(metadata={"json": _PARENTS})
+    same_parents_as: str | None = None
+    """An earlier node of the reply. In JSON, `parentIds` is then null."""
     index: int
     """Its place in the order of starts."""
     within: str | None
@@ -65,6 +77,16 @@ class NodeView:
     def took(self) -> float:
         """Seconds of work so far."""
         return (self.ended_at or time.time()) - self.started_at - self.idle
+
+
+def read_nodes(data: Json) -> tuple[NodeView, ...]:
+    """From the JSON of a reply, each with all its parents."""
+    nodes: tuple[NodeView, ...] = from_json(data, tuple[NodeView, ...], "nodes")
+    long = {node.id: _Repeated(node.parent_ids) for node in nodes if len(node.parent_ids) > MOST_REPEATED}
+    for node in nodes:
+        if node.same_parents_as:
+            node.parent_ids = long[node.same_parents_as]
+    return nodes
 
 
 def question_in(node: Node) -> str | None:
@@ -164,4 +186,12 @@ class Graph:
         return [why for each in own for why in self._state.notes.get(f"fork {each.index}", ())[:1]]
 
     def views(self, nodes: Iterable[Node]) -> tuple[NodeView, ...]:
-        return tuple(self.view(node) for node in nodes if node.start.kind in SHOWN)
+        views = tuple(self.view(node) for node in nodes if node.start.kind in SHOWN)
+        firsts: dict[int, tuple[str, _Repeated]] = {}
+        for view in views:
+            if len(parents := view.parent_ids) > MOST_REPEATED:
+                if id(parents) in firsts:
+                    view.same_parents_as, view.parent_ids = firsts[id(parents)]
+                else:
+                    firsts[id(parents)] = view.id, _Repeated(parents)
+        return views

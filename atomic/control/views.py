@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from atomic.control.node_views import Error, Graph, NodeView
+from atomic.control.node_views import Error, Graph, NodeView, read_nodes
 from atomic.journal.codec import Codec, as_json, plain
 from atomic.journal.replay import finished_after
 from atomic.journal.selectors import SHOWN, open_gates, question_of
@@ -54,7 +54,7 @@ class RunView:
     error: Error | None
     awaiting_input: tuple[PendingInput, ...]
     usage: Usage
-    nodes: tuple[NodeView, ...] = ()
+    nodes: tuple[NodeView, ...] = attrs.field(default=(), metadata={"json": {"read": lambda data, _: read_nodes(data)}})
     """Empty in a list of runs."""
     label: str | None = None
     identity: str = ""

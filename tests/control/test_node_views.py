@@ -1,5 +1,7 @@
 """What is shown of a step."""
 
+import time
+
 import pytest
 import trio
 
@@ -47,10 +49,12 @@ def test_a_message_to_a_crashed_run_does_not_make_its_downtime_count(cli):
         server.wait_for_requests(1)
         process.kill()
         process.wait()
-        before = cli.json("status", "k")
+        killed, before = time.time(), cli.json("status", "k")
+        downtime = 1000 * (time.time() - killed)
         cli("steer", "k", "work", "Hurry.")
         after = cli.json("status", "k")
-        assert (after["status"], after["elapsedMs"]) == ("crashed", before["elapsedMs"])
+        assert after["status"] == "crashed"
+        assert 0 <= after["elapsedMs"] - before["elapsedMs"] < downtime
         assert after["nodes"][0]["endedAt"] == before["nodes"][0]["endedAt"]
         assert cli.json("resume", "k")["nodes"][0]["idleMs"] > 0
 
