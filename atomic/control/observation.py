@@ -26,6 +26,8 @@ from atomic.values.records import Json, to_json
 FRAME_INTERVAL = 0.02
 """Changes that come faster than this share a frame."""
 POLL_INTERVAL = 0.25
+PIECES_A_SECOND, LONGEST_GATHERING = 1000, 0.1
+"""Where answers stream faster than this in all, their pieces are gathered for so many seconds, and joined."""
 
 
 @attrs.frozen
@@ -159,17 +161,20 @@ class Observation(Operations):
                 missed = feed.so_far(stage)
                 if stage is not None and history is not None:
                     yield stage, _snapshot(history)
-                for index, event in missed:
+                for index, event in _joined(missed):
                     yield index, to_json(event)
                 if stage is not None and (queue := await self._held_queue(hosted.log.state, stage, owned=True)):
                     yield stage, queue
                 if hosted.released:
                     return
-                async for item in events:
-                    if isinstance(item, Overrun):
+                async for first in events:
+                    batch = [first, *_drained(events)]
+                    if any(isinstance(item, Overrun) for item in batch):
                         break
-                    if stage in (None, item[0]):
-                        yield item[0], to_json(item[1])
+                    for index, event in _joined(item for item in batch if stage in (None, item[0])):
+                        yield index, to_json(event)
+                    if (pieces := sum(event.tag == "delta" for _, event in batch)) > 1:
+                        await trio.sleep(min(LONGEST_GATHERING, pieces / PIECES_A_SECOND))
                 else:
                     return
 
@@ -244,6 +249,23 @@ def _snapshot(history: list[bytes]) -> Json:
 
 def _drained(events: "trio.MemoryReceiveChannel[Any]") -> list[Any]:
     return [events.receive_nowait() for _ in range(events.statistics().current_buffer_used)]
+
+
+def _joined(items: Iterable[tuple[int, Any]]) -> list[tuple[int, Any]]:
+    """Each stage's events keep their order, and its pieces that follow one another become one."""
+    groups: list[tuple[int, list[Any]]] = []
+    latest: dict[int, list[Any]] = {}
+    for stage, event in items:
+        group = latest.get(stage)
+        if group and event.tag == group[0].tag == "delta" and event.kind == group[0].kind:
+            group.append(event)
+        else:
+            latest[stage] = [event]
+            groups.append((stage, latest[stage]))
+    return [
+        (stage, attrs.evolve(group[0], text="".join(each.text for each in group)) if len(group) > 1 else group[0])
+        for stage, group in groups
+    ]
 
 
 def _ends_message(item: Any, stage: int | None) -> bool:

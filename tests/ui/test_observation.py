@@ -21,7 +21,7 @@ async def test_one_who_attaches_in_mid_answer_gets_each_piece_once_from_any_runt
         run_id = await owner.start(talk)
         async with owner.stream(run_id) as items:
             async for item in items:
-                if item.event.get("text") == "swer":
+                if item.event.get("text", "").endswith("swer"):
                     break
         async with other.stream(run_id, "speaker") as items:
             assert [entry["text"] for entry in (await items.receive()).event["entries"]] == ["Speak."]
