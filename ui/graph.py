@@ -177,13 +177,13 @@ class GraphView(View):
     def _move(self, key: str, focus: str) -> None:
         port = self._port
         port.lay_out(self.run.nodes, port.width, now=True)  # The focus may be on a step that has not been drawn yet.
-        steps = list(port.layout.places)
         if key in _DIRECTIONS:
             self._go(port.layout.toward(focus, *_DIRECTIONS[key]))
         elif key in ("tab", "shift+tab"):
+            steps = list(port.layout.places)
             self._go(steps[(steps.index(focus) + (1 if key == "tab" else -1)) % len(steps)])
         elif key in ("home", "end"):
-            self._go(steps[0 if key == "home" else -1])
+            self._go(next(iter(port.layout.places) if key == "home" else reversed(port.layout.places)))
         elif key in ("pageup", "pagedown"):
             self._go(port.page_from(focus, 1 if key == "pagedown" else -1))
 

@@ -1,7 +1,5 @@
 """Draws the rows of a laid-out graph that are in view."""
 
-from collections import Counter
-
 import attrs
 
 from atomic.control.drawing import MARKS
@@ -91,7 +89,7 @@ class Drawing:
     def _frame_row(self, unit: Unit, row: int) -> Line:
         run = self.run
         if row == 0:
-            counts = Counter(run.status_of(run.nodes[step]) for step in unit.steps)
+            counts = run.counts(unit.steps)
             parts = [(STATUS_STYLES[status], f"{count} {MARKS[status]}") for status, count in sorted(counts.items())]
             return rule(joined([("bold", f"{len(unit.steps)} in parallel"), *parts]), unit.width, ends="╭╮")
         if row == unit.height - 1:

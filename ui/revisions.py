@@ -16,6 +16,7 @@ class Revisions(Pager):
     def __init__(self, graph: "GraphView") -> None:
         super().__init__(graph)
         self._text = ""
+        self._drawn: tuple[object, list[Line]] = None, []
 
     async def live(self) -> None:
         graph, runtime = self._graph, self.app.runtime
@@ -28,9 +29,10 @@ class Revisions(Pager):
                 await graph.changes.changed()
 
     def body(self, width: int, height: int) -> list[Line]:
-        lines = self._text.splitlines()
-        rows = [row for line in lines for row in paragraph(line, width - 5, _STYLES.get(line[:1], "")) or [[]]]
-        return self._framed([("bold", "Plan and revisions")], rows, width, height)
+        if self._drawn[0] != (look := (self._text, width)):
+            wrapped = (paragraph(line, width - 5, _STYLES.get(line[:1], "")) for line in self._text.splitlines())
+            self._drawn = look, [row for rows in wrapped for row in rows or [[]]]
+        return self._framed([("bold", "Plan and revisions")], self._drawn[1], width, height)
 
     def foot(self, width: int, height: int) -> list[Line]:
         return [[("", " "), *hints([("ctrl+x", "graph"), ("↑↓", "scroll")], width - 1)]]

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Sequence
 
 from atomic.control.drawing import MARKS
 from atomic.control.node_views import NodeView
@@ -29,6 +30,8 @@ class Tracked:
 
     def update(self, view: RunView) -> None:
         self.view, self._at = view, time.monotonic()
+        self._askers = {step for each in view.awaiting_input for step in (each.prompt_id, each.stage_id)}
+        self._counts: dict[tuple[str, int], Counter[str]] = {}
         for node in view.nodes:
             if node.kind == "stage":
                 self.stages.subtract([self.nodes[node.id].status] if node.id in self.nodes else [])
@@ -93,7 +96,13 @@ class Tracked:
         return "waiting" if node.status == "running" and (idle or self.asks(node)) else node.status
 
     def asks(self, node: NodeView) -> bool:
-        return any(node.id in (each.prompt_id, each.stage_id) for each in self.view.awaiting_input)
+        return node.id in self._askers
+
+    def counts(self, steps: Sequence[str]) -> Counter[str]:
+        """How many steps of one layer have each status. A layer may have thousands, so it is kept until an update."""
+        if (layer := (steps[0], len(steps))) not in self._counts:
+            self._counts[layer] = Counter(self.status_of(self.nodes[step]) for step in steps)
+        return self._counts[layer]
 
     def name_of(self, node: NodeView) -> str:
         return f"{self.nodes[node.within].name} › {node.title}" if node.within in self.nodes else node.title

@@ -58,6 +58,17 @@ def test_wires_meet_only_where_they_cross(parents, width):
             assert one.row != other.row or max(mine) < min(theirs) or max(theirs) < min(mine)
 
 
+@given(graphs(), widths)
+def test_the_rows_near_a_point_have_the_step_under_it_and_the_nearest_above_and_below(parents, width):
+    layout = lay_out(parents, width)
+    tops = {step: place.y for step, place in layout.places.items()}
+    for y in range(-1, layout.height + 1):
+        above = max((top for top in tops.values() if top < y), default=None)
+        below = min((top for top in tops.values() if top > y), default=None)
+        under = {step for step, place in layout.places.items() if place.holds(place.x, y)}
+        assert set(layout.rows_near(y)) >= under | {step for step, top in tops.items() if top in (above, below)}
+
+
 @given(st.integers(40, 200))
 def test_a_fan_out_of_500_fits_the_width(width):
     fan = {f"item-{number}": ("start",) for number in range(500)}
