@@ -47,6 +47,8 @@ class Services:
     """The host program's own extensions, each a `setup` function."""
     stage_mailbox: "Callable[..., contextlib.AbstractAsyncContextManager[Any]] | None" = None
     """Opens a stage's mailbox. Intercom, a higher layer, sets it."""
+    before_writing: Callable[[Any], None] = lambda _steps: None
+    """Is given a run's steps before one of its tool nodes that may write starts. The runtime sets it."""
     before_request: list[Callable[[str, bool], None]] = attrs.Factory(list)
     """Each is given a stage's model and whether it has a price, and may raise `Blocked` to hold the request back."""
 

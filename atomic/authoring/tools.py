@@ -12,7 +12,7 @@ from atomic.actors.tool import PLAIN, ToolNode, ToolPolicy
 from atomic.authoring.options import FailureMode, PathLike, ShellOptions, ToolOptions, refuse_unknown, seconds, whole
 from atomic.authoring.results import Outcome, ShellResult
 from atomic.journal.codec import LenientCodec
-from atomic.journal.fingerprints import WRITES
+from atomic.journal.fingerprints import WRITES, may_write
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput, ShellFailed, StepCancelled
 from atomic.values.records import Json
@@ -69,6 +69,8 @@ async def call_tool(
     def make() -> ToolNode:
         prints = steps.fingerprints
         recipe = prints.of_call(function, args, options) if settings is None else prints.of(settings, options)
+        if may_write(recipe):
+            steps.services.before_writing(steps)
         return ToolNode(steps, branch, function, args, policy, recipe)
 
     node = await steps.perform(branch, branch.key("tool", name), asked, make)

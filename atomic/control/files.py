@@ -1,11 +1,15 @@
-"""A run's changes to files: what a stage did, and what a stopped run leaves behind."""
+"""A run's changes to files: what a stage did, and what a run leaves behind."""
 
 import contextlib
+import math
 import time
 from pathlib import Path
 
+import attrs
+
 from atomic.actors.snapshots import all_files, moment_of
-from atomic.actors.writer import RunLog
+from atomic.actors.steps import Steps
+from atomic.actors.writer import RunLog, in_thread
 from atomic.agent.services import Services
 from atomic.control.fork import untracked
 from atomic.journal.events import RunNoted
@@ -38,13 +42,13 @@ def _progress(state: RunState) -> int:
     return max((max(node.opened, node.settled) for node in state.nodes if node.start.kind in _WORKERS), default=0)
 
 
-def work_of(state: RunState) -> parcels.Work:
-    """With that of the run that it was forked from, if they share a folder."""
+def work_of(state: RunState, until: float | None = None) -> parcels.Work:
+    """With that of the run that it was forked from, if they share a folder. Open steps last `until`, or until now."""
     inherited = from_json(state.notes.get("inherited work", {}), parcels.Work)
     paths = {*inherited.paths, *((state.notes.get("parcel") or {}).get("changed") or ())}
     paths.update(path for _, files in all_files(state) for path in files.changed or ())
     steps = [*untracked.writers(state), *filter(_has_output, state.nodes)]
-    own = [(node.start.at, node.ended_at or time.time()) for node in steps]
+    own = [(node.start.at, node.ended_at or until or time.time()) for node in steps]
     spans: list[tuple[float, float]] = []
     for began, ended in sorted([*inherited.spans, *own]):
         if spans and began <= spans[-1][1] + parcels.CLOCK_TICK:
@@ -58,41 +62,73 @@ def _has_output(node: Node) -> bool:
     return node.start.kind in ("stage", "prompt") and bool(node.outcome and "output" in (node.outcome.value or ()))
 
 
+def _git_of(folder: Path, services: Services) -> Git | None:
+    return Git(services.processes, repository.root) if (repository := Repository.around(folder)) else None
+
+
+async def _pack(state: RunState, services: Services, git: Git, *, whole: bool) -> parcels.Parcel | None:
+    if repository := Repository.around(git.folder):
+        repository.exclude(file.resolve() for file in services.hidden)
+    work = await in_thread(work_of, state, math.inf)
+    return await parcels.pack(git, work, whole=whole) if work.spans else None
+
+
+async def _made(state: RunState, services: Services, git: Git | None, parcel: parcels.Parcel | None) -> Json:
+    folder, edits = Path(state.created.cwd), parcel.edits if parcel else {}
+    in_git = {parcels.seen_from(folder, git, path): bool(old) for path, (old, _) in edits.items() if git}
+    return to_json(await untracked.find(state, services, in_git)) or None
+
+
+def _news(state: RunState, notes: dict[str, Json]) -> dict[str, Json]:
+    return {name: value for name, value in notes.items() if dump(state.notes.get(name)) != dump(value)}
+
+
 async def keep_changes(log: RunLog, services: Services) -> None:
     """As a run stops: how it left the files that it changed, and if it can go on, its changes themselves.
 
     It never raises, or the run would not be released. A host's `admission` may refuse git with any error.
     """
-    state = log.state
-
-    def note(name: str, value: Json) -> None:
-        if dump(state.notes.get(name)) != dump(value):
-            log.append(RunNoted(state.updated_at, name, value))
-
     if not services.settings.get("workflows.snapshots", bool, True):
         return
-    if state.notes.get("untracked through") != _progress(state):  # Or it would forget what has since been lost.
-        with contextlib.suppress(Exception):
-            if (made := await untracked.find(state, services)) or untracked.noted(state):
-                note("untracked", to_json(made))
-                note("untracked through", _progress(state))
-    if not (repository := Repository.around(Path(state.created.cwd))):
-        return
-    git = Git(services.processes, repository.root)
+    state, notes, parcel = log.state, dict[str, Json](), None
+    git, progress = _git_of(Path(state.created.cwd), services), _progress(state)
     try:
-        own = [files for _, files in all_files(state) if files.root == str(repository.root)]
-        if paths := {path for files in own for path in files.changed or ()}:
+        own = [files for _, files in all_files(state) if git and files.root == str(git.folder)]
+        if git and (paths := {path for files in own for path in files.changed or ()}):
             now = await snapshots.contents(git, paths)
-            note("files left", {path: now.get(path) for path in sorted(paths)})
+            notes["files left"] = {path: now.get(path) for path in sorted(paths)}
         whole = not state.final and log.store.location != ":memory:"
-        if (whole or any(node.start.kind == "tool" for node in state.nodes)) and (work := work_of(state)).spans:
-            repository.exclude(file.resolve() for file in services.hidden)
-            parcel = await parcels.pack(git, work, whole=whole)
-            note("parcel", parcel and to_json(parcel, compact=True))
-            note("parcel through", _progress(state))
+        if git and (whole or any(node.start.kind == "tool" for node in state.nodes)):
+            parcel = await _pack(state, services, git, whole=whole)
+            notes |= {"parcel": parcel and to_json(parcel, compact=True), "parcel through": progress}
     except Exception as error:
         if not state.final:
-            note("warning parcel", f"The run's changes to files are not kept in the journal: {error}")
+            notes["warning parcel"] = f"The run's changes to files are not kept in the journal: {error}"
+    if state.notes.get("untracked through") != progress:  # Or it would forget what has since been lost.
+        with contextlib.suppress(Exception):
+            notes |= {"untracked": await _made(state, services, git, parcel), "untracked through": progress}
+            notes |= {} if git else {"seen through": progress}
+    for name, value in _news(state, notes).items():
+        log.append(RunNoted(state.updated_at, name, value), sync=not name.endswith(" through"))
+
+
+async def note_so_far(steps: Steps) -> int:
+    """While a run works: which files it has changed, but not the changes. Returns the size of the new notes."""
+    state, services = steps.state, steps.services
+    through, writers = state.version, await in_thread(untracked.writers, state)
+    if steps.stopping or max((node.settled for node in writers), default=0) <= untracked.seen_through(state):
+        return 0
+    with contextlib.suppress(Exception):  # The steps stay unseen.
+        git = _git_of(Path(state.created.cwd), services)
+        parcel = await _pack(state, services, git, whole=False) if git else None
+        made = await _made(state, services, git, parcel)
+        notes = _news(state, {"parcel": parcel and to_json(parcel, compact=True), "untracked": made})
+        if len(await in_thread(untracked.writers, state)) == len(writers):  # A newer one may have changed files' times.
+            notes["seen through"] = through
+        for name, value in notes.items():
+            steps.record(name, value)
+        return len(dump(notes))
+    return 0
 
 
 def is_recorded(state: RunState) -> bool:
@@ -100,45 +136,49 @@ def is_recorded(state: RunState) -> bool:
     return bool(state.notes.get("parcel through") == _progress(state))
 
 
-def parcel_of(state: RunState) -> parcels.Parcel | None:
+def latest_parcel(state: RunState) -> parcels.Parcel | None:
+    """Unless the run `is_recorded`, it tells only what is missing, and only as of the last look."""
     noted = state.notes.get("parcel")
-    return from_json(noted, parcels.Parcel) if noted and is_recorded(state) else None
+    return from_json(noted, parcels.Parcel) if noted else None
 
 
 def _listed(paths: list[str]) -> str:
     return ", ".join(paths[:10]) + f" and {len(paths) - 10} more" * (len(paths) > 10)
 
 
-async def _require_unkept(state: RunState, folder: Path, services: Services) -> None:
-    """A killed run has kept nothing, but its stages' snapshots tell what another clone lacks.
-
-    Only those since its last tool node that may write count, since that may have pushed or undone their work.
-    """
-    original = Repository.around(Path(state.created.cwd))
-    root = str(original.root) if original else state.created.cwd
-    since = max((node.settled for node in untracked.writers(state) if node.start.kind == "tool"), default=0)
+async def _lacking_since_a_kill(state: RunState, folder: Path, services: Services) -> str | None:
+    """A killed run has kept nothing, but its last look and its stages' snapshots tell what another clone lacks."""
+    if not (repository := Repository.around(folder)):
+        return None
+    git, original = Git(services.processes, repository.root), Repository.around(Path(state.created.cwd))
+    root, seen = str(original.root) if original else state.created.cwd, untracked.seen_through(state)
     stages = sorted(all_files(state), key=lambda each: each[0].settled)
-    own = [files for node, files in stages if node.settled > since and files.root == root and files.changed]
-    if is_recorded(state) or not (own and (last := own[-1].after) and (repository := Repository.around(folder))):
-        return
-    git = Git(services.processes, repository.root)
-    if await parcels.is_elsewhere(git, last.tree):
-        changed = {path: change for files in own for path, change in (files.changed or {}).items()}
-        if lost := await parcels.lost_files(git, parcels.Parcel("", tree=last.tree, changed=changed)):
-            raise WorkflowRunNotResumableError(
-                f"Run {state.run_id[:8]} made changes in another checkout that {folder} lacks: {_listed(lost)}.\n"
-                "The journal does not have them. Resume it there, or go on without them with --keep-files.",
-                state.run_id,
-            )
+    later = [files for node, files in stages if node.settled > seen and files.root == root and files.changed]
+    parcel = latest_parcel(state) or parcels.Parcel("")
+    if later and (last := later[-1].after):
+        changed = parcels.combined(parcel.changed, *(files.changed or {} for files in later))
+        parcel = attrs.evolve(parcel, tree=last.tree, changed=changed)
+    moved = (mark := state.notes.get("parcel checkout")) and not (repository.own / mark).exists()
+    if not (moved or (parcel.tree and await parcels.is_elsewhere(git, parcel.tree))):
+        return None
+    if lost := await parcels.missing(git, parcel):
+        return f"made changes in another checkout that {folder} lacks: {_listed(lost)}"
+    if moved and (unseen := [repr(node.start.name) for node in untracked.unseen_tools(state)]):
+        return f"was killed in another checkout before it could note what these steps did to files: {_listed(unseen)}"
+    return None
 
 
 async def require_changes(state: RunState, folder: Path, services: Services, restore: bool) -> None:
     """Refuses to go on without the changes that the run had made when it stopped, or brings them back."""
-    if not (parcel := parcel_of(state)):
-        return await _require_unkept(state, folder, services)
     run = state.run_id[:8]
-    if repository := Repository.around(folder):
-        git = Git(services.processes, repository.root)
+    if not is_recorded(state):
+        if lacking := await _lacking_since_a_kill(state, folder, services):
+            advice = "The journal does not have its changes. Resume it there, or go on without them with --keep-files."
+            raise WorkflowRunNotResumableError(f"Run {run} {lacking}.\n{advice}", state.run_id)
+        return
+    if not (parcel := latest_parcel(state)):
+        return
+    if git := _git_of(folder, services):
         if restore:
             return await parcels.unpack(git, parcel)
         lost = await parcels.missing(git, parcel)

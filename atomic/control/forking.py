@@ -22,6 +22,7 @@ from atomic.values.errors import InvalidInput, WorkflowRunNotFoundError
 from atomic.values.records import Json, to_json
 
 if TYPE_CHECKING:
+    from atomic.actors.steps import Steps
     from atomic.control.fork.reports import Forked, ForkReport
 
 
@@ -38,6 +39,13 @@ class Forking(Starting):
     def attach(self) -> None:
         super().attach()
         self.host.before_release.append(self._record_changes)
+        self.host.services.before_writing = self._start_lookout
+
+    def _start_lookout(self, steps: "Steps") -> None:
+        from atomic.control.lookout import Lookout
+
+        self.host.services.before_writing = Lookout(self.host).follow
+        self.host.services.before_writing(steps)
 
     async def _record_changes(self, log: RunLog) -> None:
         if not log.failure and _may_have_changed_files(log.state):

@@ -46,8 +46,8 @@ class ForkPlan:
     actor: str | None = None
     files_through: int | None = None
     """The position in the source's journal after which its tools' changes to files may be missing."""
-    unsure: bool = False
-    """Whether the source left no record of its files, and they may have been put back since."""
+    unsure_after: int | None = None
+    """The position after which the source left no note of its files, if they may have been lost since."""
     lost: tuple[LostFile, ...] = ()
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import attrs
 import trio
 
+from atomic.system.recent_files import is_by_product
 from atomic.system.snapshots import Changes, changes, contents, is_ancestor, scratch_file
 from atomic.system.worktrees import Git, GitFailed
 
@@ -27,6 +28,20 @@ class Parcel:
     changed: Changes = attrs.Factory(dict)
     patch: str | None = None
     """From `head` to `tree`."""
+    committed: Changes = attrs.Factory(dict)
+    """What the new commits changed."""
+
+    @property
+    def edits(self) -> Changes:
+        """Its changes, committed or not."""
+        return combined(self.committed, self.changed)
+
+
+def combined(*successive: Changes) -> Changes:
+    whole: Changes = {}
+    for changed in successive:
+        whole |= {path: (whole.get(path, change)[0], change[1]) for path, change in changed.items()}
+    return whole
 
 
 def _packed(file: Path) -> str:
@@ -42,6 +57,11 @@ def _unpack(text: str, file: Path) -> Path:
 
 def _unquoted(path: str) -> str:
     return os.fsdecode(codecs.escape_decode(path[1:-1])[0]) if path.startswith('"') else path
+
+
+def seen_from(folder: Path, git: Git, path: str) -> str:
+    """One of git's paths, as a plain one from a folder of the checkout."""
+    return os.path.relpath(git.folder / _unquoted(path), folder)
 
 
 def _status(file: Path) -> os.stat_result:
@@ -80,17 +100,27 @@ class Work:
 
 
 async def pack(git: Git, work: Work, *, whole: bool) -> Parcel | None:
-    """`git` is at the root. One that is not `whole` can tell what is missing, and cannot bring it back."""
-    found, known = {path: _status(git.folder / _unquoted(path)) for path in await _uncommitted(git)}, set(work.paths)
-    paths = [path for path, status in found.items() if path in known or work.covers(status.st_ctime, CLOCK_TICK)]
+    """`git` is at the root. One that is not `whole` can only tell what is missing, and misses no log or cache."""
+    uncommitted, known = await _uncommitted(git), set(work.paths)
+
+    def sizes() -> dict[str, int]:
+        found = (
+            (path, _status(git.folder / _unquoted(path))) for path in uncommitted if whole or not is_by_product(path)
+        )
+        return {path: each.st_size for path, each in found if path in known or work.covers(each.st_ctime, CLOCK_TICK)}
+
+    paths = await trio.to_thread.run_sync(sizes)
     since = f"--max-age={int(min(work.spans)[0])}"
     unpushed = (await git.attempt("rev-list", "--timestamp", since, "HEAD", "--not", "--remotes")).stdout.splitlines()
     commits = [commit for at, commit in map(str.split, unpushed) if work.covers(int(at), 1)]
     if not (paths or commits) or not (head := await git.commit("HEAD")):
         return None
-    if sum(found[path].st_size for path in paths) > LARGEST:
+    if sum(paths.values()) > LARGEST:
         raise GitFailed(f"The changed files are larger than {LARGEST >> 20} MiB.")
     parcel = Parcel(head, "" if commits else None)
+    if commits:
+        base = await git.commit(f"{commits[-1]}^") or await git("mktree", input="")
+        parcel = attrs.evolve(parcel, committed=await changes(git, base, head))
     if commits and whole:
         with scratch_file() as file:
             await git("bundle", "create", "--quiet", file, "HEAD", "--not", f"{commits[-1]}^@")

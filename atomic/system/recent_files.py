@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import fnmatch
+import functools
 import hashlib
 import itertools
 import os
@@ -32,25 +33,46 @@ class Change(NamedTuple):
     changed_at: float
 
 
+@functools.cache
+def _by_product() -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, _BY_PRODUCTS.split())))
+
+
+def is_by_product(path: str) -> bool:
+    return any(map(_by_product().match, path.split("/")))
+
+
 def changed_files(
     folder: Path, roots: Iterable[str], wanted: Callable[[float], bool], skipped: Iterable[Path]
 ) -> Iterator[Change]:
     """Those at or under `roots` whose last change was at a `wanted` time. It looks at the shallowest first."""
-    by_product = re.compile("|".join(map(fnmatch.translate, _BY_PRODUCTS.split())))
+    outputs = _own_outputs()
+    for path, status, entered in _walk(folder, roots, skipped):
+        if wanted(status.st_ctime) and not any(os.path.samestat(status, each) for each in outputs):
+            made_at = getattr(status, "st_birthtime", None) or _birth_on_linux(f"{folder}/{path}")
+            if not entered or wanted(made_at):
+                yield Change(path, made_at, status.st_ctime)
+
+
+def may_have_lost_files(folder: Path, roots: Iterable[str], since: float) -> bool:
+    """A folder's time shows that an entry came or went, but not which."""
+    folders = [folder.stat(), *(status for _, status, _ in _walk(folder, roots, ()) if S_ISDIR(status.st_mode))]
+    return any(status.st_ctime > since for status in folders)
+
+
+def _walk(folder: Path, roots: Iterable[str], skipped: Iterable[Path]) -> Iterator[tuple[str, os.stat_result, bool]]:
+    """Each path, its status, and whether it is a folder that is entered."""
     queue = deque(itertools.islice(roots, MOST_VISITED))
-    room, outputs, left_out = MOST_VISITED - len(queue), _own_outputs(), set(map(str, skipped))
+    room, left_out = MOST_VISITED - len(queue), set(map(str, skipped))
     while queue:
         path = queue.popleft()
         file, name = f"{folder}/{path}", path.rpartition("/")[2]  # As text, since a `Path` costs more than its `lstat`.
-        if by_product.match(name) or file in left_out:
+        if _by_product().match(name) or file in left_out:
             continue
         with contextlib.suppress(OSError):
             status = os.lstat(file)
             entered = S_ISDIR(status.st_mode) and not _NOT_ENTERED.fullmatch(name)
-            if wanted(status.st_ctime) and not any(os.path.samestat(status, each) for each in outputs):
-                made_at = getattr(status, "st_birthtime", None) or _birth_on_linux(file)
-                if not entered or wanted(made_at):
-                    yield Change(path, made_at, status.st_ctime)
+            yield path, status, entered
             if entered and room:
                 with os.scandir(file) as entries:
                     inside = [f"{path}/{entry.name}" for entry in itertools.islice(entries, room)]

@@ -47,6 +47,12 @@ class Repository:
                 return cls(root, own, own) if submodule and (own / submodule[-1]).resolve() == root else None
         return None
 
+    def identify(self) -> str:
+        """The name of an empty file in `own` that no other clone has, whatever its path and its host."""
+        mark = next(self.own.glob("atomic-checkout-*"), self.own / f"atomic-checkout-{os.urandom(8).hex()}")
+        mark.touch()
+        return mark.name
+
     def controls(self) -> list[Path]:
         """The paths that decide which programs git runs."""
         folders = [self.common, *(head.parent for head in self.common.glob("modules/*/HEAD"))]

@@ -1,3 +1,4 @@
+import contextlib
 import shutil
 import subprocess
 from pathlib import Path
@@ -7,8 +8,11 @@ import trio
 
 import atomic
 from atomic import WorkflowRunNotResumableError, workflow
+from atomic.actors.writer import read_state
+from atomic.control.fork.untracked import seen_through
+from atomic.journal.sqlite import SqliteStore
 from atomic.testing import ScriptedModel, call, serve_model
-from tests.support import finish, resumed, write_workflow
+from tests.support import eventually, finish, resumed, until, write_workflow
 
 
 def git(*words, cwd="."):
@@ -182,7 +186,7 @@ async def test_a_fork_runs_tools_again_if_what_they_did_to_files_is_gone(reposit
     assert (await forked(runtime, run, replies={1: True}))[1] == ["confirm", "read"]
     git("restore", "file")
     fork = await runtime.wait((await runtime.fork(run.run_id, replies={1: True})).run_id)
-    assert (fork.status, Path("file").read_text()) == ("waiting", "1\n")
+    assert (fork.nodes[0].reused, Path("file").read_text()) == (False, "1\n")
 
 
 def write_file():
@@ -260,3 +264,68 @@ def test_a_killed_run_does_not_go_on_in_a_clone_that_lacks_its_stages_changes(re
     run_id = cli.json("status", "k")["runId"]
     assert "lacks: file." in cli("resume", run_id, "--cwd", ".", cwd=clone, status=1).stderr
     assert cli.json("resume", run_id)["result"] == "1\n"
+
+
+def kill_once_seen(cli, journal, command):
+    """Kills a run in its second step, once it has noted what its first did to files."""
+    process = cli.start("run", "flow.py", f"command={command}", "--journal", journal)
+    until(Path.home().joinpath("waiting").exists)
+    with contextlib.closing(SqliteStore(str(journal))) as store:
+        (run,) = store.list_runs(str(Path.cwd()), None, 1)
+        until(lambda: seen_through(read_state(store, run.run_id)))
+    process.kill()
+    process.wait()
+    return run.run_id
+
+
+KILLED = """
+@workflow
+async def flow(ctx, command: str):
+    await ctx.shell("first", command)
+    await ctx.shell("wait", "test -e ~/waiting || { touch ~/waiting; sleep 600; }")
+    return (await ctx.shell("show", "cat file")).stdout
+"""
+
+
+@pytest.fixture
+def clone(repository, tmp_path_factory):
+    git("add", write_workflow(KILLED))
+    git("commit", "-qm", "Flow")
+    git("clone", "-q", "--no-local", ".", folder := tmp_path_factory.mktemp("clone"))
+    return folder
+
+
+async def result_in(folder, journal, run_id):
+    async with atomic.open_runtime(journal=journal, cwd=folder) as runtime:
+        try:
+            await runtime.resume(run_id, cwd=".")
+        except WorkflowRunNotResumableError as error:
+            return str(error)
+        return (await runtime.wait(run_id)).unwrap()
+
+
+@pytest.mark.parametrize(("command", "words"), [("echo 1 > file", "lacks: file."), (COMMIT, "lacks: commit ")])
+async def test_a_killed_run_does_not_go_on_in_a_clone_that_lacks_its_tools_changes(clone, cli, journal, command, words):
+    run_id = kill_once_seen(cli, journal, command)
+    assert words in await result_in(clone, journal, run_id)
+    assert await result_in(Path.cwd(), journal, run_id) == "1\n"
+
+
+async def test_a_killed_run_whose_tools_wrote_only_a_log_goes_on_in_any_clone(clone, cli, journal):
+    assert await result_in(clone, journal, kill_once_seen(cli, journal, "date > worker.log")) == "0\n"
+
+
+async def cut_off_unseen(journal, monkeypatch, flow, inputs):
+    """A run as a kill leaves it, that came before the first look."""
+    monkeypatch.setattr("atomic.control.lookout.DELAY", 600)
+    async with atomic.open_runtime(journal=journal) as runtime:
+        runtime.host.before_release.clear()
+        run_id = await runtime.start(flow, inputs)
+        await eventually(Path.home().joinpath("waiting").exists)
+    return run_id
+
+
+async def test_a_run_that_was_killed_before_it_could_look_goes_on_only_where_it_was(clone, journal, monkeypatch):
+    run_id = await cut_off_unseen(journal, monkeypatch, "flow.py", {"command": "echo 1 > file"})
+    assert "what these steps did to files: 'first'." in await result_in(clone, journal, run_id)
+    assert await result_in(Path.cwd(), journal, run_id) == "1\n"

@@ -108,7 +108,8 @@ class Reuse:
     def _missing_files(self, twin: Node) -> str | None:
         """Why the step must run for the sake of its files. One that an earlier step has brought back is no reason."""
         plan, recipe, is_tool = self._plan, twin.start.recipe, twin.start.kind == "tool"
-        if is_tool and ((plan.unsure and likely_writes(recipe)) or (may_write(recipe) and self._has_own_worktree())):
+        unsure = plan.unsure_after is not None and twin.settled > plan.unsure_after
+        if is_tool and ((unsure and likely_writes(recipe)) or (may_write(recipe) and self._has_own_worktree())):
             return NOT_PRESENT
         rewound = plan.files_through is not None  # Its stages' changes are there already, and would be made twice.
         for file in plan.lost if is_tool or not rewound else ():

@@ -1,13 +1,16 @@
 """The plan of a fork: where it starts, which answers it has, and which steps must make their files again."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
 import attrs
 
 from atomic.actors.snapshots import all_files
-from atomic.control.files import is_recorded, parcel_of
+from atomic.actors.writer import in_thread
+from atomic.control.files import latest_parcel
 from atomic.control.fork import untracked
+from atomic.control.fork.overwritten import overwritten
 from atomic.control.host import Host
 from atomic.journal.lineage import ForkPlan, is_question
 from atomic.journal.selectors import find_step, question_of
@@ -35,18 +38,19 @@ def plan_for(
 
 async def with_files_checked(plan: ForkPlan, source: RunState, folder: Path, host: Host) -> ForkPlan:
     """Looks in the fork's folder for what the source's steps did to files."""
-    lost = (*untracked.gone(source, folder), *await untracked.replaced(source, folder, host))
     repository = Repository.around(folder)
     git = Git(host.services.processes, repository.root) if repository else None
-    if await _lacks_tools_changes(source, git, {folder / each.path for each in lost}):
+    lost = (*await in_thread(untracked.gone, source, folder), *await overwritten(source, folder, git, host))
+    if await _lacks_tools_changes(source, git, {Path(os.path.normpath(folder / each.path)) for each in lost}):
         return attrs.evolve(plan, files_through=0)
-    unsure = not is_recorded(source) and await _may_have_lost_work(source, repository, git)
-    return attrs.evolve(plan, unsure=unsure, lost=lost)
+    if await in_thread(untracked.unseen_tools, source) and await _may_have_lost_work(source, folder, git, host):
+        plan = attrs.evolve(plan, unsure_after=untracked.seen_through(source))
+    return attrs.evolve(plan, lost=lost)
 
 
 async def _lacks_tools_changes(source: RunState, git: Git | None, explained: set[Path]) -> bool:
     """Whether a change that git saw is gone, and neither a stage nor a known tool node had made it."""
-    if not (parcel := parcel_of(source)):
+    if not (parcel := latest_parcel(source)):
         return False
     stages = [files for _, files in all_files(source)]
     lost = set(await parcels.lost_files(git, parcel) if git else parcel.changed)
@@ -59,8 +63,13 @@ async def _lacks_tools_changes(source: RunState, git: Git | None, explained: set
     return parcel.head not in heads and await parcels.lacks_commits(git, parcel)
 
 
-async def _may_have_lost_work(source: RunState, repository: Repository | None, git: Git | None) -> bool:
-    """For a run that left no note of its changes."""
-    if repository != Repository.around(Path(source.created.cwd)):
+async def _may_have_lost_work(source: RunState, folder: Path, git: Git | None, host: Host) -> bool:
+    """For steps whose changes have no note. A batch's completed rows have none, and share a folder that changes."""
+    original = Path(source.created.cwd)
+    if Repository.around(folder) != Repository.around(original):
         return True
-    return git is not None and await parcels.may_have_lost_work(git, source.updated_at)
+    if git and await parcels.may_have_lost_work(git, source.updated_at):
+        return True
+    if source.status == "completed":
+        return False
+    return folder != original or await untracked.may_be_gone(folder, source.updated_at, host.services)

@@ -1,39 +1,33 @@
-"""The files that a run's steps made and git does not track. A fork runs the steps again whose files are gone.
+"""The files that a run's steps made or changed, in git or not. A fork runs the steps again whose files are gone.
 
-A run notes them as it stops. Their times tell which steps were at work on them, so no step pays for being watched.
+A run notes them from time to time. Their times tell which steps were at work on them, so no step waits to be watched.
 """
 
 import bisect
-import contextlib
 import itertools
+import math
 import os
-import time
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import attrs
 
 from atomic.actors.snapshots import all_files
-from atomic.actors.writer import in_thread, read_state
+from atomic.actors.writer import in_thread
 from atomic.agent.services import Services
 from atomic.journal.fingerprints import likely_writes
 from atomic.journal.lineage import LostFile, is_writer, key_of, verdict_of
 from atomic.journal.replay import digest
 from atomic.journal.state import Node, RunState
 from atomic.system import parcels
-from atomic.system.recent_files import changed_files, is_rewritten, stamp_of
+from atomic.system.recent_files import changed_files, may_have_lost_files, stamp_of
 from atomic.system.repository import Repository
 from atomic.system.worktrees import Git
-from atomic.values.errors import AtomicError
 from atomic.values.records import from_json
 from atomic.values.settings import atomic_home
 from atomic.values.terminal import one_line
 
-if TYPE_CHECKING:
-    from atomic.control.host import Host
-
 MOST_NOTED = 1000
-_RUNS_ASKED = 50
 
 
 @attrs.frozen
@@ -54,36 +48,62 @@ def writers(state: RunState) -> list[Node]:
     return [node for node in state.nodes if is_writer(state, node)]
 
 
+def seen_through(state: RunState) -> int:
+    """The position in the journal up to which the notes have what its finished steps did to files."""
+    return int(max(state.notes.get(name, 0) for name in ("seen through", "parcel through")))
+
+
+def unseen_tools(state: RunState) -> list[Node]:
+    """Those that name a way to write, and finished after the last look."""
+    seen = seen_through(state)
+    tools = (node for node in state.nodes if node.settled > seen and node.start.kind == "tool")
+    return [node for node in tools if likely_writes(node.start.recipe)]
+
+
 def noted(state: RunState) -> dict[str, Made]:
-    """By their paths in the run's folder, as of its last stop. Before its first, a fork has its source's."""
-    made: dict[str, Made] = from_json(state.notes.get("untracked", {}), dict[str, Made])
+    """By their paths in the run's folder, as of the last look. Before its first, a fork has its source's."""
+    made: dict[str, Made] = from_json(state.notes.get("untracked") or {}, dict[str, Made])
     return made
 
 
-async def find(state: RunState, services: Services) -> dict[str, Made]:
-    """Those that are there now."""
+async def find(state: RunState, services: Services, in_git: Mapping[str, bool]) -> dict[str, Made]:
+    """Those that are there now. `in_git` has the ones that git saw change, and whether each was there before."""
     folder = Path(state.created.cwd)
-    steps = [node for node in writers(state) if not (verdict := verdict_of(state, node)) or verdict.why]
+    hidden = {file.resolve() for file in (*services.hidden, atomic_home())}
+    return await in_thread(_look, state, [*await _roots(folder, services), *in_git], in_git, hidden)
+
+
+def _look(state: RunState, roots: list[str], in_git: Mapping[str, bool], hidden: set[Path]) -> dict[str, Made]:
+    folder, every, seen = Path(state.created.cwd), writers(state), seen_through(state)
+    steps = [node for node in every if not (verdict := verdict_of(state, node)) or verdict.why]
     starts = [node.start.at for node in steps]
-    ends = list(itertools.accumulate((node.ended_at or time.time() for node in steps), max))
-    earliest = [node for node in writers(state) if likely_writes(node.start.recipe)][:1]
+    ends = list(itertools.accumulate((node.ended_at or math.inf for node in steps), max))
+    earliest = [node for node in steps if likely_writes(node.start.recipe) and not 0 < node.settled <= seen][:1]
 
     def at_work(moment: float) -> list[Node]:
         """The first and the last to begin, of those that were. A file's time may be a tick behind."""
         first, last = bisect.bisect_left(ends, moment), bisect.bisect(starts, moment + parcels.CLOCK_TICK) - 1
         return [steps[first], steps[last]] if first <= last else []
 
-    def look() -> dict[str, Made]:
-        made = {path: each for path, each in noted(state).items() if os.path.lexists(folder / path)}
-        for change in itertools.islice(changed_files(folder, roots, lambda at: bool(at_work(at)), skipped), MOST_NOTED):
-            began, ended = at_work(change.made_at), at_work(change.changed_at)
-            first = began[0] if began else min([*earliest, ended[0]], key=lambda node: node.index)
-            made[change.path] = Made(stamp_of(folder / change.path), _name(first), _name(ended[-1]))
-        return made
+    skipped = {*_known_otherwise(state), *hidden}
+    made = {
+        path: each
+        for path, each in noted(state).items()
+        if os.path.lexists(file := folder / path) and file not in skipped
+    }
+    named = {_name(node): node for node in every} if made else {}
+    changes = changed_files(folder, dict.fromkeys(roots), lambda at: bool(at_work(at)), skipped)
+    for change in itertools.islice(changes, MOST_NOTED):
+        began, ended = [] if in_git.get(change.path) else at_work(change.made_at), at_work(change.changed_at)
+        known = [named[each.first]] if (each := made.get(change.path)) and each.first in named else []
+        first = min([*known, *(began or earliest), ended[0]], key=lambda node: node.index)
+        made[change.path] = Made(stamp_of(folder / change.path), _name(first), _name(ended[-1]))
+    return made
 
-    roots = await _roots(folder, services) if steps else []
-    skipped = {*_known_otherwise(state), *(file.resolve() for file in (*services.hidden, atomic_home()))}
-    return await in_thread(look)
+
+async def may_be_gone(folder: Path, since: float, services: Services) -> bool:
+    """Whether a file of which there is no note could have left the folder."""
+    return await in_thread(may_have_lost_files, folder, await _roots(folder, services), since)
 
 
 async def _roots(folder: Path, services: Services) -> list[str]:
@@ -102,29 +122,15 @@ def _known_otherwise(state: RunState) -> list[Path]:
 
 def gone(state: RunState, folder: Path) -> list[LostFile]:
     """Those that are not in this folder."""
-    return _as_lost(state, [path for path in noted(state) if not os.path.lexists(folder / path)], "{} is gone")
+    return as_lost(state, folder, [path for path in noted(state) if not os.path.lexists(folder / path)], "{} is gone")
 
 
-async def replaced(state: RunState, folder: Path, host: "Host") -> list[LostFile]:
-    """Those that another run has written anew. A person's edit is to be kept, so it does not count."""
-
-    def look() -> list[str]:
-        made, found = noted(state), []
-        stamps = {path: stamp_of(folder / path) for path in made if is_rewritten(folder / path, made[path].stamp)}
-        for run in host.store.list_runs(host.project, None, _RUNS_ASKED) if stamps else ():
-            with contextlib.suppress(AtomicError):  # It is damaged, or has just been deleted.
-                other = read_state(host.store, run.run_id)
-                if other.created.cwd == str(folder):
-                    found += [path for path, theirs in noted(other).items() if stamps.get(path) == theirs.stamp]
-        return sorted(set(found))
-
-    return _as_lost(state, await in_thread(look), "another run has replaced {}")
-
-
-def _as_lost(state: RunState, paths: list[str], why: str) -> list[LostFile]:
+def as_lost(state: RunState, folder: Path, paths: list[str], why: str) -> list[LostFile]:
+    """A stamp that the file has even now cannot tell when it is back."""
     made, steps = noted(state), {_name(node): node.index for node in writers(state)} if paths else {}
+    stamps = {path: "" if stamp_of(folder / path) == made[path].stamp else made[path].stamp for path in paths}
     return [
-        LostFile(path, why.format(one_line(path, 60)), each.stamp, steps[each.first], steps[each.last])
+        LostFile(path, why.format(one_line(path, 60)), stamps[path], steps[each.first], steps[each.last])
         for path in paths
         if (each := made[path]).first in steps and each.last in steps
     ]

@@ -8,8 +8,8 @@ import atomic
 from atomic import workflow
 from atomic.system import recent_files
 from atomic.testing import ScriptedModel, call
-from tests.control.test_files import forked, repository  # noqa: F401
-from tests.support import finish
+from tests.control.test_files import KILLED, cut_off_unseen, forked, git, kill_once_seen, repository  # noqa: F401
+from tests.support import finish, write_workflow
 
 
 @pytest.fixture(params=["outside git", "ignored", "untracked"])
@@ -73,6 +73,7 @@ async def test_a_fork_of_a_fork_knows_the_files_of_the_steps_that_were_reused(ru
 
 async def test_where_a_files_birth_is_not_known_the_writers_before_it_run_too(runtime, monkeypatch):
     monkeypatch.setattr(recent_files, "_birth_on_linux", lambda file: 0)
+    monkeypatch.setattr("atomic.control.lookout.DELAY", 600)  # A look between two steps would rule out the first.
     Path("out").mkdir()
     Path("out/numbers").touch()
     await trio.sleep(0.05)
@@ -120,3 +121,74 @@ async def test_a_forks_own_worktree_does_not_make_it_sleep_again(repository, run
         await ctx.sleep(0.01)
 
     assert (await forked(runtime, await finish(runtime, napping)))[1] == ["worktree"]
+
+
+@workflow
+async def editing(ctx, command: str):
+    await ctx.shell("edit", command)
+    await ctx.shell("notify", "true")
+
+
+COMMIT = "; git -c user.name=A -c user.email=a@b commit -qam Edit"
+
+
+@pytest.mark.parametrize("then", ["", "; git add file", COMMIT])
+@pytest.mark.usefixtures("repository")
+async def test_a_tracked_file_is_edited_again_only_if_another_run_has_undone_the_edit(runtime, monkeypatch, then):
+    async def edit(command):
+        return await stopped(runtime, await finish(runtime, editing, {"command": command + then}))
+
+    async def ran_in_a_fork():
+        fork, ran = await forked(runtime, run)
+        await stopped(runtime, fork)
+        return ran
+
+    Path("file").write_text("colour=red\nsize=1\n")
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2020-01-01T00:00:00")  # Or it could be the run's, by its time.
+    git("commit", "-qam", "First", "--amend")
+    monkeypatch.delenv("GIT_COMMITTER_DATE")
+    run = await edit("sed -i s/colour=.*/colour=blue/ file")
+    await edit("sed -i s/size=1/size=2/ file")
+    assert await ran_in_a_fork() == []
+    await edit("sed -i s/blue/green/ file")
+    assert (await ran_in_a_fork())[0] == "edit"
+    assert Path("file").read_text() == "colour=blue\nsize=2\n"
+    await trio.sleep(0.03)  # A file's time comes from a coarser clock.
+    Path("file").write_text("colour=mine\n")
+    await trio.sleep(0.03)
+    assert [await ran_in_a_fork(), await ran_in_a_fork()] == [[], []]
+
+
+async def test_a_tracked_file_that_another_runs_agent_has_replaced_is_edited_again(repository, journal):  # noqa: F811
+    @workflow
+    async def rewriting(ctx):
+        await ctx.task("write", "Write.")
+
+    model = ScriptedModel([call("write", path="file", content="2\n"), "Done."])
+    async with atomic.open_runtime(journal=journal, models=[model]) as runtime:
+        run = await stopped(runtime, await finish(runtime, editing, {"command": "echo 1 > file"}))
+        await stopped(runtime, await finish(runtime, rewriting))
+        assert ((await forked(runtime, run))[1], Path("file").read_text()) == (["edit"], "1\n")
+
+
+MAKE = "mkdir -p out; echo 1 | tee file > out/data"
+
+
+async def test_a_fork_of_a_killed_run_makes_again_just_the_files_that_are_gone(cli, journal, runtime):
+    write_workflow(KILLED)
+    run = await runtime.get_run(kill_once_seen(cli, journal, MAKE))
+    Path("unrelated").touch()
+    assert (await forked(runtime, run))[1] == ["wait", "show"]
+    Path("out/data").unlink()
+    assert (await forked(runtime, run))[0].nodes[0].not_reused == "out/data is gone"
+
+
+@pytest.mark.parametrize("place", ["outside git", "ignored"], indirect=True)
+async def test_a_step_that_a_kill_left_unseen_runs_again_once_a_file_may_have_gone(place, journal, monkeypatch):
+    run_id = await cut_off_unseen(journal, monkeypatch, write_workflow(KILLED), {"command": MAKE})
+    async with atomic.open_runtime(journal=journal) as runtime:
+        run = await runtime.get_run(run_id)
+        assert (await forked(runtime, run))[1] == ["wait", "show"]
+        await trio.sleep(0.02)  # A file's time comes from a coarser clock.
+        Path("out/data").unlink()
+        assert ((await forked(runtime, run))[1], Path("out/data").exists()) == (["first", "wait", "show"], True)
