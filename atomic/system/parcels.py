@@ -10,6 +10,7 @@ from pathlib import Path
 import attrs
 import trio
 
+from atomic.system import refs
 from atomic.system.recent_files import is_by_product
 from atomic.system.snapshots import Changes, changes, contents, is_ancestor, scratch_file
 from atomic.system.worktrees import Git, GitFailed
@@ -30,6 +31,7 @@ class Parcel:
     """From `head` to `tree`."""
     committed: Changes = attrs.Factory(dict)
     """What the new commits changed."""
+    names: refs.Refs | None = None
 
     @property
     def edits(self) -> Changes:
@@ -113,11 +115,14 @@ async def pack(git: Git, work: Work, *, whole: bool) -> Parcel | None:
     since = f"--max-age={int(min(work.spans)[0])}"
     unpushed = (await git.attempt("rev-list", "--timestamp", since, "HEAD", "--not", "--remotes")).stdout.splitlines()
     commits = [commit for at, commit in map(str.split, unpushed) if work.covers(int(at), 1)]
-    if not (paths or commits) or not (head := await git.commit("HEAD")):
+    names = (
+        await refs.made(git, lambda file: work.covers(_status(file).st_ctime, CLOCK_TICK), commits) if whole else None
+    )
+    if not (paths or commits or names) or not (head := await git.commit("HEAD")):
         return None
     if sum(paths.values()) > LARGEST:
         raise GitFailed(f"The changed files are larger than {LARGEST >> 20} MiB.")
-    parcel = Parcel(head, "" if commits else None)
+    parcel = Parcel(head, "" if commits else None, names=names)
     if commits:
         base = await git.commit(f"{commits[-1]}^") or await git("mktree", input="")
         parcel = attrs.evolve(parcel, committed=await changes(git, base, head))
@@ -167,6 +172,7 @@ async def missing(git: Git, parcel: Parcel) -> list[str]:
 
 async def unpack(git: Git, parcel: Parcel) -> None:
     """Brings back what is missing. Git refuses what would overwrite other work."""
+    await refs.restore_branch(git, names := parcel.names or refs.Refs())
     with scratch_file() as file:
         if parcel.bundle and await lacks_commits(git, parcel):
             await git("bundle", "unbundle", _unpack(parcel.bundle, file))
@@ -177,6 +183,7 @@ async def unpack(git: Git, parcel: Parcel) -> None:
             wanted = (part for part in parts if part.partition(b"\n")[0] in headings)
             file.write_bytes(b"".join(b"diff --git %b\n" % part for part in wanted))
             await git("apply", "--binary", "--whitespace=nowarn", file)
+    await refs.restore_tags(git, names)
 
 
 def _heading(path: str) -> bytes:

@@ -167,6 +167,32 @@ def test_a_later_job_with_a_fresh_clone_and_one_file_resumes_the_run(repository,
     assert (second / r"new/é \"1\"").read_bytes() == b"\0\xff"
 
 
+RELEASE = """
+    @workflow
+    async def release(ctx):
+        names = "git symbolic-ref HEAD; git for-each-ref refs/heads refs/tags"
+        git = "git -c user.name=a -c user.email=a@b"
+        script = f"git switch -qc next; {git} commit -q --allow-empty -m One; git tag v1; {git} tag v1.0 -m é"
+        before = await ctx.shell("make", f"{script}; {names}")
+        await ctx.ui.confirm("Publish?")
+        return before.stdout, (await ctx.shell("publish", names)).stdout
+"""
+
+
+async def test_restored_commits_come_back_on_the_runs_branch_and_with_its_tags(repository, journal, tmp_path_factory):
+    git("add", write_workflow(RELEASE))
+    git("commit", "-qm", "Second")
+    first, second = (tmp_path_factory.mktemp("job") for _ in range(2))
+    for clone in (first, second):
+        git("clone", "-q", ".", clone)
+    async with atomic.open_runtime(journal=journal, cwd=first) as runtime:
+        run = await finish(runtime, "flow.py")
+    async with atomic.open_runtime(journal=journal, cwd=second) as runtime:
+        await runtime.answer(run.run_id, True)
+        before, after = (await resumed(runtime, run, cwd=".", restore_files=True)).unwrap()
+    assert (after, after.count("refs/")) == (before, 5)
+
+
 async def test_an_edit_to_one_of_several_stages_that_wrote_at_once_runs_only_that_one(repository, journal):
     def write_own_file(request):
         wrote = len(request.messages) > 1
