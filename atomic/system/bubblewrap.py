@@ -8,7 +8,7 @@ import os
 import stat
 from pathlib import Path
 
-from atomic.system.policy import Policy, real
+from atomic.system.policy import Access, Policy, real
 from atomic.system.processes import system_program
 from atomic.values.settings import atomic_home, find_project
 
@@ -23,16 +23,12 @@ def probe() -> list[str]:
 
 
 def prefix(policy: Policy) -> list[str]:
-    stand_ins = _reserve(policy)
     words = [system_program("bwrap"), *_ISOLATION, *([] if policy.network else ["--unshare-net"])]
     last: list[str] = []
-    rules = {Path("/"): "read", **dict.fromkeys(policy.pins(), "write"), **dict(policy.ordered())}
-    for path, access in sorted(rules.items()):
-        if not os.path.exists(path):
-            continue
+    for access, source, path in mounts(policy):
         if access != "none":
             # Another stage's worktree may be removed between here and the mount.
-            words += ["--bind-try" if access == "write" else "--ro-bind-try", str(stand_ins.get(path, path)), str(path)]
+            words += ["--bind-try" if access == "write" else "--ro-bind-try", str(source), str(path)]
             words += _DEVICES if path == Path("/") else []
         elif path.is_dir():  # It can be passed through, to reach a worktree or skill inside, but not listed.
             words += ["--perms", "0111", "--tmpfs", str(path)]
@@ -40,6 +36,13 @@ def prefix(policy: Policy) -> list[str]:
         else:
             words += ["--ro-bind", "/dev/null", str(path)]
     return [*words, *last, "--"]
+
+
+def mounts(policy: Policy) -> list[tuple[Access, Path, Path]]:
+    """From the outermost in: each access, what to mount, and where."""
+    stand_ins = _reserve(policy)
+    rules: dict[Path, Access] = {Path("/"): "read", **dict.fromkeys(policy.pins(), "write"), **dict(policy.ordered())}
+    return [(access, stand_ins.get(path, path), path) for path, access in sorted(rules.items()) if os.path.exists(path)]
 
 
 def _reserve(policy: Policy) -> dict[Path, Path]:

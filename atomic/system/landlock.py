@@ -1,6 +1,7 @@
 """The Linux sandbox where bubblewrap cannot run: a program that restricts itself, then becomes the command.
 
-Its arguments are `online` or `offline`, pairs of `read` or `write` and a path, then `--` and the command.
+Its arguments are `online` or `offline`, the mounts, `--`, the grants, `--` and the command. A mount is `read` or
+`write`, a source and a target, and a grant is `read` or `write` and a path.
 It is run by path, and imports nothing of Atomic, so that it starts fast.
 """
 
@@ -15,6 +16,8 @@ OLDEST = 4
 GUARDS_SOCKETS = 9
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_SET_MOUNT_ATTRIBUTES, _HERE = 442, -100
+_NEW_USERS_AND_MOUNTS, _BIND_TREE = 0x10020000, 0x5000
 _NO_NEW_PRIVILEGES = 38
 _CAPABILITIES_VERSION = 0x20080522
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_FOLDER, _TRUNCATE, _CONNECT = (1 << bit for bit in (0, 1, 2, 3, 14, 16))
@@ -35,6 +38,24 @@ def version() -> int:
         return _call(_CREATE_RULESET, None, 0, 1)
     except OSError:
         return 0
+
+
+def mount(mounts: list[tuple[str, str, str]]) -> None:
+    """In a namespace of its own. Landlock then keeps the command from undoing them."""
+    libc, user, group, cwd = ctypes.CDLL(None, use_errno=True), os.geteuid(), os.getegid(), os.getcwd()
+    if libc.unshare(_NEW_USERS_AND_MOUNTS):
+        raise OSError(ctypes.get_errno(), "Cannot make a user namespace.")
+    for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
+        with open(f"/proc/self/{name}", "w") as file:
+            file.write(text)
+    for _, source, target in mounts:
+        failed = libc.mount(os.fsencode(source), os.fsencode(target), None, ctypes.c_ulong(_BIND_TREE), None)
+        if failed and os.path.exists(target):  # Another stage's worktree may have just been removed.
+            raise OSError(ctypes.get_errno(), f"Cannot mount on {target}.")
+    for access, _, target in mounts:  # Last, since a mount takes this from the one that it is made in.
+        if access == "read" and os.path.exists(target):
+            _call(_SET_MOUNT_ATTRIBUTES, _HERE, os.fsencode(target), 0, struct.pack("4Q", 1, 0, 0, 0), 32)
+    os.chdir(cwd)  # It was still in the mount underneath.
 
 
 def restrict(online: bool, grants: list[tuple[str, str]]) -> None:
@@ -59,8 +80,12 @@ def restrict(online: bool, grants: list[tuple[str, str]]) -> None:
 
 
 def main(arguments: list[str]) -> None:
-    end = arguments.index("--")
-    restrict(arguments[0] == "online", list(zip(arguments[1:end:2], arguments[2:end:2], strict=True)))
+    middle = arguments.index("--")
+    end = arguments.index("--", middle + 1)
+    mounts, grants = arguments[1:middle], arguments[middle + 1 : end]
+    if mounts:
+        mount(list(zip(mounts[::3], mounts[1::3], mounts[2::3], strict=True)))
+    restrict(arguments[0] == "online", list(zip(grants[::2], grants[1::2], strict=True)))
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:

@@ -58,6 +58,14 @@ def system_program(name: str) -> str:
     return shutil.which(name, path=f"/usr/bin:/bin:{os.environ.get('PATH', '')}") or name
 
 
+def succeeds(argv: list[str]) -> bool:
+    """For a probe that ends at once. It blocks."""
+    try:
+        return subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
+    except OSError:
+        return False
+
+
 class Processes:
     """Starts processes, and ends whatever is left of them at `aclose`, or when this process dies."""
 

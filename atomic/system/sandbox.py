@@ -3,11 +3,10 @@
 import contextlib
 import functools
 import os
-import subprocess
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import attrs
 import trio
@@ -15,12 +14,15 @@ import trio
 from atomic.system import bubblewrap, seatbelt
 from atomic.system.git_guard import GitGuard
 from atomic.system.policy import Policy, SandboxUnavailable, build_policy, real
-from atomic.system.processes import Command, Finished, Processes, shell_argv
+from atomic.system.processes import Command, Finished, Processes, shell_argv, succeeds
 from atomic.system.sockets import STAGE_SOCKET, socket_folder
 from atomic.values.errors import InvalidConfig, InvalidInput
 from atomic.values.secrets import PROVIDER_KEY_VARIABLES, hide_keys
 from atomic.values.settings import Layer, Settings, agent_dir, atomic_home
 from atomic.values.spelling import did_you_mean
+
+if TYPE_CHECKING:
+    from atomic.system.landlock_rules import Guard
 
 SEARCH_KEY_VARIABLES = ("BRAVE_API_KEY", "TAVILY_API_KEY")
 
@@ -32,19 +34,12 @@ Mode: TypeAlias = bool | Literal["required"]
 def mechanism() -> Mechanism | None:
     """The best sandbox that works on this machine. The first call tries it, which takes a few milliseconds."""
     if sys.platform == "darwin":
-        return "seatbelt" if _succeeds(seatbelt.probe()) else None
-    if _succeeds(bubblewrap.probe()):
+        return "seatbelt" if succeeds(seatbelt.probe()) else None
+    if succeeds(bubblewrap.probe()):
         return "bubblewrap"
     from atomic.system import landlock
 
     return "landlock" if sys.platform == "linux" and landlock.version() >= landlock.OLDEST else None
-
-
-def _succeeds(argv: list[str]) -> bool:
-    try:
-        return subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
-    except OSError:
-        return False
 
 
 def agent_environment() -> dict[str, str]:
@@ -68,6 +63,7 @@ class _Setting:
 
     mode: bool | Literal["required"] | None = None
     network: bool | None = None
+    strict: bool | None = None
     writable: Sequence[Path] = ()
     hidden: Sequence[Path] = ()
     readable: Sequence[Path] = ()
@@ -110,6 +106,8 @@ class Sandbox:
         self._cwd, self._hidden, self._readable = cwd, hidden, readable
         self._guard: GitGuard | None = None
         self._withdraw_will: Callable[[], None] | None = None
+        self._hint: str | None = None
+        """For the first command that fails. It is empty once it has been given."""
         configured = next((layer.mode for layer in self._layers if layer.mode is not None), True)
         self.mode: Mode = configured if mode is None or (mode and configured) == "required" else mode
         self.network = next((layer.network for layer in self._layers if layer.network is not None), True)
@@ -121,13 +119,22 @@ class Sandbox:
         return mechanism() if self.mode else None
 
     @property
+    def _landlock_guard(self) -> "Guard":
+        from atomic.system.landlock_rules import can_mount
+
+        strict = next((layer.strict for layer in self._layers if layer.strict is not None), True)
+        return "mounts" if can_mount() else "narrow" if strict else "none"
+
+    @property
     def shortfall(self) -> str | None:
         """What a person should know if the sandbox is on, and this machine cannot keep all of its promises."""
         advice = " Install bubblewrap, and allow it to use user namespaces." if sys.platform == "linux" else ""
         if self.mechanism == "landlock":
             from atomic.system.landlock_rules import gaps
 
-            return f"This machine offers only Landlock, so {'; '.join(gaps(self.network))}.{advice}"
+            return (
+                f"This machine offers only Landlock, so {'; '.join(gaps(self.network, self._landlock_guard))}.{advice}"
+            )
         if self.mode and not self.mechanism:
             return f"This machine offers no sandbox, so the shell is not confined.{advice}"
         return None
@@ -157,7 +164,10 @@ class Sandbox:
         if self.mechanism == "landlock":
             from atomic.system import landlock_rules
 
-            return landlock_rules.prefix(self.policy) + command
+            policy, guard = self._guard.policy, self._landlock_guard
+            if self._hint is None and guard == "narrow" and landlock_rules.guarded_within(policy):
+                self._hint = f"[Under this sandbox, {landlock_rules.NARROW}. The write tool can add files there.]\n"
+            return landlock_rules.prefix(policy, guard) + command
         return (bubblewrap.prefix if self.mechanism == "bubblewrap" else seatbelt.prefix)(self._guard.policy) + command
 
     async def confine(self, processes: Processes, command: Command) -> list[str]:
@@ -183,6 +193,13 @@ class Sandbox:
         note = "[The sandbox allows no git settings or hooks that could run a program, and moved them to {}]\n"
         return note.format(", ".join(map(str, aside))) if aside else ""
 
+    def hint(self, exit_code: int | None) -> str:
+        """Explains a limit that the error of a command would not."""
+        if not (exit_code and (hint := self._hint)):
+            return ""
+        self._hint = ""
+        return hint
+
     async def run(
         self, processes: Processes, command: Command, *, env: Mapping[str, str], input: str | None = None
     ) -> Finished:
@@ -192,4 +209,4 @@ class Sandbox:
             done = await processes.run(argv, cwd=self._cwd, env={**agent_environment(), **env}, input=input)
         finally:
             note = await self.aclose()
-        return attrs.evolve(done, stderr=done.stderr + note)
+        return attrs.evolve(done, stderr=done.stderr + note + self.hint(done.exit_code))

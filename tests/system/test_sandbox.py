@@ -8,11 +8,14 @@ import zipfile
 
 import pytest
 
+import atomic
+from atomic.system import landlock, landlock_rules
 from atomic.system import sandbox as module
 from atomic.system.policy import SandboxUnavailable
 from atomic.system.sandbox import Sandbox
+from atomic.testing import ScriptedModel, call
 from atomic.values.errors import InvalidConfig
-from atomic.values.settings import Settings
+from atomic.values.settings import Settings, set_trusted
 from tests.system.support import git, living, make_repository, unique_sleep, until
 
 OFFERED = module.mechanism()
@@ -20,16 +23,26 @@ WHOLE = pytest.mark.skipif(OFFERED not in ("bubblewrap", "seatbelt"), reason="Ne
 
 
 @pytest.fixture(params=["whole", "landlock"])
-def each_mechanism(request, monkeypatch):
+def each_mechanism(request):
     if request.param == "whole":
         if OFFERED not in ("bubblewrap", "seatbelt"):
             pytest.skip("Needs bubblewrap or Seatbelt.")
         return
-    from atomic.system import landlock
+    request.getfixturevalue("only_landlock")
+    if not landlock_rules.can_mount():
+        pytest.skip("Needs user namespaces.")
 
+
+@pytest.fixture
+def only_landlock(monkeypatch):
     if sys.platform != "linux" or landlock.version() < landlock.GUARDS_SOCKETS:
         pytest.skip("Needs a recent Landlock.")
     monkeypatch.setattr(module, "mechanism", lambda: "landlock")
+
+
+@pytest.fixture
+def no_namespaces(only_landlock, monkeypatch):
+    monkeypatch.setattr(landlock_rules, "can_mount", lambda: False)
 
 
 @pytest.fixture
@@ -109,8 +122,7 @@ async def test_the_network_is_a_setting(each_mechanism, run):
         assert await allowed(functools.partial(run, network=False), connect) == []
 
 
-@WHOLE
-async def test_an_agent_cannot_change_what_runs_outside_the_sandbox(run, repo):
+async def test_an_agent_cannot_change_what_runs_outside_the_sandbox(each_mechanism, run, repo):
     git(repo, "config", "core.hooksPath", "team-hooks")
     (repo / "team-hooks").mkdir()
     git_data = ["touch .git/hooks/pre-commit", "touch team-hooks/x", "git config a.b c", "mv .git g", "mv .git/hooks h"]
@@ -118,12 +130,42 @@ async def test_an_agent_cannot_change_what_runs_outside_the_sandbox(run, repo):
     assert await allowed(run, *git_data, *own) == []
 
 
-@WHOLE
-async def test_a_linked_worktree_cannot_be_pointed_elsewhere_or_touch_the_main_checkout(run, repo, project):
+async def test_a_linked_worktree_cannot_be_pointed_elsewhere_or_touch_the_main_checkout(
+    each_mechanism, run, repo, project
+):
     git(repo, "worktree", "add", "-b", "work", project / "w")
     pointers = ["echo x > .git", "rm .git", "echo x > ../repo/.git/worktrees/w/commondir"]
-    main = ["touch ../repo/a.txt", "touch ../repo/.git/hooks/x", "git config a.b c"]
+    main = ["echo x >> ../repo/a.txt", "touch ../repo/.git/hooks/x", "git config a.b c"]
     assert await allowed(functools.partial(run, cwd=project / "w"), *pointers, *main) == []
+
+
+async def test_without_namespaces_the_shell_works_around_what_it_must_not_write(no_namespaces, run, repo):
+    for name in ("src", ".atomic"):
+        (repo / name).mkdir()
+    for name in (".atomic/settings.json", ".git/hooks/pre-commit"):
+        (repo / name).touch()
+    fine = ["echo x >> a.txt", "mkdir src/new", "git diff", 'rm "$(mktemp)"']
+    guarded = ["echo {} > .atomic/settings.json", "touch .atomic/new", "echo x > .git/hooks/pre-commit"]
+    guarded += ["touch .git/hooks/new", "git config a.b c", "ln .git/config src/config", "mv .git/hooks .git/h"]
+    assert await allowed(run, *fine, *guarded, "mv .atomic src", "mv ../repo ../moved") == fine
+    lifted = ["touch new", "git commit -qam x"]
+    assert [await allowed(run, *lifted), await allowed(functools.partial(run, strict=False), *lifted)] == [[], lifted]
+
+
+async def test_without_namespaces_a_folder_is_whole_unless_atomic_would_load_from_it(no_namespaces, run, project):
+    (folder := project / "plain").mkdir()
+    assert await allowed(functools.partial(run, cwd=folder), "touch new") == ["touch new"]
+    set_trusted(folder, True)
+    assert await allowed(functools.partial(run, cwd=folder), "mkdir .atomic") == []
+
+
+async def test_without_namespaces_an_agent_is_told_once_what_its_shell_cannot_do(no_namespaces, repo):
+    commands = [call("bash", command="touch new"), call("bash", command="false")]
+    model = ScriptedModel([*commands, call("write", path="new", content="1"), "Done."])
+    async with atomic.open_session(cwd=repo, models=[model], storage="memory") as session:
+        await session.prompt("Add it.")
+    assert ["cannot commit" in request.messages[-1].text for request in model.requests[1:3]] == [True, False]
+    assert (repo / "new").read_text() == "1"
 
 
 @WHOLE
@@ -169,7 +211,7 @@ subprocess.run(Sandbox(Settings.load(here), here).wrap("touch made"), check=True
     assert os.listdir(project) == ["made"]
 
 
-@pytest.mark.parametrize(("offered", "words"), [(None, "offers no sandbox"), ("landlock", "git hooks")])
+@pytest.mark.parametrize(("offered", "words"), [(None, "offers no sandbox"), ("landlock", "mode and times")])
 def test_a_machine_that_falls_short_says_so_and_required_refuses(project, monkeypatch, offered, words):
     monkeypatch.setattr(module, "mechanism", lambda: offered)
     assert words in Sandbox(Settings.load(project), project).shortfall

@@ -175,7 +175,8 @@ class Tasks:
             self.on_end(task)
 
     async def _disarm(self, task: Task) -> None:
-        if note := await self._workspace.sandbox.disarm():
+        sandbox = self._workspace.sandbox
+        if note := await sandbox.disarm() + sandbox.hint(task.exit_code):
             await task.output.add(note.encode())
 
     async def _run(self, task: Task) -> Status:
