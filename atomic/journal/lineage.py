@@ -102,6 +102,9 @@ class Lineage:
         self._inside: dict[int | None, list[Node]] = {}
         self._grouped = 0
         """How many of the fork's steps are in `_inside`."""
+        self._blocks: dict[int, bool] = {}
+        """Whether each block that has ended is unchanged."""
+        self._judged = 0
         self._joins: dict[tuple[int, int], tuple[object, str | None]] = {}
 
     @staticmethod
@@ -123,13 +126,24 @@ class Lineage:
         if twin is None or node.resets:
             return False
         if node.start.block:
-            inside = self.steps_in(node.index)
-            if self.ruled_out(twin) or self.other_ancestors(node.parents, node.start.within, twin):
-                return False
-            whole = len(inside) == self._sizes[twin.index] and all(map(self.is_unchanged, inside))
-            return whole and node.start.kind != "timeout" and (node.start.kind == "stage" or _same_result(node, twin))
+            while self._judged < node.index:  # Oldest first, or a long row of blocks would recurse to its start.
+                earlier, self._judged = self._fork.nodes[self._judged], self._judged + 1
+                if earlier.start.block and earlier.outcome:
+                    self.is_unchanged(earlier)
+            if not node.outcome:
+                return self._is_whole(node, twin)
+            if node.index not in self._blocks:
+                self._blocks[node.index] = self._is_whole(node, twin)
+            return self._blocks[node.index]
         verdict = verdict_of(self._fork, node) or Verdict(None)
         return verdict.alike == "yes" or (verdict.alike == "if same" and _same_result(node, twin))
+
+    def _is_whole(self, block: Node, twin: Node) -> bool:
+        inside = self.steps_in(block.index)
+        if self.ruled_out(twin) or self.other_ancestors(block.parents, block.start.within, twin):
+            return False
+        whole = len(inside) == self._sizes[twin.index] and all(map(self.is_unchanged, inside))
+        return whole and block.start.kind != "timeout" and (block.start.kind == "stage" or _same_result(block, twin))
 
     def changed_before(self, parents: Sequence[int], within: int | None) -> Node | None:
         """The first steps of a nested workflow come after what the workflow came after."""

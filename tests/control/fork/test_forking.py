@@ -11,7 +11,7 @@ import atomic
 from atomic import InvalidInput, workflow
 from atomic.testing import Failure, Harness, ScriptedModel, call
 from atomic.values.records import to_json
-from tests.support import file_effects, finish, resumed, write_workflow
+from tests.support import file_effects, finish, replayed, resumed, write_workflow
 
 ANY = {"*": lambda request: f"{request.label} is done"}
 
@@ -348,3 +348,20 @@ async def test_a_fork_outlives_its_source_and_a_key_makes_it_idempotent(runtime)
     await runtime.delete(run.run_id)
     await runtime.answer(fork.run_id, True)
     assert (await resumed(runtime, fork)).unwrap() is True
+
+
+async def test_a_fork_reuses_a_long_row_of_nested_workflows_and_so_does_its_resume(runtime):
+    @workflow
+    async def child(ctx):
+        await ctx.tool("work", abs, 1)
+
+    @workflow
+    async def parent(ctx):
+        for _ in range(250):
+            await ctx.workflow(child)
+        await ctx.ui.confirm("Go on?")
+        await ctx.tool("last", abs, 1)
+
+    run = await replayed(runtime, await finish(runtime, parent))
+    fork = await replayed(runtime, await runtime.wait((await runtime.fork(run.run_id)).run_id))
+    assert (fork.status, sum(node.reused for node in fork.nodes if node.kind == "tool")) == ("completed", 251)
