@@ -3,6 +3,7 @@
 from typing import Any
 
 from benchmarks import servers
+from benchmarks.probe import WAYS
 from benchmarks.workload import Row, Workload
 
 EVERY = ("dbos", "langgraph", "temporal")
@@ -23,6 +24,11 @@ def alone(name: str, target: str, size: int, *rows: Row, rounds: int = 1) -> Wor
 def shape(name: str, target: str, usual: int, unit: str, **texts: str) -> Workload:
     rows = tuple(Row(key, text, unit, MOST_GROWTH) for key, text in texts.items())
     return Workload(name, "shapes", target, (usual // 10, usual, usual * 10), rows)
+
+
+def every_way(feature: str, usual: int, unit: str, text: str) -> Workload:
+    texts = WAYS | {"python": f"{text}: Python"}
+    return shape(f"ways-{feature}", f"features:{feature}", usual, unit, **texts)
 
 
 def script(name: str, *rows: Row) -> Workload:
@@ -205,6 +211,24 @@ SHAPES = [
         inspect="`inspect`",
         status="`status`",
         start="`atomic mcp` on that journal, until it has listed its tools",
+    ),
+    every_way("conversation", 200, "ms a turn", "A conversation, and its transcript"),
+    every_way("stages", 100, "ms a stage", "Stages, four at a time, and the status"),
+    every_way("gates", 20, "ms a gate", "Gates answered one by one, and the status"),
+    every_way("maps", 1000, "ms a step", "A map after a map, and the status"),
+    every_way("output", 1000, "ms a KB", "A shell step's output, as the run's result, and that step"),
+    every_way("children", 100, "ms a workflow", "Nested workflows in a row, and the status"),
+    shape("app-graph", "screens:graph", 1000, "ms a key", ms="Moving in a graph of so many steps"),
+    shape("app-chat", "screens:chat", 200, "ms a key", ms="Scrolling a chat of so many turns"),
+    Workload(
+        "app-streams",
+        "shapes",
+        "screens:streams",
+        (2, 20, 200),
+        (
+            Row("cpu", "The graph, while so many stages stream", "% of a core for each", MOST_GROWTH),
+            Row("p99", "Key to screen at p99, in one stage's chat meanwhile", "ms"),
+        ),
     ),
 ]
 

@@ -13,6 +13,7 @@ JOURNAL = "journal.sqlite"
 STEPS_IN_A_RUN = 10
 WARM_UP = 10
 POLL = 0.005
+WAYS = {"python": "Python", "command": "Command line", "websocket": "Websocket", "mcp": "MCP", "app": "The app"}
 
 
 def expect(found: object, wanted: object, what: str) -> None:

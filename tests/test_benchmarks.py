@@ -6,13 +6,26 @@ import attrs
 import pytest
 
 from benchmarks import page, probe, rounds, trials
+from benchmarks.atomic.features import through_each
 from benchmarks.catalog import WORKLOADS
 from benchmarks.chart import chart
 from benchmarks.systems import ATOMIC
 from benchmarks.tables import LAYOUTS, table
 
-SIZES = {"control": 1, "status": 60, "slow-disk": 10, "soak": 10, "streams": 2, "files": 10}
+SIZES = {
+    "control": 1,
+    "status": 60,
+    "slow-disk": 10,
+    "soak": 10,
+    "streams": 2,
+    "files": 10,
+    "app-graph": 30,
+    "app-chat": 7,
+}
+IN_PYTHON_ONLY = ["stages", "maps", "output", "children"]
+"""They go through the other ways by the same code as a conversation and gates do."""
 OWN = [each for each in WORKLOADS.values() if each.group in ("peers", "alone", "shapes")]
+OWN = [each for each in OWN if each.target.removeprefix("features:") not in IN_PYTHON_ONLY]
 DISTINCT = {(each.target, each.first): each for each in reversed(OWN)}.values()
 
 
@@ -26,6 +39,11 @@ def test_atomic_does_the_work_and_gives_every_figure(workload):
     figures = trials.trial(workload, ATOMIC, SIZES.get(workload.name, 3))
 
     assert figures.keys() >= {row.key for row in workload.rows}
+
+
+@pytest.mark.parametrize("feature", IN_PYTHON_ONLY)
+async def test_a_feature_does_its_work(feature):
+    assert (await through_each(feature, 3, ["python"])).keys() == {"python"}
 
 
 @pytest.mark.parametrize("ran", [[0, 1], [0, 1, 1, 2], [0, 1, 1]])

@@ -5,9 +5,11 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
+from typing import Any
 
+import atomic
 from atomic.values.settings import agent_dir, write_config
 from benchmarks.probe import JOURNAL, expect
 
@@ -32,6 +34,19 @@ def timed(*words: object, journal: str = JOURNAL) -> tuple[float, str]:
 def timed_json(*words: object, journal: str = JOURNAL) -> tuple[float, object]:
     elapsed, output = timed(*words, "--json", journal=journal)
     return elapsed, json.loads(output)
+
+
+@contextlib.asynccontextmanager
+async def served_runtime() -> AsyncIterator[Any]:
+    """A client of a new `atomic serve`."""
+    with subprocess.Popen(command("serve", "--port", 0, "--json"), stdout=subprocess.PIPE) as server:
+        try:
+            assert server.stdout
+            address = json.loads(server.stdout.readline())
+            async with atomic.connect(address["url"], token=address["token"]) as runtime:
+                yield runtime
+        finally:
+            server.kill()
 
 
 def add_model(url: str) -> None:

@@ -88,9 +88,10 @@ def _pieces(stages: int) -> int:
     return min(100, 2 * stages)
 
 
-async def serve(size: int, tls: ssl.SSLContext | None = None) -> Figures:
+async def serve(size: int, tls: ssl.SSLContext | None = None, pieces: int | None = None) -> Figures:
+    streamer = Streamer(pieces or _pieces(size), size, tls)
     async with trio.open_nursery() as nursery:
-        await trio.to_thread.run_sync(stay, await nursery.start(Streamer(_pieces(size), size, tls).listen))
+        await trio.to_thread.run_sync(stay, await nursery.start(streamer.listen))
         nursery.cancel_scope.cancel()
     return {}
 

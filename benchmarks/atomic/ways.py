@@ -1,11 +1,8 @@
 """One long run, made and read through Python, the command line and the websocket."""
 
-import json
-import subprocess
-
 import atomic
 from benchmarks.atomic import steps
-from benchmarks.atomic.outside import command, timed, timed_json
+from benchmarks.atomic.outside import served_runtime, timed, timed_json
 from benchmarks.probe import JOURNAL, WARM_UP, Figures, Span, expect
 
 FLOW = f"{steps.__file__}:chain"
@@ -27,17 +24,11 @@ async def command_line(size: int) -> Figures:
 
 
 async def websocket(size: int) -> Figures:
-    with subprocess.Popen(command("serve", "--port", 0, "--json"), stdout=subprocess.PIPE) as server:
-        try:
-            assert server.stdout
-            address = json.loads(server.stdout.readline())
-            async with atomic.connect(address["url"], token=address["token"]) as runtime:
-                for count in (WARM_UP, size):
-                    with Span() as running:
-                        run = await runtime.wait((await runtime.run(FLOW, {"size": count})).run_id)
-                with Span() as reading:
-                    read = await runtime.status(run.run_id)
-        finally:
-            server.kill()
+    async with served_runtime() as runtime:
+        for count in (WARM_UP, size):
+            with Span() as running:
+                run = await runtime.wait((await runtime.run(FLOW, {"size": count})).run_id)
+        with Span() as reading:
+            read = await runtime.status(run.run_id)
     expect((run.result, len(read.nodes)), (sum(range(size)), size), "The result and the steps")
     return {"run": running.each(size)["ms"], "status": reading.each(size)["ms"]}
