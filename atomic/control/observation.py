@@ -168,7 +168,7 @@ class Observation(Operations):
                 if hosted.released:
                     return
                 async for first in events:
-                    batch = [first, *_drained(events)]
+                    batch: list[Any] = [first, *_drained(events)]
                     if any(isinstance(item, Overrun) for item in batch):
                         break
                     for index, event in _joined(item for item in batch if stage in (None, item[0])):
