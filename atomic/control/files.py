@@ -171,14 +171,19 @@ async def _lacking_since_a_kill(state: RunState, folder: Path, services: Service
 async def require_changes(state: RunState, folder: Path, services: Services, restore: bool) -> None:
     """Refuses to go on without the changes that the run had made when it stopped, or brings them back."""
     run = state.run_id[:8]
+    parcel, git = latest_parcel(state), _git_of(folder, services)
     if not is_recorded(state):
+        kept = parcel is not None and bool(parcel.patch or parcel.bundle)  # From a stop before the kill.
+        if parcel and git and kept and restore:
+            await parcels.unpack(git, parcel)
         if lacking := await _lacking_since_a_kill(state, folder, services):
-            advice = "The journal does not have its changes. Resume it there, or go on without them with --keep-files."
+            advice = "Resume it there, or go on without its changes with --keep-files."
+            advice += " --restore-files brings back those that it had made by its last stop." * (kept and not restore)
             raise WorkflowRunNotResumableError(f"Run {run} {lacking}.\n{advice}", state.run_id)
         return
-    if not (parcel := latest_parcel(state)):
+    if not parcel:
         return
-    if git := _git_of(folder, services):
+    if git:
         if restore:
             return await parcels.unpack(git, parcel)
         lost = await parcels.missing(git, parcel)
