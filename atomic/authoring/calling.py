@@ -69,10 +69,10 @@ async def run_body(workflow: Workflow[Any], deps: object, steps: Steps, lineage:
     frame = Frame(Codec(workflow.namespace), created.cwd)
     PLACE.set(Branch("", frame, Tail(), None, None))
     steps.fingerprints.deps = deps
-    if created.forked_from:
-        from atomic.authoring.fork.reuse import Reuse, read_lineage
+    if lineage:
+        from atomic.authoring.fork.reuse import Reuse
 
-        steps.understudy = Reuse(steps, lineage or read_lineage(steps.log))
+        steps.understudy = Reuse(steps, lineage)
     result = await _call(workflow, steps, frame, workflow.check_inputs(frame.codec.decode(created.inputs)), deps)
     await steps.admit(None)
     if not isinstance(result, Exit):

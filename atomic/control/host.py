@@ -38,6 +38,7 @@ from atomic.values.settings import atomic_home
 
 if TYPE_CHECKING:
     from atomic.authoring.discovery import Registry
+    from atomic.journal.lineage import Lineage
 
 
 def due_time(state: RunState) -> float | None:
@@ -234,7 +235,7 @@ class Host:
         for listener in self.on_commit:
             listener(state, events)
 
-    def host(self, log: RunLog, workflow: Workflow[Any], session: str | None) -> None:
+    def host(self, log: RunLog, workflow: Workflow[Any], session: str | None, lineage: "Lineage | None") -> None:
         """Starts the run's actor. Its `start` or `resume` must be committed."""
         state = log.state
         self.definitions[state.created.name, state.created.source] = workflow
@@ -251,7 +252,7 @@ class Host:
             log.touch()
             self.runs.touch()
 
-        body = functools.partial(run_body, workflow, self.deps)
+        body = functools.partial(run_body, workflow, self.deps, lineage=lineage)
         run = Run(log, body, self.services, functools.partial(self.announce, state), stopped)
         hosted = self.runs.value[state.run_id] = Hosted(log, workflow, run, self.supervisor.spawn(run), session)
         self.runs.touch()

@@ -12,6 +12,7 @@ from atomic.actors.core import ActorGone
 from atomic.actors.requests import Outcome, Resume
 from atomic.actors.steering import stages_to_resume, steering
 from atomic.actors.writer import DuplicateKey, RunLog, in_thread
+from atomic.authoring.calling import lineage_of
 from atomic.authoring.definition import Workflow
 from atomic.control.base import RunId
 from atomic.control.host import Hosted
@@ -195,7 +196,7 @@ class Launching(Starting):
         change.moved_to = (host.project, str(folder)) if folder else None
         log.append(change)
         await log.flushed()
-        host.host(log, workflow, self.session)
+        host.host(log, workflow, self.session, await lineage_of(log))
         return Outcome("resume", state.run_id, "running", f"Run {state.run_id[:8]} is running.", "running")
 
     def _check_resumable(self, state: RunState, request: Resume, *, moving: bool) -> None:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import trio
 
 from atomic.actors.writer import RunLog
+from atomic.authoring.calling import lineage_of
 from atomic.authoring.definition import Workflow
 from atomic.control.base import Operations
 from atomic.control.host import summary_of
@@ -113,7 +114,7 @@ class Starting(Operations):
                 log.release_with_next_commit(*summary_of(fold(history)))
             await log.flushed()
             if not queue:
-                host.host(log, workflow, self.session)
+                host.host(log, workflow, self.session, await lineage_of(log))
 
     def _check_model(self, model: str) -> None:
         try:

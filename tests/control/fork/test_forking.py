@@ -365,3 +365,17 @@ async def test_a_fork_reuses_a_long_row_of_nested_workflows_and_so_does_its_resu
     run = await replayed(runtime, await finish(runtime, parent))
     fork = await replayed(runtime, await runtime.wait((await runtime.fork(run.run_id)).run_id))
     assert (fork.status, sum(node.reused for node in fork.nodes if node.kind == "tool")) == ("completed", 251)
+
+
+async def test_a_fork_reads_its_source_off_the_event_loop_as_it_starts_and_as_it_resumes(runtime, monkeypatch):
+    def read(run_id, *more):
+        if run_id == run.run_id:
+            threads.add(threading.current_thread())
+        return original(run_id, *more)
+
+    run = await replayed(runtime, await finish(runtime, deploying))
+    threads, original = set(), runtime.host.store.read
+    monkeypatch.setattr(runtime.host.store, "read", read)
+    fork = await replayed(runtime, await runtime.wait((await runtime.fork(run.run_id)).run_id))
+    assert list(ran(fork)) == ["confirm"]
+    assert threads and threading.current_thread() not in threads
