@@ -30,6 +30,8 @@ Carry = Callable[[int], None]
 class Inheritance:
     def __init__(self, steps: Steps, source: RunState) -> None:
         self._steps, self._source = steps, source
+        self._rest: dict[int, list[bytes]] = {}
+        """For a finished prompt of the source that was just carried over, the rest of its conversation."""
 
     def difference(self, step: PromptStep, twin: Node, lineage: Lineage) -> str | None:
         """How the step differs from its twin, in more than its prompt and its ancestors."""
@@ -48,9 +50,16 @@ class Inheritance:
         if link.options.agent or link.worktree:
             return "its conversation cannot be continued from a copy"
         earlier = lineage.steps_in(link.index)[-1:]
-        had = [node for node in self._source.nodes[twin.start.within : twin.index] if _is_beside(node, twin)][-1:]
+        had = [previous] if (previous := self._previous(twin)) else []
         same = [*map(key_of, earlier)] == [*map(key_of, had)] and all(map(lineage.is_unchanged, earlier))
         return None if same else "its conversation changed"
+
+    def _previous(self, twin: Node) -> Node | None:
+        """The prompt before it in its stage."""
+        if twin.start.within is None:
+            return None
+        before = map(self._source.nodes.__getitem__, range(twin.index - 1, twin.start.within, -1))
+        return next((node for node in before if _is_beside(node, twin)), None)
 
     def differs_only_in_folder(self, step: PromptStep, twin: Node) -> bool:
         """Each run of a plan has a folder of its own, which its prompts name."""
@@ -179,10 +188,12 @@ class Inheritance:
     async def _carry(self, step: PromptStep, twin: Node) -> Carry:
         steps, source, link = self._steps, self._source, step.link
         stream = twin.index if link.index is None else twin.start.within
-        entries = await in_thread(steps.log.store.read, source.run_id, stream)
-        had = [] if link.index is None else await in_thread(steps.log.store.read, steps.state.run_id, link.index)
+        previous = None if link.index is None else self._previous(twin)
+        if not (entries := previous and self._rest.pop(previous.index, None)):
+            had = [] if link.index is None else await in_thread(steps.log.store.read, steps.state.run_id, link.index)
+            entries = (await in_thread(steps.log.store.read, source.run_id, stream))[len(had) :]
         old_id, new_id = source.node_id(twin).encode(), steps.state.node_id(twin).encode()
-        own = await in_thread(_exchange, entries[len(had) :], old_id)
+        own = await in_thread(_exchange, entries, old_id)
         if files := files_of(source, twin):
             if files.before and not link.worktree and (repository := Repository.around(link.options.cwd.resolve())):
                 files = attrs.evolve(files, root=str(repository.root), store=str(repository.common))
@@ -195,6 +206,8 @@ class Inheritance:
             for entry in own:
                 steps.log.append_entry(stage, entry.replace(old_id, new_id))
             link.mark_copied(stage)
+            if twin.outcome and (rest := entries[len(own) :]):
+                self._rest[twin.index] = rest
             if files:
                 note_files(steps, index, files)
             if (options := source.notes.get(f"stage {stream}")) and not link.worktree:
