@@ -36,7 +36,7 @@ class StageChat(Chat):
     async def live(self) -> None:
         graph, self._put_off = self._graph, None
         if self.app.local:
-            state, _ = await self.app.runtime.host.state_of(graph.run_id)
+            state, _ = await self.app.runtime.look_at(graph.run_id)
             self.cwd = Path((state.notes.get(f"stage {self.node.index}") or {}).get("cwd") or self.cwd)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._questions)

@@ -9,7 +9,7 @@ import attrs
 import trio
 
 from atomic.actors.writer import in_thread
-from atomic.control.base import Operations, RunId, StageId
+from atomic.control.base import Found, Operations, RunId, StageId
 from atomic.control.host import Hosted, run_folder
 from atomic.control.node_views import Error, Graph, NodeView
 from atomic.control.observation import count_queues
@@ -24,6 +24,7 @@ from atomic.values.records import Json, dump, from_json, load, to_json
 from atomic.values.usage import NO_USAGE
 
 RunFilter = Literal[RunStatus, "awaiting_input", "all"]
+Summary = Annotated[bool, "Of the steps, give only those that failed, are blocked or wait"]
 
 
 @attrs.frozen(kw_only=True)
@@ -56,11 +57,6 @@ class Transcript:
 class Inspection(Operations):
     async def get_run(self, run_id: str) -> RunView:
         return await self.describe(*await self.look_at(run_id))
-
-    async def look_at(self, run_id: str) -> tuple[RunState, Owner | None]:
-        """The state is not the caller's own: it may move on at any checkpoint."""
-        self.host.check_open()
-        return await self.host.state_of(run_id)
 
     async def describe(self, state: RunState, owner: Owner | None, nodes: Iterable[Node] | None = None) -> RunView:
         """With only these of its nodes, if they are given."""
@@ -117,7 +113,7 @@ class Inspection(Operations):
         self,
         run_id: Annotated[str | None, "The run's id, its first 8 characters, or its key"] = None,
         *,
-        summary: Annotated[bool, "Of the steps, give only those that failed, are blocked or wait"] = False,
+        summary: Summary = False,
         status_filter: Annotated[RunFilter, "List only the runs with this status"] = "all",
         limit: Annotated[int, "How many runs to list"] = 50,
     ) -> RunView | list[RunView]:
@@ -126,9 +122,9 @@ class Inspection(Operations):
             raise InvalidInput("limit must be 1 or more.")
         if run_id is None:
             return await self.list_runs(status_filter, limit)
-        if not summary:
-            return await self.get_run(run_id)
-        state, owner = await self.look_at(run_id)
+        return await (self.summarize if summary else self.describe)(*await self.look_at(run_id))
+
+    async def summarize(self, state: RunState, owner: Owner | None) -> RunView:
         held_up = (node for node in state.nodes if node.status in ("failed", "blocked", "waiting"))
         run = await self.describe(state, owner, held_up)
         return attrs.evolve(run, nodes=run.nodes if run.resumable or run.status == "failed" else (), logs=())
@@ -157,7 +153,7 @@ class Inspection(Operations):
         """Show one step: what it was asked, and its result or error."""
         from atomic.control.step_details import detail_of
 
-        return await detail_of(self.host, run_id, stage_id, diff=diff, source=source)
+        return await detail_of(self.host, *await self.look_at(run_id), stage_id, diff=diff, source=source)
 
     @operation()
     async def transcript(
@@ -173,17 +169,17 @@ class Inspection(Operations):
 
         if tail is not None and tail < 0:
             raise InvalidInput("tail must be 0 or more.")
-        state, _ = await self.host.state_of(run_id)
+        state, _ = await self.look_at(run_id)
         node = find_step(state, stage_id)
         if node.start.kind != "stage":
             raise InvalidInput(f"{stage_id!r} is a {node.start.kind} node, and only a stage has a conversation.")
-        entries = to_json(transcript(await in_thread(self.host.store.read, state.run_id, node.index)))
+        entries = transcript(await in_thread(self.host.store.read, state.run_id, node.index))
         return Transcript(
             run_id=state.run_id,
             stage_id=(stage_id := state.node_id(node)),
             name=node.start.name,
             total=len(entries),
-            entries=tuple(entries if tail is None else entries[max(0, len(entries) - tail) :]),
+            entries=tuple(to_json(entries if tail is None else entries[max(0, len(entries) - tail) :])),
             transcript_path=await in_thread(_write_transcript, state.run_id, stage_id, entries) if file else None,
         )
 
@@ -202,8 +198,15 @@ class Inspection(Operations):
         run_id: RunId,
         *,
         timeout: Annotated[float | None, "Seconds after which to return the run as it is"] = None,
+        summary: Summary = False,
     ) -> RunView:
         """Wait until a run ends, or can go no further alone."""
+        if not (found := await self.when_stopped(run_id, timeout)):
+            return await (self.summarize if summary else self.describe)(*await self.look_at(run_id))
+        return await self.summarize(*found) if summary else self.host.view(*found)
+
+    async def when_stopped(self, run_id: str, timeout: float | None) -> Found | None:
+        """The run as it was found, since a second look might find it at work again. `None` if a new look will do."""
         host = self.host
         run_id, pause = await host.resolve(run_id), 0.005
         with contextlib.nullcontext() if timeout is None else trio.move_on_after(max(0, timeout)):
@@ -214,25 +217,19 @@ class Inspection(Operations):
                         raise hosted.log.failure
                     state = hosted.log.state
                     if not hosted.released or state.final or not await host.awaits_worker(run_id):
-                        return host.view(state, None if hosted.released else host.owner)
+                        return state, None if hosted.released else host.owner
                 listing = await host.find(run_id)
                 if listing.owner is None and not await host.awaits_worker(run_id):
                     break
                 if listing.owner == host.owner:  # It is changing hands.
                     await trio.sleep(0.005)
-                elif (
-                    listing.owner and listing.status in ("waiting", "paused") and (run := await self._if_stuck(run_id))
-                ):
-                    return run
-                else:
-                    await trio.sleep(pause := min(0.2, pause * 1.5))
-        return await self.get_run(run_id)
-
-    async def _if_stuck(self, run_id: str) -> RunView | None:
-        """The run as it was when it was found stuck. A second reading might find it at work again."""
-        state, owner = await self.host.state_of(run_id)
-        stuck = state.status == "paused" or (state.status == "waiting" and not state.open_waits("timer"))
-        return self.host.view(state, owner) if stuck else None
+                    continue
+                if listing.owner and listing.status in ("waiting", "paused"):
+                    state, owner = await self.look_at(run_id)
+                    if state.status == "paused" or (state.status == "waiting" and not state.open_waits("timer")):
+                        return state, owner
+                await trio.sleep(pause := min(0.2, pause * 1.5))
+        return None
 
     def _is_stuck(self, hosted: Hosted) -> bool:
         state = hosted.log.state
@@ -243,10 +240,10 @@ class Inspection(Operations):
         return state.status == "paused"
 
 
-def _write_transcript(run_id: str, stage_id: str, entries: list[Json]) -> str:
+def _write_transcript(run_id: str, stage_id: str, entries: Iterable[object]) -> str:
     folder = run_folder(run_id)
     folder.mkdir(0o700, parents=True, exist_ok=True)
     path = folder / f"{stage_id.replace(':', '-')}.jsonl"
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        file.writelines(dump(entry) + b"\n" for entry in entries)
+        file.writelines(dump(to_json(entry)) + b"\n" for entry in entries)
     return str(path)

@@ -16,7 +16,7 @@ class Plans(Operations):
         """Show a plan's phases and nodes, and how far each has come."""
         from atomic.authoring.plans.reports import standing
 
-        state, owner = await self.host.state_of(run_id)
+        state, owner = await self.look_at(run_id)
         return standing(state, "crashed" if state.status == "running" and not owner else None)
 
     @operation()
@@ -29,12 +29,12 @@ class Plans(Operations):
         """List and compare a plan's revisions, with the requests and decisions behind them."""
         from atomic.authoring.plans.reports import history
 
-        return history((await self.host.state_of(run_id))[0], before, after)
+        return history((await self.look_at(run_id))[0], before, after)
 
     async def _ask(self, selector: str, request: Halt | Answer | Steer | Post) -> Outcome:
         """A message for a node that waits for a person also ends its wait."""
         outcome = await super()._ask(selector, request)
-        if isinstance(request, Steer | Post) and "plan" in (state := (await self.host.state_of(selector))[0]).notes:
+        if isinstance(request, Steer | Post) and "plan" in (state := (await self.look_at(selector))[0]).notes:
             from atomic.authoring.plans import prompts, reports
 
             for gate in reports.woken_by(state, request.step if isinstance(request, Steer) else request.letter):

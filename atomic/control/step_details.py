@@ -10,12 +10,14 @@ from atomic.control.observation import count_queues
 from atomic.journal.codec import plain
 from atomic.journal.events import RunChanged, decode_events
 from atomic.journal.selectors import find_step
-from atomic.journal.store import Store
+from atomic.journal.state import RunState
+from atomic.journal.store import Owner, Store
 from atomic.values.records import Json
 
 
-async def detail_of(host: Host, run_id: str, stage_id: str, *, diff: bool, source: bool) -> StageDetail:
-    state, owner = await host.state_of(run_id)
+async def detail_of(
+    host: Host, state: RunState, owner: Owner | None, stage_id: str, *, diff: bool, source: bool
+) -> StageDetail:
     node = find_step(state, stage_id)
     prompts = [each for each in state.nodes if each.start.kind == "prompt" and each.start.within == node.index]
     last = prompts[-1] if prompts else node
@@ -55,5 +57,7 @@ def _was_replayed(store: Store, run_id: str, position: int) -> bool:
 
 def _routing(store: Store, run_id: str, stage: int) -> Json:
     from atomic.agent.conversation import Conversation
+    from atomic.agent.entries import Routed
 
-    return Conversation(store.read(run_id, stage)).branch.routing
+    history, tag = store.read(run_id, stage), f'"{Routed.tag}"'.encode()
+    return Conversation(history).branch.routing if any(tag in entry for entry in history) else None

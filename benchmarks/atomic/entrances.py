@@ -40,7 +40,7 @@ class Methods:
 
     async def finish(self, job: Job, key: str) -> None:
         run_id = await self._runtime.start(job.path, {"size": job.size}, key=key)
-        while (await self._runtime.wait(run_id)).awaiting_input:
+        while (await self._runtime.wait(run_id, summary=True)).awaiting_input:
             await self._runtime.answer(run_id, "1")
 
     async def read(self, job: Job, key: str) -> object:

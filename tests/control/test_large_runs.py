@@ -1,5 +1,6 @@
 """What is said of a run grows no faster than the run."""
 
+import io
 import itertools
 
 import pytest
@@ -10,13 +11,16 @@ from hypothesis import strategies as st
 import atomic
 from atomic import workflow
 from atomic.agent.events import TurnStart
+from atomic.control import host
+from atomic.control.archive import export_runs, import_runs
+from atomic.control.following import MOST_NEWS
 from atomic.control.node_views import MOST_REPEATED
-from atomic.control.observation import _joined
+from atomic.control.stage_events import _joined
 from atomic.models.protocol import Delta
 from atomic.serve.endpoint import open_endpoint
 from atomic.testing import ScriptedModel
 from atomic.values.records import to_json
-from tests.support import finish
+from tests.support import eventually, finish
 
 WIDE = MOST_REPEATED + 1
 
@@ -51,6 +55,81 @@ async def test_in_python_every_node_has_all_its_parents_however_it_was_asked_for
         summary = (await remote.status(run.run_id, summary=True)).nodes
 
     assert [len(node.parent_ids) for node in (*run.nodes[WIDE:], *observed, *waiting, *summary)] == [WIDE] * 10
+
+
+@workflow
+async def asks(ctx, steps: int = 0):
+    for _ in range(3):
+        await ctx.ui.confirm("Go on?")
+        for _ in range(steps):
+            await ctx.now()
+    return (await ctx.task("last", "Go.", model=ScriptedModel(["A long answer. " * 100]))).text
+
+
+@pytest.mark.parametrize(("steps", "readings"), [(1, 1), (MOST_NEWS + 1, 3)])
+async def test_following_a_run_reads_only_its_news_and_shows_what_its_owner_does(
+    runtime, journal, monkeypatch, steps, readings
+):
+    read, read_state = [], host.read_state
+    monkeypatch.setattr(host, "read_state", lambda *arguments: read.append(1) or read_state(*arguments))
+    run_id = await runtime.start(asks, {"steps": steps})
+    async with atomic.open_runtime(journal=journal) as other:
+        for _ in range(3):
+            own = await runtime.wait(run_id)
+            assert (await other.wait(run_id)).nodes == own.nodes
+            assert len((await other.wait(run_id, summary=True)).nodes) == 1
+            count = len(read)
+            await runtime.answer(run_id, True)
+        assert count == readings
+        await runtime.wait(run_id)
+        assert (await other.get_stage(run_id, "last")).result["text"] == "A long answer. " * 100
+
+
+async def test_two_who_follow_a_run_at_once_count_its_news_once(runtime, journal):
+    run = await finish(runtime, asks)
+    async with atomic.open_runtime(journal=journal) as other:
+        await other.get_run(run.run_id)
+        await runtime.answer(run.run_id, True)
+        own = await runtime.wait(run.run_id)
+        async with trio.open_nursery() as nursery:
+            for _ in range(5):
+                nursery.start_soon(other.get_run, run.run_id)
+        assert (await other.get_run(run.run_id)).nodes == own.nodes
+
+
+async def test_a_run_whose_history_was_replaced_is_read_afresh(runtime):
+    run_id = (await finish(runtime, asks)).run_id
+    await runtime.unload(run_id)
+    await eventually(lambda: not runtime.host.runs.value)
+    store, owner, copy = runtime.host.store, runtime.host.owner, io.BytesIO()
+    export_runs(store, [await runtime.host.find(run_id)], copy)
+    await runtime.quit(run_id)
+    assert (await runtime.get_run(run_id)).status == "paused"
+
+    await runtime.delete(run_id)
+    import_runs(store, owner, io.BytesIO(copy.getvalue()))
+    await runtime.cancel(run_id)
+
+    assert (await runtime.get_run(run_id)).status == "cancelled"
+
+
+async def test_a_fork_reads_a_conversation_once_however_many_prompts_it_has(runtime, monkeypatch):
+    model = ScriptedModel(lambda request: f"Re: {request.messages[-1].text}")
+
+    @workflow
+    async def talks(ctx):
+        async with ctx.stage("talk", model=model) as stage:
+            for number in range(20):
+                await stage.prompt(f"Prompt {number}")
+
+    source, streams = await finish(runtime, talks), []
+    read = type(runtime.host.store).read
+    monkeypatch.setattr(type(runtime.host.store), "read", lambda *given: streams.append(given[2:]) or read(*given))
+    fork = await runtime.wait((await runtime.fork(source.run_id)).run_id)
+
+    assert (len(model.requests), streams.count((0,))) == (20, 2)
+    ours, theirs = [(await runtime.transcript(run.run_id, "talk")).entries for run in (fork, source)]
+    assert ours == theirs
 
 
 pieces = st.builds(Delta, st.sampled_from(["text", "thinking"]), st.text("ab", min_size=1, max_size=2))

@@ -1,14 +1,16 @@
 """The actions that only MCP has. Each is a narrow use of the table's operations."""
 
 import fnmatch
+import re
 from typing import Annotated
 
 import attrs
 
-from atomic.control.base import RunId
+from atomic.control.base import Found, RunId
 from atomic.control.runtime import Runtime
 from atomic.control.table import Operation
 from atomic.control.views import RunView
+from atomic.journal.selectors import SHOWN, open_gates
 from atomic.serve.mcp.gates import Gates
 from atomic.serve.mcp.replies import call_json, contexts
 from atomic.values.errors import WorkflowRunControlError, WorkflowStageNotFoundError
@@ -29,7 +31,7 @@ class Actions:
         log_lines: Annotated[int, "How many of the latest log lines to give. The default is 20"] = 20,
     ) -> Json:
         """Show a run at once, with its latest calls and log lines."""
-        return await self._brief(await self._runtime.get_run(run_id), last_n, label_glob, log_lines)
+        return await self._brief(await self._runtime.look_at(run_id), last_n, label_glob, log_lines)
 
     async def await_(
         self, run_id: RunId, *, wait_ms: Annotated[int, "The longest wait. The default is 20000"] = 20_000
@@ -68,12 +70,15 @@ class Actions:
             reply["resumeReport"] = to_json(await self._runtime.fork_report(run.run_id))
         return reply
 
-    async def _brief(self, run: RunView, last_n: int = 20, label_glob: str = "*", log_lines: int = 20) -> Json:
-        calls = [node for node in run.nodes if fnmatch.fnmatchcase(node.name, label_glob)]
-        waiting = tuple(node for node in run.nodes if node.status == "waiting")
+    async def _brief(self, found: Found, last_n: int = 20, label_glob: str = "*", log_lines: int = 20) -> Json:
+        state, matches = found[0], re.compile(fnmatch.translate(label_glob)).match
+        calls = [node for node in state.nodes if node.start.kind in SHOWN and matches(node.start.name)]
+        gates = open_gates(state)
+        run = await self._runtime.describe(*found, [*gates, *calls[-last_n:]])
+        waiting, latest = run.nodes[: len(gates)], run.nodes[len(gates) :]
         reply = await self.whole(attrs.evolve(run, nodes=waiting, logs=run.logs[-log_lines:] if log_lines else ()))
         del reply["nodes"]
-        return reply | {"totalCalls": len(calls), "calls": list(map(call_json, calls[-last_n:]))}
+        return reply | {"totalCalls": len(calls), "calls": list(map(call_json, latest))}
 
 
 ACTIONS = (

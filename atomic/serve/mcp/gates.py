@@ -6,10 +6,11 @@ from collections.abc import Mapping
 import trio
 
 from atomic.agent.mcp.server import Caller, caller
+from atomic.control.base import Found
 from atomic.control.runtime import Runtime
 from atomic.control.tool import bounded
 from atomic.control.views import PendingInput, RunView, pending_input
-from atomic.journal.selectors import question_of
+from atomic.journal.selectors import open_gates, question_of
 from atomic.journal.state import RunState
 from atomic.serve.mcp.handover import Handover
 from atomic.values.errors import AtomicError
@@ -73,22 +74,25 @@ class Gates:
     def is_asking(self, run: RunView) -> bool:
         return any(self._declined.get((run.run_id, each.prompt_id)) is False for each in run.awaiting_input)
 
-    async def wait(self, run_id: str, timeout: float) -> RunView:
+    async def wait(self, run_id: str, timeout: float) -> Found:
         """As the `wait` operation, which here goes on through the questions that the user is answering."""
         runtime = self._runtime
         if not (timeout > 0 and caller().can_elicit):
-            return await runtime.wait(run_id, timeout=timeout)
+            return await self._look_after(run_id, timeout)
         with trio.move_on_after(timeout):
             while True:
                 began, answered = trio.current_time(), set(self._answered)
-                run = await runtime.wait(run_id, timeout=_GLANCE)
-                self._put(run)
+                found = await self._look_after(run_id, _GLANCE)
+                self._put(run := runtime.host.view(*found, nodes=False))
                 at_work = run.run_id in answered | self._answered or trio.current_time() >= began + _GLANCE
                 at_work |= run.status == "running"
                 if run.ended_at or not (at_work or (run.status == "waiting" and self.is_asking(run))):
-                    return run
+                    return found
                 await trio.sleep(0.1)
-        return await runtime.get_run(run_id)
+        return await runtime.look_at(run_id)
+
+    async def _look_after(self, run_id: str, timeout: float) -> Found:
+        return await self._runtime.when_stopped(run_id, timeout) or await self._runtime.look_at(run_id)
 
     def _put(self, run: RunView) -> None:
         for question in run.awaiting_input if run.status in ("running", "waiting") else ():
@@ -100,8 +104,8 @@ class Gates:
         with contextlib.suppress(AtomicError):  # The run has been deleted.
             while True:
                 await trio.sleep(_GLANCE)
-                run = await self._runtime.get_run(question.run_id)
-                if all(each.prompt_id != question.prompt_id for each in run.awaiting_input):
+                state, _ = await self._runtime.look_at(question.run_id)
+                if all(state.node_id(gate) != question.prompt_id for gate in open_gates(state)):
                     break
         form.cancel()
 

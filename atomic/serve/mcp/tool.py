@@ -102,13 +102,14 @@ class ServedTool(WorkflowTool):
     async def _operate(self, operation: Operation, request: dict[str, Any]) -> object:
         match operation.name:
             case "wait":
-                return await self._gates.wait(**request)
+                show = self._runtime.summarize if request.pop("summary", False) else self._runtime.describe
+                return await show(*await self._gates.wait(**request))
             case "resume":
                 return await self._handover.resume(**request)
             case "fork":
                 await self._check_replies(request)
             case "answer":
-                state, _ = await self._runtime.host.state_of(request["run_id"])
+                state, _ = await self._runtime.look_at(request["run_id"])
                 gate = find_gate(state, request.get("prompt_id"))
                 await check_approvals(state, {gate.index: request["response"]})
                 outcome = await self._runtime.answer(state.run_id, request["response"], prompt_id=state.node_id(gate))
