@@ -185,6 +185,7 @@ class Terminal:
                         await trio.lowlevel.checkpoint()
             if self._pasting is None and len(keys) == 1 and isinstance(keys[0], str):
                 self._draw()  # A typed key does not wait for the frame clock.
+                self._next_frame = 0  # Nor does a dialog that it opens.
             elif self._pasting is None:
                 self.refresh()
 
