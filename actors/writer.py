@@ -4,14 +4,14 @@ Whatever is queued goes into one transaction, so parallel steps and runs share a
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Never, TypeVar
 
 import trio
 from trio.lowlevel import enable_ki_protection
 
 from atomic.actors.core import Actor, Watched
-from atomic.journal.events import Event, RunChanged, RunCreated, decode_events, encode_event
+from atomic.journal.events import Event, RunChanged, RunCreated, StepFinished, decode_events, encode_event
 from atomic.journal.state import RunState, fold
 from atomic.journal.store import EVENTS, Busy, Lease, Refusal, Store, Write
 from atomic.values.errors import (
@@ -51,15 +51,20 @@ async def _readable(socket: int) -> bool:
     return not waiting.cancelled_caught
 
 
+def fill_quotes(store: Store, run_id: str, results: Iterable[StepFinished]) -> None:
+    """Gives each result the text that it quotes from a conversation."""
+    for result in results:
+        if result.quote:
+            stream, row, start, end = result.quote
+            result.value["text"] = load(store.read_row(run_id, stream, row)[start:end])
+
+
 def read_state(store: Store, run_id: str, rows: list[bytes] | None = None) -> RunState:
     """`rows` are its events, if the caller has read them."""
     rows = rows or store.read(run_id)
     try:
         state = fold(decode_events(rows))
-        for result in (node.outcome for node in state.nodes if node.outcome):
-            if result.quote:
-                stream, row, start, end = result.quote
-                result.value["text"] = load(store.read_row(run_id, stream, row)[start:end])
+        fill_quotes(store, run_id, (node.outcome for node in state.nodes if node.outcome))
         return state
     except WorkflowRunStorageError:
         raise

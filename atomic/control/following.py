@@ -2,20 +2,21 @@
 
 import contextlib
 
-from atomic.actors.writer import in_thread
+from atomic.actors.writer import fill_quotes, in_thread
 from atomic.control.host import Host
 from atomic.journal.events import Event, StepFinished, decode_events
 from atomic.journal.state import RunState
 from atomic.journal.store import EVENTS, Owner, Store
 
-MOST_NEWS = 16
-"""Each new event is a query of its own, so after more than this the run is read afresh."""
+MOST_NEWS = 2000
+"""New events are folded on the event loop, so that no reader sees half of one. After more, the run is read afresh."""
 
 
 async def caught_up(host: Host, seen: dict[str, RunState], selector: str) -> tuple[RunState, Owner | None] | None:
     """As `Host.state_of`, or `None` in any case that is not plain."""
     listing = await host.find(selector)
-    if not (state := seen.get(listing.run_id)) or host.has(listing.run_id):
+    state = seen.get(listing.run_id)
+    if state is None or state.created.project != listing.project or host.has(listing.run_id):
         return None
     version = state.version
     with contextlib.suppress(Exception):  # Reading it afresh will name the damage.
@@ -29,10 +30,10 @@ async def caught_up(host: Host, seen: dict[str, RunState], selector: str) -> tup
 
 
 def _news(store: Store, run_id: str, version: int, updated_at: float) -> list[Event] | None:
-    """`None` if the history is another by now, as after an import, or a result quotes a conversation."""
-    count = store.count(run_id)
-    if not version <= count <= version + MOST_NEWS:
+    """`None` if there is too much, or the history is another by now, as after an import."""
+    rows = store.read(run_id, EVENTS, version - 1)
+    if not 0 <= len(rows) - 1 <= MOST_NEWS:
         return None
-    last, *news = decode_events([store.read_row(run_id, EVENTS, row) for row in range(version - 1, count)])
-    quotes = any(isinstance(event, StepFinished) and event.quote for event in news)
-    return news if last.at == updated_at and not quotes else None
+    last, *news = decode_events(rows)
+    fill_quotes(store, run_id, (event for event in news if isinstance(event, StepFinished)))
+    return news if last.at == updated_at else None

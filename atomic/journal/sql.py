@@ -123,8 +123,9 @@ class SqlStore(Leases):
 
     # Reading.
 
-    def read(self, run_id: str, stream: int = EVENTS) -> list[bytes]:
-        return [body for (body,) in self._query(f"select body {_OF_RUN} and stream = ? order by id", run_id, stream)]
+    def read(self, run_id: str, stream: int = EVENTS, start: int = 0) -> list[bytes]:
+        query = f"select body {_OF_RUN} and stream = ? order by id limit {2**62} offset ?"
+        return [body for (body,) in self._query(query, run_id, stream, start)]
 
     def read_row(self, run_id: str, stream: int, position: int) -> bytes:
         query = f"select body {_OF_RUN} and stream = ? order by id limit 1 offset ?"

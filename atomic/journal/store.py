@@ -122,7 +122,8 @@ class Store(Protocol):
     def claim(self, run_id: str, owner: Owner) -> Lease | Owner | None:
         """A lease on the run, or the live owner that has it, or `None` if there is no such run."""
 
-    def read(self, run_id: str, stream: int = EVENTS) -> list[bytes]: ...
+    def read(self, run_id: str, stream: int = EVENTS, start: int = 0) -> list[bytes]:
+        """A stream's rows, oldest first, without the first `start`."""
 
     def read_row(self, run_id: str, stream: int, position: int) -> bytes:
         """One of the rows that `read` gives. Raises `LookupError` if there is none."""

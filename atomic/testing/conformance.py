@@ -74,6 +74,7 @@ class StoreConformance:
         assert other.read(lease.run_id, 0) == [body for stream, body in rows if stream == 0]
         assert other.read_all(lease.run_id) == [(EVENTS, b"0"), *rows]
         assert (other.count(lease.run_id), other.read("missing"), other.count("missing")) == (151, [], 0)
+        assert [other.read(lease.run_id, EVENTS, start) for start in (150, 151)] == [[rows[298][1]], []]
         assert other.read_row(lease.run_id, 0, 1) == rows[3][1]
         with pytest.raises(LookupError):
             other.read_row(lease.run_id, 0, 151)

@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 import atomic
 from atomic import workflow
 from atomic.agent.events import TurnStart
-from atomic.control import host
+from atomic.control import following, host
 from atomic.control.archive import export_runs, import_runs
-from atomic.control.following import MOST_NEWS
 from atomic.control.node_views import MOST_REPEATED
 from atomic.control.stage_events import _joined
 from atomic.models.protocol import Delta
@@ -66,10 +65,11 @@ async def asks(ctx, steps: int = 0):
     return (await ctx.task("last", "Go.", model=ScriptedModel(["A long answer. " * 100]))).text
 
 
-@pytest.mark.parametrize(("steps", "readings"), [(1, 1), (MOST_NEWS + 1, 3)])
+@pytest.mark.parametrize(("steps", "readings"), [(1, 1), (17, 3)])
 async def test_following_a_run_reads_only_its_news_and_shows_what_its_owner_does(
     runtime, journal, monkeypatch, steps, readings
 ):
+    monkeypatch.setattr(following, "MOST_NEWS", 16)
     read, read_state = [], host.read_state
     monkeypatch.setattr(host, "read_state", lambda *arguments: read.append(1) or read_state(*arguments))
     run_id = await runtime.start(asks, {"steps": steps})
@@ -111,6 +111,14 @@ async def test_a_run_whose_history_was_replaced_is_read_afresh(runtime):
     await runtime.cancel(run_id)
 
     assert (await runtime.get_run(run_id)).status == "cancelled"
+
+    export_runs(store, [await runtime.host.find(run_id)], copy := io.BytesIO())
+    await runtime.delete(run_id)
+    with pytest.raises(atomic.WorkflowRunNotFoundError):
+        await runtime.get_run(run_id)
+    import_runs(store, owner, io.BytesIO(copy.getvalue()), "/elsewhere")
+
+    assert (await runtime.get_run(run_id)).project == "/elsewhere"
 
 
 async def test_a_fork_reads_a_conversation_once_however_many_prompts_it_has(runtime, monkeypatch):
