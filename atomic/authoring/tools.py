@@ -3,7 +3,7 @@
 import functools
 import os
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,10 +13,26 @@ from atomic.authoring.options import FailureMode, PathLike, ShellOptions, ToolOp
 from atomic.authoring.results import Outcome, ShellResult
 from atomic.journal.codec import LenientCodec
 from atomic.journal.fingerprints import WRITES, may_write
+from atomic.journal.state import Node
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput, ShellFailed, StepCancelled
 from atomic.values.records import Json
 from atomic.values.secrets import hide_keys
+
+
+class _Watched(ToolNode):
+    """Has what it did to files noted before its result, or its error."""
+
+    see: Callable[[Node], Awaitable[None]]
+
+    async def work(self, node: Node) -> Json:
+        try:
+            value = await super().work(node)
+        except Exception:
+            await self.see(node)
+            raise
+        await self.see(node)
+        return value
 
 
 def _policy(options: ToolOptions) -> ToolPolicy:
@@ -69,8 +85,10 @@ async def call_tool(
     def make() -> ToolNode:
         prints = steps.fingerprints
         recipe = prints.of_call(function, args, options) if settings is None else prints.of(settings, options)
-        if may_write(recipe):
-            steps.services.before_writing(steps)
+        if may_write(recipe) and (see := steps.services.before_writing(steps, recipe)):
+            watched = _Watched(steps, branch, function, args, policy, recipe)
+            watched.see = see
+            return watched
         return ToolNode(steps, branch, function, args, policy, recipe)
 
     node = await steps.perform(branch, branch.key("tool", name), asked, make)

@@ -112,8 +112,23 @@ async def keep_changes(log: RunLog, services: Services) -> None:
         log.append(RunNoted(state.updated_at, name, value), sync=not name.endswith(" through"))
 
 
+async def _note(steps: Steps, notes: dict[str, Json]) -> int:
+    for name, value in (news := _news(steps.state, notes)).items():
+        steps.record(name, value)
+    if news:
+        await steps.log.flushed()  # The next notes are compared with these.
+    return len(dump(news))
+
+
+async def note_parcel(steps: Steps) -> int:
+    """While a run works in git: which files it has changed, but not the changes. Returns the size of what is new."""
+    git = _git_of(Path(steps.state.created.cwd), steps.services)
+    parcel = await _pack(steps.state, steps.services, git, whole=False) if git else None
+    return await _note(steps, {"parcel": parcel and to_json(parcel, compact=True)})
+
+
 async def note_so_far(steps: Steps) -> int:
-    """While a run works: which files it has changed, but not the changes. Returns the size of the new notes."""
+    """The same, and which steps were at work on each file, in git or not."""
     state, services = steps.state, steps.services
     through, writers = state.version, await in_thread(untracked.writers, state)
     if steps.stopping or max((node.settled for node in writers), default=0) <= untracked.seen_through(state):
@@ -122,12 +137,10 @@ async def note_so_far(steps: Steps) -> int:
         git = _git_of(Path(state.created.cwd), services)
         parcel = await _pack(state, services, git, whole=False) if git else None
         made = await _made(state, services, git, parcel)
-        notes = _news(state, {"parcel": parcel and to_json(parcel, compact=True), "untracked": made})
+        notes = {"parcel": parcel and to_json(parcel, compact=True), "untracked": made}
         if len(await in_thread(untracked.writers, state)) == len(writers):  # A newer one may have changed files' times.
             notes["seen through"] = through
-        for name, value in notes.items():
-            steps.record(name, value)
-        return len(dump(notes))
+        return await _note(steps, notes)
     return 0
 
 
@@ -144,6 +157,13 @@ def latest_parcel(state: RunState) -> parcels.Parcel | None:
 
 def _listed(paths: list[str]) -> str:
     return ", ".join(paths[:10]) + f" and {len(paths) - 10} more" * (len(paths) > 10)
+
+
+def _never_seen(state: RunState) -> list[str]:
+    """A tool that is called too quickly for each call to be looked at is judged by its earlier calls."""
+    unseen = {node.index for node in untracked.unseen_tools(state) if f"seen {node.index}" not in state.notes}
+    seen = {node.start.name for node in state.nodes if node.settled and node.index not in unseen}
+    return sorted(map(repr, {state.nodes[index].start.name for index in unseen} - seen))
 
 
 async def _lacking_since_a_kill(state: RunState, folder: Path, services: Services) -> str | None:
@@ -163,7 +183,7 @@ async def _lacking_since_a_kill(state: RunState, folder: Path, services: Service
         return None
     if lost := await parcels.missing(git, parcel):
         return f"made changes in another checkout that {folder} lacks: {_listed(lost)}"
-    if moved and (unseen := [repr(node.start.name) for node in untracked.unseen_tools(state)]):
+    if moved and (unseen := _never_seen(state)):
         return f"was killed in another checkout before it could note what these steps did to files: {_listed(unseen)}"
     return None
 

@@ -1,7 +1,7 @@
 """Operations that make a new run from an old one."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,7 +15,7 @@ from atomic.control.table import operation
 from atomic.control.views import RunView
 from atomic.journal.codec import Codec
 from atomic.journal.fingerprints import may_write
-from atomic.journal.state import RunState
+from atomic.journal.state import Node, RunState
 from atomic.values.budget import Budget, layered
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput, WorkflowRunNotFoundError
@@ -41,11 +41,11 @@ class Forking(Starting):
         self.host.before_release.append(self._record_changes)
         self.host.services.before_writing = self._start_lookout
 
-    def _start_lookout(self, steps: "Steps") -> None:
+    def _start_lookout(self, steps: "Steps", recipe: str) -> "Callable[[Node], Awaitable[None]] | None":
         from atomic.control.lookout import Lookout
 
         self.host.services.before_writing = Lookout(self.host).follow
-        self.host.services.before_writing(steps)
+        return self.host.services.before_writing(steps, recipe)
 
     async def _record_changes(self, log: RunLog) -> None:
         if not log.failure and _may_have_changed_files(log.state):

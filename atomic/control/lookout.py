@@ -1,54 +1,90 @@
 """Notes what a run's tools do to files while it works, since a process that is killed notes nothing as it stops.
 
-No step waits for a look, so the last steps before a kill may be unseen. Resume and fork are in doubt about those.
+In git, a step that names a way to write waits for a look, so the commit of its result tells another clone what it
+needs. All the rest is seen in the background, so the last steps before a kill may be unseen.
 """
 
 import contextlib
-import functools
+import math
 import time
 import weakref
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import trio
 
 from atomic.actors.steps import Steps
 from atomic.control.host import Host
+from atomic.journal.fingerprints import likely_writes
+from atomic.journal.state import Node
 from atomic.system.repository import Repository
 
 DELAY = 0.05
-"""Seconds from a commit to the look. A run that has stopped by then needs none."""
+"""Seconds from a commit to a look in the background. A run that has stopped by then needs none."""
 _REST, _LONGEST_REST = 10, 5.0
-"""A process rests for so many times as long as it looked, up to so many seconds."""
-_BYTES_A_SECOND = 1000
-"""Each note is whole, so a run that has made many files is looked at less often."""
+"""After such a look, a process rests for so many times as long, up to so many seconds."""
+ALLOWANCE, _SHARE = 1.0, 0.2
+"""A run's steps wait for so many seconds, and this share of its time. Beyond that they are too quick to wait."""
+_BYTE = 5e-5
+"""Each note is whole, so its bytes count as seconds of looking. A run that has made many files is looked at less."""
 
 
 class Lookout:
     def __init__(self, host: Host) -> None:
         self._host, self._turn = host, trio.Lock()
-        self._followed: weakref.WeakSet[Steps] = weakref.WeakSet()
+        self._watches: weakref.WeakValueDictionary[Steps, _Watch] = weakref.WeakValueDictionary()
 
-    def follow(self, steps: Steps) -> None:
-        """Call it before a step that may write starts. A dry run is not hosted."""
-        state, host = steps.state, self._host
-        if steps in self._followed or state.run_id not in host.runs.value:
+    def follow(self, steps: Steps, recipe: str) -> Callable[[Node], Awaitable[None]] | None:
+        """Call it before a step that may write starts. Returns what that step must await before it gives its result."""
+        host = self._host
+        if not (watch := self._watches.get(steps)):
+            if steps.state.run_id not in host.runs.value or not host.settings.get("workflows.snapshots", bool, True):
+                return None  # A dry run is not hosted.
+            watch = self._watches[steps] = _Watch(steps, self._turn)
+            steps.supervisor.start(watch.keep_looking)
+        return watch.see if watch.waits and likely_writes(recipe) else None
+
+
+class _Watch:
+    """Of one run. It lasts as long as its task."""
+
+    def __init__(self, steps: Steps, turn: trio.Lock) -> None:
+        self._steps, self._turn, self._looking = steps, turn, trio.Lock()
+        self._began, self._spent, self._seen_at = time.monotonic(), 0.0, -math.inf
+        self.waits = False
+        with contextlib.suppress(OSError):
+            if repository := Repository.around(Path(steps.state.created.cwd)):
+                steps.record("parcel checkout", repository.identify())
+                self.waits = not (steps.state.created.key or "").startswith("batch:")
+
+    async def see(self, node: Node) -> None:
+        """Steps that end together share a look."""
+        from atomic.control.files import note_parcel
+
+        ended = time.monotonic()
+        if self._spent >= ALLOWANCE + _SHARE * (ended - self._began):
             return
-        self._followed.add(steps)
-        if host.settings.get("workflows.snapshots", bool, True):
-            with contextlib.suppress(OSError):
-                if repository := Repository.around(Path(state.created.cwd)):
-                    steps.record("parcel checkout", repository.identify())
-            steps.supervisor.start(functools.partial(self._keep_looking, steps))
+        async with self._looking:
+            if self._seen_at < ended:
+                began = time.monotonic()
+                with contextlib.suppress(Exception):  # The step stays unseen.
+                    self._spent += await note_parcel(self._steps) * _BYTE
+                    self._seen_at = began
+                self._spent += time.monotonic() - began
+        if self._seen_at >= ended:
+            self._steps.record(f"seen {node.index}", True)
 
-    async def _keep_looking(self, steps: Steps) -> None:
+    async def keep_looking(self) -> None:
+        steps = self._steps
         version, size = steps.state.version, 0
         while True:
             if version == steps.state.version:
                 await steps.log.watched.changed()
-            await trio.sleep(DELAY + size / _BYTES_A_SECOND)
+            await trio.sleep(DELAY + _REST * size * _BYTE)
             from atomic.control.files import note_so_far
 
             async with self._turn:
-                version, began = steps.state.version, time.monotonic()
-                size = await note_so_far(steps)
+                async with self._looking:
+                    version, began = steps.state.version, time.monotonic()
+                    size = await note_so_far(steps)
                 await trio.sleep(min(_REST * (time.monotonic() - began), _LONGEST_REST))

@@ -342,7 +342,7 @@ async def test_a_killed_run_whose_tools_wrote_only_a_log_goes_on_in_any_clone(cl
 
 
 async def cut_off_unseen(journal, monkeypatch, flow, inputs):
-    """A run as a kill leaves it, that came before the first look."""
+    """A run as a kill leaves it, that came before the first look in the background."""
     monkeypatch.setattr("atomic.control.lookout.DELAY", 600)
     async with atomic.open_runtime(journal=journal) as runtime:
         runtime.host.before_release.clear()
@@ -351,7 +351,29 @@ async def cut_off_unseen(journal, monkeypatch, flow, inputs):
     return run_id
 
 
+@pytest.mark.parametrize(("command", "words"), [("cat file", "0\n"), ("echo 1 > file", "lacks: file.")])
+async def test_a_shell_steps_result_is_committed_with_what_it_did_to_files(clone, journal, monkeypatch, command, words):
+    run_id = await cut_off_unseen(journal, monkeypatch, "flow.py", {"command": command})
+    assert words in await result_in(clone, journal, run_id)
+
+
+async def test_a_killed_run_goes_on_in_another_clone_that_has_its_changes(clone, journal, monkeypatch):
+    run_id = await cut_off_unseen(journal, monkeypatch, "flow.py", {"command": "echo 1 > file"})
+    shutil.copy("file", clone)
+    assert await result_in(clone, journal, run_id) == "1\n"
+
+
 async def test_a_run_that_was_killed_before_it_could_look_goes_on_only_where_it_was(clone, journal, monkeypatch):
+    monkeypatch.setattr("atomic.control.lookout.ALLOWANCE", -600)
     run_id = await cut_off_unseen(journal, monkeypatch, "flow.py", {"command": "echo 1 > file"})
     assert "what these steps did to files: 'first'." in await result_in(clone, journal, run_id)
     assert await result_in(Path.cwd(), journal, run_id) == "1\n"
+
+
+async def test_a_step_too_quick_to_look_at_is_judged_by_the_earlier_ones_of_its_name(clone, journal, monkeypatch):
+    monkeypatch.setattr("atomic.control.lookout.ALLOWANCE", 1e-9)
+    monkeypatch.setattr("atomic.control.lookout._SHARE", 0)
+    write_workflow(KILLED.replace('await ctx.shell("first"', 'for _ in "ab": await ctx.shell("first"'))
+    shutil.copy("flow.py", clone)
+    run_id = await cut_off_unseen(journal, monkeypatch, "flow.py", {"command": "true"})
+    assert await result_in(clone, journal, run_id) == "0\n"

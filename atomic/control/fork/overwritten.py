@@ -27,7 +27,8 @@ async def overwritten(state: RunState, folder: Path, git: Git | None, host: Host
     in_git = {path: name for name in edits if git and (path := parcels.seen_from(folder, git, name)) in made}
     now = await snapshots.contents(git, in_git.values()) if git and in_git else {}
     present = {path: name for path, name in in_git.items() if name in now and now[name] != edits[name][1]}
-    restored = [path for path, name in present.items() if now[name] == edits[name][0]]
+    earlier = {(name, old) for each in (edits, parcel.changed if parcel else {}) for name, (old, _) in each.items()}
+    restored = [path for path, name in present.items() if (name, now[name]) in earlier]
 
     def by_other_runs() -> list[str]:
         contents = {(name, now[name]): path for path, name in present.items() if path not in restored}

@@ -41,9 +41,10 @@ async def with_files_checked(plan: ForkPlan, source: RunState, folder: Path, hos
     repository = Repository.around(folder)
     git = Git(host.services.processes, repository.root) if repository else None
     lost = (*await in_thread(untracked.gone, source, folder), *await overwritten(source, folder, git, host))
+    unseen = await in_thread(untracked.unseen_tools, source)
     if await _lacks_tools_changes(source, git, {Path(os.path.normpath(folder / each.path)) for each in lost}):
-        return attrs.evolve(plan, files_through=0)
-    if await in_thread(untracked.unseen_tools, source) and await _may_have_lost_work(source, folder, git, host):
+        return attrs.evolve(plan, unsure_after=0, lost=lost) if unseen else attrs.evolve(plan, files_through=0)
+    if unseen and await _may_have_lost_work(source, folder, git, host):
         plan = attrs.evolve(plan, unsure_after=untracked.seen_through(source))
     return attrs.evolve(plan, lost=lost)
 

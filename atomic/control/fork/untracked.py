@@ -1,6 +1,6 @@
 """The files that a run's steps made or changed, in git or not. A fork runs the steps again whose files are gone.
 
-A run notes them from time to time. Their times tell which steps were at work on them, so no step waits to be watched.
+A run notes them from time to time. Their times tell which steps were at work on them.
 """
 
 import bisect
