@@ -43,7 +43,7 @@ def replay_in_the_order_of_starts(monkeypatch):
 )
 async def test_the_simulation_catches_a_broken_promise(monkeypatch, sabotage):
     with pytest.raises(Exception, match=sabotage(monkeypatch)):
-        for seed in range(50):
+        for seed in range(7, 57):  # The first of these soon shows each fault.
             await check_seed(seed, every_commit=False)
 
 
