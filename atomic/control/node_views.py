@@ -15,8 +15,8 @@ from atomic.values.records import Json, from_json, milliseconds
 from atomic.values.terminal import one_line
 from atomic.values.usage import Usage
 
-MOST_REPEATED = 100
-"""A longer list of parents is written once in a reply. Or a map after a map would take the square of its size."""
+LONG_LIST, MOST_REPEATED = 100, 250_000
+"""A reply repeats so many ids in long lists of parents. Or a map after a map would take the square of its size."""
 
 
 class _Repeated(tuple[str, ...]):
@@ -82,7 +82,7 @@ class NodeView:
 def read_nodes(data: Json) -> tuple[NodeView, ...]:
     """From the JSON of a reply, each with all its parents."""
     nodes: tuple[NodeView, ...] = from_json(data, tuple[NodeView, ...], "nodes")
-    long = {node.id: _Repeated(node.parent_ids) for node in nodes if len(node.parent_ids) > MOST_REPEATED}
+    long = {node.id: _Repeated(node.parent_ids) for node in nodes if len(node.parent_ids) > LONG_LIST}
     for node in nodes:
         if node.same_parents_as:
             node.parent_ids = long[node.same_parents_as]
@@ -188,10 +188,11 @@ class Graph:
     def views(self, nodes: Iterable[Node]) -> tuple[NodeView, ...]:
         views = tuple(self.view(node) for node in nodes if node.start.kind in SHOWN)
         firsts: dict[int, tuple[str, _Repeated]] = {}
+        room = MOST_REPEATED
         for view in views:
-            if len(parents := view.parent_ids) > MOST_REPEATED:
-                if id(parents) in firsts:
-                    view.same_parents_as, view.parent_ids = firsts[id(parents)]
-                else:
+            if len(parents := view.parent_ids) > LONG_LIST:
+                if id(parents) not in firsts:
                     firsts[id(parents)] = view.id, _Repeated(parents)
+                elif (room := room - len(parents)) < 0:
+                    view.same_parents_as, view.parent_ids = firsts[id(parents)]
         return views

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 import atomic
 from atomic import workflow
 from atomic.agent.events import TurnStart
-from atomic.control import following, host
+from atomic.control import following, host, node_views
 from atomic.control.archive import export_runs, import_runs
-from atomic.control.node_views import MOST_REPEATED
+from atomic.control.node_views import LONG_LIST
 from atomic.control.stage_events import _joined
 from atomic.models.protocol import Delta
 from atomic.serve.endpoint import open_endpoint
@@ -21,7 +21,7 @@ from atomic.testing import ScriptedModel
 from atomic.values.records import to_json
 from tests.support import eventually, finish
 
-WIDE = MOST_REPEATED + 1
+WIDE = LONG_LIST + 1
 
 
 @workflow
@@ -33,19 +33,21 @@ async def two_maps(ctx, size: int):
     await ctx.map(lambda index: ctx.ui.confirm("Fix?") if index else ctx.tool("fix", echo, 0), range(3))
 
 
-@pytest.mark.parametrize(("size", "times"), [(MOST_REPEATED, 3), (WIDE, 1)])
-async def test_a_long_list_of_parents_is_written_once(runtime, size, times):
-    run = await finish(runtime, two_maps, {"size": size})
-    first, *others = to_json(run)["nodes"][size:]
+@pytest.mark.parametrize(("room", "times"), [(node_views.MOST_REPEATED, 3), (0, 1)])
+async def test_every_node_lists_its_parents_until_a_reply_has_repeated_too_many(runtime, monkeypatch, room, times):
+    monkeypatch.setattr(node_views, "MOST_REPEATED", room)
+    run = await finish(runtime, two_maps, {"size": WIDE})
+    first, *others = to_json(run)["nodes"][WIDE:]
 
-    assert sorted(first["parentIds"]) == sorted(node.id for node in run.nodes[:size])
+    assert sorted(first["parentIds"]) == sorted(node.id for node in run.nodes[:WIDE])
     written = (None, first["id"]) if times == 1 else (first["parentIds"], None)
     assert [(each["parentIds"], each["sameParentsAs"]) for each in others] == [written] * 2
     edges = [line for line in (await runtime.graph(run.run_id, format="mermaid")).splitlines() if "-->" in line]
     assert (len(edges), sum(len(line.partition("-->")[2].split("&")) for line in edges)) == (times, 3)
 
 
-async def test_in_python_every_node_has_all_its_parents_however_it_was_asked_for(runtime):
+async def test_in_python_every_node_has_all_its_parents_however_it_was_asked_for(runtime, monkeypatch):
+    monkeypatch.setattr(node_views, "MOST_REPEATED", 0)
     run = await finish(runtime, two_maps, {"size": WIDE})
     async with open_endpoint(runtime) as endpoint, atomic.connect(endpoint.url, endpoint.token) as remote:
         async with remote.observe(run.run_id) as frames:
