@@ -21,6 +21,7 @@ async def detail_of(
     node = find_step(state, stage_id)
     prompts = [each for each in state.nodes if each.start.kind == "prompt" and each.start.within == node.index]
     last = prompts[-1] if prompts else node
+    outcome, error = last.outcome, last.error  # As of the view, since the state may move on.
     changes, code, view = None, None, Graph(state, owned=bool(owner)).view(node)
     await count_queues(host.store, state, [view], owned=bool(owner))
     cached = view.kind == "tool" and view.status == "completed"
@@ -38,9 +39,9 @@ async def detail_of(
         run_id=state.run_id,
         node=view,
         asked=last.start.asked,
-        result=last.outcome and plain(last.outcome.value),
-        traceback=(last.error and last.error.traceback) or None,
-        settled_by=last.outcome.actor if last.outcome else None,
+        result=outcome and plain(outcome.value),
+        traceback=(error and error.traceback) or None,
+        settled_by=outcome.actor if outcome else None,
         diff=changes,
         source=code,
         routing=routing,
