@@ -72,6 +72,13 @@ def _optional(steps: Steps) -> Iterator[None]:
         steps.record("warning snapshot", f"The files could not be recorded: {error}")
 
 
+def _note_if_moved(steps: Steps, repository: Repository) -> None:
+    """After a kill, a resume must know the checkout in which the run last wrote, by a tool or by a stage."""
+    mark = steps.state.notes.get("parcel checkout")
+    if mark and not (repository.own / mark).exists() and repository == Repository.around(Path(steps.state.created.cwd)):
+        steps.record("parcel checkout", repository.identify())
+
+
 async def record_before(steps: Steps, node: Node, cwd: Path) -> None:
     """Once for a prompt, however often it is resumed."""
     if files_of(steps.state, node):
@@ -82,6 +89,7 @@ async def record_before(steps: Steps, node: Node, cwd: Path) -> None:
             before = await moment_of(steps.services, cwd)
             await keep_moments(steps, str(found.common), before)
             files = Files(str(found.root), str(found.common), before)
+            _note_if_moved(steps, found)
     note_files(steps, node.index, files)
     await steps.flushed()
 

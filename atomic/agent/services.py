@@ -47,7 +47,7 @@ class Services:
     """The host program's own extensions, each a `setup` function."""
     stage_mailbox: "Callable[..., contextlib.AbstractAsyncContextManager[Any]] | None" = None
     """Opens a stage's mailbox. Intercom, a higher layer, sets it."""
-    before_writing: Callable[[Any, str], Callable[[Any], Awaitable[None]] | None] = lambda _steps, _recipe: None
+    before_writing: Callable[[Any, str], Callable[[int], Awaitable[None]] | None] = lambda _steps, _recipe: None
     """Is told of a tool node that may write, and may give it something to await before its result."""
     before_request: list[Callable[[str, bool], None]] = attrs.Factory(list)
     """Each is given a stage's model and whether it has a price, and may raise `Blocked` to hold the request back."""

@@ -7,13 +7,15 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import trio
+
 from atomic.actors.steps import Steps
 from atomic.actors.tool import PLAIN, ToolNode, ToolPolicy
 from atomic.authoring.options import FailureMode, PathLike, ShellOptions, ToolOptions, refuse_unknown, seconds, whole
 from atomic.authoring.results import Outcome, ShellResult
 from atomic.journal.codec import LenientCodec
+from atomic.journal.events import StepFinished
 from atomic.journal.fingerprints import WRITES, may_write
-from atomic.journal.state import Node
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput, ShellFailed, StepCancelled
 from atomic.values.records import Json
@@ -21,18 +23,18 @@ from atomic.values.secrets import hide_keys
 
 
 class _Watched(ToolNode):
-    """Has what it did to files noted before its result, or its error."""
+    """Its result waits briefly for a note of what it did to files."""
 
-    see: Callable[[Node], Awaitable[None]]
+    see: Callable[[int], Awaitable[None]]
 
-    async def work(self, node: Node) -> Json:
+    async def run(self) -> StepFinished:
+        finished = await super().run()
         try:
-            value = await super().work(node)
-        except Exception:
-            await self.see(node)
+            await self.see(self.index)
+        except trio.Cancelled:
+            self.steps.settle(finished)  # Its work is done, and must not be done again.
             raise
-        await self.see(node)
-        return value
+        return finished
 
 
 def _policy(options: ToolOptions) -> ToolPolicy:

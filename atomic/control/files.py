@@ -42,10 +42,19 @@ def _progress(state: RunState) -> int:
     return max((max(node.opened, node.settled) for node in state.nodes if node.start.kind in _WORKERS), default=0)
 
 
+def _latest_note(state: RunState) -> Json:
+    """A look has a note of its own, so that it leaves what the run kept at its last stop."""
+    return state.notes.get("parcel seen") or state.notes.get("parcel")
+
+
+def _as_seen(parcel: parcels.Parcel | None) -> dict[str, Json]:
+    return {"parcel seen": to_json(parcel or parcels.Parcel(""), compact=True)}
+
+
 def work_of(state: RunState, until: float | None = None) -> parcels.Work:
     """With that of the run that it was forked from, if they share a folder. Open steps last `until`, or until now."""
     inherited = from_json(state.notes.get("inherited work", {}), parcels.Work)
-    paths = {*inherited.paths, *((state.notes.get("parcel") or {}).get("changed") or ())}
+    paths = {*inherited.paths, *((_latest_note(state) or {}).get("changed") or ())}
     paths.update(path for _, files in all_files(state) for path in files.changed or ())
     steps = [*untracked.writers(state), *filter(_has_output, state.nodes)]
     own = [(node.start.at, node.ended_at or until or time.time()) for node in steps]
@@ -66,11 +75,11 @@ def _git_of(folder: Path, services: Services) -> Git | None:
     return Git(services.processes, repository.root) if (repository := Repository.around(folder)) else None
 
 
-async def _pack(state: RunState, services: Services, git: Git, *, whole: bool) -> parcels.Parcel | None:
+async def _pack(state: RunState, services: Services, git: Git, detail: parcels.Detail) -> parcels.Parcel | None:
     if repository := Repository.around(git.folder):
         repository.exclude(file.resolve() for file in services.hidden)
     work = await in_thread(work_of, state, math.inf)
-    return await parcels.pack(git, work, whole=whole) if work.spans else None
+    return await parcels.pack(git, work, detail) if work.spans else None
 
 
 async def _made(state: RunState, services: Services, git: Git | None, parcel: parcels.Parcel | None) -> Json:
@@ -99,8 +108,9 @@ async def keep_changes(log: RunLog, services: Services) -> None:
             notes["files left"] = {path: now.get(path) for path in sorted(paths)}
         whole = not state.final and log.store.location != ":memory:"
         if git and (whole or any(node.start.kind == "tool" for node in state.nodes)):
-            parcel = await _pack(state, services, git, whole=whole)
-            notes |= {"parcel": parcel and to_json(parcel, compact=True), "parcel through": progress}
+            parcel = await _pack(state, services, git, "whole" if whole else "objects")
+            notes["parcel"] = parcel and to_json(parcel, compact=True)
+            notes |= {"parcel seen": None, "parcel through": progress}
     except Exception as error:
         if not state.final:
             notes["warning parcel"] = f"The run's changes to files are not kept in the journal: {error}"
@@ -123,8 +133,8 @@ async def _note(steps: Steps, notes: dict[str, Json]) -> int:
 async def note_parcel(steps: Steps) -> int:
     """While a run works in git: which files it has changed, but not the changes. Returns the size of what is new."""
     git = _git_of(Path(steps.state.created.cwd), steps.services)
-    parcel = await _pack(steps.state, steps.services, git, whole=False) if git else None
-    return await _note(steps, {"parcel": parcel and to_json(parcel, compact=True)})
+    parcel = await _pack(steps.state, steps.services, git, "ids") if git else None
+    return await _note(steps, _as_seen(parcel))
 
 
 async def note_so_far(steps: Steps) -> int:
@@ -135,9 +145,8 @@ async def note_so_far(steps: Steps) -> int:
         return 0
     with contextlib.suppress(Exception):  # The steps stay unseen.
         git = _git_of(Path(state.created.cwd), services)
-        parcel = await _pack(state, services, git, whole=False) if git else None
-        made = await _made(state, services, git, parcel)
-        notes = {"parcel": parcel and to_json(parcel, compact=True), "untracked": made}
+        parcel = await _pack(state, services, git, "ids") if git else None
+        notes = (_as_seen(parcel) if git else {}) | {"untracked": await _made(state, services, git, parcel)}
         if len(await in_thread(untracked.writers, state)) == len(writers):  # A newer one may have changed files' times.
             notes["seen through"] = through
         return await _note(steps, notes)
@@ -149,10 +158,13 @@ def is_recorded(state: RunState) -> bool:
     return bool(state.notes.get("parcel through") == _progress(state))
 
 
+def _parcel(noted: Json) -> parcels.Parcel | None:
+    return from_json(noted, parcels.Parcel) if noted else None
+
+
 def latest_parcel(state: RunState) -> parcels.Parcel | None:
     """Unless the run `is_recorded`, it tells only what is missing, and only as of the last look."""
-    noted = state.notes.get("parcel")
-    return from_json(noted, parcels.Parcel) if noted else None
+    return _parcel(_latest_note(state))
 
 
 def _listed(paths: list[str]) -> str:
@@ -178,12 +190,15 @@ async def _lacking_since_a_kill(state: RunState, folder: Path, services: Service
     if later and (last := later[-1].after):
         changed = parcels.combined(parcel.changed, *(files.changed or {} for files in later))
         parcel = attrs.evolve(parcel, tree=last.tree, changed=changed)
-    moved = (mark := state.notes.get("parcel checkout")) and not (repository.own / mark).exists()
-    if not (moved or (parcel.tree and await parcels.is_elsewhere(git, parcel.tree))):
+    if mark := state.notes.get("parcel checkout"):
+        moved = not (repository.own / mark).exists()
+    else:
+        moved = parcel.tree is not None and await parcels.is_elsewhere(git, parcel.tree)
+    if not moved:
         return None
     if lost := await parcels.missing(git, parcel):
         return f"made changes in another checkout that {folder} lacks: {_listed(lost)}"
-    if moved and (unseen := _never_seen(state)):
+    if mark and (unseen := _never_seen(state)):
         return f"was killed in another checkout before it could note what these steps did to files: {_listed(unseen)}"
     return None
 
@@ -191,7 +206,7 @@ async def _lacking_since_a_kill(state: RunState, folder: Path, services: Service
 async def require_changes(state: RunState, folder: Path, services: Services, restore: bool) -> None:
     """Refuses to go on without the changes that the run had made when it stopped, or brings them back."""
     run = state.run_id[:8]
-    parcel, git = latest_parcel(state), _git_of(folder, services)
+    parcel, git = _parcel(state.notes.get("parcel")), _git_of(folder, services)
     if not is_recorded(state):
         kept = parcel is not None and bool(parcel.patch or parcel.bundle)  # From a stop before the kill.
         if parcel and git and kept and restore:

@@ -15,7 +15,7 @@ from atomic.control.table import operation
 from atomic.control.views import RunView
 from atomic.journal.codec import Codec
 from atomic.journal.fingerprints import may_write
-from atomic.journal.state import Node, RunState
+from atomic.journal.state import RunState
 from atomic.values.budget import Budget, layered
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput, WorkflowRunNotFoundError
@@ -41,7 +41,7 @@ class Forking(Starting):
         self.host.before_release.append(self._record_changes)
         self.host.services.before_writing = self._start_lookout
 
-    def _start_lookout(self, steps: "Steps", recipe: str) -> "Callable[[Node], Awaitable[None]] | None":
+    def _start_lookout(self, steps: "Steps", recipe: str) -> "Callable[[int], Awaitable[None]] | None":
         from atomic.control.lookout import Lookout
 
         self.host.services.before_writing = Lookout(self.host).follow

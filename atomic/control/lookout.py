@@ -1,10 +1,11 @@
 """Notes what a run's tools do to files while it works, since a process that is killed notes nothing as it stops.
 
-In git, a step that names a way to write waits for a look, so the commit of its result tells another clone what it
-needs. All the rest is seen in the background, so the last steps before a kill may be unseen.
+In git, the result of a step that names a way to write waits briefly for a look, so that its commit tells another clone
+what it needs. All the rest is seen in the background, so the last steps before a kill may be unseen.
 """
 
 import contextlib
+import functools
 import math
 import time
 import weakref
@@ -16,15 +17,16 @@ import trio
 from atomic.actors.steps import Steps
 from atomic.control.host import Host
 from atomic.journal.fingerprints import likely_writes
-from atomic.journal.state import Node
 from atomic.system.repository import Repository
 
 DELAY = 0.05
 """Seconds from a commit to a look in the background. A run that has stopped by then needs none."""
 _REST, _LONGEST_REST = 10, 5.0
 """After such a look, a process rests for so many times as long, up to so many seconds."""
+PATIENCE = 0.1
+"""Seconds for which a result waits for its look. A kill in that time has the step run again."""
 ALLOWANCE, _SHARE = 1.0, 0.2
-"""A run's steps wait for so many seconds, and this share of its time. Beyond that they are too quick to wait."""
+"""The looks that results wait for may take so many seconds, and this share of the run's time."""
 _BYTE = 5e-5
 """Each note is whole, so its bytes count as seconds of looking. A run that has made many files is looked at less."""
 
@@ -34,7 +36,7 @@ class Lookout:
         self._host, self._turn = host, trio.Lock()
         self._watches: weakref.WeakValueDictionary[Steps, _Watch] = weakref.WeakValueDictionary()
 
-    def follow(self, steps: Steps, recipe: str) -> Callable[[Node], Awaitable[None]] | None:
+    def follow(self, steps: Steps, recipe: str) -> Callable[[int], Awaitable[None]] | None:
         """Call it before a step that may write starts. Returns what that step must await before it gives its result."""
         host = self._host
         if not (watch := self._watches.get(steps)):
@@ -57,13 +59,18 @@ class _Watch:
                 steps.record("parcel checkout", repository.identify())
                 self.waits = not (steps.state.created.key or "").startswith("batch:")
 
-    async def see(self, node: Node) -> None:
-        """Steps that end together share a look."""
+    async def see(self, index: int) -> None:
+        """A slow look goes on without the step."""
+        ended, looked = time.monotonic(), trio.Event()
+        if self._spent < ALLOWANCE + _SHARE * (ended - self._began):
+            self._steps.supervisor.start(functools.partial(self._look, index, ended, looked))
+            with trio.move_on_after(PATIENCE):
+                await looked.wait()
+
+    async def _look(self, index: int, ended: float, looked: trio.Event) -> None:
+        """Steps that end together share one."""
         from atomic.control.files import note_parcel
 
-        ended = time.monotonic()
-        if self._spent >= ALLOWANCE + _SHARE * (ended - self._began):
-            return
         async with self._looking:
             if self._seen_at < ended:
                 began = time.monotonic()
@@ -72,7 +79,8 @@ class _Watch:
                     self._seen_at = began
                 self._spent += time.monotonic() - began
         if self._seen_at >= ended:
-            self._steps.record(f"seen {node.index}", True)
+            self._steps.record(f"seen {index}", True)
+        looked.set()
 
     async def keep_looking(self) -> None:
         steps = self._steps

@@ -6,6 +6,7 @@ import contextlib
 import os
 import zlib
 from pathlib import Path
+from typing import Literal
 
 import attrs
 import trio
@@ -18,6 +19,9 @@ from atomic.system.worktrees import Git, GitFailed
 LARGEST = 32 << 20
 """Bytes of changed files that a parcel takes."""
 CLOCK_TICK = 0.02  # A file's time comes from a coarser clock.
+
+Detail = Literal["ids", "objects", "whole"]
+"""What is kept of changed files: the ids of their contents, those contents in git too, or all that a clone needs."""
 
 
 @attrs.frozen
@@ -101,9 +105,9 @@ class Work:
         return any(began - slack <= moment <= ended for began, ended in self.spans)
 
 
-async def pack(git: Git, work: Work, *, whole: bool) -> Parcel | None:
-    """`git` is at the root. One that is not `whole` can only tell what is missing, and misses no log or cache."""
-    uncommitted, known = await _uncommitted(git), set(work.paths)
+async def pack(git: Git, work: Work, detail: Detail) -> Parcel | None:
+    """`git` is at the root. One that is not whole can only tell what is missing, and leaves out logs and caches."""
+    uncommitted, known, whole = await _uncommitted(git), set(work.paths), detail == "whole"
 
     def sizes() -> dict[str, int]:
         found = (
@@ -134,9 +138,9 @@ async def pack(git: Git, work: Work, *, whole: bool) -> Parcel | None:
         return parcel
     with scratch_file() as index, scratch_file() as file:
         await git("read-tree", head, GIT_INDEX_FILE=str(index))
-        words = ("update-index", "--add", "--remove", "--replace", "--stdin")
+        words = ("update-index", "--add", "--remove", "--replace", *["--info-only"] * (detail == "ids"), "--stdin")
         await git(*words, input="".join(f"{path}\n" for path in paths), GIT_INDEX_FILE=str(index))
-        tree = await git("write-tree", GIT_INDEX_FILE=str(index))
+        tree = await git("write-tree", "--missing-ok", GIT_INDEX_FILE=str(index))
         if whole:
             await git("diff-tree", "-p", "--binary", "--no-renames", f"--output={file}", head, tree)
             parcel = attrs.evolve(parcel, patch=_packed(file))
@@ -172,9 +176,10 @@ async def missing(git: Git, parcel: Parcel) -> list[str]:
 
 async def unpack(git: Git, parcel: Parcel) -> None:
     """Brings back what is missing. Git refuses what would overwrite other work."""
-    await refs.restore_branch(git, names := parcel.names or refs.Refs())
+    names, behind = parcel.names or refs.Refs(), bool(parcel.bundle) and await lacks_commits(git, parcel)
+    await refs.restore_branch(git, names, gets_commits=behind)
     with scratch_file() as file:
-        if parcel.bundle and await lacks_commits(git, parcel):
+        if parcel.bundle and behind:
             await git("bundle", "unbundle", _unpack(parcel.bundle, file))
             await git("merge", "--quiet", "--ff-only", parcel.head)
         if parcel.patch and (lost := set(await lost_files(git, parcel))):

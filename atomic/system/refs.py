@@ -40,10 +40,12 @@ async def made(git: Git, is_own: Callable[[Path], bool], commits: Sequence[str])
     return Refs(branch or None, tags) if branch or tags else None
 
 
-async def restore_branch(git: Git, refs: Refs) -> None:
-    """Call it before the commits come back, or they would land on the branch that the clone began with."""
+async def restore_branch(git: Git, refs: Refs, *, gets_commits: bool) -> None:
+    """Call it before the commits come back, or they would land on the branch that the clone is on."""
     if refs.branch and not await git.commit(f"refs/heads/{refs.branch}"):
         await git("switch", "--quiet", "--no-track", f"--create={refs.branch}")
+    elif refs.branch and gets_commits:
+        await git("switch", "--quiet", "--end-of-options", refs.branch)
 
 
 async def restore_tags(git: Git, refs: Refs) -> None:

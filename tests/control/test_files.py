@@ -193,6 +193,17 @@ async def test_restored_commits_come_back_on_the_runs_branch_and_with_its_tags(r
     assert (after, after.count("refs/")) == (before, 5)
 
 
+async def test_restoring_moves_no_branch_but_the_runs_own(repository, runtime):
+    main = git("rev-parse", "main")
+    write_workflow(RELEASE)
+    run = await finish(runtime, "flow.py")
+    await runtime.unload(run.run_id)
+    await runtime.answer(run.run_id, True)
+    git("switch", "-q", "main")
+    before, after = (await resumed(runtime, run, restore_files=True)).unwrap()
+    assert (after, git("rev-parse", "main")) == (before, main)
+
+
 async def test_an_edit_to_one_of_several_stages_that_wrote_at_once_runs_only_that_one(repository, journal):
     def write_own_file(request):
         wrote = len(request.messages) > 1
@@ -344,6 +355,7 @@ async def test_a_killed_run_whose_tools_wrote_only_a_log_goes_on_in_any_clone(cl
 async def cut_off_unseen(journal, monkeypatch, flow, inputs):
     """A run as a kill leaves it, that came before the first look in the background."""
     monkeypatch.setattr("atomic.control.lookout.DELAY", 600)
+    monkeypatch.setattr("atomic.control.lookout.PATIENCE", 600)
     async with atomic.open_runtime(journal=journal) as runtime:
         runtime.host.before_release.clear()
         run_id = await runtime.start(flow, inputs)
@@ -377,3 +389,76 @@ async def test_a_step_too_quick_to_look_at_is_judged_by_the_earlier_ones_of_its_
     shutil.copy("flow.py", clone)
     run_id = await cut_off_unseen(journal, monkeypatch, "flow.py", {"command": "true"})
     assert await result_in(clone, journal, run_id) == "0\n"
+
+
+async def test_a_killed_run_goes_on_where_it_was_after_git_has_pruned(clone, journal, monkeypatch):
+    run_id = await cut_off_unseen(journal, monkeypatch, "flow.py", {"command": "echo 1 > file"})
+    assert git("hash-object", "file").strip() not in git("cat-file", "--batch-all-objects", "--batch-check")
+    git("prune")
+    Path("file").write_text("2\n")
+    assert await result_in(Path.cwd(), journal, run_id) == "2\n"
+
+
+async def test_a_look_leaves_what_a_run_kept_at_its_last_stop(clone, journal, monkeypatch):
+    write_workflow(
+        KILLED.replace("command)\n", "command); await ctx.ui.confirm('On?'); await ctx.shell('next', 'true')\n")
+    )
+    shutil.copy("flow.py", clone)
+    monkeypatch.setattr("atomic.control.lookout.PATIENCE", 600)
+    async with atomic.open_runtime(journal=journal) as runtime:
+        run = await finish(runtime, "flow.py", {"command": "echo 1 > file"})
+        await runtime.unload(run.run_id)
+        await runtime.answer(run.run_id, True)
+        runtime.host.before_release.clear()
+        await runtime.resume(run.run_id)
+        await eventually(Path.home().joinpath("waiting").exists)
+    async with atomic.open_runtime(journal=journal, cwd=clone) as runtime:
+        assert (await resumed(runtime, run, cwd=".", restore_files=True)).unwrap() == "1\n"
+
+
+async def test_a_run_that_moved_and_was_killed_in_a_stage_goes_on_where_it_was(clone, journal):
+    @workflow
+    async def moving(ctx):
+        await ctx.shell("first", "echo 1 > file")
+        await ctx.ui.confirm("Go on?")
+        await ctx.task("edit", "Go.")
+
+    async with atomic.open_runtime(journal=journal) as runtime:
+        run = await finish(runtime, moving)
+    (clone / "other").touch()
+    model = ScriptedModel([call("bash", command="echo 2 > file; sleep 600"), "Done."])
+    async with atomic.open_runtime(journal=journal, cwd=clone, workflows=[moving], models=[model]) as runtime:
+        runtime.host.before_release.clear()
+        await runtime.answer(run.run_id, True)
+        await runtime.resume(run.run_id, cwd=".", restore_files=True)
+        await eventually(lambda: (clone / "file").read_text() == "2\n")
+        await runtime.quit(run.run_id)
+        assert (await resumed(runtime, run)).status == "completed"
+
+
+@pytest.fixture
+def looking(repository, monkeypatch):
+    """Is set once a look has begun, which never ends."""
+    begun = trio.Event()
+
+    async def note_parcel(_steps):
+        begun.set()
+        await trio.sleep_forever()
+
+    monkeypatch.setattr("atomic.control.files.note_parcel", note_parcel)
+    return begun
+
+
+async def test_a_slow_look_holds_up_no_step(looking, runtime):
+    assert (await finish(runtime, changing_by, {"way": "true"})).status == "completed"
+    assert looking.is_set()
+
+
+async def test_a_quit_during_a_look_does_not_repeat_the_step(looking, runtime, monkeypatch):
+    monkeypatch.setattr("atomic.control.lookout.PATIENCE", 600)
+    run_id = await runtime.start(changing_by, {"way": "echo 1 >> file"})
+    await looking.wait()
+    await runtime.quit(run_id)
+    monkeypatch.setattr("atomic.control.lookout.PATIENCE", 0)
+    await runtime.resume(run_id)
+    assert ((await runtime.wait(run_id)).status, Path("file").read_text()) == ("completed", "0\n1\n")
