@@ -22,6 +22,8 @@ class Leases(abc.ABC):
     """The database's time, in seconds since the epoch."""
     LOCK = SKIP_LOCKED = ""
     """How a `select` locks its rows, where transactions can overlap."""
+    REMOTE = False
+    """Whether others may be using the database while this process cannot."""
     NOTIFY = ""
     """Tells every process's `_news` of a topic, once the open transaction commits."""
 
@@ -91,7 +93,7 @@ class Leases(abc.ABC):
                 with contextlib.suppress(WorkflowRunStorageError):
                     self._renew()
                     held_from = began
-                if time.time() >= held_until:
+                if time.time() >= held_until and (held_from == began or self.REMOTE):
                     topics.add("lapsed")
             for topic in topics:
                 for listener in self._listeners.copy():

@@ -93,6 +93,33 @@ async def test_a_run_waits_for_another_processs_write_lock_while_the_runtime_sta
     assert (await runtime.wait(run_id)).status == "completed"
 
 
+async def test_a_write_lock_that_outlasts_the_lease_does_not_stop_a_long_step(journal, monkeypatch, effects):
+    class Locked(SqliteStore):
+        def _renew(self):
+            try:
+                super()._renew()
+            except atomic.WorkflowRunStorageError:
+                effects.append("refused")
+                raise
+
+    release = trio.Event()
+
+    @workflow
+    async def long(ctx):
+        await ctx.tool("wait", release.wait)
+
+    monkeypatch.setattr("atomic.journal.sqlite.LOCK_PATIENCE", 0.02)
+    with contextlib.closing(Locked(str(journal), 0.04)) as store:
+        async with atomic.open_runtime(journal=store) as runtime:
+            run_id = await runtime.start(long)
+            await step_is(runtime, run_id, "wait", "running")
+            with contextlib.closing(sqlite3.connect(journal, isolation_level=None, timeout=60)) as other:
+                other.execute("begin immediate")
+                await eventually(lambda: len(effects) > 8)
+            release.set()
+            assert (await runtime.wait(run_id)).status == "completed"
+
+
 async def test_a_displaced_run_starts_nothing_and_does_not_fail_the_others_in_its_batch(runtime, journal, effects):
     release = trio.Event()
 
