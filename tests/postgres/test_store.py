@@ -2,6 +2,7 @@ import contextlib
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
 import psycopg
 import pytest
@@ -217,3 +218,23 @@ async def test_an_agents_shell_is_not_given_the_journal(journal, monkeypatch):
     assert (await atomic.run(looks, model=model)).status == "completed"
     shown = model.requests[-1].messages[-1].text
     assert "HOME=" in shown and "postgresql:" not in shown
+
+
+def test_a_burst_of_queued_runs_is_announced_once(store, journal, monkeypatch):
+    monkeypatch.setattr("atomic.journal.postgres.store._BURST", 600)
+    with psycopg.connect(journal, autocommit=True) as listener:
+        listener.execute("listen atomic")
+        for _ in range(3):
+            create(store, release=b"")
+        listener.execute("notify atomic, 'end'")
+        assert [each.payload for each in islice(listener.notifies(timeout=30), 2)] == ["due", "end"]
+
+
+def test_a_worker_looks_twice_for_one_announcement(store, postgres):
+    heard = []
+    store.watch(heard.append)
+    store.enlist(new_owner(), "/p")
+    until(lambda: heard)
+    postgres.sql("notify atomic, 'due'")
+    until(lambda: len(heard) > 2)
+    assert heard == ["", "due", "due"]

@@ -7,6 +7,7 @@ import os
 import re
 import selectors
 import socket
+import time
 import weakref
 from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
@@ -26,6 +27,8 @@ from atomic.values.secrets import remember_key
 
 T = TypeVar("T")
 
+_BURST = 0.02
+"""Seconds for which news gathers, so that runs that are queued together are taken together."""
 _TYPES = {int: "bigint", str: 'text collate "C"', float: "double precision", bytes: "bytea"}
 _INDEXES = schema.INDEXES | {  # A B-tree refuses a value of more than 2 KB.
     "runs_key": "unique index {} on runs (project, md5(key)) where key is not null",
@@ -71,6 +74,7 @@ def _go_on(write: Generator[int | None, Any, Refusals], wait: bool | None) -> Re
 
 class PostgresStore(SqlStore):
     never_blocks = True
+    REMOTE = True
     CLOCK = CLOCK
     LOCK = " for update"
     SKIP_LOCKED = " for update skip locked"
@@ -98,6 +102,7 @@ class PostgresStore(SqlStore):
         line = functools.partial(Line, _DEFAULTS | given | {"application_name": name}, self.location, self._closing)
         self._writer, self._reader, self._listener = line(setup), line(setup), line("listen atomic")
         self._execute, self._commits = self._writer.execute, Commits(self._writer)
+        self._quiet_until, self._echo = 0.0, set[str]()
         self._begun: weakref.WeakSet[Generator[Any, Any, Refusals]] = weakref.WeakSet()
         self._writer.patiently("open", self._prepare, patience=0)
         self.files = self._ways_in(given)
@@ -145,6 +150,11 @@ class PostgresStore(SqlStore):
         """A release is always synced: its owner could not make it again once a letter had come."""
         sync = sync or any(write.release is not None for write in writes)
         plan = [*(statement for write in writes for _, statement in self._plan(write)), *self._postscript(writes)]
+        if plan[-1][0] is self.NOTIFY:  # Commits that notify take turns on one lock, so a burst is announced once.
+            if (now := time.monotonic()) < self._quiet_until:
+                plan.pop()
+            else:
+                self._quiet_until = now + _BURST / 2
         self._begun.add(write := self._commits.write(writes, plan, lambda: self._apply(writes), sync, wait))
         return _go_on(write, None)
 
@@ -169,14 +179,17 @@ class PostgresStore(SqlStore):
         return False
 
     def _news(self) -> set[str]:
+        """`due` is told twice: as it is heard, and a moment later, for the runs that came unannounced behind it."""
         try:
             if connection := self._listener.connection:
-                self._closing.wait(0.02)  # A burst of runs is then taken together.
+                self._closing.wait(_BURST)
                 with selectors.DefaultSelector() as waiting:
                     for each in (connection.fileno(), self._alarm):
                         waiting.register(each, selectors.EVENT_READ)
-                    waiting.select(min(0.5, self._lease_seconds / 4))
-                return {each.payload for each in connection.notifies(timeout=0)}
+                    waiting.select(0 if self._echo else min(0.5, self._lease_seconds / 4))
+                heard = {each.payload for each in connection.notifies(timeout=0)}
+                echo, self._echo = self._echo, heard & {"due"}
+                return heard | echo
             self._listener.execute("select")
         except psycopg.Error:
             self._listener.close()
