@@ -263,4 +263,6 @@ def encode_event(event: Event) -> bytes:
 
 
 def decode_events(rows: Sequence[bytes]) -> list[Event]:
-    return list(map(_event, load(b"[%b]" % b",".join(rows))))
+    """In slices, because the parser keeps other threads waiting."""
+    slices = (b"[%b]" % b",".join(rows[start : start + 2000]) for start in range(0, len(rows), 2000))
+    return [_event(data) for each in slices for data in load(each)]
