@@ -59,7 +59,7 @@ def find_project(cwd: Path) -> Path:
     for folder in (cwd, *cwd.parents):
         if folder == Path.home().resolve():  # Its .atomic is the user's own, and marks no project.
             break
-        if _marks_project(folder / ".atomic") or (folder / ".git").exists():
+        if _marks_project(folder / ".atomic") or _marks_repository(folder / ".git"):
             return folder
     return cwd
 
@@ -67,6 +67,11 @@ def find_project(cwd: Path) -> Path:
 def _marks_project(folder: Path) -> bool:
     """An empty one with the sticky bit is only the sandbox's mount point."""
     return folder.is_dir() and not (folder.stat().st_mode & stat.S_ISVTX and not os.listdir(folder))
+
+
+def _marks_repository(marker: Path) -> bool:
+    """Codex's sandbox keeps an empty one in /tmp while a command runs, and a project must not move meanwhile."""
+    return os.path.isfile(marker) or os.path.exists(marker / "HEAD")
 
 
 def is_trusted(project: Path) -> bool:

@@ -27,7 +27,7 @@ def mine(home):
 
 
 async def test_context_files_run_from_the_users_to_the_nearest(project, mine):
-    (project / ".git").mkdir()
+    write(project / ".git/HEAD", "ref: refs/heads/main\n")
     write(mine / "AGENTS.md", "Mine.")
     write(project / "AGENTS.md", "\ufeffRoot.\r\n")
     write(project / "CLAUDE.md", "Root.")

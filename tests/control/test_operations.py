@@ -288,3 +288,13 @@ async def test_a_misspelt_setting_is_reported_before_the_first_run(journal):
     heard = []
     await atomic.run(gated, journal=journal, settings={"budjet": {}}, on_diagnostic=lambda _, text: heard.append(text))
     assert heard == ["There is no setting 'budjet'. Did you mean 'budget'?"]
+
+
+async def test_an_empty_git_folder_above_the_project_does_not_make_a_key_start_a_second_run(project, journal):
+    @atomic.workflow
+    async def idle(ctx): ...
+
+    (folder := project / "work").mkdir()
+    first = await atomic.run(idle, key="k", cwd=folder, journal=journal)
+    (project / ".git").mkdir()
+    assert (await atomic.run(idle, key="k", cwd=folder, journal=journal)).run_id == first.run_id
