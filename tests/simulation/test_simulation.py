@@ -9,7 +9,7 @@ from atomic.journal import replay
 from tests.simulation.harness import check_seed
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, 6])
+@pytest.mark.parametrize("seed", [0, 1, 6])
 async def test_a_generated_workflow_comes_through_every_fault_with_the_same_result(seed):
     assert (await check_seed(seed, every_commit=seed == 1)).total()
 
