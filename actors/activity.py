@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 import trio
 
 from atomic.actors.core import Ref
+from atomic.actors.countdown import Countdown
+from atomic.actors.spending import Spending
 from atomic.actors.step import Abort, Step, Stopping
 from atomic.actors.turns import Ticket, Turns
 from atomic.actors.writer import RunLog
@@ -38,7 +40,8 @@ class Activity:
         self._tokens = itertools.count(-1, -1)
         """Stand in those three for what is no step."""
         self._unadmitted: list[tuple[Ticket, Key | None]] = []
-        self._deadlines: dict[trio.CancelScope, float] = {}
+        self._countdowns: set[Countdown] = set()
+        self.spending = Spending(log)
 
     # Recording.
 
@@ -152,16 +155,15 @@ class Activity:
             self._parked.pop(ticket, None)
 
     @contextlib.contextmanager
-    def deadline(self, seconds: float | None) -> Iterator[trio.CancelScope]:
+    def deadline(self, seconds: float | None) -> Iterator[Countdown]:
         """A timeout that stands still while the run is paused."""
         with trio.CancelScope() as scope:
-            self._deadlines[scope] = math.inf if seconds is None else seconds
-            if not self.held:
-                scope.deadline = trio.current_time() + self._deadlines[scope]
+            countdown = Countdown(scope, math.inf if seconds is None else seconds, paused=self.held)
+            self._countdowns.add(countdown)
             try:
-                yield scope
+                yield countdown
             finally:
-                del self._deadlines[scope]
+                self._countdowns.remove(countdown)
 
     async def unpaused(self) -> None:
         await self.log.watched.until(lambda _state: not self.held)
@@ -169,9 +171,9 @@ class Activity:
     def hold(self, held: bool) -> None:
         if held == self.held:
             return
-        self.held, now = held, trio.current_time()
-        for scope, left in self._deadlines.items():
-            self._deadlines[scope], scope.deadline = scope.deadline - now, math.inf if held else now + left
+        self.held = held
+        for countdown in self._countdowns:
+            countdown.set_paused(held)
         if not held:
             self._readmit()
             self.turns.advance()

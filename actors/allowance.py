@@ -7,6 +7,7 @@ from atomic.actors.branch import Frame
 from atomic.actors.step import Stopping
 from atomic.actors.steps import Steps
 from atomic.agent.protocol import Agent, AgentOptions, BudgetSpent
+from atomic.journal.events import Spent
 from atomic.journal.state import Node
 from atomic.values.budget import Budget
 from atomic.values.errors import AtomicError, InvalidInput, StageFailed
@@ -33,6 +34,10 @@ class Allowance:
         for check in steps.services.before_request:
             check(model, priced)
         budgets.warn(steps)
+
+    def charge(self, spent: Spent) -> None:
+        """Counts what a request cost against every budget at once, and queues it for the journal."""
+        self._steps.spending.add(spent)
 
     def _check_measurable(self, budget: Budget, model: str, priced: bool) -> None:
         if self._options.agent:

@@ -1,5 +1,6 @@
 """A chat: one agent that a person talks to. It does one job at a time, and takes up messages that come while idle."""
 
+import contextlib
 import functools
 from collections.abc import Awaitable, Callable
 from typing import Any, ClassVar, TypeAlias, assert_never
@@ -14,6 +15,7 @@ from atomic.agent.events import AgentEvent, QueueUpdate, ToolEnd
 from atomic.agent.native import NativeAgent
 from atomic.agent.protocol import Agent, AgentOptions, Answer, Incoming, Prompt
 from atomic.agent.services import Services
+from atomic.models.protocol import RequestPhase
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.questions import Question
 from atomic.values.records import Json, dump, load
@@ -268,6 +270,10 @@ class Chat(Actor[ChatMessage]):
 
     async def admit(self, model: str, *, priced: bool) -> None:
         """A chat has no budget."""
+
+    def track_request(self, phase: RequestPhase) -> contextlib.AbstractContextManager[None]:
+        """A chat has no timeout."""
+        return contextlib.nullcontext()
 
     def show(self, event: AgentEvent) -> None:
         if isinstance(event, QueueUpdate):

@@ -11,6 +11,8 @@ from atomic.values.records import Json
 from atomic.values.usage import Usage
 
 Effort = Literal["off", "minimal", "low", "medium", "high", "xhigh"]
+RequestPhase = Literal["queued", "sent"]
+"""A request waits for its turn under its provider's limits, and then for its answer."""
 
 
 @attrs.frozen

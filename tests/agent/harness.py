@@ -38,6 +38,9 @@ class ListHost:
             raise BudgetSpent
         self.admitted += 1
 
+    def track_request(self, phase):
+        return contextlib.nullcontext()
+
     def show(self, event):
         self.events.append(event)
 
