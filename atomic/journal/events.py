@@ -9,6 +9,7 @@ import attrs
 from atomic.journal.statuses import RunStatus, StepStatus
 from atomic.values.budget import Budget
 from atomic.values.records import Json, dump, layout, load
+from atomic.values.tool_limits import NO_LIMIT, ToolLimit
 from atomic.values.usage import Usage
 
 StepKind = Literal["tool", "stage", "prompt", "gate", "timer", "workflow", "timeout", "note", "decision"]
@@ -46,6 +47,8 @@ class RunCreated:
     session: str | None = None
     """The chat that launched it."""
     forked_from: str | None = None
+    tool_limit: ToolLimit = NO_LIMIT
+    """The tools of the session that launched it. No stage of the run has more."""
 
 
 @attrs.define

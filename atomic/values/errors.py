@@ -101,7 +101,7 @@ class ChildStopped(StepFailed):
         self.status, self.outputs = status, outputs
 
 
-BlockCode = Literal["no_model", "auth_required", "quota_exceeded", "rate_limited", "budget_exceeded"]
+BlockCode = Literal["no_model", "auth_required", "quota_exceeded", "rate_limited", "budget_exceeded", "repeating"]
 
 
 class Blocked(AtomicError):

@@ -1,0 +1,122 @@
+"""Notices a model that makes the same calls again and again, and gets the same results."""
+
+import json
+import re
+from collections import Counter
+from typing import TypeAlias
+
+import attrs
+
+from atomic.agent.calls import arguments_of
+from atomic.agent.desk import Desk
+from atomic.agent.entries import Input
+from atomic.agent.tools import structured
+from atomic.agent.tools.protocol import ToolError
+from atomic.values.errors import Blocked
+from atomic.values.messages import Image, Text, ToolCall, ToolResult
+
+WARN_AT = 3
+"""The model is told once it has had the same result from the same call this many times."""
+BLOCK_AFTER = 9
+"""The work stops after this many turns in a row that brought nothing new, so at the tenth equal call."""
+_REMEMBERED = 200
+"""The number of different calls to remember, which is also the longest cycle that is noticed."""
+_SLEEP = re.compile(r"\bsleep\s+[1-9]")
+
+WARNING = (
+    "You have made the same calls several times, and got the same results each time. Another try will change nothing. "
+    "Take a different approach, or say what prevents the task. If you are waiting for something, use one call that "
+    "waits until it has happened. If you keep repeating, your work will be stopped."
+)
+_STOPPED = "Your work was stopped because you kept repeating the same calls. Do not make them again: try another way."
+
+_Outcome: TypeAlias = tuple[str, str, tuple[Text | Image, ...]]
+"""A tool's name, its arguments and its result."""
+
+
+@attrs.define
+class Repeats:
+    """Watches one attempt at one prompt, so a resume starts the count afresh.
+
+    A turn is a repeat when each of its calls has been made before with the same result. That covers one call made
+    over and over, and a cycle of several. One new call or result shows progress, and starts the count again.
+    """
+
+    _desk: Desk
+    _known: dict[_Outcome, None] = attrs.Factory(dict)
+    """Oldest first."""
+    _times: Counter[_Outcome] = attrs.Factory(Counter)
+    """How often each outcome has occurred since the last progress."""
+    _repeated_turns: int = 0
+    _warned: bool = False
+
+    async def check(self, *, waited: bool = False) -> str | None:
+        """Count the latest turn, whose calls must have their results, and return a warning for the model if one is due.
+
+        `waited` says that the caller saw the turn's calls take a long time, which counts as waiting if they succeeded.
+        Raises `Blocked` when the model has gone on repeating after its warning.
+        """
+        branch = self._desk.branch
+        calls = branch.reply.tool_calls if branch.reply else []
+        pairs = list(zip(calls, branch.results, strict=False))
+        if not pairs or any(call.name == structured.NAME for call in calls):  # Answers have their own limit.
+            self._start_again()
+            return None
+        if any(not result.is_error and (waited or _is_waiting(call, result)) for call, result in pairs):
+            self._start_again()
+            return None
+
+        outcomes = {(call.name, _normal_arguments(call), result.content) for call, result in pairs}
+        if all(outcome in self._known for outcome in outcomes):
+            self._repeated_turns += 1
+        else:
+            self._start_again()
+            self._remember(outcomes)
+        self._times.update(outcomes)
+
+        times = max(self._times[outcome] for outcome in outcomes)
+        if times > WARN_AT and self._warned and self._repeated_turns >= BLOCK_AFTER:
+            blocked = self._blocked(*pairs[-1])
+            await self._desk.record(Input(_STOPPED, origin="note"))
+            raise blocked
+        if times >= WARN_AT and not self._warned:
+            self._warned = True
+            return WARNING
+        return None
+
+    def _start_again(self) -> None:
+        self._times.clear()
+        self._repeated_turns = 0
+        self._warned = False
+
+    def _remember(self, outcomes: set[_Outcome]) -> None:
+        self._known.update(dict.fromkeys(outcomes))
+        while len(self._known) > _REMEMBERED:
+            del self._known[next(iter(self._known))]
+
+    def _blocked(self, call: ToolCall, result: ToolResult) -> Blocked:
+        return Blocked(
+            "repeating",
+            f"The agent of {self._desk.options.name!r} was stopped, because it kept making the same calls and getting "
+            f"the same results.\nIts last call: {call.name} {call.arguments[:300]}\nThe result: {result.text[-300:]}\n"
+            "Remove the cause or tell it what to do instead, and it can go on.",
+        )
+
+
+def _is_waiting(call: ToolCall, result: ToolResult) -> bool:
+    """Tell whether the tool says that it waited for work that is still running, or the command sleeps."""
+    if isinstance(result.details, dict) and result.details.get("waiting"):
+        return True
+    try:
+        command = arguments_of(call).get("command", "")
+    except ToolError:
+        return False
+    return bool(_SLEEP.search(str(command)))
+
+
+def _normal_arguments(call: ToolCall) -> str:
+    """Return the arguments in a form in which spacing and the order of keys make no difference."""
+    try:
+        return json.dumps(arguments_of(call), sort_keys=True)
+    except (ToolError, RecursionError):
+        return call.arguments
