@@ -9,6 +9,7 @@ from atomic.actors.unhosted import handle_unhosted
 from atomic.control.host import Host, Hosted
 from atomic.journal.state import RunState
 from atomic.journal.store import Owner
+from atomic.values.tool_limits import NO_LIMIT, ToolLimit
 
 if TYPE_CHECKING:
     from atomic.control.presenter import Presenter
@@ -27,6 +28,8 @@ class Operations:
         self.actor = "program"
         """`user`, `agent` or `program`, and after a colon, which one. The journal records it."""
         self.session: str | None = None
+        self.tool_limit = NO_LIMIT
+        """The most tools that the stages of the runs launched from here get."""
         self.forwarded = False
         """Whether another process sent the request here, because it found this one in the run's lease."""
         self._seen: dict[str, RunState] = {}
@@ -39,6 +42,12 @@ class Operations:
         """The same runtime for another caller. With a `session`, `all` means the runs that it launched or resumed."""
         other = copy.copy(self)
         other.actor, other.session, other.forwarded = actor, session or self.session, forwarded
+        return other
+
+    def limited_to(self, limit: ToolLimit) -> Self:
+        """Return the same runtime for a caller with fewer tools. Its runs, forks and schedules record the limit."""
+        other = copy.copy(self)
+        other.tool_limit = self.tool_limit.narrowed_by(limit)
         return other
 
     async def look_at(self, selector: str) -> Found:

@@ -110,6 +110,7 @@ class Forking(Starting):
         given = {**Codec(found.namespace).decode(stored), **(inputs or {})}
         created = self._creation(found, given, model or old.model, agent or old.agent, label or old.label, key)
         created.forked_from = source.run_id
+        created.tool_limit = created.tool_limit.narrowed_by(old.tool_limit)
         if old.project == host.project and f"worktree {old.cwd}" not in source.notes:
             created.cwd = old.cwd
         answers = check(replies or {}, dict[int, Any], "replies")

@@ -79,6 +79,7 @@ class Starting(Operations):
         created.variant, created.model, created.agent = workflow.agent, model, agent
         created.label, created.key = label, key
         created.origin, created.session = self.actor.partition(":")[0], self.session
+        created.tool_limit = self.tool_limit
         if workflow.verify:
             workflow.verify(host.services, created)
         return created
