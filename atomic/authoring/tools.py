@@ -110,6 +110,11 @@ async def call_shell(
     steps: Steps, name: str, command: str | Sequence[PathLike], cwd: Path, mode: FailureMode, options: ShellOptions
 ) -> Any:
     refuse_unknown(options, ShellOptions, "ctx.shell")
+    if not steps.state.created.tool_limit.allows("bash"):
+        raise InvalidInput(
+            f"Step {name!r} runs a command, and the session that launched this run has no bash tool. "
+            "Launch the workflow from a session that has it, or with: atomic run"
+        )
     words = command if isinstance(command, str) else [os.fspath(word) for word in command]
     folder = cwd / (options.get("cwd") or "")
     extra, text = check(options.get("env") or {}, dict[str, str], "env"), options.get("input")

@@ -212,6 +212,8 @@ class RunState:
 
     def _spend(self, event: events.Spent) -> None:
         self.usage += event.usage
+        if event.step is None:
+            return
         step = self.nodes[event.step]
         for node in (step, *self.enclosing(step)):
             if node.start.kind != "workflow":
