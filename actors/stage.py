@@ -6,7 +6,7 @@ after a crash, so there is one way to continue and not two.
 
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from typing import TypeAlias, assert_never
 
 import attrs
@@ -15,6 +15,7 @@ import trio
 from atomic.actors import budgets
 from atomic.actors.allowance import Allowance
 from atomic.actors.core import Actor, Ask, Watched, lone
+from atomic.actors.countdown import Countdown
 from atomic.actors.gate import ask_aside
 from atomic.actors.mailbox import StageMail
 from atomic.actors.steering import standing
@@ -27,6 +28,7 @@ from atomic.agent.protocol import Agent, AgentOptions, Answer, BudgetSpent, Inco
 from atomic.agent.toolbox import as_tool
 from atomic.journal import mail
 from atomic.journal.events import Posted, Spent, Steered
+from atomic.models.protocol import RequestPhase
 from atomic.system.sandbox import Sandbox
 from atomic.values.budget import Budget
 from atomic.values.errors import AtomicError, Blocked, StageFailed
@@ -45,6 +47,8 @@ class Job(Ask[None]):
 
     prompt: Prompt
     step: Step
+    countdown: Countdown | None = None
+    """The prompt's timeout."""
     done: trio.Event = attrs.Factory(trio.Event)
     outcome: Answer | BaseException | None = None
     quote: Quote | None = None
@@ -239,13 +243,19 @@ class Stage(Actor[StageMessage]):
         if self._mail:
             self._mail.recorded(entry)
         if usage or (model and model != self._node.model):
-            log.append(Spent(time.time(), self._job.step.index if self._job else index, usage or NO_USAGE, model))
+            step = self._job.step.index if self._job else index
+            self._allowance.charge(Spent(time.time(), step, usage or NO_USAGE, model))
         await self._steps.flushed()
         if usage:
             budgets.warn(self._steps)
 
     async def admit(self, model: str, *, priced: bool) -> None:
         self._allowance.admit(self._job.step.branch.frame if self._job else None, model, priced=priced)
+
+    def track_request(self, phase: RequestPhase) -> AbstractContextManager[None]:
+        if self._job and self._job.countdown:
+            return self._job.countdown.track_request(phase)
+        return nullcontext()
 
     def show(self, event: AgentEvent) -> None:
         self._steps.feed.publish((self._node.index, event))

@@ -57,7 +57,8 @@ class Branch:
             case AssistantMessage(usage=usage):
                 self._append(entry)
                 self.reply, self.reply_id, self.results, self.open_calls = entry, entry_id, [], entry.tool_calls
-                self._unestimated = max(0, usage.tokens + usage.cache_read + usage.cache_write - self.estimate)
+                counted = usage.input + usage.output + usage.cache_read + usage.cache_write
+                self._unestimated = max(0, counted - self.estimate)
             case ToolResult():
                 self._add_result(entry)
             case Input():

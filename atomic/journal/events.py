@@ -158,7 +158,8 @@ class StepMarked:
 class Spent:
     tag: ClassVar = "spent"
     at: float
-    step: int
+    step: int | None
+    """`None` for a request that the run made outside its steps, such as its summary."""
     usage: Usage
     model: str | None = None
 

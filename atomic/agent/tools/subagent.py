@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Annotated
 
 import attrs
@@ -14,6 +15,7 @@ from atomic.agent.events import AgentEvent, ToolStart
 from atomic.agent.protocol import AgentOptions, Answer, BudgetSpent, Host, Incoming
 from atomic.agent.tools.function import function_tool
 from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
+from atomic.models.protocol import RequestPhase
 from atomic.values.errors import Blocked, InvalidInput
 from atomic.values.questions import Question
 from atomic.values.records import Json, from_json, load, to_json
@@ -62,6 +64,9 @@ class _ChildHost:
 
     async def admit(self, model: str, *, priced: bool) -> None:
         await self.parent.host.admit(model, priced=priced)
+
+    def track_request(self, phase: RequestPhase) -> AbstractContextManager[None]:
+        return self.parent.host.track_request(phase)
 
     def show(self, event: AgentEvent) -> None:
         if isinstance(event, ToolStart):
