@@ -117,6 +117,8 @@ class StepStarted:
     details: Json = None
     recipe: Json = None
     """What a fork compares, beside the hash, before it reuses the step."""
+    after_error: bool = False
+    """Whether it began in a `finally` or `except` block that another step's error was passing through."""
 
 
 @attrs.define
