@@ -1,13 +1,13 @@
 """What the turn loop needs of a tool."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import attrs
 
 from atomic.models.protocol import ToolSpec
 from atomic.values.errors import AtomicError
-from atomic.values.messages import Image, Text
+from atomic.values.messages import Image, Message, Text
 from atomic.values.records import Json
 from atomic.values.secrets import hide_keys
 
@@ -46,6 +46,8 @@ class Call:
     arguments: dict[str, Json]
     progress: Callable[[str], None] = lambda _text: None
     """Shows new output to people while the call runs."""
+    messages: Sequence[Message] = attrs.field(default=(), repr=False)
+    """The calling agent's context, up to the reply that made this call and the results that it has so far."""
 
 
 class Tool(Protocol):
