@@ -42,6 +42,8 @@ class Activity:
         self._unadmitted: list[tuple[Ticket, Key | None]] = []
         self._countdowns: set[Countdown] = set()
         self.spending = Spending(log)
+        self.wrap_up_lock = trio.Lock()
+        """Lets one stage at a time try the wrap-up that a spent budget allows."""
 
     # Recording.
 

@@ -1,6 +1,9 @@
-"""Holds one stage's agent to every budget above it: the run's, its nested workflows', and its own."""
+"""Holds one stage's agent to every budget above it: a batch's, the run's, its nested workflows', and its own."""
+
+import contextlib
 
 import attrs
+import trio
 
 from atomic.actors import budgets
 from atomic.actors.branch import Frame
@@ -10,7 +13,7 @@ from atomic.agent.protocol import Agent, AgentOptions, BudgetSpent
 from atomic.journal.events import Spent
 from atomic.journal.state import Node
 from atomic.values.budget import Budget
-from atomic.values.errors import AtomicError, InvalidInput, StageFailed
+from atomic.values.errors import AtomicError, Blocked, InvalidInput, StageFailed
 
 
 @attrs.frozen
@@ -21,7 +24,7 @@ class Allowance:
     _own: Budget | None
 
     def admit(self, frame: Frame | None, model: str, *, priced: bool) -> None:
-        """Before each request. Raises `BudgetSpent` through the agent, for `enforce` to act on."""
+        """Checks whether a request may start now. Raises `BudgetSpent` through the agent, for `enforce` to act on."""
         steps, state = self._steps, self._steps.state
         if steps.stopping:
             raise Stopping
@@ -29,15 +32,19 @@ class Allowance:
         for budget, node in ((state.budget, None), *nested, (self._own, self._stage)):
             if budget:
                 self._check_measurable(budget, model, priced)
-                if budgets.exhausted(state, budget, node, budgets.DIMENSIONS):
+                if budgets.reached(steps, budget, node):
                     raise BudgetSpent
-        for check in steps.services.before_request:
-            check(model, priced)
+        if shared := steps.services.shared_cap:
+            if not shared.allows(model, priced=priced):
+                raise BudgetSpent
+            self._check_measurable(shared.budget, model, priced)
         budgets.warn(steps)
 
     def charge(self, spent: Spent) -> None:
         """Counts what a request cost against every budget at once, and queues it for the journal."""
         self._steps.spending.add(spent)
+        if shared := self._steps.services.shared_cap:
+            shared.count(spent.usage)
 
     def _check_measurable(self, budget: Budget, model: str, priced: bool) -> None:
         if self._options.agent:
@@ -53,31 +60,36 @@ class Allowance:
     async def enforce(self, agent: Agent, frame: Frame) -> None:
         """Stops what the outermost spent budget covers. Returns only if none is spent after all."""
         steps, state = self._steps, self._steps.state
-        if reading := budgets.exhausted(state, state.budget, None, budgets.DIMENSIONS):
-            summary = await self._wrap_up(agent, reading)
-            reading = budgets.exhausted(state, state.budget, None, (reading.dimension,)) or reading
-            raise budgets.block_for(state, reading, summary)
+        if budgets.reached(steps, state.budget, None):
+            summary = await self._wrap_up(agent)
+            if reading := budgets.exhausted(steps, state.budget, None, budgets.DIMENSIONS):
+                raise budgets.block_for(state, reading, summary)
         await budgets.stop_spent_child(steps, frame, budgets.DIMENSIONS)
-        if reading := budgets.exhausted(state, self._own, self._stage, budgets.DIMENSIONS):
+        if reading := budgets.exhausted(steps, self._own, self._stage, budgets.DIMENSIONS):
             raise StageFailed(f"Stage {self._options.name!r} has spent {reading}.", "budget_exceeded")
+        if (shared := steps.services.shared_cap) and shared.refusal:
+            raise Blocked("budget_exceeded", shared.refusal)
 
-    async def _wrap_up(self, agent: Agent, reading: budgets.Reading) -> str | None:
-        """Once for each cap, one agent that was at work may say where the work stands."""
-        steps, name = self._steps, f"wrap_up {reading.dimension} {reading.cap}"
-        if (
-            name in steps.state.notes
-            or steps.wrapping_up
-            or not steps.services.settings.get("workflows.wrapUp", bool, True)
-        ):
-            return steps.state.notes.get(name)
-        steps.wrapping_up = True
-        before = self._stage.usage
-        try:
-            if (summary := await agent.wrap_up()) or self._stage.usage != before:
-                steps.record(name, summary)
-                await steps.flushed()
+    async def _wrap_up(self, agent: Agent) -> str | None:
+        """Returns where the work stands. Only one agent is asked, and no other until the cap has been raised."""
+        steps = self._steps
+        async with steps.wrap_up_lock:
+            caps = budgets.reached(steps, steps.state.budget, None)
+            names = [f"wrap_up {reading.dimension} {reading.cap}" for reading in caps]
+            for name in names:
+                if name in steps.state.notes:
+                    return steps.state.notes[name] or None
+            if not names or not steps.services.settings.get("workflows.wrapUp", bool, True):
+                return None
+            summary = None
+            before = steps.spending.of(self._stage)
+            try:
+                with contextlib.suppress(AtomicError):
+                    summary = await agent.wrap_up()
+            finally:
+                # A wrap-up that a pause or a timeout cut short was paid for too.
+                if summary is not None or steps.spending.of(self._stage) != before:
+                    steps.record(names[0], summary)
+                    with trio.CancelScope(shield=True):
+                        await steps.flushed()
             return summary
-        except AtomicError:
-            return None
-        finally:
-            steps.wrapping_up = False

@@ -11,6 +11,7 @@ from atomic.journal.state import Node, RunState
 from atomic.values.budget import Budget
 from atomic.values.errors import Blocked
 from atomic.values.terminal import dollars, duration
+from atomic.values.usage import Usage
 
 if TYPE_CHECKING:
     from atomic.actors.steps import Steps
@@ -29,23 +30,28 @@ class Reading:
         return f"{show(self.spent)} of its {self.dimension} budget of {show(self.cap)}"
 
 
-def readings(state: RunState, budget: Budget | None, node: Node | None) -> list[Reading]:
-    """Of the whole run, or of one step with all that it holds."""
-    usage, began = (node.usage, node.began) if node else (state.usage, 0)
+def readings(state: RunState, budget: Budget | None, usage: Usage, began: float = 0) -> list[Reading]:
+    """Returns a reading for each cap of the budget. `began` is the run's work clock when the budget's step began."""
     spent = {"cost": usage.cost, "tokens": usage.tokens, "duration": state.work.read(time.time()) - began}
     return [Reading(name, spent[name], cap) for name in DIMENSIONS if (cap := getattr(budget, name, None))]
 
 
-def exhausted(state: RunState, budget: Budget | None, node: Node | None, dimensions: tuple[str, ...]) -> Reading | None:
-    spent = (each for each in readings(state, budget, node) if each.spent >= each.cap and each.dimension in dimensions)
-    return next(spent, None)
+def reached(steps: "Steps", budget: Budget | None, node: Node | None) -> list[Reading]:
+    """Returns the caps that one step has reached with all that it holds, or with `None` the whole run."""
+    found = readings(steps.state, budget, steps.spending.of(node), node.began if node else 0)
+    return [reading for reading in found if reading.spent >= reading.cap]
+
+
+def exhausted(steps: "Steps", budget: Budget | None, node: Node | None, dimensions: tuple[str, ...]) -> Reading | None:
+    """Returns the first cap in these dimensions that is reached."""
+    return next((reading for reading in reached(steps, budget, node) if reading.dimension in dimensions), None)
 
 
 def warn(steps: "Steps") -> None:
     """Notes, once for each cap, that most of it is spent."""
     if budget := steps.state.budget:
         share = (80 if budget.warn_at_percent is None else budget.warn_at_percent) / 100
-        for reading in readings(steps.state, budget, None):
+        for reading in readings(steps.state, budget, steps.state.usage):
             name = f"warning budget {reading.dimension} {reading.cap}"
             if share and reading.spent >= share * reading.cap and name not in steps.state.notes:
                 steps.record(name, f"The run has spent {reading}.")
@@ -65,7 +71,7 @@ def frames_of(frame: Frame | None) -> list[Frame]:
 async def stop_spent_child(steps: "Steps", frame: Frame, dimensions: tuple[str, ...]) -> None:
     for child in frames_of(frame):
         node = None if child.node is None else steps.state.nodes[child.node]
-        if node and (reading := exhausted(steps.state, child.budget, node, dimensions)):
+        if node and (reading := exhausted(steps, child.budget, node, dimensions)):
             child.spent = f"it has spent {reading}"
             child.scope.cancel()
             await trio.sleep_forever()
@@ -75,7 +81,7 @@ async def check_duration(steps: "Steps", frame: Frame) -> None:
     """Before any step. Tokens and cost stop only model requests, so that paid-for work can still be used."""
     if steps.state.budget:
         warn(steps)
-        if reading := exhausted(steps.state, steps.state.budget, None, ("duration",)):
+        if reading := exhausted(steps, steps.state.budget, None, ("duration",)):
             await steps.block(block_for(steps.state, reading))
     if frame.outer:
         await stop_spent_child(steps, frame, ("duration",))

@@ -18,6 +18,7 @@ from atomic.actors.worktrees import baseline, open_worktree
 from atomic.actors.writer import in_thread
 from atomic.agent.entries import Note, encode
 from atomic.agent.protocol import AgentOptions, Answer, Prompt
+from atomic.agent.schemas import typed_value
 from atomic.journal.events import StepFinished
 from atomic.journal.state import Node
 from atomic.system.worktrees import diff_since
@@ -154,8 +155,9 @@ class PromptStep(Step):
                 from atomic.actors.snapshots import record_before
 
                 await record_before(steps, node, cwd)
-            with steps.deadline(self._timeout):
-                stage.tell(job := Job(Prompt(steps.state.node_id(node), self.text, self.schema), self))
+            with steps.deadline(self._timeout) as countdown:
+                job = Job(Prompt(steps.state.node_id(node), self.text, self.schema), self, countdown)
+                stage.tell(job)
                 await job.done.wait()
                 if not isinstance(job.outcome, Answer):
                     raise job.outcome or AssertionError
@@ -174,6 +176,9 @@ class PromptStep(Step):
         if answer is None:
             raise StepTimeout(f"Stage {node.start.name!r} did not finish within {self._timeout:g} seconds.")
         result = {"text": answer.text, "value": answer.value, "model": answer.model, "usage": to_json(node.usage)}
+        if self.schema is not None:
+            # Building runs the author's defaults and validators, so it is done once, and replay decodes the outcome.
+            result["built"] = self.branch.frame.codec.encode(typed_value(self.schema, answer.value))
         if self.output:
             result["output"] = str(await in_thread(self.write_output, result))
         if before:

@@ -88,5 +88,4 @@ class ModelChoice:
             selection = await routing.choose(self._catalog, desk.options.name, prompt, account=HostAccount(desk))
         if selection.warning:
             desk.services.diagnose(desk.options.name, selection.warning)
-        stored = desk.conversation.add(Routed(to_json(selection, compact=True)))
-        await desk.host.record(stored, usage=selection.usage if selection.router else None, model=selection.router)
+        await desk.record(Routed(to_json(selection, compact=True)))

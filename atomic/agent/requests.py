@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from atomic.agent import compaction
-from atomic.agent.account import HostAccount
+from atomic.agent.account import HostAccount, WrapUpAccount
 from atomic.agent.calls import unfinished
 from atomic.agent.choice import ModelChoice
 from atomic.agent.desk import Desk
 from atomic.agent.entries import Input, WrapUp
 from atomic.agent.events import CompactionEnd, CompactionReason, CompactionStart, TurnStart
 from atomic.agent.instructions import system_prompt
+from atomic.agent.protocol import BudgetSpent
 from atomic.agent.tools.protocol import Tool
 from atomic.models.protocol import ContextOverflow, ModelFailed, Request
 from atomic.values.errors import Blocked, InvalidInput, StageFailed
@@ -43,7 +44,7 @@ class Requests:
         while True:
             try:
                 model = await self._choice.model()
-                await self._account.admit(model)
+                await self._account.admit(model)  # Also here, so that no turn begins only to be refused.
                 started = TurnStart(model.name)
                 await desk.notify(started.tag, started)
                 await desk.inbox.take()
@@ -79,18 +80,23 @@ class Requests:
         return ended
 
     async def wrap_up(self, tools: Mapping[str, Tool]) -> str | None:
+        """Asks where the work stands. Returns `None` if no request was made, and an empty text if it failed."""
         branch = self._desk.branch
         if branch.prompt is None or branch.reply_id < branch.inputs.get(branch.prompt.id or "", 0):
             return None
         closing: list[Message] = [*map(unfinished, branch.open_calls), _WRAP_UP.message()]
+        account = WrapUpAccount(self._desk)
+        request = attrs.evolve(self._request(tools, "none", closing, _WRAP_UP_TOKENS), account=account)
         try:
             model = await self._choice.model()
-            reply = await model.complete(self._request(tools, "none", closing, _WRAP_UP_TOKENS), lambda _: None)
+            reply = await model.complete(request, lambda _: None)
+        except BudgetSpent:
+            return "" if account.charged else None
         except (ModelFailed, Blocked) as error:
             self._desk.services.diagnose(self._desk.options.name, f"The wrap-up request failed: {error}")
-            return None
+            return ""
         await self._desk.record(WrapUp(reply))
-        return reply.text or None
+        return reply.text
 
     async def summary(self) -> AssistantMessage:
         """A sentence on the conversation, from its first and latest words. It is not recorded."""

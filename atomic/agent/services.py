@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from atomic.models.protocol import Model
     from atomic.system.admission import Admission
     from atomic.system.processes import Processes
+    from atomic.values.budget import SharedCap
 
 BUILTINS = ("web", "mcp", "subagents", "workflows", "intercom", "skills", "prompts", "extensions", "context")
 
@@ -49,8 +50,8 @@ class Services:
     """Opens a stage's mailbox. Intercom, a higher layer, sets it."""
     before_writing: Callable[[Any, str], Callable[[int], Awaitable[None]] | None] = lambda _steps, _recipe: None
     """Is told of a tool node that may write, and may give it something to await before its result."""
-    before_request: list[Callable[[str, bool], None]] = attrs.Factory(list)
-    """Each is given a stage's model and whether it has a price, and may raise `Blocked` to hold the request back."""
+    shared_cap: "SharedCap | None" = None
+    """Holds the requests of every run's stages to one total. A batch sets it."""
 
     def has(self, builtin: str) -> bool:
         """Whether one of `BUILTINS` is on."""

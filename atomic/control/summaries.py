@@ -3,17 +3,23 @@
 import contextlib
 import time
 
+import attrs
+import trio
+
+from atomic.actors import budgets
+from atomic.agent.protocol import BudgetSpent
 from atomic.control.host import Host, Hosted
 from atomic.control.table import Elsewhere
 from atomic.journal.codec import plain
-from atomic.journal.events import RunNoted
+from atomic.journal.events import RunNoted, Spent
 from atomic.journal.selectors import SHOWN
 from atomic.journal.state import RunState
-from atomic.models.protocol import Request
+from atomic.models.protocol import Model, Request, RequestPhase
 from atomic.values.messages import UserMessage
-from atomic.values.records import dump, to_json
+from atomic.values.records import Json, dump, to_json
 from atomic.values.secrets import short_text
 from atomic.values.terminal import one_line
+from atomic.values.usage import Usage
 
 _INSTRUCTION = (
     "You are given the record of a workflow run. In one or two plain sentences, say what it has achieved and what "
@@ -32,20 +38,65 @@ def _record(state: RunState) -> str:
     return "\n".join(lines)
 
 
+@attrs.frozen
+class _RunAccount:
+    """Holds a summary to its run's budget, and charges it to the run."""
+
+    host: Host
+    state: RunState
+
+    async def admit(self, model: Model) -> None:
+        state, usage = self.state, self.state.usage
+        if hosted := self.host.runs.value.get(state.run_id):
+            state, usage = hosted.log.state, hosted.run.steps.spending.of(None)
+        for reading in budgets.readings(state, state.budget, usage):
+            if reading.spent >= reading.cap or (reading.dimension == "cost" and not model.priced):
+                raise BudgetSpent
+
+    def track_request(self, phase: RequestPhase) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    async def charge(self, model: str, usage: Usage) -> None:
+        await self.record(usage)
+
+    async def record(self, usage: Usage, note: Json = None) -> None:
+        """Adds a cost to the run, with the summary that it paid for if there is one."""
+        spent = Spent(time.time(), None, usage)
+        hosted = self.host.runs.value.get(self.state.run_id)
+        if hosted and not hosted.run.steps.stopping:
+            # Claiming the run would let a waiting request start before this cost is counted.
+            _record_in(hosted, spent, note)
+            return
+        with contextlib.suppress(Elsewhere), trio.CancelScope(shield=True):
+            if hosted:
+                await self.host.runs.until(lambda runs: runs.get(self.state.run_id) is not hosted)
+            if self.host.closed:  # The journal's writer is gone.
+                return
+            async with self.host.claiming(self.state.run_id) as held:
+                if isinstance(held, Hosted):
+                    _record_in(held, spent, note)
+                else:
+                    held.append(spent)
+                    if note:
+                        held.append(RunNoted(time.time(), "summary", note))
+
+
+def _record_in(hosted: Hosted, spent: Spent, note: Json) -> None:
+    hosted.run.steps.spending.add(spent)
+    if note:
+        hosted.run.steps.record("summary", note)
+
+
 async def summarise(host: Host, state: RunState) -> None:
     """A run with no stage needs no words, and one that has spent its budget pays for none."""
-    spent = state.last.error and state.last.error.code == "budget_exceeded"
-    if spent or not any(node.start.kind == "stage" for node in state.nodes):
+    if not any(node.start.kind == "stage" for node in state.nodes):
         return
     through = state.updated_at
-    request = Request(_INSTRUCTION, [UserMessage.of(_record(state))], max_output=400, label="summary")
-    reply = await host.services.catalog.resolve(None).complete(request, lambda _event: None)
-    note = {"text": one_line(reply.text, 400), "through": through, "usage": to_json(reply.usage)}
-    if reply.stop != "end" or not note["text"]:
+    account = _RunAccount(host, state)
+    request = Request(_INSTRUCTION, [UserMessage.of(_record(state))], max_output=400, label="summary", account=account)
+    try:
+        reply = await host.services.catalog.resolve(None).complete(request, lambda _event: None)
+    except BudgetSpent:
         return
-    with contextlib.suppress(Elsewhere):
-        async with host.claiming(state.run_id) as held:
-            if isinstance(held, Hosted):
-                held.run.steps.record("summary", note)
-            else:
-                held.append(RunNoted(time.time(), "summary", note))
+    note = {"text": one_line(reply.text, 400), "through": through, "usage": to_json(reply.usage)}
+    await account.record(reply.usage, note if reply.stop == "end" and note["text"] else None)

@@ -1,5 +1,7 @@
 """The model that an agent is given: it retries, and falls back to the next."""
 
+import contextlib
+import functools
 import itertools
 import time
 from collections.abc import Callable, Sequence
@@ -53,7 +55,6 @@ class Chain:
         for place, link in enumerate(links):
             if errors:
                 show(Retrying(str(errors[-1]), 0, link.model.name))
-                await _admit(request, link)
             try:
                 answer = await self._persist(link, request, show)
             except ContextOverflow:
@@ -72,8 +73,7 @@ class Chain:
         retries = itertools.count()
         while True:
             try:
-                async with link.limits.request():
-                    return await link.model.complete(request, show)
+                return await _attempt(link, request, show)
             except RequestFailed as failure:
                 passing = failure.kind in ("transient", "rate_limited") and not failure.final
                 if not passing or (delay := self.policy.delay(next(retries), failure.retry_after)) is None:
@@ -82,12 +82,19 @@ class Chain:
                     link.limits.pause(delay)
                 show(Retrying(str(failure), delay, link.model.name))
             await trio.sleep(delay)
-            await _admit(request, link)
 
 
-async def _admit(request: Request, link: Link) -> None:
-    if request.account:
-        await request.account.admit(link.model)
+async def _attempt(link: Link, request: Request, show: Callable[[Delta | Retrying], None]) -> AssistantMessage:
+    """Makes one attempt. Its account is asked when its turn has come, since others spend while it waits."""
+    account = request.account
+    if account is None:
+        async with link.limits.request():
+            return await link.model.complete(request, show)
+    async with contextlib.AsyncExitStack() as place:
+        with account.track_request("queued"):
+            await place.enter_async_context(link.limits.request(functools.partial(account.admit, link.model)))
+        with account.track_request("sent"):
+            return await link.model.complete(request, show)
 
 
 def _explain(link: Link, failure: RequestFailed) -> Blocked | ModelFailed:

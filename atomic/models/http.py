@@ -128,10 +128,15 @@ class HttpModel:
 
         url, reader = wire.url, wire.reader(show)
         problem = "The stream ended before the answer did."
+        accepted = False
         try:
             with trio.move_on_after(self._stall_timeout) as patience:
-                async with self._connections.post(url, await self._headers(request), body) as response:
+                headers = await self._headers(request)
+                if request.account:  # A hook for headers can wait, and so did a first try that was refused.
+                    await request.account.admit(self)
+                async with self._connections.post(url, headers, body) as response:
                     await _check(response)
+                    accepted = True
                     if coding := response.headers.get("content-encoding"):
                         problem += f" Its server compressed it as {coding!r}, unasked."
                     if response.headers.get("server") == llama.SERVER_HEADER and wire is self._wire:
@@ -143,21 +148,26 @@ class HttpModel:
                 problem = f"Nothing came for {self._stall_timeout:g} s (the setting retry.stallTimeoutMs)."
         except Disconnected as error:
             problem = str(error)
-        except BaseException:
-            await self._charge_for_cut(request, reader)
+        except BaseException as error:
+            if reader.begun or (accepted and isinstance(error, trio.Cancelled)):
+                await self._charge_for_cut(request, reader)
             raise
         if reader.stop and not reader.is_sound():
             reader.stop, problem = None, f"The answer is not {self._provider.api}."
         if reader.stop == "end" and _says_nothing(request, reader):
             reader.stop, problem = None, "The answer was empty."
         if reader.stop is None:
-            await self._charge_for_cut(request, reader)
+            if reader.begun or (accepted and patience.cancelled_caught):
+                await self._charge_for_cut(request, reader)
             raise RequestFailed("transient", problem)
         return reader
 
     async def _charge_for_cut(self, request: Request, reader: Reader) -> None:
-        """A provider bills an answer that it has begun, and reports little or none of that."""
-        if reader.begun and request.account:
+        """Charges for an answer that was begun, or that we hung up on while the model thought in silence.
+
+        A provider bills both, and reports little or none of that.
+        """
+        if request.account:
             usage = reader.usage or _input_of(request)
             usage = attrs.evolve(usage, output=max(usage.output, reader.streamed // 4))
             await request.account.charge(self.name, self._priced(usage))

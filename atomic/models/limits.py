@@ -3,7 +3,7 @@
 import contextlib
 import math
 import random
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 import attrs
 import trio
@@ -41,12 +41,17 @@ class Limits:
         self._next_start = max(self._next_start, trio.current_time() + seconds)
 
     @contextlib.asynccontextmanager
-    async def request(self) -> AsyncIterator[None]:
-        """Waits for a request's turn, and holds its place."""
+    async def request(self, admit: Callable[[], Awaitable[None]] | None = None) -> AsyncIterator[None]:
+        """Waits for a request's turn, and holds its place.
+
+        `admit` is awaited when the turn has come. If it raises, the turn passes to the next request at once.
+        """
         async with self._places:
-            if self._gap or trio.current_time() < self._next_start:
-                async with self._queue:
-                    while trio.current_time() < self._next_start:
-                        await trio.sleep_until(self._next_start)
-                    self.pause(self._gap)
+            paced = self._gap or trio.current_time() < self._next_start
+            async with self._queue if paced else contextlib.nullcontext():
+                while trio.current_time() < self._next_start:
+                    await trio.sleep_until(self._next_start)
+                if admit:
+                    await admit()
+                self.pause(self._gap)
             yield

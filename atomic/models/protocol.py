@@ -1,6 +1,7 @@
 """What the agent needs of a model, whoever provides it."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import ClassVar, Literal, Protocol
 
 import attrs
@@ -24,13 +25,16 @@ class ToolSpec:
 
 
 class Account(Protocol):
-    """Who pays for a request's attempts, beyond the one that gives its answer."""
+    """Whoever pays for a request, and decides whether each attempt at it may start."""
 
     async def admit(self, model: "Model") -> None:
-        """Awaited before each retry and fallback. It raises when none may start."""
+        """Raises when no attempt may start. Whatever makes an attempt wait must call it again afterwards."""
+
+    def track_request(self, phase: RequestPhase) -> AbstractContextManager[None]:
+        """An attempt is in this phase for as long as the block lasts."""
 
     async def charge(self, model: str, usage: Usage) -> None:
-        """What an attempt cost that gave no answer. Cancelling does not withdraw it."""
+        """Records a cost that no recorded answer carries, such as a cut stream's. Cancelling does not withdraw it."""
 
 
 @attrs.frozen

@@ -92,7 +92,7 @@ def _eligible(catalog: Catalog) -> dict[str, ModelInfo]:
 
 
 async def choose(catalog: Catalog, stage_name: str, prompt: str, *, account: Account | None = None) -> Selection:
-    """Asks the router. `account` admits each of its requests, so that budgets hold for them too."""
+    """Asks the router. `account` admits each of its requests and is charged for each, so that budgets hold."""
     if not (eligible := _eligible(catalog)):
         raise StageFailed(f"No available model meets the modelRouting setting, so {stage_name!r} cannot run.")
     candidates = tuple(eligible)
@@ -104,8 +104,6 @@ async def choose(catalog: Catalog, stage_name: str, prompt: str, *, account: Acc
     messages: list[Message] = [UserMessage.of(dump(task).decode())]
     usage, problem = NO_USAGE, ""
     for _ in range(1 + _CORRECTIONS):
-        if account:
-            await account.admit(router)
         request = Request(_SYSTEM, tuple(messages), [_RANKING], _RANKING.name, label=ROUTER_LABEL, account=account)
         try:
             answer = await router.complete(request, lambda _: None)
@@ -113,6 +111,8 @@ async def choose(catalog: Catalog, stage_name: str, prompt: str, *, account: Acc
             problem = str(error)
             break
         usage += answer.usage
+        if account:
+            await account.charge(answer.model, answer.usage)
         try:
             return Selection(_ranking(answer, eligible), candidates, None, usage, router.name)
         except ValueError as error:

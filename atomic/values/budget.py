@@ -1,11 +1,12 @@
 """Caps on what a run, a child or a stage may spend."""
 
 import math
-from typing import Any, TypedDict
+from typing import Any, Protocol, TypedDict
 
 import attrs
 
 from atomic.values.errors import InvalidInput
+from atomic.values.usage import Usage
 
 
 def _amount(_budget: object, field: "attrs.Attribute[Any]", value: Any) -> None:
@@ -22,11 +23,28 @@ class Budget:
     cost: float | None = attrs.field(default=None, validator=_amount)
     """Dollars."""
     tokens: int | None = attrs.field(default=None, validator=_amount)
-    """Uncached input, plus output."""
+    """Input, cache writes and output. Cache reads do not count."""
     duration: float | None = attrs.field(default=None, validator=_amount)
     """Seconds of work. Time spent paused or waiting does not count."""
     warn_at_percent: float | None = attrs.field(default=None, validator=_amount)
     """80 unless it is set."""
+
+
+class SharedCap(Protocol):
+    """A budget that all the runs of a runtime share, as the rows of a batch do."""
+
+    @property
+    def budget(self) -> Budget: ...
+
+    @property
+    def refusal(self) -> str | None:
+        """Why no more requests may start, once that is so."""
+
+    def allows(self, model: str, *, priced: bool) -> bool:
+        """Returns whether a request to this model may start now."""
+
+    def count(self, usage: Usage) -> None:
+        """Adds what a request cost to the total."""
 
 
 class BudgetJson(TypedDict, total=False):

@@ -15,8 +15,8 @@ class Usage:
 
     @property
     def tokens(self) -> int:
-        """What a token budget counts."""
-        return self.input + self.output
+        """What a token budget counts: all but cache reads, which are input that an earlier request has counted."""
+        return self.input + self.cache_write + self.output
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(

@@ -36,9 +36,10 @@ class ListHost:
     async def admit(self, model, *, priced):
         if self.admitted >= self.allowance:
             raise BudgetSpent
-        self.admitted += 1
 
     def track_request(self, phase):
+        if phase == "sent":
+            self.admitted += 1
         return contextlib.nullcontext()
 
     def show(self, event):

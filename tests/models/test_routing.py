@@ -1,8 +1,10 @@
+import contextlib
 import json
 from types import SimpleNamespace
 
 import pytest
 
+from atomic.agent.protocol import BudgetSpent
 from atomic.models.routing import Selection, choose, revalidate
 from atomic.testing import Failure, ScriptedModel, structured
 from atomic.values.errors import Blocked, StageFailed
@@ -74,11 +76,11 @@ async def test_only_allowed_efforts_are_offered_and_used_by_fallbacks_too():
 
 async def test_a_budget_is_asked_before_the_router_is():
     async def refuse(_):
-        raise Blocked("budget_exceeded", "Spent.")
+        raise BudgetSpent
 
     models, router = routed()
-    with pytest.raises(Blocked, match="Spent"):
-        await choose(models, "s", "p", account=SimpleNamespace(admit=refuse))
+    with pytest.raises(BudgetSpent):
+        await choose(models, "s", "p", account=SimpleNamespace(admit=refuse, track_request=contextlib.nullcontext))
     assert router.requests == []
 
 

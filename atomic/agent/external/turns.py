@@ -19,6 +19,7 @@ from atomic.agent.external.program import failure
 from atomic.agent.external.scribe import Scribe
 from atomic.agent.external.session import Ended, News, Permission, Session
 from atomic.agent.loop import CORRECTIONS, INTERRUPTED
+from atomic.agent.repeats import Repeats
 from atomic.agent.tools import structured
 from atomic.agent.tools.protocol import Tool
 from atomic.values.errors import AtomicError, StageFailed
@@ -28,6 +29,8 @@ from atomic.values.records import Json, dump
 _STOPPING = 3.0
 """The seconds that an agent gets to end its turn and report its usage, before it is killed."""
 _EXPORT_INTERVAL = 20.0
+_LONG_CALL = 5.0
+"""An agent's own tools do not say when they wait, so a call that succeeds after this many seconds counts as waiting."""
 _REFUSED = "That request was refused. Go on with the task without it."
 _RESULT = f"When the work is done, hand in its result by calling the {structured.NAME} tool. Only that is read."
 _STOPS: Mapping[str, Literal["end", "length", "refusal"]] = {
@@ -52,6 +55,11 @@ class Turns:
     _size_before: float = 0
     """Of the conversation, in tokens, as this turn began."""
     _exported: float = attrs.Factory(trio.current_time)
+    _repeats: Repeats = attrs.Factory(lambda self: Repeats(self.desk), takes_self=True)
+    _warning: str | None = None
+    """What to tell the agent about its repeated calls, once its turn has stopped."""
+    _silence: float = 0
+    """The seconds that passed before the agent's latest update."""
 
     async def next(self, tools: Mapping[str, Tool], tool_choice: str) -> AssistantMessage:
         """Runs the agent until it stops by itself, and records all that it did."""
@@ -61,10 +69,12 @@ class Turns:
             verdict = await self.permissions.unanswered() if self.resumed else ""
             session = await link.open(tools)
             await desk.inbox.take()
+            await self._admit()  # Again, because others spend while the program waits for its place and starts.
             blocks = self._blocks(session, tools, verdict)
             scribe = Scribe(desk, link.row, session.model, tools)
             self.resumed = self._refused = self._steered = False
             link.handed_in = None
+            self._warning = None
             desk.host.show(TurnStart(session.model))
             stop = await self._turn(session, scribe, blocks)
             dropped = self._forgetful and stop == "cancelled"
@@ -75,7 +85,7 @@ class Turns:
             if link.handed_in is not None:
                 return await self._record_result(scribe, session.model, link.handed_in)
             if self._steered and stop == "cancelled":
-                await desk.record(Input(INTERRUPTED, origin="note"))
+                await desk.record(Input(self._warning or INTERRUPTED, origin="note"))
             elif self._refused and not scribe.text and nudges < CORRECTIONS:  # Some agents stop at a refusal.
                 nudges += 1
                 await desk.record(Input(_REFUSED, origin="note"))
@@ -158,7 +168,9 @@ class Turns:
             if quiet_until <= trio.current_time():
                 raise session.program.hung(limit)
             with trio.move_on_at(trio.current_time() + limit if quiet_until == math.inf else quiet_until):
-                return await news.receive()
+                item = await news.receive()
+                self._silence = trio.current_time() - since
+                return item
 
     async def _act(self, session: Session, scribe: Scribe, item: dict[str, Json] | Permission) -> None:
         if isinstance(item, Permission):
@@ -195,8 +207,10 @@ class Turns:
             raise StageFailed(f"{options.name}: {problem}\n{link.rejected[-1][-1000:]}", "invalid_result")
         if self._rounds >= (options.max_turns or math.inf):
             raise StageFailed(f"{options.name} did not finish within max_turns={options.max_turns}.", "max_turns")
+        if warning := await self._repeats.check(waited=self._silence >= _LONG_CALL):
+            self._warning = warning
         await self._admit()
-        if self.desk.inbox.steering and not self._steered:
+        if (self.desk.inbox.steering or self._warning) and not self._steered:
             self._steered = True
             await session.cancel()
 

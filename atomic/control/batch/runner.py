@@ -18,11 +18,9 @@ from atomic.authoring.options import whole
 from atomic.control.batch.checked import CheckedRow, CheckedRows, digest
 from atomic.control.runtime import Runtime
 from atomic.control.views import RunView
-from atomic.journal.events import Event, Spent
-from atomic.journal.state import RunState
 from atomic.journal.statuses import RunStatus
 from atomic.values.budget import Budget
-from atomic.values.errors import Blocked, WorkflowRunNotResumableError, WorkflowRunOwnershipError
+from atomic.values.errors import WorkflowRunNotResumableError, WorkflowRunOwnershipError
 from atomic.values.terminal import dollars, duration
 from atomic.values.usage import NO_USAGE, Usage
 
@@ -65,7 +63,7 @@ class Batch:
     def __init__(
         self, runtime: Runtime, checked: CheckedRows, budget: Budget | None, model: str | None, agent: str | None
     ) -> None:
-        self._runtime, self._rows, self._budget = runtime, checked, budget or Budget()
+        self._runtime, self._rows, self.budget = runtime, checked, budget or Budget()
         self._model, self._agent, self._prefix = model, agent, ""
         self.result = BatchResult(checked.size)
         self.worked = 0
@@ -121,17 +119,16 @@ class Batch:
                 self._at_work.touch()
 
         async def keep_time() -> None:
-            await trio.sleep(limit := self._budget.duration or math.inf)
+            await trio.sleep(limit := self.budget.duration or math.inf)
             self.stop(f"The batch has spent its duration budget of {duration(limit)}.")
 
-        host.services.before_request.append(self._admit)
+        host.services.shared_cap = self
         try:
-            with host.watching(self._count):
-                async with trio.open_nursery() as nursery:
-                    for task in [keep_time, *[work] * min(whole(concurrency, "concurrency", 1), self._rows.size)]:
-                        nursery.start_soon(task)
-                    await self._report(on_run)
-                    nursery.cancel_scope.cancel()
+            async with trio.open_nursery() as nursery:
+                for task in [keep_time, *[work] * min(whole(concurrency, "concurrency", 1), self._rows.size)]:
+                    nursery.start_soon(task)
+                await self._report(on_run)
+                nursery.cancel_scope.cancel()
         except BaseExceptionGroup as group:
             raise group.exceptions[0] from None  # What stops one row from starting stops them all alike.
         return self.result
@@ -169,15 +166,17 @@ class Batch:
             if run and inspect.isawaitable(reply := on_run(number, run)):
                 await reply
 
-    # The budget.
+    # The budget, as the runtime's `SharedCap`.
 
-    def _count(self, _state: RunState, events: list[Event]) -> None:
-        for event in events:
-            if type(event) is Spent:
-                self.result.usage += event.usage
+    @property
+    def refusal(self) -> str | None:
+        return self.result.stopped
+
+    def count(self, usage: Usage) -> None:
+        self.result.usage += usage
 
     def _is_over(self) -> bool:
-        budget, usage = self._budget, self.result.usage
+        budget, usage = self.budget, self.result.usage
         if budget.cost and usage.cost >= budget.cost:
             self.result.stopped = (
                 f"The batch has spent {dollars(usage.cost)} of its cost budget of {dollars(budget.cost)}."
@@ -186,11 +185,10 @@ class Batch:
             self.result.stopped = f"The batch has spent {usage.tokens:,} of its tokens budget of {budget.tokens:,}."
         return self.result.stopped is not None
 
-    def _admit(self, model: str, priced: bool) -> None:
-        if self._budget.cost and not priced:
+    def allows(self, model: str, *, priced: bool) -> bool:
+        if self.budget.cost and not priced:
             self.result.stopped = (
                 f"The batch has a cost budget, and the price of {model} is not known. "
                 "Give the model a `cost` in models.json, or cap tokens instead."
             )
-        if self._is_over():
-            raise Blocked("budget_exceeded", str(self.result.stopped))
+        return not self._is_over()
