@@ -164,7 +164,15 @@ async def _caught(work: Awaitable[Output]) -> Output:
 
 
 def clean(data: Json) -> Json:
-    """Data as it will be read back, and without the providers' keys."""
+    """Data as it will be read back, and without secrets."""
     if data is None:
         return None
-    return load(hide_keys(dump(msgspec.to_builtins(data, str_keys=True, enc_hook=str)).decode()))
+    return _masked(load(dump(msgspec.to_builtins(data, str_keys=True, enc_hook=str))))
+
+
+def _masked(data: Json) -> Json:
+    if isinstance(data, dict):
+        return {hide_keys(name): _masked(value) for name, value in data.items()}
+    if isinstance(data, list):
+        return [_masked(item) for item in data]
+    return hide_keys(data) if isinstance(data, str) else data

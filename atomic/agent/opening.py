@@ -16,6 +16,7 @@ from atomic.agent.services import Services
 from atomic.agent.tools.coding import CODING_TOOL_NAMES, open_coding_tools
 from atomic.agent.tools.protocol import Tool
 from atomic.models.protocol import Effort
+from atomic.system.environment import check_secrets
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput
 
@@ -34,7 +35,15 @@ async def open_native(
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(services.session())
         coding = await stack.enter_async_context(
-            open_coding_tools(services, options.cwd, options.sandbox, env=options.env, readable=options.readable)
+            open_coding_tools(
+                services,
+                options.cwd,
+                options.sandbox,
+                env=options.env,
+                readable=options.readable,
+                secrets=options.secrets,
+                output_folder=options.output_folder,
+            )
         )
         usual = [*coding.tools, *_web_tools(options, services), *options.host_tools]
         served: list[Tool] = []
@@ -70,6 +79,7 @@ def _check(options: AgentOptions) -> None:
     check(options.excluded_tools, list[str], "excluded_tools")
     check(options.custom_tools, list[object], "custom_tools")
     check(options.fallback_models, list[str], "fallback_models")
+    check_secrets(check(options.secrets, list[str], "secrets"), "secrets")
     check(options.system, str | None, "system")
     check(options.thinking, Effort | None, "thinking")
     if check(options.max_turns, int | None, "max_turns") is not None and (options.max_turns or 0) < 1:

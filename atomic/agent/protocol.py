@@ -37,6 +37,10 @@ class AgentOptions:
     """Tools that a higher layer hands in, such as `workflow` and `intercom`."""
     mcp: Json = None
     sandbox: bool | Literal["required"] | None = None
+    secrets: Sequence[str] = ()
+    """The names of the secret variables that its shell is given."""
+    output_folder: Path | None = None
+    """Where its commands' long output is kept. With `None`, that is removed when the agent closes."""
     permissions: Literal["ask", "allow", "deny"] | None = None
     """What happens when an external agent asks for more than reading and editing in its folder."""
     max_turns: int | None = None

@@ -52,6 +52,8 @@ class StageOptions(TypedDict, total=False):
     cwd: PathLike | None
     worktree: bool
     sandbox: bool | Literal["required"] | None
+    secrets: Sequence[str]
+    """The names of secret variables to give its shell, which otherwise lacks them. Their values are masked."""
     group: str | None
     """Its Intercom group. Stages hear each other only within one. The default is the whole run's."""
     commands: Mapping[str, Callable[..., Any]]

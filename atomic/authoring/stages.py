@@ -22,6 +22,7 @@ from atomic.journal.fingerprints import of_files
 from atomic.journal.selectors import find_step
 from atomic.journal.state import Node
 from atomic.journal.statuses import StepStatus
+from atomic.system.environment import check_secrets
 from atomic.values.budget import Budget
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput
@@ -41,6 +42,7 @@ _CHECKED: dict[str, Any] = {
     "reads": list[Path],
     "worktree": bool,
     "sandbox": bool | Literal["required"] | None,
+    "secrets": list[str],
     "group": str | None,
     "budget": Budget | None,
 }
@@ -76,6 +78,7 @@ class Stage(Generic[T]):
         given: dict[str, Any] = dict(options)
         for option in _CHECKED.keys() & given.keys():
             given[option] = check(given[option], _CHECKED[option], f"Stage {name!r}: {option}")
+        check_secrets(given.get("secrets", ()), f"Stage {name!r}: secrets")
         if (turns := options.get("max_turns")) is not None:
             whole(turns, "max_turns", 1)
         self._timeout = None if (limit := options.get("timeout")) is None else seconds(limit, "timeout")

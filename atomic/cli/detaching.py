@@ -11,9 +11,9 @@ import trio
 
 from atomic.actors.requests import Outcome
 from atomic.cli import output
-from atomic.control.host import run_folder
 from atomic.control.runtime import Runtime
 from atomic.control.table import OPERATIONS
+from atomic.system.folders import run_folder
 from atomic.system.jsonrpc import REFUSED, RpcError, error_json
 from atomic.values.errors import AtomicError, InvalidInput, WorkflowRunControlError
 from atomic.values.records import Json, dump, from_json, load, to_json

@@ -25,6 +25,7 @@ from atomic.journal.codec import Codec
 from atomic.journal.events import Event
 from atomic.journal.state import RunState
 from atomic.journal.store import Lease, Listing, Owner, Store, Write
+from atomic.system.folders import run_folder as run_folder
 from atomic.system.sockets import socket_folder
 from atomic.values.errors import (
     AtomicError,
@@ -34,7 +35,6 @@ from atomic.values.errors import (
     WorkflowRunStorageError,
 )
 from atomic.values.records import dump, to_json
-from atomic.values.settings import atomic_home
 
 if TYPE_CHECKING:
     from atomic.authoring.discovery import Registry
@@ -54,11 +54,6 @@ def summary_of(state: RunState) -> tuple[bytes, float | None, bool]:
     """The `release`, `due` and `asking` of a write that lets the run go."""
     view = run_view(state, None)
     return dump(to_json(view, compact=True)), due_time(state), bool(view.awaiting_input)
-
-
-def run_folder(run_id: str) -> Path:
-    """For files that are made from the journal on request, and the output of a detached run."""
-    return atomic_home() / "workflows/runs" / run_id
 
 
 @attrs.define(eq=False, repr=False)

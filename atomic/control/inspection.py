@@ -10,7 +10,7 @@ import trio
 
 from atomic.actors.writer import in_thread
 from atomic.control.base import Found, Operations, RunId, StageId
-from atomic.control.host import Hosted, run_folder
+from atomic.control.host import Hosted
 from atomic.control.node_views import Error, Graph, NodeView
 from atomic.control.observation import count_queues
 from atomic.control.table import operation
@@ -19,6 +19,7 @@ from atomic.journal.selectors import find_step
 from atomic.journal.state import Node, RunState
 from atomic.journal.statuses import RunStatus, StepStatus
 from atomic.journal.store import Listing, Owner
+from atomic.system.folders import run_folder
 from atomic.values.errors import InvalidInput, WorkflowRunNotFoundError, WorkflowRunStorageError
 from atomic.values.records import Json, dump, from_json, load, to_json
 from atomic.values.usage import NO_USAGE

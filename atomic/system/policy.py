@@ -11,6 +11,7 @@ from typing import Literal
 
 import attrs
 
+from atomic.system.credentials import hidden_credentials
 from atomic.system.repository import SIDECARS, Repository
 from atomic.values.errors import AtomicError
 from atomic.values.settings import agent_dir, atomic_home, find_project
@@ -28,13 +29,8 @@ _CACHES = {
     "dotnet": (".nuget/packages",),
 }
 _CACHE_VARIABLES = ("XDG_CACHE_HOME", "PIP_CACHE_DIR", "UV_CACHE_DIR", "npm_config_cache", "GOMODCACHE", "GOCACHE")
-_CREDENTIALS = (
-    *(".ssh", ".gnupg/private-keys-v1.d", ".netrc", ".git-credentials", ".config/gh/hosts.yml", ".pypirc", ".pgpass"),
-    *(".aws", ".azure", ".config/gcloud", ".kube", ".docker/config.json"),
-    *(".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json", ".local/share/opencode/auth.json"),
-)
 _PUBLIC = ("config", "known_hosts", "*.pub")
-"""What ssh needs of its folder to work through an ssh-agent."""
+"""What ssh needs of its folder to work through an ssh-agent that the user has lent."""
 _SIDECAR = "(?:" + "|".join(map(fnmatch.translate, SIDECARS)) + ")"
 _GUARDED_NAME = r"(?i)(^|/)(\.atomic(/|$)|\.git(/(.+/)?(hooks(/|$)|config(\.worktree)?$|commondir$)|$))"
 
@@ -147,7 +143,7 @@ def build_policy(
     grant("write", [*caches, *known, home / "Library/Caches"])
     grant("none", _escape_routes())
     allowed = [*map(real, lent)]
-    credentials = [real(home / name) for name in _CREDENTIALS if os.path.exists(home / name)]
+    credentials = [*map(real, hidden_credentials())]
     credentials = [path for path in credentials if not any(map(path.is_relative_to, allowed))]
     grant("none", credentials)
     allowed += [real(path) for pattern in _PUBLIC for path in home.glob(f".ssh/{pattern}")]

@@ -14,8 +14,10 @@ import trio
 
 from atomic.system import watcher
 from atomic.system.admission import Admission
+from atomic.system.credentials import remember_configured_secrets
 from atomic.system.groups import Group, Sink, read_until
 from atomic.values.errors import AtomicError, InvalidInput
+from atomic.values.secrets import remember_variables
 
 Command: TypeAlias = str | Sequence[str | os.PathLike[str]]
 """Text is run by the shell, and a list directly."""
@@ -70,6 +72,7 @@ class Processes:
     """Starts processes, and ends whatever is left of them at `aclose`, or when this process dies."""
 
     def __init__(self, admission: Admission | None = None) -> None:
+        remember_configured_secrets()  # Any command may print one of the user's settings files.
         self.admission = admission
         self._groups: set[Group] = set()
         self._wills: dict[str, str] = {}
@@ -160,7 +163,9 @@ class Processes:
         if not self._watcher or self._watcher.poll() is not None:
             self._start_watcher()
         mark = os.urandom(8).hex()
-        env = {**(os.environ if env is None else env), watcher.MARK: mark}
+        env = dict(os.environ if env is None else env)
+        remember_variables(env)  # A process may print whatever it is given.
+        env[watcher.MARK] = mark
         self._tell("starting", mark)
         try:
             group = Group(await trio.lowlevel.open_process(argv, env=env, start_new_session=True, **options))

@@ -12,19 +12,19 @@ import attrs
 import trio
 
 from atomic.system import bubblewrap, seatbelt
+from atomic.system.credentials import hugging_face_tokens
+from atomic.system.environment import AgentEnvironment, check_secrets
 from atomic.system.git_guard import GitGuard
 from atomic.system.policy import Policy, SandboxUnavailable, build_policy, real
 from atomic.system.processes import Command, Finished, Processes, shell_argv, succeeds
-from atomic.system.sockets import STAGE_SOCKET, socket_folder
+from atomic.system.sockets import socket_folder
 from atomic.values.errors import InvalidConfig, InvalidInput
-from atomic.values.secrets import PROVIDER_KEY_VARIABLES, hide_keys
+from atomic.values.secrets import hide_keys
 from atomic.values.settings import Layer, Settings, agent_dir, atomic_home
 from atomic.values.spelling import did_you_mean
 
 if TYPE_CHECKING:
     from atomic.system.landlock_rules import Guard
-
-SEARCH_KEY_VARIABLES = ("BRAVE_API_KEY", "TAVILY_API_KEY")
 
 Mechanism: TypeAlias = Literal["bubblewrap", "landlock", "seatbelt"]
 Mode: TypeAlias = bool | Literal["required"]
@@ -42,21 +42,6 @@ def mechanism() -> Mechanism | None:
     return "landlock" if sys.platform == "linux" and landlock.version() >= landlock.OLDEST else None
 
 
-def agent_environment() -> dict[str, str]:
-    """This process's environment, without keys, the endpoint's token, or the journal's address and password."""
-    withheld = (
-        *PROVIDER_KEY_VARIABLES,
-        *SEARCH_KEY_VARIABLES,
-        "ATOMIC_WORKFLOW_JOURNAL_PATH",
-        "ATOMIC_TOKEN",
-        "PGPASSWORD",
-        "PGPASSFILE",
-        "PGSERVICEFILE",
-        STAGE_SOCKET,
-    )
-    return {name: value for name, value in os.environ.items() if name not in withheld and hide_keys(value) == value}
-
-
 @attrs.frozen
 class _Setting:
     """One layer's `sandbox` key."""
@@ -67,6 +52,7 @@ class _Setting:
     writable: Sequence[Path] = ()
     hidden: Sequence[Path] = ()
     readable: Sequence[Path] = ()
+    secrets: Sequence[str] = ()
 
     @classmethod
     def of(cls, layer: Layer) -> "_Setting":
@@ -77,6 +63,10 @@ class _Setting:
         for key in written.keys() - known.keys():
             raise InvalidConfig(f"{layer.source}: sandbox has no setting {key!r}.{did_you_mean(key, known)}")
         found: _Setting = layer.get("sandbox", cls)
+        try:
+            check_secrets(found.secrets, "sandbox.secrets")
+        except InvalidInput as error:
+            raise InvalidConfig(f"{layer.source}: {error}") from None
         writable, hidden, readable = (
             [layer.base / os.path.expanduser(path) for path in paths]
             for paths in (found.writable, found.hidden, found.readable)
@@ -95,8 +85,11 @@ class Sandbox:
         mode: Mode | None = None,
         *,
         readable: Callable[[], Iterable[Path]] = tuple,
+        secrets: Sequence[str] = (),
     ) -> None:
         """`mode=None` follows the settings. `readable` gives exceptions inside hidden folders.
+
+        `secrets` names variables that commands are given, beside those of the setting `sandbox.secrets`.
 
         Raises `SandboxUnavailable` if the sandbox is required and this machine cannot keep all of its promises.
         """
@@ -104,6 +97,7 @@ class Sandbox:
             raise InvalidInput(f"sandbox must be True, False or 'required', not {mode!r}.")
         self._layers = [_Setting.of(layer) for layer in settings.layers]
         self._cwd, self._hidden, self._readable = cwd, hidden, readable
+        self.secrets = [*secrets, *(name for layer in self._layers for name in layer.secrets)]
         self._guard: GitGuard | None = None
         self._withdraw_will: Callable[[], None] | None = None
         self._hint: str | None = None
@@ -141,14 +135,29 @@ class Sandbox:
 
     @functools.cached_property
     def policy(self) -> Policy:
+        # A secret such as SSH_AUTH_SOCK is of no use without the socket or file that it names.
+        named = [
+            Path(path) for value in self.secret_values() for path in value.split(os.pathsep) if os.path.isabs(path)
+        ]
         return build_policy(
             self._cwd,
             hidden=[*self._hidden, *(path for layer in self._layers for path in layer.hidden)],
             writable=[path for layer in self._layers for path in layer.writable],
             readable=[agent_dir() / "skills", *self._readable()],
-            lent=[path for layer in self._layers for path in layer.readable],
+            lent=[*filter(os.path.exists, named), *(path for layer in self._layers for path in layer.readable)],
             network=self.network,
         )
+
+    def secret_values(self) -> list[str]:
+        """Return the values of the secrets that commands are given."""
+        return [os.environ[name] for name in self.secrets if name in os.environ]
+
+    def environment(self) -> dict[str, str]:
+        """Return the environment of a command, which has no secrets but the named ones. Call it after `confine`."""
+        variables = AgentEnvironment.with_secrets(self.secrets).variables
+        if self.mechanism and any(self.policy.rules.get(real(path)) == "none" for path in hugging_face_tokens()):
+            variables["HF_TOKEN_PATH"] = os.devnull  # Even a public download fails on a token that it may not read.
+        return variables
 
     def wrap(self, argv: Command) -> list[str]:
         """The command to run in place of `argv`. It looks at the disk, so call it just before, and in a thread."""
@@ -206,7 +215,8 @@ class Sandbox:
         """Runs a command to its end, with an agent's rights and environment. `env` adds to that."""
         argv = await self.confine(processes, command)
         try:
-            done = await processes.run(argv, cwd=self._cwd, env={**agent_environment(), **env}, input=input)
+            done = await processes.run(argv, cwd=self._cwd, env={**self.environment(), **env}, input=input)
         finally:
             note = await self.aclose()
-        return attrs.evolve(done, stderr=done.stderr + note + self.hint(done.exit_code))
+        stdout, stderr = (hide_keys(text, also=self.secret_values()) for text in (done.stdout, done.stderr))
+        return Finished(done.exit_code, stdout, stderr + note + self.hint(done.exit_code))

@@ -41,6 +41,7 @@ KEYS = {
     "sandbox.mode": Key(True, "`true`, `false` or `required`"),
     "sandbox.network": Key(True, "Whether an agent's shell and web tools can use the network"),
     "sandbox.readable": Key([], "Credentials that agents can read after all"),
+    "sandbox.secrets": Key([], "The names of secret variables that agents' shells are given after all"),
     "sandbox.strict": Key(True, "Without user namespaces, guard git hooks and `.atomic/` though commits then fail"),
     "sandbox.writable": Key([], "More paths that agents can write"),
     "sessionSummary.enabled": Key(True, "Whether a model summarises the runs that a chat launched"),

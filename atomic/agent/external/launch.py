@@ -9,11 +9,13 @@ import attrs
 from atomic.agent.external.table import Row
 from atomic.agent.protocol import AgentOptions
 from atomic.agent.tools.coding import CODING_TOOL_NAMES
+from atomic.system.credentials import remember_configured_secrets
+from atomic.system.environment import AgentEnvironment
 from atomic.system.repository import Repository
-from atomic.system.sandbox import Sandbox, agent_environment
+from atomic.system.sandbox import Sandbox
 from atomic.values.errors import InvalidInput, StageFailed
 from atomic.values.records import Json, dump
-from atomic.values.secrets import remember_key
+from atomic.values.secrets import remember_variables
 from atomic.values.settings import Settings, find_project, is_trusted
 
 SERVER = "atomic_stage"
@@ -50,11 +52,12 @@ def launch_for(row: Row, options: AgentOptions, sandbox: Sandbox, settings: Sett
     only, never = _restriction(row, options)
     if not (program := row.program()):
         raise StageFailed(row.missing(), "agent_missing")
-    keys = {name: os.environ[name] for name in row.keys if name in os.environ}
-    for key in keys.values():
-        remember_key(key)
+    remember_variables(os.environ)
+    remember_configured_secrets(options.cwd)
+    logins = [name for name in row.login_variables() if name in os.environ]
+    environment = AgentEnvironment.with_secrets([*logins, *sandbox.secrets, *options.secrets])
     trust = {row.trust: "true"} if row.trust and _is_trusted(options.cwd.resolve(), settings) else {}
-    env = trust | agent_environment() | keys | row.env | dict(options.env)
+    env = trust | environment.variables | row.env | dict(options.env)
     argv, meta = [os.path.abspath(program), *row.command[1:]], {}
     if options.model and row.model_flag:
         argv += [row.model_flag, options.model]

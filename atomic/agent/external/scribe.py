@@ -13,7 +13,7 @@ from atomic.agent.tools import structured
 from atomic.models.protocol import Delta, Retrying
 from atomic.values.messages import AssistantMessage, Text, Thinking, ToolCall
 from atomic.values.records import Json
-from atomic.values.secrets import hide_keys
+from atomic.values.secrets import StreamMask, hide_keys
 
 Words = tuple[Literal["text", "thinking"], list[str]]
 
@@ -27,6 +27,8 @@ class Scribe:
         self._unrecorded: list[Words | Card] = []
         self._open: list[Card] = []
         self._message_id: Json = None
+        self._mask = StreamMask()
+        self._streaming: Literal["text", "thinking"] = "text"
         self.error: str | None = None
         """The agent's own error, if that is the last thing it said."""
 
@@ -59,6 +61,7 @@ class Scribe:
         return False
 
     async def card(self, update: dict[str, Json], *, begun: bool = False) -> Card:
+        self._end_words()
         call_id, show = str(update.get("toolCallId")), self._desk.host.show
         card = self._cards.setdefault(call_id, Card(call_id))
         new, shown = not card.fields, card.output
@@ -89,6 +92,7 @@ class Scribe:
             self._add("text", f"\n\n{text}" if another else text)
 
     def _retry(self, why: str) -> None:
+        self._end_words()
         self._unrecorded = [part for part in self._unrecorded if isinstance(part, Card)]
         self._desk.host.show(Retrying(hide_keys(why), 0, self._model))
 
@@ -97,7 +101,16 @@ class Scribe:
             last[1].append(text)
         else:
             self._unrecorded.append((kind, [text]))
-        self._desk.host.show(Delta(kind, hide_keys(text)))
+        if kind != self._streaming:
+            self._end_words()
+            self._streaming = kind
+        if shown := self._mask.feed(text):
+            self._desk.host.show(Delta(kind, shown))
+
+    def _end_words(self) -> None:
+        """Show the end of the streamed words, which was held back in case it began a secret."""
+        if rest := self._mask.flush():
+            self._desk.host.show(Delta(self._streaming, rest))
 
     async def _record(self, *, ending: bool = False) -> None:
         while True:
@@ -113,6 +126,7 @@ class Scribe:
             await self._desk.record(AssistantMessage(tuple(map(_part, parts)), self._model, stop="tool_use"))
 
     async def close_calls(self) -> None:
+        self._end_words()
         await self._record(ending=True)
 
     def last_words(self) -> tuple[Text | Thinking | ToolCall, ...]:

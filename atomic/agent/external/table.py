@@ -23,7 +23,9 @@ class Row:
     command: list[str]
     env: dict[str, str] = attrs.Factory(dict)
     keys: list[str] = attrs.Factory(list)
-    """The variables with providers' keys that it is given. It sees no other provider's."""
+    """The secret variables with which it logs in. It is given no others, unless its stage names them."""
+    keys_if: dict[str, list[str]] = attrs.Factory(dict)
+    """More such variables, by the variable that makes it use them."""
     install: str | None = None
     login: str | None = None
     mode: str | None = None
@@ -53,6 +55,12 @@ class Row:
     def program(self) -> str | None:
         return shutil.which(os.path.expanduser(self.command[0]), path=self.env.get("PATH"))
 
+    def login_variables(self) -> list[str]:
+        """Return the names of the secret variables that it needs to reach its model."""
+        variables = os.environ | self.env
+        chosen = [switch for switch in self.keys_if if variables.get(switch, "").lower() not in ("", "0", "false")]
+        return [*self.keys, *(name for switch in chosen for name in self.keys_if[switch])]
+
     def missing(self) -> str:
         fix = f"Install it with: {self.install}" if self.install else f"Install it, or correct agents.{self.name}."
         return f"The agent {self.name} needs the program {self.command[0]}, which was not found. {fix}"
@@ -66,7 +74,16 @@ ROWS = (
     Row(
         name="claude",
         command=["claude-agent-acp"],
-        keys=["ANTHROPIC_API_KEY"],
+        keys=["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS", "CLAUDE_CODE_OAUTH_TOKEN"],
+        keys_if={
+            "CLAUDE_CODE_USE_BEDROCK": [
+                "AWS_ACCESS_KEY_ID",
+                "AWS_SECRET_ACCESS_KEY",
+                "AWS_SESSION_TOKEN",
+                "AWS_BEARER_TOKEN_BEDROCK",
+            ],
+            "CLAUDE_CODE_USE_FOUNDRY": ["ANTHROPIC_FOUNDRY_API_KEY"],
+        },
         install="npm install -g @agentclientprotocol/claude-agent-acp",
         login="claude-agent-acp --cli auth login",
         mode="default",
@@ -92,6 +109,13 @@ ROWS = (
         name="copilot",
         command=["copilot", "--acp", "--no-auto-update"],
         env={"COPILOT_ALLOW_ALL": "false"},
+        keys=[
+            "COPILOT_GITHUB_TOKEN",
+            "GH_TOKEN",
+            "GITHUB_TOKEN",
+            "COPILOT_PROVIDER_API_KEY",
+            "COPILOT_PROVIDER_BEARER_TOKEN",
+        ],
         install="npm install -g @github/copilot",
         login="copilot login",
         mcp="http",
@@ -117,7 +141,7 @@ ROWS = (
     Row(
         name="opencode",
         command=["opencode", "acp"],
-        keys=list(PROVIDER_KEY_VARIABLES),
+        keys=[*PROVIDER_KEY_VARIABLES, "OPENCODE_API_KEY", "OPENCODE_CONFIG_CONTENT"],
         install="npm install -g opencode-ai",
         login="opencode auth login",
         tokens="export",
@@ -139,7 +163,7 @@ ROWS = (
     Row(
         name="codex",
         command=["codex-acp"],
-        keys=["OPENAI_API_KEY"],
+        keys=["OPENAI_API_KEY", "CODEX_API_KEY"],
         install="npm install -g @agentclientprotocol/codex-acp",
         login="npx @openai/codex login",
         mode="workspace-write",
@@ -152,7 +176,7 @@ ROWS = (
     Row(
         name="gemini",
         command=["gemini", "--acp"],
-        keys=["GEMINI_API_KEY"],
+        keys=["GEMINI_API_KEY", "GOOGLE_API_KEY"],
         install="npm install -g @google/gemini-cli",
         login="gemini",
         mode="default",

@@ -11,6 +11,7 @@ import attrs
 from atomic.agent.services import Services
 from atomic.values.errors import InvalidConfig, InvalidInput
 from atomic.values.records import Json, from_json
+from atomic.values.secrets import remember_key, remember_secrets_in, remember_variables
 from atomic.values.settings import Settings, agent_dir, read_config
 from atomic.values.spelling import did_you_mean
 
@@ -57,7 +58,7 @@ class Server:
             return re.sub(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}", variable, text)
 
         secret = self.oauth.client_secret
-        return attrs.evolve(
+        server = attrs.evolve(
             self,
             command=self.command and expand(self.command),
             args=list(map(expand, self.args)),
@@ -67,6 +68,11 @@ class Server:
             headers={key: expand(value) for key, value in self.headers.items()},
             oauth=attrs.evolve(self.oauth, client_secret=secret and expand(secret)),
         )
+        # A server may repeat any of these in a result or an error.
+        remember_variables(server.env | server.headers)
+        remember_secrets_in(" ".join([server.url or "", *server.args]))
+        remember_key(server.oauth.client_secret or "")
+        return server
 
 
 def _server(name: str, definition: Json, base: Path) -> Server:

@@ -20,8 +20,11 @@ from atomic.system.certificates import trusted_certificates
 from atomic.system.groups import Sink, read_until
 from atomic.system.processes import Processes
 from atomic.values.errors import AtomicError
+from atomic.values.secrets import hide_keys
 
 MESSAGE_LIMIT = 32 * 2**20
+_SHOWN_CHARACTERS = 2000
+_KEPT_BYTES = 2**16  # Far more than is shown, so that a secret which this cuts in two is not.
 
 _INHERITED = (
     *("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR", "DISPLAY"),
@@ -37,7 +40,7 @@ async def over_stdio(processes: Processes, server: Server) -> AsyncIterator[Any]
     complaints = bytearray()
 
     async def complain(chunk: bytes) -> None:
-        complaints[:] = (complaints + chunk)[-2000:]
+        complaints[:] = (complaints + chunk)[-_KEPT_BYTES:]
 
     async def write(stdin: Any) -> None:
         with contextlib.suppress(trio.BrokenResourceError):
@@ -54,7 +57,8 @@ async def over_stdio(processes: Processes, server: Server) -> AsyncIterator[Any]
         status = await read_until(process.wait, {process.stderr: complain})
         with trio.move_on_after(1):  # A process that it left behind may hold the pipe open.
             await read_all.wait()
-        raise AtomicError(f"It exited with status {status}.\n{complaints.decode(errors='replace')}".strip())
+        said = hide_keys(complaints.decode(errors="replace"))[-_SHOWN_CHARACTERS:]
+        raise AtomicError(f"It exited with status {status}.\n{said}".strip())
 
     read_all = trio.Event()
     command = [os.path.expanduser(server.command or ""), *server.args]

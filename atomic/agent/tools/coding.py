@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,9 +17,12 @@ from atomic.agent.tools.searching import Searching
 from atomic.agent.tools.shell import Shell
 from atomic.agent.tools.tasks import Tasks
 from atomic.agent.tools.workspace import Workspace
+from atomic.system.credentials import remember_configured_secrets
+from atomic.system.environment import SEARCH_KEY_VARIABLES, AgentEnvironment
+from atomic.system.folders import chat_output_folder
 from atomic.system.policy import real
-from atomic.system.sandbox import SEARCH_KEY_VARIABLES, Mode, Sandbox
-from atomic.values.secrets import remember_key
+from atomic.system.sandbox import Mode, Sandbox
+from atomic.values.secrets import remember_key, remember_variables
 
 if TYPE_CHECKING:
     from atomic.agent.services import Services
@@ -33,6 +37,13 @@ class CodingTools:
     tasks: Tasks
 
 
+def _with_notice(tool: Any, notice: str) -> Tool:
+    """Add to a function tool's description, which reaches every agent that has the tool, subagents included."""
+    spec = attrs.evolve(tool.spec, description=f"{tool.spec.description}\n\n{notice}")
+    described: Tool = attrs.evolve(tool, spec=spec)
+    return described
+
+
 @contextlib.asynccontextmanager
 async def open_coding_tools(
     services: "Services",
@@ -41,27 +52,42 @@ async def open_coding_tools(
     *,
     env: Mapping[str, str] | None = None,
     readable: Sequence[Path] = (),
+    secrets: Sequence[str] = (),
+    output_folder: Path | None = None,
 ) -> AsyncIterator[CodingTools]:
     """One agent's tools. Leaving the block stops what they left running.
 
     `env` is added to the shell's environment. `readable` names what it may reach inside a hidden folder, such as its
-    stage's own socket.
+    stage's own socket. `secrets` names the secret variables that the shell is given. `output_folder` keeps long output,
+    which otherwise lasts only as long as the block.
     """
     search_key = os.path.expandvars(services.settings.get("web.search.apiKey", str, ""))
     for key in (*services.api_keys.values(), search_key, *(os.environ.get(name, "") for name in SEARCH_KEY_VARIABLES)):
         remember_key(key)
+    remember_variables(os.environ)
+    remember_configured_secrets(cwd)
+    logs = output_folder or chat_output_folder(f"unsaved-{os.urandom(8).hex()}")
     confinement = Sandbox(
-        services.settings, cwd, services.hidden, sandbox, readable=lambda: [*readable, *services.packages()]
+        services.settings,
+        cwd,
+        services.hidden,
+        sandbox,
+        readable=lambda: [*readable, logs, *services.packages()],
+        secrets=secrets,
     )
     workspace = Workspace(real(cwd), confinement)
-    tasks = Tasks(workspace, services.processes, services.nursery, env or {})
+    tasks = Tasks(workspace, services.processes, services.nursery, logs, env or {})
     reading, editing, shell = Reading(workspace), Editing(workspace), Shell(tasks)
     searching = Searching(workspace, services.processes)
     functions: list[Callable[..., Any]] = [reading.read, editing.write, editing.edit, shell.bash]
     functions += [searching.grep, searching.find, reading.ls, shell.tasks]
     tools = [function_tool(fn, concurrent=fn.__name__ in _READ_ONLY, camel_case=True) for fn in functions]
+    notice = AgentEnvironment.with_secrets(confinement.secrets).notice
+    tools = [_with_notice(tool, notice) if notice and tool.spec.name == "bash" else tool for tool in tools]
     try:
         yield CodingTools(tools, tasks)
     finally:
         await tasks.halt()
+        if not output_folder:
+            shutil.rmtree(logs, ignore_errors=True)
         await confinement.aclose()  # The file tools can write git data that a command has pointed to.

@@ -1,29 +1,46 @@
-"""A command's output: its end in memory, and all of it in a file once it is too long to show."""
+"""A command's output, with secrets masked: its end in memory, and all of it in a file once it is too long to show."""
 
 import codecs
 import os
-import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 
 import trio
 
 from atomic.agent.tools.limits import MOST_CHARACTERS, MOST_LINES
-from atomic.values.secrets import hide_keys
+from atomic.values.secrets import StreamMask
 
 LARGEST_LOG = 2**30
 _LARGEST_UPDATE = 8192
 
 
 class CommandOutput:
-    def __init__(self, progress: Callable[[str], None] | None = None) -> None:
+    """Masks output as it arrives, so that nothing after that, such as a cut or the file, can show part of a secret."""
+
+    def __init__(self, folder: Path, progress: Callable[[str], None] | None, secrets: Iterable[str]) -> None:
+        """`folder` is where the file goes. `secrets` are the values that the command was given."""
         self.progress = progress
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._folder = folder
+        self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+        self._mask = StreamMask(secrets)
         self._end = bytearray()
         self._size = self._lines = self._taken = 0
-        self._log: str | None = None
+        self._log: Path | None = None
         self._log_problem: str | None = None
 
     async def add(self, chunk: bytes) -> None:
+        """Take the next bytes that the command printed."""
+        await self._keep(self._mask.feed(self._decoder.decode(chunk)))
+
+    async def flush(self) -> None:
+        """Take what was held back in case it began a secret. Call it when the command has ended."""
+        with trio.CancelScope(shield=True):
+            await self._keep(self._mask.feed(self._decoder.decode(b"", final=True)) + self._mask.flush())
+
+    async def _keep(self, masked: str) -> None:
+        if not masked:
+            return
+        chunk = masked.encode(errors="surrogateescape")
         self._lines += chunk.count(b"\n")
         size = self._size + len(chunk)
         if (size > MOST_CHARACTERS or self._lines > MOST_LINES) and not self._log_problem:
@@ -31,15 +48,15 @@ class CommandOutput:
         self._size = size
         self._end += chunk
         del self._end[: -2 * MOST_CHARACTERS]
-        if self.progress and (text := self._decoder.decode(chunk[-_LARGEST_UPDATE:])):
-            self.progress(hide_keys(text))
+        if self.progress:
+            self.progress(chunk[-_LARGEST_UPDATE:].decode(errors="replace"))
 
     def _save(self, data: bytes) -> None:
         try:
             if not self._log:
-                with tempfile.NamedTemporaryFile(prefix="atomic-output-", suffix=".log", delete=False) as created:
-                    self._log = created.name
-            with open(self._log, "ab", opener=_without_symlinks) as file:
+                self._folder.mkdir(0o700, parents=True, exist_ok=True)
+                self._log = self._folder / f"{os.urandom(6).hex()}.log"
+            with open(self._log, "ab", opener=_for_owner_only) as file:
                 file.write(data)
             if self._size > LARGEST_LOG:
                 self._log_problem = f"Only the first {LARGEST_LOG // 2**30} GiB is in {self._log}"
@@ -47,9 +64,9 @@ class CommandOutput:
             self._log_problem = f"The rest could not be saved: {error}"
 
     def text(self, since: int = 0) -> str:
-        """The end of what came after the first `since` bytes, with a note of where any more is."""
+        """Return the end of what came after the first `since` bytes, with a note of where any more is."""
         wanted = self._size - since
-        whole = hide_keys(self._end[max(len(self._end) - wanted, 0) :].decode(errors="replace"))
+        whole = self._end[max(len(self._end) - wanted, 0) :].decode(errors="replace")
         shown = "\n".join(whole[-MOST_CHARACTERS:].split("\n")[-MOST_LINES - 1 :])
         if shown == whole and wanted <= len(self._end):
             return shown
@@ -57,11 +74,10 @@ class CommandOutput:
         return f"[This is the end of {self._size:,} bytes of output. {rest}]\n{shown}"
 
     def take(self) -> str:
-        """The text since the last call."""
+        """Return the text since the last call."""
         since, self._taken = self._taken, self._size
         return self.text(since)
 
 
-def _without_symlinks(path: str, flags: int) -> int:
-    """The log lies where the command can write, and so could swap it for a link to a file that it cannot."""
+def _for_owner_only(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)

@@ -4,6 +4,7 @@ import itertools
 import math
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Literal
 
 import attrs
@@ -13,7 +14,6 @@ from atomic.agent.tools.command_output import CommandOutput
 from atomic.agent.tools.workspace import Workspace
 from atomic.system.groups import Group, read_until
 from atomic.system.processes import Processes
-from atomic.system.sandbox import agent_environment
 from atomic.values.errors import InvalidInput
 from atomic.values.secrets import hide_keys
 from atomic.values.spelling import did_you_mean
@@ -74,6 +74,7 @@ class Tasks:
     _workspace: Workspace
     _processes: Processes
     _nursery: trio.Nursery
+    _output_folder: Path
     _env: Mapping[str, str] = attrs.Factory(dict)
     on_end: Callable[[Task], object] | None = None
     """Called when a background command ends, unless it was cancelled or `wait` is about to report it."""
@@ -91,7 +92,8 @@ class Tasks:
     ) -> Task:
         if background and len(self._running) >= MOST_RUNNING:
             raise InvalidInput(f"{MOST_RUNNING} commands are already running. Wait for one, or cancel it.")
-        task = Task(command, CommandOutput(progress), background, timeout)
+        output = CommandOutput(self._output_folder, progress, self._workspace.sandbox.secret_values())
+        task = Task(command, output, background, timeout)
         self._nursery.start_soon(self._supervise, task)
         self._running.add(task)
         if background:
@@ -164,6 +166,7 @@ class Tasks:
                     status = await self._run(task)
             finally:
                 await self._disarm(task)
+                await task.output.flush()
         except Exception as error:  # It must not escape into the nursery that the whole runtime shares.
             status, task.error = "failed", str(error)
         finally:
@@ -183,7 +186,7 @@ class Tasks:
         async with self._processes.open(
             await self._workspace.sandbox.confine(self._processes, task.command),
             cwd=self._workspace.cwd,
-            env={**agent_environment(), **_UNATTENDED, **self._env},
+            env={**self._workspace.sandbox.environment(), **_UNATTENDED, **self._env},
             stdin=subprocess.PIPE if task.background else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -1,0 +1,135 @@
+"""Where users keep their credentials: the places that the sandbox hides, and the files whose secrets are masked."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from atomic.system.repository import Repository
+from atomic.values.secrets import remember_in_context, remember_secrets_in
+
+_HIDDEN = (
+    # Keys, and stores of passwords.
+    *(".ssh", ".gnupg/private-keys-v1.d", ".password-store", ".local/share/keyrings", ".local/share/python_keyring"),
+    *(".1password", ".config/op", ".config/sops/age", ".vault-token"),
+    # Git hosts.
+    *(".netrc", ".git-credentials", ".config/git/credentials", ".git-credential-cache", ".cache/git/credential"),
+    *(".config/gh/hosts.yml", ".config/hub", ".config/glab-cli", ".config/tea"),
+    # Registries, where a login can publish.
+    *(".pypirc", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials", ".local/share/gem/credentials"),
+    *(".cache/huggingface/token", ".cache/huggingface/stored_tokens", ".huggingface/token"),
+    *(".kaggle", ".config/kaggle", ".docker/config.json", ".config/containers/auth.json"),
+    ".config/helm/registry/config.json",
+    # Clouds and databases.
+    *(".aws", ".azure", ".config/gcloud", ".kube", ".oci", ".config/doctl", ".config/rclone", ".s3cfg", ".boto"),
+    *(".terraform.d/credentials.tfrc.json", ".pulumi/credentials.json", ".fly/config.yml", ".databrickscfg"),
+    *(".config/.wrangler/config", ".config/netlify/config.json", ".local/share/com.vercel.cli/auth.json"),
+    *(".pgpass", ".pg_service.conf", ".mylogin.cnf"),
+    # Other agents.
+    *(".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json", ".local/share/opencode/auth.json"),
+    *(".config/github-copilot", ".copilot/config.json", ".pi/agent/auth.json"),
+)
+_MASKED = (
+    *(".npmrc", ".yarnrc", ".yarnrc.yml", ".bunfig.toml", ".config/pnpm/rc"),
+    *(".config/pip/pip.conf", ".pip/pip.conf", "Library/Application Support/pip/pip.conf", ".config/uv/uv.toml"),
+    *(".config/pypoetry/auth.toml", ".condarc", ".cargo/config.toml", ".config/go/env", ".gemrc", ".bundle/config"),
+    *(".m2/settings.xml", ".gradle/gradle.properties", ".nuget/NuGet/NuGet.Config", ".config/composer/auth.json"),
+    *(".terraformrc", ".my.cnf", ".gitconfig", ".config/git/config"),
+    *(".profile", ".bashrc", ".bash_profile", ".zshrc", ".zshenv", ".zprofile"),
+)
+"""Installs, git and shells cannot work without these, so they stay readable."""
+
+_MOVED_BY = {
+    "XDG_CONFIG_HOME": ".config",
+    "XDG_DATA_HOME": ".local/share",
+    "XDG_CACHE_HOME": ".cache",
+    "GNUPGHOME": ".gnupg",
+    "PASSWORD_STORE_DIR": ".password-store",
+    "NETRC": ".netrc",
+    "GH_CONFIG_DIR": ".config/gh",
+    "GLAB_CONFIG_DIR": ".config/glab-cli",
+    "CARGO_HOME": ".cargo",
+    "HF_HOME": ".cache/huggingface",
+    "HF_TOKEN_PATH": ".cache/huggingface/token",
+    "DOCKER_CONFIG": ".docker",
+    "REGISTRY_AUTH_FILE": ".config/containers/auth.json",
+    "AZURE_CONFIG_DIR": ".azure",
+    "CLOUDSDK_CONFIG": ".config/gcloud",
+    "PULUMI_HOME": ".pulumi",
+    "CLAUDE_CONFIG_DIR": ".claude",
+    "CODEX_HOME": ".codex",
+    "NPM_CONFIG_USERCONFIG": ".npmrc",
+    "npm_config_userconfig": ".npmrc",
+    "PIP_CONFIG_FILE": ".config/pip/pip.conf",
+    "UV_CONFIG_FILE": ".config/uv/uv.toml",
+    "GRADLE_USER_HOME": ".gradle",
+    "TF_CLI_CONFIG_FILE": ".terraformrc",
+    "GIT_CONFIG_GLOBAL": ".gitconfig",
+}
+"""Each variable, and the place in the home folder that it stands for."""
+
+_NAMED_BY = (
+    *("AWS_SHARED_CREDENTIALS_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE", "GOOGLE_APPLICATION_CREDENTIALS", "KUBECONFIG"),
+    *("AZURE_FEDERATED_TOKEN_FILE", "SOPS_AGE_KEY_FILE", "ANSIBLE_VAULT_PASSWORD_FILE", "PGPASSFILE", "PGSERVICEFILE"),
+    "SSH_AUTH_SOCK",
+)
+"""Variables that hold the paths of credentials."""
+
+_IN_RUNTIME_FOLDER = (
+    *("containers/auth.json", "keyring", "gcr", "ssh-agent.socket", "openssh_agent", "gnupg/S.gpg-agent.ssh"),
+)
+_LARGEST_FILE = 2**20
+_SECRET_SETTING = (
+    r"(?i)(?:_auth|authident|token|password|passwd|secret|(?:api|access)[_-]?key|^BUNDLE_(?!BUILD|GEM)\w+__\w+)[\"']?"
+    r"(?:\s+value)?\s*[=:>]\s*[\"']?(?![$/~]|true\b|false\b)(?P<secret>[^\s\"'<`]+)"
+)
+
+
+def _places(names: Iterable[str]) -> list[Path]:
+    """Return where each of these is in the home folder, and also where a variable has moved it."""
+    home = Path.home()
+    moves = [(usual, moved) for variable, usual in _MOVED_BY.items() if (moved := os.environ.get(variable))]
+    places = []
+    for name in names:
+        places.append(home / name)
+        for usual, moved in moves:
+            if f"{name}/".startswith(f"{usual}/"):
+                places.append(Path(os.path.expanduser(moved) + name.removeprefix(usual)))
+    return places
+
+
+def hidden_credentials() -> list[Path]:
+    """Return the files, folders and sockets that exist now and would let an agent act as the user."""
+    runtime = Path(os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}")
+    paths = [*_places(_HIDDEN), *(runtime / name for name in _IN_RUNTIME_FOLDER)]
+    paths += [Path(path) for name in _NAMED_BY for path in os.environ.get(name, "").split(os.pathsep) if path]
+    paths += map(Path, glob.glob("/tmp/ssh-*/agent.*"))
+    # People turn a file off by pointing its variable at /dev/null, which every command needs.
+    return [path for path in paths if os.path.exists(path) and not path.is_char_device()]
+
+
+def hugging_face_tokens() -> list[Path]:
+    """Return the places where Hugging Face's libraries may look for their token."""
+    return _places([".cache/huggingface/token"])
+
+
+def remember_configured_secrets(cwd: Path | None = None) -> None:
+    """Remember the tokens in the settings files that agents can read, so that they are masked in what they print.
+
+    With `cwd`, that includes the settings of its repository, where a remote's address may hold a token.
+    """
+    paths = [*_places(_MASKED), Path("/etc/pip.conf")]
+    if cwd and (repository := Repository.around(cwd)):
+        paths += [repository.common / "config", repository.root / ".npmrc"]
+    for path in filter(os.path.isfile, paths):
+        try:
+            with open(path, encoding="utf-8", errors="replace") as file:
+                lines = file.read(_LARGEST_FILE).splitlines()
+        except OSError:
+            continue  # Then no agent can read it either.
+        for line in map(str.strip, lines):
+            remember_secrets_in(line)
+            for found in re.finditer(_SECRET_SETTING, line):
+                start, end = found.span("secret")
+                remember_in_context(line[:start], found["secret"], line[end:])
