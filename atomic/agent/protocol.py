@@ -1,7 +1,7 @@
 """The contract between an agent and whoever runs it: a stage, a chat, or a parent agent."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -10,12 +10,13 @@ import attrs
 from atomic.values.messages import Image
 from atomic.values.questions import Question
 from atomic.values.records import Json
+from atomic.values.tool_limits import NO_LIMIT, ToolLimit
 from atomic.values.usage import Usage
 
 if TYPE_CHECKING:
     from atomic.agent.events import AgentEvent
     from atomic.agent.tools.protocol import Tool
-    from atomic.models.protocol import Effort, Model
+    from atomic.models.protocol import Effort, Model, RequestPhase
 
 
 @attrs.frozen(kw_only=True)
@@ -60,6 +61,10 @@ class AgentOptions:
     """Whether a prompt in which the agent asked a person ends only when they are ready. A chat turns it off."""
     wait_for_subagents: bool = True
     """Whether a prompt ends only when background subagents have reported. In a chat, they report to the queue."""
+    tool_limit: ToolLimit = NO_LIMIT
+    """The tools of the session that launched the run. The other options can narrow this, and never widen it."""
+    answer_is_result: bool = True
+    """Whether a program reads only the last answer, so that a reply to a message must not end the prompt."""
 
 
 @attrs.frozen
@@ -107,7 +112,10 @@ class Host(Protocol):
         """
 
     async def admit(self, model: str, *, priced: bool) -> None:
-        """Called before every model request. It may wait, and raises when no request may start."""
+        """Raises `BudgetSpent` when no model request may start. A request asks again after each of its waits."""
+
+    def track_request(self, phase: "RequestPhase") -> AbstractContextManager[None]:
+        """A model request is in this phase for as long as the block lasts."""
 
     def show(self, event: "AgentEvent") -> None:
         """Tells whoever is watching. It never waits."""
@@ -139,7 +147,7 @@ class Agent(Protocol):
         """Stops background commands and subagents, and waits until they are gone. Queued messages stay."""
 
     async def wrap_up(self) -> str | None:
-        """One short last request, which skips `admit`: where the work stands. `None` if nothing was begun.
+        """One short last request, which skips `admit`: where the work stands. `None` if none was made, "" if it failed.
 
         It is recorded for its cost, and is no part of the conversation that a resume continues.
         """

@@ -57,7 +57,7 @@ class Shell:
         timeout: Annotated[float, "The most seconds to wait. 0 only looks."] = 30,
         text: Annotated[str, "The input to feed. End a line with a newline."] = "",
         close: Annotated[bool, "End the input after feeding."] = False,
-    ) -> str:
+    ) -> Output:
         """Manage background commands: list them, wait for one, feed its standard input, or cancel it.
 
         All but list give the output that is new since you last looked.
@@ -66,7 +66,8 @@ class Shell:
         try:
             match action:
                 case "list":
-                    return "\n".join(task.summary for task in self.commands.list()) or "There are no tasks."
+                    summaries = "\n".join(task.summary for task in self.commands.list())
+                    return Output.of(summaries or "There are no tasks.")
                 case "wait":
                     task = await self.commands.wait(id, timeout)
                 case "feed":
@@ -75,7 +76,9 @@ class Shell:
                     task = await self.commands.cancel(id)
         except InvalidInput as error:
             raise ToolError(str(error)) from None
-        return _with_note(task.output.take(), f"{task.id} {task.outcome}.")
+        waiting = action == "wait" and timeout > 0 and task.status == "running"
+        news = _with_note(task.output.take(), f"{task.id} {task.outcome}.")
+        return Output.of(news, details={"waiting": True} if waiting else None)
 
 
 def _with_note(text: str, note: str) -> str:
