@@ -124,7 +124,7 @@ class Calls:
         def progress(text: str) -> None:
             desk.host.show(ToolUpdate(call.id, call.name, hide_keys(text)))
 
-        output = await _caught(self.tools[call.name](Call(call.id, arguments, progress)))
+        output = await _caught(self.tools[call.name](Call(call.id, arguments, progress, desk.branch.messages)))
         if after := extensions.hooks_on("tool_result"):
             context = desk.hook_context(f"tool_result:{desk.call_key(call.id)}")
             for hook in after:

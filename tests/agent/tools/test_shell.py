@@ -55,7 +55,7 @@ async def test_a_hundred_megabytes_on_one_line_keep_memory_flat(project):
         tracemalloc.stop()
         log = Path(re.search(r"is in (\S+)\]", text)[1])
         size = await tools.ok("bash", command=f"wc -c < {log}")
-    log.unlink()
+    assert not log.exists()
     assert text.endswith("xxEND")
     assert len(text) < 51_000
     assert peak < 30_000_000
@@ -67,7 +67,6 @@ async def test_many_short_lines_are_cut_too_and_none_is_lost(tools):
     log = Path(re.search(r"is in (\S+)\]", text)[1])
     assert text.split("\n")[1] == "1001"
     assert log.read_text().split() == [str(n) for n in range(1, 3001)]
-    log.unlink()
 
 
 async def test_a_background_command_can_be_fed_and_waited_for(tools):
