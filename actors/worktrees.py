@@ -27,7 +27,7 @@ def worktree_note(tree: Worktree, temporary: bool) -> tuple[str, Json]:
 async def open_worktree(
     steps: Steps, name: str, repo: Path, *, base: str | None = None, branch: str | None = None, temporary: bool = False
 ) -> Worktree:
-    """A `temporary` one is removed when the run ends, unless it has uncommitted work. Its branch stays."""
+    """A `temporary` one is removed when the run ends, unless it holds work or output. Its branch stays."""
     tree = await make_worktree(steps.services, steps.state.run_id, name, repo, base=base, branch=branch)
     steps.record(*worktree_note(tree, temporary))
     await steps.flushed()

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -111,8 +112,17 @@ def _sandbox(settings: Settings) -> Iterator[Finding]:
 
 
 def _git(_: Settings) -> Iterator[Finding]:
+    from atomic.system.worktrees import git_version_problem
+
     path = shutil.which("git")
-    yield Finding("ok", path) if path else Finding("warning", "Worktrees and packages need git.", "Install git.")
+    if not path:
+        yield Finding("warning", "Worktrees and packages need git.", "Install git.")
+        return
+    version = subprocess.run([path, "version"], capture_output=True, text=True, errors="replace").stdout.strip()
+    if problem := git_version_problem(version):
+        yield Finding("error", problem)
+    else:
+        yield Finding("ok", f"{path}, {version}")
 
 
 def _rg(_: Settings) -> Iterator[Finding]:

@@ -9,6 +9,7 @@ import stat
 from pathlib import Path
 
 from atomic.system.policy import Access, Policy, real
+from atomic.system.private_refs import PrivateRefs
 from atomic.system.processes import system_program
 from atomic.values.settings import atomic_home, find_project
 
@@ -42,6 +43,11 @@ def mounts(policy: Policy) -> list[tuple[Access, Path, Path]]:
     """From the outermost in: each access, what to mount, and where."""
     stand_ins = _reserve(policy)
     rules: dict[Path, Access] = {Path("/"): "read", **dict.fromkeys(policy.pins(), "write"), **dict(policy.ordered())}
+    if private := PrivateRefs.of(policy.repository):
+        for path, (access, source) in private.prepare().items():
+            stand_ins[path] = source
+            allowed = policy.rule_for(path)[1]  # The copy never gives a right that the policy withholds.
+            rules[path] = access if allowed == "write" else allowed
     return [(access, stand_ins.get(path, path), path) for path, access in sorted(rules.items()) if os.path.exists(path)]
 
 

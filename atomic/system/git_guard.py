@@ -18,7 +18,9 @@ from pathlib import Path
 
 import attrs
 
+from atomic.system.git_locks import LockNotes
 from atomic.system.policy import Policy, real
+from atomic.system.private_refs import PrivateRefs
 from atomic.system.processes import system_program
 from atomic.system.repository import Repository, git_folder, text_of
 
@@ -84,6 +86,7 @@ class GitGuard:
     """With the repositories inside the folder guarded as the folder's own is."""
     _theirs: frozenset[Path]
     _began: float
+    _locks: LockNotes | None = None
 
     @classmethod
     def over(cls, policy: Policy) -> "GitGuard":
@@ -93,7 +96,8 @@ class GitGuard:
         controls = [path for each in map(Repository.around, roots) if each for path in each.controls()]
         controls += [folder / name for root in roots for folder in _git_folders(root) for name in _CONTROLS]
         theirs = frozenset(real(path) for path in controls if os.path.lexists(path) and path.name != "commondir")
-        return cls(policy.protecting(theirs), theirs, began)
+        locks = LockNotes(policy.repository, began) if policy.repository else None
+        return cls(policy.protecting(theirs), theirs, began, locks)
 
     def as_word(self) -> str:
         """The argument with which this module, run as a program, disarms in this guard's place."""
@@ -104,17 +108,35 @@ class GitGuard:
     @classmethod
     def from_word(cls, word: str) -> "GitGuard":
         cwd, rules, theirs, began = json.loads(zlib.decompress(base64.b64decode(word)))
-        policy = Policy(Path(cwd), {Path(path): access for path, access in rules.items()}, (), None, False)
+        rules = {Path(path): access for path, access in rules.items()}
+        policy = Policy(Path(cwd), rules, (), Repository.around(Path(cwd)), False)
         return cls(policy, frozenset(map(Path, theirs)), began)
 
+    def after_command(self) -> str:
+        """Disarm, and return what the agent should be told about git's settings, refs and locks."""
+        notes = ""
+        if aside := ", ".join(map(str, self.disarm())):
+            notes += "[The sandbox allows no git settings or hooks that could run a program, "
+            notes += f"and moved them to {aside}]\n"
+        if private := PrivateRefs.of(self.policy.repository):
+            notes += private.take_notes()
+        if self._locks:
+            notes += self._locks.take()
+        return notes
+
     def disarm(self) -> list[Path]:
-        """Renames each new file that could name a program, and returns the new names. Nothing is deleted."""
+        """Rename each new file that could name a program, and return the new names. Nothing is deleted.
+
+        In one of Atomic's worktrees, it then publishes the agent's commits and branches.
+        """
         aside: list[Path] = []
         with _DISARMING:
             for root in checkouts(self.policy.cwd):
                 for folder in _git_folders(root):
                     with contextlib.suppress(FileNotFoundError):  # Another command has removed it.
                         aside += self._disarm(folder)
+        if private := PrivateRefs.of(self.policy.repository):
+            private.synchronize()
         return aside
 
     def _is_new(self, path: Path) -> bool:

@@ -48,14 +48,32 @@ def mount(mounts: list[tuple[str, str, str]]) -> None:
     for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
         with open(f"/proc/self/{name}", "w") as file:
             file.write(text)
-    for _, source, target in mounts:
-        failed = libc.mount(os.fsencode(source), os.fsencode(target), None, ctypes.c_ulong(_BIND_TREE), None)
+    sources = {}
+    for _, source, target in mounts:  # All are opened first, since one mount may cover the source of the next.
+        try:
+            sources[target] = os.open(source, os.O_PATH)
+        except FileNotFoundError:
+            continue
+    for target, opened in sources.items():
+        if not os.path.lexists(target):  # It is inside a folder that stands in for another.
+            _make_mount_point(target, is_folder=os.path.isdir(opened))
+        failed = libc.mount(b"/proc/self/fd/%d" % opened, os.fsencode(target), None, ctypes.c_ulong(_BIND_TREE), None)
         if failed and os.path.exists(target):  # Another stage's worktree may have just been removed.
             raise OSError(ctypes.get_errno(), f"Cannot mount on {target}.")
     for access, _, target in mounts:  # Last, since a mount takes this from the one that it is made in.
         if access == "read" and os.path.exists(target):
             _call(_SET_MOUNT_ATTRIBUTES, _HERE, os.fsencode(target), 0, struct.pack("4Q", 1, 0, 0, 0), 32)
     os.chdir(cwd)  # It was still in the mount underneath.
+
+
+def _make_mount_point(path: str, *, is_folder: bool) -> None:
+    try:
+        if is_folder:
+            os.mkdir(path)
+        else:
+            os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o666))
+    except (FileExistsError, FileNotFoundError):
+        pass
 
 
 def restrict(online: bool, grants: list[tuple[str, str]]) -> None:

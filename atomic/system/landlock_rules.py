@@ -13,6 +13,7 @@ from typing import Literal
 
 from atomic.system import bubblewrap, landlock
 from atomic.system.policy import Policy, SandboxUnavailable, real
+from atomic.system.private_refs import PrivateRefs
 from atomic.system.processes import succeeds
 from atomic.values.settings import is_trusted
 
@@ -61,6 +62,8 @@ def prefix(policy: Policy, guard: Guard) -> list[str]:
         )
     own = _own(policy)
     closed = hidden + (guarded_within(policy) if guard == "narrow" else [])
+    if guard == "narrow" and policy.repository and PrivateRefs.of(policy.repository):
+        closed.append(policy.repository.common)  # No copy of the refs can be mounted, and the shell cannot commit.
     # A shared folder, such as /tmp, that holds a guarded path is writable only in its other parts.
     guarded = closed + [path for path in policy.paths("read") if not any(map(path.is_relative_to, own))]
     scratch = real(tempfile.gettempdir()) / f"atomic-scratch-{os.getuid()}"

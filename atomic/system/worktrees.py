@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Iterable
@@ -11,14 +12,21 @@ from pathlib import Path
 import attrs
 import trio
 
+from atomic.system.private_refs import PrivateRefs
 from atomic.system.processes import Finished, Processes
-from atomic.system.repository import Repository
+from atomic.system.repository import Repository, text_of
 from atomic.values.errors import AtomicError
 from atomic.values.secrets import hide_keys
 
 LARGEST_DIFF = 256 * 1024
 _NOT_DRAFTS = ":(top,exclude,glob)**/.atomic-????????????"  # A stage beside this one may be in the middle of a write.
-_UNFINISHED = "initializing"  # Git's own word for the lock on a worktree that it is still making.
+_UNFINISHED = ("initializing", "added with --lock")  # Git's words for the lock on a worktree that is being made.
+_OLDEST_GIT = (2, 31)
+_CACHES = (
+    *("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".dmypy.json", ".pytype"),
+    *(".eslintcache", ".stylelintcache", ".parcel-cache", ".sass-cache", ".turbo", ".gradle", ".DS_Store"),
+)
+"""The names of files and folders that tools make again by themselves, and in which nobody keeps work."""
 _POINT_ELSEWHERE = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")  # Set when a hook runs Atomic.
 
 
@@ -26,6 +34,14 @@ class GitFailed(AtomicError):
     """There is no repository to work in, or git refused."""
 
     code = "git_failed"
+
+
+def git_version_problem(version_line: str) -> str | None:
+    """Return what to tell the user if this output of `git version` names one that is too old."""
+    version = re.search(r"(\d+)\.(\d+)\S*", version_line)
+    if version and (int(version[1]), int(version[2])) < _OLDEST_GIT:
+        return f"Atomic needs git 2.31 or later, and this is git {version[0]}. Install a newer git."
+    return None
 
 
 @attrs.frozen
@@ -51,11 +67,20 @@ class Git:
             return done.stdout.removesuffix("\n")
         if "not a git repository" in done.stderr:
             raise GitFailed(f"{self.folder} is not in a git repository. Run `git init` there, and make a commit.")
-        raise GitFailed(f"git {words[0]} failed in {self.folder}: {done.stderr.strip()}")
+        raise await self._failure(f"git {words[0]} failed in {self.folder}: {done.stderr.strip()}")
+
+    async def _failure(self, message: str) -> GitFailed:
+        """Return the error to raise. The version is asked for only now, so that a git that works costs nothing."""
+        if problem := git_version_problem((await self.attempt("version")).stdout):
+            return GitFailed(f"{problem}\n{message}")
+        return GitFailed(message)
 
     async def repository(self) -> Repository:
         places = ("--show-toplevel", "--git-dir", "--git-common-dir")
-        return Repository(*map(Path, (await self("rev-parse", "--path-format=absolute", *places)).split("\n")))
+        paths = (await self("rev-parse", "--path-format=absolute", *places)).split("\n")
+        if len(paths) != len(places):  # An old git prints the option that it does not know, and succeeds.
+            raise await self._failure(f"git rev-parse did not say where the repository of {self.folder} is.")
+        return Repository(*map(Path, paths))
 
     async def commit(self, name: str) -> str:
         """The commit's id, or nothing."""
@@ -96,7 +121,7 @@ async def ensure_worktree(processes: Processes, repo: Path, path: Path, *, branc
         else:
             raise GitFailed(f"{repo} has no commit yet, and a worktree needs one to start from.")
         repository.exclude([path])
-        await git("worktree", "add", "--quiet", "--lock", "--reason", _UNFINISHED, *what)
+        await git("worktree", "add", "--quiet", "--lock", *what)
         await git("worktree", "unlock", path)
     return Worktree(path, branch)
 
@@ -107,9 +132,11 @@ def _reuse_or_clear(repository: Repository, path: Path, branch: str) -> bool:
         own = pointer.parent
         if (own / os.fsdecode(pointer.read_bytes().strip())).resolve() != path / ".git":
             continue
-        if (own / "locked").exists() and (own / "locked").read_bytes().strip().decode(errors="replace") == _UNFINISHED:
+        if text_of(own / "locked").strip() in _UNFINISHED:
             shutil.rmtree(path, ignore_errors=True)  # It was never handed out, so it holds nobody's work.
             (repository.common / f"refs/heads/{branch}.lock").unlink(missing_ok=True)
+        if private := PrivateRefs.of(Repository(path, own, repository.common)):
+            private.synchronize()  # The machine may have stopped between an agent's commit and its publication.
         if (path / ".git").exists():
             return True
         if _is_vacant(path):
@@ -160,13 +187,46 @@ async def is_dirty(processes: Processes, path: Path) -> bool:
     return bool(await git("status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none"))
 
 
+async def _holds_unseen_work(git: Git) -> bool:
+    """Return whether there are files that `git status` passes over, apart from caches.
+
+    These are the ignored files, and those that the index marks as assume-unchanged or skip-worktree.
+    """
+    ignored = await git("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    names = [name for name in ignored.split("\0") if name]
+    if any("\ufffd" in name for name in names):  # A name that is not UTF-8 cannot be looked up from this listing.
+        return True
+    tracked = await git("ls-files", "-z", "-v")
+    names += [row[2:] for row in tracked.split("\0") if row and not row.startswith("H ")]
+    return await trio.to_thread.run_sync(lambda: any(_is_more_than_cache(git.folder, name) for name in names))
+
+
+def _is_more_than_cache(root: Path, name: str) -> bool:
+    path = root / name
+    if any(part in _CACHES for part in Path(name).parts):
+        return False
+    if path.is_dir() and not path.is_symlink():
+        return any(_is_more_than_cache(path, child) for child in os.listdir(path))
+    return os.path.lexists(path)
+
+
 async def remove_if_clean(processes: Processes, path: Path) -> bool:
-    """Whether the worktree is gone. It stays if it has uncommitted work, or commits on no branch. Its branch stays."""
+    """Remove a worktree unless something would be lost, and return whether it is gone. Its branch stays.
+
+    It stays if it has uncommitted work, ignored files other than caches, or commits on no branch.
+    """
     if not path.exists():
         return True
     git = Git(processes, path)
     repository = await git.repository()
+    private = PrivateRefs.of(repository)
     async with _turn(repository):
+        if private and not await trio.to_thread.run_sync(private.synchronize):
+            return False
         if await is_dirty(processes, path) or await git("rev-list", "-1", "HEAD", "--not", "--branches", "--remotes"):
             return False
-        return (await git.attempt("worktree", "remove", path.resolve())).exit_code == 0
+        if await _holds_unseen_work(git) or (await git.attempt("worktree", "remove", path.resolve())).exit_code:
+            return False
+        if private:
+            await trio.to_thread.run_sync(private.remove)
+        return True

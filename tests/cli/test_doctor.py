@@ -65,3 +65,9 @@ def test_text_from_a_file_cannot_drive_the_terminal(mine):
 def test_the_options_before_its_name_count(cli, journal):
     rows = json.loads(cli("--json", "--journal", journal, "doctor").stdout)
     assert str(journal) in said(rows, "journal", "ok")
+
+
+def test_an_old_git_is_named(mine, project, monkeypatch):
+    write(project / "bin/git", "#!/bin/sh\necho 'git version 2.24.3 (Apple Git-128)'\n").chmod(0o755)
+    monkeypatch.setenv("PATH", str(project / "bin"), prepend=":")
+    assert "needs git 2.31 or later, and this is git 2.24.3" in said(examine(), "git", "error")

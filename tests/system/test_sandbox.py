@@ -54,7 +54,9 @@ def repo(project):
 def run(processes, repo):
     async def run(command, cwd=repo, hidden=(), **setting):
         sandbox = Sandbox(Settings.load(cwd, {"sandbox": setting}), cwd, hidden)
-        return await processes.run(sandbox.wrap(command), cwd=cwd)
+        done = await processes.run(sandbox.wrap(command), cwd=cwd)
+        await sandbox.disarm()
+        return done
 
     return run
 
@@ -246,3 +248,11 @@ def test_the_seatbelt_profile_puts_inner_rules_last_and_quotes_paths(project, mo
     allow, deny = f'(allow file-write* (subpath "{quoted}"))', f'(deny file-write* (subpath "{quoted}/.atomic"))'
     assert profile.index(allow) < profile.index(deny)
     assert command == "true"
+
+
+async def test_without_namespaces_an_agent_in_a_worktree_cannot_write_the_users_refs(no_namespaces, run, repo, home):
+    git(repo, "worktree", "add", "-b", "work", linked := home / ".atomic/worktrees/w")
+    git(repo, "tag", "v1")
+    assert (await run("git update-ref refs/tags/v1 HEAD^{tree}", linked)).exit_code
+    assert (await run("git log", linked)).exit_code == 0
+    assert git(repo, "cat-file", "-t", "v1") == "commit\n"

@@ -146,3 +146,56 @@ async def test_a_worktree_is_removed_only_when_no_work_would_be_lost(processes, 
     assert not path.exists()
     assert "On no branch" in git(repo, "log", "work")
     assert not await remove_if_clean(processes, repo)
+
+
+@pytest.mark.parametrize(
+    ("name", "removed"),
+    [
+        ("dist/report.html", False),
+        (".env", False),
+        ("dist/caf\udce9", False),
+        ("caf\udce9.log", False),
+        ("pkg/__pycache__/a.pyc", True),
+        ("dist/__pycache__/a.pyc", True),
+        (".pytest_cache/v/cache/nodeids", True),
+    ],
+)
+async def test_ignored_files_keep_a_worktree_unless_they_are_caches(processes, ensure, repo, name, removed):
+    (repo / ".git/info/exclude").write_text("dist/\n.env\n*.log\n__pycache__\n.pytest_cache\n")
+    path = (await ensure()).path
+    (path / "dist/empty").mkdir(parents=True)
+    (path / name).parent.mkdir(parents=True, exist_ok=True)
+    (path / name).write_text("kept")
+    assert await remove_if_clean(processes, path) is removed
+    assert (path / name).exists() is not removed
+
+
+@pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
+async def test_an_edit_that_the_index_hides_keeps_a_worktree(processes, ensure, flag):
+    path = (await ensure()).path
+    git(path, "update-index", flag, "a.txt")
+    (path / "a.txt").write_text("work\n")
+    assert not await remove_if_clean(processes, path)
+
+
+def wrap_git(project, monkeypatch, script):
+    program = project / "bin/git"
+    program.parent.mkdir()
+    program.write_text(f'#!/bin/sh\n{script}\nexec {shutil.which("git")} "$@"\n')
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(program.parent), prepend=":")
+
+
+async def test_an_old_git_is_named(ensure, project, monkeypatch):
+    old = (
+        """case "$*" in *version) echo git version 2.30.2; exit;; *--path-format*) echo --path-format=absolute;; esac"""
+    )
+    wrap_git(project, monkeypatch, old)
+    with pytest.raises(GitFailed, match=r"needs git 2\.31 or later, and this is git 2\.30\.2"):
+        await ensure()
+
+
+async def test_a_git_that_works_is_not_asked_for_its_version_or_given_newer_options(ensure, project, monkeypatch):
+    wrap_git(project, monkeypatch, f'echo "$@" >> {project}/calls')
+    await ensure()
+    assert {"version", "--reason"}.isdisjoint((project / "calls").read_text().split())
