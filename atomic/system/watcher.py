@@ -11,7 +11,9 @@ import sys
 import time
 
 MARK = "ATOMIC_PROCESS"
-_SIGKILL = 9  # Importing `signal` would double this program's start-up time.
+_SIGKILL, _SIGTERM = 9, 15  # Importing `signal` would double this program's start-up time.
+_GRACE = 0.25
+"""The seconds that a process has to clean up. Git removes its lock files when it is terminated, but not when killed."""
 
 
 def signal_group(group: int, number: int, *, leaderless: bool = False) -> bool:
@@ -46,6 +48,17 @@ def _marked(mark: str) -> list[int]:
     return groups
 
 
+def _end_groups(groups: dict[int, bool]) -> None:
+    """Terminate the groups, and then kill what is left. Each group's value says whether it is leaderless."""
+    deadline = time.monotonic() + _GRACE
+    left = [group for group in groups if signal_group(group, _SIGTERM, leaderless=groups[group])]
+    while left and time.monotonic() < deadline:
+        time.sleep(0.005)
+        left = [group for group in left if signal_group(group, 0, leaderless=groups[group])]
+    for group in left:
+        signal_group(group, _SIGKILL, leaderless=groups[group])
+
+
 def watch() -> None:
     states: dict[str, str] = {}
     wills: dict[str, list[str]] = {}
@@ -58,8 +71,7 @@ def watch() -> None:
         elif not wills.pop(name, None):
             states.pop(name, None)
     marks = [name for name, state in states.items() if state == "starting"]
-    for name in states.keys() - marks:
-        signal_group(int(name), _SIGKILL, leaderless=states[name] == "leaderless")
+    _end_groups({int(name): states[name] == "leaderless" for name in states.keys() - marks})
     for pause in (0, 0.1, 1) if marks else ():  # A process shows its mark only once its program has loaded.
         time.sleep(pause)
         for group in {group for mark in marks for group in _marked(mark)}:
