@@ -234,6 +234,9 @@ def test_the_tutorial_goes_as_it_says(cli, repository):
                 flow.write_text(flow.read_text().replace("NOTES.md", "RELEASE.md"))
             if words[0] == "trust":
                 sh("mkdir -p .atomic/workflows && mv notes.py .atomic/workflows")
+            if words[0] == "answer":
+                question = cli.json("status", words[1])["awaitingInput"][0]["promptId"]
+                words[words.index("QUESTION")] = question
             asks = words[0] in ("resume", "fork") or "commits=5" in words
             done = cli(*words, status=3 if asks else 0)
             said[words[0]] = done.stdout + done.stderr

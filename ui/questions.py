@@ -91,7 +91,7 @@ class Custom(Dialog):
         super().__init__(keys, TITLE, message)
         self._widget: Any = None
         self._size: tuple[int, ...] = (40,)
-        self._failure = "Its widget is in the process that has the run. Answer there, or with `atomic answer`."
+        self._failure = "Its widget is in the process that has the run. Answer there, or as `atomic status` shows."
         if factory:
             self._widget = self._guarded(lambda: factory(self.finish))
 

@@ -38,7 +38,7 @@ class Steering(Operations):
         run_id: RunId,
         response: Annotated[Json, "The answer. A confirm takes yes, no, true or false"],
         *,
-        prompt_id: Annotated[str | None, "The question's id or name. Required when several are open"] = None,
+        prompt_id: Annotated[str | None, "The question's id or name. Give the id, so that no other is answered"] = None,
     ) -> Outcome:
         """Answer an open question, and record who did."""
         return await self._ask(run_id, Answer(prompt_id, response, self.actor))

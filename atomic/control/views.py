@@ -117,9 +117,10 @@ class RunView:
         run = self.run_id[:8]
         if self.awaiting_input:
             question = self.awaiting_input[0]
-            which = f" --prompt {question.prompt_id}" if len(self.awaiting_input) > 1 else ""
             value = "yes" if question.kind == "confirm" else "VALUE"
-            return f"atomic answer {run} {value}{which}" + ("" if self.owner_pid else " --resume")
+            # The id belongs to this question alone, so the command cannot answer the next if it is sent twice.
+            command = f"atomic answer {run} {value} --prompt {question.prompt_id}"
+            return command if self.owner_pid else f"{command} --resume"
         stopped = self.status == "paused" or not self.owner_pid
         return f"atomic resume {run}" if self.resumable and stopped else None
 

@@ -55,7 +55,8 @@ def test_a_run_waits_at_its_gate_and_goes_on_after_the_answer(cli, home):
     run = json.loads(first.stdout)
     run_id = run["runId"]
     assert (run["status"], run["awaitingInput"][0]["kind"], run["nodes"][0]["parentIds"]) == ("waiting", "confirm", [])
-    assert first.stderr.endswith(f"atomic answer {run_id[:8]} yes --resume\n")
+    prompt_id = run["awaitingInput"][0]["promptId"]
+    assert first.stderr.endswith(f"atomic answer {run_id[:8]} yes --prompt {prompt_id} --resume\n")
     assert "\x1b" not in first.stderr + cli("status", run_id).stdout
     assert "yes or no" in cli("answer", run_id, "maybe", status=2).stderr
     cli("answer", run_id[:8], "yes")
