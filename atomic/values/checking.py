@@ -12,8 +12,6 @@ from typing import Any, Literal
 import attrs
 import msgspec
 
-from atomic.values.errors import InvalidInput
-
 _WORDS: dict[object, str] = {
     str: "text",
     int: "an integer",
@@ -35,6 +33,18 @@ def is_pydantic(kind: object) -> bool:
     return isinstance(kind, type) and hasattr(kind, "model_validate")
 
 
+def is_pydantic_annotation(kind: object) -> bool:
+    """Whether it is `Annotated` with pydantic's notes around pydantic's models, as a discriminated union is."""
+    if typing.get_origin(kind) is not typing.Annotated:
+        return False
+    inner, *notes = typing.get_args(kind)
+    return any(type(note).__module__.startswith("pydantic") for note in notes) and _holds_pydantic(inner)
+
+
+def _holds_pydantic(kind: object) -> bool:
+    return is_pydantic(kind) or any(map(_holds_pydantic, typing.get_args(kind)))
+
+
 def is_record(kind: object) -> bool:
     return isinstance(kind, type) and (attrs.has(kind) or hasattr(kind, "__dataclass_fields__"))
 
@@ -45,7 +55,7 @@ def describe(kind: Any) -> str:
     if origin is typing.Annotated:
         return describe(args[0])
     if is_union(kind):
-        return " or ".join(map(describe, args))
+        return " or ".join(dict.fromkeys(map(describe, args)))
     if origin is Literal:
         return "one of " + ", ".join(map(repr, args))
     if is_a(kind, enum.Enum):
@@ -87,17 +97,9 @@ def check(value: object, kind: Any, what: str) -> Any:
 
 def json_schema(kind: Any) -> dict[str, Any]:
     """The JSON Schema of a user's type."""
+    from atomic.values.json_schemas import schema_of
 
-    def custom(unknown: Any) -> dict[str, Any]:
-        if is_a(unknown, PurePath):
-            return {"type": "string"}
-        if unknown is object:
-            return {}
-        raise InvalidInput(f"{describe(unknown)} has no JSON Schema. Use an attrs class, dataclass or TypedDict.")
-
-    schema: dict[str, Any] = (
-        kind.model_json_schema() if is_pydantic(kind) else msgspec.json.schema(kind, schema_hook=custom)
-    )
+    schema = schema_of(kind)
     if reference := schema.pop("$ref", None):  # Providers want the object itself at the top.
         name = reference.rpartition("/")[2]
         schema |= schema["$defs"][name]

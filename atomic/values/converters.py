@@ -21,7 +21,17 @@ import cattrs.gen
 import msgspec
 
 from atomic.values.budget import Budget, budget_from_json
-from atomic.values.checking import LISTS, MAPPINGS, is_a, is_pydantic, is_record, is_union, mismatch, origin_of
+from atomic.values.checking import (
+    LISTS,
+    MAPPINGS,
+    is_a,
+    is_pydantic,
+    is_pydantic_annotation,
+    is_record,
+    is_union,
+    mismatch,
+    origin_of,
+)
 from atomic.values.errors import InvalidInput
 from atomic.values.records import layout
 
@@ -87,6 +97,45 @@ def _shaped(hook: Hook, shapes: tuple[type, ...], keep: type | tuple[()] = ()) -
     return structure
 
 
+def _model(value: object, kind: Any) -> object:
+    """Keep an instance as it is, because validating it would run its validators a second time."""
+    return value if isinstance(value, kind) else kind.model_validate(value)
+
+
+def _holds_model(value: object) -> bool:
+    if isinstance(value, dict):
+        return any(map(_holds_model, value.values()))
+    if isinstance(value, list | tuple | set | frozenset):
+        return any(map(_holds_model, value))
+    return is_pydantic(type(value))
+
+
+@functools.cache
+def _literal_fields(kind: Any) -> dict[str, Any]:
+    """Return the fields of a record that allow only certain values. They tell the members of a union apart."""
+    if is_pydantic(kind):
+        hints = {field.alias or name: field.annotation for name, field in kind.model_fields.items()}
+    elif is_record(kind) or typing.is_typeddict(kind):
+        try:
+            hints = typing.get_type_hints(kind)
+        except NameError:
+            return {}
+    else:
+        return {}
+    return {name: hint for name, hint in hints.items() if typing.get_origin(hint) is Literal}
+
+
+def _wrong_tag(value: dict[str, Any], kind: Any) -> str | None:
+    """Return the name of a `Literal` field whose value shows that the data is not meant for this record."""
+    for name, literal in _literal_fields(kind).items():
+        try:
+            if name in value:
+                _choice(value[name], literal)
+        except ValueError:
+            return name
+    return None
+
+
 class StrictConverter(cattrs.Converter):
     """A converter that never coerces: `"false"` is no boolean, and `None` is no text."""
 
@@ -97,7 +146,7 @@ class StrictConverter(cattrs.Converter):
             (lambda kind: kind is object, lambda value, _: value),
             (lambda kind: typing.get_origin(kind) is Literal or is_a(kind, enum.Enum), _choice),
             (lambda kind: is_a(kind, _WRITTEN_AS_TEXT), _from_text),
-            (is_pydantic, lambda value, kind: kind.model_validate(value)),
+            (is_pydantic, _model),
         ]
         for applies, hook in hooks:
             self.register_structure_hook_func(applies, hook)
@@ -108,9 +157,10 @@ class StrictConverter(cattrs.Converter):
         self.register_structure_hook(enum.Enum, _choice)
         self.register_structure_hook(Path, _path)
         self.register_structure_hook_factory(is_union, self._union)
+        self.register_structure_hook_factory(is_pydantic_annotation, self._pydantic_annotation)
         self.register_structure_hook_factory(lambda kind: origin_of(kind) in LISTS, self._list)
         self.register_structure_hook_factory(lambda kind: origin_of(kind) in MAPPINGS, self._mapping)
-        self.register_structure_hook_factory(is_record, self._record)
+        self.register_structure_hook_factory(lambda kind: is_record(origin_of(kind)), self._record)
         self.register_structure_hook_factory(typing.is_typeddict, self._typed_dict)
 
     def fields_hook(self, kind: Any) -> Hook:
@@ -118,7 +168,14 @@ class StrictConverter(cattrs.Converter):
         return self.gen_structure_attrs_fromdict(kind)
 
     def _record(self, kind: Any) -> Hook:
-        return _shaped(self.fields_hook(kind), (dict,), keep=kind)
+        return _shaped(self.fields_hook(kind), (dict,), keep=origin_of(kind))
+
+    def _pydantic_annotation(self, kind: Any) -> Hook:
+        """Let pydantic read plain data. It is not given models, whose validators it would run a second time."""
+        import pydantic
+
+        adapter, inner = pydantic.TypeAdapter(kind), typing.get_args(kind)[0]
+        return lambda value, _: self.structure(value, inner) if _holds_model(value) else adapter.validate_python(value)
 
     def _typed_dict(self, kind: Any) -> Hook:
         return _shaped(self.gen_structure_typeddict(kind), (dict,))
@@ -154,6 +211,8 @@ class StrictConverter(cattrs.Converter):
                 return self.structure(value, members[0])
             if tagged and isinstance(value, dict) and value.get("type") in tagged:
                 return self.structure(value, tagged[value["type"]])
+            if isinstance(value, dict):
+                return self._object_in_union(value, members, union)
             for member in sorted(members, key=lambda member: member is not type(value)):
                 try:
                     return self.structure(value, member)
@@ -162,6 +221,29 @@ class StrictConverter(cattrs.Converter):
             raise mismatch(value, union)
 
         return structure
+
+    def _object_in_union(self, value: dict[str, Any], members: list[Any], union: Any) -> object:
+        """Build the member that a mapping is meant for. Where its tag names one, a mistake is told in its terms."""
+        wrong_tags = [_wrong_tag(value, member) if isinstance(member, type) else None for member in members]
+        candidates = [member for member, wrong in zip(members, wrong_tags, strict=True) if wrong is None]
+        if len(candidates) == 1 and isinstance(candidates[0], type) and _literal_fields(candidates[0]):
+            return self.structure(value, candidates[0])
+        if not candidates and len(set(wrong_tags)) == 1 and (tag := wrong_tags[0]):
+            allowed = [choice for member in members for choice in typing.get_args(_literal_fields(member)[tag])]
+            raise ValueError(f"expected {tag} to be one of {', '.join(map(repr, allowed))}, got {value[tag]!r:.80}")
+        models = []
+        for member in sorted(candidates, key=lambda member: member is not dict):
+            try:
+                built = self.structure(value, member)
+            except Exception:
+                continue
+            if not is_pydantic(type(built)):
+                return built
+            models.append(built)
+        if not models:
+            raise mismatch(value, union)
+        # A pydantic model ignores the keys that it lacks, so the first that fits could drop some of the data.
+        return max(models, key=lambda model: len(model.model_fields_set))
 
 
 class RecordConverter(StrictConverter):
