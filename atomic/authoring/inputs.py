@@ -11,6 +11,7 @@ import attrs
 
 from atomic.values.checking import check, describe, is_union
 from atomic.values.errors import InvalidDefinition, InvalidInput
+from atomic.values.limits import check_expansion
 from atomic.values.spelling import did_you_mean
 
 REQUIRED: Any = inspect.Parameter.empty
@@ -39,6 +40,7 @@ class Parameter:
         return None
 
     def accept(self, given: object) -> Any:
+        check_expansion(given)
         value = check(given, self.kind, f"Input {self.name}")
         for name, bound in self.bounds if value is not None else ():
             if not getattr(operator, name)(value, bound):

@@ -22,7 +22,7 @@ from atomic.journal.classes import Classes, undeclared
 from atomic.journal.sets import SteadyFrozenSet, SteadySet
 from atomic.values.checking import is_pydantic
 from atomic.values.errors import NotStorable
-from atomic.values.limits import LARGEST_VALUE, check_outline, storable, too_large
+from atomic.values.limits import LARGEST_VALUE, TooLarge, check_expansion, check_outline, storable, too_large
 from atomic.values.records import Json, dump, load
 
 _SCALARS: dict[type, tuple[str, Callable[[Any], Json], Callable[[Json], object]]] = {
@@ -50,6 +50,9 @@ _FEW = 16
 """A larger collection is worth trying in C first."""
 _MANY = 256
 """A longer list or text is worth measuring before it is copied."""
+_UNMEASURED_ITEMS = 200_000
+"""How many items are encoded before the whole value is measured. Few values have as many, so few pay for that."""
+_COUNTED = frozenset({list, dict, tuple, set, frozenset})
 
 
 def _copy_if_json(value: Any) -> Json:
@@ -79,6 +82,10 @@ class Codec(Classes):
     _never: object = None
     _text = 0
     """The length so far of the long texts in the value being encoded."""
+    _unmeasured: object = None
+    """The value being encoded, until it has been measured."""
+    _items = 0
+    """How many of its items have been met."""
 
     def encode(self, value: Any) -> Json:
         """Raises `NotStorable`, naming the type."""
@@ -93,10 +100,12 @@ class Codec(Classes):
                 and (copy := _copy_if_json(value)) is not None
             ):
                 return copy
-            self._text = 0
+            self._text, self._items, self._unmeasured = 0, 0, value
             return storable(self._encode(value))
         except RecursionError:
             raise NotStorable("A value that contains itself, or is nested too deeply, cannot be stored.") from None
+        finally:
+            self._unmeasured = None
 
     def _encode(self, value: Any) -> Json:
         kind = type(value)
@@ -110,6 +119,10 @@ class Codec(Classes):
             if value.isascii() or _is_unicode(value):
                 return value
             return {"$": "text", "v": value.encode("unicode_escape").decode()}
+        self._items += len(value) if kind in _COUNTED else 1
+        if self._items > _UNMEASURED_ITEMS and self._unmeasured is not None:
+            check_expansion(self._unmeasured, skip=self._never)
+            self._unmeasured = None
         if kind is list:
             if len(value) > _MANY:
                 check_outline(value)
@@ -149,7 +162,10 @@ class Codec(Classes):
 
     def _attribute(self, owner: object, name: str, value: object) -> Json:
         try:
+            check_expansion(value)  # The measure of the whole value sees only declared fields.
             return self._encode(value)
+        except TooLarge:
+            raise
         except NotStorable:
             what = f"{type(owner).__name__}.{name}, a {type(value).__name__},"
             raise NotStorable(f"{what} cannot be stored. Make it a functools.cached_property.") from None
@@ -158,17 +174,22 @@ class Codec(Classes):
         name = self.name_of(type(model))
         try:
             data = {"$": "object", "class": name, "v": {key: self._encode(item) for key, item in model}}
+        except TooLarge:
+            raise
         except NotStorable:  # A field of a type that only pydantic can write, such as a URL.
-            with contextlib.suppress(Exception):
-                written = model.model_dump(mode="json", by_alias=True, round_trip=True, exclude_unset=True)
-                if type(model).model_validate(written) == model:
-                    return {"$": "model", "class": name, "v": self._encode(written)}
+            check_expansion(model)
+            for only_given in (True, False):  # A generated default, such as an id, must be written too.
+                with contextlib.suppress(Exception):
+                    written = model.model_dump(mode="json", by_alias=True, round_trip=True, exclude_unset=only_given)
+                    if type(model).model_validate(written) == model:
+                        return {"$": "model", "class": name, "v": self._encode(written)}
             raise
         if self._asked_only:
             return data
         private = {}
         for key, item in (model.__pydantic_private__ or {}).items():
             with contextlib.suppress(NotStorable):  # Such as a lock, which its factory makes again.
+                check_expansion(item)
                 private[key] = self._encode(item)
         return data | {"more": {"given": sorted(model.model_fields_set), "private": private}}
 

@@ -9,8 +9,10 @@ from typing import Any
 from atomic.journal.codec import Codec
 from atomic.journal.events import Failure
 from atomic.values.errors import AtomicError, NotStorable, StepFailed
+from atomic.values.limits import LARGEST_VALUE
 from atomic.values.records import Json, dump
 from atomic.values.secrets import ERROR_TEXT_LIMIT, error_text
+from atomic.values.sizes import expands_past
 
 _STEPS = "__atomic_steps__"
 _ATOMIC = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -46,6 +48,8 @@ def summary(error: BaseException) -> str:
 
 
 def _text(error: BaseException) -> str:
+    if expands_past(error.args, LARGEST_VALUE // 16, count_text=False):
+        return "<too large to show>"
     try:
         return str(error)
     except Exception:
@@ -71,6 +75,8 @@ def _scrub(value: Any) -> Any:
 
 def _keep(value: object, codec: Codec) -> Json:
     """Raises `NotStorable` for what is too large, or holds a secret where it cannot be removed."""
+    if expands_past(value, 8 * ERROR_TEXT_LIMIT, count_text=False):  # A long text is cut, and not left out.
+        raise NotStorable
     encoded = codec.encode(_scrub(value))
     if type(value) not in (str, bytes, list, tuple, dict) and error_text(text := dump(encoded).decode()) != text:
         raise NotStorable

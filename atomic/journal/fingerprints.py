@@ -17,6 +17,9 @@ from pathlib import Path, PosixPath
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
+from atomic.values.limits import LARGEST_VALUE
+from atomic.values.sizes import expands_past
+
 UNKNOWN = "?"
 WRITES = "+files"
 """Marks code that names a way to write a file or start a process, and all that holds such code."""
@@ -79,7 +82,7 @@ class Fingerprints:
 
     def of(self, *values: Any, ending: str = "") -> str:
         self._allowance += _PER_STEP
-        if self._allowance < 0:
+        if self._allowance < 0 or expands_past(values, LARGEST_VALUE, skip=self.deps):
             return UNKNOWN
         try:
             data = marshal.dumps(values, 2)  # Later versions write equal values differently.
@@ -88,6 +91,9 @@ class Fingerprints:
 
             try:
                 data = serialise(values, self.deps)
+            except OverflowError:
+                self._allowance -= _ALLOWANCE
+                return UNKNOWN
             except Exception:  # Such as a connection or a lock.
                 self._allowance -= _SLOWER * _PER_STEP
                 return UNKNOWN

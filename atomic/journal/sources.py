@@ -38,6 +38,8 @@ from atomic.journal.fingerprints import (
 _CONSTANTS = (str, bytes, numbers.Number, tuple, list, dict, set, frozenset, enum.Enum, PurePath, re.Pattern, type)
 _WRAPPED = ("__func__", "__wrapped__", "fget", "func")
 """Where a static or cached method, or a property, keeps its function."""
+_MOST_OBJECTS = 1 << 21
+"""A part is written as often as it occurs, so a small value that repeats its parts could take hours."""
 
 
 class _Writer(pickle.Pickler):
@@ -46,9 +48,13 @@ class _Writer(pickle.Pickler):
         self.fast = True  # No back references, which tell equal values apart by identity.
         self._deps = deps
         self._seen: set[object] = set()
+        self._written = 0
 
     def persistent_id(self, value: Any) -> object:
-        """Each process has its own order for a set."""
+        """Count each object, and sort a set, for which each process has its own order."""
+        self._written += 1
+        if self._written > _MOST_OBJECTS:
+            raise OverflowError
         return sorted(value, key=repr) if type(value) in (set, frozenset) else None
 
     def reducer_override(self, value: Any) -> Any:
@@ -157,6 +163,6 @@ def _file(file: Path, roots: list[Path], seen: set[Path]) -> tuple[object, ...]:
 
 
 def serialise(values: tuple[object, ...], deps: object) -> bytes:
-    """Raises for what has no state that can be read, such as a socket."""
+    """Raises for what has no state that can be read, such as a socket, and `OverflowError` for too much."""
     _Writer(file := io.BytesIO(), deps).dump(values)
     return file.getvalue()

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from atomic.values.errors import InvalidInput, NotStorable
 from atomic.values.records import Json, dump
+from atomic.values.sizes import expands_past
 
 LARGEST_VALUE = 256 * 2**20
 DEEPEST_VALUE = 200
@@ -14,12 +15,27 @@ DEEPEST_VALUE = 200
 LONGEST_NAME = 4096
 MOST_BRANCHES = 1_000_000
 _SIZED = frozenset({str, list, dict})
+_WIDE_LEVEL, _LARGE_OUTLINE = 2**19, 2**24
+"""Past this many items on a level, or this size, a value may owe its size to parts that it repeats."""
 
 T = TypeVar("T")
 
 
-def too_large() -> NotStorable:
-    return NotStorable(f"A value may have {LARGEST_VALUE >> 20} MiB as JSON, and this has more. Pass a file's path.")
+class TooLarge(NotStorable):
+    """A value is refused for its size, so no other way of writing it is worth trying."""
+
+
+def too_large() -> TooLarge:
+    return TooLarge(f"A value may have {LARGEST_VALUE >> 20} MiB as JSON, and this has more. Pass a file's path.")
+
+
+def check_expansion(value: object, skip: object = None) -> None:
+    """Raise `NotStorable` if writing out the parts that a value repeats would make it too large.
+
+    Call this before any walk that visits a part as often as it occurs. `skip` is an object that the walk leaves out.
+    """
+    if expands_past(value, LARGEST_VALUE, skip=skip):
+        raise too_large()
 
 
 def storable(data: Json) -> Json:
@@ -42,7 +58,7 @@ def check_outline(value: object) -> set[type]:
     """
     level: list[Any] = [value]
     met: set[type] = set()
-    size = 0
+    size, measured = 0, False
     for _ in range(DEEPEST_VALUE + 1):
         met |= (kinds := set(map(type, level)))
         if kinds.isdisjoint(_SIZED):
@@ -51,6 +67,9 @@ def check_outline(value: object) -> set[type]:
             level = [item for item in level if type(item) in _SIZED]
         if (size := size + sum(map(len, level))) > LARGEST_VALUE:
             raise too_large()
+        if not measured and (len(level) > _WIDE_LEVEL or size > _LARGE_OUTLINE):
+            check_expansion(value)
+            measured = True
         # In C, it finds the items of a whole level, and every key that is not exactly a `str`.
         if not (level := gc.get_referents(*level)):
             return met

@@ -6,6 +6,7 @@ from typing import Literal
 import attrs
 
 from atomic.values.errors import InvalidInput
+from atomic.values.limits import check_expansion
 from atomic.values.records import Json
 
 QuestionKind = Literal["confirm", "input", "select", "editor", "questionnaire", "custom"]
@@ -33,6 +34,7 @@ class Question:
             case "input" | "editor", str():
                 return reply
             case "questionnaire" | "custom", _ if reply is not None:
+                check_expansion(reply)
                 return reply
         wanted = {"confirm": "yes or no", "select": "one of " + ", ".join(map(repr, self.choices or ()))}
         raise InvalidInput(f"{self.message!r} takes {wanted.get(self.kind, 'text')}, not {reprlib.repr(reply)}.")
