@@ -22,12 +22,19 @@ T = TypeVar("T")
 
 LOCK_PATIENCE = 120.0
 """Seconds to wait for another process's write lock."""
+OLDEST_SQLITE = (3, 35)
+"""The first version that has RETURNING."""
 
 
 class SqliteStore(SqlStore):
     CLOCK = "((julianday('now') - 2440587.5) * 86400)"
 
     def __init__(self, location: str, lease_seconds: float = 20.0) -> None:
+        if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+            raise WorkflowRunStorageError(
+                f"Atomic needs SQLite 3.35 or later, and this Python has SQLite {sqlite3.sqlite_version}. "
+                "Use a Python with a newer SQLite, such as one from `uv python install`."
+            )
         super().__init__(lease_seconds)
         self._path = None if location == ":memory:" else Path(os.path.expanduser(location)).resolve()
         self.location = self.address = str(self._path or location)

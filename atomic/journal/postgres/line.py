@@ -31,6 +31,10 @@ _END_SESSION = (
     "select pg_terminate_backend(pid) from pg_stat_activity"
     " where pid = %s and pid <> pg_backend_pid() and application_name = current_setting('application_name')"
 )
+_SHARED_SESSIONS = (
+    "its address is a pooler in transaction or statement mode, which shares each session between clients. "
+    "Connect to PostgreSQL directly, or through a pool in session mode (in PgBouncer, pool_mode = session)"
+)
 
 
 def _storable(text: str) -> str:
@@ -71,6 +75,27 @@ class _Connection(psycopg.Connection[Any]):
         return super().wait(watched(), *args, **options)
 
 
+def _server_process(connection: psycopg.Connection[Any]) -> int:
+    return int(connection.execute("select pg_backend_pid()", prepare=False).fetchall()[0][0])
+
+
+def _shares_sessions(connection: _Connection, parameters: dict[str, Any]) -> bool:
+    """Whether a pooler lends the connection's session to other clients. Finding out changes nothing in any session.
+
+    A pooler makes up the process id that it gives at login. Behind one, two clients ask in turn which process serves
+    them. If the pool lends its latest idle session, they get the same. If it rotates them, one client gets several.
+    """
+    if _server_process(connection) == connection.info.backend_pid:
+        return False
+    with _Connection.connect(autocommit=True, **parameters) as other:
+        other.closing = connection.closing
+        ours, theirs = set(), set()
+        for _ in range(4):
+            ours |= {_server_process(connection), _server_process(connection)}
+            theirs |= {_server_process(other), _server_process(other)}
+    return len(ours) > 1 or len(theirs) > 1 or ours == theirs
+
+
 class Line:
     """It is opened when it is needed, and again after it breaks."""
 
@@ -92,9 +117,15 @@ class Line:
         storable = [_storable(value) if type(value) is str else value for value in values]
         return connection.execute(statement.replace("?", "%s"), storable or None)
 
-    def _connect(self) -> _Connection:
+    def open_first(self) -> None:
+        """Open a store's first connection. Settings, locks and `listen` need a session that no other client gets."""
+        self._connect(check_pooler=True)
+
+    def _connect(self, *, check_pooler: bool = False) -> _Connection:
         self.connection = connection = _Connection.connect(autocommit=True, **self._parameters)
         connection.closing = self._closing
+        if check_pooler and _shares_sessions(connection, self._parameters):
+            raise psycopg.DatabaseError(_SHARED_SESSIONS)
         connection.execute(self._setup)
         if self._session:  # The server may not know that it is lost, and would then keep its locks for hours.
             with contextlib.suppress(psycopg.errors.InsufficientPrivilege):

@@ -110,6 +110,7 @@ class PostgresStore(SqlStore):
         """Closing the bell ends the wait for news."""
 
     def _prepare(self) -> None:
+        self._writer.open_first()
         if not self._select("select from pg_tables where schemaname = 'atomic' and tablename = 'format'"):
             self._execute("select pg_advisory_lock(?)", [schema.APPLICATION_ID])
             self._create_tables()
