@@ -15,12 +15,14 @@ from atomic.values.budget import Budget
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.records import Json, dump, from_json, load, to_json
 from atomic.values.spelling import did_you_mean
+from atomic.values.tool_limits import NO_LIMIT, ToolLimit
 
 if TYPE_CHECKING:
     from atomic.control.runtime import Runtime
 
 ON_TIME = 60.0
 """Seconds after which a firing counts as missed."""
+_LARGEST_CLOCK_CHANGE = 2 * 3600
 _SHORTHAND = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -44,14 +46,21 @@ class Schedule:
     budget: Budget | None = None
     next_at: float | None = None
     last_run_id: str | None = None
+    tool_limit: ToolLimit = NO_LIMIT
+    """The tools of the session that made the schedule. No stage of its runs has more."""
 
     def firing(self, moment: float, *, before: bool = False) -> float | None:
         """The first after the moment, or the last before it."""
         from cronsim import CronSim
 
-        start = datetime.fromtimestamp(moment, ZoneInfo(self.timezone))
-        found = next(CronSim(_SHORTHAND.get(self.cron.lower(), self.cron), start, reverse=before), None)
-        return found.timestamp() if found else None
+        # For a fixed time of day, CronSim goes by the wall clock, which is out of order in the repeated hour of autumn.
+        # So its firings are compared as instants, and a search backwards starts beyond that hour.
+        start = datetime.fromtimestamp(moment + _LARGEST_CLOCK_CHANGE if before else moment, ZoneInfo(self.timezone))
+        for firing in CronSim(_SHORTHAND.get(self.cron.lower(), self.cron), start, reverse=before):
+            instant = firing.timestamp()
+            if instant < moment if before else instant > moment:
+                return instant
+        return None
 
     def local_time(self, moment: float) -> str:
         return datetime.fromtimestamp(moment, ZoneInfo(self.timezone)).isoformat(timespec="seconds")
@@ -142,7 +151,7 @@ async def _fire(runtime: "Runtime", schedule: Schedule, now: float) -> str | Non
             if last.status in ("pending", "running", "waiting"):
                 host.services.diagnose(place, f"{when} is skipped: run {last.run_id[:8]} is still {last.status}.")
                 return None
-    return await runtime.start(
+    return await runtime.limited_to(schedule.tool_limit).start(
         schedule.workflow,
         schedule.inputs,
         model=schedule.model,

@@ -103,3 +103,42 @@ def test_the_command_adds_lists_and_removes(cli, flow):
     assert (listed["name"], listed["inputs"], listed["budget"]["maxCost"]) == ("report", {"word": "hi"}, 2)
     cli("schedule", "remove", "report")
     assert cli("schedule", "list").stdout == "None.\n"
+
+
+@pytest.mark.parametrize(
+    ("cron", "moment", "last", "following"),
+    [
+        ("30 2 * * *", "2030-10-27T02:10+01:00", "2030-10-27T02:30+02:00", "2030-10-28T02:30+01:00"),
+        ("30 2 * * *", "2030-10-27T02:10+02:00", "2030-10-26T02:30+02:00", "2030-10-27T02:30+02:00"),
+        ("20,40 2,3 * * *", "2030-10-27T02:10+01:00", "2030-10-27T02:40+02:00", "2030-10-27T03:20+01:00"),
+        ("30 * * * *", "2030-10-27T02:10+01:00", "2030-10-27T02:30+02:00", "2030-10-27T02:30+01:00"),
+        ("30 2 * * *", "2030-03-31T01:50+01:00", "2030-03-30T02:30+01:00", "2030-03-31T03:00+02:00"),
+        ("30 2 * * *", "2030-03-31T03:10+02:00", "2030-03-31T03:00+02:00", "2030-04-01T02:30+02:00"),
+    ],
+)
+def test_firings_around_a_change_of_the_clocks(cron, moment, last, following):
+    schedule = schedules.Schedule("s", "flow", {}, cron, "Europe/Paris")
+    moment, last, following = (datetime.fromisoformat(each).timestamp() for each in (moment, last, following))
+    assert (schedule.firing(moment, before=True), schedule.firing(moment)) == (last, following)
+
+
+@pytest.mark.parametrize(
+    "cron", ["30 2 * * *", "15,45 1-3 * * *", "0 0 * * *", "30 23 * * *", "*/20 * * * *", "@hourly"]
+)
+@pytest.mark.parametrize(
+    ("zone", "change"),
+    [
+        ("Europe/Paris", "2025-10-26T01:00Z"),
+        ("Europe/Paris", "2025-03-30T01:00Z"),
+        ("America/Santiago", "2025-04-06T03:00Z"),
+        ("America/Santiago", "2025-09-07T04:00Z"),
+    ],
+)
+def test_the_firings_are_the_same_from_wherever_they_are_asked_for(cron, zone, change):
+    schedule, change = schedules.Schedule("s", "flow", {}, cron, zone), int(datetime.fromisoformat(change).timestamp())
+    firings = [change - 2 * 86400]
+    while firings[-1] < change + 86400:
+        firings.append(schedule.firing(firings[-1]))
+    for moment in range(change - 7199, change + 7200, 600):
+        assert schedule.firing(moment) == min(each for each in firings if each > moment)
+        assert schedule.firing(moment, before=True) == max(each for each in firings if each < moment)
