@@ -70,13 +70,13 @@ class Registry:
 
             return plan_in(cwd / os.path.expanduser(target))
         file, colon, name = target.rpartition(":")
-        if not (colon and file.endswith(".py")):
+        if not (colon and file.lower().endswith(".py")):
             file, name = target, ""
-        if not file.endswith(".py"):
+        if not file.lower().endswith(".py"):
             return self._named(target, agent)
         path = cwd / os.path.expanduser(file)
         if not path.is_file():
-            near = did_you_mean(path.name, sorted(each.name for each in path.parent.glob("*.py")))
+            near = did_you_mean(path.name, sorted(each.name for each in path.parent.glob("*.[pP][yY]")))
             raise WorkflowNotFound(f"There is no file {path}.{near}")
         module = self._load(path)
         offered = workflows_in(module) or workflows_in(module, imported=True)
@@ -121,6 +121,9 @@ class Registry:
             for place in self._scan.places:
                 variants = _called(name, [found.workflow for found in place()])
                 if chosen := _variant(variants, agent):
+                    if broken := self._scan.hidden_by.get((chosen.name, chosen.agent)):
+                        advice = f"Correct that file, or remove it to use the {chosen.name!r} of {chosen.source}."
+                        raise InvalidDefinition(f"{broken.message}\n{advice}")
                     return chosen
                 seen += variants
                 if seen and not agent:

@@ -135,6 +135,8 @@ class Loader:
 
 def _import_in_package(file: Path, folder: _Folder) -> ModuleType | None:
     """A module of a package keeps its real name."""
+    if file.suffix != ".py":  # Python's import finds no `FLOW.PY`, which therefore runs as a file.
+        return None
     parts = file.relative_to(folder.root).with_suffix("").parts
     if (len(parts) == 1 and not folder.root.name.endswith("-packages")) or not all(map(str.isidentifier, parts)):
         return None

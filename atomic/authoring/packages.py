@@ -111,8 +111,8 @@ def packages_of(layer: Layer) -> list[Package]:
 
 def python_files(place: Path) -> list[Path]:
     """A file, or the top level of a folder: subfolders and names that start with `_` are for helpers."""
-    files = sorted(place.glob("[!_.]*.py")) if place.is_dir() else [place]
-    return [file for file in files if file.suffix == ".py"]
+    files = sorted(place.glob("[!_.]*.[pP][yY]")) if place.is_dir() else [place]
+    return [file for file in files if file.suffix.lower() == ".py"]
 
 
 def is_selected(path: str, patterns: Sequence[str] | None) -> bool:

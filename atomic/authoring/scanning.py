@@ -40,6 +40,8 @@ class Scan:
         self.settings = settings
         self.loader = Loader()
         self.diagnostics: list[Diagnostic] = []
+        self.hidden_by: dict[tuple[str, str | None], Diagnostic] = {}
+        """By a workflow's name and agent: a nearer file of that name, which could not be loaded."""
         self._launch_packages = packages
         self._taken: dict[tuple[str, str | None], Workflow[Any]] = {}
         places: list[Callable[[], Iterator[Found]]] = [
@@ -59,12 +61,19 @@ class Scan:
 
     def _read(self, place: Callable[[], Iterator[Found]]) -> list[Found]:
         kept = []
+        broken = {
+            Path(problem.source).stem.replace("_", "-"): problem
+            for problem in self.diagnostics
+            if problem.code in ("IMPORT_FAILED", "INVALID_DEFINITION") and problem.source.lower().endswith(".py")
+        }
         for found in place():
             each = found.workflow
             key = (each.name, each.agent)
             if not (first := self._taken.get(key)):
                 self._taken[key] = each
                 kept.append(found)
+                if problem := broken.get(each.name.replace("_", "-")):
+                    self.hidden_by[key] = problem
             elif first.function.__code__ != each.function.__code__ or first.source != each.source:
                 message = f"Workflow {each.name!r} of {each.source} is hidden by the one in {first.source}."
                 self.diagnostics.append(Diagnostic("DUPLICATE_NAME", str(each.source), message))

@@ -33,14 +33,51 @@ def read_config(path: Path) -> dict[str, Json]:
             content = file.read(LARGEST_CONFIG + 1)
         if len(content) > LARGEST_CONFIG:
             raise InvalidConfig(f"{path} is larger than {LARGEST_CONFIG >> 20} MiB.")
-        data = json.loads(content.decode("utf-8-sig").strip() or "{}")
+        data = json.loads(content, object_pairs_hook=_without_conflicts)
     except (FileNotFoundError, NotADirectoryError):
         return {}
+    except json.JSONDecodeError as error:
+        if not error.doc.strip():
+            return {}
+        place = f"line {error.lineno}, column {error.colno}"
+        raise InvalidConfig(f"Cannot read {path} as JSON, at {place}: {json_mistake(error)}.") from None
     except (OSError, ValueError, RecursionError) as error:
         raise InvalidConfig(f"Cannot read {path} as UTF-8 JSON: {error}") from None
     if not isinstance(data, dict):
         raise InvalidConfig(f"{path} must hold one JSON object.")
     return data
+
+
+def _without_conflicts(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
+    """Refuse a key that has two values. Keeping the last would silently drop the first, which may be a restriction."""
+    data: dict[str, Json] = {}
+    for key, value in pairs:
+        if key in data and data[key] != value and key != "//":  # That key is how people write comments in JSON.
+            raise ValueError(f"the key {key!r} is there twice, with different values. Keep one.")
+        data[key] = value
+    return data
+
+
+def json_mistake(error: json.JSONDecodeError) -> str:
+    """Say what a person typed that JSON does not allow. The text is not quoted, since it may hold a key."""
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if rest.startswith(("//", "/*", "#")):
+        return "JSON allows no comments. Remove this one"
+    if (before.endswith(",") and rest.startswith(("}", "]"))) or "trailing comma" in error.msg:
+        return "JSON allows no comma after the last item. Remove it"
+    if rest.startswith(("'", "\u2018", "\u2019", "\u201c", "\u201d", "\u201e")):
+        return 'JSON needs straight double quotes (") around text'
+    if rest.startswith("```"):
+        return "this line is Markdown's, and no part of the JSON. Remove it"
+    if rest.startswith(("True", "False", "None")):
+        return "JSON writes true, false and null in lower case"
+    if "escape" in error.msg:
+        return "a backslash in JSON text must be doubled"
+    if rest[:1].isspace() and not rest[:1].isascii():
+        return "this is a special space, as copied from a web page. Type an ordinary one"
+    if not rest.strip():
+        return "it ends before a bracket or brace is closed"
+    return error.msg.removesuffix(" at").removesuffix(" starting")
 
 
 def write_config(path: Path, data: Mapping[str, Json]) -> None:

@@ -287,3 +287,11 @@ def test_an_installed_distribution_offers_workflows_by_entry_point(registry, pro
     assert origins(found) == {"ship": "package"}
     assert [(each.code, each.source) for each in problems(found)] == [("IMPORT_FAILED", "acme_gone")]
     assert registry().recover("ship", str(path), None) is found.find("ship", project)
+
+
+async def test_a_broken_file_does_not_let_a_further_workflow_of_its_name_run(runtime, home):
+    folder = home / ".atomic/agent/workflows"
+    folder.mkdir(parents=True)
+    (folder / "loop_until_done.py").write_text("import no_such_module\n")
+    with pytest.raises(InvalidDefinition, match=r"(?s)no_such_module.*remove it to use"):
+        await runtime.start("loop-until-done")

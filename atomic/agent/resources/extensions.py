@@ -143,7 +143,7 @@ def _files(folders: Iterable[Path]) -> Iterator[Path]:
     for folder in folders:
         for path in sorted((folder / "extensions").glob("[!._]*")):
             file = path / "__init__.py" if path.is_dir() else path
-            if file.suffix == ".py" and file.is_file() and path.stem not in seen:
+            if file.suffix.lower() == ".py" and file.is_file() and path.stem not in seen:
                 seen.add(path.stem)
                 yield file
 

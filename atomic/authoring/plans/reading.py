@@ -1,6 +1,7 @@
 """Reads a plan's TOML, and says what is wrong with it by node and field."""
 
 import os
+import re
 import tomllib
 import unicodedata
 from collections.abc import Collection
@@ -116,13 +117,22 @@ def place_of(kind: str, number: int, name: object) -> str:
     return f"{kind} {number}" + (f" ({name:.60})" if name and isinstance(name, str) else "") + ", "
 
 
+def _line_named_in(complaint: str, text: str) -> str:
+    """Quote the line that TOML's parser complains of. An invisible character in it shows as its escape."""
+    place = re.search(r"at line (\d+)", complaint)
+    if not place:
+        return ""
+    line = text.split("\n")[int(place[1]) - 1]
+    return f"\n  {line[:200]!r}"
+
+
 def parse(text: str, what: object = "This") -> Plan:
     """Raises `InvalidDefinition`. It touches no file."""
     problems: list[str] = []
     try:
         top = _Table(tomllib.loads(text), "", _PLAN_KEYS, problems)
     except (ValueError, RecursionError) as error:
-        raise InvalidDefinition(f"{what} is not valid TOML: {error}") from None
+        raise InvalidDefinition(f"{what} is not valid TOML: {error}{_line_named_in(str(error), text)}") from None
     title, cwd, parallel = top.get("title", str, required=True), top.get("cwd", str), top.get("parallel", bool)
     taken: dict[str, str] = {}
     sources, nodes = {}, []

@@ -1,19 +1,17 @@
 """Reads the rows of a batch from JSON Lines, CSV or a program, one at a time."""
 
 import csv
-import enum
-import functools
 import itertools
 import json
 import os
 import re
-import typing
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TextIO, TypeAlias
 
 from atomic.authoring.inputs import REQUIRED, Parameter
-from atomic.values.checking import check, is_union
+from atomic.control.batch.cells import Column
 from atomic.values.errors import InvalidInput
+from atomic.values.settings import json_mistake
 from atomic.values.spelling import did_you_mean
 
 Source: TypeAlias = Iterable[Mapping[str, object]] | str | os.PathLike[str]
@@ -24,6 +22,8 @@ Row: TypeAlias = tuple[int | None, Any]
 LARGEST_CELL = 64 * 1024 * 1024
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
+_SAMPLE_ROWS, _SAMPLE_TEXT = 1000, 4 * 2**20
+"""How much of a CSV file is read ahead, to see how its columns write dates and numbers."""
 _IGNORE = "To leave out what is no input, pass --ignore-extra."
 
 
@@ -40,7 +40,6 @@ def read_rows(source: Source, inputs: Sequence[Parameter], ignore_extra: bool) -
 
 
 def _file_rows(path: Any, inputs: Sequence[Parameter], ignore_extra: bool) -> Iterator[Row]:
-    """A file whose first line begins with a brace is JSON Lines."""
     try:
         with open(0 if path == "-" else path, encoding="utf-8-sig", newline="", closefd=path != "-") as file:
             lines = _bounded(file)
@@ -48,8 +47,8 @@ def _file_rows(path: Any, inputs: Sequence[Parameter], ignore_extra: bool) -> It
             first = next((line.strip() for line in top if line.strip()), "")
             if re.match(r"\[\s*($|[{\]])", first):
                 raise InvalidInput("The file is one JSON array. Write one object on each line, as `jq -c '.[]'` does.")
-            if first[:1] in ("{", ""):
-                yield from _json_rows(itertools.chain(top, lines))
+            if _is_json_lines(top):
+                yield from _json_rows(itertools.chain(top, lines), inputs)
             else:
                 csv.field_size_limit(LARGEST_CELL)
                 skipped, separator = _find_header(top, inputs)
@@ -60,6 +59,12 @@ def _file_rows(path: Any, inputs: Sequence[Parameter], ignore_extra: bool) -> It
         raise InvalidInput(f"Cannot read {path}: {error.strerror}.") from None
 
 
+def _is_json_lines(top: list[str]) -> bool:
+    """Whether the first line begins with a brace. A comment or a Markdown fence above it is then named as a mistake."""
+    content = (line.strip() for line in top if line.strip() and not line.startswith(("//", "#", "```")))
+    return not any(map(str.strip, top)) or next(content, "").startswith("{")
+
+
 def _bounded(file: TextIO) -> Iterator[str]:
     while line := file.readline(LARGEST_CELL + 1):
         if len(line) > LARGEST_CELL:
@@ -67,14 +72,26 @@ def _bounded(file: TextIO) -> Iterator[str]:
         yield line
 
 
-def _json_rows(lines: Iterable[str]) -> Iterator[Row]:
+def _json_rows(lines: Iterable[str], inputs: Sequence[Parameter]) -> Iterator[Row]:
+    integers = [each.name for each in inputs if each.kind in (int, int | None)]
     for number, line in enumerate(lines, 1):
         try:
             if line.strip():
-                yield number, json.loads(line)
+                yield number, _with_integers(json.loads(line), integers)
         except (ValueError, RecursionError) as error:
-            why = f"{error.msg}, at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
+            why = str(error)
+            if isinstance(error, json.JSONDecodeError):
+                why = f"{json_mistake(error)}, at character {error.pos + 1}"
             yield number, InvalidInput(f"It is not one whole JSON object: {why}.")
+
+
+def _with_integers(row: Any, names: list[str]) -> Any:
+    """Read `17.0` as 17, which is how pandas writes the integers of a column that has a gap."""
+    for name in names if isinstance(row, dict) else ():
+        value = row.get(name)
+        if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:  # A larger one has lost digits.
+            row[name] = int(value)
+    return row
 
 
 def _folded(name: str) -> str:
@@ -116,75 +133,54 @@ def _columns(header: list[str], inputs: Sequence[Parameter], ignore_extra: bool)
     return columns
 
 
-def _csv_rows(
-    lines: Iterable[str], skipped: int, separator: str, inputs: Sequence[Parameter], ignore_extra: bool
-) -> Iterator[Row]:
+def _records(lines: Iterable[str], skipped: int, separator: str) -> Iterator[tuple[int, list[str] | InvalidInput]]:
+    """Yield the cells of each record, with the line on which it starts. Broken quoting ends the file."""
     lines = iter(lines)
     first = next(lines)
     spaced = first.count(f"{separator} ") == first.rstrip(f"{separator}\r\n").count(separator) > 0
     reader = csv.reader(itertools.chain([first], lines), delimiter=separator, skipinitialspace=spaced, strict=True)
     line = skipped + 1
     try:
-        header = next(reader)
-        columns = _columns(header, inputs, ignore_extra)
-        named = {index for index, name in enumerate(header) if name.strip()}
-        line = skipped + reader.line_num + 1
         for cells in reader:
-            filled = {index for index, cell in enumerate(cells) if cell.strip()}
-            if stray := [index for index in filled - named if index >= len(header) or not ignore_extra]:
-                why = f"Column {min(stray) + 1} has a value and no name. Put quotes around text that has {separator!r}."
-                yield line, InvalidInput(why)
-            elif filled and not (cells == header and len(named) > 1):  # Files that were joined repeat their header.
-                cells += [""] * (len(header) - len(cells))
-                values = {each.name: _value(cells[index], each, separator) for index, each in columns.items()}
-                errors = (value for value in values.values() if isinstance(value, InvalidInput))
-                yield line, next(errors, {name: value for name, value in values.items() if value is not REQUIRED})
+            yield line, cells
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         yield line, InvalidInput(f"It is not valid CSV: {error}. Look for a quote that is not closed, or not doubled.")
 
 
-def _fits(value: object, kind: Any) -> bool:
-    try:
-        check(value, kind, "")
-    except InvalidInput:
-        return False
-    return True
+def _csv_rows(
+    lines: Iterable[str], skipped: int, separator: str, inputs: Sequence[Parameter], ignore_extra: bool
+) -> Iterator[Row]:
+    records = _records(lines, skipped, separator)
+    line, header = next(records)
+    if isinstance(header, InvalidInput):
+        yield line, header
+        return
+    parameters = _columns(header, inputs, ignore_extra)
+    named = {index for index, name in enumerate(header) if name.strip()}
 
+    sample, sampled_text = [], 0
+    for line, cells in records:
+        sample.append((line, cells))
+        sampled_text += sum(map(len, cells)) if isinstance(cells, list) else 0
+        if len(sample) == _SAMPLE_ROWS or sampled_text > _SAMPLE_TEXT:
+            break
+    sampled = [cells for _, cells in sample if isinstance(cells, list)]
+    columns = {
+        index: Column(parameter, separator, [cells[index] for cells in sampled if index < len(cells)])
+        for index, parameter in parameters.items()
+    }
 
-@functools.cache
-def _choices(kind: Any) -> dict[str, str]:
-    """What a cell in lower case stands for, among the words that a type allows."""
-    if is_union(kind):
-        return {lower: word for member in typing.get_args(kind) for lower, word in _choices(member).items()}
-    if kind is bool:
-        return {"1": "true", "y": "true", "0": "false", "n": "false"}
-    words = typing.get_args(kind) if typing.get_origin(kind) is typing.Literal else ()
-    if isinstance(kind, type) and issubclass(kind, enum.Enum):
-        words = tuple(member.value for member in kind)
-    return {word.casefold(): word for word in words if isinstance(word, str)}
-
-
-def _number(text: str, kind: Any) -> float | None:
-    """Spreadsheets write some that JSON does not, such as `007`, `+5` and `.5`."""
-    if not re.fullmatch(r"[-+]?([0-9]{1,100}(\.[0-9]{0,100})?|\.[0-9]{1,100})", text):
-        return None
-    number = float(text) if "." in text else int(text)
-    return number if _fits(number, kind) else None
-
-
-def _value(cell: str, parameter: Parameter, separator: str) -> object:
-    """Text stays as it is. An empty cell is the input's default, or else nothing, or else empty text."""
-    kind, text = parameter.kind, cell.strip()
-    if not text:
-        return next((empty for empty in (None, cell) if parameter.required and _fits(empty, kind)), REQUIRED)
-    if kind is str or (kind is not Any and _fits(cell, kind)):
-        return parameter.read(cell)
-    if separator == ";" and kind is not Any:  # Spreadsheets that separate by semicolons write decimal commas.
-        if re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", text):
-            return InvalidInput(f"Input {parameter.name}: {text} may mark thousands. Drop the mark, or add a zero.")
-        text = re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", text)
-    if kind is not Any and (number := _number(text, kind)) is not None:
-        return number
-    value = parameter.read(_choices(kind).get(text.casefold(), text))
-    return int(value) if isinstance(value, float) and value.is_integer() and not _fits(value, kind) else value
+    for line, cells in itertools.chain(sample, records):
+        if isinstance(cells, InvalidInput):
+            yield line, cells
+            continue
+        filled = {index for index, cell in enumerate(cells) if cell.strip()}
+        if stray := [index for index in filled - named if index >= len(header) or not ignore_extra]:
+            why = f"Column {min(stray) + 1} has a value and no name. Put quotes around text that has {separator!r}."
+            yield line, InvalidInput(why)
+        elif filled and not (cells == header and len(named) > 1):  # Files that were joined repeat their header.
+            cells += [""] * (len(header) - len(cells))
+            values = {parameters[index].name: column.read(cells[index]) for index, column in columns.items()}
+            errors = (value for value in values.values() if isinstance(value, InvalidInput))
+            yield line, next(errors, {name: value for name, value in values.items() if value is not REQUIRED})
