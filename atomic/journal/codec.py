@@ -53,6 +53,8 @@ _MANY = 256
 _UNMEASURED_ITEMS = 200_000
 """How many items are encoded before the whole value is measured. Few values have as many, so few pay for that."""
 _COUNTED = frozenset({list, dict, tuple, set, frozenset})
+_USUAL_FIELDS = 5
+"""How many items a record, or any other value, counts as."""
 
 
 def _copy_if_json(value: Any) -> Json:
@@ -119,7 +121,7 @@ class Codec(Classes):
             if value.isascii() or _is_unicode(value):
                 return value
             return {"$": "text", "v": value.encode("unicode_escape").decode()}
-        self._items += len(value) if kind in _COUNTED else 1
+        self._items += len(value) if kind in _COUNTED else _USUAL_FIELDS
         if self._items > _UNMEASURED_ITEMS and self._unmeasured is not None:
             check_expansion(self._unmeasured, skip=self._never)
             self._unmeasured = None
