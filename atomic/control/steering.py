@@ -12,11 +12,12 @@ from atomic.actors.requests import Answer, FailedRun, Halt, Outcome, Steer, Task
 from atomic.actors.steering import withdraw
 from atomic.actors.writer import in_thread, read_state
 from atomic.control.base import Operations, RunId, StageId
-from atomic.control.host import Hosted, run_folder
+from atomic.control.host import Hosted
 from atomic.control.table import Elsewhere, operation
 from atomic.journal.selectors import find_step
 from atomic.journal.statuses import RunStatus
 from atomic.journal.store import Owner
+from atomic.system.folders import run_folder
 from atomic.values.errors import (
     AtomicError,
     InvalidInput,
@@ -197,7 +198,7 @@ class Steering(Operations):
                 await forget_snapshots(state, host.services)
                 await remove_worktrees(state, host.services, only_temporary=False)
                 left = [tree["path"] for tree in state.worktrees if os.path.isdir(tree["path"])]
-                kept = "".join(f"\nIts uncommitted work is kept in {path}" for path in left)
+                kept = "".join(f"\nIts uncommitted work or ignored output is kept in {path}" for path in left)
             await JournalChats(host.writer, host.owner, run_id).clear()
             if lease:
                 await in_thread(host.store.delete, lease)
