@@ -196,11 +196,10 @@ class Sandbox:
                 withdraw()
 
     async def disarm(self) -> str:
-        """Disables the git settings and hooks that commands have made, even if cancelled. Returns what to say of it."""
+        """Deal with what commands did to git's data, even if cancelled, and return what to tell the agent of it."""
         with trio.CancelScope(shield=True):
-            aside = await trio.to_thread.run_sync(self._guard.disarm) if self._guard else []
-        note = "[The sandbox allows no git settings or hooks that could run a program, and moved them to {}]\n"
-        return note.format(", ".join(map(str, aside))) if aside else ""
+            notes = await trio.to_thread.run_sync(self._guard.after_command) if self._guard else ""
+        return notes
 
     def hint(self, exit_code: int | None) -> str:
         """Explains a limit that the error of a command would not."""
