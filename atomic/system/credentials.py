@@ -88,7 +88,7 @@ _SECRET_SETTING = (
 
 def _places(names: Iterable[str]) -> list[Path]:
     """Return where each of these is in the home folder, and also where a variable has moved it."""
-    home = Path.home()
+    home = Path.home().resolve()
     moves = [(usual, moved) for variable, usual in _MOVED_BY.items() if (moved := os.environ.get(variable))]
     places = []
     for name in names:
@@ -100,13 +100,13 @@ def _places(names: Iterable[str]) -> list[Path]:
 
 
 def hidden_credentials() -> list[Path]:
-    """Return the files, folders and sockets that exist now and would let an agent act as the user."""
+    """Return the files, folders and sockets that would let an agent act as the user. Most will not exist."""
     runtime = Path(os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}")
     paths = [*_places(_HIDDEN), *(runtime / name for name in _IN_RUNTIME_FOLDER)]
     paths += [Path(path) for name in _NAMED_BY for path in os.environ.get(name, "").split(os.pathsep) if path]
     paths += map(Path, glob.glob("/tmp/ssh-*/agent.*"))
     # People turn a file off by pointing its variable at /dev/null, which every command needs.
-    return [path for path in paths if os.path.exists(path) and not path.is_char_device()]
+    return [path for path in paths if str(path) != os.devnull]
 
 
 def hugging_face_tokens() -> list[Path]:
@@ -114,13 +114,13 @@ def hugging_face_tokens() -> list[Path]:
     return _places([".cache/huggingface/token"])
 
 
-def remember_configured_secrets(cwd: Path | None = None) -> None:
+def remember_configured_secrets(cwd: Path) -> None:
     """Remember the tokens in the settings files that agents can read, so that they are masked in what they print.
 
-    With `cwd`, that includes the settings of its repository, where a remote's address may hold a token.
+    That includes the settings of the repository around `cwd`, where a remote's address may hold a token.
     """
     paths = [*_places(_MASKED), Path("/etc/pip.conf")]
-    if cwd and (repository := Repository.around(cwd)):
+    if repository := Repository.around(cwd):
         paths += [repository.common / "config", repository.root / ".npmrc"]
     for path in filter(os.path.isfile, paths):
         try:

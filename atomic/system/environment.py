@@ -16,6 +16,8 @@ _OWN_VARIABLES = ("ATOMIC_WORKFLOW_JOURNAL_PATH", "ATOMIC_TOKEN", STAGE_SOCKET)
 """With these an agent could answer its own gates, so none is ever given them."""
 
 _ALWAYS_SECRET = (*PROVIDER_KEY_VARIABLES, *SEARCH_KEY_VARIABLES, "PGPASSFILE", "PGSERVICEFILE", "SSH_AUTH_SOCK")
+_ESSENTIAL = ("PATH", "HOME", "PWD", "TMPDIR", "VIRTUAL_ENV")
+"""These stay even if a password happens to be a part of them."""
 _INSTALLERS = "PIP|PIPENV|UV|PDM|POETRY|CONDA|MAMBA|NPM_CONFIG|YARN|PNPM|BUN|COREPACK|CARGO|RUSTUP|BUNDLE"
 _PROXY_OR_INDEX = (
     r"\w*_PROXY|GOPROXY|GOSUMDB|HF_ENDPOINT"
@@ -82,6 +84,8 @@ def check_secrets(names: Iterable[str], option: str) -> None:
 def _is_withheld(name: str, value: str) -> bool:
     if name in _ALWAYS_SECRET:
         return True
+    if name in _ESSENTIAL:
+        return False
     if not looks_secret(name, value) and hide_keys(value) == value:
         return False
     return not _is_needed_to_install(name, value)

@@ -17,4 +17,4 @@ def run_output_folder(run_id: str) -> Path:
 
 def chat_output_folder(chat_id: str) -> Path:
     """Return the folder that holds the long output of a chat's commands."""
-    return atomic_home() / "chats" / chat_id
+    return atomic_home() / "chat-output" / chat_id

@@ -1,6 +1,7 @@
 """What an agent may read and write. The file tools and every OS sandbox enforce this one policy."""
 
 import fnmatch
+import functools
 import os
 import re
 import shutil
@@ -55,6 +56,12 @@ class Policy:
     """The package caches to make before a command runs, since it could not make them itself."""
     repository: Repository | None
     network: bool
+    absent_credentials: Sequence[Path] = ()
+    """Places that held nothing when the policy was made. They are hidden too, if the user then logs in."""
+
+    @functools.cached_property
+    def _absent_prefixes(self) -> tuple[str, ...]:
+        return tuple(f"{path}/".lower() for path in self.absent_credentials)
 
     def rule_for(self, path: Path) -> tuple[Path, Access]:
         for place in (path, *path.parents):
@@ -66,12 +73,13 @@ class Policy:
         return [path for path, given in self.rules.items() if given == access]
 
     def ordered(self) -> list[tuple[Path, Access]]:
-        """The rules from the outermost in, with one for each sidecar that exists now."""
+        """The rules from the outermost in, with one for each sidecar and new credential that exists now."""
         files = [path for path in self.paths("none") if os.path.isfile(path)]
         sidecars: dict[Path, Access] = {
             other: "none" for path in files for other in path.parent.iterdir() if _is_sidecar(other, path)
         }
-        return sorted({**self.rules, **sidecars}.items())
+        logins: dict[Path, Access] = {real(path): "none" for path in self.absent_credentials if os.path.exists(path)}
+        return sorted({**self.rules, **sidecars, **logins}.items())
 
     def protecting(self, paths: Iterable[Path]) -> "Policy":
         """Only ever takes a right away: one of these may be a symlink to something hidden."""
@@ -88,6 +96,8 @@ class Policy:
         place, access = self.rule_for(path)
         if path.parts[1:2] == ("proc",) or any(_is_part_of(path, hidden, place) for hidden in self.paths("none")):
             return "none"  # The tools run inside Atomic, whose environment and open files /proc would show.
+        if f"{path}/".lower().startswith(self._absent_prefixes):
+            return "none"
         if access == "write" and re.search(_GUARDED_NAME, str(path.relative_to(place.parent))):
             return "read"
         return access
@@ -143,7 +153,9 @@ def build_policy(
     grant("write", [*caches, *known, home / "Library/Caches"])
     grant("none", _escape_routes())
     allowed = [*map(real, lent)]
-    credentials = [*map(real, hidden_credentials())]
+    places = hidden_credentials()
+    absent = [path for path in places if not os.path.exists(path)]
+    credentials = [real(path) for path in places if os.path.exists(path)]
     credentials = [path for path in credentials if not any(map(path.is_relative_to, allowed))]
     grant("none", credentials)
     allowed += [real(path) for pattern in _PUBLIC for path in home.glob(f".ssh/{pattern}")]
@@ -159,4 +171,5 @@ def build_policy(
     grant("read", [path for path in readable if any(folder in path.parents for folder in secret)])
     protect([find_project(cwd) / ".atomic", cwd / ".atomic", home / ".gitconfig", home / ".config/git"])
     protect(repository.controls() if repository else [])
-    return policy
+    prefixes = tuple(f"{path}/" for path in allowed)
+    return attrs.evolve(policy, absent_credentials=[path for path in absent if not f"{path}/".startswith(prefixes)])

@@ -14,7 +14,6 @@ import trio
 
 from atomic.system import watcher
 from atomic.system.admission import Admission
-from atomic.system.credentials import remember_configured_secrets
 from atomic.system.groups import Group, Sink, read_until
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.secrets import remember_variables
@@ -72,7 +71,6 @@ class Processes:
     """Starts processes, and ends whatever is left of them at `aclose`, or when this process dies."""
 
     def __init__(self, admission: Admission | None = None) -> None:
-        remember_configured_secrets()  # Any command may print one of the user's settings files.
         self.admission = admission
         self._groups: set[Group] = set()
         self._wills: dict[str, str] = {}

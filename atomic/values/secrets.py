@@ -32,9 +32,12 @@ _SECRET_NAME = (
 # These have a secret's word in their name, and say only where it is, what it is called or how it is used.
 _ORDINARY_NAME = (
     r"(?<!WEBHOOK)_(?:FILE|PATH|DIR|HOME|URL|URI|HOST|PORT|ENDPOINT|NAME|USER|USERNAME|TYPE|MODE|METHOD|PROVIDER|HELPER"
-    r"|BACKEND|REGION|LIMIT|TTL|TIMEOUT)$|(?:^|_)(?:MAX|MIN|NUM)_.*TOKENS$|PUBLIC_KEY|CACHE_KEY|^GIT_CONFIG_KEY_\d+$"
+    r"|BACKEND|REGION|LIMIT|TTL|TIMEOUT)$|(?:^|_)(?:MAX|MIN|NUM)_.*TOKENS$|(?:PUBLIC|CACHE|PROJECT)_KEY"
+    r"|^GIT_CONFIG_KEY_\d+$"
 )
 _SWITCH = r"(?i)|true|false|yes|no|on|off|0|1"
+
+_REFERENCE = r"\$[{(].*|\$[A-Z0-9_]+\W*"  # To a variable or a command, which a shell will fill in.
 
 _ISSUED_TOKEN = (
     r"\b(?:sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AKIA|AIza|hvs\.|pypi-AgE)[\w-]{16,}"
@@ -113,7 +116,7 @@ def _remember_variable(name: str, value: str) -> None:
 
 def _secrets_in(text: str) -> list[re.Match[str]]:
     found = [match for pattern in _SECRETS_IN_A_VALUE for match in re.finditer(pattern, text)]
-    return [match for match in found if not match["secret"].startswith(("${", "$("))]
+    return [match for match in found if not re.fullmatch(_REFERENCE, match["secret"])]
 
 
 @functools.lru_cache(maxsize=4096)

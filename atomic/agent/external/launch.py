@@ -36,6 +36,8 @@ class Launch:
     mode: str | None
     barred: Collection[str]
     """The kinds of call to refuse."""
+    notice: str = ""
+    """What it is told of the secrets that it has and lacks."""
 
 
 def cannot(options: AgentOptions, what: str) -> InvalidInput:
@@ -56,6 +58,7 @@ def launch_for(row: Row, options: AgentOptions, sandbox: Sandbox, settings: Sett
     remember_configured_secrets(options.cwd)
     logins = [name for name in row.login_variables() if name in os.environ]
     environment = AgentEnvironment.with_secrets([*logins, *sandbox.secrets, *options.secrets])
+    notice = attrs.evolve(environment, given=[]).notice  # Atomic cannot mask what such an agent shows its model.
     trust = {row.trust: "true"} if row.trust and _is_trusted(options.cwd.resolve(), settings) else {}
     env = trust | environment.variables | row.env | dict(options.env)
     argv, meta = [os.path.abspath(program), *row.command[1:]], {}
@@ -73,7 +76,7 @@ def launch_for(row: Row, options: AgentOptions, sandbox: Sandbox, settings: Sett
         case "permission":
             env["OPENCODE_PERMISSION"] = dump(_rules(row, only, never)).decode()
     barred = _barred(options) if row.restriction == "refusal" else []
-    return Launch(argv, env, meta, (row.restricted_mode if barred else None) or row.mode, barred)
+    return Launch(argv, env, meta, (row.restricted_mode if barred else None) or row.mode, barred, notice)
 
 
 def _is_trusted(folder: Path, settings: Settings) -> bool:
