@@ -25,7 +25,6 @@ from atomic.journal.codec import Codec
 from atomic.journal.events import Event
 from atomic.journal.state import RunState
 from atomic.journal.store import Lease, Listing, Owner, Store, Write
-from atomic.system.folders import run_folder as run_folder
 from atomic.system.sockets import socket_folder
 from atomic.values.errors import (
     AtomicError,
