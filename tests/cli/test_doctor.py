@@ -1,4 +1,5 @@
 import json
+import sqlite3
 
 import pytest
 from click.testing import CliRunner
@@ -71,3 +72,9 @@ def test_an_old_git_is_named(mine, project, monkeypatch):
     write(project / "bin/git", "#!/bin/sh\necho 'git version 2.24.3 (Apple Git-128)'\n").chmod(0o755)
     monkeypatch.setenv("PATH", str(project / "bin"), prepend=":")
     assert "needs git 2.31 or later, and this is git 2.24.3" in said(examine(), "git", "error")
+
+
+def test_an_old_sqlite_is_named(mine, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 31, 1))
+    monkeypatch.setattr(sqlite3, "sqlite_version", "3.31.1")
+    assert "3.35 or later, and this Python has SQLite 3.31.1" in said(examine(), "journal", "error")
