@@ -69,7 +69,7 @@ def shared_options() -> list[click.Parameter]:
 def budget_options() -> list[click.Parameter]:
     return [
         click.Option(["--max-cost"], type=float, metavar="DOLLARS", help="Cap the run's cost. 0 lifts a cap."),
-        click.Option(["--max-tokens"], type=int, help="Cap its uncached input and output tokens."),
+        click.Option(["--max-tokens"], type=int, help="Cap its tokens: input, cache writes and output."),
         click.Option(["--max-duration"], type=parse_seconds, metavar="TIME", help="Cap its working time: 90, 10m, 2h."),
     ]
 

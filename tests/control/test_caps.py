@@ -2,7 +2,10 @@
 
 import contextlib
 import random
+import sys
 from collections import Counter
+from pathlib import Path
+from types import SimpleNamespace
 
 import attrs
 import pytest
@@ -13,8 +16,12 @@ import atomic
 from atomic import Budget, StepFailed, StepTimeout, workflow
 from atomic.models.failures import RequestFailed
 from atomic.models.limits import Limits
+from atomic.models.protocol import ModelFailed
 from atomic.testing import Reply, ScriptedModel, call, serve_model, structured
+from atomic.values.messages import UserMessage
+from atomic.values.settings import agent_dir, write_config
 from atomic.values.usage import Usage
+from tests.models.support import ask, raw, sse
 from tests.support import eventually, finish
 
 NO_WRAP_UP = {"workflows": {"wrapUp": False}}
@@ -119,6 +126,37 @@ async def test_a_wrap_up_that_is_cut_is_charged_and_not_tried_again(journal):
             run = await finish(runtime, one_task, model=model, budget=Budget(cost=0.05))
     assert (run.error.code, len(server.requests)) == ("budget_exceeded", 2)
     assert run.usage.tokens > DIME.tokens
+
+
+async def test_a_stream_that_stalls_before_its_first_word_is_charged_for_its_input(mock_clock):
+    async def think_in_silence(stream):
+        await stream.send_all(sse())
+        await trio.testing.wait_all_tasks_blocked(0.05)
+        mock_clock.jump(400)
+        await trio.sleep_forever()
+
+    async def charge(_model, usage):
+        charges.append(usage)
+
+    charges = []
+    account = SimpleNamespace(admit=lambda _: trio.sleep(0), track_request=contextlib.nullcontext, charge=charge)
+    async with raw(think_in_silence, settings={"retry": {"maxRetries": 0}}) as (model, _):
+        with pytest.raises(ModelFailed, match="Nothing came"):
+            await ask(model, UserMessage.of("x" * 4000), system="", account=account)
+    assert charges == [Usage(input=1000)]
+
+
+async def test_a_batchs_token_cap_refuses_an_agent_that_reports_no_tokens(journal):
+    settings = {"agents": {"mine": {"command": [sys.executable, "-c", "open('started', 'w')"]}}}
+    write_config(agent_dir() / "settings.json", settings)
+
+    @workflow(agent="mine")
+    async def external(ctx, row: int):
+        await ctx.task("work", "Go.")
+
+    batch = await atomic.run_batch(external, [{"row": 1}], budget=Budget(tokens=100), journal=journal)
+    assert "reports no token" in batch.runs[0].error.message
+    assert not Path("started").exists()
 
 
 @pytest.mark.parametrize(("cap", "labels"), [(1000, ["work", "summary"]), (100, ["work"])])
