@@ -16,13 +16,14 @@ from atomic.journal.failures import failure_of
 from atomic.journal.replay import Key
 from atomic.journal.state import Node
 from atomic.values.errors import StepCancelled, StepFailed
+from atomic.values.exits import Unwinding, describe_exit, is_failure
 from atomic.values.records import Json
 
 if TYPE_CHECKING:
     from atomic.actors.steps import Steps
 
 
-class Stopping(BaseException):
+class Stopping(Unwinding):
     """The run is stopping, and its body must unwind. It is no `Exception`, so that no handler mistakes it for one."""
 
 
@@ -72,7 +73,9 @@ class Step(Actor[Abort]):
                 node = await steps.commit_start(self)
                 await trio.lowlevel.checkpoint_if_cancelled()
                 value = await self.work(node)
-            except (Exception, SystemExit) as raised:
+            except BaseException as raised:
+                if not is_failure(raised):
+                    raise
                 await trio.lowlevel.checkpoint_if_cancelled()
                 return self._failed(lone(raised))
             await trio.lowlevel.checkpoint_if_cancelled()  # What a cancelled call returns may be half a result.
@@ -84,8 +87,8 @@ class Step(Actor[Abort]):
         return self._abort.result or self._failed(cancelled, actor)
 
     def _failed(self, error: BaseException, actor: str | None = None) -> StepFinished:
-        if isinstance(error, SystemExit):
-            error = StepFailed(f"Step {self.steps.name_of(self.index)!r} called sys.exit({error.code!r}).")
+        if not isinstance(error, Exception):
+            error = StepFailed(f"Step {self.steps.name_of(self.index)!r} {describe_exit(error)}.")
         failure = failure_of(error, self.branch.frame.codec)
         return StepFinished(time.time(), self.index, error=failure, actor=actor)
 

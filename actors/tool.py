@@ -17,6 +17,7 @@ from atomic.actors.steps import Steps
 from atomic.journal.events import StepRestarted
 from atomic.journal.state import Node
 from atomic.values.errors import NotReplayable, StepFailed, StepTimeout
+from atomic.values.exits import carrying_exits
 from atomic.values.questions import Question
 from atomic.values.records import Json
 
@@ -117,7 +118,7 @@ class ToolNode(Step):
         running, wanted = threading.Lock(), True
 
         def call() -> tuple[object]:  # The tuple lets a lambda return a coroutine.
-            with running:
+            with running, carrying_exits():
                 return (self.function(*self._args) if wanted else None,)
 
         try:

@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 import trio
 
 from atomic.values.errors import StepCancelled
+from atomic.values.exits import carrying_exits
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -21,7 +22,14 @@ PROGRAMS_LOOP: trio.lowlevel.RunVar[asyncio.AbstractEventLoop | None] = trio.low
 def _spare_loop() -> asyncio.AbstractEventLoop:
     """One for the process, so that a client made in one tool still works in the next."""
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="atomic-asyncio", daemon=True).start()
+
+    def serve() -> None:
+        while True:
+            # A task that a tool started may exit too. That stops the loop, and whoever awaits the task gets the error.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                loop.run_forever()
+
+    threading.Thread(target=serve, name="atomic-asyncio", daemon=True).start()
     return loop
 
 
@@ -38,7 +46,8 @@ def tool(function: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any,
         task: asyncio.Task[T]
 
         async def work() -> T:
-            return await function(*args, **kwargs)
+            with carrying_exits():  # asyncio stops its whole loop for a task that exits.
+                return await function(*args, **kwargs)
 
         def end(_task: object) -> None:
             with contextlib.suppress(trio.RunFinishedError):

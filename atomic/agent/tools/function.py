@@ -16,6 +16,8 @@ from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
 from atomic.models.protocol import ToolSpec
 from atomic.values import checking
 from atomic.values.errors import InvalidInput
+from atomic.values.exits import carrying_exits, describe_exit, is_failure
+from atomic.values.limits import check_expansion
 from atomic.values.messages import Image, Text
 from atomic.values.records import Json, camel, dump
 from atomic.values.spelling import did_you_mean
@@ -56,13 +58,26 @@ class _FunctionTool:
     interface: _Interface
 
     async def __call__(self, call: Call) -> Output:
+        try:
+            return await self._run(call)
+        except BaseException as error:
+            if isinstance(error, Exception) or not is_failure(error):
+                raise
+            raise ToolError(f"{self.spec.name} {describe_exit(error)}.") from error
+
+    async def _run(self, call: Call) -> Output:
         arguments = self._checked(call.arguments)
         if inspect.iscoroutinefunction(self.fn):
             result = self.fn(**arguments, **dict.fromkeys(self.interface.call_names, call))
         else:
             call = attrs.evolve(call, progress=_from_any_thread(call.progress))
             work = functools.partial(self.fn, **arguments, **dict.fromkeys(self.interface.call_names, call))
-            [result] = await trio.to_thread.run_sync(lambda: [work()], abandon_on_cancel=True)
+
+            def in_thread() -> tuple[Any]:  # The tuple lets a plain function return a coroutine.
+                with carrying_exits():
+                    return (work(),)
+
+            [result] = await trio.to_thread.run_sync(in_thread, abandon_on_cancel=True)
         return _output(await result if inspect.isawaitable(result) else result)
 
     def _checked(self, given: Mapping[str, Json]) -> dict[str, Any]:
@@ -161,6 +176,7 @@ def _output(result: object) -> Output:
             return Output.of(result)
         case None:
             return Output.of("Done.")
+    check_expansion(result)
     return Output.of(dump(msgspec.to_builtins(result, str_keys=True, enc_hook=_plain)).decode())
 
 
