@@ -1,6 +1,7 @@
 """Results go to standard output, and everything else to standard error."""
 
 import contextlib
+import io
 import json
 import os
 import sys
@@ -13,6 +14,19 @@ from atomic.values.terminal import printable
 
 _json_out: list[TextIO] = []
 _printed: list[bool] = []
+
+
+def escape_unencodable() -> None:
+    """Make standard output escape what its encoding lacks, as standard error does, and not raise an error.
+
+    A handler that the user chose in PYTHONIOENCODING stays. So does Python's choice for UTF-8 in the C locale, which
+    prints a file name's own bytes and lacks no character.
+    """
+    stream = sys.stdout
+    if not isinstance(stream, io.TextIOWrapper):
+        return
+    if stream.errors == "strict" or (stream.errors == "surrogateescape" and stream.encoding != "utf-8"):
+        stream.reconfigure(errors="backslashreplace")
 
 
 def reserve_stdout() -> None:
