@@ -29,11 +29,10 @@ def repository():
 
 
 def write_the_prompt(request):
-    if len(request.messages) > 1:
-        return "Done."
-    return (
-        call("ls") if request.label == "look" else call("write", path="file", content=request.messages[0].text + "\n")
-    )
+    steps = [call("read", path="file"), call("write", path="file", content=request.messages[0].text + "\n")]
+    if request.label == "look":
+        steps = [call("ls")]
+    return [*steps, "Done."][len(request.messages) // 2]
 
 
 @pytest.fixture
@@ -206,8 +205,8 @@ async def test_restoring_moves_no_branch_but_the_runs_own(repository, runtime):
 
 async def test_an_edit_to_one_of_several_stages_that_wrote_at_once_runs_only_that_one(repository, journal):
     def write_own_file(request):
-        wrote = len(request.messages) > 1
-        return "Done." if wrote else call("write", path=request.label, content=request.messages[0].text)
+        write = call("write", path=request.label, content=request.messages[0].text)
+        return [call("read", path=request.label), write, "Done."][len(request.messages) // 2]
 
     @workflow
     async def together(ctx, first: str = "Old."):

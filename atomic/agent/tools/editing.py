@@ -9,13 +9,21 @@ from typing import Annotated
 import attrs
 
 from atomic.agent.tools.diffs import unified_diff
-from atomic.agent.tools.limits import clip
-from atomic.agent.tools.protocol import Output, ToolError
+from atomic.agent.tools.file_text import FormLost, check_secrets_survive, hidden_content, in_form_of, not_text
+from atomic.agent.tools.limits import WIDEST_READ_LINE, clip
+from atomic.agent.tools.protocol import Call, Output, ToolError
+from atomic.agent.tools.seen import LARGEST_REWRITE, Seen, knowledge
 from atomic.agent.tools.workspace import Workspace, open_file, replace_file
+from atomic.values.secrets import MARK
 
 LARGEST_FILE = 64 * 2**20
 _LOOK_AHEAD = 1000  # For the ending of a matched line. Unbounded, one huge line would take quadratic time.
 _NEWLINE = rb"(?:\r\n|(?<!\r)\n)"
+_UNSEEN = {
+    "none": "already exists, and may hold someone's work. Read it, and then write it in a later turn.",
+    "stale": "has changed since you read it. Read it again, and keep the changes that are not yours.",
+    "part": "has lines that you have not read. Read the rest, or change a part with edit.",
+}
 
 
 @attrs.frozen
@@ -24,18 +32,27 @@ class Editing:
 
     def write(
         self,
+        call: Call,
         path: Annotated[str, "Absolute, or relative to the working folder."],
         content: Annotated[str, "The whole file."],
     ) -> Output:
-        """Create a file, with any missing folders, or replace all of one. To change a part, use edit."""
+        """Create a file, with any missing folders, or replace one that you have read whole. For a part, use edit."""
         data = content.encode(errors="replace")
         with self.workspace.changing(path) as real:
-            before = _content(real) if real.exists() else None
-            replace_file(real, data)
-        return self._report(f"{'Created' if before is None else 'Replaced'} {path}.", real, before or b"", data)
+            name, existed = self.workspace.show(real), real.exists()
+            before = _content(real) if existed else b""
+            after = data
+            if before and before != data:
+                after = _rewritten(call, name, before, content)
+            replace_file(real, after)
+        text = f"Replaced {path}." if existed else f"Created {path}."
+        if after != data:
+            text += " Its line endings, the way it ends and any byte order mark are as they were."
+        return _report(text, name, before, after, known=True)
 
     def edit(
         self,
+        call: Call,
         path: Annotated[str, "Absolute, or relative to the working folder."],
         old_text: Annotated[str, "Exactly as in the file, with its indentation and without line numbers."],
         new_text: Annotated[str, "What takes its place."],
@@ -50,13 +67,41 @@ class Editing:
             before = _content(real)
             if len(before) > LARGEST_FILE:
                 raise ToolError(f"{path} is over {LARGEST_FILE // 2**20} MiB. Change it with a command.")
+            if problem := not_text(before):
+                raise ToolError(f"Nothing was changed, because {path} {problem}")
             after, count = _replace(before, old_text, new_text, replace_all)
+            check_secrets_survive(before.decode(), after.decode(), removed=[old_text] * count)
             replace_file(real, after)
-        return self._report(f"Edited {path}{f' in {count} places' if count > 1 else ''}.", real, before, after)
+        name = self.workspace.show(real)
+        text = f"Edited {path} in {count} places." if count > 1 else f"Edited {path}."
+        return _report(text, name, before, after, known=knowledge(call.messages, name, before) == "whole")
 
-    def _report(self, text: str, path: Path, before: bytes, after: bytes) -> Output:
-        name = self.workspace.show(path)
-        return Output.of(text, details={"path": name, "diff": unified_diff(name, before, after)})
+
+def _report(text: str, name: str, before: bytes, after: bytes, *, known: bool) -> Output:
+    """Make the result of a change. `known` says that the agent knows all of the new content without reading it."""
+    details = {"path": name, "diff": unified_diff(name, before, after)}
+    if known:
+        details |= Seen.of(name, after).as_details()
+    return Output.of(text, details=details)
+
+
+def _rewritten(call: Call, name: str, before: bytes, content: str) -> bytes:
+    """Return the bytes that replace an existing file, or refuse if they would lose what the agent has not seen."""
+    refusal = f"Nothing was written, because {name}"
+    if len(before) > LARGEST_REWRITE:
+        raise ToolError(f"{refusal} is over {LARGEST_REWRITE // 2**20} MiB. Change it with edit or a command.")
+    if hidden := hidden_content(before):
+        raise ToolError(f"{refusal} {hidden}")
+    text = before.decode()
+    known = knowledge(call.messages, name, before)
+    if known != "whole" and max(map(len, text.replace("\r\n", "\n").split("\n"))) > WIDEST_READ_LINE:
+        raise ToolError(f"{refusal} has a line that is too long for read to show. Change it with edit or a command.")
+    if known != "whole":
+        raise ToolError(f"{refusal} {_UNSEEN[known]}")
+    try:
+        return in_form_of(text, content).encode(errors="replace")
+    except FormLost as problem:
+        raise ToolError(f"{refusal} {problem}") from None
 
 
 def _content(path: Path) -> bytes:
@@ -72,6 +117,8 @@ def _replace(data: bytes, old: str, new: str, everywhere: bool) -> tuple[bytes, 
     """Works on bytes, so that all else stays as it is. Either kind of line ending matches the other."""
     pattern = re.compile(_NEWLINE.join(map(re.escape, _split(old))))
     first = pattern.search(data)
+    if not first and MARK in old:
+        raise ToolError(f"oldText is not in the file, where {MARK} stands for a secret. Match only the text beside it.")
     if not first:
         raise ToolError(f"oldText is not in the file, so nothing was changed.{_nearest(data, old)}")
     if not everywhere and (second := pattern.search(data, first.start() + 1)):
@@ -84,6 +131,11 @@ def _replace(data: bytes, old: str, new: str, everywhere: bool) -> tuple[bytes, 
     usual = b"\r\n" if 2 * data.count(b"\r\n") > data.count(b"\n") else b"\n"
 
     def replacement(match: re.Match[bytes]) -> bytes:
+        if 0 < match[0].count(b"\r\n") < match[0].count(b"\n"):
+            raise ToolError(
+                "oldText covers lines that end in CRLF and lines that end in LF, so nothing was changed."
+                " Edit fewer lines at a time."
+            )
         end = data.find(b"\n", match.start(), match.end() + _LOOK_AHEAD)
         return (usual if end < 0 else b"\r\n" if data.endswith(b"\r", 0, end) else b"\n").join(lines)
 

@@ -7,6 +7,7 @@ from atomic.values.secrets import hide_keys
 
 MOST_LINES = 2000
 MOST_CHARACTERS = 50_000
+WIDEST_READ_LINE = 10_000
 
 
 def clip(line: str, width: int) -> str:

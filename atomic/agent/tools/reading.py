@@ -1,5 +1,6 @@
 """The `read` and `ls` tools."""
 
+import io
 import itertools
 import os
 from collections.abc import Iterator
@@ -7,13 +8,14 @@ from typing import Annotated, BinaryIO
 
 import attrs
 
+from atomic.agent.tools.file_text import hidden_content
 from atomic.agent.tools.images import LARGEST_IMAGE, image_of, image_type
-from atomic.agent.tools.limits import MOST_LINES, at_least, clip, first_page
+from atomic.agent.tools.limits import MOST_LINES, WIDEST_READ_LINE, at_least, clip, first_page
 from atomic.agent.tools.protocol import Output, ToolError
+from atomic.agent.tools.seen import LARGEST_REWRITE, Seen
 from atomic.agent.tools.workspace import Workspace, open_file
 from atomic.values.messages import Text
-
-_WIDEST_LINE = 10_000
+from atomic.values.secrets import hide_keys
 
 
 @attrs.frozen
@@ -41,7 +43,17 @@ class Reading:
                 return Output((Text(f"Image {path}"), image))
             if b"\0" in start:
                 raise ToolError(f"{path} is binary or UTF-16 ({size:,} bytes). Inspect or convert it with bash.")
-            return _page(file, max(offset, 1), min(limit, MOST_LINES)) if start else "[The file is empty.]"
+            if not start:
+                return "[The file is empty.]"
+            offset, limit = max(offset, 1), min(limit, MOST_LINES)
+            if size > LARGEST_REWRITE:
+                return _page(file, offset, limit).text
+            data = file.read()  # Once, so that the version is that of the very bytes which are shown.
+        page = _page(io.BytesIO(data), offset, limit)
+        if hidden := hidden_content(data):
+            return f"{page.text}\n[This file {hidden}]"
+        seen = Seen.of(self.workspace.show(real), data, page.whole_lines)
+        return Output.of(page.text, details=seen.as_details())
 
     def ls(self, path: Annotated[str, "A folder."] = ".") -> str:
         """List a folder, dotfiles included. A folder's name ends with a slash."""
@@ -55,20 +67,39 @@ class Reading:
 
 def _lines(file: BinaryIO) -> Iterator[bytes]:
     """The start of each line: memory stays flat however long one is."""
-    while line := file.readline(8 * _WIDEST_LINE):
+    while line := file.readline(8 * WIDEST_READ_LINE):
         rest = line
         while rest and not rest.endswith(b"\n"):
             rest = file.readline(2**20)
         yield line
 
 
-def _page(file: BinaryIO, offset: int, limit: int) -> str:
+@attrs.frozen
+class _Page:
+    text: str
+    whole_lines: range
+    """The numbers of the lines that it shows, or none if it cuts one of them."""
+
+
+def _page(file: BinaryIO, offset: int, limit: int) -> _Page:
     lines = _lines(file)
     skipped = sum(1 for _ in itertools.islice(lines, min(offset - 1, 2**62)))
-    texts = (line.decode("utf-8-sig", "replace").rstrip("\r\n") for line in lines)
-    page, more = first_page((f"{n}\t{clip(text, _WIDEST_LINE)}" for n, text in enumerate(texts, offset)), limit)
+    cut: set[int] = set()
+
+    def numbered() -> Iterator[str]:
+        for number, line in enumerate(lines, offset):
+            if line.endswith(b"\n"):
+                line = line[:-1].removesuffix(b"\r")
+            text = hide_keys(line.decode("utf-8-sig" if number == 1 else "utf-8", "replace"))
+            if len(text) > WIDEST_READ_LINE:
+                cut.add(number)
+                text = clip(text, WIDEST_READ_LINE)
+            yield f"{number}\t{text}"
+
+    page, more = first_page(numbered(), limit)
     if not page:
         raise ToolError(f"offset {offset} is past the end: the file's last line is {skipped}.")
+    shown = range(offset, offset + len(page))
     if more:
-        page.append(f"[There is more. Continue with offset={offset + len(page)}.]")
-    return "\n".join(page)
+        page.append(f"[There is more. Continue with offset={shown.stop}.]")
+    return _Page("\n".join(page), shown if cut.isdisjoint(shown) else range(0))

@@ -2,25 +2,30 @@
 
 import functools
 import os
+import re
 import shutil
 import subprocess
 import sysconfig
-from collections.abc import Callable
+import tempfile
 from pathlib import Path
 from typing import Annotated
 
 import attrs
 import trio
 
+from atomic.agent.tools.globs import split_glob
 from atomic.agent.tools.limits import MOST_LINES, at_least, clip, first_page
 from atomic.agent.tools.protocol import ToolError
+from atomic.agent.tools.skipped import Skipped
 from atomic.agent.tools.workspace import Workspace
 from atomic.system.groups import read_until
 from atomic.system.processes import Processes
 
-_PATIENCE = 120
+_TIME_LIMIT = 120
 _WIDEST_LINE = 500
-_ALWAYS = ("--no-config", "--no-messages", "--hidden", "--no-require-git", "--null", "--sort=path")
+_ALWAYS = ("--no-config", "--debug", "--no-ignore-messages", "--hidden", "--no-require-git", "--null", "--sort=path")
+_FILE_RECORD = re.compile(rb"(?P<name>[^\0]*)\0")
+_LINE_RECORD = re.compile(rb"(?P<name>[^\0]*?)(?:\0(?P<line>.*)|: binary file matches \(found .*)\n")
 _IncludeIgnored = Annotated[bool, "Also look in what .gitignore lists, such as installed packages."]
 
 
@@ -46,18 +51,19 @@ class Searching:
         limit: Annotated[int, "The most lines to return."] = 200,
         include_ignored: _IncludeIgnored = False,
     ) -> str:
-        """Search the content of files, giving path:line:text. It skips binary files and what .gitignore lists."""
+        """Search the content of files as UTF-8, giving path:line:text. It skips .git and what .gitignore lists."""
         at_least(0, context=context)
-        options = ["--line-number", "--with-filename", "--no-heading", "--no-context-separator", "--crlf"]
+        options = ["--line-number", "--with-filename", "--no-heading", "--no-context-separator", "--crlf", "--binary"]
         options += [f"--context={context}", f"--max-columns={8 * _WIDEST_LINE}", "--max-columns-preview"]
-        options += ["--ignore-case"] * ignore_case + ["--fixed-strings"] * literal + [f"--regexp={pattern}"]
-        options += ["--no-ignore"] * include_ignored
-
-        def describe(name: str, rest: str) -> str:
-            separator = rest.lstrip("0123456789")[:1]  # A colon for a match, and a hyphen for its context.
-            return name + separator + clip(rest.rstrip("\r"), _WIDEST_LINE)
-
-        return await self._search(options, path, glob, limit, b"\n", describe) or "No matches."
+        options.append(f"--regexp={pattern}")
+        if ignore_case:
+            options.append("--ignore-case")
+        if literal:
+            options.append("--fixed-strings")
+        nothing = "No matches."
+        if not pattern.isascii():
+            nothing += "\n[Files were read as UTF-8. This pattern cannot match text in another encoding.]"
+        return await self._search(options, path, glob, limit, include_ignored, nothing)
 
     async def find(
         self,
@@ -66,59 +72,84 @@ class Searching:
         limit: Annotated[int, "The most paths to return."] = 1000,
         include_ignored: _IncludeIgnored = False,
     ) -> str:
-        """Find files by name. It skips the folders that .gitignore lists."""
-        options = ["--files"] + ["--no-ignore"] * include_ignored
-        return await self._search(options, path, pattern, limit, b"\0", lambda name, _: name) or "No files match."
+        """Find files, but not folders, by name. It skips .git and the folders that .gitignore lists."""
+        return await self._search(["--files"], path, pattern, limit, include_ignored, "No files match.")
 
-    def _locate(self, path: str) -> tuple[Path, str]:
-        """The folder to run in, from which globs start, and what to search there."""
+    def _locate(self, path: str, glob: str | None) -> tuple[Path, str, str | None]:
+        """Return the folder to run in, what to search there, and the glob as it applies from that folder."""
         with self.workspace.reading(path) as real:
             real.stat()
-            if not (real.is_dir() or real.is_file()):
+            if real.is_file():
+                return real.parent, f"./{real.name}", None
+            if not real.is_dir():
                 raise ToolError(f"{path} is neither a file nor a folder.")
-            return (real, ".") if real.is_dir() else (real.parent, f"./{real.name}")
+        start, glob = split_glob(real, glob or "")
+        with self.workspace.reading(str(start)) as folder:
+            os.scandir(folder).close()  # It fails, with the reason, unless this is a folder that can be listed.
+            return folder, ".", glob
 
     async def _search(
-        self, options: list[str], path: str, glob: str | None, limit: int, end: bytes, describe: Callable[..., str]
+        self, options: list[str], path: str, glob: str | None, limit: int, include_ignored: bool, nothing: str
     ) -> str:
+        """Run ripgrep, and return its results, or else `nothing`, with notes of where it did not look."""
         at_least(1, limit=limit)
         limit = min(limit, MOST_LINES)
-        folder, target = await trio.to_thread.run_sync(self._locate, path, abandon_on_cancel=True)
-        # ripgrep lets a glob override .gitignore, so one that matches every folder is left out.
-        globs = [] if glob in (None, "", "*", "**", "**/*") else [f"--glob={str(glob).removeprefix('./')}"]
-        command = [ripgrep(), *_ALWAYS, *options, *globs, "--glob=!.git", "--", target]
-        if "\0" in "".join(command):
+        if "\0" in "".join([*options, glob or ""]):
             raise ToolError("A pattern cannot hold a NUL character.")
+        folder, target, glob = await trio.to_thread.run_sync(self._locate, path, glob, abandon_on_cancel=True)
+        command = [ripgrep(), *_ALWAYS, *options]
+        if include_ignored:
+            command.append("--no-ignore")
+        if glob:
+            command.append(f"--glob={glob}")
+        command += ["--glob=!.git", "--", target]
+        names_only = "--files" in options
+        record_pattern = _FILE_RECORD if names_only else _LINE_RECORD
         found: list[str] = []
-        pending, errors = bytearray(), bytearray()
-        enough = trio.move_on_after(_PATIENCE)
+        pending = b""
+        skipped = Skipped(self.workspace, folder)
+        enough = trio.move_on_after(_TIME_LIMIT)
 
         @functools.lru_cache(1)
         def shown(name: bytes) -> str | None:
             file = folder / os.fsdecode(name)
-            return self.workspace.show(file) if name.startswith(b"./") and self.workspace.may_read(file) else None
+            return self.workspace.show(file) if self.workspace.may_read(file) else None
 
         async def take(chunk: bytes) -> None:
-            *records, pending[:] = (bytes(pending) + chunk).split(end)
-            for record in records:
-                name, named, rest = record.partition(b"\0")
-                if (named or end == b"\0") and (file := shown(name)):  # Otherwise a note about a binary file.
-                    found.append(describe(file, rest.decode(errors="replace")))
-                if len(found) > limit:
-                    return enough.cancel()
+            nonlocal pending
+            data, position = pending + chunk, 0
+            while len(found) <= limit and (record := record_pattern.match(data, position)):
+                position = record.end()
+                if file := shown(record["name"]):
+                    found.append(file if names_only else _describe_match(file, record["line"]))
+            pending = data[position:]
+            if len(found) > limit:
+                enough.cancel()
 
-        async def complain(chunk: bytes) -> None:
-            errors.extend(chunk[: 4000 - len(errors)])
-
-        pipe = subprocess.PIPE
-        async with self.processes.open(command, cwd=folder, stdout=pipe, stderr=pipe) as rg:
-            with enough:
-                await read_until(rg.wait, {rg.stdout: take, rg.stderr: complain})
-        if rg.returncode == 2 and errors and not found:
-            raise ToolError(errors.decode(errors="replace").strip())
+        # A file, because ripgrep logs in tiny pieces, and through a pipe each would wake the event loop.
+        with tempfile.TemporaryFile() as log:
+            async with self.processes.open(command, cwd=folder, stdout=subprocess.PIPE, stderr=log) as rg:
+                with enough:
+                    await read_until(rg.wait, {rg.stdout: take})
+            await trio.to_thread.run_sync(skipped.read, log)
+        if rg.returncode == 2 and skipped.errors and not found:
+            raise ToolError("\n".join(skipped.errors).strip()[:4000])
+        if not enough.cancel_called and rg.returncode not in (0, 1, 2):
+            raise ToolError(f"The search did not finish: ripgrep ended with status {rg.returncode}.")
+        if names_only:
+            found += await trio.to_thread.run_sync(skipped.linked_files, abandon_on_cancel=True)
         page, more = first_page(found, limit)
         if more:
             page.append(f"[There is more than these {len(page)} lines. Narrow the search, or raise limit.]")
         elif enough.cancelled_caught:
-            page.append(f"[The search was stopped after {_PATIENCE} seconds. Give it a smaller folder.]")
-        return "\n".join(page)
+            page.append(f"[The search was stopped after {_TIME_LIMIT} seconds. Give it a smaller folder.]")
+        notes = functools.partial(skipped.notes, found_nothing=not found, files_listed=names_only)
+        return "\n".join([*(page or [nothing]), *await trio.to_thread.run_sync(notes, abandon_on_cancel=True)])
+
+
+def _describe_match(file: str, line: bytes | None) -> str:
+    if line is None:
+        return f"{file}: [This binary file matches.]"
+    text = line.decode(errors="replace")
+    separator = text.lstrip("0123456789")[:1]  # A colon for a match, and a hyphen for its context.
+    return file + separator + clip(text.rstrip("\r"), _WIDEST_LINE)

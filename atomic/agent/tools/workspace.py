@@ -29,6 +29,14 @@ class Workspace:
     def may_read(self, path: Path) -> bool:
         return not self.sandbox.mode or self.sandbox.policy.access(path) != "none"
 
+    def hidden_in(self, folder: Path) -> list[Path]:
+        """The outermost places inside a real folder that exist, and that the sandbox hides."""
+        if not self.sandbox.mode:
+            return []
+        hidden = {*self.sandbox.policy.paths("none"), Path("/proc")}
+        inside = {path for path in hidden if path.is_relative_to(folder) and os.path.exists(path)}
+        return sorted(path for path in inside if inside.isdisjoint(path.parents))
+
     def show(self, path: Path) -> str:
         """As the model would write it: from the folder if it is inside."""
         return str(path.relative_to(self.cwd) if path.is_relative_to(self.cwd) else path)

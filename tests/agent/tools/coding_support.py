@@ -8,6 +8,7 @@ import trio
 from atomic.agent.services import Services
 from atomic.agent.tools.coding import CodingTools, open_coding_tools
 from atomic.agent.tools.protocol import Call, Output, ToolError
+from atomic.values.messages import AssistantMessage, ToolResult
 from atomic.values.settings import Settings
 
 
@@ -15,13 +16,17 @@ from atomic.values.settings import Settings
 class Caller:
     coding: CodingTools
     progress: list[str] = attrs.Factory(list)
+    messages: list = attrs.Factory(list)
 
     async def output(self, name, /, **arguments):
         [tool] = [tool for tool in self.coding.tools if tool.spec.name == name]
+        self.messages.append(AssistantMessage(()))
         try:
-            return await tool(Call("call", arguments, self.progress.append))
+            output = await tool(Call("call", arguments, self.progress.append, self.messages))
         except ToolError as error:
-            return Output.of(str(error), is_error=True)
+            output = Output.of(str(error), is_error=True)
+        self.messages.append(ToolResult("call", name, output.content, output.is_error, output.details))
+        return output
 
     async def ok(self, name, /, **arguments):
         output = await self.output(name, **arguments)

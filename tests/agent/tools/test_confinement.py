@@ -28,10 +28,13 @@ async def test_hidden_files_cannot_be_read_by_any_name(tools):
     assert "hides" in await tools.error("ls", path="~/.atomic")
 
 
-async def test_a_search_from_above_passes_over_hidden_files(tools):
-    assert await tools.ok("grep", pattern="private") == "No matches."
-    assert await tools.ok("grep", pattern="private", path="~") == "No matches."
-    assert await tools.ok("find", pattern="auth.json", path="~") == "No files match."
+async def test_a_search_from_above_names_the_hidden_places_and_nothing_in_them(tools, home):
+    here = await tools.ok("grep", pattern="private")
+    assert here.startswith("No matches.\n[Not searched (hidden by the sandbox): runs.sqlite]")
+    assert here == await tools.ok("grep", pattern="absent")
+    note = f"[Not searched (hidden by the sandbox): {home}/.atomic]"
+    assert await tools.ok("grep", pattern="private", path="~") == f"No matches.\n{note}"
+    assert await tools.ok("find", pattern="auth.json", path="~") == f"No files match.\n{note}"
 
 
 async def test_writes_stay_in_the_folder_and_out_of_what_runs_later(tools, project, home):
@@ -39,6 +42,7 @@ async def test_writes_stay_in_the_folder_and_out_of_what_runs_later(tools, proje
     for path in [*later, ".GIT/Hooks/x", "~/.bashrc", "to-home/.bashrc", "dangling", "runs.sqlite-shm"]:
         assert "sandbox" in await tools.error("write", path=path, content="x")
     assert [file.name for file in home.iterdir()] == [".atomic"]
+    await tools.ok("read", path=".git/info/exclude")
     for path in [".gitignore", ".github/hooks/config", "runs.sqlite-notes", ".git/info/exclude"]:
         await tools.ok("write", path=path, content="x")
 

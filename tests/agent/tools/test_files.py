@@ -69,7 +69,7 @@ async def test_what_cannot_be_read_gets_advice(tools, project, path, advice):
 @pytest.mark.parametrize(
     ("before", "after"),
     [
-        (b"\xef\xbb\xbfa\r\nb\r\ncaf\xe9\r\n", b"\xef\xbb\xbfx\r\n\\1\r\nz\r\ncaf\xe9\r\n"),
+        (b"\xef\xbb\xbfa\r\nb\r\ncaf\xc3\xa9\r\n", b"\xef\xbb\xbfx\r\n\\1\r\nz\r\ncaf\xc3\xa9\r\n"),
         (b"other\r\na\nb\nend", b"other\r\nx\n\\1\nz\nend"),
         (b"other\na\r\nb", b"other\nx\r\n\\1\r\nz"),
     ],
@@ -113,6 +113,7 @@ async def test_a_failed_write_leaves_the_old_file_and_no_draft(tools, project, m
         raise OSError(28, "No space left on device")
 
     (project / "f").write_text("old")
+    await tools.ok("read", path="f")
     monkeypatch.setattr(os, "fsync", full)
     assert "No space left" in await tools.error("write", path="f", content="new")
     assert [(file.name, file.read_text()) for file in project.iterdir()] == [("f", "old")]
@@ -145,11 +146,13 @@ def tree(project):
 
 
 async def test_grep_searches_what_git_would_keep(tools, tree):
-    assert await tools.ok("grep", pattern="needle", ignoreCase=True) == "src/a.py:2:Needle(\nsrc/deep/b.py:1:-needle"
+    found = await tools.ok("grep", pattern="needle", ignoreCase=True)
+    assert found == "blob: [This binary file matches.]\nsrc/a.py:2:Needle(\nsrc/deep/b.py:1:-needle"
     assert await tools.ok("grep", pattern="-needle$", path="src") == "src/deep/b.py:1:-needle"
     around = await tools.ok("grep", pattern="e(", literal=True, context=1, path="src/a.py")
     assert around == "src/a.py-1-one\nsrc/a.py:2:Needle("
-    assert await tools.ok("grep", pattern="needle", glob="*.md") == "No matches."
+    ignored = "[Not searched (ignored; give one as path, or set includeIgnored): .git, build]"
+    assert await tools.ok("grep", pattern="needle", glob="*.md") == f"No matches.\n{ignored}"
     assert "unclosed group" in await tools.error("grep", pattern="(")
     assert "does not exist" in await tools.error("grep", pattern="a", path="nope")
     assert "NUL" in await tools.error("grep", pattern="\0")

@@ -164,7 +164,7 @@ async def test_a_tracked_file_that_another_runs_agent_has_replaced_is_edited_aga
     async def rewriting(ctx):
         await ctx.task("write", "Write.")
 
-    model = ScriptedModel([call("write", path="file", content="2\n"), "Done."])
+    model = ScriptedModel([call("read", path="file"), call("write", path="file", content="2\n"), "Done."])
     async with atomic.open_runtime(journal=journal, models=[model]) as runtime:
         run = await stopped(runtime, await finish(runtime, editing, {"command": "echo 1 > file"}))
         await stopped(runtime, await finish(runtime, rewriting))
