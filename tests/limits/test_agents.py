@@ -115,7 +115,7 @@ async def test_a_result_of_much_text_is_cut_and_says_how_to_get_the_rest(tools):
     assert 49_000 < len(text) <= 50_000 and "offset=50" in rest
 
 
-@limit("One line in", "agent.tools.reading:_WIDEST_LINE")
+@limit("One line in", "agent.tools.limits:WIDEST_READ_LINE")
 async def test_a_line_that_no_memory_could_hold_is_cut(tools):
     with open("wide", "w") as file:
         file.write("x" * MiB)
@@ -128,6 +128,11 @@ async def test_a_line_that_no_memory_could_hold_is_cut(tools):
 @limit("A file for", "agent.tools.editing:LARGEST_FILE")
 async def test_a_huge_file_is_not_edited(tools):
     assert "64 MiB" in await tools.error("edit", path=huge("huge"), oldText="a", newText="b")
+
+
+@limit("A file that", "agent.tools.seen:LARGEST_REWRITE")
+async def test_a_huge_file_is_not_replaced(tools):
+    assert "8 MiB" in await tools.error("write", path=huge("huge"), content="b")
 
 
 @limit("A command's time", "agent.tools.shell:DEFAULT_TIMEOUT")
@@ -155,7 +160,7 @@ async def test_only_so_many_commands_run_in_the_background(tools):
     assert await tools.ok("bash", command="ls") == "[No output.]"
 
 
-@limit("A search's time", "agent.tools.searching:_PATIENCE")
+@limit("A search's time", "agent.tools.searching:_TIME_LIMIT")
 async def test_a_search_that_hangs_gives_the_matches_so_far(mock_clock, tools, project, monkeypatch, effects):
     (slow := project / "rg").write_text("#!/bin/sh\nprintf './found\\0'; exec sleep 600")
     slow.chmod(0o700)
