@@ -25,10 +25,11 @@ from atomic.actors.writer import in_thread
 from atomic.agent.backends import open_agent
 from atomic.agent.events import AgentEvent, QueueUpdate
 from atomic.agent.protocol import Agent, AgentOptions, Answer, BudgetSpent, Incoming, Prompt
-from atomic.agent.toolbox import as_tool
+from atomic.agent.toolbox import as_tool, is_wanted
 from atomic.journal import mail
 from atomic.journal.events import Posted, Spent, Steered
 from atomic.models.protocol import RequestPhase
+from atomic.system.folders import run_output_folder
 from atomic.system.sandbox import Sandbox
 from atomic.values.budget import Budget
 from atomic.values.errors import AtomicError, Blocked, StageFailed
@@ -90,7 +91,8 @@ StageMessage: TypeAlias = Job | Drop | Hold | Deliver | Recall | Reach
 
 class Stage(Actor[StageMessage]):
     def __init__(self, steps: Steps, index: int, options: AgentOptions, budget: Budget | None) -> None:
-        self._steps, self._options = steps, options
+        self._steps = steps
+        self._options = attrs.evolve(options, tool_limit=steps.state.created.tool_limit)
         self._node = steps.state.nodes[index]
         self._allowance = Allowance(steps, self._node, options, budget)
         self._rows = 0
@@ -193,8 +195,11 @@ class Stage(Actor[StageMessage]):
             await self._warn_if_unconfined()
         share = self._mail = StageMail(steps, self._node, mail.group_of(steps.state, self._node))
         assert steps.services.stage_mailbox
+        given = self._options
+        if log.store.location != ":memory:":  # Nothing could ever delete the files of a run that is not stored.
+            given = attrs.evolve(given, output_folder=run_output_folder(log.lease.run_id))
         async with (
-            steps.services.stage_mailbox(share, self._options) as (options, mailbox),
+            steps.services.stage_mailbox(share, given) as (options, mailbox),
             open_agent(options, history, self, steps.services) as agent,
         ):
             await steps.flushed()
@@ -209,7 +214,7 @@ class Stage(Actor[StageMessage]):
 
     async def _warn_if_unconfined(self) -> None:
         options, services = self._options, self._steps.services
-        if "bash" in options.excluded_tools or (options.tools is not None and "bash" not in options.tools):
+        if not is_wanted("bash", options, services):
             return
         if gap := await in_thread(lambda: Sandbox(services.settings, options.cwd, (), options.sandbox).shortfall):
             self._steps.record("warning sandbox", gap)
@@ -288,6 +293,7 @@ def _setup(options: AgentOptions) -> Json:
         "sandbox": options.sandbox,
         "permissions": options.permissions,
         "group": options.group,
+        "secrets": list(options.secrets) or None,
     }
     return {name: value for name, value in setup.items() if value is not None}
 

@@ -115,8 +115,8 @@ class Chat(Actor[ChatMessage]):
                 self._job = self._job or Job(self._take_up)
                 await self._perform(self._job)
         finally:
-            with trio.CancelScope(shield=True):  # What others sent is kept for whoever continues the chat.
-                self._background += [message for message in self.queued if message.sender]
+            with trio.CancelScope(shield=True):  # What is queued is kept for whoever continues the chat.
+                self._background += self.queued
                 await self._record_background()
 
     async def _record_background(self) -> None:

@@ -22,6 +22,10 @@ class Branch:
         self.inputs: dict[str, int] = {}
         """The entry of each prompt and message, by its id."""
         self.prompt: Input | None = None
+        self.has_replied = False
+        """Whether the model has said anything since the latest prompt."""
+        self.diverted = False
+        """Whether a message has come since the model was last given its task, so that a reply may be only to that."""
         self.called: set[str] = set()
         """The tools that have succeeded since the latest prompt."""
         self.reply: AssistantMessage | None = None
@@ -57,6 +61,7 @@ class Branch:
             case AssistantMessage(usage=usage):
                 self._append(entry)
                 self.reply, self.reply_id, self.results, self.open_calls = entry, entry_id, [], entry.tool_calls
+                self.has_replied = True
                 counted = usage.input + usage.output + usage.cache_read + usage.cache_write
                 self._unestimated = max(0, counted - self.estimate)
             case ToolResult():
@@ -68,6 +73,11 @@ class Branch:
                     self.inputs[entry.id] = entry_id
                 if entry.origin == "prompt":
                     self.prompt, self.called = entry, set()
+                    self.has_replied = self.diverted = False
+                elif entry.origin == "message":
+                    self.diverted = True
+                elif entry.returns_to_task:
+                    self.diverted = False
             case Compacted(count, kept):
                 self.excerpt, rest = excerpt.keep(self.lines(count), kept), self.whole[count:]
                 self.messages = [excerpt.as_message(self.excerpt), *rest] if self.excerpt else rest

@@ -21,6 +21,8 @@ class Input:
     origin: Literal["prompt", "message", "note"] = "prompt"
     sender: str | None = None
     images: tuple[Image, ...] = ()
+    returns_to_task: bool = False
+    """Whether this is the note that sends the agent back to its task after messages."""
 
     def message(self) -> UserMessage:
         heading = "[Note from Atomic] " if self.origin == "note" else ""

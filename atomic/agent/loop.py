@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Protocol
 
 import attrs
+import trio
 
 from atomic.agent.branch import Branch
 from atomic.agent.calls import Calls, arguments_of
@@ -12,6 +13,7 @@ from atomic.agent.desk import Desk
 from atomic.agent.entries import Input
 from atomic.agent.events import TurnEnd
 from atomic.agent.protocol import Answer
+from atomic.agent.repeats import Repeats
 from atomic.agent.tools import structured
 from atomic.agent.tools.protocol import Tool, ToolError
 from atomic.values.errors import InvalidInput, StageFailed
@@ -20,6 +22,15 @@ from atomic.values.records import dump
 
 CORRECTIONS = 3
 INTERRUPTED = "Your work was interrupted. Take the next message into account, then finish the task as it now stands."
+RETURN_TO_TASK = (
+    "Now return to your task, with any changes that the messages since then have asked for. Finish what is left, and "
+    "do not redo what is done. Then give your full final answer, even if you gave it before: only that answer is "
+    "passed on, so it must stand on its own."
+)
+BEGIN_TASK = (
+    "Now do your task, taking the messages after it into account. Only your final answer is passed on, so it must be "
+    "the full answer to the task."
+)
 
 
 class Replies(Protocol):
@@ -84,31 +95,35 @@ class Loop:
     requests: Replies
     tools: Mapping[str, Tool]
     result: structured.StructuredOutput | None
-    before_stopping: Callable[[], Awaitable[None]]
-    """May queue messages, which keep the agent going."""
+    wait_for_reports: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint
+    """Returns when there is a message, or when no background work is left that would send one."""
+    before_stopping: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint
+    """Is called with the full answer in place. It may queue messages, which keep the agent going."""
     _turns: int = 0
     _faults: Counter[Fault] = attrs.Factory(Counter)
 
     async def run(self, *, resumed: bool) -> Answer:
-        desk, calls = self.desk, Calls(self.desk, self.tools)
+        desk, calls, repeats = self.desk, Calls(self.desk, self.tools), Repeats(self.desk)
         await calls.run(interrupted=True)
         if resumed and desk.inbox.steering and not answer_in(desk.branch, self.result):
             await desk.record(Input(INTERRUPTED, origin="note"))  # Or the model would answer only the message.
         while True:
             fault = None
-            if answer := answer_in(desk.branch, self.result):
-                if not desk.inbox:
-                    await self.before_stopping()
-                if not desk.inbox:
+            answer = answer_in(desk.branch, self.result)
+            if answer:
+                if await self._may_stop():
                     return answer
                 self._faults.clear()
-            elif fault := _fault_in(desk.branch, self.result is not None):
+            elif not self._replied_to_message():
+                fault = _fault_in(desk.branch, self.result is not None)
+            if fault:
                 self._count(fault)
             if self._turns == desk.options.max_turns:
                 raise StageFailed(f"{desk.options.name} did not finish within max_turns={self._turns}.", "max_turns")
             if fault and not desk.branch.results:
                 await desk.record(Input(fault.note, origin="note"))
             await desk.inbox.take(follow_up=answer is not None)
+            await self._return_to_task()
             if answer and desk.branch.reply:  # The messages were withdrawn.
                 continue
             self._turns += 1
@@ -119,6 +134,40 @@ class Loop:
             ended = TurnEnd(reply, tuple(desk.branch.results))
             desk.host.show(ended)
             await desk.notify(ended.tag, ended)
+            if warning := await repeats.check():
+                await desk.record(Input(warning, origin="note"))
+
+    async def _may_stop(self) -> bool:
+        """Tell whether the answer that the conversation ends with is the prompt's result."""
+        if not self.desk.inbox:
+            await self.wait_for_reports()
+        if self.desk.inbox or self._replied_to_message():
+            return False
+        await self.before_stopping()
+        return not self.desk.inbox
+
+    def _is_diverted(self) -> bool:
+        return self.desk.options.answer_is_result and self.desk.branch.diverted
+
+    def _replied_to_message(self) -> bool:
+        """Tell whether the model has stopped with words that may answer only a message, such as "Noted."
+
+        A result that fits a schema is always meant for the task, so it never counts.
+        """
+        reply = self.desk.branch.reply
+        if reply is None or reply.tool_calls or reply.stop in ("length", "refusal"):
+            return False
+        return self._is_diverted()
+
+    async def _return_to_task(self) -> None:
+        """Send the model back to its task, once for any number of messages.
+
+        Messages that come before its first reply have interrupted nothing, so their note needs no turn of its own.
+        """
+        if self._replied_to_message():
+            await self.desk.record(Input(RETURN_TO_TASK, origin="note", returns_to_task=True))
+        elif self._is_diverted() and not self.desk.branch.has_replied:
+            await self.desk.record(Input(BEGIN_TASK, origin="note", returns_to_task=True))
 
     def _count(self, fault: Fault) -> None:
         """Raises once the corrections are used up. A fault from an earlier attempt is free."""

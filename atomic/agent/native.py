@@ -75,15 +75,17 @@ class NativeAgent(BaseAgent):
             await desk.notify(AgentStart.tag, AgentStart(prompt.id))
         self.subagents.resume()
 
-        async def before_stopping() -> None:
+        async def wait_for_reports() -> None:
             if desk.options.wait_for_subagents:
                 await self.subagents.wait()
-            if not desk.inbox:
-                await desk.notify(AgentEnd.tag, AgentEnd(prompt.id))
+
+        async def before_stopping() -> None:
+            await desk.notify(AgentEnd.tag, AgentEnd(prompt.id))
             if not desk.inbox and desk.options.readiness_gate and not result and ask.NAME in desk.branch.called:
                 await ask.readiness_gate(desk)
 
-        return await Loop(desk, self._requests, self._offered, result, before_stopping).run(resumed=resumed)
+        loop = Loop(desk, self._requests, self._offered, result, wait_for_reports, before_stopping)
+        return await loop.run(resumed=resumed)
 
     async def _begin(self, prompt: Prompt) -> None:
         desk, entry = self._desk, await self._input_for(prompt)
@@ -94,7 +96,7 @@ class NativeAgent(BaseAgent):
     async def overhear(self, message: Incoming) -> None:
         """Adds a message to an idle conversation, and asks for no reply."""
         await self._close_calls()
-        await self._desk.record(Input(message.text, message.id, "message", message.sender))
+        await self._desk.record(Input(message.text, message.id, "message", message.sender, tuple(message.images)))
 
     async def halt(self) -> None:
         await self.subagents.halt()

@@ -30,8 +30,8 @@ WARNING = (
 )
 _STOPPED = "Your work was stopped because you kept repeating the same calls. Do not make them again: try another way."
 
-_Outcome: TypeAlias = tuple[str, str, tuple[Text | Image, ...]]
-"""A tool's name, its arguments and its result."""
+_Outcome: TypeAlias = tuple[str, str, str, tuple[Text | Image, ...]]
+"""A tool's name, its arguments, what it was aimed at, and its result."""
 
 
 @attrs.define
@@ -66,7 +66,7 @@ class Repeats:
             self._start_again()
             return None
 
-        outcomes = {(call.name, _normal_arguments(call), result.content) for call, result in pairs}
+        outcomes = {(call.name, _normal_arguments(call), _target(result), result.content) for call, result in pairs}
         if all(outcome in self._known for outcome in outcomes):
             self._repeated_turns += 1
         else:
@@ -112,6 +112,13 @@ def _is_waiting(call: ToolCall, result: ToolResult) -> bool:
     except ToolError:
         return False
     return bool(_SLEEP.search(str(command)))
+
+
+def _target(result: ToolResult) -> str:
+    """Return a call's title and paths. They are all that tells calls apart if an external agent sends no arguments."""
+    if not isinstance(result.details, dict):
+        return ""
+    return f"{result.details.get('title')} {result.details.get('paths')}"
 
 
 def _normal_arguments(call: ToolCall) -> str:

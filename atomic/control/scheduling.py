@@ -29,7 +29,17 @@ class Scheduling(Operations):
 
         zone = timezone or schedules.local_zone()
         asked = schedules.Schedule(
-            name or "", workflow, inputs or {}, cron, zone, overlap, missed, model, agent, budget
+            name or "",
+            workflow,
+            inputs or {},
+            cron,
+            zone,
+            overlap,
+            missed,
+            model,
+            agent,
+            budget,
+            tool_limit=self.tool_limit,
         )
         return await schedules.add(self.host, asked)
 

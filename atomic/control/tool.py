@@ -79,7 +79,11 @@ class WorkflowTool:
     async def __call__(self, call: Call) -> Output:
         reply = await self.perform(call.arguments)
         failed = isinstance(reply, dict) and reply.keys() >= {"action", "error"}
-        return Output.of(dump(bounded(reply)).decode(), is_error=failed)
+        waiting = (
+            call.arguments.get("action") == "wait" and isinstance(reply, dict) and reply.get("status") == "running"
+        )
+        details = {"waiting": True} if waiting else None
+        return Output.of(dump(bounded(reply)).decode(), is_error=failed, details=details)
 
     async def perform(self, arguments: dict[str, Json]) -> Json:
         """The operation's reply, or `{"action", "error"}`."""

@@ -138,7 +138,7 @@ async def test_with_no_model_the_run_blocks_past_any_handler_and_says_how_to_giv
 
 @pytest.mark.parametrize("action", ["pause", "quit"])
 async def test_stopping_a_stage_ends_its_processes_and_resume_gives_it_the_message_once(using, action):
-    script = [call("bash", command="echo $$ > pid; sleep 600"), "finished"]
+    script = [call("bash", command="echo $$ > pid; sleep 600"), "Noted.", "finished"]
     async with using(script, {"sandbox": False}) as runtime:
         run_id = await runtime.start(one_task)
         pid = await eventually(lambda: Path("pid").exists() and Path("pid").read_text().strip())
@@ -158,7 +158,9 @@ async def test_one_stage_can_be_paused_steered_or_cancelled_while_its_sibling_go
         return [each.value.text if each.ok else each.error.code for each in outcomes]
 
     release = trio.Event()
-    async with using({"a": [HANG, "a done"], "b": [HANG], "c": [Reply("c", hang=release), "c done"]}) as runtime:
+    async with using(
+        {"a": [HANG, "a done"], "b": [HANG], "c": [Reply("c", hang=release), "Noted.", "c done"]}
+    ) as runtime:
         run_id = await runtime.start(three)
         await eventually(lambda: len(using.model.requests) == 3)
         assert (await runtime.pause(run_id, stage_id="a")).workflow_status == "running"

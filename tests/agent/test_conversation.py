@@ -76,7 +76,7 @@ async def test_navigating_is_refused_during_a_prompt():
 
 
 async def test_an_idle_agent_proceeds_with_its_queue():
-    async with opened(ScriptedModel(["One.", "Two."])) as agent:
+    async with opened(ScriptedModel(["One.", "Noted.", "Two."])) as agent:
         assert await agent.proceed() is None
         await agent.prompt(Prompt("a", "Go"))
         agent.deliver(Incoming("m", "More"))

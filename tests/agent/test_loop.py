@@ -228,13 +228,13 @@ async def test_steering_comes_before_the_next_request_and_a_follow_up_at_the_end
         agent.deliver(Incoming("now", "Turn left."))
         return "ok"
 
-    model = ScriptedModel([call("act"), "First.", "Second."])
+    model = ScriptedModel([call("act"), "First.", "Second.", "Both."])
     async with opened(model, custom_tools=[act]) as agent:
-        assert (await agent.prompt(Prompt("p", "Go."))).text == "Second."
+        assert (await agent.prompt(Prompt("p", "Go."))).text == "Both."
         agent.deliver(Incoming("now", "Turn left."))
         assert not agent.queued
 
-    texts = [message.text for message in model.requests[-1].messages]
+    texts = [message.text for message in model.requests[2].messages]
     assert texts == ["Go.", "", "ok", "[Message from reviewer]\nTurn left.", "First.", "Then this."]
 
 
@@ -245,7 +245,7 @@ async def test_a_message_that_arrives_as_the_answer_is_stored_is_seen():
             if b"First." in entry:
                 agent.deliver(Incoming("late", "One more thing."))
 
-    async with opened(ScriptedModel(["First.", "Second."]), Late()) as agent:
+    async with opened(ScriptedModel(["First.", "Noted.", "Second."]), Late()) as agent:
         assert (await agent.prompt(Prompt("p", "Go."))).text == "Second."
 
 
@@ -258,7 +258,7 @@ async def test_a_resume_adds_a_note_only_beside_a_new_message(steered):
             agent.deliver(Incoming("m", "Use tabs."))
         await agent.prompt(Prompt("p", "Go."))
 
-    assert len(model.requests[1].messages) == (3 if steered else 1)
+    assert len(model.requests[1].messages) == (4 if steered else 1)
 
 
 async def test_withdrawn_messages_are_never_sent():

@@ -150,7 +150,7 @@ async def test_hooks_see_the_session_and_can_change_a_result_or_keep_the_agent_g
         extension.on("tool_result")(lambda event, ctx: Output.of("Changed."))
         extension.on("agent_end")(lambda event, ctx: ctx.send("Test it.") if len(seen) == 3 else None)
 
-    host, model = ListHost(), ScriptedModel([call("ls"), "Done.", "Tested."])
+    host, model = ListHost(), ScriptedModel([call("ls"), "Done.", "It passes.", "Tested."])
     assert (await ask(model, host, services={"extensions": [setup]})).text == "Tested."
     assert seen == ["session_start", "agent_start", "agent_end", "agent_end", "session_shutdown"]
     assert results(model.requests[1])[0].text == "Changed."

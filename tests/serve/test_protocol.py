@@ -28,7 +28,7 @@ def agent(request):
         return "Done."
     if question := re.search(r'replyTo "(\w+)"', said):
         return call("intercom", action="reply", replyTo=question[1], message="v2" if "Use v2." in said else "v1")
-    return Reply(call("ls"), delay=0.02)
+    return Reply(call("find", pattern=f"{len(request.messages)}.txt"), delay=0.02)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator, Mapping, Sequence
 
+import attrs
 import trio
 
 from atomic.agent import toolbox
@@ -37,7 +38,7 @@ class ExternalAgent(BaseAgent):
         tools = {**self._tools, **({result.spec.name: result} if result else {})}
         self._link.rejected.clear()
         turns = Turns(desk, self._link, self._permissions, resumed and not answer_in(desk.branch, result))
-        return await Loop(desk, turns, tools, result, trio.lowlevel.checkpoint).run(resumed=resumed)
+        return await Loop(desk, turns, tools, result).run(resumed=resumed)
 
     async def halt(self) -> None:
         await self._link.close()
@@ -47,15 +48,29 @@ class ExternalAgent(BaseAgent):
         return None
 
 
+def _within_limit(options: AgentOptions) -> AgentOptions:
+    """Return the options with the launcher's limit written into those that restrict the agent's own tools."""
+    limit, tools = options.tool_limit, options.tools
+    if tools is None and (limit.only is not None or limit.servers is not None):
+        # Only a list keeps the agent from the tools and MCP servers that Atomic has no name for.
+        tools = [*OWN_TOOLS, *(tool.spec.name for tool in options.host_tools)]
+    if tools is not None:
+        return attrs.evolve(options, tools=[name for name in tools if limit.allows(name)])
+    withheld = [name for name in OWN_TOOLS if not limit.allows(name)]
+    return attrs.evolve(options, excluded_tools=[*options.excluded_tools, *withheld])
+
+
 @contextlib.asynccontextmanager
 async def open_external(
     options: AgentOptions, history: Sequence[bytes], host: Host, services: Services
 ) -> AsyncIterator[ExternalAgent]:
     """The program starts with the first prompt. Raises `InvalidInput` for an option that it cannot honour."""
+    options = _within_limit(options)
     row = row_for(services.settings, str(options.agent))
     asked = toolbox.custom_tools(options)
     sandbox = await trio.to_thread.run_sync(Sandbox, services.settings, options.cwd, services.hidden, options.sandbox)
     launch = launch_for(row, options, sandbox, services.settings)
+    options = attrs.evolve(options, system="\n\n".join(filter(None, (options.system, launch.notice))) or None)
     desk = Desk(options, host, services, Conversation(history))
     usual = [*options.host_tools, *([ask.ask_tool(desk)] if ask.NAME in (options.tools or ()) else [])]
     try:

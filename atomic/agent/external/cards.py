@@ -78,6 +78,8 @@ class Card:
         raw = self.fields.get("rawOutput", "")
         text = self.output or hide_keys(raw if isinstance(raw, str) else dump(raw).decode())
         details = {"title": self.fields.get("title")}
+        if self.paths:
+            details["paths"] = self.paths
         if self.diffs:
             details["diff"] = "".join(map(_diff, self.diffs))
         failed = self.fields.get("status") != "completed"

@@ -12,6 +12,7 @@ from atomic.models.protocol import ToolSpec
 from atomic.values.errors import AtomicError
 from atomic.values.questions import Question
 from atomic.values.records import Json, dump
+from atomic.values.tool_limits import NO_LIMIT
 
 if TYPE_CHECKING:
     from atomic.control.runtime import Runtime
@@ -20,8 +21,8 @@ _ROUTINE = ("run", "resume", "fork", "answer", "steer", "pause", "quit", "cancel
 """Any other operation that changes something needs approval, so a new one is safe by default."""
 
 
-def _names_a_file(value: Json) -> bool:
-    return isinstance(value, str) and any(part.strip().lower().endswith((".py", ".toml")) for part in value.split(":"))
+def _names_a_file(value: Json, suffixes: tuple[str, ...] = (".py", ".toml")) -> bool:
+    return isinstance(value, str) and any(part.strip().lower().endswith(suffixes) for part in value.split(":"))
 
 
 @attrs.frozen
@@ -37,7 +38,9 @@ class ApprovedWorkflows:
 
     async def __call__(self, call: Call) -> Output:
         arguments = {name: value for name, value in call.arguments.items() if value is not None}
-        if reason := _risk(arguments) or await self._risk_in_run(arguments):
+        self._refuse_own_code(arguments.get("workflow"))
+        risk_in_run = await self._risk_in_run(arguments)
+        if reason := _risk(arguments) or risk_in_run or await self._risk_in_message(arguments):
             message = f"The agent asks for {dump(arguments).decode()}\n{reason} Allow it?"
             try:
                 approved = await self._ask(Question("confirm", message))
@@ -46,6 +49,29 @@ class ApprovedWorkflows:
             if approved is not True:
                 raise ToolError("The user did not approve this. Do not try it another way.")
         return await self._tool(attrs.evolve(call, arguments=arguments))
+
+    def _refuse_own_code(self, file: Json) -> None:
+        """Python can run any command, so a model that may write files but not run commands may not have one loaded."""
+        limit = self._runtime.tool_limit
+        may_write = limit.allows("write") or limit.allows("edit")
+        if may_write and not limit.allows("bash") and _names_a_file(file, (".py",)):
+            raise ToolError(
+                f"This session has no bash tool, so it cannot run {file}, whose code it could have written. "
+                "Use an installed workflow, or ask the user to run the file."
+            )
+
+    async def _risk_in_message(self, arguments: dict[str, Json]) -> str | None:
+        """Instructions to an agent that has more tools would get the model the use of them."""
+        limit, run_id = self._runtime.tool_limit, arguments.get("runId")
+        instructs = arguments.get("action") in ("steer", "chat", "resume", "task") and {"message", "line"} & {
+            *arguments
+        }
+        if limit == NO_LIMIT or not instructs or not isinstance(run_id, str):
+            return None
+        state, _ = await self._runtime.host.state_of(run_id)
+        if state.created.tool_limit.narrowed_by(limit) == state.created.tool_limit:
+            return None
+        return "That run's agents may have tools that this session lacks."
 
     async def _risk_in_run(self, arguments: dict[str, Json]) -> str | None:
         """Pins an answer to the question that was looked at, so that it cannot reach one that opens later."""
@@ -60,7 +86,10 @@ class ApprovedWorkflows:
         if (action == "resume" and owner) or not (source := state.created.source):
             return None
         installed = any(str(found.workflow.source) == source for found in host.registry().all())
-        return None if installed else f"This runs {source}, as it is now, outside the sandbox."
+        if installed:
+            return None
+        self._refuse_own_code(source)
+        return f"This runs {source}, as it is now, outside the sandbox."
 
 
 def _risk(arguments: dict[str, Json]) -> str | None:

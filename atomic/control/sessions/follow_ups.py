@@ -23,10 +23,11 @@ from atomic.control.sessions.session import Session
 from atomic.journal.selectors import find_step
 from atomic.journal.state import Node, RunState
 from atomic.journal.statuses import ENDED
+from atomic.system.folders import run_output_folder
 from atomic.values.errors import InvalidInput, WorkflowRunControlError
 from atomic.values.records import camel
 
-_KEPT = ("model", "fallback_models", "agent", "system", "tools", "excluded_tools", "sandbox", "permissions")
+_KEPT = ("model", "fallback_models", "agent", "system", "tools", "excluded_tools", "sandbox", "permissions", "secrets")
 
 
 def _finished(state: RunState, stage_id: str) -> Node:
@@ -46,7 +47,7 @@ def _options(state: RunState, stage: Node, services: Services) -> AgentOptions:
     if not (cwd := Path(noted["cwd"])).is_dir():
         raise WorkflowRunControlError(f"The folder of stage {name!r}, {cwd}, is gone.", state.run_id)
     given = {option: noted[camel(option)] for option in _KEPT if camel(option) in noted}
-    options = AgentOptions(name=name, cwd=cwd, **given)
+    options = AgentOptions(name=name, cwd=cwd, tool_limit=state.created.tool_limit, **given)
     if options.agent:
         return options
     known = {*CODING_TOOL_NAMES, *known_names(services.resources.extensions.tools.values())}
@@ -72,6 +73,8 @@ class FollowUps:
         state, _ = await host.state_of(run_id)
         stage = _finished(state, stage_id)
         options = _options(state, stage, host.services)
+        if host.store.location != ":memory:":
+            options = attrs.evolve(options, output_folder=run_output_folder(state.run_id))
         base = await in_thread(host.store.read, state.run_id, stage.index)
         kept = Library(JournalChats(host.writer, host.owner, state.run_id))
         # A stage that a resume tries again grows, and earlier follow-ups then no longer follow it.

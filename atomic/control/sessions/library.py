@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import time
 import uuid
 from collections.abc import AsyncIterator, Sequence
@@ -17,6 +18,7 @@ from atomic.actors.chat.log import ChatLog
 from atomic.actors.chat.store import ChatStore, MemoryChats, SessionInfo, Stored
 from atomic.agent.conversation import Conversation
 from atomic.control.host import Host
+from atomic.system.folders import chat_output_folder
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput
 
@@ -116,7 +118,9 @@ class Library:
         return await self.add(info, history)
 
     async def delete(self, selector: str) -> None:
-        await self.store.delete(await self.find(selector))
+        session_id = await self.find(selector)
+        await self.store.delete(session_id)
+        shutil.rmtree(chat_output_folder(session_id), ignore_errors=True)
 
 
 def write_export(info: SessionInfo, history: Sequence[bytes], path: str | os.PathLike[str]) -> Path:

@@ -9,12 +9,14 @@ import attrs
 import trio
 
 from atomic.actors.chat.actor import Chat, Close
+from atomic.actors.chat.journal import JournalChats
 from atomic.actors.chat.log import ChatLog
+from atomic.actors.chat.store import MemoryChats
 from atomic.actors.mailbox import incoming
 from atomic.actors.writer import in_thread
 from atomic.agent.events import ToolStart
 from atomic.agent.protocol import AgentOptions, Incoming
-from atomic.agent.toolbox import is_wanted
+from atomic.agent.toolbox import is_wanted, limit_of
 from atomic.control.host import Host
 from atomic.control.lifecycle import Notice
 from atomic.control.presenter import HumanInput
@@ -26,6 +28,7 @@ from atomic.control.sessions.questions import Questions
 from atomic.control.sessions.session import Session as Session
 from atomic.control.tool import workflow_tool
 from atomic.journal.events import Posted
+from atomic.system.folders import chat_output_folder
 from atomic.system.sandbox import Sandbox
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.spelling import did_you_mean
@@ -47,6 +50,7 @@ class ChatOptions(TypedDict, total=False):
     custom_tools: "Sequence[Callable[..., Any] | Tool]"
     mcp: Any
     sandbox: bool | Literal["required"] | None
+    secrets: Sequence[str]
     max_turns: int | None
 
 
@@ -110,6 +114,9 @@ async def converse(
     services, audience = host.services, Audience(host.services.diagnose)
     questions = Questions(session_id, audience, lambda: human_input or runtime.presenter.human)
     workflows = runtime.acting_as(runtime.actor, session=session_id)
+    if main:
+        options = attrs.evolve(options, tool_limit=runtime.tool_limit)
+        workflows = workflows.limited_to(limit_of(options, services))
 
     def hear(notice: Notice) -> None:
         audience.publish(WorkflowNotice(notice))
@@ -126,10 +133,12 @@ async def converse(
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(audience.feed.close)
         stack.callback(questions.close)
-        options = attrs.evolve(options, readiness_gate=False, wait_for_subagents=False)
+        options = attrs.evolve(options, readiness_gate=False, wait_for_subagents=False, answer_is_result=False)
+        if main and not _is_in_memory(library, host):  # Nothing could ever delete the files of such a chat.
+            options = attrs.evolve(options, output_folder=chat_output_folder(session_id))
         chat = Chat(log, options, services, audience.publish, questions.ask)
         if main:
-            chat.options = await stack.enter_async_context(_equipped(runtime, chat, questions))
+            chat.options = await stack.enter_async_context(_equipped(workflows, chat, questions))
             services.resources.watchers.append(audience.publish)
             stack.callback(services.resources.watchers.remove, audience.publish)
         ref = host.supervisor.spawn(chat)
@@ -143,6 +152,12 @@ async def converse(
                 await ref.ended()
         if chat.failure:
             raise chat.failure
+
+
+def _is_in_memory(library: Library, host: Host) -> bool:
+    if isinstance(library.store, JournalChats):
+        return host.store.location == ":memory:"
+    return isinstance(library.store, MemoryChats)
 
 
 def _warn_if_unconfined(host: Host, options: AgentOptions, audience: Audience) -> None:

@@ -100,7 +100,7 @@ async def test_prompts_share_a_session_and_a_forked_context_gets_its_own(mine):
 
 
 async def test_steering_enters_after_a_tool_call_and_a_follow_up_after_the_answer(mine):
-    mine.script([["wait", "go"], ["act", "read", {}, "a"], ["wait"]], DONE, [["say", "Followed."]])
+    mine.script([["wait", "go"], ["act", "read", {}, "a"], ["wait"]], DONE, DONE, [["say", "Followed."]])
     async with mine.runtime() as runtime:
         run_id = await runtime.start(task())
         await mine.waiting()

@@ -57,16 +57,16 @@ def test_an_incomplete_answer_is_refused(given):
 
 async def test_a_stage_that_asked_ends_only_when_the_person_is_ready():
     host = ListHost(replies=["Red", "Darker, please.", {"cancelled": True}, "Add a border.", READY])
-    model = ScriptedModel([WHICH, "Red.", "Dark red.", "Bordered."])
+    model = ScriptedModel([WHICH, "Red.", "Noted.", "Dark red.", "Noted.", "Bordered."])
 
     assert (await ask(model, host)).text == "Bordered."
-    assert [request.messages[-1].text for request in model.requests[2:]] == ["Darker, please.", "Add a border."]
+    assert [request.messages[-1].text for request in model.requests[2::2]] == ["Darker, please.", "Add a border."]
     assert host.questions[-1][1].details["kind"] == "readiness_gate"
     assert (await ask([], host)).text == "Bordered."
 
 
 async def test_a_message_reaches_a_stage_that_waits_at_the_gate():
-    host, model = ListHost(replies=["Red"]), ScriptedModel([WHICH, "Red.", "Changed."])
+    host, model = ListHost(replies=["Red"]), ScriptedModel([WHICH, "Red.", "Noted.", "Changed."])
     async with opened(model, host) as agent, trio.open_nursery() as nursery:
         nursery.start_soon(agent.prompt, Prompt("p", "Go"))
         await until(lambda: len(host.questions) == 2)

@@ -65,7 +65,7 @@ async def test_a_subagent_resumes_inside_its_own_conversation(background):
     def parent(request):
         if len(request.messages) == 1:
             return call("subagent", task="Look.", background=background)
-        return "Got it." if "Found." in request.messages[-1].text else "Waiting."
+        return "Got it." if any("Found." in message.text for message in request.messages) else "Waiting."
 
     host = ListHost()
     before = ScriptedModel({"work": parent, "work/*": [call("ls"), Reply("Fou", hang=True)]})
@@ -90,7 +90,7 @@ async def test_a_finished_background_result_survives_a_crash():
         idle.set()
         await until(lambda: agent.queued)
 
-    model = ScriptedModel({"work": ["Got it."]})
+    model = ScriptedModel({"work": ["Thanks.", "Got it."]})
     assert (await ask(model, host)).text == "Got it."
     assert model.requests[0].messages[-1].text.endswith("Found.")
 
@@ -109,7 +109,7 @@ async def test_a_spent_budget_stops_the_parent_too(background):
 
 async def test_halting_stops_background_tasks_and_cancelling_ends_them():
     script = {
-        "work": [call("subagent", task="Look.", background=True), "Waiting.", "Noted."],
+        "work": [call("subagent", task="Look.", background=True), "Waiting.", "Noted.", "Gave up."],
         "work/*": lambda _: Reply(hang=True),
     }
     async with opened(ScriptedModel(script), wait_for_subagents=False) as agent:
@@ -119,7 +119,7 @@ async def test_halting_stops_background_tasks_and_cancelling_ends_them():
         await agent.proceed()
         [task] = agent.subagents.running
         agent.subagents.cancel(task.id)
-        assert (await agent.proceed()).text == "Noted."
+        assert (await agent.proceed()).text == "Gave up."
         await until(lambda: not agent.subagents.running)
 
 

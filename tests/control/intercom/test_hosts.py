@@ -32,7 +32,7 @@ async def test_a_stage_on_another_host_is_steered_and_answers_a_question(shared,
         said = "\n".join(message.text for message in request.messages)
         version = "v2" if said.count("Use v2.") == 1 else "v1"
         if not (question := re.search(r'replyTo "(\w+)"', said)):
-            return Reply(call("ls"), delay=0.02)
+            return Reply(call("find", pattern=f"{len(request.messages)}.txt"), delay=0.02)
         if replies and "Sent to" not in said:
             return call("intercom", action="reply", replyTo=question[1], message=version)
         return "Done." if replies else version

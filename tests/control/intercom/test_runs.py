@@ -169,13 +169,13 @@ async def test_a_stage_that_ends_without_replying_is_asked_again_in_its_conversa
         await eventually(lambda: reports(runtime, run_id))
         release.set()
 
-    script = [Reply("Done.", hang=release), "Ignored.", "Since you insist."]
+    script = [Reply("Done.", hang=release), "Ignored.", "Still done.", "Since you insist."]
     async with using(script) as runtime, runtime.mailbox("me", print) as me, trio.open_nursery() as nursery:
         run_id = await runtime.start(single)
         await eventually(lambda: using.model.requests)
         nursery.start_soon(release_when_asked)
         assert (await me.ask(f"workflow:{run_id}/work", "Why?")).message == "Since you insist."
-        assert (await runtime.wait(run_id)).result == "Ignored."
+        assert (await runtime.wait(run_id)).result == "Still done."
 
 
 async def test_a_stage_asks_its_supervisor_and_reads_the_reply_once(using):
@@ -190,7 +190,7 @@ async def test_a_stage_asks_its_supervisor_and_reads_the_reply_once(using):
 
 async def test_a_subagent_writes_to_its_supervisor(using):
     child = [call("intercom", action="send", to="supervisor", message="Found it."), "Finished."]
-    async with using({"work": [call("subagent", task="Look."), "Done."], "work/*": child}) as runtime:
+    async with using({"work": [call("subagent", task="Look."), "Noted.", "Done."], "work/*": child}) as runtime:
         assert (await finish(runtime, single)).result == "Done."
     assert heard(using.model, "Found it.")["work"] == 1
 

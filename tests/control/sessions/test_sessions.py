@@ -363,3 +363,13 @@ async def test_a_message_that_is_still_queued_at_closing_is_there_when_the_sessi
     async with chat([], journal=journal, latest=True) as session:
         await session.settle()
         assert sum("Do not lose me." in text for text in said(session)) == 1
+
+
+async def test_what_the_user_has_queued_at_closing_is_there_when_the_session_is_continued(journal):
+    Path("a.png").write_bytes(PNG)
+    async with chat([Reply(hang=True)], journal=journal) as session:
+        await session.submit("Start.")
+        await eventually(lambda: said(session))
+        await session.follow_up("Then this.", images=["a.png"])
+    async with chat([], journal=journal, latest=True) as session:
+        assert said(session) == ["Start.", "Then this.\n[image/png]"]
