@@ -12,6 +12,7 @@ import trio
 
 from atomic.actors.turns import Ticket, Turns
 from atomic.journal.codec import Codec
+from atomic.journal.failures import failed_steps
 from atomic.journal.replay import Key
 from atomic.journal.state import Node, RunState
 from atomic.values.budget import Budget
@@ -111,13 +112,27 @@ class Pool:
 class Branch:
     """A line of steps, which belongs to one task. `path` names it the same way on every attempt."""
 
-    __slots__ = ("_counts", "cleanup", "ended", "frame", "open", "path", "slot", "tail", "task", "timeouts")
+    __slots__ = (
+        "_counts",
+        "after_error",
+        "cleanup",
+        "ended",
+        "frame",
+        "open",
+        "path",
+        "slot",
+        "tail",
+        "task",
+        "timeouts",
+    )
 
     def __init__(self, path: str, frame: Frame, tail: Tail, slot: Slot | None, parent: "Branch | None") -> None:
         self.path, self.frame, self.tail, self.slot = path, frame, tail, slot
         self.timeouts: tuple[int, ...] = parent.timeouts if parent else ()
         self.cleanup: BaseException | None = parent.cleanup if parent else None
         """The cancellation that it is cleaning up after."""
+        self.after_error: bool = parent.after_error if parent else False
+        """Whether it was started from a `finally` or `except` block that a step's error was passing through."""
         self.task = trio.lowlevel.current_task()
         self._counts: dict[tuple[str, str], int] = {}
         self.open: set[str] = set()
@@ -127,6 +142,10 @@ class Branch:
     def key(self, kind: str, name: str) -> Key:
         occurrence = self._counts[kind, name] = self._counts.get((kind, name), -1) + 1
         return self.path, kind, name, occurrence
+
+    def next_key(self, kind: str, name: str) -> Key:
+        """Return what `key` would, without counting the occurrence."""
+        return self.path, kind, name, self._counts.get((kind, name), -1) + 1
 
 
 class CurrentStep:
@@ -159,6 +178,14 @@ def current_step() -> CurrentStep:
     if isinstance(place := PLACE.get(), CurrentStep):
         return place
     raise NotReplayable("current_step() works only inside a function that ctx.tool calls.")
+
+
+def follows_error(branch: Branch) -> bool:
+    """Return whether the caller is in a `finally` or `except` block for a step's error or a cancellation."""
+    if branch.after_error or branch.cleanup is not None:
+        return True
+    error = sys.exception()
+    return error is not None and next(failed_steps(error, implicit=True), None) is not None
 
 
 def new_cancellation(branch: Branch) -> BaseException | None:

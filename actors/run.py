@@ -16,9 +16,9 @@ from atomic.actors.step import Stopping
 from atomic.actors.steps import Steps
 from atomic.actors.writer import RunLog
 from atomic.agent.services import Services
+from atomic.journal.cleanup import descendants, did_work
 from atomic.journal.events import Event, Failure, RunChanged
 from atomic.journal.failures import failed_steps, failure_of
-from atomic.journal.replay import finished_after
 from atomic.journal.state import RunState
 from atomic.values.errors import WorkflowRunControlError
 
@@ -124,7 +124,9 @@ class Run(Actor[RunMessage]):
         unseen = {turn // 2 for turn in self.steps.turns.passed if turn % 2}
         for index in (set(failed_steps(error, implicit=True)) | unseen) - retry:
             node = state.nodes[index]
-            if node.error and node.start.kind != "timeout" and not finished_after(state, {index}):
+            if not node.error or node.start.kind == "timeout":
+                continue
+            if not any(did_work(later) for _, later in descendants(state, {index})):
                 retry |= _with_causes(state, {index})
         return tuple(sorted(retry))
 

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, NoReturn
 import trio
 
 from atomic.actors.activity import Activity
-from atomic.actors.branch import Branch, Tail, cleanup_shielded, current_branch, new_cancellation
+from atomic.actors.branch import Branch, Tail, cleanup_shielded, current_branch, follows_error, new_cancellation
 from atomic.actors.budgets import check_duration
+from atomic.actors.calls import Calls, CallSite
 from atomic.actors.core import Feed, Ref, Supervisor
 from atomic.actors.step import Step, Stopping, Understudy
 from atomic.actors.turns import Ticket, Turns
@@ -53,12 +54,12 @@ class Steps(Activity):
         super().__init__(log, turns, stop)
         self.supervisor, self.services, self.feed = supervisor, services, feed
         self.stages: dict[int, Ref[StageMessage]] = {}
-        self.wrapping_up = False
         self.models: list[str] | None = log.state.notes.get("models")
         self.finished_stages: dict[str, int] = {}
         self.widgets: dict[str, Callable[..., object]] = {}
         self.understudy: Understudy | None = None
         self.fingerprints = Fingerprints()
+        self.calls = Calls()
 
     # What the body calls.
 
@@ -168,12 +169,19 @@ class Steps(Activity):
     def _match(self, key: Key, asked: Json) -> tuple[Node | None, str]:
         if self.stopping:
             raise Stopping
+        if self.calls.lost:
+            self.fail_unstarted(self.calls.lost)
         hashed = "" if asked is None else digest(asked)
         if node := self.replay.recorded.get(key):
             if node.start.digest != hashed:
                 self._refuse(self.replay.changed(node, _describe(asked)))
             self.replay.unasked.pop(node.index, None)
         return node, hashed
+
+    def fail_unstarted(self, site: CallSite) -> NoReturn:
+        """Fail the run for a call that was never awaited. The body cannot catch this."""
+        self.stop(RunChanged(0, "failed", error=site.failure()))
+        raise Stopping
 
     def _refuse(self, reason: str) -> NoReturn:
         self.stop(RunChanged(0, "failed", error=Failure("insufficient_state", reason)))
@@ -229,6 +237,7 @@ class Steps(Activity):
         index, self._count = self._count, self._count + 1
         if branch:
             event.cleanup = branch.cleanup is not None
+            event.after_error = follows_error(branch)
             event.within = branch.frame.node if event.within is None else event.within
             tail = branch.tail
             if tail.first is not None and len(tail.steps) > 1:

@@ -16,9 +16,11 @@ from atomic.authoring.tools import call_tool, place_of
 from atomic.journal.codec import Codec, LenientCodec
 from atomic.journal.events import Failure, RunChanged, StepFinished
 from atomic.journal.failures import failed_steps, failure_of, summary
+from atomic.journal.replay import digest
 from atomic.journal.state import Node
 from atomic.values.budget import Budget, layered
 from atomic.values.errors import ChildFailed, ChildStopped, InvalidInput
+from atomic.values.records import Json
 from atomic.values.secrets import error_text
 
 if TYPE_CHECKING:
@@ -47,11 +49,15 @@ async def _call(workflow: Workflow[Any], steps: Steps, frame: Frame, inputs: dic
 
         frame.cwd = await call_tool(steps, "worktree", None, make, (), "raise", {}, place_of(steps, Path(frame.cwd)))
     try:
-        return workflow.check_output(await workflow.function(Context(steps, frame, workflow, inputs, deps), **inputs))
-    except (Exit, BaseExceptionGroup) as raised:
-        if isinstance(ending := lone(raised), Exit):
-            return ending
-        raise
+        result = await workflow.function(Context(steps, frame, workflow, inputs, deps), **inputs)
+    except BaseException as raised:
+        result = lone(raised)
+        if not isinstance(result, Exit):
+            steps.calls.excuse_branch()
+            raise
+    if unstarted := steps.calls.left_by(frame):
+        steps.fail_unstarted(unstarted)
+    return result if isinstance(result, Exit) else workflow.check_output(result)
 
 
 async def lineage_of(log: RunLog) -> "Lineage | None":
@@ -73,7 +79,8 @@ async def run_body(workflow: Workflow[Any], deps: object, steps: Steps, lineage:
         from atomic.authoring.fork.reuse import Reuse
 
         steps.understudy = Reuse(steps, lineage)
-    result = await _call(workflow, steps, frame, workflow.check_inputs(frame.codec.decode(created.inputs)), deps)
+    inputs = workflow.check_inputs(frame.codec.decode(created.inputs))
+    result = await _call(workflow, steps, frame, _copied(frame.codec, inputs), deps)
     await steps.admit(None)
     if not isinstance(result, Exit):
         return RunChanged(0, "completed", result=frame.codec.encode(result))
@@ -97,10 +104,17 @@ async def run_child(
             f"Workflow {name!r} would be nested more than {most} deep. Raise workflows.maxDepth to allow it."
         )
     codec = Codec(child.namespace)
-    inputs = child.check_inputs(given)
+    written = LenientCodec(child.namespace).encode(dict(given))
+    asked = {"workflow": child.name, "inputs": written}
+    recorded = steps.replay.recorded.get(parent.next_key("workflow", name))
+    if recorded and recorded.start.digest == digest(asked):
+        inputs = child.check_inputs({**given, **_built_before(child, codec, recorded)})
+        details = None
+    else:
+        inputs = child.check_inputs(given)
+        details = _built_now(codec, inputs, written)
     key = parent.key("workflow", name)
-    asked = {"workflow": child.name, "inputs": LenientCodec(child.namespace).encode(dict(given))}
-    node = await steps.open(parent, key, asked)
+    node = await steps.open(parent, key, asked, details)
     finished = None
     if not node.outcome:
         frame = Frame(codec, str(cwd), node.index, parent.frame, layered(budget, child.budget))
@@ -113,8 +127,27 @@ async def run_child(
     return codec.decode(steps.value_of(node, parent, codec))
 
 
+def _built_now(codec: Codec, inputs: dict[str, Any], written: Json) -> Json:
+    """Return the details that record a nested workflow's defaults, and the inputs that checking has converted.
+
+    Either may hold a generated id or time. The other inputs are not stored, since replay passes them again.
+    """
+    encoded = {name: codec.encode(value) for name, value in inputs.items()}
+    built = {name: value for name, value in encoded.items() if name not in written or written[name] != value}
+    return {"built": built} if built else None
+
+
+def _built_before(child: Workflow[Any], codec: Codec, node: Node) -> dict[str, Any]:
+    """Return the inputs that `_built_now` recorded, leaving out any that the workflow no longer takes."""
+    built = node.details["built"] if node.details else {}
+    return {each.name: codec.decode(built[each.name]) for each in child.inputs if each.name in built}
+
+
 def _copied(codec: Codec, inputs: dict[str, Any]) -> dict[str, Any]:
-    """Replay skips a finished child, so what it changes in its inputs must not reach its parent."""
+    """Pass inputs through the journal's encoding, which gives a set the same order in every process.
+
+    Replay also skips a finished nested workflow, so what that changes in its inputs must not reach its parent.
+    """
     return dict(codec.decode(codec.encode(inputs)))
 
 

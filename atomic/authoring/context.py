@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, Unpack, overl
 from atomic.actors.branch import PLACE, Branch, Frame, cleanup_shielded, current_step
 from atomic.actors.gate import Timer
 from atomic.actors.steps import Steps
+from atomic.authoring.awaiting import must_be_awaited, must_be_entered
 from atomic.authoring.calling import Exit, ExitStatus, run_child
 from atomic.authoring.definition import Workflow
 from atomic.authoring.gates import Gates
@@ -25,7 +26,7 @@ from atomic.journal.replay import digest
 from atomic.values.budget import Budget
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput
-from atomic.values.limits import branches_of
+from atomic.values.limits import branches_of, check_expansion
 from atomic.values.records import Json, from_json
 from atomic.values.secrets import error_text
 
@@ -104,6 +105,7 @@ class Context:
     async def tool(
         self, name: str, fn: Callable[..., T], *args: object, failure_mode: Return, **options: Unpack[ToolOptions]
     ) -> Outcome[T]: ...
+    @must_be_awaited
     async def tool(
         self,
         name: str,
@@ -128,6 +130,7 @@ class Context:
     async def shell(
         self, name: str, command: str | Sequence[PathLike], *, failure_mode: Return, **options: Unpack[ShellOptions]
     ) -> Outcome[ShellResult]: ...
+    @must_be_awaited
     async def shell(
         self,
         name: str,
@@ -139,6 +142,7 @@ class Context:
         """Runs a list directly, or a string in the shell. Raises `ShellFailed` unless `check` is false."""
         return await call_shell(self._steps, name, command, self.cwd, failure_mode, options)
 
+    @must_be_awaited
     async def worktree(
         self, name: str, *, repo: PathLike | None = None, base: str | None = None, branch: str | None = None
     ) -> "Worktree":
@@ -161,12 +165,14 @@ class Context:
     async def task(
         self, name: str, prompt: str, *, schema: Any = None, **options: Unpack[StageOptions]
     ) -> StageResult[Any]: ...
+    @must_be_awaited
     async def task(
         self, name: str, prompt: str, *, schema: Any = None, **options: Unpack[StageOptions]
     ) -> StageResult[Any]:
         """One agent stage, run to its end."""
         return await self._stage(name, schema, options).prompt(prompt)
 
+    @must_be_entered
     def stage(
         self, name: str, *, schema: Any = None, **options: Unpack[StageOptions]
     ) -> AbstractAsyncContextManager["Stage[Any]"]:
@@ -178,6 +184,7 @@ class Context:
 
         return Stage(self._steps, name, self.cwd, self.agent, schema, options)
 
+    @must_be_awaited
     async def chain(self, tasks: Iterable[Task]) -> list[StageResult[Any]]:
         """Runs tasks in order. Each sees the result before it."""
         results: list[StageResult[Any]] = []
@@ -210,6 +217,7 @@ class Context:
         fail_fast: bool = ...,
         failure_mode: Return,
     ) -> list[Outcome[T]]: ...
+    @must_be_awaited
     async def map(
         self,
         fn: Callable[[Item], Awaitable[Any]],
@@ -261,12 +269,14 @@ class Context:
         fail_fast: bool = ...,
         failure_mode: Return,
     ) -> list[Outcome[T]]: ...
+    @must_be_awaited
     async def parallel(
         self, fns: Iterable[Callable[[], Awaitable[Any]]], concurrency: int = 4, **options: Any
     ) -> list[Any]:
         """`map` over async functions that take no arguments."""
         return await self.map(_call, _functions(fns), concurrency, **options)  # type: ignore[no-any-return]
 
+    @must_be_awaited
     async def race(self, fns: Iterable[Callable[[], Awaitable[T]]]) -> T:
         """The result, or the error, of the first to end. The others are cancelled."""
         if not (listed := _functions(fns)):
@@ -280,10 +290,12 @@ class Context:
         """Lets a task in the author's own nursery take steps. The key must be the same on resume."""
         return own_branch(self._arguments.encode(key))
 
+    @must_be_entered
     def timeout(self, seconds_: float, /) -> AbstractAsyncContextManager[None]:
         """Cancels the block and raises `StepTimeout`, a `TimeoutError`. Time spent paused does not count."""
         return time_limit(self._steps, seconds(seconds_, "ctx.timeout"))
 
+    @must_be_awaited
     async def workflow(
         self,
         child: Workflow[T],
@@ -303,6 +315,7 @@ class Context:
 
     # Time, chance and endings.
 
+    @must_be_awaited
     async def sleep(self, seconds_: float, /) -> None:
         """A wait that needs no process, and that a resume does not start over."""
         steps, length = self._steps, seconds(seconds_, "ctx.sleep")
@@ -310,6 +323,7 @@ class Context:
         node = await steps.perform(branch, branch.key("timer", "sleep"), None, lambda: Timer(steps, branch, length))
         steps.value_of(node, branch)
 
+    @must_be_awaited
     async def receive(self, name: str, *, timeout: float | None = None) -> "IntercomMessage":
         """The next message sent to `workflow:RUN/name`. The wait needs no process, and may raise `StepTimeout`."""
         from atomic.actors import mailbox
@@ -322,10 +336,12 @@ class Context:
         node = await steps.perform(branch, key, "a message", lambda: mailbox.Receive(steps, branch, name, limit))
         return from_json(steps.value_of(node, branch), mailbox.Message)
 
+    @must_be_awaited
     async def now(self) -> datetime.datetime:
         """In UTC."""
         return datetime.datetime.fromtimestamp(await self._note("now", time.time), datetime.UTC)
 
+    @must_be_awaited
     async def uuid(self) -> uuid.UUID:
         return uuid.UUID(await self._note("uuid", lambda: str(uuid.uuid4())))
 
@@ -340,6 +356,7 @@ class Context:
 
     def log(self, text: object) -> None:
         """A line for the run's progress and status. Replay does not repeat it."""
+        check_expansion(text)
         steps, place, line = self._steps, PLACE.get(), error_text(str(text))
         key = digest(place.key("log", digest(line)) if isinstance(place, Branch) else str(uuid.uuid4()))
         if key not in steps.state.logs and not steps.stopping:

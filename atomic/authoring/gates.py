@@ -8,6 +8,7 @@ import attrs
 
 from atomic.actors.gate import Gate
 from atomic.actors.steps import Steps
+from atomic.authoring.awaiting import must_be_awaited
 from atomic.authoring.options import seconds
 from atomic.journal.codec import as_json
 from atomic.values.checking import check
@@ -29,20 +30,25 @@ class Gates:
     def __init__(self, steps: Steps) -> None:
         self._steps = steps
 
+    @must_be_awaited
     async def confirm(self, message: str, **options: Unpack[GateOptions]) -> bool:
         return await self._ask(Question("confirm", message), **options) is True
 
+    @must_be_awaited
     async def input(self, message: str, **options: Unpack[GateOptions]) -> str:
         return str(await self._ask(Question("input", message), **options))
 
+    @must_be_awaited
     async def select(self, message: str, choices: Sequence[str], **options: Unpack[GateOptions]) -> str:
         if not (listed := check(choices, tuple[str, ...], "The choices of ctx.ui.select")):
             raise InvalidInput(f"The question {message!r} has no choices.")
         return str(await self._ask(Question("select", message, choices=listed), **options))
 
+    @must_be_awaited
     async def editor(self, message: str, initial: str = "", **options: Unpack[GateOptions]) -> str:
         return str(await self._ask(Question("editor", message, initial=initial), **options))
 
+    @must_be_awaited
     async def custom(self, factory: Callable[..., Any], message: str = "", **options: Unpack[GateOptions]) -> Any:
         """Shows `factory(done)`, an urwid widget, in the terminal app. It answers with `done(value)`, as JSON data."""
         self._steps.widgets[name := getattr(factory, "__qualname__", "widget")] = factory

@@ -14,6 +14,7 @@ from atomic.actors.branch import (
     Tail,
     cleanup_shielded,
     contains,
+    follows_error,
     nearest_branch,
     new_cancellation,
 )
@@ -50,6 +51,7 @@ class Group:
         self._parent = steps.branch(kind, kind)
         self._path = f"{self._parent.path}/{kind}{self._parent.key(kind, '')[3]}"
         self._pool = Pool(steps.turns, concurrency, len(items), self._parent.slot, self._start)
+        self._after_error = follows_error(self._parent)  # A new task cannot see the error that its parent handles.
         self._taken = 0
         self._joined = Ticket()
         self._tails: list[Tail] = []
@@ -93,11 +95,13 @@ class Group:
         turns.begin()
         index, self._taken = self._taken, self._taken + 1
         branch = Branch(f"{self._path}[{self._keys[index]!r}]", parent.frame, parent.tail, Slot(pool), parent)
+        branch.after_error = self._after_error
         PLACE.set(branch)
         try:
             try:
                 self.results[index] = await self._function(self._items[index])
             except BaseException as raised:
+                self._steps.calls.excuse_branch()
                 if contains(raised, (trio.Cancelled, Stopping, KeyboardInterrupt, GeneratorExit)):
                     raise
                 self.errors[index] = lone(raised)
@@ -177,6 +181,7 @@ async def time_limit(steps: Steps, seconds: float) -> AsyncIterator[None]:
         with contextlib.ExitStack() as quiet:
             async with trio.open_nursery() as nursery:
                 steps.turns.spawn(nursery, watch)
+                steps.turns.advance()  # The time limit must start even if the block waits only outside `ctx`.
                 yield
                 nursery.cancel_scope.cancel()
     except BaseExceptionGroup as group:

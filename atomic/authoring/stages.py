@@ -14,6 +14,7 @@ from atomic.actors.step import Stopping
 from atomic.actors.steps import Steps
 from atomic.agent.protocol import AgentOptions
 from atomic.agent.schemas import schema_json, typed_value
+from atomic.authoring.awaiting import must_be_awaited
 from atomic.authoring.options import PathLike, StageOptions, refuse_unknown, seconds, whole
 from atomic.authoring.results import StageResult
 from atomic.authoring.tools import place_of
@@ -103,6 +104,7 @@ class Stage(Generic[T]):
     async def prompt(self, text: str, *, schema: type[S], output: PathLike | None = ...) -> StageResult[S]: ...
     @overload
     async def prompt(self, text: str, *, schema: Any = ..., output: PathLike | None = ...) -> StageResult[T]: ...
+    @must_be_awaited
     async def prompt(self, text: str, *, schema: Any = ..., output: PathLike | None = None) -> StageResult[Any]:
         """Runs the agent until it has answered. `schema` and `output` replace the stage's, for this prompt."""
         steps, block = self._steps, self._block
@@ -130,11 +132,17 @@ class Stage(Generic[T]):
         data = steps.value_of(node, branch)
         if not block:
             steps.finished_stages[self.name] = node.index
+        if "built" in data:
+            value = branch.frame.codec.decode(data["built"])
+        elif schema is not None:  # A dry run's stand-in, or a result of version 0.1.0, holds only the agent's JSON.
+            value = typed_value(schema, as_json(data["value"]))
+        else:
+            value = None
         return StageResult(
             self.name,
             steps.state.node_id(block or node),
             data["text"],
-            None if schema is None else typed_value(schema, as_json(data["value"])),
+            value,
             from_json(data["usage"], Usage),
             data["model"],
             output=Path(data["output"]) if "output" in data else None,

@@ -19,7 +19,11 @@ from atomic.journal.fingerprints import WRITES, may_write
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput, ShellFailed, StepCancelled
 from atomic.values.records import Json
-from atomic.values.secrets import hide_keys
+from atomic.values.secrets import error_text, hide_keys
+
+_SHOWN_LINES = 20
+_SHOWN_BYTES = 1800
+"""Of each stream of a failed command. Both then fit in the notice that a chat gets of a failed run."""
 
 
 class _Watched(ToolNode):
@@ -106,6 +110,14 @@ async def call_tool(
     return Outcome(True, branch.frame.codec.decode(value), None, node.attempts, cached)
 
 
+def _end_of(output: str) -> str:
+    """Return the last lines of a failed command's stream, short enough that both streams fit in one error."""
+    text = error_text(output.rstrip())  # First, because half of a secret would no longer be recognised.
+    end = "\n".join(text.split("\n")[-_SHOWN_LINES:])
+    end = end.encode()[-_SHOWN_BYTES:].decode(errors="ignore")
+    return end if end == text else f"[cut] {end}"
+
+
 async def call_shell(
     steps: Steps, name: str, command: str | Sequence[PathLike], cwd: Path, mode: FailureMode, options: ShellOptions
 ) -> Any:
@@ -132,9 +144,11 @@ async def call_shell(
         stdout, stderr = hide_keys(done.stdout), hide_keys(done.stderr)
         if done.exit_code and options.get("check", True):
             shown = words if isinstance(words, str) else shlex.join(words)
-            ending = "\n".join((stderr.strip() or stdout.strip()).splitlines()[-20:])
-            message = f"Step {name!r} exited with status {done.exit_code}: {shown[:200]}\n{ending}".rstrip()
-            raise ShellFailed(message, done.exit_code, stdout, stderr)
+            lines = [f"Step {name!r} exited with status {done.exit_code}: {shown[:200]}"]
+            for stream, output in (("stdout", stdout), ("stderr", stderr)):
+                if output.strip():
+                    lines += [f"{stream}:", _end_of(output)]
+            raise ShellFailed("\n".join(lines), done.exit_code, stdout, stderr)
         return ShellResult(done.exit_code, stdout, stderr)
 
     policy: Any = {key: value for key, value in options.items() if key in ToolOptions.__annotations__}

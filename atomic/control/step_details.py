@@ -10,7 +10,7 @@ from atomic.control.observation import count_queues
 from atomic.journal.codec import plain
 from atomic.journal.events import RunChanged, decode_events
 from atomic.journal.selectors import find_step
-from atomic.journal.state import RunState
+from atomic.journal.state import Node, RunState
 from atomic.journal.store import Owner, Store
 from atomic.values.records import Json
 
@@ -39,7 +39,7 @@ async def detail_of(
         run_id=state.run_id,
         node=view,
         asked=last.start.asked,
-        result=outcome and plain(outcome.value),
+        result=outcome and _shown(last, outcome.value),
         traceback=(error and error.traceback) or None,
         settled_by=outcome.actor if outcome else None,
         diff=changes,
@@ -47,6 +47,14 @@ async def detail_of(
         routing=routing,
         cached=cached,
     )
+
+
+def _shown(node: Node, result: Json) -> Json:
+    """Return a step's result as plain JSON. A prompt's `value` is the one that the body saw, with its defaults."""
+    shown = plain(result)
+    if node.start.kind in ("stage", "prompt") and shown and "built" in shown:
+        shown["value"] = shown.pop("built")
+    return shown
 
 
 def _was_replayed(store: Store, run_id: str, position: int) -> bool:

@@ -97,7 +97,7 @@ def ruled_out(source: RunState, plan: ForkPlan, twin: Node) -> str | None:
 class Lineage:
     def __init__(self, fork: RunState, source: RunState, plan: ForkPlan) -> None:
         self._fork, self.source, self.plan = fork, source, plan
-        self.twins = {key_of(node): node for node in source.nodes}
+        self.twins = {key_of(node): node for node in source.nodes if not node.superseded}
         self._sizes = Counter(node.start.within for node in source.nodes if self._counts(source, node))
         self._inside: dict[int | None, list[Node]] = {}
         self._grouped = 0
@@ -109,7 +109,7 @@ class Lineage:
 
     @staticmethod
     def _counts(state: RunState, node: Node) -> bool:
-        return is_work(state, node) and node.status != "cancelled"
+        return is_work(state, node) and node.status != "cancelled" and not node.superseded
 
     def ruled_out(self, twin: Node) -> str | None:
         return ruled_out(self.source, self.plan, twin)

@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 import msgspec
 
+from atomic.journal.cleanup import cleanup_after_outages, descendants, did_work
 from atomic.journal.state import UNFINISHED, WAITS, Node, RunState
 from atomic.values.records import Json
 
@@ -44,6 +45,8 @@ class Replay:
         """Decisions. One that was made for an error is not asked for once that error is tried again."""
         turns: list[tuple[int, Turn]] = []
         for node in state.nodes:
+            if node.superseded:
+                continue
             start = node.start
             self.recorded[start.branch, start.kind, start.name, start.occurrence] = node
             covered = start.within is not None and self._is_covered(node)
@@ -103,22 +106,9 @@ class Replay:
 
 
 def finished_after(state: RunState, failed: Collection[int]) -> tuple[Node, Node] | None:
-    """A failed step and a finished one that descends from it, such as a rollback, if there is such a pair."""
-    if not failed:
-        return None
-    origin = {index: index for index in failed}
-    seen: dict[int, int | None] = {}  # Siblings share one tuple of parents, which may be long.
-    for node in state.nodes[min(failed) :]:
-        if id(node.parents) not in seen:
-            seen[id(node.parents)] = next((origin[parent] for parent in node.parents if parent in origin), None)
-        source = seen[id(node.parents)]
-        if source is None and node.start.within not in failed:
-            source = origin.get(node.start.within) if node.start.within is not None else None
-        if source is None and node.start.cleanup:  # The failure may be what cancelled its branch.
-            source = next((index for index in failed if state.nodes[index].settled < node.opened), None)
-        if source is None or node.index in failed:
-            continue
-        origin[node.index] = source
-        if node.outcome and not node.outcome.error and node.start.kind in ("tool", "stage", "prompt", "workflow"):
-            return state.nodes[source], node
+    """Return a failed step and a finished one, such as a rollback, that forbids trying it again, if there is a pair."""
+    superseded = {node.index for node in cleanup_after_outages(state, failed)}
+    for source, node in descendants(state, failed):
+        if did_work(node) and node.index not in superseded:
+            return source, node
     return None

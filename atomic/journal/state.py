@@ -7,7 +7,7 @@ from typing import Literal, assert_never
 
 import attrs
 
-from atomic.journal import events
+from atomic.journal import cleanup, events
 from atomic.journal.statuses import TRANSITIONS, RunStatus, StepStatus
 from atomic.values.budget import Budget
 from atomic.values.records import Json
@@ -51,6 +51,10 @@ class Node:
     """Its last error, which outlasts the outcome when resume tries the step again."""
     attempts: int = 1
     resets: int = 0
+    superseded: bool = False
+    """Whether it cleaned up after an outage that a resume has since got past. Replay and forks leave it out."""
+    repeat: int = 0
+    """How many superseded steps had its key before it."""
     ended_at: float | None = None
     idle: float = 0.0
     """Seconds since its start for which it was stopped, or had lost its process."""
@@ -76,6 +80,8 @@ class RunState:
     budget: Budget | None = None
     chosen: Budget | None = None
     retry: tuple[int, ...] = ()
+    repeats: dict[tuple[str, str, str, int], int] = attrs.Factory(dict)
+    """For the key of each superseded step, how many such steps have had it."""
     notes: dict[str, Json] = attrs.Factory(dict)
     logs: dict[str, events.Logged] = attrs.Factory(dict)
     posts: dict[str, events.Posted] = attrs.Factory(dict)
@@ -113,6 +119,8 @@ class RunState:
         """The same on every attempt, and different in every run."""
         start = node.start
         key = f"{self.created.run_id} {start.kind} {start.occurrence} {start.name!r} {start.branch}"
+        if node.repeat:
+            key = f"{node.repeat} {key}"
         return f"{start.kind}:{hashlib.blake2b(key.encode(), digest_size=8).hexdigest()}"
 
     def enclosing(self, node: Node) -> Iterator[Node]:
@@ -183,6 +191,8 @@ class RunState:
         status: StepStatus = "waiting" if event.kind in WAITS else "running"
         began = self._clock(event, event.at)
         node = Node(len(self.nodes), event, parents, status, self.version, self.version, began, event.details)
+        if self.repeats:
+            node.repeat = self.repeats.get((event.branch, event.kind, event.name, event.occurrence), 0)
         self.nodes.append(node)
         if event.within is not None:
             self._wake_enclosing(node, event.at)
@@ -242,7 +252,18 @@ class RunState:
         if self.final or event.action in ("quit", "release") or event.status in ("failed", "blocked"):
             self._interrupt(event)
 
+    def _supersede_cleanup(self, at: float) -> None:
+        steps = cleanup.cleanup_after_outages(self, self.retry)
+        for node in steps:
+            start = node.start
+            node.superseded = True
+            self.repeats[start.branch, start.kind, start.name, start.occurrence] = node.repeat + 1
+        if notice := cleanup.notice_of(steps):
+            for index in cleanup.stages_cut_off(self, cleanup.outages_among(self, self.retry)):
+                self.nodes[index].inbox += (events.Steered(at, index, f"cleanup-{self.version}", notice),)
+
     def _reset(self, at: float) -> None:
+        self._supersede_cleanup(at)
         for node in map(self.nodes.__getitem__, self.retry):
             node.outcome = None
             node.resets += 1

@@ -56,7 +56,8 @@ class _Unclaimed(Inheritance):
 class Forecaster(Rehearser):
     def __init__(self, steps: Steps, source: RunState, plan: ForkPlan) -> None:
         super().__init__(steps)
-        self._source, self._twins = source, {key_of(node): node for node in source.nodes}
+        self._source = source
+        self._twins = {key_of(node): node for node in source.nodes if not node.superseded}
         self._reuse = Reuse(steps, Lineage(steps.state, source, plan), _Unclaimed)
 
     def noting(self, branch: Branch, key: Key, make: Callable[[], Json]) -> Callable[[], Json]:

@@ -1,0 +1,99 @@
+import dataclasses
+import itertools
+import uuid
+
+import pydantic
+import pytest
+
+from atomic import workflow
+from atomic.testing import structured
+
+NUMBERS = itertools.count()
+
+
+@dataclasses.dataclass
+class Ticket:
+    title: str
+    id: uuid.UUID = dataclasses.field(default_factory=uuid.uuid4)
+
+    def __post_init__(self):
+        self.title += f" {next(NUMBERS)}"
+
+
+class Model(pydantic.BaseModel):
+    title: str
+    id: uuid.UUID = pydantic.Field(default_factory=uuid.uuid4)
+
+    @pydantic.model_validator(mode="after")
+    def number(self):
+        self.title += f" {next(NUMBERS)}"
+        return self
+
+
+@pytest.mark.parametrize("kind", [Ticket, Model])
+def test_a_stages_value_is_the_same_on_resume_and_in_a_fork(atomic_harness, kind):
+    seen = []
+
+    @workflow
+    async def draft(ctx):
+        seen.append(value := (await ctx.task("draft", "Draft.", schema=kind)).value)
+        await ctx.tool("save", str, value.id)
+        return await ctx.ui.confirm("Publish?")
+
+    run = atomic_harness.run(draft, replies=[structured({"title": "Fix"})])
+    assert atomic_harness.resume(run, answers={"*": True}).unwrap() is True
+    assert atomic_harness.fork(run, answers={"*": True}).unwrap() is True
+    assert type(seen[0]) is kind
+    assert seen == [seen[0]] * 3
+
+
+@pytest.mark.parametrize("kind", [Ticket, Model])
+def test_the_inputs_of_a_run_and_of_a_nested_workflow_are_the_same_on_resume(atomic_harness, kind):
+    outer_saw, inner_saw = [], []
+
+    @workflow
+    async def inner(ctx, ticket: kind):
+        inner_saw.append(ticket)
+        await ctx.tool("save", str, ticket.id)
+        return await ctx.ui.confirm("Publish?")
+
+    @workflow
+    async def outer(ctx, ticket: kind):
+        outer_saw.append(ticket)
+        return await ctx.workflow(inner, {"ticket": {"title": "Inner"}})
+
+    run = atomic_harness.run(outer, {"ticket": {"title": "Outer"}})
+    assert atomic_harness.resume(run, answers={"*": True}).unwrap() is True
+    assert outer_saw == [outer_saw[0]] * 2
+    assert inner_saw == [inner_saw[0]] * 2
+
+
+def test_a_nested_workflows_generated_default_is_the_same_in_the_next_process(atomic_harness):
+    seen = []
+
+    @workflow
+    async def outer(ctx):
+        @workflow
+        async def inner(ctx, tag: uuid.UUID = uuid.uuid4()):  # noqa: B008
+            seen.append(tag)
+            return await ctx.ui.confirm("Publish?")
+
+        return await ctx.workflow(inner)
+
+    assert atomic_harness.resume(atomic_harness.run(outer), answers={"*": True}).unwrap() is True
+    assert seen == [seen[0]] * 2
+
+
+def test_an_input_that_is_passed_on_as_it_is_does_not_enter_the_journal(atomic_harness):
+    text = "a" * 1000 + "the middle" + "z" * 1000
+
+    @workflow
+    async def inner(ctx, text: str):
+        return len(text)
+
+    @workflow
+    async def outer(ctx):
+        return await ctx.workflow(inner, {"text": text})
+
+    assert atomic_harness.run(outer).unwrap() == len(text)
+    assert b"the middle" not in atomic_harness.journal.read_bytes()
