@@ -4,6 +4,7 @@ import contextlib
 import textwrap
 import time
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 import attrs
@@ -12,10 +13,11 @@ import trio
 from atomic.actors.core import Supervisor
 from atomic.actors.run import Run
 from atomic.actors.steps import Steps
-from atomic.actors.writer import JournalWriter, RunLog
+from atomic.actors.writer import JournalWriter, RunLog, in_thread
 from atomic.authoring.calling import run_body
 from atomic.authoring.definition import Workflow
 from atomic.authoring.dry_run.rehearser import Rehearser, ShownPrompt
+from atomic.authoring.dry_run.unreached import UnreachedCall, unreached_calls
 from atomic.control.drawing import as_text
 from atomic.control.host import Host
 from atomic.control.node_views import Error
@@ -35,12 +37,23 @@ class Rehearsal(RunView):
 
     dry_run: bool = True
     prompts: tuple[ShownPrompt, ...] = ()
+    unreached: tuple[UnreachedCall, ...] = ()
+    """The calls in the workflow's source that its path did not lead to, and that are therefore unchecked."""
 
     def __str__(self) -> str:
         prompts = [f"Prompt of {each.stage}:\n{textwrap.indent(each.text, '  ')}" for each in self.prompts]
-        verdict = (self.traceback or "") + self.error.message if self.error else "No mistake was found."
-        ending = "\n".join(filter(None, [*self.warnings[1:], self.reason, verdict, NOTICE]))
+        ending = "\n".join(filter(None, [*self.warnings[1:], self.reason, self._verdict(), NOTICE]))
         return "\n\n".join([f"Rehearsal of {as_text(self)}", *prompts, ending])
+
+    def _verdict(self) -> str:
+        if self.error:
+            return (self.traceback or "") + self.error.message
+        if not self.unreached:
+            return "No mistake was found."
+        calls = [f"  {each.file.removeprefix(f'{self.cwd}/')}:{each.line}: {each.call}" for each in self.unreached]
+        return "\n".join(
+            ["The path that it took has no mistake. It never reached these calls, which are unchecked:", *calls]
+        )
 
 
 async def rehearse(
@@ -49,10 +62,12 @@ async def rehearse(
     """The run is not hosted, so no listener, hook or other process learns of it."""
     rehearser: Rehearser
     stopped = trio.Event()
+    reached: set[tuple[CodeType, int]] = set()
 
     async def body(steps: Steps) -> RunChanged:
         nonlocal rehearser
         steps.understudy = rehearser = understudy(steps)
+        steps.calls.reached = reached
         try:
             return await run_body(workflow, host.deps, steps)
         except Exception as error:
@@ -87,7 +102,8 @@ async def rehearse(
     if rehearser.mistakes:
         found = [*rehearser.mistakes, *([run.error.message] if run.error and run.status == "failed" else [])]
         fields |= {"status": "failed", "error": Error("INVALID_INPUT", "\n".join(found))}
-    return Rehearsal(**fields, prompts=tuple(rehearser.prompts))
+    unreached = await in_thread(unreached_calls, workflow, reached)
+    return Rehearsal(**fields, prompts=tuple(rehearser.prompts), unreached=tuple(unreached))
 
 
 _UNTYPED = "The rehearsal was cut short at the result of a tool that has no return type. Annotate its function."

@@ -144,3 +144,30 @@ SCHEMAS = st.recursive(
 @given(SCHEMAS, st.integers(0, 12))
 def test_a_stand_in_fits_its_schema(schema, variant):
     assert jsonschema.Draft202012Validator(schema).is_valid(example(schema, "x", variant))
+
+
+async def test_a_dry_run_names_the_calls_that_it_never_reached(runtime):
+    write_workflow("""
+        async def repair(ctx):
+            async with ctx.stage("repair") as talk:
+                await talk.prompt("Repair it.")
+
+        async def unused(ctx):
+            await ctx.task("unused", "Nothing calls this.")
+
+        @workflow
+        async def flow(context):
+            tests = await (
+                context
+                .shell("tests", "make test", check=False)
+            )
+            if tests.exit_code or not await context.ui.confirm("Fine?") and await context.ui.confirm("Sure?"):
+                await context.task("explain", "Why?")
+                await repair(context)
+    """)
+    rehearsal = await runtime.rehearse("flow.py:flow")
+    assert rehearsal.status == "completed"
+    calls = ["ctx.stage('repair')", "talk.prompt('Repair it.')", "context.ui.confirm('Sure?')"]
+    assert [each.call for each in rehearsal.unreached] == [*calls, "context.task('explain', …)"]
+    assert f"flow.py:{rehearsal.unreached[-1].line}: context.task('explain', …)" in str(rehearsal)
+    assert "No mistake was found" not in str(rehearsal)

@@ -69,7 +69,10 @@ def example(schema: Json, label: str, variant: int, root: Json = None, depth: in
         return choices[variant % len(choices)]
     empty = variant & 2 or depth > _DEEPEST
     if members := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"):
-        return of(min(members, key=lambda member: (member == {"type": "null"}) != bool(empty)))
+        real = [member for member in members if member != {"type": "null"}]
+        if not real or (empty and len(real) < len(members)):
+            return None
+        return of(real[0 if "allOf" in schema or depth > _DEEPEST else variant % len(real)])
     kind = schema.get("type", "object" if "properties" in schema else "string")
     match kind[-1 if empty else 0] if isinstance(kind, list) else kind:
         case "null":
