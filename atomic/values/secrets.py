@@ -41,7 +41,7 @@ _REFERENCE = r"\$[{(].*|\$[A-Z0-9_]+\W*"  # To a variable or a command, which a 
 
 _ISSUED_TOKEN = (
     r"\b(?:sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AKIA|AIza|hvs\.|pypi-AgE)[\w-]{16,}"
-    r"|\b(?:hf|npm)_[A-Za-z0-9]{30,}|\beyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]+"
+    r"|\b(?:hf|npm)_[A-Za-z0-9]{30,}|(?<![\w-])eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]+"
 )
 # Each has a group `secret`, and its whole match is enough context to tell that secret from an ordinary word.
 _SECRETS_IN_A_VALUE = (
