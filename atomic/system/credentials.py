@@ -1,5 +1,6 @@
 """Where users keep their credentials: the places that the sandbox hides, and the files whose secrets are masked."""
 
+import functools
 import glob
 import os
 import re
@@ -86,23 +87,23 @@ _SECRET_SETTING = (
 )
 
 
-def _places(names: Iterable[str]) -> list[Path]:
+def _places(names: Iterable[str]) -> list[str]:
     """Return where each of these is in the home folder, and also where a variable has moved it."""
-    home = Path.home().resolve()
+    home = os.path.realpath(Path.home()).rstrip("/")
     moves = [(usual, moved) for variable, usual in _MOVED_BY.items() if (moved := os.environ.get(variable))]
     places = []
     for name in names:
-        places.append(home / name)
+        places.append(f"{home}/{name}")
         for usual, moved in moves:
             if f"{name}/".startswith(f"{usual}/"):
-                places.append(Path(os.path.expanduser(moved) + name.removeprefix(usual)))
+                places.append(os.path.expanduser(moved) + name.removeprefix(usual))
     return places
 
 
 def hidden_credentials() -> list[Path]:
     """Return the files, folders and sockets that would let an agent act as the user. Most will not exist."""
     runtime = Path(os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}")
-    paths = [*_places(_HIDDEN), *(runtime / name for name in _IN_RUNTIME_FOLDER)]
+    paths = [*map(Path, _places(_HIDDEN)), *(runtime / name for name in _IN_RUNTIME_FOLDER)]
     paths += [Path(path) for name in _NAMED_BY for path in os.environ.get(name, "").split(os.pathsep) if path]
     paths += map(Path, glob.glob("/tmp/ssh-*/agent.*"))
     # People turn a file off by pointing its variable at /dev/null, which every command needs.
@@ -111,7 +112,7 @@ def hidden_credentials() -> list[Path]:
 
 def hugging_face_tokens() -> list[Path]:
     """Return the places where Hugging Face's libraries may look for their token."""
-    return _places([".cache/huggingface/token"])
+    return [*map(Path, _places([".cache/huggingface/token"]))]
 
 
 def remember_configured_secrets(cwd: Path) -> None:
@@ -119,17 +120,22 @@ def remember_configured_secrets(cwd: Path) -> None:
 
     That includes the settings of the repository around `cwd`, where a remote's address may hold a token.
     """
-    paths = [*_places(_MASKED), Path("/etc/pip.conf")]
+    paths = [*_places(_MASKED), "/etc/pip.conf"]
     if repository := Repository.around(cwd):
-        paths += [repository.common / "config", repository.root / ".npmrc"]
+        paths += [f"{repository.common}/config", f"{repository.root}/.npmrc"]
     for path in filter(os.path.isfile, paths):
         try:
             with open(path, encoding="utf-8", errors="replace") as file:
-                lines = file.read(_LARGEST_FILE).splitlines()
+                text = file.read(_LARGEST_FILE)
         except OSError:
             continue  # Then no agent can read it either.
-        for line in map(str.strip, lines):
-            remember_secrets_in(line)
-            for found in re.finditer(_SECRET_SETTING, line):
-                start, end = found.span("secret")
-                remember_in_context(line[:start], found["secret"], line[end:])
+        _remember_settings(text)
+
+
+@functools.lru_cache(maxsize=64)  # Every stage reads the same files.
+def _remember_settings(text: str) -> None:
+    for line in map(str.strip, text.splitlines()):
+        remember_secrets_in(line)
+        for found in re.finditer(_SECRET_SETTING, line):
+            start, end = found.span("secret")
+            remember_in_context(line[:start], found["secret"], line[end:])

@@ -41,7 +41,12 @@ class AgentEnvironment:
     def with_secrets(cls, secrets: Collection[str] = ()) -> "AgentEnvironment":
         """Withhold every variable that looks secret, except those that `secrets` names."""
         variables = {name: value for name, value in os.environ.items() if name not in _OWN_VARIABLES}
-        withheld = [name for name, value in variables.items() if name not in secrets and _is_withheld(name, value)]
+        masked = hide_keys("\0".join(variables.values())).split("\0")  # One call costs much less than one for each.
+        withheld = [
+            name
+            for (name, value), shown in zip(variables.items(), masked, strict=True)
+            if name not in secrets and _is_withheld(name, value, holds_known_secret=shown != value)
+        ]
         for name in withheld:
             del variables[name]
         if any(name.startswith("GIT_CONFIG_") for name in withheld):
@@ -81,12 +86,12 @@ def check_secrets(names: Iterable[str], option: str) -> None:
             raise InvalidInput(f"{option} cannot name {name}, with which an agent could answer its own gates.")
 
 
-def _is_withheld(name: str, value: str) -> bool:
+def _is_withheld(name: str, value: str, *, holds_known_secret: bool) -> bool:
     if name in _ALWAYS_SECRET:
         return True
     if name in _ESSENTIAL:
         return False
-    if not looks_secret(name, value) and hide_keys(value) == value:
+    if not (holds_known_secret or looks_secret(name, value)):
         return False
     return not _is_needed_to_install(name, value)
 
