@@ -22,6 +22,8 @@ BLOCK_AFTER = 9
 _REMEMBERED = 200
 """The number of different calls to remember, which is also the longest cycle that is noticed."""
 _SLEEP = re.compile(r"\bsleep\s+[1-9]")
+_LOG_NAME = re.compile(r"/[0-9a-f]+\.log\]$", re.MULTILINE)
+"""Long output begins with the path of a file that holds all of it, which is new for each call."""
 
 WARNING = (
     "You have made the same calls several times, and got the same results each time. Another try will change nothing. "
@@ -66,7 +68,7 @@ class Repeats:
             self._start_again()
             return None
 
-        outcomes = {(call.name, _normal_arguments(call), _target(result), result.content) for call, result in pairs}
+        outcomes = {(call.name, _normal_arguments(call), _target(result), _content(result)) for call, result in pairs}
         if all(outcome in self._known for outcome in outcomes):
             self._repeated_turns += 1
         else:
@@ -112,6 +114,12 @@ def _is_waiting(call: ToolCall, result: ToolResult) -> bool:
     except ToolError:
         return False
     return bool(_SLEEP.search(str(command)))
+
+
+def _content(result: ToolResult) -> tuple[Text | Image, ...]:
+    return tuple(
+        Text(_LOG_NAME.sub("", part.text, count=1)) if isinstance(part, Text) else part for part in result.content
+    )
 
 
 def _target(result: ToolResult) -> str:

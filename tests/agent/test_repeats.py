@@ -70,6 +70,13 @@ async def test_spacing_and_the_order_of_arguments_do_not_hide_a_repeat():
     assert len(model.requests) == 10
 
 
+async def test_the_new_file_for_each_long_output_does_not_hide_a_repeat():
+    model = ScriptedModel([call("bash", command="seq 3000; false")] * 10)
+    with pytest.raises(Blocked):
+        await ask(model, sandbox=False)
+    assert "All of it is in" in model.requests[1].messages[-1].text
+
+
 async def test_new_results_new_calls_and_a_second_reading_are_no_repeats():
     numbers = itertools.count()
 
