@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import atomic
-from atomic.testing import ScriptedModel
+from atomic.testing import Reply, ScriptedModel
 from tests.fixtures.release import script, stored
 from tests.fixtures.release.world import World
 from tests.postgres.server import Server
@@ -22,6 +22,8 @@ from tests.support import eventually, file_effects
 FIXTURES = Path(__file__).parent / "fixtures"
 UNFINISHED = list(json.loads(stored.read_expected("sqlite"))["finished"])
 ROUTES = ["sqlite", "postgres", "export"]
+RETURNS_TO_ITS_TASK = {"paused": "paused 4", "killed-in-subagent": "delegating 3"}
+"""These runs make one new request. A stage that has replied to a message is asked for its full answer."""
 
 
 def differences(expected, found, place=""):
@@ -40,6 +42,15 @@ def differences(expected, found, place=""):
 def assert_same(expected, found):
     lines = differences(expected, found)
     assert not lines, "\n".join(lines[:30])
+
+
+def with_new_requests(name, ending):
+    """Return the release's ending of a run, with the request that today's agent adds to it, if there is one."""
+    if name not in RETURNS_TO_ITS_TASK:
+        return ending
+    _, markers = ending["requests"][-1]
+    requests = [*ending["requests"], [RETURNS_TO_ITS_TASK[name], markers]]
+    return ending | {"requests": requests, "tokens": ending["tokens"] + Reply().usage.tokens}
 
 
 @pytest.fixture(scope="module")
@@ -115,7 +126,7 @@ async def test_an_unfinished_run_ends_as_it_would_have_and_repeats_nothing(share
     assert (ending["status"], ending["error"]) == ("completed", None)
     assert done_before.isdisjoint(ending["effects"])
     assert set(expected["answered"]).isdisjoint(request for request, _ in ending["requests"])
-    assert_same(expected["finished"][name], ending)
+    assert_same(with_new_requests(name, expected["finished"][name]), ending)
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -144,6 +155,19 @@ async def test_a_worker_fires_the_schedule_and_adopts_the_crashed_run(fresh, rou
         await eventually(lambda: {"scheduled-after", "killed-twice-after"} <= set(world.effects()))
     of_the_crashed = [word for word in world.effects()[before:] if not word.startswith("scheduled-")]
     assert of_the_crashed == expected["finished"]["killed-twice"]["effects"]
+
+
+@pytest.mark.parametrize("route", ROUTES)
+async def test_a_new_fork_gets_the_files_of_an_old_snapshot(shared, route):
+    world, expected = shared(route)
+    source = expected["runs"]["fork-source"]["id"]
+    model = ScriptedModel(["I leave the files alone."])
+    async with world.runtime("repo", model) as runtime:
+        fork = await runtime.start_fork(source, from_step="source-edit", restore_files=True)
+        assert (await runtime.wait(fork.run_id)).unwrap() == "I leave the files alone."
+    [worktree] = world.home.glob(f".atomic/worktrees/{fork.run_id[:8]}*")
+    assert [path.name for path in worktree.glob("source-*")] == ["source-generated"]
+    assert "not committed" in (worktree / "brief.md").read_text()
 
 
 async def test_a_finished_stage_answers_with_its_earlier_follow_ups_in_mind(shared):
