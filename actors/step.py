@@ -123,3 +123,6 @@ class Understudy(Protocol):
 
     def noting(self, branch: Branch, key: Key, make: Callable[[], Json]) -> Callable[[], Json]:
         """The same, for the maker of a recorded time or id."""
+
+    def unchanged_twin(self, branch: Branch, key: Key) -> Node | None:
+        """Return the step with this key in a fork's source, unless something that comes before it has changed."""

@@ -4,6 +4,7 @@ Python only warns of a coroutine that is never awaited. It also counts one as tr
 """
 
 import functools
+import inspect
 import sys
 import types
 from collections.abc import Callable, Coroutine, Generator
@@ -29,8 +30,12 @@ class _PendingCall:
     def _start(self) -> None:
         self._calls.unstarted.pop(self._site, None)
 
+    def _lose(self) -> None:
+        """Tell the run that this call will never be started, unless it already has been."""
+        self._calls.lose(self._site)
+
     def _used_as_result(self, *_operands: object) -> NoReturn:
-        self._calls.lose(self._site)  # The run then fails even if the body catches the error.
+        self._lose()  # The run then fails even if the body catches the error.
         raise InvalidDefinition(self._site.mistake())
 
     __bool__ = __iter__ = __getitem__ = __contains__ = __str__ = __format__ = _used_as_result
@@ -49,7 +54,7 @@ class _PendingCall:
         return f"<a call of {self._site.method}>"
 
     def __del__(self) -> None:
-        self._calls.lose(self._site)
+        self._lose()
 
 
 class PendingStep(_PendingCall, Coroutine[Any, Any, Any]):
@@ -78,9 +83,10 @@ class PendingStep(_PendingCall, Coroutine[Any, Any, Any]):
         self._start()
         self._inner.close()
 
-    def __del__(self) -> None:
-        self._calls.lose(self._site)
-        self._inner.close()  # Python's own warning would only repeat the run's error.
+    def _lose(self) -> None:
+        super()._lose()
+        if inspect.getcoroutinestate(self._inner) == inspect.CORO_CREATED:
+            self._inner.close()  # Python's own warning would only repeat the run's error.
 
 
 @types.coroutine

@@ -16,6 +16,7 @@ from atomic.authoring.tools import call_tool, place_of
 from atomic.journal.codec import Codec, LenientCodec
 from atomic.journal.events import Failure, RunChanged, StepFinished
 from atomic.journal.failures import failed_steps, failure_of, summary
+from atomic.journal.fingerprints import UNKNOWN
 from atomic.journal.replay import digest
 from atomic.journal.state import Node
 from atomic.values.budget import Budget, layered
@@ -106,15 +107,10 @@ async def run_child(
     codec = Codec(child.namespace)
     written = LenientCodec(child.namespace).encode(dict(given))
     asked = {"workflow": child.name, "inputs": written}
-    recorded = steps.replay.recorded.get(parent.next_key("workflow", name))
-    if recorded and recorded.start.digest == digest(asked):
-        inputs = child.check_inputs({**given, **_built_before(child, codec, recorded)})
-        details = None
-    else:
-        inputs = child.check_inputs(given)
-        details = _built_now(codec, inputs, written)
+    built = _built_before(steps, parent, child, name, digest(asked))
+    inputs = child.check_inputs({**given, **codec.decode(built)})
     key = parent.key("workflow", name)
-    node = await steps.open(parent, key, asked, details)
+    node = await steps.open(parent, key, asked, _details_of(steps, child, codec, inputs, written))
     finished = None
     if not node.outcome:
         frame = Frame(codec, str(cwd), node.index, parent.frame, layered(budget, child.budget))
@@ -127,20 +123,34 @@ async def run_child(
     return codec.decode(steps.value_of(node, parent, codec))
 
 
-def _built_now(codec: Codec, inputs: dict[str, Any], written: Json) -> Json:
+def _details_of(steps: Steps, child: Workflow[Any], codec: Codec, inputs: dict[str, Any], written: Json) -> Json:
     """Return the details that record a nested workflow's defaults, and the inputs that checking has converted.
 
     Either may hold a generated id or time. The other inputs are not stored, since replay passes them again.
     """
     encoded = {name: codec.encode(value) for name, value in inputs.items()}
     built = {name: value for name, value in encoded.items() if name not in written or written[name] != value}
-    return {"built": built} if built else None
+    return {"built": built, "declared": _declaration_of(steps, child)} if built else None
 
 
-def _built_before(child: Workflow[Any], codec: Codec, node: Node) -> dict[str, Any]:
-    """Return the inputs that `_built_now` recorded, leaving out any that the workflow no longer takes."""
-    built = node.details["built"] if node.details else {}
-    return {each.name: codec.decode(built[each.name]) for each in child.inputs if each.name in built}
+def _declaration_of(steps: Steps, child: Workflow[Any]) -> str:
+    """Return a hash of the types and defaults of a workflow's inputs."""
+    return steps.fingerprints.of([(each.kind, () if each.required else (each.default,)) for each in child.inputs])
+
+
+def _built_before(steps: Steps, parent: Branch, child: Workflow[Any], name: str, hashed: str) -> dict[str, Json]:
+    """Return the encoded inputs that were built when this call was first made, in this run or in a fork's source."""
+    key = parent.next_key("workflow", name)
+    node = steps.replay.recorded.get(key)
+    if node is None and steps.understudy:
+        twin = steps.understudy.unchanged_twin(parent, key)
+        # A fork exists to take up edits, so it builds the inputs anew if their types or defaults have changed.
+        if twin and twin.details and UNKNOWN != twin.details["declared"] == _declaration_of(steps, child):
+            node = twin
+    if node is None or node.details is None or node.start.digest != hashed:
+        return {}
+    built = node.details["built"]
+    return {each.name: built[each.name] for each in child.inputs if each.name in built}
 
 
 def _copied(codec: Codec, inputs: dict[str, Any]) -> dict[str, Any]:

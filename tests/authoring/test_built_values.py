@@ -5,7 +5,7 @@ import uuid
 import pydantic
 import pytest
 
-from atomic import workflow
+from atomic import run_batch, workflow
 from atomic.testing import structured
 
 NUMBERS = itertools.count()
@@ -48,7 +48,7 @@ def test_a_stages_value_is_the_same_on_resume_and_in_a_fork(atomic_harness, kind
 
 
 @pytest.mark.parametrize("kind", [Ticket, Model])
-def test_the_inputs_of_a_run_and_of_a_nested_workflow_are_the_same_on_resume(atomic_harness, kind):
+def test_the_inputs_of_a_run_and_of_a_nested_workflow_are_the_same_on_resume_and_in_a_fork(atomic_harness, kind):
     outer_saw, inner_saw = [], []
 
     @workflow
@@ -64,8 +64,9 @@ def test_the_inputs_of_a_run_and_of_a_nested_workflow_are_the_same_on_resume(ato
 
     run = atomic_harness.run(outer, {"ticket": {"title": "Outer"}})
     assert atomic_harness.resume(run, answers={"*": True}).unwrap() is True
-    assert outer_saw == [outer_saw[0]] * 2
-    assert inner_saw == [inner_saw[0]] * 2
+    assert atomic_harness.fork(run, answers={"*": True}).unwrap() is True
+    assert outer_saw == [outer_saw[0]] * 3
+    assert inner_saw == [inner_saw[0]] * 3
 
 
 def test_a_nested_workflows_generated_default_is_the_same_in_the_next_process(atomic_harness):
@@ -80,8 +81,21 @@ def test_a_nested_workflows_generated_default_is_the_same_in_the_next_process(at
 
         return await ctx.workflow(inner)
 
-    assert atomic_harness.resume(atomic_harness.run(outer), answers={"*": True}).unwrap() is True
+    run = atomic_harness.resume(atomic_harness.run(outer), answers={"*": True})
+    assert run.unwrap() is True
     assert seen == [seen[0]] * 2
+    atomic_harness.fork(run)
+    assert seen[2] != seen[0]  # To a fork it is an edited default.
+
+
+async def test_a_batch_run_again_knows_its_rows_though_their_inputs_have_generated_ids(journal, effects):
+    @workflow
+    async def file(ctx, ticket: Ticket):
+        await ctx.tool("save", effects.append, ticket.id)
+
+    for _ in range(2):
+        await run_batch(file, [{"ticket": {"title": "Fix"}}], journal=journal)
+    assert len(effects) == 1
 
 
 def test_an_input_that_is_passed_on_as_it_is_does_not_enter_the_journal(atomic_harness):

@@ -47,10 +47,10 @@ def test_after_an_outage_the_conversation_goes_on_and_its_cleanup_runs_again(ato
     assert (run.status, run.resumable) == ("failed", True)
     assert atomic_harness.resume(run, replies=OUTAGE).status == "failed"
 
-    assert atomic_harness.resume(run, replies=["Done."]).status == "waiting"
-    (request,) = atomic_harness.requests
-    assert len(tool_results(request)) == 2
-    assert "cleanup steps: 'clean'" in atomic_harness.prompts["work"]
+    assert atomic_harness.resume(run, replies=["Noted.", "Done."]).status == "waiting"
+    first = atomic_harness.requests[0]
+    assert len(tool_results(first)) == 2
+    assert "cleanup steps: 'clean'" in first.messages[-1].text
 
     run = atomic_harness.resume(run, answers={"Keep?": True})
     assert run.unwrap() is True
@@ -79,7 +79,7 @@ def test_the_branches_that_an_outage_cancelled_go_on_too(atomic_harness):
 
     run = atomic_harness.run(both, replies={"unlucky": [LOOK, Failure(400)]})
     assert cleaned == ["unlucky", "other"]
-    assert atomic_harness.resume(run, replies={"unlucky": ["A"], "other": ["B"]}).unwrap() == ["A", "B"]
+    assert atomic_harness.resume(run, replies={"unlucky": ["Noted.", "A"], "other": ["B"]}).unwrap() == ["A", "B"]
     assert sorted(cleaned[2:]) == ["other", "unlucky"]
 
 

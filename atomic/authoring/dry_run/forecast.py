@@ -63,6 +63,9 @@ class Forecaster(Rehearser):
     def noting(self, branch: Branch, key: Key, make: Callable[[], Json]) -> Callable[[], Json]:
         return self._reuse.noting(branch, key, make if key in self._twins else super().noting(branch, key, make))
 
+    def unchanged_twin(self, branch: Branch, key: Key) -> Node | None:
+        return self._reuse.unchanged_twin(branch, key)
+
     async def cast(self, step: Step, key: Key, hashed: str) -> Step:
         """A step that would run, and asks what its twin did, is taken to give what its twin gave."""
         if isinstance(reused := await self._reuse.cast(step, key, hashed), Settled):

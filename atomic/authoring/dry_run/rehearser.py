@@ -22,6 +22,7 @@ from atomic.authoring.dry_run.stand_ins import example, result_of
 from atomic.authoring.results import ShellResult
 from atomic.journal.events import RunChanged
 from atomic.journal.replay import Key
+from atomic.journal.state import Node
 from atomic.values.errors import Blocked, InvalidInput
 from atomic.values.questions import Question
 from atomic.values.records import Json, from_json, to_json
@@ -69,6 +70,9 @@ class Rehearser:
     def noting(self, branch: Branch, key: Key, make: Callable[[], Json]) -> Callable[[], Json]:
         self._round(key)
         return make
+
+    def unchanged_twin(self, branch: Branch, key: Key) -> Node | None:
+        return None
 
     async def cast(self, step: Step, key: Key, hashed: str) -> Step:
         name, before = key[2], self._round(key)

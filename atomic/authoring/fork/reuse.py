@@ -54,10 +54,14 @@ class Reuse:
 
     def noting(self, branch: Branch, key: Key, make: Callable[[], Json]) -> Callable[[], Json]:
         """`ctx.now` and `ctx.uuid` keep their values until something before them changes."""
-        outcome = twin.outcome if (twin := self._lineage.twins.get(key)) else None
-        if outcome and not self._lineage.changed_before(branch.tail.steps, branch.frame.node):
+        twin = self.unchanged_twin(branch, key)
+        if twin and (outcome := twin.outcome):
             return lambda: outcome.value
         return make
+
+    def unchanged_twin(self, branch: Branch, key: Key) -> Node | None:
+        twin = self._lineage.twins.get(key)
+        return None if self._lineage.changed_before(branch.tail.steps, branch.frame.node) else twin
 
     async def cast(self, step: Step, key: Key, hashed: str) -> Step:
         """The step itself if it must run, or else one that has its twin's result."""

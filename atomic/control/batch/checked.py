@@ -10,8 +10,9 @@ import attrs
 
 from atomic.authoring.definition import Workflow
 from atomic.control.batch.reading import Row
-from atomic.journal.codec import Codec
+from atomic.journal.codec import Codec, as_json
 from atomic.values.errors import InvalidInput, NotStorable
+from atomic.values.records import Json
 
 MOST_MISTAKES = 20
 
@@ -64,13 +65,20 @@ class CheckedRows:
             raise row
         if not isinstance(row, Mapping):
             raise InvalidInput("It must be an object that maps the names of inputs to their values.")
-        checked = self.workflow.check_inputs(row)
-        inputs = {name: self._codec.encode(checked[name]) for name in row}
-        self._content.update((same := digest(inputs)).encode())
+        inputs = self._checked(row)
+        same = digest(inputs)
+        if any(isinstance(value, dict | list) for value in row.values()) and self._checked(row) != inputs:
+            same = digest(as_json(row))  # Checking generates an id or a time, which would make it a new row each time.
+        self._content.update(same.encode())
         count = "insert into seen values (?, 1) on conflict (digest) do update set times = times + 1 returning times"
         (times,) = self._db.execute(count, [same]).fetchone()
         values = [self.size, f"{same}-{times}", json.dumps(inputs)]
         self._db.execute("insert into rows (number, key, inputs) values (?, ?, ?)", values)
+
+    def _checked(self, row: Mapping[str, object]) -> dict[str, Json]:
+        """Return the inputs that the row gives, converted to their types and encoded."""
+        checked = self.workflow.check_inputs(row)
+        return {name: self._codec.encode(checked[name]) for name in row}
 
     def __getitem__(self, number: int) -> CheckedRow:
         return CheckedRow(*self._db.execute("select * from rows where number = ?", [number]).fetchone())
