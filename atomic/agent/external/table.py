@@ -1,12 +1,15 @@
 """The external agents. Each is a row, and the `agents` setting adds rows or changes them."""
 
 import os
+import re
 import shutil
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Literal
 
 import attrs
 
+from atomic.system.repository import text_of
 from atomic.values.budget import Budget
 from atomic.values.errors import InvalidConfig, InvalidInput
 from atomic.values.records import Json, camel, from_json, to_json
@@ -15,6 +18,7 @@ from atomic.values.settings import Layer, Settings
 from atomic.values.spelling import did_you_mean
 
 OWN = "atomic"
+_NAMED_KEY = r"""(?m)(?:^\s*env_key\s*=\s*["']|\{env:)(\w+)"""  # As Codex and OpenCode write it.
 
 
 @attrs.frozen(kw_only=True)
@@ -26,6 +30,8 @@ class Row:
     """The secret variables with which it logs in. It is given no others, unless its stage names them."""
     keys_if: dict[str, list[str]] = attrs.Factory(dict)
     """More such variables, by the variable that makes it use them."""
+    key_files: list[str] = attrs.Factory(list)
+    """The user's own settings for it, which may name more such variables."""
     install: str | None = None
     login: str | None = None
     mode: str | None = None
@@ -59,7 +65,12 @@ class Row:
         """Return the names of the secret variables that it needs to reach its model."""
         variables = os.environ | self.env
         chosen = [switch for switch in self.keys_if if variables.get(switch, "").lower() not in ("", "0", "false")]
-        return [*self.keys, *(name for switch in chosen for name in self.keys_if[switch])]
+        names = [*self.keys, *(name for switch in chosen for name in self.keys_if[switch])]
+        for written in self.key_files:
+            path = Path(os.path.expandvars(written)).expanduser()
+            if path.is_absolute():  # It is relative if its variable is not set, and a project must not supply it.
+                names += re.findall(_NAMED_KEY, text_of(path))
+        return names
 
     def missing(self) -> str:
         fix = f"Install it with: {self.install}" if self.install else f"Install it, or correct agents.{self.name}."
@@ -142,6 +153,10 @@ ROWS = (
         name="opencode",
         command=["opencode", "acp"],
         keys=[*PROVIDER_KEY_VARIABLES, "OPENCODE_API_KEY", "OPENCODE_CONFIG_CONTENT"],
+        key_files=[
+            *("~/.config/opencode/opencode.json", "~/.config/opencode/opencode.jsonc", "$OPENCODE_CONFIG"),
+            *("$XDG_CONFIG_HOME/opencode/opencode.json", "$XDG_CONFIG_HOME/opencode/opencode.jsonc"),
+        ],
         install="npm install -g opencode-ai",
         login="opencode auth login",
         tokens="export",
@@ -164,6 +179,7 @@ ROWS = (
         name="codex",
         command=["codex-acp"],
         keys=["OPENAI_API_KEY", "CODEX_API_KEY"],
+        key_files=["~/.codex/config.toml", "$CODEX_HOME/config.toml"],
         install="npm install -g @agentclientprotocol/codex-acp",
         login="npx @openai/codex login",
         mode="workspace-write",
