@@ -17,10 +17,10 @@ from atomic.authoring.results import StageResult as StageResult
 from atomic.authoring.stages import Stage as Stage
 from atomic.control.batch.opening import run_batch as run_batch
 from atomic.control.batch.runner import BatchResult as BatchResult
+from atomic.control.opening import open_runtime as open_runtime
+from atomic.control.opening import run as run
+from atomic.control.opening import run_sync as run_sync
 from atomic.control.runtime import Runtime as Runtime
-from atomic.control.runtime import open_runtime as open_runtime
-from atomic.control.runtime import run as run
-from atomic.control.runtime import run_sync as run_sync
 from atomic.control.sessions.opening import Session as Session
 from atomic.control.sessions.opening import open_session as open_session
 from atomic.control.views import PendingInput as PendingInput

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import trio
 
+from atomic.control.intercom.exchange import Exchange
+
 ATOMIC = str(Path(sys.executable).with_name("atomic"))
 
 
@@ -54,6 +56,11 @@ async def replayed(runtime, run):
     await runtime.quit(run.run_id)
     await runtime.answer(run.run_id, True)
     return await resumed(runtime, run)
+
+
+def mailbox(runtime, name, deliver):
+    """A place on Intercom, as a chat has."""
+    return runtime.host.feature(Exchange).agent(name, deliver)
 
 
 def write_workflow(source, name="flow.py"):

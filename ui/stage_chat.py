@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from atomic.actors.requests import TaskView
+from atomic.control.following import look_at
 from atomic.control.node_views import NodeView
 from atomic.journal.statuses import ENDED
 from atomic.ui.chat import Chat
@@ -36,7 +37,7 @@ class StageChat(Chat):
     async def live(self) -> None:
         graph, self._put_off = self._graph, None
         if self.app.local:
-            state, _ = await self.app.runtime.look_at(graph.run_id)
+            state, _ = await look_at(self.app.runtime.host, graph.run_id)
             self.cwd = Path((state.notes.get(f"stage {self.node.index}") or {}).get("cwd") or self.cwd)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._questions)

@@ -3,7 +3,7 @@
 import json
 from typing import TYPE_CHECKING
 
-from atomic.control.inspection import StageDetail
+from atomic.control.operations.inspection import StageDetail
 from atomic.ui.cards import MOST_TEXT
 from atomic.ui.lines import Line, hints, joined, paragraph
 from atomic.ui.markdown import code

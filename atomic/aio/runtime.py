@@ -11,8 +11,9 @@ import trio
 from atomic.aio.bridge import Bridge, open_bridge
 from atomic.aio.tools import tool
 from atomic.authoring.definition import Workflow
-from atomic.control import runtime as on_trio
+from atomic.control import opening as on_trio
 from atomic.control.presenter import HumanInput
+from atomic.control.runtime import Runtime
 from atomic.control.table import OPERATIONS
 from atomic.control.views import PendingInput, RunView
 
@@ -27,7 +28,7 @@ def on_asyncio(human: HumanInput | None) -> HumanInput | None:
 
 
 class BridgedRuntime:
-    def __init__(self, bridge: Bridge, runtime: on_trio.Runtime) -> None:
+    def __init__(self, bridge: Bridge, runtime: Runtime) -> None:
         self.bridge, self.runtime = bridge, runtime
 
     def bind_human_input(self, human_input: HumanInput | None) -> None:
@@ -69,11 +70,11 @@ class Items:
 
 
 @contextlib.asynccontextmanager
-async def open_runtime(*, human_input: HumanInput | None = None, **options: Any) -> AsyncIterator[on_trio.Runtime]:
+async def open_runtime(*, human_input: HumanInput | None = None, **options: Any) -> AsyncIterator[Runtime]:
     """`atomic.open_runtime`, with the same options and methods. `human_input` is called on the caller's loop."""
     opening = functools.partial(on_trio.open_runtime, human_input=on_asyncio(human_input), **options)
     async with open_bridge() as bridge, bridge.enter(opening) as runtime:
-        yield cast(on_trio.Runtime, BridgedRuntime(bridge, runtime))
+        yield cast(Runtime, BridgedRuntime(bridge, runtime))
 
 
 async def run(

@@ -15,7 +15,9 @@ import trio
 from atomic.authoring.inputs import Parameter
 from atomic.cli import output
 from atomic.cli.text import render
-from atomic.control.runtime import Runtime, RuntimeOptions, open_runtime
+from atomic.control.caller import Caller
+from atomic.control.opening import RuntimeOptions, open_runtime
+from atomic.control.runtime import Runtime
 from atomic.control.table import Operation
 from atomic.values.budget import Budget
 from atomic.values.checking import is_union
@@ -114,11 +116,10 @@ async def users_runtime(**options: Unpack[RuntimeOptions]) -> AsyncIterator[Runt
         **options,
     }
     async with open_runtime(recover=False, **options) as runtime:
-        runtime.host.speaks_for_project = True
         name = "unknown"
         with contextlib.suppress(KeyError, OSError):
             name = getpass.getuser()
-        yield runtime.acting_as(f"user:{name}")
+        yield Runtime(runtime.host, Caller(f"user:{name}", whole_project=True))
 
 
 def with_runtime(work: Callable[[Runtime], Awaitable[T]], **options: Unpack[RuntimeOptions]) -> T:

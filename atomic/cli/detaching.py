@@ -31,7 +31,7 @@ async def detach(runtime: Runtime, run_id: str, options: dict[str, Any], package
         with trio.CancelScope(shield=True):
             done = await trio.run_process(
                 [sys.executable, "-P", "-m", __name__, run_id],
-                stdin=dump({"actor": runtime.actor, "request": request, "packages": list(packages)}),
+                stdin=dump({"actor": runtime.caller.actor, "request": request, "packages": list(packages)}),
                 capture_stdout=True,
                 stderr=log,
                 check=False,

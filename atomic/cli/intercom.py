@@ -9,6 +9,7 @@ import click
 from atomic.cli import output
 from atomic.cli.derived import parse_seconds, shared_options, with_runtime
 from atomic.cli.stage_socket import call_stage, in_stage
+from atomic.control.intercom.exchange import Exchange
 from atomic.control.intercom.letters import LARGEST, as_message
 from atomic.control.runtime import Runtime
 from atomic.journal.events import Attachment
@@ -50,7 +51,9 @@ def send(
     async def work(runtime: Runtime) -> Json:
         if not ask:
             return to_json(await runtime.send(target, message, attachments=files, message_id=message_id))
-        async with runtime.exchange().session(f"{runtime.actor}~{os.urandom(3).hex()}", "command", discard) as mailbox:
+        async with runtime.host.feature(Exchange).session(
+            f"{runtime.caller.actor}~{os.urandom(3).hex()}", "command", discard
+        ) as mailbox:
             return as_message(await mailbox.ask(target, message, files, message_id, timeout))
 
     if in_stage():

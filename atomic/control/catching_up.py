@@ -6,7 +6,7 @@ from typing import Any
 
 import trio
 
-from atomic.control.observation import Frame, StageEvent
+from atomic.control.operations.observation import Frame, StageEvent
 from atomic.values.errors import WorkflowRunNotFoundError
 
 SLACK = 60.0

@@ -12,7 +12,33 @@ MOST_NEWS = 2000
 """New events are folded on the event loop, so that no reader sees half of one. After more, the run is read afresh."""
 
 
-async def caught_up(host: Host, seen: dict[str, RunState], selector: str) -> tuple[RunState, Owner | None] | None:
+RUNS_KEPT = 4
+FoundRun = tuple[RunState, Owner | None]
+"""A run and its owner. Others share the state, and it may move on at any checkpoint."""
+
+
+def _recent_runs(_host: Host) -> dict[str, RunState]:
+    """The last few runs that were looked at and are not hosted here, the latest last."""
+    return {}
+
+
+async def look_at(host: Host, selector: str) -> FoundRun:
+    """Find a run for a caller that only reads, and may soon look again."""
+    host.check_open()
+    recent = host.feature(_recent_runs)
+    found = None
+    if recent and selector not in host.runs.value:
+        found = await _caught_up(host, recent, selector)
+    state, owner = found or await host.state_of(selector)
+    recent.pop(state.run_id, None)
+    if owner != host.owner:
+        recent[state.run_id] = state
+    if len(recent) > RUNS_KEPT:
+        del recent[next(iter(recent))]
+    return state, owner
+
+
+async def _caught_up(host: Host, seen: dict[str, RunState], selector: str) -> tuple[RunState, Owner | None] | None:
     """As `Host.state_of`, or `None` in any case that is not plain."""
     listing = await host.find(selector)
     state = seen.get(listing.run_id)

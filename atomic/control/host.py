@@ -6,20 +6,20 @@ import os
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
 import trio
 
 from atomic.actors.core import ActorGone, Ref, Supervisor, Watched
-from atomic.actors.requests import Halt, RunMessage
+from atomic.actors.requests import Halt, Outcome, Resume, RunMessage
 from atomic.actors.run import Run
+from atomic.actors.unhosted import handle_unhosted
 from atomic.actors.writer import JournalWriter, RunLog, in_thread, read_state
 from atomic.agent.services import Services
 from atomic.authoring.calling import run_body
 from atomic.authoring.definition import Workflow
 from atomic.control.endpoint import Endpoint
-from atomic.control.table import Elsewhere
 from atomic.control.views import RunView, run_view
 from atomic.journal.codec import Codec
 from atomic.journal.events import Event
@@ -55,6 +55,17 @@ def summary_of(state: RunState) -> tuple[bytes, float | None, bool]:
     return dump(to_json(view, compact=True)), due_time(state), bool(view.awaiting_input)
 
 
+T = TypeVar("T")
+
+
+class Elsewhere(Exception):
+    """Another process has the run. The operation is sent there, and tried afresh if that process has let go."""
+
+    def __init__(self, run_id: str, owner: Owner) -> None:
+        self.run_id = run_id
+        self.owner = owner
+
+
 @attrs.define(eq=False, repr=False)
 class Hosted:
     log: RunLog
@@ -64,6 +75,9 @@ class Hosted:
     session: str | None
     """The chat that launched or resumed it."""
     released: bool = False
+
+    async def wait_until_released(self) -> None:
+        await self.log.watched.until(lambda _: self.released)
 
 
 class Host:
@@ -86,8 +100,7 @@ class Host:
         """The workflows that it has run, by name and source, so that results have their own types."""
         self.handed_in: weakref.WeakSet[Workflow[Any]] = weakref.WeakSet()
         self.closed = False
-        self.speaks_for_project = False
-        """Whether `all` means the project's runs, as on the command line, and not only those hosted here."""
+        self._features: dict[object, Any] = {}
         self.endpoint = Endpoint(store, self.owner, self.supervisor, self._check_leases)
         self._claimed: Watched[set[str]] = Watched(set())
         self.supervisor.spawn(self.writer)
@@ -95,6 +108,36 @@ class Host:
     def check_open(self) -> None:
         if self.closed:
             raise WorkflowRunControlUnavailableError("The runtime has closed.")
+
+    def feature(self, make: Callable[["Host"], T]) -> T:
+        """Return this host's one instance of a feature, such as Intercom. It is made when it is first needed."""
+        if make not in self._features:
+            self._features[make] = make(self)
+        found: T = self._features[make]
+        return found
+
+    # Requests.
+
+    async def request(
+        self, selector: str, message: RunMessage, unhosted: Callable[[RunLog], Awaitable[Outcome]] | None = None
+    ) -> Outcome:
+        """Give a message to the run's actor. If no process has the run, carry it out under a brief lease.
+
+        `unhosted` replaces the usual handling in that case. Raises `Elsewhere` if another process has the run.
+        """
+        run_id = await self.resolve(selector)
+        while True:
+            async with self.claiming(run_id) as held:
+                if not isinstance(held, Hosted):
+                    if unhosted:
+                        return await unhosted(held)
+                    assert not isinstance(message, Resume)
+                    held.on_commit = functools.partial(self.announce, held.state)
+                    return await handle_unhosted(held, message)
+            try:
+                return await held.ref.ask(message)
+            except ActorGone:
+                await held.wait_until_released()
 
     # Reading.
 

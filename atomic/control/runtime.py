@@ -1,237 +1,135 @@
-"""The runtime: every operation, on one journal, for one project."""
+"""The runtime: every operation as a method, on one journal, for one project."""
 
-import contextlib
-import functools
-import os
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING
 
-import trio
+import attrs
 
-from atomic.actors.core import lone
-from atomic.actors.writer import in_thread
-from atomic.agent.services import Services
-from atomic.authoring.definition import Workflow
-from atomic.control.definitions import Definitions
-from atomic.control.forking import Forking
+from atomic.control.caller import Caller
 from atomic.control.host import Host
-from atomic.control.inspection import Inspection
-from atomic.control.launching import Launching
-from atomic.control.lifecycle import Lifecycles
-from atomic.control.messaging import Messaging
-from atomic.control.observation import Observation
-from atomic.control.plans import Plans
-from atomic.control.post_mortem import PostMortem
+from atomic.control.operations import (
+    definitions,
+    forking,
+    inspection,
+    launching,
+    messaging,
+    observation,
+    plans,
+    post_mortem,
+    scheduling,
+    steering,
+)
+from atomic.control.operations import lifecycle as reporting
+from atomic.control.operations.declaring import as_method
 from atomic.control.presenter import HumanInput, Presenter
-from atomic.control.scheduling import Scheduling
-from atomic.control.steering import Steering
-from atomic.control.views import RunView
-from atomic.journal.store import Store, choose_journal, open_store
-from atomic.system.garbage import fewer_collections
-from atomic.system.sockets import socket_folder
-from atomic.values.budget import Budget
-from atomic.values.errors import AtomicError, InvalidDefinition
-from atomic.values.records import Json
-from atomic.values.settings import Settings
+from atomic.values.tool_limits import ToolLimit
 
 if TYPE_CHECKING:
-    from atomic.agent.resources.extensions import Extension
-    from atomic.authoring.discovery import Registry
-    from atomic.models.protocol import Model
-    from atomic.system.admission import Admission
+    from atomic.control.sessions.session import Session
 
 
-class Runtime(
-    Definitions,
-    Launching,
-    Inspection,
-    Steering,
-    Observation,
-    Lifecycles,
-    Messaging,
-    Forking,
-    PostMortem,
-    Scheduling,
-    Plans,
-):
-    def bind_human_input(self, human_input: HumanInput | None) -> None:
-        """Puts open questions to this adapter from now on. `None` withdraws the last, and answers nothing."""
-        self.presenter.bind(human_input)
+class Runtime:
+    """Starts, watches and controls the runs of one project, in one journal. `open_runtime` makes it.
 
-    async def recover(self) -> list[str]:
-        """Resumes the interrupted runs, and returns the ids of those that it could."""
-        resumed = []
-        for run_id in await self.interrupted():
-            try:
-                resumed.append((await self.resume(run_id)).run_id)
-            except AtomicError as error:
-                self.host.services.diagnose(run_id, str(error))
-        return resumed
+    A method that names a run takes its id, the first 8 characters of that, or its launch key, and raises
+    `WorkflowRunNotFoundError` if there is no such run. It works wherever the run is: in this process, in another, or
+    in none. Cancelling a call stops the wait for its reply, and does not take back a request that was already sent.
 
-
-class RuntimeOptions(TypedDict, total=False):
-    journal: "str | os.PathLike[str] | Store | None"
-    """A path, a `postgresql://` URL, `:memory:`, or a store, which stays the caller's to close."""
-    cwd: "str | os.PathLike[str] | None"
-    workflows: Sequence[Workflow[Any]]
-    """The program's own, to run by name and to resume."""
-    packages: Sequence[str]
-    human_input: HumanInput | None
-    deps: object
-    models: "Sequence[Model]"
-    """The program's own, such as a scripted one. The first is the default."""
-    api_keys: Mapping[str, str]
-    settings: Mapping[str, Json] | None
-    builtins: Mapping[str, bool]
-    extensions: "Sequence[Callable[[Extension], object]]"
-    admission: "Admission | None"
-    on_diagnostic: Callable[[str, str], None]
-    """Is given the source and the text of a problem that does not stop the work."""
-
-
-def _log_diagnostic(source: str, message: str) -> None:
-    import logging
-
-    logging.getLogger("atomic").warning("%s: %s", source, message)
-
-
-def _assemble(store: Store, cwd: Path, settings: Settings, nursery: trio.Nursery, options: RuntimeOptions) -> Runtime:
-    def registry() -> "Registry":
-        from atomic.authoring.discovery import Registry
-
-        return Registry(settings, extra=options.get("workflows", ()), packages=options.get("packages", ()))
-
-    async def serve(stream: trio.SocketStream) -> None:
-        from atomic.control.local import serve
-
-        await serve(runtime, stream)
-
-    async def read_letter(body: bytes) -> bytes:
-        from atomic.control.local import read_letter
-
-        return await read_letter(runtime, body)
-
-    given: dict[str, Any] = dict(options)
-    services = Services(
-        settings,
-        nursery,
-        hidden=[*store.files, socket_folder()],
-        packages=lambda: host.registry().package_folders(),
-        diagnose=options.get("on_diagnostic", _log_diagnostic),
-        **{
-            name: given[name] for name in ("models", "api_keys", "builtins", "extensions", "admission") if name in given
-        },
-    )
-    host = Host(store, cwd, services, registry, options.get("deps"))
-    runtime = Runtime(host, Presenter(host))
-    host.endpoint.serve, host.endpoint.read_letter = serve, read_letter
-    runtime.attach()
-    runtime.bind_human_input(options.get("human_input"))
-    return runtime
-
-
-@contextlib.asynccontextmanager
-async def open_runtime(
-    *, recover: bool | None = None, worker: bool | int = False, **options: Unpack[RuntimeOptions]
-) -> AsyncIterator[Runtime]:
-    """Leaving the block releases its runs for another process to adopt, and leaves no task or process behind.
-
-    `recover` resumes the project's crashed runs first. By default it does if `resumeInFlight` is `auto`.
-    A `worker` takes the project's queued, crashed and due runs, and fires its schedules.
-    A number says how many runs may be at work in it before it takes no more.
+    The runtime itself holds only the host and the caller. Each method is the function of the same name in
+    `atomic.control.operations`.
     """
-    if not trio.lowlevel.in_trio_task():
-        raise RuntimeError(
-            "atomic.run and atomic.open_runtime need Trio. From asyncio use atomic.aio, "
-            "and with no event loop atomic.run_sync."
-        )
-    if unknown := options.keys() - RuntimeOptions.__annotations__.keys():
-        raise TypeError(f"open_runtime has no option {min(unknown)!r}.")
-    cwd = Path(options.get("cwd") or ".").resolve()
-    settings = Settings.load(cwd, options.get("settings"))
-    if recover is None:
-        recover = settings.get("resumeInFlight", Literal["ask", "auto", "never"], "ask") == "auto"
-    async with contextlib.AsyncExitStack() as stack:
-        stack.enter_context(fewer_collections())
-        store = options.get("journal")
-        if store is None or isinstance(store, str | os.PathLike):
-            store = await in_thread(open_store, choose_journal(store, settings), settings)
-            stack.push_async_callback(_close, store)
-        try:
-            async with trio.open_nursery() as outer:
-                tree = await outer.start(_shielded_nursery)
-                try:
-                    runtime = _assemble(store, cwd, settings, tree, options)
-                except BaseException:
-                    tree.cancel_scope.cancel()
-                    raise
-                try:
-                    if recover:
-                        await runtime.recover()
-                    if worker:
-                        from atomic.control.worker import working
 
-                        async with working(runtime, None if worker is True else worker):
-                            yield runtime
-                    else:
-                        yield runtime
-                finally:
-                    with trio.CancelScope(shield=True):
-                        try:
-                            await runtime.host.aclose()
-                        finally:
-                            tree.cancel_scope.cancel()
-                            await runtime.host.services.aclose()
-        except BaseExceptionGroup as group:
-            error = group.exceptions[0] if len(group.exceptions) == 1 else lone(group)
-        else:
-            return
-    raise error
+    def __init__(self, host: Host, caller: Caller) -> None:
+        self.host = host
+        self.caller = caller
 
+    # What can be run.
+    list_workflows = as_method(definitions.list_workflows)
+    get_workflow = as_method(definitions.get_workflow)
+    get_inputs = as_method(definitions.get_inputs)
+    list_models = as_method(definitions.list_models)
+    reload = as_method(definitions.reload)
 
-async def _close(store: Store) -> None:
-    with trio.CancelScope(shield=True):
-        await in_thread(store.close)
+    # Starting and continuing.
+    start = as_method(launching.start)
+    run = as_method(launching.run)
+    rehearse = as_method(launching.rehearse)
+    resume = as_method(launching.resume)
+    interrupted = as_method(launching.interrupted)
+    recover = as_method(launching.recover)
 
+    # Forks.
+    fork = as_method(forking.fork)
+    start_fork = as_method(forking.start_fork)
+    definition_for_fork = as_method(forking.definition_for_fork)
+    fork_report = as_method(forking.fork_report)
 
-async def _shielded_nursery(task_status: "trio.TaskStatus[trio.Nursery]") -> None:
-    """The caller's cancellation and deadlines do not reach the runs, which are released in good order instead."""
-    with trio.CancelScope(shield=True):
-        async with trio.open_nursery() as nursery:
-            task_status.started(nursery)
-            await trio.sleep_forever()
+    # Looking.
+    status = as_method(inspection.status)
+    get_run = as_method(inspection.get_run)
+    list_runs = as_method(inspection.list_runs)
+    get_stages = as_method(inspection.get_stages)
+    get_stage = as_method(inspection.get_stage)
+    transcript = as_method(inspection.transcript)
+    graph = as_method(inspection.graph)
+    wait = as_method(inspection.wait)
+    show_plan = as_method(plans.show_plan)
+    revisions = as_method(plans.revisions)
 
+    # Subscriptions.
+    observe = as_method(observation.observe)
+    stream = as_method(observation.stream)
+    lifecycle = as_method(reporting.lifecycle)
+    notices = as_method(reporting.notices)
 
-async def run(
-    workflow: Workflow[Any] | str,
-    inputs: Mapping[str, object] | None = None,
-    *,
-    model: "str | Model | None" = None,
-    agent: str | None = None,
-    label: str | None = None,
-    key: str | None = None,
-    budget: Budget | None = None,
-    dry_run: bool = False,
-    **options: Unpack[RuntimeOptions],
-) -> RunView:
-    """Runs a workflow until it ends or can go no further alone."""
-    if model is not None and not isinstance(model, str):
-        options["models"], model = [model, *options.get("models", ())], None
-    if dry_run:
-        options["journal"] = ":memory:"
-    async with open_runtime(recover=False, **options) as runtime:
-        if dry_run:
-            return await runtime.rehearse(workflow, inputs, model=model, agent=agent)
-        run_id = await runtime.start(workflow, inputs, model=model, agent=agent, label=label, key=key, budget=budget)
-        return await runtime.wait(run_id)
+    # Acting on a run.
+    answer = as_method(steering.answer)
+    steer = as_method(steering.steer)
+    withdraw = as_method(steering.withdraw)
+    tasks = as_method(steering.tasks)
+    task = as_method(steering.task)
+    pause = as_method(steering.pause)
+    quit = as_method(steering.quit)
+    cancel = as_method(steering.cancel)
+    unload = as_method(steering.unload)
+    delete = as_method(steering.delete)
 
+    # Messages.
+    send = as_method(messaging.send)
+    relay = as_method(messaging.relay)
+    chat = as_method(post_mortem.chat)
 
-def run_sync(workflow: Workflow[Any] | str, inputs: Mapping[str, object] | None = None, **options: Any) -> RunView:
-    """`run`, for a program that has no event loop."""
-    if trio.lowlevel.in_trio_run():
-        raise InvalidDefinition(
-            "atomic.run_sync is called inside Trio. In async code write `await atomic.run(…)`. In a script that Atomic "
-            'imports to find its workflow, put the call under `if __name__ == "__main__":`.'
-        )
-    return trio.run(functools.partial(run, workflow, inputs, **options))
+    # Schedules.
+    schedule = as_method(scheduling.schedule)
+    schedules = as_method(scheduling.schedules)
+    unschedule = as_method(scheduling.unschedule)
+
+    def acting_as(self, actor: str, *, session: str | None = None, forwarded: bool = False) -> "Runtime":
+        """Return the same runtime for another caller, whom the journal then records.
+
+        Args:
+            actor: `user`, `agent` or `program`, and after a colon, which one.
+            session: The chat that asks. `all` then means the runs that it launched or resumed.
+            forwarded: Whether the requests come from another process, and so must not be sent on again.
+        """
+        session = session or self.caller.session
+        return Runtime(self.host, attrs.evolve(self.caller, actor=actor, session=session, forwarded=forwarded))
+
+    def limited_to(self, limit: ToolLimit) -> "Runtime":
+        """Return the same runtime for a caller with fewer tools. Its runs, forks and schedules record the limit."""
+        return Runtime(self.host, attrs.evolve(self.caller, tool_limit=self.caller.tool_limit.narrowed_by(limit)))
+
+    def bind_human_input(self, human_input: HumanInput | None) -> None:
+        """Put open questions to this adapter from now on. `None` withdraws the last one, and answers nothing."""
+        self.host.feature(Presenter).bind(human_input)
+
+    def open_post_mortem(
+        self, run_id: str, stage_id: str, *, human_input: HumanInput | None = None
+    ) -> "AbstractAsyncContextManager[Session]":
+        """Open a session that goes on from a finished stage's conversation, with its folder, model, tools and sandbox.
+
+        What is said there is kept apart from the run. Raises `WorkflowRunControlError` if the stage has not finished.
+        """
+        from atomic.control.sessions.follow_ups import FollowUps
+
+        return self.host.feature(FollowUps).open(self, run_id, stage_id, human_input)

@@ -9,7 +9,7 @@ import trio
 from atomic.actors.core import Overrun
 from atomic.actors.writer import in_thread
 from atomic.control.host import Host, Hosted
-from atomic.control.observation import POLL_INTERVAL, unread
+from atomic.control.operations.observation import POLL_INTERVAL, unread
 from atomic.journal.state import RunState
 from atomic.values.records import Json, to_json
 

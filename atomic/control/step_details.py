@@ -4,9 +4,9 @@ import itertools
 
 from atomic.actors.writer import in_thread
 from atomic.control.host import Host
-from atomic.control.inspection import StageDetail
 from atomic.control.node_views import Graph
-from atomic.control.observation import count_queues
+from atomic.control.operations.inspection import StageDetail
+from atomic.control.operations.observation import count_queues
 from atomic.journal.codec import plain
 from atomic.journal.events import RunChanged, decode_events
 from atomic.journal.selectors import find_step

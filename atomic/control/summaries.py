@@ -8,8 +8,7 @@ import trio
 
 from atomic.actors import budgets
 from atomic.agent.protocol import BudgetSpent
-from atomic.control.host import Host, Hosted
-from atomic.control.table import Elsewhere
+from atomic.control.host import Elsewhere, Host, Hosted
 from atomic.journal.codec import plain
 from atomic.journal.events import RunNoted, Spent
 from atomic.journal.selectors import SHOWN

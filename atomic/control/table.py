@@ -1,44 +1,33 @@
 """The table of operations.
 
-An operation is a method of the runtime, marked with `@operation` or `@subscription`. Its signature is the request,
+An operation is a function in `operations/`, marked with `@operation` or `@subscription`. Its signature is the request,
 its return type the reply, and its docstring the help. Every adapter is derived from that one declaration.
 """
 
 import functools
 import inspect
 import typing
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
-from contextlib import AbstractAsyncContextManager
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import attrs
-import trio
 
 from atomic.authoring.inputs import Parameter, parameters_of
 from atomic.journal.codec import as_json
-from atomic.journal.store import Owner
 from atomic.values.budget import Budget, BudgetJson
 from atomic.values.checking import describe, json_schema
 from atomic.values.errors import InvalidInput
 from atomic.values.records import Json, camel, from_json, to_json
 from atomic.values.spelling import did_you_mean
 
-P = ParamSpec("P")
-T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
-
-
-class Elsewhere(Exception):
-    """Another process has the run. The operation is sent there, and tried afresh if that process has let go."""
-
-    def __init__(self, run_id: str, owner: Owner) -> None:
-        self.run_id, self.owner = run_id, owner
-
 
 @attrs.frozen(slots=False, eq=False)
 class Operation:
+    """One row of the table. It reads a request from JSON, writes one as JSON, and describes both."""
+
     name: str
     function: Callable[..., Any]
+    """The operation as a method: its first parameter is the runtime."""
     mutates: bool = False
     streams: bool = False
     internal: bool = False
@@ -108,35 +97,3 @@ def find_operation(name: object) -> Operation:
     if not isinstance(name, str) or name not in OPERATIONS:
         raise InvalidInput(f"There is no operation {name!r}.{did_you_mean(name, OPERATIONS)}")
     return OPERATIONS[name]
-
-
-def operation(name: str | None = None, *, mutates: bool = False, internal: bool = False) -> Callable[[F], F]:
-    def declare(function: F) -> F:
-        declared = Operation(name or function.__name__, function, mutates, internal=internal)
-        OPERATIONS[declared.name] = declared
-
-        @functools.wraps(function)
-        async def routed(runtime: Any, *args: Any, **kwargs: Any) -> Any:
-            runtime.host.check_open()
-            began = trio.current_time()
-            while True:
-                try:
-                    return await function(runtime, *args, **kwargs)
-                except Elsewhere as elsewhere:
-                    from atomic.control.local import forward
-
-                    request = declared.request(*args, **kwargs)
-                    if reply := await forward(runtime, declared, request, elsewhere, began):
-                        return declared.reply(reply[0])
-
-        return typing.cast(F, routed)
-
-    return declare
-
-
-def subscription(
-    function: Callable[P, AsyncGenerator[T, None]],
-) -> Callable[P, AbstractAsyncContextManager[trio.abc.ReceiveChannel[T]]]:
-    """An operation with many replies: `async with runtime.observe() as frames: async for frame in frames`."""
-    OPERATIONS[function.__name__] = Operation(function.__name__, function, streams=True)
-    return trio.as_safe_channel(function)

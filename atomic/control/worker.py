@@ -13,6 +13,8 @@ from atomic.actors.requests import Halt, Resume
 from atomic.actors.writer import RunLog, in_thread, read_state
 from atomic.control.endpoint import on_news
 from atomic.control.host import Hosted, due_time
+from atomic.control.launching import recorded_definition, take_up
+from atomic.control.presenter import Presenter
 from atomic.journal.events import Event, Failure, RunChanged, RunNoted
 from atomic.journal.presence import remove_if_stale
 from atomic.journal.state import RunState
@@ -98,7 +100,7 @@ class Worker:
             for run_id, hosted in self._host.runs.value.items():
                 last = hosted.log.state.last
                 lasting = now - last.at >= self._unload_after and (not last.until or last.until - now > 2)
-                if last.status == "waiting" and lasting and not self._runtime.presenter.is_asking(run_id):
+                if last.status == "waiting" and lasting and not self._host.feature(Presenter).is_asking(run_id):
                     nursery.start_soon(_let_go, hosted, Halt("unload"))
 
     async def _take(self) -> None:
@@ -137,7 +139,7 @@ class Worker:
             except Exception as error:
                 return self._leave(run_id, run_id, error)
             await _let_go(held, Halt("release"))  # An older copy, which has lost its lease or is on its way out.
-            await held.log.watched.until(lambda _, older=held: older.released)  # type: ignore[misc]
+            await held.wait_until_released()
 
     async def _continue(self, log: RunLog, needs: str) -> None:
         state = log.state
@@ -149,12 +151,12 @@ class Worker:
         try:
             if not os.path.isdir(state.created.cwd):
                 raise InvalidInput(f"This host has no folder {state.created.cwd}.")
-            self._runtime._recorded_definition(state)
+            recorded_definition(self._host, state)
         except AtomicError as error:
             return self._leave(state.run_id, needs, error)
         try:
             if state.status != "running" or self._may_retry(log):
-                await self._runtime._take_up(log, Resume())
+                await take_up(self._host, self._runtime.caller, log, Resume())
         except WorkflowRunControlError as error:  # If it was the write that failed, nothing is wrong with the run.
             self._leave(state.run_id, state.run_id, error, 4 * TICK if log.failure else None)
 

@@ -13,8 +13,8 @@ from trio_websocket import ConnectionRejected, HandshakeError, WebSocketConnecti
 
 from atomic.actors.core import lone
 from atomic.authoring.definition import Workflow
-from atomic.control.inspection import RunFilter
 from atomic.control.node_views import NodeView, read_nodes
+from atomic.control.operations.inspection import RunFilter
 from atomic.control.rpc import Client
 from atomic.control.table import OPERATIONS, Operation
 from atomic.control.views import RunView

@@ -8,6 +8,7 @@ import attrs
 import trio
 
 from atomic.control.intercom import letters
+from atomic.control.intercom.exchange import Exchange
 from atomic.control.intercom.letters import ASK_TIMEOUT, as_message
 from atomic.control.intercom.mailbox import Mailbox
 from atomic.control.rpc import Connection
@@ -71,7 +72,9 @@ class Visitor:
         async def read(cursor: int, letter: Posted) -> None:
             await self._transport.send(notification("intercom.message", as_message(letter) | {"cursor": cursor}))
 
-        session = self._runtime.exchange().session(name, "external", read, cursor, holder=self._access.holder)
+        session = self._runtime.host.feature(Exchange).session(
+            name, "external", read, cursor, holder=self._access.holder
+        )
         with contextlib.suppress(Disconnected):
             async with session as mailbox:
                 task_status.started(mailbox)

@@ -22,7 +22,7 @@ import trio
 
 from atomic.authoring.context import Context
 from atomic.authoring.definition import workflow
-from atomic.control.runtime import open_runtime
+from atomic.control.opening import open_runtime
 from atomic.journal.events import RunCreated
 from atomic.journal.store import EVENTS, Busy, Lease, Owner, Refusal, Store, Write
 

@@ -19,7 +19,8 @@ from atomic.agent.backends import open_agent
 from atomic.agent.protocol import AgentOptions
 from atomic.authoring.definition import Workflow
 from atomic.authoring.options import refuse_unknown
-from atomic.control.runtime import Runtime, open_runtime
+from atomic.control.opening import open_runtime
+from atomic.control.runtime import Runtime
 from atomic.control.views import PendingInput, RunView
 from atomic.journal.events import StepFinished, StepStarted, decode_events
 from atomic.journal.sqlite import SqliteStore

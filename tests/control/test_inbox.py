@@ -9,7 +9,7 @@ import trio
 
 import atomic
 from atomic import workflow
-from atomic.control import local
+from atomic.control import forwarding
 from atomic.testing import Reply, ScriptedModel
 from tests.support import eventually, step_is
 
@@ -75,7 +75,7 @@ async def test_a_letter_that_arrives_as_the_owner_lets_go_is_acted_on(runtime, h
 async def test_a_request_that_the_owner_never_reads_is_withdrawn(runtime, here, monkeypatch):
     deafen(runtime)
     run_id = (await runtime.wait(await runtime.start(asks))).run_id
-    monkeypatch.setattr(local, "PATIENCE", 0.05)
+    monkeypatch.setattr(forwarding, "PATIENCE", 0.05)
     with pytest.raises(atomic.WorkflowRunOwnershipError, match="cannot be reached"):
         await here.cancel(run_id)
     await runtime.unload(run_id)

@@ -160,14 +160,14 @@ async def test_all_means_a_runtimes_own_runs_and_reports_those_that_it_could_not
     async with atomic.open_runtime(journal=journal) as other:
         theirs = await finish(other, gated)
         mine = [(await finish(runtime, gated)).run_id for _ in range(3)]
-        cancel = runtime.cancel
+        request = runtime.host.request
 
-        async def flaky(run_id=None, **options):
+        async def flaky(run_id, message):
             if run_id == mine[0]:
                 raise atomic.WorkflowRunStorageError("The disk is full.")
-            return await cancel(run_id, **options)
+            return await request(run_id, message)
 
-        monkeypatch.setattr(runtime, "cancel", flaky)
+        monkeypatch.setattr(runtime.host, "request", flaky)
         outcome = await runtime.cancel(all=True)
         assert (outcome.status, [each.run_id for each in outcome.failed_runs]) == ("partial", mine[:1])
         with pytest.raises(atomic.WorkflowRunControlError) as refused:

@@ -13,8 +13,9 @@ import atomic
 from atomic import Budget, workflow
 from atomic.agent.tools.protocol import Call
 from atomic.control import tool
-from atomic.control.local import reach
-from atomic.control.table import OPERATIONS, operation
+from atomic.control.forwarding import reach
+from atomic.control.operations.declaring import as_method, operation
+from atomic.control.table import OPERATIONS
 from atomic.testing import Reply, ScriptedModel
 from tests.support import eventually, finish, replayed, write_workflow
 
@@ -187,11 +188,11 @@ def test_a_tools_reply_is_bounded_and_whole_if_it_fits(data):
 @pytest.fixture
 def greet(monkeypatch):
     @operation()
-    async def greet(self, first_name: Annotated[str, "Whom"], *, times: Annotated[int, "How often"] = 1) -> str:
+    async def greet(host, caller, first_name: Annotated[str, "Whom"], *, times: Annotated[int, "How often"] = 1) -> str:
         """Say hello."""
         return f"hello {first_name} " * times
 
-    monkeypatch.setattr(atomic.Runtime, "greet", greet, raising=False)
+    monkeypatch.setattr(atomic.Runtime, "greet", as_method(greet), raising=False)
     yield
     del OPERATIONS["greet"]
 

@@ -14,7 +14,7 @@ from atomic.serve.endpoint import HANDSHAKE, open_endpoint
 from atomic.system.sockets import STAGE_SOCKET
 from atomic.testing import ScriptedModel, call
 from tests.limits.support import MiB, after, babble, limit
-from tests.support import eventually, finish
+from tests.support import eventually, finish, mailbox
 
 
 @workflow
@@ -58,7 +58,7 @@ async def test_a_long_address_is_refused(runtime):
 @pytest.mark.parametrize("to", ["bob", "workflow:k/later"])
 async def test_a_full_mailbox_refuses_the_next_sender(to):
     async with atomic.open_runtime(journal=":memory:") as runtime:
-        async with runtime.mailbox("bob", print):
+        async with mailbox(runtime, "bob", print):
             await finish(runtime, asks, key="k")
         async with trio.open_nursery() as nursery:
             for _ in range(10):
@@ -74,7 +74,7 @@ async def send_many(runtime, to):
 
 @limit("A session's groups", "control.intercom.mailbox:MOST_GROUPS")
 async def test_a_session_joins_only_so_many_groups(runtime):
-    async with runtime.mailbox("ann", print) as ann:
+    async with mailbox(runtime, "ann", print) as ann:
         with pytest.raises(InvalidInput, match="64 groups"):
             for number in range(100):
                 await ann.join(f"group-{number}")
@@ -83,20 +83,20 @@ async def test_a_session_joins_only_so_many_groups(runtime):
 
 @limit("The wait for a reply", "control.intercom.letters:LONGEST_ASK")
 async def test_a_question_cannot_wait_for_ever(runtime):
-    async with runtime.mailbox("ann", print) as ann, runtime.mailbox("bob", print):
+    async with mailbox(runtime, "ann", print) as ann, mailbox(runtime, "bob", print):
         with pytest.raises(InvalidInput, match="at most 86400 seconds"):
             await ann.ask("bob", "Well?", timeout=86_401)
 
 
 @limit("The age", "control.intercom.office:KEPT")
 async def test_a_message_that_is_a_week_old_is_removed(runtime, journal, home, effects):
-    async with runtime.mailbox("bob", print):
+    async with mailbox(runtime, "bob", print):
         pass
     for text in ("Too old.", "Just kept."):
         await runtime.send("bob", text)
     with contextlib.closing(sqlite3.connect(*(home / ".atomic/intercom").glob("*.sqlite"))) as db, db:
         db.execute("UPDATE letters SET at = ? + 3600 * (2 * cursor - 3)", [time.time() - 7 * 86_400])
-    async with atomic.open_runtime(journal=journal) as later, later.mailbox("bob", effects.append):
+    async with atomic.open_runtime(journal=journal) as later, mailbox(later, "bob", effects.append):
         assert [each.text for each in await eventually(lambda: effects)] == ["Just kept."]
 
 

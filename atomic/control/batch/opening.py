@@ -9,7 +9,8 @@ from atomic.authoring.definition import Workflow
 from atomic.control.batch.checked import CheckedRows
 from atomic.control.batch.reading import Source, read_rows
 from atomic.control.batch.runner import Batch, BatchResult, OnRun
-from atomic.control.runtime import Runtime, RuntimeOptions, open_runtime
+from atomic.control.opening import RuntimeOptions, open_runtime
+from atomic.control.runtime import Runtime
 from atomic.values.budget import Budget
 
 if TYPE_CHECKING:

@@ -13,11 +13,14 @@ import trio
 from atomic.actors.core import Watched, unwrapped
 from atomic.actors.mailbox import incoming
 from atomic.actors.writer import in_thread
+from atomic.control.caller import Caller
+from atomic.control.host import Host
 from atomic.control.intercom import letters
 from atomic.control.intercom.bounces import Bounces
 from atomic.control.intercom.letters import Undeliverable
 from atomic.control.intercom.mailbox import Mailbox
-from atomic.control.messaging import Sent
+from atomic.control.operations.messaging import Sent, relay
+from atomic.control.operations.post_mortem import chat
 from atomic.journal import addresses, mail
 from atomic.journal.events import Posted
 from atomic.journal.state import Node, RunState
@@ -27,7 +30,6 @@ from atomic.values.records import from_json, to_json
 if TYPE_CHECKING:
     from atomic.agent.protocol import Incoming
     from atomic.control.intercom.office import Office
-    from atomic.control.runtime import Runtime
 
 POLL_INTERVAL = 0.25
 Kind = Literal["chat", "subagent", "external", "command"]
@@ -36,8 +38,8 @@ Reader = Callable[[int, Posted], Awaitable[None]]
 
 
 class Exchange:
-    def __init__(self, runtime: "Runtime") -> None:
-        self.runtime, self.host = runtime, runtime.host
+    def __init__(self, host: Host) -> None:
+        self.host = host
         self.bounces = Bounces(self.host, self.route)
         self._office: Office | None = None
         self._opening = trio.Lock()
@@ -115,7 +117,7 @@ class Exchange:
 
     async def route(self, letter: Posted, own_run: str | None = None) -> Sent:
         if letter.to.startswith(addresses.PREFIX):
-            return await self.runtime.relay(addresses.parse(letter.to)[0], to_json(letter, compact=True))
+            return await relay(self.host, Caller(), addresses.parse(letter.to)[0], to_json(letter, compact=True))
         if letter.to.startswith("group:"):
             from atomic.control.intercom.groups import broadcast
 
@@ -164,5 +166,5 @@ class Exchange:
         state, node = await self._asked(letter)
         letter.until = None
         text = f"[Question from {letter.sender}]\n{incoming(letter).text}"
-        answer = await self.runtime.acting_as(letter.sender).chat(state.run_id, state.node_id(node), text)
+        answer = await chat(self.host, Caller(letter.sender), state.run_id, state.node_id(node), text)
         return Posted(time.time(), f"re:{letter.id}", letter.to, letter.sender, answer, reply_to=letter.id)

@@ -9,7 +9,7 @@ import trio
 from atomic.actors.writer import in_thread
 from atomic.control.host import Host
 from atomic.control.intercom.letters import Undeliverable
-from atomic.control.messaging import Sent
+from atomic.control.operations.messaging import Sent
 from atomic.journal import addresses, mail
 from atomic.journal.events import Posted
 from atomic.values.errors import AtomicError, WorkflowRunNotFoundError

@@ -12,7 +12,7 @@ import trio
 from atomic.actors.core import Watched, unwrapped
 from atomic.control.intercom import letters
 from atomic.control.intercom.letters import Unanswered, Undeliverable
-from atomic.control.messaging import Sent
+from atomic.control.operations.messaging import Sent
 from atomic.journal import addresses, mail
 from atomic.journal.events import Attachment, Posted
 from atomic.values.errors import AtomicError, InvalidInput

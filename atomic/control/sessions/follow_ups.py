@@ -15,6 +15,7 @@ from atomic.agent.protocol import AgentOptions
 from atomic.agent.services import Services
 from atomic.agent.toolbox import known_names
 from atomic.agent.tools.coding import CODING_TOOL_NAMES
+from atomic.control.host import Host
 from atomic.control.presenter import HumanInput
 from atomic.control.runtime import Runtime
 from atomic.control.sessions.library import Library
@@ -61,7 +62,7 @@ def _options(state: RunState, stage: Node, services: Services) -> AgentOptions:
 
 
 class FollowUps:
-    def __init__(self) -> None:
+    def __init__(self, _host: Host) -> None:
         self._open: dict[tuple[str, int], Session] = {}
         self._asking: weakref.WeakValueDictionary[tuple[str, int], trio.Lock] = weakref.WeakValueDictionary()
 

@@ -19,8 +19,10 @@ from atomic.agent.protocol import AgentOptions, Incoming
 from atomic.agent.toolbox import is_wanted, limit_of
 from atomic.control.host import Host
 from atomic.control.lifecycle import Notice
-from atomic.control.presenter import HumanInput
-from atomic.control.runtime import Runtime, RuntimeOptions, open_runtime
+from atomic.control.opening import RuntimeOptions, open_runtime
+from atomic.control.operations.lifecycle import session_notices
+from atomic.control.presenter import HumanInput, Presenter
+from atomic.control.runtime import Runtime
 from atomic.control.sessions.approval import ApprovedWorkflows
 from atomic.control.sessions.events import Audience, Listener, SessionEvent, WorkflowNotice
 from atomic.control.sessions.library import Library, Storage
@@ -112,10 +114,10 @@ async def converse(
     host, session_id = runtime.host, log.info.id
     host.check_open()
     services, audience = host.services, Audience(host.services.diagnose)
-    questions = Questions(session_id, audience, lambda: human_input or runtime.presenter.human)
-    workflows = runtime.acting_as(runtime.actor, session=session_id)
+    questions = Questions(session_id, audience, lambda: human_input or host.feature(Presenter).human)
+    workflows = runtime.acting_as(runtime.caller.actor, session=session_id)
     if main:
-        options = attrs.evolve(options, tool_limit=runtime.tool_limit)
+        options = attrs.evolve(options, tool_limit=runtime.caller.tool_limit)
         workflows = workflows.limited_to(limit_of(options, services))
 
     def hear(notice: Notice) -> None:
@@ -143,7 +145,7 @@ async def converse(
             stack.callback(services.resources.watchers.remove, audience.publish)
         ref = host.supervisor.spawn(chat)
         try:
-            with workflows.telling(hear) if main else contextlib.nullcontext():
+            with session_notices(host, session_id, hear) if main else contextlib.nullcontext():
                 await chat.opened()
                 yield Session(workflows, library, chat, ref, audience, questions)
         finally:
@@ -184,8 +186,10 @@ async def _equipped(runtime: Runtime, chat: Chat, questions: Questions) -> Async
         yield attrs.evolve(chat.options, host_tools=[workflow])
         return
 
+    from atomic.control.intercom.exchange import Exchange
+
     async def read(_cursor: int, letter: Posted) -> None:
         await chat.deliver_when_room(incoming(letter), mailbox.confirm)
 
-    async with runtime.exchange().session(chat.log.info.id, "chat", read, confirms=True) as mailbox:
+    async with runtime.host.feature(Exchange).session(chat.log.info.id, "chat", read, confirms=True) as mailbox:
         yield attrs.evolve(chat.options, host_tools=[workflow, mailbox.tool], child_mailbox=mailbox.child)

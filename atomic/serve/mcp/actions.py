@@ -6,7 +6,9 @@ from typing import Annotated
 
 import attrs
 
-from atomic.control.base import Found, RunId
+from atomic.control.following import FoundRun, look_at
+from atomic.control.operations.declaring import RunId
+from atomic.control.operations.inspection import describe
 from atomic.control.runtime import Runtime
 from atomic.control.table import Operation
 from atomic.control.views import RunView
@@ -31,7 +33,7 @@ class Actions:
         log_lines: Annotated[int, "How many of the latest log lines to give. The default is 20"] = 20,
     ) -> Json:
         """Show a run at once, with its latest calls and log lines."""
-        return await self._brief(await self._runtime.look_at(run_id), last_n, label_glob, log_lines)
+        return await self._brief(await look_at(self._runtime.host, run_id), last_n, label_glob, log_lines)
 
     async def await_(
         self, run_id: RunId, *, wait_ms: Annotated[int, "The longest wait. The default is 20000"] = 20_000
@@ -70,11 +72,11 @@ class Actions:
             reply["resumeReport"] = to_json(await self._runtime.fork_report(run.run_id))
         return reply
 
-    async def _brief(self, found: Found, last_n: int = 20, label_glob: str = "*", log_lines: int = 20) -> Json:
+    async def _brief(self, found: FoundRun, last_n: int = 20, label_glob: str = "*", log_lines: int = 20) -> Json:
         state, matches = found[0], re.compile(fnmatch.translate(label_glob)).match
         calls = [node for node in state.nodes if node.start.kind in SHOWN and matches(node.start.name)]
         gates = open_gates(state)
-        run = await self._runtime.describe(*found, [*gates, *calls[-last_n:]])
+        run = await describe(self._runtime.host, *found, [*gates, *calls[-last_n:]])
         waiting, latest = run.nodes[: len(gates)], run.nodes[len(gates) :]
         reply = await self.whole(attrs.evolve(run, nodes=waiting, logs=run.logs[-log_lines:] if log_lines else ()))
         del reply["nodes"]

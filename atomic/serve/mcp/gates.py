@@ -6,7 +6,8 @@ from collections.abc import Mapping
 import trio
 
 from atomic.agent.mcp.server import Caller, caller
-from atomic.control.base import Found
+from atomic.control.following import FoundRun, look_at
+from atomic.control.operations.inspection import when_stopped
 from atomic.control.runtime import Runtime
 from atomic.control.tool import bounded
 from atomic.control.views import PendingInput, RunView, pending_input
@@ -74,7 +75,7 @@ class Gates:
     def is_asking(self, run: RunView) -> bool:
         return any(self._declined.get((run.run_id, each.prompt_id)) is False for each in run.awaiting_input)
 
-    async def wait(self, run_id: str, timeout: float) -> Found:
+    async def wait(self, run_id: str, timeout: float) -> FoundRun:
         """As the `wait` operation, which here goes on through the questions that the user is answering."""
         runtime = self._runtime
         if not (timeout > 0 and caller().can_elicit):
@@ -89,10 +90,10 @@ class Gates:
                 if run.ended_at or not (at_work or (run.status == "waiting" and self.is_asking(run))):
                     return found
                 await trio.sleep(0.1)
-        return await runtime.look_at(run_id)
+        return await look_at(runtime.host, run_id)
 
-    async def _look_after(self, run_id: str, timeout: float) -> Found:
-        return await self._runtime.when_stopped(run_id, timeout) or await self._runtime.look_at(run_id)
+    async def _look_after(self, run_id: str, timeout: float) -> FoundRun:
+        return await when_stopped(self._runtime.host, run_id, timeout) or await look_at(self._runtime.host, run_id)
 
     def _put(self, run: RunView) -> None:
         for question in run.awaiting_input if run.status in ("running", "waiting") else ():
@@ -104,7 +105,7 @@ class Gates:
         with contextlib.suppress(AtomicError):  # The run has been deleted.
             while True:
                 await trio.sleep(_GLANCE)
-                state, _ = await self._runtime.look_at(question.run_id)
+                state, _ = await look_at(self._runtime.host, question.run_id)
                 if all(state.node_id(gate) != question.prompt_id for gate in open_gates(state)):
                     break
         form.cancel()

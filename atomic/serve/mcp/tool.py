@@ -10,6 +10,8 @@ import trio
 
 from atomic.agent.mcp.server import ToolServer
 from atomic.agent.tools.protocol import Call, Output
+from atomic.control.following import look_at
+from atomic.control.operations.inspection import describe, summarize
 from atomic.control.runtime import Runtime
 from atomic.control.table import OPERATIONS, Operation
 from atomic.control.tool import WorkflowTool
@@ -102,14 +104,14 @@ class ServedTool(WorkflowTool):
     async def _operate(self, operation: Operation, request: dict[str, Any]) -> object:
         match operation.name:
             case "wait":
-                show = self._runtime.summarize if request.pop("summary", False) else self._runtime.describe
-                return await show(*await self._gates.wait(**request))
+                show = summarize if request.pop("summary", False) else describe
+                return await show(self._runtime.host, *await self._gates.wait(**request))
             case "resume":
                 return await self._handover.resume(**request)
             case "fork":
                 await self._check_replies(request)
             case "answer":
-                state, _ = await self._runtime.look_at(request["run_id"])
+                state, _ = await look_at(self._runtime.host, request["run_id"])
                 gate = find_gate(state, request.get("prompt_id"))
                 await check_approvals(state, {gate.index: request["response"]})
                 outcome = await self._runtime.answer(state.run_id, request["response"], prompt_id=state.node_id(gate))

@@ -2,7 +2,7 @@
 
 from atomic import workflow
 from tests.agent.external.conftest import mine  # noqa: F401
-from tests.support import eventually
+from tests.support import eventually, mailbox
 
 
 async def test_an_external_agent_hears_a_message_and_asks_its_supervisor(mine):  # noqa: F811
@@ -13,7 +13,7 @@ async def test_an_external_agent_hears_a_message_and_asks_its_supervisor(mine): 
         return [row.text for row in ctx.transcript("work") if row.role == "tool_result"]
 
     mine.script([["tool", "intercom", {"action": "ask", "to": "supervisor", "message": "Which?"}], ["say", "Done."]])
-    async with mine.runtime() as runtime, runtime.mailbox("ann", print) as ann:
+    async with mine.runtime() as runtime, mailbox(runtime, "ann", print) as ann:
         run_id = (await runtime.wait(await runtime.acting_as("user:ann", session="ann").start(work))).run_id
         await ann.send(f"workflow:{run_id}/**", "Use v2.")
         await runtime.answer(run_id, True)

@@ -7,9 +7,10 @@ import pytest
 
 import atomic
 from atomic import workflow
+from atomic.control.intercom.exchange import Exchange
 from atomic.testing import Reply, ScriptedModel, call
 from tests.postgres.conftest import postgres  # noqa: F401
-from tests.support import step_is
+from tests.support import mailbox, step_is
 
 
 @workflow
@@ -41,11 +42,11 @@ async def test_a_stage_on_another_host_is_steered_and_answers_a_question(shared,
     async with atomic.open_runtime(**options) as there, atomic.open_runtime(**options) as here:
         there.host.listen()
         os.unlink(there.host.owner.socket)
-        await there.exchange().office()
+        await there.host.feature(Exchange).office()
         monkeypatch.setenv("HOME", str(home / "here"))
         run_id = await there.start(flow)
         await step_is(there, run_id, "work", "running")
-        async with here.mailbox("ann", print) as ann:
+        async with mailbox(here, "ann", print) as ann:
             for _ in range(2):
                 await ann.send(f"workflow:{run_id}/**", "Use v2.", message_id="one")
             assert (await ann.ask(f"workflow:{run_id}/work", "Which API?", timeout=30)).message == "v2"

@@ -10,7 +10,7 @@ import atomic
 from atomic import AtomicError, StepTimeout, workflow
 from atomic.control.intercom.letters import Undeliverable
 from atomic.testing import Reply, ScriptedModel, call, serve_model
-from tests.support import eventually, finish, replayed, resumed, step_is, write_workflow
+from tests.support import eventually, finish, mailbox, replayed, resumed, step_is, write_workflow
 
 
 @pytest.fixture
@@ -109,7 +109,7 @@ async def test_a_pause_holds_the_queue_and_a_resume_does_not_repeat_it(using):
 @pytest.mark.parametrize("ticks", range(0, 40, 4))
 async def test_a_message_as_a_stage_ends_is_delivered_once_or_its_sender_is_told(using, ticks):
     release, told = trio.Event(), []
-    async with using([Reply("Done.", hang=release), "Heard."]) as runtime, runtime.mailbox("me", told.append) as me:
+    async with using([Reply("Done.", hang=release), "Heard."]) as runtime, mailbox(runtime, "me", told.append) as me:
         run_id = await runtime.start(single)
         await eventually(lambda: using.model.requests)
         release.set()
@@ -127,7 +127,7 @@ async def test_a_message_as_a_stage_ends_is_delivered_once_or_its_sender_is_told
 
 async def test_a_message_that_nobody_got_is_undeliverable_at_the_end(using):
     told = []
-    async with using(lambda _: "Done.") as runtime, runtime.mailbox("me", told.append) as me:
+    async with using(lambda _: "Done.") as runtime, mailbox(runtime, "me", told.append) as me:
         run = await finish(runtime, gated)
         await me.send(f"workflow:{run.run_id}/typo", "Hello.")
         await replayed(runtime, run)
@@ -150,7 +150,7 @@ async def test_a_live_stage_answers_a_question_and_a_finished_one_is_reopened(us
         await eventually(lambda: reports(runtime, run_id))
         release.set()
 
-    async with using(script) as runtime, runtime.mailbox("me", print) as me, trio.open_nursery() as nursery:
+    async with using(script) as runtime, mailbox(runtime, "me", print) as me, trio.open_nursery() as nursery:
         run_id = await runtime.start(single)
         await eventually(lambda: using.model.requests)
         nursery.start_soon(release_when_asked)
@@ -170,7 +170,7 @@ async def test_a_stage_that_ends_without_replying_is_asked_again_in_its_conversa
         release.set()
 
     script = [Reply("Done.", hang=release), "Ignored.", "Still done.", "Since you insist."]
-    async with using(script) as runtime, runtime.mailbox("me", print) as me, trio.open_nursery() as nursery:
+    async with using(script) as runtime, mailbox(runtime, "me", print) as me, trio.open_nursery() as nursery:
         run_id = await runtime.start(single)
         await eventually(lambda: using.model.requests)
         nursery.start_soon(release_when_asked)
@@ -180,7 +180,7 @@ async def test_a_stage_that_ends_without_replying_is_asked_again_in_its_conversa
 
 async def test_a_stage_asks_its_supervisor_and_reads_the_reply_once(using):
     script = [call("intercom", action="ask", to="supervisor", message="Which API?"), "Done."]
-    async with using(script) as runtime, runtime.mailbox("chat-1", print) as chat:
+    async with using(script) as runtime, mailbox(runtime, "chat-1", print) as chat:
         run_id = await runtime.acting_as("agent", session="chat-1").start(single)
         await eventually(chat.pending)
         await chat.reply(None, "Take v2.")
@@ -197,7 +197,7 @@ async def test_a_subagent_writes_to_its_supervisor(using):
 
 async def test_a_question_that_is_sent_again_reopens_a_finished_stage_once(using):
     got = []
-    async with using(["Done.", "First.", "Second."]) as runtime, runtime.mailbox("ann", got.append) as ann:
+    async with using(["Done.", "First.", "Second."]) as runtime, mailbox(runtime, "ann", got.append) as ann:
         run = await finish(runtime, single)
         for _ in range(2):
             assert (await ann.ask(f"workflow:{run.run_id}/work", "Why?", message_id="q")).message == "First."
@@ -241,7 +241,7 @@ async def test_stages_hear_each_other_only_within_a_group(using):
         targets = (request.messages[0].text, "outsider")
         return [call("intercom", action="send", to=target, message="Psst.") for target in targets]
 
-    async with using({"talker": talk, "*": ["Done."]}) as runtime, runtime.mailbox("outsider", print):
+    async with using({"talker": talk, "*": ["Done."]}) as runtime, mailbox(runtime, "outsider", print):
         assert (await finish(runtime, blind)).status == "completed"
     assert heard(using.model, "Psst.") == {"talker": 0, "ally": 1, "judge": 0}
     assert heard(using.model, "not in your group")["talker"] == 1

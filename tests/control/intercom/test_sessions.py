@@ -16,7 +16,7 @@ from atomic import InvalidInput
 from atomic.control.intercom import tables
 from atomic.control.intercom.letters import Unanswered, Undeliverable
 from atomic.testing import ScriptedModel
-from tests.support import eventually
+from tests.support import eventually, mailbox
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ async def other(journal):
 
 async def test_sessions_find_each_other_and_a_group_hears_only_its_own(runtime, other):
     got = []
-    async with runtime.mailbox("ann", print) as ann, other.mailbox("bob", got.append) as bob:
+    async with mailbox(runtime, "ann", print) as ann, mailbox(other, "bob", got.append) as bob:
         assert [each["name"] for each in (await ann.directory())["sessions"]] == ["ann", "bob"]
         with pytest.raises(Undeliverable, match="No other session"):
             await ann.send("group:red", "First.")
@@ -37,7 +37,7 @@ async def test_sessions_find_each_other_and_a_group_hears_only_its_own(runtime, 
         assert [(each.sender, each.text) for each in await eventually(lambda: got)] == [("ann", "Second.")]
         assert len((await ann.directory())["sessions"]) == 1
         with pytest.raises(Undeliverable, match="Another session"):
-            await runtime.mailbox("bob", print).__aenter__()
+            await mailbox(runtime, "bob", print).__aenter__()
 
 
 async def test_only_the_one_asked_can_reply_and_only_once(runtime, other):
@@ -50,9 +50,9 @@ async def test_only_the_one_asked_can_reply_and_only_once(runtime, other):
             await bob.reply(question.id, "Again.")
 
     async with (
-        runtime.mailbox("ann", print) as ann,
-        other.mailbox("bob", print) as bob,
-        other.mailbox("eve", print) as eve,
+        mailbox(runtime, "ann", print) as ann,
+        mailbox(other, "bob", print) as bob,
+        mailbox(other, "eve", print) as eve,
         trio.open_nursery() as nursery,
     ):
         nursery.start_soon(answer)
@@ -76,7 +76,7 @@ async def test_two_sessions_that_ask_each_other_do_not_hang(runtime, other):
     def deliver(message):
         late.extend([message] * ("Reply." in message.text))
 
-    async with runtime.mailbox("ann", deliver) as ann, other.mailbox("bob", deliver) as bob:
+    async with mailbox(runtime, "ann", deliver) as ann, mailbox(other, "bob", deliver) as bob:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(ask_then_reply, ann, "bob")
             nursery.start_soon(ask_then_reply, bob, "ann")
@@ -86,13 +86,13 @@ async def test_two_sessions_that_ask_each_other_do_not_hang(runtime, other):
 async def test_an_absent_session_gets_its_messages_later_up_to_the_depth_of_a_mailbox(runtime, other, monkeypatch):
     monkeypatch.setattr(tables, "MOST_UNREAD", 2)
     got = []
-    async with other.mailbox("bob", got.append):
+    async with mailbox(other, "bob", got.append):
         await runtime.send("bob", "0")
         await eventually(lambda: got)
     assert [(await runtime.send("bob", text)).status for text in "12"] == ["queued", "queued"]
     with pytest.raises(Undeliverable, match="2 unread"):
         await runtime.send("bob", "3")
-    async with runtime.mailbox("bob", got.append):
+    async with mailbox(runtime, "bob", got.append):
         await eventually(lambda: len(got) == 3)
     assert [each.text for each in got] == ["0", "1", "2"]
 
@@ -104,7 +104,7 @@ async def test_a_session_that_only_reads_makes_room_for_senders_in_other_process
 
     monkeypatch.setattr(tables, "MOST_UNREAD", 1)
     got = []
-    async with other.mailbox("bob", got.append):
+    async with mailbox(other, "bob", got.append):
         for text in "123":
             await eventually(functools.partial(accepted, text))
         await eventually(lambda: len(got) == 3)
@@ -112,13 +112,13 @@ async def test_a_session_that_only_reads_makes_room_for_senders_in_other_process
 
 async def test_messages_that_expired_unread_do_not_fill_a_mailbox_for_ever(runtime, journal, home, monkeypatch):
     monkeypatch.setattr(tables, "MOST_UNREAD", 1)
-    async with runtime.mailbox("bob", print):
+    async with mailbox(runtime, "bob", print):
         pass
     await runtime.send("bob", "Old.")
     with contextlib.closing(sqlite3.connect(*(home / ".atomic/intercom").glob("*.sqlite"))) as db, db:
         db.execute("UPDATE letters SET at = 0")
     got = []
-    async with atomic.open_runtime(journal=journal) as later, later.mailbox("bob", got.append):
+    async with atomic.open_runtime(journal=journal) as later, mailbox(later, "bob", got.append):
         await trio.testing.wait_all_tasks_blocked()
         await later.send("bob", "New.")
         assert [each.text for each in await eventually(lambda: got)] == ["New."]
@@ -168,7 +168,7 @@ async def test_a_message_that_cannot_go_says_why(to, message, complaint):
 
 async def test_a_send_waits_for_another_processes_write_without_blocking_the_loop(runtime, home):
     got = []
-    async with runtime.mailbox("ann", got.append), trio.open_nursery() as nursery:
+    async with mailbox(runtime, "ann", got.append), trio.open_nursery() as nursery:
         [path] = (home / ".atomic/intercom").glob("*.sqlite")
         with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
             db.execute("BEGIN IMMEDIATE")
@@ -185,7 +185,7 @@ async def test_the_command_line_asks_a_session(runtime, journal, project):
         [question] = await eventually(ann.pending)
         await ann.reply(None, f"{question.sender[:5]} {question.attachments[0]['content']}\x1b]52;")
 
-    async with runtime.mailbox("ann", print) as ann, trio.open_nursery() as nursery:
+    async with mailbox(runtime, "ann", print) as ann, trio.open_nursery() as nursery:
         nursery.start_soon(answer)
         words = ["atomic", "send", "ann", "Well?", "--ask", "--attach", "notes.txt", "--journal", journal]
         printed = (await trio.run_process(words, capture_stdout=True)).stdout

@@ -1,20 +1,19 @@
 """Operations on what can be run: workflows and models."""
 
-from typing import Annotated, Any
+from typing import Any
 
 import attrs
 
 from atomic.authoring.definition import Workflow
 from atomic.authoring.inputs import Parameter
-from atomic.control.base import Operations
-from atomic.control.table import operation
+from atomic.control.caller import Caller
+from atomic.control.host import Host
+from atomic.control.operations.declaring import WorkflowName, operation
 from atomic.journal.codec import as_json
 from atomic.values.budget import Budget
 from atomic.values.checking import describe, json_schema
 from atomic.values.errors import InvalidInput
 from atomic.values.records import Json, to_json
-
-Name = Annotated[str, "A workflow's name, file.py, file.py:name or plan.toml"]
 
 
 @attrs.frozen
@@ -59,31 +58,34 @@ class Discovered:
     """What could not be loaded, and why."""
 
 
-class Definitions(Operations):
-    @operation("list")
-    async def list_workflows(self) -> Discovered:
-        """List the workflows that can be run by name."""
-        registry = self.host.registry()
-        workflows = tuple(WorkflowInfo.of(found.workflow, found.origin) for found in registry.all())
-        return Discovered(workflows, tuple(to_json(registry.diagnostics)))
+@operation("list")
+async def list_workflows(host: Host, caller: Caller) -> Discovered:
+    """List the workflows that can be run by name."""
+    registry = host.registry()
+    workflows = tuple(WorkflowInfo.of(found.workflow, found.origin) for found in registry.all())
+    return Discovered(workflows, tuple(to_json(registry.diagnostics)))
 
-    @operation("get")
-    async def get_workflow(self, workflow: Name) -> WorkflowInfo:
-        """Describe a workflow."""
-        return WorkflowInfo.of(self.host.registry().find(workflow, self.host.cwd))
 
-    @operation("inputs")
-    async def get_inputs(self, workflow: Name) -> list[InputInfo]:
-        """List a workflow's inputs."""
-        return list((await self.get_workflow(workflow)).inputs)
+@operation("get")
+async def get_workflow(host: Host, caller: Caller, workflow: WorkflowName) -> WorkflowInfo:
+    """Describe a workflow."""
+    return WorkflowInfo.of(host.registry().find(workflow, host.cwd))
 
-    @operation("models")
-    async def list_models(self) -> list[Json]:
-        """List the models that have a key, with the default first."""
-        return list(to_json(self.host.services.catalog.available()))
 
-    @operation(mutates=True)
-    async def reload(self) -> Discovered:
-        """Find the workflows afresh. Runs in progress keep the definitions that they started with."""
-        self.host.registry().reload()
-        return await self.list_workflows()
+@operation("inputs")
+async def get_inputs(host: Host, caller: Caller, workflow: WorkflowName) -> list[InputInfo]:
+    """List a workflow's inputs."""
+    return list((await get_workflow(host, caller, workflow)).inputs)
+
+
+@operation("models")
+async def list_models(host: Host, caller: Caller) -> list[Json]:
+    """List the models that have a key, with the default first."""
+    return list(to_json(host.services.catalog.available()))
+
+
+@operation(mutates=True)
+async def reload(host: Host, caller: Caller) -> Discovered:
+    """Find the workflows afresh. Runs in progress keep the definitions that they started with."""
+    host.registry().reload()
+    return await list_workflows(host, caller)

@@ -1,0 +1,26 @@
+"""Who asks for an operation."""
+
+import attrs
+
+from atomic.values.tool_limits import NO_LIMIT, ToolLimit
+
+
+@attrs.frozen
+class Caller:
+    """The person, agent or program on whose behalf an operation is carried out."""
+
+    actor: str = "program"
+    """`user`, `agent` or `program`, and after a colon, which one. The journal records it."""
+    session: str | None = None
+    """The chat that asks. For it, `all` means the runs that it launched or resumed."""
+    forwarded: bool = False
+    """Whether another process sent the request here, because it found this one in the run's lease."""
+    whole_project: bool = False
+    """Whether `all` means the project's runs, as on the command line, and not only those of this process."""
+    tool_limit: ToolLimit = NO_LIMIT
+    """The most tools that the stages of the runs which it launches get."""
+
+    @property
+    def origin(self) -> str:
+        """The kind of actor: `user`, `agent` or `program`."""
+        return self.actor.partition(":")[0]

@@ -1,0 +1,158 @@
+"""Operations that make a new run from an old one."""
+
+import contextlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import attrs
+
+from atomic.actors.writer import DuplicateKey, in_thread
+from atomic.authoring.definition import Workflow
+from atomic.control.caller import Caller
+from atomic.control.host import Host
+from atomic.control.launching import find_definition, first_event, launch, recorded_definition
+from atomic.control.operations.declaring import (
+    AgentName,
+    Caps,
+    Inputs,
+    Label,
+    LaunchKey,
+    ModelName,
+    Queue,
+    RestoreFiles,
+    RunId,
+    operation,
+)
+from atomic.control.views import RunView
+from atomic.journal.codec import Codec
+from atomic.journal.events import RunNoted
+from atomic.values.budget import Budget, layered
+from atomic.values.checking import check
+from atomic.values.errors import InvalidInput, WorkflowRunNotFoundError
+from atomic.values.records import Json, to_json
+
+if TYPE_CHECKING:
+    from atomic.control.fork.reports import Forked, ForkReport
+
+
+@operation(mutates=True)
+async def fork(
+    host: Host,
+    caller: Caller,
+    run_id: RunId,
+    inputs: Inputs = None,
+    *,
+    workflow: Annotated[str | None, "Another definition: a name, file.py, file.py:name or plan.toml"] = None,
+    from_step: Annotated[str | None, "Run this step and those after it, even if they are unchanged"] = None,
+    retry_failed: Annotated[bool, "Also run the steps whose errors the workflow caught"] = False,
+    restore_files: RestoreFiles = False,
+    replies: Annotated[dict[int, Json] | None, "Answers by step index, for questions that are unchanged"] = None,
+    model: ModelName = None,
+    agent: AgentName = None,
+    label: Label = None,
+    key: LaunchKey = None,
+    budget: Caps = None,
+    queue: Queue = False,
+    dry_run: Annotated[bool, "Only tell which steps would be reused, and why the others would run"] = False,
+) -> RunView:
+    """Start a new run from an old one, reusing its unchanged steps. Inputs that are left out stay as they were."""
+    options: dict[str, Any] = {"model": model, "agent": agent, "label": label, "key": key, "budget": budget}
+    options |= {"from_step": from_step, "retry_failed": retry_failed, "restore_files": restore_files}
+    options |= {"workflow": workflow, "replies": replies, "queue": queue, "dry_run": dry_run}
+    return await start_fork(host, caller, run_id, inputs, **options)
+
+
+async def start_fork(
+    host: Host,
+    caller: Caller,
+    run_id: str,
+    inputs: Mapping[str, object] | None = None,
+    *,
+    workflow: Workflow[Any] | str | None = None,
+    keep_inputs: bool = True,
+    from_step: str | None = None,
+    retry_failed: bool = False,
+    restore_files: bool = False,
+    replies: Mapping[int, Json] | None = None,
+    model: str | None = None,
+    agent: str | None = None,
+    label: str | None = None,
+    key: str | None = None,
+    budget: Budget | None = None,
+    queue: bool = False,
+    dry_run: bool = False,
+) -> "Forked":
+    """`fork`, with what it may reuse. Without `keep_inputs`, those that are left out have their defaults."""
+    from atomic.control.files import work_of
+    from atomic.control.fork import planning, reports, rewinding
+
+    source, _ = await host.state_of(run_id)
+    old = source.created
+    found = await definition_for_fork(host, caller, source.run_id, workflow, agent)
+    names = {parameter.name for parameter in found.inputs if keep_inputs} - set(inputs or ())
+    stored = {name: value for name, value in old.inputs.items() if name in names}
+    given = {**Codec(found.namespace).decode(stored), **(inputs or {})}
+    created = first_event(
+        host,
+        caller,
+        found,
+        given,
+        model=model or old.model,
+        agent=agent or old.agent,
+        label=label or old.label,
+        key=key,
+    )
+    created.forked_from = source.run_id
+    created.tool_limit = created.tool_limit.narrowed_by(old.tool_limit)
+    if old.project == host.project and f"worktree {old.cwd}" not in source.notes:
+        created.cwd = old.cwd
+    answers = check(replies or {}, dict[int, Any], "replies")
+    plan = planning.plan_for(source, from_step, retry_failed, answers, caller.actor)
+    if dry_run:
+        from atomic.control.fork.forecast import forecast
+
+        if restore_files:
+            raise InvalidInput("A dry run makes no worktree, so it cannot judge --restore-files.")
+        return await forecast(host, found, created, source, plan)
+    notes: dict[str, Json] = {name: source.notes[name] for name in ("summary", "untracked") if name in source.notes}
+    taken = await in_thread(host.store.find, key, host.project) if key else []
+    if restore_files and not taken:
+        plan, noted = await rewinding.rewind(source, plan, created, host.services)
+        notes |= noted
+    else:
+        plan = await planning.with_files_checked(plan, source, Path(created.cwd), host)
+    if created.cwd == old.cwd:  # The changes that it inherits are its own to keep.
+        notes["inherited work"] = await in_thread(lambda: to_json(work_of(source), compact=True))
+    notes["fork"] = to_json(plan, compact=True)
+    eligibility = await in_thread(reports.eligibility, source, plan, created)
+    try:
+        facts = [RunNoted(created.at, name, value) for name, value in notes.items()]
+        await launch(host, caller, found, created, budget=layered(budget, source.chosen), queue=queue, facts=facts)
+    except DuplicateKey:
+        if (await host.state_of(str(key)))[0].created.forked_from != source.run_id:
+            raise InvalidInput(f"The key {key!r} belongs to a run that is no fork of {source.run_id[:8]}.") from None
+    view = host.view(*await host.state_of(key or created.run_id))
+    return reports.Forked(**attrs.asdict(view, recurse=False), eligibility=eligibility)
+
+
+async def definition_for_fork(
+    host: Host, caller: Caller, run_id: str, workflow: Workflow[Any] | str | None = None, agent: str | None = None
+) -> Workflow[Any]:
+    """The one that is named, or else the run's own as it is now."""
+    source, _ = await host.state_of(run_id)
+    if workflow is not None:
+        return find_definition(host, workflow, agent or source.created.agent)
+    return recorded_definition(host, source, agent)
+
+
+async def fork_report(host: Host, caller: Caller, run_id: str) -> "ForkReport":
+    """Step by step, what a fork has reused, and why it ran the rest."""
+    from atomic.control.fork import reports
+
+    fork, source = (await host.state_of(run_id))[0], None
+    if not fork.created.forked_from:
+        raise InvalidInput(f"Run {fork.run_id[:8]} is no fork.")
+    with contextlib.suppress(WorkflowRunNotFoundError):
+        source, _ = await host.state_of(fork.created.forked_from)
+    return reports.report(fork, source)

@@ -1,0 +1,213 @@
+"""Operations that start a run, or continue one."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from atomic.actors.requests import Outcome, Resume
+from atomic.actors.writer import DuplicateKey, RunLog, in_thread
+from atomic.authoring.definition import Workflow
+from atomic.control.caller import Caller
+from atomic.control.host import Elsewhere, Host
+from atomic.control.launching import FilesPolicy, find_definition, first_event, launch, take_up
+from atomic.control.operations.declaring import (
+    AgentName,
+    Caps,
+    Inputs,
+    Label,
+    LaunchKey,
+    ModelName,
+    Queue,
+    RestoreFiles,
+    RunId,
+    WorkflowName,
+    operation,
+)
+from atomic.control.views import RunView
+from atomic.journal.codec import plain
+from atomic.journal.events import RunCreated
+from atomic.journal.store import Owner
+from atomic.values.budget import Budget
+from atomic.values.errors import AtomicError, InvalidInput, WorkflowRunNotResumableError, WorkflowRunOwnershipError
+
+if TYPE_CHECKING:
+    from atomic.control.rehearsal import Rehearsal
+
+
+async def start(
+    host: Host,
+    caller: Caller,
+    workflow: Workflow[Any] | str,
+    inputs: Mapping[str, object] | None = None,
+    *,
+    model: str | None = None,
+    agent: str | None = None,
+    label: str | None = None,
+    key: str | None = None,
+    budget: Budget | None = None,
+    queue: bool = False,
+) -> str:
+    """Start a run in the background, and return its id once the journal has it.
+
+    Args:
+        workflow: A workflow, or its name, `file.py`, `file.py:name` or `plan.toml`.
+        inputs: The workflow's inputs, by name.
+        model: The model of stages that name none.
+        agent: The external agent of stages that name none.
+        label: What to call the run in lists.
+        key: Makes the launch idempotent. The same key gives the same run, and continues it if its process has gone.
+        budget: Caps for the whole run.
+        queue: Leave the run pending, for a worker or `resume`.
+
+    Raises:
+        WorkflowNotFound: No workflow has that name.
+        InvalidInput: An input is wrong, or the key belongs to a run with other inputs. No run is made.
+    """
+    definition = find_definition(host, workflow, agent)
+    created = first_event(host, caller, definition, inputs, model=model, agent=agent, label=label, key=key)
+    try:
+        await launch(host, caller, definition, created, budget=budget, queue=queue)
+    except DuplicateKey:
+        return await _run_with_same_key(host, caller, created, queue)
+    return created.run_id
+
+
+async def _run_with_same_key(host: Host, caller: Caller, asked: RunCreated, queue: bool) -> str:
+    state, owner = await host.state_of(str(asked.key))
+    belongs = f"The key {asked.key!r} belongs to run {state.run_id[:8]}"
+    if state.created.name != asked.name:
+        raise InvalidInput(f"{belongs}, which has the workflow {state.created.name!r}.")
+    if plain(state.created.inputs) != plain(asked.inputs):
+        raise InvalidInput(f"{belongs}, which has other inputs.")
+    if not owner and not queue and state.status in ("pending", "running", "waiting"):
+        try:
+            await resume(host, caller, state.run_id)
+        except (WorkflowRunOwnershipError, WorkflowRunNotResumableError):
+            return state.run_id  # Another launch with this key got there first.
+    return state.run_id
+
+
+async def rehearse(
+    host: Host,
+    caller: Caller,
+    workflow: Workflow[Any] | str,
+    inputs: Mapping[str, object] | None = None,
+    *,
+    model: str | None = None,
+    agent: str | None = None,
+) -> "Rehearsal":
+    """Make a dry run: the workflow's body, with stand-in results. It calls no model, tool or shell, and stores nothing.
+
+    The arguments and errors are those of `start`. The result is `failed` if the dry run found a mistake.
+    """
+    from atomic.control import rehearsal
+
+    definition = find_definition(host, workflow, agent)
+    created = first_event(host, caller, definition, inputs, model=model, agent=agent)
+    return await rehearsal.rehearse(host, definition, created)
+
+
+@operation(mutates=True)
+async def run(
+    host: Host,
+    caller: Caller,
+    workflow: WorkflowName,
+    inputs: Inputs = None,
+    *,
+    model: ModelName = None,
+    agent: AgentName = None,
+    label: Label = None,
+    key: LaunchKey = None,
+    budget: Caps = None,
+    queue: Queue = False,
+    dry_run: Annotated[bool, "Only rehearse it, with stand-in results, to find mistakes at no cost"] = False,
+) -> RunView:
+    """Start a workflow. It goes on in the background."""
+    if dry_run:
+        return await rehearse(host, caller, workflow, inputs, model=model, agent=agent)
+    run_id = await start(
+        host, caller, workflow, inputs, model=model, agent=agent, label=label, key=key, budget=budget, queue=queue
+    )
+    return host.view(*await host.state_of(run_id))
+
+
+@operation(mutates=True)
+async def resume(
+    host: Host,
+    caller: Caller,
+    run_id: RunId,
+    *,
+    stage_id: Annotated[str | None, "Only this paused stage"] = None,
+    message: Annotated[str | None, "Words for the stages that were stopped"] = None,
+    budget: Caps = None,
+    cwd: Annotated[str | None, "Move the run to this folder, such as another checkout"] = None,
+    restore_files: RestoreFiles = False,
+    keep_files: Annotated[bool, "Go on even if the run's changes to files are gone"] = False,
+) -> Outcome:
+    """Continue a paused, blocked, failed, waiting or crashed run, without repeating finished work."""
+    request = Resume(caller.actor, stage_id, message, budget)
+    files = _files_policy(restore_files, keep_files)
+    folder = _folder_in_project(host, cwd) if cwd else None
+    run_id = await host.resolve(run_id)
+    host.listen()
+
+    async def take_up_here(log: RunLog) -> Outcome:
+        if caller.forwarded:
+            raise Elsewhere(run_id, host.owner)  # The process that asked is the one to take it up.
+        return await take_up(host, caller, log, request, folder, files)
+
+    try:
+        outcome = await host.request(run_id, request, take_up_here)
+    except Elsewhere as elsewhere:
+        # An owner that is at work may be too busy to say so itself.
+        if caller.forwarded or stage_id or budget or await _has_stopped_work(host, run_id):
+            raise
+        raise _already_owned(run_id, elsewhere.owner) from None
+    if caller.forwarded and outcome.status == "noop":
+        raise _already_owned(run_id, host.owner)
+    return outcome
+
+
+def _files_policy(restore_files: bool, keep_files: bool) -> FilesPolicy:
+    if restore_files and keep_files:
+        raise InvalidInput("Either restore the run's files, or keep them as they are.")
+    if restore_files:
+        return "restore"
+    return "keep" if keep_files else "check"
+
+
+def _folder_in_project(host: Host, cwd: str) -> Path:
+    folder = (host.cwd / cwd).resolve()
+    if not (folder.is_dir() and folder.is_relative_to(host.project)):
+        raise InvalidInput(f"{folder} is no folder of this project, {host.project}.")
+    return folder
+
+
+async def _has_stopped_work(host: Host, run_id: str) -> bool:
+    """Tell whether the run, or one of its stages, has something to resume."""
+    state, _ = await host.state_of(run_id)
+    return state.status != "running" or any(node.status == "paused" for node in state.nodes)
+
+
+def _already_owned(run_id: str, owner: Owner) -> WorkflowRunOwnershipError:
+    holder = f"Process {owner.pid} on {owner.host} has run {run_id[:8]}"
+    return WorkflowRunOwnershipError(f"{holder}. Follow it with: atomic wait {run_id[:8]}", run_id)
+
+
+async def interrupted(host: Host, caller: Caller) -> list[str]:
+    """Return the ids of this project's runs that lost their process while they were at work."""
+    listings = await in_thread(host.store.list_runs, host.project, ["running"], 1000)
+    return [listing.run_id for listing in listings if not listing.owner]
+
+
+async def recover(host: Host, caller: Caller) -> list[str]:
+    """Resume the interrupted runs, and return the ids of those that went on. The others get a diagnostic."""
+    resumed = []
+    for run_id in await interrupted(host, caller):
+        try:
+            await resume(host, caller, run_id)
+        except AtomicError as error:
+            host.services.diagnose(run_id, str(error))
+        else:
+            resumed.append(run_id)
+    return resumed

@@ -1,0 +1,244 @@
+"""Operations that act on a run wherever it is."""
+
+import contextlib
+import os
+from typing import Annotated, Literal
+
+import attrs
+import trio
+
+from atomic.actors.core import ActorGone
+from atomic.actors.requests import Answer, FailedRun, Halt, Outcome, Steer, TaskView
+from atomic.actors.steering import withdraw as withdraw_messages
+from atomic.actors.writer import in_thread, read_state
+from atomic.control.caller import Caller
+from atomic.control.host import Elsewhere, Host, Hosted
+from atomic.control.operations.declaring import (
+    OptionalRunId,
+    RunId,
+    StageId,
+    operation,
+)
+from atomic.control.operations.plans import wake_waiting_nodes
+from atomic.journal.selectors import find_step
+from atomic.journal.statuses import RunStatus
+from atomic.journal.store import Owner
+from atomic.system.folders import run_folder
+from atomic.values.errors import (
+    AtomicError,
+    InvalidInput,
+    WorkflowRunControlError,
+    WorkflowRunOwnershipError,
+    WorkflowRunStorageError,
+)
+from atomic.values.records import Json, to_json
+
+Step = Annotated[str | None, "Only this stage or tool node, by name or id"]
+All = Annotated[bool, "Every active run: a program's own, or on the command line, this project's"]
+
+
+@operation(mutates=True)
+async def answer(
+    host: Host,
+    caller: Caller,
+    run_id: RunId,
+    response: Annotated[Json, "The answer. A confirm takes yes, no, true or false"],
+    *,
+    prompt_id: Annotated[str | None, "The question's id or name. Give the id, so that no other is answered"] = None,
+) -> Outcome:
+    """Answer an open question, and record who did."""
+    return await host.request(run_id, Answer(prompt_id, response, caller.actor))
+
+
+@operation(mutates=True)
+async def steer(
+    host: Host,
+    caller: Caller,
+    run_id: RunId,
+    stage_id: StageId,
+    message: Annotated[str, "What to tell the agent"],
+    *,
+    follow_up: Annotated[bool, "Deliver it when the agent would stop, and not before its next turn"] = False,
+) -> Outcome:
+    """Tell an unfinished stage something. The message is in the journal, so a crash does not lose it."""
+    outcome = await host.request(run_id, Steer(stage_id, message, "after" if follow_up else "next_turn", caller.actor))
+    await wake_waiting_nodes(host, caller, outcome.run_id, stage_id)
+    return outcome
+
+
+@operation(mutates=True)
+async def withdraw(host: Host, caller: Caller, run_id: RunId, stage_id: StageId) -> list[str]:
+    """Take back what you have told a stage and its agent has not yet read. Gives those messages."""
+    run_id = await host.resolve(run_id)
+    while True:
+        async with host.claiming(run_id) as held:
+            if not isinstance(held, Hosted):
+                return await withdraw_messages(held, None, stage_id, caller.actor)
+        if not (held.run.stopping or held.released):
+            return await withdraw_messages(held.log, held.run.steps, stage_id, caller.actor)
+        await held.wait_until_released()
+
+
+@operation()
+async def tasks(
+    host: Host,
+    caller: Caller,
+    run_id: RunId,
+    stage_id: StageId,
+    task_id: Annotated[str | None, "Only this task, with its output"] = None,
+) -> list[TaskView]:
+    """List a live stage's background commands and subagents."""
+    from atomic.control.background import list_tasks
+
+    return list_tasks(await _agent_of(host, run_id, stage_id), task_id)
+
+
+@operation(mutates=True)
+async def task(
+    host: Host,
+    caller: Caller,
+    run_id: RunId,
+    stage_id: StageId,
+    task_id: Annotated[str, "A task's id"],
+    *,
+    line: Annotated[str | None, "A line for a command's input"] = None,
+    cancel: Annotated[bool, "Stop the task"] = False,
+) -> str:
+    """Send a line to a live stage's background task, or cancel it."""
+    from atomic.control.background import act_on_task
+
+    if cancel == (line is not None):
+        raise InvalidInput("Either give the task a line, or cancel it.")
+    return await act_on_task(await _agent_of(host, run_id, stage_id), task_id, line)
+
+
+async def _agent_of(host: Host, run_id: str, stage_id: str) -> object:
+    from atomic.actors.stage import Reach
+
+    state, owner = await host.state_of(run_id)
+    index = find_step(state, stage_id, prefer_live=True).index
+    if owner and owner != host.owner:
+        raise Elsewhere(state.run_id, owner)
+    if (hosted := host.runs.value.get(state.run_id)) and index in hosted.run.steps.stages:
+        with contextlib.suppress(ActorGone):
+            return await hosted.run.steps.stages[index].ask(Reach())
+    return None
+
+
+@operation(mutates=True)
+async def pause(
+    host: Host, caller: Caller, run_id: OptionalRunId = None, *, stage_id: Step = None, all: All = False
+) -> Outcome:
+    """Hold a run in its process. Agents stop at once, running tool nodes finish, and nothing new starts."""
+    return await _halt(host, caller, "pause", run_id, stage_id, all)
+
+
+@operation(mutates=True)
+async def quit(
+    host: Host, caller: Caller, run_id: OptionalRunId = None, *, stage_id: Step = None, all: All = False
+) -> Outcome:
+    """Stop a run, and leave it paused for any process to resume."""
+    return await _halt(host, caller, "quit", run_id, stage_id, all)
+
+
+@operation(mutates=True)
+async def cancel(
+    host: Host, caller: Caller, run_id: OptionalRunId = None, *, stage_id: Step = None, all: All = False
+) -> Outcome:
+    """Stop a run for good. Aimed at one step, it raises an error there that the workflow can catch."""
+    return await _halt(host, caller, "cancel", run_id, stage_id, all)
+
+
+_STOPS = {"pause": pause, "quit": quit, "cancel": cancel}
+
+
+async def unload(host: Host, caller: Caller, run_id: str) -> bool:
+    """Lets go of a hosted run if it is waiting, which needs no process. It keeps that status."""
+    hosted = host.runs.value.get(run_id)
+    with contextlib.suppress(ActorGone):
+        return hosted is not None and (await hosted.ref.ask(Halt("unload"))).status == "ok"
+    return False
+
+
+async def _halt(
+    host: Host,
+    caller: Caller,
+    action: Literal["pause", "quit", "cancel"],
+    run_id: str | None,
+    step: str | None,
+    every: bool,
+) -> Outcome:
+    if every and (run_id or step):
+        raise InvalidInput(f"{action} takes either one run, or all, and all takes no stage.")
+    if every:
+        return await _halt_each(host, caller, action, await _active(host, caller))
+    if not run_id:
+        raise InvalidInput(f"Name the run to {action}, or all.")
+    return await host.request(run_id, Halt(action, caller.actor, step))
+
+
+async def _active(host: Host, caller: Caller) -> list[str]:
+    if not caller.whole_project:
+        mine = caller.session
+        return [run_id for run_id, hosted in host.runs.value.items() if mine is None or hosted.session == mine]
+    statuses: list[RunStatus] = ["pending", "running", "waiting", "paused", "blocked"]
+    return [each.run_id for each in await in_thread(host.store.list_runs, host.project, statuses, 1 << 31)]
+
+
+async def _halt_each(host: Host, caller: Caller, action: str, run_ids: list[str]) -> Outcome:
+    stopped: list[Outcome] = []
+    failed: list[FailedRun] = []
+
+    async def work() -> None:
+        while run_ids:
+            run_id = run_ids.pop()
+            try:
+                if (outcome := await _STOPS[action](host, caller, run_id)).status != "noop":
+                    stopped.append(outcome)
+            except AtomicError as error:
+                failed.append(FailedRun(run_id, f"{action}_failed", str(error)))
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(min(len(run_ids), 64)):
+            nursery.start_soon(work)
+    verb = "Cancelled" if action == "cancel" else "Paused"
+    problems = "".join(f"\nRun {each.run_id[:8]} is still active: {each.message}" for each in failed)
+    if failed and not stopped:
+        raise WorkflowRunControlError(f"No run was stopped.{problems}", failed_runs=to_json(failed))
+    if not stopped:
+        return Outcome(action, "--all", "noop", f"There is no run to {action}.")
+    return attrs.evolve(
+        Outcome(action, "--all", "partial" if failed else stopped[0].status, ""),
+        message=f"{verb} {len(stopped)} run{'s' * (len(stopped) > 1)}.{problems}",
+        cancelled_tools=tuple(tool for each in stopped for tool in each.cancelled_tools),
+        abandoned_tools=tuple(tool for each in stopped for tool in each.abandoned_tools),
+        failed_runs=tuple(failed),
+    )
+
+
+@operation(mutates=True)
+async def delete(host: Host, caller: Caller, run_id: RunId) -> Outcome:
+    """Remove a run that no process has, with its conversations, its snapshots and its clean worktrees."""
+    import shutil
+
+    from atomic.actors.chat.journal import JournalChats
+    from atomic.actors.snapshots import forget_snapshots
+    from atomic.actors.worktrees import remove_worktrees
+
+    run_id = await host.resolve(run_id)
+    lease = await in_thread(host.store.claim, run_id, host.owner)
+    if isinstance(lease, Owner):
+        raise WorkflowRunOwnershipError(f"Process {lease.pid} has run {run_id[:8]}. Quit it first.", run_id)
+    kept = ""
+    with trio.CancelScope(shield=True):
+        with contextlib.suppress(WorkflowRunStorageError):  # A damaged run can be deleted too.
+            state = await in_thread(read_state, host.store, run_id)
+            await forget_snapshots(state, host.services)
+            await remove_worktrees(state, host.services, only_temporary=False)
+            left = [tree["path"] for tree in state.worktrees if os.path.isdir(tree["path"])]
+            kept = "".join(f"\nIts uncommitted work or ignored output is kept in {path}" for path in left)
+        await JournalChats(host.writer, host.owner, run_id).clear()
+        if lease:
+            await in_thread(host.store.delete, lease)
+    shutil.rmtree(run_folder(run_id), ignore_errors=True)
+    return Outcome("delete", run_id, "ok", f"Run {run_id[:8]} is deleted.{kept}")
