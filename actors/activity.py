@@ -20,7 +20,6 @@ from atomic.journal.events import Failure, RunChanged
 from atomic.journal.replay import Key
 from atomic.journal.statuses import StepStatus
 from atomic.values.errors import Blocked
-from atomic.values.records import Json
 
 
 class Activity:
@@ -74,9 +73,9 @@ class Activity:
         else:
             self._token.run_sync_soon(lambda: None if self.stopping else work())
 
-    def record(self, name: str, value: Json) -> None:
+    def record(self, fact: events.RunFact) -> None:
         if not self.stopping:
-            self.log.append(events.RunNoted(time.time(), name, value), sync=False)
+            self.log.append(fact, sync=False)
 
     # Waiting, blocking, pausing and stopping.
 

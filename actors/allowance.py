@@ -1,6 +1,7 @@
 """Holds one stage's agent to every budget above it: a batch's, the run's, its nested workflows', and its own."""
 
 import contextlib
+import time
 
 import attrs
 import trio
@@ -10,7 +11,7 @@ from atomic.actors.branch import Frame
 from atomic.actors.step import Stopping
 from atomic.actors.steps import Steps
 from atomic.agent.protocol import Agent, AgentOptions, BudgetSpent
-from atomic.journal.events import Spent
+from atomic.journal.events import Spent, WrappedUp
 from atomic.journal.state import Node
 from atomic.values.budget import Budget
 from atomic.values.errors import AtomicError, Blocked, InvalidInput, StageFailed
@@ -75,11 +76,10 @@ class Allowance:
         steps = self._steps
         async with steps.wrap_up_lock:
             caps = budgets.reached(steps, steps.state.budget, None)
-            names = [f"wrap_up {reading.dimension} {reading.cap}" for reading in caps]
-            for name in names:
-                if name in steps.state.notes:
-                    return steps.state.notes[name] or None
-            if not names or not steps.services.settings.get("workflows.wrapUp", bool, True):
+            for reading in caps:
+                if (reading.dimension, reading.cap) in steps.state.wrap_ups:
+                    return steps.state.wrap_ups[reading.dimension, reading.cap] or None
+            if not caps or not steps.services.settings.get("workflows.wrapUp", bool, True):
                 return None
             summary = None
             before = steps.spending.of(self._stage)
@@ -89,7 +89,7 @@ class Allowance:
             finally:
                 # A wrap-up that a pause or a timeout cut short was paid for too.
                 if summary is not None or steps.spending.of(self._stage) != before:
-                    steps.record(names[0], summary)
+                    steps.record(WrappedUp(time.time(), caps[0].dimension, caps[0].cap, summary))
                     with trio.CancelScope(shield=True):
                         await steps.flushed()
             return summary

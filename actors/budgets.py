@@ -7,6 +7,7 @@ import attrs
 import trio
 
 from atomic.actors.branch import Frame
+from atomic.journal.events import Warned
 from atomic.journal.state import Node, RunState
 from atomic.values.budget import Budget
 from atomic.values.errors import Blocked
@@ -52,9 +53,9 @@ def warn(steps: "Steps") -> None:
     if budget := steps.state.budget:
         share = (80 if budget.warn_at_percent is None else budget.warn_at_percent) / 100
         for reading in readings(steps.state, budget, steps.state.usage):
-            name = f"warning budget {reading.dimension} {reading.cap}"
-            if share and reading.spent >= share * reading.cap and name not in steps.state.notes:
-                steps.record(name, f"The run has spent {reading}.")
+            subject = f"{reading.dimension} {reading.cap}"
+            if share and reading.spent >= share * reading.cap and ("budget", subject) not in steps.state.warnings:
+                steps.record(Warned(time.time(), "budget", f"The run has spent {reading}.", subject))
 
 
 def block_for(state: RunState, reading: Reading, summary: str | None = None) -> Blocked:

@@ -14,7 +14,7 @@ from atomic.actors.step import Abort
 from atomic.actors.steps import Steps
 from atomic.actors.writer import RunLog
 from atomic.journal import mail
-from atomic.journal.events import Attachment, Posted, Received, RunChanged, RunNoted, StepFinished
+from atomic.journal.events import Attachment, Posted, Received, ReplyKept, RunChanged, StepFinished
 from atomic.journal.state import Node, RunState
 from atomic.values.errors import WorkflowRunControlError
 from atomic.values.records import Json, load, to_json
@@ -163,7 +163,7 @@ class StageMail:
             self.receipt(key)
 
     async def keep(self, question: Posted, reply: Posted) -> None:
-        self._log.append(RunNoted(time.time(), mail.reply_note(question), to_json(reply, compact=True)))
+        self._log.append(ReplyKept(time.time(), question.key, reply))
         await self._log.flushed()
 
     def receipt(self, key: str, *, answered: bool = False) -> None:

@@ -118,7 +118,7 @@ class RecordingStage(Stage):
     async def record(self, entry: bytes, *, usage: Usage | None = None, model: str | None = None) -> None:
         await super().record(entry, usage=usage, model=model)
         link = self._link
-        if link.prompt and f"files {link.prompt.index}" not in link.steps.state.notes and _may_write(entry):
+        if link.prompt and link.prompt.index not in link.steps.state.files.of_prompts and _may_write(entry):
             from atomic.actors.snapshots import record_before
 
             await record_before(link.steps, link.prompt, link.options.cwd)
@@ -167,7 +167,7 @@ class PromptStep(Step):
         finally:
             if alone or answer is None:
                 await link.drop(final=alone)
-        if f"files {node.index}" in steps.state.notes:
+        if node.index in steps.state.files.of_prompts:
             from atomic.actors.snapshots import record_after
 
             await record_after(steps, node, cwd)

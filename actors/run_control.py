@@ -136,7 +136,7 @@ class RunControl:
             raise ActorGone
         if steps.held or request.budget:
             budget, chosen = layered(request.budget, state.budget), layered(request.budget, state.chosen)
-            self._log.append(RunChanged(time.time(), "running", "resume", request.actor, budget, chosen))
+            self._log.append(RunChanged(time.time(), "running", "unpause", request.actor, budget, chosen))
             steps.hold(False)
         await self._hold_stages([node.index for node in stages], False, request.actor)
         steps.review()

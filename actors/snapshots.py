@@ -1,6 +1,7 @@
 """The files before and after each prompt that may have changed them. The journal notes them, and git holds them."""
 
 import contextlib
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,57 +9,37 @@ import attrs
 
 from atomic.actors.steps import Steps
 from atomic.agent.services import Services
+from atomic.journal.events import Warned
+from atomic.journal.file_events import CheckoutMarked, PromptFiles, PromptFilesRecorded, Snapshot
 from atomic.journal.state import Node, RunState
 from atomic.system import snapshots
 from atomic.system.repository import Repository
-from atomic.system.snapshots import Changes
 from atomic.system.worktrees import Git, GitFailed, snapshot
 from atomic.values.errors import AtomicError
-from atomic.values.records import from_json, to_json
 
 MOST_PATHS = 5000
 
 
-@attrs.frozen
-class Moment:
-    head: str
-    tree: str
+def files_of(state: RunState, node: Node) -> PromptFiles | None:
+    return state.files.of_prompts.get(node.index)
 
 
-@attrs.frozen
-class Files:
-    """A prompt has none if its agent only read. Outside git, it has no moments."""
-
-    root: str | None = None
-    store: str | None = None
-    """The repository's folder of objects, which outlasts a worktree."""
-    before: Moment | None = None
-    after: Moment | None = None
-    changed: Changes | None = None
-    """`None` where it is not known."""
-
-
-def files_of(state: RunState, node: Node) -> Files | None:
-    noted = state.notes.get(f"files {node.index}")
-    return None if noted is None else from_json(noted, Files)
-
-
-def all_files(state: RunState) -> Iterator[tuple[Node, Files]]:
+def all_files(state: RunState) -> Iterator[tuple[Node, PromptFiles]]:
     for node in state.nodes:
         if node.start.kind in ("stage", "prompt") and (files := files_of(state, node)):
             yield node, files
 
 
-def note_files(steps: Steps, index: int, files: Files) -> None:
-    steps.record(f"files {index}", to_json(files, compact=True))
+def note_files(steps: Steps, index: int, files: PromptFiles) -> None:
+    steps.record(PromptFilesRecorded(time.time(), index, files))
 
 
-async def moment_of(services: Services, folder: Path) -> Moment:
+async def moment_of(services: Services, folder: Path) -> Snapshot:
     tree = await snapshot(services.processes, folder, hidden=services.hidden)
-    return Moment(await Git(services.processes, folder).commit("HEAD"), tree)
+    return Snapshot(await Git(services.processes, folder).commit("HEAD"), tree)
 
 
-async def keep_moments(steps: Steps, store: str, *moments: Moment | None) -> None:
+async def keep_moments(steps: Steps, store: str, *moments: Snapshot | None) -> None:
     objects = [each for moment in moments if moment for each in (moment.tree, moment.head)]
     await snapshots.keep(Git(steps.services.processes, Path(store)), steps.state.run_id, *objects)
 
@@ -69,26 +50,26 @@ def _optional(steps: Steps) -> Iterator[None]:
     try:
         yield
     except (AtomicError, OSError) as error:
-        steps.record("warning snapshot", f"The files could not be recorded: {error}")
+        steps.record(Warned(time.time(), "snapshot", f"The files could not be recorded: {error}"))
 
 
 def _note_if_moved(steps: Steps, repository: Repository) -> None:
     """After a kill, a resume must know the checkout in which the run last wrote, by a tool or by a stage."""
-    mark = steps.state.notes.get("parcel checkout")
+    mark = steps.state.files.checkout_mark
     if mark and not (repository.own / mark).exists() and repository == Repository.around(Path(steps.state.created.cwd)):
-        steps.record("parcel checkout", repository.identify())
+        steps.record(CheckoutMarked(time.time(), repository.identify()))
 
 
 async def record_before(steps: Steps, node: Node, cwd: Path) -> None:
     """Once for a prompt, however often it is resumed."""
     if files_of(steps.state, node):
         return
-    files = Files()
+    files = PromptFiles()
     if steps.services.settings.get("workflows.snapshots", bool, True) and (found := Repository.around(cwd.resolve())):
         with _optional(steps):
             before = await moment_of(steps.services, cwd)
             await keep_moments(steps, str(found.common), before)
-            files = Files(str(found.root), str(found.common), before)
+            files = PromptFiles(str(found.root), str(found.common), before)
             _note_if_moved(steps, found)
     note_files(steps, node.index, files)
     await steps.flushed()

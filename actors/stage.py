@@ -27,7 +27,7 @@ from atomic.agent.events import AgentEvent, QueueUpdate
 from atomic.agent.protocol import Agent, AgentOptions, Answer, BudgetSpent, Incoming, Prompt
 from atomic.agent.toolbox import as_tool, is_wanted
 from atomic.journal import mail
-from atomic.journal.events import Posted, Spent, Steered
+from atomic.journal.events import Posted, Spent, StageConfigured, StageSetup, Steered, Warned
 from atomic.models.protocol import RequestPhase
 from atomic.system.folders import run_output_folder
 from atomic.system.sandbox import Sandbox
@@ -186,12 +186,13 @@ class Stage(Actor[StageMessage]):
     @asynccontextmanager
     async def _open(self) -> AsyncIterator[Agent]:
         steps, log = self._steps, self._steps.log
-        if steps.state.notes.get(name := f"stage {self._node.index}") != (setup := _setup(self._options)):
-            steps.record(name, setup)
+        setup = _setup(self._options)
+        if steps.state.stage_setups.get(self._node.index) != setup:
+            steps.record(StageConfigured(time.time(), self._node.index, setup))
         await steps.flushed()
         history = await in_thread(log.store.read, log.lease.run_id, self._node.index)
         self._rows = len(history)
-        if not steps.state.notes.get("warning sandbox") and self._options.agent is None:
+        if ("sandbox", "") not in steps.state.warnings and self._options.agent is None:
             await self._warn_if_unconfined()
         share = self._mail = StageMail(steps, self._node, mail.group_of(steps.state, self._node))
         assert steps.services.stage_mailbox
@@ -217,7 +218,7 @@ class Stage(Actor[StageMessage]):
         if not is_wanted("bash", options, services):
             return
         if gap := await in_thread(lambda: Sandbox(services.settings, options.cwd, (), options.sandbox).shortfall):
-            self._steps.record("warning sandbox", gap)
+            self._steps.record(Warned(time.time(), "sandbox", gap))
 
     async def _work(self, agent: Agent, job: Job) -> None:
         answer = None
@@ -279,23 +280,21 @@ class Stage(Actor[StageMessage]):
             raise
 
 
-def _setup(options: AgentOptions) -> Json:
-    """What it takes to open the stage's conversation again, without its workflow."""
-    setup = {
-        "cwd": str(options.cwd),
-        "model": options.model if isinstance(options.model, str) else None,
-        "fallbackModels": list(options.fallback_models) or None,
-        "agent": options.agent,
-        "system": options.system,
-        "tools": None if options.tools is None else list(options.tools),
-        "excludedTools": list(options.excluded_tools) or None,
-        "customTools": [as_tool(tool).spec.name for tool in options.custom_tools] or None,
-        "sandbox": options.sandbox,
-        "permissions": options.permissions,
-        "group": options.group,
-        "secrets": list(options.secrets) or None,
-    }
-    return {name: value for name, value in setup.items() if value is not None}
+def _setup(options: AgentOptions) -> StageSetup:
+    return StageSetup(
+        cwd=str(options.cwd),
+        model=options.model if isinstance(options.model, str) else None,
+        fallback_models=tuple(options.fallback_models),
+        agent=options.agent,
+        system=options.system,
+        tools=None if options.tools is None else tuple(options.tools),
+        excluded_tools=tuple(options.excluded_tools),
+        custom_tools=tuple(as_tool(tool).spec.name for tool in options.custom_tools),
+        sandbox=options.sandbox,
+        permissions=options.permissions,
+        group=options.group,
+        secrets=tuple(options.secrets),
+    )
 
 
 def _incoming(steered: Steered) -> Incoming:

@@ -8,7 +8,7 @@ from typing import Any
 from atomic.actors.core import ActorGone
 from atomic.actors.steps import Steps
 from atomic.actors.writer import RunLog, in_thread
-from atomic.journal.events import RunChanged, RunNoted, Steered
+from atomic.journal.events import RunChanged, Steered, SteerWithdrawn
 from atomic.journal.selectors import find_step
 from atomic.journal.state import Node, RunState
 from atomic.values.errors import WorkflowStageNotFoundError
@@ -27,7 +27,7 @@ def steering(node: Node, text: str, when: Any, actor: str | None) -> Steered:
 
 def standing(state: RunState, node: Node) -> list[Steered]:
     """A stage's messages, but for those that were withdrawn."""
-    return [each for each in node.inbox if f"withdrawn {each.id}" not in state.notes]
+    return [each for each in node.inbox if each.id not in state.withdrawn]
 
 
 def skip_downtime(log: RunLog) -> None:
@@ -49,7 +49,7 @@ async def withdraw(log: RunLog, steps: Steps | None, selector: str, actor: str) 
     if not steps:
         skip_downtime(log)
     for each in own:
-        log.append(RunNoted(time.time(), f"withdrawn {each.id}", actor))
+        log.append(SteerWithdrawn(time.time(), each.id, actor))
     if steps and node.index in steps.stages:
         with contextlib.suppress(ActorGone):
             await steps.stages[node.index].ask(Recall(frozenset(each.id for each in own)))

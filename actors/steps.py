@@ -54,7 +54,7 @@ class Steps(Activity):
         super().__init__(log, turns, stop)
         self.supervisor, self.services, self.feed = supervisor, services, feed
         self.stages: dict[int, Ref[StageMessage]] = {}
-        self.models: list[str] | None = log.state.notes.get("models")
+        self.models = log.state.models
         self.finished_stages: dict[str, int] = {}
         self.widgets: dict[str, Callable[..., object]] = {}
         self.understudy: Understudy | None = None

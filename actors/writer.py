@@ -11,7 +11,8 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from atomic.actors.core import Actor, Watched
-from atomic.journal.events import Event, RunChanged, RunCreated, StepFinished, decode_events, encode_event
+from atomic.journal.encoding import decode_events, encode_event
+from atomic.journal.events import Event, RunChanged, RunCreated, StepFinished
 from atomic.journal.state import RunState, fold
 from atomic.journal.store import EVENTS, Busy, Lease, Refusal, Store, Write
 from atomic.values.errors import (

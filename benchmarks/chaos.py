@@ -17,7 +17,8 @@ from pathlib import Path
 import trio
 
 import atomic
-from atomic.journal.events import StepFinished, StepRestarted, StepStarted, decode_events
+from atomic.journal.encoding import decode_events
+from atomic.journal.events import StepFinished, StepRestarted, StepStarted
 from atomic.journal.postgres import PostgresStore
 from tests.postgres.server import Server
 from tests.support import until

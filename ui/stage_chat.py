@@ -38,7 +38,8 @@ class StageChat(Chat):
         graph, self._put_off = self._graph, None
         if self.app.local:
             state, _ = await look_at(self.app.runtime.host, graph.run_id)
-            self.cwd = Path((state.notes.get(f"stage {self.node.index}") or {}).get("cwd") or self.cwd)
+            if setup := state.stage_setups.get(self.node.index):
+                self.cwd = Path(setup.cwd)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._questions)
             while not self.session:

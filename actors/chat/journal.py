@@ -9,7 +9,7 @@ import trio
 
 from atomic.actors.chat.store import ChatWriter, SessionInfo, SessionInUse, Stored
 from atomic.actors.writer import JournalWriter, RunLog, in_thread, read_state
-from atomic.journal.events import RunChanged, RunCreated, RunNoted
+from atomic.journal.events import ChatDescribed, RunChanged, RunCreated
 from atomic.journal.store import Lease, Owner, Store
 from atomic.values.records import dump, from_json, load, to_json
 
@@ -29,7 +29,7 @@ class JournalChats:
         return self._writer.store
 
     def _info(self, row_id: str, summary: bytes | None = None) -> SessionInfo:
-        return from_json(load(summary) if summary else read_state(self._store, row_id).notes["info"], SessionInfo)
+        return from_json(load(summary) if summary else read_state(self._store, row_id).chat_info, SessionInfo)
 
     async def infos(self) -> list[SessionInfo]:
         def work() -> list[SessionInfo]:
@@ -90,7 +90,7 @@ class _Row:
         for entry in entries:
             self.log.append_entry(_CONVERSATION, entry)
         if info:
-            self.log.append(RunNoted(now, "info", to_json(info, compact=True)))
+            self.log.append(ChatDescribed(now, to_json(info, compact=True)))
 
     async def flushed(self) -> None:
         if self.log:
@@ -101,4 +101,4 @@ class _Row:
             try:
                 await self.log.flushed()
             finally:
-                await self.log.release(dump(self.log.state.notes.get("info")))
+                await self.log.release(dump(self.log.state.chat_info))

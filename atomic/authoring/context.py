@@ -21,7 +21,7 @@ from atomic.authoring.options import FailureMode, PathLike, ShellOptions, StageO
 from atomic.authoring.results import Outcome, ShellResult, StageResult
 from atomic.authoring.tools import asked_of, call_shell, call_tool
 from atomic.journal.codec import LenientCodec
-from atomic.journal.events import Logged
+from atomic.journal.events import Logged, ModelsListed
 from atomic.journal.replay import digest
 from atomic.values.budget import Budget
 from atomic.values.checking import check
@@ -73,8 +73,8 @@ class Context:
         """The models that had a key when the run first looked, as `provider/id`, with the default first."""
         steps = self._steps
         if steps.models is None:
-            steps.models = [model.full_id for model in steps.services.catalog.available()]
-            steps.record("models", steps.models)
+            steps.models = tuple(model.full_id for model in steps.services.catalog.available())
+            steps.record(ModelsListed(time.time(), steps.models))
         return list(steps.models)
 
     # Tool nodes.

@@ -64,9 +64,9 @@ def asked_of(function: Callable[..., Any], args: tuple[object, ...], codec: Leni
 def place_of(steps: Steps, folder: Path) -> str:
     """A folder, named alike in a run and in its fork, which may have another project and has its own worktrees."""
     path, root = str(folder), steps.state.created.cwd
-    for tree in steps.state.worktrees if path != root else ():
-        if folder.is_relative_to(tree["path"]) and not Path(root).is_relative_to(tree["path"]):
-            return "worktree" + path.removeprefix(tree["path"])
+    for tree in steps.state.files.worktrees.values() if path != root else ():
+        if folder.is_relative_to(tree.path) and not Path(root).is_relative_to(tree.path):
+            return "worktree" + path.removeprefix(tree.path)
     return path.removeprefix(root)
 
 

@@ -85,10 +85,12 @@ class Progress:
                     lines.append(f"{MARKS['running']} {one_line(name, 60)}\n")
                 case events.Logged(text=text):
                     lines.append(printable(text) + "\n")
-                case events.RunNoted(name=name, value=str(text)) if name.startswith("warning "):
+                case events.Warned(text=text):
                     lines.append(f"! {printable(text)}\n")
-                case events.RunChanged(action="pause" | "resume" as action, actor=actor):
-                    lines.append(f"{action.capitalize()}d by {one_line(str(actor))}.\n")
+                case events.RunChanged(action="pause", actor=actor):
+                    lines.append(f"Paused by {one_line(str(actor))}.\n")
+                case events.RunChanged(action="resume" | "unpause", actor=actor):
+                    lines.append(f"Resumed by {one_line(str(actor))}.\n")
         if lines:
             self._write("".join(lines))
 
@@ -171,7 +173,7 @@ def _verdicts(state: RunState, node: Node) -> list[str | None]:
     """Why a fork ran the step, or `None` if it was reused. A stage of several prompts goes by the first that ran."""
     several = state.created.forked_from and node.start.block and node.start.kind == "stage"
     own = [each for each in state.nodes[node.index :] if each.start.within == node.index] if several else [node]
-    whys = [why for each in own for why in state.notes.get(f"fork {each.index}", ())[:1]]
+    whys = [state.verdicts[each.index].why for each in own if each.index in state.verdicts]
     return [next(filter(None, whys), None)] if whys else []
 
 

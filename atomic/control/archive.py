@@ -13,13 +13,15 @@ import attrs
 import msgspec
 
 from atomic.control.host import summary_of
-from atomic.journal.events import Event, RunChanged, RunCreated, decode_events, encode_event
+from atomic.journal.encoding import decode_events, encode_event
+from atomic.journal.events import Event, RunChanged, RunCreated
+from atomic.journal.migrations import convert_rows
+from atomic.journal.schema import VERSION
 from atomic.journal.state import fold
 from atomic.journal.store import CHAT, EVENTS, Lease, Listing, Owner, Store, Write
 from atomic.values.errors import InvalidInput
 from atomic.values.records import dump
 
-FORMAT = 1
 PAGE = 500
 BATCH_BYTES = 1 << 20
 _NO_SUMMARY = msgspec.Raw(b"null")
@@ -50,7 +52,7 @@ def every(store: Store, project: str | None) -> Iterator[Listing]:
 
 def export_runs(store: Store, listings: Iterable[Listing], file: BinaryIO) -> Tally:
     tally = Tally()
-    file.write(dump(Line(atomic_export=FORMAT)) + b"\n")
+    file.write(dump(Line(atomic_export=VERSION)) + b"\n")
     for listing in listings:
         if listing.owner:  # It would go on in both journals.
             tally.problems.append(f"{listing.run_id} is left out: process {listing.owner.pid} has it. Quit it first.")
@@ -82,8 +84,10 @@ def _rehomed(history: list[Event], project: str) -> list[Event]:
     return [first, *(attrs.evolve(e, moved_to=None) if isinstance(e, RunChanged) else e for e in history[1:])]
 
 
-def _as_write(line: Line, owner: Owner, project: str | None) -> Write:
+def _as_write(line: Line, version: int, owner: Owner, project: str | None) -> Write:
     rows = [(stream, bytes(body)) for stream, body in line.rows or ()]
+    if version < VERSION:
+        rows = list(convert_rows(rows))
     history = decode_events([body for stream, body in rows if stream == EVENTS])
     if project:
         history = _rehomed(history, project)
@@ -119,8 +123,8 @@ def import_runs(store: Store, owner: Owner, file: BinaryIO, project: str | None 
     except (msgspec.DecodeError, UnicodeError):
         version = None
     if version is None:
-        raise InvalidInput('This is not what `atomic export` writes: UTF-8 that begins {"atomicExport":1}.')
-    if version > FORMAT:
+        raise InvalidInput('This is not what `atomic export` writes: UTF-8 that begins {"atomicExport":2}.')
+    if version > VERSION:
         raise InvalidInput("A newer version of Atomic exported this, so upgrade Atomic.")
     tally, writes, size, seen, whole = Tally(), dict[str, Write](), 0, 0, False
     for number, text in enumerate(file, 2):
@@ -130,8 +134,9 @@ def import_runs(store: Store, owner: Owner, file: BinaryIO, project: str | None 
             line = decode(text)
             if line.rows is None:  # The end of an export, or the start of another that was joined to it.
                 whole, seen = line.count == seen, 0
+                version = line.atomic_export or version
                 continue
-            write = _as_write(line, owner, project)
+            write = _as_write(line, version, owner, project)
             writes[write.lease.run_id] = write
         except Exception as error:
             tally.problems.append(f"Line {number} is damaged, and is left out: {error}.")

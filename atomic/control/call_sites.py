@@ -14,7 +14,7 @@ _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 def source_of(state: RunState, node: Node) -> str | None:
     """Each call that gives a tool node this name, and the function that it passes, as the file is now."""
-    path = state.notes.get("source", state.created.source)
+    path = state.source
     if node.start.kind != "tool" or not path:
         return None
     try:

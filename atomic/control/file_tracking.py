@@ -26,7 +26,7 @@ async def keep_changes_on_release(host: Host, log: RunLog) -> None:
 
 def _may_have_changed_files(state: RunState) -> bool:
     """Looking takes a few git processes: too much for each row of a batch, or for a run whose tools only compute."""
-    if any(name.startswith("files ") for name in state.notes):
+    if state.files.of_prompts:
         return True
     if state.final and (state.created.key or "").startswith("batch:"):
         return False

@@ -12,13 +12,24 @@ from atomic.actors.steps import Steps
 from atomic.actors.writer import RunLog, in_thread
 from atomic.agent.services import Services
 from atomic.control.fork import untracked
-from atomic.journal.events import RunNoted
+from atomic.journal.events import RunFact, Warned
+from atomic.journal.file_events import (
+    ChangesKept,
+    ChangesSeen,
+    FinalContentsRecorded,
+    MadeFile,
+    MadeFilesFound,
+    Parcel,
+    ScanFinished,
+    Work,
+    combined,
+)
 from atomic.journal.state import Node, RunState
 from atomic.system import parcels, snapshots
 from atomic.system.repository import Repository
 from atomic.system.worktrees import Git, GitFailed, diff_between
 from atomic.values.errors import InvalidInput, WorkflowRunNotResumableError
-from atomic.values.records import Json, dump, from_json, to_json
+from atomic.values.records import dump
 
 _WORKERS = ("tool", "stage", "prompt")
 
@@ -42,19 +53,11 @@ def _progress(state: RunState) -> int:
     return max((max(node.opened, node.settled) for node in state.nodes if node.start.kind in _WORKERS), default=0)
 
 
-def _latest_note(state: RunState) -> Json:
-    """A look has a note of its own, so that it leaves what the run kept at its last stop."""
-    return state.notes.get("parcel seen") or state.notes.get("parcel")
-
-
-def _as_seen(parcel: parcels.Parcel | None) -> dict[str, Json]:
-    return {"parcel seen": to_json(parcel or parcels.Parcel(""), compact=True)}
-
-
-def work_of(state: RunState, until: float | None = None) -> parcels.Work:
+def work_of(state: RunState, until: float | None = None) -> Work:
     """With that of the run that it was forked from, if they share a folder. Open steps last `until`, or until now."""
-    inherited = from_json(state.notes.get("inherited work", {}), parcels.Work)
-    paths = {*inherited.paths, *((_latest_note(state) or {}).get("changed") or ())}
+    inherited = state.files.inherited
+    latest = latest_parcel(state)
+    paths = {*inherited.paths, *(latest.changed if latest else ())}
     paths.update(path for _, files in all_files(state) for path in files.changed or ())
     steps = [*untracked.writers(state), *filter(_has_output, state.nodes)]
     own = [(node.start.at, node.ended_at or until or time.time()) for node in steps]
@@ -64,7 +67,7 @@ def work_of(state: RunState, until: float | None = None) -> parcels.Work:
             spans[-1] = spans[-1][0], max(spans[-1][1], ended)
         else:
             spans.append((began, ended))
-    return parcels.Work(tuple(spans), tuple(sorted(paths)))
+    return Work(tuple(spans), tuple(sorted(paths)))
 
 
 def _has_output(node: Node) -> bool:
@@ -75,66 +78,94 @@ def _git_of(folder: Path, services: Services) -> Git | None:
     return Git(services.processes, repository.root) if (repository := Repository.around(folder)) else None
 
 
-async def _pack(state: RunState, services: Services, git: Git, detail: parcels.Detail) -> parcels.Parcel | None:
+async def _pack(state: RunState, services: Services, git: Git, detail: parcels.Detail) -> Parcel | None:
     if repository := Repository.around(git.folder):
         repository.exclude(file.resolve() for file in services.hidden)
     work = await in_thread(work_of, state, math.inf)
     return await parcels.pack(git, work, detail) if work.spans else None
 
 
-async def _made(state: RunState, services: Services, git: Git | None, parcel: parcels.Parcel | None) -> Json:
+async def _made_files(
+    state: RunState, services: Services, git: Git | None, parcel: Parcel | None
+) -> dict[str, MadeFile]:
     folder, edits = Path(state.created.cwd), parcel.edits if parcel else {}
     in_git = {parcels.seen_from(folder, git, path): bool(old) for path, (old, _) in edits.items() if git}
-    return to_json(await untracked.find(state, services, in_git)) or None
+    return await untracked.find(state, services, in_git)
 
 
-def _news(state: RunState, notes: dict[str, Json]) -> dict[str, Json]:
-    return {name: value for name, value in notes.items() if dump(state.notes.get(name)) != dump(value)}
+def _is_new(state: RunState, event: RunFact) -> bool:
+    """Values are compared as they are stored, because storing changes a path that is not valid text."""
+    match event:
+        case FinalContentsRecorded():
+            return dump(event.contents) != dump(state.files.final_contents)
+        case ChangesKept():
+            return dump(event.parcel) != dump(state.files.kept)
+        case ChangesSeen():
+            return dump(event.parcel) != dump(state.files.seen)
+        case MadeFilesFound():
+            return dump(event.files) != dump(state.files.made)
+        case ScanFinished():
+            return event.through != state.files.scanned_through.get(event.scan)
+        case Warned():
+            return event.text != state.warnings.get((event.kind, event.subject))
+    return True
 
 
 async def keep_changes(log: RunLog, services: Services) -> None:
-    """As a run stops: how it left the files that it changed, and if it can go on, its changes themselves.
+    """As a run stops, record how it left the files that it changed, and if it can go on, its changes themselves.
 
     It never raises, or the run would not be released. A host's `admission` may refuse git with any error.
     """
     if not services.settings.get("workflows.snapshots", bool, True):
         return
-    state, notes, parcel = log.state, dict[str, Json](), None
-    git, progress = _git_of(Path(state.created.cwd), services), _progress(state)
+    state = log.state
+    at, progress = state.updated_at, _progress(state)
+    git = _git_of(Path(state.created.cwd), services)
+    found: list[RunFact] = []
+    parcel = None
     try:
         own = [files for _, files in all_files(state) if git and files.root == str(git.folder)]
         if git and (paths := {path for files in own for path in files.changed or ()}):
             now = await snapshots.contents(git, paths)
-            notes["files left"] = {path: now.get(path) for path in sorted(paths)}
+            found.append(FinalContentsRecorded(at, {path: now.get(path) for path in sorted(paths)}))
         whole = not state.final and log.store.location != ":memory:"
         if git and (whole or any(node.start.kind == "tool" for node in state.nodes)):
             parcel = await _pack(state, services, git, "whole" if whole else "objects")
-            notes["parcel"] = parcel and to_json(parcel, compact=True)
-            notes |= {"parcel seen": None, "parcel through": progress}
+            found += [ChangesKept(at, parcel), ChangesSeen(at, None), ScanFinished(at, "kept", progress)]
     except Exception as error:
         if not state.final:
-            notes["warning parcel"] = f"The run's changes to files are not kept in the journal: {error}"
-    if state.notes.get("untracked through") != progress:  # Or it would forget what has since been lost.
+            found.append(Warned(at, "parcel", f"The run's changes to files are not kept in the journal: {error}"))
+    if state.files.scanned_through.get("made") != progress:  # Or it would forget what has since been lost.
         with contextlib.suppress(Exception):
-            notes |= {"untracked": await _made(state, services, git, parcel), "untracked through": progress}
-            notes |= {} if git else {"seen through": progress}
-    for name, value in _news(state, notes).items():
-        log.append(RunNoted(state.updated_at, name, value), sync=not name.endswith(" through"))
+            found.append(MadeFilesFound(at, await _made_files(state, services, git, parcel)))
+            found.append(ScanFinished(at, "made", progress))
+            if not git:
+                found.append(ScanFinished(at, "seen", progress))
+    for event in found:
+        if _is_new(state, event):
+            log.append(event, sync=not isinstance(event, ScanFinished))
 
 
-async def _note(steps: Steps, notes: dict[str, Json]) -> int:
-    for name, value in (news := _news(steps.state, notes)).items():
-        steps.record(name, value)
+async def _record_new(steps: Steps, found: list[RunFact]) -> int:
+    """Record those that tell something new, and return their size in bytes."""
+    news = [event for event in found if _is_new(steps.state, event)]
+    for event in news:
+        steps.record(event)
     if news:
-        await steps.log.flushed()  # The next notes are compared with these.
+        await steps.log.flushed()  # The next findings are compared with these.
     return len(dump(news))
+
+
+def _seen(parcel: Parcel | None) -> ChangesSeen:
+    """A scan that found nothing still replaces what the run kept at its last stop."""
+    return ChangesSeen(time.time(), parcel or Parcel(""))
 
 
 async def note_parcel(steps: Steps) -> int:
     """While a run works in git: which files it has changed, but not the changes. Returns the size of what is new."""
     git = _git_of(Path(steps.state.created.cwd), steps.services)
     parcel = await _pack(steps.state, steps.services, git, "ids") if git else None
-    return await _note(steps, _as_seen(parcel))
+    return await _record_new(steps, [_seen(parcel)])
 
 
 async def note_so_far(steps: Steps) -> int:
@@ -146,25 +177,24 @@ async def note_so_far(steps: Steps) -> int:
     with contextlib.suppress(Exception):  # The steps stay unseen.
         git = _git_of(Path(state.created.cwd), services)
         parcel = await _pack(state, services, git, "ids") if git else None
-        notes = (_as_seen(parcel) if git else {}) | {"untracked": await _made(state, services, git, parcel)}
-        if len(await in_thread(untracked.writers, state)) == len(writers):  # A newer one may have changed files' times.
-            notes["seen through"] = through
-        return await _note(steps, notes)
+        made = await _made_files(state, services, git, parcel)
+        is_complete = len(await in_thread(untracked.writers, state)) == len(writers)
+        found: list[RunFact] = [_seen(parcel)] if git else []
+        found.append(MadeFilesFound(time.time(), made))
+        if is_complete:  # A newer writer may have changed files' times.
+            found.append(ScanFinished(time.time(), "seen", through))
+        return await _record_new(steps, found)
     return 0
 
 
 def is_recorded(state: RunState) -> bool:
     """Not so if the run has worked since it last stopped, and then crashed."""
-    return bool(state.notes.get("parcel through") == _progress(state))
+    return state.files.scanned_through.get("kept") == _progress(state)
 
 
-def _parcel(noted: Json) -> parcels.Parcel | None:
-    return from_json(noted, parcels.Parcel) if noted else None
-
-
-def latest_parcel(state: RunState) -> parcels.Parcel | None:
+def latest_parcel(state: RunState) -> Parcel | None:
     """Unless the run `is_recorded`, it tells only what is missing, and only as of the last look."""
-    return _parcel(_latest_note(state))
+    return state.files.seen or state.files.kept
 
 
 def _listed(paths: list[str]) -> str:
@@ -173,7 +203,7 @@ def _listed(paths: list[str]) -> str:
 
 def _never_seen(state: RunState) -> list[str]:
     """A tool that is called too quickly for each call to be looked at is judged by its earlier calls."""
-    unseen = {node.index for node in untracked.unseen_tools(state) if f"seen {node.index}" not in state.notes}
+    unseen = {node.index for node in untracked.unseen_tools(state) if node.index not in state.files.scanned_tools}
     seen = {node.start.name for node in state.nodes if node.settled and node.index not in unseen}
     return sorted(map(repr, {state.nodes[index].start.name for index in unseen} - seen))
 
@@ -186,11 +216,11 @@ async def _lacking_since_a_kill(state: RunState, folder: Path, services: Service
     root, seen = str(original.root) if original else state.created.cwd, untracked.seen_through(state)
     stages = sorted(all_files(state), key=lambda each: each[0].settled)
     later = [files for node, files in stages if node.settled > seen and files.root == root and files.changed]
-    parcel = latest_parcel(state) or parcels.Parcel("")
+    parcel = latest_parcel(state) or Parcel("")
     if later and (last := later[-1].after):
-        changed = parcels.combined(parcel.changed, *(files.changed or {} for files in later))
+        changed = combined(parcel.changed, *(files.changed or {} for files in later))
         parcel = attrs.evolve(parcel, tree=last.tree, changed=changed)
-    if mark := state.notes.get("parcel checkout"):
+    if mark := state.files.checkout_mark:
         moved = not (repository.own / mark).exists()
     else:
         moved = parcel.tree is not None and await parcels.is_elsewhere(git, parcel.tree)
@@ -206,7 +236,7 @@ async def _lacking_since_a_kill(state: RunState, folder: Path, services: Service
 async def require_changes(state: RunState, folder: Path, services: Services, restore: bool) -> None:
     """Refuses to go on without the changes that the run had made when it stopped, or brings them back."""
     run = state.run_id[:8]
-    parcel, git = _parcel(state.notes.get("parcel")), _git_of(folder, services)
+    parcel, git = state.files.kept, _git_of(folder, services)
     if not is_recorded(state):
         kept = parcel is not None and bool(parcel.patch or parcel.bundle)  # From a stop before the kill.
         if parcel and git and kept and restore:

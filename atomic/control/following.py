@@ -4,7 +4,8 @@ import contextlib
 
 from atomic.actors.writer import fill_quotes, in_thread
 from atomic.control.host import Host
-from atomic.journal.events import Event, StepFinished, decode_events
+from atomic.journal.encoding import decode_events
+from atomic.journal.events import Event, StepFinished
 from atomic.journal.state import RunState
 from atomic.journal.store import EVENTS, Owner, Store
 

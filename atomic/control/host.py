@@ -235,7 +235,7 @@ class Host:
     async def release(self, log: RunLog) -> None:
         with contextlib.suppress(WorkflowRunControlError):
             await log.flushed()
-        if log.state.final and log.state.worktrees:
+        if log.state.final and log.state.files.worktrees:
             from atomic.actors.worktrees import remove_worktrees
 
             await remove_worktrees(log.state, self.services, only_temporary=True)

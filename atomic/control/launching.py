@@ -18,7 +18,7 @@ from atomic.authoring.definition import Workflow
 from atomic.control.caller import Caller
 from atomic.control.host import Elsewhere, Host, Hosted, summary_of
 from atomic.journal.codec import Codec
-from atomic.journal.events import Event, RunChanged, RunCreated, RunNoted
+from atomic.journal.events import Event, RunChanged, RunCreated, SourceMoved
 from atomic.journal.replay import finished_after
 from atomic.journal.state import RunState, fold
 from atomic.journal.store import Lease
@@ -52,7 +52,7 @@ def recorded_definition(
     known = host.definitions.get((created.name, created.source))
     if known and known in host.handed_in:
         return known
-    source = source or state.notes.get("source", created.source)
+    source = source or state.source
     return host.registry().recover(created.name, source, agent or created.variant)
 
 
@@ -171,12 +171,12 @@ async def take_up(
     moved_source = _source_in(host.project, state) if folder else None
     workflow = recorded_definition(host, state, source=moved_source)
     workflow.check_inputs(Codec(workflow.namespace).decode(state.created.inputs))
-    if files != "keep" and any(name.startswith(("parcel", "files ")) for name in state.notes):
+    if files != "keep" and state.files.may_be_needed:
         from atomic.control.files import require_changes
 
         await require_changes(state, folder or Path(state.created.cwd), host.services, files == "restore")
     if moved_source:
-        log.append(RunNoted(time.time(), "source", moved_source))
+        log.append(SourceMoved(time.time(), moved_source))
     if request.message:
         for stage in stages_to_resume(state):
             log.append(steering(stage, request.message, "next_turn", caller.actor))
@@ -193,7 +193,7 @@ async def take_up(
 
 def _source_in(project: str, state: RunState) -> str | None:
     """Return the workflow's file in the checkout that the run moves to, if it has that file."""
-    source = Path(state.notes.get("source", state.created.source) or "")
+    source = Path(state.source or "")
     if not source.is_relative_to(state.created.project):
         return None
     moved = project / source.relative_to(state.created.project)

@@ -16,6 +16,7 @@ import trio
 
 from atomic.actors.steps import Steps
 from atomic.control.host import Host
+from atomic.journal.file_events import CheckoutMarked, ToolScanned
 from atomic.journal.fingerprints import likely_writes
 from atomic.system.repository import Repository
 
@@ -56,7 +57,7 @@ class _Watch:
         self.waits = False
         with contextlib.suppress(OSError):
             if repository := Repository.around(Path(steps.state.created.cwd)):
-                steps.record("parcel checkout", repository.identify())
+                steps.record(CheckoutMarked(time.time(), repository.identify()))
                 self.waits = not (steps.state.created.key or "").startswith("batch:")
 
     async def see(self, index: int) -> None:
@@ -79,7 +80,7 @@ class _Watch:
                     self._seen_at = began
                 self._spent += time.monotonic() - began
         if self._seen_at >= ended:
-            self._steps.record(f"seen {index}", True)
+            self._steps.record(ToolScanned(time.time(), index))
         looked.set()
 
     async def keep_looking(self) -> None:

@@ -171,7 +171,7 @@ class Graph:
             error=Error.of(node.error) if node.error else None,
             reused=bool(verdicts) and not any(verdicts),
             not_reused=next(filter(None, verdicts), None) if verdicts else None,
-            phase=self._state.notes.get(f"plan stage {start.name}", {}).get("phase") if start.block else None,
+            phase=self._phase(node),
             question=question_in(node),
         )
 
@@ -183,7 +183,14 @@ class Graph:
             for each in self._state.nodes:
                 self._prompts.setdefault(each.start.within, []).append(each)
         own = (self._prompts or {}).get(node.index, []) if prompts else [node]
-        return [why for each in own for why in self._state.notes.get(f"fork {each.index}", ())[:1]]
+        verdicts = self._state.verdicts
+        return [verdicts[each.index].why for each in own if each.index in verdicts]
+
+    def _phase(self, node: Node) -> str | None:
+        plan = self._state.plan
+        if plan and node.start.block and node.start.name in plan.stages:
+            return plan.stages[node.start.name].phase
+        return None
 
     def views(self, nodes: Iterable[Node]) -> tuple[NodeView, ...]:
         views = tuple(self.view(node) for node in nodes if node.start.kind in SHOWN)

@@ -38,7 +38,7 @@ def progress(state: RunState) -> str:
 def notice_of(state: RunState, event: Lifecycle) -> Notice | None:
     """An agent's own requests make none, because the tool's reply has told it."""
     run = f"Workflow {event.name} (run {event.run_id}){_ORIGINS.get(event.origin or '', '')}"
-    summary = (state.notes.get("summary") or {}).get("text", "")
+    summary = state.summary.text if state.summary else ""
     message = event.message or ""
 
     def notice(kind: str, lead: str, detail: str = "", advice: str = "", *, wakes: bool = False) -> Notice:

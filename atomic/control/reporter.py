@@ -73,6 +73,8 @@ class Reporter:
         for event in batch:
             match event:
                 case events.RunChanged(at, status, action, actor, error=error, reason=reason):
+                    if action == "unpause":  # People ask for it with `resume`.
+                        action = "resume"
                     yield self._event(
                         state, "run", status, at, action=action, actor=actor, message=error.message if error else reason
                     )
@@ -84,8 +86,8 @@ class Reporter:
                     yield from of_step(state.nodes[step], state.nodes[step].status, at, actor)
                 case events.StepMarked(at, step, marked, actor):
                     yield from of_step(state.nodes[step], marked, at, actor)
-                case events.RunNoted(at, name, str(text)) if name.startswith("warning "):
-                    yield self._event(state, "warning", name.split()[1], at, message=text)
+                case events.Warned(at, kind, text):
+                    yield self._event(state, "warning", kind, at, message=text)
 
     def _report(self, state: RunState, event: Lifecycle) -> None:
         self.events.publish(event)

@@ -1,14 +1,11 @@
 """Gathers what is known of one step."""
 
-import itertools
-
 from atomic.actors.writer import in_thread
 from atomic.control.host import Host
 from atomic.control.node_views import Graph
 from atomic.control.operations.inspection import StageDetail
 from atomic.control.operations.observation import count_queues
 from atomic.journal.codec import plain
-from atomic.journal.events import RunChanged, decode_events
 from atomic.journal.selectors import find_step
 from atomic.journal.state import Node, RunState
 from atomic.journal.store import Owner, Store
@@ -25,7 +22,7 @@ async def detail_of(
     changes, code, view = None, None, Graph(state, owned=bool(owner)).view(node)
     await count_queues(host.store, state, [view], owned=bool(owner))
     cached = view.kind == "tool" and view.status == "completed"
-    cached = cached and (view.reused or await in_thread(_was_replayed, host.store, state.run_id, node.settled))
+    cached = cached and (view.reused or node.settled < state.last_resume)
     if diff:
         from atomic.control.files import diff_of
 
@@ -55,13 +52,6 @@ def _shown(node: Node, result: Json) -> Json:
     if node.start.kind in ("stage", "prompt") and shown and "built" in shown:
         shown["value"] = shown.pop("built")
     return shown
-
-
-def _was_replayed(store: Store, run_id: str, position: int) -> bool:
-    """Whether a process has taken the run up since that event. The end of a pause in one process is no replay."""
-    later = decode_events([row for row in store.read(run_id)[position:] if RunChanged.tag.encode() in row])
-    actions = [None, *(event.action for event in later if isinstance(event, RunChanged))]
-    return any(action == "resume" and before != "pause" for before, action in itertools.pairwise(actions))
 
 
 def _routing(store: Store, run_id: str, stage: int) -> Json:

@@ -10,12 +10,12 @@ from atomic.actors import budgets
 from atomic.agent.protocol import BudgetSpent
 from atomic.control.host import Elsewhere, Host, Hosted
 from atomic.journal.codec import plain
-from atomic.journal.events import RunNoted, Spent
+from atomic.journal.events import Spent, Summarized
 from atomic.journal.selectors import SHOWN
 from atomic.journal.state import RunState
 from atomic.models.protocol import Model, Request, RequestPhase
 from atomic.values.messages import UserMessage
-from atomic.values.records import Json, dump, to_json
+from atomic.values.records import dump
 from atomic.values.secrets import short_text
 from atomic.values.terminal import one_line
 from atomic.values.usage import Usage
@@ -58,7 +58,7 @@ class _RunAccount:
     async def charge(self, model: str, usage: Usage) -> None:
         await self.record(usage)
 
-    async def record(self, usage: Usage, note: Json = None) -> None:
+    async def record(self, usage: Usage, note: Summarized | None = None) -> None:
         """Adds a cost to the run, with the summary that it paid for if there is one."""
         spent = Spent(time.time(), None, usage)
         hosted = self.host.runs.value.get(self.state.run_id)
@@ -77,13 +77,13 @@ class _RunAccount:
                 else:
                     held.append(spent)
                     if note:
-                        held.append(RunNoted(time.time(), "summary", note))
+                        held.append(note)
 
 
-def _record_in(hosted: Hosted, spent: Spent, note: Json) -> None:
+def _record_in(hosted: Hosted, spent: Spent, note: Summarized | None) -> None:
     hosted.run.steps.spending.add(spent)
     if note:
-        hosted.run.steps.record("summary", note)
+        hosted.run.steps.record(note)
 
 
 async def summarise(host: Host, state: RunState) -> None:
@@ -97,5 +97,5 @@ async def summarise(host: Host, state: RunState) -> None:
         reply = await host.services.catalog.resolve(None).complete(request, lambda _event: None)
     except BudgetSpent:
         return
-    note = {"text": one_line(reply.text, 400), "through": through, "usage": to_json(reply.usage)}
-    await account.record(reply.usage, note if reply.stop == "end" and note["text"] else None)
+    note = Summarized(time.time(), one_line(reply.text, 400), through)
+    await account.record(reply.usage, note if reply.stop == "end" and note.text else None)

@@ -157,7 +157,6 @@ def run_view(state: RunState, owner_pid: int | None, codec: Codec | None = None,
     status = "crashed" if state.status == "running" and owner_pid is None else state.status
     inputs = plain(created.inputs)
     goal = next((text for name in ("objective", "prompt") if isinstance(text := inputs.get(name), str)), "")
-    summary = state.notes.get("summary") or {}
     stages = [node for node in state.nodes if node.start.kind == "stage"]
     return RunView(
         run_id=created.run_id,
@@ -188,12 +187,16 @@ def run_view(state: RunState, owner_pid: int | None, codec: Codec | None = None,
         active_stages=tuple(node.start.name for node in stages if node.status == "running"),
         stages_ended=sum(node.status in ENDED for node in stages),
         stages_started=len(stages),
-        summary=summary.get("text"),
-        summarized_through=summary.get("through"),
-        warnings=tuple(text for name, text in state.notes.items() if name.startswith("warning ")),
-        worktrees=tuple(tree for tree in state.worktrees if os.path.isdir(tree["path"])),
+        summary=state.summary.text if state.summary else None,
+        summarized_through=state.summary.through if state.summary else None,
+        warnings=tuple(state.warnings.values()),
+        worktrees=tuple(
+            {"path": tree.path, "branch": tree.branch, "temporary": tree.temporary}
+            for tree in state.files.worktrees.values()
+            if os.path.isdir(tree.path)
+        ),
         logs=tuple(line.text for line in list(state.logs.values())[-LOG_LINES:]),
         messages=_messages(state) if state.posts else (),
-        is_plan="plan" in state.notes,
+        is_plan=state.plan is not None,
         forked_from=created.forked_from,
     )

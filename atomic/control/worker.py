@@ -15,7 +15,7 @@ from atomic.control.endpoint import on_news
 from atomic.control.host import Hosted, due_time
 from atomic.control.launching import recorded_definition, take_up
 from atomic.control.presenter import Presenter
-from atomic.journal.events import Event, Failure, RunChanged, RunNoted
+from atomic.journal.events import CrashesCounted, Event, Failure, RunChanged
 from atomic.journal.presence import remove_if_stale
 from atomic.journal.state import RunState
 from atomic.journal.store import Lease
@@ -173,12 +173,13 @@ class Worker:
         """
         state, now = log.state, time.time()
         finished = sum(node.outcome is not None for node in state.nodes)
-        before, count = state.notes.get("crashes") or (finished, 0)
-        count = count + 1 if before == finished else 1
+        count = 1
+        if state.crashes and state.crashes.finished_steps == finished:
+            count += state.crashes.crashes
         if count >= self._most_crashes:
             why = f"Its process died {count} times in a row without finishing a step, so workers have given up on it."
             log.append(RunChanged(state.updated_at, "running", "release"))
-            log.append(RunNoted(now, "crashes", None))
+            log.append(CrashesCounted(now, finished, 0))
             log.append(RunChanged(now, "failed", error=Failure("crash_loop", why)))
             self._host.services.diagnose("worker", f"Run {state.run_id[:8]}: {why}")
             return False
@@ -187,7 +188,7 @@ class Worker:
                 self._skips[state.run_id] = time.monotonic() + 2
                 return False
             self._suspect = state.run_id
-        log.append(RunNoted(state.updated_at, "crashes", [finished, count]))
+        log.append(CrashesCounted(state.updated_at, finished, count))
         return True
 
 

@@ -1,14 +1,15 @@
 """Everything that the journal records about a run. Times are seconds since the epoch."""
 
-import functools
-from collections.abc import Sequence
-from typing import Any, ClassVar, Literal, TypeAlias, TypedDict, get_args, get_origin
+from typing import ClassVar, Literal, TypeAlias, TypedDict
 
 import attrs
 
+from atomic.journal.file_events import FileEvent
+from atomic.journal.fork_events import ForkPlanned, ReuseDecided
+from atomic.journal.plan_events import PlanEvent
 from atomic.journal.statuses import RunStatus, StepStatus
 from atomic.values.budget import Budget
-from atomic.values.records import Json, dump, layout, load
+from atomic.values.records import Json
 from atomic.values.tool_limits import NO_LIMIT, ToolLimit
 from atomic.values.usage import Usage
 
@@ -56,8 +57,10 @@ class RunChanged:
     tag: ClassVar = "run_changed"
     at: float
     status: RunStatus
-    action: Literal["start", "resume", "pause", "quit", "release", "cancel", "exit"] | None = None
-    """What was asked for, if anything. `start` and `resume` mark a process taking the run up."""
+    action: Literal["start", "resume", "pause", "unpause", "quit", "release", "cancel", "exit"] | None = None
+    """What was asked for, if anything. `start` and `resume` mark a process taking the run up, and `unpause` the
+    end of a pause in the process that has it.
+    """
     actor: str | None = None
     budget: Budget | None = None
     """The caps from now on."""
@@ -75,13 +78,103 @@ class RunChanged:
 
 
 @attrs.define
-class RunNoted:
-    """A fact about the whole run, such as its models or its summary. The latest value for a name holds."""
+class Warned:
+    """Something that a person should know, and that does not stop the run. It replaces an earlier one of its topic."""
 
-    tag: ClassVar = "run_noted"
+    tag: ClassVar = "warned"
     at: float
-    name: str
-    value: Json
+    kind: str
+    """What it concerns, such as `budget` or `sandbox`."""
+    text: str
+    subject: str = ""
+    """Tells warnings of one kind apart, such as those of two caps."""
+
+
+@attrs.define
+class ModelsListed:
+    """The models that had a key when the run first read `ctx.models`."""
+
+    tag: ClassVar = "models_listed"
+    at: float
+    models: tuple[str, ...]
+
+
+@attrs.define
+class SourceMoved:
+    """The run has moved to another checkout, where this file defines its workflow."""
+
+    tag: ClassVar = "source_moved"
+    at: float
+    path: str
+
+
+@attrs.define
+class Summarized:
+    """A model's sentence on how far the run had got at the time `through`."""
+
+    tag: ClassVar = "summarized"
+    at: float
+    text: str
+    through: float
+
+
+@attrs.define
+class WrappedUp:
+    """An agent has had its one request past this cap, and perhaps said where the work stands."""
+
+    tag: ClassVar = "wrapped_up"
+    at: float
+    dimension: str
+    cap: float
+    summary: str | None = None
+
+
+@attrs.define
+class CrashesCounted:
+    """How many times in a row the run's process has died while it had so many finished steps."""
+
+    tag: ClassVar = "crashes_counted"
+    at: float
+    finished_steps: int
+    crashes: int
+
+
+@attrs.define
+class ChatDescribed:
+    """A chat's name, summary and usage, as its listing shows them."""
+
+    tag: ClassVar = "chat_described"
+    at: float
+    info: Json
+
+
+@attrs.frozen
+class StageSetup:
+    """What it takes to open a stage's conversation again, without its workflow."""
+
+    cwd: str
+    model: str | None = None
+    fallback_models: tuple[str, ...] = ()
+    agent: str | None = None
+    system: str | None = None
+    tools: tuple[str, ...] | None = None
+    excluded_tools: tuple[str, ...] = ()
+    custom_tools: tuple[str, ...] = ()
+    """Their names."""
+    sandbox: bool | Literal["required"] | None = None
+    permissions: Json = None
+    group: str | None = None
+    secrets: tuple[str, ...] = ()
+
+
+@attrs.define
+class StageConfigured:
+    """A stage's agent opens with these options."""
+
+    tag: ClassVar = "stage_configured"
+    at: float
+    step: int
+    setup: StageSetup
 
 
 @attrs.define
@@ -218,10 +311,48 @@ class Received:
     answered: bool = False
 
 
+@attrs.define
+class SteerWithdrawn:
+    """The sender has taken back a `Steered` message. That changes nothing if the agent has read it."""
+
+    tag: ClassVar = "steer_withdrawn"
+    at: float
+    id: str
+    actor: str
+
+
+@attrs.define
+class ReplyKept:
+    """A stage's reply to a question whose asker has no mailbox on the stage's machine."""
+
+    tag: ClassVar = "reply_kept"
+    at: float
+    question: str
+    """The question's key."""
+    reply: Posted
+
+
+RunFact: TypeAlias = (
+    Warned
+    | ModelsListed
+    | SourceMoved
+    | Summarized
+    | WrappedUp
+    | CrashesCounted
+    | ChatDescribed
+    | StageConfigured
+    | SteerWithdrawn
+    | ReplyKept
+    | ForkPlanned
+    | ReuseDecided
+    | FileEvent
+    | PlanEvent
+)
+"""An event that changes the status of neither the run nor a step."""
+
 Event: TypeAlias = (
     RunCreated
     | RunChanged
-    | RunNoted
     | Logged
     | StepStarted
     | StepRestarted
@@ -231,44 +362,5 @@ Event: TypeAlias = (
     | Steered
     | Posted
     | Received
+    | RunFact
 )
-_KINDS = {kind.tag: kind for kind in get_args(Event)}
-
-
-@functools.cache
-def _nested(kind: type) -> list[tuple[str, Any]]:
-    """The fields that hold a record or a tuple, with its class."""
-    types = [(field.name, each) for field in attrs.fields(kind) for each in (field.type, *get_args(field.type))]
-    return [(name, get_origin(each) or each) for name, each in types if attrs.has(each) or get_origin(each) is tuple]
-
-
-def _stored(record: Any) -> dict[str, Json]:
-    """Without the fields that have their default."""
-    kind: type = type(record)
-    data = {name: value for name, default, _, _, _ in layout(kind) if (value := getattr(record, name)) != default}
-    for name, inner in _nested(kind):
-        if inner is not tuple and name in data:
-            data[name] = _stored(data[name])
-    return data
-
-
-def _event(data: dict[str, Json]) -> Event:
-    kind = _KINDS[data.pop("type")]
-    for name, inner in _nested(kind):
-        if name in data:
-            data[name] = tuple(data[name]) if inner is tuple else inner(**data[name])
-    return kind(**data)  # type: ignore[no-any-return]
-
-
-def encode_event(event: Event) -> bytes:
-    data = _stored(event)
-    data["type"] = event.tag
-    if "quote" in data:
-        data["value"] = data["value"] | {"text": ""}
-    return dump(data)
-
-
-def decode_events(rows: Sequence[bytes]) -> list[Event]:
-    """In slices, because the parser keeps other threads waiting."""
-    slices = (b"[%b]" % b",".join(rows[start : start + 2000]) for start in range(0, len(rows), 2000))
-    return [_event(data) for each in slices for data in load(each)]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from atomic.journal.presence import remove_if_stale
+from atomic.journal.schema import VERSION
 from atomic.journal.store import Owner
 from atomic.values.errors import WorkflowRunStorageError
 
@@ -72,7 +73,8 @@ class Leases(abc.ABC):
         values = (owner.id, owner.host, owner.pid, owner.socket, self._owners.setdefault(owner, None))
         self._start_keeper()
         return (
-            f"insert into owners (id, host, pid, socket, works_for, expires) values (?, ?, ?, ?, ?, {self.CLOCK} + ?)"
+            "insert into owners (id, host, pid, socket, works_for, format, expires)"
+            f" values (?, ?, ?, ?, ?, {VERSION}, {self.CLOCK} + ?)"
             " on conflict (id) do update set expires = excluded.expires, works_for = excluded.works_for",
             (*values, self._lease_seconds),
         )

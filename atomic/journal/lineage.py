@@ -5,64 +5,21 @@ A step's *twin* is the step of the source that has the same key.
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal
-
-import attrs
 
 from atomic.journal.fingerprints import may_write
+from atomic.journal.fork_events import ForkPlan, LostFile, Verdict
 from atomic.journal.replay import Key
 from atomic.journal.state import Node, RunState
-from atomic.values.records import Json
 
 NOT_PRESENT = "its changes to files may not be present"
 
 
-@attrs.frozen
-class LostFile:
-    """A file that the source made, and the first and the last of its steps that may have written it."""
-
-    path: str
-    why: str
-    stamp: str
-    """By which it is known once it is back."""
-    first: int
-    last: int
-
-    def may_be_from(self, source: RunState, node: Node) -> bool:
-        """A stage costs too much to run again only because it lies between the two."""
-        first, last = source.nodes[self.first], source.nodes[self.last]
-        if not (node.opened <= last.opened and node.settled >= first.opened and is_writer(source, node)):
-            return False
-        return node.start.kind == "tool" or node is first or node.settled >= last.opened
-
-
-@attrs.frozen
-class ForkPlan:
-    """What a fork was asked to do. Steps are numbered as in the source."""
-
-    start: int | None = None
-    retry_failed: bool = False
-    replies: dict[int, Json] = attrs.Factory(dict)
-    actor: str | None = None
-    files_through: int | None = None
-    """The position in the source's journal after which its tools' changes to files may be missing."""
-    unsure_after: int | None = None
-    """The position after which the source left no note of its files, if they may have been lost since."""
-    lost: tuple[LostFile, ...] = ()
-
-
-@attrs.frozen
-class Verdict:
-    why: str | None
-    """Why the step runs. `None` if it is reused."""
-    alike: Literal["no", "yes", "if same"] = "no"
-    """Whether the steps after it can be reused: perhaps only if it gives the same result."""
-
-
-def verdict_of(fork: RunState, node: Node) -> Verdict | None:
-    """A block has none, and nor has a step of a run that is no fork."""
-    noted = fork.notes.get(f"fork {node.index}")
-    return Verdict(*noted) if noted else None
+def may_have_made(source: RunState, node: Node, file: LostFile) -> bool:
+    """Tell whether a step may have written a lost file. A stage costs too much to count only for lying between."""
+    first, last = source.nodes[file.first], source.nodes[file.last]
+    if not (node.opened <= last.opened and node.settled >= first.opened and is_writer(source, node)):
+        return False
+    return node.start.kind == "tool" or node is first or node.settled >= last.opened
 
 
 def is_work(state: RunState, node: Node) -> bool:
@@ -72,7 +29,7 @@ def is_work(state: RunState, node: Node) -> bool:
 
 def is_writer(state: RunState, node: Node) -> bool:
     """A tool node that may change files, or a prompt whose agent has used a tool that can."""
-    return may_write(node.start.recipe) if node.start.kind == "tool" else f"files {node.index}" in state.notes
+    return may_write(node.start.recipe) if node.start.kind == "tool" else node.index in state.files.of_prompts
 
 
 def is_question(state: RunState, node: Node) -> bool:
@@ -135,7 +92,7 @@ class Lineage:
             if node.index not in self._blocks:
                 self._blocks[node.index] = self._is_whole(node, twin)
             return self._blocks[node.index]
-        verdict = verdict_of(self._fork, node) or Verdict(None)
+        verdict = self._fork.verdicts.get(node.index) or Verdict(None)
         return verdict.alike == "yes" or (verdict.alike == "if same" and _same_result(node, twin))
 
     def _is_whole(self, block: Node, twin: Node) -> bool:

@@ -36,12 +36,8 @@ def address_of(state: RunState, node: Node) -> str:
 
 
 def group_of(state: RunState, stage: Node) -> str:
-    return state.notes.get(f"stage {stage.index}", {}).get("group") or f"{addresses.PREFIX}{state.run_id}"
-
-
-def reply_note(question: Posted) -> str:
-    """The note that keeps a reply whose asker has no mailbox on the stage's machine."""
-    return f"reply {question.key}"
+    setup = state.stage_setups.get(stage.index)
+    return (setup and setup.group) or f"{addresses.PREFIX}{state.run_id}"
 
 
 def is_for(state: RunState, letter: Posted, node: Node) -> bool:

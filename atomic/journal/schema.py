@@ -1,12 +1,8 @@
-"""The journal's tables. In SQLite, `PRAGMA user_version` counts the migrations that a file has had."""
+"""The journal's tables. In SQLite, `PRAGMA user_version` is the version of a file's format."""
 
 import sqlite3
-from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from sqlite_utils import Database
-
+VERSION = 2
 APPLICATION_ID = 0x41544F4D  # "ATOM"
 TOO_NEW = "a newer version of Atomic wrote it, so upgrade Atomic"
 
@@ -28,11 +24,13 @@ TABLES: dict[str, dict[str, type]] = {
         "summary": bytes,
     },
     "events": {"id": int, "run": int, "stream": int, "body": bytes},
-    "owners": {"id": str, "host": str, "pid": int, "socket": str, "expires": float, "works_for": str},
+    "owners": {"id": str, "host": str, "pid": int, "socket": str, "expires": float, "works_for": str, "format": int},
     "inbox": {"id": str, "run_id": str, "owner": str, "sent_at": float, "request": bytes, "reply": bytes},
     "schedules": {"id": str, "project": str, "body": bytes},
 }
 """In each, `id` is the primary key."""
+REQUIRED = {("owners", "format")}
+"""Columns that are not null. A process of an older version cannot fill this one, and so can take no run."""
 
 INDEXES = {
     "runs_id": "unique index {} on runs (run_id)",
@@ -46,14 +44,18 @@ INDEXES = {
 }
 
 
-def _first(database: "Database") -> None:
+def create_missing_tables(connection: sqlite3.Connection) -> None:
+    """Give a SQLite file the tables and indexes that it lacks. Call it inside a write transaction."""
+    from sqlite_utils import Database
+
+    database = Database(connection, recursive_triggers=False, execute_plugins=False)
     for name, columns in TABLES.items():
-        database.table(name).create(dict(columns), pk="id")
+        required = {column for table, column in REQUIRED if table == name}
+        database.table(name).create(dict(columns), pk="id", not_null=required, if_not_exists=True)
     for name, index in INDEXES.items():
-        database.execute(f"create {index.format(name)}")
-
-
-MIGRATIONS: list[Callable[["Database"], None]] = [_first]
+        database.execute(f"create {index.format(f'if not exists {name}')}")
+    connection.execute(f"pragma application_id = {APPLICATION_ID}")
+    connection.execute(f"pragma user_version = {VERSION}")
 
 
 def version_of(connection: sqlite3.Connection) -> int:
@@ -62,17 +64,6 @@ def version_of(connection: sqlite3.Connection) -> int:
     [(application, version, tables)] = connection.execute(query).fetchall()
     if application != APPLICATION_ID and (application or tables):
         raise sqlite3.DatabaseError("it is another program's database, and no journal")
-    if version > len(MIGRATIONS):
+    if version > VERSION:
         raise sqlite3.DatabaseError(TOO_NEW)
     return int(version)
-
-
-def migrate(connection: sqlite3.Connection) -> None:
-    """Call it inside a write transaction, so that only one of several processes does the work."""
-    from sqlite_utils import Database
-
-    database = Database(connection, recursive_triggers=False, execute_plugins=False)
-    for migration in MIGRATIONS[version_of(connection) :]:
-        migration(database)
-    connection.execute(f"pragma application_id = {APPLICATION_ID}")
-    connection.execute(f"pragma user_version = {len(MIGRATIONS)}")

@@ -48,7 +48,25 @@ def _creation(write: Write, run: RunCreated) -> Statement:
 class SqlStore(Leases):
     """While a run is held, `due` is 0 and `asking` is 1, which is right for it if its owner dies."""
 
+    location: str
     never_blocks = False
+
+    def upgrade(self) -> None:
+        """Convert the rows of the previous format, and drop its `owners` table, which the caller then makes anew.
+
+        Call it in a transaction that keeps other writers out. It refuses while a process of that version has runs.
+        """
+        from atomic.journal.migrations import convert_journal
+
+        for owner, alive in self._census(self._select, "id in (select owner from runs)").items():
+            if alive:
+                raise WorkflowRunStorageError(
+                    f"Cannot upgrade the journal {self.location}: process {owner.pid} on {owner.host}, of an older "
+                    "version of Atomic, has runs or chats in it. Stop that process, or let it finish. "
+                    "Nothing was changed."
+                )
+        convert_journal(self._execute)
+        self._execute("drop table owners", ())
 
     def write(self, writes: Sequence[Write], *, sync: bool, wait: bool) -> dict[str, Refusal]:
         return self._transact(lambda: self._apply(writes), sync=sync, wait=wait)

@@ -47,12 +47,12 @@ class SqliteStore(SqlStore):
         with self._explained("open"), contextlib.ExitStack() as on_failure:
             self._create_file()
             self._writer = on_failure.enter_context(contextlib.closing(self._connect(timeout=0)))
+            self._execute = self._writer.execute
             self._patiently(self._prepare)
             self._reader = self._connect(timeout=LOCK_PATIENCE) if self._path else self._writer
             for connection in (self._writer, self._reader):
                 self._patiently(functools.partial(connection.execute, "pragma cache_size = -256"))  # The OS caches too.
             on_failure.pop_all()
-        self._execute = self._writer.execute
 
     def _create_file(self) -> None:
         """SQLite gives its side files the mode of this one."""
@@ -72,8 +72,14 @@ class SqliteStore(SqlStore):
         # A small WAL is soon overwritten in place, which syncs twice as fast as one that grows.
         for pragma in ("page_size = 2048", "journal_mode = wal", "fullfsync = on", "wal_autocheckpoint = 256"):
             self._writer.execute(f"pragma {pragma}").fetchall()
-        if version < len(schema.MIGRATIONS):
-            self._attempt(lambda: schema.migrate(self._writer), sync=True)
+        if version < schema.VERSION:
+            self._attempt(self._migrate, sync=True)
+
+    def _migrate(self) -> None:
+        """The version is read again inside the transaction, so that only one of several processes does the work."""
+        if 0 < schema.version_of(self._writer) < schema.VERSION:
+            self.upgrade()
+        schema.create_missing_tables(self._writer)
 
     @contextlib.contextmanager
     def _explained(self, verb: str) -> Iterator[None]:

@@ -3,11 +3,14 @@
 import hashlib
 import math
 from collections.abc import Iterable, Iterator
-from typing import Literal, assert_never
+from typing import Literal
 
 import attrs
 
 from atomic.journal import cleanup, events
+from atomic.journal.file_events import FileEvent, FileState
+from atomic.journal.fork_events import ForkPlan, ForkPlanned, ReuseDecided, Verdict
+from atomic.journal.plan_events import PlanBegun, PlanState
 from atomic.journal.statuses import TRANSITIONS, RunStatus, StepStatus
 from atomic.values.budget import Budget
 from atomic.values.records import Json
@@ -82,7 +85,28 @@ class RunState:
     retry: tuple[int, ...] = ()
     repeats: dict[tuple[str, str, str, int], int] = attrs.Factory(dict)
     """For the key of each superseded step, how many such steps have had it."""
-    notes: dict[str, Json] = attrs.Factory(dict)
+    last_resume: int = 0
+    """The position in the journal at which a process last took the run up again, and so replayed it."""
+    warnings: dict[tuple[str, str], str] = attrs.Factory(dict)
+    """Their texts, by kind and subject."""
+    models: tuple[str, ...] | None = None
+    moved_source: str | None = None
+    summary: events.Summarized | None = None
+    wrap_ups: dict[tuple[str, float], str | None] = attrs.Factory(dict)
+    """What an agent said at each cap, by the cap's dimension and size."""
+    crashes: events.CrashesCounted | None = None
+    chat_info: Json = None
+    stage_setups: dict[int, events.StageSetup] = attrs.Factory(dict)
+    withdrawn: set[str] = attrs.Factory(set)
+    """The ids of the steering messages that were taken back."""
+    kept_replies: dict[str, events.Posted] = attrs.Factory(dict)
+    """By their questions' keys."""
+    fork_plan: ForkPlan | None = None
+    verdicts: dict[int, Verdict] = attrs.Factory(dict)
+    """In a fork, for each step that is no block, whether it was reused."""
+    files: FileState = attrs.Factory(FileState)
+    plan: PlanState | None = None
+    """Only the run of a TOML plan has one."""
     logs: dict[str, events.Logged] = attrs.Factory(dict)
     posts: dict[str, events.Posted] = attrs.Factory(dict)
     unread: dict[str, events.Posted] = attrs.Factory(dict)
@@ -112,8 +136,9 @@ class RunState:
         return not TRANSITIONS[self.status] or self.last.action == "exit"
 
     @property
-    def worktrees(self) -> list[Json]:
-        return [value for name, value in self.notes.items() if name.startswith("worktree ")]
+    def source(self) -> str | None:
+        """The file that defines the workflow, in the checkout where the run is now."""
+        return self.moved_source or self.created.source
 
     def node_id(self, node: Node) -> str:
         """The same on every attempt, and different in every run."""
@@ -164,8 +189,6 @@ class RunState:
                 self.nodes[event.step].inbox += (event,)
             case events.RunChanged():
                 self._change(event)
-            case events.RunNoted():
-                self.notes[event.name] = event.value
             case events.Logged():
                 self.logs[event.key] = event
             case events.Posted():
@@ -175,8 +198,43 @@ class RunState:
             case events.RunCreated():
                 raise ValueError("the run is created twice")
             case _:
-                assert_never(event)
+                self._apply_fact(event)
         self.updated_at = event.at
+
+    def _apply_fact(self, event: events.RunFact) -> None:
+        match event:
+            case events.Warned():
+                self.warnings[event.kind, event.subject] = event.text
+            case events.ModelsListed():
+                self.models = event.models
+            case events.SourceMoved():
+                self.moved_source = event.path
+            case events.Summarized():
+                self.summary = event
+            case events.WrappedUp():
+                self.wrap_ups[event.dimension, event.cap] = event.summary
+            case events.CrashesCounted():
+                self.crashes = event
+            case events.ChatDescribed():
+                self.chat_info = event.info
+            case events.StageConfigured():
+                self.stage_setups[event.step] = event.setup
+            case events.SteerWithdrawn():
+                self.withdrawn.add(event.id)
+            case events.ReplyKept():
+                self.kept_replies[event.question] = event.reply
+            case ForkPlanned():
+                self.fork_plan = event.plan
+            case ReuseDecided():
+                self.verdicts[event.step] = event.verdict
+            case PlanBegun():
+                self.plan = PlanState(event)
+            case _ if isinstance(event, FileEvent):
+                self.files.apply(event)
+            case _ if self.plan:
+                self.plan.apply(event)
+            case _:
+                raise ValueError("its plan has not begun")
 
     def _receive(self, key: str, step: int, *, answered: bool) -> None:
         receipts = self.receipts.setdefault(key, {})
@@ -234,13 +292,15 @@ class RunState:
     def _change(self, event: events.RunChanged) -> None:
         if self.final or event.status not in TRANSITIONS[self.status]:
             raise ValueError(f"a {self.status} run cannot become {event.status}")
-        taken_up = event.action in ("start", "resume")
+        taken_up = event.action in ("start", "resume", "unpause")
         if taken_up:
             self.work.set(self.updated_at, False)  # After a crash, work ended with the last event.
             for node in self.nodes:
                 if node.status == "running":
                     node.idle, node.version = node.idle + max(0.0, event.at - self.updated_at), self.version
             self._reset(event.at)
+        if event.action == "resume":
+            self.last_resume = self.version
         if event.moved_to:
             self.created = attrs.evolve(self.created, project=event.moved_to[0], cwd=event.moved_to[1])
         self.last = event

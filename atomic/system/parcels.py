@@ -11,9 +11,10 @@ from typing import Literal
 import attrs
 import trio
 
+from atomic.journal.file_events import Parcel, Refs, Work
 from atomic.system import refs
 from atomic.system.recent_files import is_by_product
-from atomic.system.snapshots import Changes, changes, contents, is_ancestor, scratch_file
+from atomic.system.snapshots import changes, contents, is_ancestor, scratch_file
 from atomic.system.worktrees import Git, GitFailed
 
 LARGEST = 32 << 20
@@ -22,32 +23,6 @@ CLOCK_TICK = 0.02  # A file's time comes from a coarser clock.
 
 Detail = Literal["ids", "objects", "whole"]
 """What is kept of changed files: the ids of their contents, those contents in git too, or all that a clone needs."""
-
-
-@attrs.frozen
-class Parcel:
-    head: str
-    bundle: str | None = None
-    """The new commits that no remote has. It is empty if they are not packed."""
-    tree: str | None = None
-    changed: Changes = attrs.Factory(dict)
-    patch: str | None = None
-    """From `head` to `tree`."""
-    committed: Changes = attrs.Factory(dict)
-    """What the new commits changed."""
-    names: refs.Refs | None = None
-
-    @property
-    def edits(self) -> Changes:
-        """Its changes, committed or not."""
-        return combined(self.committed, self.changed)
-
-
-def combined(*successive: Changes) -> Changes:
-    whole: Changes = {}
-    for changed in successive:
-        whole |= {path: (whole.get(path, change)[0], change[1]) for path, change in changed.items()}
-    return whole
 
 
 def _packed(file: Path) -> str:
@@ -92,17 +67,6 @@ async def may_have_lost_work(git: Git, since: float) -> bool:
         return any(_status(git.folder / path).st_ctime > since for path in watched)
 
     return await trio.to_thread.run_sync(look)
-
-
-@attrs.frozen
-class Work:
-    """What tells a run's changes from those of others: when its steps were at work, and the paths known to be its."""
-
-    spans: tuple[tuple[float, float], ...] = ()
-    paths: tuple[str, ...] = ()
-
-    def covers(self, moment: float, slack: float) -> bool:
-        return any(began - slack <= moment <= ended for began, ended in self.spans)
 
 
 async def pack(git: Git, work: Work, detail: Detail) -> Parcel | None:
@@ -176,7 +140,7 @@ async def missing(git: Git, parcel: Parcel) -> list[str]:
 
 async def unpack(git: Git, parcel: Parcel) -> None:
     """Brings back what is missing. Git refuses what would overwrite other work."""
-    names, behind = parcel.names or refs.Refs(), bool(parcel.bundle) and await lacks_commits(git, parcel)
+    names, behind = parcel.names or Refs(), bool(parcel.bundle) and await lacks_commits(git, parcel)
     await refs.restore_branch(git, names, gets_commits=behind)
     with scratch_file() as file:
         if parcel.bundle and behind:

@@ -3,24 +3,11 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import attrs
 import trio
 
+from atomic.journal.file_events import Refs, Tag
 from atomic.system.repository import Repository, text_of
 from atomic.system.worktrees import Git
-
-
-@attrs.frozen
-class Tag:
-    commit: str
-    annotation: str | None = None
-    """The whole tag object, so that its signature still holds."""
-
-
-@attrs.frozen
-class Refs:
-    branch: str | None = None
-    tags: dict[str, Tag] = attrs.Factory(dict)
 
 
 async def made(git: Git, is_own: Callable[[Path], bool], commits: Sequence[str]) -> Refs | None:

@@ -8,10 +8,8 @@ import tempfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from atomic.journal.file_events import Changes
 from atomic.system.worktrees import Git
-
-Changes = dict[str, tuple[str | None, str | None]]
-"""For each path, the ids of its content before and after. `None` is no file."""
 
 
 @contextlib.contextmanager

@@ -22,7 +22,8 @@ from atomic.authoring.options import refuse_unknown
 from atomic.control.opening import open_runtime
 from atomic.control.runtime import Runtime
 from atomic.control.views import PendingInput, RunView
-from atomic.journal.events import StepFinished, StepStarted, decode_events
+from atomic.journal.encoding import decode_events
+from atomic.journal.events import StepFinished, StepStarted
 from atomic.journal.sqlite import SqliteStore
 from atomic.journal.store import EVENTS, Refusal, Store, Write
 from atomic.models.protocol import Request

@@ -94,7 +94,7 @@ def dump(data: Json) -> bytes:
     try:
         return msgspec.json.encode(data)
     except UnicodeEncodeError:
-        return json.dumps(data, ensure_ascii=False).encode(errors="replace")
+        return json.dumps(data, ensure_ascii=False, default=msgspec.to_builtins).encode(errors="replace")
 
 
 load = msgspec.json.decode

@@ -9,7 +9,7 @@ import trio
 
 import atomic
 from atomic import workflow
-from atomic.journal.events import RunNoted
+from atomic.journal.events import Warned
 from atomic.journal.sqlite import SqliteStore
 from tests.support import eventually, finish, step_is
 
@@ -204,7 +204,7 @@ async def test_a_run_that_failed_to_write_adds_nothing_to_its_release(runtime):
     async with runtime.host.claiming(run_id) as log:
         before = log.store.count(run_id)
         log.failure = atomic.WorkflowRunStorageError("The disk is full.")
-        log.expects_more = lambda: log.append(RunNoted(0, "late", 1))  # Just before the release is committed.
+        log.expects_more = lambda: log.append(Warned(0, "test", "late"))  # Just before the release is committed.
     assert (log.store.count(run_id), log.store.find(run_id, "")[0].owner) == (before, None)
 
 

@@ -7,7 +7,8 @@ import trio
 
 import atomic
 from atomic.control.archive import every, export_runs, import_runs
-from atomic.journal.events import RunChanged, encode_event
+from atomic.journal.encoding import encode_event
+from atomic.journal.events import RunChanged
 from atomic.journal.sqlite import SqliteStore
 from atomic.journal.store import EVENTS, Write
 from atomic.testing import ScriptedModel

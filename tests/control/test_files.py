@@ -275,7 +275,7 @@ async def test_what_others_write_between_its_steps_is_not_the_runs_to_keep_or_to
     Path("secret").write_text("mine")
     await runtime.unload(run.run_id)
     state, _ = await runtime.host.state_of(run.run_id)
-    assert list(state.notes["parcel"]["changed"]) == ["file"]
+    assert list(state.files.kept.changed) == ["file"]
     Path("secret").unlink()
     await runtime.answer(run.run_id, True)
     assert (await resumed(runtime, run)).unwrap() == "1\n"

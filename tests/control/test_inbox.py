@@ -10,6 +10,7 @@ import trio
 import atomic
 from atomic import workflow
 from atomic.control import forwarding
+from atomic.control.operations import observation
 from atomic.testing import Reply, ScriptedModel
 from tests.support import eventually, step_is
 
@@ -92,7 +93,7 @@ async def test_a_message_reaches_the_run_that_waits_for_it(runtime, here):
     assert (await here.wait(run_id)).result == "hello"
 
 
-async def test_a_whole_run_is_followed_message_by_message(journal):
+async def test_a_whole_run_is_followed_message_by_message(monkeypatch, journal):
     replies = [trio.Event(), trio.Event()]
     model = ScriptedModel([Reply("One.", hang=replies[0]), Reply("Two.", hang=replies[1])])
 
@@ -108,13 +109,13 @@ async def test_a_whole_run_is_followed_message_by_message(journal):
         run_id = await there.start(talks)
         os.unlink(there.host.owner.socket)
         await eventually(lambda: model.requests)
-        polled, said = here._polled, []
+        polled, said = observation._polled, []
 
         async def once_it_follows(*arguments):
             replies[0].set()
             return await polled(*arguments)
 
-        here._polled = once_it_follows
+        monkeypatch.setattr(observation, "_polled", once_it_follows)
         async with here.stream(run_id) as items:
             async for item in items:
                 said.append(item.event["message"]["content"][0]["text"])

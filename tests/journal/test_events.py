@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from atomic.journal import events
-from atomic.journal.events import Event, Failure, decode_events, encode_event
+from atomic.journal.encoding import decode_events, encode_event
+from atomic.journal.events import Event, Failure
 from atomic.values.budget import Budget
 from atomic.values.usage import Usage
 

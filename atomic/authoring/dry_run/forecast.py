@@ -1,6 +1,7 @@
 """The steps of a fork's dry run. Each gets the verdict that a fork would give it, and nothing is written."""
 
 import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,14 +9,16 @@ import attrs
 
 from atomic.actors.branch import Branch
 from atomic.actors.prompt import PromptStep
-from atomic.actors.snapshots import Files, Moment, files_of
+from atomic.actors.snapshots import files_of
 from atomic.actors.step import Settled, Step
 from atomic.actors.steps import Steps
 from atomic.authoring.dry_run.rehearser import Rehearser
 from atomic.authoring.fork.inheritance import Carry, Inheritance
 from atomic.authoring.fork.reuse import Reuse
 from atomic.journal.codec import plain
-from atomic.journal.lineage import ForkPlan, Lineage, key_of
+from atomic.journal.file_events import PromptFiles, Snapshot
+from atomic.journal.fork_events import ForkPlan
+from atomic.journal.lineage import Lineage, key_of
 from atomic.journal.replay import Key
 from atomic.journal.state import Node, RunState
 from atomic.system.worktrees import Git
@@ -24,9 +27,9 @@ from atomic.values.records import Json
 
 def _borrow_worktree(steps: Steps, source: RunState, result: Json) -> None:
     """The source's stands for the one that the fork would make. It must not be removed when this run ends."""
-    name = f"worktree {result.get('path', result.get('worktree')) if isinstance(result, dict) else result}"
-    if tree := source.notes.get(name):
-        steps.record(name, tree | {"temporary": False})
+    path = result.get("path", result.get("worktree")) if isinstance(result, dict) else result
+    if tree := source.files.worktrees.get(str(path)):
+        steps.record(attrs.evolve(tree, at=time.time(), temporary=False))
 
 
 class _Unclaimed(Inheritance):
@@ -34,19 +37,19 @@ class _Unclaimed(Inheritance):
 
     async def obstacle(self, step: PromptStep, twin: Node) -> str | None:
         files, folder = files_of(self._source, twin), step.link.options.cwd
-        own = any(folder.is_relative_to(tree["path"]) for tree in self._steps.state.worktrees)
+        own = any(folder.is_relative_to(tree.path) for tree in self._steps.state.files.worktrees.values())
         if own and not step.link.worktree and (not files or (files.after and files.changed is not None)):
             return None  # A fork would put the twin's changes into its worktree.
         return await super().obstacle(step, twin)
 
-    async def _remake_worktree(self, step: PromptStep, twin: Node, after: Moment | None, result: Json) -> None:
+    async def _remake_worktree(self, step: PromptStep, twin: Node, after: Snapshot | None, result: Json) -> None:
         step.link.options = attrs.evolve(step.link.options, cwd=Path(result["worktree"]))
         _borrow_worktree(self._steps, self._source, result)
 
     def _has_output(self, step: PromptStep, result: Json) -> bool:
         return not os.path.lexists(step.link.options.cwd / (step.output or "")) or super()._has_output(step, result)
 
-    async def _bring(self, git: Git, files: Files) -> bool:
+    async def _bring(self, git: Git, files: PromptFiles) -> bool:
         return False
 
     async def _carry(self, step: PromptStep, twin: Node) -> Carry:

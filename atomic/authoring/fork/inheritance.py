@@ -8,13 +8,14 @@ from collections.abc import Callable
 import attrs
 
 from atomic.actors.prompt import PromptStep
-from atomic.actors.snapshots import Files, Moment, all_files, files_of, keep_moments, moment_of, note_files
+from atomic.actors.snapshots import all_files, files_of, keep_moments, moment_of, note_files
 from atomic.actors.steps import Steps
 from atomic.actors.writer import in_thread
 from atomic.agent.entries import Input, decode
-from atomic.journal.events import Spent
+from atomic.journal.events import Spent, StageConfigured
+from atomic.journal.file_events import PromptFiles, Snapshot
 from atomic.journal.fingerprints import UNKNOWN
-from atomic.journal.lineage import Lineage, key_of, verdict_of
+from atomic.journal.lineage import Lineage, key_of
 from atomic.journal.replay import digest
 from atomic.journal.state import Node, RunState
 from atomic.system import snapshots
@@ -63,7 +64,7 @@ class Inheritance:
 
     def differs_only_in_folder(self, step: PromptStep, twin: Node) -> bool:
         """Each run of a plan has a folder of its own, which its prompts name."""
-        ours, theirs = (state.notes.get("plan folder", "") for state in (self._steps.state, self._source))
+        ours, theirs = ((state.plan and state.plan.folder) or "" for state in (self._steps.state, self._source))
         return bool(ours) and twin.start.digest == digest({"prompt": step.text.replace(ours, theirs)})
 
     def was_done_at_once(self, twin: Node) -> bool:
@@ -107,7 +108,7 @@ class Inheritance:
             return "its worktree cannot be made again"
         return None
 
-    async def _remake_worktree(self, step: PromptStep, twin: Node, after: Moment | None, result: Json) -> None:
+    async def _remake_worktree(self, step: PromptStep, twin: Node, after: Snapshot | None, result: Json) -> None:
         await step.link.move_to_worktree(twin)
         if after:
             await snapshots.rewind(Git(self._steps.services.processes, step.link.options.cwd), after.head, after.tree)
@@ -124,11 +125,11 @@ class Inheritance:
         for node, files in all_files(self._source):
             for path, (old, new) in (files.changed or {}).items():
                 history.setdefault(path, []).extend([(node.opened, old), (node.settled, new)])
-        for path, content in self._source.notes.get("files left", {}).items():
+        for path, content in self._source.files.final_contents.items():
             history.setdefault(path, []).append((self._source.version, content))
         return history
 
-    async def _is_present(self, git: Git, twin: Node, files: Files) -> bool:
+    async def _is_present(self, git: Git, twin: Node, files: PromptFiles) -> bool:
         """Each file is as the stage left it, or as the source's later steps did."""
         assert files.before and files.after and files.changed is not None
         if files.after.head != files.before.head and not await snapshots.is_ancestor(git, files.after.head):
@@ -140,14 +141,14 @@ class Inheritance:
             for path, (old, new) in files.changed.items()
         )
 
-    async def _bring(self, git: Git, files: Files) -> bool:
+    async def _bring(self, git: Git, files: PromptFiles) -> bool:
         """A worktree of the fork's own gets the twin's changes, if it is as the twin found it.
 
         It may be ahead or behind by what the source's other stages did, since those beside the twin were at work too.
         """
         steps, before, after = self._steps, files.before, files.after
         if not (
-            before and after and f"worktree {git.folder}" in steps.state.notes and await self._has_files_to_itself()
+            before and after and str(git.folder) in steps.state.files.worktrees and await self._has_files_to_itself()
         ):
             return False
         now, tree = await moment_of(steps.services, git.folder), after.tree
@@ -165,7 +166,7 @@ class Inheritance:
         steps = self._steps
         await steps.log.flushed()
         live = [node for node in steps.state.nodes if node.index in steps.live]
-        verdicts = [(node, verdict_of(steps.state, node)) for node in live if node.start.kind == "tool"]
+        verdicts = [(node, steps.state.verdicts.get(node.index)) for node in live if node.start.kind == "tool"]
         repeats = [node for node, verdict in verdicts if verdict and verdict.alike != "no"]
         await steps.log.watched.until(lambda _: steps.stopping or all(node.outcome for node in repeats))
         return all(node.outcome for node in live)
@@ -182,7 +183,7 @@ class Inheritance:
     async def unfinished(self, step: PromptStep, twin: Node) -> Carry | None:
         """A stage that was cut off goes on in its conversation, unless that speaks of changes that are elsewhere."""
         link, files = step.link, files_of(self._source, twin)
-        moved = self._source.created.cwd != self._steps.state.created.cwd or self._source.worktrees
+        moved = self._source.created.cwd != self._steps.state.created.cwd or self._source.files.worktrees
         return None if link.options.agent or link.worktree or (files and moved) else await self._carry(step, twin)
 
     async def _carry(self, step: PromptStep, twin: Node) -> Carry:
@@ -210,8 +211,8 @@ class Inheritance:
                 self._rest[twin.index] = rest
             if files:
                 note_files(steps, index, files)
-            if (options := source.notes.get(f"stage {stream}")) and not link.worktree:
-                steps.record(f"stage {stage}", options | {"cwd": str(link.options.cwd)})
+            if stream is not None and (setup := source.stage_setups.get(stream)) and not link.worktree:
+                steps.record(StageConfigured(time.time(), stage, attrs.evolve(setup, cwd=str(link.options.cwd))))
             if twin.model:
                 steps.log.append(Spent(time.time(), index, NO_USAGE, twin.model))
 

@@ -7,6 +7,7 @@ import contextlib
 import heapq
 import itertools
 import math
+import time
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
@@ -21,13 +22,15 @@ from atomic.actors.tool import ToolNode
 from atomic.actors.writer import RunLog, read_state
 from atomic.authoring.fork.inheritance import Inheritance
 from atomic.journal.codec import plain
+from atomic.journal.events import Warned
 from atomic.journal.fingerprints import UNKNOWN, likely_writes, may_write
-from atomic.journal.lineage import NOT_PRESENT, ForkPlan, Lineage, LostFile, Verdict
+from atomic.journal.fork_events import LostFile, ReuseDecided, Verdict
+from atomic.journal.lineage import NOT_PRESENT, Lineage, may_have_made
 from atomic.journal.replay import Key
 from atomic.journal.state import Node, RunState
 from atomic.system.recent_files import stamp_of
 from atomic.values.errors import WorkflowRunStorageError
-from atomic.values.records import Json, from_json
+from atomic.values.records import Json
 
 _ASKED = {"tool": "its arguments", "gate": "its question"}
 
@@ -39,14 +42,15 @@ def read_lineage(log: RunLog) -> Lineage:
         source = read_state(log.store, str(created.forked_from))
     except WorkflowRunStorageError:
         source = RunState.begin(created)
-    return Lineage(log.state, source, from_json(log.state.notes["fork"], ForkPlan))
+    assert log.state.fork_plan
+    return Lineage(log.state, source, log.state.fork_plan)
 
 
 class Reuse:
     def __init__(self, steps: Steps, lineage: Lineage, heir: type[Inheritance] = Inheritance) -> None:
         self._steps, self._lineage, self._source, self._plan = steps, lineage, lineage.source, lineage.plan
         if (wanted := steps.state.created.forked_from) not in (None, self._source.run_id):
-            steps.record("warning fork", f"Run {wanted} is deleted or damaged, so nothing more is reused.")
+            steps.record(Warned(time.time(), "fork", f"Run {wanted} is deleted or damaged, so nothing more is reused."))
         self._inheritance = heir(steps, self._source)
         self._queue: list[tuple[float, int, trio.Event, trio.Event]] = []
         self._arrivals = itertools.count()
@@ -117,7 +121,7 @@ class Reuse:
             return NOT_PRESENT
         rewound = plan.files_through is not None  # Its stages' changes are there already, and would be made twice.
         for file in plan.lost if is_tool or not rewound else ():
-            if file.may_be_from(self._source, twin) and not self._is_back(file):
+            if may_have_made(self._source, twin, file) and not self._is_back(file):
                 return file.why
         return None
 
@@ -127,17 +131,17 @@ class Reuse:
     def _has_own_worktree(self) -> bool:
         """One that a step has made afresh, and so holds nothing of what the source's tools did."""
         state = self._steps.state
-        return any(not Path(state.created.cwd).is_relative_to(tree["path"]) for tree in state.worktrees)
+        return any(not Path(state.created.cwd).is_relative_to(tree.path) for tree in state.files.worktrees.values())
 
     def _makes_worktree(self, step: ToolNode, twin: Node) -> bool:
         if not (twin.outcome and getattr(step.function, "__module__", "").startswith("atomic.authoring.")):
             return False
         made = plain(twin.outcome.value)
-        return f"worktree {made.get('path') if isinstance(made, dict) else made}" in self._source.notes
+        return str(made.get("path") if isinstance(made, dict) else made) in self._source.files.worktrees
 
     def _with_verdict(self, step: Step, verdict: Verdict, carry: Callable[[int], None] | None = None) -> Step:
         def started(index: int) -> None:
-            self._steps.record(f"fork {index}", [verdict.why, verdict.alike])
+            self._steps.record(ReuseDecided(time.time(), index, verdict))
             if carry:
                 carry(index)
 

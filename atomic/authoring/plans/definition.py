@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import re
+import time
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from atomic.authoring.plans.reading import Loaded, load, parse, place_of, refuse
 from atomic.authoring.plans.running import Execution, PlanResult
 from atomic.authoring.plans.tools import pack, unpack
 from atomic.journal.events import RunCreated
+from atomic.journal.plan_events import PlanBegun, PlanFolderChosen
 from atomic.values.errors import Blocked, InvalidInput
 
 
@@ -32,9 +34,10 @@ def recorded_plan(path: Path, name: str) -> Workflow[Any]:
 def _workflow(path: Path, name: str, loaded: Loaded | None) -> Workflow[Any]:
     async def plan(ctx: Context) -> PlanResult:
         ledger = Ledger(ctx)
-        first = _recorded(ctx, ledger) or _record(ctx, ledger, path, loaded)
+        first = _recorded(ctx, ledger) or await _record(ctx, ledger, path, loaded)
         folder = Folder(first.cwd, f"{name[:100]}-{ctx.run_id[:8]}")
-        ledger.keep("plan folder", str(folder.path))
+        if ledger.plan.folder is None:
+            ledger.record(PlanFolderChosen(time.time(), str(folder.path)))
         return await Execution(ctx, ledger, first, folder).run()
 
     description = parse(loaded.text).title if loaded else ""
@@ -62,19 +65,19 @@ def _verify(path: Path, loaded: Loaded | None, services: Services, created: RunC
 
 
 def _recorded(ctx: Context, ledger: Ledger) -> Loaded | None:
-    if not (note := ledger.get("plan")):
+    if not ledger.state.plan:
         return None
-    if note["launchedIn"] != str(ctx.cwd):
-        raise InvalidInput(f"A plan's agents have full paths, so its run cannot move. Resume in {note['launchedIn']}.")
-    handoffs = {name: unpack(content) for name, content in note["handoffs"].items()}
-    return Loaded(note["definition"], Path(note["cwd"]), handoffs)
+    begun = ledger.plan.begun
+    if begun.launched_in != str(ctx.cwd):
+        raise InvalidInput(f"A plan's agents have full paths, so its run cannot move. Resume in {begun.launched_in}.")
+    handoffs = {name: unpack(content) for name, content in begun.handoffs.items()}
+    return Loaded(begun.definition, Path(begun.cwd), handoffs)
 
 
-def _record(ctx: Context, ledger: Ledger, path: Path, loaded: Loaded | None) -> Loaded:
-    if ledger.state.worktrees:
+async def _record(ctx: Context, ledger: Ledger, path: Path, loaded: Loaded | None) -> Loaded:
+    if ledger.state.files.worktrees:
         raise InvalidInput("A plan works in the folder that its `cwd` names, so fork it without --restore-files.")
     loaded = loaded or load(path)
     handoffs = {name: pack(content) for name, content in loaded.handoffs.items()}
-    note = {"definition": loaded.text, "cwd": str(loaded.cwd), "launchedIn": str(ctx.cwd), "handoffs": handoffs}
-    ledger.keep("plan", note)
+    await ledger.begin(PlanBegun(time.time(), loaded.text, str(loaded.cwd), str(ctx.cwd), handoffs))
     return loaded

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, cast
 
 from atomic.actors.branch import Tail, nearest_branch
 from atomic.actors.steering import steering
+from atomic.actors.step import Stopping
 from atomic.authoring.context import Context
+from atomic.journal.plan_events import PlanBegun, PlanEvent, PlanState
 from atomic.values.errors import WorkflowRunControlError
 from atomic.values.records import Json
 
@@ -22,20 +24,26 @@ class Ledger:
         if self.rehearsing:
             cast("Rehearser", self._steps.understudy).may_loop = False
 
-    def get(self, name: str) -> Json:
-        return self.state.notes.get(name)
+    @property
+    def plan(self) -> PlanState:
+        """The plan's facts as far as they are committed. Read it only once `begin` has returned."""
+        assert self.state.plan
+        return self.state.plan
 
-    def keep(self, name: str, value: Json) -> bool:
-        """Replay leaves a fact as it is. Tells whether this one is new."""
-        if new := name not in self.state.notes:
-            self._steps.record(name, value)
-        return new
+    async def begin(self, begun: PlanBegun) -> None:
+        self._steps.record(begun)
+        await self._steps.flushed()
+        if self._steps.stopping:
+            raise Stopping
 
-    async def commit(self, name: str, value: Json) -> None:
+    def record(self, event: PlanEvent) -> None:
+        self._steps.record(event)
+
+    async def commit(self, event: PlanEvent) -> None:
         """Returns once a crash cannot lose it."""
         if self._steps.stopping:
             raise WorkflowRunControlError("The run is stopping. Try again when it has resumed.", self.state.run_id)
-        self._steps.record(name, value)
+        self._steps.record(event)
         self._steps.log.sync()
         await self._steps.log.flushed()
 

@@ -1,12 +1,12 @@
 """Where a plan stands and how it was revised, as JSON, from the journal alone."""
 
 import difflib
-import itertools
 from collections.abc import Iterator
 
 from atomic.authoring.plans.reading import parse
 from atomic.journal import mail
 from atomic.journal.events import Posted
+from atomic.journal.plan_events import PlanState
 from atomic.journal.selectors import find_step, open_gates
 from atomic.journal.state import Node, RunState
 from atomic.values.errors import InvalidInput
@@ -17,49 +17,51 @@ def _stages(state: RunState) -> dict[str, Node]:
     return {node.start.name: node for node in state.nodes if node.start.kind == "stage"}
 
 
-def _definitions(state: RunState) -> list[str]:
-    if "plan" not in state.notes:
+def _plan_of(state: RunState) -> PlanState:
+    if not state.plan:
         is_plan = (state.created.source or "").lower().endswith(".toml")
         why = "has not begun its plan" if is_plan else "is no plan"
         raise InvalidInput(f"Run {state.run_id[:8]} {why}. See it with: atomic status {state.run_id[:8]}")
-    decisions = itertools.takewhile(bool, (state.notes.get(f"plan decision {n}", {}) for n in itertools.count(1)))
-    return [each["definition"] for each in (state.notes["plan"], *decisions) if "definition" in each]
+    return state.plan
 
 
 def _patches(state: RunState) -> Iterator[Json]:
-    stages = _stages(state)
-    for number in itertools.count(1):
-        if not (patch := state.notes.get(f"plan patch {number}")):
-            return
-        decided, stage = state.notes.get(f"plan decision {number}", {}), stages.get(patch["replanner"])
+    stages, recorded = _stages(state), _plan_of(state)
+    for number, patch in recorded.patches.items():
+        decided = recorded.decisions.get(number)
+        stage = stages.get(patch.replanner)
+        if decided is None:
+            outcome = "open"
+        else:
+            outcome = "blocked" if decided.definition is None else "applied"
         yield {
             "patch": number,
-            **patch,
+            "requests": patch.requests,
+            "replanner": patch.replanner,
             "stageId": state.node_id(stage) if stage else None,
-            "outcome": "applied" if "definition" in decided else "blocked" if decided else "open",
-            "decision": decided.get("decision"),
-            "revision": number + 1 if "definition" in decided else None,
+            "outcome": outcome,
+            "decision": decided.decision if decided else None,
+            "revision": number + 1 if outcome == "applied" else None,
         }
 
 
 def standing(state: RunState, status: str | None = None) -> Json:
     """`status` is the run's, where the journal alone cannot tell it."""
-    definitions, notes, status = _definitions(state), state.notes, status or state.status
+    recorded = _plan_of(state)
+    definitions, status = recorded.definitions, status or state.status
     plan, revision = parse(definitions[-1]), len(definitions)
     idle = {stage.index for stage, _ in idle_stages(state)}
     attempts = {}
     for name, stage in _stages(state).items():
-        about = notes[f"plan stage {name}"]
-        if "output" in about and (
-            about["revision"] == revision or notes.get(f"plan submitted {about['output']}") == name
-        ):
-            attempts[about["output"]] = stage
+        begun = recorded.stages[name]
+        if begun.output and (begun.revision == revision or recorded.submitted.get(begun.output) == name):
+            attempts[begun.output] = stage
 
     def status_of(output: str) -> str:
         if not (stage := attempts.get(output)):
             return "pending"
         if stage.status == "completed":
-            return "submitted" if f"plan submitted {output}" in notes else "patch requested"
+            return "submitted" if output in recorded.submitted else "patch requested"
         return "idle" if stage.index in idle else "crashed" if status == "crashed" else stage.status
 
     nodes = [
@@ -78,8 +80,8 @@ def standing(state: RunState, status: str | None = None) -> Json:
         "title": plan.title,
         "status": status,
         "revision": revision,
-        "cwd": notes["plan"]["cwd"],
-        "handoffs": f"{notes['plan folder']}/handoffs" if "plan folder" in notes else None,
+        "cwd": recorded.begun.cwd,
+        "handoffs": f"{recorded.folder}/handoffs" if recorded.folder else None,
         "nodes": nodes,
         "patches": list(_patches(state)),
     }
@@ -87,7 +89,7 @@ def standing(state: RunState, status: str | None = None) -> Json:
 
 def history(state: RunState, before: int | None, after: int | None) -> Json:
     """Every revision against the one before it, or else one against another, which by default is the latest."""
-    definitions = _definitions(state)
+    definitions = _plan_of(state).definitions
     for number in (before, after):
         if number is not None and not 1 <= number <= len(definitions):
             raise InvalidInput(f"Run {state.run_id[:8]} has no revision {number}. Its latest is {len(definitions)}.")

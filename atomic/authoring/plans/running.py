@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import time
 from pathlib import Path
 from typing import Unpack
 
@@ -15,8 +16,8 @@ from atomic.authoring.plans.folder import Folder
 from atomic.authoring.plans.ledger import Ledger
 from atomic.authoring.plans.reading import Loaded, Node, parse
 from atomic.authoring.plans.tools import NodeTools, ReplannerTools, unpack
+from atomic.journal.plan_events import HandIn, OutputSubmitted, PatchDecided, PatchOpened, PatchRequest, PlanStageBegun
 from atomic.values.errors import StepFailed
-from atomic.values.records import Json
 
 
 @attrs.frozen
@@ -38,7 +39,7 @@ class Execution:
         self._tails: dict[str, Tail] = {}
         self._names: set[str] = set()
         self._started: set[str] = set()
-        self._requests: list[Json] = []
+        self._requests: list[PatchRequest] = []
         self._decisions: dict[str, str] = {}
         """By output, what the replanner answered to that node's request."""
 
@@ -78,22 +79,22 @@ class Execution:
             for name in names:
                 self._folder.write(self._folder.handoff(name), self._handoffs[name])
 
-    def _begin(self, title: str, about: Json, *files: Path) -> str:
+    def _begin(self, title: str, phase: str | None, output: str | None, *files: Path) -> str:
         """A name that no other stage has. A stage that is new finds none of its files from an earlier attempt."""
         names = (f"{title} ({number})" if number > 1 else title for number in itertools.count(1))
         self._names.add(name := next(name for name in names if name not in self._names))
-        if self._ledger.keep(f"plan stage {name}", about) and not self._ledger.rehearsing:
-            for file in files:
-                self._folder.archive(file)
+        if name not in self._ledger.plan.stages:
+            self._ledger.record(PlanStageBegun(time.time(), name, phase, output, self._revision))
+            if not self._ledger.rehearsing:
+                for file in files:
+                    self._folder.archive(file)
         return name
 
     async def _work(self, node: Node) -> None:
         folder, ledger = self._folder, self._ledger
         output, problem = folder.handoff(node.output), folder.patch_file(f"{node.output}.problem.md")
-        about = {"phase": node.phase, "output": node.output, "revision": self._revision}
-        tools = NodeTools(
-            ledger, folder, self._begin(node.title, about, output, problem), output, problem, self._revision - 1
-        )
+        name = self._begin(node.title, node.phase, node.output, output, problem)
+        tools = NodeTools(ledger, folder, name, output, problem, self._revision - 1)
         prompt = prompts.NODE.format(
             plan=self._plan.title, title=node.title, instructions=node.instructions, output=output, problem=problem
         )
@@ -108,14 +109,16 @@ class Execution:
             self._requests.append({"node": tools.stage, "output": node.output, "problem": outcome["problem"]})
             return
         self._handoffs[node.output], self._tails[node.output] = unpack(outcome["content"]), ledger.tail()
-        ledger.keep(f"plan submitted {node.output}", tools.stage)
+        if node.output not in ledger.plan.submitted:
+            ledger.record(OutputSubmitted(time.time(), node.output, tools.stage))
         self._lay_out(node.output)
 
     async def _replan(self) -> None:
         folder, ledger, number = self._folder, self._ledger, self._revision
         candidate, decision = folder.patch_file(f"{number}-candidate.toml"), folder.patch_file(f"{number}-decision.md")
-        name = self._begin(f"Replan {number}", {"phase": "Replanning"}, candidate, decision)
-        ledger.keep(f"plan patch {number}", {"requests": self._requests, "replanner": name})
+        name = self._begin(f"Replan {number}", "Replanning", None, candidate, decision)
+        if number not in ledger.plan.patches:
+            ledger.record(PatchOpened(time.time(), number, self._requests, name))
         self._lay_out(*self._handoffs)
         if folder.read(candidate) is None:
             folder.write(candidate, self._definition.encode())
@@ -130,7 +133,8 @@ class Execution:
         )
         tools = ReplannerTools(ledger, folder, name, candidate, decision, self._plan, frozenset(self._handoffs))
         outcome = await self._converse(tools, prompt, decision)
-        ledger.keep(f"plan decision {number}", outcome)
+        if number not in ledger.plan.decisions:
+            ledger.record(PatchDecided(time.time(), number, outcome["decision"], outcome.get("definition")))
         if "definition" not in outcome:
             self._ctx.exit("blocked", reason=f"The replanner blocked the plan: {outcome['decision']}")
         self._definition, self._plan, self._revision = outcome["definition"], parse(outcome["definition"]), number + 1
@@ -139,7 +143,7 @@ class Execution:
 
     async def _converse(
         self, offered: NodeTools | ReplannerTools, prompt: str, result: Path, **options: Unpack[StageOptions]
-    ) -> Json:
+    ) -> HandIn:
         """What the agent hands in. After each turn that ends without, a person is asked."""
         ctx, name = self._ctx, offered.stage
         options |= {"cwd": self._folder.cwd, "custom_tools": offered.functions}
@@ -147,18 +151,20 @@ class Execution:
         turns = itertools.count(1)
         async with ctx.stage(name, **options) as stage:
             while True:
-                offered.turn = turn = f"plan turn {next(turns)} {name}"
+                offered.turn = turn = next(turns)
+                handed_in = functools.partial(self._ledger.plan.handed_in.get, (name, turn))
                 try:
                     await stage.prompt(prompt)
                 except StepFailed:
-                    if not self._ledger.get(turn):
+                    if not handed_in():
                         self._prepare_retry(name, result)
                     raise
                 finally:
                     offered.turn = None
                 if self._ledger.rehearsing:
                     return {"content": ""}
-                if outcome := await self._ledger.replayable(name, functools.partial(self._ledger.get, turn)):
+                outcome: HandIn | None = await self._ledger.replayable(name, handed_in)
+                if outcome:
                     return outcome
                 reply = await ctx.ui.input(prompts.IDLE.format(name=name, ending=offered.ending), name=f"help {name}")
                 prompt = prompts.NUDGE.format(reply=reply, ending=offered.ending)

@@ -1,15 +1,17 @@
 """The tools with which a plan's agents hand things in. Each is also a command of the stage's shell."""
 
 import base64
+import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Unpack
 
 import attrs
 
 from atomic.authoring.plans import prompts, reading, reports, text
 from atomic.authoring.plans.folder import Folder
 from atomic.authoring.plans.ledger import Ledger
+from atomic.journal.plan_events import HandedIn, HandIn
 from atomic.journal.state import RunState
 from atomic.values.errors import InvalidInput
 from atomic.values.records import Json
@@ -25,8 +27,8 @@ class StageTools:
     ledger: Ledger = attrs.field(metadata=_NOT_COMPARED)
     folder: Folder = attrs.field(metadata=_NOT_COMPARED)
     stage: str
-    turn: str | None = attrs.field(default=None, init=False, metadata=_NOT_COMPARED)
-    """While its agent is at work, the journal's name for what that hands in."""
+    turn: int | None = attrs.field(default=None, init=False, metadata=_NOT_COMPARED)
+    """While its agent is at work, the number of the prompt that it answers."""
 
     @property
     def commands(self) -> dict[str, Callable[..., Any]]:
@@ -56,11 +58,11 @@ class StageTools:
             raise InvalidInput(f"{file} is empty. Write it first.")
         return report
 
-    async def _accept(self, **outcome: Json) -> str:
+    async def _accept(self, **outcome: Unpack[HandIn]) -> str:
         """The last that a turn hands in counts."""
         if not self.turn:
             raise InvalidInput(f"{self.stage} is not at work, so it can hand nothing in.")
-        await self.ledger.commit(self.turn, outcome)
+        await self.ledger.commit(HandedIn(time.time(), self.stage, self.turn, outcome))
         return prompts.ACCEPTED
 
 

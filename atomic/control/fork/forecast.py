@@ -13,7 +13,7 @@ from atomic.control.fork.reports import Forked, eligibility
 from atomic.control.host import Host
 from atomic.control.rehearsal import Rehearsal, rehearse
 from atomic.journal.events import RunCreated
-from atomic.journal.lineage import ForkPlan
+from atomic.journal.fork_events import ForkPlan
 from atomic.journal.state import RunState
 from atomic.values.errors import InvalidInput
 
@@ -29,7 +29,7 @@ class Forecast(Rehearsal, Forked):
 async def forecast(
     host: Host, workflow: Workflow[Any], created: RunCreated, source: RunState, plan: ForkPlan
 ) -> Forecast:
-    if "plan" in source.notes:
+    if source.plan:
         raise InvalidInput("A plan's nodes are compared by handoff files, which a dry run does not write.")
     plan = await with_files_checked(plan, source, Path(created.cwd), host)
     rehearsal = await rehearse(host, workflow, created, functools.partial(Forecaster, source=source, plan=plan))

@@ -10,7 +10,7 @@ from atomic.actors.writer import in_thread, read_state
 from atomic.control.files import latest_parcel
 from atomic.control.fork.untracked import as_lost, noted
 from atomic.control.host import Host
-from atomic.journal.lineage import LostFile
+from atomic.journal.fork_events import LostFile
 from atomic.journal.state import RunState
 from atomic.system import parcels, snapshots
 from atomic.system.recent_files import is_rewritten, stamp_of

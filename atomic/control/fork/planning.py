@@ -12,7 +12,8 @@ from atomic.control.files import latest_parcel
 from atomic.control.fork import untracked
 from atomic.control.fork.overwritten import overwritten
 from atomic.control.host import Host
-from atomic.journal.lineage import ForkPlan, is_question
+from atomic.journal.fork_events import ForkPlan
+from atomic.journal.lineage import is_question
 from atomic.journal.selectors import find_step, question_of
 from atomic.journal.state import RunState
 from atomic.system import parcels

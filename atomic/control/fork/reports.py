@@ -5,7 +5,8 @@ import attrs
 from atomic.control.views import RunView
 from atomic.journal.codec import plain
 from atomic.journal.events import RunCreated
-from atomic.journal.lineage import ForkPlan, is_question, is_work, key_of, ruled_out, verdict_of
+from atomic.journal.fork_events import ForkPlan
+from atomic.journal.lineage import is_question, is_work, key_of, ruled_out
 from atomic.journal.selectors import question_of
 from atomic.journal.state import RunState
 from atomic.values.records import Json
@@ -91,7 +92,7 @@ def report(fork: RunState, source: RunState | None) -> ForkReport:
     steps = tuple(
         StepReport(node.index, node.start.kind, node.start.name, not verdict.why, verdict.why, twins.get(key_of(node)))
         for node in fork.nodes
-        if (verdict := verdict_of(fork, node))
+        if (verdict := fork.verdicts.get(node.index))
     )
     reused = sum(step.reused for step in steps)
     return ForkReport(str(fork.created.forked_from), reused, len(steps) - reused, steps)

@@ -4,24 +4,24 @@ from pathlib import Path
 
 import attrs
 
-from atomic.actors.snapshots import Moment, all_files, moment_of
-from atomic.actors.worktrees import make_worktree, worktree_note
+from atomic.actors.snapshots import all_files, moment_of
+from atomic.actors.worktrees import make_worktree
 from atomic.agent.services import Services
 from atomic.control.fork import untracked
-from atomic.journal.events import RunCreated
-from atomic.journal.lineage import ForkPlan
+from atomic.journal.events import RunCreated, RunFact, Warned
+from atomic.journal.file_events import Snapshot, WorktreeOpened
+from atomic.journal.fork_events import ForkPlan
 from atomic.journal.state import Node, RunState
 from atomic.system import snapshots
 from atomic.system.repository import Repository
 from atomic.system.worktrees import Git
 from atomic.values.errors import InvalidInput
-from atomic.values.records import Json
 
 
 async def rewind(
     source: RunState, plan: ForkPlan, created: RunCreated, services: Services
-) -> tuple[ForkPlan, dict[str, Json]]:
-    """Moves the new run into a worktree with the files as they were. Returns the plan, and notes for its journal."""
+) -> tuple[ForkPlan, list[RunFact]]:
+    """Moves the new run into a worktree with the files as they were. Returns the plan, and events for its journal."""
     if plan.start is None:
         raise InvalidInput("--restore-files needs --from: the step before which to take the files.")
     step, folder = source.nodes[plan.start], Path(source.created.cwd)
@@ -33,16 +33,17 @@ async def rewind(
     await snapshots.rewind(Git(services.processes, tree.path), before.moment.head, before.moment.tree)
     (cwd := tree.path / folder.relative_to(repository.root)).mkdir(parents=True, exist_ok=True)
     created.cwd = str(cwd)
-    notes = dict([worktree_note(tree, temporary=False)])
+    facts: list[RunFact] = [WorktreeOpened(created.at, str(tree.path), tree.branch, temporary=False)]
     if not before.exact:
-        notes["warning rewind"] = f"No snapshot precedes {step.start.name!r}: the files may hold later tools' changes."
+        text = f"No snapshot precedes {step.start.name!r}: the files may hold later tools' changes."
+        facts.append(Warned(created.at, "rewind", text))
     lost = tuple(untracked.gone(source, cwd))  # No snapshot has the files that git ignores.
-    return attrs.evolve(plan, files_through=before.position, lost=lost), notes
+    return attrs.evolve(plan, files_through=before.position, lost=lost), facts
 
 
 @attrs.frozen
 class _Rewound:
-    moment: Moment
+    moment: Snapshot
     position: int
     """In the journal. What a tool did to files after it may be missing."""
     exact: bool = True

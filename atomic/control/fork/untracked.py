@@ -10,33 +10,23 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-import attrs
-
 from atomic.actors.snapshots import all_files
 from atomic.actors.writer import in_thread
 from atomic.agent.services import Services
+from atomic.journal.file_events import MadeFile
 from atomic.journal.fingerprints import likely_writes
-from atomic.journal.lineage import LostFile, is_writer, key_of, verdict_of
+from atomic.journal.fork_events import LostFile
+from atomic.journal.lineage import is_writer, key_of
 from atomic.journal.replay import digest
 from atomic.journal.state import Node, RunState
 from atomic.system import parcels
 from atomic.system.recent_files import changed_files, may_have_lost_files, stamp_of
 from atomic.system.repository import Repository
 from atomic.system.worktrees import Git
-from atomic.values.records import from_json
 from atomic.values.settings import atomic_home
 from atomic.values.terminal import one_line
 
 MOST_NOTED = 1000
-
-
-@attrs.frozen
-class Made:
-    """A file as the run left it, and the first and the last step that may have written it."""
-
-    stamp: str
-    first: str
-    last: str
 
 
 def _name(node: Node) -> str:
@@ -50,7 +40,7 @@ def writers(state: RunState) -> list[Node]:
 
 def seen_through(state: RunState) -> int:
     """The position in the journal up to which the notes have what its finished steps did to files."""
-    return int(max(state.notes.get(name, 0) for name in ("seen through", "parcel through")))
+    return max(state.files.scanned_through.get("seen", 0), state.files.scanned_through.get("kept", 0))
 
 
 def unseen_tools(state: RunState) -> list[Node]:
@@ -60,22 +50,21 @@ def unseen_tools(state: RunState) -> list[Node]:
     return [node for node in tools if likely_writes(node.start.recipe)]
 
 
-def noted(state: RunState) -> dict[str, Made]:
+def noted(state: RunState) -> dict[str, MadeFile]:
     """By their paths in the run's folder, as of the last look. Before its first, a fork has its source's."""
-    made: dict[str, Made] = from_json(state.notes.get("untracked") or {}, dict[str, Made])
-    return made
+    return state.files.made
 
 
-async def find(state: RunState, services: Services, in_git: Mapping[str, bool]) -> dict[str, Made]:
+async def find(state: RunState, services: Services, in_git: Mapping[str, bool]) -> dict[str, MadeFile]:
     """Those that are there now. `in_git` has the ones that git saw change, and whether each was there before."""
     folder = Path(state.created.cwd)
     hidden = {file.resolve() for file in (*services.hidden, atomic_home())}
     return await in_thread(_look, state, [*await _roots(folder, services), *in_git], in_git, hidden)
 
 
-def _look(state: RunState, roots: list[str], in_git: Mapping[str, bool], hidden: set[Path]) -> dict[str, Made]:
+def _look(state: RunState, roots: list[str], in_git: Mapping[str, bool], hidden: set[Path]) -> dict[str, MadeFile]:
     folder, every, seen = Path(state.created.cwd), writers(state), seen_through(state)
-    steps = [node for node in every if not (verdict := verdict_of(state, node)) or verdict.why]
+    steps = [node for node in every if not (verdict := state.verdicts.get(node.index)) or verdict.why]
     starts = [node.start.at for node in steps]
     ends = list(itertools.accumulate((node.ended_at or math.inf for node in steps), max))
     earliest = [node for node in steps if likely_writes(node.start.recipe) and not 0 < node.settled <= seen][:1]
@@ -97,7 +86,7 @@ def _look(state: RunState, roots: list[str], in_git: Mapping[str, bool], hidden:
         began, ended = [] if in_git.get(change.path) else at_work(change.made_at), at_work(change.changed_at)
         known = [named[each.first]] if (each := made.get(change.path)) and each.first in named else []
         first = min([*known, *(began or earliest), ended[0]], key=lambda node: node.index)
-        made[change.path] = Made(stamp_of(folder / change.path), _name(first), _name(ended[-1]))
+        made[change.path] = MadeFile(stamp_of(folder / change.path), _name(first), _name(ended[-1]))
     return made
 
 

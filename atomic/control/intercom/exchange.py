@@ -25,7 +25,7 @@ from atomic.journal import addresses, mail
 from atomic.journal.events import Posted
 from atomic.journal.state import Node, RunState
 from atomic.values.errors import AtomicError
-from atomic.values.records import from_json, to_json
+from atomic.values.records import to_json
 
 if TYPE_CHECKING:
     from atomic.agent.protocol import Incoming
@@ -155,8 +155,8 @@ class Exchange:
                 take(Posted(time.time(), "", letters.ATOMIC, question.sender, "It ended.", reply_to=question.id))
             elif version != (version := await in_thread(self.host.store.count, run_id)):
                 state, node = await self._asked(question)
-                if kept := state.notes.get(mail.reply_note(question)):
-                    take(from_json(kept, Posted))
+                if kept := state.kept_replies.get(question.key):
+                    take(kept)
                 over = (
                     mail.has_ended(state, node) and state.receipts.get(question.key, {}).get(node.index) != "answered"
                 )

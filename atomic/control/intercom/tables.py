@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from atomic.control.intercom.letters import Undeliverable
-from atomic.journal.events import Posted, decode_events, encode_event
+from atomic.journal.encoding import decode_events, encode_event
+from atomic.journal.events import Posted
 from atomic.journal.mail import MOST_UNREAD
 
 SCHEMA = """

@@ -26,11 +26,13 @@ from atomic.control.operations.declaring import (
 )
 from atomic.control.views import RunView
 from atomic.journal.codec import Codec
-from atomic.journal.events import RunNoted
+from atomic.journal.events import RunFact
+from atomic.journal.file_events import MadeFilesFound, WorkInherited
+from atomic.journal.fork_events import ForkPlanned
 from atomic.values.budget import Budget, layered
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput, WorkflowRunNotFoundError
-from atomic.values.records import Json, to_json
+from atomic.values.records import Json
 
 if TYPE_CHECKING:
     from atomic.control.fork.reports import Forked, ForkReport
@@ -105,7 +107,7 @@ async def start_fork(
     )
     created.forked_from = source.run_id
     created.tool_limit = created.tool_limit.narrowed_by(old.tool_limit)
-    if old.project == host.project and f"worktree {old.cwd}" not in source.notes:
+    if old.project == host.project and old.cwd not in source.files.worktrees:
         created.cwd = old.cwd
     answers = check(replies or {}, dict[int, Any], "replies")
     plan = planning.plan_for(source, from_step, retry_failed, answers, caller.actor)
@@ -115,19 +117,22 @@ async def start_fork(
         if restore_files:
             raise InvalidInput("A dry run makes no worktree, so it cannot judge --restore-files.")
         return await forecast(host, found, created, source, plan)
-    notes: dict[str, Json] = {name: source.notes[name] for name in ("summary", "untracked") if name in source.notes}
+    facts: list[RunFact] = []
+    if source.summary:
+        facts.append(attrs.evolve(source.summary, at=created.at))
+    if source.files.made:
+        facts.append(MadeFilesFound(created.at, source.files.made))
     taken = await in_thread(host.store.find, key, host.project) if key else []
     if restore_files and not taken:
-        plan, noted = await rewinding.rewind(source, plan, created, host.services)
-        notes |= noted
+        plan, worktree_facts = await rewinding.rewind(source, plan, created, host.services)
+        facts += worktree_facts
     else:
         plan = await planning.with_files_checked(plan, source, Path(created.cwd), host)
     if created.cwd == old.cwd:  # The changes that it inherits are its own to keep.
-        notes["inherited work"] = await in_thread(lambda: to_json(work_of(source), compact=True))
-    notes["fork"] = to_json(plan, compact=True)
+        facts.append(WorkInherited(created.at, await in_thread(work_of, source)))
+    facts.append(ForkPlanned(created.at, plan))
     eligibility = await in_thread(reports.eligibility, source, plan, created)
     try:
-        facts = [RunNoted(created.at, name, value) for name, value in notes.items()]
         await launch(host, caller, found, created, budget=layered(budget, source.chosen), queue=queue, facts=facts)
     except DuplicateKey:
         if (await host.state_of(str(key)))[0].created.forked_from != source.run_id:

@@ -42,7 +42,7 @@ async def revisions(
 async def wake_waiting_nodes(host: Host, caller: Caller, run_id: str, target: str | Posted) -> None:
     """End the wait of each plan node that waits for a person and has just been steered or sent a message."""
     state, _ = await look_at(host, run_id)
-    if "plan" not in state.notes:
+    if not state.plan:
         return
     from atomic.authoring.plans import prompts, reports
 

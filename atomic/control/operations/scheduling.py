@@ -35,7 +35,19 @@ async def schedule(
     from atomic.control import schedules as stored
 
     zone = timezone or stored.local_zone()
-    asked = stored.Schedule(name or "", workflow, inputs or {}, cron, zone, overlap, missed, model, agent, budget, tool_limit=caller.tool_limit)
+    asked = stored.Schedule(
+        name or "",
+        workflow,
+        inputs or {},
+        cron,
+        zone,
+        overlap,
+        missed,
+        model,
+        agent,
+        budget,
+        tool_limit=caller.tool_limit,
+    )
     return await stored.add(host, asked)
 
 

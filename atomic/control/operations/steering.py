@@ -235,7 +235,7 @@ async def delete(host: Host, caller: Caller, run_id: RunId) -> Outcome:
             state = await in_thread(read_state, host.store, run_id)
             await forget_snapshots(state, host.services)
             await remove_worktrees(state, host.services, only_temporary=False)
-            left = [tree["path"] for tree in state.worktrees if os.path.isdir(tree["path"])]
+            left = [tree.path for tree in state.files.worktrees.values() if os.path.isdir(tree.path)]
             kept = "".join(f"\nIts uncommitted work or ignored output is kept in {path}" for path in left)
         await JournalChats(host.writer, host.owner, run_id).clear()
         if lease:

@@ -26,7 +26,6 @@ from atomic.journal.state import Node, RunState
 from atomic.journal.statuses import ENDED
 from atomic.system.folders import run_output_folder
 from atomic.values.errors import InvalidInput, WorkflowRunControlError
-from atomic.values.records import camel
 
 _KEPT = ("model", "fallback_models", "agent", "system", "tools", "excluded_tools", "sandbox", "permissions", "secrets")
 
@@ -43,11 +42,11 @@ def _finished(state: RunState, stage_id: str) -> Node:
 def _options(state: RunState, stage: Node, services: Services) -> AgentOptions:
     """Never more than the stage had. Its own tools and MCP servers were its workflow's code, and are left out."""
     name = stage.start.name
-    if not (noted := state.notes.get(f"stage {stage.index}")):
+    if not (setup := state.stage_setups.get(stage.index)):
         raise WorkflowRunControlError(f"Stage {name!r} has no conversation to go on from.", state.run_id)
-    if not (cwd := Path(noted["cwd"])).is_dir():
+    if not (cwd := Path(setup.cwd)).is_dir():
         raise WorkflowRunControlError(f"The folder of stage {name!r}, {cwd}, is gone.", state.run_id)
-    given = {option: noted[camel(option)] for option in _KEPT if camel(option) in noted}
+    given = {option: getattr(setup, option) for option in _KEPT}
     options = AgentOptions(name=name, cwd=cwd, tool_limit=state.created.tool_limit, **given)
     if options.agent:
         return options
@@ -56,7 +55,7 @@ def _options(state: RunState, stage: Node, services: Services) -> AgentOptions:
         options,
         model=options.model or stage.model,
         tools=options.tools and [tool for tool in options.tools if tool in known],
-        excluded_tools=[tool for tool in (*options.excluded_tools, *noted.get("customTools", ())) if tool in known],
+        excluded_tools=[tool for tool in (*options.excluded_tools, *setup.custom_tools) if tool in known],
         mcp=False,
     )
 

@@ -64,6 +64,15 @@ def _parse(url: str) -> dict[str, Any]:
     )
 
 
+def _column(table: str, name: str, kind: type) -> str:
+    words = [name, _TYPES[kind]]
+    if name == "id":
+        words.append("generated always as identity primary key" if kind is int else "primary key")
+    if (table, name) in schema.REQUIRED:
+        words.append("not null")
+    return " ".join(words)
+
+
 def _go_on(write: Generator[int | None, Any, Refusals], wait: bool | None) -> Refusals:
     try:
         socket = write.send(wait)
@@ -111,25 +120,38 @@ class PostgresStore(SqlStore):
 
     def _prepare(self) -> None:
         self._writer.open_first()
-        if not self._select("select from pg_tables where schemaname = 'atomic' and tablename = 'format'"):
+        if self._version() < schema.VERSION:
             self._execute("select pg_advisory_lock(?)", [schema.APPLICATION_ID])
-            self._create_tables()
+            self._migrate()
             self._execute("select pg_advisory_unlock_all()", ())
-        if self._select("select version from format")[0][0] > len(schema.MIGRATIONS):
+        if self._version() > schema.VERSION:
             raise psycopg.DatabaseError(schema.TOO_NEW)
         self._change(f"delete from receipts where at < {self.CLOCK} - 30 * 86400")
 
-    def _create_tables(self) -> None:
-        if self._select("select from pg_tables where schemaname = 'atomic' and tablename = 'format'"):
+    def _version(self) -> int:
+        """Zero for a database that has no journal yet."""
+        if not self._select("select from pg_tables where schemaname = 'atomic' and tablename = 'format'"):
+            return 0
+        return int(self._select("select version from format")[0][0])
+
+    def _migrate(self) -> None:
+        """An error closes the connection, which undoes all of it."""
+        version = self._version()
+        if version >= schema.VERSION:  # Another process was first.
             return
-        exists = self._select("select from pg_namespace where nspname = 'atomic'")
-        statements = [] if exists else ["create schema atomic"]
+        self._execute("begin; set local idle_in_transaction_session_timeout = 0", ())
+        if version:
+            self._execute("lock table runs, owners, events in exclusive mode", ())
+            self.upgrade()
+        elif not self._select("select from pg_namespace where nspname = 'atomic'"):
+            self._execute("create schema atomic", ())
         for name, columns in (schema.TABLES | {"receipts": {"id": str, "number": int, "at": float}}).items():
-            types = {column: _TYPES[kind] for column, kind in columns.items()}
-            types["id"] += " generated always as identity" * (columns["id"] is int) + " primary key"
-            statements.append(f"create table {name} ({', '.join(map(' '.join, types.items()))})")
-        statements += [f"create {index.format(name)}" for name, index in _INDEXES.items()]
-        self._execute(";".join([*statements, "create table format as select 1 as version"]), ())
+            definitions = ", ".join(_column(name, column, kind) for column, kind in columns.items())
+            self._execute(f"create table if not exists {name} ({definitions})", ())
+        for name, index in _INDEXES.items():
+            self._execute(f"create {index.format(f'if not exists {name}')}", ())
+        self._execute("create table if not exists format (version integer); delete from format", ())
+        self._execute(f"insert into format values ({schema.VERSION}); commit", ())
 
     def _ways_in(self, given: dict[str, Any]) -> list[Path]:
         """The password file, and a Unix socket, at which the server may ask for no password."""

@@ -13,7 +13,7 @@ from mcp import types
 import atomic
 from atomic.control import runtime  # noqa: F401 (Importing it fills the table.)
 from atomic.control.tool import offered
-from atomic.journal.events import decode_events
+from atomic.journal.encoding import decode_events
 from atomic.testing import Failure, Reply
 from atomic.testing.server import serve_model
 from tests.support import eventually, file_effects, is_running, write_workflow

@@ -1,0 +1,52 @@
+"""Events as the rows that a store keeps: JSON objects with a `type`, and without the fields that have their default."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, get_args
+
+import attrs
+import msgspec
+
+from atomic.journal.events import Event, StepFinished
+from atomic.values.records import Json, dump, load
+
+_KINDS: dict[str, type[Event]] = {kind.tag: kind for kind in get_args(Event)}
+_ROWS_AT_ONCE = 2000
+"""The parser keeps other threads waiting, so a long history is decoded in slices."""
+
+
+@functools.cache
+def _defaults(kind: type) -> list[tuple[str, object]]:
+    defaults = []
+    for field in attrs.fields(kind):
+        default: Any = field.default
+        defaults.append((field.name, default.factory() if hasattr(default, "factory") else default))
+    return defaults
+
+
+def _without_defaults(record: Any) -> dict[str, Json]:
+    data = {}
+    kind: type = type(record)
+    for name, default in _defaults(kind):
+        value = getattr(record, name)
+        if value != default:
+            data[name] = _without_defaults(value) if hasattr(value, "__attrs_attrs__") else value
+    return data
+
+
+def encode_event(event: Event) -> bytes:
+    """Return the event's row. A result that quotes its text from a conversation is stored without that text."""
+    data = _without_defaults(event)
+    data["type"] = event.tag
+    if type(event) is StepFinished and event.quote:
+        data["value"] = event.value | {"text": ""}
+    return dump(data)
+
+
+def decode_events(rows: Sequence[bytes]) -> list[Event]:
+    """Return the events of these rows. Raises `ValueError` or `LookupError` if one is damaged."""
+    events: list[Event] = []
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        objects = load(b"[%b]" % b",".join(rows[start : start + _ROWS_AT_ONCE]))
+        events += [msgspec.convert(data, _KINDS[data["type"]]) for data in objects]
+    return events

@@ -1,0 +1,269 @@
+"""What the journal records about a run's files: its worktrees, its stages' snapshots, and the changes that it keeps."""
+
+from typing import ClassVar, Literal, TypeAlias, assert_never
+
+import attrs
+
+Changes: TypeAlias = dict[str, tuple[str | None, str | None]]
+"""For each path, the ids of its content before and after. `None` is no file."""
+
+
+@attrs.frozen
+class Snapshot:
+    """A working tree at one moment, as git objects."""
+
+    head: str
+    tree: str
+
+
+@attrs.frozen
+class PromptFiles:
+    """The files before and after a prompt. One whose agent only read has none. Outside git, it has no snapshots."""
+
+    root: str | None = None
+    store: str | None = None
+    """The repository's folder of objects, which outlasts a worktree."""
+    before: Snapshot | None = None
+    after: Snapshot | None = None
+    changed: Changes | None = None
+    """`None` where it is not known."""
+
+
+@attrs.frozen
+class Tag:
+    commit: str
+    annotation: str | None = None
+    """The whole tag object, so that its signature still holds."""
+
+
+@attrs.frozen
+class Refs:
+    """The names that a run gave its commits: the branch that it switched to, and its tags."""
+
+    branch: str | None = None
+    tags: dict[str, Tag] = attrs.Factory(dict)
+
+
+@attrs.frozen
+class Parcel:
+    """What a run has done to a checkout, packed so that another clone can get it back."""
+
+    head: str
+    bundle: str | None = None
+    """The new commits that no remote has. It is empty if they are not packed."""
+    tree: str | None = None
+    changed: Changes = attrs.Factory(dict)
+    patch: str | None = None
+    """From `head` to `tree`."""
+    committed: Changes = attrs.Factory(dict)
+    """What the new commits changed."""
+    names: Refs | None = None
+
+    @property
+    def edits(self) -> Changes:
+        """Its changes, committed or not."""
+        return combined(self.committed, self.changed)
+
+
+def combined(*successive: Changes) -> Changes:
+    """Return the net effect of changes that were made one after another."""
+    whole: Changes = {}
+    for changed in successive:
+        for path, (before, after) in changed.items():
+            first_content = whole[path][0] if path in whole else before
+            whole[path] = (first_content, after)
+    return whole
+
+
+@attrs.frozen
+class Work:
+    """What tells a run's changes from those of others: when its steps were at work, and the paths known to be its."""
+
+    spans: tuple[tuple[float, float], ...] = ()
+    paths: tuple[str, ...] = ()
+
+    def covers(self, moment: float, slack: float) -> bool:
+        return any(began - slack <= moment <= ended for began, ended in self.spans)
+
+
+@attrs.frozen
+class MadeFile:
+    """A file as the run left it, and the first and the last step that may have written it."""
+
+    stamp: str
+    first: str
+    last: str
+
+
+@attrs.define
+class WorktreeOpened:
+    """The run has a git worktree."""
+
+    tag: ClassVar = "worktree_opened"
+    at: float
+    path: str
+    branch: str
+    temporary: bool
+    """Whether it is removed when the run ends."""
+
+
+@attrs.define
+class BaselineTaken:
+    """The git tree of a worktree's files before a prompt's first attempt, against which its diff is made."""
+
+    tag: ClassVar = "baseline_taken"
+    at: float
+    step: int
+    tree: str
+
+
+@attrs.define
+class PromptFilesRecorded:
+    """A prompt's agent may change files. The event comes before it does, and again when the prompt ends."""
+
+    tag: ClassVar = "prompt_files_recorded"
+    at: float
+    step: int
+    files: PromptFiles
+
+
+@attrs.define
+class FinalContentsRecorded:
+    """The ids of the contents that the files which stages changed had when the run stopped."""
+
+    tag: ClassVar = "final_contents_recorded"
+    at: float
+    contents: dict[str, str | None]
+
+
+@attrs.define
+class CheckoutMarked:
+    """The run writes in the checkout that holds this mark. After a kill, a resume looks for it."""
+
+    tag: ClassVar = "checkout_marked"
+    at: float
+    mark: str
+
+
+@attrs.define
+class ChangesKept:
+    """The run's changes as it stopped, or `None` if it had made none."""
+
+    tag: ClassVar = "changes_kept"
+    at: float
+    parcel: Parcel | None = None
+
+
+@attrs.define
+class ChangesSeen:
+    """Which files a working run has changed, without the changes. `None` withdraws it in favour of those kept."""
+
+    tag: ClassVar = "changes_seen"
+    at: float
+    parcel: Parcel | None = None
+
+
+@attrs.define
+class MadeFilesFound:
+    """The files that the run's steps have made or changed, in git or not, by their paths in its folder."""
+
+    tag: ClassVar = "made_files_found"
+    at: float
+    files: dict[str, MadeFile] = attrs.Factory(dict)
+
+
+Scan: TypeAlias = Literal["kept", "seen", "made"]
+"""The scans whose findings are `ChangesKept`, `ChangesSeen` and `MadeFilesFound`."""
+
+
+@attrs.define
+class ScanFinished:
+    """A scan covers what the steps did up to this position in the journal."""
+
+    tag: ClassVar = "scan_finished"
+    at: float
+    scan: Scan
+    through: int
+
+
+@attrs.define
+class ToolScanned:
+    """What this tool node did to files is in the latest `ChangesSeen`."""
+
+    tag: ClassVar = "tool_scanned"
+    at: float
+    step: int
+
+
+@attrs.define
+class WorkInherited:
+    """A fork shares its source's folder, and so keeps the source's changes as its own."""
+
+    tag: ClassVar = "work_inherited"
+    at: float
+    work: Work
+
+
+FileEvent: TypeAlias = (
+    WorktreeOpened
+    | BaselineTaken
+    | PromptFilesRecorded
+    | FinalContentsRecorded
+    | CheckoutMarked
+    | ChangesKept
+    | ChangesSeen
+    | MadeFilesFound
+    | ScanFinished
+    | ToolScanned
+    | WorkInherited
+)
+
+
+@attrs.define
+class FileState:
+    """The part of a run's state that its file events make."""
+
+    worktrees: dict[str, WorktreeOpened] = attrs.Factory(dict)
+    """By their paths."""
+    baselines: dict[int, str] = attrs.Factory(dict)
+    of_prompts: dict[int, PromptFiles] = attrs.Factory(dict)
+    final_contents: dict[str, str | None] = attrs.Factory(dict)
+    checkout_mark: str | None = None
+    kept: Parcel | None = None
+    seen: Parcel | None = None
+    made: dict[str, MadeFile] = attrs.Factory(dict)
+    scanned_through: dict[Scan, int] = attrs.Factory(dict)
+    scanned_tools: set[int] = attrs.Factory(set)
+    inherited: Work = Work()
+
+    @property
+    def may_be_needed(self) -> bool:
+        """Whether the run has recorded anything that a resume must look for in its folder."""
+        return bool(self.of_prompts or self.checkout_mark or self.kept or self.seen)
+
+    def apply(self, event: FileEvent) -> None:
+        match event:
+            case WorktreeOpened():
+                self.worktrees[event.path] = event
+            case BaselineTaken():
+                self.baselines[event.step] = event.tree
+            case PromptFilesRecorded():
+                self.of_prompts[event.step] = event.files
+            case FinalContentsRecorded():
+                self.final_contents = event.contents
+            case CheckoutMarked():
+                self.checkout_mark = event.mark
+            case ChangesKept():
+                self.kept = event.parcel
+            case ChangesSeen():
+                self.seen = event.parcel
+            case MadeFilesFound():
+                self.made = event.files
+            case ScanFinished():
+                self.scanned_through[event.scan] = event.through
+            case ToolScanned():
+                self.scanned_tools.add(event.step)
+            case WorkInherited():
+                self.inherited = event.work
+            case _:
+                assert_never(event)

@@ -1,0 +1,63 @@
+"""What the journal records about a fork: what it was asked to do, and what it decided for each step."""
+
+from typing import ClassVar, Literal
+
+import attrs
+
+from atomic.values.records import Json
+
+
+@attrs.frozen
+class LostFile:
+    """A file that the source made, and the first and the last of its steps that may have written it."""
+
+    path: str
+    why: str
+    stamp: str
+    """The file has this stamp again once it is back."""
+    first: int
+    last: int
+
+
+@attrs.frozen
+class ForkPlan:
+    """What a fork was asked to do. Steps are numbered as in the source."""
+
+    start: int | None = None
+    retry_failed: bool = False
+    replies: dict[int, Json] = attrs.Factory(dict)
+    actor: str | None = None
+    files_through: int | None = None
+    """The position in the source's journal after which its tools' changes to files may be missing."""
+    unsure_after: int | None = None
+    """The position after which the source left no record of its files, if they may have been lost since."""
+    lost: tuple[LostFile, ...] = ()
+
+
+@attrs.frozen
+class Verdict:
+    """Whether a fork reuses one step, and what that means for the steps after it."""
+
+    why: str | None = None
+    """Why the step runs. `None` if it is reused."""
+    alike: Literal["no", "yes", "if same"] = "no"
+    """Whether the steps after it can be reused: perhaps only if it gives the same result."""
+
+
+@attrs.define
+class ForkPlanned:
+    """The run is a fork with this plan."""
+
+    tag: ClassVar = "fork_planned"
+    at: float
+    plan: ForkPlan
+
+
+@attrs.define
+class ReuseDecided:
+    """A fork has compared a step with its source's."""
+
+    tag: ClassVar = "reuse_decided"
+    at: float
+    step: int
+    verdict: Verdict
