@@ -48,5 +48,5 @@ def decode_events(rows: Sequence[bytes]) -> list[Event]:
     events: list[Event] = []
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         objects = load(b"[%b]" % b",".join(rows[start : start + _ROWS_AT_ONCE]))
-        events += [msgspec.convert(data, _KINDS[data["type"]]) for data in objects]
+        events += [msgspec.convert(data, _KINDS[data["type"]], str_keys=True) for data in objects]
     return events

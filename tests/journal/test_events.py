@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from atomic.journal import events
 from atomic.journal.encoding import decode_events, encode_event
 from atomic.journal.events import Event, Failure
+from atomic.journal.file_events import Work
+from atomic.journal.fork_events import ForkPlan, LostFile
 from atomic.values.budget import Budget
 from atomic.values.usage import Usage
 
@@ -19,7 +21,12 @@ SPECIAL = {
     "error": st.none() | st.builds(Failure, exception=json),
     "usage": st.builds(Usage, input=counts, cost=numbers),
     **dict.fromkeys(["budget", "chosen"], st.none() | st.builds(Budget, tokens=counts)),
-    **dict.fromkeys(["inputs", "result", "value", "details", "recipe"], json),
+    **dict.fromkeys(["inputs", "result", "value", "details", "recipe", "info"], json),
+    **dict.fromkeys(["cap", "through"], counts),
+    "setup": st.builds(events.StageSetup, tools=st.none() | st.tuples(st.text()), permissions=json),
+    "reply": st.builds(events.Posted, at=numbers),
+    "plan": st.builds(ForkPlan, replies=st.dictionaries(counts, json), lost=st.tuples(st.builds(LostFile))),
+    "work": st.builds(Work, spans=st.tuples(st.tuples(numbers, numbers))),
 }
 
 
