@@ -52,7 +52,7 @@ class ApprovedWorkflows:
 
     def _refuse_own_code(self, file: Json) -> None:
         """Python can run any command, so a model that may write files but not run commands may not have one loaded."""
-        limit = self._runtime.tool_limit
+        limit = self._runtime.caller.tool_limit
         may_write = limit.allows("write") or limit.allows("edit")
         if may_write and not limit.allows("bash") and _names_a_file(file, (".py",)):
             raise ToolError(
@@ -62,7 +62,7 @@ class ApprovedWorkflows:
 
     async def _risk_in_message(self, arguments: dict[str, Json]) -> str | None:
         """Instructions to an agent that has more tools would get the model the use of them."""
-        limit, run_id = self._runtime.tool_limit, arguments.get("runId")
+        limit, run_id = self._runtime.caller.tool_limit, arguments.get("runId")
         instructs = arguments.get("action") in ("steer", "chat", "resume", "task") and {"message", "line"} & {
             *arguments
         }
