@@ -15,9 +15,10 @@ from atomic.journal.codec import Codec
 from atomic.journal.failures import failed_steps
 from atomic.journal.replay import Key
 from atomic.journal.state import Node, RunState
+from atomic.values import limits
 from atomic.values.budget import Budget
 from atomic.values.errors import NotReplayable
-from atomic.values.limits import LONGEST_NAME, name_too_long
+from atomic.values.storable import name_too_long
 
 _DEEPEST_CONTEXT = 32
 
@@ -234,7 +235,7 @@ def nearest_branch(what: str) -> Branch:
 
 def current_branch(kind: str, name: str) -> Branch:
     """Refuses a call that replay could not repeat."""
-    if isinstance(name, str) and len(name) > LONGEST_NAME:
+    if isinstance(name, str) and len(name) > limits.STEP_NAME_CHARACTERS:
         raise name_too_long(name)
     branch = PLACE.get()
     if type(branch) is not Branch:

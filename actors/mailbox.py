@@ -16,6 +16,7 @@ from atomic.actors.writer import RunLog
 from atomic.journal import mail
 from atomic.journal.events import Attachment, Posted, Received, ReplyKept, RunChanged, StepFinished
 from atomic.journal.state import Node, RunState
+from atomic.values import limits
 from atomic.values.errors import WorkflowRunControlError
 from atomic.values.records import Json, load, to_json
 
@@ -43,8 +44,10 @@ def _admit(log: RunLog, letter: Posted) -> Posted:
         return state.posts[letter.key]
     if state.final:
         raise WorkflowRunControlError(f"{run} has ended: it is {state.status}. Nothing was sent.", state.run_id)
-    if len(state.unread) >= mail.MOST_UNREAD:
-        raise WorkflowRunControlError(f"{run} has {mail.MOST_UNREAD} unread messages. Nothing was sent.", state.run_id)
+    if len(state.unread) >= limits.UNREAD_MESSAGES:
+        raise WorkflowRunControlError(
+            f"{run} has {limits.UNREAD_MESSAGES} unread messages. Nothing was sent.", state.run_id
+        )
     log.append(letter)
     return letter
 

@@ -16,6 +16,7 @@ from atomic.actors.step import Step
 from atomic.actors.steps import Steps
 from atomic.journal.events import StepRestarted
 from atomic.journal.state import Node
+from atomic.values import limits
 from atomic.values.errors import NotReplayable, StepFailed, StepTimeout
 from atomic.values.exits import carrying_exits
 from atomic.values.questions import Question
@@ -25,7 +26,6 @@ _threads: dict[str, threading.Lock] = {}
 """Calls that were abandoned in a thread, by step id. They outlive their run's actor, so the process keeps them."""
 
 _OUTCOME_UNKNOWN = ("cancelled", "not_repeated")
-_LONGEST_BACKOFF = 300
 
 
 @attrs.frozen
@@ -81,7 +81,9 @@ class ToolNode(Step):
             except NotReplayable:
                 raise
             except Exception:
-                await trio.sleep(min(policy.backoff * 2 ** min(retry, 30), max(policy.backoff, _LONGEST_BACKOFF)))
+                await trio.sleep(
+                    min(policy.backoff * 2 ** min(retry, 30), max(policy.backoff, limits.RETRY_WAIT_SECONDS))
+                )
             else:
                 break
             await self.steps.unpaused()

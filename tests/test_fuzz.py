@@ -30,8 +30,8 @@ from atomic.journal.store import choose_journal
 from atomic.models.catalog import Catalog
 from atomic.models.connections import Connections
 from atomic.models.endpoint import Response
-from atomic.models.limits import RetryPolicy
 from atomic.models.protocol import ContextOverflow, ModelFailed
+from atomic.models.rate_limits import RetryPolicy
 from atomic.models.routing import Constraints
 from atomic.system.sandbox import Sandbox
 from atomic.testing import Reply, call, streams

@@ -16,12 +16,11 @@ from atomic.agent.native import NativeAgent
 from atomic.agent.protocol import Agent, AgentOptions, Answer, Incoming, Prompt
 from atomic.agent.services import Services
 from atomic.models.protocol import RequestPhase
+from atomic.values import limits
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.questions import Question
 from atomic.values.records import Json, dump, load
 from atomic.values.usage import Usage
-
-MOST_QUEUED = 256
 
 
 class SessionBusy(InvalidInput):
@@ -208,9 +207,9 @@ class Chat(Actor[ChatMessage]):
 
     def deliver(self, message: Incoming, *, wakes: bool = True) -> None:
         if not wakes:
-            self._background = [*self._background, message][-MOST_QUEUED:]
-        elif len(self.queued) >= MOST_QUEUED:
-            raise SessionBusy(f"{MOST_QUEUED} messages are already waiting for the agent.")
+            self._background = [*self._background, message][-limits.CHAT_QUEUED_MESSAGES :]
+        elif len(self.queued) >= limits.CHAT_QUEUED_MESSAGES:
+            raise SessionBusy(f"{limits.CHAT_QUEUED_MESSAGES} messages are already waiting for the agent.")
         elif self._held is not None:
             self._held.append(message)
             self._show_queue()
@@ -220,7 +219,9 @@ class Chat(Actor[ChatMessage]):
 
     async def deliver_when_room(self, message: Incoming, recorded: Callable[[str], None]) -> None:
         """For a sender that keeps its message until `recorded` has its id. Half of the queue stays free."""
-        await self.changes.until(lambda _: not self._life.cancel_called and len(self.queued) < MOST_QUEUED // 2)
+        await self.changes.until(
+            lambda _: not self._life.cancel_called and len(self.queued) < limits.CHAT_QUEUED_MESSAGES // 2
+        )
         mark = dump(message.id)
         if any(mark in entry and load(entry).get("id") == message.id for entry in self.log.history):
             return recorded(message.id)  # A crash came before its sender was told.

@@ -16,11 +16,11 @@ from atomic.agent.protocol import Answer
 from atomic.agent.repeats import Repeats
 from atomic.agent.tools import structured
 from atomic.agent.tools.protocol import Tool, ToolError
+from atomic.values import limits
 from atomic.values.errors import InvalidInput, StageFailed
 from atomic.values.messages import AssistantMessage
 from atomic.values.records import dump
 
-CORRECTIONS = 3
 INTERRUPTED = "Your work was interrupted. Take the next message into account, then finish the task as it now stands."
 RETURN_TO_TASK = (
     "Now return to your task, with any changes that the messages since then have asked for. Finish what is left, and "
@@ -173,7 +173,7 @@ class Loop:
         """Raises once the corrections are used up. A fault from an earlier attempt is free."""
         branch = self.desk.branch
         self._faults[fault] += self._turns > 0
-        if self._faults[fault] > (0 if fault is _REFUSED else CORRECTIONS):
-            tries = "" if fault is _REFUSED else f", after {CORRECTIONS} corrections"
+        if self._faults[fault] > (0 if fault is _REFUSED else limits.ANSWER_CORRECTIONS):
+            tries = "" if fault is _REFUSED else f", after {limits.ANSWER_CORRECTIONS} corrections"
             last = branch.results[-1].text if branch.results else branch.reply.text if branch.reply else ""
             raise StageFailed(f"{self.desk.options.name}: {fault.problem}{tries}.\n{last[-1000:]}".strip(), fault.code)

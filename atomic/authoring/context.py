@@ -26,9 +26,9 @@ from atomic.journal.replay import digest
 from atomic.values.budget import Budget
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput
-from atomic.values.limits import branches_of, check_expansion
 from atomic.values.records import Json, from_json
 from atomic.values.secrets import error_text
+from atomic.values.storable import branches_of, check_expansion
 
 if TYPE_CHECKING:
     from atomic.actors.mailbox import Message as IntercomMessage

@@ -11,8 +11,8 @@ import attrs
 
 from atomic.values.checking import check, describe, is_union
 from atomic.values.errors import InvalidDefinition, InvalidInput
-from atomic.values.limits import check_expansion
 from atomic.values.spelling import did_you_mean
+from atomic.values.storable import check_expansion
 
 REQUIRED: Any = inspect.Parameter.empty
 

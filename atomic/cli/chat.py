@@ -15,6 +15,7 @@ from atomic.actors.core import unwrapped
 from atomic.cli import output
 from atomic.cli.derived import shared_options, users_runtime, with_runtime
 from atomic.control.runtime import Runtime
+from atomic.values import limits
 from atomic.values.errors import Blocked, InvalidInput, StageFailed
 from atomic.values.records import to_json
 from atomic.values.terminal import one_line
@@ -24,8 +25,6 @@ if TYPE_CHECKING:
     from atomic.control.sessions.library import Library
 
 T = TypeVar("T")
-
-LARGEST_INPUT = 16 * 2**20
 
 
 def start(
@@ -69,9 +68,11 @@ def start(
 
 
 def _piped() -> str:
-    data = b"" if sys.stdin is None or os.isatty(0) else sys.stdin.buffer.read(LARGEST_INPUT + 1)
-    if len(data) > LARGEST_INPUT:
-        raise InvalidInput(f"Standard input is over {LARGEST_INPUT // 2**20} MiB. Save it, and name the file instead.")
+    data = b"" if sys.stdin is None or os.isatty(0) else sys.stdin.buffer.read(limits.STANDARD_INPUT_BYTES + 1)
+    if len(data) > limits.STANDARD_INPUT_BYTES:
+        raise InvalidInput(
+            f"Standard input is over {limits.STANDARD_INPUT_BYTES // 2**20} MiB. Save it, and name the file instead."
+        )
     if b"\0" in data:
         raise InvalidInput("Standard input is binary or UTF-16. Give UTF-8 text, or attach an image with --image.")
     return data.decode("utf-8-sig", "replace")

@@ -10,16 +10,19 @@ from atomic.cli import output
 from atomic.cli.derived import parse_seconds, shared_options, with_runtime
 from atomic.cli.stage_socket import call_stage, in_stage
 from atomic.control.intercom.exchange import Exchange
-from atomic.control.intercom.letters import LARGEST, as_message
+from atomic.control.intercom.letters import as_message
 from atomic.control.runtime import Runtime
 from atomic.journal.events import Attachment
+from atomic.values import limits
 from atomic.values.errors import InvalidInput
 from atomic.values.records import Json, load, to_json
 
 
 def _text(data: bytes, source: str) -> str:
-    if len(data) > LARGEST:
-        raise InvalidInput(f"{source} is larger than a message's {LARGEST // 1024} KiB. Send a file's path instead.")
+    if len(data) > limits.MESSAGE_BYTES:
+        raise InvalidInput(
+            f"{source} is larger than a message's {limits.MESSAGE_BYTES // 1024} KiB. Send a file's path instead."
+        )
     try:
         return data.decode("utf-8-sig")
     except UnicodeError:
@@ -28,7 +31,7 @@ def _text(data: bytes, source: str) -> str:
 
 def _attachment(path: Path) -> Attachment:
     with path.open("rb") as file:
-        return {"name": path.name, "content": _text(file.read(LARGEST + 1), str(path))}
+        return {"name": path.name, "content": _text(file.read(limits.MESSAGE_BYTES + 1), str(path))}
 
 
 @click.command(params=shared_options())
@@ -42,7 +45,7 @@ def send(
     target: str, text: tuple[str, ...], ask: bool, timeout: float, attach: tuple[Path, ...], message_id: str | None
 ) -> None:
     """Send a message to workflow:RUN/STAGE (with * or **), a session or group:NAME. A TEXT of - is standard input."""
-    message = _text(sys.stdin.buffer.read(LARGEST + 1), "The input") if text == ("-",) else " ".join(text)
+    message = _text(sys.stdin.buffer.read(limits.MESSAGE_BYTES + 1), "The input") if text == ("-",) else " ".join(text)
     files = [_attachment(path) for path in attach]
 
     async def discard(*_message: object) -> None:

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import click
 
+from atomic.values import limits
 from atomic.values.errors import InvalidInput
 from atomic.values.spelling import did_you_mean
-
-_LONGEST_KEY = 16 * 1024
 
 
 @click.command()
@@ -39,8 +38,8 @@ def login(provider: str | None) -> None:
     if sys.stdin.isatty():
         key = click.prompt(f"API key for {name}", hide_input=True, err=True).strip()
     else:
-        key = sys.stdin.buffer.read(_LONGEST_KEY + 1).decode("utf-8-sig", "replace").strip()
-    if not is_well_formed(key) or len(key) > _LONGEST_KEY:
+        key = sys.stdin.buffer.read(limits.API_KEY_CHARACTERS + 1).decode("utf-8-sig", "replace").strip()
+    if not is_well_formed(key) or len(key) > limits.API_KEY_CHARACTERS:
         raise InvalidInput("A key is one word of ASCII. Nothing was saved.")
     store_key(name, key)
     click.echo(f"Saved the key for {name} in {auth_path()}.")

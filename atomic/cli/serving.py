@@ -14,6 +14,7 @@ from atomic.cli.derived import shared_options, with_runtime
 from atomic.cli.signals import on_signals
 from atomic.control.runtime import Runtime
 from atomic.serve.access import Scope, stored_token, token_file, token_for
+from atomic.values import limits
 from atomic.values.errors import InvalidInput
 
 _FILE = click.Path(exists=True, dir_okay=False)
@@ -50,12 +51,12 @@ def serve(
     if scope:
         token = token_for(stored_token(), scope)
         return output.result(token, {"token": token})
-    from atomic.serve.endpoint import MOST_CONNECTIONS, open_endpoint
+    from atomic.serve.endpoint import open_endpoint
 
     tls = _tls(cert, key)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2 * MOST_CONNECTIONS)), hard))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2 * limits.WEBSOCKET_CONNECTIONS)), hard))
 
     gc.set_threshold(20_000)  # Each collection walks every connection's objects, and holds up all of them.
 

@@ -26,9 +26,9 @@ from atomic.journal.codec import Codec
 from atomic.journal.events import RunChanged, RunCreated
 from atomic.journal.sqlite import SqliteStore
 from atomic.journal.store import Lease
+from atomic.values import limits
 
 NOTICE = "This was a rehearsal (dry run), with stand-in results: no model, tool or shell ran, and nothing was stored."
-DEADLINE = 60.0
 
 
 @attrs.frozen(kw_only=True, slots=False)  # A fork's dry run is this and a `Forked`.
@@ -87,10 +87,10 @@ async def rehearse(
             log.append(RunChanged(time.time(), "running", "start"))
             await log.flushed()
             supervisor.spawn(Run(log, body, host.services, lambda _events: None, on_stopped))
-            with trio.move_on_after(DEADLINE) as patience:
+            with trio.move_on_after(limits.DRY_RUN_SECONDS) as patience:
                 await stopped.wait()
             if patience.cancelled_caught:
-                rehearser.cut_short(f"the body was still at work after {DEADLINE:g} seconds")
+                rehearser.cut_short(f"the body was still at work after {limits.DRY_RUN_SECONDS:g} seconds")
                 await stopped.wait()
             nursery.cancel_scope.cancel()
     log.state.created = created  # While it ran it was no fork, which would have looked for its source in this journal.

@@ -11,10 +11,9 @@ import trio
 from atomic.actors.core import lone
 from atomic.control.table import OPERATIONS, Operation
 from atomic.system.jsonrpc import Disconnected, Handler, Peer, RpcError, Transport, error_json, no_methods
+from atomic.values import limits
 from atomic.values.errors import InvalidInput
 from atomic.values.records import Json, from_json, to_json
-
-MOST_SUBSCRIPTIONS = 64
 
 
 class Connection:
@@ -59,8 +58,8 @@ class Connection:
                 raise InvalidInput(f"A number is too large: {numbers}.") from None
         cursor = from_json(params.pop("cursor", None) if isinstance(params, dict) else None, int | None, "cursor")
         call = _subscribe(operation, runtime, operation.arguments(params), cursor)
-        if len(self._subscriptions) >= MOST_SUBSCRIPTIONS:
-            raise InvalidInput(f"A connection may have {MOST_SUBSCRIPTIONS} subscriptions. End one first.")
+        if len(self._subscriptions) >= limits.RPC_SUBSCRIPTIONS:
+            raise InvalidInput(f"A connection may have {limits.RPC_SUBSCRIPTIONS} subscriptions. End one first.")
         self._subscriptions[number := next(self._numbers)] = trio.CancelScope()
         self._nursery.start_soon(self._publish, number, call)
         # A cursor does not advance: what the client has yet to read, or to catch up with, may be of any age.

@@ -9,13 +9,10 @@ from atomic.agent.tools.protocol import Call, Output
 from atomic.control.table import OPERATIONS, Operation
 from atomic.models.protocol import ToolSpec
 from atomic.system.jsonrpc import error_json
+from atomic.values import limits
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.records import Json, dump, to_json
 from atomic.values.spelling import did_you_mean
-
-DEADLINE = 150.0
-LARGEST_REPLY = 24_000
-"""Bytes. Longer lists and texts are cut, and say so."""
 
 _ADVICE = """\
 Run and control durable workflows. Look at a workflow's inputs before you run it, and ask the user for any that you \
@@ -30,7 +27,7 @@ def offered() -> list[Operation]:
     return [operation for operation in OPERATIONS.values() if not (operation.streams or operation.internal)]
 
 
-def bounded(data: Json, limit: int = LARGEST_REPLY) -> Json:
+def bounded(data: Json, limit: int = limits.WORKFLOW_TOOL_REPLY_BYTES) -> Json:
     """The same JSON, with its long lists and texts cut ever shorter until it fits."""
 
     def cut(value: Json, size: int) -> Json:
@@ -96,14 +93,14 @@ class WorkflowTool:
                 for key, value in arguments.items()
                 if key != "action" and value is not None
             }
-            with trio.move_on_after(DEADLINE):
+            with trio.move_on_after(limits.WORKFLOW_TOOL_SECONDS):
                 return await self._carry_out(operation, self.defaults.get(operation.name, {}) | given)
         except AtomicError as error:
             return {"action": action, "error": error_json(error)}
         unknown = " Its outcome is unknown: check the status before you try again." if operation.mutates else ""
         late = {
             "code": "deadline_exceeded",
-            "message": f"{action} did not finish within {DEADLINE:g} seconds.{unknown}",
+            "message": f"{action} did not finish within {limits.WORKFLOW_TOOL_SECONDS:g} seconds.{unknown}",
         }
         return {"action": action, "runId": arguments.get("runId"), "error": late}
 

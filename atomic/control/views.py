@@ -13,14 +13,13 @@ from atomic.journal.replay import finished_after
 from atomic.journal.selectors import SHOWN, open_gates, question_of
 from atomic.journal.state import Node, RunState
 from atomic.journal.statuses import ENDED, RunStatus
+from atomic.values import limits
 from atomic.values.budget import Budget
 from atomic.values.errors import AtomicError, NotStorable
 from atomic.values.questions import QuestionKind
 from atomic.values.records import Json, milliseconds
 from atomic.values.terminal import one_line
 from atomic.values.usage import Usage
-
-LOG_LINES = 50
 
 
 class RunIncomplete(AtomicError):
@@ -195,7 +194,7 @@ def run_view(state: RunState, owner_pid: int | None, codec: Codec | None = None,
             for tree in state.files.worktrees.values()
             if os.path.isdir(tree.path)
         ),
-        logs=tuple(line.text for line in list(state.logs.values())[-LOG_LINES:]),
+        logs=tuple(line.text for line in list(state.logs.values())[-limits.LOG_LINES_SHOWN :]),
         messages=_messages(state) if state.posts else (),
         is_plan=state.plan is not None,
         forked_from=created.forked_from,

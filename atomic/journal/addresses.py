@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from urllib.parse import unquote
 
+from atomic.values import limits
 from atomic.values.errors import InvalidInput
 
 PREFIX = "workflow:"
-LONGEST = 1024
 
 Place = tuple[str, str]
 """A step's name, and its id."""
@@ -18,8 +18,10 @@ Place = tuple[str, str]
 def parse(address: str) -> tuple[str, tuple[str, ...]]:
     """The run and the segments."""
     run, *segments = address.removeprefix(PREFIX).removesuffix("/").split("/")
-    if len(address) > LONGEST:
-        raise InvalidInput(f"An address may have {LONGEST} characters, and this one has {len(address)}.")
+    if len(address) > limits.ADDRESS_CHARACTERS:
+        raise InvalidInput(
+            f"An address may have {limits.ADDRESS_CHARACTERS} characters, and this one has {len(address)}."
+        )
     if not (address.startswith(PREFIX) and run and segments and all(segments)):
         raise InvalidInput(f"{address!r} names no stage. Write workflow:RUN/STAGE, or workflow:RUN/** for all of them.")
     if any("**" in segment and segment != "**" for segment in segments):

@@ -20,10 +20,11 @@ import msgspec
 
 from atomic.journal.classes import Classes, undeclared
 from atomic.journal.sets import SteadyFrozenSet, SteadySet
+from atomic.values import limits
 from atomic.values.checking import is_pydantic
 from atomic.values.errors import NotStorable
-from atomic.values.limits import LARGEST_VALUE, TooLarge, check_expansion, check_outline, storable, too_large
 from atomic.values.records import Json, dump, load
+from atomic.values.storable import TooLarge, check_expansion, check_outline, storable, too_large
 
 _SCALARS: dict[type, tuple[str, Callable[[Any], Json], Callable[[Json], object]]] = {
     bytes: ("bytes", lambda value: base64.b64encode(value).decode(), base64.b64decode),
@@ -65,7 +66,7 @@ def _copy_if_json(value: Any) -> Json:
         text = msgspec.json.encode(value)
     except (ValueError, TypeError):
         return None
-    if len(text) > LARGEST_VALUE:
+    if len(text) > limits.VALUE_BYTES:
         raise too_large()
     return copy if b'"$":' not in text and (copy := load(text)) == value else None
 
@@ -116,7 +117,7 @@ class Codec(Classes):
         if kind is str:
             if len(value) > _MANY:
                 self._text += len(value)
-                if self._text > LARGEST_VALUE:
+                if self._text > limits.VALUE_BYTES:
                     raise too_large()
             if value.isascii() or _is_unicode(value):
                 return value

@@ -8,10 +8,10 @@ from typing import Any
 
 from atomic.journal.codec import Codec
 from atomic.journal.events import Failure
+from atomic.values import limits
 from atomic.values.errors import AtomicError, NotStorable, StepFailed
-from atomic.values.limits import LARGEST_VALUE
 from atomic.values.records import Json, dump
-from atomic.values.secrets import ERROR_TEXT_LIMIT, error_text
+from atomic.values.secrets import error_text
 from atomic.values.sizes import expands_past
 
 _STEPS = "__atomic_steps__"
@@ -48,7 +48,7 @@ def summary(error: BaseException) -> str:
 
 
 def _text(error: BaseException) -> str:
-    if expands_past(error.args, LARGEST_VALUE // 16, count_text=False):
+    if expands_past(error.args, limits.VALUE_BYTES // 16, count_text=False):
         return "<too large to show>"
     try:
         return str(error)
@@ -75,12 +75,12 @@ def _scrub(value: Any) -> Any:
 
 def _keep(value: object, codec: Codec) -> Json:
     """Raises `NotStorable` for what is too large, or holds a secret where it cannot be removed."""
-    if expands_past(value, 8 * ERROR_TEXT_LIMIT, count_text=False):  # A long text is cut, and not left out.
+    if expands_past(value, 8 * limits.ERROR_TEXT_CHARACTERS, count_text=False):  # A long text is cut, and not left out.
         raise NotStorable
     encoded = codec.encode(_scrub(value))
     if type(value) not in (str, bytes, list, tuple, dict) and error_text(text := dump(encoded).decode()) != text:
         raise NotStorable
-    if len(dump(encoded)) > 8 * ERROR_TEXT_LIMIT:
+    if len(dump(encoded)) > 8 * limits.ERROR_TEXT_CHARACTERS:
         raise NotStorable
     return encoded
 

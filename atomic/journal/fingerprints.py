@@ -17,7 +17,7 @@ from pathlib import Path, PosixPath
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
-from atomic.values.limits import LARGEST_VALUE
+from atomic.values import limits
 from atomic.values.sizes import expands_past
 
 UNKNOWN = "?"
@@ -82,7 +82,7 @@ class Fingerprints:
 
     def of(self, *values: Any, ending: str = "") -> str:
         self._allowance += _PER_STEP
-        if self._allowance < 0 or expands_past(values, LARGEST_VALUE, skip=self.deps):
+        if self._allowance < 0 or expands_past(values, limits.VALUE_BYTES, skip=self.deps):
             return UNKNOWN
         try:
             data = marshal.dumps(values, 2)  # Later versions write equal values differently.

@@ -10,9 +10,6 @@ from atomic.journal.statuses import ENDED
 from atomic.values.records import Json
 from atomic.values.secrets import short_text
 
-MOST_UNREAD = 1000
-"""The depth of a mailbox, whether a run's or a session's."""
-
 DeliveryState = Literal["queued", "delivered", "answered", "skipped"]
 
 

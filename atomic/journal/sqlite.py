@@ -16,12 +16,11 @@ from atomic.journal.leases import Statement
 from atomic.journal.presence import Presence
 from atomic.journal.sql import SqlStore
 from atomic.journal.store import Busy, Owner
+from atomic.values import limits
 from atomic.values.errors import WorkflowRunStorageError
 
 T = TypeVar("T")
 
-LOCK_PATIENCE = 120.0
-"""Seconds to wait for another process's write lock."""
 OLDEST_SQLITE = (3, 35)
 """The first version that has RETURNING."""
 
@@ -49,7 +48,7 @@ class SqliteStore(SqlStore):
             self._writer = on_failure.enter_context(contextlib.closing(self._connect(timeout=0)))
             self._execute = self._writer.execute
             self._patiently(self._prepare)
-            self._reader = self._connect(timeout=LOCK_PATIENCE) if self._path else self._writer
+            self._reader = self._connect(timeout=limits.SQLITE_LOCK_SECONDS) if self._path else self._writer
             for connection in (self._writer, self._reader):
                 self._patiently(functools.partial(connection.execute, "pragma cache_size = -256"))  # The OS caches too.
             on_failure.pop_all()
@@ -103,7 +102,7 @@ class SqliteStore(SqlStore):
 
     def _patiently(self, attempt: Callable[[], T], *, wait: bool = True) -> T:
         """The connection itself never waits for a lock, so that the event loop may use it."""
-        deadline, pause, told = time.monotonic() + LOCK_PATIENCE, 0.0005, False
+        deadline, pause, told = time.monotonic() + limits.SQLITE_LOCK_SECONDS, 0.0005, False
         while True:
             if not self._write_lock.acquire(blocking=wait):
                 raise Busy
@@ -118,7 +117,7 @@ class SqliteStore(SqlStore):
                     raise
             finally:
                 self._write_lock.release()
-            if not told and time.monotonic() > deadline - LOCK_PATIENCE + 2:
+            if not told and time.monotonic() > deadline - limits.SQLITE_LOCK_SECONDS + 2:
                 told = True
                 logging.getLogger("atomic").warning("Waiting for another process's lock on %s.", self.location)
             time.sleep(pause := min(pause * 1.5, 0.02))

@@ -8,10 +8,10 @@ import attrs
 from atomic.models.chain import Chain, Link
 from atomic.models.connections import Connections
 from atomic.models.keys import Keys, how_to_log_in
-from atomic.models.limits import Limits, RetryPolicy
 from atomic.models.prices import published
 from atomic.models.protocol import Effort, Model
 from atomic.models.providers import EFFORTS, USUAL_CONTEXT_WINDOW, ModelSpec, Provider, built_in, with_file
+from atomic.models.rate_limits import Limits, RetryPolicy
 from atomic.values.errors import Blocked, InvalidInput
 from atomic.values.records import Json
 from atomic.values.secrets import PROVIDER_KEY_VARIABLES

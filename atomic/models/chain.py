@@ -11,8 +11,8 @@ import attrs
 import trio
 
 from atomic.models.failures import RequestFailed
-from atomic.models.limits import Limits, RetryPolicy
 from atomic.models.protocol import ContextOverflow, Delta, Effort, Model, ModelFailed, Request, Retrying
+from atomic.models.rate_limits import Limits, RetryPolicy
 from atomic.values.errors import Blocked
 from atomic.values.messages import AssistantMessage
 

@@ -23,6 +23,7 @@ from atomic.models.wire.completions import Completions
 from atomic.models.wire.messages import Messages
 from atomic.models.wire.responses import Responses
 from atomic.models.wire.sse import Events
+from atomic.values import limits
 from atomic.values.messages import AssistantMessage, ToolCall, ToolResult
 from atomic.values.records import dump, to_json
 from atomic.values.secrets import error_text, hide_keys
@@ -37,7 +38,6 @@ WIRES: dict[Api, type[Wire]] = {
     "anthropic-messages": Messages,
 }
 _FRAMING = ("content-length", "transfer-encoding")
-_EVENT_LIMIT = 64 * 1024 * 1024
 # Seconds to wait, after a whole answer, for its usage, and then for the end that lets the connection be used again.
 _USAGE_GRACE, _CLOSING_GRACE = 5.0, 0.5
 
@@ -173,7 +173,7 @@ class HttpModel:
             await request.account.charge(self.name, self._priced(usage))
 
     async def _read(self, response: "Response", reader: Reader, patience: trio.CancelScope) -> None:
-        events, renewed = Events(_EVENT_LIMIT), -math.inf
+        events, renewed = Events(limits.STREAM_EVENT_BYTES), -math.inf
         slack = self._stall_timeout / 100  # Moving a deadline costs more than reading a piece, so it is seldom moved.
         async for chunk in response.chunks:
             progress = False

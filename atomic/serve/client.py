@@ -19,10 +19,11 @@ from atomic.control.rpc import Client
 from atomic.control.table import OPERATIONS, Operation
 from atomic.control.views import RunView
 from atomic.serve.access import Forbidden
-from atomic.serve.endpoint import HANDSHAKE, is_loopback
+from atomic.serve.endpoint import is_loopback
 from atomic.serve.frames import Frames
 from atomic.serve.wire import keep_alive
-from atomic.system.jsonrpc import LARGEST_MESSAGE, Disconnected, RpcError, Transport
+from atomic.system.jsonrpc import Disconnected, RpcError, Transport
+from atomic.values import limits
 from atomic.values.errors import InvalidInput
 from atomic.values.records import Json, camel, from_json, to_json
 
@@ -116,8 +117,8 @@ async def _open(
         if isinstance(stream, trio.SSLStream):
             await stream.do_handshake()
         headers = [(b"Authorization", f"Bearer {token}".encode())]
-        limits: Any = {"max_message_size": LARGEST_MESSAGE, "receive_buffer_size": None}
-        return await wrap_client_stream(nursery, stream, url.netloc, url.path or "/", extra_headers=headers, **limits)
+        sizes: Any = {"max_message_size": limits.RPC_MESSAGE_BYTES, "receive_buffer_size": None}
+        return await wrap_client_stream(nursery, stream, url.netloc, url.path or "/", extra_headers=headers, **sizes)
     except BaseException:
         await trio.aclose_forcefully(stream)
         raise
@@ -136,7 +137,7 @@ async def connect(url: str, token: str, *, tls: ssl.SSLContext | None = None) ->
     remote = None
     try:
         async with trio.open_nursery() as nursery:
-            with trio.fail_after(HANDSHAKE):
+            with trio.fail_after(limits.WEBSOCKET_HANDSHAKE_SECONDS):
                 socket = await _open(nursery, parts, token, tls)
             try:
                 nursery.start_soon((remote := RemoteRuntime(Frames(socket)))._run)

@@ -13,15 +13,14 @@ from trio_websocket import ConnectionClosed, wrap_server_stream
 from atomic.actors.core import lone, unwrapped
 from atomic.control.runtime import Runtime
 from atomic.serve.access import SUBPROTOCOL, admit, stored_token
-from atomic.serve.frames import LARGEST_FRAME, LimitedFrames
+from atomic.serve.frames import LimitedFrames
 from atomic.serve.visitor import Visitor
 from atomic.serve.wire import Wire, keep_alive
 from atomic.system.jsonrpc import Disconnected
 from atomic.system.sockets import accept_forever
+from atomic.values import limits
 from atomic.values.errors import AtomicError, InvalidInput
 
-MOST_CONNECTIONS = 4096
-HANDSHAKE = 10.0
 _CLIENTS_FAULTS = (
     Disconnected,
     ConnectionClosed,
@@ -44,7 +43,7 @@ class Endpoint:
     async def serve(self, socket: trio.SocketStream) -> None:
         self._connections += 1
         try:
-            if self._connections <= MOST_CONNECTIONS:
+            if self._connections <= limits.WEBSOCKET_CONNECTIONS:
                 async with trio.open_nursery() as nursery:
                     if self._tls:  # Any other client is on this machine.
                         keep_alive(socket)
@@ -61,8 +60,10 @@ class Endpoint:
             socket.socket.close()
 
     async def _converse(self, stream: trio.abc.Stream, nursery: trio.Nursery) -> None:
-        nursery.cancel_scope.relative_deadline = HANDSHAKE
-        request = await wrap_server_stream(nursery, stream, max_message_size=LARGEST_FRAME, receive_buffer_size=1 << 16)
+        nursery.cancel_scope.relative_deadline = limits.WEBSOCKET_HANDSHAKE_SECONDS
+        request = await wrap_server_stream(
+            nursery, stream, max_message_size=limits.WEBSOCKET_FRAME_BYTES, receive_buffer_size=1 << 16
+        )
         access = admit(self.token, self._origins, request.headers, request.proposed_subprotocols)
         if isinstance(access, tuple):
             return await request.reject(access[0], body=f"{access[1]}\n".encode())

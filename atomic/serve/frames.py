@@ -8,10 +8,7 @@ from wsproto.frame_protocol import FrameProtocol
 
 from atomic.serve.wire import Wire
 from atomic.system.jsonrpc import Disconnected
-
-LARGEST_FRAME = 2**20
-RATE = 1000
-"""Frames a second from one client. A faster one is slowed down, and loses nothing."""
+from atomic.values import limits
 
 
 class Frames:
@@ -51,13 +48,13 @@ class LimitedFrames(Frames):
     async def receive(self) -> bytes | str:
         frame = await super().receive()
         now = trio.current_time()
-        self._due = max(self._due, now - 1) + 1 / RATE
+        self._due = max(self._due, now - 1) + 1 / limits.WEBSOCKET_FRAMES_PER_SECOND
         if self._due > now:
             await trio.sleep_until(self._due)
         data = frame.encode() if isinstance(frame, str) else frame
-        if len(data) > LARGEST_FRAME:  # The library's own limit counts characters.
+        if len(data) > limits.WEBSOCKET_FRAME_BYTES:  # The library's own limit counts characters.
             with trio.move_on_after(1):
-                await self._socket.aclose(1009, f"A frame may have {LARGEST_FRAME} bytes.")
+                await self._socket.aclose(1009, f"A frame may have {limits.WEBSOCKET_FRAME_BYTES} bytes.")
             raise Disconnected("The frame is too large.")
         return data
 

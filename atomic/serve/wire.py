@@ -6,18 +6,17 @@ import socket
 
 import trio
 
-PATIENCE = 60.0
-"""Seconds for which a client may leave a frame unread."""
+from atomic.values import limits
 
 
 def keep_alive(stream: trio.SocketStream) -> None:
-    """Ends the connection once the other machine has been out of reach for `PATIENCE`. It might never say so itself."""
+    """Ends the connection once the other machine has been out of reach for `limits.WEBSOCKET_STALL_SECONDS`. It might never say so itself."""
     idle = "TCP_KEEPIDLE" if hasattr(socket, "TCP_KEEPIDLE") else "TCP_KEEPALIVE"
     options = {
-        idle: PATIENCE / 2,
-        "TCP_KEEPINTVL": PATIENCE / 12,
+        idle: limits.WEBSOCKET_STALL_SECONDS / 2,
+        "TCP_KEEPINTVL": limits.WEBSOCKET_STALL_SECONDS / 12,
         "TCP_KEEPCNT": 6,
-        "TCP_USER_TIMEOUT": PATIENCE * 1000,
+        "TCP_USER_TIMEOUT": limits.WEBSOCKET_STALL_SECONDS * 1000,
     }
     with contextlib.suppress(OSError, AttributeError):  # It has closed already, or only Linux has the last.
         stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -46,7 +45,7 @@ class Wire(trio.abc.Stream):
         self._waiting += 1
         try:
             async with self._turn:
-                with trio.move_on_after(PATIENCE):
+                with trio.move_on_after(limits.WEBSOCKET_STALL_SECONDS):
                     return await self._stream.send_all(data)
         finally:
             self._waiting -= 1

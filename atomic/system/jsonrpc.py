@@ -8,7 +8,7 @@ from typing import Protocol
 import msgspec
 import trio
 
-from atomic.values import errors
+from atomic.values import errors, limits
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.records import Json, dump, load
 
@@ -16,9 +16,6 @@ PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR =
 REFUSED = -32000
 """An `AtomicError`, whose own code is in the error's `data`."""
 
-LARGEST_MESSAGE = 256 * 2**20
-MOST_REQUESTS = 256
-"""How many of the other side's requests may be in progress at once."""
 
 Handler = Callable[[str, Json], Awaitable[Json]]
 
@@ -65,7 +62,7 @@ class Transport(Protocol):
 class Lines:
     """One message on each line of a byte stream."""
 
-    def __init__(self, stream: trio.abc.Stream, limit: int = LARGEST_MESSAGE) -> None:
+    def __init__(self, stream: trio.abc.Stream, limit: int = limits.RPC_MESSAGE_BYTES) -> None:
         self._stream, self._limit = stream, limit
         self._buffer = bytearray()
 
@@ -194,8 +191,8 @@ class Peer:
             return await self._send(_refused(None, PARSE_ERROR, f"The message is not JSON: {error}"))
         match message:
             case {"method": str(method), "id": str() | int() | float() as number}:
-                if self._requests >= MOST_REQUESTS:
-                    busy = f"More than {MOST_REQUESTS} requests are in progress."
+                if self._requests >= limits.RPC_OPEN_REQUESTS:
+                    busy = f"More than {limits.RPC_OPEN_REQUESTS} requests are in progress."
                     return await self._send(_refused(number, REFUSED, busy))
                 self._requests += 1
                 nursery.start_soon(self._serve, number, method, message.get("params", {}), name="request")

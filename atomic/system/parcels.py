@@ -16,9 +16,8 @@ from atomic.system import refs
 from atomic.system.recent_files import is_by_product
 from atomic.system.snapshots import changes, contents, is_ancestor, scratch_file
 from atomic.system.worktrees import Git, GitFailed
+from atomic.values import limits
 
-LARGEST = 32 << 20
-"""Bytes of changed files that a parcel takes."""
 CLOCK_TICK = 0.02  # A file's time comes from a coarser clock.
 
 Detail = Literal["ids", "objects", "whole"]
@@ -26,8 +25,8 @@ Detail = Literal["ids", "objects", "whole"]
 
 
 def _packed(file: Path) -> str:
-    if file.stat().st_size > 2 * LARGEST:
-        raise GitFailed(f"The changes are larger than {LARGEST >> 20} MiB.")
+    if file.stat().st_size > 2 * limits.KEPT_CHANGES_BYTES:
+        raise GitFailed(f"The changes are larger than {limits.KEPT_CHANGES_BYTES >> 20} MiB.")
     return base64.b64encode(zlib.compress(file.read_bytes(), 1)).decode()
 
 
@@ -88,8 +87,8 @@ async def pack(git: Git, work: Work, detail: Detail) -> Parcel | None:
     )
     if not (paths or commits or names) or not (head := await git.commit("HEAD")):
         return None
-    if sum(paths.values()) > LARGEST:
-        raise GitFailed(f"The changed files are larger than {LARGEST >> 20} MiB.")
+    if sum(paths.values()) > limits.KEPT_CHANGES_BYTES:
+        raise GitFailed(f"The changed files are larger than {limits.KEPT_CHANGES_BYTES >> 20} MiB.")
     parcel = Parcel(head, "" if commits else None, names=names)
     if commits:
         base = await git.commit(f"{commits[-1]}^") or await git("mktree", input="")

@@ -15,15 +15,13 @@ import trio
 from atomic.system import watcher
 from atomic.system.admission import Admission
 from atomic.system.groups import Group, Sink, read_until
+from atomic.values import limits
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.secrets import remember_variables
 
 Command: TypeAlias = str | Sequence[str | os.PathLike[str]]
 """Text is run by the shell, and a list directly."""
 Stream: TypeAlias = int | IO[Any] | None
-
-OUTPUT_LIMIT = 64 * 2**20
-"""The bytes that `run` keeps of each stream."""
 
 
 class CannotStart(AtomicError, OSError):
@@ -111,7 +109,7 @@ class Processes:
     ) -> Finished:
         """Runs a command to its end. What it leaves in the background lives until `aclose`; cancelling stops it all.
 
-        Raises `TooMuchOutput` past `OUTPUT_LIMIT`.
+        Raises `TooMuchOutput` past `limits.SHELL_OUTPUT_BYTES`.
         """
         stdin = subprocess.DEVNULL if input is None else subprocess.PIPE
         async with self._admitted(delegated) as permit:
@@ -226,7 +224,7 @@ async def _converse(process: trio.Process, text: str | None) -> Finished:
     def keeper(kept: bytearray) -> Sink:
         async def keep(chunk: bytes) -> None:
             kept.extend(chunk)
-            if len(kept) > OUTPUT_LIMIT:
+            if len(kept) > limits.SHELL_OUTPUT_BYTES:
                 nursery.cancel_scope.cancel()
 
         return keep
@@ -241,8 +239,8 @@ async def _converse(process: trio.Process, text: str | None) -> Finished:
             nursery.start_soon(feed, process.stdin, text.encode(errors="replace"))
         exit_code = await read_until(process.wait, {process.stdout: keeper(stdout), process.stderr: keeper(stderr)})
         nursery.cancel_scope.cancel()
-    if max(len(stdout), len(stderr)) > OUTPUT_LIMIT:
+    if max(len(stdout), len(stderr)) > limits.SHELL_OUTPUT_BYTES:
         raise TooMuchOutput(
-            f"The command printed more than {OUTPUT_LIMIT // 2**20} MiB, and was stopped. Send its output to a file."
+            f"The command printed more than {limits.SHELL_OUTPUT_BYTES // 2**20} MiB, and was stopped. Send its output to a file."
         )
     return Finished(exit_code, stdout.decode(errors="replace"), stderr.decode(errors="replace"))

@@ -15,7 +15,8 @@ from pathlib import Path
 from stat import S_ISDIR
 from typing import NamedTuple
 
-MOST_VISITED = 5000
+from atomic.values import limits
+
 _SAMPLED = 4096
 _BY_PRODUCTS = (
     ".git .atomic* atomic-artifacts __pycache__ .*cache .coverage .hypothesis .DS_Store nohup.out *.log *.pid *.tmp"
@@ -62,8 +63,8 @@ def may_have_lost_files(folder: Path, roots: Iterable[str], since: float) -> boo
 
 def _walk(folder: Path, roots: Iterable[str], skipped: Iterable[Path]) -> Iterator[tuple[str, os.stat_result, bool]]:
     """Each path, its status, and whether it is a folder that is entered."""
-    queue = deque(itertools.islice(roots, MOST_VISITED))
-    room, left_out = MOST_VISITED - len(queue), set(map(str, skipped))
+    queue = deque(itertools.islice(roots, limits.UNTRACKED_FILES_VISITED))
+    room, left_out = limits.UNTRACKED_FILES_VISITED - len(queue), set(map(str, skipped))
     while queue:
         path = queue.popleft()
         file, name = f"{folder}/{path}", path.rpartition("/")[2]  # As text, since a `Path` costs more than its `lstat`.

@@ -15,10 +15,10 @@ import trio
 from atomic.system.private_refs import PrivateRefs
 from atomic.system.processes import Finished, Processes
 from atomic.system.repository import Repository, text_of
+from atomic.values import limits
 from atomic.values.errors import AtomicError
 from atomic.values.secrets import hide_keys
 
-LARGEST_DIFF = 256 * 1024
 _NOT_DRAFTS = ":(top,exclude,glob)**/.atomic-????????????"  # A stage beside this one may be in the middle of a write.
 _UNFINISHED = ("initializing", "added with --lock")  # Git's words for the lock on a worktree that is being made.
 _OLDEST_GIT = (2, 31)
@@ -171,12 +171,12 @@ async def diff_since(processes: Processes, path: Path, tree: str, *, hidden: Ite
 
 
 async def diff_between(processes: Processes, path: Path, tree: str, now: str) -> str:
-    """A unified diff of two snapshots, cut at `LARGEST_DIFF` bytes with a note that says how to see it all."""
+    """A unified diff of two snapshots, cut at `limits.WORKTREE_DIFF_BYTES` bytes with a note that says how to see it all."""
     with tempfile.NamedTemporaryFile(prefix="atomic-diff-") as file:
         options = ("-p", "--find-renames", f"--output={file.name}", "--end-of-options")
         await Git(processes, path)("diff-tree", *options, tree, now)
-        diff = file.read(LARGEST_DIFF + 1)
-    if len(diff) > LARGEST_DIFF:
+        diff = file.read(limits.WORKTREE_DIFF_BYTES + 1)
+    if len(diff) > limits.WORKTREE_DIFF_BYTES:
         diff = diff[: diff.rfind(b"\n") + 1] + f"[Cut. See it all with: git diff {tree} {now}]\n".encode()
     return hide_keys(diff.decode(errors="replace"))
 

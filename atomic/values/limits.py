@@ -1,88 +1,105 @@
-"""Bounds on what a workflow hands to the engine."""
-
-import gc
-import itertools
-from collections.abc import Iterable
-from typing import Any, TypeVar
-
-from atomic.values.errors import InvalidInput, NotStorable
-from atomic.values.records import Json, dump
-from atomic.values.sizes import expands_past
-
-LARGEST_VALUE = 256 * 2**20
-DEEPEST_VALUE = 200
-"""Well inside Python's recursion limit, so that what one caller could store, any other can read."""
-LONGEST_NAME = 4096
-MOST_BRANCHES = 1_000_000
-_SIZED = frozenset({str, list, dict})
-_WIDE_LEVEL, _LARGE_OUTLINE = 2**19, 2**24
-"""Past this many items on a level, or this size, a value may owe its size to parts that it repeats."""
-
-T = TypeVar("T")
+"""The limits that `docs/limits.md` states. Each is the most that is allowed, in the unit that its name ends with."""
 
 
-class TooLarge(NotStorable):
-    """A value is refused for its size, so no other way of writing it is worth trying."""
+# Workflows.
 
+VALUE_BYTES = 256 * 2**20
+"""A result, an argument or an input, as JSON."""
+VALUE_DEPTH = 200
+"""It is well inside Python's recursion limit, so that what one caller could store, any other can read."""
+STEP_NAME_CHARACTERS = 4096
+MAP_ITEMS = 1_000_000
+SHELL_OUTPUT_BYTES = 64 * 2**20
+"""Each of a shell step's two streams."""
+ERROR_TEXT_CHARACTERS = 16 * 1024
+LOG_LINES_SHOWN = 50
+RETRY_WAIT_SECONDS = 300
+WORKTREE_DIFF_BYTES = 256 * 1024
+KEPT_CHANGES_BYTES = 32 << 20
+"""The changed files that a run keeps in the journal."""
+UNTRACKED_FILES_VISITED = 5000
+UNTRACKED_FILES_RECORDED = 1000
+DRY_RUN_STEPS = 10_000
+DRY_RUN_ROUNDS = 50
+"""How often a dry run repeats one step in a loop."""
+DRY_RUN_SECONDS = 60.0
 
-def too_large() -> TooLarge:
-    return TooLarge(f"A value may have {LARGEST_VALUE >> 20} MiB as JSON, and this has more. Pass a file's path.")
+# Files and input.
 
+SETTINGS_FILE_BYTES = 16 * 2**20
+RESOURCE_FILE_BYTES = 512 * 1024
+"""A skill, a prompt template or an agent definition."""
+PLAN_BYTES = 2**20
+PLAN_NODES = 500
+PLAN_HANDOFF_BYTES = 16 * 2**20
+PLAN_PATCHES = 10
+BATCH_CELL_BYTES = 64 * 1024 * 1024
+STANDARD_INPUT_BYTES = 16 * 2**20
+API_KEY_CHARACTERS = 16 * 1024
+IMAGE_BYTES = 3_750_000
+"""It is 5 MB in Base64, the most that every provider takes."""
 
-def check_expansion(value: object, skip: object = None) -> None:
-    """Raise `NotStorable` if writing out the parts that a value repeats would make it too large.
+# Agents.
 
-    Call this before any walk that visits a part as often as it occurs. `skip` is an object that the walk leaves out.
-    """
-    if expands_past(value, LARGEST_VALUE, skip=skip):
-        raise too_large()
+STREAM_EVENT_BYTES = 64 * 1024 * 1024
+"""One server-sent event of a model's answer."""
+ANSWER_CHARACTERS = 16_000_000
+ANSWER_CORRECTIONS = 3
+"""How often a model is asked again for a reply that is no answer."""
+TOOL_RESULT_LINES = 2000
+TOOL_RESULT_CHARACTERS = 50_000
+READ_LINE_CHARACTERS = 10_000
+REWRITTEN_FILE_BYTES = 8 * 2**20
+"""A file that `write` replaces."""
+EDITED_FILE_BYTES = 64 * 2**20
+COMMAND_SECONDS = 600
+"""Unless the agent gives a timeout."""
+COMMAND_LOG_BYTES = 2**30
+RUNNING_COMMANDS = 32
+"""Of one agent."""
+SEARCH_SECONDS = 120
+SUBAGENT_TASKS = 16
+DOWNLOAD_BYTES = 5 * 2**20
+DOWNLOAD_SECONDS = 60
+DOWNLOAD_REDIRECTS = 10
+MCP_MESSAGE_BYTES = 32 * 2**20
+WORKFLOW_TOOL_SECONDS = 150.0
+WORKFLOW_TOOL_REPLY_BYTES = 24_000
+"""Longer lists and texts are cut, and say so."""
+CHAT_QUEUED_MESSAGES = 256
+EXTENSION_EVENT_BACKLOG = 10_000
+"""The workflow events that may wait for extensions' hooks."""
 
+# Intercom.
 
-def storable(data: Json) -> Json:
-    """The same data, unless it is too large or too deep for the journal."""
-    try:
-        size = len(dump(data))
-    except ValueError as error:  # An integer of more digits than Python will write.
-        raise NotStorable(f"The value cannot be stored: {error}") from None
-    if size > LARGEST_VALUE:
-        raise too_large()
-    if size > 2 * DEEPEST_VALUE:
-        check_outline(data)
-    return data
+MESSAGE_BYTES = 256 * 1024
+"""A message with its attachments."""
+ADDRESS_CHARACTERS = 1024
+UNREAD_MESSAGES = 1000
+"""The depth of a mailbox, whether a run's or a session's."""
+SESSION_GROUPS = 64
+REPLY_WAIT_SECONDS = 86_400.0
+MESSAGE_AGE_SECONDS = 7 * 86_400
+"""How long a session's messages are kept."""
+STAGE_SOCKET_REQUEST_BYTES = 8 * 2**20
 
+# Connections.
 
-def check_outline(value: object) -> set[type]:
-    """Refuses, without a copy, a value whose lists, dicts and texts alone are too large or too deep.
-
-    Returns the types that it met.
-    """
-    level: list[Any] = [value]
-    met: set[type] = set()
-    size, measured = 0, False
-    for _ in range(DEEPEST_VALUE + 1):
-        met |= (kinds := set(map(type, level)))
-        if kinds.isdisjoint(_SIZED):
-            return met
-        if not kinds <= _SIZED:
-            level = [item for item in level if type(item) in _SIZED]
-        if (size := size + sum(map(len, level))) > LARGEST_VALUE:
-            raise too_large()
-        if not measured and (len(level) > _WIDE_LEVEL or size > _LARGE_OUTLINE):
-            check_expansion(value)
-            measured = True
-        # In C, it finds the items of a whole level, and every key that is not exactly a `str`.
-        if not (level := gc.get_referents(*level)):
-            return met
-    raise NotStorable(f"A value may be nested {DEEPEST_VALUE} deep, and this is deeper, or contains itself.")
-
-
-def name_too_long(name: str) -> InvalidInput:
-    return InvalidInput(f"A step's name may have {LONGEST_NAME:,} characters, and {name[:40]!r}… has {len(name):,}.")
-
-
-def branches_of(items: Iterable[T]) -> list[T]:
-    """Stops reading an endless iterator."""
-    listed = list(itertools.islice(items, MOST_BRANCHES + 1))
-    if len(listed) > MOST_BRANCHES:
-        raise InvalidInput(f"A map may have {MOST_BRANCHES:,} items. Give each branch several, or use `atomic batch`.")
-    return listed
+RPC_MESSAGE_BYTES = 256 * 2**20
+RPC_OPEN_REQUESTS = 256
+"""Of one connection."""
+RPC_SUBSCRIPTIONS = 64
+"""Of one connection."""
+WEBSOCKET_FRAME_BYTES = 2**20
+WEBSOCKET_FRAMES_PER_SECOND = 1000
+"""A faster client is slowed down, and loses nothing."""
+WEBSOCKET_STALL_SECONDS = 60.0
+"""How long a client may leave a frame unread."""
+WEBSOCKET_HANDSHAKE_SECONDS = 10.0
+WEBSOCKET_CONNECTIONS = 4096
+SQLITE_LOCK_SECONDS = 120.0
+"""The wait for another process's write lock."""
+POSTGRES_OUTAGE_SECONDS = 120.0
+"""The wait for a server that has gone away."""
+POSTGRES_SILENCE_SECONDS = 120.0
+"""After it, a connection counts as lost."""

@@ -6,8 +6,8 @@ from typing import Literal
 import attrs
 
 from atomic.values.errors import InvalidInput
-from atomic.values.limits import check_expansion
 from atomic.values.records import Json
+from atomic.values.storable import check_expansion
 
 QuestionKind = Literal["confirm", "input", "select", "editor", "questionnaire", "custom"]
 

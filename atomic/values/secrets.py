@@ -11,8 +11,9 @@ import re
 from collections.abc import Iterable, Mapping
 from urllib.parse import unquote
 
+from atomic.values import limits
+
 PROVIDER_KEY_VARIABLES = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY", "OPENROUTER_API_KEY")
-ERROR_TEXT_LIMIT = 16 * 1024
 MARK = "[redacted]"
 
 _SHORTEST = 8  # Hiding a shorter value, such as a local server's "none", would mangle ordinary text.
@@ -220,9 +221,9 @@ def error_text(text: str) -> str:
     """Return error text as the journal keeps it: without anything that looks like a secret, and only its end."""
     remember_variables(os.environ)
     named = [value for name, value in os.environ.items() if len(value) >= _SHORTEST and has_secret_name(name, value)]
-    text = _hide_shapes(hide_keys(text, also=named)[-4 * ERROR_TEXT_LIMIT :])
+    text = _hide_shapes(hide_keys(text, also=named)[-4 * limits.ERROR_TEXT_CHARACTERS :])
     data = text.encode(errors="replace")
-    if len(data) <= ERROR_TEXT_LIMIT:
+    if len(data) <= limits.ERROR_TEXT_CHARACTERS:
         return data.decode()
     cut = "[cut] "
-    return cut + data[len(cut) - ERROR_TEXT_LIMIT :].decode(errors="ignore")
+    return cut + data[len(cut) - limits.ERROR_TEXT_CHARACTERS :].decode(errors="ignore")

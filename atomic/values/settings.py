@@ -9,11 +9,10 @@ from typing import Any, TypeVar
 
 import attrs
 
+from atomic.values import limits
 from atomic.values.checking import mismatch
 from atomic.values.errors import InvalidConfig, InvalidInput
 from atomic.values.records import Json, from_json
-
-LARGEST_CONFIG = 16 * 2**20
 
 T = TypeVar("T")
 
@@ -30,9 +29,9 @@ def read_config(path: Path) -> dict[str, Json]:
     """The JSON object in a file that users write. A missing or empty file is an empty object."""
     try:
         with path.open("rb") as file:
-            content = file.read(LARGEST_CONFIG + 1)
-        if len(content) > LARGEST_CONFIG:
-            raise InvalidConfig(f"{path} is larger than {LARGEST_CONFIG >> 20} MiB.")
+            content = file.read(limits.SETTINGS_FILE_BYTES + 1)
+        if len(content) > limits.SETTINGS_FILE_BYTES:
+            raise InvalidConfig(f"{path} is larger than {limits.SETTINGS_FILE_BYTES >> 20} MiB.")
         data = json.loads(content, object_pairs_hook=_without_conflicts)
     except (FileNotFoundError, NotADirectoryError):
         return {}

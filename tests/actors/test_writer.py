@@ -108,7 +108,7 @@ async def test_a_write_lock_that_outlasts_the_lease_does_not_stop_a_long_step(jo
     async def long(ctx):
         await ctx.tool("wait", release.wait)
 
-    monkeypatch.setattr("atomic.journal.sqlite.LOCK_PATIENCE", 0.02)
+    monkeypatch.setattr("atomic.values.limits.SQLITE_LOCK_SECONDS", 0.02)
     with contextlib.closing(Locked(str(journal), 0.04)) as store:
         async with atomic.open_runtime(journal=store) as runtime:
             run_id = await runtime.start(long)

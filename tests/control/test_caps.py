@@ -15,8 +15,8 @@ import trio.testing
 import atomic
 from atomic import Budget, StepFailed, StepTimeout, workflow
 from atomic.models.failures import RequestFailed
-from atomic.models.limits import Limits
 from atomic.models.protocol import ModelFailed
+from atomic.models.rate_limits import Limits
 from atomic.testing import Reply, ScriptedModel, call, serve_model, structured
 from atomic.values.messages import UserMessage
 from atomic.values.settings import agent_dir, write_config

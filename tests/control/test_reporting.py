@@ -17,6 +17,7 @@ from atomic.control.forwarding import reach
 from atomic.control.operations.declaring import as_method, operation
 from atomic.control.table import OPERATIONS
 from atomic.testing import Reply, ScriptedModel
+from atomic.values import limits
 from tests.support import eventually, finish, replayed, write_workflow
 
 
@@ -166,7 +167,7 @@ async def test_the_workflow_tool_launches_inspects_and_answers(journal):
 
 
 async def test_a_request_that_misses_the_tools_deadline_says_whether_its_outcome_is_unknown(runtime, monkeypatch):
-    monkeypatch.setattr(tool, "DEADLINE", 0.01)
+    monkeypatch.setattr(limits, "WORKFLOW_TOOL_SECONDS", 0.01)
     monkeypatch.setattr(runtime.host, "find", lambda _selector: trio.sleep_forever())
     for action, unknown in [("cancel", True), ("status", False)]:
         reply, failed = await use(runtime, action=action, runId="abcdef01")

@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 
 from atomic.journal.codec import Codec, plain
 from atomic.journal.failures import error_of, failure_of
+from atomic.values import limits
 from atomic.values.errors import NotStorable
 from atomic.values.records import dump, load
-from atomic.values.secrets import ERROR_TEXT_LIMIT, error_text
+from atomic.values.secrets import error_text
 
 
 @attrs.frozen
@@ -160,5 +161,5 @@ def test_an_error_written_in_another_language_is_still_caught_by_its_own_class()
 @given(st.text(st.characters(), max_size=5), st.integers(0, 30_000))
 def test_error_text_is_bounded_and_keeps_its_end(piece, count):
     kept = error_text(piece * count + " the end")
-    assert len(kept.encode()) <= ERROR_TEXT_LIMIT
+    assert len(kept.encode()) <= limits.ERROR_TEXT_CHARACTERS
     assert kept.endswith(" the end")

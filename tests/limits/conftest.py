@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from atomic.values import limits
 from tests.limits.support import ROOM
 
 
@@ -22,4 +23,4 @@ def memory_cap():
 def lower(request, monkeypatch):
     """Lowers the test's own limit, where reaching the real one would take long."""
     [constant] = request.function.rows.values()
-    return lambda value: monkeypatch.setattr(f"atomic.{constant.replace(':', '.')}", value)
+    return lambda value: monkeypatch.setattr(limits, constant, value)

@@ -13,7 +13,7 @@ ROOM = 450 * MiB
 
 
 def limit(row, constant):
-    """`row` is the first words of a row. `constant` names where the code has its figure, or is that figure."""
+    """`row` is the first words of a row. `constant` is its name in `atomic.values.limits`, or its figure."""
 
     def mark(test):
         test.rows = getattr(test, "rows", {}) | {row: constant}

@@ -78,18 +78,18 @@ async def failure_of_endless(piece):
     return str(failure.value)
 
 
-@limit("One event", "models.http:_EVENT_LIMIT")
+@limit("One event", "STREAM_EVENT_BYTES")
 async def test_an_endless_event_fails_its_request():
     assert "64 MiB" in await failure_of_endless(b"x" * MiB)
 
 
-@limit("A model's answer", "models.wire.base:LONGEST_ANSWER")
+@limit("A model's answer", "ANSWER_CHARACTERS")
 async def test_an_endless_answer_fails_its_request():
     piece = f"data: {json.dumps(chunk(content='x' * MiB))}\n\n".encode()
     assert "16,000,000 characters" in await failure_of_endless(piece)
 
 
-@limit("Corrections", "agent.loop:CORRECTIONS")
+@limit("Corrections", "ANSWER_CORRECTIONS")
 async def test_a_model_that_never_fits_the_schema_fails_its_stage():
     model = ScriptedModel(lambda _request: "Prose.")
     with pytest.raises(StageFailed, match="after 3 corrections"):
@@ -97,7 +97,7 @@ async def test_a_model_that_never_fits_the_schema_fails_its_stage():
     assert len(model.requests) == 4
 
 
-@limit("Lines of a tool's", "agent.tools.limits:MOST_LINES")
+@limit("Lines of a tool's", "TOOL_RESULT_LINES")
 async def test_a_result_of_many_lines_is_cut_and_says_how_to_get_the_rest(tools):
     with open("long", "w") as file:
         file.write("line\n" * 10_000)
@@ -106,7 +106,7 @@ async def test_a_result_of_many_lines_is_cut_and_says_how_to_get_the_rest(tools)
     assert len(lines) == 2000 and "offset=2001" in rest
 
 
-@limit("Text of a tool's", "agent.tools.limits:MOST_CHARACTERS")
+@limit("Text of a tool's", "TOOL_RESULT_CHARACTERS")
 async def test_a_result_of_much_text_is_cut_and_says_how_to_get_the_rest(tools):
     with open("wide", "w") as file:
         file.write(("x" * 999 + "\n") * 1000)
@@ -115,7 +115,7 @@ async def test_a_result_of_much_text_is_cut_and_says_how_to_get_the_rest(tools):
     assert 49_000 < len(text) <= 50_000 and "offset=50" in rest
 
 
-@limit("One line in", "agent.tools.limits:WIDEST_READ_LINE")
+@limit("One line in", "READ_LINE_CHARACTERS")
 async def test_a_line_that_no_memory_could_hold_is_cut(tools):
     with open("wide", "w") as file:
         file.write("x" * MiB)
@@ -125,24 +125,24 @@ async def test_a_line_that_no_memory_could_hold_is_cut(tools):
     assert 10_000 < len(first) < 10_100 and second == "2\tnext"
 
 
-@limit("A file for", "agent.tools.editing:LARGEST_FILE")
+@limit("A file for", "EDITED_FILE_BYTES")
 async def test_a_huge_file_is_not_edited(tools):
     assert "64 MiB" in await tools.error("edit", path=huge("huge"), oldText="a", newText="b")
 
 
-@limit("A file that", "agent.tools.seen:LARGEST_REWRITE")
+@limit("A file that", "REWRITTEN_FILE_BYTES")
 async def test_a_huge_file_is_not_replaced(tools):
     assert "8 MiB" in await tools.error("write", path=huge("huge"), content="b")
 
 
-@limit("A command's time", "agent.tools.shell:DEFAULT_TIMEOUT")
+@limit("A command's time", "COMMAND_SECONDS")
 async def test_a_command_that_hangs_is_stopped(mock_clock, tools):
     sleep = unique_sleep()
     said = await after(600, mock_clock, lambda: tools.progress, tools.error("bash", command=f"echo begun; {sleep}"))
     assert "begun" in said and "timed out after 600 seconds" in said and not living(sleep)
 
 
-@limit("A command's saved", "agent.tools.command_output:LARGEST_LOG")
+@limit("A command's saved", "COMMAND_LOG_BYTES")
 async def test_only_so_much_of_a_commands_output_is_saved(tools, lower):
     lower(MiB)
     said = await tools.ok("bash", command="yes | head -c 20000000; echo END")
@@ -152,7 +152,7 @@ async def test_only_so_much_of_a_commands_output_is_saved(tools, lower):
     assert MiB <= size <= 3 * MiB and said.endswith("END\n")
 
 
-@limit("One agent's", "agent.tools.tasks:MOST_RUNNING")
+@limit("One agent's", "RUNNING_COMMANDS")
 async def test_only_so_many_commands_run_in_the_background(tools):
     for _ in range(32):
         await tools.ok("bash", command="exec cat", background=True)
@@ -160,7 +160,7 @@ async def test_only_so_many_commands_run_in_the_background(tools):
     assert await tools.ok("bash", command="ls") == "[No output.]"
 
 
-@limit("A search's time", "agent.tools.searching:_TIME_LIMIT")
+@limit("A search's time", "SEARCH_SECONDS")
 async def test_a_search_that_hangs_gives_the_matches_so_far(mock_clock, tools, project, monkeypatch, effects):
     (slow := project / "rg").write_text("#!/bin/sh\nprintf './found\\0'; exec sleep 600")
     slow.chmod(0o700)
@@ -170,7 +170,7 @@ async def test_a_search_that_hangs_gives_the_matches_so_far(mock_clock, tools, p
     assert said.startswith("found\n") and "stopped after 120 seconds" in said
 
 
-@limit("Subagents", "agent.tools.subagent:MOST_TASKS")
+@limit("Subagents", "SUBAGENT_TASKS")
 async def test_only_so_many_subagents_are_in_a_call_or_in_the_background():
     def launch(count, **more):
         return call("subagent", tasks=[{"task": "Look."}] * count, **more)
@@ -185,7 +185,7 @@ async def test_only_so_many_subagents_are_in_a_call_or_in_the_background():
     assert [each.is_error and "16 tasks" in each.text for each in harness.results(own()[-1])] == [True, False, True]
 
 
-@limit("A download", "agent.tools.web_fetch:DOWNLOAD_LIMIT")
+@limit("A download", "DOWNLOAD_BYTES")
 @pytest.mark.parametrize("encoding", ["identity", "gzip"])
 async def test_an_endless_download_is_cut(fetch, encoding):
     first = again = b"x" * MiB
@@ -197,19 +197,19 @@ async def test_an_endless_download_is_cut(fetch, encoding):
     assert f"has only {5 * MiB + 1} characters" in said
 
 
-@limit("Its time", "agent.tools.web_fetch:DEADLINE")
+@limit("Its time", "DOWNLOAD_SECONDS")
 async def test_a_download_that_hangs_is_given_up(mock_clock, fetch, effects):
     assert "60 seconds" in await after(60, mock_clock, lambda: effects, fetch(lambda _: trio.sleep_forever()))
 
 
-@limit("Its redirects", "agent.tools.web_fetch:REDIRECT_LIMIT")
+@limit("Its redirects", "DOWNLOAD_REDIRECTS")
 async def test_endless_redirects_are_given_up(fetch, effects):
     redirect = b"HTTP/1.1 301 Moved\r\nlocation: /\r\nconnection: close\r\n\r\n"
     assert "10 redirects" in await fetch(lambda stream: babble(stream, redirect))
     assert len(effects) == 11
 
 
-@limit("A message from an MCP", "agent.mcp.transports:MESSAGE_LIMIT")
+@limit("A message from an MCP", "MCP_MESSAGE_BYTES")
 async def test_an_endless_message_from_an_mcp_server_fails_the_call(project):
     servers = {"lab": {"command": sys.executable, "args": ["-S", "-c", BABBLING_SERVER]}}
     async with harness.running() as services, open_mcp_tools(services, project, servers) as [tool]:
@@ -217,7 +217,7 @@ async def test_an_endless_message_from_an_mcp_server_fails_the_call(project):
             await tool(Call("1", {}))
 
 
-@limit("A call of", "control.tool:DEADLINE")
+@limit("A call of", "WORKFLOW_TOOL_SECONDS")
 async def test_a_call_of_the_workflow_tool_that_hangs_says_that_its_outcome_is_unknown(
     mock_clock, runtime, monkeypatch, effects
 ):
@@ -227,7 +227,7 @@ async def test_a_call_of_the_workflow_tool_that_hangs_says_that_its_outcome_is_u
     assert output.is_error and "150 seconds. Its outcome is unknown" in output.content[0].text
 
 
-@limit("Its reply", "control.tool:LARGEST_REPLY")
+@limit("Its reply", "WORKFLOW_TOOL_REPLY_BYTES")
 async def test_a_long_reply_of_the_workflow_tool_is_cut_and_says_so(runtime):
     @atomic.workflow
     async def wordy(ctx):
@@ -239,7 +239,7 @@ async def test_a_long_reply_of_the_workflow_tool_is_cut_and_says_so(runtime):
     assert len(text := output.content[0].text) <= 24_000 and "left out" in json.loads(text)["result"][0]
 
 
-@limit("Messages queued", "actors.chat.actor:MOST_QUEUED")
+@limit("Messages queued", "CHAT_QUEUED_MESSAGES")
 async def test_only_so_many_messages_wait_in_a_chat():
     async with atomic.open_session(model=ScriptedModel([]), journal=":memory:") as session:
         with pytest.raises(atomic.InvalidInput, match="256 messages"):
@@ -248,7 +248,7 @@ async def test_only_so_many_messages_wait_in_a_chat():
         assert len(session.queued) == 256
 
 
-@limit("Workflow events", "agent.resources:BACKLOG")
+@limit("Workflow events", "EXTENSION_EVENT_BACKLOG")
 async def test_events_past_the_backlog_are_dropped_and_reported(effects):
     def setup(extension):
         extension.on("workflow")(lambda event, _ctx: effects.append(event))

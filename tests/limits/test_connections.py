@@ -10,9 +10,10 @@ from trio_websocket import ConnectionClosed, open_websocket_url
 import atomic
 from atomic import AtomicError, InvalidInput, workflow
 from atomic.serve import frames, wire
-from atomic.serve.endpoint import HANDSHAKE, open_endpoint
+from atomic.serve.endpoint import open_endpoint
 from atomic.system.sockets import STAGE_SOCKET
 from atomic.testing import ScriptedModel, call
+from atomic.values import limits
 from tests.limits.support import MiB, after, babble, limit
 from tests.support import eventually, finish, mailbox
 
@@ -47,14 +48,14 @@ async def first_error(socket, count, method, **params):
     return reply["id"], reply["error"]["message"]
 
 
-@limit("An address", "journal.addresses:LONGEST")
+@limit("An address", "ADDRESS_CHARACTERS")
 async def test_a_long_address_is_refused(runtime):
     run = await finish(runtime, asks)
     with pytest.raises(InvalidInput, match="1024 characters"):
         await runtime.send(f"workflow:{run.run_id}/{'*a' * MiB}", "Hello.")
 
 
-@limit("Unread messages", "journal.mail:MOST_UNREAD")
+@limit("Unread messages", "UNREAD_MESSAGES")
 @pytest.mark.parametrize("to", ["bob", "workflow:k/later"])
 async def test_a_full_mailbox_refuses_the_next_sender(to):
     async with atomic.open_runtime(journal=":memory:") as runtime:
@@ -72,7 +73,7 @@ async def send_many(runtime, to):
         await runtime.send(to, "Hello.")
 
 
-@limit("A session's groups", "control.intercom.mailbox:MOST_GROUPS")
+@limit("A session's groups", "SESSION_GROUPS")
 async def test_a_session_joins_only_so_many_groups(runtime):
     async with mailbox(runtime, "ann", print) as ann:
         with pytest.raises(InvalidInput, match="64 groups"):
@@ -81,14 +82,14 @@ async def test_a_session_joins_only_so_many_groups(runtime):
         assert len(ann.groups) == 64
 
 
-@limit("The wait for a reply", "control.intercom.letters:LONGEST_ASK")
+@limit("The wait for a reply", "REPLY_WAIT_SECONDS")
 async def test_a_question_cannot_wait_for_ever(runtime):
     async with mailbox(runtime, "ann", print) as ann, mailbox(runtime, "bob", print):
         with pytest.raises(InvalidInput, match="at most 86400 seconds"):
             await ann.ask("bob", "Well?", timeout=86_401)
 
 
-@limit("The age", "control.intercom.office:KEPT")
+@limit("The age", "MESSAGE_AGE_SECONDS")
 async def test_a_message_that_is_a_week_old_is_removed(runtime, journal, home, effects):
     async with mailbox(runtime, "bob", print):
         pass
@@ -100,7 +101,7 @@ async def test_a_message_that_is_a_week_old_is_removed(runtime, journal, home, e
         assert [each.text for each in await eventually(lambda: effects)] == ["Just kept."]
 
 
-@limit("A request on", "control.intercom.stages:LARGEST_REQUEST")
+@limit("A request on", "STAGE_SOCKET_REQUEST_BYTES")
 async def test_an_endless_request_closes_its_connection_to_a_stage_and_the_stage_goes_on():
     async def reply(request):
         if len(request.messages) == 1:
@@ -116,7 +117,7 @@ async def test_an_endless_request_closes_its_connection_to_a_stage_and_the_stage
     assert (await atomic.run(staged, models=[ScriptedModel(reply)])).unwrap() == "Done."
 
 
-@limit("A JSON-RPC message", "system.jsonrpc:LARGEST_MESSAGE")
+@limit("A JSON-RPC message", "RPC_MESSAGE_BYTES")
 async def test_an_endless_message_closes_its_connection_and_the_runtime_goes_on(runtime):
     run = await finish(runtime, asks)
     async with await trio.open_unix_socket(runtime.host.owner.socket) as stream:
@@ -125,7 +126,7 @@ async def test_an_endless_message_closes_its_connection_and_the_runtime_goes_on(
     assert (await runtime.wait(run.run_id)).status == "completed"
 
 
-@limit("A [websocket]", "serve.frames:LARGEST_FRAME")
+@limit("A [websocket]", "WEBSOCKET_FRAME_BYTES")
 async def test_a_large_frame_closes_its_connection(connect):
     async with connect() as socket:
         with pytest.raises(ConnectionClosed) as closed:
@@ -134,7 +135,7 @@ async def test_a_large_frame_closes_its_connection(connect):
     assert closed.value.reason.code == 1009
 
 
-@limit("Its frames", "serve.frames:RATE")
+@limit("Its frames", "WEBSOCKET_FRAMES_PER_SECOND")
 async def test_a_client_past_the_rate_is_slowed_down(autojump_clock):
     class Eager:
         async def get_message(self):
@@ -146,7 +147,7 @@ async def test_a_client_past_the_rate_is_slowed_down(autojump_clock):
     assert trio.current_time() == pytest.approx(2)
 
 
-@limit("Its requests", "system.jsonrpc:MOST_REQUESTS")
+@limit("Its requests", "RPC_OPEN_REQUESTS")
 async def test_only_so_many_requests_are_in_progress(runtime, connect):
     @workflow
     async def busy(ctx):
@@ -157,13 +158,13 @@ async def test_only_so_many_requests_are_in_progress(runtime, connect):
     assert number == 257 and "256 requests" in message
 
 
-@limit("Its subscriptions", "control.rpc:MOST_SUBSCRIPTIONS")
+@limit("Its subscriptions", "RPC_SUBSCRIPTIONS")
 async def test_a_connection_has_only_so_many_subscriptions(connect):
     async with connect() as socket:
         assert "64 subscriptions" in (await first_error(socket, 65, "workflow.observe"))[1]
 
 
-@limit("The time for which", "serve.wire:PATIENCE")
+@limit("The time for which", "WEBSOCKET_STALL_SECONDS")
 async def test_a_client_that_stops_reading_is_dropped(autojump_clock):
     near, far = trio.socket.socketpair()
     with near, far, trio.CancelScope() as connection, pytest.raises(trio.BrokenResourceError):
@@ -171,18 +172,18 @@ async def test_a_client_that_stops_reading_is_dropped(autojump_clock):
     assert connection.cancel_called and trio.current_time() == 60
 
 
-@limit("Its handshake", "serve.endpoint:HANDSHAKE")
+@limit("Its handshake", "WEBSOCKET_HANDSHAKE_SECONDS")
 async def test_a_client_that_never_shakes_hands_is_dropped(mock_clock, endpoint):
     async with await silent_client(endpoint) as client:
         assert await after(10, mock_clock, lambda: endpoint._connections, client.receive_some()) == b""
 
 
-@limit("Websocket connections", "serve.endpoint:MOST_CONNECTIONS")
+@limit("Websocket connections", "WEBSOCKET_CONNECTIONS")
 async def test_one_connection_too_many_is_closed_and_the_others_go_on(endpoint, connect, lower):
     lower(2)
     async with connect() as first, connect():
         async with await silent_client(endpoint) as third:
-            with trio.fail_after(HANDSHAKE / 2):
+            with trio.fail_after(limits.WEBSOCKET_HANDSHAKE_SECONDS / 2):
                 assert await third.receive_some() == b""
         await first.ping()
 
@@ -205,7 +206,7 @@ async def outlives_an_outage(journal, begin, end, effects):
         return ((await runtime.wait(run_id)).status, effects) == ("completed", ["before", "outage"])
 
 
-@limit("The wait for a locked", "journal.sqlite:LOCK_PATIENCE")
+@limit("The wait for a locked", "SQLITE_LOCK_SECONDS")
 async def test_a_lock_that_is_never_lifted_stops_the_run_and_it_can_be_resumed(journal, lower, effects):
     other = sqlite3.connect(journal, isolation_level=None, check_same_thread=False)
 
@@ -216,7 +217,7 @@ async def test_a_lock_that_is_never_lifted_stops_the_run_and_it_can_be_resumed(j
     assert await outlives_an_outage(journal, lock, lambda: (lower(60), other.close()), effects)
 
 
-@limit("The wait for PostgreSQL", "journal.postgres.line:PATIENCE")
+@limit("The wait for PostgreSQL", "POSTGRES_OUTAGE_SECONDS")
 async def test_a_server_that_stays_away_stops_the_run_and_it_can_be_resumed(counterpart, lower, effects):
     from tests.postgres.server import Server
 
@@ -225,7 +226,7 @@ async def test_a_server_that_stays_away_stops_the_run_and_it_can_be_resumed(coun
         assert await outlives_an_outage(server.url, away, back, effects)
 
 
-@limit("Silence from PostgreSQL", "journal.postgres.line:LONGEST_SILENCE")
+@limit("Silence from PostgreSQL", "POSTGRES_SILENCE_SECONDS")
 def test_a_server_that_says_nothing_is_given_up(counterpart, lower, monkeypatch):
     import psycopg
 
@@ -239,6 +240,6 @@ def test_a_server_that_says_nothing_is_given_up(counterpart, lower, monkeypatch)
     ):
         other.execute("lock table atomic.runs")
         lower(0.1)
-        monkeypatch.setattr("atomic.journal.postgres.line.PATIENCE", 0)
+        monkeypatch.setattr("atomic.values.limits.POSTGRES_OUTAGE_SECONDS", 0)
         with pytest.raises(atomic.WorkflowRunStorageError, match="has not answered"):
             store.count("any")

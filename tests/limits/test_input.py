@@ -27,7 +27,7 @@ def refused(cli):
     return run
 
 
-@limit("A JSON file", "values.settings:LARGEST_CONFIG")
+@limit("A JSON file", "SETTINGS_FILE_BYTES")
 @pytest.mark.parametrize("name", ["settings.json", "models.json", "auth.json"])
 async def test_a_huge_json_file_is_refused(name):
     huge(agent_dir() / name)
@@ -36,7 +36,7 @@ async def test_a_huge_json_file_is_refused(name):
             pass
 
 
-@limit("A skill", "agent.resources.documents:SIZE_LIMIT")
+@limit("A skill", "RESOURCE_FILE_BYTES")
 async def test_a_huge_skill_template_or_definition_is_reported_and_left_out():
     for name in ("skills/big/SKILL.md", "prompts/big.md", "agents/big.md"):
         huge(agent_dir() / name)
@@ -44,9 +44,9 @@ async def test_a_huge_skill_template_or_definition_is_reported_and_left_out():
     assert ["512 KiB" in problem for problem in host.problems] == [True] * 3
 
 
-@limit("A [plan]", "authoring.plans.reading:LARGEST_PLAN")
-@limit("A plan's nodes", "authoring.plans.reading:MOST_NODES")
-@limit("A plan's handoff", "authoring.plans.reading:LARGEST_HANDOFF")
+@limit("A [plan]", "PLAN_BYTES")
+@limit("A plan's nodes", "PLAN_NODES")
+@limit("A plan's handoff", "PLAN_HANDOFF_BYTES")
 async def test_a_plan_that_is_too_large_is_refused_before_a_run_exists(runtime):
     Path("wide.toml").write_text('title = "t"\n' + NODE * 501)
     Path("handoff.toml").write_text(f'title = "t"\n[[handoffs]]\nname = "a"\nsource = "{huge("huge.toml")}"\n{NODE}')
@@ -56,7 +56,7 @@ async def test_a_plan_that_is_too_large_is_refused_before_a_run_exists(runtime):
     assert await runtime.list_runs() == []
 
 
-@limit("Patches", "authoring.plans.tools:MOST_PATCHES")
+@limit("Patches", "PLAN_PATCHES")
 async def test_a_node_that_asks_for_patches_without_end_waits_for_a_person(lower):
     lower(1)
     model = ScriptedModel({"Research*": ASKS_FOR_PATCH, "Replan*": replans(PLAN), "*": submits("Fine.")})
@@ -64,29 +64,29 @@ async def test_a_node_that_asks_for_patches_without_end_waits_for_a_person(lower
     assert [each.name for each in run.awaiting_input] == ["help Research (2)"]
 
 
-@limit("A line or cell", "control.batch.reading:LARGEST_CELL")
+@limit("A line or cell", "BATCH_CELL_BYTES")
 def test_a_batch_or_an_import_refuses_an_endless_line(refused):
     write_workflow("@workflow\nasync def flow(ctx, text: str): pass")
     assert "64 MiB" in refused("batch flow.py huge")
     assert "not what `atomic export` writes" in refused("import huge")
 
 
-@limit("Standard input", "cli.chat:LARGEST_INPUT")
+@limit("Standard input", "STANDARD_INPUT_BYTES")
 def test_endless_standard_input_is_refused(refused):
     assert "over 16 MiB" in refused("-p Hello")
 
 
-@limit("A key", "cli.login:_LONGEST_KEY")
+@limit("A key", "API_KEY_CHARACTERS")
 def test_an_endless_key_is_refused(refused):
     assert "Nothing was saved" in refused("login openai")
 
 
-@limit("An image", "agent.tools.images:LARGEST_IMAGE")
+@limit("An image", "IMAGE_BYTES")
 def test_a_huge_image_is_refused(cli):
     assert "3,750,000" in cli("-p", "Look", "--image", huge("huge.png"), status=2, preexec_fn=capped).stderr
 
 
-@limit("An [Intercom]", "control.intercom.letters:LARGEST")
+@limit("An [Intercom]", "MESSAGE_BYTES")
 @pytest.mark.parametrize("line", ["send kim -", "send kim Hello --attach huge"])
 def test_a_huge_message_or_attachment_is_refused(refused, line):
     assert "256 KiB" in refused(line)

@@ -1,11 +1,11 @@
 """docs/limits.md states the code's own figures, and each row has a test that passes its limit under a memory cap."""
 
-import pkgutil
 import re
 from pathlib import Path
 
 import pytest
 
+from atomic.values import limits
 from tests.limits import test_agents, test_connections, test_input, test_workflows
 from tests.limits.support import ROOM
 
@@ -24,9 +24,7 @@ def test_each_row_has_a_test_and_the_figure_of_its_constant():
         assert len(rows) == 1 and rows[0] not in stated, f"The row {what!r} needs a test of its own."
         number, _, unit = figure.partition(" ")
         stated[rows[0]] = float(number.replace(",", "")) * UNITS.get(unit, 1)
-    assert stated == {
-        row: pkgutil.resolve_name(f"atomic.{name}") if isinstance(name, str) else name for row, name in tested.items()
-    }
+    assert stated == {row: getattr(limits, name) if isinstance(name, str) else name for row, name in tested.items()}
 
 
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="The cap takes Linux.")

@@ -41,7 +41,7 @@ async def refusal(runtime, attempt):
     return (await finish(runtime, trying)).unwrap()
 
 
-@limit("A result, an argument", "values.limits:LARGEST_VALUE")
+@limit("A result, an argument", "VALUE_BYTES")
 @pytest.mark.parametrize("kind", LARGE)
 async def test_a_large_result_is_refused_without_a_copy(runtime, kind):
     assert "256 MiB" in await refusal(runtime, lambda ctx: ctx.tool("large", LARGE[kind]))
@@ -64,7 +64,7 @@ async def test_a_long_integer_is_refused(runtime):
     assert "4300 digits" in await refusal(runtime, lambda ctx: ctx.tool("digits", lambda: 10**5000))
 
 
-@limit("Nesting", "values.limits:DEEPEST_VALUE")
+@limit("Nesting", "VALUE_DEPTH")
 @pytest.mark.parametrize("width", [0, 20])
 async def test_a_value_may_be_exactly_as_deep_as_the_limit(runtime, width):
     value = [json.loads("[" + '{"a": [' * 99 + "1" + "]}" * 99 + "]"), *range(width)]
@@ -75,12 +75,12 @@ async def test_a_value_may_be_exactly_as_deep_as_the_limit(runtime, width):
     assert "deep" in await refusal(runtime, lambda ctx: ctx.tool("deep", lambda: [deep, *range(width)]))
 
 
-@limit("A step's name", "values.limits:LONGEST_NAME")
+@limit("A step's name", "STEP_NAME_CHARACTERS")
 async def test_a_long_name_is_refused(runtime):
     assert "4,096 characters" in await refusal(runtime, lambda ctx: ctx.tool("n" * MiB, int))
 
 
-@limit("Items of one", "values.limits:MOST_BRANCHES")
+@limit("Items of one", "MAP_ITEMS")
 async def test_an_endless_map_is_refused(runtime):
     assert "1,000,000 items" in await refusal(runtime, lambda ctx: ctx.map(ctx.sleep, itertools.count()))
 
@@ -94,14 +94,14 @@ async def test_endless_nesting_is_refused(runtime):
     assert "maxDepth" in await refusal(runtime, lambda ctx: ctx.workflow(endless))
 
 
-@limit("Each output", "system.processes:OUTPUT_LIMIT")
+@limit("Each output", "SHELL_OUTPUT_BYTES")
 @pytest.mark.parametrize("command", ["yes", "yes >&2"])
 async def test_endless_output_fails_a_shell_step(runtime, command):
     assert "64 MiB" in await refusal(runtime, lambda ctx: ctx.shell("yes", command))
 
 
-@limit("An error's text", "values.secrets:ERROR_TEXT_LIMIT")
-@limit("Log lines", "control.views:LOG_LINES")
+@limit("An error's text", "ERROR_TEXT_CHARACTERS")
+@limit("Log lines", "LOG_LINES_SHOWN")
 async def test_a_status_has_the_latest_log_lines_and_the_end_of_a_long_text(runtime):
     @workflow
     async def wordy(ctx):
@@ -115,7 +115,7 @@ async def test_a_status_has_the_latest_log_lines_and_the_end_of_a_long_text(runt
     assert all(text.endswith("the end") and len(text) < 16_500 for text in (run.logs[-1], run.error.message))
 
 
-@limit("The wait before", "actors.tool:_LONGEST_BACKOFF")
+@limit("The wait before", "RETRY_WAIT_SECONDS")
 def test_the_wait_before_a_retry_stops_doubling(atomic_harness, effects):
     async def fail():
         effects.append(trio.current_time())
@@ -129,7 +129,7 @@ def test_the_wait_before_a_retry_stops_doubling(atomic_harness, effects):
     assert [round(b - a, -2) for a, b in itertools.pairwise(effects)] == [100, 200, 300, 300]
 
 
-@limit("A worktree's diff", "system.worktrees:LARGEST_DIFF")
+@limit("A worktree's diff", "WORKTREE_DIFF_BYTES")
 async def test_a_long_diff_is_cut_and_says_so(project):
     @workflow
     async def isolated(ctx):
@@ -141,7 +141,7 @@ async def test_a_long_diff_is_cut_and_says_so(project):
     assert 255 * 1024 < len(diff) < 257 * 1024 and "git diff" in diff.splitlines()[-1]
 
 
-@limit("Changed files", "system.parcels:LARGEST")
+@limit("Changed files", "KEPT_CHANGES_BYTES")
 async def test_a_stopped_run_says_that_its_changes_were_too_large_to_keep(project, journal):
     @workflow
     async def making(ctx):
@@ -163,20 +163,20 @@ async def noted_of(runtime, command):
     return untracked.noted(read_state(runtime.host.store, (await finish(runtime, making)).run_id))
 
 
-@limit("Untracked files", "system.recent_files:MOST_VISITED")
+@limit("Untracked files", "UNTRACKED_FILES_VISITED")
 async def test_a_run_looks_at_only_so_many_untracked_files(runtime, lower):
     lower(10)
     noted = await noted_of(runtime, "mkdir out; touch top out/{1..50}")
     assert len(noted) == 10 and "top" in noted
 
 
-@limit("Those that it notes", "control.fork.untracked:MOST_NOTED")
+@limit("Those that it notes", "UNTRACKED_FILES_RECORDED")
 async def test_a_run_notes_only_so_many_untracked_files(runtime):
     noted = await noted_of(runtime, "mkdir out; touch top out/{1..1100}")
     assert len(noted) == 1000 and "top" in noted
 
 
-@limit("Steps of a dry run", "authoring.dry_run.rehearser:MOST_STEPS")
+@limit("Steps of a dry run", "DRY_RUN_STEPS")
 async def test_a_dry_run_of_many_steps_is_cut_short(runtime, lower):
     @workflow
     async def wide(ctx):
@@ -187,7 +187,7 @@ async def test_a_dry_run_of_many_steps_is_cut_short(runtime, lower):
     assert run.status == "skipped" and len(run.nodes) <= 40
 
 
-@limit("Rounds", "authoring.dry_run.rehearser:MOST_ROUNDS")
+@limit("Rounds", "DRY_RUN_ROUNDS")
 async def test_a_dry_run_of_an_endless_loop_is_cut_short(runtime):
     @workflow
     async def endless(ctx):
@@ -198,7 +198,7 @@ async def test_a_dry_run_of_an_endless_loop_is_cut_short(runtime):
     assert (run.status, len(run.nodes)) == ("skipped", 50)
 
 
-@limit("A dry run's time", "control.rehearsal:DEADLINE")
+@limit("A dry run's time", "DRY_RUN_SECONDS")
 async def test_a_dry_run_that_hangs_is_cut_short(mock_clock, runtime, effects):
     @workflow
     async def hanging(ctx):

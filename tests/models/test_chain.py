@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from atomic.models.failures import http_failure, stream_failure
-from atomic.models.limits import Limits
 from atomic.models.protocol import ContextOverflow, ModelFailed
+from atomic.models.rate_limits import Limits
 from atomic.testing import Failure, Reply, ScriptedModel
 from atomic.values.errors import Blocked
 from tests.models.support import APIS, ask, catalog, served

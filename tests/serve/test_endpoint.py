@@ -15,6 +15,7 @@ from atomic.control.table import OPERATIONS
 from atomic.serve import frames, visitor, wire
 from atomic.serve.access import Forbidden, allows, stored_token, token_file, token_for
 from atomic.serve.endpoint import open_endpoint
+from atomic.values import limits
 from benchmarks.certificate import server_context
 from tests.support import eventually, write_workflow
 
@@ -131,7 +132,7 @@ async def test_garbage_gets_an_error_and_a_large_frame_ends_only_its_own_connect
         for frame, code in [("{", -32700), (b"\xff", -32700), ("[]", -32600), ('{"id":1,"method":"x"}', -32601)]:
             await socket.send_message(frame)
             assert json.loads(await socket.get_message())["error"]["code"] == code
-        await socket.send_message("é" * (frames.LARGEST_FRAME // 2 + 1))
+        await socket.send_message("é" * (limits.WEBSOCKET_FRAME_BYTES // 2 + 1))
         with pytest.raises(ConnectionClosed) as closed:
             await socket.get_message()
     assert closed.value.reason.code == 1009
@@ -145,7 +146,7 @@ async def test_a_client_past_the_rate_is_slowed_down(autojump_clock):
             return "{}"
 
     limited = frames.LimitedFrames(Eager())
-    for _ in range(3 * frames.RATE):
+    for _ in range(3 * limits.WEBSOCKET_FRAMES_PER_SECOND):
         await limited.receive()
     assert trio.current_time() == pytest.approx(2)
 
@@ -154,7 +155,7 @@ async def test_a_client_that_stops_reading_is_dropped(autojump_clock):
     near, far = trio.socket.socketpair()
     with near, far, trio.CancelScope() as connection, pytest.raises(trio.BrokenResourceError):
         await wire.Wire(trio.SocketStream(near), connection).send_all(bytes(1 << 23))
-    assert connection.cancel_called and trio.current_time() == wire.PATIENCE
+    assert connection.cancel_called and trio.current_time() == limits.WEBSOCKET_STALL_SECONDS
 
 
 async def test_frames_that_wait_for_room_arrive_whole_and_in_order():

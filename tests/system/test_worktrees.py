@@ -5,7 +5,6 @@ import pytest
 import trio
 
 from atomic.system.worktrees import (
-    LARGEST_DIFF,
     GitFailed,
     Worktree,
     diff_since,
@@ -14,6 +13,7 @@ from atomic.system.worktrees import (
     remove_if_clean,
     snapshot,
 )
+from atomic.values import limits
 from tests.system.support import git, make_repository, until
 
 
@@ -126,7 +126,7 @@ async def test_a_huge_diff_is_cut_and_says_so(processes, repo):
     tree = await snapshot(processes, repo)
     (repo / "big").write_text("line\n" * 200_000)
     diff = await diff_since(processes, repo, tree)
-    assert len(diff) < LARGEST_DIFF + 200
+    assert len(diff) < limits.WORKTREE_DIFF_BYTES + 200
     assert f"git diff {tree}" in diff.splitlines()[-1]
 
 

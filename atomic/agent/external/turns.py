@@ -18,10 +18,11 @@ from atomic.agent.external.permissions import Permissions
 from atomic.agent.external.program import failure
 from atomic.agent.external.scribe import Scribe
 from atomic.agent.external.session import Ended, News, Permission, Session
-from atomic.agent.loop import CORRECTIONS, INTERRUPTED
+from atomic.agent.loop import INTERRUPTED
 from atomic.agent.repeats import Repeats
 from atomic.agent.tools import structured
 from atomic.agent.tools.protocol import Tool
+from atomic.values import limits
 from atomic.values.errors import AtomicError, StageFailed
 from atomic.values.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage
 from atomic.values.records import Json, dump
@@ -86,7 +87,9 @@ class Turns:
                 return await self._record_result(scribe, session.model, link.handed_in)
             if self._steered and stop == "cancelled":
                 await desk.record(Input(self._warning or INTERRUPTED, origin="note"))
-            elif self._refused and not scribe.text and nudges < CORRECTIONS:  # Some agents stop at a refusal.
+            elif (
+                self._refused and not scribe.text and nudges < limits.ANSWER_CORRECTIONS
+            ):  # Some agents stop at a refusal.
                 nudges += 1
                 await desk.record(Input(_REFUSED, origin="note"))
             elif stop in _STOPS and (scribe.text or not self._refused):
@@ -202,8 +205,8 @@ class Turns:
         await session.charge()
         if link.handed_in is not None:
             return
-        if len(link.rejected) > CORRECTIONS:
-            problem = f"The agent gave no result that fits the schema, after {CORRECTIONS} corrections."
+        if len(link.rejected) > limits.ANSWER_CORRECTIONS:
+            problem = f"The agent gave no result that fits the schema, after {limits.ANSWER_CORRECTIONS} corrections."
             raise StageFailed(f"{options.name}: {problem}\n{link.rejected[-1][-1000:]}", "invalid_result")
         if self._rounds >= (options.max_turns or math.inf):
             raise StageFailed(f"{options.name} did not finish within max_turns={options.max_turns}.", "max_turns")

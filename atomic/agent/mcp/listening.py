@@ -14,7 +14,8 @@ import trio
 
 from atomic.agent.mcp import relay
 from atomic.agent.mcp.server import Connection, ToolServer, parse, serve_stream
-from atomic.system.jsonrpc import INVALID_REQUEST, LARGEST_MESSAGE, refusal
+from atomic.system.jsonrpc import INVALID_REQUEST, refusal
+from atomic.values import limits
 from atomic.values.records import Json, dump
 
 _MOST_SESSIONS = 256
@@ -85,8 +86,8 @@ class _Exchange:
         body = bytearray()
         while isinstance(event := await self._next(), h11.Data):
             body += event.data
-            if len(body) > LARGEST_MESSAGE:
-                return await self._refuse(413, f"The message is larger than {LARGEST_MESSAGE // 2**20} MiB.")
+            if len(body) > limits.RPC_MESSAGE_BYTES:
+                return await self._refuse(413, f"The message is larger than {limits.RPC_MESSAGE_BYTES // 2**20} MiB.")
         if not isinstance(message := parse(bytes(body)), dict):
             return await self._refuse(400, "Send one JSON-RPC object.")
         if message.get("method") == "initialize":

@@ -15,9 +15,9 @@ from atomic.agent.mcp.config import Server
 from atomic.agent.mcp.connection import Connection
 from atomic.agent.services import Services
 from atomic.agent.tools.images import image_of
-from atomic.agent.tools.limits import MOST_CHARACTERS
 from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
 from atomic.models.protocol import ToolSpec
+from atomic.values import limits
 from atomic.values.errors import AtomicError
 from atomic.values.messages import Image, Text
 from atomic.values.records import dump
@@ -123,8 +123,8 @@ def output_of(result: types.CallToolResult) -> Output:
     text = "\n".join(part for part in parts if isinstance(part, str))
     if not text and result.structured_content is not None:
         text = dump(result.structured_content).decode()
-    if (size := len(text)) > MOST_CHARACTERS:
-        text = f"{hide_keys(text)[:MOST_CHARACTERS]}\n[Cut after {MOST_CHARACTERS} of {size} characters. Ask for less.]"
+    if (size := len(text)) > limits.TOOL_RESULT_CHARACTERS:
+        text = f"{hide_keys(text)[: limits.TOOL_RESULT_CHARACTERS]}\n[Cut after {limits.TOOL_RESULT_CHARACTERS} of {size} characters. Ask for less.]"
     if len(images) > IMAGE_LIMIT:
         text += f"\n[Only the first {IMAGE_LIMIT} of {len(images)} images are shown.]"
     words = [Text(text or "The tool returned nothing.")] if text or not images else []

@@ -19,10 +19,10 @@ from atomic.agent.mcp.oauth import user_auth
 from atomic.system.certificates import trusted_certificates
 from atomic.system.groups import Sink, read_until
 from atomic.system.processes import Processes
+from atomic.values import limits
 from atomic.values.errors import AtomicError
 from atomic.values.secrets import hide_keys
 
-MESSAGE_LIMIT = 32 * 2**20
 _SHOWN_CHARACTERS = 2000
 _KEPT_BYTES = 2**16  # Far more than is shown, so that a secret which this cuts in two is not.
 
@@ -81,8 +81,8 @@ async def _messages(stdout: trio.abc.ReceiveStream, other: Sink) -> AsyncIterato
     pending = bytearray()
     async for chunk in stdout:
         pending += chunk
-        if len(pending) > MESSAGE_LIMIT:
-            raise AtomicError(f"It sent a message of more than {MESSAGE_LIMIT // 2**20} MiB.")
+        if len(pending) > limits.MCP_MESSAGE_BYTES:
+            raise AtomicError(f"It sent a message of more than {limits.MCP_MESSAGE_BYTES // 2**20} MiB.")
         if b"\n" in chunk:
             *lines, pending = pending.split(b"\n")
             for line in lines:
@@ -111,11 +111,13 @@ async def over_http(server: Server) -> AsyncIterator[Any]:
 
     if server.type == "sse":
         factory: Any = client
-        async with sse_client(url, httpx_client_factory=factory, max_sse_event_size=MESSAGE_LIMIT) as streams:
+        async with sse_client(
+            url, httpx_client_factory=factory, max_sse_event_size=limits.MCP_MESSAGE_BYTES
+        ) as streams:
             yield streams
     else:
         async with (
             client() as http,
-            streamable_http_client(url, http_client=http, max_sse_event_size=MESSAGE_LIMIT) as streams,
+            streamable_http_client(url, http_client=http, max_sse_event_size=limits.MCP_MESSAGE_BYTES) as streams,
         ):
             yield streams

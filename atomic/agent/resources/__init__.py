@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from atomic.agent.resources.extensions import Extensions, load_extensions
+from atomic.values import limits
 from atomic.values.errors import InvalidConfig, InvalidInput
 
 if TYPE_CHECKING:
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
     from atomic.agent.resources.documents import Documents
     from atomic.agent.services import Services
     from atomic.models.catalog import Catalog
-
-BACKLOG = 10_000
 
 
 class Resources:
@@ -96,8 +95,10 @@ class Resources:
         """Gives a workflow event to its hooks, which get events in order. It never waits, and never raises."""
         if isinstance(self._loaded, InvalidConfig) or not self._loaded.hooks_on(name):
             return
-        if len(self._backlog) >= BACKLOG:
-            self._services.diagnose("extensions", f"Hooks are {BACKLOG} events behind, so {name} was dropped.")
+        if len(self._backlog) >= limits.EXTENSION_EVENT_BACKLOG:
+            self._services.diagnose(
+                "extensions", f"Hooks are {limits.EXTENSION_EVENT_BACKLOG} events behind, so {name} was dropped."
+            )
             return
         self._backlog.append((name, event))
         if len(self._backlog) == 1:

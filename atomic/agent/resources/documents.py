@@ -8,10 +8,10 @@ from pathlib import Path
 import attrs
 
 from atomic.agent.services import Services
+from atomic.values import limits
 from atomic.values.errors import InvalidInput
 from atomic.values.spelling import did_you_mean
 
-SIZE_LIMIT = 512 * 1024
 _SKILL_DEPTH = 4
 _PROSE = r"(?im)^(description|argument-hint):[ \t]+([^\s\"'|>])"
 """People write these values unquoted, colons and brackets included, so they are read as blocks of text."""
@@ -73,8 +73,8 @@ def split_command(text: str) -> tuple[str, str]:
 def read_text(path: Path) -> str:
     if not path.is_file():
         raise InvalidInput("it is not a file.")
-    if path.stat().st_size > SIZE_LIMIT:
-        raise InvalidInput(f"it is larger than {SIZE_LIMIT // 1024} KiB.")
+    if path.stat().st_size > limits.RESOURCE_FILE_BYTES:
+        raise InvalidInput(f"it is larger than {limits.RESOURCE_FILE_BYTES // 1024} KiB.")
     text = path.read_text("utf-8-sig", errors="replace")
     if "\0" in text:
         raise InvalidInput("it is not UTF-8 text.")

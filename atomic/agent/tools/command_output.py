@@ -7,10 +7,9 @@ from pathlib import Path
 
 import trio
 
-from atomic.agent.tools.limits import MOST_CHARACTERS, MOST_LINES
+from atomic.values import limits
 from atomic.values.secrets import StreamMask
 
-LARGEST_LOG = 2**30
 _LARGEST_UPDATE = 8192
 
 
@@ -43,11 +42,11 @@ class CommandOutput:
         chunk = masked.encode(errors="surrogateescape")
         self._lines += chunk.count(b"\n")
         size = self._size + len(chunk)
-        if (size > MOST_CHARACTERS or self._lines > MOST_LINES) and not self._log_problem:
+        if (size > limits.TOOL_RESULT_CHARACTERS or self._lines > limits.TOOL_RESULT_LINES) and not self._log_problem:
             await trio.to_thread.run_sync(self._save, chunk if self._log else bytes(self._end) + chunk)
         self._size = size
         self._end += chunk
-        del self._end[: -2 * MOST_CHARACTERS]
+        del self._end[: -2 * limits.TOOL_RESULT_CHARACTERS]
         if self.progress:
             self.progress(chunk[-_LARGEST_UPDATE:].decode(errors="replace"))
 
@@ -58,8 +57,8 @@ class CommandOutput:
                 self._log = self._folder / f"{os.urandom(6).hex()}.log"
             with open(self._log, "ab", opener=_for_owner_only) as file:
                 file.write(data)
-            if self._size > LARGEST_LOG:
-                self._log_problem = f"Only the first {LARGEST_LOG // 2**30} GiB is in {self._log}"
+            if self._size > limits.COMMAND_LOG_BYTES:
+                self._log_problem = f"Only the first {limits.COMMAND_LOG_BYTES // 2**30} GiB is in {self._log}"
         except OSError as error:
             self._log_problem = f"The rest could not be saved: {error}"
 
@@ -67,7 +66,7 @@ class CommandOutput:
         """Return the end of what came after the first `since` bytes, with a note of where any more is."""
         wanted = self._size - since
         whole = self._end[max(len(self._end) - wanted, 0) :].decode(errors="replace")
-        shown = "\n".join(whole[-MOST_CHARACTERS:].split("\n")[-MOST_LINES - 1 :])
+        shown = "\n".join(whole[-limits.TOOL_RESULT_CHARACTERS :].split("\n")[-limits.TOOL_RESULT_LINES - 1 :])
         if shown == whole and wanted <= len(self._end):
             return shown
         rest = self._log_problem or f"All of it is in {self._log}"

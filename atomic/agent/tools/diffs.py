@@ -5,7 +5,8 @@ import io
 import re
 from collections.abc import Iterable
 
-from atomic.agent.tools.limits import MOST_LINES, clip, first_page
+from atomic.agent.tools.truncation import clip, first_page
+from atomic.values import limits
 
 _CONTEXT = 3
 
@@ -27,7 +28,7 @@ def unified_diff(name: str, before: bytes, after: bytes) -> str:
     changed = [side[head : len(side) - tail] for side in (old, new)]
     # A mark of its own makes each line around the region match only itself, and so stay context.
     above, below = _marked("abc", old[start:head]), _marked("xyz", old[len(old) - tail :])
-    old_text, new_text = ([*above, *_marked("=" * MOST_LINES, lines), *below] for lines in changed)
+    old_text, new_text = ([*above, *_marked("=" * limits.TOOL_RESULT_LINES, lines), *below] for lines in changed)
 
     def finish(line: str) -> str:
         if line.startswith("@@"):
@@ -36,7 +37,7 @@ def unified_diff(name: str, before: bytes, after: bytes) -> str:
         return text if line.endswith("\n") else f"{text}\n\\ No newline at end of file"
 
     hunks = list(difflib.unified_diff(old_text, new_text, n=_CONTEXT))[2:]
-    page, more = first_page(map(finish, hunks), MOST_LINES)
-    if more or max(map(len, changed)) > MOST_LINES:
+    page, more = first_page(map(finish, hunks), limits.TOOL_RESULT_LINES)
+    if more or max(map(len, changed)) > limits.TOOL_RESULT_LINES:
         page.append("[The rest of the diff is left out.]")
     return "\n".join([f"--- a/{name}", f"+++ b/{name}", *page, ""]) if page else ""

@@ -10,13 +10,13 @@ import attrs
 
 from atomic.agent.tools.diffs import unified_diff
 from atomic.agent.tools.file_text import FormLost, check_secrets_survive, hidden_content, in_form_of, not_text
-from atomic.agent.tools.limits import WIDEST_READ_LINE, clip
 from atomic.agent.tools.protocol import Call, Output, ToolError
-from atomic.agent.tools.seen import LARGEST_REWRITE, Seen, knowledge
+from atomic.agent.tools.seen import Seen, knowledge
+from atomic.agent.tools.truncation import clip
 from atomic.agent.tools.workspace import Workspace, open_file, replace_file
+from atomic.values import limits
 from atomic.values.secrets import MARK
 
-LARGEST_FILE = 64 * 2**20
 _LOOK_AHEAD = 1000  # For the ending of a matched line. Unbounded, one huge line would take quadratic time.
 _NEWLINE = rb"(?:\r\n|(?<!\r)\n)"
 _UNSEEN = {
@@ -65,8 +65,8 @@ class Editing:
             raise ToolError("oldText and newText are the same, so there is nothing to change.")
         with self.workspace.changing(path) as real:
             before = _content(real)
-            if len(before) > LARGEST_FILE:
-                raise ToolError(f"{path} is over {LARGEST_FILE // 2**20} MiB. Change it with a command.")
+            if len(before) > limits.EDITED_FILE_BYTES:
+                raise ToolError(f"{path} is over {limits.EDITED_FILE_BYTES // 2**20} MiB. Change it with a command.")
             if problem := not_text(before):
                 raise ToolError(f"Nothing was changed, because {path} {problem}")
             after, count = _replace(before, old_text, new_text, replace_all)
@@ -88,13 +88,15 @@ def _report(text: str, name: str, before: bytes, after: bytes, *, known: bool) -
 def _rewritten(call: Call, name: str, before: bytes, content: str) -> bytes:
     """Return the bytes that replace an existing file, or refuse if they would lose what the agent has not seen."""
     refusal = f"Nothing was written, because {name}"
-    if len(before) > LARGEST_REWRITE:
-        raise ToolError(f"{refusal} is over {LARGEST_REWRITE // 2**20} MiB. Change it with edit or a command.")
+    if len(before) > limits.REWRITTEN_FILE_BYTES:
+        raise ToolError(
+            f"{refusal} is over {limits.REWRITTEN_FILE_BYTES // 2**20} MiB. Change it with edit or a command."
+        )
     if hidden := hidden_content(before):
         raise ToolError(f"{refusal} {hidden}")
     text = before.decode()
     known = knowledge(call.messages, name, before)
-    if known != "whole" and max(map(len, text.replace("\r\n", "\n").split("\n"))) > WIDEST_READ_LINE:
+    if known != "whole" and max(map(len, text.replace("\r\n", "\n").split("\n"))) > limits.READ_LINE_CHARACTERS:
         raise ToolError(f"{refusal} has a line that is too long for read to show. Change it with edit or a command.")
     if known != "whole":
         raise ToolError(f"{refusal} {_UNSEEN[known]}")
@@ -106,7 +108,7 @@ def _rewritten(call: Call, name: str, before: bytes, content: str) -> bytes:
 
 def _content(path: Path) -> bytes:
     with open_file(path) as file:
-        return file.read(min(path.stat().st_size, LARGEST_FILE) + 1)
+        return file.read(min(path.stat().st_size, limits.EDITED_FILE_BYTES) + 1)
 
 
 def _split(text: str) -> list[bytes]:

@@ -17,10 +17,10 @@ from atomic.models.protocol import ToolSpec
 from atomic.values import checking
 from atomic.values.errors import InvalidInput
 from atomic.values.exits import carrying_exits, describe_exit, is_failure
-from atomic.values.limits import check_expansion
 from atomic.values.messages import Image, Text
 from atomic.values.records import Json, camel, dump
 from atomic.values.spelling import did_you_mean
+from atomic.values.storable import check_expansion
 
 
 @attrs.frozen

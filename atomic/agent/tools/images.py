@@ -4,11 +4,10 @@ import base64
 import os
 import re
 
+from atomic.values import limits
 from atomic.values.errors import InvalidInput
 from atomic.values.messages import Image
 
-LARGEST_IMAGE = 3_750_000
-"""Bytes: 5 MB in base64, the most that every provider takes."""
 _SIGNATURES = {"png": rb"\x89PNG\r\n", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8[79]a", "webp": rb"(?s)RIFF.{4}WEBP"}
 
 
@@ -18,7 +17,7 @@ def image_type(data: bytes) -> str | None:
 
 def image_of(data: bytes) -> Image | None:
     kind = image_type(data)
-    return Image(base64.b64encode(data).decode(), kind) if kind and len(data) <= LARGEST_IMAGE else None
+    return Image(base64.b64encode(data).decode(), kind) if kind and len(data) <= limits.IMAGE_BYTES else None
 
 
 def checked_image(given: "Image | str | os.PathLike[str]") -> Image:
@@ -29,9 +28,9 @@ def checked_image(given: "Image | str | os.PathLike[str]") -> Image:
             data = base64.b64decode(given.data)
         else:
             with open(os.fspath(given), "rb") as file:
-                data = file.read(LARGEST_IMAGE + 1)
+                data = file.read(limits.IMAGE_BYTES + 1)
     except (OSError, ValueError, TypeError) as error:
         raise InvalidInput(f"{name[:200]} cannot be read: {getattr(error, 'strerror', error)}.") from None
     if not (image := image_of(data)):
-        raise InvalidInput(f"{name} must be a PNG, JPEG, GIF or WebP of at most {LARGEST_IMAGE:,} bytes.")
+        raise InvalidInput(f"{name} must be a PNG, JPEG, GIF or WebP of at most {limits.IMAGE_BYTES:,} bytes.")
     return image

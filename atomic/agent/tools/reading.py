@@ -9,11 +9,12 @@ from typing import Annotated, BinaryIO
 import attrs
 
 from atomic.agent.tools.file_text import hidden_content
-from atomic.agent.tools.images import LARGEST_IMAGE, image_of, image_type
-from atomic.agent.tools.limits import MOST_LINES, WIDEST_READ_LINE, at_least, clip, first_page
+from atomic.agent.tools.images import image_of, image_type
 from atomic.agent.tools.protocol import Output, ToolError
-from atomic.agent.tools.seen import LARGEST_REWRITE, Seen
+from atomic.agent.tools.seen import Seen
+from atomic.agent.tools.truncation import at_least, clip, first_page
 from atomic.agent.tools.workspace import Workspace, open_file
+from atomic.values import limits
 from atomic.values.messages import Text
 from atomic.values.secrets import hide_keys
 
@@ -26,7 +27,7 @@ class Reading:
         self,
         path: Annotated[str, "Absolute, or relative to the working folder."],
         offset: Annotated[int, "The first line to read, counted from 1."] = 1,
-        limit: Annotated[int, "The most lines to read."] = MOST_LINES,
+        limit: Annotated[int, "The most lines to read."] = limits.TOOL_RESULT_LINES,
     ) -> Output | str:
         """Read a text file, or look at a PNG, JPEG, GIF or WebP image.
 
@@ -38,15 +39,15 @@ class Reading:
             start, size = file.read(8192), os.fstat(file.fileno()).st_size
             file.seek(0)
             if image_type(start):
-                if not (image := image_of(file.read(LARGEST_IMAGE + 1))):
-                    raise ToolError(f"{path} has {size:,} bytes. Scale a copy down to {LARGEST_IMAGE:,} or less.")
+                if not (image := image_of(file.read(limits.IMAGE_BYTES + 1))):
+                    raise ToolError(f"{path} has {size:,} bytes. Scale a copy down to {limits.IMAGE_BYTES:,} or less.")
                 return Output((Text(f"Image {path}"), image))
             if b"\0" in start:
                 raise ToolError(f"{path} is binary or UTF-16 ({size:,} bytes). Inspect or convert it with bash.")
             if not start:
                 return "[The file is empty.]"
-            offset, limit = max(offset, 1), min(limit, MOST_LINES)
-            if size > LARGEST_REWRITE:
+            offset, limit = max(offset, 1), min(limit, limits.TOOL_RESULT_LINES)
+            if size > limits.REWRITTEN_FILE_BYTES:
                 return _page(file, offset, limit).text
             data = file.read()  # Once, so that the version is that of the very bytes which are shown.
         page = _page(io.BytesIO(data), offset, limit)
@@ -59,7 +60,7 @@ class Reading:
         """List a folder, dotfiles included. A folder's name ends with a slash."""
         with self.workspace.reading(path) as real, os.scandir(real) as entries:
             names = sorted((entry.name + "/" * os.path.isdir(entry) for entry in entries), key=str.casefold)
-        page, more = first_page(names, MOST_LINES)
+        page, more = first_page(names, limits.TOOL_RESULT_LINES)
         if more:
             page.append(f"[{len(names) - len(page):,} more. Use find with a pattern.]")
         return "\n".join(page) or "[The folder is empty.]"
@@ -67,7 +68,7 @@ class Reading:
 
 def _lines(file: BinaryIO) -> Iterator[bytes]:
     """The start of each line: memory stays flat however long one is."""
-    while line := file.readline(8 * WIDEST_READ_LINE):
+    while line := file.readline(8 * limits.READ_LINE_CHARACTERS):
         rest = line
         while rest and not rest.endswith(b"\n"):
             rest = file.readline(2**20)
@@ -91,9 +92,9 @@ def _page(file: BinaryIO, offset: int, limit: int) -> _Page:
             if line.endswith(b"\n"):
                 line = line[:-1].removesuffix(b"\r")
             text = hide_keys(line.decode("utf-8-sig" if number == 1 else "utf-8", "replace"))
-            if len(text) > WIDEST_READ_LINE:
+            if len(text) > limits.READ_LINE_CHARACTERS:
                 cut.add(number)
-                text = clip(text, WIDEST_READ_LINE)
+                text = clip(text, limits.READ_LINE_CHARACTERS)
             yield f"{number}\t{text}"
 
     page, more = first_page(numbered(), limit)

@@ -14,14 +14,14 @@ import attrs
 import trio
 
 from atomic.agent.tools.globs import split_glob
-from atomic.agent.tools.limits import MOST_LINES, at_least, clip, first_page
 from atomic.agent.tools.protocol import ToolError
 from atomic.agent.tools.skipped import Skipped
+from atomic.agent.tools.truncation import at_least, clip, first_page
 from atomic.agent.tools.workspace import Workspace
 from atomic.system.groups import read_until
 from atomic.system.processes import Processes
+from atomic.values import limits
 
-_TIME_LIMIT = 120
 _WIDEST_LINE = 500
 _ALWAYS = ("--no-config", "--debug", "--no-ignore-messages", "--hidden", "--no-require-git", "--null", "--sort=path")
 _FILE_RECORD = re.compile(rb"(?P<name>[^\0]*)\0")
@@ -93,7 +93,7 @@ class Searching:
     ) -> str:
         """Run ripgrep, and return its results, or else `nothing`, with notes of where it did not look."""
         at_least(1, limit=limit)
-        limit = min(limit, MOST_LINES)
+        limit = min(limit, limits.TOOL_RESULT_LINES)
         if "\0" in "".join([*options, glob or ""]):
             raise ToolError("A pattern cannot hold a NUL character.")
         folder, target, glob = await trio.to_thread.run_sync(self._locate, path, glob, abandon_on_cancel=True)
@@ -108,7 +108,7 @@ class Searching:
         found: list[str] = []
         pending = b""
         skipped = Skipped(self.workspace, folder)
-        enough = trio.move_on_after(_TIME_LIMIT)
+        enough = trio.move_on_after(limits.SEARCH_SECONDS)
 
         @functools.lru_cache(1)
         def shown(name: bytes) -> str | None:
@@ -142,7 +142,7 @@ class Searching:
         if more:
             page.append(f"[There is more than these {len(page)} lines. Narrow the search, or raise limit.]")
         elif enough.cancelled_caught:
-            page.append(f"[The search was stopped after {_TIME_LIMIT} seconds. Give it a smaller folder.]")
+            page.append(f"[The search was stopped after {limits.SEARCH_SECONDS} seconds. Give it a smaller folder.]")
         notes = functools.partial(skipped.notes, found_nothing=not found, files_listed=names_only)
         return "\n".join([*(page or [nothing]), *await trio.to_thread.run_sync(notes, abandon_on_cancel=True)])
 

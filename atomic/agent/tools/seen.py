@@ -13,9 +13,6 @@ import attrs
 from atomic.values.messages import AssistantMessage, Message, ToolResult
 from atomic.values.records import Json
 
-LARGEST_REWRITE = 8 * 2**20
-"""No model's context holds a larger file, so `read` does not spend the time to hash one."""
-
 _KEY = "seenFile"
 
 

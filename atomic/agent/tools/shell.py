@@ -4,12 +4,11 @@ from typing import Annotated, Literal
 
 import attrs
 
-from atomic.agent.tools.limits import at_least
 from atomic.agent.tools.protocol import Call, Output, ToolError
 from atomic.agent.tools.tasks import Task, Tasks
+from atomic.agent.tools.truncation import at_least
+from atomic.values import limits
 from atomic.values.errors import InvalidInput
-
-DEFAULT_TIMEOUT = 600
 
 
 @attrs.frozen
@@ -41,7 +40,7 @@ class Shell:
                 raise ToolError(f"The command {task.outcome}")
             return Output.of(f"Started {task.id}. Follow it with the tasks tool.", details={"taskId": task.id})
         task = self.commands.start(
-            command, background=False, timeout=timeout or DEFAULT_TIMEOUT, progress=call.progress
+            command, background=False, timeout=timeout or limits.COMMAND_SECONDS, progress=call.progress
         )
         try:
             await task.returned.wait()

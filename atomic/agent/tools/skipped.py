@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import attrs
 
-from atomic.agent.tools.limits import clip
+from atomic.agent.tools.truncation import clip
 from atomic.agent.tools.workspace import Workspace
 from atomic.system.policy import real
 

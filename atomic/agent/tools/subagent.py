@@ -16,13 +16,14 @@ from atomic.agent.protocol import AgentOptions, Answer, BudgetSpent, Host, Incom
 from atomic.agent.tools.function import function_tool
 from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
 from atomic.models.protocol import RequestPhase
+from atomic.values import limits
 from atomic.values.errors import Blocked, InvalidInput
 from atomic.values.questions import Question
 from atomic.values.records import Json, from_json, load, to_json
 from atomic.values.spelling import did_you_mean
 from atomic.values.usage import Usage
 
-AT_ONCE, MOST_TASKS = 4, 16
+AT_ONCE = 4
 _ROLE = (
     "You are a subagent: another agent gave you this task, and sees only your final message. "
     "Put everything that it needs there."
@@ -102,8 +103,8 @@ class Subagents:
         messages. They cannot ask the user or delegate further. Do not let two of them edit the same file.
         """
         given = [*([Assignment(task)] if task else []), *(tasks or ())]
-        if not 1 <= len(given) <= MOST_TASKS or not all(each.task.strip() for each in given):
-            raise ToolError(f"Give a task, or a list of at most {MOST_TASKS} tasks, none of them empty.")
+        if not 1 <= len(given) <= limits.SUBAGENT_TASKS or not all(each.task.strip() for each in given):
+            raise ToolError(f"Give a task, or a list of at most {limits.SUBAGENT_TASKS} tasks, none of them empty.")
         key = self._desk.call_key(call.id)
         planned = [
             self._plan(f"{key}:{n}", each.task, each.agent or agent, tools if each.tools is None else each.tools)
@@ -158,8 +159,8 @@ class Subagents:
     async def _launch(self, tasks: list[Task]) -> Output:
         known = {task.id for task in self._launched()}
         new = [task for task in tasks if task.id not in known]
-        if len(self._running) + len(new) > MOST_TASKS:
-            raise ToolError(f"At most {MOST_TASKS} tasks can be in the background. Wait for some to report.")
+        if len(self._running) + len(new) > limits.SUBAGENT_TASKS:
+            raise ToolError(f"At most {limits.SUBAGENT_TASKS} tasks can be in the background. Wait for some to report.")
         for task in new:
             await self._desk.record(Note("subagent", to_json(task, compact=True)))
         self._start_pending()

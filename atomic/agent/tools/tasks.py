@@ -14,13 +14,13 @@ from atomic.agent.tools.command_output import CommandOutput
 from atomic.agent.tools.workspace import Workspace
 from atomic.system.groups import Group, read_until
 from atomic.system.processes import Processes
+from atomic.values import limits
 from atomic.values.errors import InvalidInput
 from atomic.values.secrets import hide_keys
 from atomic.values.spelling import did_you_mean
 
 Status = Literal["running", "exited", "cancelled", "timed_out", "failed"]
 
-MOST_RUNNING = 32
 _MOST_REMEMBERED = 100
 _FEEDING_PATIENCE = 10
 _UNATTENDED = {"GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0", "PAGER": "cat", "GIT_PAGER": "cat", "TERM": "dumb"}
@@ -90,8 +90,8 @@ class Tasks:
         timeout: float | None = None,
         progress: Callable[[str], None] | None = None,
     ) -> Task:
-        if background and len(self._running) >= MOST_RUNNING:
-            raise InvalidInput(f"{MOST_RUNNING} commands are already running. Wait for one, or cancel it.")
+        if background and len(self._running) >= limits.RUNNING_COMMANDS:
+            raise InvalidInput(f"{limits.RUNNING_COMMANDS} commands are already running. Wait for one, or cancel it.")
         output = CommandOutput(self._output_folder, progress, self._workspace.sandbox.secret_values())
         task = Task(command, output, background, timeout)
         self._nursery.start_soon(self._supervise, task)

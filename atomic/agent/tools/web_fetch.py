@@ -12,13 +12,11 @@ from atomic.agent.tools.images import image_of
 from atomic.agent.tools.protocol import Output, ToolError
 from atomic.agent.tools.web_guard import allowed_addresses
 from atomic.system.certificates import trusted_certificates
+from atomic.values import limits
 from atomic.values.reasons import reason
 from atomic.values.settings import Settings
 
 PAGE_CHARACTERS = 40_000
-DOWNLOAD_LIMIT = 5 * 2**20
-REDIRECT_LIMIT = 10
-DEADLINE = 60
 
 _HEADERS = {"User-Agent": "Atomic (coding agent)", "Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
 _NOT_CONTENT = ("script", "style", "template", "svg", "iframe", "nav", "title")
@@ -29,32 +27,32 @@ class _Page:
     url: httpx2.URL
     response: httpx2.Response
     body: bytes
-    """Longer than `DOWNLOAD_LIMIT` only if the rest was left unread."""
+    """Longer than `limits.DOWNLOAD_BYTES` only if the rest was left unread."""
 
 
 async def fetch(settings: Settings, url: str, offset: int) -> Output:
     if offset < 0:
         raise ToolError("offset cannot be negative.")
     try:
-        with trio.fail_after(DEADLINE):
+        with trio.fail_after(limits.DOWNLOAD_SECONDS):
             address = httpx2.URL(url.strip() if "://" in url else f"https://{url.strip()}")
             page = await _follow(address, settings.get("web.allow", list[str], []))
     except trio.TooSlowError:
-        raise ToolError(f"{url} did not finish loading in {DEADLINE} seconds.") from None
+        raise ToolError(f"{url} did not finish loading in {limits.DOWNLOAD_SECONDS} seconds.") from None
     except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
         raise ToolError(f"Cannot fetch {url}: {reason(error)}") from None
     return await trio.to_thread.run_sync(_present, page, offset, abandon_on_cancel=True)
 
 
 async def _follow(url: httpx2.URL, allow: Sequence[str]) -> _Page:
-    for _ in range(REDIRECT_LIMIT + 1):
+    for _ in range(limits.DOWNLOAD_REDIRECTS + 1):
         if url.scheme not in ("http", "https") or not url.host or (url.port or 0) not in range(2**16):
             raise ToolError(f"{url} is not an http or https address.")
         page = await _get(url, await allowed_addresses(url.raw_host.decode(), allow))
         if not page.response.has_redirect_location:
             return page
         url = url.join(page.response.headers["location"])
-    raise ToolError(f"Gave up after {REDIRECT_LIMIT} redirects, at {url}.")
+    raise ToolError(f"Gave up after {limits.DOWNLOAD_REDIRECTS} redirects, at {url}.")
 
 
 async def _get(url: httpx2.URL, addresses: Sequence[str]) -> _Page:
@@ -76,13 +74,13 @@ async def _get(url: httpx2.URL, addresses: Sequence[str]) -> _Page:
 
 
 async def read_bounded(response: httpx2.Response) -> bytes:
-    """Stops as soon as it has more than `DOWNLOAD_LIMIT`."""
+    """Stops as soon as it has more than `limits.DOWNLOAD_BYTES`."""
     body = bytearray()
     async for chunk in response.aiter_bytes():
         body += chunk
-        if len(body) > DOWNLOAD_LIMIT:
+        if len(body) > limits.DOWNLOAD_BYTES:
             break
-    return bytes(body[: DOWNLOAD_LIMIT + 1])
+    return bytes(body[: limits.DOWNLOAD_BYTES + 1])
 
 
 def _present(page: _Page, offset: int) -> Output:
@@ -104,8 +102,8 @@ def _present(page: _Page, offset: int) -> Output:
     parts = [f"URL: {url}", text[offset:end] or "[The page has no text. It may need JavaScript.]"]
     if end < len(text):
         parts.append(f"[Characters {offset} to {end} of {len(text)}. Continue with offset={end}.]")
-    elif len(page.body) > DOWNLOAD_LIMIT:
-        parts.append(f"[The page goes on, but only its first {DOWNLOAD_LIMIT // 2**20} MiB can be read.]")
+    elif len(page.body) > limits.DOWNLOAD_BYTES:
+        parts.append(f"[The page goes on, but only its first {limits.DOWNLOAD_BYTES // 2**20} MiB can be read.]")
     return Output.of("\n\n".join(parts), details={"url": url})
 
 

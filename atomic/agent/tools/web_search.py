@@ -10,8 +10,9 @@ import httpx2
 import trio
 
 from atomic.agent.tools.protocol import Output, ToolError
-from atomic.agent.tools.web_fetch import DEADLINE, read_bounded
+from atomic.agent.tools.web_fetch import read_bounded
 from atomic.system.certificates import trusted_certificates
+from atomic.values import limits
 from atomic.values.errors import InvalidConfig
 from atomic.values.reasons import reason
 from atomic.values.records import Json, load
@@ -82,7 +83,7 @@ def _request(choice: Choice, provider: Provider, query: str, count: int) -> http
 
 async def _ask(choice: Choice, provider: Provider, query: str, count: int) -> bytes:
     try:
-        with trio.fail_after(DEADLINE):
+        with trio.fail_after(limits.DOWNLOAD_SECONDS):
             async with httpx2.AsyncClient(timeout=None, verify=trusted_certificates()) as http:
                 response = await http.send(_request(choice, provider, query, count), stream=True)
                 body = await read_bounded(response)

@@ -23,6 +23,7 @@ from atomic.authoring.results import ShellResult
 from atomic.journal.events import RunChanged
 from atomic.journal.replay import Key
 from atomic.journal.state import Node
+from atomic.values import limits
 from atomic.values.errors import Blocked, InvalidInput
 from atomic.values.questions import Question
 from atomic.values.records import Json, from_json, to_json
@@ -30,8 +31,6 @@ from atomic.values.usage import NO_USAGE
 
 SAME_ROUNDS = 3
 """Rounds of a loop that get the happy result, and whose prompts are shown."""
-MOST_ROUNDS = 50
-MOST_STEPS = 10_000
 
 
 @attrs.frozen
@@ -62,7 +61,7 @@ class Rehearser:
         place = re.sub(r"\d+(?![^\[]*\])", "", branch), kind, re.sub(r"\d+", "", name)
         before, self._rounds[place] = self._rounds[place], self._rounds[place] + 1
         self._taken += 1
-        if before >= MOST_ROUNDS or self._taken > MOST_STEPS:
+        if before >= limits.DRY_RUN_ROUNDS or self._taken > limits.DRY_RUN_STEPS:
             self.cut_short(f"the loop around {name!r} had not ended after {self._taken - 1:,} steps")
             raise Stopping
         return before

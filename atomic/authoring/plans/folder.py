@@ -12,7 +12,7 @@ from pathlib import Path
 
 import attrs
 
-from atomic.authoring.plans.reading import LARGEST_HANDOFF
+from atomic.values import limits
 from atomic.values.errors import InvalidInput
 
 
@@ -57,7 +57,7 @@ class Folder:
                 if not stat.S_ISREG(os.fstat(opened).st_mode):
                     return None
                 with open(opened, "rb", closefd=False) as stream:
-                    return stream.read(LARGEST_HANDOFF + 1)
+                    return stream.read(limits.PLAN_HANDOFF_BYTES + 1)
             finally:
                 os.close(opened)
 

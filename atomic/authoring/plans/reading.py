@@ -10,12 +10,9 @@ from typing import Any
 
 import attrs
 
+from atomic.values import limits
 from atomic.values.errors import InvalidDefinition
 from atomic.values.spelling import did_you_mean
-
-LARGEST_PLAN = 2**20
-LARGEST_HANDOFF = 16 * 2**20
-MOST_NODES = 500
 
 _KINDS = {str: "text in quotes", bool: "true or false", list: "a list"}
 
@@ -84,8 +81,8 @@ class _Table:
             return []
         if required and not value:
             self.fault(key, f"there is none. Add a [[{key}]] table.")
-        if len(value) > MOST_NODES:
-            self.fault(key, f"there are {len(value)}, and a plan may have {MOST_NODES}.")
+        if len(value) > limits.PLAN_NODES:
+            self.fault(key, f"there are {len(value)}, and a plan may have {limits.PLAN_NODES}.")
             return []
         return value
 
@@ -164,7 +161,7 @@ def _node(table: _Table, known: set[str], taken: dict[str, str]) -> Node:
 
 
 def decoded(content: bytes, what: object) -> str:
-    if len(content) > LARGEST_PLAN:
+    if len(content) > limits.PLAN_BYTES:
         raise InvalidDefinition(f"{what} is larger than 1 MiB. Put long texts in handoffs.")
     try:
         return content.decode("utf-8-sig").replace("\r\n", "\n")
@@ -188,13 +185,13 @@ def load(path: Path) -> Loaded:
     def beside(written: str) -> Path:
         return Path(os.path.realpath(path.parent / os.path.expanduser(written.replace("\0", "\\0"))))
 
-    text = decoded(_read(path, LARGEST_PLAN), path)
+    text = decoded(_read(path, limits.PLAN_BYTES), path)
     plan, handoffs = parse(text, path), {}
     problems = [] if os.path.isdir(cwd := beside(plan.cwd)) else [f"cwd: There is no folder {cwd}."]
     for number, (name, source) in enumerate(plan.sources.items(), 1):
         try:
-            handoffs[name] = _read(beside(source), LARGEST_HANDOFF)
-            if len(handoffs[name]) > LARGEST_HANDOFF:
+            handoffs[name] = _read(beside(source), limits.PLAN_HANDOFF_BYTES)
+            if len(handoffs[name]) > limits.PLAN_HANDOFF_BYTES:
                 raise InvalidDefinition(f"{source} is larger than 16 MiB.")
         except InvalidDefinition as error:
             problems.append(f"{place_of('handoff', number, name)}source: {error}")

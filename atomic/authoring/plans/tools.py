@@ -13,10 +13,10 @@ from atomic.authoring.plans.folder import Folder
 from atomic.authoring.plans.ledger import Ledger
 from atomic.journal.plan_events import HandedIn, HandIn
 from atomic.journal.state import RunState
+from atomic.values import limits
 from atomic.values.errors import InvalidInput
 from atomic.values.records import Json
 
-MOST_PATCHES = 10
 LONGEST_REPORT = 100_000
 _NOT_COMPARED = {"asked": False}
 """By a fork, which compares the rest as part of the stage's tools."""
@@ -79,13 +79,13 @@ class NodeTools(StageTools):
 
     async def submit(self) -> str:
         """Hand in your output file, once it holds your complete result."""
-        return await self._accept(content=pack(self._written(self.output, reading.LARGEST_HANDOFF)))
+        return await self._accept(content=pack(self._written(self.output, limits.PLAN_HANDOFF_BYTES)))
 
     async def patch_request(self) -> str:
         """Ask for the plan to be revised, once you have written the problem report."""
-        if self.patches >= MOST_PATCHES:
+        if self.patches >= limits.PLAN_PATCHES:
             raise InvalidInput(
-                f"The plan has had its {MOST_PATCHES} patches. Submit, or end your turn to ask a person."
+                f"The plan has had its {limits.PLAN_PATCHES} patches. Submit, or end your turn to ask a person."
             )
         return await self._accept(problem=self._report(self.problem))
 
@@ -108,7 +108,7 @@ class ReplannerTools(StageTools):
 
     async def patch_apply(self) -> str:
         """Make the candidate the plan's next revision, once you have edited it and written your decision."""
-        definition = reading.decoded(self._written(self.candidate, reading.LARGEST_PLAN), self.candidate)
+        definition = reading.decoded(self._written(self.candidate, limits.PLAN_BYTES), self.candidate)
         reading.check_revision(self.plan, definition, self.finished, self.candidate)
         return await self._accept(decision=self._report(self.decision), definition=definition)
 

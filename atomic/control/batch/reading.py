@@ -10,6 +10,7 @@ from typing import Any, TextIO, TypeAlias
 
 from atomic.authoring.inputs import REQUIRED, Parameter
 from atomic.control.batch.cells import Column
+from atomic.values import limits
 from atomic.values.errors import InvalidInput
 from atomic.values.settings import json_mistake
 from atomic.values.spelling import did_you_mean
@@ -19,7 +20,6 @@ Source: TypeAlias = Iterable[Mapping[str, object]] | str | os.PathLike[str]
 Row: TypeAlias = tuple[int | None, Any]
 """The line that it starts on, and its inputs, or the `InvalidInput` that says why they cannot be read."""
 
-LARGEST_CELL = 64 * 1024 * 1024
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
 _SAMPLE_ROWS, _SAMPLE_TEXT = 1000, 4 * 2**20
@@ -50,7 +50,7 @@ def _file_rows(path: Any, inputs: Sequence[Parameter], ignore_extra: bool) -> It
             if _is_json_lines(top):
                 yield from _json_rows(itertools.chain(top, lines), inputs)
             else:
-                csv.field_size_limit(LARGEST_CELL)
+                csv.field_size_limit(limits.BATCH_CELL_BYTES)
                 skipped, separator = _find_header(top, inputs)
                 yield from _csv_rows(itertools.chain(top[skipped:], lines), skipped, separator, inputs, ignore_extra)
     except UnicodeDecodeError:
@@ -66,9 +66,9 @@ def _is_json_lines(top: list[str]) -> bool:
 
 
 def _bounded(file: TextIO) -> Iterator[str]:
-    while line := file.readline(LARGEST_CELL + 1):
-        if len(line) > LARGEST_CELL:
-            raise InvalidInput(f"A line of the file is longer than {LARGEST_CELL >> 20} MiB.")
+    while line := file.readline(limits.BATCH_CELL_BYTES + 1):
+        if len(line) > limits.BATCH_CELL_BYTES:
+            raise InvalidInput(f"A line of the file is longer than {limits.BATCH_CELL_BYTES >> 20} MiB.")
         yield line
 
 

@@ -23,10 +23,9 @@ from atomic.system import parcels
 from atomic.system.recent_files import changed_files, may_have_lost_files, stamp_of
 from atomic.system.repository import Repository
 from atomic.system.worktrees import Git
+from atomic.values import limits
 from atomic.values.settings import atomic_home
 from atomic.values.terminal import one_line
-
-MOST_NOTED = 1000
 
 
 def _name(node: Node) -> str:
@@ -82,7 +81,7 @@ def _look(state: RunState, roots: list[str], in_git: Mapping[str, bool], hidden:
     }
     named = {_name(node): node for node in every} if made else {}
     changes = changed_files(folder, dict.fromkeys(roots), lambda at: bool(at_work(at)), skipped)
-    for change in itertools.islice(changes, MOST_NOTED):
+    for change in itertools.islice(changes, limits.UNTRACKED_FILES_RECORDED):
         began, ended = [] if in_git.get(change.path) else at_work(change.made_at), at_work(change.changed_at)
         known = [named[each.first]] if (each := made.get(change.path)) and each.first in named else []
         first = min([*known, *(began or earliest), ended[0]], key=lambda node: node.index)

@@ -7,14 +7,13 @@ import time
 from collections.abc import Sequence
 
 from atomic.journal.events import Attachment, Posted
+from atomic.values import limits
 from atomic.values.checking import check
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.records import Json, dump
 from atomic.values.secrets import hide_keys
 
-LARGEST = 256 * 1024
-"""Bytes of a message with its attachments."""
-ASK_TIMEOUT, LONGEST_ASK = 600.0, 86_400.0
+ASK_TIMEOUT = 600.0
 ATOMIC = "atomic:notice"
 """The sender of notices that a message did not arrive."""
 _RESERVED = ("user", "agent", "program", "supervisor")
@@ -48,9 +47,9 @@ def compose(
     files = tuple(check(attachments, list[Attachment], "attachments")) if attachments else ()
     if not (message.strip() or files):
         raise InvalidInput("The message is empty.")
-    if (size := len(dump([message, files]))) > LARGEST:
+    if (size := len(dump([message, files]))) > limits.MESSAGE_BYTES:
         raise InvalidInput(
-            f"A message may have {LARGEST // 1024} KiB, and this has {size // 1024}. Send a file's path."
+            f"A message may have {limits.MESSAGE_BYTES // 1024} KiB, and this has {size // 1024}. Send a file's path."
         )
     if message_id is not None and not re.fullmatch(r"[!-~]{1,128}", message_id):
         raise InvalidInput("A message's id takes 1 to 128 ASCII characters, and no space.")

@@ -15,6 +15,7 @@ from atomic.control.intercom.letters import Unanswered, Undeliverable
 from atomic.control.operations.messaging import Sent
 from atomic.journal import addresses, mail
 from atomic.journal.events import Attachment, Posted
+from atomic.values import limits
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.records import Json
 
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
     from atomic.agent.protocol import Incoming
     from atomic.agent.tools.protocol import Tool
     from atomic.control.intercom.exchange import Exchange
-
-MOST_GROUPS = 64
 
 
 @attrs.define(eq=False, slots=False)
@@ -100,8 +99,8 @@ class Mailbox:
         if group.startswith(addresses.PREFIX) and group not in self.groups:
             group = addresses.PREFIX + await self.exchange.host.resolve(group.removeprefix(addresses.PREFIX))
         groups = [each for each in self.groups if each != group] + [group] * joined
-        if len(groups) > MOST_GROUPS:
-            raise InvalidInput(f"A session may be in {MOST_GROUPS} groups. Leave one first.")
+        if len(groups) > limits.SESSION_GROUPS:
+            raise InvalidInput(f"A session may be in {limits.SESSION_GROUPS} groups. Leave one first.")
         self.groups = groups
         await (await self.exchange.office()).set_groups(self.address, groups)
         return self.status()
@@ -137,8 +136,8 @@ class Mailbox:
         timeout: float = letters.ASK_TIMEOUT,
     ) -> Posted:
         """The reply. One that comes after the wait has ended arrives as a message."""
-        if not 0 < timeout <= letters.LONGEST_ASK:
-            raise InvalidInput(f"timeout must be above 0, and at most {letters.LONGEST_ASK:g} seconds.")
+        if not 0 < timeout <= limits.REPLY_WAIT_SECONDS:
+            raise InvalidInput(f"timeout must be above 0, and at most {limits.REPLY_WAIT_SECONDS:g} seconds.")
         letter = await self._compose(to, message, attachments, message_id)
         letter.id, letter.until = letters.derived_id(self.address, letter.id), letter.at + timeout
         if letter.to == self.address or letter.to.startswith("group:"):

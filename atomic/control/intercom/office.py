@@ -25,14 +25,13 @@ from atomic.control.intercom import tables
 from atomic.control.intercom.letters import Undeliverable, derived_id
 from atomic.journal.events import Posted
 from atomic.system.sockets import private_folder
+from atomic.values import limits
 from atomic.values.errors import AtomicError, WorkflowRunStorageError
 from atomic.values.records import dump, load
 from atomic.values.settings import atomic_home
 
 T = TypeVar("T")
 
-KEPT = 7 * 86_400
-"""Seconds that a message is kept, and the name of a session that has left."""
 PATIENCE = 60.0
 """Seconds to wait for another process's write."""
 
@@ -110,7 +109,7 @@ class Office:
 
     def _expire(self, db: sqlite3.Connection) -> None:
         self._expired = time.time()
-        tables.expire(db, self._expired - KEPT, self._ring)
+        tables.expire(db, self._expired - limits.MESSAGE_AGE_SECONDS, self._ring)
 
     def _connect(self, path: Path) -> sqlite3.Connection:
         connection = sqlite3.connect(path, timeout=PATIENCE, isolation_level=None, check_same_thread=False)

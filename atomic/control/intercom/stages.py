@@ -21,13 +21,12 @@ from atomic.journal import mail
 from atomic.journal.events import Posted
 from atomic.system.jsonrpc import METHOD_NOT_FOUND, Lines, Peer, RpcError
 from atomic.system.sockets import STAGE_SOCKET, accept_forever, private_folder
+from atomic.values import limits
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.records import Json
 
 if TYPE_CHECKING:
     from atomic.control.intercom.exchange import Exchange
-
-LARGEST_REQUEST = 8 * 2**20
 
 
 @contextlib.asynccontextmanager
@@ -62,7 +61,7 @@ def _listening(commands: Mapping[str, Tool], start: Callable[[Any], None]) -> It
 
     async def serve(stream: trio.SocketStream) -> None:
         async with stream:
-            await Peer(Lines(stream, LARGEST_REQUEST), functools.partial(_perform, commands)).run()
+            await Peer(Lines(stream, limits.STAGE_SOCKET_REQUEST_BYTES), functools.partial(_perform, commands)).run()
 
     async def accept() -> None:
         with scope:

@@ -7,7 +7,7 @@ from typing import Any
 from atomic.control.intercom.letters import Undeliverable
 from atomic.journal.encoding import decode_events, encode_event
 from atomic.journal.events import Posted
-from atomic.journal.mail import MOST_UNREAD
+from atomic.values import limits
 
 SCHEMA = """
 PRAGMA page_size = 2048;
@@ -32,8 +32,8 @@ def insert(db: sqlite3.Connection, name: str, letter: Posted) -> tuple[int | Non
     last, taken, bell, repeated = found
     if repeated:
         return None, bell
-    if last - taken >= MOST_UNREAD:
-        raise Undeliverable(f"{name} has {MOST_UNREAD} unread messages. Nothing was sent.")
+    if last - taken >= limits.UNREAD_MESSAGES:
+        raise Undeliverable(f"{name} has {limits.UNREAD_MESSAGES} unread messages. Nothing was sent.")
     db.execute("UPDATE sessions SET last = last + 1 WHERE name = ?", (name,))
     add(db, name, last + 1, letter)
     return last + 1, bell

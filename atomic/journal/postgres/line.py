@@ -13,14 +13,13 @@ import psycopg
 from psycopg.pq import ConnStatus, DiagnosticField, ExecStatus
 
 from atomic.journal.leases import Statement
+from atomic.values import limits
 from atomic.values.errors import WorkflowRunStorageError
 
 T = TypeVar("T")
 
 CLOCK = "date_part('epoch', statement_timestamp())"
-PATIENCE = 120.0
-"""Seconds to wait for a server that has gone away."""
-LONGEST_SILENCE, LAST_SILENCE = 120.0, 2.0
+LAST_SILENCE = 2.0
 """Seconds without a byte after which a connection is given up: while the store is open, and once it is closing."""
 
 _PASSING = ("08", "40", "57P", "25P03", "53300")
@@ -56,7 +55,9 @@ class _Connection(psycopg.Connection[Any]):
     closing: threading.Event
 
     def check_silence(self, since: float) -> None:
-        if time.monotonic() - since > (limit := LAST_SILENCE if self.closing.is_set() else LONGEST_SILENCE):
+        if time.monotonic() - since > (
+            limit := LAST_SILENCE if self.closing.is_set() else limits.POSTGRES_SILENCE_SECONDS
+        ):
             raise psycopg.OperationalError(f"the server has not answered for {limit:g} seconds")
 
     def wait(self, gen: Generator[Any, Any, T], *args: Any, **options: Any) -> T:
@@ -138,7 +139,7 @@ class Line:
 
         A store that is closing tries only one new connection.
         """
-        deadline, pause = time.monotonic() + (PATIENCE if patience is None else patience), 0.01
+        deadline, pause = time.monotonic() + (limits.POSTGRES_OUTAGE_SECONDS if patience is None else patience), 0.01
         while True:
             fresh = self.connection is None
             try:

@@ -12,6 +12,7 @@ import attrs
 
 from atomic.models.protocol import Delta, Effort, ModelFailed, Request
 from atomic.models.providers import ModelSpec, Provider
+from atomic.values import limits
 from atomic.values.messages import AssistantMessage, Image, Message, Text, Thinking, ToolCall, ToolResult
 from atomic.values.records import Json, dump, load
 from atomic.values.usage import Usage
@@ -19,7 +20,6 @@ from atomic.values.usage import Usage
 Stop: TypeAlias = Literal["end", "tool_use", "length", "refusal"]
 Part: TypeAlias = Text | Thinking | ToolCall
 
-LONGEST_ANSWER = 16_000_000
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 """What reading JSON of the wrong shape raises."""
 _STALE_REASONING = r"signature|thinking.? blocks?|encrypted.content"
@@ -105,8 +105,8 @@ class Reader(abc.ABC):
     def show(self, kind: Literal["text", "thinking", "tool_call"], text: str) -> None:
         if text:
             self.streamed += len(text)
-            if self.streamed > LONGEST_ANSWER:
-                raise ModelFailed(f"The answer passed {LONGEST_ANSWER:,} characters, and was stopped.")
+            if self.streamed > limits.ANSWER_CHARACTERS:
+                raise ModelFailed(f"The answer passed {limits.ANSWER_CHARACTERS:,} characters, and was stopped.")
             self._show(Delta(kind, whole(text)))
 
     def is_sound(self) -> bool:

@@ -21,9 +21,9 @@ from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions
 from atomic.agent.mcp import connection, open_mcp_tools
 from atomic.agent.mcp.tools import tool_name
 from atomic.agent.services import Services
-from atomic.agent.tools.limits import MOST_CHARACTERS
 from atomic.agent.tools.protocol import Call, ToolError
 from atomic.cli.setup import mcp_login
+from atomic.values import limits
 from atomic.values.errors import AtomicError, Blocked, InvalidInput, StageFailed
 from atomic.values.settings import Settings, set_trusted
 from tests.agent.fence import fence
@@ -123,7 +123,7 @@ async def check_lab(tools):
     assert await text(tools["add"], a=2, b=3) == "5"
     assert (await tools["picture"](Call("1", {}))).content[0].mime_type == "image/png"
     long = await text(tools["repeat"], count=2_000_000)
-    assert len(long) < MOST_CHARACTERS + 100 and "of 2000000 characters" in long
+    assert len(long) < limits.TOOL_RESULT_CHARACTERS + 100 and "of 2000000 characters" in long
     refused = await tools["refuse"](Call("1", {}))
     assert refused.is_error and "no such ticket" in refused.content[0].text
     with trio.CancelScope() as scope:

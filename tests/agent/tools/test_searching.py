@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from atomic.agent.tools import searching
+from atomic.values import limits
 from tests.agent.tools.coding_support import tools_in
 
 
@@ -93,7 +93,7 @@ async def test_a_folder_that_cannot_be_read_is_named(tools, project):
 
 
 async def test_a_search_that_runs_out_of_time_says_so(tools, monkeypatch):
-    monkeypatch.setattr(searching, "_TIME_LIMIT", 0)
+    monkeypatch.setattr(limits, "SEARCH_SECONDS", 0)
     assert "was stopped" in await tools.ok("grep", pattern="absent")
 
 

@@ -147,7 +147,7 @@ async def test_a_blocked_patch_ends_the_run_on_its_revision(agents):
 
 
 async def test_replanning_has_a_bound(agents, monkeypatch):
-    monkeypatch.setattr("atomic.authoring.plans.tools.MOST_PATCHES", 1)
+    monkeypatch.setattr("atomic.values.limits.PLAN_PATCHES", 1)
     async with agents({"Research*": ASKS_FOR_PATCH, "Replan*": replans(PLAN)}) as (runtime, _):
         run = await finish(runtime, write_plan())
     assert [each.name for each in run.awaiting_input] == ["help Research (2)"]

@@ -6,9 +6,10 @@ import trio
 
 import atomic
 from atomic import open_session, workflow
-from atomic.actors.chat.actor import MOST_QUEUED, SessionBusy, SessionClosed
+from atomic.actors.chat.actor import SessionBusy, SessionClosed
 from atomic.agent.collector import TranscriptCollector
 from atomic.testing import Failure, Reply, ScriptedModel, call
+from atomic.values import limits
 from tests.support import eventually, file_effects, is_running, write_workflow
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
@@ -107,11 +108,11 @@ async def test_a_held_queue_keeps_everything_from_the_agent_and_its_release_star
 
 async def test_the_queue_is_bounded_and_can_be_taken_back():
     async with chat([]) as session:
-        for number in range(MOST_QUEUED):
+        for number in range(limits.CHAT_QUEUED_MESSAGES):
             await session.follow_up(str(number))
         with pytest.raises(SessionBusy, match="already waiting"):
             await session.steer("too many")
-        assert (len(session.withdraw()), session.queued) == (MOST_QUEUED, [])
+        assert (len(session.withdraw()), session.queued) == (limits.CHAT_QUEUED_MESSAGES, [])
 
 
 async def test_cancelling_a_prompt_stops_its_command_and_the_session_goes_on():
@@ -325,12 +326,12 @@ async def test_a_flood_of_messages_waits_its_turn_and_none_is_lost(journal):
     async with chat(lambda request: "ok", journal=journal) as session:
         session.hold_queue()
         async with trio.open_nursery() as nursery:
-            for number in range(MOST_QUEUED + 1):
+            for number in range(limits.CHAT_QUEUED_MESSAGES + 1):
                 nursery.start_soon(session.workflows.acting_as(f"user:{number}").send, session.id, "hello")
         await session.steer("There is still room for me.")
         session.release_queue()
         await session.submit("go")
-        await eventually(lambda: len(said(session, "user")) == MOST_QUEUED + 3)
+        await eventually(lambda: len(said(session, "user")) == limits.CHAT_QUEUED_MESSAGES + 3)
 
 
 async def test_a_continued_session_keeps_the_model_that_it_was_given(journal):

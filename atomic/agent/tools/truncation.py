@@ -3,11 +3,8 @@
 from collections.abc import Iterable
 
 from atomic.agent.tools.protocol import ToolError
+from atomic.values import limits
 from atomic.values.secrets import hide_keys
-
-MOST_LINES = 2000
-MOST_CHARACTERS = 50_000
-WIDEST_READ_LINE = 10_000
 
 
 def clip(line: str, width: int) -> str:
@@ -21,7 +18,7 @@ def first_page(lines: Iterable[str], limit: int) -> tuple[list[str], bool]:
     size = 0
     for line in lines:
         size += len(line) + 1
-        if len(page) == limit or size > MOST_CHARACTERS:
+        if len(page) == limit or size > limits.TOOL_RESULT_CHARACTERS:
             return page, True
         page.append(line)
     return page, False
