@@ -11,10 +11,10 @@ import trio
 
 from atomic.actors.core import Ref
 from atomic.actors.countdown import Countdown
+from atomic.actors.journal_writer import RunLog
 from atomic.actors.spending import Spending
 from atomic.actors.step import Abort, Step, Stopping
 from atomic.actors.turns import Ticket, Turns
-from atomic.actors.writer import RunLog
 from atomic.journal import events
 from atomic.journal.events import Failure, RunChanged
 from atomic.journal.replay import Key

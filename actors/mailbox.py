@@ -10,9 +10,9 @@ import attrs
 from atomic.actors.branch import Branch
 from atomic.actors.core import ActorGone
 from atomic.actors.gate import Expiring
+from atomic.actors.journal_writer import RunLog
 from atomic.actors.step import Abort
 from atomic.actors.steps import Steps
-from atomic.actors.writer import RunLog
 from atomic.journal import mail
 from atomic.journal.events import Attachment, Posted, Received, ReplyKept, RunChanged, StepFinished
 from atomic.journal.state import Node, RunState

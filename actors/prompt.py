@@ -11,21 +11,21 @@ import trio
 
 from atomic.actors.branch import Branch
 from atomic.actors.core import ActorGone, Ref
+from atomic.actors.journal_writer import in_thread
 from atomic.actors.stage import Drop, Job, Quote, Stage, StageMessage
 from atomic.actors.step import Step
 from atomic.actors.steps import Steps
 from atomic.actors.worktrees import baseline, open_worktree
-from atomic.actors.writer import in_thread
 from atomic.agent.entries import Note, encode
 from atomic.agent.protocol import AgentOptions, Answer, Prompt
 from atomic.agent.schemas import typed_value
 from atomic.journal.events import StepFinished
 from atomic.journal.state import Node
-from atomic.system.worktrees import diff_since
 from atomic.values.budget import Budget
 from atomic.values.errors import InvalidInput, StepTimeout
 from atomic.values.records import Json, dump, load, to_json
 from atomic.values.usage import Usage
+from atomic.workspace.worktrees import diff_since
 
 HARMLESS = {
     "read",

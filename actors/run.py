@@ -9,12 +9,12 @@ import trio
 
 from atomic.actors.branch import PLACE
 from atomic.actors.core import Actor, ActorGone, Supervisor, lone
+from atomic.actors.journal_writer import RunLog
 from atomic.actors.requests import Outcome, RunMessage
 from atomic.actors.run_control import RunControl
 from atomic.actors.showing import Showing
 from atomic.actors.step import Stopping
 from atomic.actors.steps import Steps
-from atomic.actors.writer import RunLog
 from atomic.agent.services import Services
 from atomic.journal.cleanup import descendants, did_work
 from atomic.journal.events import Event, Failure, RunChanged

@@ -12,10 +12,10 @@ from atomic.agent.services import Services
 from atomic.journal.events import Warned
 from atomic.journal.file_events import CheckoutMarked, PromptFiles, PromptFilesRecorded, Snapshot
 from atomic.journal.state import Node, RunState
-from atomic.system import snapshots
-from atomic.system.repository import Repository
-from atomic.system.worktrees import Git, GitFailed, snapshot
 from atomic.values.errors import AtomicError
+from atomic.workspace import snapshots
+from atomic.workspace.repository import Repository
+from atomic.workspace.worktrees import Git, GitFailed, snapshot
 
 MOST_PATHS = 5000
 

@@ -1,6 +1,6 @@
 """What a live run has spent, up to this instant."""
 
-from atomic.actors.writer import RunLog
+from atomic.actors.journal_writer import RunLog
 from atomic.journal.events import Spent
 from atomic.journal.state import Node
 from atomic.values.usage import Usage

@@ -17,11 +17,11 @@ from atomic.actors.allowance import Allowance
 from atomic.actors.core import Actor, Ask, Watched, lone
 from atomic.actors.countdown import Countdown
 from atomic.actors.gate import ask_aside
+from atomic.actors.journal_writer import in_thread
 from atomic.actors.mailbox import StageMail
 from atomic.actors.steering import standing
 from atomic.actors.step import Step, Stopping
 from atomic.actors.steps import Steps
-from atomic.actors.writer import in_thread
 from atomic.agent.backends import open_agent
 from atomic.agent.events import AgentEvent, QueueUpdate
 from atomic.agent.protocol import Agent, AgentOptions, Answer, BudgetSpent, Incoming, Prompt
@@ -29,8 +29,8 @@ from atomic.agent.toolbox import as_tool, is_wanted
 from atomic.journal import mail
 from atomic.journal.events import Posted, Spent, StageConfigured, StageSetup, Steered, Warned
 from atomic.models.protocol import RequestPhase
+from atomic.sandbox.confinement import Sandbox
 from atomic.system.folders import run_output_folder
-from atomic.system.sandbox import Sandbox
 from atomic.values.budget import Budget
 from atomic.values.errors import AtomicError, Blocked, StageFailed
 from atomic.values.questions import Question

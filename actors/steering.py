@@ -6,8 +6,8 @@ import time
 from typing import Any
 
 from atomic.actors.core import ActorGone
+from atomic.actors.journal_writer import RunLog, in_thread
 from atomic.actors.steps import Steps
-from atomic.actors.writer import RunLog, in_thread
 from atomic.journal.events import RunChanged, Steered, SteerWithdrawn
 from atomic.journal.selectors import find_step
 from atomic.journal.state import Node, RunState

@@ -12,15 +12,15 @@ from atomic.actors.branch import Branch, Tail, cleanup_shielded, current_branch,
 from atomic.actors.budgets import check_duration
 from atomic.actors.calls import Calls, CallSite
 from atomic.actors.core import Feed, Ref, Supervisor
+from atomic.actors.journal_writer import RunLog
 from atomic.actors.step import Step, Stopping, Understudy
 from atomic.actors.turns import Ticket, Turns
-from atomic.actors.writer import RunLog
 from atomic.agent.services import Services
+from atomic.fork.fingerprints import Fingerprints
 from atomic.journal import events
 from atomic.journal.codec import Codec
 from atomic.journal.events import Event, Failure, RunChanged, StepKind
 from atomic.journal.failures import error_of
-from atomic.journal.fingerprints import Fingerprints
 from atomic.journal.replay import Key, Replay, digest, opening_turn, result_turn
 from atomic.journal.state import Node
 from atomic.values.records import Json, dump

@@ -3,10 +3,10 @@
 import time
 from typing import assert_never
 
+from atomic.actors.journal_writer import RunLog
 from atomic.actors.outcomes import answered, outcome, stopped, unchanged
 from atomic.actors.requests import Answer, Halt, Outcome, Post, Steer
 from atomic.actors.steering import skip_downtime, steering, unfinished_stage
-from atomic.actors.writer import RunLog
 from atomic.journal.events import RunChanged
 from atomic.journal.selectors import answer_to, find_step
 from atomic.journal.statuses import TRANSITIONS, RunStatus

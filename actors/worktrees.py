@@ -8,8 +8,8 @@ from atomic.actors.steps import Steps
 from atomic.agent.services import Services
 from atomic.journal.file_events import BaselineTaken, WorktreeOpened
 from atomic.journal.state import Node, RunState
-from atomic.system.worktrees import Worktree, ensure_worktree, remove_if_clean, snapshot
 from atomic.values.settings import atomic_home
+from atomic.workspace.worktrees import Worktree, ensure_worktree, remove_if_clean, snapshot
 
 
 async def make_worktree(

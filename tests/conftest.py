@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 import atomic
+from atomic.system.processes import Processes
 from tests.support import Cli
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -65,6 +66,15 @@ def journal(tmp_path_factory):
 async def runtime(journal):
     async with atomic.open_runtime(journal=journal) as opened:
         yield opened
+
+
+@pytest.fixture
+async def processes():
+    processes = Processes()
+    try:
+        yield processes
+    finally:
+        await processes.aclose()
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import trio
 
-from atomic.control.intercom.exchange import Exchange
+from atomic.intercom.exchange import Exchange
 
 ATOMIC = str(Path(sys.executable).with_name("atomic"))
 

@@ -23,7 +23,7 @@ from atomic import AtomicError, Bounds, Budget, workflow
 from atomic.agent.compaction import CompactionSettings
 from atomic.agent.external.table import check_agent
 from atomic.agent.tools.web_search import Choice
-from atomic.authoring.discovery import Registry
+from atomic.authoring.discovery.registry import Registry
 from atomic.authoring.inputs import read_inputs
 from atomic.journal.codec import Codec
 from atomic.journal.store import choose_journal
@@ -33,7 +33,7 @@ from atomic.models.endpoint import Response
 from atomic.models.protocol import ContextOverflow, ModelFailed
 from atomic.models.rate_limits import RetryPolicy
 from atomic.models.routing import Constraints
-from atomic.system.sandbox import Sandbox
+from atomic.sandbox.confinement import Sandbox
 from atomic.testing import Reply, call, streams
 from atomic.values.errors import Blocked, InvalidConfig, InvalidInput
 from atomic.values.messages import AssistantMessage, ToolResult, UserMessage

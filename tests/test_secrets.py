@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 import atomic
 from atomic import workflow
 from atomic.agent.mcp.config import Server
-from atomic.system.environment import AgentEnvironment
-from atomic.system.sandbox import mechanism
+from atomic.sandbox.confinement import mechanism
+from atomic.sandbox.environment import AgentEnvironment
 from atomic.testing import ScriptedModel, call
 from atomic.values.errors import InvalidConfig, InvalidInput
 from atomic.values.secrets import StreamMask, hide_keys, remember_key

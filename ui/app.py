@@ -13,17 +13,17 @@ from atomic.actors.core import unwrapped
 from atomic.control.runtime import Runtime
 from atomic.control.views import PendingInput
 from atomic.ui import leaving, onboarding
-from atomic.ui.lines import Line
-from atomic.ui.main_chat import MainChat
+from atomic.ui.chat.main import MainChat
 from atomic.ui.options import Options
-from atomic.ui.stack import ViewStack
-from atomic.ui.theme import load_theme
+from atomic.ui.terminal.lines import Line
+from atomic.ui.terminal.theme import load_theme
+from atomic.ui.widgets.stack import ViewStack
 from atomic.values.errors import InvalidInput
 from atomic.values.settings import Settings, agent_dir
 from atomic.values.terminal import printable
 
 if TYPE_CHECKING:
-    from atomic.ui.graph import GraphView
+    from atomic.ui.graph.view import GraphView
 
 
 class App(ViewStack):
@@ -122,7 +122,7 @@ class App(ViewStack):
             self.spawn(self.leave)
 
     async def connect(self, run_id: str, stage: str | None = None, *, pick_stage: bool = False) -> None:
-        from atomic.ui.graph import GraphView
+        from atomic.ui.graph.view import GraphView
 
         step = (await self.runtime.get_stage(run_id, stage)).node.id if stage else None
         run = await self.runtime.get_run(run_id)

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from atomic.ui.dialogs import Picker, Row
 from atomic.ui.runs import Tracked
+from atomic.ui.widgets.dialogs import Picker, Row
 
 if TYPE_CHECKING:
     from atomic.ui.app import App

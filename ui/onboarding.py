@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from atomic.ui import commands, workflows
-from atomic.ui.dialogs import Picker, Row, confirm
-from atomic.ui.view import View
+from atomic.ui.chat import commands, workflows
+from atomic.ui.widgets.dialogs import Picker, Row, confirm
+from atomic.ui.widgets.view import View
 from atomic.values.settings import agent_dir, find_project, read_config, set_trusted
 
 if TYPE_CHECKING:
-    from atomic.ui.main_chat import MainChat
+    from atomic.ui.chat.main import MainChat
 
 
 async def trust(view: View) -> None:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from atomic.control.drawing import MARKS
 from atomic.control.node_views import NodeView
 from atomic.control.views import RunView
-from atomic.ui.lines import Span
-from atomic.ui.theme import STATUS_STYLES
+from atomic.ui.terminal.lines import Span
+from atomic.ui.terminal.theme import STATUS_STYLES
 from atomic.values.records import Json
 from atomic.values.terminal import dollars, duration
 from atomic.values.usage import Usage

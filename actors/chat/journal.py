@@ -8,7 +8,7 @@ import attrs
 import trio
 
 from atomic.actors.chat.store import ChatWriter, SessionInfo, SessionInUse, Stored
-from atomic.actors.writer import JournalWriter, RunLog, in_thread, read_state
+from atomic.actors.journal_writer import JournalWriter, RunLog, in_thread, read_state
 from atomic.journal.events import ChatDescribed, RunChanged, RunCreated
 from atomic.journal.store import Lease, Owner, Store
 from atomic.values.records import dump, from_json, load, to_json

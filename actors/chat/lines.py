@@ -10,7 +10,7 @@ from pathlib import Path
 import attrs
 
 from atomic.actors.chat.store import ChatWriter, SessionInfo, Stored, already_open
-from atomic.actors.writer import in_thread
+from atomic.actors.journal_writer import in_thread
 from atomic.values.errors import InvalidInput, WorkflowRunStorageError
 from atomic.values.records import dump, from_json, load, to_json
 

@@ -16,7 +16,7 @@ from atomic.agent.services import Services
 from atomic.agent.tools.coding import CODING_TOOL_NAMES, open_coding_tools
 from atomic.agent.tools.protocol import Tool
 from atomic.models.protocol import Effort
-from atomic.system.environment import check_secrets
+from atomic.sandbox.environment import check_secrets
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput
 

@@ -87,7 +87,7 @@ class Services:
 
     @functools.cached_property
     def processes(self) -> "Processes":
-        from atomic.system.credentials import remember_configured_secrets
+        from atomic.sandbox.credentials import remember_configured_secrets
         from atomic.system.processes import Processes
 
         remember_configured_secrets(self.settings.project)  # Any command may print one of the user's settings files.

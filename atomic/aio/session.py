@@ -13,8 +13,8 @@ from atomic.control.presenter import HumanInput
 from atomic.control.runtime import Runtime
 
 if TYPE_CHECKING:
-    from atomic.control.sessions.events import Listener
-    from atomic.control.sessions.session import Session
+    from atomic.sessions.events import Listener
+    from atomic.sessions.session import Session
 
 _HOLDERS = ("library", "tasks", "subagents")
 """The members that have methods of their own."""
@@ -73,7 +73,7 @@ async def open_session(
     **options: Any,
 ) -> AsyncIterator["Session"]:
     """`atomic.open_session`, on a runtime from `atomic.aio` or on its own. Callbacks run on the caller's loop."""
-    from atomic.control.sessions import opening
+    from atomic.sessions import opening
 
     shared = cast(BridgedRuntime | None, runtime)
     options |= {"human_input": on_asyncio(human_input), "on_event": on_event and _on_this_loop(on_event)}

@@ -9,14 +9,14 @@ import trio
 
 from atomic.actors.branch import PLACE, Branch, Frame, Tail
 from atomic.actors.core import lone
+from atomic.actors.journal_writer import RunLog, in_thread
 from atomic.actors.steps import Steps
-from atomic.actors.writer import RunLog, in_thread
 from atomic.authoring.definition import Workflow
 from atomic.authoring.tools import call_tool, place_of
+from atomic.fork.fingerprints import UNKNOWN
 from atomic.journal.codec import Codec, LenientCodec
 from atomic.journal.events import Failure, RunChanged, StepFinished
 from atomic.journal.failures import failed_steps, failure_of, summary
-from atomic.journal.fingerprints import UNKNOWN
 from atomic.journal.replay import digest
 from atomic.journal.state import Node
 from atomic.values.budget import Budget, layered
@@ -25,7 +25,7 @@ from atomic.values.records import Json
 from atomic.values.secrets import error_text
 
 if TYPE_CHECKING:
-    from atomic.journal.lineage import Lineage
+    from atomic.fork.lineage import Lineage
 
 ExitStatus = Literal["completed", "skipped", "cancelled", "blocked"]
 
@@ -65,7 +65,7 @@ async def lineage_of(log: RunLog) -> "Lineage | None":
     """A fork reads its source before its body starts, since a body that waited would lose its turn in the replay."""
     if not log.state.created.forked_from:
         return None
-    from atomic.authoring.fork.reuse import read_lineage
+    from atomic.fork.reuse import read_lineage
 
     return await in_thread(read_lineage, log)
 
@@ -77,7 +77,7 @@ async def run_body(workflow: Workflow[Any], deps: object, steps: Steps, lineage:
     PLACE.set(Branch("", frame, Tail(), None, None))
     steps.fingerprints.deps = deps
     if lineage:
-        from atomic.authoring.fork.reuse import Reuse
+        from atomic.fork.reuse import Reuse
 
         steps.understudy = Reuse(steps, lineage)
     inputs = workflow.check_inputs(frame.codec.decode(created.inputs))

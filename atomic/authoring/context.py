@@ -34,8 +34,8 @@ if TYPE_CHECKING:
     from atomic.actors.mailbox import Message as IntercomMessage
     from atomic.agent.conversation import TranscriptEntry
     from atomic.authoring.stages import Stage
-    from atomic.system.worktrees import Worktree
     from atomic.values.messages import Message
+    from atomic.workspace.worktrees import Worktree
 
 T = TypeVar("T")
 Item = TypeVar("Item")

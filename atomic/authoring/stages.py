@@ -18,12 +18,12 @@ from atomic.authoring.awaiting import must_be_awaited
 from atomic.authoring.options import PathLike, StageOptions, refuse_unknown, seconds, whole
 from atomic.authoring.results import StageResult
 from atomic.authoring.tools import place_of
+from atomic.fork.fingerprints import of_files
 from atomic.journal.codec import as_json
-from atomic.journal.fingerprints import of_files
 from atomic.journal.selectors import find_step
 from atomic.journal.state import Node
 from atomic.journal.statuses import StepStatus
-from atomic.system.environment import check_secrets
+from atomic.sandbox.environment import check_secrets
 from atomic.values.budget import Budget
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput

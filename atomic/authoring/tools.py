@@ -13,9 +13,9 @@ from atomic.actors.steps import Steps
 from atomic.actors.tool import PLAIN, ToolNode, ToolPolicy
 from atomic.authoring.options import FailureMode, PathLike, ShellOptions, ToolOptions, refuse_unknown, seconds, whole
 from atomic.authoring.results import Outcome, ShellResult
+from atomic.fork.fingerprints import WRITES, may_write
 from atomic.journal.codec import LenientCodec
 from atomic.journal.events import StepFinished
-from atomic.journal.fingerprints import WRITES, may_write
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput, ShellFailed, StepCancelled
 from atomic.values.records import Json
@@ -132,8 +132,8 @@ async def call_shell(
     extra, text = check(options.get("env") or {}, dict[str, str], "env"), options.get("input")
 
     async def run() -> ShellResult:
+        from atomic.sandbox.confinement import Sandbox
         from atomic.system.processes import shell_argv
-        from atomic.system.sandbox import Sandbox
 
         services, argv = steps.services, shell_argv(words)
         if sandbox := options.get("sandbox"):

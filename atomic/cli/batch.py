@@ -13,14 +13,14 @@ import click
 import trio
 
 from atomic.actors.core import unwrapped
+from atomic.batch.opening import CONCURRENCY, open_batch
+from atomic.batch.runner import Batch, BatchResult
 from atomic.cli import output
 from atomic.cli.batch_results import Write, csv_table, json_array, json_lines, note
 from atomic.cli.derived import arguments_of, budget_options, shared_options, with_runtime
 from atomic.cli.foreground import EXIT_STATUS
 from atomic.cli.signals import on_signals
 from atomic.cli.text import spend
-from atomic.control.batch.opening import CONCURRENCY, open_batch
-from atomic.control.batch.runner import Batch, BatchResult
 from atomic.control.runtime import Runtime
 from atomic.control.views import RunView
 from atomic.values.errors import InvalidInput

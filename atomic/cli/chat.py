@@ -21,8 +21,8 @@ from atomic.values.records import to_json
 from atomic.values.terminal import one_line
 
 if TYPE_CHECKING:
-    from atomic.control.sessions.events import SessionEvent
-    from atomic.control.sessions.library import Library
+    from atomic.sessions.events import SessionEvent
+    from atomic.sessions.library import Library
 
 T = TypeVar("T")
 
@@ -106,8 +106,8 @@ async def _serve(replies: int, options: dict[str, Any], runtime: Runtime) -> int
 
 async def _print(prompt: str, images: Sequence[str], streams: bool, options: dict[str, Any], runtime: Runtime) -> int:
     from atomic.agent.events import AgentEnd, Notice, TurnEnd
-    from atomic.control.sessions.events import WorkflowNotice
-    from atomic.control.sessions.opening import open_session
+    from atomic.sessions.events import WorkflowNotice
+    from atomic.sessions.opening import open_session
 
     answer, failure, reading = "", None, trio.CancelScope()
 
@@ -151,7 +151,7 @@ async def _print(prompt: str, images: Sequence[str], streams: bool, options: dic
 
 
 def _with_library(work: "Callable[[Library], Awaitable[T]]") -> T:
-    from atomic.control.sessions.library import Library
+    from atomic.sessions.library import Library
 
     return with_runtime(lambda runtime: work(Library.of(runtime.host)))
 

@@ -39,7 +39,7 @@ def _settings(_: Settings) -> Iterator[Finding]:
 
 
 def _trust(fallback: Settings) -> Iterator[Finding]:
-    from atomic.authoring.discovery import needs_trust
+    from atomic.authoring.discovery.registry import needs_trust
 
     settings = attrs.evolve(fallback, trusted=is_trusted(fallback.project))  # Its settings may be what is broken.
     if needs_trust(settings):
@@ -67,7 +67,7 @@ def _models(settings: Settings) -> Iterator[Finding]:
     import trio
 
     from atomic.agent.services import Services
-    from atomic.authoring.discovery import Registry
+    from atomic.authoring.discovery.registry import Registry
 
     async def make_services() -> Services:
         async with trio.open_nursery() as nursery:
@@ -100,7 +100,7 @@ def _agents(settings: Settings) -> Iterator[Finding]:
 
 
 def _sandbox(settings: Settings) -> Iterator[Finding]:
-    from atomic.system.sandbox import Sandbox
+    from atomic.sandbox.confinement import Sandbox
 
     sandbox = Sandbox(settings, Path.cwd())
     if not sandbox.mode:
@@ -112,7 +112,7 @@ def _sandbox(settings: Settings) -> Iterator[Finding]:
 
 
 def _git(_: Settings) -> Iterator[Finding]:
-    from atomic.system.worktrees import git_version_problem
+    from atomic.workspace.worktrees import git_version_problem
 
     path = shutil.which("git")
     if not path:
@@ -133,7 +133,7 @@ def _rg(_: Settings) -> Iterator[Finding]:
 
 
 def _workflows(settings: Settings) -> Iterator[Finding]:
-    from atomic.authoring.discovery import Registry
+    from atomic.authoring.discovery.registry import Registry
 
     registry = Registry(settings)
     yield Finding("ok", f"{len(registry.all())} found.")

@@ -9,9 +9,9 @@ import click
 from atomic.cli import output
 from atomic.cli.derived import parse_seconds, shared_options, with_runtime
 from atomic.cli.stage_socket import call_stage, in_stage
-from atomic.control.intercom.exchange import Exchange
-from atomic.control.intercom.letters import as_message
 from atomic.control.runtime import Runtime
+from atomic.intercom.exchange import Exchange
+from atomic.intercom.letters import as_message
 from atomic.journal.events import Attachment
 from atomic.values import limits
 from atomic.values.errors import InvalidInput

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from atomic.actors.writer import in_thread
+from atomic.actors.journal_writer import in_thread
 from atomic.authoring.inputs import read_inputs
 from atomic.cli import output
 from atomic.cli.derived import arguments_of, command_for, parameters_of, reply, shared_options, with_runtime

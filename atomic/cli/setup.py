@@ -10,7 +10,7 @@ from pathlib import Path
 import attrs
 import click
 
-from atomic.authoring.packages import Entry, Package, packages_of, with_selected
+from atomic.authoring.discovery.packages import Entry, Package, packages_of, with_selected
 from atomic.cli import output
 from atomic.values.errors import InvalidInput
 from atomic.values.records import Json, to_json

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 import click
 
-from atomic.actors.writer import in_thread, read_state
+from atomic.actors.journal_writer import in_thread, read_state
 from atomic.cli import output
 from atomic.cli.derived import parse_seconds, shared_options, with_runtime
 from atomic.control.archive import PAGE, Tally, every, export_runs, import_runs

@@ -9,7 +9,7 @@ from pathlib import Path
 import trio
 
 from atomic.actors.core import Supervisor, Watched
-from atomic.actors.writer import in_thread
+from atomic.actors.journal_writer import in_thread
 from atomic.journal.store import Owner, Store
 from atomic.system.sockets import accept_forever, private_folder
 from atomic.values.errors import WorkflowRunStorageError

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from atomic.actors.writer import fill_quotes, in_thread
+from atomic.actors.journal_writer import fill_quotes, in_thread
 from atomic.control.host import Host
 from atomic.journal.encoding import decode_events
 from atomic.journal.events import Event, StepFinished

@@ -8,7 +8,7 @@ import attrs
 import trio
 
 from atomic.actors.core import unwrapped
-from atomic.actors.writer import in_thread
+from atomic.actors.journal_writer import in_thread
 from atomic.control.caller import Caller
 from atomic.control.host import Elsewhere, Host
 from atomic.control.rpc import Client

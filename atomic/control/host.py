@@ -12,10 +12,10 @@ import attrs
 import trio
 
 from atomic.actors.core import ActorGone, Ref, Supervisor, Watched
+from atomic.actors.journal_writer import JournalWriter, RunLog, in_thread, read_state
 from atomic.actors.requests import Halt, Outcome, Resume, RunMessage
 from atomic.actors.run import Run
 from atomic.actors.unhosted import handle_unhosted
-from atomic.actors.writer import JournalWriter, RunLog, in_thread, read_state
 from atomic.agent.services import Services
 from atomic.authoring.calling import run_body
 from atomic.authoring.definition import Workflow
@@ -36,8 +36,8 @@ from atomic.values.errors import (
 from atomic.values.records import dump, to_json
 
 if TYPE_CHECKING:
-    from atomic.authoring.discovery import Registry
-    from atomic.journal.lineage import Lineage
+    from atomic.authoring.discovery.registry import Registry
+    from atomic.fork.lineage import Lineage
 
 
 def due_time(state: RunState) -> float | None:

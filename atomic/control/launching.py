@@ -10,9 +10,9 @@ from typing import Any, Literal
 
 import trio
 
+from atomic.actors.journal_writer import RunLog
 from atomic.actors.requests import Outcome, Resume
 from atomic.actors.steering import stages_to_resume, steering
-from atomic.actors.writer import RunLog
 from atomic.authoring.calling import lineage_of
 from atomic.authoring.definition import Workflow
 from atomic.control.caller import Caller
@@ -172,7 +172,7 @@ async def take_up(
     workflow = recorded_definition(host, state, source=moved_source)
     workflow.check_inputs(Codec(workflow.namespace).decode(state.created.inputs))
     if files != "keep" and state.files.may_be_needed:
-        from atomic.control.files import require_changes
+        from atomic.control.files.changes import require_changes
 
         await require_changes(state, folder or Path(state.created.cwd), host.services, files == "restore")
     if moved_source:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 import trio
 
 from atomic.actors.core import lone
-from atomic.actors.writer import in_thread
+from atomic.actors.journal_writer import in_thread
 from atomic.agent.services import Services
 from atomic.authoring.definition import Workflow
-from atomic.control import file_tracking
 from atomic.control.caller import Caller
+from atomic.control.files import hooks as file_tracking
 from atomic.control.host import Host
 from atomic.control.launching import resume_when_block_ends
 from atomic.control.operations.lifecycle import Reporting
@@ -33,7 +33,7 @@ from atomic.values.settings import Settings
 
 if TYPE_CHECKING:
     from atomic.agent.resources.extensions import Extension
-    from atomic.authoring.discovery import Registry
+    from atomic.authoring.discovery.registry import Registry
     from atomic.models.protocol import Model
     from atomic.system.admission import Admission
 
@@ -66,7 +66,7 @@ def _log_diagnostic(source: str, message: str) -> None:
 
 def _assemble(store: Store, cwd: Path, settings: Settings, nursery: trio.Nursery, options: RuntimeOptions) -> Runtime:
     def registry() -> "Registry":
-        from atomic.authoring.discovery import Registry
+        from atomic.authoring.discovery.registry import Registry
 
         return Registry(settings, extra=options.get("workflows", ()), packages=options.get("packages", ()))
 
@@ -81,14 +81,14 @@ def _assemble(store: Store, cwd: Path, settings: Settings, nursery: trio.Nursery
         return await serve_inbox_request(runtime, body)
 
     def open_stage_mailbox(*arguments: Any) -> contextlib.AbstractAsyncContextManager[Any]:
-        from atomic.control.intercom.exchange import Exchange
-        from atomic.control.intercom.stages import equip
+        from atomic.intercom.exchange import Exchange
+        from atomic.intercom.stages import equip
 
         return equip(host.feature(Exchange), *arguments)
 
     def report_undelivered(state: RunState, events: list[Event]) -> None:
         if state.posts:
-            from atomic.control.intercom.exchange import Exchange
+            from atomic.intercom.exchange import Exchange
 
             host.feature(Exchange).bounces.review(state, events)
 

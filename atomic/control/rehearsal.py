@@ -11,9 +11,9 @@ import attrs
 import trio
 
 from atomic.actors.core import Supervisor
+from atomic.actors.journal_writer import JournalWriter, RunLog, in_thread
 from atomic.actors.run import Run
 from atomic.actors.steps import Steps
-from atomic.actors.writer import JournalWriter, RunLog, in_thread
 from atomic.authoring.calling import run_body
 from atomic.authoring.definition import Workflow
 from atomic.authoring.dry_run.rehearser import Rehearser, ShownPrompt

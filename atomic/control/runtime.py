@@ -25,7 +25,7 @@ from atomic.control.presenter import HumanInput, Presenter
 from atomic.values.tool_limits import ToolLimit
 
 if TYPE_CHECKING:
-    from atomic.control.sessions.session import Session
+    from atomic.sessions.session import Session
 
 
 class Runtime:
@@ -130,6 +130,6 @@ class Runtime:
 
         What is said there is kept apart from the run. Raises `WorkflowRunControlError` if the stage has not finished.
         """
-        from atomic.control.sessions.follow_ups import FollowUps
+        from atomic.sessions.follow_ups import FollowUps
 
         return self.host.feature(FollowUps).open(self, run_id, stage_id, human_input)

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import attrs
 
-from atomic.actors.writer import in_thread
+from atomic.actors.journal_writer import in_thread
 from atomic.control.host import Host
 from atomic.journal.codec import as_json
 from atomic.values.budget import Budget

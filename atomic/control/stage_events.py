@@ -7,7 +7,7 @@ import attrs
 import trio
 
 from atomic.actors.core import Overrun
-from atomic.actors.writer import in_thread
+from atomic.actors.journal_writer import in_thread
 from atomic.control.host import Host, Hosted
 from atomic.control.operations.observation import POLL_INTERVAL, unread
 from atomic.journal.state import RunState

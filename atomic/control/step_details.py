@@ -1,6 +1,6 @@
 """Gathers what is known of one step."""
 
-from atomic.actors.writer import in_thread
+from atomic.actors.journal_writer import in_thread
 from atomic.control.host import Host
 from atomic.control.node_views import Graph
 from atomic.control.operations.inspection import StageDetail
@@ -24,7 +24,7 @@ async def detail_of(
     cached = view.kind == "tool" and view.status == "completed"
     cached = cached and (view.reused or node.settled < state.last_resume)
     if diff:
-        from atomic.control.files import diff_of
+        from atomic.control.files.changes import diff_of
 
         changes = await diff_of(state, node, host.services)
     if source:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import trio
 
 from atomic.actors.core import ActorGone, Watched
+from atomic.actors.journal_writer import RunLog, in_thread, read_state
 from atomic.actors.requests import Halt, Resume
-from atomic.actors.writer import RunLog, in_thread, read_state
 from atomic.control.endpoint import on_news
 from atomic.control.host import Hosted, due_time
 from atomic.control.launching import recorded_definition, take_up

@@ -22,6 +22,10 @@ _HASH_CACHE = "_attrs_cached_hash"
 
 Shape = tuple[str, tuple[str, ...]]
 
+_MODULES_NOW = {"atomic.system.worktrees": "atomic.workspace.worktrees"}
+"""Atomic's own classes keep their stored names when they move, because the hash of a request covers those names."""
+_STORED_MODULES = {now: stored for stored, now in _MODULES_NOW.items()}
+
 
 def _subclasses(base: type) -> Iterator[type]:
     direct: list[type] = type.__subclasses__(base)
@@ -61,6 +65,7 @@ class Classes:
 
     def name_of(self, kind: type) -> str:
         module = "" if kind.__module__ == self._namespace.get("__name__") else kind.__module__
+        module = _STORED_MODULES.get(module, module)
         made = _LOCAL not in kind.__qualname__ and self._defined(module, kind.__qualname__) is None
         name = f"{module}:{_MADE * made}{kind.__qualname__}"
         if self._known.setdefault(name, kind) is not kind:
@@ -83,6 +88,7 @@ class Classes:
         return self._shapes[kind]
 
     def _defined(self, module: str, qualname: str) -> type | None:
+        module = _MODULES_NOW.get(module, module)
         with contextlib.suppress(ImportError, LookupError, AttributeError):
             first, *rest = qualname.split(".")
             names = vars(sys.modules.get(module) or importlib.import_module(module)) if module else self._namespace

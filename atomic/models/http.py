@@ -13,16 +13,16 @@ import trio
 
 from atomic.models.connections import Connections
 from atomic.models.failures import RequestFailed, http_failure, stream_failure
+from atomic.models.formats import llama
+from atomic.models.formats.base import MALFORMED, Reader, Wire
+from atomic.models.formats.completions import Completions
+from atomic.models.formats.messages import Messages
+from atomic.models.formats.responses import Responses
+from atomic.models.formats.sse import Events
 from atomic.models.keys import Keys, is_well_formed
 from atomic.models.prices import published
 from atomic.models.protocol import Delta, Effort, ModelFailed, Request, Retrying
 from atomic.models.providers import USUAL_CONTEXT_WINDOW, Api, ModelSpec, Provider
-from atomic.models.wire import llama
-from atomic.models.wire.base import MALFORMED, Reader, Wire
-from atomic.models.wire.completions import Completions
-from atomic.models.wire.messages import Messages
-from atomic.models.wire.responses import Responses
-from atomic.models.wire.sse import Events
 from atomic.values import limits
 from atomic.values.messages import AssistantMessage, ToolCall, ToolResult
 from atomic.values.records import dump, to_json

@@ -12,12 +12,12 @@ from atomic.actors.core import Overrun, Watched
 from atomic.agent.protocol import Answer
 from atomic.control.rpc import Connection
 from atomic.control.runtime import Runtime
-from atomic.control.sessions.events import SessionEvent
-from atomic.control.sessions.opening import open_session
-from atomic.control.sessions.session import Session
-from atomic.control.sessions.talk import Disposition, WhenBusy
 from atomic.control.table import Operation
 from atomic.control.views import PendingInput
+from atomic.sessions.events import SessionEvent
+from atomic.sessions.opening import open_session
+from atomic.sessions.session import Session
+from atomic.sessions.talk import Disposition, WhenBusy
 from atomic.system.jsonrpc import Disconnected, Transport, no_methods
 from atomic.values.messages import Image
 from atomic.values.records import Json, camel, to_json

@@ -7,13 +7,13 @@ from typing import Any
 import attrs
 import trio
 
-from atomic.control.intercom import letters
-from atomic.control.intercom.exchange import Exchange
-from atomic.control.intercom.letters import ASK_TIMEOUT, as_message
-from atomic.control.intercom.mailbox import Mailbox
 from atomic.control.rpc import Connection
 from atomic.control.runtime import Runtime
 from atomic.control.table import Operation
+from atomic.intercom import letters
+from atomic.intercom.exchange import Exchange
+from atomic.intercom.letters import ASK_TIMEOUT, as_message
+from atomic.intercom.mailbox import Mailbox
 from atomic.journal.events import Attachment, Posted
 from atomic.serve.access import Access, Forbidden, allows
 from atomic.system.jsonrpc import Disconnected, Transport, no_methods, notification

@@ -1,1 +1,1 @@
-"""What Atomic asks of the operating system: processes, the sandbox and git."""
+"""What Atomic asks of the operating system: processes, sockets and folders."""

@@ -5,7 +5,7 @@ import pytest
 
 import atomic
 from atomic import Input, InvalidDefinition, InvalidInput, define_workflow
-from atomic.authoring.discovery import Registry
+from atomic.authoring.discovery.registry import Registry
 from atomic.authoring.inputs import read_inputs
 from atomic.testing.model import ScriptedModel
 from atomic.values.settings import Settings

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from atomic.authoring.definition import workflow
-from atomic.authoring.discovery import Registry
+from atomic.authoring.discovery.registry import Registry
 from atomic.values.errors import InvalidConfig, InvalidDefinition, WorkflowNotFound
 from atomic.values.settings import Settings, set_trusted
 from tests.authoring.files import flow, write
@@ -250,7 +250,7 @@ def test_a_named_file_has_the_same_module_in_every_process_and_scans_nothing(reg
     write(mine / "workflows/noisy.py", "print('scanned')")
     code = """
 import pathlib, sys
-from atomic.authoring.discovery import Registry, Settings
+from atomic.authoring.discovery.registry import Registry, Settings
 here = pathlib.Path.cwd()
 print(Registry(Settings.load(here)).find("f.py", here).function.__module__, "importlib.metadata" in sys.modules)
 """

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from atomic.authoring.packages import Entry, Package, is_selected, with_selected
+from atomic.authoring.discovery.packages import Entry, Package, is_selected, with_selected
 from atomic.values.errors import InvalidConfig
 from tests.authoring.files import flow, write
 

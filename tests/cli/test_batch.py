@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from atomic.batch.runner import BatchResult
 from atomic.cli.batch import progress_line
-from atomic.control.batch.runner import BatchResult
 from atomic.values.usage import Usage
 from tests.support import file_effects, until, write_workflow
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from atomic.authoring.discovery import Registry
+from atomic.authoring.discovery.registry import Registry
 from atomic.cli.setup import config, install, trust, uninstall
 from atomic.values.errors import InvalidConfig, InvalidInput
 from atomic.values.settings import Settings

@@ -8,8 +8,8 @@ import trio
 
 import atomic
 from atomic import WorkflowRunNotResumableError, workflow
-from atomic.actors.writer import read_state
-from atomic.control.fork.untracked import seen_through
+from atomic.actors.journal_writer import read_state
+from atomic.control.files.untracked import seen_through
 from atomic.journal.sqlite import SqliteStore
 from atomic.testing import ScriptedModel, call, serve_model
 from tests.support import eventually, finish, resumed, until, write_workflow
@@ -353,8 +353,8 @@ async def test_a_killed_run_whose_tools_wrote_only_a_log_goes_on_in_any_clone(cl
 
 async def cut_off_unseen(journal, monkeypatch, flow, inputs):
     """A run as a kill leaves it, that came before the first look in the background."""
-    monkeypatch.setattr("atomic.control.lookout.DELAY", 600)
-    monkeypatch.setattr("atomic.control.lookout.PATIENCE", 600)
+    monkeypatch.setattr("atomic.control.files.scanner.DELAY", 600)
+    monkeypatch.setattr("atomic.control.files.scanner.PATIENCE", 600)
     async with atomic.open_runtime(journal=journal) as runtime:
         runtime.host.before_release.clear()
         run_id = await runtime.start(flow, inputs)
@@ -375,15 +375,15 @@ async def test_a_killed_run_goes_on_in_another_clone_that_has_its_changes(clone,
 
 
 async def test_a_run_that_was_killed_before_it_could_look_goes_on_only_where_it_was(clone, journal, monkeypatch):
-    monkeypatch.setattr("atomic.control.lookout.ALLOWANCE", -600)
+    monkeypatch.setattr("atomic.control.files.scanner.ALLOWANCE", -600)
     run_id = await cut_off_unseen(journal, monkeypatch, "flow.py", {"command": "echo 1 > file"})
     assert "what these steps did to files: 'first'." in await result_in(clone, journal, run_id)
     assert await result_in(Path.cwd(), journal, run_id) == "1\n"
 
 
 async def test_a_step_too_quick_to_look_at_is_judged_by_the_earlier_ones_of_its_name(clone, journal, monkeypatch):
-    monkeypatch.setattr("atomic.control.lookout.ALLOWANCE", 1e-9)
-    monkeypatch.setattr("atomic.control.lookout._SHARE", 0)
+    monkeypatch.setattr("atomic.control.files.scanner.ALLOWANCE", 1e-9)
+    monkeypatch.setattr("atomic.control.files.scanner._SHARE", 0)
     write_workflow(KILLED.replace('await ctx.shell("first"', 'for _ in "ab": await ctx.shell("first"'))
     shutil.copy("flow.py", clone)
     run_id = await cut_off_unseen(journal, monkeypatch, "flow.py", {"command": "true"})
@@ -403,7 +403,7 @@ async def test_a_look_leaves_what_a_run_kept_at_its_last_stop(clone, journal, mo
         KILLED.replace("command)\n", "command); await ctx.ui.confirm('On?'); await ctx.shell('next', 'true')\n")
     )
     shutil.copy("flow.py", clone)
-    monkeypatch.setattr("atomic.control.lookout.PATIENCE", 600)
+    monkeypatch.setattr("atomic.control.files.scanner.PATIENCE", 600)
     async with atomic.open_runtime(journal=journal) as runtime:
         run = await finish(runtime, "flow.py", {"command": "echo 1 > file"})
         await runtime.unload(run.run_id)
@@ -444,7 +444,7 @@ def looking(repository, monkeypatch):
         begun.set()
         await trio.sleep_forever()
 
-    monkeypatch.setattr("atomic.control.files.note_parcel", note_parcel)
+    monkeypatch.setattr("atomic.control.files.changes.note_parcel", note_parcel)
     return begun
 
 
@@ -454,10 +454,10 @@ async def test_a_slow_look_holds_up_no_step(looking, runtime):
 
 
 async def test_a_quit_during_a_look_does_not_repeat_the_step(looking, runtime, monkeypatch):
-    monkeypatch.setattr("atomic.control.lookout.PATIENCE", 600)
+    monkeypatch.setattr("atomic.control.files.scanner.PATIENCE", 600)
     run_id = await runtime.start(changing_by, {"way": "echo 1 >> file"})
     await looking.wait()
     await runtime.quit(run_id)
-    monkeypatch.setattr("atomic.control.lookout.PATIENCE", 0)
+    monkeypatch.setattr("atomic.control.files.scanner.PATIENCE", 0)
     await runtime.resume(run_id)
     assert ((await runtime.wait(run_id)).status, Path("file").read_text()) == ("completed", "0\n1\n")

@@ -13,7 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 import atomic
 from atomic import StepFailed, workflow
-from atomic.actors.writer import read_state
+from atomic.actors.journal_writer import read_state
 from atomic.testing import Reply, ScriptedModel
 from tests.support import eventually
 

@@ -11,7 +11,7 @@ import pytest
 import atomic
 from atomic import workflow
 from atomic.models.keys import store_key
-from atomic.system.sandbox import mechanism
+from atomic.sandbox.confinement import mechanism
 from atomic.testing import ScriptedModel, call, serve_model
 from atomic.values.settings import write_config
 from tests.agent.harness import results

@@ -9,8 +9,8 @@ import trio
 
 import atomic
 from atomic import workflow
-from atomic.actors.writer import read_state
-from atomic.control.fork import untracked
+from atomic.actors.journal_writer import read_state
+from atomic.control.files import untracked
 from atomic.journal.codec import Codec
 from atomic.testing import ScriptedModel, call
 from atomic.values.errors import NotStorable

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from atomic.models.failures import RequestFailed
-from atomic.models.wire.sse import Events
+from atomic.models.formats.sse import Events
 
 LINES = st.tuples(
     st.sampled_from(["", "", "data: ", "data:", "data:  ", "event: ", ": ", "id: ", "datum: "]),

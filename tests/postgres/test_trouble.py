@@ -140,7 +140,7 @@ def test_first_writes_from_several_threads_start_one_keeper(journal, monkeypatch
 
 
 def test_a_server_that_goes_silent_stops_the_run_and_lets_the_process_leave(network, monkeypatch):
-    monkeypatch.setattr("atomic.actors.writer.PROMPT", 0.1)
+    monkeypatch.setattr("atomic.actors.journal_writer.PROMPT", 0.1)
 
     async def freeze():
         for name in ("PATIENCE", "LONGEST_SILENCE", "LAST_SILENCE"):

@@ -10,7 +10,7 @@ import attrs
 import trio
 
 import atomic
-from atomic.actors.writer import read_state
+from atomic.actors.journal_writer import read_state
 from atomic.journal.sqlite import SqliteStore
 from atomic.testing import ScriptedModel
 from tests.simulation.program import Witness, check_testimony, generated, launch, model_script, play_outsider

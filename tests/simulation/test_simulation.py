@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from atomic.actors.writer import RunLog
+from atomic.actors.journal_writer import RunLog
 from atomic.journal import replay
 from tests.simulation.harness import check_seed
 

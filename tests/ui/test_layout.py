@@ -3,7 +3,7 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from atomic.ui.layout import lay_out
+from atomic.ui.graph.layout import lay_out
 
 
 @st.composite

@@ -10,18 +10,18 @@ from wcwidth import wcswidth
 
 from atomic.control.tool import offered
 from atomic.control.views import PendingInput, RunView
-from atomic.ui.cards import Block, Look
-from atomic.ui.commands import COMMANDS
-from atomic.ui.dialogs import confirm
-from atomic.ui.editor import Editor
-from atomic.ui.keys import DEFAULTS, Keys, canonical
-from atomic.ui.lines import CURSOR, abridged, cells, fit, length, paragraph, plain
-from atomic.ui.markdown import Markdown, code
-from atomic.ui.panel import Panel
+from atomic.ui.chat.cards import Block, Look
+from atomic.ui.chat.commands import COMMANDS
+from atomic.ui.chat.panel import Panel
+from atomic.ui.chat.transcript import Transcript
+from atomic.ui.chat.workflows import split, verbs
 from atomic.ui.runs import Tracked
-from atomic.ui.theme import load_theme
-from atomic.ui.transcript import Transcript
-from atomic.ui.workflows import split, verbs
+from atomic.ui.terminal.keys import DEFAULTS, Keys, canonical
+from atomic.ui.terminal.lines import CURSOR, abridged, cells, fit, length, paragraph, plain
+from atomic.ui.terminal.theme import load_theme
+from atomic.ui.widgets.dialogs import confirm
+from atomic.ui.widgets.editor import Editor
+from atomic.ui.widgets.markdown import Markdown, code
 from atomic.values.errors import InvalidConfig, InvalidInput
 from atomic.values.usage import NO_USAGE
 

@@ -22,7 +22,7 @@ from atomic.agent.services import Services
 from atomic.agent.tools import ask
 from atomic.agent.tools.protocol import Tool
 from atomic.agent.tools.structured import StructuredOutput
-from atomic.system.sandbox import Sandbox
+from atomic.sandbox.confinement import Sandbox
 from atomic.values.reasons import first_error
 
 

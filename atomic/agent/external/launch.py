@@ -9,14 +9,14 @@ import attrs
 from atomic.agent.external.table import Row
 from atomic.agent.protocol import AgentOptions
 from atomic.agent.tools.coding import CODING_TOOL_NAMES
-from atomic.system.credentials import remember_configured_secrets
-from atomic.system.environment import AgentEnvironment
-from atomic.system.repository import Repository
-from atomic.system.sandbox import Sandbox
+from atomic.sandbox.confinement import Sandbox
+from atomic.sandbox.credentials import remember_configured_secrets
+from atomic.sandbox.environment import AgentEnvironment
 from atomic.values.errors import InvalidInput, StageFailed
 from atomic.values.records import Json, dump
 from atomic.values.secrets import remember_variables
 from atomic.values.settings import Settings, find_project, is_trusted
+from atomic.workspace.repository import Repository
 
 SERVER = "atomic_stage"
 """The MCP server with the stage's tools. A user may well have one called `atomic`."""

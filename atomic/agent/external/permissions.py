@@ -12,8 +12,8 @@ from atomic.agent.calls import clean
 from atomic.agent.desk import Desk
 from atomic.agent.entries import Note
 from atomic.agent.external.cards import Card
-from atomic.system.policy import real
-from atomic.system.sandbox import Sandbox
+from atomic.sandbox.confinement import Sandbox
+from atomic.sandbox.policy import real
 from atomic.values.questions import Question
 from atomic.values.records import dump, from_json, to_json
 from atomic.values.secrets import hide_keys

@@ -9,13 +9,13 @@ from typing import Literal
 
 import attrs
 
-from atomic.system.repository import text_of
 from atomic.values.budget import Budget
 from atomic.values.errors import InvalidConfig, InvalidInput
 from atomic.values.records import Json, camel, from_json, to_json
 from atomic.values.secrets import PROVIDER_KEY_VARIABLES
 from atomic.values.settings import Layer, Settings
 from atomic.values.spelling import did_you_mean
+from atomic.workspace.repository import text_of
 
 OWN = "atomic"
 _NAMED_KEY = r"""(?m)(?:^\s*env_key\s*=\s*["']|\{env:)(\w+)"""  # As Codex and OpenCode write it.

@@ -17,11 +17,11 @@ from atomic.agent.tools.searching import Searching
 from atomic.agent.tools.shell import Shell
 from atomic.agent.tools.tasks import Tasks
 from atomic.agent.tools.workspace import Workspace
-from atomic.system.credentials import remember_configured_secrets
-from atomic.system.environment import SEARCH_KEY_VARIABLES, AgentEnvironment
+from atomic.sandbox.confinement import Mode, Sandbox
+from atomic.sandbox.credentials import remember_configured_secrets
+from atomic.sandbox.environment import SEARCH_KEY_VARIABLES, AgentEnvironment
+from atomic.sandbox.policy import real
 from atomic.system.folders import chat_output_folder
-from atomic.system.policy import real
-from atomic.system.sandbox import Mode, Sandbox
 from atomic.values.secrets import remember_key, remember_variables
 
 if TYPE_CHECKING:

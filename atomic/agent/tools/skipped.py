@@ -9,7 +9,7 @@ import attrs
 
 from atomic.agent.tools.truncation import clip
 from atomic.agent.tools.workspace import Workspace
-from atomic.system.policy import real
+from atomic.sandbox.policy import real
 
 _PASSED_OVER = re.compile(
     rb"rg: DEBUG\|[^ ]* ignoring (\./.*?): (Ignore\(IgnoreMatch\((?:Gitignore|Override)|failed to pass haystack filter)"

@@ -12,8 +12,8 @@ from typing import BinaryIO
 import attrs
 
 from atomic.agent.tools.protocol import ToolError
-from atomic.system.policy import real
-from atomic.system.sandbox import Sandbox
+from atomic.sandbox.confinement import Sandbox
+from atomic.sandbox.policy import real
 from atomic.system.sockets import private_folder
 from atomic.values.spelling import did_you_mean
 

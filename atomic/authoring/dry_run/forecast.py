@@ -13,16 +13,16 @@ from atomic.actors.snapshots import files_of
 from atomic.actors.step import Settled, Step
 from atomic.actors.steps import Steps
 from atomic.authoring.dry_run.rehearser import Rehearser
-from atomic.authoring.fork.inheritance import Carry, Inheritance
-from atomic.authoring.fork.reuse import Reuse
+from atomic.fork.inheritance import Carry, Inheritance
+from atomic.fork.lineage import Lineage, key_of
+from atomic.fork.reuse import Reuse
 from atomic.journal.codec import plain
 from atomic.journal.file_events import PromptFiles, Snapshot
 from atomic.journal.fork_events import ForkPlan
-from atomic.journal.lineage import Lineage, key_of
 from atomic.journal.replay import Key
 from atomic.journal.state import Node, RunState
-from atomic.system.worktrees import Git
 from atomic.values.records import Json
+from atomic.workspace.worktrees import Git
 
 
 def _borrow_worktree(steps: Steps, source: RunState, result: Json) -> None:

@@ -114,7 +114,7 @@ def result_of(function: Callable[..., Any], label: str, variant: int) -> object:
 
 def _returned(function: Callable[..., Any]) -> Any:
     """Only this annotation is resolved: another may name what is imported for a type checker alone."""
-    from atomic.system.worktrees import Worktree
+    from atomic.workspace.worktrees import Worktree
 
     def holder() -> None: ...
 

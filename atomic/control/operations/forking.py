@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import attrs
 
-from atomic.actors.writer import DuplicateKey, in_thread
+from atomic.actors.journal_writer import DuplicateKey, in_thread
 from atomic.authoring.definition import Workflow
 from atomic.control.caller import Caller
 from atomic.control.host import Host
@@ -35,7 +35,7 @@ from atomic.values.errors import InvalidInput, WorkflowRunNotFoundError
 from atomic.values.records import Json
 
 if TYPE_CHECKING:
-    from atomic.control.fork.reports import Forked, ForkReport
+    from atomic.fork.report import Forked, ForkReport
 
 
 @operation(mutates=True)
@@ -86,8 +86,9 @@ async def start_fork(
     dry_run: bool = False,
 ) -> "Forked":
     """`fork`, with what it may reuse. Without `keep_inputs`, those that are left out have their defaults."""
-    from atomic.control.files import work_of
-    from atomic.control.fork import planning, reports, rewinding
+    from atomic.control.files.changes import work_of
+    from atomic.fork import planning, rewinding
+    from atomic.fork import report as reports
 
     source, _ = await host.state_of(run_id)
     old = source.created
@@ -112,7 +113,7 @@ async def start_fork(
     answers = check(replies or {}, dict[int, Any], "replies")
     plan = planning.plan_for(source, from_step, retry_failed, answers, caller.actor)
     if dry_run:
-        from atomic.control.fork.forecast import forecast
+        from atomic.fork.forecast import forecast
 
         if restore_files:
             raise InvalidInput("A dry run makes no worktree, so it cannot judge --restore-files.")
@@ -153,7 +154,7 @@ async def definition_for_fork(
 
 async def fork_report(host: Host, caller: Caller, run_id: str) -> "ForkReport":
     """Step by step, what a fork has reused, and why it ran the rest."""
-    from atomic.control.fork import reports
+    from atomic.fork import report as reports
 
     fork, source = (await host.state_of(run_id))[0], None
     if not fork.created.forked_from:

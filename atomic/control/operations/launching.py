@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+from atomic.actors.journal_writer import DuplicateKey, RunLog, in_thread
 from atomic.actors.requests import Outcome, Resume
-from atomic.actors.writer import DuplicateKey, RunLog, in_thread
 from atomic.authoring.definition import Workflow
 from atomic.control.caller import Caller
 from atomic.control.host import Elsewhere, Host

@@ -37,8 +37,8 @@ async def send(
     message_id: Annotated[str | None, "Sending the same id again delivers nothing new"] = None,
 ) -> Sent:
     """Send a message. A stage gets it before its next turn, or before its first if it has not started."""
-    from atomic.control.intercom.exchange import Exchange
-    from atomic.control.intercom.letters import compose
+    from atomic.intercom.exchange import Exchange
+    from atomic.intercom.letters import compose
 
     return await host.feature(Exchange).route(compose(caller.actor, to, message, attachments, message_id))
 

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 import attrs
 import trio
 
+from atomic.actors.journal_writer import in_thread
 from atomic.actors.steering import standing
-from atomic.actors.writer import in_thread
 from atomic.control.caller import Caller
 from atomic.control.following import look_at
 from atomic.control.host import Host

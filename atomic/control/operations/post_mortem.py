@@ -13,6 +13,6 @@ async def chat(
 ) -> str:
     """Ask a finished stage's agent one question, and get its answer. The run does not change."""
     from atomic.control.runtime import Runtime
-    from atomic.control.sessions.follow_ups import FollowUps
+    from atomic.sessions.follow_ups import FollowUps
 
     return await host.feature(FollowUps).ask(Runtime(host, caller), run_id, stage_id, message)

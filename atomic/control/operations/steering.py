@@ -8,9 +8,9 @@ import attrs
 import trio
 
 from atomic.actors.core import ActorGone
+from atomic.actors.journal_writer import in_thread, read_state
 from atomic.actors.requests import Answer, FailedRun, Halt, Outcome, Steer, TaskView
 from atomic.actors.steering import withdraw as withdraw_messages
-from atomic.actors.writer import in_thread, read_state
 from atomic.control.caller import Caller
 from atomic.control.host import Elsewhere, Host, Hosted
 from atomic.control.operations.declaring import (

@@ -1,0 +1,1 @@
+"""Finds workflows by name or file, and loads them."""

@@ -1,1 +1,0 @@
-"""What a fork is told as it is admitted, and what it reports."""

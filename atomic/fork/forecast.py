@@ -1,0 +1,36 @@
+"""A fork's dry run."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from atomic.authoring.definition import Workflow
+from atomic.authoring.dry_run.forecast import Forecaster
+from atomic.control.host import Host
+from atomic.control.rehearsal import Rehearsal, rehearse
+from atomic.fork.planning import with_files_checked
+from atomic.fork.report import Forked, eligibility
+from atomic.journal.events import RunCreated
+from atomic.journal.fork_events import ForkPlan
+from atomic.journal.state import RunState
+from atomic.values.errors import InvalidInput
+
+
+@attrs.frozen(kw_only=True)
+class Forecast(Rehearsal, Forked):
+    def __str__(self) -> str:
+        reused, ran = sum(node.reused for node in self.nodes), sum(bool(node.not_reused) for node in self.nodes)
+        outlook = f"A fork would reuse {reused:,} of {reused + ran:,} steps, if its questions get the same answers."
+        return f"{super().__str__()}\n{outlook}"
+
+
+async def forecast(
+    host: Host, workflow: Workflow[Any], created: RunCreated, source: RunState, plan: ForkPlan
+) -> Forecast:
+    if source.plan:
+        raise InvalidInput("A plan's nodes are compared by handoff files, which a dry run does not write.")
+    plan = await with_files_checked(plan, source, Path(created.cwd), host)
+    rehearsal = await rehearse(host, workflow, created, functools.partial(Forecaster, source=source, plan=plan))
+    return Forecast(**attrs.asdict(rehearsal, recurse=False), eligibility=eligibility(source, plan, created))

@@ -1,0 +1,65 @@
+"""The agent's `intercom` tool. Its description is the same for everyone, so that prompt caches hit."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import attrs
+
+from atomic.actors.mailbox import incoming
+from atomic.agent.tools.function import function_tool
+from atomic.agent.tools.protocol import Tool, ToolError
+from atomic.intercom.letters import ASK_TIMEOUT, as_message
+from atomic.journal.events import Attachment
+from atomic.values.errors import AtomicError
+from atomic.values.records import Json, to_json
+
+if TYPE_CHECKING:
+    from atomic.intercom.mailbox import Mailbox
+
+Action = Literal["list", "join", "leave", "send", "ask", "reply", "pending", "status"]
+
+
+@attrs.frozen
+class _Actions:
+    _mailbox: "Mailbox"
+
+    async def intercom(
+        self,
+        action: Action,
+        to: Annotated[str | None, 'A name from list, "supervisor", group:NAME or workflow:RUN/STAGE.'] = None,
+        message: str = "",
+        reply_to: Annotated[str | None, "For reply: the question's id."] = None,
+        group: Annotated[str, "For join and leave. Join workflow:RUN to list its stages."] = "",
+        attachments: list[Attachment] | None = None,
+        timeout: Annotated[float, "Seconds that ask waits."] = ASK_TIMEOUT,
+    ) -> Json:
+        """Message other agents and people. send returns at once, ask waits for a reply, and pending lists questions
+        for you. workflow:RUN/** reaches every stage of a run, later ones too. Messages to you arrive by themselves.
+        """
+        from atomic.control.tool import bounded
+
+        mailbox = self._mailbox
+        if action in ("send", "ask") and not to:
+            raise ToolError(f"{action} needs `to`.")
+        try:
+            match action:
+                case "send":
+                    return bounded(to_json(await mailbox.send(str(to), message, attachments), compact=True))
+                case "ask":
+                    reply = await mailbox.ask(str(to), message, attachments, timeout=timeout)
+                    return f"[Reply from {reply.sender}]\n{incoming(attrs.evolve(reply, reply_to=None)).text}"
+                case "reply":
+                    return (await mailbox.reply(reply_to, message, attachments)).message
+                case "join" | "leave":
+                    return await (mailbox.join if action == "join" else mailbox.leave)(group)
+                case "list":
+                    return bounded(await mailbox.directory())
+                case "pending":
+                    return bounded([as_message(each) for each in mailbox.pending()])
+                case "status":
+                    return mailbox.status()
+        except AtomicError as error:
+            raise ToolError(str(error)) from None
+
+
+def intercom_tool(mailbox: "Mailbox") -> Tool:
+    return function_tool(_Actions(mailbox).intercom, camel_case=True)

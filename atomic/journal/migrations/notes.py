@@ -1,0 +1,91 @@
+"""Version 1 kept most facts of a run as notes, with a name and any JSON. Each becomes a typed event."""
+
+from atomic.journal import events, file_events, fork_events, plan_events
+from atomic.values.records import Json, from_json
+
+
+def event_for_note(at: float, name: str, value: Json) -> events.Event:
+    """A note's name told its kind, and then what it was about."""
+    family, _, about = name.partition(" ")
+    match family:
+        case "warning":
+            kind, _, subject = about.partition(" ")
+            return events.Warned(at, kind, value, subject)
+        case "models":
+            return events.ModelsListed(at, tuple(value))
+        case "source":
+            return events.SourceMoved(at, value)
+        case "summary":
+            return events.Summarized(at, value["text"], value["through"])
+        case "wrap_up":
+            dimension, cap = about.split()
+            return events.WrappedUp(at, dimension, float(cap), value)
+        case "crashes":
+            return events.CrashesCounted(at, *(value or (0, 0)))
+        case "stage":
+            return events.StageConfigured(at, int(about), from_json(value, events.StageSetup))
+        case "withdrawn":
+            return events.SteerWithdrawn(at, about, value)
+        case "reply":
+            return events.ReplyKept(at, about, from_json(value, events.Posted))
+        case "info":
+            return events.ChatDescribed(at, value)
+        case "fork" if about:
+            return fork_events.ReuseDecided(at, int(about), fork_events.Verdict(*value))
+        case "fork":
+            return fork_events.ForkPlanned(at, from_json(value, fork_events.ForkPlan))
+        case "plan":
+            return _plan_event(at, about, value)
+    return _file_event(at, family, about, value)
+
+
+def _file_event(at: float, family: str, about: str, value: Json) -> file_events.FileEvent:
+    match family, about:
+        case "worktree", _:
+            return file_events.WorktreeOpened(at, value["path"], value["branch"], value["temporary"])
+        case "baseline", step:
+            return file_events.BaselineTaken(at, int(step), value)
+        case "files", "left":
+            return file_events.FinalContentsRecorded(at, value)
+        case "files", step:
+            return file_events.PromptFilesRecorded(at, int(step), from_json(value, file_events.PromptFiles))
+        case "parcel", "":
+            return file_events.ChangesKept(at, from_json(value, file_events.Parcel | None))
+        case "parcel", "seen":
+            return file_events.ChangesSeen(at, from_json(value, file_events.Parcel | None))
+        case "parcel", "checkout":
+            return file_events.CheckoutMarked(at, value)
+        case "parcel", "through":
+            return file_events.ScanFinished(at, "kept", value)
+        case "seen", "through":
+            return file_events.ScanFinished(at, "seen", value)
+        case "seen", step:
+            return file_events.ToolScanned(at, int(step))
+        case "untracked", "":
+            return file_events.MadeFilesFound(at, from_json(value or {}, dict[str, file_events.MadeFile]))
+        case "untracked", "through":
+            return file_events.ScanFinished(at, "made", value)
+        case "inherited", "work":
+            return file_events.WorkInherited(at, from_json(value, file_events.Work))
+    raise ValueError(f"Version 1 had no note {family} {about}.")
+
+
+def _plan_event(at: float, name: str, value: Json) -> plan_events.PlanEvent:
+    family, _, about = name.partition(" ")
+    match family:
+        case "":
+            return plan_events.PlanBegun(at, value["definition"], value["cwd"], value["launchedIn"], value["handoffs"])
+        case "folder":
+            return plan_events.PlanFolderChosen(at, value)
+        case "stage":
+            return plan_events.PlanStageBegun(at, about, value["phase"], value.get("output"), value.get("revision"))
+        case "turn":
+            turn, _, stage = about.partition(" ")
+            return plan_events.HandedIn(at, stage, int(turn), value)
+        case "submitted":
+            return plan_events.OutputSubmitted(at, about, value)
+        case "patch":
+            return plan_events.PatchOpened(at, int(about), value["requests"], value["replanner"])
+        case "decision":
+            return plan_events.PatchDecided(at, int(about), value["decision"], value.get("definition"))
+    raise ValueError(f"Version 1 had no note plan {name}.")

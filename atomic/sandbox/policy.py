@@ -1,0 +1,175 @@
+"""What an agent may read and write. The file tools and every OS sandbox enforce this one policy."""
+
+import fnmatch
+import functools
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+import attrs
+
+from atomic.sandbox.credentials import hidden_credentials
+from atomic.values.errors import AtomicError
+from atomic.values.settings import agent_dir, atomic_home, find_project
+from atomic.workspace.repository import SIDECARS, Repository
+
+Access = Literal["write", "read", "none"]
+
+_CACHES = {
+    "npm": (".npm",),
+    "yarn": (".yarn/berry",),
+    "pnpm": (".local/share/pnpm/store", "Library/pnpm/store"),
+    "bun": (".bun/install/cache",),
+    "cargo": (".cargo/registry", ".cargo/git"),
+    "go": ("go/pkg",),
+    "java": (".m2/repository", ".gradle/caches", ".gradle/wrapper"),
+    "dotnet": (".nuget/packages",),
+}
+_CACHE_VARIABLES = ("XDG_CACHE_HOME", "PIP_CACHE_DIR", "UV_CACHE_DIR", "npm_config_cache", "GOMODCACHE", "GOCACHE")
+_PUBLIC = ("config", "known_hosts", "*.pub")
+"""What ssh needs of its folder to work through an ssh-agent that the user has lent."""
+_SIDECAR = "(?:" + "|".join(map(fnmatch.translate, SIDECARS)) + ")"
+_GUARDED_NAME = r"(?i)(^|/)(\.atomic(/|$)|\.git(/(.+/)?(hooks(/|$)|config(\.worktree)?$|commondir$)|$))"
+
+
+class SandboxUnavailable(AtomicError):
+    """This machine cannot confine a command as was asked."""
+
+    code = "sandbox_unavailable"
+
+
+def real(path: Path | str) -> Path:
+    """With every symlink followed. Unlike `Path.resolve`, it accepts a loop, which opening the path then reports."""
+    return Path(os.path.realpath(path))
+
+
+@attrs.frozen
+class Policy:
+    cwd: Path
+    rules: Mapping[Path, Access]
+    """By real path. The rule nearest above a path decides; with none, it may be read."""
+    caches: Sequence[Path]
+    """The package caches to make before a command runs, since it could not make them itself."""
+    repository: Repository | None
+    network: bool
+    absent_credentials: Sequence[Path] = ()
+    """Places that held nothing when the policy was made. They are hidden too, if the user then logs in."""
+
+    @functools.cached_property
+    def _absent_prefixes(self) -> tuple[str, ...]:
+        return tuple(f"{path}/".lower() for path in self.absent_credentials)
+
+    def rule_for(self, path: Path) -> tuple[Path, Access]:
+        for place in (path, *path.parents):
+            if place in self.rules:
+                return place, self.rules[place]
+        return Path("/"), "read"
+
+    def paths(self, access: Access) -> list[Path]:
+        return [path for path, given in self.rules.items() if given == access]
+
+    def ordered(self) -> list[tuple[Path, Access]]:
+        """The rules from the outermost in, with one for each sidecar and new credential that exists now."""
+        files = [path for path in self.paths("none") if os.path.isfile(path)]
+        sidecars: dict[Path, Access] = {
+            other: "none" for path in files for other in path.parent.iterdir() if _is_sidecar(other, path)
+        }
+        logins: dict[Path, Access] = {real(path): "none" for path in self.absent_credentials if os.path.exists(path)}
+        return sorted({**self.rules, **sidecars, **logins}.items())
+
+    def protecting(self, paths: Iterable[Path]) -> "Policy":
+        """Only ever takes a right away: one of these may be a symlink to something hidden."""
+        writable = [path for path in map(real, paths) if self.rule_for(path)[1] == "write"]
+        return attrs.evolve(self, rules={**self.rules, **dict.fromkeys(writable, "read")})
+
+    def pins(self) -> list[Path]:
+        """The writable folders above a guarded path. Renaming one would move that path out from under its rule."""
+        above = {folder for path, access in self.rules.items() if access != "write" for folder in path.parents}
+        return sorted(folder for folder in above if self.rule_for(folder)[1] == "write")
+
+    def access(self, path: Path) -> Access:
+        """What the file tools may do with a real path. They also guard, by name, what does not exist yet."""
+        place, access = self.rule_for(path)
+        if path.parts[1:2] == ("proc",) or any(_is_part_of(path, hidden, place) for hidden in self.paths("none")):
+            return "none"  # The tools run inside Atomic, whose environment and open files /proc would show.
+        if f"{path}/".lower().startswith(self._absent_prefixes):
+            return "none"
+        if access == "write" and re.search(_GUARDED_NAME, str(path.relative_to(place.parent))):
+            return "read"
+        return access
+
+
+def _is_sidecar(path: Path, of: Path) -> bool:
+    return path.name.startswith(of.name) and bool(re.match(_SIDECAR, path.name[len(of.name) :]))
+
+
+def _is_part_of(path: Path, hidden: Path, ruled_by: Path) -> bool:
+    if _is_sidecar(path, hidden) and path.parent == hidden.parent:
+        return True
+    # Another letter case names the same file on macOS.
+    return f"{path}/".lower().startswith(f"{hidden}/".lower()) and len(ruled_by.parts) <= len(hidden.parts)
+
+
+def _escape_routes() -> list[Path]:
+    """The sockets of services that would run a command outside the sandbox."""
+    user = os.getuid()
+    names = ("/run/docker.sock", f"/run/user/{user}/bus", f"/run/user/{user}/systemd", f"/tmp/tmux-{user}")
+    return [*map(Path, names)]
+
+
+def build_policy(
+    cwd: Path,
+    *,
+    hidden: Iterable[Path],
+    writable: Iterable[Path],
+    readable: Iterable[Path],
+    lent: Sequence[Path],
+    network: bool,
+) -> Policy:
+    """`readable` makes exceptions inside `hidden` and Atomic's folders, and `lent` among the user's credentials."""
+    cwd, home = real(cwd), real(Path.home())
+    repository = Repository.around(cwd)
+    rules: dict[Path, Access] = {}
+    named = [Path(os.environ.get(name, "")) for name in _CACHE_VARIABLES]
+    caches = [home / ".cache", *filter(Path.is_absolute, named)]
+    wanted = [home / name for tool, names in _CACHES.items() if shutil.which(tool) for name in names[:1]]
+    policy = Policy(cwd, rules, [*caches, *wanted], repository, network)
+
+    def grant(access: Access, paths: Iterable[Path | str]) -> None:
+        rules.update(dict.fromkeys(map(real, paths), access))
+
+    def protect(paths: Iterable[Path]) -> None:
+        rules.update(policy.protecting(paths).rules)
+
+    temporary = [*map(real, ("/tmp", "/var/tmp", tempfile.gettempdir()))]
+    grant("write", temporary)
+    checkouts = [repository.root, repository.common.parent] if repository else []
+    protect(folder for folder in (home, *checkouts) if folder not in temporary)  # They may lie in a temporary folder.
+    known = [home / name for names in _CACHES.values() for name in names]
+    grant("write", [*caches, *known, home / "Library/Caches"])
+    grant("none", _escape_routes())
+    allowed = [*map(real, lent)]
+    places = hidden_credentials()
+    absent = [path for path in places if not os.path.exists(path)]
+    credentials = [real(path) for path in places if os.path.exists(path)]
+    credentials = [path for path in credentials if not any(map(path.is_relative_to, allowed))]
+    grant("none", credentials)
+    allowed += [real(path) for pattern in _PUBLIC for path in home.glob(f".ssh/{pattern}")]
+    grant("read", [path for path in allowed if policy.rule_for(path)[0] in credentials])
+    grant("write", [cwd, *writable])
+    if repository:
+        grant("write", [repository.common])
+        if repository.own != repository.common:
+            protect([repository.common / "worktrees"])
+            grant("write", [repository.own])
+    secret = [atomic_home(), agent_dir(), *hidden]
+    grant("none", secret)
+    grant("read", [path for path in readable if any(folder in path.parents for folder in secret)])
+    protect([find_project(cwd) / ".atomic", cwd / ".atomic", home / ".gitconfig", home / ".config/git"])
+    protect(repository.controls() if repository else [])
+    prefixes = tuple(f"{path}/" for path in allowed)
+    return attrs.evolve(policy, absent_credentials=[path for path in absent if not f"{path}/".startswith(prefixes)])

@@ -1,0 +1,75 @@
+"""The questions that a session's agent, extensions and tools put to the person."""
+
+import uuid
+from collections.abc import Callable
+
+import attrs
+import trio
+
+from atomic.control.presenter import HumanInput, reply_of
+from atomic.control.views import PendingInput
+from atomic.sessions.events import Audience, QuestionAsked, QuestionClosed
+from atomic.values.errors import AtomicError, InvalidInput
+from atomic.values.questions import Question
+from atomic.values.records import Json
+
+
+class HumanInputUnavailable(AtomicError):
+    """Nobody answered, which approves nothing."""
+
+    code = "HUMAN_INPUT_UNAVAILABLE"
+
+
+@attrs.define
+class _Open:
+    question: Question
+    request: PendingInput
+    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
+    answer: Json = None
+
+
+class Questions:
+    def __init__(self, session_id: str, audience: Audience, human: Callable[[], HumanInput | None]) -> None:
+        self._session_id, self._audience, self.human = session_id, audience, human
+        self._open: dict[str, _Open] = {}
+
+    @property
+    def pending(self) -> list[PendingInput]:
+        return [each.request for each in self._open.values()]
+
+    async def ask(self, question: Question) -> Json:
+        human = self.human()
+        if not (adapter := human if callable(human) else getattr(human, question.kind, None)):
+            raise HumanInputUnavailable(f"Nobody is here to answer {question.message!r}.")
+        prompt_id = str(uuid.uuid4())
+        fields = attrs.asdict(question, recurse=False)
+        request = PendingInput(prompt_id=prompt_id, name="chat", run_id=self._session_id, **fields)
+        asked = self._open[prompt_id] = _Open(question, request)
+        self._audience.publish(QuestionAsked(request))
+        try:
+            with asked.scope:
+                reply = await reply_of(adapter, request)
+                if not asked.scope.cancel_called:
+                    self.answer(prompt_id, reply)
+        finally:
+            del self._open[prompt_id]
+            self._audience.publish(QuestionClosed(prompt_id))
+        await trio.lowlevel.checkpoint()  # A reply that outlived an abort counts for nothing.
+        if asked.answer is None:
+            raise HumanInputUnavailable(f"The user did not answer {question.message!r}.")
+        return asked.answer
+
+    def answer(self, prompt_id: str, reply: object) -> None:
+        if not (asked := self._open.get(prompt_id)) or asked.scope.cancel_called:
+            raise InvalidInput(f"The session has no open question {prompt_id!r}.")
+        asked.answer = None if reply is None else asked.question.accept(reply)
+        asked.scope.cancel()
+
+    def bind(self, human: HumanInput | None) -> None:
+        self.human = lambda: human
+        self.close()
+
+    def close(self) -> None:
+        """Those that are open go unanswered."""
+        for asked in self._open.values():
+            asked.scope.cancel()

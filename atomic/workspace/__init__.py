@@ -1,0 +1,1 @@
+"""The folders that runs work in: git repositories, worktrees, snapshots and packed changes."""

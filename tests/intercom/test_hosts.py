@@ -1,0 +1,54 @@
+"""A run on another host: its owner has no socket that can be opened from here, and another home folder."""
+
+import os
+import re
+
+import pytest
+
+import atomic
+from atomic import workflow
+from atomic.intercom.exchange import Exchange
+from atomic.testing import Reply, ScriptedModel, call
+from tests.postgres.conftest import postgres  # noqa: F401
+from tests.support import mailbox, step_is
+
+
+@workflow
+async def flow(ctx):
+    await ctx.task("work", "Go.")
+    return (await ctx.receive("paid")).message
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def shared(request, journal):
+    if request.param == "sqlite":
+        return journal
+    (server := request.getfixturevalue("postgres")).sql("drop schema if exists atomic cascade")
+    return server.url
+
+
+@pytest.mark.parametrize("replies", [True, False])
+async def test_a_stage_on_another_host_is_steered_and_answers_a_question(shared, replies, monkeypatch, home):
+    def agent(request):
+        said = "\n".join(message.text for message in request.messages)
+        version = "v2" if said.count("Use v2.") == 1 else "v1"
+        if not (question := re.search(r'replyTo "(\w+)"', said)):
+            return Reply(call("find", pattern=f"{len(request.messages)}.txt"), delay=0.02)
+        if replies and "Sent to" not in said:
+            return call("intercom", action="reply", replyTo=question[1], message=version)
+        return "Done." if replies else version
+
+    options = {"journal": shared, "models": [ScriptedModel(agent)]}
+    async with atomic.open_runtime(**options) as there, atomic.open_runtime(**options) as here:
+        there.host.listen()
+        os.unlink(there.host.owner.socket)
+        await there.host.feature(Exchange).office()
+        monkeypatch.setenv("HOME", str(home / "here"))
+        run_id = await there.start(flow)
+        await step_is(there, run_id, "work", "running")
+        async with mailbox(here, "ann", print) as ann:
+            for _ in range(2):
+                await ann.send(f"workflow:{run_id}/**", "Use v2.", message_id="one")
+            assert (await ann.ask(f"workflow:{run_id}/work", "Which API?", timeout=30)).message == "v2"
+            await ann.send(f"workflow:{run_id}/paid", "Invoice 17")
+        assert (await there.wait(run_id)).result == "Invoice 17"

@@ -1,0 +1,201 @@
+import shutil
+import sys
+
+import pytest
+import trio
+
+from atomic.values import limits
+from atomic.workspace.worktrees import (
+    GitFailed,
+    Worktree,
+    diff_since,
+    ensure_worktree,
+    is_dirty,
+    remove_if_clean,
+    snapshot,
+)
+from tests.system.support import git, make_repository, until
+
+
+@pytest.fixture
+def repo(project):
+    return make_repository(project / "my repo")
+
+
+@pytest.fixture
+def ensure(processes, repo, project):
+    return lambda base=None, branch="work": ensure_worktree(processes, repo, project / "w", branch=branch, base=base)
+
+
+FIVE = """
+import sys, trio
+from pathlib import Path
+from atomic.system.processes import Processes
+from atomic.workspace.worktrees import ensure_worktree
+
+async def make(name):
+    await ensure_worktree(processes, Path("my repo"), Path(name, "tree"), branch=name, base="main")
+
+async def main():
+    async with trio.open_nursery() as nursery:
+        for name in [f"{sys.argv[1]}{n}" for n in range(5)] + ["shared"]:
+            nursery.start_soon(make, name)
+
+processes = Processes()
+trio.run(main)
+"""
+
+
+async def test_ten_worktrees_at_once_from_two_processes_all_succeed(repo, project):
+    async with trio.open_nursery() as nursery:
+        for name in "ab":
+            nursery.start_soon(trio.run_process, [sys.executable, "-c", FIVE, name])
+    assert len(list(project.glob("*/tree/a.txt"))) == 11
+    assert "locked" not in git(repo, "worktree", "list")
+
+
+async def test_a_worktree_is_reused_with_its_work(ensure, project):
+    first = await ensure()
+    (first.path / "a.txt").write_text("work\n")
+    assert await ensure() == first == Worktree(project / "w", "work")
+    assert (first.path / "a.txt").read_text() == "work\n"
+
+
+async def test_a_worktree_cut_off_in_its_checkout_is_made_again(processes, ensure, repo, project):
+    hook = repo / ".git/hooks/post-checkout"
+    hook.write_text(f"#!/bin/sh\nrm a.txt; touch '{project}/reached'; sleep 600\n")
+    hook.chmod(0o755)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(ensure)
+        await until((project / "reached").exists)
+        nursery.cancel_scope.cancel()
+    hook.unlink()
+    assert not await is_dirty(processes, (await ensure()).path)
+
+
+async def test_a_deleted_worktree_comes_back_with_its_commits(ensure):
+    path = (await ensure()).path
+    git(path, "commit", "--allow-empty", "-m", "Kept")
+    shutil.rmtree(path)
+    await ensure()
+    assert "Kept" in git(path, "log", "-1")
+
+
+async def test_a_folder_in_the_way_is_left_alone(ensure, project):
+    (project / "w").mkdir()
+    (project / "w/mine").touch()
+    with pytest.raises(GitFailed, match="in the way"):
+        await ensure()
+    assert (project / "w/mine").exists()
+
+
+async def test_each_wrong_start_names_its_cause(processes, ensure, project):
+    with pytest.raises(GitFailed, match="no branch, tag or commit '--nope'"):
+        await ensure(base="--nope")
+    with pytest.raises(GitFailed, match="branch named 'a b'"):
+        await ensure(branch="a b")
+    with pytest.raises(GitFailed, match="not in a git repository"):
+        await ensure_worktree(processes, project, project / "w", branch="b", base=None)
+    git(project, "init")
+    with pytest.raises(GitFailed, match="no commit yet"):
+        await ensure_worktree(processes, project, project / "w", branch="b", base=None)
+
+
+async def test_a_worktree_inside_the_repository_does_not_dirty_it(processes, repo):
+    await ensure_worktree(processes, repo, repo / ".atomic/worktrees/w", branch="b", base=None)
+    assert not await is_dirty(processes, repo)
+
+
+async def test_a_diff_shows_only_what_changed_since_and_leaves_the_index_alone(processes, repo):
+    (repo / "earlier.txt").write_text("earlier\n")
+    git(repo, "add", "earlier.txt")
+    git(repo, "init", "nested")
+    index = (repo / ".git/index").read_bytes()
+    tree = await snapshot(processes, repo)
+    (repo / "a.txt").write_text("two\n")
+    (repo / "new.txt").write_text("new\n")
+    (repo / "runs.sqlite-wal").write_text("private\n")
+
+    diff = await diff_since(processes, repo, tree, hidden=[repo / "runs.sqlite"])
+
+    assert [line for line in diff.splitlines() if line[0] in "+-" and line[1] != line[0]] == ["-one", "+two", "+new"]
+    assert (repo / ".git/index").read_bytes() == index
+
+
+async def test_a_huge_diff_is_cut_and_says_so(processes, repo):
+    tree = await snapshot(processes, repo)
+    (repo / "big").write_text("line\n" * 200_000)
+    diff = await diff_since(processes, repo, tree)
+    assert len(diff) < limits.WORKTREE_DIFF_BYTES + 200
+    assert f"git diff {tree}" in diff.splitlines()[-1]
+
+
+async def test_a_worktree_is_removed_only_when_no_work_would_be_lost(processes, ensure, repo):
+    path = (await ensure()).path
+    git(repo, "config", "status.showUntrackedFiles", "no")
+    (path / "new.txt").touch()
+    assert not await remove_if_clean(processes, path)
+
+    git(path, "switch", "--detach")
+    git(path, "add", ".")
+    git(path, "commit", "-m", "On no branch")
+    assert not await remove_if_clean(processes, path)
+
+    git(path, "switch", "-C", "work")
+    assert await remove_if_clean(processes, path)
+    assert not path.exists()
+    assert "On no branch" in git(repo, "log", "work")
+    assert not await remove_if_clean(processes, repo)
+
+
+@pytest.mark.parametrize(
+    ("name", "removed"),
+    [
+        ("dist/report.html", False),
+        (".env", False),
+        ("dist/caf\udce9", False),
+        ("caf\udce9.log", False),
+        ("pkg/__pycache__/a.pyc", True),
+        ("dist/__pycache__/a.pyc", True),
+        (".pytest_cache/v/cache/nodeids", True),
+    ],
+)
+async def test_ignored_files_keep_a_worktree_unless_they_are_caches(processes, ensure, repo, name, removed):
+    (repo / ".git/info/exclude").write_text("dist/\n.env\n*.log\n__pycache__\n.pytest_cache\n")
+    path = (await ensure()).path
+    (path / "dist/empty").mkdir(parents=True)
+    (path / name).parent.mkdir(parents=True, exist_ok=True)
+    (path / name).write_text("kept")
+    assert await remove_if_clean(processes, path) is removed
+    assert (path / name).exists() is not removed
+
+
+@pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
+async def test_an_edit_that_the_index_hides_keeps_a_worktree(processes, ensure, flag):
+    path = (await ensure()).path
+    git(path, "update-index", flag, "a.txt")
+    (path / "a.txt").write_text("work\n")
+    assert not await remove_if_clean(processes, path)
+
+
+def wrap_git(project, monkeypatch, script):
+    program = project / "bin/git"
+    program.parent.mkdir()
+    program.write_text(f'#!/bin/sh\n{script}\nexec {shutil.which("git")} "$@"\n')
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(program.parent), prepend=":")
+
+
+async def test_an_old_git_is_named(ensure, project, monkeypatch):
+    old = (
+        """case "$*" in *version) echo git version 2.30.2; exit;; *--path-format*) echo --path-format=absolute;; esac"""
+    )
+    wrap_git(project, monkeypatch, old)
+    with pytest.raises(GitFailed, match=r"needs git 2\.31 or later, and this is git 2\.30\.2"):
+        await ensure()
+
+
+async def test_a_git_that_works_is_not_asked_for_its_version_or_given_newer_options(ensure, project, monkeypatch):
+    wrap_git(project, monkeypatch, f'echo "$@" >> {project}/calls')
+    await ensure()
+    assert {"version", "--reason"}.isdisjoint((project / "calls").read_text().split())

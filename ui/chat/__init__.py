@@ -1,0 +1,1 @@
+"""Chats: the main one and a stage's, with their transcripts and commands."""

@@ -1,0 +1,1 @@
+"""A run's graph: its layout, its drawing and its cards."""

@@ -1,0 +1,1 @@
+"""The terminal itself: its screen, keys, colours and lines of text."""

@@ -1,0 +1,243 @@
+"""The terminal: it is taken over, drawn on a frame clock, and always given back."""
+
+import collections
+import contextlib
+import os
+import shlex
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, TextIO
+
+import trio
+import urwid
+
+from atomic.ui.terminal.keys import canonical
+from atomic.ui.terminal.lines import CURSOR, Line, fit, length
+from atomic.ui.terminal.selection import Selection
+from atomic.ui.terminal.theme import Theme, colour_depth
+from atomic.values.errors import InvalidInput
+
+FRAME = 1 / 30
+_HANDOVER = 4
+"""Turns of the scheduler in which work that a key started opens or closes its dialog."""
+_WHEEL = {4: (0, -1), 5: (0, 1), 6: (-1, 0), 7: (1, 0)}
+_PASTED = {"enter": "\n", "ctrl j": "\n", "tab": "\t"}
+
+
+class Scene(Protocol):
+    theme: Theme
+
+    def draw(self, width: int, height: int) -> list[Line]: ...
+    def key(self, key: str) -> object: ...
+    def paste(self, text: str) -> None: ...
+    def click(self, x: int, y: int) -> None: ...
+    def wheel(self, across: int, down: int, y: int) -> None: ...
+    def printed(self, text: str) -> None: ...
+    def copy(self, text: str) -> None: ...
+    def follow_scheme(self, scheme: str) -> None: ...
+
+
+def canvas_of(lines: list[Line], theme: Theme, width: int) -> urwid.TextCanvas:
+    texts: list[bytes] = []
+    attributes: list[Any] = []
+    cursor = None
+    for y, line in enumerate(lines):
+        if CURSOR in line:
+            cursor = min(width - 1, length(line[: line.index(CURSOR)])), y
+        runs = [(theme.spec(style), text.encode()) for style, text in fit(line, width) if text]
+        texts.append(b"".join(data for _, data in runs))
+        attributes.append([(spec, len(data)) for spec, data in runs])
+    return urwid.TextCanvas(texts, attributes, cursor=cursor, maxcol=width, check_width=False)
+
+
+class _Root(urwid.Widget):
+    _sizing = frozenset([urwid.Sizing.BOX])
+    no_cache: ClassVar = ["render"]
+
+    def __init__(self, paint: Callable[[int, int], urwid.Canvas]) -> None:
+        super().__init__()
+        self._paint = paint
+
+    def render(self, size: Any, focus: bool = False) -> urwid.Canvas:
+        return self._paint(*size)
+
+
+class _Loop(urwid.MainLoop):
+    def entering_idle(self) -> None:
+        """urwid would draw whenever Trio is idle, which is too often at rest and never under load."""
+
+
+class Terminal:
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self._selection = Selection()
+        self._pasting: list[str] | None = None
+        self._printed: collections.deque[bytes] = collections.deque(maxlen=16)
+        self._dirty = trio.Event()
+        self._waiting = trio.CancelScope()
+        self._next_frame = 0.0
+        self._tick = float("inf")
+        self._lent = False
+        self._arrivals, self._batches = trio.open_memory_channel[list[Any]](float("inf"))
+
+    def refresh(self) -> None:
+        self._dirty.set()
+
+    def refresh_in(self, seconds: float) -> None:
+        """For a drawing that changes with time. It holds for one frame."""
+        self._waiting.deadline = self._tick = min(self._tick, trio.current_time() + seconds)
+
+    @contextlib.contextmanager
+    def taken(self) -> Iterator[None]:
+        urwid.set_encoding("utf-8")
+        with self._own_descriptors() as (self._input, self._output):
+            self.screen = screen = urwid.display.raw.Screen(
+                self._input, self._output, bracketed_paste_mode=True, extended_keys=True, color_scheme_reporting=None
+            )
+            screen.set_terminal_properties(256 if colour_depth() == 256 else 16777216, bright_is_bold=False)
+            screen.set_input_timeouts(complete_wait=0.03)
+            self._events = urwid.TrioEventLoop()
+            self._loop = _Loop(_Root(self._paint), screen=screen, event_loop=self._events, input_filter=self._read)
+            try:
+                self._loop.start()
+                off: Any = "undefined"
+                screen.tty_signal_keys(off, off, off, off, off, self._input.fileno(), keep=True)
+                self._draw()
+                yield
+            finally:
+                with contextlib.suppress(OSError):  # The terminal may have gone.
+                    self._loop.stop()
+
+    @contextlib.contextmanager
+    def _own_descriptors(self) -> Iterator[tuple[TextIO, TextIO]]:
+        """Whatever else reads standard input finds it empty, and what it prints goes to the scene."""
+        sys.stdout.flush()
+        saved = [os.dup(number) for number in range(3)]
+        reading, writing = os.pipe()
+        for number, replacement in enumerate([os.open(os.devnull, os.O_RDONLY), os.dup(writing), writing]):
+            os.dup2(replacement, number)
+            os.close(replacement)
+        token = trio.lowlevel.current_trio_token()
+
+        def drain() -> None:  # In a thread, since a full pipe would stop a `print` on the event loop for good.
+            with open(reading, "rb", buffering=0) as pipe, contextlib.suppress(trio.RunFinishedError):
+                while data := pipe.read(4096):
+                    self._printed.append(data)
+                    token.run_sync_soon(self.refresh, idempotent=True)
+
+        threading.Thread(target=drain, daemon=True).start()
+        try:
+            with open(saved[0], closefd=False) as keys, open(saved[1], "w", encoding="utf-8", closefd=False) as screen:
+                yield keys, screen
+        finally:
+            sys.stdout.flush()
+            for number, original in enumerate(saved):
+                os.dup2(original, number)
+                os.close(original)
+
+    async def run(self) -> None:
+        """Returns if the terminal hangs up."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._frames)
+            nursery.start_soon(self._take_input)
+            with contextlib.suppress(urwid.InputClosedError):
+                await self._events.run_async()
+            nursery.cancel_scope.cancel()
+
+    async def _frames(self) -> None:
+        while True:
+            with trio.CancelScope(deadline=self._tick) as self._waiting:
+                await self._dirty.wait()
+            await trio.sleep_until(self._next_frame)
+            self._dirty = trio.Event()
+            self._draw()
+
+    def _draw(self) -> None:
+        began, self._tick = time.thread_time(), float("inf")
+        if self._printed:
+            data = b"".join(self._printed.popleft() for _ in range(len(self._printed)))
+            self._scene.printed(data.decode(errors="replace"))
+        if not self._lent and self.screen.started:
+            with contextlib.suppress(OSError):  # The terminal has hung up, which `run` finds out.
+                self._loop.draw_screen()
+        self._next_frame = trio.current_time() + max(FRAME, min(0.25, 3 * (time.thread_time() - began)))
+
+    def _paint(self, width: int, height: int) -> urwid.Canvas:
+        lines = self._scene.draw(width, height)[-height:]
+        lines += [[] for _ in range(height - len(lines))]
+        return canvas_of(self._selection.over(lines), self._scene.theme, width)
+
+    def _read(self, keys: list[Any], _raw: list[int]) -> list[Any]:
+        if "window resize" in keys:
+            self._loop.screen_size = None
+        self._arrivals.send_nowait(keys)
+        return []
+
+    async def _take_input(self) -> None:
+        async for keys in self._batches:
+            for number, key in enumerate(keys, 1):
+                if self._handle(key) and number < len(keys):
+                    for _ in range(_HANDOVER):
+                        await trio.lowlevel.checkpoint()
+            if self._pasting is None and len(keys) == 1 and isinstance(keys[0], str):
+                self._draw()  # A typed key does not wait for the frame clock.
+                self._next_frame = 0  # Nor does a dialog that it opens.
+            elif self._pasting is None:
+                self.refresh()
+
+    def _handle(self, key: Any) -> object:
+        """True if the scene has started work, which may open a dialog for the keys typed ahead."""
+        if key == "begin paste":
+            self._pasting = []
+        elif self._pasting is not None and key == "end paste":
+            text, self._pasting = "".join(self._pasting), None
+            self._scene.paste(text)
+        elif self._pasting is not None and isinstance(key, str):
+            self._pasting.append(key if len(key) == 1 else _PASTED.get(key, ""))
+        elif isinstance(key, str) and not key.startswith(("focus ", "window ")):
+            self._selection.clear()
+            return self._scene.key(canonical(key))
+        elif key[0] == "color scheme":
+            self._scene.follow_scheme(key[1])
+        elif "mouse" in key[0]:
+            self._mouse(*key)
+        return False
+
+    def _mouse(self, event: str, button: int, x: int, y: int) -> None:
+        if button in _WHEEL and event.endswith("press"):
+            across, down = _WHEEL[button]
+            self._selection.clear()
+            self._scene.wheel(*((down, across) if "shift" in event else (across, down)), y)
+        elif button == 1 and event.endswith("press"):
+            self._selection.press(x, y)
+        elif event.endswith("drag"):
+            self._selection.drag(x, y)
+        elif event.endswith("release") and self._selection.release():
+            if text := self._selection.text():
+                self._scene.copy(text)
+            else:
+                self._scene.click(x, y)
+
+    async def edit(self, text: str) -> str:
+        """Lends the terminal to the user's editor. Runs go on meanwhile."""
+        command = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "message.md")
+            path.write_text(text, "utf-8", "replace")
+            self._lent = True
+            self.screen.stop()
+            try:
+                streams: Any = {"stdin": self._input, "stdout": self._output, "stderr": self._output}
+                line = f"{command} {shlex.quote(str(path))}"
+                ended = await trio.run_process(line, shell=True, check=False, **streams)
+            finally:
+                self.screen.start()
+                self._lent, self._loop.screen_size = False, None
+                self.refresh()
+            if ended.returncode:
+                raise InvalidInput(f"The editor {command!r} ended with status {ended.returncode}. The draft is kept.")
+            return path.read_text("utf-8-sig", "replace").removesuffix("\n")
