@@ -9,9 +9,9 @@ import stat
 from pathlib import Path
 
 from atomic.sandbox.policy import Access, Policy, real
-from atomic.sandbox.private_refs import PrivateRefs
 from atomic.system.processes import system_program
 from atomic.values.settings import atomic_home, find_project
+from atomic.workspace.private_refs import PrivateRefs
 
 # No --new-session: the command already has a session with no terminal, and must stay in the group that is killed.
 # No --die-with-parent: it would end what the shell leaves running, and it fires when the spawning *thread* exits.

@@ -20,8 +20,8 @@ import attrs
 
 from atomic.sandbox.git_locks import LockNotes
 from atomic.sandbox.policy import Policy, real
-from atomic.sandbox.private_refs import PrivateRefs
 from atomic.system.processes import system_program
+from atomic.workspace.private_refs import PrivateRefs
 from atomic.workspace.repository import Repository, git_folder, text_of
 
 _CONTROLS = ("config", "config.worktree", "hooks")

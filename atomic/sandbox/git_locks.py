@@ -10,7 +10,7 @@ from pathlib import Path
 
 import attrs
 
-from atomic.sandbox.private_refs import PrivateRefs
+from atomic.workspace.private_refs import PrivateRefs
 from atomic.workspace.repository import Repository, text_of
 
 _PATTERNS = ("*.lock", "refs/*.lock", "refs/heads/**/*.lock", "refs/tags/**/*.lock", "refs/remotes/**/*.lock")

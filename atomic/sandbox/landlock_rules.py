@@ -13,9 +13,9 @@ from typing import Literal
 
 from atomic.sandbox import bubblewrap, landlock
 from atomic.sandbox.policy import Policy, SandboxUnavailable, real
-from atomic.sandbox.private_refs import PrivateRefs
 from atomic.system.processes import succeeds
 from atomic.values.settings import is_trusted
+from atomic.workspace.private_refs import PrivateRefs
 
 Guard = Literal["mounts", "narrow", "none"]
 """How `.atomic/` and git's hooks and config are kept from the shell."""

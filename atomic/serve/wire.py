@@ -10,7 +10,7 @@ from atomic.values import limits
 
 
 def keep_alive(stream: trio.SocketStream) -> None:
-    """Ends the connection once the other machine has been out of reach for `limits.WEBSOCKET_STALL_SECONDS`. It might never say so itself."""
+    """Ends the connection once the other machine has been out of reach too long. It might never say so itself."""
     idle = "TCP_KEEPIDLE" if hasattr(socket, "TCP_KEEPIDLE") else "TCP_KEEPALIVE"
     options = {
         idle: limits.WEBSOCKET_STALL_SECONDS / 2,

@@ -241,6 +241,7 @@ async def _converse(process: trio.Process, text: str | None) -> Finished:
         nursery.cancel_scope.cancel()
     if max(len(stdout), len(stderr)) > limits.SHELL_OUTPUT_BYTES:
         raise TooMuchOutput(
-            f"The command printed more than {limits.SHELL_OUTPUT_BYTES // 2**20} MiB, and was stopped. Send its output to a file."
+            f"The command printed more than {limits.SHELL_OUTPUT_BYTES // 2**20} MiB, and was stopped. "
+            "Send its output to a file."
         )
     return Finished(exit_code, stdout.decode(errors="replace"), stderr.decode(errors="replace"))

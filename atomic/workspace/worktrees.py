@@ -12,11 +12,11 @@ from pathlib import Path
 import attrs
 import trio
 
-from atomic.sandbox.private_refs import PrivateRefs
 from atomic.system.processes import Finished, Processes
 from atomic.values import limits
 from atomic.values.errors import AtomicError
 from atomic.values.secrets import hide_keys
+from atomic.workspace.private_refs import PrivateRefs
 from atomic.workspace.repository import Repository, text_of
 
 _NOT_DRAFTS = ":(top,exclude,glob)**/.atomic-????????????"  # A stage beside this one may be in the middle of a write.
@@ -171,7 +171,7 @@ async def diff_since(processes: Processes, path: Path, tree: str, *, hidden: Ite
 
 
 async def diff_between(processes: Processes, path: Path, tree: str, now: str) -> str:
-    """A unified diff of two snapshots, cut at `limits.WORKTREE_DIFF_BYTES` bytes with a note that says how to see it all."""
+    """A unified diff of two snapshots, cut at its limit with a note that says how to see it all."""
     with tempfile.NamedTemporaryFile(prefix="atomic-diff-") as file:
         options = ("-p", "--find-renames", f"--output={file.name}", "--end-of-options")
         await Git(processes, path)("diff-tree", *options, tree, now)

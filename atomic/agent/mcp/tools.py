@@ -124,7 +124,8 @@ def output_of(result: types.CallToolResult) -> Output:
     if not text and result.structured_content is not None:
         text = dump(result.structured_content).decode()
     if (size := len(text)) > limits.TOOL_RESULT_CHARACTERS:
-        text = f"{hide_keys(text)[: limits.TOOL_RESULT_CHARACTERS]}\n[Cut after {limits.TOOL_RESULT_CHARACTERS} of {size} characters. Ask for less.]"
+        most = limits.TOOL_RESULT_CHARACTERS
+        text = f"{hide_keys(text)[:most]}\n[Cut after {most} of {size} characters. Ask for less.]"
     if len(images) > IMAGE_LIMIT:
         text += f"\n[Only the first {IMAGE_LIMIT} of {len(images)} images are shown.]"
     words = [Text(text or "The tool returned nothing.")] if text or not images else []

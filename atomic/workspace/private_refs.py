@@ -17,10 +17,10 @@ from pathlib import Path
 
 import attrs
 
-from atomic.sandbox import ref_files
 from atomic.sandbox.policy import Access, real
 from atomic.system.processes import system_program
 from atomic.values.settings import atomic_home
+from atomic.workspace import ref_files
 from atomic.workspace.repository import Repository, text_of
 
 _STASH = "refs/stash"
