@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,6 +34,8 @@ class Services:
     """Lasts as long as the runtime."""
     hidden: Sequence[Path] = ()
     """What no agent may read, beside the user's Atomic folders: the journal's files and the sockets' folder."""
+    clock: Callable[[], float] = lambda: time.time()
+    """Gives the time of day, in seconds since the epoch. Everything that a run records or waits for goes by it."""
     models: "Sequence[Model]" = ()
     """The host program's own models, such as a scripted one. The first is the default."""
     api_keys: Mapping[str, str] = attrs.Factory(dict)
