@@ -5,7 +5,7 @@ import functools
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import attrs
 import trio
@@ -16,6 +16,7 @@ from atomic.values.settings import Settings
 from atomic.values.spelling import did_you_mean
 
 if TYPE_CHECKING:
+    from atomic.agent.protocol import Agent
     from atomic.agent.resources import Resources
     from atomic.agent.resources.extensions import Extension
     from atomic.models.catalog import Catalog
@@ -25,6 +26,10 @@ if TYPE_CHECKING:
     from atomic.values.budget import SharedCap
 
 BUILTINS = ("web", "mcp", "subagents", "workflows", "intercom", "skills", "prompts", "extensions", "context")
+
+
+def _no_agents(*_arguments: object) -> NoReturn:
+    raise RuntimeError("These services belong to no runtime, so they cannot open an agent.")
 
 
 @attrs.define(slots=False, eq=False, repr=False)
@@ -49,6 +54,8 @@ class Services:
     """Turns off any of `BUILTINS`. It wins over the setting of the same name."""
     extensions: "Sequence[Callable[[Extension], object]]" = ()
     """The host program's own extensions, each a `setup` function."""
+    open_agent: Callable[..., "contextlib.AbstractAsyncContextManager[Agent]"] = _no_agents
+    """Opens the agent of a stage or a chat. It takes the arguments of `backends.open_agent`."""
     stage_mailbox: "Callable[..., contextlib.AbstractAsyncContextManager[Any]] | None" = None
     """Opens a stage's mailbox. Intercom, a higher layer, sets it."""
     before_writing: Callable[[Any, str], Callable[[int], Awaitable[None]] | None] = lambda _steps, _recipe: None

@@ -12,6 +12,7 @@ import attrs
 import trio
 
 from atomic.actors.core import ActorGone, Ref, Supervisor, Watched
+from atomic.actors.core.supervisor import run_service
 from atomic.actors.journal_writer import JournalWriter, RunLog, in_thread, read_state
 from atomic.actors.requests import Halt, Outcome, Resume, RunMessage
 from atomic.actors.run import Run
@@ -115,6 +116,10 @@ class Host:
             self._features[make] = make(self)
         found: T = self._features[make]
         return found
+
+    def start_service(self, name: str, work: Callable[[], Awaitable[object]]) -> None:
+        """Run `work` for as long as the runtime lasts. It is restarted if it fails, as `run_service` describes."""
+        self.supervisor.start(functools.partial(run_service, name, work, self.services.diagnose))
 
     # Requests.
 

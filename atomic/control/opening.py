@@ -11,6 +11,7 @@ import trio
 
 from atomic.actors.core import lone
 from atomic.actors.journal_writer import in_thread
+from atomic.agent.backends import open_agent
 from atomic.agent.services import Services
 from atomic.authoring.definition import Workflow
 from atomic.control.caller import Caller
@@ -22,8 +23,9 @@ from atomic.control.presenter import HumanInput
 from atomic.control.runtime import Runtime
 from atomic.control.views import RunView
 from atomic.journal.events import Event
+from atomic.journal.opening import choose_journal, open_store
 from atomic.journal.state import RunState
-from atomic.journal.store import Store, choose_journal, open_store
+from atomic.journal.store import Store
 from atomic.system.garbage import fewer_collections
 from atomic.system.sockets import socket_folder
 from atomic.values.budget import Budget
@@ -98,6 +100,7 @@ def _assemble(store: Store, cwd: Path, settings: Settings, nursery: trio.Nursery
         nursery,
         hidden=[*store.files, socket_folder()],
         packages=lambda: host.registry().package_folders(),
+        open_agent=open_agent,
         stage_mailbox=open_stage_mailbox,
         before_writing=lambda steps, recipe: file_tracking.watch_writing_step(host, steps, recipe),
         diagnose=options.get("on_diagnostic", _log_diagnostic),
