@@ -14,10 +14,16 @@ from tests.support import eventually, finish
 
 @workflow
 async def review(ctx):
-    await ctx.tool("prepare", Path("sub").mkdir)
+    await ctx.tool("prepare", lambda: None)
     await ctx.task("review", "Review it.", tools=["read"], cwd="sub", system="Be strict.", model="scripted/strict")
     await ctx.ui.confirm("Go on?")
     return " ".join(row.text for row in ctx.transcript("review"))
+
+
+@pytest.fixture(autouse=True)
+def folder():
+    """A tool node that made it would have its files recorded in the background, while the test counts events."""
+    Path("sub").mkdir()
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ import pytest
 
 import atomic
 from atomic.journal.postgres import PostgresStore, commits
-from atomic.journal.postgres import line as module
 from atomic.journal.store import EVENTS, Busy, Lease, Write
 from atomic.testing import ScriptedModel, call
 from atomic.testing.conformance import StoreConformance, commit, create, new_owner, taken
+from atomic.values import limits
 from tests.postgres.server import PASSWORD
 from tests.support import eventually, file_effects, until, write_workflow
 
@@ -96,7 +96,7 @@ def test_a_lease_is_renewed_while_a_write_waits_for_a_blocked_event_loop(postgre
 
 def test_a_claim_that_failed_and_yet_committed_does_not_keep_its_run(network, remote, store, monkeypatch):
     run_id = create(store, release=b"").run_id
-    monkeypatch.setattr(module, "PATIENCE", 0)
+    monkeypatch.setattr(limits, "POSTGRES_OUTAGE_SECONDS", 0)
     network.drop = "reply"
     with pytest.raises(atomic.WorkflowRunStorageError):
         remote.claim(run_id, owner := new_owner())
@@ -145,12 +145,12 @@ async def test_a_run_that_an_outage_stopped_is_let_go_when_it_ends(postgres, jou
         await ctx.tool("before", effects.append, "before")
         await ctx.tool("crash", lambda: len(effects) == 1 and (effects.append("crash"), postgres.crash()))
 
-    monkeypatch.setattr(module, "PATIENCE", 0)
+    monkeypatch.setattr(limits, "POSTGRES_OUTAGE_SECONDS", 0)
     async with atomic.open_runtime(journal=journal) as runtime:
         run_id = await runtime.start(outage)
         with pytest.raises(atomic.WorkflowRunStorageError, match=f"postgresql://atomic@127.0.0.1:{postgres.port}"):
             await runtime.wait(run_id)
-        monkeypatch.setattr(module, "PATIENCE", 60)
+        monkeypatch.setattr(limits, "POSTGRES_OUTAGE_SECONDS", 60)
         postgres.start()
         await eventually(runtime.interrupted)
         await runtime.resume(run_id)

@@ -14,6 +14,7 @@ import atomic
 from atomic.journal.postgres import PostgresStore, commits, line
 from atomic.journal.store import EVENTS, Busy, Lease, Write
 from atomic.testing.conformance import commit, create, creation, new_owner, taken
+from atomic.values import limits
 from tests.support import eventually, until
 
 
@@ -143,8 +144,9 @@ def test_a_server_that_goes_silent_stops_the_run_and_lets_the_process_leave(netw
     monkeypatch.setattr("atomic.actors.journal_writer.PROMPT", 0.1)
 
     async def freeze():
-        for name in ("PATIENCE", "LONGEST_SILENCE", "LAST_SILENCE"):
-            monkeypatch.setattr(line, name, 0.1)
+        for name in ("POSTGRES_OUTAGE_SECONDS", "POSTGRES_SILENCE_SECONDS"):
+            monkeypatch.setattr(limits, name, 0.1)
+        monkeypatch.setattr(line, "LAST_SILENCE", 0.1)
         network.freeze()
 
     @atomic.workflow

@@ -51,7 +51,7 @@ async def gates(ctx):
 
 def reviewer(release):
     def reply(request):
-        last = request.messages[-1].text
+        last = [each.text for each in request.messages if not each.text.startswith("[Note from Atomic]")][-1]
         return Reply("Reading the diff", hang=release) if last.startswith("Review") else f"Heard {last.split()[-1]}"
 
     return reply
