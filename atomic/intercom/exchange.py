@@ -6,13 +6,13 @@ import os
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import trio
 
 from atomic.actors.core import Watched, unwrapped
 from atomic.actors.journal_writer import in_thread
-from atomic.actors.mailbox import incoming
+from atomic.actors.mailbox import StageMail, incoming
 from atomic.control.caller import Caller
 from atomic.control.host import Host
 from atomic.control.operations.messaging import Sent, relay
@@ -22,13 +22,13 @@ from atomic.intercom.bounces import Bounces
 from atomic.intercom.letters import Undeliverable
 from atomic.intercom.mailbox import Mailbox
 from atomic.journal import addresses, mail
-from atomic.journal.events import Posted
+from atomic.journal.events import Event, Posted
 from atomic.journal.state import Node, RunState
 from atomic.values.errors import AtomicError
 from atomic.values.records import to_json
 
 if TYPE_CHECKING:
-    from atomic.agent.protocol import Incoming
+    from atomic.agent.protocol import AgentOptions, Incoming
     from atomic.intercom.office import Office
 
 POLL_INTERVAL = 0.25
@@ -99,6 +99,16 @@ class Exchange:
             with trio.move_on_after(5, shield=True), contextlib.suppress(AtomicError):
                 await office.leave(name, forget=kind in ("subagent", "command"))
             del office.readers[name]
+
+    open_session = session
+
+    def open_stage(self, share: "StageMail", options: "AgentOptions") -> contextlib.AbstractAsyncContextManager[Any]:
+        from atomic.intercom.stages import equip
+
+        return equip(self, share, options)
+
+    def report_undelivered(self, state: RunState, events: list[Event]) -> None:
+        self.bounces.review(state, events)
 
     def agent(
         self, name: str, deliver: "Callable[[Incoming], None]", parent: Mailbox | None = None

@@ -1,6 +1,6 @@
 """Operations of Intercom. The rest of it loads when the first message or mailbox needs it."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import attrs
 
@@ -12,6 +12,16 @@ from atomic.control.operations.plans import wake_waiting_nodes
 from atomic.journal.events import Attachment, Posted
 from atomic.values.errors import InvalidInput
 from atomic.values.records import Json, from_json
+
+if TYPE_CHECKING:
+    from atomic.intercom.exchange import Exchange
+
+
+def intercom_of(host: Host) -> "Exchange":
+    """Return the host's Intercom, which is loaded and made when it is first needed."""
+    from atomic.intercom.exchange import Exchange
+
+    return host.feature(Exchange)
 
 
 @attrs.frozen
