@@ -19,6 +19,7 @@ from atomic.control.files import hooks as file_tracking
 from atomic.control.host import Host
 from atomic.control.launching import resume_when_block_ends
 from atomic.control.operations.lifecycle import Reporting
+from atomic.control.operations.messaging import intercom_of
 from atomic.control.presenter import HumanInput
 from atomic.control.runtime import Runtime
 from atomic.control.views import RunView
@@ -82,17 +83,9 @@ def _assemble(store: Store, cwd: Path, settings: Settings, nursery: trio.Nursery
 
         return await serve_inbox_request(runtime, body)
 
-    def open_stage_mailbox(*arguments: Any) -> contextlib.AbstractAsyncContextManager[Any]:
-        from atomic.intercom.exchange import Exchange
-        from atomic.intercom.stages import equip
-
-        return equip(host.feature(Exchange), *arguments)
-
     def report_undelivered(state: RunState, events: list[Event]) -> None:
         if state.posts:
-            from atomic.intercom.exchange import Exchange
-
-            host.feature(Exchange).bounces.review(state, events)
+            intercom_of(host).report_undelivered(state, events)
 
     given: dict[str, Any] = dict(options)
     services = Services(
@@ -101,7 +94,7 @@ def _assemble(store: Store, cwd: Path, settings: Settings, nursery: trio.Nursery
         hidden=[*store.files, socket_folder()],
         packages=lambda: host.registry().package_folders(),
         open_agent=open_agent,
-        stage_mailbox=open_stage_mailbox,
+        stage_mailbox=lambda share, options: intercom_of(host).open_stage(share, options),
         before_writing=lambda steps, recipe: file_tracking.watch_writing_step(host, steps, recipe),
         diagnose=options.get("on_diagnostic", _log_diagnostic),
         **{

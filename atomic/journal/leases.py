@@ -31,7 +31,8 @@ class Leases(abc.ABC):
     _execute: Callable[[str, Sequence[Any]], Any]
     """A statement of the open transaction. It returns a cursor."""
 
-    def __init__(self, lease_seconds: float) -> None:
+    def __init__(self, lease_seconds: float, *, renews_leases: bool = True) -> None:
+        self._renews_leases = renews_leases
         self._lease_seconds = lease_seconds
         self._unexpired = f"expires > {self.CLOCK}"
         self._owners: dict[Owner, str | None] = {}
@@ -80,7 +81,7 @@ class Leases(abc.ABC):
         )
 
     def _start_keeper(self) -> None:
-        if self._unstarted.acquire(blocking=False):
+        if self._renews_leases and self._unstarted.acquire(blocking=False):
             self._keeper.start()
 
     def _keep(self) -> None:

@@ -28,13 +28,13 @@ OLDEST_SQLITE = (3, 35)
 class SqliteStore(SqlStore):
     CLOCK = "((julianday('now') - 2440587.5) * 86400)"
 
-    def __init__(self, location: str, lease_seconds: float = 20.0) -> None:
+    def __init__(self, location: str, lease_seconds: float = 20.0, *, renews_leases: bool = True) -> None:
         if sqlite3.sqlite_version_info < OLDEST_SQLITE:
             raise WorkflowRunStorageError(
                 f"Atomic needs SQLite 3.35 or later, and this Python has SQLite {sqlite3.sqlite_version}. "
                 "Use a Python with a newer SQLite, such as one from `uv python install`."
             )
-        super().__init__(lease_seconds)
+        super().__init__(lease_seconds, renews_leases=renews_leases)
         self._path = None if location == ":memory:" else Path(os.path.expanduser(location)).resolve()
         self.location = self.address = str(self._path or location)
         self.files = [self._path] if self._path else []

@@ -135,7 +135,8 @@ class Harness:
             return open_agent(attrs.evolve(options, **changes), *rest)
 
         with (
-            mock.patch("atomic.actors.stage.open_agent", scripted),
+            mock.patch("atomic.actors.stage.open_agent", scripted, create=True),
+            mock.patch("atomic.control.opening.open_agent", scripted),
             mock.patch("time.time", lambda: real_time() + self.skipped),
             unwrapped(),
         ):
