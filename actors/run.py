@@ -3,12 +3,13 @@
 import contextlib
 import time
 from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Protocol
 
 import attrs
 import trio
 
 from atomic.actors.branch import PLACE
-from atomic.actors.core import Actor, ActorGone, Supervisor, lone
+from atomic.actors.core import Actor, ActorGone, Ref, Supervisor, lone
 from atomic.actors.journal_writer import RunLog
 from atomic.actors.requests import Outcome, RunMessage
 from atomic.actors.run_control import RunControl
@@ -22,10 +23,47 @@ from atomic.journal.failures import failed_steps, failure_of
 from atomic.journal.state import RunState
 from atomic.values.errors import WorkflowRunControlError
 
+if TYPE_CHECKING:
+    from atomic.agent.events import AgentEvent
+
 UNWIND_DEADLINE = 3.0
 """Seconds that a stopping run waits for its body. It then records the stop, whatever the body does."""
 
 Body = Callable[[Steps], Awaitable[RunChanged]]
+
+
+class RunListener(Protocol):
+    """Hears what a run's actor does. Only `stopped` may wait."""
+
+    def committed(self, events: list[Event]) -> None:
+        """Hear a commit, which the run's state already includes."""
+
+    def shown(self, stage: int, event: "AgentEvent") -> None:
+        """Hear a piece of what a stage's agent shows. The journal does not keep these."""
+
+    def stopping(self) -> None:
+        """Hear that the run has begun to stop."""
+
+    async def stopped(self) -> None:
+        """Let the run go. Its last event is committed, unless its log has failed."""
+
+
+class _Forwarding(Showing):
+    def __init__(self, listener: RunListener) -> None:
+        super().__init__()
+        self._listener = listener
+
+    def publish(self, item: "tuple[int, AgentEvent]") -> None:
+        self._listener.shown(*item)
+
+
+def start_run(
+    supervisor: Supervisor, log: RunLog, body: Body, services: Services, listener: RunListener
+) -> Ref[RunMessage]:
+    """Start a run's actor under the supervisor, and return its address. Its `start` or `resume` must be committed."""
+    run = Run(log, body, services, listener.committed, listener.stopped, listener.stopping)
+    run.feed = _Forwarding(listener)
+    return supervisor.spawn(run)
 
 
 class Run(Actor[RunMessage]):
@@ -36,7 +74,9 @@ class Run(Actor[RunMessage]):
         services: Services,
         on_commit: Callable[[list[Event]], None],
         on_stopped: Callable[[], Awaitable[None]],
+        on_stopping: Callable[[], object] = bool,
     ) -> None:
+        self._on_stopping = on_stopping
         self._log, self._body, self._services = log, body, services
         self._on_commit, self._on_stopped = on_commit, on_stopped
         self._scope = trio.CancelScope(shield=True)  # So that each step's search for a deadline ends here.
@@ -97,6 +137,7 @@ class Run(Actor[RunMessage]):
         """The first ending holds, so catching a cancellation cannot turn a quit into a completion."""
         if self._ending is None:
             self._ending = ending
+            self._on_stopping()
             self.steps.halt()
             self._scope.cancel()
             self._stopping.set()
@@ -156,3 +197,9 @@ def _explain(state: RunState, error: BaseException) -> Failure:
             failure.message = f"Step {name!r} failed: {failure.message.removeprefix(f'{name}: ')}"
         failure.traceback = "" if node.error.code != "error" else failure.traceback + node.error.traceback
     return failure
+
+
+def steps_of(ref: Ref[RunMessage]) -> Steps:
+    """Return a run's steps, for the callers that do not yet send it messages."""
+    assert isinstance(ref._actor, Run)
+    return ref._actor.steps

@@ -1,15 +1,28 @@
 """How a request is carried out while no process has the run."""
 
 import time
-from typing import assert_never
+from collections.abc import Callable
+from typing import TypeVar, assert_never, cast
 
+from atomic.actors.core import Ask
 from atomic.actors.journal_writer import RunLog
 from atomic.actors.outcomes import answered, outcome, stopped, unchanged
 from atomic.actors.requests import Answer, Halt, Outcome, Post, Steer
 from atomic.actors.steering import skip_downtime, steering, unfinished_stage
-from atomic.journal.events import RunChanged
+from atomic.journal.events import Event, RunChanged
 from atomic.journal.selectors import answer_to, find_step
 from atomic.journal.statuses import TRANSITIONS, RunStatus
+
+R = TypeVar("R")
+
+
+async def request_unhosted(
+    log: RunLog, request: Ask[R], clock: Callable[[], float], on_commit: Callable[[list[Event]], None]
+) -> R:
+    """Carry out a request for a run that no process has, and return its reply. The caller holds the lease."""
+    assert isinstance(request, Halt | Answer | Steer | Post)
+    log.on_commit = on_commit
+    return cast(R, await handle_unhosted(log, request))
 
 
 async def handle_unhosted(log: RunLog, message: Halt | Answer | Steer | Post) -> Outcome:

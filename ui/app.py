@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from atomic.actors.core import unwrapped
+from atomic.actors.run import steps_of
 from atomic.control.runtime import Runtime
 from atomic.control.views import PendingInput
 from atomic.ui import leaving, onboarding
@@ -136,7 +137,7 @@ class App(ViewStack):
 
     def widget_of(self, question: PendingInput) -> Callable[..., Any] | None:
         hosted = self.runtime.host.runs.value.get(question.run_id) if self.local else None
-        return hosted.run.steps.widgets.get(question.initial or "") if hosted else None
+        return steps_of(hosted.ref).widgets.get(question.initial or "") if hosted else None
 
     def elsewhere(self) -> list[Line]:
         """What a view that covers the main chat says of it."""

@@ -1,7 +1,7 @@
 """Actors on Trio: typed mailboxes, supervision and watched state. Nothing here knows what a workflow is."""
 
 from atomic.actors.core.actor import Actor, ActorGone, Ask, MailboxFull, Ref
-from atomic.actors.core.supervisor import Supervisor, lone, unwrapped
+from atomic.actors.core.supervisor import RestartBudget, Supervisor, lone, run_service, unwrapped
 from atomic.actors.core.watch import Feed, Overrun, Watched
 
 __all__ = [
@@ -12,8 +12,10 @@ __all__ = [
     "MailboxFull",
     "Overrun",
     "Ref",
+    "RestartBudget",
     "Supervisor",
     "Watched",
     "lone",
+    "run_service",
     "unwrapped",
 ]

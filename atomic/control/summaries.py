@@ -7,6 +7,7 @@ import attrs
 import trio
 
 from atomic.actors import budgets
+from atomic.actors.run import steps_of
 from atomic.agent.protocol import BudgetSpent
 from atomic.control.host import Elsewhere, Host, Hosted
 from atomic.journal.codec import plain
@@ -47,7 +48,7 @@ class _RunAccount:
     async def admit(self, model: Model) -> None:
         state, usage = self.state, self.state.usage
         if hosted := self.host.runs.value.get(state.run_id):
-            state, usage = hosted.log.state, hosted.run.steps.spending.of(None)
+            state, usage = hosted.log.state, steps_of(hosted.ref).spending.of(None)
         for reading in budgets.readings(state, state.budget, usage):
             if reading.spent >= reading.cap or (reading.dimension == "cost" and not model.priced):
                 raise BudgetSpent
@@ -62,7 +63,7 @@ class _RunAccount:
         """Adds a cost to the run, with the summary that it paid for if there is one."""
         spent = Spent(time.time(), None, usage)
         hosted = self.host.runs.value.get(self.state.run_id)
-        if hosted and not hosted.run.steps.stopping:
+        if hosted and not steps_of(hosted.ref).stopping:
             # Claiming the run would let a waiting request start before this cost is counted.
             _record_in(hosted, spent, note)
             return
@@ -81,9 +82,9 @@ class _RunAccount:
 
 
 def _record_in(hosted: Hosted, spent: Spent, note: Summarized | None) -> None:
-    hosted.run.steps.spending.add(spent)
+    steps_of(hosted.ref).spending.add(spent)
     if note:
-        hosted.run.steps.record(note)
+        steps_of(hosted.ref).record(note)
 
 
 async def summarise(host: Host, state: RunState) -> None:

@@ -155,6 +155,9 @@ class RunState:
             yield node
 
     def is_aside(self, node: Node) -> bool:
+        return self.is_inner_gate(node)
+
+    def is_inner_gate(self, node: Node) -> bool:
         """Whether it is a gate that another step opened, so that the body never sees its answer."""
         start = node.start
         return start.kind == "gate" and start.within is not None and self.nodes[start.within].start.kind != "workflow"

@@ -10,6 +10,7 @@ import trio
 from atomic.actors.core import ActorGone
 from atomic.actors.journal_writer import in_thread, read_state
 from atomic.actors.requests import Answer, FailedRun, Halt, Outcome, Steer, TaskView
+from atomic.actors.run import steps_of
 from atomic.actors.steering import withdraw as withdraw_messages
 from atomic.control.caller import Caller
 from atomic.control.host import Elsewhere, Host, Hosted
@@ -74,8 +75,8 @@ async def withdraw(host: Host, caller: Caller, run_id: RunId, stage_id: StageId)
         async with host.claiming(run_id) as held:
             if not isinstance(held, Hosted):
                 return await withdraw_messages(held, None, stage_id, caller.actor)
-        if not (held.run.stopping or held.released):
-            return await withdraw_messages(held.log, held.run.steps, stage_id, caller.actor)
+        if not (steps_of(held.ref).stopping or held.released):
+            return await withdraw_messages(held.log, steps_of(held.ref), stage_id, caller.actor)
         await held.wait_until_released()
 
 
@@ -119,9 +120,9 @@ async def _agent_of(host: Host, run_id: str, stage_id: str) -> object:
     index = find_step(state, stage_id, prefer_live=True).index
     if owner and owner != host.owner:
         raise Elsewhere(state.run_id, owner)
-    if (hosted := host.runs.value.get(state.run_id)) and index in hosted.run.steps.stages:
+    if (hosted := host.runs.value.get(state.run_id)) and index in steps_of(hosted.ref).stages:
         with contextlib.suppress(ActorGone):
-            return await hosted.run.steps.stages[index].ask(Reach())
+            return await steps_of(hosted.ref).stages[index].ask(Reach())
     return None
 
 

@@ -62,7 +62,7 @@ async def test_a_mailbox_is_bounded_and_nobody_waits_on_an_actor_that_has_ended(
             full.tell(Add(1))
 
 
-async def test_a_service_restarts_within_its_budget_and_its_failure_spares_its_siblings(supervisor, failures):
+async def test_the_failure_of_a_task_is_reported_and_spares_its_siblings(supervisor, failures):
     starts = []
 
     async def service():
@@ -70,9 +70,9 @@ async def test_a_service_restarts_within_its_budget_and_its_failure_spares_its_s
         raise OSError
 
     sibling = supervisor.spawn(Counter())
-    supervisor.keep_alive(service, restarts_per_minute=3)
+    supervisor.start(service)
     await trio.testing.wait_all_tasks_blocked()
-    assert (len(starts), [type(each) for each in failures], await sibling.ask(Add(1))) == (4, [OSError], 1)
+    assert (len(starts), [type(each) for each in failures], await sibling.ask(Add(1))) == (1, [OSError], 1)
 
 
 async def test_a_slow_subscriber_gets_an_overrun_and_a_slow_watcher_the_latest_value():
