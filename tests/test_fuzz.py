@@ -28,8 +28,6 @@ from atomic.authoring.inputs import read_inputs
 from atomic.journal.codec import Codec
 from atomic.journal.store import choose_journal
 from atomic.models.catalog import Catalog
-from atomic.models.connections import Connections
-from atomic.models.endpoint import Response
 from atomic.models.protocol import ContextOverflow, ModelFailed
 from atomic.models.rate_limits import RetryPolicy
 from atomic.models.routing import Constraints
@@ -101,13 +99,11 @@ def as_stream(events):
 async def converse(body):
     """Reads `body` as an answer, which must then be fit to store, to charge for, and to send back."""
 
-    @contextlib.asynccontextmanager
-    async def post(_self, url, _headers, _body):
-        headers = {"content-type": "text/event-stream"}
-        yield Response(url, 200, headers, httpx2.ByteStream(body), {})
+    async def respond(_transport, _request):
+        return httpx2.Response(200, headers={"content-type": "text/event-stream"}, stream=httpx2.ByteStream(body))
 
     model, shown = catalog({"retry": {"maxRetries": 0}}).resolve("lab/small"), []
-    with mock.patch.object(Connections, "post", post):
+    with mock.patch.object(httpx2.AsyncHTTPTransport, "handle_async_request", respond):
         try:
             answer = await ask(model, shown=shown)
         except (ModelFailed, ContextOverflow, Blocked) as error:

@@ -1,11 +1,10 @@
-"""The model that an agent is given: it retries, and falls back to the next."""
+"""The model that an agent is given: it retries a request, and then falls back to the next model."""
 
 import contextlib
 import functools
-import itertools
+import math
 import time
 from collections.abc import Callable, Sequence
-from typing import NoReturn
 
 import attrs
 import trio
@@ -16,22 +15,28 @@ from atomic.models.rate_limits import Limits, RetryPolicy
 from atomic.values.errors import Blocked
 from atomic.values.messages import AssistantMessage
 
+_USUAL_RATE_LIMIT_SECONDS = 60
+
 
 @attrs.frozen
 class Link:
+    """One model of a chain, with the limits of its provider."""
+
     model: Model
     limits: Limits
     effort: Effort | None = None
-    login: str = "Check its key"
+    login_advice: str = "Check its key"
     """How to give its provider a key."""
 
 
 @attrs.define(eq=False)
 class Chain:
-    """It stays with the model that last answered, whose prompt cache is the warm one."""
+    """A model and its fallbacks. The one that last answered comes first, since its prompt cache is the warm one."""
 
     links: Sequence[Link]
     policy: RetryPolicy
+    clock: Callable[[], float]
+    """Gives the time of day, from which the end of a rate limit is counted."""
 
     @property
     def name(self) -> str:
@@ -50,75 +55,87 @@ class Chain:
         return self.links[0].effort
 
     async def complete(self, request: Request, show: Callable[[Delta | Retrying], None]) -> AssistantMessage:
+        """Return the answer of the first model that gives one.
+
+        Raises:
+            ContextOverflow: The conversation is too large for the model that is now first.
+            Blocked: No model answered, and one could after a login, a payment or a wait.
+            ModelFailed: No model answered, for any other reason.
+        """
         links = self.links
         errors: list[Blocked | ModelFailed] = []
-        for place, link in enumerate(links):
+        for index, link in enumerate(links):
             if errors:
                 show(Retrying(str(errors[-1]), 0, link.model.name))
+            starting_here = [*links[index:], *links[:index]]
             try:
-                answer = await self._persist(link, request, show)
+                answer = await self._complete_with_retries(link, request, show)
             except ContextOverflow:
-                self.links = [*links[place:], *links[:place]]  # The agent compacts to fit this one.
+                self.links = starting_here  # The agent compacts the conversation to fit this model.
                 raise
             except (Blocked, ModelFailed) as error:
                 errors.append(error)
             else:
-                self.links = [*links[place:], *links[:place]]
+                self.links = starting_here
                 return answer
-        _give_up(errors)
+        raise _combined(errors)
 
-    async def _persist(
+    async def _complete_with_retries(
         self, link: Link, request: Request, show: Callable[[Delta | Retrying], None]
     ) -> AssistantMessage:
-        retries = itertools.count()
+        retries = 0
         while True:
             try:
                 return await _attempt(link, request, show)
             except RequestFailed as failure:
-                passing = failure.kind in ("transient", "rate_limited") and not failure.final
-                if not passing or (delay := self.policy.delay(next(retries), failure.retry_after)) is None:
-                    raise _explain(link, failure) from None
+                delay = None
+                if failure.kind in ("transient", "rate_limited") and not failure.final:
+                    delay = self.policy.delay(retries, failure.retry_after)
+                if delay is None:
+                    raise self._final_error(link, failure) from None
                 if failure.kind == "rate_limited":
                     link.limits.pause(delay)
                 show(Retrying(str(failure), delay, link.model.name))
+            retries += 1
             await trio.sleep(delay)
+
+    def _final_error(self, link: Link, failure: RequestFailed) -> Blocked | ModelFailed:
+        """Return the error for a model that is not tried again, with what the user can do about it."""
+        name = link.model.name
+        match failure.kind:
+            case "auth_required":
+                return Blocked("auth_required", f"{name} refused access ({failure}). {link.login_advice}, then resume.")
+            case "quota_exceeded":
+                advice = "Add credit or raise the account's limit, then resume."
+                return Blocked("quota_exceeded", f"{name} is out of quota ({failure}). {advice}")
+            case "rate_limited":
+                until = self.clock() + (failure.retry_after or _USUAL_RATE_LIMIT_SECONDS)
+                when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(until))
+                advice = "Wait until then, or add a model to fallback_models."
+                return Blocked("rate_limited", f"{name} is rate limited until {when} ({failure}). {advice}", until)
+        return ModelFailed(f"{name} failed: {failure}")
 
 
 async def _attempt(link: Link, request: Request, show: Callable[[Delta | Retrying], None]) -> AssistantMessage:
-    """Makes one attempt. Its account is asked when its turn has come, since others spend while it waits."""
+    """Make one attempt. Its account is asked only when its turn has come, since others spend while it waits."""
     account = request.account
     if account is None:
         async with link.limits.request():
             return await link.model.complete(request, show)
-    async with contextlib.AsyncExitStack() as place:
+    async with contextlib.AsyncExitStack() as stack:
         with account.track_request("queued"):
-            await place.enter_async_context(link.limits.request(functools.partial(account.admit, link.model)))
+            await stack.enter_async_context(link.limits.request(functools.partial(account.admit, link.model)))
         with account.track_request("sent"):
             return await link.model.complete(request, show)
 
 
-def _explain(link: Link, failure: RequestFailed) -> Blocked | ModelFailed:
-    name = link.model.name
-    match failure.kind:
-        case "auth_required":
-            return Blocked("auth_required", f"{name} refused access ({failure}). {link.login}, then resume.")
-        case "quota_exceeded":
-            fix = "Add credit or raise the account's limit, then resume."
-            return Blocked("quota_exceeded", f"{name} is out of quota ({failure}). {fix}")
-        case "rate_limited":
-            until = time.time() + (failure.retry_after or 60)
-            when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(until))
-            fix = "Wait until then, or add a model to fallback_models."
-            return Blocked("rate_limited", f"{name} is rate limited until {when} ({failure}). {fix}", until)
-    return ModelFailed(f"{name} failed: {failure}")
-
-
-def _give_up(errors: Sequence[Blocked | ModelFailed]) -> NoReturn:
-    """A block can be resumed, so it wins over a failure; and the one that clears first wins over the rest."""
+def _combined(errors: Sequence[Blocked | ModelFailed]) -> Blocked | ModelFailed:
+    """Return one error for all the models. A block can be resumed, so it wins, and the one that clears first."""
     if len(errors) == 1:
-        raise errors[0]
+        return errors[0]
     message = "\n".join(map(str, errors))
-    if blocks := [error for error in errors if isinstance(error, Blocked)]:
-        first = min(blocks, key=lambda block: block.until or float("inf"))
-        raise Blocked(first.code, message, first.until)
-    raise ModelFailed(message)
+    blocks = [error for error in errors if isinstance(error, Blocked)]
+    if not blocks:
+        return ModelFailed(message)
+    first = min(blocks, key=lambda block: block.until or math.inf)
+    return Blocked(first.code, message, first.until)

@@ -1,99 +1,119 @@
-"""Why one request failed, read from what the provider said."""
+"""Decides what kind of failure a provider's error is, from its status and the patterns that the formats declare."""
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
+from atomic.models.formats.registry import ERROR_PATTERNS
 from atomic.models.protocol import ContextOverflow, ModelFailed
 from atomic.values.records import Json, dump
 from atomic.values.secrets import hide_keys
 
-Kind = Literal["transient", "rate_limited", "auth_required", "quota_exceeded", "rejected"]
+FailureKind = Literal["transient", "rate_limited", "auth_required", "quota_exceeded", "rejected"]
 
-_OVERFLOW = (
-    r"context[_ ](length|window|size|limit)|prompt is too long|input is too long|request_too_large"
-    r"|input token count.{0,40}exceeds|maximum prompt length|maximum model length|reduce the length of the messages"
-)
-_QUOTA = (
-    r"insufficient_quota|billing_(error|hard_limit|not_active)|credit balance|insufficient (credits|balance)"
-    r"|api usage limits|spend(ing)?[_ ](limit|cap)|key limit exceeded|enable billing"
-)
-_BAD_KEY = r"api[_ ]key (not valid|expired)|api_key_invalid|pass a valid api key"  # Gemini says so with a 400.
-_NEVER_FITS = r"request too large for"  # OpenAI's 429 for more tokens than a whole minute allows. No wait helps.
-_FLAGGED = r"moderation|flagged|guardrail"  # OpenRouter's 403 for the content, which no login clears.
-_LONGEST_WAIT = 366 * 86400.0
-_STATUS_OF_TYPE = {
-    "invalid_request_error": 400,
-    "context_length_exceeded": 400,
-    "data_residency_mismatch": 400,
-    "authentication_error": 401,
-    "billing_error": 402,
-    "permission_error": 403,
-    "not_found_error": 404,
-    "request_too_large": 413,
-    "rate_limit_error": 429,
-    "rate_limit_exceeded": 429,
-    "insufficient_quota": 429,
-}
+_SEARCHED_BYTES = 16384
+_LONGEST_WAIT_SECONDS = 366 * 86400.0
+
+
+def _any_of(patterns: Iterable[str]) -> str:
+    return "|".join(pattern for pattern in patterns if pattern)
+
+
+# A gateway passes one vendor's errors on in another's format, so every error is read with every format's patterns.
+_OVERFLOW = _any_of(each.overflow for each in ERROR_PATTERNS)
+_OVER_RATE_LIMIT_ALONE = _any_of(each.over_rate_limit_alone for each in ERROR_PATTERNS)
+_NO_CREDIT = _any_of(each.no_credit for each in ERROR_PATTERNS)
+_BAD_KEY = _any_of(each.bad_key for each in ERROR_PATTERNS)
+_FLAGGED = _any_of(each.flagged for each in ERROR_PATTERNS)
+_BAD_REQUEST_CODE = _any_of(each.bad_request_code for each in ERROR_PATTERNS)
+_BEFORE_WAIT = _any_of(each.before_wait for each in ERROR_PATTERNS)
+_STATUSES = {name: status for each in ERROR_PATTERNS for name, status in each.statuses.items()}
 
 
 class RequestFailed(ModelFailed):
-    """One attempt failed. A model raises this to have the request retried, or passed to a fallback."""
+    """One attempt at a request failed. A model raises this to have the request retried, or passed to a fallback.
 
-    def __init__(self, kind: Kind, message: str, retry_after: float | None = None, *, final: bool = False) -> None:
+    Attributes:
+        kind: Why it failed. Only `transient` and `rate_limited` failures are retried.
+        retry_after: The seconds that the provider asked Atomic to wait, if it said.
+        final: Whether the provider asked not to be tried again.
+    """
+
+    def __init__(
+        self, kind: FailureKind, message: str, retry_after: float | None = None, *, final: bool = False
+    ) -> None:
         super().__init__(message)
-        self.kind: Kind = kind
+        self.kind: FailureKind = kind
         self.retry_after = retry_after
         self.final = final
-        """The provider asks not to be tried again."""
+
+
+class Disconnected(Exception):
+    """The connection to a provider could not be made, or broke. The answer may be whole all the same."""
 
 
 def http_failure(status: int, body: Json, headers: Mapping[str, str]) -> ModelFailed:
-    """`body` is the response's JSON, or its text. `headers` has lower-case names."""
-    said = dump(body)[:16384].decode(errors="ignore").lower()
-    message = f"HTTP {status}: {_message(body)}"
-    advice = headers.get("x-should-retry")
-    kind: Kind
-    if status == 402 or (status < 500 and re.search(_QUOTA, said)):
+    """Return the error to raise for a response, given its JSON or its text, and its headers by lower-case name."""
+    text = dump(body)[:_SEARCHED_BYTES].decode(errors="ignore").lower()
+    message = f"HTTP {status}: {_message_in(body)}"
+    should_retry = headers.get("x-should-retry")
+    kind: FailureKind
+    if status == 402 or (status < 500 and re.search(_NO_CREDIT, text)):
         kind = "quota_exceeded"
-    elif status == 429 and not re.search(_NEVER_FITS, said):
+    elif status == 429 and not re.search(_OVER_RATE_LIMIT_ALONE, text):
         kind = "rate_limited"
-    elif status in (413, 429) or (status in (400, 422, 500) and re.search(_OVERFLOW, said)):
+    elif status in (413, 429) or (status in (400, 422, 500) and re.search(_OVERFLOW, text)):
         return ContextOverflow(message)
-    elif status == 401 or (status == 403 and not re.search(_FLAGGED, said)) or re.search(_BAD_KEY, said):
+    elif status == 401 or (status == 403 and not re.search(_FLAGGED, text)) or re.search(_BAD_KEY, text):
         kind = "auth_required"
+    elif should_retry == "true" or status in (408, 409) or status >= 500:
+        kind = "transient"
     else:
-        kind = "transient" if advice == "true" or status in (408, 409) or status >= 500 else "rejected"
-    return RequestFailed(kind, message, _retry_after(headers, said), final=advice == "false")
+        kind = "rejected"
+    wait = _requested_wait(headers, text)
+    if wait is not None:
+        wait = min(wait, _LONGEST_WAIT_SECONDS)
+    return RequestFailed(kind, message, wait, final=should_retry == "false")
 
 
 def stream_failure(error: Json) -> ModelFailed:
-    """An error that came inside a stream, whose status was already 200."""
-    code, kind = (error.get("code"), error.get("type")) if isinstance(error, dict) else (None, None)
-    unknown = 400 if re.search("invalid|image|policy", str(code)) else 500
-    named = _STATUS_OF_TYPE.get(str(code)) or _STATUS_OF_TYPE.get(str(kind), unknown)
-    return http_failure(code if isinstance(code, int) and 400 <= code < 600 else named, error, {})
+    """Return the error to raise for one that came inside a response whose status was already 200."""
+    return http_failure(_status_of(error), error, {})
 
 
-def _message(body: Json) -> str:
+def _status_of(error: Json) -> int:
+    """Return the HTTP status that an error would have had outside a stream."""
+    if not isinstance(error, dict):
+        return 500
+    code = error.get("code")
+    if isinstance(code, int) and 400 <= code < 600:
+        return code
+    for name in (str(code), str(error.get("type"))):
+        if name in _STATUSES:
+            return _STATUSES[name]
+    return 400 if re.search(_BAD_REQUEST_CODE, str(code)) else 500
+
+
+def _message_in(body: Json) -> str:
+    """Return the innermost message of an error's body, on one line and without keys."""
     match body:
         case [inner, *_] | {"message": str(inner)} | {"error": inner} | {"detail": inner} if inner:
-            return _message(inner)
+            return _message_in(inner)
     return " ".join(hide_keys(str(body or "no reason given")).split())[:1000]
 
 
-def _retry_after(headers: Mapping[str, str], said: str) -> float | None:
+def _requested_wait(headers: Mapping[str, str], text: str) -> float | None:
+    """Return the seconds that a response asks the client to wait, in a header or in its body."""
     hints = [(headers.get("retry-after-ms"), 0.001), (headers.get("retry-after"), 1)]
-    # Gemini sends no header, and an error inside a stream can have none.
-    if in_body := re.search(r'(?:"retrydelay":"|try again in )([\d.]+)(m?)s\b', said):
+    if in_body := re.search(rf"(?:{_BEFORE_WAIT})([\d.]+)(m?)s\b", text):
         hints.append((in_body[1], 0.001 if in_body[2] else 1))
-    for hint, unit in hints:
-        if hint and re.fullmatch(r"\d+(\.\d+)?", hint):
-            return min(float(hint) * unit, _LONGEST_WAIT)
+    for number, unit in hints:
+        if number and re.fullmatch(r"\d+(\.\d+)?", number):
+            return float(number) * unit
     if date := headers.get("retry-after"):
-        import email.utils
+        import email.utils  # It loads slowly, and few servers answer with a date.
 
         if parts := email.utils.parsedate_tz(date):
-            return min(max(0.0, email.utils.mktime_tz(parts) - time.time()), _LONGEST_WAIT)
+            return max(0.0, email.utils.mktime_tz(parts) - time.time())  # The server's date is on the real clock.
     return None

@@ -1,243 +1,282 @@
-"""A model behind an HTTP API: one attempt at one request."""
+"""A model behind an HTTP API. It makes one attempt at a request, and leaves retries to `chain.py`."""
 
+import contextlib
 import functools
 import itertools
 import json
 import math
 import re
-from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from typing import TYPE_CHECKING, Any, cast
 
 import attrs
 import trio
 
 from atomic.models.connections import Connections
-from atomic.models.failures import RequestFailed, http_failure, stream_failure
+from atomic.models.failures import Disconnected, RequestFailed, http_failure, stream_failure
 from atomic.models.formats import llama
-from atomic.models.formats.base import MALFORMED, Reader, Wire
-from atomic.models.formats.completions import Completions
-from atomic.models.formats.messages import Messages
-from atomic.models.formats.responses import Responses
-from atomic.models.formats.sse import Events
+from atomic.models.formats.base import MALFORMED, AnswerAbandoned, ErrorEvent, Reader, Wire
+from atomic.models.formats.registry import wire_for
 from atomic.models.keys import Keys, is_well_formed
 from atomic.models.prices import published
 from atomic.models.protocol import Delta, Effort, ModelFailed, Request, Retrying
-from atomic.models.providers import USUAL_CONTEXT_WINDOW, Api, ModelSpec, Provider
-from atomic.values import limits
+from atomic.models.providers import USUAL_CONTEXT_WINDOW, ModelSpec, Provider
 from atomic.values.messages import AssistantMessage, ToolCall, ToolResult
 from atomic.values.records import dump, to_json
 from atomic.values.secrets import error_text, hide_keys
 from atomic.values.usage import Usage
 
 if TYPE_CHECKING:
-    from atomic.models.endpoint import Response
+    from atomic.models.client import Response
 
-WIRES: dict[Api, type[Wire]] = {
-    "openai-completions": Completions,
-    "openai-responses": Responses,
-    "anthropic-messages": Messages,
-}
-_FRAMING = ("content-length", "transfer-encoding")
-# Seconds to wait, after a whole answer, for its usage, and then for the end that lets the connection be used again.
-_USAGE_GRACE, _CLOSING_GRACE = 5.0, 0.5
+_USUAL_HEADERS = {"content-type": "application/json", "accept": "text/event-stream", "user-agent": "atomic"}
+_FRAMING_HEADERS = ("content-length", "transfer-encoding")
+_CHARACTERS_PER_TOKEN = 4
+_USAGE_WAIT_SECONDS = 5.0
+"""How long a whole answer waits for its usage."""
+_END_WAIT_SECONDS = 0.5
+"""How long it then waits for the end of the response, which lets the connection be used again."""
 
 
 class HttpModel:
+    """One model of one provider, at one effort.
+
+    Args:
+        stall_timeout: The seconds for which a stream may bring nothing but keep-alives.
+        more_headers: Is given the model's name and the request's label, and returns headers to add to an attempt.
+    """
+
     def __init__(
         self,
         provider: Provider,
         spec: ModelSpec,
         effort: Effort | None,
+        *,
         keys: Keys,
         connections: Connections,
         stall_timeout: float,
         more_headers: Callable[[str, str], Awaitable[Mapping[str, str]]],
     ) -> None:
-        self._wire = WIRES[provider.api](provider, spec, effort)
-        self._by_grammar: Wire | None = None
-        self._provider, self._spec = provider, spec
-        self._keys, self._connections, self._stall_timeout = keys, connections, stall_timeout
+        self._provider = provider
+        self._spec = spec
+        self._keys = keys
+        self._connections = connections
+        self._stall_timeout = stall_timeout
         self._more_headers = more_headers
+        self._wire = wire_for(provider, spec, effort)
+        self._forcing_wire = self._wire
+        """The format of requests that force a tool call. It changes if the server turns out to be llama.cpp."""
         self.name = self._wire.name
         self.context_window = spec.context_window or USUAL_CONTEXT_WINDOW
+
+    @property
+    def priced(self) -> bool:
+        """Whether the usage of its answers carries a real cost."""
+        return self._provider.vendor == "openrouter" or self._price is not None
+
+    async def complete(self, request: Request, show: Callable[[Delta | Retrying], None]) -> AssistantMessage:
+        """Return one whole answer. A request that is refused only for an optional feature is sent again without it."""
+        while True:
+            wire = self._wire_for(request)
+            body = wire.body(request)
+            try:
+                reader = await self._send(wire, request, body, show)
+            except RequestFailed as failure:
+                if failure.kind != "rejected":
+                    raise
+                wire.drop_refused_features(request, str(failure))
+                if wire.body(request) == body:
+                    raise
+            else:
+                if reader is not None:
+                    return self._answer(wire, request, reader)
+
+    def _wire_for(self, request: Request) -> Wire:
+        return self._forcing_wire if self._wire.forced_tool(request) else self._wire
+
+    def _answer(self, wire: Wire, request: Request, reader: Reader) -> AssistantMessage:
+        """Return the message that a finished reader holds, with its usage, its cost and the reason that it stopped."""
+        answer = AssistantMessage(tuple(wire.content_of(reader, request)), self.name, opaque=reader.opaque)
+        usage = reader.usage
+        if usage is None:  # A server that counts nothing must not slip past a budget.
+            output = len(dump(to_json(answer.content))) // _CHARACTERS_PER_TOKEN
+            usage = attrs.evolve(_estimate_input(request), output=output)
+        stop = reader.stop or "end"
+        if stop == "end" and answer.tool_calls:
+            stop = "tool_use"
+        elif stop == "end" and usage.output == wire.output_limit(request):  # Not every server says that it cut it.
+            stop = "length"
+        return attrs.evolve(_with_unique_ids(answer, request), usage=self._with_cost(usage), stop=stop)
 
     @functools.cached_property
     def _price(self) -> Callable[[Usage], float] | None:
         if self._spec.cost:
             return self._spec.cost.of
-        listing = published(self._provider.vendor, self._spec.id) if self._provider.vendor else None
+        if self._provider.vendor is None:
+            return None
+        listing = published(self._provider.vendor, self._spec.id)
         return listing.price if listing else None
 
-    @property
-    def priced(self) -> bool:
-        return self._provider.vendor == "openrouter" or self._price is not None
-
-    async def complete(self, request: Request, show: Callable[[Delta | Retrying], None]) -> AssistantMessage:
-        while True:
-            wire = self._by_grammar if self._by_grammar and self._wire.forced(request) else self._wire
-            body = wire.body(request)
-            try:
-                reader = await self._exchange(wire, request, body, show)
-            except RequestFailed as failure:
-                if failure.kind != "rejected" or not (
-                    wire.concede(request, str(failure)) or wire.body(request) != body
-                ):
-                    raise
-                continue
-            if reader:
-                break
-        answer = AssistantMessage(tuple(reader.content()), self.name, stop=reader.stop or "end", opaque=reader.opaque)
-        if wire is self._by_grammar:
-            answer = llama.as_call(answer, request.tool_choice)
-        # A server that counts nothing must not slip past a budget.
-        usage = reader.usage or attrs.evolve(_input_of(request), output=len(dump(to_json(answer.content))) // 4)
-        return self._settle(request, answer, usage)
-
-    def _settle(self, request: Request, answer: AssistantMessage, usage: Usage) -> AssistantMessage:
-        stop = answer.stop
-        if stop == "end" and answer.tool_calls:
-            stop = "tool_use"
-        elif stop == "end" and usage.output == self._wire.output_limit(request):  # llama.cpp's Responses never says so.
-            stop = "length"
-        return attrs.evolve(_with_unique_ids(answer, request), usage=self._priced(usage), stop=stop)
-
-    def _priced(self, usage: Usage) -> Usage:
-        known = usage.cost and not self._spec.cost
-        return attrs.evolve(usage, cost=self._price(usage)) if self._price and not known else usage
+    def _with_cost(self, usage: Usage) -> Usage:
+        """Price usage at the rates of `models.json`, else as the provider reported, else at the published rates."""
+        if self._price is None or (usage.cost and not self._spec.cost):
+            return usage
+        return attrs.evolve(usage, cost=self._price(usage))
 
     async def _headers(self, request: Request) -> dict[str, str]:
         key = self._keys.of(self._provider)
         if key and not is_well_formed(key):
             raise RequestFailed("auth_required", "its key has a space or another character that no key has")
-        added = {} if self._provider.from_project else await self._more_headers(self.name, request.label)
-        given = (*self._keys.headers(self._provider).items(), *added.items())
-        own = {name.lower(): value.strip() for name, value in given}
-        for name, value in own.items():
-            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or name in _FRAMING:
+        given = list(self._keys.headers(self._provider).items())
+        if not self._provider.from_project:
+            given += (await self._more_headers(self.name, request.label)).items()
+        custom = {name.lower(): value.strip() for name, value in given}
+        for name, value in custom.items():
+            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or name in _FRAMING_HEADERS:
                 raise ModelFailed(f"{name!r} is no header that can be set for {self._provider.name!r}.")
             if not (value.isascii() and value.isprintable()):
                 raise ModelFailed(f"The header {name!r} of {self._provider.name!r} must be one line of ASCII.")
-        usual = {"content-type": "application/json", "accept": "text/event-stream", "user-agent": "atomic"}
-        return usual | self._wire.headers(key) | own
+        return _USUAL_HEADERS | self._wire.headers(key) | custom
 
-    async def _exchange(
-        self, wire: Wire, request: Request, body: bytes, show: Callable[[Delta], None]
-    ) -> Reader | None:
-        """`None` means that the request has to be sent again in another form."""
-        from atomic.models.endpoint import Disconnected
-
-        url, reader = wire.url, wire.reader(show)
+    async def _send(self, wire: Wire, request: Request, body: bytes, show: Callable[[Delta], None]) -> Reader | None:
+        """Send a request, and return the reader of its whole answer, or `None` if it needs another format."""
+        reader = wire.reader(show)
         problem = "The stream ended before the answer did."
         accepted = False
         try:
-            with trio.move_on_after(self._stall_timeout) as patience:
+            with trio.move_on_after(self._stall_timeout) as stall:
                 headers = await self._headers(request)
-                if request.account:  # A hook for headers can wait, and so did a first try that was refused.
+                if request.account:  # Others may have spent while a hook for headers, or a refused try, waited.
                     await request.account.admit(self)
-                async with self._connections.post(url, headers, body) as response:
-                    await _check(response)
+                async with self._connections.post(wire.url, headers, body) as response:
+                    await _require_event_stream(response)
                     accepted = True
-                    if coding := response.headers.get("content-encoding"):
+                    if coding := response.http.headers.get("content-encoding"):
                         problem += f" Its server compressed it as {coding!r}, unasked."
-                    if response.headers.get("server") == llama.SERVER_HEADER and wire is self._wire:
-                        self._by_grammar = self._by_grammar or llama.ForcedByGrammar(self._provider, self._spec, None)
-                        if wire.forced(request):
-                            return None
-                    await self._read(response, reader, patience)
-            if patience.cancelled_caught:
+                    if self._forcing_wire is self._wire and llama.is_its_response(response.http.headers):
+                        self._forcing_wire = llama.ForcedByGrammar(self._provider, self._spec, None)
+                    if wire is self._wire and self._wire_for(request) is not wire:
+                        return None
+                    await self._read(response, reader, stall)
+            if stall.cancelled_caught:
                 problem = f"Nothing came for {self._stall_timeout:g} s (the setting retry.stallTimeoutMs)."
         except Disconnected as error:
             problem = str(error)
         except BaseException as error:
             if reader.begun or (accepted and isinstance(error, trio.Cancelled)):
-                await self._charge_for_cut(request, reader)
+                await self._charge_for_cut_answer(request, reader)
             raise
-        if reader.stop and not reader.is_sound():
-            reader.stop, problem = None, f"The answer is not {self._provider.api}."
-        if reader.stop == "end" and _says_nothing(request, reader):
-            reader.stop, problem = None, "The answer was empty."
-        if reader.stop is None:
-            if reader.begun or (accepted and patience.cancelled_caught):
-                await self._charge_for_cut(request, reader)
-            raise RequestFailed("transient", problem)
-        return reader
 
-    async def _charge_for_cut(self, request: Request, reader: Reader) -> None:
-        """Charges for an answer that was begun, or that we hung up on while the model thought in silence.
+        if reader.stop is not None:
+            if not reader.is_well_formed():
+                problem = f"The answer is not {self._provider.api}."
+            elif reader.stop == "end" and _is_empty_first_reply(request, reader):
+                problem = "The answer was empty."
+            else:
+                return reader
+        if reader.begun or (accepted and stall.cancelled_caught):
+            await self._charge_for_cut_answer(request, reader)
+        raise RequestFailed("transient", problem)
+
+    async def _read(self, response: "Response", reader: Reader, stall: trio.CancelScope) -> None:
+        """Give each event to the reader, and put off the stall deadline for as long as the answer makes progress."""
+        slack = self._stall_timeout / 100  # Moving a deadline costs more than reading a piece, so it is seldom moved.
+        moved_at = -math.inf
+        async with contextlib.aclosing(cast("AsyncGenerator[Any]", aiter(response.events()))) as events:
+            async for event in events:
+                if not self._read_event(reader, event.data):
+                    continue
+                now = trio.current_time()
+                if reader.stop:
+                    stall.deadline = now + (_END_WAIT_SECONDS if reader.usage else _USAGE_WAIT_SECONDS)
+                elif now > moved_at + slack:
+                    stall.deadline = now + self._stall_timeout + slack
+                    moved_at = now
+
+    def _read_event(self, reader: Reader, data: str) -> bool:
+        """Give one event to the reader, and return whether it was more than a keep-alive."""
+        try:
+            return reader.read(data)
+        except ErrorEvent as event:
+            raise stream_failure(event.error) from None
+        except AnswerAbandoned as error:
+            raise RequestFailed("transient", str(error)) from None
+        except MALFORMED:
+            sample = hide_keys(data)[:200]
+            raise RequestFailed("transient", f"An event is not {self._provider.api}: {sample!r}") from None
+
+    async def _charge_for_cut_answer(self, request: Request, reader: Reader) -> None:
+        """Charge for an answer that was begun, or that Atomic hung up on while the model thought in silence.
 
         A provider bills both, and reports little or none of that.
         """
         if request.account:
-            usage = reader.usage or _input_of(request)
-            usage = attrs.evolve(usage, output=max(usage.output, reader.streamed // 4))
-            await request.account.charge(self.name, self._priced(usage))
-
-    async def _read(self, response: "Response", reader: Reader, patience: trio.CancelScope) -> None:
-        events, renewed = Events(limits.STREAM_EVENT_BYTES), -math.inf
-        slack = self._stall_timeout / 100  # Moving a deadline costs more than reading a piece, so it is seldom moved.
-        async for chunk in response.chunks:
-            progress = False
-            for data in events.feed(chunk):
-                try:
-                    progress |= reader.read(data)
-                except MALFORMED:
-                    sample = hide_keys(data)[:200]
-                    raise RequestFailed("transient", f"An event is not {self._provider.api}: {sample!r}") from None
-            if progress and reader.stop:
-                patience.relative_deadline = _CLOSING_GRACE if reader.usage else _USAGE_GRACE
-            elif progress and (now := trio.current_time()) > renewed + slack:
-                patience.deadline, renewed = now + self._stall_timeout + slack, now
+            usage = reader.usage or _estimate_input(request)
+            output = max(usage.output, reader.characters // _CHARACTERS_PER_TOKEN)
+            await request.account.charge(self.name, self._with_cost(attrs.evolve(usage, output=output)))
 
 
-def _says_nothing(request: Request, reader: Reader) -> bool:
-    """Later in a conversation a model may have nothing to add. As its first reply, that is a server's fault."""
+def _is_empty_first_reply(request: Request, reader: Reader) -> bool:
+    """Return whether a model's first reply is empty, which is a server's fault. Later it may have nothing to add."""
     if any(isinstance(message, AssistantMessage) for message in request.messages):
         return False
     answer = AssistantMessage(tuple(reader.content()))
     return not (answer.text.strip() or answer.tool_calls)
 
 
-def _input_of(request: Request) -> Usage:
-    """An estimate, at four characters to a token. What the last request read from the cache, this one did too."""
-    texts = [request.system, *(f"{tool.description}{tool.parameters}" for tool in request.tools)]
-    texts += [message.text for message in request.messages]
+def _estimate_input(request: Request) -> Usage:
+    """Estimate a request's input from its length, supposing that what the last request cached is still cached."""
     answers = [message for message in request.messages if isinstance(message, AssistantMessage)]
+    texts = [request.system]
+    texts += [f"{tool.description}{tool.parameters}" for tool in request.tools]
+    texts += [message.text for message in request.messages]
     texts += [call.arguments for answer in answers for call in answer.tool_calls]
-    tokens = sum(map(len, texts)) // 4
-    cached = min(tokens, answers[-1].usage.cache_read + answers[-1].usage.cache_write) if answers else 0
-    return Usage(tokens - cached, cache_read=cached)
+    tokens = sum(map(len, texts)) // _CHARACTERS_PER_TOKEN
+    cached = 0
+    if answers:
+        cached = min(tokens, answers[-1].usage.cache_read + answers[-1].usage.cache_write)
+    return Usage(input=tokens - cached, cache_read=cached)
 
 
-async def _check(response: "Response") -> None:
-    status, accepted = response.status, 200 <= response.status < 300
-    if accepted and "text/event-stream" in response.headers.get("content-type", "").lower():
+async def _require_event_stream(response: "Response") -> None:
+    """Raise the failure that a response stands for, unless it is a stream of events."""
+    status = response.http.status_code
+    headers = response.http.headers
+    accepted = response.http.is_success
+    if accepted and "text/event-stream" in headers.get("content-type", "").lower():
+        headers["content-type"] = "text/event-stream"  # httpx2 would refuse one that a gateway has sent twice.
         return
-    if 300 <= status < 400 and (moved := response.headers.get("location", "").partition("?")[0]):
-        where = error_text(moved)[:300]
+    location = headers.get("location", "").partition("?")[0]
+    if 300 <= status < 400 and location:
+        where = error_text(location)[:300]
         raise ModelFailed(f"{response.url} redirects to {where}. Your key follows no redirect: correct the baseUrl.")
     text = await response.error_text()
     try:
         body = json.loads(text)
     except ValueError:
         body = text
-    if accepted and isinstance(body, dict) and isinstance(error := body.get("error"), dict):
-        raise stream_failure(error)  # OpenRouter has sent its status by the time that the model behind it fails.
+    if accepted and isinstance(body, dict) and isinstance(body.get("error"), dict):
+        raise stream_failure(body["error"])  # A gateway has sent its status by the time that the model behind it fails.
     if status < 400 or status in (404, 405):
         what = http_failure(status, body, {})
         raise ModelFailed(f"{response.url} gave no stream ({what}). Check the model's id, and its baseUrl and api.")
-    raise http_failure(status, body, response.headers)
+    raise http_failure(status, body, headers)
 
 
 def _with_unique_ids(answer: AssistantMessage, request: Request) -> AssistantMessage:
-    """Some servers give a call no id, or number each turn's calls from zero. Others refuse such a conversation."""
+    """Give each tool call an id that no other call of the conversation has.
+
+    Some servers give a call no id, or number each turn's calls from zero. Others refuse such a conversation.
+    """
     if not answer.tool_calls:
         return answer
     taken = {"", *(message.call_id for message in request.messages if isinstance(message, ToolResult))}
-    spare = (name for count in itertools.count(len(taken)) if (name := f"call{count:05}") not in taken)
+    spare_ids = (f"call{number:05}" for number in itertools.count(len(taken)))
     content = []
     for part in answer.content:
         if isinstance(part, ToolCall):
-            part = attrs.evolve(part, id=next(spare)) if part.id in taken else part
+            while part.id in taken:
+                part = attrs.evolve(part, id=next(spare_ids))
             taken.add(part.id)
         content.append(part)
     return attrs.evolve(answer, content=tuple(content))

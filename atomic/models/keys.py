@@ -15,17 +15,19 @@ from atomic.values.settings import agent_dir, read_config, write_config
 
 
 @attrs.frozen
-class _Stored:
+class _AuthEntry:
     key: str = attrs.field(repr=False)
 
 
 def auth_path() -> Path:
+    """Return the path of the file in which `atomic login` keeps keys."""
     return agent_dir() / "auth.json"
 
 
 def stored_keys() -> dict[str, str]:
+    """Return the keys in `auth.json`, by provider."""
     try:
-        entries = from_json(read_config(auth_path()), dict[str, _Stored])
+        entries = from_json(read_config(auth_path()), dict[str, _AuthEntry])
     except InvalidConfig:
         raise
     except InvalidInput:  # Its message would quote the key.
@@ -34,37 +36,44 @@ def stored_keys() -> dict[str, str]:
 
 
 def store_key(provider: str, key: str | None) -> None:
-    """Keeps a key in the owner-only `auth.json`. `None` removes it."""
+    """Keep a provider's key in `auth.json`, which only its owner can read. `None` removes the key."""
     import filelock
 
     agent_dir().mkdir(0o700, parents=True, exist_ok=True)
     with filelock.FileLock(agent_dir() / ".auth.lock"):
-        entries = read_config(auth_path()) | {provider: key and {"key": key}}
+        entries = read_config(auth_path())
+        entries[provider] = {"key": key} if key else None
         write_config(auth_path(), {name: entry for name, entry in entries.items() if entry})
 
 
 def is_well_formed(key: str) -> bool:
+    """Return whether a key is printable ASCII without spaces, as every provider's is."""
     return bool(re.fullmatch(r"[!-~]+", key))
 
 
 def variable(value: str | None) -> str | None:
-    """The name in `$NAME` or `${NAME}`."""
+    """Return the name in `$NAME` or `${NAME}`, or `None` if the value has another form."""
     found = re.fullmatch(r"\$(\w+)|\$\{(\w+)\}", value or "")
     return (found[1] or found[2]) if found else None
 
 
 def how_to_log_in(provider: Provider) -> str:
+    """Return a sentence, without its full stop, that says how to give a provider a key."""
     name = variable(provider.api_key)
     if provider.from_project:
         return f"The project chose its URL, so your own keys are not sent there. Set {name or 'its apiKey'} for it"
     if provider.api_key and not name:
         return f"Correct the apiKey of {provider.name!r} in models.json"
-    return f"Run `atomic login {provider.name}`" + (f" or set {name}" if name else "")
+    if name:
+        return f"Run `atomic login {provider.name}` or set {name}"
+    return f"Run `atomic login {provider.name}`"
 
 
 def _expand(value: str | None) -> str:
-    name = variable(value)
-    return (os.environ.get(name, "") if name else value or "").strip()
+    """Return the value of the variable that a text names, or else the text."""
+    if name := variable(value):
+        return os.environ.get(name, "").strip()
+    return (value or "").strip()
 
 
 @attrs.define(repr=False)
@@ -72,9 +81,12 @@ class Keys:
     """Looks a key up whenever it is needed, so a login takes effect in a process that is already running."""
 
     given: Mapping[str, str]
+    """The host program's keys, by provider."""
     users_providers: Sequence[Provider] = ()
+    """The providers before any project changed them. Their keys never go to a URL that a project chose."""
 
     def of(self, provider: Provider) -> str | None:
+        """Return the key to send to a provider, if it has one."""
         if provider.from_project:
             key = self._value(provider, provider.api_key)
         else:
@@ -85,18 +97,21 @@ class Keys:
         return key or None
 
     def suffice_for(self, provider: Provider) -> bool:
+        """Return whether a provider has a key, or needs none."""
         return not provider.api_key or self.of(provider) is not None
 
     def headers(self, provider: Provider) -> dict[str, str]:
-        """The provider's own headers, with their variables filled in."""
-        return {name: value for name, text in provider.headers.items() if (value := self._value(provider, text))}
+        """Return the provider's own headers, with their variables filled in. An empty one is left out."""
+        filled_in = {name: self._value(provider, text) for name, text in provider.headers.items()}
+        return {name: value for name, value in filled_in.items() if value}
 
-    def remember(self) -> None:
-        """Keeps even the keys that are not in use out of transcripts."""
+    def remember_all(self) -> None:
+        """Keep all of the user's keys out of transcripts, even those that are not in use."""
         for key in self._users_keys():
             remember_key(key)
 
     def _value(self, provider: Provider, text: str | None) -> str:
+        """Return what to send for a key or a header. A project cannot get a user's key by naming its variable."""
         value = _expand(text)
         if not variable(text):
             return value

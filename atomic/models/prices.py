@@ -10,7 +10,7 @@ from atomic.values.usage import Usage
 
 @attrs.frozen
 class Cost:
-    """Dollars per million tokens. A cache rate that is left out is the input rate."""
+    """A model's rates, in dollars per million tokens. A cache rate that is left out is the input rate."""
 
     input: float = attrs.field(validator=ge(0))
     output: float = attrs.field(validator=ge(0))
@@ -18,6 +18,7 @@ class Cost:
     cache_write: float | None = attrs.field(default=None, validator=attrs.validators.optional(ge(0)))
 
     def of(self, usage: Usage) -> float:
+        """Return what some usage costs, in dollars."""
         read = self.input if self.cache_read is None else self.cache_read
         write = self.input if self.cache_write is None else self.cache_write
         cached = usage.cache_read * read + usage.cache_write * write
@@ -26,15 +27,17 @@ class Cost:
 
 @attrs.frozen
 class Listing:
-    """What is published about a model."""
+    """The published facts of a model."""
 
     context_window: int | None
     description: str
     price: Callable[[Usage], float]
+    """Gives what some usage costs, in dollars."""
 
 
 def published(vendor: str, model_id: str) -> Listing | None:
-    import genai_prices
+    """Return what the `genai-prices` package knows of a model, or `None` if it does not know it."""
+    import genai_prices  # It loads slowly, and a model with rates of its own does not need it.
 
     try:
         found = genai_prices.calc_price(genai_prices.Usage(), model_id, provider_id=vendor)

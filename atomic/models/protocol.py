@@ -9,15 +9,18 @@ import attrs
 from atomic.values.errors import AtomicError
 from atomic.values.messages import AssistantMessage, Message
 from atomic.values.records import Json
-from atomic.values.usage import Usage
+from atomic.values.usage import NO_USAGE, Usage
 
 Effort = Literal["off", "minimal", "low", "medium", "high", "xhigh"]
+"""How hard a model is asked to think, from least to most."""
 RequestPhase = Literal["queued", "sent"]
 """A request waits for its turn under its provider's limits, and then for its answer."""
 
 
 @attrs.frozen
 class ToolSpec:
+    """A tool as a model is told of it."""
+
     name: str
     description: str
     parameters: Json
@@ -25,29 +28,33 @@ class ToolSpec:
 
 
 class Account(Protocol):
-    """Whoever pays for a request, and decides whether each attempt at it may start."""
+    """Pays for a request, and decides whether each attempt at it may start."""
 
     async def admit(self, model: "Model") -> None:
-        """Raises when no attempt may start. Whatever makes an attempt wait must call it again afterwards."""
+        """Raise if no attempt may start. Whatever makes an attempt wait must call this again afterwards."""
 
     def track_request(self, phase: RequestPhase) -> AbstractContextManager[None]:
-        """An attempt is in this phase for as long as the block lasts."""
+        """Return a context manager that marks an attempt as being in this phase for as long as its block lasts."""
 
     async def charge(self, model: str, usage: Usage) -> None:
-        """Records a cost that no recorded answer carries, such as a cut stream's. Cancelling does not withdraw it."""
+        """Record a cost that no recorded answer carries, such as a cut stream's. Cancelling does not withdraw it."""
 
 
 @attrs.frozen
 class Request:
+    """Everything that a model is given for one answer."""
+
     system: str
+    """The system prompt."""
     messages: Sequence[Message]
     """Every tool call is followed by its result. A message is the same object from one request to the next."""
     tools: Sequence[ToolSpec] = ()
     tool_choice: str = "auto"
     """`auto`, `none`, or the name of the tool to call. A model that cannot be forced treats a name as `auto`."""
     max_output: int | None = None
+    """The most tokens that the answer may have."""
     label: str = ""
-    """The stage that asks. It is not sent."""
+    """The name of the stage that asks. It is not sent."""
     account: Account | None = attrs.field(default=None, eq=False, repr=False)
 
 
@@ -67,32 +74,56 @@ class Retrying:
     tag: ClassVar = "retrying"
     reason: str
     delay: float
+    """The seconds until the next attempt."""
     model: str
+    """The model that makes the next attempt."""
+
+
+@attrs.frozen
+class Selection:
+    """The router's choice for a stage with `model="auto"`. It is recorded, so that a resume does not choose again."""
+
+    ranked: tuple[str, ...]
+    """Up to three of `provider/id[:effort]`, best first."""
+    candidates: tuple[str, ...]
+    """The models that were eligible."""
+    warning: str | None = None
+    """Why routing failed, if the default model was taken instead."""
+    usage: Usage = NO_USAGE
+    """What the router spent."""
+    router: str | None = None
+    """The model that was asked. It is `None` if there was only one candidate."""
 
 
 class ModelFailed(AtomicError):
-    """The request failed, and trying it again did not or would not help."""
+    """A model request failed, and trying it again did not or would not help."""
 
     code = "model_failed"
 
 
 class ContextOverflow(ModelFailed):
-    """The conversation is larger than the model's context window."""
+    """The conversation is larger than the model's context window. An agent answers this by compacting it."""
 
     code = "context_overflow"
 
 
 class Model(Protocol):
-    @property
-    def name(self) -> str:
-        """`provider/id`."""
+    """Anything that answers requests: a model behind an HTTP API, a scripted one, or a host program's own."""
 
     @property
-    def context_window(self) -> int: ...
+    def name(self) -> str:
+        """The model's name, as `provider/id`."""
+
+    @property
+    def context_window(self) -> int:
+        """The most tokens that a request and its answer may have together."""
 
     @property
     def priced(self) -> bool:
-        """Whether its usage carries a real cost."""
+        """Whether the usage of its answers carries a real cost."""
 
     async def complete(self, request: Request, show: Callable[[Delta | Retrying], None]) -> AssistantMessage:
-        """One whole answer, with its usage and cost. Cancelling closes the stream."""
+        """Return one whole answer, with its usage and cost, and call `show` with each piece as it comes.
+
+        Raises `ModelFailed` if there is no answer. Cancelling closes the stream.
+        """

@@ -23,11 +23,14 @@ USUAL_CONTEXT_WINDOW = 128_000
 
 
 def nearest_effort(wanted: Effort, offered: tuple[Effort, ...]) -> Effort | None:
+    """Return the offered effort that is closest to the wanted one, or `None` if none is offered."""
     return min(offered, key=lambda level: abs(EFFORTS.index(level) - EFFORTS.index(wanted)), default=None)
 
 
 @attrs.frozen
 class ModelSpec:
+    """The facts of one model, as an entry of `models.json` gives them."""
+
     id: str = attrs.field(validator=min_len(1))
     context_window: int | None = attrs.field(default=None, validator=optional(gt(0)))
     max_tokens: int | None = attrs.field(default=None, validator=optional(gt(0)))
@@ -41,9 +44,13 @@ class ModelSpec:
 
     @property
     def efforts(self) -> tuple[Effort, ...]:
-        return USUAL_EFFORTS if self.reasoning is True else self.reasoning or ()
+        """The efforts that it is known to take."""
+        if self.reasoning is True:
+            return USUAL_EFFORTS
+        return self.reasoning or ()
 
-    def nearest(self, effort: Effort | None) -> Effort | None:
+    def nearest_effort(self, effort: Effort | None) -> Effort | None:
+        """Return the effort to send when this one is asked for."""
         if effort is None or self.reasoning is None:
             return effort
         return nearest_effort(effort, self.efforts)
@@ -51,6 +58,8 @@ class ModelSpec:
 
 @attrs.frozen
 class Provider:
+    """A server of models: where it is, what it speaks, and how it is logged in to."""
+
     name: str
     base_url: str
     api: Api = "openai-completions"
@@ -68,15 +77,20 @@ class Provider:
 
 
 def built_in() -> dict[str, Provider]:
-    deep: tuple[Effort, ...] = (*USUAL_EFFORTS, "xhigh")
+    """Return the providers that need only a key, by name."""
+    all_efforts: tuple[Effort, ...] = (*USUAL_EFFORTS, "xhigh")
 
     def models(window: int, efforts: tuple[Effort, ...], *ids: str) -> tuple[ModelSpec, ...]:
         return tuple(ModelSpec(model_id, window, reasoning=efforts) for model_id in ids)
 
-    claude = models(1_000_000, deep, "claude-opus-5-6", "claude-sonnet-5-6", "claude-haiku-5-5", "claude-fable-5-2")
-    gpt = models(1_050_000, deep, "gpt-6.2-sol", "gpt-6.3-astra", "gpt-6.1-terra", "gpt-6-luna")
+    claude = models(
+        1_000_000, all_efforts, "claude-opus-5-6", "claude-sonnet-5-6", "claude-haiku-5-5", "claude-fable-5-2"
+    )
+    gpt = models(1_050_000, all_efforts, "gpt-6.2-sol", "gpt-6.3-astra", "gpt-6.1-terra", "gpt-6-luna")
     gemini = models(1_000_000, USUAL_EFFORTS, "gemini-3.8-flash", "gemini-3.1-pro-preview", "gemini-3.5-flash-lite")
-    routed = models(1_000_000, deep, "anthropic/claude-opus-5.6", "anthropic/claude-sonnet-5.6", "openai/gpt-6.1-sol")
+    routed = models(
+        1_000_000, all_efforts, "anthropic/claude-opus-5.6", "anthropic/claude-sonnet-5.6", "openai/gpt-6.1-sol"
+    )
     anthropic = os.environ.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com"
     openai = os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
     google = "https://generativelanguage.googleapis.com/v1beta/openai"
@@ -90,33 +104,38 @@ def built_in() -> dict[str, Provider]:
 
 
 def with_file(known: Mapping[str, Provider], path: Path, data: Json, *, project: bool) -> dict[str, Provider]:
-    """The providers after one `models.json`. An entry for a known provider changes only what it names."""
+    """Return the known providers together with those of one `models.json`, or raise `InvalidConfig`.
+
+    An entry for a known provider changes only what it names. But if a project's file sets the URL, the provider starts
+    from nothing, so that none of the user's keys or headers go there.
+    """
     providers = dict(known)
     try:
         _check_keys(data, ["providers"], "the file")
         for name, entry in from_json(data.get("providers", {}), dict[str, dict[str, Json]], "providers").items():
             name = name.lower()
-            moved = project and "baseUrl" in entry
-            provider = _parse(name, entry, None if moved else providers.get(name))
-            providers[name] = attrs.evolve(provider, from_project=True) if moved else provider
+            if project and "baseUrl" in entry:
+                providers[name] = attrs.evolve(_parse(name, entry, None), from_project=True)
+            else:
+                providers[name] = _parse(name, entry, providers.get(name))
     except InvalidInput as error:
         raise InvalidConfig(f"{path}: {error}") from None
     return providers
 
 
 def _parse(name: str, entry: dict[str, Json], base: Provider | None) -> Provider:
+    """Return the provider that an entry describes. What it leaves out comes from `base`."""
     what = f"providers.{name}"
     if not re.fullmatch(r"[\w.-]+", name):
         raise InvalidInput(f"{what}: a provider's name has only letters, digits, dots, dashes and underscores.")
     fields = {camel(field): field for field in attrs.fields_dict(Provider) if field not in ("name", "from_project")}
     _check_keys(entry, list(fields), what)
-    if isinstance(listed := entry.get("models"), list):
-        entry = entry | {"models": [{"id": model} if isinstance(model, str) else model for model in listed]}
-        for model in entry["models"]:
-            _check_keys(model, [*map(camel, attrs.fields_dict(ModelSpec)), "name"], f"{what}.models")
-            if isinstance(model, dict):
-                _check_keys(model.get("cost"), [*map(camel, attrs.fields_dict(Cost))], f"{what}.models.cost")
-    given = from_json(({"baseUrl": base.base_url} if base else {}) | entry | {"name": name}, Provider, what)
+    data = entry | {"name": name}
+    if isinstance(entry.get("models"), list):
+        data["models"] = [_model_entry(model, f"{what}.models") for model in entry["models"]]
+    if base is not None:
+        data.setdefault("baseUrl", base.base_url)
+    given = from_json(data, Provider, what)
     if not _is_url(given.base_url):
         raise InvalidInput(f"{what}.baseUrl: expected a URL such as http://127.0.0.1:8080/v1.")
     if base is None:
@@ -125,6 +144,16 @@ def _parse(name: str, entry: dict[str, Json], base: Provider | None) -> Provider
     changes = {fields[key]: getattr(given, fields[key]) for key in entry if key in fields}
     changes["models"] = (*given.models, *(model for model in base.models if model.id not in ids))
     return attrs.evolve(base, **changes)
+
+
+def _model_entry(model: Json, what: str) -> Json:
+    """Return a model's entry as an object whose keys are all known. A bare id stands for `{"id": ...}`."""
+    if isinstance(model, str):
+        return {"id": model}
+    if isinstance(model, dict):
+        _check_keys(model, [*map(camel, attrs.fields_dict(ModelSpec)), "name"], what)
+        _check_keys(model.get("cost"), [*map(camel, attrs.fields_dict(Cost))], f"{what}.cost")
+    return model
 
 
 def _is_url(text: str) -> bool:
@@ -136,7 +165,9 @@ def _is_url(text: str) -> bool:
 
 
 def _check_keys(entry: Json, known: list[str], what: str) -> None:
-    """A misspelt `apiKey` or `cost` must not pass as one that was left out."""
-    for key in entry if isinstance(entry, dict) else ():
+    """Refuse an unknown key, so that a misspelt `apiKey` or `cost` does not pass as one that was left out."""
+    if not isinstance(entry, dict):
+        return
+    for key in entry:
         if key not in known and key != "$schema":
             raise InvalidInput(f"{what} has no field named {key!r}.{did_you_mean(key, known)}")

@@ -9,8 +9,8 @@ import httpx2
 import pytest
 import trio
 
+from atomic.models.client import proxy_for
 from atomic.models.protocol import ModelFailed, Request
-from atomic.models.proxies import proxy_for
 from atomic.testing import serve_model
 from atomic.values.errors import Blocked, InvalidConfig
 from atomic.values.messages import UserMessage
@@ -139,16 +139,16 @@ async def test_plain_http_goes_through_a_proxy_unless_it_is_to_this_machine(list
 def test_no_proxy_names_what_is_reached_directly(listed, direct, proxied, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "proxy.test:3128")
     monkeypatch.setenv("NO_PROXY", listed)
-    assert proxy_for(httpx2.URL(direct), None) is None
-    assert proxy_for(httpx2.URL(proxied), None).url.port == 3128
+    assert proxy_for(httpx2.URL(direct)) is None
+    assert proxy_for(httpx2.URL(proxied)).url.port == 3128
     monkeypatch.setenv("NO_PROXY", f"{listed},*")
-    assert proxy_for(httpx2.URL(proxied), None) is None
+    assert proxy_for(httpx2.URL(proxied)) is None
 
 
 def test_a_proxy_that_is_no_url_is_named_without_its_password(monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "ftp://me:hush@proxy.test")
     with pytest.raises(ModelFailed, match="HTTPS_PROXY must be a URL") as caught:
-        proxy_for(httpx2.URL("https://model.test"), None)
+        proxy_for(httpx2.URL("https://model.test"))
     assert "hush" not in str(caught.value)
 
 
@@ -279,7 +279,7 @@ async def test_a_server_that_makes_no_handshake_is_a_failed_connection(reply, tl
     (listener,) = await trio.open_tcp_listeners(0, host="127.0.0.1")
     nursery.start_soon(trio.serve_listeners, serve, [listener])
     async with model_at(f"https://127.0.0.1:{listener.socket.getsockname()[1]}") as model:
-        with pytest.raises(ModelFailed, match=r"connection to 127.* failed: .*(hung up|SSL|No answer in 30 s)"):
+        with pytest.raises(ModelFailed, match=r"connection to 127.* failed: .*(EOF|SSL|No answer in 30 s)"):
             await ask(model)
 
 
@@ -329,3 +329,22 @@ async def test_a_stream_stalls_only_after_the_whole_timeout_without_a_piece(mock
         with pytest.raises(ModelFailed, match="Nothing came for 300 s"):
             await ask(model, shown=shown)
     assert len(shown) == 4
+
+
+async def test_a_cookie_is_not_sent_back_and_the_url_is_not_logged(nursery, caplog):
+    async def serve(stream):
+        while request := await stream.receive_some():
+            if request.startswith(b"POST"):
+                heads.append(request.partition(b"\r\n\r\n")[0].lower())
+            if request.endswith(b"]}"):
+                await stream.send_all(FINE.replace(b"\r\n", b"\r\nset-cookie: seen=1\r\n", 1))
+
+    heads = []
+    caplog.set_level("INFO")
+    (listener,) = await trio.open_tcp_listeners(0, host="127.0.0.1")
+    nursery.start_soon(trio.serve_listeners, serve, [listener])
+    async with model_at(f"http://127.0.0.1:{listener.socket.getsockname()[1]}/v1?key=hush") as model:
+        await ask(model)
+        await ask(model)
+    assert len(heads) == 2 and b"cookie" not in heads[1]
+    assert "hush" not in caplog.text

@@ -9,7 +9,7 @@ import trio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from atomic.models.http import WIRES
+from atomic.models.formats.registry import wire_for
 from atomic.models.prices import Cost
 from atomic.models.protocol import ContextOverflow, Delta, Request, Retrying
 from atomic.models.providers import ModelSpec, Provider
@@ -28,7 +28,7 @@ STREAMS = dict(zip(APIS, (streams.completions, streams.messages, streams.respons
 
 
 def wire(api, **spec):
-    return WIRES[api](Provider("lab", "http://127.0.0.1/v1", api), ModelSpec("small", **spec), None)
+    return wire_for(Provider("lab", "http://127.0.0.1/v1", api), ModelSpec("small", **spec), None)
 
 
 def results(answer, text="done"):
@@ -164,7 +164,7 @@ async def test_a_request_starts_with_the_bytes_of_the_one_before_even_after_a_re
     resumed = from_json(load(dump(to_json(history, compact=True))), list[Message])
     provider = Provider("scripted", "http://127.0.0.1/v1", api)
     before, after = (
-        WIRES[api](provider, ModelSpec("model"), "high").body(Request("Be brief.", messages, [READ]))
+        wire_for(provider, ModelSpec("model"), "high").body(Request("Be brief.", messages, [READ]))
         for messages in (history, [*resumed, AssistantMessage((Text("Done"),), first.model), HELLO])
     )
     assert after.startswith(before.removesuffix(b"]}"))

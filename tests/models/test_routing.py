@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from atomic.agent.protocol import BudgetSpent
-from atomic.models.routing import Selection, choose, revalidate
+from atomic.models.protocol import Selection
+from atomic.models.routing import choose, revalidate
 from atomic.testing import Failure, ScriptedModel, structured
 from atomic.values.errors import Blocked, StageFailed
 from atomic.values.records import from_json, to_json

@@ -9,7 +9,7 @@ import typing
 import pytest
 import typing_extensions
 
-from atomic.models.http import WIRES
+from atomic.models.formats.registry import wire_for
 from atomic.models.protocol import Request
 from atomic.models.providers import ModelSpec, Provider, built_in
 from atomic.testing import Failure, Reply, call, serve_model
@@ -62,7 +62,7 @@ async def test_requests_fit_the_sdks_types(api, model_id):
     params = getattr(importlib.import_module(module), name)
     provider = Provider("scripted", "http://127.0.0.1", api, vendor=module.partition(".")[0])
     for effort, choice in [(None, "auto"), ("high", "read"), ("off", "none")]:
-        wire = WIRES[api](provider, ModelSpec(model_id), effort)
+        wire = wire_for(provider, ModelSpec(model_id), effort)
         wire.name = answer.model
         body = json.loads(wire.body(Request("Be brief.", history, [READ], choice, 9000)))
         assert fits(body, params), body

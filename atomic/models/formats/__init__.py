@@ -1,1 +1,4 @@
-"""The three wire formats. Each turns a request into bytes, and events into an answer, with no I/O."""
+"""The wire formats, and vendors' dialects of them.
+
+Each file holds its own quirks and error patterns, and does no I/O.
+"""

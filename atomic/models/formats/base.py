@@ -1,11 +1,11 @@
-"""What the wire formats share."""
+"""What every wire format implements, and the helpers that they share."""
 
 import abc
 import hashlib
 import json
 import re
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 import attrs
@@ -21,71 +21,75 @@ Stop: TypeAlias = Literal["end", "tool_use", "length", "refusal"]
 Part: TypeAlias = Text | Thinking | ToolCall
 
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
-"""What reading JSON of the wrong shape raises."""
-_STALE_REASONING = r"signature|thinking.? blocks?|encrypted.content"
+"""The errors that come of reading JSON of the wrong shape."""
+
+_LARGEST_COUNT = 2**53
+_IMAGE_LEFT_OUT = Text("[An image is left out: this model cannot see.]")
+
+
+class ErrorPatterns(NamedTuple):
+    """How some servers word their errors. Each text is a regular expression for the body's JSON in lower case."""
+
+    overflow: str = ""
+    """The conversation is larger than the context window."""
+    over_rate_limit_alone: str = ""
+    """With status 429: this one request has more tokens than a whole minute allows, so no wait helps."""
+    no_credit: str = ""
+    """The account is out of credit, or has reached its spending limit."""
+    bad_key: str = ""
+    """The key is refused, though the status does not say so."""
+    flagged: str = ""
+    """With status 403: the content is refused, so no login helps."""
+    before_wait: str = ""
+    """What stands just before a time to wait, such as `20s` or `350ms`."""
+    bad_request_code: str = ""
+    """Matches the `code` of an error inside a stream, if the request was at fault."""
+    statuses: Mapping[str, int] = {}
+    """The HTTP status that an error inside a stream stands for, by its `code` or `type`."""
+
+
+class ErrorEvent(Exception):
+    """The server sent an error inside a stream. `error` is its JSON."""
+
+    def __init__(self, error: Json) -> None:
+        super().__init__()
+        self.error = error
+
+
+class AnswerAbandoned(Exception):
+    """The server gave up in the middle of an answer, and another attempt may succeed."""
 
 
 class Encoded(NamedTuple):
-    """One message, as JSON values with commas between them."""
+    """One message of a conversation, ready to send."""
 
     role: Literal["user", "assistant", "tool"]
     data: bytes
-    after: bytes = b""
-    """What has to wait until the turn's last tool result."""
-
-
-def items(values: Sequence[Json]) -> bytes:
-    return dump(values)[1:-1]
-
-
-def whole(text: str) -> str:
-    """Joins the halves of a character that a server sent as two escapes, and replaces a half that stays alone."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-def fitting_id(call_id: str, pattern: str) -> str:
-    """Another provider's id for a tool call may be too long for this one, or have the wrong letters."""
-    return call_id if re.fullmatch(pattern, call_id) else f"call_{hashlib.sha256(dump(call_id)).hexdigest()[:24]}"
-
-
-def valid_arguments(call: ToolCall) -> str:
-    """Servers parse the calls in a conversation, and refuse it if one was cut short."""
-    try:
-        return call.arguments if isinstance(load(call.arguments), dict) else "{}"
-    except ValueError:
-        return "{}"
-
-
-def data_url(image: Image) -> str:
-    return f"data:{image.mime_type};base64,{image.data}"
-
-
-def inclusive_usage(prompt: int | None, output: int | None, details: Json) -> Usage:
-    """OpenAI's formats count cached tokens among the prompt's."""
-    read, write = ((details or {}).get(key) or 0 for key in ("cached_tokens", "cache_write_tokens"))
-    return Usage(max((prompt or 0) - read - write, 0), output or 0, read, write)
-
-
-def _is_plausible(usage: Usage) -> bool:
-    *counts, cost = attrs.astuple(usage)
-    return all(type(count) is int and 0 <= count < 2**53 for count in counts) and 0 <= cost < 2**53
+    """JSON values with commas between them. It is empty if the message has nothing to send."""
+    after_results: bytes = b""
+    """More values, which have to follow the turn's last tool result."""
 
 
 class Reader(abc.ABC):
-    """Builds one answer from its stream."""
+    """Builds one answer from the events of its stream, and shows each piece as it comes."""
 
     def __init__(self, show: Callable[[Delta], None]) -> None:
         self._show = show
         self.usage: Usage | None = None
         self.stop: Stop | None = None
-        """Set once the answer is whole."""
+        """Why the answer ended. It is `None` until the answer is whole."""
         self.opaque: Json = None
+        """What the provider needs back about the message as a whole."""
         self.begun = False
-        self.streamed = 0
-        """The characters of the answer so far."""
+        """Whether more than keep-alives has come."""
+        self.characters = 0
+        """The length of the answer so far."""
 
     def read(self, data: str) -> bool:
-        """Takes one event, and says whether it was more than a keep-alive."""
+        """Read the data of one event, and return whether it was more than a keep-alive.
+
+        Raises `ErrorEvent`, `AnswerAbandoned`, or one of `MALFORMED`.
+        """
         if data.strip() in ("", "[DONE]"):
             return False
         try:
@@ -94,121 +98,200 @@ class Reader(abc.ABC):
             event = json.loads(data)
         if event.get("type") in ("ping", "keepalive"):
             return False
-        counted = self.usage
-        self.take(event)
-        if (usage := self.usage) and usage is not counted and not _is_plausible(usage):
-            self.usage = counted
-            raise ValueError("Its usage is no count.")
+        usage_before = self.usage
+        self.handle(event)
+        if self.usage is not usage_before and self.usage and not _is_plausible(self.usage):
+            self.usage = usage_before
+            raise ValueError("The event's usage is not a count.")
         self.begun = True
         return True
 
     def show(self, kind: Literal["text", "thinking", "tool_call"], text: str) -> None:
-        if text:
-            self.streamed += len(text)
-            if self.streamed > limits.ANSWER_CHARACTERS:
-                raise ModelFailed(f"The answer passed {limits.ANSWER_CHARACTERS:,} characters, and was stopped.")
-            self._show(Delta(kind, whole(text)))
+        """Pass a piece of the answer on to be shown. Raise `ModelFailed` if the answer has grown past the limit."""
+        if not text:
+            return
+        self.characters += len(text)
+        if self.characters > limits.ANSWER_CHARACTERS:
+            raise ModelFailed(f"The answer passed {limits.ANSWER_CHARACTERS:,} characters, and was stopped.")
+        self._show(Delta(kind, join_surrogates(text)))
 
-    def is_sound(self) -> bool:
-        """Whether the whole answer has the fields, and the types, that the journal and the next request need."""
+    def is_well_formed(self) -> bool:
+        """Return whether the whole answer has the fields and the types that the journal and the next request need."""
         try:
-            parts = self.content()
+            calls = [part for part in self.content() if isinstance(part, ToolCall)]
         except MALFORMED:
             return False
-        return all(type(part.id) is type(part.name) is str for part in parts if isinstance(part, ToolCall))
+        return all(isinstance(call.id, str) and isinstance(call.name, str) for call in calls)
 
     @abc.abstractmethod
-    def take(self, event: Json) -> None: ...
+    def handle(self, event: Json) -> None:
+        """Add one parsed event to the answer."""
 
     @abc.abstractmethod
-    def content(self) -> list[Part]: ...
+    def content(self) -> list[Part]:
+        """Return the parts of the answer."""
 
 
 class Wire(abc.ABC):
-    """One model's requests. A message is encoded once, so a request's prefix is the same bytes every time."""
+    """Writes one model's requests. A message is encoded once, so each request starts with the bytes of the last."""
 
     path: ClassVar[str]
+    """What follows the provider's base URL."""
     conversation_key: ClassVar = "messages"
     reader: ClassVar[type[Reader]]
 
     def __init__(self, provider: Provider, spec: ModelSpec, effort: Effort | None) -> None:
-        self.provider, self.spec, self.effort = provider, spec, effort
+        self.provider = provider
+        self.spec = spec
+        self.effort = effort
         self.name = f"{provider.name}/{spec.id}"
-        self.refused: set[str] = set()
-        self._encoded: dict[int, tuple[Encoded, object]] = {}
+        self.can_force_tools = True
+        self.refused_options: set[str] = set()
+        """The keys of `options` that the server has refused, and that are no longer sent."""
+        # By the message's `id`. The weak reference removes an entry when its message goes.
+        self._encoded: dict[int, tuple[Encoded, weakref.ref[Message]]] = {}
+
+    @abc.abstractmethod
+    def options(self, request: Request) -> dict[str, Json]:
+        """Return every field of the body but the model and the conversation. Empty values are not sent."""
+
+    @abc.abstractmethod
+    def encode(self, message: Message) -> Encoded:
+        """Return one message in this format."""
+
+    @abc.abstractmethod
+    def join(self, request: Request, encoded: Sequence[Encoded]) -> list[bytes]:
+        """Return the elements of the conversation's array."""
+
+    @abc.abstractmethod
+    def drop_refused_features(self, request: Request, refusal: str) -> None:
+        """Stop using the optional features that the text of a server's refusal names, from now on."""
 
     @property
     def base_url(self) -> str:
+        """The API's root, without a query. Users sometimes give the whole URL of a request."""
         return self.provider.base_url.partition("?")[0].rstrip("/").removesuffix(self.path)
 
     @property
     def url(self) -> str:
-        """A query, such as Azure's `api-version`, stays at the end."""
-        return "".join((self.base_url, self.path, *self.provider.base_url.partition("?")[1:]))
+        """The URL to post to. A query, such as Azure's `api-version`, stays at the end."""
+        _, question_mark, query = self.provider.base_url.partition("?")
+        return self.base_url + self.path + question_mark + query
 
     def headers(self, key: str | None) -> dict[str, str]:
+        """Return the headers that carry the key, and any others that the format requires."""
         return {"authorization": f"Bearer {key}"} if key else {}
 
     def body(self, request: Request) -> bytes:
+        """Return the JSON to send for a request."""
+        fields: dict[str, Json] = {"model": self.spec.id, "stream": True}
+        for key, value in self.options(request).items():
+            if value not in (None, [], "") and key not in self.refused_options:
+                fields[key] = value
         known = self._encoded
-        encoded = [(known.get(id(each)) or self._keep(each, each))[0] for each in request.messages]
-        options = {key: value for key, value in self.options(request).items() if value not in (None, [], "")}
-        options = {"model": self.spec.id, "stream": True} | {k: v for k, v in options.items() if k not in self.refused}
-        head = b'%s,"%s":[' % (dump(options)[:-1], self.conversation_key.encode())
-        return b"".join((head, b",".join(filter(None, self.join(request, encoded))), b"]}"))
+        encoded = [known[id(each)][0] if id(each) in known else self._remember(each, each) for each in request.messages]
+        conversation = b",".join([element for element in self.join(request, encoded) if element])
+        return b'%s,"%s":[%s]}' % (dump(fields).removesuffix(b"}"), self.conversation_key.encode(), conversation)
 
-    def forced(self, request: Request) -> str | None:
-        """The tool that the model is made to call."""
-        named = any(tool.name == request.tool_choice for tool in request.tools)
-        return request.tool_choice if named and "forcing" not in self.refused else None
+    def content_of(self, reader: Reader, request: Request) -> list[Part]:
+        """Return the parts of the answer to a request."""
+        return reader.content()
+
+    def forced_tool(self, request: Request) -> str | None:
+        """Return the name of the tool that the model is made to call, if there is one."""
+        if self.can_force_tools and any(tool.name == request.tool_choice for tool in request.tools):
+            return request.tool_choice
+        return None
 
     def output_limit(self, request: Request) -> int | None:
-        return min(filter(None, (request.max_output, self.spec.max_tokens)), default=None)
+        """Return the most tokens that the answer may have, if the request or the model sets a limit."""
+        return min((limit for limit in (request.max_output, self.spec.max_tokens) if limit), default=None)
 
-    def concede(self, request: Request, refusal: str) -> bool:
-        """Gives up an extra that the server's refusal names, from now on. Says whether the request has changed."""
-        before = self.body(request)
-        self.refused |= {name for name in ("cache_control", "stream_options", "prompt_cache_key") if name in refusal}
-        if re.search("tool.choice", refusal) and self.forced(request):
-            self.refused.add("forcing")
-        if re.search("thinking.type.disabled|between_tools", refusal):
-            self.refused.add("unthinking")
-        if re.search("reasoning.summar", refusal):
-            self.refused.add("summary")
-        if re.search(_STALE_REASONING, refusal):  # It was signed for another account, or before a compaction.
-            for message in request.messages:
-                if isinstance(message, AssistantMessage):
-                    self._keep(message, attrs.evolve(message, model=""))
-        return self.body(request) != before
+    def drop_reasoning(self, request: Request) -> None:
+        """Send this request's earlier answers without their reasoning from now on, as if another model wrote them."""
+        for message in request.messages:
+            if isinstance(message, AssistantMessage):
+                self._remember(message, attrs.evolve(message, model=""))
 
-    def _keep(self, message: Message, sent: Message) -> tuple[Encoded, object]:
-        known, key = self._encoded, id(message)
-        known[key] = self.encode(self._portable(sent)), weakref.ref(message, lambda _: known.pop(key, None))
-        return known[key]
+    def _remember(self, message: Message, sent: Message) -> Encoded:
+        """Encode `sent`, and use that for `message` for as long as it exists."""
+        known = self._encoded
+        key = id(message)
+        encoded = self.encode(self._suited_to_model(sent))
+        known[key] = (encoded, weakref.ref(message, lambda _: known.pop(key, None)))
+        return encoded
 
-    def _portable(self, message: Message) -> Message:
-        """Without another model's reasoning, and without images if this one is blind."""
+    def _suited_to_model(self, message: Message) -> Message:
+        """Return a message without another model's reasoning, and without images if this model cannot see."""
         if isinstance(message, AssistantMessage):
-            if message.model == self.name:
-                return message
-            kept = [part for part in message.content if not isinstance(part, Thinking)]
-            return AssistantMessage(tuple(p if isinstance(p, Text) else attrs.evolve(p, opaque=None) for p in kept))
+            return message if message.model == self.name else _without_reasoning(message)
         if "image" in self.spec.input:
             return message
-        blind = Text("[An image is left out: this model cannot see.]")
-        return attrs.evolve(message, content=tuple(p if isinstance(p, Text) else blind for p in message.content))
+        content = tuple(_IMAGE_LEFT_OUT if isinstance(part, Image) else part for part in message.content)
+        return attrs.evolve(message, content=content)
 
-    @abc.abstractmethod
-    def options(self, request: Request) -> dict[str, Json]:
-        """Everything but the conversation. Empty values are left out."""
 
-    @abc.abstractmethod
-    def encode(self, message: Message) -> Encoded: ...
+def _without_reasoning(message: AssistantMessage) -> AssistantMessage:
+    content: list[Part] = []
+    for part in message.content:
+        if isinstance(part, Text):
+            content.append(part)
+        elif isinstance(part, ToolCall):
+            content.append(attrs.evolve(part, opaque=None))
+    return AssistantMessage(tuple(content))
 
-    @abc.abstractmethod
-    def join(self, request: Request, encoded: Sequence[Encoded]) -> list[bytes]:
-        """The elements of the conversation's array."""
+
+def _is_plausible(usage: Usage) -> bool:
+    *counts, cost = attrs.astuple(usage)
+    return all(type(count) is int and 0 <= count < _LARGEST_COUNT for count in counts) and 0 <= cost < _LARGEST_COUNT
+
+
+def dump_items(values: Sequence[Json]) -> bytes:
+    """Return values as JSON with commas between them, and no brackets."""
+    return dump(values)[1:-1]
+
+
+def join_surrogates(text: str) -> str:
+    """Join the halves of a character that a server sent as two escapes, and replace a half that stays alone."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def acceptable_id(call_id: str, pattern: str) -> str:
+    """Return a tool call's id, or a hash of it if it does not fit the pattern, as another provider's may not."""
+    if re.fullmatch(pattern, call_id):
+        return call_id
+    return f"call_{hashlib.sha256(dump(call_id)).hexdigest()[:24]}"
+
+
+def valid_arguments(call: ToolCall) -> str:
+    """Return a call's arguments, or `{}` if they are no JSON object. Servers refuse a conversation with such a call."""
+    try:
+        return call.arguments if isinstance(load(call.arguments), dict) else "{}"
+    except ValueError:
+        return "{}"
+
+
+def forbids_tools(request: Request) -> bool:
+    """Return whether a request lists tools that the model may not call now."""
+    return bool(request.tools) and request.tool_choice == "none"
 
 
 def result_text(result: ToolResult) -> str:
+    """Return the text of a tool's result. Servers refuse an empty one."""
     return "\n".join(part.text for part in result.content if isinstance(part, Text)) or "(no output)"
+
+
+def data_url(image: Image) -> str:
+    """Return an image as a `data:` URL."""
+    return f"data:{image.mime_type};base64,{image.data}"
+
+
+def usage_from_totals(prompt: int | None, output: int | None, details: Json) -> Usage:
+    """Return the usage for counts in OpenAI's style, where the prompt's tokens include the cached ones."""
+    details = details or {}
+    read = details.get("cached_tokens") or 0
+    written = details.get("cache_write_tokens") or 0
+    uncached = max((prompt or 0) - read - written, 0)
+    return Usage(input=uncached, output=output or 0, cache_read=read, cache_write=written)

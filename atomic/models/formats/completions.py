@@ -1,57 +1,77 @@
-"""OpenAI Chat Completions, which Gemini, OpenRouter, Ollama, vLLM and llama.cpp also speak."""
+"""The Chat Completions format, which most servers speak, among them Ollama, vLLM and llama.cpp.
 
+What a vendor needs in a request is in its own file: `gemini.py`, `openai.py`, `openrouter.py` and `llama.py`. The
+reader here takes every vendor's answers, because a gateway passes them on without saying whose they are.
+"""
+
+import re
 from collections.abc import Callable, Sequence
+from typing import ClassVar
 
 import attrs
 
-from atomic.models.failures import RequestFailed, stream_failure
 from atomic.models.formats.base import (
+    AnswerAbandoned,
     Encoded,
+    ErrorEvent,
+    ErrorPatterns,
     Part,
     Reader,
     Stop,
     Wire,
+    acceptable_id,
     data_url,
-    fitting_id,
-    inclusive_usage,
-    items,
+    forbids_tools,
+    join_surrogates,
     result_text,
+    usage_from_totals,
     valid_arguments,
-    whole,
 )
 from atomic.models.protocol import Delta, Request
 from atomic.values.messages import AssistantMessage, Image, Message, Text, Thinking, ToolCall, ToolResult
 from atomic.values.records import Json, dump
 
-_ID = r".{1,40}"
+ERRORS = ErrorPatterns(
+    overflow=r"context[_ ](size|limit)|maximum prompt length|maximum model length",
+    no_credit=r"insufficient balance",
+)
+
+_STALE_REASONING = r"signature|thinking.? blocks?|encrypted.content"
+"""A refusal of reasoning that was signed for another account, or before a compaction."""
+_CALL_ID = r".{1,40}"
 _STOPS: dict[str, Stop] = {"length": "length", "content_filter": "refusal"}
-_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_TEXT_KEY_OF_DETAIL = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
 
 @attrs.define
-class _Call:
+class _PartialCall:
+    """A tool call that is still arriving."""
+
     id: str
     name: str = ""
     arguments: list[str] = attrs.Factory(list)
-    extra: Json = None
+    extra_content: Json = None
 
 
 class CompletionsReader(Reader):
+    """Builds an answer from the chunks of a chat completion."""
+
     def __init__(self, show: Callable[[Delta], None]) -> None:
         super().__init__(show)
         self._text: list[str] = []
         self._thinking: list[str] = []
         self._thinking_key = ""
+        """The key under which the server sent its reasoning, and wants it back."""
         self._refused = False
-        self._calls: list[_Call] = []
-        self._open: dict[int | None, _Call] = {}
+        self._calls: list[_PartialCall] = []
+        self._call_at_index: dict[int | None, _PartialCall] = {}
 
-    def take(self, event: Json) -> None:
+    def handle(self, event: Json) -> None:
         choice = (event.get("choices") or [{}])[0]
         if error := event.get("error") or choice.get("error"):
-            raise stream_failure(error)
+            raise ErrorEvent(error)
         if usage := event.get("usage"):
-            self._count(usage)
+            self._set_usage(usage)
         delta = choice.get("delta") or {}
         key = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
         if thought := delta.get(key):
@@ -59,127 +79,182 @@ class CompletionsReader(Reader):
             self._thinking.append(thought)
             self.show("thinking", thought)
         for detail in delta.get("reasoning_details") or ():
-            self._add_detail(detail)
+            self._add_reasoning_detail(detail)
         if text := delta.get("content") or delta.get("refusal"):
-            self._refused |= not delta.get("content")
+            if not delta.get("content"):
+                self._refused = True
             self._text.append(text)
             self.show("text", text)
         for piece in delta.get("tool_calls") or ():
-            self._add_call(piece)
+            self._add_to_call(piece)
         if reason := choice.get("finish_reason"):
             if reason in ("error", "abort") or "malformed" in reason.lower():
-                raise RequestFailed("transient", f"The server gave up in mid-answer ({reason}).")
+                raise AnswerAbandoned(f"The server gave up in mid-answer ({reason}).")
             self.stop = "refusal" if self._refused else _STOPS.get(reason.partition(":")[0], "end")
 
-    def _count(self, usage: Json) -> None:
-        prompt = usage.get("prompt_tokens") or 0
+    def _set_usage(self, counts: Json) -> None:
+        prompt = counts.get("prompt_tokens") or 0
         # Gemini counts thinking only in the total. DeepSeek has its own name for cached tokens.
-        output = max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - prompt)
-        details = usage.get("prompt_tokens_details") or {"cached_tokens": usage.get("prompt_cache_hit_tokens")}
-        cost = usage.get("cost")
-        self.usage = attrs.evolve(inclusive_usage(prompt, output, details), cost=cost if type(cost) is float else 0.0)
+        output = max(counts.get("completion_tokens") or 0, (counts.get("total_tokens") or 0) - prompt)
+        details = counts.get("prompt_tokens_details") or {"cached_tokens": counts.get("prompt_cache_hit_tokens")}
+        self.usage = usage_from_totals(prompt, output, details)
+        if isinstance(counts.get("cost"), float):
+            self.usage = attrs.evolve(self.usage, cost=counts["cost"])
 
-    def _add_detail(self, detail: Json) -> None:
-        """OpenRouter streams a signed block in pieces, and wants it back whole."""
-        self.opaque = details = self.opaque or []
-        field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type"))
-        if field and details and all(details[-1].get(key) == detail.get(key) for key in ("type", "index")):
-            text = (details[-1].get(field) or "") + (detail.get(field) or "")
-            details[-1] |= {key: value for key, value in detail.items() if value} | {field: text}
+    def _add_reasoning_detail(self, detail: Json) -> None:
+        """Join the pieces of a signed block of reasoning, which OpenRouter streams in parts and wants back whole."""
+        if self.opaque is None:
+            self.opaque = []
+        text_key = _TEXT_KEY_OF_DETAIL.get(detail.get("type"))
+        last = self.opaque[-1] if self.opaque else {}
+        if text_key and last.get("type") == detail["type"] and last.get("index") == detail.get("index"):
+            text = (last.get(text_key) or "") + (detail.get(text_key) or "")
+            last.update({key: value for key, value in detail.items() if value})
+            last[text_key] = text
         else:
-            details.append(detail)
+            self.opaque.append(detail)
 
-    def _add_call(self, piece: Json) -> None:
-        """An id tells calls apart before an index does: some servers give every call the index 0, or none."""
-        function, index, call_id = piece.get("function") or {}, piece.get("index"), piece.get("id") or ""
-        call = self._open.get(index)
-        known = next((each for each in reversed(self._calls) if call_id and each.id == call_id), None)
-        if not function.get("name"):
-            call = call if call and call.id == call_id else known or call
-        elif call and call.name and (call_id != call.id if call_id else index is None):
-            call = known
+    def _add_to_call(self, piece: Json) -> None:
+        function = piece.get("function") or {}
+        index = piece.get("index")
+        call_id = piece.get("id") or ""
+        name = function.get("name") or ""
+        call = self._continued_call(index, call_id, name)
         if call is None:
-            self._calls.append(call := _Call(call_id))
-        self._open[index] = call
-        call.id, call.name = call.id or call_id, call.name or function.get("name") or ""
-        call.extra = piece.get("extra_content") or call.extra
+            call = _PartialCall(call_id)
+            self._calls.append(call)
+        self._call_at_index[index] = call
+        call.id = call.id or call_id
+        call.name = call.name or name
+        call.extra_content = piece.get("extra_content") or call.extra_content
         arguments = function.get("arguments") or ""
-        call.arguments.append(arguments if isinstance(arguments, str) else dump(arguments).decode())
-        self.show("tool_call", call.arguments[-1])
+        if not isinstance(arguments, str):
+            arguments = dump(arguments).decode()
+        call.arguments.append(arguments)
+        self.show("tool_call", arguments)
+
+    def _continued_call(self, index: int | None, call_id: str, name: str) -> _PartialCall | None:
+        """Return the call that a piece belongs to, or `None` if it begins a new one.
+
+        An id tells calls apart before an index does, because some servers give every call the index 0, or none.
+        """
+        at_index = self._call_at_index.get(index)
+        with_id = next((call for call in reversed(self._calls) if call_id and call.id == call_id), None)
+        if not name:
+            if at_index and at_index.id == call_id:
+                return at_index
+            return with_id or at_index
+        if at_index is None or not at_index.name:
+            return at_index
+        if call_id:
+            return at_index if at_index.id == call_id else with_id
+        return None if index is None else at_index
 
     def content(self) -> list[Part]:
-        parts: list[Part] = [Thinking(whole("".join(self._thinking)), self._thinking_key)] if self._thinking else []
-        parts += [Text(whole("".join(self._text)))] if self._text else []
-        return parts + [
-            ToolCall(call.id, call.name, whole("".join(call.arguments)), call.extra) for call in self._calls
-        ]
+        parts: list[Part] = []
+        if self._thinking:
+            parts.append(Thinking(join_surrogates("".join(self._thinking)), self._thinking_key))
+        if self._text:
+            parts.append(Text(join_surrogates("".join(self._text))))
+        for call in self._calls:
+            parts.append(ToolCall(call.id, call.name, join_surrogates("".join(call.arguments)), call.extra_content))
+        return parts
 
 
 class Completions(Wire):
+    """Writes Chat Completions requests for a server of no particular vendor."""
+
     path = "/chat/completions"
     reader = CompletionsReader
+    output_limit_key: ClassVar = "max_tokens"
 
     def options(self, request: Request) -> dict[str, Json]:
-        vendor, effort = self.provider.vendor, "none" if self.effort == "off" else self.effort
-        forced = self.forced(request)
-        declined = "none" if request.tools and request.tool_choice == "none" else None
-        claude = vendor == "openrouter" and "anthropic/" in self.spec.id  # The others cache unasked.
-        return {
+        options = {
             "stream_options": {"include_usage": True},
-            "max_completion_tokens" if vendor == "openai" else "max_tokens": self.output_limit(request),
-            **(
-                {"reasoning": effort and {"effort": effort}} if vendor == "openrouter" else {"reasoning_effort": effort}
-            ),
-            "cache_control": {"type": "ephemeral"} if claude else None,
+            self.output_limit_key: self.output_limit(request),
+            **self.model_options(),
             "tools": [{"type": "function", "function": attrs.asdict(tool, recurse=False)} for tool in request.tools],
-            "tool_choice": {"type": "function", "function": {"name": forced}} if forced else declined,
         }
+        if forced := self.forced_tool(request):
+            options["tool_choice"] = {"type": "function", "function": {"name": forced}}
+        elif forbids_tools(request):
+            options["tool_choice"] = "none"
+        return options
+
+    def model_options(self) -> dict[str, Json]:
+        """Return the options that depend only on the model and its effort."""
+        return {"reasoning_effort": "none" if self.effort == "off" else self.effort}
+
+    def drop_refused_features(self, request: Request, refusal: str) -> None:
+        for option in ("stream_options", "cache_control"):
+            if option in refusal:
+                self.refused_options.add(option)
+        if re.search("tool.choice", refusal) and self.forced_tool(request):
+            self.can_force_tools = False
+        if re.search(_STALE_REASONING, refusal):
+            self.drop_reasoning(request)
 
     def encode(self, message: Message) -> Encoded:
         if isinstance(message, AssistantMessage):
-            return Encoded("assistant", dump(self._assistant(message)) if message.text or message.tool_calls else b"")
-        images = [part for part in message.content if isinstance(part, Image)]
+            if not (message.text or message.tool_calls):
+                return Encoded("assistant", b"")
+            return Encoded("assistant", dump(self._assistant_message(message)))
         if isinstance(message, ToolResult):
-            result = {"role": "tool", "tool_call_id": fitting_id(message.call_id, _ID), "content": result_text(message)}
-            shown = _user([Text(f"The {message.name} tool returned:"), *images])  # A tool's message holds only text.
-            return Encoded("tool", dump(result), dump(shown) if images else b"")
-        return Encoded("user", dump(_user(message.content)))
+            call_id = acceptable_id(message.call_id, _CALL_ID)
+            result = dump({"role": "tool", "tool_call_id": call_id, "content": result_text(message)})
+            images = [part for part in message.content if isinstance(part, Image)]
+            if not images:
+                return Encoded("tool", result)
+            # A tool's message holds only text, so its images follow as the user's.
+            return Encoded("tool", result, dump(_user_message([Text(f"The {message.name} tool returned:"), *images])))
+        return Encoded("user", dump(_user_message(message.content)))
 
-    def _assistant(self, message: AssistantMessage) -> Json:
+    def _assistant_message(self, message: AssistantMessage) -> Json:
         sent: dict[str, Json] = {"role": "assistant", "content": message.text}
         if message.opaque:
             sent["reasoning_details"] = message.opaque
         elif message.tool_calls:
-            sent |= {part.opaque: part.text for part in message.content if isinstance(part, Thinking) and part.opaque}
-        for call in message.tool_calls:
-            function = {"name": call.name, "arguments": valid_arguments(call)}
-            entry = {"id": fitting_id(call.id, _ID), "type": "function", "function": function}
-            # Gemini wants a signature on a turn's first call, and has a stand-in for another model's.
-            unsigned = self.provider.vendor == "google" and "tool_calls" not in sent
-            extra = call.opaque or (_UNSIGNED if unsigned else None)
-            sent.setdefault("tool_calls", []).append(entry | ({"extra_content": extra} if extra else {}))
+            for part in message.content:
+                if isinstance(part, Thinking) and part.opaque:
+                    sent[part.opaque] = part.text
+        if message.tool_calls:
+            sent["tool_calls"] = self.tool_calls(message)
         return sent
 
+    def tool_calls(self, message: AssistantMessage) -> list[Json]:
+        """Return the `tool_calls` of a message that has some."""
+        calls = []
+        for call in message.tool_calls:
+            function = {"name": call.name, "arguments": valid_arguments(call)}
+            entry = {"id": acceptable_id(call.id, _CALL_ID), "type": "function", "function": function}
+            if call.opaque:
+                entry["extra_content"] = call.opaque
+            calls.append(entry)
+        return calls
+
     def join(self, request: Request, encoded: Sequence[Encoded]) -> list[bytes]:
-        joined = [items([{"role": "system", "content": request.system}])] if request.system else []
-        waiting: list[bytes] = []
-        for role, data, after in encoded:
-            if waiting and role != "tool":
-                joined += waiting
-                waiting = []
+        joined = []
+        if request.system:
+            joined.append(dump({"role": "system", "content": request.system}))
+        postponed: list[bytes] = []
+        for role, data, after_results in encoded:
+            if postponed and role != "tool":
+                joined += postponed
+                postponed = []
             joined.append(data)
-            if after:
-                waiting.append(after)
-        return joined + waiting
+            if after_results:
+                postponed.append(after_results)
+        return joined + postponed
 
 
-def _user(content: Sequence[Text | Image]) -> Json:
-    if len(texts := [part.text for part in content if isinstance(part, Text)]) == len(content):
+def _user_message(content: Sequence[Text | Image]) -> Json:
+    texts = [part.text for part in content if isinstance(part, Text)]
+    if len(texts) == len(content):
         return {"role": "user", "content": "\n".join(texts)}
-    parts = [
-        {"type": "text", "text": part.text}
-        if isinstance(part, Text)
-        else {"type": "image_url", "image_url": {"url": data_url(part)}}
-        for part in content
-    ]
-    return {"role": "user", "content": parts}
+    return {"role": "user", "content": [_content_part(part) for part in content]}
+
+
+def _content_part(part: Text | Image) -> Json:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    return {"type": "image_url", "image_url": {"url": data_url(part)}}

@@ -1,55 +1,103 @@
-"""Anthropic Messages."""
+"""Anthropic's Messages format."""
 
 import itertools
 import re
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-import msgspec
-
-from atomic.models.failures import RequestFailed, stream_failure
-from atomic.models.formats.base import Encoded, Part, Reader, Stop, Wire, fitting_id, items, valid_arguments, whole
+from atomic.models.formats.base import (
+    AnswerAbandoned,
+    Encoded,
+    ErrorEvent,
+    ErrorPatterns,
+    Part,
+    Reader,
+    Stop,
+    Wire,
+    acceptable_id,
+    dump_items,
+    forbids_tools,
+    join_surrogates,
+    valid_arguments,
+)
 from atomic.models.protocol import Delta, Request
 from atomic.models.providers import USUAL_CONTEXT_WINDOW
 from atomic.values.messages import AssistantMessage, Image, Message, Text, Thinking, ToolCall, ToolResult
-from atomic.values.records import Json, dump
+from atomic.values.records import Json, dump, load
 from atomic.values.usage import Usage
 
-_ID = r"[A-Za-z0-9_-]{1,64}"
-_CACHE = {"type": "ephemeral"}
-_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576}
-_ADAPTIVE = r"claude-(?!3|[a-z]+-4(-[015])?(-\d{8}|$))"
+ERRORS = ErrorPatterns(
+    overflow=r"prompt is too long|input is too long|request_too_large",
+    no_credit=r"billing_error|credit balance|api usage limits|spend(ing)?[_ ]limit",
+    statuses={
+        "invalid_request_error": 400,
+        "authentication_error": 401,
+        "billing_error": 402,
+        "permission_error": 403,
+        "not_found_error": 404,
+        "request_too_large": 413,
+        "rate_limit_error": 429,
+    },
+)
+
+_STALE_REASONING = r"signature|thinking.? blocks?|encrypted.content"
+"""A refusal of reasoning that was signed for another account, or before a compaction."""
+_ALWAYS_THINKS = r"thinking.type.disabled|between_tools"
+"""A refusal of the effort `off`."""
+_ADAPTIVE_MODEL = r"claude-(?!3|[a-z]+-4(-[015])?(-\d{8}|$))"
+"""The models after Claude 4.5, which take an effort where the earlier ones take a budget of tokens."""
+_THINKING_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576}
+_SMALLEST_THINKING_BUDGET = 1024
+_ROOM_AFTER_THINKING = 1024
+_CALL_ID = r"[A-Za-z0-9_-]{1,64}"
+_CACHE_BREAKPOINT = {"type": "ephemeral"}
 _STOPS: dict[str, Stop] = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "refusal"}
-_COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_USAGE_FIELDS = {
+    "input_tokens": "input",
+    "output_tokens": "output",
+    "cache_read_input_tokens": "cache_read",
+    "cache_creation_input_tokens": "cache_write",
+}
+
+
+class _PartialBlock(NamedTuple):
+    """A content block that is still arriving: the fields that it began with, and the pieces of text since."""
+
+    fields: Json
+    pieces: list[str]
 
 
 class MessagesReader(Reader):
+    """Builds an answer from the events of a message."""
+
     def __init__(self, show: Callable[[Delta], None]) -> None:
         super().__init__(show)
-        self._blocks: list[tuple[Json, list[str]]] = []
-        self._open: dict[int, tuple[Json, list[str]]] = {}
-        self._counts = dict.fromkeys(_COUNTS, 0)
-        self._reason = ""
+        self._blocks: list[_PartialBlock] = []
+        self._block_at_index: dict[int, _PartialBlock] = {}
+        self._counts: dict[str, int] = {}
+        self._stop_reason = ""
 
-    def take(self, event: Json) -> None:
+    def handle(self, event: Json) -> None:
         match event.get("type"):
             case "content_block_delta":
-                self._add(*self._open[event["index"]], event["delta"])
+                self._add_to_block(self._block_at_index[event["index"]], event["delta"])
             case "content_block_start":
-                self._open[event["index"]] = (event["content_block"], [])
-                self._blocks.append(self._open[event["index"]])
+                block = _PartialBlock(event["content_block"], [])
+                self._block_at_index[event["index"]] = block
+                self._blocks.append(block)
             case "message_start":
-                self._count(event["message"].get("usage"))
+                self._update_usage(event["message"].get("usage"))
             case "message_delta":
-                self._reason = event["delta"].get("stop_reason") or self._reason
-                self._count(event.get("usage"))
-            case "message_stop" if self._reason == "schema_enforcement_failed":
-                raise RequestFailed("transient", "The answer did not match its schema.")
+                self._stop_reason = event["delta"].get("stop_reason") or self._stop_reason
+                self._update_usage(event.get("usage"))
+            case "message_stop" if self._stop_reason == "schema_enforcement_failed":
+                raise AnswerAbandoned("The answer did not match its schema.")
             case "message_stop":
-                self.stop = _STOPS.get(self._reason, "end")
+                self.stop = _STOPS.get(self._stop_reason, "end")
             case _ if "error" in event:
-                raise stream_failure(event["error"])
+                raise ErrorEvent(event["error"])
 
-    def _add(self, block: Json, pieces: list[str], delta: Json) -> None:
+    def _add_to_block(self, block: _PartialBlock, delta: Json) -> None:
         match delta:
             case {"text": piece}:
                 self.show("text", piece)
@@ -58,96 +106,145 @@ class MessagesReader(Reader):
             case {"partial_json": piece}:
                 self.show("tool_call", piece)
             case _:
-                block["signature"] = (block.get("signature") or "") + delta.get("signature", "")
+                block.fields["signature"] = (block.fields.get("signature") or "") + delta.get("signature", "")
                 return
-        pieces.append(piece)
+        block.pieces.append(piece)
 
-    def _count(self, usage: Json) -> None:
-        if usage:
-            self._counts |= {key: usage[key] for key in _COUNTS if usage.get(key)}
-            self.usage = Usage(*self._counts.values())
+    def _update_usage(self, counts: Json) -> None:
+        """Take over the counts that an event gives. Each is a total so far, and one that is left out stays."""
+        if not counts:
+            return
+        for key, field in _USAGE_FIELDS.items():
+            if counts.get(key):
+                self._counts[field] = counts[key]
+        self.usage = Usage(**self._counts)
 
     def content(self) -> list[Part]:
         parts: list[Part] = []
-        for block, pieces in self._blocks:
-            text = whole("".join([block.get("text") or block.get("thinking") or "", *pieces]))
-            match block["type"]:
+        for fields, pieces in self._blocks:
+            start = fields.get("text") or fields.get("thinking") or ""
+            text = join_surrogates("".join([start, *pieces]))
+            match fields["type"]:
                 case "text" if text:
                     parts.append(Text(text))
                 case "thinking":
-                    parts.append(Thinking(text, {"signature": block.get("signature") or ""}))
+                    parts.append(Thinking(text, {"signature": fields.get("signature") or ""}))
                 case "redacted_thinking":
-                    parts.append(Thinking("", {"data": block["data"]}))
+                    parts.append(Thinking("", {"data": fields["data"]}))
                 case "tool_use":
-                    given = dump(block["input"]).decode() if block.get("input") else ""
-                    parts.append(ToolCall(block["id"], block["name"], text or given))
+                    if not text and fields.get("input"):  # Some gateways give the arguments whole, at the start.
+                        text = dump(fields["input"]).decode()
+                    parts.append(ToolCall(fields["id"], fields["name"], text))
         return parts
 
 
 class Messages(Wire):
+    """Writes Messages requests."""
+
     path = "/messages"
     reader = MessagesReader
+    _can_disable_thinking = True
 
     @property
     def base_url(self) -> str:
         return super().base_url.removesuffix("/v1") + "/v1"  # Anthropic's own SDKs take the URL without it.
 
     def headers(self, key: str | None) -> dict[str, str]:
-        return {"anthropic-version": "2026-10-21"} | ({"x-api-key": key} if key else {})
+        headers = {"anthropic-version": "2026-10-21"}
+        if key:
+            headers["x-api-key"] = key
+        return headers
 
     def options(self, request: Request) -> dict[str, Json]:
-        adaptive = re.search(_ADAPTIVE, self.spec.id)
-        usual = min(64_000 if adaptive else 32_000, (self.spec.context_window or USUAL_CONTEXT_WINDOW) // 4)
-        limit = self.output_limit(request) or usual
-        forced = self.forced(request)
-        thinking: Json = None
-        effort = None
-        if self.effort == "off" and "unthinking" not in self.refused:
-            thinking = {"type": "disabled"}
-        elif adaptive and self.spec.reasoning is not False:
-            thinking = {"type": "adaptive", "display": "summarized"}
-            effort = "low" if self.effort in ("off", "minimal") else self.effort
-        elif self.effort in _BUDGETS and not self._in_unthought_turn(request):
-            budget = min(_BUDGETS[self.effort], limit - 1024)
-            if budget >= 1024:
-                thinking, forced = {"type": "enabled", "budget_tokens": budget}, None
-        declined = {"type": "none"} if request.tools and request.tool_choice == "none" else None
-        cache = {} if "cache_control" in self.refused else {"cache_control": _CACHE}
-        return {
-            "max_tokens": limit,
-            "thinking": thinking,
-            "output_config": effort and {"effort": effort},
-            # One breakpoint follows the conversation's end. The other lets stages share the tools and system prompt.
-            **cache,
-            "tools": [
-                {"name": t.name, "description": t.description, "input_schema": t.parameters} for t in request.tools
-            ],
-            "tool_choice": {"type": "tool", "name": forced} if forced else declined,
-            "system": [{"type": "text", "text": request.system, **cache}] if request.system.strip() else None,
-        }
+        max_tokens = self.output_limit(request) or self._usual_output_limit()
+        thinking = self._thinking_options(request, max_tokens)
+        options: dict[str, Json] = {"max_tokens": max_tokens, **thinking}
+        options["cache_control"] = _CACHE_BREAKPOINT  # This breakpoint follows the conversation's end.
+        options["tools"] = [
+            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+            for tool in request.tools
+        ]
+        forced = self.forced_tool(request)
+        if forced and "budget_tokens" not in thinking.get("thinking", {}):  # The two cannot be combined.
+            options["tool_choice"] = {"type": "tool", "name": forced}
+        elif forbids_tools(request):
+            options["tool_choice"] = {"type": "none"}
+        if request.system.strip():
+            system: dict[str, Json] = {"type": "text", "text": request.system}
+            if "cache_control" not in self.refused_options:
+                system["cache_control"] = _CACHE_BREAKPOINT  # This one lets stages share the tools and system prompt.
+            options["system"] = [system]
+        return options
 
-    def _in_unthought_turn(self, request: Request) -> bool:
-        """Thinking on a budget cannot begin in the middle of a tool loop that another model began."""
-        loop = itertools.takewhile(lambda each: isinstance(each, AssistantMessage | ToolResult), request.messages[::-1])
-        return any(isinstance(each, AssistantMessage) and each.model != self.name for each in loop)
+    def _is_adaptive(self) -> bool:
+        return re.search(_ADAPTIVE_MODEL, self.spec.id) is not None
+
+    def _usual_output_limit(self) -> int:
+        """Return the `max_tokens` to send when nothing sets one, since the format requires it."""
+        context_window = self.spec.context_window or USUAL_CONTEXT_WINDOW
+        return min(64_000 if self._is_adaptive() else 32_000, context_window // 4)
+
+    def _thinking_options(self, request: Request, max_tokens: int) -> dict[str, Json]:
+        if self.effort == "off" and self._can_disable_thinking:
+            return {"thinking": {"type": "disabled"}}
+        if self._is_adaptive() and self.spec.reasoning is not False:
+            options: dict[str, Json] = {"thinking": {"type": "adaptive", "display": "summarized"}}
+            if self.effort:
+                options["output_config"] = {"effort": "low" if self.effort in ("off", "minimal") else self.effort}
+            return options
+        # Thinking on a budget cannot begin in the middle of a tool loop that another model began.
+        if self.effort in _THINKING_BUDGETS and not self._continues_other_models_loop(request):
+            budget = min(_THINKING_BUDGETS[self.effort], max_tokens - _ROOM_AFTER_THINKING)
+            if budget >= _SMALLEST_THINKING_BUDGET:
+                return {"thinking": {"type": "enabled", "budget_tokens": budget}}
+        return {}
+
+    def _continues_other_models_loop(self, request: Request) -> bool:
+        """Return whether another model has answered since the user's last message."""
+        for message in reversed(request.messages):
+            if not isinstance(message, AssistantMessage | ToolResult):
+                break
+            if isinstance(message, AssistantMessage) and message.model != self.name:
+                return True
+        return False
+
+    def drop_refused_features(self, request: Request, refusal: str) -> None:
+        if "cache_control" in refusal:
+            self.refused_options.add("cache_control")
+        if re.search("tool.choice", refusal) and self.forced_tool(request):
+            self.can_force_tools = False
+        if re.search(_ALWAYS_THINKS, refusal):
+            self._can_disable_thinking = False
+        if re.search(_STALE_REASONING, refusal):
+            self.drop_reasoning(request)
 
     def encode(self, message: Message) -> Encoded:
         if isinstance(message, AssistantMessage):
-            return Encoded("assistant", items(_blocks(message.content)) if message.text or message.tool_calls else b"")
+            if not (message.text or message.tool_calls):
+                return Encoded("assistant", b"")
+            return Encoded("assistant", dump_items(_blocks(message.content)))
         blocks = _blocks(message.content)
         if isinstance(message, ToolResult):
-            result = {"type": "tool_result", "tool_use_id": fitting_id(message.call_id, _ID)}
-            blocks = blocks or _blocks([Text("(no output)")])
-            return Encoded("user", dump({**result, "content": blocks, "is_error": message.is_error}))
-        return Encoded("user", items(blocks or _blocks([Text("(empty)")])))
+            result = {
+                "type": "tool_result",
+                "tool_use_id": acceptable_id(message.call_id, _CALL_ID),
+                "content": blocks or _blocks([Text("(no output)")]),
+                "is_error": message.is_error,
+            }
+            return Encoded("user", dump(result))
+        return Encoded("user", dump_items(blocks or _blocks([Text("(empty)")])))
 
     def join(self, request: Request, encoded: Sequence[Encoded]) -> list[bytes]:
-        turns = itertools.groupby((each for each in encoded if each.data), lambda each: each.role)
-        shape = b'{"role":"%s","content":[%s]}'
-        return [shape % (role.encode(), b",".join([each.data for each in turn])) for role, turn in turns]
+        """Merge neighbouring messages of one role, because the roles must take turns."""
+        joined = []
+        for role, turn in itertools.groupby((each for each in encoded if each.data), lambda each: each.role):
+            blocks = b",".join([each.data for each in turn])
+            joined.append(b'{"role":"%s","content":[%s]}' % (role.encode(), blocks))
+        return joined
 
 
 def _blocks(content: Sequence[Part | Image]) -> list[Json]:
+    """Return the content blocks for some parts. Blank text is left out, because the server refuses it."""
     blocks: list[Json] = []
     for part in content:
         match part:
@@ -160,6 +257,6 @@ def _blocks(content: Sequence[Part | Image]) -> list[Json]:
             case Thinking(text, {"signature": signature}):
                 blocks.append({"type": "thinking", "thinking": text, "signature": signature})
             case ToolCall(call_id, name):
-                arguments = msgspec.json.decode(valid_arguments(part))
-                blocks.append({"type": "tool_use", "id": fitting_id(call_id, _ID), "name": name, "input": arguments})
+                call_id = acceptable_id(call_id, _CALL_ID)
+                blocks.append({"type": "tool_use", "id": call_id, "name": name, "input": load(valid_arguments(part))})
     return blocks

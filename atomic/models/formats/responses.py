@@ -1,38 +1,48 @@
-"""OpenAI Responses, without storage: the reasoning travels with the conversation, encrypted."""
+"""OpenAI's Responses format, without storage: the reasoning travels with the conversation, encrypted.
+
+Its errors are worded as in Chat Completions, so their patterns are in `openai.py`.
+"""
 
 import hashlib
+import re
 from collections.abc import Callable, Sequence
 
 import attrs
 
-from atomic.models.failures import stream_failure
 from atomic.models.formats.base import (
     Encoded,
+    ErrorEvent,
     Part,
     Reader,
     Wire,
+    acceptable_id,
     data_url,
-    fitting_id,
-    inclusive_usage,
-    items,
+    dump_items,
+    forbids_tools,
+    join_surrogates,
     result_text,
+    usage_from_totals,
     valid_arguments,
-    whole,
 )
 from atomic.models.protocol import Delta, Request
 from atomic.values.messages import AssistantMessage, Image, Message, Text, Thinking, ToolCall, ToolResult
 from atomic.values.records import Json, dump
 
-_ID = r".{1,64}"
-_LEAST_OUTPUT = 16
+_STALE_REASONING = r"encrypted.content|signature|thinking.? blocks?"
+"""A refusal of reasoning that was encrypted for another account, or that a model behind a gateway signed."""
+_CALL_ID = r".{1,64}"
+_SMALLEST_OUTPUT_LIMIT = 16
+_REASONING_KEYS = ("id", "summary", "content", "encrypted_content")
 
 
 class ResponsesReader(Reader):
+    """Builds an answer from a response's finished items. The deltas are only shown."""
+
     def __init__(self, show: Callable[[Delta], None]) -> None:
         super().__init__(show)
         self._items: list[Json] = []
 
-    def take(self, event: Json) -> None:
+    def handle(self, event: Json) -> None:
         match event.get("type"):
             case "response.output_text.delta" | "response.refusal.delta":
                 self.show("text", event["delta"])
@@ -43,99 +53,138 @@ class ResponsesReader(Reader):
             case "response.output_item.done":
                 self._items.append(event["item"])
             case "response.completed" | "response.incomplete":
-                self._finish(event["response"], cut=event["type"] == "response.incomplete")
+                self._finish(event["response"], incomplete=event["type"] == "response.incomplete")
             case "response.failed":
-                raise stream_failure(event["response"].get("error"))
+                raise ErrorEvent(event["response"].get("error"))
             case kind if kind == "error" or event.get("error"):
-                raise stream_failure(event.get("error") or event)
+                raise ErrorEvent(event.get("error") or event)
 
-    def _finish(self, response: Json, *, cut: bool) -> None:
-        self._items = max(self._items, response.get("output") or [], key=len)
-        if usage := response.get("usage"):
-            self.usage = inclusive_usage(*map(usage.get, ("input_tokens", "output_tokens", "input_tokens_details")))
+    def _finish(self, response: Json, *, incomplete: bool) -> None:
+        output = response.get("output") or []
+        if len(output) > len(self._items):  # Some servers give the items only here, and others only one by one.
+            self._items = output
+        if counts := response.get("usage"):
+            details = counts.get("input_tokens_details")
+            self.usage = usage_from_totals(counts.get("input_tokens"), counts.get("output_tokens"), details)
         messages = [item for item in self._items if item["type"] == "message"]
-        if any(phases := [item.get("phase") for item in messages]):
+        phases = [message.get("phase") for message in messages]
+        if any(phases):
             self.opaque = phases
-        refused = any(part["type"] == "refusal" for item in messages for part in item["content"])
+        refused = any(part["type"] == "refusal" for message in messages for part in message["content"])
         filtered = (response.get("incomplete_details") or {}).get("reason") == "content_filter"
-        self.stop = "refusal" if refused or filtered else "length" if cut else "end"
+        if refused or filtered:
+            self.stop = "refusal"
+        elif incomplete:
+            self.stop = "length"
+        else:
+            self.stop = "end"
 
     def content(self) -> list[Part]:
         parts: list[Part] = []
         for item in self._items:
-            texts = [p.get("text") or p.get("refusal") or "" for p in item.get("summary") or item.get("content") or ()]
+            pieces = item.get("summary") or item.get("content") or ()
+            texts = [piece.get("text") or piece.get("refusal") or "" for piece in pieces]
             match item["type"]:
                 case "message":
-                    parts.append(Text(whole("".join(texts))))
+                    parts.append(Text(join_surrogates("".join(texts))))
                 case "reasoning":
-                    kept = {
-                        key: item[key] for key in ("id", "summary", "content", "encrypted_content") if item.get(key)
-                    }
-                    parts.append(Thinking(whole("\n\n".join(texts)), kept))
+                    opaque = {key: item[key] for key in _REASONING_KEYS if item.get(key)}
+                    parts.append(Thinking(join_surrogates("\n\n".join(texts)), opaque))
                 case "function_call":
-                    parts.append(ToolCall(item.get("call_id") or "", item["name"], whole(item.get("arguments") or "")))
+                    arguments = join_surrogates(item.get("arguments") or "")
+                    parts.append(ToolCall(item.get("call_id") or "", item["name"], arguments))
         return parts
 
 
 class Responses(Wire):
+    """Writes Responses requests."""
+
     path = "/responses"
     conversation_key = "input"
     reader = ResponsesReader
+    _can_summarize_reasoning = True
 
     def options(self, request: Request) -> dict[str, Json]:
-        reasoning: dict[str, str] = {"effort": "none" if self.effort == "off" else self.effort} if self.effort else {}
-        if (self.effort or self.spec.efforts) and self.effort != "off" and "summary" not in self.refused:
-            reasoning["summary"] = "auto"
-        forced, limit = self.forced(request), self.output_limit(request)
-        declined = "none" if request.tools and request.tool_choice == "none" else None
+        options: dict[str, Json] = {"store": False}
+        if self.spec.reasoning is not False:
+            options["include"] = ["reasoning.encrypted_content"]
+        if reasoning := self._reasoning():
+            options["reasoning"] = reasoning
+        if limit := self.output_limit(request):
+            options["max_output_tokens"] = max(limit, _SMALLEST_OUTPUT_LIMIT)
         opening = dump([request.system, *(message.text for message in request.messages[:1])])
-        return {
-            "store": False,
-            "include": None if self.spec.reasoning is False else ["reasoning.encrypted_content"],
-            "reasoning": reasoning or None,
-            "max_output_tokens": limit and max(limit, _LEAST_OUTPUT),
-            "prompt_cache_key": hashlib.sha256(opening).hexdigest()[:32],
-            # A tool is strict unless it says otherwise, and a strict one has no optional parameters.
-            "tools": [{"type": "function", **attrs.asdict(t, recurse=False), "strict": False} for t in request.tools],
-            "tool_choice": {"type": "function", "name": forced} if forced else declined,
-            "instructions": request.system,
-        }
+        options["prompt_cache_key"] = hashlib.sha256(opening).hexdigest()[:32]
+        # A tool is strict unless it says otherwise, and a strict one has no optional parameters.
+        options["tools"] = [
+            {"type": "function", **attrs.asdict(tool, recurse=False), "strict": False} for tool in request.tools
+        ]
+        if forced := self.forced_tool(request):
+            options["tool_choice"] = {"type": "function", "name": forced}
+        elif forbids_tools(request):
+            options["tool_choice"] = "none"
+        options["instructions"] = request.system
+        return options
+
+    def _reasoning(self) -> dict[str, str]:
+        if self.effort == "off":
+            return {"effort": "none"}
+        reasoning: dict[str, str] = {}
+        if self.effort:
+            reasoning["effort"] = self.effort
+        if self._can_summarize_reasoning and (self.effort or self.spec.efforts):
+            reasoning["summary"] = "auto"
+        return reasoning
+
+    def drop_refused_features(self, request: Request, refusal: str) -> None:
+        if "prompt_cache_key" in refusal:
+            self.refused_options.add("prompt_cache_key")
+        if re.search("tool.choice", refusal) and self.forced_tool(request):
+            self.can_force_tools = False
+        if re.search("reasoning.summar", refusal):
+            self._can_summarize_reasoning = False
+        if re.search(_STALE_REASONING, refusal):
+            self.drop_reasoning(request)
 
     def encode(self, message: Message) -> Encoded:
         if isinstance(message, AssistantMessage):
-            return Encoded("assistant", items(self._output(message)))
+            return Encoded("assistant", dump_items(_output_items(message)))
         if isinstance(message, ToolResult):
-            pictured = any(isinstance(part, Image) for part in message.content)
-            output = _input(message.content) if pictured else result_text(message)
-            call_id = fitting_id(message.call_id, _ID)
+            has_image = any(isinstance(part, Image) for part in message.content)
+            output = _input_parts(message.content) if has_image else result_text(message)
+            call_id = acceptable_id(message.call_id, _CALL_ID)
             return Encoded("tool", dump({"type": "function_call_output", "call_id": call_id, "output": output}))
-        return Encoded("user", dump({"type": "message", "role": "user", "content": _input(message.content)}))
-
-    def _output(self, message: AssistantMessage) -> list[Json]:
-        sent: list[Json] = []
-        phases = iter(message.opaque or ())
-        for part in message.content:
-            match part:
-                case Text(text):
-                    phase = {"phase": name} if (name := next(phases, None)) else {}
-                    sent += [{"type": "message", "role": "assistant", "content": text, **phase}] if text else []
-                case Thinking(_, {"encrypted_content": _} | {"content": _}):
-                    sent.append({"type": "reasoning", "summary": [], **part.opaque})
-                case ToolCall(call_id, name):
-                    call = {"call_id": fitting_id(call_id, _ID), "name": name, "arguments": valid_arguments(part)}
-                    sent.append({"type": "function_call", **call})
-        while sent and sent[-1]["type"] == "reasoning":  # Reasoning that led to nothing is refused.
-            sent.pop()
-        return sent
+        return Encoded("user", dump({"type": "message", "role": "user", "content": _input_parts(message.content)}))
 
     def join(self, request: Request, encoded: Sequence[Encoded]) -> list[bytes]:
         return [each.data for each in encoded]
 
 
-def _input(content: Sequence[Text | Image]) -> list[Json]:
-    return [
-        {"type": "input_text", "text": part.text}
-        if isinstance(part, Text)
-        else {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
-        for part in content
-    ]
+def _output_items(message: AssistantMessage) -> list[Json]:
+    items: list[Json] = []
+    phases = iter(message.opaque or ())
+    for part in message.content:
+        match part:
+            case Text(text):
+                item = {"type": "message", "role": "assistant", "content": text}
+                if phase := next(phases, None):
+                    item["phase"] = phase
+                if text:
+                    items.append(item)
+            case Thinking(_, {"encrypted_content": _} | {"content": _}):
+                items.append({"type": "reasoning", "summary": [], **part.opaque})
+            case ToolCall(call_id, name):
+                call = {"call_id": acceptable_id(call_id, _CALL_ID), "name": name, "arguments": valid_arguments(part)}
+                items.append({"type": "function_call", **call})
+    while items and items[-1]["type"] == "reasoning":  # Reasoning that led to nothing is refused.
+        items.pop()
+    return items
+
+
+def _input_parts(content: Sequence[Text | Image]) -> list[Json]:
+    parts = []
+    for part in content:
+        if isinstance(part, Text):
+            parts.append({"type": "input_text", "text": part.text})
+        else:
+            parts.append({"type": "input_image", "image_url": data_url(part), "detail": "auto"})
+    return parts
