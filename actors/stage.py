@@ -18,7 +18,7 @@ from atomic.actors.core import Actor, Ask, Watched, lone
 from atomic.actors.countdown import Countdown
 from atomic.actors.gate import ask_aside
 from atomic.actors.journal_writer import in_thread
-from atomic.actors.mailbox import StageMail
+from atomic.actors.stage_mail import StageMail
 from atomic.actors.steering import standing
 from atomic.actors.step import Step, Stopping
 from atomic.actors.steps import Steps
@@ -194,7 +194,7 @@ class Stage(Actor[StageMessage]):
         self._rows = len(history)
         if ("sandbox", "") not in steps.state.warnings and self._options.agent is None:
             await self._warn_if_unconfined()
-        share = self._mail = StageMail(steps, self._node, mail.group_of(steps.state, self._node))
+        share = self._mail = StageMail(log, self._node, mail.group_of(steps.state, self._node), steps.services.clock)
         assert steps.services.stage_mailbox
         given = self._options
         if log.store.location != ":memory:":  # Nothing could ever delete the files of a run that is not stored.
