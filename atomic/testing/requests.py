@@ -6,31 +6,50 @@ from atomic.values.records import Json, dump
 
 
 def read_request(body: Json) -> Request:
-    """A stage's name is not sent, so the label is the text of the first user message."""
+    """Return the request that a JSON body holds. No stage's name is sent, so its label is the first user message."""
     conversation = _Conversation()
     entries = body.get("messages") or body.get("input") or []
-    for entry in [{"role": "user", "content": entries}] if isinstance(entries, str) else entries:
+    if isinstance(entries, str):
+        entries = [{"role": "user", "content": entries}]
+    for entry in entries:
         conversation.add(entry)
-    system = [*_content(body.get("system") or body.get("instructions")), *conversation.system]
-    tools = [tool.get("function", tool) for tool in body.get("tools") or ()]
-    choice = body.get("tool_choice") or "auto"
-    return Request(
-        "\n".join(part.text for part in system if isinstance(part, Text)),
-        conversation.messages,
-        [
-            ToolSpec(tool["name"], tool.get("description", ""), tool.get("parameters") or tool.get("input_schema"))
-            for tool in tools
-            if "name" in tool
-        ],
-        choice if isinstance(choice, str) else choice.get("function", choice).get("name") or choice["type"],
-        body.get("max_tokens") or body.get("max_completion_tokens") or body.get("max_output_tokens"),
-        next((message.text for message in conversation.messages if isinstance(message, UserMessage)), ""),
-    )
+    system_parts = [*_content(body.get("system") or body.get("instructions")), *conversation.system]
+    system = "\n".join(part.text for part in system_parts if isinstance(part, Text))
+    tools = _tools(body.get("tools") or ())
+    tool_choice = _tool_choice(body.get("tool_choice") or "auto")
+    max_tokens = body.get("max_tokens") or body.get("max_completion_tokens") or body.get("max_output_tokens")
+    label = next((message.text for message in conversation.messages if isinstance(message, UserMessage)), "")
+    return Request(system, conversation.messages, tools, tool_choice, max_tokens, label)
+
+
+def _tools(entries: Json) -> list[ToolSpec]:
+    tools = []
+    for entry in entries:
+        tool = entry.get("function", entry)
+        if "name" in tool:  # A provider's own tool, such as its web search, may have only a type.
+            schema = tool.get("parameters") or tool.get("input_schema")
+            tools.append(ToolSpec(tool["name"], tool.get("description", ""), schema))
+    return tools
+
+
+def _tool_choice(choice: Json) -> str:
+    """Return the name of the tool that must be called, or else the mode, such as `auto`."""
+    if isinstance(choice, str):
+        return choice
+    name_or_mode: str = choice.get("function", choice).get("name") or choice["type"]
+    return name_or_mode
+
+
+def _blocks(content: Json) -> Json:
+    """Return a message's content as a list of blocks. The formats also allow a plain string, or nothing."""
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    return content or []
 
 
 def _content(content: Json) -> tuple[Text | Image, ...]:
     parts: list[Text | Image] = []
-    for block in [{"text": content}] if isinstance(content, str) else content or ():
+    for block in _blocks(content):
         match block:
             case {"text": text} if text:
                 parts.append(Text(text))
@@ -43,13 +62,15 @@ def _content(content: Json) -> tuple[Text | Image, ...]:
 
 
 class _Conversation:
+    """Collects the entries of a request as Atomic's own messages."""
+
     def __init__(self) -> None:
         self.system: list[Text | Image] = []
         self.messages: list[Message] = []
         self._tool_names: dict[str, str] = {}
 
     def add(self, entry: Json) -> None:
-        """Takes a message, an item or a block: the formats nest them differently, and name none alike."""
+        """Add a message, an item or a block. Its shape tells its format, since no two formats share one."""
         match entry:
             case {"role": "system" | "developer"}:
                 self.system += _content(entry["content"])
@@ -61,39 +82,39 @@ class _Conversation:
                 name = self._tool_names.get(call_id, "")
                 self.messages.append(ToolResult(call_id, name, _content(output), entry.get("is_error", False)))
             case {"type": "tool_use", "id": call_id, "name": name, "input": arguments}:
-                self._say(ToolCall(call_id, name, dump(arguments).decode()))
+                self._add_to_answer(ToolCall(call_id, name, dump(arguments).decode()))
             case {"id": call_id, "function": {"name": name, "arguments": arguments}} | {
                 "type": "function_call",
                 "call_id": call_id,
                 "name": name,
                 "arguments": arguments,
             }:
-                self._say(ToolCall(call_id, name, arguments))
+                self._add_to_answer(ToolCall(call_id, name, arguments))
             case {"type": "thinking", "thinking": text}:
-                self._say(Thinking(text))
+                self._add_to_answer(Thinking(text))
             case {"type": "reasoning", "summary": summary}:
-                self._say(Thinking("".join(part["text"] for part in summary)))
+                self._add_to_answer(Thinking("".join(part["text"] for part in summary)))
             case {"type": "text" | "output_text", "text": text} if text:
-                self._say(Text(text))
+                self._add_to_answer(Text(text))
             case {"role": "assistant"}:
                 if thought := entry.get("reasoning_content"):
-                    self._say(Thinking(thought))
-                content = entry.get("content") or []
-                for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+                    self._add_to_answer(Thinking(thought))
+                for block in _blocks(entry.get("content")):
                     self.add(block)
                 for call in entry.get("tool_calls") or ():
                     self.add(call)
             case {"role": "user", "content": content}:
-                for block in content if isinstance(content, list) else ():
+                for block in _blocks(content):
                     if block.get("type") == "tool_result":
                         self.add({"content": ""} | block)
                 if parts := _content(content):
                     self.messages.append(UserMessage(parts))
 
-    def _say(self, part: Text | Thinking | ToolCall) -> None:
+    def _add_to_answer(self, part: Text | Thinking | ToolCall) -> None:
         if isinstance(part, ToolCall):
             self._tool_names[part.id] = part.name
-        if self.messages and isinstance(last := self.messages[-1], AssistantMessage):
+        last = self.messages[-1] if self.messages else None
+        if isinstance(last, AssistantMessage):
             self.messages[-1] = AssistantMessage((*last.content, part))
         else:
             self.messages.append(AssistantMessage((part,)))

@@ -3,15 +3,16 @@
 import contextlib
 import json
 import threading
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
-import h11
 import trio
 
+from atomic.actors.core import lone
 from atomic.models.providers import Api
+from atomic.system.http_server import HttpExchange, serve_on_loopback
 from atomic.testing import streams
 from atomic.testing.model import Failure, Reply, Script, ScriptedModel, ScriptExhausted
 from atomic.testing.requests import read_request
@@ -22,67 +23,87 @@ _FORMATS = {"completions": streams.completions, "messages": streams.messages, "r
 
 
 class ModelServer:
-    def __init__(self, script: Script | ScriptedModel, port: int) -> None:
+    """A running server for a scripted model, which `serve_model` gives. It records what it is asked."""
+
+    def __init__(self, script: Script | ScriptedModel) -> None:
         self.model = script if isinstance(script, ScriptedModel) else ScriptedModel(script)
-        self.url = f"http://127.0.0.1:{port}"
-        """Without `/v1`."""
+        self.url = ""
+        """The server's address, without `/v1`."""
         self.requests = self.model.requests
+        """Each request for an answer, as the script saw it."""
         self.bodies: list[Json] = []
         """The JSON of each request for an answer."""
         self.headers: list[dict[str, str]] = []
+        """The headers of each request for an answer, with their names in lower case."""
         self.errors: list[Exception] = []
         """What the script raised. The first is raised again when the server stops."""
-        self._arrival = threading.Condition()
+        self._request_arrived = threading.Condition()
 
     def write_models_json(self, api: Api = "openai-completions", folder: Path | None = None, **provider: Json) -> str:
-        """Adds this server to `models.json`, by default the user's, and returns the model's name."""
+        """Add this server to `models.json` as a provider, and return the model's name.
+
+        Args:
+            api: The wire format that Atomic is to use with it.
+            folder: The folder of `models.json`. By default that is the user's.
+            **provider: Fields that add to the provider's entry, or replace its own.
+        """
         name, _, model_id = self.model.name.partition("/")
         model: Json = {"id": model_id, "contextWindow": self.model.context_window}
         if price := self.model.price:
-            model["cost"] = {"input": price.input, "output": price.output}
-            model["cost"] |= {"cacheRead": price.cache_read, "cacheWrite": price.cache_write}
+            model["cost"] = {
+                "input": price.input,
+                "output": price.output,
+                "cacheRead": price.cache_read,
+                "cacheWrite": price.cache_write,
+            }
         entry = {"baseUrl": f"{self.url}/v1", "api": api, "apiKey": "dummy", "models": [model]} | provider
         path = (folder or agent_dir()) / "models.json"
         write_config(path, {"providers": read_config(path).get("providers", {}) | {name: entry}})
         return self.model.name
 
     def wait_for_requests(self, count: int, timeout: float = 60) -> None:
-        """Blocks the calling thread, so it is for a server that has its own."""
-        with self._arrival:
-            if not self._arrival.wait_for(lambda: len(self.bodies) >= count, timeout):
+        """Block the calling thread until `count` requests for an answer have come, in all.
+
+        This is for a server that was opened by a plain `with`, and so has its own thread.
+
+        Raises:
+            TimeoutError: They did not come within `timeout` seconds.
+        """
+        with self._request_arrived:
+            if not self._request_arrived.wait_for(lambda: len(self.bodies) >= count, timeout):
                 raise TimeoutError(f"{len(self.bodies)} of {count} requests came in {timeout:g} s.")
 
-    async def serve(self, stream: trio.SocketStream) -> None:
-        client = _Client(stream)
-        with contextlib.suppress(trio.BrokenResourceError, h11.RemoteProtocolError):
-            while received := await client.receive():
-                await self._route(client, *received)
-                if not client.keep_alive():
-                    break
-
-    async def _route(self, client: "_Client", request: h11.Request, data: bytes) -> None:
-        endpoint = request.target.decode().partition("?")[0].rstrip("/").rpartition("/")[2]
-        if request.method == b"HEAD":
-            await client.respond(200, None)
-        elif endpoint in ("count_tokens", "input_tokens"):
-            await client.respond(200, {"input_tokens": len(data) // 4})
-        elif endpoint == "models":
-            listed = {"id": self.model.name.partition("/")[2], "object": "model", "created": 0, "owned_by": "script"}
-            await client.respond(200, {"object": "list", "data": [listed], "has_more": False})
-        elif endpoint in _FORMATS and request.method == b"POST":
-            await self._answer(client, endpoint, data, {k.decode(): v.decode("latin-1") for k, v in request.headers})
-        else:
-            await client.respond(404, Failure(404, "The scripted model has no such endpoint.").body)
-
-    async def _answer(self, client: "_Client", endpoint: str, data: bytes, headers: dict[str, str]) -> None:
+    async def _serve(self, exchange: HttpExchange) -> None:
         try:
-            request = read_request(body := json.loads(data))
+            await self._route(exchange)
+        except Exception as error:  # The script gave a reply that cannot be sent.
+            self.errors.append(error)
+
+    async def _route(self, exchange: HttpExchange) -> None:
+        data = await exchange.read_body() or b""
+        resource = exchange.path.rstrip("/").rpartition("/")[2]
+        if exchange.method == "HEAD":
+            await exchange.respond(200)
+        elif resource in ("count_tokens", "input_tokens"):
+            await exchange.respond(200, dump({"input_tokens": len(data) // 4}))
+        elif resource == "models":
+            listed = {"id": self.model.name.partition("/")[2], "object": "model", "created": 0, "owned_by": "script"}
+            await exchange.respond(200, dump({"object": "list", "data": [listed], "has_more": False}))
+        elif resource in _FORMATS and exchange.method == "POST":
+            await self._answer(exchange, resource, data)
+        else:
+            await _send_failure(exchange, Failure(404, "The scripted model has no such endpoint."))
+
+    async def _answer(self, exchange: HttpExchange, wire_format: str, data: bytes) -> None:
+        try:
+            body = json.loads(data)
+            request = read_request(body)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            return await client.respond(400, Failure(400, f"The request is malformed: {error!r}").body)
-        with self._arrival:
+            return await _send_failure(exchange, Failure(400, f"The request is malformed: {error!r}"))
+        with self._request_arrived:
             self.bodies.append(body)
-            self.headers.append(headers)
-            self._arrival.notify_all()
+            self.headers.append(exchange.headers)
+            self._request_arrived.notify_all()
         try:
             reply = await self.model.next_reply(request)
         except ScriptExhausted as error:
@@ -91,79 +112,58 @@ class ModelServer:
             self.errors.append(error)
             reply = Failure(400, f"The script raised {error!r}.")
         if isinstance(reply, Failure):
-            return await client.respond(reply.status, reply.body, reply.headers)
-        stream = _FORMATS[endpoint](reply, body.get("model", ""))
+            return await _send_failure(exchange, reply)
+        encoded = _FORMATS[wire_format](reply, body.get("model", ""))
         if body.get("stream"):
-            return await client.stream(stream, reply)
-        await reply.linger()
-        if not reply.die:
-            await client.respond(200, stream.whole)
-
-
-class _Client:
-    def __init__(self, stream: trio.SocketStream) -> None:
-        self._stream = stream
-        self._http = h11.Connection(h11.SERVER)
-
-    async def receive(self) -> tuple[h11.Request, bytes] | None:
-        request, chunks = None, []
-        while not isinstance(event := self._http.next_event(), h11.EndOfMessage | h11.ConnectionClosed):
-            if isinstance(event, h11.Request):
-                request = event
-            elif isinstance(event, h11.Data):
-                chunks.append(event.data)
-            else:
-                self._http.receive_data(await self._stream.receive_some(1 << 20))
-        return (request, b"".join(chunks)) if request else None
-
-    def keep_alive(self) -> bool:
-        if reusable := self._http.our_state is h11.DONE and self._http.their_state is h11.DONE:
-            self._http.start_next_cycle()
-        return reusable
-
-    async def respond(self, status: int, body: Json, headers: Mapping[str, str] | None = None) -> None:
-        data = b"" if body is None else dump(body)
-        fields = [("content-type", "application/json"), ("content-length", str(len(data))), *(headers or {}).items()]
-        await self._send(h11.Response(status_code=status, headers=fields), h11.Data(data), h11.EndOfMessage())
-
-    async def stream(self, stream: streams.Stream, reply: Reply) -> None:
-        await self._send(h11.Response(status_code=200, headers=[("content-type", "text/event-stream")]))
-        if reply.delay:
-            for event in stream.content:
-                await trio.sleep(reply.delay)
-                await self._send(_sse([event]))
+            await _send_events(exchange, encoded, reply)
         else:
-            await self._send(_sse(stream.content))
-        await reply.linger()
-        if not reply.die:
-            await self._send(_sse(stream.ending), h11.EndOfMessage())
-
-    async def _send(self, *events: h11.Event) -> None:
-        await self._stream.send_all(b"".join(self._http.send(event) or b"" for event in events))
+            await _send_whole(exchange, encoded, reply)
 
 
-def _sse(events: list[Json]) -> h11.Data:
+async def _send_failure(exchange: HttpExchange, failure: Failure) -> None:
+    await exchange.respond(failure.status, dump(failure.body), failure.headers)
+
+
+async def _send_whole(exchange: HttpExchange, encoded: streams.EncodedReply, reply: Reply) -> None:
+    await reply.wait_while_hanging()
+    if reply.die:
+        await exchange.start_stream("application/json")  # A response that is left unfinished drops the connection.
+    else:
+        await exchange.respond(200, dump(encoded.whole))
+
+
+async def _send_events(exchange: HttpExchange, encoded: streams.EncodedReply, reply: Reply) -> None:
+    await exchange.start_stream("text/event-stream")
+    if reply.delay:
+        for event in encoded.content:
+            await trio.sleep(reply.delay)
+            await exchange.write(_server_sent([event]))
+    else:
+        await exchange.write(_server_sent(encoded.content))
+    await reply.wait_while_hanging()
+    if not reply.die:
+        await exchange.end_stream(_server_sent(encoded.ending))
+
+
+def _server_sent(events: list[Json]) -> bytes:
     lines = []
     for event in events:
         if isinstance(event, dict) and "type" in event:
             lines.append(b"event: %s\n" % event["type"].encode())
-        lines.append(b"data: %s\n\n" % (event.encode() if isinstance(event, str) else dump(event)))
-    return h11.Data(b"".join(lines))
+        data = event.encode() if isinstance(event, str) else dump(event)
+        lines.append(b"data: %s\n\n" % data)
+    return b"".join(lines)
 
 
 @contextlib.asynccontextmanager
 async def _in_task(script: Script | ScriptedModel) -> AsyncIterator[ModelServer]:
-    (listener,) = await trio.open_tcp_listeners(0, host="127.0.0.1")
-    server = ModelServer(script, listener.socket.getsockname()[1])
+    server = ModelServer(script)
     try:
-        async with listener, trio.open_nursery() as nursery:
-            nursery.start_soon(trio.serve_listeners, server.serve, [listener])
+        async with serve_on_loopback(server._serve) as port:
+            server.url = f"http://127.0.0.1:{port}"
             yield server
-            nursery.cancel_scope.cancel()
     except BaseExceptionGroup as group:
-        error: BaseException = group
-        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-            error = error.exceptions[0]
+        error = lone(group)
         raise error from error.__cause__
     finally:
         if server.errors:
@@ -195,13 +195,18 @@ def _in_thread(script: Script | ScriptedModel) -> Iterator[ModelServer]:
 
 
 class serve_model:
-    """`async with` serves the script in a task, and `with` in a thread. An error in the script is raised here.
+    """Serve a script on a free loopback port until the block ends, and give the block a `ModelServer`.
 
-    No stage's name reaches a server, so a script's keys are globs for the text of the first user message.
+    `async with` serves it in a task, and `with` in a thread. An error in the script is raised when the block ends.
+
+    Args:
+        script: A `ScriptedModel`, or a script for one. No stage's name reaches a server, so a script's keys are
+            globs for the text of the first user message.
     """
 
     def __init__(self, script: Script | ScriptedModel) -> None:
-        self._task, self._thread = _in_task(script), _in_thread(script)
+        self._task = _in_task(script)
+        self._thread = _in_thread(script)
 
     async def __aenter__(self) -> ModelServer:
         return await self._task.__aenter__()

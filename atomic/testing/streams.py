@@ -14,8 +14,11 @@ SIGNATURE = "scripted-signature"
 
 
 @attrs.frozen
-class Stream:
+class EncodedReply:
+    """A reply in one wire format."""
+
     content: list[Json]
+    """The events that carry the answer."""
     ending: list[Json]
     """The events that a stream which dies or hangs never sends."""
     whole: Json
@@ -26,8 +29,10 @@ def _id(prefix: str) -> str:
     return prefix + uuid.uuid4().hex[:24]
 
 
-def completions(reply: Reply, model: str) -> Stream:
-    answer, spent = reply.message(model), reply.usage
+def completions(reply: Reply, model: str) -> EncodedReply:
+    """Return the reply in OpenAI's Chat Completions format."""
+    answer = reply.message(model)
+    spent = reply.usage
     prompt = spent.input + spent.cache_read + spent.cache_write
     usage = {
         "prompt_tokens": prompt,
@@ -41,23 +46,30 @@ def completions(reply: Reply, model: str) -> Stream:
     calls: list[Json] = []
     for part in answer.content:
         if isinstance(part, ToolCall):
-            index, call = len(calls), {"id": part.id, "type": "function"}
+            index = len(calls)
+            call = {"id": part.id, "type": "function"}
             calls.append({**call, "function": {"name": part.name, "arguments": part.arguments}})
             deltas.append({"tool_calls": [{"index": index, **call, "function": {"name": part.name, "arguments": ""}}]})
-            deltas += [{"tool_calls": [{"index": index, "function": {"arguments": p}}]} for p in reply.pieces(part)]
+            for piece in reply.pieces(part):
+                deltas.append({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
         else:
-            deltas += [{"content" if isinstance(part, Text) else "reasoning_content": p} for p in reply.pieces(part)]
-    message = {"role": "assistant", "content": answer.text, **({"tool_calls": calls} if calls else {})}
+            field = "content" if isinstance(part, Text) else "reasoning_content"
+            deltas += [{field: piece} for piece in reply.pieces(part)]
+    message: Json = {"role": "assistant", "content": answer.text}
+    if calls:
+        message["tool_calls"] = calls
     last = {"index": 0, "finish_reason": reason}
-    return Stream(
-        [{**head, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas],
-        [{**head, "choices": [{**last, "delta": {}}]}, {**head, "choices": [], "usage": usage}, "[DONE]"],
-        {**head, "object": "chat.completion", "choices": [{**last, "message": message}], "usage": usage},
+    return EncodedReply(
+        content=[{**head, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas],
+        ending=[{**head, "choices": [{**last, "delta": {}}]}, {**head, "choices": [], "usage": usage}, "[DONE]"],
+        whole={**head, "object": "chat.completion", "choices": [{**last, "message": message}], "usage": usage},
     )
 
 
-def messages(reply: Reply, model: str) -> Stream:
-    answer, spent = reply.message(model), reply.usage
+def messages(reply: Reply, model: str) -> EncodedReply:
+    """Return the reply in Anthropic's Messages format."""
+    answer = reply.message(model)
+    spent = reply.usage
     usage = {
         "input_tokens": spent.input,
         "output_tokens": spent.output,
@@ -89,7 +101,8 @@ def messages(reply: Reply, model: str) -> Stream:
         events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
         events.append({"type": "content_block_stop", "index": index})
     closing = {"type": "message_delta", "delta": stop, "usage": {"output_tokens": spent.output}}
-    return Stream(events, [closing, {"type": "message_stop"}], {**head, **stop, "content": blocks, "usage": usage})
+    whole = {**head, **stop, "content": blocks, "usage": usage}
+    return EncodedReply(content=events, ending=[closing, {"type": "message_stop"}], whole=whole)
 
 
 def _parsed(arguments: str) -> Json:
@@ -99,8 +112,10 @@ def _parsed(arguments: str) -> Json:
         return {}
 
 
-def responses(reply: Reply, model: str) -> Stream:
-    answer, spent = reply.message(model), reply.usage
+def responses(reply: Reply, model: str) -> EncodedReply:
+    """Return the reply in OpenAI's Responses format."""
+    answer = reply.message(model)
+    spent = reply.usage
     prompt = spent.input + spent.cache_read + spent.cache_write
     usage = {
         "input_tokens": prompt,
@@ -117,37 +132,45 @@ def responses(reply: Reply, model: str) -> Stream:
         events.append({"type": f"response.{kind}", "sequence_number": len(events), **fields})
 
     emit("created", response={**head, "status": "in_progress", "output": []})
-    output = [_item(reply, part, index, emit) for index, part in enumerate(answer.content)]
+    output = [_emit_item(reply, part, index, emit) for index, part in enumerate(answer.content)]
     reason = {"length": "max_output_tokens", "refusal": "content_filter"}.get(answer.stop)
     status = "incomplete" if reason else "completed"
-    whole = {**head, "status": status, "output": output, "usage": usage}
-    emit(status, response=(whole := whole | {"incomplete_details": reason and {"reason": reason}}))
-    return Stream(events[:-1], events[-1:], whole)
+    details = {"reason": reason} if reason else None
+    whole = {**head, "status": status, "output": output, "usage": usage, "incomplete_details": details}
+    emit(status, response=whole)
+    return EncodedReply(content=events[:-1], ending=events[-1:], whole=whole)
 
 
-def _item(reply: Reply, part: Text | Thinking | ToolCall, index: int, emit: Callable[..., None]) -> Json:
+def _emit_item(reply: Reply, part: Text | Thinking | ToolCall, index: int, emit: Callable[..., None]) -> Json:
+    """Emit the events of one output item of the Responses format, and return the finished item."""
     item: dict[str, Json] = {"id": _id("item_"), "status": "in_progress"}
     place = {"item_id": item["id"], "output_index": index}
     done: dict[str, Json]
     match part:
-        case ToolCall(call_id, name, arguments, extra):  # Such as the namespace of the tool.
+        case ToolCall(call_id, name, arguments, extra):  # `extra` has such fields as the tool's namespace.
             item |= {"type": "function_call", "call_id": call_id, "name": name, "arguments": "", **(extra or {})}
-            kind, opened, done = "function_call_arguments", None, {"arguments": arguments}
+            delta_event = "function_call_arguments"
+            part_event = None
+            done = {"arguments": arguments}
         case Text(text):
             item |= {"type": "message", "role": "assistant", "content": []}
             place |= {"content_index": 0, "logprobs": []}
             block = {"type": "output_text", "text": text, "annotations": []}
-            kind, opened, done = "output_text", "content_part", {"content": [block]}
+            delta_event = "output_text"
+            part_event = "content_part"
+            done = {"content": [block]}
         case Thinking(text):
             item |= {"type": "reasoning", "summary": [], "encrypted_content": SIGNATURE}
             place |= {"summary_index": 0}
             block = {"type": "summary_text", "text": text}
-            kind, opened, done = "reasoning_summary_text", "reasoning_summary_part", {"summary": [block]}
+            delta_event = "reasoning_summary_text"
+            part_event = "reasoning_summary_part"
+            done = {"summary": [block]}
     emit("output_item.added", output_index=index, item=item)
-    if opened:
-        emit(f"{opened}.added", **place, part=block | {"text": ""})
+    if part_event:
+        emit(f"{part_event}.added", **place, part=block | {"text": ""})
     for piece in reply.pieces(part):
-        emit(f"{kind}.delta", **place, delta=piece)
+        emit(f"{delta_event}.delta", **place, delta=piece)
     item = item | done | {"status": "completed"}
     emit("output_item.done", output_index=index, item=item)
     return item

@@ -5,140 +5,154 @@ import functools
 import secrets
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
+from collections.abc import AsyncIterator
 
 import attrs
-import h11
 import trio
 
 from atomic.agent.mcp import relay
-from atomic.agent.mcp.server import Connection, ToolServer, parse, serve_stream
-from atomic.system.jsonrpc import INVALID_REQUEST, refusal
+from atomic.agent.mcp.server import ClientSession, ToolServer, parse, serve_stream
+from atomic.system.http_server import HttpExchange, serve_on_loopback
+from atomic.system.jsonrpc import INVALID_REQUEST, Disconnected, error_reply
 from atomic.values import limits
-from atomic.values.records import Json, dump
+from atomic.values.records import Json
 
 _MOST_SESSIONS = 256
+"""One more session makes the server forget the oldest."""
 
 
 @attrs.frozen
-class Endpoint:
+class HttpAddress:
+    """Where a client reaches the tools. It must send the header `Authorization: Bearer TOKEN`."""
+
     url: str
     token: str = attrs.field(repr=False)
-    """A client sends `Authorization: Bearer TOKEN`."""
-
-
-@contextlib.asynccontextmanager
-async def _accepting(listener: trio.SocketListener, serve: Callable[[Any], Awaitable[None]]) -> AsyncIterator[None]:
-    async with listener, trio.open_nursery() as nursery:
-        nursery.start_soon(trio.serve_listeners, serve, [listener])
-        yield
-        nursery.cancel_scope.cancel()
 
 
 @contextlib.asynccontextmanager
 async def serve_command(server: ToolServer) -> AsyncIterator[list[str]]:
-    """A command whose standard input and output reach the server, for as long as the block lasts."""
+    """Yield a command whose standard input and output reach the server, for as long as the block lasts."""
     with tempfile.TemporaryDirectory(prefix="atomic-", dir="/tmp") as folder:  # A socket's path must be short.
+        path = f"{folder}/mcp"
         socket = trio.socket.socket(trio.socket.AF_UNIX)
-        await socket.bind(f"{folder}/mcp")
+        await socket.bind(path)
         socket.listen()
-        async with _accepting(trio.SocketListener(socket), functools.partial(serve_stream, server)):
-            yield [sys.executable, "-I", "-S", relay.__file__, f"{folder}/mcp"]
+        async with trio.SocketListener(socket) as listener, trio.open_nursery() as nursery:
+            nursery.start_soon(trio.serve_listeners, functools.partial(serve_stream, server), [listener])
+            yield [sys.executable, "-I", "-S", relay.__file__, path]
+            nursery.cancel_scope.cancel()
 
 
 @contextlib.asynccontextmanager
-async def serve_http(server: ToolServer, port: int = 0, token: str | None = None) -> AsyncIterator[Endpoint]:
-    """Streamable HTTP. A request without the token, or from a web page, is refused before its body is read."""
-    (listener,) = await trio.open_tcp_listeners(port, host="127.0.0.1")
-    url = f"http://127.0.0.1:{listener.socket.getsockname()[1]}/mcp"
-    endpoint = Endpoint(url, token or secrets.token_urlsafe(32))
-    sessions: dict[bytes, Connection] = {}
-
-    async def serve(stream: trio.SocketStream) -> None:
-        with contextlib.suppress(trio.BrokenResourceError, h11.ProtocolError):
-            await _Exchange(stream).serve(server, endpoint, sessions)
-
-    async with _accepting(listener, serve):
-        yield endpoint
+async def serve_http(server: ToolServer, port: int = 0, token: str | None = None) -> AsyncIterator[HttpAddress]:
+    """Serve MCP's streamable HTTP until the block ends, and yield its address. By default the token is a new one."""
+    token = token or secrets.token_urlsafe(32)
+    async with serve_on_loopback(_HttpSessions(server, token).serve, port) as bound_port:
+        yield HttpAddress(f"http://127.0.0.1:{bound_port}/mcp", token)
 
 
-class _Exchange:
-    """One request, on a connection of its own."""
+class _NoSharedStream:
+    """The transport of an HTTP session, where a message can travel only on the stream of one request."""
 
-    def __init__(self, stream: trio.SocketStream) -> None:
-        self._stream, self._http = stream, h11.Connection(h11.SERVER)
+    async def send(self, message: bytes) -> None:
+        raise Disconnected("No request is open to carry the message.")
 
-    async def serve(self, server: ToolServer, endpoint: Endpoint, sessions: dict[bytes, Connection]) -> None:
-        if not isinstance(request := await self._next(), h11.Request):
-            return
-        headers = dict(request.headers)
-        if b"origin" in headers:
-            return await self._refuse(403, "Web pages may not use this server.")
-        if not secrets.compare_digest(headers.get(b"authorization", b""), f"Bearer {endpoint.token}".encode()):
-            return await self._refuse(401, "Send the header `Authorization: Bearer TOKEN`.")
-        session = headers.get(b"mcp-session-id", b"")
-        if request.method == b"DELETE":
-            sessions.pop(session, None)
-            return await self._respond(200)
-        if request.method != b"POST":
-            return await self._refuse(405, "Send messages with POST.")
-        body = bytearray()
-        while isinstance(event := await self._next(), h11.Data):
-            body += event.data
-            if len(body) > limits.RPC_MESSAGE_BYTES:
-                return await self._refuse(413, f"The message is larger than {limits.RPC_MESSAGE_BYTES // 2**20} MiB.")
-        if not isinstance(message := parse(bytes(body)), dict):
-            return await self._refuse(400, "Send one JSON-RPC object.")
+    async def receive(self) -> bytes:
+        raise Disconnected("Each message comes in a request of its own.")
+
+
+@attrs.define
+class _HttpSessions:
+    """Checks each HTTP request, and passes its message to the client's session."""
+
+    _server: ToolServer
+    _token: str = attrs.field(repr=False)
+    _sessions: dict[str, ClientSession] = attrs.Factory(dict)
+
+    async def serve(self, exchange: HttpExchange) -> None:
+        """Answer a request. One without the token, or from a web page, is refused before its body is read."""
+        authorization = exchange.headers.get("authorization", "").encode("latin-1")
+        if "origin" in exchange.headers:
+            await _refuse(exchange, 403, "Web pages may not use this server.")
+        elif not secrets.compare_digest(authorization, f"Bearer {self._token}".encode()):
+            await _refuse(exchange, 401, "Send the header `Authorization: Bearer TOKEN`.")
+        elif exchange.method == "POST":
+            await self._post(exchange)
+        elif exchange.method == "DELETE":
+            self._sessions.pop(exchange.headers.get("mcp-session-id", ""), None)
+            await exchange.respond(200)
+        else:
+            await _refuse(exchange, 405, "Send messages with POST.")
+
+    async def _post(self, exchange: HttpExchange) -> None:
+        body = await exchange.read_body(limits.RPC_MESSAGE_BYTES)
+        if body is None:
+            return await _refuse(exchange, 413, f"The message is larger than {limits.RPC_MESSAGE_BYTES // 2**20} MiB.")
+        message = parse(body)
+        if not isinstance(message, dict):
+            return await _refuse(exchange, 400, "Send one JSON-RPC object.")
         if message.get("method") == "initialize":
-            if len(sessions) == _MOST_SESSIONS:
-                del sessions[next(iter(sessions))]
-            sessions[session := secrets.token_hex(16).encode()] = Connection(server)
-        if session not in sessions:
-            return await self._refuse(404 if session else 400, "Begin a session with `initialize`.")
-        await self._answer(sessions[session], session, message)
+            session_id = self._begin_session()
+        else:
+            session_id = exchange.headers.get("mcp-session-id", "")
+        if session_id not in self._sessions:
+            return await _refuse(exchange, 404 if session_id else 400, "Begin a session with `initialize`.")
+        if "method" in message and "id" in message:
+            await exchange.start_stream("text/event-stream", {"mcp-session-id": session_id})
+            await _stream_answer(exchange, self._sessions[session_id], message)
+        else:
+            await _acknowledge(exchange, self._sessions[session_id], message)
 
-    async def _answer(self, connection: Connection, session: bytes, message: Json) -> None:
-        outgoing, unsent = trio.open_memory_channel[Json](16)
-        if not ("method" in message and "id" in message):
-            await connection.handle(message, outgoing.send)
-            return await self._respond(202)
+    def _begin_session(self) -> str:
+        if len(self._sessions) == _MOST_SESSIONS:
+            oldest = next(iter(self._sessions))
+            del self._sessions[oldest]
+        session_id = secrets.token_hex(16)
+        self._sessions[session_id] = ClientSession(self._server, _NoSharedStream())
+        return session_id
 
-        async def write() -> None:
-            with contextlib.suppress(trio.BrokenResourceError):
-                async for each in unsent:
-                    await self._send(h11.Data(b"event: message\ndata: %s\n\n" % dump(each)))
-                await self._send(h11.EndOfMessage())
-            nursery.cancel_scope.cancel()
 
-        async def until_gone() -> None:
-            with contextlib.suppress(trio.BrokenResourceError):
-                async for _ in self._stream:
-                    pass
-            nursery.cancel_scope.cancel()
+async def _stream_answer(exchange: HttpExchange, session: ClientSession, request: Json) -> None:
+    """Serve a request, and send its messages as server-sent events. It is cancelled if the client goes away."""
+    outgoing, unsent = trio.open_memory_channel[bytes](16)
 
-        fields = [(b"content-type", b"text/event-stream"), (b"mcp-session-id", session), (b"connection", b"close")]
-        await self._send(h11.Response(status_code=200, headers=fields))
-        async with trio.open_nursery() as nursery, outgoing:
-            nursery.start_soon(write)
-            nursery.start_soon(until_gone)
-            await connection.handle(message, outgoing.send)
+    async def send(message: bytes) -> None:
+        try:
+            await outgoing.send(message)
+        except (trio.ClosedResourceError, trio.BrokenResourceError):
+            raise Disconnected("The request has ended.") from None
 
-    async def _next(self) -> object:
-        while (event := self._http.next_event()) is h11.NEED_DATA:
-            self._http.receive_data(await self._stream.receive_some(1 << 16))
-        return event
+    async def answer() -> None:
+        with outgoing:
+            await session.handle(request, send)
 
-    async def _refuse(self, status: int, message: str) -> None:
-        await self._respond(status, dump(refusal(None, INVALID_REQUEST, message)))
-        await self._stream.send_eof()
-        with trio.move_on_after(1):  # Closing with a body unread would reset the connection, and lose the reply.
-            async for _ in self._stream:
-                pass
+    async def cancel_when_disconnected() -> None:
+        await exchange.wait_until_disconnected()
+        nursery.cancel_scope.cancel()
 
-    async def _respond(self, status: int, body: bytes = b"") -> None:
-        fields = [("content-type", "application/json"), ("content-length", str(len(body))), ("connection", "close")]
-        await self._send(h11.Response(status_code=status, headers=fields), h11.Data(body), h11.EndOfMessage())
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(answer)
+        nursery.start_soon(cancel_when_disconnected)
+        with unsent:
+            async for message in unsent:
+                await exchange.write(b"event: message\ndata: %s\n\n" % message)
+        nursery.cancel_scope.cancel()
+    await exchange.end_stream()
 
-    async def _send(self, *events: h11.Event) -> None:
-        await self._stream.send_all(b"".join(self._http.send(event) or b"" for event in events))
+
+async def _acknowledge(exchange: HttpExchange, session: ClientSession, message: Json) -> None:
+    """Pass on a notification or a reply. The session answers such a message only to say that it is malformed."""
+    errors: list[bytes] = []
+
+    async def keep(error: bytes) -> None:
+        errors.append(error)
+
+    await session.handle(message, keep)
+    if errors:
+        await exchange.respond(400, errors[0])
+    else:
+        await exchange.respond(202)
+
+
+async def _refuse(exchange: HttpExchange, status: int, message: str) -> None:
+    await exchange.respond(status, error_reply(None, INVALID_REQUEST, message))

@@ -4,28 +4,29 @@ import contextlib
 import contextvars
 import itertools
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Sequence
 
 import attrs
 import msgspec
 import trio
 
 from atomic.agent.tools.protocol import Call, Output, Tool
-from atomic.system import jsonrpc
-from atomic.system.jsonrpc import Disconnected, Lines, RpcError, refusal
-from atomic.values.records import Json, dump, load, to_json
+from atomic.system.jsonrpc import INVALID_PARAMS, Disconnected, Lines, Peer, RpcError, Send, Transport, no_methods
+from atomic.values.records import Json, load, to_json
 from atomic.values.secrets import hide_keys
 from atomic.values.spelling import did_you_mean
 
 VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
-_HEARTBEAT = 15.0
-"""Seconds between the progress reports that keep a client from giving up on a long call."""
+"""The versions of the protocol that are served, the newest first."""
 
-Send = Callable[[Json], Awaitable[None]]
+_HEARTBEAT_SECONDS = 15.0
+"""The longest time between the progress reports that keep a client from giving up on a long call."""
 
 
 @attrs.frozen
 class ToolServer:
+    """The tools to serve, and what clients are told of the server."""
+
     tools: Sequence[Tool]
     name: str = "atomic"
     instructions: str | None = None
@@ -35,152 +36,143 @@ class ToolServer:
 
 @attrs.frozen
 class Caller:
-    """The client whose call is running."""
+    """The client that made a tool call."""
 
-    _connection: "Connection"
-    _send: Send
+    _peer: Peer
+    _capabilities: dict[str, Json]
+    _send: Send | None
+    """The stream of the call's own HTTP request. Other transports have one stream, which the peer knows."""
 
     @property
     def can_elicit(self) -> bool:
-        offered = self._connection.capabilities.get("elicitation")
-        return isinstance(offered, dict) and (not offered or "form" in offered)
+        """Whether the client can show its user a form."""
+        modes = self._capabilities.get("elicitation")
+        return isinstance(modes, dict) and (not modes or "form" in modes)
 
     async def elicit(self, message: str, schema: Json) -> dict[str, Json] | None:
-        """Asks the client's user to fill in a flat object. `None` if they decline, or cannot be asked."""
+        """Ask the client's user to fill in a flat object, and return it. Cancelling this closes the form.
+
+        The result is `None` if the user declines, or cannot be asked.
+        """
         if not self.can_elicit:
             return None
-        reply = await self._connection.call(
-            "elicitation/create", {"message": message, "requestedSchema": schema}, self._send
-        )
-        match reply:
-            case {"result": {"action": "accept"} as result}:
-                return content if isinstance(content := result.get("content"), dict) else {}
+        form = {"message": message, "requestedSchema": schema}
+        try:
+            result = await self._peer.call("elicitation/create", form, send=self._send)
+        except (RpcError, Disconnected):
+            return None
+        match result:
+            case {"action": "accept", "content": dict(content)}:
+                return content
+            case {"action": "accept"}:
+                return {}
         return None
+
+    async def report_progress(self, token: Json, texts: trio.MemoryReceiveChannel[str]) -> None:
+        """Tell the client of each text, and of the call being alive when there is none, until this is cancelled."""
+        with contextlib.suppress(Disconnected):
+            for count in itertools.count(1):
+                report = {"progressToken": token, "progress": count}
+                with trio.move_on_after(_HEARTBEAT_SECONDS):
+                    report["message"] = await texts.receive()
+                await self._peer.notify("notifications/progress", report, send=self._send)
 
 
 _CALLER = contextvars.ContextVar[Caller]("caller")
+_REQUEST_STREAM = contextvars.ContextVar[Send | None]("request stream")
 
 
 def caller() -> Caller:
-    """For use inside a served tool."""
+    """Return the client that called the served tool which is now running."""
     return _CALLER.get()
 
 
-class Connection:
-    """One client. Over HTTP each request has a stream of its own, so each message comes with the way to reply."""
+class ClientSession:
+    """Answers the MCP requests of one client."""
 
-    def __init__(self, server: ToolServer) -> None:
+    def __init__(self, server: ToolServer, transport: Transport) -> None:
         self._server = server
         self._tools = {tool.spec.name: tool for tool in server.tools}
-        self.capabilities: dict[str, Json] = {}
-        self._ids = itertools.count(1)
-        self._asked: dict[int, trio.MemorySendChannel[Json]] = {}
-        self._running: dict[str | int, trio.CancelScope] = {}
+        self._capabilities: dict[str, Json] = {}
+        self._peer = Peer(transport, self._answer, _ignore, cancel_method="notifications/cancelled")
 
-    async def call(self, method: str, params: Json, send: Send) -> Json:
-        number = next(self._ids)
-        self._asked[number], replies = trio.open_memory_channel[Json](1)
-        try:
-            await send({"jsonrpc": "2.0", "id": number, "method": method, "params": params})
-            return await replies.receive()
-        except trio.Cancelled:  # So that the client closes its form.
-            gone = contextlib.suppress(trio.ClosedResourceError, trio.BrokenResourceError)
-            with trio.move_on_after(1, shield=True), gone:
-                await send({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": number}})
-            raise
-        finally:
-            del self._asked[number]
+    async def run(self) -> None:
+        """Serve the transport until the client goes away, and then cancel its calls."""
+        _REQUEST_STREAM.set(None)
+        await self._peer.run()
 
     async def handle(self, message: Json, send: Send) -> None:
-        match message:
-            case {"method": str(method), "id": str() | int() as number}:
-                scope = self._running[number] = trio.CancelScope()
-                try:
-                    with scope:
-                        result = await self._answer(method, message.get("params") or {}, send)
-                        await send({"jsonrpc": "2.0", "id": number, "result": result})
-                except RpcError as error:
-                    await send(refusal(number, error.number, str(error)))
-                finally:
-                    self._running.pop(number, None)
-            case {"method": "notifications/cancelled", "params": {"requestId": str() | int() as number}}:
-                if number in self._running:
-                    self._running[number].cancel()
-            case {"method": str()}:
-                pass
-            case {"id": int(number)} if number in self._asked:
-                with contextlib.suppress(trio.WouldBlock):
-                    self._asked[number].send_nowait(message)
-            case {"result": _} | {"error": _}:
-                pass
-            case _:
-                await send(refusal(None, jsonrpc.INVALID_REQUEST, "Send one JSON-RPC object."))
+        """Handle a message that came by HTTP. Its reply, progress reports and questions all go to `send`."""
+        _REQUEST_STREAM.set(send)
+        await self._peer.handle(message, send)
 
-    async def _answer(self, method: str, params: Json, send: Send) -> Json:
+    async def _answer(self, method: str, params: Json) -> Json:
         match method, params:
-            case "initialize", {"protocolVersion": wanted, "capabilities": dict(capabilities)}:
-                from importlib.metadata import version
-
-                self.capabilities, server = capabilities, self._server
-                return {
-                    "protocolVersion": wanted if wanted in VERSIONS else VERSIONS[0],
-                    "capabilities": {"tools": {}},
-                    "serverInfo": {"name": server.name, "version": version("atomic-runtime")},
-                } | ({"instructions": server.instructions} if server.instructions else {})
+            case "initialize", {"protocolVersion": version, "capabilities": dict(capabilities)}:
+                self._capabilities = capabilities
+                return self._describe_server(version)
             case "ping", _:
                 return {}
             case "tools/list", _:
                 self._server.listed.set()
-                specs = [tool.spec for tool in self._tools.values()]
-                return {
-                    "tools": [
-                        {"name": s.name, "description": s.description, "inputSchema": s.parameters} for s in specs
-                    ]
-                }
+                return {"tools": [_describe_tool(tool) for tool in self._tools.values()]}
             case "tools/call", {"name": str(name)} if isinstance(params.get("arguments") or {}, dict):
                 if name not in self._tools:
-                    raise RpcError(
-                        jsonrpc.INVALID_PARAMS, f"There is no tool {name!r}.{did_you_mean(name, self._tools)}"
-                    )
-                return _result(await self._run(self._tools[name], params, send))
+                    raise RpcError(INVALID_PARAMS, f"There is no tool {name!r}.{did_you_mean(name, self._tools)}")
+                return _call_result(await self._call_tool(self._tools[name], params))
             case "initialize" | "tools/call", _:
-                raise RpcError(jsonrpc.INVALID_PARAMS, f"The parameters of {method} are malformed.")
-        return await jsonrpc.no_methods(method, params)
+                raise RpcError(INVALID_PARAMS, f"The parameters of {method} are malformed.")
+        return await no_methods(method, params)
 
-    async def _run(self, tool: Tool, params: Json, send: Send) -> Output:
-        news, unread = trio.open_memory_channel[str](16)
+    def _describe_server(self, wanted_version: Json) -> Json:
+        from importlib.metadata import version  # It is slow to import, and only a served client needs it.
+
+        description: Json = {
+            "protocolVersion": wanted_version if wanted_version in VERSIONS else VERSIONS[0],
+            "capabilities": {"tools": {}},
+            "serverInfo": {"name": self._server.name, "version": version("atomic-runtime")},
+        }
+        if self._server.instructions:
+            description["instructions"] = self._server.instructions
+        return description
+
+    async def _call_tool(self, tool: Tool, params: Json) -> Output:
+        texts, unreported = trio.open_memory_channel[str](16)
 
         def progress(text: str) -> None:
-            with contextlib.suppress(trio.WouldBlock):
-                news.send_nowait(hide_keys(text))
+            with contextlib.suppress(trio.WouldBlock):  # A slow client misses reports, and does not slow the tool.
+                texts.send_nowait(hide_keys(text))
 
-        async def report(token: Json) -> None:
-            for count in itertools.count(1):
-                update = {"progressToken": token, "progress": count}
-                with trio.move_on_after(_HEARTBEAT):
-                    update["message"] = await unread.receive()
-                await send({"jsonrpc": "2.0", "method": "notifications/progress", "params": update})
-
-        _CALLER.set(Caller(self, send))
+        client = Caller(self._peer, self._capabilities, _REQUEST_STREAM.get())
+        _CALLER.set(client)
+        call = Call(f"call_{os.urandom(8).hex()}", params.get("arguments") or {}, progress)
         async with trio.open_nursery() as nursery:
             match params:
                 case {"_meta": {"progressToken": token}}:
-                    nursery.start_soon(report, token)
-            output = await outcome(tool(Call(f"call_{os.urandom(8).hex()}", params.get("arguments") or {}, progress)))
+                    nursery.start_soon(client.report_progress, token, unreported)
+            output = await outcome(tool(call))
             nursery.cancel_scope.cancel()
         return output
 
 
+async def _ignore(_method: str, _params: Json) -> None:
+    """Drop a notification. The only one that matters here is a cancellation, which the peer handles."""
+
+
 async def outcome(work: Awaitable[Output]) -> Output:
-    """The tool's output, or else its failure as one."""
+    """Return the output of a tool's call. If the tool raises, return an output that reports the error."""
     try:
         return await work
     except (Exception, SystemExit) as error:
         return Output.of_error(error)
 
 
-def _result(output: Output) -> Json:
-    result = {"content": list(map(to_json, output.content_without_keys())), "isError": output.is_error}
+def _describe_tool(tool: Tool) -> Json:
+    return {"name": tool.spec.name, "description": tool.spec.description, "inputSchema": tool.spec.parameters}
+
+
+def _call_result(output: Output) -> Json:
+    result = {"content": [to_json(part) for part in output.content_without_keys()], "isError": output.is_error}
     match output.details:
         case {"structuredContent": dict(data)}:
             result["structuredContent"] = data
@@ -188,7 +180,7 @@ def _result(output: Output) -> Json:
 
 
 def parse(data: bytes) -> Json:
-    """`None` for what is not JSON."""
+    """Return the decoded JSON, or `None` if the data is not JSON."""
     try:
         return load(data)
     except (msgspec.DecodeError, RecursionError, UnicodeError):
@@ -196,27 +188,17 @@ def parse(data: bytes) -> Json:
 
 
 async def serve_stream(server: ToolServer, stream: trio.abc.Stream) -> None:
-    """Serves one client until it goes away, and then cancels its calls."""
-    connection, lines = Connection(server), Lines(stream)
-    outgoing, unsent = trio.open_memory_channel[Json](16)
-
-    async def write() -> None:
-        """One task writes, so that a cancelled call never leaves half a line."""
-        async for message in unsent:
-            with contextlib.suppress(Disconnected):
-                await lines.send(dump(message))
-
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(write)
-        with contextlib.suppress(Disconnected):
-            while True:
-                nursery.start_soon(connection.handle, parse(await lines.receive()), outgoing.send)
-        nursery.cancel_scope.cancel()
+    """Serve one client, with a message on each line, until it goes away. Its calls are then cancelled."""
+    await ClientSession(server, Lines(stream)).run()
 
 
 async def serve_stdio(server: ToolServer) -> None:
-    """From now on whatever this process prints goes to standard error, so that it cannot break a message."""
-    incoming, outgoing = os.dup(0), os.dup(1)
+    """Serve one client on this process's standard input and output.
+
+    From now on whatever the process prints goes to standard error, so that it cannot break a message.
+    """
+    incoming = os.dup(0)
+    outgoing = os.dup(1)
     os.dup2(2, 1)
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)

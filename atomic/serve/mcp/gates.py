@@ -112,12 +112,11 @@ class Gates:
 
     async def _ask(self, client: Caller, workflow: str, question: PendingInput) -> None:
         key = run_id, prompt_id = question.run_id, question.prompt_id
-        answer, gone = None, (trio.ClosedResourceError, trio.BrokenResourceError)
+        answer = None
         with trio.move_on_after(_PATIENCE) as silence:
             async with trio.open_nursery() as form:
                 form.start_soon(self._withdraw_when_closed, question, form.cancel_scope)
-                with contextlib.suppress(*gone):
-                    answer = await _elicit(client, workflow, question)
+                answer = await _elicit(client, workflow, question)
                 form.cancel_scope.cancel()
         try:
             if answer is not None:

@@ -78,6 +78,29 @@ async def test_a_client_that_cannot_ask_its_user_is_not_asked(effects):
         assert (await client.call_tool("greet", {"greeting": "Hi"})).content[0].text == "Hi, stranger"
 
 
+@pytest.mark.parametrize("way", ["http", "command"])
+async def test_a_question_can_be_answered_after_the_call_that_asked_it_has_ended(way, effects, nursery):
+    shown, call_ended = trio.Event(), trio.Event()
+
+    async def ask_later() -> str:
+        async def ask():
+            effects.append(await caller().elicit("Ship?", {"type": "object", "properties": {}}))
+
+        nursery.start_soon(ask)
+        await shown.wait()
+        return "Asked."
+
+    async def answer(_context, _params):
+        shown.set()
+        await call_ended.wait()
+        return types.ElicitResult(action="accept", content={"ship": True})
+
+    async with connected(ToolServer([function_tool(ask_later)]), way, elicitation_callback=answer) as client:
+        await client.call_tool("ask_later", {})
+        call_ended.set()
+        await eventually(lambda: effects == [{"ship": True}])
+
+
 async def test_http_refuses_a_wrong_token_a_web_page_and_nonsense(effects):
     call = b'{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "linger"}}'
     async with serve_http(served(effects)) as endpoint, httpx2.AsyncClient() as http:
