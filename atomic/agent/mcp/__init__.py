@@ -20,19 +20,27 @@ async def open_mcp_tools(
     selection: Json,
     starting: Callable[[str], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
 ) -> AsyncIterator[list[Tool]]:
-    """The tools of the servers that a stage's `mcp` option selects.
+    """Yield the tools of the servers that a stage's `mcp` option selects.
 
-    `None` is every configured server, and one that fails is reported and left out. A server that is asked for, in a
-    list of names or a dict of definitions, must work, or this raises. `False` is none.
+    Args:
+        services: The runtime's services.
+        cwd: The stage's folder.
+        selection: `None` or `True` is every configured server, and one that fails is reported and left out. A server
+            that is asked for, in a list of names or a dict of definitions, must work, or this raises. `False` is none.
+        starting: Gives a block, for a description, that lasts while the servers start.
     """
-    if not (servers := select_servers(services, selection, cwd)):
+    servers = select_servers(services.settings, services.diagnose, selection, cwd)
+    if not servers:
         yield []
         return
     async with contextlib.AsyncExitStack() as stack:
         with starting("connecting to MCP"):
-            await trio.to_thread.run_sync(importlib.import_module, "atomic.agent.mcp.tools")  # Most of a second.
+            # The import takes most of a second, during which a thread lets other runs go on.
+            await trio.to_thread.run_sync(importlib.import_module, "atomic.agent.mcp.tools")
+            from atomic.agent.mcp.connection import Connector
             from atomic.agent.mcp.tools import open_tools
 
+            connector = Connector(services.nursery, services.processes, services.diagnose)
             required = selection not in (None, True)
-            tools = await stack.enter_async_context(open_tools(services, servers, cwd, required=required))
+            tools = await stack.enter_async_context(open_tools(connector, servers, cwd, required=required))
         yield tools

@@ -8,7 +8,6 @@ from typing import Literal
 
 import attrs
 
-from atomic.agent.services import Services
 from atomic.values.errors import InvalidConfig, InvalidInput
 from atomic.values.records import Json, from_json
 from atomic.values.secrets import remember_key, remember_secrets_in, remember_variables
@@ -18,7 +17,7 @@ from atomic.values.spelling import did_you_mean
 
 @attrs.frozen
 class OAuth:
-    """All optional: a client registers itself wherever the authorization server allows that."""
+    """How to log in to a server. Each field is optional, since most authorization servers let a client register."""
 
     issuer: str | None = None
     client_id: str | None = None
@@ -29,6 +28,8 @@ class OAuth:
 
 @attrs.frozen(kw_only=True)
 class Server:
+    """The definition of one MCP server, which has either a `command` or a `url`."""
+
     name: str
     base: Path
     """Where a command runs: never a project that is not trusted, from which `python -m` or `npx` would take code."""
@@ -46,12 +47,14 @@ class Server:
     disabled: bool = False
 
     def expanded(self, workspace: Path) -> "Server":
-        """With each `${NAME}` and `${NAME:-default}` replaced from the environment, and `${workspaceFolder}`."""
+        """Return a copy that fills in `${workspaceFolder}`, and `${NAME}` or `${NAME:-default}` as a shell would."""
         values = {**os.environ, "workspaceFolder": str(workspace)}
 
         def variable(found: re.Match[str]) -> str:
-            if (value := values.get(found[1]) or found[2]) is None:
-                raise InvalidConfig(f"MCP server {self.name!r} needs the environment variable {found[1]}.")
+            name, default = found.groups()
+            value = values.get(name) or default
+            if value is None:
+                raise InvalidConfig(f"MCP server {self.name!r} needs the environment variable {name}.")
             return value
 
         def expand(text: str) -> str:
@@ -75,7 +78,7 @@ class Server:
         return server
 
 
-def _server(name: str, definition: Json, base: Path) -> Server:
+def _read_server(name: str, definition: Json, base: Path) -> Server:
     what = f"MCP server {name!r}"
     if not isinstance(definition, Mapping):
         raise InvalidInput(f"{what} must be an object, with a command or a url.")
@@ -90,29 +93,40 @@ def _server(name: str, definition: Json, base: Path) -> Server:
 
 
 def configured_servers(settings: Settings, diagnose: Callable[[str, str], None]) -> dict[str, Server]:
-    """The user's servers, and a trusted project's in place of any with the same name. A bad entry hides no other."""
+    """Return the user's servers, and a trusted project's in place of any with the same name.
+
+    A bad file or entry is reported to `diagnose` and left out, and the others still count.
+    """
     servers: dict[str, Server] = {}
-    for path in (folder / "mcp.json" for folder in reversed(settings.folders)):
+    for folder in reversed(settings.folders):
+        path = folder / "mcp.json"
         try:
-            data = read_config(path)
+            definitions = _read_definitions(path)
         except InvalidConfig as error:
             diagnose(str(path), str(error))
             continue
-        if not isinstance(definitions := data.get("mcpServers", data.get("servers", data and None)), dict):
-            diagnose(str(path), f'{path} must have the form {{"mcpServers": {{"NAME": {{"command": "..."}}}}}}.')
-            continue
+        base = folder if folder == agent_dir() else settings.project
         for name, definition in definitions.items():
             try:
-                servers[name] = _server(
-                    name, definition, path.parent if path.parent == agent_dir() else settings.project
-                )
+                servers[name] = _read_server(name, definition, base)
             except InvalidInput as error:
                 servers.pop(name, None)
                 diagnose(str(path), f"{path}: {error}")
     return {name: server for name, server in servers.items() if not server.disabled}
 
 
+def _read_definitions(path: Path) -> dict[str, Json]:
+    data = read_config(path)
+    if not data:
+        return {}
+    definitions = data.get("mcpServers", data.get("servers"))
+    if not isinstance(definitions, dict):
+        raise InvalidConfig(f'{path} must have the form {{"mcpServers": {{"NAME": {{"command": "..."}}}}}}.')
+    return definitions
+
+
 def named_servers(settings: Settings, names: list[str]) -> list[Server]:
+    """Return the configured servers that have these names. An unknown name raises `InvalidInput`."""
     problems: list[str] = []
     known = configured_servers(settings, lambda _source, message: problems.append(message))
     for name in names:
@@ -122,15 +136,18 @@ def named_servers(settings: Settings, names: list[str]) -> list[Server]:
     return [known[name] for name in dict.fromkeys(names)]
 
 
-def select_servers(services: Services, selection: Json, cwd: Path) -> list[Server]:
+def select_servers(
+    settings: Settings, diagnose: Callable[[str, str], None], selection: Json, cwd: Path
+) -> list[Server]:
+    """Return the servers that a stage's `mcp` option selects. Those that it defines itself run in `cwd`."""
     match selection:
         case None | True:
-            return list(configured_servers(services.settings, services.diagnose).values())
+            return list(configured_servers(settings, diagnose).values())
         case False | []:
             return []
         case Mapping():
-            inline = (_server(name, definition, cwd) for name, definition in selection.items())
+            inline = (_read_server(name, definition, cwd) for name, definition in selection.items())
             return [server for server in inline if not server.disabled]
         case [*names] if all(isinstance(name, str) for name in names):
-            return named_servers(services.settings, names)
+            return named_servers(settings, names)
     raise InvalidInput(f"The mcp option is False, a list of server names or a dict of servers, and not {selection!r}.")

@@ -11,6 +11,7 @@ from atomic.values.settings import agent_dir
 
 
 def user_auth(server: Server, handler: oauth.AuthorizationHandler | None = None) -> oauth.UserAuth:
+    """Return the user's stored login for a server. Without a `handler` it can be refreshed, but not begun."""
     if not server.url:
         raise InvalidInput(f"MCP server {server.name!r} is a command, and has no login. Give it a token in its env.")
     given = server.oauth
@@ -37,7 +38,7 @@ def user_auth(server: Server, handler: oauth.AuthorizationHandler | None = None)
 
 
 async def log_in(server: Server) -> None:
-    """Prints the address to visit, and opens it in the system's browser."""
+    """Log in and store the tokens. The address to visit is printed, and opened in the system's browser."""
     try:
         await user_auth(server.expanded(Path.cwd()), oauth.authorize_in_browser).authorize()
     except oauth.PreRegistrationRequiredError:
@@ -48,6 +49,7 @@ async def log_in(server: Server) -> None:
 
 
 async def log_out(server: Server) -> None:
+    """Delete the stored tokens for a server."""
     try:
         await user_auth(server.expanded(Path.cwd())).delete_tokens()
     except oauth.OAuthError as error:

@@ -7,6 +7,7 @@ import threading
 
 
 def main(path: str) -> None:
+    """Copy bytes both ways until the server at `path` closes the connection."""
     server = socket.socket(socket.AF_UNIX)
     server.connect(path)
 

@@ -12,8 +12,7 @@ import trio
 from mcp import Client, types
 
 from atomic.agent.mcp.config import Server
-from atomic.agent.mcp.connection import Connection
-from atomic.agent.services import Services
+from atomic.agent.mcp.connection import Connection, Connector
 from atomic.agent.tools.images import image_of
 from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
 from atomic.models.protocol import ToolSpec
@@ -23,12 +22,16 @@ from atomic.values.messages import Image, Text
 from atomic.values.records import dump
 from atomic.values.secrets import hide_keys
 
-IMAGE_LIMIT = 8
-_PAGE_LIMIT = 100
+_MOST_IMAGES = 8
+"""How many images of one result are shown."""
+_MOST_PAGES = 100
+"""How many pages of a server's list of tools are read."""
 
 
 @attrs.frozen
 class _ServerTool:
+    """A tool that runs on an MCP server, which knows it as `name`."""
+
     spec: ToolSpec
     concurrent: bool
     connection: Connection
@@ -36,57 +39,76 @@ class _ServerTool:
 
     async def __call__(self, call: Call) -> Output:
         async def progress(progress: float, total: float | None, message: str | None) -> None:
-            call.progress((message or f"{progress:g}" + (f" of {total:g}" if total else "")) + "\n")
+            if message:
+                call.progress(f"{message}\n")
+            elif total:
+                call.progress(f"{progress:g} of {total:g}\n")
+            else:
+                call.progress(f"{progress:g}\n")
 
         async def send(client: Client) -> types.CallToolResult:
             return await client.call_tool(self.name, call.arguments, self.connection.server.timeout, progress)
 
         try:
-            return output_of(await self.connection.request(send, repeatable=False))
+            return _output_of(await self.connection.request(send, repeatable=False))
         except AtomicError as error:
             raise ToolError(str(error)) from None
 
 
 def tool_name(server: str, tool: str) -> str:
-    """`mcp__SERVER__TOOL`. A name that providers would refuse is changed, and gets a checksum that keeps it apart."""
+    """Return the name that the agent sees, which is `mcp__SERVER__TOOL`.
+
+    A name that providers would refuse, or that another pair could have too, is changed and ends in a checksum.
+    """
     name = f"mcp__{server}__{tool}"
-    if re.fullmatch(r"[\w-]{1,64}", name, re.ASCII) and "__" not in server + "_":
+    ambiguous = "__" in server or server.endswith("_")
+    if re.fullmatch(r"[\w-]{1,64}", name, re.ASCII) and not ambiguous:
         return name
-    return re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:55] + f"_{zlib.crc32(ascii((server, tool)).encode()):08x}"
+    allowed = re.sub(r"[^\w-]", "_", name, flags=re.ASCII)
+    checksum = zlib.crc32(ascii((server, tool)).encode())
+    return f"{allowed[:55]}_{checksum:08x}"
 
 
 async def _tools_of(connection: Connection) -> list[Tool]:
-    async def listed(client: Client) -> dict[str, types.Tool]:
+    async def list_tools(client: Client) -> dict[str, types.Tool]:
         tools: dict[str, types.Tool] = {}
+        if not client.server_capabilities.tools:
+            return tools
         cursor = None
         with trio.fail_after(connection.server.startup_timeout):
-            for _ in range(_PAGE_LIMIT if client.server_capabilities.tools else 0):
+            for _ in range(_MOST_PAGES):
                 page = await client.list_tools(cursor=cursor)
                 tools |= {tool.name: tool for tool in page.tools}
-                if not (cursor := page.next_cursor):
+                cursor = page.next_cursor
+                if not cursor:
                     break
         return tools
 
+    listed = await connection.request(list_tools, repeatable=True)
     offered: list[Tool] = []
-    # Sorted, because a provider's prompt cache needs the same tools in the same order.
-    for name, tool in sorted((await connection.request(listed, repeatable=True)).items()):
+    # They are sorted because a provider's prompt cache needs the same tools in the same order.
+    for name, tool in sorted(listed.items()):
         schema = {"type": "object", "properties": {}} | tool.input_schema
         spec = ToolSpec(tool_name(connection.server.name, name), tool.description or tool.title or name, schema)
-        offered.append(_ServerTool(spec, bool(tool.annotations and tool.annotations.read_only_hint), connection, name))
+        read_only = bool(tool.annotations and tool.annotations.read_only_hint)
+        offered.append(_ServerTool(spec=spec, concurrent=read_only, connection=connection, name=name))
     return offered
 
 
 @contextlib.asynccontextmanager
 async def open_tools(
-    services: Services, servers: Sequence[Server], cwd: Path, *, required: bool
+    connector: Connector, servers: Sequence[Server], cwd: Path, *, required: bool
 ) -> AsyncIterator[list[Tool]]:
-    """Starts the servers together."""
+    """Start the servers together, and yield their tools.
+
+    If they are `required`, one that fails raises its error. Otherwise it is reported and left out.
+    """
     tools: dict[str, list[Tool]] = {}
     failures: list[AtomicError] = []
 
     async def gather(server: Server) -> None:
         try:
-            connection = Connection.shared(services, server, cwd)
+            connection = connector.connection_to(server.expanded(cwd))
             stack.enter_context(connection.held())
             tools[server.name] = await _tools_of(connection)
         except AtomicError as error:
@@ -99,11 +121,11 @@ async def open_tools(
         for failure in failures:
             if required:
                 raise failure
-            services.diagnose("mcp.json", str(failure))
+            connector.diagnose("mcp.json", str(failure))
         yield [tool for server in servers for tool in tools.get(server.name, ())]
 
 
-def _part(block: types.ContentBlock) -> str | Image:
+def _text_or_image(block: types.ContentBlock) -> str | Image:
     content = block.resource if isinstance(block, types.EmbeddedResource) else block
     match content:
         case types.TextContent(text=text) | types.TextResourceContents(text=text):
@@ -117,16 +139,19 @@ def _part(block: types.ContentBlock) -> str | Image:
     return f"[Left out: {content.mime_type or 'binary'} data that is too large, or of a kind that cannot be shown.]"
 
 
-def output_of(result: types.CallToolResult) -> Output:
-    parts = list(map(_part, result.content))
+def _output_of(result: types.CallToolResult) -> Output:
+    """Return a server's result as a tool's output, cut to the limits on text and images."""
+    parts = [_text_or_image(block) for block in result.content]
     images = [part for part in parts if isinstance(part, Image)]
     text = "\n".join(part for part in parts if isinstance(part, str))
     if not text and result.structured_content is not None:
         text = dump(result.structured_content).decode()
-    if (size := len(text)) > limits.TOOL_RESULT_CHARACTERS:
-        most = limits.TOOL_RESULT_CHARACTERS
-        text = f"{hide_keys(text)[:most]}\n[Cut after {most} of {size} characters. Ask for less.]"
-    if len(images) > IMAGE_LIMIT:
-        text += f"\n[Only the first {IMAGE_LIMIT} of {len(images)} images are shown.]"
-    words = [Text(text or "The tool returned nothing.")] if text or not images else []
-    return Output((*words, *images[:IMAGE_LIMIT]), is_error=result.is_error)
+    most = limits.TOOL_RESULT_CHARACTERS
+    if len(text) > most:
+        text = f"{hide_keys(text)[:most]}\n[Cut after {most} of {len(text)} characters. Ask for less.]"
+    if len(images) > _MOST_IMAGES:
+        text += f"\n[Only the first {_MOST_IMAGES} of {len(images)} images are shown.]"
+    if not text and not images:
+        text = "The tool returned nothing."
+    texts = [Text(text)] if text else []
+    return Output((*texts, *images[:_MOST_IMAGES]), is_error=result.is_error)

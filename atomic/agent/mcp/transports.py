@@ -24,9 +24,11 @@ from atomic.values.errors import AtomicError
 from atomic.values.secrets import hide_keys
 
 _SHOWN_CHARACTERS = 2000
-_KEPT_BYTES = 2**16  # Far more than is shown, so that a secret which this cuts in two is not.
+"""How much of the end of a server's log an error shows."""
+_KEPT_BYTES = 2**16
+"""How much of the log is kept. It is far more than is shown, so a secret that is cut in two is never shown."""
 
-_INHERITED = (
+_INHERITED_VARIABLES = (
     *("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR", "DISPLAY"),
     *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "XDG_RUNTIME_DIR"),
 )
@@ -34,13 +36,16 @@ _INHERITED = (
 
 @contextlib.asynccontextmanager
 async def over_stdio(processes: Processes, server: Server) -> AsyncIterator[Any]:
-    """When the server exits, the block is cancelled and this raises, with the last that the server complained of."""
+    """Start a server's command, and yield the pair of streams that the MCP library talks through.
+
+    When the server exits, the block is cancelled and this raises an error that shows the end of the server's log.
+    """
     to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
     outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
-    complaints = bytearray()
+    log = bytearray()
 
-    async def complain(chunk: bytes) -> None:
-        complaints[:] = (complaints + chunk)[-_KEPT_BYTES:]
+    async def add_to_log(chunk: bytes) -> None:
+        log[:] = (log + chunk)[-_KEPT_BYTES:]
 
     async def write(stdin: Any) -> None:
         with contextlib.suppress(trio.BrokenResourceError):
@@ -49,20 +54,21 @@ async def over_stdio(processes: Processes, server: Server) -> AsyncIterator[Any]
 
     async def read(stdout: Any) -> None:
         with contextlib.suppress(anyio.BrokenResourceError):
-            async for message in _messages(stdout, complain):
+            async for message in _messages(stdout, add_to_log):
                 await to_client.send(message)
             read_all.set()
 
     async def watch(process: trio.Process) -> None:
-        status = await read_until(process.wait, {process.stderr: complain})
+        status = await read_until(process.wait, {process.stderr: add_to_log})
         with trio.move_on_after(1):  # A process that it left behind may hold the pipe open.
             await read_all.wait()
-        said = hide_keys(complaints.decode(errors="replace"))[-_SHOWN_CHARACTERS:]
-        raise AtomicError(f"It exited with status {status}.\n{said}".strip())
+        last_lines = hide_keys(log.decode(errors="replace"))[-_SHOWN_CHARACTERS:]
+        raise AtomicError(f"It exited with status {status}.\n{last_lines}".strip())
 
     read_all = trio.Event()
     command = [os.path.expanduser(server.command or ""), *server.args]
-    env = {name: value for name, value in os.environ.items() if name.upper() in _INHERITED} | server.env
+    inherited = {name: value for name, value in os.environ.items() if name.upper() in _INHERITED_VARIABLES}
+    env = inherited | server.env
     pipe = subprocess.PIPE
     with to_client, incoming, outgoing, from_client:
         async with (
@@ -77,7 +83,7 @@ async def over_stdio(processes: Processes, server: Server) -> AsyncIterator[Any]
 
 
 async def _messages(stdout: trio.abc.ReceiveStream, other: Sink) -> AsyncIterator[SessionMessage]:
-    """Servers also print banners and logs here. Those go to `other`."""
+    """Yield each line that is a message. Servers also print banners and logs here, which go to `other`."""
     pending = bytearray()
     async for chunk in stdout:
         pending += chunk
@@ -96,18 +102,25 @@ async def _messages(stdout: trio.abc.ReceiveStream, other: Sink) -> AsyncIterato
 
 @contextlib.asynccontextmanager
 async def over_http(server: Server) -> AsyncIterator[Any]:
-    """A server whose headers carry a token needs no OAuth."""
-    url, patience = server.url or "", max(server.timeout, server.startup_timeout)
-    auth = None if "authorization" in map(str.lower, server.headers) else user_auth(server)
+    """Connect to a server's URL, and yield the pair of streams that the MCP library talks through."""
+    url = server.url or ""
+    has_token = any(name.lower() == "authorization" for name in server.headers)
+    auth = None if has_token else user_auth(server)
+    longest_wait = max(server.timeout, server.startup_timeout)
 
     async def check_token(response: httpx2.Response) -> None:
         if response.status_code == 401 and not auth:
             raise AtomicError("It refused the Authorization header that mcp.json gives it.")
 
     def client(**_: object) -> httpx2.AsyncClient:
-        timeout = httpx2.Timeout(30, read=None if server.type == "sse" else patience + 30)
-        hooks, trusted = {"response": [check_token]}, trusted_certificates()
-        return httpx2.AsyncClient(headers=server.headers, auth=auth, timeout=timeout, event_hooks=hooks, verify=trusted)
+        timeout = httpx2.Timeout(30, read=None if server.type == "sse" else longest_wait + 30)
+        return httpx2.AsyncClient(
+            headers=server.headers,
+            auth=auth,
+            timeout=timeout,
+            event_hooks={"response": [check_token]},
+            verify=trusted_certificates(),
+        )
 
     if server.type == "sse":
         factory: Any = client
