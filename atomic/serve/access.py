@@ -16,7 +16,8 @@ from atomic.values.secrets import remember_key
 from atomic.values.settings import atomic_home
 
 Scope = Literal["full", "intercom", "read"]
-SUBPROTOCOL, BEARER = "atomic", "bearer."
+SUBPROTOCOL = "atomic"
+BEARER = "bearer."
 """A browser cannot set a header, so it offers the subprotocols `atomic` and `bearer.TOKEN`."""
 
 
@@ -28,18 +29,31 @@ class Forbidden(AtomicError):
 
 @attrs.frozen
 class Access:
+    """What a client's token allows."""
+
     scope: Scope
     holder: str | None
     """Tells one limited token from another. The full token has none."""
 
 
+@attrs.frozen
+class Refusal:
+    """The HTTP response to a handshake that is not admitted."""
+
+    status: int
+    advice: str
+
+
 def token_file() -> Path:
-    """In Atomic's own folder, which no agent can read."""
+    """Return the path of the full token. It is in Atomic's own folder, which no agent can read."""
     return atomic_home() / "serve/token"
 
 
 def stored_token() -> str:
-    """It outlasts the server, so that clients can reconnect. Deleting the file revokes every token."""
+    """Return the full token, and make one if there is none.
+
+    It outlasts the server, so that clients can reconnect. Deleting its file revokes every token.
+    """
     path = token_file()
     try:
         if not path.exists():
@@ -49,7 +63,8 @@ def stored_token() -> str:
                 os.fsync(draft.fileno())
                 if not path.exists():
                     os.link(draft.name, path)  # Another server sees the whole token or none.
-        token, mode = path.read_text("utf-8-sig").strip(), path.stat().st_mode
+        token = path.read_text("utf-8-sig").strip()
+        mode = path.stat().st_mode
     except (OSError, UnicodeError) as error:
         raise InvalidConfig(f"Cannot use the token file {path}: {error}") from None
     if mode & 0o077 or len(token) < 32:
@@ -60,7 +75,7 @@ def stored_token() -> str:
 
 
 def token_for(token: str, scope: Scope, holder: str | None = None) -> str:
-    """Each limited token is a new one, and does not reveal the full one."""
+    """Return a token for `scope`, made from the full one, which it does not reveal. By default its holder is new."""
     if scope == "full":
         return token
     claim = f"{scope}-{holder or secrets.token_hex(8)}"
@@ -69,25 +84,28 @@ def token_for(token: str, scope: Scope, holder: str | None = None) -> str:
 
 def admit(
     token: str, origins: Collection[str], headers: Iterable[tuple[bytes, bytes]], subprotocols: Iterable[str]
-) -> Access | tuple[int, str]:
-    """What a handshake's token allows, or the HTTP status and text that refuse it."""
-    given = [each.removeprefix(BEARER).encode() for each in subprotocols if each.startswith(BEARER)]
-    allowed = {origin.lower().rstrip("/").encode() for origin in origins}
+) -> Access | Refusal:
+    """Return what the token in a handshake allows, or the response that refuses the handshake."""
+    offered = [each.removeprefix(BEARER).encode() for each in subprotocols if each.startswith(BEARER)]
+    allowed_origins = {origin.lower().rstrip("/").encode() for origin in origins}
     for name, value in headers:
-        if name == b"origin" and value.lower() not in allowed:
-            return 403, "Web pages may not connect. List this one with: atomic serve --origin URL"
+        if name == b"origin" and value.lower() not in allowed_origins:
+            return Refusal(403, "Web pages may not connect. List this one with: atomic serve --origin URL")
         if name == b"authorization" and value[:7].lower() == b"bearer ":
-            given.append(value[7:].strip())
-    for offered in given[:1]:
-        holder = offered.decode("latin-1").partition("-")[2].partition("-")[0]
+            offered.append(value[7:].strip())
+    if offered:
+        first = offered[0]  # A handshake gets one guess.
+        holder = first.decode("latin-1").partition("-")[2].partition("-")[0]  # It has the form SCOPE-HOLDER-DIGEST.
         for scope in get_args(Scope):
-            if hmac.compare_digest(offered, token_for(token, scope, holder).encode()):
+            if hmac.compare_digest(first, token_for(token, scope, holder).encode()):
                 return Access(scope, None if scope == "full" else holder)
-    return 401, "Send the token that `atomic serve` gave, as `Authorization: Bearer TOKEN`."
+    return Refusal(401, "Send the token that `atomic serve` gave, as `Authorization: Bearer TOKEN`.")
 
 
 def allows(scope: Scope, operation: Operation) -> bool:
-    """A `workflow` argument may name a file, and even describing that runs its code."""
+    """Return whether a token with this scope may call the operation."""
     if scope != "read":
         return scope == "full"
-    return not operation.mutates and all(each.name != "workflow" for each in operation.parameters)
+    # A `workflow` argument may name a file, and even describing that file runs its code.
+    takes_workflow = any(each.name == "workflow" for each in operation.parameters)
+    return not operation.mutates and not takes_workflow

@@ -2,6 +2,7 @@
 
 import contextlib
 import ipaddress
+import math
 import ssl
 from collections.abc import AsyncIterator, Collection
 
@@ -9,19 +10,20 @@ import attrs
 import trio
 import wsproto.utilities
 from trio_websocket import ConnectionClosed, wrap_server_stream
+from wsproto.frame_protocol import CloseReason
 
 from atomic.actors.core import lone, unwrapped
 from atomic.control.runtime import Runtime
-from atomic.serve.access import SUBPROTOCOL, admit, stored_token
-from atomic.serve.frames import LimitedFrames
+from atomic.serve.access import SUBPROTOCOL, Refusal, admit, stored_token
+from atomic.serve.client_stream import ClientStream, keep_alive
+from atomic.serve.frames import ServerFrames
 from atomic.serve.visitor import Visitor
-from atomic.serve.wire import Wire, keep_alive
 from atomic.system.jsonrpc import Disconnected
 from atomic.system.sockets import accept_forever
 from atomic.values import limits
 from atomic.values.errors import AtomicError, InvalidInput
 
-_CLIENTS_FAULTS = (
+_CAUSED_BY_CLIENT = (
     Disconnected,
     ConnectionClosed,
     wsproto.utilities.ProtocolError,
@@ -31,7 +33,9 @@ _CLIENTS_FAULTS = (
 
 
 @attrs.define(eq=False)
-class Endpoint:
+class WebSocketEndpoint:
+    """A runtime that is being served at `url`, to clients that have `token` or one made from it."""
+
     url: str
     token: str = attrs.field(repr=False)
     _runtime: Runtime
@@ -41,41 +45,52 @@ class Endpoint:
     _connections: int = 0
 
     async def serve(self, socket: trio.SocketStream) -> None:
+        """Serve one client until either side ends the connection. No error leaves this function."""
+        if self._connections >= limits.WEBSOCKET_CONNECTIONS:
+            socket.socket.close()
+            return
+        connection = trio.CancelScope()
+        stream = ClientStream(self._secured(socket), connection)
+        code = CloseReason.GOING_AWAY  # This stands if the endpoint itself is cancelled.
         self._connections += 1
         try:
-            if self._connections <= limits.WEBSOCKET_CONNECTIONS:
+            with connection:
                 async with trio.open_nursery() as nursery:
-                    if self._tls:  # Any other client is on this machine.
-                        keep_alive(socket)
-                    wire = Wire(socket, nursery.cancel_scope)
-                    secured = self._tls and trio.SSLStream(wire, self._tls, server_side=True, https_compatible=True)
-                    await self._converse(secured or wire, nursery)
+                    await self._serve_websocket(stream, nursery)
                     nursery.cancel_scope.cancel()
-        except* _CLIENTS_FAULTS:
-            pass
+            code = CloseReason.NORMAL_CLOSURE
+        except* _CAUSED_BY_CLIENT:
+            code = CloseReason.PROTOCOL_ERROR
         except* Exception as group:
+            code = CloseReason.INTERNAL_ERROR
             self._runtime.host.services.diagnose("endpoint", repr(lone(group)))
         finally:
             self._connections -= 1
-            socket.socket.close()
+            await stream.close_with(code, "The server is stopping." if code is CloseReason.GOING_AWAY else None)
 
-    async def _converse(self, stream: trio.abc.Stream, nursery: trio.Nursery) -> None:
+    def _secured(self, socket: trio.SocketStream) -> trio.abc.Stream:
+        if not self._tls:
+            return socket
+        keep_alive(socket)  # Only a client that uses TLS can be on another machine.
+        return trio.SSLStream(socket, self._tls, server_side=True, https_compatible=True)
+
+    async def _serve_websocket(self, stream: ClientStream, nursery: trio.Nursery) -> None:
         nursery.cancel_scope.relative_deadline = limits.WEBSOCKET_HANDSHAKE_SECONDS
         request = await wrap_server_stream(
             nursery, stream, max_message_size=limits.WEBSOCKET_FRAME_BYTES, receive_buffer_size=1 << 16
         )
         access = admit(self.token, self._origins, request.headers, request.proposed_subprotocols)
-        if isinstance(access, tuple):
-            return await request.reject(access[0], body=f"{access[1]}\n".encode())
-        socket = await request.accept(subprotocol=SUBPROTOCOL if SUBPROTOCOL in request.proposed_subprotocols else None)
-        nursery.cancel_scope.relative_deadline = float("inf")
-        frames = LimitedFrames(socket, stream if isinstance(stream, Wire) else None)
-        await Visitor(self._runtime, access, self._registered).serve(frames)
-        with trio.move_on_after(1):
-            await socket.aclose()
+        if isinstance(access, Refusal):
+            await request.reject(access.status, body=f"{access.advice}\n".encode())
+            return
+        subprotocol = SUBPROTOCOL if SUBPROTOCOL in request.proposed_subprotocols else None
+        stream.websocket = await request.accept(subprotocol=subprotocol)
+        nursery.cancel_scope.deadline = math.inf
+        await Visitor(self._runtime, access, self._registered).serve(ServerFrames(stream.websocket, stream))
 
 
 def is_loopback(host: str) -> bool:
+    """Return whether a name or an address can be reached only from this machine."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -90,18 +105,33 @@ async def open_endpoint(
     port: int = 0,
     origins: Collection[str] = (),
     tls: ssl.SSLContext | None = None,
-) -> AsyncIterator[Endpoint]:
-    """Serves the runtime until the block ends. `origins` are the web pages that may connect."""
+) -> AsyncIterator[WebSocketEndpoint]:
+    """Serve the runtime until the block ends, when each connection is closed with code 1001.
+
+    Args:
+        runtime: The runtime whose operations and Intercom are served.
+        host: The address to listen on. Any but loopback needs `tls`.
+        port: The port to listen on, or 0 for any free one.
+        origins: The origins of the web pages that may connect.
+        tls: The server's certificate and key.
+
+    Raises:
+        InvalidInput: The address needs TLS.
+        AtomicError: The port cannot be listened on, or the token file cannot be used.
+    """
     if not (tls or is_loopback(host)):
         raise InvalidInput(f"{host!r} can be reached from other machines, so it needs TLS: give --cert and --key.")
-    token, host = stored_token(), "127.0.0.1" if host.lower() == "localhost" else host
+    token = stored_token()
+    if host.lower() == "localhost":
+        host = "127.0.0.1"
     try:
         listeners = await trio.open_tcp_listeners(port, host=host)
     except OSError as error:
         raise AtomicError(f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another --port.") from None
-    place = f"[{host}]" if ":" in host else host
-    url = f"{'wss' if tls else 'ws'}://{place}:{listeners[0].socket.getsockname()[1]}"
-    endpoint = Endpoint(url, token, runtime, origins, tls)
+    scheme = "wss" if tls else "ws"
+    url_host = f"[{host}]" if ":" in host else host
+    bound_port = listeners[0].socket.getsockname()[1]
+    endpoint = WebSocketEndpoint(f"{scheme}://{url_host}:{bound_port}", token, runtime, origins, tls)
     with unwrapped():
         async with trio.open_nursery() as nursery:
             for listener in listeners:

@@ -9,7 +9,8 @@ from trio_websocket import ConnectionClosed, open_websocket_url
 
 import atomic
 from atomic import AtomicError, InvalidInput, workflow
-from atomic.serve import frames, wire
+from atomic.serve import frames
+from atomic.serve.client_stream import ClientStream
 from atomic.serve.endpoint import open_endpoint
 from atomic.system.sockets import STAGE_SOCKET
 from atomic.testing import ScriptedModel, call
@@ -141,7 +142,7 @@ async def test_a_client_past_the_rate_is_slowed_down(autojump_clock):
         async def get_message(self):
             return "{}"
 
-    limited = frames.LimitedFrames(Eager())
+    limited = frames.ServerFrames(Eager(), stream=None)
     for _ in range(3000):
         await limited.receive()
     assert trio.current_time() == pytest.approx(2)
@@ -168,7 +169,7 @@ async def test_a_connection_has_only_so_many_subscriptions(connect):
 async def test_a_client_that_stops_reading_is_dropped(autojump_clock):
     near, far = trio.socket.socketpair()
     with near, far, trio.CancelScope() as connection, pytest.raises(trio.BrokenResourceError):
-        await wire.Wire(trio.SocketStream(near), connection).send_all(bytes(8 * MiB))
+        await ClientStream(trio.SocketStream(near), connection).send_all(bytes(8 * MiB))
     assert connection.cancel_called and trio.current_time() == 60
 
 

@@ -12,8 +12,9 @@ from trio_websocket import ConnectionClosed, ConnectionRejected, open_websocket_
 import atomic
 from atomic import AtomicError, InvalidConfig, InvalidInput, WorkflowRunNotFoundError
 from atomic.control.table import OPERATIONS
-from atomic.serve import frames, visitor, wire
+from atomic.serve import frames, visitor
 from atomic.serve.access import Forbidden, allows, stored_token, token_file, token_for
+from atomic.serve.client_stream import ClientStream
 from atomic.serve.endpoint import open_endpoint
 from atomic.values import limits
 from benchmarks.certificate import server_context
@@ -145,7 +146,7 @@ async def test_a_client_past_the_rate_is_slowed_down(autojump_clock):
         async def get_message(self):
             return "{}"
 
-    limited = frames.LimitedFrames(Eager())
+    limited = frames.ServerFrames(Eager(), stream=None)
     for _ in range(3 * limits.WEBSOCKET_FRAMES_PER_SECOND):
         await limited.receive()
     assert trio.current_time() == pytest.approx(2)
@@ -154,13 +155,13 @@ async def test_a_client_past_the_rate_is_slowed_down(autojump_clock):
 async def test_a_client_that_stops_reading_is_dropped(autojump_clock):
     near, far = trio.socket.socketpair()
     with near, far, trio.CancelScope() as connection, pytest.raises(trio.BrokenResourceError):
-        await wire.Wire(trio.SocketStream(near), connection).send_all(bytes(1 << 23))
+        await ClientStream(trio.SocketStream(near), connection).send_all(bytes(1 << 23))
     assert connection.cancel_called and trio.current_time() == limits.WEBSOCKET_STALL_SECONDS
 
 
 async def test_frames_that_wait_for_room_arrive_whole_and_in_order():
     near, far = map(trio.SocketStream, trio.socket.socketpair())
-    shared, frames, got = wire.Wire(near, trio.CancelScope()), [bytes([n]) * 300_000 for n in range(8)], b""
+    shared, frames, got = ClientStream(near, trio.CancelScope()), [bytes([n]) * 300_000 for n in range(8)], b""
     async with near, far, trio.open_nursery() as nursery:
         for frame in frames:
             nursery.start_soon(shared.send_all, frame)
