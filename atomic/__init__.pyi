@@ -1,7 +1,6 @@
 from atomic import aio as aio
 from atomic import testing as testing
 from atomic.actors.branch import current_step as current_step
-from atomic.actors.chat.store import SessionInfo as SessionInfo
 from atomic.agent.collector import TranscriptCollector as TranscriptCollector
 from atomic.agent.resources.hooks import Block as Block
 from atomic.authoring.builder import Input as Input
@@ -24,6 +23,7 @@ from atomic.control.runtime import Runtime as Runtime
 from atomic.control.views import PendingInput as PendingInput
 from atomic.control.views import RunIncomplete as RunIncomplete
 from atomic.control.views import RunView as RunView
+from atomic.journal.chats import SessionInfo as SessionInfo
 from atomic.serve.client import connect as connect
 from atomic.sessions.opening import Session as Session
 from atomic.sessions.opening import open_session as open_session

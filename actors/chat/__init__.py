@@ -1,1 +1,1 @@
-"""Chats: the actor behind a session, and where its conversation is kept."""
+"""Chats: the actor behind a session, and the journal rows that keep its conversation."""

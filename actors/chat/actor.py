@@ -1,287 +1,257 @@
-"""A chat: one agent that a person talks to. It does one job at a time, and takes up messages that come while idle."""
+"""The chat actor: one agent that a person talks to.
+
+One job at a time has the conversation. When there is none, the chat takes up the oldest message in its queue.
+"""
 
 import contextlib
-import functools
 from collections.abc import Awaitable, Callable
-from typing import Any, ClassVar, TypeAlias, assert_never
+from typing import Any, TypeAlias, TypeVar, assert_never
 
-import attrs
 import trio
 
-from atomic.actors.chat.log import ChatLog
-from atomic.actors.core import Actor, Ask, Watched, lone
-from atomic.agent.backends import open_agent
+from atomic.actors.chat import messages
+from atomic.actors.chat.messages import ChatMessage, Idle, Job, SessionBusy, SessionClosed
+from atomic.actors.chat.queue import ChatQueue
+from atomic.actors.chat.state import ChatState
+from atomic.actors.core import Actor, lone
+from atomic.agent.entries import Input, decode
 from atomic.agent.events import AgentEvent, QueueUpdate, ToolEnd
 from atomic.agent.native import NativeAgent
-from atomic.agent.protocol import Agent, AgentOptions, Answer, Incoming, Prompt
+from atomic.agent.protocol import Answer, Prompt
 from atomic.agent.services import Services
 from atomic.models.protocol import RequestPhase
-from atomic.values import limits
-from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.questions import Question
-from atomic.values.records import Json, dump, load
+from atomic.values.records import Json
+from atomic.values.terminal import one_line
 from atomic.values.usage import Usage
 
+T = TypeVar("T")
+Work: TypeAlias = Callable[[], Awaitable[T]]
 
-class SessionBusy(InvalidInput):
-    code = "session_busy"
-
-
-class SessionClosed(AtomicError):
-    code = "session_closed"
-
-    def __init__(self) -> None:
-        super().__init__("The session has closed.")
-
-
-@attrs.frozen
-class Idle:
-    """The chat has finished a job, and has no other."""
-
-    tag: ClassVar = "idle"
-
-
-@attrs.define(eq=False)
-class Job(Ask[None]):
-    """Do this with the agent, unless it is busy. An aborted job has neither a result nor an error."""
-
-    work: Callable[[], Awaitable[Any]]
-    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
-    done: trio.Event = attrs.Factory(trio.Event)
-    result: Any = None
-    error: BaseException | None = None
-
-
-@attrs.frozen
-class Abort(Ask[None]):
-    """Stop the job. What is queued then waits for the next prompt."""
-
-
-@attrs.frozen
-class Close(Ask[None]):
-    pass
-
-
-ChatMessage: TypeAlias = Job | Abort | Close
+_SUMMARY_CHARACTERS = 400
 
 
 class Chat(Actor[ChatMessage]):
+    """Runs an agent for as long as its session is open, and is that agent's host."""
+
     def __init__(
         self,
-        log: ChatLog,
-        options: AgentOptions,
+        state: ChatState,
+        queue: ChatQueue,
         services: Services,
         publish: Callable[[AgentEvent | Idle], None],
         ask: Callable[[Question], Awaitable[Json]],
     ) -> None:
-        self.log, self.options, self._services, self._publish, self._ask = log, options, services, publish, ask
-        self.changes = Watched(None)
-        self.failure: BaseException | None = None
-        """Why the agent could not open or close."""
-        self.ended = False
-        self._agent: Agent | None = None
+        self._state = state
+        self._queue = queue
+        self._services = services
+        self._publish = publish
+        self._ask = ask
         self._life = trio.CancelScope()
-        self._job: Job | None = None
-        self._waits_for_prompt = False
-        """After an abort, a failure or a hold, what is queued starts no turn by itself."""
-        self._held: list[Incoming] | None = []
-        """What is kept from the agent during a hold, and until it has opened. Otherwise `None`."""
-        self._background: list[Incoming] = []
-        """What the model should know at its next request, and needs no turn for."""
-        self._unrecorded: dict[str, Callable[[str], None]] = {}
-        """By message id, whom to tell once the message is in the conversation."""
+        self._jobs: trio.Nursery | None = None
+        """Where jobs run. It is `None` while the agent opens or closes."""
 
     async def run(self) -> None:
+        """Open the agent, and serve until `Close` comes. A failure is left in the state, for the session to raise."""
+        state = self._state
         try:
             with self._life:
-                async with open_agent(self.options, list(self.log.history), self, self._services) as self._agent:
-                    self.release()
-                    self._waits_for_prompt = False
+                opening = self._services.open_agent(state.options, list(state.log.history), self, self._services)
+                async with opening as state.agent:
                     await self._serve()
         except* Exception as group:
-            self.failure = lone(group)
+            state.failure = lone(group)
         finally:
-            self._life.cancel()
-            if self._job:
-                self._job.done.set()
-            self._agent, self._job, self.ended = None, None, True
-            self.changes.touch()
+            self._queue.close()
+            state.agent = None
+            state.ended = True
+            state.changes.touch()
 
     async def _serve(self) -> None:
         try:
-            while True:
-                await self.changes.until(lambda _: self.busy)
-                self._job = self._job or Job(self._take_up)
-                await self._perform(self._job)
+            async with trio.open_nursery() as self._jobs:
+                self._queue.release()
+                self._queue.waits_for_prompt = False  # What came while the agent opened may start a turn.
+                while True:
+                    await self._state.changes.until(lambda _: self._state.job is None and self._queue.needs_turn)
+                    await trio.lowlevel.checkpoint_if_cancelled()
+                    self._state.latest_turn = self._start_alone(self._take_up_queued)
         finally:
-            with trio.CancelScope(shield=True):  # What is queued is kept for whoever continues the chat.
-                self._background += self.queued
-                await self._record_background()
+            self._jobs = None
+            self._queue.close()
+            with trio.CancelScope(shield=True):
+                await self._record_unread()
 
-    async def _record_background(self) -> None:
-        while self._background and isinstance(self.agent, NativeAgent):
-            await self.agent.overhear(self._background.pop(0))
-
-    async def receive(self, message: ChatMessage) -> None:
+    async def receive(self, message: ChatMessage) -> Job[Any] | None:
+        """Start or stop a job. This never waits for one."""
+        state = self._state
         match message:
-            case Job():
-                if self._job:
-                    raise SessionBusy("The agent is at work. Steer it, queue a follow-up, wait, or abort it first.")
-                self._job = message
-                self.changes.touch()
-            case Abort():
-                self._waits_for_prompt |= self.busy
-                self.changes.touch()
-                if job := self._job:
-                    job.scope.cancel()
-                    await job.done.wait()
-            case Close():
+            case messages.AnswerPrompt(prompt):
+                state.latest_turn = self._start_alone(lambda: self._answer(prompt))
+                return state.latest_turn
+            case messages.Compact(query, share):
+                return self._start_alone(lambda: state.native_agent().compact(query, share=share))
+            case messages.Navigate(entry_id):
+                return self._start_alone(lambda: state.native_agent().navigate(entry_id))
+            case messages.RunCommand(text):
+                return self._start_beside(lambda: state.native_agent().command(text))
+            case messages.SetModel(model):
+                return self._start_beside(lambda: state.native_agent().set_model(model))
+            case messages.SetThinkingLevel(level):
+                return self._start_beside(lambda: state.native_agent().set_thinking_level(level))
+            case messages.Rename(name):
+                return self._start_beside(lambda: state.log.describe(name=name))
+            case messages.Summarise():
+                return self._start_beside(self._summarise)
+            case messages.Abort():
+                return self._abort()
+            case messages.Close():
+                self._queue.close()
                 self._life.cancel()
+                return None
             case _:
                 assert_never(message)
 
-    async def opened(self) -> None:
-        await self.changes.until(lambda _: self._agent or self.ended)
-        if self.failure:
-            raise self.failure
+    # Jobs.
 
-    @property
-    def agent(self) -> Agent:
-        if self._agent is None:
+    def _nursery(self) -> trio.Nursery:
+        if self._jobs is None or self._life.cancel_called:
             raise SessionClosed
-        return self._agent
+        return self._jobs
 
-    @property
-    def busy(self) -> bool:
-        if self._job or not self._agent or self._waits_for_prompt or self.held:
-            return bool(self._job)
-        return any(message.sender or self.log.history for message in self._agent.queued)
+    def _start_alone(self, work: Work[Any]) -> Job[Any]:
+        """Start a job that needs the conversation to itself. Closing the chat aborts it."""
+        nursery = self._nursery()
+        if self._state.job is not None:
+            raise SessionBusy("The agent is at work. Steer it, queue a follow-up, wait, or abort it first.")
+        job: Job[Any] = Job()
 
-    async def _perform(self, job: Job) -> None:
-        try:
-            with job.scope:
-                job.result = await job.work()
-        except* Exception as group:
-            job.error = lone(group)
-        self._job = None
-        job.done.set()
-        self.changes.touch()
-        if not self.busy:
-            self._publish(Idle())
+        async def run_job() -> None:
+            try:
+                await _carry_out(job, work)
+            finally:
+                self._state.job = None
+                job.done.set()
+                self._state.changes.touch()
+            if not self._queue.needs_turn:
+                self._publish(Idle())
 
-    def answering(self, prompt: Prompt) -> Job:
-        return Job(functools.partial(self._answer, prompt))
+        self._state.job = job
+        self._state.changes.touch()
+        nursery.start_soon(run_job)
+        return job
+
+    def _start_beside(self, work: Work[T]) -> Job[T]:
+        """Start a job that leaves the agent to its work. Closing the chat fails it with `SessionClosed`."""
+        job: Job[T] = Job()
+
+        async def run_job() -> None:
+            try:
+                await _carry_out(job, work)
+            except BaseException:
+                job.error = SessionClosed()
+                raise
+            finally:
+                job.done.set()
+
+        self._nursery().start_soon(run_job)
+        return job
+
+    def _abort(self) -> Job[Any] | None:
+        job = self._state.job
+        if job is not None or self._queue.needs_turn:
+            self._queue.waits_for_prompt = True
+        if job is not None:
+            job.scope.cancel()
+        self._state.changes.touch()
+        return job
 
     async def _answer(self, prompt: Prompt) -> Answer:
-        self._waits_for_prompt = False
+        self._queue.waits_for_prompt = False
         try:
             await self._record_background()
-            self._pass_on_background()
-            return await self.agent.prompt(prompt)
+            self._deliver_background()
+            return await self._state.live_agent().prompt(prompt)
         except BaseException:
-            self._waits_for_prompt = True
+            self._queue.waits_for_prompt = True
             raise
 
-    async def _take_up(self) -> None:
-        """The oldest queued message becomes a prompt. It goes back to the queue unless it was recorded."""
-        queued = sorted(self.agent.withdraw(), key=lambda message: message.when == "after")
+    async def _take_up_queued(self) -> Answer | None:
+        """Make the oldest queued message a prompt, steering before follow-ups."""
+        agent = self._state.live_agent()
+        queued = sorted(agent.withdraw(), key=lambda message: message.when == "after")
         if not queued:
-            return
+            return None
         first, *rest = queued
         for message in rest:
-            self.agent.deliver(message)
+            agent.deliver(message)
         try:
-            await self._answer(Prompt(first.id, first.text, images=first.images, sender=first.sender))
+            return await self._answer(Prompt(first.id, first.text, images=first.images, sender=first.sender))
         finally:
-            self.agent.deliver(first)
+            agent.deliver(first)  # The agent ignores it if it was recorded.
 
-    # The queue. A message moves without a wait, so it is always in exactly one place.
+    async def _summarise(self) -> str:
+        log = self._state.log
+        last_entry = len(log.history) - 1
+        reply = await self._state.native_agent().summarise()
+        summary = one_line(reply.text, _SUMMARY_CHARACTERS)
+        await log.describe(summary=summary, summarized_through=last_entry, usage=log.info.usage + reply.usage)
+        return summary
 
-    @property
-    def held(self) -> bool:
-        return self._held is not None
+    # Messages that need no turn.
 
-    @property
-    def queued(self) -> list[Incoming]:
-        return [*(self._agent.queued if self._agent else ()), *(self._held or ())]
+    async def _record_background(self) -> None:
+        """Put background messages straight into an idle conversation, which only Atomic's own agent allows."""
+        agent = self._state.agent
+        while self._queue.background and isinstance(agent, NativeAgent):
+            await agent.overhear(self._queue.background.popleft())
 
-    def deliver(self, message: Incoming, *, wakes: bool = True) -> None:
-        if not wakes:
-            self._background = [*self._background, message][-limits.CHAT_QUEUED_MESSAGES :]
-        elif len(self.queued) >= limits.CHAT_QUEUED_MESSAGES:
-            raise SessionBusy(f"{limits.CHAT_QUEUED_MESSAGES} messages are already waiting for the agent.")
-        elif self._held is not None:
-            self._held.append(message)
-            self._show_queue()
-        else:
-            self._waits_for_prompt &= message.sender is None
-            self.agent.deliver(message)
+    def _deliver_background(self) -> None:
+        while self._queue.background:
+            self._state.live_agent().deliver(self._queue.background.popleft())
 
-    async def deliver_when_room(self, message: Incoming, recorded: Callable[[str], None]) -> None:
-        """For a sender that keeps its message until `recorded` has its id. Half of the queue stays free."""
-        await self.changes.until(
-            lambda _: not self._life.cancel_called and len(self.queued) < limits.CHAT_QUEUED_MESSAGES // 2
-        )
-        mark = dump(message.id)
-        if any(mark in entry and load(entry).get("id") == message.id for entry in self.log.history):
-            return recorded(message.id)  # A crash came before its sender was told.
-        self._unrecorded[message.id] = recorded
-        self.deliver(message)
+    async def _record_unread(self) -> None:
+        """Keep what is still queued for whoever continues the chat."""
+        await self._record_background()
+        agent = self._state.agent
+        if isinstance(agent, NativeAgent):
+            for message in self._queue.messages:
+                await agent.overhear(message)
 
-    def withdraw(self) -> list[Incoming]:
-        """Takes back what the person queued. Messages from others stay."""
-        queued, held = self.agent.withdraw(), self._held or []
-        for message in queued:
-            if message.sender:
-                self.agent.deliver(message)
-        if self._held:
-            self._held = [message for message in held if message.sender]
-            self._show_queue()
-        return [message for message in (*queued, *held) if not message.sender]
-
-    def hold(self) -> None:
-        if self._held is None:
-            self._held = self.withdraw()
-            self._show_queue()
-
-    def release(self) -> bool:
-        """Starts no turn. Returns whether anything was held."""
-        held, self._held = self._held or [], None
-        self._waits_for_prompt |= bool(held) and not self._job
-        for message in held:
-            self.agent.deliver(message)
-        self.changes.touch()
-        return bool(held)
-
-    def _pass_on_background(self) -> None:
-        while self._background:
-            self.agent.deliver(self._background.pop(0))
-
-    def _show_queue(self) -> None:
-        texts = (tuple(each.text for each in self.queued if each.when == when) for when in ("next_turn", "after"))
-        self._publish(QueueUpdate(*texts))
-        self.changes.touch()
-
-    # The agent's host.
+    # What the agent asks of its host.
 
     async def record(self, entry: bytes, *, usage: Usage | None = None, model: str | None = None) -> None:
-        await self.log.add(entry, usage)
-        if self._unrecorded and (key := load(entry).get("id")) in self._unrecorded:
-            self._unrecorded.pop(key)(key)
+        """Store an entry of the conversation, and then tell its sender, if it is a message whose sender waits."""
+        await self._state.log.add(entry, usage)
+        if self._queue.awaits_confirmation:
+            recorded = decode(entry)
+            if isinstance(recorded, Input) and recorded.id is not None:
+                self._queue.confirm(recorded.id)
 
     async def admit(self, model: str, *, priced: bool) -> None:
-        """A chat has no budget."""
+        """Allow every request, since a chat has no budget."""
 
     def track_request(self, phase: RequestPhase) -> contextlib.AbstractContextManager[None]:
-        """A chat has no timeout."""
+        """Track nothing, since a chat has no timeout."""
         return contextlib.nullcontext()
 
     def show(self, event: AgentEvent) -> None:
+        """Pass the agent's event on to the chat's listeners."""
         if isinstance(event, QueueUpdate):
-            return self._show_queue()
+            self._queue.announce()  # The agent does not know of the messages that are held.
+            return
         self._publish(event)
-        if isinstance(event, ToolEnd) and not self.held:
-            self._pass_on_background()
+        if isinstance(event, ToolEnd) and not self._queue.held:
+            self._deliver_background()  # Another request follows a tool call anyway.
 
     async def ask(self, key: str, question: Question) -> Json:
+        """Put a question to the person. A chat is never replayed, so the key is not needed."""
         return await self._ask(question)
+
+
+async def _carry_out(job: Job[T], work: Work[T]) -> None:
+    try:
+        with job.scope:
+            job.result = await work()
+    except* Exception as group:
+        job.error = lone(group)

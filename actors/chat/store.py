@@ -1,104 +1,121 @@
-"""Where chats are kept: what each place must do, and the simplest of them, memory."""
+"""A project's chats in a journal. Each is a row like a run's, so a lease gives it one writer at a time."""
 
 import contextlib
-from collections.abc import AsyncIterator, Sequence
-from typing import ClassVar, Protocol
+from collections.abc import AsyncIterator, Callable, Sequence
 
 import attrs
+import trio
 
-from atomic.values.errors import AtomicError
-from atomic.values.records import milliseconds
-from atomic.values.usage import NO_USAGE, Usage
+from atomic.actors.chat.journals import ChatJournal, OpenJournal, RuntimeJournal
+from atomic.actors.chat.log import ChatLog, ChatRow
+from atomic.actors.journal_writer import JournalWriter, RunLog, in_thread, read_state
+from atomic.journal.chats import CONVERSATION_STREAM, SessionInfo, SessionInUse, StoredChat
+from atomic.journal.store import CHAT, Lease, Listing, Owner, Store
+from atomic.values.records import from_json, load
 
-
-class SessionInUse(AtomicError):
-    """A session has one writer at a time."""
-
-    code = "session_in_use"
-
-
-def already_open(chat_id: str) -> SessionInUse:
-    return SessionInUse(f"Session {chat_id[:8]} is already open. Close it first, or fork it.")
-
-
-@attrs.frozen(kw_only=True)
-class SessionInfo:
-    tag: ClassVar = "session"
-    id: str
-    name: str | None = None
-    opening: str = ""
-    """The start of its first prompt."""
-    summary: str | None = None
-    summarized_through: int | None = None
-    """The last entry that the summary describes."""
-    model: str | None = None
-    """The `model` option that it was last opened with."""
-    forked_from: str | None = None
-    updated_at: float = milliseconds()
-    usage: Usage = NO_USAGE
-
-    @property
-    def title(self) -> str:
-        return self.name or self.summary or self.opening or self.id
-
-
-Stored = tuple[SessionInfo, list[bytes]]
-
-
-class ChatWriter(Protocol):
-    def write(self, entries: Sequence[bytes], info: SessionInfo | None) -> None:
-        """Queues entries, and what now describes the chat. The first write of a new chat has an `info`."""
-
-    async def flushed(self) -> None:
-        """Waits until all that is queued is durable."""
-
-
-class ChatStore(Protocol):
-    async def infos(self) -> list[SessionInfo]: ...
-
-    async def read(self, chat_id: str) -> Stored | None: ...
-
-    def writing(self, chat_id: str) -> contextlib.AbstractAsyncContextManager[ChatWriter]:
-        """The only right to write to a chat, which need not exist yet. Raises `SessionInUse`."""
-
-    async def delete(self, chat_id: str) -> None: ...
-
-
-class MemoryChats:
-    def __init__(self) -> None:
-        self._chats: dict[str, Stored] = {}
-        self._open: set[str] = set()
-
-    async def infos(self) -> list[SessionInfo]:
-        return [info for info, _ in self._chats.values()]
-
-    async def read(self, chat_id: str) -> Stored | None:
-        stored = self._chats.get(chat_id)
-        return stored and (stored[0], list(stored[1]))
-
-    @contextlib.asynccontextmanager
-    async def writing(self, chat_id: str) -> AsyncIterator[ChatWriter]:
-        if chat_id in self._open:
-            raise already_open(chat_id)
-        self._open.add(chat_id)
-        try:
-            yield _MemoryWriter(self._chats, chat_id)
-        finally:
-            self._open.remove(chat_id)
-
-    async def delete(self, chat_id: str) -> None:
-        async with self.writing(chat_id):
-            self._chats.pop(chat_id, None)
+_NO_LIMIT = 2**31 - 1
 
 
 @attrs.frozen
-class _MemoryWriter:
-    _chats: dict[str, Stored]
-    _id: str
+class ChatStore:
+    """The chats that a journal lists under one project. The follow-ups of a run's stages have its id as theirs."""
 
-    def write(self, entries: Sequence[bytes], info: SessionInfo | None) -> None:
-        if info:
-            self._chats[self._id] = info, self._chats[self._id][1] if self._id in self._chats else []
-        self._chats[self._id][1].extend(entries)
+    journal: ChatJournal
+    _project: str
+    _clock: Callable[[], float]
 
-    async def flushed(self) -> None: ...
+    @classmethod
+    def in_journal(cls, writer: JournalWriter, owner: Owner, project: str, clock: Callable[[], float]) -> "ChatStore":
+        """Return a project's chats in the journal of an open runtime."""
+        return cls(RuntimeJournal(writer, owner), project, clock)
+
+    async def infos(self) -> list[SessionInfo]:
+        """Return the description of every chat, the newest chat first."""
+
+        def read_infos(store: Store) -> list[SessionInfo]:
+            return [_listed_info(store, row) for row in store.list_runs(CHAT + self._project, None, _NO_LIMIT)]
+
+        async with self.journal.open() as journal:
+            return await in_thread(read_infos, journal.store)
+
+    async def read(self, chat_id: str) -> StoredChat | None:
+        """Return a chat as far as it is committed, or `None` if there is none. It may be open elsewhere."""
+        async with self.journal.open() as journal:
+            if chat_id in journal.unreadable:
+                raise journal.unreadable[chat_id]
+            return await in_thread(_read_chat, journal.store, CHAT + chat_id)
+
+    @contextlib.asynccontextmanager
+    async def open(self, chat_id: str, base: Sequence[bytes] = ()) -> AsyncIterator[ChatLog]:
+        """Take the right to write to a chat, which need not exist yet. Raises `SessionInUse`.
+
+        `base` is a conversation, kept elsewhere, from which this one goes on.
+        """
+        async with self.journal.open() as journal, self._claimed_row(journal, chat_id) as row:
+            stored = await in_thread(_read_chat, journal.store, CHAT + chat_id)
+            chat = stored or StoredChat(SessionInfo(id=chat_id, updated_at=self._clock()), [])
+            yield ChatLog(row, chat.info, [*base, *chat.entries], self._clock)
+
+    async def add(self, chat_id: str, chat: StoredChat) -> None:
+        """Store a whole conversation as a new chat, in one commit."""
+        info = attrs.evolve(chat.info, id=chat_id, updated_at=self._clock())
+        async with self.journal.open() as journal, self._claimed_row(journal, chat_id) as row:
+            await row.write(chat.entries, info)
+
+    async def delete(self, chat_id: str) -> None:
+        """Remove a chat. Raises `SessionInUse` if it is open."""
+        async with self.journal.open() as journal:
+            with trio.CancelScope(shield=True):
+                lease = await _claim(journal, chat_id)
+                if lease is not None:
+                    self.journal.remove_copies(chat_id)
+                    await in_thread(journal.store.delete, lease)
+
+    async def clear(self) -> None:
+        """Remove every chat. Raises `SessionInUse` if one is open."""
+        for info in await self.infos():
+            await self.delete(info.id)
+
+    @contextlib.asynccontextmanager
+    async def _claimed_row(self, journal: OpenJournal, chat_id: str) -> AsyncIterator[ChatRow]:
+        log = None
+        with trio.CancelScope(shield=True):
+            lease = await _claim(journal, chat_id)
+            if lease is not None:
+                log = RunLog(journal.writer, lease, await in_thread(read_state, journal.store, lease.run_id))
+        lease = lease or Lease(CHAT + chat_id, journal.owner)
+        row = ChatRow(journal.writer, lease, CHAT + self._project, self._clock, log)
+        try:
+            yield row
+        finally:
+            with trio.CancelScope(shield=True):
+                await row.release()
+
+
+async def _claim(journal: OpenJournal, chat_id: str) -> Lease | None:
+    """Return a lease on the chat, or `None` if it is not stored yet."""
+    claimed = await in_thread(journal.store.claim, CHAT + chat_id, journal.owner)
+    if isinstance(claimed, Owner):
+        raise SessionInUse(
+            f"Session {chat_id[:8]} is open in process {claimed.pid} on {claimed.host}. Close it there, or fork it."
+        )
+    return claimed
+
+
+def _latest_info(store: Store, row_id: str) -> SessionInfo:
+    info = read_state(store, row_id).chat_info
+    assert info is not None  # The commit that creates a chat also describes it.
+    return info
+
+
+def _listed_info(store: Store, row: Listing) -> SessionInfo:
+    """A chat that was closed has left its description in the index, which saves reading its events."""
+    if row.summary:
+        return from_json(load(row.summary), SessionInfo)
+    return _latest_info(store, row.run_id)
+
+
+def _read_chat(store: Store, row_id: str) -> StoredChat | None:
+    if not store.count(row_id):
+        return None
+    return StoredChat(_latest_info(store, row_id), store.read(row_id, CONVERSATION_STREAM))

@@ -4,11 +4,20 @@ from typing import ClassVar
 
 import attrs
 
+from atomic.values.errors import AtomicError
 from atomic.values.records import dump, milliseconds, to_json
 from atomic.values.usage import NO_USAGE, Usage
 
 CONVERSATION_STREAM = 0
 """The stream of a chat's row that holds the entries of its conversation."""
+OWN_JOURNAL = "own"
+"""Stands for the project in a journal that holds only chats, all of which it lists."""
+
+
+class SessionInUse(AtomicError):
+    """The session is open elsewhere, and only one may write to it at a time."""
+
+    code = "session_in_use"
 
 
 @attrs.frozen(kw_only=True)

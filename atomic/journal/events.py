@@ -4,6 +4,7 @@ from typing import ClassVar, Literal, TypeAlias, TypedDict
 
 import attrs
 
+from atomic.journal.chats import SessionInfo
 from atomic.journal.file_events import FileEvent
 from atomic.journal.fork_events import ForkPlanned, ReuseDecided
 from atomic.journal.plan_events import PlanEvent
@@ -145,7 +146,7 @@ class ChatDescribed:
 
     tag: ClassVar = "chat_described"
     at: float
-    info: Json
+    info: SessionInfo
 
 
 @attrs.frozen

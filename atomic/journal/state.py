@@ -8,6 +8,7 @@ from typing import Literal
 import attrs
 
 from atomic.journal import cleanup, events
+from atomic.journal.chats import SessionInfo
 from atomic.journal.file_events import FileEvent, FileState
 from atomic.journal.fork_events import ForkPlan, ForkPlanned, ReuseDecided, Verdict
 from atomic.journal.plan_events import PlanBegun, PlanState
@@ -95,7 +96,7 @@ class RunState:
     wrap_ups: dict[tuple[str, float], str | None] = attrs.Factory(dict)
     """What an agent said at each cap, by the cap's dimension and size."""
     crashes: events.CrashesCounted | None = None
-    chat_info: Json = None
+    chat_info: SessionInfo | None = None
     stage_setups: dict[int, events.StageSetup] = attrs.Factory(dict)
     withdrawn: set[str] = attrs.Factory(set)
     """The ids of the steering messages that were taken back."""

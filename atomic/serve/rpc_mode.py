@@ -7,17 +7,16 @@ from typing import Any
 
 import trio
 
-from atomic.actors.chat.store import SessionInfo
 from atomic.actors.core import Overrun, Watched
 from atomic.agent.protocol import Answer
 from atomic.control.rpc import Connection
 from atomic.control.runtime import Runtime
 from atomic.control.table import Operation
 from atomic.control.views import PendingInput
+from atomic.journal.chats import SessionInfo
 from atomic.sessions.events import SessionEvent
 from atomic.sessions.opening import open_session
-from atomic.sessions.session import Session
-from atomic.sessions.talk import Disposition, WhenBusy
+from atomic.sessions.session import Disposition, Session, WhenBusy
 from atomic.system.jsonrpc import Disconnected, Transport, no_methods
 from atomic.values.messages import Image
 from atomic.values.records import Json, camel, to_json

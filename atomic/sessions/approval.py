@@ -1,35 +1,140 @@
-"""A chat's `workflow` tool. What would take its model past the sandbox, a gate or a budget is the user's to approve."""
+"""What a chat's model may do only with the user's approval.
+
+That is whatever would take it past the sandbox, a gate, a budget, or the tools that its session was given.
+"""
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
 
 import attrs
 
 from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
+from atomic.control.host import Host
 from atomic.control.table import OPERATIONS
 from atomic.journal.selectors import find_gate, question_of
 from atomic.models.protocol import ToolSpec
 from atomic.values.errors import AtomicError
 from atomic.values.questions import Question
 from atomic.values.records import Json, dump
-from atomic.values.tool_limits import NO_LIMIT
+from atomic.values.tool_limits import NO_LIMIT, ToolLimit
 
-if TYPE_CHECKING:
-    from atomic.control.runtime import Runtime
+Arguments = dict[str, Json]
 
 _ROUTINE = ("run", "resume", "fork", "answer", "steer", "pause", "quit", "cancel", "reload", "send", "chat")
 """Any other operation that changes something needs approval, so a new one is safe by default."""
+_HAS_MORE_TOOLS = "That run's agents may have tools that this session lacks."
 
 
-def _names_a_file(value: Json, suffixes: tuple[str, ...] = (".py", ".toml")) -> bool:
-    return isinstance(value, str) and any(part.strip().lower().endswith(suffixes) for part in value.split(":"))
+class NotApproved(AtomicError):
+    """The user refused something that the model asked for, or could not be asked."""
+
+    code = "not_approved"
+
+
+@attrs.frozen
+class Approvals:
+    """Decides which of the model's requests need the user's approval, and asks for it."""
+
+    _host: Host
+    _limit: ToolLimit
+    """The tools that the session has."""
+    _ask: Callable[[Question], Awaitable[Json]]
+
+    async def approve_action(self, arguments: Arguments) -> Arguments:
+        """Return the arguments with which to call the `workflow` tool. Raises `NotApproved`."""
+        self._refuse_own_code(arguments.get("workflow"))
+        arguments, risk_in_answer = await self._pin_answer(arguments)
+        risk_in_code = await self._risk_in_recorded_code(arguments)
+        risk = _risk_in_arguments(arguments) or risk_in_answer or risk_in_code or await self._risk_in_message(arguments)
+        if risk:
+            await self._confirm(f"The agent asks for {dump(arguments).decode()}\n{risk} Allow it?")
+        return arguments
+
+    async def approve_message_to(self, run_id: str) -> None:
+        """Return once an Intercom message of the model's may reach this run. Raises `NotApproved`."""
+        if await self._has_more_tools(run_id):
+            await self._confirm(f"The agent asks to send a message to run {run_id[:8]}.\n{_HAS_MORE_TOOLS} Allow it?")
+
+    async def _confirm(self, message: str) -> None:
+        try:
+            approved = await self._ask(Question("confirm", message))
+        except AtomicError as error:
+            raise NotApproved(f"This needs the user's approval, and was not done. {error}") from None
+        if approved is not True:
+            raise NotApproved("The user did not approve this. Do not try it another way.")
+
+    def _refuse_own_code(self, file: Json) -> None:
+        """Python can run any command, so a model that may write files but not run commands may not have one loaded.
+
+        It cannot have its code loaded by a workflow's name either, since it may not write in `workflow_places`.
+        """
+        may_write = self._limit.allows("write") or self._limit.allows("edit")
+        if may_write and not self._limit.allows("bash") and _names_a_file(file, (".py",)):
+            raise NotApproved(
+                f"This session has no bash tool, so it cannot run {file}, whose code it could have written. "
+                "Use an installed workflow, or ask the user to run the file."
+            )
+
+    async def _pin_answer(self, arguments: Arguments) -> tuple[Arguments, str | None]:
+        """Return the arguments of an `answer` with the id of its question, and the risk in answering that.
+
+        With the id, the answer cannot reach a question that opens while the user decides.
+        """
+        run_id = arguments.get("runId")
+        if arguments.get("action") != "answer" or not isinstance(run_id, str):
+            return arguments, None
+        state, _ = await self._host.state_of(run_id)
+        gate = find_gate(state, str(arguments["promptId"]) if "promptId" in arguments else None)
+        question = question_of(gate)
+        risk = f"This answers {question.message!r} for you." if question.kind == "confirm" else None
+        return arguments | {"promptId": state.node_id(gate)}, risk
+
+    async def _risk_in_recorded_code(self, arguments: Arguments) -> str | None:
+        """Return the risk in a resume or a fork, which load the run's file again as it is now."""
+        action = arguments.get("action")
+        run_id = arguments.get("runId")
+        if action not in ("resume", "fork") or not isinstance(run_id, str):
+            return None
+        state, owner = await self._host.state_of(run_id)
+        source = state.created.source
+        is_loaded_already = action == "resume" and owner is not None
+        if not source or is_loaded_already:
+            return None
+        if any(str(found.workflow.source) == source for found in self._host.registry().all()):
+            return None
+        self._refuse_own_code(source)
+        return f"This runs {source}, as it is now, outside the sandbox."
+
+    async def _risk_in_message(self, arguments: Arguments) -> str | None:
+        """Return the risk in words for an agent with more tools, through which the model would have the use of them."""
+        if self._limit == NO_LIMIT:
+            return None
+        for run_id in await self._runs_instructed(arguments):
+            if await self._has_more_tools(run_id):
+                return _HAS_MORE_TOOLS
+        return None
+
+    async def _runs_instructed(self, arguments: Arguments) -> list[str]:
+        """Return the runs whose agents would read the model's own words."""
+        action = arguments.get("action")
+        run_id = arguments.get("runId")
+        has_words = "message" in arguments or "line" in arguments
+        instructs = action == "answer" or (action in ("steer", "chat", "resume", "task") and has_words)
+        return [run_id] if instructs and isinstance(run_id, str) else []
+
+    async def _has_more_tools(self, run_id: str) -> bool:
+        if self._limit == NO_LIMIT:
+            return False
+        state, _ = await self._host.state_of(run_id)
+        its_limit = state.created.tool_limit
+        return its_limit.narrowed_by(self._limit) != its_limit
 
 
 @attrs.frozen
 class ApprovedWorkflows:
+    """A chat's `workflow` tool, which does only what `Approvals` allows."""
+
     _tool: Tool
-    _runtime: "Runtime"
-    _ask: Callable[[Question], Awaitable[Json]]
+    _approvals: Approvals
     concurrent: bool = False
 
     @property
@@ -37,64 +142,24 @@ class ApprovedWorkflows:
         return self._tool.spec
 
     async def __call__(self, call: Call) -> Output:
-        arguments = {name: value for name, value in call.arguments.items() if value is not None}
-        self._refuse_own_code(arguments.get("workflow"))
-        risk_in_run = await self._risk_in_run(arguments)
-        if reason := _risk(arguments) or risk_in_run or await self._risk_in_message(arguments):
-            message = f"The agent asks for {dump(arguments).decode()}\n{reason} Allow it?"
-            try:
-                approved = await self._ask(Question("confirm", message))
-            except AtomicError as error:
-                raise ToolError(f"This needs the user's approval, and was not done. {error}") from None
-            if approved is not True:
-                raise ToolError("The user did not approve this. Do not try it another way.")
+        given = {name: value for name, value in call.arguments.items() if value is not None}
+        try:
+            arguments = await self._approvals.approve_action(given)
+        except NotApproved as refusal:
+            raise ToolError(str(refusal)) from None
         return await self._tool(attrs.evolve(call, arguments=arguments))
 
-    def _refuse_own_code(self, file: Json) -> None:
-        """Python can run any command, so a model that may write files but not run commands may not have one loaded."""
-        limit = self._runtime.caller.tool_limit
-        may_write = limit.allows("write") or limit.allows("edit")
-        if may_write and not limit.allows("bash") and _names_a_file(file, (".py",)):
-            raise ToolError(
-                f"This session has no bash tool, so it cannot run {file}, whose code it could have written. "
-                "Use an installed workflow, or ask the user to run the file."
-            )
 
-    async def _risk_in_message(self, arguments: dict[str, Json]) -> str | None:
-        """Instructions to an agent that has more tools would get the model the use of them."""
-        limit, run_id = self._runtime.caller.tool_limit, arguments.get("runId")
-        instructs = arguments.get("action") in ("steer", "chat", "resume", "task") and {"message", "line"} & {
-            *arguments
-        }
-        if limit == NO_LIMIT or not instructs or not isinstance(run_id, str):
-            return None
-        state, _ = await self._runtime.host.state_of(run_id)
-        if state.created.tool_limit.narrowed_by(limit) == state.created.tool_limit:
-            return None
-        return "That run's agents may have tools that this session lacks."
-
-    async def _risk_in_run(self, arguments: dict[str, Json]) -> str | None:
-        """Pins an answer to the question that was looked at, so that it cannot reach one that opens later."""
-        host, action, run_id = self._runtime.host, arguments.get("action"), arguments.get("runId")
-        if action not in ("answer", "resume", "fork") or not isinstance(run_id, str):
-            return None
-        state, owner = await host.state_of(run_id)
-        if action == "answer":
-            gate = find_gate(state, str(arguments["promptId"]) if "promptId" in arguments else None)
-            arguments["promptId"], question = state.node_id(gate), question_of(gate)
-            return f"This answers {question.message!r} for you." if question.kind == "confirm" else None
-        if (action == "resume" and owner) or not (source := state.created.source):
-            return None
-        installed = any(str(found.workflow.source) == source for found in host.registry().all())
-        if installed:
-            return None
-        self._refuse_own_code(source)
-        return f"This runs {source}, as it is now, outside the sandbox."
+def _names_a_file(workflow: Json, suffixes: tuple[str, ...]) -> bool:
+    """Tell whether a workflow is named by a file with one of these suffixes, as in `flow.py` or `flow.py:name`."""
+    return isinstance(workflow, str) and any(part.strip().lower().endswith(suffixes) for part in workflow.split(":"))
 
 
-def _risk(arguments: dict[str, Json]) -> str | None:
-    action, inputs = str(arguments.get("action")), arguments.get("inputs")
-    if _names_a_file(arguments.get("workflow")):
+def _risk_in_arguments(arguments: Arguments) -> str | None:
+    """Return the risk that can be seen without reading a run."""
+    action = str(arguments.get("action"))
+    inputs = arguments.get("inputs")
+    if _names_a_file(arguments.get("workflow"), (".py", ".toml")):
         return "The code in that file runs outside the sandbox."
     if isinstance(inputs, dict) and inputs.get("sandbox", True) is not True:
         return "This turns the sandbox off."

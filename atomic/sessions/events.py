@@ -6,7 +6,7 @@ from typing import ClassVar, TypeAlias
 
 import attrs
 
-from atomic.actors.chat.actor import Idle
+from atomic.actors.chat.messages import Idle
 from atomic.actors.core import Feed
 from atomic.agent.events import AgentEvent
 from atomic.control.lifecycle import Notice
@@ -15,7 +15,7 @@ from atomic.control.views import PendingInput
 
 @attrs.frozen
 class WorkflowNotice:
-    """News of one of the session's runs."""
+    """One of the session's runs has news."""
 
     tag: ClassVar = "workflow_notice"
     notice: Notice
@@ -23,12 +23,16 @@ class WorkflowNotice:
 
 @attrs.frozen
 class QuestionAsked:
+    """The agent, a tool or an extension has put a question to the person."""
+
     tag: ClassVar = "question"
     question: PendingInput
 
 
 @attrs.frozen
 class QuestionClosed:
+    """A question has been answered, declined or withdrawn."""
+
     tag: ClassVar = "question_closed"
     prompt_id: str
 
@@ -37,13 +41,17 @@ SessionEvent: TypeAlias = AgentEvent | Idle | WorkflowNotice | QuestionAsked | Q
 Listener: TypeAlias = Callable[[SessionEvent], object]
 
 
-class Audience:
+class Subscribers:
+    """The listeners and channels that get a session's events."""
+
     def __init__(self, diagnose: Callable[[str, str], None]) -> None:
         self._diagnose = diagnose
         self._listeners: list[Listener] = []
         self.feed: Feed[SessionEvent] = Feed()
 
     def subscribe(self, listener: Listener) -> Callable[[], None]:
+        """Add a listener, and return a function that removes it."""
+
         def unsubscribe() -> None:
             with contextlib.suppress(ValueError):
                 self._listeners.remove(listener)
@@ -52,6 +60,7 @@ class Audience:
         return unsubscribe
 
     def publish(self, event: SessionEvent) -> None:
+        """Give the event to every subscriber. A listener's error is reported, and stops nothing."""
         self.feed.publish(event)
         for listener in tuple(self._listeners):
             try:

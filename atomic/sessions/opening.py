@@ -1,35 +1,31 @@
-"""Opens sessions, on a runtime of their own or on one that is already open."""
+"""Opens main sessions, which control workflows and have a mailbox, on a runtime of their own or on an open one."""
 
 import contextlib
+import functools
 import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 import attrs
-import trio
 
-from atomic.actors.chat.actor import Chat, Close
-from atomic.actors.chat.journal import JournalChats
-from atomic.actors.chat.log import ChatLog
-from atomic.actors.chat.store import MemoryChats
-from atomic.actors.journal_writer import in_thread
+from atomic.actors.chat.queue import ChatQueue
 from atomic.actors.mailbox import incoming
-from atomic.agent.events import ToolStart
 from atomic.agent.protocol import AgentOptions, Incoming
 from atomic.agent.toolbox import is_wanted, limit_of
 from atomic.control.host import Host
 from atomic.control.lifecycle import Notice
 from atomic.control.opening import RuntimeOptions, open_runtime
 from atomic.control.operations.lifecycle import session_notices
-from atomic.control.presenter import HumanInput, Presenter
+from atomic.control.operations.messaging import intercom_of
 from atomic.control.runtime import Runtime
 from atomic.control.tool import workflow_tool
 from atomic.journal.events import Posted
-from atomic.sandbox.confinement import Sandbox
-from atomic.sessions.approval import ApprovedWorkflows
-from atomic.sessions.events import Audience, Listener, SessionEvent, WorkflowNotice
+from atomic.sessions.approval import Approvals, ApprovedWorkflows
+from atomic.sessions.events import Listener, Subscribers, WorkflowNotice
 from atomic.sessions.library import Library, Storage
+from atomic.sessions.project import SessionProject
 from atomic.sessions.questions import Questions
+from atomic.sessions.running import run_chat
 from atomic.sessions.session import Session as Session
 from atomic.system.folders import chat_output_folder
 from atomic.values.errors import AtomicError, InvalidInput
@@ -41,7 +37,7 @@ if TYPE_CHECKING:
 
 
 class ChatOptions(TypedDict, total=False):
-    """They mean what a stage's options do."""
+    """The options of a session's agent. Each means what it does for a stage."""
 
     model: "str | Model | None"
     thinking: "Effort | None"
@@ -57,7 +53,7 @@ class ChatOptions(TypedDict, total=False):
 
 
 class SessionOptions(ChatOptions, RuntimeOptions, total=False):
-    pass
+    """The options of `open_session`: the agent's, and those of the session's own runtime."""
 
 
 @contextlib.asynccontextmanager
@@ -69,127 +65,131 @@ async def open_session(
     storage: Storage = None,
     on_event: Listener | None = None,
     **options: Unpack[SessionOptions],
-) -> AsyncIterator[Session]:
-    """A new session, the one whose id or name is `resume`, or with `latest` the project's last, if it has one.
+) -> AsyncIterator[Session[Runtime]]:
+    """Open a conversation with the agent for the length of an `async with` block.
 
-    Without a `runtime` it opens one, with the runtime's options. Leaving the block stops all that it started.
+    Leaving the block, by cancellation too, stops the turn, background commands and subagents, and stores what is still
+    queued. A new session in which nothing was said is not stored.
+
+    Args:
+        runtime: An open runtime to share. Without one, the session opens its own and closes it afterwards.
+        resume: The id, start of an id or name of a session to continue. It keeps its model unless you name one.
+        latest: Whether to continue the project's most recently used session, if it has one.
+        storage: `"journal"`, `"memory"`, a folder, or another session's `library`. The default is the setting
+            `sessions.storage`, or else the runtime's journal.
+        on_event: A listener that also hears what happens while the session opens.
+        **options: The agent's options, as for a stage, and `human_input`, which answers its questions. Without a
+            `runtime`, the options of `open_runtime` too.
+
+    Raises:
+        SessionNotFound: `resume` means no session, or several.
+        SessionInUse: The session is open elsewhere.
+        InvalidInput: A tool or model does not exist, or both `resume` and `latest` were given.
+        TypeError: There is no such option, or it is a runtime's and a `runtime` was given.
     """
-    given: dict[str, Any] = dict(options)
-    chat = {name: given.pop(name) for name in ChatOptions.__annotations__ if name in given}
-    for name in given.keys() - ({"human_input"} if runtime else RuntimeOptions.__annotations__.keys()):
-        where = " beside a runtime" if name in RuntimeOptions.__annotations__ else ""
-        raise TypeError(f"open_session has no option {name!r}{where}.{did_you_mean(name, ChatOptions.__annotations__)}")
+    agent_options, runtime_options = _split_options(dict(options), shares_runtime=runtime is not None)
     if resume is not None and latest:
         raise InvalidInput("Name a session or ask for the latest, not both.")
     async with contextlib.AsyncExitStack() as stack:
-        human_input = given.get("human_input") if runtime else None
+        human_input = None
         if runtime is None:
-            if not isinstance(model := chat.get("model"), str | None):
-                given["models"] = [model, *given.get("models", ())]
-            runtime = await stack.enter_async_context(open_runtime(**given))
-        library = Library.of(runtime.host, storage)
-        if resume is not None:
-            resume = await library.find(resume)
-        elif latest:
-            resume = next((info.id for info in await library.list()), None)
-        log = await stack.enter_async_context(library.open(resume or str(uuid.uuid4())))
-        if isinstance(model := chat.get("model") or log.info.model, str):
-            chat["model"], log.info = model, attrs.evolve(log.info, model=model)
-        agent = AgentOptions(name="chat", cwd=runtime.host.cwd, **chat)
-        yield await stack.enter_async_context(converse(runtime, library, log, agent, human_input, on_event, main=True))
+            own_model = agent_options.get("model")
+            if not isinstance(own_model, str | None):
+                runtime_options["models"] = [own_model, *runtime_options.get("models", ())]
+            runtime = await stack.enter_async_context(open_runtime(**runtime_options))
+        else:
+            human_input = runtime_options.get("human_input")
+        host = runtime.host
+
+        library = Library.of(host, storage)
+        session_id = await _choose_session(library, resume, latest)
+        log = await stack.enter_async_context(library.store.open(session_id))
+        model = agent_options.get("model") or log.info.model
+        if isinstance(model, str):
+            agent_options["model"] = model
+            log.use_model(model)
+
+        agent = AgentOptions(name="chat", cwd=host.cwd, tool_limit=runtime.caller.tool_limit, **agent_options)
+        workflows = runtime.acting_as(runtime.caller.actor, session=session_id)
+        workflows = workflows.limited_to(limit_of(agent, host.services))
+        if not library.store.journal.in_memory:  # Nothing could ever delete the files of a chat in memory.
+            agent = attrs.evolve(agent, output_folder=chat_output_folder(session_id))
+
+        equip = functools.partial(_equip, workflows, session_id)
+        async with run_chat(host, log, agent, human_input=human_input, on_event=on_event, equip=equip) as chat:
+            yield Session(workflows, library, chat, SessionProject(host, workflows.caller))
+
+
+def _split_options(options: dict[str, Any], *, shares_runtime: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the agent's options and the runtime's. Raises `TypeError` for one that cannot be used."""
+    agent_names = ChatOptions.__annotations__
+    agent_options = {name: value for name, value in options.items() if name in agent_names}
+    runtime_options = {name: value for name, value in options.items() if name not in agent_names}
+    for name in runtime_options:
+        if name not in RuntimeOptions.__annotations__:
+            raise TypeError(f"open_session has no option {name!r}.{did_you_mean(name, agent_names)}")
+        if shares_runtime and name != "human_input":
+            raise TypeError(f"open_session has no option {name!r} beside a runtime.{did_you_mean(name, agent_names)}")
+    return agent_options, runtime_options
+
+
+async def _choose_session(library: Library, resume: str | None, latest: bool) -> str:
+    """Return the id of the session to continue, or a new one."""
+    if resume is not None:
+        return await library.find(resume)
+    if latest:
+        infos = await library.list()
+        if infos:
+            return infos[0].id
+    return str(uuid.uuid4())
 
 
 @contextlib.asynccontextmanager
-async def converse(
-    runtime: Runtime,
-    library: Library,
-    log: ChatLog,
+async def _equip(
+    workflows: Runtime,
+    session_id: str,
     options: AgentOptions,
-    human_input: HumanInput | None,
-    on_event: Listener | None,
-    *,
-    main: bool,
-) -> AsyncIterator[Session]:
-    """Runs a chat in the runtime's tree. Only a `main` chat controls workflows and has a mailbox."""
-    host, session_id = runtime.host, log.info.id
-    host.check_open()
-    services, audience = host.services, Audience(host.services.diagnose)
-    questions = Questions(session_id, audience, lambda: human_input or host.feature(Presenter).human)
-    workflows = runtime.acting_as(runtime.caller.actor, session=session_id)
-    if main:
-        options = attrs.evolve(options, tool_limit=runtime.caller.tool_limit)
-        workflows = workflows.limited_to(limit_of(options, services))
+    queue: ChatQueue,
+    subscribers: Subscribers,
+    questions: Questions,
+) -> AsyncIterator[AgentOptions]:
+    """Give a main chat the `workflow` and `intercom` tools, its runs' notices, and the extensions' status lines."""
+    host = workflows.host
+    approvals = Approvals(host, workflows.caller.tool_limit, questions.ask)
+    workflow = ApprovedWorkflows(workflow_tool(workflows.acting_as("agent")), approvals)
+    options = attrs.evolve(options, host_tools=[workflow])
 
     def hear(notice: Notice) -> None:
-        audience.publish(WorkflowNotice(notice))
+        subscribers.publish(WorkflowNotice(notice))
+        if not notice.for_model:
+            return
+        message = Incoming(str(uuid.uuid4()), notice.text, sender="workflows")
+        if not notice.wakes:
+            queue.background.append(message)
+            return
         try:
-            if notice.for_model:
-                chat.deliver(Incoming(str(uuid.uuid4()), notice.text, sender="workflows"), wakes=notice.wakes)
+            queue.add(message)
         except AtomicError as error:
-            services.diagnose(notice.run_id, f"The agent was not told of this run. {error}")
+            host.services.diagnose(notice.run_id, f"The agent was not told of this run. {error}")
 
-    if on_event:
-        audience.subscribe(on_event)
-    if not options.agent:
-        _warn_if_unconfined(host, options, audience)
     async with contextlib.AsyncExitStack() as stack:
-        stack.callback(audience.feed.close)
-        stack.callback(questions.close)
-        options = attrs.evolve(options, readiness_gate=False, wait_for_subagents=False, answer_is_result=False)
-        if main and not _is_in_memory(library, host):  # Nothing could ever delete the files of such a chat.
-            options = attrs.evolve(options, output_folder=chat_output_folder(session_id))
-        chat = Chat(log, options, services, audience.publish, questions.ask)
-        if main:
-            chat.options = await stack.enter_async_context(_equipped(workflows, chat, questions))
-            services.resources.watchers.append(audience.publish)
-            stack.callback(services.resources.watchers.remove, audience.publish)
-        ref = host.supervisor.spawn(chat)
-        try:
-            with session_notices(host, session_id, hear) if main else contextlib.nullcontext():
-                await chat.opened()
-                yield Session(workflows, library, chat, ref, audience, questions)
-        finally:
-            ref.tell(Close())
-            with trio.CancelScope(shield=True):
-                await ref.ended()
-        if chat.failure:
-            raise chat.failure
-
-
-def _is_in_memory(library: Library, host: Host) -> bool:
-    if isinstance(library.store, JournalChats):
-        return host.store.location == ":memory:"
-    return isinstance(library.store, MemoryChats)
-
-
-def _warn_if_unconfined(host: Host, options: AgentOptions, audience: Audience) -> None:
-    """Once, when the agent first uses its shell."""
-
-    async def check() -> None:
-        if gap := await in_thread(lambda: Sandbox(host.settings, options.cwd, (), options.sandbox).shortfall):
-            host.services.diagnose("sandbox", gap)
-
-    def follow(event: SessionEvent) -> None:
-        if isinstance(event, ToolStart) and event.tool_name == "bash":
-            unsubscribe()
-            host.supervisor.start(check)
-
-    unsubscribe = audience.subscribe(follow)
+        if is_wanted("intercom", options, host.services):
+            options = await stack.enter_async_context(_with_mailbox(host, session_id, options, queue, approvals))
+        watchers = host.services.resources.watchers
+        watchers.append(subscribers.publish)
+        stack.callback(watchers.remove, subscribers.publish)
+        stack.enter_context(session_notices(host, session_id, hear))
+        yield options
 
 
 @contextlib.asynccontextmanager
-async def _equipped(runtime: Runtime, chat: Chat, questions: Questions) -> AsyncIterator[AgentOptions]:
-    """The chat's options, with the `workflow` and `intercom` tools."""
-    as_agent = runtime.acting_as("agent", session=chat.log.info.id)
-    workflow = ApprovedWorkflows(workflow_tool(as_agent), as_agent, questions.ask)
-    if not is_wanted("intercom", chat.options, runtime.host.services):
-        yield attrs.evolve(chat.options, host_tools=[workflow])
-        return
-
-    from atomic.intercom.exchange import Exchange
+async def _with_mailbox(
+    host: Host, session_id: str, options: AgentOptions, queue: ChatQueue, approvals: Approvals
+) -> AsyncIterator[AgentOptions]:
+    """Open the chat's mailbox, and give its options with the `intercom` tool added."""
 
     async def read(_cursor: int, letter: Posted) -> None:
-        await chat.deliver_when_room(incoming(letter), mailbox.confirm)
+        await queue.add_when_room(incoming(letter), mailbox.confirm)
 
-    async with runtime.host.feature(Exchange).session(chat.log.info.id, "chat", read, confirms=True) as mailbox:
-        yield attrs.evolve(chat.options, host_tools=[workflow, mailbox.tool], child_mailbox=mailbox.child)
+    async with intercom_of(host).open_session(session_id, "chat", read, confirms=True) as mailbox:
+        yield attrs.evolve(options, host_tools=[*options.host_tools, mailbox.tool], child_mailbox=mailbox.child)

@@ -1,4 +1,5 @@
-import json
+import fcntl
+import uuid
 from pathlib import Path
 
 import pytest
@@ -7,9 +8,9 @@ from hypothesis import strategies as st
 
 import atomic
 from atomic import open_session
-from atomic.actors.chat.lines import as_lines, from_lines
-from atomic.actors.chat.store import SessionInfo, SessionInUse
 from atomic.agent.entries import Input, encode
+from atomic.journal.chat_lines import as_lines, from_lines
+from atomic.journal.chats import SessionInfo, SessionInUse, StoredChat
 from atomic.sessions.library import Library, SessionNotFound
 from atomic.testing import ScriptedModel
 
@@ -91,14 +92,51 @@ async def test_a_broken_export_is_refused_and_nothing_is_stored(runtime, lines, 
     assert await library.list() == []
 
 
-async def test_a_line_cut_short_by_a_crash_is_dropped(runtime):
-    session_id, _ = await talk(runtime, "chats", "hello")
-    path = Path(f"chats/{session_id}.jsonl")
-    path.write_bytes(path.read_bytes() + b'{"type":"inp')
+@pytest.fixture
+async def old_file(runtime):
+    """A chat in the folder `chats`, as version 1 kept it."""
+    Path("chats").mkdir()
+    async with open_session(runtime, storage="memory") as session:
+        await session.prompt("hello")
+        return session.export(f"chats/{uuid.uuid4()}.jsonl")
 
-    assert await talk(runtime, "chats", "on", latest=True) == (session_id, "3 so far")
-    assert all(map(json.loads, path.read_text().splitlines()))
-    assert path.stat().st_mode & 0o077 == 0
+
+async def test_an_old_chat_file_is_brought_in_once_without_a_line_that_a_crash_cut_short(runtime, old_file):
+    old_file.write_bytes(before := old_file.read_bytes() + b'{"type":"inp')
+
+    assert await talk(runtime, "chats", "on", latest=True) == (old_file.stem, "3 so far")
+    assert await talk(runtime, "chats", "on", latest=True) == (old_file.stem, "5 so far")
+    assert old_file.read_bytes() == before
+    assert Path("chats/journal/chats.sqlite").stat().st_mode & 0o077 == 0
+
+
+async def test_a_deleted_chat_does_not_come_back_from_its_old_file(runtime, old_file):
+    library = Library.of(runtime.host, "chats")
+    await library.delete(old_file.stem)
+    assert await library.list() == []
+    assert not old_file.exists()
+
+
+async def test_an_old_file_that_is_damaged_or_still_open_is_named_and_brought_in_later(runtime, old_file):
+    whole = old_file.read_bytes()
+    old_file.write_bytes(b"{\n" + whole)
+    assert await Library.of(runtime.host, "chats").list() == []
+    with pytest.raises(atomic.InvalidInput, match="line 1"):
+        await talk(runtime, "chats", "on", resume=old_file.stem)
+
+    old_file.write_bytes(whole)
+    with old_file.open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        with pytest.raises(SessionInUse, match="older Atomic"):
+            await talk(runtime, "chats", "on", resume=old_file.stem)
+    assert await talk(runtime, "chats", "on", resume=old_file.stem) == (old_file.stem, "3 so far")
+
+
+@pytest.mark.parametrize("storage", ["memory", "chats"])
+async def test_a_library_of_its_own_outlasts_the_runtime_that_made_it(runtime, storage):
+    async with open_session(model=ScriptedModel(["hi"]), journal=":memory:", storage=storage) as first:
+        await first.prompt("hello")
+    assert await talk(runtime, first.library, "on", latest=True) == (first.id, "3 so far")
 
 
 async def test_a_session_is_never_a_run(runtime):
@@ -111,5 +149,5 @@ async def test_a_session_is_never_a_run(runtime):
 
 @given(st.lists(st.text()), st.text())
 def test_any_text_survives_json_lines(texts, name):
-    stored = SessionInfo(id="a", name=name), [encode(Input(text)) for text in texts]
-    assert from_lines(as_lines(stored[1], stored[0]), Path("x")) == stored
+    stored = StoredChat(SessionInfo(id="a", name=name), [encode(Input(text)) for text in texts])
+    assert from_lines(as_lines(stored), Path("x")) == stored

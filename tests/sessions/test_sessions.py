@@ -6,7 +6,7 @@ import trio
 
 import atomic
 from atomic import open_session, workflow
-from atomic.actors.chat.actor import SessionBusy, SessionClosed
+from atomic.actors.chat.messages import SessionBusy, SessionClosed
 from atomic.agent.collector import TranscriptCollector
 from atomic.testing import Failure, Reply, ScriptedModel, call
 from atomic.values import limits

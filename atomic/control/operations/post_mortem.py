@@ -12,7 +12,6 @@ async def chat(
     host: Host, caller: Caller, run_id: RunId, stage_id: StageId, message: Annotated[str, "What to ask"]
 ) -> str:
     """Ask a finished stage's agent one question, and get its answer. The run does not change."""
-    from atomic.control.runtime import Runtime
     from atomic.sessions.follow_ups import FollowUps
 
-    return await host.feature(FollowUps).ask(Runtime(host, caller), run_id, stage_id, message)
+    return await host.feature(FollowUps).ask(run_id, stage_id, message)

@@ -222,7 +222,7 @@ async def delete(host: Host, caller: Caller, run_id: RunId) -> Outcome:
     """Remove a run that no process has, with its conversations, its snapshots and its clean worktrees."""
     import shutil
 
-    from atomic.actors.chat.journal import JournalChats
+    from atomic.actors.chat.store import ChatStore
     from atomic.actors.snapshots import forget_snapshots
     from atomic.actors.worktrees import remove_worktrees
 
@@ -238,7 +238,7 @@ async def delete(host: Host, caller: Caller, run_id: RunId) -> Outcome:
             await remove_worktrees(state, host.services, only_temporary=False)
             left = [tree.path for tree in state.files.worktrees.values() if os.path.isdir(tree.path)]
             kept = "".join(f"\nIts uncommitted work or ignored output is kept in {path}" for path in left)
-        await JournalChats(host.writer, host.owner, run_id).clear()
+        await ChatStore.in_journal(host.writer, host.owner, run_id, host.services.clock).clear()
         if lease:
             await in_thread(host.store.delete, lease)
     shutil.rmtree(run_folder(run_id), ignore_errors=True)

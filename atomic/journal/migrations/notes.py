@@ -1,6 +1,7 @@
 """Version 1 kept most facts of a run as notes, with a name and any JSON. Each becomes a typed event."""
 
 from atomic.journal import events, file_events, fork_events, plan_events
+from atomic.journal.chats import SessionInfo
 from atomic.values.records import Json, from_json
 
 
@@ -29,7 +30,7 @@ def event_for_note(at: float, name: str, value: Json) -> events.Event:
         case "reply":
             return events.ReplyKept(at, about, from_json(value, events.Posted))
         case "info":
-            return events.ChatDescribed(at, value)
+            return events.ChatDescribed(at, from_json(value, SessionInfo))
         case "fork" if about:
             return fork_events.ReuseDecided(at, int(about), fork_events.Verdict(*value))
         case "fork":
