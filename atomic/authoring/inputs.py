@@ -9,10 +9,11 @@ from typing import Any
 
 import attrs
 
-from atomic.values.checking import check, describe, is_union
+from atomic.values.checking import check
 from atomic.values.errors import InvalidDefinition, InvalidInput
 from atomic.values.spelling import did_you_mean
 from atomic.values.storable import check_expansion
+from atomic.values.type_hints import describe, is_union
 
 REQUIRED: Any = inspect.Parameter.empty
 

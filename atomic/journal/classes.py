@@ -12,8 +12,8 @@ from typing import Any
 
 import attrs
 
-from atomic.values.checking import is_pydantic
 from atomic.values.errors import NotStorable
+from atomic.values.type_hints import is_pydantic
 
 _LOCAL = "<locals>"
 _MADE = f"{_LOCAL}."

@@ -21,10 +21,10 @@ import msgspec
 from atomic.journal.classes import Classes, undeclared
 from atomic.journal.sets import SteadyFrozenSet, SteadySet
 from atomic.values import limits
-from atomic.values.checking import is_pydantic
 from atomic.values.errors import NotStorable
 from atomic.values.records import Json, dump, load
 from atomic.values.storable import TooLarge, check_expansion, check_outline, storable, too_large
+from atomic.values.type_hints import is_pydantic
 
 _SCALARS: dict[type, tuple[str, Callable[[Any], Json], Callable[[Json], object]]] = {
     bytes: ("bytes", lambda value: base64.b64encode(value).decode(), base64.b64decode),

@@ -9,7 +9,7 @@ from atomic.values.errors import InvalidInput
 from atomic.values.usage import Usage
 
 
-def _amount(_budget: object, field: "attrs.Attribute[Any]", value: Any) -> None:
+def _check_amount(_budget: object, field: "attrs.Attribute[Any]", value: Any) -> None:
     kinds = (int,) if field.name == "tokens" else (int, float)
     if value is not None and not (type(value) in kinds and 0 <= value < math.inf):
         number = "a whole number" if field.name == "tokens" else "a number"
@@ -18,33 +18,44 @@ def _amount(_budget: object, field: "attrs.Attribute[Any]", value: Any) -> None:
 
 @attrs.frozen(kw_only=True)
 class Budget:
-    """Totals, across resumes. A field left out is inherited, and zero lifts that cap."""
+    """Caps on what a run, a child workflow or a stage may spend, such as `Budget(cost=5, duration=3600)`.
 
-    cost: float | None = attrs.field(default=None, validator=_amount)
-    """Dollars."""
-    tokens: int | None = attrs.field(default=None, validator=_amount)
-    """Input, cache writes and output. Cache reads do not count."""
-    duration: float | None = attrs.field(default=None, validator=_amount)
-    """Seconds of work. Time spent paused or waiting does not count."""
-    warn_at_percent: float | None = attrs.field(default=None, validator=_amount)
-    """80 unless it is set."""
+    Each cap is a total across resumes, and a step that is replayed is not charged again. A cap that is left out is
+    inherited, and zero lifts it. Caps are checked as each model request is about to be sent, so the requests that are
+    under way can take the total past one.
+
+    Args:
+        cost: Dollars.
+        tokens: Input, cache writes and output. Cache reads do not count.
+        duration: Seconds of work. Time spent paused or waiting does not count.
+        warn_at_percent: The share of a cap at which the run gets a warning. It is 80 unless it is set.
+
+    Raises:
+        InvalidInput: An amount is negative, infinite or no number, or `tokens` is no whole number.
+    """
+
+    cost: float | None = attrs.field(default=None, validator=_check_amount)
+    tokens: int | None = attrs.field(default=None, validator=_check_amount)
+    duration: float | None = attrs.field(default=None, validator=_check_amount)
+    warn_at_percent: float | None = attrs.field(default=None, validator=_check_amount)
 
 
 class SharedCap(Protocol):
     """A budget that all the runs of a runtime share, as the rows of a batch do."""
 
     @property
-    def budget(self) -> Budget: ...
+    def budget(self) -> Budget:
+        """The caps."""
 
     @property
     def refusal(self) -> str | None:
         """Why no more requests may start, once that is so."""
 
     def allows(self, model: str, *, priced: bool) -> bool:
-        """Returns whether a request to this model may start now."""
+        """Return whether a request to this model may start now."""
 
     def count(self, usage: Usage) -> None:
-        """Adds what a request cost to the total."""
+        """Add what a request cost to the total."""
 
 
 class BudgetJson(TypedDict, total=False):
@@ -56,30 +67,35 @@ class BudgetJson(TypedDict, total=False):
     warnAtPercent: float | None
 
 
-def budget_from_json(data: object) -> Budget:
-    """Refuses an unknown key, because a mistyped cap would be no cap. `from_json` words the errors."""
-    from atomic.values.converters import users_converter
-
-    fields: BudgetJson = users_converter().structure(data, BudgetJson)
+def budget_from_json(fields: BudgetJson) -> Budget:
+    """Return the budget that some JSON stands for, once its keys and types have been checked."""
     milliseconds = fields.get("maxDurationMs")
     return Budget(
         cost=fields.get("maxCost"),
         tokens=fields.get("maxTokens"),
-        duration=milliseconds and milliseconds / 1000,
+        duration=milliseconds / 1000 if milliseconds else milliseconds,
         warn_at_percent=fields.get("warnAtPercent"),
     )
 
 
 def budget_to_json(budget: Budget) -> BudgetJson:
+    """Return a budget as it is written in settings and on the wire."""
     return {
         "maxCost": budget.cost,
         "maxTokens": budget.tokens,
-        "maxDurationMs": budget.duration and budget.duration * 1000,
+        "maxDurationMs": None if budget.duration is None else budget.duration * 1000,
         "warnAtPercent": budget.warn_at_percent,
     }
 
 
 def layered(*budgets: Budget | None) -> Budget | None:
-    """Each cap from the first budget that sets it."""
-    given = [attrs.asdict(budget) for budget in reversed(budgets) if budget]
-    return Budget(**{name: cap for each in given for name, cap in each.items() if cap is not None}) if given else None
+    """Return a budget that takes each cap from the first of these that sets it, or `None` if all are `None`."""
+    given = [budget for budget in budgets if budget is not None]
+    if not given:
+        return None
+    caps: dict[str, Any] = {}
+    for budget in given:
+        for name, cap in attrs.asdict(budget).items():
+            if cap is not None:
+                caps.setdefault(name, cap)
+    return Budget(**caps)

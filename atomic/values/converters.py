@@ -8,7 +8,7 @@ import types
 import typing
 import uuid
 from collections import abc
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from pathlib import Path, PurePath
 from typing import Any, Literal
@@ -20,8 +20,9 @@ import cattrs.errors
 import cattrs.gen
 import msgspec
 
-from atomic.values.budget import Budget, budget_from_json
-from atomic.values.checking import (
+from atomic.values.budget import Budget, BudgetJson, budget_from_json
+from atomic.values.errors import InvalidInput
+from atomic.values.type_hints import (
     LISTS,
     MAPPINGS,
     is_a,
@@ -32,12 +33,13 @@ from atomic.values.checking import (
     mismatch,
     origin_of,
 )
-from atomic.values.errors import InvalidInput
-from atomic.values.records import layout
 
 Hook = Callable[[Any, Any], Any]
+"""Is given a value and a type, and returns the value as that type."""
 
 _WRITTEN_AS_TEXT = (datetime.date, datetime.time, datetime.timedelta, uuid.UUID, Decimal, bytes)
+_COLLECTION_FOR: dict[object, type] = {tuple: tuple, set: set, abc.Set: set, frozenset: frozenset}
+_PROBLEMS_SHOWN = 10
 
 
 def _exact(value: object, kind: Any) -> object:
@@ -60,7 +62,7 @@ def _number(value: Any, kind: Any) -> float:
 
 
 def _choice(value: object, kind: Any) -> object:
-    """Compares types too, because `True == 1`."""
+    """Return the member of a `Literal` or an enum that a value stands for. Types must match too, as `True == 1`."""
     for choice in typing.get_args(kind) or kind:
         written = choice.value if isinstance(choice, enum.Enum) else choice
         if value is choice or (type(value) is type(written) and value == written):
@@ -85,7 +87,10 @@ def _from_text(value: object, kind: Any) -> object:
 
 
 def _shaped(hook: Hook, shapes: tuple[type, ...], keep: type | tuple[()] = ()) -> Hook:
-    """Guards a cattrs hook, which would otherwise take a string for a list of letters."""
+    """Return a hook that takes only values of these shapes, and passes an instance of `keep` through.
+
+    cattrs alone would take a string for a list of letters.
+    """
 
     def structure(value: object, kind: Any) -> object:
         if isinstance(value, shapes):
@@ -164,7 +169,7 @@ class StrictConverter(cattrs.Converter):
         self.register_structure_hook_factory(typing.is_typeddict, self._typed_dict)
 
     def fields_hook(self, kind: Any) -> Hook:
-        """Builds a record from a mapping of its fields."""
+        """Return the hook that builds a record from a mapping of its fields."""
         return self.gen_structure_attrs_fromdict(kind)
 
     def _record(self, kind: Any) -> Hook:
@@ -174,19 +179,21 @@ class StrictConverter(cattrs.Converter):
         """Let pydantic read plain data. It is not given models, whose validators it would run a second time."""
         import pydantic
 
-        adapter, inner = pydantic.TypeAdapter(kind), typing.get_args(kind)[0]
+        adapter = pydantic.TypeAdapter(kind)
+        inner = typing.get_args(kind)[0]
         return lambda value, _: self.structure(value, inner) if _holds_model(value) else adapter.validate_python(value)
 
     def _typed_dict(self, kind: Any) -> Hook:
         return _shaped(self.gen_structure_typeddict(kind), (dict,))
 
     def _list(self, kind: Any) -> Hook:
-        origin, args = origin_of(kind), typing.get_args(kind)
+        origin = origin_of(kind)
+        args = typing.get_args(kind)
         if origin is tuple and args and args[-1] is not ...:
             return _shaped(self._structure_tuple, (list, tuple))
         listed: Any = types.GenericAlias(list, args[:1] or (Any,))
         items = cattrs.cols.list_structure_factory(listed, self)
-        build = origin if origin in (tuple, set, frozenset) else set if origin is abc.Set else list
+        build = _COLLECTION_FOR.get(origin, list)
         return _shaped(lambda value, _: build(items(value, listed)), (list, tuple, set, frozenset))
 
     def _mapping(self, kind: Any) -> Hook:
@@ -228,7 +235,8 @@ class StrictConverter(cattrs.Converter):
         candidates = [member for member, wrong in zip(members, wrong_tags, strict=True) if wrong is None]
         if len(candidates) == 1 and isinstance(candidates[0], type) and _literal_fields(candidates[0]):
             return self.structure(value, candidates[0])
-        if not candidates and len(set(wrong_tags)) == 1 and (tag := wrong_tags[0]):
+        tag = wrong_tags[0]
+        if tag and all(wrong == tag for wrong in wrong_tags):
             allowed = [choice for member in members for choice in typing.get_args(_literal_fields(member)[tag])]
             raise ValueError(f"expected {tag} to be one of {', '.join(map(repr, allowed))}, got {value[tag]!r:.80}")
         models = []
@@ -247,17 +255,26 @@ class StrictConverter(cattrs.Converter):
 
 
 class RecordConverter(StrictConverter):
-    """Reads what `to_json` writes."""
+    """Reads Atomic's own records.
 
-    def __init__(self) -> None:
+    `fields_of` gives, for each field of a class, its name, its key in JSON, and its own hook if it has one.
+    """
+
+    def __init__(self, fields_of: Callable[[type], Iterable[tuple[str, str, Hook | None]]]) -> None:
+        self._fields_of = fields_of
         super().__init__()
-        self.register_structure_hook(Budget, lambda data, _: budget_from_json(data))
+        self.register_structure_hook(Budget, _budget)
 
     def fields_hook(self, kind: Any) -> Hook:
-        names: dict[str, Any] = {
-            field.name: cattrs.gen.override(rename=field.key, struct_hook=field.read) for field in layout(kind)
+        overrides: dict[str, Any] = {
+            name: cattrs.gen.override(rename=key, struct_hook=hook) for name, key, hook in self._fields_of(kind)
         }
-        return cattrs.gen.make_dict_structure_fn(kind, self, **names)
+        return cattrs.gen.make_dict_structure_fn(kind, self, **overrides)
+
+
+def _budget(data: object, _kind: object) -> Budget:
+    """Read a budget. Unlike other records it may have no unknown key, because a mistyped cap would be no cap."""
+    return budget_from_json(users_converter().structure(data, BudgetJson))
 
 
 def _reason(error: BaseException, _kind: object) -> str:
@@ -269,20 +286,22 @@ def _reason(error: BaseException, _kind: object) -> str:
 
 
 def convert(converter: cattrs.Converter, value: object, kind: Any, what: str, spell: Callable[[str], str] = str) -> Any:
-    """Structures `value`, or raises `InvalidInput` naming `what` and the place of each mistake."""
+    """Return a value as a type, or raise `InvalidInput` naming `what` and the place of each mistake.
+
+    `spell` rewrites the path of a field as the user would have typed it.
+    """
     try:
         return converter.structure(value, kind)
     except Exception as error:
-        problems = (line.rpartition(" @ \0") for line in cattrs.transform_error(error, "\0", _reason))
-        lines = [f"{what}{spell(place)}: {reason}" for reason, _, place in problems]
-        raise InvalidInput("\n".join(lines[:10])) from None
+        lines = []
+        # cattrs writes "reason @ path". A NUL as the path's root tells that " @ " from any in the reason.
+        for problem in cattrs.transform_error(error, "\0", _reason)[:_PROBLEMS_SHOWN]:
+            reason, _, path = problem.rpartition(" @ \0")
+            lines.append(f"{what}{spell(path)}: {reason}")
+        raise InvalidInput("\n".join(lines)) from None
 
 
 @functools.cache
 def users_converter() -> StrictConverter:
+    """Return the converter for users' own types, which refuses unknown keys."""
     return StrictConverter(forbid_extra_keys=True)
-
-
-@functools.cache
-def records_converter() -> RecordConverter:
-    return RecordConverter()

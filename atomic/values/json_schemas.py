@@ -5,6 +5,7 @@ models or a union of dataclasses. Such a type is taken apart here until each par
 """
 
 import dataclasses
+import inspect
 import itertools
 import re
 import types
@@ -15,7 +16,10 @@ from typing import Any
 import attrs
 import msgspec
 
-from atomic.values.checking import (
+from atomic.values.budget import Budget
+from atomic.values.errors import InvalidInput
+from atomic.values.messages import Image
+from atomic.values.type_hints import (
     LISTS,
     MAPPINGS,
     describe,
@@ -26,18 +30,45 @@ from atomic.values.checking import (
     is_union,
     origin_of,
 )
-from atomic.values.errors import InvalidInput
+from atomic.values.usage import Usage
 
 Schema = dict[str, Any]
+
+# A class's docstring becomes its description. Atomic's own values have these instead, which must not change: a
+# stage's schema is part of what identifies it on replay, and their docstrings are for programmers and not for models.
+_OWN_DESCRIPTIONS = {
+    Budget: "Totals, across resumes. A field left out is inherited, and zero lifts that cap.",
+    Usage: "`input` leaves out cached tokens, which are counted and priced apart. `cost` is in dollars.",
+    Image: None,
+}
 
 
 def schema_of(kind: Any) -> Schema:
     """Return the schema of a type, with every class that it refers to under `$defs`."""
     writer = _Writer()
     schema = writer.write(kind)
+    for definition in writer.definitions.values():
+        _replace_own_docstring(definition)
     if writer.definitions:
         schema["$defs"] = writer.definitions
+    if reference := schema.pop("$ref", None):  # Providers want the object itself at the top.
+        name = reference.rpartition("/")[2]
+        schema |= schema["$defs"][name]
+        if f'"{reference}"'.encode() not in msgspec.json.encode(schema):  # A recursive type still refers to it.
+            del schema["$defs"][name]
+        if not schema["$defs"]:
+            del schema["$defs"]
     return schema
+
+
+def _replace_own_docstring(definition: Schema) -> None:
+    for kind, description in _OWN_DESCRIPTIONS.items():
+        if inspect.cleandoc(definition.get("description", "")) != inspect.getdoc(kind):
+            continue
+        if description is None:
+            del definition["description"]
+        else:
+            definition["description"] = description
 
 
 def _schema_of_unknown(kind: Any) -> Schema:
@@ -61,6 +92,7 @@ class _Writer:
         self._record_names: dict[Any, str] = {}
 
     def write(self, kind: Any) -> Schema:
+        """Return the schema of a type, and add the classes that it refers to to `definitions`."""
         if is_pydantic(kind):
             return self._adopt(kind.model_json_schema())
         if is_pydantic_annotation(kind):
@@ -89,7 +121,8 @@ class _Writer:
         return next(suffix for suffix in suffixes if all(name + suffix not in self.definitions for name in names))
 
     def _write_in_parts(self, kind: Any) -> Schema:
-        origin, args = origin_of(kind), typing.get_args(kind)
+        origin = origin_of(kind)
+        args = typing.get_args(kind)
         if origin in (typing.Annotated, typing.Required, typing.NotRequired, typing.Final):
             return self.write(args[0])
         if isinstance(kind, typing.NewType):
@@ -129,7 +162,7 @@ class _Writer:
 
 
 def _is_plain_key(kind: Any) -> bool:
-    """Whether msgspec can describe a mapping with such keys."""
+    """Return whether msgspec can describe a mapping with such keys."""
     return isinstance(kind, type) or typing.get_origin(kind) is typing.Literal
 
 

@@ -16,14 +16,19 @@ _YES_OR_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "fa
 
 @attrs.frozen
 class Question:
+    """A question for a person, from a gate or an agent."""
+
     kind: QuestionKind
     message: str
     choices: tuple[str, ...] | None = None
+    """The answers that a `select` allows."""
     initial: str | None = None
+    """The text with which the answer starts out."""
     details: Json = None
+    """What a `questionnaire` or a `custom` question needs in order to be shown."""
 
     def accept(self, reply: object) -> Json:
-        """The answer that `reply` gives. Raises `InvalidInput` if it gives none: only a real yes confirms."""
+        """Return the answer that a reply gives, or raise `InvalidInput` if it gives none. Only a real yes confirms."""
         match self.kind, reply:
             case "confirm", bool():
                 return reply

@@ -21,7 +21,7 @@ _SHORTEST_LINE = 16
 
 # What people give a server that checks no key: a word or two, a short number, or an example from its manual.
 _WORD = r"(?:[A-Z]?[a-z]{1,12}|[A-Z]{1,12})"
-_STAND_IN = (
+_PLACEHOLDER = (
     rf"{_WORD}(?:[-_ ]{_WORD})?|[\d.]{{1,15}}|(?:sk-)?no-key-(?:required|needed)|your[-_]api[-_]key(?:[-_]here)?"
 )
 
@@ -67,12 +67,12 @@ _masks: dict[str, str] = {}
 
 
 def is_distinctive(value: str) -> bool:
-    """Say whether a value can be hidden wherever it appears, without blanking ordinary words out of source files."""
-    return len(value) >= _SHORTEST and not re.fullmatch(_STAND_IN, value)
+    """Return whether a value can be hidden wherever it appears, without blanking ordinary words out of source files."""
+    return len(value) >= _SHORTEST and not re.fullmatch(_PLACEHOLDER, value)
 
 
 def remember_key(key: str) -> None:
-    """Have `hide_keys` remove a secret from now on, unless it is a stand-in such as `placeholder`."""
+    """Have `hide_keys` remove a secret from now on, unless it is a placeholder such as `no-key-required`."""
     if key in _masks or not is_distinctive(key):
         return
     _masks[key] = _masks[json.dumps(key)[1:-1]] = MARK
@@ -122,7 +122,7 @@ def _secrets_in(text: str) -> list[re.Match[str]]:
 
 @functools.lru_cache(maxsize=4096)
 def has_secret_name(name: str, value: str) -> bool:
-    """Say whether a variable's name marks its whole value as a secret. A switch or a file's path is none."""
+    """Return whether a variable's name marks its whole value as a secret. A switch or a file's path is none."""
     name = name.upper().replace("-", "_")
     if not re.search(_SECRET_NAME, name) or re.search(_ORDINARY_NAME, name) or re.fullmatch(_SWITCH, value):
         return False
@@ -131,11 +131,12 @@ def has_secret_name(name: str, value: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def looks_secret(name: str, value: str) -> bool:
-    """Say whether a variable looks secret, by its name or by its value."""
+    """Return whether a variable looks secret, by its name or by its value."""
     return has_secret_name(name, value) or bool(_secrets_in(value))
 
 
 def _current_masks(also: Iterable[str] = ()) -> dict[str, str]:
+    """Return each text to hide now, with what to show in its place."""
     for name in PROVIDER_KEY_VARIABLES:
         remember_key(os.environ.get(name, ""))
     return _masks | {value: MARK for value in also if value}  # A copy, since tools in other threads may add to it.
@@ -174,7 +175,8 @@ class StreamMask:
 
     def feed(self, piece: str) -> str:
         """Return the masked text that can be shown now."""
-        text, masks = self._held + piece, _current_masks(self._also)
+        text = self._held + piece
+        masks = _current_masks(self._also)
         end = _unfinished_from(text, 0, masks)
         if pattern := _pattern_for(text, masks):
             for found in pattern.finditer(text):
@@ -202,6 +204,7 @@ def _unfinished_from(text: str, start: int, secrets: Iterable[str]) -> int:
 
 
 def _hide_shapes(text: str) -> str:
+    """Replace whatever has the shape of a secret, whether or not this process has come across it."""
     for shape in _SECRET_SHAPES:
         text = re.sub(shape, rf"\1{MARK}", text)
     return text
@@ -212,7 +215,7 @@ def short_text(text: str) -> str:
     if len(text) < _SHORTEST:
         return text
     text = hide_keys(text)
-    if len(text) > 600:
+    if len(text) > 600:  # More of each end is searched than is kept, so that no secret is cut before it is found.
         return f"{_hide_shapes(text[:500])[:400]} … {_hide_shapes(text[-300:])[-150:]}"
     return _hide_shapes(text)
 

@@ -8,6 +8,8 @@ from atomic.values.spelling import did_you_mean
 
 
 class Key(NamedTuple):
+    """What the reference says of one setting."""
+
     default: Json
     """`None` if it has none."""
     meaning: str
@@ -70,7 +72,7 @@ KEYS = {
 
 
 def unknown_keys(values: Mapping[str, Json], prefix: str = "") -> Iterator[str]:
-    """A sentence for each key that nothing reads."""
+    """Yield a sentence for each key of some settings that nothing reads."""
     known = {key.removeprefix(prefix).partition(".")[0]: None for key in KEYS if key.startswith(prefix)}
     for name, value in values.items():
         key = prefix + name

@@ -10,23 +10,25 @@ from typing import Any, TypeVar
 import attrs
 
 from atomic.values import limits
-from atomic.values.checking import mismatch
 from atomic.values.errors import InvalidConfig, InvalidInput
 from atomic.values.records import Json, from_json
+from atomic.values.type_hints import mismatch
 
 T = TypeVar("T")
 
 
 def atomic_home() -> Path:
+    """Return the folder of the user's own Atomic data."""
     return Path.home() / ".atomic"
 
 
 def agent_dir() -> Path:
+    """Return the folder of the user's settings, keys and resources."""
     return Path(os.environ.get("ATOMIC_CODING_AGENT_DIR") or atomic_home() / "agent").expanduser().absolute()
 
 
 def read_config(path: Path) -> dict[str, Json]:
-    """The JSON object in a file that users write. A missing or empty file is an empty object."""
+    """Return the JSON object in a file that users write, or raise `InvalidConfig`. No file, or no text, gives `{}`."""
     try:
         with path.open("rb") as file:
             content = file.read(limits.SETTINGS_FILE_BYTES + 1)
@@ -59,7 +61,8 @@ def _without_conflicts(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
 
 def json_mistake(error: json.JSONDecodeError) -> str:
     """Say what a person typed that JSON does not allow. The text is not quoted, since it may hold a key."""
-    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    before = error.doc[: error.pos].rstrip()
+    rest = error.doc[error.pos :]
     if rest.startswith(("//", "/*", "#")):
         return "JSON allows no comments. Remove this one"
     if (before.endswith(",") and rest.startswith(("}", "]"))) or "trailing comma" in error.msg:
@@ -80,7 +83,7 @@ def json_mistake(error: json.JSONDecodeError) -> str:
 
 
 def write_config(path: Path, data: Mapping[str, Json]) -> None:
-    """Replaces the file in one step. Only its owner can read it."""
+    """Replace a JSON file in one step, with one that only its owner can read."""
     path = path.resolve()
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
@@ -91,7 +94,7 @@ def write_config(path: Path, data: Mapping[str, Json]) -> None:
 
 
 def find_project(cwd: Path) -> Path:
-    """The nearest folder at or above `cwd` that has `.atomic` or `.git`; otherwise `cwd`."""
+    """Return the nearest folder at or above `cwd` that has `.atomic` or `.git`, or else `cwd`."""
     for folder in (cwd, *cwd.parents):
         if folder == Path.home().resolve():  # Its .atomic is the user's own, and marks no project.
             break
@@ -101,29 +104,36 @@ def find_project(cwd: Path) -> Path:
 
 
 def _marks_project(folder: Path) -> bool:
-    """An empty one with the sticky bit is only the sandbox's mount point."""
-    return folder.is_dir() and not (folder.stat().st_mode & stat.S_ISVTX and not os.listdir(folder))
+    """Return whether an `.atomic` folder is a project's. An empty sticky one is only the sandbox's mount point."""
+    if not folder.is_dir():
+        return False
+    is_mount_point = folder.stat().st_mode & stat.S_ISVTX and not os.listdir(folder)
+    return not is_mount_point
 
 
 def _marks_repository(marker: Path) -> bool:
-    """Codex's sandbox keeps an empty one in /tmp while a command runs, and a project must not move meanwhile."""
+    """Return whether a `.git` is a repository's. Codex's sandbox keeps an empty one in /tmp while a command runs."""
     return os.path.isfile(marker) or os.path.exists(marker / "HEAD")
 
 
 def is_trusted(project: Path) -> bool:
+    """Return whether the user has allowed a project's own settings and code to be used."""
     return read_config(agent_dir() / "trust.json").get(str(project)) is True
 
 
 def set_trusted(project: Path, trusted: bool) -> None:
+    """Record whether the user trusts a project."""
     path = agent_dir() / "trust.json"
     write_config(path, read_config(path) | {str(project): trusted})
 
 
 def _suits_the_os(value: Json) -> bool:
-    """Any text in a setting may become a path, an argument or a variable."""
+    """Return whether every text in a setting could be a path, an argument or a variable, as any may become one."""
     try:
-        if isinstance(value, Mapping | list):
-            return all(map(_suits_the_os, value.values() if isinstance(value, Mapping) else value))
+        if isinstance(value, Mapping):
+            return all(map(_suits_the_os, value.values()))
+        if isinstance(value, list):
+            return all(map(_suits_the_os, value))
         return not isinstance(value, str) or b"\0" not in os.fsencode(value)
     except (UnicodeEncodeError, RecursionError):
         return False
@@ -134,12 +144,13 @@ class Layer:
     """One source of settings."""
 
     source: str
+    """What errors call it, which is usually a file's path."""
     base: Path
     """The folder that its relative paths start from."""
     values: Mapping[str, Json]
 
     def get(self, key: str, kind: Any) -> Any:
-        """The value at a dotted key, or `None`."""
+        """Return the value at a dotted key as `kind`, or `None` if it is not set. Raise `InvalidConfig` on a misfit."""
         if not self.values:
             return None
         value: Json = self.values
@@ -147,7 +158,7 @@ class Layer:
         for depth, part in enumerate(parts):
             if isinstance(value, Mapping):
                 value = value.get(part)
-            elif value is None or parts[0] == "sandbox":  # Which may be its mode alone.
+            elif value is None or parts[0] == "sandbox":  # `sandbox` may be its mode alone, and no object.
                 return None
             else:
                 raise InvalidConfig(f"{self.source}: {'.'.join(parts[:depth])}: {mismatch(value, dict)}")
@@ -161,6 +172,8 @@ class Layer:
 
 @attrs.frozen
 class Settings:
+    """The settings that hold in one project. A project's own count only if it is trusted."""
+
     project: Path
     trusted: bool
     layers: tuple[Layer, ...]
@@ -168,6 +181,7 @@ class Settings:
 
     @classmethod
     def load(cls, cwd: Path, overrides: Mapping[str, Json] | None = None) -> "Settings":
+        """Read the settings of the project around `cwd`. `overrides` are the host program's, and come first."""
         project = find_project(cwd.resolve())
         trusted = is_trusted(project)
         files = [(project / ".atomic/settings.json", project)] if trusted else []
@@ -181,8 +195,9 @@ class Settings:
         return [self.project / ".atomic", agent_dir()] if self.trusted else [agent_dir()]
 
     def get(self, key: str, kind: Any, default: T) -> T:
-        """The nearest layer's value at a dotted key, checked against `kind`."""
+        """Return the nearest layer's value at a dotted key, checked against `kind`, or else `default`."""
         for layer in self.layers:
-            if (value := layer.get(key, kind)) is not None:
+            value = layer.get(key, kind)
+            if value is not None:
                 return value  # type: ignore[no-any-return]
         return default

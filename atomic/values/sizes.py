@@ -11,10 +11,11 @@ from typing import Any
 
 import attrs
 
-from atomic.values.checking import is_pydantic
+from atomic.values.type_hints import is_pydantic
 
 _DEEPEST = 400
-_SMALL_DEPTH, _SMALL_WIDTH = 5, 64
+_SMALL_DEPTH = 5
+_SMALL_WIDTH = 64
 _BYTES_PER_ITEM = 2
 """The least that an item takes in JSON, with its comma."""
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
@@ -24,7 +25,7 @@ _Level = dict[int, list[Any]]
 
 
 def expands_past(value: object, limit: int, *, count_text: bool = True, skip: object = None) -> bool:
-    """Whether a value is sure to take more than `limit` bytes. One of very few parts is not measured, and passes.
+    """Return whether a value is sure to take more than `limit` bytes. One of very few parts is not measured.
 
     It looks into collections and the fields of records. `count_text=False` leaves out the length of each text, and
     `skip` is an object that is not looked into.
@@ -51,7 +52,7 @@ def expands_past(value: object, limit: int, *, count_text: bool = True, skip: ob
 
 
 def _has_few_parts(value: object) -> bool:
-    """Settle the usual case in C."""
+    """Return whether a value is shallow and narrow, as most are. The walk is done in C."""
     level = [value]
     for _ in range(_SMALL_DEPTH):
         level = gc.get_referents(*level)
@@ -69,6 +70,7 @@ def _holds_parts(kind: type) -> bool:
 
 
 def _without_repeats(level: _Level) -> _Level:
+    """Return a level in which each object is listed once, under the total number of times that it occurs."""
     distinct = {id(each): each for objects in level.values() for each in objects}
     if len(distinct) == sum(map(len, level.values())):
         return level
@@ -83,6 +85,7 @@ def _without_repeats(level: _Level) -> _Level:
 
 
 def _parts_of(holders: list[Any]) -> list[Any]:
+    """Return the items of these collections, and the values of these records' fields."""
     parts: list[Any] = []
     fields: dict[type, list[str]] = {}
     for holder in holders:

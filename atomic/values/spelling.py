@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 
 def did_you_mean(name: object, known: Iterable[str]) -> str:
-    """A sentence to append to an error: the nearest known name, or else the first few."""
-    import difflib
+    """Return a sentence to append to an error, which gives the nearest known name, or else the first few."""
+    import difflib  # Only a mistake needs it.
 
     names = list(known)
     if close := difflib.get_close_matches(str(name), names, 1):

@@ -35,6 +35,7 @@ class ToolLimit:
     """The only MCP servers whose tools are allowed, or `None` for all."""
 
     def allows(self, tool: str) -> bool:
+        """Return whether a stage may have the tool of this name."""
         if tool in self.excluded:
             return False
         if self.only is not None and tool not in self.only:

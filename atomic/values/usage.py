@@ -5,7 +5,17 @@ import attrs
 
 @attrs.frozen
 class Usage:
-    """`input` leaves out cached tokens, which are counted and priced apart. `cost` is in dollars."""
+    """The tokens and the money that one or more model requests spent. Two usages can be added with `+`.
+
+    If a provider reports no counts, they are estimated from the length of the text.
+
+    Attributes:
+        input: The tokens sent, without those that were read from the prompt cache or written to it.
+        output: The tokens of the answers, reasoning included.
+        cache_read: The tokens sent that the provider read from its prompt cache.
+        cache_write: The tokens sent that the provider wrote to its prompt cache.
+        cost: Dollars. A model with no known price adds nothing.
+    """
 
     input: int = 0
     output: int = 0

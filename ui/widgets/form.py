@@ -10,8 +10,9 @@ from atomic.ui.terminal.keys import Keys
 from atomic.ui.terminal.lines import Line, clamp, hang, length, paragraph, shorten
 from atomic.ui.widgets.dialogs import Dialog
 from atomic.ui.widgets.editor import Editor
-from atomic.values.checking import check, describe
+from atomic.values.checking import check
 from atomic.values.errors import InvalidInput
+from atomic.values.type_hints import describe
 
 
 def _typed(value: object) -> str:
