@@ -4,7 +4,7 @@ import weakref
 from contextlib import AbstractContextManager
 
 from atomic.agent.desk import Desk
-from atomic.agent.entries import Note
+from atomic.agent.entries import AttemptCharged
 from atomic.agent.protocol import BudgetSpent
 from atomic.models.protocol import Model, RequestPhase
 from atomic.values.usage import Usage
@@ -21,7 +21,7 @@ class HostAccount:
         return self._desk.host.track_request(phase)
 
     async def charge(self, model: str, usage: Usage) -> None:
-        await self._desk.host.record(self._desk.conversation.add(Note("charged")), usage=usage, model=model)
+        await self._desk.host.record(self._desk.conversation.add(AttemptCharged()), usage=usage, model=model)
 
 
 class WrapUpAccount(HostAccount):

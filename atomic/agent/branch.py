@@ -1,110 +1,180 @@
-"""One path through a conversation's tree, folded into what the next request needs."""
+"""Folds one path through a conversation's tree into what the agent needs for its next step."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from atomic.agent import excerpt
-from atomic.agent.entries import Briefing, Compacted, Entry, Input, ModelChanged, Note, Routed, ThinkingChanged
+from atomic.agent.entries import (
+    Briefing,
+    CallHeld,
+    CallReleased,
+    Compacted,
+    Entry,
+    Input,
+    ModelChanged,
+    PermissionAnswered,
+    PermissionAsked,
+    Routed,
+    SubagentStarted,
+    SubagentTask,
+    ThinkingChanged,
+)
 from atomic.models.protocol import Effort
 from atomic.values.messages import AssistantMessage, Message, ToolCall, ToolResult
 from atomic.values.records import Json
 
 
-class Branch:
-    """Adding an entry costs the same however long the branch is."""
+class ConversationBranch:
+    """The state that a path of entries leads to. Adding an entry costs the same however long the path is."""
 
     def __init__(self, entries: Iterable[tuple[int, Entry]] = ()) -> None:
         self.messages: list[Message] = []
-        """What the model is sent. After a compaction, the first is the excerpt."""
+        """What the model is sent. After a compaction, the first message is the excerpt."""
         self.excerpt: list[excerpt.Line] = []
         self.estimate = 0.0
         """The tokens in `messages`, judged by their size."""
-        self._unestimated = 0.0
+        self._tokens_beyond_estimate = 0.0
+
         self.inputs: dict[str, int] = {}
-        """The entry of each prompt and message, by its id."""
+        """The entry id of each prompt and message, by the prompt's or message's own id."""
         self.prompt: Input | None = None
+        """The latest prompt."""
         self.has_replied = False
         """Whether the model has said anything since the latest prompt."""
         self.diverted = False
         """Whether a message has come since the model was last given its task, so that a reply may be only to that."""
         self.called: set[str] = set()
         """The tools that have succeeded since the latest prompt."""
+
         self.reply: AssistantMessage | None = None
         """The model's last message, unless an input has followed it."""
         self.reply_id = -1
         self.results: list[ToolResult] = []
-        """Those of `reply`, in the order of its calls."""
+        """The results of `reply`'s tool calls. Once all are in, they are in the order of the calls."""
         self.open_calls: list[ToolCall] = []
+        """The calls of `reply` that have no result yet."""
+        self.held_calls: set[str] = set()
+        """The keys of the calls that wait for a hook's dialog, and so have not begun."""
+
         self.briefing = ""
         self.model: ModelChanged | None = None
         self.effort: Effort | None = None
         self.routing: Json = None
-        self.notes: dict[str, list[Json]] = {}
+        self.background_tasks: list[SubagentTask] = []
+        """Every subagent that was started in the background, whether or not it has reported."""
+        self.last_permission: PermissionAsked | None = None
+        self.permission_answers: Counter[str] = Counter()
+        """How many requests for permission have been answered, by their digest."""
+
         for entry_id, entry in entries:
             self.add(entry_id, entry)
 
     @property
     def tokens(self) -> int:
-        """The size of the next request: the estimate, raised by what the provider last counted."""
-        return round(self.estimate + self._unestimated)
+        """The size of the next request: the estimate, raised to what the provider last counted."""
+        return round(self.estimate + self._tokens_beyond_estimate)
 
     @property
-    def whole(self) -> list[Message]:
+    def whole_messages(self) -> list[Message]:
         """The messages that no compaction has touched."""
-        return self.messages[bool(self.excerpt) :]
+        if self.excerpt:
+            return self.messages[1:]
+        return list(self.messages)
 
     def lines(self, count: int) -> list[excerpt.Line]:
-        """The excerpt, then the lines of the oldest `count` whole messages."""
-        return [*self.excerpt, *(line for message in self.whole[:count] for line in excerpt.lines_of(message))]
+        """Return the lines of the excerpt, followed by those of the oldest `count` whole messages."""
+        lines = list(self.excerpt)
+        for message in self.whole_messages[:count]:
+            lines.extend(excerpt.lines_of(message))
+        return lines
+
+    def call_key(self, call_id: str) -> str:
+        """Return a unique name for a call of the latest reply. Some servers use the same ids in every turn."""
+        return f"{self.reply_id}:{call_id}"
 
     def add(self, entry_id: int, entry: Entry) -> None:
+        """Apply the next entry of the path."""
         match entry:
-            case AssistantMessage(usage=usage):
-                self._append(entry)
-                self.reply, self.reply_id, self.results, self.open_calls = entry, entry_id, [], entry.tool_calls
-                self.has_replied = True
-                counted = usage.input + usage.output + usage.cache_read + usage.cache_write
-                self._unestimated = max(0, counted - self.estimate)
+            case AssistantMessage():
+                self._add_reply(entry_id, entry)
             case ToolResult():
                 self._add_result(entry)
             case Input():
-                self._append(entry.message())
-                self.reply, self.results = None, []
-                if entry.id is not None:
-                    self.inputs[entry.id] = entry_id
-                if entry.origin == "prompt":
-                    self.prompt, self.called = entry, set()
-                    self.has_replied = self.diverted = False
-                elif entry.origin == "message":
-                    self.diverted = True
-                elif entry.returns_to_task:
-                    self.diverted = False
-            case Compacted(count, kept):
-                self.excerpt, rest = excerpt.keep(self.lines(count), kept), self.whole[count:]
-                self.messages = [excerpt.as_message(self.excerpt), *rest] if self.excerpt else rest
-                self.estimate, self._unestimated = sum(map(excerpt.message_tokens, self.messages)), 0
+                self._add_input(entry_id, entry)
+            case Compacted():
+                self._compact(entry)
             case Briefing(text):
                 self.briefing = text
             case ModelChanged():
-                self.model, self.effort, self.routing = entry, None, None
+                self.model = entry
+                self.effort = None
+                self.routing = None
             case ThinkingChanged(effort):
                 self.effort = effort
             case Routed(selection):
                 self.routing = selection
-            case Note(kind, data):
-                self.notes.setdefault(kind, []).append(data)
+            case CallHeld(key):
+                self.held_calls.add(key)
+            case CallReleased(key):
+                self.held_calls.discard(key)
+            case SubagentStarted(task):
+                self.background_tasks.append(task)
+            case PermissionAsked():
+                self.last_permission = entry
+            case PermissionAnswered(digest):
+                self.permission_answers[digest] += 1
 
     def _append(self, message: Message) -> None:
         self.messages.append(message)
         self.estimate += excerpt.message_tokens(message)
+
+    def _add_reply(self, entry_id: int, reply: AssistantMessage) -> None:
+        self._append(reply)
+        self.reply = reply
+        self.reply_id = entry_id
+        self.results = []
+        self.open_calls = reply.tool_calls
+        self.has_replied = True
+        usage = reply.usage
+        counted = usage.input + usage.output + usage.cache_read + usage.cache_write
+        self._tokens_beyond_estimate = max(0, counted - self.estimate)
 
     def _add_result(self, result: ToolResult) -> None:
         self._append(result)
         self.results.append(result)
         if not result.is_error:
             self.called.add(result.name)
-        if call := next((call for call in self.open_calls if call.id == result.call_id), None):
-            self.open_calls.remove(call)
-        if self.reply and len(self.results) > 1 and not self.open_calls:  # They are stored as they finish.
+        for call in self.open_calls:
+            if call.id == result.call_id:
+                self.open_calls.remove(call)
+                break
+        if self.reply and len(self.results) > 1 and not self.open_calls:
+            # Results are stored as they finish, but the model is sent them in the order of its calls.
             order = {call.id: position for position, call in enumerate(self.reply.tool_calls)}
             self.results.sort(key=lambda each: order.get(each.call_id, len(order)))
             self.messages[-len(self.results) :] = self.results
+
+    def _add_input(self, entry_id: int, entry: Input) -> None:
+        self._append(entry.message())
+        self.reply = None
+        self.results = []
+        if entry.id is not None:
+            self.inputs[entry.id] = entry_id
+        if entry.origin == "prompt":
+            self.prompt = entry
+            self.called = set()
+            self.has_replied = False
+            self.diverted = False
+        elif entry.origin == "message":
+            self.diverted = True
+        elif entry.returns_to_task:
+            self.diverted = False
+
+    def _compact(self, entry: Compacted) -> None:
+        messages = self.whole_messages[entry.messages :]
+        self.excerpt = excerpt.keep(self.lines(entry.messages), entry.kept)
+        if self.excerpt:
+            messages.insert(0, excerpt.as_message(self.excerpt))
+        self.messages = messages
+        self.estimate = sum(map(excerpt.message_tokens, messages))
+        self._tokens_beyond_estimate = 0

@@ -8,7 +8,7 @@ import msgspec
 import trio
 
 from atomic.agent.desk import Desk
-from atomic.agent.entries import Note
+from atomic.agent.entries import CallHeld, CallReleased
 from atomic.agent.events import ToolEnd, ToolStart, ToolUpdate
 from atomic.agent.protocol import BudgetSpent
 from atomic.agent.resources import hooks
@@ -99,8 +99,7 @@ class Calls:
         return batches
 
     def _can_repeat(self, call: ToolCall) -> bool:
-        key, notes = self.desk.call_key(call.id), self.desk.branch.notes
-        return call.name in RESUMABLE or (key in notes.get("held", ()) and key not in notes.get("released", ()))
+        return call.name in RESUMABLE or self.desk.call_key(call.id) in self.desk.branch.held_calls
 
     async def _answer(self, call: ToolCall, refusal: str | None) -> None:
         try:
@@ -140,7 +139,7 @@ class Calls:
         desk, key = self.desk, self.desk.call_key(call.id)
 
         async def ask(dialog: str, question: Question) -> Json:
-            await desk.record(Note("held", key))
+            await desk.record(CallHeld(key))
             return await desk.host.ask(dialog, question)
 
         context = attrs.evolve(desk.hook_context(f"tool_call:{key}"), ask=ask)
@@ -149,8 +148,8 @@ class Calls:
             if verdict is not None:
                 wrong = f"a hook of {hook.source} returned {verdict!r}, and only None lets a call run."
                 return verdict if isinstance(verdict, hooks.Block) else hooks.Block(wrong)
-        if key in desk.branch.notes.get("held", ()):
-            await desk.record(Note("released", key))
+        if key in desk.branch.held_calls:
+            await desk.record(CallReleased(key))
         return None
 
 

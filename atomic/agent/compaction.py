@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import attrs
 
 from atomic.agent import excerpt
-from atomic.agent.branch import Branch
+from atomic.agent.branch import ConversationBranch
 from atomic.agent.entries import Compacted
 from atomic.agent.excerpt import Line
 from atomic.values.messages import Message, ToolResult
@@ -28,12 +28,12 @@ class CompactionSettings:
         return context_window - min(self.reserve_tokens, context_window // 4)
 
 
-def plan(branch: Branch, target: float, query: str = "") -> Compacted | None:
+def plan(branch: ConversationBranch, target: float, query: str = "") -> Compacted | None:
     """Brings the messages down to about `target` estimated tokens, or returns `None` if no line can go.
 
     The newest messages stay whole, and so does every line of the latest prompt and of unanswered messages.
     """
-    whole = branch.whole
+    whole = branch.whole_messages
     count = _older(whole, target / 2)
     if count >= len(whole) - 1:  # The latest turn, whose results the model has yet to see, may take more.
         count = min(count, _older(whole, target * 0.9))
@@ -65,7 +65,7 @@ def _older(messages: Sequence[Message], room: float) -> int:
     return count
 
 
-def _prompt_lines(branch: Branch, lines: Sequence[Line]) -> range:
+def _prompt_lines(branch: ConversationBranch, lines: Sequence[Line]) -> range:
     """Where the latest prompt lies among the lines."""
     wanted = list(excerpt.lines_of(branch.prompt.message())) if branch.prompt else []
     for start in reversed(range(len(lines) - len(wanted) + 1) if wanted else ()):

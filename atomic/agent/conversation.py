@@ -5,7 +5,7 @@ from typing import Literal
 
 import attrs
 
-from atomic.agent.branch import Branch
+from atomic.agent.branch import ConversationBranch
 from atomic.agent.entries import (
     Compacted,
     Delegated,
@@ -22,14 +22,14 @@ from atomic.agent.events import MessageAdded
 from atomic.agent.protocol import Host
 from atomic.values.errors import InvalidInput
 from atomic.values.messages import AssistantMessage, Image, Text, Thinking, ToolCall, ToolResult
-from atomic.values.records import Json, dump
+from atomic.values.records import Json
 
 
 class Conversation:
     def __init__(self, history: Sequence[bytes] = ()) -> None:
         self.entries: list[Entry] = [decode(stored) for stored in history]
         """Those of every branch. An entry's id is its position here."""
-        self.branch = Branch(self.path())
+        self.branch = ConversationBranch(self.path())
 
     def entry(self, entry_id: int) -> Entry:
         if type(entry_id) is not int or not 0 <= entry_id < len(self.entries):
@@ -75,24 +75,24 @@ class Conversation:
                 nearest[entry_id] = entry_id
         return tree
 
-    def exchange(self, prompt_id: str) -> Branch:
+    def exchange(self, prompt_id: str) -> ConversationBranch:
         """The active branch as it stood when this prompt was last worked on."""
         path = self.path()
         for position, (entry_id, entry) in enumerate(path):
             if entry_id > self.branch.inputs[prompt_id] and isinstance(entry, Input) and entry.origin == "prompt":
-                return Branch(path[:position])
+                return ConversationBranch(path[:position])
         return self.branch
 
     def delegated(self, task: str) -> list[bytes]:
         """The history of a subagent's task."""
-        return [dump(entry.entry) for entry in self.entries if isinstance(entry, Delegated) and entry.task == task]
+        return [encode(entry.entry) for entry in self.entries if isinstance(entry, Delegated) and entry.task == task]
 
     def add(self, entry: Entry) -> bytes:
         """Appends an entry, and returns the bytes to store."""
         stored = encode(entry)
         self.entries.append(entry)
         if isinstance(entry, Moved):
-            self.branch = Branch(self.path())
+            self.branch = ConversationBranch(self.path())
         else:
             self.branch.add(len(self.entries) - 1, entry)
         return stored

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import attrs
 
-from atomic.agent.branch import Branch
+from atomic.agent.branch import ConversationBranch
 from atomic.agent.conversation import Conversation
 from atomic.agent.entries import Entry
 from atomic.agent.events import StatusLine
@@ -26,7 +26,7 @@ class Desk:
     )
 
     @property
-    def branch(self) -> Branch:
+    def branch(self) -> ConversationBranch:
         return self.conversation.branch
 
     async def record(self, entry: Entry) -> None:

@@ -1,19 +1,22 @@
-"""The stored entries of a conversation. An entry's id is its position in the history."""
+"""The entries of a conversation, and their stored form. An entry's id is its position in the history."""
 
 import typing
 from typing import ClassVar, Literal, TypeAlias
 
 import attrs
+import msgspec
 
 from atomic.models.protocol import Effort
 from atomic.values.errors import InvalidInput
-from atomic.values.messages import AssistantMessage, Image, Text, ToolResult, UserMessage
+from atomic.values.messages import AssistantMessage, Image, Text, ToolCall, ToolResult, UserMessage
+from atomic.values.questions import Question
 from atomic.values.records import Json, dump, from_json, load, to_json
+from atomic.values.usage import NO_USAGE, Usage
 
 
 @attrs.frozen
 class Input:
-    """What the model is told: a prompt, a message from outside it, or a note from the turn loop."""
+    """The model was told something: a prompt, a message from outside the prompt, or a note from the turn loop."""
 
     tag: ClassVar = "input"
     text: str
@@ -25,15 +28,19 @@ class Input:
     """Whether this is the note that sends the agent back to its task after messages."""
 
     def message(self) -> UserMessage:
-        heading = "[Note from Atomic] " if self.origin == "note" else ""
+        """Return the input as the model sees it, under a heading that says who wrote it."""
         if self.sender:
             heading = f"[Message from {self.sender}]\n"
+        elif self.origin == "note":
+            heading = "[Note from Atomic] "
+        else:
+            heading = ""
         return UserMessage((Text(heading + self.text), *self.images))
 
 
 @attrs.frozen
 class Briefing:
-    """The part of the system prompt that came from files, so that a resume sends the same bytes."""
+    """The part of the system prompt that came from files. It is stored so that a resume sends the same bytes."""
 
     tag: ClassVar = "briefing"
     text: str
@@ -41,21 +48,25 @@ class Briefing:
 
 @attrs.frozen
 class ModelChanged:
+    """A person chose another model for the rest of the conversation."""
+
     tag: ClassVar = "modelChange"
     model: str
     instead_of: str | None = None
-    """The `model` option at the time. The change lapses when a later opening names another."""
+    """The `model` option at the time. The change lapses when the agent is opened with another option."""
 
 
 @attrs.frozen
 class ThinkingChanged:
+    """A person chose another thinking level."""
+
     tag: ClassVar = "thinkingChange"
     effort: Effort
 
 
 @attrs.frozen
 class Routed:
-    """The choice made for `model="auto"`."""
+    """The router ranked the models for `model="auto"`."""
 
     tag: ClassVar = "routing"
     selection: Json
@@ -63,7 +74,7 @@ class Routed:
 
 @attrs.frozen
 class Compacted:
-    """The oldest whole messages become lines of the excerpt, and only some of its lines stay."""
+    """The oldest whole messages were turned into lines of the excerpt, and only some of its lines were kept."""
 
     tag: ClassVar = "compaction"
     messages: int
@@ -73,28 +84,111 @@ class Compacted:
 
 @attrs.frozen
 class WrapUp:
-    """Where the work stood when a budget ran out. The model never sees it again."""
+    """The model said where the work stood when a budget ran out. It is never sent to a model."""
 
     tag: ClassVar = "wrapUp"
     message: AssistantMessage
 
 
 @attrs.frozen
-class Note:
-    """A back end's own data, such as an external agent's session id. No model sees it."""
+class AttemptCharged:
+    """A model request cost something but left no reply in the conversation. Its usage is committed with this entry."""
 
-    tag: ClassVar = "note"
-    kind: str
-    data: Json = None
+    tag: ClassVar = "attemptCharged"
+
+
+@attrs.frozen
+class CallHeld:
+    """A hook asked a person about a tool call. Until it is released, a resume knows that the call has not begun."""
+
+    tag: ClassVar = "callHeld"
+    call_key: str
+
+
+@attrs.frozen
+class CallReleased:
+    """The hooks let a held tool call run."""
+
+    tag: ClassVar = "callReleased"
+    call_key: str
+
+
+@attrs.frozen
+class SubagentTask:
+    """All that is needed to run one subagent, in this process or a later one."""
+
+    id: str
+    agent: str
+    text: str
+    tools: tuple[str, ...]
+    system: str = ""
+    model: str | None = None
+
+
+@attrs.frozen
+class SubagentStarted:
+    """A subagent was started in the background. A resume continues it unless it has reported."""
+
+    tag: ClassVar = "subagentStarted"
+    task: SubagentTask
 
 
 @attrs.frozen
 class Delegated:
-    """One entry of a subagent's conversation."""
+    """A subagent added an entry to its own conversation, which is stored inside its parent's."""
 
     tag: ClassVar = "delegated"
     task: str
-    entry: Json
+    entry: "Entry"
+
+
+@attrs.frozen
+class ExternalSessionStarted:
+    """An external agent began a session. Only the same agent, stage and folder may load it again."""
+
+    tag: ClassVar = "externalSessionStarted"
+    session_id: str
+    agent: str
+    stage: str
+    cwd: str
+
+
+@attrs.frozen
+class ExternalUsageCharged:
+    """Part of what an external agent's session has spent was charged to the run."""
+
+    tag: ClassVar = "externalUsageCharged"
+    usage: Usage = NO_USAGE
+    reported_cost: float = 0.0
+    """The session's total cost in dollars, as the agent last reported it."""
+
+
+@attrs.frozen
+class Copied:
+    """The entries before this one came from another stage, so their external session must not be continued."""
+
+    tag: ClassVar = "copied"
+
+
+@attrs.frozen
+class PermissionAsked:
+    """A person was asked whether an external agent may make a tool call."""
+
+    tag: ClassVar = "permissionAsked"
+    digest: str
+    """A hash of what the call would do."""
+    occurrence: int
+    """How many requests with this digest had been answered before."""
+    question: Question
+    prompt_id: str | None = None
+
+
+@attrs.frozen
+class PermissionAnswered:
+    """The answer to a request for permission was used, so an equal request must be asked again."""
+
+    tag: ClassVar = "permissionAnswered"
+    digest: str
 
 
 @attrs.frozen
@@ -103,6 +197,14 @@ class Moved:
 
     tag: ClassVar = "moved"
     to: int | None = None
+
+
+@attrs.frozen
+class Note:
+    """The old form of `Copied`, which actors/prompt.py still writes."""
+
+    tag: ClassVar = "note"
+    kind: Literal["copied"]
 
 
 Entry: TypeAlias = (
@@ -115,21 +217,85 @@ Entry: TypeAlias = (
     | Routed
     | Compacted
     | WrapUp
-    | Note
+    | AttemptCharged
+    | CallHeld
+    | CallReleased
+    | SubagentStarted
     | Delegated
+    | ExternalSessionStarted
+    | ExternalUsageCharged
+    | Copied
+    | PermissionAsked
+    | PermissionAnswered
     | Moved
+    | Note
 )
-_KINDS: dict[str, type[Entry]] = {kind.tag: kind for kind in typing.get_args(Entry)}
+_CLASSES_BY_TAG: dict[str, type[Entry]] = {kind.tag: kind for kind in typing.get_args(Entry)}
 
 
 def encode(entry: Entry) -> bytes:
+    """Return the JSON bytes in which an entry is stored."""
     return dump(to_json(entry, compact=True))
 
 
 def decode(stored: bytes) -> Entry:
+    """Return the entry that these bytes hold. Raises `InvalidInput` if they hold none."""
     try:
-        data = load(stored)
-        kind = _KINDS[data["type"]]
-    except (ValueError, LookupError, TypeError):
+        return _entry_from(load(stored))
+    except InvalidInput:
+        raise
+    except (ValueError, LookupError, TypeError, RecursionError):
         raise InvalidInput(f"This is no entry of a conversation: {stored[:80]!r}") from None
+
+
+def _entry_from(data: Json) -> Entry:
+    kind = _CLASSES_BY_TAG[data["type"]]
+    if kind is Delegated:
+        return Delegated(from_json(data["task"], str, "conversation entry.task"), _entry_from(data["entry"]))
     return from_json(data, kind, "conversation entry")
+
+
+class _PartOutline(msgspec.Struct):
+    type: str
+    name: str = ""
+
+
+class _Outline(msgspec.Struct):
+    """The few fields that tell what an entry is. Reading only these skips over its text and images."""
+
+    type: str
+    id: str | None = None
+    origin: str = "prompt"
+    content: tuple[_PartOutline, ...] = ()
+
+
+_read_outline = msgspec.json.Decoder(_Outline).decode
+
+
+def has_type(stored: bytes, kind: type[Entry]) -> bool:
+    """Tell whether a stored entry is of this class, without decoding all of it."""
+    return _read_outline(stored).type == kind.tag
+
+
+def tools_called(stored: bytes) -> list[str]:
+    """Return the names of the tools that a stored entry calls. Only a reply of the model calls any."""
+    outline = _read_outline(stored)
+    if outline.type != AssistantMessage.tag:
+        return []
+    return [part.name for part in outline.content if part.type == ToolCall.tag]
+
+
+def delivered_message_id(stored: bytes) -> str | None:
+    """Return the id of the `Incoming` message that a stored entry puts into the conversation, if it is one."""
+    outline = _read_outline(stored)
+    if outline.type == Input.tag and outline.origin == "message":
+        return outline.id
+    return None
+
+
+def delivered_prompt_id(stored: bytes) -> str | None:
+    """Return the id of the prompt that a stored entry puts into the conversation, if it is one."""
+    outline = _read_outline(stored)
+    if outline.type == Input.tag and outline.origin == "prompt":
+        return outline.id
+    return None

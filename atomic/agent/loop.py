@@ -7,7 +7,7 @@ from typing import Protocol
 import attrs
 import trio
 
-from atomic.agent.branch import Branch
+from atomic.agent.branch import ConversationBranch
 from atomic.agent.calls import Calls, arguments_of
 from atomic.agent.desk import Desk
 from atomic.agent.entries import Input
@@ -60,7 +60,7 @@ _NO_RESULT = Fault(
 )
 
 
-def answer_in(branch: Branch, result: structured.StructuredOutput | None) -> Answer | None:
+def answer_in(branch: ConversationBranch, result: structured.StructuredOutput | None) -> Answer | None:
     """The answer that the branch ends with, if any."""
     reply = branch.reply
     if reply is None or branch.open_calls or reply.stop in ("length", "refusal"):
@@ -77,7 +77,7 @@ def answer_in(branch: Branch, result: structured.StructuredOutput | None) -> Ans
     return None
 
 
-def _fault_in(branch: Branch, structured_result: bool) -> Fault | None:
+def _fault_in(branch: ConversationBranch, structured_result: bool) -> Fault | None:
     if branch.reply is None:
         return None
     if branch.reply.stop in ("length", "refusal"):

@@ -11,7 +11,7 @@ from atomic.agent.base import BaseAgent
 from atomic.agent.choice import ModelChoice
 from atomic.agent.conversation import Conversation
 from atomic.agent.desk import Desk
-from atomic.agent.entries import Briefing, Input, Moved
+from atomic.agent.entries import Briefing, Input, Moved, SubagentTask
 from atomic.agent.events import AgentEnd, AgentStart, CompactionEnd
 from atomic.agent.loop import Loop, answer_in
 from atomic.agent.protocol import AgentOptions, Answer, Host, Incoming, Prompt
@@ -21,7 +21,7 @@ from atomic.agent.resources.documents import split_command
 from atomic.agent.tools import ask
 from atomic.agent.tools.protocol import Tool
 from atomic.agent.tools.structured import StructuredOutput
-from atomic.agent.tools.subagent import Subagents, Task
+from atomic.agent.tools.subagent import Subagents
 from atomic.agent.tools.tasks import Tasks
 from atomic.models.protocol import Effort, Model
 from atomic.values.errors import InvalidInput
@@ -144,7 +144,7 @@ class NativeAgent(BaseAgent):
         withheld = (*self._own, *self._desk.options.host_tools)
         return {name: tool for name, tool in self.tools.items() if not any(tool is each for each in withheld)}
 
-    async def _run_child(self, options: AgentOptions, task: Task, host: Host) -> Answer:
+    async def _run_child(self, options: AgentOptions, task: SubagentTask, host: Host) -> Answer:
         """The child is given the parent's own tool objects, so it cannot have more rights than the parent."""
         parent = self._desk
         if options.model is None:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from atomic.agent.collector import TranscriptCollector
 from atomic.agent.conversation import Conversation, transcript
-from atomic.agent.entries import Input, Moved, Note, decode, encode
+from atomic.agent.entries import CallHeld, Delegated, Input, Moved, decode, encode
 from atomic.agent.protocol import Incoming, Prompt
 from atomic.agent.schemas import schema_json, typed_value
 from atomic.agent.tools.protocol import Call
@@ -25,7 +25,8 @@ entries = st.one_of(
     st.builds(Input, texts, texts),
     st.builds(AssistantMessage, st.tuples(st.builds(Text, texts))),
     st.builds(ToolResult, texts, texts, st.tuples(st.builds(Text, texts)), st.booleans()),
-    st.builds(Note, texts, st.integers()),
+    st.builds(CallHeld, texts),
+    st.builds(Delegated, texts, st.builds(Input, texts)),
     st.builds(Moved, st.none() | st.integers(0, 30)),
 )
 

@@ -10,12 +10,12 @@ import attrs
 
 from atomic.agent.calls import clean
 from atomic.agent.desk import Desk
-from atomic.agent.entries import Note
+from atomic.agent.entries import PermissionAnswered, PermissionAsked
 from atomic.agent.external.cards import Card
 from atomic.sandbox.confinement import Sandbox
 from atomic.sandbox.policy import real
 from atomic.values.questions import Question
-from atomic.values.records import dump, from_json, to_json
+from atomic.values.records import dump
 from atomic.values.secrets import hide_keys
 
 _READING, _WRITING = ("read", "search"), ("edit", "delete", "move")
@@ -70,10 +70,10 @@ class Permissions:
         cut = f" … ({len(wish) - _SHOWN} more characters are in the details)" if len(wish) > _SHOWN else ""
         message = f"Allow {desk.options.agent} to {hide_keys(wish)[:_SHOWN]}{cut}"
         question = Question("confirm", message, details=json.loads(json.dumps(clean(asked), sort_keys=True)))
-        key = f"permission {digest} {desk.branch.notes.get('answered', []).count(digest)}"
-        await desk.record(Note("asked", {"key": key, "question": to_json(question), "prompt": self._prompt_id}))
+        key = f"permission {digest} {desk.branch.permission_answers[digest]}"
+        await desk.record(PermissionAsked(digest, desk.branch.permission_answers[digest], question, self._prompt_id))
         allowed = await desk.host.ask(key, question) is True
-        await desk.record(Note("answered", digest))  # Before the agent acts, so that one answer serves once.
+        await desk.record(PermissionAnswered(digest))  # Before the agent acts, so that one answer serves once.
         return allowed
 
     @property
@@ -82,14 +82,13 @@ class Permissions:
 
     async def unanswered(self) -> str:
         """Waits for the answer to a request that was open when the agent closed, and says what it was."""
-        notes = self.desk.branch.notes
-        if not (last := notes.get("asked", [None])[-1]) or last["prompt"] != self._prompt_id:
+        last = self.desk.branch.last_permission
+        if not last or last.prompt_id != self._prompt_id:
             return ""
-        _, digest, count = last["key"].split()
-        if notes.get("answered", []).count(digest) > int(count):
+        if self.desk.branch.permission_answers[last.digest] > last.occurrence:
             return ""
-        question = from_json(last["question"], Question)
-        if await self.desk.host.ask(last["key"], question) is True:
+        question = last.question
+        if await self.desk.host.ask(f"permission {last.digest} {last.occurrence}", question) is True:
             verdict = "They said yes. The call has not run: make exactly the same call again."
         else:
             verdict = "They said no. Go on without it."

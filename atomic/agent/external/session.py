@@ -9,7 +9,7 @@ import attrs
 import trio
 
 from atomic.agent.desk import Desk
-from atomic.agent.entries import Note
+from atomic.agent.entries import Copied, ExternalSessionStarted, ExternalUsageCharged, Note
 from atomic.agent.external import gemini
 from atomic.agent.external.launch import SERVER, Launch, cannot
 from atomic.agent.external.meter import Meter
@@ -21,9 +21,9 @@ from atomic.agent.tools.protocol import Tool
 from atomic.models.catalog import split_effort
 from atomic.system.jsonrpc import no_methods
 from atomic.values.errors import AtomicError, Blocked, StageFailed
-from atomic.values.records import Json, from_json, to_json
+from atomic.values.records import Json
 from atomic.values.spelling import did_you_mean
-from atomic.values.usage import NO_USAGE, Usage
+from atomic.values.usage import NO_USAGE
 
 PROTOCOL = 1
 
@@ -113,19 +113,19 @@ class Session:
             await call("session/set_mode", {"sessionId": self.id, "modeId": mode})
         await self._choose_model(opened.get("configOptions") or [])
         if not self.has_history:
-            await desk.record(Note("session", {"id": self.id, "owner": owner}))
+            await desk.record(ExternalSessionStarted(self.id, **owner))
 
     def _recorded(self, owner: Json) -> tuple[str, Meter]:
         """This stage's session, and what has been charged for it. A copy of a conversation has none of its own."""
         charged, reported = NO_USAGE, []
         for _, entry in reversed(self._desk.conversation.path()):
             match entry:
-                case Note("spent", data):
-                    charged += from_json(data["usage"], Usage)
-                    reported.append(data["reported"])
-                case Note("session", data) if data["owner"] == owner:
-                    return data["id"], Meter(self._row, charged, reported)
-                case Note("session" | "copied"):
+                case ExternalUsageCharged(usage, cost):
+                    charged += usage
+                    reported.append(cost)
+                case ExternalSessionStarted(session_id) if entry == ExternalSessionStarted(session_id, **owner):
+                    return session_id, Meter(self._row, charged, reported)
+                case ExternalSessionStarted() | Copied() | Note():
                     break
         return "", self.meter
 
@@ -194,7 +194,7 @@ class Session:
 
     async def charge(self) -> None:
         if (due := self.meter.take()) != NO_USAGE:
-            entry = self._desk.conversation.add(Note("spent", {"usage": to_json(due), "reported": self.meter.reported}))
+            entry = self._desk.conversation.add(ExternalUsageCharged(due, self.meter.reported))
             await self._desk.host.record(entry, usage=due, model=self.model)
 
     async def _pass_on(self, news: News) -> bool:

@@ -59,7 +59,10 @@ class Extensions:
     hooks: list[Hook] = attrs.Factory(list)
 
     def hooks_on(self, event: str) -> list[Hook]:
-        names = (event,) if event in SESSION_EVENTS else (event, _WORKFLOW)
+        """Return the hooks to call for an event, nearest extension first."""
+        # A stage's end is also a `workflow_lifecycle` event, so a hook on every workflow event already gets it.
+        only_by_name = event in SESSION_EVENTS or event == "workflow_stage_completed"
+        names = (event,) if only_by_name else (event, _WORKFLOW)
         return [hook for hook in self.hooks if hook.event in names]
 
 

@@ -10,7 +10,7 @@ import trio
 
 from atomic.agent.calls import together
 from atomic.agent.desk import Desk
-from atomic.agent.entries import Delegated, Note
+from atomic.agent.entries import Delegated, SubagentStarted, SubagentTask, decode
 from atomic.agent.events import AgentEvent, ToolStart
 from atomic.agent.protocol import AgentOptions, Answer, BudgetSpent, Host, Incoming
 from atomic.agent.tools.function import function_tool
@@ -19,7 +19,7 @@ from atomic.models.protocol import RequestPhase
 from atomic.values import limits
 from atomic.values.errors import Blocked, InvalidInput
 from atomic.values.questions import Question
-from atomic.values.records import Json, from_json, load, to_json
+from atomic.values.records import Json
 from atomic.values.spelling import did_you_mean
 from atomic.values.usage import Usage
 
@@ -38,29 +38,17 @@ class Assignment:
     tools: list[str] | None = None
 
 
-@attrs.frozen
-class Task:
-    """All that is needed to run an assignment, in this process or a later one."""
-
-    id: str
-    agent: str
-    text: str
-    tools: tuple[str, ...]
-    system: str = ""
-    model: str | None = None
-
-
-RunChild = Callable[[AgentOptions, Task, Host], Awaitable[Answer]]
+RunChild = Callable[[AgentOptions, SubagentTask, Host], Awaitable[Answer]]
 
 
 @attrs.frozen
 class _ChildHost:
     parent: Desk
-    task: Task
+    task: SubagentTask
     progress: Callable[[str], None]
 
     async def record(self, entry: bytes, *, usage: Usage | None = None, model: str | None = None) -> None:
-        stored = self.parent.conversation.add(Delegated(self.task.id, load(entry)))
+        stored = self.parent.conversation.add(Delegated(self.task.id, decode(entry)))
         await self.parent.host.record(stored, usage=usage, model=model)
 
     async def admit(self, model: str, *, priced: bool) -> None:
@@ -81,12 +69,12 @@ class Subagents:
     def __init__(self, desk: Desk, inheritable: Callable[[], Mapping[str, Tool]], run_child: RunChild) -> None:
         self._desk, self._inheritable, self._run_child = desk, inheritable, run_child
         self._slots = trio.Semaphore(AT_ONCE)
-        self._running: dict[str, tuple[Task, trio.CancelScope]] = {}
+        self._running: dict[str, tuple[SubagentTask, trio.CancelScope]] = {}
         self._stopped: BaseException | None = None
         self.tool = function_tool(self.subagent, concurrent=True)
 
     @property
-    def running(self) -> list[Task]:
+    def running(self) -> list[SubagentTask]:
         """The tasks in the background."""
         return [task for task, _ in self._running.values()]
 
@@ -114,7 +102,7 @@ class Subagents:
             return await self._launch(planned)
         reports: dict[str, Output] = {}
 
-        async def run(each: Task) -> None:
+        async def run(each: SubagentTask) -> None:
             reports[each.id] = await self._run(each, call.progress)
 
         await together(functools.partial(run, each) for each in planned)
@@ -123,7 +111,7 @@ class Subagents:
         rows = (f"## Task {n} ({each.agent})\n{reports[each.id].text}" for n, each in enumerate(planned, 1))
         return Output.of("\n\n".join(rows), is_error=all(report.is_error for report in reports.values()))
 
-    def _plan(self, task_id: str, text: str, agent: str | None, tools: list[str] | None) -> Task:
+    def _plan(self, task_id: str, text: str, agent: str | None, tools: list[str] | None) -> SubagentTask:
         names = tuple(self._inheritable())
         if extra := [name for name in tools or () if name not in names]:
             raise ToolError(f"A subagent cannot have {', '.join(extra)}. It may have: {', '.join(names)}.")
@@ -132,13 +120,13 @@ class Subagents:
         if not (definition := definitions.get(agent or "general")):
             if agent and agent != "general":
                 raise ToolError(f"There is no agent {agent!r}.{did_you_mean(agent, ['general', *definitions])}")
-            return Task(task_id, "general", text, names)
+            return SubagentTask(task_id, "general", text, names)
         if definition.tools is not None:
             allowed = {_OTHER_NAMES.get(name.lower(), name.lower()) for name in definition.tools}
             names = tuple(name for name in names if name.lower() in allowed)
-        return Task(task_id, definition.name, text, names, definition.body, definition.model)
+        return SubagentTask(task_id, definition.name, text, names, definition.body, definition.model)
 
-    async def _run(self, task: Task, progress: Callable[[str], None] = lambda _text: None) -> Output:
+    async def _run(self, task: SubagentTask, progress: Callable[[str], None] = lambda _text: None) -> Output:
         parent = self._desk.options
         options = AgentOptions(
             name=f"{parent.name}/{task.agent}",
@@ -156,19 +144,19 @@ class Subagents:
             return Output.of(f"The subagent failed: {error}", is_error=True)
         return Output.of(answer.text or "The subagent finished, and said nothing.")
 
-    async def _launch(self, tasks: list[Task]) -> Output:
+    async def _launch(self, tasks: list[SubagentTask]) -> Output:
         known = {task.id for task in self._launched()}
         new = [task for task in tasks if task.id not in known]
         if len(self._running) + len(new) > limits.SUBAGENT_TASKS:
             raise ToolError(f"At most {limits.SUBAGENT_TASKS} tasks can be in the background. Wait for some to report.")
         for task in new:
-            await self._desk.record(Note("subagent", to_json(task, compact=True)))
+            await self._desk.record(SubagentStarted(task))
         self._start_pending()
         listed = ", ".join(task.id for task in tasks)
         return Output.of(f"Started {listed}. Each result will arrive as a message. End your turn to wait for them.")
 
-    def _launched(self) -> list[Task]:
-        return [from_json(data, Task) for data in self._desk.branch.notes.get("subagent", ())]
+    def _launched(self) -> list[SubagentTask]:
+        return self._desk.branch.background_tasks
 
     def resume(self) -> None:
         """Continues the background tasks that a crash, a pause or a budget stopped before they had reported."""
@@ -181,7 +169,7 @@ class Subagents:
                 self._running[task.id] = task, trio.CancelScope()
                 self._desk.services.nursery.start_soon(self._background, *self._running[task.id])
 
-    async def _background(self, task: Task, scope: trio.CancelScope) -> None:
+    async def _background(self, task: SubagentTask, scope: trio.CancelScope) -> None:
         try:
             with scope:
                 self._report(task, (await self._run(task)).text)
@@ -195,7 +183,7 @@ class Subagents:
             del self._running[task.id]
             self._desk.inbox.wake()
 
-    def _report(self, task: Task, text: str) -> None:
+    def _report(self, task: SubagentTask, text: str) -> None:
         self._desk.inbox.deliver(Incoming(f"subagent:{task.id}", text, sender=f"subagent {task.id} ({task.agent})"))
 
     def cancel(self, task_id: str) -> None:
