@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 import attrs
 
 from atomic.actors.chat.queue import ChatQueue
-from atomic.actors.mailbox import incoming
+from atomic.actors.stage_mail import incoming
 from atomic.agent.protocol import AgentOptions, Incoming
 from atomic.agent.toolbox import is_wanted, limit_of
 from atomic.control.host import Host
