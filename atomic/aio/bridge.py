@@ -18,21 +18,26 @@ _CLOSED = "The runtime has closed."
 
 
 class Bridge:
+    """The way into a Trio run from another thread. Make it inside that run."""
+
     def __init__(self, nursery: trio.Nursery) -> None:
-        self._nursery, self._token = nursery, trio.lowlevel.current_trio_token()
+        self._nursery = nursery
+        self._token = trio.lowlevel.current_trio_token()
 
     def soon(self, function: Callable[[], object]) -> None:
+        """Have Trio call the function, without waiting for that. Nothing happens if Trio has finished."""
         with contextlib.suppress(trio.RunFinishedError):
             self._token.run_sync_soon(function)
 
     def now(self, function: Callable[[], T]) -> T:
-        """Holds up the caller's loop until Trio has called the function."""
+        """Have Trio call the function, and return its result. The caller's loop is held up meanwhile."""
         try:
             return trio.from_thread.run_sync(function, trio_token=self._token)
         except trio.RunFinishedError:
             raise WorkflowRunControlUnavailableError(_CLOSED) from None
 
     def close(self) -> None:
+        """Cancel every call that is under way, and let the Trio run end."""
         self.soon(self._nursery.cancel_scope.cancel)
 
     def _start(self, function: Callable[[], Awaitable[T]], scope: trio.CancelScope) -> "asyncio.Future[T]":
@@ -62,7 +67,7 @@ class Bridge:
         return asyncio.wrap_future(outcome)
 
     async def call(self, function: Callable[[], Awaitable[T]]) -> T:
-        """Cancelling the caller cancels the call."""
+        """Await the function in a Trio task, and return its result. Cancelling the caller cancels that task."""
         scope = trio.CancelScope()
         try:
             return await self._start(function, scope)
@@ -72,7 +77,7 @@ class Bridge:
 
     @contextlib.asynccontextmanager
     async def enter(self, manager: Callable[[], contextlib.AbstractAsyncContextManager[T]]) -> AsyncIterator[T]:
-        """One Trio task enters the block and leaves it, as Trio demands. It has left when this block ends."""
+        """Hold a Trio context manager open for this block. One task both enters and leaves it, as Trio demands."""
         entered: Future[T] = Future()
         entered.set_running_or_notify_cancel()
         leave = trio.Event()
@@ -95,6 +100,7 @@ class Bridge:
 
 @contextlib.asynccontextmanager
 async def open_bridge() -> AsyncIterator[Bridge]:
+    """Run Trio in a new thread for the length of the block."""
     loop = asyncio.get_running_loop()
     opened: Future[Bridge] = Future()
     ended: Future[None] = Future()
@@ -109,7 +115,10 @@ async def open_bridge() -> AsyncIterator[Bridge]:
         try:
             ended.set_result(trio.run(main))
         except BaseException as error:
-            (ended if opened.done() else opened).set_exception(error)
+            if opened.done():
+                ended.set_exception(error)
+            else:
+                opened.set_exception(error)
 
     threading.Thread(target=serve, name="atomic", daemon=True).start()
     bridge = opened.result()

@@ -16,11 +16,12 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 PROGRAMS_LOOP: trio.lowlevel.RunVar[asyncio.AbstractEventLoop | None] = trio.lowlevel.RunVar("programs_loop", None)
+"""The asyncio loop of the program that opened this runtime, if one did."""
 
 
 @functools.cache
 def _spare_loop() -> asyncio.AbstractEventLoop:
-    """One for the process, so that a client made in one tool still works in the next."""
+    """Return the process's one loop for asyncio tools, so that a client made in one tool still works in the next."""
     loop = asyncio.new_event_loop()
 
     def serve() -> None:
@@ -34,15 +35,18 @@ def _spare_loop() -> asyncio.AbstractEventLoop:
 
 
 def tool(function: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
-    """Makes an asyncio function one that a workflow can give to `ctx.tool`, or to an agent in `custom_tools`.
+    """Turn an asyncio function into one that a workflow can give to `ctx.tool`, or to an agent in `custom_tools`.
 
     It runs on the loop that opened the runtime, if one did. Cancelling the step cancels it, and waits for it to end.
+    Its result and its errors are the step's, and a replay gives the recorded result without calling it. If something
+    else cancels its asyncio task, the call raises `StepCancelled`.
     """
 
     @functools.wraps(function)
     async def call(*args: P.args, **kwargs: P.kwargs) -> T:
         loop = PROGRAMS_LOOP.get() or _spare_loop()
-        token, ended = trio.lowlevel.current_trio_token(), trio.Event()
+        token = trio.lowlevel.current_trio_token()
+        ended = trio.Event()
         task: asyncio.Task[T]
 
         async def work() -> T:

@@ -38,6 +38,7 @@ def start(
     tools: str | None,
     images: Sequence[str],
 ) -> None:
+    """Open the app on a terminal, serve `--mode rpc`, or else print the answer to one prompt."""
     if latest + pick + no_session + (session is not None) > 1:
         raise InvalidInput("Give only one of --continue, --resume, --session and --no-session.")
     options: dict[str, Any] = {"latest": latest, "resume": session, "model": model}
@@ -49,9 +50,9 @@ def start(
     if interactive:
         from atomic.cli.viewing import open_app
 
-        return open_app(
-            session={key: value for key, value in options.items() if value not in (None, False)}, pick_session=pick
-        )
+        given = {key: value for key, value in options.items() if value not in (None, False)}
+        open_app(session=given, pick_session=pick)
+        return
     if pick:
         raise InvalidInput("--resume needs the terminal app. Use --session with an id from `atomic sessions`.")
     if mode == "rpc":
@@ -60,7 +61,8 @@ def start(
         replies = os.dup(1)
         output.reserve_stdout()
         sys.exit(trio.run(_until_signal, functools.partial(_serve, replies, options)))
-    if not (prompt := "\n\n".join(filter(str.strip, (text or "", _piped())))) and not images:
+    prompt = "\n\n".join(part for part in (text or "", _piped()) if part.strip())
+    if not prompt and not images:
         raise InvalidInput('There is no prompt. Give one with -p "TEXT" or on standard input, or see `atomic --help`.')
     if mode == "json":
         output.reserve_stdout()
@@ -68,7 +70,10 @@ def start(
 
 
 def _piped() -> str:
-    data = b"" if sys.stdin is None or os.isatty(0) else sys.stdin.buffer.read(limits.STANDARD_INPUT_BYTES + 1)
+    """Return the text on standard input, unless that is a terminal."""
+    if sys.stdin is None or os.isatty(0):
+        return ""
+    data = sys.stdin.buffer.read(limits.STANDARD_INPUT_BYTES + 1)
     if len(data) > limits.STANDARD_INPUT_BYTES:
         raise InvalidInput(
             f"Standard input is over {limits.STANDARD_INPUT_BYTES // 2**20} MiB. Save it, and name the file instead."
@@ -79,7 +84,7 @@ def _piped() -> str:
 
 
 async def _until_signal(work: Callable[[Runtime], Awaitable[int]]) -> int:
-    """A signal stops the turn and its processes, and keeps the conversation."""
+    """Do the work on the user's runtime, and return the exit status. A signal stops it, and keeps the conversation."""
     status = 0
 
     async def watch() -> None:
@@ -105,14 +110,17 @@ async def _serve(replies: int, options: dict[str, Any], runtime: Runtime) -> int
 
 
 async def _print(prompt: str, images: Sequence[str], streams: bool, options: dict[str, Any], runtime: Runtime) -> int:
+    """Print the full answer to one prompt, or with `streams` every event, and return the exit status."""
     from atomic.agent.events import AgentEnd, Notice, TurnEnd
     from atomic.sessions.events import WorkflowNotice
     from atomic.sessions.opening import open_session
 
-    answer, failure, reading = "", None, trio.CancelScope()
+    last_reply = ""
+    failure = None
+    reading = trio.CancelScope()
 
     def follow(event: "SessionEvent") -> None:
-        nonlocal answer, failure
+        nonlocal last_reply, failure
         if streams:
             try:
                 output.print_json(to_json(event))
@@ -120,7 +128,7 @@ async def _print(prompt: str, images: Sequence[str], streams: bool, options: dic
                 reading.cancel()
         match event:
             case TurnEnd(message):
-                answer = message.text
+                last_reply = message.text
             case AgentEnd(error=error):
                 failure = error
             case Notice(text) if not streams:
@@ -135,18 +143,20 @@ async def _print(prompt: str, images: Sequence[str], streams: bool, options: dic
         before = session.usage
         with reading:
             try:
-                await session.prompt(prompt, images=images, when_busy="follow_up")
+                await session.wait_until_idle()  # Unread messages may have started a turn.
+                answer = await session.prompt(prompt, images=images, when_busy="follow_up", settle=True)
             except Blocked as block:
                 output.fail(block)
                 return 4
-            await session.settle()
+            if answer is None:  # A command handled the prompt, or a message came just before it.
+                await session.settle()
         if failure:
             raise StageFailed(failure)
         if not output.wants_json():
-            output.show(answer)
+            output.show(last_reply)
         elif not streams:
             spent = {key: value - to_json(before)[key] for key, value in to_json(session.usage).items()}
-            output.print_json({"sessionId": session.id, "text": answer, "model": session.model, "usage": spent})
+            output.print_json({"sessionId": session.id, "text": last_reply, "model": session.model, "usage": spent})
     return int(reading.cancelled_caught)
 
 
@@ -162,8 +172,10 @@ def sessions(ctx: click.Context) -> None:
     """List the project's chat sessions, the latest used first."""
     if ctx.invoked_subcommand is None:
         infos = _with_library(lambda library: library.list())
-        times = (time.strftime("%Y-%m-%d %H:%M", time.localtime(info.updated_at)) for info in infos)
-        rows = (f"{info.id[:8]}  {at}  {one_line(info.title, 80)}" for info, at in zip(infos, times, strict=True))
+        rows = []
+        for info in infos:
+            last_used = time.strftime("%Y-%m-%d %H:%M", time.localtime(info.updated_at))
+            rows.append(f"{info.id[:8]}  {last_used}  {one_line(info.title, 80)}")
         output.result("\n".join(rows) or "This project has no sessions.", to_json(infos))
 
 

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import attrs
 import trio
 
 from atomic.actors.core import Overrun, Watched
@@ -21,22 +22,50 @@ from atomic.system.jsonrpc import Disconnected, Transport, no_methods
 from atomic.values.messages import Image
 from atomic.values.records import Json, camel, to_json
 
-_AS_THEY_ARE = (
-    *("abort", "withdraw", "hold_queue", "release_queue", "wait_until_idle", "settle", "transcript", "tree"),
-    *("navigate", "fork", "compact", "set_model", "set_thinking_level", "set_name", "summarise", "reload"),
+_SESSION_METHODS = (
+    "abort",
+    "withdraw",
+    "hold_queue",
+    "release_queue",
+    "wait_until_idle",
+    "settle",
+    "transcript",
+    "tree",
+    "navigate",
+    "fork",
+    "compact",
+    "set_model",
+    "set_thinking_level",
+    "set_name",
+    "summarise",
+    "reload",
 )
 """The methods of `Session` whose arguments and results are already fit for JSON."""
+_STATE_FIELDS = (
+    "id",
+    "info",
+    "model",
+    "thinking_level",
+    "busy",
+    "held",
+    "queued",
+    "questions",
+    "context",
+    "tools",
+    "commands",
+)
+"""The properties of `Session` that `session.state` gives."""
 
 
 class _Methods:
-    """The rest of the protocol. Each public method is a request."""
+    """The requests that are not simply a method of `Session`. Each public method is one."""
 
-    def __init__(self, served: "_Served") -> None:
-        self._served = served
+    def __init__(self, server: "_SessionServer") -> None:
+        self._server = server
 
     @property
     def _session(self) -> Session:
-        return self._served.session
+        return self._server.session
 
     async def prompt(
         self, text: str, images: list[Image] | None = None, schema: Json = None, when_busy: WhenBusy | None = None
@@ -56,8 +85,7 @@ class _Methods:
         self._session.answer(prompt_id, response)
 
     def state(self) -> Json:
-        names = ("id", "info", "model", "thinking_level", "busy", "held", "queued", "questions", "context", "tools")
-        return {camel(name): to_json(getattr(self._session, name)) for name in (*names, "commands")}
+        return {camel(name): to_json(getattr(self._session, name)) for name in _STATE_FIELDS}
 
     def tasks(self) -> Json:
         return [{"id": task.id, "status": task.status, "summary": task.summary} for task in self._session.tasks.list()]
@@ -69,7 +97,7 @@ class _Methods:
         return await self._session.library.list()
 
     async def open(self, session: str | None = None) -> Json:
-        await self._served.switch(session)
+        await self._server.switch(session)
         return self.state()
 
     def export(self, path: str) -> str:
@@ -79,57 +107,77 @@ class _Methods:
         return await self._session.library.import_(path)
 
 
-METHODS = {
-    f"session.{camel(name)}": Operation(camel(name), function)
-    for name, function in [*((name, getattr(Session, name)) for name in _AS_THEY_ARE), *vars(_Methods).items()]
-    if not name.startswith("_")
-}
+def _method_table() -> dict[str, Operation]:
+    functions = {name: getattr(Session, name) for name in _SESSION_METHODS}
+    functions |= {name: function for name, function in vars(_Methods).items() if not name.startswith("_")}
+    return {f"session.{camel(name)}": Operation(camel(name), function) for name, function in functions.items()}
+
+
+METHODS = _method_table()
+"""Every `session.` request, by its name in JSON-RPC."""
 
 
 async def _wait_for_answer(_request: PendingInput) -> None:
-    """The client sees a `question` event, and calls `session.answer`."""
+    """Leave a question open. The client sees a `question` event, and calls `session.answer`."""
     await trio.sleep_forever()
 
 
-class _Served:
+@attrs.frozen
+class _SessionTask:
+    """The task that holds a session open."""
+
+    close: trio.Event = attrs.Factory(trio.Event)
+    closed: trio.Event = attrs.Factory(trio.Event)
+
+
+class _SessionServer:
+    """Serves one client, whose current session `session.open` replaces."""
+
     session: Session
 
     def __init__(
         self, runtime: Runtime, transport: Transport, options: Mapping[str, Any], nursery: trio.Nursery
     ) -> None:
-        self._runtime, self._options, self._nursery = runtime, dict(options), nursery
+        self._runtime = runtime
+        self._options = dict(options)
+        self._nursery = nursery
         self.connection = Connection(transport, lambda _operation, _meta: self.session.workflows, self._handle)
         self._methods = _Methods(self)
-        self._current: tuple[trio.Event, trio.Event] | None = None
+        self._current: _SessionTask | None = None
         self._events: trio.MemoryReceiveChannel[SessionEvent | Overrun]
-        self._published, self._sending, self._switching = Watched(None), trio.Lock(), trio.Lock()
+        self._published = Watched(None)
+        self._sending = trio.Lock()
+        self._switching = trio.Lock()
 
     async def open(self, **chosen: Any) -> None:
-        """The old session closes only once the new one has opened."""
-        old, self._current = self._current, await self._nursery.start(self._keep, self._options | chosen)
+        """Open a session with these options. The old one closes only once the new one has opened."""
+        old = self._current
+        self._current = await self._nursery.start(self._hold_open, self._options | chosen)
         if old:
-            leave, left = old
-            leave.set()
-            await left.wait()
+            old.close.set()
+            await old.closed.wait()
 
     async def switch(self, selector: str | None) -> None:
+        """Go over to a stored session, or with `None` to a new one."""
         async with self._switching:
             library = self.session.library
-            if selector is None or (selector := await library.find(selector)) != self.session.id:
-                await self.open(resume=selector, latest=False, storage=library)
+            session_id = None if selector is None else await library.find(selector)
+            if session_id != self.session.id:
+                await self.open(resume=session_id, latest=False, storage=library)
 
-    async def _keep(self, options: dict[str, Any], task_status: "trio.TaskStatus[object]") -> None:
-        leave, left = trio.Event(), trio.Event()
+    async def _hold_open(self, options: dict[str, Any], task_status: "trio.TaskStatus[object]") -> None:
+        task = _SessionTask()
         async with open_session(self._runtime, **options) as session:
             session.bind_human_input(_wait_for_answer)
             session.subscribe(lambda _event: self._published.touch())
             with session.events() as self._events:
                 self.session = session
-                task_status.started((leave, left))
-                await leave.wait()
-        left.set()
+                task_status.started(task)
+                await task.close.wait()
+        task.closed.set()
 
     async def publish(self) -> None:
+        """Send the current session's events to the client, until it goes away."""
         with contextlib.suppress(Disconnected):
             while True:
                 await self._published.until(lambda _: self._events.statistics().current_buffer_used)
@@ -145,10 +193,11 @@ class _Served:
                     await self.connection.peer.notify("session.event", data)
 
     async def _handle(self, method: str, params: Json) -> Json:
-        """A reply follows the events that led up to it."""
-        if not (operation := METHODS.get(method)):
+        """Carry out a request. The events that led up to its reply are sent first."""
+        operation = METHODS.get(method)
+        if operation is None:
             return await no_methods(method, params)
-        target = self.session if operation.function.__name__ in _AS_THEY_ARE else self._methods
+        target = self.session if operation.function.__name__ in _SESSION_METHODS else self._methods
         try:
             result = operation(target, **operation.arguments(params))
             return to_json(await result if inspect.isawaitable(result) else result)
@@ -157,10 +206,10 @@ class _Served:
 
 
 async def serve(runtime: Runtime, transport: Transport, options: Mapping[str, Any]) -> None:
-    """Until the client goes away. `options` are those of `open_session`."""
+    """Serve one client until it goes away. `options` are those of `open_session`."""
     async with trio.open_nursery() as nursery:
-        served = _Served(runtime, transport, options, nursery)
-        await served.open()
-        nursery.start_soon(served.publish)
-        await served.connection.serve()
+        server = _SessionServer(runtime, transport, options, nursery)
+        await server.open()
+        nursery.start_soon(server.publish)
+        await server.connection.serve()
         nursery.cancel_scope.cancel()

@@ -47,13 +47,15 @@ def test_json_mode_prints_one_event_on_each_line(cli, server, replies):
     assert [event["toolName"] for event in events if event["type"] == "tool_execution_start"] == ["ls"]
 
 
-def test_print_stays_until_the_agents_run_has_ended(cli, server, replies, home):
+def test_print_stays_until_the_agents_run_has_ended_and_gives_the_full_answer(cli, server, replies, home):
     (home / ".atomic/agent/workflows").mkdir()
     source = "@workflow\nasync def slow(ctx):\n    await ctx.sleep(0.3)\n    return 42\n"
     write_workflow(source, home / ".atomic/agent/workflows/slow.py")
     replies.append(call("workflow", action="run", workflow="slow"))
-    cli("-p", "Run it.")
-    assert "Result: 42" in server.requests[-1].messages[-1].text
+    printed = cli("-p", "Run it.").stdout
+    assert any("Result: 42" in message.text for message in server.requests[-1].messages)
+    assert "full final answer" in server.requests[-1].messages[-1].text
+    assert printed.strip() == f"{len(server.requests[-1].messages)} so far"
 
 
 @pytest.mark.parametrize(
