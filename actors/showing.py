@@ -1,37 +1,61 @@
-"""What a run's agents show, with enough kept for one who starts to watch in mid-answer."""
+"""The events that a run's agents stream, with enough kept for a subscriber that arrives in the middle of an answer."""
 
+import contextlib
 from collections import deque
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, TypeAlias
 
-from atomic.actors.core import Feed
+import trio
+
+from atomic.actors.core import Feed, Overrun
 
 if TYPE_CHECKING:
     from atomic.agent.events import AgentEvent
 
 _MOST_KEPT = 1 << 16
+"""How many events of one unfinished message are kept."""
+
+_Item: TypeAlias = "tuple[int, AgentEvent]"
 
 
-class Showing(Feed["tuple[int, AgentEvent]"]):
-    """Each item is the number of a stage, and its event."""
+class Showing(Feed[_Item]):
+    """A feed whose items are the index of a stage and an event of its agent."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._unsaid: dict[int, deque[AgentEvent]] = {}
-        self._standing: dict[int, dict[tuple[str, str], AgentEvent]] = {}
+        self._closed = False
+        self._since_last_message: dict[int, deque[AgentEvent]] = {}
+        self._still_true: dict[int, dict[tuple[str, str], AgentEvent]] = {}
+        """For each stage, the latest event about its model, its queue and each of its status lines."""
 
-    def publish(self, item: "tuple[int, AgentEvent]") -> None:
+    def publish(self, item: _Item) -> None:
         stage, event = item
         if event.tag in ("delta", "tool_execution_start", "tool_execution_update"):
-            if stage not in self._unsaid:
-                self._unsaid[stage] = deque(maxlen=_MOST_KEPT)
-            self._unsaid[stage].append(event)
+            if stage not in self._since_last_message:
+                self._since_last_message[stage] = deque(maxlen=_MOST_KEPT)
+            self._since_last_message[stage].append(event)
         elif event.tag in ("message_end", "retrying", "agent_end"):
-            self._unsaid.pop(stage, None)
+            self._since_last_message.pop(stage, None)
         elif event.tag in ("queue_update", "status_line", "turn_start"):
-            self._standing.setdefault(stage, {})[event.tag, getattr(event, "key", "")] = event
+            self._still_true.setdefault(stage, {})[event.tag, getattr(event, "key", "")] = event
         super().publish(item)
 
-    def so_far(self, only: int | None = None) -> "list[tuple[int, AgentEvent]]":
-        """What the journal lacks: models, queues, status lines, and what has streamed since the last whole message."""
-        kept = [*((stage, each.values()) for stage, each in self._standing.items()), *self._unsaid.items()]
-        return [(stage, event) for stage, events in kept if only in (None, stage) for event in events]
+    @contextlib.contextmanager
+    def subscribe(self, backlog: int = 4096) -> "Iterator[trio.MemoryReceiveChannel[_Item | Overrun]]":
+        """Give a channel of the items published from now on. It ends at once if the run has already stopped."""
+        with super().subscribe(backlog) as items:
+            if self._closed:
+                self.close()
+            yield items
+
+    def close(self) -> None:
+        self._closed = True
+        super().close()
+
+    def so_far(self, only: int | None = None) -> list[_Item]:
+        """Return what the journal lacks: models, queues, status lines, and all since the last whole message."""
+        items = [(stage, event) for stage, events in self._still_true.items() for event in events.values()]
+        for stage, events in self._since_last_message.items():
+            if only in (None, stage):
+                items += [(stage, event) for event in events]
+        return [item for item in items if only in (None, item[0])]

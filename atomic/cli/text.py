@@ -13,7 +13,8 @@ from atomic.actors.requests import Outcome, TaskView
 from atomic.control.drawing import MARKS
 from atomic.control.node_views import NodeView
 from atomic.control.operations.definitions import Discovered, InputInfo, WorkflowInfo
-from atomic.control.operations.inspection import StageDetail, Transcript
+from atomic.control.operations.inspection import Transcript
+from atomic.control.step_details import StageDetail
 from atomic.control.views import PendingInput, RunView
 from atomic.journal.codec import as_json
 from atomic.values.records import to_json

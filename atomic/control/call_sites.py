@@ -13,20 +13,21 @@ _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 def source_of(state: RunState, node: Node) -> str | None:
-    """Each call that gives a tool node this name, and the function that it passes, as the file is now."""
+    """Return each call that gives a tool node this name, and the function that it passes, as the file is now."""
     path = state.source
     if node.start.kind != "tool" or not path:
         return None
     try:
         with tokenize.open(path) as file:
-            tree = ast.parse(text := file.read())
+            text = file.read()
+        tree = ast.parse(text)
     except (OSError, SyntaxError, ValueError):
         return None
     functions = [each for each in ast.walk(tree) if isinstance(each, _Function)]
     child = next((outer.start.name for outer in state.enclosing(node) if outer.start.kind == "workflow"), None)
     if child and child.replace("-", "_") not in {each.name for each in functions}:
         return None  # The nested workflow is in another file.
-    calls = [each for each in ast.walk(tree) if isinstance(each, ast.Call) and _starts(each, node.start.name)]
+    calls = [each for each in ast.walk(tree) if isinstance(each, ast.Call) and _starts_tool(each, node.start.name)]
     passed = {each.id for call in calls for each in ast.walk(call.args[1]) if isinstance(each, ast.Name)}
     shown: list[ast.Call | _Function] = [*calls, *(each for each in functions if each.name in passed)]
     lines = text.split("\n")
@@ -37,7 +38,8 @@ def source_of(state: RunState, node: Node) -> str | None:
     return hide_keys("\n\n".join(parts)) or None
 
 
-def _starts(call: ast.Call, name: str) -> bool:
+def _starts_tool(call: ast.Call, name: str) -> bool:
+    """Tell whether a call is a `tool` or `shell` whose first argument can be this name. An f-string is a pattern."""
     if not (isinstance(call.func, ast.Attribute) and call.func.attr in ("tool", "shell") and len(call.args) > 1):
         return False
     given = call.args[0]

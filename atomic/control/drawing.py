@@ -21,42 +21,57 @@ _NAMED_PARENTS = 4
 
 
 def as_text(run: RunView) -> str:
-    """Steps in layers. A step names its parents unless they are the whole layer above it."""
-    depth: dict[str, int] = {}
-    layers: list[list[NodeView]] = []
-    below: dict[int, int] = {}
-    for node in run.nodes:
-        if id(node.parent_ids) not in below:
-            below[id(node.parent_ids)] = 1 + max((depth.get(parent, -1) for parent in node.parent_ids), default=-1)
-        depth[node.id] = layer = below[id(node.parent_ids)]
-        layers += [[]] if layer == len(layers) else []
-        layers[layer].append(node)
-    names = {node.id: one_line(node.title, 60) for node in run.nodes}
+    """Draw a run's steps in layers. A step names its parents unless they are the whole layer above it."""
+    layers = _layers(run)
+    titles = {node.id: one_line(node.title, 60) for node in run.nodes}
     lines = [f"{one_line(run.name)} {run.run_id[:8]} ({run.status})"]
-    for above, nodes in zip([[], *layers], layers, strict=False):
+    above: set[str] = set()
+    for layer in layers:
         lines.append("│")
-        for node in nodes:
-            line = (
-                f"{'├─' if len(nodes) > 1 else ''}{MARKS[node.status]} {'· ' * node.depth}{names[node.id]}  {node.kind}"
-            )
-            if len(node.parent_ids) != len(above) or any(
-                depth.get(p) != depth[node.id] - 1 for p in node.parent_ids[:9]
-            ):
-                more = len(node.parent_ids) - _NAMED_PARENTS
-                line += (
-                    "  ← " + ", ".join(names[p] for p in node.parent_ids[:_NAMED_PARENTS]) + f" +{more}" * (more > 0)
-                )
+        branch = "├─" if len(layer) > 1 else ""
+        for node in layer:
+            line = f"{branch}{MARKS[node.status]} {'· ' * node.depth}{titles[node.id]}  {node.kind}"
+            # Only the first few are compared, since each node of a wide layer may have thousands of parents.
+            if len(node.parent_ids) != len(above) or not above.issuperset(node.parent_ids[:9]):
+                line += "  ← " + ", ".join(titles[parent] for parent in node.parent_ids[:_NAMED_PARENTS])
+                if len(node.parent_ids) > _NAMED_PARENTS:
+                    line += f" +{len(node.parent_ids) - _NAMED_PARENTS}"
             verdict = "reused" if node.reused else node.not_reused
-            lines.append(f"{line}  ({one_line(verdict, 160)})" if verdict else line)
+            if verdict:
+                line += f"  ({one_line(verdict, 160)})"
+            lines.append(line)
+        above = {node.id for node in layer}
     return "\n".join(lines)
 
 
+def _layers(run: RunView) -> list[list[NodeView]]:
+    """Group the nodes so that each lies one layer below its lowest parent."""
+    layers: list[list[NodeView]] = []
+    layer_of: dict[str, int] = {}
+    layer_below: dict[int, int] = {}  # By the identity of a tuple of parents, which siblings share.
+    for node in run.nodes:
+        parents = node.parent_ids
+        if id(parents) not in layer_below:
+            layer_below[id(parents)] = 1 + max((layer_of.get(parent, -1) for parent in parents), default=-1)
+        layer = layer_of[node.id] = layer_below[id(parents)]
+        if layer == len(layers):
+            layers.append([])
+        layers[layer].append(node)
+    return layers
+
+
+def _escape_for_mermaid(text: str) -> str:
+    return "".join(each if each.isalnum() or each in " -_./" else f"#{ord(each)};" for each in text)
+
+
 def as_mermaid(run: RunView) -> str:
+    """Draw a run's steps as a Mermaid flowchart."""
     numbers = {node.id: f"n{node.index}" for node in run.nodes}
     lines = ["flowchart TD"]
     for node in run.nodes:
-        label = "".join(c if c.isalnum() or c in " -_./" else f"#{ord(c)};" for c in one_line(node.title, 60))
-        lines.append(f"  {numbers[node.id]}" + _SHAPES.get(node.kind, '["{}"]').format(f"{MARKS[node.status]} {label}"))
+        label = f"{MARKS[node.status]} {_escape_for_mermaid(one_line(node.title, 60))}"
+        shape = _SHAPES.get(node.kind, '["{}"]')
+        lines.append(f"  {numbers[node.id]}{shape.format(label)}")
     siblings: dict[str, list[NodeView]] = {}
     for node in run.nodes:
         if node.parent_ids:

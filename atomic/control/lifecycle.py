@@ -1,40 +1,143 @@
-"""What happens to runs: every event for programs, and a few notices for a chat."""
+"""What happens to runs, as events for programs and as notices for a chat."""
+
+import bisect
+import operator
+from collections.abc import Iterator
+from typing import Any
 
 import attrs
 
+from atomic.control.follow import Update
+from atomic.control.node_views import Graph, NodeView
+from atomic.journal import events
+from atomic.journal.selectors import SHOWN
+from atomic.journal.state import WAITS, Node
 from atomic.values.records import milliseconds
 
 
 @attrs.frozen(kw_only=True)
 class Lifecycle:
+    """A change of status of a run or a step, a warning or a heartbeat. The `lifecycle` subscription gives these."""
+
     run_id: str
     name: str
-    """The workflow's."""
+    """The workflow's name."""
     target: str
-    """`run`, `heartbeat`, `warning`, or the kind of a step."""
+    """`run`, `heartbeat`, `warning`, or the kind of a step. With `details` it may also be `log` or `release`."""
     status: str
+    """The new status, or for a warning its kind."""
     at: float = milliseconds()
     action: str | None = None
+    """The request that changed the run's status, if one did."""
     actor: str | None = None
     """Who caused this event."""
     origin: str | None = None
     """Who launched the run."""
     session: str | None = None
+    """The chat that launched or resumed the run."""
     node_id: str | None = None
     node_name: str | None = None
     node_index: int | None = None
     message: str | None = None
+    """An error, a gate's question, or the text of a warning or a log line."""
+    version: int | None = None
+    """The run's version after this event, which `since` takes. A heartbeat and a release have none."""
+    node: NodeView | None = None
+    """With `details`, the step as it is when the event is read."""
 
 
 @attrs.frozen
 class Notice:
+    """What a chat is told of one of its runs."""
+
     run_id: str
     name: str
+    """The workflow's name."""
     kind: str
+    """`heartbeat`, or one of the kinds that the setting `workflowNotifications.notifyOn` lists."""
     text: str
+    """The whole notice, as the chat's model reads it."""
     detail: str
     """What the text tells beyond the run and the kind of change, without its words for the model."""
     wakes: bool
     """Whether the chat's model should get a turn for it."""
     for_model: bool
     """Whether it enters the model's context at all."""
+
+
+def run_event(update: Update, target: str, status: str, at: float, **fields: Any) -> Lifecycle:
+    """Return a lifecycle event of the update's run."""
+    created = update.state.created
+    return Lifecycle(
+        run_id=created.run_id,
+        name=created.name,
+        origin=created.origin,
+        session=update.session,
+        target=target,
+        status=status,
+        at=at,
+        **fields,
+    )
+
+
+def lifecycle_events(update: Update, *, details: bool = False) -> Iterator[Lifecycle]:
+    """Give the lifecycle events of an update. `details` adds log lines, the release, and each step's view."""
+    state = update.state
+    graph = Graph(state, owned=update.owner is not None) if details else None
+    for version, event in enumerate(update.events, update.version - len(update.events) + 1):
+        match event:
+            case events.RunChanged():
+                action = "resume" if event.action == "unpause" else event.action  # People ask for both with `resume`.
+                message = event.error.message if event.error else event.reason
+                fields = {"action": action, "actor": event.actor, "message": message, "version": version}
+                yield run_event(update, "run", event.status, event.at, **fields)
+            case events.Warned():
+                yield run_event(update, "warning", event.kind, event.at, message=event.text, version=version)
+            case events.Logged() if details:
+                yield run_event(update, "log", "running", event.at, message=event.text, version=version)
+            case events.StepStarted() if event.kind in SHOWN:
+                index = bisect.bisect_left(state.nodes, version, key=operator.attrgetter("opened"))
+                yield _step_event(update, state.nodes[index], event, version, graph)
+            case events.StepRestarted() | events.StepFinished() | events.StepMarked():
+                node = state.nodes[event.step]
+                if node.start.kind in SHOWN:
+                    yield _step_event(update, node, event, version, graph)
+    if details and update.released:
+        problem = str(update.failure) if update.failure else None
+        yield run_event(update, "release", state.status, state.updated_at, message=problem)
+
+
+_StepEvent = events.StepStarted | events.StepRestarted | events.StepFinished | events.StepMarked
+
+
+def _step_event(update: Update, node: Node, event: _StepEvent, version: int, graph: Graph | None) -> Lifecycle:
+    """Return the event for a step. The status comes from the journal's event, since the node may have moved on."""
+    error = None
+    actor = None
+    status: str
+    if isinstance(event, events.StepFinished):
+        error = event.error
+        actor = event.actor
+        status = "completed"
+        if error:
+            status = "cancelled" if error.code == "cancelled" else "failed"
+    elif isinstance(event, events.StepMarked):
+        error = node.error
+        actor = event.actor
+        status = event.status
+    else:
+        status = "waiting" if node.start.kind in WAITS else "running"
+    question = (node.details or {}).get("question", {})
+    return run_event(
+        update,
+        node.start.kind,
+        status,
+        event.at,
+        actor=actor,
+        node_id=update.state.node_id(node),
+        node_name=node.start.name,
+        node_index=node.index,
+        message=error.message if error else question.get("message"),
+        version=version,
+        node=graph.view(node) if graph else None,
+    )

@@ -15,36 +15,47 @@ from atomic.values.records import Json, from_json, milliseconds
 from atomic.values.terminal import one_line
 from atomic.values.usage import Usage
 
-LONG_LIST, MOST_REPEATED = 100, 250_000
-"""A reply repeats so many ids in long lists of parents. Or a map after a map would take the square of its size."""
+LONG_LIST = 100
+"""A list of more parents than this counts towards `MOST_REPEATED`."""
+MOST_REPEATED = 250_000
+"""How many ids a reply repeats in long lists of parents. A map after a map would otherwise take its size squared."""
 
 
 class _Repeated(tuple[str, ...]):
     """Parents that an earlier node of the same reply has too."""
 
 
-_PARENTS = {"write": lambda ids: None if type(ids) is _Repeated else list(ids), "read": lambda ids, _: tuple(ids or ())}
+def _write_parents(ids: tuple[str, ...]) -> Json:
+    return None if type(ids) is _Repeated else list(ids)
+
+
+_PARENTS = {"write": _write_parents, "read": lambda ids, _: tuple(ids or ())}
 
 
 @attrs.frozen
 class Error:
+    """Why a run or a step failed. Programs can rely on `code`, and `message` is for people."""
+
     code: str
     message: str
 
     @classmethod
     def of(cls, failure: Failure | None) -> "Error | None":
+        """Return the error for a recorded failure, if there is one."""
         return cls(failure.code, failure.message) if failure else None
 
 
 @attrs.define(kw_only=True)  # A run may have 100,000, and a frozen one takes three times as long to make.
 class NodeView:
+    """One step of a run: a stage, a tool node, a gate, a timer or a nested workflow."""
+
     id: str
     kind: str
     name: str
     status: StepStatus
     parent_ids: tuple[str, ...] = attrs.field(metadata={"json": _PARENTS})
     same_parents_as: str | None = None
-    """An earlier node of the reply. In JSON, `parentIds` is then null."""
+    """An earlier node of the same reply that has this node's parents. In JSON, `parentIds` is then null."""
     index: int
     """Its place in the order of starts."""
     within: str | None
@@ -63,14 +74,15 @@ class NodeView:
     not_reused: str | None = None
     """Why a fork ran it."""
     phase: str | None = None
-    """Of a plan's node."""
+    """The phase to which a plan's node belongs."""
     question: str | None = None
-    """Of a gate, on one line."""
+    """A gate's question, on one line."""
     queued: int = 0
     """The messages that wait for a stage which is not at work."""
 
     @property
     def title(self) -> str:
+        """What to call the step: its name, or the question of a gate that was given none."""
         return title_of(self.name, self.question)
 
     @property
@@ -80,7 +92,7 @@ class NodeView:
 
 
 def read_nodes(data: Json) -> tuple[NodeView, ...]:
-    """From the JSON of a reply, each with all its parents."""
+    """Return the nodes in a JSON reply, each with all its parents."""
     nodes: tuple[NodeView, ...] = from_json(data, tuple[NodeView, ...], "nodes")
     long = {node.id: _Repeated(node.parent_ids) for node in nodes if len(node.parent_ids) > LONG_LIST}
     for node in nodes:
@@ -90,21 +102,22 @@ def read_nodes(data: Json) -> tuple[NodeView, ...]:
 
 
 def question_in(node: Node) -> str | None:
+    """Return a gate's question on one line, or `None` for any other step."""
     question = node.details.get("question") if node.start.kind == "gate" else None
     return one_line(question["message"], 200) if question else None
 
 
 def title_of(name: str, question: str | None) -> str:
-    """A gate that was given no name is named after its kind, and is better known by its question."""
+    """Return a step's title. A gate with no name of its own is named after its kind, so its question says more."""
     return question if question and name in get_args(QuestionKind) else name
 
 
 class Graph:
-    """Draws the recorded edges between the steps that people see."""
+    """Makes the views of a run's nodes, with the edges between the steps that people see."""
 
     def __init__(self, state: RunState, *, owned: bool = True) -> None:
         self._state = state
-        self._lost_at = None if owned else state.updated_at
+        self._stopped_at = None if owned else state.updated_at
         self._ids: dict[int, str] = {}
         self._ends: dict[int, tuple[str, ...]] = {}
         self._shared: dict[int, tuple[str, ...]] = {}
@@ -112,25 +125,30 @@ class Graph:
         self._prompts: dict[int | None, list[Node]] | None = None
 
     def id(self, index: int) -> str:
+        """Return the id of the step with this index."""
         if index not in self._ids:
             self._ids[index] = self._state.node_id(self._state.nodes[index])
         return self._ids[index]
 
     def _after(self, steps: Sequence[int]) -> tuple[str, ...]:
+        """Return the ids of the visible nodes that a step with these parents comes after."""
+        if not steps:
+            return ()
         if len(steps) == 1:
             return self._end_of(steps[0])
-        if steps and id(steps) not in self._shared:  # Siblings share one tuple, which may be long.
+        if id(steps) not in self._shared:  # Siblings share one tuple, which may be long.
             self._shared[id(steps)] = tuple(dict.fromkeys(end for step in steps for end in self._end_of(step)))
-        return self._shared[id(steps)] if steps else ()
+        return self._shared[id(steps)]
 
     def _end_of(self, index: int) -> tuple[str, ...]:
-        """A prompt stands for its stage, and a nested workflow for its last steps."""
+        """Return the visible nodes that stand for a step: a prompt's stage, or a nested workflow's last steps."""
         node = self._state.nodes[index]
         if node.start.kind == "prompt" and node.start.within is not None:
             return (self.id(node.start.within),)
         if node.start.kind not in SHOWN:
             return self._after(node.parents)
-        if node.start.kind == "workflow" and (inner := self._steps_in(index)):
+        inner = self._steps_in(index) if node.start.kind == "workflow" else []
+        if inner:
             if index not in self._ends:
                 followed = {end for each in inner for end in self._after(each.parents)}
                 ends = (end for each in inner for end in self._end_of(each.index) if end not in followed)
@@ -147,24 +165,28 @@ class Graph:
         return self._inside.get(index, [])
 
     def view(self, node: Node) -> NodeView:
+        """Return the view of one step."""
         start = node.start
-        children, holder = [], None
+        parent_ids = self._after(node.parents)
+        workflows = []
         if start.within is not None:
-            children = [outer for outer in self._state.enclosing(node) if outer.start.kind == "workflow"]
-            holder = next((outer for outer in self._state.enclosing(node) if outer.start.kind in SHOWN), None)
+            shown = [outer for outer in self._state.enclosing(node) if outer.start.kind in SHOWN]
+            workflows = [outer for outer in shown if outer.start.kind == "workflow"]
+            if shown and not parent_ids:
+                parent_ids = (self.id(shown[0].index),)
         verdicts = self._verdicts(node) if self._state.created.forked_from else ()
         return NodeView(
             id=self.id(node.index),
             kind=start.kind,
             name=start.name,
             status=node.status,
-            parent_ids=self._after(node.parents) or ((self.id(holder.index),) if holder else ()),
+            parent_ids=parent_ids,
             index=node.index,
-            within=self.id(children[0].index) if children else None,
-            depth=len(children),
+            within=self.id(workflows[0].index) if workflows else None,
+            depth=len(workflows),
             attempts=node.attempts,
             started_at=start.at,
-            ended_at=self._lost_at if node.status == "running" else node.ended_at,
+            ended_at=self._stopped_at if node.status == "running" else node.ended_at,
             idle=node.idle,
             model=node.model,
             usage=node.usage,
@@ -176,15 +198,19 @@ class Graph:
         )
 
     def _verdicts(self, node: Node) -> list[str | None]:
-        """A stage of several prompts has theirs."""
-        prompts = node.start.block and node.start.kind == "stage"
-        if prompts and self._prompts is None:
-            self._prompts = {}
-            for each in self._state.nodes:
-                self._prompts.setdefault(each.start.within, []).append(each)
-        own = (self._prompts or {}).get(node.index, []) if prompts else [node]
+        """Return why a fork ran the step, or each prompt of a stage that has several. `None` means reused."""
+        steps = [node]
+        if node.start.block and node.start.kind == "stage":
+            steps = self._prompts_of(node.index)
         verdicts = self._state.verdicts
-        return [verdicts[each.index].why for each in own if each.index in verdicts]
+        return [verdicts[step.index].why for step in steps if step.index in verdicts]
+
+    def _prompts_of(self, index: int) -> list[Node]:
+        if self._prompts is None:
+            self._prompts = {}
+            for node in self._state.nodes:
+                self._prompts.setdefault(node.start.within, []).append(node)
+        return self._prompts.get(index, [])
 
     def _phase(self, node: Node) -> str | None:
         plan = self._state.plan
@@ -193,13 +219,18 @@ class Graph:
         return None
 
     def views(self, nodes: Iterable[Node]) -> tuple[NodeView, ...]:
+        """Return the views of those nodes that people see. Past `MOST_REPEATED`, long lists of parents are shared."""
         views = tuple(self.view(node) for node in nodes if node.start.kind in SHOWN)
-        firsts: dict[int, tuple[str, _Repeated]] = {}
-        room = MOST_REPEATED
+        first_with: dict[int, tuple[str, _Repeated]] = {}
+        repeated = 0
         for view in views:
-            if len(parents := view.parent_ids) > LONG_LIST:
-                if id(parents) not in firsts:
-                    firsts[id(parents)] = view.id, _Repeated(parents)
-                elif (room := room - len(parents)) < 0:
-                    view.same_parents_as, view.parent_ids = firsts[id(parents)]
+            parents = view.parent_ids
+            if len(parents) <= LONG_LIST:
+                continue
+            if id(parents) not in first_with:
+                first_with[id(parents)] = view.id, _Repeated(parents)
+                continue
+            repeated += len(parents)
+            if repeated > MOST_REPEATED:
+                view.same_parents_as, view.parent_ids = first_with[id(parents)]
         return views

@@ -1,12 +1,11 @@
 """What a chat is told of a run, in words for both the person and the model."""
 
-import time
-
 from atomic.control.lifecycle import Lifecycle, Notice
 from atomic.control.views import run_view
 from atomic.journal.codec import plain
 from atomic.journal.state import RunState
 from atomic.values.records import dump
+from atomic.values.settings import Settings
 from atomic.values.terminal import duration
 
 NOTIFY_ON = [
@@ -21,54 +20,85 @@ NOTIFY_ON = [
     "quit",
     "resumed",
 ]
+"""The default of the setting `workflowNotifications.notifyOn`."""
 LONGEST_DETAIL = 4000
+"""The most characters of a result or an error that a notice holds."""
 
 _ORIGINS = {"agent": ", which you started,", "user": ", which the user started,"}
-_BY_USER = {"start": "started", "resume": "resumed", "pause": "paused", "quit": "quit", "cancel": "cancelled"}
+_KIND_OF_ACTION = {"start": "started", "resume": "resumed", "pause": "paused", "quit": "quit", "cancel": "cancelled"}
 _DELIBERATE = "This was deliberate: do not resume it, or take over its work, unless the user asks."
 
 
-def progress(state: RunState) -> str:
-    run = run_view(state, None)
-    active = ", ".join(run.active_stages)[:300]
-    done = f"{run.stages_ended} of {run.stages_started} stages are done"
-    return f"{done} after {duration(state.work.read(time.time()))}." + (f" At work: {active}." if active else "")
+def wanted_kinds(settings: Settings) -> set[str]:
+    """Return the kinds of notice that the settings ask for. A workflow asks for its own heartbeats."""
+    kinds = settings.get("workflowNotifications.notifyOn", list[str], NOTIFY_ON)
+    if settings.get("workflowNotifications.enabled", bool, True):
+        return {"heartbeat", *kinds}
+    return {"heartbeat"}
 
 
 def notice_of(state: RunState, event: Lifecycle) -> Notice | None:
-    """An agent's own requests make none, because the tool's reply has told it."""
+    """Return the notice for an event, if it has one. An agent's own requests have none: the tool's reply told it."""
     run = f"Workflow {event.name} (run {event.run_id}){_ORIGINS.get(event.origin or '', '')}"
     summary = state.summary.text if state.summary else ""
     message = event.message or ""
-
-    def notice(kind: str, lead: str, detail: str = "", advice: str = "", *, wakes: bool = False) -> Notice:
-        detail = detail.strip()
-        if len(detail) > LONGEST_DETAIL:
-            detail = f"{detail[:LONGEST_DETAIL]}… See its status for the rest."
-        text = " ".join(filter(None, [lead, detail, advice]))
-        return Notice(event.run_id, event.name, kind, text, detail, wakes, for_model=kind != "awaiting_input")
+    by_user = (event.actor or "").partition(":")[0] == "user"
 
     match event:
-        case Lifecycle(target="run", action=str(action), actor=str(actor)) if actor.partition(":")[0] == "user":
-            kind = _BY_USER[action]
-            advice = {"quit": _DELIBERATE, "cancelled": _DELIBERATE, "resumed": summary and f"So far: {summary}"}
-            lead = f"The user {kind} workflow {event.name} (run {event.run_id})."
-            return notice(kind, lead, advice=advice.get(kind, ""))
+        case Lifecycle(target="run", action=str(action)) if by_user and action in _KIND_OF_ACTION:
+            kind = _KIND_OF_ACTION[action]
+            advice = ""
+            if kind in ("quit", "cancelled"):
+                advice = _DELIBERATE
+            elif kind == "resumed" and summary:
+                advice = f"So far: {summary}"
+            return _notice(event, kind, f"The user {kind} workflow {event.name} (run {event.run_id}).", advice=advice)
         case Lifecycle(target="run", status="completed" | "skipped" | "cancelled") if event.action != "cancel":
-            how = "" if event.status == "completed" else f"It exited as {event.status}."
             result = "" if state.last.result is None else f"Result: {dump(plain(state.last.result)).decode()}"
-            lead = f"{run} has ended." if how else f"{run} has completed."
-            return notice("completed", lead, " ".join(filter(None, [how, message, result])), wakes=True)
+            if event.status == "completed":
+                return _notice(event, "completed", f"{run} has completed.", _joined(message, result), wakes=True)
+            detail = _joined(f"It exited as {event.status}.", message, result)
+            return _notice(event, "completed", f"{run} has ended.", detail, wakes=True)
         case Lifecycle(target="run", status="failed"):
-            return notice("failed", f"{run} failed.", message, wakes=True)
+            return _notice(event, "failed", f"{run} failed.", message, wakes=True)
         case Lifecycle(target="run", status="blocked"):
-            spent = state.last.error and state.last.error.code == "budget_exceeded"
-            ask = "Ask the user before raising the budget." if spent else ""
-            return notice("blocked", f"{run} is blocked.", message, ask, wakes=True)
+            over_budget = state.last.error and state.last.error.code == "budget_exceeded"
+            advice = "Ask the user before raising the budget." if over_budget else ""
+            return _notice(event, "blocked", f"{run} is blocked.", message, advice=advice, wakes=True)
         case Lifecycle(target="gate", status="waiting", message=str()):
-            return notice("awaiting_input", f"Workflow {event.name} (run {event.run_id}) asks:", message)
+            return _notice(event, "awaiting_input", f"Workflow {event.name} (run {event.run_id}) asks:", message)
         case Lifecycle(target="warning", status="budget"):
-            return notice("budget_warning", f"{run} is near its budget.", message)
+            return _notice(event, "budget_warning", f"{run} is near its budget.", message)
         case Lifecycle(target="heartbeat"):
-            return notice("heartbeat", f"{run} is still running.", f"{progress(state)} {summary}")
+            detail = _joined(_progress(state, event.at), summary)
+            return _notice(event, "heartbeat", f"{run} is still running.", detail)
     return None
+
+
+def _notice(
+    event: Lifecycle, kind: str, opening: str, detail: str = "", *, advice: str = "", wakes: bool = False
+) -> Notice:
+    detail = detail.strip()
+    if len(detail) > LONGEST_DETAIL:
+        detail = f"{detail[:LONGEST_DETAIL]}… See its status for the rest."
+    return Notice(
+        run_id=event.run_id,
+        name=event.name,
+        kind=kind,
+        text=_joined(opening, detail, advice),
+        detail=detail,
+        wakes=wakes,
+        for_model=kind != "awaiting_input",
+    )
+
+
+def _joined(*sentences: str) -> str:
+    return " ".join(sentence for sentence in sentences if sentence)
+
+
+def _progress(state: RunState, now: float) -> str:
+    run = run_view(state, None)
+    text = f"{run.stages_ended} of {run.stages_started} stages are done after {duration(state.work.read(now))}."
+    if run.active_stages:
+        text += f" At work: {', '.join(run.active_stages)[:300]}."
+    return text

@@ -1,5 +1,6 @@
 """Puts the open questions of hosted runs to the host program."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -9,56 +10,67 @@ import trio
 
 from atomic.actors.core import ActorGone
 from atomic.actors.requests import Answer
+from atomic.control.follow import Update, listening
 from atomic.control.host import Host, Hosted
 from atomic.control.views import PendingInput, pending_input
-from atomic.journal.events import Event, RunChanged
+from atomic.journal.events import RunChanged, StepStarted
 from atomic.journal.selectors import open_gates
-from atomic.journal.state import RunState
 from atomic.values.errors import InvalidInput
 
 
 class Dialogs(Protocol):
-    """A method for each kind of question: `confirm`, and any of `input`, `select`, `editor` and `questionnaire`."""
+    """An object with a method for each kind of question: `confirm`, and any of the other kinds that it can show."""
 
     async def confirm(self, request: PendingInput, /) -> bool | None: ...
 
 
 HumanInput: TypeAlias = Dialogs | Callable[[PendingInput], object]
-"""A call is cancelled when its question closes. `None`, an error or an invalid reply leaves the question open."""
+"""What a program gives a runtime so that it can ask a person.
+
+A call is cancelled when its question closes. `None`, an error or an invalid reply leaves the question open.
+"""
 
 
 async def reply_of(ask: Callable[[PendingInput], object], request: PendingInput) -> Any:
-    """A plain function runs in a thread, because it may block on a person."""
+    """Return what `ask` replies to a question. A plain function runs in a thread, because it may block."""
     if inspect.iscoroutinefunction(ask) or inspect.iscoroutinefunction(type(ask).__call__):
         reply = ask(request)
     else:
+        # The list keeps Trio from refusing a function that returns a coroutine.
         [reply] = await trio.to_thread.run_sync(lambda: [ask(request)], abandon_on_cancel=True)
-    reply = await reply if inspect.isawaitable(reply) else reply
+    if inspect.isawaitable(reply):
+        reply = await reply
     if request.kind == "confirm" and not isinstance(reply, bool | None):
         raise InvalidInput(f"A confirm takes True or False, and the host gave {reply!r}.")
     return reply
 
 
 class Presenter:
+    """Puts each open question of this process's runs to the bound `HumanInput` once, and records the reply."""
+
     def __init__(self, host: Host) -> None:
         self._host = host
         self.human: HumanInput | None = None
         self._shown: dict[str, dict[int, trio.CancelScope | None]] = {}
         """For each run, the gates put to this adapter, with a scope while it is still asking."""
-        host.on_commit.append(self._changed)
-        host.on_released.append(lambda hosted: self._withdraw(hosted.log.state.run_id))
+        self._listening = contextlib.ExitStack()
 
     def bind(self, human: HumanInput | None) -> None:
+        """Withdraw the questions that are being asked, and put all open ones to `human` from now on."""
         if not (human is None or callable(human) or hasattr(human, "confirm")):
             raise InvalidInput(f"human_input must be a function, or have a `confirm` method. Got {human!r}.")
         for run_id in list(self._shown):
             self._withdraw(run_id)
         self.human = human
+        self._listening.close()
+        if human:
+            self._listening.enter_context(listening(self._host, self._on_update))
         for hosted in self._host.runs.value.values():
             self._present(hosted)
-            hosted.log.touch()
+            hosted.log.touch()  # A `wait` that went on because a person was being asked looks again.
 
     def is_asking(self, run_id: str) -> bool:
+        """Tell whether a person is being asked one of the run's questions."""
         return any(self._shown.get(run_id, {}).values())
 
     def _withdraw(self, run_id: str) -> None:
@@ -66,16 +78,24 @@ class Presenter:
             if scope:
                 scope.cancel()
 
-    def _changed(self, state: RunState, events: list[Event]) -> None:
-        if self.human and (hosted := self._host.runs.value.get(state.run_id)):
-            shown = self._shown.get(state.run_id, ())
-            recent = state.nodes[-len(events) :] if events else ()
-            if (
-                any(node.start.kind == "gate" for node in recent)
-                or any(type(event) is RunChanged or getattr(event, "step", None) in shown for event in events)
-                or any(state.nodes[index].status != "waiting" for index in shown)
-            ):
-                self._present(hosted)
+    def _on_update(self, update: Update) -> None:
+        run_id = update.state.run_id
+        if update.released:
+            self._withdraw(run_id)
+        elif update.owner and self._may_change_questions(update):
+            self._present(self._host.runs.value[run_id])
+
+    def _may_change_questions(self, update: Update) -> bool:
+        """Tell whether a commit may have opened or closed a question, without looking at every node."""
+        state = update.state
+        shown = self._shown.get(state.run_id, ())
+        for event in update.events:
+            opens_gate = type(event) is StepStarted and event.kind == "gate"
+            step = getattr(event, "step", None)
+            touches_gate = step is not None and state.nodes[step].start.kind == "gate"
+            if opens_gate or touches_gate or type(event) is RunChanged:
+                return True
+        return any(state.nodes[index].status != "waiting" for index in shown)
 
     def _present(self, hosted: Hosted) -> None:
         state = hosted.log.state
@@ -84,7 +104,8 @@ class Presenter:
         shown = self._shown.setdefault(state.run_id, {})
         gates = {gate.index: gate for gate in open_gates(state)}
         for index in shown.keys() - gates.keys():
-            if scope := shown.pop(index):
+            scope = shown.pop(index)
+            if scope:
                 scope.cancel()
         if state.status != "paused":
             for index in sorted(gates.keys() - shown.keys()):
@@ -107,6 +128,7 @@ class Presenter:
         except Exception as error:
             self._host.services.diagnose("human_input", f"{request.message!r} stays open: {error!r}")
         finally:
-            if (shown := self._shown.get(request.run_id, {})).get(index) is scope:
+            shown = self._shown.get(request.run_id, {})
+            if shown.get(index) is scope:
                 shown[index] = None
             hosted.log.touch()

@@ -1,134 +1,98 @@
-"""Turns committed events into lifecycle events, notices, heartbeats, summaries and spans."""
+"""Reports this process's runs to its extensions, tracer and chats, and gives them heartbeats and summaries.
+
+Each process reports only what it commits itself, so that nothing is reported twice.
+"""
 
 import contextlib
 import functools
-import math
 import sys
-import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
 
 import trio
 
 from atomic.actors.core import Feed
+from atomic.control.follow import Update, update_for_commit
 from atomic.control.host import Host, Hosted
-from atomic.control.lifecycle import Lifecycle, Notice
-from atomic.control.notices import NOTIFY_ON, notice_of
+from atomic.control.lifecycle import Lifecycle, Notice, lifecycle_events, run_event
+from atomic.control.notices import notice_of, wanted_kinds
 from atomic.control.summaries import summarise
-from atomic.journal import events
-from atomic.journal.selectors import SHOWN
-from atomic.journal.state import WAITS, Node, RunState
+from atomic.journal.state import RunState
 from atomic.values.errors import AtomicError
 
 
 class Reporter:
+    """Turns the updates of this process's runs into hooks' events, spans, notices, heartbeats and summaries."""
+
     def __init__(self, host: Host) -> None:
-        self._host, settings = host, host.settings
-        self.events: Feed[Lifecycle] = Feed()
-        self.notices: Feed[tuple[str | None, Notice]] = Feed()
-        self.sessions: list[tuple[str | None, Callable[[Notice], None]]] = []
-        enabled = settings.get("workflowNotifications.enabled", bool, True)
-        self._kinds = {"heartbeat", *(settings.get("workflowNotifications.notifyOn", list[str], NOTIFY_ON) * enabled)}
-        self._summaries = settings.get("sessionSummary.enabled", bool, True)
-        self._beating: dict[str, trio.CancelScope] = {}
+        self._host = host
+        self.heartbeats: Feed[tuple[RunState, Lifecycle]] = Feed()
+        """Heartbeats are not in the journal, so subscriptions get them here."""
+        self.chats: list[tuple[str | None, Callable[[Notice], None]]] = []
+        """Each open chat's id, and the function that takes its notices."""
+        self._notice_kinds = wanted_kinds(host.settings)
+        self._summaries_enabled = host.settings.get("sessionSummary.enabled", bool, True)
+        self._heartbeat_scopes: dict[str, trio.CancelScope] = {}
         self._tracer = None
-        if "opentelemetry.trace" in sys.modules and settings.get("telemetry", bool, True):
+        if "opentelemetry.trace" in sys.modules and host.settings.get("telemetry", bool, True):
             from atomic.control.tracing import Tracer
 
             self._tracer = Tracer.if_configured(host)
         for hosted in host.runs.value.values():
-            self._begin_heartbeats(hosted)
-        host.on_released.append(self._released)
+            self._start_heartbeats(hosted)
 
-    def committed(self, state: RunState, batch: list[events.Event]) -> None:
-        if hosted := self._host.runs.value.get(state.run_id):
-            self._begin_heartbeats(hosted)
-        for event in self._lifecycle(state, batch):
-            self._report(state, event)
+    def report(self, update: Update) -> None:
+        """Report a commit or a release in this process."""
+        hosted = self._host.runs.value.get(update.state.run_id)
+        if hosted:
+            self._start_heartbeats(hosted)
+        for event in lifecycle_events(update):
+            self._publish(update.state, event)
+        if update.released:
+            self._finish(update)
 
-    def _event(self, state: RunState, target: str, status: str, at: float, **more: Any) -> Lifecycle:
-        hosted, run = self._host.runs.value.get(state.run_id), state.created
-        session = hosted.session if hosted else run.session
-        return Lifecycle(
-            run_id=run.run_id,
-            name=run.name,
-            origin=run.origin,
-            session=session,
-            target=target,
-            status=status,
-            at=at,
-            **more,
-        )
-
-    def _lifecycle(self, state: RunState, batch: list[events.Event]) -> Iterator[Lifecycle]:
-        started = len(state.nodes) - sum(type(event) is events.StepStarted for event in batch)
-
-        def of_step(node: Node, status: str, at: float, actor: str | None = None) -> Iterator[Lifecycle]:
-            if node.start.kind in SHOWN:
-                asked = (node.details or {}).get("question", {}).get("message")
-                message = node.error.message if node.error else asked
-                about = {"node_id": state.node_id(node), "node_name": node.start.name, "message": message}
-                yield self._event(state, node.start.kind, status, at, actor=actor, node_index=node.index, **about)
-
-        for event in batch:
-            match event:
-                case events.RunChanged(at, status, action, actor, error=error, reason=reason):
-                    if action == "unpause":  # People ask for it with `resume`.
-                        action = "resume"
-                    yield self._event(
-                        state, "run", status, at, action=action, actor=actor, message=error.message if error else reason
-                    )
-                case events.StepStarted(at) | events.StepRestarted(at):
-                    node = state.nodes[getattr(event, "step", started)]
-                    started += type(event) is events.StepStarted
-                    yield from of_step(node, "waiting" if node.start.kind in WAITS else "running", at)
-                case events.StepFinished(at, step, actor=actor):
-                    yield from of_step(state.nodes[step], state.nodes[step].status, at, actor)
-                case events.StepMarked(at, step, marked, actor):
-                    yield from of_step(state.nodes[step], marked, at, actor)
-                case events.Warned(at, kind, text):
-                    yield self._event(state, "warning", kind, at, message=text)
-
-    def _report(self, state: RunState, event: Lifecycle) -> None:
-        self.events.publish(event)
+    def _publish(self, state: RunState, event: Lifecycle) -> None:
         if self._tracer:
-            self._tracer.note(state, event)
+            self._tracer.record(state, event)
         publish = self._host.services.resources.publish
         publish("workflow_heartbeat" if event.target == "heartbeat" else "workflow_lifecycle", event)
-        if (event.target, event.status) == ("stage", "completed"):
+        if event.target == "stage" and event.status == "completed":
             publish("workflow_stage_completed", event)
-        if (notice := notice_of(state, event)) and notice.kind in self._kinds:
-            self.notices.publish((event.session, notice))
-            for session, hear in self.sessions:
-                if session == event.session:
-                    hear(notice)
+        listeners = [listener for session, listener in self.chats if session == event.session]
+        notice = notice_of(state, event) if listeners else None
+        if notice and notice.kind in self._notice_kinds:
+            for listener in listeners:
+                listener(notice)
 
-    def _begin_heartbeats(self, hosted: Hosted) -> None:
+    def _start_heartbeats(self, hosted: Hosted) -> None:
+        run_id = hosted.log.state.run_id
+        interval = hosted.workflow.heartbeat_interval
+        if interval and run_id not in self._heartbeat_scopes:
+            scope = self._heartbeat_scopes[run_id] = trio.CancelScope()
+            self._host.supervisor.start(functools.partial(self._send_heartbeats, hosted, interval, scope))
+
+    async def _send_heartbeats(self, hosted: Hosted, interval: float, scope: trio.CancelScope) -> None:
         state = hosted.log.state
+        with scope:
+            while True:
+                await trio.sleep(interval)
+                if state.status == "running":
+                    update = update_for_commit(self._host, state, ())
+                    await self._summarise(update)
+                    heartbeat = run_event(update, "heartbeat", state.status, self._host.services.clock())
+                    self.heartbeats.publish((state, heartbeat))
+                    self._publish(state, heartbeat)
 
-        async def beat() -> None:
-            with scope:
-                while True:
-                    await trio.sleep(hosted.workflow.heartbeat_interval or math.inf)
-                    if state.status == "running":
-                        await self._summarise(hosted)
-                        self._report(state, self._event(state, "heartbeat", state.status, time.time()))
-
-        if state.run_id not in self._beating:
-            scope = self._beating[state.run_id] = trio.CancelScope()
-            self._host.supervisor.start(beat)
-
-    def _released(self, hosted: Hosted) -> None:
-        state = hosted.log.state
-        if scope := self._beating.pop(state.run_id, None):
-            scope.cancel()
+    def _finish(self, update: Update) -> None:
+        state = update.state
+        if state.run_id in self._heartbeat_scopes:
+            self._heartbeat_scopes.pop(state.run_id).cancel()
         if self._tracer:
             self._tracer.end(state)
-        if state.final or state.status in ("failed", "blocked"):
-            self._host.supervisor.start(functools.partial(self._summarise, hosted))
+        if update.session and (state.final or state.status in ("failed", "blocked")):
+            self._host.supervisor.start(functools.partial(self._summarise, update))
 
-    async def _summarise(self, hosted: Hosted) -> None:
-        """Only for a chat's runs: a batch pays for nothing that it did not ask for."""
-        if hosted.session and self._summaries:
-            with contextlib.suppress(AtomicError):  # A list of runs then shows their status instead.
-                await summarise(self._host, hosted.log.state)
+    async def _summarise(self, update: Update) -> None:
+        """Have a model summarise the run, if it is a chat's. A batch pays for nothing that it did not ask for."""
+        if update.session and self._summaries_enabled:
+            with contextlib.suppress(AtomicError):  # A list of runs then shows the status instead.
+                await summarise(self._host, update.state)

@@ -17,7 +17,7 @@ from atomic.values.records import Json, from_json, to_json
 
 
 class Connection:
-    """The serving side. A subscription replies with its number, and its items follow as `workflow.item`."""
+    """Serves the operations to one client. A subscription replies with its number, and its items follow."""
 
     def __init__(
         self,
@@ -29,12 +29,14 @@ class Connection:
     ) -> None:
         """`runtime_for` is given the request's `_meta`, and may refuse. `others` handles every other method."""
         self.peer = Peer(transport, self._handle, shared=shared)
-        self._runtime_for, self._others = runtime_for, others
+        self._runtime_for = runtime_for
+        self._others = others
         self._numbers = itertools.count(1)
         self._subscriptions: dict[int, trio.CancelScope] = {}
         self._nursery: trio.Nursery
 
     async def serve(self) -> None:
+        """Answer requests until the connection closes, which ends its subscriptions."""
         async with trio.open_nursery() as self._nursery:
             await self.peer.run()
             self._nursery.cancel_scope.cancel()
@@ -42,28 +44,43 @@ class Connection:
     async def _handle(self, method: str, params: Json) -> Json:
         group, _, name = method.partition(".")
         if method == "workflow.unsubscribe":
-            number = params.get("subscription") if isinstance(params, dict) else None
-            if scope := self._subscriptions.get(number) if isinstance(number, int) else None:
-                scope.cancel()
-            return bool(scope)
+            return self._unsubscribe(params)
         if group != "workflow" or name not in OPERATIONS:
             return await self._others(method, params)
         operation = OPERATIONS[name]
-        runtime = self._runtime_for(operation, params.pop("_meta", None) if isinstance(params, dict) else None)
+        meta = params.pop("_meta", None) if isinstance(params, dict) else None
+        runtime = self._runtime_for(operation, meta)
         if not operation.streams:
             try:
                 return to_json(await operation(runtime, **operation.arguments(params)))
             except OverflowError:
                 numbers = ", ".join(name for name, value in params.items() if isinstance(value, int | float))
                 raise InvalidInput(f"A number is too large: {numbers}.") from None
-        cursor = from_json(params.pop("cursor", None) if isinstance(params, dict) else None, int | None, "cursor")
-        call = _subscribe(operation, runtime, operation.arguments(params), cursor)
+        return self._subscribe(operation, runtime, params)
+
+    def _subscribe(self, operation: Operation, runtime: object, params: Json) -> Json:
+        """Start a subscription, and return its number and cursor. Each accepts a cursor, and some have use for it."""
+        cursor = None
+        if isinstance(params, dict):
+            cursor = from_json(params.pop("cursor", None), int | None, "cursor")
+        arguments = operation.arguments(params)
+        if any(parameter.name == "cursor" for parameter in operation.parameters):
+            arguments["cursor"] = cursor
         if len(self._subscriptions) >= limits.RPC_SUBSCRIPTIONS:
             raise InvalidInput(f"A connection may have {limits.RPC_SUBSCRIPTIONS} subscriptions. End one first.")
-        self._subscriptions[number := next(self._numbers)] = trio.CancelScope()
-        self._nursery.start_soon(self._publish, number, call)
+        number = next(self._numbers)
+        self._subscriptions[number] = trio.CancelScope()
+        self._nursery.start_soon(self._publish, number, operation(runtime, **arguments))
         # A cursor does not advance: what the client has yet to read, or to catch up with, may be of any age.
         return {"subscription": number, "cursor": round(time.time() * 1000) if cursor is None else cursor}
+
+    def _unsubscribe(self, params: Json) -> bool:
+        """End a subscription, and return whether there was one with that number."""
+        number = params.get("subscription") if isinstance(params, dict) else None
+        if not isinstance(number, int) or number not in self._subscriptions:
+            return False
+        self._subscriptions[number].cancel()
+        return True
 
     async def _publish(self, number: int, opened: contextlib.AbstractAsyncContextManager[Any]) -> None:
         ending: Json = {"subscription": number}
@@ -79,34 +96,24 @@ class Connection:
             await self.peer.notify("workflow.end", ending)
 
 
-def _subscribe(operation: Operation, runtime: object, arguments: dict[str, Any], cursor: int | None) -> Any:
-    """One run's `observe` and one stage's `stream` begin with all that there is, and have no use for a cursor."""
-    if cursor is not None:
-        from atomic.control import catching_up
-
-        if operation.name == "observe" and not arguments:
-            return catching_up.observe(runtime, cursor)
-        if operation.name == "stream" and "stage_id" not in arguments:
-            return catching_up.stream(runtime, cursor, **arguments)
-    return operation(runtime, **arguments)
-
-
 class Client:
-    """The calling side."""
+    """Calls the operations of a runtime at the other end of a connection."""
 
     def __init__(
         self, transport: Transport, meta: Json = None, others: Handler = no_methods, backlog: float = 64
     ) -> None:
         """A subscription with `backlog` unread items holds up the whole connection."""
-        self.peer, self._backlog = Peer(transport, on_notice=self._notice), backlog
+        self.peer = Peer(transport, on_notice=self._notice)
+        self._backlog = backlog
         self.cursor: int | None = None
-        """The earliest of its subscriptions', which serves for all of them."""
+        """The earliest cursor of its subscriptions, which serves to take up any of them again."""
         self._meta = {"_meta": meta} if meta else {}
         self._others = others
         self._subscribing = trio.Lock()
         self._subscriptions: dict[int, trio.MemorySendChannel[Json]] = {}
 
     async def run(self) -> None:
+        """Read replies and items until the connection closes."""
         try:
             await self.peer.run()
         finally:
@@ -114,13 +121,14 @@ class Client:
                 items.close()
 
     async def call(self, operation: Operation, request: Json) -> Json:
+        """Return an operation's reply as JSON, or raise its error with its own type."""
         try:
             return await self.peer.call(f"workflow.{operation.name}", request | self._meta)
         except RpcError as error:
             raise error.typed() from None
 
     async def items(self, operation: Operation, request: Json) -> AsyncGenerator[Any, None]:
-        """The items of a subscription. Raises `Disconnected` if the connection ends first."""
+        """Give the items of a subscription. Raises `Disconnected` if the connection ends first."""
         send, receive = trio.open_memory_channel[Json](self._backlog)
         async with self._subscribing:
             begun = await self.call(operation, request)

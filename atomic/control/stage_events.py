@@ -1,4 +1,4 @@
-"""The events of stages, each with its stage's number: from a run that is hosted here, or else from the journal."""
+"""What stages stream: from the agents of a run that is hosted here, or else from the conversations in the journal."""
 
 from collections.abc import AsyncGenerator, Iterable
 from typing import Any
@@ -8,64 +8,125 @@ import trio
 
 from atomic.actors.core import Overrun
 from atomic.actors.journal_writer import in_thread
-from atomic.control.host import Host, Hosted
-from atomic.control.operations.observation import POLL_INTERVAL, unread
+from atomic.control.host import Hosted
+from atomic.control.node_views import Graph
+from atomic.control.reading import queued_messages
 from atomic.journal.state import RunState
+from atomic.journal.statuses import ENDED
+from atomic.journal.store import Store
 from atomic.values.records import Json, to_json
 
-PIECES_A_SECOND, LONGEST_GATHERING = 1000, 0.1
-"""Where answers stream faster than this in all, their pieces are gathered for so many seconds, and joined."""
+PIECES_A_SECOND = 1000
+"""Where a run's answers stream faster than this in all, their pieces are gathered and joined."""
+LONGEST_GATHERING = 0.1
+"""The most seconds for which pieces are gathered."""
 
 
-async def live(host: Host, hosted: Hosted, stage: int | None) -> AsyncGenerator[tuple[int, Json], None]:
-    feed, run_id = hosted.run.feed, hosted.log.state.run_id
-    with feed.subscribe() as events:
+@attrs.frozen
+class StageEvent:
+    """One item of the `stream` subscription.
+
+    An event of the type `snapshot` has the stage's transcript so far, and replaces all that came before it. The others
+    are agent events.
+    """
+
+    stage_id: str
+    event: Json
+
+
+async def live_events(store: Store, hosted: Hosted, stage: int | None) -> AsyncGenerator[StageEvent, None]:
+    """Give the events of a hosted run's agents, or of one stage after its snapshot, until the run stops.
+
+    A reader that falls too far behind starts again, from a new snapshot.
+    """
+    feed = hosted.run.feed
+    state = hosted.log.state
+    graph = Graph(state)
+    with feed.subscribe() as items:
         while True:
-            history = None if stage is None else await in_thread(host.store.read, run_id, stage)
-            if any(_ends_message(each, stage) for each in _drained(events)):  # The history may lack it.
-                continue
+            history = [] if stage is None else await in_thread(store.read, state.run_id, stage)
+            arrived = _take_waiting(items)
+            if stage is not None and any(_may_end_message(item, stage) for item in arrived):
+                continue  # The history that was just read may lack that message.
             missed = feed.so_far(stage)
-            if stage is not None and history is not None:
-                yield stage, _snapshot(history)
-            for index, event in _joined(missed):
-                yield index, to_json(event)
-            if stage is not None and (queue := await _held_queue(host, hosted.log.state, stage, owned=True)):
-                yield stage, queue
-            if hosted.released:
-                return
-            async for first in events:
-                batch: list[Any] = [first, *_drained(events)]
+            if stage is not None:
+                yield StageEvent(graph.id(stage), _snapshot(history))
+            for index, event in join_deltas(missed):
+                yield StageEvent(graph.id(index), to_json(event))
+            if stage is not None:
+                for update in await _queue_update(store, state, stage, owned=True):
+                    yield update
+
+            async for first in items:
+                batch: list[Any] = [first, *_take_waiting(items)]
                 if any(isinstance(item, Overrun) for item in batch):
                     break
-                for index, event in _joined(item for item in batch if stage in (None, item[0])):
-                    yield index, to_json(event)
-                if (pieces := sum(event.tag == "delta" for _, event in batch)) > 1:
-                    await trio.sleep(min(LONGEST_GATHERING, pieces / PIECES_A_SECOND))
+                for index, event in join_deltas(item for item in batch if stage in (None, item[0])):
+                    yield StageEvent(graph.id(index), to_json(event))
+                deltas = sum(event.tag == "delta" for _, event in batch)
+                if deltas > 1:
+                    await trio.sleep(min(LONGEST_GATHERING, deltas / PIECES_A_SECOND))
             else:
                 return
 
 
-async def stored(
-    host: Host, state: RunState, stage: int | None, *, follow: bool
-) -> AsyncGenerator[tuple[int, Json], None]:
-    """Whole messages from the journal, for as long as a process that cannot be reached has the run."""
-    known = -1
-    while stage is not None:
-        owned = (await host.find(state.run_id)).owner and follow
-        if len(history := await in_thread(host.store.read, state.run_id, stage)) > known:
-            known = len(history)
-            yield stage, _snapshot(history)
+class StoredMessages:
+    """Reads what stages have added to their conversations, for a run whose agents cannot be heard directly."""
+
+    def __init__(self, store: Store, stage: int | None) -> None:
+        self._store = store
+        self._stage = stage
+        self._lengths: dict[int, int] = {}
+        """How many rows each stage's conversation had when it was last read."""
+        self._version: int | None = None
+
+    async def read(self, state: RunState, *, owned: bool) -> list[StageEvent]:
+        """Return what is new since the last call: for one stage a snapshot, and for a whole run each new message."""
+        if self._stage is None:
+            return await self._new_messages(state, owned=owned)
+        events = []
+        history = await in_thread(self._store.read, state.run_id, self._stage)
+        if len(history) != self._lengths.get(self._stage):
+            self._lengths[self._stage] = len(history)
+            events.append(StageEvent(state.node_id(state.nodes[self._stage]), _snapshot(history)))
         if not owned:
-            if queue := await _held_queue(host, state, stage, owned=False):
-                yield stage, queue
-            return
-        await trio.sleep(POLL_INTERVAL)
+            events += await _queue_update(self._store, state, self._stage, owned=False)
+        return events
+
+    async def _new_messages(self, state: RunState, *, owned: bool) -> list[StageEvent]:
+        """Read the stages whose nodes have changed. The first call only notes how long the conversations are."""
+        from atomic.agent.conversation import announcement
+        from atomic.agent.entries import decode
+
+        since = self._version
+        self._version = state.version
+        if since == state.version or (since is None and not owned):
+            return []
+        stages = [node for node in state.nodes if node.start.kind == "stage"]
+        if since is None:
+            stages = [node for node in stages if node.status not in ENDED]
+        else:
+            stages = [node for node in stages if node.version > since]
+        events = []
+        for node in stages:
+            known = self._lengths.get(node.index, 0)
+            rows = await in_thread(self._store.read, state.run_id, node.index, known)
+            self._lengths[node.index] = known + len(rows)
+            if since is not None:
+                added = (announcement(decode(row)) for row in rows)
+                events += [StageEvent(state.node_id(node), to_json(event)) for event in added if event]
+        return events
 
 
-async def _held_queue(host: Host, state: RunState, stage: int, *, owned: bool) -> Json:
-    held = await unread(host.store, state, state.nodes[stage], owned=owned)
-    steering, later = ([each.text for each in held if each.when == when] for when in ("next_turn", "after"))
-    return held and {"type": "queue_update", "steering": steering, "followUp": later}
+async def _queue_update(store: Store, state: RunState, stage: int, *, owned: bool) -> list[StageEvent]:
+    """Return the event that lists the messages which wait for a closed agent, or nothing if there are none."""
+    node = state.nodes[stage]
+    queued = await queued_messages(store, state, node, owned=owned)
+    if not queued:
+        return []
+    steering = [message.text for message in queued if message.when == "next_turn"]
+    follow_ups = [message.text for message in queued if message.when == "after"]
+    return [StageEvent(state.node_id(node), {"type": "queue_update", "steering": steering, "followUp": follow_ups})]
 
 
 def _snapshot(history: list[bytes]) -> Json:
@@ -74,26 +135,32 @@ def _snapshot(history: list[bytes]) -> Json:
     return {"type": "snapshot", "entries": to_json(transcript(history))}
 
 
-def _drained(events: "trio.MemoryReceiveChannel[Any]") -> list[Any]:
-    return [events.receive_nowait() for _ in range(events.statistics().current_buffer_used)]
+def _take_waiting(items: "trio.MemoryReceiveChannel[Any]") -> list[Any]:
+    return [items.receive_nowait() for _ in range(items.statistics().current_buffer_used)]
 
 
-def _joined(items: Iterable[tuple[int, Any]]) -> list[tuple[int, Any]]:
-    """Each stage's events keep their order, and its pieces that follow one another become one."""
+def _may_end_message(item: Any, stage: int) -> bool:
+    if isinstance(item, Overrun):
+        return True
+    index, event = item
+    return bool(index == stage and event.tag == "message_end")
+
+
+def join_deltas(items: Iterable[tuple[int, Any]]) -> list[tuple[int, Any]]:
+    """Join each stage's consecutive deltas of one kind into one. Each stage's events keep their order."""
     groups: list[tuple[int, list[Any]]] = []
-    latest: dict[int, list[Any]] = {}
+    last_group: dict[int, list[Any]] = {}
     for stage, event in items:
-        group = latest.get(stage)
+        group = last_group.get(stage)
         if group and event.tag == group[0].tag == "delta" and event.kind == group[0].kind:
             group.append(event)
         else:
-            latest[stage] = [event]
-            groups.append((stage, latest[stage]))
-    return [
-        (stage, attrs.evolve(group[0], text="".join(each.text for each in group)) if len(group) > 1 else group[0])
-        for stage, group in groups
-    ]
-
-
-def _ends_message(item: Any, stage: int | None) -> bool:
-    return stage is not None and (isinstance(item, Overrun) or (item[0] == stage and item[1].tag == "message_end"))
+            last_group[stage] = [event]
+            groups.append((stage, last_group[stage]))
+    joined = []
+    for stage, group in groups:
+        event = group[0]
+        if len(group) > 1:
+            event = attrs.evolve(event, text="".join(delta.text for delta in group))
+        joined.append((stage, event))
+    return joined

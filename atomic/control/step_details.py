@@ -1,10 +1,12 @@
 """Gathers what is known of one step."""
 
+import attrs
+
 from atomic.actors.journal_writer import in_thread
 from atomic.control.host import Host
-from atomic.control.node_views import Graph
-from atomic.control.operations.inspection import StageDetail
-from atomic.control.operations.observation import count_queues
+from atomic.control.node_views import Graph, NodeView
+from atomic.control.reading import queued_messages
+from atomic.control.views import PendingInput, pending_input
 from atomic.journal.codec import plain
 from atomic.journal.selectors import find_step
 from atomic.journal.state import Node, RunState
@@ -12,41 +14,72 @@ from atomic.journal.store import Owner, Store
 from atomic.values.records import Json
 
 
+@attrs.frozen(kw_only=True)
+class StageDetail:
+    """One step of a run, with what it was asked and how it ended. For a stage of several prompts, that is the last."""
+
+    run_id: str
+    node: NodeView
+    asked: str
+    result: Json
+    traceback: str | None
+    settled_by: str | None
+    """Who answered or cancelled it."""
+    diff: str | None = None
+    """What it changed in files, if that was asked for."""
+    source: str | None = None
+    """A tool node's code, if that was asked for."""
+    routing: Json = None
+    """For `model="auto"`: the `ranked` models, the `candidates`, the `router` and any `warning`."""
+    cached: bool = False
+    """Whether a tool node's result has been taken from the journal, by a resume or a fork."""
+    cwd: str | None = None
+    """The folder in which a stage's agent works, once the agent has been opened."""
+    question: PendingInput | None = None
+    """A gate's question, whether or not it is still open."""
+
+
 async def detail_of(
     host: Host, state: RunState, owner: Owner | None, stage_id: str, *, diff: bool, source: bool
 ) -> StageDetail:
+    """Return the details of the step that `stage_id` names. `diff` and `source` add those fields."""
     node = find_step(state, stage_id)
-    prompts = [each for each in state.nodes if each.start.kind == "prompt" and each.start.within == node.index]
-    last = prompts[-1] if prompts else node
-    outcome, error = last.outcome, last.error  # As of the view, since the state may move on.
-    changes, code, view = None, None, Graph(state, owned=bool(owner)).view(node)
-    await count_queues(host.store, state, [view], owned=bool(owner))
-    cached = view.kind == "tool" and view.status == "completed"
-    cached = cached and (view.reused or node.settled < state.last_resume)
+    detail = _recorded_detail(state, node, owned=bool(owner))  # Before any checkpoint, since the state may move on.
+    detail.node.queued = len(await queued_messages(host.store, state, node, owned=bool(owner)))
     if diff:
         from atomic.control.files.changes import diff_of
 
-        changes = await diff_of(state, node, host.services)
+        detail = attrs.evolve(detail, diff=await diff_of(state, node, host.services))
     if source:
         from atomic.control.call_sites import source_of
 
-        code = await in_thread(source_of, state, node)
-    routing = await in_thread(_routing, host.store, state.run_id, node.index) if view.kind == "stage" else None
+        detail = attrs.evolve(detail, source=await in_thread(source_of, state, node))
+    if node.start.kind == "stage":
+        detail = attrs.evolve(detail, routing=await in_thread(_read_routing, host.store, state.run_id, node.index))
+    return detail
+
+
+def _recorded_detail(state: RunState, node: Node, *, owned: bool) -> StageDetail:
+    prompts = [each for each in state.nodes if each.start.kind == "prompt" and each.start.within == node.index]
+    last = prompts[-1] if prompts else node
+    view = Graph(state, owned=owned).view(node)
+    is_finished_tool = view.kind == "tool" and view.status == "completed"
+    is_question = view.kind == "gate" and "question" in node.details
+    setup = state.stage_setups.get(node.index)
     return StageDetail(
         run_id=state.run_id,
         node=view,
         asked=last.start.asked,
-        result=outcome and _shown(last, outcome.value),
-        traceback=(error and error.traceback) or None,
-        settled_by=outcome.actor if outcome else None,
-        diff=changes,
-        source=code,
-        routing=routing,
-        cached=cached,
+        result=_plain_result(last, last.outcome.value) if last.outcome else None,
+        traceback=last.error.traceback if last.error and last.error.traceback else None,
+        settled_by=last.outcome.actor if last.outcome else None,
+        cached=is_finished_tool and (view.reused or node.settled < state.last_resume),
+        cwd=setup.cwd if setup else None,
+        question=pending_input(state, node) if is_question else None,
     )
 
 
-def _shown(node: Node, result: Json) -> Json:
+def _plain_result(node: Node, result: Json) -> Json:
     """Return a step's result as plain JSON. A prompt's `value` is the one that the body saw, with its defaults."""
     shown = plain(result)
     if node.start.kind in ("stage", "prompt") and shown and "built" in shown:
@@ -54,9 +87,11 @@ def _shown(node: Node, result: Json) -> Json:
     return shown
 
 
-def _routing(store: Store, run_id: str, stage: int) -> Json:
+def _read_routing(store: Store, run_id: str, stage: int) -> Json:
     from atomic.agent.conversation import Conversation
-    from atomic.agent.entries import Routed
+    from atomic.agent.entries import Routed, has_type
 
-    history, tag = store.read(run_id, stage), f'"{Routed.tag}"'.encode()
-    return Conversation(history).branch.routing if any(tag in entry for entry in history) else None
+    history = store.read(run_id, stage)
+    if not any(has_type(entry, Routed) for entry in history):  # This spares decoding a long conversation.
+        return None
+    return Conversation(history).branch.routing

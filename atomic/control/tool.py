@@ -24,30 +24,42 @@ _SYNONYMS = {"answer": {"text": "response", "message": "response"}, "transcript"
 
 
 def offered() -> list[Operation]:
+    """Return the operations that a model may call."""
     return [operation for operation in OPERATIONS.values() if not (operation.streams or operation.internal)]
 
 
 def bounded(data: Json, limit: int = limits.WORKFLOW_TOOL_REPLY_BYTES) -> Json:
-    """The same JSON, with its long lists and texts cut ever shorter until it fits."""
-
-    def cut(value: Json, size: int) -> Json:
-        if isinstance(value, str) and len(value) > 100 * size:
-            return f"{value[: 50 * size]} [{len(value) - 100 * size} characters left out] {value[-50 * size :]}"
-        if isinstance(value, list | tuple):
-            left_out = [f"[{len(value) - size} earlier items left out]"] if len(value) > size else []
-            return left_out + [cut(item, size) for item in value[-size:]]
-        if isinstance(value, dict):
-            kept = {key: cut(item, size) for key, item in list(value.items())[: 50 + size]}
-            return kept | ({"…": f"[{len(value) - len(kept)} fields left out]"} if len(value) > len(kept) else {})
-        return value
-
-    reply, size = data, 256
+    """Return the same JSON, with its long lists and texts cut ever shorter until it fits in `limit` bytes."""
+    reply = data
+    size = 256
     while len(dump(reply)) > limit and size:
-        reply, size = cut(data, size), size // 2
-    return reply if len(dump(reply)) <= limit else dump(reply).decode()[:limit] + " [cut]"
+        reply = _cut(data, size)
+        size //= 2
+    if len(dump(reply)) <= limit:
+        return reply
+    return dump(reply).decode()[:limit] + " [cut]"
+
+
+def _cut(value: Json, size: int) -> Json:
+    """Keep the last `size` items of each list, `100 * size` characters of each text and `50 + size` fields."""
+    if isinstance(value, str) and len(value) > 100 * size:
+        return f"{value[: 50 * size]} [{len(value) - 100 * size} characters left out] {value[-50 * size :]}"
+    if isinstance(value, list | tuple):
+        items = [_cut(item, size) for item in value[-size:]]
+        if len(value) > size:
+            items.insert(0, f"[{len(value) - size} earlier items left out]")
+        return items
+    if isinstance(value, dict):
+        fields = {key: _cut(item, size) for key, item in list(value.items())[: 50 + size]}
+        if len(value) > len(fields):
+            fields["…"] = f"[{len(value) - len(fields)} fields left out]"
+        return fields
+    return value
 
 
 class WorkflowTool:
+    """The tool through which a model calls a runtime's operations, and any `more` that its adapter adds."""
+
     concurrent = False
     following = "A run goes on in the background, and you are told when it ends, so do not poll."
     defaults = _DEFAULTS
@@ -58,6 +70,7 @@ class WorkflowTool:
 
     @functools.cached_property
     def spec(self) -> ToolSpec:
+        """What the model is told: a line for each action, and one schema with the fields of all."""
         fields: dict[str, dict[str, Json]] = {}
         lines = [_ADVICE.format(following=self.following)]
         for operation in self._actions.values():
@@ -83,7 +96,7 @@ class WorkflowTool:
         return Output.of(dump(bounded(reply)).decode(), is_error=failed, details=details)
 
     async def perform(self, arguments: dict[str, Json]) -> Json:
-        """The operation's reply, or `{"action", "error"}`."""
+        """Carry out an action. Return the operation's reply, or `{"action", "error"}` if it fails or is late."""
         action = arguments.get("action")
         try:
             operation = self._find(action)
@@ -116,5 +129,5 @@ class WorkflowTool:
 
 
 def workflow_tool(runtime: Any) -> WorkflowTool:
-    """`runtime` should be acting as the agent."""
+    """Return the `workflow` tool for a runtime, which should be acting as the agent."""
     return WorkflowTool(runtime)

@@ -21,8 +21,8 @@ _OPERATIONS = {
 }
 
 
-def _count(span: trace.Span, usage: Usage) -> None:
-    """The conventions count cached tokens as input too."""
+def _set_usage(span: trace.Span, usage: Usage) -> None:
+    """Record usage on a span. The conventions count cached tokens as input too."""
     span.set_attributes(
         {
             "gen_ai.usage.input_tokens": usage.input + usage.cache_read + usage.cache_write,
@@ -42,15 +42,19 @@ def _end(span: trace.Span, error: str | None) -> None:
 
 
 class Tracer:
-    """One trace for each time that a process takes a run up."""
+    """Makes one trace for each time that this process takes a run up."""
 
     def __init__(self, host: Host) -> None:
-        self._host, self._tracer = host, trace.get_tracer("atomic")
+        self._host = host
+        self._tracer = trace.get_tracer("atomic")
         self._open: dict[str, dict[object, trace.Span]] = {}
-        """For each run: its own span by `None`, a step's by its number, and an agent's calls by a pair."""
+        """Each run's open spans. The key of its own is `None`, of a step's the index, of a model request's
+        `(stage, None)`, and of a tool call's `(stage, call_id)`.
+        """
 
     @classmethod
     def if_configured(cls, host: Host) -> "Tracer | None":
+        """Return a tracer if the program has set a tracer provider."""
         return None if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider) else cls(host)
 
     def _start(self, kind: str, name: str, parent: trace.Span | None) -> trace.Span:
@@ -62,11 +66,14 @@ class Tracer:
         attributes = {"gen_ai.operation.name": operation, attribute: name}
         return self._tracer.start_span(f"{operation} {name}", context, role, attributes)
 
-    def note(self, state: RunState, event: Lifecycle) -> None:
-        if not (hosted := self._host.runs.value.get(state.run_id)):
+    def record(self, state: RunState, event: Lifecycle) -> None:
+        """Start or end the span of the step that an event concerns, and the run's own at its first event."""
+        hosted = self._host.runs.value.get(state.run_id)
+        if not hosted:
             return
         if state.run_id not in self._open:
-            self._open[state.run_id] = {None: (root := self._start("run", event.name, None))}
+            root = self._start("run", event.name, None)
+            self._open[state.run_id] = {None: root}
             root.set_attribute("atomic.run.id", state.run_id)
             self._host.supervisor.start(functools.partial(self._follow_agents, hosted))
         spans = self._open[state.run_id]
@@ -75,9 +82,10 @@ class Tracer:
         node = state.nodes[event.node_index]
         if event.status in ("running", "waiting"):
             self._span_of(state, node)
-        elif span := spans.pop(node.index, None):
+        elif node.index in spans:
+            span = spans.pop(node.index)
             if event.target == "stage":
-                _count(span, node.usage)
+                _set_usage(span, node.usage)
             _end(span, node.error.code if node.error else None)
 
     def _span_of(self, state: RunState, node: Node) -> trace.Span:
@@ -89,11 +97,10 @@ class Tracer:
         return spans[node.index]
 
     async def _follow_agents(self, hosted: Hosted) -> None:
+        """Make spans for the model requests and tool calls of the run's agents, until it stops."""
         state = hosted.log.state
         spans = self._open.get(state.run_id, {})
         with hosted.run.feed.subscribe(1 << 16) as feed:
-            if hosted.run.stopping:
-                return
             async for item in feed:
                 if isinstance(item, Overrun) or item[0] not in spans:
                     continue
@@ -104,7 +111,7 @@ class Tracer:
                         spans[stage, None] = self._start("request", name, spans[stage])
                         spans[stage, None].set_attribute("gen_ai.provider.name", provider)
                     case MessageAdded(AssistantMessage(usage=usage)) if (stage, None) in spans:
-                        _count(spans[stage, None], usage)
+                        _set_usage(spans[stage, None], usage)
                         spans.pop((stage, None)).end()
                     case ToolStart(call_id, name):
                         spans[stage, call_id] = self._start("tool", name, spans[stage])
@@ -112,10 +119,12 @@ class Tracer:
                         _end(spans.pop((stage, result.call_id)), "tool_error" if result.is_error else None)
 
     def end(self, state: RunState) -> None:
+        """End the spans of a run that this process has let go."""
         spans = self._open.pop(state.run_id, {})
-        if root := spans.pop(None, None):
+        root = spans.pop(None, None)
+        if root:
             while spans:
                 spans.popitem()[1].end()
             root.set_attribute("atomic.run.status", state.status)
-            _count(root, state.usage)
+            _set_usage(root, state.usage)
             _end(root, state.last.error.code if state.last.error else None)

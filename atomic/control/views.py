@@ -28,7 +28,7 @@ class RunIncomplete(AtomicError):
 
 @attrs.frozen(kw_only=True)
 class PendingInput:
-    """An open question."""
+    """A question that a run has asked. `Runtime.answer` takes its `prompt_id`."""
 
     prompt_id: str
     kind: QuestionKind
@@ -44,17 +44,19 @@ class PendingInput:
 
 @attrs.frozen(kw_only=True)
 class RunView:
+    """A run as it was at one moment. It does not change as the run goes on."""
+
     run_id: str
     name: str
     status: RunStatus
     resumable: bool
     result: Any = attrs.field(metadata={"json": {"write": as_json}})
-    """With its own type where this process has the workflow, and otherwise as JSON data."""
+    """The workflow's result, with its own type if this process has the workflow, and otherwise as JSON data."""
     error: Error | None
     awaiting_input: tuple[PendingInput, ...]
     usage: Usage
     nodes: tuple[NodeView, ...] = attrs.field(default=(), metadata={"json": {"read": lambda data, _: read_nodes(data)}})
-    """Empty in a list of runs."""
+    """The run's steps, in the order in which they started. A list of runs leaves them out."""
     label: str | None = None
     identity: str = ""
     """The label, or else its objective or prompt, or else its id."""
@@ -69,14 +71,14 @@ class RunView:
     elapsed: float = milliseconds("elapsedMs")
     """Seconds of work."""
     reason: str | None = None
-    """Of `ctx.exit`."""
+    """The reason that the workflow gave to `ctx.exit`."""
     traceback: str | None = None
     until: float | None = milliseconds()
     """When a block clears, or a wait ends, by itself."""
     budget: Budget | None = None
     owner_pid: int | None = None
     owner_host: str | None = None
-    """Only if that process is on another machine."""
+    """The machine of the process that has the run, if it is not this one."""
     active_stages: tuple[str, ...] = ()
     stages_ended: int = 0
     stages_started: int = 0
@@ -92,10 +94,16 @@ class RunView:
     """Whether `show` and `revisions` apply to it."""
     forked_from: str | None = None
     forks: tuple[str, ...] = ()
-    """Only where one run is asked for."""
+    """The runs that were forked from it. They are given only where one run is asked for."""
+    version: int = 0
+    """How many events the run has. `lifecycle` takes it as `since`, to give all that comes after this view."""
 
     def unwrap(self) -> Any:
-        """The result of a run that completed or was skipped. Otherwise raises `RunIncomplete`."""
+        """Return the result of a run that completed or was skipped.
+
+        Raises:
+            RunIncomplete: The run has any other status. Its `code` is that of the run's error, or else the status.
+        """
         if self.status in ("completed", "skipped"):
             return self.result
         why = f": {self.error.message}" if self.error else "."
@@ -107,12 +115,15 @@ class RunView:
 
     @property
     def progress(self) -> str:
-        started = self.stages_started
-        return f"{self.stages_ended}/{started} stage{'s' * (started > 1)}" if started else ""
+        """How many stages have ended, such as `2/3 stages`. It is empty if none has started."""
+        if not self.stages_started:
+            return ""
+        noun = "stage" if self.stages_started == 1 else "stages"
+        return f"{self.stages_ended}/{self.stages_started} {noun}"
 
     @property
     def next_step(self) -> str | None:
-        """The command that continues the run."""
+        """The command that continues the run, or `None` if it needs none or cannot go on."""
         run = self.run_id[:8]
         if self.awaiting_input:
             question = self.awaiting_input[0]
@@ -125,10 +136,11 @@ class RunView:
 
 
 def pending_input(state: RunState, gate: Node) -> PendingInput:
+    """Return the question that a gate asks."""
     question = question_of(gate)
-    asker = (
-        next(outer for outer in state.enclosing(gate) if outer.start.kind in SHOWN) if state.is_aside(gate) else None
-    )
+    asker = None
+    if state.is_inner_gate(gate):
+        asker = next(outer for outer in state.enclosing(gate) if outer.start.kind in SHOWN)
     return PendingInput(
         prompt_id=state.node_id(gate),
         name=gate.start.name,
@@ -151,11 +163,37 @@ def _messages(state: RunState) -> tuple[Json, ...]:
     return tuple(reports(state))
 
 
-def run_view(state: RunState, owner_pid: int | None, codec: Codec | None = None, nodes: Iterable[Node] = ()) -> RunView:
-    created, last = state.created, state.last
+def _goal(inputs: Json) -> str:
+    """Return the input that says what the run is for, or nothing if it has none."""
+    for name in ("objective", "prompt"):
+        if isinstance(inputs.get(name), str):
+            return one_line(inputs[name])
+    return ""
+
+
+def run_view(
+    state: RunState,
+    owner_pid: int | None,
+    codec: Codec | None = None,
+    nodes: Iterable[Node] = (),
+    *,
+    now: float | None = None,
+) -> RunView:
+    """Return the view of a run, with these of its nodes.
+
+    Args:
+        owner_pid: The process that has the run. A running run with none has crashed.
+        codec: Gives the result its own type.
+        now: The time of day, up to which an owned run's work is counted. The default is the system's.
+    """
+    created = state.created
+    last = state.last
     status = "crashed" if state.status == "running" and owner_pid is None else state.status
+    if owner_pid is None:
+        now = state.updated_at
+    elif now is None:
+        now = time.time()
     inputs = plain(created.inputs)
-    goal = next((text for name in ("objective", "prompt") if isinstance(text := inputs.get(name), str)), "")
     stages = [node for node in state.nodes if node.start.kind == "stage"]
     return RunView(
         run_id=created.run_id,
@@ -168,7 +206,7 @@ def run_view(state: RunState, owner_pid: int | None, codec: Codec | None = None,
         usage=state.usage,
         nodes=Graph(state, owned=owner_pid is not None).views(nodes),
         label=created.label,
-        identity=created.label or one_line(goal) or created.run_id,
+        identity=created.label or _goal(inputs) or created.run_id,
         key=created.key,
         origin=created.origin,
         session=created.session,
@@ -177,9 +215,9 @@ def run_view(state: RunState, owner_pid: int | None, codec: Codec | None = None,
         inputs=inputs,
         started_at=created.at,
         ended_at=last.at if state.final or status == "failed" else None,
-        elapsed=state.work.read(state.updated_at if owner_pid is None else time.time()),
+        elapsed=state.work.read(now),
         reason=last.reason,
-        traceback=(last.error and last.error.traceback) or None,
+        traceback=last.error.traceback if last.error and last.error.traceback else None,
         until=last.until,
         budget=state.budget,
         owner_pid=owner_pid,
@@ -198,4 +236,5 @@ def run_view(state: RunState, owner_pid: int | None, codec: Codec | None = None,
         messages=_messages(state) if state.posts else (),
         is_plan=state.plan is not None,
         forked_from=created.forked_from,
+        version=state.version,
     )

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 import atomic
 from atomic import workflow
 from atomic.agent.events import TurnStart
-from atomic.control import following, host, node_views
+from atomic.control import host, node_views, reading
 from atomic.control.archive import export_runs, import_runs
 from atomic.control.node_views import LONG_LIST
-from atomic.control.stage_events import _joined
+from atomic.control.stage_events import join_deltas
 from atomic.models.protocol import Delta
 from atomic.serve.endpoint import open_endpoint
 from atomic.testing import ScriptedModel
@@ -71,7 +71,7 @@ async def asks(ctx, steps: int = 0):
 async def test_following_a_run_reads_only_its_news_and_shows_what_its_owner_does(
     runtime, journal, monkeypatch, steps, readings
 ):
-    monkeypatch.setattr(following, "MOST_NEWS", 16)
+    monkeypatch.setattr(reading, "MOST_NEW_EVENTS", 16)
     read, read_state = [], host.read_state
     monkeypatch.setattr(host, "read_state", lambda *arguments: read.append(1) or read_state(*arguments))
     run_id = await runtime.start(asks, {"steps": steps})
@@ -151,7 +151,7 @@ def test_joining_pieces_changes_nothing_that_a_stage_said(items):
         own = (event for index, event in events if index == stage)
         return [part for e in own for part in (itertools.product([e.kind], e.text) if e.tag == "delta" else [e])]
 
-    assert all(said(_joined(items), stage) == said(items, stage) for stage in range(3))
+    assert all(said(join_deltas(items), stage) == said(items, stage) for stage in range(3))
 
 
 async def test_pieces_that_come_at_once_are_streamed_as_one(runtime):

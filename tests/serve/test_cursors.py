@@ -4,7 +4,7 @@ import pytest
 
 import atomic
 from atomic import workflow
-from atomic.control import catching_up
+from atomic.control.operations import observation
 from atomic.serve.endpoint import open_endpoint
 from atomic.testing import ScriptedModel
 from tests.support import finish
@@ -24,7 +24,7 @@ async def runtime(journal):
 
 
 async def test_runs_that_ended_meanwhile_are_in_the_snapshot(runtime, monkeypatch):
-    monkeypatch.setattr(catching_up, "SLACK", -0.001)
+    monkeypatch.setattr(observation, "CURSOR_SLACK", -0.001)
     await runtime.cancel((await finish(runtime, flow)).run_id)
     async with open_endpoint(runtime) as endpoint:
         async with atomic.connect(endpoint.url, endpoint.token) as first, first.observe() as frames:

@@ -82,7 +82,7 @@ class MainChat(Chat):
         return settled
 
     async def _observe(self) -> None:
-        async with self.app.runtime.observe() as frames:
+        async with self.app.runtime.observe(here=True) as frames:
             async for frame in frames:
                 for view in frame.runs:
                     if not view.owner_pid and (view.status not in ("paused", "blocked") or not view.resumable):

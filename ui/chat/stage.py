@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import trio
 
 from atomic.actors.requests import TaskView
-from atomic.control.following import look_at
 from atomic.control.node_views import NodeView
+from atomic.control.reading import look_at
 from atomic.journal.statuses import ENDED
 from atomic.ui.chat.tasks import inspect_tasks
 from atomic.ui.chat.view import Chat

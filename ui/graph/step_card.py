@@ -3,7 +3,7 @@
 import json
 from typing import TYPE_CHECKING
 
-from atomic.control.operations.inspection import StageDetail
+from atomic.control.step_details import StageDetail
 from atomic.ui.chat.cards import MOST_TEXT
 from atomic.ui.runs import mark
 from atomic.ui.terminal.lines import Line, hints, joined, paragraph

@@ -1,26 +1,21 @@
 """Operations that only read. None takes a run, or runs its code."""
 
-import contextlib
 import os
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import attrs
 import trio
 
 from atomic.actors.journal_writer import in_thread
 from atomic.control.caller import Caller
-from atomic.control.following import FoundRun, look_at
-from atomic.control.host import Host, Hosted
-from atomic.control.node_views import Error, Graph, NodeView
-from atomic.control.operations.declaring import (
-    OptionalRunId,
-    RunId,
-    StageId,
-    operation,
-)
-from atomic.control.operations.observation import count_queues
+from atomic.control.follow import follow_until_stopped
+from atomic.control.host import Host
+from atomic.control.node_views import Error, NodeView
+from atomic.control.operations.declaring import OptionalRunId, RunId, StageId, operation
 from atomic.control.presenter import Presenter
+from atomic.control.reading import FoundRun, look_at, view_with_nodes
+from atomic.control.step_details import StageDetail, detail_of
 from atomic.control.views import RunView
 from atomic.journal.selectors import find_step
 from atomic.journal.state import Node, RunState
@@ -34,74 +29,87 @@ from atomic.values.usage import NO_USAGE
 RunFilter = Literal[RunStatus, "awaiting_input", "all"]
 Summary = Annotated[bool, "Of the steps, give only those that failed, are blocked or wait"]
 
-
-@attrs.frozen(kw_only=True)
-class StageDetail:
-    run_id: str
-    node: NodeView
-    asked: str
-    result: Json
-    traceback: str | None
-    settled_by: str | None
-    """Who answered or cancelled it."""
-    diff: str | None = None
-    source: str | None = None
-    routing: Json = None
-    """For `model="auto"`: the `ranked` models, the `candidates`, the `router` and any `warning`."""
-    cached: bool = False
-    """Whether a tool node's result has been taken from the journal, by a resume or a fork."""
+_ALL = 1 << 31
+_MAY_ASK: list[RunStatus] = ["pending", "running", "waiting", "paused", "blocked", "failed"]
 
 
 @attrs.frozen(kw_only=True)
 class Transcript:
+    """A stage's conversation, or its last entries."""
+
     run_id: str
     stage_id: str
     name: str
     total: int
+    """How many entries the whole conversation has."""
     entries: tuple[Json, ...]
     transcript_path: str | None = None
+    """The file that has all entries, if one was asked for."""
 
 
 async def get_run(host: Host, caller: Caller, run_id: str) -> RunView:
     """Return a run with all its steps, wherever it is. Raises `WorkflowRunNotFoundError` if there is none."""
-    return await describe(host, *await look_at(host, run_id))
+    state, owner = await look_at(host, run_id)
+    return await describe(host, state, owner)
 
 
 async def describe(host: Host, state: RunState, owner: Owner | None, nodes: Iterable[Node] | None = None) -> RunView:
-    """With only these of its nodes, if they are given."""
-    views = Graph(state, owned=bool(owner) and not state.final).views(state.nodes if nodes is None else nodes)
-    run = attrs.evolve(host.view(state, owner, nodes=False), nodes=views)
-    await count_queues(host.store, state, run.nodes, owned=bool(owner))
+    """Return the view of a run with its forks, and with these of its nodes or else all."""
+    run = await view_with_nodes(host, state, owner, state.nodes if nodes is None else nodes)
     forks = await in_thread(host.store.forks, run.run_id)
-    return attrs.evolve(run, forks=tuple(forks)) if forks else run
+    return attrs.evolve(run, forks=tuple(forks))
+
+
+async def summarize(host: Host, state: RunState, owner: Owner | None) -> RunView:
+    """Return the view of a run without its log, and with only the steps that hold it up."""
+    held_up = (node for node in state.nodes if node.status in ("failed", "blocked", "waiting"))
+    run = await describe(host, state, owner, held_up)
+    is_held_up = run.resumable or run.status == "failed"
+    return attrs.evolve(run, nodes=run.nodes if is_held_up else (), logs=())
 
 
 async def list_runs(host: Host, caller: Caller, status: RunFilter = "all", limit: int = 50) -> list[RunView]:
-    """This project's runs, newest first, without their nodes."""
+    """Return up to `limit` of this project's runs, newest first and without their nodes.
+
+    `status` keeps only the runs with that status, or with `awaiting_input` those that have an open question.
+    """
     host.check_open()
-    stored: dict[str, list[RunStatus] | None] = {
-        "all": None,
-        "crashed": ["running"],
-        "awaiting_input": ["pending", "running", "waiting", "paused", "blocked", "failed"],
-    }
-    statuses: Any = stored.get(status, [status])
-    exact = status not in ("running", "crashed", "awaiting_input")
     found: list[RunView] = []
-    most, asking = min(limit, 1 << 31) if exact else 1 << 31, status == "awaiting_input"
-    for listing in await in_thread(lambda: host.store.list_runs(host.project, statuses, most, asking=asking)):
-        view = await _listed(host, listing)
-        if view and (exact or (view.awaiting_input if status == "awaiting_input" else view.status == status)):
-            found.append(view)
+    for listing in await in_thread(_candidates, host, status, min(limit, _ALL)):
+        run = await _view_of_listing(host, listing)
+        if run and _passes_filter(run, status):
+            found.append(run)
         if len(found) == limit:
             break
     return found
 
 
-async def _listed(host: Host, listing: Listing) -> RunView | None:
+def _candidates(host: Host, status: RunFilter, limit: int) -> list[Listing]:
+    """List the runs that may pass a filter. The index cannot tell which have crashed, or surely ask something."""
+    if status == "all":
+        return host.store.list_runs(host.project, None, limit)
+    if status == "awaiting_input":
+        return host.store.list_runs(host.project, _MAY_ASK, _ALL, asking=True)
+    if status in ("running", "crashed"):
+        return host.store.list_runs(host.project, ["running"], _ALL)
+    return host.store.list_runs(host.project, [status], limit)
+
+
+def _passes_filter(run: RunView, status: RunFilter) -> bool:
+    if status == "awaiting_input":
+        return bool(run.awaiting_input)
+    if status in ("running", "crashed"):
+        return run.status == status
+    return True
+
+
+async def _view_of_listing(host: Host, listing: Listing) -> RunView | None:
+    """Return a listed run's view, or `None` if it has been deleted meanwhile."""
     if listing.summary:
         return from_json(load(listing.summary), RunView)
     try:
-        return host.view(*await host.state_of(listing.run_id), nodes=False)
+        state, owner = await host.state_of(listing.run_id)
+        return host.view(state, owner, nodes=False)
     except WorkflowRunNotFoundError:
         return None
     except WorkflowRunStorageError as error:  # One damaged run does not hide the others.
@@ -134,13 +142,10 @@ async def status(
         raise InvalidInput("limit must be 1 or more.")
     if run_id is None:
         return await list_runs(host, caller, status_filter, limit)
-    return await (summarize if summary else describe)(host, *await look_at(host, run_id))
-
-
-async def summarize(host: Host, state: RunState, owner: Owner | None) -> RunView:
-    held_up = (node for node in state.nodes if node.status in ("failed", "blocked", "waiting"))
-    run = await describe(host, state, owner, held_up)
-    return attrs.evolve(run, nodes=run.nodes if run.resumable or run.status == "failed" else (), logs=())
+    state, owner = await look_at(host, run_id)
+    if summary:
+        return await summarize(host, state, owner)
+    return await describe(host, state, owner)
 
 
 @operation("stages")
@@ -154,7 +159,8 @@ async def get_stages(
     """List a run's stages, tool nodes and gates, with those of nested workflows."""
     state, owner = await look_at(host, run_id)
     wanted = (node for node in state.nodes if status_filter in ("all", node.status))
-    return list((await describe(host, state, owner, wanted)).nodes)
+    run = await view_with_nodes(host, state, owner, wanted)
+    return list(run.nodes)
 
 
 @operation("stage")
@@ -168,9 +174,8 @@ async def get_stage(
     source: Annotated[bool, "Show a tool node's code, as the workflow's file has it now"] = False,
 ) -> StageDetail:
     """Show one step: what it was asked, and its result or error."""
-    from atomic.control.step_details import detail_of
-
-    return await detail_of(host, *await look_at(host, run_id), stage_id, diff=diff, source=source)
+    state, owner = await look_at(host, run_id)
+    return await detail_of(host, state, owner, stage_id, diff=diff, source=source)
 
 
 @operation()
@@ -193,13 +198,16 @@ async def transcript(
     if node.start.kind != "stage":
         raise InvalidInput(f"{stage_id!r} is a {node.start.kind} node, and only a stage has a conversation.")
     entries = transcript(await in_thread(host.store.read, state.run_id, node.index))
+    node_id = state.node_id(node)
+    shown = entries if tail is None else entries[max(0, len(entries) - tail) :]
+    path = await in_thread(_write_transcript, state.run_id, node_id, entries) if file else None
     return Transcript(
         run_id=state.run_id,
-        stage_id=(stage_id := state.node_id(node)),
+        stage_id=node_id,
         name=node.start.name,
         total=len(entries),
-        entries=tuple(to_json(entries if tail is None else entries[max(0, len(entries) - tail) :])),
-        transcript_path=await in_thread(_write_transcript, state.run_id, stage_id, entries) if file else None,
+        entries=tuple(to_json(shown)),
+        transcript_path=path,
     )
 
 
@@ -214,7 +222,8 @@ async def graph(
     """Draw a run's graph."""
     from atomic.control.drawing import as_mermaid, as_text
 
-    return (as_mermaid if format == "mermaid" else as_text)(await get_run(host, caller, run_id))
+    run = await get_run(host, caller, run_id)
+    return as_mermaid(run) if format == "mermaid" else as_text(run)
 
 
 @operation()
@@ -227,47 +236,28 @@ async def wait(
     summary: Summary = False,
 ) -> RunView:
     """Wait until a run ends, or can go no further alone."""
-    if not (found := await when_stopped(host, run_id, timeout)):
-        return await (summarize if summary else describe)(host, *await look_at(host, run_id))
-    return await summarize(host, *found) if summary else host.view(*found)
+    found = await when_stopped(host, run_id, timeout)
+    state, owner = found or await look_at(host, run_id)
+    if summary:
+        return await summarize(host, state, owner)
+    if found:  # This is the common case, and it needs no further query.
+        return host.view(state, owner)
+    return await describe(host, state, owner)
 
 
 async def when_stopped(host: Host, run_id: str, timeout: float | None) -> FoundRun | None:
-    """The run as it was found, since a second look might find it at work again. `None` if a new look will do."""
-    run_id, pause = await host.resolve(run_id), 0.005
-    with contextlib.nullcontext() if timeout is None else trio.move_on_after(max(0, timeout)):
-        while True:
-            if hosted := host.runs.value.get(run_id):
-                await hosted.log.turned.until(lambda _: hosted.released or _is_stuck(host, hosted))
-                if hosted.log.failure:
-                    raise hosted.log.failure
-                state = hosted.log.state
-                if not hosted.released or state.final or not await host.awaits_worker(run_id):
-                    return state, None if hosted.released else host.owner
-            listing = await host.find(run_id)
-            if listing.owner is None and not await host.awaits_worker(run_id):
-                break
-            if listing.owner == host.owner:  # It is changing hands.
-                await trio.sleep(0.005)
-                continue
-            if listing.owner and listing.status in ("waiting", "paused"):
-                state, owner = await look_at(host, run_id)
-                if state.status == "paused" or (state.status == "waiting" and not state.open_waits("timer")):
-                    return state, owner
-            await trio.sleep(pause := min(0.2, pause * 1.5))
+    """Return the run as it was when it stopped, or `None` after the timeout or if no process has it."""
+    run_id = await host.resolve(run_id)
+    is_being_asked = host.feature(Presenter).is_asking
+    if timeout is None:
+        return await follow_until_stopped(host, run_id, is_being_asked)
+    with trio.move_on_after(max(0, timeout)):
+        return await follow_until_stopped(host, run_id, is_being_asked)
     return None
 
 
-def _is_stuck(host: Host, hosted: Hosted) -> bool:
-    state = hosted.log.state
-    if state.status != hosted.log.status or hosted.run.stopping:
-        return False
-    if state.status == "waiting":
-        return not state.open_waits("timer") and not host.feature(Presenter).is_asking(state.run_id)
-    return state.status == "paused"
-
-
 def _write_transcript(run_id: str, stage_id: str, entries: Iterable[object]) -> str:
+    """Write the entries to a file that only the user can read, and return its path."""
     folder = run_folder(run_id)
     folder.mkdir(0o700, parents=True, exist_ok=True)
     path = folder / f"{stage_id.replace(':', '-')}.jsonl"

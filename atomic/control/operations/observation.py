@@ -1,130 +1,112 @@
-"""Subscriptions: runs as they change, and stages as they stream."""
+"""The subscriptions `observe` and `stream`: runs as they change, and what their agents say and do."""
 
 import contextlib
-from collections.abc import AsyncGenerator, Iterable
-from typing import Annotated, Any, Literal
+from collections.abc import AsyncGenerator, AsyncIterable, Sequence
+from typing import Annotated, Literal
 
 import attrs
 import trio
 
-from atomic.actors.journal_writer import in_thread
-from atomic.actors.steering import standing
+from atomic.actors.core import unwrapped
 from atomic.control.caller import Caller
-from atomic.control.following import look_at
+from atomic.control.follow import StreamEnded, Update, follow, follow_project, follow_with_pieces
 from atomic.control.host import Host
-from atomic.control.node_views import Graph, NodeView
 from atomic.control.operations.declaring import RunId, subscription
-from atomic.control.table import OPERATIONS
+from atomic.control.operations.inspection import get_run, list_runs
+from atomic.control.reading import look_at, view_with_nodes
+from atomic.control.stage_events import StageEvent
 from atomic.control.views import RunView
-from atomic.journal.events import Steered
 from atomic.journal.selectors import find_step
-from atomic.journal.state import Node, RunState
+from atomic.journal.state import Node
 from atomic.journal.statuses import ENDED
-from atomic.journal.store import Owner, Store
-from atomic.values.errors import AtomicError
-from atomic.values.records import Json, to_json
+from atomic.values.errors import WorkflowRunNotFoundError
 
 FRAME_INTERVAL = 0.02
-"""Changes that come faster than this share a frame."""
-POLL_INTERVAL = 0.25
+"""Changes that come faster than this many seconds share a frame."""
+CURSOR_SLACK = 60.0
+"""Seconds by which an event's time may come before its commit, or differ between hosts."""
+
+Cursor = Annotated[int | None, "Also give what has happened since this time, in milliseconds since 1970"]
+Here = Annotated[bool, "Only the runs that this process hosts, and not all of the project's"]
 
 
 @attrs.frozen
 class Frame:
-    """A `snapshot` replaces all that was known. In `changed`, each run has only the nodes that changed."""
+    """One item of the `observe` subscription.
+
+    A `snapshot` replaces all that was known. In a `changed` frame, each run has only the nodes that have changed.
+    """
 
     kind: Literal["snapshot", "changed"]
     runs: tuple[RunView, ...]
-
-
-@attrs.frozen
-class StageEvent:
-    """A `snapshot` has the stage's transcript so far, and replaces all that came before. The rest are agent events."""
-
-    stage_id: str
-    event: Json
 
 
 @subscription
 async def observe(
     host: Host,
     caller: Caller,
-    run_id: Annotated[str | None, "One run, wherever it is. The default is all that are hosted here"] = None,
+    run_id: Annotated[str | None, "One run. The default is all of the project's that a process has"] = None,
+    *,
+    here: Here = False,
+    brief: Annotated[bool, "Leave out the runs' nodes"] = False,
+    cursor: Cursor = None,
 ) -> AsyncGenerator[Frame, None]:
     """Follow runs: a snapshot, then changes. A slow reader gets fewer frames, and never slows a run."""
-    only = run_id and await host.resolve(run_id)
-    while True:
-        owner = (await host.find(only)).owner if only and only not in host.runs.value else None
-        for frames in (_owners(host, caller, owner, "observe", {"runId": only}), _frames(host, caller, only, owner)):
-            async with contextlib.aclosing(frames):
-                async for frame in frames:
-                    yield frame
-        if caller.forwarded or host.closed:
+    versions: dict[str, int] = {}
+
+    async def view_of(update: Update) -> RunView:
+        state = update.state
+        since = versions.pop(state.run_id, 0)
+        if update.owner or run_id:
+            versions[state.run_id] = state.version
+        nodes = () if brief else (node for node in state.nodes if _may_have_changed(node, since))
+        return await view_with_nodes(host, state, update.owner, nodes)
+
+    async with contextlib.AsyncExitStack() as stack:
+        if run_id:
+            updates = await stack.enter_async_context(follow(host, run_id, events=False))
+            batches = _as_batches(host, caller, updates)
+        else:
+            batches = follow_project(host, here=here or caller.session is not None, events=False)
+        stack.push_async_callback(batches.aclose)
+        runs = [await view_of(update) for update in await anext(batches)]
+        if cursor is not None and not run_id:
+            runs += await _runs_since(host, caller, cursor, but={run.run_id for run in runs})
+        yield Frame("snapshot", tuple(runs))
+        async for batch in batches:
+            began = trio.current_time()
+            frame = Frame("changed", tuple([await view_of(update) for update in batch]))
+            pause = max(FRAME_INTERVAL, 10 * (trio.current_time() - began))  # A huge graph is drawn less often.
+            yield frame
+            await trio.sleep(pause)
+
+
+async def _as_batches(
+    host: Host, caller: Caller, updates: AsyncIterable[Update]
+) -> AsyncGenerator[Sequence[Update], None]:
+    async for update in updates:
+        yield [update]
+        if caller.forwarded and update.owner != host.owner:  # The process that asked will find the next owner.
             return
 
 
-async def _owners(
-    host: Host, caller: Caller, owner: Owner | None, name: str, request: Json
-) -> AsyncGenerator[Any, None]:
-    """The subscription as another process serves it, for as long as it has the run and can be reached."""
-    if owner and owner != host.owner and not caller.forwarded:
-        from atomic.control.forwarding import reach
-
-        with contextlib.suppress(AtomicError):  # The journal has the rest.
-            async with reach(owner, caller.actor) as client:
-                async for item in client.items(OPERATIONS[name], request):
-                    yield item
+def _may_have_changed(node: Node, since: int) -> bool:
+    """Tell whether a node's view may differ from that at a version. Its queue changes with no new version."""
+    return node.version > since or (bool(node.inbox) and node.status not in ENDED)
 
 
-async def _frames(host: Host, caller: Caller, only: str | None, tried: Owner | None) -> AsyncGenerator[Frame, None]:
-    """From this process and the journal. It ends when the run has a new owner to ask."""
-    seen: dict[str, tuple[int, Owner | None]] = {}
-    changed: dict[str, RunState] = {}
-    wake = trio.Event()
-
-    def note(state: RunState, _events: object = None) -> None:
-        if only in (None, state.run_id):
-            changed[state.run_id] = state
-            wake.set()
-
-    async def view(state: RunState, owner: Owner | None) -> RunView:
-        since, _ = seen.get(state.run_id, (0, None))
-        seen[state.run_id] = state.version, owner
-        if not (owner or only):
-            del seen[state.run_id]
-        news = (node for node in state.nodes if node.version > since or (node.inbox and node.status not in ENDED))
-        run = attrs.evolve(host.view(state, owner, nodes=False), nodes=Graph(state, owned=bool(owner)).views(news))
-        await count_queues(host.store, state, run.nodes, owned=bool(owner))
-        return run
-
-    with host.watching(note):
-        first = [await look_at(host, only)] if only else [(h.log.state, host.owner) for h in host.runs.value.values()]
-        yield Frame("snapshot", tuple([await view(*each) for each in first]))
-        while not host.closed:
-            away = only and only not in host.runs.value
-            if only and away and not changed and (caller.forwarded or seen[only][1] not in (None, tried, host.owner)):
-                return
-            with trio.move_on_after(POLL_INTERVAL if away else 60):
-                await wake.wait()
-            wake, states = trio.Event(), list(changed.values())
-            changed.clear()
-            found = [(state, host.owner if state.run_id in host.runs.value else None) for state in states]
-            if only and not found and only not in host.runs.value:
-                found = await _polled(host, only, *seen[only])
-            if found:
-                began = trio.current_time()
-                frame = Frame("changed", tuple([await view(*each) for each in found]))
-                pause = max(FRAME_INTERVAL, 10 * (trio.current_time() - began))  # A huge graph is drawn less often.
-                yield frame
-                await trio.sleep(pause)
+def _was_unfinished_at(cursor: int, ended_at: float | None) -> bool:
+    return ended_at is None or (ended_at + CURSOR_SLACK) * 1000 >= cursor
 
 
-async def _polled(host: Host, run_id: str, version: int, owner: Owner | None) -> list[tuple[RunState, Owner | None]]:
-    """A run that is not hosted here, if it has changed."""
-    listing = await host.find(run_id)
-    if listing.owner == owner and await in_thread(host.store.count, run_id) == version:
-        return []
-    return [await look_at(host, run_id)]
+async def _runs_since(host: Host, caller: Caller, cursor: int, but: set[str]) -> list[RunView]:
+    """Return the project's runs that are unfinished, or have ended since the cursor."""
+    runs = []
+    for listed in await list_runs(host, caller, limit=1 << 31):
+        if listed.run_id not in but and _was_unfinished_at(cursor, listed.ended_at):
+            with contextlib.suppress(WorkflowRunNotFoundError):
+                runs.append(await get_run(host, caller, listed.run_id))
+    return runs
 
 
 @subscription
@@ -133,73 +115,74 @@ async def stream(
     caller: Caller,
     run_id: RunId,
     stage_id: Annotated[str | None, "One stage, after a snapshot of it"] = None,
+    *,
+    cursor: Cursor = None,
 ) -> AsyncGenerator[StageEvent, None]:
     """Follow what a run's agents say and do, for as long as a process has the run."""
-    state, owner = await look_at(host, run_id)
+    state, _ = await look_at(host, run_id)
+    if caller.forwarded and state.run_id not in host.runs.value:  # The process that asked reads the journal itself.
+        return
+    if cursor is not None and not stage_id:
+        async with _stages_since(host, state.run_id, cursor) as events:
+            async for event in events:
+                yield event
+        return
     stage = find_step(state, stage_id, prefer_live=True).index if stage_id else None
-    graph, told = Graph(state), False
-    request = {"runId": state.run_id, "stageId": None if stage is None else graph.id(stage)}
-    async with contextlib.aclosing(_owners(host, caller, owner, "stream", request)) as items:
+    async with follow_with_pieces(host, state.run_id, stage=stage, events=False) as items:
         async for item in items:
-            told = True
-            yield item
-    if told:
-        return
-    hosted = host.runs.value.get(state.run_id)
-    graph = Graph(hosted.log.state) if hosted else graph
-    if not hosted and stage is None:
-        async with contextlib.aclosing(_stored_messages(host, caller, state, owner)) as items:
-            async for item in items:
+            if isinstance(item, StreamEnded):
+                return
+            if isinstance(item, StageEvent):
                 yield item
-        return
-    from atomic.control.stage_events import live, stored
-
-    events = live(host, hosted, stage) if hosted else stored(host, state, stage, follow=not caller.forwarded)
-    async with contextlib.aclosing(events):
-        async for index, event in events:
-            yield StageEvent(graph.id(index), event)
 
 
-async def _stored_messages(
-    host: Host, caller: Caller, state: RunState, owner: Owner | None
-) -> AsyncGenerator[StageEvent, None]:
-    """Every stage's new messages, for as long as that owner has the run. A stage is read when its node changes."""
-    if not owner or caller.forwarded:
-        return
-    from atomic.agent.conversation import announcement
-    from atomic.agent.entries import decode
+@trio.as_safe_channel
+async def _stages_since(host: Host, run_id: str, cursor: int) -> AsyncGenerator[StageEvent, None]:
+    """Stream each stage that had not ended by the cursor as if alone, with a last snapshot when it ends."""
+    send, receive = trio.open_memory_channel[StageEvent](0)
+    streaming: dict[int, trio.CancelScope] = {}
 
-    def histories(nodes: Iterable[Node]) -> dict[int, list[bytes]]:
-        return {node.index: host.store.read(run_id, node.index) for node in nodes if node.start.kind == "stage"}
+    async def send_pieces(stage: int, *, only_snapshot: bool) -> None:
+        async with follow_with_pieces(host, run_id, stage=stage, events=False) as items:
+            async for item in items:
+                if isinstance(item, StreamEnded):
+                    return
+                if isinstance(item, StageEvent):
+                    await send.send(item)
+                    if only_snapshot:
+                        return
 
-    run_id, version = state.run_id, state.version
-    now: Owner | None = owner
-    first = await in_thread(histories, [node for node in state.nodes if node.status not in ENDED])
-    known = {stage: len(history) for stage, history in first.items()}
-    while now == owner:
-        await trio.sleep(POLL_INTERVAL)
-        if found := await _polled(host, run_id, since := version, owner):
-            state, now = found[0]
-            version = state.version
-            changed = await in_thread(histories, [node for node in state.nodes if node.version > since])
-            for stage, history in changed.items():
-                for event in filter(None, map(announcement, map(decode, history[known.get(stage) :]))):
-                    yield StageEvent(state.node_id(state.nodes[stage]), to_json(event))
-                known[stage] = len(history)
+    async def stream_stage(stage: int, scope: trio.CancelScope) -> None:
+        with scope:
+            await send_pieces(stage, only_snapshot=False)
 
+    async def send_last_snapshot(stage: int) -> None:
+        if stage in streaming:
+            streaming.pop(stage).cancel()
+        await send_pieces(stage, only_snapshot=True)
 
-async def unread(store: Store, state: RunState, node: Node, *, owned: bool) -> list[Steered]:
-    """The messages that wait for a stage whose agent is closed. An open agent shows its own queue."""
-    at_work = owned and node.status == "running"
-    if at_work or node.status in ENDED or not (messages := standing(state, node)):
-        return []
-    from atomic.agent.conversation import Conversation
+    async def follow_stages() -> None:
+        since = 0
+        async with send, follow(host, run_id, events=False) as updates:
+            async for update in updates:
+                changed = [node for node in update.state.nodes if node.start.kind == "stage" and node.version > since]
+                since = update.state.version
+                for node in changed:
+                    if not _was_unfinished_at(cursor, node.ended_at):
+                        continue
+                    if node.ended_at or not update.owner:
+                        await send_last_snapshot(node.index)
+                    elif node.index not in streaming:
+                        streaming[node.index] = trio.CancelScope()
+                        nursery.start_soon(stream_stage, node.index, streaming[node.index])
+                if not update.owner:
+                    break
+                await trio.sleep(FRAME_INTERVAL)
+            for stage in list(streaming):
+                await send_last_snapshot(stage)
 
-    read = Conversation(await in_thread(store.read, state.run_id, node.index)).branch.inputs
-    return [each for each in messages if each.id not in read]
-
-
-async def count_queues(store: Store, state: RunState, views: Iterable[NodeView], *, owned: bool) -> None:
-    for view in views:
-        if (node := state.nodes[view.index]).inbox:
-            view.queued = len(await unread(store, state, node, owned=owned))
+    with unwrapped():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(follow_stages)
+            async for event in receive:
+                yield event

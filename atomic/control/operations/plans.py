@@ -5,12 +5,9 @@ from typing import Annotated
 
 from atomic.actors.requests import Answer
 from atomic.control.caller import Caller
-from atomic.control.following import look_at
 from atomic.control.host import Host
-from atomic.control.operations.declaring import (
-    RunId,
-    operation,
-)
+from atomic.control.operations.declaring import RunId, operation
+from atomic.control.reading import look_at
 from atomic.journal.events import Posted
 from atomic.values.errors import WorkflowRunControlError
 from atomic.values.records import Json
@@ -36,7 +33,8 @@ async def revisions(
     """List and compare a plan's revisions, with the requests and decisions behind them."""
     from atomic.authoring.plans.reports import history
 
-    return history((await look_at(host, run_id))[0], before, after)
+    state, _ = await look_at(host, run_id)
+    return history(state, before, after)
 
 
 async def wake_waiting_nodes(host: Host, caller: Caller, run_id: str, target: str | Posted) -> None:

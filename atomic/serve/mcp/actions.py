@@ -6,9 +6,9 @@ from typing import Annotated
 
 import attrs
 
-from atomic.control.following import FoundRun, look_at
 from atomic.control.operations.declaring import RunId
 from atomic.control.operations.inspection import describe
+from atomic.control.reading import FoundRun, look_at
 from atomic.control.runtime import Runtime
 from atomic.control.table import Operation
 from atomic.control.views import RunView

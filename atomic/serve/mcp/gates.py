@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import trio
 
 from atomic.agent.mcp.server import Caller, caller
-from atomic.control.following import FoundRun, look_at
 from atomic.control.operations.inspection import when_stopped
+from atomic.control.reading import FoundRun, look_at
 from atomic.control.runtime import Runtime
 from atomic.control.tool import bounded
 from atomic.control.views import PendingInput, RunView, pending_input

@@ -10,8 +10,8 @@ import trio
 
 from atomic.agent.mcp.server import ToolServer
 from atomic.agent.tools.protocol import Call, Output
-from atomic.control.following import look_at
 from atomic.control.operations.inspection import describe, summarize
+from atomic.control.reading import look_at
 from atomic.control.runtime import Runtime
 from atomic.control.table import OPERATIONS, Operation
 from atomic.control.tool import WorkflowTool
