@@ -5,11 +5,12 @@ import functools
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias
 
 import attrs
 import trio
 
+from atomic.system.children import ChildTracker
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput
 from atomic.values.settings import Settings
@@ -28,18 +29,29 @@ if TYPE_CHECKING:
 BUILTINS = ("web", "mcp", "subagents", "workflows", "intercom", "skills", "prompts", "extensions", "context")
 
 
+AgentFactory: TypeAlias = Callable[..., "contextlib.AbstractAsyncContextManager[Agent]"]
+"""Takes the arguments of `backends.open_agent`."""
+
+
+def real_time() -> float:
+    """Return the time of day by the system's clock, in seconds since the epoch."""
+    return time.time()
+
+
 def _no_agents(*_arguments: object) -> NoReturn:
     raise RuntimeError("These services belong to no runtime, so they cannot open an agent.")
 
 
 @attrs.define(slots=False, eq=False, repr=False)
 class Services:
+    """A runtime's dependencies. `control/opening.py` gives them all at once, and none changes afterwards."""
+
     settings: Settings
     nursery: trio.Nursery
     """Lasts as long as the runtime."""
     hidden: Sequence[Path] = ()
     """What no agent may read, beside the user's Atomic folders: the journal's files and the sockets' folder."""
-    clock: Callable[[], float] = lambda: time.time()
+    clock: Callable[[], float] = real_time
     """Gives the time of day, in seconds since the epoch. Everything that a run records or waits for goes by it."""
     models: "Sequence[Model]" = ()
     """The host program's own models, such as a scripted one. The first is the default."""
@@ -54,22 +66,28 @@ class Services:
     """Turns off any of `BUILTINS`. It wins over the setting of the same name."""
     extensions: "Sequence[Callable[[Extension], object]]" = ()
     """The host program's own extensions, each a `setup` function."""
-    open_agent: Callable[..., "contextlib.AbstractAsyncContextManager[Agent]"] = _no_agents
-    """Opens the agent of a stage or a chat. It takes the arguments of `backends.open_agent`."""
+    open_agent: AgentFactory = _no_agents
+    """Opens the agent of a stage or a chat. The test harness gives a scripted one."""
     stage_mailbox: "Callable[..., contextlib.AbstractAsyncContextManager[Any]] | None" = None
-    """Opens a stage's mailbox. Intercom, a higher layer, sets it."""
+    """Opens a stage's mailbox on Intercom."""
     before_writing: Callable[[Any, str], Callable[[int], Awaitable[None]] | None] = lambda _steps, _recipe: None
     """Is told of a tool node that may write, and may give it something to await before its result."""
     shared_cap: "SharedCap | None" = None
-    """Holds the requests of every run's stages to one total. A batch sets it."""
+    """Holds the requests of every run's stages to one total, as a batch does."""
 
     def has(self, builtin: str) -> bool:
-        """Whether one of `BUILTINS` is on."""
+        """Return whether one of `BUILTINS` is on."""
         return self._switches.get(builtin, True)
 
     def session(self, *, delegated: bool = False) -> contextlib.AbstractAsyncContextManager[object]:
-        """Holds one agent's place with `admission`."""
-        return self.admission.acquire("session", delegated=delegated) if self.admission else contextlib.nullcontext()
+        """Return a block that holds one agent's place under `admission`."""
+        if self.admission is None:
+            return contextlib.nullcontext()
+        return self.admission.acquire("session", delegated=delegated)
+
+    def ending_children(self) -> ChildTracker:
+        """Return a block for a tool's thread. A subprocess that is started in it ends if Atomic is killed."""
+        return ChildTracker(self.nursery, lambda pid: self.processes.kill_if_orphaned(pid))
 
     @functools.cached_property
     def _switches(self) -> dict[str, bool]:
@@ -77,33 +95,42 @@ class Services:
         for layer in reversed(self.settings.layers):
             switches |= layer.get("builtins", dict[str, bool]) or {}
         switches |= check(self.builtins, dict[str, bool], "builtins")
-        for name in switches.keys() - BUILTINS:
+        if unknown := switches.keys() - BUILTINS:
+            name = min(unknown)
             raise InvalidInput(f"builtins: there is none named {name!r}.{did_you_mean(name, BUILTINS)}")
         return switches
 
     @functools.cached_property
     def resources(self) -> "Resources":
+        """The skills, prompts, agent definitions and extensions."""
         from atomic.agent.resources import Resources
 
         return Resources(self)
 
     @functools.cached_property
     def catalog(self) -> "Catalog":
+        """The models, with those that extensions add."""
         from atomic.models.catalog import Catalog
 
-        catalog = Catalog(self.settings, api_keys=self.api_keys, models=self.models)
+        catalog = Catalog(self.settings, api_keys=self.api_keys, models=self.models, clock=self.clock)
         self.resources.provide_for(catalog)
         return catalog
 
     @functools.cached_property
     def processes(self) -> "Processes":
+        """Starts subprocesses, and ends those that are left when the runtime closes."""
         from atomic.sandbox.credentials import remember_configured_secrets
         from atomic.system.processes import Processes
 
         remember_configured_secrets(self.settings.project)  # Any command may print one of the user's settings files.
         return Processes(self.admission)
 
+    def is_loaded(self, part: Literal["resources", "catalog", "processes"]) -> bool:
+        """Return whether one of the parts that load on first use has been used."""
+        return part in vars(self)
+
     async def aclose(self) -> None:
+        """Close the models' connections, and end every subprocess."""
         for name in ("catalog", "processes"):
             if name in vars(self):
                 await vars(self).pop(name).aclose()

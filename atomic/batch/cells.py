@@ -15,8 +15,9 @@ from decimal import Decimal
 from typing import Any
 
 from atomic.authoring.inputs import REQUIRED, Parameter
-from atomic.values.checking import check, is_union
+from atomic.values.checking import check
 from atomic.values.errors import InvalidInput
+from atomic.values.type_hints import is_union
 
 
 class Convention(enum.Enum):

@@ -9,7 +9,8 @@ from atomic.authoring.definition import Workflow
 from atomic.batch.checked import CheckedRows
 from atomic.batch.reading import Source, read_rows
 from atomic.batch.runner import Batch, BatchResult, OnRun
-from atomic.control.opening import RuntimeOptions, open_runtime
+from atomic.batch.spending import BatchSpending
+from atomic.control.opening import Dependencies, RuntimeOptions, model_name_for_launch, open_runtime
 from atomic.control.runtime import Runtime
 from atomic.values.budget import Budget
 
@@ -29,20 +30,29 @@ async def open_batch(
     name: str | None = None,
     fresh: bool = False,
     retry_failed: bool = False,
-    budget: Budget | None = None,
+    spending: BatchSpending | None = None,
     model: str | None = None,
     agent: str | None = None,
 ) -> AsyncIterator[Batch]:
-    """Checks every row, and starts none."""
+    """Check every row, and yield the batch with none started.
+
+    `spending` must be the runtime's `shared_cap`. Without it, what the rows spend is neither capped nor added up.
+    """
     host = runtime.host
     flow = workflow if isinstance(workflow, Workflow) else host.registry().find(workflow, host.cwd, agent)
-    if not name and isinstance(rows, str | os.PathLike) and rows != "-" and os.path.isfile(rows):
-        name = None if (path := os.path.abspath(rows)).startswith(("/dev/", "/proc/")) else path
     with contextlib.closing(CheckedRows(flow)) as checked:
         checked.add(read_rows(rows, flow.inputs, ignore_extra))
-        batch = Batch(runtime, checked, budget, model, agent)
-        await batch.find_runs(name, fresh, retry_failed)
+        batch = Batch(runtime, checked, spending or BatchSpending(), model=model, agent=agent)
+        await batch.find_runs(name or _path_of(rows), fresh=fresh, retry_failed=retry_failed)
         yield batch
+
+
+def _path_of(rows: Source) -> str | None:
+    """Return the path of the rows' file, unless they come from a program, a pipe or a device."""
+    if not isinstance(rows, str | os.PathLike) or rows == "-" or not os.path.isfile(rows):
+        return None
+    path = os.path.abspath(rows)
+    return None if path.startswith(("/dev/", "/proc/")) else path
 
 
 async def run_batch(
@@ -60,12 +70,31 @@ async def run_batch(
     agent: str | None = None,
     **options: Unpack[RuntimeOptions],
 ) -> BatchResult:
-    """Runs a workflow once for each mapping of inputs, or for each row of a file. The same call again continues it.
+    """Run a workflow once for each row, and return what became of them.
 
-    With `on_run`, memory does not grow with the number of rows.
+    The same call again continues the batch, even after a cancellation or a crash, and repeats no finished row.
+
+    Args:
+        workflow: A workflow, or its name, `file.py`, `file.py:name` or `plan.toml`.
+        rows: Mappings of inputs, or the path of a JSON Lines or CSV file.
+        concurrency: How many rows may be at work at once.
+        budget: Caps for the whole batch, across calls.
+        name: What the batch is known by. The default is its file's path, or else all of its rows.
+        fresh: Start over, and run finished rows again.
+        retry_failed: Also resume the rows that have failed.
+        ignore_extra: Leave out the columns and fields that are no input.
+        on_run: Is given each row's number and run, in row order, and may be async. The result then holds no runs, so
+            memory does not grow with the number of rows.
+        model: The model of stages that name none, or its name.
+        agent: The external agent of stages that name none.
+        options: Those of `open_runtime`.
+
+    Raises:
+        InvalidInput: A row is wrong. Every row is checked first, so none was started.
     """
-    if model is not None and not isinstance(model, str):
-        options["models"], model = [model, *options.get("models", ())], None
+    model = model_name_for_launch(model, options)
+    spending = BatchSpending(budget)
+    options["dependencies"] = Dependencies(shared_cap=spending)
     async with (
         open_runtime(recover=False, **options) as runtime,
         open_batch(
@@ -76,7 +105,7 @@ async def run_batch(
             name=name,
             fresh=fresh,
             retry_failed=retry_failed,
-            budget=budget,
+            spending=spending,
             model=model,
             agent=agent,
         ) as batch,

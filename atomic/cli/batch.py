@@ -15,12 +15,14 @@ import trio
 from atomic.actors.core import unwrapped
 from atomic.batch.opening import CONCURRENCY, open_batch
 from atomic.batch.runner import Batch, BatchResult
+from atomic.batch.spending import BatchSpending
 from atomic.cli import output
 from atomic.cli.batch_results import Write, csv_table, json_array, json_lines, note
 from atomic.cli.derived import arguments_of, budget_options, shared_options, with_runtime
 from atomic.cli.foreground import EXIT_STATUS
 from atomic.cli.signals import on_signals
 from atomic.cli.text import spend
+from atomic.control.opening import Dependencies
 from atomic.control.runtime import Runtime
 from atomic.control.views import RunView
 from atomic.values.errors import InvalidInput
@@ -147,9 +149,13 @@ def batch(workflow: str, file: str, concurrency: int, path: str | None, form: st
                 _draw("")
         return batch.result
 
+    arguments = arguments_of(values)
+    spending = BatchSpending(arguments.pop("budget", None))
+
     async def main(runtime: Runtime) -> BatchResult:
-        async with open_batch(runtime, workflow, file, **arguments_of(values)) as batch:
+        async with open_batch(runtime, workflow, file, spending=spending, **arguments) as batch:
             with json_array() if output.wants_json() else _results(path or stdout, as_csv) as write:
                 return await follow(batch, write)
 
-    sys.exit(_conclude(with_runtime(main), troubles))
+    result = with_runtime(main, dependencies=Dependencies(shared_cap=spending))
+    sys.exit(_conclude(result, troubles))

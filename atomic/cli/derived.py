@@ -20,8 +20,8 @@ from atomic.control.opening import RuntimeOptions, open_runtime
 from atomic.control.runtime import Runtime
 from atomic.control.table import Operation
 from atomic.values.budget import Budget
-from atomic.values.checking import is_union
 from atomic.values.records import to_json
+from atomic.values.type_hints import is_union
 
 T = TypeVar("T")
 

@@ -50,7 +50,7 @@ def _trust(fallback: Settings) -> Iterator[Finding]:
 
 
 def _journal(settings: Settings) -> Iterator[Finding]:
-    from atomic.journal.store import choose_journal, open_store
+    from atomic.journal.opening import choose_journal, open_store
 
     location = choose_journal(click.get_current_context().meta.get("journal"), settings)
     if location == ":memory:":

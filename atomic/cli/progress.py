@@ -96,7 +96,7 @@ class Progress:
 
     async def animate(self, hosted: Hosted) -> None:
         async def listen() -> None:
-            with hosted.run.feed.subscribe() as feed:
+            with hosted.feed.subscribe() as feed:
                 async for item in feed:
                     if not isinstance(item, Overrun):
                         self._live[item[0]] = _activity(item[1], self._live.get(item[0], ""))

@@ -67,7 +67,7 @@ def serve(
         with on_signals(stopped.set):
             async with (
                 open_endpoint(runtime, host=host, port=port, origins=origins, tls=tls) as endpoint,
-                working(runtime.acting_as("program"), None),
+                working(runtime.host),
             ):
                 announce(endpoint.url, endpoint.token)
                 await stopped.wait()

@@ -22,6 +22,16 @@ def _log(hosted: Hosted) -> None:
     output.tell(f"Run {state.run_id[:8]} ({state.created.name}) is {status}{f': {problem}' if problem else '.'}")
 
 
+async def _first_of(*events: trio.Event) -> None:
+    async def wait_for(event: trio.Event) -> None:
+        await event.wait()
+        nursery.cancel_scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        for event in events:
+            nursery.start_soon(wait_for, event)
+
+
 @click.command(params=shared_options())
 @click.option("--concurrency", type=click.IntRange(1), help="How many runs may be at work at once. The default is 16.")
 @click.option(
@@ -35,16 +45,17 @@ def _log(hosted: Hosted) -> None:
 def worker(concurrency: int | None, drain: float) -> None:
     """Run this project's queued runs, adopt its crashed ones, wake those that wait, and fire its schedules."""
 
-    async def main(runtime: Runtime) -> None:
-        host, told_to_stop = runtime.host, trio.Event()
+    async def main(runtime: Runtime) -> bool:
+        host = runtime.host
+        told_to_stop = trio.Event()
         host.on_released.append(_log)
         with on_signals(told_to_stop.set):
-            async with working(runtime, concurrency) as working_one:
+            async with working(host, concurrency) as working_one:
                 facts = {"pid": os.getpid(), "project": host.project, "journal": host.store.location}
                 output.tell("Worker {pid} takes the runs of {project} from {journal}".format_map(facts))
                 if output.wants_json():
                     output.print_json(facts)
-                await told_to_stop.wait()
+                await _first_of(told_to_stop, working_one.gave_up)
                 # A callback that ignores cancellation, or a journal that is away, must not keep the process.
                 signal.signal(signal.SIGALRM, lambda *_: os._exit(1))
                 signal.setitimer(signal.ITIMER_REAL, drain + 2 * SHUTDOWN_DEADLINE)
@@ -53,6 +64,9 @@ def worker(concurrency: int | None, drain: float) -> None:
             with trio.move_on_after(drain):
                 while working_one.busy():
                     await trio.sleep(0.05)
+        return working_one.gave_up.is_set()
 
-    with_runtime(main)
+    gave_up = with_runtime(main)
     signal.setitimer(signal.ITIMER_REAL, 0)
+    if gave_up:
+        raise SystemExit(1)

@@ -24,3 +24,7 @@ class Caller:
     def origin(self) -> str:
         """The kind of actor: `user`, `agent` or `program`."""
         return self.actor.partition(":")[0]
+
+    def limited_to(self, limit: ToolLimit) -> "Caller":
+        """Return the same caller, with only those of its tools that `limit` also allows."""
+        return attrs.evolve(self, tool_limit=self.tool_limit.narrowed_by(limit))

@@ -6,21 +6,22 @@ import os
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import attrs
 import trio
 
-from atomic.actors.core import ActorGone, Ref, Supervisor, Watched
+from atomic.actors.core import ActorGone, Ask, Ref, Supervisor, Watched
 from atomic.actors.core.supervisor import run_service
 from atomic.actors.journal_writer import JournalWriter, RunLog, in_thread, read_state
-from atomic.actors.requests import Halt, Outcome, Resume, RunMessage
-from atomic.actors.run import Run
-from atomic.actors.unhosted import handle_unhosted
+from atomic.actors.requests import Halt, RunMessage
+from atomic.actors.run import start_run
+from atomic.actors.showing import Showing
+from atomic.actors.unhosted import request_unhosted
 from atomic.agent.services import Services
 from atomic.authoring.calling import run_body
 from atomic.authoring.definition import Workflow
-from atomic.control.endpoint import Endpoint
+from atomic.control.local_server import LocalServer, on_news
 from atomic.control.views import RunView, run_view
 from atomic.journal.codec import Codec
 from atomic.journal.events import Event
@@ -37,26 +38,34 @@ from atomic.values.errors import (
 from atomic.values.records import dump, to_json
 
 if TYPE_CHECKING:
+    from atomic.agent.events import AgentEvent
     from atomic.authoring.discovery.registry import Registry
     from atomic.fork.lineage import Lineage
 
 
+T = TypeVar("T")
+
+STOPPING_SECONDS = 5.0
+"""How long frozen commands stay frozen while a run that this process has lost ends its own."""
+HOOKS_SECONDS = 5.0
+"""How long closing waits for extensions' hooks to take the runs' last events."""
+
+
 def due_time(state: RunState) -> float | None:
-    """From when a worker should take a run that nobody has."""
+    """Return the time from which a worker should take a run that nobody has, or `None` if it never should."""
     if state.status in ("pending", "running"):
         return state.created.at - 60  # Oldest first, and at once even if this host's clock is ahead.
     if state.final or not state.last.until:
         return None
-    return {"waiting": state.last.until - 1, "blocked": state.last.until}.get(state.status)  # Its timer does the rest.
+    if state.status == "waiting":
+        return state.last.until - 1  # A second early. The run's own timer does the rest.
+    return state.last.until if state.status == "blocked" else None
 
 
 def summary_of(state: RunState) -> tuple[bytes, float | None, bool]:
-    """The `release`, `due` and `asking` of a write that lets the run go."""
+    """Return the `release`, `due` and `asking` of a write that lets the run go."""
     view = run_view(state, None)
     return dump(to_json(view, compact=True)), due_time(state), bool(view.awaiting_input)
-
-
-T = TypeVar("T")
 
 
 class Elsewhere(Exception):
@@ -69,23 +78,50 @@ class Elsewhere(Exception):
 
 @attrs.define(eq=False, repr=False)
 class Hosted:
+    """A run whose actor is in this process."""
+
     log: RunLog
     workflow: Workflow[Any]
-    run: Run
-    ref: Ref[RunMessage]
     session: str | None
     """The chat that launched or resumed it."""
+    ref: Ref[RunMessage] = attrs.field(init=False)
+    feed: Showing = attrs.Factory(Showing)
+    """What its agents show, with the number of the stage."""
+    stopping: bool = False
     released: bool = False
 
+    @property
+    def run(self) -> "Hosted":
+        return self
+
+    async def let_go(self, action: Literal["release", "unload"]) -> None:
+        """Ask the run to leave this process, as `Halt` describes. It may have left already."""
+        with contextlib.suppress(ActorGone, WorkflowRunControlError):
+            await self.ref.ask(Halt(action))
+
     async def wait_until_released(self) -> None:
+        """Wait until the run has left this process, and its lease has been given up."""
         await self.log.watched.until(lambda _: self.released)
 
 
 class Host:
+    """Holds one runtime's runs and their leases, and takes each request to the run that it is for."""
+
     def __init__(
-        self, store: Store, cwd: Path, services: Services, registry: Callable[[], "Registry"], deps: object
+        self,
+        store: Store,
+        cwd: Path,
+        services: Services,
+        *,
+        registry: Callable[[], "Registry"],
+        deps: object,
+        serve_connection: Callable[[trio.SocketStream], Awaitable[None]],
+        serve_inbox_request: Callable[[bytes], Awaitable[bytes]],
     ) -> None:
-        self.store, self.cwd, self.services, self.deps = store, cwd, services, deps
+        self.store = store
+        self.cwd = cwd
+        self.services = services
+        self.deps = deps
         self.settings = services.settings
         self.project = str(self.settings.project)
         self.registry = functools.cache(registry)
@@ -95,18 +131,31 @@ class Host:
         self.owner = Owner(name, os.uname().nodename, os.getpid(), str(socket_folder() / f"{name}.sock"))
         self.runs: Watched[dict[str, Hosted]] = Watched({})
         self.on_commit: list[Callable[[RunState, list[Event]], None]] = []
+        """Each is called after a commit with its events, and with none when a run has been released."""
         self.before_release: list[Callable[[RunLog], Awaitable[None]]] = []
+        """Each may still add to the log of a run that has stopped."""
         self.on_released: list[Callable[[Hosted], None]] = []
         self.definitions: dict[tuple[str, str | None], Workflow[Any]] = {}
         """The workflows that it has run, by name and source, so that results have their own types."""
         self.handed_in: weakref.WeakSet[Workflow[Any]] = weakref.WeakSet()
+        """The workflows that the program gave as objects, which are never read again from their files."""
         self.closed = False
         self._features: dict[object, Any] = {}
-        self.endpoint = Endpoint(store, self.owner, self.supervisor, self._check_leases)
+        self._server = LocalServer(
+            store,
+            self.owner,
+            self.supervisor,
+            services.diagnose,
+            serve_connection=serve_connection,
+            serve_inbox_request=serve_inbox_request,
+        )
+        self._stop_watching_lease: Callable[[], None] | None = None
         self._claimed: Watched[set[str]] = Watched(set())
+        """The runs that are changing hands."""
         self.supervisor.spawn(self.writer)
 
     def check_open(self) -> None:
+        """Raise `WorkflowRunControlUnavailableError` if the runtime has closed."""
         if self.closed:
             raise WorkflowRunControlUnavailableError("The runtime has closed.")
 
@@ -124,8 +173,8 @@ class Host:
     # Requests.
 
     async def request(
-        self, selector: str, message: RunMessage, unhosted: Callable[[RunLog], Awaitable[Outcome]] | None = None
-    ) -> Outcome:
+        self, selector: str, message: Ask[T], unhosted: Callable[[RunLog], Awaitable[T]] | None = None
+    ) -> T:
         """Give a message to the run's actor. If no process has the run, carry it out under a brief lease.
 
         `unhosted` replaces the usual handling in that case. Raises `Elsewhere` if another process has the run.
@@ -136,18 +185,30 @@ class Host:
                 if not isinstance(held, Hosted):
                     if unhosted:
                         return await unhosted(held)
-                    assert not isinstance(message, Resume)
-                    held.on_commit = functools.partial(self.announce, held.state)
-                    return await handle_unhosted(held, message)
+                    on_commit = functools.partial(self.announce, held.state)
+                    return await request_unhosted(held, message, self.services.clock, on_commit)
             try:
                 return await held.ref.ask(message)
             except ActorGone:
                 await held.wait_until_released()
 
+    async def adopt(self, lease: Lease, state: RunState | None, take_up: Callable[[RunLog], Awaitable[None]]) -> None:
+        """Give `take_up` a run whose lease came from the queue. The lease is given up unless it hosts the run.
+
+        An older copy of the run that is still here has lost its lease or is on its way out, and is stopped first.
+        """
+        while True:
+            async with self.claiming(lease.run_id, lease, state) as held:
+                if not isinstance(held, Hosted):
+                    await take_up(held)
+                    return
+            await held.let_go("release")
+            await held.wait_until_released()
+
     # Reading.
 
     async def find(self, selector: str) -> Listing:
-        """By key, id or 8-character prefix."""
+        """Return the listing of the run with this key, id or 8-character prefix. Raises `WorkflowRunNotFoundError`."""
         found = await in_thread(self.store.find, selector, self.project)
         if len(found) > 1:
             ids = "".join(f"\n  {each.run_id}  {each.name}" for each in found[:20])
@@ -160,27 +221,39 @@ class Host:
         return found[0]
 
     async def resolve(self, selector: str) -> str:
-        return selector if selector in self.runs.value else (await self.find(selector)).run_id
+        """Return the whole id of the run that a selector names."""
+        if selector in self.runs.value:
+            return selector
+        return (await self.find(selector)).run_id
 
     async def state_of(self, selector: str) -> tuple[RunState, Owner | None]:
-        """Reading never takes the run, and never runs its code."""
-        if selector not in self.runs.value:
+        """Return a run's state and its live owner. This never takes the run, and never runs its code."""
+        run_id = selector
+        if run_id not in self.runs.value:
             listing = await self.find(selector)
-            if (selector := listing.run_id) not in self.runs.value:
-                state = await in_thread(read_state, self.store, selector)
+            run_id = listing.run_id
+            if run_id not in self.runs.value:
+                state = await in_thread(read_state, self.store, run_id)
                 if state.status == "running" and not listing.owner:  # Someone may have taken it up meanwhile.
-                    listing = await self.find(selector)
+                    listing = await self.find(run_id)
                 return state, listing.owner
-        return self.runs.value[selector].log.state, self.owner
+        return self.runs.value[run_id].log.state, self.owner
 
     def view(self, state: RunState, owner: Owner | None, *, nodes: bool = True) -> RunView:
+        """Return a run as users see it. Its results have their own types if this process knows its workflow."""
+        if state.final:
+            owner = None
         workflow = self.definitions.get((state.created.name, state.created.source))
-        pid = owner.pid if owner and not state.final else None
-        view = run_view(state, pid, Codec(workflow.namespace) if workflow else None, state.nodes if nodes else ())
-        return attrs.evolve(view, owner_host=owner.host) if pid and owner and owner.host != self.owner.host else view
+        codec = Codec(workflow.namespace) if workflow else None
+        view = run_view(
+            state, owner.pid if owner else None, codec, state.nodes if nodes else (), now=self.services.clock()
+        )
+        if owner and owner.host != self.owner.host:
+            return attrs.evolve(view, owner_host=owner.host)
+        return view
 
     async def awaits_worker(self, run_id: str) -> bool:
-        """Whether a run that was found without an owner needs only a worker to go on, and its project has one."""
+        """Return whether a run without an owner needs only a worker to go on, and its project has one."""
         listing = await self.find(run_id)
         if listing.status == "waiting":
             state, _ = await self.state_of(run_id)
@@ -193,13 +266,14 @@ class Host:
     # Ownership.
 
     def has(self, run_id: str) -> bool:
+        """Return whether the run is in this process, or is changing hands here."""
         return run_id in self.runs.value or run_id in self._claimed.value
 
     @contextlib.asynccontextmanager
     async def claiming(
         self, run_id: str, taken: Lease | None = None, state: RunState | None = None
     ) -> AsyncIterator[RunLog | Hosted]:
-        """The run's actor if it is here, or else its lease, which lasts past the block only if the run is hosted.
+        """Yield the run if it is here, or else its log under a lease, which lasts only if the block hosts the run.
 
         Raises `Elsewhere` if another process has it. `taken` is a lease that the caller has from the queue,
         and `state` what it has read since.
@@ -228,7 +302,7 @@ class Host:
 
     @contextlib.contextmanager
     def reserving(self, run_id: str) -> Iterator[None]:
-        """Keeps this process's other requests, and its shutdown, from a run that is changing hands."""
+        """Keep this process's other requests, and its shutdown, from a run that is changing hands."""
         self.check_open()
         self._claimed.value.add(run_id)
         try:
@@ -238,35 +312,38 @@ class Host:
             self._claimed.touch()
 
     async def release(self, log: RunLog) -> None:
+        """Commit what a run has queued, and give up its lease. Requests in the inbox are collected first."""
         with contextlib.suppress(WorkflowRunControlError):
             await log.flushed()
         if log.state.final and log.state.files.worktrees:
             from atomic.actors.worktrees import remove_worktrees
 
             await remove_worktrees(log.state, self.services, only_temporary=True)
-        while (problem := await log.release(*summary_of(log.state))) == "mail":
+        problem = await log.release(*summary_of(log.state))
+        while problem == "mail":
             with contextlib.suppress(WorkflowRunStorageError):
-                await self.endpoint.collect()
+                await self._server.collect()
+            problem = await log.release(*summary_of(log.state))
         if isinstance(problem, WorkflowRunStorageError):
             self.supervisor.start(functools.partial(self._abandon_later, log.lease))
 
     async def _abandon(self, lease: Lease) -> bool:
-        """Gives up a lease with no word on the run's state. Tells whether it could."""
+        """Give up a lease without recording the run's state, and return whether that worked."""
         with contextlib.suppress(WorkflowRunStorageError):
-            await self.endpoint.collect()
+            await self._server.collect()
             refused = await in_thread(lambda: self.store.write([Write(lease, release=b"")], sync=False, wait=True))
             return "mail" not in refused.values()
         return False
 
     async def _abandon_later(self, lease: Lease) -> None:
-        """This process renews the lease for as long as it lives, so nobody else could end it."""
+        """Keep trying to give up a lease. This process renews it for as long as it lives, so it would never end."""
         await trio.sleep(1)
         while not await self._abandon(lease):
             await trio.sleep(1)
 
     @contextlib.contextmanager
     def watching(self, listener: Callable[[RunState, list[Event]], None]) -> Iterator[None]:
-        """Calls the listener after each commit, and with no events when a run is released."""
+        """Keep a listener in `on_commit` while the block lasts."""
         self.on_commit.append(listener)
         try:
             yield
@@ -274,55 +351,95 @@ class Host:
             self.on_commit.remove(listener)
 
     def announce(self, state: RunState, events: list[Event]) -> None:
+        """Tell the listeners in `on_commit` of a run's committed events."""
         for listener in self.on_commit:
             listener(state, events)
 
-    def host(self, log: RunLog, workflow: Workflow[Any], session: str | None, lineage: "Lineage | None") -> None:
-        """Starts the run's actor. Its `start` or `resume` must be committed."""
+    def start_run(self, log: RunLog, workflow: Workflow[Any], session: str | None, lineage: "Lineage | None") -> None:
+        """Start the run's actor. Its `start` or `resume` must be committed."""
         state = log.state
         self.definitions[state.created.name, state.created.source] = workflow
-
-        async def stopped() -> None:
-            for keep in self.before_release:
-                await keep(log)
-            await self.release(log)
-            del self.runs.value[state.run_id]
-            hosted.released = True
-            for listener in self.on_released:
-                listener(hosted)
-            self.announce(state, [])
-            log.touch()
-            self.runs.touch()
-
+        hosted = Hosted(log, workflow, session)
         body = functools.partial(run_body, workflow, self.deps, lineage=lineage)
-        run = Run(log, body, self.services, functools.partial(self.announce, state), stopped)
-        hosted = self.runs.value[state.run_id] = Hosted(log, workflow, run, self.supervisor.spawn(run), session)
+        hosted.ref = start_run(self.supervisor, log, body, self.services, _RunListener(self, hosted))
+        self.runs.value[state.run_id] = hosted
         self.runs.touch()
         self.announce(state, [state.last])
 
-    def _check_leases(self) -> None:
-        """An empty commit stops a run that another process has taken, though it is in the middle of a long step."""
-        for hosted in self.runs.value.values():
-            if not hosted.run.stopping:
-                hosted.log.sync()
-
     def listen(self) -> None:
-        """Call it before taking a lease that lasts."""
-        self.endpoint.open()
+        """Begin to receive other processes' requests, and to watch the lease. Call it before hosting a run."""
+        if self._stop_watching_lease or self.store.location == ":memory:":
+            return
+        self._server.open()
+        self._stop_watching_lease = on_news(self.store, "lapsed", self._lease_lapsed, certain=True)
+
+    def _lease_lapsed(self) -> None:
+        if self.runs.value:
+            self.supervisor.start(self._recover_from_lapse)
+
+    async def _recover_from_lapse(self) -> None:
+        """Freeze every command until the journal has said which runs are still this process's.
+
+        Another process may have taken them, and be running the same commands. An empty commit for each run finds
+        out, even in the middle of a long step. A run whose commit is refused, or fails, stops and ends its commands.
+        """
+
+        async def confirm(hosted: Hosted) -> None:
+            if not hosted.stopping:
+                hosted.log.sync()
+            try:
+                await hosted.log.flushed()
+            except WorkflowRunControlError:
+                with trio.move_on_after(STOPPING_SECONDS):
+                    await hosted.wait_until_released()
+
+        with self.services.processes.frozen():
+            async with trio.open_nursery() as nursery:
+                for hosted in self.runs.value.values():
+                    nursery.start_soon(confirm, hosted)
 
     async def aclose(self) -> None:
-        """Releases every run, so that another process can adopt it."""
-
-        async def release(hosted: Hosted) -> None:
-            with contextlib.suppress(ActorGone, WorkflowRunControlError):
-                await hosted.ref.ask(Halt("release"))
-
+        """Release every run, so that another process can adopt it."""
         self.closed = True
         await self._claimed.until(lambda claimed: not claimed)
         async with trio.open_nursery() as nursery:
             for hosted in self.runs.value.values():
-                nursery.start_soon(release, hosted)
-        await self.endpoint.aclose()
-        if "resources" in vars(self.services):  # Extensions' hooks get the runs' last events.
-            with trio.move_on_after(5):
+                nursery.start_soon(hosted.let_go, "release")
+        if self._stop_watching_lease:
+            self._stop_watching_lease()
+        await self._server.aclose()
+        if self.services.is_loaded("resources"):
+            with trio.move_on_after(HOOKS_SECONDS):
                 await self.services.resources.settled()
+
+
+@attrs.frozen
+class _RunListener:
+    """Passes on what a run's actor does to the host's listeners, and releases the run when it has stopped."""
+
+    host: Host
+    hosted: Hosted
+
+    def committed(self, events: list[Event]) -> None:
+        self.host.announce(self.hosted.log.state, events)
+
+    def shown(self, stage: int, event: "AgentEvent") -> None:
+        self.hosted.feed.publish((stage, event))
+
+    def stopping(self) -> None:
+        self.hosted.stopping = True
+
+    async def stopped(self) -> None:
+        host = self.host
+        log = self.hosted.log
+        self.hosted.feed.close()
+        for finish in host.before_release:
+            await finish(log)
+        await host.release(log)
+        del host.runs.value[log.state.run_id]
+        self.hosted.released = True
+        for listener in host.on_released:
+            listener(self.hosted)
+        host.announce(log.state, [])
+        log.touch()
+        host.runs.touch()

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import time
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -81,7 +80,7 @@ def first_event(
         raise InvalidInput("A launch key cannot be empty.")
     checked_inputs = workflow.check_inputs({} if inputs is None else inputs)
     created = RunCreated(
-        at=time.time(),
+        at=host.services.clock(),
         run_id=str(uuid.uuid4()),
         name=workflow.name,
         project=host.project,
@@ -103,7 +102,7 @@ def first_event(
 
 
 def _report_unknown_settings(host: Host) -> None:
-    """This comes before the first run, because a misspelt `budget` is no cap."""
+    """Report settings that Atomic does not know. It comes before the first run, as a misspelt `budget` is no cap."""
     for layer in host.settings.layers:
         if layer.values:
             from atomic.values.setting_keys import unknown_keys
@@ -150,16 +149,16 @@ async def launch(
             log.release_with_next_commit(*summary_of(fold([created, *facts, started])))
         await log.flushed()
         if not queue:
-            host.host(log, workflow, caller.session, await lineage_of(log))
+            host.start_run(log, workflow, caller.session, await lineage_of(log))
 
 
 def _running_event(
     host: Host, caller: Caller, workflow: Workflow[Any], action: Literal["start", "resume"], chosen: Budget | None
 ) -> RunChanged:
-    """The caps are the operator's, else the workflow's, else those of the settings."""
+    """Return the event that sets a run going. Its caps are the operator's, else the workflow's or the settings'."""
     defaults = [layer.get("budget", Budget) for layer in host.settings.layers]
     budget = layered(chosen, workflow.budget, *defaults)
-    return RunChanged(time.time(), "running", action, caller.actor, budget, chosen)
+    return RunChanged(host.services.clock(), "running", action, caller.actor, budget=budget, chosen=chosen)
 
 
 async def take_up(
@@ -176,7 +175,7 @@ async def take_up(
 
         await require_changes(state, folder or Path(state.created.cwd), host.services, files == "restore")
     if moved_source:
-        log.append(SourceMoved(time.time(), moved_source))
+        log.append(SourceMoved(host.services.clock(), moved_source))
     if request.message:
         for stage in stages_to_resume(state):
             log.append(steering(stage, request.message, "next_turn", caller.actor))
@@ -187,7 +186,7 @@ async def take_up(
         running.moved_to = (host.project, str(folder))
     log.append(running)
     await log.flushed()
-    host.host(log, workflow, caller.session, await lineage_of(log))
+    host.start_run(log, workflow, caller.session, await lineage_of(log))
     return Outcome("resume", state.run_id, "running", f"Run {state.run_id[:8]} is running.", "running")
 
 
@@ -232,7 +231,7 @@ def resume_when_block_ends(host: Host, hosted: Hosted) -> None:
 
 async def _resume_later(host: Host, caller: Caller, run_id: str, blocked: RunChanged) -> None:
     assert blocked.until
-    await trio.sleep(max(0, blocked.until - time.time()))
+    await trio.sleep(max(0, blocked.until - host.services.clock()))
     with contextlib.suppress(Elsewhere):
         async with host.claiming(run_id) as held:
             if not isinstance(held, Hosted) and held.state.last == blocked:

@@ -7,12 +7,13 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
+import attrs
 import trio
 
 from atomic.actors.core import lone
 from atomic.actors.journal_writer import in_thread
-from atomic.agent.backends import open_agent
-from atomic.agent.services import Services
+from atomic.agent import backends
+from atomic.agent.services import AgentFactory, Services, real_time
 from atomic.authoring.definition import Workflow
 from atomic.control.caller import Caller
 from atomic.control.files import hooks as file_tracking
@@ -29,7 +30,7 @@ from atomic.journal.state import RunState
 from atomic.journal.store import Store
 from atomic.system.garbage import fewer_collections
 from atomic.system.sockets import socket_folder
-from atomic.values.budget import Budget
+from atomic.values.budget import Budget, SharedCap
 from atomic.values.errors import InvalidDefinition
 from atomic.values.records import Json
 from atomic.values.settings import Settings
@@ -41,24 +42,46 @@ if TYPE_CHECKING:
     from atomic.system.admission import Admission
 
 
+@attrs.frozen
+class Dependencies:
+    """The parts of a runtime that the test harness and batches replace. `Services` describes each."""
+
+    clock: Callable[[], float] = real_time
+    open_agent: AgentFactory = backends.open_agent
+    shared_cap: SharedCap | None = None
+
+
 class RuntimeOptions(TypedDict, total=False):
+    """The options of `open_runtime`, `run`, `run_sync` and `run_batch`."""
+
     journal: "str | os.PathLike[str] | Store | None"
     """A path, a `postgresql://` URL, `:memory:`, or a store, which stays the caller's to close."""
     cwd: "str | os.PathLike[str] | None"
+    """The folder that runs work in, and from which the project is found. The default is the current one."""
     workflows: Sequence[Workflow[Any]]
     """The program's own, to run by name and to resume."""
     packages: Sequence[str]
+    """Workflow packages to use beside those that are installed."""
     human_input: HumanInput | None
+    """Is asked the runs' open questions."""
     deps: object
+    """What workflows get as `ctx.deps`."""
     models: "Sequence[Model]"
     """The program's own, such as a scripted one. The first is the default."""
     api_keys: Mapping[str, str]
+    """Keys, by the name of their provider."""
     settings: Mapping[str, Json] | None
+    """Settings that win over those in the project's and the user's files."""
     builtins: Mapping[str, bool]
+    """Turns built-in features, such as `web` or `mcp`, on or off."""
     extensions: "Sequence[Callable[[Extension], object]]"
+    """The program's own extensions, each a `setup` function."""
     admission: "Admission | None"
+    """Limits how many agents and processes run at once."""
     on_diagnostic: Callable[[str, str], None]
     """Is given the source and the text of a problem that does not stop the work."""
+    dependencies: Dependencies
+    """For Atomic's own use."""
 
 
 def _log_diagnostic(source: str, message: str) -> None:
@@ -68,42 +91,55 @@ def _log_diagnostic(source: str, message: str) -> None:
 
 
 def _assemble(store: Store, cwd: Path, settings: Settings, nursery: trio.Nursery, options: RuntimeOptions) -> Runtime:
+    """Make the services and the host. Lower layers reach higher ones only through the functions given here."""
+
     def registry() -> "Registry":
         from atomic.authoring.discovery.registry import Registry
 
         return Registry(settings, extra=options.get("workflows", ()), packages=options.get("packages", ()))
 
-    async def serve(stream: trio.SocketStream) -> None:
-        from atomic.control.local import serve_connection
+    async def serve_connection(stream: trio.SocketStream) -> None:
+        from atomic.control import local
 
-        await serve_connection(runtime, stream)
+        await local.serve_connection(functools.partial(Runtime, host), stream)
 
-    async def read_letter(body: bytes) -> bytes:
-        from atomic.control.local import serve_inbox_request
+    async def serve_inbox_request(body: bytes) -> bytes:
+        from atomic.control import local
 
-        return await serve_inbox_request(runtime, body)
+        return await local.serve_inbox_request(functools.partial(Runtime, host), body)
 
     def report_undelivered(state: RunState, events: list[Event]) -> None:
         if state.posts:
             intercom_of(host).report_undelivered(state, events)
 
-    given: dict[str, Any] = dict(options)
+    dependencies = options.get("dependencies") or Dependencies()
     services = Services(
         settings,
         nursery,
         hidden=[*store.files, socket_folder()],
+        clock=dependencies.clock,
+        models=options.get("models", ()),
+        api_keys=options.get("api_keys", {}),
         packages=lambda: host.registry().package_folders(),
-        open_agent=open_agent,
+        diagnose=options.get("on_diagnostic", _log_diagnostic),
+        admission=options.get("admission"),
+        builtins=options.get("builtins", {}),
+        extensions=options.get("extensions", ()),
+        open_agent=dependencies.open_agent,
         stage_mailbox=lambda share, options: intercom_of(host).open_stage(share, options),
         before_writing=lambda steps, recipe: file_tracking.watch_writing_step(host, steps, recipe),
-        diagnose=options.get("on_diagnostic", _log_diagnostic),
-        **{
-            name: given[name] for name in ("models", "api_keys", "builtins", "extensions", "admission") if name in given
-        },
+        shared_cap=dependencies.shared_cap,
     )
-    host = Host(store, cwd, services, registry, options.get("deps"))
+    host: Host = Host(
+        store,
+        cwd,
+        services,
+        registry=registry,
+        deps=options.get("deps"),
+        serve_connection=serve_connection,
+        serve_inbox_request=serve_inbox_request,
+    )
     runtime = Runtime(host, Caller())
-    host.endpoint.serve, host.endpoint.read_letter = serve, read_letter
     runtime.bind_human_input(options.get("human_input"))
     host.on_commit += [report_undelivered, host.feature(Reporting).committed]
     host.before_release.append(functools.partial(file_tracking.keep_changes_on_release, host))
@@ -115,11 +151,20 @@ def _assemble(store: Store, cwd: Path, settings: Settings, nursery: trio.Nursery
 async def open_runtime(
     *, recover: bool | None = None, worker: bool | int = False, **options: Unpack[RuntimeOptions]
 ) -> AsyncIterator[Runtime]:
-    """Leaving the block releases its runs for another process to adopt, and leaves no task or process behind.
+    """Open a runtime, for use as `async with atomic.open_runtime() as runtime`.
 
-    `recover` resumes the project's crashed runs first. By default it does if `resumeInFlight` is `auto`.
-    A `worker` takes the project's queued, crashed and due runs, and fires its schedules.
-    A number says how many runs may be at work in it before it takes no more.
+    Leaving the block, even by cancellation, releases its runs for another process to adopt, and leaves no task or
+    process behind.
+
+    Args:
+        recover: Resume the project's crashed runs first. By default it does if `resumeInFlight` is `auto`.
+        worker: Take the project's queued, crashed and due runs, and fire its schedules. A number says how many runs
+            may be at work here before it takes no more.
+        options: Those of `RuntimeOptions`.
+
+    Raises:
+        InvalidConfig: A setting is wrong.
+        WorkflowRunStorageError: The journal cannot be opened.
     """
     if not trio.lowlevel.in_trio_task():
         raise RuntimeError(
@@ -137,50 +182,68 @@ async def open_runtime(
         store = options.get("journal")
         if store is None or isinstance(store, str | os.PathLike):
             store = await in_thread(open_store, choose_journal(store, settings), settings)
-            stack.push_async_callback(_close, store)
+            stack.push_async_callback(_close_store, store)
         try:
-            async with trio.open_nursery() as outer:
-                tree = await outer.start(_shielded_nursery)
-                try:
-                    runtime = _assemble(store, cwd, settings, tree, options)
-                except BaseException:
-                    tree.cancel_scope.cancel()
-                    raise
-                try:
-                    if recover:
-                        await runtime.recover()
-                    if worker:
-                        from atomic.control.worker import working
+            async with _open_actor_tree(store, cwd, settings, options) as runtime:
+                if recover:
+                    await runtime.recover()
+                if worker:
+                    from atomic.control.worker import working
 
-                        async with working(runtime, None if worker is True else worker):
-                            yield runtime
-                    else:
+                    async with working(runtime.host, None if worker is True else worker):
                         yield runtime
-                finally:
-                    with trio.CancelScope(shield=True):
-                        try:
-                            await runtime.host.aclose()
-                        finally:
-                            tree.cancel_scope.cancel()
-                            await runtime.host.services.aclose()
+                else:
+                    yield runtime
         except BaseExceptionGroup as group:
+            # Only the nursery's own group is taken off. One that the caller's block raised stays a group.
             error = group.exceptions[0] if len(group.exceptions) == 1 else lone(group)
         else:
             return
     raise error
 
 
-async def _close(store: Store) -> None:
+@contextlib.asynccontextmanager
+async def _open_actor_tree(
+    store: Store, cwd: Path, settings: Settings, options: RuntimeOptions
+) -> AsyncIterator[Runtime]:
+    """Assemble a runtime in a nursery of its own. At the end, release its runs, and then stop everything else."""
+    async with trio.open_nursery() as outer:
+        tree = await outer.start(_shielded_nursery)
+        try:
+            runtime = _assemble(store, cwd, settings, tree, options)
+        except BaseException:
+            tree.cancel_scope.cancel()
+            raise
+        try:
+            yield runtime
+        finally:
+            with trio.CancelScope(shield=True):
+                try:
+                    await runtime.host.aclose()
+                finally:
+                    tree.cancel_scope.cancel()
+                    await runtime.host.services.aclose()
+
+
+async def _close_store(store: Store) -> None:
     with trio.CancelScope(shield=True):
         await in_thread(store.close)
 
 
 async def _shielded_nursery(task_status: "trio.TaskStatus[trio.Nursery]") -> None:
-    """The caller's cancellation and deadlines do not reach the runs, which are released in good order instead."""
+    """Hold a nursery that the caller's cancellation does not reach, so that runs are released in good order."""
     with trio.CancelScope(shield=True):
         async with trio.open_nursery() as nursery:
             task_status.started(nursery)
             await trio.sleep_forever()
+
+
+def model_name_for_launch(model: "str | Model | None", options: RuntimeOptions) -> str | None:
+    """Return the name to launch with. A model object needs none: it is put in `options`, as the runtime's default."""
+    if model is None or isinstance(model, str):
+        return model
+    options["models"] = [model, *options.get("models", ())]
+    return None
 
 
 async def run(
@@ -195,9 +258,28 @@ async def run(
     dry_run: bool = False,
     **options: Unpack[RuntimeOptions],
 ) -> RunView:
-    """Runs a workflow until it ends or can go no further alone."""
-    if model is not None and not isinstance(model, str):
-        options["models"], model = [model, *options.get("models", ())], None
+    """Run a workflow until it ends or can go no further alone, and return the run.
+
+    A workflow that fails raises nothing here: see the run's `status` and `error`. Cancelling the call releases the
+    run, which can then be resumed.
+
+    Args:
+        workflow: A workflow, or its name, `file.py`, `file.py:name` or `plan.toml`.
+        inputs: The workflow's inputs, by name.
+        model: The model of stages that name none, or its name.
+        agent: The external agent of stages that name none.
+        label: What to call the run in lists.
+        key: Makes the launch idempotent. The same key gives the same run, and continues it if its process has gone.
+        budget: Caps for the whole run.
+        dry_run: Only rehearse it, with stand-in results. Nothing is called or stored.
+        options: Those of `RuntimeOptions`.
+
+    Raises:
+        WorkflowNotFound: No workflow has that name.
+        InvalidInput: An input is wrong. No run is made.
+        WorkflowRunStorageError: The journal cannot be opened or written.
+    """
+    model = model_name_for_launch(model, options)
     if dry_run:
         options["journal"] = ":memory:"
     async with open_runtime(recover=False, **options) as runtime:
@@ -208,7 +290,7 @@ async def run(
 
 
 def run_sync(workflow: Workflow[Any] | str, inputs: Mapping[str, object] | None = None, **options: Any) -> RunView:
-    """`run`, for a program that has no event loop."""
+    """Run a workflow from a program that has no event loop. The arguments, result and errors are those of `run`."""
     if trio.lowlevel.in_trio_run():
         raise InvalidDefinition(
             "atomic.run_sync is called inside Trio. In async code write `await atomic.run(…)`. In a script that Atomic "

@@ -117,7 +117,7 @@ class Runtime:
 
     def limited_to(self, limit: ToolLimit) -> "Runtime":
         """Return the same runtime for a caller with fewer tools. Its runs, forks and schedules record the limit."""
-        return Runtime(self.host, attrs.evolve(self.caller, tool_limit=self.caller.tool_limit.narrowed_by(limit)))
+        return Runtime(self.host, self.caller.limited_to(limit))
 
     def bind_human_input(self, human_input: HumanInput | None) -> None:
         """Put open questions to this adapter from now on. `None` withdraws the last one, and answers nothing."""

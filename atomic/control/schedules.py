@@ -3,13 +3,16 @@
 import os
 import time
 from datetime import datetime
-from typing import TYPE_CHECKING, Literal
+from typing import Any, Literal
 from zoneinfo import ZoneInfo, available_timezones
 
 import attrs
+import trio
 
 from atomic.actors.journal_writer import in_thread
+from atomic.control.caller import Caller
 from atomic.control.host import Host
+from atomic.control.operations.launching import start
 from atomic.journal.codec import as_json
 from atomic.values.budget import Budget
 from atomic.values.errors import AtomicError, InvalidInput
@@ -17,11 +20,10 @@ from atomic.values.records import Json, dump, from_json, load, to_json
 from atomic.values.spelling import did_you_mean
 from atomic.values.tool_limits import NO_LIMIT, ToolLimit
 
-if TYPE_CHECKING:
-    from atomic.control.runtime import Runtime
-
-ON_TIME = 60.0
-"""Seconds after which a firing counts as missed."""
+MISSED_AFTER_SECONDS = 60.0
+"""A firing that is this late counts as missed."""
+RETRY_SECONDS = 60.0
+"""The time before a scheduler tries again a schedule whose run it could not start."""
 _LARGEST_CLOCK_CHANGE = 2 * 3600
 _SHORTHAND = {
     "@hourly": "0 * * * *",
@@ -34,6 +36,8 @@ _SHORTHAND = {
 
 @attrs.frozen
 class Schedule:
+    """A workflow with its inputs, and when to run it. The fields are those of the `schedule` operation."""
+
     name: str
     workflow: str
     inputs: dict[str, Json]
@@ -50,44 +54,51 @@ class Schedule:
     """The tools of the session that made the schedule. No stage of its runs has more."""
 
     def firing(self, moment: float, *, before: bool = False) -> float | None:
-        """The first after the moment, or the last before it."""
+        """Return the time of the first firing after the moment, or with `before`, of the last one before it."""
         from cronsim import CronSim
 
         # For a fixed time of day, CronSim goes by the wall clock, which is out of order in the repeated hour of autumn.
         # So its firings are compared as instants, and a search backwards starts beyond that hour.
-        start = datetime.fromtimestamp(moment + _LARGEST_CLOCK_CHANGE if before else moment, ZoneInfo(self.timezone))
-        for firing in CronSim(_SHORTHAND.get(self.cron.lower(), self.cron), start, reverse=before):
+        search_from = moment + _LARGEST_CLOCK_CHANGE if before else moment
+        expression = _SHORTHAND.get(self.cron.lower(), self.cron)
+        for firing in CronSim(expression, datetime.fromtimestamp(search_from, ZoneInfo(self.timezone)), reverse=before):
             instant = firing.timestamp()
-            if instant < moment if before else instant > moment:
+            is_on_wanted_side = instant < moment if before else instant > moment
+            if is_on_wanted_side:
                 return instant
         return None
 
     def local_time(self, moment: float) -> str:
+        """Return a moment in ISO 8601, in the schedule's time zone."""
         return datetime.fromtimestamp(moment, ZoneInfo(self.timezone)).isoformat(timespec="seconds")
 
     def shown(self) -> Json:
-        return to_json(self) | {"nextAt": self.next_at and self.local_time(self.next_at)}
+        """Return the schedule as the operations reply with it."""
+        return to_json(self) | {"nextAt": self.local_time(self.next_at) if self.next_at else None}
 
 
 def local_zone() -> str:
+    """Return the name of this machine's time zone. Raises `InvalidInput` if it has none."""
     name = os.environ.get("TZ", "").lstrip(":") or os.path.realpath("/etc/localtime").partition("zoneinfo/")[2]
     if not name and time.tzname != ("UTC", "UTC"):
         raise InvalidInput("This machine's time zone has no name. Give one, such as: --timezone Europe/Paris")
     return name or "UTC"
 
 
-def _checked(schedule: Schedule) -> Schedule:
+def _checked(schedule: Schedule, now: float) -> Schedule:
+    """Return the schedule with its zone and expression spelled as usual, and with its first firing."""
     from cronsim import CronSimError
 
     zones = {zone.lower(): zone for zone in available_timezones()} | {"utc": "UTC"}
-    if not (zone := zones.get(schedule.timezone.strip().lower().replace(" ", "_"))):
+    zone = zones.get(schedule.timezone.strip().lower().replace(" ", "_"))
+    if zone is None:
         hint = did_you_mean(schedule.timezone, zones.values()) or " Name one such as Europe/Paris, or UTC."
         raise InvalidInput(f"There is no time zone {schedule.timezone!r}.{hint}")
     schedule = attrs.evolve(schedule, timezone=zone, cron=" ".join(schedule.cron.split()))
     try:
         if schedule.cron.count(" ") > 4:  # Tools disagree on whether a sixth field is the second or the year.
             raise CronSimError("Too many fields")
-        first = schedule.firing(time.time())
+        first = schedule.firing(now)
     except CronSimError as error:
         fields = "minute, hour, day of month, month and day of week"
         raise InvalidInput(f"{schedule.cron!r} is no cron expression: {error}. Write five fields: {fields}.") from None
@@ -97,22 +108,26 @@ def _checked(schedule: Schedule) -> Schedule:
 
 
 async def add(host: Host, asked: Schedule) -> Json:
+    """Check a schedule, store it, and return it as it is shown."""
     workflow = host.registry().find(asked.workflow, host.cwd, asked.agent)
     workflow.check_inputs(asked.inputs)
     file, colon, member = asked.workflow.partition(":")
     named = f"{(host.cwd / file).resolve()}{colon}{member}" if (host.cwd / file).is_file() else asked.workflow
-    name, inputs = asked.name or workflow.name, as_json(asked.inputs)
-    schedule = _checked(attrs.evolve(asked, name=name, workflow=named, inputs=inputs))
+    name = asked.name or workflow.name
+    schedule = attrs.evolve(asked, name=name, workflow=named, inputs=as_json(asked.inputs))
+    schedule = _checked(schedule, host.services.clock())
     if not await in_thread(host.store.swap_schedule, host.project, name, None, dump(to_json(schedule))):
         raise InvalidInput(f"This project has a schedule {name!r} already. Remove it, or give this one another name.")
     return schedule.shown()
 
 
 async def read(host: Host) -> list[tuple[Schedule, bytes]]:
+    """Return the project's schedules, each with its stored form, which a change to it must quote."""
     return [(from_json(load(body), Schedule), body) for body in await in_thread(host.store.schedules, host.project)]
 
 
 async def remove(host: Host, name: str) -> None:
+    """Remove a schedule. Raises `InvalidInput` if the project has none of that name."""
     while True:
         bodies = {each.name: body for each, body in await read(host)}
         if name not in bodies:
@@ -121,43 +136,62 @@ async def remove(host: Host, name: str) -> None:
             return
 
 
-async def fire_due(runtime: "Runtime", skips: dict[str, float]) -> None:
-    """A schedule that this host cannot start stays due, for another worker or a later look."""
-    host = runtime.host
-    for schedule, body in await read(host):
-        now, place = time.time(), f"schedule {schedule.name}"
-        if schedule.next_at is None or schedule.next_at > now or place in skips:
-            continue
-        try:
-            run_id = await _fire(runtime, schedule, now)
-        except AtomicError as error:
-            host.services.diagnose(place, str(error))
-            skips[place] = time.monotonic() + ON_TIME
-            continue
-        after = attrs.evolve(schedule, next_at=schedule.firing(now), last_run_id=run_id or schedule.last_run_id)
-        await in_thread(host.store.swap_schedule, host.project, schedule.name, body, dump(to_json(after)))
+class Scheduler:
+    """Queues the runs of the project's schedules. A worker calls it at short intervals."""
+
+    def __init__(self, host: Host, caller: Caller) -> None:
+        self._host = host
+        self._caller = caller
+        self._retry_at: dict[str, float] = {}
+        """For each schedule whose run this host could not start, a time on Trio's clock."""
+
+    async def fire_due(self) -> None:
+        """Fire each schedule that is due. One that this host cannot start stays due, for another worker or later."""
+        host = self._host
+        for schedule, stored in await read(host):
+            now = host.services.clock()
+            if schedule.next_at is None or schedule.next_at > now:
+                continue
+            if trio.current_time() < self._retry_at.get(schedule.name, 0):
+                continue
+            try:
+                run_id = await self._fire(schedule, now)
+            except AtomicError as error:
+                self._diagnose(schedule, str(error))
+                self._retry_at[schedule.name] = trio.current_time() + RETRY_SECONDS
+                continue
+            fired = attrs.evolve(schedule, next_at=schedule.firing(now), last_run_id=run_id or schedule.last_run_id)
+            await in_thread(host.store.swap_schedule, host.project, schedule.name, stored, dump(to_json(fired)))
+
+    async def _fire(self, schedule: Schedule, now: float) -> str | None:
+        """Queue the run of the latest firing and return its id, unless a rule of the schedule skips it."""
+        host = self._host
+        latest = max(schedule.next_at or 0, schedule.firing(int(now) + 1, before=True) or 0)
+        when = schedule.local_time(latest)
+        if schedule.missed == "skip" and now - latest > MISSED_AFTER_SECONDS:
+            self._diagnose(schedule, f"{when} is skipped: no worker was there for it.")
+            return None
+        if schedule.overlap == "skip" and schedule.last_run_id:
+            for last in await in_thread(host.store.find, schedule.last_run_id, host.project):
+                if last.status in ("pending", "running", "waiting"):
+                    self._diagnose(schedule, f"{when} is skipped: run {last.run_id[:8]} is still {last.status}.")
+                    return None
+        return await start(
+            host,
+            self._caller.limited_to(schedule.tool_limit),
+            schedule.workflow,
+            schedule.inputs,
+            model=schedule.model,
+            agent=schedule.agent,
+            label=f"{schedule.name} {when}",
+            key=f"schedule:{schedule.name}:{when}",
+            budget=schedule.budget,
+            queue=True,
+        )
+
+    def _diagnose(self, schedule: Schedule, message: str) -> None:
+        self._host.services.diagnose(f"schedule {schedule.name}", message)
 
 
-async def _fire(runtime: "Runtime", schedule: Schedule, now: float) -> str | None:
-    """Queues the run of the latest firing, unless a rule skips it."""
-    host, place = runtime.host, f"schedule {schedule.name}"
-    latest = max(schedule.next_at or 0, schedule.firing(int(now) + 1, before=True) or 0)
-    when = schedule.local_time(latest)
-    if schedule.missed == "skip" and now - latest > ON_TIME:
-        host.services.diagnose(place, f"{when} is skipped: no worker was there for it.")
-        return None
-    if schedule.overlap == "skip" and schedule.last_run_id:
-        for last in await in_thread(host.store.find, schedule.last_run_id, host.project):
-            if last.status in ("pending", "running", "waiting"):
-                host.services.diagnose(place, f"{when} is skipped: run {last.run_id[:8]} is still {last.status}.")
-                return None
-    return await runtime.limited_to(schedule.tool_limit).start(
-        schedule.workflow,
-        schedule.inputs,
-        model=schedule.model,
-        agent=schedule.agent,
-        label=f"{schedule.name} {when}",
-        key=f"schedule:{schedule.name}:{when}",
-        budget=schedule.budget,
-        queue=True,
-    )
+async def fire_due(runtime: Any, _skips: object) -> None:
+    await Scheduler(runtime.host, runtime.caller).fire_due()

@@ -15,10 +15,11 @@ import attrs
 from atomic.authoring.inputs import Parameter, parameters_of
 from atomic.journal.codec import as_json
 from atomic.values.budget import Budget, BudgetJson
-from atomic.values.checking import describe, json_schema
+from atomic.values.checking import json_schema
 from atomic.values.errors import InvalidInput
 from atomic.values.records import Json, camel, from_json, to_json
 from atomic.values.spelling import did_you_mean
+from atomic.values.type_hints import describe
 
 
 @attrs.frozen(slots=False, eq=False)
@@ -35,6 +36,7 @@ class Operation:
 
     @property
     def doc(self) -> str:
+        """The help text."""
         return inspect.getdoc(self.function) or ""
 
     @functools.cached_property
@@ -43,6 +45,7 @@ class Operation:
 
     @functools.cached_property
     def parameters(self) -> tuple[Parameter, ...]:
+        """The fields of the request."""
         return parameters_of(self.function, self._hints, self.name)
 
     @property
@@ -52,12 +55,13 @@ class Operation:
         return [each.name for each in declared if each.kind is each.POSITIONAL_OR_KEYWORD]
 
     def arguments(self, params: Json) -> dict[str, Any]:
-        """Keyword arguments from a JSON request. `null` is the same as leaving a field out."""
+        """Return the keyword arguments of a JSON request. `null` is the same as leaving a field out."""
         if not isinstance(params, Mapping):
             raise InvalidInput(f"{self.name} takes a JSON object.")
         known = {camel(parameter.name): parameter for parameter in self.parameters}
         given = {name: value for name, value in params.items() if value is not None}
-        for name in given.keys() - known.keys():
+        if unknown := given.keys() - known.keys():
+            name = min(unknown)
             raise InvalidInput(f"{self.name} has no field {name!r}.{did_you_mean(name, known)}")
         for name, parameter in known.items():
             if parameter.required and name not in given:
@@ -65,28 +69,30 @@ class Operation:
         return {known[name].name: from_json(value, known[name].kind, name) for name, value in given.items()}
 
     def request(self, *args: Any, **kwargs: Any) -> dict[str, Json]:
-        """The JSON request for a call in Python."""
+        """Return the JSON request for a call in Python."""
         bound = inspect.signature(self.function).bind(None, *args, **kwargs).arguments
         given = list(bound.items())[1:]
         return {camel(name): to_json(value) if isinstance(value, Budget) else as_json(value) for name, value in given}
 
     def reply(self, data: Json) -> Any:
-        """A JSON reply, or one item of a subscription, as its Python type."""
+        """Return a JSON reply, or one item of a subscription, as its Python type."""
         kind = self._hints["return"]
         return from_json(data, typing.get_args(kind)[0] if self.streams else kind, "reply")
 
     def schema(self) -> dict[str, Json]:
-        """The JSON Schema of each field of the request."""
+        """Return the JSON Schema of each field of the request."""
         fields = {}
         for parameter in self.parameters:
-            members = typing.get_args(parameter.kind) if type(None) in typing.get_args(parameter.kind) else ()
-            kind = members[0] if len(members) == 2 else parameter.kind
+            kind = parameter.kind
+            members = typing.get_args(kind)
+            if len(members) == 2 and type(None) in members:  # An optional field is simply left out.
+                kind = members[0]
             described = {"description": parameter.description} if parameter.description else {}
             fields[camel(parameter.name)] = json_schema(BudgetJson if kind is Budget else kind) | described
         return fields
 
     def __call__(self, runtime: object, **arguments: Any) -> Any:
-        """By name, so that it works on a runtime that is a client of another."""
+        """Call the runtime's method of this name, which also works on a runtime that is a client of another."""
         return getattr(runtime, self.function.__name__)(**arguments)
 
 
@@ -94,6 +100,7 @@ OPERATIONS: dict[str, Operation] = {}
 
 
 def find_operation(name: object) -> Operation:
+    """Return the operation of this name. Raises `InvalidInput` if there is none."""
     if not isinstance(name, str) or name not in OPERATIONS:
         raise InvalidInput(f"There is no operation {name!r}.{did_you_mean(name, OPERATIONS)}")
     return OPERATIONS[name]

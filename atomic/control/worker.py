@@ -1,20 +1,24 @@
-"""A worker: it takes its project's queued, crashed and due runs, lets waiting ones go, and fires the schedules."""
+"""A worker takes its project's queued, crashed and due runs, lets waiting ones go, and fires the schedules."""
 
 import contextlib
+import functools
 import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import TYPE_CHECKING
 
+import attrs
 import trio
 
-from atomic.actors.core import ActorGone, Watched
+from atomic.actors.core import Watched
+from atomic.actors.core.supervisor import run_service
 from atomic.actors.journal_writer import RunLog, in_thread, read_state
-from atomic.actors.requests import Halt, Resume
-from atomic.control.endpoint import on_news
-from atomic.control.host import Hosted, due_time
+from atomic.actors.requests import Resume
+from atomic.control.caller import Caller
+from atomic.control.host import Host, due_time
 from atomic.control.launching import recorded_definition, take_up
+from atomic.control.local_server import on_news
 from atomic.control.presenter import Presenter
+from atomic.control.schedules import Scheduler
 from atomic.journal.events import CrashesCounted, Event, Failure, RunChanged
 from atomic.journal.presence import remove_if_stale
 from atomic.journal.state import RunState
@@ -22,156 +26,212 @@ from atomic.journal.store import Lease
 from atomic.system.sockets import socket_folder
 from atomic.values.errors import AtomicError, InvalidInput, WorkflowRunControlError, WorkflowRunStorageError
 
-if TYPE_CHECKING:
-    from atomic.control.runtime import Runtime
-
-TICK = 0.5
-"""Seconds between looks at what nobody announces: timers, schedules and leases that run out."""
-SECOND_LOOK = 60.0
-"""Seconds before it tries again what it could not run."""
+POLL_SECONDS = 0.5
+"""The time between looks at what nobody announces: timers, schedules and leases that run out."""
+RETRY_SECONDS = 60.0
+"""The time before a worker tries again a run that it could not start."""
 MOST_SKIPS = 5000
+"""The most runs, or kinds of run, that one query of the queue leaves out."""
+_SHORTEST_UNLOADED_SECONDS = 2.0
+"""A run whose timer ends sooner than this stays in memory."""
+
+
+@attrs.frozen
+class _TakenRun:
+    lease: Lease
+    needs: str
+    """The same for all runs of one definition and folder."""
+    state: RunState | None
+    """`None` if it could not be read."""
 
 
 class Worker:
-    def __init__(self, runtime: "Runtime", concurrency: int | None) -> None:
-        self._runtime, self._host = runtime.acting_as("program:worker"), runtime.host
-        settings = runtime.host.settings
-        self.concurrency = settings.get("worker.concurrency", int, 16) if concurrency is None else concurrency
-        if self.concurrency < 1:
+    """Runs two services: `worker`, which takes runs from the queue, and `scheduler`, which adds those that are due."""
+
+    def __init__(self, host: Host, concurrency: int | None) -> None:
+        self._host = host
+        self._caller = Caller("program:worker")
+        self._clock = host.services.clock
+        if concurrency is None:
+            concurrency = host.settings.get("worker.concurrency", int, 16)
+        if concurrency < 1:
             raise InvalidInput("A worker's concurrency must be 1 or more.")
-        self._most_crashes = settings.get("worker.maxCrashes", int, 5)
-        self._unload_after = settings.get("worker.unloadSeconds", float, 5.0)
-        self._skips: dict[str, float] = {}
-        """The runs, and the kinds of run, that it leaves in the queue, and until when."""
+        self.concurrency = concurrency
+        self._most_crashes = host.settings.get("worker.maxCrashes", int, 5)
+        self._unload_after = host.settings.get("worker.unloadSeconds", float, 5.0)
+        self._skipped_until: dict[str, float] = {}
+        """The runs, and the kinds of run, that it leaves in the queue, each with a time on Trio's clock."""
         self._suspect: str | None = None
-        self._look = Watched(True)
-        self._full = self._stopping = False
-        self._stopped = trio.Event()
-
-    def _wake(self) -> None:
-        self._look.set(True)
-
-    def _committed(self, state: RunState, events: list[Event]) -> None:
-        if self._full and state.status != "running":
-            self._wake()
+        """The one run here that has crashed more than once."""
+        self._should_look = Watched(True)
+        self._is_full = False
+        self._stopping = trio.Event()
+        self._services_running = Watched(0)
+        self.gave_up = trio.Event()
+        """Set if taking runs has failed too often to be restarted."""
 
     def busy(self) -> int:
+        """Return how many of this process's runs are at work."""
         return sum(hosted.log.status == "running" for hosted in self._host.runs.value.values())
 
-    async def run(self) -> None:
-        from atomic.control.schedules import fire_due
-
-        unwatch, ticked = on_news(self._host.store, "due", self._wake), -TICK
-        try:
-            with self._host.watching(self._committed):
-                while not self._stopping:
-                    self._look.value = False
-                    if time.monotonic() - ticked >= TICK:
-                        ticked = time.monotonic()
-                        await self._carefully(self._unload)
-                        await self._carefully(lambda: fire_due(self._runtime, self._skips))
-                    await self._carefully(self._take)
-                    with trio.move_on_after(TICK):
-                        await self._look.until(bool)
-        finally:
-            unwatch()
-            self._stopped.set()
+    async def start(self) -> None:
+        """Record in the journal that the project has this worker, and start the services."""
+        host = self._host
+        host.listen()
+        await in_thread(_remove_stale_sockets)
+        await in_thread(host.store.enlist, host.owner, host.project)
+        self._services_running.value = 2
+        host.supervisor.start(self._supervise_queue)
+        host.supervisor.start(self._supervise_scheduler)
 
     async def stop(self) -> None:
-        """Takes no more runs. Those that it has go on."""
-        if not self._stopping:
-            self._stopping = True
-            self._wake()
-            await self._stopped.wait()
-            with contextlib.suppress(WorkflowRunStorageError):
-                await in_thread(self._host.store.enlist, self._host.owner, None)
+        """Take no more runs, and fire no more schedules. The runs that it has go on."""
+        self._stopping.set()
+        self._wake()
+        await self._services_running.until(lambda count: count == 0)
 
-    async def _carefully(self, work: Callable[[], Awaitable[None]]) -> None:
-        """A worker outlasts any one failure, such as a journal that is away."""
+    async def _supervise_scheduler(self) -> None:
+        try:
+            await run_service("scheduler", self._fire_schedules, self._host.services.diagnose)
+        finally:
+            self._services_running.set(self._services_running.value - 1)
+
+    async def _supervise_queue(self) -> None:
+        host = self._host
+        try:
+            failure = await run_service("worker", self._watch_queue, host.services.diagnose)
+            with contextlib.suppress(WorkflowRunStorageError):  # So that nobody waits for this worker any longer.
+                await in_thread(host.store.enlist, host.owner, None)
+            if failure:
+                self.gave_up.set()
+        finally:
+            self._services_running.set(self._services_running.value - 1)
+
+    async def _outlasting_outages(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
+        """Do the work once. A foreseen error, such as a journal that is away, is reported and costs no restart."""
         try:
             await work()
-        except Exception as error:
-            self._host.services.diagnose("worker", str(error) if isinstance(error, AtomicError) else repr(error))
-            await trio.sleep(1)
+        except AtomicError as error:
+            self._host.services.diagnose(name, str(error))
+            with trio.move_on_after(1):
+                await self._stopping.wait()
 
-    async def _unload(self) -> None:
-        now = time.time()
+    async def _fire_schedules(self) -> None:
+        scheduler = Scheduler(self._host, self._caller)
+        while not self._stopping.is_set():
+            await self._outlasting_outages("scheduler", scheduler.fire_due)
+            with trio.move_on_after(POLL_SECONDS):
+                await self._stopping.wait()
+
+    def _wake(self) -> None:
+        self._should_look.set(True)
+
+    def _wake_if_room(self, state: RunState, _events: list[Event]) -> None:
+        if self._is_full and state.status != "running":
+            self._wake()
+
+    async def _watch_queue(self) -> None:
+        next_unload = trio.current_time()
+        with contextlib.ExitStack() as stack:
+            stack.callback(on_news(self._host.store, "due", self._wake))
+            stack.enter_context(self._host.watching(self._wake_if_room))
+            while not self._stopping.is_set():
+                self._should_look.value = False
+                if trio.current_time() >= next_unload:
+                    next_unload = trio.current_time() + POLL_SECONDS
+                    await self._unload_waiting_runs()
+                await self._outlasting_outages("worker", self._take_runs)
+                with trio.move_on_after(POLL_SECONDS):
+                    await self._should_look.until(bool)
+
+    async def _unload_waiting_runs(self) -> None:
+        now = self._clock()
+        presenter = self._host.feature(Presenter)
         async with trio.open_nursery() as nursery:
             for run_id, hosted in self._host.runs.value.items():
                 last = hosted.log.state.last
-                lasting = now - last.at >= self._unload_after and (not last.until or last.until - now > 2)
-                if last.status == "waiting" and lasting and not self._host.feature(Presenter).is_asking(run_id):
-                    nursery.start_soon(_let_go, hosted, Halt("unload"))
+                has_waited = last.status == "waiting" and now - last.at >= self._unload_after
+                wakes_soon = last.until and last.until - now <= _SHORTEST_UNLOADED_SECONDS
+                if has_waited and not wakes_soon and not presenter.is_asking(run_id):
+                    nursery.start_soon(hosted.let_go, "unload")
 
-    async def _take(self) -> None:
-        now = time.monotonic()
-        for name in [name for name, until in self._skips.items() if until < now]:
-            del self._skips[name]
+    async def _take_runs(self) -> None:
+        now = trio.current_time()
+        self._skipped_until = {name: until for name, until in self._skipped_until.items() if until >= now}
         room = self.concurrency - self.busy()
-        self._full = room <= 0
-        if not (self._full or self._stopping):
-            taken = await in_thread(self._take_and_read, room, list(self._skips)[-MOST_SKIPS:])
-            async with trio.open_nursery() as nursery:
-                for each in taken:
-                    nursery.start_soon(self._adopt, *each)
-            if len(self._skips) > MOST_SKIPS:  # It would take the same ones again at once.
-                await trio.sleep(TICK)
-            elif len(taken) == room:
-                self._wake()
+        self._is_full = room <= 0
+        if self._is_full or self._stopping.is_set():
+            return
+        taken = await in_thread(self._take_and_read, room, list(self._skipped_until)[-MOST_SKIPS:])
+        async with trio.open_nursery() as nursery:
+            for run in taken:
+                nursery.start_soon(self._adopt, run)
+        if len(self._skipped_until) > MOST_SKIPS:  # It would take the same ones again at once.
+            await trio.sleep(POLL_SECONDS)
+        elif len(taken) == room:
+            self._wake()
 
-    def _take_and_read(self, room: int, skip: list[str]) -> list[tuple[Lease, str, RunState | None]]:
-        """Saves each run a trip to a thread. One that cannot be read is read again by `claiming`, which says why."""
-        host, taken = self._host, []
+    def _take_and_read(self, room: int, skip: list[str]) -> list[_TakenRun]:
+        """Claim runs and read them in one trip to a thread. The host reads a damaged run again, and says why it is."""
+        host = self._host
+        taken = []
         for lease, needs, events in host.store.take(host.owner, host.project, room, skip):
             state = None
             with contextlib.suppress(AtomicError):
                 state = read_state(host.store, lease.run_id, events)
-            taken.append((lease, needs, state))
+            taken.append(_TakenRun(lease, needs, state))
         return taken
 
-    async def _adopt(self, lease: Lease, needs: str, state: RunState | None) -> None:
-        run_id, host = lease.run_id, self._host
-        while True:
-            try:
-                async with host.claiming(run_id, lease, state) as held:
-                    if not isinstance(held, Hosted):
-                        return await self._continue(held, needs)
-            except Exception as error:
-                return self._leave(run_id, run_id, error)
-            await _let_go(held, Halt("release"))  # An older copy, which has lost its lease or is on its way out.
-            await held.wait_until_released()
+    async def _adopt(self, run: _TakenRun) -> None:
+        try:
+            await self._host.adopt(run.lease, run.state, functools.partial(self._continue, run.needs))
+        except Exception as error:
+            self._leave_in_queue(run.lease.run_id, error)
 
-    async def _continue(self, log: RunLog, needs: str) -> None:
+    async def _continue(self, needs: str, log: RunLog) -> None:
+        """Host a run that was taken from the queue, if it is due and this machine can run it."""
         state = log.state
         due = due_time(state)
-        if due is None or (due > time.time() and state.status in ("waiting", "blocked")):
-            if due:  # The journal's clock may be ahead of this host's.
-                self._skips[state.run_id] = time.monotonic() + min(TICK, due - time.time())
+        if due is None:
+            return
+        early_by = due - self._clock()
+        if early_by > 0 and state.status in ("waiting", "blocked"):  # The journal's clock is ahead of this host's.
+            self._skip(state.run_id, min(POLL_SECONDS, early_by))
             return
         try:
             if not os.path.isdir(state.created.cwd):
                 raise InvalidInput(f"This host has no folder {state.created.cwd}.")
             recorded_definition(self._host, state)
         except AtomicError as error:
-            return self._leave(state.run_id, needs, error)
+            self._leave_in_queue(state.run_id, error, needs=needs)
+            return
         try:
-            if state.status != "running" or self._may_retry(log):
-                await take_up(self._host, self._runtime.caller, log, Resume())
-        except WorkflowRunControlError as error:  # If it was the write that failed, nothing is wrong with the run.
-            self._leave(state.run_id, state.run_id, error, 4 * TICK if log.failure else None)
+            if state.status != "running" or self._may_retry_after_crash(log):
+                await take_up(self._host, self._caller, log, Resume())
+        except WorkflowRunControlError as error:
+            # If it was the write that failed, nothing is wrong with the run.
+            self._leave_in_queue(state.run_id, error, seconds=4 * POLL_SECONDS if log.failure else None)
 
-    def _leave(self, run_id: str, skip: str, error: Exception, seconds: float | None = None) -> None:
-        """Another host may be able to run it, or this one later."""
-        if skip not in self._skips:
+    def _skip(self, run_id_or_needs: str, seconds: float) -> None:
+        self._skipped_until[run_id_or_needs] = trio.current_time() + seconds
+
+    def _leave_in_queue(
+        self, run_id: str, error: Exception, *, needs: str | None = None, seconds: float | None = None
+    ) -> None:
+        """Leave a run for another host, or for later. With `needs`, leave all the runs that need the same."""
+        skipped = needs or run_id
+        if skipped not in self._skipped_until:
             self._host.services.diagnose("worker", f"Run {run_id[:8]} stays in the queue: {error}")
-        self._skips[skip] = time.monotonic() + (seconds or SECOND_LOOK)
+        self._skip(skipped, seconds or RETRY_SECONDS)
 
-    def _may_retry(self, log: RunLog) -> bool:
-        """Counts the crashes since the run last finished a step.
+    def _may_retry_after_crash(self, log: RunLog) -> bool:
+        """Count a crash of the run, and return whether to go on with it now. After too many, fail it.
 
-        It has only one run at a time that has crashed twice, so that a killer does not take its neighbours with it.
+        The count starts again whenever a step finishes. A worker has only one run at a time that has crashed twice,
+        so that a run which kills its process does not get its neighbours failed too.
         """
-        state, now = log.state, time.time()
+        state = log.state
+        now = self._clock()
         finished = sum(node.outcome is not None for node in state.nodes)
         count = 1
         if state.crashes and state.crashes.finished_steps == finished:
@@ -184,34 +244,28 @@ class Worker:
             self._host.services.diagnose("worker", f"Run {state.run_id[:8]}: {why}")
             return False
         if count > 1:
-            if self._suspect and self._host.has(self._suspect) and self._suspect != state.run_id:
-                self._skips[state.run_id] = time.monotonic() + 2
+            if self._suspect and self._suspect != state.run_id and self._host.has(self._suspect):
+                self._skip(state.run_id, 2)
                 return False
             self._suspect = state.run_id
         log.append(CrashesCounted(state.updated_at, finished, count))
         return True
 
 
-async def _let_go(hosted: Hosted, request: Halt) -> None:
-    with contextlib.suppress(ActorGone, WorkflowRunControlError):
-        await hosted.ref.ask(request)
-
-
-def _sweep_sockets() -> None:
-    """Removes those of killed processes. A new one is stale for an instant, between `bind` and `listen`."""
+def _remove_stale_sockets() -> None:
+    """Remove the sockets of killed processes. A new one looks stale between `bind` and `listen`, so it is spared."""
+    an_hour_ago = time.time() - 3600  # File times go by the real clock.
     for path in socket_folder().glob("*.sock"):
         with contextlib.suppress(OSError):
-            if path.stat().st_mtime < time.time() - 3600:
+            if path.stat().st_mtime < an_hour_ago:
                 remove_if_stale(str(path))
 
 
 @contextlib.asynccontextmanager
-async def working(runtime: "Runtime", concurrency: int | None = None) -> AsyncIterator[Worker]:
-    worker, host = Worker(runtime, concurrency), runtime.host
-    host.listen()
-    await in_thread(_sweep_sockets)
-    await in_thread(host.store.enlist, host.owner, host.project)
-    host.supervisor.start(worker.run)
+async def working(host: Host, concurrency: int | None = None) -> AsyncIterator[Worker]:
+    """Make the host a worker for its project while the block lasts. The default concurrency is the settings'."""
+    worker = Worker(host, concurrency)
+    await worker.start()
     try:
         yield worker
     finally:

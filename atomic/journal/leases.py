@@ -21,15 +21,17 @@ class Leases(abc.ABC):
 
     CLOCK: str
     """The database's time, in seconds since the epoch."""
-    LOCK = SKIP_LOCKED = ""
+    LOCK = ""
     """How a `select` locks its rows, where transactions can overlap."""
+    SKIP_LOCKED = ""
+    """The same, for a `select` that leaves out the rows that others have locked."""
     REMOTE = False
     """Whether others may be using the database while this process cannot."""
     NOTIFY = ""
     """Tells every process's `_news` of a topic, once the open transaction commits."""
 
     _execute: Callable[[str, Sequence[Any]], Any]
-    """A statement of the open transaction. It returns a cursor."""
+    """Executes a statement in the open transaction, and returns a cursor."""
 
     def __init__(self, lease_seconds: float, *, renews_leases: bool = True) -> None:
         self._renews_leases = renews_leases
@@ -39,38 +41,44 @@ class Leases(abc.ABC):
         """Those in this process, each with the project for which it is a worker."""
         self._listeners: list[Callable[[str], None]] = []
         self._closing = threading.Event()
-        self._keeper = threading.Thread(target=self._keep, name="atomic-lease", daemon=True)
+        self._keeper = threading.Thread(target=self._keep_leases, name="atomic-lease", daemon=True)
+        self._lapse_timer = threading.Thread(target=self._report_lapses, name="atomic-lapse", daemon=True)
         self._unstarted = threading.Lock()
-        """The thread that takes this, for good, starts the keeper."""
+        """The thread that takes this, for good, starts the other two."""
+        self._held_until = 0.0
+        """When the lease runs out, by the wall clock, which goes on while a laptop sleeps."""
 
     @abc.abstractmethod
     def _transact(self, work: Callable[[], T], *, sync: bool = True, wait: bool = True) -> T:
-        """Commits the work once. It may call it several times, and only one transaction is open at a time."""
+        """Commit the work once, though it may be called several times. Only one transaction is open at a time."""
 
     @abc.abstractmethod
     def _query(self, query: str, *values: object) -> list[Any]:
-        """Reads outside any transaction."""
+        """Return a query's rows, read outside any transaction."""
 
     @abc.abstractmethod
     def _has_died(self, owner: Owner) -> bool:
-        """Whether this machine can tell that the process has gone, without waiting for its lease."""
+        """Return whether this machine can tell that the process has gone, without waiting for its lease."""
 
     @abc.abstractmethod
     def _news(self) -> set[str]:
-        """Waits for topics, for at most a quarter of a lease."""
+        """Wait for at most a quarter of a lease, and return the topics on which there is news."""
 
     def _execute_each(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
         for values in rows:
             self._execute(statement, values)
 
     def _select(self, query: str, *values: object) -> list[Any]:
-        return self._execute(query, values).fetchall()  # type: ignore[no-any-return]
+        """Return a query's rows, read in the open transaction."""
+        rows: list[Any] = self._execute(query, values).fetchall()
+        return rows
 
     def _change(self, statement: str, *values: object) -> bool:
+        """Execute a statement in the open transaction, and return whether it changed a row."""
         return bool(self._execute(statement, values).rowcount)
 
     def _renewal(self, owner: Owner) -> Statement:
-        """Starts or renews the owner's lease."""
+        """Return the statement that starts or renews the owner's lease."""
         values = (owner.id, owner.host, owner.pid, owner.socket, self._owners.setdefault(owner, None))
         self._start_keeper()
         return (
@@ -82,25 +90,41 @@ class Leases(abc.ABC):
 
     def _start_keeper(self) -> None:
         if self._renews_leases and self._unstarted.acquire(blocking=False):
+            self._held_until = time.time() + self._lease_seconds
             self._keeper.start()
+            if self.REMOTE:
+                self._lapse_timer.start()
 
-    def _keep(self) -> None:
-        """In a thread of its own, so that an author who blocks the event loop keeps the run."""
-        renewed, held_from = time.monotonic(), time.time()  # The wall clock goes on while a laptop sleeps.
+    def _tell_listeners(self, topic: str) -> None:
+        for listener in self._listeners.copy():
+            listener(topic)
+
+    def _keep_leases(self) -> None:
+        """Renew the leases and pass on news. It has a thread, so a run that blocks the event loop is kept."""
+        last_try = time.monotonic()
         while not self._closing.is_set():
             topics: set[str] = set()
             with contextlib.suppress(WorkflowRunStorageError):  # The run's own next write reports it.
                 topics = self._news()
-            if time.monotonic() - renewed >= self._lease_seconds / 4 and not self._closing.is_set():
-                renewed, began, held_until = time.monotonic(), time.time(), held_from + self._lease_seconds
+            if time.monotonic() - last_try >= self._lease_seconds / 4 and not self._closing.is_set():
+                last_try = time.monotonic()
+                began = time.time()
                 with contextlib.suppress(WorkflowRunStorageError):
                     self._renew()
-                    held_from = began
-                if time.time() >= held_until and (held_from == began or self.REMOTE):
-                    topics.add("lapsed")
+                    if time.time() >= self._held_until:  # Others may have taken runs until this moment.
+                        topics.add("lapsed")
+                    self._held_until = began + self._lease_seconds
             for topic in topics:
-                for listener in self._listeners.copy():
-                    listener(topic)
+                self._tell_listeners(topic)
+
+    def _report_lapses(self) -> None:
+        """Report a lapse as it happens. The keeper cannot, as it may wait minutes for a server that is out of reach."""
+        pause = 0.0
+        while not self._closing.wait(pause):
+            pause = self._held_until - time.time()
+            if pause <= 0:
+                self._tell_listeners("lapsed")
+                pause = self._lease_seconds
 
     def _renew(self) -> None:
         def work() -> None:
@@ -110,18 +134,21 @@ class Leases(abc.ABC):
         self._transact(work, sync=False)
 
     def _census(self, select: Callable[..., list[Any]], test: str, *values: object) -> dict[Owner, bool]:
-        """The owners that pass the test, and whether each is alive."""
+        """Return the owners that pass an SQL test, and whether each is alive."""
         rows = select(f"select id, host, pid, socket, {self._unexpired} from owners where {test}", *values)
-        found = {Owner(*row[:4]): row[4] for row in rows}
-        return {each: each in self._owners or (holds and not self._has_died(each)) for each, holds in found.items()}
+        census = {}
+        for *fields, lease_holds in rows:
+            owner = Owner(*fields)
+            census[owner] = owner in self._owners or (lease_holds and not self._has_died(owner))
+        return census
 
     def _holder(self, select: Callable[..., list[Any]], owner_id: str | None) -> Owner | None:
-        """The owner with this id, if it is alive."""
+        """Return the owner with this id, if it is alive."""
         census = self._census(select, "id = ?", owner_id) if owner_id else {}
         return next((owner for owner, alive in census.items() if alive), None)
 
     def _forget_the_dead(self) -> None:
-        """One that was only frozen writes its row again, and keeps the runs that nobody has taken."""
+        """Delete dead owners' rows. One that was only frozen writes its row again, and keeps the runs not taken."""
         for owner, alive in self._census(self._select, f"true {self.SKIP_LOCKED}").items():
             if not alive:
                 self._change("delete from owners where id = ?", owner.id)
@@ -129,6 +156,8 @@ class Leases(abc.ABC):
                     remove_if_stale(owner.socket)
 
     def enlist(self, owner: Owner, project: str | None) -> None:
+        """Record the project for which the owner is a worker from now on."""
+
         def work() -> None:
             self._owners[owner] = project
             self._execute(*self._renewal(owner))
@@ -136,13 +165,17 @@ class Leases(abc.ABC):
         self._transact(work, sync=False)
 
     def has_worker(self, project: str) -> bool:
+        """Return whether a live owner is a worker for the project."""
         return any(self._census(self._query, "works_for = ?", project).values())
 
     def watch(self, listener: Callable[[str], None]) -> Callable[[], None]:
+        """Give the listener each topic of news, in a thread, until the function returned is called."""
         self._listeners.append(listener)
         return lambda: self._listeners.remove(listener)
 
     def close(self) -> None:
+        """Stop renewing this process's leases, and end them."""
+
         def work() -> None:
             for owner in self._owners:
                 self._change("delete from owners where id = ?", owner.id)
@@ -150,8 +183,9 @@ class Leases(abc.ABC):
         if self._closing.is_set():
             return
         self._closing.set()
-        if self._keeper.is_alive():
-            self._keeper.join()
+        for thread in (self._keeper, self._lapse_timer):
+            if thread.is_alive():
+                thread.join()
         if self._owners:
             with contextlib.suppress(WorkflowRunStorageError):  # Then the lease runs out.
                 self._transact(work, sync=False)

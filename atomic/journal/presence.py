@@ -1,4 +1,8 @@
-"""Tells at once whether a journal's owner on this machine is alive, by a lock that dies with its process."""
+"""Tells at once whether a journal's owner on this machine is alive, by a lock that dies with its process.
+
+It calls `flock` itself. A probe needs a shared lock, or two probes at once would take each other for the owner, and
+`filelock.FileLock` is only exclusive. Importing that library would also slow the start of every command.
+"""
 
 import contextlib
 import errno
@@ -9,13 +13,14 @@ from pathlib import Path
 
 
 def is_stale(path: str) -> bool:
-    """Whether there is a socket at this path on which nobody listens."""
+    """Return whether there is a socket at this path on which nobody listens."""
     with socket.socket(socket.AF_UNIX) as probe:
         probe.setblocking(False)
         return probe.connect_ex(path) == errno.ECONNREFUSED and Path(path).is_socket()
 
 
 def remove_if_stale(path: str) -> None:
+    """Remove the socket at this path if nobody listens on it."""
     if is_stale(path):
         with contextlib.suppress(OSError):
             os.unlink(path)
@@ -32,7 +37,7 @@ class Presence:
         return f"{self._journal}-owner-{owner_id}"
 
     def announce(self, owner_id: str) -> None:
-        """Call it before the journal names the owner, so that nobody probes a file that is not locked yet."""
+        """Lock the owner's file. Call it before the journal names the owner, so that nobody finds the file unlocked."""
         if owner_id in self._held:
             return
         descriptor = None
@@ -42,6 +47,7 @@ class Presence:
         self._held[owner_id] = descriptor
 
     def is_alive(self, owner_id: str) -> bool:
+        """Return whether the owner's process still holds its lock. A dead owner's file is removed."""
         if owner_id in self._held:
             return True
         try:
@@ -55,6 +61,7 @@ class Presence:
         return False
 
     def close(self) -> None:
+        """Unlock and remove the files of this process's owners."""
         while self._held:
             owner_id, descriptor = self._held.popitem()
             if descriptor is not None:

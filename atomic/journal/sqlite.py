@@ -26,6 +26,11 @@ OLDEST_SQLITE = (3, 35)
 
 
 class SqliteStore(SqlStore):
+    """A journal in the file at `location`, which is made if it is missing, or in `:memory:`.
+
+    Without `renews_leases` it starts no thread, which suits a store that only this process can reach.
+    """
+
     CLOCK = "((julianday('now') - 2440587.5) * 86400)"
 
     def __init__(self, location: str, lease_seconds: float = 20.0, *, renews_leases: bool = True) -> None:
@@ -40,25 +45,48 @@ class SqliteStore(SqlStore):
         self.files = [self._path] if self._path else []
         self._presence = Presence(self._path)
         self._syncing: bool | None = None
-        self._seen: object = None
+        self._last_version: object = None
+        self._file_is_gone = False
         self._write_lock = threading.Lock()
         self._read_lock = threading.Lock() if self._path else self._write_lock
         with self._explained("open"), contextlib.ExitStack() as on_failure:
             self._create_file()
             self._writer = on_failure.enter_context(contextlib.closing(self._connect(timeout=0)))
             self._execute = self._writer.execute
-            self._patiently(self._prepare)
+            self._retry_while_locked(self._prepare)
             self._reader = self._connect(timeout=limits.SQLITE_LOCK_SECONDS) if self._path else self._writer
             for connection in (self._writer, self._reader):
-                self._patiently(functools.partial(connection.execute, "pragma cache_size = -256"))  # The OS caches too.
+                self._retry_while_locked(
+                    functools.partial(connection.execute, "pragma cache_size = -256")
+                )  # The OS caches too.
+            self._identity = self._identity_of_file()
             on_failure.pop_all()
 
     def _create_file(self) -> None:
-        """SQLite gives its side files the mode of this one."""
+        """Make the file, closed to other users. SQLite gives its side files the same mode."""
         if self._path:
             self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
             with contextlib.suppress(FileExistsError):  # Closing a file that is in use would drop SQLite's locks.
                 os.close(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+
+    def _identity_of_file(self) -> tuple[int, int] | None:
+        """Return the device and inode of the file that is at the journal's path now, if there is one."""
+        if self._path is None:
+            return None
+        try:
+            found = os.stat(self.location)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return found.st_dev, found.st_ino
+
+    def _check_file(self) -> None:
+        """Refuse to write to a deleted file. SQLite would go on, though nobody could ever read the result."""
+        self._file_is_gone = self._identity_of_file() != self._identity
+        if self._file_is_gone:
+            raise WorkflowRunStorageError(
+                f"The journal {self.location} was deleted or replaced while this process had it open, "
+                "so nothing more can be recorded."
+            )
 
     def _connect(self, timeout: float) -> sqlite3.Connection:
         return sqlite3.connect(self.location, timeout=timeout, isolation_level=None, check_same_thread=False)
@@ -72,22 +100,23 @@ class SqliteStore(SqlStore):
         for pragma in ("page_size = 2048", "journal_mode = wal", "fullfsync = on", "wal_autocheckpoint = 256"):
             self._writer.execute(f"pragma {pragma}").fetchall()
         if version < schema.VERSION:
-            self._attempt(self._migrate, sync=True)
+            self._in_transaction(self._migrate, sync=True)
 
     def _migrate(self) -> None:
-        """The version is read again inside the transaction, so that only one of several processes does the work."""
+        """Bring the tables up to date. The version is read again, so that only one of several processes does it."""
         if 0 < schema.version_of(self._writer) < schema.VERSION:
             self.upgrade()
         schema.create_missing_tables(self._writer)
 
     @contextlib.contextmanager
     def _explained(self, verb: str) -> Iterator[None]:
+        """Turn the errors of SQLite and the system into one that names the journal."""
         try:
             yield
         except (sqlite3.Error, OSError) as error:
             raise WorkflowRunStorageError(f"Cannot {verb} the journal {self.location}: {error}.") from error
 
-    def _attempt(self, work: Callable[[], T], *, sync: bool) -> T:
+    def _in_transaction(self, work: Callable[[], T], *, sync: bool) -> T:
         if sync != self._syncing:
             self._writer.execute("pragma synchronous = full" if sync else "pragma synchronous = normal")
             self._syncing = sync
@@ -100,16 +129,22 @@ class SqliteStore(SqlStore):
                 self._writer.execute("rollback")
         return result
 
-    def _patiently(self, attempt: Callable[[], T], *, wait: bool = True) -> T:
-        """The connection itself never waits for a lock, so that the event loop may use it."""
-        deadline, pause, told = time.monotonic() + limits.SQLITE_LOCK_SECONDS, 0.0005, False
+    def _retry_while_locked(self, attempt: Callable[[], T], *, wait: bool = True) -> T:
+        """Call `attempt` until no other process holds the lock, or without `wait`, raise `Busy` if one does.
+
+        The connection itself never waits for a lock, so that the event loop may use it.
+        """
+        began = time.monotonic()
+        pause = 0.0005
+        has_warned = False
         while True:
             if not self._write_lock.acquire(blocking=wait):
                 raise Busy
             try:
                 return attempt()
             except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                is_locked = error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
+                if not is_locked or time.monotonic() - began > limits.SQLITE_LOCK_SECONDS:
                     raise
                 if not wait:
                     raise Busy from None
@@ -117,14 +152,17 @@ class SqliteStore(SqlStore):
                     raise
             finally:
                 self._write_lock.release()
-            if not told and time.monotonic() > deadline - limits.SQLITE_LOCK_SECONDS + 2:
-                told = True
+            if not has_warned and time.monotonic() - began > 2:
+                has_warned = True
                 logging.getLogger("atomic").warning("Waiting for another process's lock on %s.", self.location)
-            time.sleep(pause := min(pause * 1.5, 0.02))
+            pause = min(pause * 1.5, 0.02)
+            time.sleep(pause)
 
     def _transact(self, work: Callable[[], T], *, sync: bool = True, wait: bool = True) -> T:
         with self._explained("write to"):
-            return self._patiently(lambda: self._attempt(work, sync=sync), wait=wait)
+            if sync or self._file_is_gone:  # Beside a sync, the check costs nothing.
+                self._check_file()
+            return self._retry_while_locked(lambda: self._in_transaction(work, sync=sync), wait=wait)
 
     def _query(self, query: str, *values: object) -> list[Any]:
         with self._explained("read"), self._read_lock:
@@ -143,13 +181,20 @@ class SqliteStore(SqlStore):
             return not self._presence.is_alive(owner.id)
 
     def _news(self) -> set[str]:
-        """Any commit is news."""
-        if self._closing.wait(min(0.04 if any(self._owners.copy().values()) else 0.25, self._lease_seconds / 4)):
+        """Poll the file. Any commit is news on every topic, and the file's deletion ends the lease."""
+        has_worker = any(self._owners.copy().values())
+        if self._closing.wait(min(0.04 if has_worker else 0.25, self._lease_seconds / 4)):
             return set()
-        before, self._seen = self._seen, self._query("select *, total_changes() from pragma_data_version")
-        return set() if before == self._seen else {""}
+        with self._explained("read"):
+            if not self._file_is_gone and self._identity_of_file() != self._identity:
+                self._file_is_gone = True
+                return {"lapsed"}
+        before = self._last_version
+        self._last_version = self._query("select *, total_changes() from pragma_data_version")
+        return set() if before == self._last_version else {""}
 
     def close(self) -> None:
+        """End this process's leases, and close the file."""
         super().close()
         with self._read_lock:
             self._reader.close()

@@ -86,10 +86,12 @@ class Sandbox:
         *,
         readable: Callable[[], Iterable[Path]] = tuple,
         secrets: Sequence[str] = (),
+        protected: Callable[[], Iterable[Path]] = tuple,
     ) -> None:
         """`mode=None` follows the settings. `readable` gives exceptions inside hidden folders.
 
         `secrets` names variables that commands are given, beside those of the setting `sandbox.secrets`.
+        `protected` gives places that may not be written. The file tools keep to that even with the sandbox off.
 
         Raises `SandboxUnavailable` if the sandbox is required and this machine cannot keep all of its promises.
         """
@@ -97,9 +99,10 @@ class Sandbox:
             raise InvalidInput(f"sandbox must be True, False or 'required', not {mode!r}.")
         self._layers = [_Setting.of(layer) for layer in settings.layers]
         self._cwd, self._hidden, self._readable = cwd, hidden, readable
+        self._protected = protected
         self.secrets = [*secrets, *(name for layer in self._layers for name in layer.secrets)]
         self._guard: GitGuard | None = None
-        self._withdraw_will: Callable[[], None] | None = None
+        self._withdraw_cleanup: Callable[[], None] | None = None
         self._hint: str | None = None
         """For the first command that fails. It is empty once it has been given."""
         configured = next((layer.mode for layer in self._layers if layer.mode is not None), True)
@@ -139,7 +142,7 @@ class Sandbox:
         named = [
             Path(path) for value in self.secret_values() for path in value.split(os.pathsep) if os.path.isabs(path)
         ]
-        return build_policy(
+        policy = build_policy(
             self._cwd,
             hidden=[*self._hidden, *(path for layer in self._layers for path in layer.hidden)],
             writable=[path for layer in self._layers for path in layer.writable],
@@ -147,6 +150,11 @@ class Sandbox:
             lent=[*filter(os.path.exists, named), *(path for layer in self._layers for path in layer.readable)],
             network=self.network,
         )
+        return policy.protecting(self._protected())
+
+    def protects(self, path: Path) -> bool:
+        """Tell whether a real path is in a protected place. Another letter case names the same file on macOS."""
+        return any(f"{path}/".lower().startswith(f"{real(place)}/".lower()) for place in self._protected())
 
     def secret_values(self) -> list[str]:
         """Return the values of the secrets that commands are given."""
@@ -182,8 +190,8 @@ class Sandbox:
     async def confine(self, processes: Processes, command: Command) -> list[str]:
         """The command to run. Await `disarm` when it has ended, and `aclose` after the last."""
         argv = await trio.to_thread.run_sync(self.wrap, command)
-        if self._guard and not self._withdraw_will:
-            self._withdraw_will = processes.leave_will(GitGuard.__module__, self._guard.as_word())
+        if self._guard and not self._withdraw_cleanup:
+            self._withdraw_cleanup = processes.clean_up_if_killed(GitGuard.__module__, self._guard.as_word())
         return argv
 
     async def aclose(self) -> str:
@@ -191,8 +199,8 @@ class Sandbox:
         try:
             return await self.disarm()
         finally:
-            if withdraw := self._withdraw_will:
-                self._withdraw_will = None
+            if withdraw := self._withdraw_cleanup:
+                self._withdraw_cleanup = None
                 withdraw()
 
     async def disarm(self) -> str:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 
 def trusted_certificates() -> "ssl.SSLContext":
+    """Return a TLS context with the certificates to trust. Raises `InvalidConfig` if SSL_CERT_FILE is unusable."""
     import httpx2
 
     try:

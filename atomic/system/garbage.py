@@ -6,25 +6,29 @@ from collections.abc import Iterator
 
 _DEFAULTS = (700, 2000)
 """The first threshold in Python 3.11 and 3.13."""
-LEAST, MOST = 50_000, 400_000
+LEAST = 50_000
+MOST = 400_000
+"""The bounds of the threshold."""
 
 
 @contextlib.contextmanager
 def fewer_collections() -> Iterator[None]:
-    """The threshold doubles while collections find little, and falls back when one finds much.
+    """Collect less often while the block lasts, unless the program has set a threshold of its own.
 
-    A program that has set its own threshold keeps it.
+    The threshold doubles while collections find little, and falls back when one finds much.
     """
     before = ours = gc.get_threshold()[0]
 
     def move(threshold: int) -> None:
         nonlocal ours
         if before in _DEFAULTS and gc.get_threshold()[0] == ours:
-            gc.set_threshold(ours := threshold)
+            ours = threshold
+            gc.set_threshold(threshold)
 
     def pace(phase: str, info: dict[str, int]) -> None:
         if phase == "stop":
-            move(min(2 * ours, MOST) if info["collected"] < ours // 10 else LEAST)
+            found_little = info["collected"] < ours // 10
+            move(min(2 * ours, MOST) if found_little else LEAST)
 
     move(LEAST)
     gc.callbacks.append(pace)

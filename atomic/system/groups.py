@@ -22,7 +22,7 @@ _LARGEST_PIPE = 2**20
 
 
 async def read_until(done: Callable[[], Awaitable[T]], sinks: Mapping[Any, Sink]) -> T:
-    """Gives each pipe's output to its sink until `done` returns, even if some process keeps the pipe open."""
+    """Give each pipe's output to its sink until `done` returns, even if some process keeps the pipe open."""
 
     async def pump(pipe: trio.abc.ReceiveStream) -> None:
         async for chunk in pipe:
@@ -47,25 +47,29 @@ class Group:
     leader: trio.Process
 
     def signal(self, number: int) -> bool:
+        """Send a signal to every member, and return whether the group was there."""
         return watcher.signal_group(self.leader.pid, number, leaderless=self.leader.returncode is not None)
 
     def is_alive(self) -> bool:
+        """Return whether any member has yet to exit."""
         if not self.signal(0):
             return False
         if sys.platform != "linux":
             return True
         # Linux counts the dead until init reaps them, which in a container may be never.
-        return any(self._has_living(int(name)) for name in os.listdir("/proc") if name.isdigit())
+        return any(self._is_living_member(int(name)) for name in os.listdir("/proc") if name.isdigit())
 
-    def _has_living(self, pid: int) -> bool:
+    def _is_living_member(self, pid: int) -> bool:
         try:
             if os.getpgid(pid) != self.leader.pid:
                 return False
-            return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] not in b"ZX"
+            state = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1]
+            return state not in b"ZX"  # A zombie, or dead.
         except OSError:
             return False
 
     async def emptied(self) -> None:
+        """Wait until every member has exited."""
         await self.leader.wait()
         pause = 0.001
         while self.is_alive():
@@ -73,6 +77,7 @@ class Group:
             pause = min(pause * 1.5, 1)
 
     async def stop(self) -> None:
+        """Terminate the group, kill what is left after `GRACE`, and close its pipes, even if cancelled."""
         for number in (signal.SIGTERM, signal.SIGKILL):
             if self.signal(number):
                 with trio.move_on_after(GRACE, shield=True):

@@ -3,9 +3,10 @@
 import contextlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -38,6 +39,8 @@ class TooMuchOutput(AtomicError):
 
 @attrs.frozen
 class Finished:
+    """How a command ended, and what it printed."""
+
     exit_code: int
     """Negative if a signal ended the command."""
     stdout: str
@@ -45,6 +48,7 @@ class Finished:
 
 
 def shell_argv(command: Command) -> list[str]:
+    """Return the program and the arguments that carry out a command."""
     if isinstance(command, str):
         return ["/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh", "-c", command]
     if not command:
@@ -53,12 +57,12 @@ def shell_argv(command: Command) -> list[str]:
 
 
 def system_program(name: str) -> str:
-    """The system's own comes first, because PATH may lead into a folder that an agent can write."""
+    """Return a program's path. The system's own comes first, as PATH may lead to a folder that an agent can write."""
     return shutil.which(name, path=f"/usr/bin:/bin:{os.environ.get('PATH', '')}") or name
 
 
 def succeeds(argv: list[str]) -> bool:
-    """For a probe that ends at once. It blocks."""
+    """Return whether a command exits with 0. It blocks, so it is only for a probe that ends at once."""
     try:
         return subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
     except OSError:
@@ -71,7 +75,10 @@ class Processes:
     def __init__(self, admission: Admission | None = None) -> None:
         self.admission = admission
         self._groups: set[Group] = set()
-        self._wills: dict[str, str] = {}
+        self._children: set[int] = set()
+        """The processes that others started, and that were given to `kill_if_orphaned`."""
+        self._cleanups: dict[str, str] = {}
+        self._freezes = 0
         self._watcher: subprocess.Popen[bytes] | None = None
 
     @contextlib.asynccontextmanager
@@ -86,7 +93,7 @@ class Processes:
         stderr: Stream = subprocess.DEVNULL,
         delegated: bool = False,
     ) -> AsyncIterator[trio.Process]:
-        """A running process. When the block ends or is cancelled, its whole group is terminated, then killed.
+        """Yield a running process. When the block ends or is cancelled, its whole group is terminated, then killed.
 
         `env` is the whole environment. Pass `subprocess.PIPE` for each stream that you use.
         """
@@ -107,7 +114,7 @@ class Processes:
         input: str | None = None,
         delegated: bool = False,
     ) -> Finished:
-        """Runs a command to its end. What it leaves in the background lives until `aclose`; cancelling stops it all.
+        """Run a command to its end. What it leaves in the background lives until `aclose`; cancelling stops it all.
 
         Raises `TooMuchOutput` past `limits.SHELL_OUTPUT_BYTES`.
         """
@@ -124,40 +131,77 @@ class Processes:
                 raise
         if group.is_alive():
             self._tell("leaderless", group.leader.pid)
-            trio.lowlevel.spawn_system_task(self._outlast, group)
+            trio.lowlevel.spawn_system_task(self._drain_and_stop, group)
         else:
             await self._stop(group)
         return finished
 
-    def leave_will(self, module: str, argument: str) -> Callable[[], None]:
-        """Has the watcher run the module if this process dies. The argument has no white space."""
+    def clean_up_if_killed(self, module: str, argument: str) -> Callable[[], None]:
+        """Have `python -m module argument` run if this process dies, and return a function that withdraws that.
+
+        The argument must have no white space.
+        """
         name = os.urandom(8).hex()
-        self._wills[name] = f"{name} {module} {argument}"
-        self._tell("will", self._wills[name])
+        self._cleanups[name] = f"{name} {module} {argument}"
+        self._tell("cleanup", self._cleanups[name])
 
         def withdraw() -> None:
-            del self._wills[name]
+            del self._cleanups[name]
             self._tell("ended", name)
 
         return withdraw
 
+    def kill_if_orphaned(self, pid: int) -> Callable[[], None]:
+        """End a child that other code started, and its descendants, at `aclose` or if this process dies.
+
+        Returns a function that withdraws this. Call it once the child has ended, since its id may be given out again.
+        """
+        self._ensure_watcher()
+        self._children.add(pid)
+        self._tell("child", pid)
+
+        def withdraw() -> None:
+            self._children.discard(pid)
+            self._tell("ended", pid)
+
+        return withdraw
+
+    @contextlib.contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Keep every process group stopped, new ones too, while any such block lasts. They can still be killed."""
+        self._freezes += 1
+        for group in self._groups:
+            group.signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._freezes -= 1
+            if not self._freezes:
+                for group in self._groups:
+                    group.signal(signal.SIGCONT)
+
     async def aclose(self) -> None:
+        """End every process that is left, and then the watcher. A cancellation does not cut this short."""
         with trio.CancelScope(shield=True):
             async with trio.open_nursery() as nursery:
                 for group in self._groups:
                     nursery.start_soon(self._stop, group)
+                if self._children:
+                    nursery.start_soon(trio.to_thread.run_sync, watcher.end_processes, {}, self._children.copy())
+                    self._children.clear()
             if idle := self._watcher:
                 self._watcher = None
                 idle.kill()
                 idle.communicate()
 
     def _admitted(self, delegated: bool) -> contextlib.AbstractAsyncContextManager[object]:
-        return self.admission.acquire("process", delegated=delegated) if self.admission else contextlib.nullcontext()
+        if self.admission is None:
+            return contextlib.nullcontext()
+        return self.admission.acquire("process", delegated=delegated)
 
     async def _start(self, command: Command, env: Mapping[str, str] | None, **options: Any) -> Group:
         argv = shell_argv(command)
-        if not self._watcher or self._watcher.poll() is not None:
-            self._start_watcher()
+        self._ensure_watcher()
         mark = os.urandom(8).hex()
         env = dict(os.environ if env is None else env)
         remember_variables(env)  # A process may print whatever it is given.
@@ -167,6 +211,8 @@ class Processes:
             group = Group(await trio.lowlevel.open_process(argv, env=env, start_new_session=True, **options))
             self._groups.add(group)
             self._tell("started", group.leader.pid)
+            if self._freezes:
+                group.signal(signal.SIGSTOP)
         except (OSError, ValueError) as error:
             raise CannotStart(f"Cannot run {argv[0]}: {error}") from None
         finally:
@@ -178,8 +224,8 @@ class Processes:
         self._groups.discard(group)
         self._tell("ended", group.leader.pid)
 
-    async def _outlast(self, group: Group) -> None:
-        """Keeps reading for what a command left running, which a closed or full pipe would stop."""
+    async def _drain_and_stop(self, group: Group) -> None:
+        """Discard the output of what a command left running, until that ends. A closed or full pipe would stop it."""
 
         async def discard(pipe: Any) -> None:
             with contextlib.suppress(trio.ClosedResourceError):
@@ -192,7 +238,10 @@ class Processes:
         await group.emptied()
         await self._stop(group)
 
-    def _start_watcher(self) -> None:
+    def _ensure_watcher(self) -> None:
+        """Start the watcher unless it is running. One that replaces a killed watcher is told all that it knew."""
+        if self._watcher and self._watcher.poll() is None:
+            return
         self._watcher = subprocess.Popen(
             [sys.executable, "-I", "-S", watcher.__file__],
             stdin=subprocess.PIPE,
@@ -202,9 +251,11 @@ class Processes:
             cwd="/",
             start_new_session=True,
         )
-        for will in self._wills.values():
-            self._tell("will", will)
-        for group in self._groups:  # Someone killed the watcher before this one.
+        for cleanup in self._cleanups.values():
+            self._tell("cleanup", cleanup)
+        for pid in self._children:
+            self._tell("child", pid)
+        for group in self._groups:
             self._tell("started" if group.leader.returncode is None else "leaderless", group.leader.pid)
 
     def _tell(self, state: str, name: int | str) -> None:
@@ -214,14 +265,17 @@ class Processes:
 
 
 async def _bind(permit: object, group: Group) -> None:
+    """Tell the host program's permit which process group it is for, if it wants to know."""
     if bind := getattr(permit, "bind_process", None):
         await bind(group.leader.pid)
 
 
 async def _converse(process: trio.Process, text: str | None) -> Finished:
-    stdout, stderr = bytearray(), bytearray()
+    """Give a process its input, and collect its output until it exits."""
+    stdout = bytearray()
+    stderr = bytearray()
 
-    def keeper(kept: bytearray) -> Sink:
+    def sink_into(kept: bytearray) -> Sink:
         async def keep(chunk: bytes) -> None:
             kept.extend(chunk)
             if len(kept) > limits.SHELL_OUTPUT_BYTES:
@@ -237,7 +291,9 @@ async def _converse(process: trio.Process, text: str | None) -> Finished:
     async with trio.open_nursery() as nursery:
         if process.stdin and text is not None:
             nursery.start_soon(feed, process.stdin, text.encode(errors="replace"))
-        exit_code = await read_until(process.wait, {process.stdout: keeper(stdout), process.stderr: keeper(stderr)})
+        exit_code = await read_until(
+            process.wait, {process.stdout: sink_into(stdout), process.stderr: sink_into(stderr)}
+        )
         nursery.cancel_scope.cancel()
     if max(len(stdout), len(stderr)) > limits.SHELL_OUTPUT_BYTES:
         raise TooMuchOutput(

@@ -15,12 +15,12 @@ STAGE_SOCKET = "ATOMIC_STAGE_SOCKET"
 
 
 def socket_folder() -> Path:
-    """One fixed place, whatever TMPDIR says, so that every sandbox can hide every socket."""
+    """Return the sockets' folder. It ignores TMPDIR, so that every sandbox can hide every socket."""
     return Path(f"/tmp/atomic-{os.getuid()}")
 
 
 def private_folder() -> Path:
-    """Makes the sockets' folder, and refuses one that another user could have prepared."""
+    """Make and return the sockets' folder, and refuse one that another user could have prepared."""
     folder = socket_folder()
     folder.mkdir(0o700, exist_ok=True)
     found = folder.lstat()
@@ -32,6 +32,7 @@ def private_folder() -> Path:
 async def accept_forever(
     listener: trio.SocketListener, serve: Callable[[trio.SocketStream], Awaitable[None]]
 ) -> NoReturn:
+    """Serve each connection in a task of its own. The listener is closed when this is cancelled, or `serve` raises."""
     async with listener, trio.open_nursery() as nursery:
         while True:
             try:

@@ -19,7 +19,7 @@ from atomic.agent.backends import open_agent
 from atomic.agent.protocol import AgentOptions
 from atomic.authoring.definition import Workflow
 from atomic.authoring.options import refuse_unknown
-from atomic.control.opening import open_runtime
+from atomic.control.opening import Dependencies, open_runtime
 from atomic.control.runtime import Runtime
 from atomic.control.views import PendingInput, RunView
 from atomic.journal.encoding import decode_events
@@ -136,15 +136,17 @@ class Harness:
 
         with (
             mock.patch("atomic.actors.stage.open_agent", scripted, create=True),
-            mock.patch("atomic.control.opening.open_agent", scripted),
             mock.patch("time.time", lambda: real_time() + self.skipped),
             unwrapped(),
         ):
-            return trio.run(self._live, launch, model, scene, clock=trio.testing.MockClock(rate=1))
+            return trio.run(self._live, launch, model, scripted, scene, clock=trio.testing.MockClock(rate=1))
 
-    async def _live(self, launch: Callable[[Runtime], Awaitable[str]], model: ScriptedModel, scene: Scene) -> RunView:
+    async def _live(
+        self, launch: Callable[[Runtime], Awaitable[str]], model: ScriptedModel, factory: Any, scene: Scene
+    ) -> RunView:
         options: dict[str, Any] = {"cwd": self.cwd, "workflows": self._workflows, "recover": False}
         options |= {"models": [model], "deps": scene.get("deps"), "builtins": {"mcp": False, "extensions": False}}
+        options["dependencies"] = Dependencies(open_agent=factory)
         with contextlib.closing(SqliteStore(str(self.journal))) as store:
             journal = _Mortal(store, scene.get("crash_at"))
             async with open_runtime(journal=cast(Store, journal), **options) as runtime:
@@ -171,7 +173,7 @@ class Harness:
         given: Counter[str] = Counter()
         while hosted := runtime.host.runs.value.get(run_id):
             await trio.testing.wait_all_tasks_blocked(_QUIET)
-            if trio.testing.active_thread_count() or _reading() > idle or hosted.run.stopping:
+            if trio.testing.active_thread_count() or _reading() > idle or hosted.stopping:
                 continue
             run = runtime.host.view(hosted.log.state, runtime.host.owner, nodes=False)
             seen = {question.prompt_id for question in self.questions}

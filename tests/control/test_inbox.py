@@ -10,7 +10,7 @@ import trio
 import atomic
 from atomic import workflow
 from atomic.control import forwarding
-from atomic.control.operations import observation
+from atomic.control.stage_events import StoredMessages
 from atomic.testing import Reply, ScriptedModel
 from tests.support import eventually, step_is
 
@@ -76,7 +76,7 @@ async def test_a_letter_that_arrives_as_the_owner_lets_go_is_acted_on(runtime, h
 async def test_a_request_that_the_owner_never_reads_is_withdrawn(runtime, here, monkeypatch):
     deafen(runtime)
     run_id = (await runtime.wait(await runtime.start(asks))).run_id
-    monkeypatch.setattr(forwarding, "PATIENCE", 0.05)
+    monkeypatch.setattr(forwarding, "OWNER_REPLY_SECONDS", 0.05)
     with pytest.raises(atomic.WorkflowRunOwnershipError, match="cannot be reached"):
         await here.cancel(run_id)
     await runtime.unload(run_id)
@@ -109,13 +109,14 @@ async def test_a_whole_run_is_followed_message_by_message(monkeypatch, journal):
         run_id = await there.start(talks)
         os.unlink(there.host.owner.socket)
         await eventually(lambda: model.requests)
-        polled, said = observation._polled, []
+        read, said = StoredMessages.read, []
 
-        async def once_it_follows(*arguments):
+        async def once_it_follows(*arguments, **options):
+            events = await read(*arguments, **options)
             replies[0].set()
-            return await polled(*arguments)
+            return events
 
-        monkeypatch.setattr(observation, "_polled", once_it_follows)
+        monkeypatch.setattr(StoredMessages, "read", once_it_follows)
         async with here.stream(run_id) as items:
             async for item in items:
                 said.append(item.event["message"]["content"][0]["text"])

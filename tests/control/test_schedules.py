@@ -1,4 +1,3 @@
-import time
 from datetime import datetime
 from types import SimpleNamespace
 
@@ -6,6 +5,7 @@ import pytest
 import trio
 
 import atomic
+from atomic.agent import services
 from atomic.control import schedules
 from tests.support import eventually, file_effects, write_workflow
 
@@ -25,50 +25,50 @@ def flow():
 def set_time(monkeypatch):
     def to(text):
         moment = datetime.fromisoformat(text).timestamp()
-        monkeypatch.setattr(schedules, "time", SimpleNamespace(**vars(time) | {"time": lambda: moment}))
+        monkeypatch.setattr(services, "time", SimpleNamespace(time=lambda: moment))
 
-    to("2030-03-29T12:00:00+01:00")
+    to("2024-03-29T12:00:00+01:00")
     return to
 
 
 async def fired(runtime):
-    await schedules.fire_due(runtime, {})
+    await schedules.Scheduler(runtime.host, runtime.caller).fire_due()
     return [run.label.split()[1] for run in await runtime.list_runs()][::-1]
 
 
 async def test_a_firing_starts_one_run_however_many_workers_there_are(runtime, journal, flow, set_time):
     await runtime.schedule(flow, {"word": "hello"}, cron="0 7 * * *", timezone="Europe/Paris", overlap="allow")
     assert await fired(runtime) == []
-    set_time("2030-03-30T07:00:00+01:00")
+    set_time("2024-03-30T07:00:00+01:00")
     async with trio.open_nursery() as nursery:
         for _ in range(5):
             nursery.start_soon(fired, runtime)
-    assert await fired(runtime) == ["2030-03-30T07:00:00+01:00"]
-    set_time("2030-03-31T07:00:01+02:00")
+    assert await fired(runtime) == ["2024-03-30T07:00:00+01:00"]
+    set_time("2024-03-31T07:00:01+02:00")
     async with atomic.open_runtime(journal=journal, worker=True), atomic.open_runtime(journal=journal, worker=True):
         await eventually(lambda: len(file_effects()) == 2)
     assert (file_effects(), len(await runtime.list_runs())) == (["hello"] * 2, 2)
-    assert (await runtime.schedules())[0]["nextAt"] == "2030-04-01T07:00:00+02:00"
+    assert (await runtime.schedules())[0]["nextAt"] == "2024-04-01T07:00:00+02:00"
 
 
-@pytest.mark.parametrize(("missed", "expected"), [("once", ["2030-04-09T07:00:00+00:00"]), ("skip", [])])
+@pytest.mark.parametrize(("missed", "expected"), [("once", ["2024-04-09T07:00:00+00:00"]), ("skip", [])])
 async def test_missed_firings_start_one_run_or_none(runtime, flow, set_time, missed, expected):
     await runtime.schedule(flow, cron="0 7 * * *", timezone="utc", missed=missed)
-    set_time("2030-04-09T09:00:00+00:00")
+    set_time("2024-04-09T09:00:00+00:00")
     assert await fired(runtime) == await fired(runtime) == expected
 
 
 async def test_a_firing_is_skipped_while_the_last_run_is_active(runtime, flow, set_time):
     await runtime.schedule(flow, cron="@hourly", timezone="UTC")
     for hour in (12, 13):
-        set_time(f"2030-03-29T{hour}:00:00+00:00")
+        set_time(f"2024-03-29T{hour}:00:00+00:00")
         assert len(await fired(runtime)) == 1
     await runtime.cancel((await runtime.list_runs())[0].run_id)
-    set_time("2030-03-29T14:00:00+00:00")
+    set_time("2024-03-29T14:00:00+00:00")
     assert [when[11:13] for when in await fired(runtime)] == ["12", "14"]
 
 
-@pytest.mark.parametrize("day", ["2030-03-31", "2030-10-27"])
+@pytest.mark.parametrize("day", ["2024-03-31", "2024-10-27"])
 async def test_a_daily_schedule_fires_once_on_a_day_when_the_clocks_change(runtime, flow, set_time, day):
     set_time(f"{day}T00:00:00+02:00")
     await runtime.schedule(flow, cron="30 2 * * *", timezone="Europe/Paris", overlap="allow")

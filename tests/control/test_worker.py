@@ -16,7 +16,7 @@ from tests.support import eventually, file_effects, finish, until, write_workflo
 
 @pytest.fixture(autouse=True)
 def quick_ticks(monkeypatch):
-    monkeypatch.setattr("atomic.control.worker.TICK", 0.02)
+    monkeypatch.setattr("atomic.control.worker.POLL_SECONDS", 0.02)
 
 
 @workflow
@@ -143,16 +143,16 @@ async def test_what_it_has_no_definition_or_folder_for_stays_in_the_queue(runtim
         await status_is(runtime, ids[0], "completed")
 
 
-async def test_a_worker_keeps_nothing_of_the_runs_that_it_has_finished(runtime, journal):
-    async with a_worker(journal, concurrency=2) as worker:
-        ids = {await runtime.start(quick, queue=True) for _ in range(40)}
-        for run_id in ids:
-            await status_is(runtime, run_id, "completed")
-        await eventually(lambda: not worker.host.runs.value)
+async def test_a_worker_keeps_nothing_of_the_runs_that_it_has_finished(journal):
+    async with atomic.open_runtime(journal=journal) as producer:
+        ids = {await producer.start(quick, queue=True) for _ in range(40)}
+    async with a_worker(journal, concurrency=1) as worker:
+        host = worker.host  # Reading the runs through the runtime would load them again.
+        await eventually(lambda: len(host.store.list_runs(None, ["completed"], 100)) == 40 and not host.runs.value)
+        last = await worker.start(quick, queue=True)  # The writer holds on to the runs of its last commit.
+        await status_is(worker, last, "completed")
         gc.collect()
-        assert (
-            sum(type(each) is RunState and each.run_id in ids for each in gc.get_objects()) <= 6
-        )  # The last commit's.
+        assert not [each.run_id for each in gc.get_objects() if type(each) is RunState and each.run_id in ids]
 
 
 def test_a_worker_drains_on_sigterm_and_releases_what_does_not_finish(cli):
@@ -231,7 +231,7 @@ class Unlucky(SqliteStore):
 
 @pytest.mark.parametrize("trouble", ["outage", "takeover"])
 async def test_a_run_whose_start_could_not_be_written_is_soon_taken_again(runtime, journal, monkeypatch, trouble):
-    monkeypatch.setattr("atomic.control.worker.SECOND_LOOK", 3600)
+    monkeypatch.setattr("atomic.control.worker.RETRY_SECONDS", 3600)
     run_id = await runtime.start(quick, queue=True)
     with contextlib.closing(Unlucky(str(journal))) as store:
         store.trouble = trouble

@@ -11,13 +11,16 @@ from atomic.control.host import Host
 from atomic.control.operations.declaring import WorkflowName, operation
 from atomic.journal.codec import as_json
 from atomic.values.budget import Budget
-from atomic.values.checking import describe, json_schema
+from atomic.values.checking import json_schema
 from atomic.values.errors import InvalidInput
 from atomic.values.records import Json, to_json
+from atomic.values.type_hints import describe
 
 
 @attrs.frozen
 class InputInfo:
+    """One input of a workflow, as `list`, `get` and `inputs` describe it."""
+
     name: str
     type: str
     required: bool
@@ -27,16 +30,26 @@ class InputInfo:
 
     @classmethod
     def of(cls, parameter: Parameter) -> "InputInfo":
+        """Describe a parameter. A type that JSON Schema cannot express gets an empty schema."""
         try:
             schema = json_schema(parameter.kind)
         except (InvalidInput, TypeError):
             schema = {}
         default = None if parameter.required else as_json(parameter.default)
-        return cls(parameter.name, describe(parameter.kind), parameter.required, default, parameter.description, schema)
+        return cls(
+            name=parameter.name,
+            type=describe(parameter.kind),
+            required=parameter.required,
+            default=default,
+            description=parameter.description,
+            schema=schema,
+        )
 
 
 @attrs.frozen
 class WorkflowInfo:
+    """A workflow, as `list` and `get` describe it."""
+
     name: str
     description: str
     inputs: tuple[InputInfo, ...]
@@ -47,12 +60,22 @@ class WorkflowInfo:
 
     @classmethod
     def of(cls, workflow: Workflow[Any], origin: str | None = None) -> "WorkflowInfo":
-        inputs, source = tuple(map(InputInfo.of, workflow.inputs)), str(workflow.source) if workflow.source else None
-        return cls(workflow.name, workflow.description, inputs, source, origin, workflow.agent, workflow.budget)
+        """Describe a workflow. `origin` says where it was found."""
+        return cls(
+            name=workflow.name,
+            description=workflow.description,
+            inputs=tuple(map(InputInfo.of, workflow.inputs)),
+            source=str(workflow.source) if workflow.source else None,
+            origin=origin,
+            agent=workflow.agent,
+            budget=workflow.budget,
+        )
 
 
 @attrs.frozen
 class Discovered:
+    """The workflows that can be run by name."""
+
     workflows: tuple[WorkflowInfo, ...]
     diagnostics: tuple[Json, ...]
     """What could not be loaded, and why."""

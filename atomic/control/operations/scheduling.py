@@ -34,18 +34,17 @@ async def schedule(
     """Run a workflow at set times, for as long as the project has a worker."""
     from atomic.control import schedules as stored
 
-    zone = timezone or stored.local_zone()
     asked = stored.Schedule(
-        name or "",
-        workflow,
-        inputs or {},
-        cron,
-        zone,
-        overlap,
-        missed,
-        model,
-        agent,
-        budget,
+        name=name or "",
+        workflow=workflow,
+        inputs=inputs or {},
+        cron=cron,
+        timezone=timezone or stored.local_zone(),
+        overlap=overlap,
+        missed=missed,
+        model=model,
+        agent=agent,
+        budget=budget,
         tool_limit=caller.tool_limit,
     )
     return await stored.add(host, asked)
