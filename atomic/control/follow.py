@@ -396,7 +396,7 @@ def _waits_for_outside(state: RunState) -> bool:
 
 def _needs_outside_help(hosted: Hosted, is_being_asked: Callable[[str], bool]) -> bool:
     state = hosted.log.state
-    if state.status != hosted.log.status or hosted.run.stopping:  # Its status is about to change.
+    if state.status != hosted.log.status or hosted.stopping:  # Its status is about to change.
         return False
     return state.status == "paused" or (_waits_for_outside(state) and not is_being_asked(state.run_id))
 

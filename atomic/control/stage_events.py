@@ -39,7 +39,7 @@ async def live_events(store: Store, hosted: Hosted, stage: int | None) -> AsyncG
 
     A reader that falls too far behind starts again, from a new snapshot.
     """
-    feed = hosted.run.feed
+    feed = hosted.feed
     state = hosted.log.state
     graph = Graph(state)
     with feed.subscribe() as items:

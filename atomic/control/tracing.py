@@ -100,7 +100,7 @@ class Tracer:
         """Make spans for the model requests and tool calls of the run's agents, until it stops."""
         state = hosted.log.state
         spans = self._open.get(state.run_id, {})
-        with hosted.run.feed.subscribe(1 << 16) as feed:
+        with hosted.feed.subscribe(1 << 16) as feed:
             async for item in feed:
                 if isinstance(item, Overrun) or item[0] not in spans:
                     continue
