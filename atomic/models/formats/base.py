@@ -188,8 +188,10 @@ class Wire(abc.ABC):
         for key, value in self.options(request).items():
             if value not in (None, [], "") and key not in self.refused_options:
                 fields[key] = value
-        known = self._encoded
-        encoded = [known[id(each)][0] if id(each) in known else self._remember(each, each) for each in request.messages]
+        encoded = []
+        for message in request.messages:
+            known = self._encoded.get(id(message))
+            encoded.append(known[0] if known else self._remember(message, message))
         conversation = b",".join([element for element in self.join(request, encoded) if element])
         return b'%s,"%s":[%s]}' % (dump(fields).removesuffix(b"}"), self.conversation_key.encode(), conversation)
 
