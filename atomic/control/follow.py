@@ -15,7 +15,6 @@ import trio
 from atomic.actors.core import Watched, unwrapped
 from atomic.actors.journal_writer import in_thread
 from atomic.control.host import Host, Hosted
-from atomic.control.project_index import ProjectIndex
 from atomic.control.reading import FoundRun, look_at, read_events
 from atomic.control.stage_events import StageEvent, StoredMessages, live_events
 from atomic.control.table import OPERATIONS
@@ -258,12 +257,10 @@ class _RunFollower:
     async def items(self) -> AsyncGenerator[_Item, None]:
         with listening(self._host, self._hear):
             self._latest = Watched(await self._position.read())
-            while True:
+            while not self._host.closed:
                 owner = self._latest.value.owner
                 hosted = self._host.runs.value.get(self._run_id)
                 yield self._latest.value
-                if self._host.closed:
-                    return
                 self._owner_has_left = False
                 send, receive = trio.open_memory_channel[_Item](0)
                 with unwrapped():
@@ -411,6 +408,8 @@ async def follow_project(
 
     The first batch comes at once, and has each run that has an owner. A later batch has the runs that have changed.
     """
+    from atomic.control.project_index import ProjectIndex
+
     positions: dict[str, _Position] = {}
     changed: dict[str, None] = {}  # A set that keeps its order.
     poller = _Poller()

@@ -119,8 +119,8 @@ async def stream(
     cursor: Cursor = None,
 ) -> AsyncGenerator[StageEvent, None]:
     """Follow what a run's agents say and do, for as long as a process has the run."""
-    state, _ = await look_at(host, run_id)
-    if caller.forwarded and state.run_id not in host.runs.value:  # The process that asked reads the journal itself.
+    state, owner = await look_at(host, run_id)
+    if caller.forwarded and owner != host.owner:  # The process that asked reads the journal itself.
         return
     if cursor is not None and not stage_id:
         async with _stages_since(host, state.run_id, cursor) as events:
