@@ -4,17 +4,19 @@ Whatever is queued goes into one transaction, so parallel steps and runs share a
 """
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Never, TypeVar
 
+import attrs
 import trio
 from trio.lowlevel import enable_ki_protection
 
 from atomic.actors.core import Actor, Watched
 from atomic.journal.encoding import decode_events, encode_event
 from atomic.journal.events import Event, RunChanged, RunCreated, StepFinished
+from atomic.journal.mailboxes import MailChange, MailResult
 from atomic.journal.state import RunState, fold
-from atomic.journal.store import EVENTS, Busy, Lease, Refusal, Store, Write
+from atomic.journal.store import EVENTS, Busy, Lease, Owner, Refusal, Store, Write
 from atomic.values.errors import (
     InvalidInput,
     WorkflowRunControlError,
@@ -35,6 +37,7 @@ LARGE = 1 << 18
 """Bytes from which a commit is made in a thread."""
 PROMPT = 1.0
 """Seconds for which the event loop waits for an answer. Then a thread does, which knows when to give up."""
+_CLOSED = "The runtime has closed."
 
 
 class DuplicateKey(WorkflowRunControlError):
@@ -75,6 +78,16 @@ def read_state(store: Store, run_id: str, rows: list[bytes] | None = None) -> Ru
         ) from error
 
 
+@attrs.define(eq=False)
+class _MailBatch:
+    """The changes to sessions' mail that will share a transaction."""
+
+    changes: list[MailChange] = attrs.Factory(list)
+    results: list[MailResult] = attrs.Factory(list)
+    problem: str | None = None
+    done: trio.Event = attrs.Factory(trio.Event)
+
+
 class JournalWriter(Actor[Never]):
     """Its mailbox is the set of logs that have something to write. Each is bounded by its run's open steps."""
 
@@ -85,6 +98,9 @@ class JournalWriter(Actor[Never]):
         self._untried = 0
         self._alone: Lease | None = None
         """The only run in the last commit."""
+        self._mail: dict[tuple[str, Owner], _MailBatch] = {}
+        """What is queued for sessions' mailboxes, by scope and owner."""
+        self._stopped = False
 
     async def receive(self, message: Never) -> None: ...
 
@@ -94,19 +110,69 @@ class JournalWriter(Actor[Never]):
 
     @enable_ki_protection
     async def run(self) -> None:
-        while True:
-            logs = await self._due.until(lambda due: due and not self._writing)
-            self._writing, deadline = True, time.monotonic() + LINGER
-            while any(log.expects_more() for log in logs) and time.monotonic() < deadline:
-                await trio.lowlevel.checkpoint()
-            await self.commit()
-            for _ in range(2 if self._due.value else 0):  # Those whom it woke may add to the next commit.
-                await trio.lowlevel.checkpoint()
+        try:
+            while True:
+                await self._due.until(lambda due: (due or self._mail) and not self._writing)
+                if self._due.value:
+                    await self._commit_runs()
+                if self._mail and not self._writing:
+                    await self._commit_mail()
+        finally:
+            self._stopped = True
+            for batch in self._mail.values():
+                batch.problem = _CLOSED
+                batch.done.set()
+
+    @enable_ki_protection
+    async def _commit_runs(self) -> None:
+        self._writing = True
+        deadline = time.monotonic() + LINGER
+        while any(log.expects_more() for log in self._due.value) and time.monotonic() < deadline:
+            await trio.lowlevel.checkpoint()
+        await self.commit()
+        for _ in range(2 if self._due.value else 0):  # Those whom it woke may add to the next commit.
+            await trio.lowlevel.checkpoint()
+
+    async def write_mail(self, scope: str, owner: Owner, changes: Sequence[MailChange]) -> list[MailResult]:
+        """Queue changes to sessions' mail, and return their results once they are synced.
+
+        Cancelling the wait does not withdraw them. Raises `WorkflowRunStorageError` if the commit fails.
+        """
+        if self._stopped:
+            raise WorkflowRunStorageError(_CLOSED)
+        if (scope, owner) not in self._mail:
+            self._mail[scope, owner] = _MailBatch()
+            self._due.touch()
+        batch = self._mail[scope, owner]
+        start = len(batch.changes)
+        batch.changes += changes
+        await batch.done.wait()
+        if batch.problem:
+            raise WorkflowRunStorageError(batch.problem)
+        return batch.results[start : start + len(changes)]
+
+    @enable_ki_protection
+    async def _commit_mail(self) -> None:
+        """Commit mail in a transaction of its own, so that its failure stops no run."""
+        scope, owner = next(iter(self._mail))
+        batch = self._mail.pop((scope, owner))
+        self._writing = True
+        try:
+            with trio.CancelScope(shield=True):
+                batch.results = await in_thread(self.store.write_mail, scope, owner, batch.changes)
+        except WorkflowRunStorageError as error:
+            batch.problem = str(error)
+        except Exception as error:  # A store of the user's own may raise anything.
+            batch.problem = f"Cannot write to the journal {self.store.location}: {error!r}."
+        finally:
+            self._writing = False
+            batch.done.set()
+        await trio.lowlevel.checkpoint()  # Those whom it woke may add to the next commit.
 
     def waits_only_for(self, log: "RunLog") -> bool:
         """Whether nothing could share the log's next commit, so that its own task may as well make it."""
         alone = self._alone is log.lease and self._instant and not self._writing and self._due.value == [log]
-        return alone and not log.expects_more()
+        return alone and not self._mail and not log.expects_more()
 
     @enable_ki_protection
     async def commit(self) -> None:
@@ -131,7 +197,7 @@ class JournalWriter(Actor[Never]):
                 except Exception as error:  # One run's bug must not stop the writer, on which all the others wait.
                     log.settle(batch, WorkflowRunStorageError(f"Cannot follow the run's own events: {error!r}."))
             self._writing = False
-            if self._due.value:
+            if self._due.value or self._mail:
                 self._due.touch()
 
     async def _write(self, batches: list["Batch"]) -> dict[str, Refusal]:

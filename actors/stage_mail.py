@@ -1,22 +1,17 @@
 """Hands a run's messages to a stage's agent, and records a receipt for each."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from atomic.actors.journal_writer import RunLog
+from atomic.agent.entries import delivered_message_id
+from atomic.agent.protocol import Agent, Incoming
 from atomic.journal import mail
 from atomic.journal.events import Posted, Received, ReplyKept
 from atomic.journal.state import Node
-from atomic.values.records import load
-
-if TYPE_CHECKING:
-    from atomic.agent.protocol import Agent, Incoming
 
 
-def incoming(message: Posted) -> "Incoming":
+def incoming(message: Posted) -> Incoming:
     """Return the message as an agent reads it."""
-    from atomic.agent.protocol import Incoming
-
     parts = [message.message]
     parts += [f"<attachment name={each['name']!r}>\n{each['content']}\n</attachment>" for each in message.attachments]
     if message.until is not None:
@@ -38,7 +33,7 @@ class StageMail:
         self._unread: set[str] = set()
         """The keys of the messages that the agent has been given, and has not yet put in its conversation."""
 
-    def connect(self, agent: "Agent", take: Callable[[Posted], bool]) -> None:
+    def connect(self, agent: Agent, take: Callable[[Posted], bool]) -> None:
         """Offer the agent the messages that came before it opened.
 
         `take` sees each message first, and returns true for a reply that a waiting question has taken.
@@ -66,8 +61,8 @@ class StageMail:
     def recorded(self, entry: bytes) -> None:
         """Add a receipt if this entry puts a message in the conversation, so that the two share a commit."""
         if self._unread:
-            key = load(entry).get("id")
-            if key in self._unread:
+            key = delivered_message_id(entry)
+            if key is not None and key in self._unread:
                 self.receipt(key)
 
     async def keep(self, question: Posted, reply: Posted) -> None:

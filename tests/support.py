@@ -11,7 +11,9 @@ from pathlib import Path
 
 import trio
 
-from atomic.intercom.exchange import Exchange
+from atomic.actors.stage_mail import incoming
+from atomic.control.operations.messaging import intercom_of
+from atomic.intercom.mailbox import Identity
 
 ATOMIC = str(Path(sys.executable).with_name("atomic"))
 
@@ -60,7 +62,11 @@ async def replayed(runtime, run):
 
 def mailbox(runtime, name, deliver):
     """A place on Intercom, as a chat has."""
-    return runtime.host.feature(Exchange).agent(name, deliver)
+
+    async def read(_cursor, message):
+        deliver(incoming(message))
+
+    return intercom_of(runtime.host).open_mailbox(Identity(name), "chat", read)
 
 
 def write_workflow(source, name="flow.py"):

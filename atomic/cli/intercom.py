@@ -1,6 +1,5 @@
-"""`atomic send`."""
+"""The command `atomic send`, which sends a message or asks a question on Intercom."""
 
-import os
 import sys
 from pathlib import Path
 
@@ -9,9 +8,9 @@ import click
 from atomic.cli import output
 from atomic.cli.derived import parse_seconds, shared_options, with_runtime
 from atomic.cli.stage_socket import call_stage, in_stage
+from atomic.control.operations.messaging import ask_once
 from atomic.control.runtime import Runtime
-from atomic.intercom.exchange import Exchange
-from atomic.intercom.letters import as_message
+from atomic.intercom.messages import as_json
 from atomic.journal.events import Attachment
 from atomic.values import limits
 from atomic.values.errors import InvalidInput
@@ -45,19 +44,16 @@ def send(
     target: str, text: tuple[str, ...], ask: bool, timeout: float, attach: tuple[Path, ...], message_id: str | None
 ) -> None:
     """Send a message to workflow:RUN/STAGE (with * or **), a session or group:NAME. A TEXT of - is standard input."""
-    message = _text(sys.stdin.buffer.read(limits.MESSAGE_BYTES + 1), "The input") if text == ("-",) else " ".join(text)
+    if text == ("-",):
+        message = _text(sys.stdin.buffer.read(limits.MESSAGE_BYTES + 1), "The input")
+    else:
+        message = " ".join(text)
     files = [_attachment(path) for path in attach]
-
-    async def discard(*_message: object) -> None:
-        """The command lives only for its reply."""
 
     async def work(runtime: Runtime) -> Json:
         if not ask:
             return to_json(await runtime.send(target, message, attachments=files, message_id=message_id))
-        async with runtime.host.feature(Exchange).session(
-            f"{runtime.caller.actor}~{os.urandom(3).hex()}", "command", discard
-        ) as mailbox:
-            return as_message(await mailbox.ask(target, message, files, message_id, timeout))
+        return as_json(await ask_once(runtime.host, runtime.caller, target, message, files, message_id, timeout))
 
     if in_stage():
         if message_id:

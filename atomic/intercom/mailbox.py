@@ -1,131 +1,203 @@
-"""A mailbox: what one chat, stage, subagent or program can do on Intercom."""
+"""What a chat, a stage, a subagent or a program can do with its mailbox."""
 
 import contextlib
-import functools
-import time
-from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
 
 import attrs
 import trio
 
-from atomic.actors.core import Watched, unwrapped
-from atomic.control.operations.messaging import Sent
-from atomic.intercom import letters
-from atomic.intercom.letters import Unanswered, Undeliverable
+from atomic.actors.core import Ref, unwrapped
+from atomic.actors.stage_mail import StageMail, incoming
+from atomic.control.host import Host
+from atomic.intercom import actor, messages
+from atomic.intercom.asking import Wait, Waits, stage_asked, watch_run_for_reply
+from atomic.intercom.errors import Unanswered, Undeliverable
+from atomic.intercom.messages import GROUP_PREFIX, Sent
+from atomic.intercom.routing import Approve, Router, Runs
+from atomic.intercom.storage import SessionStorage
 from atomic.journal import addresses, mail
 from atomic.journal.events import Attachment, Posted
+from atomic.journal.state import RunState
 from atomic.values import limits
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.records import Json
 
-if TYPE_CHECKING:
-    from atomic.agent.protocol import Incoming
-    from atomic.agent.tools.protocol import Tool
-    from atomic.intercom.exchange import Exchange
+_GROUP_CHARACTERS = 128
 
 
-@attrs.define(eq=False, slots=False)
-class Mailbox:
-    exchange: "Exchange"
+@attrs.frozen
+class Identity:
+    """Whose a mailbox is. None of it changes while the mailbox is open."""
+
     address: str
-    groups: list[str]
-    on_answered: Callable[[Posted], Awaitable[None]]
     supervisor: str | None = None
     """The chat that launched its run, or the agent that started it."""
     run_id: str | None = None
-    """A stage and its subagents keep to their run and their group."""
+    """The run of a stage, or of a stage's subagent. Those keep to their run and their group."""
     is_agent: bool = True
     """An agent cannot answer while it waits, so a question ends its wait."""
-    keep_in_journal: Callable[[Posted, Posted], Awaitable[None]] | None = None
-    """Puts a stage's reply in its run's journal, for an asker that is not on this machine."""
-    confirm: Callable[[str], None] = attrs.field(init=False)
-    """A session's: says that the message with this key is recorded."""
-    _questions: dict[str, Posted] = attrs.Factory(dict)
-    _correspondents: set[str] = attrs.Factory(set)
-    _replies: Watched[dict[str, list[Posted]]] = attrs.Factory(lambda: Watched({}))
-    """For each of its questions that is waited on, what has come back."""
+    approve: Approve | None = None
+    """Must accept each run that its messages and questions reach."""
 
-    @functools.cached_property
-    def tool(self) -> "Tool":
-        from atomic.intercom.tool import intercom_tool
 
-        return intercom_tool(self)
+@attrs.frozen(eq=False)
+class Mailbox:
+    """Its owner's side of a mailbox. The state is in the actor, and slow work is done in the caller's own task."""
 
-    def child(
-        self, name: str, deliver: "Callable[[Incoming], None]"
-    ) -> contextlib.AbstractAsyncContextManager["Mailbox"]:
-        """A subagent's mailbox, whose supervisor this one is."""
-        return self.exchange.subagent(self, name, deliver)
+    identity: Identity
+    _actor: Ref[actor.MailboxMessage]
+    _waits: Waits
+    _host: Host
+    _router: Router
+    _storage: SessionStorage
+    _runs: Runs
+    _stage: StageMail | None = None
+    """For a stage, its messages. A session's are in `_storage`."""
 
-    def take(self, letter: Posted) -> bool:
-        """Notes a message that has come. Returns whether it is a reply that a waiting `ask` now has."""
-        self._replies.touch()
-        if self.run_id:
-            self._correspondents.add(letter.sender)
-        if letter.until is not None:
-            self._questions[letter.id] = letter
-        came = self._replies.value.get(letter.reply_to or "")
-        if came is None:
-            return False
-        came.append(letter)
-        return True
+    @property
+    def address(self) -> str:
+        return self.identity.address
 
-    def pending(self) -> list[Posted]:
-        """The questions that it has yet to answer."""
-        now = time.time()
-        self._questions = {key: each for key, each in self._questions.items() if (each.until or 0) > now}
-        return list(self._questions.values())
+    # Receiving.
 
-    def status(self) -> Json:
+    def take(self, message: Posted) -> bool:
+        """Note a message that a stage's run has for it, and return whether it is a reply that `ask` now has."""
+        if message.until is not None and message.until > self._host.services.clock():
+            self._actor.tell(actor.Asked(message))
+        return self._waits.offer(message)
+
+    def confirm(self, key: str) -> None:
+        """Say that the session has recorded the message with this key, so that it is not delivered again."""
+        self._actor.tell(actor.Confirm(key))
+
+    async def pending(self) -> list[Posted]:
+        """Return the questions that it has yet to answer."""
+        return await self._actor.ask(actor.ListQuestions())
+
+    # Groups.
+
+    async def groups(self) -> tuple[str, ...]:
+        """Return its groups. A stage and its subagents have exactly one."""
+        return await self._actor.ask(actor.ListGroups())
+
+    async def status(self) -> Json:
+        """Return its address, its groups, its supervisor and the number of its open questions."""
         return {
             "address": self.address,
-            "groups": self.groups,
-            "supervisor": self.supervisor,
-            "pending": len(self.pending()),
+            "groups": list(await self.groups()),
+            "supervisor": self.identity.supervisor,
+            "pending": len(await self.pending()),
         }
 
     async def join(self, group: str) -> Json:
-        return await self._regroup(group, joined=True)
+        """Join a group, and return the status."""
+        return await self._change_group(group, join=True)
 
     async def leave(self, group: str) -> Json:
-        return await self._regroup(group, joined=False)
+        """Leave a group, and return the status."""
+        return await self._change_group(group, join=False)
 
-    async def _regroup(self, group: str, *, joined: bool) -> Json:
-        if self.run_id:
+    async def _change_group(self, group: str, *, join: bool) -> Json:
+        if self.identity.run_id:
             raise InvalidInput("A stage's group is set by its workflow.")
-        if not 0 < len(group := group.strip().removeprefix("group:")) <= 128:
-            raise InvalidInput("A group's name takes 1 to 128 characters.")
-        if group.startswith(addresses.PREFIX) and group not in self.groups:
-            group = addresses.PREFIX + await self.exchange.host.resolve(group.removeprefix(addresses.PREFIX))
-        groups = [each for each in self.groups if each != group] + [group] * joined
-        if len(groups) > limits.SESSION_GROUPS:
-            raise InvalidInput(f"A session may be in {limits.SESSION_GROUPS} groups. Leave one first.")
-        self.groups = groups
-        await (await self.exchange.office()).set_groups(self.address, groups)
-        return self.status()
+        group = messages.checked_text(group.strip().removeprefix(GROUP_PREFIX), "group")
+        if not 0 < len(group) <= _GROUP_CHARACTERS:
+            raise InvalidInput(f"A group's name takes 1 to {_GROUP_CHARACTERS} characters.")
+        if group.startswith(addresses.PREFIX) and group not in await self.groups():
+            group = addresses.PREFIX + await self._host.resolve(group.removeprefix(addresses.PREFIX))
+        await self._actor.ask(actor.ChangeGroup(group, join))
+        await self._storage.set_groups(self.address, await self.groups())
+        return await self.status()
 
     async def directory(self) -> Json:
-        """The sessions that share a group with it, and the stages and messages of the runs that it has joined."""
-        sessions = (await self.exchange.office()).sessions()
-        listed: Json = {"self": self.address, "sessions": [], "stages": [], "messages": []}
-        listed["sessions"] = [attrs.asdict(each) for each in sessions if set(each.groups) & set(self.groups)]
-        joined = [group.removeprefix(addresses.PREFIX) for group in self.groups if group.startswith(addresses.PREFIX)]
-        for run_id in [self.run_id] if self.run_id else joined:
-            with contextlib.suppress(AtomicError):  # It has been deleted.
-                state, _ = await self.exchange.host.state_of(run_id)
-                for node in state.nodes:
-                    seen = not self.run_id or mail.group_of(state, node) in self.groups
-                    if seen and (node.start.kind == "stage" or mail.is_receive(node)):
-                        place = {"target": mail.address_of(state, node), "stageId": state.node_id(node)}
-                        listed["stages"].append({"name": node.start.name, "status": node.status, **place})
-                listed["messages"] += [] if self.run_id else mail.reports(state)
-        return listed
+        """Return the sessions that share a group with it, and the stages and messages of the runs that it is in."""
+        groups = await self.groups()
+        sessions = [
+            {"name": each.name, "kind": each.kind, "groups": list(each.groups), "online": each.owner_id is not None}
+            for each in await self._storage.mailboxes()
+            if not set(each.groups).isdisjoint(groups)
+        ]
+        stages: list[Json] = []
+        reports: list[Json] = []
+        if self.identity.run_id:
+            state, _ = await self._host.state_of(self.identity.run_id)
+            stages = _addressable_steps(state, groups)
+        else:
+            for group in groups:
+                if group.startswith(addresses.PREFIX):
+                    with contextlib.suppress(AtomicError):  # The run has been deleted.
+                        state, _ = await self._host.state_of(group.removeprefix(addresses.PREFIX))
+                        stages += _addressable_steps(state, None)
+                        reports += mail.reports(state)
+        return {"self": self.address, "sessions": sessions, "stages": stages, "messages": reports}
+
+    # Sending.
 
     async def send(
         self, to: str, message: str, attachments: Sequence[Attachment] | None = None, message_id: str | None = None
     ) -> Sent:
-        return await self.exchange.route(await self._compose(to, message, attachments, message_id), self.run_id)
+        """Send a message, and return once it is synced. Sending the same id again delivers nothing new."""
+        posted = await self._compose(to, message, attachments, message_id)
+        return await self._router.send(posted, self.identity.run_id, self.identity.approve)
+
+    async def _compose(
+        self, to: str, text: str, attachments: Sequence[Attachment] | None, message_id: str | None
+    ) -> Posted:
+        """Return the message, if this mailbox may write to its address."""
+        if to == "supervisor":
+            if not self.identity.supervisor:
+                raise Undeliverable("You have no supervisor: no chat or agent started you.")
+            to = self.identity.supervisor
+        message = messages.compose(self._host.services.clock(), self.address, to, text, attachments, message_id)
+        to = message.to
+        if not self.identity.run_id or to == self.identity.supervisor or await self._has_heard_from(to):
+            return message
+        [group] = await self.groups()
+        if to.startswith(addresses.PREFIX):
+            message.group = group
+            allowed = await self._host.resolve(addresses.parse(to).run) == self.identity.run_id
+        elif to.startswith(GROUP_PREFIX):
+            allowed = to == GROUP_PREFIX + group
+        else:
+            allowed = any(group in each.groups for each in await self._storage.mailboxes(to))
+        if not allowed:
+            raise Undeliverable(f"{to} is not in your group, {group}. The list action shows who is.")
+        return message
+
+    async def _has_heard_from(self, sender: str) -> bool:
+        if self._stage is None:
+            return await self._actor.ask(actor.HasHeardFrom(sender))
+        state = self._stage.state
+        stage = self._stage.node
+        return any(each.sender == sender and mail.is_for(state, each, stage) for each in state.posts.values())
+
+    async def reply(self, reply_to: str | None, message: str, attachments: Sequence[Attachment] | None = None) -> Sent:
+        """Answer the open question with this id, which may be left out while only one is open."""
+        questions = {each.id: each for each in await self.pending()}
+        if reply_to is None and len(questions) == 1:
+            [reply_to] = questions
+        question = questions.get(reply_to or "")
+        if question is None:
+            waiting = f"These are open: {', '.join(list(questions)[:20])}." if questions else "None is open."
+            raise InvalidInput(f"replyTo must be the id of an open question that was put to you. {waiting}")
+        now = self._host.services.clock()
+        reply = messages.compose(now, self.address, question.sender, message, attachments, messages.reply_id(question))
+        reply.reply_to = question.id
+        try:
+            sent = await self._router.send(reply)
+        except Undeliverable:
+            if self._stage is None:
+                raise
+            await self._stage.keep(question, reply)
+            sent = Sent(reply.id, reply.to, "queued", f"Sent to {reply.to}, through the run's journal.")
+        await self._actor.ask(actor.Answered(question.id))
+        if self._stage:
+            self._stage.receipt(question.key, answered=True)
+        else:
+            await self._storage.close_question(self.address, question)
+        return sent
+
+    # Asking.
 
     async def ask(
         self,
@@ -133,96 +205,91 @@ class Mailbox:
         message: str,
         attachments: Sequence[Attachment] | None = None,
         message_id: str | None = None,
-        timeout: float = letters.ASK_TIMEOUT,
+        timeout: float = messages.ASK_TIMEOUT,
     ) -> Posted:
-        """The reply. One that comes after the wait has ended arrives as a message."""
+        """Send a question, and return its reply. Asking again with the same id returns the same reply.
+
+        Raises `Unanswered` at the timeout, or when an agent is itself asked. The reply then arrives as a message.
+        """
         if not 0 < timeout <= limits.REPLY_WAIT_SECONDS:
             raise InvalidInput(f"timeout must be above 0, and at most {limits.REPLY_WAIT_SECONDS:g} seconds.")
-        letter = await self._compose(to, message, attachments, message_id)
-        letter.id, letter.until = letters.derived_id(self.address, letter.id), letter.at + timeout
-        if letter.to == self.address or letter.to.startswith("group:"):
+        question = await self._compose(to, message, attachments, message_id)
+        question.id = messages.derived_id(self.address, question.id)
+        question.until = question.at + timeout
+        if question.to == self.address or question.to.startswith(GROUP_PREFIX):
             raise InvalidInput("A question goes to one other session or stage.")
+        if self.identity.approve:
+            for run_id in await self._router.runs_reached(question.to):
+                await self.identity.approve(run_id)
         with trio.move_on_after(timeout):
-            to_stage, finished = letter.to.startswith(addresses.PREFIX), False
-            if to_stage:
-                letter.to, finished = await self.exchange.stage_to_ask(letter)
-            office = await self.exchange.office() if message_id else None
-            if office and (earlier := office.find(self.address, letter.to, f"re:{letter.id}")):
-                return earlier
-            if not to_stage:
-                return await self._answer_to(letter)
-            if not finished:
-                with contextlib.suppress(Undeliverable):  # It ended without a reply.
-                    return await self._answer_of_stage(letter)
-            reply = await self.exchange.reopen(letter)
-            if office:
-                await office.keep_reply(self.address, reply)
-            return reply
-        raise Unanswered(f"{letter.to} did not reply within {timeout:g} seconds.")
+            if question.to.startswith(addresses.PREFIX):
+                return await self._ask_stage(question, may_be_repeat=message_id is not None)
+            with self._waits.expecting(question) as wait:
+                if message_id is not None and (earlier := await self._earlier_reply(question)):
+                    return earlier
+                return await self._send_and_wait(wait)
+        raise Unanswered(f"{question.to} did not reply within {timeout:g} seconds.")
 
-    async def _answer_of_stage(self, letter: Posted) -> Posted:
-        with unwrapped():
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self.exchange.watch_afar, letter, self.take)
-                reply = await self._answer_to(letter)
-                nursery.cancel_scope.cancel()
+    async def _earlier_reply(self, question: Posted) -> Posted | None:
+        return await self._storage.find(self.address, question.to, messages.reply_id(question))
+
+    async def _ask_stage(self, question: Posted, *, may_be_repeat: bool) -> Posted:
+        state, stage = await stage_asked(self._host, question)
+        question.to = mail.address_of(state, stage)
+        with self._waits.expecting(question) as wait:
+            if may_be_repeat and (earlier := await self._earlier_reply(question)):
+                return earlier
+            if not mail.has_ended(state, stage):
+                with contextlib.suppress(Undeliverable), unwrapped():  # It may end without replying.
+                    async with trio.open_nursery() as nursery:
+                        nursery.start_soon(watch_run_for_reply, self._host, state.run_id, stage.index, wait)
+                        reply = await self._send_and_wait(wait)
+                        nursery.cancel_scope.cancel()
+                    return reply
+        text = f"[Question from {self.address}]\n{incoming(attrs.evolve(question, until=None)).text}"
+        answer = await self._runs.ask_finished_stage(self.address, state.run_id, state.node_id(stage), text)
+        reply = Posted(
+            at=self._host.services.clock(),
+            id=messages.reply_id(question),
+            sender=question.to,
+            to=self.address,
+            message=answer,
+            reply_to=question.id,
+        )
+        if may_be_repeat:
+            await self._storage.keep_reply(self.address, reply)
         return reply
 
-    async def _answer_to(self, letter: Posted) -> Posted:
-        known, replies = set(self._questions), self._replies
-        came = replies.value.setdefault(letter.id, [])
-        try:
-            await self.exchange.route(letter)
-            while True:
-                for reply in came:
-                    if reply.sender == letter.to:
-                        return reply
-                    if reply.sender == letters.ATOMIC:
-                        raise Undeliverable(reply.message)
-                for question in self.pending() if self.is_agent else ():
-                    if question.sender == letter.to or question.id not in known:
-                        raise Unanswered(
-                            f"Your question was sent, and its reply will arrive as a message. Meanwhile "
-                            f'{question.sender} is waiting for you: reply to "{question.id}" first.'
-                        )
-                await replies.changed()
-        finally:
-            replies.value.pop(letter.id, None)
+    async def _send_and_wait(self, wait: Wait) -> Posted:
+        asked_before = {each.id for each in await self.pending()} if self.identity.is_agent else set()
+        await self._router.send(wait.question)
+        while True:
+            news = wait.news.value
+            questions = await self.pending() if self.identity.is_agent else []
+            if wait.outcome:
+                if wait.outcome.sender == messages.NOTICE_SENDER:
+                    raise Undeliverable(wait.outcome.message)
+                return wait.outcome
+            for question in questions:
+                if question.sender == wait.question.to or question.id not in asked_before:
+                    raise Unanswered(
+                        f"Your question was sent, and its reply will arrive as a message. Meanwhile "
+                        f'{question.sender} is waiting for you: reply to "{question.id}" first.'
+                    )
+            if wait.news.value == news:
+                await wait.news.changed()
 
-    async def reply(self, reply_to: str | None, message: str, attachments: Sequence[Attachment] | None = None) -> Sent:
-        """`reply_to` may be left out while one question is open."""
-        questions = {each.id: each for each in self.pending()}
-        if reply_to is None and len(questions) == 1:
-            [reply_to] = questions
-        if not (question := questions.get(reply_to or "")):
-            waiting = f"These are open: {', '.join(list(questions)[:20])}." if questions else "None is open."
-            raise InvalidInput(f"replyTo must be the id of an open question that was put to you. {waiting}")
-        letter = letters.compose(self.address, question.sender, message, attachments, f"re:{question.id}")
-        letter.reply_to = question.id
-        try:
-            sent = await self.exchange.route(letter)
-        except Undeliverable:
-            if not self.keep_in_journal:
-                raise
-            await self.keep_in_journal(question, letter)
-            sent = Sent(letter.id, letter.to, "queued", f"Sent to {letter.to}, through the run's journal.")
-        self._questions.pop(question.id, None)
-        await self.on_answered(question)
-        return sent
 
-    async def _compose(self, to: str, *parts: Any) -> Posted:
-        if to == "supervisor" and not self.supervisor:
-            raise Undeliverable("You have no supervisor: no chat or agent started you.")
-        letter = letters.compose(self.address, str(self.supervisor) if to == "supervisor" else to, *parts)
-        if not self.run_id or letter.to == self.supervisor or letter.to in self._correspondents:
-            return letter
-        if letter.to.startswith(addresses.PREFIX):
-            letter.group = self.groups[0]
-            allowed = await self.exchange.host.resolve(addresses.parse(letter.to)[0]) == self.run_id
-        elif letter.to.startswith("group:"):
-            allowed = letter.to.removeprefix("group:") in self.groups
-        else:
-            allowed = any(self.groups[0] in each.groups for each in (await self.exchange.office()).sessions(letter.to))
-        if not allowed:
-            raise Undeliverable(f"{letter.to} is not in your group, {self.groups[0]}. The list action shows who is.")
-        return letter
+def _addressable_steps(state: RunState, groups: Sequence[str] | None) -> list[Json]:
+    """Return the run's stages and `ctx.receive` steps, or only those in these groups."""
+    return [
+        {
+            "name": node.start.name,
+            "status": node.status,
+            "target": mail.address_of(state, node),
+            "stageId": state.node_id(node),
+        }
+        for node in state.nodes
+        if node.start.kind == "stage" or mail.is_receive(node)
+        if groups is None or mail.group_of(state, node) in groups
+    ]

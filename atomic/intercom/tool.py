@@ -1,26 +1,25 @@
 """The agent's `intercom` tool. Its description is the same for everyone, so that prompt caches hit."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import attrs
 
-from atomic.actors.mailbox import incoming
+from atomic.actors.stage_mail import incoming
 from atomic.agent.tools.function import function_tool
 from atomic.agent.tools.protocol import Tool, ToolError
-from atomic.intercom.letters import ASK_TIMEOUT, as_message
+from atomic.control.tool import bounded
+from atomic.intercom.mailbox import Mailbox
+from atomic.intercom.messages import ASK_TIMEOUT, as_json
 from atomic.journal.events import Attachment
 from atomic.values.errors import AtomicError
 from atomic.values.records import Json, to_json
-
-if TYPE_CHECKING:
-    from atomic.intercom.mailbox import Mailbox
 
 Action = Literal["list", "join", "leave", "send", "ask", "reply", "pending", "status"]
 
 
 @attrs.frozen
 class _Actions:
-    _mailbox: "Mailbox"
+    _mailbox: Mailbox
 
     async def intercom(
         self,
@@ -35,8 +34,6 @@ class _Actions:
         """Message other agents and people. send returns at once, ask waits for a reply, and pending lists questions
         for you. workflow:RUN/** reaches every stage of a run, later ones too. Messages to you arrive by themselves.
         """
-        from atomic.control.tool import bounded
-
         mailbox = self._mailbox
         if action in ("send", "ask") and not to:
             raise ToolError(f"{action} needs `to`.")
@@ -49,17 +46,20 @@ class _Actions:
                     return f"[Reply from {reply.sender}]\n{incoming(attrs.evolve(reply, reply_to=None)).text}"
                 case "reply":
                     return (await mailbox.reply(reply_to, message, attachments)).message
-                case "join" | "leave":
-                    return await (mailbox.join if action == "join" else mailbox.leave)(group)
+                case "join":
+                    return await mailbox.join(group)
+                case "leave":
+                    return await mailbox.leave(group)
                 case "list":
                     return bounded(await mailbox.directory())
                 case "pending":
-                    return bounded([as_message(each) for each in mailbox.pending()])
+                    return bounded([as_json(each) for each in await mailbox.pending()])
                 case "status":
-                    return mailbox.status()
+                    return await mailbox.status()
         except AtomicError as error:
             raise ToolError(str(error)) from None
 
 
-def intercom_tool(mailbox: "Mailbox") -> Tool:
+def intercom_tool(mailbox: Mailbox) -> Tool:
+    """Return the tool with which an agent uses this mailbox."""
     return function_tool(_Actions(mailbox).intercom, camel_case=True)

@@ -22,7 +22,11 @@ _HASH_CACHE = "_attrs_cached_hash"
 
 Shape = tuple[str, tuple[str, ...]]
 
-_MODULES_NOW = {"atomic.system.worktrees": "atomic.workspace.worktrees"}
+_MODULES_NOW = {
+    "atomic.system.worktrees": "atomic.workspace.worktrees",
+    "atomic.control.intercom.letters": "atomic.intercom.errors",
+    "atomic.control.messaging": "atomic.intercom.messages",
+}
 """Atomic's own classes keep their stored names when they move, because the hash of a request covers those names."""
 _STORED_MODULES = {now: stored for stored, now in _MODULES_NOW.items()}
 

@@ -27,8 +27,33 @@ TABLES: dict[str, dict[str, type]] = {
     "owners": {"id": str, "host": str, "pid": int, "socket": str, "expires": float, "works_for": str, "format": int},
     "inbox": {"id": str, "run_id": str, "owner": str, "sent_at": float, "request": bytes, "reply": bytes},
     "schedules": {"id": str, "project": str, "body": bytes},
+    "mailboxes": {
+        "id": str,
+        "scope": str,
+        "name": str,
+        "kind": str,
+        "group_names": bytes,
+        "holder": str,
+        "run_id": str,
+        "seen": float,
+        "last": int,
+        "taken": int,
+        "owner": str,
+    },
+    "messages": {
+        "id": int,
+        "mailbox": str,
+        "cursor": int,
+        "message_id": str,
+        "sender": bytes,
+        "at": float,
+        "open_until": float,
+        "body": bytes,
+    },
+    "mail_scopes": {"id": str, "written": float},
+    "mail_imports": {"id": str, "at": float},
 }
-"""In each, `id` is the primary key."""
+"""The columns of each table, with their types. In each, `id` is the primary key."""
 REQUIRED = {("owners", "format")}
 """Columns that are not null. A process of an older version cannot fill this one, and so can take no run."""
 
@@ -41,6 +66,10 @@ INDEXES = {
     "runs_asking": "index {} on runs (project, asking, id) where asking = 1",
     "runs_forks": "index {} on runs (forked_from) where forked_from is not null",
     "events_run": "index {} on events (run, stream)",
+    "mailboxes_scope": "index {} on mailboxes (scope)",
+    "messages_cursor": "unique index {} on messages (mailbox, cursor)",
+    "messages_id": "index {} on messages (message_id, mailbox)",
+    "messages_at": "index {} on messages (at)",
 }
 
 
@@ -59,7 +88,10 @@ def create_missing_tables(connection: sqlite3.Connection) -> None:
 
 
 def version_of(connection: sqlite3.Connection) -> int:
-    """Zero for an empty file. Raises `sqlite3.DatabaseError` for one that this version must not touch."""
+    """Return the version of a SQLite file's format, or zero for an empty file.
+
+    Raises `sqlite3.DatabaseError` for a file that this version must not touch.
+    """
     query = "select *, (select count(*) from sqlite_master) from pragma_application_id, pragma_user_version"
     [(application, version, tables)] = connection.execute(query).fetchall()
     if application != APPLICATION_ID and (application or tables):

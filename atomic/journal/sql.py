@@ -1,18 +1,30 @@
-"""The logic of a journal in a SQL database: runs, the queue and the inbox. SQLite and PostgreSQL share it."""
+"""The logic of a journal in a SQL database: runs, the queue, the inbox and mail. SQLite and PostgreSQL share it."""
 
 import contextlib
 import functools
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+import attrs
+
 from atomic.journal.events import RunCreated
 from atomic.journal.leases import Leases, Statement
+from atomic.journal.mailboxes import MailChange, MailResult, OpenMailbox, StoredMailbox
+from atomic.journal.sql_mail import (
+    MAILBOX_COLUMNS,
+    SAME_MESSAGE,
+    MailTransaction,
+    mailbox_from_row,
+    mailbox_id,
+    message_key,
+    placeholders,
+)
 from atomic.journal.statuses import RunStatus
 from atomic.journal.store import CHAT, EVENTS, Lease, Listing, Owner, Refusal, Taken, Write
 from atomic.values.errors import WorkflowRunStorageError
 
-LETTER_LIFE = 3600
-"""Seconds after which a letter is taken to have lost its sender."""
+_REQUEST_SECONDS = 3600
+"""How long a request stays in the inbox. After that, its sender is taken to have died."""
 
 _IS_CHAT = f"substr(project, 1, {len(CHAT)}) = '{CHAT}'"
 _OF_RUN = "from events where run = (select id from runs where run_id = ?)"
@@ -29,15 +41,13 @@ _RELEASE = (
 _GRANT = "update runs set fence = fence + 1, owner = ?, summary = null, due = 0, asking = 1 where"
 
 
-def _marks(values: Collection[object]) -> str:
-    return ", ".join("?" * len(values))
-
-
 def _matched(cursor: Any) -> bool:
+    """Return whether a statement changed or selected any row."""
     return bool(cursor.rowcount > 0 or (cursor.description and cursor.fetchall()))
 
 
 def _creation(write: Write, run: RunCreated) -> Statement:
+    """Return the statement that adds a run to the index, either held by its creator or released at once."""
     needs = repr((run.name, run.variant, run.source, run.cwd))
     fixed = (run.run_id, run.project, run.key, run.name, run.at, run.forked_from, needs, write.status or "pending")
     if write.release is None:
@@ -46,7 +56,11 @@ def _creation(write: Write, run: RunCreated) -> Statement:
 
 
 class SqlStore(Leases):
-    """While a run is held, `due` is 0 and `asking` is 1, which is right for it if its owner dies."""
+    """A `Store` for any SQL database. A subclass supplies the tables of `schema` and the abstract methods of `Leases`.
+
+    The methods are documented on `Store`. While a run is held, its `due` is 0 and its `asking` is 1, so that it is
+    taken and listed correctly if its owner dies.
+    """
 
     location: str
     never_blocks = False
@@ -72,6 +86,7 @@ class SqlStore(Leases):
         return self._transact(lambda: self._apply(writes), sync=sync, wait=wait)
 
     def _apply(self, writes: Sequence[Write]) -> dict[str, Refusal]:
+        """Carry out the writes in the open transaction, and return those that were refused."""
         refused: dict[str, Refusal] = {}
         rows = []
         for write in writes:
@@ -87,14 +102,22 @@ class SqlStore(Leases):
         return refused
 
     def _postscript(self, writes: Sequence[Write]) -> Iterator[Statement]:
-        """What a commit does once, however many of its writes need it. It is last, so as to hold up no renewal."""
-        yield from map(self._renewal, {write.lease.owner for write in writes if write.create and write.release is None})
+        """Yield the statements that a commit needs once, however many of its writes call for them.
+
+        They come last, so that the lock on an owner's row holds up no renewal of its lease.
+        """
+        for owner in {write.lease.owner for write in writes if write.create and write.release is None}:
+            yield self._renewal(owner)
         if self.NOTIFY and any(write.release is not None and write.due is not None for write in writes):
             yield self.NOTIFY, ("due",)
 
     def _plan(self, write: Write) -> Iterator[tuple[Refusal, Statement]]:
-        """A write's statements. None needs another's result, and one that matches no row refuses the rest."""
-        run_id, rows = write.lease.run_id, iter(write.rows)
+        """Yield a write's statements, each with the refusal that applies if it matches no row.
+
+        None needs another's result, so a store may send them all at once.
+        """
+        run_id = write.lease.run_id
+        rows = iter(write.rows)
         if write.create:
             yield "duplicate", _creation(write, write.create)
         else:
@@ -109,13 +132,18 @@ class SqlStore(Leases):
             yield "mail", (_RELEASE, (write.release or None, write.due, int(write.asking), run_id))
 
     def _fenced(self, lease: Lease, row: tuple[int, bytes] | None = None) -> Statement:
-        """Locks the run if the lease still holds, and then adds the row."""
-        statement = _APPEND if row else "select id from runs where run_id = ?"
-        return statement + _HELD + self.LOCK, (*(row or ()), lease.run_id, lease.fence, lease.owner.id)
+        """Return a statement that matches only while the lease holds. It locks the run, and adds the row, if any."""
+        held = (lease.run_id, lease.fence, lease.owner.id)
+        if row:
+            return _APPEND + _HELD + self.LOCK, (*row, *held)
+        return "select id from runs where run_id = ?" + _HELD + self.LOCK, held
 
     def _grant(self, owner: Owner, run_ids: Sequence[str]) -> list[Lease]:
+        """Give the runs to the owner in the open transaction, each with a higher fence."""
         self._execute(*self._renewal(owner))
-        granted = self._select(f"{_GRANT} run_id in ({_marks(run_ids)}) returning run_id, fence", owner.id, *run_ids)
+        granted = self._select(
+            f"{_GRANT} run_id in ({placeholders(run_ids)}) returning run_id, fence", owner.id, *run_ids
+        )
         return [Lease(run_id, owner, fence) for run_id, fence in granted]
 
     def claim(self, run_id: str, owner: Owner) -> Lease | Owner | None:
@@ -173,16 +201,25 @@ class SqlStore(Leases):
     def list_runs(
         self, project: str | None, statuses: Sequence[RunStatus] | None, limit: int, asking: bool = False
     ) -> list[Listing]:
-        tests = ["project = ?" if project else f"not {_IS_CHAT}"]
-        tests += ["asking = 1"] if asking else []
-        status = "status || ''" if asking else "status"  # Keeps the planner from the larger index.
-        tests += [f"{status} in ({_marks(statuses)})"] if statuses else []
-        values = [*filter(None, [project]), *(statuses or ()), limit]
-        return self._listings(f"{' and '.join(tests)} order by id desc limit ?", *values)
+        tests = []
+        values: list[object] = []
+        if project:
+            tests.append("project = ?")
+            values.append(project)
+        else:
+            tests.append(f"not {_IS_CHAT}")
+        if asking:
+            tests.append("asking = 1")
+        if statuses:
+            status = "status || ''" if asking else "status"  # An expression keeps the planner from the larger index.
+            tests.append(f"{status} in ({placeholders(statuses)})")
+            values += statuses
+        return self._listings(f"{' and '.join(tests)} order by id desc limit ?", *values, limit)
 
     def scan(self, project: str | None, after: int, limit: int) -> list[Listing]:
-        clause = "project = ? and " * bool(project) + "id > ? order by id limit ?"
-        return self._listings(clause, *filter(None, [project]), after, limit)
+        if project:
+            return self._listings("project = ? and id > ? order by id limit ?", project, after, limit)
+        return self._listings("id > ? order by id limit ?", after, limit)
 
     def forks(self, run_id: str) -> list[str]:
         return [fork for (fork,) in self._query("select run_id from runs where forked_from = ? order by id", run_id)]
@@ -190,14 +227,17 @@ class SqlStore(Leases):
     # The queue.
 
     def take(self, owner: Owner, project: str, limit: int, skip: Collection[str]) -> list[Taken]:
-        unskipped = f"and needs not in ({_marks(skip)}) and run_id not in ({_marks(skip)})" * bool(skip)
+        unskipped = ""
+        if skip:
+            unskipped = f"and needs not in ({placeholders(skip)}) and run_id not in ({placeholders(skip)})"
+        values = (project, *skip, *skip)
         query = (
             f"select run_id, owner, needs from runs where project = ? and due <= {self.CLOCK} {unskipped}"
             " and (owner is null or owner not in (select id from owners)) order by due, id limit ?"
         )
 
         def work() -> list[Taken]:
-            if deaths:
+            if an_owner_died:
                 self._forget_the_dead()
             needs = {
                 run_id: needs
@@ -207,16 +247,18 @@ class SqlStore(Leases):
             leases = {each.run_id: each for each in self._grant(owner, list(needs))} if needs else {}
             return [Taken(leases[run_id], needs[run_id], []) for run_id in needs]
 
-        values = (project, *skip, *skip)
-        deaths = not all(self._census(self._query, "true").values())
-        taken = self._transact(work, sync=False) if deaths or self._query(query, *values, 1) else []
+        an_owner_died = not all(self._census(self._query, "true").values())
+        if not an_owner_died and not self._query(query, *values, 1):  # An idle worker takes no write lock.
+            return []
+        taken = self._transact(work, sync=False)
         if taken:  # After the transaction, which every other commit waits for.
             with contextlib.suppress(WorkflowRunStorageError):  # The caller must get its leases.
                 self._read_into({each.lease.run_id: each.events for each in taken})
         return taken
 
     def _read_into(self, events: dict[str, list[bytes]]) -> None:
-        query = f"select run_id, body from runs join events on run = runs.id where run_id in ({_marks(events)})"
+        """Append each run's events to its list, with one query for all the runs."""
+        query = f"select run_id, body from runs join events on run = runs.id where run_id in ({placeholders(events)})"
         for run_id, body in self._query(query + " and stream = ? order by events.id", *events, EVENTS):
             events[run_id].append(body)
 
@@ -234,17 +276,17 @@ class SqlStore(Leases):
 
         return self._transact(work)
 
-    # The inbox. Collecting a letter empties its request.
+    # The inbox. Collecting a request empties its `request` column.
 
-    def post(self, letter_id: str, run_id: str, owner: Owner, body: bytes) -> bool:
+    def post(self, request_id: str, run_id: str, owner: Owner, body: bytes) -> bool:
         def work() -> bool:
             if self._select("select owner from runs where run_id = ?" + self.LOCK, run_id) != [(owner.id,)]:
                 return False
-            self._change(f"delete from inbox where sent_at < {self.CLOCK} - {LETTER_LIFE}")
+            self._change(f"delete from inbox where sent_at < {self.CLOCK} - {_REQUEST_SECONDS}")
             if self.NOTIFY:
                 self._execute(self.NOTIFY, (owner.id,))
             insert = f"insert into inbox (id, run_id, owner, request, sent_at) values (?, ?, ?, ?, {self.CLOCK})"
-            return self._change(insert, letter_id, run_id, owner.id, body)
+            return self._change(insert, request_id, run_id, owner.id, body)
 
         return self._transact(work, sync=False)
 
@@ -252,19 +294,64 @@ class SqlStore(Leases):
         query = "select id, request from inbox where owner = ? and request is not null order by sent_at, id"
 
         def work() -> list[tuple[str, bytes]]:
-            letters = self._select(query + self.LOCK, owner.id)
-            for letter_id, _ in letters:
-                self._change("update inbox set request = null where id = ?", letter_id)
-            return letters
+            requests = self._select(query + self.LOCK, owner.id)
+            for request_id, _ in requests:
+                self._change("update inbox set request = null where id = ?", request_id)
+            return requests
 
-        return self._query(query, owner.id) and self._transact(work, sync=False)
+        if not self._query(query, owner.id):
+            return []
+        return self._transact(work, sync=False)
 
-    def reply(self, letter_id: str, body: bytes) -> None:
-        self._transact(lambda: self._change("update inbox set reply = ? where id = ?", body, letter_id), sync=False)
+    def reply(self, request_id: str, body: bytes) -> None:
+        self._transact(lambda: self._change("update inbox set reply = ? where id = ?", body, request_id), sync=False)
 
-    def reply_to(self, letter_id: str) -> bytes | None:
-        return next((body for (body,) in self._query("select reply from inbox where id = ?", letter_id)), None)
+    def reply_to(self, request_id: str) -> bytes | None:
+        return next((body for (body,) in self._query("select reply from inbox where id = ?", request_id)), None)
 
-    def withdraw(self, letter_id: str) -> bool:
+    def withdraw(self, request_id: str) -> bool:
         delete = "delete from inbox where id = ? returning request is not null"
-        return any(unread for (unread,) in self._transact(lambda: self._select(delete, letter_id), sync=False))
+        return any(unread for (unread,) in self._transact(lambda: self._select(delete, request_id), sync=False))
+
+    # Sessions' mail.
+
+    def write_mail(self, scope: str, owner: Owner, changes: Sequence[MailChange]) -> list[MailResult]:
+        def is_alive(owner_id: str) -> bool:
+            return self._holder(self._select, owner_id) is not None
+
+        def work() -> list[MailResult]:
+            transaction = MailTransaction(self._execute, is_alive, self.CLOCK, scope, owner.id)
+            results = transaction.apply(changes)
+            if any(isinstance(change, OpenMailbox) for change in changes):
+                self._execute(*self._renewal(owner))
+            if self.NOTIFY:
+                for owner_id in transaction.owners_to_notify:
+                    self._execute(self.NOTIFY, (owner_id,))
+            return results
+
+        return self._transact(work)
+
+    def mailboxes(self, scope: str, name: str | None = None) -> list[StoredMailbox]:
+        if name is None:
+            rows = self._query(f"select {MAILBOX_COLUMNS} from mailboxes where scope = ? order by name", scope)
+        else:
+            rows = self._query(f"select {MAILBOX_COLUMNS} from mailboxes where id = ?", mailbox_id(scope, name))
+        holder = functools.cache(functools.partial(self._holder, self._query))
+        found = map(mailbox_from_row, rows)
+        return [each if holder(each.owner_id) else attrs.evolve(each, owner_id=None) for each in found]
+
+    def unread_mail(self, scope: str, owner: Owner) -> dict[str, int]:
+        query = "select name, last from mailboxes where scope = ? and owner = ? and last > taken"
+        return dict(self._query(query, scope, owner.id))
+
+    def read_mail(self, scope: str, name: str, after: int, limit: int) -> list[tuple[int, bytes]]:
+        query = "select cursor, body from messages where mailbox = ? and cursor > ? order by cursor limit ?"
+        return self._query(query, mailbox_id(scope, name), after, limit)
+
+    def find_mail(self, scope: str, name: str, sender: str, message_id: str) -> bytes | None:
+        key = message_key(scope, name, sender, message_id)
+        return next((body for (body,) in self._query(f"select body from messages where {SAME_MESSAGE}", *key)), None)
+
+    def open_questions(self, scope: str, name: str, now: float) -> list[bytes]:
+        query = "select body from messages where mailbox = ? and open_until > ? order by id"
+        return [body for (body,) in self._query(query, mailbox_id(scope, name), now)]

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, Protocol
 import attrs
 
 from atomic.journal.events import RunCreated
+from atomic.journal.mailboxes import MailChange, MailResult, StoredMailbox
 from atomic.journal.statuses import RunStatus
 from atomic.values.errors import InvalidConfig
 from atomic.values.settings import Settings, atomic_home
@@ -56,7 +57,11 @@ class Write:
 
 
 Refusal = Literal["displaced", "duplicate", "mail"]
-"""`mail` refuses a release while the inbox has a letter for the run that its owner has not collected."""
+"""Why a run's write was left out of a commit.
+
+`displaced`: its lease has ended. `duplicate`: the run that it creates, or that run's key, exists. `mail`: it releases
+a run for which the inbox has a request that the owner has not collected.
+"""
 
 
 @attrs.frozen
@@ -73,15 +78,17 @@ class Listing:
     summary: bytes | None
     key: str | None = None
     row: int = 0
-    """Grows with each run."""
+    """Its place in the index, which is higher for each new run."""
 
 
 class Taken(NamedTuple):
+    """A run that a worker has taken from the queue."""
+
     lease: Lease
     needs: str
     """The same for runs of one definition and folder."""
     events: list[bytes]
-    """All of them, or none if they could not be read."""
+    """All of the run's events, or none if they could not be read."""
 
 
 class Busy(Exception):
@@ -95,11 +102,11 @@ class Busy(Exception):
 
 
 class Store(Protocol):
-    """Failures of storage raise `WorkflowRunStorageError`, naming the place and the cause."""
+    """A journal's storage. A failure raises `WorkflowRunStorageError`, which names the place and the cause."""
 
     @property
     def location(self) -> str:
-        """What messages call it. It has no password."""
+        """The store's name in messages, which has no password."""
 
     @property
     def address(self) -> str:
@@ -107,35 +114,35 @@ class Store(Protocol):
 
     @property
     def files(self) -> Sequence[Path]:
-        """What the sandbox must hide."""
+        """The files that lead to the journal, which the sandbox must hide."""
 
     @property
     def never_blocks(self) -> bool:
         """Whether a write without `wait` is instant however slow the storage is."""
 
     def write(self, writes: Sequence[Write], *, sync: bool, wait: bool) -> dict[str, Refusal]:
-        """Commits all in one transaction, leaving out the runs that it refuses, which it returns by id.
+        """Commit the writes in one transaction. Leave out those that are refused, and return why, by run id.
 
         Without `wait` it is called on the event loop, and raises `Busy` unless it expects to be instant.
         """
 
     def claim(self, run_id: str, owner: Owner) -> Lease | Owner | None:
-        """A lease on the run, or the live owner that has it, or `None` if there is no such run."""
+        """Return a lease on the run, or the live owner that has it, or `None` if there is no such run."""
 
     def read(self, run_id: str, stream: int = EVENTS, start: int = 0) -> list[bytes]:
-        """A stream's rows, oldest first, without the first `start`."""
+        """Return a stream's rows, oldest first, without the first `start`."""
 
     def read_row(self, run_id: str, stream: int, position: int) -> bytes:
-        """One of the rows that `read` gives. Raises `LookupError` if there is none."""
+        """Return one of the rows that `read` gives. Raises `LookupError` if there is none."""
 
     def read_all(self, run_id: str) -> list[tuple[int, bytes]]:
-        """The rows of every stream, as of one moment."""
+        """Return the rows of every stream, as of one moment."""
 
     def count(self, run_id: str) -> int:
-        """How many events the run has."""
+        """Return how many events the run has."""
 
     def find(self, selector: str, project: str) -> list[Listing]:
-        """The project's run with this key, or else the runs with this id or 8-character prefix.
+        """Return the project's run with this key, or else the runs with this id or 8-character prefix.
 
         It finds chats, and only chats, if `project` is a chat's.
         """
@@ -143,55 +150,88 @@ class Store(Protocol):
     def list_runs(
         self, project: str | None, statuses: Sequence[RunStatus] | None, limit: int, asking: bool = False
     ) -> list[Listing]:
-        """Newest first, by their recorded status. `asking` leaves out those released with no open question."""
+        """Return runs by their recorded status, newest first.
+
+        `asking` leaves out those that were released with no open question.
+        """
 
     def scan(self, project: str | None, after: int, limit: int) -> list[Listing]:
-        """Oldest first, from the row after this one. With no project, chats too."""
+        """Return the runs after this row of the index, oldest first. With no project, chats are included."""
 
     def forks(self, run_id: str) -> list[str]:
-        """The ids of the runs that were forked from it."""
+        """Return the ids of the runs that were forked from it."""
 
-    def delete(self, lease: Lease) -> None: ...
+    def delete(self, lease: Lease) -> None:
+        """Delete the run and all its rows, if the lease still holds."""
 
     # The queue.
 
     def enlist(self, owner: Owner, project: str | None) -> None:
-        """Records the project for which the owner is a worker from now on."""
+        """Record the project for which the owner is a worker from now on."""
 
-    def has_worker(self, project: str) -> bool: ...
+    def has_worker(self, project: str) -> bool:
+        """Return whether a live owner is a worker for the project."""
 
     def take(self, owner: Owner, project: str, limit: int, skip: Collection[str]) -> list[Taken]:
-        """Claims runs whose owner has died, and then those that are due, longest first. `skip` has ids and `needs`."""
+        """Claim runs whose owner has died, and then those that are due, the longest due first.
 
-    def watch(self, listener: Callable[[str], None]) -> Callable[[], None]:
-        """While the store has an owner, a thread calls the listener, until the function returned is called.
-
-        It is given an owner's id when that one may have mail, `due` when a run may be due, or "" for either.
-        It is given `lapsed` when the lease has not been renewed in time, so that others may have taken its runs.
+        A run is passed over if `skip` has its id or its `needs`.
         """
 
-    def schedules(self, project: str) -> list[bytes]: ...
+    def watch(self, listener: Callable[[str], None]) -> Callable[[], None]:
+        """Have a thread call the listener while the store has an owner. Return a function that stops the calls.
+
+        The listener is given an owner's id when that owner may have a request in the inbox or a message in one of
+        its mailboxes, `due` when a run may be due, or "" for any of those.
+        It is given `lapsed` when others may have taken the owner's runs: as soon as its lease runs out, and again
+        after a late renewal.
+        """
+
+    def schedules(self, project: str) -> list[bytes]:
+        """Return the project's schedules, in the order of their names."""
 
     def swap_schedule(self, project: str, name: str, old: bytes | None, new: bytes | None) -> bool:
-        """Adds, replaces or removes a schedule, if it is still `old`."""
+        """Add, replace or remove a schedule if it is still `old`, and return whether it was."""
 
-    # The inbox.
+    # The inbox, which carries requests to an owner whose socket is out of reach.
 
-    def post(self, letter_id: str, run_id: str, owner: Owner, body: bytes) -> bool:
-        """Leaves a letter for the owner, if it still has the run."""
+    def post(self, request_id: str, run_id: str, owner: Owner, body: bytes) -> bool:
+        """Leave a request for the owner if it still has the run, and return whether it has."""
 
     def collect(self, owner: Owner) -> list[tuple[str, bytes]]:
-        """The ids and bodies of the owner's letters, oldest first, each only once."""
+        """Return the ids and bodies of the owner's requests, oldest first, each only once."""
 
-    def reply(self, letter_id: str, body: bytes) -> None: ...
+    def reply(self, request_id: str, body: bytes) -> None:
+        """Record the reply to a request."""
 
-    def reply_to(self, letter_id: str) -> bytes | None: ...
+    def reply_to(self, request_id: str) -> bytes | None:
+        """Return the reply to a request, if it has come."""
 
-    def withdraw(self, letter_id: str) -> bool:
-        """Removes a letter, and tells whether its owner never collected it."""
+    def withdraw(self, request_id: str) -> bool:
+        """Remove a request, and return true if its owner never collected it."""
+
+    # Sessions' mail. `atomic.journal.mailboxes` describes scopes, cursors and each change.
+
+    def write_mail(self, scope: str, owner: Owner, changes: Sequence[MailChange]) -> list[MailResult]:
+        """Make the changes in order, in one synced transaction, and return the result of each."""
+
+    def mailboxes(self, scope: str, name: str | None = None) -> list[StoredMailbox]:
+        """Return the scope's mailboxes in the order of their names, or only the one with this name."""
+
+    def unread_mail(self, scope: str, owner: Owner) -> dict[str, int]:
+        """Return the newest cursor of each mailbox that the owner has open, if it has unread messages."""
+
+    def read_mail(self, scope: str, name: str, after: int, limit: int) -> list[tuple[int, bytes]]:
+        """Return the cursors and bodies of a mailbox's messages after this cursor, oldest first."""
+
+    def find_mail(self, scope: str, name: str, sender: str, message_id: str) -> bytes | None:
+        """Return the body of a mailbox's message with this sender and id, if it has one."""
+
+    def open_questions(self, scope: str, name: str, now: float) -> list[bytes]:
+        """Return the bodies of a mailbox's questions that are still open at this time, oldest first."""
 
     def close(self) -> None:
-        """Ends every lease that it granted."""
+        """Close the store, which ends every lease that it granted."""
 
 
 def choose_journal(journal: str | os.PathLike[str] | None, settings: Settings) -> str:

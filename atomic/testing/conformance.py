@@ -24,35 +24,66 @@ from atomic.authoring.context import Context
 from atomic.authoring.definition import workflow
 from atomic.control.opening import open_runtime
 from atomic.journal.events import RunCreated
+from atomic.journal.mailboxes import (
+    Added,
+    AddMessage,
+    CloseMailbox,
+    CloseQuestion,
+    ExpireMail,
+    ImportMail,
+    MarkRead,
+    OpenMailbox,
+    SetGroups,
+    StoredMailbox,
+    StoredMessage,
+)
 from atomic.journal.store import EVENTS, Busy, Lease, Owner, Refusal, Store, Write
+from atomic.values import limits
 
 Opener = Callable[[], Store]
 
 
 def new_owner() -> Owner:
+    """Return an owner on another host, which no run has had."""
     return Owner(os.urandom(8).hex(), "elsewhere", 1)
 
 
 def commit(store: Store, *writes: Write) -> dict[str, Refusal]:
+    """Commit and sync the writes, and return those that were refused."""
     return store.write(writes, sync=True, wait=True)
 
 
 def creation(owner: Owner, project: str = "/p", name: str = "flow", key: str | None = None, **more: Any) -> Write:
+    """Return a write that creates a run with one event. `more` has further fields of the write."""
     created = RunCreated(time.time(), str(uuid.uuid4()), name, project, "/p", {}, key=key)
     return Write(Lease(created.run_id, owner), [(EVENTS, b"0")], created, **more)
 
 
 def create(store: Store, owner: Owner | None = None, **more: Any) -> Lease:
+    """Create a run, and return its lease."""
     write = creation(owner or new_owner(), **more)
     assert commit(store, write) == {}
     return write.lease
 
 
 def taken(store: Store, limit: int = 100, skip: tuple[str, ...] = ()) -> list[str]:
+    """Take runs from the queue as a new worker, and return their ids."""
     return [each.lease.run_id for each in store.take(new_owner(), "/p", limit, skip)]
 
 
+def opening(name: str, kind: str = "chat", holder: str | None = None) -> OpenMailbox:
+    """Return the change that opens a mailbox now."""
+    return OpenMailbox(StoredMailbox(name, kind, ("default",), holder=holder, seen=time.time()))
+
+
+def message(text: str, sender: str = "ann", open_until: float = 0.0) -> StoredMessage:
+    """Return a message whose id and body are both this text."""
+    return StoredMessage(sender, text, time.time(), text.encode(), open_until)
+
+
 class StoreConformance:
+    """The tests. A subclass whose name begins with `Test` supplies the fixture `connect`."""
+
     @pytest.fixture
     def opener(self, connect: Opener) -> Iterator[Opener]:
         with contextlib.ExitStack() as stack:
@@ -180,12 +211,12 @@ class StoreConformance:
         store.reply("a", b"3")
         assert (other.reply_to("a"), other.withdraw("a"), other.reply_to("a")) == (b"3", False, None)
 
-    def test_a_withdrawn_letter_is_never_collected(self, store: Store, other: Store) -> None:
+    def test_a_withdrawn_request_is_never_collected(self, store: Store, other: Store) -> None:
         lease = create(store)
         other.post("a", lease.run_id, lease.owner, b"1")
         assert (other.withdraw("a"), store.collect(lease.owner)) == (True, [])
 
-    def test_an_owner_hears_of_mail_and_of_queued_runs(self, store: Store, other: Store) -> None:
+    def test_an_owner_hears_of_requests_and_of_queued_runs(self, store: Store, other: Store) -> None:
         heard: queue.Queue[str] = queue.Queue()
         store.watch(heard.put)
         lease = create(store)
@@ -199,6 +230,103 @@ class StoreConformance:
         assert [store.swap_schedule("/p", "s", *swap) for swap in swaps] == [True, False, True, False, False]
         assert (other.schedules("/p"), other.schedules("/q")) == ([b"3"], [])
         assert (other.swap_schedule("/p", "s", b"3", None), store.schedules("/p")) == (True, [])
+
+    def test_a_mailbox_numbers_its_messages_and_keeps_each_once(self, store: Store, other: Store) -> None:
+        reader = new_owner()
+        store.write_mail("s", reader, [opening("bob")])
+        changes = [
+            AddMessage("bob", message("a")),
+            AddMessage("bob", message("a")),
+            AddMessage("bob", message("a", sender="it's \0 ?")),
+            AddMessage("bob", message("kept"), deliver=False),
+        ]
+        cursors = [1, None, 2, None]
+        assert other.write_mail("s", new_owner(), changes) == [Added(cursor, reader.id) for cursor in cursors]
+        assert other.write_mail("s", new_owner(), changes) == [Added(None, reader.id)] * 4
+        assert other.write_mail("s", new_owner(), [AddMessage("eve", message("a"))]) == ["unknown"]
+        assert store.read_mail("s", "bob", 0, 10) == [(1, b"a"), (2, b"a")]
+        assert (store.read_mail("s", "bob", 0, 1), store.read_mail("s", "bob", 1, 10)) == ([(1, b"a")], [(2, b"a")])
+        assert [store.find_mail("s", "bob", sender, "kept") for sender in ("ann", "eve")] == [b"kept", None]
+
+    def test_a_full_mailbox_has_room_again_once_it_is_read(self, store: Store) -> None:
+        owner = new_owner()
+        most = limits.UNREAD_MESSAGES
+        changes = [AddMessage("bob", message(str(number))) for number in range(most + 1)]
+        assert store.write_mail("s", owner, [opening("bob"), *changes])[-2:] == [Added(most, owner.id), "full"]
+        assert (store.unread_mail("s", owner), store.unread_mail("s", new_owner())) == ({"bob": most}, {})
+        store.write_mail("s", owner, [MarkRead("bob", most)])
+        assert store.unread_mail("s", owner) == {}
+        assert store.write_mail("s", owner, changes[-1:]) == [Added(most + 1, owner.id)]
+
+    def test_one_live_owner_has_a_name_and_only_it_changes_the_mailbox(self, store: Store, other: Store) -> None:
+        first, second = new_owner(), new_owner()
+        other.write_mail("s", first, [opening("bot", "external", "token"), SetGroups("bot", ("red",))])
+        meddling = [SetGroups("bot", ()), MarkRead("bot", 5), CloseMailbox("bot", 0, delete=True)]
+        assert store.write_mail("s", second, [opening("bot", "external"), *meddling])[0] == "taken"
+        assert [(each.owner_id, each.groups, each.taken) for each in store.mailboxes("s")] == [(first.id, ("red",), 0)]
+        other.close()
+        assert [each.owner_id for each in store.mailboxes("s", "bot")] == [None]
+        attempts = [opening("bot", "chat"), opening("bot", "external", "stranger"), opening("bot", "external", "token")]
+        *refused, opened = store.write_mail("s", second, attempts)
+        assert (refused, [opened]) == (["taken", "taken"], store.mailboxes("s"))
+        assert [(each.owner_id, each.groups) for each in store.mailboxes("s")] == [(second.id, ("red",))]
+
+    def test_writers_side_by_side_share_neither_a_name_nor_a_cursor(self, store: Store, opener: Opener) -> None:
+        def open_and_send(each: Store) -> bool:
+            owner = new_owner()
+            [result] = each.write_mail("s", owner, [opening("bob")])
+            for number in range(5):
+                each.write_mail("s", owner, [AddMessage("bob", message(str(number), sender=owner.id))])
+            return result != "taken"
+
+        with ThreadPoolExecutor(4) as pool:
+            assert sum(pool.map(open_and_send, [opener() for _ in range(4)])) == 1
+        assert [cursor for cursor, _ in store.read_mail("s", "bob", 0, 100)] == list(range(1, 21))
+
+    def test_a_scope_sees_nothing_of_another(self, store: Store) -> None:
+        owner = new_owner()
+        store.write_mail("s", owner, [opening("bob"), AddMessage("bob", message("a", open_until=10))])
+        assert store.write_mail("t", owner, [AddMessage("bob", message("b"))]) == ["unknown"]
+        assert (store.mailboxes("t"), store.mailboxes("t", "bob"), store.unread_mail("t", owner)) == ([], [], {})
+        assert store.read_mail("t", "bob", 0, 10) == []
+        assert (store.open_questions("t", "bob", 0), store.find_mail("t", "bob", "ann", "a")) == ([], None)
+        assert store.write_mail("t", new_owner(), [opening("bob")]) != ["taken"]
+
+    def test_a_question_is_open_until_its_time_or_its_answer(self, store: Store) -> None:
+        questions = [AddMessage("bob", message(str(until), open_until=until)) for until in (10, 20, 30)]
+        store.write_mail("s", new_owner(), [opening("bob"), *questions, CloseQuestion("bob", "ann", "30")])
+        assert store.open_questions("s", "bob", 15) == [b"20"]
+
+    def test_a_deleted_mailbox_and_old_mail_leave_nothing_behind(self, store: Store) -> None:
+        owner = new_owner()
+        old = StoredMessage("ann", "old", 1.0, b"old")
+        online_for_long = OpenMailbox(StoredMailbox("online", "chat", seen=1.0))
+        store.write_mail("s", owner, [online_for_long, opening("deleted"), opening("forgotten")])
+        names = ("online", "deleted", "forgotten")
+        store.write_mail("s", owner, [AddMessage(name, each) for name in names for each in (old, message("new"))])
+        closing = [CloseMailbox("deleted", time.time(), delete=True), CloseMailbox("forgotten", 1.0)]
+        store.write_mail("s", owner, [*closing, ExpireMail(time.time())])
+        assert [each.name for each in store.mailboxes("s")] == ["online"]
+        assert [store.read_mail("s", name, 0, 10) for name in names] == [[(2, b"new")], [], []]
+
+    def test_mail_from_one_source_is_imported_once(self, store: Store) -> None:
+        owner = new_owner()
+        bob = StoredMailbox("bob", "chat", ("red",), seen=5.0, last=8, taken=7)
+        mail = ImportMail("file", [bob], [("bob", 7, message("read")), ("bob", 8, message("unread"))])
+        store.write_mail("s", owner, [mail])
+        assert (store.mailboxes("s"), store.read_mail("s", "bob", 0, 10)) == ([bob], [(7, b"read"), (8, b"unread")])
+        clash = ImportMail("another", [StoredMailbox("bob", "external", last=1)], [("bob", 1, message("private"))])
+        assert store.write_mail("s", owner, [clash]) == ["taken"]
+        store.write_mail("s", owner, [opening("bob"), CloseMailbox("bob", 0, delete=True), mail])
+        assert store.mailboxes("s") == []
+
+    def test_an_owner_hears_of_a_message_for_its_mailbox(self, store: Store, other: Store) -> None:
+        owner = new_owner()
+        store.write_mail("s", owner, [opening("bob")])
+        heard: queue.Queue[str] = queue.Queue()
+        store.watch(heard.put)
+        other.write_mail("s", new_owner(), [AddMessage("bob", message("a"))])
+        assert heard.get(timeout=30) in ("", owner.id)
 
     def test_a_run_resumes_in_another_runtime_without_repeating_a_step(self, store: Store, other: Store) -> None:
         effects: list[str] = []

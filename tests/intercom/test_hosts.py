@@ -7,10 +7,9 @@ import pytest
 
 import atomic
 from atomic import workflow
-from atomic.intercom.exchange import Exchange
 from atomic.testing import Reply, ScriptedModel, call
 from tests.postgres.conftest import postgres  # noqa: F401
-from tests.support import mailbox, step_is
+from tests.support import eventually, mailbox, step_is
 
 
 @workflow
@@ -42,7 +41,8 @@ async def test_a_stage_on_another_host_is_steered_and_answers_a_question(shared,
     async with atomic.open_runtime(**options) as there, atomic.open_runtime(**options) as here:
         there.host.listen()
         os.unlink(there.host.owner.socket)
-        await there.host.feature(Exchange).office()
+        async with mailbox(there, "someone", print):  # From now on it keeps to the first home's sessions.
+            pass
         monkeypatch.setenv("HOME", str(home / "here"))
         run_id = await there.start(flow)
         await step_is(there, run_id, "work", "running")
@@ -52,3 +52,23 @@ async def test_a_stage_on_another_host_is_steered_and_answers_a_question(shared,
             assert (await ann.ask(f"workflow:{run_id}/work", "Which API?", timeout=30)).message == "v2"
             await ann.send(f"workflow:{run_id}/paid", "Invoice 17")
         assert (await there.wait(run_id)).result == "Invoice 17"
+
+
+async def test_each_user_of_a_journal_has_names_and_mail_of_their_own(shared, monkeypatch, home):
+    ours, theirs = [], []
+    async with (
+        atomic.open_runtime(journal=shared) as first,
+        atomic.open_runtime(journal=shared) as second,
+        atomic.open_runtime(journal=shared) as stranger,
+        mailbox(first, "bot", ours.append),
+        mailbox(second, "ann", print) as ann,
+    ):
+        monkeypatch.setenv("HOME", str(home / "stranger"))
+        async with mailbox(stranger, "bot", theirs.append) as their_bot:
+            assert [each["name"] for each in (await their_bot.directory())["sessions"]] == ["bot"]
+            with pytest.raises(atomic.AtomicError, match="No session is named 'ann'"):
+                await their_bot.send("ann", "Hello.")
+            await stranger.send("group:default", "Theirs.")
+            await ann.send("bot", "Ours.")
+            await eventually(lambda: ours and theirs)
+    assert [each.text for each in ours + theirs] == ["Ours.", "Theirs."]

@@ -8,7 +8,8 @@ import trio
 
 import atomic
 from atomic import AtomicError, StepTimeout, workflow
-from atomic.intercom.letters import Undeliverable
+from atomic.control.operations.messaging import intercom_of
+from atomic.intercom.errors import Undeliverable
 from atomic.testing import Reply, ScriptedModel, call, serve_model
 from tests.support import eventually, finish, mailbox, replayed, resumed, step_is, write_workflow
 
@@ -346,3 +347,24 @@ async def test_receive_times_out(runtime):
         await ctx.ui.confirm("End?")
 
     await step_is(runtime, await runtime.start(impatient), "confirm", "waiting")
+
+
+async def test_a_session_that_needs_approval_reaches_no_run_without_it(using):
+    asked_about = []
+
+    async def refuse(run_id):
+        asked_about.append(run_id)
+        raise Undeliverable("Not approved.")
+
+    async with using([Reply(hang=True)]) as runtime:
+        run_id = await runtime.start(single)
+        await eventually(lambda: using.model.requests)
+        async with intercom_of(runtime.host).open_session("chat", "chat", None, approve=refuse) as chat:
+            stage = f"workflow:{run_id[:8]}/work"
+            for attempt in (chat.mailbox.send(stage, "Go."), chat.mailbox.ask(stage, "Well?")):
+                with pytest.raises(Undeliverable, match="Not approved"):
+                    await attempt
+            async with chat.child("helper", print) as child:
+                with pytest.raises(Undeliverable, match="No other session or stage"):
+                    await child.mailbox.send(f"group:workflow:{run_id}", "Go.")
+        assert (asked_about, len(await reports(runtime, run_id))) == ([run_id] * 3, 0)

@@ -13,9 +13,9 @@ import trio.testing
 
 import atomic
 from atomic import InvalidInput
-from atomic.intercom import tables
-from atomic.intercom.letters import Unanswered, Undeliverable
+from atomic.intercom.errors import Unanswered, Undeliverable
 from atomic.testing import ScriptedModel
+from atomic.values import limits
 from tests.support import eventually, mailbox
 
 
@@ -23,6 +23,12 @@ from tests.support import eventually, mailbox
 async def other(journal):
     async with atomic.open_runtime(journal=journal) as opened:
         yield opened
+
+
+async def accepted(runtime, text):
+    """Send to bob, and return nothing if his mailbox is full."""
+    with contextlib.suppress(Undeliverable):
+        return await runtime.send("bob", text)
 
 
 async def test_sessions_find_each_other_and_a_group_hears_only_its_own(runtime, other):
@@ -84,7 +90,7 @@ async def test_two_sessions_that_ask_each_other_do_not_hang(runtime, other):
 
 
 async def test_an_absent_session_gets_its_messages_later_up_to_the_depth_of_a_mailbox(runtime, other, monkeypatch):
-    monkeypatch.setattr(tables, "MOST_UNREAD", 2)
+    monkeypatch.setattr(limits, "UNREAD_MESSAGES", 2)
     got = []
     async with mailbox(other, "bob", got.append):
         await runtime.send("bob", "0")
@@ -98,29 +104,24 @@ async def test_an_absent_session_gets_its_messages_later_up_to_the_depth_of_a_ma
 
 
 async def test_a_session_that_only_reads_makes_room_for_senders_in_other_processes(runtime, other, monkeypatch):
-    async def accepted(text):
-        with contextlib.suppress(Undeliverable):
-            return await runtime.send("bob", text)
-
-    monkeypatch.setattr(tables, "MOST_UNREAD", 1)
+    monkeypatch.setattr(limits, "UNREAD_MESSAGES", 1)
     got = []
     async with mailbox(other, "bob", got.append):
         for text in "123":
-            await eventually(functools.partial(accepted, text))
+            await eventually(functools.partial(accepted, runtime, text))
         await eventually(lambda: len(got) == 3)
 
 
-async def test_messages_that_expired_unread_do_not_fill_a_mailbox_for_ever(runtime, journal, home, monkeypatch):
-    monkeypatch.setattr(tables, "MOST_UNREAD", 1)
+async def test_messages_that_expired_unread_do_not_fill_a_mailbox_for_ever(runtime, journal, monkeypatch):
+    monkeypatch.setattr(limits, "UNREAD_MESSAGES", 1)
     async with mailbox(runtime, "bob", print):
         pass
     await runtime.send("bob", "Old.")
-    with contextlib.closing(sqlite3.connect(*(home / ".atomic/intercom").glob("*.sqlite"))) as db, db:
-        db.execute("UPDATE letters SET at = 0")
+    with contextlib.closing(sqlite3.connect(journal)) as db, db:
+        db.execute("UPDATE messages SET at = 0")
     got = []
     async with atomic.open_runtime(journal=journal) as later, mailbox(later, "bob", got.append):
-        await trio.testing.wait_all_tasks_blocked()
-        await later.send("bob", "New.")
+        await eventually(functools.partial(accepted, later, "New."))
         assert [each.text for each in await eventually(lambda: got)] == ["New."]
 
 
@@ -133,9 +134,9 @@ async def main():
     async with atomic.open_session(model=ScriptedModel(["Noted."] * 9), journal=sys.argv[1]) as session:
         await session.workflows.send(session.id, "First.")
         await eventually(lambda: any(row.text == "Noted." for row in session.transcript()))
-        session._chat.hold()
+        session.hold_queue()
         await session.workflows.send(session.id, "Second.")
-        await eventually(lambda: session._chat.queued)
+        await eventually(lambda: session.queued)
         await session.workflows.send(session.id, "Third.")
         os._exit(0)
 
@@ -144,14 +145,14 @@ trio.run(main)
 
 
 @pytest.mark.parametrize("cursor_lost", [False, True])
-async def test_a_chat_that_crashes_neither_loses_a_queued_message_nor_repeats_one(journal, home, cursor_lost):
-    root = {"PYTHONPATH": str(Path(__file__).parents[3])}
+async def test_a_chat_that_crashes_neither_loses_a_queued_message_nor_repeats_one(journal, cursor_lost):
+    root = {"PYTHONPATH": str(Path(__file__).parents[2])}
     await trio.run_process([sys.executable, "-c", CRASHING, journal], env=os.environ | root)
-    with contextlib.closing(sqlite3.connect(*(home / ".atomic/intercom").glob("*.sqlite"))) as db:
-        db.execute("UPDATE sessions SET taken = 0 WHERE ?", [cursor_lost])
+    with contextlib.closing(sqlite3.connect(journal)) as db:
+        db.execute("UPDATE mailboxes SET taken = 0 WHERE ?", [cursor_lost])
         db.commit()
         async with atomic.open_session(model=ScriptedModel(["Noted."] * 9), journal=journal, latest=True) as session:
-            await eventually(lambda: db.execute("SELECT 1 FROM sessions WHERE taken = 3").fetchall())
+            await eventually(lambda: db.execute("SELECT 1 FROM mailboxes WHERE taken = 3").fetchall())
             assert [row.text for row in session.transcript() if row.sender] == ["First.", "Second.", "Third."]
 
 
@@ -166,11 +167,10 @@ async def test_a_message_that_cannot_go_says_why(to, message, complaint):
             await runtime.send(to, message)
 
 
-async def test_a_send_waits_for_another_processes_write_without_blocking_the_loop(runtime, home):
+async def test_a_send_waits_for_another_processes_write_without_blocking_the_loop(runtime, journal):
     got = []
     async with mailbox(runtime, "ann", got.append), trio.open_nursery() as nursery:
-        [path] = (home / ".atomic/intercom").glob("*.sqlite")
-        with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
+        with contextlib.closing(sqlite3.connect(journal, isolation_level=None)) as db:
             db.execute("BEGIN IMMEDIATE")
             nursery.start_soon(runtime.send, "ann", "Hello.")
             await trio.testing.wait_all_tasks_blocked()

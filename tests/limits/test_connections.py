@@ -80,7 +80,7 @@ async def test_a_session_joins_only_so_many_groups(runtime):
         with pytest.raises(InvalidInput, match="64 groups"):
             for number in range(100):
                 await ann.join(f"group-{number}")
-        assert len(ann.groups) == 64
+        assert len(await ann.groups()) == 64
 
 
 @limit("The wait for a reply", "REPLY_WAIT_SECONDS")
@@ -91,13 +91,13 @@ async def test_a_question_cannot_wait_for_ever(runtime):
 
 
 @limit("The age", "MESSAGE_AGE_SECONDS")
-async def test_a_message_that_is_a_week_old_is_removed(runtime, journal, home, effects):
+async def test_a_message_that_is_a_week_old_is_removed(runtime, journal, effects):
     async with mailbox(runtime, "bob", print):
         pass
     for text in ("Too old.", "Just kept."):
         await runtime.send("bob", text)
-    with contextlib.closing(sqlite3.connect(*(home / ".atomic/intercom").glob("*.sqlite"))) as db, db:
-        db.execute("UPDATE letters SET at = ? + 3600 * (2 * cursor - 3)", [time.time() - 7 * 86_400])
+    with contextlib.closing(sqlite3.connect(journal)) as db, db:
+        db.execute("UPDATE messages SET at = ? + 3600 * (2 * cursor - 3)", [time.time() - 7 * 86_400])
     async with atomic.open_runtime(journal=journal) as later, mailbox(later, "bob", effects.append):
         assert [each.text for each in await eventually(lambda: effects)] == ["Just kept."]
 

@@ -1,39 +1,51 @@
-"""Operations of Intercom. The rest of it loads when the first message or mailbox needs it."""
+"""Intercom's operations. The rest of Intercom loads when the first message or mailbox needs it."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+import os
+from typing import TYPE_CHECKING, Annotated
 
 import attrs
 
 from atomic.actors.requests import Post
 from atomic.control.caller import Caller
 from atomic.control.host import Host
+from atomic.control.operations import post_mortem
 from atomic.control.operations.declaring import RunId, operation
 from atomic.control.operations.plans import wake_waiting_nodes
+from atomic.intercom.messages import Sent
+from atomic.journal import addresses, mail
 from atomic.journal.events import Attachment, Posted
+from atomic.journal.state import RunState
 from atomic.values.errors import InvalidInput
-from atomic.values.records import Json, from_json
+from atomic.values.records import Json, from_json, to_json
 
 if TYPE_CHECKING:
-    from atomic.intercom.exchange import Exchange
+    from atomic.intercom.service import Intercom
 
-
-def intercom_of(host: Host) -> "Exchange":
-    """Return the host's Intercom, which is loaded and made when it is first needed."""
-    from atomic.intercom.exchange import Exchange
-
-    return host.feature(Exchange)
+_MOST_STAGES_NAMED = 20
 
 
 @attrs.frozen
-class Sent:
-    """A message is on disk. Only `delivered` says that it is in a stage's conversation, or that a step has it."""
+class _RunsOfHost:
+    """Gives Intercom the two operations on runs that it needs."""
 
-    id: str
-    to: str
-    status: Literal["sent", "queued", "delivered", "undeliverable"]
-    message: str
-    delivery_states: tuple[Json, ...] = ()
-    warning: Literal["notInKnownSet"] | None = None
+    _host: Host
+
+    async def post(self, run: str, message: Posted) -> Sent:
+        return await relay(self._host, Caller(), run, to_json(message, compact=True))
+
+    async def ask_finished_stage(self, asker: str, run_id: str, stage_id: str, text: str) -> str:
+        return await post_mortem.chat(self._host, Caller(asker), run_id, stage_id, text)
+
+
+def _make_intercom(host: Host) -> "Intercom":
+    from atomic.intercom.service import Intercom
+
+    return Intercom(host, _RunsOfHost(host))
+
+
+def intercom_of(host: Host) -> "Intercom":
+    """Return the host's Intercom, which is loaded and made when it is first needed."""
+    return host.feature(_make_intercom)
 
 
 @operation(mutates=True)
@@ -47,10 +59,26 @@ async def send(
     message_id: Annotated[str | None, "Sending the same id again delivers nothing new"] = None,
 ) -> Sent:
     """Send a message. A stage gets it before its next turn, or before its first if it has not started."""
-    from atomic.intercom.exchange import Exchange
-    from atomic.intercom.letters import compose
+    return await intercom_of(host).send(caller.actor, to, message, attachments, message_id)
 
-    return await host.feature(Exchange).route(compose(caller.actor, to, message, attachments, message_id))
+
+async def ask_once(
+    host: Host,
+    caller: Caller,
+    to: str,
+    message: str,
+    attachments: list[Attachment],
+    message_id: str | None,
+    timeout: float,
+) -> Posted:
+    """Ask a question and return its reply, for a caller that has no mailbox. It gets one for as long as it waits."""
+    name = f"{caller.actor}~{os.urandom(3).hex()}"
+
+    async def discard(_cursor: int, _message: Posted) -> None:
+        pass
+
+    async with intercom_of(host).open_program(name, "command", discard) as mailbox:
+        return await mailbox.ask(to, message, attachments, message_id, timeout)
 
 
 @operation(mutates=True, internal=True)
@@ -58,20 +86,26 @@ async def relay(
     host: Host, caller: Caller, run_id: RunId, letter: Annotated[Json, "The message, as its mailbox wrote it"]
 ) -> Sent:
     """Hand a message to the process that has its run. Atomic's processes do this for each other: use `send`."""
-    from atomic.journal import addresses, mail
-
     if caller.actor != "program" and not caller.forwarded:
         raise InvalidInput("relay is for Atomic's own processes. Use send.")
     posted = from_json(letter, Posted, "letter")
-    addresses.parse(posted.to)
+    addresses.parse(posted.to)  # A message with a malformed address must not enter the run.
     run_id = (await host.request(run_id, Post(posted))).run_id
     await wake_waiting_nodes(host, caller, run_id, posted)
     state, owner = await host.state_of(run_id)
-    report = mail.report(state, posted := state.posts[posted.key])
+    return _sent(state, state.posts[posted.key], hosted=owner is not None)
+
+
+def _sent(state: RunState, message: Posted, *, hosted: bool) -> Sent:
+    """Return what the sender is told about a message that is in the run."""
+    report = mail.report(state, message)
     states = tuple(report["deliveryStates"])
-    told = ", ".join(f"{each['name']} ({each['state']})" for each in states[:20])
-    text = f"Sent to {told}." if states else "Queued. No step at work matches, so it waits for one that does."
-    if not owner and state.status == "pending":
-        text += f" Continue with: atomic resume {run_id[:8]}"
-    known = states or posted.to.endswith("/**") or any(mail.is_for(state, posted, node) for node in state.nodes)
-    return Sent(posted.id, posted.to, report["status"], text, states, None if known else "notInKnownSet")
+    if states:
+        stages = ", ".join(f"{each['name']} ({each['state']})" for each in states[:_MOST_STAGES_NAMED])
+        text = f"Sent to {stages}."
+    else:
+        text = "Queued. No step at work matches, so it waits for one that does."
+    if state.status == "pending" and not hosted:
+        text += f" Continue with: atomic resume {state.run_id[:8]}"
+    known = states or message.to.endswith("/**") or any(mail.is_for(state, message, node) for node in state.nodes)
+    return Sent(message.id, message.to, report["status"], text, states, None if known else "notInKnownSet")
