@@ -90,10 +90,6 @@ class Hosted:
     stopping: bool = False
     released: bool = False
 
-    @property
-    def run(self) -> "Hosted":
-        return self
-
     async def let_go(self, action: Literal["release", "unload"]) -> None:
         """Ask the run to leave this process, as `Halt` describes. It may have left already."""
         with contextlib.suppress(ActorGone, WorkflowRunControlError):

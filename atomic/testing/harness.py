@@ -1,6 +1,7 @@
 """Runs a workflow in a test: scripted replies and answers, a crash where it is wanted, and a virtual clock."""
 
 import contextlib
+import functools
 import os
 import time
 from collections import Counter
@@ -15,8 +16,9 @@ import trio
 import trio.testing
 
 from atomic.actors.core import unwrapped
+from atomic.actors.core.supervisor import run_service
 from atomic.agent.backends import open_agent
-from atomic.agent.protocol import AgentOptions
+from atomic.agent.protocol import Agent, AgentOptions
 from atomic.authoring.definition import Workflow
 from atomic.authoring.options import refuse_unknown
 from atomic.control.opening import Dependencies, open_runtime
@@ -27,15 +29,20 @@ from atomic.journal.events import StepFinished, StepStarted
 from atomic.journal.sqlite import SqliteStore
 from atomic.journal.store import EVENTS, Refusal, Store, Write
 from atomic.models.protocol import Request
+from atomic.system.sockets import accept_forever
 from atomic.testing.model import Script, ScriptedModel
 from atomic.values.errors import WorkflowRunStorageError
 from atomic.values.messages import UserMessage
 
-_QUIET = 0.002
-"""Real seconds without work after which the clock moves on."""
+_QUIET_SECONDS = 0.002
+"""The real time without work after which the clock moves on."""
+_WAITS_FOR_IO = ("wait_readable", "wait_writable", "wait_kevent")
+"""Trio's functions in which every wait for a process, a pipe or a socket ends up."""
 
 
 class Scene(TypedDict, total=False):
+    """What the world does during one call of the harness."""
+
     replies: Script
     """What the model says, as for `ScriptedModel`."""
     answers: Mapping[str, object]
@@ -45,42 +52,52 @@ class Scene(TypedDict, total=False):
     crash_at: str
     """A step that does its work, whereupon the process dies before the result is recorded."""
     deps: object
+    """What the workflow gets as `ctx.deps`."""
 
 
-class _Mortal:
+class _CrashingStore:
     """A journal whose process dies as a step finishes: from then on, nothing is written."""
 
-    def __init__(self, store: Store, step: str | None) -> None:
-        self._store, self._step = store, step
-        self.dead = False
+    def __init__(self, store: Store, crash_at: str | None) -> None:
+        self._store = store
+        self._crash_at = crash_at
+        self.has_crashed = False
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._store, name)
 
     def write(self, writes: Sequence[Write], *, sync: bool, wait: bool) -> dict[str, Refusal]:
-        for write in writes if self._step else ():
-            batch = [body for stream, body in write.rows if stream == EVENTS]
-            history = decode_events([*self._store.read(write.lease.run_id), *batch])
-            names = [event.name for event in history if type(event) is StepStarted]
-            finished = (event for event in history[len(history) - len(batch) :] if type(event) is StepFinished)
-            self.dead |= any(names[event.step] == self._step for event in finished)
-        if self.dead:
+        if self._crash_at and any(self._crash_at in self._steps_finished_by(write) for write in writes):
+            self.has_crashed = True
+        if self.has_crashed:
             raise WorkflowRunStorageError("The process has died.")
         return self._store.write(writes, sync=sync, wait=wait)
+
+    def _steps_finished_by(self, write: Write) -> list[str]:
+        stored = self._store.read(write.lease.run_id)
+        history = decode_events([*stored, *(body for stream, body in write.rows if stream == EVENTS)])
+        names = [event.name for event in history if type(event) is StepStarted]
+        return [names[event.step] for event in history[len(stored) :] if type(event) is StepFinished]
 
 
 class Harness:
     """Each call is one process's life: it opens the journal, goes as far as it can, and returns the run.
 
-    Tools and shell steps are real. Every stage, whatever model or agent it names, gets the scripted replies.
+    Tools and shell steps are real. Every stage, whatever model or agent it names, gets the scripted replies. The
+    clock is virtual: whenever no thread or process is at work, it jumps to the next deadline.
+
+    Args:
+        cwd: The folder that runs work in.
+        journal: The path of a SQLite journal, which is made if it is missing.
     """
 
     def __init__(self, cwd: str | os.PathLike[str], journal: str | os.PathLike[str]) -> None:
-        self.cwd, self.journal = Path(cwd), Path(journal)
+        self.cwd = Path(cwd)
+        self.journal = Path(journal)
         self.requests: list[Request] = []
-        """To the model, in the latest call."""
+        """The requests that the model got in the latest call."""
         self.questions: list[PendingInput] = []
-        """Asked in the latest call."""
+        """The questions that were asked in the latest call."""
         self.skipped = 0.0
         """Seconds that the virtual clock has jumped."""
         self._workflows: list[Workflow[Any]] = []
@@ -94,11 +111,17 @@ class Harness:
     def run(
         self, workflow: Workflow[Any] | str, inputs: Mapping[str, object] | None = None, **scene: Unpack[Scene]
     ) -> RunView:
+        """Start a workflow, and return its run once it has ended, crashed, or waits for what the scene lacks.
+
+        `scene` has the options of `Scene`. Raises `AssertionError` if `crash_at` names no step that finished.
+        """
         if isinstance(workflow, Workflow):
             self._workflows.insert(0, workflow)
         return self._play(lambda runtime: runtime.start(workflow, inputs), scene)
 
     def resume(self, run: RunView, **scene: Unpack[Scene]) -> RunView:
+        """Continue a run in a new scene, and return it as `run` does. Its finished steps are not repeated."""
+
         async def launch(runtime: Runtime) -> str:
             return (await runtime.resume(run.run_id)).run_id
 
@@ -113,6 +136,8 @@ class Harness:
         retry_failed: bool = False,
         **scene: Unpack[Scene],
     ) -> RunView:
+        """Fork a run as `Runtime.fork` does, and return the new run as `run` does."""
+
         async def launch(runtime: Runtime) -> str:
             return (await runtime.start_fork(run.run_id, inputs, from_step=from_step, retry_failed=retry_failed)).run_id
 
@@ -120,47 +145,46 @@ class Harness:
 
     def _play(self, launch: Callable[[Runtime], Awaitable[str]], scene: Scene) -> RunView:
         refuse_unknown(scene, Scene, "The harness")
-        model, real_time = ScriptedModel(scene.get("replies", {})), time.time
-        self.requests, self.questions = model.requests, []
-
-        def scripted(options: AgentOptions, *rest: Any) -> Any:
-            tools = options.tools and [name for name in options.tools if not name.startswith("mcp__")]
-            changes: dict[str, Any] = {
-                "agent": None,
-                "model": model,
-                "fallback_models": (),
-                "mcp": None,
-                "tools": tools,
-            }
-            return open_agent(attrs.evolve(options, **changes), *rest)
-
+        real_time = time.time
         with (
-            mock.patch("atomic.actors.stage.open_agent", scripted, create=True),
+            mock.patch("atomic.actors.stage.open_agent", self._scripted, create=True),
             mock.patch("time.time", lambda: real_time() + self.skipped),
             unwrapped(),
         ):
-            return trio.run(self._live, launch, model, scripted, scene, clock=trio.testing.MockClock(rate=1))
+            return trio.run(self._live, launch, scene, clock=trio.testing.MockClock(rate=1))
 
-    async def _live(
-        self, launch: Callable[[Runtime], Awaitable[str]], model: ScriptedModel, factory: Any, scene: Scene
-    ) -> RunView:
-        options: dict[str, Any] = {"cwd": self.cwd, "workflows": self._workflows, "recover": False}
-        options |= {"models": [model], "deps": scene.get("deps"), "builtins": {"mcp": False, "extensions": False}}
-        options["dependencies"] = Dependencies(open_agent=factory)
+    def _scripted(self, *arguments: Any) -> Any:
+        return _open_scripted_agent(self._model, *arguments)
+
+    def _time_of_day(self) -> float:
+        return time.time()
+
+    async def _live(self, launch: Callable[[Runtime], Awaitable[str]], scene: Scene) -> RunView:
+        model = ScriptedModel(scene.get("replies", {}))
+        self._model = model
+        self.requests = model.requests
+        self.questions = []
+        open_with_scene = functools.partial(
+            open_runtime,
+            recover=False,
+            cwd=self.cwd,
+            workflows=self._workflows,
+            models=[model],
+            deps=scene.get("deps"),
+            builtins={"mcp": False, "extensions": False},
+            dependencies=Dependencies(self._time_of_day, functools.partial(_open_scripted_agent, model)),
+        )
         with contextlib.closing(SqliteStore(str(self.journal))) as store:
-            journal = _Mortal(store, scene.get("crash_at"))
-            async with open_runtime(journal=cast(Store, journal), **options) as runtime:
-                runtime.host.listen()
-                await trio.testing.wait_all_tasks_blocked()
-                idle = _reading()
+            journal = _CrashingStore(store, scene.get("crash_at"))
+            async with open_with_scene(journal=cast(Store, journal)) as runtime:
                 run_id = await launch(runtime)
                 for name, texts in scene.get("messages", {}).items():
                     for text in [texts] if isinstance(texts, str) else texts:
                         await runtime.send(f"workflow:{run_id}/{name}", text)
-                await self._follow(runtime, run_id, scene.get("answers", {}), idle)
+                await self._drive(runtime, run_id, scene.get("answers", {}))
                 run = await runtime.get_run(run_id)
-        if journal.dead:
-            async with open_runtime(journal=self.journal, **options) as runtime:
+        if journal.has_crashed:
+            async with open_with_scene(journal=self.journal) as runtime:
                 return await runtime.get_run(run_id)
         if "crash_at" in scene:
             raise AssertionError(
@@ -168,25 +192,29 @@ class Harness:
             )
         return run
 
-    async def _follow(self, runtime: Runtime, run_id: str, answers: Mapping[str, object], idle: int) -> None:
-        """Whenever all is quiet: answers a question, or else moves the clock on, or else lets go of the run."""
-        given: Counter[str] = Counter()
-        while hosted := runtime.host.runs.value.get(run_id):
-            await trio.testing.wait_all_tasks_blocked(_QUIET)
-            if trio.testing.active_thread_count() or _reading() > idle or hosted.stopping:
+    async def _drive(self, runtime: Runtime, run_id: str, answers: Mapping[str, object]) -> None:
+        """Whenever all is quiet, answer a question, or else move the clock on, or else let go of the run."""
+        host = runtime.host
+        times_asked: Counter[str] = Counter()
+        while hosted := host.runs.value.get(run_id):
+            await trio.testing.wait_all_tasks_blocked(_QUIET_SECONDS)
+            if hosted.stopping or _is_real_work_going_on():
                 continue
-            run = runtime.host.view(hosted.log.state, runtime.host.owner, nodes=False)
+            run = host.view(hosted.log.state, host.owner, nodes=False)
             seen = {question.prompt_id for question in self.questions}
-            if question := next((each for each in run.awaiting_input if each.prompt_id not in seen), None):
-                self.questions.append(question)
-                if (answer := _answer_to(question, answers, given)) is not None:
+            unseen = [question for question in run.awaiting_input if question.prompt_id not in seen]
+            if unseen:
+                self.questions.append(unseen[0])
+                answer = _answer_to(unseen[0], answers, times_asked)
+                if answer is not None:
                     with contextlib.suppress(WorkflowRunStorageError):  # The crash was to be here.
-                        await runtime.answer(run_id, answer, prompt_id=question.prompt_id)
-            elif run.status == "waiting" and not run.until:
+                        await runtime.answer(run_id, answer, prompt_id=unseen[0].prompt_id)
+            elif run.until:
+                self._skip(run.until - self._time_of_day())
+            elif run.status == "waiting":
                 await runtime.unload(run_id)
             else:
-                soonest = trio.lowlevel.current_statistics().seconds_to_next_deadline
-                self._skip(run.until - time.time() if run.until else soonest)
+                self._skip(trio.lowlevel.current_statistics().seconds_to_next_deadline)
 
     def _skip(self, seconds: float) -> None:
         if 0 < seconds < float("inf"):
@@ -194,15 +222,40 @@ class Harness:
             self.skipped += seconds
 
 
-def _reading() -> int:
-    """How many tasks wait for a process or a socket, which take real time."""
-    statistics: Any = trio.lowlevel.current_statistics().io_statistics
-    return int(statistics.tasks_waiting_read if statistics.backend == "epoll" else statistics.tasks_waiting)
+def _open_scripted_agent(
+    model: ScriptedModel, options: AgentOptions, *rest: Any
+) -> contextlib.AbstractAsyncContextManager[Agent]:
+    """Open Atomic's own agent on the scripted model, without MCP, whatever the stage asks for."""
+    tools = options.tools
+    if tools:
+        tools = [name for name in tools if not name.startswith("mcp__")]
+    return open_agent(attrs.evolve(options, agent=None, model=model, fallback_models=(), mcp=None, tools=tools), *rest)
 
 
-def _answer_to(question: PendingInput, answers: Mapping[str, object], given: Counter[str]) -> object:
+def _is_real_work_going_on() -> bool:
+    """Return whether a thread is at work or a task waits for a process or a socket. Those take real time."""
+    root = trio.lowlevel.current_root_task()
+    return bool(trio.testing.active_thread_count() or (root and _waits_for_io(root)))
+
+
+def _waits_for_io(task: trio.lowlevel.Task) -> bool:
+    """Return whether the task or one below it waits for I/O. Services and listeners do not count: they always do."""
+    calls = [frame.f_code for frame, _line in task.iter_await_frames()]
+    if run_service.__code__ in calls or accept_forever.__code__ in calls:
+        return False
+    is_trios_own = task.name.startswith("<")
+    if not is_trios_own and any(call.co_name in _WAITS_FOR_IO for call in calls):
+        return True
+    return any(_waits_for_io(child) for nursery in task.child_nurseries for child in nursery.child_tasks)
+
+
+def _answer_to(question: PendingInput, answers: Mapping[str, object], times_asked: Counter[str]) -> object:
+    """Return the scene's answer to a question, or `None` if it has none, or none left."""
     for pattern, answer in answers.items():
         if any(text == pattern or fnmatchcase(text, pattern) for text in (question.name, question.message)):
-            given[pattern] += 1
-            return next(iter(answer[given[pattern] - 1 :]), None) if isinstance(answer, list) else answer
+            turn = times_asked[pattern]
+            times_asked[pattern] += 1
+            if not isinstance(answer, list):
+                return answer
+            return answer[turn] if turn < len(answer) else None
     return None

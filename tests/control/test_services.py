@@ -1,7 +1,16 @@
+import os
+import shutil
+import time
+
 import pytest
 import trio
 
+import atomic
 from atomic.actors.core.supervisor import RestartBudget, run_service
+from atomic.control.opening import Dependencies
+from atomic.control.worker import working
+from atomic.journal.sqlite import SqliteStore
+from tests.support import eventually, step_is
 
 
 async def test_a_service_restarts_ever_later_until_its_budget_is_spent(autojump_clock):
@@ -35,3 +44,110 @@ async def test_a_cancelled_service_has_not_failed(autojump_clock):
     with trio.move_on_after(1) as scope:
         await run_service("idle", trio.sleep_forever, lambda *said: pytest.fail(str(said)))
     assert scope.cancelled_caught
+
+
+@atomic.workflow
+async def asks(ctx):
+    return await ctx.ui.confirm("Go?")
+
+
+def fail_once(monkeypatch, owner, name):
+    original = getattr(owner, name)
+
+    def failing(*_arguments):
+        monkeypatch.setattr(owner, name, original)
+        raise RuntimeError("Out of order.")
+
+    monkeypatch.setattr(owner, name, failing)
+
+
+def restarted(name):
+    return name, "It failed, and is being restarted. RuntimeError: Out of order."
+
+
+@pytest.fixture
+def said():
+    return []
+
+
+@pytest.fixture
+def process(journal, said):
+    def process(**options):
+        return atomic.open_runtime(
+            journal=journal, workflows=[asks], on_diagnostic=lambda *parts: said.append(parts), **options
+        )
+
+    return process
+
+
+async def test_the_local_socket_restarts_and_its_run_can_be_answered_through_it(process, said, monkeypatch):
+    fail_once(monkeypatch, trio.SocketListener, "accept")
+    monkeypatch.setattr(SqliteStore, "post", lambda *_: pytest.fail("The request went to the inbox."))
+    async with process() as owner, process() as other:
+        run_id = (await owner.wait(await owner.start(asks))).run_id
+        await eventually(lambda: said and os.path.exists(owner.host.owner.socket))
+        await other.answer(run_id, True)
+        assert ((await owner.wait(run_id)).result, said) == (True, [restarted("local socket")])
+
+
+async def test_the_inbox_reader_restarts_and_finds_the_request_that_it_missed(process, said, monkeypatch):
+    async with process() as owner, process() as other:
+        run_id = (await owner.wait(await owner.start(asks))).run_id
+        os.unlink(owner.host.owner.socket)
+        fail_once(monkeypatch, SqliteStore, "collect")
+        await other.answer(run_id, True)
+        assert ((await owner.wait(run_id)).result, said) == (True, [restarted("inbox")])
+
+
+@pytest.mark.parametrize(("service", "method"), [("scheduler", "schedules"), ("worker", "take")])
+async def test_a_workers_services_restart_while_its_runs_go_on(process, said, monkeypatch, service, method):
+    monkeypatch.setattr("atomic.control.worker.POLL_SECONDS", 0.02)
+    behind = 86400
+
+    def clock():
+        return time.time() - behind
+
+    async with process(worker=True, dependencies=Dependencies(clock=clock)) as runtime:
+        earlier = (await runtime.wait(await runtime.start(asks))).run_id
+        await runtime.schedule("asks", cron="@hourly", timezone="UTC")
+        fail_once(monkeypatch, SqliteStore, method)
+        await eventually(lambda: said)
+        behind -= 3600
+
+        async def fired():
+            return (await runtime.schedules())[0]["lastRunId"]
+
+        assert (await runtime.wait(await eventually(fired))).status == "waiting"
+        await runtime.answer(earlier, True)
+        assert ((await runtime.wait(earlier)).result, said) == (True, [restarted(service)])
+
+
+async def test_a_worker_that_has_spent_its_budget_is_no_longer_waited_for(process, said, monkeypatch, mock_clock):
+    monkeypatch.setattr(SqliteStore, "take", lambda *_: 1 / 0)
+    mock_clock.rate = 5
+    async with process() as runtime, working(runtime.host) as worker:
+        await worker.gave_up.wait()
+        assert "is not restarted again" in said[-1][1]
+        assert (await runtime.wait(await runtime.start(asks, queue=True))).status == "pending"
+
+
+@pytest.mark.parametrize("goes_on", [True, False])
+async def test_a_run_stops_and_says_so_when_its_journal_is_deleted(process, journal, goes_on):
+    deleted = trio.Event()
+
+    @atomic.workflow
+    async def long(ctx):
+        await ctx.tool("work", deleted.wait if goes_on else trio.sleep_forever)
+        await ctx.ui.confirm("Go?")
+
+    async def delete():
+        await trio.testing.wait_all_tasks_blocked(0.01)
+        shutil.rmtree(journal.parent)
+        deleted.set()
+
+    async with process() as runtime, trio.open_nursery() as nursery:
+        run_id = await runtime.start(long)
+        await step_is(runtime, run_id, "work", "running")
+        nursery.start_soon(delete)
+        with pytest.raises(atomic.WorkflowRunStorageError, match="was deleted or replaced"):
+            await runtime.wait(run_id)

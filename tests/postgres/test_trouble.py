@@ -1,7 +1,9 @@
 """Processes, servers and connections that stop half way."""
 
 import contextlib
+import os
 import socket
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +17,7 @@ from atomic.journal.postgres import PostgresStore, commits, line
 from atomic.journal.store import EVENTS, Busy, Lease, Write
 from atomic.testing.conformance import commit, create, creation, new_owner, taken
 from atomic.values import limits
-from tests.support import eventually, until
+from tests.support import eventually, is_running, until
 
 
 def soon(work, *args):
@@ -182,3 +184,36 @@ async def test_an_owner_that_was_cut_off_stops_a_long_step_once_it_learns_that_t
         finally:
             network.flowing.set()
         await eventually(stopped.is_set)
+
+
+def process_state(pid):
+    return subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout[:1]
+
+
+@pytest.mark.parametrize("is_taken", [False, True])
+async def test_a_command_is_frozen_while_its_owner_is_cut_off_and_goes_on_only_if_the_run_is_still_its_own(
+    journal, network, project, is_taken
+):
+    os.mkfifo(project / "go")
+
+    @atomic.workflow
+    async def deploys(ctx):
+        await ctx.shell("deploy", "exec 3<>go; echo $$ >pid; read <&3; touch deployed")
+
+    async with atomic.open_runtime(journal=network.url, settings={"workflows": {"leaseSeconds": 0.4}}) as runtime:
+        run_id = await runtime.start(deploys)
+        pid = int(await eventually(lambda: (project / "pid").exists() and (project / "pid").read_text()))
+        network.flowing.clear()
+        try:
+            if is_taken:
+                with contextlib.closing(PostgresStore(journal, 0.4)) as other:
+                    await eventually(lambda: isinstance(other.claim(run_id, new_owner()), Lease))
+            await eventually(lambda: process_state(pid) == "T")
+            (project / "go").write_text("\n")
+        finally:
+            network.flowing.set()
+        if is_taken:
+            await eventually(lambda: not is_running(pid) and not runtime.host.has(run_id))
+        else:
+            assert (await runtime.wait(run_id)).status == "completed"
+    assert (project / "deployed").exists() != is_taken

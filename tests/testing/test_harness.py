@@ -8,7 +8,7 @@ import trio
 
 import atomic
 from atomic import StepTimeout, workflow
-from atomic.testing import structured
+from atomic.testing import Reply, structured
 
 
 @attrs.frozen
@@ -73,6 +73,16 @@ def test_the_clock_jumps_over_waits_but_not_over_real_work(atomic_harness):
         return (await ctx.now() - began).days
 
     assert atomic_harness.run(patient).unwrap() == 9
+
+
+def test_the_clock_jumps_over_the_back_off_of_a_stage(atomic_harness):
+    @workflow
+    async def unlucky(ctx):
+        return (await ctx.task("flaky", "Try.")).text
+
+    lost = Reply("Half", die=True)
+    assert atomic_harness.run(unlucky, replies={"flaky": [lost, lost, "Whole."]}).unwrap() == "Whole."
+    assert atomic_harness.skipped > 1
 
 
 def test_the_manuals_example_passes(atomic_harness):
