@@ -21,6 +21,8 @@ from atomic.values.type_hints import is_union
 
 
 class Convention(enum.Enum):
+    """A way to spell dates or numbers. Its value is what messages call it."""
+
     DAY_FIRST = "the day first"
     MONTH_FIRST = "the month first"
     DECIMAL_POINT = "a decimal point"
@@ -56,10 +58,11 @@ class Column:
 
     def read(self, cell: str) -> object:
         """Return the cell's value, `REQUIRED` to leave the input out, or the `InvalidInput` that explains the cell."""
-        parameter, text = self._parameter, cell.strip()
+        parameter = self._parameter
+        text = cell.strip()
         kind = parameter.kind
         if not text:
-            return next((empty for empty in (None, cell) if parameter.required and _fits(empty, kind)), REQUIRED)
+            return self._read_blank(cell)
         if kind is str:
             return cell
         if readings := self._readings(text):
@@ -68,12 +71,21 @@ class Column:
             return parameter.read(cell)
         if self._takes(datetime.date, datetime.datetime) and re.match(r"[0-9]{1,2}[-/.]\w+[-/.][0-9]{2}\b", text):
             return self._refusal(f"{text} does not say which part is the year. Write it as 2025-01-20.")
-        if self._takes(datetime.time) and (time := _time(text.lower())):
+        time = _time(text.lower()) if self._takes(datetime.time) else None
+        if time:
             return time.isoformat()
         value = parameter.read(_choices(kind).get(text.casefold(), text))
         if isinstance(value, float) and value.is_integer() and not _fits(value, kind):
             return int(value)
         return value
+
+    def _read_blank(self, cell: str) -> object:
+        """Leave an optional input out. Give a required one `None` or the blank text, if its type allows that."""
+        if self._parameter.required:
+            for empty in (None, cell):
+                if _fits(empty, self._parameter.kind):
+                    return empty
+        return REQUIRED
 
     def _takes(self, *kinds: type) -> bool:
         return any(kind in self._members for kind in kinds)
@@ -84,7 +96,8 @@ class Column:
     def _readings(self, text: str) -> Readings:
         if self._takes(str) or len(text) > _LONGEST_SPELLING or text.casefold() in _choices(self._parameter.kind):
             return {}
-        if self._takes(datetime.date, datetime.datetime) and (dates := self._dates(text)):
+        dates = self._dates(text) if self._takes(datetime.date, datetime.datetime) else {}
+        if dates:
             return dates
         if self._takes(int, float, Decimal):
             return {convention: self._number(digits) for convention, digits in _numbers(text).items()}
@@ -111,6 +124,7 @@ class Column:
         return float(digits)
 
     def _choose(self, text: str, readings: Readings) -> object:
+        """Return the one reading that a cell can have in this column, or an `InvalidInput` if that is unclear."""
         meanings = list(dict.fromkeys(readings.values()))
         if len(readings) == 1 and self._relied_on_convention and self._convention and self._convention not in readings:
             return self._refusal(f"the cells above {text} were read with {self._convention.value}, and it cannot be.")
@@ -138,6 +152,7 @@ def _fits(value: object, kind: Any) -> bool:
 
 
 def _members_of(kind: Any) -> list[Any]:
+    """Return the plain types that a value of this type may have."""
     if typing.get_origin(kind) is typing.Annotated:
         return _members_of(typing.get_args(kind)[0])
     if isinstance(kind, typing.NewType):
@@ -187,9 +202,11 @@ def _numbers(text: str) -> dict[Convention, str]:
 
 
 def _time(text: str) -> datetime.time | None:
-    if not (match := _TIME.fullmatch(text)):
+    match = _TIME.fullmatch(text)
+    if match is None:
         return None
-    hour, rest, half, zone = int(match[1]), match[2], match[3], match[4] or ""
+    hour_digits, rest, half, zone = match.groups("")
+    hour = int(hour_digits)
     if half:
         if not 1 <= hour <= 12:
             return None
@@ -202,12 +219,13 @@ def _time(text: str) -> datetime.time | None:
 
 def _dates(text: str) -> dict[Convention, tuple[datetime.date, datetime.time | None]]:
     """Return the date and any time, under each convention that can read them. The year must have four digits."""
-    if not (match := _DATE.fullmatch(text)):
+    match = _DATE.fullmatch(text)
+    if match is None:
         return {}
-    time = None
-    if match["time"] and (time := _time(match["time"])) is None:
+    time = _time(match["time"]) if match["time"] else None
+    if match["time"] and time is None:
         return {}
-    first, second, third = match["first"], match["second"], match["third"]
+    first, second, third = match.group("first", "second", "third")
     if first.isdigit() and len(first) == 4:
         day_first = month_first = (first, second, third)
     elif len(third) != 4:

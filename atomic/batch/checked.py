@@ -18,11 +18,14 @@ MOST_MISTAKES = 20
 
 
 def digest(data: object) -> str:
+    """Return a short hash of JSON data. It goes into launch keys, so it must never change."""
     return hashlib.blake2b(json.dumps(data, sort_keys=True).encode(), digest_size=12).hexdigest()
 
 
 @attrs.frozen
 class CheckedRow:
+    """A row whose inputs are valid, and its run if it has one."""
+
     number: int
     key: str
     """From the inputs that it gives, so that rows can be added, removed and reordered, and defaults can change."""
@@ -32,9 +35,13 @@ class CheckedRow:
 
 
 class CheckedRows:
+    """The rows of one batch, numbered from 1."""
+
     def __init__(self, workflow: Workflow[Any]) -> None:
-        self.workflow, self.size = workflow, 0
-        self._codec, self._content = Codec(workflow.namespace), hashlib.blake2b(digest_size=12)
+        self.workflow = workflow
+        self.size = 0
+        self._codec = Codec(workflow.namespace)
+        self._content = hashlib.blake2b(digest_size=12)
         self._db = sqlite3.connect("", check_same_thread=False)  # A private file that goes when the process does.
         self._db.execute("create table rows (number integer primary key, key, inputs, run_id, finished default 0)")
 
@@ -44,14 +51,15 @@ class CheckedRows:
         return self._content.hexdigest()
 
     def add(self, rows: Iterable[Row]) -> None:
-        """Checks them all, and raises `InvalidInput` with the place of each mistake."""
+        """Check and keep all the rows. Raises `InvalidInput` with the place of each mistake."""
         mistakes: list[str] = []
         self._db.execute("create table seen (digest primary key, times) without rowid")
-        for self.size, (line, row) in enumerate(rows, 1):
+        for line, row in rows:
+            self.size += 1
             try:
                 self._add(row)
             except (InvalidInput, NotStorable) as error:
-                place = f"Row {self.size}" + (f" (line {line})" if line else "")
+                place = f"Row {self.size} (line {line})" if line else f"Row {self.size}"
                 problems = str(error).removeprefix(f"Workflow {self.workflow.name!r} cannot start.\n").splitlines()
                 mistakes += [f"{place}: {problem}" for problem in problems]
             if len(mistakes) >= MOST_MISTAKES:
@@ -87,10 +95,13 @@ class CheckedRows:
         return map(self.__getitem__, range(1, self.size + 1))
 
     def inputs(self, row: CheckedRow) -> dict[str, Any]:
+        """Return a row's inputs, with their own types."""
         return {name: self._codec.decode(value) for name, value in json.loads(row.inputs).items()}
 
     def note_run(self, row: CheckedRow, run_id: str, finished: bool = False) -> None:
+        """Record a row's run, and whether it needs no more work."""
         self._db.execute("update rows set run_id = ?, finished = ? where number = ?", [run_id, finished, row.number])
 
     def close(self) -> None:
+        """Discard the rows."""
         self._db.close()

@@ -22,12 +22,15 @@ Row: TypeAlias = tuple[int | None, Any]
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
-_SAMPLE_ROWS, _SAMPLE_TEXT = 1000, 4 * 2**20
+"""The number of lines among which a CSV file's header is looked for."""
+_SAMPLE_ROWS = 1000
+_SAMPLE_TEXT = 4 * 2**20
 """How much of a CSV file is read ahead, to see how its columns write dates and numbers."""
 _IGNORE = "To leave out what is no input, pass --ignore-extra."
 
 
 def read_rows(source: Source, inputs: Sequence[Parameter], ignore_extra: bool) -> Iterator[Row]:
+    """Yield each row of a source. Raises `InvalidInput` if a file cannot be read, or is in no known format."""
     names = {each.name for each in inputs}
     rows: Iterable[Row]
     if isinstance(source, str | os.PathLike):
@@ -35,8 +38,10 @@ def read_rows(source: Source, inputs: Sequence[Parameter], ignore_extra: bool) -
     else:
         rows = zip(itertools.repeat(None), source)
     for line, row in rows:
-        trim = ignore_extra and isinstance(row, Mapping)
-        yield line, {name: value for name, value in row.items() if name in names} if trim else row
+        if ignore_extra and isinstance(row, Mapping):
+            yield line, {name: value for name, value in row.items() if name in names}
+        else:
+            yield line, row
 
 
 def _file_rows(path: Any, inputs: Sequence[Parameter], ignore_extra: bool) -> Iterator[Row]:
@@ -60,7 +65,7 @@ def _file_rows(path: Any, inputs: Sequence[Parameter], ignore_extra: bool) -> It
 
 
 def _is_json_lines(top: list[str]) -> bool:
-    """Whether the first line begins with a brace. A comment or a Markdown fence above it is then named as a mistake."""
+    """Return whether the file is blank or begins with a brace. A comment or a fence above that is a mistake in it."""
     content = (line.strip() for line in top if line.strip() and not line.startswith(("//", "#", "```")))
     return not any(map(str.strip, top)) or next(content, "").startswith("{")
 
@@ -87,7 +92,9 @@ def _json_rows(lines: Iterable[str], inputs: Sequence[Parameter]) -> Iterator[Ro
 
 def _with_integers(row: Any, names: list[str]) -> Any:
     """Read `17.0` as 17, which is how pandas writes the integers of a column that has a gap."""
-    for name in names if isinstance(row, dict) else ():
+    if not isinstance(row, dict):
+        return row
+    for name in names:
         value = row.get(name)
         if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:  # A larger one has lost digits.
             row[name] = int(value)
@@ -95,17 +102,18 @@ def _with_integers(row: Any, names: list[str]) -> Any:
 
 
 def _folded(name: str) -> str:
-    """`Ticket ID`, `ticket-id` and `ticketId` all name the input `ticket_id`."""
+    """Return a name in a form that is the same for `Ticket ID`, `ticket-id`, `ticketId` and `ticket_id`."""
     return re.sub(r"[\s_-]", "", name).casefold()
 
 
 def _find_header(top: list[str], inputs: Sequence[Parameter]) -> tuple[int, str]:
-    """The first line, and the separator, that name the most inputs. A title above it names fewer."""
+    """Return the first line, and the separator, that name the most inputs. A title above it names fewer."""
     names = {_folded(each.name) for each in inputs}
 
     def fit(place: tuple[int, str]) -> tuple[int, int, int]:
-        cells = next(csv.reader([top[place[0]]], delimiter=place[1], skipinitialspace=True), [])
-        return len(names & {*map(_folded, cells)}), -place[0], len(cells)
+        index, separator = place
+        cells = next(csv.reader([top[index]], delimiter=separator, skipinitialspace=True), [])
+        return len(names & set(map(_folded, cells))), -index, len(cells)
 
     best = max(itertools.product(range(len(top)), _SEPARATORS), key=fit)
     if not fit(best)[0]:
@@ -115,7 +123,10 @@ def _find_header(top: list[str], inputs: Sequence[Parameter]) -> tuple[int, str]
 
 
 def _columns(header: list[str], inputs: Sequence[Parameter], ignore_extra: bool) -> dict[int, Parameter]:
-    """Another column is harmless once every input has its own. Until then it may be one of them, misnamed."""
+    """Return the input that each column gives, by the column's index.
+
+    Another column is harmless once every input has its own. Until then it may be one of them, misnamed.
+    """
     known = {_folded(each.name): each for each in inputs} | {each.name: each for each in inputs}
     columns: dict[int, Parameter] = {}
     for index, name in enumerate(header):
@@ -159,10 +170,12 @@ def _csv_rows(
     parameters = _columns(header, inputs, ignore_extra)
     named = {index for index, name in enumerate(header) if name.strip()}
 
-    sample, sampled_text = [], 0
+    sample = []
+    sampled_text = 0
     for line, cells in records:
         sample.append((line, cells))
-        sampled_text += sum(map(len, cells)) if isinstance(cells, list) else 0
+        if isinstance(cells, list):
+            sampled_text += sum(map(len, cells))
         if len(sample) == _SAMPLE_ROWS or sampled_text > _SAMPLE_TEXT:
             break
     sampled = [cells for _, cells in sample if isinstance(cells, list)]
@@ -182,5 +195,7 @@ def _csv_rows(
         elif filled and not (cells == header and len(named) > 1):  # Files that were joined repeat their header.
             cells += [""] * (len(header) - len(cells))
             values = {parameters[index].name: column.read(cells[index]) for index, column in columns.items()}
-            errors = (value for value in values.values() if isinstance(value, InvalidInput))
-            yield line, next(errors, {name: value for name, value in values.items() if value is not REQUIRED})
+            if errors := [value for value in values.values() if isinstance(value, InvalidInput)]:
+                yield line, errors[0]
+            else:
+                yield line, {name: value for name, value in values.items() if value is not REQUIRED}

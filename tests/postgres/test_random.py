@@ -100,7 +100,7 @@ class Process:
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_journal_has_what_was_acknowledged_once_and_in_order(postgres, network, store, seed, monkeypatch):
-    monkeypatch.setattr("atomic.journal.postgres.commits.AN_INSTANT", 600)
+    monkeypatch.setattr("atomic.journal.postgres.commits.LEASE_PROOF_SECONDS", 600)
     dice, runs = random.Random(seed), []
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(3) as pool:
         stores = [stack.enter_context(contextlib.closing(PostgresStore(network.url, 600))) for _ in range(3)]

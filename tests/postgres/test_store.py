@@ -51,7 +51,7 @@ def test_a_crash_of_the_server_takes_back_no_commit_of_a_live_owner(postgres, st
 def test_a_start_that_is_sent_ahead_lands_before_the_result_or_not_at_all(
     postgres, network, remote, monkeypatch, trouble
 ):
-    monkeypatch.setattr(commits, "AN_INSTANT", 600)
+    monkeypatch.setattr(commits, "LEASE_PROOF_SECONDS", 600)
     lease = create(remote)
     commit(remote, Write(lease, [(EVENTS, b"1")]))
     if trouble == "takeover":
@@ -66,7 +66,7 @@ def test_a_start_that_is_sent_ahead_lands_before_the_result_or_not_at_all(
 def test_a_start_waits_for_its_answer_unless_the_lease_was_just_seen_to_hold(postgres, store, monkeypatch):
     lease = create(store)
     commit(store, Write(lease, [(EVENTS, b"1")]))
-    monkeypatch.setattr(commits, "AN_INSTANT", 0)
+    monkeypatch.setattr(commits, "LEASE_PROOF_SECONDS", 0)
     postgres.sql("update atomic.runs set fence = fence + 1")
     with pytest.raises(Busy) as busy:
         store.write([Write(lease, [(EVENTS, b"2")])], sync=False, wait=False)
@@ -221,7 +221,7 @@ async def test_an_agents_shell_is_not_given_the_journal(journal, monkeypatch):
 
 
 def test_a_burst_of_queued_runs_is_announced_once(store, journal, monkeypatch):
-    monkeypatch.setattr("atomic.journal.postgres.store._BURST", 600)
+    monkeypatch.setattr("atomic.journal.postgres.store._GATHERING_SECONDS", 600)
     with psycopg.connect(journal, autocommit=True) as listener:
         listener.execute("listen atomic")
         for _ in range(3):

@@ -13,7 +13,7 @@ import pytest
 import trio
 
 import atomic
-from atomic.journal.postgres import PostgresStore, commits, line
+from atomic.journal.postgres import PostgresStore, commits, connection
 from atomic.journal.store import EVENTS, Busy, Lease, Write
 from atomic.testing.conformance import commit, create, creation, new_owner, taken
 from atomic.values import limits
@@ -44,7 +44,7 @@ def test_an_owner_that_was_replaced_while_its_answer_lay_unread_starts_nothing(p
     network.flowing.set()
     until(lambda: store.count(lease.run_id) == 2)
     postgres.sql("update atomic.runs set fence = fence + 1")
-    time.sleep(commits.AN_INSTANT)
+    time.sleep(commits.LEASE_PROOF_SECONDS)
     assert frozen.value.resume(True) == {}
     assert finish(remote, Write(lease, [(EVENTS, b"2")]), sync=False) == {lease.run_id: "displaced"}
 
@@ -118,7 +118,7 @@ def test_a_lease_is_renewed_while_a_new_runs_commit_is_half_sent(postgres, netwo
 
 
 def test_a_lease_is_renewed_while_a_start_that_was_sent_ahead_waits_for_a_lock(postgres, journal, monkeypatch):
-    monkeypatch.setattr(commits, "AN_INSTANT", 600)
+    monkeypatch.setattr(commits, "LEASE_PROOF_SECONDS", 600)
     with contextlib.closing(PostgresStore(journal, 0.4)) as store, psycopg.connect(journal) as other:
         commit(store, Write(lease := create(store), [(EVENTS, b"1")]))
         other.execute("select from atomic.runs for update")
@@ -148,7 +148,7 @@ def test_a_server_that_goes_silent_stops_the_run_and_lets_the_process_leave(netw
     async def freeze():
         for name in ("POSTGRES_OUTAGE_SECONDS", "POSTGRES_SILENCE_SECONDS"):
             monkeypatch.setattr(limits, name, 0.1)
-        monkeypatch.setattr(line, "LAST_SILENCE", 0.1)
+        monkeypatch.setattr(connection, "CLOSING_SILENCE_SECONDS", 0.1)
         network.freeze()
 
     @atomic.workflow
