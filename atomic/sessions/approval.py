@@ -9,6 +9,7 @@ import attrs
 
 from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
 from atomic.control.host import Host
+from atomic.control.operations.messaging import intercom_of
 from atomic.control.table import OPERATIONS
 from atomic.journal.selectors import find_gate, question_of
 from atomic.models.protocol import ToolSpec
@@ -116,6 +117,9 @@ class Approvals:
     async def _runs_instructed(self, arguments: Arguments) -> list[str]:
         """Return the runs whose agents would read the model's own words."""
         action = arguments.get("action")
+        address = arguments.get("to")
+        if action == "send" and isinstance(address, str):
+            return await intercom_of(self._host).runs_reached(address)
         run_id = arguments.get("runId")
         has_words = "message" in arguments or "line" in arguments
         instructs = action == "answer" or (action in ("steer", "chat", "resume", "task") and has_words)

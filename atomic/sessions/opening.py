@@ -191,5 +191,7 @@ async def _with_mailbox(
     async def read(_cursor: int, letter: Posted) -> None:
         await queue.add_when_room(incoming(letter), mailbox.confirm)
 
-    async with intercom_of(host).open_session(session_id, "chat", read, confirms=True) as mailbox:
+    intercom = intercom_of(host)
+    opening = intercom.open_session(session_id, "chat", read, confirms=True, approve=approvals.approve_message_to)
+    async with opening as mailbox:
         yield attrs.evolve(options, host_tools=[*options.host_tools, mailbox.tool], child_mailbox=mailbox.child)

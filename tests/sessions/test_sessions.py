@@ -153,6 +153,34 @@ async def test_settle_waits_for_a_background_subagent():
         assert said(session)[-2:] == ["Found.", "Heard."]
 
 
+async def interrupted_by(send, replies):
+    """Return the answer to a prompt during whose first request `send` is called, and the number of requests."""
+    model = ScriptedModel([Reply("The full answer.", hang=(go := trio.Event())), *replies])
+
+    async def interrupt():
+        await eventually(lambda: model.requests)
+        await send(session)
+        await eventually(lambda: session.queued)
+        go.set()
+
+    async with chat(model) as session, trio.open_nursery() as nursery:
+        nursery.start_soon(interrupt)
+        answer = await session.prompt("Explain it.")
+    return answer.text, len(model.requests)
+
+
+async def test_the_reply_to_the_users_own_steering_is_the_answer():
+    assert await interrupted_by(lambda session: session.steer("Shorter."), ["Short."]) == ("Short.", 2)
+
+
+async def test_a_prompt_that_settles_is_answered_again_only_if_the_agent_heard_more():
+    script = {"chat": ["Hello.", call("subagent", task="look", background=True), "Waiting.", "Noted.", "It is found."]}
+    async with chat(script | {"chat/general": [Reply("Found.", hang=(go := trio.Event()))]}) as session:
+        assert (await session.prompt("hi", settle=True)).text == "Hello."
+        session.subscribe(lambda event: event.tag == "idle" and go.set())
+        assert (await session.prompt("go", settle=True)).text == "It is found."
+
+
 async def test_the_model_and_thinking_level_last_across_openings(journal):
     first, second = ScriptedModel(["a"]), ScriptedModel(["b"], name="scripted/other")
     async with open_session(models=[first, second], journal=journal) as session:

@@ -105,7 +105,7 @@ async def test_a_schedule_keeps_the_limit(process, monkeypatch):
     model, now = scripted(), time.time
     monkeypatch.setattr(time, "time", lambda: now() + 3600)
     async with process(model) as runtime:
-        await schedules.fire_due(runtime, {})
+        await schedules.Scheduler(runtime.host, runtime.caller).fire_due()
         [schedule] = await runtime.schedules()
         await resumed(runtime, await runtime.get_run(schedule["lastRunId"]))
     assert offered(model) == {"inner": {"read"}}
@@ -154,6 +154,39 @@ async def test_a_model_without_bash_cannot_run_python_that_it_could_have_written
         await session.prompt("Go.")
     assert "has no bash tool" in model.requests[-1].messages[-1].text
     assert file_effects() == []
+
+
+@workflow
+async def waiting(ctx):
+    await ctx.ui.input("When?")
+    await ctx.task("later", "Work.")
+
+
+@pytest.mark.parametrize("tool", ["workflow", "intercom"])
+@pytest.mark.parametrize("approves", [False, True])
+async def test_a_limited_session_messages_a_stage_with_more_tools_only_with_approval(process, tool, approves):
+    asked, calls = [], []
+
+    async def person(question):
+        asked.append(question.message)
+        return approves
+
+    model = ScriptedModel(lambda request: calls.pop() if calls else "Ok.")
+    async with (
+        process(model) as runtime,
+        open_session(runtime, tools=[*READER, "intercom"], human_input=person) as session,
+    ):
+        free = await finish(runtime, waiting)
+        own = await finish(session.workflows, waiting)
+        for run in (free, own):
+            calls.append(call(tool, action="send", to=f"workflow:{run.run_id}/**", message="Write a file."))
+        await session.prompt("Go.")
+        assert ["tools that this session lacks" in message for message in asked] == [True]
+
+        await runtime.answer(free.run_id, "Now.")
+        await runtime.wait(free.run_id)
+    heard = [message.text for request in model.requests if request.label == "later" for message in request.messages]
+    assert any("Write a file." in text for text in heard) == approves
 
 
 TOOLS = ["read", "bash", "mcp__a__go", "mcp__b__go"]
