@@ -1,41 +1,58 @@
-"""Holds every attempt at a model request to the host's budgets."""
+"""Holds every attempt at a model request, retries and fallbacks included, to the budgets of the agent's owner."""
 
 import weakref
 from contextlib import AbstractContextManager
 
-from atomic.agent.desk import Desk
+import attrs
+
 from atomic.agent.entries import AttemptCharged
-from atomic.agent.protocol import BudgetSpent
-from atomic.models.protocol import Model, RequestPhase
+from atomic.agent.protocol import AgentOwner, BudgetSpent
+from atomic.agent.recorder import Recorder
+from atomic.models.protocol import Account, Model, RequestPhase
+from atomic.values.budget import SharedCap
 from atomic.values.usage import Usage
 
 
-class HostAccount:
-    def __init__(self, desk: Desk) -> None:
-        self._desk: Desk = weakref.proxy(desk)  # A model that keeps its requests must not keep a finished stage.
+@attrs.frozen
+class OwnerAccount:
+    """Asks the owner before each attempt, and records what an attempt cost if it gave no reply."""
+
+    _owner: AgentOwner
+    _recorder: Recorder
 
     async def admit(self, model: Model) -> None:
-        await self._desk.host.admit(model.name, priced=model.priced)
+        await self._owner.admit(model.name, priced=model.priced)
 
     def track_request(self, phase: RequestPhase) -> AbstractContextManager[None]:
-        return self._desk.host.track_request(phase)
+        return self._owner.track_request(phase)
 
     async def charge(self, model: str, usage: Usage) -> None:
-        await self._desk.host.record(self._desk.conversation.add(AttemptCharged()), usage=usage, model=model)
+        await self._recorder.record(AttemptCharged(), usage=usage, model=model)
 
 
-class WrapUpAccount(HostAccount):
+@attrs.define
+class WrapUpAccount:
     """Lets one paid attempt start after the run's budget is spent. A batch's cap makes no such exception."""
 
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk)
-        self.charged = False
+    _account: Account
+    _shared_cap: SharedCap | None
+    charged: bool = False
 
     async def admit(self, model: Model) -> None:
-        shared = self._desk.services.shared_cap
-        if self.charged or (shared and not shared.allows(model.name, priced=model.priced)):
+        if self.charged:
             raise BudgetSpent
+        if self._shared_cap and not self._shared_cap.allows(model.name, priced=model.priced):
+            raise BudgetSpent
+
+    def track_request(self, phase: RequestPhase) -> AbstractContextManager[None]:
+        return self._account.track_request(phase)
 
     async def charge(self, model: str, usage: Usage) -> None:
         self.charged = True
-        await super().charge(model, usage)
+        await self._account.charge(model, usage)
+
+
+def weakly(account: Account) -> Account:
+    """Return the account to put in a request. A model that keeps its requests must not keep a finished stage alive."""
+    proxy: Account = weakref.proxy(account)
+    return proxy

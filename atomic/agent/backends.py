@@ -3,25 +3,25 @@
 import contextlib
 from collections.abc import AsyncIterator, Sequence
 
-from atomic.agent.protocol import Agent, AgentOptions, Host
+from atomic.agent.protocol import Agent, AgentOptions, AgentOwner
 from atomic.agent.services import Services
 
 
 @contextlib.asynccontextmanager
 async def open_agent(
-    options: AgentOptions, history: Sequence[bytes], host: Host, services: Services
+    options: AgentOptions, history: Sequence[bytes], owner: AgentOwner, services: Services
 ) -> AsyncIterator[Agent]:
-    """An agent that continues `history`. Leaving the block stops all that it started.
+    """Give an agent that continues `history`. Leaving the block stops all that it started.
 
     Raises `InvalidInput` for a wrong tool name, model or option.
     """
     if options.agent is None:
         from atomic.agent.opening import open_native
 
-        async with open_native(options, history, host, services) as native:
+        async with open_native(options, history, owner, services) as native:
             yield native
     else:
         from atomic.agent.external.agent import open_external
 
-        async with services.session(), open_external(options, history, host, services) as external:
+        async with services.session(), open_external(options, history, owner, services) as external:
             yield external

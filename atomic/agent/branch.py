@@ -19,9 +19,9 @@ from atomic.agent.entries import (
     SubagentTask,
     ThinkingChanged,
 )
-from atomic.models.protocol import Effort
+from atomic.models.protocol import Effort, Selection
 from atomic.values.messages import AssistantMessage, Message, ToolCall, ToolResult
-from atomic.values.records import Json
+from atomic.values.records import Json, to_json
 
 
 class ConversationBranch:
@@ -43,6 +43,8 @@ class ConversationBranch:
         """Whether the model has said anything since the latest prompt."""
         self.diverted = False
         """Whether a message has come since the model was last given its task, so that a reply may be only to that."""
+        self.diverted_by_others = False
+        """Whether any such message was from someone other than the user."""
         self.called: set[str] = set()
         """The tools that have succeeded since the latest prompt."""
 
@@ -59,7 +61,8 @@ class ConversationBranch:
         self.briefing = ""
         self.model: ModelChanged | None = None
         self.effort: Effort | None = None
-        self.routing: Json = None
+        self.selection: Selection | None = None
+        """The router's ranking, for `model="auto"`."""
         self.background_tasks: list[SubagentTask] = []
         """Every subagent that was started in the background, whether or not it has reported."""
         self.last_permission: PermissionAsked | None = None
@@ -80,6 +83,11 @@ class ConversationBranch:
         if self.excerpt:
             return self.messages[1:]
         return list(self.messages)
+
+    @property
+    def routing(self) -> Json:
+        """The router's ranking as JSON data, as a step's details show it."""
+        return to_json(self.selection, compact=True)
 
     def lines(self, count: int) -> list[excerpt.Line]:
         """Return the lines of the excerpt, followed by those of the oldest `count` whole messages."""
@@ -108,11 +116,11 @@ class ConversationBranch:
             case ModelChanged():
                 self.model = entry
                 self.effort = None
-                self.routing = None
+                self.selection = None
             case ThinkingChanged(effort):
                 self.effort = effort
             case Routed(selection):
-                self.routing = selection
+                self.selection = selection
             case CallHeld(key):
                 self.held_calls.add(key)
             case CallReleased(key):
@@ -165,10 +173,14 @@ class ConversationBranch:
             self.called = set()
             self.has_replied = False
             self.diverted = False
+            self.diverted_by_others = False
         elif entry.origin == "message":
             self.diverted = True
+            if entry.sender:
+                self.diverted_by_others = True
         elif entry.returns_to_task:
             self.diverted = False
+            self.diverted_by_others = False
 
     def _compact(self, entry: Compacted) -> None:
         messages = self.whole_messages[entry.messages :]

@@ -1,17 +1,19 @@
 """Gives every tool call of the model's latest reply a result."""
 
 import functools
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Mapping, Sequence
 
 import attrs
 import msgspec
-import trio
 
-from atomic.agent.desk import Desk
+from atomic.agent.agent_hooks import AgentHooks
+from atomic.agent.concurrency import together
 from atomic.agent.entries import CallHeld, CallReleased
 from atomic.agent.events import ToolEnd, ToolStart, ToolUpdate
-from atomic.agent.protocol import BudgetSpent
+from atomic.agent.protocol import AgentOwner, BudgetSpent
+from atomic.agent.recorder import Recorder
 from atomic.agent.resources import hooks
+from atomic.agent.toolbox import RESUMABLE_TOOLS
 from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
 from atomic.values.errors import Blocked
 from atomic.values.messages import Text, ToolCall, ToolResult
@@ -20,18 +22,153 @@ from atomic.values.records import Json, dump, load
 from atomic.values.secrets import hide_keys
 from atomic.values.spelling import did_you_mean
 
-RESUMABLE = ("structured_output", "ask_user_question", "subagent")
-"""These continue from what was recorded, so running one again repeats nothing."""
-
 UNKNOWN = "This call was interrupted, and its outcome is unknown. Check whether it took effect before you repeat it."
 _NOT_STARTED = "This call was not run, because the work was interrupted before it."
-_NOT_RUN = {
+_REFUSALS_BY_STOP = {
     "length": "This call was not run: the output limit cut your message short. Send less at a time.",
     "refusal": "This call was not run: the provider refused the message.",
 }
 
 
+@attrs.frozen
+class ToolCalls:
+    """Runs tool calls between their hooks, and records their results."""
+
+    _tools: Mapping[str, Tool]
+    _recorder: Recorder
+    _hooks: AgentHooks
+    _owner: AgentOwner
+
+    async def run(self) -> None:
+        """Run the calls that have no result yet, in the model's order. Neighbours that are concurrent run together."""
+        refusal = self._refusal_of_reply()
+        for batch in self._batches():
+            await self._answer_all(batch, [refusal for _ in batch])
+
+    async def finish_interrupted(self) -> None:
+        """Give results to the calls that an earlier attempt left open, and repeat none that may have taken effect.
+
+        Only the first batch can have begun. If the outcome of any of its calls is unknown, the later ones do not run.
+        """
+        batches = self._batches()
+        if not batches or self._refusal_of_reply():
+            await self.run()
+            return
+        first, *later = batches
+        refusals = [None if self._can_repeat(call) else UNKNOWN for call in first]
+        await self._answer_all(first, refusals)
+        refusal = _NOT_STARTED if UNKNOWN in refusals else None
+        for batch in later:
+            await self._answer_all(batch, [refusal for _ in batch])
+
+    def _refusal_of_reply(self) -> str | None:
+        """Return why none of the reply's calls may run, if it is incomplete."""
+        reply = self._recorder.branch.reply
+        return _REFUSALS_BY_STOP.get(reply.stop) if reply else None
+
+    def _batches(self) -> list[list[ToolCall]]:
+        batches: list[list[ToolCall]] = []
+        previous_is_concurrent = False
+        for call in self._recorder.branch.open_calls:
+            is_concurrent = call.name in self._tools and self._tools[call.name].concurrent
+            if is_concurrent and previous_is_concurrent:
+                batches[-1].append(call)
+            else:
+                batches.append([call])
+            previous_is_concurrent = is_concurrent
+        return batches
+
+    def _can_repeat(self, call: ToolCall) -> bool:
+        branch = self._recorder.branch
+        return call.name in RESUMABLE_TOOLS or branch.call_key(call.id) in branch.held_calls
+
+    async def _answer_all(self, batch: Sequence[ToolCall], refusals: Sequence[str | None]) -> None:
+        if len(batch) == 1:
+            await self._answer(batch[0], refusals[0])
+        else:
+            pairs = zip(batch, refusals, strict=True)
+            await together(functools.partial(self._answer, call, refusal) for call, refusal in pairs)
+
+    async def _answer(self, call: ToolCall, refusal: str | None) -> None:
+        """Record a call's result. With `refusal`, that text is the result, and the tool does not run."""
+        try:
+            arguments = arguments_of(call)
+        except ToolError as error:
+            arguments = {}
+            refusal = refusal or str(error)
+        if not refusal and call.name not in self._tools:
+            refusal = f"There is no tool {call.name!r}.{did_you_mean(call.name, self._tools)}"
+        self._owner.show(ToolStart(call.id, call.name, arguments))
+        if refusal:
+            output = Output.of(refusal, is_error=True)
+        else:
+            output = await _output_or_error(self._run_between_hooks(call, arguments))
+        details = masked_json(output.details)
+        result = ToolResult(call.id, call.name, output.content_without_keys(), output.is_error, details)
+        await self._recorder.record(result)
+        self._owner.show(ToolEnd(result))
+
+    async def _run_between_hooks(self, call: ToolCall, arguments: dict[str, Json]) -> Output:
+        """Run a call. A hook that fails blocks the call, or withholds its result."""
+        block = await self._ask_hooks(call, arguments)
+        if block:
+            raise ToolError(f"This call was blocked: {block.reason}")
+
+        def show_progress(text: str) -> None:
+            self._owner.show(ToolUpdate(call.id, call.name, hide_keys(text)))
+
+        branch = self._recorder.branch
+        tool = self._tools[call.name]
+        output = await _output_or_error(tool(Call(call.id, arguments, show_progress, branch.messages)))
+        result_hooks = self._hooks.on("tool_result")
+        if not result_hooks:
+            return output
+        context = self._hooks.context(f"tool_result:{branch.call_key(call.id)}")
+        for hook in result_hooks:
+            try:
+                changed = await hooks.call(hook, hooks.ToolCallEvent(call.name, arguments, output), context)
+            except hooks.ExtensionFailed as error:
+                raise ToolError(f"The call ran, but its result is withheld. {error}") from None
+            if isinstance(changed, Output):
+                output = changed
+        return output
+
+    async def _ask_hooks(self, call: ToolCall, arguments: dict[str, Json]) -> hooks.Block | None:
+        """Return the first `tool_call` hook's objection, if any.
+
+        A call that waits on a dialog is recorded as held, so that a resume knows that it has not begun.
+        """
+        key = self._recorder.branch.call_key(call.id)
+
+        async def hold_and_ask(dialog: str, question: Question) -> Json:
+            await self._recorder.record(CallHeld(key))
+            return await self._owner.ask(dialog, question)
+
+        call_hooks = self._hooks.on("tool_call")
+        if call_hooks:
+            context = attrs.evolve(self._hooks.context(f"tool_call:{key}"), ask=hold_and_ask)
+            for hook in call_hooks:
+                verdict = await hooks.call(hook, hooks.ToolCallEvent(call.name, arguments), context)
+                if isinstance(verdict, hooks.Block):
+                    return verdict
+                if verdict is not None:
+                    return hooks.Block(f"a hook of {hook.source} returned {verdict!r}, and only None lets a call run.")
+        if key in self._recorder.branch.held_calls:
+            await self._recorder.record(CallReleased(key))
+        return None
+
+
+async def _output_or_error(work: Awaitable[Output]) -> Output:
+    try:
+        return await work
+    except (Blocked, BudgetSpent):
+        raise
+    except (Exception, SystemExit) as error:
+        return Output.of_error(error)
+
+
 def arguments_of(call: ToolCall) -> dict[str, Json]:
+    """Return a call's arguments. Raises `ToolError` unless they are one JSON object, or absent."""
     try:
         arguments = load(call.arguments.strip() or "{}")
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -41,137 +178,23 @@ def arguments_of(call: ToolCall) -> dict[str, Json]:
     return arguments or {}
 
 
-def unfinished(call: ToolCall) -> ToolResult:
+def unknown_outcome(call: ToolCall) -> ToolResult:
+    """Return the result that stands for a call which was interrupted."""
     return ToolResult(call.id, call.name, (Text(UNKNOWN),), is_error=True)
 
 
-async def together(jobs: Iterable[Callable[[], Awaitable[None]]]) -> None:
-    """Runs the jobs at once. One that fails lets the others finish, and its error is raised bare."""
-    errors: list[BaseException] = []
-
-    async def run(job: Callable[[], Awaitable[None]]) -> None:
-        try:
-            await job()
-        except Exception as error:
-            errors.append(error)
-
-    try:
-        async with trio.open_nursery() as nursery:
-            for job in jobs:
-                nursery.start_soon(run, job)
-    except BaseExceptionGroup as group:
-        errors[:0] = (error for error in group.exceptions if not isinstance(error, trio.Cancelled))
-        errors.append(group.exceptions[0])
-    except trio.Cancelled as cancelled:
-        errors.append(cancelled)
-    if errors:
-        raise errors[0]
-
-
-@attrs.frozen
-class Calls:
-    desk: Desk
-    tools: Mapping[str, Tool]
-
-    async def run(self, *, interrupted: bool = False) -> None:
-        """After an interruption, only the first batch without results can have begun."""
-        reply = self.desk.branch.reply
-        refusal = _NOT_RUN.get(reply.stop) if reply else None
-        for batch in self._batches():
-            refusals = {call.id: refusal for call in batch}
-            if interrupted and not refusal:
-                refusals = {call.id: UNKNOWN for call in batch if not self._can_repeat(call)}
-                interrupted, refusal = False, _NOT_STARTED if refusals else None
-            if len(batch) == 1:
-                await self._answer(batch[0], refusals.get(batch[0].id))
-            else:
-                await together(functools.partial(self._answer, call, refusals.get(call.id)) for call in batch)
-
-    def _batches(self) -> list[list[ToolCall]]:
-        batches: list[list[ToolCall]] = []
-        joinable = False
-        for call in self.desk.branch.open_calls:
-            concurrent = call.name in self.tools and self.tools[call.name].concurrent
-            if not (concurrent and joinable):
-                batches.append([])
-            batches[-1].append(call)
-            joinable = concurrent
-        return batches
-
-    def _can_repeat(self, call: ToolCall) -> bool:
-        return call.name in RESUMABLE or self.desk.call_key(call.id) in self.desk.branch.held_calls
-
-    async def _answer(self, call: ToolCall, refusal: str | None) -> None:
-        try:
-            arguments = arguments_of(call)
-        except ToolError as error:
-            arguments, refusal = {}, refusal or str(error)
-        if call.name not in self.tools:
-            refusal = refusal or f"There is no tool {call.name!r}.{did_you_mean(call.name, self.tools)}"
-        self.desk.host.show(ToolStart(call.id, call.name, arguments))
-        output = Output.of(refusal, is_error=True) if refusal else await _caught(self._guarded(call, arguments))
-        result = ToolResult(call.id, call.name, output.content_without_keys(), output.is_error, clean(output.details))
-        await self.desk.record(result)
-        self.desk.host.show(ToolEnd(result))
-
-    async def _guarded(self, call: ToolCall, arguments: dict[str, Json]) -> Output:
-        """A hook that fails blocks the call, or withholds its result."""
-        desk, extensions = self.desk, self.desk.services.resources.extensions
-        if extensions.hooks and (block := await self._blocked(call, arguments)):
-            raise ToolError(f"This call was blocked: {block.reason}")
-
-        def progress(text: str) -> None:
-            desk.host.show(ToolUpdate(call.id, call.name, hide_keys(text)))
-
-        output = await _caught(self.tools[call.name](Call(call.id, arguments, progress, desk.branch.messages)))
-        if after := extensions.hooks_on("tool_result"):
-            context = desk.hook_context(f"tool_result:{desk.call_key(call.id)}")
-            for hook in after:
-                try:
-                    changed = await hooks.call(hook, hooks.ToolCallEvent(call.name, arguments, output), context)
-                except hooks.ExtensionFailed as error:
-                    raise ToolError(f"The call ran, but its result is withheld. {error}") from None
-                output = changed if isinstance(changed, Output) else output
-        return output
-
-    async def _blocked(self, call: ToolCall, arguments: dict[str, Json]) -> hooks.Block | None:
-        """A call that waits on a dialog is noted as held, so that a resume knows that it has not begun."""
-        desk, key = self.desk, self.desk.call_key(call.id)
-
-        async def ask(dialog: str, question: Question) -> Json:
-            await desk.record(CallHeld(key))
-            return await desk.host.ask(dialog, question)
-
-        context = attrs.evolve(desk.hook_context(f"tool_call:{key}"), ask=ask)
-        for hook in desk.services.resources.extensions.hooks_on("tool_call"):
-            verdict = await hooks.call(hook, hooks.ToolCallEvent(call.name, arguments), context)
-            if verdict is not None:
-                wrong = f"a hook of {hook.source} returned {verdict!r}, and only None lets a call run."
-                return verdict if isinstance(verdict, hooks.Block) else hooks.Block(wrong)
-        if key in desk.branch.held_calls:
-            await desk.record(CallReleased(key))
-        return None
-
-
-async def _caught(work: Awaitable[Output]) -> Output:
-    try:
-        return await work
-    except (Blocked, BudgetSpent):
-        raise
-    except (Exception, SystemExit) as error:
-        return Output.of_error(error)
-
-
-def clean(data: Json) -> Json:
-    """Data as it will be read back, and without secrets."""
+def masked_json(data: Json) -> Json:
+    """Return data as it will be read back from storage, with its secrets masked."""
     if data is None:
         return None
-    return _masked(load(dump(msgspec.to_builtins(data, str_keys=True, enc_hook=str))))
+    return _mask(load(dump(msgspec.to_builtins(data, str_keys=True, enc_hook=str))))
 
 
-def _masked(data: Json) -> Json:
+def _mask(data: Json) -> Json:
     if isinstance(data, dict):
-        return {hide_keys(name): _masked(value) for name, value in data.items()}
+        return {hide_keys(name): _mask(value) for name, value in data.items()}
     if isinstance(data, list):
-        return [_masked(item) for item in data]
-    return hide_keys(data) if isinstance(data, str) else data
+        return [_mask(item) for item in data]
+    if isinstance(data, str):
+        return hide_keys(data)
+    return data

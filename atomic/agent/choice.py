@@ -1,91 +1,104 @@
-"""Which model answers: the option, a recorded change, or the router's recorded choice."""
+"""Decides which model answers: the one in the options, a recorded change, or the router's recorded choice."""
 
-from atomic.agent.account import HostAccount
-from atomic.agent.desk import Desk
+from collections.abc import Awaitable, Callable
+
 from atomic.agent.entries import ModelChanged, Routed, ThinkingChanged
-from atomic.models.catalog import split_effort
-from atomic.models.protocol import Effort, Model
+from atomic.agent.protocol import AgentOptions
+from atomic.agent.recorder import Recorder
+from atomic.models.catalog import Catalog, split_effort
+from atomic.models.protocol import Effort, Model, Selection
 from atomic.values.checking import check
 from atomic.values.errors import Blocked
-from atomic.values.records import from_json, to_json
 
 
 class ModelChoice:
-    def __init__(self, desk: Desk) -> None:
-        self._desk, self._catalog = desk, desk.services.catalog
-        self._resolved: tuple[object, Model] | None = None
-        given = desk.options.model
-        self._option = given if given is None or isinstance(given, str) else getattr(given, "name", None)
+    """The model and thinking level of one agent."""
 
-    @property
-    def _wanted(self) -> str | Model | None:
-        change = self._desk.branch.model
-        return change.model if change and self._option in (None, change.instead_of) else self._desk.options.model
+    def __init__(
+        self, options: AgentOptions, recorder: Recorder, catalog: Catalog, route: Callable[[str], Awaitable[Selection]]
+    ) -> None:
+        """`route` asks the router to rank the models for a prompt. It is called once, and only for `model="auto"`."""
+        self._options = options
+        self._recorder = recorder
+        self._catalog = catalog
+        self._route = route
+        self._model: Model | None = None
+        """A model remembers which of its fallbacks answered, so it is kept until the choice changes."""
+        self._resolved_for: object = None
+        self._name_in_options: str | None
+        if isinstance(options.model, str | None):
+            self._name_in_options = options.model
+        else:
+            self._name_in_options = getattr(options.model, "name", None)
 
     @property
     def effort(self) -> Effort | None:
+        """The thinking level: a recorded change, or else the one in the model's name, or else the option."""
         wanted = self._wanted
-        named = split_effort(wanted)[1] if isinstance(wanted, str) else None
-        return self._desk.branch.effort or named or self._desk.options.thinking
+        in_name = split_effort(wanted)[1] if isinstance(wanted, str) else None
+        return self._recorder.branch.effort or in_name or self._options.thinking
 
     def current(self) -> Model | None:
-        """`None` until there is a model to be had. Raises `InvalidInput` for one that does not exist."""
+        """Return the model, or `None` until there is one to be had. Raises `InvalidInput` for an unknown name."""
         try:
-            if self._unrouted:
-                self._catalog.resolve(None, self._desk.options.fallback_models)
+            if self._needs_routing:
+                self._catalog.resolve(None, self._options.fallback_models)  # This checks the fallbacks' names.
                 return None
             return self._resolve()
         except Blocked:
             return None
 
     async def model(self) -> Model:
-        if self._resolved is None or self._resolved[0] != self._state:
-            if self._unrouted:
-                await self._route()
-            return self._resolve()
-        return self._resolved[1]
+        """Return the model for the next request, and first ask the router if it has not chosen yet."""
+        if self._resolved_for != self._recorded_choice and self._needs_routing:
+            prompt = self._recorder.branch.prompt
+            selection = await self._route(prompt.text if prompt else "")
+            await self._recorder.record(Routed(selection))
+        return self._resolve()
 
     async def set_model(self, model: str) -> None:
-        if not self._catalog.is_auto(check(model, str, "model")):
+        """Record a change of model. Raises `InvalidInput` for an unknown name."""
+        check(model, str, "model")
+        if not self._catalog.is_auto(model):
             self._catalog.resolve(model)
-        await self._desk.record(ModelChanged(model, self._option))
+        await self._recorder.record(ModelChanged(model, instead_of=self._name_in_options))
 
     async def set_effort(self, effort: Effort) -> None:
-        await self._desk.record(ThinkingChanged(check(effort, Effort, "thinking level")))
+        """Record a change of thinking level."""
+        await self._recorder.record(ThinkingChanged(check(effort, Effort, "thinking level")))
 
     @property
-    def _unrouted(self) -> bool:
-        return self._desk.branch.routing is None and self._catalog.is_auto(self._wanted)
+    def _wanted(self) -> str | Model | None:
+        change = self._recorder.branch.model
+        if change and self._name_in_options in (None, change.instead_of):
+            return change.model
+        return self._options.model
 
     @property
-    def _state(self) -> object:
-        branch = self._desk.branch
-        return branch.model, branch.effort, branch.routing
+    def _needs_routing(self) -> bool:
+        return self._recorder.branch.selection is None and self._catalog.is_auto(self._wanted)
+
+    @property
+    def _recorded_choice(self) -> object:
+        branch = self._recorder.branch
+        return branch.model, branch.effort, branch.selection
 
     def _resolve(self) -> Model:
-        """A model remembers which fallback answered, so it is kept until the choice changes."""
-        if self._resolved and self._resolved[0] == self._state:
-            return self._resolved[1]
-        wanted, effort, fallbacks = self._wanted, self.effort, self._desk.options.fallback_models
-        if self._catalog.is_auto(wanted):
+        if self._model is None or self._resolved_for != self._recorded_choice:
+            self._model = self._look_up()
+            self._resolved_for = self._recorded_choice
+        return self._model
+
+    def _look_up(self) -> Model:
+        wanted = self._wanted
+        effort = self.effort
+        fallbacks = self._options.fallback_models
+        selection = self._recorder.branch.selection
+        if selection and self._catalog.is_auto(wanted):
             from atomic.models import routing
 
-            selection = from_json(self._desk.branch.routing, routing.Selection, "routing")
-            model = routing.revalidate(self._catalog, selection, fallbacks, effort)
-        else:
-            if effort and (wanted is None or isinstance(wanted, str)):
-                wanted = f"{split_effort(wanted or self._catalog.resolve(None).name)[0]}:{effort}"
-            model = self._catalog.resolve(wanted, fallbacks)
-        self._resolved = self._state, model
-        return model
-
-    async def _route(self) -> None:
-        from atomic.models import routing
-
-        desk = self._desk
-        prompt = desk.branch.prompt.text if desk.branch.prompt else ""
-        with desk.starting("choosing a model"):
-            selection = await routing.choose(self._catalog, desk.options.name, prompt, account=HostAccount(desk))
-        if selection.warning:
-            desk.services.diagnose(desk.options.name, selection.warning)
-        await desk.record(Routed(to_json(selection, compact=True)))
+            return routing.revalidate(self._catalog, selection, fallbacks, effort)
+        if effort and isinstance(wanted, str | None):
+            name, _ = split_effort(wanted or self._catalog.resolve(None).name)
+            wanted = f"{name}:{effort}"
+        return self._catalog.resolve(wanted, fallbacks)

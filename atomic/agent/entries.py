@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, TypeAlias
 import attrs
 import msgspec
 
-from atomic.models.protocol import Effort
+from atomic.models.protocol import Effort, Selection
 from atomic.values.errors import InvalidInput
 from atomic.values.messages import AssistantMessage, Image, Text, ToolCall, ToolResult, UserMessage
 from atomic.values.questions import Question
@@ -69,7 +69,7 @@ class Routed:
     """The router ranked the models for `model="auto"`."""
 
     tag: ClassVar = "routing"
-    selection: Json
+    selection: Selection
 
 
 @attrs.frozen

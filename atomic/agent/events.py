@@ -1,5 +1,7 @@
 """What an agent shows while it works. Events are never stored."""
 
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import ClassVar, Literal, TypeAlias
 
 import attrs
@@ -13,13 +15,15 @@ CompactionReason = Literal["manual", "threshold", "overflow"]
 
 @attrs.frozen
 class AgentStart:
+    """The agent begins or continues its work on a prompt."""
+
     tag: ClassVar = "agent_start"
     prompt_id: str
 
 
 @attrs.frozen
 class AgentEnd:
-    """Follows every `AgentStart`, however the prompt ended."""
+    """The work on a prompt has ended. One follows every `AgentStart`, whatever the outcome."""
 
     tag: ClassVar = "agent_end"
     prompt_id: str
@@ -54,6 +58,8 @@ class MessageAdded:
 
 @attrs.frozen
 class ToolStart:
+    """A tool call begins, with these arguments."""
+
     tag: ClassVar = "tool_execution_start"
     tool_call_id: str
     tool_name: str
@@ -62,6 +68,8 @@ class ToolStart:
 
 @attrs.frozen
 class ToolUpdate:
+    """A tool call that is still running has new output."""
+
     tag: ClassVar = "tool_execution_update"
     tool_call_id: str
     tool_name: str
@@ -71,13 +79,15 @@ class ToolUpdate:
 
 @attrs.frozen
 class ToolEnd:
+    """A tool call has its result, which is now recorded."""
+
     tag: ClassVar = "tool_execution_end"
     result: ToolResult
 
 
 @attrs.frozen
 class QueueUpdate:
-    """The texts that wait to enter the conversation."""
+    """The queue has changed, and these texts now wait to enter the conversation."""
 
     tag: ClassVar = "queue_update"
     steering: tuple[str, ...]
@@ -86,12 +96,16 @@ class QueueUpdate:
 
 @attrs.frozen
 class CompactionStart:
+    """The agent begins to drop old lines from its context."""
+
     tag: ClassVar = "compaction_start"
     reason: CompactionReason
 
 
 @attrs.frozen
 class CompactionEnd:
+    """A compaction has ended. The sizes are estimates of the next request."""
+
     tag: ClassVar = "compaction_end"
     reason: CompactionReason
     tokens_before: int
@@ -100,7 +114,7 @@ class CompactionEnd:
 
 @attrs.frozen
 class Notice:
-    """An extension's words for people. The model never sees them."""
+    """An extension or an external agent has something to tell people. The model never sees it."""
 
     tag: ClassVar = "notice"
     text: str
@@ -132,3 +146,15 @@ AgentEvent: TypeAlias = (
     | Notice
     | StatusLine
 )
+Show: TypeAlias = Callable[[AgentEvent], None]
+"""Passes an event to whoever is watching, and never waits."""
+
+
+@contextlib.contextmanager
+def showing_startup(show: Show, phase: str) -> Iterator[None]:
+    """Show, as the status line `startup`, what holds up the agent's first request while the block lasts."""
+    show(StatusLine("startup", phase))
+    try:
+        yield
+    finally:
+        show(StatusLine("startup", None))

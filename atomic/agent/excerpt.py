@@ -1,4 +1,4 @@
-"""Old messages as lines, of which compaction keeps some, word for word."""
+"""Turns old messages into lines, of which compaction keeps some, word for word."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
@@ -14,6 +14,8 @@ _HEADING = "[Note from Atomic] The conversation so far, with lines dropped to fi
 
 @attrs.frozen
 class Line:
+    """One line of a message, which a compaction keeps or drops as a whole."""
+
     kind: Kind
     source: str
     """Who wrote it, shown above each run of lines."""
@@ -24,32 +26,42 @@ class Line:
 
     @property
     def tokens(self) -> float:
-        return IMAGE_TOKENS if self.image else tokens_in(self.text) + 0.25
+        """An estimate of what the line costs, with its newline."""
+        if self.image:
+            return IMAGE_TOKENS
+        return tokens_in(self.text) + 0.25
 
 
 GAP = Line("gap", "", "[…]")
 
 
 def tokens_in(text: str) -> float:
-    """An estimate, from bytes so that it holds for other scripts too."""
+    """Estimate the tokens of a text from its bytes, so that the estimate holds for other scripts too."""
     return len(text.encode(errors="replace")) / 4
 
 
 def message_tokens(message: Message) -> float:
+    """Estimate the tokens of a message."""
     total = 4.0
     for part in message.content:
         if isinstance(part, Image):
             total += IMAGE_TOKENS
+        elif isinstance(part, ToolCall):
+            total += tokens_in(part.arguments)
         else:
-            total += tokens_in(part.arguments if isinstance(part, ToolCall) else part.text)
+            total += tokens_in(part.text)
     return total
 
 
 def lines_of(message: Message) -> Iterator[Line]:
-    """Stored compactions count these lines, so a change here changes what old conversations hold."""
+    """Yield the lines of a message, without its thoughts.
+
+    Stored compactions refer to these lines by number, so a change here changes what old conversations hold.
+    """
     kind: Kind
     if isinstance(message, ToolResult):
-        kind, source = "result", f"{message.name} {'error' if message.is_error else 'result'}"
+        kind = "result"
+        source = f"{message.name} error" if message.is_error else f"{message.name} result"
     else:
         kind = "user" if isinstance(message, UserMessage) else "assistant"
         source = message.tag
@@ -57,7 +69,8 @@ def lines_of(message: Message) -> Iterator[Line]:
         match part:
             case Text(text):
                 rows = text.split("\n")
-                yield from (Line(kind, source, row, min(n, len(rows) - 1 - n)) for n, row in enumerate(rows))
+                for number, row in enumerate(rows):
+                    yield Line(kind, source, row, depth=min(number, len(rows) - 1 - number))
             case Image():
                 yield Line(kind, source, "[image]", image=part)
             case ToolCall(_, name, arguments):
@@ -67,7 +80,7 @@ def lines_of(message: Message) -> Iterator[Line]:
 
 
 def keep(lines: Sequence[Line], ranges: Iterable[tuple[int, int]]) -> list[Line]:
-    """The lines in `ranges`, with a mark wherever some are gone."""
+    """Return the lines in `ranges`, with a mark wherever some are gone."""
     kept: list[Line] = []
     reached = 0
     for start, end in (*ranges, (len(lines), len(lines))):
@@ -79,7 +92,9 @@ def keep(lines: Sequence[Line], ranges: Iterable[tuple[int, int]]) -> list[Line]
 
 
 def as_message(lines: Sequence[Line]) -> UserMessage:
-    rows, source = [_HEADING], ""
+    """Return the one message in which the model is sent the kept lines."""
+    rows = [_HEADING]
+    source = ""
     for line in lines:
         if line.source and line.source != source:
             source = line.source

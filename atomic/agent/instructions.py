@@ -2,10 +2,10 @@
 
 import sys
 from collections.abc import Collection
+from pathlib import Path
 
 from atomic.agent.protocol import AgentOptions
-from atomic.agent.resources.context import context_files
-from atomic.agent.services import Services
+from atomic.agent.resources import Resources
 
 _CORE = """\
 You are Atomic, a coding agent. You work in the user's project with the tools you are given, until the task is done.
@@ -36,30 +36,36 @@ _TOOL_ADVICE = (
 
 
 def system_prompt(options: AgentOptions, tools: Collection[str], briefing: str) -> str:
+    """Return the system prompt of an agent that has the tools with these names."""
+    sections = [_CORE]
     advice = [f"- {line}" for needed, line in _TOOL_ADVICE if needed.issubset(tools)]
-    sections = (
-        _CORE,
-        "\n".join(["# Tools", *advice]) if advice else "",
-        f"# Environment\nWorking directory: {options.cwd}\nPlatform: {sys.platform}",
-        briefing,
-        options.system,
-    )
-    return "\n\n".join(filter(None, sections))
+    if advice:
+        sections.append("\n".join(["# Tools", *advice]))
+    sections.append(f"# Environment\nWorking directory: {options.cwd}\nPlatform: {sys.platform}")
+    if briefing:
+        sections.append(briefing)
+    if options.system:
+        sections.append(options.system)
+    return "\n\n".join(sections)
 
 
-def briefing(options: AgentOptions, tools: Collection[str], services: Services) -> str:
-    """The sections that come from files."""
+def briefing(cwd: Path, tools: Collection[str], resources: Resources) -> str:
+    """Return the sections of the system prompt that come from files: instructions, skills and agent definitions."""
     sections = []
-    if services.has("context") and (files := context_files(options.cwd, services)):
+    files = resources.standing_instructions(cwd)
+    if files:
         sections.append("# Standing instructions\nFollow these. Where they disagree, the later one wins.")
-        sections += (f'<instructions path="{path}">\n{text}\n</instructions>' for path, text in files.items())
-    documents = services.resources.documents
-    listed = [each for each in documents.skills.values() if each.listed or each.needs in tools]
-    skills = [f"- {each.name} ({each.path}): {each.description}" for each in listed]
+        for path, text in files.items():
+            sections.append(f'<instructions path="{path}">\n{text}\n</instructions>')
+
+    skills = [skill for skill in resources.documents.skills.values() if skill.listed or skill.needs in tools]
     if skills and "read" in tools:
         advice = "When one of these fits the task, read its file first. Paths in it start from its folder."
-        sections.append("\n".join(["# Skills", advice, *skills]))
-    agents = [f"- {each.name}: {each.description}" for each in documents.agents.values()]
+        lines = [f"- {skill.name} ({skill.path}): {skill.description}" for skill in skills]
+        sections.append("\n".join(["# Skills", advice, *lines]))
+
+    agents = resources.documents.agents.values()
     if agents and "subagent" in tools:
-        sections.append("\n".join(["# Agents", "The subagent tool can run these.", *agents]))
+        lines = [f"- {agent.name}: {agent.description}" for agent in agents]
+        sections.append("\n".join(["# Agents", "The subagent tool can run these.", *lines]))
     return "\n\n".join(sections)

@@ -1,102 +1,113 @@
-"""Atomic's own agent."""
+"""Atomic's own agent. This is where its parts are put together."""
 
 import contextlib
-import uuid
+import functools
 from collections.abc import Callable, Mapping, Sequence
 
 import attrs
+import trio
 
 from atomic.agent import instructions
-from atomic.agent.base import BaseAgent
+from atomic.agent.account import OwnerAccount, weakly
+from atomic.agent.agent_hooks import AgentHooks
+from atomic.agent.calls import ToolCalls
 from atomic.agent.choice import ModelChoice
+from atomic.agent.compaction import CompactionSettings, Compactor
 from atomic.agent.conversation import Conversation
-from atomic.agent.desk import Desk
 from atomic.agent.entries import Briefing, Input, Moved, SubagentTask
-from atomic.agent.events import AgentEnd, AgentStart, CompactionEnd
-from atomic.agent.loop import Loop, answer_in
-from atomic.agent.protocol import AgentOptions, Answer, Host, Incoming, Prompt
-from atomic.agent.requests import Requests
-from atomic.agent.resources import hooks
-from atomic.agent.resources.documents import split_command
+from atomic.agent.events import AgentEnd, AgentStart, CompactionEnd, TurnEnd, TurnStart, showing_startup
+from atomic.agent.loop import TurnLoop, answer_in
+from atomic.agent.message_queue import MessageQueue, entry_for
+from atomic.agent.prompting import PromptRunner
+from atomic.agent.protocol import AgentOptions, AgentOwner, Answer, Incoming, Prompt
+from atomic.agent.recorder import Recorder
+from atomic.agent.requests import ModelRequests
+from atomic.agent.resources.hooks import HookContext
+from atomic.agent.services import Services
 from atomic.agent.tools import ask
 from atomic.agent.tools.protocol import Tool
 from atomic.agent.tools.structured import StructuredOutput
-from atomic.agent.tools.subagent import Subagents
+from atomic.agent.tools.subagent import SubagentOwner, Subagents, subagent_options
 from atomic.agent.tools.tasks import Tasks
-from atomic.models.protocol import Effort, Model
-from atomic.values.errors import InvalidInput
+from atomic.models.protocol import Effort, Model, ModelFailed, Selection
+from atomic.values.errors import Blocked, InvalidInput
 from atomic.values.messages import AssistantMessage
 
 ChooseTools = Callable[[Sequence[Tool]], Mapping[str, Tool]]
-"""Given the agent's own tools, all those to offer."""
+"""Is given the tools that the agent makes itself, and returns all those to offer."""
 
 
-class NativeAgent(BaseAgent):
-    """An `Agent`, with what a chat needs besides."""
+class NativeAgent:
+    """An `Agent` that sends its own model requests. It also has what a chat needs, such as a change of model."""
 
-    def __init__(self, desk: Desk, choose_tools: ChooseTools, tasks: Tasks | None = None) -> None:
-        super().__init__(desk)
-        self._choose_tools, self.tasks = choose_tools, tasks
-        self._choice = ModelChoice(desk)
-        self._choice.current()  # A wrong name fails now.
-        self._requests = Requests(desk, self._choice)
-        self.subagents = Subagents(desk, self._inheritable, self._run_child)
-        self._own = (self.subagents.tool, ask.ask_tool(desk))
+    def __init__(
+        self,
+        options: AgentOptions,
+        conversation: Conversation,
+        owner: AgentOwner,
+        services: Services,
+        *,
+        nursery: trio.Nursery,
+        choose_tools: ChooseTools,
+        tasks: Tasks | None = None,
+    ) -> None:
+        """Background subagents run in `nursery`. Raises `InvalidInput` for a model that does not exist."""
+        self.conversation = conversation
+        self.tasks = tasks
+        """Its shell commands. A subagent has none of its own, because it uses its parent's tools."""
+        self._options = options
+        self._owner = owner
+        self._services = services
+        self._nursery = nursery
+        self._choose_tools = choose_tools
         self._offered: Mapping[str, Tool] = {}
+        """The tools of the latest prompt."""
+
+        recorder = self._recorder = Recorder(conversation, owner)
+        self._queue = MessageQueue(recorder, owner.show)
+        self._prompts = PromptRunner(options.name, recorder, owner.show, services.resources.expand)
+        hook_context = HookContext(options.name, options.cwd, owner.show, owner.ask, self._queue.deliver)
+        self.hooks = AgentHooks(services.resources, conversation, hook_context)
+        self._account = OwnerAccount(owner, recorder)
+        self._choice = ModelChoice(options, recorder, services.catalog, self._route)
+        self._choice.current()  # A wrong name fails now, and not at the first request.
+        compaction = services.settings.get("compaction", CompactionSettings, CompactionSettings())
+        self._compactor = Compactor(compaction, recorder, owner.show)
+        self._requests = ModelRequests(
+            options=options,
+            recorder=recorder,
+            choice=self._choice,
+            account=self._account,
+            compactor=self._compactor,
+            show=owner.show,
+            before_request=self._before_request,
+        )
+        self.subagents = Subagents(
+            recorder=recorder,
+            queue=self._queue,
+            nursery=nursery,
+            definitions=lambda: services.resources.documents.agents,
+            inheritable=self._inheritable_tools,
+            run_child=self._run_subagent,
+            # A prompt that waits for its subagents raises what stopped them, so nothing needs reporting then.
+            diagnose=None if options.wait_for_subagents else services.diagnose,
+        )
+        self._own_tools = (self.subagents.tool, ask.ask_tool(owner.ask, conversation))
+
+    # What every `Agent` has.
+
+    async def prompt(self, prompt: Prompt) -> Answer:
+        return await self._prompts.run(prompt, self._work)
+
+    def deliver(self, message: Incoming) -> None:
+        self._queue.deliver(message)
 
     @property
-    def conversation(self) -> Conversation:
-        return self._desk.conversation
+    def queued(self) -> Sequence[Incoming]:
+        return self._queue.queued
 
-    @property
-    def tools(self) -> Mapping[str, Tool]:
-        return self._choose_tools(self._own)
-
-    @property
-    def model(self) -> Model | None:
-        """`None` while none is configured, or `auto` has not chosen."""
-        return self._choice.current()
-
-    @property
-    def thinking_level(self) -> Effort | None:
-        return self._choice.effort or getattr(self.model, "effort", None)
-
-    async def proceed(self) -> Answer | None:
-        """Goes on with the latest prompt and what is queued. `None` if there has been no prompt."""
-        latest = self._desk.branch.prompt
-        return await self.prompt(Prompt(latest.id or "", latest.text)) if latest else None
-
-    async def _work(self, prompt: Prompt, result: StructuredOutput | None, *, resumed: bool) -> Answer:
-        desk = self._desk
-        self._offered = {**self.tools, **({result.spec.name: result} if result else {})}
-        if not resumed:
-            await self._begin(prompt)
-        if not answer_in(desk.branch, result):
-            await desk.notify(AgentStart.tag, AgentStart(prompt.id))
-        self.subagents.resume()
-
-        async def wait_for_reports() -> None:
-            if desk.options.wait_for_subagents:
-                await self.subagents.wait()
-
-        async def before_stopping() -> None:
-            await desk.notify(AgentEnd.tag, AgentEnd(prompt.id))
-            if not desk.inbox and desk.options.readiness_gate and not result and ask.NAME in desk.branch.called:
-                await ask.readiness_gate(desk)
-
-        loop = Loop(desk, self._requests, self._offered, result, wait_for_reports, before_stopping)
-        return await loop.run(resumed=resumed)
-
-    async def _begin(self, prompt: Prompt) -> None:
-        desk, entry = self._desk, await self._input_for(prompt)
-        if (briefing := instructions.briefing(desk.options, self._offered, desk.services)) != desk.branch.briefing:
-            await desk.record(Briefing(briefing))
-        await desk.record(entry)
-
-    async def overhear(self, message: Incoming) -> None:
-        """Adds a message to an idle conversation, and asks for no reply."""
-        await self._close_calls()
-        await self._desk.record(Input(message.text, message.id, "message", message.sender, tuple(message.images)))
+    def withdraw(self) -> Sequence[Incoming]:
+        return self._queue.withdraw()
 
     async def halt(self) -> None:
         await self.subagents.halt()
@@ -104,56 +115,162 @@ class NativeAgent(BaseAgent):
             await self.tasks.halt()
 
     async def wrap_up(self) -> str | None:
-        return await self._requests.wrap_up(self._offered or self.tools)
+        try:
+            return await self._requests.wrap_up(self._offered or self.tools, self._services.shared_cap)
+        except (ModelFailed, Blocked) as error:
+            self._services.diagnose(self._options.name, f"The wrap-up request failed: {error}")
+            return ""
+
+    # What a chat needs besides.
+
+    @property
+    def tools(self) -> Mapping[str, Tool]:
+        """The tools that the next prompt would be offered, by name."""
+        return self._choose_tools(self._own_tools)
+
+    @property
+    def model(self) -> Model | None:
+        """The model that answers. It is `None` while none is configured, or `auto` has not chosen."""
+        return self._choice.current()
+
+    @property
+    def thinking_level(self) -> Effort | None:
+        """The level that was asked for, or else the model's own."""
+        return self._choice.effort or getattr(self.model, "effort", None)
+
+    async def proceed(self) -> Answer | None:
+        """Go on with the latest prompt and what is queued. Returns `None` if there has been no prompt."""
+        latest = self.conversation.branch.prompt
+        if latest is None:
+            return None
+        return await self.prompt(Prompt(latest.id or "", latest.text))
+
+    async def overhear(self, message: Incoming) -> None:
+        """Add a message to an idle conversation, and ask for no reply."""
+        await self._prompts.close_open_calls()
+        await self._recorder.record(entry_for(message))
 
     async def summarise(self) -> AssistantMessage:
+        """Return the model's one sentence on the conversation. It is not recorded."""
         return await self._requests.summary()
 
     async def set_model(self, model: str) -> None:
-        """Takes effect at the next request, even in the middle of a prompt, and lasts across a resume."""
+        """Change the model from the next request on, even in the middle of a prompt. It lasts across a resume."""
         await self._choice.set_model(model)
 
     async def set_thinking_level(self, level: Effort) -> None:
+        """Change the thinking level from the next request on."""
         await self._choice.set_effort(level)
 
     async def compact(self, query: str = "", *, share: float = 0.4) -> CompactionEnd | None:
-        """Keeps about `share` of the context, and first the lines that hold words of `query`."""
+        """Keep about `share` of the context, and first the lines that hold words of `query`.
+
+        Returns `None` if nothing can be dropped.
+        """
         if not 0 < share < 1:
             raise InvalidInput(f"The share to keep must lie between 0 and 1, not {share!r}.")
-        with self._doing("compacting"):
-            await self._close_calls()
-            return await self._requests.compact("manual", share, query)
+        with self._prompts.exclusively("compacting"):
+            await self._prompts.close_open_calls()
+            return await self._compactor.compact("manual", share, query)
 
     async def navigate(self, entry_id: int) -> str | None:
-        """Goes on from an entry of any branch. For a user's message it goes to just before, and returns the text."""
+        """Go on from an entry of any branch. For a user's message, go to just before it and return its text."""
         text = self.conversation.typed_at(entry_id)
-        with self._doing("moving to another entry"):
+        target = entry_id if text is None else self.conversation.parent(entry_id)
+        with self._prompts.exclusively("moving to another entry"):
             await self.subagents.halt()
-            await self._desk.record(Moved(entry_id if text is None else self.conversation.parent(entry_id)))
+            await self._recorder.record(Moved(target))
         return text
 
     async def command(self, text: str) -> str | None:
-        """Runs an extension's `/command`, and returns the prompt that it asks for, if any. Other text is returned."""
-        name, arguments = split_command(text) if text.startswith("/") else ("", "")
-        if not (command := self._desk.services.resources.extensions.commands.get(name)):
-            return text
-        result = await hooks.call(command, arguments, self._desk.hook_context(f"{name}:{uuid.uuid4()}"))
-        return result if isinstance(result, str) else None
+        """Run an extension's `/command`, and return the prompt that it asks for, if any. Other text is returned."""
+        return await self.hooks.run_command(text)
 
-    def _inheritable(self) -> Mapping[str, Tool]:
-        withheld = (*self._own, *self._desk.options.host_tools)
+    # One prompt.
+
+    async def _work(self, prompt: Prompt, result: StructuredOutput | None, entry: Input | None) -> Answer:
+        tools = dict(self.tools)
+        if result:
+            tools[result.spec.name] = result
+        self._offered = tools
+        if entry:
+            await self._record_briefing()
+            await self._recorder.record(entry)
+        if not answer_in(self.conversation.branch, result):
+            await self.hooks.notify(AgentStart.tag, AgentStart(prompt.id))
+        self.subagents.resume()
+        loop = TurnLoop(
+            options=self._options,
+            prompt=prompt,
+            result=result,
+            recorder=self._recorder,
+            queue=self._queue,
+            calls=ToolCalls(tools, self._recorder, self.hooks, self._owner),
+            next_reply=functools.partial(self._requests.next_reply, tools),
+            after_turn=self._after_turn,
+            wait_for_subagents=self._wait_for_subagents,
+            before_stopping=functools.partial(self._before_stopping, prompt),
+        )
+        return await loop.run(resumed=entry is None)
+
+    async def _record_briefing(self) -> None:
+        briefing = instructions.briefing(self._options.cwd, self._offered, self._services.resources)
+        if briefing != self.conversation.branch.briefing:
+            await self._recorder.record(Briefing(briefing))
+
+    async def _route(self, prompt_text: str) -> Selection:
+        from atomic.models import routing
+
+        name = self._options.name
+        with showing_startup(self._owner.show, "choosing a model"):
+            selection = await routing.choose(self._services.catalog, name, prompt_text, account=weakly(self._account))
+        if selection.warning:
+            self._services.diagnose(name, selection.warning)
+        return selection
+
+    async def _before_request(self, started: TurnStart) -> None:
+        await self.hooks.notify(started.tag, started)
+        await self._queue.take()  # A hook may have sent a message, or one came while the request waited.
+
+    async def _after_turn(self, ended: TurnEnd) -> None:
+        self._owner.show(ended)
+        await self.hooks.notify(ended.tag, ended)
+
+    async def _wait_for_subagents(self) -> None:
+        if self._options.wait_for_subagents:
+            await self.subagents.wait()
+
+    async def _before_stopping(self, prompt: Prompt) -> None:
+        await self.hooks.notify(AgentEnd.tag, AgentEnd(prompt.id))
+        if self._queue or not self._options.readiness_gate or prompt.schema is not None:
+            return
+        branch = self.conversation.branch
+        if ask.NAME in branch.called:
+            await ask.readiness_gate(self._owner.ask, self._queue, branch.reply_id)
+
+    # Subagents.
+
+    def _inheritable_tools(self) -> Mapping[str, Tool]:
+        withheld = (*self._own_tools, *self._options.host_tools)
         return {name: tool for name, tool in self.tools.items() if not any(tool is each for each in withheld)}
 
-    async def _run_child(self, options: AgentOptions, task: SubagentTask, host: Host) -> Answer:
-        """The child is given the parent's own tool objects, so it cannot have more rights than the parent."""
-        parent = self._desk
+    async def _run_subagent(self, task: SubagentTask, progress: Callable[[str], None]) -> Answer:
+        """Run a subagent on its parent's own tool objects, so that it cannot have more rights than its parent."""
+        options = subagent_options(self._options, task)
         if options.model is None:
             model = await self._choice.model()
-            options = attrs.evolve(options, model=model, fallback_models=parent.options.fallback_models)
-        tools = {name: tool for name, tool in self._inheritable().items() if name in task.tools}
-        desk = Desk(options, host, parent.services, Conversation(self.conversation.delegated(task.id)))
-        async with parent.services.session(delegated=True), contextlib.AsyncExitStack() as stack:
-            if parent.options.child_mailbox and "intercom" in self.tools:
-                mailbox = await stack.enter_async_context(parent.options.child_mailbox(task.agent, desk.inbox.deliver))
+            options = attrs.evolve(options, model=model, fallback_models=self._options.fallback_models)
+        tools = {name: tool for name, tool in self._inheritable_tools().items() if name in task.tools}
+        async with self._services.session(delegated=True), contextlib.AsyncExitStack() as stack:
+            child = NativeAgent(
+                options,
+                Conversation(self.conversation.subagent_history(task.id)),
+                SubagentOwner(self._owner, self._recorder, task, progress),
+                self._services,
+                nursery=self._nursery,
+                choose_tools=lambda _own: tools,
+            )
+            if self._options.child_mailbox and "intercom" in self.tools:
+                mailbox = await stack.enter_async_context(self._options.child_mailbox(task.agent, child.deliver))
                 tools["intercom"] = mailbox.tool
-            return await NativeAgent(desk, lambda _own: tools).prompt(Prompt(task.id, task.text))
+            return await child.prompt(Prompt(task.id, task.text))

@@ -1,6 +1,6 @@
-"""The contract between an agent and whoever runs it: a stage, a chat, or a parent agent."""
+"""The contract between an agent and its owner, which is a stage, a chat, or a parent agent."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 @attrs.frozen(kw_only=True)
 class AgentOptions:
+    """How to open an agent. Most fields are the options of a stage or a chat of the same name."""
+
     name: str
     """The stage's name, or `chat`."""
     cwd: Path
@@ -63,12 +65,21 @@ class AgentOptions:
     """Whether a prompt ends only when background subagents have reported. In a chat, they report to the queue."""
     tool_limit: ToolLimit = NO_LIMIT
     """The tools of the session that launched the run. The other options can narrow this, and never widen it."""
+    protects_workflows: bool = False
+    """Whether the agent may not write where workflows are loaded from. A `tool_limit` implies it."""
     answer_is_result: bool = True
     """Whether a program reads only the last answer, so that a reply to a message must not end the prompt."""
+
+    @property
+    def may_change_workflows(self) -> bool:
+        """Whether the agent may write where workflows are loaded from. A limit on its tools would not hold then."""
+        return not self.protects_workflows and self.tool_limit == NO_LIMIT
 
 
 @attrs.frozen
 class Prompt:
+    """A task for an agent, which it works on until it has an answer."""
+
     id: str
     """Stable across a resume: a prompt whose id is already in the conversation is continued, not sent again."""
     text: str
@@ -77,10 +88,14 @@ class Prompt:
     images: Sequence[Image] = ()
     sender: str | None = None
     """Who wrote it, if not the user."""
+    answer_is_awaited: bool = False
+    """Whether a caller waits for this answer, so that a reply to a message from anyone but the user must not end it."""
 
 
 @attrs.frozen
 class Answer:
+    """What an agent gave for a prompt, and which model gave it."""
+
     text: str
     value: Json
     """The structured result as JSON data, already checked against the prompt's schema."""
@@ -100,54 +115,61 @@ class Incoming:
     images: Sequence[Image] = ()
 
 
+AskPerson = Callable[[str, Question], Awaitable[Json]]
+"""The type of `AgentOwner.ask`."""
+
+
 class BudgetSpent(Exception):
-    """`Host.admit` refused a request. It passes through the agent to the host."""
+    """`AgentOwner.admit` refused a request. The error passes through the agent, back to its owner."""
 
 
-class Host(Protocol):
+class AgentOwner(Protocol):
+    """What an agent needs of the stage, chat or parent agent that runs it."""
+
     async def record(self, entry: bytes, *, usage: Usage | None = None, model: str | None = None) -> None:
-        """Stores one JSON entry of the conversation, with what it cost, and returns once it is durable.
+        """Store one JSON entry of the conversation, with what it cost, and return once it is durable.
 
         The entry is queued before the first wait, so cancelling the call does not withdraw it.
         """
 
     async def admit(self, model: str, *, priced: bool) -> None:
-        """Raises `BudgetSpent` when no model request may start. A request asks again after each of its waits."""
+        """Raise `BudgetSpent` if no model request may start. A request asks again after each of its waits."""
 
     def track_request(self, phase: "RequestPhase") -> AbstractContextManager[None]:
-        """A model request is in this phase for as long as the block lasts."""
+        """Count a model request as being in this phase for as long as the block lasts."""
 
     def show(self, event: "AgentEvent") -> None:
-        """Tells whoever is watching. It never waits."""
+        """Pass an event to whoever is watching. It never waits."""
 
     async def ask(self, key: str, question: Question) -> Json:
-        """Asks a person. The same key gives the same answer, after a resume too."""
+        """Ask a person, and return the answer. The same key gives the same answer, after a resume too."""
 
 
 class Agent(Protocol):
     """Atomic's own loop, or an external agent. One `prompt` runs at a time."""
 
     async def prompt(self, prompt: Prompt) -> Answer:
-        """Works until the prompt is answered. Cancelling stops the turn; the same prompt again continues it.
+        """Work until the prompt is answered. Cancelling stops the turn; the same prompt again continues it.
 
         Raises `StageFailed` when the agent cannot finish, and `Blocked` when it needs a login, quota or model.
         """
 
     def deliver(self, message: Incoming) -> None:
-        """Queues a message for the running prompt, or else for the next."""
+        """Queue a message for the running prompt, or else for the next."""
 
     @property
     def queued(self) -> Sequence[Incoming]:
         """The messages that have not entered the conversation yet."""
 
     def withdraw(self) -> Sequence[Incoming]:
-        """Empties the queue, and returns what it held."""
+        """Empty the queue, and return what it held."""
 
     async def halt(self) -> None:
-        """Stops background commands and subagents, and waits until they are gone. Queued messages stay."""
+        """Stop background commands and subagents, and wait until they are gone. Queued messages stay."""
 
     async def wrap_up(self) -> str | None:
-        """One short last request, which skips `admit`: where the work stands. `None` if none was made, "" if it failed.
+        """Ask the model where the work stands, in one short request that skips `admit`, and return its words.
 
-        It is recorded for its cost, and is no part of the conversation that a resume continues.
+        Returns `None` if no request was made, and an empty text if it failed. The reply is recorded for its cost, and
+        is no part of the conversation that a resume continues.
         """

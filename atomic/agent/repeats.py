@@ -8,8 +8,8 @@ from typing import TypeAlias
 import attrs
 
 from atomic.agent.calls import arguments_of
-from atomic.agent.desk import Desk
 from atomic.agent.entries import Input
+from atomic.agent.recorder import Recorder
 from atomic.agent.tools import structured
 from atomic.agent.tools.protocol import ToolError
 from atomic.values.errors import Blocked
@@ -37,16 +37,17 @@ _Outcome: TypeAlias = tuple[str, str, str, tuple[Text | Image, ...]]
 
 
 @attrs.define
-class Repeats:
+class RepeatDetector:
     """Watches one attempt at one prompt, so a resume starts the count afresh.
 
     A turn is a repeat when each of its calls has been made before with the same result. That covers one call made
     over and over, and a cycle of several. One new call or result shows progress, and starts the count again.
     """
 
-    _desk: Desk
+    _agent_name: str
+    _recorder: Recorder
     _known: dict[_Outcome, None] = attrs.Factory(dict)
-    """Oldest first."""
+    """The outcomes that have been seen, oldest first."""
     _times: Counter[_Outcome] = attrs.Factory(Counter)
     """How often each outcome has occurred since the last progress."""
     _repeated_turns: int = 0
@@ -58,7 +59,7 @@ class Repeats:
         `waited` says that the caller saw the turn's calls take a long time, which counts as waiting if they succeeded.
         Raises `Blocked` when the model has gone on repeating after its warning.
         """
-        branch = self._desk.branch
+        branch = self._recorder.branch
         calls = branch.reply.tool_calls if branch.reply else []
         pairs = list(zip(calls, branch.results, strict=False))
         if not pairs or any(call.name == structured.NAME for call in calls):  # Answers have their own limit.
@@ -79,7 +80,7 @@ class Repeats:
         times = max(self._times[outcome] for outcome in outcomes)
         if times > WARN_AT and self._warned and self._repeated_turns >= BLOCK_AFTER:
             blocked = self._blocked(*pairs[-1])
-            await self._desk.record(Input(_STOPPED, origin="note"))
+            await self._recorder.record(Input(_STOPPED, origin="note"))
             raise blocked
         if times >= WARN_AT and not self._warned:
             self._warned = True
@@ -99,7 +100,7 @@ class Repeats:
     def _blocked(self, call: ToolCall, result: ToolResult) -> Blocked:
         return Blocked(
             "repeating",
-            f"The agent of {self._desk.options.name!r} was stopped, because it kept making the same calls and getting "
+            f"The agent of {self._agent_name!r} was stopped, because it kept making the same calls and getting "
             f"the same results.\nIts last call: {call.name} {call.arguments[:300]}\nThe result: {result.text[-300:]}\n"
             "Remove the cause or tell it what to do instead, and it can go on.",
         )

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def schema_json(schema: Any) -> Json:
-    """The JSON Schema, the same in every process. Raises `InvalidInput` for what cannot be a schema."""
+    """Return the JSON Schema, which is the same in every process. Raises `InvalidInput` for what is no schema."""
     try:
         if isinstance(schema, Mapping):
             _validator(schema)
@@ -23,7 +23,7 @@ def schema_json(schema: Any) -> Json:
 
 
 def typed_value(schema: Any, value: Json) -> Any:
-    """JSON data as an instance of the schema's type. Raises `InvalidInput`, naming each place that does not fit."""
+    """Return JSON data as an instance of the schema's type. Raises `InvalidInput`, naming each misfit."""
     if not isinstance(schema, Mapping):
         return check(value, schema, "result")
     from referencing.exceptions import Unresolvable

@@ -1,95 +1,132 @@
-"""Answers an agent's requests for permission: by the stage's policy, or else by asking a person."""
+"""Answers an external agent's requests for permission: by the stage's policy, or else by asking a person."""
 
 import hashlib
 import json
 import os
 import re
 from collections.abc import Collection
+from pathlib import Path
 
 import attrs
 
-from atomic.agent.calls import clean
-from atomic.agent.desk import Desk
+from atomic.agent.calls import masked_json
 from atomic.agent.entries import PermissionAnswered, PermissionAsked
-from atomic.agent.external.cards import Card
+from atomic.agent.external.tool_call import ExternalCall
+from atomic.agent.external.vendors import BUILT_IN
+from atomic.agent.protocol import AgentOptions, AskPerson
+from atomic.agent.recorder import Recorder
 from atomic.sandbox.confinement import Sandbox
 from atomic.sandbox.policy import real
 from atomic.values.questions import Question
-from atomic.values.records import dump
+from atomic.values.records import Json, dump
 from atomic.values.secrets import hide_keys
 
-_READING, _WRITING = ("read", "search"), ("edit", "delete", "move")
-_AGENT_SETTINGS = (
-    r"(?i)(^|/)(\.(claude|codex|copilot|gemini|opencode)|\.github/(hooks|copilot)|\.mcp\.json|opencode\.jsonc?)(/|$)"
-)
-"""An agent that could edit these could give itself leave to run commands."""
+_READING_KINDS = ("read", "search")
+_WRITING_KINDS = ("edit", "delete", "move")
+_SETTINGS_PATHS = "|".join(re.escape(path) for vendor in BUILT_IN for path in vendor.own_settings_paths)
+_AGENT_SETTINGS = rf"(?i)(^|/)({_SETTINGS_PATHS})(/|$)"
+"""An agent that could edit these could allow itself, or another agent, to run commands."""
 _REMARKS = ("description", "justification")
-"""A model words these anew each time, and they do not change what a call does."""
-_SHOWN = 2000
+"""A model words these arguments anew each time, and they do not change what a call does."""
+_SHOWN_CHARACTERS = 2000
 
 
-@attrs.frozen
+@attrs.frozen(kw_only=True)
 class Permissions:
-    desk: Desk
-    sandbox: Sandbox
-    barred: Collection[str]
+    """The policy of one stage."""
+
+    _options: AgentOptions
+    _sandbox: Sandbox
+    _refused_kinds: Collection[str]
     """The kinds of call that the stage's tools leave out."""
+    _recorder: Recorder
+    _ask_person: AskPerson
 
-    async def allow(self, card: Card) -> bool:
-        options = self.desk.options
-        if card.served or card.kind == "think":
+    async def allow(self, call: ExternalCall) -> bool:
+        """Tell whether a call may run. Reading and editing inside the stage's folder need nobody's answer."""
+        if call.stage_tool or call.kind == "think":
             return True
-        if card.kind in self.barred:
+        if call.kind in self._refused_kinds:
             return False
-        cwd = real(options.cwd)
-        paths = [real(cwd / os.path.expanduser(path)) for path in card.paths if "\0" not in path]
-        access = {self.sandbox.policy.access(path) for path in paths}
-        if "none" in access:
+        cwd = real(self._options.cwd)
+        paths = [real(cwd / os.path.expanduser(path)) for path in call.paths if "\0" not in path]
+        if any(self._sandbox.policy.access(path) == "none" for path in paths):
             return False
-        if paths and len(paths) == len(card.paths) and all(path.is_relative_to(cwd) for path in paths):
-            settings = any(re.search(_AGENT_SETTINGS, str(path.relative_to(cwd))) for path in paths)
-            if card.kind in _READING or (card.kind in _WRITING and access == {"write"} and not settings):
+        if paths and len(paths) == len(call.paths) and all(path.is_relative_to(cwd) for path in paths):
+            if call.kind in _READING_KINDS:
                 return True
-        if options.permissions in ("allow", "deny"):
-            return options.permissions == "allow"
-        return await self._ask(card)
+            if call.kind in _WRITING_KINDS and all(self._is_ordinary_file(path, cwd) for path in paths):
+                return True
+        if self._options.permissions in ("allow", "deny"):
+            return self._options.permissions == "allow"
+        return await self._ask(call)
 
-    async def _ask(self, card: Card) -> bool:
-        """The key is made of what is asked, and how often that has been answered. A call's id changes on resume."""
-        desk, given = self.desk, card.input
-        if isinstance(given, dict):
-            given = {key: value for key, value in sorted(given.items()) if key not in _REMARKS}
-        asked = {"kind": card.kind, "input": given, "paths": card.paths}
-        if card.kind != "execute" or not given:
-            asked |= {"tool": card.fields.get("name") or card.fields.get("title"), "changes": card.diffs}
-        digest = hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()[:32]
-        if isinstance(command := card.input_of("command"), str) and card.kind == "execute":
-            wish = f"run: {command}"
-        else:
-            wish = f"use {asked.get('tool') or card.kind}: {', '.join(card.paths) or dump(given).decode()}"
-        cut = f" … ({len(wish) - _SHOWN} more characters are in the details)" if len(wish) > _SHOWN else ""
-        message = f"Allow {desk.options.agent} to {hide_keys(wish)[:_SHOWN]}{cut}"
-        question = Question("confirm", message, details=json.loads(json.dumps(clean(asked), sort_keys=True)))
-        key = f"permission {digest} {desk.branch.permission_answers[digest]}"
-        await desk.record(PermissionAsked(digest, desk.branch.permission_answers[digest], question, self._prompt_id))
-        allowed = await desk.host.ask(key, question) is True
-        await desk.record(PermissionAnswered(digest))  # Before the agent acts, so that one answer serves once.
-        return allowed
-
-    @property
-    def _prompt_id(self) -> str | None:
-        return self.desk.branch.prompt.id if self.desk.branch.prompt else None
-
-    async def unanswered(self) -> str:
-        """Waits for the answer to a request that was open when the agent closed, and says what it was."""
-        last = self.desk.branch.last_permission
-        if not last or last.prompt_id != self._prompt_id:
-            return ""
-        if self.desk.branch.permission_answers[last.digest] > last.occurrence:
-            return ""
-        question = last.question
-        if await self.desk.host.ask(f"permission {last.digest} {last.occurrence}", question) is True:
+    async def finish_open_request(self) -> str | None:
+        """Wait for the answer to a request that was open when the agent closed, and return a note that gives it."""
+        branch = self._recorder.branch
+        asked = branch.last_permission
+        if asked is None or asked.prompt_id != self._prompt_id:
+            return None
+        if branch.permission_answers[asked.digest] > asked.occurrence:
+            return None
+        if await self._answer_to(asked):
             verdict = "They said yes. The call has not run: make exactly the same call again."
         else:
             verdict = "They said no. Go on without it."
-        return f"The user was asked this for you:\n{question.message}\n{verdict}"
+        return f"The user was asked this for you:\n{asked.question.message}\n{verdict}"
+
+    def _is_ordinary_file(self, path: Path, cwd: Path) -> bool:
+        if re.search(_AGENT_SETTINGS, str(path.relative_to(cwd))):
+            return False
+        return self._sandbox.policy.access(path) == "write"
+
+    @property
+    def _prompt_id(self) -> str | None:
+        prompt = self._recorder.branch.prompt
+        return prompt.id if prompt else None
+
+    async def _ask(self, call: ExternalCall) -> bool:
+        effect = _effect_of(call)
+        digest = hashlib.sha256(json.dumps(effect, sort_keys=True).encode()).hexdigest()[:32]
+        message = f"Allow {self._options.agent} to {_describe(call, effect)}"
+        details = json.loads(json.dumps(masked_json(effect), sort_keys=True))
+        asked = PermissionAsked(
+            digest=digest,
+            occurrence=self._recorder.branch.permission_answers[digest],
+            question=Question("confirm", message, details=details),
+            prompt_id=self._prompt_id,
+        )
+        await self._recorder.record(asked)
+        allowed = await self._answer_to(asked)
+        await self._recorder.record(PermissionAnswered(digest))  # Before the agent acts, so one answer serves once.
+        return allowed
+
+    async def _answer_to(self, asked: PermissionAsked) -> bool:
+        # The key does not hold the call's id, because that changes on a resume.
+        key = f"permission {asked.digest} {asked.occurrence}"
+        return await self._ask_person(key, asked.question) is True
+
+
+def _effect_of(call: ExternalCall) -> dict[str, Json]:
+    """Return all that decides what a call would do. Two calls with the same effect count as the same request."""
+    arguments = call.input
+    if isinstance(arguments, dict):
+        arguments = {key: value for key, value in sorted(arguments.items()) if key not in _REMARKS}
+    effect = {"kind": call.kind, "input": arguments, "paths": call.paths}
+    if call.kind != "execute" or not arguments:
+        effect |= {"tool": call.label, "changes": call.diffs}
+    return effect
+
+
+def _describe(call: ExternalCall, effect: dict[str, Json]) -> str:
+    """Return what the agent wants to do, in words that complete "Allow it to …"."""
+    command = call.argument("command")
+    if call.kind == "execute" and isinstance(command, str):
+        action = f"run: {command}"
+    else:
+        target = ", ".join(call.paths) or dump(effect["input"]).decode()
+        action = f"use {effect.get('tool') or call.kind}: {target}"
+    shown = hide_keys(action)[:_SHOWN_CHARACTERS]
+    if len(action) > _SHOWN_CHARACTERS:
+        shown += f" … ({len(action) - _SHOWN_CHARACTERS} more characters are in the details)"
+    return shown

@@ -1,225 +1,272 @@
-"""One session of a running agent: the recorded one if it can load that, and otherwise a new one."""
+"""One session of the Agent Client Protocol: the recorded one if the agent can load it, and otherwise a new one."""
 
 import contextlib
-import tempfile
 from collections.abc import AsyncIterator, Sequence
 from typing import TypeAlias
 
 import attrs
 import trio
 
-from atomic.agent.desk import Desk
 from atomic.agent.entries import Copied, ExternalSessionStarted, ExternalUsageCharged, Note
-from atomic.agent.external import gemini
-from atomic.agent.external.launch import SERVER, Launch, cannot
-from atomic.agent.external.meter import Meter
-from atomic.agent.external.program import Program, open_program
-from atomic.agent.external.table import Row
+from atomic.agent.external.launch import STAGE_SERVER, Launch, unsupported
+from atomic.agent.external.program import AgentProgram, open_program
+from atomic.agent.external.usage import UsageMeter
+from atomic.agent.external.vendors.base import Vendor
 from atomic.agent.mcp.listening import serve_command, serve_http
-from atomic.agent.mcp.server import ToolServer, parse
+from atomic.agent.mcp.server import ToolServer
+from atomic.agent.protocol import AgentOptions
+from atomic.agent.recorder import Recorder
 from atomic.agent.tools.protocol import Tool
 from atomic.models.catalog import split_effort
 from atomic.system.jsonrpc import no_methods
+from atomic.system.processes import Processes
 from atomic.values.errors import AtomicError, Blocked, StageFailed
 from atomic.values.records import Json
 from atomic.values.spelling import did_you_mean
 from atomic.values.usage import NO_USAGE
 
-PROTOCOL = 1
+PROTOCOL_VERSION = 1
 
 
 @attrs.define
-class Permission:
-    """The agent waits until `settle` is called."""
+class PermissionRequest:
+    """The agent asks whether it may make a tool call, and waits until `answer` is called."""
 
     call: dict[str, Json]
     options: list[Json]
-    chosen: str | None = None
-    settled: trio.Event = attrs.Factory(trio.Event)
+    chosen_option: str | None = None
+    answered: trio.Event = attrs.Factory(trio.Event)
 
-    def settle(self, kind: str | None) -> None:
-        """Options are told apart by kind, because each agent has its own ids. With no such option it is cancelled."""
-        fitting = (each.get("optionId") for each in self.options if isinstance(each, dict) and each.get("kind") == kind)
-        self.chosen = next(fitting, None) if kind else None
-        self.settled.set()
+    def answer(self, kind: str | None) -> None:
+        """Choose the option of this kind, such as `allow_once`. With no such option, the request is cancelled.
+
+        Options are told apart by kind, because each agent has its own ids for them.
+        """
+        for option in self.options:
+            if kind and isinstance(option, dict) and option.get("kind") == kind:
+                self.chosen_option = option.get("optionId")
+                break
+        self.answered.set()
 
 
 @attrs.frozen
-class Ended:
+class TurnEnded:
+    """The agent has answered the prompt request, or has failed."""
+
     outcome: dict[str, Json] | AtomicError
 
 
-News: TypeAlias = dict[str, Json] | Permission | Ended
+TurnEvent: TypeAlias = dict[str, Json] | PermissionRequest | TurnEnded
+"""Something that the agent sent during a turn. A dict is a session update."""
 
 
-class Session:
-    program: Program
+class AcpSession:
+    """The session of one process of an agent. Enter `running`, then call `begin`, then `prompt` for each turn."""
+
+    program: AgentProgram
     _server: ToolServer
 
-    def __init__(self, desk: Desk, row: Row, launch: Launch) -> None:
-        self._desk, self._row, self._launch = desk, row, launch
+    def __init__(
+        self, vendor: Vendor, launch: Launch, options: AgentOptions, recorder: Recorder, processes: Processes
+    ) -> None:
         self.id = ""
         self.has_history = False
         """Whether it was loaded, or has kept a turn since it began."""
+        self.messages_sent: int | None = None
+        """How many of the conversation's messages this process has had. It is `None` until it has kept a turn."""
         self.takes_images = False
-        self.model = row.name
-        self.meter = Meter(row)
-        self._turn: trio.MemorySendChannel[News] | None = None
+        self.model = vendor.name
+        self.meter = vendor.meter()
+        self._vendor = vendor
+        self._launch = launch
+        self._options = options
+        self._recorder = recorder
+        self._processes = processes
+        self._turn_events: trio.MemorySendChannel[TurnEvent] | None = None
 
     @property
-    def at_work(self) -> bool:
-        return self._turn is not None
+    def in_turn(self) -> bool:
+        """Whether the agent has a prompt that it has not answered yet."""
+        return self._turn_events is not None
 
     @contextlib.asynccontextmanager
     async def running(self, tools: Sequence[Tool]) -> AsyncIterator[list[Json]]:
-        """Starts the program, and gives the MCP servers to tell it of."""
-        desk = self._desk
-        server = self._server = ToolServer(tools, SERVER)
+        """Start the program and a server for the stage's tools, and give the list of MCP servers for `begin`."""
+        self._server = ToolServer(tools, STAGE_SERVER)
         async with contextlib.AsyncExitStack() as stack:
             servers: list[Json] = []
-            if tools and self._row.mcp == "http":
-                endpoint = await stack.enter_async_context(serve_http(server))
-                header = {"name": "Authorization", "value": f"Bearer {endpoint.token}"}
-                servers.append({"type": "http", "name": SERVER, "url": endpoint.url, "headers": [header]})
+            if tools and self._vendor.settings.mcp == "http":
+                address = await stack.enter_async_context(serve_http(self._server))
+                header = {"name": "Authorization", "value": f"Bearer {address.token}"}
+                servers.append({"type": "http", "name": STAGE_SERVER, "url": address.url, "headers": [header]})
             elif tools:
-                command, *arguments = await stack.enter_async_context(serve_command(server))
-                servers.append({"name": SERVER, "command": command, "args": arguments, "env": []})
+                command, *arguments = await stack.enter_async_context(serve_command(self._server))
+                servers.append({"name": STAGE_SERVER, "command": command, "args": arguments, "env": []})
             self.program = await stack.enter_async_context(
-                open_program(
-                    desk.services.processes, self._row, self._launch, desk.options.cwd, self._asked, self._told
-                )
+                open_program(self._processes, self._vendor, self._launch, self._on_request, self._on_notification)
             )
             yield servers
 
     async def begin(self, servers: list[Json]) -> None:
-        desk, call = self._desk, self.program.call
-        hello = await call("initialize", {"protocolVersion": PROTOCOL, "clientCapabilities": {}})
-        if hello.get("protocolVersion") != PROTOCOL:
-            raise cannot(desk.options, f"does not speak version {PROTOCOL} of the Agent Client Protocol.")
-        able = hello.get("agentCapabilities") or {}
-        self.takes_images = bool((able.get("promptCapabilities") or {}).get("image"))
-        where = {"cwd": str(desk.options.cwd.resolve()), "mcpServers": servers, "_meta": self._launch.meta}
-        owner = {"agent": self._row.name, "stage": desk.options.name, "cwd": where["cwd"]}
-        self.id, meter = self._recorded(owner)
-        if self.id and able.get("loadSession"):
-            # It may be saved on another machine, or not at all. Gemini wants a login for this even if it has a key.
-            with contextlib.suppress(StageFailed, Blocked):
-                opened = await call("session/load", {"sessionId": self.id, **where})
-                self.has_history, self.meter = True, meter
-        if not self.has_history:
-            opened = await call("session/new", where)
+        """Load the stage's recorded session or make a new one, and set its mode, model and thinking level."""
+        greeting = await self.program.call(
+            "initialize", {"protocolVersion": PROTOCOL_VERSION, "clientCapabilities": {}}
+        )
+        if greeting.get("protocolVersion") != PROTOCOL_VERSION:
+            raise unsupported(self._options, f"does not speak version {PROTOCOL_VERSION} of the Agent Client Protocol.")
+        capabilities = greeting.get("agentCapabilities") or {}
+        prompt_capabilities = capabilities.get("promptCapabilities") or {}
+        self.takes_images = bool(prompt_capabilities.get("image"))
+
+        params = {"cwd": str(self._launch.cwd.resolve()), "mcpServers": servers, "_meta": self._launch.session_meta}
+        opened = None
+        if capabilities.get("loadSession"):
+            opened = await self._load(params)
+        if opened is None:
+            opened = await self.program.call("session/new", params)
             self.id = str(opened.get("sessionId"))
-        if mode := self._launch.mode:
-            await call("session/set_mode", {"sessionId": self.id, "modeId": mode})
+        if self._launch.mode:
+            await self.program.call("session/set_mode", {"sessionId": self.id, "modeId": self._launch.mode})
         await self._choose_model(opened.get("configOptions") or [])
         if not self.has_history:
-            await desk.record(ExternalSessionStarted(self.id, **owner))
+            await self._recorder.record(self._start_entry(self.id))
 
-    def _recorded(self, owner: Json) -> tuple[str, Meter]:
-        """This stage's session, and what has been charged for it. A copy of a conversation has none of its own."""
-        charged, reported = NO_USAGE, []
-        for _, entry in reversed(self._desk.conversation.path()):
+    def _start_entry(self, session_id: str) -> ExternalSessionStarted:
+        cwd = str(self._launch.cwd.resolve())
+        return ExternalSessionStarted(session_id, agent=self._vendor.name, stage=self._options.name, cwd=cwd)
+
+    async def _load(self, params: dict[str, Json]) -> dict[str, Json] | None:
+        """Load the recorded session, and return the agent's answer. Returns `None` if there is none that it loads."""
+        recorded = self._recorded_session()
+        if recorded is None:
+            return None
+        self.id, meter = recorded
+        try:
+            opened = await self.program.call("session/load", {"sessionId": self.id, **params})
+        except (StageFailed, Blocked):
+            # It may be saved on another machine, or not at all. An agent may also want a login only for loading.
+            return None
+        self.has_history = True
+        self.meter = meter
+        return opened
+
+    def _recorded_session(self) -> tuple[str, UsageMeter] | None:
+        """Return the id of this stage's own latest session, and a meter that knows what was charged for it."""
+        charged = NO_USAGE
+        reported_costs = []
+        for _, entry in reversed(self._recorder.conversation.path()):
             match entry:
-                case ExternalUsageCharged(usage, cost):
+                case ExternalUsageCharged(usage, reported_cost):
                     charged += usage
-                    reported.append(cost)
-                case ExternalSessionStarted(session_id) if entry == ExternalSessionStarted(session_id, **owner):
-                    return session_id, Meter(self._row, charged, reported)
+                    reported_costs.append(reported_cost)
+                case ExternalSessionStarted(session_id) if entry == self._start_entry(session_id):
+                    return session_id, self._vendor.meter(charged, reported_costs)
                 case ExternalSessionStarted() | Copied() | Note():
                     break
-        return "", self.meter
+        return None
 
-    async def _choose_model(self, offered: list[Json]) -> None:
-        options = self._desk.options
-        model, effort = str(options.model or ""), options.thinking
-        if not self._row.model_flag:
-            model, named = split_effort(model)
-            effort = named or effort
-        if model and not self._row.model_flag:
-            offered = await self._select(offered, "model", model)
+    async def _choose_model(self, config_options: list[Json]) -> None:
+        model = str(self._options.model or "")
+        effort = self._options.thinking
+        if not self._vendor.settings.model_flag:  # Otherwise the model was given on the command line.
+            model, effort_in_name = split_effort(model)
+            effort = effort_in_name or effort
+            if model:
+                config_options = await self._set_option(config_options, "model", model)
         if effort:
-            await self._select(offered, "thought_level", effort)
-        current = next((each.get("currentValue") for each in offered if each.get("category") == "model"), None)
-        self.model = f"{self._row.name}/{current or model or 'default'}"
+            await self._set_option(config_options, "thought_level", effort)
+        current = _option_of(config_options, "model").get("currentValue")
+        self.model = f"{self._vendor.name}/{current or model or 'default'}"
 
-    async def _select(self, offered: list[Json], category: str, wanted: str) -> list[Json]:
-        option: Json = next((each for each in offered if each.get("category") == category), {})
-        values = [each["value"] for group in option.get("options", ()) for each in group.get("options", [group])]
-        value = next((name for name in (wanted, wanted.partition("/")[2]) if name in values), None)
-        if value is None:
+    async def _set_option(self, config_options: list[Json], category: str, wanted: str) -> list[Json]:
+        """Set one of the session's options, and return them all as they now stand."""
+        option = _option_of(config_options, category)
+        values: list[str] = []
+        for choice_or_group in option.get("options", ()):
+            choices = choice_or_group.get("options", [choice_or_group])
+            values.extend(choice["value"] for choice in choices)
+        _, _, without_provider = wanted.partition("/")
+        value = wanted if wanted in values else without_provider
+        if value not in values:
             what = category.replace("_", " ")
-            raise cannot(self._desk.options, f"offers no {what} {wanted!r}.{did_you_mean(wanted, values)}")
+            raise unsupported(self._options, f"offers no {what} {wanted!r}.{did_you_mean(wanted, values)}")
         params = {"sessionId": self.id, "configId": option["id"], "value": value}
-        return (await self.program.call("session/set_config_option", params)).get("configOptions") or offered
+        changed = await self.program.call("session/set_config_option", params)
+        return changed.get("configOptions") or config_options
 
-    async def prompt(self, blocks: list[Json], news: trio.MemorySendChannel[News]) -> None:
-        """One turn. All that the agent says goes to `news` in order, and last of all how the turn ended."""
-        self._turn = news
+    async def prompt(self, content: list[Json], events: trio.MemorySendChannel[TurnEvent]) -> None:
+        """Run one turn. All that the agent sends goes to `events` in order, and last of all a `TurnEnded`."""
+        self._turn_events = events
         self.meter.begin_turn()
         try:
-            reply = await self.program.call("session/prompt", {"sessionId": self.id, "prompt": blocks}, patient=True)
-            self.meter.end_turn(gemini.usage(reply.get("usage")) if self._row.dialect else reply.get("usage"))
-            ended = Ended(reply)
+            reply = await self.program.call("session/prompt", {"sessionId": self.id, "prompt": content}, unlimited=True)
+            self.meter.end_turn(reply.get("usage"))
+            ended = TurnEnded(reply)
         except AtomicError as error:
             self.meter.end_turn(None)
-            ended = Ended(error)
+            ended = TurnEnded(error)
         finally:
-            self._turn = None
+            self._turn_events = None
         with contextlib.suppress(trio.BrokenResourceError):
-            await news.send(ended)
-
-    def require_tools(self) -> None:
-        """Call it once the model has begun to answer. A stage can do without Intercom, which it did not ask for."""
-        names = [tool.spec.name for tool in self._server.tools if tool.spec.name != "intercom"]
-        if names and self._row.trust and not self._server.listed.is_set():
-            problem = f"The agent {self._row.name} did not take the stage's tools ({', '.join(names)})."
-            fix = f"It needs a trusted folder for that. If you trust {self._desk.options.cwd}, run there: atomic trust"
-            raise StageFailed(f"{problem}\n{fix}", "agent_failed")
+            await events.send(ended)
 
     async def cancel(self) -> None:
+        """Ask the agent to end its turn. It does nothing if the agent has gone."""
         with contextlib.suppress(AtomicError):
             await self.program.peer.notify("session/cancel", {"sessionId": self.id})
 
-    async def read_export(self) -> None:
-        """OpenCode reports only a turn's last request. It cuts a long export short on a pipe, so this uses a file."""
-        if self._row.tokens == "export":
-            argv = self._launch.argv
-            command = [*argv[: argv.index("acp") if "acp" in argv else 1], "export", self.id]
-            processes, cwd = self._desk.services.processes, self._desk.options.cwd
-            with tempfile.TemporaryFile() as file, trio.move_on_after(self._row.idle_timeout):
-                async with processes.open(command, cwd=cwd, env=self._launch.env, stdout=file, delegated=True) as child:
-                    await child.wait()
-                file.seek(0)
-                self.meter.exported(parse(file.read()))
+    def require_tools(self) -> None:
+        """Raise `StageFailed` if the agent ignored the stage's tools. Call it once its model has begun to answer."""
+        # A stage can do without Intercom, which it did not ask for.
+        names = [tool.spec.name for tool in self._server.tools if tool.spec.name != "intercom"]
+        if names and self._vendor.settings.trust and not self._server.listed.is_set():
+            problem = f"The agent {self._vendor.name} did not take the stage's tools ({', '.join(names)})."
+            fix = f"It needs a trusted folder for that. If you trust {self._launch.cwd}, run there: atomic trust"
+            raise StageFailed(f"{problem}\n{fix}", "agent_failed")
+
+    async def fetch_totals(self) -> None:
+        """Bring the meter up to date, for an agent that must be asked what it has spent."""
+        self.meter.raise_totals(await self._vendor.fetch_totals(self._processes, self._launch, self.id))
 
     async def charge(self) -> None:
-        if (due := self.meter.take()) != NO_USAGE:
-            entry = self._desk.conversation.add(ExternalUsageCharged(due, self.meter.reported))
-            await self._desk.host.record(entry, usage=due, model=self.model)
+        """Record what the session has spent since it was last charged."""
+        due = self.meter.take_due()
+        if due != NO_USAGE:
+            entry = ExternalUsageCharged(due, self.meter.reported_cost)
+            await self._recorder.record(entry, usage=due, model=self.model)
 
-    async def _pass_on(self, news: News) -> bool:
-        with contextlib.suppress(trio.BrokenResourceError):
-            if self._turn:  # Outside a turn come only the updates with which it replays a loaded session.
-                await self._turn.send(news)
-                return True
-        return False
+    async def _pass_to_turn(self, event: TurnEvent) -> bool:
+        """Give an event to the current turn, and tell whether one took it."""
+        if self._turn_events is None:  # Outside a turn come only the updates with which it replays a loaded session.
+            return False
+        try:
+            await self._turn_events.send(event)
+        except trio.BrokenResourceError:
+            return False
+        return True
 
-    async def _told(self, method: str, params: Json) -> None:
+    async def _on_notification(self, method: str, params: Json) -> None:
         match method, params:
-            case "session/update", {"update": dict(update), "sessionId": session} if session == self.id:
-                update = gemini.update(update) if self._row.dialect else update
-                if self._turn and update.get("sessionUpdate") == "usage_update":
-                    self.meter.update(update)
-                await self._pass_on(update)
-            case "_claude/sdkMessage", {"message": {"message": dict(message)}} if self._turn:
-                self.meter.request(message)
+            case "session/update", {"update": dict(update), "sessionId": session_id} if session_id == self.id:
+                update = self._vendor.translate_update(update)
+                if self.in_turn and update.get("sessionUpdate") == "usage_update":
+                    self.meter.on_usage_update(update)
+                await self._pass_to_turn(update)
+            case _ if self.in_turn:
+                self.meter.on_notification(method, params)
 
-    async def _asked(self, method: str, params: Json) -> Json:
+    async def _on_request(self, method: str, params: Json) -> Json:
         match method, params:
             case "session/request_permission", {"toolCall": dict(call), "options": list(options)}:
-                call = gemini.tool_call(call) if self._row.dialect else call
-                if await self._pass_on(request := Permission(call, options)):
-                    await request.settled.wait()
-                chosen = {"outcome": "selected", "optionId": request.chosen}
-                return {"outcome": chosen if request.chosen else {"outcome": "cancelled"}}
+                request = PermissionRequest(self._vendor.translate_call(call), options)
+                if await self._pass_to_turn(request):
+                    await request.answered.wait()
+                if request.chosen_option:
+                    return {"outcome": {"outcome": "selected", "optionId": request.chosen_option}}
+                return {"outcome": {"outcome": "cancelled"}}
         return await no_methods(method, params)
+
+
+def _option_of(config_options: list[Json], category: str) -> dict[str, Json]:
+    """Return the session's option in this category, or an empty dict if it has none."""
+    return next((option for option in config_options if option.get("category") == category), {})

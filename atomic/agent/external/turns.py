@@ -1,4 +1,7 @@
-"""An agent's turns, which stand where the turn loop otherwise has model requests."""
+"""An external agent's turns, which the turn loop asks for where it would otherwise make a model request.
+
+One turn is one prompt request of the protocol. Within it the agent asks its model many times, and runs its own tools.
+"""
 
 import contextlib
 import math
@@ -9,32 +12,36 @@ from typing import Literal
 import attrs
 import trio
 
-from atomic.agent.desk import Desk
 from atomic.agent.entries import Input
 from atomic.agent.events import TurnStart
-from atomic.agent.external import gemini, telling
-from atomic.agent.external.link import Link
+from atomic.agent.external import prompt_content
 from atomic.agent.external.permissions import Permissions
 from atomic.agent.external.program import failure
-from atomic.agent.external.scribe import Scribe
-from atomic.agent.external.session import Ended, News, Permission, Session
+from atomic.agent.external.session import AcpSession, PermissionRequest, TurnEnded, TurnEvent
+from atomic.agent.external.session_keeper import SessionKeeper
+from atomic.agent.external.stage_tools import StageTools
+from atomic.agent.external.turn_recorder import TurnRecorder
+from atomic.agent.external.vendors.base import Vendor
 from atomic.agent.loop import INTERRUPTED
-from atomic.agent.repeats import Repeats
+from atomic.agent.message_queue import MessageQueue
+from atomic.agent.protocol import AgentOptions, AgentOwner
+from atomic.agent.recorder import Recorder
+from atomic.agent.repeats import RepeatDetector
 from atomic.agent.tools import structured
-from atomic.agent.tools.protocol import Tool
 from atomic.values import limits
 from atomic.values.errors import AtomicError, StageFailed
-from atomic.values.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage
+from atomic.values.messages import AssistantMessage, Text, ToolCall, ToolResult
 from atomic.values.records import Json, dump
 
-_STOPPING = 3.0
-"""The seconds that an agent gets to end its turn and report its usage, before it is killed."""
-_EXPORT_INTERVAL = 20.0
-_LONG_CALL = 5.0
-"""An agent's own tools do not say when they wait, so a call that succeeds after this many seconds counts as waiting."""
-_REFUSED = "That request was refused. Go on with the task without it."
-_RESULT = f"When the work is done, hand in its result by calling the {structured.NAME} tool. Only that is read."
-_STOPS: Mapping[str, Literal["end", "length", "refusal"]] = {
+_STOP_SECONDS = 3.0
+"""How long an agent gets to end its turn and report its usage, before it is killed."""
+_FETCH_TOTALS_SECONDS = 20.0
+"""The least time between two requests for an agent's totals within a turn, since each may start a process."""
+_LONG_CALL_SECONDS = 5.0
+"""An agent's own tools do not say when they wait, so a call that succeeds after this long counts as waiting."""
+_GO_ON_AFTER_REFUSAL = "That request was refused. Go on with the task without it."
+_HAND_IN_RESULT = f"When the work is done, hand in its result by calling the {structured.NAME} tool. Only that is read."
+_STOP_REASONS: Mapping[str, Literal["end", "length", "refusal"]] = {
     "end_turn": "end",
     "max_tokens": "length",
     "refusal": "refusal",
@@ -42,191 +49,228 @@ _STOPS: Mapping[str, Literal["end", "length", "refusal"]] = {
 
 
 @attrs.define
-class Turns:
-    """Those of one attempt at one prompt."""
+class _Turn:
+    """The state of the turn that is under way."""
 
-    desk: Desk
-    link: Link
-    permissions: Permissions
-    resumed: bool
-    _rounds: int = 0
-    _refused: bool = False
-    """Whether the last request for permission in this turn was refused."""
-    _steered: bool = False
-    _size_before: float = 0
-    """Of the conversation, in tokens, as this turn began."""
-    _exported: float = attrs.Factory(trio.current_time)
-    _repeats: Repeats = attrs.Factory(lambda self: Repeats(self.desk), takes_self=True)
-    _warning: str | None = None
-    """What to tell the agent about its repeated calls, once its turn has stopped."""
-    _silence: float = 0
-    """The seconds that passed before the agent's latest update."""
+    session: AcpSession
+    recorder: TurnRecorder
+    tokens_at_start: float
+    """The estimated size of the conversation as the turn began."""
+    refused: bool = False
+    """Whether its latest request for permission was refused."""
+    interrupted: bool = False
+    """Whether it was asked to stop, so that it can be given a message or a warning."""
+    warning: str | None = None
+    """What to tell the agent about its repeated calls, once it has stopped."""
+    silence: float = 0
+    """The seconds that passed before its latest event."""
 
-    async def next(self, tools: Mapping[str, Tool], tool_choice: str) -> AssistantMessage:
-        """Runs the agent until it stops by itself, and records all that it did."""
-        desk, link, nudges = self.desk, self.link, 0
+
+@attrs.define(kw_only=True)
+class ExternalTurns:
+    """The turns of one attempt at one prompt."""
+
+    _vendor: Vendor
+    _options: AgentOptions
+    _owner: AgentOwner
+    _recorder: Recorder
+    _queue: MessageQueue
+    _sessions: SessionKeeper
+    _stage_tools: StageTools
+    _permissions: Permissions
+    _repeats: RepeatDetector
+    _resumed: bool
+    """Whether the next turn continues work that an earlier attempt left unfinished."""
+    _rounds: int = attrs.field(default=0, init=False)
+    """How many rounds of tool calls have ended. This is what `max_turns` limits."""
+    _totals_fetched_at: float = attrs.field(factory=trio.current_time, init=False)
+
+    async def next_reply(self, _tool_choice: str) -> AssistantMessage:
+        """Run the agent until it stops by itself, record all that it did, and return its last message."""
+        reminders = 0
         while True:
-            await self._admit()
-            verdict = await self.permissions.unanswered() if self.resumed else ""
-            session = await link.open(tools)
-            await desk.inbox.take()
-            await self._admit()  # Again, because others spend while the program waits for its place and starts.
-            blocks = self._blocks(session, tools, verdict)
-            scribe = Scribe(desk, link.row, session.model, tools)
-            self.resumed = self._refused = self._steered = False
-            link.handed_in = None
-            self._warning = None
-            desk.host.show(TurnStart(session.model))
-            stop = await self._turn(session, scribe, blocks)
-            dropped = self._forgetful and stop == "cancelled"
-            link.told = None if dropped else len(desk.branch.messages)
-            session.has_history |= not dropped
-            if scribe.error:
-                raise failure(link.row, scribe.error)
-            if link.handed_in is not None:
-                return await self._record_result(scribe, session.model, link.handed_in)
-            if self._steered and stop == "cancelled":
-                await desk.record(Input(self._warning or INTERRUPTED, origin="note"))
-            elif (
-                self._refused and not scribe.text and nudges < limits.ANSWER_CORRECTIONS
-            ):  # Some agents stop at a refusal.
-                nudges += 1
-                await desk.record(Input(_REFUSED, origin="note"))
-            elif stop in _STOPS and (scribe.text or not self._refused):
-                await desk.record(reply := AssistantMessage(scribe.last_words(), session.model, stop=_STOPS[stop]))
+            turn, content = await self._prepare_turn()
+            stop_reason = await self._run_turn(turn, content)
+            self._note_what_session_has(turn.session, stop_reason)
+
+            if turn.recorder.error:
+                raise failure(self._vendor, turn.recorder.error)
+            if self._stage_tools.accepted_result is not None:
+                return await self._record_result(turn, self._stage_tools.accepted_result)
+            stopped_at_refusal = turn.refused and not turn.recorder.has_text
+            if turn.interrupted and stop_reason == "cancelled":
+                await self._recorder.record(Input(turn.warning or INTERRUPTED, origin="note"))
+            elif stopped_at_refusal and reminders < limits.ANSWER_CORRECTIONS:
+                reminders += 1
+                await self._recorder.record(Input(_GO_ON_AFTER_REFUSAL, origin="note"))
+            elif stop_reason in _STOP_REASONS and not stopped_at_refusal:
+                parts = turn.recorder.final_parts()
+                reply = AssistantMessage(parts, turn.session.model, stop=_STOP_REASONS[stop_reason])
+                await self._recorder.record(reply)
                 return reply
             else:
-                why = "its requests were refused" if self._refused else stop
-                raise StageFailed(f"The agent {link.row.name} stopped before it had finished: {why}.", "agent_failed")
-
-    @property
-    def _forgetful(self) -> bool:
-        """Gemini takes the whole of a cancelled turn out of its session, prompt and all."""
-        return self.link.row.dialect == "gemini"
+                why = "its requests were refused" if turn.refused else stop_reason
+                message = f"The agent {self._vendor.name} stopped before it had finished: {why}."
+                raise StageFailed(message, "agent_failed")
 
     async def _admit(self) -> None:
-        await self.desk.host.admit(self.link.row.name, priced=self.link.row.cost)
+        await self._owner.admit(self._vendor.name, priced=self._vendor.settings.cost)
 
-    def _blocks(self, session: Session, tools: Mapping[str, Tool], verdict: str) -> list[Json]:
-        branch, options = self.desk.branch, self.desk.options
-        assert branch.prompt
-        if self.link.told is None:
-            told = telling.catching_up(
-                branch.messages,
-                branch.prompt,
-                loaded=session.has_history,
-                resumed=self.resumed,
-                forgetful=self._forgetful,
+    async def _prepare_turn(self) -> tuple[_Turn, list[Json]]:
+        """Get a session ready, and return the new turn with the content of its prompt."""
+        await self._admit()
+        verdict = await self._permissions.finish_open_request() if self._resumed else None
+        session = await self._sessions.open(self._stage_tools.served())
+        await self._queue.take()
+        await self._admit()  # Again, because others spend while the program waits for its place and starts.
+        content = self._content_for(session, verdict)
+        self._resumed = False
+        self._stage_tools.accepted_result = None
+        turn_recorder = TurnRecorder(
+            self._vendor, self._recorder, self._owner.show, model=session.model, stage_tools=self._stage_tools.offered
+        )
+        self._owner.show(TurnStart(session.model))
+        return _Turn(session, turn_recorder, self._recorder.branch.estimate), content
+
+    def _content_for(self, session: AcpSession, verdict: str | None) -> list[Json]:
+        branch = self._recorder.branch
+        if session.messages_sent is None:
+            messages = prompt_content.catch_up(
+                branch,
+                self._options.system,
+                has_history=session.has_history,
+                has_latest_work=session.has_history and not self._vendor.forgets_cancelled_turns,
+                resumed=self._resumed,
             )
-            if options.system and (self.resumed or not session.has_history):
-                told.insert(0, UserMessage.of(f"<instructions>\n{options.system}\n</instructions>"))
         else:
-            told = telling.since(branch.messages, self.link.told)
-        told += [telling.note(text) for text in (verdict, structured.NAME in tools and _RESULT) if text]
-        parts = [part for message in told for part in message.content]
-        images = [part for part in parts if not isinstance(part, Text)]
-        if images and not session.takes_images:
-            raise StageFailed(f"The agent {self.link.row.name} takes no images.", "agent_failed")
-        text = "\n\n".join(part.text for part in parts if isinstance(part, Text))
-        text = gemini.prompt(text) if self.link.row.dialect else text
-        return [
-            {"type": "text", "text": text},
-            *({"type": "image", "data": image.data, "mimeType": image.mime_type} for image in images),
-        ]
+            messages = prompt_content.inputs_since(branch.messages, session.messages_sent)
+        if verdict:
+            messages.append(prompt_content.note(verdict))
+        if structured.NAME in self._stage_tools.offered:
+            messages.append(prompt_content.note(_HAND_IN_RESULT))
+        return prompt_content.content_blocks(messages, self._vendor, takes_images=session.takes_images)
 
-    async def _turn(self, session: Session, scribe: Scribe, blocks: list[Json]) -> str:
-        """Returns why the agent stopped. However it ends, what it spent is charged."""
-        sender, news = trio.open_memory_channel[News](64)
-        self._size_before = self.desk.branch.estimate
-        self.link.start_soon(session.prompt, blocks, sender)
-        ended = None
+    def _note_what_session_has(self, session: AcpSession, stop_reason: str) -> None:
+        if stop_reason == "cancelled" and self._vendor.forgets_cancelled_turns:
+            session.messages_sent = None
+        else:
+            session.messages_sent = len(self._recorder.branch.messages)
+            session.has_history = True
+
+    async def _run_turn(self, turn: _Turn, content: list[Json]) -> str:
+        """Run one turn, and return why the agent stopped. However it ends, what it spent is charged."""
+        session = turn.session
         try:
-            with news:
-                try:
-                    while not isinstance(item := await self._hear(session, news), Ended):
-                        await self._act(session, scribe, item)
-                    ended = item
-                finally:
-                    if ended is None:
-                        await _stop(session, news)
-            await scribe.close_calls()
+            with self._sessions.start_turn(content) as events:
+                ended = await self._follow(turn, events)
+            await turn.recorder.close_calls()
             if isinstance(ended.outcome, AtomicError):
                 raise ended.outcome
             session.require_tools()
-            await session.read_export()
+            await session.fetch_totals()
         except BaseException:
-            with trio.move_on_after(_STOPPING, shield=True):
-                await self.link.close()
-                await session.read_export()
+            with trio.move_on_after(_STOP_SECONDS, shield=True):
+                await self._sessions.close()
+                await session.fetch_totals()
             raise
         finally:
-            with trio.move_on_after(_STOPPING, shield=True):
+            with trio.move_on_after(_STOP_SECONDS, shield=True):
                 await session.charge()
         return str(ended.outcome.get("stopReason"))
 
-    async def _hear(self, session: Session, news: trio.MemoryReceiveChannel[News]) -> News:
-        limit, since = self.link.row.idle_timeout, trio.current_time()
+    async def _follow(self, turn: _Turn, events: trio.MemoryReceiveChannel[TurnEvent]) -> TurnEnded:
+        """Handle the turn's events until it ends. On an error or a cancellation, the agent is asked to stop."""
+        try:
+            while True:
+                event = await self._next_event(turn, events)
+                if isinstance(event, TurnEnded):
+                    return event
+                if isinstance(event, PermissionRequest):
+                    await self._answer_request(turn, event)
+                elif await turn.recorder.apply(event):
+                    await self._after_round(turn)
+        except BaseException:
+            await _stop_turn(turn.session, events)
+            raise
+
+    async def _next_event(self, turn: _Turn, events: trio.MemoryReceiveChannel[TurnEvent]) -> TurnEvent:
+        """Return the next event, or raise `StageFailed` if the agent hangs. Waiting for a stage's tool is no hang."""
+        timeout = self._vendor.settings.idle_timeout
+        began = trio.current_time()
         while True:
-            quiet_until = max(since, self.link.last_call) + limit
-            if quiet_until <= trio.current_time():
-                raise session.program.hung(limit)
-            with trio.move_on_at(trio.current_time() + limit if quiet_until == math.inf else quiet_until):
-                item = await news.receive()
-                self._silence = trio.current_time() - since
-                return item
+            deadline = max(began, self._stage_tools.busy_until) + timeout
+            if deadline <= trio.current_time():
+                raise turn.session.program.hung(timeout)
+            if deadline == math.inf:  # A tool is running, so look again later.
+                deadline = trio.current_time() + timeout
+            with trio.move_on_at(deadline):
+                event = await events.receive()
+                turn.silence = trio.current_time() - began
+                return event
 
-    async def _act(self, session: Session, scribe: Scribe, item: dict[str, Json] | Permission) -> None:
-        if isinstance(item, Permission):
-            kind = None
-            try:
-                session.require_tools()
-                card = await scribe.card(item.call, begun=True)
-                if not self._steered:
-                    await session.charge()
-                    self._refused = not await self.permissions.allow(card)
-                    kind = "reject_once" if self._refused else "allow_once"
-            finally:
-                if kind is None:
-                    with trio.move_on_after(_STOPPING, shield=True):
-                        await session.cancel()  # First, or the agent would take this for a refusal and go on.
-                item.settle(kind)
-        elif await scribe.take(item):
-            await self._between_requests(session)
+    async def _answer_request(self, turn: _Turn, request: PermissionRequest) -> None:
+        choice = None
+        try:
+            turn.session.require_tools()
+            call = await turn.recorder.update_call(request.call, begun=True)
+            if not turn.interrupted:
+                await turn.session.charge()
+                turn.refused = not await self._permissions.allow(call)
+                choice = "reject_once" if turn.refused else "allow_once"
+        finally:
+            if choice is None:
+                # The turn is cancelled first, or the agent would take the missing answer for a refusal and go on.
+                with trio.move_on_after(_STOP_SECONDS, shield=True):
+                    await turn.session.cancel()
+            request.answer(choice)
 
-    async def _between_requests(self, session: Session) -> None:
-        """The agent has its tools' results, so this is where it can be stopped with nothing left half done."""
-        options, link = self.desk.options, self.link
+    async def _after_round(self, turn: _Turn) -> None:
+        """Apply the stage's limits and messages. The agent has its tools' results, so a stop leaves nothing undone."""
         self._rounds += 1
-        if trio.current_time() > self._exported + _EXPORT_INTERVAL:
-            await session.read_export()
-            self._exported = trio.current_time()
-        if session.at_work:
-            session.meter.guess(round(self.desk.branch.estimate - self._size_before))
-        await session.charge()
-        if link.handed_in is not None:
+        await self._charge_so_far(turn)
+        if self._stage_tools.accepted_result is not None:
             return
-        if len(link.rejected) > limits.ANSWER_CORRECTIONS:
+        name = self._options.name
+        rejections = self._stage_tools.rejections
+        if len(rejections) > limits.ANSWER_CORRECTIONS:
             problem = f"The agent gave no result that fits the schema, after {limits.ANSWER_CORRECTIONS} corrections."
-            raise StageFailed(f"{options.name}: {problem}\n{link.rejected[-1][-1000:]}", "invalid_result")
-        if self._rounds >= (options.max_turns or math.inf):
-            raise StageFailed(f"{options.name} did not finish within max_turns={options.max_turns}.", "max_turns")
-        if warning := await self._repeats.check(waited=self._silence >= _LONG_CALL):
-            self._warning = warning
+            raise StageFailed(f"{name}: {problem}\n{rejections[-1][-1000:]}", "invalid_result")
+        max_turns = self._options.max_turns
+        if max_turns and self._rounds >= max_turns:
+            raise StageFailed(f"{name} did not finish within max_turns={max_turns}.", "max_turns")
+        warning = await self._repeats.check(waited=turn.silence >= _LONG_CALL_SECONDS)
+        if warning:
+            turn.warning = warning
         await self._admit()
-        if (self.desk.inbox.steering or self._warning) and not self._steered:
-            self._steered = True
-            await session.cancel()
+        if (self._queue.steering or turn.warning) and not turn.interrupted:
+            turn.interrupted = True
+            await turn.session.cancel()
 
-    async def _record_result(self, scribe: Scribe, model: str, arguments: Json) -> AssistantMessage:
+    async def _charge_so_far(self, turn: _Turn) -> None:
+        session = turn.session
+        if trio.current_time() > self._totals_fetched_at + _FETCH_TOTALS_SECONDS:
+            await session.fetch_totals()
+            self._totals_fetched_at = trio.current_time()
+        if session.in_turn:
+            session.meter.estimate_turn(round(self._recorder.branch.estimate - turn.tokens_at_start))
+        await session.charge()
+
+    async def _record_result(self, turn: _Turn, arguments: Json) -> AssistantMessage:
+        """Record the accepted result as the turn's last call, which is where the turn loop looks for it."""
         call = ToolCall(f"result_{uuid.uuid4().hex[:12]}", structured.NAME, dump(arguments).decode())
-        await self.desk.record(reply := AssistantMessage((*scribe.last_words(), call), model, stop="tool_use"))
-        await self.desk.record(ToolResult(call.id, call.name, (Text(structured.ACCEPTED),)))
+        reply = AssistantMessage((*turn.recorder.final_parts(), call), turn.session.model, stop="tool_use")
+        await self._recorder.record(reply)
+        await self._recorder.record(ToolResult(call.id, call.name, (Text(structured.ACCEPTED),)))
         return reply
 
 
-async def _stop(session: Session, news: trio.MemoryReceiveChannel[News]) -> None:
-    with trio.move_on_after(_STOPPING, shield=True), contextlib.suppress(trio.EndOfChannel):
+async def _stop_turn(session: AcpSession, events: trio.MemoryReceiveChannel[TurnEvent]) -> None:
+    """Ask the agent to stop, and give it a moment to end its turn, since that is when it reports its usage."""
+    with trio.move_on_after(_STOP_SECONDS, shield=True), contextlib.suppress(trio.EndOfChannel):
         await session.cancel()
-        while not isinstance(item := await news.receive(), Ended):
-            if isinstance(item, Permission):
-                item.settle(None)
+        while True:
+            event = await events.receive()
+            if isinstance(event, TurnEnded):
+                return
+            if isinstance(event, PermissionRequest):
+                event.answer(None)

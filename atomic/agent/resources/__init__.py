@@ -2,62 +2,105 @@
 
 import functools
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import trio
 
-from atomic.agent.resources.extensions import Extensions, load_extensions
+from atomic.agent.events import AgentEvent, Show
+from atomic.agent.resources import hooks
+from atomic.agent.resources.context import context_files
+from atomic.agent.resources.documents import Documents, find_documents
+from atomic.agent.resources.extensions import Extensions, Setup, load_extensions
 from atomic.values import limits
-from atomic.values.errors import InvalidConfig, InvalidInput
+from atomic.values.errors import AtomicError, InvalidConfig, InvalidInput
+from atomic.values.settings import Settings
 
 if TYPE_CHECKING:
-    from atomic.agent.events import AgentEvent
-    from atomic.agent.resources.documents import Documents
-    from atomic.agent.services import Services
     from atomic.models.catalog import Catalog
 
 
+class ResourceSources(Protocol):
+    """What `Resources` needs of its runtime."""
+
+    @property
+    def settings(self) -> Settings: ...
+
+    @property
+    def packages(self) -> Callable[[], Sequence[Path]]:
+        """Gives the folders of the installed packages."""
+
+    @property
+    def extensions(self) -> Sequence[Setup]:
+        """The host program's own extensions."""
+
+    @property
+    def diagnose(self) -> Callable[[str, str], None]:
+        """Reports a problem that does not stop the work, given its source and a message."""
+
+    @property
+    def nursery(self) -> trio.Nursery:
+        """Where the hooks on workflow events run."""
+
+    def has(self, builtin: str, /) -> bool:
+        """Tell whether the feature with this key in the `builtins` setting is on."""
+
+
 class Resources:
-    def __init__(self, services: "Services") -> None:
-        self._services = services
+    """What the user, the project and the installed packages add to the agents of one runtime."""
+
+    def __init__(self, sources: ResourceSources) -> None:
+        self._sources = sources
         self._catalog: Catalog | None = None
+        self._loaded: Extensions | InvalidConfig | None = None
+        """The extensions, or why they cannot be loaded. It is `None` until they are first needed."""
         self._backlog: deque[tuple[str, object]] = deque()
-        self.watchers: list[Callable[[AgentEvent], None]] = []
+        """The workflow events, each with its name, that the hooks have not finished with."""
+        self._backlog_emptied = trio.Event()
+        self.watchers: list[Show] = []
         """Each is given the notices and status lines of hooks on workflow events."""
 
     @property
     def _folders(self) -> list[Path]:
-        return [*self._services.settings.folders, *self._services.packages()]
+        return [*self._sources.settings.folders, *self._sources.packages()]
 
     @functools.cached_property
-    def documents(self) -> "Documents":
-        from atomic.agent.resources.documents import find_documents
+    def documents(self) -> Documents:
+        """The skills, prompt templates and agent definitions."""
+        return find_documents(self._folders, self._sources.has, self._sources.diagnose)
 
-        return find_documents(self._folders, self._services)
-
-    @functools.cached_property
-    def _loaded(self) -> Extensions | InvalidConfig:
-        try:
-            return self._load()
-        except InvalidInput as error:
-            self._services.diagnose("extensions", str(error))
-            return InvalidConfig(str(error))
-
-    def _load(self) -> Extensions:
-        return load_extensions(self._folders if self._services.has("extensions") else (), self._services.extensions)
+    def standing_instructions(self, cwd: Path) -> dict[Path, str]:
+        """Return the texts of the `AGENTS.md` and `CLAUDE.md` files that apply in a folder. They are read each time."""
+        if not self._sources.has("context"):
+            return {}
+        return context_files(cwd, self._sources.diagnose)
 
     @property
     def extensions(self) -> Extensions:
-        """Raises `InvalidConfig` if one cannot be loaded, since it may be the one that guards the tools."""
-        if isinstance(self._loaded, InvalidConfig):
-            raise InvalidConfig(str(self._loaded))
+        """What the extensions added. Raises `InvalidConfig` if one cannot be loaded, since it may guard the tools."""
+        loaded = self._extensions_or_error()
+        if isinstance(loaded, InvalidConfig):
+            raise InvalidConfig(str(loaded))
+        return loaded
+
+    def _extensions_or_error(self) -> Extensions | InvalidConfig:
+        if self._loaded is None:
+            try:
+                self._loaded = self._load_extensions()
+            except InvalidInput as error:
+                self._sources.diagnose("extensions", str(error))
+                self._loaded = InvalidConfig(str(error))
         return self._loaded
 
+    def _load_extensions(self) -> Extensions:
+        folders = self._folders if self._sources.has("extensions") else []
+        return load_extensions(folders, self._sources.extensions)
+
     def reload(self) -> None:
-        """Reads everything again. If an extension fails, this raises `InvalidConfig` and the old set stays."""
-        old, self._loaded = vars(self).get("_loaded"), self._load()
+        """Read everything again. If an extension fails, this raises `InvalidConfig` and the old set stays."""
+        old = self._loaded
+        self._loaded = self._load_extensions()
         vars(self).pop("documents", None)
         if self._catalog and isinstance(old, Extensions):
             for name in old.providers:
@@ -65,61 +108,69 @@ class Resources:
             self.provide_for(self._catalog)
 
     def provide_for(self, catalog: "Catalog") -> None:
-        """Gives the catalog the extensions' providers and models, now and after each reload."""
+        """Give the catalog the extensions' providers and models, now and after each reload."""
         for addition in self.extensions.providers.values():
             catalog.register(addition)
-        self._catalog, catalog.more_headers = catalog, self._headers
+        catalog.more_headers = self._headers
+        self._catalog = catalog
 
     async def _headers(self, model: str, asker: str) -> Mapping[str, str]:
-        if not (found := self.extensions.hooks_on("provider_headers")):
+        header_hooks = self.extensions.hooks_on("provider_headers")
+        if not header_hooks:
             return {}
-        from atomic.agent.resources.hooks import HookContext, headers_from
-
-        return await headers_from(found, model, HookContext(asker, self._services.settings.project, self._show))
+        context = hooks.HookContext(asker, self._sources.settings.project, self._show)
+        return await hooks.headers_from(header_hooks, model, context)
 
     @property
     def commands(self) -> Mapping[str, str]:
-        """What may follow a slash, with its description."""
-        skills = {f"skill:{name}": skill for name, skill in self.documents.skills.items()}
-        return {
-            name: each.description
-            for kind in (skills, self.documents.prompts, self.extensions.commands)
-            for name, each in kind.items()
-        }
+        """The names that may follow a slash, each with its description."""
+        commands = {f"skill:{name}": skill.description for name, skill in self.documents.skills.items()}
+        commands |= {name: template.description for name, template in self.documents.prompts.items()}
+        commands |= {name: command.description for name, command in self.extensions.commands.items()}
+        return commands
 
     def expand(self, text: str) -> str:
-        """The prompt that `/skill:name …` or `/template …` stands for. Any other text is returned as it is."""
+        """Return the prompt that `/skill:name …` or `/template …` stands for. Any other text is returned as it is."""
         return self.documents.expand(text) if text.startswith("/") else text
 
+    async def notify(self, name: str, event: object, context: hooks.HookContext) -> None:
+        """Call the hooks on an event that they only watch. One that fails is reported, and stops nothing."""
+        for hook in self.extensions.hooks_on(name):
+            try:
+                await hooks.call(hook, event, context)
+            except AtomicError as error:
+                self._sources.diagnose(hook.source, str(error))
+
     def publish(self, name: str, event: object) -> None:
-        """Gives a workflow event to its hooks, which get events in order. It never waits, and never raises."""
-        if isinstance(self._loaded, InvalidConfig) or not self._loaded.hooks_on(name):
+        """Queue a workflow event for its hooks, which get events in order. It never waits, and never raises."""
+        loaded = self._extensions_or_error()
+        if isinstance(loaded, InvalidConfig) or not loaded.hooks_on(name):
             return
-        if len(self._backlog) >= limits.EXTENSION_EVENT_BACKLOG:
-            self._services.diagnose(
-                "extensions", f"Hooks are {limits.EXTENSION_EVENT_BACKLOG} events behind, so {name} was dropped."
-            )
+        limit = limits.EXTENSION_EVENT_BACKLOG
+        if len(self._backlog) >= limit:
+            self._sources.diagnose("extensions", f"Hooks are {limit} events behind, so {name} was dropped.")
             return
         self._backlog.append((name, event))
         if len(self._backlog) == 1:
-            self._services.nursery.start_soon(self._dispatch)
+            self._backlog_emptied = trio.Event()
+            self._sources.nursery.start_soon(self._work_through_backlog)
 
     async def settled(self) -> None:
-        """Waits until the hooks have had every event published so far."""
+        """Wait until the hooks have had every event published so far."""
         while self._backlog:
-            await trio.sleep(0.01)
+            await self._backlog_emptied.wait()
 
-    async def _dispatch(self) -> None:
-        from atomic.agent.resources.hooks import HookContext, notify
-
-        context = HookContext("workflows", self._services.settings.project, self._show)
+    async def _work_through_backlog(self) -> None:
+        context = hooks.HookContext("workflows", self._sources.settings.project, self._show)
         try:
             while self._backlog:
-                await notify(self._services, *self._backlog[0], context)
+                name, event = self._backlog[0]
+                await self.notify(name, event, context)
                 self._backlog.popleft()
         finally:
             self._backlog.clear()
+            self._backlog_emptied.set()
 
-    def _show(self, event: "AgentEvent") -> None:
+    def _show(self, event: AgentEvent) -> None:
         for watcher in tuple(self.watchers):
             watcher(event)

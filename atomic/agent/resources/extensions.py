@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+import traceback
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
 
+from atomic.agent.toolbox import as_tool
 from atomic.values.errors import InvalidConfig, InvalidInput
 from atomic.values.records import Json
 from atomic.values.spelling import did_you_mean
@@ -31,12 +33,15 @@ SESSION_EVENTS = (
     "agent_end",
     "session_shutdown",
 )
-_WORKFLOW = "workflow"
-_loads = itertools.count()
+_WORKFLOW_PREFIX = "workflow"
+_KNOWN_EVENTS = (*SESSION_EVENTS, _WORKFLOW_PREFIX)
+_module_numbers = itertools.count()
 
 
 @attrs.frozen
 class Hook:
+    """A function that an extension wants called on an event. `source` names the extension."""
+
     source: str
     event: str
     fn: Callable[..., Any]
@@ -44,6 +49,8 @@ class Hook:
 
 @attrs.frozen
 class Command:
+    """A slash command that an extension added. `source` names the extension."""
+
     source: str
     description: str
     fn: Callable[..., Any]
@@ -62,27 +69,28 @@ class Extensions:
         """Return the hooks to call for an event, nearest extension first."""
         # A stage's end is also a `workflow_lifecycle` event, so a hook on every workflow event already gets it.
         only_by_name = event in SESSION_EVENTS or event == "workflow_stage_completed"
-        names = (event,) if only_by_name else (event, _WORKFLOW)
+        names = (event,) if only_by_name else (event, _WORKFLOW_PREFIX)
         return [hook for hook in self.hooks if hook.event in names]
 
 
 @attrs.frozen
 class Extension:
-    """What `setup` is given."""
+    """What an extension's `setup` function is given, to add things with. Each decorator returns its function."""
 
     source: str
     _added: Extensions
 
     def tool(self, fn: F) -> F:
-        """Offers a typed function, or a `Tool`, to every agent."""
-        from atomic.agent.toolbox import as_tool
-
+        """Offer a typed function, or a `Tool`, to every agent. Raises `InvalidInput` if it cannot be a tool."""
         tool = as_tool(fn)
         self._added.tools.setdefault(tool.spec.name, tool)
         return fn
 
     def command(self, name: str) -> Callable[[F], F]:
-        """Adds `/name`, which calls `fn(arguments, ctx)`. Text that it returns is sent as a prompt."""
+        """Return a decorator that adds the command `/name`, which calls `fn(arguments, ctx)`.
+
+        Text that the function returns is sent as a prompt. The first line of its docstring describes the command.
+        """
 
         def add(fn: F) -> F:
             description = (fn.__doc__ or "").strip().partition("\n")[0]
@@ -92,20 +100,24 @@ class Extension:
         return add
 
     def provider(self, name: str, config: Mapping[str, Json]) -> None:
-        """Adds a server, described as in `models.json`."""
+        """Add a provider. `config` has the keys of a provider in `models.json`, and is checked as that file is."""
         from atomic.models.providers import built_in, with_file
 
         providers = with_file(built_in(), Path(self.source), {"providers": {name: dict(config)}}, project=False)
         self._added.providers.setdefault(name.lower(), providers[name.lower()])
 
     def model(self, model: "Model") -> None:
-        """Adds a model that speaks a protocol of its own."""
+        """Add a model that speaks a protocol of its own. Agents choose it by its `name`."""
         self._added.providers.setdefault(model.name, model)
 
     def on(self, event: str) -> Callable[[F], F]:
-        """Calls `fn(event, ctx)` on a session event, on one workflow event, or with `workflow` on all of those."""
-        if event not in SESSION_EVENTS and not str(event).startswith(_WORKFLOW):
-            raise InvalidInput(f"There is no event {event!r}.{did_you_mean(event, (*SESSION_EVENTS, _WORKFLOW))}")
+        """Return a decorator that has `fn(event, ctx)` called on an event.
+
+        `event` names a session event or a workflow event, or is `workflow` for all workflow events. Raises
+        `InvalidInput` for any other name.
+        """
+        if event not in SESSION_EVENTS and not str(event).startswith(_WORKFLOW_PREFIX):
+            raise InvalidInput(f"There is no event {event!r}.{did_you_mean(event, _KNOWN_EVENTS)}")
 
         def add(fn: F) -> F:
             self._added.hooks.append(Hook(self.source, event, fn))
@@ -118,13 +130,15 @@ Setup = Callable[[Extension], object]
 
 
 def load_extensions(folders: Iterable[Path], inline: Sequence[Setup]) -> Extensions:
+    """Run the host program's `inline` extensions, then those in the folders. Raises `InvalidConfig` if one fails."""
     added = Extensions()
     sources: list[Setup | Path] = [*inline, *_files(folders)]
     for each in sources:
-        source = str(each) if isinstance(each, Path) else getattr(each, "__qualname__", repr(each))
+        source = _name_of(each)
         try:
             setup = _import(each) if isinstance(each, Path) else each
-            if isinstance(result := setup(Extension(source, added)), types.CoroutineType):
+            result = setup(Extension(source, added))
+            if isinstance(result, types.CoroutineType):
                 result.close()
                 raise InvalidInput("setup must be a plain function. Do async work in a session_start hook.")
         except (Exception, SystemExit) as error:
@@ -132,16 +146,21 @@ def load_extensions(folders: Iterable[Path], inline: Sequence[Setup]) -> Extensi
     return added
 
 
-def explain(error: BaseException, source: str) -> str:
-    """An extension's error, with the line of its own file that it came through."""
-    import traceback
+def _name_of(source: Setup | Path) -> str:
+    if isinstance(source, Path):
+        return str(source)
+    return getattr(source, "__qualname__", repr(source))
 
+
+def explain(error: BaseException, source: str) -> str:
+    """Return the text of an extension's error, with the line of its own file that it came through."""
     lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == source]
     text = str(error) if isinstance(error, InvalidInput) else f"{type(error).__name__}: {error}"
     return f"line {lines[-1]}: {text}" if lines else text
 
 
 def _files(folders: Iterable[Path]) -> Iterator[Path]:
+    """Yield the file of each extension. One in a nearer folder hides those of the same name in later folders."""
     seen = set()
     for folder in folders:
         for path in sorted((folder / "extensions").glob("[!._]*")):
@@ -152,11 +171,15 @@ def _files(folders: Iterable[Path]) -> Iterator[Path]:
 
 
 def _import(file: Path) -> Setup:
-    """Runs the source itself: a cached compilation would hide an edit made within the same second."""
-    module = types.ModuleType(f"atomic_extension_{next(_loads)}")
+    """Run an extension's file, and return its `setup` function.
+
+    The source is compiled each time, because cached bytecode would hide an edit made within the same second.
+    """
+    module = types.ModuleType(f"atomic_extension_{next(_module_numbers)}")
     module.__file__ = str(file)
     if file.name == "__init__.py":
-        module.__path__, module.__package__ = [str(file.parent)], module.__name__
+        module.__path__ = [str(file.parent)]
+        module.__package__ = module.__name__
     sys.modules[module.__name__] = module
     exec(compile(file.read_bytes(), file, "exec"), vars(module))
     setup: Setup | None = vars(module).get("setup")

@@ -8,9 +8,10 @@ from typing import Annotated, Literal
 import attrs
 import trio
 
-from atomic.agent.calls import together
-from atomic.agent.desk import Desk
-from atomic.agent.protocol import Incoming
+from atomic.agent.concurrency import together
+from atomic.agent.conversation import Conversation
+from atomic.agent.message_queue import MessageQueue
+from atomic.agent.protocol import AskPerson, Incoming
 from atomic.agent.tools.function import function_tool
 from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
 from atomic.values.errors import InvalidInput
@@ -79,7 +80,7 @@ def _reply(index: int, item: Item, given: Json) -> Reply:
     raise InvalidInput(f"{item.question!r} takes {wanted}, or text, not {reprlib.repr(given)}.")
 
 
-async def _ask(desk: Desk, key: str, items: Sequence[Item], kind: str) -> list[Reply] | None:
+async def _ask(ask_person: AskPerson, key: str, items: Sequence[Item], kind: str) -> list[Reply] | None:
     """Asks again, saying why, until the answer fits."""
     message = "\n".join(item.question for item in items)
     choices = tuple(option.label for option in items[0].options) if len(items) == 1 else ()
@@ -87,7 +88,7 @@ async def _ask(desk: Desk, key: str, items: Sequence[Item], kind: str) -> list[R
     problem, attempts = "", itertools.count()
     while True:
         question = Question("questionnaire", problem + message, choices or None, details=details)
-        given = await desk.host.ask(f"{key}:{next(attempts)}", question)
+        given = await ask_person(f"{key}:{next(attempts)}", question)
         try:
             return read_replies(items, given)
         except InvalidInput as error:
@@ -97,7 +98,8 @@ async def _ask(desk: Desk, key: str, items: Sequence[Item], kind: str) -> list[R
 
 @attrs.frozen
 class _Asker:
-    desk: Desk
+    ask_person: AskPerson
+    conversation: Conversation
 
     async def ask_user_question(self, questions: Annotated[list[Item], "One to four."], call: Call) -> Output:
         """Ask the user to decide something, and wait for the answer. Give each question two to four options, the one
@@ -105,7 +107,7 @@ class _Asker:
         """
         if not 1 <= len(questions) <= _MOST_QUESTIONS or not all(item.question.strip() for item in questions):
             raise ToolError(f"Ask between 1 and {_MOST_QUESTIONS} questions, none of them empty.")
-        replies = await _ask(self.desk, f"ask:{self.desk.call_key(call.id)}", questions, NAME)
+        replies = await _ask(self.ask_person, f"ask:{self.conversation.branch.call_key(call.id)}", questions, NAME)
         details = {"answers": to_json(replies or []), "cancelled": replies is None}
         if replies is None:
             return Output.of("The user declined to answer. That approves nothing.", details=details)
@@ -114,36 +116,37 @@ class _Asker:
         return Output.of("\n\n".join(rows), details=details)
 
 
-def ask_tool(desk: Desk) -> Tool:
-    return function_tool(_Asker(desk).ask_user_question)
+def ask_tool(ask_person: AskPerson, conversation: Conversation) -> Tool:
+    """Return the `ask_user_question` tool of the agent that has this conversation."""
+    return function_tool(_Asker(ask_person, conversation).ask_user_question)
 
 
-async def readiness_gate(desk: Desk) -> None:
+async def readiness_gate(ask_person: AskPerson, queue: MessageQueue, reply_id: int) -> None:
     """Returns when the person is ready, or when there is a message for the agent."""
-    key = f"ready:{desk.branch.reply_id}"
+    key = f"ready:{reply_id}"
     with trio.CancelScope() as scope:
 
         async def until_message() -> None:
-            while not desk.inbox:
-                await desk.inbox.changed.wait()
+            while not queue:
+                await queue.changed.wait()
             scope.cancel()
 
         async def until_answer() -> None:
             try:
-                if text := await _next_message(desk, key):
-                    desk.inbox.deliver(Incoming(key, text))
+                if text := await _next_message(ask_person, key):
+                    queue.deliver(Incoming(key, text))
             finally:
                 scope.cancel()
 
         await together((until_message, until_answer))
 
 
-async def _next_message(desk: Desk, key: str) -> str | None:
+async def _next_message(ask_person: AskPerson, key: str) -> str | None:
     """What the person wants to say before the stage ends. `None` is ready."""
     attempts = itertools.count()
     while True:
         attempt = f"{key}:{next(attempts)}"
-        replies = await _ask(desk, attempt, [_READINESS], "readiness_gate")
+        replies = await _ask(ask_person, attempt, [_READINESS], "readiness_gate")
         text = str(replies[0].answer) if replies else NOT_READY
         if text == READY or text.strip().lower() in ("yes", "y", "true", "ready"):
             return None
@@ -152,5 +155,5 @@ async def _next_message(desk: Desk, key: str) -> str | None:
         if text != NOT_READY and text.strip().lower() not in ("no", "n", "false"):
             return text
         question = Question("input", "What should the agent do before this stage ends?")
-        if text := str(question.accept(await desk.host.ask(f"{attempt}:next", question))).strip():
+        if text := str(question.accept(await ask_person(f"{attempt}:next", question))).strip():
             return text

@@ -5,10 +5,11 @@ import os
 import shutil
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import attrs
 
+from atomic.agent.concurrency import open_background_nursery
 from atomic.agent.tools.editing import Editing
 from atomic.agent.tools.function import function_tool
 from atomic.agent.tools.protocol import Tool
@@ -21,14 +22,33 @@ from atomic.sandbox.confinement import Mode, Sandbox
 from atomic.sandbox.credentials import remember_configured_secrets
 from atomic.sandbox.environment import SEARCH_KEY_VARIABLES, AgentEnvironment
 from atomic.sandbox.policy import real
+from atomic.sandbox.workflow_places import workflow_places
 from atomic.system.folders import chat_output_folder
+from atomic.system.processes import Processes
 from atomic.values.secrets import remember_key, remember_variables
-
-if TYPE_CHECKING:
-    from atomic.agent.services import Services
+from atomic.values.settings import Settings
 
 CODING_TOOL_NAMES = ("read", "write", "edit", "bash", "grep", "find", "ls", "tasks")
 _READ_ONLY = ("read", "grep", "find", "ls")
+
+
+class CodingServices(Protocol):
+    """What the coding tools need of their runtime. `Services` describes each member."""
+
+    @property
+    def settings(self) -> Settings: ...
+
+    @property
+    def hidden(self) -> Sequence[Path]: ...
+
+    @property
+    def api_keys(self) -> Mapping[str, str]: ...
+
+    @property
+    def packages(self) -> Callable[[], Sequence[Path]]: ...
+
+    @property
+    def processes(self) -> Processes: ...
 
 
 @attrs.frozen
@@ -46,7 +66,7 @@ def _with_notice(tool: Any, notice: str) -> Tool:
 
 @contextlib.asynccontextmanager
 async def open_coding_tools(
-    services: "Services",
+    services: CodingServices,
     cwd: Path,
     sandbox: Mode | None = None,
     *,
@@ -54,12 +74,14 @@ async def open_coding_tools(
     readable: Sequence[Path] = (),
     secrets: Sequence[str] = (),
     output_folder: Path | None = None,
+    may_change_workflows: bool = True,
 ) -> AsyncIterator[CodingTools]:
     """One agent's tools. Leaving the block stops what they left running.
 
     `env` is added to the shell's environment. `readable` names what it may reach inside a hidden folder, such as its
     stage's own socket. `secrets` names the secret variables that the shell is given. `output_folder` keeps long output,
-    which otherwise lasts only as long as the block.
+    which otherwise lasts only as long as the block. Without `may_change_workflows`, nothing may be written where
+    workflows are loaded from.
     """
     search_key = os.path.expandvars(services.settings.get("web.search.apiKey", str, ""))
     for key in (*services.api_keys.values(), search_key, *(os.environ.get(name, "") for name in SEARCH_KEY_VARIABLES)):
@@ -74,20 +96,22 @@ async def open_coding_tools(
         sandbox,
         readable=lambda: [*readable, logs, *services.packages()],
         secrets=secrets,
+        protected=lambda: [] if may_change_workflows else workflow_places(services.settings, services.packages()),
     )
     workspace = Workspace(real(cwd), confinement)
-    tasks = Tasks(workspace, services.processes, services.nursery, logs, env or {})
-    reading, editing, shell = Reading(workspace), Editing(workspace), Shell(tasks)
-    searching = Searching(workspace, services.processes)
-    functions: list[Callable[..., Any]] = [reading.read, editing.write, editing.edit, shell.bash]
-    functions += [searching.grep, searching.find, reading.ls, shell.tasks]
-    tools = [function_tool(fn, concurrent=fn.__name__ in _READ_ONLY, camel_case=True) for fn in functions]
-    notice = AgentEnvironment.with_secrets(confinement.secrets).notice
-    tools = [_with_notice(tool, notice) if notice and tool.spec.name == "bash" else tool for tool in tools]
-    try:
-        yield CodingTools(tools, tasks)
-    finally:
-        await tasks.halt()
-        if not output_folder:
-            shutil.rmtree(logs, ignore_errors=True)
-        await confinement.aclose()  # The file tools can write git data that a command has pointed to.
+    async with open_background_nursery() as nursery:
+        tasks = Tasks(workspace, services.processes, nursery, logs, env or {})
+        reading, editing, shell = Reading(workspace), Editing(workspace), Shell(tasks)
+        searching = Searching(workspace, services.processes)
+        functions: list[Callable[..., Any]] = [reading.read, editing.write, editing.edit, shell.bash]
+        functions += [searching.grep, searching.find, reading.ls, shell.tasks]
+        tools = [function_tool(fn, concurrent=fn.__name__ in _READ_ONLY, camel_case=True) for fn in functions]
+        notice = AgentEnvironment.with_secrets(confinement.secrets).notice
+        tools = [_with_notice(tool, notice) if notice and tool.spec.name == "bash" else tool for tool in tools]
+        try:
+            yield CodingTools(tools, tasks)
+        finally:
+            await tasks.halt()
+            if not output_folder:
+                shutil.rmtree(logs, ignore_errors=True)
+            await confinement.aclose()  # The file tools can write git data that a command has pointed to.

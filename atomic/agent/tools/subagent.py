@@ -8,11 +8,13 @@ from typing import Annotated
 import attrs
 import trio
 
-from atomic.agent.calls import together
-from atomic.agent.desk import Desk
+from atomic.agent.concurrency import together
 from atomic.agent.entries import Delegated, SubagentStarted, SubagentTask, decode
 from atomic.agent.events import AgentEvent, ToolStart
-from atomic.agent.protocol import AgentOptions, Answer, BudgetSpent, Host, Incoming
+from atomic.agent.message_queue import MessageQueue
+from atomic.agent.protocol import AgentOptions, AgentOwner, Answer, BudgetSpent, Incoming
+from atomic.agent.recorder import Recorder
+from atomic.agent.resources.documents import Document
 from atomic.agent.tools.function import function_tool
 from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
 from atomic.models.protocol import RequestPhase
@@ -38,36 +40,72 @@ class Assignment:
     tools: list[str] | None = None
 
 
-RunChild = Callable[[AgentOptions, SubagentTask, Host], Awaitable[Answer]]
+RunChild = Callable[[SubagentTask, Callable[[str], None]], Awaitable[Answer]]
+"""Runs a subagent to its answer, given its task and a function that shows its progress."""
+
+
+def subagent_options(parent: AgentOptions, task: SubagentTask) -> AgentOptions:
+    """Return the options of the subagent that runs a task."""
+    return AgentOptions(
+        name=f"{parent.name}/{task.agent}",
+        cwd=parent.cwd,
+        model=task.model,
+        system="\n\n".join(filter(None, (parent.system, _ROLE, task.system))),
+        max_turns=parent.max_turns,
+    )
 
 
 @attrs.frozen
-class _ChildHost:
-    parent: Desk
-    task: SubagentTask
-    progress: Callable[[str], None]
+class SubagentOwner:
+    """The `AgentOwner` of a subagent. It stores entries in the parent's conversation, and uses the parent's budget."""
+
+    _parent_owner: AgentOwner
+    _parent_recorder: Recorder
+    _task: SubagentTask
+    _progress: Callable[[str], None]
 
     async def record(self, entry: bytes, *, usage: Usage | None = None, model: str | None = None) -> None:
-        stored = self.parent.conversation.add(Delegated(self.task.id, decode(entry)))
-        await self.parent.host.record(stored, usage=usage, model=model)
+        await self._parent_recorder.record(Delegated(self._task.id, decode(entry)), usage=usage, model=model)
 
     async def admit(self, model: str, *, priced: bool) -> None:
-        await self.parent.host.admit(model, priced=priced)
+        await self._parent_owner.admit(model, priced=priced)
 
     def track_request(self, phase: RequestPhase) -> AbstractContextManager[None]:
-        return self.parent.host.track_request(phase)
+        return self._parent_owner.track_request(phase)
 
     def show(self, event: AgentEvent) -> None:
         if isinstance(event, ToolStart):
-            self.progress(f"{self.task.agent}: {event.tool_name}\n")
+            self._progress(f"{self._task.agent}: {event.tool_name}\n")
 
     async def ask(self, key: str, question: Question) -> Json:
-        return await self.parent.host.ask(f"{self.task.id}/{key}", question)
+        return await self._parent_owner.ask(f"{self._task.id}/{key}", question)
 
 
 class Subagents:
-    def __init__(self, desk: Desk, inheritable: Callable[[], Mapping[str, Tool]], run_child: RunChild) -> None:
-        self._desk, self._inheritable, self._run_child = desk, inheritable, run_child
+    """The `subagent` tool of one agent, and the subagents that it has running in the background."""
+
+    def __init__(
+        self,
+        *,
+        recorder: Recorder,
+        queue: MessageQueue,
+        nursery: trio.Nursery,
+        definitions: Callable[[], Mapping[str, Document]],
+        inheritable: Callable[[], Mapping[str, Tool]],
+        run_child: RunChild,
+        diagnose: Callable[[str, str], None] | None,
+    ) -> None:
+        """`definitions` gives the agent definitions, and `inheritable` the tools that a subagent may have.
+
+        `diagnose` is told when a background task has been stopped, as by a spent budget, before it could report.
+        """
+        self._recorder = recorder
+        self._queue = queue
+        self._nursery = nursery
+        self._definitions = definitions
+        self._inheritable = inheritable
+        self._run_child = run_child
+        self._diagnose = diagnose
         self._slots = trio.Semaphore(AT_ONCE)
         self._running: dict[str, tuple[SubagentTask, trio.CancelScope]] = {}
         self._stopped: BaseException | None = None
@@ -93,7 +131,7 @@ class Subagents:
         given = [*([Assignment(task)] if task else []), *(tasks or ())]
         if not 1 <= len(given) <= limits.SUBAGENT_TASKS or not all(each.task.strip() for each in given):
             raise ToolError(f"Give a task, or a list of at most {limits.SUBAGENT_TASKS} tasks, none of them empty.")
-        key = self._desk.call_key(call.id)
+        key = self._recorder.branch.call_key(call.id)
         planned = [
             self._plan(f"{key}:{n}", each.task, each.agent or agent, tools if each.tools is None else each.tools)
             for n, each in enumerate(given, 1)
@@ -116,7 +154,7 @@ class Subagents:
         if extra := [name for name in tools or () if name not in names]:
             raise ToolError(f"A subagent cannot have {', '.join(extra)}. It may have: {', '.join(names)}.")
         names = tuple(name for name in names if tools is None or name in tools)
-        definitions = self._desk.services.resources.documents.agents
+        definitions = self._definitions()
         if not (definition := definitions.get(agent or "general")):
             if agent and agent != "general":
                 raise ToolError(f"There is no agent {agent!r}.{did_you_mean(agent, ['general', *definitions])}")
@@ -127,17 +165,9 @@ class Subagents:
         return SubagentTask(task_id, definition.name, text, names, definition.body, definition.model)
 
     async def _run(self, task: SubagentTask, progress: Callable[[str], None] = lambda _text: None) -> Output:
-        parent = self._desk.options
-        options = AgentOptions(
-            name=f"{parent.name}/{task.agent}",
-            cwd=parent.cwd,
-            model=task.model,
-            system="\n\n".join(filter(None, (parent.system, _ROLE, task.system))),
-            max_turns=parent.max_turns,
-        )
         try:
             async with self._slots:
-                answer = await self._run_child(options, task, _ChildHost(self._desk, task, progress))
+                answer = await self._run_child(task, progress)
         except (Blocked, BudgetSpent):
             raise
         except Exception as error:
@@ -150,13 +180,13 @@ class Subagents:
         if len(self._running) + len(new) > limits.SUBAGENT_TASKS:
             raise ToolError(f"At most {limits.SUBAGENT_TASKS} tasks can be in the background. Wait for some to report.")
         for task in new:
-            await self._desk.record(SubagentStarted(task))
+            await self._recorder.record(SubagentStarted(task))
         self._start_pending()
         listed = ", ".join(task.id for task in tasks)
         return Output.of(f"Started {listed}. Each result will arrive as a message. End your turn to wait for them.")
 
     def _launched(self) -> list[SubagentTask]:
-        return self._desk.branch.background_tasks
+        return self._recorder.branch.background_tasks
 
     def resume(self) -> None:
         """Continues the background tasks that a crash, a pause or a budget stopped before they had reported."""
@@ -165,9 +195,9 @@ class Subagents:
 
     def _start_pending(self) -> None:
         for task in self._launched():
-            if task.id not in self._running and not self._desk.inbox.knows(f"subagent:{task.id}"):
+            if task.id not in self._running and not self._queue.knows(f"subagent:{task.id}"):
                 self._running[task.id] = task, trio.CancelScope()
-                self._desk.services.nursery.start_soon(self._background, *self._running[task.id])
+                self._nursery.start_soon(self._background, *self._running[task.id])
 
     async def _background(self, task: SubagentTask, scope: trio.CancelScope) -> None:
         try:
@@ -175,16 +205,16 @@ class Subagents:
                 self._report(task, (await self._run(task)).text)
         except trio.Cancelled:
             raise
-        except BaseException as error:  # It is the parent's to raise, and must not end the whole runtime.
+        except BaseException as error:  # It is the parent's to raise, and must not end its stage from here.
             self._stopped = error
-            if not self._desk.options.wait_for_subagents:
-                self._desk.services.diagnose(task.agent, f"Subagent {task.id} waits for the next prompt. {error}")
+            if self._diagnose:
+                self._diagnose(task.agent, f"Subagent {task.id} waits for the next prompt. {error}")
         finally:
             del self._running[task.id]
-            self._desk.inbox.wake()
+            self._queue.wake()
 
     def _report(self, task: SubagentTask, text: str) -> None:
-        self._desk.inbox.deliver(Incoming(f"subagent:{task.id}", text, sender=f"subagent {task.id} ({task.agent})"))
+        self._queue.deliver(Incoming(f"subagent:{task.id}", text, sender=f"subagent {task.id} ({task.agent})"))
 
     def cancel(self, task_id: str) -> None:
         """Stops a background task for good, and tells the parent."""
@@ -196,13 +226,13 @@ class Subagents:
 
     async def wait(self) -> None:
         """Returns when there is a message or no task is left. Raises what stopped a task, such as a spent budget."""
-        while self._running and not self._desk.inbox:
-            await self._desk.inbox.changed.wait()
-        if self._stopped and not self._desk.inbox:
+        while self._running and not self._queue:
+            await self._queue.changed.wait()
+        if self._stopped and not self._queue:
             raise self._stopped
 
     async def halt(self) -> None:
         for _, scope in self._running.values():
             scope.cancel()
         while self._running:
-            await self._desk.inbox.changed.wait()
+            await self._queue.changed.wait()

@@ -167,7 +167,7 @@ class Tasks:
             finally:
                 await self._disarm(task)
                 await task.output.flush()
-        except Exception as error:  # It must not escape into the nursery that the whole runtime shares.
+        except Exception as error:  # A command's failure is its result, and must not end the agent.
             status, task.error = "failed", str(error)
         finally:
             task.status = status

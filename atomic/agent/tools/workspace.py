@@ -61,6 +61,11 @@ class Workspace:
     def changing(self, written: str) -> Iterator[Path]:
         """Like `reading`, for a path that the agent may write. Changes to one file take turns, across processes."""
         with self.reading(written) as path:
+            if self.sandbox.protects(path):
+                raise ToolError(
+                    f"Workflows are loaded from the place that holds {path}, and their code could use tools that this"
+                    " session lacks. Ask the user to make this change."
+                )
             if self.sandbox.mode and self.sandbox.policy.access(path) != "write":
                 raise ToolError(
                     f"The sandbox does not allow writing {path}. You can write in {self.cwd} and in temporary"

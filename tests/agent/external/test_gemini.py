@@ -5,19 +5,19 @@ import subprocess
 import pytest
 
 from atomic import workflow
-from atomic.agent.external import gemini
-from atomic.agent.external.cards import Card
-from atomic.agent.external.meter import usage_of
 from atomic.agent.external.program import failure
-from atomic.agent.external.table import ROWS
+from atomic.agent.external.tool_call import ExternalCall
+from atomic.agent.external.vendors.gemini import DEFAULTS, Gemini
 from atomic.values.settings import set_trusted
 from atomic.values.usage import Usage
 
+GEMINI = Gemini("gemini", DEFAULTS)
 
-def card_for(**call):
-    card = Card("1")
-    card.update(gemini.tool_call(call), ["deploy"])
-    return card
+
+def call_with(**fields):
+    call = ExternalCall("1")
+    call.update(GEMINI.translate_call(fields), ["deploy"])
+    return call
 
 
 def from_server(name):
@@ -33,21 +33,23 @@ def from_server(name):
     ],
 )
 def test_a_stages_tool_is_known_by_its_server_and_never_by_a_title_that_a_model_chose(meta, title, served):
-    assert card_for(kind="other", title=title, _meta=meta).served == served
+    assert call_with(kind="other", title=title, _meta=meta).stage_tool == served
 
 
 def test_a_command_is_told_apart_by_its_folder_and_not_by_its_description():
     content = [{"type": "content", "content": {"type": "text", "text": "[in a [b]] (Tidy [up])"}}]
-    assert card_for(kind="execute", title="rm *", content=content).input == {"command": "rm *", "cwd": "a [b]"}
+    assert call_with(kind="execute", title="rm *", content=content).input == {"command": "rm *", "cwd": "a [b]"}
 
 
 def test_thoughts_are_charged_as_output():
     report = {"inputTokens": 107, "outputTokens": 6, "cachedReadTokens": 7, "thoughtTokens": 4, "totalTokens": 113}
-    assert usage_of(gemini.usage(report)) == Usage(100, 10, 7)
+    meter = GEMINI.meter()
+    meter.end_turn(report)
+    assert meter.take_due() == Usage(100, 10, 7)
 
 
 def test_a_bad_key_blocks_the_run_for_a_login():
-    assert failure(ROWS[-1], "API key not valid. Please pass a valid API key.", 400).code == "auth_required"
+    assert failure(GEMINI, "API key not valid. Please pass a valid API key.", 400).code == "auth_required"
 
 
 @pytest.mark.parametrize(

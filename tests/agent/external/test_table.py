@@ -6,8 +6,9 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
-from atomic.agent.external.meter import Meter, usage_of
-from atomic.agent.external.table import ROWS, row_for
+from atomic.agent.external.table import vendor_for
+from atomic.agent.external.usage import usage_of
+from atomic.agent.external.vendors import BUILT_IN
 from atomic.cli.doctor import doctor
 from atomic.models.prices import published
 from atomic.values.errors import InvalidConfig
@@ -24,9 +25,9 @@ def test_cached_tokens_are_counted_once_whether_or_not_input_includes_them(fresh
     assert usage_of(report) == Usage(fresh, made, read, written)
 
 
-def test_a_setting_changes_part_of_a_row(project):
-    row = row_for(Settings.load(project, {"agents": {"claude": {"command": "npx 'my claude'"}}}), "claude")
-    assert (row.command, row.mode) == (["npx", "my claude"], "default")
+def test_a_setting_changes_only_what_it_gives(project):
+    vendor = vendor_for(Settings.load(project, {"agents": {"claude": {"command": "npx 'my claude'"}}}), "claude")
+    assert (vendor.settings.command, vendor.settings.mode) == (["npx", "my claude"], "default")
 
 
 @pytest.mark.parametrize(
@@ -35,7 +36,7 @@ def test_a_setting_changes_part_of_a_row(project):
 )
 def test_a_wrong_entry_is_explained(project, entry, words):
     with pytest.raises(InvalidConfig, match=words):
-        row_for(Settings.load(project, {"agents": {"mine": entry}}), "mine")
+        vendor_for(Settings.load(project, {"agents": {"mine": entry}}), "mine")
 
 
 def test_doctor_finds_agents_and_says_how_to_install_the_default(monkeypatch, home):
@@ -50,17 +51,18 @@ def test_doctor_finds_agents_and_says_how_to_install_the_default(monkeypatch, ho
 
 def test_the_docs_name_every_agent_with_its_commands(pytestconfig):
     page = (pytestconfig.rootpath / "docs/external-agents.md").read_text()
-    assert [
-        row.name for row in ROWS if not all(f"`{each}`" in page for each in (row.name, row.install, row.login))
-    ] == []
+    for vendor in BUILT_IN:
+        for words in (vendor.name, vendor.settings.install, vendor.settings.login):
+            assert f"`{words}`" in page
 
 
 @pytest.mark.parametrize("carried", [0, 1.5, 4.0])
-def test_claude_is_not_charged_again_for_a_cost_that_it_carries_into_a_loaded_session(carried):
-    meter = Meter(ROWS[0], Usage(cost=4.0), [4.0, 1.5])
+def test_claude_is_not_charged_again_for_a_cost_that_it_carries_into_a_loaded_session(project, carried):
+    meter = vendor_for(Settings.load(project), "claude").meter(Usage(cost=4.0), [4.0, 1.5])
     price = published("anthropic", "claude-opus-4-5").price(Usage(100_000, 10_000))
     meter.begin_turn()
-    meter.request({"id": "a", "model": "claude-opus-4-5", "usage": {"input_tokens": 100_000}})
-    meter.update({"cost": {"amount": carried + price, "currency": "USD"}})
+    reply = {"id": "a", "model": "claude-opus-4-5", "usage": {"input_tokens": 100_000}}
+    meter.on_notification("_claude/sdkMessage", {"message": {"message": reply}})
+    meter.on_usage_update({"cost": {"amount": carried + price, "currency": "USD"}})
     meter.end_turn({"inputTokens": 100_000, "outputTokens": 10_000, "totalTokens": 110_000})
-    assert meter.take() == Usage(100_000, 10_000, cost=pytest.approx(price))
+    assert meter.take_due() == Usage(100_000, 10_000, cost=pytest.approx(price))
