@@ -82,17 +82,18 @@ def _models(settings: Settings) -> Iterator[Finding]:
 
 
 def _agents(settings: Settings) -> Iterator[Finding]:
-    from atomic.agent.external.table import ROWS, agent_names, check_agent, row_for
+    from atomic.agent.external.table import agent_names, check_agent, vendor_for
+    from atomic.agent.external.vendors import BUILT_IN
 
     default = settings.get("defaultAgent", str, None)
     absent = []
-    for row in (row_for(settings, name) for name in agent_names(settings)):
-        if program := row.program():
-            yield Finding("ok", f"{row.name}: {program}")
-        elif row.name == default or row not in ROWS:
-            yield Finding("error", row.missing())
+    for vendor in (vendor_for(settings, name) for name in agent_names(settings)):
+        if program := vendor.program():
+            yield Finding("ok", f"{vendor.name}: {program}")
+        elif vendor.name == default or vendor not in BUILT_IN:
+            yield Finding("error", vendor.missing())
         else:
-            absent.append(row.name)
+            absent.append(vendor.name)
     if absent:
         yield Finding("ok", f"Not installed, and needed only where you name them: {', '.join(absent)}.")
     if default:

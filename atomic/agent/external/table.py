@@ -99,8 +99,3 @@ def _read_entry(name: str, defaults: AgentSettings | None, layer: Layer) -> Agen
         program = str(layer.base / os.path.expanduser(program))
     env = defaults.env | settings.env if defaults else settings.env
     return attrs.evolve(settings, command=[program, *arguments], env=env)
-
-
-# cli/doctor.py still uses these names.
-ROWS = BUILT_IN
-row_for = vendor_for
