@@ -42,7 +42,7 @@ def _no_agents(*_arguments: object) -> NoReturn:
     raise RuntimeError("These services belong to no runtime, so they cannot open an agent.")
 
 
-@attrs.define(slots=False, eq=False, repr=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class Services:
     """A runtime's dependencies. `control/opening.py` gives them all at once, and none changes afterwards."""
 

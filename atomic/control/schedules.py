@@ -3,7 +3,7 @@
 import os
 import time
 from datetime import datetime
-from typing import Any, Literal
+from typing import Literal
 from zoneinfo import ZoneInfo, available_timezones
 
 import attrs
@@ -191,7 +191,3 @@ class Scheduler:
 
     def _diagnose(self, schedule: Schedule, message: str) -> None:
         self._host.services.diagnose(f"schedule {schedule.name}", message)
-
-
-async def fire_due(runtime: Any, _skips: object) -> None:
-    await Scheduler(runtime.host, runtime.caller).fire_due()

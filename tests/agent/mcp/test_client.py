@@ -264,8 +264,8 @@ async def test_a_projects_server_starts_only_once_it_is_trusted(stage, services,
     async with stage():
         assert not (project / "started").exists()
     set_trusted(project, True)
-    services.settings = Settings.load(project)
-    async with stage():
+    trusting = Services(Settings.load(project), services.nursery)
+    async with contextlib.aclosing(trusting), open_mcp_tools(trusting, project, None):
         assert (project / "started").exists()
 
 
