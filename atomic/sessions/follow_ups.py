@@ -109,7 +109,7 @@ class FollowUps:
 
 
 async def _answer_when_idle(chat: RunningChat, text: str) -> Answer | None:
-    request = AnswerPrompt(Prompt(str(uuid.uuid4()), text))
+    request = AnswerPrompt(Prompt(str(uuid.uuid4()), text, answer_is_awaited=True))
     while True:
         await chat.view.wait_until_idle()
         with contextlib.suppress(SessionBusy):

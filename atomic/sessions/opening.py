@@ -30,6 +30,7 @@ from atomic.sessions.session import Session as Session
 from atomic.system.folders import chat_output_folder
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.spelling import did_you_mean
+from atomic.values.tool_limits import NO_LIMIT
 
 if TYPE_CHECKING:
     from atomic.agent.tools.protocol import Tool
@@ -112,6 +113,7 @@ async def open_session(
         agent = AgentOptions(name="chat", cwd=host.cwd, tool_limit=runtime.caller.tool_limit, **agent_options)
         workflows = runtime.acting_as(runtime.caller.actor, session=session_id)
         workflows = workflows.limited_to(limit_of(agent, host.services))
+        agent = attrs.evolve(agent, protects_workflows=workflows.caller.tool_limit != NO_LIMIT)
         if not library.store.journal.in_memory:  # Nothing could ever delete the files of a chat in memory.
             agent = attrs.evolve(agent, output_folder=chat_output_folder(session_id))
 

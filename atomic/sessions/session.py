@@ -112,7 +112,7 @@ class Session(Generic[Workflows]):
                 break
             if await latest.outcome() is None:
                 return None
-            again = Prompt(str(uuid.uuid4()), RETURN_TO_TASK, schema, sender="Atomic")
+            again = Prompt(str(uuid.uuid4()), RETURN_TO_TASK, schema, sender="Atomic", answer_is_awaited=True)
             with contextlib.suppress(SessionBusy):  # Another message has started a turn, so settle once more.
                 turn = await start_job(self._chat.ref, messages.AnswerPrompt(again))
                 answer = await turn.outcome()
@@ -140,7 +140,7 @@ class Session(Generic[Workflows]):
             text = text_to_send
         attached = _checked_images(text, images)
         if not self.held:
-            prompt = Prompt(str(uuid.uuid4()), text, schema, attached)
+            prompt = Prompt(str(uuid.uuid4()), text, schema, attached, answer_is_awaited=awaited)
             try:
                 return await start_job(self._chat.ref, messages.AnswerPrompt(prompt))
             except SessionBusy:

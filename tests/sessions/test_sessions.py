@@ -169,6 +169,13 @@ async def interrupted_by(send, replies):
     return answer.text, len(model.requests)
 
 
+async def test_a_prompt_does_not_end_on_the_reply_to_a_late_message():
+    def send(session):
+        return session.workflows.send(session.id, "I am done too.")
+
+    assert await interrupted_by(send, ["Noted.", "The full answer, again."]) == ("The full answer, again.", 3)
+
+
 async def test_the_reply_to_the_users_own_steering_is_the_answer():
     assert await interrupted_by(lambda session: session.steer("Shorter."), ["Short."]) == ("Short.", 2)
 

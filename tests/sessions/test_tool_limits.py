@@ -156,6 +156,27 @@ async def test_a_model_without_bash_cannot_run_python_that_it_could_have_written
     assert file_effects() == []
 
 
+@pytest.mark.parametrize(("place", "sandbox"), [("flows", None), ("flows", False), (".atomic/workflows", False)])
+@pytest.mark.parametrize("writer", ["chat", "stage"])
+async def test_a_limited_model_cannot_write_a_workflow_that_would_load_by_name(journal, place, sandbox, writer):
+    @workflow
+    async def author(ctx):
+        await ctx.task("stage", "Write it.", sandbox=sandbox)
+
+    Path(place).mkdir(parents=True)
+    writes = [call("write", path=path, content="print(1)") for path in ("ordinary.py", f"{place}/mine.py")]
+    model = ScriptedModel({writer: [*writes, "Ok."], "*": lambda _: "Ok."})
+    options = {"workflowPaths": ["flows"], "sessionSummary": {"enabled": False}}
+    async with open_session(
+        model=model, journal=journal, settings=options, excluded_tools=["bash"], sandbox=sandbox
+    ) as session:
+        await (session.prompt("Go.") if writer == "chat" else finish(session.workflows, author))
+    last_request = [request for request in model.requests if request.label == writer][-1]
+    assert "tools that this session lacks" in last_request.messages[-1].text
+    assert Path("ordinary.py").exists()
+    assert not Path(place, "mine.py").exists()
+
+
 @workflow
 async def waiting(ctx):
     await ctx.ui.input("When?")
