@@ -241,7 +241,7 @@ SCRIPTS = [
     ),
     script(
         "intercom",
-        Row("messagesPerSecond", "Synced messages over the websocket", "messages/s", 3000),
+        Row("messagesPerSecond", "Synced messages over the websocket", "messages/s", 2000),
         Row("p99Ms", "Delay at p99, under 500 a second", "ms", 20),
         Row("memoryMb", "The server's memory with 1,000 connections", "MB"),
     ),

@@ -1,6 +1,6 @@
 """Moves runs between journals as JSON Lines: a header, a line for each run, and a count that shows the file is whole.
 
-These functions block.
+These functions block, so call them in a thread.
 """
 
 import codecs
@@ -23,27 +23,36 @@ from atomic.values.errors import InvalidInput
 from atomic.values.records import dump
 
 PAGE = 500
+"""How many runs are listed with one query."""
 BATCH_BYTES = 1 << 20
+"""How much of a file is imported in one commit."""
 _NO_SUMMARY = msgspec.Raw(b"null")
 
 
 class Line(msgspec.Struct, omit_defaults=True, rename="camel"):
+    """A line of an export: the header, a run or a chat, or the closing count."""
+
     atomic_export: int | None = None
+    """In the header, the format's version."""
     rows: list[tuple[int, msgspec.Raw]] | None = None
+    """A run's rows, each with its stream."""
     summary: msgspec.Raw = _NO_SUMMARY
-    """A chat's. A run's is made afresh."""
+    """A chat's summary for listings. A run's is made afresh when it is imported."""
     count: int | None = None
 
 
 @attrs.define
 class Tally:
+    """What an export or an import did."""
+
     done: int = 0
     present: int = 0
-    """Those that the journal had already."""
+    """How many runs the journal had already."""
     problems: list[str] = attrs.Factory(list)
 
 
 def every(store: Store, project: str | None) -> Iterator[Listing]:
+    """Yield the project's runs, oldest first. With no project, yield every run and chat."""
     after = 0
     while page := store.scan(project, after, PAGE):
         yield from page
@@ -51,6 +60,7 @@ def every(store: Store, project: str | None) -> Iterator[Listing]:
 
 
 def export_runs(store: Store, listings: Iterable[Listing], file: BinaryIO) -> Tally:
+    """Write these runs to the file. One that a process has is left out, and reported."""
     tally = Tally()
     file.write(dump(Line(atomic_export=VERSION)) + b"\n")
     for listing in listings:
@@ -68,8 +78,8 @@ def export_runs(store: Store, listings: Iterable[Listing], file: BinaryIO) -> Ta
     return tally
 
 
-def _rehomed(history: list[Event], project: str) -> list[Event]:
-    """As if the run had started in this project, with its folder and file at the same places within it."""
+def _moved_to_project(history: list[Event], project: str) -> list[Event]:
+    """Return the events as if the run had started in this project, at the same places within it."""
     created = fold(history).created
     is_chat = created.project.startswith(CHAT)
     old = created.project.removeprefix(CHAT)
@@ -77,46 +87,60 @@ def _rehomed(history: list[Event], project: str) -> list[Event]:
         return history
 
     def moved(path: str) -> str:
-        return str(project / PurePath(path).relative_to(old)) if PurePath(path).is_relative_to(old) else path
+        if PurePath(path).is_relative_to(old):
+            return str(project / PurePath(path).relative_to(old))
+        return path
 
-    source = created.source and moved(created.source)
-    first = attrs.evolve(created, project=CHAT * is_chat + project, cwd=moved(created.cwd), source=source)
-    return [first, *(attrs.evolve(e, moved_to=None) if isinstance(e, RunChanged) else e for e in history[1:])]
+    first = attrs.evolve(created, project=CHAT + project if is_chat else project, cwd=moved(created.cwd))
+    if created.source:
+        first = attrs.evolve(first, source=moved(created.source))
+    events: list[Event] = [first]
+    for event in history[1:]:
+        events.append(attrs.evolve(event, moved_to=None) if isinstance(event, RunChanged) else event)
+    return events
 
 
 def _as_write(line: Line, version: int, owner: Owner, project: str | None) -> Write:
+    """Return the write that creates the line's run, in today's format, and releases it at once."""
     rows = [(stream, bytes(body)) for stream, body in line.rows or ()]
     if version < VERSION:
         rows = list(convert_rows(rows))
     history = decode_events([body for stream, body in rows if stream == EVENTS])
     if project:
-        history = _rehomed(history, project)
+        history = _moved_to_project(history, project)
         rows = [(EVENTS, encode_event(event)) for event in history] + [row for row in rows if row[0] != EVENTS]
     state = fold(history)
-    is_chat = state.created.project.startswith(CHAT)
-    chat_summary = b"" if line.summary == _NO_SUMMARY else bytes(line.summary)
-    summary, due, asking = (chat_summary, None, False) if is_chat else summary_of(state)
-    return Write(Lease(state.run_id, owner), rows, state.created, state.status, release=summary, due=due, asking=asking)
+    write = Write(Lease(state.run_id, owner), rows, create=state.created, status=state.status, due=None, asking=False)
+    if state.created.project.startswith(CHAT):
+        write.release = b"" if line.summary == _NO_SUMMARY else bytes(line.summary)
+    else:
+        write.release, write.due, write.asking = summary_of(state)
+    return write
 
 
 def _commit(store: Store, writes: list[Write], tally: Tally) -> None:
+    """Create the runs, and add to the tally what became of each."""
     refused = store.write(writes, sync=True, wait=True)
     tally.done += len(writes) - len(refused)
     for write in writes:
         created = write.create
         if not (isinstance(created, RunCreated) and created.run_id in refused):
             continue
-        here, theirs = store.count(created.run_id), sum(stream == EVENTS for stream, _ in write.rows)
-        if here >= theirs:
+        events_in_journal = store.count(created.run_id)
+        events_in_file = sum(stream == EVENTS for stream, _ in write.rows)
+        if events_in_journal >= events_in_file:
             tally.present += 1
-        elif here:
+        elif events_in_journal:
             tally.problems.append(f"{created.run_id} is left out: this journal has an older copy. Delete that first.")
         else:
             tally.problems.append(f"{created.run_id} is left out: another run has its key {created.key!r}.")
 
 
 def import_runs(store: Store, owner: Owner, file: BinaryIO, project: str | None = None) -> Tally:
-    """Each run arrives whole or not at all, and none is replaced. With a project, they all move to it."""
+    """Add the file's runs to the journal. Each arrives whole or not at all, and none is replaced.
+
+    With a project, they all move to it. Raises `InvalidInput` if the file is no export, or a newer version's.
+    """
     decode = msgspec.json.Decoder(Line).decode
     try:
         version = decode(file.readline(1000).removeprefix(codecs.BOM_UTF8)).atomic_export
@@ -126,25 +150,33 @@ def import_runs(store: Store, owner: Owner, file: BinaryIO, project: str | None 
         raise InvalidInput('This is not what `atomic export` writes: UTF-8 that begins {"atomicExport":2}.')
     if version > VERSION:
         raise InvalidInput("A newer version of Atomic exported this, so upgrade Atomic.")
-    tally, writes, size, seen, whole = Tally(), dict[str, Write](), 0, 0, False
+    tally = Tally()
+    writes: dict[str, Write] = {}
+    batch_bytes = 0
+    runs_seen = 0
+    ends_with_right_count = False
     for number, text in enumerate(file, 2):
         if not text.strip():
             continue
         try:
             line = decode(text)
             if line.rows is None:  # The end of an export, or the start of another that was joined to it.
-                whole, seen = line.count == seen, 0
+                ends_with_right_count = line.count == runs_seen
+                runs_seen = 0
                 version = line.atomic_export or version
                 continue
             write = _as_write(line, version, owner, project)
             writes[write.lease.run_id] = write
         except Exception as error:
             tally.problems.append(f"Line {number} is damaged, and is left out: {error}.")
-        whole, seen = False, seen + 1
-        if (size := size + len(text)) > BATCH_BYTES:
+        ends_with_right_count = False
+        runs_seen += 1
+        batch_bytes += len(text)
+        if batch_bytes > BATCH_BYTES:
             _commit(store, list(writes.values()), tally)
-            writes, size = {}, 0
+            writes = {}
+            batch_bytes = 0
     _commit(store, list(writes.values()), tally)
-    if not whole:
+    if not ends_with_right_count:
         tally.problems.append("The file has lost lines, or was cut short. Export it again, and import that.")
     return tally

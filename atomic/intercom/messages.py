@@ -1,7 +1,7 @@
 """What a message and a session's name may be, and how a message looks to a program."""
 
 import hashlib
-import os
+import random
 import re
 from collections.abc import Sequence
 from typing import Literal
@@ -21,6 +21,8 @@ NOTICE_SENDER = "atomic:notice"
 """The sender of notices that a message did not arrive."""
 GROUP_PREFIX = "group:"
 _RESERVED_NAMES = ("user", "agent", "program", "supervisor")
+_RANDOM = random.Random()
+"""A workflow's `random.seed` does not reach it, and unlike `os.urandom` it needs no system call."""
 
 
 @attrs.frozen
@@ -92,7 +94,7 @@ def _as_stored(text: str) -> str:
 
 def _new_id(now: float) -> str:
     """Return an id that sorts by time, so that a commit's messages all go to one page of the index of ids."""
-    return f"{int(now * 1000):x}{os.urandom(6).hex()}"
+    return f"{int(now * 1000):x}{_RANDOM.getrandbits(48):012x}"
 
 
 def derived_id(*parts: str) -> str:

@@ -32,17 +32,24 @@ class Runs(Protocol):
         """Reopen the stage's conversation with a question, and return its answer."""
 
 
+class LocalSessions(Protocol):
+    """Is told of the messages that this runtime stores for its own sessions."""
+
+    def announce(self, name: str, cursor: int, message: Posted) -> None:
+        """Tell the session that its message is committed."""
+
+    def look_after_commit(self) -> None:
+        """Look for messages once what is queued is committed, because a sender will not announce its own."""
+
+
 class Router:
     """Sends messages. It has no state of its own."""
 
-    def __init__(
-        self, host: Host, storage: SessionStorage, runs: Runs, on_stored: Callable[[str, int, Posted], None]
-    ) -> None:
-        """`on_stored` is given the name, the cursor and the message when a session of this runtime gets one."""
+    def __init__(self, host: Host, storage: SessionStorage, runs: Runs, sessions: LocalSessions) -> None:
         self._host = host
         self._storage = storage
         self._runs = runs
-        self._on_stored = on_stored
+        self._sessions = sessions
 
     async def send(self, message: Posted, own_run: str | None = None, approve: Approve | None = None) -> Sent:
         """Send the message, and return once it is synced. A message to a group reaches no run but `own_run`, if set."""
@@ -73,9 +80,13 @@ class Router:
 
     async def _send_to_session(self, name: str, message: Posted) -> bool:
         """Store the message, and return whether the session is online."""
-        added = await self._storage.add(name, message)
+        try:
+            added = await self._storage.add(name, message)
+        except trio.Cancelled:  # The message is committed all the same.
+            self._sessions.look_after_commit()
+            raise
         if added.cursor and added.owner_id == self._host.owner.id:
-            self._on_stored(name, added.cursor, message)
+            self._sessions.announce(name, added.cursor, message)
         return added.owner_id is not None
 
     async def _send_to_group(self, message: Posted, own_run: str | None, approve: Approve | None) -> Sent:

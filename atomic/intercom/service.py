@@ -39,7 +39,7 @@ Reader = Callable[[int, Posted], Awaitable[None]]
 
 _CLOSING_SECONDS = 5
 """How long a session waits for the journal to record that it has closed."""
-_CHECK_INTERVAL = 0.02
+_CHECK_INTERVAL = 0.05
 """The least time between two looks for messages from other processes. On SQLite, every commit prompts one."""
 
 
@@ -65,12 +65,15 @@ class Intercom:
         self._runs = runs
         self._clock = host.services.clock
         self._storage = SessionStorage(host.writer, host.owner, self._clock, host.services.diagnose)
-        self._router = Router(host, self._storage, runs, self._announce)
+        self._router = Router(host, self._storage, runs, self)
         self._notices = UndeliveredNotices(host.supervisor, self._router.send, self._clock)
         self._names: set[str] = set()
         """The sessions of this runtime, from when they begin to open until they have closed."""
         self._sessions: dict[str, Ref[MailboxMessage]] = {}
+        self._announced: dict[str, int] = {}
+        """The newest cursor that each session has been told of."""
         self._may_have_mail = Watched(False)
+        self._must_flush = False
         self._service_started = False
         host.before_release.append(self._notices.wait_until_sent)
 
@@ -110,14 +113,25 @@ class Intercom:
     async def _look_for_mail_forever(self) -> None:
         while True:
             self._may_have_mail.value = False
+            if self._must_flush:
+                self._must_flush = False
+                await self._storage.flush()
             if self._sessions:
                 for name, cursor in (await self._storage.unread()).items():
-                    self._announce(name, cursor)
+                    if cursor > self._announced.get(name, 0):
+                        self.announce(name, cursor)
             await trio.sleep(_CHECK_INTERVAL)
             await self._may_have_mail.until(bool)
 
-    def _announce(self, name: str, cursor: int, message: Posted | None = None) -> None:
+    def look_after_commit(self) -> None:
+        """Look for messages once what is queued is committed."""
+        self._must_flush = True
+        self._may_have_mail.set(True)
+
+    def announce(self, name: str, cursor: int, message: Posted | None = None) -> None:
+        """Tell a session of this runtime that the journal has its messages up to this cursor."""
         if session := self._sessions.get(name):
+            self._announced[name] = cursor
             session.tell(Stored(cursor, message))
 
     # Sessions.
@@ -171,7 +185,7 @@ class Intercom:
             )
             actor = MailboxActor(name, stored.groups, self._clock, self._host.services.diagnose, source, questions)
             session = self._sessions[name] = self._host.supervisor.spawn(actor)
-            session.tell(Stored(stored.last))
+            self.announce(name, stored.last)
             self._may_have_mail.set(True)  # A message may have come since its row was read.
             yield Mailbox(identity, session, waits, self._host, self._router, self._storage, self._runs)
         finally:
@@ -183,6 +197,7 @@ class Intercom:
 
     async def _close_session(self, name: str, *, delete: bool) -> None:
         if session := self._sessions.pop(name, None):
+            del self._announced[name]
             session.tell(Close())
             await session.ended()
         await self._storage.close_mailbox(name, delete=delete)

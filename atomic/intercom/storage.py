@@ -53,7 +53,7 @@ def _scope_in(folder: Path) -> str:
         if not path.exists():
             folder.mkdir(0o700, parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile("w", dir=folder) as draft:
-                draft.write(os.urandom(16).hex())
+                draft.write(os.urandom(8).hex())
                 draft.flush()
                 os.fsync(draft.fileno())
                 with contextlib.suppress(FileExistsError):  # Another process was first.
@@ -135,6 +135,10 @@ class SessionStorage:
             raise
         return results[len(marks) :]
 
+    async def flush(self) -> None:
+        """Wait until every change that has been queued is committed."""
+        await self._write()
+
     def mark_read(self, name: str, cursor: int) -> None:
         """Note how far a session has read. The next commit records it."""
         self._positions.value[name] = cursor
@@ -148,7 +152,7 @@ class SessionStorage:
             # The positions are kept for the next try, and each sender is told of its own failure.
             with contextlib.suppress(WorkflowRunStorageError):
                 if self._positions.value:
-                    await self._write()
+                    await self.flush()
                 if self._clock() >= self._next_expiry:
                     await self._expire(await self._scope())
 

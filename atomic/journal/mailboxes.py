@@ -10,7 +10,7 @@ from typing import Literal
 import attrs
 
 
-@attrs.frozen
+@attrs.define
 class StoredMailbox:
     """A session's name, and how far it has read."""
 

@@ -1,14 +1,13 @@
 """Sessions' mail in a SQL journal.
 
-A transaction reads the mailboxes that it needs, changes them in memory, and writes them back. So it takes the same
-few statements for a hundred messages as for one, which matters when each is a round trip to a server.
+A transaction reads the mailboxes that it needs, changes them in memory, and writes them back. So a hundred messages
+take about twenty statements, which matters when each is a round trip to a server.
 """
 
+import copy
 import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
-
-import attrs
 
 from atomic.journal.mailboxes import (
     Added,
@@ -32,8 +31,8 @@ MAILBOX_COLUMNS = "name, kind, group_names, holder, run_id, seen, last, taken, o
 SAME_MESSAGE = "message_id = ? and mailbox = ? and sender = ?"
 """Selects one message, given the values of `message_key`."""
 
-_ROWS_AT_ONCE = 500
-"""Keeps a statement well within the number of values that a database accepts."""
+_SLICE_SIZES = (256, 64, 16, 4, 1)
+"""How many rows a statement may be for. With few sizes, the database has few statements to compile and to keep."""
 _REPLACE_MAILBOX = (
     "on conflict (id) do update set group_names = excluded.group_names, seen = excluded.seen,"
     " last = excluded.last, taken = excluded.taken, owner = excluded.owner"
@@ -64,7 +63,13 @@ def mailbox_from_row(row: Sequence[Any]) -> StoredMailbox:
 
 
 def _slices(values: Sequence[Any]) -> list[Sequence[Any]]:
-    return [values[start : start + _ROWS_AT_ONCE] for start in range(0, len(values), _ROWS_AT_ONCE)]
+    slices = []
+    start = 0
+    for size in _SLICE_SIZES:
+        while len(values) - start >= size:
+            slices.append(values[start : start + size])
+            start += size
+    return slices
 
 
 class MailTransaction:
@@ -110,16 +115,18 @@ class MailTransaction:
             case AddMessage():
                 return self._add(change)
             case MarkRead(name, cursor) if self._has_open(name):
-                self._update(name, taken=cursor)
+                self._changing(name).taken = cursor
             case OpenMailbox(mailbox):
                 return self._open(mailbox)
             case SetGroups(name, groups) if self._has_open(name):
-                self._update(name, groups=groups)
+                self._changing(name).groups = groups
             case CloseMailbox(name, at) if self._has_open(name):
                 if change.delete:
                     self._delete(name)
                 else:
-                    self._update(name, owner_id=None, seen=at)
+                    mailbox = self._changing(name)
+                    mailbox.owner_id = None
+                    mailbox.seen = at
             case CloseQuestion(name, sender, message_id):
                 self._write_back()
                 key = message_key(self._scope, name, sender, message_id)
@@ -139,18 +146,22 @@ class MailTransaction:
             return mailbox.owner_id
         return None
 
-    def _update(self, name: str, **fields: Any) -> None:
-        self._mailboxes[name] = attrs.evolve(self._mailboxes[name], **fields)
+    def _changing(self, name: str) -> StoredMailbox:
+        """Return a mailbox that the caller will change, and that is therefore written back."""
         self._changed.add(name)
+        return self._mailboxes[name]
 
     def _open(self, wanted: StoredMailbox) -> MailResult:
-        existing = self._mailboxes.setdefault(wanted.name, wanted)
+        # The change itself must stay as it is, because a store may run the transaction again.
+        existing = self._mailboxes.setdefault(wanted.name, copy.copy(wanted))
         if existing.kind != wanted.kind or wanted.holder not in (None, existing.holder):
             return "taken"
         if self._live_owner(existing) not in (None, self._owner_id):
             return "taken"
-        self._update(wanted.name, owner_id=self._owner_id, seen=wanted.seen)
-        return self._mailboxes[wanted.name]
+        mailbox = self._changing(wanted.name)
+        mailbox.owner_id = self._owner_id
+        mailbox.seen = wanted.seen
+        return copy.copy(mailbox)
 
     def _add(self, change: AddMessage) -> MailResult:
         mailbox = self._mailboxes.get(change.name)
@@ -164,7 +175,7 @@ class MailTransaction:
             if mailbox.last - mailbox.taken >= limits.UNREAD_MESSAGES:
                 return "full"
             cursor = mailbox.last + 1
-            self._update(change.name, last=cursor)
+            self._changing(change.name).last = cursor
             if owner_id and owner_id != self._owner_id:
                 self.owners_to_notify.add(owner_id)
         self._insert_later(change.name, cursor, change.message)
@@ -213,7 +224,7 @@ class MailTransaction:
             if (imported.kind, imported.holder) != (self._mailboxes[name].kind, self._mailboxes[name].holder):
                 return "taken"
         for imported in change.mailboxes:
-            self._mailboxes.setdefault(imported.name, imported)
+            self._mailboxes.setdefault(imported.name, copy.copy(imported))
             self._changed.add(imported.name)
         for name, cursor, message in change.messages:
             if name not in self._mailboxes or self._key(name, message) in self._known_messages:
@@ -221,7 +232,7 @@ class MailTransaction:
             if name not in merged:
                 self._insert_later(name, cursor, message)
             elif cursor is not None and cursor > merged[name].taken:
-                self._update(name, last=self._mailboxes[name].last + 1)
+                self._changing(name).last += 1
                 self._insert_later(name, self._mailboxes[name].last, message)
             else:  # It has been read, so it is kept without being delivered again.
                 self._insert_later(name, None, message)

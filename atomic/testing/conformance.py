@@ -31,6 +31,7 @@ from atomic.journal.mailboxes import (
     CloseQuestion,
     ExpireMail,
     ImportMail,
+    MailChange,
     MarkRead,
     OpenMailbox,
     SetGroups,
@@ -261,14 +262,15 @@ class StoreConformance:
     def test_one_live_owner_has_a_name_and_only_it_changes_the_mailbox(self, store: Store, other: Store) -> None:
         first, second = new_owner(), new_owner()
         other.write_mail("s", first, [opening("bot", "external", "token"), SetGroups("bot", ("red",))])
-        meddling = [SetGroups("bot", ()), MarkRead("bot", 5), CloseMailbox("bot", 0, delete=True)]
+        meddling: list[MailChange] = [SetGroups("bot", ()), MarkRead("bot", 5), CloseMailbox("bot", 0, delete=True)]
         assert store.write_mail("s", second, [opening("bot", "external"), *meddling])[0] == "taken"
         assert [(each.owner_id, each.groups, each.taken) for each in store.mailboxes("s")] == [(first.id, ("red",), 0)]
         other.close()
         assert [each.owner_id for each in store.mailboxes("s", "bot")] == [None]
         attempts = [opening("bot", "chat"), opening("bot", "external", "stranger"), opening("bot", "external", "token")]
         *refused, opened = store.write_mail("s", second, attempts)
-        assert (refused, [opened]) == (["taken", "taken"], store.mailboxes("s"))
+        assert refused == ["taken", "taken"]
+        assert opened == store.mailboxes("s")[0]
         assert [(each.owner_id, each.groups) for each in store.mailboxes("s")] == [(second.id, ("red",))]
 
     def test_writers_side_by_side_share_neither_a_name_nor_a_cursor(self, store: Store, opener: Opener) -> None:

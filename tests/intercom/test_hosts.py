@@ -4,6 +4,7 @@ import os
 import re
 
 import pytest
+import trio
 
 import atomic
 from atomic import workflow
@@ -72,3 +73,13 @@ async def test_each_user_of_a_journal_has_names_and_mail_of_their_own(shared, mo
             await ann.send("bot", "Ours.")
             await eventually(lambda: ours and theirs)
     assert [each.text for each in ours + theirs] == ["Ours.", "Theirs."]
+
+
+async def test_a_message_arrives_although_its_sender_is_cancelled_during_the_commit(shared):
+    got = []
+    async with atomic.open_runtime(journal=shared) as runtime, mailbox(runtime, "ann", got.append) as ann:
+        for count in (1, 2, 3):  # The first may be found by the look that follows the mailbox's opening.
+            with trio.CancelScope() as sending:
+                sending.cancel()
+                await ann.send("ann", "Hello.")
+            await eventually(lambda count=count: len(got) == count)
