@@ -26,7 +26,7 @@ from atomic.agent.tools.web_search import Choice
 from atomic.authoring.discovery.registry import Registry
 from atomic.authoring.inputs import read_inputs
 from atomic.journal.codec import Codec
-from atomic.journal.store import choose_journal
+from atomic.journal.opening import choose_journal
 from atomic.models.catalog import Catalog
 from atomic.models.protocol import ContextOverflow, ModelFailed
 from atomic.models.rate_limits import RetryPolicy

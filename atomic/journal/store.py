@@ -1,6 +1,5 @@
 """What a journal's storage must do. Its methods block, and are called from threads."""
 
-import os
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
@@ -10,8 +9,6 @@ import attrs
 from atomic.journal.events import RunCreated
 from atomic.journal.mailboxes import MailChange, MailResult, StoredMailbox
 from atomic.journal.statuses import RunStatus
-from atomic.values.errors import InvalidConfig
-from atomic.values.settings import Settings, atomic_home
 
 EVENTS = -1
 """The stream of a run's events. Each conversation is a stream of its own, numbered as its stage is."""
@@ -232,46 +229,3 @@ class Store(Protocol):
 
     def close(self) -> None:
         """Close the store, which ends every lease that it granted."""
-
-
-def choose_journal(journal: str | os.PathLike[str] | None, settings: Settings) -> str:
-    """The caller's choice, else the environment's, else the settings', else the default file."""
-    if chosen := journal or os.environ.get("ATOMIC_WORKFLOW_JOURNAL_PATH"):
-        return os.fspath(chosen)
-    for layer in settings.layers:
-        if path := layer.get("workflows.journal.path", str):
-            return str(path if "://" in path else atomic_home() / os.path.expanduser(path))
-        if adapter := layer.get("workflows.journal.adapter", str):
-            return f"adapter:{adapter}"
-        if layer.get("workflows.journal.memory", bool):
-            return ":memory:"
-    return str(atomic_home() / "workflows/journal.sqlite")
-
-
-def open_store(location: str, settings: Settings) -> Store:
-    if location.startswith("adapter:"):
-        return _open_adapter(location.removeprefix("adapter:"), settings)
-    lease_seconds = settings.get("workflows.leaseSeconds", float, 20.0)
-    if lease_seconds <= 0:
-        raise InvalidConfig("workflows.leaseSeconds must be more than 0.")
-    if location.lower().startswith(("postgresql:", "postgres:")):
-        try:
-            from atomic.journal.postgres import PostgresStore
-        except ImportError:
-            raise InvalidConfig("A PostgreSQL journal needs: pip install 'atomic-runtime[postgres]'") from None
-        return PostgresStore(location, lease_seconds)
-    if "://" in location:
-        raise InvalidConfig(f"No journal store handles {location.partition(':')[0]}:// addresses.")
-    from atomic.journal.sqlite import SqliteStore
-
-    return SqliteStore(location, lease_seconds)
-
-
-def _open_adapter(name: str, settings: Settings) -> Store:
-    import pkgutil
-
-    try:
-        factory = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InvalidConfig(f"Cannot import the journal adapter {name!r}: {error}") from None
-    return factory(**settings.get("workflows.journal.options", dict, {}))  # type: ignore[no-any-return]
