@@ -66,3 +66,15 @@ def test_claude_is_not_charged_again_for_a_cost_that_it_carries_into_a_loaded_se
     meter.on_usage_update({"cost": {"amount": carried + price, "currency": "USD"}})
     meter.end_turn({"inputTokens": 100_000, "outputTokens": 10_000, "totalTokens": 110_000})
     assert meter.take_due() == Usage(100_000, 10_000, cost=pytest.approx(price))
+
+
+def test_claude_is_not_charged_again_for_requests_whose_cost_it_saved_but_never_reported(project):
+    meter = vendor_for(Settings.load(project), "claude").meter(Usage(cost=4.0), [0.0])
+    price = published("anthropic", "claude-opus-4-5").price(Usage(100_000, 10_000))
+    never_charged = 0.25
+    meter.begin_turn()
+    reply = {"id": "a", "model": "claude-opus-4-5", "usage": {"input_tokens": 100_000}}
+    meter.on_notification("_claude/sdkMessage", {"message": {"message": reply}})
+    meter.on_usage_update({"cost": {"amount": 4.0 + never_charged + price, "currency": "USD"}})
+    meter.end_turn({"inputTokens": 100_000, "outputTokens": 10_000, "totalTokens": 110_000})
+    assert meter.take_due().cost == pytest.approx(never_charged + price)

@@ -109,6 +109,13 @@ class Claude(Vendor):
     takes_tool_lists = True
     meter_class = ClaudeMeter
 
+    def meter(self, charged: Usage = NO_USAGE, reported_costs: Sequence[float] = ()) -> UsageMeter:
+        # If Atomic is killed in the middle of a turn, Claude can still exit cleanly, and saves a cost that it never
+        # reported. That includes the requests which were charged one by one, so their sum may be carried over too.
+        if charged.cost:
+            reported_costs = [*reported_costs, charged.cost]
+        return super().meter(charged, reported_costs)
+
     def with_tool_lists(self, launch: Launch, options: AgentOptions) -> Launch:
         lists = ToolLists.translate(options, _TOOL_NAMES)
         session_options: dict[str, Json] = {"disallowedTools": lists.never}
