@@ -8,8 +8,7 @@ import attrs
 
 from atomic.models.catalog import AUTO, Catalog, ModelInfo, split_effort
 from atomic.models.prices import published
-from atomic.models.protocol import Account, Effort, Model, ModelFailed, Request, ToolSpec
-from atomic.models.protocol import Selection as Selection
+from atomic.models.protocol import Account, Effort, Model, ModelFailed, Request, Selection, ToolSpec
 from atomic.models.providers import EFFORTS, nearest_effort
 from atomic.values.errors import Blocked, InvalidInput, StageFailed
 from atomic.values.messages import AssistantMessage, Message, Text, ToolResult, UserMessage

@@ -2,10 +2,6 @@
 
 from typing import Any
 
-from atomic.values.type_hints import describe as describe
-from atomic.values.type_hints import is_pydantic as is_pydantic
-from atomic.values.type_hints import is_union as is_union
-
 
 def needs_no_check(value: object, kind: object) -> bool:
     """Return whether a value is plainly of its type. That is the commonest case, and it saves loading cattrs."""

@@ -21,6 +21,7 @@ from atomic.values.messages import Image, Text
 from atomic.values.records import Json, camel, dump
 from atomic.values.spelling import did_you_mean
 from atomic.values.storable import check_expansion
+from atomic.values.type_hints import is_pydantic, is_union
 
 
 @attrs.frozen
@@ -146,7 +147,7 @@ def _schema(offered: Mapping[str, _Parameter]) -> Json:
     definitions: dict[str, Json] = {}
     for key, parameter in offered.items():
         kind = parameter.kind
-        if parameter.default is None and checking.is_union(kind):  # Leaving it out says the same as null.
+        if parameter.default is None and is_union(kind):  # Leaving it out says the same as null.
             kind = typing.Union[tuple(m for m in typing.get_args(kind) if m is not type(None))]  # noqa: UP007
         schema = properties[key] = dict(checking.json_schema(kind))
         definitions |= schema.pop("$defs", {})
@@ -181,6 +182,6 @@ def _output(result: object) -> Output:
 
 
 def _plain(value: Any) -> Json:
-    if checking.is_pydantic(type(value)):
+    if is_pydantic(type(value)):
         return value.model_dump(mode="json")
     return str(value) if isinstance(value, PurePath) else repr(value)
