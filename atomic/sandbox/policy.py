@@ -33,7 +33,7 @@ _CACHE_VARIABLES = ("XDG_CACHE_HOME", "PIP_CACHE_DIR", "UV_CACHE_DIR", "npm_conf
 _PUBLIC = ("config", "known_hosts", "*.pub")
 """What ssh needs of its folder to work through an ssh-agent that the user has lent."""
 _SIDECAR = "(?:" + "|".join(map(fnmatch.translate, SIDECARS)) + ")"
-_GUARDED_NAME = r"(?i)(^|/)(\.atomic(/|$)|\.git(/(.+/)?(hooks(/|$)|config(\.worktree)?$|commondir$)|$))"
+_GUARDED_NAME = r"(?i)(^|/)\.(atomic|git)(/|$)"
 
 
 class SandboxUnavailable(AtomicError):
@@ -100,6 +100,10 @@ class Policy:
             return "none"
         if access == "write" and re.search(_GUARDED_NAME, str(path.relative_to(place.parent))):
             return "read"
+        # The file tools run outside the sandbox's mounts, so they would reach the real refs and not the private copy.
+        git_folders = (self.repository.common, self.repository.own) if self.repository else ()
+        if access == "write" and any(_is_inside(path, folder, place) for folder in git_folders):
+            return "read"
         return access
 
 
@@ -110,8 +114,13 @@ def _is_sidecar(path: Path, of: Path) -> bool:
 def _is_part_of(path: Path, hidden: Path, ruled_by: Path) -> bool:
     if _is_sidecar(path, hidden) and path.parent == hidden.parent:
         return True
+    return _is_inside(path, hidden, ruled_by)
+
+
+def _is_inside(path: Path, folder: Path, ruled_by: Path) -> bool:
+    """Return whether `path` is in `folder`, unless its rule, at `ruled_by`, makes an exception deeper in the folder."""
     # Another letter case names the same file on macOS.
-    return f"{path}/".lower().startswith(f"{hidden}/".lower()) and len(ruled_by.parts) <= len(hidden.parts)
+    return f"{path}/".lower().startswith(f"{folder}/".lower()) and len(ruled_by.parts) <= len(folder.parts)
 
 
 def _escape_routes() -> list[Path]:
