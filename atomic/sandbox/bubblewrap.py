@@ -20,17 +20,23 @@ _DEVICES = ["--dev", "/dev", "--proc", "/proc"]
 
 
 def probe() -> list[str]:
+    """Return a command that succeeds if bubblewrap works on this machine."""
     return [system_program("bwrap"), *_ISOLATION, "--ro-bind", "/", "/", *_DEVICES, "/bin/sh", "-c", ":"]
 
 
 def prefix(policy: Policy) -> list[str]:
-    words = [system_program("bwrap"), *_ISOLATION, *([] if policy.network else ["--unshare-net"])]
-    last: list[str] = []
+    """Return the words to put before a command so that it runs under the policy."""
+    words = [system_program("bwrap"), *_ISOLATION]
+    if not policy.network:
+        words.append("--unshare-net")
+    last: list[str] = []  # A hidden folder becomes read-only only after the mounts inside it are made.
     for access, source, path in mounts(policy):
         if access != "none":
             # Another stage's worktree may be removed between here and the mount.
-            words += ["--bind-try" if access == "write" else "--ro-bind-try", str(source), str(path)]
-            words += _DEVICES if path == Path("/") else []
+            option = "--bind-try" if access == "write" else "--ro-bind-try"
+            words += [option, str(source), str(path)]
+            if path == Path("/"):
+                words += _DEVICES
         elif path.is_dir():  # It can be passed through, to reach a worktree or skill inside, but not listed.
             words += ["--perms", "0111", "--tmpfs", str(path)]
             last += ["--remount-ro", str(path)]
@@ -40,23 +46,27 @@ def prefix(policy: Policy) -> list[str]:
 
 
 def mounts(policy: Policy) -> list[tuple[Access, Path, Path]]:
-    """From the outermost in: each access, what to mount, and where."""
-    stand_ins = _reserve(policy)
+    """Return the access, source and target of each mount, from the outermost in.
+
+    This makes missing mount points, and brings a worktree's private refs up to date.
+    """
+    sources = _make_mount_points(policy)
     rules: dict[Path, Access] = {Path("/"): "read", **dict.fromkeys(policy.pins(), "write"), **dict(policy.ordered())}
     if private := PrivateRefs.of(policy.repository):
         for path, (access, source) in private.prepare().items():
-            stand_ins[path] = source
+            sources[path] = source
             allowed = policy.rule_for(path)[1]  # The copy never gives a right that the policy withholds.
             rules[path] = access if allowed == "write" else allowed
-    return [(access, stand_ins.get(path, path), path) for path, access in sorted(rules.items()) if os.path.exists(path)]
+    return [(access, sources.get(path, path), path) for path, access in sorted(rules.items()) if os.path.exists(path)]
 
 
-def _reserve(policy: Policy) -> dict[Path, Path]:
-    """Only what exists can be mounted on, so this makes the guarded folders that are missing.
+def _make_mount_points(policy: Policy) -> dict[Path, Path]:
+    """Make the guarded folders that are missing, since only what exists can be mounted on.
 
-    Returns what to mount on an empty `.atomic`: a folder that git ignores, which `git clean` does not try to remove.
+    Return what to mount on an empty `.atomic`: a folder that git ignores, so that `git clean` leaves it alone.
     """
-    for hooks in map(real, policy.repository.hook_folders() if policy.repository else []):
+    hook_folders = policy.repository.hook_folders() if policy.repository else []
+    for hooks in map(real, hook_folders):
         if policy.rules.get(hooks) == "read":
             with contextlib.suppress(OSError):
                 hooks.mkdir(parents=True)
@@ -78,12 +88,12 @@ def _reserve(policy: Policy) -> dict[Path, Path]:
 
 @functools.cache
 def _remove_at_exit(folder: Path) -> None:
-    """The last process to use the folder removes it. Doing so sooner would lift the others' mounts."""
-    held = os.open(folder, os.O_RDONLY)
-    fcntl.flock(held, fcntl.LOCK_SH)
+    """Have the last process that uses the folder remove it. Removing it sooner would undo the others' mounts."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    fcntl.flock(descriptor, fcntl.LOCK_SH)
 
     @atexit.register
     def remove() -> None:
         with contextlib.suppress(OSError):
-            fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             folder.rmdir()

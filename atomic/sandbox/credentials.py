@@ -10,7 +10,7 @@ from pathlib import Path
 from atomic.values.secrets import remember_in_context, remember_secrets_in
 from atomic.workspace.repository import Repository
 
-_HIDDEN = (
+_HIDDEN_PLACES = (
     # Keys, and stores of passwords.
     *(".ssh", ".gnupg/private-keys-v1.d", ".password-store", ".local/share/keyrings", ".local/share/python_keyring"),
     *(".1password", ".config/op", ".config/sops/age", ".vault-token"),
@@ -31,7 +31,7 @@ _HIDDEN = (
     *(".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json", ".local/share/opencode/auth.json"),
     *(".config/github-copilot", ".copilot/config.json", ".pi/agent/auth.json"),
 )
-_MASKED = (
+_MASKED_FILES = (
     *(".npmrc", ".yarnrc", ".yarnrc.yml", ".bunfig.toml", ".config/pnpm/rc"),
     *(".config/pip/pip.conf", ".pip/pip.conf", "Library/Application Support/pip/pip.conf", ".config/uv/uv.toml"),
     *(".config/pypoetry/auth.toml", ".condarc", ".cargo/config.toml", ".config/go/env", ".gemrc", ".bundle/config"),
@@ -80,7 +80,7 @@ _NAMED_BY = (
 _IN_RUNTIME_FOLDER = (
     *("containers/auth.json", "keyring", "gcr", "ssh-agent.socket", "openssh_agent", "gnupg/S.gpg-agent.ssh"),
 )
-_LARGEST_FILE = 2**20
+_MOST_CHARACTERS_READ = 2**20
 _SECRET_SETTING = (
     r"(?i)(?:_auth|authident|token|password|passwd|secret|(?:api|access)[_-]?key|^BUNDLE_(?!BUILD|GEM)\w+__\w+)[\"']?"
     r"(?:\s+value)?\s*[=:>]\s*[\"']?(?![$/~]|true\b|false\b)(?P<secret>[^\s\"'<`]+)"
@@ -90,7 +90,7 @@ _SECRET_SETTING = (
 def _places(names: Iterable[str]) -> list[str]:
     """Return where each of these is in the home folder, and also where a variable has moved it."""
     home = os.path.realpath(Path.home()).rstrip("/")
-    moves = [(usual, moved) for variable, usual in _MOVED_BY.items() if (moved := os.environ.get(variable))]
+    moves = [(usual, os.environ[variable]) for variable, usual in _MOVED_BY.items() if os.environ.get(variable)]
     places = []
     for name in names:
         places.append(f"{home}/{name}")
@@ -103,8 +103,9 @@ def _places(names: Iterable[str]) -> list[str]:
 def hidden_credentials() -> list[Path]:
     """Return the files, folders and sockets that would let an agent act as the user. Most will not exist."""
     runtime = Path(os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}")
-    paths = [*map(Path, _places(_HIDDEN)), *(runtime / name for name in _IN_RUNTIME_FOLDER)]
-    paths += [Path(path) for name in _NAMED_BY for path in os.environ.get(name, "").split(os.pathsep) if path]
+    paths = [*map(Path, _places(_HIDDEN_PLACES)), *(runtime / name for name in _IN_RUNTIME_FOLDER)]
+    for variable in _NAMED_BY:
+        paths += [Path(path) for path in os.environ.get(variable, "").split(os.pathsep) if path]
     paths += map(Path, glob.glob("/tmp/ssh-*/agent.*"))
     # People turn a file off by pointing its variable at /dev/null, which every command needs.
     return [path for path in paths if str(path) != os.devnull]
@@ -120,13 +121,13 @@ def remember_configured_secrets(cwd: Path) -> None:
 
     That includes the settings of the repository around `cwd`, where a remote's address may hold a token.
     """
-    paths = [*_places(_MASKED), "/etc/pip.conf"]
+    paths = [*_places(_MASKED_FILES), "/etc/pip.conf"]
     if repository := Repository.around(cwd):
         paths += [f"{repository.common}/config", f"{repository.root}/.npmrc"]
     for path in filter(os.path.isfile, paths):
         try:
             with open(path, encoding="utf-8", errors="replace") as file:
-                text = file.read(_LARGEST_FILE)
+                text = file.read(_MOST_CHARACTERS_READ)
         except OSError:
             continue  # Then no agent can read it either.
         _remember_settings(text)
@@ -134,6 +135,7 @@ def remember_configured_secrets(cwd: Path) -> None:
 
 @functools.lru_cache(maxsize=64)  # Every stage reads the same files.
 def _remember_settings(text: str) -> None:
+    """Remember each value in a settings file's text that looks like a secret."""
     for line in map(str.strip, text.splitlines()):
         remember_secrets_in(line)
         for found in re.finditer(_SECRET_SETTING, line):

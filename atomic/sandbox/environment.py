@@ -55,11 +55,11 @@ class AgentEnvironment:
         for name in given:
             if not os.path.exists(variables[name]):
                 remember_key(variables[name])
-        return cls(variables, sorted(withheld), given, sorted(set(secrets) - variables.keys()))
+        return cls(variables, withheld=sorted(withheld), given=given, missing=sorted(set(secrets) - variables.keys()))
 
     @property
     def notice(self) -> str:
-        """What the agent is told, so that it can say why a command lacks a login. It is empty if there is nothing."""
+        """Return what to tell the agent about secrets, so that it can say why a command lacks a login, or ""."""
         sentences = []
         if self.withheld:
             sentences.append(
@@ -77,7 +77,8 @@ def check_secrets(names: Iterable[str], option: str) -> None:
     """Raise `InvalidInput` unless each names a variable that an agent may be given."""
     for position, name in enumerate(names, 1):
         # The item may be a secret's value, so the error does not repeat it.
-        if not re.fullmatch(r"[A-Za-z_]\w*", name) or (name not in os.environ and name in os.environ.values()):
+        is_a_value = name not in os.environ and name in os.environ.values()
+        if is_a_value or not re.fullmatch(r"[A-Za-z_]\w*", name):
             raise InvalidInput(
                 f"{option} takes the names of environment variables, such as NPM_TOKEN, and item {position} is not"
                 " one. Export the variable, and give its name alone."
@@ -97,7 +98,10 @@ def _is_withheld(name: str, value: str, *, holds_known_secret: bool) -> bool:
 
 
 def _is_needed_to_install(name: str, value: str) -> bool:
-    """Proxies and package indexes stay, with their passwords. A token that could publish a package does not."""
+    """Return whether the variable sets a proxy or a package index, which an agent gets even with its password.
+
+    A token that could publish a package does not count.
+    """
     if re.fullmatch(r"UV_INDEX_\w+_PASSWORD", name):
         return True
     return bool(re.fullmatch(_PROXY_OR_INDEX, name.upper())) and not has_secret_name(name, value)

@@ -1,4 +1,4 @@
-"""Git settings and hooks that a confined command has made, which the user's own git would go on to run.
+"""Disables the git settings and hooks that a confined command has made, which the user's own git would go on to run.
 
 An OS sandbox guards those that exist. It cannot forbid new ones, because `git init` and `git clone` have to work.
 """
@@ -24,15 +24,15 @@ from atomic.system.processes import system_program
 from atomic.workspace.private_refs import PrivateRefs
 from atomic.workspace.repository import Repository, git_folder, text_of
 
-_CONTROLS = ("config", "config.worktree", "hooks")
-_LINKED = "../..\n"
+_CONTROL_NAMES = ("config", "config.worktree", "hooks")
+_LINKED_COMMONDIR = "../..\n"
 """The `commondir` of every linked worktree."""
-_DISARMING = threading.Lock()
-_LISTING_TIME = 60
+_DISARM_LOCK = threading.Lock()
+_LISTING_TIMEOUT_SECONDS = 60
 _CLOCK_SLACK = 2
 _SECTION = r'\[(\w+)(?: "[^"\\]*")?\]'
 _ENTRY = r"\s*(\w+) = [^\\]*"
-_HARMLESS = {
+_HARMLESS_SETTINGS = {
     "core": "repositoryformatversion filemode bare logallrefupdates ignorecase precomposeunicode symlinks autocrlf "
     "worktree sparsecheckout sparsecheckoutcone",
     "extensions": "objectformat refstorage worktreeconfig partialclone",
@@ -44,22 +44,29 @@ _HARMLESS = {
 """What making or cloning a repository writes. None of it names a program."""
 
 
-def checkouts(folder: Path, seen: set[Path] | None = None) -> Iterator[Path]:
-    """The folder, and each repository inside it that its git does not ignore. One is given before git looks into it."""
-    seen = set() if seen is None else seen
+def _checkouts(folder: Path, seen: set[Path] | None = None) -> Iterator[Path]:
+    """Yield the folder, and each repository inside it that its git does not ignore.
+
+    Each is yielded before git is run in it, so that the caller can first make its settings safe.
+    """
+    if seen is None:
+        seen = set()
     seen.add(folder)
     yield folder
-    for inner in map(real, _inside(folder)):
+    for inner in map(real, _possible_repositories_in(folder)):
         if inner not in seen and os.path.lexists(inner / ".git"):
-            yield from checkouts(inner, seen)
+            yield from _checkouts(inner, seen)
 
 
-def _inside(folder: Path) -> list[Path]:
+def _possible_repositories_in(folder: Path) -> list[Path]:
+    """Return the submodules and untracked repositories in a checkout, or a plain folder's children with a `.git`."""
     if any(os.path.lexists(place / ".git") for place in (folder, *folder.parents)):
         git = [system_program("git"), "-c", "core.fsmonitor=", "ls-files", "-zso", "--exclude-standard"]
         with contextlib.suppress(OSError, subprocess.SubprocessError):
             env = {"HOME": str(Path.home())}
-            done = subprocess.run(git, cwd=folder, env=env, capture_output=True, check=True, timeout=_LISTING_TIME)
+            done = subprocess.run(
+                git, cwd=folder, env=env, capture_output=True, check=True, timeout=_LISTING_TIMEOUT_SECONDS
+            )
             rows = done.stdout.split(b"\0")
             names = [row for row in rows if row.endswith(b"/")]
             names += [row.partition(b"\t")[2] for row in rows if row.startswith(b"160000 ")]
@@ -68,7 +75,7 @@ def _inside(folder: Path) -> list[Path]:
 
 
 def _git_folders(root: Path) -> list[Path]:
-    """Git takes the root itself for its data if `.git` is spoilt."""
+    """Return each folder that git might use for a checkout's data. It uses the root itself if `.git` is damaged."""
     folders = [root, git_folder(root)]
     if around := Repository.around(root):
         folders += [around.own, around.common, *around.common.glob("worktrees/*")]
@@ -82,35 +89,47 @@ def _git_folders(root: Path) -> list[Path]:
 
 @attrs.frozen
 class GitGuard:
+    """A guard checks the git data in an agent's folder after each command. All of its methods block."""
+
     policy: Policy
-    """With the repositories inside the folder guarded as the folder's own is."""
-    _theirs: frozenset[Path]
-    _began: float
+    """The agent's policy, extended to guard the repositories inside its folder as well."""
+    _users_controls: frozenset[Path]
+    """The settings and hooks that existed before the agent's first command."""
+    _started_at: float
     _locks: LockNotes | None = None
 
     @classmethod
     def over(cls, policy: Policy) -> "GitGuard":
-        """Make it before the first command. It runs git to find the repositories inside the folder."""
-        began = time.time() - _CLOCK_SLACK
-        roots = [*checkouts(policy.cwd)]
-        controls = [path for each in map(Repository.around, roots) if each for path in each.controls()]
-        controls += [folder / name for root in roots for folder in _git_folders(root) for name in _CONTROLS]
-        theirs = frozenset(real(path) for path in controls if os.path.lexists(path) and path.name != "commondir")
-        locks = LockNotes(policy.repository, began) if policy.repository else None
-        return cls(policy.protecting(theirs), theirs, began, locks)
+        """Return a guard for the policy's folder. Call this before the agent's first command.
+
+        It runs git to find the repositories inside the folder.
+        """
+        started_at = time.time() - _CLOCK_SLACK
+        roots = [*_checkouts(policy.cwd)]
+        controls: list[Path] = []
+        for root in roots:
+            if repository := Repository.around(root):
+                controls += repository.controls()
+            controls += [folder / name for folder in _git_folders(root) for name in _CONTROL_NAMES]
+        users_controls = frozenset(
+            real(path) for path in controls if os.path.lexists(path) and path.name != "commondir"
+        )
+        locks = LockNotes(policy.repository, started_at) if policy.repository else None
+        return cls(policy.protecting(users_controls), users_controls, started_at, locks)
 
     def as_word(self) -> str:
-        """The argument with which this module, run as a program, disarms in this guard's place."""
+        """Return the guard as one argument for this module, which is run as a program to disarm if Atomic is killed."""
         rules = {str(path): access for path, access in self.policy.rules.items()}
-        state = [str(self.policy.cwd), rules, [*map(str, self._theirs)], self._began]
+        state = [str(self.policy.cwd), rules, [*map(str, self._users_controls)], self._started_at]
         return base64.b64encode(zlib.compress(json.dumps(state).encode())).decode()
 
     @classmethod
     def from_word(cls, word: str) -> "GitGuard":
-        cwd, rules, theirs, began = json.loads(zlib.decompress(base64.b64decode(word)))
+        """Return the guard that `as_word` encoded."""
+        cwd, rules, users_controls, started_at = json.loads(zlib.decompress(base64.b64decode(word)))
         rules = {Path(path): access for path, access in rules.items()}
-        policy = Policy(Path(cwd), rules, (), Repository.around(Path(cwd)), False)
-        return cls(policy, frozenset(map(Path, theirs)), began)
+        policy = Policy(Path(cwd), rules, caches=(), repository=Repository.around(Path(cwd)), network=False)
+        return cls(policy, frozenset(map(Path, users_controls)), started_at)
 
     def after_command(self) -> str:
         """Disarm, and return what the agent should be told about git's settings, refs and locks."""
@@ -130,8 +149,8 @@ class GitGuard:
         In one of Atomic's worktrees, it then publishes the agent's commits and branches.
         """
         aside: list[Path] = []
-        with _DISARMING:
-            for root in checkouts(self.policy.cwd):
+        with _DISARM_LOCK:
+            for root in _checkouts(self.policy.cwd):
                 for folder in _git_folders(root):
                     with contextlib.suppress(FileNotFoundError):  # Another command has removed it.
                         aside += self._disarm(folder)
@@ -140,41 +159,52 @@ class GitGuard:
         return aside
 
     def _is_new(self, path: Path) -> bool:
-        """The system sets the time of a change, and no command can set it back."""
-        if self.policy.rule_for(path.parent)[1] != "write" or real(path) in self._theirs or not os.path.lexists(path):
+        """Return whether the agent may have made or changed this path, going by its ctime, which cannot be set back."""
+        if self.policy.rule_for(path.parent)[1] != "write":
             return False
-        return any(each.lstat().st_ctime > self._began for each in (path, *path.glob("*")))
+        if real(path) in self._users_controls or not os.path.lexists(path):
+            return False
+        return any(each.lstat().st_ctime > self._started_at for each in (path, *path.glob("*")))
 
     def _disarm(self, folder: Path) -> Iterator[Path]:
-        if self._is_new(pointer := folder / "commondir"):
+        """Set aside what is new and unsafe in one git folder, and yield the new names."""
+        pointer = folder / "commondir"
+        if self._is_new(pointer):
             linked = folder.parent.name == "worktrees"
-            if pointer.is_symlink() or not (linked and text_of(pointer) in ("", _LINKED)):
+            if pointer.is_symlink() or not linked or text_of(pointer) not in ("", _LINKED_COMMONDIR):
                 yield _set_aside(pointer)
                 if linked:
                     with pointer.open("x") as file:
-                        file.write(_LINKED)
+                        file.write(_LINKED_COMMONDIR)
+
         for config in filter(self._is_new, (folder / "config", folder / "config.worktree")):
             lines = [line for line in text_of(config).split("\n") if line]
-            if (kept := [*_harmless(lines)]) != lines or config.is_symlink():
+            kept = list(_harmless_lines(lines))
+            if kept != lines or config.is_symlink():
                 yield _set_aside(config)
                 with config.open("x", errors="surrogateescape") as file:
                     file.writelines(f"{line}\n" for line in kept)
+
         hooks = folder / "hooks"
         if self._is_new(hooks) and (hooks.is_symlink() or any(hook.suffix != ".sample" for hook in hooks.glob("*"))):
             yield _set_aside(hooks)
 
 
-def _harmless(lines: list[str]) -> Iterator[str]:
+def _harmless_lines(lines: list[str]) -> Iterator[str]:
+    """Yield the lines of a git config that are known to name no program."""
     section = ""
     for line in lines:
         if heading := re.fullmatch(_SECTION, line):
             section = heading[1].lower()
             yield line
-        elif (entry := re.fullmatch(_ENTRY, line)) and entry[1].lower() in _HARMLESS.get(section, "").split():
-            yield line
+        elif entry := re.fullmatch(_ENTRY, line):
+            harmless_names = _HARMLESS_SETTINGS.get(section, "").split()
+            if entry[1].lower() in harmless_names:
+                yield line
 
 
 def _set_aside(path: Path) -> Path:
+    """Rename a file or folder so that git ignores it, and return the new path."""
     if not os.access(path.parent, os.W_OK):
         path.parent.chmod(path.parent.stat().st_mode | 0o700)
     return path.rename(f"{path}.disabled-{os.urandom(3).hex()}")

@@ -20,10 +20,12 @@ _NEVER_LOCK = {b"fsmonitor--daemon", b"cat-file", b"log", b"show", b"blame"}
 
 @attrs.define
 class LockNotes:
+    """This finds the lock files in an agent's way, and reports each one to the agent once."""
+
     _repository: Repository
-    _began: float
+    _started_at: float
     """When the agent started. A younger lock with a live owner is ordinary work, and needs no note."""
-    _told: set[tuple[Path, int, str]] = attrs.Factory(set)
+    _reported: set[tuple[Path, int, str]] = attrs.Factory(set)
 
     def take(self) -> str:
         """Return a note for each lock that is in the agent's way, unless it has been given already."""
@@ -34,14 +36,15 @@ class LockNotes:
                 advice = self._advice(shown, lock, before.st_mtime)
                 fact = (lock, before.st_mtime_ns, advice)
                 # An owner that finished while it was looked for has removed its lock.
-                if advice and lock.lstat().st_mtime_ns == before.st_mtime_ns and fact not in self._told:
-                    self._told.add(fact)
+                if advice and lock.lstat().st_mtime_ns == before.st_mtime_ns and fact not in self._reported:
+                    self._reported.add(fact)
                     notes.append(f"[Git's lock file {shown} exists. {advice}]\n")
         return "".join(notes)
 
     def _locks(self) -> Iterator[tuple[Path, Path]]:
         """Yield each lock's path as the agent sees it, and its real path."""
-        own, common = self._repository.own, self._repository.common
+        own = self._repository.own
+        common = self._repository.common
         folders = {own: own, common: common}
         private = PrivateRefs.of(self._repository)
         if private and private.exists:
@@ -51,12 +54,17 @@ class LockNotes:
                 with contextlib.suppress(FileNotFoundError):  # Git removes the folders of refs as they empty.
                     yield from ((shown / lock.relative_to(folder), lock) for lock in folder.glob(pattern))
 
-    def _advice(self, shown: Path, lock: Path, made: float) -> str:
-        is_old = made < self._began
+    def _advice(self, shown: Path, lock: Path, made_at: float) -> str:
+        """Return what the agent should do about a lock, or "" if it needs no note."""
+        is_old = made_at < self._started_at
         if not os.path.isdir("/proc/self/fd"):
-            return "If no git command is running in this repository, remove it and go on." if is_old else ""
+            if is_old:
+                return "If no git command is running in this repository, remove it and go on."
+            return ""
         if owner := self._possible_owner({str(shown), str(lock)}):
-            return f"Process {owner} may hold it, so do not remove it. Try again later." if is_old else ""
+            if is_old:
+                return f"Process {owner} may hold it, so do not remove it. Try again later."
+            return ""
         return "No process here holds it, so a git command was killed. Remove it, check `git status`, and go on."
 
     def _possible_owner(self, paths: set[str]) -> str | None:
@@ -85,6 +93,7 @@ class LockNotes:
 
 
 def _open_files(process: Path) -> Iterator[str]:
+    """Yield the paths that a process has open, given its folder in /proc."""
     for descriptor in (process / "fd").iterdir():
         with contextlib.suppress(FileNotFoundError):
             yield os.readlink(descriptor)

@@ -30,7 +30,7 @@ _CACHES = {
     "dotnet": (".nuget/packages",),
 }
 _CACHE_VARIABLES = ("XDG_CACHE_HOME", "PIP_CACHE_DIR", "UV_CACHE_DIR", "npm_config_cache", "GOMODCACHE", "GOCACHE")
-_PUBLIC = ("config", "known_hosts", "*.pub")
+_PUBLIC_SSH_FILES = ("config", "known_hosts", "*.pub")
 """What ssh needs of its folder to work through an ssh-agent that the user has lent."""
 _SIDECAR = "(?:" + "|".join(map(fnmatch.translate, SIDECARS)) + ")"
 _GUARDED_NAME = r"(?i)(^|/)\.(atomic|git)(/|$)"
@@ -43,15 +43,20 @@ class SandboxUnavailable(AtomicError):
 
 
 def real(path: Path | str) -> Path:
-    """With every symlink followed. Unlike `Path.resolve`, it accepts a loop, which opening the path then reports."""
+    """Return the path with every symlink followed.
+
+    Unlike `Path.resolve`, this accepts a loop of links, which opening the path then reports.
+    """
     return Path(os.path.realpath(path))
 
 
 @attrs.frozen
 class Policy:
+    """A policy says which paths an agent that works in `cwd` may read and write, and whether it has the network."""
+
     cwd: Path
     rules: Mapping[Path, Access]
-    """By real path. The rule nearest above a path decides; with none, it may be read."""
+    """The access to each real path. The nearest rule above a path decides, and a path with none may be read."""
     caches: Sequence[Path]
     """The package caches to make before a command runs, since it could not make them itself."""
     repository: Repository | None
@@ -64,37 +69,53 @@ class Policy:
         return tuple(f"{path}/".lower() for path in self.absent_credentials)
 
     def rule_for(self, path: Path) -> tuple[Path, Access]:
+        """Return the nearest place at or above a real path that has a rule, and the access that it gives."""
         for place in (path, *path.parents):
             if place in self.rules:
                 return place, self.rules[place]
         return Path("/"), "read"
 
     def paths(self, access: Access) -> list[Path]:
+        """Return the places whose rule gives exactly this access."""
         return [path for path, given in self.rules.items() if given == access]
 
     def ordered(self) -> list[tuple[Path, Access]]:
-        """The rules from the outermost in, with one for each sidecar and new credential that exists now."""
-        files = [path for path in self.paths("none") if os.path.isfile(path)]
-        sidecars: dict[Path, Access] = {
-            other: "none" for path in files for other in path.parent.iterdir() if _is_sidecar(other, path)
-        }
-        logins: dict[Path, Access] = {real(path): "none" for path in self.absent_credentials if os.path.exists(path)}
-        return sorted({**self.rules, **sidecars, **logins}.items())
+        """Return the rules from the outermost in, with one for each sidecar and new credential that exists now."""
+        rules = dict(self.rules)
+        for hidden in filter(os.path.isfile, self.paths("none")):
+            for neighbour in hidden.parent.iterdir():
+                if _is_sidecar(neighbour, hidden):
+                    rules[neighbour] = "none"
+        for credential in filter(os.path.exists, self.absent_credentials):
+            rules[real(credential)] = "none"
+        return sorted(rules.items())
 
     def protecting(self, paths: Iterable[Path]) -> "Policy":
-        """Only ever takes a right away: one of these may be a symlink to something hidden."""
+        """Return a policy in which those of the paths that were writable are read-only.
+
+        It never adds a right, since one of the paths may be a symlink to something hidden.
+        """
         writable = [path for path in map(real, paths) if self.rule_for(path)[1] == "write"]
         return attrs.evolve(self, rules={**self.rules, **dict.fromkeys(writable, "read")})
 
     def pins(self) -> list[Path]:
-        """The writable folders above a guarded path. Renaming one would move that path out from under its rule."""
+        """Return the writable folders above a guarded path, which must not be renamed.
+
+        Renaming one would move the guarded path out from under its rule.
+        """
         above = {folder for path, access in self.rules.items() if access != "write" for folder in path.parents}
         return sorted(folder for folder in above if self.rule_for(folder)[1] == "write")
 
     def access(self, path: Path) -> Access:
-        """What the file tools may do with a real path. They also guard, by name, what does not exist yet."""
+        """Return what the file tools may do with a real path.
+
+        They have fewer rights than commands: they write nothing of git's own data, and nothing in any folder named
+        `.git` or `.atomic`, even one that does not exist yet.
+        """
         place, access = self.rule_for(path)
-        if path.parts[1:2] == ("proc",) or any(_is_part_of(path, hidden, place) for hidden in self.paths("none")):
+        if any(_is_hidden_by(path, hidden, place) for hidden in self.paths("none")):
+            return "none"
+        if path.parts[1:2] == ("proc",):
             return "none"  # The tools run inside Atomic, whose environment and open files /proc would show.
         if f"{path}/".lower().startswith(self._absent_prefixes):
             return "none"
@@ -108,10 +129,12 @@ class Policy:
 
 
 def _is_sidecar(path: Path, of: Path) -> bool:
+    """Return whether `path` is named like one of the files that lie beside the journal `of`."""
     return path.name.startswith(of.name) and bool(re.match(_SIDECAR, path.name[len(of.name) :]))
 
 
-def _is_part_of(path: Path, hidden: Path, ruled_by: Path) -> bool:
+def _is_hidden_by(path: Path, hidden: Path, ruled_by: Path) -> bool:
+    """Return whether hiding the place `hidden` also hides `path`, whose nearest rule is at `ruled_by`."""
     if _is_sidecar(path, hidden) and path.parent == hidden.parent:
         return True
     return _is_inside(path, hidden, ruled_by)
@@ -123,8 +146,8 @@ def _is_inside(path: Path, folder: Path, ruled_by: Path) -> bool:
     return f"{path}/".lower().startswith(f"{folder}/".lower()) and len(ruled_by.parts) <= len(folder.parts)
 
 
-def _escape_routes() -> list[Path]:
-    """The sockets of services that would run a command outside the sandbox."""
+def _service_sockets() -> list[Path]:
+    """Return the sockets of services that would run a command outside the sandbox."""
     user = os.getuid()
     names = ("/run/docker.sock", f"/run/user/{user}/bus", f"/run/user/{user}/systemd", f"/tmp/tmux-{user}")
     return [*map(Path, names)]
@@ -139,14 +162,21 @@ def build_policy(
     lent: Sequence[Path],
     network: bool,
 ) -> Policy:
-    """`readable` makes exceptions inside `hidden` and Atomic's folders, and `lent` among the user's credentials."""
-    cwd, home = real(cwd), real(Path.home())
+    """Return the policy for an agent that works in `cwd`.
+
+    `hidden` and `writable` add to the places that are so by default. `readable` makes exceptions inside `hidden` and
+    Atomic's folders, and `lent` makes exceptions among the user's credentials.
+    """
+    cwd = real(cwd)
+    home = real(Path.home())
     repository = Repository.around(cwd)
+    configured_caches = [Path(os.environ.get(name, "")) for name in _CACHE_VARIABLES]
+    caches = [home / ".cache", *filter(Path.is_absolute, configured_caches)]
+    installed_tools_caches = [home / names[0] for tool, names in _CACHES.items() if shutil.which(tool)]
+
+    # The policy sees each rule as it is added. A later rule for a path replaces an earlier one, so the order matters.
     rules: dict[Path, Access] = {}
-    named = [Path(os.environ.get(name, "")) for name in _CACHE_VARIABLES]
-    caches = [home / ".cache", *filter(Path.is_absolute, named)]
-    wanted = [home / name for tool, names in _CACHES.items() if shutil.which(tool) for name in names[:1]]
-    policy = Policy(cwd, rules, [*caches, *wanted], repository, network)
+    policy = Policy(cwd, rules, caches=[*caches, *installed_tools_caches], repository=repository, network=network)
 
     def grant(access: Access, paths: Iterable[Path | str]) -> None:
         rules.update(dict.fromkeys(map(real, paths), access))
@@ -158,27 +188,32 @@ def build_policy(
     grant("write", temporary)
     checkouts = [repository.root, repository.common.parent] if repository else []
     protect(folder for folder in (home, *checkouts) if folder not in temporary)  # They may lie in a temporary folder.
-    known = [home / name for names in _CACHES.values() for name in names]
-    grant("write", [*caches, *known, home / "Library/Caches"])
-    grant("none", _escape_routes())
+
+    known_caches = [home / name for names in _CACHES.values() for name in names]
+    grant("write", [*caches, *known_caches, home / "Library/Caches"])
+    grant("none", _service_sockets())
+
     allowed = [*map(real, lent)]
     places = hidden_credentials()
     absent = [path for path in places if not os.path.exists(path)]
     credentials = [real(path) for path in places if os.path.exists(path)]
     credentials = [path for path in credentials if not any(map(path.is_relative_to, allowed))]
     grant("none", credentials)
-    allowed += [real(path) for pattern in _PUBLIC for path in home.glob(f".ssh/{pattern}")]
+    allowed += [real(path) for pattern in _PUBLIC_SSH_FILES for path in home.glob(f".ssh/{pattern}")]
     grant("read", [path for path in allowed if policy.rule_for(path)[0] in credentials])
+
     grant("write", [cwd, *writable])
     if repository:
         grant("write", [repository.common])
         if repository.own != repository.common:
             protect([repository.common / "worktrees"])
             grant("write", [repository.own])
+
     secret = [atomic_home(), agent_dir(), *hidden]
     grant("none", secret)
     grant("read", [path for path in readable if any(folder in path.parents for folder in secret)])
     protect([find_project(cwd) / ".atomic", cwd / ".atomic", home / ".gitconfig", home / ".config/git"])
     protect(repository.controls() if repository else [])
-    prefixes = tuple(f"{path}/" for path in allowed)
-    return attrs.evolve(policy, absent_credentials=[path for path in absent if not f"{path}/".startswith(prefixes)])
+    allowed_prefixes = tuple(f"{path}/" for path in allowed)
+    absent = [path for path in absent if not f"{path}/".startswith(allowed_prefixes)]
+    return attrs.evolve(policy, absent_credentials=absent)
