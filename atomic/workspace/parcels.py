@@ -40,12 +40,12 @@ def _unquoted(path: str) -> str:
 
 
 def seen_from(folder: Path, git: Git, path: str) -> str:
-    """One of git's paths, as a plain one from a folder of the checkout."""
+    """Return one of git's quoted paths as a plain path, relative to a folder of the checkout."""
     return os.path.relpath(git.folder / _unquoted(path), folder)
 
 
 def _status(file: Path) -> os.stat_result:
-    """Of a deleted file, that of the nearest folder, which changed when it went."""
+    """Return a file's status. For a deleted file, return that of the nearest folder, which its deletion changed."""
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
         return file.lstat()
     return _status(file.parent)
@@ -57,8 +57,12 @@ async def _uncommitted(git: Git) -> list[str]:
 
 
 async def may_have_lost_work(git: Git, since: float) -> bool:
-    """Work goes when a file is put back as it was committed, or leaves its folder. Either shows in the times."""
-    uncommitted, tracked = set(await _uncommitted(git)), set((await git("ls-files")).splitlines())
+    """Return whether uncommitted work may have been lost since that time.
+
+    Work is lost when a file is put back as it was committed, or leaves its folder. Either shows in the change times.
+    """
+    uncommitted = set(await _uncommitted(git))
+    tracked = set((await git("ls-files")).splitlines())
 
     def look() -> bool:
         folders = {str(folder) for path in uncommitted | tracked for folder in Path(_unquoted(path)).parents}
@@ -69,23 +73,36 @@ async def may_have_lost_work(git: Git, since: float) -> bool:
 
 
 async def pack(git: Git, work: Work, detail: Detail) -> Parcel | None:
-    """`git` is at the root. One that is not whole can only tell what is missing, and leaves out logs and caches."""
-    uncommitted, known, whole = await _uncommitted(git), set(work.paths), detail == "whole"
+    """Return the commits and changed files that belong to `work`, or None if there are none.
+
+    `git` must be at the repository's root. Unless `detail` is "whole", the result leaves out logs and caches, and can
+    only tell what is missing, not restore it.
+    """
+    uncommitted = await _uncommitted(git)
+    known = set(work.paths)
+    whole = detail == "whole"
+
+    def is_own(file: Path) -> bool:
+        return work.covers(_status(file).st_ctime, CLOCK_TICK)
 
     def sizes() -> dict[str, int]:
-        found = (
-            (path, _status(git.folder / _unquoted(path))) for path in uncommitted if whole or not is_by_product(path)
-        )
-        return {path: each.st_size for path, each in found if path in known or work.covers(each.st_ctime, CLOCK_TICK)}
+        found = {}
+        for path in uncommitted:
+            if whole or not is_by_product(path):
+                status = _status(git.folder / _unquoted(path))
+                if path in known or work.covers(status.st_ctime, CLOCK_TICK):
+                    found[path] = status.st_size
+        return found
 
     paths = await trio.to_thread.run_sync(sizes)
     since = f"--max-age={int(min(work.spans)[0])}"
     unpushed = (await git.attempt("rev-list", "--timestamp", since, "HEAD", "--not", "--remotes")).stdout.splitlines()
     commits = [commit for at, commit in map(str.split, unpushed) if work.covers(int(at), 1)]
-    names = (
-        await refs.made(git, lambda file: work.covers(_status(file).st_ctime, CLOCK_TICK), commits) if whole else None
-    )
-    if not (paths or commits or names) or not (head := await git.commit("HEAD")):
+    names = await refs.made(git, is_own, commits) if whole else None
+    if not (paths or commits or names):
+        return None
+    head = await git.commit("HEAD")
+    if not head:
         return None
     if sum(paths.values()) > limits.KEPT_CHANGES_BYTES:
         raise GitFailed(f"The changed files are larger than {limits.KEPT_CHANGES_BYTES >> 20} MiB.")
@@ -101,7 +118,8 @@ async def pack(git: Git, work: Work, detail: Detail) -> Parcel | None:
         return parcel
     with scratch_file() as index, scratch_file() as file:
         await git("read-tree", head, GIT_INDEX_FILE=str(index))
-        words = ("update-index", "--add", "--remove", "--replace", *["--info-only"] * (detail == "ids"), "--stdin")
+        options = ["--info-only"] if detail == "ids" else []
+        words = ("update-index", "--add", "--remove", "--replace", *options, "--stdin")
         await git(*words, input="".join(f"{path}\n" for path in paths), GIT_INDEX_FILE=str(index))
         tree = await git("write-tree", "--missing-ok", GIT_INDEX_FILE=str(index))
         if whole:
@@ -111,18 +129,23 @@ async def pack(git: Git, work: Work, detail: Detail) -> Parcel | None:
 
 
 async def lacks_commits(git: Git, parcel: Parcel) -> bool:
+    """Return whether the packed commits are unknown to this clone, or are ahead of its HEAD."""
     if parcel.bundle is None or await is_ancestor(git, parcel.head):
         return False
     return not await git.commit(parcel.head) or await is_ancestor(git, "HEAD", parcel.head)
 
 
 async def is_elsewhere(git: Git, tree: str) -> bool:
-    """Whether this is not the clone in which the snapshot was taken."""
+    """Return whether this is not the clone in which the snapshot was taken."""
     return (await git.attempt("cat-file", "-e", tree)).exit_code != 0
 
 
 async def lost_files(git: Git, parcel: Parcel) -> list[str]:
-    """In the clone where the work was done, a file that is in some third state has been edited on top of it."""
+    """Return the packed files whose changes are missing from this checkout.
+
+    In the clone where the work was done, a file with neither its old nor its new content was edited afterwards, and
+    does not count.
+    """
     if not parcel.tree:
         return []
     now = await contents(git, parcel.changed)
@@ -132,20 +155,22 @@ async def lost_files(git: Git, parcel: Parcel) -> list[str]:
 
 
 async def missing(git: Git, parcel: Parcel) -> list[str]:
-    """What is not in this checkout, for people."""
+    """Return the names of the packed commit and files that this checkout lacks, to show to a person."""
     commits = [f"commit {parcel.head[:8]}"] if await lacks_commits(git, parcel) else []
     return commits + await lost_files(git, parcel)
 
 
 async def unpack(git: Git, parcel: Parcel) -> None:
-    """Brings back what is missing. Git refuses what would overwrite other work."""
-    names, behind = parcel.names or Refs(), bool(parcel.bundle) and await lacks_commits(git, parcel)
+    """Restore the commits, files and refs that are missing. Git refuses what would overwrite other work."""
+    names = parcel.names or Refs()
+    behind = bool(parcel.bundle) and await lacks_commits(git, parcel)
     await refs.restore_branch(git, names, gets_commits=behind)
     with scratch_file() as file:
         if parcel.bundle and behind:
             await git("bundle", "unbundle", _unpack(parcel.bundle, file))
             await git("merge", "--quiet", "--ff-only", parcel.head)
-        if parcel.patch and (lost := set(await lost_files(git, parcel))):
+        lost = set(await lost_files(git, parcel)) if parcel.patch else set()
+        if parcel.patch and lost:
             parts = (b"\n" + _unpack(parcel.patch, file).read_bytes()).split(b"\ndiff --git ")[1:]
             headings = {_heading(path) for path in lost}
             wanted = (part for part in parts if part.partition(b"\n")[0] in headings)
@@ -155,4 +180,5 @@ async def unpack(git: Git, parcel: Parcel) -> None:
 
 
 def _heading(path: str) -> bytes:
+    """Return what follows `diff --git ` in a patch of this path."""
     return (f'"a/{path[1:]} "b/{path[1:]}' if path.startswith('"') else f"a/{path} b/{path}").encode()

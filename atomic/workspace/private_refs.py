@@ -33,12 +33,15 @@ _MOST_NOTES = 20
 
 
 @attrs.define
-class _State:
+class _CopyState:
+    """This is what is known about a copy between commands. It is stored as `state.json`."""
+
     given: dict[str, str] = attrs.Factory(dict)
     """The refs as the copy had them after the last synchronization. Any difference is the agent's change."""
     owned: list[str] = attrs.Factory(list)
     """The worktree's branch, and the refs that the agent made."""
     shallow: str = ""
+    """The text of the `shallow` file after the last synchronization."""
     notes: list[str] = attrs.Factory(list)
     """What the agent has not been told yet."""
 
@@ -52,9 +55,10 @@ class PrivateRefs:
 
     @classmethod
     def of(cls, repository: Repository | None) -> "PrivateRefs | None":
-        """Return None for a checkout of the user's own, where an agent acts for the user.
+        """Return the private refs of one of Atomic's worktrees, or None for any other checkout.
 
-        It also returns None where the refs are not files in the git folder, since those cannot be copied.
+        In the user's own checkout an agent acts for the user. The result is also None where the refs are not files in
+        the git folder, since those cannot be copied.
         """
         home = real(atomic_home())
         if repository is None or repository.own == repository.common or repository.root.parent != home / "worktrees":
@@ -65,11 +69,12 @@ class PrivateRefs:
 
     @property
     def copy(self) -> Path:
-        """The folder that the agent sees in place of the shared git folder."""
+        """Return the folder that the agent sees in place of the shared git folder."""
         return self._folder / "git"
 
     @property
     def exists(self) -> bool:
+        """Return whether the copy has been made, which the first confined command does."""
         return (self._folder / "state.json").exists()
 
     def prepare(self) -> dict[Path, tuple[Access, Path]]:
@@ -105,20 +110,23 @@ class PrivateRefs:
         if not self.exists:
             return ""
         with self._locked_state() as state:
-            notes, state.notes = list(dict.fromkeys(state.notes)), []
+            notes = list(dict.fromkeys(state.notes))
+            state.notes = []
         if len(notes) > _MOST_NOTES:
             notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES} more changes to refs were not kept."]
         return "".join(f"[{note}]\n" for note in notes)
 
     def remove(self) -> None:
+        """Delete the copy, with any changes that were not published."""
         shutil.rmtree(self._folder, ignore_errors=True)
 
     @contextlib.contextmanager
-    def _locked_state(self) -> Iterator[_State]:
+    def _locked_state(self) -> Iterator[_CopyState]:
+        """Yield the state under a lock between processes, and save it if the block succeeds."""
         file = self._folder / "state.json"
         with (self._folder / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            state = _State(**json.loads(text_of(file) or "{}"))
+            state = _CopyState(**json.loads(text_of(file) or "{}"))
             yield state
             ref_files.replace_file(file, json.dumps(attrs.asdict(state)))
 
@@ -131,7 +139,8 @@ class PrivateRefs:
                 (self.copy / name).parent.mkdir(parents=True, exist_ok=True)
                 ref_files.replace_file(self.copy / name, f"{value}\n")
 
-    def _synchronize(self, state: _State) -> bool:
+    def _synchronize(self, state: _CopyState) -> bool:
+        """Publish the agent's changes, and refresh the copy. Return whether nothing is left to publish."""
         self._synchronize_shallow_commits(state)
         common = self._repository.common
         public = ref_files.all_refs(common, ref_files.loose_refs(common))
@@ -142,27 +151,15 @@ class PrivateRefs:
         private = self._with_stash_as_branches(private)
         self._update_ownership(state, public, private)
 
-        waiting = set()
-        # Deletions go first, since a branch `a` is in the way of a new branch `a/b`.
-        for name in [*sorted(state.given.keys() - private.keys()), *sorted(private)]:
-            old, new = state.given.get(name), private.get(name)
-            if new in (old, public.get(name)):
-                continue
-            if reason := self._objection(state, name, old, new, public.get(name)):
-                attempt = f"set it to {new[:12]}" if new else "deleted it"
-                state.notes.append(f"{name} is put back: you {attempt}, but {reason}. Use a new name for your work.")
-            elif error := self._publish(name, old, new):
-                state.notes.append(f"Your change to {name} is not yet visible outside this worktree: {error}")
-                waiting.add(name)
-            else:
-                _assign(public, name, new)
+        waiting = self._publish_changes(state, public, private)
 
         # The copy gets the public refs, except that it keeps the changes that are still to be published.
-        packed, given = dict(public), dict(public)
-        _assign(packed, _STASH, stash)
+        packed = dict(public)
+        given = dict(public)
+        _set_or_delete(packed, _STASH, stash)
         for name in waiting:
-            _assign(packed, name, private.get(name))
-            _assign(given, name, state.given.get(name))
+            _set_or_delete(packed, name, private.get(name))
+            _set_or_delete(given, name, state.given.get(name))
         ref_files.write_packed_refs(self.copy, packed)
         for name in (loose.keys() & private.keys()) - waiting:
             if not ref_files.remove_loose_ref(self.copy, name, loose[name]):
@@ -171,17 +168,39 @@ class PrivateRefs:
         state.owned = [name for name in state.owned if name in given]
         return not waiting
 
-    def _synchronize_shallow_commits(self, state: _State) -> None:
+    def _publish_changes(self, state: _CopyState, public: dict[str, str], private: dict[str, str]) -> set[str]:
+        """Make the agent's allowed changes in the real refs and in `public`. Return the refs that git refused."""
+        waiting = set()
+        # Deletions go first, since a branch `a` is in the way of a new branch `a/b`.
+        for name in [*sorted(state.given.keys() - private.keys()), *sorted(private)]:
+            old = state.given.get(name)
+            new = private.get(name)
+            if new in (old, public.get(name)):
+                continue
+            if reason := self._reason_to_refuse(state, name, old, new, public.get(name)):
+                attempt = f"set it to {new[:12]}" if new else "deleted it"
+                state.notes.append(f"{name} is put back: you {attempt}, but {reason}. Use a new name for your work.")
+            elif error := self._publish(name, old, new):
+                state.notes.append(f"Your change to {name} is not yet visible outside this worktree: {error}")
+                waiting.add(name)
+            else:
+                _set_or_delete(public, name, new)
+        return waiting
+
+    def _synchronize_shallow_commits(self, state: _CopyState) -> None:
         """Share the list of commits whose parents were never fetched, without which git takes them for damage."""
         file = self._repository.common / "shallow"
-        public, private = set(text_of(file).split()), set(ref_files.read_file(self.copy, "shallow").split())
+        public = set(text_of(file).split())
+        private = set(ref_files.read_file(self.copy, "shallow").split())
         given = set(state.shallow.split())
         merged = (public - (given - private)) | (private - given)
         state.shallow = "".join(f"{commit}\n" for commit in sorted(merged))
         for path, commits in ((file, public), (self.copy / "shallow", private)):
-            if commits != merged and merged:
+            if commits == merged:
+                continue
+            if merged:
                 ref_files.replace_file(path, state.shallow)
-            elif commits != merged:
+            else:
                 path.unlink()
 
     def _with_stash_as_branches(self, refs: dict[str, str]) -> dict[str, str]:
@@ -192,8 +211,11 @@ class PrivateRefs:
         others = {name: value for name, value in refs.items() if name != prefix + value[:12]}
         return others | {prefix + commit[:12]: commit for commit in entries}
 
-    def _update_ownership(self, state: _State, public: dict[str, str], private: dict[str, str]) -> None:
-        """The agent owns the refs that it makes, until someone else moves them, and a branch that it is started on."""
+    def _update_ownership(self, state: _CopyState, public: dict[str, str], private: dict[str, str]) -> None:
+        """Record which refs the agent owns: the branch that it was started on, and those that it made.
+
+        It loses a ref that someone else moves, unless it is on that branch.
+        """
         current = _branch_of(self._repository.own)
         owned = {name for name in state.owned if name == current or public.get(name) == state.given.get(name)}
         owned.update(name for name in private if name not in state.given and name not in public)
@@ -201,7 +223,9 @@ class PrivateRefs:
             owned.add(current)
         state.owned = sorted(owned)
 
-    def _objection(self, state: _State, name: str, old: str | None, new: str | None, public: str | None) -> str | None:
+    def _reason_to_refuse(
+        self, state: _CopyState, name: str, old: str | None, new: str | None, public: str | None
+    ) -> str | None:
         """Return why the agent may not change the ref from `old` to `new`, or None if it may."""
         repository = self._repository
         if public != old:
@@ -216,16 +240,18 @@ class PrivateRefs:
             return None
         if new and name.startswith("refs/remotes/"):  # A fetch or a push moves these.
             return None
-        if new and is_current and self._git("merge-base", "--is-ancestor", old, new) is None:
+        if new and is_current and self._git_error("merge-base", "--is-ancestor", old, new) is None:
             return None  # The agent switched to this branch, and added commits.
         return "it was not made in this worktree"
 
     def _publish(self, name: str, old: str | None, new: str | None) -> str | None:
         """Change the real ref, if it still has the old value. Return git's error, if any."""
         change = [name, new] if new else ["-d", name]
-        return self._git("update-ref", "--no-deref", "-m", f"atomic: {self._repository.root.name}", *change, old or "")
+        return self._git_error(
+            "update-ref", "--no-deref", "-m", f"atomic: {self._repository.root.name}", *change, old or ""
+        )
 
-    def _git(self, *words: str) -> str | None:
+    def _git_error(self, *words: str) -> str | None:
         """Run git on the real refs, and return its error, if any. It runs no hook, since it is outside the sandbox."""
         git = [system_program("git"), f"--git-dir={self._repository.common}", "-c", "core.hooksPath=/dev/null"]
         env = {"HOME": str(Path.home())}
@@ -236,10 +262,11 @@ class PrivateRefs:
 
 
 def _branch_of(git_folder: Path) -> str:
+    """Return the full name of the branch that a checkout is on, or a commit's id if it is on none."""
     return ref_files.read_file(git_folder, "HEAD").strip().removeprefix("ref: ")
 
 
-def _assign(refs: dict[str, str], name: str, value: str | None) -> None:
+def _set_or_delete(refs: dict[str, str], name: str, value: str | None) -> None:
     if value is None:
         refs.pop(name, None)
     else:

@@ -28,6 +28,8 @@ _NOT_ENTERED = re.compile(r"\..*|node_modules|venv")
 
 
 class Change(NamedTuple):
+    """A change gives a file's path, when the file was made and when it last changed."""
+
     path: str
     made_at: float
     """Zero where the file system does not keep it."""
@@ -40,13 +42,14 @@ def _by_product() -> re.Pattern[str]:
 
 
 def is_by_product(path: str) -> bool:
+    """Return whether the path is, or is inside, a log, a cache or an editor's file."""
     return any(map(_by_product().match, path.split("/")))
 
 
 def changed_files(
     folder: Path, roots: Iterable[str], wanted: Callable[[float], bool], skipped: Iterable[Path]
 ) -> Iterator[Change]:
-    """Those at or under `roots` whose last change was at a `wanted` time. It looks at the shallowest first."""
+    """Yield the files at or under `roots` whose last change was at a `wanted` time, the shallowest first."""
     outputs = _own_outputs()
     for path, status, entered in _walk(folder, roots, skipped):
         if wanted(status.st_ctime) and not any(os.path.samestat(status, each) for each in outputs):
@@ -56,18 +59,20 @@ def changed_files(
 
 
 def may_have_lost_files(folder: Path, roots: Iterable[str], since: float) -> bool:
-    """A folder's time shows that an entry came or went, but not which."""
+    """Return whether any folder has changed since that time, which shows that an entry came or went, but not which."""
     folders = [folder.stat(), *(status for _, status, _ in _walk(folder, roots, ()) if S_ISDIR(status.st_mode))]
     return any(status.st_ctime > since for status in folders)
 
 
 def _walk(folder: Path, roots: Iterable[str], skipped: Iterable[Path]) -> Iterator[tuple[str, os.stat_result, bool]]:
-    """Each path, its status, and whether it is a folder that is entered."""
+    """Yield each path, its status, and whether it is a folder that the walk enters."""
     queue = deque(itertools.islice(roots, limits.UNTRACKED_FILES_VISITED))
-    room, left_out = limits.UNTRACKED_FILES_VISITED - len(queue), set(map(str, skipped))
+    room = limits.UNTRACKED_FILES_VISITED - len(queue)
+    left_out = set(map(str, skipped))
     while queue:
         path = queue.popleft()
-        file, name = f"{folder}/{path}", path.rpartition("/")[2]  # As text, since a `Path` costs more than its `lstat`.
+        file = f"{folder}/{path}"  # This is text, since a `Path` costs more than its `lstat`.
+        name = path.rpartition("/")[2]
         if _by_product().match(name) or file in left_out:
             continue
         with contextlib.suppress(OSError):
@@ -82,7 +87,7 @@ def _walk(folder: Path, roots: Iterable[str], skipped: Iterable[Path]) -> Iterat
 
 
 def stamp_of(file: Path) -> str:
-    """A plain file's size and a hash of its two ends, or a folder's number of entries. Otherwise nothing."""
+    """Return a plain file's size and a hash of its two ends, a folder's number of entries, or otherwise ""."""
     with contextlib.suppress(OSError):
         if file.is_file():
             return _stamp(file, file.stat().st_size)
@@ -92,7 +97,7 @@ def stamp_of(file: Path) -> str:
 
 
 def is_rewritten(file: Path, stamp: str) -> bool:
-    """Whether the plain file that had this stamp has been changed, and not only added to."""
+    """Return whether the plain file that had this stamp has been changed, and not only added to."""
     size, is_plain, _ = stamp.partition(" ")
     with contextlib.suppress(OSError):
         return bool(is_plain) and file.is_file() and _stamp(file, int(size)) != stamp
@@ -101,13 +106,14 @@ def is_rewritten(file: Path, stamp: str) -> bool:
 
 def _stamp(file: Path, size: int) -> str:
     with file.open("rb") as stream:
-        start = stream.read(length := min(size, _SAMPLED))
+        length = min(size, _SAMPLED)
+        start = stream.read(length)
         stream.seek(size - length)
         return f"{size} {hashlib.blake2b(start + stream.read(length), digest_size=8).hexdigest()}"
 
 
 def _own_outputs() -> list[os.stat_result]:
-    """Where this process's progress and result have been sent."""
+    """Return the status of the files to which this process's stdout and stderr go."""
     outputs = []
     for descriptor in (1, 2):
         with contextlib.suppress(OSError):
@@ -116,8 +122,11 @@ def _own_outputs() -> list[os.stat_result]:
 
 
 def _birth_on_linux(file: str) -> float:
-    """`os.stat` leaves it out there. The numbers are those of statx(2)."""
-    here, no_follow, birth_time, answer = -100, 0x100, 0x800, ctypes.create_string_buffer(256)
+    """Return when a file was made, or 0 if that is unknown. It calls statx(2), since `os.stat` leaves this out."""
+    here = -100  # AT_FDCWD
+    no_follow = 0x100  # AT_SYMLINK_NOFOLLOW
+    birth_time = 0x800  # STATX_BTIME
+    answer = ctypes.create_string_buffer(256)
     statx = getattr(ctypes.pythonapi, "statx", None)
     if not statx or statx(here, os.fsencode(file), no_follow, birth_time, answer):
         return 0

@@ -82,6 +82,7 @@ def all_refs(git_folder: Path, loose: Mapping[str, str]) -> dict[str, str]:
 
 
 def write_packed_refs(git_folder: Path, refs: Mapping[str, str]) -> None:
+    """Replace the `packed-refs` file with one that holds exactly these refs."""
     replace_file(git_folder / "packed-refs", "".join(f"{refs[name]} {name}\n" for name in sorted(refs)))
 
 

@@ -11,11 +11,18 @@ from atomic.workspace.worktrees import Git
 
 
 async def made(git: Git, is_own: Callable[[Path], bool], commits: Sequence[str]) -> Refs | None:
-    """Those of the run's own `commits`, and those of HEAD that it wrote, as `is_own` tells of a file."""
-    if not (repository := Repository.around(git.folder)):
+    """Return the branch and tags that a run made, or None if it made none.
+
+    They are those that point at the run's `commits`, and those at HEAD whose files the run wrote, which `is_own` tells.
+    """
+    repository = Repository.around(git.folder)
+    if not repository:
         return None
-    head, folder = repository.own / "HEAD", repository.common / "refs/tags"
-    branch = text_of(head).strip().partition("ref: refs/heads/")[2] if commits or is_own(head) else ""
+    head = repository.own / "HEAD"
+    folder = repository.common / "refs/tags"
+    branch = ""
+    if commits or is_own(head):
+        branch = text_of(head).strip().partition("ref: refs/heads/")[2]
     new = await trio.to_thread.run_sync(lambda: {file for file in folder.rglob("*") if is_own(file)})
     tags = {}
     if new or commits:
@@ -28,7 +35,10 @@ async def made(git: Git, is_own: Callable[[Path], bool], commits: Sequence[str])
 
 
 async def restore_branch(git: Git, refs: Refs, *, gets_commits: bool) -> None:
-    """Call it before the commits come back, or they would land on the branch that the clone is on."""
+    """Switch to the run's branch if it has to be created, or is about to get commits.
+
+    Call this before the commits are restored, or they would land on the branch that the clone is on.
+    """
     if refs.branch and not await git.commit(f"refs/heads/{refs.branch}"):
         await git("switch", "--quiet", "--no-track", f"--create={refs.branch}")
     elif refs.branch and gets_commits:
@@ -36,6 +46,7 @@ async def restore_branch(git: Git, refs: Refs, *, gets_commits: bool) -> None:
 
 
 async def restore_tags(git: Git, refs: Refs) -> None:
+    """Create each of the run's tags that is missing here and whose commit is present."""
     for name, tag in refs.tags.items():
         if not await git.commit(f"refs/tags/{name}") and await git.commit(tag.commit):
             target = await git("mktag", input=tag.annotation) if tag.annotation else tag.commit

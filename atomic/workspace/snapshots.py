@@ -14,22 +14,25 @@ from atomic.workspace.worktrees import Git
 
 @contextlib.contextmanager
 def scratch_file() -> Iterator[Path]:
+    """Yield a path for a temporary file, which is removed afterwards."""
     with tempfile.TemporaryDirectory(prefix="atomic-git-") as folder:
         yield Path(folder, "file")
 
 
 async def keep(git: Git, owner: str, *objects: str | None) -> None:
-    """A ref saves an object from `git gc`. These are outside `refs/heads`, so no push or listing shows them."""
+    """Save objects from `git gc` with refs under `refs/atomic/OWNER`, which no push or list of branches shows."""
     updates = (f"update refs/atomic/{owner}/{each} {each}\n" for each in set(objects) if each)
     await git("update-ref", "--stdin", input="".join(updates))
 
 
 async def forget(git: Git, owner: str) -> None:
+    """Delete the refs that `keep` made for this owner."""
     if deletions := await git("for-each-ref", "--format=delete %(refname)", f"refs/atomic/{owner}/"):
         await git("update-ref", "--stdin", input=deletions + "\n")
 
 
 async def changes(git: Git, before: str, after: str) -> Changes:
+    """Return the old and new object id of each path that differs between two trees. None means no file."""
     found: Changes = {}
     for line in (await git("diff-tree", "-r", "--no-renames", before, after)).splitlines():
         facts, path = line.split("\t", 1)
@@ -39,7 +42,7 @@ async def changes(git: Git, before: str, after: str) -> Changes:
 
 
 async def contents(git: Git, paths: Collection[str]) -> dict[str, str]:
-    """The id of what is now in each of these files, where there is one."""
+    """Return the object id of the present content of each of these files that exists."""
     with scratch_file() as index:
         words = ("update-index", "--add", "--remove", "--info-only", "--stdin")
         await git(*words, input="".join(f"{path}\n" for path in paths), GIT_INDEX_FILE=str(index))
@@ -48,23 +51,24 @@ async def contents(git: Git, paths: Collection[str]) -> dict[str, str]:
 
 
 async def is_ancestor(git: Git, commit: str, of: str = "HEAD") -> bool:
+    """Return whether `commit` is in the history of `of`."""
     return (await git.attempt("merge-base", "--is-ancestor", commit, of)).exit_code == 0
 
 
 async def are_kept(git: Git, *objects: str) -> bool:
-    """Another clone has none of them."""
+    """Return whether this clone has all of these objects."""
     return not (await git.attempt("rev-parse", *(f"{each}^{{object}}" for each in objects))).exit_code
 
 
 async def merge(git: Git, base: str, ours: str, theirs: str) -> str:
-    """The tree with both sides' changes. Raises `GitFailed` if they changed a file in different ways."""
+    """Return a tree with both sides' changes. Raise `GitFailed` if they changed a file in different ways."""
     with scratch_file() as index:
         await git("read-tree", "-i", "-m", "--aggressive", base, ours, theirs, GIT_INDEX_FILE=str(index))
         return await git("write-tree", GIT_INDEX_FILE=str(index))
 
 
 async def rewind(git: Git, commit: str, tree: str) -> None:
-    """Gives a worktree of Atomic's own this HEAD and these files. What differs between them is uncommitted."""
+    """Give one of Atomic's own worktrees this HEAD and these files. What differs between them is uncommitted."""
     await git("add", "--all")
     await git("read-tree", "--reset", "-u", tree)
     await git("reset", "--quiet", commit, "--")
