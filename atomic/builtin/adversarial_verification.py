@@ -24,7 +24,9 @@ class Verified:
     """Those that still stand."""
 
     def __str__(self) -> str:
-        return self.result + (f"\n\nObjections that stand:\n{numbered(self.objections)}" if self.objections else "")
+        if not self.objections:
+            return self.result
+        return f"{self.result}\n\nObjections that stand:\n{numbered(self.objections)}"
 
 
 @workflow
@@ -38,15 +40,18 @@ async def adversarial_verification(
     claim = await artifacts(ctx, "verification") / "result.md"
     angles = list(enumerate(itertools.islice(itertools.cycle(ANGLES), verifiers), 1))
 
-    async def verify(angle: tuple[int, str]) -> Verdict:
-        task = REFUTE.format(task=prompt, angle=angle[1])
-        return (await ctx.task(f"verify-{angle[0]}", task, schema=Verdict, reads=[claim], tools=CHECKING)).value
+    async def verify(numbered_angle: tuple[int, str]) -> Verdict:
+        number, angle = numbered_angle
+        task = REFUTE.format(task=prompt, angle=angle)
+        answer = await ctx.task(f"verify-{number}", task, schema=Verdict, reads=[claim], tools=CHECKING)
+        return answer.value
 
     async with ctx.stage("work", output=claim) as worker:
         instruction = WORK.format(task=prompt)
         for repairs in range(max_repairs + 1):
             result = await worker.prompt(instruction)
-            objections = [verdict.evidence for verdict in await ctx.map(verify, angles) if not verdict.holds]
+            verdicts = await ctx.map(verify, angles)
+            objections = [verdict.evidence for verdict in verdicts if not verdict.holds]
             verified = Verified(result.text, repairs, objections)
             if not objections:
                 return verified

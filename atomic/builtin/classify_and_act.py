@@ -51,7 +51,8 @@ async def classify_and_act(
     guess = (await ctx.task("classify", question, schema=schema, tools=no_tools(ctx))).value
 
     category = guess["category"]
-    if unsure := category == NONE or guess["confidence"] < threshold:
+    unsure = category == NONE or guess["confidence"] < threshold
+    if unsure:
         details = f"{prompt}\n\nThe model's guess is {category} ({guess['confidence']:.0%}): {guess['reason']}"
         category = await ctx.ui.select("What kind of request is this?", choices, name="category", details=details)
     if category == NONE:
@@ -60,4 +61,4 @@ async def classify_and_act(
     route = routes[category]
     tools = None if route.writes else READ_ONLY
     acted = await ctx.task(f"act-{category}", ACT.format(request=prompt, instructions=route.do), tools=tools)
-    return Handled(category, guess["confidence"], unsure, acted.text)
+    return Handled(category, guess["confidence"], asked=unsure, answer=acted.text)

@@ -34,13 +34,15 @@ async def design(
     async with ctx.stage("design", tools=[*READ_ONLY, "write", "edit"]) as designer:
         for version in range(1, max_rounds + 1):
             notes = (await designer.prompt(instruction)).text
-            if (await ctx.shell("written", ["test", "-s", preview], check=False)).exit_code:
+            written = await ctx.shell("written", ["test", "-s", preview], check=False)
+            if written.exit_code != 0:
                 instruction = MISSING.format(path=preview)
                 continue
             question = f"Open {preview.absolute().as_uri()}. Do you approve version {version}?"
             if await ctx.ui.confirm(question, name="approve", details=notes):
-                return Design(preview, True, notes, feedback)
+                return Design(preview, approved=True, notes=notes, feedback=feedback)
             if version < max_rounds:
                 feedback.append(await ctx.ui.input("What should change?", name="feedback"))
                 instruction = REFINE.format(feedback=feedback[-1], path=preview)
-    give_up(ctx, f"No version is approved, and max_rounds is {max_rounds}.", Design(preview, False, notes, feedback))
+    unapproved = Design(preview, approved=False, notes=notes, feedback=feedback)
+    give_up(ctx, f"No version is approved, and max_rounds is {max_rounds}.", unapproved)

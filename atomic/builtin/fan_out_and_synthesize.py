@@ -22,7 +22,8 @@ class Synthesis:
     parts: list[Part]
 
     def __str__(self) -> str:
-        return f"{self.answer}\n\nEvidence:\n" + numbered([f"{p.question}\n   {p.findings}" for p in self.parts])
+        evidence = numbered([f"{part.question}\n   {part.findings}" for part in self.parts])
+        return f"{self.answer}\n\nEvidence:\n{evidence}"
 
 
 @workflow

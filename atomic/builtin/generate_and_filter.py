@@ -50,28 +50,30 @@ async def generate_and_filter(
 
     async def score(number: int, text: str) -> Candidate:
         task = SCORE.format(brief=prompt, rubric=rubric, candidate=text)
-        return Candidate(text, **(await ctx.task(f"score-{number}", task, schema=_SCORE, tools=READ_ONLY)).value)
+        scored = await ctx.task(f"score-{number}", task, schema=_SCORE, tools=READ_ONLY)
+        return Candidate(text, **scored.value)
 
-    generated = list(itertools.chain(*await ctx.map(generate, range(generators))))
+    batches = await ctx.map(generate, range(generators))
+    generated = list(itertools.chain.from_iterable(batches))
     distinct = await _without_duplicates(ctx, generated)
     scored = await ctx.parallel(functools.partial(score, *pair) for pair in enumerate(distinct, 1))
     ranked = sorted(scored, key=lambda candidate: -candidate.score)
     kept = [candidate for candidate in ranked if candidate.score >= min_score][:keep]
-    shortlist = Shortlist(kept, ranked[len(kept) :], len(generated) - len(distinct))
+    shortlist = Shortlist(kept, rejected=ranked[len(kept) :], duplicates=len(generated) - len(distinct))
     if not kept:
         give_up(ctx, f"The best candidate scored {ranked[0].score}, and min_score is {min_score}.", shortlist)
     return shortlist
 
 
 async def _without_duplicates(ctx: Context, candidates: list[str]) -> list[str]:
-    """Code removes the same words, and a model the same idea. The first of each stays."""
+    """Return the first candidate of each kind. Code finds repeated words, and then a model finds repeated ideas."""
     firsts: dict[str, str] = {}
     for text in candidates:
         firsts.setdefault(" ".join(text.casefold().split()), text)
-    if len(distinct := list(firsts.values())) == 1:
+    distinct = list(firsts.values())
+    if len(distinct) == 1:
         return distinct
     schema = record(repeats={"type": "array", "items": {"type": "integer", "minimum": 2, "maximum": len(distinct)}})
-    found = await ctx.task(
-        "deduplicate", DEDUPLICATE.format(candidates=numbered(distinct)), schema=schema, tools=no_tools(ctx)
-    )
+    task = DEDUPLICATE.format(candidates=numbered(distinct))
+    found = await ctx.task("deduplicate", task, schema=schema, tools=no_tools(ctx))
     return [text for number, text in enumerate(distinct, 1) if number not in found.value["repeats"]]

@@ -26,8 +26,11 @@ class Ledger:
     rounds: int = 0
 
     def __str__(self) -> str:
-        marked = [(f"[{'x' if each.confirmed else ' '}] {each.criterion}", *each.evidence) for each in self.entries]
-        return numbered(["\n   - ".join(lines) for lines in marked])
+        items = []
+        for entry in self.entries:
+            box = "[x]" if entry.confirmed else "[ ]"
+            items.append("\n   - ".join([f"{box} {entry.criterion}", *entry.evidence]))
+        return numbered(items)
 
 
 @workflow
@@ -40,14 +43,16 @@ async def goal(
 ) -> Ledger:
     """Keep a ledger of acceptance criteria, and work until independent reviewers confirm each."""
     if not criteria:
-        task, schema = CRITERIA.format(objective=objective), record(criteria=texts(MOST_CRITERIA))
-        criteria = list((await ctx.task("criteria", task, schema=schema, tools=READ_ONLY)).value["criteria"])
+        task = CRITERIA.format(objective=objective)
+        drafted = await ctx.task("criteria", task, schema=record(criteria=texts(MOST_CRITERIA)), tools=READ_ONLY)
+        criteria = list(drafted.value["criteria"])
     fields = {f"criterion_{number}": criterion for number, criterion in enumerate(criteria, 1)}
     question = REVIEW.format(objective=objective, criteria=numbered(criteria))
 
     async def review(number: int) -> dict[str, dict[str, str]]:
         schema = record(**dict.fromkeys(fields, _VERDICT))
-        return dict((await ctx.task(f"review-{number + 1}", question, schema=schema, tools=CHECKING)).value)
+        answer = await ctx.task(f"review-{number + 1}", question, schema=schema, tools=CHECKING)
+        return dict(answer.value)
 
     ledger = Ledger([Entry(criterion) for criterion in criteria])
     for number in range(1, max_rounds + 1):
@@ -57,8 +62,10 @@ async def goal(
         for field, criterion in fields.items():
             verdicts = [each[field] for each in reviews]
             against = [verdict for verdict in verdicts if not verdict["met"]]
-            entries.append(Entry(criterion, not against, [verdict["evidence"] for verdict in against or verdicts]))
-        ledger, confirmed = Ledger(entries, number), sum(entry.confirmed for entry in entries)
+            evidence = [verdict["evidence"] for verdict in against or verdicts]
+            entries.append(Entry(criterion, confirmed=not against, evidence=evidence))
+        ledger = Ledger(entries, rounds=number)
+        confirmed = sum(entry.confirmed for entry in entries)
         ctx.log(f"Round {number}: {confirmed} of {len(entries)} criteria are confirmed.")
         if confirmed == len(entries):
             return ledger

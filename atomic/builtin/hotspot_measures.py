@@ -22,7 +22,9 @@ _NOT_CODE = re.compile(
     r"|(^|/)(\.[^/.]+|licen[cs]e|copying|notice|authors|changelog|changes|news|readme)$",
     re.IGNORECASE,
 )
-_MARKED = [f":(exclude,attr:linguist-{mark}{value})" for mark in ("generated", "vendored") for value in ("", "=true")]
+_EXCLUDE_GENERATED = [
+    f":(exclude,attr:linguist-{mark}{value})" for mark in ("generated", "vendored") for value in ("", "=true")
+]
 
 
 @attrs.frozen
@@ -81,7 +83,10 @@ def _git(folder: Path, *words: str) -> str:
 
 
 def count_changes(log: str) -> tuple[Counter[str], list[str]]:
-    """Commits for each file under its latest name, and the commits' dates, from a log that is newest first."""
+    """Return how many commits changed each file, under its latest name, and the commits' dates.
+
+    `log` is the output of `git log --name-status -z`, with the newest commit first.
+    """
     changes: Counter[str] = Counter()
     dates: list[str] = []
     latest: dict[str, str] = {}
@@ -99,31 +104,38 @@ def count_changes(log: str) -> tuple[Counter[str], list[str]]:
 
 
 def read_history(cwd: Path, path: Path | None, commits: int) -> History:
+    """Return the source files under `path` that the latest commits changed, or raise `InvalidInput` if git fails."""
     folder = cwd / (path or "")
     shallow, _, top = _git(folder, "rev-parse", "--is-shallow-repository", "--show-toplevel").partition("\n")
     root = Path(top.removesuffix("\n"))
-    within = [f":(literal){folder.resolve()}"] if folder.resolve() != root and path else []
+    within = []
+    if path and folder.resolve() != root:
+        within.append(f":(literal){folder.resolve()}")
     # Only exact renames are followed: finding the others reads every file, which a partial clone must first fetch.
     shape = ["--format=%cs", "--name-status", "-z", "-M100%", "--root", "--no-merges", "--no-show-signature"]
     log = _git(root, "log", f"--max-count={commits}", *shape, "--ignore-missing", "HEAD", "--", *within)
     changes, dates = count_changes(log)
-    tracked = set(_git(root, "ls-files", "-z", "--", *(within or ["."]), *_MARKED).split("\0"))
+    tracked = set(_git(root, "ls-files", "-z", "--", *(within or ["."]), *_EXCLUDE_GENERATED).split("\0"))
     written = [name for name in tracked - {""} if not _NOT_WRITTEN_HERE.search(name)]
     sources = [name for name in written if not _NOT_CODE.search(name)] or written
-    sizes = {name: size for name in sources if changes[name] and (size := _size(root / name))}
+    sizes = {name: _measurable_size(root / name) for name in sources if changes[name]}
+    sizes = {name: size for name, size in sizes.items() if size}
     likeliest = sorted(sizes, key=lambda name: (-changes[name] * sizes[name], name))[:MOST_MEASURED]
     files = [Hotspot(name, changes[name]) for name in likeliest]
-    return History(root, len(dates), min(dates, default=None), shallow == "true", len(sizes), files)
+    since = min(dates, default=None)
+    return History(root, commits=len(dates), since=since, shallow=shallow == "true", total=len(sizes), files=files)
 
 
-def _size(file: Path) -> int:
-    """Zero for a link, a submodule, a deleted file, and one too large for a person to have written."""
-    size = file.stat().st_size if os.path.isfile(file) and not file.is_symlink() else 0
+def _measurable_size(file: Path) -> int:
+    """Return a file's size, or 0 for a link, a submodule, a deleted file, or one too large to be hand-written."""
+    if not os.path.isfile(file) or file.is_symlink():
+        return 0
+    size = file.stat().st_size
     return size if size <= LARGEST_SOURCE else 0
 
 
 def depths(source: bytes) -> list[int]:
-    """Each line's level, in the step that this file indents by. Blank lines are left out."""
+    """Return the indentation level of each line that is not blank, in the step that this file indents by."""
     lines = [line.expandtabs(4) for line in source.splitlines() if line.strip()]
     indents = [len(line) - len(line.lstrip()) for line in lines]
     steps = Counter(after - before for before, after in itertools.pairwise(indents) if after - before > 1)
@@ -132,10 +144,15 @@ def depths(source: bytes) -> list[int]:
 
 
 def measure(root: Path, files: list[Hotspot]) -> list[Hotspot]:
+    """Return the files with their lines, depth and complexity, leaving out unreadable, binary and minified ones."""
     measured = []
     for file in files:
-        source = (root / file.path).read_bytes() if os.access(root / file.path, os.R_OK) else b""
-        levels = [] if b"\0" in source else depths(source)
+        if not os.access(root / file.path, os.R_OK):
+            continue
+        source = (root / file.path).read_bytes()
+        if b"\0" in source:
+            continue
+        levels = depths(source)
         if levels and len(source) <= LONGEST_MEAN_LINE * len(levels):
             lines = len(levels)
             measured.append(attrs.evolve(file, lines=lines, depth=max(levels), complexity=lines + sum(levels)))
@@ -143,6 +160,7 @@ def measure(root: Path, files: list[Hotspot]) -> list[Hotspot]:
 
 
 def hottest(files: list[Hotspot], top: int) -> list[Hotspot]:
-    heat = {file.path: file.changes * file.complexity for file in files}
-    ranked = sorted(files, key=lambda file: (-heat[file.path], file.path))[:top]
-    return [attrs.evolve(file, score=round(100 * heat[file.path] / heat[ranked[0].path])) for file in ranked]
+    """Return the `top` files by changes times complexity, each with its score."""
+    weights = {file.path: file.changes * file.complexity for file in files}
+    ranked = sorted(files, key=lambda file: (-weights[file.path], file.path))[:top]
+    return [attrs.evolve(file, score=round(100 * weights[file.path] / weights[ranked[0].path])) for file in ranked]

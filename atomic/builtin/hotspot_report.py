@@ -14,7 +14,7 @@ NO_MODEL = (
 )
 _LEGEND = "Score is changes × complexity. Complexity counts each line, and each level of its indentation."
 _SHALLOW = "This clone is shallow, so older changes are not counted. `git fetch --unshallow` gets them."
-_BAR = 10
+_BAR_WIDTH = 10
 
 
 @attrs.frozen
@@ -40,43 +40,47 @@ class Report:
     def __str__(self) -> str:
         name = self.repository.name
         if not self.hotspots:
-            return f"No hotspots in {name}: found no {'source file that changed' if self.commits else 'commits'}."
+            missing = "source file that changed" if self.commits else "commits"
+            return f"No hotspots in {name}: found no {missing}."
         read = f"{_count(self.files, 'source file')} changed in {_count(self.commits, 'commit')} since {self.since}"
         parts = [f"Hotspots of {name}: {read}", _table(self.hotspots), _wrap(_LEGEND)]
         parts += [_review(spot) for spot in self.hotspots if spot.review]
         if self.priorities:
-            parts.append("\n".join(["Fix first", *map(_priority, range(1, 1000), self.priorities)]))
-        parts += map(_wrap, [_SHALLOW] * self.shallow + self.notes)
+            items = [_priority(number, priority) for number, priority in enumerate(self.priorities, 1)]
+            parts.append("\n".join(["Fix first", *items]))
+        if self.shallow:
+            parts.append(_wrap(_SHALLOW))
+        parts += map(_wrap, self.notes)
         return "\n" + "\n\n".join(parts)
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    ending = "" if number == 1 else "s"
+    return f"{number:,} {noun}{ending}"
 
 
 def _wrap(text: str, lead: str = "") -> str:
     return textwrap.fill(text, 80, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False)
 
 
-def _shown(path: str) -> str:
+def _printable(path: str) -> str:
     return path if path.isprintable() else repr(path)
 
 
 def _table(spots: list[Hotspot]) -> str:
-    """The path comes last, so that neither its length nor its script can move a column."""
-    rows = [f"{'Score':<{_BAR + 4}}  Changes  Complexity   Lines  File"]
+    """Return the table of hotspots. The path comes last, so that neither its length nor its script moves a column."""
+    rows = [f"{'Score':<{_BAR_WIDTH + 4}}  Changes  Complexity   Lines  File"]
     for spot in spots:
-        bar = ("█" * max(1, round(spot.score * _BAR / 100))).ljust(_BAR, "·")
-        rows.append(
-            f"{bar} {spot.score:>3}  {spot.changes:>7,}  {spot.complexity:>10,}  {spot.lines:>6,}  {_shown(spot.path)}"
-        )
+        bar = ("█" * max(1, round(spot.score * _BAR_WIDTH / 100))).ljust(_BAR_WIDTH, "·")
+        figures = f"{spot.score:>3}  {spot.changes:>7,}  {spot.complexity:>10,}  {spot.lines:>6,}"
+        rows.append(f"{bar} {figures}  {_printable(spot.path)}")
     return textwrap.indent("\n".join(rows), "  ")
 
 
 def _review(spot: Hotspot) -> str:
     assert spot.review
     found = [_wrap(f"Line {each.line}: {each.problem} Fix: {each.fix}", "  - ") for each in spot.review.problems]
-    return "\n".join([_shown(spot.path), _wrap(spot.review.summary, "  "), *found])
+    return "\n".join([_printable(spot.path), _wrap(spot.review.summary, "  "), *found])
 
 
 def _priority(number: int, priority: Priority) -> str:

@@ -35,7 +35,14 @@ async def hotspots(
 
     shares = await ctx.map(measure_share, range(min(BRANCHES, len(history.files))))
     spots = hottest([spot for share in shares for spot in share], top)
-    report = Report(history.root, history.commits, history.since, history.shallow, history.total, spots)
+    report = Report(
+        repository=history.root,
+        commits=history.commits,
+        since=history.since,
+        shallow=history.shallow,
+        files=history.total,
+        hotspots=spots,
+    )
     if not (spots and review):
         return report
     if not (ctx.models or ctx.agent):
@@ -43,7 +50,8 @@ async def hotspots(
 
     async def reviewed(spot: Hotspot) -> Review:
         prompt = REVIEW.format(**attrs.asdict(spot))
-        return (await ctx.task(f"review {spot.path}", prompt, schema=Review, tools=READ_ONLY, cwd=history.root)).value
+        answer = await ctx.task(f"review {spot.path}", prompt, schema=Review, tools=READ_ONLY, cwd=history.root)
+        return answer.value
 
     outcomes = list(zip(spots, await ctx.map(reviewed, spots, failure_mode="return"), strict=True))
     spots = [attrs.evolve(spot, review=outcome.value) for spot, outcome in outcomes]

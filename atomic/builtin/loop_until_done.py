@@ -9,8 +9,9 @@ from atomic import Bounds, Context, workflow
 from atomic.builtin.prompts.loop_until_done import EVALUATE, FAILED, WORK
 from atomic.builtin.shared import CHECKING, give_up, numbered
 
-_TAIL = 8000
+_OUTPUT_TAIL_CHARACTERS = 8000
 _VOLATILE = re.compile(r"\d[\d.]*\s?(?:[mµn]?s|sec|seconds)\b|\d\d:\d\d:\d\d[\d.,]*|0x[0-9a-f]+|/tmp/\S+")
+"""Durations, times, addresses and temporary paths, which differ between two runs that fail in the same way."""
 
 
 @attrs.frozen
@@ -52,21 +53,24 @@ async def loop_until_done(
         ran = await ctx.shell("check", command, check=False, sandbox=sandbox)
         if ran.exit_code == 0:
             return Check(f"`{command}` passes.", done=True, progressed=True)
-        output = ran.stdout[-_TAIL:] + ran.stderr[-_TAIL:]
+        output = ran.stdout[-_OUTPUT_TAIL_CHARACTERS:] + ran.stderr[-_OUTPUT_TAIL_CHARACTERS:]
         feedback = FAILED.format(command=command, status=ran.exit_code, output=output.strip())
         failure = _VOLATILE.sub("", f"{ran.exit_code} {ran.stdout} {ran.stderr}")
         new = failure not in seen
         seen.add(failure)
         return Check(feedback, done=False, progressed=new)
 
-    last, stalled = await check(None), 0
+    last = await check(None)
+    stalled = 0
     while not last.done:
+        so_far = Progress(done=False, rounds=rounds, feedback=last.feedback)
         if stalled == patience:
-            give_up(ctx, f"It makes no progress, and patience is {patience}.", Progress(False, rounds, last.feedback))
+            give_up(ctx, f"It makes no progress, and patience is {patience}.", so_far)
         if len(rounds) == max_rounds:
-            give_up(ctx, f"It is not done, and max_rounds is {max_rounds}.", Progress(False, rounds, last.feedback))
+            give_up(ctx, f"It is not done, and max_rounds is {max_rounds}.", so_far)
         task = WORK.format(task=prompt, feedback=last.feedback, rounds=numbered(rounds) or "None.")
-        rounds.append((await ctx.task(f"work-{len(rounds) + 1}", task)).text)
+        worked = await ctx.task(f"work-{len(rounds) + 1}", task)
+        rounds.append(worked.text)
         last = await check(last)
         stalled = 0 if last.progressed else stalled + 1
-    return Progress(True, rounds, last.feedback)
+    return Progress(done=True, rounds=rounds, feedback=last.feedback)

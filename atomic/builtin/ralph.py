@@ -42,17 +42,18 @@ async def ralph(
     start = await head(ctx, base)
     tree = await ctx.worktree("ralph", base=start)
     folder = await artifacts(ctx, "ralph", tree.path)
-    diff, task = folder / "change.diff", functools.partial(ctx.task, cwd=tree.path)
+    diff = folder / "change.diff"
+    task = functools.partial(ctx.task, cwd=tree.path)
 
     async def review(angle: str) -> Review:
         question = REVIEW.format(task=prompt, angle=ANGLES[angle])
-        return (
-            await ctx.task(f"review-{angle}", question, schema=Review, reads=[diff], tools=CHECKING, cwd=tree.path)
-        ).value
+        answer = await ctx.task(f"review-{angle}", question, schema=Review, reads=[diff], tools=CHECKING, cwd=tree.path)
+        return answer.value
 
     findings: list[str] = []
     for number in range(1, max_rounds + 1):
-        research, plan = folder / f"research-{number}.md", folder / f"plan-{number}.md"
+        research = folder / f"research-{number}.md"
+        plan = folder / f"plan-{number}.md"
         given = {"task": prompt, "findings": numbered(findings) or "None: this is the first round."}
         await task(f"research-{number}", RESEARCH.format(**given), tools=READ_ONLY, output=research)
         await task(f"plan-{number}", PLAN.format(**given), reads=[research], tools=READ_ONLY, output=plan)
@@ -60,12 +61,14 @@ async def ralph(
         if not await commit(ctx, tree.path, done.text.strip() or prompt, start, diff):
             findings = [UNCHANGED]
             continue
-        objections = [each for each in await ctx.map(review, ANGLES) if not each.approved]
-        findings = [text for each in objections for text in each.findings or ["A reviewer did not approve."]]
+        reviews = await ctx.map(review, ANGLES)
+        objections = [each for each in reviews if not each.approved]
+        findings = []
+        for objection in objections:
+            findings += objection.findings or ["A reviewer did not approve."]
         if not objections:
-            described = await task(
-                "describe", DESCRIBE.format(task=prompt), reads=[diff], previous=done, tools=READ_ONLY
-            )
-            return Change(tree.branch, tree.path, number, [], described.text)
-    change = Change(tree.branch, tree.path, max_rounds, findings)
+            request = DESCRIBE.format(task=prompt)
+            described = await task("describe", request, reads=[diff], previous=done, tools=READ_ONLY)
+            return Change(tree.branch, tree.path, rounds=number, findings=[], description=described.text)
+    change = Change(tree.branch, tree.path, rounds=max_rounds, findings=findings)
     give_up(ctx, f"The change is not approved, and max_rounds is {max_rounds}.", change)

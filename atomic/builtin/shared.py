@@ -19,30 +19,32 @@ rm -f "$DIFF" && git diff-tree -p -M "$BASE" HEAD > "$DIFF\""""
 
 
 def give_up(ctx: Context, reason: str, result: object) -> NoReturn:
-    """A bound is no success: the run ends as blocked, with what it has. A parent gets `ChildStopped`."""
+    """End the run as blocked, with the result so far, because it reached a bound. A parent gets `ChildStopped`."""
     ctx.exit("blocked", reason=reason, outputs=result)
 
 
 def no_tools(ctx: Context) -> tuple[str, ...]:
-    """Some external agents cannot be kept from reading."""
+    """Return the fewest tools that a stage can have. Some external agents cannot be kept from reading."""
     return () if ctx.agent in (None, "atomic") else READ_ONLY
 
 
 def record(**fields: object) -> dict[str, Any]:
-    """The JSON Schema of an object, for results whose shape depends on the inputs."""
+    """Return the JSON Schema of an object with exactly these fields, for a result whose shape depends on the inputs."""
     return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
 
 
 def texts(most: int) -> dict[str, Any]:
+    """Return the JSON Schema of a list of 1 to `most` strings, none of them empty."""
     return {"type": "array", "items": {"type": "string", "minLength": 1}, "minItems": 1, "maxItems": most}
 
 
 def numbered(items: list[str]) -> str:
+    """Return the items as a list that is numbered from 1, with one on each line."""
     return "\n".join(f"{number}. {item}" for number, item in enumerate(items, 1))
 
 
 async def artifacts(ctx: Context, name: str, within: Path | None = None) -> Path:
-    """A new folder for the files that stages hand on. Agents can read it, and git ignores it."""
+    """Make and return a folder for the files that stages hand on. Agents can read it, and git ignores it."""
     return await ctx.tool("artifacts", _make_folder, (within or ctx.cwd) / "atomic-artifacts", name)
 
 
@@ -54,11 +56,12 @@ def _make_folder(parent: Path, name: str) -> Path:
 
 
 async def head(ctx: Context, ref: str = "HEAD") -> str:
+    """Return the id of the commit that `ref` names. A replay gets the recorded id, even if the ref has moved."""
     command = ["git", "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}"]
     return (await ctx.shell("base", command)).stdout.strip()
 
 
 async def commit(ctx: Context, worktree: Path, message: str, base: str, diff: Path) -> bool:
-    """Commits all that is there, writes the change since `base` to `diff`, and tells whether there is any."""
+    """Commit everything in the worktree, write the change since `base` to `diff`, and return whether there is any."""
     await ctx.shell("commit", _COMMIT, cwd=worktree, input=message, env={"BASE": base, "DIFF": str(diff)})
     return (await ctx.shell("changed", ["test", "-s", diff], check=False)).exit_code == 0

@@ -42,7 +42,10 @@ class Standings:
     withdrawn: list[str]
 
     def __str__(self) -> str:
-        lines = [f"Attempt {m.winner} {'tied with' if m.tied else 'beat'} attempt {m.loser}." for m in self.matches]
+        lines = []
+        for match in self.matches:
+            verb = "tied with" if match.tied else "beat"
+            lines.append(f"Attempt {match.winner} {verb} attempt {match.loser}.")
         if won := self.winner:
             lines.append(f"\nAttempt {won.number} wins.\n{won.summary}\n\nTo take it: git merge {won.branch}")
         return "\n".join(self.withdrawn + lines).strip()
@@ -57,12 +60,15 @@ async def tournament(
     models: Annotated[list[str] | None, "Models that take turns to make the attempts"] = None,
 ) -> Standings:
     """Make several attempts in separate worktrees, and judge them in pairs. Nothing is merged."""
-    base, folder = await head(ctx), await artifacts(ctx, "tournament")
+    base = await head(ctx)
+    folder = await artifacts(ctx, "tournament")
     withdrawn: list[str] = []
 
     async def attempt(number: int) -> Attempt | None:
-        tree, diff = await ctx.worktree(f"worktree-{number}", base=base), folder / f"attempt-{number}.diff"
-        task, model = ATTEMPT.format(task=prompt, criteria=criteria), models and models[(number - 1) % len(models)]
+        tree = await ctx.worktree(f"worktree-{number}", base=base)
+        diff = folder / f"attempt-{number}.diff"
+        task = ATTEMPT.format(task=prompt, criteria=criteria)
+        model = models[(number - 1) % len(models)] if models else None
         done = await ctx.task(f"attempt-{number}", task, cwd=tree.path, model=model or None)
         if await commit(ctx, tree.path, f"Attempt {number}\n\n{done.text}", base, diff):
             return Attempt(number, tree.branch, tree.path, diff, done.text)
@@ -70,20 +76,31 @@ async def tournament(
         return None
 
     async def judge(first: Attempt, second: Attempt) -> Judgement:
-        name, task = f"judge-{first.number}-{second.number}", JUDGE.format(task=prompt, criteria=criteria)
-        return (await ctx.task(name, task, schema=Judgement, reads=[first.diff, second.diff], tools=READ_ONLY)).value
+        name = f"judge-{first.number}-{second.number}"
+        task = JUDGE.format(task=prompt, criteria=criteria)
+        answer = await ctx.task(name, task, schema=Judgement, reads=[first.diff, second.diff], tools=READ_ONLY)
+        return answer.value
 
     async def play(pair: tuple[Attempt, Attempt]) -> Match:
-        one, other = await ctx.parallel(functools.partial(judge, *order) for order in (pair, pair[::-1]))
-        winner, loser = pair[::-1] if (one.better, other.better) == ("second", "first") else pair
-        return Match(winner.number, loser.number, one.better == other.better, [one.reason, other.reason])
+        earlier, later = pair
+        forward, backward = await ctx.parallel(
+            [functools.partial(judge, earlier, later), functools.partial(judge, later, earlier)]
+        )
+        tied = forward.better == backward.better
+        reasons = [forward.reason, backward.reason]
+        if forward.better == "second" and backward.better == "first":
+            return Match(winner=later.number, loser=earlier.number, tied=tied, reasons=reasons)
+        return Match(winner=earlier.number, loser=later.number, tied=tied, reasons=reasons)
 
-    field = [each for each in await ctx.map(attempt, range(1, attempts + 1), fail_fast=False) if each]
+    results = await ctx.map(attempt, range(1, attempts + 1), fail_fast=False)
+    remaining = [each for each in results if each]
     matches: list[Match] = []
-    while len(field) > 1:
-        matches += await ctx.map(play, list(zip(field[::2], field[1::2], strict=False)))
-        field = [each for each in field if all(each.number != match.loser for match in matches)]
-    standings = Standings(field[0] if field else None, matches, sorted(withdrawn))
-    if not field:
+    while len(remaining) > 1:
+        pairs = list(zip(remaining[::2], remaining[1::2], strict=False))  # An odd one out goes on unjudged.
+        matches += await ctx.map(play, pairs)
+        losers = {match.loser for match in matches}
+        remaining = [each for each in remaining if each.number not in losers]
+    standings = Standings(remaining[0] if remaining else None, matches, sorted(withdrawn))
+    if not remaining:
         give_up(ctx, "No attempt changed anything.", standings)
     return standings

@@ -1,3 +1,5 @@
+"""The prompts of the built-in workflow `adversarial-verification`."""
+
 WORK = """\
 <task>
 {task}

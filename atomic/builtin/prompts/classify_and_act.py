@@ -1,3 +1,5 @@
+"""The prompts of the built-in workflow `classify-and-act`."""
+
 ROUTES = {
     "question": (
         "It asks how something works or where it is, and wants nothing changed.",

@@ -1,3 +1,5 @@
+"""The prompts of the built-in workflow `design`."""
+
 DRAFT = """\
 <brief>
 {brief}

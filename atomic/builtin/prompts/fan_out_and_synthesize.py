@@ -1,3 +1,5 @@
+"""The prompts of the built-in workflow `fan-out-and-synthesize`."""
+
 SPLIT = """\
 <question>
 {question}

@@ -1,3 +1,5 @@
+"""The prompts of the built-in workflow `generate-and-filter`."""
+
 RUBRIC = "It meets the brief, is specific enough to act on, and is worth its cost and its risks."
 
 LEANINGS = (

@@ -1,3 +1,5 @@
+"""The prompts of the built-in workflow `goal`."""
+
 CRITERIA = """\
 <objective>
 {objective}

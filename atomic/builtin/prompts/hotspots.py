@@ -1,3 +1,5 @@
+"""The prompts of the built-in workflow `hotspots`."""
+
 REVIEW = """\
 Review the file {path}. It is a hotspot of this repository: {changes} recent commits changed it, and it has \
 {lines} lines, nested up to {depth} deep. Whatever makes it hard to change is paid for again and again.

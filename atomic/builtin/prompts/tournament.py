@@ -1,3 +1,5 @@
+"""The prompts of the built-in workflow `tournament`."""
+
 CRITERIA = "First that it is correct and complete, then that tests show it, then that it is simple."
 
 ATTEMPT = """\
