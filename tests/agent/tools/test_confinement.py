@@ -43,7 +43,8 @@ async def test_writes_stay_in_the_folder_and_out_of_what_runs_later(tools, proje
         assert "sandbox" in await tools.error("write", path=path, content="x")
     assert [file.name for file in home.iterdir()] == [".atomic"]
     await tools.ok("read", path=".git/info/exclude")
-    for path in [".gitignore", ".github/hooks/config", "runs.sqlite-notes", ".git/info/exclude"]:
+    assert "sandbox" in await tools.error("write", path=".git/info/exclude", content="x")
+    for path in [".gitignore", ".github/hooks/config", "runs.sqlite-notes"]:
         await tools.ok("write", path=path, content="x")
 
 
