@@ -69,7 +69,7 @@ class Workspace:
             if self.sandbox.mode and self.sandbox.policy.access(path) != "write":
                 raise ToolError(
                     f"The sandbox does not allow writing {path}. You can write in {self.cwd} and in temporary"
-                    " folders, but not in .atomic/, git hooks or git's own data."
+                    " folders, but not in .atomic/, git hooks or git's own data. Use git commands for that."
                 )
             # The lock is not on the file, which is replaced, nor anywhere that a confined command could hold it.
             with open(private_folder() / f"edit-{zlib.crc32(bytes(path)) % _LOCKS}.lock", "ab") as lock:
