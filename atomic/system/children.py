@@ -57,12 +57,13 @@ class ChildTracker:
 
     def __exit__(self, *_error: object) -> None:
         _this_thread.tracker = None
-        if self._block_ended:
+        if self._block_ended is not None:
             self._call_on_loop(self._block_ended.set)
 
     def notice(self, child: "subprocess.Popen[Any]") -> None:
         """Begin to follow a child that the calling thread is about to start."""
-        self._block_ended = self._block_ended or trio.Event()
+        if self._block_ended is None:
+            self._block_ended = trio.Event()
         self._call_on_loop(functools.partial(self._start_following, child, self._block_ended))
 
     def _call_on_loop(self, callback: Callable[[], None]) -> None:
