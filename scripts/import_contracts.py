@@ -1,19 +1,19 @@
-"""A contract type for import-linter that forbids cycles between modules.
+"""Contract types for import-linter that it lacks."""
 
-The built-in `acyclic_siblings` treats each package as one node, so it would also forbid two packages from using each
-other's modules when no module depends on itself.
-"""
-
+import ast
 import graphlib
+import importlib.util
+from pathlib import Path
 
 from grimp import ImportGraph
-from importlinter import Contract, ContractCheck, output
+from importlinter import Contract, ContractCheck, fields, output
 
 
 class NoCycles(Contract):
     """No module may import itself through others. Imports in functions and under `TYPE_CHECKING` count too.
 
-    The root package is left out, because it only re-exports names.
+    The root package is left out, because it only re-exports names. The built-in `acyclic_siblings` treats each package
+    as one node, so it would also forbid two packages from using each other's modules when no module depends on itself.
     """
 
     def check(self, graph: ImportGraph, verbose: bool) -> ContractCheck:
@@ -41,3 +41,29 @@ def _find_cycle(importers: dict[str, list[str]]) -> list[str] | None:
     except graphlib.CycleError as error:
         return error.args[1]
     return None
+
+
+class ForbiddenAttribute(Contract):
+    """No code in the packages `source_modules` may use an `attribute` of this name, on any object.
+
+    An attribute can hand out an object whose module may not be imported, and no import would show that.
+    """
+
+    source_modules = fields.ListField(subfield=fields.StringField())
+    attribute = fields.StringField()
+
+    def check(self, graph: ImportGraph, verbose: bool) -> ContractCheck:
+        """Return the file and line of each use."""
+        uses = []
+        for package in self.source_modules:
+            folder = Path(importlib.util.find_spec(package).origin).parent
+            for path in sorted(folder.rglob("*.py")):
+                for node in ast.walk(ast.parse(path.read_bytes())):
+                    if isinstance(node, ast.Attribute) and node.attr == self.attribute:
+                        uses.append(f"{path}:{node.lineno}: {ast.unparse(node)}")
+        return ContractCheck(kept=not uses, metadata={"uses": uses})
+
+    def render_broken_contract(self, check: ContractCheck) -> None:
+        """Print each use."""
+        for use in check.metadata["uses"]:
+            output.print_error(use, bold=False)

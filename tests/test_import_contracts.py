@@ -12,6 +12,23 @@ name = "No cycles"
 type = "no_cycles"
 """
 
+ATTRIBUTE_CONFIG = """
+[tool.importlinter]
+root_package = "shop"
+contract_types = ["forbidden_attribute: scripts.import_contracts.ForbiddenAttribute"]
+
+[[tool.importlinter.contracts]]
+name = "No host"
+type = "forbidden_attribute"
+source_modules = ["shop"]
+attribute = "host"
+"""
+
+
+def lint_imports():
+    command = [Path(sys.executable).with_name("lint-imports"), "--no-cache"]
+    return subprocess.run(command, env={"PYTHONPATH": str(Path(__file__).parents[1])}, capture_output=True, text=True)
+
 
 def test_a_cycle_through_a_function_and_a_type_only_import_breaks_the_contract():
     modules = {
@@ -25,8 +42,17 @@ def test_a_cycle_through_a_function_and_a_type_only_import_breaks_the_contract()
     for name, source in modules.items():
         Path(f"shop/{name}.py").write_text(source)
     Path("pyproject.toml").write_text(CONFIG)
-    command = [Path(sys.executable).with_name("lint-imports"), "--no-cache"]
-    done = subprocess.run(command, env={"PYTHONPATH": str(Path(__file__).parents[1])}, capture_output=True, text=True)
+    done = lint_imports()
     assert done.returncode == 1
     assert "shop.cart -> shop.order -> shop.payment -> shop.cart" in done.stdout
     assert "prices" not in done.stdout
+
+
+def test_the_use_of_a_forbidden_attribute_breaks_the_contract():
+    Path("shop").mkdir()
+    Path("shop/__init__.py").write_text("def look(runtime, host):\n    print(host)\n    return runtime.host.runs")
+    Path("pyproject.toml").write_text(ATTRIBUTE_CONFIG)
+    done = lint_imports()
+    assert done.returncode == 1
+    assert "__init__.py:3:runtime.host" in "".join(done.stdout.split())
+    assert ":2:" not in done.stdout

@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 
+from atomic.authoring.definition import Workflow
 from atomic.control.runtime import Runtime
 from atomic.control.table import Operation
 
@@ -15,6 +16,8 @@ class Options:
     open_runtime: Callable[..., AbstractAsyncContextManager[Runtime]]
     parse: Callable[[Operation, Sequence[str]], dict[str, Any]]
     """An operation's arguments, from words as the command line takes them."""
+    parse_run: Callable[[Workflow[Any], Sequence[str]], tuple[dict[str, Any], dict[str, object]]]
+    """The other arguments of `Runtime.run`, and the inputs, from a workflow and the words from its name on."""
     render: Callable[[Any], str]
     """A reply as text."""
     detach: Callable[[Runtime, str], Awaitable[object]]

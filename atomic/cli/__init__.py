@@ -2,6 +2,7 @@
 
 
 def main() -> None:
+    """Run the `atomic` command."""
     import gc
 
     gc.disable()  # Importing makes many objects and no garbage.

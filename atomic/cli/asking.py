@@ -7,9 +7,9 @@ import termios
 import click
 import trio
 
+from atomic.cli.live import LiveLines
 from atomic.cli.output import tell
-from atomic.cli.progress import Progress
-from atomic.cli.text import question_text
+from atomic.cli.text import numbered, question_text
 from atomic.control.views import PendingInput
 from atomic.values.errors import InvalidInput
 from atomic.values.questions import Question
@@ -17,29 +17,35 @@ from atomic.values.records import Json
 
 
 async def _read_line(prompt: str) -> str:
-    """Raises `EOFError`. Cancelling leaves no reader behind."""
+    """Return the next line that is typed, or raise `EOFError`. Cancelling leaves no reader behind."""
     print(prompt, end="", file=sys.stderr, flush=True)
     await trio.lowlevel.wait_readable(0)
-    if not (data := os.read(0, 1 << 16)):
+    data = os.read(0, 1 << 16)
+    if not data:
         raise EOFError
     return data.decode(errors="replace").rstrip("\r\n")
 
 
-def _numbered(line: str, choices: tuple[str, ...]) -> str:
-    return (
-        choices[int(line) - 1] if line not in choices and line.isdecimal() and 0 < int(line) <= len(choices) else line
-    )
+def _choice(line: str, choices: tuple[str, ...]) -> str:
+    """Return the choice whose number was typed, or else the line itself."""
+    if line not in choices and line.isdecimal() and 0 < int(line) <= len(choices):
+        return choices[int(line) - 1]
+    return line
 
 
 class TerminalQuestions:
-    def __init__(self, progress: Progress) -> None:
-        self._progress, self._turn = progress, trio.Lock()
+    """A `HumanInput` that asks one question at a time on standard error, and reads standard input."""
+
+    def __init__(self, live: LiveLines) -> None:
+        self._live = live
+        self._turn = trio.Lock()
 
     async def __call__(self, request: PendingInput) -> Json:
+        """Return the answer, or `None` if this terminal cannot give one."""
         if request.kind == "custom":
             return None
         async with self._turn:
-            with self._progress.suspended():
+            with self._live.suspended():
                 termios.tcflush(0, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
                 try:
                     return await self._ask(request)
@@ -57,16 +63,17 @@ class TerminalQuestions:
         while True:
             line = await _read_line("yes or no> " if request.kind == "confirm" else "> ")
             try:
-                return question.accept(_numbered(line, request.choices or ()))
+                return question.accept(_choice(line, request.choices or ()))
             except InvalidInput as error:
                 tell(str(error))
 
     async def _ask_one_of_several(self, question: Json) -> Json:
         choices = tuple(option["label"] for option in question["options"])
-        tell("\n".join([question["question"], *(f"  {number}. {each}" for number, each in enumerate(choices, 1))]))
-        while not (line := await _read_line("> ")).strip():
-            pass
+        tell("\n".join([question["question"], *numbered(choices)]))
+        line = ""
+        while not line.strip():
+            line = await _read_line("> ")
         if question.get("multiSelect"):
-            picked = [_numbered(word.strip(), choices) for word in line.split(",")]
+            picked = [_choice(word.strip(), choices) for word in line.split(",")]
             return picked if set(picked) <= set(choices) else line
-        return _numbered(line, choices)
+        return _choice(line, choices)

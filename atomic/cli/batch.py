@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import shutil
 import sys
 import time
 from collections.abc import Iterator
@@ -20,8 +19,9 @@ from atomic.cli import output
 from atomic.cli.batch_results import Write, csv_table, json_array, json_lines, note
 from atomic.cli.derived import arguments_of, budget_options, shared_options, with_runtime
 from atomic.cli.foreground import EXIT_STATUS
+from atomic.cli.live import LiveLines
 from atomic.cli.signals import on_signals
-from atomic.cli.text import spend
+from atomic.cli.text import count_of, join_present, spend
 from atomic.control.opening import Dependencies
 from atomic.control.runtime import Runtime
 from atomic.control.views import RunView
@@ -29,66 +29,94 @@ from atomic.values.errors import InvalidInput
 from atomic.values.terminal import duration, one_line
 
 _INTERRUPTED = "The batch was interrupted."
-_BAR = 20
-_MOST_NAMED = 10
+_BAR_WIDTH = 20
+_MOST_ROWS_NAMED = 10
+_FRAME_SECONDS = 0.2
+_LOG_SECONDS = 30
+"""The time between two lines of progress where standard error is no terminal."""
 
 
 def progress_line(result: BatchResult, worked: int, elapsed: float) -> str:
-    """Only the rows of this command predict the time left: those of an earlier one took none of it."""
+    """Return a bar, the count of finished rows, the spending and the time left.
+
+    Only the rows that this command has `worked` on predict the time left, since earlier ones took none of `elapsed`.
+    """
     done = result.earlier + worked
     left = f"{duration(elapsed / worked * (result.rows - done))} left" if worked else ""
-    bar = ("█" * (_BAR * done // max(1, result.rows))).ljust(_BAR, "·")
-    return "  ".join(filter(None, [bar, f"{done:,} of {result.rows:,}", spend(result.usage), left]))
+    filled = _BAR_WIDTH * done // max(1, result.rows)
+    bar = ("█" * filled).ljust(_BAR_WIDTH, "·")
+    return join_present("  ", bar, f"{done:,} of {result.rows:,}", spend(result.usage), left)
 
 
-async def _show_progress(batch: Batch, live: bool) -> None:
+async def _show_progress(batch: Batch, live: LiveLines) -> None:
     began = time.monotonic()
     while True:
-        await trio.sleep(0.2 if live else 30)
+        await trio.sleep(_FRAME_SECONDS if live.is_terminal else _LOG_SECONDS)
         line = progress_line(batch.result, batch.worked, time.monotonic() - began)
-        _draw(line[: shutil.get_terminal_size().columns - 1]) if live else output.tell(line)
-
-
-def _draw(line: str) -> None:
-    with contextlib.suppress(OSError):
-        print(f"\x1b[K{line}\r", end="", file=sys.stderr, flush=True)
+        if live.is_terminal:
+            live.show([[(line, "")]])
+        else:
+            output.tell(line)
 
 
 def _trouble(row: int, run: RunView) -> str:
-    step = f" ({run.next_step.removesuffix(' --resume')})" if run.awaiting_input and run.next_step else ""
-    return f"Row {row} is {run.status}, run {run.run_id[:8]}. {one_line(note(run) or '', 300)}{step}".rstrip()
+    """Return a line that says why a row has no result."""
+    line = f"Row {row} is {run.status}, run {run.run_id[:8]}. {one_line(note(run) or '', 300)}"
+    if run.awaiting_input and run.next_step:
+        line += f" ({run.next_step.removesuffix(' --resume')})"  # It is the batch's own command that resumes a row.
+    return line.rstrip()
 
 
-def _conclude(result: BatchResult, troubles: list[str]) -> int:
-    """Says how the batch stands, and returns the exit status."""
-    counts = [f"{n:,} {'not started' if status == 'pending' else status}" for status, n in result.statuses.items()]
-    facts = [", ".join(counts), f"{result.earlier:,} had finished before" * bool(result.earlier), spend(result.usage)]
-    lines = [
-        *troubles,
-        f"{result.rows:,} row{'s' * (result.rows != 1)}: {'; '.join(filter(None, facts)) or 'nothing to do'}.",
-    ]
+def _has_spent_budget(result: BatchResult) -> bool:
+    return result.stopped not in (None, _INTERRUPTED)
+
+
+def _summary(result: BatchResult) -> str:
+    counts = []
+    for status, count in result.statuses.items():
+        counts.append(f"{count:,} {'not started' if status == 'pending' else status}")
+    earlier = f"{result.earlier:,} had finished before" if result.earlier else ""
+    facts = join_present("; ", ", ".join(counts), earlier, spend(result.usage))
+    return f"{count_of(result.rows, 'row')}: {facts or 'nothing to do'}."
+
+
+def _advice(result: BatchResult) -> list[str]:
+    """Return the lines that say how to go on."""
     if result.completed:
-        output.tell("\n".join(lines + ["To run them again, add --fresh."] * (result.earlier == result.rows > 0)))
-        return 0
-    spent = result.stopped not in (None, _INTERRUPTED)
+        did_nothing_new = result.rows > 0 and result.earlier == result.rows
+        return ["To run them again, add --fresh."] if did_nothing_new else []
+    lines = []
     if result.statuses.keys() - {"completed", "skipped", "cancelled", "failed"}:
-        again = f"To continue, run the same command again{', with a higher budget' * spent}, and without --fresh."
-        lines += [*filter(None, [result.stopped]), again]
-    lines += ["To try the failed rows again, add --retry-failed."] * ("failed" in result.statuses)
-    output.tell("\n".join(lines))
+        if result.stopped:
+            lines.append(result.stopped)
+        budget = ", with a higher budget" if _has_spent_budget(result) else ""
+        lines.append(f"To continue, run the same command again{budget}, and without --fresh.")
+    if "failed" in result.statuses:
+        lines.append("To try the failed rows again, add --retry-failed.")
+    return lines
+
+
+def _exit_status(result: BatchResult) -> int:
+    """Return the exit status of the worst row: failed, then blocked, then able to go on."""
+    if result.completed:
+        return 0
     statuses = {EXIT_STATUS.get(status, 3) for status in result.statuses}
-    return 1 if 1 in statuses else 4 if spent or 4 in statuses else 3
+    if 1 in statuses:
+        return 1
+    if 4 in statuses or _has_spent_budget(result):
+        return 4
+    return 3
 
 
 @contextlib.contextmanager
 def _results(target: str | int, as_csv: bool) -> Iterator[Write]:
-    """A file keeps its earlier results until there is a new one."""
+    """Write results to a path or a file descriptor. A file keeps its earlier results until there is a new one."""
     encoding = "utf-8-sig" if as_csv and isinstance(target, str) else "utf-8"  # Excel needs the mark.
 
     @functools.cache
     def opened() -> Write:
         out = stack.enter_context(open(target, "w", encoding=encoding, errors="replace", newline=""))  # noqa: SIM115
-        return stack.enter_context((csv_table if as_csv else json_lines)(out))
+        return stack.enter_context(csv_table(out) if as_csv else json_lines(out))
 
     with contextlib.ExitStack() as stack:
         if isinstance(target, str):
@@ -126,27 +154,25 @@ def batch(workflow: str, file: str, concurrency: int, path: str | None, form: st
     as_csv = form == "csv" if form else (path or "").lower().endswith(".csv")
     stdout = os.dup(1)
     os.dup2(2, 1)  # What a workflow prints must not get among the results.
-    live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+    live = LiveLines()
+    results_share_terminal = not path and os.isatty(stdout)
     troubles: list[str] = []
 
     async def follow(batch: Batch, write: Write) -> BatchResult:
         def on_run(row: int, run: RunView) -> None:
-            if live and not path and os.isatty(stdout):
-                _draw("")
+            if results_share_terminal:
+                live.hide()
             write(row, run)
-            if EXIT_STATUS.get(run.status) != 0 and len(troubles) < _MOST_NAMED:
+            if EXIT_STATUS.get(run.status) != 0 and len(troubles) < _MOST_ROWS_NAMED:
                 troubles.append(_trouble(row, run))
 
-        try:
-            with unwrapped():
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(_show_progress, batch, live)
-                    with on_signals(lambda: batch.stop(_INTERRUPTED)):
-                        await batch.run(concurrency, on_run)
-                    nursery.cancel_scope.cancel()
-        finally:
-            if live:
-                _draw("")
+        sharing = live.sharing_terminal() if live.is_terminal else contextlib.nullcontext()
+        with sharing, unwrapped():
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(_show_progress, batch, live)
+                with on_signals(lambda: batch.stop(_INTERRUPTED)):
+                    await batch.run(concurrency, on_run)
+                nursery.cancel_scope.cancel()
         return batch.result
 
     arguments = arguments_of(values)
@@ -154,8 +180,10 @@ def batch(workflow: str, file: str, concurrency: int, path: str | None, form: st
 
     async def main(runtime: Runtime) -> BatchResult:
         async with open_batch(runtime, workflow, file, spending=spending, **arguments) as batch:
-            with json_array() if output.wants_json() else _results(path or stdout, as_csv) as write:
+            results = json_array() if output.wants_json() else _results(path or stdout, as_csv)
+            with results as write:
                 return await follow(batch, write)
 
     result = with_runtime(main, dependencies=Dependencies(shared_cap=spending))
-    sys.exit(_conclude(result, troubles))
+    output.tell("\n".join([*troubles, _summary(result), *_advice(result)]))
+    sys.exit(_exit_status(result))

@@ -161,9 +161,7 @@ async def _print(prompt: str, images: Sequence[str], streams: bool, options: dic
 
 
 def _with_library(work: "Callable[[Library], Awaitable[T]]") -> T:
-    from atomic.sessions.library import Library
-
-    return with_runtime(lambda runtime: work(Library.of(runtime.host)))
+    return with_runtime(lambda runtime: work(runtime.session_library()))
 
 
 @click.group(invoke_without_command=True, params=shared_options())

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import typing
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, Literal, TypeVar, Unpack
 
 import click
@@ -15,7 +15,6 @@ import trio
 from atomic.authoring.inputs import Parameter
 from atomic.cli import output
 from atomic.cli.text import render
-from atomic.control.caller import Caller
 from atomic.control.opening import RuntimeOptions, open_runtime
 from atomic.control.runtime import Runtime
 from atomic.control.table import Operation
@@ -29,22 +28,26 @@ _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def parse_seconds(text: str) -> float:
-    if not (match := re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*([smhd]?)", text.strip().lower())):
+    """Return the seconds in a length of time such as `90`, `10m` or `1d`. Raises `ValueError` for any other text."""
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*([smhd]?)", text.strip().lower())
+    if not match:
         raise ValueError(f"{text!r} is no length of time. Write 90, 90s, 10m, 2h or 1d.")
     return float(match[1]) * _UNITS[match[2]]
 
 
 def _hide_password() -> None:
-    """Anyone can read a process's arguments, so it starts again with the journal's URL in its environment."""
+    """Start again with the journal's URL in the environment if it has a password, since anyone can read arguments."""
     words = sys.orig_argv
     for place, word in enumerate(words):
         url = word.removeprefix("--journal=")
-        if (url != word or words[place - 1] == "--journal") and re.match(r"\w+://.*(:.*@|password=)", url):
+        names_journal = url != word or words[place - 1] == "--journal"
+        if names_journal and re.match(r"\w+://.*(:.*@|password=)", url):
             hidden = [sys.executable, *words[1:place], word.removesuffix(url), *words[place + 1 :]]
             os.execve(sys.executable, hidden, os.environ | {"ATOMIC_WORKFLOW_JOURNAL_PATH": url})
 
 
 def _remember(ctx: click.Context, option: click.Parameter, value: Any) -> None:
+    """Keep a shared option's value where every subcommand finds it."""
     if value:
         _hide_password()
         ctx.meta[str(option.name)] = value
@@ -53,7 +56,7 @@ def _remember(ctx: click.Context, option: click.Parameter, value: Any) -> None:
 
 
 def shared_options() -> list[click.Parameter]:
-    """They work before a subcommand's name and after it."""
+    """Return the options that work both before a subcommand's name and after it."""
     shared: dict[str, Any] = {"callback": _remember, "expose_value": False, "is_eager": True}
     return [
         click.Option(["--json"], is_flag=True, help="Print one JSON value, and nothing else.", **shared),
@@ -68,7 +71,14 @@ def shared_options() -> list[click.Parameter]:
     ]
 
 
+def extra_packages() -> Sequence[str]:
+    """Return the packages that `--extension` named."""
+    packages: Sequence[str] = click.get_current_context().meta.get("packages", ())
+    return packages
+
+
 def budget_options() -> list[click.Parameter]:
+    """Return the options from which `arguments_of` makes a `budget`."""
     return [
         click.Option(["--max-cost"], type=float, metavar="DOLLARS", help="Cap the run's cost. 0 lifts a cap."),
         click.Option(["--max-tokens"], type=int, help="Cap its tokens: input, cache writes and output."),
@@ -76,53 +86,75 @@ def budget_options() -> list[click.Parameter]:
     ]
 
 
-def _parameters(parameter: Parameter, positional: bool) -> list[click.Parameter]:
-    members = typing.get_args(parameter.kind) if is_union(parameter.kind) else (parameter.kind,)
-    kind, word = members[0], parameter.name.removesuffix("_id").removeprefix("status_").replace("_", "-")
+def _click_type(parameter: Parameter, kind: Any) -> Any:
+    """Return what click needs to read a parameter's value from a word."""
+    if typing.get_origin(kind) is Literal:
+        return click.Choice(typing.get_args(kind))
+    if kind in (int, float, str):
+        return kind
+    return str if kind is Any else parameter.read
+
+
+def _click_parameters(parameter: Parameter, *, positional: bool) -> list[click.Parameter]:
+    """Return the argument or the options that stand for one parameter of an operation."""
+    kind = typing.get_args(parameter.kind)[0] if is_union(parameter.kind) else parameter.kind
     if kind is Budget:
         return budget_options()
-    choices = click.Choice(typing.get_args(kind)) if typing.get_origin(kind) is Literal else None
-    parse = choices or (kind if kind in (int, float, str) else parameter.read if kind is not Any else str)
+    word = parameter.name.removesuffix("_id").removeprefix("status_").replace("_", "-")
+    click_type = _click_type(parameter, kind)
     if positional:
         metavar = word.upper() if parameter.required else f"[{word.upper()}]"
-        return [click.Argument([parameter.name], required=parameter.required, type=parse, metavar=metavar)]
-    shape: dict[str, Any] = {"is_flag": True} if kind is bool else {"type": parse, "required": parameter.required}
-    return [click.Option([f"--{word}", parameter.name], help=f"{parameter.description}.", **shape)]
+        return [click.Argument([parameter.name], required=parameter.required, type=click_type, metavar=metavar)]
+    names = [f"--{word}", parameter.name]
+    text = f"{parameter.description}."
+    if kind is bool:
+        return [click.Option(names, is_flag=True, help=text)]
+    return [click.Option(names, type=click_type, required=parameter.required, help=text)]
 
 
 def parameters_of(operation: Operation, *, without: tuple[str, ...] = ()) -> list[click.Parameter]:
-    chosen = (each for each in operation.parameters if each.name not in without)
-    return [made for each in chosen for made in _parameters(each, each.name in operation.positional)] + shared_options()
+    """Return the arguments and options of an operation's command, with the shared options last."""
+    made = []
+    for parameter in operation.parameters:
+        if parameter.name not in without:
+            made += _click_parameters(parameter, positional=parameter.name in operation.positional)
+    return made + shared_options()
 
 
 def arguments_of(values: dict[str, Any]) -> dict[str, Any]:
-    """An operation's arguments, from click's values."""
+    """Return an operation's arguments, from the values that click has read."""
     given = {name: value for name, value in values.items() if value is not None}
-    if caps := {name: given.pop(f"max_{name}") for name in ("cost", "tokens", "duration") if f"max_{name}" in given}:
+    caps = {name: given.pop(f"max_{name}") for name in ("cost", "tokens", "duration") if f"max_{name}" in given}
+    if caps:
         given["budget"] = Budget(**caps)
     if given.get("run_id") == "all" and "all" in given:
         given |= {"run_id": None, "all": True}
     return given
 
 
+def _user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "unknown"
+
+
 @contextlib.asynccontextmanager
 async def users_runtime(**options: Unpack[RuntimeOptions]) -> AsyncIterator[Runtime]:
-    """The runtime as the person at the command line has it."""
-    meta = click.get_current_context().meta
+    """Open a runtime that acts for the person at the command line, as the shared options describe it."""
     options = {
-        "journal": meta.get("journal"),
-        "packages": meta.get("packages", ()),
+        "journal": click.get_current_context().meta.get("journal"),
+        "packages": extra_packages(),
         "on_diagnostic": lambda source, message: output.tell(f"{source}: {message}"),
         **options,
     }
     async with open_runtime(recover=False, **options) as runtime:
-        name = "unknown"
-        with contextlib.suppress(KeyError, OSError):
-            name = getpass.getuser()
-        yield Runtime(runtime.host, Caller(f"user:{name}", whole_project=True))
+        yield runtime.acting_as(f"user:{_user_name()}").for_whole_project()
 
 
 def with_runtime(work: Callable[[Runtime], Awaitable[T]], **options: Unpack[RuntimeOptions]) -> T:
+    """Start Trio, do the work on the user's runtime, and return its result."""
+
     async def main() -> T:
         async with users_runtime(**options) as runtime:
             return await work(runtime)
@@ -131,6 +163,7 @@ def with_runtime(work: Callable[[Runtime], Awaitable[T]], **options: Unpack[Runt
 
 
 def reply(value: object) -> None:
+    """Print an operation's reply, as text or with `--json` as JSON."""
     if output.wants_json():
         output.print_json(to_json(value))
     else:
@@ -138,22 +171,25 @@ def reply(value: object) -> None:
 
 
 def command_for(operation: Operation) -> click.Command:
-    def callback(**values: Any) -> None:
-        async def ask(runtime: Runtime) -> Any:
-            call = operation(runtime, **arguments_of(values))
-            if not operation.streams:
-                return await call
-            async with call as items:
-                async for item in items:
-                    output.print_json(to_json(item))
+    """Return the command that calls an operation and prints its reply, or each item of a subscription."""
 
-        if operation.streams:
-            output.reserve_stdout()
-            with_runtime(ask)
-            return
-        reply(result := with_runtime(ask))
+    def print_reply(**values: Any) -> None:
+        result = with_runtime(lambda runtime: operation(runtime, **arguments_of(values)))
+        reply(result)
         if getattr(result, "failed_runs", None):
             raise SystemExit(1)
 
-    lines = " Prints one JSON value on each line." if operation.streams else ""
-    return click.Command(operation.name, callback=callback, params=parameters_of(operation), help=operation.doc + lines)
+    def print_items(**values: Any) -> None:
+        async def subscribe(runtime: Runtime) -> None:
+            async with operation(runtime, **arguments_of(values)) as items:
+                async for item in items:
+                    output.print_json(to_json(item))
+
+        output.reserve_stdout()
+        with_runtime(subscribe)
+
+    params = parameters_of(operation)
+    if operation.streams:
+        text = f"{operation.doc} Prints one JSON value on each line."
+        return click.Command(operation.name, callback=print_items, params=params, help=text)
+    return click.Command(operation.name, callback=print_reply, params=params, help=operation.doc)

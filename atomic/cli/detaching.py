@@ -11,6 +11,7 @@ import trio
 
 from atomic.actors.requests import Outcome
 from atomic.cli import output
+from atomic.cli.foreground import foreground
 from atomic.control.runtime import Runtime
 from atomic.control.table import OPERATIONS
 from atomic.system.folders import run_folder
@@ -20,57 +21,77 @@ from atomic.values.records import Json, dump, from_json, load, to_json
 
 
 async def detach(runtime: Runtime, run_id: str, options: dict[str, Any], packages: Sequence[str] = ()) -> Outcome:
-    """Returns once that process has resumed the run, for the runtime's actor. `options` are those of `resume`."""
-    host = runtime.host
-    if host.store.address == ":memory:":
+    """Resume a run in a new process, for the runtime's caller, and return once that process has it.
+
+    `run_id` is the whole id, and `options` are those of `resume`. Raises what `resume` raised in the new process.
+    """
+    if runtime.journal_address == ":memory:":
         raise InvalidInput("A run in a journal in memory cannot be detached.")
     request = OPERATIONS["resume"].request(run_id, **options)
-    run_folder(run_id).mkdir(0o700, parents=True, exist_ok=True)
-    with open(os.open(run_folder(run_id) / "output.log", os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600), "r+b") as log:
-        start = log.seek(0, os.SEEK_END)
-        with trio.CancelScope(shield=True):
-            done = await trio.run_process(
-                [sys.executable, "-P", "-m", __name__, run_id],
-                stdin=dump({"actor": runtime.caller.actor, "request": request, "packages": list(packages)}),
-                capture_stdout=True,
-                stderr=log,
-                check=False,
-                cwd=host.cwd,
-                env=os.environ | {"ATOMIC_WORKFLOW_JOURNAL_PATH": host.store.address},  # Out of sight of `ps`.
-                start_new_session=True,
-            )
-        log.seek(start)
-        reply: Json = load(done.stdout) if done.stdout else {"printed": log.read().decode(errors="replace").strip()}
+    job = {"actor": runtime.caller.actor, "request": request, "packages": list(packages)}
+    reply = await _start_process(runtime, run_id, job)
     if "result" in reply:
         return from_json(reply["result"], Outcome)
-    state, owner = await host.state_of(run_id)
-    if not options and (owner or state.final):
-        return Outcome("resume", run_id, "noop", "A worker took the run from the queue first.", state.status)
+    standing = await runtime.get_standing(run_id)
+    if not options and (standing.has_owner or standing.is_final):
+        return Outcome("resume", run_id, "noop", "A worker took the run from the queue first.", standing.status)
     if error := reply.get("error"):
         raise RpcError(REFUSED, error["message"], error).typed()
     raise WorkflowRunControlError(reply["printed"], run_id)
 
 
-def _main() -> None:
-    """Some clients kill every descendant of their MCP server, so the run's process is an orphan."""
-    from atomic.cli.foreground import foreground
+async def _start_process(runtime: Runtime, run_id: str, job: Json) -> Json:
+    """Give the job to a new process. Return its `result` or `error`, or what it `printed` if it gave neither."""
+    folder = run_folder(run_id)
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    with open(os.open(folder / "output.log", os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600), "r+b") as log:
+        start = log.seek(0, os.SEEK_END)
+        with trio.CancelScope(shield=True):
+            done = await trio.run_process(
+                [sys.executable, "-P", "-m", __name__, run_id],
+                stdin=dump(job),
+                capture_stdout=True,
+                stderr=log,
+                check=False,
+                cwd=runtime.cwd,
+                env=os.environ | {"ATOMIC_WORKFLOW_JOURNAL_PATH": runtime.journal_address},  # Out of sight of `ps`.
+                start_new_session=True,
+            )
+        if done.stdout:
+            return load(done.stdout)
+        log.seek(start)
+        return {"printed": log.read().decode(errors="replace").strip()}
 
-    job = load(sys.stdin.buffer.read())
-    replies, answered = os.pipe()
+
+def _become_orphan() -> int:
+    """Go on in a child, and return the descriptor for its reply. The parent prints that one line, and exits.
+
+    Some clients kill every descendant of their MCP server, and an orphan is no longer one.
+    """
+    reading_end, writing_end = os.pipe()
     if os.fork():
-        os.close(answered)
-        with open(replies, "rb") as pipe:
+        os.close(writing_end)
+        with open(reading_end, "rb") as pipe:
             os.write(1, pipe.readline())
         os._exit(0)
     os.setsid()
-    gc.freeze()
-    os.close(replies)
+    os.close(reading_end)
     os.dup2(2, 1)
-    request, unanswered = OPERATIONS["resume"].arguments(job["request"]), [answered]
+    return writing_end
+
+
+def _main() -> None:
+    job = load(sys.stdin.buffer.read())
+    reply_descriptor = _become_orphan()
+    gc.freeze()
+    request = OPERATIONS["resume"].arguments(job["request"])
+    has_replied = False
 
     def reply(data: Json) -> None:
-        if unanswered:
-            with open(unanswered.pop(), "wb") as pipe:
+        nonlocal has_replied
+        if not has_replied:
+            has_replied = True
+            with open(reply_descriptor, "wb") as pipe:
                 pipe.write(dump(data) + b"\n")
 
     async def launch(runtime: Runtime) -> str:
@@ -81,7 +102,7 @@ def _main() -> None:
     with click.Context(click.Command("resume")) as context:
         context.meta["packages"] = job["packages"]
         try:
-            foreground(launch, True, request.get("cwd"))
+            foreground(launch, wait_for_input=True, cwd=request.get("cwd"))
         except AtomicError as error:
             reply({"error": error_json(error)})
             sys.exit(output.fail(error))

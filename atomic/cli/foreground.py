@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import signal
 import sys
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
@@ -12,96 +11,126 @@ import trio
 from atomic.actors.core import unwrapped
 from atomic.cli import output
 from atomic.cli.derived import with_runtime
+from atomic.cli.live import LiveLines
 from atomic.cli.progress import Progress
-from atomic.cli.signals import on_signals
-from atomic.cli.text import ending, headline, value_text
+from atomic.cli.signals import SHUTDOWN_SECONDS, cancel_forced_exit, force_exit_after, on_signals
+from atomic.cli.text import ending, headline, join_present, value_text
+from atomic.control.lifecycle import Commit
 from atomic.control.runtime import Runtime
 from atomic.control.views import RunView
 from atomic.values.records import to_json
 
 EXIT_STATUS = {"completed": 0, "skipped": 0, "failed": 1, "cancelled": 1, "crashed": 1, "blocked": 4}
-"""Any other run can go on, and exits with 3."""
-SHUTDOWN_DEADLINE = 5.0
+"""The command's exit status for each status of a run. Any other run can go on, and exits with 3."""
 
 Launch = Callable[[Runtime], Awaitable[str]]
+"""Starts or resumes a run, and returns its whole id."""
 
 
-def report(run: RunView, status: int | None = None) -> int:
-    """Prints how the run stands, and returns the exit status."""
+def report(run: RunView) -> int:
+    """Print how the run stands, and return the exit status."""
     with contextlib.suppress(OSError):
         sys.stdout.flush()  # What the workflow printed comes before the last lines.
-    output.tell("\n".join(filter(None, [headline(run), ending(run)])))
+    output.tell(join_present("\n", headline(run), ending(run)))
     if output.wants_json():
         output.print_json(to_json(run))
     elif run.result is not None:
         output.show(value_text(run.result))
-    return EXIT_STATUS.get(run.status, 3) if status is None else status
+    return EXIT_STATUS.get(run.status, 3)
 
 
-async def _stay(runtime: Runtime, run_id: str, patient: bool) -> RunView:
-    """Until the run ends, or needs something that this command does not wait for."""
-    runs = runtime.host.runs
-    while True:
-        run = await runtime.wait(run_id)
-        hosted = runs.value.get(run_id)
-        if hosted is None and patient and run.status == "blocked" and run.until:
-            output.tell(ending(run))
-            async with runtime.observe(run_id) as frames:
-                while (await frames.receive()).runs[0].status == "blocked":
-                    pass
-        elif hosted is None:
-            return run
-        elif patient or not await runtime.unload(run_id):
-            await hosted.log.watched.until(lambda state: hosted.released or state.status != run.status)  # noqa: B023
+def foreground(launch: Launch, *, wait_for_input: bool, cwd: str | None = None) -> NoReturn:
+    """Launch a run in this process, show its progress until it stops, and exit with its status.
 
+    With `wait_for_input`, stay while the run waits for an answer, and through a block that clears by itself.
+    """
 
-def _in_foreground() -> bool:
-    """The terminal stops a background job that reads from it."""
-    try:
-        return os.tcgetpgrp(0) == os.getpgrp()
-    except OSError:  # It is not the process's controlling terminal, so nothing stops it.
-        return True
-
-
-async def _follow(runtime: Runtime, launch: Launch, patient: bool) -> RunView:
-    progress, host, interrupted = Progress(), runtime.host, trio.Event()
-    if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty() and _in_foreground():
-        from atomic.cli.asking import TerminalQuestions
-
-        runtime.bind_human_input(TerminalQuestions(progress))
-
-    async def quit_when_asked() -> None:
-        await interrupted.wait()
-        if run_id in host.runs.value:
-            await runtime.quit(run_id)
-        nursery.cancel_scope.cancel()
-
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(on_signals(interrupted.set))
-        stack.enter_context(host.watching(progress.committed))
-        run_id = await launch(runtime)
-        with unwrapped():
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(quit_when_asked)
-                if hosted := host.runs.value.get(run_id):
-                    output.tell(f"Run {run_id} ({hosted.workflow.name})")
-                if hosted and progress.animated:
-                    stack.enter_context(progress.sharing_terminal())
-                    nursery.start_soon(progress.animate, hosted)
-                run = await _stay(runtime, run_id, patient)
-                nursery.cancel_scope.cancel()
-                return run
-    return await runtime.get_run(run_id)
-
-
-def foreground(launch: Launch, patient: bool, cwd: str | None = None) -> NoReturn:
     async def main(runtime: Runtime) -> int:
-        status = report(await _follow(runtime, launch, patient))
+        status = report(await _Foreground(runtime, wait_for_input).follow(launch))
         # The run is safe in the journal. A callback that ignores cancellation must not keep the process.
-        signal.signal(signal.SIGALRM, lambda *_: os._exit(status))
-        signal.setitimer(signal.ITIMER_REAL, SHUTDOWN_DEADLINE)
+        force_exit_after(SHUTDOWN_SECONDS, status)
         return status
 
     status = with_runtime(main, cwd=cwd)
-    signal.setitimer(signal.ITIMER_REAL, 0)
+    cancel_forced_exit()
     sys.exit(status)
+
+
+class _Foreground:
+    """Follows the run of one command."""
+
+    def __init__(self, runtime: Runtime, wait_for_input: bool) -> None:
+        self._runtime = runtime
+        self._wait_for_input = wait_for_input
+        self._live = LiveLines()
+        self._progress = Progress(self._live)
+        self._workflow_name = ""
+        self._status_changed = trio.Event()
+        self._interrupted = trio.Event()
+
+    async def follow(self, launch: Launch) -> RunView:
+        """Launch the run, and return it when it has stopped. A signal makes it quit."""
+        runtime = self._runtime
+        if _can_ask_on_terminal():
+            from atomic.cli.asking import TerminalQuestions
+
+            runtime.bind_human_input(TerminalQuestions(self._live))
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(on_signals(self._interrupted.set))
+            stack.enter_context(runtime.on_commits(self._committed))
+            run_id = await launch(runtime)
+            with unwrapped():
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._quit_when_interrupted, run_id, nursery.cancel_scope)
+                    if run_id in runtime.hosted_runs():
+                        output.tell(f"Run {run_id} ({self._workflow_name})")
+                        if self._live.is_terminal:
+                            stack.enter_context(self._live.sharing_terminal())
+                            nursery.start_soon(self._progress.animate, runtime, run_id)
+                    run = await self._wait_until_stopped(run_id)
+                    nursery.cancel_scope.cancel()
+                    return run
+        return await runtime.get_run(run_id)
+
+    def _committed(self, commit: Commit) -> None:
+        self._progress.committed(commit)
+        for event in commit.events:
+            if event.target in ("run", "release"):
+                self._workflow_name = event.name
+                self._status_changed.set()
+
+    async def _quit_when_interrupted(self, run_id: str, following: trio.CancelScope) -> None:
+        await self._interrupted.wait()
+        if run_id in self._runtime.hosted_runs():
+            await self._runtime.quit(run_id)
+        following.cancel()
+
+    async def _wait_until_stopped(self, run_id: str) -> RunView:
+        """Return the run when it has ended, or needs something that this command does not wait for."""
+        runtime = self._runtime
+        while True:
+            self._status_changed = trio.Event()
+            run = await runtime.wait(run_id)
+            if run_id in runtime.hosted_runs():
+                if self._wait_for_input or not await runtime.unload(run_id):
+                    await self._status_changed.wait()
+            elif self._wait_for_input and run.status == "blocked" and run.until:
+                output.tell(ending(run))
+                await self._wait_while_blocked(run_id)
+            else:
+                return run
+
+    async def _wait_while_blocked(self, run_id: str) -> None:
+        async with self._runtime.observe(run_id, brief=True) as frames:
+            async for frame in frames:
+                if frame.runs[0].status != "blocked":
+                    return
+
+
+def _can_ask_on_terminal() -> bool:
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return False
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()  # The terminal stops a background job that reads from it.
+    except OSError:  # It is not the process's controlling terminal, so nothing stops it.
+        return True

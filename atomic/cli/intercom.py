@@ -8,9 +8,7 @@ import click
 from atomic.cli import output
 from atomic.cli.derived import parse_seconds, shared_options, with_runtime
 from atomic.cli.stage_socket import call_stage, in_stage
-from atomic.control.operations.messaging import ask_once
 from atomic.control.runtime import Runtime
-from atomic.intercom.messages import as_json
 from atomic.journal.events import Attachment
 from atomic.values import limits
 from atomic.values.errors import InvalidInput
@@ -53,7 +51,7 @@ def send(
     async def work(runtime: Runtime) -> Json:
         if not ask:
             return to_json(await runtime.send(target, message, attachments=files, message_id=message_id))
-        return as_json(await ask_once(runtime.host, runtime.caller, target, message, files, message_id, timeout))
+        return await runtime.ask(target, message, timeout=timeout, attachments=files, message_id=message_id)
 
     if in_stage():
         if message_id:

@@ -53,12 +53,16 @@ def logout(provider: str | None) -> None:
     from atomic.models.providers import built_in
 
     names = list(stored_keys())
-    if provider is None and len(names) != 1:
-        raise InvalidInput(f"Name the provider: atomic logout {'|'.join(names)}" if names else "No key is saved.")
+    if provider is None and not names:
+        raise InvalidInput("No key is saved.")
+    if provider is None and len(names) > 1:
+        raise InvalidInput(f"Name the provider: atomic logout {'|'.join(names)}")
     name = names[0] if provider is None else provider.lower()
     if name not in names:
         raise InvalidInput(f"No key is saved for {name!r}.{did_you_mean(name, names)}")
     store_key(name, None)
     click.echo(f"Removed the key for {name}.")
-    if (usual := built_in().get(name)) and (source := variable(usual.api_key)) and os.environ.get(source):
-        click.echo(f"{source} is set, and is used from now on.")
+    usual = built_in().get(name)
+    key_variable = variable(usual.api_key) if usual else None
+    if key_variable and os.environ.get(key_variable):
+        click.echo(f"{key_variable} is set, and is used from now on.")

@@ -7,7 +7,7 @@ import trio
 
 from atomic.actors.core import lone
 from atomic.cli import output
-from atomic.cli.derived import shared_options, with_runtime
+from atomic.cli.derived import extra_packages, shared_options, with_runtime
 from atomic.cli.signals import on_signals
 from atomic.cli.stage_socket import in_stage
 from atomic.control.runtime import Runtime
@@ -26,7 +26,7 @@ def mcp(port: int | None) -> None:
         raise InvalidInput("A stage's agent cannot start atomic mcp, through which it could answer its own run.")
     if port is None and output.wants_json():
         raise InvalidInput("--json needs --port: without it, standard output carries MCP.")
-    packages = click.get_current_context().meta.get("packages", ())
+    detach_with_packages = functools.partial(detach, packages=extra_packages())
 
     async def listen(server: ToolServer, port: int) -> None:
         from atomic.agent.mcp.listening import serve_http
@@ -38,14 +38,18 @@ def mcp(port: int | None) -> None:
             await trio.sleep_forever()
 
     async def work(runtime: Runtime) -> None:
-        if runtime.host.store.address == ":memory:":
+        if runtime.journal_address == ":memory:":
             raise InvalidInput("Each run has a process of its own, so the journal cannot be in memory.")
         try:
             with trio.CancelScope() as scope, on_signals(scope.cancel):
-                async with open_server(runtime, functools.partial(detach, packages=packages)) as server:
-                    await (serve_stdio(server) if port is None else listen(server, port))
+                async with open_server(runtime, detach_with_packages) as server:
+                    if port is None:
+                        await serve_stdio(server)
+                    else:
+                        await listen(server, port)
         except BaseExceptionGroup as group:
-            if isinstance(error := lone(group), OSError) and port is not None:
+            error = lone(group)
+            if isinstance(error, OSError) and port is not None:
                 raise InvalidInput(f"Cannot listen on port {port}: {error.strerror}.") from None
             raise
 

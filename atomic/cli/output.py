@@ -12,8 +12,9 @@ from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.records import Json
 from atomic.values.terminal import printable
 
-_json_out: list[TextIO] = []
-_printed: list[bool] = []
+_json_stream: TextIO | None = None
+"""The real standard output, once it has been reserved for JSON."""
+_has_printed_json = False
 
 
 def escape_unencodable() -> None:
@@ -30,37 +31,41 @@ def escape_unencodable() -> None:
 
 
 def reserve_stdout() -> None:
-    """For `--json`: what a workflow or its subprocesses print goes to standard error from now on."""
-    if not _json_out:
+    """Keep standard output for JSON. What a workflow or its subprocesses print goes to standard error from now on."""
+    global _json_stream
+    if _json_stream is None:
         sys.stdout.flush()
-        _json_out.append(os.fdopen(os.dup(1), "w", encoding="utf-8"))
+        _json_stream = os.fdopen(os.dup(1), "w", encoding="utf-8")
         os.dup2(2, 1)
         sys.stdout = sys.stderr
 
 
 def wants_json() -> bool:
-    return bool(_json_out)
+    """Return whether standard output is reserved for JSON."""
+    return _json_stream is not None
 
 
 def print_json(data: Json) -> None:
-    """In ASCII, so that no control character in it can reach a terminal."""
-    print(json.dumps(data).replace("\x7f", "\\u007f"), file=_json_out[0], flush=True)
-    _printed[:] = [True]
+    """Print one value on one line. It is ASCII, so that no control character in it can reach a terminal."""
+    global _has_printed_json
+    print(json.dumps(data).replace("\x7f", "\\u007f"), file=_json_stream, flush=True)
+    _has_printed_json = True
 
 
 def finish_json() -> None:
-    """A command that has only words to say still gives a program one value."""
-    if _json_out and not _printed:
+    """Print `{"ok": true}` if JSON was asked for and the command has printed none."""
+    if wants_json() and not _has_printed_json:
         print_json({"ok": True})
 
 
 def show(text: str) -> None:
+    """Print a result on standard output, with its control characters made visible."""
     if text:
         print(printable(text), flush=True)
 
 
 def result(text: str, data: Json) -> None:
-    """A command's result: the text, or with `--json` the data."""
+    """Print a command's result: the text, or with `--json` the data."""
     if wants_json():
         print_json(data)
     else:
@@ -68,13 +73,13 @@ def result(text: str, data: Json) -> None:
 
 
 def tell(text: str) -> None:
-    """Never fails: the terminal may have closed."""
+    """Print a remark on standard error. This never fails, even if the terminal has closed."""
     with contextlib.suppress(OSError):
         print(printable(text), file=sys.stderr, flush=True)
 
 
 def fail(error: AtomicError) -> int:
-    """Reports the error, and returns the exit status."""
+    """Report the error, and return the exit status."""
     tell(str(error))
     if wants_json():
         print_json({"error": error_json(error)})

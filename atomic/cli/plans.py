@@ -14,6 +14,7 @@ from atomic.values.records import Json, load
 
 
 def _report(name: str, as_text: Callable[[Json], str], run: str | None, **arguments: Json) -> None:
+    """Print the reply of the operation `name`, which in a stage's shell comes from that stage."""
     if in_stage():
         report = load(call_stage(name, run=run, **arguments).encode())
     elif run:

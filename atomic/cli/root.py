@@ -17,7 +17,7 @@ OWN_COMMANDS = {
     "resume": "running:resume",
     "answer": "running:answer",
     "wait": "running:wait",
-    "fork": "forking:fork",
+    "fork": "running:fork",
     "send": "intercom:send",
     "serve": "serving:serve",
     "mcp": "mcp:mcp",
@@ -46,23 +46,28 @@ OWN_COMMANDS = {
 """Commands that are more than an operation, by their place in this package. Each loads when it is named."""
 
 
-def _taking_json(command: click.Command) -> click.Command:
+def _with_json_option(command: click.Command) -> click.Command:
+    """Give `--json` to a command and to its subcommands, unless they have it already."""
     if not any("--json" in each.opts for each in command.params):
         command.params += [each for each in shared_options() if each.name == "json"]
     for inner in getattr(command, "commands", {}).values():
-        _taking_json(inner)
+        _with_json_option(inner)
     return command
 
 
 class Root(click.Group):
+    """Makes each subcommand when it is named, and reports a foreseen error without a traceback."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted({*(name for name, each in OPERATIONS.items() if not each.internal), *OWN_COMMANDS})
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in OWN_COMMANDS:
             own: click.Command = pkgutil.resolve_name(f"atomic.cli.{OWN_COMMANDS[cmd_name]}")
-            return _taking_json(own)
-        return command_for(OPERATIONS[cmd_name]) if cmd_name in self.list_commands(ctx) else None
+            return _with_json_option(own)
+        if cmd_name in self.list_commands(ctx):
+            return command_for(OPERATIONS[cmd_name])
+        return None
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -100,5 +105,7 @@ def root(ctx: click.Context, /, **chat: Any) -> None:
         from atomic.cli.chat import start
 
         start(**chat)
-    elif given := [each for each in ctx.command.params if chat.get(str(each.name)) not in (None, False, ())]:
-        raise click.UsageError(f"{given[0].opts[-1]} before a command is for the chat, which takes no command.")
+        return
+    for option in ctx.command.params:
+        if chat.get(str(option.name)) not in (None, False, ()):
+            raise click.UsageError(f"{option.opts[-1]} before a command is for the chat, which takes no command.")

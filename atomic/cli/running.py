@@ -1,4 +1,4 @@
-"""The commands that set a run going, or wait for it: run, resume, answer and wait."""
+"""The commands that set a run going, or wait for it: run, fork, resume, answer and wait."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ import click
 from atomic.authoring.definition import Workflow
 from atomic.authoring.inputs import inputs_help, read_inputs
 from atomic.cli import output
-from atomic.cli.derived import arguments_of, parameters_of, reply, with_runtime
+from atomic.cli.derived import arguments_of, extra_packages, parameters_of, reply, with_runtime
 from atomic.cli.foreground import EXIT_STATUS, Launch, foreground, report
 from atomic.control.runtime import Runtime
 from atomic.control.table import OPERATIONS
@@ -19,15 +19,22 @@ from atomic.values.errors import WorkflowRunNotResumableError, WorkflowRunOwners
 from atomic.values.records import to_json
 
 
-def command(
+def _command(
     name: str, *more: click.Parameter, without: tuple[str, ...] = (), **settings: Any
 ) -> Callable[[Callable[..., None]], click.Command]:
+    """Return a decorator that makes a command with the parameters of the operation `name`, and `more`."""
     operation = OPERATIONS[name]
     params = [*parameters_of(operation, without=without), *more]
-    return lambda callback: click.Command(name, settings, callback, params, help=callback.__doc__ or operation.doc)
+
+    def decorate(callback: Callable[..., None]) -> click.Command:
+        text = callback.__doc__ or operation.doc
+        return click.Command(name, context_settings=settings, callback=callback, params=params, help=text)
+
+    return decorate
 
 
-def staying() -> list[click.Parameter]:
+def _following_options() -> list[click.Parameter]:
+    """Return the options that say how long a command stays with its run."""
     return [
         click.Option(
             ["--detach"], is_flag=True, help="Return at once, and go on in a process that outlives the terminal."
@@ -38,19 +45,19 @@ def staying() -> list[click.Parameter]:
     ]
 
 
-@command(
+@_command(
     "run",
     click.Argument(["workflow"], default="", metavar="WORKFLOW"),
     click.Argument(["inputs"], nargs=-1, type=click.UNPROCESSED),
-    *staying(),
-    click.Option(["-h", "--help", "helping"], is_flag=True, help="Show this message, and the inputs of WORKFLOW."),
+    *_following_options(),
+    click.Option(["-h", "--help", "wants_help"], is_flag=True, help="Show this message, and the inputs of WORKFLOW."),
     without=("workflow", "inputs"),
     ignore_unknown_options=True,
     help_option_names=[],
 )
 def run(
     workflow: str,
-    helping: bool,
+    wants_help: bool,
     inputs: tuple[str, ...],
     detach: bool,
     wait_for_input: bool,
@@ -64,99 +71,145 @@ def run(
     """
 
     def find(runtime: Runtime) -> Workflow[Any]:
-        return runtime.host.registry().find(workflow, runtime.host.cwd, values["agent"])
-
-    def read(runtime: Runtime) -> tuple[Workflow[Any], dict[str, object]]:
-        return (found := find(runtime)), read_inputs(found.inputs, inputs)
+        return runtime.find_workflow(workflow, values["agent"])
 
     async def describe(runtime: Runtime) -> str:
-        return "\n" + inputs_help((found := find(runtime)).name, found.description, found.inputs)
+        found = find(runtime)
+        return "\n" + inputs_help(found.name, found.description, found.inputs)
 
     async def launch(runtime: Runtime) -> str:
-        return await runtime.start(*read(runtime), queue=queue or detach, **arguments_of(values))
+        found = find(runtime)
+        given = read_inputs(found.inputs, inputs)
+        return await runtime.start(found, given, queue=queue or detach, **arguments_of(values))
 
     async def rehearse(runtime: Runtime) -> RunView:
-        return await runtime.rehearse(*read(runtime), model=values["model"], agent=values["agent"])
+        found = find(runtime)
+        given = read_inputs(found.inputs, inputs)
+        return await runtime.rehearse(found, given, model=values["model"], agent=values["agent"])
 
-    if helping:
+    if wants_help:
         output.show(click.get_current_context().get_help())
-        output.show(with_runtime(describe, journal=":memory:") if workflow else "")
+        if workflow:
+            output.show(with_runtime(describe, journal=":memory:"))
         sys.exit(0)
     if not workflow:
         raise click.UsageError("Name the workflow to run. `atomic list` shows them.")
     if dry_run:
-        report_rehearsal(with_runtime(rehearse, journal=":memory:"))
-    see_off(launch, detach, queue, wait_for_input)
+        _report_dry_run(with_runtime(rehearse, journal=":memory:"))
+    _launch_new_run(launch, detach=detach, queue=queue, wait_for_input=wait_for_input)
 
 
-def report_rehearsal(rehearsal: RunView) -> NoReturn:
-    reply(rehearsal)
-    sys.exit(EXIT_STATUS.get(rehearsal.status, 1))
+@_command(
+    "fork",
+    click.Argument(["inputs"], nargs=-1, type=click.UNPROCESSED),
+    click.Option(["--from", "from_step"], metavar="STEP", help="Run this step and those after it, even if unchanged."),
+    *_following_options(),
+    without=("inputs", "from_step", "replies"),
+    ignore_unknown_options=True,
+)
+def fork(
+    run_id: str,
+    inputs: tuple[str, ...],
+    workflow: str | None,
+    detach: bool,
+    wait_for_input: bool,
+    queue: bool,
+    **values: Any,
+) -> None:
+    """Start a new run from an old one, reusing the steps that are unchanged.
+
+    INPUTS are written as for `atomic run`. Those that are left out stay as they were.
+    """
+
+    async def start(runtime: Runtime) -> RunView:
+        found = await runtime.definition_for_fork(run_id, workflow, values["agent"])
+        given = read_inputs(found.inputs, inputs)
+        return await runtime.start_fork(run_id, given, workflow=found, queue=queue or detach, **arguments_of(values))
+
+    async def launch(runtime: Runtime) -> str:
+        return (await start(runtime)).run_id
+
+    if values["dry_run"]:
+        _report_dry_run(with_runtime(start))
+    _launch_new_run(launch, detach=detach, queue=queue, wait_for_input=wait_for_input)
 
 
-def see_off(launch: Launch, detach: bool, queue: bool, patient: bool) -> NoReturn:
-    """Launches a new run, and stays with it unless it is detached or queued."""
-
-    async def accept(runtime: Runtime) -> int:
-        accepted = await runtime.get_run(await launch(runtime))
-        if detach and not (queue or accepted.owner_pid) and accepted.status in ("pending", "crashed", "waiting"):
-            return await _detach(runtime, accepted.run_id, {})
-        return _accepted(accepted)
-
-    if detach or queue:
-        sys.exit(with_runtime(accept))
-    foreground(launch, patient)
+def _report_dry_run(dry_run: RunView) -> NoReturn:
+    reply(dry_run)
+    sys.exit(EXIT_STATUS.get(dry_run.status, 1))
 
 
-def _accepted(run: RunView) -> int:
-    output.tell(f"Follow it with: atomic wait {run.run_id[:8]}")
-    output.result(run.run_id, to_json(run))
-    return 0
+def _launch_new_run(launch: Launch, *, detach: bool, queue: bool, wait_for_input: bool) -> NoReturn:
+    """Launch a run, and stay with it unless it is detached or queued."""
+    if not (detach or queue):
+        foreground(launch, wait_for_input=wait_for_input)
+
+    async def launch_and_leave(runtime: Runtime) -> RunView:
+        launched = await runtime.get_run(await launch(runtime))
+        needs_process = not launched.owner_pid and launched.status in ("pending", "crashed", "waiting")
+        if needs_process and not queue:
+            return await _detach(runtime, launched.run_id, {})
+        return launched
+
+    _report_launched(with_runtime(launch_and_leave))
 
 
-async def _detach(runtime: Runtime, run_id: str, values: dict[str, Any]) -> int:
+def _report_launched(launched: RunView) -> NoReturn:
+    output.tell(f"Follow it with: atomic wait {launched.run_id[:8]}")
+    output.result(launched.run_id, to_json(launched))
+    sys.exit(0)
+
+
+async def _detach(runtime: Runtime, run_id: str, options: dict[str, Any]) -> RunView:
     from atomic.cli.detaching import detach
 
-    await detach(runtime, run_id, values, click.get_current_context().meta.get("packages", ()))
-    return _accepted(await runtime.get_run(run_id))
+    await detach(runtime, run_id, options, extra_packages())
+    return await runtime.get_run(run_id)
 
 
-@command("resume", *staying())
+@_command("resume", *_following_options())
 def resume(run_id: str, detach: bool, wait_for_input: bool, **values: Any) -> None:
     if values["cwd"]:
         values["cwd"] = os.path.abspath(values["cwd"])
 
     async def launch(runtime: Runtime) -> str:
-        return (await runtime.resume(run_id, **arguments_of(values))).run_id
+        outcome = await runtime.resume(run_id, **arguments_of(values))
+        return outcome.run_id
 
-    async def accept(runtime: Runtime) -> int:
-        return await _detach(runtime, await runtime.host.resolve(run_id), arguments_of(values))
+    async def resume_and_leave(runtime: Runtime) -> RunView:
+        standing = await runtime.get_standing(run_id)
+        return await _detach(runtime, standing.run_id, arguments_of(values))
 
     if detach:
-        sys.exit(with_runtime(accept, cwd=values["cwd"]))
-    foreground(launch, wait_for_input, values["cwd"])
+        _report_launched(with_runtime(resume_and_leave, cwd=values["cwd"]))
+    foreground(launch, wait_for_input=wait_for_input, cwd=values["cwd"])
 
 
-@command("answer", click.Option(["--resume", "go_on"], is_flag=True, help="Then continue the run, and stay with it."))
+@_command("answer", click.Option(["--resume", "go_on"], is_flag=True, help="Then continue the run, and stay with it."))
 def answer(go_on: bool, **values: Any) -> None:
     async def launch(runtime: Runtime) -> str:
         outcome = await runtime.answer(**arguments_of(values))
         output.tell(outcome.message)
-        if (await runtime.get_run(outcome.run_id)).resumable:
-            try:
-                await runtime.resume(outcome.run_id)
-            except WorkflowRunOwnershipError:
-                pass
-            except WorkflowRunNotResumableError:
-                if (await runtime.get_run(outcome.run_id)).resumable:  # Or else its own process has just ended it.
-                    raise
+        await _resume_unless_owned(runtime, outcome.run_id)
         return outcome.run_id
 
     if go_on:
-        foreground(launch, False)
+        foreground(launch, wait_for_input=False)
     reply(with_runtime(lambda runtime: runtime.answer(**arguments_of(values))))
 
 
-@command("wait")
+async def _resume_unless_owned(runtime: Runtime, run_id: str) -> None:
+    if not (await runtime.get_run(run_id)).resumable:
+        return
+    try:
+        await runtime.resume(run_id)
+    except WorkflowRunOwnershipError:
+        return
+    except WorkflowRunNotResumableError:
+        if (await runtime.get_run(run_id)).resumable:  # Or else its own process has just ended it.
+            raise
+
+
+@_command("wait")
 def wait(**values: Any) -> None:
     sys.exit(report(with_runtime(lambda runtime: runtime.wait(**arguments_of(values)))))

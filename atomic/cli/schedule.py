@@ -4,7 +4,6 @@ from typing import Any
 
 import click
 
-from atomic.actors.journal_writer import in_thread
 from atomic.authoring.inputs import read_inputs
 from atomic.cli import output
 from atomic.cli.derived import arguments_of, command_for, parameters_of, reply, shared_options, with_runtime
@@ -21,7 +20,8 @@ def schedule() -> None:
 
 def _show(schedules: list[Json]) -> None:
     fields = ("name", "cron", "timezone", "nextAt", "workflow")
-    output.show(table([str(each[field] or "never") for field in fields] for each in schedules) or "None.")
+    rows = [[str(each[field] or "never") for field in fields] for each in schedules]
+    output.show(table(rows) or "None.")
 
 
 @schedule.command(
@@ -35,10 +35,9 @@ def add(workflow: str, inputs: tuple[str, ...], **values: Any) -> None:
     """Run a workflow at set times. INPUTS are as for `atomic run`."""
 
     async def work(runtime: Runtime) -> Json:
-        host = runtime.host
-        found = host.registry().find(workflow, host.cwd, values["agent"])
+        found = runtime.find_workflow(workflow, values["agent"])
         added = await runtime.schedule(workflow, read_inputs(found.inputs, inputs), **arguments_of(values))
-        if not await in_thread(host.store.has_worker, host.project):
+        if not await runtime.has_worker():
             output.tell("It fires only while this project has a worker. Start one with: atomic worker")
         return added
 
@@ -52,7 +51,11 @@ def add(workflow: str, inputs: tuple[str, ...], **values: Any) -> None:
 @schedule.command("list", params=shared_options())
 def list_() -> None:
     """List this project's schedules, each with its next firing."""
-    (reply if output.wants_json() else _show)(with_runtime(lambda runtime: runtime.schedules()))
+    schedules = with_runtime(lambda runtime: runtime.schedules())
+    if output.wants_json():
+        reply(schedules)
+    else:
+        _show(schedules)
 
 
 schedule.add_command(command_for(OPERATIONS["unschedule"]), "remove")

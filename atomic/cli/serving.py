@@ -21,6 +21,7 @@ _FILE = click.Path(exists=True, dir_okay=False)
 
 
 def announce(url: str, token: str) -> None:
+    """Print where a server listens. Only `--json` gives the token itself."""
     output.result(f"Serving on {url}. The token is in {token_file()}. Ctrl+C stops.", {"url": url, "token": token})
 
 
@@ -33,6 +34,14 @@ def _tls(cert: str | None, key: str | None) -> ssl.SSLContext | None:
     except OSError as error:
         raise InvalidInput(f"--cert and --key must be a certificate and its key, in PEM files: {error}") from None
     return context
+
+
+def _allow_more_open_files() -> None:
+    """Raise the limit on open files to what the most connections need, as far as the system allows."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = min(hard, 2 * limits.WEBSOCKET_CONNECTIONS)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 @click.command(params=shared_options())
@@ -50,24 +59,20 @@ def serve(
     """Host this project's runs, and serve them and Intercom on a websocket."""
     if scope:
         token = token_for(stored_token(), scope)
-        return output.result(token, {"token": token})
+        output.result(token, {"token": token})
+        return
     from atomic.serve.endpoint import open_endpoint
 
     tls = _tls(cert, key)
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2 * limits.WEBSOCKET_CONNECTIONS)), hard))
-
+    _allow_more_open_files()
     gc.set_threshold(20_000)  # Each collection walks every connection's objects, and holds up all of them.
 
     async def work(runtime: Runtime) -> None:
-        from atomic.control.worker import working
-
         stopped = trio.Event()
         with on_signals(stopped.set):
             async with (
                 open_endpoint(runtime, host=host, port=port, origins=origins, tls=tls) as endpoint,
-                working(runtime.host),
+                runtime.working(),
             ):
                 announce(endpoint.url, endpoint.token)
                 await stopped.wait()

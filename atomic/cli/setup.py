@@ -23,11 +23,16 @@ _local = click.option("-l", "--local", is_flag=True, help="Use this project's se
 
 @contextlib.contextmanager
 def _editing(local: bool) -> Iterator[tuple[Layer, dict[str, Json]]]:
-    """A settings file and its values, which are saved when the block ends."""
+    """Yield the project's or the user's settings file with its values, and save those when the block ends."""
     import filelock
 
     project = find_project(Path.cwd())
-    path, base = (project / ".atomic/settings.json", project) if local else (agent_dir() / "settings.json", agent_dir())
+    if local:
+        base = project
+        path = project / ".atomic/settings.json"
+    else:
+        base = agent_dir()
+        path = base / "settings.json"
     agent_dir().mkdir(0o700, parents=True, exist_ok=True)
     with filelock.FileLock(agent_dir() / ".settings.lock"):
         values = read_config(path)
@@ -38,24 +43,29 @@ def _editing(local: bool) -> Iterator[tuple[Layer, dict[str, Json]]]:
 
 
 def _replace(layer: Layer, values: dict[str, Json], identity: str, entry: Entry | None) -> None:
-    """Puts `entry` in a package's place, or removes the package. Other entries stay as they were written."""
-    written = to_json(entry, compact=True)
-    new = [] if not entry else [entry.source if len(written) == 1 else written]
+    """Put `entry` in a package's place, or remove the package. Other entries stay as they were written."""
+    to_insert = []
+    if entry:
+        written = to_json(entry, compact=True)
+        to_insert.append(entry.source if len(written) == 1 else written)
     kept: list[Json] = []
     for package, old in zip(packages_of(layer), values.get("packages") or (), strict=True):
         if package.identity == identity:
-            kept, new = kept + new, []
+            kept += to_insert
+            to_insert = []
         else:
             kept.append(old)
-    values["packages"] = kept + new
+    values["packages"] = kept + to_insert
 
 
 def _pick(name: str, packages: list[Package]) -> Package:
-    """By its source, however that is spelled, or by the last part of it."""
+    """Return the package that is named by its source, however that is spelled, or by the last part of it."""
     identity = Package(Entry(name), Path.cwd()).identity
     exact = [each for each in packages if identity == each.identity or name == each.entry.source]
-    found = exact or list({each.identity: each for each in packages if name == each.name}.values())
-    if len(found) > 1 and not exact:
+    if exact:
+        return exact[0]
+    found = list({each.identity: each for each in packages if name == each.name}.values())
+    if len(found) > 1:
         raise InvalidInput(f"Several packages are called {name!r}: {', '.join(each.identity for each in found)}.")
     if not found:
         raise InvalidInput(f"No package {name!r} is installed.{did_you_mean(name, (each.name for each in packages))}")
@@ -63,7 +73,7 @@ def _pick(name: str, packages: list[Package]) -> Package:
 
 
 def _installed() -> dict[str, tuple[Package, bool]]:
-    """Each package that counts here, by identity, and whether it is the project's."""
+    """Return each package that counts here, by identity, and whether it is the project's."""
     found: dict[str, tuple[Package, bool]] = {}
     for layer in Settings.load(Path.cwd()).layers:
         for package in packages_of(layer):
@@ -78,9 +88,10 @@ def trust(folder: Path, revoke: bool) -> None:
     """Let a project's workflows, settings, extensions and MCP servers run with your rights."""
     project = find_project(folder)
     set_trusted(project, not revoke)
-    output.show(
-        f"{project} is no longer trusted." if revoke else f"Trusted {project}. Atomic now loads its .atomic folder."
-    )
+    if revoke:
+        output.show(f"{project} is no longer trusted.")
+    else:
+        output.show(f"Trusted {project}. Atomic now loads its .atomic folder.")
 
 
 @click.command()
@@ -123,13 +134,16 @@ def uninstall(package: str, local: bool) -> None:
 
 @attrs.frozen
 class _Resource:
+    """Something that `atomic config` can turn on or off."""
+
     package: str
     file: str | None
     """`None` stands for the whole package."""
     enabled: bool
 
     def __str__(self) -> str:
-        return f"[{'x' if self.enabled else ' '}] " + (f"  {self.file}" if self.file else self.package)
+        box = "[x]" if self.enabled else "[ ]"
+        return f"{box}   {self.file}" if self.file else f"{box} {self.package}"
 
 
 def _resources() -> list[_Resource]:
@@ -142,8 +156,10 @@ def _resources() -> list[_Resource]:
 
 
 def _switch(name: str, file: str | None, enabled: bool) -> None:
+    """Turn a package, or one of its workflow files, on or off in the settings file that names it."""
     installed = _installed()
-    package, local = installed[_pick(name, [each for each, _ in installed.values()]).identity]
+    package = _pick(name, [each for each, _ in installed.values()])
+    _, local = installed[package.identity]
     entry = attrs.evolve(package.entry, enabled=enabled)
     if file:
         files = package.workflow_files()
@@ -167,10 +183,12 @@ def config(context: click.Context) -> None:
         return
     while rows := _resources():
         output.show("\n".join(f"{number:>3} {row}" for number, row in enumerate(rows, 1)))
-        prompt, numbers = "Number to turn on or off (Enter to finish)", click.IntRange(0, len(rows))
-        if not (number := click.prompt(prompt, 0, type=numbers, show_default=False)):
+        numbers = click.IntRange(0, len(rows))
+        number = click.prompt("Number to turn on or off (Enter to finish)", 0, type=numbers, show_default=False)
+        if not number:
             break
-        _switch(rows[number - 1].package, rows[number - 1].file, not rows[number - 1].enabled)
+        chosen = rows[number - 1]
+        _switch(chosen.package, chosen.file, not chosen.enabled)
 
 
 @config.command("list")
@@ -202,7 +220,8 @@ def disable(package: str, file: str | None) -> None:
 @click.argument("key")
 def get(key: str) -> None:
     """Print the setting that counts here, as JSON. KEY may be dotted, such as sandbox.network."""
-    if (value := Settings.load(Path.cwd()).get(key, object, None)) is None:
+    value = Settings.load(Path.cwd()).get(key, object, None)
+    if value is None:
         raise InvalidInput(f"{key} is not set.")
     output.result(json.dumps(value, indent=2, ensure_ascii=False), value)
 
@@ -213,23 +232,34 @@ def get(key: str) -> None:
 @_local
 def set_(key: str, value: str, local: bool) -> None:
     """Change a setting. VALUE is JSON, or else text; null removes the setting."""
-    try:
-        parsed = json.loads(value.lower() if value in ("True", "False") else value, parse_constant=str)
-    except ValueError as error:
-        if value.lstrip().startswith(("[", "{")):
-            raise InvalidInput(f"The value is not valid JSON: {error}") from None
-        parsed = value
+    parsed = _read_value(value)
     *parents, last = key.split(".")
     with _editing(local) as (layer, values):
-        known = set(unknown_keys(whole := values))
+        earlier_mistakes = set(unknown_keys(values))
+        section = values
         for parent in parents:
-            if not isinstance(values := values.setdefault(parent, {}), dict):
-                raise InvalidInput(f"{parent} is {json.dumps(values)} in {layer.source}, so it has no {last}.")
-        values[last] = parsed
+            section = section.setdefault(parent, {})
+            if not isinstance(section, dict):
+                raise InvalidInput(f"{parent} is {json.dumps(section)} in {layer.source}, so it has no {last}.")
         if parsed is None:
-            del values[last]
-        elif mistakes := [line for line in unknown_keys(whole) if line not in known]:
-            raise InvalidInput(mistakes[0])
+            section.pop(last, None)
+            return
+        section[last] = parsed
+        for mistake in unknown_keys(values):
+            if mistake not in earlier_mistakes:
+                raise InvalidInput(mistake)
+
+
+def _read_value(text: str) -> Json:
+    """Return the JSON value that was typed, or else the text itself. A broken list or object is refused."""
+    if text in ("True", "False"):
+        return text == "True"
+    try:
+        return json.loads(text, parse_constant=str)
+    except ValueError as error:
+        if text.lstrip().startswith(("[", "{")):
+            raise InvalidInput(f"The value is not valid JSON: {error}") from None
+        return text
 
 
 @click.command("mcp-login")
@@ -243,5 +273,9 @@ def mcp_login(server: str, logout: bool) -> None:
     from atomic.agent.mcp.oauth import log_in, log_out
 
     [chosen] = named_servers(Settings.load(Path.cwd()), [server])
-    trio.run(log_out if logout else log_in, chosen)
-    output.show(f"Logged out of {server}." if logout else f"Logged in to {server}.")
+    if logout:
+        trio.run(log_out, chosen)
+        output.show(f"Logged out of {server}.")
+    else:
+        trio.run(log_in, chosen)
+        output.show(f"Logged in to {server}.")

@@ -1,4 +1,4 @@
-"""Stops a command in good order when it is told to."""
+"""Stops a command in good order when it is told to, and by force if that takes too long."""
 
 import contextlib
 import os
@@ -7,28 +7,43 @@ from collections.abc import Callable, Iterator
 
 import trio
 
+SHUTDOWN_SECONDS = 5.0
+"""How long a runtime gets to close, once its command has nothing more to do."""
+
 
 @contextlib.contextmanager
-def on_signals(first: Callable[[], None]) -> Iterator[None]:
-    """Ctrl+C, SIGTERM and SIGHUP call `first`. A later Ctrl+C exits at once, which is as safe as any crash."""
+def on_signals(stop: Callable[[], None]) -> Iterator[None]:
+    """Call `stop` on Ctrl+C, SIGTERM or SIGHUP. A later Ctrl+C exits at once, which is as safe as any crash."""
     token = trio.lowlevel.current_trio_token()
-    seen: list[int] = []
+    is_stopping = False
 
     def handle(number: int, _frame: object) -> None:
-        if number == signal.SIGINT and seen:
-            os._exit(3)
+        nonlocal is_stopping
         if number == signal.SIGINT:
+            if is_stopping:
+                os._exit(3)
             with contextlib.suppress(OSError):
                 os.write(2, b"\nStopping. Press Ctrl+C again to exit at once.\n")
-        seen.append(number)
-        token.run_sync_soon(first)
+        is_stopping = True
+        token.run_sync_soon(stop)
 
-    numbers = [
-        each for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) != signal.SIG_IGN
-    ]
-    before = [signal.signal(number, handle) for number in numbers]
+    earlier_handlers = {}
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # `nohup`, for one, asks for that.
+            earlier_handlers[number] = signal.signal(number, handle)
     try:
         yield
     finally:
-        for number, handler in zip(numbers, before, strict=True):
+        for number, handler in earlier_handlers.items():
             signal.signal(number, handler)
+
+
+def force_exit_after(seconds: float, status: int) -> None:
+    """End the process with this status if it is still there after so long, whatever it is doing."""
+    signal.signal(signal.SIGALRM, lambda *_: os._exit(status))
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+
+
+def cancel_forced_exit() -> None:
+    """Take back `force_exit_after`."""
+    signal.setitimer(signal.ITIMER_REAL, 0)

@@ -12,18 +12,29 @@ from atomic.values.records import Json
 
 
 def in_stage() -> bool:
+    """Return whether this process was started from the shell of a workflow's stage."""
     return bool(os.environ.get(STAGE_SOCKET))
 
 
 def call_stage(command: str, /, **arguments: Json) -> str:
-    """Calls one of the stage's `commands`. A result that is no text comes back as JSON."""
+    """Call one of the stage's `commands` with these arguments, and return its result. This starts Trio, and blocks.
+
+    A result that is no text comes back as JSON text.
+
+    Raises:
+        InvalidInput: This process is not in a stage's shell.
+        Disconnected: The stage is no longer at work.
+        AtomicError: The command refused, or failed.
+    """
     if not in_stage():
         raise InvalidInput(f"{command} works only in the shell of a workflow's stage.")
     try:
         return trio.run(_call, command, arguments)
     except BaseExceptionGroup as group:
         error = lone(group)
-        raise (error.typed() if isinstance(error, RpcError) else error) from None
+        if isinstance(error, RpcError):
+            raise error.typed() from None
+        raise error from None
 
 
 async def _call(command: str, arguments: Json) -> str:
@@ -32,7 +43,8 @@ async def _call(command: str, arguments: Json) -> str:
     except OSError as error:
         raise Disconnected(f"The stage that started this shell is not at work: {error.strerror}.") from None
     async with stream, trio.open_nursery() as nursery:
-        nursery.start_soon((peer := Peer(Lines(stream))).run)
+        peer = Peer(Lines(stream))
+        nursery.start_soon(peer.run)
         reply = await peer.call(command, arguments)
         nursery.cancel_scope.cancel()
     return str(reply)

@@ -3,25 +3,25 @@
 import contextlib
 import os
 import sys
-import time
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import BinaryIO, NoReturn
 
 import click
 
-from atomic.actors.journal_writer import in_thread, read_state
 from atomic.cli import output
 from atomic.cli.derived import parse_seconds, shared_options, with_runtime
-from atomic.control.archive import PAGE, Tally, every, export_runs, import_runs
+from atomic.cli.text import count_of
+from atomic.control.archive import Tally
 from atomic.control.runtime import Runtime
-from atomic.journal.store import CHAT, Listing
-from atomic.values.errors import AtomicError, InvalidInput, WorkflowRunNotFoundError
+from atomic.values.errors import InvalidInput
 from atomic.values.records import to_json
 
 
-def _report(tally: Tally, verb: str) -> None:
-    present = f" The journal had {tally.present:,} already." if tally.present else ""
-    output.tell("\n".join([*tally.problems, f"{verb} {tally.done:,} run{'s' * (tally.done != 1)}.{present}"]))
+def _report(tally: Tally, verb: str) -> NoReturn:
+    summary = f"{verb} {count_of(tally.done, 'run')}."
+    if tally.present:
+        summary += f" The journal had {tally.present:,} already."
+    output.tell("\n".join([*tally.problems, summary]))
     if output.wants_json():
         output.print_json(to_json(tally))
     sys.exit(1 if tally.problems else 0)
@@ -29,7 +29,10 @@ def _report(tally: Tally, verb: str) -> None:
 
 @contextlib.contextmanager
 def _writing(path: str) -> Iterator[BinaryIO]:
-    """Transcripts are private, and a file that is there may be the only copy of other runs."""
+    """Open standard output, or a new file that only the user can read.
+
+    Transcripts are private, and a file that is there already may be the only copy of other runs.
+    """
     if path == "-":
         yield sys.stdout.buffer
         return
@@ -54,11 +57,7 @@ def export(runs: tuple[str, ...], path: str, everything: bool) -> None:
         raise InvalidInput("Name a file with --output, or pipe the export without --json.")
 
     async def work(runtime: Runtime) -> Tally:
-        host = runtime.host
-        named = {listing.run_id: listing for listing in [await host.find(run) for run in runs]}
-        with _writing(path) as file:
-            listings = named.values() or every(host.store, None if everything else host.project)
-            return export_runs(host.store, listings, file)
+        return await runtime.export_runs(lambda: _writing(path), runs, whole_journal=everything)
 
     _report(with_runtime(work), "Exported")
 
@@ -70,8 +69,7 @@ def import_(file: BinaryIO, here: bool) -> None:
     """Add the runs that `atomic export` wrote. Those that the journal has already are left as they are."""
 
     async def work(runtime: Runtime) -> Tally:
-        host = runtime.host
-        return import_runs(host.store, host.owner, file, host.project if here else None)
+        return runtime.import_runs(file, here=here)
 
     _report(with_runtime(work), "Imported")
 
@@ -89,29 +87,15 @@ def _age(text: str) -> float:
 @click.option("--dry-run", is_flag=True, help="Count them, and delete nothing.")
 def prune(age: float, failed: bool, everywhere: bool, dry_run: bool) -> None:
     """Delete the runs that finished long enough ago."""
-    cutoff, tally = time.time() - age, Tally()
 
-    async def consider(runtime: Runtime, listing: Listing) -> None:
-        active = listing.owner or listing.status in ("pending", "running", "waiting", "paused")
-        if active or listing.created_at > cutoff or listing.project.startswith(CHAT):
-            return
-        state = await in_thread(read_state, runtime.host.store, listing.run_id)
-        if state.last.at <= cutoff and (state.final or (failed and state.status == "failed")):
-            if not dry_run and (kept := (await runtime.delete(listing.run_id)).message.partition("\n")[2]):
-                output.tell(f"Run {listing.run_id[:8]}: {kept}")
-            tally.done += 1
+    def name_kept_worktrees(run_id: str, message: str) -> None:
+        kept = message.partition("\n")[2]
+        if kept:
+            output.tell(f"Run {run_id[:8]}: {kept}")
 
-    async def work(runtime: Runtime) -> None:
-        host, after = runtime.host, 0
-        while page := await in_thread(host.store.scan, None if everywhere else host.project, after, PAGE):
-            after = page[-1].row
-            for listing in page:
-                try:
-                    await consider(runtime, listing)
-                except WorkflowRunNotFoundError:
-                    continue
-                except AtomicError as error:
-                    tally.problems.append(str(error))
+    async def work(runtime: Runtime) -> Tally:
+        return await runtime.prune(
+            age, failed=failed, whole_journal=everywhere, dry_run=dry_run, on_deleted=name_kept_worktrees
+        )
 
-    with_runtime(work)
-    _report(tally, "Would delete" if dry_run else "Deleted")
+    _report(with_runtime(work), "Would delete" if dry_run else "Deleted")

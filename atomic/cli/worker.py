@@ -1,35 +1,46 @@
 """`atomic worker`: a process that does the project's queued work until it is told to stop."""
 
+import contextlib
 import os
-import signal
 
 import click
 import trio
 
 from atomic.cli import output
 from atomic.cli.derived import parse_seconds, shared_options, with_runtime
-from atomic.cli.foreground import SHUTDOWN_DEADLINE
-from atomic.cli.signals import on_signals
-from atomic.control.host import Hosted
+from atomic.cli.signals import SHUTDOWN_SECONDS, cancel_forced_exit, force_exit_after, on_signals
+from atomic.control.lifecycle import Commit
 from atomic.control.runtime import Runtime
-from atomic.control.worker import working
 
 
-def _log(hosted: Hosted) -> None:
-    state = hosted.log.state
-    problem = hosted.log.failure or (state.last.error and state.last.error.message)
-    status = "stopped" if hosted.log.failure else state.status
-    output.tell(f"Run {state.run_id[:8]} ({state.created.name}) is {status}{f': {problem}' if problem else '.'}")
+def _log_release(commit: Commit) -> None:
+    """Print a line for a run that has left this process."""
+    for event in commit.events:
+        if event.target != "release":
+            continue
+        subject = f"Run {event.run_id[:8]} ({event.name})"
+        if event.message:
+            output.tell(f"{subject} is stopped: {event.message}")
+        elif commit.error and commit.error.message:
+            output.tell(f"{subject} is {event.status}: {commit.error.message}")
+        else:
+            output.tell(f"{subject} is {event.status}.")
 
 
-async def _first_of(*events: trio.Event) -> None:
+async def _wait_for_either(first: trio.Event, second: trio.Event) -> None:
     async def wait_for(event: trio.Event) -> None:
         await event.wait()
         nursery.cancel_scope.cancel()
 
     async with trio.open_nursery() as nursery:
-        for event in events:
-            nursery.start_soon(wait_for, event)
+        nursery.start_soon(wait_for, first)
+        nursery.start_soon(wait_for, second)
+
+
+def _announce(runtime: Runtime) -> None:
+    output.tell(f"Worker {os.getpid()} takes the runs of {runtime.project} from {runtime.journal_location}")
+    if output.wants_json():
+        output.print_json({"pid": os.getpid(), "project": runtime.project, "journal": runtime.journal_location})
 
 
 @click.command(params=shared_options())
@@ -46,27 +57,23 @@ def worker(concurrency: int | None, drain: float) -> None:
     """Run this project's queued runs, adopt its crashed ones, wake those that wait, and fire its schedules."""
 
     async def main(runtime: Runtime) -> bool:
-        host = runtime.host
+        logging.enter_context(runtime.on_commits(_log_release))
         told_to_stop = trio.Event()
-        host.on_released.append(_log)
         with on_signals(told_to_stop.set):
-            async with working(host, concurrency) as working_one:
-                facts = {"pid": os.getpid(), "project": host.project, "journal": host.store.location}
-                output.tell("Worker {pid} takes the runs of {project} from {journal}".format_map(facts))
-                if output.wants_json():
-                    output.print_json(facts)
-                await _first_of(told_to_stop, working_one.gave_up)
+            async with runtime.working(concurrency) as this_worker:
+                _announce(runtime)
+                await _wait_for_either(told_to_stop, this_worker.gave_up)
                 # A callback that ignores cancellation, or a journal that is away, must not keep the process.
-                signal.signal(signal.SIGALRM, lambda *_: os._exit(1))
-                signal.setitimer(signal.ITIMER_REAL, drain + 2 * SHUTDOWN_DEADLINE)
-            if working_one.busy():
+                force_exit_after(drain + 2 * SHUTDOWN_SECONDS, 1)
+            if this_worker.busy():
                 output.tell(f"Draining for up to {drain:g} s. Ctrl+C exits at once.")
             with trio.move_on_after(drain):
-                while working_one.busy():
+                while this_worker.busy():
                     await trio.sleep(0.05)
-        return working_one.gave_up.is_set()
+        return this_worker.gave_up.is_set()
 
-    gave_up = with_runtime(main)
-    signal.setitimer(signal.ITIMER_REAL, 0)
+    with contextlib.ExitStack() as logging:  # It outlasts the runtime, which releases the last runs as it closes.
+        gave_up = with_runtime(main)
+    cancel_forced_exit()
     if gave_up:
         raise SystemExit(1)

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from atomic.control.follow import Update
-from atomic.control.node_views import Graph, NodeView
+from atomic.control.node_views import Error, Graph, NodeView
 from atomic.journal import events
 from atomic.journal.selectors import SHOWN
 from atomic.journal.state import WAITS, Node
@@ -65,6 +65,22 @@ class Notice:
     """Whether it enters the model's context at all."""
 
 
+class Commit:
+    """What one commit, or one release, did to a run of this process. `Runtime.on_commits` gives these."""
+
+    def __init__(self, update: Update) -> None:
+        self._update = update
+        self.error = Error.of(update.state.last.error)
+        """Why the run has failed or is blocked, if it is."""
+        self.events = list(lifecycle_events(update, details=True, nodes=False))
+        """The events, in order. They have no `node`, since most listeners need few steps: ask `step` for those."""
+
+    def step(self, index: int) -> NodeView:
+        """Return one of the run's steps as it is at the time of this call, without its `parent_ids`."""
+        state = self._update.state
+        return Graph(state, edges=False).view(state.nodes[index])
+
+
 def run_event(update: Update, target: str, status: str, at: float, **fields: Any) -> Lifecycle:
     """Return a lifecycle event of the update's run."""
     created = update.state.created
@@ -80,10 +96,10 @@ def run_event(update: Update, target: str, status: str, at: float, **fields: Any
     )
 
 
-def lifecycle_events(update: Update, *, details: bool = False) -> Iterator[Lifecycle]:
-    """Give the lifecycle events of an update. `details` adds log lines, the release, and each step's view."""
+def lifecycle_events(update: Update, *, details: bool = False, nodes: bool = True) -> Iterator[Lifecycle]:
+    """Give the lifecycle events of an update. `details` adds log lines, the release, and with `nodes` each step."""
     state = update.state
-    graph = Graph(state, owned=update.owner is not None) if details else None
+    graph = Graph(state, owned=update.owner is not None) if details and nodes else None
     for version, event in enumerate(update.events, update.version - len(update.events) + 1):
         match event:
             case events.RunChanged():

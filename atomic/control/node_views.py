@@ -1,5 +1,6 @@
 """A run's steps as people and programs see them."""
 
+import math
 import time
 from collections.abc import Iterable, Sequence
 from typing import get_args
@@ -113,16 +114,21 @@ def title_of(name: str, question: str | None) -> str:
 
 
 class Graph:
-    """Makes the views of a run's nodes, with the edges between the steps that people see."""
+    """Makes the views of a run's nodes, with the edges between the steps that people see.
 
-    def __init__(self, state: RunState, *, owned: bool = True) -> None:
+    Finding a step's edges may take a look at the whole run. Without `edges`, each view's `parent_ids` is empty.
+    """
+
+    def __init__(self, state: RunState, *, owned: bool = True, edges: bool = True) -> None:
         self._state = state
+        self._wants_edges = edges
         self._stopped_at = None if owned else state.updated_at
         self._ids: dict[int, str] = {}
         self._ends: dict[int, tuple[str, ...]] = {}
         self._shared: dict[int, tuple[str, ...]] = {}
         self._inside: dict[int, list[Node]] | None = None
-        self._prompts: dict[int | None, list[Node]] | None = None
+        self._prompts: dict[int | None, list[Node]] = {}
+        self._prompts_from = math.inf
 
     def id(self, index: int) -> str:
         """Return the id of the step with this index."""
@@ -167,12 +173,12 @@ class Graph:
     def view(self, node: Node) -> NodeView:
         """Return the view of one step."""
         start = node.start
-        parent_ids = self._after(node.parents)
+        parent_ids = self._after(node.parents) if self._wants_edges else ()
         workflows = []
         if start.within is not None:
             shown = [outer for outer in self._state.enclosing(node) if outer.start.kind in SHOWN]
             workflows = [outer for outer in shown if outer.start.kind == "workflow"]
-            if shown and not parent_ids:
+            if self._wants_edges and shown and not parent_ids:
                 parent_ids = (self.id(shown[0].index),)
         verdicts = self._verdicts(node) if self._state.created.forked_from else ()
         return NodeView(
@@ -206,9 +212,10 @@ class Graph:
         return [verdicts[step.index].why for step in steps if step.index in verdicts]
 
     def _prompts_of(self, index: int) -> list[Node]:
-        if self._prompts is None:
+        if index < self._prompts_from:  # A stage's prompts come after it, so a recent stage needs only a short look.
+            self._prompts_from = index
             self._prompts = {}
-            for node in self._state.nodes:
+            for node in self._state.nodes[index:]:
                 self._prompts.setdefault(node.start.within, []).append(node)
         return self._prompts.get(index, [])
 

@@ -1,6 +1,7 @@
 """The runtime: every operation as a method, on one journal, for one project."""
 
 from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import attrs
@@ -10,6 +11,7 @@ from atomic.control.host import Host
 from atomic.control.operations import (
     definitions,
     forking,
+    in_process,
     inspection,
     launching,
     messaging,
@@ -18,13 +20,16 @@ from atomic.control.operations import (
     post_mortem,
     scheduling,
     steering,
+    upkeep,
 )
 from atomic.control.operations import lifecycle as reporting
 from atomic.control.operations.declaring import as_method
 from atomic.control.presenter import HumanInput, Presenter
+from atomic.values.settings import Settings
 from atomic.values.tool_limits import ToolLimit
 
 if TYPE_CHECKING:
+    from atomic.sessions.library import Library
     from atomic.sessions.session import Session
 
 
@@ -43,7 +48,33 @@ class Runtime:
         self.host = host
         self.caller = caller
 
+    @property
+    def project(self) -> str:
+        """The path of the project whose runs these are."""
+        return self.host.project
+
+    @property
+    def settings(self) -> Settings:
+        """The settings, as they were when the runtime opened."""
+        return self.host.settings
+
+    @property
+    def cwd(self) -> Path:
+        """The folder in which new runs start, and from which relative paths are read."""
+        return self.host.cwd
+
+    @property
+    def journal_location(self) -> str:
+        """Where the journal is, in a form that is safe to show. It is `:memory:` for a journal in memory."""
+        return self.host.store.location
+
+    @property
+    def journal_address(self) -> str:
+        """What another process needs to open the same journal. It may hold a password."""
+        return self.host.store.address
+
     # What can be run.
+    find_workflow = as_method(in_process.find_workflow)
     list_workflows = as_method(definitions.list_workflows)
     get_workflow = as_method(definitions.get_workflow)
     get_inputs = as_method(definitions.get_inputs)
@@ -68,6 +99,10 @@ class Runtime:
     status = as_method(inspection.status)
     get_run = as_method(inspection.get_run)
     list_runs = as_method(inspection.list_runs)
+    get_standing = as_method(inspection.get_standing)
+    get_excerpt = as_method(inspection.get_excerpt)
+    get_questions = as_method(inspection.get_questions)
+    find_question = as_method(inspection.find_question)
     get_stages = as_method(inspection.get_stages)
     get_stage = as_method(inspection.get_stage)
     transcript = as_method(inspection.transcript)
@@ -96,6 +131,7 @@ class Runtime:
 
     # Messages.
     send = as_method(messaging.send)
+    ask = as_method(in_process.ask)
     relay = as_method(messaging.relay)
     chat = as_method(post_mortem.chat)
 
@@ -103,6 +139,22 @@ class Runtime:
     schedule = as_method(scheduling.schedule)
     schedules = as_method(scheduling.schedules)
     unschedule = as_method(scheduling.unschedule)
+
+    # This process.
+    on_commits = as_method(in_process.on_commits)
+    hosted_runs = as_method(in_process.hosted_runs)
+    package_folders = as_method(in_process.package_folders)
+    key_providers = as_method(in_process.key_providers)
+    skills = as_method(in_process.skills)
+    expand_skill = as_method(in_process.expand_skill)
+    working = as_method(in_process.working)
+    has_worker = as_method(in_process.has_worker)
+    diagnose = as_method(in_process.diagnose)
+
+    # Looking after the journal.
+    export_runs = as_method(upkeep.export_runs)
+    import_runs = as_method(upkeep.import_runs)
+    prune = as_method(upkeep.prune)
 
     def acting_as(self, actor: str, *, session: str | None = None, forwarded: bool = False) -> "Runtime":
         """Return the same runtime for another caller, whom the journal then records.
@@ -115,6 +167,10 @@ class Runtime:
         session = session or self.caller.session
         return Runtime(self.host, attrs.evolve(self.caller, actor=actor, session=session, forwarded=forwarded))
 
+    def for_whole_project(self) -> "Runtime":
+        """Return the same runtime for a caller to whom `all` means the project's runs, in whichever process."""
+        return Runtime(self.host, attrs.evolve(self.caller, whole_project=True))
+
     def limited_to(self, limit: ToolLimit) -> "Runtime":
         """Return the same runtime for a caller with fewer tools. Its runs, forks and schedules record the limit."""
         return Runtime(self.host, self.caller.limited_to(limit))
@@ -122,6 +178,12 @@ class Runtime:
     def bind_human_input(self, human_input: HumanInput | None) -> None:
         """Put open questions to this adapter from now on. `None` withdraws the last one, and answers nothing."""
         self.host.feature(Presenter).bind(human_input)
+
+    def session_library(self) -> "Library":
+        """Return the project's stored chat sessions, from where the setting `sessions.storage` says they are."""
+        from atomic.sessions.library import Library
+
+        return Library.of(self.host)
 
     def open_post_mortem(
         self, run_id: str, stage_id: str, *, human_input: HumanInput | None = None

@@ -1,8 +1,10 @@
 """Operations that only read. None takes a run, or runs its code."""
 
+import fnmatch
 import os
+import re
 from collections.abc import Iterable
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import attrs
 import trio
@@ -16,8 +18,8 @@ from atomic.control.operations.declaring import OptionalRunId, RunId, StageId, o
 from atomic.control.presenter import Presenter
 from atomic.control.reading import FoundRun, look_at, view_with_nodes
 from atomic.control.step_details import StageDetail, detail_of
-from atomic.control.views import RunView
-from atomic.journal.selectors import find_step
+from atomic.control.views import PendingInput, RunView, pending_input
+from atomic.journal.selectors import SHOWN, find_gate, find_step, open_gates
 from atomic.journal.state import Node, RunState
 from atomic.journal.statuses import RunStatus, StepStatus
 from atomic.journal.store import Listing, Owner
@@ -45,6 +47,57 @@ class Transcript:
     entries: tuple[Json, ...]
     transcript_path: str | None = None
     """The file that has all entries, if one was asked for."""
+
+
+class Standing(NamedTuple):
+    """The few facts that decide whether a run needs a process."""
+
+    run_id: str
+    name: str
+    status: RunStatus
+    """As the journal has it, so a run that has lost its process is still `running`."""
+    has_owner: bool
+    is_final: bool
+    """Whether it has ended for good."""
+
+
+class Excerpt(NamedTuple):
+    """A run with only a few of its steps."""
+
+    run: RunView
+    """Its only nodes are the gates whose questions are open."""
+    latest: tuple[NodeView, ...]
+    total: int
+    """How many steps `latest` was taken from."""
+
+
+async def get_standing(host: Host, caller: Caller, run_id: str) -> Standing:
+    """Return a run's whole id and status, and whether a process has it."""
+    state, owner = await host.state_of(run_id)
+    return Standing(state.run_id, state.created.name, state.status, has_owner=owner is not None, is_final=state.final)
+
+
+async def get_excerpt(host: Host, caller: Caller, run_id: str, *, last: int, names: str = "*") -> Excerpt:
+    """Return a run with the `last` steps whose names match a glob. It costs little, however many steps there are."""
+    state, owner = await look_at(host, run_id)
+    matches = re.compile(fnmatch.translate(names)).match
+    steps = [node for node in state.nodes if node.start.kind in SHOWN and matches(node.start.name)]
+    gates = open_gates(state)
+    run = await describe(host, state, owner, [*gates, *steps[max(0, len(steps) - last) :]])
+    return Excerpt(attrs.evolve(run, nodes=run.nodes[: len(gates)]), run.nodes[len(gates) :], len(steps))
+
+
+async def find_question(host: Host, caller: Caller, run_id: str, prompt_id: str | None = None) -> PendingInput:
+    """Return the open question that `answer` would answer with these arguments, or raise the error that it would."""
+    state, _ = await look_at(host, run_id)
+    return pending_input(state, find_gate(state, prompt_id))
+
+
+async def get_questions(host: Host, caller: Caller, run_id: str) -> dict[int, PendingInput]:
+    """Return every question that a run has asked, whether or not it is still open, by its step's index."""
+    state, _ = await look_at(host, run_id)
+    gates = (node for node in state.nodes if node.start.kind == "gate" and "question" in node.details)
+    return {gate.index: pending_input(state, gate) for gate in gates}
 
 
 async def get_run(host: Host, caller: Caller, run_id: str) -> RunView:

@@ -1,28 +1,25 @@
 """Puts a run's questions to the client's user. Only a form that they fill in and accept is an answer."""
 
 import contextlib
-from collections.abc import Mapping
+from typing import Literal
 
 import trio
 
 from atomic.agent.mcp.server import Caller, caller
-from atomic.control.operations.inspection import when_stopped
-from atomic.control.reading import FoundRun, look_at
 from atomic.control.runtime import Runtime
 from atomic.control.tool import bounded
-from atomic.control.views import PendingInput, RunView, pending_input
-from atomic.journal.selectors import open_gates, question_of
-from atomic.journal.state import RunState
+from atomic.control.views import PendingInput, RunView
 from atomic.serve.mcp.handover import Handover
 from atomic.values.errors import AtomicError
+from atomic.values.questions import Question
 from atomic.values.records import Json, dump
 from atomic.values.secrets import hide_keys
 from atomic.values.terminal import printable
 
-_GLANCE = 1.0
-"""Seconds between looks for a question in a run whose other branches are at work."""
-_PATIENCE = 3600.0
-"""Seconds that a form stays good for. Its client may have gone, so the question can then be put again."""
+_LOOK_SECONDS = 1.0
+"""The time between looks for a question in a run whose other branches are at work."""
+_FORM_SECONDS = 3600.0
+"""How long a form stays good for. Its client may have gone, so the question can then be put again."""
 
 
 class NotApproved(AtomicError):
@@ -31,102 +28,122 @@ class NotApproved(AtomicError):
     code = "not_approved"
 
 
-def _field(question: PendingInput) -> Json:
-    """`None` for a kind of question that no flat form can hold."""
+def _form_field(question: PendingInput) -> Json:
+    """Return the schema of the field for the answer, or `None` for a kind of question that no flat form can hold."""
     match question.kind:
         case "confirm":
             return {"type": "boolean", "title": "Yes"}
         case "select":
             return {"type": "string", "title": "Answer", "enum": list(question.choices or ())}
+        case "input" | "editor" if question.initial:
+            return {"type": "string", "title": "Answer", "default": question.initial}
         case "input" | "editor":
-            return {"type": "string", "title": "Answer"} | ({"default": question.initial} if question.initial else {})
+            return {"type": "string", "title": "Answer"}
     return None
 
 
 async def _elicit(client: Caller, workflow: str, question: PendingInput) -> Json:
+    """Show the user a form, and return their answer, or `None` if they gave none."""
     lines = [f"{workflow} (run {question.run_id[:8]}) asks: {question.message}"]
     if details := bounded(question.details):
         lines.append(details if isinstance(details, str) else dump(details).decode())
-    form = {"type": "object", "properties": {"answer": _field(question)}, "required": ["answer"]}
-    answer = (await client.elicit(printable(hide_keys("\n\n".join(lines))), form) or {}).get("answer")
-    return answer if isinstance(answer, bool if question.kind == "confirm" else str) else None
+    form = {"type": "object", "properties": {"answer": _form_field(question)}, "required": ["answer"]}
+    filled_in = await client.elicit(printable(hide_keys("\n\n".join(lines))), form)
+    answer = filled_in.get("answer") if filled_in else None
+    expected = bool if question.kind == "confirm" else str
+    return answer if isinstance(answer, expected) else None
 
 
-async def check_approvals(state: RunState, replies: Mapping[int, Json]) -> None:
-    """Where the user can be asked, a yes from the model counts only with theirs. `replies` is by step index."""
-    for gate in state.nodes if caller().can_elicit else ():
-        if gate.index in replies and gate.start.kind == "gate" and "question" in gate.details:
-            question = question_of(gate)
-            approves = question.kind == "confirm" and question.accept(replies[gate.index])
-            if approves and await _elicit(caller(), state.created.name, pending_input(state, gate)) is not True:
-                raise NotApproved(f"The user did not say yes to {question.message!r}. Do not try it another way.")
+async def check_approval(runtime: Runtime, question: PendingInput, reply: Json) -> None:
+    """Raise `NotApproved` if the model's reply is a yes and the user, where they can be asked, does not say yes too."""
+    if not caller().can_elicit or question.kind != "confirm":
+        return
+    if not Question(question.kind, question.message, question.choices).accept(reply):
+        return
+    workflow = (await runtime.get_standing(question.run_id)).name
+    if await _elicit(caller(), workflow, question) is not True:
+        raise NotApproved(f"The user did not say yes to {question.message!r}. Do not try it another way.")
 
 
 class Gates:
-    """A form outlasts the call that opened it, since people take longer than an `await`. Each is shown once."""
+    """Shows each question's form once. A form outlasts the call that opened it, since people take longer than that."""
 
     def __init__(self, runtime: Runtime, handover: Handover, nursery: trio.Nursery) -> None:
-        self._runtime, self._handover, self._nursery = runtime.acting_as("user:mcp"), handover, nursery
-        self._declined: dict[tuple[str, str], bool] = {}
-        """By run and prompt, for each question that has been put."""
-        self._answered: set[str] = set()
+        self._runtime = runtime.acting_as("user:mcp")
+        self._handover = handover
+        self._nursery = nursery
+        self._forms: dict[tuple[str, str], Literal["shown", "declined"]] = {}
+        """What became of each question that has been put, by the ids of its run and its prompt."""
+        self._being_answered: set[str] = set()
         """The runs whose answer is on its way."""
 
     def is_asking(self, run: RunView) -> bool:
-        return any(self._declined.get((run.run_id, each.prompt_id)) is False for each in run.awaiting_input)
+        """Return whether the user has a form for one of the run's open questions."""
+        return any(self._forms.get((run.run_id, each.prompt_id)) == "shown" for each in run.awaiting_input)
 
-    async def wait(self, run_id: str, timeout: float) -> FoundRun:
-        """As the `wait` operation, which here goes on through the questions that the user is answering."""
-        runtime = self._runtime
-        if not (timeout > 0 and caller().can_elicit):
-            return await self._look_after(run_id, timeout)
+    async def wait(self, run_id: str, timeout: float) -> None:
+        """Wait as the operation `wait` does, but go on through the questions that the user is answering."""
+        if timeout <= 0 or not caller().can_elicit:
+            await self._runtime.wait(run_id, timeout=timeout, summary=True)
+            return
         with trio.move_on_after(timeout):
-            while True:
-                began, answered = trio.current_time(), set(self._answered)
-                found = await self._look_after(run_id, _GLANCE)
-                self._put(run := runtime.host.view(*found, nodes=False))
-                at_work = run.run_id in answered | self._answered or trio.current_time() >= began + _GLANCE
-                at_work |= run.status == "running"
-                if run.ended_at or not (at_work or (run.status == "waiting" and self.is_asking(run))):
-                    return found
+            while await self._wait_briefly(run_id):
                 await trio.sleep(0.1)
-        return await look_at(runtime.host, run_id)
 
-    async def _look_after(self, run_id: str, timeout: float) -> FoundRun:
-        return await when_stopped(self._runtime.host, run_id, timeout) or await look_at(self._runtime.host, run_id)
+    async def _wait_briefly(self, run_id: str) -> bool:
+        """Wait a little, show the forms of any new questions, and return whether the run may still go on."""
+        deadline = trio.current_time() + _LOOK_SECONDS
+        was_being_answered = set(self._being_answered)
+        run = await self._runtime.wait(run_id, timeout=_LOOK_SECONDS, summary=True)
+        self._show_new_forms(run)
+        if run.ended_at:
+            return False
+        if run.status == "running" or trio.current_time() >= deadline:
+            return True
+        if run.run_id in was_being_answered or run.run_id in self._being_answered:
+            return True
+        return run.status == "waiting" and self.is_asking(run)
 
-    def _put(self, run: RunView) -> None:
-        for question in run.awaiting_input if run.status in ("running", "waiting") else ():
-            if _field(question) and (key := (run.run_id, question.prompt_id)) not in self._declined:
-                self._declined[key] = False
+    def _show_new_forms(self, run: RunView) -> None:
+        if run.status not in ("running", "waiting"):
+            return
+        for question in run.awaiting_input:
+            key = (run.run_id, question.prompt_id)
+            if _form_field(question) and key not in self._forms:
+                self._forms[key] = "shown"
                 self._nursery.start_soon(self._ask, caller(), run.name, question)
 
     async def _withdraw_when_closed(self, question: PendingInput, form: trio.CancelScope) -> None:
         with contextlib.suppress(AtomicError):  # The run has been deleted.
-            while True:
-                await trio.sleep(_GLANCE)
-                state, _ = await look_at(self._runtime.host, question.run_id)
-                if all(state.node_id(gate) != question.prompt_id for gate in open_gates(state)):
-                    break
+            async with self._runtime.observe(question.run_id, brief=True) as frames:
+                async for frame in frames:
+                    if all(each.prompt_id != question.prompt_id for each in frame.runs[0].awaiting_input):
+                        break
         form.cancel()
 
     async def _ask(self, client: Caller, workflow: str, question: PendingInput) -> None:
-        key = run_id, prompt_id = question.run_id, question.prompt_id
+        key = (question.run_id, question.prompt_id)
         answer = None
-        with trio.move_on_after(_PATIENCE) as silence:
+        with trio.move_on_after(_FORM_SECONDS) as expiry:
             async with trio.open_nursery() as form:
                 form.start_soon(self._withdraw_when_closed, question, form.cancel_scope)
                 answer = await _elicit(client, workflow, question)
                 form.cancel_scope.cancel()
+        was_taken = answer is not None and await self._give_answer(question, answer)
+        if expiry.cancelled_caught:
+            del self._forms[key]
+        elif not was_taken:
+            self._forms[key] = "declined"
+
+    async def _give_answer(self, question: PendingInput, answer: Json) -> bool:
+        """Record the user's answer, see that the run has a process, and return whether both worked."""
+        self._being_answered.add(question.run_id)
         try:
-            if answer is not None:
-                self._answered.add(run_id)
-                async with self._handover.waking():
-                    await self._runtime.answer(run_id, answer, prompt_id=prompt_id)
+            async with self._handover.waking():
+                await self._runtime.answer(question.run_id, answer, prompt_id=question.prompt_id)
         except AtomicError as error:
-            self._runtime.host.services.diagnose(run_id, str(error))
-            answer = None
-        self._answered.discard(run_id)
-        self._declined[key] = answer is None
-        if silence.cancelled_caught:
-            del self._declined[key]
+            self._runtime.diagnose(question.run_id, str(error))
+            return False
+        finally:
+            self._being_answered.discard(question.run_id)
+        return True

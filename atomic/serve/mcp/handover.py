@@ -7,9 +7,8 @@ from typing import Any
 import attrs
 
 from atomic.actors.requests import Outcome
+from atomic.control.lifecycle import Commit
 from atomic.control.runtime import Runtime
-from atomic.journal.events import Event, RunChanged
-from atomic.journal.state import RunState
 
 Detach = Callable[[Runtime, str, dict[str, Any]], Awaitable[Outcome]]
 """Resumes a run in a new process, with the options of `resume`."""
@@ -17,33 +16,35 @@ Detach = Callable[[Runtime, str, dict[str, Any]], Awaitable[Outcome]]
 
 @attrs.frozen
 class Handover:
+    """Starts a process wherever the server would otherwise host a run itself."""
+
     _runtime: Runtime
     _detach: Detach
 
     @contextlib.asynccontextmanager
     async def waking(self) -> AsyncIterator[None]:
-        """An answer or a message given in the block continues a waiting run that has lost its process."""
-        woken: set[str] = set()
+        """After the block, start a process for each run that an answer or a message in the block has made pending."""
+        pending: set[str] = set()
 
-        def committed(state: RunState, events: list[Event]) -> None:
-            if any(isinstance(event, RunChanged) for event in events) and state.status == "pending":
-                woken.add(state.run_id)
+        def committed(commit: Commit) -> None:
+            pending.update(each.run_id for each in commit.events if each.target == "run" and each.status == "pending")
 
-        with self._runtime.host.watching(committed):
+        with self._runtime.on_commits(committed):
             yield
-        for run_id in woken:
+        for run_id in pending:
             await self.wake(run_id)
 
     async def wake(self, run_id: str) -> None:
-        """Starts a process for a run that has none, unless it has been stopped."""
-        state, owner = await self._runtime.host.state_of(run_id)
-        if not owner and state.status in ("pending", "running", "waiting"):
+        """Start a process for a run that has none, unless the run has been stopped."""
+        standing = await self._runtime.get_standing(run_id)
+        if not standing.has_owner and standing.status in ("pending", "running", "waiting"):
             await self._detach(self._runtime, run_id, {})
 
-    async def resume(self, run_id: str, **request: Any) -> Outcome:
-        state, _ = await self._runtime.host.state_of(run_id)
-        if state.final:  # It is refused, which needs no process.
-            return await self._runtime.resume(run_id, **request)
-        if cwd := request.get("cwd"):
-            request["cwd"] = str(self._runtime.host.cwd / cwd)
-        return await self._detach(self._runtime, state.run_id, request)
+    async def resume(self, run_id: str, **options: Any) -> Outcome:
+        """Do what `Runtime.resume` does, in a new process."""
+        standing = await self._runtime.get_standing(run_id)
+        if standing.is_final:  # It is refused, which needs no process.
+            return await self._runtime.resume(run_id, **options)
+        if options.get("cwd"):
+            options["cwd"] = str(self._runtime.cwd / options["cwd"])
+        return await self._detach(self._runtime, standing.run_id, options)

@@ -10,23 +10,36 @@ _NEEDS_LOGIN = r"(?m)^(?:The agent |MCP server ')?([^\s/']+)\S* (?:needs a|refus
 
 
 def call_json(node: NodeView) -> Json:
-    call = {"callIndex": node.index, "label": node.name, "kind": node.kind, "id": node.id, "status": node.status}
+    """Return a step as one of the `calls` that `inspect` lists."""
     error = to_json(node.error)
     if node.error and node.error.code == "cancelled":
         error["code"] = "AGENT_CANCELLED"
-    return call | {"model": node.model, "error": error}
+    return {
+        "callIndex": node.index,
+        "label": node.name,
+        "kind": node.kind,
+        "id": node.id,
+        "status": node.status,
+        "model": node.model,
+        "error": error,
+    }
 
 
-def contexts(run: RunView, *, asking: bool) -> dict[str, Json]:
-    """Why it is held up. `asking` says that the user has a form open."""
-    more: dict[str, Json] = {}
+def hold_up_fields(run: RunView, *, asking: bool) -> dict[str, Json]:
+    """Return the fields that say why a run is held up, if it is. `asking` says that the user has a form open."""
+    fields: dict[str, Json] = {}
     indexes = {node.id: node.index for node in run.nodes} if run.awaiting_input else {}
-    if question := next((each for each in run.awaiting_input if each.prompt_id in indexes), None):
-        asked = {"callIndex": indexes[question.prompt_id], **to_json(question), "askingUser": asking}
-        more |= {"reason": "checkpoint_required", "checkpointContext": asked}
+    question = next((each for each in run.awaiting_input if each.prompt_id in indexes), None)
+    if question:
+        fields["reason"] = "checkpoint_required"
+        fields["checkpointContext"] = {
+            "callIndex": indexes[question.prompt_id],
+            **to_json(question),
+            "askingUser": asking,
+        }
     if run.status == "blocked" and run.resumable and run.error:
-        more["reason"] = run.error.code
+        fields["reason"] = run.error.code
         if run.error.code == "auth_required":
             named = re.search(_NEEDS_LOGIN, run.error.message)
-            more["authContext"] = {"backend": named and named[1], "message": run.error.message}
-    return more
+            fields["authContext"] = {"backend": named[1] if named else None, "message": run.error.message}
+    return fields
