@@ -1,187 +1,156 @@
-"""What a run's live steps are doing, and so whether the run works, waits, is blocked, is paused or is stopping."""
+"""Which of a run's steps work and which wait, and so whether the run is running, waiting or blocked."""
 
 import contextlib
-import itertools
 import math
-import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
+import attrs
 import trio
 
-from atomic.actors.core import Ref
-from atomic.actors.countdown import Countdown
-from atomic.actors.journal_writer import RunLog
-from atomic.actors.spending import Spending
-from atomic.actors.step import Abort, Step, Stopping
-from atomic.actors.turns import Ticket, Turns
-from atomic.journal import events
+from atomic.actors.lifecycle import Lifecycle
+from atomic.actors.phases import Phase
+from atomic.actors.recorder import Recorder
+from atomic.actors.turns import Turns
 from atomic.journal.events import Failure, RunChanged
-from atomic.journal.replay import Key
-from atomic.journal.statuses import StepStatus
 from atomic.values.errors import Blocked
 
 
+@attrs.define(eq=False)
+class _Block:
+    """Something that holds up one branch, such as a spent budget or a missing login."""
+
+    reason: Blocked
+    step: int | None
+    """The step that met it, or `None` if it keeps a step from starting."""
+    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
+    """Cancelling it ends the wait."""
+
+
 class Activity:
-    def __init__(self, log: RunLog, turns: Turns, stop: Callable[[RunChanged], None]) -> None:
-        self.log, self.state, self.turns, self.stop = log, log.state, turns, stop
-        self.live: dict[int, tuple[Step, Ref[Abort]]] = {}
-        self.stopping = False
-        self.held = False
-        self._thread, self._token = threading.get_ident(), trio.lowlevel.current_trio_token()
-        self._count = len(log.state.nodes)
-        self._settled: set[int] = set()
-        """Steps whose result is queued and not yet committed."""
+    """Knows what is at work in a run, and takes the run out of `RUNNING` when nothing is."""
+
+    def __init__(self, recorder: Recorder, lifecycle: Lifecycle, turns: Turns) -> None:
+        self._recorder = recorder
+        self._lifecycle = lifecycle
+        self._turns = turns
+        self._live: set[int] = set()
         self._working: set[int] = set()
-        self._unwinding: set[int] = set()
-        self._parked: dict[int, Blocked | None] = {}
-        """Steps that wait for a person or a time, or with the block that they met."""
-        self._tokens = itertools.count(-1, -1)
-        """Stand in those three for what is no step."""
-        self._unadmitted: list[tuple[Ticket, Key | None]] = []
-        self._countdowns: set[Countdown] = set()
-        self.spending = Spending(log)
-        self.wrap_up_lock = trio.Lock()
-        """Lets one stage at a time try the wrap-up that a spent budget allows."""
+        self._waiting: set[int] = set()
+        """The steps that wait for a person, a message or a time."""
+        self._blocks: set[_Block] = set()
+        self._other_work = 0
+        """How many `other_work` blocks are open."""
+        self._unwinding = 0
+        """How many `unwinding` blocks are open."""
 
-    # Recording.
+    def is_live(self, index: int) -> bool:
+        """Return whether the step has an actor."""
+        return index in self._live
 
-    async def flushed(self) -> None:
-        try:
-            await self.log.flushed()
-        except Exception:
-            raise Stopping from None  # The log has told the run.
+    def begin(self, index: int) -> None:
+        """Count a step as at work."""
+        self._live.add(index)
+        self._working.add(index)
 
-    def has_result(self, index: int) -> bool:
-        return index in self._settled or (index < len(self.state.nodes) and bool(self.state.nodes[index].outcome))
-
-    def settle(self, finished: events.StepFinished, *, sync: bool = True) -> None:
-        """Queues a step's result. The first for a step wins."""
-        if not self.has_result(finished.step):
-            self._settled.add(finished.step)
-            self._wake()
-            self.log.append(finished, sync=sync)
-
-    def mark(self, index: int, status: StepStatus, actor: str | None = None) -> None:
-        if not (self.stopping or self.has_result(index)):
-            self.log.append(events.StepMarked(time.time(), index, status, actor), sync=bool(actor))
-
-    def soon(self, work: Callable[[], None]) -> None:
-        """Runs `work` on the event loop, whichever thread asks."""
-        if threading.get_ident() == self._thread:
-            work()
-        else:
-            self._token.run_sync_soon(lambda: None if self.stopping else work())
-
-    def record(self, fact: events.RunFact) -> None:
-        if not self.stopping:
-            self.log.append(fact, sync=False)
-
-    # Waiting, blocking, pausing and stopping.
-
-    def at_rest(self) -> bool:
-        """Whether the body has taken every result that there is."""
-        return not (self._settled or self.turns.busy())
-
-    def _readmit(self) -> None:
-        for ticket, _ in self._unadmitted:
-            self.turns.wake(ticket)
-        self._unadmitted.clear()
-
-    def _wake(self) -> None:
-        if self.log.status == "waiting":
-            self.log.append(RunChanged(time.time(), "running"), sync=False)
-
-    def review(self) -> None:
-        """When nothing can go on by itself, the run is blocked or waiting."""
-        if self._working or not self._parked or self._settled or self.stopping or self.held:
-            return
-        if self.turns.busy() or self.log.status != "running" or self._count > len(self.state.nodes):
-            return
-        if self._unwinding and not any(index < 0 or self.state.nodes[index].start.cleanup for index in self._parked):
-            return
-        if blocks := [block for block in self._parked.values() if block]:
-            block = max(blocks, key=lambda each: each.until or math.inf)
-            self.stop(RunChanged(0, "blocked", error=Failure(block.code, str(block)), until=block.until))
-        elif any(self.state.nodes[index].start.kind != "timeout" for index in self._parked):
-            soonest = min(self.live[index][0].wakes_in(self.state.nodes[index]) for index in self._parked)
-            now = time.time()
-            self.log.append(RunChanged(now, "waiting", until=now + soonest if soonest < math.inf else None))
-
-    @contextlib.contextmanager
-    def unwinding(self, *, yields: bool = False) -> Iterator[None]:
-        """Something that is no step is at work, such as a cancelled branch, so the run is not waiting.
-
-        With `yields`, the run does wait once a step of that branch's cleanup does.
-        """
-        tokens = self._unwinding if yields else self._working
-        tokens.add(token := next(self._tokens))
-        try:
-            yield
-        finally:
-            tokens.discard(token)
-
-    @contextlib.contextmanager
-    def _not_working(self, index: int) -> Iterator[None]:
-        worked = index in self._working
+    def end(self, index: int) -> None:
+        """Forget a step whose actor has ended."""
+        self._live.remove(index)
         self._working.discard(index)
+        self._waiting.discard(index)
+        self.review()
+
+    def set_waiting(self, index: int) -> None:
+        """Count a step that was at work as waiting. A paused stage's prompt waits as a gate does."""
+        if index in self._working:
+            self._working.remove(index)
+            self._waiting.add(index)
+            self.review()
+
+    def set_working(self, index: int) -> None:
+        """Count a step that was waiting as at work again."""
+        if index in self._waiting:
+            self._waiting.remove(index)
+            self._working.add(index)
+            self._lifecycle.wake()
+
+    @contextlib.contextmanager
+    def suspended(self, index: int | None) -> Iterator[None]:
+        """Count a step as neither working nor waiting, while a gate that it has opened or a block stands for it."""
+        if index is None or index not in self._working:
+            yield
+            return
+        self._working.remove(index)
         try:
             yield
         finally:
-            if worked and index in self.live:
+            if index in self._live:
                 self._working.add(index)
 
-    def rest(self, index: int, resting: bool) -> None:
-        """A stage that someone has paused does no work, and waits as a gate does."""
-        if index not in self.live:
-            return
-        if resting:
-            self._working.discard(index)
-            self._parked[index] = None
-            self.review()
-        elif index in self._parked:
-            self._working.add(index)
-            del self._parked[index]
-            self._wake()
-
-    async def block(self, block: Blocked, index: int | None = None) -> None:
-        """Waits until the block clears by itself. Other branches go on, and when none can, the run stops."""
-        ticket = next(self._tokens) if index is None else index
-        self._parked[ticket] = block
+    @contextlib.contextmanager
+    def other_work(self) -> Iterator[None]:
+        """Keep the run running while something that is no step is at work, such as the closing of an agent."""
+        self._other_work += 1
         try:
-            with self._not_working(ticket):
-                self.turns.leave()
-                await trio.sleep(max(1, block.until - time.time()) if block.until else math.inf)
+            yield
         finally:
-            self._parked.pop(ticket, None)
+            self._other_work -= 1
 
     @contextlib.contextmanager
-    def deadline(self, seconds: float | None) -> Iterator[Countdown]:
-        """A timeout that stands still while the run is paused."""
-        with trio.CancelScope() as scope:
-            countdown = Countdown(scope, math.inf if seconds is None else seconds, paused=self.held)
-            self._countdowns.add(countdown)
-            try:
-                yield countdown
-            finally:
-                self._countdowns.remove(countdown)
+    def unwinding(self) -> Iterator[None]:
+        """Keep the run running while cancelled branches unwind, unless a step of their cleanup waits."""
+        self._unwinding += 1
+        try:
+            yield
+        finally:
+            self._unwinding -= 1
 
-    async def unpaused(self) -> None:
-        await self.log.watched.until(lambda _state: not self.held)
+    async def block(self, reason: Blocked, step: int | None = None) -> None:
+        """Wait until the block ends by itself or is lifted. Other branches go on, and when none can, the run stops."""
+        seconds = max(1, reason.until - self._recorder.clock()) if reason.until else math.inf
+        block = _Block(reason, step)
+        self._blocks.add(block)
+        try:
+            with self.suspended(step), block.scope:
+                self._turns.leave()
+                await trio.sleep(seconds)
+        finally:
+            self._blocks.discard(block)
+        self._lifecycle.wake()
 
-    def hold(self, held: bool) -> None:
-        if held == self.held:
+    def lift_blocks(self, code: str) -> None:
+        """Let every branch that is blocked with this error code try again."""
+        for block in self._blocks:
+            if block.reason.code == code:
+                block.scope.cancel()
+
+    def review(self) -> None:
+        """Stop the run as blocked, or let it wait, if nothing in it can go on by itself."""
+        if self._working or not (self._waiting or self._blocks) or self._can_go_on():
             return
-        self.held = held
-        for countdown in self._countdowns:
-            countdown.set_paused(held)
-        if not held:
-            self._readmit()
-            self.turns.advance()
+        state = self._recorder.state
+        now = self._recorder.clock()
+        if self._blocks:
+            reason = max((block.reason for block in self._blocks), key=lambda each: each.until or math.inf)
+            failure = Failure(reason.code, str(reason))
+            self._lifecycle.stop(RunChanged(now, "blocked", error=failure, until=reason.until))
+            return
+        waiting = [state.nodes[index] for index in self._waiting]
+        # A `ctx.timeout` block that is alone here has a body that is at work outside `ctx`.
+        if any(node.start.kind != "timeout" for node in waiting):
+            self._lifecycle.wait(min(state.time_left(node, now) for node in waiting))
 
-    def halt(self) -> None:
-        """Cancels every live step, even one under its author's shield, and refuses new ones."""
-        self.stopping = True
-        for step, _ in self.live.values():
-            step.scope.cancel()
-        self.turns.abandon(Stopping)
+    def _can_go_on(self) -> bool:
+        """Return whether something other than a working step keeps the run in its phase."""
+        if self._lifecycle.phase is not Phase.RUNNING or self._other_work or self._turns.busy():
+            return True
+        uncommitted = self._recorder.uncommitted
+        nodes = self._recorder.state.nodes
+        if uncommitted.results or uncommitted.promised or uncommitted.budget:
+            return True
+        if self._recorder.step_count > len(nodes) or any(block.scope.cancel_called for block in self._blocks):
+            return True
+        if not self._unwinding:
+            return False
+        cleanup_is_blocked = any(block.step is None or nodes[block.step].start.cleanup for block in self._blocks)
+        cleanup_waits = any(nodes[index].start.cleanup for index in self._waiting)
+        return not (cleanup_is_blocked or cleanup_waits)

@@ -1,95 +1,124 @@
 """Holds one stage's agent to every budget above it: a batch's, the run's, its nested workflows', and its own."""
 
 import contextlib
-import time
 
-import attrs
 import trio
 
-from atomic.actors import budgets
 from atomic.actors.branch import Frame
-from atomic.actors.step import Stopping
-from atomic.actors.steps import Steps
-from atomic.agent.protocol import Agent, AgentOptions, BudgetSpent
+from atomic.actors.budgets import Budgets
+from atomic.actors.lifecycle import Stopping
+from atomic.actors.recorder import Recorder
+from atomic.agent.protocol import Agent, BudgetSpent
+from atomic.agent.services import Services
 from atomic.journal.events import Spent, WrappedUp
 from atomic.journal.state import Node
 from atomic.values.budget import Budget
 from atomic.values.errors import AtomicError, Blocked, InvalidInput, StageFailed
 
 
-@attrs.frozen
 class Allowance:
-    _steps: Steps
-    _stage: Node
-    _options: AgentOptions
-    _own: Budget | None
+    """Decides whether one stage may make a model request, and what happens when it may not."""
 
-    def admit(self, frame: Frame | None, model: str, *, priced: bool) -> None:
-        """Checks whether a request may start now. Raises `BudgetSpent` through the agent, for `enforce` to act on."""
-        steps, state = self._steps, self._steps.state
-        if steps.stopping:
+    def __init__(
+        self,
+        budgets: Budgets,
+        recorder: Recorder,
+        services: Services,
+        *,
+        stage: Node,
+        own_budget: Budget | None,
+        external_agent: str | None,
+    ) -> None:
+        self._budgets = budgets
+        self._recorder = recorder
+        self._services = services
+        self._state = recorder.state
+        self._stage = stage
+        self._own_budget = own_budget
+        self._external_agent = external_agent
+
+    async def admit(self, frame: Frame | None, model: str, *, priced: bool) -> None:
+        """Check that a request may start now. Raises `BudgetSpent` through the agent, for `enforce` to act on."""
+        if self._state.budget:
+            # A summary's cost comes to the run as a message, which is sent as the next request gets its turn.
+            await trio.lowlevel.checkpoint()
+        if self._recorder.stopping:
             raise Stopping
-        nested = [(each.budget, state.nodes[each.node]) for each in budgets.frames_of(frame) if each.node is not None]
-        for budget, node in ((state.budget, None), *nested, (self._own, self._stage)):
+        for budget, node in self._budgets_above(frame):
             if budget:
                 self._check_measurable(budget, model, priced)
-                if budgets.reached(steps, budget, node):
+                if self._budgets.reached(budget, node):
                     raise BudgetSpent
-        if shared := steps.services.shared_cap:
+        if shared := self._services.shared_cap:
             if not shared.allows(model, priced=priced):
                 raise BudgetSpent
             self._check_measurable(shared.budget, model, priced)
-        budgets.warn(steps)
+        self._budgets.warn_if_nearly_spent()
 
-    def charge(self, spent: Spent) -> None:
-        """Counts what a request cost against every budget at once, and queues it for the journal."""
-        self._steps.spending.add(spent)
-        if shared := self._steps.services.shared_cap:
-            shared.count(spent.usage)
+    def _budgets_above(self, frame: Frame | None) -> list[tuple[Budget | None, Node | None]]:
+        """Return each budget with the step that it covers, outermost first."""
+        found: list[tuple[Budget | None, Node | None]] = [(self._state.budget, None)]
+        if frame is not None:
+            for nested in frame.outermost_first():
+                if nested.node is not None:
+                    found.append((nested.budget, self._state.nodes[nested.node]))
+        found.append((self._own_budget, self._stage))
+        return found
 
     def _check_measurable(self, budget: Budget, model: str, priced: bool) -> None:
-        if self._options.agent:
+        if self._external_agent:
             from atomic.agent.external.table import check_budget
 
-            check_budget(self._steps.services.settings, self._options.agent, budget)
+            check_budget(self._services.settings, self._external_agent, budget)
         if budget.cost and not priced:
             raise InvalidInput(
-                f"Stage {self._options.name!r} has a cost budget, and the price of {model} is not known. "
+                f"Stage {self._stage.start.name!r} has a cost budget, and the price of {model} is not known. "
                 "Give the model a `cost` in models.json, or cap tokens instead."
             )
 
+    def charge(self, spent: Spent) -> None:
+        """Count what a request cost against every budget at once, and queue it for the journal."""
+        self._budgets.charge(spent)
+        if shared := self._services.shared_cap:
+            shared.count(spent.usage)
+
+    def warn_if_nearly_spent(self) -> None:
+        """Record a warning if most of one of the run's caps is now spent."""
+        self._budgets.warn_if_nearly_spent()
+
     async def enforce(self, agent: Agent, frame: Frame) -> None:
-        """Stops what the outermost spent budget covers. Returns only if none is spent after all."""
-        steps, state = self._steps, self._steps.state
-        if budgets.reached(steps, state.budget, None):
+        """Stop what the outermost spent budget covers. Return only if no budget is spent after all."""
+        budgets = self._budgets
+        if budgets.reached(self._state.budget, None):
             summary = await self._wrap_up(agent)
-            if reading := budgets.exhausted(steps, state.budget, None, budgets.DIMENSIONS):
-                raise budgets.block_for(state, reading, summary)
-        await budgets.stop_spent_child(steps, frame, budgets.DIMENSIONS)
-        if reading := budgets.exhausted(steps, self._own, self._stage, budgets.DIMENSIONS):
-            raise StageFailed(f"Stage {self._options.name!r} has spent {reading}.", "budget_exceeded")
-        if (shared := steps.services.shared_cap) and shared.refusal:
+            if reached := budgets.reached(self._state.budget, None):
+                raise budgets.block_for(reached[0], summary)
+        await budgets.stop_spent_workflow(frame)
+        if reached := budgets.reached(self._own_budget, self._stage):
+            raise StageFailed(f"Stage {self._stage.start.name!r} has spent {reached[0]}.", "budget_exceeded")
+        shared = self._services.shared_cap
+        if shared and shared.refusal:
             raise Blocked("budget_exceeded", shared.refusal)
 
     async def _wrap_up(self, agent: Agent) -> str | None:
-        """Returns where the work stands. Only one agent is asked, and no other until the cap has been raised."""
-        steps = self._steps
-        async with steps.wrap_up_lock:
-            caps = budgets.reached(steps, steps.state.budget, None)
-            for reading in caps:
-                if (reading.dimension, reading.cap) in steps.state.wrap_ups:
-                    return steps.state.wrap_ups[reading.dimension, reading.cap] or None
-            if not caps or not steps.services.settings.get("workflows.wrapUp", bool, True):
+        """Return where the work stands. Only one agent is asked, and no other until the cap has been raised."""
+        budgets, recorder = self._budgets, self._recorder
+        async with budgets.wrap_up_lock:
+            reached = budgets.reached(self._state.budget, None)
+            for reading in reached:
+                if (reading.dimension, reading.cap) in self._state.wrap_ups:
+                    return self._state.wrap_ups[reading.dimension, reading.cap] or None
+            if not reached or not self._services.settings.get("workflows.wrapUp", bool, True):
                 return None
             summary = None
-            before = steps.spending.of(self._stage)
+            spent_before = budgets.spent(self._stage)
             try:
                 with contextlib.suppress(AtomicError):
                     summary = await agent.wrap_up()
             finally:
                 # A wrap-up that a pause or a timeout cut short was paid for too.
-                if summary is not None or steps.spending.of(self._stage) != before:
-                    steps.record(WrappedUp(time.time(), caps[0].dimension, caps[0].cap, summary))
+                if summary is not None or budgets.spent(self._stage) != spent_before:
+                    recorder.record(WrappedUp(recorder.clock(), reached[0].dimension, reached[0].cap, summary))
                     with trio.CancelScope(shield=True):
-                        await steps.flushed()
+                        await recorder.flushed()
             return summary

@@ -38,7 +38,12 @@ class Frame:
 
     @property
     def depth(self) -> int:
+        """How many workflows are around this one."""
         return self.outer.depth + 1 if self.outer else 0
+
+    def outermost_first(self) -> "list[Frame]":
+        """Return the frames around this one, and then this one."""
+        return [*self.outer.outermost_first(), self] if self.outer else [self]
 
 
 class Tail:

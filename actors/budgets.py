@@ -1,88 +1,143 @@
-"""Holds a run, its nested workflows and its stages to their budgets."""
+"""Where the budgets of a run, of its nested workflows and of its stages are checked."""
 
-import time
-from typing import TYPE_CHECKING
+from collections.abc import Collection
+from typing import Literal
 
 import attrs
 import trio
 
+from atomic.actors.activity import Activity
 from atomic.actors.branch import Frame
-from atomic.journal.events import Warned
-from atomic.journal.state import Node, RunState
+from atomic.actors.recorder import Recorder
+from atomic.journal.events import Spent, Warned
+from atomic.journal.state import Node
 from atomic.values.budget import Budget
 from atomic.values.errors import Blocked
 from atomic.values.terminal import dollars, duration
 from atomic.values.usage import Usage
 
-if TYPE_CHECKING:
-    from atomic.actors.steps import Steps
+Dimension = Literal["cost", "tokens", "duration"]
+DIMENSIONS: tuple[Dimension, ...] = ("cost", "tokens", "duration")
 
-DIMENSIONS = ("cost", "tokens", "duration")
+_ONLY_DURATION: tuple[Dimension, ...] = ("duration",)
+_DEFAULT_WARNING_PERCENT = 80
 
 
 @attrs.frozen
 class Reading:
-    dimension: str
+    """How much of one cap is spent."""
+
+    dimension: Dimension
     spent: float
     cap: float
 
     def __str__(self) -> str:
-        show = {"cost": dollars, "tokens": lambda count: f"{count:,.0f}", "duration": duration}[self.dimension]
-        return f"{show(self.spent)} of its {self.dimension} budget of {show(self.cap)}"
+        return f"{self._amount(self.spent)} of its {self.dimension} budget of {self._amount(self.cap)}"
+
+    def _amount(self, value: float) -> str:
+        if self.dimension == "cost":
+            return dollars(value)
+        if self.dimension == "duration":
+            return duration(value)
+        return f"{value:,.0f}"
 
 
-def readings(state: RunState, budget: Budget | None, usage: Usage, began: float = 0) -> list[Reading]:
-    """Returns a reading for each cap of the budget. `began` is the run's work clock when the budget's step began."""
-    spent = {"cost": usage.cost, "tokens": usage.tokens, "duration": state.work.read(time.time()) - began}
-    return [Reading(name, spent[name], cap) for name in DIMENSIONS if (cap := getattr(budget, name, None))]
+def readings(budget: Budget | None, usage: Usage, seconds: float) -> list[Reading]:
+    """Return a reading for each cap that the budget sets, given the usage and the seconds of work so far."""
+    spent = {"cost": usage.cost, "tokens": usage.tokens, "duration": seconds}
+    found = []
+    for dimension in DIMENSIONS:
+        if cap := getattr(budget, dimension, None):
+            found.append(Reading(dimension, spent[dimension], cap))
+    return found
 
 
-def reached(steps: "Steps", budget: Budget | None, node: Node | None) -> list[Reading]:
-    """Returns the caps that one step has reached with all that it holds, or with `None` the whole run."""
-    found = readings(steps.state, budget, steps.spending.of(node), node.began if node else 0)
-    return [reading for reading in found if reading.spent >= reading.cap]
+class Budgets:
+    """Counts what a live run spends, and compares that with its caps.
 
+    A charge counts from when it is queued for the journal, whereas the run's state has it only once it is committed.
+    The next request in a provider's queue starts in between.
+    """
 
-def exhausted(steps: "Steps", budget: Budget | None, node: Node | None, dimensions: tuple[str, ...]) -> Reading | None:
-    """Returns the first cap in these dimensions that is reached."""
-    return next((reading for reading in reached(steps, budget, node) if reading.dimension in dimensions), None)
+    def __init__(self, recorder: Recorder, activity: Activity) -> None:
+        self._recorder = recorder
+        self._activity = activity
+        self._state = recorder.state
+        self._spent_by_run = recorder.state.usage
+        self._spent_by_steps: dict[int, Usage] = {}
+        """The totals of the steps that were charged in this process. The state has those of the others."""
+        self.wrap_up_lock = trio.Lock()
+        """Lets one stage at a time try the wrap-up that a spent budget allows."""
 
+    def spent(self, node: Node | None) -> Usage:
+        """Return the total of a step with all that it holds, or with `None` that of the whole run."""
+        if node is None:
+            return self._spent_by_run
+        return self._spent_by_steps.get(node.index, node.usage)
 
-def warn(steps: "Steps") -> None:
-    """Notes, once for each cap, that most of it is spent."""
-    if budget := steps.state.budget:
-        share = (80 if budget.warn_at_percent is None else budget.warn_at_percent) / 100
-        for reading in readings(steps.state, budget, steps.state.usage):
+    def charge(self, charge: Spent) -> None:
+        """Count a charge, and queue it for the journal."""
+        self._spent_by_run += charge.usage
+        if charge.step is not None:
+            step = self._state.nodes[charge.step]
+            for node in (step, *self._state.enclosing(step)):
+                self._spent_by_steps[node.index] = self.spent(node) + charge.usage
+        self._recorder.log.append(charge)
+
+    def reached(
+        self, budget: Budget | None, node: Node | None, dimensions: Collection[Dimension] = DIMENSIONS
+    ) -> list[Reading]:
+        """Return the caps of the budget that a step has reached with all that it holds, or with `None` the run."""
+        seconds = self._seconds_worked()
+        if node is not None:
+            seconds -= node.began
+        found = readings(budget, self.spent(node), seconds)
+        return [reading for reading in found if reading.dimension in dimensions and reading.spent >= reading.cap]
+
+    def _seconds_worked(self) -> float:
+        return self._state.work.read(self._recorder.clock())
+
+    def warn_if_nearly_spent(self) -> None:
+        """Record a warning, once for each of the run's caps, when most of that cap is spent."""
+        budget = self._state.budget
+        if not budget:
+            return
+        percent = _DEFAULT_WARNING_PERCENT if budget.warn_at_percent is None else budget.warn_at_percent
+        if percent == 0:
+            return
+        for reading in readings(budget, self._state.usage, self._seconds_worked()):
             subject = f"{reading.dimension} {reading.cap}"
-            if share and reading.spent >= share * reading.cap and ("budget", subject) not in steps.state.warnings:
-                steps.record(Warned(time.time(), "budget", f"The run has spent {reading}.", subject))
+            if reading.spent >= percent / 100 * reading.cap and ("budget", subject) not in self._state.warnings:
+                self._recorder.record(
+                    Warned(self._recorder.clock(), "budget", f"The run has spent {reading}.", subject)
+                )
 
+    def block_for(self, reading: Reading, summary: str | None = None) -> Blocked:
+        """Return the block for a run that has reached this cap. `summary` says where the work stands."""
+        lines = [f"The run has spent {reading}."]
+        if summary:
+            lines.append(f"Where the work stands: {summary}")
+        lines.append(f"To raise the budget: atomic resume {self._state.run_id[:8]} --max-{reading.dimension} MORE")
+        return Blocked("budget_exceeded", "\n".join(lines))
 
-def block_for(state: RunState, reading: Reading, summary: str | None = None) -> Blocked:
-    stands = f"\nWhere the work stands: {summary}" if summary else ""
-    fix = f"atomic resume {state.run_id[:8]} --max-{reading.dimension} MORE"
-    return Blocked("budget_exceeded", f"The run has spent {reading}.{stands}\nTo raise the budget: {fix}")
+    async def stop_spent_workflow(self, frame: Frame, dimensions: Collection[Dimension] = DIMENSIONS) -> None:
+        """Cancel the outermost nested workflow around the caller that has reached a cap. Return only if none has."""
+        for nested in frame.outermost_first():
+            if nested.node is None:
+                continue
+            if reached := self.reached(nested.budget, self._state.nodes[nested.node], dimensions):
+                nested.spent = f"it has spent {reached[0]}"
+                nested.scope.cancel()
+                await trio.sleep_forever()
 
+    async def check_duration(self, frame: Frame) -> None:
+        """Keep a step from starting past a cap on duration.
 
-def frames_of(frame: Frame | None) -> list[Frame]:
-    """Outermost first, because the outer budget wins."""
-    return [*frames_of(frame.outer), frame] if frame else []
-
-
-async def stop_spent_child(steps: "Steps", frame: Frame, dimensions: tuple[str, ...]) -> None:
-    for child in frames_of(frame):
-        node = None if child.node is None else steps.state.nodes[child.node]
-        if node and (reading := exhausted(steps, child.budget, node, dimensions)):
-            child.spent = f"it has spent {reading}"
-            child.scope.cancel()
-            await trio.sleep_forever()
-
-
-async def check_duration(steps: "Steps", frame: Frame) -> None:
-    """Before any step. Tokens and cost stop only model requests, so that paid-for work can still be used."""
-    if steps.state.budget:
-        warn(steps)
-        if reading := exhausted(steps, steps.state.budget, None, ("duration",)):
-            await steps.block(block_for(steps.state, reading))
-    if frame.outer:
-        await stop_spent_child(steps, frame, ("duration",))
+        Caps on tokens and cost stop only model requests, so that work which is paid for can still be used.
+        """
+        if self._state.budget:
+            self.warn_if_nearly_spent()
+            while reached := self.reached(self._state.budget, None, _ONLY_DURATION):
+                await self._activity.block(self.block_for(reached[0]))
+        if frame.outer:
+            await self.stop_spent_workflow(frame, _ONLY_DURATION)

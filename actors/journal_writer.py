@@ -3,9 +3,10 @@
 Whatever is queued goes into one transaction, so parallel steps and runs share a sync.
 """
 
+import contextlib
 import time
-from collections.abc import Callable, Iterable, Sequence
-from typing import Never, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Never, Protocol, TypeVar
 
 import attrs
 import trio
@@ -244,6 +245,19 @@ class Batch:
         self.done = trio.Event()
 
 
+class LogObserver(Protocol):
+    """Whoever is acting on a run's log: the run's actor, or one request to a run that no process has."""
+
+    def committed(self, events: list[Event]) -> None:
+        """Hear a commit, which the run's state already includes."""
+
+    def log_failed(self) -> None:
+        """Hear that nothing more can be written. `RunLog.failure` says why."""
+
+    def expects_more(self) -> bool:
+        """Return whether more events are about to be queued, so that the writer should wait briefly for them."""
+
+
 class RunLog:
     """A run's lease, and its state as far as it is committed. After a failure it writes nothing more."""
 
@@ -256,9 +270,7 @@ class RunLog:
         self.status = state.status
         """The status once everything queued is committed."""
         self.failure: WorkflowRunControlError | None = None
-        self.expects_more: Callable[[], bool] = bool
-        self.on_commit: Callable[[list[Event]], None] = lambda _events: None
-        self.on_failure: Callable[[WorkflowRunControlError], None] = lambda _error: None
+        self._observer: LogObserver | None = None
         self._open: Batch | None = None
         self._latest: Batch | None = None
 
@@ -273,6 +285,20 @@ class RunLog:
         log = cls(writer, lease, RunState.begin(created))
         log.append_entry(EVENTS, encode_event(created)).write.create = created
         return log
+
+    @contextlib.contextmanager
+    def observed_by(self, observer: LogObserver) -> Iterator[None]:
+        """Tell the observer of each commit and failure for as long as the block lasts. A log has one at a time."""
+        assert self._observer is None
+        self._observer = observer
+        try:
+            yield
+        finally:
+            self._observer = None
+
+    def expects_more(self) -> bool:
+        """Return whether more events are about to be queued."""
+        return self._observer is not None and self._observer.expects_more()
 
     def _batch(self) -> Batch:
         if self._open is None:
@@ -342,12 +368,14 @@ class RunLog:
         if problem is None:
             for event in batch.events:
                 self.state.apply(event)
-            self.on_commit(batch.events)
+            if self._observer is not None:
+                self._observer.committed(batch.events)
         else:
             self.failure = self._explain(problem)
             if self._open:
                 self._open.done.set()
-            self.on_failure(self.failure)
+            if self._observer is not None:
+                self._observer.log_failed()
         self.watched.touch()
         if problem or batch.write.status:
             self.turned.touch()

@@ -9,202 +9,226 @@ from typing import Any
 import attrs
 import trio
 
+from atomic.actors.allowance import Allowance
 from atomic.actors.branch import Branch
 from atomic.actors.core import ActorGone, Ref
 from atomic.actors.journal_writer import in_thread
-from atomic.actors.stage import Drop, Job, Quote, Stage, StageMessage
-from atomic.actors.step import Step
-from atomic.actors.steps import Steps
+from atomic.actors.lifecycle import Lifecycle
+from atomic.actors.open_stages import CloseAgent, Job, StageMessage
+from atomic.actors.parts import RunParts
+from atomic.actors.recorder import Recorder
+from atomic.actors.stage import READ_ONLY_TOOLS, Stage
+from atomic.actors.step import AskPerson, Step
 from atomic.actors.worktrees import baseline, open_worktree
-from atomic.agent.entries import Note, encode
+from atomic.agent.entries import Copied, encode
 from atomic.agent.protocol import AgentOptions, Answer, Prompt
 from atomic.agent.schemas import typed_value
-from atomic.journal.events import StepFinished
+from atomic.agent.services import Services
 from atomic.journal.state import Node
+from atomic.journal.step_data import PromptRecipe, PromptResult
 from atomic.values.budget import Budget
 from atomic.values.errors import InvalidInput, StepTimeout
-from atomic.values.records import Json, dump, load, to_json
-from atomic.values.usage import Usage
+from atomic.values.records import dump, to_json
 from atomic.workspace.worktrees import diff_since
-
-HARMLESS = {
-    "read",
-    "grep",
-    "find",
-    "ls",
-    "web_fetch",
-    "web_search",
-    "structured_output",
-    "ask_user_question",
-    "intercom",
-}
-"""The tools that change no file."""
 
 
 @attrs.define(eq=False)
 class StageLink:
-    """The body's end of a stage. The actor starts with the first prompt that is not replayed."""
+    """The body's end of a stage. It builds and starts the actor, at the first prompt that is not replayed."""
 
-    steps: Steps
+    _parts: RunParts
+    _ask_person: AskPerson
     options: AgentOptions
     budget: Budget | None = None
     worktree: bool = False
+    """Whether the stage works in a worktree of its own."""
     context: int | None = None
     """The finished stage whose conversation this one begins with."""
     index: int | None = None
-    """The stage's node. A `ctx.task` has none but its prompt's."""
-    prompt: Node | None = None
-    """The one at work."""
+    """The stage's node. A `ctx.task` has none until its prompt starts, and is then that prompt's node."""
     _ref: Ref[StageMessage] | None = None
 
     @property
     def only_reads(self) -> bool:
-        given = self.options
-        return given.tools is not None and {*given.tools} <= HARMLESS and not (given.custom_tools or given.mcp)
+        """Whether the agent has no tool that could change a file."""
+        options = self.options
+        if options.tools is None or options.custom_tools or options.mcp:
+            return False
+        return READ_ONLY_TOOLS.issuperset(options.tools)
 
-    async def actor(self, index: int) -> Ref[StageMessage]:
+    async def actor_for(self, prompt: Node) -> Ref[StageMessage]:
+        """Return the address of the stage's actor, and start that if this is its first prompt."""
         if self._ref is None:
-            steps, self.index = self.steps, index
-            node = steps.state.nodes[index]
+            if self.index is None:
+                self.index = prompt.index
+            node = self._parts.recorder.state.nodes[self.index]
             if self.worktree:
                 await self.move_to_worktree(node)
             if not self.options.cwd.is_dir():
                 raise InvalidInput(f"Stage {node.start.name!r} is to work in {self.options.cwd}, which is no folder.")
             if self.context is not None:
-                await self._copy_conversation(self.context, index)
-            self._ref = steps.stages[index] = steps.supervisor.spawn(RecordingStage(self, index))
+                await self._copy_conversation(self.context, node.index)
+            self._ref = self._parts.open_stages.start(node.index, self._build_actor(node))
         return self._ref
 
+    def _build_actor(self, node: Node) -> Stage:
+        parts = self._parts
+        allowance = Allowance(
+            parts.budgets,
+            parts.recorder,
+            parts.services,
+            stage=node,
+            own_budget=self.budget,
+            external_agent=self.options.agent,
+        )
+        return Stage(
+            node,
+            self.options,
+            recorder=parts.recorder,
+            activity=parts.activity,
+            allowance=allowance,
+            services=parts.services,
+            ask_person=self._ask_person,
+            show=parts.show,
+        )
+
     async def move_to_worktree(self, node: Node) -> None:
-        name = f"{node.start.name}-{self.steps.state.node_id(node)[-6:]}"
-        tree = await open_worktree(self.steps, name, self.options.cwd, temporary=True)
+        """Make the stage's worktree, or find it again, and have the agent work there."""
+        recorder = self._parts.recorder
+        name = f"{node.start.name}-{recorder.state.node_id(node)[-6:]}"
+        tree = await open_worktree(recorder, self._parts.services, name, self.options.cwd, temporary=True)
         self.options = attrs.evolve(self.options, cwd=tree.path)
 
     async def _copy_conversation(self, source: int, index: int) -> None:
-        log = self.steps.log
+        log = self._parts.recorder.log
         if not await in_thread(log.store.read, log.lease.run_id, index):
             for entry in await in_thread(log.store.read, log.lease.run_id, source):
                 log.append_entry(index, entry)
             self.mark_copied(index)
 
     def mark_copied(self, index: int) -> None:
-        """So that two copies of a conversation never continue one session of an external agent."""
+        """Note that the conversation is a copy, so that two stages never continue one session of an external agent."""
         if self.options.agent:
-            self.steps.log.append_entry(index, encode(Note("copied")))
+            self._parts.recorder.log.append_entry(index, encode(Copied()))
 
-    async def drop(self, *, final: bool) -> None:
-        """Returns when the agent and its processes are gone, even if the caller is cancelled."""
-        if self._ref and self.index is not None:
-            with trio.CancelScope(shield=True), contextlib.suppress(ActorGone), self.steps.unwinding():
-                await self._ref.ask(Drop(final))
-            if final:
-                self._ref = None
-                del self.steps.stages[self.index]
-
-
-def _may_write(entry: bytes) -> bool:
-    if b'"toolCall"' not in entry or (message := load(entry))["type"] != "assistant":
-        return False
-    return any(part["type"] == "toolCall" and part["name"] not in HARMLESS for part in message["content"])
-
-
-class RecordingStage(Stage):
-    """Records the files just before its agent first calls a tool that may change them, so reading costs nothing."""
-
-    def __init__(self, link: StageLink, index: int) -> None:
-        super().__init__(link.steps, index, link.options, link.budget)
-        self._link = link
-
-    async def record(self, entry: bytes, *, usage: Usage | None = None, model: str | None = None) -> None:
-        await super().record(entry, usage=usage, model=model)
-        link = self._link
-        if link.prompt and link.prompt.index not in link.steps.state.files.of_prompts and _may_write(entry):
-            from atomic.actors.snapshots import record_before
-
-            await record_before(link.steps, link.prompt, link.options.cwd)
+    async def close_agent(self, *, end_stage: bool) -> None:
+        """Wait until the agent and its processes are gone, even if the caller is cancelled."""
+        if self._ref is None or self.index is None:
+            return
+        with trio.CancelScope(shield=True), contextlib.suppress(ActorGone), self._parts.activity.other_work():
+            await self._ref.ask(CloseAgent(end_stage))
+        if end_stage:
+            self._ref = None
+            self._parts.open_stages.forget(self.index)
 
 
 class PromptStep(Step):
+    """One prompt of a stage. `output` is a file for the answer, relative to the stage's folder."""
+
+    recipe: PromptRecipe
+
     def __init__(
         self,
-        link: StageLink,
         branch: Branch,
+        link: StageLink,
+        recorder: Recorder,
+        lifecycle: Lifecycle,
+        services: Services,
+        *,
         text: str,
         schema: Any,
         output: Path | None,
         timeout: float | None,
-        recipe: Json,
+        recipe: PromptRecipe,
     ) -> None:
-        super().__init__(link.steps, branch)
-        self.link, self.text, self.schema, self.output, self._timeout = link, text, schema, output, timeout
+        super().__init__(branch)
+        self.link = link
+        self.text = text
+        self.schema = schema
+        self.output = output
         self.recipe = recipe
-        self._quote: Quote | None = None
+        self._recorder = recorder
+        self._lifecycle = lifecycle
+        self._services = services
+        self._timeout = timeout
 
-    async def run(self) -> StepFinished:
-        finished = await super().run()
-        return finished if finished.error else attrs.evolve(finished, quote=self._quote)
-
-    async def work(self, node: Node) -> Json:
-        link, steps = self.link, self.steps
-        alone = node.start.kind == "stage"
-        stage = await link.actor(node.index if link.index is None else link.index)
-        cwd, answer, failure = link.options.cwd, None, None
+    async def work(self, node: Node) -> PromptResult:
+        link = self.link
+        stage = await link.actor_for(node)
+        is_only_prompt = node.start.kind == "stage"
+        cwd = link.options.cwd
+        outcome: Answer | Exception | None = None
         try:
-            before, link.prompt = await baseline(steps, node, cwd), node
-            if link.options.agent and not link.only_reads:  # It tells of a tool call only once that has begun.
-                from atomic.actors.snapshots import record_before
-
-                await record_before(steps, node, cwd)
-            with steps.deadline(self._timeout) as countdown:
-                job = Job(Prompt(steps.state.node_id(node), self.text, self.schema), self, countdown)
-                stage.tell(job)
-                await job.done.wait()
-                if not isinstance(job.outcome, Answer):
-                    raise job.outcome or AssertionError
-                answer, self._quote = job.outcome, job.quote
+            tree_before = await baseline(self._recorder, self._services, node, cwd)
+            outcome = await self._get_answer(stage, node)
         except Exception as error:
-            failure = error
+            outcome = error
         finally:
-            if alone or answer is None:
-                await link.drop(final=alone)
-        if node.index in steps.state.files.of_prompts:
+            if is_only_prompt or not isinstance(outcome, Answer):
+                await link.close_agent(end_stage=is_only_prompt)
+        if node.index in self._recorder.state.files.of_prompts:
             from atomic.actors.snapshots import record_after
 
-            await record_after(steps, node, cwd)
-        if failure:
-            raise failure
-        if answer is None:
-            raise StepTimeout(f"Stage {node.start.name!r} did not finish within {self._timeout:g} seconds.")
-        result = {"text": answer.text, "value": answer.value, "model": answer.model, "usage": to_json(node.usage)}
+            await record_after(self._recorder, self._services, node, cwd)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return await self._result_of(outcome, node, tree_before)
+
+    async def _get_answer(self, stage: Ref[StageMessage], node: Node) -> Answer:
+        if self.link.options.agent and not self.link.only_reads:
+            from atomic.actors.snapshots import record_before
+
+            # An external agent tells of a tool call only once that has begun.
+            await record_before(self._recorder, self._services, node, self.link.options.cwd)
+        prompt = Prompt(self._recorder.state.node_id(node), self.text, self.schema)
+        with self._lifecycle.deadline(self._timeout) as countdown:
+            job = Job(prompt, node.index, self.branch, countdown)
+            stage.tell(job)
+            await job.done.wait()
+            if isinstance(job.outcome, BaseException):
+                raise job.outcome
+            assert job.outcome is not None
+            self.quote = job.quote
+            return job.outcome
+        raise StepTimeout(f"Stage {node.start.name!r} did not finish within {self._timeout:g} seconds.")
+
+    async def _result_of(self, answer: Answer, node: Node, tree_before: str | None) -> PromptResult:
+        result = PromptResult(text=answer.text, value=answer.value, model=answer.model, usage=to_json(node.usage))
         if self.schema is not None:
             # Building runs the author's defaults and validators, so it is done once, and replay decodes the outcome.
             result["built"] = self.branch.frame.codec.encode(typed_value(self.schema, answer.value))
         if self.output:
             result["output"] = str(await in_thread(self.write_output, result))
-        if before:
-            diff = await diff_since(steps.services.processes, cwd, before, hidden=steps.services.hidden)
-            result |= {"diff": diff, "worktree": str(cwd)}
+        if tree_before:
+            cwd, services = self.link.options.cwd, self._services
+            result["diff"] = await diff_since(services.processes, cwd, tree_before, hidden=services.hidden)
+            result["worktree"] = str(cwd)
         return result
 
-    def _output_of(self, result: Json) -> bytes:
-        return str(result["text"]).encode(errors="replace") if self.schema is None else dump(result["value"])
+    @property
+    def output_path(self) -> Path:
+        """Where the answer is written, for a prompt that has an `output`."""
+        return self.link.options.cwd / (self.output or "")
 
-    def write_output(self, result: Json) -> Path:
-        return _write(self.link.options.cwd / (self.output or ""), self._output_of(result))
+    def _output_of(self, result: PromptResult) -> bytes:
+        if self.schema is None:
+            return result["text"].encode(errors="replace")
+        return dump(result["value"])
 
-    def offer_output(self, result: Json) -> bool:
-        """Writes a recorded result's output file if it is missing. Tells whether the file now holds that result."""
-        path, content = self.link.options.cwd / (self.output or ""), self._output_of(result)
+    def write_output(self, result: PromptResult) -> Path:
+        """Write a result to the output file, whole or not at all, and return the file's path."""
+        path = self.output_path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch, open(f"{scratch}/draft", "wb") as draft:
+            draft.write(self._output_of(result))
+            draft.flush()
+            os.fsync(draft.fileno())
+            os.replace(draft.name, path)  # Replacing never follows a link that the agent may have left here.
+        return path
+
+    def restore_output(self, result: PromptResult) -> bool:
+        """Write a recorded result's output file if it is missing, and return whether the file now holds that result."""
+        path = self.output_path
         if not os.path.lexists(path):
             self.write_output(result)
-        return path.is_file() and path.read_bytes() == content
-
-
-def _write(path: Path, content: bytes) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch, open(f"{scratch}/draft", "wb") as draft:
-        draft.write(content)
-        draft.flush()
-        os.fsync(draft.fileno())
-        os.replace(draft.name, path)  # Replacing never follows a link that the agent may have left here.
-    return path
+        return path.is_file() and path.read_bytes() == self._output_of(result)

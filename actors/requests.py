@@ -1,28 +1,37 @@
-"""What can be asked of a run, and what it replies."""
+"""What can be asked of a run, and what it replies. `Host.request` takes a request to its run, wherever that is."""
 
+from collections.abc import Callable
 from typing import Literal, TypeAlias, TypedDict
 
 import attrs
 
 from atomic.actors.core import Ask
-from atomic.journal.events import Posted
+from atomic.journal.events import Posted, Summarized
 from atomic.journal.state import Node, RunState
 from atomic.values.budget import Budget
+from atomic.values.usage import Usage
+
+OutcomeStatus = Literal["ok", "running", "paused", "cancelled", "partial", "noop"]
 
 
 @attrs.frozen
 class StepRef:
+    """Names one step of a run."""
+
     run_id: str
     node_id: str
     name: str
 
     @classmethod
     def of(cls, state: RunState, node: Node) -> "StepRef":
+        """Return the reference to a node of this run."""
         return cls(state.run_id, state.node_id(node), node.start.name)
 
 
 @attrs.frozen
 class FailedRun:
+    """A run that a request for all runs could not stop."""
+
     run_id: str
     reason: str
     message: str
@@ -41,11 +50,11 @@ class TaskView(TypedDict):
 
 @attrs.frozen
 class Outcome:
-    """What a request did. `noop` means that it found nothing to change."""
+    """What a request did. The status `noop` means that it found nothing to change."""
 
     action: str
     run_id: str
-    status: Literal["ok", "running", "paused", "cancelled", "partial", "noop"]
+    status: OutcomeStatus
     message: str
     workflow_status: str | None = None
     """The run's status when the request returned."""
@@ -60,7 +69,10 @@ class Outcome:
 
 @attrs.frozen
 class Halt(Ask[Outcome]):
-    """`release` lets another process adopt the run. `unload` does so only if the run is waiting."""
+    """Pause, quit or cancel the run, or one step of it.
+
+    `release` stops the run here so that another process can take it up. `unload` does so only if the run is waiting.
+    """
 
     action: Literal["pause", "quit", "cancel", "release", "unload"]
     actor: str | None = None
@@ -69,6 +81,8 @@ class Halt(Ask[Outcome]):
 
 @attrs.frozen
 class Resume(Ask[Outcome]):
+    """End the pause of the run or of one stage, with a message for the paused stages or new caps if they are given."""
+
     actor: str | None = None
     step: str | None = None
     message: str | None = None
@@ -77,6 +91,8 @@ class Resume(Ask[Outcome]):
 
 @attrs.frozen
 class Answer(Ask[Outcome]):
+    """Answer the open question with this name or id, or with `None` the only one."""
+
     prompt: str | None
     reply: object
     actor: str | None = None
@@ -84,6 +100,8 @@ class Answer(Ask[Outcome]):
 
 @attrs.frozen
 class Steer(Ask[Outcome]):
+    """Give an unfinished stage's agent a message."""
+
     step: str
     text: str
     when: Literal["next_turn", "after"] = "next_turn"
@@ -91,8 +109,57 @@ class Steer(Ask[Outcome]):
 
 
 @attrs.frozen
+class Withdraw(Ask[list[str]]):
+    """Take back what this kind of actor has told a stage. The reply has the texts that its agent had not read."""
+
+    step: str
+    actor: str
+
+
+@attrs.frozen
 class Post(Ask[Outcome]):
-    letter: Posted
+    """Keep an Intercom message for the stages and the `ctx.receive` that its address matches."""
+
+    message: Posted
 
 
-RunMessage: TypeAlias = Halt | Resume | Answer | Steer | Post
+@attrs.frozen
+class ListTasks(Ask[list[TaskView]]):
+    """List a stage's background commands and subagents, or only the one with this id."""
+
+    step: str
+    task_id: str | None = None
+
+
+@attrs.frozen
+class ActOnTask(Ask[str]):
+    """Send a line to a stage's background task, or with no line cancel it. The reply says what was done."""
+
+    step: str
+    task_id: str
+    line: str | None
+
+
+@attrs.frozen
+class FindWidget(Ask[Callable[..., object] | None]):
+    """Find the factory that the body gave to `ctx.ui.custom` under this name."""
+
+    name: str
+
+
+@attrs.frozen
+class ReadSpending(Ask[Usage]):
+    """Read what the run has spent, including what is not yet committed."""
+
+
+@attrs.frozen
+class RecordCost(Ask[None]):
+    """Charge the run for a model request that was made outside its steps, and keep the summary that it paid for."""
+
+    usage: Usage
+    summary: Summarized | None = None
+
+
+RunMessage: TypeAlias = (
+    Halt | Resume | Answer | Steer | Withdraw | Post | ListTasks | ActOnTask | FindWidget | ReadSpending | RecordCost
+)

@@ -1,26 +1,32 @@
-"""A run: it supervises the author's function and its steps, and records how they end."""
+"""The actor of a run. It runs the workflow's body, supervises its steps and stages, and records how it stops."""
 
 import contextlib
-import time
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NoReturn, Protocol
 
-import attrs
 import trio
 
+from atomic.actors.activity import Activity
+from atomic.actors.admission import Admission
 from atomic.actors.branch import PLACE
-from atomic.actors.core import Actor, ActorGone, Ref, Supervisor, lone
+from atomic.actors.budgets import Budgets
+from atomic.actors.calls import Calls
+from atomic.actors.core import Actor, ActorGone, Later, Ref, Supervisor, lone
+from atomic.actors.endings import failed_ending
+from atomic.actors.handling import RequestHandler
 from atomic.actors.journal_writer import RunLog
-from atomic.actors.requests import Outcome, RunMessage
-from atomic.actors.run_control import RunControl
-from atomic.actors.showing import Showing
-from atomic.actors.step import Stopping
-from atomic.actors.steps import Steps
+from atomic.actors.lifecycle import Lifecycle, Stopping
+from atomic.actors.live_steps import LiveSteps
+from atomic.actors.open_stages import Deliver, OpenStages
+from atomic.actors.parts import RunParts
+from atomic.actors.phases import Phase
+from atomic.actors.recorder import Recorder
+from atomic.actors.requests import RunMessage
+from atomic.actors.turns import Turns
 from atomic.agent.services import Services
-from atomic.journal.cleanup import descendants, did_work
-from atomic.journal.events import Event, Failure, RunChanged
-from atomic.journal.failures import failed_steps, failure_of
-from atomic.journal.state import RunState
+from atomic.journal import mail
+from atomic.journal.events import BudgetChanged, Event, Posted, RunChanged, StepFinished, StepStarted
+from atomic.journal.replay import Replay, opening_turn, result_turn, steps_of_results
 from atomic.values.errors import WorkflowRunControlError
 
 if TYPE_CHECKING:
@@ -29,7 +35,8 @@ if TYPE_CHECKING:
 UNWIND_DEADLINE = 3.0
 """Seconds that a stopping run waits for its body. It then records the stop, whatever the body does."""
 
-Body = Callable[[Steps], Awaitable[RunChanged]]
+Body = Callable[[RunParts], Awaitable[RunChanged]]
+"""Calls a workflow's function, and returns the event that ends its run."""
 
 
 class RunListener(Protocol):
@@ -48,158 +55,178 @@ class RunListener(Protocol):
         """Let the run go. Its last event is committed, unless its log has failed."""
 
 
-class _Forwarding(Showing):
-    def __init__(self, listener: RunListener) -> None:
-        super().__init__()
-        self._listener = listener
-
-    def publish(self, item: "tuple[int, AgentEvent]") -> None:
-        self._listener.shown(*item)
-
-
 def start_run(
     supervisor: Supervisor, log: RunLog, body: Body, services: Services, listener: RunListener
 ) -> Ref[RunMessage]:
     """Start a run's actor under the supervisor, and return its address. Its `start` or `resume` must be committed."""
-    run = Run(log, body, services, listener.committed, listener.stopped, listener.stopping)
-    run.feed = _Forwarding(listener)
-    return supervisor.spawn(run)
+    return supervisor.spawn(_Run(log, body, services, listener))
 
 
-class Run(Actor[RunMessage]):
-    def __init__(
-        self,
-        log: RunLog,
-        body: Body,
-        services: Services,
-        on_commit: Callable[[list[Event]], None],
-        on_stopped: Callable[[], Awaitable[None]],
-        on_stopping: Callable[[], object] = bool,
-    ) -> None:
-        self._on_stopping = on_stopping
-        self._log, self._body, self._services = log, body, services
-        self._on_commit, self._on_stopped = on_commit, on_stopped
-        self._scope = trio.CancelScope(shield=True)  # So that each step's search for a deadline ends here.
-        self._ending: RunChanged | None = None
-        self._begun, self._stopping, self._unwound, self._stopped = (trio.Event() for _ in range(4))
-        self.steps: Steps
-        self.feed = Showing()
-        """What its agents show, with the number of the stage."""
+class _Run(Actor[RunMessage]):
+    _parts: RunParts
+    """They exist for as long as `run` lasts."""
 
-    @property
-    def stopping(self) -> bool:
-        return self._ending is not None
+    def __init__(self, log: RunLog, body: Body, services: Services, listener: RunListener) -> None:
+        self._log = log
+        self._body = body
+        self._services = services
+        self._listener = listener
+        self._assembled = trio.Event()
+        self._stop_began = trio.Event()
+        self._body_ended = trio.Event()
+        self._released = trio.Event()
 
     async def run(self) -> None:
+        # The shield ends each step's search for a Trio deadline here, where the body begins.
+        body_scope = trio.CancelScope(shield=True)
         async with trio.open_nursery() as nursery:
-            self.steps = Steps(self._log, Supervisor(nursery, self._fail), self._services, self.feed, self._stop)
-            self._begun.set()
-            self._log.expects_more = self.steps.turns.busy
-            self._log.on_commit = self._committed
-            self._log.on_failure = lambda error: self._stop(RunChanged(0, "failed"))
-            self.steps.turns.spawn(nursery, self._run_body)
-            self.steps.turns.advance()
-            try:
-                await self._stopping.wait()
-            finally:
-                self._scope.cancel()
-            if not self._unwound.is_set():
-                with trio.move_on_after(UNWIND_DEADLINE):
-                    await self._unwound.wait()
-            try:
-                await self._record_ending()
-            finally:
-                self.feed.close()
-                await self._on_stopped()
-                self._stopped.set()
-                nursery.cancel_scope.cancel()
-        self._untie()
+            self._parts = self._assemble(nursery)
+            self._parts.lifecycle.scopes.add(body_scope)
+            self._assembled.set()
+            with self._log.observed_by(self):
+                self._parts.turns.spawn(nursery, lambda: self._run_body(body_scope))
+                self._parts.turns.advance()
+                try:
+                    await self._stop_began.wait()
+                finally:
+                    body_scope.cancel()
+                await self._finish()
+            nursery.cancel_scope.cancel()
+        del self._parts
 
-    def _untie(self) -> None:
-        """Without its cycles a stopped run leaves memory at once, and not at some later collection."""
-        self._log.on_commit = self._log.on_failure = self.steps.stop = _ignore
-        self._on_stopped = trio.lowlevel.checkpoint
-        self.steps.supervisor = Supervisor(self.steps.supervisor.nursery, _ignore)
-        self.steps.turns.untie()
+    def _assemble(self, nursery: trio.Nursery) -> RunParts:
+        log, clock = self._log, self._services.clock
+        supervisor = Supervisor(nursery, self._fail)
+        replay = Replay(log.state)
+        turns = Turns(
+            nursery,
+            recorded=replay.order,
+            optional=replay.optional,
+            replaying=bool(log.state.nodes),
+            on_replayed=self._replayed,
+            on_idle=self._idle,
+        )
+        lifecycle = Lifecycle(log, turns, clock, self._stopping)
+        recorder = Recorder(log, lifecycle, clock)
+        activity = Activity(recorder, lifecycle, turns)
+        calls = Calls()
+        return RunParts(
+            services=self._services,
+            supervisor=supervisor,
+            lifecycle=lifecycle,
+            recorder=recorder,
+            turns=turns,
+            admission=Admission(replay, recorder, lifecycle, turns, calls),
+            activity=activity,
+            budgets=Budgets(recorder, activity),
+            live_steps=LiveSteps(supervisor, recorder, lifecycle, activity, turns),
+            open_stages=OpenStages(supervisor, lifecycle),
+            calls=calls,
+            show=self._listener.shown,
+            widgets={},
+        )
 
-    async def receive(self, message: RunMessage) -> Outcome:
-        await self._begun.wait()
-        if self._ending:
-            await self._stopped.wait()
-            raise ActorGone
-        return await RunControl(self.steps, self._stopped).handle(message)
-
-    def _committed(self, batch: list[Event]) -> None:
-        self.steps.committed(batch)
-        self._on_commit(batch)
-
-    def _stop(self, ending: RunChanged) -> None:
-        """The first ending holds, so catching a cancellation cannot turn a quit into a completion."""
-        if self._ending is None:
-            self._ending = ending
-            self._on_stopping()
-            self.steps.halt()
-            self._scope.cancel()
-            self._stopping.set()
-
-    async def _run_body(self) -> None:
-        self.steps.turns.begin()
+    async def _run_body(self, scope: trio.CancelScope) -> None:
+        parts = self._parts
+        parts.turns.begin()
         try:
-            with self._scope:
-                self._stop(await self._body(self.steps))
+            with scope:
+                parts.lifecycle.stop(await self._body(parts))
         except BaseException as error:
             self._fail(error)
         finally:
             PLACE.set(None)  # A branch refers to its task, whose context would refer back.
-            self._unwound.set()
+            self._body_ended.set()
+
+    async def _finish(self) -> None:
+        """Give the body time to unwind, record how the run stopped, and have the listener let it go."""
+        if not self._body_ended.is_set():
+            with trio.move_on_after(UNWIND_DEADLINE):
+                await self._body_ended.wait()
+        try:
+            self._parts.lifecycle.record_ending()
+            with contextlib.suppress(WorkflowRunControlError):  # The log keeps it, for whoever waits on the run.
+                await self._log.flushed()
+        finally:
+            await self._listener.stopped()
+            self._released.set()
+
+    # Requests.
+
+    async def receive(self, message: RunMessage) -> object:
+        if not self._assembled.is_set():
+            await self._assembled.wait()
+        if self._stop_began.is_set():
+            return Later(self._refuse_once_released)
+        reply = RequestHandler(self._parts, self._released).handle(message)
+        self._parts.turns.advance()
+        return reply
+
+    async def _refuse_once_released(self) -> NoReturn:
+        """Have the sender try again when the run is in the journal alone."""
+        await self._released.wait()
+        raise ActorGone
+
+    # What the log tells the run.
+
+    def committed(self, events: list[Event]) -> None:
+        """Let the body have the results and the blocks that are now in the journal, in the journal's order."""
+        parts, state = self._parts, self._log.state
+        next_started = len(state.nodes) - sum(type(event) is StepStarted for event in events)
+        for event in events:
+            if type(event) is StepFinished:
+                parts.recorder.uncommitted.results.pop(event.step, None)
+                if not state.is_inner_gate(state.nodes[event.step]):
+                    parts.turns.arrive(result_turn(event.step))
+            elif type(event) is StepStarted:
+                if event.block:
+                    parts.turns.arrive(opening_turn(next_started))
+                next_started += 1
+            elif type(event) is Posted:
+                self._deliver(event)
+            elif type(event) is BudgetChanged:
+                self._use_new_budget(event)
+        if parts.lifecycle.ending is None:
+            parts.turns.advance()
+        self._listener.committed(events)
+
+    def _deliver(self, posted: Posted) -> None:
+        state = self._log.state
+        self._parts.recorder.uncommitted.posts.pop(posted.key, None)
+        for index, stage in self._parts.open_stages.refs.items():
+            if mail.is_for(state, posted, state.nodes[index]):
+                stage.tell(Deliver(posted))
+
+    def _use_new_budget(self, change: BudgetChanged) -> None:
+        uncommitted = self._parts.recorder.uncommitted
+        if uncommitted.budget is change:
+            uncommitted.budget = None
+        self._parts.activity.lift_blocks("budget_exceeded")
+
+    def log_failed(self) -> None:
+        """Stop, since nothing more can be recorded. The log drops this ending too, and keeps the real failure."""
+        self._parts.lifecycle.stop(RunChanged(self._services.clock(), "failed"))
+
+    def expects_more(self) -> bool:
+        """Return whether the body is about to run, and so may add to the next commit."""
+        return self._parts.turns.busy() and self._parts.lifecycle.phase is not Phase.STOPPED
+
+    # What the parts tell the run.
+
+    def _replayed(self) -> None:
+        self._parts.admission.end_replay()
+
+    def _idle(self) -> None:
+        self._parts.activity.review()
+
+    def _stopping(self) -> None:
+        self._stop_began.set()
+        self._listener.stopping()
 
     def _fail(self, error: BaseException) -> None:
-        if self._ending is None and not isinstance(error := lone(error), Stopping):
-            state = self._log.state
-            retry = self._to_retry(state, error)
-            self._stop(RunChanged(0, "failed", error=_explain(state, error), retry=retry))
-
-    def _to_retry(self, state: RunState, error: BaseException) -> tuple[int, ...]:
-        """The errors that ended the run, and where nothing was built on them, those that were merely on the way."""
-        retry = _with_causes(state, set(failed_steps(error)))
-        unseen = {turn // 2 for turn in self.steps.turns.passed if turn % 2}
-        for index in (set(failed_steps(error, implicit=True)) | unseen) - retry:
-            node = state.nodes[index]
-            if not node.error or node.start.kind == "timeout":
-                continue
-            if not any(did_work(later) for _, later in descendants(state, {index})):
-                retry |= _with_causes(state, {index})
-        return tuple(sorted(retry))
-
-    async def _record_ending(self) -> None:
-        assert self._ending
-        self._log.expects_more = bool
-        self._log.append(attrs.evolve(self._ending, at=time.time()))
-        with contextlib.suppress(WorkflowRunControlError):  # The log keeps it, for whoever waits on the run.
-            await self._log.flushed()
-
-
-def _ignore(_late: object) -> None:
-    pass
-
-
-def _with_causes(state: RunState, steps: set[int]) -> set[int]:
-    causes = {cause for index in steps if (outcome := state.nodes[index].outcome) for cause in outcome.causes}
-    return steps | _with_causes(state, causes) if causes else steps
-
-
-def _explain(state: RunState, error: BaseException) -> Failure:
-    """Names the step behind the error, and follows the author's frames into it."""
-    failure = failure_of(error)
-    node = next((state.nodes[index] for index in failed_steps(error)), None)
-    if node and node.error and node.error.message == failure.message:
-        if repr(name := node.start.name) not in failure.message:
-            failure.message = f"Step {name!r} failed: {failure.message.removeprefix(f'{name}: ')}"
-        failure.traceback = "" if node.error.code != "error" else failure.traceback + node.error.traceback
-    return failure
-
-
-def steps_of(ref: Ref[RunMessage]) -> Steps:
-    """Return a run's steps, for the callers that do not yet send it messages."""
-    assert isinstance(ref._actor, Run)
-    return ref._actor.steps
+        """Fail the run for an error of its body, or of a task or a stage that it supervises."""
+        error = lone(error)
+        if self._stop_began.is_set() or isinstance(error, Stopping):
+            return
+        unseen = steps_of_results(self._parts.turns.passed)
+        self._parts.lifecycle.stop(failed_ending(self._log.state, error, unseen, self._services.clock()))

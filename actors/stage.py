@@ -1,211 +1,257 @@
-"""A stage: one agent's conversation, and the prompts that a workflow gives it.
+"""The actor of a stage: one agent's conversation, and the prompts that a workflow gives it.
 
 Pausing closes the agent, with every process that it started. Resuming opens it again from the journal, exactly as
 after a crash, so there is one way to continue and not two.
 """
 
-import time
-from collections.abc import AsyncIterator
+import enum
+import functools
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
-from typing import TypeAlias, assert_never
+from typing import assert_never
 
 import attrs
 import trio
 
-from atomic.actors import budgets
+from atomic.actors.activity import Activity
 from atomic.actors.allowance import Allowance
-from atomic.actors.core import Actor, Ask, Watched, lone
-from atomic.actors.countdown import Countdown
-from atomic.actors.gate import ask_aside
+from atomic.actors.background import act_on_task, list_tasks
+from atomic.actors.core import Actor, Later, Watched, lone
 from atomic.actors.journal_writer import in_thread
+from atomic.actors.lifecycle import Stopping
+from atomic.actors.open_stages import CloseAgent, Deliver, Job, PauseStage, Recall, ResumeStage, StageMessage
+from atomic.actors.recorder import Recorder
+from atomic.actors.requests import ActOnTask, ListTasks
 from atomic.actors.stage_mail import StageMail
 from atomic.actors.steering import standing
-from atomic.actors.step import Step, Stopping
-from atomic.actors.steps import Steps
-from atomic.agent.backends import open_agent
+from atomic.actors.step import AskPerson
+from atomic.agent.entries import tools_called
 from atomic.agent.events import AgentEvent, QueueUpdate
-from atomic.agent.protocol import Agent, AgentOptions, Answer, BudgetSpent, Incoming, Prompt
+from atomic.agent.protocol import Agent, AgentOptions, Answer, BudgetSpent, Incoming
+from atomic.agent.services import Services
 from atomic.agent.toolbox import as_tool, is_wanted
 from atomic.journal import mail
 from atomic.journal.events import Posted, Spent, StageConfigured, StageSetup, Steered, Warned
+from atomic.journal.state import Node
+from atomic.journal.step_data import Quote
 from atomic.models.protocol import RequestPhase
 from atomic.sandbox.confinement import Sandbox
 from atomic.system.folders import run_output_folder
-from atomic.values.budget import Budget
 from atomic.values.errors import AtomicError, Blocked, StageFailed
 from atomic.values.questions import Question
 from atomic.values.records import Json, dump
 from atomic.values.usage import NO_USAGE, Usage
 
-Quote: TypeAlias = tuple[int, int, int, int]
-_LONG = 2048
-"""A shorter answer takes less to store again than to look up in the conversation."""
+READ_ONLY_TOOLS = frozenset(
+    {"read", "grep", "find", "ls", "web_fetch", "web_search", "structured_output", "ask_user_question", "intercom"}
+)
+"""The tools that change no file."""
+
+_QUOTED_FROM = 2048
+"""The length from which an answer is stored only in the conversation. A shorter one costs less to store twice."""
 
 
-@attrs.define(eq=False)
-class Job(Ask[None]):
-    """Work on this prompt, for this step."""
-
-    prompt: Prompt
-    step: Step
-    countdown: Countdown | None = None
-    """The prompt's timeout."""
-    done: trio.Event = attrs.Factory(trio.Event)
-    outcome: Answer | BaseException | None = None
-    quote: Quote | None = None
-    """Where the conversation has a long answer, as `StepFinished` records it."""
-
-
-@attrs.frozen
-class Drop(Ask[None]):
-    """Give up the prompt, and close the agent. With `final`, end the stage."""
-
-    final: bool
-
-
-@attrs.frozen
-class Hold(Ask[None]):
-    held: bool
-    actor: str | None = None
-
-
-@attrs.frozen
-class Deliver:
-    message: Steered | Posted
-
-
-@attrs.frozen
-class Recall(Ask[None]):
-    """Take these messages out of the agent's queue."""
-
-    ids: frozenset[str]
-
-
-@attrs.frozen
-class Reach(Ask[Agent | None]):
-    """The agent, if it is open."""
-
-
-StageMessage: TypeAlias = Job | Drop | Hold | Deliver | Recall | Reach
+class _StagePhase(enum.Enum):
+    ACTIVE = "active"
+    """It works on each prompt that it is given, and keeps its agent open between them."""
+    PAUSED = "paused"
+    """Its agent is closed or closing. It keeps its prompt."""
+    ENDING = "ending"
+    """It ends as soon as its agent has closed."""
 
 
 class Stage(Actor[StageMessage]):
-    def __init__(self, steps: Steps, index: int, options: AgentOptions, budget: Budget | None) -> None:
-        self._steps = steps
-        self._options = attrs.evolve(options, tool_limit=steps.state.created.tool_limit)
-        self._node = steps.state.nodes[index]
-        self._allowance = Allowance(steps, self._node, options, budget)
-        self._rows = 0
-        self._latest_long = 0, b""
-        """An entry of the conversation, after its position."""
-        self._changes = Watched(None)
+    """Opens an agent, gives it prompts, and records its conversation. It is also that agent's owner."""
+
+    def __init__(
+        self,
+        node: Node,
+        options: AgentOptions,
+        *,
+        recorder: Recorder,
+        activity: Activity,
+        allowance: Allowance,
+        services: Services,
+        ask_person: AskPerson,
+        show: Callable[[int, AgentEvent], None],
+    ) -> None:
+        self._node = node
+        self._options = attrs.evolve(options, tool_limit=recorder.state.created.tool_limit)
+        self._recorder = recorder
+        self._activity = activity
+        self._allowance = allowance
+        self._services = services
+        self._ask_person = ask_person
+        self._show = show
+        self._phase = _StagePhase.ACTIVE
+        self._paused_by: str | None = None
         self._job: Job | None = None
+        self._session: trio.CancelScope | None = None
+        """Covers the agent from when it begins to open until it has closed."""
+        self._changes = Watched(None)
+        """Announces a change to the phase, the job or the session."""
         self._agent: Agent | None = None
         self._mail: StageMail | None = None
-        self._session: trio.CancelScope | None = None
-        self._held = False
-        self._ending = False
+        self._entry_count = 0
+        self._latest_long_entry: tuple[int, bytes] | None = None
+        """The position and the bytes of the latest entry that is long enough to hold a quoted answer."""
 
     async def run(self) -> None:
-        if self._steps.held:
-            await self.receive(Hold(True))
         while True:
-            await self._changes.until(lambda _: self._ending or (self._job and not self._held))
-            if self._ending:
+            await self._changes.until(lambda _: self._phase is _StagePhase.ENDING or self._has_work())
+            if self._phase is _StagePhase.ENDING:
                 return
-            try:
-                with trio.CancelScope() as self._session:
-                    await self._serve()
-            finally:
-                self._session = None
-                self._changes.touch()
+            await self._run_session()
 
-    async def receive(self, message: StageMessage) -> Agent | None:
+    def _has_work(self) -> bool:
+        return self._phase is _StagePhase.ACTIVE and self._job is not None
+
+    # Messages.
+
+    async def receive(self, message: StageMessage) -> object:
+        reply: object = None
         match message:
             case Job():
                 self._job = message
-            case Drop(final):
-                self._job, self._ending = None, final
-                await self._close_agent()
-            case Hold(held, actor) if held != self._held:
-                self._held = held
-                if held:
-                    await self._close_agent()
-                self._steps.mark(self._node.index, "paused" if held else "running", actor)
-            case Hold():
-                pass
-            case Deliver(Steered() as steered) if self._agent:
-                self._agent.deliver(_incoming(steered))
-            case Deliver(Posted() as letter) if self._agent and self._mail:
-                self._mail.offer(letter)
+                if self._phase is _StagePhase.PAUSED and self._session is None:
+                    self._activity.set_waiting(message.step)
+            case CloseAgent(end_stage):
+                self._job = None
+                if end_stage:
+                    self._phase = _StagePhase.ENDING
+                reply = self._close_agent()
+            case PauseStage(actor):
+                reply = self._pause(actor)
+            case ResumeStage(actor):
+                self._resume(actor)
             case Deliver():
-                pass  # The agent finds it in the journal when it opens.
-            case Recall(ids) if self._agent:
-                for kept in [each for each in self._agent.withdraw() if each.id not in ids]:
-                    self._agent.deliver(kept)
-            case Recall():
-                self.show(QueueUpdate((), ()))
-            case Reach():
-                return self._agent
+                self._deliver(message.message)
+            case Recall(ids):
+                self._recall(ids)
+            case ListTasks():
+                reply = list_tasks(self._agent, message.task_id)
+            case ActOnTask():
+                reply = Later(functools.partial(act_on_task, self._agent, message.task_id, message.line))
             case _:
                 assert_never(message)
-        if self._job and isinstance(message, Job | Hold) and self._session is None:
-            self._steps.rest(self._job.step.index, self._held)
         self._changes.touch()
-        return None
+        return reply
 
-    async def _close_agent(self) -> None:
-        if session := self._session:
-            session.cancel()
-            await self._changes.until(lambda _: self._session is not session)
+    def _close_agent(self) -> Later | None:
+        """Begin to close the agent, and return the wait for that. Return `None` if it is closed already."""
+        session = self._session
+        if session is None:
+            return None
+        session.cancel()
+        return Later(lambda: self._changes.until(lambda _: self._session is not session))
 
-    async def _serve(self) -> None:
-        """Keeps the agent open from one prompt to the next."""
+    def _pause(self, actor: str | None) -> Later | None:
+        """Close the agent for a pause. The stage is recorded as paused once the agent has closed."""
+        if self._phase is _StagePhase.ACTIVE:
+            self._phase = _StagePhase.PAUSED
+            self._paused_by = actor
+            if self._session is None:
+                self._record_pause()
+        return self._close_agent()
+
+    def _record_pause(self) -> None:
+        self._recorder.mark(self._node.index, "paused", self._paused_by)
+        if self._job:
+            self._activity.set_waiting(self._job.step)
+
+    def _resume(self, actor: str | None) -> None:
+        if self._phase is _StagePhase.PAUSED:
+            self._phase = _StagePhase.ACTIVE
+            self._recorder.mark(self._node.index, "running", actor)
+            if self._job:
+                self._activity.set_working(self._job.step)
+
+    def _deliver(self, message: Steered | Posted) -> None:
+        if self._agent is None or self._mail is None:
+            return
+        if isinstance(message, Steered):
+            self._agent.deliver(_incoming(message))
+        else:
+            self._mail.offer(message)
+
+    def _recall(self, ids: frozenset[str]) -> None:
+        if self._agent is None:
+            self.show(QueueUpdate((), ()))
+            return
+        kept = [each for each in self._agent.withdraw() if each.id not in ids]
+        for message in kept:
+            self._agent.deliver(message)
+
+    # The agent's life.
+
+    async def _run_session(self) -> None:
+        """Keep the agent open until it is told to close or it fails."""
         try:
-            async with self._open() as agent:
+            with trio.CancelScope() as self._session:
+                problem = await self._serve()
+                await self._handle_problem(problem)
+        finally:
+            self._session = None
+            self._changes.touch()
+        if self._phase is _StagePhase.PAUSED:
+            self._record_pause()
+
+    async def _serve(self) -> BaseException:
+        """Work on one prompt after another, and return the error that ends this."""
+        try:
+            async with self._open_agent() as agent:
                 while True:
-                    await self._changes.until(lambda _: self._job)
-                    assert self._job
-                    await self._work(agent, self._job)
+                    await self._work(agent, await self._next_job())
         except* (Exception, Stopping) as group:
             problem = lone(group)
-        if isinstance(problem, Blocked) and self._job:
-            self._steps.mark(self._node.index, "blocked")
-            await self._steps.block(problem, self._job.step.index)
-            self._steps.mark(self._node.index, "running")
-        elif isinstance(problem, AtomicError | Stopping):
-            self._finish(problem)
-        else:
-            self._finish(StageFailed(f"Stage {self._options.name!r} failed: {problem!r}"))
+        return problem
 
-    def _finish(self, outcome: Answer | BaseException) -> None:
+    async def _next_job(self) -> Job:
+        while self._job is None:
+            await self._changes.changed()
+        return self._job
+
+    async def _handle_problem(self, problem: BaseException) -> None:
+        """Wait out a block, after which the agent opens again. Any other problem fails the prompt, and no more."""
+        if isinstance(problem, Blocked) and self._job:
+            self._recorder.mark(self._node.index, "blocked")
+            await self._activity.block(problem, self._job.step)
+            self._recorder.mark(self._node.index, "running")
+        elif isinstance(problem, AtomicError | Stopping):
+            self._finish_job(problem)
+        else:
+            self._finish_job(StageFailed(f"Stage {self._options.name!r} failed: {problem!r}"))
+
+    def _finish_job(self, outcome: Answer | BaseException) -> None:
         if job := self._job:
-            self._job, job.outcome = None, outcome
+            self._job = None
+            job.outcome = outcome
             job.done.set()
 
     @asynccontextmanager
-    async def _open(self) -> AsyncIterator[Agent]:
-        steps, log = self._steps, self._steps.log
-        setup = _setup(self._options)
-        if steps.state.stage_setups.get(self._node.index) != setup:
-            steps.record(StageConfigured(time.time(), self._node.index, setup))
-        await steps.flushed()
-        history = await in_thread(log.store.read, log.lease.run_id, self._node.index)
-        self._rows = len(history)
-        if ("sandbox", "") not in steps.state.warnings and self._options.agent is None:
+    async def _open_agent(self) -> AsyncIterator[Agent]:
+        recorder, services, node = self._recorder, self._services, self._node
+        state, log = recorder.state, recorder.log
+        setup = _setup_of(self._options)
+        if state.stage_setups.get(node.index) != setup:
+            recorder.record(StageConfigured(recorder.clock(), node.index, setup))
+        await recorder.flushed()
+        history = await in_thread(log.store.read, state.run_id, node.index)
+        self._entry_count = len(history)
+        if ("sandbox", "") not in state.warnings and self._options.agent is None:
             await self._warn_if_unconfined()
-        share = self._mail = StageMail(log, self._node, mail.group_of(steps.state, self._node), steps.services.clock)
-        assert steps.services.stage_mailbox
         given = self._options
         if log.store.location != ":memory:":  # Nothing could ever delete the files of a run that is not stored.
-            given = attrs.evolve(given, output_folder=run_output_folder(log.lease.run_id))
+            given = attrs.evolve(given, output_folder=run_output_folder(state.run_id))
+        share = self._mail = StageMail(log, node, mail.group_of(state, node), recorder.clock)
+        assert services.stage_mailbox
         async with (
-            steps.services.stage_mailbox(share, given) as (options, mailbox),
-            open_agent(options, history, self, steps.services) as agent,
+            services.stage_mailbox(share, given) as (options, mailbox),
+            services.open_agent(options, history, self, services) as agent,
         ):
-            await steps.flushed()
+            await recorder.flushed()
             share.connect(agent, mailbox.take)
-            for steered in standing(steps.state, self._node):
+            for steered in standing(state, node):
                 agent.deliver(_incoming(steered))
             self._agent = agent
             try:
@@ -214,11 +260,12 @@ class Stage(Actor[StageMessage]):
                 self._agent = None
 
     async def _warn_if_unconfined(self) -> None:
-        options, services = self._options, self._steps.services
+        options, services = self._options, self._services
         if not is_wanted("bash", options, services):
             return
-        if gap := await in_thread(lambda: Sandbox(services.settings, options.cwd, (), options.sandbox).shortfall):
-            self._steps.record(Warned(time.time(), "sandbox", gap))
+        shortfall = await in_thread(lambda: Sandbox(services.settings, options.cwd, (), options.sandbox).shortfall)
+        if shortfall:
+            self._recorder.record(Warned(self._recorder.clock(), "sandbox", shortfall))
 
     async def _work(self, agent: Agent, job: Job) -> None:
         answer = None
@@ -228,59 +275,76 @@ class Stage(Actor[StageMessage]):
             except* BudgetSpent:
                 pass
             if answer is None:
-                await self._allowance.enforce(agent, job.step.branch.frame)
+                await self._allowance.enforce(agent, job.branch.frame)
         job.quote = self._quote(answer.text)
-        self._finish(answer)
+        if self._job is job:
+            self._finish_job(answer)
 
     def _quote(self, text: str) -> Quote | None:
-        row, entry = self._latest_long
-        if len(text) < _LONG or (start := entry.find(written := dump(text))) < 0:
+        """Return where the conversation has these very bytes, so that the prompt's result need not repeat them."""
+        if len(text) < _QUOTED_FROM or self._latest_long_entry is None:
             return None
-        return self._node.index, row, start, start + len(written)
+        row, entry = self._latest_long_entry
+        encoded = dump(text)
+        start = entry.find(encoded)
+        if start < 0:
+            return None
+        return Quote(self._node.index, row, start, start + len(encoded))
 
-    # The agent's host.
+    # What the agent asks of its owner. `atomic.agent.protocol` describes each method.
 
     async def record(self, entry: bytes, *, usage: Usage | None = None, model: str | None = None) -> None:
-        log, index = self._steps.log, self._node.index
-        log.append_entry(index, entry)
-        if len(entry) > _LONG:
-            self._latest_long = self._rows, entry
-        self._rows += 1
+        recorder, job = self._recorder, self._job
+        recorder.log.append_entry(self._node.index, entry)
+        if len(entry) > _QUOTED_FROM:
+            self._latest_long_entry = (self._entry_count, entry)
+        self._entry_count += 1
         if self._mail:
             self._mail.recorded(entry)
         if usage or (model and model != self._node.model):
-            step = self._job.step.index if self._job else index
-            self._allowance.charge(Spent(time.time(), step, usage or NO_USAGE, model))
-        await self._steps.flushed()
+            step = job.step if job else self._node.index
+            self._allowance.charge(Spent(recorder.clock(), step, usage or NO_USAGE, model))
+        await recorder.flushed()
         if usage:
-            budgets.warn(self._steps)
+            self._allowance.warn_if_nearly_spent()
+        if job:
+            await self._record_files_before_writing(job, entry)
+
+    async def _record_files_before_writing(self, job: Job, entry: bytes) -> None:
+        """Record the files just before the agent first calls a tool that may change them. Reading costs nothing."""
+        state = self._recorder.state
+        if job.step not in state.files.of_prompts and not READ_ONLY_TOOLS.issuperset(tools_called(entry)):
+            from atomic.actors.snapshots import record_before
+
+            await record_before(self._recorder, self._services, state.nodes[job.step], self._options.cwd)
 
     async def admit(self, model: str, *, priced: bool) -> None:
-        self._allowance.admit(self._job.step.branch.frame if self._job else None, model, priced=priced)
+        frame = self._job.branch.frame if self._job else None
+        await self._allowance.admit(frame, model, priced=priced)
 
     def track_request(self, phase: RequestPhase) -> AbstractContextManager[None]:
-        if self._job and self._job.countdown:
-            return self._job.countdown.track_request(phase)
-        return nullcontext()
+        return self._job.countdown.track_request(phase) if self._job else nullcontext()
 
     def show(self, event: AgentEvent) -> None:
-        self._steps.feed.publish((self._node.index, event))
+        self._show(self._node.index, event)
 
     async def ask(self, key: str, question: Question) -> Json:
-        await self._changes.until(lambda _: self._job)
-        assert self._job
-        step, steps = self._job.step, self._steps
+        job = await self._next_job()
         try:
-            return await ask_aside(step, self._options.name, key, question)
+            return await self._ask_person(job.step, job.branch, self._options.name, key, question)
         except trio.Cancelled:
-            if self._session and not self._session.cancel_called:  # No pause: the agent has stopped asking.
-                for gate in steps.state.nodes[step.index].asides:
-                    if steps.state.nodes[gate].status == "waiting" and gate not in steps.live:
-                        steps.mark(gate, "cancelled")
+            if self._session and not self._session.cancel_called:  # This is no pause: the agent has stopped asking.
+                self._close_unasked_gates(job)
             raise
 
+    def _close_unasked_gates(self, job: Job) -> None:
+        nodes = self._recorder.state.nodes
+        for gate in nodes[job.step].inner_gates:
+            if nodes[gate].status == "waiting" and not self._activity.is_live(gate):
+                self._recorder.mark(gate, "cancelled")
 
-def _setup(options: AgentOptions) -> StageSetup:
+
+def _setup_of(options: AgentOptions) -> StageSetup:
     return StageSetup(
         cwd=str(options.cwd),
         model=options.model if isinstance(options.model, str) else None,

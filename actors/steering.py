@@ -1,64 +1,55 @@
-"""Messages for a stage's agent: making them, and taking them back."""
+"""Messages from a person or a program to a stage's agent: making them, and taking them back."""
 
-import contextlib
 import os
-import time
-from typing import Any
+from collections.abc import Sequence
+from typing import Literal
 
-from atomic.actors.core import ActorGone
-from atomic.actors.journal_writer import RunLog, in_thread
-from atomic.actors.steps import Steps
-from atomic.journal.events import RunChanged, Steered, SteerWithdrawn
+import attrs
+
+from atomic.actors.journal_writer import in_thread
+from atomic.journal.events import Steered
 from atomic.journal.selectors import find_step
 from atomic.journal.state import Node, RunState
+from atomic.journal.store import Store
 from atomic.values.errors import WorkflowStageNotFoundError
 
 
 def unfinished_stage(state: RunState, selector: str) -> Node:
+    """Return the stage with this name or id. Raises `WorkflowStageNotFoundError` if it can take no more messages."""
     node = find_step(state, selector, prefer_live=True)
     if node.start.kind != "stage" or node.status == "completed" or state.final:
         raise WorkflowStageNotFoundError(f"{selector!r} is a {node.status} {node.start.kind}, and no stage at work.")
     return node
 
 
-def steering(node: Node, text: str, when: Any, actor: str | None) -> Steered:
-    return Steered(time.time(), node.index, os.urandom(8).hex(), text, when, actor)
-
-
-def standing(state: RunState, node: Node) -> list[Steered]:
-    """A stage's messages, but for those that were withdrawn."""
-    return [each for each in node.inbox if each.id not in state.withdrawn]
-
-
-def skip_downtime(log: RunLog) -> None:
-    """Before an event is added to a crashed run, whose work would otherwise seem to have lasted until that event."""
-    if log.state.status == "running":
-        log.append(RunChanged(log.state.updated_at, "pending", "release"))
-        log.append(RunChanged(time.time(), "running"))
-
-
-async def withdraw(log: RunLog, steps: Steps | None, selector: str, actor: str) -> list[str]:
-    """Notes every message of this kind of actor as withdrawn, which changes nothing for one that has been read."""
-    from atomic.actors.stage import Recall
-    from atomic.agent.conversation import Conversation
-
-    node, kind = unfinished_stage(log.state, selector), actor.partition(":")[0]
-    own = [each for each in standing(log.state, node) if (each.sender or "").partition(":")[0] == kind]
-    if not own:
-        return []
-    if not steps:
-        skip_downtime(log)
-    for each in own:
-        log.append(SteerWithdrawn(time.time(), each.id, actor))
-    if steps and node.index in steps.stages:
-        with contextlib.suppress(ActorGone):
-            await steps.stages[node.index].ask(Recall(frozenset(each.id for each in own)))
-    await log.flushed()
-    read = Conversation(await in_thread(log.store.read, log.state.run_id, node.index)).branch.inputs
-    return [each.text for each in own if each.id not in read]
-
-
 def stages_to_resume(state: RunState) -> list[Node]:
-    return [
-        node for node in state.nodes if node.start.kind == "stage" and node.status not in ("completed", "cancelled")
-    ]
+    """Return the stages that go on when a stored run is resumed."""
+    stages = [node for node in state.nodes if node.start.kind == "stage"]
+    return [stage for stage in stages if stage.status not in ("completed", "cancelled")]
+
+
+def steering(stage: Node, text: str, when: Literal["next_turn", "after"], actor: str | None, *, at: float) -> Steered:
+    """Return the event that gives a stage a message, with a new id."""
+    return Steered(at, stage.index, os.urandom(8).hex(), text, when, actor)
+
+
+def standing(state: RunState, stage: Node) -> list[Steered]:
+    """Return a stage's messages, except those that were withdrawn."""
+    return [each for each in stage.inbox if each.id not in state.withdrawn]
+
+
+@attrs.frozen
+class Withdrawal:
+    """The messages that a request has withdrawn from a stage."""
+
+    stage: int
+    messages: Sequence[Steered]
+
+    async def unread_texts(self, store: Store, run_id: str) -> list[str]:
+        """Return the texts of those that had not entered the stage's conversation."""
+        if not self.messages:
+            return []
+        from atomic.agent.conversation import Conversation
+
+        read = Conversation(await in_thread(store.read, run_id, self.stage)).branch.inputs
+        return [each.text for each in self.messages if each.id not in read]

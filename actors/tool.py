@@ -1,9 +1,8 @@
-"""A tool node: one call of the author's function, with its retries and timeout."""
+"""A tool node: one call of the author's function, with its retries and its timeout."""
 
 import inspect
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from types import FunctionType
 from typing import Any, Literal
 
@@ -11,10 +10,10 @@ import attrs
 import trio
 
 from atomic.actors.branch import PLACE, Branch, CurrentStep
-from atomic.actors.gate import ask_aside
-from atomic.actors.step import Step
-from atomic.actors.steps import Steps
-from atomic.journal.events import StepRestarted
+from atomic.actors.lifecycle import Lifecycle
+from atomic.actors.recorder import Recorder
+from atomic.actors.step import AskPerson, Step
+from atomic.agent.services import Services
 from atomic.journal.state import Node
 from atomic.values import limits
 from atomic.values.errors import NotReplayable, StepFailed, StepTimeout
@@ -22,110 +21,144 @@ from atomic.values.exits import carrying_exits
 from atomic.values.questions import Question
 from atomic.values.records import Json
 
-_threads: dict[str, threading.Lock] = {}
-"""Calls that were abandoned in a thread, by step id. They outlive their run's actor, so the process keeps them."""
+_abandoned_threads: dict[str, threading.Lock] = {}
+"""For each step id, a lock that its cancelled call holds until it returns. Such a call may outlive its run's actor."""
 
 _OUTCOME_UNKNOWN = ("cancelled", "not_repeated")
+"""The error codes which leave it open whether the call had its effect."""
 
 
 @attrs.frozen
 class ToolPolicy:
+    """What happens when a call fails, takes too long, or was cut off."""
+
     retries: int = 0
     backoff: float = 1.0
     timeout: float | None = None
     on_interrupt: Literal["retry", "ask"] = "retry"
 
+    def seconds_before_retry(self, earlier_retries: int) -> float:
+        """Return the backoff, doubled for each earlier retry up to the stated limit."""
+        longest = max(self.backoff, limits.RETRY_WAIT_SECONDS)
+        return float(min(self.backoff * 2 ** min(earlier_retries, 30), longest))
 
-PLAIN = ToolPolicy()
+
+DEFAULT_POLICY = ToolPolicy()
 
 
 def is_abandoned(step_id: str) -> bool:
-    return step_id in _threads and _threads[step_id].locked()
+    """Return whether a cancelled call of this step is still running in its thread."""
+    return step_id in _abandoned_threads and _abandoned_threads[step_id].locked()
 
 
 async def thread_returned(step_id: str) -> None:
+    """Wait until no cancelled call of this step is running in a thread."""
     while is_abandoned(step_id):
         await trio.sleep(0.005)
-    _threads.pop(step_id, None)
+    _abandoned_threads.pop(step_id, None)
 
 
 class ToolNode(Step):
+    """Calls `function(*args)`. A sync function runs in a thread of its own."""
+
     def __init__(
         self,
-        steps: Steps,
         branch: Branch,
+        recorder: Recorder,
+        lifecycle: Lifecycle,
+        services: Services,
+        ask_person: AskPerson,
+        *,
         function: Callable[..., Any],
         args: tuple[object, ...],
         policy: ToolPolicy,
         recipe: str,
+        before_result: Callable[[int], Awaitable[None]] | None,
     ) -> None:
-        super().__init__(steps, branch)
-        self.function, self._args, self._policy = function, args, policy
+        super().__init__(branch)
+        self._recorder = recorder
+        self._lifecycle = lifecycle
+        self._services = services
+        self._ask_person = ask_person
+        self._args = args
+        self._policy = policy
+        self.function = function
         self.recipe = recipe
+        self.before_result = before_result
         self.syncs_start = policy.on_interrupt == "ask"  # Or a power cut could hide that the call began.
 
-    async def prepare(self, node: Node) -> None:
-        if self._policy.on_interrupt == "ask" and (node.error is None or node.error.code in _OUTCOME_UNKNOWN):
-            name = node.start.name
-            question = Question("confirm", f"Step {name!r} was cut off, and may have had its effect. Run it again?")
-            if not await ask_aside(self, f"repeat {name}", f"{node.attempts}.{node.resets}", question):
-                raise StepFailed(f"Step {name!r} was cut off, and is not to run again.", "not_repeated")
+    async def prepare_restart(self, node: Node) -> None:
+        may_have_had_effect = node.error is None or node.error.code in _OUTCOME_UNKNOWN
+        if self._policy.on_interrupt != "ask" or not may_have_had_effect:
+            return
+        name = node.start.name
+        question = Question("confirm", f"Step {name!r} was cut off, and may have had its effect. Run it again?")
+        key = f"{node.attempts}.{node.resets}"
+        if not await self._ask_person(node.index, self.branch, f"repeat {name}", key, question):
+            raise StepFailed(f"Step {name!r} was cut off, and is not to run again.", "not_repeated")
 
     async def work(self, node: Node) -> Json:
-        policy = self._policy
-        if policy is PLAIN and not _threads:
-            return self.branch.frame.codec.encode(await self._call(node))
-        for retry in range(policy.retries):
+        if self._policy is DEFAULT_POLICY and not _abandoned_threads:
+            result = await self._call(node)
+        else:
+            result = await self._call_with_retries(node)
+        return self.branch.frame.codec.encode(result)
+
+    async def _call_with_retries(self, node: Node) -> object:
+        for retry in range(self._policy.retries):
             try:
-                result = await self._attempt(node)
+                return await self._attempt(node)
             except NotReplayable:
                 raise
             except Exception:
-                await trio.sleep(
-                    min(policy.backoff * 2 ** min(retry, 30), max(policy.backoff, limits.RETRY_WAIT_SECONDS))
-                )
-            else:
-                break
-            await self.steps.unpaused()
-            self.steps.log.append(StepRestarted(time.time(), node.index), sync=self.syncs_start)
-            await self.steps.flushed()
-        else:
-            result = await self._attempt(node)
-        return self.branch.frame.codec.encode(result)
+                await trio.sleep(self._policy.seconds_before_retry(retry))
+            await self._lifecycle.unpaused()
+            self._recorder.restart(node.index, sync=self.syncs_start)
+            await self._recorder.flushed()
+        return await self._attempt(node)
 
     async def _attempt(self, node: Node) -> object:
-        if _threads:
-            await thread_returned(self.steps.state.node_id(node))
-        if (timeout := self._policy.timeout) is None:
+        if _abandoned_threads:  # Two calls of one step never overlap.
+            await thread_returned(self._recorder.state.node_id(node))
+        timeout = self._policy.timeout
+        if timeout is None:
             return await self._call(node)
-        with self.steps.deadline(timeout):
+        with self._lifecycle.deadline(timeout):
             result = await self._call(node)
             await trio.lowlevel.checkpoint_if_cancelled()
             return result
         raise StepTimeout(f"Step {node.start.name!r} did not finish within {timeout:g} seconds.")
 
     async def _call(self, node: Node) -> object:
-        token = PLACE.set(step := CurrentStep(self.steps.state, node))
+        step = CurrentStep(self._recorder.state, node)
+        token = PLACE.set(step)
         function = self.function
         try:
+            # This is the usual case, and much quicker to recognise than by `iscoroutinefunction`.
             if type(function) is FunctionType and function.__code__.co_flags & inspect.CO_COROUTINE:
                 return await function(*self._args)
-            result = function(*self._args) if inspect.iscoroutinefunction(function) else await self._in_thread(step)
+            if inspect.iscoroutinefunction(function):
+                result = function(*self._args)
+            else:
+                result = await self._call_in_thread(step)
             return await result if inspect.isawaitable(result) else result
         finally:
             step.cancelled = True
             PLACE.reset(token)
 
-    async def _in_thread(self, step: CurrentStep) -> object:
-        running, wanted = threading.Lock(), True
+    async def _call_in_thread(self, step: CurrentStep) -> object:
+        running = threading.Lock()
+        wanted = True
+        ending_children = self._services.ending_children()
 
-        def call() -> tuple[object]:  # The tuple lets a lambda return a coroutine.
-            with running, carrying_exits():
+        def call() -> tuple[object]:  # Trio refuses a coroutine as a thread's result, but not one inside a tuple.
+            with running, carrying_exits(), ending_children:
                 return (self.function(*self._args) if wanted else None,)
 
         try:
-            return (await trio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)))[0]
+            (result,) = await trio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1))
+            return result
         finally:
             wanted = False  # A thread that has not begun by now must not begin.
             if running.locked():
-                _threads[step.idempotency_key] = running
+                _abandoned_threads[step.idempotency_key] = running

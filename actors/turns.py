@@ -38,14 +38,17 @@ class Ticket:
 class Turns:
     def __init__(
         self,
-        recorded: Iterable[Turn],
         nursery: trio.Nursery,
+        *,
+        recorded: Iterable[Turn],
+        optional: Collection[Turn],
+        replaying: bool,
         on_replayed: Callable[[], None],
         on_idle: Callable[[], None],
-        replaying: bool = False,
-        optional: Collection[Turn] = (),
     ) -> None:
-        self._nursery, self._on_replayed, self._on_idle = nursery, on_replayed, on_idle
+        self._nursery = nursery
+        self._on_replayed = on_replayed
+        self._on_idle = on_idle
         self._results = deque(recorded)
         self.replaying = replaying or bool(self._results)
         if self.replaying:
@@ -124,12 +127,6 @@ class Turns:
         self._ready.clear()
         for ticket in list(self._asleep):
             self._grant(ticket)
-
-    def untie(self) -> None:
-        """For a run that has ended: lets go of its tasks, and of whoever it calls back."""
-        self._on_replayed = self._on_idle = lambda: None
-        self._body = None
-        self._holders.clear()
 
     def wake(self, ticket: Ticket) -> None:
         self._ready.append(ticket)

@@ -1,10 +1,9 @@
-"""The git worktrees of a run. Each is noted in the journal, so that resume finds it and status lists it."""
+"""The git worktrees of a run. Each is recorded in the journal, so that resume finds it and status lists it."""
 
 import re
-import time
 from pathlib import Path
 
-from atomic.actors.steps import Steps
+from atomic.actors.recorder import Recorder
 from atomic.agent.services import Services
 from atomic.journal.file_events import BaselineTaken, WorktreeOpened
 from atomic.journal.state import Node, RunState
@@ -15,33 +14,46 @@ from atomic.workspace.worktrees import Worktree, ensure_worktree, remove_if_clea
 async def make_worktree(
     services: Services, run_id: str, name: str, repo: Path, *, base: str | None = None, branch: str | None = None
 ) -> Worktree:
-    run = run_id[:8]
+    """Return the run's worktree of this name, and make it if it does not exist."""
+    short_id = run_id[:8]
     slug = re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-")[-80:] or "worktree"
-    path = atomic_home().resolve() / "worktrees" / f"{run}-{slug}"
-    return await ensure_worktree(services.processes, repo, path, branch=branch or f"atomic/{run}/{slug}", base=base)
+    path = atomic_home().resolve() / "worktrees" / f"{short_id}-{slug}"
+    branch = branch or f"atomic/{short_id}/{slug}"
+    return await ensure_worktree(services.processes, repo, path, branch=branch, base=base)
 
 
 async def open_worktree(
-    steps: Steps, name: str, repo: Path, *, base: str | None = None, branch: str | None = None, temporary: bool = False
+    recorder: Recorder,
+    services: Services,
+    name: str,
+    repo: Path,
+    *,
+    base: str | None = None,
+    branch: str | None = None,
+    temporary: bool = False,
 ) -> Worktree:
-    """A `temporary` one is removed when the run ends, unless it holds work or output. Its branch stays."""
-    tree = await make_worktree(steps.services, steps.state.run_id, name, repo, base=base, branch=branch)
-    steps.record(WorktreeOpened(time.time(), str(tree.path), tree.branch, temporary))
-    await steps.flushed()
+    """Make a worktree for a live run, record it, and return it.
+
+    A `temporary` one is removed when the run ends, unless it holds work or output. Its branch stays.
+    """
+    tree = await make_worktree(services, recorder.state.run_id, name, repo, base=base, branch=branch)
+    recorder.record(WorktreeOpened(recorder.clock(), str(tree.path), tree.branch, temporary))
+    await recorder.flushed()
     return tree
 
 
-async def baseline(steps: Steps, node: Node, cwd: Path) -> str | None:
-    """The files as they were before the step's first attempt, if it works in one of the run's worktrees."""
-    files = steps.state.files
+async def baseline(recorder: Recorder, services: Services, node: Node, cwd: Path) -> str | None:
+    """Return the git tree of the files before the step's first attempt, if it works in one of the run's worktrees."""
+    files = recorder.state.files
     if node.index not in files.baselines and any(str(folder) in files.worktrees for folder in (cwd, *cwd.parents)):
-        tree = await snapshot(steps.services.processes, cwd, hidden=steps.services.hidden)
-        steps.record(BaselineTaken(time.time(), node.index, tree))
-        await steps.flushed()
+        tree = await snapshot(services.processes, cwd, hidden=services.hidden)
+        recorder.record(BaselineTaken(recorder.clock(), node.index, tree))
+        await recorder.flushed()
     return files.baselines.get(node.index)
 
 
 async def remove_worktrees(state: RunState, services: Services, *, only_temporary: bool) -> None:
+    """Remove those of a run's worktrees that hold no uncommitted work. A failure becomes a diagnostic."""
     for tree in state.files.worktrees.values():
         if tree.temporary or not only_temporary:
             try:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from atomic.actors.core import unwrapped
-from atomic.actors.run import steps_of
+from atomic.control.operations.steering import find_widget
 from atomic.control.runtime import Runtime
 from atomic.control.views import PendingInput
 from atomic.ui import leaving, onboarding
@@ -135,9 +135,10 @@ class App(ViewStack):
         elif pick_stage:
             self.spawn_here(graph.switch, "stage")
 
-    def widget_of(self, question: PendingInput) -> Callable[..., Any] | None:
-        hosted = self.runtime.host.runs.value.get(question.run_id) if self.local else None
-        return steps_of(hosted.ref).widgets.get(question.initial or "") if hosted else None
+    async def widget_of(self, question: PendingInput) -> Callable[..., Any] | None:
+        if not self.local:
+            return None
+        return await find_widget(self.runtime.host, question.run_id, question.initial or "")
 
     def elsewhere(self) -> list[Line]:
         """What a view that covers the main chat says of it."""

@@ -1,6 +1,6 @@
 """Actors on Trio: typed mailboxes, supervision and watched state. Nothing here knows what a workflow is."""
 
-from atomic.actors.core.actor import Actor, ActorGone, Ask, MailboxFull, Ref
+from atomic.actors.core.actor import Actor, ActorGone, Ask, Later, Ref, Reply
 from atomic.actors.core.supervisor import RestartBudget, Supervisor, lone, run_service, unwrapped
 from atomic.actors.core.watch import Feed, Overrun, Watched
 
@@ -9,9 +9,10 @@ __all__ = [
     "ActorGone",
     "Ask",
     "Feed",
-    "MailboxFull",
+    "Later",
     "Overrun",
     "Ref",
+    "Reply",
     "RestartBudget",
     "Supervisor",
     "Watched",

@@ -1,6 +1,7 @@
 """An actor is a piece of work with a mailbox. Others hold its `Ref`, and never the actor."""
 
 import abc
+import functools
 from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar
@@ -11,14 +12,11 @@ M = TypeVar("M")
 R = TypeVar("R")
 
 MAILBOX_LIMIT = 1024
+"""The number of unread messages at which `Ref.ask` waits for room."""
 
 
 class ActorGone(Exception):
-    """The actor ended before it read the message."""
-
-
-class MailboxFull(Exception):
-    """The actor is too far behind to take another message."""
+    """The actor ended before it had dealt with the message."""
 
 
 class Ask(Generic[R]):
@@ -27,21 +25,58 @@ class Ask(Generic[R]):
     __slots__ = ()
 
 
+class Later:
+    """What a handler returns when its reply needs slow work, so that the next message does not wait for it.
+
+    `work` runs in a task of its own, and its result or its error is the reply. It is skipped if nobody asked for one.
+    """
+
+    __slots__ = ("work",)
+
+    def __init__(self, work: Callable[[], Awaitable[object]]) -> None:
+        self.work = work
+
+
 class Actor(abc.ABC, Generic[M]):
+    """A piece of work that owns its state. Others change that state only by sending it messages."""
+
     @abc.abstractmethod
     async def run(self) -> Any:
-        """The actor's work. When it returns, the mailbox closes."""
+        """Do the actor's work. When this returns, the mailbox closes."""
 
     @abc.abstractmethod
     async def receive(self, message: M) -> Any:
-        """Handles one message, beside `run` and never beside another message. What it returns is the reply."""
+        """Handle one message, and return the reply or a `Later`.
+
+        It runs beside `run`, and never beside another message, so it must not wait for anything slow.
+        """
 
 
-class _Reply:
+class Reply(Generic[R]):
+    """The reply to a message, which may not have come yet."""
+
+    __slots__ = ("_error", "_ready", "_value")
+
+    _value: R
+
     def __init__(self) -> None:
-        self.ready = trio.Event()
-        self.value: Any = None
-        self.error: Exception | None = None
+        self._ready = trio.Event()
+        self._error: Exception | None = None
+
+    async def wait(self) -> R:
+        """Return what the actor replied, or raise what it raised. Raises `ActorGone` if it ended first."""
+        await self._ready.wait()
+        if self._error is not None:
+            raise self._error
+        return self._value
+
+    def _give(self, value: R) -> None:
+        self._value = value
+        self._ready.set()
+
+    def _fail(self, error: Exception) -> None:
+        self._error = error
+        self._ready.set()
 
 
 class Ref(Generic[M]):
@@ -50,74 +85,106 @@ class Ref(Generic[M]):
     A task reads the mailbox only while it holds messages, so an actor that nobody talks to costs no task of its own.
     """
 
-    __slots__ = ("_actor", "_ended", "_mailbox", "_start", "alive")
+    __slots__ = ("_actor", "_ended", "_mailbox", "_room", "_start")
 
     def __init__(self, actor: Actor[M], start: Callable[[Callable[[], Awaitable[None]]], None]) -> None:
-        self._actor, self._start = actor, start
-        self._mailbox: deque[tuple[M, _Reply | None]] | None = None
+        self._actor: Actor[M] | None = actor
+        """`None` once the actor has ended."""
+        self._start = start
+        self._mailbox: deque[tuple[M, Reply[Any] | None]] | None = None
+        self._room: trio.lowlevel.ParkingLot | None = None
         self._ended: trio.Event | None = None
-        self.alive = True
+
+    @property
+    def alive(self) -> bool:
+        """Whether the actor has yet to end."""
+        return self._actor is not None
 
     def tell(self, message: M) -> None:
-        """Sends without waiting. A message to an actor that has ended is dropped."""
+        """Send a message that needs no reply. One to an actor that has ended is dropped.
+
+        This cannot wait for room, so it is for a sender whose messages are bounded in some other way.
+        """
         if self.alive:
             self._post(message, None)
 
+    def send(self, message: Ask[R]) -> Reply[R]:
+        """Send a message at once, as `tell` does, and return its reply for the sender to wait for later."""
+        reply = Reply[R]()
+        if self.alive:
+            self._post(message, reply)  # type: ignore[arg-type]
+        else:
+            reply._fail(ActorGone())
+        return reply
+
     async def ask(self, message: Ask[R]) -> R:
-        """Sends, and returns or raises what the actor does. Cancelling the wait does not withdraw the message."""
-        if not self.alive:
-            raise ActorGone
-        reply = _Reply()
-        self._post(message, reply)  # type: ignore[arg-type]
-        await reply.ready.wait()
-        if reply.error:
-            raise reply.error
-        return reply.value  # type: ignore[no-any-return]
+        """Wait for room in the mailbox, send the message, and return what the actor replies or raise what it raises.
+
+        Raises `ActorGone` if the actor ends first. Cancelling the wait for the reply does not withdraw the message.
+        """
+        while self._mailbox is not None and len(self._mailbox) >= MAILBOX_LIMIT:
+            if self._room is None:
+                self._room = trio.lowlevel.ParkingLot()
+            await self._room.park()
+        return await self.send(message).wait()
 
     async def ended(self) -> None:
+        """Wait until the actor has ended."""
         if self.alive:
             if self._ended is None:
                 self._ended = trio.Event()
             await self._ended.wait()
 
     async def live(self) -> Any:
-        """Runs the actor in the calling task, whose owner then supervises it by catching what it raises."""
+        """Run the actor in the calling task, and return its result. The caller supervises it by catching its error."""
+        assert self._actor is not None
         try:
             return await self._actor.run()
         finally:
-            self.alive = False
+            self._actor = None
             if self._ended is not None:
                 self._ended.set()
 
-    def _post(self, message: M, reply: _Reply | None) -> None:
+    def _post(self, message: M, reply: Reply[Any] | None) -> None:
         if self._mailbox is None:
-            self._mailbox = deque()
             self._start(self._read)
-        elif len(self._mailbox) >= MAILBOX_LIMIT:
-            raise MailboxFull
+            self._mailbox = deque()
         self._mailbox.append((message, reply))
 
     async def _read(self) -> None:
         try:
             while self._mailbox:
-                await self._handle(*self._mailbox.popleft())
+                message, reply = self._mailbox.popleft()
+                if self._room:
+                    self._room.unpark()
+                if reply is not None:
+                    await self._answer(reply, functools.partial(self._handle, message))
+                elif self._actor is not None:
+                    await self._actor.receive(message)
         finally:
-            unread, self._mailbox = self._mailbox or (), None
+            unread = self._mailbox or ()
+            self._mailbox = None
             for _, reply in unread:
-                if reply:
-                    reply.error = ActorGone()
-                    reply.ready.set()
+                if reply is not None:
+                    reply._fail(ActorGone())
+            if self._room:
+                self._room.unpark_all()
 
-    async def _handle(self, message: M, reply: _Reply | None) -> None:
-        if reply is None:
-            if self.alive:
-                await self._actor.receive(message)
-            return
-        reply.error = ActorGone()
+    async def _handle(self, message: M) -> object:
+        if self._actor is None:
+            raise ActorGone
+        return await self._actor.receive(message)
+
+    async def _answer(self, reply: Reply[Any], work: Callable[[], Awaitable[object]]) -> None:
         try:
-            if self.alive:
-                reply.value, reply.error = await self._actor.receive(message), None
+            value = await work()
         except Exception as error:
-            reply.error = error
-        finally:
-            reply.ready.set()
+            reply._fail(error)
+        except BaseException:
+            reply._fail(ActorGone())
+            raise
+        else:
+            if isinstance(value, Later):
+                self._start(functools.partial(self._answer, reply, value.work))
+            else:
+                reply._give(value)

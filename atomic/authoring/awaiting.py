@@ -126,7 +126,7 @@ def _tracked(method: Method, keyword: str, pending: type[_PendingCall]) -> Metho
     def call(self: Any, /, *args: Any, **options: Any) -> _PendingCall:
         caller = sys._getframe(1)
         site = CallSite(name, keyword, caller.f_code, caller.f_lasti)
-        return pending(method(self, *args, **options), self._steps.calls, site)
+        return pending(method(self, *args, **options), self._calls, site)
 
     return cast(Method, call)
 

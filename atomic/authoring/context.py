@@ -1,7 +1,7 @@
 """The context: everything durable that a workflow's body can do."""
 
 import datetime
-import time
+import functools
 import uuid
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
@@ -9,17 +9,22 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, Unpack, overload
 
-from atomic.actors.branch import PLACE, Branch, Frame, cleanup_shielded, current_step
-from atomic.actors.gate import Timer
-from atomic.actors.steps import Steps
+from atomic.actors.branch import PLACE, Branch, Frame, cleanup_shielded, current_branch, current_step
+from atomic.actors.gate import Expiring, Timer
+from atomic.actors.mailbox import Message as IntercomMessage
+from atomic.actors.mailbox import Receive
+from atomic.actors.parts import RunParts
+from atomic.actors.step import ResultSource
+from atomic.actors.steps import Steps, value_of
 from atomic.authoring.awaiting import must_be_awaited, must_be_entered
-from atomic.authoring.calling import Exit, ExitStatus, run_child
 from atomic.authoring.definition import Workflow
 from atomic.authoring.gates import Gates
-from atomic.authoring.groups import Group, own_branch, time_limit
+from atomic.authoring.groups import Ending, Group, own_branch, time_limit
+from atomic.authoring.nesting import Exit, ExitStatus, WorkflowCalls
 from atomic.authoring.options import FailureMode, PathLike, ShellOptions, StageOptions, ToolOptions, seconds, whole
 from atomic.authoring.results import Outcome, ShellResult, StageResult
-from atomic.authoring.tools import asked_of, call_shell, call_tool
+from atomic.authoring.tools import Tools, asked_of
+from atomic.fork.fingerprints import Fingerprints
 from atomic.journal.codec import LenientCodec
 from atomic.journal.events import Logged, ModelsListed
 from atomic.journal.replay import digest
@@ -31,7 +36,6 @@ from atomic.values.secrets import error_text
 from atomic.values.storable import branches_of, check_expansion
 
 if TYPE_CHECKING:
-    from atomic.actors.mailbox import Message as IntercomMessage
     from atomic.agent.conversation import TranscriptEntry
     from atomic.authoring.stages import Stage
     from atomic.values.messages import Message
@@ -50,32 +54,61 @@ class Task:
         self.name, self.prompt, self.schema, self.options = name, prompt, schema, options
 
 
+class SharedByContexts:
+    """What the contexts of one run have in common: that of its own workflow, and those of the nested ones."""
+
+    def __init__(self, parts: RunParts, deps: object, source: ResultSource | None) -> None:
+        self.parts = parts
+        self.deps = deps
+        self.source = source
+        self.steps = Steps(parts, source)
+        self.fingerprints = Fingerprints()
+        self.fingerprints.deps = deps
+        watch_writing = functools.partial(parts.services.before_writing, parts)
+        self.tools = Tools(
+            self.steps, parts.recorder, parts.lifecycle, parts.services, self.fingerprints, watch_writing
+        )
+        self.workflows = WorkflowCalls(parts, self.steps, self.tools, self.fingerprints, source)
+        self.gates = Gates(self.steps, parts.recorder, parts.lifecycle, parts.calls, parts.widgets)
+        self.models = parts.recorder.state.models
+        self.finished_stages: dict[str, int] = {}
+        """For each name, the latest stage that the body has seen finish. That is the same on replay."""
+
+    def make_context(self, frame: Frame, workflow: Workflow[Any], inputs: dict[str, Any]) -> "Context":
+        """Return the context for one call of a workflow."""
+        return Context(self, frame, workflow, inputs)
+
+
 class Context:
     """The body runs again on resume, and each call here then returns what it returned the first time."""
 
     _fingerprinted_by_inputs = True
 
-    def __init__(self, steps: Steps, frame: Frame, workflow: Workflow[Any], inputs: dict[str, Any], deps: Any) -> None:
-        self._steps = steps
-        self._arguments = LenientCodec(workflow.namespace, never=deps)
-        created = steps.state.created
+    def __init__(self, shared: SharedByContexts, frame: Frame, workflow: Workflow[Any], inputs: dict[str, Any]) -> None:
+        self._shared = shared
+        self._steps = shared.steps
+        self._recorder = shared.parts.recorder
+        self._services = shared.parts.services
+        self._calls = shared.parts.calls
+        self._arguments = LenientCodec(workflow.namespace, never=shared.deps)
+        created = self._recorder.state.created
         self.inputs = inputs
         self.cwd = Path(frame.cwd)
         self.run_id = created.run_id
-        self.agent = created.agent or workflow.agent or steps.services.settings.get("defaultAgent", str, None)
+        self.agent = created.agent or workflow.agent or self._services.settings.get("defaultAgent", str, None)
         """The external agent of stages that name none. `None` is Atomic's own."""
-        self.deps = deps
+        self.deps: Any = shared.deps
         """The host program's own object. It is never stored."""
-        self.ui = Gates(steps)
+        self.ui = shared.gates
 
     @property
     def models(self) -> list[str]:
         """The models that had a key when the run first looked, as `provider/id`, with the default first."""
-        steps = self._steps
-        if steps.models is None:
-            steps.models = tuple(model.full_id for model in steps.services.catalog.available())
-            steps.record(ModelsListed(time.time(), steps.models))
-        return list(steps.models)
+        shared = self._shared
+        if shared.models is None:
+            shared.models = tuple(model.full_id for model in self._services.catalog.available())
+            self._recorder.record(ModelsListed(self._recorder.clock(), shared.models))
+        return list(shared.models)
 
     # Tool nodes.
 
@@ -115,7 +148,7 @@ class Context:
         **options: Unpack[ToolOptions],
     ) -> Any:
         """Calls `fn(*args)` once and records its result. A sync function runs in a thread."""
-        return await call_tool(self._steps, name, asked_of(fn, args, self._arguments), fn, args, failure_mode, options)
+        return await self._shared.tools.call(name, asked_of(fn, args, self._arguments), fn, args, failure_mode, options)
 
     @overload
     async def shell(
@@ -140,7 +173,7 @@ class Context:
         **options: Unpack[ShellOptions],
     ) -> Any:
         """Runs a list directly, or a string in the shell. Raises `ShellFailed` unless `check` is false."""
-        return await call_shell(self._steps, name, command, self.cwd, failure_mode, options)
+        return await self._shared.tools.shell(name, command, self.cwd, failure_mode, options)
 
     @must_be_awaited
     async def worktree(
@@ -151,7 +184,9 @@ class Context:
 
         async def make(base: str | None, branch: str | None) -> "Worktree":
             unique = f"{name}-{current_step().idempotency_key[-6:]}"
-            return await open_worktree(self._steps, unique, self.cwd / (repo or ""), base=base, branch=branch)
+            return await open_worktree(
+                self._recorder, self._services, unique, self.cwd / (repo or ""), base=base, branch=branch
+            )
 
         return await self.tool(name, make, base, branch)
 
@@ -182,7 +217,18 @@ class Context:
     def _stage(self, name: str, schema: Any, options: StageOptions) -> "Stage[Any]":
         from atomic.authoring.stages import Stage
 
-        return Stage(self._steps, name, self.cwd, self.agent, schema, options)
+        shared = self._shared
+        return Stage(
+            shared.parts,
+            shared.steps,
+            shared.fingerprints,
+            shared.finished_stages,
+            name=name,
+            cwd=self.cwd,
+            agent=self.agent,
+            schema=schema,
+            options=options,
+        )
 
     @must_be_awaited
     async def chain(self, tasks: Iterable[Task]) -> list[StageResult[Any]]:
@@ -235,7 +281,7 @@ class Context:
         keys = range(len(listed)) if key is None else self._keys(map(key, listed))
         outcomes = check(failure_mode, FailureMode, "failure_mode") == "return"
         limit = whole(concurrency, "concurrency", 1)
-        group = Group(self._steps, fn, listed, keys, limit, "first_failure" if fail_fast and not outcomes else "all")
+        group = self._group(fn, listed, keys, limit, "first_failure" if fail_fast and not outcomes else "all")
         await group.run()
         errors = {index: error for index, error in sorted(group.errors.items()) if isinstance(error, Exception)}
         if outcomes:
@@ -243,6 +289,27 @@ class Context:
         if errors:
             raise ExceptionGroup(f"{len(errors)} of {len(listed)} branches failed", list(errors.values()))
         return [group.results[index] for index in range(len(listed))]
+
+    def _group(
+        self,
+        fn: Callable[[Any], Awaitable[Any]],
+        items: Sequence[Any],
+        keys: Sequence[object],
+        concurrency: int,
+        ends_at: Ending,
+    ) -> Group:
+        parts = self._shared.parts
+        return Group(
+            self._steps,
+            parts.turns,
+            parts.activity,
+            parts.calls,
+            function=fn,
+            items=items,
+            keys=keys,
+            concurrency=concurrency,
+            ends_at=ends_at,
+        )
 
     def _keys(self, keys: Iterable[object]) -> list[Json]:
         encoded = [self._arguments.encode(key) for key in keys]
@@ -281,7 +348,7 @@ class Context:
         """The result, or the error, of the first to end. The others are cancelled."""
         if not (listed := _functions(fns)):
             raise InvalidInput("ctx.race needs at least one function.")
-        group = Group(self._steps, _call, listed, range(len(listed)), len(listed), "first")
+        group = self._group(_call, listed, range(len(listed)), len(listed), "first")
         await group.run()
         assert group.decider is not None
         return group.results[group.decider]  # type: ignore[no-any-return]
@@ -293,7 +360,13 @@ class Context:
     @must_be_entered
     def timeout(self, seconds_: float, /) -> AbstractAsyncContextManager[None]:
         """Cancels the block and raises `StepTimeout`, a `TimeoutError`. Time spent paused does not count."""
-        return time_limit(self._steps, seconds(seconds_, "ctx.timeout"))
+        limit = seconds(seconds_, "ctx.timeout")
+        parts = self._shared.parts
+
+        def make_wait(branch: Branch) -> Expiring:
+            return Expiring(branch, parts.recorder, parts.lifecycle, limit, "The block did not finish")
+
+        return time_limit(self._steps, parts.turns, parts.activity, limit, make_wait)
 
     @must_be_awaited
     async def workflow(
@@ -309,8 +382,10 @@ class Context:
         if not isinstance(child, Workflow):
             raise InvalidInput(f"ctx.workflow takes a function decorated with @workflow, not {child!r}.")
         folder = self.cwd / (cwd or "")
-        with cleanup_shielded(self._steps.branch("workflow", child.name)):
-            result: T = await run_child(self._steps, child, inputs or {}, name or child.name, folder, budget, self.deps)
+        with cleanup_shielded(current_branch("workflow", child.name)):
+            result: T = await self._shared.workflows.call_nested(
+                child, inputs or {}, self._shared.make_context, name=name or child.name, cwd=folder, budget=budget
+            )
         return result
 
     # Time, chance and endings.
@@ -318,49 +393,52 @@ class Context:
     @must_be_awaited
     async def sleep(self, seconds_: float, /) -> None:
         """A wait that needs no process, and that a resume does not start over."""
-        steps, length = self._steps, seconds(seconds_, "ctx.sleep")
-        branch = steps.branch("timer", "sleep")
-        node = await steps.perform(branch, branch.key("timer", "sleep"), None, lambda: Timer(steps, branch, length))
-        steps.value_of(node, branch)
+        length = seconds(seconds_, "ctx.sleep")
+        branch = current_branch("timer", "sleep")
+        node = await self._steps.perform(
+            branch, branch.key("timer", "sleep"), None, lambda: Timer(branch, self._recorder, length)
+        )
+        value_of(node, branch.frame.codec)
 
     @must_be_awaited
-    async def receive(self, name: str, *, timeout: float | None = None) -> "IntercomMessage":
+    async def receive(self, name: str, *, timeout: float | None = None) -> IntercomMessage:
         """The next message sent to `workflow:RUN/name`. The wait needs no process, and may raise `StepTimeout`."""
-        from atomic.actors import mailbox
-
-        steps, limit = self._steps, None if timeout is None else seconds(timeout, "timeout")
+        limit = None if timeout is None else seconds(timeout, "timeout")
         if not check(name, str, "The name of ctx.receive"):
             raise InvalidInput("ctx.receive needs a name, to which messages are sent.")
-        branch = steps.branch("gate", name)
+        branch = current_branch("gate", name)
         key = branch.key("gate", name)
-        node = await steps.perform(branch, key, "a message", lambda: mailbox.Receive(steps, branch, name, limit))
-        return from_json(steps.value_of(node, branch), mailbox.Message)
+        node = await self._steps.perform(
+            branch, key, "a message", lambda: Receive(branch, self._recorder, self._shared.parts.lifecycle, name, limit)
+        )
+        return from_json(value_of(node, branch.frame.codec), IntercomMessage)
 
     @must_be_awaited
     async def now(self) -> datetime.datetime:
         """In UTC."""
-        return datetime.datetime.fromtimestamp(await self._note("now", time.time), datetime.UTC)
+        return datetime.datetime.fromtimestamp(await self._record_value("now", self._recorder.clock), datetime.UTC)
 
     @must_be_awaited
     async def uuid(self) -> uuid.UUID:
-        return uuid.UUID(await self._note("uuid", lambda: str(uuid.uuid4())))
+        return uuid.UUID(await self._record_value("uuid", lambda: str(uuid.uuid4())))
 
-    async def _note(self, name: str, make: Callable[[], Json]) -> Json:
-        branch = self._steps.branch("note", name)
-        return await self._steps.note(branch, branch.key("note", name), make)
+    async def _record_value(self, name: str, make: Callable[[], Json]) -> Json:
+        branch = current_branch("note", name)
+        return await self._steps.record_value(branch, branch.key("note", name), make)
 
     def exit(self, status: ExitStatus = "completed", *, reason: str | None = None, outputs: object = None) -> NoReturn:
         """Ends the workflow for good."""
-        self._steps.branch("exit", status)
+        current_branch("exit", status)
         raise Exit(check(status, ExitStatus, "The status of ctx.exit"), reason, outputs)
 
     def log(self, text: object) -> None:
         """A line for the run's progress and status. Replay does not repeat it."""
         check_expansion(text)
-        steps, place, line = self._steps, PLACE.get(), error_text(str(text))
+        place = PLACE.get()
+        line = error_text(str(text))
         key = digest(place.key("log", digest(line)) if isinstance(place, Branch) else str(uuid.uuid4()))
-        if key not in steps.state.logs and not steps.stopping:
-            steps.soon(lambda: steps.log.append(Logged(time.time(), key, line), sync=False))
+        if key not in self._recorder.state.logs:
+            self._recorder.record_from_any_thread(Logged(self._recorder.clock(), key, line))
 
     def transcript(self, stage: "str | StageResult[Any]") -> "list[TranscriptEntry]":
         """A finished stage's conversation, as text."""
@@ -377,7 +455,8 @@ class Context:
     def _history(self, stage: "str | StageResult[Any]") -> list[bytes]:
         from atomic.authoring.stages import finished_stage
 
-        return self._steps.log.store.read(self.run_id, finished_stage(self._steps, stage).index)
+        node = finished_stage(self._recorder.state, self._shared.finished_stages, stage)
+        return self._recorder.log.store.read(self.run_id, node.index)
 
 
 def _functions(fns: Iterable[T]) -> list[T]:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import trio
 
+from atomic.actors.activity import Activity
 from atomic.actors.branch import (
     PLACE,
     Branch,
@@ -14,17 +15,18 @@ from atomic.actors.branch import (
     Tail,
     cleanup_shielded,
     contains,
+    current_branch,
     follows_error,
     nearest_branch,
     new_cancellation,
 )
+from atomic.actors.calls import Calls
 from atomic.actors.core import lone
 from atomic.actors.gate import Expiring
-from atomic.actors.step import Stopping
-from atomic.actors.steps import Steps
-from atomic.actors.turns import Ticket
+from atomic.actors.lifecycle import Stopping
+from atomic.actors.steps import Steps, value_of
+from atomic.actors.turns import Ticket, Turns
 from atomic.journal.failures import stand_for
-from atomic.journal.replay import result_turn
 from atomic.values.errors import NotReplayable
 
 Ending = Literal["first_failure", "all", "first"]
@@ -40,6 +42,10 @@ class Group:
     def __init__(
         self,
         steps: Steps,
+        turns: Turns,
+        activity: Activity,
+        calls: Calls,
+        *,
         function: Callable[[Any], Awaitable[Any]],
         items: Sequence[Any],
         keys: Sequence[object],
@@ -47,10 +53,17 @@ class Group:
         ends_at: Ending,
     ) -> None:
         kind = "race" if ends_at == "first" else "map"
-        self._steps, self._function, self._items, self._keys, self._ends_at = steps, function, items, keys, ends_at
-        self._parent = steps.branch(kind, kind)
+        self._steps = steps
+        self._turns = turns
+        self._activity = activity
+        self._calls = calls
+        self._function = function
+        self._items = items
+        self._keys = keys
+        self._ends_at = ends_at
+        self._parent = current_branch(kind, kind)
         self._path = f"{self._parent.path}/{kind}{self._parent.key(kind, '')[3]}"
-        self._pool = Pool(steps.turns, concurrency, len(items), self._parent.slot, self._start)
+        self._pool = Pool(turns, concurrency, len(items), self._parent.slot, self._start)
         self._after_error = follows_error(self._parent)  # A new task cannot see the error that its parent handles.
         self._taken = 0
         self._joined = Ticket()
@@ -62,6 +75,7 @@ class Group:
         """The branch whose end cancelled the others."""
 
     async def run(self) -> None:
+        """Run the branches, and fill in `results` and `errors`. Raises the error of a branch that ended the group."""
         steps, parent = self._steps, self._parent
         if not self._items:
             return
@@ -69,18 +83,18 @@ class Group:
             with cleanup_shielded(parent):
                 return await self.run()
         try:
-            with contextlib.ExitStack() as quiet:
+            with contextlib.ExitStack() as until_joined:
                 async with trio.open_nursery() as self._nursery:
                     try:
                         self._pool.fill()
-                        await steps.turns.wait(self._joined)
+                        await self._turns.wait(self._joined)
                     finally:
-                        quiet.enter_context(steps.unwinding(yields=True))
+                        until_joined.enter_context(self._activity.unwinding())
         finally:
             parent.tail = Tail.join(self._tails, parent.tail)
         if self.decider is None:
             return
-        await steps.note(parent, (self._path, "decision", f"{self._keys[self.decider]!r} ended it", 0), bool)
+        await steps.record_value(parent, (self._path, "decision", f"{self._keys[self.decider]!r} ended it", 0), bool)
         if error := self.errors.get(self.decider):
             for other in self.errors.values():
                 if other is not error and isinstance(error, Exception):
@@ -88,12 +102,13 @@ class Group:
             raise error
 
     def _start(self, count: int) -> None:
-        self._steps.turns.spawn(self._nursery, self._run_branch, count)
+        self._turns.spawn(self._nursery, self._run_branch, count)
 
     async def _run_branch(self) -> None:
-        turns, parent, pool = self._steps.turns, self._parent, self._pool
+        turns, parent, pool = self._turns, self._parent, self._pool
         turns.begin()
-        index, self._taken = self._taken, self._taken + 1
+        index = self._taken
+        self._taken += 1
         branch = Branch(f"{self._path}[{self._keys[index]!r}]", parent.frame, parent.tail, Slot(pool), parent)
         branch.after_error = self._after_error
         PLACE.set(branch)
@@ -101,7 +116,7 @@ class Group:
             try:
                 self.results[index] = await self._function(self._items[index])
             except BaseException as raised:
-                self._steps.calls.excuse_branch()
+                self._calls.excuse_branch()
                 if contains(raised, (trio.Cancelled, Stopping, KeyboardInterrupt, GeneratorExit)):
                     raise
                 self.errors[index] = lone(raised)
@@ -122,16 +137,18 @@ class Group:
         key = (branch.path, "decision", "failed", 0) if error else (self._path, "decision", "won", 0)
         if self.decider is not None or (self._ends_at == "all" and isinstance(error, Exception)):
             return
-        won = steps.replay.recorded.get((self._path, "decision", "won", 0))
+        won = steps.recorded((self._path, "decision", "won", 0))
         if won and won.outcome and won.outcome.value != index and self._pool.unfinished > 1:
             return
-        self.decider, self._pool.unstarted = index, 0
-        await steps.note(branch, key, lambda: index)
+        self.decider = index
+        self._pool.unstarted = 0
+        await steps.record_value(branch, key, lambda: index)
         self._nursery.cancel_scope.cancel()
 
 
 @contextlib.contextmanager
 def own_branch(key: object) -> Iterator[None]:
+    """Give a task of the author's own nursery a branch, for as long as the block lasts."""
     parent, name = nearest_branch("ctx.branch"), repr(key)
     if name in parent.open:
         raise NotReplayable(f"Two tasks are in branch {name} at once. Give each its own key.")
@@ -151,37 +168,38 @@ def own_branch(key: object) -> Iterator[None]:
 
 
 @contextlib.asynccontextmanager
-async def time_limit(steps: Steps, seconds: float) -> AsyncIterator[None]:
-    branch = steps.branch("timeout", "timeout")
+async def time_limit(
+    steps: Steps, turns: Turns, activity: Activity, seconds: float, make_wait: Callable[[Branch], Expiring]
+) -> AsyncIterator[None]:
+    """Cancel the block and raise `StepTimeout` when the step that `make_wait` builds runs out of time."""
+    branch = current_branch("timeout", "timeout")
     if new_cancellation(branch):
         with cleanup_shielded(branch):
-            async with time_limit(steps, seconds):
+            async with time_limit(steps, turns, activity, seconds, make_wait):
                 yield
         return
     key = branch.key("timeout", "timeout")
-    node = await steps.open(branch, key, None, {"timeout": seconds})
+    node = await steps.open_block(branch, key, None, {"timeout": seconds})
     expired = False
 
     async def watch() -> None:
         nonlocal expired
-        steps.turns.begin()
+        turns.begin()
         try:
-            if not node.outcome:
-                await steps.admit(None)
-                await steps.work(Expiring(steps, branch, seconds, "The block did not finish"), node.index)
-            await steps.turns.take(result_turn(node.index))
+            await steps.close_block_with(node, make_wait(branch))
             expired = True
-            quiet.enter_context(steps.unwinding(yields=True))
+            until_joined.enter_context(activity.unwinding())
             nursery.cancel_scope.cancel()
         finally:
-            steps.turns.leave()
+            turns.leave()
 
-    outer, branch.timeouts = branch.timeouts, (*branch.timeouts, node.index)
+    outer = branch.timeouts
+    branch.timeouts = (*outer, node.index)
     try:
-        with contextlib.ExitStack() as quiet:
+        with contextlib.ExitStack() as until_joined:
             async with trio.open_nursery() as nursery:
-                steps.turns.spawn(nursery, watch)
-                steps.turns.advance()  # The time limit must start even if the block waits only outside `ctx`.
+                turns.spawn(nursery, watch)
+                turns.advance()  # The time limit must start even if the block waits only outside `ctx`.
                 yield
                 nursery.cancel_scope.cancel()
     except BaseExceptionGroup as group:
@@ -193,6 +211,6 @@ async def time_limit(steps: Steps, seconds: float) -> AsyncIterator[None]:
     if error:
         raise error
     if expired:
-        await steps.note(branch, (branch.path, "decision", f"timeout {key[3]} ended it", node.resets), bool)
+        await steps.record_value(branch, (branch.path, "decision", f"timeout {key[3]} ended it", node.resets), bool)
         branch.tail = Tail((*branch.tail.steps, node.index))
-        steps.value_of(node, branch)
+        value_of(node, branch.frame.codec)

@@ -8,21 +8,23 @@ from typing import Any, Generic, Literal, TypeVar, overload
 
 import attrs
 
-from atomic.actors.branch import cleanup_shielded, new_cancellation
+from atomic.actors.branch import Branch, cleanup_shielded, current_branch, new_cancellation
+from atomic.actors.lifecycle import Stopping
+from atomic.actors.parts import RunParts
 from atomic.actors.prompt import PromptStep, StageLink
-from atomic.actors.step import Stopping
-from atomic.actors.steps import Steps
+from atomic.actors.steps import Steps, value_of
 from atomic.agent.protocol import AgentOptions
 from atomic.agent.schemas import schema_json, typed_value
 from atomic.authoring.awaiting import must_be_awaited
 from atomic.authoring.options import PathLike, StageOptions, refuse_unknown, seconds, whole
 from atomic.authoring.results import StageResult
 from atomic.authoring.tools import place_of
-from atomic.fork.fingerprints import of_files
+from atomic.fork.fingerprints import Fingerprints, of_files
 from atomic.journal.codec import as_json
 from atomic.journal.selectors import find_step
-from atomic.journal.state import Node
+from atomic.journal.state import Node, RunState
 from atomic.journal.statuses import StepStatus
+from atomic.journal.step_data import PromptRecipe, PromptResult
 from atomic.sandbox.environment import check_secrets
 from atomic.values.budget import Budget
 from atomic.values.checking import check
@@ -50,13 +52,13 @@ _CHECKED: dict[str, Any] = {
 _NOT_OPTIONS = ("previous", "reads", "context", "cwd", "output", "model", "agent")
 
 
-def finished_stage(steps: Steps, stage: "str | StageResult[Any]") -> Node:
-    """By its result, or by name: the latest that the body has seen finish, which is the same on replay."""
+def finished_stage(state: RunState, finished: dict[str, int], stage: "str | StageResult[Any]") -> Node:
+    """Return the stage that gave this result, or the latest of this name that the body has seen finish."""
     if isinstance(stage, StageResult):
-        return find_step(steps.state, stage.stage_id)
-    if stage not in steps.finished_stages:
+        return find_step(state, stage.stage_id)
+    if stage not in finished:
         raise InvalidInput(f"No stage named {stage!r} has finished.")
-    return steps.state.nodes[steps.finished_stages[stage]]
+    return state.nodes[finished[stage]]
 
 
 def _handed_on(previous: object) -> str:
@@ -73,8 +75,26 @@ class Stage(Generic[T]):
     """One conversation with an agent."""
 
     def __init__(
-        self, steps: Steps, name: str, cwd: Path, agent: str | None, schema: Any, options: StageOptions
+        self,
+        parts: RunParts,
+        steps: Steps,
+        fingerprints: Fingerprints,
+        finished_stages: dict[str, int],
+        *,
+        name: str,
+        cwd: Path,
+        agent: str | None,
+        schema: Any,
+        options: StageOptions,
     ) -> None:
+        self._steps = steps
+        self._recorder = parts.recorder
+        self._lifecycle = parts.lifecycle
+        self._services = parts.services
+        self._calls = parts.calls
+        self._fingerprints = fingerprints
+        self._finished_stages = finished_stages
+        state = parts.recorder.state
         refuse_unknown(options, StageOptions, f"Stage {name!r}")
         given: dict[str, Any] = dict(options)
         for option in _CHECKED.keys() & given.keys():
@@ -83,7 +103,9 @@ class Stage(Generic[T]):
         if (turns := options.get("max_turns")) is not None:
             whole(turns, "max_turns", 1)
         self._timeout = None if (limit := options.get("timeout")) is None else seconds(limit, "timeout")
-        self._steps, self.name, self._schema, self._options = steps, check(name, str, "A stage's name"), schema, options
+        self.name = check(name, str, "A stage's name")
+        self._schema = schema
+        self._options = options
         self._prompts = 0
         self._state: Literal["idle", "busy", "closed"] = "idle"
         self._block: Node | None = None
@@ -91,13 +113,18 @@ class Stage(Generic[T]):
         usual = agent or "atomic"
         agent = options.get("agent") or usual
         chosen |= {"name": name, "cwd": cwd / (options.get("cwd") or ""), "agent": None if agent == "atomic" else agent}
-        chosen["model"] = options.get("model") or (steps.state.created.model if agent == usual else None)
+        chosen["model"] = options.get("model") or (state.created.model if agent == usual else None)
         context = options.get("context", "fresh")
-        source = None if context == "fresh" else finished_stage(steps, context)
+        source = None if context == "fresh" else finished_stage(state, finished_stages, context)
         self._source = source.start.name if source else None
-        worktree, self._cwd = options.get("worktree", False), chosen["cwd"]
+        self._cwd = chosen["cwd"]
         self._link = StageLink(
-            steps, AgentOptions(**chosen), given.get("budget"), worktree, source.index if source else None
+            parts,
+            steps.ask_person,
+            AgentOptions(**chosen),
+            budget=given.get("budget"),
+            worktree=options.get("worktree", False),
+            context=source.index if source else None,
         )
 
     @overload
@@ -113,7 +140,7 @@ class Stage(Generic[T]):
         self._prompts += 1
         asked = {"prompt": text, "schema": None if schema is None else schema_json(schema), "context": self._source}
         path = Path(file) if (file := output or self._options.get("output")) else None
-        branch = steps.branch("stage", self.name)
+        branch = current_branch("stage", self.name)
         if self._state != "idle":
             raise InvalidInput(
                 f"Stage {self.name!r} is {self._state}. It takes one prompt at a time, inside its block."
@@ -124,14 +151,14 @@ class Stage(Generic[T]):
                 branch,
                 branch.key("prompt" if block else "stage", self.name),
                 as_json({name: value for name, value in asked.items() if value is not None}),
-                lambda: PromptStep(self._link, branch, text, schema, path, self._timeout, self._recipe(path)),
+                lambda: self._step_for(branch, text, schema, path),
                 within=block.index if block else None,
             )
         finally:
             self._state = "idle"
-        data = steps.value_of(node, branch)
+        data: PromptResult = value_of(node, branch.frame.codec)
         if not block:
-            steps.finished_stages[self.name] = node.index
+            self._finished_stages[self.name] = node.index
         if "built" in data:
             value = branch.frame.codec.decode(data["built"])
         elif schema is not None:  # A dry run's stand-in, or a result of version 0.1.0, holds only the agent's JSON.
@@ -140,7 +167,7 @@ class Stage(Generic[T]):
             value = None
         return StageResult(
             self.name,
-            steps.state.node_id(block or node),
+            self._recorder.state.node_id(block or node),
             data["text"],
             value,
             from_json(data["usage"], Usage),
@@ -150,14 +177,28 @@ class Stage(Generic[T]):
             diff=data.get("diff"),
         )
 
-    def _recipe(self, output: Path | None) -> list[str]:
-        """Hashes of its options, and of the files that it `reads`. The rest is in its prompt."""
-        steps, given = self._steps, self._link.options
+    def _step_for(self, branch: Branch, text: str, schema: Any, output: Path | None) -> PromptStep:
+        return PromptStep(
+            branch,
+            self._link,
+            self._recorder,
+            self._lifecycle,
+            self._services,
+            text=text,
+            schema=schema,
+            output=output,
+            timeout=self._timeout,
+            recipe=self._recipe(output),
+        )
+
+    def _recipe(self, output: Path | None) -> PromptRecipe:
+        given = self._link.options
         options = {name: value for name, value in self._options.items() if name not in _NOT_OPTIONS}
-        model, cwd = getattr(given.model, "name", given.model), place_of(steps, self._cwd)
-        settings = steps.fingerprints.of(sorted(options.items()), model, given.agent, cwd, output and str(output))
+        model = getattr(given.model, "name", given.model)
+        cwd = place_of(self._recorder.state, self._cwd)
+        settings = self._fingerprints.of(sorted(options.items()), model, given.agent, cwd, output and str(output))
         reads = () if self._prompts > 1 else self._options.get("reads")
-        return [settings, of_files(self._cwd / path for path in reads) if reads else ""]
+        return PromptRecipe(settings, of_files(self._cwd / path for path in reads) if reads else "")
 
     def _compose(self, text: str) -> str:
         if not text.strip():
@@ -171,27 +212,27 @@ class Stage(Generic[T]):
 
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator["Stage[T]"]:
-        steps = self._steps
-        branch = steps.branch("stage", self.name)
+        """Take prompts for as long as the block lasts, and then close the agent. `ctx.stage` returns this."""
+        branch = current_branch("stage", self.name)
         if new_cancellation(branch):
             with cleanup_shielded(branch):
                 async with self.opened():
                     yield self
             return
-        node = self._block = await steps.open(branch, branch.key("stage", self.name), "several prompts")
+        node = self._block = await self._steps.open_block(branch, branch.key("stage", self.name), "several prompts")
         self._link.index = node.index
         status: StepStatus = "cancelled"
         try:
             yield self
             status = "completed"
-            steps.finished_stages[self.name] = node.index
+            self._finished_stages[self.name] = node.index
         except Exception:
             status = "failed"
             raise
         finally:
             self._state = "closed"
-            await self._link.drop(final=True)
+            await self._link.close_agent(end_stage=True)
             if node.status != status:
-                steps.mark(node.index, status)
-        if steps.stopping:
+                self._recorder.mark(node.index, status)
+        if self._recorder.stopping:
             raise Stopping

@@ -7,15 +7,17 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-import trio
-
-from atomic.actors.steps import Steps
-from atomic.actors.tool import PLAIN, ToolNode, ToolPolicy
+from atomic.actors.branch import current_branch
+from atomic.actors.lifecycle import Lifecycle
+from atomic.actors.recorder import Recorder
+from atomic.actors.steps import Steps, value_of
+from atomic.actors.tool import DEFAULT_POLICY, ToolNode, ToolPolicy
+from atomic.agent.services import Services
 from atomic.authoring.options import FailureMode, PathLike, ShellOptions, ToolOptions, refuse_unknown, seconds, whole
 from atomic.authoring.results import Outcome, ShellResult
-from atomic.fork.fingerprints import WRITES, may_write
+from atomic.fork.fingerprints import WRITES, Fingerprints, may_write
 from atomic.journal.codec import LenientCodec
-from atomic.journal.events import StepFinished
+from atomic.journal.state import RunState
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput, ShellFailed, StepCancelled
 from atomic.values.records import Json
@@ -26,19 +28,8 @@ _SHOWN_BYTES = 1800
 """Of each stream of a failed command. Both then fit in the notice that a chat gets of a failed run."""
 
 
-class _Watched(ToolNode):
-    """Its result waits briefly for a note of what it did to files."""
-
-    see: Callable[[int], Awaitable[None]]
-
-    async def run(self) -> StepFinished:
-        finished = await super().run()
-        try:
-            await self.see(self.index)
-        except trio.Cancelled:
-            self.steps.settle(finished)  # Its work is done, and must not be done again.
-            raise
-        return finished
+WatchWriting = Callable[[str], Callable[[int], Awaitable[None]] | None]
+"""Is given the recipe of a tool node that may write, and returns what the node must await before its result."""
 
 
 def _policy(options: ToolOptions) -> ToolPolicy:
@@ -46,68 +37,152 @@ def _policy(options: ToolOptions) -> ToolPolicy:
     timeout = options.get("timeout")
     return ToolPolicy(
         whole(options.get("retries", 0), "retries", 0),
-        seconds(options.get("backoff", PLAIN.backoff), "backoff"),
+        seconds(options.get("backoff", DEFAULT_POLICY.backoff), "backoff"),
         None if timeout is None else seconds(timeout, "timeout"),
         check(options.get("on_interrupt", "retry"), Literal["retry", "ask"], "on_interrupt"),
     )
 
 
 def asked_of(function: Callable[..., Any], args: tuple[object, ...], codec: LenientCodec) -> Json:
-    """The arguments, with those that a `partial` holds."""
+    """Return a call's encoded arguments, with those that a `partial` holds, or `None` if it has none."""
     keywords: dict[str, object] = {}
     while isinstance(function, functools.partial):
-        args, keywords = (*function.args, *args), function.keywords | keywords
+        args = (*function.args, *args)
+        keywords = function.keywords | keywords
         function = function.func
-    return [codec.encode(each) for each in ((*args, keywords) if keywords else args)] or None
+    if keywords:
+        args = (*args, keywords)
+    return [codec.encode(each) for each in args] or None
 
 
-def place_of(steps: Steps, folder: Path) -> str:
-    """A folder, named alike in a run and in its fork, which may have another project and has its own worktrees."""
-    path, root = str(folder), steps.state.created.cwd
-    for tree in steps.state.files.worktrees.values() if path != root else ():
-        if folder.is_relative_to(tree.path) and not Path(root).is_relative_to(tree.path):
-            return "worktree" + path.removeprefix(tree.path)
+def place_of(state: RunState, folder: Path) -> str:
+    """Return a name for a folder that is the same in a run and in its fork, which has its own project and worktrees."""
+    path = str(folder)
+    root = state.created.cwd
+    if path != root:
+        for tree in state.files.worktrees.values():
+            if folder.is_relative_to(tree.path) and not Path(root).is_relative_to(tree.path):
+                return "worktree" + path.removeprefix(tree.path)
     return path.removeprefix(root)
 
 
-async def call_tool(
-    steps: Steps,
-    name: str,
-    asked: Json,
-    function: Callable[..., Any],
-    args: tuple[object, ...],
-    failure_mode: FailureMode,
-    options: ToolOptions,
-    settings: object = None,
-) -> Any:
-    """`settings` stand for the function's source and captured values, where the function is Atomic's own."""
-    if type(name) is not str or not callable(function):
-        raise InvalidInput(f"Write ctx.tool(name, function, *args), with the function not yet called. Got {name!r}.")
-    if failure_mode != "raise":
-        check(failure_mode, FailureMode, "failure_mode")
-    policy = _policy(options) if options else PLAIN
-    branch = steps.branch("tool", name)
+class Tools:
+    """Takes the tool nodes and the shell steps of one run."""
 
-    def make() -> ToolNode:
-        prints = steps.fingerprints
-        recipe = prints.of_call(function, args, options) if settings is None else prints.of(settings, options)
-        if may_write(recipe) and (see := steps.services.before_writing(steps, recipe)):
-            watched = _Watched(steps, branch, function, args, policy, recipe)
-            watched.see = see
-            return watched
-        return ToolNode(steps, branch, function, args, policy, recipe)
+    def __init__(
+        self,
+        steps: Steps,
+        recorder: Recorder,
+        lifecycle: Lifecycle,
+        services: Services,
+        fingerprints: Fingerprints,
+        watch_writing: WatchWriting,
+    ) -> None:
+        self._steps = steps
+        self._recorder = recorder
+        self._lifecycle = lifecycle
+        self._services = services
+        self._fingerprints = fingerprints
+        self._watch_writing = watch_writing
 
-    node = await steps.perform(branch, branch.key("tool", name), asked, make)
-    if failure_mode == "raise":
-        return branch.frame.codec.decode(steps.value_of(node, branch))
-    cached = node.settled <= steps.replay.version
-    try:
-        value = steps.value_of(node, branch)
-    except StepCancelled:
-        raise
-    except Exception as error:
-        return Outcome(False, None, error, node.attempts, cached)
-    return Outcome(True, branch.frame.codec.decode(value), None, node.attempts, cached)
+    async def call(
+        self,
+        name: str,
+        asked: Json,
+        function: Callable[..., Any],
+        args: tuple[object, ...],
+        failure_mode: FailureMode,
+        options: ToolOptions,
+        settings: object = None,
+    ) -> Any:
+        """Take a tool node, and return its result, or an `Outcome` if `failure_mode` is `return`.
+
+        Where the function is Atomic's own, a fork compares `settings` in place of its source and captured values.
+        """
+        if type(name) is not str or not callable(function):
+            raise InvalidInput(
+                f"Write ctx.tool(name, function, *args), with the function not yet called. Got {name!r}."
+            )
+        if failure_mode != "raise":
+            check(failure_mode, FailureMode, "failure_mode")
+        policy = _policy(options) if options else DEFAULT_POLICY
+        branch = current_branch("tool", name)
+
+        def make() -> ToolNode:
+            if settings is None:
+                recipe = self._fingerprints.of_call(function, args, options)
+            else:
+                recipe = self._fingerprints.of(settings, options)
+            return ToolNode(
+                branch,
+                self._recorder,
+                self._lifecycle,
+                self._services,
+                self._steps.ask_person,
+                function=function,
+                args=args,
+                policy=policy,
+                recipe=recipe,
+                before_result=self._watch_writing(recipe) if may_write(recipe) else None,
+            )
+
+        node = await self._steps.perform(branch, branch.key("tool", name), asked, make)
+        codec = branch.frame.codec
+        if failure_mode == "raise":
+            return codec.decode(value_of(node, codec))
+        cached = self._steps.was_replayed(node)
+        try:
+            value = value_of(node, codec)
+        except StepCancelled:
+            raise
+        except Exception as error:
+            return Outcome(False, None, error, node.attempts, cached)
+        return Outcome(True, codec.decode(value), None, node.attempts, cached)
+
+    async def shell(
+        self, name: str, command: str | Sequence[PathLike], cwd: Path, mode: FailureMode, options: ShellOptions
+    ) -> Any:
+        """Take a shell step, which is a tool node that runs the command."""
+        refuse_unknown(options, ShellOptions, "ctx.shell")
+        state, services = self._recorder.state, self._services
+        if not state.created.tool_limit.allows("bash"):
+            raise InvalidInput(
+                f"Step {name!r} runs a command, and the session that launched this run has no bash tool. "
+                "Launch the workflow from a session that has it, or with: atomic run"
+            )
+        words = command if isinstance(command, str) else [os.fspath(word) for word in command]
+        folder = cwd / (options.get("cwd") or "")
+        variables = check(options.get("env") or {}, dict[str, str], "env")
+        text = options.get("input")
+
+        async def run() -> ShellResult:
+            from atomic.sandbox.confinement import Sandbox
+            from atomic.system.processes import shell_argv
+
+            argv = shell_argv(words)
+            if sandbox := options.get("sandbox"):
+                confined = Sandbox(services.settings, folder, services.hidden, sandbox)
+                done = await confined.run(services.processes, argv, env=variables, input=text)
+            else:
+                done = await services.processes.run(argv, cwd=folder, env=os.environ | variables, input=text)
+            result = ShellResult(done.exit_code, hide_keys(done.stdout), hide_keys(done.stderr))
+            if result.exit_code and options.get("check", True):
+                raise _shell_failure(name, words, result)
+            return result
+
+        policy: Any = {key: value for key, value in options.items() if key in ToolOptions.__annotations__}
+        asked = LenientCodec().encode(words if text is None else {"command": words, "input": text})
+        settings = (WRITES, place_of(state, folder), variables, options.get("check", True), options.get("sandbox"))
+        return await self.call(name, asked, run, (), mode, policy, settings)
+
+
+def _shell_failure(name: str, words: str | list[str], result: ShellResult) -> ShellFailed:
+    shown = words if isinstance(words, str) else shlex.join(words)
+    lines = [f"Step {name!r} exited with status {result.exit_code}: {shown[:200]}"]
+    for stream, output in (("stdout", result.stdout), ("stderr", result.stderr)):
+        if output.strip():
+            lines += [f"{stream}:", _end_of(output)]
+    return ShellFailed("\n".join(lines), result.exit_code, result.stdout, result.stderr)
 
 
 def _end_of(output: str) -> str:
@@ -116,42 +191,3 @@ def _end_of(output: str) -> str:
     end = "\n".join(text.split("\n")[-_SHOWN_LINES:])
     end = end.encode()[-_SHOWN_BYTES:].decode(errors="ignore")
     return end if end == text else f"[cut] {end}"
-
-
-async def call_shell(
-    steps: Steps, name: str, command: str | Sequence[PathLike], cwd: Path, mode: FailureMode, options: ShellOptions
-) -> Any:
-    refuse_unknown(options, ShellOptions, "ctx.shell")
-    if not steps.state.created.tool_limit.allows("bash"):
-        raise InvalidInput(
-            f"Step {name!r} runs a command, and the session that launched this run has no bash tool. "
-            "Launch the workflow from a session that has it, or with: atomic run"
-        )
-    words = command if isinstance(command, str) else [os.fspath(word) for word in command]
-    folder = cwd / (options.get("cwd") or "")
-    extra, text = check(options.get("env") or {}, dict[str, str], "env"), options.get("input")
-
-    async def run() -> ShellResult:
-        from atomic.sandbox.confinement import Sandbox
-        from atomic.system.processes import shell_argv
-
-        services, argv = steps.services, shell_argv(words)
-        if sandbox := options.get("sandbox"):
-            confined = Sandbox(services.settings, folder, services.hidden, sandbox)
-            done = await confined.run(services.processes, argv, env=extra, input=text)
-        else:
-            done = await services.processes.run(argv, cwd=folder, env=os.environ | extra, input=text)
-        stdout, stderr = hide_keys(done.stdout), hide_keys(done.stderr)
-        if done.exit_code and options.get("check", True):
-            shown = words if isinstance(words, str) else shlex.join(words)
-            lines = [f"Step {name!r} exited with status {done.exit_code}: {shown[:200]}"]
-            for stream, output in (("stdout", stdout), ("stderr", stderr)):
-                if output.strip():
-                    lines += [f"{stream}:", _end_of(output)]
-            raise ShellFailed("\n".join(lines), done.exit_code, stdout, stderr)
-        return ShellResult(done.exit_code, stdout, stderr)
-
-    policy: Any = {key: value for key, value in options.items() if key in ToolOptions.__annotations__}
-    asked = LenientCodec().encode(words if text is None else {"command": words, "input": text})
-    settings = WRITES, place_of(steps, folder), extra, options.get("check", True), options.get("sandbox")
-    return await call_tool(steps, name, asked, run, (), mode, policy, settings)

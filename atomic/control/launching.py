@@ -178,7 +178,7 @@ async def take_up(
         log.append(SourceMoved(host.services.clock(), moved_source))
     if request.message:
         for stage in stages_to_resume(state):
-            log.append(steering(stage, request.message, "next_turn", caller.actor))
+            log.append(steering(stage, request.message, "next_turn", caller.actor, at=host.services.clock()))
     has_run_before = state.work.banked or state.work.since
     chosen = layered(request.budget, state.chosen)
     running = _running_event(host, caller, workflow, "resume" if has_run_before else "start", chosen)

@@ -2,7 +2,6 @@
 
 import contextlib
 import textwrap
-import time
 from collections.abc import Callable
 from types import CodeType
 from typing import Any
@@ -12,8 +11,8 @@ import trio
 
 from atomic.actors.core import Supervisor
 from atomic.actors.journal_writer import JournalWriter, RunLog, in_thread
-from atomic.actors.run import Run
-from atomic.actors.steps import Steps
+from atomic.actors.parts import RunParts
+from atomic.actors.run import start_run
 from atomic.authoring.calling import run_body
 from atomic.authoring.definition import Workflow
 from atomic.authoring.dry_run.rehearser import Rehearser, ShownPrompt
@@ -23,7 +22,7 @@ from atomic.control.host import Host
 from atomic.control.node_views import Error
 from atomic.control.views import RunView, run_view
 from atomic.journal.codec import Codec
-from atomic.journal.events import RunChanged, RunCreated
+from atomic.journal.events import Event, RunChanged, RunCreated
 from atomic.journal.sqlite import SqliteStore
 from atomic.journal.store import Lease
 from atomic.values import limits
@@ -56,42 +55,63 @@ class Rehearsal(RunView):
         )
 
 
+class _AwaitsEnd:
+    """The listener of a dry run, which tells nobody of it."""
+
+    def __init__(self) -> None:
+        self.ended = trio.Event()
+
+    def committed(self, events: list[Event]) -> None:
+        pass
+
+    def shown(self, stage: int, event: object) -> None:
+        pass
+
+    def stopping(self) -> None:
+        pass
+
+    async def stopped(self) -> None:
+        self.ended.set()
+
+
 async def rehearse(
-    host: Host, workflow: Workflow[Any], created: RunCreated, understudy: Callable[[Steps], Rehearser] = Rehearser
+    host: Host, workflow: Workflow[Any], created: RunCreated, make_source: Callable[[RunParts], Rehearser] = Rehearser
 ) -> Rehearsal:
-    """The run is not hosted, so no listener, hook or other process learns of it."""
+    """Run a workflow on stand-ins, and return what that showed.
+
+    The run is not hosted, so no listener, hook or other process learns of it.
+    """
     rehearser: Rehearser
-    stopped = trio.Event()
+    listener = _AwaitsEnd()
+    clock = host.services.clock
     reached: set[tuple[CodeType, int]] = set()
 
-    async def body(steps: Steps) -> RunChanged:
+    async def body(parts: RunParts) -> RunChanged:
         nonlocal rehearser
-        steps.understudy = rehearser = understudy(steps)
-        steps.calls.reached = reached
+        rehearser = make_source(parts)
+        parts.calls.reached = reached
         try:
-            return await run_body(workflow, host.deps, steps)
+            return await run_body(workflow, host.deps, parts, source=rehearser)
         except Exception as error:
             if "StandIn" not in repr(error) and "<stand-in>" not in repr(error):
                 raise
-            return RunChanged(0, "skipped", reason=f"{_UNTYPED} ({error})")
-
-    async def on_stopped() -> None:
-        stopped.set()
+            return RunChanged(clock(), "skipped", reason=f"{_UNTYPED} ({error})")
 
     # The shield keeps the caller's deadline from the body, whose steps would refuse it.
     with contextlib.closing(SqliteStore(":memory:")) as store, trio.CancelScope(shield=True):
         async with trio.open_nursery() as nursery:
-            supervisor = Supervisor(nursery, lambda error: stopped.set())
-            supervisor.spawn(writer := JournalWriter(store))
+            supervisor = Supervisor(nursery, lambda error: listener.ended.set())
+            writer = JournalWriter(store)
+            supervisor.spawn(writer)
             log = RunLog.create(writer, Lease(created.run_id, host.owner), attrs.evolve(created, forked_from=None))
-            log.append(RunChanged(time.time(), "running", "start"))
+            log.append(RunChanged(clock(), "running", "start"))
             await log.flushed()
-            supervisor.spawn(Run(log, body, host.services, lambda _events: None, on_stopped))
-            with trio.move_on_after(limits.DRY_RUN_SECONDS) as patience:
-                await stopped.wait()
-            if patience.cancelled_caught:
+            start_run(supervisor, log, body, host.services, listener)
+            with trio.move_on_after(limits.DRY_RUN_SECONDS) as time_limit:
+                await listener.ended.wait()
+            if time_limit.cancelled_caught:
                 rehearser.cut_short(f"the body was still at work after {limits.DRY_RUN_SECONDS:g} seconds")
-                await stopped.wait()
+                await listener.ended.wait()
             nursery.cancel_scope.cancel()
     log.state.created = created  # While it ran it was no fork, which would have looked for its source in this journal.
     run = run_view(log.state, None, Codec(workflow.namespace), log.state.nodes)

@@ -2,22 +2,24 @@
 
 import contextlib
 import functools
-import time
 from collections.abc import Callable
 
 import attrs
 
+from atomic.actors.activity import Activity
 from atomic.actors.journal_writer import in_thread
 from atomic.actors.prompt import PromptStep
-from atomic.actors.snapshots import all_files, files_of, keep_moments, moment_of, note_files
-from atomic.actors.steps import Steps
-from atomic.agent.entries import Input, decode
+from atomic.actors.recorder import Recorder
+from atomic.actors.snapshots import all_files, files_of, keep_snapshots, record_files, take_snapshot
+from atomic.agent.entries import delivered_prompt_id
+from atomic.agent.services import Services
 from atomic.fork.fingerprints import UNKNOWN
 from atomic.fork.lineage import Lineage, key_of
 from atomic.journal.events import Spent, StageConfigured
 from atomic.journal.file_events import PromptFiles, Snapshot
 from atomic.journal.replay import digest
 from atomic.journal.state import Node, RunState
+from atomic.journal.step_data import PromptRecipe, PromptResult
 from atomic.values.records import Json
 from atomic.values.usage import NO_USAGE
 from atomic.workspace import snapshots
@@ -29,20 +31,27 @@ Carry = Callable[[int], None]
 
 
 class Inheritance:
-    def __init__(self, steps: Steps, source: RunState) -> None:
-        self._steps, self._source = steps, source
+    """Judges whether a fork's prompts can take over from their twins, and brings over what they need."""
+
+    def __init__(self, recorder: Recorder, services: Services, activity: Activity, source: RunState) -> None:
+        self._recorder = recorder
+        self._services = services
+        self._activity = activity
+        self._state = recorder.state
+        self._log = recorder.log
+        self._source = source
         self._rest: dict[int, list[bytes]] = {}
         """For a finished prompt of the source that was just carried over, the rest of its conversation."""
 
     def difference(self, step: PromptStep, twin: Node, lineage: Lineage) -> str | None:
         """How the step differs from its twin, in more than its prompt and its ancestors."""
-        link, nodes = step.link, self._steps.state.nodes
-        (options, reads), (recorded_options, recorded_reads) = step.recipe, twin.start.recipe
-        if UNKNOWN in (options, reads):
+        link, nodes = step.link, self._state.nodes
+        recorded = twin.start.recipe
+        if UNKNOWN in step.recipe or not isinstance(recorded, PromptRecipe):
             return "an option or a file that it reads cannot be compared"
-        if options != recorded_options:
+        if step.recipe.options != recorded.options:
             return "its options changed"
-        if reads != recorded_reads:
+        if step.recipe.reads != recorded.reads:
             return "a file that it reads changed"
         if link.context is not None and not lineage.is_unchanged(nodes[link.context]):
             return "the stage that it continues is not reused"
@@ -64,7 +73,7 @@ class Inheritance:
 
     def differs_only_in_folder(self, step: PromptStep, twin: Node) -> bool:
         """Each run of a plan has a folder of its own, which its prompts name."""
-        ours, theirs = ((state.plan and state.plan.folder) or "" for state in (self._steps.state, self._source))
+        ours, theirs = ((state.plan and state.plan.folder) or "" for state in (self._state, self._source))
         return bool(ours) and twin.start.digest == digest({"prompt": step.text.replace(ours, theirs)})
 
     def was_done_at_once(self, twin: Node) -> bool:
@@ -76,7 +85,8 @@ class Inheritance:
     async def obstacle(self, step: PromptStep, twin: Node) -> str | None:
         """Why what the twin did to files cannot be relied on."""
         assert twin.outcome
-        result, cwd = twin.outcome.value or {}, step.link.options.cwd
+        result: PromptResult | None = twin.outcome.value
+        cwd = step.link.options.cwd
         if step.link.worktree:
             return await self._obstacle_in_worktree(step, twin, result)
         if (files := files_of(self._source, twin)) and (files.before != files.after or files.changed is None):
@@ -84,7 +94,7 @@ class Inheritance:
             if not (repository and files.after and files.changed is not None):
                 return "it may have changed files, and they were not recorded"
             with contextlib.suppress(GitFailed):
-                git = Git(self._steps.services.processes, repository.root)
+                git = Git(self._services.processes, repository.root)
                 if await self._is_present(git, twin, files) or await self._bring(git, files):
                     files = None
             if files:
@@ -93,13 +103,13 @@ class Inheritance:
             return "its output file changed"
         return None
 
-    async def _obstacle_in_worktree(self, step: PromptStep, twin: Node, result: Json) -> str | None:
+    async def _obstacle_in_worktree(self, step: PromptStep, twin: Node, result: PromptResult | None) -> str | None:
         """Later steps may work in the stage's worktree, so it has to be the fork's own, as the twin left it."""
-        if "worktree" not in result:
+        if result is None or "worktree" not in result:
             return "it failed in a worktree of its own"
         files = files_of(self._source, twin)
         after = files.after if files else None
-        git = Git(self._steps.services.processes, step.link.options.cwd)
+        git = Git(self._services.processes, step.link.options.cwd)
         if files and not (after and await snapshots.are_kept(git, after.head, after.tree)):
             return "it may have changed files, and they were not recorded"
         try:
@@ -108,15 +118,17 @@ class Inheritance:
             return "its worktree cannot be made again"
         return None
 
-    async def _remake_worktree(self, step: PromptStep, twin: Node, after: Snapshot | None, result: Json) -> None:
+    async def _remake_worktree(
+        self, step: PromptStep, twin: Node, after: Snapshot | None, result: PromptResult
+    ) -> None:
         await step.link.move_to_worktree(twin)
         if after:
-            await snapshots.rewind(Git(self._steps.services.processes, step.link.options.cwd), after.head, after.tree)
+            await snapshots.rewind(Git(self._services.processes, step.link.options.cwd), after.head, after.tree)
         if step.output:
             await in_thread(step.write_output, result)
 
-    def _has_output(self, step: PromptStep, result: Json) -> bool:
-        return step.offer_output(result)
+    def _has_output(self, step: PromptStep, result: PromptResult) -> bool:
+        return step.restore_output(result)
 
     @functools.cached_property
     def _history(self) -> dict[str, list[tuple[int, str | None]]]:
@@ -146,12 +158,12 @@ class Inheritance:
 
         It may be ahead or behind by what the source's other stages did, since those beside the twin were at work too.
         """
-        steps, before, after = self._steps, files.before, files.after
+        before, after = files.before, files.after
         if not (
-            before and after and str(git.folder) in steps.state.files.worktrees and await self._has_files_to_itself()
+            before and after and str(git.folder) in self._state.files.worktrees and await self._has_files_to_itself()
         ):
             return False
-        now, tree = await moment_of(steps.services, git.folder), after.tree
+        now, tree = await take_snapshot(self._services, git.folder), after.tree
         if now != before:
             others = await snapshots.changes(git, before.tree, now.tree)
             seen = all(any(new == had for _, had in self._history.get(path, ())) for path, (_, new) in others.items())
@@ -163,12 +175,11 @@ class Inheritance:
 
     async def _has_files_to_itself(self) -> bool:
         """Waits for the tools that only repeat their twins, as in making a sibling's worktree."""
-        steps = self._steps
-        await steps.log.flushed()
-        live = [node for node in steps.state.nodes if node.index in steps.live]
-        verdicts = [(node, steps.state.verdicts.get(node.index)) for node in live if node.start.kind == "tool"]
+        await self._log.flushed()
+        live = [node for node in self._state.nodes if self._activity.is_live(node.index)]
+        verdicts = [(node, self._state.verdicts.get(node.index)) for node in live if node.start.kind == "tool"]
         repeats = [node for node, verdict in verdicts if verdict and verdict.alike != "no"]
-        await steps.log.watched.until(lambda _: steps.stopping or all(node.outcome for node in repeats))
+        await self._log.watched.until(lambda _: self._recorder.stopping or all(node.outcome for node in repeats))
         return all(node.outcome for node in live)
 
     async def finished(self, step: PromptStep, twin: Node) -> tuple[Json, Carry]:
@@ -183,38 +194,40 @@ class Inheritance:
     async def unfinished(self, step: PromptStep, twin: Node) -> Carry | None:
         """A stage that was cut off goes on in its conversation, unless that speaks of changes that are elsewhere."""
         link, files = step.link, files_of(self._source, twin)
-        moved = self._source.created.cwd != self._steps.state.created.cwd or self._source.files.worktrees
+        moved = self._source.created.cwd != self._state.created.cwd or self._source.files.worktrees
         return None if link.options.agent or link.worktree or (files and moved) else await self._carry(step, twin)
 
     async def _carry(self, step: PromptStep, twin: Node) -> Carry:
-        steps, source, link = self._steps, self._source, step.link
+        source, link = self._source, step.link
         stream = twin.index if link.index is None else twin.start.within
         previous = None if link.index is None else self._previous(twin)
         if not (entries := previous and self._rest.pop(previous.index, None)):
-            had = [] if link.index is None else await in_thread(steps.log.store.read, steps.state.run_id, link.index)
-            entries = (await in_thread(steps.log.store.read, source.run_id, stream))[len(had) :]
-        old_id, new_id = source.node_id(twin).encode(), steps.state.node_id(twin).encode()
+            had = [] if link.index is None else await in_thread(self._log.store.read, self._state.run_id, link.index)
+            entries = (await in_thread(self._log.store.read, source.run_id, stream))[len(had) :]
+        old_id, new_id = source.node_id(twin).encode(), self._state.node_id(twin).encode()
         own = await in_thread(_exchange, entries, old_id)
         if files := files_of(source, twin):
             if files.before and not link.worktree and (repository := Repository.around(link.options.cwd.resolve())):
                 files = attrs.evolve(files, root=str(repository.root), store=str(repository.common))
             with contextlib.suppress(GitFailed):  # Another clone has no such objects.
                 if files.store:
-                    await keep_moments(steps, files.store, files.before, files.after)
+                    await keep_snapshots(self._services, self._state.run_id, files.store, files.before, files.after)
 
         def carry(index: int) -> None:
             stage = index if link.index is None else link.index
             for entry in own:
-                steps.log.append_entry(stage, entry.replace(old_id, new_id))
+                self._log.append_entry(stage, entry.replace(old_id, new_id))
             link.mark_copied(stage)
             if twin.outcome and (rest := entries[len(own) :]):
                 self._rest[twin.index] = rest
             if files:
-                note_files(steps, index, files)
+                record_files(self._recorder, index, files)
             if stream is not None and (setup := source.stage_setups.get(stream)) and not link.worktree:
-                steps.record(StageConfigured(time.time(), stage, attrs.evolve(setup, cwd=str(link.options.cwd))))
+                self._recorder.record(
+                    StageConfigured(self._recorder.clock(), stage, attrs.evolve(setup, cwd=str(link.options.cwd)))
+                )
             if twin.model:
-                steps.log.append(Spent(time.time(), index, NO_USAGE, twin.model))
+                self._log.append(Spent(self._recorder.clock(), index, NO_USAGE, twin.model))
 
         return carry
 
@@ -228,8 +241,9 @@ def _exchange(entries: list[bytes], prompt_id: bytes) -> list[bytes]:
     """The entries up to the prompt that follows this one."""
     begun = False
     for position, stored in enumerate(entries):
-        if b'"input"' in stored and isinstance(entry := decode(stored), Input) and entry.origin == "prompt":
+        delivered = delivered_prompt_id(stored)
+        if delivered is not None:
             if begun:
                 return entries[:position]
-            begun = entry.id == prompt_id.decode()
+            begun = delivered == prompt_id.decode()
     return entries if begun else []

@@ -24,7 +24,7 @@ def may_have_made(source: RunState, node: Node, file: LostFile) -> bool:
 
 def is_work(state: RunState, node: Node) -> bool:
     """Whether the workflow asked for it, and it is more than bookkeeping."""
-    return node.start.kind not in ("note", "decision", "timeout") and not state.is_aside(node)
+    return node.start.kind not in ("note", "decision", "timeout") and not state.is_inner_gate(node)
 
 
 def is_writer(state: RunState, node: Node) -> bool:
@@ -33,7 +33,7 @@ def is_writer(state: RunState, node: Node) -> bool:
 
 
 def is_question(state: RunState, node: Node) -> bool:
-    return node.start.kind == "gate" and "question" in node.details and not state.is_aside(node)
+    return node.start.kind == "gate" and "question" in node.details and not state.is_inner_gate(node)
 
 
 def key_of(node: Node) -> Key:

@@ -7,7 +7,6 @@ import contextlib
 import heapq
 import itertools
 import math
-import time
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
@@ -16,9 +15,9 @@ import trio
 from atomic.actors.branch import Branch
 from atomic.actors.gate import Gate
 from atomic.actors.journal_writer import RunLog, read_state
+from atomic.actors.parts import RunParts
 from atomic.actors.prompt import PromptStep
-from atomic.actors.step import Settled, Step
-from atomic.actors.steps import Steps
+from atomic.actors.step import KnownResult, Step, Supplied
 from atomic.actors.tool import ToolNode
 from atomic.fork.fingerprints import UNKNOWN, likely_writes, may_write
 from atomic.fork.inheritance import Inheritance
@@ -47,16 +46,26 @@ def read_lineage(log: RunLog) -> Lineage:
 
 
 class Reuse:
-    def __init__(self, steps: Steps, lineage: Lineage, heir: type[Inheritance] = Inheritance) -> None:
-        self._steps, self._lineage, self._source, self._plan = steps, lineage, lineage.source, lineage.plan
-        if (wanted := steps.state.created.forked_from) not in (None, self._source.run_id):
-            steps.record(Warned(time.time(), "fork", f"Run {wanted} is deleted or damaged, so nothing more is reused."))
-        self._inheritance = heir(steps, self._source)
+    """The `ResultSource` of a fork. A step's twin is the step of the source run that has its key."""
+
+    def __init__(self, parts: RunParts, lineage: Lineage, inheritance: type[Inheritance] = Inheritance) -> None:
+        self._recorder = parts.recorder
+        self._supervisor = parts.supervisor
+        self._turns = parts.turns
+        self._state = parts.recorder.state
+        self._lineage = lineage
+        self._source = lineage.source
+        self._plan = lineage.plan
+        wanted = self._state.created.forked_from
+        if wanted not in (None, self._source.run_id):
+            warning = f"Run {wanted} is deleted or damaged, so nothing more is reused."
+            self._recorder.record(Warned(self._recorder.clock(), "fork", warning))
+        self._inheritance = inheritance(parts.recorder, parts.services, parts.activity, self._source)
         self._queue: list[tuple[float, int, trio.Event, trio.Event]] = []
         self._arrivals = itertools.count()
         self._releasing = False
 
-    def noting(self, branch: Branch, key: Key, make: Callable[[], Json]) -> Callable[[], Json]:
+    def supply_value(self, branch: Branch, key: Key, make: Callable[[], Json]) -> Callable[[], Json]:
         """`ctx.now` and `ctx.uuid` keep their values until something before them changes."""
         twin = self.unchanged_twin(branch, key)
         if twin and (outcome := twin.outcome):
@@ -67,12 +76,15 @@ class Reuse:
         twin = self._lineage.twins.get(key)
         return None if self._lineage.changed_before(branch.tail.steps, branch.frame.node) else twin
 
-    async def cast(self, step: Step, key: Key, hashed: str) -> Step:
-        """The step itself if it must run, or else one that has its twin's result."""
+    async def supply(self, step: Step, key: Key, hashed: str) -> Supplied:
+        """Return the twin's result if the step can reuse it, and in any case the verdict to record with its start."""
         twin = self._lineage.twins.get(key)
         why = self._difference(step, twin, hashed) if twin else "it is new"
-        async with self._in_order(twin.settled if twin and twin.outcome and not why else math.inf):
-            return await self._cast_alike(step, twin) if twin and not why else self._with_verdict(step, Verdict(why))
+        if twin is None or why:
+            async with self._in_order(math.inf):
+                return self._with_verdict(Verdict(why))
+        async with self._in_order(twin.settled if twin.outcome else math.inf):
+            return await self._supply_unchanged(step, twin)
 
     def _difference(self, step: Step, twin: Node, hashed: str) -> str | None:
         lineage, branch = self._lineage, step.branch
@@ -91,27 +103,28 @@ class Reuse:
             return "it uses a value that cannot be compared"
         return "its code, options or captured values changed" if step.recipe != twin.start.recipe else None
 
-    async def _cast_alike(self, step: Step, twin: Node) -> Step:
+    async def _supply_unchanged(self, step: Step, twin: Node) -> Supplied:
+        """Decide on a step that asks what its twin did, after the same steps."""
         outcome = twin.outcome
         if isinstance(step, Gate):
-            if (reply := self._plan.replies.get(twin.index)) is not None:
-                step = Settled(step, reply, actor=self._plan.actor)
-            return self._with_verdict(step, Verdict("a question is always asked again", alike="if same"))
+            reply = self._plan.replies.get(twin.index)
+            answer = None if reply is None else KnownResult(reply, actor=self._plan.actor)
+            return self._with_verdict(Verdict("a question is always asked again", alike="if same"), answer)
         if isinstance(step, ToolNode) and self._makes_worktree(step, twin):
-            return self._with_verdict(step, Verdict("a fork has worktrees of its own", alike="yes"))
+            return self._with_verdict(Verdict("a fork has worktrees of its own", alike="yes"))
         if outcome is None:
             carry = await self._inheritance.unfinished(step, twin) if isinstance(step, PromptStep) else None
-            return self._with_verdict(step, Verdict("it had not finished"), carry)
+            return self._with_verdict(Verdict("it had not finished"), carry=carry)
         if why := self._missing_files(twin):
-            return self._with_verdict(step, Verdict(why, alike="if same" if isinstance(step, ToolNode) else "no"))
+            return self._with_verdict(Verdict(why, alike="if same" if isinstance(step, ToolNode) else "no"))
         if not isinstance(step, PromptStep):
             if twin.start.kind not in ("tool", "timer"):
-                return self._with_verdict(step, Verdict("a message is not delivered twice", alike="if same"))
-            return self._with_verdict(Settled(step, outcome.value, outcome.error), Verdict(None, alike="yes"))
+                return self._with_verdict(Verdict("a message is not delivered twice", alike="if same"))
+            return self._with_verdict(Verdict(None, alike="yes"), KnownResult(outcome.value, outcome.error))
         if why := await self._inheritance.obstacle(step, twin):
-            return self._with_verdict(step, Verdict(why))
+            return self._with_verdict(Verdict(why))
         value, carry = await self._inheritance.finished(step, twin)
-        return self._with_verdict(Settled(step, value, outcome.error), Verdict(None, alike="yes"), carry)
+        return self._with_verdict(Verdict(None, alike="yes"), KnownResult(value, outcome.error), carry)
 
     def _missing_files(self, twin: Node) -> str | None:
         """Why the step must run for the sake of its files. One that an earlier step has brought back is no reason."""
@@ -126,11 +139,11 @@ class Reuse:
         return None
 
     def _is_back(self, file: LostFile) -> bool:
-        return bool(file.stamp) and stamp_of(Path(self._steps.state.created.cwd, file.path)) == file.stamp
+        return bool(file.stamp) and stamp_of(Path(self._state.created.cwd, file.path)) == file.stamp
 
     def _has_own_worktree(self) -> bool:
         """One that a step has made afresh, and so holds nothing of what the source's tools did."""
-        state = self._steps.state
+        state = self._state
         return any(not Path(state.created.cwd).is_relative_to(tree.path) for tree in state.files.worktrees.values())
 
     def _makes_worktree(self, step: ToolNode, twin: Node) -> bool:
@@ -139,14 +152,15 @@ class Reuse:
         made = plain(twin.outcome.value)
         return str(made.get("path") if isinstance(made, dict) else made) in self._source.files.worktrees
 
-    def _with_verdict(self, step: Step, verdict: Verdict, carry: Callable[[int], None] | None = None) -> Step:
-        def started(index: int) -> None:
-            self._steps.record(ReuseDecided(time.time(), index, verdict))
+    def _with_verdict(
+        self, verdict: Verdict, result: KnownResult | None = None, carry: Callable[[int], None] | None = None
+    ) -> Supplied:
+        def record_with_start(index: int) -> None:
+            self._recorder.record(ReuseDecided(self._recorder.clock(), index, verdict))
             if carry:
                 carry(index)
 
-        step.on_start = started
-        return step
+        return Supplied(result, record_with_start)
 
     @contextlib.asynccontextmanager
     async def _in_order(self, position: float) -> AsyncIterator[None]:
@@ -159,21 +173,24 @@ class Reuse:
         heapq.heappush(self._queue, (position, next(self._arrivals), go, done))
         if not self._releasing:
             self._releasing = True
-            self._steps.supervisor.start(self._release)
+            self._supervisor.start(self._release)
         try:
-            self._steps.turns.leave()
+            self._turns.leave()
             await go.wait()
             yield
         finally:
             done.set()
 
     async def _release(self) -> None:
-        steps = self._steps
-        while self._queue and not (steps.stopping or steps.log.failure):
-            if not steps.at_rest():
-                await (trio.lowlevel.checkpoint() if steps.turns.busy() else steps.log.watched.changed())
-                continue
-            *_, go, done = heapq.heappop(self._queue)
-            go.set()
-            await done.wait()
+        """Let the queued steps go one at a time, each once the body has taken every result that there is."""
+        recorder = self._recorder
+        while self._queue and not (recorder.stopping or recorder.log.failure):
+            if self._turns.busy():
+                await trio.lowlevel.checkpoint()
+            elif recorder.uncommitted.results:
+                await recorder.log.watched.changed()
+            else:
+                *_, go, done = heapq.heappop(self._queue)
+                go.set()
+                await done.wait()
         self._releasing = False

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import attrs
 
-from atomic.actors.snapshots import all_files, moment_of
+from atomic.actors.snapshots import all_files, take_snapshot
 from atomic.actors.worktrees import make_worktree
 from atomic.agent.services import Services
 from atomic.control.files import untracked
@@ -68,4 +68,4 @@ async def _files_before(state: RunState, step: Node, root: Path, services: Servi
         return _Rewound(later[1], step.opened)
     if earlier:
         return _Rewound(earlier[1], earlier[0])
-    return _Rewound(later[1] if later else await moment_of(services, root), step.opened, untouched)
+    return _Rewound(later[1] if later else await take_snapshot(services, root), step.opened, untouched)

@@ -9,6 +9,7 @@ from atomic.journal.file_events import FileEvent
 from atomic.journal.fork_events import ForkPlanned, ReuseDecided
 from atomic.journal.plan_events import PlanEvent
 from atomic.journal.statuses import RunStatus, StepStatus
+from atomic.journal.step_data import Quote, Recipe, StepDetails
 from atomic.values.budget import Budget
 from atomic.values.records import Json
 from atomic.values.tool_limits import NO_LIMIT, ToolLimit
@@ -29,6 +30,8 @@ class Failure:
 
 @attrs.define
 class RunCreated:
+    """The first event of every run: what it runs, with which inputs, where, and for whom."""
+
     tag: ClassVar = "run_created"
     at: float
     run_id: str
@@ -55,6 +58,8 @@ class RunCreated:
 
 @attrs.define
 class RunChanged:
+    """The run has a new status."""
+
     tag: ClassVar = "run_changed"
     at: float
     status: RunStatus
@@ -64,7 +69,7 @@ class RunChanged:
     """
     actor: str | None = None
     budget: Budget | None = None
-    """The caps from now on."""
+    """The caps with which the run is queued, started or resumed."""
     chosen: Budget | None = None
     """Those among them that the operator set, which outlast an edit of the workflow's own."""
     result: Json = None
@@ -76,6 +81,16 @@ class RunChanged:
     """The project and the folder that the run has from now on."""
     retry: tuple[int, ...] = ()
     """The steps whose errors ended the run, which resume tries again."""
+
+
+@attrs.define
+class BudgetChanged:
+    """The operator has set caps on a run that a process has. The caps that `budget` leaves out stay as they were."""
+
+    tag: ClassVar = "budget_changed"
+    at: float
+    budget: Budget
+    actor: str | None = None
 
 
 @attrs.define
@@ -180,6 +195,8 @@ class StageConfigured:
 
 @attrs.define
 class Logged:
+    """A line from `ctx.log`. Its key lets replay see that it is already recorded."""
+
     tag: ClassVar = "logged"
     at: float
     key: str
@@ -188,7 +205,7 @@ class Logged:
 
 @attrs.define
 class StepStarted:
-    """Steps are numbered in the order of these events."""
+    """A step begins. Steps are numbered in the order of these events."""
 
     tag: ClassVar = "step_started"
     at: float
@@ -208,19 +225,20 @@ class StepStarted:
     """Whether it holds other steps, so that the body goes on as soon as it has started."""
     cleanup: bool = False
     """Whether it began while its branch was being cancelled, as in a `finally` block."""
-    details: Json = None
-    recipe: Json = None
-    """What a fork compares, beside the hash, before it reuses the step."""
+    details: StepDetails | None = None
+    recipe: Recipe | None = None
     after_error: bool = False
     """Whether it began in a `finally` or `except` block that another step's error was passing through."""
 
 
 @attrs.define
 class StepRestarted:
+    """Another attempt at a step begins, after a retry or a resume."""
+
     tag: ClassVar = "step_restarted"
     at: float
     step: int
-    details: Json = None
+    details: StepDetails | None = None
 
 
 @attrs.define
@@ -235,8 +253,8 @@ class StepFinished:
     causes: tuple[int, ...] = ()
     """The steps inside it whose errors made it fail."""
     actor: str | None = None
-    quote: tuple[int, int, int, int] | None = None
-    """Where a conversation has the value's `text`, which is not stored again: stream, row, first byte, and end."""
+    quote: Quote | None = None
+    """Where a conversation has the value's `text`, which is not stored again."""
 
 
 @attrs.define
@@ -252,6 +270,8 @@ class StepMarked:
 
 @attrs.define
 class Spent:
+    """A model request has cost this much."""
+
     tag: ClassVar = "spent"
     at: float
     step: int | None
@@ -274,6 +294,8 @@ class Steered:
 
 
 class Attachment(TypedDict):
+    """A named text that comes with an Intercom message."""
+
     name: str
     content: str
 
@@ -297,7 +319,7 @@ class Posted:
 
     @property
     def key(self) -> str:
-        """Senders choose their own ids."""
+        """What identifies the message. Senders choose their own ids, so two may use the same."""
         return f"{self.sender} {self.id}"
 
 
@@ -335,6 +357,8 @@ class ReplyKept:
 
 RunFact: TypeAlias = (
     Warned
+    | Logged
+    | BudgetChanged
     | ModelsListed
     | SourceMoved
     | Summarized
@@ -354,7 +378,6 @@ RunFact: TypeAlias = (
 Event: TypeAlias = (
     RunCreated
     | RunChanged
-    | Logged
     | StepStarted
     | StepRestarted
     | StepFinished

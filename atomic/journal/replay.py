@@ -1,7 +1,7 @@
 """Matches the steps that a resumed body asks for with those that the journal recorded."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import msgspec
 
@@ -19,21 +19,32 @@ _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 def result_turn(step: int) -> Turn:
+    """Return the turn at which the body gets this step's result."""
     return 2 * step + 1
 
 
 def opening_turn(step: int) -> Turn:
+    """Return the turn at which the body enters this block."""
     return 2 * step
 
 
+def steps_of_results(turns: Iterable[Turn]) -> set[int]:
+    """Return the steps whose results are among these turns."""
+    return {turn // 2 for turn in turns if turn % 2}
+
+
 def digest(asked: Json) -> str:
+    """Return the hash of what a step is asked. The order of an object's keys does not matter."""
     return hashlib.blake2b(_canonical(asked), digest_size=12).hexdigest()
 
 
 class Replay:
+    """A run's history at the moment that a process takes the run up, and how far the body has come in it."""
+
     def __init__(self, state: RunState) -> None:
         self._state = state
         self.version = state.version
+        """The position in the journal at which the history ends."""
         self.recorded: dict[Key, Node] = {}
         self.unasked: dict[int, Node] = {}
         """Steps with a result that the body has yet to ask for."""
@@ -63,22 +74,25 @@ class Replay:
                 else:
                     self.unasked[node.index] = node
         self.order = [turn for _, turn in sorted(turns)]
+        """The turns that the body had, in the order in which it must have them again."""
 
     def _is_covered(self, node: Node) -> bool:
-        """Whether replay passes it by: a finished nested workflow returns its result without running."""
+        """Return whether the body will not ask for the step: it is an inner gate, or inside a finished workflow."""
         enclosing = list(self._state.enclosing(node))
         if node.start.kind in WAITS:
             self.waited.update(outer.index for outer in enclosing)
-        return self._state.is_aside(node) or any(outer.outcome for outer in enclosing)
+        return self._state.is_inner_gate(node) or any(outer.outcome for outer in enclosing)
 
     def given_up(self) -> list[int]:
-        """Once replay has ended: the steps that had lost a race, or the like, when their process died."""
-        state, left = self._state, self.unclaimed
-        asking = {gate for node in state.nodes if node.index not in left and not node.outcome for gate in node.asides}
-        return sorted(left - asking)
+        """Return the unfinished steps that replay did not come back to, such as those that had lost a race."""
+        still_asked: set[int] = set()
+        for node in self._state.nodes:
+            if node.index not in self.unclaimed and not node.outcome:
+                still_asked.update(node.inner_gates)
+        return sorted(self.unclaimed - still_asked)
 
     def changed(self, node: Node, asked: str) -> str:
-        """Why a step that asks for something else than it recorded cannot be replayed."""
+        """Return why a step that asks for something else than it recorded cannot be replayed."""
         start = node.start
         recorded = start.asked or "no arguments"
         if recorded == asked:
@@ -89,7 +103,7 @@ class Replay:
         return self._refusal(reason)
 
     def displaced(self, key: Key) -> str | None:
-        """Why new work cannot start: its branch has results that the body no longer asks for."""
+        """Return why this new step cannot start, if its branch has results that the body no longer asks for."""
         branch, kind, name, _ = key
         for node in self.unasked.values():
             if node.start.branch == branch or node.start.branch.startswith(branch + "/"):
@@ -107,8 +121,8 @@ class Replay:
 
 def finished_after(state: RunState, failed: Collection[int]) -> tuple[Node, Node] | None:
     """Return a failed step and a finished one, such as a rollback, that forbids trying it again, if there is a pair."""
-    superseded = {node.index for node in cleanup_after_outages(state, failed)}
-    for source, node in descendants(state, failed):
+    superseded = {node.index for node in cleanup_after_outages(state.nodes, failed)}
+    for source, node in descendants(state.nodes, failed):
         if did_work(node) and node.index not in superseded:
             return source, node
     return None

@@ -13,13 +13,20 @@ from atomic.journal.file_events import FileEvent, FileState
 from atomic.journal.fork_events import ForkPlan, ForkPlanned, ReuseDecided, Verdict
 from atomic.journal.plan_events import PlanBegun, PlanState
 from atomic.journal.statuses import TRANSITIONS, RunStatus, StepStatus
-from atomic.values.budget import Budget
-from atomic.values.records import Json
+from atomic.journal.step_data import StepDetails
+from atomic.values.budget import Budget, layered
 from atomic.values.usage import NO_USAGE, Usage
 
 UNFINISHED: tuple[StepStatus, ...] = ("running", "waiting", "paused", "blocked")
 WAITS = ("gate", "timer")
 """The kinds of step that need no process."""
+
+_NO_DETAILS: StepDetails = {}
+
+
+def key_of_received(result: events.StepFinished) -> str:
+    """Return the key of the message that is the result of a `ctx.receive`."""
+    return f"{result.value['sender']} {result.value['id']}"
 
 
 @attrs.define
@@ -30,10 +37,13 @@ class Clock:
     since: float | None = None
 
     def read(self, now: float) -> float:
+        """Return the seconds that it has counted by this time of day."""
         return self.banked if self.since is None else self.banked + max(0.0, now - self.since)
 
     def set(self, now: float, running: bool) -> None:
-        self.banked, self.since = self.read(now), now if running else None
+        """Start or stop the clock at this time of day."""
+        self.banked = self.read(now)
+        self.since = now if running else None
 
 
 @attrs.define
@@ -46,15 +56,17 @@ class Node:
     status: StepStatus
     opened: int
     version: int
+    """The position in the journal of its latest change."""
     began: float
-    """The run's clock when it began: the patience clock for a wait or a timeout, else the work clock."""
-    details: Json
+    """What the clock that its kind of step goes by read when it began."""
+    details: StepDetails
     settled: int = 0
     outcome: events.StepFinished | None = None
     error: events.Failure | None = None
     """Its last error, which outlasts the outcome when resume tries the step again."""
     attempts: int = 1
     resets: int = 0
+    """How many times a resume has taken its failure back."""
     superseded: bool = False
     """Whether it cleaned up after an outage that a resume has since got past. Replay and forks leave it out."""
     repeat: int = 0
@@ -65,7 +77,7 @@ class Node:
     usage: Usage = NO_USAGE
     model: str | None = None
     inbox: tuple[events.Steered, ...] = ()
-    asides: tuple[int, ...] = ()
+    inner_gates: tuple[int, ...] = ()
     """The gates that it opened itself. They close when it ends."""
     path: tuple[tuple[str, str], ...] = attrs.field(default=(), eq=False)
     """Its Intercom path, once that has been worked out."""
@@ -73,6 +85,8 @@ class Node:
 
 @attrs.define
 class RunState:
+    """Everything that a run's events say of it. Only `apply` changes it."""
+
     created: events.RunCreated
     last: events.RunChanged
     """The latest change of status, with its result or error."""
@@ -83,7 +97,9 @@ class RunState:
     usage: Usage = NO_USAGE
     budget: Budget | None = None
     chosen: Budget | None = None
+    """The caps that the operator set, which outlast an edit of the workflow's own."""
     retry: tuple[int, ...] = ()
+    """The failed steps that the next resume tries again."""
     repeats: dict[tuple[str, str, str, int], int] = attrs.Factory(dict)
     """For the key of each superseded step, how many such steps have had it."""
     last_resume: int = 0
@@ -113,27 +129,31 @@ class RunState:
     unread: dict[str, events.Posted] = attrs.Factory(dict)
     receipts: dict[str, dict[int, Literal["delivered", "answered"]]] = attrs.Factory(dict)
     """For each message that has reached a step, which steps."""
-    claims: dict[str, int] = attrs.field(factory=dict, eq=False)
-    """Messages on their way to a live `ctx.receive`. No event records them."""
     work: Clock = attrs.Factory(Clock)
     """Runs while the run does. Budgets read it."""
-    patience: Clock = attrs.Factory(Clock)
-    """Runs while the run waits, too. Timeouts of gates and blocks read it."""
+    work_and_waits: Clock = attrs.Factory(Clock)
+    """Also runs while the run waits. `ctx.timeout` reads it. Like `work`, it leaves out the time lost to a crash."""
+    unpaused: Clock = attrs.Factory(Clock)
+    """Also runs while the run lacks a process, since a person can answer then. The timeout of a gate reads it."""
 
     @classmethod
     def begin(cls, created: events.RunCreated) -> "RunState":
+        """Return the state of a run that has only its first event."""
         return cls(created, events.RunChanged(created.at, "pending"), created.at)
 
     @property
     def run_id(self) -> str:
+        """The run's id."""
         return self.created.run_id
 
     @property
     def status(self) -> RunStatus:
+        """The recorded status. A run whose process has died still has `running`."""
         return self.last.status
 
     @property
     def final(self) -> bool:
+        """Whether the run has ended for good."""
         return not TRANSITIONS[self.status] or self.last.action == "exit"
 
     @property
@@ -142,7 +162,7 @@ class RunState:
         return self.moved_source or self.created.source
 
     def node_id(self, node: Node) -> str:
-        """The same on every attempt, and different in every run."""
+        """Return a step's id, which is the same on every attempt and different in every run."""
         start = node.start
         key = f"{self.created.run_id} {start.kind} {start.occurrence} {start.name!r} {start.branch}"
         if node.repeat:
@@ -150,39 +170,37 @@ class RunState:
         return f"{start.kind}:{hashlib.blake2b(key.encode(), digest_size=8).hexdigest()}"
 
     def enclosing(self, node: Node) -> Iterator[Node]:
-        """The stages and nested workflows around a step, nearest first."""
+        """Yield the stages and nested workflows around a step, nearest first."""
         while node.start.within is not None:
             node = self.nodes[node.start.within]
             yield node
 
-    def is_aside(self, node: Node) -> bool:
-        return self.is_inner_gate(node)
-
     def is_inner_gate(self, node: Node) -> bool:
-        """Whether it is a gate that another step opened, so that the body never sees its answer."""
+        """Return whether the node is a gate that another step opened, so that the body never sees its answer."""
         start = node.start
         return start.kind == "gate" and start.within is not None and self.nodes[start.within].start.kind != "workflow"
 
     def time_left(self, node: Node, now: float) -> float:
-        """Seconds until a gate or a `ctx.timeout` block runs out."""
+        """Return the seconds until a gate, a timer or a `ctx.timeout` block runs out. No other step ever does."""
+        if node.start.kind == "timer":
+            return max(0.0, node.details["until"] - now)
         seconds = node.details.get("timeout")
-        return math.inf if seconds is None else node.began + seconds - self.patience.read(now)
+        if seconds is None:
+            return math.inf
+        return node.began + seconds - self._clock_of(node.start).read(now)
 
     def open_waits(self, kind: str) -> list[Node]:
+        """Return the gates or the timers that are waiting."""
         return [node for node in self.nodes if node.status == "waiting" and node.start.kind == kind]
 
     def apply(self, event: events.Event) -> None:
+        """Fold the run's next event into this state. Raises `ValueError` or `LookupError` if it cannot be next."""
         self.version += 1
         match event:
             case events.StepStarted():
                 self._start(event)
             case events.StepFinished():
-                node = self.nodes[event.step]
-                node.outcome, node.error, node.settled = event, event.error, self.version
-                failed: StepStatus = "cancelled" if event.error and event.error.code == "cancelled" else "failed"
-                self._mark(node, failed if event.error else "completed", event.at)
-                if self.posts and node.start.kind == "gate" and "receive" in node.details and not event.error:
-                    self._receive(f"{event.value['sender']} {event.value['id']}", node.index, answered=False)
+                self._finish(self.nodes[event.step], event)
             case events.StepRestarted():
                 self._restart(self.nodes[event.step], event)
             case events.StepMarked():
@@ -193,8 +211,6 @@ class RunState:
                 self.nodes[event.step].inbox += (event,)
             case events.RunChanged():
                 self._change(event)
-            case events.Logged():
-                self.logs[event.key] = event
             case events.Posted():
                 self.posts[event.key] = self.unread[event.key] = event
             case events.Received():
@@ -209,6 +225,11 @@ class RunState:
         match event:
             case events.Warned():
                 self.warnings[event.kind, event.subject] = event.text
+            case events.Logged():
+                self.logs[event.key] = event
+            case events.BudgetChanged():
+                self.budget = layered(event.budget, self.budget)
+                self.chosen = layered(event.budget, self.chosen)
             case events.ModelsListed():
                 self.models = event.models
             case events.SourceMoved():
@@ -245,25 +266,49 @@ class RunState:
         receipts[step] = "answered" if answered else receipts.get(step, "delivered")
         self.unread.pop(key, None)
 
-    def _clock(self, start: events.StepStarted, now: float) -> float:
-        return (self.patience if start.kind in ("gate", "timeout") else self.work).read(now)
+    def _clock_of(self, start: events.StepStarted) -> Clock:
+        if start.kind == "gate":
+            return self.unpaused
+        if start.kind == "timeout":
+            return self.work_and_waits
+        return self.work
 
     def _start(self, event: events.StepStarted) -> None:
         parents = event.parents if event.sibling is None else self.nodes[event.sibling].parents
         status: StepStatus = "waiting" if event.kind in WAITS else "running"
-        began = self._clock(event, event.at)
-        node = Node(len(self.nodes), event, parents, status, self.version, self.version, began, event.details)
+        node = Node(
+            index=len(self.nodes),
+            start=event,
+            parents=parents,
+            status=status,
+            opened=self.version,
+            version=self.version,
+            began=self._clock_of(event).read(event.at),
+            details=event.details or _NO_DETAILS,
+        )
         if self.repeats:
             node.repeat = self.repeats.get((event.branch, event.kind, event.name, event.occurrence), 0)
         self.nodes.append(node)
         if event.within is not None:
             self._wake_enclosing(node, event.at)
-            if self.is_aside(node):
-                self.nodes[event.within].asides += (node.index,)
+            if self.is_inner_gate(node):
+                self.nodes[event.within].inner_gates += (node.index,)
+
+    def _finish(self, node: Node, event: events.StepFinished) -> None:
+        node.outcome = event
+        node.error = event.error
+        node.settled = self.version
+        if event.error is None:
+            self._mark(node, "completed", event.at)
+            if "receive" in node.details and self.posts:
+                self._receive(key_of_received(event), node.index, answered=False)
+        else:
+            self._mark(node, "cancelled" if event.error.code == "cancelled" else "failed", event.at)
 
     def _restart(self, node: Node, event: events.StepRestarted) -> None:
         node.attempts += 1
-        node.error, node.details = None, event.details or node.details
+        node.error = None
+        node.details = event.details or node.details
         self._mark(node, "waiting" if node.start.kind in WAITS else "running", event.at)
         self._wake_enclosing(node, event.at)
 
@@ -275,12 +320,13 @@ class RunState:
     def _mark(self, node: Node, status: StepStatus, at: float) -> None:
         if node.ended_at:
             node.idle += max(0.0, at - node.ended_at)
-        node.status, node.version = status, self.version
+        node.status = status
+        node.version = self.version
         node.ended_at = None if status in ("running", "waiting") else at
-        if node.asides and status not in UNFINISHED and node.start.kind != "tool":
-            for gate in map(self.nodes.__getitem__, node.asides):
-                if gate.status == "waiting":
-                    self._mark(gate, "cancelled", at)
+        if node.inner_gates and status not in UNFINISHED and node.start.kind != "tool":
+            for index in node.inner_gates:
+                if self.nodes[index].status == "waiting":
+                    self._mark(self.nodes[index], "cancelled", at)
 
     def _spend(self, event: events.Spent) -> None:
         self.usage += event.usage
@@ -296,48 +342,61 @@ class RunState:
     def _change(self, event: events.RunChanged) -> None:
         if self.final or event.status not in TRANSITIONS[self.status]:
             raise ValueError(f"a {self.status} run cannot become {event.status}")
-        taken_up = event.action in ("start", "resume", "unpause")
+        taken_up = event.action in ("start", "resume")
+        if taken_up or (event.action == "unpause" and self.status == "paused"):
+            self._skip_idle_time(event.at)
         if taken_up:
-            self.work.set(self.updated_at, False)  # After a crash, work ended with the last event.
-            for node in self.nodes:
-                if node.status == "running":
-                    node.idle, node.version = node.idle + max(0.0, event.at - self.updated_at), self.version
-            self._reset(event.at)
+            self._reset_failed_steps(event.at)
         if event.action == "resume":
             self.last_resume = self.version
         if event.moved_to:
-            self.created = attrs.evolve(self.created, project=event.moved_to[0], cwd=event.moved_to[1])
+            project, cwd = event.moved_to
+            self.created = attrs.evolve(self.created, project=project, cwd=cwd)
         self.last = event
         if taken_up or event.budget:
-            self.budget, self.chosen = event.budget, event.chosen
+            self.budget = event.budget
+            self.chosen = event.chosen
         self.retry += event.retry
         self.work.set(event.at, event.status == "running")
-        self.patience.set(event.at, event.status in ("running", "waiting", "pending"))
+        self.work_and_waits.set(event.at, event.status in ("running", "waiting"))
+        self.unpaused.set(event.at, event.status in ("running", "waiting", "pending"))
         if self.final or event.action in ("quit", "release") or event.status in ("failed", "blocked"):
             self._interrupt(event)
 
+    def _skip_idle_time(self, now: float) -> None:
+        """Count no work since the last event. A run that is still recorded as running has crashed after that event."""
+        if self.status == "running":
+            self.work.set(self.updated_at, False)
+            self.work_and_waits.set(self.updated_at, False)
+        for node in self.nodes:
+            if node.status == "running":
+                node.idle += max(0.0, now - self.updated_at)
+                node.version = self.version
+
     def _supersede_cleanup(self, at: float) -> None:
-        steps = cleanup.cleanup_after_outages(self, self.retry)
+        steps = cleanup.cleanup_after_outages(self.nodes, self.retry)
         for node in steps:
             start = node.start
             node.superseded = True
             self.repeats[start.branch, start.kind, start.name, start.occurrence] = node.repeat + 1
         if notice := cleanup.notice_of(steps):
-            for index in cleanup.stages_cut_off(self, cleanup.outages_among(self, self.retry)):
+            outages = cleanup.outages_among(self.nodes, self.retry)
+            for index in cleanup.stages_cut_off(self.nodes, outages):
                 self.nodes[index].inbox += (events.Steered(at, index, f"cleanup-{self.version}", notice),)
 
-    def _reset(self, at: float) -> None:
+    def _reset_failed_steps(self, at: float) -> None:
         self._supersede_cleanup(at)
-        for node in map(self.nodes.__getitem__, self.retry):
+        for index in self.retry:
+            node = self.nodes[index]
             node.outcome = None
             node.resets += 1
             if node.start.kind in ("gate", "timeout"):
-                node.began = self._clock(node.start, at)
+                node.began = self._clock_of(node.start).read(at)
             self._mark(node, "pending", at)
         self.retry = ()
 
     def _interrupt(self, event: events.RunChanged) -> None:
-        """No process has the run now. Its gates and timers stay open for as long as it can go on."""
+        """Mark the steps of a run that no process has now. Its gates and timers stay open while it can go on."""
         for node in self.nodes:
             if node.status not in UNFINISHED:
                 continue
@@ -348,7 +407,7 @@ class RunState:
 
 
 def fold(history: Iterable[events.Event]) -> RunState:
-    """Raises `ValueError` or `LookupError` if no run could have written this history."""
+    """Return the state that these events give. Raises `ValueError` or `LookupError` if no run could have them."""
     remaining = iter(history)
     first = next(remaining, None)
     if not isinstance(first, events.RunCreated):

@@ -5,10 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from atomic.journal import events
+from atomic.journal.chats import SessionInfo
 from atomic.journal.encoding import decode_events, encode_event
 from atomic.journal.events import Event, Failure
 from atomic.journal.file_events import Work
 from atomic.journal.fork_events import ForkPlan, LostFile
+from atomic.journal.step_data import PromptRecipe
 from atomic.values.budget import Budget
 from atomic.values.usage import Usage
 
@@ -21,8 +23,11 @@ SPECIAL = {
     "error": st.none() | st.builds(Failure, exception=json),
     "usage": st.builds(Usage, input=counts, cost=numbers),
     **dict.fromkeys(["budget", "chosen"], st.none() | st.builds(Budget, tokens=counts)),
-    **dict.fromkeys(["inputs", "result", "value", "details", "recipe", "info"], json),
+    **dict.fromkeys(["inputs", "result", "value"], json),
     **dict.fromkeys(["cap", "through"], counts),
+    "details": st.none() | st.fixed_dictionaries({"timeout": st.none() | numbers}, optional={"receive": st.just(True)}),
+    "recipe": st.none() | st.text() | st.builds(PromptRecipe),
+    "info": st.builds(SessionInfo),
     "setup": st.builds(events.StageSetup, tools=st.none() | st.tuples(st.text()), permissions=json),
     "reply": st.builds(events.Posted, at=numbers),
     "plan": st.builds(ForkPlan, replies=st.dictionaries(counts, json), lost=st.tuples(st.builds(LostFile))),
@@ -31,6 +36,8 @@ SPECIAL = {
 
 
 def any_event(kind):
+    if kind is events.BudgetChanged:
+        return st.builds(kind, at=numbers, budget=st.builds(Budget, tokens=counts), actor=...)
     return st.builds(kind, **{field.name: SPECIAL.get(field.name, ...) for field in attrs.fields(kind)})
 
 

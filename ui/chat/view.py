@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from atomic.actors import background
 from atomic.actors.requests import TaskView
-from atomic.control import background
 from atomic.control.lifecycle import Notice
 from atomic.control.views import PendingInput
 from atomic.ui.chat.cards import Look, as_typed

@@ -96,7 +96,7 @@ class GraphView(View):
     async def answer(self, question: PendingInput, on: View) -> bool:
         """Whether the question is closed. If the user puts it off, its draft is kept."""
         prompt_id, app = question.prompt_id, self.app
-        factory = app.widget_of(question) if question.kind == "custom" else None
+        factory = await app.widget_of(question) if question.kind == "custom" else None
         dialog = self._questions.get((prompt_id, factory)) or dialog_for(self.keys, question, factory)
         self._questions[prompt_id, factory] = dialog
         stage = self.run.nodes.get(question.stage_id or "")

@@ -1,17 +1,17 @@
 """The steps of a fork's dry run. Each gets the verdict that a fork would give it, and nothing is written."""
 
 import os
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 import attrs
 
 from atomic.actors.branch import Branch
+from atomic.actors.parts import RunParts
 from atomic.actors.prompt import PromptStep
+from atomic.actors.recorder import Recorder
 from atomic.actors.snapshots import files_of
-from atomic.actors.step import Settled, Step
-from atomic.actors.steps import Steps
+from atomic.actors.step import KnownResult, Step, Supplied
 from atomic.authoring.dry_run.rehearser import Rehearser
 from atomic.fork.inheritance import Carry, Inheritance
 from atomic.fork.lineage import Lineage, key_of
@@ -21,33 +21,36 @@ from atomic.journal.file_events import PromptFiles, Snapshot
 from atomic.journal.fork_events import ForkPlan
 from atomic.journal.replay import Key
 from atomic.journal.state import Node, RunState
+from atomic.journal.step_data import PromptResult
 from atomic.values.records import Json
 from atomic.workspace.worktrees import Git
 
 
-def _borrow_worktree(steps: Steps, source: RunState, result: Json) -> None:
+def _borrow_worktree(recorder: Recorder, source: RunState, result: Json) -> None:
     """The source's stands for the one that the fork would make. It must not be removed when this run ends."""
     path = result.get("path", result.get("worktree")) if isinstance(result, dict) else result
     if tree := source.files.worktrees.get(str(path)):
-        steps.record(attrs.evolve(tree, at=time.time(), temporary=False))
+        recorder.record(attrs.evolve(tree, at=recorder.clock(), temporary=False))
 
 
-class _Unclaimed(Inheritance):
+class _JudgingOnly(Inheritance):
     """Judges what a stage would inherit, and takes none of it."""
 
     async def obstacle(self, step: PromptStep, twin: Node) -> str | None:
         files, folder = files_of(self._source, twin), step.link.options.cwd
-        own = any(folder.is_relative_to(tree.path) for tree in self._steps.state.files.worktrees.values())
+        own = any(folder.is_relative_to(tree.path) for tree in self._state.files.worktrees.values())
         if own and not step.link.worktree and (not files or (files.after and files.changed is not None)):
             return None  # A fork would put the twin's changes into its worktree.
         return await super().obstacle(step, twin)
 
-    async def _remake_worktree(self, step: PromptStep, twin: Node, after: Snapshot | None, result: Json) -> None:
+    async def _remake_worktree(
+        self, step: PromptStep, twin: Node, after: Snapshot | None, result: PromptResult
+    ) -> None:
         step.link.options = attrs.evolve(step.link.options, cwd=Path(result["worktree"]))
-        _borrow_worktree(self._steps, self._source, result)
+        _borrow_worktree(self._recorder, self._source, result)
 
-    def _has_output(self, step: PromptStep, result: Json) -> bool:
-        return not os.path.lexists(step.link.options.cwd / (step.output or "")) or super()._has_output(step, result)
+    def _has_output(self, step: PromptStep, result: PromptResult) -> bool:
+        return not os.path.lexists(step.output_path) or super()._has_output(step, result)
 
     async def _bring(self, git: Git, files: PromptFiles) -> bool:
         return False
@@ -57,30 +60,35 @@ class _Unclaimed(Inheritance):
 
 
 class Forecaster(Rehearser):
-    def __init__(self, steps: Steps, source: RunState, plan: ForkPlan) -> None:
-        super().__init__(steps)
+    """The `ResultSource` of a fork's dry run."""
+
+    def __init__(self, parts: RunParts, source: RunState, plan: ForkPlan) -> None:
+        super().__init__(parts)
+        self._recorder = parts.recorder
         self._source = source
         self._twins = {key_of(node): node for node in source.nodes if not node.superseded}
-        self._reuse = Reuse(steps, Lineage(steps.state, source, plan), _Unclaimed)
+        self._reuse = Reuse(parts, Lineage(parts.recorder.state, source, plan), _JudgingOnly)
 
-    def noting(self, branch: Branch, key: Key, make: Callable[[], Json]) -> Callable[[], Json]:
-        return self._reuse.noting(branch, key, make if key in self._twins else super().noting(branch, key, make))
+    def supply_value(self, branch: Branch, key: Key, make: Callable[[], Json]) -> Callable[[], Json]:
+        return self._reuse.supply_value(
+            branch, key, make if key in self._twins else super().supply_value(branch, key, make)
+        )
 
     def unchanged_twin(self, branch: Branch, key: Key) -> Node | None:
         return self._reuse.unchanged_twin(branch, key)
 
-    async def cast(self, step: Step, key: Key, hashed: str) -> Step:
-        """A step that would run, and asks what its twin did, is taken to give what its twin gave."""
-        if isinstance(reused := await self._reuse.cast(step, key, hashed), Settled):
+    async def supply(self, step: Step, key: Key, hashed: str) -> Supplied:
+        """Return what a fork would reuse. A step that would run, and asks what its twin did, gets its result."""
+        reused = await self._reuse.supply(step, key, hashed)
+        if reused.result is not None:
             return reused
         twin = self._twins.get(key)
         asks_the_same = twin and (twin.start.digest, twin.start.recipe) == (hashed, step.recipe)
         if twin and asks_the_same and twin.outcome and not twin.outcome.error:
             if isinstance(step, PromptStep):
-                await super().cast(step, key, hashed)  # For its checks, and to show its prompt.
-            stand_in: Step = Settled(step, twin.outcome.value)
-            _borrow_worktree(self._steps, self._source, plain(twin.outcome.value))
+                self._stand_in(step, key)  # For its checks, and to show its prompt.
+            result = KnownResult(twin.outcome.value)
+            _borrow_worktree(self._recorder, self._source, plain(twin.outcome.value))
         else:
-            stand_in = await super().cast(step, key, hashed)
-        stand_in.on_start = step.on_start
-        return stand_in
+            result = self._stand_in(step, key)
+        return Supplied(result, reused.record_with_start)

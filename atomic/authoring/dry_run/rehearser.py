@@ -9,10 +9,11 @@ import attrs
 
 from atomic.actors.branch import Branch
 from atomic.actors.gate import Gate
+from atomic.actors.lifecycle import Stopping
 from atomic.actors.mailbox import Message, Receive
+from atomic.actors.parts import RunParts
 from atomic.actors.prompt import PromptStep
-from atomic.actors.step import Settled, Step, Stopping
-from atomic.actors.steps import Steps
+from atomic.actors.step import KnownResult, Step, Supplied
 from atomic.actors.tool import ToolNode
 from atomic.agent import toolbox
 from atomic.agent.protocol import AgentOptions
@@ -23,6 +24,7 @@ from atomic.authoring.results import ShellResult
 from atomic.journal.events import RunChanged
 from atomic.journal.replay import Key
 from atomic.journal.state import Node
+from atomic.journal.step_data import PromptResult
 from atomic.values import limits
 from atomic.values.errors import Blocked, InvalidInput
 from atomic.values.questions import Question
@@ -40,8 +42,11 @@ class ShownPrompt:
 
 
 class Rehearser:
-    def __init__(self, steps: Steps) -> None:
-        self._steps = steps
+    """The `ResultSource` of a dry run."""
+
+    def __init__(self, parts: RunParts) -> None:
+        self._lifecycle = parts.lifecycle
+        self._services = parts.services
         self._rounds: Counter[tuple[str, str, str]] = Counter()
         self._taken = 0
         self.may_loop = True
@@ -51,7 +56,10 @@ class Rehearser:
         self.warnings: dict[str, None] = {}
 
     def cut_short(self, reason: str) -> None:
-        self._steps.stop(RunChanged(0, "skipped", reason=f"The rehearsal was cut short: {reason}."))
+        """End the dry run as skipped."""
+        self._lifecycle.stop(
+            RunChanged(self._services.clock(), "skipped", reason=f"The rehearsal was cut short: {reason}.")
+        )
 
     def _round(self, key: Key) -> int:
         """How often the body has come here before. A loop numbers its names and its groups, so numbers do not count."""
@@ -66,33 +74,38 @@ class Rehearser:
             raise Stopping
         return before
 
-    def noting(self, branch: Branch, key: Key, make: Callable[[], Json]) -> Callable[[], Json]:
+    def supply_value(self, branch: Branch, key: Key, make: Callable[[], Json]) -> Callable[[], Json]:
         self._round(key)
         return make
 
     def unchanged_twin(self, branch: Branch, key: Key) -> Node | None:
         return None
 
-    async def cast(self, step: Step, key: Key, hashed: str) -> Step:
-        name, before = key[2], self._round(key)
-        variant = max(0, before + 1 - SAME_ROUNDS)
+    async def supply(self, step: Step, key: Key, hashed: str) -> Supplied:
+        return Supplied(self._stand_in(step, key))
+
+    def _stand_in(self, step: Step, key: Key) -> KnownResult:
+        name = key[2]
+        earlier_rounds = self._round(key)
+        variant = max(0, earlier_rounds + 1 - SAME_ROUNDS)
         match step:
             case ToolNode():
                 value = result_of(step.function, name, variant)
                 if isinstance(value, ShellResult):
                     value = ShellResult(0, "", "")
-                return Settled(step, step.branch.frame.codec.encode(value))
+                return KnownResult(step.branch.frame.codec.encode(value))
             case PromptStep():
-                self.prompts += [ShownPrompt(name, step.text)] * (before < SAME_ROUNDS)
-                return Settled(step, self._answer(step, name, variant))
+                if earlier_rounds < SAME_ROUNDS:
+                    self.prompts.append(ShownPrompt(name, step.text))
+                return KnownResult(self._answer(step, name, variant))
             case Gate():
-                return Settled(step, _reply(from_json(step.details["question"], Question), variant), actor="stand-in")
+                return KnownResult(_reply(from_json(step.details["question"], Question), variant), actor="stand-in")
             case Receive():
-                return Settled(step, to_json(Message("stand-in", "stand-in", f"<a message for {name}>")))
+                return KnownResult(to_json(Message("stand-in", "stand-in", f"<a message for {name}>")))
             case _:
-                return Settled(step, None)
+                return KnownResult(None)
 
-    def _answer(self, step: PromptStep, name: str, variant: int) -> Json:
+    def _answer(self, step: PromptStep, name: str, variant: int) -> PromptResult:
         options = step.link.options
         for verify in (self._check_agent,) if options.agent else (self._check_tools, self._check_model):
             try:
@@ -102,24 +115,28 @@ class Rehearser:
             except Blocked as block:
                 self.warnings[f"A real run would be blocked. {block}"] = None
         value = None if step.schema is None else example(schema_json(step.schema), name, variant)
-        result = {"text": f"<the answer of {name}>", "value": value, "model": "stand-in", "usage": to_json(NO_USAGE)}
-        result |= {"output": str(options.cwd / step.output)} if step.output else {}
-        return result | ({"worktree": str(options.cwd), "diff": ""} if step.link.worktree else {})
+        result = PromptResult(text=f"<the answer of {name}>", value=value, model="stand-in", usage=to_json(NO_USAGE))
+        if step.output:
+            result["output"] = str(step.output_path)
+        if step.link.worktree:
+            result["worktree"] = str(options.cwd)
+            result["diff"] = ""
+        return result
 
     def _check_agent(self, options: AgentOptions) -> None:
         from atomic.agent.external.table import check_agent
 
-        check_agent(self._steps.services.settings, str(options.agent))
+        check_agent(self._services.settings, str(options.agent))
 
     def _check_tools(self, options: AgentOptions) -> None:
         """No MCP server is started, so the names of their tools pass."""
-        added = self._steps.services.resources.extensions.tools.values()
+        added = self._services.resources.extensions.tools.values()
         served = [name for name in (*(options.tools or ()), *options.excluded_tools) if name.startswith("mcp__")]
         known = toolbox.known_names([*toolbox.custom_tools(options), *options.host_tools, *added])
         toolbox.check_names(options, {*known, *CODING_TOOL_NAMES, *served})
 
     def _check_model(self, options: AgentOptions) -> None:
-        catalog = self._steps.services.catalog
+        catalog = self._services.catalog
         for fallback in options.fallback_models:  # Even where the first model has no key.
             with contextlib.suppress(Blocked):
                 catalog.resolve(fallback)

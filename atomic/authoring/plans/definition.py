@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import re
-import time
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +36,7 @@ def _workflow(path: Path, name: str, loaded: Loaded | None) -> Workflow[Any]:
         first = _recorded(ctx, ledger) or await _record(ctx, ledger, path, loaded)
         folder = Folder(first.cwd, f"{name[:100]}-{ctx.run_id[:8]}")
         if ledger.plan.folder is None:
-            ledger.record(PlanFolderChosen(time.time(), str(folder.path)))
+            ledger.record(PlanFolderChosen(ledger.clock(), str(folder.path)))
         return await Execution(ctx, ledger, first, folder).run()
 
     description = parse(loaded.text).title if loaded else ""
@@ -79,5 +78,5 @@ async def _record(ctx: Context, ledger: Ledger, path: Path, loaded: Loaded | Non
         raise InvalidInput("A plan works in the folder that its `cwd` names, so fork it without --restore-files.")
     loaded = loaded or load(path)
     handoffs = {name: pack(content) for name, content in loaded.handoffs.items()}
-    await ledger.begin(PlanBegun(time.time(), loaded.text, str(loaded.cwd), str(ctx.cwd), handoffs))
+    await ledger.begin(PlanBegun(ledger.clock(), loaded.text, str(loaded.cwd), str(ctx.cwd), handoffs))
     return loaded

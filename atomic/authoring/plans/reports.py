@@ -123,7 +123,9 @@ def idle_stages(state: RunState) -> list[tuple[Node, Node]]:
     """Each stage whose turn ended with nothing handed in, and the question that it waits on."""
     stages = _stages(state)
     return [
-        (stages[gate.start.name.removeprefix("help ")], gate) for gate in open_gates(state) if not state.is_aside(gate)
+        (stages[gate.start.name.removeprefix("help ")], gate)
+        for gate in open_gates(state)
+        if not state.is_inner_gate(gate)
     ]
 
 

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import time
 from pathlib import Path
 from typing import Unpack
 
@@ -84,7 +83,7 @@ class Execution:
         names = (f"{title} ({number})" if number > 1 else title for number in itertools.count(1))
         self._names.add(name := next(name for name in names if name not in self._names))
         if name not in self._ledger.plan.stages:
-            self._ledger.record(PlanStageBegun(time.time(), name, phase, output, self._revision))
+            self._ledger.record(PlanStageBegun(self._ledger.clock(), name, phase, output, self._revision))
             if not self._ledger.rehearsing:
                 for file in files:
                     self._folder.archive(file)
@@ -110,7 +109,7 @@ class Execution:
             return
         self._handoffs[node.output], self._tails[node.output] = unpack(outcome["content"]), ledger.tail()
         if node.output not in ledger.plan.submitted:
-            ledger.record(OutputSubmitted(time.time(), node.output, tools.stage))
+            ledger.record(OutputSubmitted(self._ledger.clock(), node.output, tools.stage))
         self._lay_out(node.output)
 
     async def _replan(self) -> None:
@@ -118,7 +117,7 @@ class Execution:
         candidate, decision = folder.patch_file(f"{number}-candidate.toml"), folder.patch_file(f"{number}-decision.md")
         name = self._begin(f"Replan {number}", "Replanning", None, candidate, decision)
         if number not in ledger.plan.patches:
-            ledger.record(PatchOpened(time.time(), number, self._requests, name))
+            ledger.record(PatchOpened(self._ledger.clock(), number, self._requests, name))
         self._lay_out(*self._handoffs)
         if folder.read(candidate) is None:
             folder.write(candidate, self._definition.encode())
@@ -134,7 +133,7 @@ class Execution:
         tools = ReplannerTools(ledger, folder, name, candidate, decision, self._plan, frozenset(self._handoffs))
         outcome = await self._converse(tools, prompt, decision)
         if number not in ledger.plan.decisions:
-            ledger.record(PatchDecided(time.time(), number, outcome["decision"], outcome.get("definition")))
+            ledger.record(PatchDecided(self._ledger.clock(), number, outcome["decision"], outcome.get("definition")))
         if "definition" not in outcome:
             self._ctx.exit("blocked", reason=f"The replanner blocked the plan: {outcome['decision']}")
         self._definition, self._plan, self._revision = outcome["definition"], parse(outcome["definition"]), number + 1

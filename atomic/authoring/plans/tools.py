@@ -1,7 +1,6 @@
 """The tools with which a plan's agents hand things in. Each is also a command of the stage's shell."""
 
 import base64
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, Unpack
@@ -62,7 +61,7 @@ class StageTools:
         """The last that a turn hands in counts."""
         if not self.turn:
             raise InvalidInput(f"{self.stage} is not at work, so it can hand nothing in.")
-        await self.ledger.commit(HandedIn(time.time(), self.stage, self.turn, outcome))
+        await self.ledger.commit(HandedIn(self.ledger.clock(), self.stage, self.turn, outcome))
         return prompts.ACCEPTED
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import attrs
 
 from atomic.actors.journal_writer import RunLog, in_thread
-from atomic.actors.snapshots import all_files, moment_of
-from atomic.actors.steps import Steps
+from atomic.actors.recorder import Recorder
+from atomic.actors.snapshots import all_files, take_snapshot
 from atomic.agent.services import Services
 from atomic.control.files import untracked
 from atomic.journal.events import RunFact, Warned
@@ -45,7 +45,7 @@ async def diff_of(state: RunState, stage: Node, services: Services) -> str:
     first, last = own[0], own[-1]
     if not (first.before and last.store and last.root):
         raise GitFailed(f"The changes of stage {stage.start.name!r} were not recorded: that takes a git repository.")
-    after = last.after or await moment_of(services, Path(last.root))
+    after = last.after or await take_snapshot(services, Path(last.root))
     return await diff_between(services.processes, Path(last.store), first.before.tree, after.tree)
 
 
@@ -146,13 +146,13 @@ async def keep_changes(log: RunLog, services: Services) -> None:
             log.append(event, sync=not isinstance(event, ScanFinished))
 
 
-async def _record_new(steps: Steps, found: list[RunFact]) -> int:
+async def _record_new(recorder: Recorder, found: list[RunFact]) -> int:
     """Record those that tell something new, and return their size in bytes."""
-    news = [event for event in found if _is_new(steps.state, event)]
+    news = [event for event in found if _is_new(recorder.state, event)]
     for event in news:
-        steps.record(event)
+        recorder.record(event)
     if news:
-        await steps.log.flushed()  # The next findings are compared with these.
+        await recorder.log.flushed()  # The next findings are compared with these.
     return len(dump(news))
 
 
@@ -161,18 +161,18 @@ def _seen(parcel: Parcel | None) -> ChangesSeen:
     return ChangesSeen(time.time(), parcel or Parcel(""))
 
 
-async def note_parcel(steps: Steps) -> int:
+async def note_parcel(recorder: Recorder, services: Services) -> int:
     """While a run works in git: which files it has changed, but not the changes. Returns the size of what is new."""
-    git = _git_of(Path(steps.state.created.cwd), steps.services)
-    parcel = await _pack(steps.state, steps.services, git, "ids") if git else None
-    return await _record_new(steps, [_seen(parcel)])
+    git = _git_of(Path(recorder.state.created.cwd), services)
+    parcel = await _pack(recorder.state, services, git, "ids") if git else None
+    return await _record_new(recorder, [_seen(parcel)])
 
 
-async def note_so_far(steps: Steps) -> int:
+async def note_so_far(recorder: Recorder, services: Services) -> int:
     """The same, and which steps were at work on each file, in git or not."""
-    state, services = steps.state, steps.services
+    state = recorder.state
     through, writers = state.version, await in_thread(untracked.writers, state)
-    if steps.stopping or max((node.settled for node in writers), default=0) <= untracked.seen_through(state):
+    if recorder.stopping or max((node.settled for node in writers), default=0) <= untracked.seen_through(state):
         return 0
     with contextlib.suppress(Exception):  # The steps stay unseen.
         git = _git_of(Path(state.created.cwd), services)
@@ -183,7 +183,7 @@ async def note_so_far(steps: Steps) -> int:
         found.append(MadeFilesFound(time.time(), made))
         if is_complete:  # A newer writer may have changed files' times.
             found.append(ScanFinished(time.time(), "seen", through))
-        return await _record_new(steps, found)
+        return await _record_new(recorder, found)
     return 0
 
 

@@ -3,17 +3,17 @@
 from collections.abc import Awaitable, Callable
 
 from atomic.actors.journal_writer import RunLog
-from atomic.actors.steps import Steps
+from atomic.actors.parts import RunParts
 from atomic.control.host import Host
 from atomic.fork.fingerprints import may_write
 from atomic.journal.state import RunState
 
 
-def watch_writing_step(host: Host, steps: Steps, recipe: str) -> Callable[[int], Awaitable[None]] | None:
+def watch_writing_step(host: Host, run: RunParts, recipe: str) -> Callable[[int], Awaitable[None]] | None:
     """Note that a tool node may write. Returns what it must await before it gives its result, if anything."""
-    from atomic.control.files.scanner import Lookout
+    from atomic.control.files.scanner import FileScanner
 
-    return host.feature(Lookout).follow(steps, recipe)
+    return host.feature(FileScanner).follow(run.recorder, run.supervisor, recipe)
 
 
 async def keep_changes_on_release(host: Host, log: RunLog) -> None:

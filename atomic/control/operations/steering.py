@@ -2,18 +2,27 @@
 
 import contextlib
 import os
+from collections.abc import Callable
 from typing import Annotated, Literal
 
-import attrs
 import trio
 
 from atomic.actors.core import ActorGone
 from atomic.actors.journal_writer import in_thread, read_state
-from atomic.actors.requests import Answer, FailedRun, Halt, Outcome, Steer, TaskView
-from atomic.actors.run import steps_of
-from atomic.actors.steering import withdraw as withdraw_messages
+from atomic.actors.requests import (
+    ActOnTask,
+    Answer,
+    FailedRun,
+    FindWidget,
+    Halt,
+    ListTasks,
+    Outcome,
+    Steer,
+    TaskView,
+    Withdraw,
+)
 from atomic.control.caller import Caller
-from atomic.control.host import Elsewhere, Host, Hosted
+from atomic.control.host import Elsewhere, Host
 from atomic.control.operations.declaring import (
     OptionalRunId,
     RunId,
@@ -70,14 +79,7 @@ async def steer(
 @operation(mutates=True)
 async def withdraw(host: Host, caller: Caller, run_id: RunId, stage_id: StageId) -> list[str]:
     """Take back what you have told a stage and its agent has not yet read. Gives those messages."""
-    run_id = await host.resolve(run_id)
-    while True:
-        async with host.claiming(run_id) as held:
-            if not isinstance(held, Hosted):
-                return await withdraw_messages(held, None, stage_id, caller.actor)
-        if not (steps_of(held.ref).stopping or held.released):
-            return await withdraw_messages(held.log, steps_of(held.ref), stage_id, caller.actor)
-        await held.wait_until_released()
+    return await host.request(run_id, Withdraw(stage_id, caller.actor))
 
 
 @operation()
@@ -89,9 +91,11 @@ async def tasks(
     task_id: Annotated[str | None, "Only this task, with its output"] = None,
 ) -> list[TaskView]:
     """List a live stage's background commands and subagents."""
-    from atomic.control.background import list_tasks
-
-    return list_tasks(await _agent_of(host, run_id, stage_id), task_id)
+    state, owner = await host.state_of(run_id)
+    if owner is None:  # Taking the run, only to find that it has no tasks, could keep another process from it.
+        find_step(state, stage_id, prefer_live=True)
+        return []
+    return await host.request(state.run_id, ListTasks(stage_id, task_id))
 
 
 @operation(mutates=True)
@@ -106,23 +110,17 @@ async def task(
     cancel: Annotated[bool, "Stop the task"] = False,
 ) -> str:
     """Send a line to a live stage's background task, or cancel it."""
-    from atomic.control.background import act_on_task
-
     if cancel == (line is not None):
         raise InvalidInput("Either give the task a line, or cancel it.")
-    return await act_on_task(await _agent_of(host, run_id, stage_id), task_id, line)
+    return await host.request(run_id, ActOnTask(stage_id, task_id, line))
 
 
-async def _agent_of(host: Host, run_id: str, stage_id: str) -> object:
-    from atomic.actors.stage import Reach
-
-    state, owner = await host.state_of(run_id)
-    index = find_step(state, stage_id, prefer_live=True).index
-    if owner and owner != host.owner:
-        raise Elsewhere(state.run_id, owner)
-    if (hosted := host.runs.value.get(state.run_id)) and index in steps_of(hosted.ref).stages:
-        with contextlib.suppress(ActorGone):
-            return await steps_of(hosted.ref).stages[index].ask(Reach())
+async def find_widget(host: Host, run_id: str, name: str) -> Callable[..., object] | None:
+    """Return the factory of a `ctx.ui.custom` question. Only the process that has the run knows it."""
+    if run_id not in host.runs.value:
+        return None
+    with contextlib.suppress(Elsewhere):
+        return await host.request(run_id, FindWidget(name))
     return None
 
 
@@ -150,11 +148,12 @@ async def cancel(
     return await _halt(host, caller, "cancel", run_id, stage_id, all)
 
 
+_STOPPED_AT_ONCE = 64
 _STOPS = {"pause": pause, "quit": quit, "cancel": cancel}
 
 
 async def unload(host: Host, caller: Caller, run_id: str) -> bool:
-    """Lets go of a hosted run if it is waiting, which needs no process. It keeps that status."""
+    """Let go of a hosted run if it is waiting, which needs no process, and return whether it was. Its status stays."""
     hosted = host.runs.value.get(run_id)
     with contextlib.suppress(ActorGone):
         return hosted is not None and (await hosted.ref.ask(Halt("unload"))).status == "ok"
@@ -194,13 +193,14 @@ async def _halt_each(host: Host, caller: Caller, action: str, run_ids: list[str]
         while run_ids:
             run_id = run_ids.pop()
             try:
-                if (outcome := await _STOPS[action](host, caller, run_id)).status != "noop":
+                outcome = await _STOPS[action](host, caller, run_id)
+                if outcome.status != "noop":
                     stopped.append(outcome)
             except AtomicError as error:
                 failed.append(FailedRun(run_id, f"{action}_failed", str(error)))
 
     async with trio.open_nursery() as nursery:
-        for _ in range(min(len(run_ids), 64)):
+        for _ in range(min(len(run_ids), _STOPPED_AT_ONCE)):
             nursery.start_soon(work)
     verb = "Cancelled" if action == "cancel" else "Paused"
     problems = "".join(f"\nRun {each.run_id[:8]} is still active: {each.message}" for each in failed)
@@ -208,9 +208,12 @@ async def _halt_each(host: Host, caller: Caller, action: str, run_ids: list[str]
         raise WorkflowRunControlError(f"No run was stopped.{problems}", failed_runs=to_json(failed))
     if not stopped:
         return Outcome(action, "--all", "noop", f"There is no run to {action}.")
-    return attrs.evolve(
-        Outcome(action, "--all", "partial" if failed else stopped[0].status, ""),
-        message=f"{verb} {len(stopped)} run{'s' * (len(stopped) > 1)}.{problems}",
+    runs = "1 run" if len(stopped) == 1 else f"{len(stopped)} runs"
+    return Outcome(
+        action=action,
+        run_id="--all",
+        status="partial" if failed else stopped[0].status,
+        message=f"{verb} {runs}.{problems}",
         cancelled_tools=tuple(tool for each in stopped for tool in each.cancelled_tools),
         abandoned_tools=tuple(tool for each in stopped for tool in each.abandoned_tools),
         failed_runs=tuple(failed),

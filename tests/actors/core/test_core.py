@@ -2,7 +2,7 @@ import attrs
 import pytest
 import trio
 
-from atomic.actors.core import Actor, ActorGone, Ask, Feed, MailboxFull, Overrun, Supervisor, Watched
+from atomic.actors.core import Actor, ActorGone, Ask, Feed, Later, Overrun, Supervisor, Watched
 from atomic.actors.core.actor import MAILBOX_LIMIT
 
 
@@ -49,17 +49,36 @@ async def test_an_asker_gets_the_actors_error_and_the_actor_lives_on(supervisor)
     assert await ref.ask(Add(1)) == 1
 
 
-async def test_a_mailbox_is_bounded_and_nobody_waits_on_an_actor_that_has_ended(supervisor):
+async def test_nobody_waits_on_an_actor_that_has_ended(supervisor):
     ref = supervisor.spawn(counter := Counter())
     for _ in range(MAILBOX_LIMIT - 1):
         ref.tell(Add(1))
     counter.done.set()
     with pytest.raises(ActorGone):
         await ref.ask(Add(1))
-    full = supervisor.spawn(Counter())
-    with pytest.raises(MailboxFull):
-        for _ in range(MAILBOX_LIMIT + 1):
-            full.tell(Add(1))
+
+
+async def test_an_asker_waits_for_room_in_a_full_mailbox_and_can_give_up_there(supervisor):
+    ref = supervisor.spawn(Counter())
+    for _ in range(MAILBOX_LIMIT):
+        ref.tell(Add(1))
+    with trio.CancelScope() as scope:
+        scope.cancel()
+        await ref.ask(Add(1_000_000))
+    assert await ref.ask(Add(1)) == MAILBOX_LIMIT + 1
+
+
+async def test_a_reply_that_comes_later_holds_up_no_other_message(supervisor):
+    class Slow(Counter):
+        async def receive(self, message):
+            return Later(trio.sleep_forever) if message.amount == 0 else Later(self.double)
+
+        async def double(self):
+            return 2
+
+    ref = supervisor.spawn(Slow())
+    ref.send(Add(0))
+    assert await ref.ask(Add(1)) == 2
 
 
 async def test_the_failure_of_a_task_is_reported_and_spares_its_siblings(supervisor, failures):

@@ -1,0 +1,109 @@
+"""The messages that a stage's actor takes, and the addresses of a run's stages.
+
+The actor itself is in `stage.py`, which loads the agent's code, so only a run that has a stage imports it.
+"""
+
+from typing import TYPE_CHECKING, TypeAlias
+
+import attrs
+import trio
+
+from atomic.actors.branch import Branch
+from atomic.actors.core import Actor, Ask, Ref, Reply, Supervisor
+from atomic.actors.countdown import Countdown
+from atomic.actors.lifecycle import Lifecycle
+from atomic.actors.phases import Phase
+from atomic.actors.requests import ActOnTask, ListTasks
+from atomic.journal.events import Posted, Steered
+from atomic.journal.step_data import Quote
+
+if TYPE_CHECKING:
+    from atomic.agent.protocol import Answer, Prompt
+
+
+@attrs.define(eq=False)
+class Job:
+    """Work on this prompt. The stage fills in the outcome, and then sets `done`."""
+
+    prompt: "Prompt"
+    step: int
+    """The prompt's step."""
+    branch: Branch
+    countdown: Countdown
+    """The prompt's timeout."""
+    done: trio.Event = attrs.Factory(trio.Event)
+    outcome: "Answer | BaseException | None" = None
+    quote: Quote | None = None
+    """Where the conversation has the answer's text, if that is long."""
+
+
+@attrs.frozen
+class CloseAgent(Ask[None]):
+    """Give up the prompt, and reply once the agent and its processes are gone."""
+
+    end_stage: bool
+
+
+@attrs.frozen
+class PauseStage(Ask[None]):
+    """Close the agent but keep its prompt, and reply once the agent and its processes are gone."""
+
+    actor: str | None = None
+
+
+@attrs.frozen
+class ResumeStage(Ask[None]):
+    """Go on with the prompt, if the stage is paused."""
+
+    actor: str | None = None
+
+
+@attrs.frozen
+class Deliver:
+    """Give the agent a message. An agent that is closed finds it in the journal when it opens."""
+
+    message: Steered | Posted
+
+
+@attrs.frozen
+class Recall(Ask[None]):
+    """Take the messages with these ids out of the agent's queue."""
+
+    ids: frozenset[str]
+
+
+StageMessage: TypeAlias = Job | CloseAgent | PauseStage | ResumeStage | Deliver | Recall | ListTasks | ActOnTask
+
+
+class OpenStages:
+    """Starts the actors of a run's stages under the run's supervisor, and keeps their addresses."""
+
+    def __init__(self, supervisor: Supervisor, lifecycle: Lifecycle) -> None:
+        self._supervisor = supervisor
+        self._lifecycle = lifecycle
+        self.refs: dict[int, Ref[StageMessage]] = {}
+        """The stages that have an actor, by index."""
+        self.paused: set[int] = set()
+        """Those among them that have been told to pause."""
+
+    def start(self, index: int, stage: Actor[StageMessage]) -> Ref[StageMessage]:
+        """Start a stage's actor, and return its address. It starts paused if the run is."""
+        ref = self.refs[index] = self._supervisor.spawn(stage)
+        if self._lifecycle.phase is Phase.PAUSED:
+            self.pause(index, None)
+        return ref
+
+    def forget(self, index: int) -> None:
+        """Drop the address of a stage that has ended."""
+        del self.refs[index]
+        self.paused.discard(index)
+
+    def pause(self, index: int, actor: str | None) -> Reply[None]:
+        """Tell a stage to pause. The reply comes when its agent has closed."""
+        self.paused.add(index)
+        return self.refs[index].send(PauseStage(actor))
+
+    def resume(self, index: int, actor: str | None) -> Reply[None]:
+        """Tell a stage to go on."""
+        self.paused.discard(index)
+        return self.refs[index].send(ResumeStage(actor))

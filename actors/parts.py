@@ -1,0 +1,46 @@
+"""The parts of a live run."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import attrs
+
+from atomic.actors.activity import Activity
+from atomic.actors.admission import Admission
+from atomic.actors.budgets import Budgets
+from atomic.actors.calls import Calls
+from atomic.actors.core import Supervisor
+from atomic.actors.lifecycle import Lifecycle
+from atomic.actors.live_steps import LiveSteps
+from atomic.actors.open_stages import OpenStages
+from atomic.actors.recorder import Recorder
+from atomic.actors.turns import Turns
+from atomic.agent.services import Services
+
+if TYPE_CHECKING:
+    from atomic.agent.events import AgentEvent
+
+
+@attrs.frozen(kw_only=True, eq=False, repr=False)
+class RunParts:
+    """What a run's actor assembles as it starts, and gives to its body. It never leaves the actor's own tasks.
+
+    Code that builds a step or a stage picks from it the parts which that one uses.
+    """
+
+    services: Services
+    supervisor: Supervisor
+    """A failure of one of its tasks or actors fails the run, and no other."""
+    lifecycle: Lifecycle
+    recorder: Recorder
+    turns: Turns
+    admission: Admission
+    activity: Activity
+    budgets: Budgets
+    live_steps: LiveSteps
+    open_stages: OpenStages
+    calls: Calls
+    show: "Callable[[int, AgentEvent], None]"
+    """Passes a piece of what a stage's agent shows to the run's listener."""
+    widgets: dict[str, Callable[..., object]]
+    """The factories that the body has given to `ctx.ui.custom`, by name."""

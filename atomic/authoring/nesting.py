@@ -1,0 +1,198 @@
+"""Calls a workflow's function: as a run's body, or nested in another workflow."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import trio
+
+from atomic.actors.branch import PLACE, Branch, Frame, Tail, current_branch
+from atomic.actors.core import lone
+from atomic.actors.parts import RunParts
+from atomic.actors.step import ResultSource
+from atomic.actors.steps import Steps, value_of
+from atomic.authoring.definition import Workflow
+from atomic.authoring.tools import Tools, place_of
+from atomic.fork.fingerprints import UNKNOWN, Fingerprints
+from atomic.journal.codec import Codec, LenientCodec
+from atomic.journal.events import Failure, StepFinished
+from atomic.journal.failures import failed_steps, failure_of, summary
+from atomic.journal.replay import digest
+from atomic.journal.state import Node
+from atomic.journal.step_data import StepDetails
+from atomic.values.budget import Budget, layered
+from atomic.values.errors import ChildFailed, ChildStopped, InvalidInput
+from atomic.values.records import Json
+
+ExitStatus = Literal["completed", "skipped", "cancelled", "blocked"]
+
+MakeContext = Callable[[Frame, Workflow[Any], dict[str, Any]], Any]
+"""Builds the `Context` for one call of a workflow, given its frame, its definition and its inputs."""
+
+
+class Exit(BaseException):
+    """What `ctx.exit` raises. Like `SystemExit`, it passes `except Exception` and runs `finally` blocks."""
+
+    def __init__(self, status: ExitStatus, reason: str | None, outputs: object) -> None:
+        self.status = status
+        self.reason = reason
+        self.outputs = outputs
+
+
+class WorkflowCalls:
+    """Calls the workflows of one run."""
+
+    def __init__(
+        self, parts: RunParts, steps: Steps, tools: Tools, fingerprints: Fingerprints, source: ResultSource | None
+    ) -> None:
+        self._recorder = parts.recorder
+        self._lifecycle = parts.lifecycle
+        self._services = parts.services
+        self._calls = parts.calls
+        self._steps = steps
+        self._tools = tools
+        self._fingerprints = fingerprints
+        self._source = source
+
+    async def call(
+        self, workflow: Workflow[Any], frame: Frame, inputs: dict[str, Any], make_context: MakeContext
+    ) -> Any:
+        """Call a workflow's function in the current branch. Return its checked result, or the `Exit` that ended it."""
+        if workflow.worktree:
+            frame.cwd = await self._open_worktree(workflow, frame)
+        try:
+            result = await workflow.function(make_context(frame, workflow, inputs), **inputs)
+        except BaseException as raised:
+            result = lone(raised)
+            if not isinstance(result, Exit):
+                self._calls.excuse_branch()
+                raise
+        if unstarted := self._calls.left_by(frame):
+            self._lifecycle.fail(unstarted.failure())
+        return result if isinstance(result, Exit) else workflow.check_output(result)
+
+    async def _open_worktree(self, workflow: Workflow[Any], frame: Frame) -> str:
+        from atomic.actors.worktrees import open_worktree
+
+        folder = Path(frame.cwd)
+
+        async def make() -> str:
+            name = workflow.name if frame.node is None else f"{workflow.name}-{frame.node}"
+            tree = await open_worktree(self._recorder, self._services, name, folder, temporary=True)
+            return str(tree.path)
+
+        place = place_of(self._recorder.state, folder)
+        path: str = await self._tools.call("worktree", None, make, (), "raise", {}, settings=place)
+        return path
+
+    async def call_nested(
+        self,
+        child: Workflow[Any],
+        given: Mapping[str, object],
+        make_context: MakeContext,
+        *,
+        name: str,
+        cwd: Path,
+        budget: Budget | None,
+    ) -> Any:
+        """Take a nested workflow as a step, and return its result. Raises `ChildFailed` or `ChildStopped`."""
+        parent = current_branch("workflow", name)
+        deepest = self._services.settings.get("workflows.maxDepth", int, 4)
+        if parent.frame.depth >= deepest:
+            raise InvalidInput(
+                f"Workflow {name!r} would be nested more than {deepest} deep. Raise workflows.maxDepth to allow it."
+            )
+        codec = Codec(child.namespace)
+        written = LenientCodec(child.namespace).encode(dict(given))
+        asked = {"workflow": child.name, "inputs": written}
+        built = self._built_before(parent, child, name, digest(asked))
+        inputs = child.check_inputs({**given, **codec.decode(built)})
+        key = parent.key("workflow", name)
+        node = await self._steps.open_block(parent, key, asked, self._details_of(child, codec, inputs, written))
+        result = None
+        if not node.outcome:
+            frame = Frame(codec, str(cwd), node.index, parent.frame, layered(budget, child.budget))
+            branch = Branch(f"{parent.path}/{name!r}{key[3] or ''}", frame, Tail(), parent.slot, parent)
+            result = await self._result_of_child(child, node, branch, copy_inputs(codec, inputs), make_context)
+        elif parent.slot and self._steps.had_waits(node):
+            parent.slot.free()
+        await self._steps.close_block(node, result)
+        parent.tail = Tail((node.index,))
+        return codec.decode(value_of(node, codec))
+
+    def _details_of(
+        self, child: Workflow[Any], codec: Codec, inputs: dict[str, Any], written: Json
+    ) -> StepDetails | None:
+        """Return the details that record a nested workflow's defaults, and the inputs that checking has converted.
+
+        Either may hold a generated id or time. The other inputs are not stored, since replay passes them again.
+        """
+        encoded = {name: codec.encode(value) for name, value in inputs.items()}
+        built = {name: value for name, value in encoded.items() if name not in written or written[name] != value}
+        if not built:
+            return None
+        return {"built": built, "declared": self._declaration_of(child)}
+
+    def _declaration_of(self, child: Workflow[Any]) -> str:
+        """Return a hash of the types and defaults of a workflow's inputs."""
+        return self._fingerprints.of([(each.kind, () if each.required else (each.default,)) for each in child.inputs])
+
+    def _built_before(self, parent: Branch, child: Workflow[Any], name: str, hashed: str) -> dict[str, Json]:
+        """Return the encoded inputs that were built when this call was first made, here or in a fork's source."""
+        key = parent.next_key("workflow", name)
+        node = self._steps.recorded(key)
+        if node is None and self._source:
+            twin = self._source.unchanged_twin(parent, key)
+            declared = twin.details.get("declared", UNKNOWN) if twin else UNKNOWN
+            # A fork exists to take up edits, so it builds the inputs anew if their types or defaults have changed.
+            if declared != UNKNOWN and declared == self._declaration_of(child):
+                node = twin
+        if node is None or node.start.digest != hashed:
+            return {}
+        built = node.details.get("built", {})
+        return {each.name: built[each.name] for each in child.inputs if each.name in built}
+
+    async def _result_of_child(
+        self, child: Workflow[Any], node: Node, branch: Branch, inputs: dict[str, Any], make_context: MakeContext
+    ) -> StepFinished:
+        frame, name, clock = branch.frame, node.start.name, self._recorder.clock
+        error: Exception
+        token = PLACE.set(branch)
+        try:
+            with frame.scope:
+                result = await self.call(child, frame, inputs, make_context)
+                if not isinstance(result, Exit):
+                    return StepFinished(clock(), node.index, frame.codec.encode(result))
+            await trio.lowlevel.checkpoint_if_cancelled()
+            if not frame.spent:
+                return StepFinished(clock(), node.index, error=_failure_of_exit(name, result, frame.codec))
+            error = ChildStopped(f"Workflow {name!r} stopped: {frame.spent}.", "blocked")
+        except Exception as raised:
+            cause = lone(raised)
+            error = ChildFailed(f"Workflow {name!r} failed: {summary(cause)}")
+            error.__cause__ = cause
+        except BaseException:
+            self._recorder.mark(node.index, "cancelled")
+            raise
+        finally:
+            PLACE.reset(token)
+        failure = failure_of(error, frame.codec)
+        if error.__cause__:
+            failure.traceback = failure_of(error.__cause__).traceback
+        return StepFinished(clock(), node.index, error=failure, causes=tuple(failed_steps(error)))
+
+
+def _failure_of_exit(name: str, ending: Exit, codec: Codec) -> Failure:
+    why = f": {ending.reason}" if ending.reason else "."
+    failure = failure_of(ChildStopped(f"Workflow {name!r} exited as {ending.status}{why}", ending.status), codec)
+    # The outputs are kept whole, which no other part of an error is.
+    failure.exception["attributes"]["outputs"] = codec.encode(ending.outputs)
+    return failure
+
+
+def copy_inputs(codec: Codec, inputs: dict[str, Any]) -> dict[str, Any]:
+    """Pass inputs through the journal's encoding, which gives a set the same order in every process.
+
+    Replay also skips a finished nested workflow, so what that changes in its inputs must not reach its parent.
+    """
+    return dict(codec.decode(codec.encode(inputs)))
