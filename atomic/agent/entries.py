@@ -199,14 +199,6 @@ class Moved:
     to: int | None = None
 
 
-@attrs.frozen
-class Note:
-    """The old form of `Copied`, which actors/prompt.py still writes."""
-
-    tag: ClassVar = "note"
-    kind: Literal["copied"]
-
-
 Entry: TypeAlias = (
     Input
     | AssistantMessage
@@ -228,7 +220,6 @@ Entry: TypeAlias = (
     | PermissionAsked
     | PermissionAnswered
     | Moved
-    | Note
 )
 _CLASSES_BY_TAG: dict[str, type[Entry]] = {kind.tag: kind for kind in typing.get_args(Entry)}
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import attrs
 import trio
 
-from atomic.agent.entries import Copied, ExternalSessionStarted, ExternalUsageCharged, Note
+from atomic.agent.entries import Copied, ExternalSessionStarted, ExternalUsageCharged
 from atomic.agent.external.launch import STAGE_SERVER, Launch, unsupported
 from atomic.agent.external.program import AgentProgram, open_program
 from atomic.agent.external.usage import UsageMeter
@@ -161,7 +161,7 @@ class AcpSession:
                     reported_costs.append(reported_cost)
                 case ExternalSessionStarted(session_id) if entry == self._start_entry(session_id):
                     return session_id, self._vendor.meter(charged, reported_costs)
-                case ExternalSessionStarted() | Copied() | Note():
+                case ExternalSessionStarted() | Copied():
                     break
         return None
 
