@@ -50,22 +50,6 @@ class Supervisor:
         self.start(ref.live)
         return ref
 
-    def keep_alive(self, service: Callable[[], Awaitable[object]], restarts_per_minute: int = 5) -> None:
-        """Starts the service again whenever it fails. The failure that exceeds the budget is reported."""
-
-        async def restarting() -> object:
-            failures: deque[float] = deque(maxlen=restarts_per_minute + 1)
-            while True:
-                try:
-                    return await service()
-                except Exception:
-                    failures.append(trio.current_time())
-                    if len(failures) > restarts_per_minute and failures[-1] - failures[0] < 60:
-                        raise
-                await trio.lowlevel.checkpoint()
-
-        self.start(restarting)
-
     async def _guard(self, work: Callable[[], Awaitable[object]]) -> None:
         try:
             await work()

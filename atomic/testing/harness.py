@@ -9,7 +9,6 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypedDict, Unpack, cast
-from unittest import mock
 
 import attrs
 import trio
@@ -145,23 +144,14 @@ class Harness:
 
     def _play(self, launch: Callable[[Runtime], Awaitable[str]], scene: Scene) -> RunView:
         refuse_unknown(scene, Scene, "The harness")
-        real_time = time.time
-        with (
-            mock.patch("atomic.actors.stage.open_agent", self._scripted, create=True),
-            mock.patch("time.time", lambda: real_time() + self.skipped),
-            unwrapped(),
-        ):
+        with unwrapped():
             return trio.run(self._live, launch, scene, clock=trio.testing.MockClock(rate=1))
 
-    def _scripted(self, *arguments: Any) -> Any:
-        return _open_scripted_agent(self._model, *arguments)
-
     def _time_of_day(self) -> float:
-        return time.time()
+        return time.time() + self.skipped
 
     async def _live(self, launch: Callable[[Runtime], Awaitable[str]], scene: Scene) -> RunView:
         model = ScriptedModel(scene.get("replies", {}))
-        self._model = model
         self.requests = model.requests
         self.questions = []
         open_with_scene = functools.partial(
