@@ -21,6 +21,7 @@ from atomic.values.errors import NotReplayable
 from atomic.values.storable import name_too_long
 
 _DEEPEST_CONTEXT = 32
+"""How far an error's chain of contexts is followed, since an author's code can make it a loop."""
 
 
 @attrs.define(eq=False, repr=False)
@@ -58,6 +59,7 @@ class Tail:
 
     @staticmethod
     def join(tails: Iterable["Tail"], before: "Tail") -> "Tail":
+        """Return the tail of a branch that goes on after these branches, which all began at `before`."""
         steps = sorted({step for tail in set(tails) - {before} for step in tail.steps})
         return Tail(tuple(steps)) if steps else before
 
@@ -68,48 +70,61 @@ class Slot:
     __slots__ = ("held", "pool")
 
     def __init__(self, pool: "Pool") -> None:
-        self.pool, self.held = pool, True
+        self.pool = pool
+        self.held = True
 
     def free(self) -> None:
+        """Let another branch have the slot, because this one has ended or only waits."""
         if self.held:
             self.held = False
             self.pool.give_back()
 
     async def hold(self, *, force: bool) -> None:
-        """Takes the slot back, with those of the maps around it. Replay forces, since it does no work."""
+        """Take the slot back, with those of the maps around it. Replay does no work, so it can `force` a full pool."""
         slot: Slot | None = self
         while slot:
             pool = slot.pool
             if not slot.held and (force or pool.used < pool.limit):
-                slot.held, pool.used = True, pool.used + 1
+                slot.held = True
+                pool.used += 1
             elif not slot.held:
-                pool.queue.append((slot, ticket := Ticket()))
+                ticket = Ticket()
+                pool.queue.append((slot, ticket))
                 await pool.turns.wait(ticket)
                 continue
             slot = pool.outer
 
 
 class Pool:
+    """Keeps a `map` to its concurrency. `start` is called with the number of new branches that there is room for."""
+
     def __init__(self, turns: Turns, limit: int, items: int, outer: Slot | None, start: Callable[[int], None]) -> None:
-        self.turns, self.limit, self.outer, self._start = turns, limit, outer, start
+        self.turns = turns
+        self.limit = limit
+        self.outer = outer
+        self._start = start
         self.unstarted = items
         self.unfinished = items
         self.used = 0
         self.queue: deque[tuple[Slot, Ticket]] = deque()
 
     def give_back(self) -> None:
+        """Take a slot back. A map whose branches all wait gives up its own slot in the map around it."""
         self.used -= 1
         self.fill()
         if self.outer and self.unfinished and not self.used:
             self.outer.free()
 
     def fill(self) -> None:
+        """Give free slots first to the branches that want theirs back, and then to new ones."""
         while self.queue and (self.used < self.limit or self.queue[0][0].held):
             slot, ticket = self.queue.popleft()
             if ticket.task and not slot.held:
-                slot.held, self.used = True, self.used + 1
+                slot.held = True
+                self.used += 1
             self.turns.wake(ticket)
-        if (count := min(self.limit - self.used, self.unstarted)) > 0:
+        count = min(self.limit - self.used, self.unstarted)
+        if count > 0:
             self.used += count
             self.unstarted -= count
             self._start(count)
@@ -133,8 +148,12 @@ class Branch:
     )
 
     def __init__(self, path: str, frame: Frame, tail: Tail, slot: Slot | None, parent: "Branch | None") -> None:
-        self.path, self.frame, self.tail, self.slot = path, frame, tail, slot
+        self.path = path
+        self.frame = frame
+        self.tail = tail
+        self.slot = slot
         self.timeouts: tuple[int, ...] = parent.timeouts if parent else ()
+        """The `ctx.timeout` blocks that it is in."""
         self.cleanup: BaseException | None = parent.cleanup if parent else None
         """The cancellation that it is cleaning up after."""
         self.after_error: bool = parent.after_error if parent else False
@@ -142,10 +161,12 @@ class Branch:
         self.task = trio.lowlevel.current_task()
         self._counts: dict[tuple[str, str], int] = {}
         self.open: set[str] = set()
-        """The keys of the author's own branches from it, and in `ended` the tails of those that are done."""
+        """The keys of the `ctx.branch` blocks that began in it and are open."""
         self.ended: list[Tail] = []
+        """The tails of those that have ended."""
 
     def key(self, kind: str, name: str) -> Key:
+        """Count one more step of this kind and name in the branch, and return its key."""
         occurrence = self._counts[kind, name] = self._counts.get((kind, name), -1) + 1
         return self.path, kind, name, occurrence
 
@@ -160,7 +181,8 @@ class CurrentStep:
     __slots__ = ("_node", "_state", "attempt", "cancelled")
 
     def __init__(self, state: RunState, node: Node) -> None:
-        self._state, self._node = state, node
+        self._state = state
+        self._node = node
         self.attempt = node.attempts
         """Counts from 1, across retries and resumes."""
         self.cancelled = False
@@ -168,19 +190,21 @@ class CurrentStep:
 
     @property
     def name(self) -> str:
+        """The name that the workflow gave the step."""
         return self._node.start.name
 
     @property
     def idempotency_key(self) -> str:
-        """The same on every attempt of this step, and on no other step."""
+        """A string that is the same on every attempt of this step, and on no other step."""
         return self._state.node_id(self._node)
 
 
 PLACE: contextvars.ContextVar[Branch | CurrentStep | None] = contextvars.ContextVar("place", default=None)
+"""Where the current task is: in a branch of a body, in a tool's function, or outside any run."""
 
 
 def current_step() -> CurrentStep:
-    """The step that the calling tool function runs in."""
+    """Return the step that the calling tool function runs in. Raises `NotReplayable` outside such a function."""
     if isinstance(place := PLACE.get(), CurrentStep):
         return place
     raise NotReplayable("current_step() works only inside a function that ctx.tool calls.")
@@ -195,7 +219,7 @@ def follows_error(branch: Branch) -> bool:
 
 
 def new_cancellation(branch: Branch) -> BaseException | None:
-    """The cancellation that is passing through the caller's `finally` or `except` block, unless already shielded."""
+    """Return the cancellation that is passing through the caller's `finally` or `except` block, if it is a new one."""
     error = handled = sys.exception()
     for _ in range(_DEEPEST_CONTEXT):
         if error is None or error is branch.cleanup:
@@ -208,12 +232,14 @@ def new_cancellation(branch: Branch) -> BaseException | None:
 
 @contextlib.contextmanager
 def cleanup_shielded(branch: Branch) -> Iterator[None]:
-    """What a cancelled branch starts on its way out still runs, or a race's loser could not give back what it took."""
-    if (cancellation := new_cancellation(branch)) is None:
+    """Shield the steps that a cancelled branch starts on its way out, so that a race's loser can still clean up."""
+    cancellation = new_cancellation(branch)
+    if cancellation is None:
         yield
         return
     before = branch.cleanup, branch.timeouts
-    branch.cleanup, branch.timeouts = cancellation, ()
+    branch.cleanup = cancellation
+    branch.timeouts = ()
     try:
         with trio.CancelScope(shield=True):
             yield
@@ -222,11 +248,12 @@ def cleanup_shielded(branch: Branch) -> Iterator[None]:
 
 
 def contains(error: BaseException, kinds: tuple[type[BaseException], ...]) -> bool:
+    """Return whether the error is of one of these kinds, or is a group that holds such an error."""
     return bool(error.subgroup(kinds)) if isinstance(error, BaseExceptionGroup) else isinstance(error, kinds)
 
 
 def nearest_branch(what: str) -> Branch:
-    """The calling task's branch, or that of the task that started it."""
+    """Return the calling task's branch, or that of the task that started it. `what` names the call in an error."""
     place = PLACE.get()
     if isinstance(place, Branch):
         return place
@@ -239,7 +266,7 @@ def nearest_branch(what: str) -> Branch:
 
 
 def current_branch(kind: str, name: str) -> Branch:
-    """Refuses a call that replay could not repeat."""
+    """Return the branch in which a step is to be taken. Raises `NotReplayable` if replay could not repeat the call."""
     if isinstance(name, str) and len(name) > limits.STEP_NAME_CHARACTERS:
         raise name_too_long(name)
     branch = PLACE.get()

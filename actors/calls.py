@@ -25,6 +25,7 @@ class CallSite:
 
     @property
     def line(self) -> int:
+        """The number of the line that made the call."""
         lines = (line for start, end, line in self.code.co_lines() if start <= self.offset < end)
         return next(lines, None) or self.code.co_firstlineno
 
@@ -36,6 +37,7 @@ class CallSite:
         )
 
     def failure(self) -> Failure:
+        """Return the failure of a run in which this call was never started."""
         frame = traceback.FrameSummary(self.code.co_filename, self.line, self.code.co_name)
         return Failure(InvalidDefinition.code, self.mistake(), error_text("".join(traceback.format_list([frame]))))
 
@@ -52,11 +54,13 @@ class Calls:
         """In a dry run, the code and the offset of every call that was made."""
 
     def add(self, site: CallSite) -> None:
+        """Track a call that has just been made."""
         self.unstarted[site] = None
         if self.reached is not None:
             self.reached.add((site.code, site.offset))
 
     def lose(self, site: CallSite) -> None:
+        """Note that a call will never be started, unless it already has been."""
         if self.lost is None and site in self.unstarted:
             self.lost = site
 

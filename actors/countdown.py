@@ -26,12 +26,13 @@ class Countdown:
         self._update()
 
     def set_paused(self, paused: bool) -> None:
+        """Stop counting because the run is paused, or go on."""
         self._paused = paused
         self._update()
 
     @contextlib.contextmanager
     def track_request(self, phase: "RequestPhase") -> Iterator[None]:
-        """One of the step's model requests is in this phase for as long as the block lasts."""
+        """Count one of the step's model requests as in this phase for as long as the block lasts."""
         self._requests[phase] += 1
         self._update()
         try:

@@ -28,13 +28,13 @@ from atomic.values.records import load
 
 T = TypeVar("T")
 
-INSTANT = 0.002
+FAST_COMMIT_SECONDS = 0.002
 """While commits are faster than this they run on the event loop: a trip to a thread would cost more than they do."""
-RETRY = 128
+COMMITS_BETWEEN_PROBES = 128
 """After so many unsynced commits in a thread, one is synced, to see whether the disk is fast again."""
-LINGER = 0.005
+LINGER_SECONDS = 0.005
 """How long a commit waits for a run that is about to add more."""
-LARGE = 1 << 18
+LARGE_COMMIT_BYTES = 1 << 18
 """Bytes from which a commit is made in a thread."""
 PROMPT = 1.0
 """Seconds for which the event loop waits for an answer. Then a thread does, which knows when to give up."""
@@ -46,7 +46,7 @@ class DuplicateKey(WorkflowRunControlError):
 
 
 async def in_thread(work: Callable[..., T], *args: object) -> T:
-    """Takes none of Trio's shared threads, which users' code may have used up."""
+    """Return `work(*args)` from a thread. It takes none of Trio's shared threads, which users' code may use up."""
     return await trio.to_thread.run_sync(work, *args, limiter=trio.CapacityLimiter(1))
 
 
@@ -57,7 +57,7 @@ async def _readable(socket: int) -> bool:
 
 
 def fill_quotes(store: Store, run_id: str, results: Iterable[StepFinished]) -> None:
-    """Gives each result the text that it quotes from a conversation."""
+    """Give each result the text that it quotes from a conversation."""
     for result in results:
         if result.quote:
             stream, row, start, end = result.quote
@@ -65,7 +65,10 @@ def fill_quotes(store: Store, run_id: str, results: Iterable[StepFinished]) -> N
 
 
 def read_state(store: Store, run_id: str, rows: list[bytes] | None = None) -> RunState:
-    """`rows` are its events, if the caller has read them."""
+    """Return a stored run's state. `rows` are its events, if the caller has read them.
+
+    Raises `WorkflowRunStorageError` if the run cannot be read or is damaged.
+    """
     rows = rows or store.read(run_id)
     try:
         state = fold(decode_events(rows))
@@ -90,13 +93,18 @@ class _MailBatch:
 
 
 class JournalWriter(Actor[Never]):
-    """Its mailbox is the set of logs that have something to write. Each is bounded by its run's open steps."""
+    """Commits what every run of a runtime has queued.
+
+    In place of a mailbox it has the list of logs with something to write. Each log is bounded by its run's open steps.
+    """
 
     def __init__(self, store: Store) -> None:
         self.store = store
         self._due: Watched[list[RunLog]] = Watched([])
-        self._instant = self._writing = False
-        self._untried = 0
+        self._disk_is_fast = False
+        """Whether the latest commits were fast enough to make on the event loop."""
+        self._writing = False
+        self._unsynced_in_thread = 0
         self._alone: Lease | None = None
         """The only run in the last commit."""
         self._mail: dict[tuple[str, Owner], _MailBatch] = {}
@@ -106,6 +114,7 @@ class JournalWriter(Actor[Never]):
     async def receive(self, message: Never) -> None: ...
 
     def enqueue(self, log: "RunLog") -> None:
+        """Include this log in the next commit."""
         self._due.value.append(log)
         self._due.touch()
 
@@ -127,7 +136,7 @@ class JournalWriter(Actor[Never]):
     @enable_ki_protection
     async def _commit_runs(self) -> None:
         self._writing = True
-        deadline = time.monotonic() + LINGER
+        deadline = time.monotonic() + LINGER_SECONDS
         while any(log.expects_more() for log in self._due.value) and time.monotonic() < deadline:
             await trio.lowlevel.checkpoint()
         await self.commit()
@@ -171,14 +180,19 @@ class JournalWriter(Actor[Never]):
         await trio.lowlevel.checkpoint()  # Those whom it woke may add to the next commit.
 
     def waits_only_for(self, log: "RunLog") -> bool:
-        """Whether nothing could share the log's next commit, so that its own task may as well make it."""
-        alone = self._alone is log.lease and self._instant and not self._writing and self._due.value == [log]
+        """Return whether nothing could share the log's next commit, so that its own task may as well make it."""
+        alone = self._alone is log.lease and self._disk_is_fast and not self._writing and self._due.value == [log]
         return alone and not self._mail and not log.expects_more()
 
     @enable_ki_protection
     async def commit(self) -> None:
-        """Neither cancellation nor Ctrl+C stops it: a run that went on after a dropped batch would have a gap."""
-        logs, self._due.value, self._writing = self._due.value, [], True
+        """Write every queued batch in one transaction, and tell each log how that went.
+
+        Neither cancellation nor Ctrl+C stops it: a run that went on after a dropped batch would have a gap.
+        """
+        logs = self._due.value
+        self._due.value = []
+        self._writing = True
         self._alone = logs[0].lease if len(logs) == 1 else None
         batches = [(log, batch) for log in logs if (batch := log.take())]
         refused: dict[str, Refusal] = {}
@@ -202,20 +216,25 @@ class JournalWriter(Actor[Never]):
                 self._due.touch()
 
     async def _write(self, batches: list["Batch"]) -> dict[str, Refusal]:
-        writes, sync = [batch.write for batch in batches], any(batch.sync for batch in batches)
-        self._untried = 0 if sync or self._instant else (self._untried + 1) % (RETRY + 1)
-        sync |= self._untried == RETRY
+        writes = [batch.write for batch in batches]
+        sync = any(batch.sync for batch in batches)
+        if sync or self._disk_is_fast or self._unsynced_in_thread == COMMITS_BETWEEN_PROBES:
+            self._unsynced_in_thread = 0
+        else:
+            self._unsynced_in_thread += 1
+            sync = self._unsynced_in_thread == COMMITS_BETWEEN_PROBES
 
         def begin(wait: bool) -> dict[str, Refusal]:
             return self.store.write(writes, sync=sync, wait=wait)
 
         write: Callable[[bool], dict[str, Refusal]] = begin
-        inline = self._instant and sum(batch.size for batch in batches) < LARGE
+        inline = self._disk_is_fast and sum(batch.size for batch in batches) < LARGE_COMMIT_BYTES
         while inline:
             try:
                 return self._timed(write, False, writes, sync)
             except Busy as busy:
-                write, socket = busy.resume or write, busy.socket
+                write = busy.resume or write
+                socket = busy.socket
             inline = socket is not None and await _readable(socket)
         with trio.CancelScope(shield=True):  # A write that has begun holds the store until it is resumed.
             refused = await in_thread(self._timed, write, True, writes, sync)
@@ -226,13 +245,15 @@ class JournalWriter(Actor[Never]):
     ) -> dict[str, Refusal]:
         began = time.monotonic()
         refused = write(wait)
-        quick = time.monotonic() - began < INSTANT + 1e-5 * sum(len(write.rows) for write in writes)
+        quick = time.monotonic() - began < FAST_COMMIT_SECONDS + 1e-5 * sum(len(write.rows) for write in writes)
         # Only a sync shows that the disk is fast.
-        self._instant = self.store.never_blocks or (quick and (sync or self._instant))
+        self._disk_is_fast = self.store.never_blocks or (quick and (sync or self._disk_is_fast))
         return refused
 
 
 class Batch:
+    """What one run has queued for one commit."""
+
     __slots__ = ("done", "events", "problem", "size", "sync", "write")
 
     problem: WorkflowRunStorageError | Refusal | None
@@ -276,7 +297,7 @@ class RunLog:
 
     @classmethod
     def create(cls, writer: JournalWriter, lease: Lease, created: RunCreated) -> "RunLog":
-        """Queues a new run. `flushed` raises `DuplicateKey` if its key is taken."""
+        """Queue a new run, and return its log, whose `flushed` raises `DuplicateKey` if the run's key is taken."""
         for text in (created.project, created.name, created.key or ""):
             try:
                 text.encode()
@@ -308,7 +329,7 @@ class RunLog:
 
     @enable_ki_protection
     def append(self, event: Event, *, sync: bool = True) -> None:
-        """Queues an event. Without `sync` it outlasts the process, and the next sync makes it outlast the machine."""
+        """Queue an event. Without `sync` it outlasts the process, and the next sync makes it outlast the machine."""
         batch = self.append_entry(EVENTS, encode_event(event), sync=sync)
         batch.events.append(event)
         if type(event) is RunChanged:
@@ -317,6 +338,7 @@ class RunLog:
 
     @enable_ki_protection
     def append_entry(self, stream: int, body: bytes, *, sync: bool = True) -> Batch:
+        """Queue a row for one of the run's streams, such as a stage's conversation, and return its batch."""
         batch = self._open or self._batch()
         batch.write.rows.append((stream, body))
         batch.size += len(body)
@@ -324,10 +346,11 @@ class RunLog:
         return batch
 
     def sync(self) -> None:
+        """Have the next commit synced. It is made even if it is empty, and so checks the lease."""
         self._batch().sync = True
 
     async def flushed(self) -> None:
-        """Waits until everything queued is committed. Raises the failure if it never will be."""
+        """Wait until everything queued is committed. Raises the failure if it never will be."""
         if self._open and not self._open.sync and self._writer.waits_only_for(self):
             await self._writer.commit()
         elif self._latest and not self.failure:
@@ -336,14 +359,14 @@ class RunLog:
             raise self.failure
 
     def release_with_next_commit(self, summary: bytes, due: float | None, asking: bool) -> None:
-        """The arguments must be of the state that this commit gives."""
+        """Give up the lease in the next commit. The arguments must describe the state that this commit gives."""
         write = self._batch().write
         write.release, write.due, write.asking = summary, due, asking
 
     async def release(
         self, summary: bytes, due: float | None = None, asking: bool = False
     ) -> WorkflowRunStorageError | Refusal | None:
-        """Gives up the lease, after a failure too, or returns why it could not. The arguments must be of `state`."""
+        """Give up the lease, even after a failure, or return what prevented it. The arguments must describe `state`."""
         failure, self._open = self.failure, None
         batch = self._batch()
         self.release_with_next_commit(summary, due, asking)
@@ -352,7 +375,7 @@ class RunLog:
         return batch.problem
 
     def take(self) -> Batch | None:
-        """What there is to commit. After a failure that is at most a release, with no word on the run's state."""
+        """Hand the writer what is queued. After a failure that is at most a release, without the run's summary."""
         batch, self._open = self._open, None
         if batch and self.failure:
             if batch.write.release is None:
@@ -361,6 +384,7 @@ class RunLog:
         return batch
 
     def settle(self, batch: Batch, problem: WorkflowRunStorageError | Refusal | None) -> None:
+        """Fold a committed batch into the state, or else fail the log with the problem. Then wake its watchers."""
         batch.problem = problem
         batch.done.set()
         if problem == "mail":
@@ -381,7 +405,7 @@ class RunLog:
             self.turned.touch()
 
     def touch(self) -> None:
-        """Wakes every watcher, for a change that is not in the journal."""
+        """Wake every watcher, for a change that is not in the journal."""
         self.watched.touch()
         self.turned.touch()
 

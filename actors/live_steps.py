@@ -30,6 +30,8 @@ class Finish:
 class StepActor(Actor[Finish]):
     """Takes one step from its start to its result."""
 
+    __slots__ = ("_activity", "_given", "_index", "_recorder", "_step", "scope")
+
     def __init__(self, step: Step, index: int, recorder: Recorder, activity: Activity) -> None:
         self._step = step
         self._index = index

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable
-from typing import cast
 
 from atomic.actors.admission import describe_request
 from atomic.actors.branch import Branch, Tail, cleanup_shielded, follows_error, new_cancellation
@@ -217,19 +216,12 @@ class Steps:
     ) -> int:
         """Queue a new step's start, with its place in the graph, and return its index."""
         path, kind, name, occurrence = key
-        event = StepStarted(
-            at=self._recorder.clock(),
-            kind=cast(StepKind, kind),
-            name=name,
-            branch=path,
-            occurrence=occurrence,
-            digest=hashed,
-            asked=describe_request(asked),
-            within=within,
-            block=block,
-            details=details,
-            recipe=recipe,
-        )
+        step_kind: StepKind = kind  # type: ignore[assignment]
+        event = StepStarted(self._recorder.clock(), step_kind, name, path, occurrence, hashed, describe_request(asked))
+        event.within = within
+        event.block = block
+        event.details = details
+        event.recipe = recipe
         if branch:
             event.cleanup = branch.cleanup is not None
             event.after_error = follows_error(branch)

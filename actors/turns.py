@@ -14,14 +14,15 @@ from trio.lowlevel import Abort, Task, current_task
 
 from atomic.journal.replay import Turn
 
-GRACE = 16
+GRACE_TICKS = 16
 """Scheduler ticks after which a task is taken to be waiting outside `ctx`, and loses its turn."""
 
-PATIENCE = 30.0
+REPLAY_WAIT_SECONDS = 30.0
 """Seconds for which replay waits for a task that is in a wait outside `ctx`, before it passes a result over."""
 
 _END_OF_REPLAY: Turn = -1
 _LONGEST_STREAK = 512
+"""Results that one task may take in a row, before it lets the event loop serve others."""
 _MOST_AT_ONCE = 128
 """Tasks that start in one pass of the scheduler, during which nothing else is served."""
 
@@ -36,6 +37,17 @@ class Ticket:
 
 
 class Turns:
+    """Decides which task of a run's body goes on next. A task that may run is said to hold the turn.
+
+    Args:
+        nursery: Where it starts its own short tasks.
+        recorded: The turns that the body had before this process took the run up, in their order.
+        optional: Those among them that the body may no longer ask for.
+        replaying: Whether the run has a history, which may be so though it has no turns.
+        on_replayed: Is called once, when the body has had every recorded turn.
+        on_idle: Is called whenever no task holds the turn, and none can be given it.
+    """
+
     def __init__(
         self,
         nursery: trio.Nursery,
@@ -50,34 +62,43 @@ class Turns:
         self._on_replayed = on_replayed
         self._on_idle = on_idle
         self._results = deque(recorded)
+        """The turns that are in the journal, and that the body has yet to have."""
         self.replaying = replaying or bool(self._results)
         if self.replaying:
             self._results.append(_END_OF_REPLAY)
         self._ready: deque[Ticket | Callable[[], int]] = deque()
+        """Tasks to wake, and functions that start tasks and return how many. They go before any result."""
         self._claims: dict[Turn, Ticket] = {}
+        """The tasks that wait for a turn which has yet to come."""
         self.passed: set[Turn] = set()
         """Results that nobody was waiting for. They can still be claimed."""
         self._holders: set[Task] = set()
         self._asleep: set[Ticket] = set()
         self._abandoned: type[BaseException] | None = None
         self._starting = 0
+        """How many tasks have been started, and have yet to call `begin`."""
         self._grants = 0
+        """How often the turn has been given. While this changes, the body is getting on."""
         self._streak = 0
         self._watching = False
         self._optional = optional
         self._body: Task | None = None
-        self._stalled = self._passing = False
-        self._patience = PATIENCE
+        self._stalled = False
+        """Whether replay is waiting for some task to ask for the next recorded result."""
+        self._passing = False
+        """Whether it has given that up, and passes over results until one is asked for."""
+        self._replay_wait = REPLAY_WAIT_SECONDS
 
     def busy(self) -> bool:
-        """Whether the body is about to run again."""
+        """Return whether the body is about to run again."""
         return bool(self._holders or self._starting or self._ready or self._results)
 
     def arrive(self, turn: Turn) -> None:
+        """Queue a turn that has just been committed."""
         self._results.append(turn)
 
     async def take(self, turn: Turn) -> None:
-        """Waits for a result's turn."""
+        """Wait until this turn has come. A lone task whose turn is next goes on without yielding."""
         results = self._results
         if results and results[0] == turn and not (self._ready or self._starting) and self._holders == {current_task()}:
             results.popleft()
@@ -95,7 +116,7 @@ class Turns:
         await self.wait(ticket)
 
     async def wait(self, ticket: Ticket) -> None:
-        """Gives up the turn until `wake`. A task that is cancelled here has the turn while it unwinds."""
+        """Give up the turn until `wake`. A task that is cancelled here has the turn while it unwinds."""
         if self._abandoned:
             with trio.CancelScope(shield=True):  # A body that catches everything must not starve the event loop.
                 await trio.sleep(0.001)
@@ -121,7 +142,7 @@ class Turns:
             raise self._abandoned
 
     def abandon(self, error: type[BaseException]) -> None:
-        """Every wait raises `error`, from now on and even under a shield."""
+        """Make every wait raise `error`, from now on and even under a shield."""
         self._abandoned = error
         self._results.clear()
         self._ready.clear()
@@ -129,10 +150,11 @@ class Turns:
             self._grant(ticket)
 
     def wake(self, ticket: Ticket) -> None:
+        """Queue a waiting task, to be given the turn before any result."""
         self._ready.append(ticket)
 
     def spawn(self, nursery: trio.Nursery, work: Callable[[], Awaitable[None]], count: int = 1) -> None:
-        """Starts tasks when their turn comes. They run in any order, so must be alike. Each calls `begin` first."""
+        """Start tasks when their turn comes. They run in any order, so must be alike. Each calls `begin` first."""
 
         def start(together: int) -> int:
             if nursery.cancel_scope.cancel_called or nursery not in nursery.parent_task.child_nurseries:
@@ -145,33 +167,39 @@ class Turns:
             self._ready.append(functools.partial(start, min(left, _MOST_AT_ONCE)))
 
     def begin(self) -> None:
+        """Give the turn to the calling task, which `spawn` has just started."""
         self._starting -= 1
         self._body = self._body or current_task()
         self._holders.add(current_task())
 
     def keep(self) -> None:
-        """The calling task was cancelled in the middle of its work, and has the turn while it unwinds."""
+        """Give the turn to the calling task, which was cancelled in the middle of its work, while it unwinds."""
         self._holders.add(current_task())
         self._grants += 1
 
     def leave(self) -> None:
-        """The calling task ends, or goes on to work whose timing replay will not repeat."""
+        """Give up the turn, because the calling task ends or goes on to work whose timing replay will not repeat."""
         self._holders.discard(current_task())
         self.advance()
 
     def advance(self) -> None:
+        """Give the turn to whichever task is next, unless one holds it."""
         held_up = bool(self._holders)
         while not (self._holders or self._starting or self._abandoned):
             if self._ready:
                 self._grant(self._ready.popleft())
-            elif not self._results:
+                continue
+            if not self._results:
                 self._on_idle()
                 if not self._ready:
                     return
-            elif (turn := self._results.popleft()) == _END_OF_REPLAY:
+                continue
+            turn = self._results.popleft()
+            ticket = self._claims.pop(turn, None)
+            if turn == _END_OF_REPLAY:
                 self.replaying = False
                 self._on_replayed()
-            elif (ticket := self._claims.pop(turn, None)) and ticket.task:
+            elif ticket and ticket.task:
                 self._grant(ticket)
             elif ticket or self._passing or not self.replaying or turn in self._optional:
                 self.passed.add(turn)
@@ -198,26 +226,29 @@ class Turns:
                 trio.lowlevel.reschedule(task)
 
     async def _watch(self) -> None:
-        """Takes the turn back from a task that keeps it past its grace."""
-        seen, ticks = self._grants, 0
+        """Take the turn back from a task that has held it for `GRACE_TICKS`."""
+        seen = self._grants
+        ticks = 0
         while (self._holders or self._starting) and not self._abandoned:
             await trio.lowlevel.cancel_shielded_checkpoint()
-            seen, ticks = self._grants, ticks + 1 if seen == self._grants else 0
-            if ticks >= GRACE:
+            ticks = ticks + 1 if seen == self._grants else 0
+            seen = self._grants
+            if ticks >= GRACE_TICKS:
                 self._holders.clear()
                 self.advance()
         self._watching = False
 
     async def _wait_for_claim(self) -> None:
-        """The next recorded result belongs to a task that has yet to ask for it, unless the workflow was edited."""
-        seen, since = self._grants, trio.current_time()
+        """Wait for a task to ask for the next recorded result. If none can, as after an edit, pass the result over."""
+        seen = self._grants
+        since = trio.current_time()
         while self.replaying and not self._abandoned:
-            for _ in range(GRACE):
+            for _ in range(GRACE_TICKS):
                 await trio.lowlevel.checkpoint()
             if seen != self._grants:
                 break
-            if trio.current_time() - since > self._patience:
-                self._patience = 0
+            if trio.current_time() - since > self._replay_wait:
+                self._replay_wait = 0
             elif self._body and not self._is_idle(self._body, {ticket.task for ticket in self._asleep}):
                 await trio.sleep(0.001)
                 continue
@@ -227,9 +258,8 @@ class Turns:
         self.advance()
 
     def _is_idle(self, task: Task, asleep: set[Task | None]) -> bool:
-        """Whether it, and every task that it started, waits in `ctx` or for those tasks."""
+        """Return whether the task, and every task that it started, waits in `ctx` or for those tasks."""
         joining = any(frame.f_code.co_qualname == "NurseryManager.__aexit__" for frame, _ in task.iter_await_frames())
         children = [child for nursery in task.child_nurseries for child in nursery.child_tasks]
-        return (task in asleep or (joining and bool(children))) and all(
-            self._is_idle(each, asleep) for each in children
-        )
+        waits = task in asleep or (joining and bool(children))
+        return waits and all(self._is_idle(child, asleep) for child in children)

@@ -40,6 +40,8 @@ class Later:
 class Actor(abc.ABC, Generic[M]):
     """A piece of work that owns its state. Others change that state only by sending it messages."""
 
+    __slots__ = ()
+
     @abc.abstractmethod
     async def run(self) -> Any:
         """Do the actor's work. When this returns, the mailbox closes."""

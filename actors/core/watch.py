@@ -19,22 +19,24 @@ class Watched(Generic[T]):
         self._changed: trio.Event | None = None
 
     def set(self, value: T) -> None:
+        """Replace the value, and announce that."""
         self.value = value
         self.touch()
 
     def touch(self) -> None:
-        """Announces a change made in place."""
+        """Announce a change made in place."""
         if self._changed is not None:
             self._changed.set()
             self._changed = None
 
     async def changed(self) -> None:
-        """Waits for the next change."""
+        """Wait for the next change."""
         if self._changed is None:
             self._changed = trio.Event()
         await self._changed.wait()
 
     async def until(self, condition: Callable[[T], object]) -> T:
+        """Return the value as soon as it meets the condition. If it already does, this does not yield."""
         while not condition(self.value):
             await self.changed()
         return self.value
@@ -51,6 +53,7 @@ class Feed(Generic[T]):
         self._subscribers: dict[trio.MemorySendChannel[T | Overrun], trio.MemoryReceiveChannel[T | Overrun]] = {}
 
     def publish(self, item: T) -> None:
+        """Send an item without waiting. A subscriber whose backlog is full loses it all, and gets an `Overrun`."""
         for send, receive in self._subscribers.items():
             try:
                 send.send_nowait(item)
@@ -61,6 +64,7 @@ class Feed(Generic[T]):
 
     @contextlib.contextmanager
     def subscribe(self, backlog: int = 4096) -> "Iterator[trio.MemoryReceiveChannel[T | Overrun]]":
+        """Give the block a channel of the items that are published while it lasts."""
         send, receive = trio.open_memory_channel[T | Overrun](backlog)
         self._subscribers[send] = receive
         try:
@@ -69,6 +73,6 @@ class Feed(Generic[T]):
             self._subscribers.pop(send, None)
 
     def close(self) -> None:
-        """Ends each subscriber's iteration, once it has read what was published."""
+        """End each subscriber's iteration, once it has read what was published."""
         while self._subscribers:
             self._subscribers.popitem()[0].close()

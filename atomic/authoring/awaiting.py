@@ -19,15 +19,17 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 class _PendingCall:
     """A call that has been made, and does nothing until it is started."""
 
-    __slots__ = ("_calls", "_inner", "_site")
+    __slots__ = ("_calls", "_inner", "_site", "_started")
 
     def __init__(self, inner: Any, calls: Calls, site: CallSite) -> None:
         self._inner = inner
         self._calls = calls
         self._site = site
+        self._started = False
         calls.add(site)
 
     def _start(self) -> None:
+        self._started = True
         self._calls.unstarted.pop(self._site, None)
 
     def _lose(self) -> None:
@@ -54,7 +56,8 @@ class _PendingCall:
         return f"<a call of {self._site.method}>"
 
     def __del__(self) -> None:
-        self._lose()
+        if not self._started:
+            self._lose()
 
 
 class PendingStep(_PendingCall, Coroutine[Any, Any, Any]):

@@ -15,6 +15,10 @@ _ROWS_AT_ONCE = 2000
 """The parser keeps other threads waiting, so a long history is decoded in slices."""
 
 
+_PLAIN_TYPES = frozenset({str, int, float, bool, tuple, list, dict, type(None)})
+"""Most fields have one of these, and testing for them is quicker than asking whether a value is a record."""
+
+
 @functools.cache
 def _defaults(kind: type) -> list[tuple[str, object]]:
     defaults = []
@@ -29,8 +33,13 @@ def _without_defaults(record: Any) -> dict[str, Json]:
     kind: type = type(record)
     for name, default in _defaults(kind):
         value = getattr(record, name)
-        if value != default:
-            data[name] = _without_defaults(value) if hasattr(value, "__attrs_attrs__") else value
+        if value is default:
+            continue
+        if value == default:
+            continue
+        if type(value) not in _PLAIN_TYPES and attrs.has(type(value)):
+            value = _without_defaults(value)
+        data[name] = value
     return data
 
 

@@ -11,7 +11,7 @@ from atomic.journal import cleanup, events
 from atomic.journal.chats import SessionInfo
 from atomic.journal.file_events import FileEvent, FileState
 from atomic.journal.fork_events import ForkPlan, ForkPlanned, ReuseDecided, Verdict
-from atomic.journal.plan_events import PlanBegun, PlanState
+from atomic.journal.plan_events import PlanBegun, PlanEvent, PlanState
 from atomic.journal.statuses import TRANSITIONS, RunStatus, StepStatus
 from atomic.journal.step_data import StepDetails
 from atomic.values.budget import Budget, layered
@@ -196,11 +196,17 @@ class RunState:
     def apply(self, event: events.Event) -> None:
         """Fold the run's next event into this state. Raises `ValueError` or `LookupError` if it cannot be next."""
         self.version += 1
+        # Nearly every event is one of the first two, which `match` would be several times slower to recognise.
+        if type(event) is events.StepStarted:
+            self._start(event)
+        elif type(event) is events.StepFinished:
+            self._finish(self.nodes[event.step], event)
+        else:
+            self._apply_other(event)
+        self.updated_at = event.at
+
+    def _apply_other(self, event: events.Event) -> None:
         match event:
-            case events.StepStarted():
-                self._start(event)
-            case events.StepFinished():
-                self._finish(self.nodes[event.step], event)
             case events.StepRestarted():
                 self._restart(self.nodes[event.step], event)
             case events.StepMarked():
@@ -219,9 +225,8 @@ class RunState:
                 raise ValueError("the run is created twice")
             case _:
                 self._apply_fact(event)
-        self.updated_at = event.at
 
-    def _apply_fact(self, event: events.RunFact) -> None:
+    def _apply_fact(self, event: events.Event) -> None:
         match event:
             case events.Warned():
                 self.warnings[event.kind, event.subject] = event.text
@@ -256,7 +261,7 @@ class RunState:
                 self.plan = PlanState(event)
             case _ if isinstance(event, FileEvent):
                 self.files.apply(event)
-            case _ if self.plan:
+            case _ if self.plan and isinstance(event, PlanEvent):
                 self.plan.apply(event)
             case _:
                 raise ValueError("its plan has not begun")

@@ -62,14 +62,14 @@ async def test_one_slow_sync_does_not_keep_a_long_fork_off_the_event_loop(store,
         for _ in range(40):
             await ctx.tool("step", nothing)
 
-    monkeypatch.setattr("atomic.actors.journal_writer.RETRY", 10)
+    monkeypatch.setattr("atomic.actors.journal_writer.COMMITS_BETWEEN_PROBES", 10)
     async with atomic.open_runtime(journal=store) as runtime:
         (go := trio.Event()).set()
         run = await finish(runtime, chain)
         go = trio.Event()
-        monkeypatch.setattr("atomic.actors.journal_writer.INSTANT", -1)
+        monkeypatch.setattr("atomic.actors.journal_writer.FAST_COMMIT_SECONDS", -1)
         fork = await runtime.fork(run.run_id)
-        monkeypatch.setattr("atomic.actors.journal_writer.INSTANT", 600)
+        monkeypatch.setattr("atomic.actors.journal_writer.FAST_COMMIT_SECONDS", 600)
         store.on_loop = 0
         go.set()
         await runtime.wait(fork.run_id)
@@ -190,7 +190,7 @@ async def in_a_row(ctx):
 
 @pytest.mark.parametrize("interrupt", [lambda: signal.raise_signal(signal.SIGINT), sys.exit], ids=["ctrl-c", "exit"])
 def test_an_interrupt_in_the_middle_of_a_commit_leaves_the_run_whole(journal, monkeypatch, interrupt):
-    monkeypatch.setattr("atomic.actors.journal_writer.INSTANT", 600)
+    monkeypatch.setattr("atomic.actors.journal_writer.FAST_COMMIT_SECONDS", 600)
     with contextlib.closing(Interrupted(str(journal))) as store:
         store.interrupt = interrupt
         with pytest.raises(atomic.WorkflowRunStorageError if interrupt is sys.exit else KeyboardInterrupt):

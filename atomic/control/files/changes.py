@@ -156,16 +156,16 @@ async def _record_new(recorder: Recorder, found: list[RunFact]) -> int:
     return len(dump(news))
 
 
-def _seen(parcel: Parcel | None) -> ChangesSeen:
-    """A scan that found nothing still replaces what the run kept at its last stop."""
-    return ChangesSeen(time.time(), parcel or Parcel(""))
+def _seen(parcel: Parcel | None, now: float) -> ChangesSeen:
+    """Return the event for a scan. One that found nothing still replaces what the run kept at its last stop."""
+    return ChangesSeen(now, parcel or Parcel(""))
 
 
 async def note_parcel(recorder: Recorder, services: Services) -> int:
     """While a run works in git: which files it has changed, but not the changes. Returns the size of what is new."""
     git = _git_of(Path(recorder.state.created.cwd), services)
     parcel = await _pack(recorder.state, services, git, "ids") if git else None
-    return await _record_new(recorder, [_seen(parcel)])
+    return await _record_new(recorder, [_seen(parcel, recorder.clock())])
 
 
 async def note_so_far(recorder: Recorder, services: Services) -> int:
@@ -179,10 +179,10 @@ async def note_so_far(recorder: Recorder, services: Services) -> int:
         parcel = await _pack(state, services, git, "ids") if git else None
         made = await _made_files(state, services, git, parcel)
         is_complete = len(await in_thread(untracked.writers, state)) == len(writers)
-        found: list[RunFact] = [_seen(parcel)] if git else []
-        found.append(MadeFilesFound(time.time(), made))
+        found: list[RunFact] = [_seen(parcel, recorder.clock())] if git else []
+        found.append(MadeFilesFound(recorder.clock(), made))
         if is_complete:  # A newer writer may have changed files' times.
-            found.append(ScanFinished(time.time(), "seen", through))
+            found.append(ScanFinished(recorder.clock(), "seen", through))
         return await _record_new(recorder, found)
     return 0
 
