@@ -7,7 +7,7 @@ from typing import Any, get_args
 import attrs
 import msgspec
 
-from atomic.journal.events import Event, StepFinished
+from atomic.journal.events import Event, StepFinished, StepStarted
 from atomic.values.records import Json, dump, load
 
 _KINDS: dict[str, type[Event]] = {kind.tag: kind for kind in get_args(Event)}
@@ -52,10 +52,32 @@ def encode_event(event: Event) -> bytes:
     return dump(data)
 
 
-def decode_events(rows: Sequence[bytes]) -> list[Event]:
-    """Return the events of these rows. Raises `ValueError` or `LookupError` if one is damaged."""
+def decode_events(rows: Sequence[bytes], *, from_journal: bool = False) -> list[Event]:
+    """Return the events of these rows. Raises `ValueError`, `TypeError` or `LookupError` if one is damaged.
+
+    `from_journal` says that Atomic wrote the rows itself, so that the types in the commonest events go unchecked.
+    That halves the time that a long history takes.
+    """
+    decode = _decode_own if from_journal else _decode_checked
     events: list[Event] = []
     for start in range(0, len(rows), _ROWS_AT_ONCE):
-        objects = load(b"[%b]" % b",".join(rows[start : start + _ROWS_AT_ONCE]))
-        events += [msgspec.convert(data, _KINDS[data["type"]], str_keys=True) for data in objects]
+        events += map(decode, load(b"[%b]" % b",".join(rows[start : start + _ROWS_AT_ONCE])))
     return events
+
+
+def _decode_checked(data: dict[str, Json]) -> Event:
+    return msgspec.convert(data, _KINDS[data["type"]], str_keys=True)
+
+
+def _decode_own(data: dict[str, Json]) -> Event:
+    """Build a step's start or result directly, unless it holds a record that needs converting."""
+    tag = data["type"]
+    if tag == "step_finished" and not ("error" in data or "causes" in data or "quote" in data):
+        del data["type"]
+        return StepFinished(**data)
+    if tag == "step_started" and type(data.get("recipe")) is not list:
+        del data["type"]
+        if "parents" in data:
+            data["parents"] = tuple(data["parents"])
+        return StepStarted(**data)
+    return _decode_checked(data)

@@ -281,16 +281,10 @@ class RunState:
     def _start(self, event: events.StepStarted) -> None:
         parents = event.parents if event.sibling is None else self.nodes[event.sibling].parents
         status: StepStatus = "waiting" if event.kind in WAITS else "running"
-        node = Node(
-            index=len(self.nodes),
-            start=event,
-            parents=parents,
-            status=status,
-            opened=self.version,
-            version=self.version,
-            began=self._clock_of(event).read(event.at),
-            details=event.details or _NO_DETAILS,
-        )
+        began = self._clock_of(event).read(event.at)
+        details = event.details or _NO_DETAILS
+        # The arguments are positional because this runs for every step of every history that is read.
+        node = Node(len(self.nodes), event, parents, status, self.version, self.version, began, details)
         if self.repeats:
             node.repeat = self.repeats.get((event.branch, event.kind, event.name, event.occurrence), 0)
         self.nodes.append(node)
