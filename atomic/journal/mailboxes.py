@@ -105,6 +105,7 @@ class CloseQuestion:
 class ExpireMail:
     """Delete the messages, and the offline mailboxes, that are older than the limit on their age.
 
+    An unread message stays, and so does its mailbox, unless that was left by a `subagent` or a `command`.
     It applies to every scope, since nobody else would clean up after a machine that has gone.
     """
 

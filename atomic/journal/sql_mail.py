@@ -37,6 +37,9 @@ _REPLACE_MAILBOX = (
     "on conflict (id) do update set group_names = excluded.group_names, seen = excluded.seen,"
     " last = excluded.last, taken = excluded.taken, owner = excluded.owner"
 )
+_MESSAGE_IS_UNREAD = "exists (select 1 from mailboxes where mailboxes.id = mailbox and mailboxes.taken < cursor)"
+_ABANDONED = "seen < ? and (taken >= last or kind in ('subagent', 'command'))"
+"""Selects the mailboxes unused since a time. Unread mail keeps one, unless its kind of session never comes back."""
 
 MessageKey = tuple[str, str, bytes]
 
@@ -202,13 +205,13 @@ class MailTransaction:
         # The database's clock has a say, so that a host with a wrong one cannot delete everybody's mail.
         [(database_now,)] = self._execute(f"select {self._clock}", ()).fetchall()
         before = min(now, database_now) - limits.MESSAGE_AGE_SECONDS
-        self._execute("delete from messages where at < ?", [before])
-        unused = self._execute("select id, scope, name, owner from mailboxes where seen < ?", [before]).fetchall()
+        self._execute(f"delete from messages where at < ? and not {_MESSAGE_IS_UNREAD}", [before])
+        unused = self._execute(f"select id, scope, name, owner from mailboxes where {_ABANDONED}", [before]).fetchall()
         for row_id, scope, name, owner_id in unused:
             if owner_id and self._is_alive(owner_id):
                 continue
-            # A process of another scope may have opened it since the query.
-            if self._execute("delete from mailboxes where id = ? and seen < ?", [row_id, before]).rowcount:
+            # A process of another scope may have opened it, or written to it, since the query.
+            if self._execute(f"delete from mailboxes where id = ? and {_ABANDONED}", [row_id, before]).rowcount:
                 self._execute("delete from messages where mailbox = ?", [row_id])
                 if scope == self._scope:
                     self._mailboxes.pop(name, None)

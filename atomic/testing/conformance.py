@@ -306,10 +306,19 @@ class StoreConformance:
         store.write_mail("s", owner, [online_for_long, opening("deleted"), opening("forgotten")])
         names = ("online", "deleted", "forgotten")
         store.write_mail("s", owner, [AddMessage(name, each) for name in names for each in (old, message("new"))])
+        reading = [MarkRead("online", 2), MarkRead("forgotten", 2)]
         closing = [CloseMailbox("deleted", time.time(), delete=True), CloseMailbox("forgotten", 1.0)]
-        store.write_mail("s", owner, [*closing, ExpireMail(time.time())])
+        store.write_mail("s", owner, [*reading, *closing, ExpireMail(time.time())])
         assert [each.name for each in store.mailboxes("s")] == ["online"]
         assert [store.read_mail("s", name, 0, 10) for name in names] == [[(2, b"new")], [], []]
+
+    def test_unread_mail_does_not_expire(self, store: Store) -> None:
+        owner = new_owner()
+        old = [AddMessage("bob", StoredMessage("ann", text, 1.0, text.encode())) for text in ("read", "unread")]
+        store.write_mail("s", owner, [opening("bob"), *old, MarkRead("bob", 1), CloseMailbox("bob", 1.0)])
+        store.write_mail("s", owner, [ExpireMail(time.time())])
+        assert [each.name for each in store.mailboxes("s")] == ["bob"]
+        assert store.read_mail("s", "bob", 0, 10) == [(2, b"unread")]
 
     def test_mail_from_one_source_is_imported_once(self, store: Store) -> None:
         owner = new_owner()

@@ -112,17 +112,18 @@ async def test_a_session_that_only_reads_makes_room_for_senders_in_other_process
         await eventually(lambda: len(got) == 3)
 
 
-async def test_messages_that_expired_unread_do_not_fill_a_mailbox_for_ever(runtime, journal, monkeypatch):
-    monkeypatch.setattr(limits, "UNREAD_MESSAGES", 1)
+async def test_an_unread_message_waits_however_long_its_session_is_away(runtime, journal):
     async with mailbox(runtime, "bob", print):
         pass
     await runtime.send("bob", "Old.")
     with contextlib.closing(sqlite3.connect(journal)) as db, db:
         db.execute("UPDATE messages SET at = 0")
+        db.execute("UPDATE mailboxes SET seen = 0")
     got = []
     async with atomic.open_runtime(journal=journal) as later, mailbox(later, "bob", got.append):
-        await eventually(functools.partial(accepted, later, "New."))
-        assert [each.text for each in await eventually(lambda: got)] == ["New."]
+        await later.send("bob", "New.")
+        await eventually(lambda: len(got) == 2)
+    assert [each.text for each in got] == ["Old.", "New."]
 
 
 CRASHING = """

@@ -91,15 +91,18 @@ async def test_a_question_cannot_wait_for_ever(runtime):
 
 
 @limit("The age", "MESSAGE_AGE_SECONDS")
-async def test_a_message_that_is_a_week_old_is_removed(runtime, journal, effects):
+async def test_a_read_message_that_is_a_week_old_is_removed(runtime, journal):
     async with mailbox(runtime, "bob", print):
         pass
     for text in ("Too old.", "Just kept."):
         await runtime.send("bob", text)
     with contextlib.closing(sqlite3.connect(journal)) as db, db:
         db.execute("UPDATE messages SET at = ? + 3600 * (2 * cursor - 3)", [time.time() - 7 * 86_400])
-    async with atomic.open_runtime(journal=journal) as later, mailbox(later, "bob", effects.append):
-        assert [each.text for each in await eventually(lambda: effects)] == ["Just kept."]
+        db.execute("UPDATE mailboxes SET taken = last")
+    async with atomic.open_runtime(journal=journal) as later, mailbox(later, "bob", print):
+        pass
+    with contextlib.closing(sqlite3.connect(journal)) as db:
+        assert db.execute("SELECT cursor FROM messages").fetchall() == [(2,)]
 
 
 @limit("A request on", "STAGE_SOCKET_REQUEST_BYTES")
