@@ -13,14 +13,16 @@ import trio
 
 from atomic.sandbox import bubblewrap, landlock, landlock_rules, seatbelt
 from atomic.sandbox.credentials import hugging_face_tokens
+from atomic.sandbox.env_files import find_env_files, remember_env_file
 from atomic.sandbox.environment import AgentEnvironment, check_secrets
 from atomic.sandbox.git_guard import GitGuard
 from atomic.sandbox.policy import Policy, SandboxUnavailable, build_policy, real
+from atomic.sandbox.workflow_places import configured_places
 from atomic.system.processes import Command, Finished, Processes, shell_argv, succeeds
 from atomic.system.sockets import socket_folder
 from atomic.values.errors import InvalidConfig, InvalidInput
 from atomic.values.secrets import hide_keys
-from atomic.values.settings import Layer, Settings, agent_dir, atomic_home
+from atomic.values.settings import Layer, Settings, agent_dir, atomic_home, find_project
 from atomic.values.spelling import did_you_mean
 
 Mechanism: TypeAlias = Literal["bubblewrap", "landlock", "seatbelt"]
@@ -99,6 +101,7 @@ class Sandbox:
         if not (mode is None or isinstance(mode, bool) or mode == "required"):
             raise InvalidInput(f"sandbox must be True, False or 'required', not {mode!r}.")
         self._layers = [_SandboxSetting.of(layer) for layer in settings.layers]
+        self._settings = settings
         self._cwd = cwd
         self._hidden = hidden
         self._readable = readable
@@ -154,7 +157,22 @@ class Sandbox:
             lent=[*filter(os.path.exists, named), *(path for layer in self._layers for path in layer.readable)],
             network=self.network,
         )
-        return policy.protecting(self._protected())
+        # A place that holds the agent's whole folder is what the user has asked it to work on.
+        loaded_code = [
+            place for place in configured_places(self._settings) if not policy.cwd.is_relative_to(real(place))
+        ]
+        return policy.protecting([*loaded_code, *self._protected()])
+
+    @functools.cached_property
+    def _env_files(self) -> list[Path]:
+        # A worktree lacks the ignored files of the project, and its agent can still read them there.
+        roots = {find_project(self._cwd), self._settings.project}
+        return [file for root in roots for file in find_env_files(root)]
+
+    def remember_project_secrets(self) -> None:
+        """Have the secrets that are now in the project's `.env` files masked, with the sandbox off too. It blocks."""
+        for file in self._env_files:
+            remember_env_file(file)
 
     def protects(self, path: Path) -> bool:
         """Return whether a real path is in a protected place. Case is ignored, as macOS ignores it."""
@@ -176,6 +194,7 @@ class Sandbox:
 
         This blocks, and depends on what is on the disk now, so call it in a thread just before the command runs.
         """
+        self.remember_project_secrets()
         command = shell_argv(argv)
         if not self.mechanism:
             return command

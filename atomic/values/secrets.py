@@ -101,16 +101,17 @@ def remember_secrets_in(text: str) -> None:
 def remember_variables(variables: Mapping[str, str]) -> None:
     """Remember the secrets among some environment variables or headers."""
     for name, value in variables.items():
-        _remember_variable(name, value)
+        remember_variable(name, value, f"{name}=")
 
 
 @functools.lru_cache(maxsize=4096)
-def _remember_variable(name: str, value: str) -> None:
+def remember_variable(name: str, value: str, written_before: str) -> None:
+    """Remember a variable's value if it is secret. A password that is a plain word is hidden after `written_before`."""
     remember_secrets_in(value)
     if not has_secret_name(name, value):
         return
     if re.search(_PASSWORD_NAME, name.upper()):
-        remember_in_context(f"{name}=", value.strip())
+        remember_in_context(written_before, value.strip())
     else:
         remember_key(value.strip())
 

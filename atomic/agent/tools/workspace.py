@@ -13,6 +13,7 @@ import attrs
 
 from atomic.agent.tools.protocol import ToolError
 from atomic.sandbox.confinement import Sandbox
+from atomic.sandbox.env_files import remember_env_file
 from atomic.sandbox.policy import real
 from atomic.system.sockets import private_folder
 from atomic.values.spelling import did_you_mean
@@ -50,6 +51,8 @@ class Workspace:
             raise ToolError(f"{written!r} is not a path: {error}.") from None
         if not self.may_read(path):
             raise ToolError(f"The sandbox hides {written} from agents.")
+        self.sandbox.remember_project_secrets()
+        remember_env_file(path)
         try:
             yield path
         except FileNotFoundError:
@@ -69,7 +72,8 @@ class Workspace:
             if self.sandbox.mode and self.sandbox.policy.access(path) != "write":
                 raise ToolError(
                     f"The sandbox does not allow writing {path}. You can write in {self.cwd} and in temporary"
-                    " folders, but not in .atomic/, git hooks or git's own data. Use git commands for that."
+                    " folders, but not in .atomic/ or another place that workflows are loaded from, nor in git hooks or"
+                    " git's own data. Use git commands for that."
                 )
             # The lock is not on the file, which is replaced, nor anywhere that a confined command could hold it.
             with open(private_folder() / f"edit-{zlib.crc32(bytes(path)) % _LOCKS}.lock", "ab") as lock:
