@@ -7,8 +7,9 @@ import shutil
 import subprocess
 import sysconfig
 import tempfile
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 import attrs
 import trio
@@ -23,9 +24,12 @@ from atomic.system.processes import Processes
 from atomic.values import limits
 
 _WIDEST_LINE = 500
-_ALWAYS = ("--no-config", "--debug", "--no-ignore-messages", "--hidden", "--no-require-git", "--null", "--sort=path")
+_FOLDERS_AT_ONCE = 200  # The length of a command is limited.
+_ALWAYS = ("--no-config", "--no-ignore-messages", "--hidden", "--no-require-git", "--null", "--sort=path")
 _FILE_RECORD = re.compile(rb"(?P<name>[^\0]*)\0")
 _LINE_RECORD = re.compile(rb"(?P<name>[^\0]*?)(?:\0(?P<line>.*)|: binary file matches \(found .*)\n")
+_LIST_UTF_16 = ("--files-with-matches", "--text", r"--regexp=(?-u)^\x00?(?:[\t -~]\x00){4}")
+"""Lists the files in which a line starts as UTF-16 text does. ripgrep has decoded those with a byte order mark."""
 _IncludeIgnored = Annotated[bool, "Also look in what .gitignore lists, such as installed packages."]
 
 
@@ -33,6 +37,68 @@ _IncludeIgnored = Annotated[bool, "Also look in what .gitignore lists, such as i
 def ripgrep() -> str:
     folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user"))]
     return shutil.which("rg", path=os.pathsep.join([*folders, *os.get_exec_path()])) or "rg"
+
+
+@attrs.frozen
+class _Scope:
+    """The files that one search covers."""
+
+    processes: Processes
+    folder: Path
+    targets: Sequence[str]
+    glob: str | None
+    include_ignored: bool
+
+    async def run(
+        self,
+        options: Sequence[str],
+        take_output: Callable[[bytes], Awaitable[None]],
+        read_log: Callable[[BinaryIO], None],
+    ) -> int | None:
+        """Run ripgrep over these files, and return its exit status. `read_log` gets its standard error, in a thread."""
+        command = [ripgrep(), *_ALWAYS, *options]
+        if self.include_ignored:
+            command.append("--no-ignore")
+        if self.glob:
+            command.append(f"--glob={self.glob}")
+        command += ["--glob=!.git", "--", *self.targets]
+        # A file, because ripgrep logs in tiny pieces, and through a pipe each would wake the event loop.
+        with tempfile.TemporaryFile() as log:
+            try:
+                async with self.processes.open(command, cwd=self.folder, stdout=subprocess.PIPE, stderr=log) as rg:
+                    await read_until(rg.wait, {rg.stdout: take_output})
+            finally:
+                with trio.CancelScope(shield=True):  # A search that is stopped still reports what it could not read.
+                    await trio.to_thread.run_sync(read_log, log)
+        return rg.returncode
+
+    async def list_files(
+        self, options: Sequence[str], read_log: Callable[[BinaryIO], None] = lambda _: None
+    ) -> list[bytes]:
+        """Return the names that ripgrep prints with these options."""
+        output = bytearray()
+
+        async def take(chunk: bytes) -> None:
+            output.extend(chunk)
+
+        await self.run(options, take, read_log)
+        return bytes(output).split(b"\0")[:-1]
+
+
+async def _find_passed_over(scope: _Scope, skipped: Skipped) -> None:
+    """Learn which links and ignored places a search left out, which ripgrep tells only in its debug log.
+
+    With a glob, that log has a line for every file, which takes ten times as long as the search. So the walk is made
+    without the glob, and that is then tried only in the folders that hold a link to a file.
+    """
+    await attrs.evolve(scope, glob=None).list_files(["--files", "--debug"], skipped.read_walk)
+    await trio.to_thread.run_sync(skipped.find_links_to_folders, abandon_on_cancel=True)
+    if scope.glob is None:
+        return
+    folders = await trio.to_thread.run_sync(skipped.folders_to_match_again, abandon_on_cancel=True)
+    for start in range(0, len(folders), _FOLDERS_AT_ONCE):
+        some = attrs.evolve(scope, targets=folders[start : start + _FOLDERS_AT_ONCE])
+        await some.list_files(["--files", "--debug", "--max-depth=1"], skipped.read_unmatched)
 
 
 @attrs.frozen
@@ -97,17 +163,12 @@ class Searching:
         if "\0" in "".join([*options, glob or ""]):
             raise ToolError("A pattern cannot hold a NUL character.")
         folder, target, glob = await trio.to_thread.run_sync(self._locate, path, glob, abandon_on_cancel=True)
-        command = [ripgrep(), *_ALWAYS, *options]
-        if include_ignored:
-            command.append("--no-ignore")
-        if glob:
-            command.append(f"--glob={glob}")
-        command += ["--glob=!.git", "--", target]
+        scope = _Scope(self.processes, folder, [target], glob, include_ignored)
         names_only = "--files" in options
         record_pattern = _FILE_RECORD if names_only else _LINE_RECORD
         found: list[str] = []
         pending = b""
-        skipped = Skipped(self.workspace, folder)
+        skipped = Skipped(self.workspace, folder, selects_files=bool(glob and not glob.startswith("!")))
         enough = trio.move_on_after(limits.SEARCH_SECONDS)
 
         @functools.lru_cache(1)
@@ -126,16 +187,17 @@ class Searching:
             if len(found) > limit:
                 enough.cancel()
 
-        # A file, because ripgrep logs in tiny pieces, and through a pipe each would wake the event loop.
-        with tempfile.TemporaryFile() as log:
-            async with self.processes.open(command, cwd=folder, stdout=subprocess.PIPE, stderr=log) as rg:
-                with enough:
-                    await read_until(rg.wait, {rg.stdout: take})
-            await trio.to_thread.run_sync(skipped.read, log)
-        if rg.returncode == 2 and skipped.errors and not found:
-            raise ToolError("\n".join(skipped.errors).strip()[:4000])
-        if not enough.cancel_called and rg.returncode not in (0, 1, 2):
-            raise ToolError(f"The search did not finish: ripgrep ended with status {rg.returncode}.")
+        with enough:
+            status = await scope.run(options, take, skipped.read_errors)
+            await trio.lowlevel.checkpoint_if_cancelled()
+            if status == 2 and skipped.errors and not found:
+                raise ToolError("\n".join(skipped.errors).strip()[:4000])
+            if status not in (0, 1, 2):
+                raise ToolError(f"The search did not finish: ripgrep ended with status {status}.")
+            if target == ".":
+                await _find_passed_over(scope, skipped)
+            if not found and not names_only:
+                skipped.add_utf_16(await scope.list_files(_LIST_UTF_16))
         if names_only:
             found += await trio.to_thread.run_sync(skipped.linked_files, abandon_on_cancel=True)
         page, more = first_page(found, limit)

@@ -1,7 +1,9 @@
 """The places where a search did not look, as ripgrep reports them on standard error under `--debug`."""
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -25,33 +27,63 @@ class Skipped:
 
     workspace: Workspace
     folder: Path
+    selects_files: bool
+    """Whether a glob names the files to search. ripgrep then searches those even if they are ignored."""
     errors: list[str] = attrs.Factory(list)
     """The lines of ripgrep's other complaints, such as a bad pattern."""
     _ignored: list[bytes] = attrs.Factory(list)
-    _unmatched: list[bytes] = attrs.Factory(list)
-    """What the glob left out. A link among these may lead to a folder with files that match."""
+    _folder_links: list[bytes] = attrs.Factory(list)
     _irregular: list[bytes] = attrs.Factory(list)
-    """What matched the glob, but is a link, a pipe or a device."""
+    """The links to files, the pipes and the devices, apart from the links that the glob leaves out."""
     _unreadable: list[tuple[bytes, str]] = attrs.Factory(list)
+    _utf_16: list[bytes] = attrs.Factory(list)
 
-    def read(self, log: BinaryIO) -> None:
-        """Take in the file to which ripgrep wrote its standard error. It blocks."""
-        log.seek(0)
-        for line in log:
-            if not line.endswith(b"\n"):
-                break  # The search was stopped in the middle of this line.
-            line = line[:-1]
-            if passed := _PASSED_OVER.match(line):
-                if passed[2].endswith(b"Gitignore") or passed[1].endswith(b"/.git"):
-                    self._ignored.append(passed[1])
-                elif passed[2].endswith(b"Override"):
-                    self._unmatched.append(passed[1])
-                else:
-                    self._irregular.append(passed[1])
-            elif unreadable := _UNREADABLE.fullmatch(line):
+    def read_errors(self, log: BinaryIO) -> None:
+        """Take in the standard error of the search itself. It blocks."""
+        for line in _whole_lines(log):
+            if unreadable := _UNREADABLE.fullmatch(line):
                 self._unreadable.append((unreadable[1], unreadable[2].decode(errors="replace")))
-            elif not line.startswith(b"rg: DEBUG|") and len(self.errors) < _MOST_ERROR_LINES:
+            elif len(self.errors) < _MOST_ERROR_LINES:
                 self.errors.append(line.decode(errors="replace"))
+
+    def read_walk(self, log: BinaryIO) -> None:
+        """Take in the debug log of a walk without the glob. It blocks."""
+        for name, cause in _passed_over(log):
+            path = self.folder / os.fsdecode(name)
+            if cause.startswith(b"failed"):
+                self._irregular.append(name)
+            elif not self.selects_files or os.path.isdir(path):
+                self._ignored.append(name)
+            elif os.path.islink(path):
+                self._irregular.append(name)
+
+    def find_links_to_folders(self) -> None:
+        """Look for links to folders, of which ripgrep logs nothing, in all that is not ignored. It blocks."""
+        root = os.fsencode(self.folder) + b"/"
+        ignored = set(self._ignored)
+        folders = [b"."]
+        while folders:
+            with contextlib.suppress(OSError), os.scandir(root + folders.pop()) as entries:
+                for entry in entries:
+                    if entry.is_file(follow_symlinks=False):
+                        continue
+                    name = entry.path.removeprefix(root)
+                    if name not in ignored and os.path.isdir(entry.path):
+                        (self._folder_links if entry.is_symlink() else folders).append(name)
+
+    def folders_to_match_again(self) -> list[str]:
+        """Return the folders that hold a link to a file, which matters only if it matches the glob. It blocks."""
+        names = map(os.fsdecode, self._irregular)
+        return sorted({os.path.dirname(name) for name in names if os.path.isfile(self.folder / name)})
+
+    def read_unmatched(self, log: BinaryIO) -> None:
+        """Take in the debug log of a listing with the glob, and forget the links to files that it left out."""
+        unmatched = {name for name, cause in _passed_over(log) if cause.endswith(b"Override")}
+        self._irregular = [name for name in self._irregular if name not in unmatched]
+
+    def add_utf_16(self, names: list[bytes]) -> None:
+        """Note files that seem to be UTF-16 without a byte order mark."""
+        self._utf_16 += names
 
     def linked_files(self) -> list[str]:
         """Return the links to files whose own names match the glob. It blocks."""
@@ -63,10 +95,7 @@ class Skipped:
         What every search leaves out is named only if it `found_nothing`. `files_listed` says that the result already
         has the `linked_files`.
         """
-        # Plain bytes, because there is one of these for nearly every file in a large tree.
-        root = os.fsencode(self.folder) + b"/"
-        unmatched_links = self._visible([name for name in self._unmatched if os.path.islink(root + name)])
-        links = [path for path in (*unmatched_links, *self._visible(self._irregular)) if os.path.isdir(path)]
+        links = self._visible(sorted(self._folder_links))
         if not files_listed:
             links += [path for path in self._visible(self._irregular) if os.path.isfile(path)]
         if not found_nothing:
@@ -78,6 +107,7 @@ class Skipped:
             _note("hidden by the sandbox", [self._name(path) for path in self.workspace.hidden_in(self.folder)]),
             _note("unreadable", unreadable),
             _note("symbolic links; give one as path", [self._name(path) for path in links]),
+            _note("seems to be UTF-16; use iconv", [self._name(path) for path in self._visible(self._utf_16)]),
         ]
         if found_nothing:
             # The shallowest come first, so that node_modules is not crowded out by each package's __pycache__.
@@ -91,6 +121,21 @@ class Skipped:
 
     def _name(self, path: Path) -> str:
         return clip(self.workspace.show(path), 200)
+
+
+def _whole_lines(log: BinaryIO) -> Iterator[bytes]:
+    """Yield a log's lines, without a last one that was cut when ripgrep was stopped."""
+    log.seek(0)
+    for line in log:
+        if line.endswith(b"\n"):
+            yield line[:-1]
+
+
+def _passed_over(log: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
+    """Yield each name that a debug log says was left out, with ripgrep's words for the cause."""
+    for line in _whole_lines(log):
+        if passed := _PASSED_OVER.match(line):
+            yield passed[1], passed[2]
 
 
 def _note(reason: str, names: list[str]) -> str:

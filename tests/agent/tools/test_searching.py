@@ -68,6 +68,7 @@ async def test_a_link_is_named_and_can_be_searched(tools, project, home):
     note = "[Not searched (symbolic links; give one as path): shared"
     assert await tools.ok("find", pattern="link.py") == f"link.py\n{note}]"
     assert (await tools.ok("grep", pattern="needle", glob="*.py")).endswith(f"{note}, link.py]")
+    assert (await tools.ok("grep", pattern="needle")).endswith(f"{note}, link.py]")
     assert await tools.ok("find", pattern="shared/*.py") == f"{home}/notes/c.py"
 
 
@@ -101,3 +102,17 @@ async def test_a_ripgrep_config_hides_nothing(tools, home, monkeypatch):
     (home / "rg").write_text("--glob=!*.py\n")
     monkeypatch.setenv("RIPGREP_CONFIG_PATH", str(home / "rg"))
     assert await tools.ok("grep", pattern="needle", path="src/deep") == "src/deep/b.py:1:needle"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+async def test_grep_names_utf_16_that_has_no_byte_order_mark(tools, project, encoding):
+    (project / "export.txt").write_text("a haystack\n", encoding=encoding)
+    (project / "marked.txt").write_text("other words\n", encoding="utf-16")
+    assert "[Not searched (seems to be UTF-16; use iconv): export.txt]" in await tools.ok("grep", pattern="haystack")
+
+
+async def test_find_lists_only_the_links_that_match_its_glob(tools, project):
+    for link in ("top.md", "top.txt", "src/deep/inner.md", "src/deep/inner.txt"):
+        (project / link).symlink_to(project / "src/a.py")
+    assert sorted((await tools.ok("find", pattern="*.md")).split("\n")) == ["src/deep/inner.md", "top.md"]
+    assert await tools.ok("find", pattern="*/deep/*.txt") == "src/deep/inner.txt"
