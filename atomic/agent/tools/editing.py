@@ -10,6 +10,7 @@ import attrs
 
 from atomic.agent.tools.diffs import unified_diff
 from atomic.agent.tools.file_text import FormLost, check_secrets_survive, hidden_content, in_form_of, not_text
+from atomic.agent.tools.marks import refuse_copied_mark
 from atomic.agent.tools.protocol import Call, Output, ToolError
 from atomic.agent.tools.seen import Seen, knowledge
 from atomic.agent.tools.truncation import clip
@@ -44,6 +45,8 @@ class Editing:
             after = data
             if before and before != data:
                 after = _rewritten(call, name, before, content)
+            if MARK.encode() not in before:
+                refuse_copied_mark(content, call.messages)
             replace_file(real, after)
         text = f"Replaced {path}." if existed else f"Created {path}."
         if after != data:
@@ -71,6 +74,8 @@ class Editing:
                 raise ToolError(f"Nothing was changed, because {path} {problem}")
             after, count = _replace(before, old_text, new_text, replace_all)
             check_secrets_survive(before.decode(), after.decode(), removed=[old_text] * count)
+            if MARK.encode() not in before:
+                refuse_copied_mark(new_text, call.messages)
             replace_file(real, after)
         name = self.workspace.show(real)
         text = f"Edited {path} in {count} places." if count > 1 else f"Edited {path}."

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 import attrs
 
+from atomic.agent.tools.marks import refuse_copied_mark
 from atomic.agent.tools.protocol import Call, Output, ToolError
 from atomic.agent.tools.tasks import Task, Tasks
 from atomic.agent.tools.truncation import at_least
@@ -30,6 +31,7 @@ class Shell:
         temporary folders. For files, prefer read, edit, write, grep and find.
         """
         at_least(0, timeout=timeout)
+        refuse_copied_mark(command, call.messages)
         if background:
             try:
                 task = self.commands.start(command, timeout=timeout)
@@ -51,6 +53,7 @@ class Shell:
 
     async def tasks(
         self,
+        call: Call,
         action: Literal["list", "wait", "feed", "cancel"],
         id: Annotated[str, "The task, for every action but list."] = "",
         timeout: Annotated[float, "The most seconds to wait. 0 only looks."] = 30,
@@ -70,6 +73,7 @@ class Shell:
                 case "wait":
                     task = await self.commands.wait(id, timeout)
                 case "feed":
+                    refuse_copied_mark(text, call.messages)
                     task = await self.commands.feed(id, text, close=close)
                 case "cancel":
                     task = await self.commands.cancel(id)

@@ -6,7 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from atomic.testing import Reply, ScriptedModel, call
-from atomic.values.messages import ToolResult
+from atomic.values.messages import ToolResult, UserMessage
 from atomic.values.secrets import remember_key
 from tests.agent.harness import ListHost, ask, results
 from tests.agent.tools.coding_support import tools_in
@@ -178,3 +178,27 @@ async def test_a_read_in_the_same_reply_as_the_write_does_not_count(project):
 
     assert "in a later turn" in (await ask(ScriptedModel(both_at_once))).text
     assert (project / "f").read_text() == "the user's\n"
+
+
+async def test_the_mark_of_a_secret_reaches_no_file_by_any_tool(tools, project):
+    (project / "keys").write_text(f"KEY={KEY}\n")
+    (project / "other").write_text("KEY=\n")
+    await tools.ok("read", path="keys")
+    await tools.ok("bash", command="cat > keys.fed", background=True)
+    refusals = [
+        await tools.error("bash", command="echo 'KEY=[redacted]' > keys"),
+        await tools.error("write", path="copy", content="KEY=[redacted]\n"),
+        await tools.error("edit", path="other", oldText="KEY=", newText="KEY=[redacted]"),
+        await tools.error("tasks", action="feed", id="task-1", text="KEY=[redacted]\n"),
+    ]
+    assert all("in place of a secret" in refusal for refusal in refusals)
+    assert [(project / name).read_text() for name in ("keys", "other")] == [f"KEY={KEY}\n", "KEY=\n"]
+    assert not (project / "copy").exists()
+
+
+async def test_an_agent_that_was_asked_for_the_word_may_write_it(tools, project):
+    tools.messages.append(UserMessage.of("Replace each name with [redacted]."))
+    await tools.ok("write", path="first", content="[redacted]\n")
+    await tools.ok("read", path="first")
+    await tools.ok("bash", command="echo '[redacted]' > second")
+    assert (project / "second").read_text() == "[redacted]\n"
