@@ -12,6 +12,8 @@ from atomic.agent.protocol import Agent, BudgetSpent
 from atomic.agent.services import Services
 from atomic.journal.events import Spent, WrappedUp
 from atomic.journal.state import Node
+from atomic.models.in_flight import Cap
+from atomic.models.protocol import Request, Reservation
 from atomic.values.budget import Budget
 from atomic.values.errors import AtomicError, Blocked, InvalidInput, StageFailed
 
@@ -36,6 +38,23 @@ class Allowance:
         self._stage = stage
         self._own_budget = own_budget
         self._external_agent = external_agent
+
+    def reserve(self, frame: Frame | None, model: str, request: Request) -> Reservation:
+        """Return a reservation that counts a request towards every cap above the stage while it is under way."""
+        if not self._caps(frame):
+            return contextlib.nullcontext()
+        return self._services.in_flight.reserve(model, request, lambda: self._caps(frame))
+
+    def _caps(self, frame: Frame | None) -> list[Cap]:
+        """Return the budgets above the stage that limit tokens or cost, as they stand now."""
+        caps = []
+        for budget, node in self._budgets_above(frame):
+            if budget:
+                scope = (self._state.run_id, node.index if node else None)
+                caps.append(Cap(scope, budget, self._budgets.spent(node)))
+        if shared := self._services.shared_cap:
+            caps.append(Cap("shared", shared.budget, shared.usage))
+        return [cap for cap in caps if cap.budget.tokens or cap.budget.cost]
 
     async def admit(self, frame: Frame | None, model: str, *, priced: bool) -> None:
         """Check that a request may start now. Raises `BudgetSpent` through the agent, for `enforce` to act on."""

@@ -34,7 +34,7 @@ from atomic.journal import mail
 from atomic.journal.events import Posted, Spent, StageConfigured, StageSetup, Steered, Warned
 from atomic.journal.state import Node
 from atomic.journal.step_data import Quote
-from atomic.models.protocol import RequestPhase
+from atomic.models.protocol import Request, RequestPhase, Reservation
 from atomic.sandbox.confinement import Sandbox
 from atomic.system.folders import run_output_folder
 from atomic.values.errors import AtomicError, Blocked, StageFailed
@@ -317,6 +317,10 @@ class Stage(Actor[StageMessage]):
             from atomic.actors.snapshots import record_before
 
             await record_before(self._recorder, self._services, state.nodes[job.step], self._options.cwd)
+
+    def reserve(self, model: str, request: Request) -> Reservation:
+        frame = self._job.branch.frame if self._job else None
+        return self._allowance.reserve(frame, model, request)
 
     async def admit(self, model: str, *, priced: bool) -> None:
         frame = self._job.branch.frame if self._job else None

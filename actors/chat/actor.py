@@ -19,7 +19,7 @@ from atomic.agent.events import AgentEvent, QueueUpdate, ToolEnd
 from atomic.agent.native import NativeAgent
 from atomic.agent.protocol import Answer, Prompt
 from atomic.agent.services import Services
-from atomic.models.protocol import RequestPhase
+from atomic.models.protocol import Request, RequestPhase, Reservation
 from atomic.values.questions import Question
 from atomic.values.records import Json
 from atomic.values.terminal import one_line
@@ -227,6 +227,10 @@ class Chat(Actor[ChatMessage]):
             recorded = decode(entry)
             if isinstance(recorded, Input) and recorded.id is not None:
                 self._queue.confirm(recorded.id)
+
+    def reserve(self, model: str, request: Request) -> Reservation:
+        """Reserve nothing, since a chat has no budget."""
+        return contextlib.nullcontext()
 
     async def admit(self, model: str, *, priced: bool) -> None:
         """Allow every request, since a chat has no budget."""

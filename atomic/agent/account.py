@@ -8,7 +8,7 @@ import attrs
 from atomic.agent.entries import AttemptCharged
 from atomic.agent.protocol import AgentOwner, BudgetSpent
 from atomic.agent.recorder import Recorder
-from atomic.models.protocol import Account, Model, RequestPhase
+from atomic.models.protocol import Account, Model, Request, RequestPhase, Reservation
 from atomic.values.budget import SharedCap
 from atomic.values.usage import Usage
 
@@ -19,6 +19,9 @@ class OwnerAccount:
 
     _owner: AgentOwner
     _recorder: Recorder
+
+    def reserve(self, model: str, request: Request) -> Reservation:
+        return self._owner.reserve(model, request)
 
     async def admit(self, model: Model) -> None:
         await self._owner.admit(model.name, priced=model.priced)
@@ -37,6 +40,9 @@ class WrapUpAccount:
     _account: Account
     _shared_cap: SharedCap | None
     charged: bool = False
+
+    def reserve(self, model: str, request: Request) -> Reservation:
+        return self._account.reserve(model, request)
 
     async def admit(self, model: Model) -> None:
         if self.charged:

@@ -16,7 +16,7 @@ from atomic.values.usage import Usage
 if TYPE_CHECKING:
     from atomic.agent.events import AgentEvent
     from atomic.agent.tools.protocol import Tool
-    from atomic.models.protocol import Effort, Model, RequestPhase
+    from atomic.models.protocol import Effort, Model, Request, RequestPhase, Reservation
 
 
 @attrs.frozen(kw_only=True)
@@ -131,6 +131,9 @@ class AgentOwner(Protocol):
 
         The entry is queued before the first wait, so cancelling the call does not withdraw it.
         """
+
+    def reserve(self, model: str, request: "Request") -> "Reservation":
+        """Return what counts a model request towards the owner's caps while it is under way."""
 
     async def admit(self, model: str, *, priced: bool) -> None:
         """Raise `BudgetSpent` if no model request may start. A request asks again after each of its waits."""

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from atomic.agent.resources import Resources
     from atomic.agent.resources.extensions import Extension
     from atomic.models.catalog import Catalog
+    from atomic.models.in_flight import RequestsInFlight
     from atomic.models.protocol import Model
     from atomic.system.admission import Admission
     from atomic.system.processes import Processes
@@ -88,6 +89,13 @@ class Services:
     def ending_children(self) -> ChildTracker:
         """Return a block for a tool's thread. A subprocess that is started in it ends if Atomic is killed."""
         return ChildTracker(self.nursery, lambda pid: self.processes.kill_if_orphaned(pid))
+
+    @functools.cached_property
+    def in_flight(self) -> "RequestsInFlight":
+        """The model requests that are under way and count towards a cap."""
+        from atomic.models.in_flight import RequestsInFlight
+
+        return RequestsInFlight()
 
     @functools.cached_property
     def _switches(self) -> dict[str, bool]:

@@ -14,7 +14,7 @@ from atomic.journal.events import Summarized
 from atomic.journal.selectors import SHOWN
 from atomic.journal.state import RunState
 from atomic.journal.step_data import PromptResult
-from atomic.models.protocol import Model, Request, RequestPhase
+from atomic.models.protocol import Model, Request, RequestPhase, Reservation
 from atomic.values.errors import WorkflowRunControlUnavailableError
 from atomic.values.messages import UserMessage
 from atomic.values.records import dump
@@ -51,6 +51,9 @@ class _RunAccount:
 
     host: Host
     state: RunState
+
+    def reserve(self, model: str, request: Request) -> Reservation:
+        return contextlib.nullcontext()  # A summary is too short to hold up the run's own requests.
 
     async def admit(self, model: Model) -> None:
         """Raise `BudgetSpent` if the run may pay for no more requests."""

@@ -124,9 +124,14 @@ async def _attempt(link: Link, request: Request, show: Callable[[Delta | Retryin
             return await link.model.complete(request, show)
     async with contextlib.AsyncExitStack() as stack:
         with account.track_request("queued"):
+            # This comes first, so that a wait for one run's cap takes no place from the provider's other runs.
+            settle = await stack.enter_async_context(account.reserve(link.model.name, request))
             await stack.enter_async_context(link.limits.request(functools.partial(account.admit, link.model)))
         with account.track_request("sent"):
-            return await link.model.complete(request, show)
+            answer = await link.model.complete(request, show)
+        if settle:
+            settle(answer.usage)
+        return answer
 
 
 def _combined(errors: Sequence[Blocked | ModelFailed]) -> Blocked | ModelFailed:

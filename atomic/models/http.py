@@ -17,6 +17,7 @@ from atomic.models.failures import Disconnected, RequestFailed, http_failure, st
 from atomic.models.formats import llama
 from atomic.models.formats.base import MALFORMED, AnswerAbandoned, ErrorEvent, Reader, Wire
 from atomic.models.formats.registry import wire_for
+from atomic.models.in_flight import CHARACTERS_PER_TOKEN, estimate_input
 from atomic.models.keys import Keys, is_well_formed
 from atomic.models.prices import published
 from atomic.models.protocol import Delta, Effort, ModelFailed, Request, Retrying
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
 
 _USUAL_HEADERS = {"content-type": "application/json", "accept": "text/event-stream", "user-agent": "atomic"}
 _FRAMING_HEADERS = ("content-length", "transfer-encoding")
-_CHARACTERS_PER_TOKEN = 4
 _USAGE_WAIT_SECONDS = 5.0
 """How long a whole answer waits for its usage."""
 _END_WAIT_SECONDS = 0.5
@@ -99,8 +99,8 @@ class HttpModel:
         answer = AssistantMessage(tuple(wire.content_of(reader, request)), self.name, opaque=reader.opaque)
         usage = reader.usage
         if usage is None:  # A server that counts nothing must not slip past a budget.
-            output = len(dump(to_json(answer.content))) // _CHARACTERS_PER_TOKEN
-            usage = attrs.evolve(_estimate_input(request), output=output)
+            output = len(dump(to_json(answer.content))) // CHARACTERS_PER_TOKEN
+            usage = attrs.evolve(estimate_input(request), output=output)
         stop = reader.stop or "end"
         if stop == "end" and answer.tool_calls:
             stop = "tool_use"
@@ -211,8 +211,8 @@ class HttpModel:
         A provider bills both, and reports little or none of that.
         """
         if request.account:
-            usage = reader.usage or _estimate_input(request)
-            output = max(usage.output, reader.characters // _CHARACTERS_PER_TOKEN)
+            usage = reader.usage or estimate_input(request)
+            output = max(usage.output, reader.characters // CHARACTERS_PER_TOKEN)
             await request.account.charge(self.name, self._with_cost(attrs.evolve(usage, output=output)))
 
 
@@ -222,20 +222,6 @@ def _is_empty_first_reply(request: Request, reader: Reader) -> bool:
         return False
     answer = AssistantMessage(tuple(reader.content()))
     return not (answer.text.strip() or answer.tool_calls)
-
-
-def _estimate_input(request: Request) -> Usage:
-    """Estimate a request's input from its length, supposing that what the last request cached is still cached."""
-    answers = [message for message in request.messages if isinstance(message, AssistantMessage)]
-    texts = [request.system]
-    texts += [f"{tool.description}{tool.parameters}" for tool in request.tools]
-    texts += [message.text for message in request.messages]
-    texts += [call.arguments for answer in answers for call in answer.tool_calls]
-    tokens = sum(map(len, texts)) // _CHARACTERS_PER_TOKEN
-    cached = 0
-    if answers:
-        cached = min(tokens, answers[-1].usage.cache_read + answers[-1].usage.cache_write)
-    return Usage(input=tokens - cached, cache_read=cached)
 
 
 async def _require_event_stream(response: "Response") -> None:

@@ -1,7 +1,7 @@
 """What the agent needs of a model, whoever provides it."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import ClassVar, Literal, Protocol
 
 import attrs
@@ -15,6 +15,10 @@ Effort = Literal["off", "minimal", "low", "medium", "high", "xhigh"]
 """How hard a model is asked to think, from least to most."""
 RequestPhase = Literal["queued", "sent"]
 """A request waits for its turn under its provider's limits, and then for its answer."""
+Settle = Callable[[Usage], None]
+"""Takes what a reserved request really spent, from which the estimates of later ones are corrected."""
+Reservation = AbstractAsyncContextManager[Settle | None]
+"""Entering it waits for room under the caps, where a request then counts until the block ends. No cap gives `None`."""
 
 
 @attrs.frozen
@@ -29,6 +33,9 @@ class ToolSpec:
 
 class Account(Protocol):
     """Pays for a request, and decides whether each attempt at it may start."""
+
+    def reserve(self, model: str, request: "Request") -> Reservation:
+        """Return the reservation to hold during one attempt."""
 
     async def admit(self, model: "Model") -> None:
         """Raise if no attempt may start. Whatever makes an attempt wait must call this again afterwards."""

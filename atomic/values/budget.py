@@ -21,8 +21,8 @@ class Budget:
     """Caps on what a run, a child workflow or a stage may spend, such as `Budget(cost=5, duration=3600)`.
 
     Each cap is a total across resumes, and a step that is replayed is not charged again. A cap that is left out is
-    inherited, and zero lifts it. Caps are checked as each model request is about to be sent, so the requests that are
-    under way can take the total past one.
+    inherited, and zero lifts it. Caps are checked as each model request is about to be sent. Those under way count at
+    an estimate, so the total passes a cap by about one request.
 
     Args:
         cost: Dollars.
@@ -46,6 +46,10 @@ class SharedCap(Protocol):
     @property
     def budget(self) -> Budget:
         """The caps."""
+
+    @property
+    def usage(self) -> Usage:
+        """What has been spent so far."""
 
     @property
     def refusal(self) -> str | None:

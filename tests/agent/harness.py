@@ -33,6 +33,9 @@ class ListHost:
         self.spent += usage or NO_USAGE
         await trio.lowlevel.checkpoint()
 
+    def reserve(self, model, request):
+        return contextlib.nullcontext()
+
     async def admit(self, model, *, priced):
         if self.admitted >= self.allowance:
             raise BudgetSpent

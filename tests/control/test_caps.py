@@ -73,6 +73,49 @@ async def test_rows_in_a_providers_queue_do_not_start_after_the_batchs_cap(journ
     assert "cost budget" in batch.stopped
 
 
+def slow_model(tokens):
+    """Every answer takes a minute, and costs a dollar for each million tokens."""
+    return ScriptedModel(lambda _: Reply("ok", usage=Usage(input=tokens), delay=60))
+
+
+@pytest.mark.parametrize("budget", [Budget(tokens=5000), Budget(cost=0.005)])
+async def test_parallel_requests_pass_a_cap_by_less_than_one_request(budget, autojump_clock):
+    model = slow_model(1200)
+    async with atomic.open_runtime(journal=":memory:", models=[model]) as runtime:
+        run = await runtime.wait(await runtime.start(twenty_tasks, budget=budget))
+    assert (run.status, run.error.code, len(model.requests)) == ("blocked", "budget_exceeded", 5)
+
+
+async def test_parallel_rows_pass_a_batchs_cap_by_less_than_one_request(autojump_clock):
+    model = slow_model(1200)
+    rows = [{"row": number} for number in range(20)]
+    await atomic.run_batch(
+        one_task, rows, concurrency=20, budget=Budget(tokens=5000), models=[model], journal=":memory:"
+    )
+    assert len(model.requests) == 5
+
+
+@pytest.mark.parametrize("budget", [Budget(tokens=100_000), Budget(cost=1)])
+async def test_a_cap_that_is_far_off_holds_up_no_request(budget, autojump_clock):
+    all_sent = trio.Event()
+
+    def reply(_request):
+        if len(model.requests) == 20:
+            all_sent.set()
+        return Reply("ok", hang=all_sent)
+
+    model = ScriptedModel(reply)
+    async with atomic.open_runtime(journal=":memory:", models=[model]) as runtime:
+        run = await runtime.wait(await runtime.start(twenty_tasks, budget=budget))
+    assert run.status == "completed"
+
+
+async def test_an_estimate_that_is_too_high_refuses_no_request(autojump_clock):
+    async with atomic.open_runtime(journal=":memory:", models=[slow_model(10)]) as runtime:
+        run = await runtime.wait(await runtime.start(twenty_tasks, budget=Budget(tokens=201)))
+    assert (run.status, run.usage.tokens) == ("completed", 200)
+
+
 async def test_a_refused_request_passes_its_turn_on_at_once(autojump_clock):
     async def refuse():
         raise PermissionError
@@ -140,6 +183,7 @@ async def test_a_stream_that_stalls_before_its_first_word_is_charged_for_its_inp
 
     charges = []
     account = SimpleNamespace(admit=lambda _: trio.sleep(0), track_request=contextlib.nullcontext, charge=charge)
+    account.reserve = lambda *_: contextlib.nullcontext()
     async with raw(think_in_silence, settings={"retry": {"maxRetries": 0}}) as (model, _):
         with pytest.raises(ModelFailed, match="Nothing came"):
             await ask(model, UserMessage.of("x" * 4000), system="", account=account)

@@ -80,8 +80,10 @@ async def test_a_budget_is_asked_before_the_router_is():
         raise BudgetSpent
 
     models, router = routed()
+    account = SimpleNamespace(admit=refuse, track_request=contextlib.nullcontext)
+    account.reserve = lambda *_: contextlib.nullcontext()
     with pytest.raises(BudgetSpent):
-        await choose(models, "s", "p", account=SimpleNamespace(admit=refuse, track_request=contextlib.nullcontext))
+        await choose(models, "s", "p", account=account)
     assert router.requests == []
 
 

@@ -17,7 +17,7 @@ from atomic.agent.recorder import Recorder
 from atomic.agent.resources.documents import Document
 from atomic.agent.tools.function import function_tool
 from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
-from atomic.models.protocol import RequestPhase
+from atomic.models.protocol import Request, RequestPhase, Reservation
 from atomic.values import limits
 from atomic.values.errors import Blocked, InvalidInput
 from atomic.values.questions import Question
@@ -66,6 +66,9 @@ class SubagentOwner:
 
     async def record(self, entry: bytes, *, usage: Usage | None = None, model: str | None = None) -> None:
         await self._parent_recorder.record(Delegated(self._task.id, decode(entry)), usage=usage, model=model)
+
+    def reserve(self, model: str, request: Request) -> Reservation:
+        return self._parent_owner.reserve(model, request)
 
     async def admit(self, model: str, *, priced: bool) -> None:
         await self._parent_owner.admit(model, priced=priced)
