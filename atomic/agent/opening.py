@@ -15,6 +15,7 @@ from atomic.agent.native import NativeAgent
 from atomic.agent.protocol import AgentOptions, AgentOwner, Incoming
 from atomic.agent.resources.hooks import SessionEvent
 from atomic.agent.services import Services
+from atomic.agent.tools.abandonable import AbandonableTool
 from atomic.agent.tools.coding import CODING_TOOL_NAMES, open_coding_tools
 from atomic.agent.tools.protocol import Tool
 from atomic.models.protocol import Effort
@@ -36,7 +37,7 @@ async def open_native(
     Raises `InvalidInput` for a wrong tool name, model or option.
     """
     _check(options)
-    asked = toolbox.custom_tools(options)
+    asked: list[Tool] = [AbandonableTool(tool, services.nursery) for tool in toolbox.custom_tools(options)]
     conversation = Conversation(history)
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(services.session())
@@ -69,7 +70,7 @@ async def open_native(
         toolbox.check_names(options, {*known, *CODING_TOOL_NAMES})
 
         def choose_tools(own: Sequence[Tool]) -> Mapping[str, Tool]:
-            added = services.resources.extensions.tools.values()
+            added = [AbandonableTool(tool, services.nursery) for tool in services.resources.extensions.tools.values()]
             return toolbox.select(options, services, [*usual, *own, *added], asked)
 
         nursery = await stack.enter_async_context(open_background_nursery())

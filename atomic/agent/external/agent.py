@@ -32,6 +32,7 @@ from atomic.agent.resources import Resources
 from atomic.agent.resources.hooks import HookContext
 from atomic.agent.services import Services
 from atomic.agent.tools import ask
+from atomic.agent.tools.abandonable import AbandonableTool
 from atomic.agent.tools.protocol import Tool
 from atomic.agent.tools.structured import StructuredOutput
 from atomic.sandbox.confinement import Sandbox
@@ -135,7 +136,7 @@ async def open_external(
     """
     options = _within_limit(options)
     vendor = vendor_for(services.settings, str(options.agent))
-    asked = toolbox.custom_tools(options)
+    asked: list[Tool] = [AbandonableTool(tool, services.nursery) for tool in toolbox.custom_tools(options)]
     sandbox = await trio.to_thread.run_sync(_sandbox_for, options, services)
     launch = vendor.launch(options, sandbox, services.settings)
     if launch.secrets_notice:
