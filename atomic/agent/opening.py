@@ -120,4 +120,4 @@ def _web_tools(options: AgentOptions, services: Services) -> list[Tool]:
         return []
     from atomic.agent.tools.web import web_tools
 
-    return web_tools(services)
+    return web_tools(services.settings)

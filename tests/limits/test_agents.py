@@ -10,7 +10,6 @@ import trio
 import atomic
 from atomic import StageFailed
 from atomic.agent.mcp import open_mcp_tools
-from atomic.agent.services import Services
 from atomic.agent.tools.protocol import Call, ToolError
 from atomic.agent.tools.web import web_tools
 from atomic.agent.tools.workspace import Workspace
@@ -60,7 +59,7 @@ def fetch(project, monkeypatch, effects):
 
         [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
         ports.add(port := listener.socket.getsockname()[1])
-        tool, _ = web_tools(Services(Settings.load(project, {"web": {"allow": ["127.0.0.1"]}}), None))
+        tool, _ = web_tools(Settings.load(project, {"web": {"allow": ["127.0.0.1"]}}))
         async with trio.open_nursery() as nursery:
             nursery.start_soon(trio.serve_listeners, serve, [listener])
             with pytest.raises(ToolError) as error:

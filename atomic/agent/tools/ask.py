@@ -1,4 +1,4 @@
-"""`ask_user_question`, and the readiness gate that follows it in a stage."""
+"""The `ask_user_question` tool, and the readiness gate that ends a stage which has used it."""
 
 import itertools
 import reprlib
@@ -19,10 +19,13 @@ from atomic.values.questions import Question
 from atomic.values.records import Json, to_json
 
 NAME = "ask_user_question"
-READY, NOT_READY, CHAT = "Yes, move on", "Not yet", "Chat about this"
+READY = "Yes, move on"
+NOT_READY = "Not yet"
+CHAT = "Chat about this"
 _MOST_QUESTIONS = 4
 
 
+# `Option` and `Item`, a question, are part of the tool's schema. The model would be sent their docstrings.
 @attrs.frozen
 class Option:
     label: str
@@ -39,6 +42,8 @@ class Item:
 
 @attrs.frozen
 class Reply:
+    """A person's answer to one question: one of its options, several of them, or text of their own."""
+
     question_index: int
     kind: Literal["option", "multi", "custom"]
     answer: str | tuple[str, ...]
@@ -48,44 +53,60 @@ _READINESS = Item("Are you ready to move on to the next stage?", [Option(READY),
 
 
 def read_replies(items: Sequence[Item], given: Json) -> list[Reply] | None:
-    """The replies in an answer, or `None` if the person declined. Raises `InvalidInput` if it does not fit."""
-    if isinstance(given, dict) and given.get("cancelled") is True:
-        return None
-    answers = given.get("answers") if isinstance(given, dict) else given
-    if len(items) == 1 and not (isinstance(answers, list) and len(answers) == 1):
+    """Return a reply for each question, or `None` if the person declined to answer.
+
+    Raises `InvalidInput` if what they gave does not fit the questions.
+    """
+    answers = given
+    if isinstance(given, dict):
+        if given.get("cancelled") is True:
+            return None
+        answers = given.get("answers")
+    is_list_of_one = isinstance(answers, list) and len(answers) == 1
+    if len(items) == 1 and not is_list_of_one:
         answers = [answers]
     if not isinstance(answers, list) or len(answers) != len(items):
         raise InvalidInput(f"Give a list of {len(items)} answers, one for each question.")
     by_index = {}
-    for position, each in enumerate(answers):
-        index = each.get("questionIndex", position) if isinstance(each, dict) else position
+    for position, answer in enumerate(answers):
+        index = position
+        if isinstance(answer, dict):
+            index = answer.get("questionIndex", position)
+            answer = answer.get("selected") or answer.get("answer")
         if type(index) is not int or not 0 <= index < len(items) or index in by_index:
             raise InvalidInput(f"Answer each question once: questionIndex {index!r} is out of place.")
-        by_index[index] = each.get("selected") or each.get("answer") if isinstance(each, dict) else each
-    return [_reply(index, item, by_index[index]) for index, item in enumerate(items)]
+        by_index[index] = answer
+    return [_read_reply(index, item, by_index[index]) for index, item in enumerate(items)]
 
 
-def _reply(index: int, item: Item, given: Json) -> Reply:
+def _read_reply(index: int, item: Item, given: Json) -> Reply:
     labels = {option.label.strip().casefold(): option.label for option in item.options}
-    if isinstance(given, bool | int | float):  # `atomic answer` reads these as JSON.
-        given = {"True": "yes", "False": "no"}.get(str(given), str(given))
+    # `atomic answer` reads its argument as JSON, so what a person typed may arrive as a boolean or a number.
+    if isinstance(given, bool):
+        given = "yes" if given else "no"
+    elif isinstance(given, int | float):
+        given = str(given)
     if isinstance(given, str) and given.strip():
-        label = labels.get(given.strip().casefold())
-        return Reply(index, "option", label) if label else Reply(index, "custom", given)
-    if isinstance(given, list) and given and (item.multiSelect or len(given) == 1):
+        if label := labels.get(given.strip().casefold()):
+            return Reply(index, "option", label)
+        return Reply(index, "custom", given)
+    if isinstance(given, list) and given:
         chosen = tuple(labels.get(str(each).strip().casefold(), "") for each in given)
-        if all(chosen):
-            return Reply(index, "multi", chosen) if item.multiSelect else Reply(index, "option", chosen[0])
+        if all(chosen) and item.multiSelect:
+            return Reply(index, "multi", chosen)
+        if all(chosen) and len(chosen) == 1:
+            return Reply(index, "option", chosen[0])
     wanted = "a list of its options" if item.multiSelect else "one of its options"
     raise InvalidInput(f"{item.question!r} takes {wanted}, or text, not {reprlib.repr(given)}.")
 
 
 async def _ask(ask_person: AskPerson, key: str, items: Sequence[Item], kind: str) -> list[Reply] | None:
-    """Asks again, saying why, until the answer fits."""
+    """Return the person's replies, or `None` if they decline. Ask again, saying why, until the answer fits."""
     message = "\n".join(item.question for item in items)
     choices = tuple(option.label for option in items[0].options) if len(items) == 1 else ()
     details = {"kind": kind, "questions": to_json(list(items))}
-    problem, attempts = "", itertools.count()
+    problem = ""
+    attempts = itertools.count()
     while True:
         question = Question("questionnaire", problem + message, choices or None, details=details)
         given = await ask_person(f"{key}:{next(attempts)}", question)
@@ -107,12 +128,15 @@ class _Asker:
         """
         if not 1 <= len(questions) <= _MOST_QUESTIONS or not all(item.question.strip() for item in questions):
             raise ToolError(f"Ask between 1 and {_MOST_QUESTIONS} questions, none of them empty.")
-        replies = await _ask(self.ask_person, f"ask:{self.conversation.branch.call_key(call.id)}", questions, NAME)
+        key = f"ask:{self.conversation.branch.call_key(call.id)}"
+        replies = await _ask(self.ask_person, key, questions, NAME)
         details = {"answers": to_json(replies or []), "cancelled": replies is None}
         if replies is None:
             return Output.of("The user declined to answer. That approves nothing.", details=details)
-        texts = (reply.answer if isinstance(reply.answer, str) else ", ".join(reply.answer) for reply in replies)
-        rows = (f"Question: {item.question}\nAnswer: {text}" for item, text in zip(questions, texts, strict=True))
+        rows = []
+        for item, reply in zip(questions, replies, strict=True):
+            text = reply.answer if isinstance(reply.answer, str) else ", ".join(reply.answer)
+            rows.append(f"Question: {item.question}\nAnswer: {text}")
         return Output.of("\n\n".join(rows), details=details)
 
 
@@ -122,7 +146,10 @@ def ask_tool(ask_person: AskPerson, conversation: Conversation) -> Tool:
 
 
 async def readiness_gate(ask_person: AskPerson, queue: MessageQueue, reply_id: int) -> None:
-    """Returns when the person is ready, or when there is a message for the agent."""
+    """Ask whether the stage may end. Return when the person says so, or when a message is queued for the agent.
+
+    Any other answer is queued as a message.
+    """
     key = f"ready:{reply_id}"
     with trio.CancelScope() as scope:
 
@@ -142,7 +169,7 @@ async def readiness_gate(ask_person: AskPerson, queue: MessageQueue, reply_id: i
 
 
 async def _next_message(ask_person: AskPerson, key: str) -> str | None:
-    """What the person wants to say before the stage ends. `None` is ready."""
+    """Return what the person wants to tell the agent before the stage ends, or `None` if they are ready."""
     attempts = itertools.count()
     while True:
         attempt = f"{key}:{next(attempts)}"
@@ -155,5 +182,7 @@ async def _next_message(ask_person: AskPerson, key: str) -> str | None:
         if text != NOT_READY and text.strip().lower() not in ("no", "n", "false"):
             return text
         question = Question("input", "What should the agent do before this stage ends?")
-        if text := str(question.accept(await ask_person(f"{attempt}:next", question))).strip():
+        answer = await ask_person(f"{attempt}:next", question)
+        text = str(question.accept(answer)).strip()
+        if text:
             return text

@@ -10,20 +10,25 @@ import trio
 from atomic.values import limits
 from atomic.values.secrets import StreamMask
 
-_LARGEST_UPDATE = 8192
+_PROGRESS_BYTES = 8192
 
 
 class CommandOutput:
-    """Masks output as it arrives, so that nothing after that, such as a cut or the file, can show part of a secret."""
+    """Collects what one command prints.
+
+    Secrets are masked as the output arrives, so that neither a later cut nor the log file can show a part of one.
+    """
 
     def __init__(self, folder: Path, progress: Callable[[str], None] | None, secrets: Iterable[str]) -> None:
-        """`folder` is where the file goes. `secrets` are the values that the command was given."""
+        """The log file goes in `folder`. `secrets` are the values that the command was given."""
         self.progress = progress
         self._folder = folder
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         self._mask = StreamMask(secrets)
-        self._end = bytearray()
-        self._size = self._lines = self._taken = 0
+        self._tail = bytearray()
+        self._size = 0
+        self._lines = 0
+        self._size_when_taken = 0
         self._log: Path | None = None
         self._log_problem: str | None = None
 
@@ -42,13 +47,15 @@ class CommandOutput:
         chunk = masked.encode(errors="surrogateescape")
         self._lines += chunk.count(b"\n")
         size = self._size + len(chunk)
-        if (size > limits.TOOL_RESULT_CHARACTERS or self._lines > limits.TOOL_RESULT_LINES) and not self._log_problem:
-            await trio.to_thread.run_sync(self._save, chunk if self._log else bytes(self._end) + chunk)
+        too_long_to_show = size > limits.TOOL_RESULT_CHARACTERS or self._lines > limits.TOOL_RESULT_LINES
+        if too_long_to_show and not self._log_problem:
+            unsaved = chunk if self._log else bytes(self._tail) + chunk
+            await trio.to_thread.run_sync(self._save, unsaved)
         self._size = size
-        self._end += chunk
-        del self._end[: -2 * limits.TOOL_RESULT_CHARACTERS]
+        self._tail += chunk
+        del self._tail[: -2 * limits.TOOL_RESULT_CHARACTERS]
         if self.progress:
-            self.progress(chunk[-_LARGEST_UPDATE:].decode(errors="replace"))
+            self.progress(chunk[-_PROGRESS_BYTES:].decode(errors="replace"))
 
     def _save(self, data: bytes) -> None:
         try:
@@ -65,16 +72,19 @@ class CommandOutput:
     def text(self, since: int = 0) -> str:
         """Return the end of what came after the first `since` bytes, with a note of where any more is."""
         wanted = self._size - since
-        whole = self._end[max(len(self._end) - wanted, 0) :].decode(errors="replace")
-        shown = "\n".join(whole[-limits.TOOL_RESULT_CHARACTERS :].split("\n")[-limits.TOOL_RESULT_LINES - 1 :])
-        if shown == whole and wanted <= len(self._end):
+        start = max(len(self._tail) - wanted, 0)
+        in_memory = self._tail[start:].decode(errors="replace")
+        lines = in_memory[-limits.TOOL_RESULT_CHARACTERS :].split("\n")
+        shown = "\n".join(lines[-limits.TOOL_RESULT_LINES - 1 :])
+        if shown == in_memory and wanted <= len(self._tail):
             return shown
         rest = self._log_problem or f"All of it is in {self._log}"
         return f"[This is the end of {self._size:,} bytes of output. {rest}]\n{shown}"
 
     def take(self) -> str:
-        """Return the text since the last call."""
-        since, self._taken = self._taken, self._size
+        """Return the text that has come since this method was last called."""
+        since = self._size_when_taken
+        self._size_when_taken = self._size
         return self.text(since)
 
 

@@ -26,6 +26,8 @@ from atomic.values.type_hints import is_pydantic, is_union
 
 @attrs.frozen
 class _Parameter:
+    """A parameter that the model may pass."""
+
     name: str
     kind: Any
     description: str
@@ -33,10 +35,12 @@ class _Parameter:
 
     @classmethod
     def of(cls, parameter: inspect.Parameter) -> "_Parameter":
-        kind, notes = Any if parameter.annotation is parameter.empty else parameter.annotation, []
+        kind = Any if parameter.annotation is parameter.empty else parameter.annotation
+        description = ""
         if typing.get_origin(kind) is typing.Annotated:
             kind, *notes = typing.get_args(kind)
-        return cls(parameter.name, kind, " ".join(n for n in notes if isinstance(n, str)), parameter.default)
+            description = " ".join(note for note in notes if isinstance(note, str))
+        return cls(parameter.name, kind, description, parameter.default)
 
     @property
     def required(self) -> bool:
@@ -45,9 +49,12 @@ class _Parameter:
 
 @attrs.frozen
 class _Interface:
+    """How a function is offered to a model, and how it is called."""
+
     offered: Mapping[str, _Parameter]
-    """By the name that the model uses."""
-    call_names: tuple[str, ...]
+    """The parameters that the model may pass, by the name that it uses."""
+    call_parameters: tuple[str, ...]
+    """The names of the parameters that receive the `Call`."""
     schema: Json
 
 
@@ -67,21 +74,21 @@ class _FunctionTool:
             raise ToolError(f"{self.spec.name} {describe_exit(error)}.") from error
 
     async def _run(self, call: Call) -> Output:
-        arguments = self._checked(call.arguments)
+        arguments = self._checked_arguments(call.arguments)
         if inspect.iscoroutinefunction(self.fn):
-            result = self.fn(**arguments, **dict.fromkeys(self.interface.call_names, call))
+            result = self._bind(arguments, call)()
         else:
             call = attrs.evolve(call, progress=_from_any_thread(call.progress))
-            work = functools.partial(self.fn, **arguments, **dict.fromkeys(self.interface.call_names, call))
+            result = await _in_abandonable_thread(self._bind(arguments, call))
+        if inspect.isawaitable(result):
+            result = await result
+        return _as_output(result)
 
-            def in_thread() -> tuple[Any]:  # The tuple lets a plain function return a coroutine.
-                with carrying_exits():
-                    return (work(),)
+    def _bind(self, arguments: Mapping[str, Any], call: Call) -> Callable[[], Any]:
+        return functools.partial(self.fn, **arguments, **dict.fromkeys(self.interface.call_parameters, call))
 
-            [result] = await trio.to_thread.run_sync(in_thread, abandon_on_cancel=True)
-        return _output(await result if inspect.isawaitable(result) else result)
-
-    def _checked(self, given: Mapping[str, Json]) -> dict[str, Any]:
+    def _checked_arguments(self, given: Mapping[str, Json]) -> dict[str, Any]:
+        """Return the function's arguments. Raises a `ToolError` that lists every problem with them."""
         offered = self.interface.offered
         problems = [
             f"There is no parameter {key!r}.{did_you_mean(key, offered)}" for key in given if key not in offered
@@ -103,63 +110,87 @@ class _FunctionTool:
 def function_tool(
     fn: Callable[..., Any], *, name: str | None = None, concurrent: bool = False, camel_case: bool = False
 ) -> Tool:
-    """The docstring describes the tool, and `Annotated[T, "text"]` a parameter. One of type `Call` gets the call.
+    """Return a tool that checks a model's arguments against the types of `fn`, and then calls it.
 
-    A sync function runs in a thread, which is abandoned if the call is cancelled. The result may be an `Output`, text,
-    an `Image`, or any data, which the model gets as JSON. `camel_case` offers `old_text` as `oldText`.
+    The function's docstring describes the tool, and `Annotated[T, "text"]` describes a parameter. A parameter of type
+    `Call` receives the call. The function may return an `Output`, text, an `Image`, or any data, which the model gets
+    as JSON. A sync function runs in a thread, which is abandoned if the call is cancelled.
+
+    `name` replaces the function's name. `concurrent` lets a call run together with its neighbours. `camel_case` offers
+    `old_text` as `oldText`. Raises `InvalidInput` for a name or a signature that a model could not use.
     """
     named = fn.func if isinstance(fn, functools.partial) else fn
     name = name or getattr(named, "__name__", type(named).__name__)
     if not re.fullmatch(r"[\w-]{1,64}", name, re.ASCII):
         raise InvalidInput(f"A tool cannot be named {name!r}. Use at most 64 letters, digits, hyphens and underscores.")
     try:
-        interface = _of_method(fn.__func__, camel_case) if inspect.ismethod(fn) else _interface(fn, camel_case)
+        if inspect.ismethod(fn):
+            interface, description = _describe_method(fn.__func__, camel_case)
+        else:
+            interface = _interface(fn, camel_case)
+            description = inspect.getdoc(named)
     except (InvalidInput, NameError, TypeError) as error:
         raise InvalidInput(f"{name} cannot be a tool: {error}") from None
-    doc = _doc_of(fn.__func__) if inspect.ismethod(fn) else inspect.getdoc(named)
-    return _FunctionTool(ToolSpec(name, doc or "", interface.schema), concurrent, fn, interface)
-
-
-_doc_of = functools.lru_cache(256)(inspect.getdoc)
+    return _FunctionTool(ToolSpec(name, description or "", interface.schema), concurrent, fn, interface)
 
 
 @functools.lru_cache(256)
-def _of_method(function: Callable[..., Any], camel_case: bool) -> _Interface:
-    """Worked out once, because every stage makes the same tools from its own objects."""
-    return _interface(functools.partial(function, None), camel_case)
+def _describe_method(function: Callable[..., Any], camel_case: bool) -> tuple[_Interface, str | None]:
+    """Return a method's interface and docstring. They are cached, because every stage makes the same tools."""
+    return _interface(functools.partial(function, None), camel_case), inspect.getdoc(function)
 
 
 def _interface(fn: Callable[..., Any], camel_case: bool) -> _Interface:
     bound = fn.keywords if isinstance(fn, functools.partial) else {}
-    offered, call_names = {}, []
+    offered = {}
+    call_parameters = []
     for name, parameter in inspect.signature(fn, eval_str=True).parameters.items():
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise InvalidInput(f"a model passes each argument by its name, and cannot pass {parameter}.")
         if parameter.annotation is Call:
-            call_names.append(name)
+            call_parameters.append(name)
         elif name not in bound:
-            offered[camel(name) if camel_case else name] = _Parameter.of(parameter)
-    return _Interface(offered, tuple(call_names), _schema(offered))
+            offered_name = camel(name) if camel_case else name
+            offered[offered_name] = _Parameter.of(parameter)
+    return _Interface(offered, tuple(call_parameters), _schema(offered))
 
 
 def _schema(offered: Mapping[str, _Parameter]) -> Json:
     properties: dict[str, Json] = {}
     definitions: dict[str, Json] = {}
     for key, parameter in offered.items():
-        kind = parameter.kind
-        if parameter.default is None and is_union(kind):  # Leaving it out says the same as null.
-            kind = typing.Union[tuple(m for m in typing.get_args(kind) if m is not type(None))]  # noqa: UP007
-        schema = properties[key] = dict(checking.json_schema(kind))
-        definitions |= schema.pop("$defs", {})
-        if set(map(type, schema.get("enum", ()))) == {str}:  # Some providers refuse a choice that has no type.
-            schema["type"] = "string"
-        if parameter.description:
-            schema["description"] = parameter.description
-        if type(parameter.default) in (str, int, float, bool):
-            schema["default"] = parameter.default
+        properties[key] = _parameter_schema(parameter)
+        definitions |= properties[key].pop("$defs", {})
     required = [key for key, parameter in offered.items() if parameter.required]
-    whole = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
-    return whole | ({"$defs": definitions} if definitions else {})
+    schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+    if definitions:
+        schema["$defs"] = definitions
+    return schema
+
+
+def _parameter_schema(parameter: _Parameter) -> dict[str, Json]:
+    kind = parameter.kind
+    if parameter.default is None and is_union(kind):  # Leaving it out says the same as null.
+        members = tuple(member for member in typing.get_args(kind) if member is not type(None))
+        kind = typing.Union[members]  # noqa: UP007
+    schema = dict(checking.json_schema(kind))
+    choice_types = {type(choice) for choice in schema.get("enum", ())}
+    if choice_types == {str}:  # Some providers refuse a choice that has no type.
+        schema["type"] = "string"
+    if parameter.description:
+        schema["description"] = parameter.description
+    if type(parameter.default) in (str, int, float, bool):
+        schema["default"] = parameter.default
+    return schema
+
+
+async def _in_abandonable_thread(work: Callable[[], Any]) -> Any:
+    def run() -> tuple[Any]:
+        with carrying_exits():
+            return (work(),)  # Trio refuses a bare coroutine as a thread's result, and a plain function may return one.
+
+    [result] = await trio.to_thread.run_sync(run, abandon_on_cancel=True)
+    return result
 
 
 def _from_any_thread(progress: Callable[[str], None]) -> Callable[[str], None]:
@@ -167,7 +198,7 @@ def _from_any_thread(progress: Callable[[str], None]) -> Callable[[str], None]:
     return lambda text: token.run_sync_soon(progress, text)
 
 
-def _output(result: object) -> Output:
+def _as_output(result: object) -> Output:
     match result:
         case Output():
             return result
@@ -178,10 +209,14 @@ def _output(result: object) -> Output:
         case None:
             return Output.of("Done.")
     check_expansion(result)
-    return Output.of(dump(msgspec.to_builtins(result, str_keys=True, enc_hook=_plain)).decode())
+    data = msgspec.to_builtins(result, str_keys=True, enc_hook=_as_json)
+    return Output.of(dump(data).decode())
 
 
-def _plain(value: Any) -> Json:
+def _as_json(value: Any) -> Json:
+    """Return what stands in the result for a value that msgspec cannot encode."""
     if is_pydantic(type(value)):
         return value.model_dump(mode="json")
-    return str(value) if isinstance(value, PurePath) else repr(value)
+    if isinstance(value, PurePath):
+        return str(value)
+    return repr(value)

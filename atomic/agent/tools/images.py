@@ -1,4 +1,4 @@
-"""Images, checked first: one that a provider refuses would spoil every later request."""
+"""Checks an image before it enters a conversation, where one that a provider refuses would fail every later request."""
 
 import base64
 import os
@@ -12,16 +12,26 @@ _SIGNATURES = {"png": rb"\x89PNG\r\n", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8[
 
 
 def image_type(data: bytes) -> str | None:
-    return next((f"image/{kind}" for kind, signature in _SIGNATURES.items() if re.match(signature, data)), None)
+    """Return the media type of the image that starts with these bytes, or `None` if it is no kind that models take."""
+    for kind, signature in _SIGNATURES.items():
+        if re.match(signature, data):
+            return f"image/{kind}"
+    return None
 
 
 def image_of(data: bytes) -> Image | None:
-    kind = image_type(data)
-    return Image(base64.b64encode(data).decode(), kind) if kind and len(data) <= limits.IMAGE_BYTES else None
+    """Return these bytes as an image, or `None` if they are too many or are no kind that models take."""
+    media_type = image_type(data)
+    if media_type is None or len(data) > limits.IMAGE_BYTES:
+        return None
+    return Image(base64.b64encode(data).decode(), media_type)
 
 
 def checked_image(given: "Image | str | os.PathLike[str]") -> Image:
-    """From a file, or from base64. Its type is taken from its bytes."""
+    """Return a user's image, or the one in a file, with the media type that its bytes show.
+
+    Raises `InvalidInput` if it cannot be read, is too large, or is no kind that models take.
+    """
     name = "The image" if isinstance(given, Image) else str(given)
     try:
         if isinstance(given, Image):
@@ -31,6 +41,7 @@ def checked_image(given: "Image | str | os.PathLike[str]") -> Image:
                 data = file.read(limits.IMAGE_BYTES + 1)
     except (OSError, ValueError, TypeError) as error:
         raise InvalidInput(f"{name[:200]} cannot be read: {getattr(error, 'strerror', error)}.") from None
-    if not (image := image_of(data)):
+    image = image_of(data)
+    if image is None:
         raise InvalidInput(f"{name} must be a PNG, JPEG, GIF or WebP of at most {limits.IMAGE_BYTES:,} bytes.")
     return image

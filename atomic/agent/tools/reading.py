@@ -21,6 +21,8 @@ from atomic.values.secrets import hide_keys
 
 @attrs.frozen
 class Reading:
+    """The tools that show files and folders. The model is sent each method's docstring."""
+
     workspace: Workspace
 
     def read(
@@ -35,18 +37,21 @@ class Reading:
         """
         at_least(0, offset=offset)
         at_least(1, limit=limit)
+        offset = max(offset, 1)
+        limit = min(limit, limits.TOOL_RESULT_LINES)
         with self.workspace.reading(path) as real, open_file(real) as file:
-            start, size = file.read(8192), os.fstat(file.fileno()).st_size
+            size = os.fstat(file.fileno()).st_size
+            start = file.read(8192)
             file.seek(0)
             if image_type(start):
-                if not (image := image_of(file.read(limits.IMAGE_BYTES + 1))):
+                image = image_of(file.read(limits.IMAGE_BYTES + 1))
+                if image is None:
                     raise ToolError(f"{path} has {size:,} bytes. Scale a copy down to {limits.IMAGE_BYTES:,} or less.")
                 return Output((Text(f"Image {path}"), image))
             if b"\0" in start:
                 raise ToolError(f"{path} is binary or UTF-16 ({size:,} bytes). Inspect or convert it with bash.")
             if not start:
                 return "[The file is empty.]"
-            offset, limit = max(offset, 1), min(limit, limits.TOOL_RESULT_LINES)
             if size > limits.REWRITTEN_FILE_BYTES:
                 return _page(file, offset, limit).text
             data = file.read()  # Once, so that the version is that of the very bytes which are shown.
@@ -59,15 +64,21 @@ class Reading:
     def ls(self, path: Annotated[str, "A folder."] = ".") -> str:
         """List a folder, dotfiles included. A folder's name ends with a slash."""
         with self.workspace.reading(path) as real, os.scandir(real) as entries:
-            names = sorted((entry.name + "/" * os.path.isdir(entry) for entry in entries), key=str.casefold)
+            names = sorted(map(_listed_name, entries), key=str.casefold)
         page, more = first_page(names, limits.TOOL_RESULT_LINES)
         if more:
             page.append(f"[{len(names) - len(page):,} more. Use find with a pattern.]")
         return "\n".join(page) or "[The folder is empty.]"
 
 
-def _lines(file: BinaryIO) -> Iterator[bytes]:
-    """The start of each line: memory stays flat however long one is."""
+def _listed_name(entry: os.DirEntry[str]) -> str:
+    if os.path.isdir(entry):
+        return f"{entry.name}/"
+    return entry.name
+
+
+def _line_starts(file: BinaryIO) -> Iterator[bytes]:
+    """Yield each line, or only the start of a very long one, so that no line can fill the memory."""
     while line := file.readline(8 * limits.READ_LINE_CHARACTERS):
         rest = line
         while rest and not rest.endswith(b"\n"):
@@ -83,7 +94,8 @@ class _Page:
 
 
 def _page(file: BinaryIO, offset: int, limit: int) -> _Page:
-    lines = _lines(file)
+    """Return up to `limit` numbered lines from line `offset` on. Raises `ToolError` if the file ends before it."""
+    lines = _line_starts(file)
     skipped = sum(1 for _ in itertools.islice(lines, min(offset - 1, 2**62)))
     cut: set[int] = set()
 
@@ -91,7 +103,8 @@ def _page(file: BinaryIO, offset: int, limit: int) -> _Page:
         for number, line in enumerate(lines, offset):
             if line.endswith(b"\n"):
                 line = line[:-1].removesuffix(b"\r")
-            text = hide_keys(line.decode("utf-8-sig" if number == 1 else "utf-8", "replace"))
+            encoding = "utf-8-sig" if number == 1 else "utf-8"
+            text = hide_keys(line.decode(encoding, "replace"))
             if len(text) > limits.READ_LINE_CHARACTERS:
                 cut.add(number)
                 text = clip(text, limits.READ_LINE_CHARACTERS)
@@ -103,4 +116,5 @@ def _page(file: BinaryIO, offset: int, limit: int) -> _Page:
     shown = range(offset, offset + len(page))
     if more:
         page.append(f"[There is more. Continue with offset={shown.stop}.]")
-    return _Page("\n".join(page), shown if cut.isdisjoint(shown) else range(0))
+    whole_lines = shown if cut.isdisjoint(shown) else range(0)
+    return _Page("\n".join(page), whole_lines)

@@ -22,18 +22,21 @@ class Seen:
 
     path: str
     version: str
+    """The start of the hash of the file's bytes."""
     start: int
+    """The number of the first line, counted from 1."""
     stop: int
     """The number of the first line after them."""
 
     @classmethod
     def of(cls, path: str, data: bytes, lines: range | None = None) -> "Seen":
-        """Describe these lines of a file that holds `data`, or all of its lines."""
+        """Return the record of these lines of a file that holds `data`, or else of all its lines."""
         if lines is None:
             lines = _all_lines(data)
         return cls(path, _version(data), lines.start, lines.stop)
 
     def as_details(self) -> dict[str, Json]:
+        """Return this record as it is kept in the details of a tool's result."""
         return {_KEY: attrs.asdict(self)}
 
 
@@ -49,7 +52,9 @@ def knowledge(messages: Sequence[Message], path: str, data: bytes) -> Literal["n
     for start, stop in sorted((seen.start, seen.stop) for seen in records if seen.version == version):
         if start <= first_unseen:
             first_unseen = max(first_unseen, stop)
-    return "whole" if first_unseen >= _all_lines(data).stop else "part"
+    if first_unseen < _all_lines(data).stop:
+        return "part"
+    return "whole"
 
 
 def _records(messages: Sequence[Message]) -> Iterator[Seen]:
@@ -68,4 +73,5 @@ def _version(data: bytes) -> str:
 
 
 def _all_lines(data: bytes) -> range:
-    return range(1, data.removesuffix(b"\n").count(b"\n") + 2)
+    line_count = data.removesuffix(b"\n").count(b"\n") + 1
+    return range(1, line_count + 1)

@@ -1,4 +1,4 @@
-"""`structured_output`: the tool through which a prompt with a schema is answered."""
+"""The `structured_output` tool, through which a prompt with a schema is answered."""
 
 from typing import Any
 
@@ -17,20 +17,23 @@ _DESCRIPTION = (
 
 
 class StructuredOutput:
+    """The tool for one prompt. Its parameters are that prompt's schema, and a call of it only checks them."""
+
     concurrent = False
 
     def __init__(self, schema: Any) -> None:
         self._schema = schema
         parameters = schema_json(schema)
         # Providers take only a plain object as a tool's parameters.
-        self._wrapped = parameters.get("type") != "object" or bool({"anyOf", "oneOf", "allOf"} & parameters.keys())
+        is_combination = any(key in parameters for key in ("anyOf", "oneOf", "allOf"))
+        self._wrapped = parameters.get("type") != "object" or is_combination
         if self._wrapped:
             shared = {key: parameters.pop(key) for key in ("$defs", "definitions") if key in parameters}
             parameters = {"type": "object", "properties": {"value": parameters}, "required": ["value"], **shared}
         self.spec = ToolSpec(NAME, _DESCRIPTION, parameters)
 
     def value(self, arguments: dict[str, Json]) -> Json:
-        """The result that a call hands in. Raises `InvalidInput` if it does not fit the schema."""
+        """Return the result that a call hands in. Raises `InvalidInput` if it does not fit the schema."""
         if self._wrapped and "value" not in arguments:
             raise InvalidInput('The result goes under the key "value".')
         value = arguments["value"] if self._wrapped else arguments

@@ -8,12 +8,15 @@ from atomic.values.secrets import hide_keys
 
 
 def clip(line: str, width: int) -> str:
+    """Return a line cut to `width` characters. Secrets are masked first, so that the cut leaves no part of one."""
     line = hide_keys(line)
-    return line if len(line) <= width else f"{line[:width]}… [line cut]"
+    if len(line) <= width:
+        return line
+    return f"{line[:width]}… [line cut]"
 
 
 def first_page(lines: Iterable[str], limit: int) -> tuple[list[str], bool]:
-    """As many lines as fit, and whether there are more."""
+    """Return the first lines, at most `limit` and no more than fit in a result, and whether any are left."""
     page: list[str] = []
     size = 0
     for line in lines:
@@ -25,6 +28,7 @@ def first_page(lines: Iterable[str], limit: int) -> tuple[list[str], bool]:
 
 
 def at_least(least: int, **values: float | None) -> None:
+    """Raise `ToolError` if one of the named arguments is below `least`. One that is `None` passes."""
     for name, value in values.items():
         if value is not None and value < least:
             raise ToolError(f"{name} must be {least} or more, not {value}.")

@@ -1,10 +1,9 @@
-"""The `web_fetch` and `web_search` tools. What they need loads on their first call."""
+"""The `web_fetch` and `web_search` tools. Their HTTP and HTML libraries are slow to import, so they load on use."""
 
 from typing import Annotated
 
 import attrs
 
-from atomic.agent.services import Services
 from atomic.agent.tools.function import function_tool
 from atomic.agent.tools.protocol import Output, Tool, ToolError
 from atomic.values.settings import Settings
@@ -40,6 +39,7 @@ class _Web:
             raise ToolError("The user has turned off network access for agents, with the setting sandbox.network.")
 
 
-def web_tools(services: Services) -> list[Tool]:
-    web = _Web(services.settings)
+def web_tools(settings: Settings) -> list[Tool]:
+    """Return `web_fetch` and `web_search`."""
+    web = _Web(settings)
     return [function_tool(web.web_fetch, concurrent=True), function_tool(web.web_search, concurrent=True)]

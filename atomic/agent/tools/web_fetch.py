@@ -1,16 +1,23 @@
-"""Fetches one page for an agent, and turns it into Markdown."""
+"""Fetches one page for an agent, and turns it into Markdown.
 
+An agent may fetch only from the public internet, and from what the user lists in the setting `web.allow`.
+"""
+
+import contextlib
 import functools
+import ipaddress
 import re
 from collections.abc import Sequence
+from urllib.parse import urljoin
 
 import attrs
 import httpx2
 import trio
+from bs4 import BeautifulSoup
+from markdownify import MarkdownConverter
 
 from atomic.agent.tools.images import image_of
 from atomic.agent.tools.protocol import Output, ToolError
-from atomic.agent.tools.web_guard import allowed_addresses
 from atomic.system.certificates import trusted_certificates
 from atomic.values import limits
 from atomic.values.reasons import reason
@@ -20,6 +27,12 @@ PAGE_CHARACTERS = 40_000
 
 _HEADERS = {"User-Agent": "Atomic (coding agent)", "Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
 _NOT_CONTENT = ("script", "style", "template", "svg", "iframe", "nav", "title")
+_LONGEST_NUMBERED_LIST = 200
+
+_PUBLIC_V6 = ipaddress.ip_network("2000::/3")
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
+# Clouds serve their machines' own data here, and `is_global` does not know it.
+_CLOUD_INTERNAL = (ipaddress.ip_network("192.0.0.0/24"), ipaddress.ip_network("168.63.129.16/32"))
 
 
 @attrs.frozen
@@ -31,12 +44,15 @@ class _Page:
 
 
 async def fetch(settings: Settings, url: str, offset: int) -> Output:
+    """Return an image, or the text of a page from the character at `offset` on. Raises `ToolError` if it cannot."""
     if offset < 0:
         raise ToolError("offset cannot be negative.")
+    address = url.strip()
+    if "://" not in address:
+        address = f"https://{address}"
     try:
         with trio.fail_after(limits.DOWNLOAD_SECONDS):
-            address = httpx2.URL(url.strip() if "://" in url else f"https://{url.strip()}")
-            page = await _follow(address, settings.get("web.allow", list[str], []))
+            page = await _follow_redirects(httpx2.URL(address), settings.get("web.allow", list[str], []))
     except trio.TooSlowError:
         raise ToolError(f"{url} did not finish loading in {limits.DOWNLOAD_SECONDS} seconds.") from None
     except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
@@ -44,11 +60,57 @@ async def fetch(settings: Settings, url: str, offset: int) -> Output:
     return await trio.to_thread.run_sync(_present, page, offset, abandon_on_cancel=True)
 
 
-async def _follow(url: httpx2.URL, allow: Sequence[str]) -> _Page:
+# Which addresses an agent may reach.
+
+
+def is_allowed(host: str, address: str, allow: Sequence[str] = ()) -> bool:
+    """Tell whether an agent may fetch from `host` at this IP address. `allow` holds names, addresses and networks."""
+    ip = _innermost_address(address)
+    for entry in allow:
+        with contextlib.suppress(ValueError):
+            if ip in ipaddress.ip_network(entry, strict=False):
+                return True
+        if entry.lower().rstrip(".") == host.lower().rstrip("."):
+            return True
+    if ip.version == 6 and ip not in _PUBLIC_V6:
+        return False
+    if any(ip in network for network in _CLOUD_INTERNAL):
+        return False
+    return ip.is_global and not ip.is_multicast
+
+
+def _innermost_address(address: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+    """Return the IPv4 address that an IPv6 one carries, if it carries one, and otherwise the address itself."""
+    ip = ipaddress.ip_address(address)
+    if isinstance(ip, ipaddress.IPv4Address):
+        return ip
+    if ip in _NAT64:
+        return ipaddress.IPv4Address(ip.packed[-4:])
+    return ip.ipv4_mapped or ip.sixtofour or ip
+
+
+async def _allowed_addresses(host: str, allow: Sequence[str]) -> list[str]:
+    """Return the host's allowed addresses. Connect to these, because the name may lead elsewhere the next time."""
+    try:
+        answers = await trio.socket.getaddrinfo(host, None, type=trio.socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as error:
+        raise ToolError(f"Cannot find the host {host}: {error}") from None
+    addresses = dict.fromkeys(str(socket_address[0]) for *_, socket_address in answers)
+    allowed = [address for address in addresses if is_allowed(host, address, allow)]
+    if not allowed:
+        raise ToolError(f"{host} is not on the public internet. Only the user can allow it, in the setting web.allow.")
+    return allowed
+
+
+# Downloading.
+
+
+async def _follow_redirects(url: httpx2.URL, allow: Sequence[str]) -> _Page:
     for _ in range(limits.DOWNLOAD_REDIRECTS + 1):
         if url.scheme not in ("http", "https") or not url.host or (url.port or 0) not in range(2**16):
             raise ToolError(f"{url} is not an http or https address.")
-        page = await _get(url, await allowed_addresses(url.raw_host.decode(), allow))
+        addresses = await _allowed_addresses(url.raw_host.decode(), allow)
+        page = await _get(url, addresses)
         if not page.response.has_redirect_location:
             return page
         url = url.join(page.response.headers["location"])
@@ -56,6 +118,7 @@ async def _follow(url: httpx2.URL, allow: Sequence[str]) -> _Page:
 
 
 async def _get(url: httpx2.URL, addresses: Sequence[str]) -> _Page:
+    """Request a URL from the first of these addresses that takes a connection."""
     # A transport alone uses no proxy, which would resolve the name again, and shares no connection between hosts.
     transport = httpx2.AsyncHTTPTransport(verify=trusted_certificates())
     async with httpx2.AsyncClient(transport=transport, timeout=httpx2.Timeout(30, connect=8)) as http:
@@ -66,7 +129,9 @@ async def _get(url: httpx2.URL, addresses: Sequence[str]) -> _Page:
                 headers=_HEADERS | {"Host": url.netloc.decode()},
                 extensions={"sni_hostname": url.raw_host.decode()},
             ) as response:
-                return _Page(url, response, b"" if response.has_redirect_location else await read_bounded(response))
+                if response.has_redirect_location:
+                    return _Page(url, response, b"")
+                return _Page(url, response, await read_bounded(response))
         except (httpx2.ConnectError, httpx2.ConnectTimeout):
             if len(addresses) == 1:
                 raise
@@ -74,7 +139,7 @@ async def _get(url: httpx2.URL, addresses: Sequence[str]) -> _Page:
 
 
 async def read_bounded(response: httpx2.Response) -> bytes:
-    """Stops as soon as it has more than `limits.DOWNLOAD_BYTES`."""
+    """Return a response's body, or its first `limits.DOWNLOAD_BYTES` and one byte more if it is longer."""
     body = bytearray()
     async for chunk in response.aiter_bytes():
         body += chunk
@@ -83,17 +148,16 @@ async def read_bounded(response: httpx2.Response) -> bytes:
     return bytes(body[: limits.DOWNLOAD_BYTES + 1])
 
 
+# What the model is shown.
+
+
 def _present(page: _Page, offset: int) -> Output:
-    response, url = page.response, str(page.url)
-    kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if response.is_success and (image := image_of(page.body)):
+    response = page.response
+    url = str(page.url)
+    image = image_of(page.body)
+    if image and response.is_success:
         return Output((image,), details={"url": url})
-    if kind in ("text/html", "application/xhtml+xml"):
-        text = _markdown(page.body, response.charset_encoding, url)
-    elif kind.startswith("text/") or (kind != "application/pdf" and b"\0" not in page.body[:8192]):
-        text = page.body.decode(response.encoding or "utf-8", "replace").removeprefix("\ufeff")
-    else:
-        raise ToolError(f"{url} is {kind or 'binary data'}, which cannot be shown. Download it with the shell.")
+    text = _text_of(page)
     if not response.is_success:
         raise ToolError(f"{url} answered {response.status_code} {response.reason_phrase}.\n{text[:2000]}".strip())
     if offset and offset >= len(text):
@@ -107,21 +171,35 @@ def _present(page: _Page, offset: int) -> Output:
     return Output.of("\n\n".join(parts), details={"url": url})
 
 
+def _text_of(page: _Page) -> str:
+    """Return HTML as Markdown, and other text as it is. Raises `ToolError` for anything else."""
+    response = page.response
+    media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if media_type in ("text/html", "application/xhtml+xml"):
+        return _markdown(page.body, response.charset_encoding, str(page.url))
+    looks_binary = media_type == "application/pdf" or b"\0" in page.body[:8192]
+    if looks_binary and not media_type.startswith("text/"):
+        kind = media_type or "binary data"
+        raise ToolError(f"{page.url} is {kind}, which cannot be shown. Download it with the shell.")
+    return page.body.decode(response.encoding or "utf-8", "replace").removeprefix("\ufeff")
+
+
 @functools.lru_cache(2)  # A long page is asked for again at each offset.
 def _markdown(html: bytes, encoding: str | None, url: str) -> str:
-    from bs4 import BeautifulSoup
-    from markdownify import MarkdownConverter
-
     soup = BeautifulSoup(html, "html.parser", from_encoding=encoding)
     title = soup.title.get_text(strip=True) if soup.title else ""
-    base = _absolute(url, str(tag["href"])) if (tag := soup.find("base", href=True)) else url
+    base_url = url
+    if base_tag := soup.find("base", href=True):
+        base_url = _absolute(url, str(base_tag["href"]))
     for tag in soup.find_all(_NOT_CONTENT):
         tag.clear()
     for attribute in ("href", "src"):
         for tag in soup.find_all(None, {attribute: True}):
-            tag[attribute] = _absolute(base, str(tag[attribute]))
-    for tag in soup.find_all("ol"):  # markdownify numbers each item by counting all before it.
-        if len(items := tag.find_all("li", recursive=False)) > 200:
+            tag[attribute] = _absolute(base_url, str(tag[attribute]))
+    # markdownify numbers each item by counting all before it, which takes quadratic time.
+    for tag in soup.find_all("ol"):
+        items = tag.find_all("li", recursive=False)
+        if len(items) > _LONGEST_NUMBERED_LIST:
             tag.name = "ul"
             for number, item in enumerate(items, 1):
                 item.insert(0, f"({number}) ")
@@ -130,13 +208,16 @@ def _markdown(html: bytes, encoding: str | None, url: str) -> str:
         text: str = converter.convert_soup(soup)
     except RecursionError:  # Hundreds of unclosed tags nest that deep.
         text = soup.get_text("\n", strip=True)
-    return re.sub(r"\n{3,}", "\n\n", f"Title: {title}\n\n{text}" if title else text).strip()
+    if title:
+        text = f"Title: {title}\n\n{text}"
+    return re.sub(r"\n{3,}", "\n\n", text).strip()
 
 
 def _absolute(base: str, link: str) -> str:
-    from urllib.parse import urljoin
-
+    """Return a link as a full URL, or an empty string if it is nothing that could be fetched."""
+    if link.startswith(("data:", "javascript:")):
+        return ""
     try:
-        return "" if link.startswith(("data:", "javascript:")) else urljoin(base, link)
+        return urljoin(base, link)
     except ValueError:
         return ""

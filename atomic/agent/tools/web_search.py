@@ -22,34 +22,41 @@ from atomic.values.spelling import did_you_mean
 
 
 @attrs.frozen(kw_only=True)
-class Provider:
+class SearchProvider:
+    """How to ask one search service, and how to read its answer."""
+
     url: str | None
+    """Where it is hosted. It is `None` for a service that users host themselves."""
     method: Literal["GET", "POST"]
     arguments: Mapping[str, str]
     """Each argument's name, and `query`, `count` or its fixed value."""
     key_variable: str | None = None
-    key_header: tuple[str, str] = ("Authorization", "Bearer ")
-    results: tuple[str, ...] = ("results",)
-    summary: str = "content"
+    """The environment variable that holds the key, unless the settings give one."""
+    key_header: str = "Authorization"
+    key_prefix: str = "Bearer "
+    results_path: tuple[str, ...] = ("results",)
+    """The keys that lead from the top of the answer to its list of results."""
+    summary_key: str = "content"
 
 
 PROVIDERS = {
-    "brave": Provider(
+    "brave": SearchProvider(
         url="https://api.search.brave.com/res/v1/web/search",
         method="GET",
         arguments={"q": "query", "count": "count", "text_decorations": "false"},
         key_variable="BRAVE_API_KEY",
-        key_header=("X-Subscription-Token", ""),
-        results=("web", "results"),
-        summary="description",
+        key_header="X-Subscription-Token",
+        key_prefix="",
+        results_path=("web", "results"),
+        summary_key="description",
     ),
-    "tavily": Provider(
+    "tavily": SearchProvider(
         url="https://api.tavily.com/search",
         method="POST",
         arguments={"query": "query", "max_results": "count"},
         key_variable="TAVILY_API_KEY",
     ),
-    "searxng": Provider(url=None, method="GET", arguments={"q": "query", "format": "json"}),
+    "searxng": SearchProvider(url=None, method="GET", arguments={"q": "query", "format": "json"}),
 }
 
 
@@ -63,17 +70,29 @@ class Choice:
     """The key itself, or `$VARIABLE`."""
 
 
-def _request(choice: Choice, provider: Provider, query: str, count: int) -> httpx2.Request:
-    if not (url := choice.url or provider.url):
+def _key(choice: Choice, provider: SearchProvider) -> str | None:
+    """Return the key to send, if any. Raises `ToolError` if the variable that should hold it is empty."""
+    if choice.api_key and not choice.api_key.startswith("$"):
+        return choice.api_key
+    variable = choice.api_key.strip("${}") if choice.api_key else provider.key_variable
+    if variable is None:
+        return None
+    key = os.environ.get(variable, "").strip()
+    if not key:
+        raise ToolError(f"Searching with {choice.provider} needs a key in the environment variable {variable}.")
+    return key
+
+
+def _request(choice: Choice, provider: SearchProvider, query: str, count: int) -> httpx2.Request:
+    url = choice.url or provider.url
+    if not url:
         raise ToolError(f"The user must set web.search.url to the address of their {choice.provider} server.")
     if not provider.url:
         url = url.rstrip("/").removesuffix("/search") + "/search"
     headers = {"Accept": "application/json"}
-    if key := choice.api_key or (provider.key_variable and f"${provider.key_variable}"):
-        if key.startswith("$") and not (key := os.environ.get(variable := key.strip("${}"), "").strip()):
-            raise ToolError(f"Searching with {choice.provider} needs a key in the environment variable {variable}.")
+    if key := _key(choice, provider):
         remember_key(key)
-        headers[provider.key_header[0]] = provider.key_header[1] + key
+        headers[provider.key_header] = provider.key_prefix + key
     values: dict[str, Json] = {"query": query, "count": count}
     arguments = {name: values.get(value, value) for name, value in provider.arguments.items()}
     if provider.method == "GET":
@@ -81,7 +100,7 @@ def _request(choice: Choice, provider: Provider, query: str, count: int) -> http
     return httpx2.Request("POST", url, headers=headers, json=arguments)
 
 
-async def _ask(choice: Choice, provider: Provider, query: str, count: int) -> bytes:
+async def _send(choice: Choice, provider: SearchProvider, query: str, count: int) -> bytes:
     try:
         with trio.fail_after(limits.DOWNLOAD_SECONDS):
             async with httpx2.AsyncClient(timeout=None, verify=trusted_certificates()) as http:
@@ -96,6 +115,7 @@ async def _ask(choice: Choice, provider: Provider, query: str, count: int) -> by
 
 
 async def search(settings: Settings, query: str, count: int) -> Output:
+    """Return up to `count` results from the provider in the setting `web.search`. Raises `ToolError` if it cannot."""
     try:
         choice = settings.get("web.search", Choice, None)
     except InvalidConfig as error:
@@ -103,24 +123,31 @@ async def search(settings: Settings, query: str, count: int) -> Output:
     if not choice:
         names = ", ".join(PROVIDERS)
         raise ToolError(f"No search provider is configured. The user can set web.search.provider to one of: {names}.")
-    if not (provider := PROVIDERS.get(choice.provider.lower())):
+    provider = PROVIDERS.get(choice.provider.lower())
+    if provider is None:
         raise ToolError(f"There is no search provider {choice.provider!r}.{did_you_mean(choice.provider, PROVIDERS)}")
     if not query.strip() or not 1 <= count <= 20:
         raise ToolError("Give a query, and a count from 1 to 20.")
-    body = await _ask(choice, provider, query, count)
+    body = await _send(choice, provider, query, count)
     try:
-        found = load(body)
-        for key in provider.results:
-            found = found.get(key) or {}
-        rows = [
-            {"title": _line(row.get("title")), "url": row["url"][:2000], "summary": _line(row.get(provider.summary))}
-            for row in list(found)[:count]
-        ]
+        rows = _read_results(provider, body, count)
     except (ValueError, TypeError, AttributeError, KeyError):
         raise ToolError(f"The answer of {choice.provider} is not a list of search results in JSON.") from None
     listed = (f"{n}. {row['title']}\n{row['url']}\n{row['summary']}".strip() for n, row in enumerate(rows, 1))
     return Output.of("\n\n".join(listed) or "No results.", details={"results": rows})
 
 
-def _line(text: str | None) -> str:
+def _read_results(provider: SearchProvider, body: bytes, count: int) -> list[dict[str, str]]:
+    found = load(body)
+    for key in provider.results_path:
+        found = found.get(key) or {}
+    rows = []
+    for result in list(found)[:count]:
+        title = _one_line(result.get("title"))
+        summary = _one_line(result.get(provider.summary_key))
+        rows.append({"title": title, "url": result["url"][:2000], "summary": summary})
+    return rows
+
+
+def _one_line(text: str | None) -> str:
     return " ".join(html.unescape(text or "").split())[:1000]

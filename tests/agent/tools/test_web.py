@@ -14,11 +14,10 @@ import trio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from atomic.agent.services import Services
 from atomic.agent.tools import web_fetch
 from atomic.agent.tools.protocol import Call, ToolError
 from atomic.agent.tools.web import web_tools
-from atomic.agent.tools.web_guard import is_allowed
+from atomic.agent.tools.web_fetch import is_allowed
 from atomic.values.settings import Settings
 from tests.agent.fence import fence
 
@@ -79,7 +78,7 @@ async def site(monkeypatch):
 def call(project, site):
     async def call(name, settings=None, **arguments):
         chosen = {"web": {"allow": ["docs.test"]}} if settings is None else settings
-        tools = {tool.spec.name: tool for tool in web_tools(Services(Settings.load(project, chosen), None))}
+        tools = {tool.spec.name: tool for tool in web_tools(Settings.load(project, chosen))}
         return await tools[name](Call("1", arguments))
 
     return call
