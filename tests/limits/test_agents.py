@@ -10,9 +10,9 @@ import trio
 import atomic
 from atomic import StageFailed
 from atomic.agent.mcp import open_mcp_tools
+from atomic.agent.tools.file_access import FileAccess
 from atomic.agent.tools.protocol import Call, ToolError
 from atomic.agent.tools.web import web_tools
-from atomic.agent.tools.workspace import Workspace
 from atomic.control.tool import workflow_tool
 from atomic.models.protocol import ModelFailed
 from atomic.testing import Reply, ScriptedModel, call
@@ -164,7 +164,7 @@ async def test_a_search_that_hangs_gives_the_matches_so_far(mock_clock, tools, p
     (slow := project / "rg").write_text("#!/bin/sh\nprintf './found\\0'; exec sleep 600")
     slow.chmod(0o700)
     monkeypatch.setattr("atomic.agent.tools.searching.ripgrep", lambda: str(slow))
-    monkeypatch.setattr(Workspace, "may_read", lambda _, path: effects.append(path) or True)
+    monkeypatch.setattr(FileAccess, "may_read", lambda _, path: effects.append(path) or True)
     said = await after(120, mock_clock, lambda: project / "found" in effects, tools.ok("find", pattern="*"))
     assert said.startswith("found\n") and "stopped after 120 seconds" in said
 

@@ -11,13 +11,13 @@ import attrs
 
 from atomic.agent.concurrency import open_background_nursery
 from atomic.agent.tools.editing import Editing
+from atomic.agent.tools.file_access import FileAccess
 from atomic.agent.tools.function import function_tool
 from atomic.agent.tools.protocol import Tool
 from atomic.agent.tools.reading import Reading
 from atomic.agent.tools.searching import Searching
 from atomic.agent.tools.shell import Shell
 from atomic.agent.tools.tasks import Tasks
-from atomic.agent.tools.workspace import Workspace
 from atomic.sandbox.confinement import Mode, Sandbox
 from atomic.sandbox.credentials import remember_configured_secrets
 from atomic.sandbox.environment import SEARCH_KEY_VARIABLES, AgentEnvironment
@@ -53,6 +53,8 @@ class CodingServices(Protocol):
 
 @attrs.frozen
 class CodingTools:
+    """One agent's coding tools, and the commands that its shell has started."""
+
     tools: list[Tool]
     tasks: Tasks
 
@@ -62,6 +64,43 @@ def _with_notice(tool: Any, notice: str) -> Tool:
     spec = attrs.evolve(tool.spec, description=f"{tool.spec.description}\n\n{notice}")
     described: Tool = attrs.evolve(tool, spec=spec)
     return described
+
+
+def _remember_secrets(settings: Settings, api_keys: Mapping[str, str], cwd: Path) -> None:
+    """Register every secret that a tool could come across, so that results mask it."""
+    for key in api_keys.values():
+        remember_key(key)
+    remember_key(os.path.expandvars(settings.get("web.search.apiKey", str, "")))
+    for name in SEARCH_KEY_VARIABLES:
+        remember_key(os.environ.get(name, ""))
+    remember_variables(os.environ)
+    remember_configured_secrets(cwd)
+
+
+def _make_tools(files: FileAccess, tasks: Tasks, processes: Processes) -> list[Tool]:
+    """Return the tools in the order of `CODING_TOOL_NAMES`."""
+    reading = Reading(files)
+    editing = Editing(files)
+    searching = Searching(files, processes)
+    shell = Shell(tasks)
+    functions: list[Callable[..., Any]] = [
+        reading.read,
+        editing.write,
+        editing.edit,
+        shell.bash,
+        searching.grep,
+        searching.find,
+        reading.ls,
+        shell.tasks,
+    ]
+    secrets_notice = AgentEnvironment.with_secrets(files.sandbox.secrets).notice
+    tools = []
+    for function in functions:
+        tool = function_tool(function, concurrent=function.__name__ in _READ_ONLY, camel_case=True)
+        if secrets_notice and tool.spec.name == "bash":
+            tool = _with_notice(tool, secrets_notice)
+        tools.append(tool)
+    return tools
 
 
 @contextlib.asynccontextmanager
@@ -76,18 +115,14 @@ async def open_coding_tools(
     output_folder: Path | None = None,
     may_change_workflows: bool = True,
 ) -> AsyncIterator[CodingTools]:
-    """One agent's tools. Leaving the block stops what they left running.
+    """Give one agent's coding tools. Leaving the block stops what they left running.
 
     `env` is added to the shell's environment. `readable` names what it may reach inside a hidden folder, such as its
     stage's own socket. `secrets` names the secret variables that the shell is given. `output_folder` keeps long output,
     which otherwise lasts only as long as the block. Without `may_change_workflows`, nothing may be written where
     workflows are loaded from.
     """
-    search_key = os.path.expandvars(services.settings.get("web.search.apiKey", str, ""))
-    for key in (*services.api_keys.values(), search_key, *(os.environ.get(name, "") for name in SEARCH_KEY_VARIABLES)):
-        remember_key(key)
-    remember_variables(os.environ)
-    remember_configured_secrets(cwd)
+    _remember_secrets(services.settings, services.api_keys, cwd)
     logs = output_folder or chat_output_folder(f"unsaved-{os.urandom(8).hex()}")
     confinement = Sandbox(
         services.settings,
@@ -98,18 +133,11 @@ async def open_coding_tools(
         secrets=secrets,
         protected=lambda: [] if may_change_workflows else workflow_places(services.settings, services.packages()),
     )
-    workspace = Workspace(real(cwd), confinement)
+    files = FileAccess(real(cwd), confinement)
     async with open_background_nursery() as nursery:
-        tasks = Tasks(workspace, services.processes, nursery, logs, env or {})
-        reading, editing, shell = Reading(workspace), Editing(workspace), Shell(tasks)
-        searching = Searching(workspace, services.processes)
-        functions: list[Callable[..., Any]] = [reading.read, editing.write, editing.edit, shell.bash]
-        functions += [searching.grep, searching.find, reading.ls, shell.tasks]
-        tools = [function_tool(fn, concurrent=fn.__name__ in _READ_ONLY, camel_case=True) for fn in functions]
-        notice = AgentEnvironment.with_secrets(confinement.secrets).notice
-        tools = [_with_notice(tool, notice) if notice and tool.spec.name == "bash" else tool for tool in tools]
+        tasks = Tasks(files.cwd, confinement, services.processes, nursery, logs, env or {})
         try:
-            yield CodingTools(tools, tasks)
+            yield CodingTools(_make_tools(files, tasks, services.processes), tasks)
         finally:
             await tasks.halt()
             if not output_folder:

@@ -5,9 +5,10 @@ A problem is described in words that follow the file's name, with what to do abo
 
 import collections
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from atomic.agent.tools.protocol import ToolError
+from atomic.values.messages import AssistantMessage, Message, ToolResult
 from atomic.values.secrets import MARK, hide_keys
 
 _BOM = "\ufeff"
@@ -83,3 +84,25 @@ def check_secrets_survive(before: str, after: str, removed: Iterable[str]) -> No
 
 def _count_secrets(text: str) -> int:
     return hide_keys(text).count(MARK) - text.count(MARK)
+
+
+def refuse_copied_mark(text: str, messages: Sequence[Message]) -> None:
+    """Refuse text for a file or a command if it holds the mark, and the agent has that from a tool's result.
+
+    The mark is an ordinary word to an agent that wrote it, or was asked to, before any tool had shown it.
+    """
+    if MARK in text and isinstance(_first_with_mark(messages), ToolResult):
+        raise ToolError(
+            f"Nothing was done, because this holds {MARK}, which is what you are shown in place of a secret. Storing"
+            " it would lose that secret. Change only the text beside it, with edit or sed, and copy it with cp or"
+            " grep. If you mean the word itself, have a command spell it: printf '[%s]' redacted"
+        )
+
+
+def _first_with_mark(messages: Sequence[Message]) -> Message | None:
+    for message in messages:
+        if MARK in message.text:
+            return message
+        if isinstance(message, AssistantMessage) and any(MARK in call.arguments for call in message.tool_calls):
+            return message
+    return None

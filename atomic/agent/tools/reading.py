@@ -8,12 +8,12 @@ from typing import Annotated, BinaryIO
 
 import attrs
 
+from atomic.agent.tools.file_access import FileAccess, open_file
 from atomic.agent.tools.file_text import hidden_content
 from atomic.agent.tools.images import image_of, image_type
 from atomic.agent.tools.protocol import Output, ToolError
 from atomic.agent.tools.seen import Seen
-from atomic.agent.tools.truncation import at_least, clip, first_page
-from atomic.agent.tools.workspace import Workspace, open_file
+from atomic.agent.tools.truncation import clip, first_page, require_at_least
 from atomic.values import limits
 from atomic.values.messages import Text
 from atomic.values.secrets import hide_keys
@@ -23,7 +23,7 @@ from atomic.values.secrets import hide_keys
 class Reading:
     """The tools that show files and folders. The model is sent each method's docstring."""
 
-    workspace: Workspace
+    files: FileAccess
 
     def read(
         self,
@@ -35,11 +35,11 @@ class Reading:
 
         Each line comes after its number and a tab, which are not part of the file. A long file comes in pages.
         """
-        at_least(0, offset=offset)
-        at_least(1, limit=limit)
+        require_at_least(0, offset=offset)
+        require_at_least(1, limit=limit)
         offset = max(offset, 1)
         limit = min(limit, limits.TOOL_RESULT_LINES)
-        with self.workspace.reading(path) as real, open_file(real) as file:
+        with self.files.reading(path) as real, open_file(real) as file:
             size = os.fstat(file.fileno()).st_size
             start = file.read(8192)
             file.seek(0)
@@ -58,12 +58,12 @@ class Reading:
         page = _page(io.BytesIO(data), offset, limit)
         if hidden := hidden_content(data):
             return f"{page.text}\n[This file {hidden}]"
-        seen = Seen.of(self.workspace.show(real), data, page.whole_lines)
+        seen = Seen.of(self.files.show(real), data, page.whole_lines)
         return Output.of(page.text, details=seen.as_details())
 
     def ls(self, path: Annotated[str, "A folder."] = ".") -> str:
         """List a folder, dotfiles included. A folder's name ends with a slash."""
-        with self.workspace.reading(path) as real, os.scandir(real) as entries:
+        with self.files.reading(path) as real, os.scandir(real) as entries:
             names = sorted(map(_listed_name, entries), key=str.casefold)
         page, more = first_page(names, limits.TOOL_RESULT_LINES)
         if more:

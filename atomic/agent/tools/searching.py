@@ -14,18 +14,19 @@ from typing import Annotated, BinaryIO
 import attrs
 import trio
 
-from atomic.agent.tools.globs import split_glob
+from atomic.agent.tools.file_access import FileAccess
 from atomic.agent.tools.protocol import ToolError
 from atomic.agent.tools.skipped import Skipped
-from atomic.agent.tools.truncation import at_least, clip, first_page
-from atomic.agent.tools.workspace import Workspace
+from atomic.agent.tools.truncation import clip, first_page, require_at_least
 from atomic.system.groups import read_until
 from atomic.system.processes import Processes
 from atomic.values import limits
 
 _WIDEST_LINE = 500
 _FOLDERS_AT_ONCE = 200  # The length of a command is limited.
-_ALWAYS = ("--no-config", "--no-ignore-messages", "--hidden", "--no-require-git", "--null", "--sort=path")
+_COMMON_OPTIONS = ("--no-config", "--no-ignore-messages", "--hidden", "--no-require-git", "--null", "--sort=path")
+_GLOB_SYNTAX = re.compile(r"[*?\[\]{}\\]")
+_GLOB_LEAVING_FOLDER = re.compile(r"(^|[/{,!])\.\.?/|(^!|[{,])(/|~/)")
 _FILE_RECORD = re.compile(rb"(?P<name>[^\0]*)\0")
 _LINE_RECORD = re.compile(rb"(?P<name>[^\0]*?)(?:\0(?P<line>.*)|: binary file matches \(found .*)\n")
 _LIST_UTF_16 = ("--files-with-matches", "--text", r"--regexp=(?-u)^\x00?(?:[\t -~]\x00){4}")
@@ -35,6 +36,7 @@ _IncludeIgnored = Annotated[bool, "Also look in what .gitignore lists, such as i
 
 @functools.cache
 def ripgrep() -> str:
+    """Return the ripgrep program to run. The one that was installed with Atomic comes before any on the PATH."""
     folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user"))]
     return shutil.which("rg", path=os.pathsep.join([*folders, *os.get_exec_path()])) or "rg"
 
@@ -56,7 +58,7 @@ class _Scope:
         read_log: Callable[[BinaryIO], None],
     ) -> int | None:
         """Run ripgrep over these files, and return its exit status. `read_log` gets its standard error, in a thread."""
-        command = [ripgrep(), *_ALWAYS, *options]
+        command = [ripgrep(), *_COMMON_OPTIONS, *options]
         if self.include_ignored:
             command.append("--no-ignore")
         if self.glob:
@@ -103,7 +105,9 @@ async def _find_passed_over(scope: _Scope, skipped: Skipped) -> None:
 
 @attrs.frozen
 class Searching:
-    workspace: Workspace
+    """The tools that search files. The model is sent the docstrings of `grep` and `find`."""
+
+    files: FileAccess
     processes: Processes
 
     async def grep(
@@ -118,7 +122,7 @@ class Searching:
         include_ignored: _IncludeIgnored = False,
     ) -> str:
         """Search the content of files as UTF-8, giving path:line:text. It skips .git and what .gitignore lists."""
-        at_least(0, context=context)
+        require_at_least(0, context=context)
         options = ["--line-number", "--with-filename", "--no-heading", "--no-context-separator", "--crlf", "--binary"]
         options += [f"--context={context}", f"--max-columns={8 * _WIDEST_LINE}", "--max-columns-preview"]
         options.append(f"--regexp={pattern}")
@@ -129,7 +133,7 @@ class Searching:
         nothing = "No matches."
         if not pattern.isascii():
             nothing += "\n[Files were read as UTF-8. This pattern cannot match text in another encoding.]"
-        return await self._search(options, path, glob, limit, include_ignored, nothing)
+        return await self._search(options, path, glob, limit=limit, include_ignored=include_ignored, nothing=nothing)
 
     async def find(
         self,
@@ -139,56 +143,40 @@ class Searching:
         include_ignored: _IncludeIgnored = False,
     ) -> str:
         """Find files, but not folders, by name. It skips .git and the folders that .gitignore lists."""
-        return await self._search(["--files"], path, pattern, limit, include_ignored, "No files match.")
+        return await self._search(
+            ["--files"], path, pattern, limit=limit, include_ignored=include_ignored, nothing="No files match."
+        )
 
     def _locate(self, path: str, glob: str | None) -> tuple[Path, str, str | None]:
         """Return the folder to run in, what to search there, and the glob as it applies from that folder."""
-        with self.workspace.reading(path) as real:
+        with self.files.reading(path) as real:
             real.stat()
             if real.is_file():
                 return real.parent, f"./{real.name}", None
             if not real.is_dir():
                 raise ToolError(f"{path} is neither a file nor a folder.")
-        start, glob = split_glob(real, glob or "")
-        with self.workspace.reading(str(start)) as folder:
+        start, glob = _split_glob(real, glob or "")
+        with self.files.reading(str(start)) as folder:
             os.scandir(folder).close()  # It fails, with the reason, unless this is a folder that can be listed.
             return folder, ".", glob
 
     async def _search(
-        self, options: list[str], path: str, glob: str | None, limit: int, include_ignored: bool, nothing: str
+        self, options: list[str], path: str, glob: str | None, *, limit: int, include_ignored: bool, nothing: str
     ) -> str:
         """Run ripgrep, and return its results, or else `nothing`, with notes of where it did not look."""
-        at_least(1, limit=limit)
+        require_at_least(1, limit=limit)
         limit = min(limit, limits.TOOL_RESULT_LINES)
         if "\0" in "".join([*options, glob or ""]):
             raise ToolError("A pattern cannot hold a NUL character.")
         folder, target, glob = await trio.to_thread.run_sync(self._locate, path, glob, abandon_on_cancel=True)
         scope = _Scope(self.processes, folder, [target], glob, include_ignored)
         names_only = "--files" in options
-        record_pattern = _FILE_RECORD if names_only else _LINE_RECORD
-        found: list[str] = []
-        pending = b""
-        skipped = Skipped(self.workspace, folder, selects_files=bool(glob and not glob.startswith("!")))
-        enough = trio.move_on_after(limits.SEARCH_SECONDS)
-
-        @functools.lru_cache(1)
-        def shown(name: bytes) -> str | None:
-            file = folder / os.fsdecode(name)
-            return self.workspace.show(file) if self.workspace.may_read(file) else None
-
-        async def take(chunk: bytes) -> None:
-            nonlocal pending
-            data, position = pending + chunk, 0
-            while len(found) <= limit and (record := record_pattern.match(data, position)):
-                position = record.end()
-                if file := shown(record["name"]):
-                    found.append(file if names_only else _describe_match(file, record["line"]))
-            pending = data[position:]
-            if len(found) > limit:
-                enough.cancel()
-
-        with enough:
-            status = await scope.run(options, take, skipped.read_errors)
+        skipped = Skipped(self.files, folder, selects_files=bool(glob and not glob.startswith("!")))
+        searching = trio.move_on_after(limits.SEARCH_SECONDS)
+        results = _Results(self.files, folder, names_only=names_only, limit=limit, stop_search=searching.cancel)
+        found = results.lines
+        with searching:
+            status = await scope.run(options, results.take, skipped.read_errors)
             await trio.lowlevel.checkpoint_if_cancelled()
             if status == 2 and skipped.errors and not found:
                 raise ToolError("\n".join(skipped.errors).strip()[:4000])
@@ -203,10 +191,54 @@ class Searching:
         page, more = first_page(found, limit)
         if more:
             page.append(f"[There is more than these {len(page)} lines. Narrow the search, or raise limit.]")
-        elif enough.cancelled_caught:
+        elif searching.cancelled_caught:
             page.append(f"[The search was stopped after {limits.SEARCH_SECONDS} seconds. Give it a smaller folder.]")
-        notes = functools.partial(skipped.notes, found_nothing=not found, files_listed=names_only)
-        return "\n".join([*(page or [nothing]), *await trio.to_thread.run_sync(notes, abandon_on_cancel=True)])
+        list_notes = functools.partial(skipped.notes, found_nothing=not found, files_listed=names_only)
+        notes = await trio.to_thread.run_sync(list_notes, abandon_on_cancel=True)
+        return "\n".join([*(page or [nothing]), *notes])
+
+
+@attrs.define
+class _Results:
+    """Turns ripgrep's output into the lines that the model is shown, without the files that the sandbox hides."""
+
+    _files: FileAccess
+    _folder: Path
+    _names_only: bool
+    _limit: int
+    _stop_search: Callable[[], None]
+    """Is called once there is one line more than the limit, which shows that the results are incomplete."""
+    lines: list[str] = attrs.field(factory=list, init=False)
+    _incomplete_record: bytes = attrs.field(default=b"", init=False)
+    _latest_name: bytes | None = attrs.field(default=None, init=False)
+    _latest_shown: str | None = attrs.field(default=None, init=False)
+
+    async def take(self, chunk: bytes) -> None:
+        """Take the next bytes that ripgrep printed."""
+        pattern = _FILE_RECORD if self._names_only else _LINE_RECORD
+        data = self._incomplete_record + chunk
+        position = 0
+        while len(self.lines) <= self._limit:
+            record = pattern.match(data, position)
+            if record is None:
+                break
+            position = record.end()
+            file = self._shown_name(record["name"])
+            if file and self._names_only:
+                self.lines.append(file)
+            elif file:
+                self.lines.append(_describe_match(file, record["line"]))
+        self._incomplete_record = data[position:]
+        if len(self.lines) > self._limit:
+            self._stop_search()
+
+    def _shown_name(self, name: bytes) -> str | None:
+        """Return a file's name for the model, or `None` if it is hidden. A file's matches come together."""
+        if name != self._latest_name:
+            file = self._folder / os.fsdecode(name)
+            self._latest_name = name
+            self._latest_shown = self._files.show(file) if self._files.may_read(file) else None
+        return self._latest_shown
 
 
 def _describe_match(file: str, line: bytes | None) -> str:
@@ -215,3 +247,43 @@ def _describe_match(file: str, line: bytes | None) -> str:
     text = line.decode(errors="replace")
     separator = text.lstrip("0123456789")[:1]  # A colon for a match, and a hyphen for its context.
     return file + separator + clip(text.rstrip("\r"), _WIDEST_LINE)
+
+
+def _split_glob(start: Path, glob: str) -> tuple[Path, str | None]:
+    """Return the folder that a glob names, and the glob to apply there, which is `None` if every file matches.
+
+    ripgrep matches a glob only against paths below the folder that it searches. So the glob's leading folders, which
+    may be absolute or hold `~` or `..`, become that folder.
+    """
+    written = glob
+    if glob.startswith("!"):
+        _refuse_if_outside(written, glob.replace("!./", "!", 1))
+        return start, glob.replace("!./", "!/", 1)
+    if glob.startswith("~") and "/" in glob:
+        glob = os.path.expanduser(glob)
+    anchored = "/" in glob
+    if glob.startswith("/"):
+        start = Path("/")
+    parts = glob.split("/")
+    # A name such as [id] is taken as it is written if something has that name.
+    while len(parts) > 1 and (not _GLOB_SYNTAX.search(parts[0]) or os.path.isdir(start / parts[0])):
+        start /= parts.pop(0)
+    rest = "/".join(parts)
+    if rest in ("", "**", "**/*") or (rest == "*" and not anchored):
+        return start, None  # ripgrep lets a glob override .gitignore, so one that matches every folder is left out.
+    _refuse_if_outside(written, rest)
+    if os.path.isfile(start / rest):
+        rest = _GLOB_SYNTAX.sub(r"\\\g<0>", rest)
+    if rest.endswith("/"):
+        rest += "**"
+    if anchored:
+        return start, f"/{rest}"
+    return start, f"**/{rest}"
+
+
+def _refuse_if_outside(written: str, glob: str) -> None:
+    if _GLOB_LEAVING_FOLDER.search(glob):
+        raise ToolError(
+            f"The glob {written} cannot be searched: /, ~, . and .. can only start a glob, before any wildcard,"
+            " brace or !. Give the folder as path, and search one folder at a time."
+        )

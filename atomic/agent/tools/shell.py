@@ -4,16 +4,18 @@ from typing import Annotated, Literal
 
 import attrs
 
-from atomic.agent.tools.marks import refuse_copied_mark
+from atomic.agent.tools.file_text import refuse_copied_mark
 from atomic.agent.tools.protocol import Call, Output, ToolError
 from atomic.agent.tools.tasks import Task, Tasks
-from atomic.agent.tools.truncation import at_least
+from atomic.agent.tools.truncation import require_at_least
 from atomic.values import limits
 from atomic.values.errors import InvalidInput
 
 
 @attrs.frozen
 class Shell:
+    """The tools that run commands. The model is sent each method's docstring."""
+
     commands: Tasks
 
     async def bash(
@@ -30,17 +32,10 @@ class Shell:
         tool, because kill and ps may not see it. A sandbox may keep you from writing outside the working folder and
         temporary folders. For files, prefer read, edit, write, grep and find.
         """
-        at_least(0, timeout=timeout)
+        require_at_least(0, timeout=timeout)
         refuse_copied_mark(command, call.messages)
         if background:
-            try:
-                task = self.commands.start(command, timeout=timeout)
-            except InvalidInput as error:
-                raise ToolError(str(error)) from None
-            await task.started.wait()
-            if task.error:
-                raise ToolError(f"The command {task.outcome}")
-            return Output.of(f"Started {task.id}. Follow it with the tasks tool.", details={"taskId": task.id})
+            return await self._start_in_background(command, timeout)
         task = self.commands.start(
             command, background=False, timeout=timeout or limits.COMMAND_SECONDS, progress=call.progress
         )
@@ -50,6 +45,16 @@ class Shell:
             await task.stop()
             raise
         return _result(task)
+
+    async def _start_in_background(self, command: str, timeout: float | None) -> Output:
+        try:
+            task = self.commands.start(command, timeout=timeout)
+        except InvalidInput as error:
+            raise ToolError(str(error)) from None
+        await task.started.wait()
+        if task.error:
+            raise ToolError(f"The command {task.outcome}")
+        return Output.of(f"Started {task.id}. Follow it with the tasks tool.", details={"taskId": task.id})
 
     async def tasks(
         self,
@@ -64,7 +69,7 @@ class Shell:
 
         All but list give the output that is new since you last looked.
         """
-        at_least(0, timeout=timeout)
+        require_at_least(0, timeout=timeout)
         try:
             match action:
                 case "list":
@@ -79,18 +84,26 @@ class Shell:
                     task = await self.commands.cancel(id)
         except InvalidInput as error:
             raise ToolError(str(error)) from None
-        waiting = action == "wait" and timeout > 0 and task.status == "running"
-        news = _with_note(task.output.take(), f"{task.id} {task.outcome}.")
-        return Output.of(news, details={"waiting": True} if waiting else None)
+        text = _with_note(task.output.take(), f"{task.id} {task.outcome}.")
+        if action == "wait" and timeout > 0 and task.status == "running":
+            return Output.of(text, details={"waiting": True})  # Waiting again then does not count as a repeated call.
+        return Output.of(text)
 
 
 def _with_note(text: str, note: str) -> str:
-    return f"{text.removesuffix(chr(10))}\n[{note}]" if text else f"[{note}]"
+    if not text:
+        return f"[{note}]"
+    return text.removesuffix("\n") + f"\n[{note}]"
 
 
 def _result(task: Task) -> Output:
-    text, details = task.output.take(), {"exitCode": task.exit_code}
+    """Return the result of a foreground command whose shell has exited or been stopped."""
+    text = task.output.take()
+    details = {"exitCode": task.exit_code}
     if task.exit_code == 0:
         return Output.of(text or "[No output.]", details=details)
-    outcome = task.outcome if task.exit_code is None else f"exited with status {task.exit_code}"
-    return Output.of(_with_note(text, f"The command {outcome.rstrip('.')}."), is_error=True, details=details)
+    if task.exit_code is None:
+        outcome = task.outcome.rstrip(".")
+    else:
+        outcome = f"exited with status {task.exit_code}"
+    return Output.of(_with_note(text, f"The command {outcome}."), is_error=True, details=details)

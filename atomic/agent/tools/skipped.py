@@ -9,8 +9,8 @@ from typing import BinaryIO
 
 import attrs
 
+from atomic.agent.tools.file_access import FileAccess
 from atomic.agent.tools.truncation import clip
-from atomic.agent.tools.workspace import Workspace
 from atomic.sandbox.policy import real
 
 _PASSED_OVER = re.compile(
@@ -25,7 +25,7 @@ _MOST_ERROR_LINES = 40
 class Skipped:
     """Collects what one search of `folder` left out."""
 
-    workspace: Workspace
+    files: FileAccess
     folder: Path
     selects_files: bool
     """Whether a glob names the files to search. ripgrep then searches those even if they are ignored."""
@@ -69,7 +69,10 @@ class Skipped:
                         continue
                     name = entry.path.removeprefix(root)
                     if name not in ignored and os.path.isdir(entry.path):
-                        (self._folder_links if entry.is_symlink() else folders).append(name)
+                        if entry.is_symlink():
+                            self._folder_links.append(name)
+                        else:
+                            folders.append(name)
 
     def folders_to_match_again(self) -> list[str]:
         """Return the folders that hold a link to a file, which matters only if it matches the glob. It blocks."""
@@ -87,7 +90,7 @@ class Skipped:
 
     def linked_files(self) -> list[str]:
         """Return the links to files whose own names match the glob. It blocks."""
-        return [self.workspace.show(path) for path in self._visible(self._irregular) if os.path.isfile(path)]
+        return [self.files.show(path) for path in self._visible(self._irregular) if os.path.isfile(path)]
 
     def notes(self, *, found_nothing: bool, files_listed: bool) -> list[str]:
         """Return a line for each reason why something was not searched. It blocks.
@@ -104,7 +107,7 @@ class Skipped:
             f"{self._name(path)} ({reason})" for name, reason in self._unreadable for path in self._visible([name])
         ]
         notes = [
-            _note("hidden by the sandbox", [self._name(path) for path in self.workspace.hidden_in(self.folder)]),
+            _note("hidden by the sandbox", [self._name(path) for path in self.files.hidden_in(self.folder)]),
             _note("unreadable", unreadable),
             _note("symbolic links; give one as path", [self._name(path) for path in links]),
             _note("seems to be UTF-16; use iconv", [self._name(path) for path in self._visible(self._utf_16)]),
@@ -117,10 +120,10 @@ class Skipped:
 
     def _visible(self, names: list[bytes]) -> list[Path]:
         paths = (self.folder / os.fsdecode(name) for name in names)
-        return [path for path in paths if self.workspace.may_read(path)]
+        return [path for path in paths if self.files.may_read(path)]
 
     def _name(self, path: Path) -> str:
-        return clip(self.workspace.show(path), 200)
+        return clip(self.files.show(path), 200)
 
 
 def _whole_lines(log: BinaryIO) -> Iterator[bytes]:

@@ -1,4 +1,4 @@
-"""`subagent`: hands tasks to agents with a fresh context. Their conversations are stored inside the parent's."""
+"""The `subagent` tool, which hands tasks to agents with a fresh context. Their entries are stored in the parent's."""
 
 import functools
 from collections.abc import Awaitable, Callable, Mapping
@@ -30,9 +30,11 @@ _ROLE = (
     "You are a subagent: another agent gave you this task, and sees only your final message. "
     "Put everything that it needs there."
 )
-_OTHER_NAMES = {"glob": "find", "webfetch": "web_fetch", "websearch": "web_search"}
+_TOOL_ALIASES = {"glob": "find", "webfetch": "web_fetch", "websearch": "web_search"}
+"""Atomic's names for tools that an agent definition written for another program may list."""
 
 
+# This is part of the tool's schema. The model would be sent its docstring.
 @attrs.frozen
 class Assignment:
     task: str
@@ -111,12 +113,13 @@ class Subagents:
         self._diagnose = diagnose
         self._slots = trio.Semaphore(AT_ONCE)
         self._running: dict[str, tuple[SubagentTask, trio.CancelScope]] = {}
-        self._stopped: BaseException | None = None
+        self._stop_error: BaseException | None = None
+        """What stopped a background task before it could report, such as a spent budget."""
         self.tool = function_tool(self.subagent, concurrent=True)
 
     @property
     def running(self) -> list[SubagentTask]:
-        """The tasks in the background."""
+        """The tasks that are running in the background."""
         return [task for task, _ in self._running.values()]
 
     async def subagent(
@@ -131,20 +134,25 @@ class Subagents:
         """Hand work to subagents, each with a fresh context, your tools and your folder. You get only their final
         messages. They cannot ask the user or delegate further. Do not let two of them edit the same file.
         """
-        given = [*([Assignment(task)] if task else []), *(tasks or ())]
+        given = list(tasks or ())
+        if task:
+            given.insert(0, Assignment(task))
         if not 1 <= len(given) <= limits.SUBAGENT_TASKS or not all(each.task.strip() for each in given):
             raise ToolError(f"Give a task, or a list of at most {limits.SUBAGENT_TASKS} tasks, none of them empty.")
         key = self._recorder.branch.call_key(call.id)
-        planned = [
-            self._plan(f"{key}:{n}", each.task, each.agent or agent, tools if each.tools is None else each.tools)
-            for n, each in enumerate(given, 1)
-        ]
+        planned = []
+        for number, each in enumerate(given, 1):
+            wanted_tools = tools if each.tools is None else each.tools
+            planned.append(self._plan(f"{key}:{number}", each.task, each.agent or agent, wanted_tools))
         if background:
-            return await self._launch(planned)
+            return await self._start_in_background(planned)
+        return await self._run_in_foreground(planned, call.progress)
+
+    async def _run_in_foreground(self, planned: list[SubagentTask], progress: Callable[[str], None]) -> Output:
         reports: dict[str, Output] = {}
 
         async def run(each: SubagentTask) -> None:
-            reports[each.id] = await self._run(each, call.progress)
+            reports[each.id] = await self._run(each, progress)
 
         await together(functools.partial(run, each) for each in planned)
         if len(planned) == 1:
@@ -153,17 +161,21 @@ class Subagents:
         return Output.of("\n\n".join(rows), is_error=all(report.is_error for report in reports.values()))
 
     def _plan(self, task_id: str, text: str, agent: str | None, tools: list[str] | None) -> SubagentTask:
+        """Return a task with the tools that its parent, its caller and its agent's definition all allow."""
         names = tuple(self._inheritable())
-        if extra := [name for name in tools or () if name not in names]:
-            raise ToolError(f"A subagent cannot have {', '.join(extra)}. It may have: {', '.join(names)}.")
-        names = tuple(name for name in names if tools is None or name in tools)
+        if tools is not None:
+            refused = [name for name in tools if name not in names]
+            if refused:
+                raise ToolError(f"A subagent cannot have {', '.join(refused)}. It may have: {', '.join(names)}.")
+            names = tuple(name for name in names if name in tools)
         definitions = self._definitions()
-        if not (definition := definitions.get(agent or "general")):
+        definition = definitions.get(agent or "general")
+        if definition is None:
             if agent and agent != "general":
                 raise ToolError(f"There is no agent {agent!r}.{did_you_mean(agent, ['general', *definitions])}")
             return SubagentTask(task_id, "general", text, names)
         if definition.tools is not None:
-            allowed = {_OTHER_NAMES.get(name.lower(), name.lower()) for name in definition.tools}
+            allowed = {_TOOL_ALIASES.get(name.lower(), name.lower()) for name in definition.tools}
             names = tuple(name for name in names if name.lower() in allowed)
         return SubagentTask(task_id, definition.name, text, names, definition.body, definition.model)
 
@@ -177,8 +189,8 @@ class Subagents:
             return Output.of(f"The subagent failed: {error}", is_error=True)
         return Output.of(answer.text or "The subagent finished, and said nothing.")
 
-    async def _launch(self, tasks: list[SubagentTask]) -> Output:
-        known = {task.id for task in self._launched()}
+    async def _start_in_background(self, tasks: list[SubagentTask]) -> Output:
+        known = {task.id for task in self._recorder.branch.background_tasks}
         new = [task for task in tasks if task.id not in known]
         if len(self._running) + len(new) > limits.SUBAGENT_TASKS:
             raise ToolError(f"At most {limits.SUBAGENT_TASKS} tasks can be in the background. Wait for some to report.")
@@ -188,28 +200,27 @@ class Subagents:
         listed = ", ".join(task.id for task in tasks)
         return Output.of(f"Started {listed}. Each result will arrive as a message. End your turn to wait for them.")
 
-    def _launched(self) -> list[SubagentTask]:
-        return self._recorder.branch.background_tasks
-
     def resume(self) -> None:
-        """Continues the background tasks that a crash, a pause or a budget stopped before they had reported."""
-        self._stopped = None
+        """Continue the background tasks that a crash, a pause or a budget stopped before they had reported."""
+        self._stop_error = None
         self._start_pending()
 
     def _start_pending(self) -> None:
-        for task in self._launched():
+        for task in self._recorder.branch.background_tasks:
             if task.id not in self._running and not self._queue.knows(f"subagent:{task.id}"):
-                self._running[task.id] = task, trio.CancelScope()
-                self._nursery.start_soon(self._background, *self._running[task.id])
+                scope = trio.CancelScope()
+                self._running[task.id] = (task, scope)
+                self._nursery.start_soon(self._run_in_background, task, scope)
 
-    async def _background(self, task: SubagentTask, scope: trio.CancelScope) -> None:
+    async def _run_in_background(self, task: SubagentTask, scope: trio.CancelScope) -> None:
         try:
             with scope:
-                self._report(task, (await self._run(task)).text)
+                output = await self._run(task)
+                self._report(task, output.text)
         except trio.Cancelled:
             raise
         except BaseException as error:  # It is the parent's to raise, and must not end its stage from here.
-            self._stopped = error
+            self._stop_error = error
             if self._diagnose:
                 self._diagnose(task.agent, f"Subagent {task.id} waits for the next prompt. {error}")
         finally:
@@ -220,7 +231,7 @@ class Subagents:
         self._queue.deliver(Incoming(f"subagent:{task.id}", text, sender=f"subagent {task.id} ({task.agent})"))
 
     def cancel(self, task_id: str) -> None:
-        """Stops a background task for good, and tells the parent."""
+        """Stop a background task for good, and tell the parent. Raises `InvalidInput` if it is not running."""
         if task_id not in self._running:
             raise InvalidInput(f"No subagent {task_id!r} is running.{did_you_mean(task_id, self._running)}")
         task, scope = self._running[task_id]
@@ -228,13 +239,14 @@ class Subagents:
         scope.cancel()
 
     async def wait(self) -> None:
-        """Returns when there is a message or no task is left. Raises what stopped a task, such as a spent budget."""
+        """Return when a message is queued or no task is left. Raises what stopped a task, such as a spent budget."""
         while self._running and not self._queue:
             await self._queue.changed.wait()
-        if self._stopped and not self._queue:
-            raise self._stopped
+        if self._stop_error and not self._queue:
+            raise self._stop_error
 
     async def halt(self) -> None:
+        """Stop every background task, and return once they have ended. `resume` continues them."""
         for _, scope in self._running.values():
             scope.cancel()
         while self._running:

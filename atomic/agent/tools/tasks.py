@@ -1,4 +1,4 @@
-"""The commands that one agent has running."""
+"""Runs one agent's shell commands, and keeps track of those in the background."""
 
 import itertools
 import math
@@ -11,7 +11,7 @@ import attrs
 import trio
 
 from atomic.agent.tools.command_output import CommandOutput
-from atomic.agent.tools.workspace import Workspace
+from atomic.sandbox.confinement import Sandbox
 from atomic.system.groups import Group, read_until
 from atomic.system.processes import Processes
 from atomic.values import limits
@@ -21,9 +21,17 @@ from atomic.values.spelling import did_you_mean
 
 Status = Literal["running", "exited", "cancelled", "timed_out", "failed"]
 
-_MOST_REMEMBERED = 100
-_FEEDING_PATIENCE = 10
-_UNATTENDED = {"GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0", "PAGER": "cat", "GIT_PAGER": "cat", "TERM": "dumb"}
+_ENDED_TASKS_KEPT = 100
+_FEED_SECONDS = 10
+_SANDBOX_EXIT_SECONDS = 0.1
+"""The sandbox's own process ends just after the shell. What outlasts this time was left running by the command."""
+_NO_TERMINAL_ENV = {
+    "GIT_EDITOR": "true",
+    "GIT_TERMINAL_PROMPT": "0",
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "TERM": "dumb",
+}
 
 
 @attrs.define(eq=False)
@@ -35,22 +43,24 @@ class Task:
     background: bool
     timeout: float | None
     id: str = ""
-    """Empty until it is in the background."""
+    """It is empty until the task is in the background."""
     status: Status = "running"
     exit_code: int | None = None
-    """That of the shell, and not of what it left running."""
+    """The exit status of the shell, and not of what it left running."""
     error: str | None = None
     """Why it could not run."""
     started: trio.Event = attrs.Factory(trio.Event)
     returned: trio.Event = attrs.Factory(trio.Event)
-    """The shell has exited, though what it started may go on."""
+    """Is set when the shell has exited, though what it started may go on."""
     ended: trio.Event = attrs.Factory(trio.Event)
     scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
     stdin: trio.abc.SendStream | None = None
     waiters: int = 0
+    """How many calls of `Tasks.wait` are waiting for it."""
 
     @property
     def outcome(self) -> str:
+        """The status in words that follow the task's name, such as "is running"."""
         return {
             "running": "is running",
             "exited": f"exited with status {self.exit_code}",
@@ -61,9 +71,11 @@ class Task:
 
     @property
     def summary(self) -> str:
+        """One line with the id, the outcome and the start of the command."""
         return f"{self.id} {self.outcome}: {hide_keys(self.command)[:200]}"
 
     async def stop(self) -> None:
+        """Stop the command, and return once its processes are gone, even if the caller is cancelled."""
         self.scope.cancel()
         with trio.CancelScope(shield=True):
             await self.ended.wait()
@@ -71,7 +83,10 @@ class Task:
 
 @attrs.define(eq=False)
 class Tasks:
-    _workspace: Workspace
+    """The shell commands of one agent and its subagents. They end when the agent closes."""
+
+    _cwd: Path
+    _sandbox: Sandbox
     _processes: Processes
     _nursery: trio.Nursery
     _output_folder: Path
@@ -90,28 +105,34 @@ class Tasks:
         timeout: float | None = None,
         progress: Callable[[str], None] | None = None,
     ) -> Task:
+        """Start a command in the sandbox, and return at once. A failure to run it becomes the task's status.
+
+        It is stopped after `timeout` seconds. `progress` is given its output as it comes. Only a command in the
+        `background` has an id and takes input. Raises `InvalidInput` if too many are running.
+        """
         if background and len(self._running) >= limits.RUNNING_COMMANDS:
             raise InvalidInput(f"{limits.RUNNING_COMMANDS} commands are already running. Wait for one, or cancel it.")
-        output = CommandOutput(self._output_folder, progress, self._workspace.sandbox.secret_values())
+        output = CommandOutput(self._output_folder, progress, self._sandbox.secret_values())
         task = Task(command, output, background, timeout)
         self._nursery.start_soon(self._supervise, task)
         self._running.add(task)
         if background:
-            self._enlist(task)
+            self._add_to_list(task)
         return task
 
     def list(self) -> Sequence[Task]:
-        """The background commands, and those that left something running, oldest first."""
+        """Return the background commands, and those that left something running, oldest first."""
         return [*self._listed.values()]
 
     def get(self, id: str) -> Task:
+        """Return the task with this id. Raises `InvalidInput` if there is none."""
         if id not in self._listed:
             hint = did_you_mean(id, self._listed) or " Tasks do not outlast a quit or a restart."
             raise InvalidInput(f"There is no task {id!r}.{hint}")
         return self._listed[id]
 
     async def wait(self, id: str, timeout: float | None = None) -> Task:
-        """Returns when the task ends or the time is up. Cancelling leaves the task running."""
+        """Return the task when it has ended, or after `timeout` seconds. Cancelling the wait leaves it running."""
         task = self.get(id)
         task.waiters += 1
         try:
@@ -122,13 +143,16 @@ class Tasks:
         return task
 
     async def feed(self, id: str, text: str, *, close: bool = False) -> Task:
-        """Writes to the task's standard input."""
+        """Write to a task's standard input, end that input if `close` is set, and return the task.
+
+        Raises `InvalidInput` if the task takes no input, has closed it or does not read it.
+        """
         task = self.get(id)
         await task.started.wait()
         if not task.stdin:
             raise InvalidInput(f"{id} takes no input.")
         try:
-            with trio.fail_after(_FEEDING_PATIENCE):
+            with trio.fail_after(_FEED_SECONDS):
                 await task.stdin.send_all(text.encode(errors="replace"))
         except (trio.BrokenResourceError, trio.ClosedResourceError):
             raise InvalidInput(f"{id} {task.outcome}, and its input is closed.") from None
@@ -139,36 +163,39 @@ class Tasks:
         return task
 
     async def cancel(self, id: str) -> Task:
-        """Returns once its processes are gone."""
+        """Stop a task, and return it once its processes are gone."""
         task = self.get(id)
         await task.stop()
         return task
 
     async def halt(self) -> None:
-        """Stops every command, and returns once their processes are gone, even if it is cancelled."""
+        """Stop every command, and return once their processes are gone, even if the caller is cancelled."""
         running = [*self._running]
         for task in running:
             task.scope.cancel()
         for task in running:
             await task.stop()
 
-    def _enlist(self, task: Task) -> None:
+    def _add_to_list(self, task: Task) -> None:
         task.id = f"task-{next(self._numbers)}"
         self._listed[task.id] = task
-        for old in [other for other in self._listed.values() if other.ended.is_set()][:-_MOST_REMEMBERED]:
+        ended = [other for other in self._listed.values() if other.ended.is_set()]
+        for old in ended[:-_ENDED_TASKS_KEPT]:
             del self._listed[old.id]
 
     async def _supervise(self, task: Task) -> None:
+        """Run a task, and announce its end however that comes."""
         status: Status = "cancelled"
         try:
             try:
                 with task.scope:
                     status = await self._run(task)
             finally:
-                await self._disarm(task)
+                await self._check_sandbox(task)
                 await task.output.flush()
         except Exception as error:  # A command's failure is its result, and must not end the agent.
-            status, task.error = "failed", str(error)
+            status = "failed"
+            task.error = str(error)
         finally:
             task.status = status
             self._running.remove(task)
@@ -177,34 +204,40 @@ class Tasks:
         if self.on_end and task.background and status != "cancelled" and not task.waiters:
             self.on_end(task)
 
-    async def _disarm(self, task: Task) -> None:
-        sandbox = self._workspace.sandbox
-        if note := await sandbox.disarm() + sandbox.hint(task.exit_code):
+    async def _check_sandbox(self, task: Task) -> None:
+        """Disable any git hooks that the command added, and add the sandbox's notes to its output."""
+        note = await self._sandbox.disarm()
+        note += self._sandbox.hint(task.exit_code)
+        if note:
             await task.output.add(note.encode())
 
     async def _run(self, task: Task) -> Status:
         async with self._processes.open(
-            await self._workspace.sandbox.confine(self._processes, task.command),
-            cwd=self._workspace.cwd,
-            env={**self._workspace.sandbox.environment(), **_UNATTENDED, **self._env},
+            await self._sandbox.confine(self._processes, task.command),
+            cwd=self._cwd,
+            env={**self._sandbox.environment(), **_NO_TERMINAL_ENV, **self._env},
             stdin=subprocess.PIPE if task.background else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
         ) as process:
             task.stdin = process.stdin
             task.started.set()
-            group, sinks = Group(process), {process.stdout: task.output.add}
+            group = Group(process)
+            sinks = {process.stdout: task.output.add}
             with trio.move_on_after(task.timeout or math.inf) as deadline:
                 task.exit_code = await read_until(process.wait, sinks)
                 if not task.background:
                     deadline.deadline = math.inf
-                    with trio.move_on_after(0.1) as settling:  # The sandbox's own process ends just after the shell.
+                    with trio.move_on_after(_SANDBOX_EXIT_SECONDS) as settling:
                         await read_until(group.emptied, sinks)
                     if not settling.cancelled_caught:
                         return "exited"
+                    # The command left something running, which goes on as a background task.
                     task.output.progress = None
-                    self._enlist(task)
-                    await self._disarm(task)
+                    self._add_to_list(task)
+                    await self._check_sandbox(task)
                 task.returned.set()
                 await read_until(group.emptied, sinks)
-            return "timed_out" if deadline.cancelled_caught else "exited"
+            if deadline.cancelled_caught:
+                return "timed_out"
+            return "exited"

@@ -27,7 +27,7 @@ def first_page(lines: Iterable[str], limit: int) -> tuple[list[str], bool]:
     return page, False
 
 
-def at_least(least: int, **values: float | None) -> None:
+def require_at_least(least: int, **values: float | None) -> None:
     """Raise `ToolError` if one of the named arguments is below `least`. One that is `None` passes."""
     for name, value in values.items():
         if value is not None and value < least:

@@ -1,4 +1,7 @@
-"""The agent's view of the disk: paths from its folder, within the sandbox's policy. Every method blocks."""
+"""How the file tools reach the disk: by paths from the agent's folder, and within the sandbox's policy.
+
+Everything here blocks, so call it in a thread.
+"""
 
 import contextlib
 import fcntl
@@ -18,20 +21,23 @@ from atomic.sandbox.policy import real
 from atomic.system.sockets import private_folder
 from atomic.values.spelling import did_you_mean
 
-_LOCKS = 64
-_FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)
+_LOCK_FILES = 64
+_FOLDER_FLAGS = os.O_DIRECTORY | os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)
 
 
 @attrs.frozen
-class Workspace:
+class FileAccess:
+    """Turns the paths that a model writes into real ones, and refuses those that its sandbox forbids."""
+
     cwd: Path
     sandbox: Sandbox
 
     def may_read(self, path: Path) -> bool:
+        """Tell whether the sandbox lets the agent see a real path."""
         return not self.sandbox.mode or self.sandbox.policy.access(path) != "none"
 
     def hidden_in(self, folder: Path) -> list[Path]:
-        """The outermost places inside a real folder that exist, and that the sandbox hides."""
+        """Return the outermost places inside a real folder that exist, and that the sandbox hides."""
         if not self.sandbox.mode:
             return []
         hidden = {*self.sandbox.policy.paths("none"), Path("/proc")}
@@ -39,12 +45,14 @@ class Workspace:
         return sorted(path for path in inside if inside.isdisjoint(path.parents))
 
     def show(self, path: Path) -> str:
-        """As the model would write it: from the folder if it is inside."""
-        return str(path.relative_to(self.cwd) if path.is_relative_to(self.cwd) else path)
+        """Return a path as the model would write it: relative to the agent's folder if it is inside that."""
+        if path.is_relative_to(self.cwd):
+            return str(path.relative_to(self.cwd))
+        return str(path)
 
     @contextlib.contextmanager
     def reading(self, written: str) -> Iterator[Path]:
-        """The real path, if the agent may read it. An OS error in the block becomes advice for the model."""
+        """Give the real path. Raises `ToolError` if the agent may not read it, and for an `OSError` in the block."""
         try:
             path = real(self.cwd / os.path.expanduser(written))
         except ValueError as error:
@@ -62,7 +70,7 @@ class Workspace:
 
     @contextlib.contextmanager
     def changing(self, written: str) -> Iterator[Path]:
-        """Like `reading`, for a path that the agent may write. Changes to one file take turns, across processes."""
+        """Give the real path as `reading` does, if the agent may write it. The block holds a lock across processes."""
         with self.reading(written) as path:
             if self.sandbox.protects(path):
                 raise ToolError(
@@ -76,7 +84,8 @@ class Workspace:
                     " git's own data. Use git commands for that."
                 )
             # The lock is not on the file, which is replaced, nor anywhere that a confined command could hold it.
-            with open(private_folder() / f"edit-{zlib.crc32(bytes(path)) % _LOCKS}.lock", "ab") as lock:
+            lock_number = zlib.crc32(bytes(path)) % _LOCK_FILES
+            with open(private_folder() / f"edit-{lock_number}.lock", "ab") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 yield path
 
@@ -89,14 +98,15 @@ class Workspace:
 
 @contextlib.contextmanager
 def _folder_of(path: Path, *, create: bool = False) -> Iterator[int]:
-    """Follows no symlink, so that a command cannot redirect a real path after it has been checked."""
-    folder = os.open("/", _FOLDER)
+    """Give a descriptor of a path's folder. No symlink is followed, so a command cannot redirect a checked path."""
+    folder = os.open("/", _FOLDER_FLAGS)
     try:
         for name in path.parent.parts[1:]:
             if create and not os.access(name, os.F_OK, dir_fd=folder):
                 with contextlib.suppress(FileExistsError):
                     os.mkdir(name, dir_fd=folder)
-            outer, folder = folder, os.open(name, _FOLDER, dir_fd=folder)
+            outer = folder
+            folder = os.open(name, _FOLDER_FLAGS, dir_fd=outer)
             os.close(outer)
         yield folder
     finally:
@@ -104,23 +114,25 @@ def _folder_of(path: Path, *, create: bool = False) -> Iterator[int]:
 
 
 def open_file(path: Path) -> BinaryIO:
-    """Opens a real path that is a regular file."""
+    """Open a real path for reading. Raises `ToolError` unless it is a regular file."""
     mode = path.stat().st_mode
+    if stat.S_ISDIR(mode):
+        raise ToolError(f"{path} is a folder. List it with ls.")
     if not stat.S_ISREG(mode):
-        kind = "a folder. List it with ls" if stat.S_ISDIR(mode) else "a device, pipe or socket, not a file"
-        raise ToolError(f"{path} is {kind}.")
+        raise ToolError(f"{path} is a device, pipe or socket, not a file.")
     with _folder_of(path) as folder:
         return open(os.open(path.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb")
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    """Gives a real path new content in one step, keeping its mode and owner."""
+    """Give a real path new content in one step, and keep its mode and owner. Missing folders are created."""
     draft = f".atomic-{os.urandom(6).hex()}"
     with _folder_of(path, create=True) as folder:
         old = path.stat() if path.exists() else None
         if old and not os.access(path, os.W_OK):
             raise ToolError(f"{path} is read-only.")
-        created = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666, dir_fd=folder)
+        mode = 0o600 if old else 0o666  # A private file's content must not be readable before its mode is copied.
+        created = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
         try:
             with open(created, "wb") as file:
                 file.write(data)
