@@ -15,7 +15,8 @@ from atomic.cli.live import LiveLines
 from atomic.cli.progress import Progress
 from atomic.cli.signals import SHUTDOWN_SECONDS, cancel_forced_exit, force_exit_after, on_signals
 from atomic.cli.text import ending, headline, join_present, value_text
-from atomic.control.lifecycle import Commit
+from atomic.control.commits import Change
+from atomic.control.lifecycle import Lifecycle
 from atomic.control.runtime import Runtime
 from atomic.control.views import RunView
 from atomic.values.records import to_json
@@ -92,11 +93,11 @@ class _Foreground:
                     return run
         return await runtime.get_run(run_id)
 
-    def _committed(self, commit: Commit) -> None:
-        self._progress.committed(commit)
-        for event in commit.events:
-            if event.target in ("run", "release"):
-                self._workflow_name = event.name
+    def _committed(self, changes: list[Change]) -> None:
+        self._progress.committed(changes)
+        for change in changes:
+            if isinstance(change, Lifecycle) and change.target in ("run", "release"):
+                self._workflow_name = change.name
                 self._status_changed.set()
 
     async def _quit_when_interrupted(self, run_id: str, following: trio.CancelScope) -> None:

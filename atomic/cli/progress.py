@@ -5,21 +5,24 @@ import itertools
 import os
 import shutil
 import time
-from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import click
 import trio
 
 from atomic.cli.live import Line, LiveLines
 from atomic.cli.text import join_present, spend
+from atomic.control.commits import Change, StepChange
 from atomic.control.drawing import MARKS
-from atomic.control.lifecycle import Commit, Lifecycle
-from atomic.control.node_views import NodeView
+from atomic.control.lifecycle import Lifecycle
 from atomic.control.runtime import Runtime
+from atomic.control.stage_events import StageEvent
 from atomic.journal.statuses import ENDED
 from atomic.values.errors import AtomicError
-from atomic.values.records import Json
 from atomic.values.terminal import duration, one_line, printable
+
+if TYPE_CHECKING:
+    from atomic.agent.collector import AgentStatus
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _COLOURS = {
@@ -29,6 +32,13 @@ _COLOURS = {
     "running": "cyan",
     "waiting": "magenta",
     "paused": "yellow",
+}
+_ACTIVITY_WORDS = {
+    "waiting": "waiting for the model",
+    "writing": "writing",
+    "thinking": "thinking",
+    "preparing_call": "calling a tool",
+    "compacting": "compacting",
 }
 _MOST_LIVE_STEPS = 12
 _FRAME_SECONDS = 0.1
@@ -40,21 +50,18 @@ class Progress:
     def __init__(self, live: LiveLines) -> None:
         self._live = live
         self._is_coloured = live.is_terminal and not os.environ.get("NO_COLOR")
-        self._unfinished: dict[int, Callable[[int], NodeView]] = {}
-        """The index of each step that has begun and not ended, with the function that gives its view."""
-        self._activity: dict[str, str] = {}
+        self._unfinished: dict[int, StepChange] = {}
+        """The steps that have begun and not ended, by their indexes."""
+        self._agents: dict[str, AgentStatus] = {}
         """What each stage's agent is doing, by the stage's id."""
         self._is_running = True
         self._changed = trio.Event()
 
-    def committed(self, commit: Commit) -> None:
-        """Print the lines for a commit's events."""
+    def committed(self, changes: list[Change]) -> None:
+        """Print the lines for what one commit has changed."""
         lines = []
-        for event in commit.events:
-            if event.node_index is not None:
-                line = self._step_changed(commit, event, event.node_index)
-            else:
-                line = self._run_changed(event)
+        for change in changes:
+            line = self._step_changed(change) if isinstance(change, StepChange) else self._run_changed(change)
             if line is not None:
                 lines.append(line + "\n")
         if lines:
@@ -75,25 +82,25 @@ class Progress:
             return f"Resumed by {one_line(str(event.actor))}."
         return None
 
-    def _step_changed(self, commit: Commit, event: Lifecycle, index: int) -> str | None:
-        if event.status in ENDED:
-            self._unfinished.pop(index, None)
-            return self._finished_line(commit.step(index))
-        is_new = index not in self._unfinished
-        self._unfinished[index] = commit.step
-        has_begun_stage = is_new and event.target == "stage" and event.status == "running"
+    def _step_changed(self, step: StepChange) -> str | None:
+        if step.is_end:
+            self._unfinished.pop(step.index, None)
+            if self._agents:
+                self._agents.pop(step.id, None)
+            return self._finished_line(step)
+        is_new = step.index not in self._unfinished
+        self._unfinished[step.index] = step
         # Without live lines, a long stage would show nothing until it ends. One that a fork reuses has ended already.
-        if has_begun_stage and not self._live.is_terminal and commit.step(index).status not in ENDED:
-            return f"{MARKS['running']} {one_line(event.node_name or '', 60)}"
+        if is_new and step.kind == "stage" and step.status == "running" and not self._live.is_terminal:
+            return f"{MARKS['running']} {one_line(step.title, 60)}"
         return None
 
-    def _finished_line(self, step: NodeView) -> str:
-        self._activity.pop(step.id, None)
+    def _finished_line(self, step: StepChange) -> str:
         note = ""
-        if step.reused or step.not_reused:
-            note = f"({step.not_reused or 'reused'})"
+        if reuse := step.reuse:
+            note = f"({reuse})"
         if step.error:
-            note += f" {step.error.message}"
+            note += f" {step.error}"
         mark = MARKS[step.status]
         if self._is_coloured:
             mark = click.style(mark, fg=_COLOURS.get(step.status))
@@ -114,9 +121,17 @@ class Progress:
         with contextlib.suppress(AtomicError):  # The command's own wait reports a run that has gone.
             async with runtime.stream(run_id) as events:
                 async for each in events:
-                    activity = _activity(each.event)
-                    if activity is not None:
-                        self._activity[each.stage_id] = activity
+                    self._apply(each)
+
+    def _apply(self, each: StageEvent) -> None:
+        from atomic.agent.collector import AgentStatus, event_from_json  # A run without agents does not load them.
+
+        event = event_from_json(each.event)
+        if event is None:
+            return
+        if each.stage_id not in self._agents:
+            self._agents[each.stage_id] = AgentStatus()
+        self._agents[each.stage_id].apply(event)
 
     def spinner(self) -> str:
         """Return the mark of a running step at this moment."""
@@ -127,38 +142,30 @@ class Progress:
     def _live_lines(self) -> list[Line]:
         room = max(1, min(_MOST_LIVE_STEPS, shutil.get_terminal_size().lines - 3))
         lines: list[Line] = []
-        for index, view_of in itertools.islice(self._unfinished.items(), room):
-            step = view_of(index)
+        for step in itertools.islice(self._unfinished.values(), room):
             if step.status not in ENDED:
                 mark = self.spinner() if step.status == "running" else MARKS[step.status]
-                text = _describe(step, self._activity.get(step.id, ""))
+                agent = self._agents.get(step.id)
+                text = _describe(step, _activity(agent) if agent else "")
                 lines.append([(mark, _COLOURS.get(step.status, "")), (f" {text}", "")])
         if len(self._unfinished) > room:
             lines.append([(f"  and {len(self._unfinished) - room} more", "")])
         return lines
 
 
-def _describe(step: NodeView, note: str) -> str:
+def _describe(step: StepChange, note: str) -> str:
     title = "· " * step.depth + one_line(step.title, 60)
     return join_present("  ", title, duration(step.took), spend(step.usage), note)
 
 
-def _activity(event: Json) -> str | None:
-    """Return a few words for what an agent is doing, or `None` if this event of the agent does not say."""
-    match event["type"]:
-        case "tool_execution_start":
-            arguments = event["args"]
-            subject = next(iter(arguments.values()), "") if isinstance(arguments, dict) else ""
-            return one_line(f"{event['toolName']} {subject}", 80)
-        case "status_line" if event["key"] == "startup":
-            return one_line(event["text"] or "", 80)
-        case "turn_start":
-            return "waiting for the model"
-        case "delta":
-            return {"text": "writing", "thinking": "thinking"}.get(event["kind"], "calling a tool")
-        case "retrying":
-            return one_line(f"retrying: {event['reason']}", 80)
-        case "compaction_start":
-            return "compacting"
-        case _:
-            return None
+def _activity(agent: "AgentStatus") -> str:
+    """Return a few words on what a stage's agent is doing."""
+    if agent.startup:
+        return one_line(agent.startup, 80)
+    if agent.activity == "running_tool" and agent.tool:
+        arguments = agent.tool.args
+        subject = next(iter(arguments.values()), "") if isinstance(arguments, dict) else ""
+        return one_line(f"{agent.tool.tool_name} {subject}", 80)
+    if agent.activity == "retrying" and agent.retry:
+        return one_line(f"retrying: {agent.retry.reason}", 80)
+    return _ACTIVITY_WORDS.get(agent.activity, "")

@@ -9,22 +9,18 @@ import trio
 from atomic.cli import output
 from atomic.cli.derived import parse_seconds, shared_options, with_runtime
 from atomic.cli.signals import SHUTDOWN_SECONDS, cancel_forced_exit, force_exit_after, on_signals
-from atomic.control.lifecycle import Commit
+from atomic.control.commits import Change
+from atomic.control.lifecycle import Lifecycle
 from atomic.control.runtime import Runtime
 
 
-def _log_release(commit: Commit) -> None:
+def _log_release(changes: list[Change]) -> None:
     """Print a line for a run that has left this process."""
-    for event in commit.events:
-        if event.target != "release":
-            continue
-        subject = f"Run {event.run_id[:8]} ({event.name})"
-        if event.message:
-            output.tell(f"{subject} is stopped: {event.message}")
-        elif commit.error and commit.error.message:
-            output.tell(f"{subject} is {event.status}: {commit.error.message}")
-        else:
-            output.tell(f"{subject} is {event.status}.")
+    for change in changes:
+        if isinstance(change, Lifecycle) and change.target == "release":
+            status = "stopped" if change.action == "stop" else change.status
+            ending = f": {change.message}" if change.message else "."
+            output.tell(f"Run {change.run_id[:8]} ({change.name}) is {status}{ending}")
 
 
 async def _wait_for_either(first: trio.Event, second: trio.Event) -> None:

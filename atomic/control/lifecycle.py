@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from atomic.control.follow import Update
-from atomic.control.node_views import Error, Graph, NodeView
+from atomic.control.node_views import Graph, NodeView
 from atomic.journal import events
 from atomic.journal.selectors import SHOWN
 from atomic.journal.state import WAITS, Node
@@ -65,22 +65,6 @@ class Notice:
     """Whether it enters the model's context at all."""
 
 
-class Commit:
-    """What one commit, or one release, did to a run of this process. `Runtime.on_commits` gives these."""
-
-    def __init__(self, update: Update) -> None:
-        self._update = update
-        self.error = Error.of(update.state.last.error)
-        """Why the run has failed or is blocked, if it is."""
-        self.events = list(lifecycle_events(update, details=True, nodes=False))
-        """The events, in order. They have no `node`, since most listeners need few steps: ask `step` for those."""
-
-    def step(self, index: int) -> NodeView:
-        """Return one of the run's steps as it is at the time of this call, without its `parent_ids`."""
-        state = self._update.state
-        return Graph(state, edges=False).view(state.nodes[index])
-
-
 def run_event(update: Update, target: str, status: str, at: float, **fields: Any) -> Lifecycle:
     """Return a lifecycle event of the update's run."""
     created = update.state.created
@@ -96,21 +80,12 @@ def run_event(update: Update, target: str, status: str, at: float, **fields: Any
     )
 
 
-def lifecycle_events(update: Update, *, details: bool = False, nodes: bool = True) -> Iterator[Lifecycle]:
-    """Give the lifecycle events of an update. `details` adds log lines, the release, and with `nodes` each step."""
+def lifecycle_events(update: Update, *, details: bool = False) -> Iterator[Lifecycle]:
+    """Give the lifecycle events of an update. `details` adds log lines, the release, and each step's view."""
     state = update.state
-    graph = Graph(state, owned=update.owner is not None) if details and nodes else None
+    graph = Graph(state, owned=update.owner is not None) if details else None
     for version, event in enumerate(update.events, update.version - len(update.events) + 1):
         match event:
-            case events.RunChanged():
-                action = "resume" if event.action == "unpause" else event.action  # People ask for both with `resume`.
-                message = event.error.message if event.error else event.reason
-                fields = {"action": action, "actor": event.actor, "message": message, "version": version}
-                yield run_event(update, "run", event.status, event.at, **fields)
-            case events.Warned():
-                yield run_event(update, "warning", event.kind, event.at, message=event.text, version=version)
-            case events.Logged() if details:
-                yield run_event(update, "log", "running", event.at, message=event.text, version=version)
             case events.StepStarted() if event.kind in SHOWN:
                 index = bisect.bisect_left(state.nodes, version, key=operator.attrgetter("opened"))
                 yield _step_event(update, state.nodes[index], event, version, graph)
@@ -118,9 +93,38 @@ def lifecycle_events(update: Update, *, details: bool = False, nodes: bool = Tru
                 node = state.nodes[event.step]
                 if node.start.kind in SHOWN:
                     yield _step_event(update, node, event, version, graph)
+            case _:
+                if of_run := run_level_event(update, event, version, logs=details):
+                    yield of_run
     if details and update.released:
-        problem = str(update.failure) if update.failure else None
-        yield run_event(update, "release", state.status, state.updated_at, message=problem)
+        yield release_event(update)
+
+
+def run_level_event(update: Update, event: events.Event, version: int, *, logs: bool) -> Lifecycle | None:
+    """Return the event for a change of the run's status, a warning, or with `logs` a log line. Others have none."""
+    match event:
+        case events.RunChanged():
+            action = "resume" if event.action == "unpause" else event.action  # People ask for both with `resume`.
+            message = event.error.message if event.error else event.reason
+            fields = {"action": action, "actor": event.actor, "message": message, "version": version}
+            return run_event(update, "run", event.status, event.at, **fields)
+        case events.Warned():
+            return run_event(update, "warning", event.kind, event.at, message=event.text, version=version)
+        case events.Logged() if logs:
+            return run_event(update, "log", "running", event.at, message=event.text, version=version)
+    return None
+
+
+def release_event(update: Update) -> Lifecycle:
+    """Return the event for a run that this process has let go, with the run's error if it has one.
+
+    If the process had to let it go, the action is `stop`, and the message says why.
+    """
+    state = update.state
+    if update.failure:
+        return run_event(update, "release", state.status, state.updated_at, action="stop", message=str(update.failure))
+    message = state.last.error.message if state.last.error else None
+    return run_event(update, "release", state.status, state.updated_at, message=message)
 
 
 _StepEvent = events.StepStarted | events.StepRestarted | events.StepFinished | events.StepMarked

@@ -114,14 +114,10 @@ def title_of(name: str, question: str | None) -> str:
 
 
 class Graph:
-    """Makes the views of a run's nodes, with the edges between the steps that people see.
+    """Makes the views of a run's nodes, with the edges between the steps that people see."""
 
-    Finding a step's edges may take a look at the whole run. Without `edges`, each view's `parent_ids` is empty.
-    """
-
-    def __init__(self, state: RunState, *, owned: bool = True, edges: bool = True) -> None:
+    def __init__(self, state: RunState, *, owned: bool = True) -> None:
         self._state = state
-        self._wants_edges = edges
         self._stopped_at = None if owned else state.updated_at
         self._ids: dict[int, str] = {}
         self._ends: dict[int, tuple[str, ...]] = {}
@@ -173,14 +169,14 @@ class Graph:
     def view(self, node: Node) -> NodeView:
         """Return the view of one step."""
         start = node.start
-        parent_ids = self._after(node.parents) if self._wants_edges else ()
+        parent_ids = self._after(node.parents)
         workflows = []
         if start.within is not None:
             shown = [outer for outer in self._state.enclosing(node) if outer.start.kind in SHOWN]
             workflows = [outer for outer in shown if outer.start.kind == "workflow"]
-            if self._wants_edges and shown and not parent_ids:
+            if shown and not parent_ids:
                 parent_ids = (self.id(shown[0].index),)
-        verdicts = self._verdicts(node) if self._state.created.forked_from else ()
+        verdicts = self.verdicts(node) if self._state.created.forked_from else ()
         return NodeView(
             id=self.id(node.index),
             kind=start.kind,
@@ -203,7 +199,7 @@ class Graph:
             question=question_in(node),
         )
 
-    def _verdicts(self, node: Node) -> list[str | None]:
+    def verdicts(self, node: Node) -> list[str | None]:
         """Return why a fork ran the step, or each prompt of a stage that has several. `None` means reused."""
         steps = [node]
         if node.start.block and node.start.kind == "stage":

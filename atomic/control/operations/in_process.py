@@ -13,13 +13,13 @@ from atomic.authoring.definition import Workflow
 from atomic.control.caller import Caller
 from atomic.control.follow import Update, listening
 from atomic.control.host import Host
-from atomic.control.lifecycle import Commit
 from atomic.control.operations.messaging import ask_once
 from atomic.intercom.messages import as_json
 from atomic.journal.events import Attachment
 from atomic.values.records import Json
 
 if TYPE_CHECKING:
+    from atomic.control.commits import Change
     from atomic.control.worker import Worker
 
 
@@ -66,15 +66,16 @@ def diagnose(host: Host, caller: Caller, source: str, message: str) -> None:
 
 
 @contextlib.contextmanager
-def on_commits(host: Host, caller: Caller, listener: Callable[[Commit], None]) -> Iterator[None]:
+def on_commits(host: Host, caller: Caller, listener: "Callable[[list[Change]], None]") -> Iterator[None]:
     """Call `listener` while the block lasts, whenever this runtime commits a run's events or lets a run go.
 
-    It gets the events of `lifecycle(here=True, details=True)`, but before the run goes on and before any wait for the
-    run ends. It holds up every run, so it must be quick, and it must not raise.
+    It hears what `lifecycle(here=True, details=True)` gives, but at less cost, and before any wait for the run ends.
+    It holds up every run, so it must be quick, and it must not raise.
     """
+    from atomic.control.commits import changes_in
 
     def hear(update: Update) -> None:
-        listener(Commit(update))
+        listener(changes_in(update))
 
     with listening(host, hear):
         yield

@@ -7,7 +7,8 @@ from typing import Any
 import attrs
 
 from atomic.actors.requests import Outcome
-from atomic.control.lifecycle import Commit
+from atomic.control.commits import Change
+from atomic.control.lifecycle import Lifecycle
 from atomic.control.runtime import Runtime
 
 Detach = Callable[[Runtime, str, dict[str, Any]], Awaitable[Outcome]]
@@ -26,8 +27,10 @@ class Handover:
         """After the block, start a process for each run that an answer or a message in the block has made pending."""
         pending: set[str] = set()
 
-        def committed(commit: Commit) -> None:
-            pending.update(each.run_id for each in commit.events if each.target == "run" and each.status == "pending")
+        def committed(changes: list[Change]) -> None:
+            for change in changes:
+                if isinstance(change, Lifecycle) and change.target == "run" and change.status == "pending":
+                    pending.add(change.run_id)
 
         with self._runtime.on_commits(committed):
             yield
