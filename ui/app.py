@@ -1,160 +1,118 @@
-"""The app: it opens a runtime, and shows its chat and its runs."""
+"""The app: it takes over the terminal, opens a runtime, and shows the main chat or one run's graph."""
 
 import contextlib
 import os
 import signal
 from collections.abc import Awaitable, Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import trio
 
 from atomic.actors.core import unwrapped
-from atomic.control.operations.steering import find_widget
-from atomic.control.runtime import Runtime
-from atomic.control.views import PendingInput
-from atomic.ui import leaving, onboarding
+from atomic.ui.chat import onboarding
+from atomic.ui.chat.commands import COMMANDS
 from atomic.ui.chat.main import MainChat
+from atomic.ui.connection import Connection
+from atomic.ui.leaving import Leaving
 from atomic.ui.options import Options
-from atomic.ui.terminal.lines import Line
-from atomic.ui.terminal.theme import load_theme
+from atomic.ui.preferences import Preferences
 from atomic.ui.widgets.stack import ViewStack
 from atomic.values.errors import InvalidInput
-from atomic.values.settings import Settings, agent_dir
 from atomic.values.terminal import printable
 
 if TYPE_CHECKING:
     from atomic.ui.graph.view import GraphView
 
 
-class App(ViewStack):
-    def __init__(self, options: Options) -> None:
-        super().__init__()
-        self.options = options
-        self.main = None if options.run_id else MainChat(self)
-        if self.main:
-            self._stack.append((self.main, []))
-        self.runtime: Runtime
-        self.farewell: list[str] = []
-        """What to print once the terminal is given back."""
-        self._graphs: dict[str, GraphView] = {}
-        self._leaving = False
+class App:
+    """Assembles the app's parts, and runs them until the user leaves. No part refers back to it."""
 
-    # Its life.
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._views = ViewStack()
+        self._connection = Connection()
+        self._preferences = Preferences(self._views, self._connection)
+        self._graphs: dict[str, GraphView] = {}
+        self.leaving = Leaving(self._views, self._connection, options)
+        self._chat: MainChat | None = None
+        if options.run_id:
+            self._views.on_leaving_first_view = self.leaving.leave
+        else:
+            self._chat = MainChat(
+                self._views,
+                self._connection,
+                options=options,
+                preferences=self._preferences,
+                leaving=self.leaving,
+                commands=COMMANDS,
+                open_run=self._open_run,
+            )
+            self._views.start_with(self._chat)
 
     async def run(self) -> None:
-        async def stop_after(wait: Callable[[], Awaitable[object]]) -> None:
+        """Run until the user leaves, the terminal hangs up, or a signal ends the process."""
+        views = self._views
+
+        async def close_after(wait: Callable[[], Awaitable[object]]) -> None:
             await wait()
-            self._scope.cancel()
+            views.close()
 
-        self.follow_scheme("light" if os.environ.get("COLORFGBG", "").endswith((";15", ";7")) else "dark")
-        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals, self.terminal.taken():
-            async with trio.open_nursery() as self.nursery:
-                outer = self.nursery
-                outer.start_soon(stop_after, self.terminal.run)
-                outer.start_soon(stop_after, signals.__anext__)
-                with self._scope:
-                    await self._live()
-                outer.cancel_scope.cancel()
+        has_light_background = os.environ.get("COLORFGBG", "").endswith((";15", ";7"))
+        views.follow_scheme("light" if has_light_background else "dark")
+        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals, views.terminal.taken():
+            async with trio.open_nursery() as nursery:
+                views.nursery = nursery
+                nursery.start_soon(close_after, views.terminal.run)
+                nursery.start_soon(close_after, signals.__anext__)
+                with views.lifetime:
+                    await self._use_runtime()
+                nursery.cancel_scope.cancel()
 
-    async def _live(self) -> None:
-        if self.main:
-            await onboarding.trust(self.main)
-        async with self.options.open_runtime(on_diagnostic=self._diagnose) as self.runtime:
+    async def _use_runtime(self) -> None:
+        if self._chat:
+            await onboarding.ask_for_trust(self._chat)
+        async with self._options.open_runtime(on_diagnostic=self._views.show_diagnostic) as runtime:
+            self._connection.runtime = runtime
             try:
-                async with trio.open_nursery() as self.nursery:
-                    self.configure()
-                    self.refresh()
-                    if self.main:
-                        await self.main.live()
-                    await self.connect(str(self.options.run_id), self.options.stage_id)
-                    await trio.sleep_forever()
+                # From here on, the views' tasks end before the runtime closes.
+                async with trio.open_nursery() as self._views.nursery:
+                    await self._show_first_view()
             finally:
                 with trio.CancelScope(shield=True):
-                    await leaving.quit_runs(self)
+                    await self.leaving.quit_runs()
 
-    def _diagnose(self, source: str, message: str) -> None:
-        if self._stack:
-            self._stack[0][0].tell(f"{source}: {message}", "error")
+    async def _show_first_view(self) -> None:
+        self._preferences.load()
+        self._views.refresh()
+        if self._chat:
+            self._views.spawn(onboarding.begin, self._chat)
+            await self._chat.run_sessions()
         else:
-            self.flash(message, "error")
+            await self._open_run(str(self._options.run_id), self._options.stage_id)
+            await trio.sleep_forever()
 
-    @property
-    def local(self) -> bool:
-        """Whether the runtime is in this process, and not behind an endpoint."""
-        return isinstance(getattr(self, "runtime", None), Runtime)
+    async def _open_run(self, run_id: str, stage: str | None = None, *, pick_stage: bool = False) -> None:
+        """Show a run's graph, and over it the chat of `stage`, or with `pick_stage` the list of its stages."""
+        from atomic.ui.graph.view import GraphView  # The main chat starts without the graph's modules.
 
-    def acting(self) -> Runtime:
-        """The runtime on behalf of the main chat, which is then told of the runs that it resumes."""
-        return self.main.session.workflows if self.main and self.main.session else self.runtime
-
-    async def leave(self) -> None:
-        if not self._leaving:
-            self._leaving = True
-            try:
-                if await leaving.settle_runs(self, "Leave"):
-                    self._scope.cancel()
-            finally:
-                self._leaving = False
-
-    # Settings.
-
-    def resource_folders(self) -> list[Path]:
-        packages = self.runtime.host.services.packages() if self.local else ()
-        return [*Settings.load(Path.cwd()).folders, *packages]
-
-    def configure(self) -> None:
-        """A mistake in the keys does not cost the theme, nor the other way round."""
-        with self._reporting():
-            self.keys.read(agent_dir() / "keybindings.json")
-        with self._reporting():
-            if name := Settings.load(Path.cwd()).get("theme", str, ""):
-                self.use_theme(name)
-
-    def use_theme(self, name: str) -> None:
-        self.theme, self._theme_name = load_theme(name, self.resource_folders), name
-
-    # Views.
-
-    def up(self) -> None:
-        if len(self._stack) > 1 or self.main:
-            super().up()
-        else:
-            self.spawn(self.leave)
-
-    async def connect(self, run_id: str, stage: str | None = None, *, pick_stage: bool = False) -> None:
-        from atomic.ui.graph.view import GraphView
-
-        step = (await self.runtime.get_stage(run_id, stage)).node.id if stage else None
-        run = await self.runtime.get_run(run_id)
-        graph = self._graphs[run.run_id] = self._graphs.get(run.run_id) or GraphView(self, run)
+        runtime = self._connection.runtime
+        step = None
+        if stage:
+            step = (await runtime.get_stage(run_id, stage)).node.id
+        run = await runtime.get_run(run_id)
+        if run.run_id not in self._graphs:
+            self._graphs[run.run_id] = GraphView(self._views, self._connection, run, main_chat=self._chat)
+        graph = self._graphs[run.run_id]
         graph.run.update(run)
-        self.push(graph)
+        self._views.push(graph)
         if step:
             graph.open(step)
         elif pick_stage:
-            self.spawn_here(graph.switch, "stage")
-
-    async def widget_of(self, question: PendingInput) -> Callable[..., Any] | None:
-        if not self.local:
-            return None
-        return await find_widget(self.runtime.host, question.run_id, question.initial or "")
-
-    def elsewhere(self) -> list[Line]:
-        """What a view that covers the main chat says of it."""
-        if self.main and self.main.dialog:
-            return [[("question", " ? The main chat needs an answer.")]]
-        running = self.main.session.subagents.running if self.main and self.main.session else []
-        return [[("muted", f" Subagents at work: {', '.join(task.agent for task in running)}")]] if running else []
-
-    def printed(self, text: str) -> None:
-        if self.main:
-            self.main.transcript.printed(text)
-        else:
-            super().printed(text)
+            self._views.spawn_in_view(graph.pick_step, "stage")
 
 
 def main(options: Options) -> None:
+    """Run the app, and then print how to go on with the runs that it had. Raises `InvalidInput` without a terminal."""
     if not (os.isatty(0) and os.isatty(1)):
         raise InvalidInput("The app needs a terminal. For a program, use `atomic status`, `wait` or `stream`.")
     app = App(options)
@@ -162,5 +120,6 @@ def main(options: Options) -> None:
         with unwrapped():
             trio.run(app.run)
     finally:
-        with contextlib.suppress(OSError):
-            print(*map(printable, app.farewell), sep="\n", end="\n" * bool(app.farewell), flush=True)
+        with contextlib.suppress(OSError):  # The terminal may have hung up.
+            for message in app.leaving.exit_messages:
+                print(printable(message), flush=True)

@@ -1,45 +1,73 @@
 """What becomes of this process's runs when the user leaves, or switches session."""
 
-from typing import TYPE_CHECKING
-
 import trio
 
-from atomic.ui.runs import Tracked
+from atomic.ui.connection import Connection
+from atomic.ui.options import Options
+from atomic.ui.runs import TrackedRun
 from atomic.ui.widgets.dialogs import Picker, Row
-
-if TYPE_CHECKING:
-    from atomic.ui.app import App
+from atomic.ui.widgets.stack import ViewStack
 
 
-def _hosted(app: "App") -> list[str]:
-    return list(app.runtime.host.runs.value) if app.local else []
+class Leaving:
+    """Quits or detaches the runs of this process, as the user chooses."""
 
+    def __init__(self, views: ViewStack, connection: Connection, options: Options) -> None:
+        self._views = views
+        self._connection = connection
+        self._detach = options.detach
+        self._asking = False
+        self.exit_messages: list[str] = []
+        """What to print once the terminal is given back."""
 
-async def quit_runs(app: "App") -> None:
-    run_ids = _hosted(app)
-    async with trio.open_nursery() as nursery:
-        for run_id in run_ids:
-            nursery.start_soon(app.acting().quit, run_id)
-    app.farewell += [f"Continue with: atomic resume {run_id[:8]}" for run_id in run_ids]
+    async def leave(self) -> None:
+        """End the app, unless it has live runs and the user would rather stay."""
+        if self._asking:
+            return
+        self._asking = True
+        try:
+            if await self.settle_runs("Leave"):
+                self._views.close()
+        finally:
+            self._asking = False
 
-
-async def settle_runs(app: "App", title: str) -> bool:
-    """Asks whether to quit or detach them. False if the user would rather stay."""
-    if not (count := len(_hosted(app))):
+    async def settle_runs(self, title: str) -> bool:
+        """Ask whether to quit or detach the live runs, and do so. Return false if the user would rather stay."""
+        count = len(self._hosted_runs())
+        if count == 0:
+            return True
+        them = "it" if count == 1 else "them"
+        rows = [
+            Row("quit", f"Quit {them}", below="/workflows resumes later."),
+            Row("detach", f"Keep {them} running", below="In another process. Steps under way restart there."),
+            Row(None, "Stay"),
+        ]
+        message = "A run is still live." if count == 1 else f"{count} runs are still live."
+        choice = await self._views.top.ask(Picker(self._views.keys, title, rows, message))
+        if choice is None:
+            return False
+        if choice == "detach":
+            await self._detach_runs()
+        await self.quit_runs()
         return True
-    them = "it" if count == 1 else "them"
-    rows = [
-        Row("quit", f"Quit {them}", below="/workflows resumes later."),
-        Row("detach", f"Keep {them} running", below="In another process. Steps under way restart there."),
-        Row(None, "Stay"),
-    ]
-    message = "A run is still live." if count == 1 else f"{count} runs are still live."
-    if not (choice := await app.view.ask(Picker(app.keys, title, rows, message))):
-        return False
-    for run_id in _hosted(app) if choice == "detach" else ():
-        if Tracked(await app.runtime.get_run(run_id)).status in ("running", "waiting"):
-            await app.runtime.acting_as("program").quit(run_id)
-            await app.options.detach(app.runtime, run_id)
-            app.farewell.append(f"Still running. Watch it with: atomic connect {run_id[:8]}")
-    await quit_runs(app)
-    return True
+
+    async def quit_runs(self) -> None:
+        """Quit every run of this process, so that each can be resumed later."""
+        run_ids = self._hosted_runs()
+        async with trio.open_nursery() as nursery:
+            for run_id in run_ids:
+                nursery.start_soon(self._connection.acting.quit, run_id)
+        self.exit_messages += [f"Continue with: atomic resume {run_id[:8]}" for run_id in run_ids]
+
+    async def _detach_runs(self) -> None:
+        runtime = self._connection.runtime
+        for run_id in self._hosted_runs():
+            run = TrackedRun(await runtime.get_run(run_id))
+            if run.status in ("running", "waiting"):
+                await runtime.acting_as("program").quit(run_id)
+                await self._detach(runtime, run_id)
+                self.exit_messages.append(f"Still running. Watch it with: atomic connect {run_id[:8]}")
+
+    def _hosted_runs(self) -> list[str]:
+        runtime = self._connection.local
+        return runtime.hosted_runs() if runtime else []

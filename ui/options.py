@@ -13,19 +13,25 @@ from atomic.control.table import Operation
 
 @attrs.frozen(kw_only=True)
 class Options:
+    """What to show, and the command line's own functions, so that the app reads and prints as it does."""
+
     open_runtime: Callable[..., AbstractAsyncContextManager[Runtime]]
+    """Opens a runtime in this process, or connects to a remote one."""
     parse: Callable[[Operation, Sequence[str]], dict[str, Any]]
-    """An operation's arguments, from words as the command line takes them."""
+    """Returns an operation's arguments, from words as the command line takes them."""
     parse_run: Callable[[Workflow[Any], Sequence[str]], tuple[dict[str, Any], dict[str, object]]]
-    """The other arguments of `Runtime.run`, and the inputs, from a workflow and the words from its name on."""
+    """Returns the other arguments of `Runtime.run`, and the inputs, given a workflow and the words from its name on."""
     render: Callable[[Any], str]
-    """A reply as text."""
+    """Returns an operation's reply as text."""
     detach: Callable[[Runtime, str], Awaitable[object]]
     """Hands a run that no process has to one that outlives the terminal."""
     session: Mapping[str, Any] = attrs.Factory(dict)
     """The options of the main chat's session."""
     prompt: str | None = None
+    """A first message for the main chat."""
     pick_session: bool = False
+    """Whether to start with the list of stored sessions."""
     run_id: str | None = None
     """Show only this run's graph, and no main chat."""
     stage_id: str | None = None
+    """Open this stage's chat over the graph."""

@@ -1,135 +1,174 @@
-"""Runs as `observe` has reported them, and the words and marks in which they are shown."""
+"""Runs as the subscriptions have reported them, and the words and marks in which they are shown."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from atomic.agent.collector import AgentStatus
 from atomic.control.drawing import MARKS
 from atomic.control.node_views import NodeView
-from atomic.control.views import RunView
+from atomic.control.views import PendingInput, RunView
 from atomic.ui.terminal.lines import Span
 from atomic.ui.terminal.theme import STATUS_STYLES
-from atomic.values.records import Json
 from atomic.values.terminal import dollars, duration
 from atomic.values.usage import Usage
 
+_UNITS_OF_AGE = ((86400, "d"), (3600, "h"), (60, "m"))
 
-class Tracked:
+
+class TrackedRun:
+    """A run's latest view, with all the nodes that the frames of `observe` have brought so far."""
+
     def __init__(self, view: RunView) -> None:
         self.nodes: dict[str, NodeView] = {}
-        self.stages: Counter[str] = Counter()
+        self.stage_counts: Counter[str] = Counter()
         """How many stages have each status."""
-        self.tools: dict[str, str] = {}
-        """The names of the tool nodes that are running."""
-        self.models: dict[str, str] = {}
-        self.saying: dict[str, str] = {}
-        self._queued: dict[str, int] = {}
-        self._startup: dict[str, str | None] = {}
-        """These four are by stage, as the run's stream has told them."""
+        self.running_tools: dict[str, str] = {}
+        """The name of each tool node that is running, by its id."""
+        self.agents: defaultdict[str, AgentStatus] = defaultdict(AgentStatus)
+        """What each stage's agent is doing, as far as the run's stream has told."""
         self.update(view)
 
     def update(self, view: RunView) -> None:
-        self.view, self._at = view, time.monotonic()
-        self._askers = {step for each in view.awaiting_input for step in (each.prompt_id, each.stage_id)}
-        self._counts: dict[tuple[str, int], Counter[str]] = {}
+        """Take in a newer view, which may have only the nodes that have changed."""
+        self.view = view
+        self._updated_at = time.monotonic()
+        self._asking_steps = {step for each in view.awaiting_input for step in (each.prompt_id, each.stage_id)}
+        self._layer_counts: dict[tuple[str, int], Counter[str]] = {}
         for node in view.nodes:
             if node.kind == "stage":
-                self.stages.subtract([self.nodes[node.id].status] if node.id in self.nodes else [])
-                self.stages[node.status] += 1
+                if node.id in self.nodes:
+                    self.stage_counts[self.nodes[node.id].status] -= 1
+                self.stage_counts[node.status] += 1
             elif node.kind == "tool" and node.status == "running":
-                self.tools[node.id] = node.name
+                self.running_tools[node.id] = node.name
             else:
-                self.tools.pop(node.id, None)
+                self.running_tools.pop(node.id, None)
             self.nodes[node.id] = node
 
-    def hear(self, stage: str, event: Json) -> bool:
-        """Takes in an event of the stream. Tells whether it must be drawn before the spinner's next turn."""
-        match event:
-            case {"type": "queue_update", "steering": steering, "followUp": later}:
-                self._queued[stage] = len(steering) + len(later)
-                return True
-            case {"type": "status_line", "key": "startup", "text": phase}:
-                self._startup[stage] = phase
-                return True
-            case {"type": "turn_start", "model": model}:
-                self.models[stage] = model
-                self.saying.pop(stage, None)
-            case {"type": "delta", "kind": "text" | "thinking", "text": text}:
-                self.saying[stage] = (self.saying.get(stage, "") + text)[-400:]
-            case {"type": "tool_execution_start", "toolName": tool}:
-                self.saying[stage] = f"Running {tool}. "
-        return False
-
     def forget_stream(self) -> None:
-        self._queued.clear()
-        self._startup.clear()
-
-    def queued(self, node: NodeView) -> int:
-        return self._queued.get(node.id, 0) if node.status == "running" and self.view.owner_pid else node.queued
-
-    def startup(self, node: NodeView) -> str:
-        """What a stage is doing before its first request."""
-        if node.kind != "stage" or self.status_of(node) != "running":
-            return ""
-        return self._startup.get(node.id) or ("" if self.model_of(node) else "starting")
+        """Drop the queues and status lines of a stream that has ended. The next stream repeats those that hold."""
+        for agent in self.agents.values():
+            agent.steering = ()
+            agent.follow_up = ()
+            agent.status_lines.clear()
 
     @property
     def working(self) -> bool:
+        """Whether the run is doing anything, so that its clock goes."""
         return self.view.status == "running"
 
     @property
     def status(self) -> str:
-        """A run that waits only for its paused stages reads as paused."""
-        view = self.view
-        return (
-            "paused" if view.status == "waiting" and self.stages["paused"] and not view.awaiting_input else view.status
-        )
+        """The status to show. A run that waits only for its paused stages reads as paused."""
+        if self.view.status == "waiting" and self.stage_counts["paused"] and not self.view.awaiting_input:
+            return "paused"
+        return self.view.status
 
     @property
     def elapsed(self) -> str:
-        return span(self.view.elapsed + self.working * (time.monotonic() - self._at), self.working)
+        """How long the run has worked, as text."""
+        seconds = self.view.elapsed
+        if self.working:
+            seconds += time.monotonic() - self._updated_at
+        return clock_text(seconds, ticking=self.working)
+
+    def question_at(self, step: str | None) -> PendingInput | None:
+        """Return the open question of a gate or a stage, if it has one."""
+        for question in self.view.awaiting_input:
+            if step in (question.prompt_id, question.stage_id):
+                return question
+        return None
+
+    def is_asking(self, node: NodeView) -> bool:
+        """Tell whether a step has an open question."""
+        return node.id in self._asking_steps
 
     def status_of(self, node: NodeView) -> str:
-        if node.status == "running" and self.view.status == "crashed":
+        """Return the status to show for a step, which for an unfinished one depends on its run."""
+        if node.status != "running":
+            return node.status
+        if self.view.status == "crashed":
             return "crashed"
-        idle = node.kind == "stage" and self.view.status == "waiting"
-        return "waiting" if node.status == "running" and (idle or self.asks(node)) else node.status
+        if self.is_asking(node) or (node.kind == "stage" and self.view.status == "waiting"):
+            return "waiting"
+        return "running"
 
-    def asks(self, node: NodeView) -> bool:
-        return node.id in self._askers
-
-    def counts(self, steps: Sequence[str]) -> Counter[str]:
-        """How many steps of one layer have each status. A layer may have thousands, so it is kept until an update."""
-        if (layer := (steps[0], len(steps))) not in self._counts:
-            self._counts[layer] = Counter(self.status_of(self.nodes[step]) for step in steps)
-        return self._counts[layer]
+    def count_statuses(self, layer: Sequence[str]) -> Counter[str]:
+        """Return how many steps of a layer have each status. It may have thousands, so this is kept until an update."""
+        key = (layer[0], len(layer))
+        if key not in self._layer_counts:
+            self._layer_counts[key] = Counter(self.status_of(self.nodes[step]) for step in layer)
+        return self._layer_counts[key]
 
     def name_of(self, node: NodeView) -> str:
-        return f"{self.nodes[node.within].name} › {node.title}" if node.within in self.nodes else node.title
+        """Return a step's title, after the name of the step that contains it."""
+        if node.within in self.nodes:
+            return f"{self.nodes[node.within].name} › {node.title}"
+        return node.title
 
     def model_of(self, node: NodeView) -> str:
-        return node.model or self.models.get(node.id, "")
+        """Return a stage's model, or an empty text while that is unknown."""
+        return node.model or self.agents[node.id].model
 
-    def took(self, node: NodeView) -> str:
-        if node.ended_at is None and self.status_of(node) != "running":
+    def time_of(self, node: NodeView) -> str:
+        """Return how long a step took or has been running, or an empty text if it is only waiting."""
+        unfinished = node.ended_at is None
+        if unfinished and self.status_of(node) != "running":
             return ""
-        return span(node.took, node.ended_at is None)
+        return clock_text(node.took, ticking=unfinished)
+
+    def queued_for(self, node: NodeView) -> int:
+        """Return how many messages wait for a stage. While it runs, its stream knows that before the journal does."""
+        if node.status == "running" and self.view.owner_pid:
+            agent = self.agents[node.id]
+            return len(agent.steering) + len(agent.follow_up)
+        return node.queued
+
+    def startup_of(self, node: NodeView) -> str:
+        """Return what a stage is doing before its first request, or an empty text once it has made that."""
+        if node.kind != "stage" or self.status_of(node) != "running":
+            return ""
+        if self.agents[node.id].startup:
+            return self.agents[node.id].startup
+        return "" if self.model_of(node) else "starting"
+
+    def latest_words_of(self, node: NodeView) -> str:
+        """Return the end of what a running stage has said or done in this turn, on one line."""
+        if node.status != "running":
+            return ""
+        agent = self.agents[node.id]
+        text = agent.recent_text
+        if agent.tool:
+            text = f"Running {agent.tool.tool_name}. {text}"
+        return " ".join(text.split())
 
 
-def span(seconds: float, ticking: bool) -> str:
-    """A clock that is going shows whole seconds."""
-    return f"{max(0, int(seconds))}s" if ticking and seconds < 60 else duration(seconds)
+def clock_text(seconds: float, *, ticking: bool) -> str:
+    """Return a length of time as text. A clock that is going shows whole seconds."""
+    if ticking and seconds < 60:
+        return f"{max(0, int(seconds))}s"
+    return duration(seconds)
 
 
-def mark(status: str) -> Span:
+def status_mark(status: str) -> Span:
+    """Return a status's symbol in its colour, with a space after it."""
     return STATUS_STYLES[status], f"{MARKS[status]} "
 
 
-def cost(usage: Usage) -> str:
-    return dollars(usage.cost) if usage.cost else f"{usage.tokens:,} tok" if usage.tokens else ""
+def cost_text(usage: Usage) -> str:
+    """Return what was spent in dollars, or in tokens if the price is unknown. Nothing spent is an empty text."""
+    if usage.cost:
+        return dollars(usage.cost)
+    if usage.tokens:
+        return f"{usage.tokens:,} tok"
+    return ""
 
 
 def ago(moment: float) -> str:
+    """Return how long ago a time of day was, such as `3h ago`."""
     seconds = time.time() - moment
-    units = ((86400, "d"), (3600, "h"), (60, "m"))
-    return next((f"{int(seconds // size)}{unit} ago" for size, unit in units if seconds >= size), "just now")
+    for size, unit in _UNITS_OF_AGE:
+        if seconds >= size:
+            return f"{int(seconds // size)}{unit} ago"
+    return "just now"

@@ -1,5 +1,6 @@
 """The runtime: every operation as a method, on one journal, for one project."""
 
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -178,6 +179,13 @@ class Runtime:
     def bind_human_input(self, human_input: HumanInput | None) -> None:
         """Put open questions to this adapter from now on. `None` withdraws the last one, and answers nothing."""
         self.host.feature(Presenter).bind(human_input)
+
+    async def find_widget(self, run_id: str, name: str) -> Callable[..., object] | None:
+        """Return the widget factory of a `ctx.ui.custom` question, or `None` unless this runtime has the run.
+
+        `run_id` is the run's whole id, and `name` is the question's `initial`.
+        """
+        return await steering.find_widget(self.host, run_id, name)
 
     def session_library(self) -> "Library":
         """Return the project's stored chat sessions, from where the setting `sessions.storage` says they are."""

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any, Generic, Literal
 import attrs
 import trio
 
+from atomic.actors import background
 from atomic.actors.chat import messages
 from atomic.actors.chat.messages import Job, SessionBusy, perform, start_job
 from atomic.actors.chat.view import ContextUse
 from atomic.actors.core import ActorGone, Overrun
+from atomic.actors.requests import TaskView
 from atomic.agent.conversation import TranscriptEntry, TreeEntry
 from atomic.agent.events import CompactionEnd
 from atomic.agent.loop import RETURN_TO_TASK
@@ -320,6 +322,20 @@ class Session(Generic[Workflows]):
     def subagents(self) -> Subagents:
         """The agent's background subagents, with the members `running` and `cancel`."""
         return self._chat.view.subagents
+
+    def list_tasks(self, only: str | None = None) -> list[TaskView]:
+        """Return the background commands and subagents, in the form that `Runtime.tasks` gives for a stage.
+
+        With `only`, return just the task that has this id, which then includes its output.
+        """
+        return background.list_tasks(self, only)
+
+    async def act_on_task(self, task_id: str, line: str | None) -> str:
+        """Send a line to a background command, or with `None` cancel a command or a subagent. Return what was done.
+
+        Raises `InvalidInput` if there is no such task, or if a subagent is sent a line.
+        """
+        return await background.act_on_task(self, task_id, line)
 
     async def reload(self) -> None:
         """Read extensions, skills, prompts and workflows again. If an extension fails, this raises and the old stay."""

@@ -66,7 +66,7 @@ def test_the_rows_near_a_point_have_the_step_under_it_and_the_nearest_above_and_
         above = max((top for top in tops.values() if top < y), default=None)
         below = min((top for top in tops.values() if top > y), default=None)
         under = {step for step, place in layout.places.items() if place.holds(place.x, y)}
-        assert set(layout.rows_near(y)) >= under | {step for step, top in tops.items() if top in (above, below)}
+        assert set(layout.steps_near(y)) >= under | {step for step, top in tops.items() if top in (above, below)}
 
 
 @given(st.integers(40, 200))

@@ -8,14 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from wcwidth import wcswidth
 
+from atomic.agent.conversation import TranscriptEntry
 from atomic.control.tool import offered
 from atomic.control.views import PendingInput, RunView
-from atomic.ui.chat.cards import Block, Look
+from atomic.models.protocol import Delta
+from atomic.ui.chat.cards import Block, DrawOptions
 from atomic.ui.chat.commands import COMMANDS
 from atomic.ui.chat.panel import Panel
 from atomic.ui.chat.transcript import Transcript
 from atomic.ui.chat.workflows import split, verbs
-from atomic.ui.runs import Tracked
+from atomic.ui.runs import TrackedRun
 from atomic.ui.terminal.keys import DEFAULTS, Keys, canonical
 from atomic.ui.terminal.lines import CURSOR, abridged, cells, fit, length, paragraph, plain
 from atomic.ui.terminal.theme import load_theme
@@ -69,13 +71,13 @@ def test_the_editor_always_shows_its_cursor_and_undoes_everything(text, keys):
 def test_a_frame_of_ten_thousand_messages_draws_as_many_blocks_as_one_of_ten(monkeypatch):
     def blocks_drawn(count):
         transcript, drawn = Transcript(), []
-        transcript.load({"role": "assistant", "text": f"Message {n}", "sender": None} for n in range(count))
-        transcript.apply({"type": "delta", "kind": "text", "text": "Streaming"})
+        transcript.load(TranscriptEntry(n, "assistant", f"Message {n}") for n in range(count))
+        transcript.apply(Delta("text", "Streaming"))
         with monkeypatch.context() as patch:
             patch.setattr(
                 Block, "lines", lambda block, look, real=Block.lines: drawn.append(block) or real(block, look)
             )
-            assert plain(transcript.draw(Look(80), 12)[-2]) == "● Streaming"
+            assert plain(transcript.draw(DrawOptions(80), 12)[-2]) == "● Streaming"
         return len(drawn)
 
     assert blocks_drawn(10_000) == blocks_drawn(10)
@@ -85,11 +87,11 @@ def test_a_reader_who_has_scrolled_up_is_not_moved_by_new_text():
     transcript = Transcript()
     for number in range(50):
         transcript.add("note", str(number))
-    transcript.draw(Look(80), 10)
+    transcript.draw(DrawOptions(80), 10)
     transcript.page(-1)
-    before = transcript.draw(Look(80), 10)
+    before = transcript.draw(DrawOptions(80), 10)
     transcript.add("note", "new")
-    assert transcript.draw(Look(80), 10) == before
+    assert transcript.draw(DrawOptions(80), 10) == before
 
 
 def waiting_run(number, *messages):
@@ -98,7 +100,7 @@ def waiting_run(number, *messages):
         PendingInput(prompt_id=m, kind="confirm", message=m, choices=None, name="g", run_id=run_id) for m in messages
     )
     facts = {"resumable": True, "result": None, "error": None, "usage": NO_USAGE, "started_at": 0, "elapsed": 1}
-    return Tracked(RunView(run_id=run_id, name="ship", status="waiting", awaiting_input=asked, owner_pid=1, **facts))
+    return TrackedRun(RunView(run_id=run_id, name="ship", status="waiting", awaiting_input=asked, owner_pid=1, **facts))
 
 
 @given(st.integers(1, 90), st.integers(-3, 40))

@@ -12,119 +12,157 @@ from atomic.ui.widgets.markdown import Markdown, code, folded
 from atomic.values.records import Json
 from atomic.values.terminal import one_line
 
-COLLAPSED_ROWS, COLLAPSED_DIFF_ROWS, MOST_TEXT = 5, 16, 200_000
-_SUBJECTS = ("command", "pattern", "path", "url", "query", "action", "workflow", "task", "to")
+MOST_TEXT = 200_000
+"""The most characters of one text that are drawn."""
+_COLLAPSED_OUTPUT_ROWS = 5
+_COLLAPSED_NOTE_ROWS = 8
+_COLLAPSED_DIFF_ROWS = 16
+_COLLAPSED_MESSAGE_ROWS = 20
+_SUBJECT_ARGUMENTS = ("command", "pattern", "path", "url", "query", "action", "workflow", "task", "to")
+"""The arguments that best say what a tool call is about."""
+_TOOL_MARKS = {"error": "✗ ", "success": "✓ ", "": "○ "}
+_HUNK_HEADER = re.compile(r"@@ -(\d+)\S* \+(\d+)\S* ")
+_DIFF_STYLES = {"+": ("success", "on:added"), "-": ("error", "on:removed")}
 
 
 @attrs.frozen
-class Look:
+class DrawOptions:
+    """All that decides how a block is drawn, apart from its content."""
+
     width: int
     expanded: bool = False
     thinking: bool = False
+    """Whether thoughts are shown in full."""
     expand_key: str = ""
 
 
 @attrs.define(eq=False)
 class Block:
+    """One message, tool call or notice of a transcript. It keeps the lines that it last drew."""
+
     role: str
     """`user`, `assistant`, `thinking`, `tool`, `note`, `notice`, `output`, `table`, `printed`, `error` or `banner`."""
     text: str = ""
     title: str = ""
     """A tool's name, a message's sender, or a notice's heading."""
     style: str = ""
+    """A notice's colour, or for a tool call with a result, `success` or `error`."""
     arguments: str = ""
     details: Json = None
-    _drawn: tuple[object, ...] = ()
-    _look: Look | None = None
     _lines: list[Line] = attrs.Factory(list)
+    _drawn_content: tuple[str, str] | None = None
+    _drawn_with: DrawOptions | None = None
+    _next_draw_at: float = 0.0
     _markdown: Markdown | None = None
-    _rest_until: float = 0.0
 
     @property
     def stale(self) -> bool:
-        return self._drawn != (self.text, self.style)
+        """Whether the block has changed since it was last drawn."""
+        return self._drawn_content != (self.text, self.style)
 
-    def lines(self, look: Look) -> list[Line]:
-        """Drawn again only after a change, and a block that is slow to draw less often."""
-        if look != self._look or (self.stale and time.monotonic() >= self._rest_until):
+    def lines(self, options: DrawOptions) -> list[Line]:
+        """Return the block's lines and a blank one. It is drawn again only after a change, and if slow, less often."""
+        if options != self._drawn_with or (self.stale and time.monotonic() >= self._next_draw_at):
             began = time.thread_time()
-            self._lines, self._look, self._drawn = [*self._draw(look), []], look, (self.text, self.style)
-            self._rest_until = time.monotonic() + min(1, 4 * (time.thread_time() - began))
+            self._lines = [*self._draw(options), []]
+            self._drawn_with = options
+            self._drawn_content = (self.text, self.style)
+            self._next_draw_at = time.monotonic() + min(1, 4 * (time.thread_time() - began))
         return self._lines
 
-    def _draw(self, look: Look) -> list[Line]:
-        width, text = look.width - 2, self.text
+    def _draw(self, options: DrawOptions) -> list[Line]:
+        width = options.width - 2
+        text = self.text
         match self.role:
             case "user":
-                text = text if look.expanded else as_typed(text)
-                rows = _head(paragraph(text[:MOST_TEXT].strip("\n"), width - 1), 20, look)
-                rows = [[("muted", f"From {self.title}")], *rows] if self.title else rows
-                return [styled(fit(row, look.width), "on:surface") for row in hang(("accent bold", "❯ "), rows)]
+                return self._draw_message(options)
             case "assistant":
                 if self._markdown is None or self._markdown.width != width:
                     self._markdown = Markdown(width)
                 return hang(("", "● "), self._markdown.lines(text))
-            case "thinking" if look.thinking:
+            case "thinking" if options.thinking:
                 return hang(("muted", "∴ "), paragraph(text.strip(), width, "muted italics"))
             case "thinking":
-                last = one_line(text[-400:].strip().rpartition("\n")[2], 400)
-                return [shorten([("muted", "∴ Thinking  "), ("faint italics", last)], look.width)]
+                last_line = one_line(text[-400:].strip().rpartition("\n")[2], 400)
+                return [shorten([("muted", "∴ Thinking  "), ("faint italics", last_line)], options.width)]
             case "tool":
-                return self._tool(look)
+                return self._draw_call(options)
             case "notice":
+                rows = paragraph(self.title, width, f"{self.style} bold")
+                if text:
+                    rows += _first_rows(paragraph(text, width, "muted"), _COLLAPSED_NOTE_ROWS, options)
                 edge = (self.style, "▎ ")
-                rows = _head(paragraph(text, width, "muted"), 8, look) if text else []
-                return hang(edge, [*paragraph(self.title, width, f"{self.style} bold"), *rows], edge)
+                return hang(edge, rows, edge)
             case "output":
                 return hang(("", "  "), [row for line in text.split("\n") for row in _reflowed(line, width)])
             case "table":
-                pairs = [row.partition("\t")[::2] for row in text.split("\n")]
-                column = 2 + max(len(name) for name, _ in pairs)
-                marks = ((("accent", f"  {name:<{column}}"), about) for name, about in pairs)
-                return [row for name, about in marks for row in hang(name, paragraph(about, width - column, "muted"))]
+                return _two_columns(text, width)
             case "printed":
-                return hang(("faint", "┆ "), _tail(text, width, look), ("faint", "┆ "))
+                return hang(("faint", "┆ "), _last_rows(text, width, options), ("faint", "┆ "))
             case "error":
                 return hang(("error", "✗ "), paragraph(text, width, "error"))
             case "banner":
                 return [[], [("accent bold", "∀ Atomic")], *hang(("", "  "), paragraph(text, width, "muted"))]
             case _:
-                return hang(("", "  "), _head(paragraph(text, width, "muted"), 8, look))
+                return hang(("", "  "), _first_rows(paragraph(text, width, "muted"), _COLLAPSED_NOTE_ROWS, options))
 
-    def _tool(self, look: Look) -> list[Line]:
-        width, arguments = look.width - 4, _parsed(self.arguments)
-        subject = " ".join(str(arguments[name]) for name in _SUBJECTS if arguments.get(name))
-        subject = subject or next(_texts(arguments), self.arguments if arguments else "")
-        mark = {"error": "✗ ", "success": "✓ "}.get(self.style, "○ ")
-        head = [(self.style or "accent", mark), ("bold", self.title), ("muted", f"  {one_line(subject, 400)}")]
+    def _draw_message(self, options: DrawOptions) -> list[Line]:
+        text = self.text if options.expanded else as_typed(self.text)
+        rows = paragraph(text[:MOST_TEXT].strip("\n"), options.width - 3)
+        rows = _first_rows(rows, _COLLAPSED_MESSAGE_ROWS, options)
+        if self.title:
+            rows.insert(0, [("muted", f"From {self.title}")])
+        return [styled(fit(row, options.width), "on:surface") for row in hang(("accent bold", "❯ "), rows)]
+
+    def _draw_call(self, options: DrawOptions) -> list[Line]:
+        width = options.width - 4
+        arguments = _parse_arguments(self.arguments)
+        subject = " ".join(str(arguments[name]) for name in _SUBJECT_ARGUMENTS if arguments.get(name))
+        if arguments and not subject:
+            subject = next(_strings_in(arguments), self.arguments)
+        mark = (self.style or "accent", _TOOL_MARKS[self.style])
+        head = [mark, ("bold", self.title), ("muted", f"  {one_line(subject, 400)}")]
+
         rows: list[Line] = []
-        if look.expanded and (len(arguments) > 1 or len(subject) > width - len(self.title) or "\n" in subject):
+        head_leaves_something_out = len(arguments) > 1 or len(subject) > width - len(self.title) or "\n" in subject
+        if options.expanded and head_leaves_something_out:
             for name, value in arguments.items():
                 shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
                 rows += code(f"{name}: {shown}"[:MOST_TEXT], "", width)
-        if isinstance(self.details, dict) and (patch := self.details.get("diff")):
-            rows += _head(diff(str(patch), width), COLLAPSED_DIFF_ROWS, look)
-        elif self.title == "read" and self.style == "success" and not look.expanded:
-            rows.append(_more(f"{len(self.text.splitlines()):,} lines", look))
+        if isinstance(self.details, dict) and self.details.get("diff"):
+            rows += _first_rows(_draw_diff(str(self.details["diff"]), width), _COLLAPSED_DIFF_ROWS, options)
+        elif self.title == "read" and self.style == "success" and not options.expanded:
+            rows.append(_expand_hint(f"{len(self.text.splitlines()):,} lines", options))
         elif self.text.strip():
-            rows += _tail(self.text, width, look, "error" if self.style == "error" else "muted")
-        return [shorten(head, look.width), *hang(("faint", "  ╰ "), rows)]
+            rows += _last_rows(self.text, width, options, "error" if self.style == "error" else "muted")
+        return [shorten(head, options.width), *hang(("faint", "  ╰ "), rows)]
 
 
 def as_typed(message: str) -> str:
-    """With the command in place of the skill that it brought in."""
+    """Return a message as the user typed it, with `/skill:NAME` in place of the skill that this brought in."""
     return re.sub(r'(?s)\A<skill name="([^"\n]+)" folder="[^\n]*">\n.*\n</skill>\n*', r"/skill:\1 ", message)
 
 
+def _two_columns(text: str, width: int) -> list[Line]:
+    """Draw lines that each have a name, a tab and a description."""
+    entries = [line.partition("\t") for line in text.split("\n")]
+    column = 2 + max(len(name) for name, _, _ in entries)
+    rows = []
+    for name, _, description in entries:
+        rows += hang(("accent", f"  {name:<{column}}"), paragraph(description, width - column, "muted"))
+    return rows
+
+
 def _reflowed(line: str, width: int) -> list[Line]:
-    """A table's row that is too wide gives up its columns, and hangs."""
+    """Draw a line of a command's output. If it is too wide, it loses the gaps between its columns, and wraps."""
     if cells(line) <= width:
         return [[("", line)]]
     first, *rest = paragraph(re.sub(r"(?<=\S) {3,}", "  ", line), width - 2)
     return [first, *([("", "  "), *styled(row, "muted")] for row in rest)]
 
 
-def _parsed(arguments: str) -> dict[str, Json]:
+def _parse_arguments(arguments: str) -> dict[str, Json]:
+    """Return a call's arguments by name. What is no JSON object becomes the one argument `arguments`."""
     try:
         parsed = json.loads(arguments or "{}")
     except (ValueError, RecursionError):
@@ -132,49 +170,71 @@ def _parsed(arguments: str) -> dict[str, Json]:
     return parsed if isinstance(parsed, dict) else {"arguments": parsed}
 
 
-def _texts(value: Json) -> Iterator[str]:
+def _strings_in(value: Json) -> Iterator[str]:
     if isinstance(value, str):
         yield value
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _texts(each)
+    elif isinstance(value, dict):
+        yield from _strings_in(list(value.values()))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _strings_in(item)
 
 
-def _more(what: str, look: Look) -> Line:
-    return [("muted", what), ("faint", look.expand_key and f" · {look.expand_key}{' to expand' * (look.width > 50)}")]
+def _expand_hint(hidden: str, options: DrawOptions) -> Line:
+    """Return a line that says what is hidden, and which key shows it."""
+    hint = ""
+    if options.expand_key:
+        hint = f" · {options.expand_key} to expand" if options.width > 50 else f" · {options.expand_key}"
+    return [("muted", hidden), ("faint", hint)]
 
 
-def _head(rows: list[Line], most: int, look: Look) -> list[Line]:
-    if look.expanded or len(rows) <= most + 1:
+def _first_rows(rows: list[Line], most: int, options: DrawOptions) -> list[Line]:
+    """Return the first rows and a count of the others, or all rows if the transcript is expanded."""
+    if options.expanded or len(rows) <= most + 1:
         return rows
-    return [*rows[:most], _more(f"… {len(rows) - most:,} more lines", look)]
+    return [*rows[:most], _expand_hint(f"… {len(rows) - most:,} more lines", options)]
 
 
-def _tail(text: str, width: int, look: Look, style: str = "muted") -> list[Line]:
+def _last_rows(text: str, width: int, options: DrawOptions, style: str = "muted") -> list[Line]:
+    """Draw the end of some output after its size, or all of it if the transcript is expanded."""
     lines = text[-MOST_TEXT:].strip("\n").split("\n")
-    if look.expanded:
-        cut: list[Line] = [[("warning", "… [truncated]")]] if len(text) > MOST_TEXT else []
-        return cut + [row for line in lines for row in folded([(style, line)], width)]
-    rows = [row for line in lines[-COLLAPSED_ROWS:] for row in folded([(style, line[-6 * width :])], width)]
-    hidden = max(len(rows), len(lines)) > COLLAPSED_ROWS
-    count = f"{len(lines):,} lines" if len(lines) > COLLAPSED_ROWS else f"{len(text):,} characters"
-    return [_more(f"… {count} in all", look), *rows[-COLLAPSED_ROWS:]] if hidden else rows
+    if options.expanded:
+        rows = [row for line in lines for row in folded([(style, line)], width)]
+        if len(text) > MOST_TEXT:
+            rows.insert(0, [("warning", "… [truncated]")])
+        return rows
+    most = _COLLAPSED_OUTPUT_ROWS
+    enough = (most + 1) * width  # No more of a line than this can be seen.
+    rows = [row for line in lines[-most:] for row in folded([(style, line[-enough:])], width)]
+    if len(rows) <= most and len(lines) <= most:
+        return rows
+    size = f"{len(lines):,} lines" if len(lines) > most else f"{len(text):,} characters"
+    return [_expand_hint(f"… {size} in all", options), *rows[-most:]]
 
 
-def diff(patch: str, width: int) -> list[Line]:
-    """A unified diff of one file, with the number of each line."""
+def _draw_diff(patch: str, width: int) -> list[Line]:
+    """Draw a unified diff of one file, with the number of each line."""
     rows: list[Line] = []
-    old = new = None
+    in_hunk = False
+    old_number = new_number = 0
     for line in patch.removesuffix("\n").split("\n"):
-        words = line.split(" ", 3)
-        if words[0] == "@@" and len(words) == 4 and all(w[1:].partition(",")[0].isdecimal() for w in words[1:3]):
-            old, new = (int(word[1:].partition(",")[0]) for word in words[1:3])
-            rows += [[("faint", "   ⋮")]] if rows else []
-        elif old is not None and new is not None:
-            sign = line[:1]
-            style, fill = {"+": ("success", "on:added"), "-": ("error", "on:removed")}.get(sign, ("muted", ""))
-            number = f"{old if sign == '-' else new:>4} " if sign in "+- " else "     "
-            old, new = old + (sign in "- "), new + (sign in "+ ")
+        header = _HUNK_HEADER.match(line)
+        if header:
+            in_hunk = True
+            old_number = int(header[1])
+            new_number = int(header[2])
+            if rows:
+                rows.append([("faint", "   ⋮")])
+        elif in_hunk:
+            sign = line[:1] or " "
+            margin = "     "
+            if sign in "- ":
+                margin = f"{old_number:>4} "
+                old_number += 1
+            if sign in "+ ":
+                margin = f"{new_number:>4} "
+                new_number += 1
+            style, background = _DIFF_STYLES.get(sign, ("muted", ""))
             parts = folded([(style, line.removesuffix("\r"))], width - 5)
-            rows += hang(("faint", number), [styled(fit(part, width - 5), fill) for part in parts])
+            rows += hang(("faint", margin), [styled(fit(part, width - 5), background) for part in parts])
     return rows or code(patch, "diff", width)

@@ -1,25 +1,18 @@
-"""The slash commands of the main chat. A command's docstring is its help."""
+"""The slash commands of the main chat. Each is a function of the chat and the text after the command's name."""
 
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from atomic.ui.chat import workflows
 from atomic.ui.chat.cards import as_typed
-from atomic.ui.chat.tasks import inspect_tasks
+from atomic.ui.chat.main import Command, MainChat
+from atomic.ui.chat.tasks import TASKS_DESCRIPTION, inspect_tasks
 from atomic.ui.runs import ago
-from atomic.ui.terminal.theme import BUILT_IN, theme_files
-from atomic.ui.widgets.dialogs import Picker, Row, TextDialog, confirm
+from atomic.ui.widgets.dialogs import Deletion, Picker, Row, TextDialog, confirm
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput
-from atomic.values.settings import agent_dir, read_config, write_config
 from atomic.values.terminal import one_line
 
-if TYPE_CHECKING:
-    from atomic.ui.chat.main import MainChat
-
-Command = Callable[["MainChat", str], Awaitable[None]]
-
-_KEYS = {
+_KEYS_IN_HELP = {
     "tui.input.submit": "Send, or steer a busy agent",
     "tui.input.newLine": "New line",
     "app.message.followUp": "Queue a follow-up",
@@ -33,180 +26,193 @@ _KEYS = {
 }
 
 
-def describe(command: Command) -> str:
-    return (command.__doc__ or "").removesuffix(".")
-
-
-async def model(chat: "MainChat", name: str) -> None:
-    """Choose the model."""
+async def _choose_model(chat: MainChat, name: str) -> None:
     session = await chat.ready()
     if not name:
-        if not (models := await session.workflows.list_models()):
-            return await login(chat, "")
-        rows = [Row(each["fullId"], each["fullId"], f"{each['contextWindow']:,} tokens") for each in models]
+        models = await session.workflows.list_models()
+        if not models:
+            await log_in(chat, "")
+            return
+        rows = [Row(model["fullId"], model["fullId"], f"{model['contextWindow']:,} tokens") for model in models]
         rows.sort(key=lambda row: row.value != session.model)
         name = await chat.ask(Picker(chat.keys, "Model", rows, search=True))
     if name:
         await session.set_model(name)
-        chat.read_facts()
+        chat.update_facts()
         chat.tell(f"The model is now {session.model}.")
 
 
-async def thinking(chat: "MainChat", level: str) -> None:
-    """Set how hard the model thinks."""
-    from atomic.models.providers import EFFORTS
+async def _choose_thinking_level(chat: MainChat, level: str) -> None:
+    from atomic.models.providers import EFFORTS  # Models load after the first frame.
 
-    level = level or await chat.ask(Picker(chat.keys, "Thinking", [Row(each, each) for each in EFFORTS]))
+    if not level:
+        level = await chat.ask(Picker(chat.keys, "Thinking", [Row(effort, effort) for effort in EFFORTS]))
     if level:
-        await (await chat.ready()).set_thinking_level(check(level, Literal[EFFORTS], "The level"))
-        chat.read_facts()
+        session = await chat.ready()
+        await session.set_thinking_level(check(level, Literal[EFFORTS], "The level"))
+        chat.update_facts()
 
 
-async def login(chat: "MainChat", name: str, why: str = "") -> None:
-    """Keep a provider's API key."""
-    from atomic.models.keys import auth_path, is_well_formed, store_key, variable
+async def log_in(chat: MainChat, provider: str, message: str = "") -> None:
+    """Ask for a provider's API key, and store it. Without a provider, ask which one first, with this message."""
+    from atomic.models.keys import auth_path, is_well_formed, store_key  # Models load after the first frame.
 
-    session = await chat.ready()
-    known = session.workflows.host.services.catalog.providers()
-    names = [key for key, each in known.items() if not each.from_project and variable(each.api_key)]
-    name = name.lower() or await chat.ask(Picker(chat.keys, "Log in", [Row(each, each) for each in names], why))
-    if not name:
+    providers = (await chat.ready()).workflows.key_providers()
+    provider = provider.lower()
+    if not provider:
+        provider = await chat.ask(Picker(chat.keys, "Log in", [Row(name, name) for name in providers], message))
+    if not provider:
         return
-    if name not in names:
-        chat.composer.history[:] = chat.composer.history[:-1]  # It may be a key.
-        return chat.tell(f"/login takes one of {', '.join(names)}, and then asks for the key.", "error")
-    dialog = TextDialog(chat.keys, "Log in", f"Paste your API key for {name}.", secret=True)
-    while (key := await chat.ask(dialog)) is not None and not is_well_formed(key := key.strip()):
+    if provider not in providers:
+        del chat.composer.history[-1:]  # What the user typed may be a key.
+        chat.tell(f"/login takes one of {', '.join(providers)}, and then asks for the key.", "error")
+        return
+    dialog = TextDialog(chat.keys, "Log in", f"Paste your API key for {provider}.", secret=True)
+    key = await chat.ask(dialog)
+    while key is not None and not is_well_formed(key.strip()):
         dialog.problem = "A key is one word of ASCII."
-    if key:
-        store_key(name, key)
-        chat.tell(f"Saved the key for {name} in {auth_path()}.")
-        chat.read_facts()
+        key = await chat.ask(dialog)
+    if key and key.strip():
+        store_key(provider, key.strip())
+        chat.tell(f"Saved the key for {provider} in {auth_path()}.")
+        chat.update_facts()
 
 
-async def new(chat: "MainChat", _rest: str) -> None:
-    """Start a new session."""
-    await chat.switch(None)
+async def _start_session(chat: MainChat, _arguments: str) -> None:
+    await chat.switch_session(None)
 
 
-async def resume(chat: "MainChat", selector: str) -> None:
-    """Go back to an earlier session."""
+async def resume_session(chat: MainChat, selector: str) -> None:
+    """Switch to the stored session that the selector names, or without one, to the one that the user picks."""
+    session = await chat.ready()
+    session_id = await session.library.find(selector) if selector else await _pick_session(chat)
+    if session_id:
+        await chat.switch_session(session_id)
+
+
+async def _pick_session(chat: MainChat) -> str | None:
+    """Return the id of the session that the user picks. The user may delete others on the way."""
     session = await chat.ready()
 
-    async def rows() -> list[Row]:
-        infos = [info for info in await session.library.list() if info.id != session.id]
-        return [Row(info.id, one_line(info.title), ago(info.updated_at or 0), search=info.id) for info in infos]
+    async def read_rows() -> list[Row]:
+        others = [info for info in await session.library.list() if info.id != session.id]
+        return [Row(info.id, one_line(info.title), ago(info.updated_at or 0), search=info.id) for info in others]
 
-    picker = Picker(chat.keys, "Sessions", await rows(), search=True)
+    picker = Picker(chat.keys, "Sessions", await read_rows(), search=True)
     picker.empty = "No other session matches."
-    picker.actions["ctrl+d"] = "delete", lambda chosen: picker.finish((chosen,))
-    chosen = await session.library.find(selector) if selector else await chat.ask(picker)
-    while isinstance(chosen, tuple):
-        title = next(row.label for row in picker.rows if row.value == chosen[0])
-        if await chat.ask(confirm(chat.keys, "Delete", f"Delete the session “{title}”? Its runs stay.")):
-            await session.library.delete(chosen[0])
-            picker.replace(await rows())
-        chosen = await chat.ask(picker)
-    if chosen:
-        await chat.switch(chosen)
+    picker.deletable = True
+    while True:
+        chosen: str | Deletion | None = await chat.ask(picker)
+        if not isinstance(chosen, Deletion):
+            return chosen
+        if await chat.ask(confirm(chat.keys, "Delete", f"Delete the session “{chosen.row.label}”? Its runs stay.")):
+            await session.library.delete(chosen.row.value)
+            picker.replace(await read_rows())
 
 
-async def _entry(chat: "MainChat", title: str, rows: list[Row]) -> int | None:
+async def _pick_message(chat: MainChat, title: str, rows: list[Row]) -> int | None:
+    """Return the entry id of the message that the user picks. The choice starts at the latest."""
     picker = Picker(chat.keys, title, rows, search=True)
-    picker.chosen, picker.empty = max(0, len(rows) - 1), "No message matches."
-    return await chat.ask(picker)  # type: ignore[no-any-return]
+    picker.chosen = max(0, len(rows) - 1)
+    picker.empty = "No message matches."
+    entry_id: int | None = await chat.ask(picker)
+    return entry_id
 
 
-async def fork(chat: "MainChat", _rest: str) -> None:
-    """Start a new session from an earlier message."""
+async def _fork_session(chat: MainChat, _arguments: str) -> None:
     session = await chat.ready()
-    own = [each for each in session.transcript() if each.role == "user" and not each.sender]
-    if (
-        entry := await _entry(chat, "Fork from", [Row(each.entry_id, one_line(as_typed(each.text))) for each in own])
-    ) is not None:
-        forked = await session.fork(entry)
-        if await chat.switch(forked.id):
-            chat.composer.set(as_typed(forked.text or ""))
+    own = [entry for entry in session.transcript() if entry.role == "user" and not entry.sender]
+    rows = [Row(entry.entry_id, one_line(as_typed(entry.text))) for entry in own]
+    entry_id = await _pick_message(chat, "Fork from", rows)
+    if entry_id is None:
+        return
+    forked = await session.fork(entry_id)
+    if await chat.switch_session(forked.id):
+        chat.composer.set(as_typed(forked.text or ""))
 
 
-async def tree(chat: "MainChat", _rest: str) -> None:
-    """Go on from any point of this session."""
+async def _navigate_tree(chat: MainChat, _arguments: str) -> None:
     session = await chat.ready()
-    rows = [
-        Row(
-            each.entry_id,
-            f"{'❯' if each.role == 'user' else '  ●'} {one_line(as_typed(each.text))}",
-            style="muted" * (not each.active),
-        )
-        for each in session.tree()
-        if each.role in ("user", "assistant") and each.text
-    ]
-    if (entry := await _entry(chat, "Go on from", rows)) is not None:
-        text = await session.navigate(entry)
-        chat.reread()
-        chat.composer.set(as_typed(text or "") or chat.composer.text)
+    rows = []
+    for entry in session.tree():
+        if entry.role in ("user", "assistant") and entry.text:
+            mark = "❯" if entry.role == "user" else "  ●"
+            label = f"{mark} {one_line(as_typed(entry.text))}"
+            rows.append(Row(entry.entry_id, label, style="" if entry.active else "muted"))
+    entry_id = await _pick_message(chat, "Go on from", rows)
+    if entry_id is None:
+        return
+    text = await session.navigate(entry_id)
+    chat.reload_transcript()
+    chat.composer.set(as_typed(text or "") or chat.composer.text)
 
 
-async def compact(chat: "MainChat", query: str) -> None:
-    """Shrink the context, keeping what mentions your words."""
+async def _compact(chat: MainChat, query: str) -> None:
+    session = await chat.ready()
     try:
-        if not await (await chat.ready()).compact(query):
+        if not await session.compact(query):
             chat.tell("There is nothing to compact yet.")
     finally:
-        chat.transcript.activity = None
+        chat.transcript.status.activity = "idle"  # A compaction that fails has no event for its end.
 
 
-async def reload(chat: "MainChat", _rest: str) -> None:
-    """Read workflows, skills, extensions, keys and themes again."""
-    await (await chat.ready()).reload()
-    chat.workflow_names = None
-    chat.app.configure()
+async def _reload(chat: MainChat, _arguments: str) -> None:
+    session = await chat.ready()
+    await session.reload()
+    chat.workflow_descriptions = None
+    chat.preferences.load()
     chat.tell("Reloaded.")
 
 
-async def name(chat: "MainChat", text: str) -> None:
-    """Name this session."""
-    if not text:
+async def _name_session(chat: MainChat, name: str) -> None:
+    if not name:
         raise InvalidInput("Give the name: /name TEXT")
-    await (await chat.ready()).set_name(text)
-    chat.tell(f"This session is now “{text}”.")
+    session = await chat.ready()
+    await session.set_name(name)
+    chat.tell(f"This session is now “{name}”.")
 
 
-async def theme(chat: "MainChat", chosen: str) -> None:
-    """Choose the colours."""
-    names = [*BUILT_IN, *theme_files(chat.app.resource_folders())]
-    if chosen := chosen or await chat.ask(Picker(chat.keys, "Theme", [Row(each, each) for each in names])):
-        chat.app.use_theme(chosen)
-        path = agent_dir() / "settings.json"
-        write_config(path, read_config(path) | {"theme": chosen})
+async def _choose_theme(chat: MainChat, name: str) -> None:
+    if not name:
+        name = await chat.ask(Picker(chat.keys, "Theme", [Row(each, each) for each in chat.preferences.theme_names()]))
+    if name:
+        chat.preferences.choose_theme(name)
 
 
-async def copy(chat: "MainChat", _rest: str) -> None:
-    """Copy the last answer."""
+async def _copy_answer(chat: MainChat, _arguments: str) -> None:
     answers = [block.text for block in chat.transcript.blocks if block.role == "assistant"]
     if not answers:
         raise InvalidInput("There is no answer to copy yet.")
-    chat.app.copy(answers[-1])
+    chat.display.copy(answers[-1])
 
 
-async def help_(chat: "MainChat", _rest: str) -> None:
-    """List the commands and keys."""
-    keys = [(chat.keys.label(action), does) for action, does in _KEYS.items() if chat.keys.label(action)]
-    rows = [*((f"/{name}", describe(each)) for name, each in COMMANDS.items()), *keys, ("ctrl+x", "Go up a level")]
+async def _show_help(chat: MainChat, _arguments: str) -> None:
+    rows = [(f"/{name}", command.description) for name, command in chat.commands.items()]
+    rows += [(chat.keys.label(action), does) for action, does in _KEYS_IN_HELP.items() if chat.keys.label(action)]
+    rows.append(("ctrl+x", "Go up a level"))
     chat.tell("\n".join(f"{name}\t{does}" for name, does in rows), "table")
 
 
-async def quit_(chat: "MainChat", _rest: str) -> None:
-    """Leave Atomic."""
-    await chat.app.leave()
+async def _quit(chat: MainChat, _arguments: str) -> None:
+    await chat.leaving.leave()
 
 
-COMMANDS: dict[str, Command] = {
-    "workflow": workflows.workflow,
-    "workflows": workflows.history,
-    **{each.__name__: each for each in (model, thinking, new, resume, fork, tree, compact, name, copy, reload, theme)},
-    "tasks": inspect_tasks,
-    "login": login,
-    "help": help_,
-    "quit": quit_,
+COMMANDS = {
+    "workflow": Command("Run, watch and control workflows", workflows.run_command, workflows.completions),
+    "workflows": Command("Resume, inspect or delete earlier runs", workflows.resume_or_inspect),
+    "model": Command("Choose the model", _choose_model),
+    "thinking": Command("Set how hard the model thinks", _choose_thinking_level),
+    "new": Command("Start a new session", _start_session),
+    "resume": Command("Go back to an earlier session", resume_session),
+    "fork": Command("Start a new session from an earlier message", _fork_session),
+    "tree": Command("Go on from any point of this session", _navigate_tree),
+    "compact": Command("Shrink the context, keeping what mentions your words", _compact),
+    "name": Command("Name this session", _name_session),
+    "copy": Command("Copy the last answer", _copy_answer),
+    "reload": Command("Read workflows, skills, extensions, keys and themes again", _reload),
+    "theme": Command("Choose the colours", _choose_theme),
+    "tasks": Command(TASKS_DESCRIPTION, inspect_tasks),
+    "login": Command("Keep a provider's API key", log_in),
+    "help": Command("List the commands and keys", _show_help),
+    "quit": Command("Leave Atomic", _quit),
 }

@@ -1,138 +1,232 @@
-"""The main chat, with the BACKGROUND panel, and one session after another."""
+"""The main chat, which shows one session after another, and the BACKGROUND panel."""
 
 import functools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
-from atomic.actors.core import Watched
-from atomic.ui import leaving, onboarding
-from atomic.ui.chat import commands, workflows
+import attrs
+
+from atomic.control.runtime import Runtime
+from atomic.control.views import RunView
+from atomic.ui.changes import Changes
 from atomic.ui.chat.cards import Block, as_typed
 from atomic.ui.chat.panel import Panel
 from atomic.ui.chat.view import Chat
-from atomic.ui.runs import Tracked
+from atomic.ui.connection import Connection
+from atomic.ui.leaving import Leaving
+from atomic.ui.options import Options
+from atomic.ui.preferences import Preferences
+from atomic.ui.runs import TrackedRun
 from atomic.ui.terminal.lines import Line
+from atomic.ui.widgets.view import Display
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.spelling import did_you_mean
 
 if TYPE_CHECKING:
     from atomic.sessions.session import Session
-    from atomic.ui.app import App
 
 _WELCOME = "Ask for anything, or type / for commands.\n/workflow runs a workflow, and /help lists the keys."
+_SECOND_PRESS_SECONDS = 2
+
+
+@attrs.frozen
+class Command:
+    """A slash command of the main chat."""
+
+    description: str
+    run: Callable[["MainChat", str], Awaitable[None]]
+    """Carries it out, given the text after its name."""
+    completions: Callable[["MainChat", Sequence[str]], Mapping[str, str]] | None = None
+    """Returns what may follow these of its arguments, with descriptions."""
+
+
+class OpenRun(Protocol):
+    """Shows a run's graph, and over it the chat of `stage`, or with `pick_stage` the list of its stages."""
+
+    async def __call__(self, run_id: str, stage: str | None = None, *, pick_stage: bool = False) -> None: ...
 
 
 class MainChat(Chat):
+    """The app's first view. Its commands are given the chat, and reach the rest of the app through it."""
+
     placeholder = "Message the agent, or type /"
 
-    def __init__(self, app: "App") -> None:
-        super().__init__(app, Path.cwd())
-        self.runs: dict[str, Tracked] = {}
-        self.workflow_names: dict[str, str] | None = None
-        self._panel, self._panel_rows = Panel(self.keys), 0
-        self._opened = Watched(None)
-        self._next: Watched[dict[str, Any] | None] = Watched(None)
+    def __init__(
+        self,
+        display: Display,
+        connection: Connection,
+        *,
+        options: Options,
+        preferences: Preferences,
+        leaving: Leaving,
+        commands: Mapping[str, Command],
+        open_run: OpenRun,
+    ) -> None:
+        super().__init__(display, connection, Path.cwd())
+        self.options = options
+        self.preferences = preferences
+        self.leaving = leaving
+        self.commands = commands
+        self.open_run = open_run
+        self.runs: dict[str, TrackedRun] = {}
+        """The runs in the panel, oldest first."""
+        self.workflow_descriptions: dict[str, str] | None = None
+        """The workflows for completion, by name, or `None` until they are looked for."""
+        self._panel = Panel(self.keys)
+        self._panel_rows = 0
+        self._session_changes = Changes()
+        self._switching_to: dict[str, str | None] | None = None
+        """The options that name the session which the user has asked for, until the present one closes."""
         self._cleared_at = 0.0
         self.transcript.add("banner", _WELCOME)
 
-    async def live(self) -> None:
-        from atomic.sessions.opening import open_session
+    # Sessions.
 
-        app, first = self.app, True
-        app.spawn(self._observe)
-        wanted, previous = dict(app.options.session), None
-        kept = {name: value for name, value in wanted.items() if name not in ("resume", "latest")}
+    async def run_sessions(self) -> None:
+        """Show the first session, and then each that the user switches to, until cancelled.
+
+        If a session cannot be opened, the chat goes back to the one before. With none before, the error is raised.
+        """
+        from atomic.sessions.opening import open_session  # Sessions load after the first frame.
+
+        self.display.spawn(self._observe_runs)
+        wanted: dict[str, Any] = dict(self.options.session)
+        common = {name: value for name, value in wanted.items() if name not in ("resume", "latest")}
+        fallback = None
+        early_messages = self.transcript.blocks  # This list gets what the app says until a session is shown.
         while True:
             try:
-                async with open_session(app.runtime, human_input=self.put, **wanted) as session:
-                    early = self.transcript.blocks[1:] if first else []
-                    with self.showing(session):
-                        self.transcript.blocks += early
-                        said = [as_typed(block.text) for block in self.transcript.blocks if block.role == "user"]
-                        self.composer.history[:] = dict.fromkeys([*said, *self.composer.history])
-                        self._opened.touch()
-                        if first:
-                            app.spawn(onboarding.begin, self)
-                        first, previous = False, kept | {"resume": session.id, "storage": session.library}
-                        wanted = kept | {"storage": session.library} | (await self._next.until(bool) or {})
-                        self._next.set(None)
+                async with open_session(self.connection.runtime, human_input=self.ask_question, **wanted) as session:
+                    common["storage"] = session.library
+                    fallback = common | {"resume": session.id}
+                    wanted = common | await self._show_until_switch(session, early_messages[1:])
+                    early_messages = []
             except AtomicError as error:
-                if previous is None:
+                if fallback is None:
                     raise
-                app.flash(str(error), "error")
-                wanted, previous = previous, None
+                self.display.flash(str(error), "error")
+                wanted = fallback
+                fallback = None
 
-    def reread(self) -> None:
-        super().reread()
+    async def _show_until_switch(self, session: "Session", early_messages: list[Block]) -> dict[str, str | None]:
+        """Show a session until the user asks for another, and return the options that name that one."""
+        with self.showing(session):
+            self.transcript.blocks += early_messages
+            said = [as_typed(block.text) for block in self.transcript.blocks if block.role == "user"]
+            self.composer.history[:] = dict.fromkeys([*said, *self.composer.history])
+            self.connection.chat_runtime = session.workflows
+            self._session_changes.announce()
+            try:
+                await self._session_changes.until(lambda: self._switching_to)
+                return self._switching_to or {}
+            finally:
+                self._switching_to = None
+                self.connection.chat_runtime = None
+
+    def reload_transcript(self) -> None:
+        super().reload_transcript()
         self.transcript.blocks.insert(0, Block("banner", _WELCOME))
 
-    async def ready(self) -> "Session":
-        await self._opened.until(lambda _: self.session and not self._next.value)
+    async def ready(self) -> "Session[Runtime]":
+        """Return the session, and wait for it if it is still being opened."""
+        await self._session_changes.until(lambda: self.session and not self._switching_to)
         assert self.session
         return self.session
 
-    async def switch(self, resume: str | None) -> bool:
-        if settled := await leaving.settle_runs(self.app, "Switch session"):
-            self.app.farewell.clear()
-            self._next.set({"resume": resume})
-            await self.ready()
-            self.runs.clear()
-        return settled
+    async def switch_session(self, session_id: str | None) -> bool:
+        """Switch to a stored session, or with `None` to a new one. Return false if the user stays for the live runs."""
+        if not await self.leaving.settle_runs("Switch session"):
+            return False
+        self.leaving.exit_messages.clear()
+        self._switching_to = {"resume": session_id}
+        self._session_changes.announce()
+        await self.ready()
+        self.runs.clear()
+        return True
 
-    async def _observe(self) -> None:
-        async with self.app.runtime.observe(here=True) as frames:
+    def summary(self) -> list[Line]:
+        """Return what a view that covers this chat should say about it."""
+        if self.dialog:
+            return [[("question", " ? The main chat needs an answer.")]]
+        if self.session and self.session.subagents.running:
+            names = ", ".join(task.agent for task in self.session.subagents.running)
+            return [[("muted", f" Subagents at work: {names}")]]
+        return []
+
+    # Runs.
+
+    async def _observe_runs(self) -> None:
+        async with self.connection.runtime.observe(here=True) as frames:
             async for frame in frames:
                 for view in frame.runs:
-                    if not view.owner_pid and (view.status not in ("paused", "blocked") or not view.resumable):
+                    if not _belongs_in_panel(view):
                         self.runs.pop(view.run_id, None)
                     elif view.run_id in self.runs:
                         self.runs[view.run_id].update(view)
                     else:
-                        self.runs[view.run_id] = Tracked(view)
-                self.app.refresh()
+                        self.runs[view.run_id] = TrackedRun(view)
+                self.display.refresh()
 
     def active_run(self) -> str | None:
-        """The latest that asks something, or else the latest that is live."""
+        """Return the id of the latest run that asks something, or else of the latest that is live."""
         ranked = sorted(self.runs.values(), key=lambda run: (bool(run.view.owner_pid), bool(run.view.awaiting_input)))
         return ranked[-1].view.run_id if ranked else None
 
-    def offer(self, words: Sequence[str]) -> Mapping[str, str]:
-        if not words:
-            own = {name: commands.describe(command) for name, command in commands.COMMANDS.items()}
-            others = self.session.commands if self.session else {}
-            return {f"/{name}": about for name, about in {**own, **others, **own}.items()}
-        return workflows.offer(self, words[1:]) if words[0] == "/workflow" else {}
+    # Input.
 
-    async def send(self, text: str, follow_up: bool) -> None:
+    def completions(self, words: Sequence[str]) -> Mapping[str, str]:
+        if words:
+            command = self.commands.get(words[0].removeprefix("/"))
+            if command and command.completions:
+                return command.completions(self, words[1:])
+            return {}
+        offered = {f"/{name}": command.description for name, command in self.commands.items()}
+        if self.session:
+            for name, description in self.session.commands.items():
+                offered.setdefault(f"/{name}", description)
+        return offered
+
+    async def send(self, text: str, *, follow_up: bool) -> None:
         session = await self.ready()
-        name, *rest = text[1:].split(None, 1) if text.startswith("/") and text[1:].strip() else [""]
-        if name in commands.COMMANDS:
-            return await commands.COMMANDS[name](self, "".join(rest))
-        if name.replace("-", "").isalnum() and name not in session.commands:
-            raise InvalidInput(
-                f"There is no command /{name}.{did_you_mean(name, [*commands.COMMANDS, *session.commands])}"
-            )
-        await self.say(text, follow_up)
+        if text.startswith("/") and text[1:].strip():
+            name, *rest = text[1:].split(None, 1)
+            if name in self.commands:
+                await self.commands[name].run(self, "".join(rest))
+                return
+            looks_like_command = name.replace("-", "").isalnum()  # A path, such as /etc/hosts, does not.
+            if looks_like_command and name not in session.commands:
+                suggestion = did_you_mean(name, [*self.commands, *session.commands])
+                raise InvalidInput(f"There is no command /{name}.{suggestion}")
+        await self._send_to_session(text, follow_up=follow_up)
 
     def press(self, key: str) -> None:
-        bound, empty = functools.partial(self.keys.matches, key), not self.composer.text
-        if bound("app.workflows.scrollUp") or bound("app.workflows.scrollDown"):
-            self._panel.top += 1 if bound("app.workflows.scrollDown") else -1
-        elif bound("app.workflows.open"):
+        bound_to = functools.partial(self.keys.matches, key)
+        is_empty = not self.composer.text
+        if bound_to("app.workflows.scrollDown"):
+            self._panel.top += 1
+        elif bound_to("app.workflows.scrollUp"):
+            self._panel.top -= 1
+        elif bound_to("app.workflows.open"):
             self.submit(f"/workflow connect {self.active_run() or ''}")
-        elif bound("app.model.select"):
+        elif bound_to("app.model.select"):
             self.submit("/model")
-        elif empty and bound("app.clear") and self.session and self.session.busy:
-            self.app.spawn(self.interrupt)
-        elif empty and (bound("app.exit") or (bound("app.clear") and time.monotonic() - self._cleared_at < 2)):
-            self.app.spawn(self.app.leave)
-        elif empty and bound("app.clear"):
-            self._cleared_at = time.monotonic()
-            self.app.flash(f"Press {key} again to leave.")
+        elif is_empty and bound_to("app.clear") and self.session and self.session.busy:
+            self.display.spawn(self.interrupt)
+        elif is_empty and bound_to("app.exit"):
+            self.display.spawn(self.leaving.leave)
+        elif is_empty and bound_to("app.clear"):
+            self._leave_on_second_press(key)
         else:
             super().press(key)
+
+    def _leave_on_second_press(self, key: str) -> None:
+        if time.monotonic() - self._cleared_at < _SECOND_PRESS_SECONDS:
+            self.display.spawn(self.leaving.leave)
+        else:
+            self._cleared_at = time.monotonic()
+            self.display.flash(f"Press {key} again to leave.")
 
     def scroll(self, across: int, down: int, y: int) -> None:
         if not self.dialog and y >= self.height - self._panel_rows:
@@ -140,10 +234,15 @@ class MainChat(Chat):
         else:
             super().scroll(across, down, y)
 
-    def below(self, width: int, height: int, spare: int) -> list[Line]:
+    def below_footer(self, width: int, height: int, spare: int) -> list[Line]:
         runs = list(reversed(self.runs.values()))
         if any(run.working for run in runs):
-            self.app.terminal.refresh_in(1)
+            self.display.refresh_in(1)
         rows = self._panel.draw(runs, width, height, spare)
         self._panel_rows = len(rows)
         return rows
+
+
+def _belongs_in_panel(run: RunView) -> bool:
+    """Tell whether a run is live, or has stopped and waits to be resumed."""
+    return bool(run.owner_pid) or (run.status in ("paused", "blocked") and run.resumable)

@@ -1,67 +1,98 @@
-"""The BACKGROUND panel below the editor: a card for each run."""
+"""The BACKGROUND panel below the editor, which has a card for each run."""
 
 from collections import Counter
 from collections.abc import Sequence
 
-from atomic.ui.runs import Tracked, cost, mark
+from atomic.ui.runs import TrackedRun, cost_text, status_mark
 from atomic.ui.terminal.keys import Keys
 from atomic.ui.terminal.lines import Line, clamp, hints, joined, rule, shorten, spread, window
 from atomic.ui.terminal.theme import STATUS_STYLES
 from atomic.values.terminal import one_line
 
-MOST_ROWS, WIDE = 10, 80
-
-
-def _status(run: Tracked) -> str:
-    return "quit" if run.view.status == "paused" and not run.view.owner_pid else run.status
-
-
-def _counts(runs: Sequence[Tracked]) -> Line:
-    counts = Counter("waiting" if run.view.awaiting_input and run.working else _status(run) for run in runs)
-    parts = [(STATUS_STYLES.get(name, "warning"), f"{n} {name}") for name, n in counts.items()]
-    tools = sum(len(run.tools) for run in runs)
-    return joined([*parts, ("muted", f"{tools} tool{'s' * (tools > 1)}" if tools else "")])
-
-
-def _question(run: Tracked, width: int) -> list[Line]:
-    questions = run.view.awaiting_input
-    if not questions:
-        return []
-    several = questions[0].kind == "questionnaire" and len(questions[0].details["questions"]) > 1
-    text = "" if several or len(questions) > 1 else one_line(questions[0].message, 400)
-    preview = [("question", "“"), *shorten([("question", text)], width - 2), ("question", "”")]
-    answer = [("muted", "Answer: "), ("accent", f"/workflow connect {run.view.run_id}")]
-    return [preview if text else [("question", "It needs your attention.")], answer]
-
-
-def _card(run: Tracked, width: int) -> list[Line]:
-    view = run.view
-    head = spread([mark(run.status), ("bold", view.label or view.name)], [("muted", view.run_id)], width)
-    doing = [*view.active_stages[:4], *(f"{name} (tool)" for name in [*run.tools.values()][:3])]
-    if (more := len(view.active_stages) + len(run.tools) - len(doing)) > 0:
-        doing.append(f"… {more} more")
-    facts = [view.progress, run.elapsed, cost(view.usage)]
-    now = ", ".join(doing) if run.working else one_line(view.error.message if view.error else "")
-    line = joined([(STATUS_STYLES[run.status], _status(run)), *(("muted", fact) for fact in facts), ("", now)])
-    return [head, *([("", "  "), *shorten(row, width - 2)] for row in (line, *_question(run, width - 2)))]
+_MOST_ROWS = 10
+_COLUMNS_FOR_CARDS = 80
+"""A narrower screen gets one line of counts."""
 
 
 class Panel:
-    def __init__(self, keys: Keys) -> None:
-        self._keys, self.top = keys, 0
+    """Draws the runs of this process, and keeps how far the user has scrolled them."""
 
-    def draw(self, runs: Sequence[Tracked], width: int, height: int, spare: int) -> list[Line]:
-        """`spare` is what the editor has left of the terminal's `height`."""
+    def __init__(self, keys: Keys) -> None:
+        self._keys = keys
+        self.top = 0
+
+    def draw(self, runs: Sequence[TrackedRun], width: int, height: int, spare: int) -> list[Line]:
+        """Return the panel's rows. `spare` is what the editor has left of the screen's `height`."""
         if not runs:
             return []
-        if width < WIDE:
+        if width < _COLUMNS_FOR_CARDS:
             return [shorten([("muted", f" ▾ {len(runs)} background"), ("faint", " · "), *_counts(runs)], width)]
-        label = self._keys.label
-        scroll = "/".join(filter(None, [label("app.workflows.scrollUp"), label("app.workflows.scrollDown")]))
         rows = [rule([("muted bold", "BACKGROUND"), ("faint", " · "), *_counts(runs)], width - 1)]
-        rows += [[("", " "), *row] for run in runs for row in _card(run, width - 2)]
-        most = max(1, min(MOST_ROWS, height // 3, spare))
-        keys = [(label("app.workflows.open"), "graph"), (scroll * (len(rows) >= most), "scroll")]
+        for run in runs:
+            rows += [[("", " "), *row] for row in _card(run, width - 2)]
+        room = max(1, min(_MOST_ROWS, height // 3, spare))
+        keys = [(self._keys.label("app.workflows.open"), "graph")]
+        if len(rows) >= room:
+            labels = [self._keys.label("app.workflows.scrollUp"), self._keys.label("app.workflows.scrollDown")]
+            keys.append(("/".join(label for label in labels if label), "scroll"))
         rows.append([("", " "), *hints(keys, width - 2)])
-        self.top = clamp(self.top, 0, len(rows) - most)
-        return window(rows, self.top, width, most)
+        self.top = clamp(self.top, 0, len(rows) - room)
+        return window(rows, self.top, width, room)
+
+
+def _status_word(run: TrackedRun) -> str:
+    if run.view.status == "paused" and not run.view.owner_pid:
+        return "quit"
+    return run.status
+
+
+def _counts(runs: Sequence[TrackedRun]) -> Line:
+    """Return how many runs have each status, and how many tool nodes are running."""
+    counts = Counter("waiting" if run.view.awaiting_input and run.working else _status_word(run) for run in runs)
+    parts = [(STATUS_STYLES.get(status, "warning"), f"{count} {status}") for status, count in counts.items()]
+    tools = sum(len(run.running_tools) for run in runs)
+    if tools:
+        parts.append(("muted", "1 tool" if tools == 1 else f"{tools} tools"))
+    return joined(parts)
+
+
+def _card(run: TrackedRun, width: int) -> list[Line]:
+    view = run.view
+    head = spread([status_mark(run.status), ("bold", view.label or view.name)], [("muted", view.run_id)], width)
+    facts = [
+        (STATUS_STYLES[run.status], _status_word(run)),
+        ("muted", view.progress),
+        ("muted", run.elapsed),
+        ("muted", cost_text(view.usage)),
+    ]
+    if run.working:
+        facts.append(("", _active_steps(run)))
+    elif view.error:
+        facts.append(("", one_line(view.error.message)))
+    rows = [joined(facts), *_question_rows(run, width - 2)]
+    return [head, *([("", "  "), *shorten(row, width - 2)] for row in rows)]
+
+
+def _active_steps(run: TrackedRun) -> str:
+    stages = run.view.active_stages
+    tools = list(run.running_tools.values())
+    names = [*stages[:4], *(f"{name} (tool)" for name in tools[:3])]
+    left_out = len(stages) + len(tools) - len(names)
+    if left_out:
+        names.append(f"… {left_out} more")
+    return ", ".join(names)
+
+
+def _question_rows(run: TrackedRun, width: int) -> list[Line]:
+    """Return how to answer the run's open questions. A question is quoted only if it is the only one."""
+    questions = run.view.awaiting_input
+    if not questions:
+        return []
+    first = questions[0]
+    has_several = len(questions) > 1 or (first.kind == "questionnaire" and len(first.details["questions"]) > 1)
+    text = one_line(first.message, 400)
+    if text and not has_several:
+        preview = [("question", "“"), *shorten([("question", text)], width - 2), ("question", "”")]
+    else:
+        preview = [("question", "It needs your attention.")]
+    return [preview, [("muted", "Answer: "), ("accent", f"/workflow connect {run.view.run_id}")]]

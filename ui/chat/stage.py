@@ -1,181 +1,227 @@
 """The chat of one stage: steering while it is live, and a post-mortem once it has finished."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import trio
 
 from atomic.actors.requests import TaskView
+from atomic.agent.collector import event_from_json
 from atomic.control.node_views import NodeView
-from atomic.control.reading import look_at
 from atomic.journal.statuses import ENDED
-from atomic.ui.chat.tasks import inspect_tasks
+from atomic.ui.chat.tasks import TASKS_DESCRIPTION, inspect_tasks
 from atomic.ui.chat.view import Chat
-from atomic.ui.runs import cost, mark
+from atomic.ui.followed_run import FollowedRun
+from atomic.ui.runs import cost_text, status_mark
 from atomic.ui.terminal.lines import Line, hints, rule, shorten, spread
 from atomic.ui.terminal.theme import STATUS_STYLES
+from atomic.ui.widgets.view import Display
 from atomic.values.errors import InvalidInput
-
-if TYPE_CHECKING:
-    from atomic.ui.graph.view import GraphView
+from atomic.values.records import Json, from_json
 
 
 class StageChat(Chat):
-    def __init__(self, graph: "GraphView", step: str) -> None:
-        super().__init__(graph.app, Path(graph.run.view.cwd))
-        self._graph, self._step = graph, step
-        self._opening = trio.Lock()
-        self._put_off: str | None = None
-        """The question that the user has closed without an answer."""
+    """Shows a stage's stream, until a question about its finished work opens a session that goes on from it."""
+
+    def __init__(
+        self, display: Display, followed: FollowedRun, step: str, main_chat_summary: Callable[[], list[Line]]
+    ) -> None:
+        super().__init__(display, followed.connection, Path(followed.run.view.cwd))
+        self._followed = followed
+        self._run = followed.run
+        self._run_id = followed.run_id
+        self._step = step
+        self._main_chat_summary = main_chat_summary
+        self._opening_session = trio.Lock()
+        self._postponed_question: str | None = None
+        """The id of the question that the user has closed without an answer."""
 
     @property
-    def node(self) -> NodeView:
-        return self._graph.run.nodes[self._step]
+    def _node(self) -> NodeView:
+        return self._run.nodes[self._step]
 
-    async def live(self) -> None:
-        graph, self._put_off = self._graph, None
-        if self.app.local:
-            state, _ = await look_at(self.app.runtime.host, graph.run_id)
-            if setup := state.stage_setups.get(self.node.index):
-                self.cwd = Path(setup.cwd)
+    # Following the stage.
+
+    async def follow(self) -> None:
+        self._postponed_question = None
+        detail = await self.connection.runtime.get_stage(self._run_id, self._step)
+        if detail.cwd:
+            self.cwd = Path(detail.cwd)
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._questions)
+            nursery.start_soon(self._ask_questions)
             while not self.session:
-                owner = graph.run.view.owner_pid
-                async with self.app.runtime.stream(graph.run_id, self._step) as items:
+                owner = self._run.view.owner_pid
+                async with self.connection.runtime.stream(self._run_id, self._step) as items:
                     async for item in items:
                         if not self.session:
-                            self.transcript.apply(item.event)
-                            self.app.refresh()
-                await graph.until_new_owner(owner)
+                            self._on_streamed(item.event)
+                await self._followed.until_worth_streaming(owner)
 
-    async def _questions(self) -> None:
-        graph, answered = self._graph, set[str | None]()
+    def _on_streamed(self, event: Json) -> None:
+        if event["type"] == "snapshot":
+            from atomic.agent.conversation import TranscriptEntry  # A graph opens without the agent's modules.
 
-        def due(_: object) -> bool:
-            question = graph.question_at(self._step)
-            return question is not None and question.prompt_id not in {*answered, self._put_off}
+            self.transcript.load(from_json(event["entries"], list[TranscriptEntry]))
+        else:
+            self.transcript.apply(event_from_json(event))
+        self.display.refresh()
+
+    async def _ask_questions(self) -> None:
+        """Put each of the stage's questions to the user as it comes."""
+        answered: set[str] = set()
+
+        def has_new_question() -> bool:
+            question = self._run.question_at(self._step)
+            return question is not None and question.prompt_id not in (*answered, self._postponed_question)
 
         while True:
-            await graph.changes.until(due)
+            await self._followed.changes.until(has_new_question)
             await self.until_not_typing()
-            if question := graph.question_at(self._step):
-                if await graph.answer(question, self):
-                    answered.add(question.prompt_id)
-                else:
-                    self._put_off = question.prompt_id
+            question = self._run.question_at(self._step)
+            if question is None:
+                continue
+            if await self._followed.answer(question, self):
+                answered.add(question.prompt_id)
+            else:
+                self._postponed_question = question.prompt_id
 
-    def offer(self, words: Sequence[str]) -> Mapping[str, str]:
-        known = self.app.runtime.host.services.resources.commands if self.app.local and not words else {}
-        skills = {f"/{name}": about for name, about in known.items() if name.startswith("skill:")}
-        return {} if words else {"/tasks": "Inspect background commands and subagents", **skills}
+    # Input.
 
-    async def send(self, text: str, follow_up: bool) -> None:
-        runtime, run_id, status = self.app.acting(), self._graph.run_id, self.node.status
+    def completions(self, words: Sequence[str]) -> Mapping[str, str]:
+        if words:
+            return {}
+        offered = {"/tasks": TASKS_DESCRIPTION}
+        if self.connection.local:
+            offered |= {f"/{name}": description for name, description in self.connection.local.skills().items()}
+        return offered
+
+    async def send(self, text: str, *, follow_up: bool) -> None:
         if text == "/tasks":
             await inspect_tasks(self)
-        elif status in ENDED and self.app.local:
-            async with self._opening:
+        elif self._node.status not in ENDED:
+            await self._steer(text, follow_up=follow_up)
+        elif self.connection.local:
+            async with self._opening_session:
                 if not self.session:
-                    await self.app.nursery.start(self._post_mortem)
-            await self.say(text, follow_up)
-        elif status in ENDED:
-            self.transcript.add("user", text)
-            self.tell(await runtime.chat(run_id, self._step, text), "assistant")
+                    await self.display.nursery.start(self._keep_post_mortem_open)
+            await self._send_to_session(text, follow_up=follow_up)
         else:
-            if text.startswith("/skill:"):
-                if not self.app.local or status == "blocked":
-                    raise InvalidInput("Skills are not available in this stage now.")
-                text = runtime.host.services.resources.expand(text)
-            async with self._sending:
-                outcome = await runtime.steer(run_id, self._step, text, follow_up=follow_up)
-            view = self._graph.run.view
-            if status == "paused" and view.owner_pid and view.status != "paused":
-                await runtime.resume(run_id, stage_id=self._step)
-            elif status != "running" or not view.owner_pid:
-                self.tell(outcome.message)
+            self.transcript.add("user", text)
+            self.tell(await self.connection.acting.chat(self._run_id, self._step, text), "assistant")
 
-    async def _post_mortem(self, task_status: "trio.TaskStatus[None]") -> None:
-        """It stays open until its stage is tried again, so that an answer goes on while the user looks elsewhere."""
-        graph = self._graph
-        async with self.app.runtime.open_post_mortem(graph.run_id, self._step, human_input=self.put) as session:
+    async def _steer(self, text: str, *, follow_up: bool) -> None:
+        runtime = self.connection.acting
+        status = self._node.status
+        if text.startswith("/skill:"):
+            if not self.connection.local or status == "blocked":
+                raise InvalidInput("Skills are not available in this stage now.")
+            text = self.connection.local.expand_skill(text)
+        async with self._sending:
+            outcome = await runtime.steer(self._run_id, self._step, text, follow_up=follow_up)
+        if status == "paused" and self._run_goes_on():
+            await runtime.resume(self._run_id, stage_id=self._step)
+        elif status != "running" or not self._run.view.owner_pid:
+            self.tell(outcome.message)
+
+    def _run_goes_on(self) -> bool:
+        """Tell whether a process has the run and has not paused it, so that this stage can be resumed alone."""
+        return bool(self._run.view.owner_pid) and self._run.view.status != "paused"
+
+    async def _keep_post_mortem_open(self, task_status: "trio.TaskStatus[None]") -> None:
+        """Show a post-mortem until the stage is tried again, so that an answer goes on while the user is elsewhere."""
+        runtime = self.connection.runtime
+        async with runtime.open_post_mortem(self._run_id, self._step, human_input=self.ask_question) as session:
             self.cwd = session.cwd
             with self.showing(session):
                 task_status.started()
-                await graph.changes.until(lambda _: self.node.status not in ENDED)
+                await self._followed.changes.until(lambda: self._node.status not in ENDED)
 
     async def interrupt(self) -> None:
+        """Stop the post-mortem's agent, or pause the stage. With nothing to stop, go back to the graph."""
         if self.session and self.session.busy:
             await super().interrupt()
         elif self.activity():
-            await self.app.runtime.pause(self._graph.run_id, stage_id=self._step)
+            await self.connection.runtime.pause(self._run_id, stage_id=self._step)
         else:
-            self.app.up()
+            self.display.go_up()
 
     def dequeue(self) -> None:
-        async def withdraw() -> None:
-            async with self._sending:
-                self.restore(await self.app.acting().withdraw(self._graph.run_id, self._step))
-
         if self.session:
             super().dequeue()
-        elif self.node.status not in ENDED:
-            self.app.spawn(withdraw)
+        elif self._node.status not in ENDED:
+            self.display.spawn(self._withdraw)
 
-    async def tasks(self, only: str | None = None) -> list[TaskView]:
+    async def _withdraw(self) -> None:
+        async with self._sending:
+            self._restore(await self.connection.acting.withdraw(self._run_id, self._step))
+
+    async def list_tasks(self, only: str | None = None) -> list[TaskView]:
         if self.session:
-            return await super().tasks(only)
-        return await self.app.runtime.tasks(self._graph.run_id, self._step, only)
+            return await super().list_tasks(only)
+        return await self.connection.runtime.tasks(self._run_id, self._step, only)
 
     async def act_on_task(self, task_id: str, line: str | None) -> None:
         if self.session:
-            return await super().act_on_task(task_id, line)
-        await self.app.acting().task(self._graph.run_id, self._step, task_id, line=line, cancel=line is None)
+            await super().act_on_task(task_id, line)
+        else:
+            await self.connection.acting.task(self._run_id, self._step, task_id, line=line, cancel=line is None)
 
     def press(self, key: str) -> None:
-        bound, graph = functools.partial(self.keys.matches, key), self._graph
-        if bound("app.clear") and not self.composer.text:
-            self.app.up()
-        elif bound("tui.input.submit") and not self.composer.text and graph.question_at(self._step):
-            self._put_off = None
-            graph.changes.touch()
-        elif bound("tui.input.submit") and not self.composer.text and self.node.status == "paused":
-            alone = self._step if graph.run.view.owner_pid and graph.run.view.status != "paused" else None
-            self.app.spawn(functools.partial(self.app.acting().resume, graph.run_id, stage_id=alone))
+        is_empty = not self.composer.text
+        submits_nothing = is_empty and self.keys.matches(key, "tui.input.submit")
+        if is_empty and self.keys.matches(key, "app.clear"):
+            self.display.go_up()
+        elif submits_nothing and self._run.question_at(self._step):
+            self._postponed_question = None
+            self._followed.changes.announce()
+        elif submits_nothing and self._node.status == "paused":
+            stage_id = self._step if self._run_goes_on() else None
+            self.display.spawn(functools.partial(self.connection.acting.resume, self._run_id, stage_id=stage_id))
         else:
             super().press(key)
+
+    # Drawing.
 
     def activity(self) -> str | None:
         if self.session:
             return super().activity()
-        return super().activity() or "Working" if self._graph.run.status_of(self.node) == "running" else None
+        if self._run.status_of(self._node) != "running":
+            return None
+        return super().activity() or "Working"
 
     def label(self) -> Line:
-        return [("accent", "[stage: "), *shorten([("accent", self.node.name)], 24), ("accent", "]")]
+        return [("accent", "[stage: "), *shorten([("accent", self._node.name)], 24), ("accent", "]")]
 
     def body(self, width: int, height: int) -> list[Line]:
-        run, node = self._graph.run, self.node
-        status = run.status_of(node)
-        path: Line = [("muted", f"{run.view.name} › ")] if width >= 80 else []
-        right = [(STATUS_STYLES[status], status), ("muted", f"  {run.took(node)}".rstrip() + " ")]
-        head = spread([("", " "), mark(status), *path, ("bold", run.name_of(node))], right, width)
-        return [head, rule([], width), *super().body(width, max(1, height - 2))]
+        status = self._run.status_of(self._node)
+        left = [("", " "), status_mark(status)]
+        if width >= 80:
+            left.append(("muted", f"{self._run.view.name} › "))
+        left.append(("bold", self._run.name_of(self._node)))
+        took = self._run.time_of(self._node)
+        right = [(STATUS_STYLES[status], status), ("muted", f"  {took} " if took else " ")]
+        return [spread(left, right, width), rule([], width), *super().body(width, max(1, height - 2))]
 
     def foot(self, width: int, height: int) -> list[Line]:
-        node = self.node
-        status = self._graph.run.status_of(node)
-        waiting = "Enter opens its question" if self._graph.run.asks(node) else "Tell it how to go on"
-        words = {"paused": "Enter resumes, with any message", "waiting": waiting}
-        self.placeholder = "Ask about its work" if status in ENDED else words.get(status, "Steer this stage")
+        self.placeholder = self._placeholder()
         if not self.session:
-            self.facts = [self.transcript.model or node.model or "", cost(node.usage)]
+            self.facts = [self.transcript.status.model or self._node.model or "", cost_text(self._node.usage)]
         return super().foot(width, height)
 
+    def _placeholder(self) -> str:
+        status = self._run.status_of(self._node)
+        if status in ENDED:
+            return "Ask about its work"
+        if status == "paused":
+            return "Enter resumes, with any message"
+        if status == "waiting":
+            return "Enter opens its question" if self._run.is_asking(self._node) else "Tell it how to go on"
+        return "Steer this stage"
+
     def status(self, width: int) -> list[Line]:
-        label = self.keys.label
-        more = (
-            [] if self.dialog else [(label("app.message.followUp"), "follow up"), (label("app.tools.expand"), "expand")]
-        )
-        return [*self.app.elsewhere(), [("", " "), *hints([("ctrl+x", "return to graph"), *more], width - 1)]]
+        keys = [("ctrl+x", "return to graph")]
+        if not self.dialog:
+            keys.append((self.keys.label("app.message.followUp"), "follow up"))
+            keys.append((self.keys.label("app.tools.expand"), "expand"))
+        return [*self._main_chat_summary(), [("", " "), *hints(keys, width - 1)]]

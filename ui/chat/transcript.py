@@ -1,175 +1,210 @@
-"""A conversation as blocks, kept up from an agent's events. A frame draws only the blocks that it shows."""
+"""A chat's transcript on the screen: the collector's rows and the app's own messages, as blocks that scroll."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
 
-from atomic.ui.chat.cards import MOST_TEXT, Block, Look
+from atomic.agent.collector import AgentStatus, CallRow, Row, TranscriptCollector
+from atomic.control.lifecycle import Notice
+from atomic.ui.chat.cards import MOST_TEXT, Block, DrawOptions
 from atomic.ui.terminal.lines import Line
-from atomic.values.records import Json
 
-NOTICES = "workflows"
+if TYPE_CHECKING:
+    from atomic.agent.conversation import TranscriptEntry
+
+_NOTICE_SENDER = "workflows"
 """The sender of what a chat's model is told about runs."""
+_NOTICE_HEADINGS = {"heartbeat": "is still running", "budget_warning": "is near its budget"}
+_VERB_AFTER_NOTICE = {
+    "started": "connect",
+    "resumed": "connect",
+    "paused": "resume",
+    "quit": "resume",
+    "failed": "resume",
+    "blocked": "resume",
+}
+_NOTICE_STYLES = {
+    "completed": "success",
+    "failed": "error",
+    "blocked": "error",
+    "budget_warning": "warning",
+    "paused": "warning",
+    "quit": "warning",
+    "cancelled": "muted",
+    "heartbeat": "muted",
+}
+
+
+class _Position(NamedTuple):
+    block: int
+    line: int
 
 
 class Transcript:
+    """The blocks of a chat, and how far the user has scrolled. A frame draws only the blocks that it shows."""
+
     def __init__(self) -> None:
         self.blocks: list[Block] = []
-        self.activity: str | None = None
-        """What the agent is doing, in a word or two."""
-        self.model = ""
-        self.steering: list[str] = []
-        self.follow_up: list[str] = []
-        self.status_lines: dict[str, str] = {}
         self.stale = False
         """Whether the last frame showed a block that has since changed."""
-        self._streaming: list[Block] = []
-        self._calls: dict[str, Block] = {}
-        self._top: tuple[int, int] | None = None
-        """The block and row at the top of the view, or `None` while it follows the end."""
-        self._shown: tuple[Look, int, tuple[int, int]] = Look(80), 1, (0, 0)
+        self._collector = TranscriptCollector()
+        self._rows_shown = 0
+        """How many of the collector's rows have been given blocks."""
+        self._streaming: dict[Row, Block] = {}
+        """The blocks of the answer that is arriving, which are always the last."""
+        self._open_calls: dict[Row, Block] = {}
+        self._scrolled_to: _Position | None = None
+        """What is at the top of the view, or `None` while the view follows the end."""
+        self._last_options = DrawOptions(80)
+        self._last_height = 1
+        self._last_top = _Position(0, 0)
 
     @property
-    def following(self) -> bool:
-        return self._top is None
+    def status(self) -> AgentStatus:
+        """What the agent is doing."""
+        return self._collector.status
+
+    # What the agent says and does.
+
+    def load(self, entries: Iterable["TranscriptEntry"]) -> None:
+        """Replace everything with a stored transcript."""
+        self._collector.load(entries)
+        self.blocks = []
+        self._rows_shown = 0
+        self._streaming = {}
+        self._open_calls = {}
+        self._scrolled_to = None
+        self._match_collector(stored=True)
+
+    def apply(self, event: object) -> None:
+        """Take in the agent's next event."""
+        self._collector.apply(event)
+        self._match_collector(stored=False)
+
+    def _match_collector(self, *, stored: bool) -> None:
+        """Bring the blocks up to date with the collector's rows. A row keeps its block, and so what that has drawn."""
+        for row, block in list(self._open_calls.items()):
+            _fill(block, row)
+            if block.style:
+                del self._open_calls[row]
+
+        del self.blocks[len(self.blocks) - len(self._streaming) :]
+        for row in self._collector.rows[self._rows_shown :]:
+            block = self._block_of(row)
+            if isinstance(row, CallRow):
+                if row.result is None:
+                    self._open_calls[row] = block
+            elif row.role == "user" and row.sender == _NOTICE_SENDER:
+                if not stored:
+                    continue  # `add_notice` showed it when it came.
+                block = Block("note", row.text)
+            elif row.role in ("assistant", "thinking") and not row.text.strip():
+                continue
+            self.blocks.append(block)
+        self._rows_shown = len(self._collector.rows)
+
+        self._streaming = {row: self._block_of(row) for row in self._collector.streaming}
+        self.blocks += self._streaming.values()
+
+    def _block_of(self, row: Row) -> Block:
+        block = self._streaming.get(row) or Block("tool" if isinstance(row, CallRow) else row.role)
+        _fill(block, row)
+        return block
+
+    # What the app adds.
 
     def add(self, role: str, text: str, title: str = "", style: str = "") -> Block:
-        """It goes before an answer that is still streaming, which stays whole."""
+        """Add a block, and return it. It goes before an answer that is still streaming, which stays whole."""
         block = Block(role, text, title, style)
         self.blocks.insert(len(self.blocks) - len(self._streaming), block)
         return block
 
-    def printed(self, text: str) -> None:
-        last = self.blocks[-1 - len(self._streaming)] if len(self.blocks) > len(self._streaming) else None
-        block = last if last and last.role == "printed" else self.add("printed", "")
+    def add_printed(self, text: str) -> None:
+        """Add what the process has printed, to the last block if that is printed text too."""
+        settled = len(self.blocks) - len(self._streaming)
+        if settled and self.blocks[settled - 1].role == "printed":
+            block = self.blocks[settled - 1]
+        else:
+            block = self.add("printed", "")
         block.text = (block.text + text)[-MOST_TEXT:]
 
-    def load(self, entries: Iterable[Json]) -> None:
-        self.blocks, self._streaming, self._calls, self._top = [], [], {}, None
-        self.steering, self.follow_up, self.activity = [], [], None
-        for entry in entries:
-            match entry["role"]:
-                case "tool_call":
-                    self._call(entry["toolCallId"], entry["toolName"], entry["text"])
-                case "tool_result":
-                    self._result(entry["toolCallId"], entry["toolName"], entry["text"], entry)
-                case "user" if entry["sender"] == NOTICES:
-                    self.add("note", entry["text"])
-                case role:
-                    self.add("assistant" if role == "wrap_up" else role, entry["text"], _sender(entry["sender"]))
-
-    def apply(self, event: Json) -> None:
-        match event["type"]:
-            case "snapshot":
-                self.load(event["entries"])
-            case "delta":
-                self._delta(event["kind"], event["text"])
-            case "message_end":
-                self._message(event["message"])
-            case "agent_start" | "turn_start":
-                self.activity, self.model = "Working", event.get("model", self.model)
-            case "agent_end":
-                self._end(event)
-            case "retrying":
-                self._drop_streamed()
-                self.activity = f"Retrying {event['model']} in {event['delay']:.0f}s: {event['reason']}"
-            case "tool_execution_start":
-                self.activity = f"Running {event['toolName']}"
-            case "tool_execution_update" if block := self._calls.get(event["toolCallId"]):
-                block.text = (block.text + event["text"])[-MOST_TEXT:]
-            case "queue_update":
-                self.steering, self.follow_up = list(event["steering"]), list(event["followUp"])
-            case "compaction_start":
-                self.activity = "Compacting"
-            case "compaction_end":
-                self.activity = None if event["reason"] == "manual" else "Working"
-                self.add("note", f"Compacted from {event['tokensBefore']:,} to {event['tokensAfter']:,} tokens.")
-            case "notice":
-                self.add("note", event["text"])
-            case "status_line":
-                lines = self.status_lines | {event["key"]: event["text"]}
-                self.status_lines = {key: text for key, text in lines.items() if text}
-
-    def _delta(self, kind: str, text: str) -> None:
-        self.activity = {"thinking": "Thinking", "tool_call": "Preparing a tool call"}.get(kind, "Working")
-        if role := {"text": "assistant", "thinking": "thinking"}.get(kind):
-            if not self._streaming or self._streaming[-1].role != role:
-                self._streaming.append(Block(role))
-                self.blocks.append(self._streaming[-1])
-            self._streaming[-1].text += text
-
-    def _drop_streamed(self) -> None:
-        del self.blocks[len(self.blocks) - len(self._streaming) :]
-        self._streaming = []
-
-    def _end(self, event: Json) -> None:
-        self.activity, self._streaming = None, []
-        if event["outcome"] == "failed":
-            self.add("error", event["error"] or "The prompt failed.")
-        elif event["outcome"] == "aborted":
-            self.add("note", "Interrupted.")
-
-    def _message(self, message: Json) -> None:
-        parts = message["content"]
-        text = "\n".join(part.get("text", f"[{part.get('mimeType')}]") for part in parts)
-        if message["type"] == "toolResult":
-            self._result(message["callId"], message["name"], text, message)
-        elif message["type"] == "assistant":
-            self._drop_streamed()
-            for part in parts:
-                if part["type"] == "toolCall":
-                    self._call(part["id"], part["name"], part["arguments"])
-                elif part["text"].strip():
-                    self.add("assistant" if part["type"] == "text" else "thinking", part["text"])
-        elif text.startswith("[Note from Atomic] "):
-            self.add("note", text.removeprefix("[Note from Atomic] "))
-        elif text.startswith("[Message from ") and "]\n" in text:
-            sender, _, text = text.removeprefix("[Message from ").partition("]\n")
-            if sender != NOTICES:  # It was shown when it came.
-                self.add("user", text, _sender(sender))
+    def add_notice(self, notice: Notice) -> None:
+        """Add a run's notice, without the words that are meant for the model. A heartbeat replaces the one before."""
+        if notice.kind == "awaiting_input":  # The panel shows the question, and clears it once it is answered.
+            return
+        lines = [notice.detail] if notice.detail else []
+        if notice.kind in _VERB_AFTER_NOTICE:
+            lines.append(f"/workflow {_VERB_AFTER_NOTICE[notice.kind]} {notice.run_id}")
+        text = "\n".join(lines)
+        title = f"{notice.name} {_NOTICE_HEADINGS.get(notice.kind, notice.kind)} · {notice.run_id[:8]}"
+        if notice.kind == "heartbeat" and self.blocks[-1].title == title:
+            self.blocks[-1].text = text
         else:
-            self.add("user", text)
+            self.add("notice", text, title, _NOTICE_STYLES.get(notice.kind, "accent"))
 
-    def _call(self, call_id: str, name: str, arguments: str) -> None:
-        self._calls[call_id] = block = self.add("tool", "", name)
-        block.arguments = arguments
+    # Scrolling and drawing.
 
-    def _result(self, call_id: str, name: str, text: str, result: Json) -> None:
-        block = self._calls.pop(call_id, None) or self.add("tool", "", name)
-        block.text, block.details, block.style = text, result["details"], "error" if result["isError"] else "success"
+    @property
+    def at_end(self) -> bool:
+        """Whether the view follows the end of the transcript."""
+        return self._scrolled_to is None
 
-    # Scrolling.
-
-    def _moved(self, place: tuple[int, int], rows: int, look: Look) -> tuple[int, int]:
-        index, row = min(place[0], len(self.blocks)), place[1] + rows
-        while row < 0 and index > 0:
-            index -= 1
-            row += len(self.blocks[index].lines(look))
-        while index < len(self.blocks) and row >= (size := len(self.blocks[index].lines(look))):
-            index, row = index + 1, row - size
-        return index, max(0, row)
-
-    def scroll(self, rows: int) -> None:
-        look, _, top = self._shown
-        self._top = self._moved(self._top or top, rows, look)
+    def scroll(self, lines: int) -> None:
+        """Move the view down by this many lines, or up if the number is negative."""
+        self._scrolled_to = self._moved(self._scrolled_to or self._last_top, lines, self._last_options)
 
     def page(self, pages: int) -> None:
-        self.scroll(pages * max(1, self._shown[1] - 2))
+        """Move the view by whole screens, which overlap by two lines."""
+        self.scroll(pages * max(1, self._last_height - 2))
 
-    def follow(self) -> None:
-        self._top = None
+    def scroll_to_end(self) -> None:
+        """Follow the end of the transcript again."""
+        self._scrolled_to = None
 
-    def draw(self, look: Look, height: int) -> list[Line]:
-        end = self._moved((len(self.blocks), 0), -height, look)
-        if self._top and self._top >= end:
-            self._top = None
-        index, row = top = self._top or end
-        self._shown, self.stale = (look, height, top), False
+    def draw(self, options: DrawOptions, height: int) -> list[Line]:
+        """Return exactly `height` lines."""
+        last_page = self._moved(_Position(len(self.blocks), 0), -height, options)
+        if self._scrolled_to and self._scrolled_to >= last_page:
+            self._scrolled_to = None
+        self._last_options = options
+        self._last_height = height
+        self._last_top = self._scrolled_to or last_page
+        self.stale = False
         lines: list[Line] = []
+        index, first_line = self._last_top
         while len(lines) < height and index < len(self.blocks):
-            lines += self.blocks[index].lines(look)[row : row + height - len(lines)]
-            self.stale |= self.blocks[index].stale
-            index, row = index + 1, 0
+            block = self.blocks[index]
+            lines += block.lines(options)[first_line : first_line + height - len(lines)]
+            self.stale |= block.stale
+            index += 1
+            first_line = 0
         return lines + [[] for _ in range(height - len(lines))]
 
+    def _moved(self, start: _Position, lines: int, options: DrawOptions) -> _Position:
+        """Return the position so many lines after `start`. Only the blocks on the way are drawn."""
+        index = min(start.block, len(self.blocks))
+        line = start.line + lines
+        while line < 0 and index > 0:
+            index -= 1
+            line += len(self.blocks[index].lines(options))
+        while index < len(self.blocks):
+            size = len(self.blocks[index].lines(options))
+            if line < size:
+                break
+            index += 1
+            line -= size
+        return _Position(index, max(0, line))
 
-def _sender(sender: str | None) -> str:
-    return "" if not sender or sender.partition(":")[0] == "user" else sender
+
+def _fill(block: Block, row: Row) -> None:
+    """Copy what a row now says into its block."""
+    if isinstance(row, CallRow):
+        block.title = row.name
+        block.arguments = row.written_arguments
+        block.text = row.output
+        if row.result:
+            block.details = row.result.details
+            block.style = "error" if row.result.is_error else "success"
+    else:
+        block.text = row.text
+        if row.sender and row.sender.partition(":")[0] != "user":
+            block.title = row.sender

@@ -1,4 +1,4 @@
-"""A chat: a transcript, an editor and a footer. The main chat and a stage's are both this."""
+"""A chat: a transcript, an editor and a footer. The main chat and a stage's chat are the two kinds."""
 
 import abc
 import contextlib
@@ -10,171 +10,195 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from atomic.actors import background
 from atomic.actors.requests import TaskView
-from atomic.control.lifecycle import Notice
+from atomic.agent.collector import AgentStatus
+from atomic.agent.events import AgentEnd, CompactionEnd, MessageAdded, QueueUpdate
 from atomic.control.views import PendingInput
-from atomic.ui.chat.cards import Look, as_typed
-from atomic.ui.chat.notices import add_notice
+from atomic.ui.chat.cards import DrawOptions, as_typed
 from atomic.ui.chat.transcript import Transcript
-from atomic.ui.runs import cost, span
+from atomic.ui.connection import Connection
+from atomic.ui.runs import clock_text, cost_text
 from atomic.ui.terminal.lines import Line, hang, hints, joined, length, rule, shorten, spread
 from atomic.ui.widgets.completion import Completion
 from atomic.ui.widgets.editor import Editor
 from atomic.ui.widgets.questions import dialog_for
-from atomic.ui.widgets.view import View
-from atomic.values.records import Json, from_json, to_json
+from atomic.ui.widgets.view import Display, View
+from atomic.values.records import Json
 from atomic.values.terminal import one_line
 from atomic.workspace.repository import Repository
 
 if TYPE_CHECKING:
     from atomic.sessions.events import SessionEvent
     from atomic.sessions.session import Session
-    from atomic.ui.app import App
 
 _TYPING_PAUSE = 0.7
-
-
-@functools.lru_cache(8)
-def _place(cwd: Path, _second: int) -> tuple[str, str]:
-    """The folder and its branch."""
-    folder = f"~/{cwd.relative_to(Path.home())}".removesuffix("/.") if cwd.is_relative_to(Path.home()) else str(cwd)
-    with contextlib.suppress(OSError):
-        if repository := Repository.around(cwd):
-            head = (repository.own / "HEAD").read_text(errors="replace").strip()
-            return folder, f" ({head.removeprefix('ref: refs/heads/') if head.startswith('ref:') else head[:7]})"
-    return folder, ""
+"""The seconds without a key after which the user counts as not typing."""
+_QUEUED_SHOWN = 4
+_ACTIVITY_WORDS = {"thinking": "Thinking", "preparing_call": "Preparing a tool call", "compacting": "Compacting"}
 
 
 class Chat(View):
-    placeholder = ""
+    """A view of a conversation, in which the user can write. It may show a session, or else a stage's stream."""
 
-    def __init__(self, app: "App", cwd: Path) -> None:
-        super().__init__(app)
-        self.cwd, self.transcript = cwd, Transcript()
-        self.editor = self.composer = Editor(self.keys)
-        self.completion = Completion(self.composer, self.offer, lambda: self.cwd)
+    placeholder = ""
+    """What the empty editor says."""
+
+    def __init__(self, display: Display, connection: Connection, cwd: Path) -> None:
+        super().__init__(display)
+        self.connection = connection
+        self.cwd = cwd
+        self.transcript = Transcript()
+        self.composer = Editor(self.keys)
+        self.editor = self.composer
+        self.completion = Completion(self.composer, self.completions, lambda: self.cwd)
         self.session: Session | None = None
         self.facts: list[str] = []
-        """The model, the context used and the cost."""
-        self._expanded = self._thinking = False
+        """What the footer says: the model, the context used and the cost."""
+        self._expanded = False
+        self._shows_thinking = False
         self._typed_at = 0.0
         self._busy_since: float | None = None
         self._sending = trio.StrictFIFOLock()
+        """Keeps messages in the order in which the user sent them."""
 
     # What differs from chat to chat.
 
     @abc.abstractmethod
-    def offer(self, words: Sequence[str]) -> Mapping[str, str]:
-        """Completions for the words typed so far, each with its description."""
+    def completions(self, words: Sequence[str]) -> Mapping[str, str]:
+        """Return what may follow the words of a command that are typed so far, each with its description."""
 
     @abc.abstractmethod
-    async def send(self, text: str, follow_up: bool) -> None:
-        """Hands over what the user submitted."""
+    async def send(self, text: str, *, follow_up: bool) -> None:
+        """Act on what the user submitted. A follow-up waits for the end of the agent's prompt."""
 
     def label(self) -> Line:
-        """For the rule above the editor."""
+        """Return the title of the rule above the editor."""
         return []
 
-    def below(self, width: int, height: int, spare: int) -> list[Line]:
+    def below_footer(self, width: int, height: int, spare: int) -> list[Line]:
+        """Return the rows under the footer. `spare` is what the editor has left of the screen's `height`."""
         return []
 
     def activity(self) -> str | None:
-        return self.transcript.activity
+        """Return what the agent is doing in a few words, or `None` if it is idle."""
+        return _describe(self.transcript.status)
 
     async def interrupt(self) -> None:
+        """Stop a busy agent, and take its queued messages back into the editor."""
         if self.session and self.session.busy:
             self.dequeue()
             await self.session.abort()
 
     def dequeue(self) -> None:
+        """Take the user's queued messages back into the editor."""
         if self.session:
-            self.restore([message.text for message in self.session.withdraw()])
+            self._restore([message.text for message in self.session.withdraw()])
 
-    def restore(self, texts: Sequence[str]) -> None:
+    def _restore(self, texts: Sequence[str]) -> None:
         if texts:
-            self.composer.set("\n\n".join(filter(None, [*map(as_typed, texts), self.composer.text])))
+            drafts = [*map(as_typed, texts), self.composer.text]
+            self.composer.set("\n\n".join(draft for draft in drafts if draft))
 
-    async def tasks(self, only: str | None = None) -> list[TaskView]:
-        return background.list_tasks(self.session, only)
+    async def list_tasks(self, only: str | None = None) -> list[TaskView]:
+        """Return the agent's background tasks, or the one with the id `only`, which then has its output."""
+        return self.session.list_tasks(only) if self.session else []
 
     async def act_on_task(self, task_id: str, line: str | None) -> None:
-        await background.act_on_task(self.session, task_id, line)
+        """Send a background task a line, or with `None`, cancel it."""
+        if self.session:
+            await self.session.act_on_task(task_id, line)
 
-    # A session.
+    # Showing a session.
 
     @contextlib.contextmanager
     def showing(self, session: "Session") -> Iterator[None]:
+        """Show a session's transcript and follow its events, while the block lasts."""
+        from atomic.sessions.events import WorkflowNotice  # Sessions load after the first frame.
+
+        def on_event(event: "SessionEvent") -> None:
+            if isinstance(event, WorkflowNotice):
+                self.transcript.add_notice(event.notice)
+            elif isinstance(event, QueueUpdate):
+                self.transcript.apply(_own_queue(session))
+            else:
+                self.transcript.apply(event)
+            if isinstance(event, MessageAdded | AgentEnd | CompactionEnd):
+                self.update_facts()
+            self.display.refresh()
+
         self.session = session
-        self.reread()
-        unsubscribe = session.subscribe(self._heard)
+        self.reload_transcript()
+        unsubscribe = session.subscribe(on_event)
         try:
             yield
         finally:
             unsubscribe()
             self.session = None
 
-    def reread(self) -> None:
+    def reload_transcript(self) -> None:
+        """Show the session's transcript from its start."""
         assert self.session
-        self.transcript.load(to_json(self.session.transcript()))
-        self.read_facts()
+        self.transcript.load(self.session.transcript())
+        self.update_facts()
 
-    def read_facts(self) -> None:
-        if session := self.session:
-            use, effort = session.context, session.thinking_level
-            model = f"{session.model or 'no model'}{f':{effort}' if effort and effort != 'off' else ''}"
-            self.facts = [model, f"{use.tokens / use.window:.0%} context" if use.window else "", cost(session.usage)]
-        self.app.refresh()
-
-    def _heard(self, event: "SessionEvent") -> None:
-        data = to_json(event)
-        if event.tag == "workflow_notice":
-            add_notice(self.transcript, from_json(data["notice"], Notice))
-        elif event.tag == "queue_update" and self.session:  # Of the queue, only the user's own messages are shown.
-            own = [message for message in self.session.queued if not message.sender]
-            data["steering"], data["followUp"] = ([m.text for m in own if m.when == w] for w in ("next_turn", "after"))
-        self.transcript.apply(data)
-        if event.tag in ("message_end", "agent_end", "compaction_end"):
-            self.read_facts()
-        self.app.refresh()
+    def update_facts(self) -> None:
+        """Read the session's model, context and cost again for the footer."""
+        session = self.session
+        if session:
+            model = session.model or "no model"
+            if session.thinking_level not in (None, "off"):
+                model += f":{session.thinking_level}"
+            context = session.context
+            used = f"{context.tokens / context.window:.0%} context" if context.window else ""
+            self.facts = [model, used, cost_text(session.usage)]
+        self.display.refresh()
 
     async def until_not_typing(self) -> None:
-        """So that words meant for the editor do not answer a question that has just come."""
-        while (left := self._typed_at + _TYPING_PAUSE - time.monotonic()) > 0:
-            await trio.sleep(left)
+        """Wait for a pause in the typing, so that words meant for the editor do not answer a new question."""
+        while time.monotonic() < self._typed_at + _TYPING_PAUSE:
+            await trio.sleep(max(0, self._typed_at + _TYPING_PAUSE - time.monotonic()))
 
-    async def put(self, question: PendingInput) -> Json:
+    async def ask_question(self, question: PendingInput) -> Json:
+        """Put a session's question to the user, and return the answer."""
         await self.until_not_typing()
         reply = await self.ask(dialog_for(self.keys, question))
-        return {"cancelled": True} if reply is None and question.kind == "questionnaire" else reply
+        if reply is None and question.kind == "questionnaire":
+            return {"cancelled": True}
+        return reply
 
-    # Keys.
+    # Input.
 
     def tell(self, text: str, role: str = "note") -> None:
         self.transcript.add(role, text)
-        self.app.refresh()
+        self.display.refresh()
+
+    def show_printed(self, text: str) -> None:
+        self.transcript.add_printed(text)
 
     def press(self, key: str) -> None:
-        bound, composer = functools.partial(self.keys.matches, key), self.composer
+        bound_to = functools.partial(self.keys.matches, key)
+        composer = self.composer
         if self.completion.key(key):
             return
-        if bound("tui.input.submit") and composer.text[: composer.at].endswith("\\"):
-            composer.replace(composer.at - 1, composer.at, "\n")
-        elif bound("tui.input.submit") or bound("app.message.followUp"):
-            self.submit(composer.take(), bound("app.message.followUp"))
-        elif bound("tui.input.tab"):
+        if bound_to("tui.input.submit") and composer.text[: composer.cursor].endswith("\\"):
+            composer.replace(composer.cursor - 1, composer.cursor, "\n")
+        elif bound_to("tui.input.submit") or bound_to("app.message.followUp"):
+            self.submit(composer.take(), follow_up=bound_to("app.message.followUp"))
+        elif bound_to("tui.input.tab"):
             self.completion.tab()
-        elif bound("app.interrupt"):
-            self.app.spawn(self.interrupt)
-        elif bound("app.message.dequeue"):
+        elif bound_to("app.interrupt"):
+            self.display.spawn(self.interrupt)
+        elif bound_to("app.message.dequeue"):
             self.dequeue()
-        elif bound("app.tools.expand"):
+        elif bound_to("app.tools.expand"):
             self._expanded = not self._expanded
-        elif bound("app.thinking.toggle"):
-            self._thinking = not self._thinking
-        elif bound("app.transcript.pageUp") or bound("app.transcript.pageDown"):
-            self.transcript.page(1 if bound("app.transcript.pageDown") else -1)
-        elif bound("app.clear"):
+        elif bound_to("app.thinking.toggle"):
+            self._shows_thinking = not self._shows_thinking
+        elif bound_to("app.transcript.pageDown"):
+            self.transcript.page(1)
+        elif bound_to("app.transcript.pageUp"):
+            self.transcript.page(-1)
+        elif bound_to("app.clear"):
             composer.set("")
             self.completion.close()
         elif composer.key(key):
@@ -182,21 +206,23 @@ class Chat(View):
             if self.keys.editing(key) not in ("cursorUp", "cursorDown"):
                 self.completion.update()
 
-    def submit(self, text: str, follow_up: bool = False) -> None:
+    def submit(self, text: str, *, follow_up: bool = False) -> None:
+        """Send a text in the background. If that fails, the text goes back into an empty editor."""
+
         async def send() -> None:
             try:
-                await self.send(text.strip(), follow_up)
+                await self.send(text.strip(), follow_up=follow_up)
             except Exception:
                 self.composer.set(self.composer.text or text)
                 raise
 
         self.completion.close()
-        self.transcript.follow()
+        self.transcript.scroll_to_end()
         self._typed_at = 0.0
         if text.strip():
-            self.app.spawn(send)
+            self.display.spawn(send)
 
-    async def say(self, text: str, follow_up: bool) -> None:
+    async def _send_to_session(self, text: str, *, follow_up: bool) -> None:
         assert self.session
         async with self._sending:
             await self.session.submit(text, when_busy="follow_up" if follow_up else "steer")
@@ -207,48 +233,111 @@ class Chat(View):
     # Drawing.
 
     def body(self, width: int, height: int) -> list[Line]:
-        look = Look(width - 2, self._expanded, self._thinking, self.keys.label("app.tools.expand"))
-        lines = self.transcript.draw(look, height)
+        options = DrawOptions(
+            width - 2,
+            expanded=self._expanded,
+            thinking=self._shows_thinking,
+            expand_key=self.keys.label("app.tools.expand"),
+        )
+        lines = self.transcript.draw(options, height)
         if self.transcript.stale:
-            self.app.terminal.refresh_in(0.02)
-        if lines and not self.transcript.following:
+            self.display.refresh_in(0.02)
+        if lines and not self.transcript.at_end:
             lines[-1] = hints([("↓ " + self.keys.label("app.transcript.pageDown"), "for later lines")], width)
         return [[("", " "), *line] for line in lines]
 
-    def _above(self, width: int) -> list[Line]:
-        queued = [("Steering", text) for text in self.transcript.steering]
-        queued += [("Follow-up", text) for text in self.transcript.follow_up]
-        rows = [[("muted", f" ✉ {kind}: "), ("", one_line(as_typed(text), 300))] for kind, text in queued[:4]]
-        if queued:
-            rows.append([("", "   "), *hints([(self.keys.label("app.message.dequeue"), "to edit")], width)])
-        if len(queued) > 4:
-            rows.insert(4, [("muted", f"   … {len(queued) - 4} more")])
-        if not (activity := self.activity()):
+    def foot(self, width: int, height: int) -> list[Line]:
+        draft = self.composer.draw(width - 4, max(1, height // 3), self.placeholder)
+        line_count = self.composer.text.count("\n") + 1
+        size: Line = [("muted", f"{line_count:,} lines")] if line_count > len(draft) else []
+        rows = [
+            *self._activity_rows(width),
+            *self._queue_rows(width),
+            rule(self.label(), width),
+            *hang(("accent bold", " ❯ "), draft),
+            rule(size, width),
+        ]
+        if self.completion.rows:
+            return rows + hang(("", " "), self.completion.draw(width - 1, height - len(rows) - 2))
+        rows += self._footer(width)
+        return rows + self.below_footer(width, height, spare=height - len(rows) - 2)
+
+    def _activity_rows(self, width: int) -> list[Line]:
+        activity = self.activity()
+        if not activity:
             self._busy_since = None
-            return rows
-        self._busy_since = self._busy_since or time.monotonic()
-        clock = span(time.monotonic() - self._busy_since, True)
-        stop = [*hints([(self.keys.label("app.interrupt"), "to stop" if self.session else "to pause")], 20), ("", " ")]
-        return [spread([(self.app.pulse(), " ∀ "), ("accent", activity), ("muted", f"  {clock}")], stop, width), *rows]
+            return []
+        if self._busy_since is None:
+            self._busy_since = time.monotonic()
+        clock = clock_text(time.monotonic() - self._busy_since, ticking=True)
+        left = [(self.display.pulse(), " ∀ "), ("accent", activity), ("muted", f"  {clock}")]
+        right = hints([(self.keys.label("app.interrupt"), "to stop" if self.session else "to pause")], 20)
+        return [spread(left, [*right, ("", " ")], width)]
+
+    def _queue_rows(self, width: int) -> list[Line]:
+        status = self.transcript.status
+        queued = [("Steering", text) for text in status.steering]
+        queued += [("Follow-up", text) for text in status.follow_up]
+        if not queued:
+            return []
+        rows: list[Line] = []
+        for kind, text in queued[:_QUEUED_SHOWN]:
+            rows.append([("muted", f" ✉ {kind}: "), ("", one_line(as_typed(text), 300))])
+        if len(queued) > _QUEUED_SHOWN:
+            rows.append([("muted", f"   … {len(queued) - _QUEUED_SHOWN} more")])
+        rows.append([("", "   "), *hints([(self.keys.label("app.message.dequeue"), "to edit")], width)])
+        return rows
 
     def _footer(self, width: int) -> list[Line]:
         facts = joined(("muted", fact) for fact in self.facts)
-        folder, branch = _place(self.cwd, int(time.monotonic()))
-        place = (folder if len(folder + branch) + length(facts) + 3 <= width else self.cwd.name) + branch
-        if len(place) + length(facts) + 3 <= width:
+        room = width - length(facts) - 3
+        branch = _branch_suffix(self.cwd, int(time.monotonic()))
+        place = _with_tilde(self.cwd) + branch
+        if len(place) > room:
+            place = self.cwd.name + branch
+        if len(place) <= room:
             rows = [spread([("muted", place)], facts, width - 2)]
         else:
             rows = [[("muted", place)], facts]
-        if lines := self.transcript.status_lines:
-            rows.append(joined(("muted", text) for text in lines.values()))
+        status_lines = self.transcript.status.status_lines
+        if status_lines:
+            rows.append(joined(("muted", text) for text in status_lines.values()))
         return [[("", " "), *shorten(row, width - 2)] for row in rows]
 
-    def foot(self, width: int, height: int) -> list[Line]:
-        draft = self.composer.draw(width - 4, max(1, height // 3), self.placeholder)
-        count = self.composer.text.count("\n") + 1
-        more: Line = [("muted", f"{count:,} lines")] if count > len(draft) else []
-        rows = [*self._above(width), rule(self.label(), width), *hang(("accent bold", " ❯ "), draft), rule(more, width)]
-        if self.completion.rows:
-            return [*rows, *hang(("", " "), self.completion.draw(width - 1, height - len(rows) - 2))]
-        footer = self._footer(width)
-        return [*rows, *footer, *self.below(width, height, height - len(rows) - len(footer) - 2)]
+
+def _describe(status: AgentStatus) -> str | None:
+    if status.activity == "idle":
+        return None
+    if status.activity == "running_tool" and status.tool:
+        return f"Running {status.tool.tool_name}"
+    if status.activity == "retrying" and status.retry:
+        return f"Retrying {status.retry.model} in {status.retry.delay:.0f}s: {status.retry.reason}"
+    return _ACTIVITY_WORDS.get(status.activity, "Working")
+
+
+def _own_queue(session: "Session") -> QueueUpdate:
+    """Return the session's queue without the messages that others have sent, which a chat does not show."""
+    own = [message for message in session.queued if not message.sender]
+    return QueueUpdate(
+        steering=tuple(message.text for message in own if message.when == "next_turn"),
+        follow_up=tuple(message.text for message in own if message.when == "after"),
+    )
+
+
+@functools.lru_cache(8)
+def _with_tilde(folder: Path) -> str:
+    if folder.is_relative_to(Path.home()):
+        return f"~/{folder.relative_to(Path.home())}".removesuffix("/.")
+    return str(folder)
+
+
+@functools.lru_cache(8)
+def _branch_suffix(folder: Path, _second: int) -> str:
+    """Return the folder's branch or commit in brackets. `_second` makes the cached answer expire."""
+    with contextlib.suppress(OSError):
+        repository = Repository.around(folder)
+        if repository:
+            head = (repository.own / "HEAD").read_text(errors="replace").strip()
+            name = head.removeprefix("ref: refs/heads/") if head.startswith("ref:") else head[:7]
+            return f" ({name})"
+    return ""

@@ -4,194 +4,229 @@ import json
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
 
 import trio
 
-from atomic.authoring.inputs import read_inputs
 from atomic.control.drawing import MARKS
 from atomic.control.table import OPERATIONS, Operation
 from atomic.control.views import RunView
+from atomic.ui.chat.main import MainChat
 from atomic.ui.runs import ago
 from atomic.ui.terminal.theme import STATUS_STYLES
-from atomic.ui.widgets.dialogs import Picker, Row, confirm
+from atomic.ui.widgets.dialogs import Deletion, Picker, Row, confirm
 from atomic.ui.widgets.form import Form
 from atomic.values.errors import InvalidInput
 from atomic.values.terminal import one_line
 
-if TYPE_CHECKING:
-    from atomic.ui.chat.main import MainChat
-
-_VIEWS = {"connect": "Open a run's graph", "attach": "Open a stage's chat"}
-_WORD = re.compile(r"""(?:[^\s"'\\]|\\.|"(?:[^"\\]|\\.)*"|'[^']*')+(?!\S)""", re.DOTALL)
+_VIEW_VERBS = {"connect": "Open a run's graph", "attach": "Open a stage's chat"}
+_SHELL_WORD = re.compile(r"""(?:[^\s"'\\]|\\.|"(?:[^"\\]|\\.)*"|'[^']*')+(?!\S)""", re.DOTALL)
 _BEFORE_JSON = re.compile(r"(?:[\w-]+=)?(?=[\[{])")
-_POLL, _EVERY = 2.0, 1 << 31
+_POLL_SECONDS = 2.0
+_NO_LIMIT = 1 << 31
 
 
 def split(text: str) -> list[str]:
-    """Words as a shell makes them, except that JSON needs no quotes around it."""
+    """Return the words of a command as a shell makes them, except that JSON needs no quotes around it."""
     words = []
     while text := text.lstrip():
-        if start := _BEFORE_JSON.match(text):
-            try:
-                end = json.JSONDecoder().raw_decode(text, start.end())[1]
-            except (ValueError, RecursionError):
-                pass
-            else:
-                words.append(text[:end])
-                text = text[end:]
-                continue
-        if not (word := _WORD.match(text)):
-            raise InvalidInput(f"A quote is not closed in {one_line(text, 40)}")
-        words += shlex.split(word[0])
-        text = text[word.end() :]
+        end = _end_of_json_word(text)
+        if end:
+            words.append(text[:end])
+        else:
+            word = _SHELL_WORD.match(text)
+            if not word:
+                raise InvalidInput(f"A quote is not closed in {one_line(text, 40)}")
+            words += shlex.split(word[0])
+            end = word.end()
+        text = text[end:]
     return words
 
 
+def _end_of_json_word(text: str) -> int | None:
+    """Return where the JSON list or object that starts the text ends. It may come after `name=`."""
+    prefix = _BEFORE_JSON.match(text)
+    if not prefix:
+        return None
+    try:
+        return json.JSONDecoder().raw_decode(text, prefix.end())[1]
+    except (ValueError, RecursionError):
+        return None
+
+
 def verbs() -> dict[str, str]:
-    offered = (each for each in OPERATIONS.values() if not (each.streams or each.internal))
-    table = {each.name: each.doc.partition("\n")[0].partition(". ")[0] for each in offered}
-    return {name: about.removesuffix(".") for name, about in (_VIEWS | table).items()}
+    """Return the verbs of `/workflow`, each with the first sentence of its help."""
+    found = dict(_VIEW_VERBS)
+    for operation in OPERATIONS.values():
+        if not operation.streams and not operation.internal:
+            found[operation.name] = _first_line(operation.doc).partition(". ")[0].removesuffix(".")
+    return found
 
 
-def offer(chat: "MainChat", words: Sequence[str]) -> Mapping[str, str]:
-    async def discover() -> None:
-        found = await (await chat.ready()).workflows.list_workflows()
-        chat.workflow_names = {each.name: each.description.partition("\n")[0] for each in found.workflows}
-        chat.completion.update()
+def _first_line(text: str) -> str:
+    return text.partition("\n")[0]
 
-    if chat.workflow_names is None:
-        chat.workflow_names = {}
-        chat.app.spawn(discover)
+
+def completions(chat: MainChat, words: Sequence[str]) -> Mapping[str, str]:
+    """Return the verbs, workflows or runs that may follow `/workflow` and these words."""
+    if chat.workflow_descriptions is None:
+        chat.workflow_descriptions = {}
+        chat.display.spawn(_discover_workflows, chat)
     if not words:
-        return {**chat.workflow_names, **verbs()}
-    takes = OPERATIONS[words[0]].positional[:1] if words[0] in OPERATIONS else ["run_id"] * (words[0] in _VIEWS)
-    if len(words) == 1 and takes == ["run_id"]:
+        return chat.workflow_descriptions | verbs()
+    if len(words) > 1:
+        return {}
+    verb = words[0]
+    first_argument = OPERATIONS[verb].positional[:1] if verb in OPERATIONS else []
+    if verb in _VIEW_VERBS or first_argument == ["run_id"]:
         return {run_id: f"{run.view.name}, {run.view.status}" for run_id, run in reversed(chat.runs.items())}
-    return chat.workflow_names if len(words) == 1 and takes == ["workflow"] else {}
+    if first_argument == ["workflow"]:
+        return chat.workflow_descriptions
+    return {}
 
 
-async def workflow(chat: "MainChat", text: str) -> None:
-    """Run, watch and control workflows."""
+async def _discover_workflows(chat: MainChat) -> None:
+    found = await (await chat.ready()).workflows.list_workflows()
+    chat.workflow_descriptions = {each.name: _first_line(each.description) for each in found.workflows}
+    chat.completion.update()
+
+
+async def run_command(chat: MainChat, text: str) -> None:
+    """Carry out `/workflow`. A first word that is no verb is the name of a workflow to run."""
     verb, *words = split(text) or ["run"]
-    if verb in _VIEWS:
-        if run_id := words[0] if words else await _pick_run(chat):
-            await chat.app.connect(run_id, " ".join(words[1:]) or None, pick_stage=verb == "attach")
+    if verb in _VIEW_VERBS:
+        run_id = words[0] if words else await _pick_run(chat)
+        if run_id:
+            await chat.open_run(run_id, " ".join(words[1:]) or None, pick_stage=verb == "attach")
     elif verb == "resume" and len(words) <= 1:
-        await history(chat, "".join(words))
-    elif verb == "run" or verb not in verbs():
-        await _launch(chat, words if verb == "run" else [verb, *words])
+        await resume_or_inspect(chat, "".join(words))
+    elif verb == "run":
+        await _launch(chat, words)
+    elif verb in verbs():
+        await _call_operation(chat, OPERATIONS[verb], words)
     else:
-        await _operate(chat, OPERATIONS[verb], words)
+        await _launch(chat, [verb, *words])
 
 
-async def _operate(chat: "MainChat", operation: Operation, words: list[str]) -> None:
+async def _call_operation(chat: MainChat, operation: Operation, words: list[str]) -> None:
+    """Call an operation as the command line would, and show its reply. A missing run is asked for."""
     runtime = (await chat.ready()).workflows
-    if not words and operation.positional[:1] == ["run_id"] and operation.name != "status":
-        if not (run_id := (operation.name in ("pause", "quit") and chat.active_run()) or await _pick_run(chat)):
-            return
-        words = [run_id]
     if operation.name == "status":
         words = [word for word in words if word != "--all"]
-    reply = await operation(runtime, **chat.app.options.parse(operation, words))
+    elif not words and operation.positional[:1] == ["run_id"]:
+        run_id = chat.active_run() if operation.name in ("pause", "quit") else None
+        run_id = run_id or await _pick_run(chat)
+        if not run_id:
+            return
+        words = [run_id]
+    reply = await operation(runtime, **chat.options.parse(operation, words))
     if operation.name == "reload":
-        chat.workflow_names = None
+        chat.workflow_descriptions = None
     if operation.name == "delete":
         chat.runs.pop(reply.run_id, None)
-    chat.tell(chat.app.options.render(reply), "output")
+    chat.tell(chat.options.render(reply), "output")
 
 
-async def _launch(chat: "MainChat", words: list[str]) -> None:
+async def _launch(chat: MainChat, words: list[str]) -> None:
+    """Start a workflow. The user picks one if none is named, and gets a form if no inputs, or too few, are given."""
     runtime = (await chat.ready()).workflows
-    if not words:
-        found = await runtime.list_workflows()
-        rows = [Row(each.name, each.name, each.description.partition("\n")[0]) for each in found.workflows]
-        picker = Picker(chat.keys, "Run a workflow", rows, search=True)
-        picker.captioned = True
-        if found.diagnostics:
-            picker.heading = [f"{len(found.diagnostics)} could not be loaded: /workflow list says why."]
-        if not (chosen := await chat.ask(picker)):
-            return
-        words = [chosen]
-    name, *rest = (word for word in words if word != "--no-picker")
-    definition = runtime.host.registry().find(name, runtime.host.cwd)
-    own = {each.name for each in definition.inputs}
-    flags: list[str] = []
-    given: list[str] = []
-    while rest:  # A flag is the launch's own, unless the workflow has an input of that name.
-        word = rest.pop(0)
-        if not word.startswith("--") or word[2:].partition("=")[0].replace("-", "_") in own:
-            given.append(word)
-        else:
-            flags += [word, *([rest.pop(0)] if rest and "=" not in word and word != "--queue" else [])]
-    options = chat.app.options.parse(OPERATIONS["run"], [name, *flags])
-    inputs = read_inputs(definition.inputs, given)
-    missing = any(each.required and each.name not in inputs for each in definition.inputs)
-    if definition.inputs and (missing or not given) and inputs.keys() <= own and "--no-picker" not in words:
-        about = definition.description.partition("\n")[0]
-        if (inputs := await chat.ask(Form(chat.keys, definition.name, about, definition.inputs, inputs))) is None:
+    may_show_form = "--no-picker" not in words
+    words = [word for word in words if word != "--no-picker"]
+    name = words[0] if words else await _pick_workflow(chat)
+    if not name:
+        return
+    workflow = runtime.find_workflow(name)
+    options, inputs = chat.options.parse_run(workflow, [name, *words[1:]])
+    none_are_given = not inputs and "{}" not in words  # An empty object asks for the defaults.
+    lacks_inputs = none_are_given or any(each.required and each.name not in inputs for each in workflow.inputs)
+    all_are_known = inputs.keys() <= {each.name for each in workflow.inputs}  # If not, `run` names the mistake.
+    if may_show_form and workflow.inputs and lacks_inputs and all_are_known:
+        form = Form(chat.keys, workflow.name, _first_line(workflow.description), workflow.inputs, given=inputs)
+        inputs = await chat.ask(form)
+        if inputs is None:
             return
     run = await runtime.run(inputs=inputs, **options)
     if run.status == "pending":
         chat.tell(f"Run {run.run_id} is queued.")
 
 
-def _row(run: RunView) -> Row:
-    identity = "" if run.identity == run.run_id else f"  {run.identity}"
-    about = one_line(run.summary or (run.error.message if run.error else ""))
-    detail = " · ".join(filter(None, [run.status, run.progress, ago(run.started_at), about]))
-    label = f"{MARKS[run.status]} {run.name}{identity}"
-    return Row(run.run_id, label, detail, STATUS_STYLES[run.status], run.run_id, run.summary or "")
+async def _pick_workflow(chat: MainChat) -> str | None:
+    found = await chat.connection.acting.list_workflows()
+    rows = [Row(each.name, each.name, _first_line(each.description)) for each in found.workflows]
+    picker = Picker(chat.keys, "Run a workflow", rows, search=True)
+    picker.captioned = True
+    if found.diagnostics:
+        picker.heading = [f"{len(found.diagnostics)} could not be loaded: /workflow list says why."]
+    name: str | None = await chat.ask(picker)
+    return name
 
 
-async def _pick_run(chat: "MainChat") -> Any:
-    runs = sorted(await chat.app.runtime.list_runs(limit=1000), key=lambda run: not run.owner_pid)
-    picker = Picker(chat.keys, "Runs", [_row(run) for run in runs], search=True, shown=5)
+def _row_of(run: RunView) -> Row:
+    label = f"{MARKS[run.status]} {run.name}"
+    if run.identity != run.run_id:
+        label += f"  {run.identity}"
+    error = run.error.message if run.error else ""
+    facts = [run.status, run.progress, ago(run.started_at), one_line(run.summary or error)]
+    detail = " · ".join(fact for fact in facts if fact)
+    return Row(run.run_id, label, detail, style=STATUS_STYLES[run.status], below=run.run_id, search=run.summary or "")
+
+
+async def _pick_run(chat: MainChat) -> str | None:
+    """Return the id of the run that the user picks. Live runs come first."""
+    runs = sorted(await chat.connection.runtime.list_runs(limit=1000), key=lambda run: not run.owner_pid)
+    picker = Picker(chat.keys, "Runs", [_row_of(run) for run in runs], search=True, shown=5)
     picker.empty = "No run matches. /workflow starts one."
-    return await chat.ask(picker)
+    run_id: str | None = await chat.ask(picker)
+    return run_id
 
 
-async def history(chat: "MainChat", run_id: str) -> None:
-    """Resume, inspect or delete earlier runs."""
+async def resume_or_inspect(chat: MainChat, selector: str) -> None:
+    """Resume a run, or show its graph if it cannot be resumed. Without a selector, the user picks the run."""
     runtime = (await chat.ready()).workflows
-    if not (run_id := run_id or await _pick_earlier(chat)):
+    run_id = selector or await _pick_earlier_run(chat)
+    if not run_id:
         return
     run = await runtime.get_run(run_id)
     if not run.resumable or (run.owner_pid and run.status in ("running", "waiting")):
-        await chat.app.connect(run.run_id)
-    elif run.project == runtime.host.project or run.owner_pid:
+        await chat.open_run(run.run_id)
+    elif run.project == runtime.project or run.owner_pid:
         await runtime.resume(run.run_id)
     elif await chat.ask(confirm(chat.keys, "Fork", f"This run belongs to {run.project}. Fork it into this folder?")):
         await runtime.fork(run.run_id)
 
 
-async def _pick_earlier(chat: "MainChat") -> Any:
-    runtime = chat.app.runtime
+async def _pick_earlier_run(chat: MainChat) -> str | None:
+    """Return the id of the stopped run that the user picks. The user may delete others on the way."""
+    runtime = chat.connection.runtime
 
-    async def rows() -> list[Row]:
-        runs = await runtime.list_runs(limit=_EVERY)
-        idle = (run for run in runs if not run.owner_pid or (run.run_id in chat.runs and run.status == "paused"))
-        return [_row(run) for run in idle if run.resumable or run.status in ("completed", "failed")]
+    def is_listed(run: RunView) -> bool:
+        is_stopped = not run.owner_pid or (run.run_id in chat.runs and run.status == "paused")
+        return is_stopped and (run.resumable or run.status in ("completed", "failed"))
 
-    async def keep_fresh() -> None:
-        pause = _POLL
+    async def read_rows() -> list[Row]:
+        return [_row_of(run) for run in await runtime.list_runs(limit=_NO_LIMIT) if is_listed(run)]
+
+    async def keep_rows_fresh() -> None:
+        pause = _POLL_SECONDS
         while True:
             await trio.sleep(pause)
             began = trio.current_time()
-            picker.replace(await rows())
-            pause = max(_POLL, 20 * (trio.current_time() - began))
-            chat.app.refresh()
+            picker.replace(await read_rows())
+            pause = max(_POLL_SECONDS, 20 * (trio.current_time() - began))  # A huge journal is read less often.
+            chat.display.refresh()
 
-    picker = Picker(chat.keys, "Resume a run", await rows(), search=True, shown=6)
+    picker = Picker(chat.keys, "Resume a run", await read_rows(), search=True, shown=6)
     picker.empty = "No earlier run matches."
-    picker.actions["ctrl+d"] = "delete", lambda run_id: picker.finish((run_id,))
+    picker.deletable = True
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(keep_fresh)
-        while isinstance(chosen := await chat.ask(picker), tuple):
-            if await chat.ask(confirm(chat.keys, "Delete", f"Delete run {chosen[0]} and its conversations?")):
-                chat.tell((await runtime.delete(chosen[0])).message)
-                chat.runs.pop(chosen[0], None)
-                picker.replace(await rows())
+        nursery.start_soon(keep_rows_fresh)
+        chosen: str | Deletion | None = await chat.ask(picker)
+        while isinstance(chosen, Deletion):
+            run_id = chosen.row.value
+            if await chat.ask(confirm(chat.keys, "Delete", f"Delete run {run_id} and its conversations?")):
+                chat.tell((await runtime.delete(run_id)).message)
+                chat.runs.pop(run_id, None)
+                picker.replace(await read_rows())
                 picker.chosen = picker.chosen or 0
+            chosen = await chat.ask(picker)
         nursery.cancel_scope.cancel()
     return chosen

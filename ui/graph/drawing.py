@@ -1,131 +1,191 @@
 """Draws the rows of a laid-out graph that are in view."""
 
+from typing import TypeAlias
+
 import attrs
 
 from atomic.control.drawing import MARKS
 from atomic.control.node_views import NodeView
 from atomic.ui.graph.layout import Band, Layout, Unit, strokes
-from atomic.ui.runs import Tracked, cost, mark
+from atomic.ui.runs import TrackedRun, cost_text, status_mark
 from atomic.ui.terminal.lines import Line, Span, abridged, box, crop, fit, joined, length, plain, rule, spread, styled
 from atomic.ui.terminal.theme import STATUS_STYLES
 
 _JOINTS = " │││─╯╮┤─╰╭├─┴┬┼"
-"""By the sum of the directions in which lines leave the cell."""
-_KINDS = {"tool": "durable tool", "gate": "question", "workflow": "nested workflow", "timer": "timer"}
-_HEAVY = str.maketrans("╭╮╰╯─│", "┏┓┗┛━┃")
-_WIRE = "faint"
-_ROOMY = 18
+"""The character for a cell of a wire, by the sum of the directions in which lines leave it."""
+_KIND_NAMES = {"tool": "durable tool", "gate": "question", "workflow": "nested workflow", "timer": "timer"}
+_HEAVY_BORDER = str.maketrans("╭╮╰╯─│", "┏┓┗┛━┃")
+_WIRE_STYLE = "faint"
+_ROOMY_CARD = 18
+"""A card with fewer columns inside it saves words."""
+
+_Piece: TypeAlias = tuple[int, Line]
+"""A part of one row, with the column at which it starts."""
 
 
 @attrs.frozen
 class Drawing:
-    run: Tracked
+    """One frame of a run's graph."""
+
+    run: TrackedRun
     layout: Layout
     focus: str | None
     spinner: str
 
     def rows(self, left: int, top: int, width: int, height: int) -> list[Line]:
-        pieces: list[list[tuple[int, Line]]] = [[] for _ in range(height)]
-        for band in self.layout.between(top, top + height):
-            for y in range(max(top, band.top), min(band.y, top + height)):
-                pieces[y - top] += self._wires(band, y)
-            seen = range(max(top, band.y), min(band.bottom, top + height))
-            ports = [
-                x for below in self.layout.between(band.bottom, band.bottom + 1) for w in below.wires for x in w.sources
-            ]
+        """Return the rows of a rectangle of the graph. What lies outside it is not drawn."""
+        bottom = top + height
+        pieces: list[list[_Piece]] = [[] for _ in range(height)]
+        for band in self.layout.between(top, bottom):
+            for y in range(max(top, band.top), min(band.y, bottom)):
+                pieces[y - top] += _wire_pieces(band, y)
+            visible = range(max(top, band.y), min(band.bottom, bottom))
+            wire_starts = self._wire_starts_under(band)
             for unit in band.units:
-                if seen and left < unit.x + unit.width and unit.x < left + width:
-                    for y, line in zip(seen, self._unit(unit, seen), strict=True):
-                        last = unit.steps and y == band.bottom - 1
-                        pieces[y - top].append(
-                            (unit.x, _with_ports(line, [x - unit.x for x in ports]) if last else line)
-                        )
-        return [crop(_laid(row, min(left, self.layout.left)), max(0, left - self.layout.left), width) for row in pieces]
+                if not visible or unit.x + unit.width <= left or left + width <= unit.x:
+                    continue
+                for y, line in zip(visible, self._unit_rows(unit, visible), strict=True):
+                    if unit.steps and y == band.bottom - 1:
+                        line = _joined_to_wires(line, [x - unit.x for x in wire_starts])
+                    pieces[y - top].append((unit.x, line))
+        origin = min(left, self.layout.left)
+        return [crop(_assemble(row, origin), left - origin, width) for row in pieces]
 
-    def _wires(self, band: Band, y: int) -> list[tuple[int, Line]]:
-        cards = [unit for unit in band.units if unit.steps] if y == band.y - 1 else []
-        heads = {x for wire in band.wires for x in wire.targets if any(u.x <= x < u.x + u.width for u in cards)}
-        return [(x, [(_WIRE, "▼" if x in heads else _JOINTS[joint])]) for x, joint in strokes(band, y).items()]
+    def _wire_starts_under(self, band: Band) -> list[int]:
+        """Return the columns at which wires leave a layer."""
+        below = self.layout.between(band.bottom, band.bottom + 1)
+        return [x for next_band in below for wire in next_band.wires for x in wire.sources]
 
-    def _unit(self, unit: Unit, seen: range) -> list[Line]:
+    def _unit_rows(self, unit: Unit, visible: range) -> list[Line]:
         if not unit.steps:
-            return [[(_WIRE, " │")] for _ in seen]
+            return [[(_WIRE_STYLE, " │")] for _ in visible]
         if len(unit.steps) > 1:
-            return [self._frame_row(unit, y - unit.y) for y in seen]
-        return self._card(unit.steps[0], unit.width)[seen.start - unit.y : seen.stop - unit.y]
+            return [self._grid_row(unit, y - unit.y) for y in visible]
+        return self._card(unit.steps[0], unit.width)[visible.start - unit.y : visible.stop - unit.y]
 
     def _mark(self, status: str) -> Span:
-        return ("accent", f"{self.spinner} ") if status == "running" else mark(status)
+        return ("accent", f"{self.spinner} ") if status == "running" else status_mark(status)
 
-    def _about(self, node: NodeView) -> Span:
-        run = self.run
-        if queued := run.queued(node):
+    def _subtitle(self, node: NodeView) -> Span:
+        """Return the most useful of a step's queue, phase, question, kind and model."""
+        queued = self.run.queued_for(node)
+        if queued:
             return "warning", f"✉ {queued} queued"
-        if phase := run.startup(node) or node.phase:
+        phase = self.run.startup_of(node) or node.phase
+        if phase:
             return "accent", phase
-        kind = node.question if node.question and node.title == node.name else _KINDS.get(node.kind)
-        return "muted", kind or run.model_of(node).rpartition("/")[2]
+        if node.question and node.title == node.name:
+            return "muted", node.question
+        return "muted", _KIND_NAMES.get(node.kind) or self.run.model_of(node).rpartition("/")[2]
 
     def _card(self, step: str, width: int) -> list[Line]:
-        run, node = self.run, self.run.nodes[step]
-        status, focused, inner = run.status_of(node), step == self.focus, width - 4
-        colour, took, spent = STATUS_STYLES[status], run.took(node), cost(node.usage)
-        words = "needs an answer" if status == "waiting" and inner > 16 and run.asks(node) else status
-        words += f" ×{node.attempts}" if node.attempts > 1 and node.kind == "tool" else ""
-        if inner < _ROOMY and spent and words in ("running", "completed") and len(took + spent) + 3 <= inner:
-            words, took, spent = took, spent, ""  # The mark alone says as much, and the model gets a row.
-        elif len(words + took) + 3 > inner and words == "completed":
-            words = "done"
-        rows = [
-            spread([self._mark(status), (colour, words)], [("muted", took)], inner),
-            spread([self._about(node)], [("muted", spent)], inner),
-        ]
-        border = f"{colour} bold" if focused else "faint" if status == "completed" else colour
-        lines = box([("bold", abridged(run.name_of(node), width - 6))], rows, width, f"{border} edge")
-        return (
-            [[(s, t.translate(_HEAVY) if "edge" in s else t) for s, t in line] for line in lines] if focused else lines
-        )
+        node = self.run.nodes[step]
+        status = self.run.status_of(node)
+        colour = STATUS_STYLES[status]
+        if step == self.focus:
+            border = f"{colour} bold"
+        elif status == "completed":
+            border = "faint"
+        else:
+            border = colour
+        title = [("bold", abridged(self.run.name_of(node), width - 6))]
+        lines = box(title, self._card_content(node, status, width - 4), width, f"{border} edge")
+        if step == self.focus:
+            return [_with_heavy_border(line) for line in lines]
+        return lines
 
-    def _frame_row(self, unit: Unit, row: int) -> Line:
-        run = self.run
+    def _card_content(self, node: NodeView, status: str, width: int) -> list[Line]:
+        took = self.run.time_of(node)
+        spent = cost_text(node.usage)
+        words = status
+        if status == "waiting" and width > 16 and self.run.is_asking(node):
+            words = "needs an answer"
+        if node.kind == "tool" and node.attempts > 1:
+            words += f" ×{node.attempts}"
+        top_right = took
+        bottom_right = spent
+        if width < _ROOMY_CARD and spent and words in ("running", "completed") and len(took + spent) + 3 <= width:
+            # The mark alone says as much as the word, and the model gets a whole row.
+            words = took
+            top_right = spent
+            bottom_right = ""
+        elif words == "completed" and len(words + took) + 3 > width:
+            words = "done"
+        return [
+            spread([self._mark(status), (STATUS_STYLES[status], words)], [("muted", top_right)], width),
+            spread([self._subtitle(node)], [("muted", bottom_right)], width),
+        ]
+
+    def _grid_row(self, unit: Unit, row: int) -> Line:
+        """Return one row of the box that holds a whole layer."""
         if row == 0:
-            counts = run.counts(unit.steps)
-            parts = [(STATUS_STYLES[status], f"{count} {MARKS[status]}") for status, count in sorted(counts.items())]
+            counts = sorted(self.run.count_statuses(unit.steps).items())
+            parts = [(STATUS_STYLES[status], f"{count} {MARKS[status]}") for status, count in counts]
             return rule(joined([("bold", f"{len(unit.steps)} in parallel"), *parts]), unit.width, ends="╭╮")
         if row == unit.height - 1:
             return rule([], unit.width, ends="╰╯")
+        grid_row, row_of_cell = divmod(row - 1, unit.rows_each)
         line: Line = []
-        number, second = divmod(row - 1, unit.rows_each)
-        for step in unit.steps[number * unit.columns : (number + 1) * unit.columns]:
-            node, size = run.nodes[step], self.layout.places[step].width
-            queued = run.queued(node) if unit.rows_each == 1 else 0
-            if second:
-                cell = spread([("", "  "), self._about(node)], [("muted", cost(node.usage))], size - 4)
+        for step in unit.steps[grid_row * unit.columns : (grid_row + 1) * unit.columns]:
+            if line:
+                line.append(("faint", " │"))
+            if row_of_cell == 0:
+                line += self._cell_title(step, with_queue=unit.rows_each == 1)
             else:
-                name = [
-                    self._mark(run.status_of(node)),
-                    ("", abridged(run.name_of(node), size - 7 - len(run.took(node)))),
-                ]
-                cell = spread(name, [("warning", f"✉ {queued} " * bool(queued)), ("muted", run.took(node))], size - 4)
-            focused = step == self.focus
-            line += [("accent bold", "❯ " if focused and not second else "  ")]
-            line += styled(cell, "on:surface" if second else "bold on:surface") if focused else cell
-            line.append(("faint", " │"))
-        return [("faint", "│ "), *fit(line[:-1], unit.width - 4), ("faint", " │")]
+                line += self._cell_subtitle(step)
+        return [("faint", "│ "), *fit(line, unit.width - 4), ("faint", " │")]
+
+    def _cell_title(self, step: str, *, with_queue: bool) -> Line:
+        node = self.run.nodes[step]
+        width = self.layout.places[step].width - 4
+        took = self.run.time_of(node)
+        left = [self._mark(self.run.status_of(node)), ("", abridged(self.run.name_of(node), width - 3 - len(took)))]
+        right = [("muted", took)]
+        if with_queue and self.run.queued_for(node):
+            right.insert(0, ("warning", f"✉ {self.run.queued_for(node)} "))
+        cell = spread(left, right, width)
+        if step == self.focus:
+            return [("accent bold", "❯ "), *styled(cell, "bold on:surface")]
+        return [("accent bold", "  "), *cell]
+
+    def _cell_subtitle(self, step: str) -> Line:
+        node = self.run.nodes[step]
+        width = self.layout.places[step].width - 4
+        cell = spread([("", "  "), self._subtitle(node)], [("muted", cost_text(node.usage))], width)
+        if step == self.focus:
+            cell = styled(cell, "on:surface")
+        return [("accent bold", "  "), *cell]
 
 
-def _with_ports(border: Line, ports: list[int]) -> Line:
-    """A bottom border, joined to the wires that leave it."""
+def _wire_pieces(band: Band, y: int) -> list[_Piece]:
+    """Return the cells of the wires on one row above a layer. A wire that ends on a card has an arrowhead."""
+    arrowheads = set()
+    if y == band.y - 1:
+        cards = [unit for unit in band.units if unit.steps]
+        targets = (x for wire in band.wires for x in wire.targets)
+        arrowheads = {x for x in targets if any(card.x <= x < card.x + card.width for card in cards)}
+    return [(x, [(_WIRE_STYLE, "▼" if x in arrowheads else _JOINTS[joint])]) for x, joint in strokes(band, y).items()]
+
+
+def _with_heavy_border(line: Line) -> Line:
+    return [(style, text.translate(_HEAVY_BORDER) if "edge" in style else text) for style, text in line]
+
+
+def _joined_to_wires(border: Line, columns: list[int]) -> Line:
+    """Return a bottom border with a joint at each column where a wire leaves it."""
     text = plain(border)
     joint = "┯" if "━" in text else "┬"
-    return [(border[0][0], "".join(joint if x in ports else character for x, character in enumerate(text)))]
+    style = border[0][0]
+    return [(style, "".join(joint if x in columns else character for x, character in enumerate(text)))]
 
 
-def _laid(pieces: list[tuple[int, Line]], x: int) -> Line:
+def _assemble(pieces: list[_Piece], origin: int) -> Line:
+    """Return one row that starts at the column `origin`. Neighbouring cells of wires become one span."""
     line: Line = []
+    x = origin
     for start, piece in sorted(pieces, key=lambda each: each[0]):
-        if line and start == x and line[-1][0] == piece[0][0] == _WIRE and len(piece) == 1:
-            line[-1] = _WIRE, line[-1][1] + piece[0][1]
+        if line and start == x and len(piece) == 1 and line[-1][0] == piece[0][0] == _WIRE_STYLE:
+            line[-1] = (_WIRE_STYLE, line[-1][1] + piece[0][1])
         else:
             line += [("", " " * (start - x)), *piece]
         x = start + length(piece)

@@ -1,249 +1,275 @@
-"""A run's graph, as it changes."""
+"""The view of a run's graph, as it changes."""
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-import trio
-
-from atomic.actors.core import Watched, lone
+from atomic.actors.core import lone
 from atomic.control.drawing import MARKS
 from atomic.control.node_views import NodeView
 from atomic.control.views import PendingInput, RunView
 from atomic.ui.chat.stage import StageChat
+from atomic.ui.connection import Connection
+from atomic.ui.followed_run import FollowedRun
 from atomic.ui.graph.drawing import Drawing
-from atomic.ui.graph.revisions import Revisions
-from atomic.ui.graph.step_card import StepCard
+from atomic.ui.graph.pages import Revisions, StepCard
 from atomic.ui.graph.viewport import Viewport
-from atomic.ui.runs import Tracked, cost, mark
+from atomic.ui.runs import cost_text, status_mark
 from atomic.ui.terminal.lines import Line, hints, joined, paragraph, rule, shorten, spread
 from atomic.ui.terminal.theme import STATUS_STYLES
-from atomic.ui.widgets.dialogs import Dialog, Picker, Row
-from atomic.ui.widgets.questions import dialog_for
-from atomic.ui.widgets.view import View
+from atomic.ui.widgets.dialogs import Picker, Row
+from atomic.ui.widgets.view import Display, View
 from atomic.values.errors import AtomicError
 from atomic.values.terminal import one_line
 
-if TYPE_CHECKING:
-    from atomic.ui.app import App
-
 _DIRECTIONS = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1), "k": (0, -1), "j": (0, 1)}
-_HEAD = 2
+_HEADER_ROWS = 2
+_PARENTS_NAMED = 7
+
+
+class CoveredChat(Protocol):
+    """The main chat, as the views that cover it see it."""
+
+    def summary(self) -> list[Line]:
+        """Return what the user should know about the chat meanwhile."""
 
 
 class GraphView(View):
-    def __init__(self, app: "App", view: RunView) -> None:
-        super().__init__(app)
-        self.run, self.run_id = Tracked(view), view.run_id
-        self.changes = Watched(None)
-        self.focus: str | None = None
-        self._following = True
+    """Shows a run's steps as cards, one of which has the focus, and opens a step's chat, question or result."""
+
+    def __init__(
+        self, display: Display, connection: Connection, view: RunView, *, main_chat: CoveredChat | None
+    ) -> None:
+        super().__init__(display)
+        self._followed = FollowedRun(display, connection, view, on_answer=self._release_focus)
+        self.run = self._followed.run
+        self._connection = connection
+        self._main_chat = main_chat
+        self._focus: str | None = None
+        self._focus_is_automatic = True
         """Until the user moves it, the focus goes where the work is."""
-        self._chats: dict[str, StageChat] = {}
-        self._questions: dict[tuple[str, object], Dialog] = {}
-        self._lost = ""
-        """Why it no longer follows the run."""
-        self._port = Viewport()
-        self._follow()
+        self._stage_chats: dict[str, StageChat] = {}
+        self._failure = ""
+        """Why the view no longer follows the run."""
+        self._viewport = Viewport()
+        self._focus_on_work()
 
     # Following the run.
 
-    async def live(self) -> None:
-        self._following, self._lost = True, ""
+    async def follow(self) -> None:
+        self._release_focus()
+        self._failure = ""
         try:
-            await self._observe()
+            await self._followed.follow(on_frame=self._focus_on_work)
         except* AtomicError as group:
-            self._lost = f"This view has stopped following the run. {lone(group)}"
+            self._failure = f"This view has stopped following the run. {lone(group)}"
 
-    async def _observe(self) -> None:
-        async with trio.open_nursery() as nursery, self.app.runtime.observe(self.run_id) as frames:
-            nursery.start_soon(self._listen)
-            async for frame in frames:
-                self.run.update(frame.runs[0])
-                self._follow()
-                self.changes.touch()
-                self.app.refresh()
-            nursery.cancel_scope.cancel()
+    def _release_focus(self) -> None:
+        self._focus_is_automatic = True
 
-    async def until_new_owner(self, owner: int | None) -> None:
-        with trio.move_on_after(1 if self.run.view.owner_pid else float("inf")):
-            await self.changes.until(lambda _: self.run.view.owner_pid != owner)
-
-    async def _listen(self) -> None:
-        while True:
-            owner = self.run.view.owner_pid
-            async with self.app.runtime.stream(self.run_id) as items:
-                async for item in items:
-                    if self.run.hear(item.stage_id, item.event):
-                        self.app.refresh()
-            self.run.forget_stream()
-            await self.until_new_owner(owner)
-
-    def _follow(self) -> None:
-        run = self.run
-        if not self._following or not run.nodes:
+    def _focus_on_work(self) -> None:
+        """Move an automatic focus to a question, or else to a step that is working or has failed, or the last."""
+        nodes = self.run.nodes
+        view = self.run.view
+        if not self._focus_is_automatic or not nodes:
             return
-        asking = [each.stage_id or each.prompt_id for each in run.view.awaiting_input]
-        if not asking and self.focus and run.nodes[self.focus].status == "running":
+        if view.awaiting_input:
+            question = view.awaiting_input[0]
+            self._focus = question.stage_id or question.prompt_id
             return
-        wanted = ("failed", "blocked") if run.view.status in ("failed", "blocked") else ("running", "paused")
-        busy = (node.id for node in run.nodes.values() if node.status in wanted and node.kind != "workflow")
-        self.focus = next(iter(asking), None) or next(busy, None) or next(reversed(run.nodes))
+        if self._focus and nodes[self._focus].status == "running":
+            return
+        wanted = ("failed", "blocked") if view.status in ("failed", "blocked") else ("running", "paused")
+        candidates = (node.id for node in nodes.values() if node.status in wanted and node.kind != "workflow")
+        self._focus = next(candidates, None) or next(reversed(nodes))
 
     # Acting.
 
-    def question_at(self, step: str | None) -> PendingInput | None:
-        return next((each for each in self.run.view.awaiting_input if step in (each.prompt_id, each.stage_id)), None)
-
-    async def answer(self, question: PendingInput, on: View) -> bool:
-        """Whether the question is closed. If the user puts it off, its draft is kept."""
-        prompt_id, app = question.prompt_id, self.app
-        factory = await app.widget_of(question) if question.kind == "custom" else None
-        dialog = self._questions.get((prompt_id, factory)) or dialog_for(self.keys, question, factory)
-        self._questions[prompt_id, factory] = dialog
-        stage = self.run.nodes.get(question.stage_id or "")
-        dialog.title = "AWAITING INPUT" + (f" [stage: {stage.name}]" if stage else "")
-        dialog.heading = [f"? {self.run_id}", self.run.view.name]
-
-        def is_open() -> bool:
-            return any(each.prompt_id == prompt_id for each in self.run.view.awaiting_input)
-
-        async def close_when_answered() -> None:
-            await self.changes.until(lambda _: not is_open())
-            dialog.finish(None)
-
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(close_when_answered)
-            reply = await on.ask(dialog)
-            nursery.cancel_scope.cancel()
-        if reply is not None:
-            try:
-                await app.runtime.answer(self.run_id, reply, prompt_id=prompt_id)
-            except AtomicError as error:
-                on.tell(str(error), "error")
-                return False
-            self._questions.pop((prompt_id, factory), None)
-            self._following = True
-            if not self.run.view.owner_pid:
-                app.flash("Answered. No process has the run: press r in its graph to resume it.")
-        return reply is not None or not is_open()
-
     def open(self, step: str) -> None:
-        self._go(step)
-        node = self.run.nodes[step]
-        if node.kind == "stage":
-            self._chats[step] = self._chats.get(step) or StageChat(self, step)
-            self.app.push(self._chats[step])
-        elif question := self.question_at(step):
-            self.app.spawn_here(self.answer, question, self)
+        """Show a stage's chat, a gate's open question, or any other step's card."""
+        self._focus_on(step)
+        question = self.run.question_at(step)
+        if self.run.nodes[step].kind == "stage":
+            if step not in self._stage_chats:
+                self._stage_chats[step] = StageChat(self.display, self._followed, step, self._main_chat_summary)
+            self.display.push(self._stage_chats[step])
+        elif question:
+            self.display.spawn_in_view(self._followed.answer, question, self)
         else:
-            self.app.push(StepCard(self, step))
+            self.display.push(StepCard(self.display, self._followed, step))
 
-    async def switch(self, kind: str | None = None) -> None:
-        def row(node: NodeView) -> Row:
-            status = self.run.status_of(node)
-            return Row(
-                node.id, f"{MARKS[status]} {self.run.name_of(node)}", f"{node.kind} · {status}", STATUS_STYLES[status]
-            )
-
-        rows = [row(node) for node in self.run.nodes.values() if kind in (None, node.kind)]
-        if step := await self.ask(Picker(self.keys, "Steps", rows, search=True)):
+    async def pick_step(self, kind: str | None = None) -> None:
+        """List the steps, or those of one kind, and open the one that the user picks."""
+        rows = []
+        for node in self.run.nodes.values():
+            if kind in (None, node.kind):
+                status = self.run.status_of(node)
+                label = f"{MARKS[status]} {self.run.name_of(node)}"
+                rows.append(Row(node.id, label, f"{node.kind} · {status}", style=STATUS_STYLES[status]))
+        step = await self.ask(Picker(self.keys, "Steps", rows, search=True))
+        if step:
             self.open(step)
 
-    async def _control(self, resume: bool) -> None:
-        runtime = self.app.acting()
-        outcome = await (runtime.resume(self.run_id) if resume else runtime.pause(self.run_id))
-        self.app.flash(outcome.message, "accent")
+    async def _pause(self) -> None:
+        outcome = await self._connection.acting.pause(self._followed.run_id)
+        self.display.flash(outcome.message, "accent")
 
-    def _go(self, step: str) -> None:
-        self.focus, self._following, self._port.reveal = step, False, True
+    async def _resume(self) -> None:
+        outcome = await self._connection.acting.resume(self._followed.run_id)
+        self.display.flash(outcome.message, "accent")
+
+    def _focus_on(self, step: str) -> None:
+        self._focus = step
+        self._focus_is_automatic = False
+        self._viewport.must_show_focus = True
+
+    def _nearest_question(self) -> PendingInput | None:
+        """Return the question of the step in focus, or else the run's first."""
+        return self.run.question_at(self._focus) or next(iter(self.run.view.awaiting_input), None)
 
     def press(self, key: str) -> None:
         if key in ("escape", "ctrl+c", "h"):
-            self.app.up()
+            self.display.go_up()
         elif key == "/":
-            self.app.spawn_here(self.switch)
+            self.display.spawn_in_view(self.pick_step)
         elif key == "v" and self.run.view.is_plan:
-            self.app.push(Revisions(self))
-        elif key in ("p", "r"):
-            self.app.spawn(self._control, key == "r")
-        elif key == "a" and (questions := self.run.view.awaiting_input):
-            self.app.spawn_here(self.answer, self.question_at(self.focus) or questions[0], self)
-        elif key == "enter" and self.focus:
-            self.open(self.focus)
-        elif key.startswith("shift+") and key[6:] in _DIRECTIONS:
-            self.scroll(*_DIRECTIONS[key[6:]], 0)
-        elif self.focus:
-            self._move(key, self.focus)
+            self.display.push(Revisions(self.display, self._followed))
+        elif key == "p":
+            self.display.spawn(self._pause)
+        elif key == "r":
+            self.display.spawn(self._resume)
+        elif key == "a" and self.run.view.awaiting_input:
+            self.display.spawn_in_view(self._followed.answer, self._nearest_question(), self)
+        elif key == "enter" and self._focus:
+            self.open(self._focus)
+        elif key.startswith("shift+") and key.removeprefix("shift+") in _DIRECTIONS:
+            across, down = _DIRECTIONS[key.removeprefix("shift+")]
+            self.scroll(across, down, 0)
+        elif self._focus:
+            self._move_focus(key, self._focus)
 
-    def _move(self, key: str, focus: str) -> None:
-        port = self._port
-        port.lay_out(self.run.nodes, port.width, now=True)  # The focus may be on a step that has not been drawn yet.
+    def _move_focus(self, key: str, focus: str) -> None:
+        viewport = self._viewport
+        viewport.lay_out(self.run.nodes, viewport.width, now=True)  # The focus may be on a step not yet drawn.
+        places = viewport.layout.places
         if key in _DIRECTIONS:
-            self._go(port.layout.toward(focus, *_DIRECTIONS[key]))
+            self._focus_on(viewport.layout.toward(focus, *_DIRECTIONS[key]))
         elif key in ("tab", "shift+tab"):
-            steps = list(port.layout.places)
-            self._go(steps[(steps.index(focus) + (1 if key == "tab" else -1)) % len(steps)])
-        elif key in ("home", "end"):
-            self._go(next(iter(port.layout.places) if key == "home" else reversed(port.layout.places)))
+            steps = list(places)
+            offset = 1 if key == "tab" else -1
+            self._focus_on(steps[(steps.index(focus) + offset) % len(steps)])
+        elif key == "home":
+            self._focus_on(next(iter(places)))
+        elif key == "end":
+            self._focus_on(next(reversed(places)))
         elif key in ("pageup", "pagedown"):
-            self._go(port.page_from(focus, 1 if key == "pagedown" else -1))
+            self._focus_on(viewport.page_from(focus, 1 if key == "pagedown" else -1))
 
     def scroll(self, across: int, down: int, y: int) -> None:
-        self._following = False
-        self._port.pan(across, down)
+        self._focus_is_automatic = False
+        self._viewport.pan(across, down)
 
     def click(self, x: int, y: int) -> None:
-        if _HEAD <= y < self.foot_top and (step := self._port.step_at(x, y - _HEAD)):
-            self.open(step)
+        if _HEADER_ROWS <= y < self.foot_top:
+            step = self._viewport.step_at(x, y - _HEADER_ROWS)
+            if step:
+                self.open(step)
 
     # Drawing.
 
     def body(self, width: int, height: int) -> list[Line]:
-        run, view, port = self.run, self.run.view, self._port
-        if wait := port.lay_out(run.nodes, width):
-            self.app.terminal.refresh_in(wait)
-        port.reveal |= self._following
-        port.frame(self.focus, max(1, height - _HEAD))
-        facts = [view.progress, run.elapsed, cost(view.usage), view.run_id if width >= 120 else view.run_id[:8]]
-        title = [("", " "), mark(run.status), ("bold", view.label or view.name)]
-        title.append((STATUS_STYLES[run.status], f"  {run.status}"))
-        right = joined(("muted", fact) for fact in (facts if width >= 80 else facts[1:2]))
-        spinner = self.app.spinner() if run.working else MARKS["running"]
-        rows = Drawing(run, port.layout, self.focus, spinner).rows(port.left, port.top, width, port.height)
-        empty = [[], [("muted", "  No step has started.")]]
-        edge = rule([("muted", f"more {port.beyond}")] if port.beyond else [], width)
-        return [spread(title, [*right, ("", " ")], width), edge, *(rows if run.nodes else empty)]
+        viewport = self._viewport
+        delay = viewport.lay_out(self.run.nodes, width)
+        if delay:
+            self.display.refresh_in(delay)
+        if self._focus_is_automatic:
+            viewport.must_show_focus = True
+        viewport.position(self._focus, max(1, height - _HEADER_ROWS))
+        arrows = viewport.arrows_to_more()
+        header = [self._title(width), rule([("muted", f"more {arrows}")] if arrows else [], width)]
+        spinner = self.display.spinner() if self.run.working else MARKS["running"]
+        if not self.run.nodes:
+            return [*header, [], [("muted", "  No step has started.")]]
+        drawing = Drawing(self.run, viewport.layout, self._focus, spinner)
+        return header + drawing.rows(viewport.left, viewport.top, width, viewport.height)
 
-    def _about(self, width: int) -> list[Line]:
-        run, view = self.run, self.run.view
-        node = run.nodes.get(self.focus or "")
-        if self._lost:
-            return paragraph(self._lost, width, "error")[:3]
-        if question := self.question_at(self.focus) or next(iter(view.awaiting_input), None):
+    def _title(self, width: int) -> Line:
+        run = self.run
+        view = run.view
+        left = [
+            ("", " "),
+            status_mark(run.status),
+            ("bold", view.label or view.name),
+            (STATUS_STYLES[run.status], f"  {run.status}"),
+        ]
+        facts = [run.elapsed]
+        if width >= 80:
+            run_id = view.run_id if width >= 120 else view.run_id[:8]
+            facts = [view.progress, run.elapsed, cost_text(view.usage), run_id]
+        return spread(left, [*joined(("muted", fact) for fact in facts), ("", " ")], width)
+
+    def foot(self, width: int, height: int) -> list[Line]:
+        return [rule([], width), *([("", " "), *shorten(row, width - 2)] for row in self._caption(width - 2))]
+
+    def _caption(self, width: int) -> list[Line]:
+        """Return what matters most now: a failure of the view, a question, an error, or the step in focus."""
+        if self._failure:
+            return paragraph(self._failure, width, "error")[:3]
+        question = self._nearest_question()
+        if question:
             return [[("question bold", "? "), ("question", one_line(question.message, 400))]]
-        if error := (node and node.error) or view.error:
+        node = self.run.nodes.get(self._focus or "")
+        error = node.error if node and node.error else self.run.view.error
+        if error:
             return paragraph(error.message[:2000], width, "error")[:3]
         if node is None:
             return [[]]
-        saying = " ".join(run.saying.get(node.id, "").split()) if node.status == "running" else ""
-        parents = [run.nodes[parent].title for parent in node.parent_ids[:8] if parent in run.nodes]
-        after = f"after {', '.join(parents) if len(parents) < 8 else f'{len(node.parent_ids)} steps'}" * bool(parents)
-        name = run.name_of(node)
-        facts = [saying[-max(10, width - len(name) - 3) :]] if saying else [run.model_of(node), cost(node.usage), after]
+        name = self.run.name_of(node)
+        words = self.run.latest_words_of(node)
+        if words:
+            facts = [words[-max(10, width - len(name) - 3) :]]
+        else:
+            facts = [self.run.model_of(node), cost_text(node.usage), self._describe_parents(node)]
         return [joined([("bold", name), *(("muted", fact) for fact in facts)])]
 
-    def foot(self, width: int, height: int) -> list[Line]:
-        return [rule([], width), *([("", " "), *shorten(row, width - 2)] for row in self._about(width - 2))]
+    def _describe_parents(self, node: NodeView) -> str:
+        nodes = self.run.nodes
+        titles = [nodes[parent].title for parent in node.parent_ids[: _PARENTS_NAMED + 1] if parent in nodes]
+        if not titles:
+            return ""
+        if len(titles) > _PARENTS_NAMED:
+            return f"after {len(node.parent_ids)} steps"
+        return f"after {', '.join(titles)}"
+
+    def _main_chat_summary(self) -> list[Line]:
+        return self._main_chat.summary() if self._main_chat else []
 
     def status(self, width: int) -> list[Line]:
-        view, node = self.run.view, self.run.nodes.get(self.focus or "")
-        here = self.question_at(self.focus)
-        keys = [("ctrl+x", "main chat" if self.app.main else "leave")]
+        keys = [("ctrl+x", "main chat" if self._main_chat else "leave")]
         if not self.dialog:
-            keys.append(("enter", "attach" if node and node.kind == "stage" else "answer" if here else "inspect"))
-            keys += [("a" * bool(view.awaiting_input and not here), "answer")]
-            keys += [("v" * view.is_plan, "revisions")]
-            live = bool(view.owner_pid) and self.run.status != "paused"
-            held = bool(self.run.stages["paused"]) if view.owner_pid and view.status != "paused" else view.resumable
-            keys += [("r" * held, "resume"), ("p" * live, "pause"), ("/", "search")]
-            keys += [("←↑↓→", "move"), ("shift+←↑↓→", "pan")]
-        return [*self.app.elsewhere(), [("", " "), *hints(keys, width - 1)]]
+            keys += self._key_hints()
+        return [*self._main_chat_summary(), [("", " "), *hints(keys, width - 1)]]
+
+    def _key_hints(self) -> list[tuple[str, str]]:
+        view = self.run.view
+        node = self.run.nodes.get(self._focus or "")
+        focus_is_asking = self.run.question_at(self._focus) is not None
+        if node and node.kind == "stage":
+            keys = [("enter", "attach")]
+        elif focus_is_asking:
+            keys = [("enter", "answer")]
+        else:
+            keys = [("enter", "inspect")]
+        if view.awaiting_input and not focus_is_asking:
+            keys.append(("a", "answer"))
+        if view.is_plan:
+            keys.append(("v", "revisions"))
+        if self._can_resume():
+            keys.append(("r", "resume"))
+        if view.owner_pid and self.run.status != "paused":
+            keys.append(("p", "pause"))
+        return [*keys, ("/", "search"), ("←↑↓→", "move"), ("shift+←↑↓→", "pan")]
+
+    def _can_resume(self) -> bool:
+        view = self.run.view
+        if view.owner_pid and view.status != "paused":
+            return self.run.stage_counts["paused"] > 0
+        return view.resumable

@@ -47,47 +47,60 @@ DEFAULTS = {
 }
 _ALIASES = {"meta": "alt", "option": "alt", "control": "ctrl", "esc": "escape", "return": "enter", "space": " "}
 _MODIFIERS = ("ctrl", "alt", "shift")
-_NAMED = r"escape|enter|tab|backspace|delete|insert|home|end|pageup|pagedown|up|down|left|right|f\d\d?"
+_NAMED_KEYS = r"escape|enter|tab|backspace|delete|insert|home|end|pageup|pagedown|up|down|left|right|f\d\d?"
 
 
 def canonical(key: str) -> str:
-    """One spelling for urwid's `meta page up` and a user's `Alt+PageUp`. A typed character stays as it is."""
+    """Return one spelling for urwid's `meta page up` and a user's `Alt+PageUp`. A typed character stays as it is."""
     if len(key) == 1:
         return key
     words = re.findall(r"[^+ ]+|\+$", key.lower().replace("page ", "page")) or [" "]
-    *held, last = (_ALIASES.get(word, word) for word in words)
-    return "+".join([*sorted(held, key=lambda word: (*_MODIFIERS, word).index(word)), last])
+    *modifiers, last = (_ALIASES.get(word, word) for word in words)
+    modifiers.sort(key=lambda word: _MODIFIERS.index(word) if word in _MODIFIERS else len(_MODIFIERS))
+    return "+".join([*modifiers, last])
 
 
 class Keys:
+    """The keys of each action: the defaults, with those that the user has `chosen` in their place.
+
+    Raises `InvalidConfig`, which names `source`, for an unknown action or key.
+    """
+
     def __init__(self, chosen: Mapping[str, Json] | None = None, source: object = "keybindings") -> None:
-        chosen = chosen or {}
-        self._keys = {action: keys.split() for action, keys in DEFAULTS.items()}
-        for action, given in chosen.items():
-            if action not in DEFAULTS:
-                raise InvalidConfig(f"{source}: there is no action {action!r}.{did_you_mean(action, DEFAULTS)}")
-            keys = [canonical(str(key)) for key in (given if isinstance(given, list) else [given])]
-            for key in keys:
-                if not re.fullmatch(rf"((ctrl|alt|shift)\+)*(.|{_NAMED})", key):
-                    raise InvalidConfig(f"{source}: {key!r} is no key for {action}. Write one such as ctrl+o.")
-            self._keys[action] = keys
-        editing = [action for action in self._keys if action.startswith("tui.editor.")]
-        editing.sort(key=lambda action: action in chosen)
-        self._editing = {key: action.rpartition(".")[2] for action in editing for key in self._keys[action]}
-        for action in editing:  # What the user gave to the editor is no longer the app's.
-            for other in DEFAULTS.keys() - chosen.keys() if action in chosen else ():
-                self._keys[other] = [key for key in self._keys[other] if key not in self._keys[action]]
+        own = {action: _checked_keys(action, given, source) for action, given in (chosen or {}).items()}
+        editor_actions = [action for action in DEFAULTS if action.startswith("tui.editor.")]
+        # A key that the user gave to the editor loses its default meaning.
+        taken = {key for action in editor_actions for key in own.get(action, ())}
+        self._keys = {action: [key for key in keys.split() if key not in taken] for action, keys in DEFAULTS.items()}
+        self._keys.update(own)
+        self._editing = {key: action.rpartition(".")[2] for action in editor_actions for key in self._keys[action]}
 
     def read(self, path: Path) -> None:
-        """If the file is wrong, the keys stay as they were."""
+        """Take the user's keys from a file. If the file is wrong, the keys stay as they were."""
         fresh = Keys(read_config(path), path)
-        self._keys, self._editing = fresh._keys, fresh._editing
+        self._keys = fresh._keys
+        self._editing = fresh._editing
 
     def matches(self, key: str, action: str) -> bool:
+        """Tell whether a key is bound to an action."""
         return key in self._keys[action]
 
     def editing(self, key: str) -> str | None:
+        """Return the editor's action for a key, such as `cursorUp`, if it has one."""
         return self._editing.get(key)
 
     def label(self, action: str) -> str:
+        """Return the key to show for an action, or an empty text if it has none."""
         return next(iter(self._keys[action]), "")
+
+
+def _checked_keys(action: str, given: Json, source: object) -> list[str]:
+    """Return the key or keys that the user gave for an action, in their canonical spelling."""
+    if action not in DEFAULTS:
+        raise InvalidConfig(f"{source}: there is no action {action!r}.{did_you_mean(action, DEFAULTS)}")
+    listed = given if isinstance(given, list) else [given]
+    keys = [canonical(str(key)) for key in listed]
+    for key in keys:
+        if not re.fullmatch(rf"((ctrl|alt|shift)\+)*(.|{_NAMED_KEYS})", key):
+            raise InvalidConfig(f"{source}: {key!r} is no key for {action}. Write one such as ctrl+o.")
+    return keys

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import Literal
 
 import urwid
 
@@ -28,7 +29,11 @@ _ROLES = {
     "added": ("#1c3524", "#d7ffd7"),
     "removed": ("#402226", "#ffd7d7"),
 }
-BUILT_IN = {name: {role: pair[side] for role, pair in _ROLES.items()} for side, name in enumerate(("dark", "light"))}
+"""Each role's colour in the dark theme, and in the light one."""
+BUILT_IN = {
+    "dark": {role: dark for role, (dark, _) in _ROLES.items()},
+    "light": {role: light for role, (_, light) in _ROLES.items()},
+}
 _SETTINGS = ("bold", "italics", "underline", "strikethrough", "standout")
 
 STATUS_STYLES = {
@@ -46,41 +51,53 @@ STATUS_STYLES = {
 
 
 def colour_depth() -> int:
+    """Return how many colours to use, as the environment describes the terminal."""
     if os.environ.get("NO_COLOR"):
         return 1
     return 1 << 24 if os.environ.get("COLORTERM") in ("truecolor", "24bit") else 256
 
 
+def urwid_depth() -> Literal[256, 16777216]:
+    """Return the number of colours to tell urwid. Without colour, every role is the terminal's default anyway."""
+    return 256 if colour_depth() == 256 else 16777216
+
+
 class Theme:
+    """Turns styles into urwid's attributes, given a colour for each role."""
+
     def __init__(self, colours: Mapping[str, str] = BUILT_IN["dark"]) -> None:
-        self._colours, self._depth = colours, colour_depth()
+        self._colours = colours if colour_depth() > 1 else {}
         self._specs: dict[str, urwid.AttrSpec] = {}
 
     def spec(self, style: str) -> urwid.AttrSpec:
+        """Return the attribute for a style. Of several colours, the first wins, and unknown words are ignored."""
         if style not in self._specs:
             words = style.split()
-            colours = self._colours if self._depth > 1 else {}
-            front = next((colours[word] for word in words if word in colours), "default")
-            back = next((colours[word[3:]] for word in words if word[:3] == "on:" and colours), "default")
+            foreground = self._first_colour(words)
+            background = self._first_colour(word.removeprefix("on:") for word in words if word.startswith("on:"))
             settings = [setting for setting in _SETTINGS if setting in words]
-            depth = 256 if self._depth == 256 else 1 << 24
-            self._specs[style] = urwid.AttrSpec(",".join([front, *settings]), back, depth)  # type: ignore[arg-type]
+            self._specs[style] = urwid.AttrSpec(",".join([foreground, *settings]), background, urwid_depth())
         return self._specs[style]
+
+    def _first_colour(self, roles: Iterable[str]) -> str:
+        return next((self._colours[role] for role in roles if role in self._colours), "default")
 
 
 def theme_files(folders: Iterable[Path]) -> dict[str, Path]:
-    """The nearest folder's file wins."""
+    """Return each theme's file by its name. Of two with one name, that in the earlier folder wins."""
     return {path.stem: path for folder in reversed([*folders]) for path in sorted(folder.glob("themes/*.json"))}
 
 
 def load_theme(name: str, folders: Callable[[], Iterable[Path]]) -> Theme:
+    """Return a built-in theme, or else one from the folders. Raises `InvalidConfig` if it is missing or wrong."""
     if name.lower() in BUILT_IN:
         return Theme(BUILT_IN[name.lower()])
     files = theme_files(folders())
     if name not in files:
         raise InvalidConfig(f"There is no theme {name!r}.{did_you_mean(name, [*BUILT_IN, *files])}")
     data = read_config(files[name])
-    base, colours = str(data.get("base", "dark")).lower(), data.get("colors", {})
+    base = str(data.get("base", "dark")).lower()
+    colours = data.get("colors", {})
     if base not in BUILT_IN or not isinstance(colours, dict):
         raise InvalidConfig(f"{files[name]}: `base` is dark or light, and `colors` maps roles to colours.")
     for role, colour in colours.items():

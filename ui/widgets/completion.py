@@ -1,4 +1,4 @@
-"""The menu under the editor: commands, their arguments, and paths."""
+"""The menu under the editor, which completes commands, their arguments, and paths."""
 
 import itertools
 import os
@@ -9,54 +9,61 @@ from pathlib import Path
 from atomic.ui.terminal.lines import Line, cells, clamp, fit
 from atomic.ui.widgets.editor import Editor
 
-Offer = Callable[[Sequence[str]], Mapping[str, str]]
-"""What may follow these words of a command, with descriptions. With no words, the commands."""
+Completer = Callable[[Sequence[str]], Mapping[str, str]]
+"""Returns what may follow these words of a command, with descriptions. With no words, it returns the commands."""
 
-_SHOWN, _MOST_FILES = 7, 5000
-
-
-def paths(cwd: Path, typed: str) -> dict[str, str]:
-    folder, slash, start = typed.rpartition("/")
-    try:
-        with os.scandir(cwd / os.path.expanduser(folder + slash)) as entries:
-            wanted = (each for each in entries if each.name.casefold().startswith(start.casefold()))
-            names = [each.name + "/" * each.is_dir() for each in itertools.islice(wanted, _MOST_FILES)]
-    except (OSError, ValueError):
-        return {}
-    return {folder + slash + name: "" for name in sorted(names) if start or not name.startswith(".")}
+_MOST_SHOWN = 7
+_MOST_FILES = 5000
 
 
 class Completion:
-    def __init__(self, editor: Editor, offer: Offer, cwd: Callable[[], Path]) -> None:
-        self._editor, self._offer, self._cwd = editor, offer, cwd
+    """Offers what may replace the word before an editor's cursor."""
+
+    def __init__(self, editor: Editor, complete_command: Completer, cwd: Callable[[], Path]) -> None:
+        self._editor = editor
+        self._complete_command = complete_command
+        self._cwd = cwd
         self.rows: list[tuple[str, str]] = []
-        self._word, self._chosen, self._moved = "", 0, False
+        """Each completion with its description. The menu is open while there are any."""
+        self._word = ""
+        self._chosen = 0
+        self._user_has_chosen = False
 
     def close(self) -> None:
+        """Close the menu."""
         self.rows = []
 
-    def update(self, any_path: bool = False) -> None:
-        before = self._editor.text[max(0, self._editor.at - 1000) : self._editor.at]
+    def update(self, *, any_path: bool = False) -> None:
+        """Find the completions for the editor's text. A path needs an `@` before it, unless `any_path` is set."""
+        before = self._editor.text[max(0, self._editor.cursor - 1000) : self._editor.cursor]
         *words, word = re.split(r"\s+", before)
-        found: Mapping[str, str] = {}
         if word.startswith("@"):
-            found = {f"@{path}": "" for path in paths(self._cwd(), word[1:])}
+            self.rows = [(f"@{path}", "") for path in _paths(self._cwd(), word[1:])]
         elif self._editor.text.startswith("/") and "\n" not in before:
-            typed = word.casefold()
-            offered = {
-                name: about for name, about in self._offer(words).items() if typed.lstrip("/") in name.casefold()
-            }
-            found = dict(sorted(offered.items(), key=lambda each: (each[0] != word, not each[0].startswith(typed))))
-        if any_path and not found:
-            found = paths(self._cwd(), word)
-        self.rows, self._word, self._chosen, self._moved = list(found.items()), word, 0, False
+            self.rows = self._command_rows(words, word)
+        else:
+            self.rows = []
+        if any_path and not self.rows:
+            self.rows = [(path, "") for path in _paths(self._cwd(), word)]
+        self._word = word
+        self._chosen = 0
+        self._user_has_chosen = False
+
+    def _command_rows(self, words: Sequence[str], word: str) -> list[tuple[str, str]]:
+        """Return the completions that contain the word. An exact match is first, and then those that start with it."""
+        typed = word.casefold()
+        rows = [row for row in self._complete_command(words).items() if typed.lstrip("/") in row[0].casefold()]
+        return sorted(rows, key=lambda row: (row[0] != word, not row[0].startswith(typed)))
 
     def _accept(self) -> None:
-        text, at = self.rows[self._chosen][0], self._editor.at
-        self._editor.replace(at - len(self._word), at, text + " " * (not text.endswith("/")))
+        text = self.rows[self._chosen][0]
+        if not text.endswith("/"):
+            text += " "
+        self._editor.replace(self._editor.cursor - len(self._word), self._editor.cursor, text)
         self.update()
 
     def tab(self) -> None:
+        """Accept the chosen completion. If the menu is closed, open it, or accept the only completion there is."""
         was_open = bool(self.rows)
         if not was_open:
             self.update(any_path=True)
@@ -64,32 +71,51 @@ class Completion:
             self._accept()
 
     def key(self, key: str) -> bool:
-        """Whether the menu has used the key up. Enter completes a command's name and goes on to run it."""
-        if not self.rows or key not in ("up", "down", "escape", "enter"):
+        """Handle a key, and return whether the menu has used it up."""
+        if not self.rows:
             return False
         if key == "escape":
             self.close()
-        elif key != "enter":
-            self._chosen, self._moved = (self._chosen + (1 if key == "down" else -1)) % len(self.rows), True
-        elif self._word.startswith("/") and self._editor.text == self._word:
+            return True
+        if key in ("up", "down"):
+            self._chosen = (self._chosen + (1 if key == "down" else -1)) % len(self.rows)
+            self._user_has_chosen = True
+            return True
+        if key == "enter" and self._word.startswith("/") and self._editor.text == self._word:
             self._accept()
-            return False
-        elif self._moved:
+            return False  # Enter completes a command's name, and goes on to run it.
+        if key == "enter" and self._user_has_chosen:
             self._accept()
-        else:
-            return False
-        return True
+            return True
+        return False
 
     def draw(self, width: int, height: int) -> list[Line]:
-        shown = clamp(height, 1, _SHOWN)
+        """Return the rows of the open menu."""
+        shown = clamp(height, 1, _MOST_SHOWN)
         first = clamp(self._chosen - shown // 2, 0, len(self.rows) - shown)
-        rows = self.rows[first : first + shown]
         column = min(max(cells(name) for name, _ in self.rows[:200]), width - 2)
-        return [
-            [
-                ("accent bold", "❯ " if number == self._chosen else "  "),
-                *fit([("accent bold" if number == self._chosen else "", name)], column),
-                ("muted", about and f"  {about}"),
+        lines = []
+        for index, (name, description) in enumerate(self.rows[first : first + shown], first):
+            if index == self._chosen:
+                line = [("accent bold", "❯ "), *fit([("accent bold", name)], column)]
+            else:
+                line = [("accent bold", "  "), *fit([("", name)], column)]
+            if description:
+                line.append(("muted", f"  {description}"))
+            lines.append(line)
+        return lines
+
+
+def _paths(cwd: Path, typed: str) -> list[str]:
+    """Return the paths that complete the last part of this one. Hidden files need their dot to be typed."""
+    parent, slash, start = typed.rpartition("/")
+    folder = parent + slash
+    try:
+        with os.scandir(cwd / os.path.expanduser(folder)) as entries:
+            matching = (entry for entry in entries if entry.name.casefold().startswith(start.casefold()))
+            names = [
+                f"{each.name}/" if each.is_dir() else each.name for each in itertools.islice(matching, _MOST_FILES)
             ]
-            for number, (name, about) in enumerate(rows, first)
-        ]
+    except (OSError, ValueError):
+        return []
+    return [folder + name for name in sorted(names) if start or not name.startswith(".")]

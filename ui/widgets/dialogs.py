@@ -1,4 +1,4 @@
-"""What takes the keyboard to ask one thing: a choice from a list, or a text."""
+"""Dialogs, which take the keyboard to ask one thing: a choice from a list, or a text."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,212 +11,319 @@ from atomic.ui.terminal.lines import Line, box, cells, clamp, fit, hang, hints, 
 from atomic.ui.widgets.editor import Editor
 
 _CAPTION_ROWS = 4
+_SHORT_FIELD_ROWS = 4
 
 
 class Dialog:
     """A box with a text that scrolls, controls below it, and a row of hints. Escape answers `None`."""
 
     def __init__(self, keys: Keys, title: str, message: str = "") -> None:
-        self.keys, self.title, self.message = keys, title, message
+        self.keys = keys
+        self.title = title
+        self.message = message
         self.style = "accent"
         self.heading: list[str] = []
+        """Faint lines above the message."""
         self.details: Callable[[int], list[Line]] = lambda _width: []
+        """Draws the rows below the message, for a width."""
         self.problem = ""
+        """What was wrong with the last answer. The next key clears it."""
         self.editor: Editor | None = None
         """The field that typing goes to."""
         self.value: Any = None
         self.closed = trio.Event()
-        self._top = self._page = 0
+        self._top = 0
+        self._page_rows = 0
+        """How many rows of the text are in view, or 0 if all of it fits."""
 
     def finish(self, value: object) -> None:
+        """Close the dialog with this answer, unless it is closed already."""
         if not self.closed.is_set():
             self.value = value
             self.closed.set()
 
     def controls(self, width: int, height: int) -> list[Line]:
+        """Return the rows with which the user answers."""
         return []
 
     def hints(self) -> list[tuple[str, str]]:
+        """Return the dialog's own keys, each with what it does."""
         return []
 
     def press(self, key: str) -> None:
-        """A key that is not common to all dialogs."""
+        """Handle a key that is not common to all dialogs."""
 
     def key(self, key: str) -> None:
+        """Handle any key."""
         self.problem = ""
         if key in ("escape", "ctrl+c"):
             self.finish(None)
-        elif key in ("pageup", "pagedown") and self._page:
-            self._top += self._page * (1 if key == "pagedown" else -1)
+        elif key == "pageup" and self._page_rows:
+            self._top -= self._page_rows
+        elif key == "pagedown" and self._page_rows:
+            self._top += self._page_rows
         else:
             self.press(key)
 
     def paste(self, text: str) -> None:
+        """Put pasted text into the field, if there is one."""
         if self.editor:
             self.editor.insert(text)
 
     def wheel(self, down: int) -> None:
-        if self._page:
+        """Scroll the text, or if all of it fits, move through the controls."""
+        if self._page_rows:
             self._top += 3 * down
         else:
             self.press("down" if down > 0 else "up")
 
     def click(self, rows_from_end: int) -> None:
-        """A click, so many rows above the last of the controls."""
+        """Handle a click that is so many rows above the last row of the controls."""
 
     def draw(self, width: int, height: int) -> list[Line]:
+        """Return the dialog's rows. A long text gets half of the room, or more if the controls leave it."""
         inner = width - 4
-        text = [row for each in self.heading for row in paragraph(each, inner - 1, "muted")]
-        headed = len(text)
-        text += paragraph(self.message, inner - 1, "bold") if self.message else []
-        asked = len(text)
-        text += [[], *details] if (details := self.details(inner - 1)) else []
+        heading = [row for line in self.heading for row in paragraph(line, inner - 1, "muted")]
+        message = paragraph(self.message, inner - 1, "bold") if self.message else []
+        text = heading + message
+        details = self.details(inner - 1)
+        if details:
+            text += [[], *details]
         problem = paragraph(self.problem, inner, "error")[:4] if self.problem else []
+
         room = height - 3 - len(problem)
-        controls = self.controls(inner, max(1, room - min(len(text) + bool(text), room // 2)))
-        room = max(1, room - len(controls) - 1)
-        if not self._page and not self._top:  # On a low screen, the question matters more than its heading.
-            self._top = clamp(asked - room, 0, headed)
-        self._top, self._page = clamp(self._top, 0, len(text) - room), room * (len(text) > room)
-        rows = [*window(text, self._top, inner, room), []] if text else []
-        keys = [*self.hints(), ("esc", "close"), ("pgup/pgdn" if self._page else "", "scroll")]
+        kept_for_text = min(len(text) + 1, room // 2) if text else 0
+        controls = self.controls(inner, max(1, room - kept_for_text))
+        text_room = max(1, room - len(controls) - 1)
+        if not self._page_rows and not self._top:  # On a low screen, the question matters more than its heading.
+            self._top = clamp(len(heading) + len(message) - text_room, 0, len(heading))
+        self._top = clamp(self._top, 0, len(text) - text_room)
+        self._page_rows = text_room if len(text) > text_room else 0
+
+        rows = [*window(text, self._top, inner, text_room), []] if text else []
+        keys = [*self.hints(), ("esc", "close")]
+        if self._page_rows:
+            keys.append(("pgup/pgdn", "scroll"))
         framed = box([(f"{self.style} bold", self.title)], [*rows, *problem, *controls], width, self.style)
         return [*framed, [("", " "), *hints(keys, width - 1)]]
 
 
 @attrs.frozen
 class Row:
+    """One choice of a `Picker`, which answers with its `value`."""
+
     value: Any
     label: str
     detail: str = ""
+    """What is shown beside the label."""
     style: str = ""
     below: str = ""
     """A second row, such as a run's whole id."""
     search: str = ""
-    """More that a search matches."""
+    """More text that a search matches."""
+
+
+@attrs.frozen
+class Deletion:
+    """The answer of a deletable `Picker` whose user wants a row deleted."""
+
+    row: Row
 
 
 class Picker(Dialog):
+    """A list to choose from, of which `shown` rows are in view. With `search`, typing narrows it."""
+
     def __init__(
         self, keys: Keys, title: str, rows: Sequence[Row], message: str = "", *, search: bool = False, shown: int = 10
     ) -> None:
         super().__init__(keys, title, message)
         self.editor = Editor(keys) if search else None
-        self.rows, self._shown = rows, shown
+        self.rows = rows
         self.chosen: int | None = 0
-        """With `None`, Enter does nothing until the user has picked a row."""
-        self.actions: dict[str, tuple[str, Callable[[Any], object]]] = {}
-        """More keys, each with its hint and what it does with the chosen value."""
+        """An index among the matching rows. With `None`, Enter does nothing until the user has picked a row."""
+        self.deletable = False
+        """Whether ctrl+d answers with a `Deletion`."""
         self.empty = "Nothing matches."
         self.captioned = False
         """Whether the chosen row's detail is repeated below the list, where the list has to cut details short."""
-        self._first = 0
-        self._drawn: list[int | None] = []
-        self._found: tuple[Sequence[Row], str, list[Row]] = (), "", []
+        self._most_shown = shown
+        self._first_shown = 0
+        self._index_of_line: list[int | None] = []
+        """For each line of the list in the last frame, the index of the row that it showed."""
+        self._matches: list[Row] = []
+        self._matched_rows: Sequence[Row] = ()
+        self._matched_query = ""
 
     @property
     def matching(self) -> list[Row]:
+        """The rows that have every word of the search. Those with all of it in their label come first."""
         query = self.editor.text.casefold() if self.editor else ""
-        if self._found[0] is not self.rows or self._found[1] != query:
+        if self._matched_rows is not self.rows or self._matched_query != query:
             words = query.split()
-            texts = ((row, f"{row.label} {row.detail} {row.below} {row.search}".casefold()) for row in self.rows)
-            found = [row for row, text in texts if all(word in text for word in words)]
-            self._found = self.rows, query, sorted(found, key=lambda row: query not in row.label.casefold())
-        return self._found[2]
+            self._matches = [row for row in self.rows if _has_words(row, words)]
+            self._matches.sort(key=lambda row: query not in row.label.casefold())
+            self._matched_rows = self.rows
+            self._matched_query = query
+        return self._matches
 
     @property
     def current(self) -> Row | None:
+        """The row that Enter would choose."""
         rows = self.matching
-        return rows[min(self.chosen, len(rows) - 1)] if rows and self.chosen is not None else None
+        if not rows or self.chosen is None:
+            return None
+        return rows[min(self.chosen, len(rows) - 1)]
 
     def replace(self, rows: Sequence[Row]) -> None:
-        """The choice stays on its value, so that a list which changes does not move it to another."""
-        before, self.rows = self.current, rows
+        """Show other rows. The choice stays on its value, or is cleared, so that it never slips to another."""
+        before = self.current
+        self.rows = rows
         values = [row.value for row in self.matching]
-        self.chosen = 0 if not before else values.index(before.value) if before.value in values else None
+        if before is None:
+            self.chosen = 0
+        elif before.value in values:
+            self.chosen = values.index(before.value)
+        else:
+            self.chosen = None
 
     def hints(self) -> list[tuple[str, str]]:
-        return [("↑↓", "move"), ("enter", "choose"), *((key, hint) for key, (hint, _) in self.actions.items())]
+        keys = [("↑↓", "move"), ("enter", "choose")]
+        if self.deletable:
+            keys.append(("ctrl+d", "delete"))
+        return keys
 
     def press(self, key: str) -> None:
-        count, action = len(self.matching), self.keys.editing(key)
-        step = {"cursorUp": -1, "cursorDown": 1}.get(action or "") or {"tab": 1, "shift+tab": -1}.get(key)
-        if step and count:
-            self.chosen = min(step, 0) % count if self.chosen is None else (self.chosen + step) % count
+        count = len(self.matching)
+        action = self.keys.editing(key)
+        if count and (action == "cursorDown" or key == "tab"):
+            self.chosen = 0 if self.chosen is None else (self.chosen + 1) % count
+        elif count and (action == "cursorUp" or key == "shift+tab"):
+            self.chosen = ((self.chosen or 0) - 1) % count
         elif key in ("pageup", "pagedown"):
-            self.chosen = clamp((self.chosen or 0) + self._shown * (1 if key == "pagedown" else -1), 0, count - 1)
-        elif key == "enter" or key in self.actions:
-            if row := self.current:
-                (self.actions[key][1] if key in self.actions else self.finish)(row.value)
+            offset = self._most_shown if key == "pagedown" else -self._most_shown
+            self.chosen = clamp((self.chosen or 0) + offset, 0, count - 1)
+        elif key == "enter":
+            if self.current:
+                self.finish(self.current.value)
+        elif key == "ctrl+d" and self.deletable:
+            if self.current:
+                self.finish(Deletion(self.current))
         elif self.editor:
-            self.chosen = 0 if self.editor.key(key) else self.chosen
+            if self.editor.key(key):
+                self.chosen = 0
         elif len(key) == 1 and key != " ":
-            starts = (n for n, row in enumerate(self.rows) if key.casefold() in (str(n + 1), row.label[:1].casefold()))
-            self.chosen = next(starts, self.chosen)
+            self._jump_to(key.casefold())
+
+    def _jump_to(self, character: str) -> None:
+        """Choose the first row that has this number, or whose label starts with this letter."""
+        for index, row in enumerate(self.rows):
+            if character in (str(index + 1), row.label[:1].casefold()):
+                self.chosen = index
+                return
 
     def click(self, rows_from_end: int) -> None:
-        if 0 <= rows_from_end < len(self._drawn) and (number := self._drawn[-1 - rows_from_end]) is not None:
-            again, self.chosen = number == self.chosen, number
-            if again:
-                self.press("enter")
-
-    def _entry(self, row: Row, chosen: bool, column: int, width: int) -> list[Line]:
-        style = f"{row.style or 'accent'} bold" if chosen else row.style
-        if row.detail:
-            lines = [shorten([*fit([(style, row.label)], column), ("muted", f"  {row.detail}")], width)]
+        """Choose the row that was clicked. A click on the chosen row answers with it."""
+        if not 0 <= rows_from_end < len(self._index_of_line):
+            return
+        index = self._index_of_line[-1 - rows_from_end]
+        if index is None:
+            return
+        if index == self.chosen:
+            self.press("enter")
         else:
-            lines = paragraph(row.label, width, style)[: 4 if chosen else 1]
-            lines = lines if chosen else [shorten([(style, row.label)], width)]
-        lines += hang(("", "  "), paragraph(row.below, width - 2, "muted")[:3]) if row.below else []
-        return hang(("accent bold", "❯ ") if chosen else ("faint", "○ " if self.chosen is None else "  "), lines)
+            self.chosen = index
 
     def controls(self, width: int, height: int) -> list[Line]:
-        rows, chosen = self.matching, min(self.chosen or 0, max(0, len(self.matching) - 1))
+        rows = self.matching
+        chosen = clamp(self.chosen or 0, 0, len(rows) - 1)
         lines: list[Line] = []
+        room = height
         if self.editor:
-            count = f" {chosen + 1}/{len(rows)}" if rows else ""
-            field = self.editor.draw(width - 2 - len(count), 1, "Type to search")[0]
-            lines.append([("muted", "/ "), *fit(field, width - 2 - len(count)), ("faint", count)])
-        tall = max((len(self._entry(row, False, 1, width - 2)) for row in rows[chosen : chosen + 1]), default=1)
-        spare = height - len(lines) - (len(rows) > 1 and not self.editor)
-        caption = _CAPTION_ROWS if self.captioned and spare > 2 * _CAPTION_ROWS else 0
-        shown = clamp((spare - caption) // tall, 1, self._shown)
-        self._first = clamp(clamp(self._first, chosen - shown + 1, chosen), 0, len(rows) - shown)
-        visible = rows[self._first : self._first + shown]
-        column = min(max((cells(row.label) for row in visible), default=0), max(24, width * 3 // 5), width - 2)
-        self._drawn = []
-        for number, row in enumerate(visible, self._first):
-            lines += (entry := self._entry(row, number == chosen and self.chosen is not None, column, width - 2))
-            self._drawn += [number] * len(entry)
-        if not rows or (len(rows) > shown and not self.editor):
-            lines.append([("muted", f"  {chosen + 1} of {len(rows)}" if rows else f"  {self.empty}")])
-            self._drawn.append(None)
-        if caption and any(column + cells(row.detail) + 4 > width for row in visible):
-            about = paragraph(rows[chosen].detail, width, "muted")
-            lines += [rule([], width), *about, [], [], []][:caption]
-            self._drawn += [None] * caption
-        return lines
+            lines.append(_search_line(self.editor, f" {chosen + 1}/{len(rows)}" if rows else "", width))
+        if self.editor or len(rows) > 1:  # The search, or else the count, takes a line.
+            room -= 1
+        caption_rows = _CAPTION_ROWS if self.captioned and room > 2 * _CAPTION_ROWS else 0
+        lines_each = len(self._draw_row(rows[chosen], 1, width - 2, chosen=False)) if rows else 1
+        shown = clamp((room - caption_rows) // lines_each, 1, self._most_shown)
+        self._first_shown = clamp(self._first_shown, chosen - shown + 1, chosen)
+        self._first_shown = clamp(self._first_shown, 0, len(rows) - shown)
+        visible = rows[self._first_shown : self._first_shown + shown]
+        widest_label = max((cells(row.label) for row in visible), default=0)
+        column = min(widest_label, max(24, width * 3 // 5), width - 2)
+
+        self._index_of_line = []
+        for index, row in enumerate(visible, self._first_shown):
+            drawn = self._draw_row(row, column, width - 2, chosen=index == chosen and self.chosen is not None)
+            lines += drawn
+            self._index_of_line += [index] * len(drawn)
+
+        after: list[Line] = []
+        if not rows:
+            after.append([("muted", f"  {self.empty}")])
+        elif len(rows) > shown and not self.editor:
+            after.append([("muted", f"  {chosen + 1} of {len(rows)}")])
+        if caption_rows and any(column + cells(row.detail) + 4 > width for row in visible):
+            caption = [rule([], width), *paragraph(rows[chosen].detail, width, "muted"), [], [], []]
+            after += caption[:caption_rows]
+        self._index_of_line += [None] * len(after)
+        return lines + after
+
+    def _draw_row(self, row: Row, label_width: int, width: int, *, chosen: bool) -> list[Line]:
+        style = f"{row.style or 'accent'} bold" if chosen else row.style
+        if row.detail:
+            lines = [shorten([*fit([(style, row.label)], label_width), ("muted", f"  {row.detail}")], width)]
+        elif chosen:
+            lines = paragraph(row.label, width, style)[:4]
+        else:
+            lines = [shorten([(style, row.label)], width)]
+        if row.below:
+            lines += hang(("", "  "), paragraph(row.below, width - 2, "muted")[:3])
+        if chosen:
+            return hang(("accent bold", "❯ "), lines)
+        return hang(("faint", "○ " if self.chosen is None else "  "), lines)
 
 
-def confirm(keys: Keys, title: str, message: str, yes: str = "Yes", no: str = "No") -> Picker:
-    """Nothing is chosen at first, so that a stray Enter approves nothing."""
+def _has_words(row: Row, words: list[str]) -> bool:
+    text = f"{row.label} {row.detail} {row.below} {row.search}".casefold()
+    return all(word in text for word in words)
+
+
+def _search_line(editor: Editor, count: str, width: int) -> Line:
+    room = width - 2 - len(count)
+    return [("muted", "/ "), *fit(editor.draw(room, 1, "Type to search")[0], room), ("faint", count)]
+
+
+def confirm(keys: Keys, title: str, message: str, *, yes: str = "Yes", no: str = "No") -> Picker:
+    """Return a dialog that answers true or false. Nothing is chosen at first, so a stray Enter approves nothing."""
     picker = Picker(keys, title, [Row(True, yes), Row(False, no)], message)
     picker.chosen = None
     return picker
 
 
 class TextDialog(Dialog):
+    """A field for a text, which starts as `text` and shows at most `rows` rows. A secret is shown as dots."""
+
     def __init__(
-        self, keys: Keys, title: str, message: str, text: str = "", *, rows: int = 4, secret: bool = False
+        self,
+        keys: Keys,
+        title: str,
+        message: str,
+        text: str = "",
+        *,
+        rows: int = _SHORT_FIELD_ROWS,
+        secret: bool = False,
     ) -> None:
         super().__init__(keys, title, message)
-        self.editor = self._field = Editor(keys, text, secret=secret)
+        self._field = Editor(keys, text, secret=secret)
+        self.editor = self._field
         self._rows = rows
 
     def hints(self) -> list[tuple[str, str]]:
-        label = self.keys.label
-        more = [(label("tui.input.newLine"), "new line"), (label("app.editor.external"), "editor")]
-        return [(label("tui.input.submit"), "submit"), *(more if self._rows > 4 else [])]
+        keys = [(self.keys.label("tui.input.submit"), "submit")]
+        if self._rows > _SHORT_FIELD_ROWS:
+            keys.append((self.keys.label("tui.input.newLine"), "new line"))
+            keys.append((self.keys.label("app.editor.external"), "editor"))
+        return keys
 
     def press(self, key: str) -> None:
         if self.keys.matches(key, "tui.input.submit"):

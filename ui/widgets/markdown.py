@@ -1,10 +1,11 @@
-"""Markdown and code as styled lines."""
+"""Draws Markdown and code as styled lines. The parser and the lexers load on first use, after the first frame."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from atomic.ui.terminal.lines import Line, clean, crop, fit, hang, length, rule, wrap
+from atomic.ui.terminal.lines import Line, clamp, clean, crop, fit, hang, length, rule, wrap
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -27,6 +28,8 @@ _TOKENS = {
     "Token.Generic.Subheading": "accent",
 }
 _MOST_HIGHLIGHTED = 50_000
+_SPACE_STAND_IN = "\u2800"
+"""A blank character of one cell, at which `wrap` does not break."""
 
 
 @functools.cache
@@ -53,22 +56,24 @@ def _style(token: object) -> str:
 
 
 def code(source: str, language: str, width: int) -> list[Line]:
-    """Long rows are folded, and keep every space."""
+    """Return source code as rows, coloured if its language is known. Long lines are folded."""
     source = clean(source).removesuffix("\n")
     lexer = _lexer(language) if language and len(source) < _MOST_HIGHLIGHTED else None
-    rows: list[Line] = [[]]
-    for token, text in lexer.get_tokens(source + "\n") if lexer else [("", source + "\n")]:
+    tokens = lexer.get_tokens(source + "\n") if lexer else [("", source + "\n")]
+    lines: list[Line] = [[]]
+    for token, text in tokens:
         first, *others = text.split("\n")
-        rows[-1].append((_style(token), first))
-        rows += [[(_style(token), other)] for other in others]
-    return [part for row in rows[:-1] for part in folded(row, width)]
+        lines[-1].append((_style(token), first))
+        lines += [[(_style(token), other)] for other in others]
+    return [row for line in lines[:-1] for row in folded(line, width)]
 
 
-def folded(row: Line, width: int) -> list[Line]:
-    if length(row) <= width:
-        return [row]
-    kept = [(style, text.replace(" ", "\u2800")) for style, text in row]  # So that `wrap` drops no space.
-    return [[(style, text.replace("\u2800", " ")) for style, text in part] for part in wrap(kept, width)]
+def folded(line: Line, width: int) -> list[Line]:
+    """Break a line into rows of `width` cells. Unlike `wrap`, this keeps every space."""
+    if length(line) <= width:
+        return [line]
+    disguised = [(style, text.replace(" ", _SPACE_STAND_IN)) for style, text in line]
+    return [[(style, text.replace(_SPACE_STAND_IN, " ")) for style, text in row] for row in wrap(disguised, width)]
 
 
 def _inline(node: "SyntaxTreeNode", style: str = "") -> Line:
@@ -79,31 +84,44 @@ def _inline(node: "SyntaxTreeNode", style: str = "") -> Line:
             return [(f"code {style}", node.content)]
         case "softbreak" | "hardbreak":
             return [("", "\n")]
-    line = [span for child in node.children for span in _inline(child, f"{style} {_EMPHASIS.get(node.type, '')}")]
-    target = str(node.attrs.get("href") or node.attrs.get("src") or "") if node.type in ("link", "image") else ""
-    return [*line, ("muted", f" ({target})")] if target and [text for _, text in line] != [target] else line
+    inner_style = f"{style} {_EMPHASIS.get(node.type, '')}"
+    line = [span for child in node.children for span in _inline(child, inner_style)]
+    if node.type in ("link", "image"):
+        target = str(node.attrs.get("href") or node.attrs.get("src") or "")
+        if target and [text for _, text in line] != [target]:
+            line.append(("muted", f" ({target})"))
+    return line
 
 
 def _table(node: "SyntaxTreeNode", width: int) -> list[Line]:
     rows = [
         [_inline(cell, "bold" if cell.type == "th" else "") for cell in row.children]
-        for part in node.children
-        for row in part.children
+        for section in node.children
+        for row in section.children
     ]
-    widths = [clip if (clip := min(width, max(map(length, column)))) > 2 else 2 for column in zip(*rows, strict=True)]
+    widths = [clamp(max(map(length, column)), 2, width) for column in zip(*rows, strict=True)]
     while sum(widths) + 3 * (len(widths) - 1) > width and max(widths) > 2:
         widths[widths.index(max(widths))] -= 1
-    lines: list[Line] = []
-    for number, row in enumerate(rows):
-        columns = [wrap(cell, size) for cell, size in zip(row, widths, strict=True)]
-        for y in range(max(map(len, columns))):
-            parts = (
-                fit(column[y] if y < len(column) else [], size) for column, size in zip(columns, widths, strict=True)
-            )
-            lines.append([span for part in parts for span in (("faint", " │ "), *part)][1:])
-        if number == 0:
-            lines.append([("faint", "─┼─".join("─" * size for size in widths))])
+    header, *body = rows
+    lines = _table_row(header, widths)
+    lines.append([("faint", "─┼─".join("─" * size for size in widths))])
+    for row in body:
+        lines += _table_row(row, widths)
     return [crop(line, 0, width) for line in lines]
+
+
+def _table_row(row: list[Line], widths: list[int]) -> list[Line]:
+    """Draw one row of a table, which is as tall as its tallest wrapped cell."""
+    wrapped = [wrap(cell, size) for cell, size in zip(row, widths, strict=True)]
+    lines = []
+    for parts in itertools.zip_longest(*wrapped):
+        line: Line = []
+        for part, size in zip(parts, widths, strict=True):
+            if line:
+                line.append(("faint", " │ "))
+            line += fit(part or [], size)
+        lines.append(line)
+    return lines
 
 
 def _block(node: "SyntaxTreeNode", width: int) -> list[Line]:
@@ -129,26 +147,33 @@ def _block(node: "SyntaxTreeNode", width: int) -> list[Line]:
             return wrap(_inline(node), width)
 
 
-def _blocks(nodes: Sequence["SyntaxTreeNode"], width: int, tight: bool = False) -> list[Line]:
-    gap: list[Line] = [] if tight else [[]]
-    return [line for node in nodes for line in (*gap, *_block(node, max(4, width)))][len(gap) :]
+def _blocks(nodes: Sequence["SyntaxTreeNode"], width: int, *, tight: bool = False) -> list[Line]:
+    """Draw blocks one below the other, with a blank row between them unless `tight` is set."""
+    lines: list[Line] = []
+    for index, node in enumerate(nodes):
+        if index and not tight:
+            lines.append([])
+        lines += _block(node, max(4, width))
+    return lines
 
 
 class Markdown:
-    """A text that only grows. The blocks before its last two are settled, and are not read again."""
+    """Draws a text that only grows. The blocks before its last two can no longer change, and are not read again."""
 
     def __init__(self, width: int) -> None:
         self.width = width
-        self._settled: list[Line] = []
-        self._offset = 0
+        self._settled_lines: list[Line] = []
+        self._settled_characters = 0
 
     def lines(self, text: str) -> list[Line]:
+        """Return the rows of the text so far, which must begin with the text of the previous call."""
         from markdown_it.tree import SyntaxTreeNode
 
-        rest = text[self._offset :]
+        rest = text[self._settled_characters :]
         nodes = SyntaxTreeNode(_parser().parse(clean(rest))).children
-        if len(nodes) > 2 and (place := nodes[-2].map):
-            self._settled += [*_blocks(nodes[:-2], self.width), []]
-            self._offset += sum(len(row) + 1 for row in rest.split("\n")[: place[0]])
+        if len(nodes) > 2 and nodes[-2].map:
+            first_open_line = nodes[-2].map[0]
+            self._settled_lines += [*_blocks(nodes[:-2], self.width), []]
+            self._settled_characters += sum(len(line) + 1 for line in rest.split("\n")[:first_open_line])
             nodes = nodes[-2:]
-        return self._settled + _blocks(nodes, self.width)
+        return self._settled_lines + _blocks(nodes, self.width)

@@ -15,148 +15,188 @@ from atomic.ui.widgets.editor import Editor
 from atomic.ui.widgets.markdown import code
 from atomic.values.records import Json
 
-TITLE = "AWAITING INPUT"
+_TITLE = "AWAITING INPUT"
+_WIDGET_IS_ELSEWHERE = "Its widget is in the process that has the run. Answer there, or as `atomic status` shows."
+
+
+def dialog_for(keys: Keys, question: PendingInput, make_widget: Callable[..., Any] | None = None) -> Dialog:
+    """Return the dialog that asks a question. A custom question needs the function that makes its author's widget."""
+    dialog: Dialog
+    match question.kind:
+        case "confirm":
+            dialog = confirm(keys, _TITLE, question.message)
+        case "select":
+            rows = [Row(choice, choice) for choice in question.choices or ()]
+            dialog = Picker(keys, _TITLE, rows, question.message, search=len(rows) > 9)  # Digits choose up to 9.
+            dialog.chosen = None
+        case "questionnaire":
+            dialog = Questionnaire(keys, question.details["questions"])
+        case "custom":
+            dialog = CustomDialog(keys, question.message, make_widget)
+        case "editor":
+            dialog = TextDialog(keys, _TITLE, question.message, question.initial or "", rows=12)
+        case _:
+            dialog = TextDialog(keys, _TITLE, question.message, question.initial or "")
+    dialog.style = "question"
+    if question.details is not None and question.kind != "questionnaire":
+        text, language = _as_code(question.details)
+        dialog.details = functools.lru_cache(1)(functools.partial(code, text, language))
+    return dialog
+
+
+def _as_code(details: Json) -> tuple[str, str]:
+    """Return a question's details as text, and the language in which to colour it."""
+    if not isinstance(details, str):
+        return json.dumps(details, indent=2, ensure_ascii=False), "json"
+    return details, "diff" if "\n@@ " in details else ""
 
 
 class Questionnaire(Dialog):
     """One question after another. Each takes an option, several where it allows that, or the user's own words."""
 
     def __init__(self, keys: Keys, questions: list[Json]) -> None:
-        super().__init__(keys, TITLE)
+        super().__init__(keys, _TITLE)
         self._questions = questions
         self._answers: list[Json] = [None] * len(questions)
         self._fields = [Editor(keys) for _ in questions]
         self._ticked: list[set[int]] = [set() for _ in questions]
         self._show(0)
 
-    def _show(self, number: int) -> None:
-        self._number, self._row, question = number, 0, self._questions[number]
-        self.message, self.editor, self._options = question["question"], self._fields[number], question["options"]
-        self._several = bool(question.get("multiSelect"))
+    def _show(self, index: int) -> None:
+        question = self._questions[index]
+        self.message = question["question"]
+        self.editor = self._fields[index]
+        self._index = index
+        self._options = question["options"]
+        self._takes_several = bool(question.get("multiSelect"))
+        self._row = 0
+        """The chosen option. The row after the last option is the field for the user's own words."""
 
     def hints(self) -> list[tuple[str, str]]:
-        more = [("space" * self._several, "tick"), ("shift+tab" * bool(self._number), "back")]
-        return [("↑↓", "move"), ("enter", "answer"), *more]
+        keys = [("↑↓", "move"), ("enter", "answer")]
+        if self._takes_several:
+            keys.append(("space", "tick"))
+        if self._index > 0:
+            keys.append(("shift+tab", "back"))
+        return keys
 
     def paste(self, text: str) -> None:
         self._row = len(self._options)
         super().paste(text)
 
     def press(self, key: str) -> None:
-        own, field = len(self._options), self._fields[self._number]
+        field = self._fields[self._index]
+        field_row = len(self._options)
         if key in ("up", "down"):
-            self._row = (self._row + (1 if key == "down" else -1)) % (own + 1)
+            self._row = (self._row + (1 if key == "down" else -1)) % (field_row + 1)
         elif key == "shift+tab":
-            self._show(max(0, self._number - 1))
-        elif key == " " and self._several and self._row < own:
-            self._ticked[self._number] ^= {self._row}
+            self._show(max(0, self._index - 1))
+        elif key == " " and self._takes_several and self._row < field_row:
+            self._ticked[self._index] ^= {self._row}
         elif key != "enter":
-            self._row = own if field.key(key) else self._row
-        elif self._row < own:
-            labels = [self._options[n]["label"] for n in sorted(self._ticked[self._number]) or [self._row]]
-            self._answer(labels if self._several else labels[0])
+            if field.key(key):
+                self._row = field_row
+        elif self._row < field_row:
+            picked = sorted(self._ticked[self._index]) or [self._row]
+            labels = [self._options[row]["label"] for row in picked]
+            self._answer(labels if self._takes_several else labels[0])
         elif field.text.strip():
             self._answer(field.text)
 
     def _answer(self, answer: Json) -> None:
-        self._answers[self._number] = answer
-        if self._number + 1 < len(self._questions):
-            self._show(self._number + 1)
+        self._answers[self._index] = answer
+        if self._index + 1 < len(self._questions):
+            self._show(self._index + 1)
         else:
             self.finish(self._answers)
 
     def controls(self, width: int, height: int) -> list[Line]:
-        entries = []
-        for number, option in enumerate(self._options):
-            tick = ("[x] " if number in self._ticked[self._number] else "[ ] ") * self._several
-            here = number == self._row
-            rows = paragraph(tick + option["label"], width - 2, "accent bold" if here else "")
-            about = option.get("description")
-            entries.append(rows + (hang(("", "  "), paragraph(about, width - 4, "muted")) if about else []))
-        entries.append(self._fields[self._number].draw(width - 2, 3, "Your own answer", self._row == len(entries)))
-        marked = [hang(("accent bold", "❯ " if n == self._row else "  "), rows) for n, rows in enumerate(entries)]
-        steps = (
-            ("accent bold" if n == self._number else "muted", each.get("header") or f"Question {n + 1}")
-            for n, each in enumerate(self._questions)
+        entries = [self._draw_option(row, width - 2) for row in range(len(self._options))]
+        field = self._fields[self._index]
+        entries.append(field.draw(width - 2, 3, "Your own answer", focused=self._row == len(self._options)))
+        lines = [self._draw_progress()] if len(self._questions) > 1 else []
+        top = 0
+        for row, entry in enumerate(entries):
+            lines += hang(("accent bold", "❯ " if row == self._row else "  "), entry)
+            if row == self._row:
+                top = max(0, len(lines) - height)
+        return lines[top : top + height]
+
+    def _draw_option(self, row: int, width: int) -> list[Line]:
+        option = self._options[row]
+        label = option["label"]
+        if self._takes_several:
+            label = f"[x] {label}" if row in self._ticked[self._index] else f"[ ] {label}"
+        lines = paragraph(label, width, "accent bold" if row == self._row else "")
+        if option.get("description"):
+            lines += hang(("", "  "), paragraph(option["description"], width - 2, "muted"))
+        return lines
+
+    def _draw_progress(self) -> Line:
+        return joined(
+            ("accent bold" if index == self._index else "muted", question.get("header") or f"Question {index + 1}")
+            for index, question in enumerate(self._questions)
         )
-        head = [joined(steps)] if len(self._questions) > 1 else []
-        top = max(0, len(head) + sum(map(len, marked[: self._row + 1])) - height)
-        return [*head, *(row for rows in marked for row in rows)][top : top + height]
 
 
-class Custom(Dialog):
+class CustomDialog(Dialog):
     """An author's own urwid widget. An error in it is shown, and leaves the question open."""
 
-    def __init__(self, keys: Keys, message: str, factory: Callable[..., Any] | None) -> None:
-        super().__init__(keys, TITLE, message)
+    def __init__(self, keys: Keys, message: str, make_widget: Callable[..., Any] | None) -> None:
+        super().__init__(keys, _TITLE, message)
         self._widget: Any = None
         self._size: tuple[int, ...] = (40,)
-        self._failure = "Its widget is in the process that has the run. Answer there, or as `atomic status` shows."
-        if factory:
-            self._widget = self._guarded(lambda: factory(self.finish))
+        self._why_no_widget = _WIDGET_IS_ELSEWHERE
+        if make_widget:
+            self._widget = self._guarded(make_widget, self.finish)
 
-    def _guarded(self, call: Callable[[], Any]) -> Any:
+    def _guarded(self, function: Callable[..., Any], *args: object) -> Any:
+        """Call code that uses the author's widget. If it raises, give the widget up and return `None`."""
         try:
-            return call()
+            return function(*args)
         except Exception as error:
-            self._widget, self._failure = None, f"The workflow's widget failed: {error!r}"
+            self._widget = None
+            self._why_no_widget = f"The workflow's widget failed: {error!r}"
+            return None
 
     def key(self, key: str) -> None:
-        spelt = key if len(key) == 1 else key.replace("alt+", "meta ").replace("+", " ").replace("page", "page ")
-        taken = self._widget and self._guarded(lambda: self._widget.selectable() and not self._send(spelt))
-        if not taken:
+        if not self._widget or not self._guarded(self._offer_key, key):
             super().key(key)
 
-    def _send(self, key: str) -> object:
-        return self._widget.keypress(self._size, "esc" if key == "escape" else key)
+    def _offer_key(self, key: str) -> bool:
+        """Give the widget a key, and return whether it has used it."""
+        return bool(self._widget.selectable()) and not self._widget.keypress(self._size, _urwid_spelling(key))
 
     def paste(self, text: str) -> None:
         for character in text.replace("\n", " "):
             self.key(character)
 
+    def controls(self, width: int, height: int) -> list[Line]:
+        rows = None if self._widget is None else self._guarded(self._render, width, height)
+        return rows or paragraph(self._why_no_widget, width, "warning")
+
     def _render(self, width: int, height: int) -> list[Line]:
         self._size = (width,) if urwid.FLOW in self._widget.sizing() else (width, min(height, 16))
         canvas = self._widget.render(self._size, focus=True)
-        rows = [[(_style(mark), data.decode(errors="replace")) for mark, _, data in row] for row in canvas.content()]
-        x, y = canvas.cursor or (0, 0)
+        rows = [
+            [(_style_of(attribute), data.decode(errors="replace")) for attribute, _, data in row]
+            for row in canvas.content()
+        ]
+        top = 0
         if canvas.cursor:
+            x, y = canvas.cursor
             rows[y] = styled([*crop(rows[y], 0, x), CURSOR, *crop(rows[y], x, width)], "on:surface")
-        return rows[max(0, y + 1 - height) :][:height]
-
-    def controls(self, width: int, height: int) -> list[Line]:
-        rows = None if self._widget is None else self._guarded(lambda: self._render(width, height))
-        return rows or paragraph(self._failure, width, "warning")
+            top = max(0, y + 1 - height)
+        return rows[top : top + height]
 
 
-def _style(attribute: object) -> str:
+def _urwid_spelling(key: str) -> str:
+    if len(key) == 1:
+        return key
+    if key == "escape":
+        return "esc"
+    return key.replace("alt+", "meta ").replace("+", " ").replace("page", "page ")
+
+
+def _style_of(attribute: object) -> str:
     return attribute if isinstance(attribute, str) else ""
-
-
-def dialog_for(keys: Keys, question: PendingInput, factory: Callable[..., Any] | None = None) -> Dialog:
-    dialog: Dialog
-    match question.kind:
-        case "confirm":
-            dialog = confirm(keys, TITLE, question.message)
-        case "select":
-            choices = question.choices or ()
-            dialog = Picker(
-                keys, TITLE, [Row(each, each) for each in choices], question.message, search=len(choices) > 9
-            )
-            dialog.chosen = None
-        case "questionnaire":
-            dialog = Questionnaire(keys, question.details["questions"])
-        case "custom":
-            dialog = Custom(keys, question.message, factory)
-        case kind:
-            dialog = TextDialog(
-                keys, TITLE, question.message, question.initial or "", rows=12 if kind == "editor" else 4
-            )
-    dialog.style = "question"
-    if question.details is not None and question.kind != "questionnaire":
-        text, language = question.details, ""
-        if not isinstance(text, str):
-            text, language = json.dumps(text, indent=2, ensure_ascii=False), "json"
-        elif "\n@@ " in text:
-            language = "diff"
-        dialog.details = functools.lru_cache(1)(functools.partial(code, text, language))
-    return dialog

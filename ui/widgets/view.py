@@ -1,73 +1,112 @@
-"""A whole screen: a body, and at its foot either its own controls or a dialog."""
+"""A view fills the screen: it has a body, and at its foot either its own controls or a dialog."""
 
 import abc
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol
 
 import trio
 
+from atomic.ui.terminal.keys import Keys
 from atomic.ui.terminal.lines import Line
 from atomic.ui.widgets.dialogs import Dialog
 from atomic.ui.widgets.editor import Editor
 
-if TYPE_CHECKING:
-    from atomic.ui.app import App
+Work = Callable[..., Awaitable[object]]
+
+
+class Display(Protocol):
+    """What a view may ask of the stack that shows it. `ViewStack` documents each method."""
+
+    keys: Keys
+    nursery: trio.Nursery
+
+    def refresh(self) -> None: ...
+    def refresh_in(self, seconds: float) -> None: ...
+    def flash(self, text: str, style: str = "warning") -> None: ...
+    def copy(self, text: str) -> None: ...
+    def spinner(self) -> str: ...
+    def pulse(self) -> str: ...
+    def spawn(self, work: Work, *args: Any) -> None: ...
+    def spawn_in_view(self, work: Work, *args: Any) -> None: ...
+    def push(self, view: "View") -> None: ...
+    def go_up(self) -> None: ...
 
 
 class View(abc.ABC):
-    def __init__(self, app: "App") -> None:
-        self.app, self.keys = app, app.keys
-        self.dialogs: list[Dialog] = []
-        """The first has the keyboard, and the others wait their turn."""
-        self.editor: Editor | None = None
-        self.foot_top = self.height = 0
+    """One whole screen of the app, such as a chat or a graph."""
 
-    async def live(self) -> None:
-        """Follows what it shows, until the user leaves it."""
+    def __init__(self, display: Display) -> None:
+        self.display = display
+        self.keys = display.keys
+        self.editor: Editor | None = None
+        """The field that typing goes to while no dialog is open."""
+        self.height = 0
+        """How many rows the body and the foot had in the last frame."""
+        self.foot_top = 0
+        """The row at which the foot began in the last frame."""
+        self._dialogs: list[Dialog] = []
+
+    async def follow(self) -> None:
+        """Keep what the view shows up to date. This is cancelled when the user leaves the view."""
 
     @abc.abstractmethod
     def body(self, width: int, height: int) -> list[Line]:
-        """The rows above the foot."""
+        """Return the rows above the foot."""
 
     @abc.abstractmethod
     def foot(self, width: int, height: int) -> list[Line]:
-        """Its own controls, shown while no dialog is."""
+        """Return the view's own controls, which are shown while no dialog is."""
 
     def status(self, width: int) -> list[Line]:
-        """The last rows, which a dialog does not cover."""
+        """Return the last rows of the screen, which a dialog does not cover."""
         return []
 
     def press(self, key: str) -> None:
-        """A key that no dialog has taken."""
+        """Handle a key while no dialog is open."""
 
     def scroll(self, across: int, down: int, y: int) -> None:
-        """The wheel, outside any dialog."""
+        """Handle a turn of the mouse wheel at row `y`, outside any dialog."""
 
     def click(self, x: int, y: int) -> None:
-        """A click, outside any dialog."""
+        """Handle a click while no dialog is open."""
 
     def tell(self, text: str, role: str = "note") -> None:
-        self.app.flash(text, "error" if role == "error" else "warning")
+        """Show the user a message. The role `error` marks a failure."""
+        self.display.flash(text, "error" if role == "error" else "warning")
+
+    def show_printed(self, text: str) -> None:
+        """Show what other code in this process has printed, which would otherwise damage the screen."""
+        last_line = text.strip().rpartition("\n")[2]
+        if last_line:
+            self.display.flash(last_line[:200], "muted")
 
     async def ask(self, dialog: Dialog) -> Any:
-        """A dialog can be asked again, and still holds its draft."""
+        """Show a dialog, after any that are open, and return its answer. Asked again, it still holds its draft."""
         dialog.closed = trio.Event()
-        self.dialogs.append(dialog)
-        self.app.refresh()
+        self._dialogs.append(dialog)
+        self.display.refresh()
         try:
             await dialog.closed.wait()
             return dialog.value
         finally:
-            self.dialogs.remove(dialog)
-            self.app.refresh()
+            self._dialogs.remove(dialog)
+            self.display.refresh()
 
     @property
     def dialog(self) -> Dialog | None:
-        return next((each for each in self.dialogs if not each.closed.is_set()), None)
+        """The dialog that has the keyboard."""
+        return next((each for each in self._dialogs if not each.closed.is_set()), None)
 
     def draw(self, width: int, height: int) -> list[Line]:
+        """Return the whole screen. The body gets the rows that the status and the foot leave."""
         status = self.status(width)
-        self.height = height = height - len(status)
-        foot = self.dialog.draw(width, max(8, height - 4)) if self.dialog else self.foot(width, height)
-        self.foot_top = room = max(0, height - len(foot))
+        self.height = height - len(status)
+        if self.dialog:
+            foot = self.dialog.draw(width, max(8, self.height - 4))
+        else:
+            foot = self.foot(width, self.height)
+        room = max(0, self.height - len(foot))
+        self.foot_top = room
         body = self.body(width, room)[:room] if room else []
-        return [*body, *([] for _ in range(room - len(body))), *foot, *status]
+        padding: list[Line] = [[] for _ in range(room - len(body))]
+        return [*body, *padding, *foot, *status]

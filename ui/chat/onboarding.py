@@ -1,0 +1,76 @@
+"""What the app may have to settle when it starts: trust, a model, and interrupted runs."""
+
+from pathlib import Path
+from typing import Literal
+
+from atomic.ui.chat import commands, workflows
+from atomic.ui.chat.main import MainChat
+from atomic.ui.widgets.dialogs import Picker, Row, confirm
+from atomic.ui.widgets.view import View
+from atomic.values.settings import agent_dir, find_project, read_config, set_trusted
+
+_INTERRUPTED_SHOWN = 5
+
+
+async def ask_for_trust(view: View) -> None:
+    """Ask whether to load a new project's `.atomic` folder. Escape leaves the question for the next start.
+
+    This comes before the runtime opens, since that reads the project's settings.
+    """
+    project = find_project(Path.cwd().resolve())
+    if project == Path.home().resolve() or str(project) in read_config(agent_dir() / "trust.json"):
+        return
+    folder = project / ".atomic"
+    if not folder.is_dir() or not any(folder.iterdir()):
+        return
+    dialog = confirm(view.keys, "Trust this project?", str(project), yes="Yes, load it", no="No, go on without it")
+    dialog.heading = ["Its .atomic folder may hold workflows, extensions and settings, which run with your rights."]
+    trusted = await view.ask(dialog)
+    if trusted is not None:
+        set_trusted(project, trusted)
+
+
+async def begin(chat: MainChat) -> None:
+    """Once the first session is open, ask what is still needed, and then send any prompt from the command line."""
+    session = await chat.ready()
+    if session.model is None and not await session.workflows.list_models():
+        await chat.until_not_typing()
+        await commands.log_in(chat, "", message="No model is set up yet. Whose API key do you have?")
+        if session.model is None:
+            chat.tell(f"To chat, use /login, or add a server to {agent_dir() / 'models.json'}.")
+    if chat.options.pick_session:
+        await commands.resume_session(chat, "")
+    await _offer_interrupted_runs(chat)
+    if chat.options.prompt:
+        chat.submit(chat.options.prompt)
+
+
+async def _offer_interrupted_runs(chat: MainChat) -> None:
+    runtime = (await chat.ready()).workflows
+    policy = runtime.settings.get("resumeInFlight", Literal["ask", "auto", "never"], "ask")
+    if policy == "never":
+        return
+    run_ids = await runtime.interrupted()
+    if not run_ids:
+        return
+    choice = await _ask_about_interrupted(chat, run_ids) if policy == "ask" else "all"
+    if choice == "all":
+        await runtime.recover()
+    elif choice == "pick":
+        await workflows.resume_or_inspect(chat, "")
+
+
+async def _ask_about_interrupted(chat: MainChat, run_ids: list[str]) -> object:
+    """Return `all`, `pick` or `None`, for which of the runs the user wants resumed."""
+    if len(run_ids) == 1:
+        message = "A run was cut off."
+        resume_all = "Resume it"
+    else:
+        message = f"{len(run_ids)} runs were cut off."
+        resume_all = "Resume them all"
+    rows = [Row("all", resume_all), Row("pick", "See the runs"), Row(None, "Not now")]
+    picker = Picker(chat.keys, "Interrupted", rows, f"{message} Finished steps are not repeated.")
+    runs = [await chat.connection.runtime.get_run(run_id) for run_id in run_ids[:_INTERRUPTED_SHOWN]]
+    picker.details = lambda _width: [[("", run.name), ("muted", f"  {run.run_id[:8]}")] for run in runs]
+    await chat.until_not_typing()
+    return await chat.ask(picker)
