@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from wcwidth import wcswidth
 
@@ -57,6 +57,7 @@ def test_markdown_looks_the_same_streamed_or_whole(pieces):
     texts,
     st.lists(st.sampled_from(["up", "down", "left", "right", "ctrl+w", "alt+d", "backspace", "home", "中", "ctrl+y"])),
 )
+@example("a", ["中"])
 def test_the_editor_always_shows_its_cursor_and_undoes_everything(text, keys):
     editor = Editor(Keys(), text)
     for key in keys:

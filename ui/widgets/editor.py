@@ -52,7 +52,8 @@ class Editor:
     def replace(self, start: int, end: int, text: str) -> None:
         """Replace a part of the text, and put the cursor after it. A word that is typed is undone as a whole."""
         types_a_letter = start == end and len(text) == 1 and text.isalnum()
-        if not (types_a_letter and self.text[start - 1 : start].isalnum()):
+        continues_a_word = types_a_letter and self.text[start - 1 : start].isalnum()
+        if not continues_a_word or not self._undo:
             self._undo.append((self.text, self.cursor))
         self.text = self.text[:start] + text + self.text[end:]
         self.cursor = start + len(text)
