@@ -54,6 +54,8 @@ class RunCreated:
     forked_from: str | None = None
     tool_limit: ToolLimit = NO_LIMIT
     """The tools of the session that launched it. No stage of the run has more."""
+    given_digest: str | None = None
+    """With a `key`: the hash of the inputs as the launch gave them, before checking filled in their defaults."""
 
 
 @attrs.define

@@ -1,4 +1,6 @@
+import dataclasses
 import threading
+import uuid
 
 import pytest
 import trio
@@ -142,6 +144,30 @@ async def test_a_launch_key_gives_the_same_run_and_names_it(runtime):
     assert ids == [(await runtime.get_run("order-7")).run_id] * 3
     with pytest.raises(InvalidInput, match="other inputs"):
         await runtime.start(gated, {"word": "b"}, key="order-7")
+
+
+@dataclasses.dataclass
+class Ticket:
+    title: str
+    priority: int = 1
+    id: uuid.UUID = dataclasses.field(default_factory=uuid.uuid4)
+
+
+async def test_the_same_key_gives_the_same_run_although_an_input_has_a_generated_default(runtime):
+    @workflow
+    async def triage(ctx, ticket: Ticket):
+        return ticket.id
+
+    run_id = await runtime.start(triage, {"ticket": {"title": "a", "priority": 2}}, key="ticket-7")
+    assert await runtime.start(triage, {"ticket": {"priority": 2, "title": "a"}}, key="ticket-7") == run_id
+    for other in ({"title": "b", "priority": 2}, {"title": "a"}, {"title": "a", "priority": 2, "id": uuid.uuid4()}):
+        with pytest.raises(InvalidInput, match="other inputs"):
+            await runtime.start(triage, {"ticket": other}, key="ticket-7")
+
+
+async def test_the_same_key_gives_the_same_run_when_a_default_is_spelled_out(runtime):
+    run_id = await runtime.start(gated, key="order-8")
+    assert await runtime.start(gated, {"word": "a"}, key="order-8") == run_id
 
 
 async def test_a_run_is_named_by_its_whole_id_or_its_first_eight_characters(runtime, monkeypatch):

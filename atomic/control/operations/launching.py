@@ -24,11 +24,18 @@ from atomic.control.operations.declaring import (
     operation,
 )
 from atomic.control.views import RunView
-from atomic.journal.codec import plain
+from atomic.journal.codec import Codec, plain
 from atomic.journal.events import RunCreated
+from atomic.journal.replay import digest
 from atomic.journal.store import Owner
 from atomic.values.budget import Budget
-from atomic.values.errors import AtomicError, InvalidInput, WorkflowRunNotResumableError, WorkflowRunOwnershipError
+from atomic.values.errors import (
+    AtomicError,
+    InvalidInput,
+    NotStorable,
+    WorkflowRunNotResumableError,
+    WorkflowRunOwnershipError,
+)
 
 if TYPE_CHECKING:
     from atomic.control.rehearsal import Rehearsal
@@ -65,6 +72,8 @@ async def start(
     """
     definition = find_definition(host, workflow, agent)
     created = first_event(host, caller, definition, inputs, model=model, agent=agent, label=label, key=key)
+    if key:
+        created.given_digest = _digest_of_given(definition, inputs or {})
     try:
         await launch(host, caller, definition, created, budget=budget, queue=queue)
     except DuplicateKey:
@@ -72,12 +81,30 @@ async def start(
     return created.run_id
 
 
+def _digest_of_given(workflow: Workflow[Any], inputs: Mapping[str, object]) -> str | None:
+    """Return the hash of a launch's inputs as they were given, or `None` if only their checked form can be stored."""
+    try:
+        return digest(Codec(workflow.namespace).encode(dict(inputs)))
+    except NotStorable:
+        return None
+
+
+def _has_same_inputs(stored: RunCreated, asked: RunCreated) -> bool:
+    """Return whether two launches gave the same inputs, or inputs that came to the same once they were checked.
+
+    The checked inputs alone cannot tell, because a default such as an id or a time is generated anew for each launch.
+    """
+    if asked.given_digest is not None and asked.given_digest == stored.given_digest:
+        return True
+    return bool(plain(stored.inputs) == plain(asked.inputs))
+
+
 async def _run_with_same_key(host: Host, caller: Caller, asked: RunCreated, queue: bool) -> str:
     state, owner = await host.state_of(str(asked.key))
     belongs = f"The key {asked.key!r} belongs to run {state.run_id[:8]}"
     if state.created.name != asked.name:
         raise InvalidInput(f"{belongs}, which has the workflow {state.created.name!r}.")
-    if plain(state.created.inputs) != plain(asked.inputs):
+    if not _has_same_inputs(state.created, asked):
         raise InvalidInput(f"{belongs}, which has other inputs.")
     if not owner and not queue and state.status in ("pending", "running", "waiting"):
         try:
