@@ -48,10 +48,20 @@ Return = Literal["return"]
 
 
 class Task:
-    """One link of `ctx.chain`, with the arguments of `ctx.task`."""
+    """One stage of `ctx.chain`. It only holds its arguments, which are those of `ctx.task`.
+
+    Args:
+        name: The stage's name.
+        prompt: What the agent is asked.
+        schema: The type of the result's `value`.
+        options: The stage's options. Giving `previous` replaces the result of the task before.
+    """
 
     def __init__(self, name: str, prompt: str, *, schema: Any = None, **options: Unpack[StageOptions]) -> None:
-        self.name, self.prompt, self.schema, self.options = name, prompt, schema, options
+        self.name = name
+        self.prompt = prompt
+        self.schema = schema
+        self.options = options
 
 
 class SharedByContexts:
@@ -62,8 +72,7 @@ class SharedByContexts:
         self.deps = deps
         self.source = source
         self.steps = Steps(parts, source)
-        self.fingerprints = Fingerprints()
-        self.fingerprints.deps = deps
+        self.fingerprints = Fingerprints(deps)
         watch_writing = functools.partial(parts.services.before_writing, parts)
         self.tools = Tools(
             self.steps, parts.recorder, parts.lifecycle, parts.services, self.fingerprints, watch_writing
@@ -80,9 +89,33 @@ class SharedByContexts:
 
 
 class Context:
-    """The body runs again on resume, and each call here then returns what it returned the first time."""
+    """A workflow's way to reach the world. Atomic passes one to the workflow's function, usually as `ctx`.
+
+    Most of its methods take a *step*: a piece of work whose result is written to the journal before the call returns.
+
+    Replay: on resume the workflow's function runs again from the top. A step that has finished returns its recorded
+    result, or raises its recorded error, without doing its work again. The errors that ended the run are the exception,
+    and their steps are tried again. A step is recognised by its branch, kind and name and by how many such came before,
+    so names may repeat. If it then asks for something else, resume stops with `insufficient_state`.
+
+    Cancellation: `race`, `timeout` and a failure in `map` cancel steps with Trio's `Cancelled`, and steps that the
+    cancelled code starts in `finally` blocks still run. After a quit or a cancel of the whole run no step starts. A
+    quit, a block or a failure of the journal never reaches `except Exception`.
+
+    A step raises `NotReplayable` if it is taken inside a tool, under a Trio deadline, or in a task that has no branch.
+    A call that is never awaited fails the run, unless it is given up with its `close()`.
+
+    Attributes:
+        inputs: The workflow's inputs by name, with their defaults.
+        cwd: The folder in which steps work. Relative paths in their options start from it.
+        run_id: The id of the run. A nested workflow has that of its parent.
+        agent: The external agent of stages that name none. `None` and `atomic` mean Atomic's own.
+        deps: The host program's own object, such as a database pool. It is never stored.
+        ui: Asks a person: `confirm`, `input`, `select`, `editor` and `custom`.
+    """
 
     _fingerprinted_by_inputs = True
+    """Tells `atomic.fork.code` that a tool which captures the context depends on nothing in it but the inputs."""
 
     def __init__(self, shared: SharedByContexts, frame: Frame, workflow: Workflow[Any], inputs: dict[str, Any]) -> None:
         self._shared = shared
@@ -91,19 +124,22 @@ class Context:
         self._services = shared.parts.services
         self._calls = shared.parts.calls
         self._arguments = LenientCodec(workflow.namespace, never=shared.deps)
+        self._stage_names: set[str] | None = None
+        """The names that stages have taken, if each needs its own."""
         created = self._recorder.state.created
         self.inputs = inputs
         self.cwd = Path(frame.cwd)
         self.run_id = created.run_id
         self.agent = created.agent or workflow.agent or self._services.settings.get("defaultAgent", str, None)
-        """The external agent of stages that name none. `None` is Atomic's own."""
         self.deps: Any = shared.deps
-        """The host program's own object. It is never stored."""
         self.ui = shared.gates
 
     @property
     def models(self) -> list[str]:
-        """The models that had a key when the run first looked, as `provider/id`, with the default first."""
+        """The models that can be used, as `provider/id`, with the default first.
+
+        They are those that had a key when the run first read this. Replay gives the same list.
+        """
         shared = self._shared
         if shared.models is None:
             shared.models = tuple(model.full_id for model in self._services.catalog.available())
@@ -147,7 +183,29 @@ class Context:
         failure_mode: FailureMode = "raise",
         **options: Unpack[ToolOptions],
     ) -> Any:
-        """Calls `fn(*args)` once and records its result. A sync function runs in a thread."""
+        """Call `fn(*args)` as a step, and return its result. This is how a workflow does I/O of its own.
+
+        The result comes back as a copy that has been through the journal's encoding, the first time too. Replay returns
+        it without calling `fn`. A call that a crash cut off is made again, so one with an effect should pass on
+        `atomic.current_step().idempotency_key`, which is the same on every attempt.
+
+        Cancellation interrupts an async function as usual. A thread cannot be interrupted, so a long sync function
+        should look at `atomic.current_step().cancelled`.
+
+        Args:
+            name: The step's name.
+            fn: An async function, or a sync one, which runs in a thread. It may be a `functools.partial`.
+            args: Its arguments. Replay checks that they are the same, but cannot see what a closure captures.
+            failure_mode: `return` gives an `Outcome`, with the result or the error, instead of raising the error.
+            options: `retries`, `backoff`, `timeout` and `on_interrupt`. See `ToolOptions`.
+
+        Raises:
+            Exception: A copy of what `fn` raised on its last attempt.
+            StepTimeout: The last attempt took longer than `timeout`.
+            StepCancelled: Someone cancelled this step alone. It is raised whatever the `failure_mode`.
+            NotStorable: The result is too large, or has a type that the journal cannot keep.
+            InvalidInput: An option is unknown or wrong, or `fn` is not callable.
+        """
         return await self._shared.tools.call(name, asked_of(fn, args, self._arguments), fn, args, failure_mode, options)
 
     @overload
@@ -172,14 +230,45 @@ class Context:
         failure_mode: FailureMode = "raise",
         **options: Unpack[ShellOptions],
     ) -> Any:
-        """Runs a list directly, or a string in the shell. Raises `ShellFailed` unless `check` is false."""
+        """Run a command as a step, and return its exit status and output as a `ShellResult`.
+
+        It has the user's own rights and environment, unless `sandbox` is set. Known secrets in its output are masked.
+
+        Replay returns the recorded result. A command that a crash cut off runs again, or first asks a person if it has
+        `on_interrupt="ask"`. Cancellation stops the command.
+
+        Args:
+            name: The step's name.
+            command: A list of words, which is run directly, or a string, which the shell interprets. Use a list for
+                anything that holds text from an input or a model.
+            failure_mode: `return` gives an `Outcome`, with the result or the error, instead of raising the error.
+            options: `check`, `cwd`, `env`, `input`, `sandbox`, and those of `tool`. See `ShellOptions`.
+
+        Raises:
+            ShellFailed: The exit status was not 0, and `check` is not false.
+            StepTimeout: The last attempt took longer than `timeout`.
+            InvalidInput: An option is unknown or wrong, or the session that launched the run has no bash tool.
+        """
         return await self._shared.tools.shell(name, command, self.cwd, failure_mode, options)
 
     @must_be_awaited
     async def worktree(
         self, name: str, *, repo: PathLike | None = None, base: str | None = None, branch: str | None = None
     ) -> "Worktree":
-        """A git worktree to pass as `cwd`. It lasts until the run is deleted."""
+        """Make a git worktree as a step, and return it. Pass its `path` as the `cwd` of other steps.
+
+        Replay returns the same worktree, and a fork makes one of its own. It is removed when the run is deleted, unless
+        it holds uncommitted work or ignored output. Its branch always stays.
+
+        Args:
+            name: The step's name, which also goes into the names of the folder and the default branch.
+            repo: A folder of the repository. The default is `ctx.cwd`.
+            base: The commit at which its branch starts. The default is `HEAD`.
+            branch: Its branch. The default is a new one under `atomic/`.
+
+        Raises:
+            AtomicError: The folder is not in a repository, or git could not make the worktree.
+        """
         from atomic.actors.worktrees import open_worktree
 
         async def make(base: str | None, branch: str | None) -> "Worktree":
@@ -204,21 +293,57 @@ class Context:
     async def task(
         self, name: str, prompt: str, *, schema: Any = None, **options: Unpack[StageOptions]
     ) -> StageResult[Any]:
-        """One agent stage, run to its end."""
+        """Give an agent one prompt in a stage of its own, and return its answer as a `StageResult`.
+
+        Replay returns the recorded answer, and asks no model. A stage that a crash or a quit cut off goes on after its
+        last whole message. Replay checks that the prompt and the schema are the same, but the model may differ.
+        Cancellation stops the agent, and leaves the changes that it has made to files.
+
+        Args:
+            name: The stage's name.
+            prompt: What the agent is asked.
+            schema: The type of the result's `value`: an attrs class, a dataclass, a `TypedDict`, a pydantic model, or a
+                JSON Schema.
+            options: Its model, tools, folder, limits and so on. See `StageOptions`.
+
+        Raises:
+            StageFailed: The model or the agent failed, or the stage reached its `max_turns` or its own budget.
+            StepTimeout: It took longer than `timeout`.
+            StepCancelled: Someone cancelled this stage alone.
+            InvalidInput: The prompt is empty, or the schema or an option is wrong.
+        """
         return await self._stage(name, schema, options).prompt(prompt)
 
     @must_be_entered
     def stage(
         self, name: str, *, schema: Any = None, **options: Unpack[StageOptions]
     ) -> AbstractAsyncContextManager["Stage[Any]"]:
-        """A conversation that takes several prompts."""
+        """Open a stage that takes several prompts in one conversation.
+
+            async with ctx.stage("fix") as stage:
+                await stage.prompt("Find out why the tests fail.")
+                result = await stage.prompt("Now fix it.")
+
+        Each prompt is a step, which is replayed and cancelled as `task` is. The agent is closed when the block ends.
+
+        Args:
+            name: The stage's name.
+            schema: The type of each result's `value`, unless its prompt gives another.
+            options: Those of `task`. `previous` and `reads` go before the first prompt only.
+
+        Returns:
+            An async context manager that gives a `Stage`.
+
+        Raises:
+            InvalidInput: An option is unknown or wrong.
+        """
         return self._stage(name, schema, options).opened()
 
     def _stage(self, name: str, schema: Any, options: StageOptions) -> "Stage[Any]":
-        from atomic.authoring.stages import Stage
+        from atomic.authoring.stages import Stage  # A workflow without stages never loads the agent.
 
         shared = self._shared
-        return Stage(
+        stage: Stage[Any] = Stage(
             shared.parts,
             shared.steps,
             shared.fingerprints,
@@ -229,13 +354,30 @@ class Context:
             schema=schema,
             options=options,
         )
+        if self._stage_names is not None:
+            if name in self._stage_names:
+                raise InvalidInput(
+                    f"Two stages are named {name!r}. In a workflow from the builder, each needs its own name."
+                )
+            self._stage_names.add(name)
+        return stage
+
+    def _require_unique_stage_names(self) -> None:
+        """From now on, refuse a stage whose name is taken. Workflows from the builder ask for this."""
+        self._stage_names = set()
 
     @must_be_awaited
     async def chain(self, tasks: Iterable[Task]) -> list[StageResult[Any]]:
-        """Runs tasks in order. Each sees the result before it."""
+        """Run these tasks one after another, and return all their results in order.
+
+        Each gets the result before it as its `previous`, unless it has its own. Each is a call of `task`, with its
+        replay, cancellation and errors. The first error ends the chain.
+        """
         results: list[StageResult[Any]] = []
         for task in tasks:
-            options: StageOptions = {"previous": results[-1], **task.options} if results else task.options
+            options = task.options.copy()
+            if results:
+                options.setdefault("previous", results[-1])
             results.append(await self.task(task.name, task.prompt, schema=task.schema, **options))
         return results
 
@@ -274,27 +416,41 @@ class Context:
         fail_fast: bool = True,
         failure_mode: FailureMode = "raise",
     ) -> list[Any]:
-        """Calls `fn` on each item in a branch of its own, and returns the results in the items' order."""
+        """Call `fn(item)` for each item, side by side, and return the results in the items' order.
+
+        Each call has a branch of its own, in which it can take steps. On resume `fn` is called again for every item,
+        and its steps replay in the order in which they first finished. Cancelling the map cancels every branch.
+
+        Args:
+            fn: An async function of one item.
+            items: The items. They must be the same on resume and, without `key`, in the same order.
+            concurrency: How many branches work at once. One that waits on a gate, timer or message does not count.
+            key: Gives the value that identifies an item's branch, in place of its index. A fork can then reuse an
+                item's steps although the list has changed.
+            fail_fast: Whether the first error cancels the other branches.
+            failure_mode: `return` lets every branch finish, and gives an `Outcome` for each.
+
+        Raises:
+            Exception: The first error of a branch, with `fail_fast`.
+            ExceptionGroup: The errors of all the branches that failed, without `fail_fast`.
+            InvalidInput: There are too many items, two have the same key, or they are a set and have no key.
+        """
         if key is None and isinstance(items, set | frozenset):
             raise InvalidInput("A set has another order in every process, so replay could not follow. Sort it first.")
         listed = branches_of(items)
         keys = range(len(listed)) if key is None else self._keys(map(key, listed))
-        outcomes = check(failure_mode, FailureMode, "failure_mode") == "return"
-        limit = whole(concurrency, "concurrency", 1)
-        group = self._group(fn, listed, keys, limit, "first_failure" if fail_fast and not outcomes else "all")
+        wants_outcomes = check(failure_mode, FailureMode, "failure_mode") == "return"
+        ends_at: Ending = "first_failure" if fail_fast and not wants_outcomes else "all"
+        group = self._group(fn, listed, keys, concurrency=whole(concurrency, "concurrency", 1), ends_at=ends_at)
         await group.run()
-        errors = {index: error for index, error in sorted(group.errors.items()) if isinstance(error, Exception)}
-        if outcomes:
-            return [Outcome(i not in errors, group.results.get(i), errors.get(i)) for i in range(len(listed))]
-        if errors:
-            raise ExceptionGroup(f"{len(errors)} of {len(listed)} branches failed", list(errors.values()))
-        return [group.results[index] for index in range(len(listed))]
+        return group.outcomes() if wants_outcomes else group.values()
 
     def _group(
         self,
         fn: Callable[[Any], Awaitable[Any]],
         items: Sequence[Any],
         keys: Sequence[object],
+        *,
         concurrency: int,
         ends_at: Ending,
     ) -> Group:
@@ -312,6 +468,7 @@ class Context:
         )
 
     def _keys(self, keys: Iterable[object]) -> list[Json]:
+        """Return the encoded keys of a map's items. Raises `InvalidInput` if one is repeated."""
         encoded = [self._arguments.encode(key) for key in keys]
         for repeated, count in Counter(map(repr, encoded)).most_common(1):
             if count > 1:
@@ -340,26 +497,63 @@ class Context:
     async def parallel(
         self, fns: Iterable[Callable[[], Awaitable[Any]]], concurrency: int = 4, **options: Any
     ) -> list[Any]:
-        """`map` over async functions that take no arguments."""
+        """Call several async functions side by side, and return their results in the same order.
+
+            lint, tests = await ctx.parallel([lambda: ctx.shell("lint", "ruff check"), run_tests])
+
+        This is `map` over functions that take no arguments, and has its options, errors, replay and cancellation.
+        It raises `InvalidInput` if it is given a call, such as `ctx.shell(...)`, in place of a function.
+        """
         return await self.map(_call, _functions(fns), concurrency, **options)  # type: ignore[no-any-return]
 
     @must_be_awaited
     async def race(self, fns: Iterable[Callable[[], Awaitable[T]]]) -> T:
-        """The result, or the error, of the first to end. The others are cancelled."""
-        if not (listed := _functions(fns)):
+        """Call several async functions at once, and return the result of the first to end.
+
+        The others are cancelled, and have finished their cleanup when this returns. The winner is recorded before that,
+        so on replay the same one wins and the losers start no new work.
+
+        Args:
+            fns: Async functions that take no arguments. Each has a branch of its own.
+
+        Raises:
+            Exception: The error of the first to end, if it failed.
+            InvalidInput: There is no function, or an item is not callable.
+        """
+        listed = _functions(fns)
+        if not listed:
             raise InvalidInput("ctx.race needs at least one function.")
-        group = self._group(_call, listed, range(len(listed)), len(listed), "first")
+        group = self._group(_call, listed, range(len(listed)), concurrency=len(listed), ends_at="first")
         await group.run()
         assert group.decider is not None
-        return group.results[group.decider]  # type: ignore[no-any-return]
+        result: T = group.results[group.decider]
+        return result
 
     def branch(self, key: object) -> AbstractContextManager[None]:
-        """Lets a task in the author's own nursery take steps. The key must be the same on resume."""
+        """Let a task of your own nursery take steps, inside `with ctx.branch(key):`.
+
+        Tasks may reach their steps in another order on replay, so each needs a branch in which its steps are counted.
+        `map`, `parallel` and `race` make their own.
+
+        Args:
+            key: Identifies the task, and must be the same on resume.
+
+        Raises:
+            NotReplayable: Another task is in a branch with this key.
+        """
         return own_branch(self._arguments.encode(key))
 
     @must_be_entered
     def timeout(self, seconds_: float, /) -> AbstractAsyncContextManager[None]:
-        """Cancels the block and raises `StepTimeout`, a `TimeoutError`. Time spent paused does not count."""
+        """Limit the time of a block, as in `async with ctx.timeout(600):`. Use it in place of Trio's deadlines.
+
+        When the time runs out the block is cancelled, and steps in its `finally` blocks still run. Time spent paused
+        does not count. The expiry is recorded, so on replay the block ends at the same point.
+
+        Raises:
+            StepTimeout: The time ran out. It is also a `TimeoutError`.
+            InvalidInput: The number of seconds is negative, infinite or no number.
+        """
         limit = seconds(seconds_, "ctx.timeout")
         parts = self._shared.parts
 
@@ -378,7 +572,23 @@ class Context:
         cwd: PathLike | None = None,
         budget: Budget | None = None,
     ) -> T:
-        """Runs another workflow inside this run. Raises `ChildFailed` or `ChildStopped`."""
+        """Run another workflow inside this run, and return its result.
+
+        Its steps are part of this run's journal and graph, and are cancelled with the caller. Replay skips a nested
+        workflow that has finished, and otherwise calls its function again and replays its steps.
+
+        Args:
+            child: The workflow.
+            inputs: Its inputs, by name.
+            name: The step's name. The default is the workflow's.
+            cwd: Its folder, relative to `ctx.cwd`.
+            budget: Caps on what it may spend, over those that it declares. The run's own caps still apply.
+
+        Raises:
+            ChildFailed: It raised an error, which is the `__cause__`.
+            ChildStopped: It called `ctx.exit` or spent its own budget. The error has its `status` and `outputs`.
+            InvalidInput: An input is wrong, or workflows are nested more than `workflows.maxDepth` deep.
+        """
         if not isinstance(child, Workflow):
             raise InvalidInput(f"ctx.workflow takes a function decorated with @workflow, not {child!r}.")
         folder = self.cwd / (cwd or "")
@@ -392,7 +602,13 @@ class Context:
 
     @must_be_awaited
     async def sleep(self, seconds_: float, /) -> None:
-        """A wait that needs no process, and that a resume does not start over."""
+        """Wait this many seconds, as a step. The run needs no process meanwhile.
+
+        The time at which the wait ends is recorded, so a resume waits only for what is left. Cancellation ends it.
+
+        Raises:
+            InvalidInput: The number of seconds is negative, infinite or no number.
+        """
         length = seconds(seconds_, "ctx.sleep")
         branch = current_branch("timer", "sleep")
         node = await self._steps.perform(
@@ -402,7 +618,22 @@ class Context:
 
     @must_be_awaited
     async def receive(self, name: str, *, timeout: float | None = None) -> IntercomMessage:
-        """The next message sent to `workflow:RUN/name`. The wait needs no process, and may raise `StepTimeout`."""
+        """Wait for the next Intercom message to `workflow:RUN/name`, and return it.
+
+        A message that came earlier is returned at once, the oldest first. The run needs no process while it waits.
+        Replay returns the same message, and cancellation ends the wait.
+
+        Args:
+            name: The last part of the address.
+            timeout: The most seconds to wait. The default is no limit.
+
+        Returns:
+            The message's `id`, its `sender`, its text as `message`, and its `attachments`.
+
+        Raises:
+            StepTimeout: No message came in time.
+            InvalidInput: The name is empty, or the timeout is wrong.
+        """
         limit = None if timeout is None else seconds(timeout, "timeout")
         if not check(name, str, "The name of ctx.receive"):
             raise InvalidInput("ctx.receive needs a name, to which messages are sent.")
@@ -415,44 +646,76 @@ class Context:
 
     @must_be_awaited
     async def now(self) -> datetime.datetime:
-        """In UTC."""
-        return datetime.datetime.fromtimestamp(await self._record_value("now", self._recorder.clock), datetime.UTC)
+        """Return the time in UTC. Replay returns the same time, and so does a fork until an earlier step changes."""
+        timestamp = await self._record_value("now", self._recorder.clock)
+        return datetime.datetime.fromtimestamp(timestamp, datetime.UTC)
 
     @must_be_awaited
     async def uuid(self) -> uuid.UUID:
+        """Return a random id. Replay returns the same id, and so does a fork until an earlier step changes."""
         return uuid.UUID(await self._record_value("uuid", lambda: str(uuid.uuid4())))
 
     async def _record_value(self, name: str, make: Callable[[], Json]) -> Json:
+        """Return what `make` gives the first time, and the same value on replay."""
         branch = current_branch("note", name)
         return await self._steps.record_value(branch, branch.key("note", name), make)
 
     def exit(self, status: ExitStatus = "completed", *, reason: str | None = None, outputs: object = None) -> NoReturn:
-        """Ends the workflow for good."""
+        """End the workflow for good, so that it cannot be resumed. This does not return, and is not awaited.
+
+        Like `sys.exit`, it raises an exception that passes `except Exception` and runs `finally` blocks. In a nested
+        workflow it ends only that one, and the parent gets `ChildStopped`.
+
+        Args:
+            status: `completed`, `skipped`, `cancelled` or `blocked`.
+            reason: Why, for the run's status.
+            outputs: The run's result. It is not checked against the workflow's return annotation.
+
+        Raises:
+            InvalidInput: The status is none of those.
+        """
         current_branch("exit", status)
         raise Exit(check(status, ExitStatus, "The status of ctx.exit"), reason, outputs)
 
     def log(self, text: object) -> None:
-        """A line for the run's progress and status. Replay does not repeat it."""
+        """Add `str(text)` to the run's progress and status, without anything that looks like a secret.
+
+        It is not awaited, and may be called inside a tool. Replay does not repeat a line that the body has logged.
+        """
         check_expansion(text)
         place = PLACE.get()
         line = error_text(str(text))
-        key = digest(place.key("log", digest(line)) if isinstance(place, Branch) else str(uuid.uuid4()))
+        if isinstance(place, Branch):
+            key = digest(place.key("log", digest(line)))
+        else:  # Code inside a tool is not replayed, so each of its lines is new.
+            key = digest(str(uuid.uuid4()))
         if key not in self._recorder.state.logs:
             self._recorder.record_from_any_thread(Logged(self._recorder.clock(), key, line))
 
-    def transcript(self, stage: "str | StageResult[Any]") -> "list[TranscriptEntry]":
-        """A finished stage's conversation, as text."""
+    def transcript(self, stage: str | StageResult[Any]) -> "list[TranscriptEntry]":
+        """Return a finished stage's conversation, as entries of plain text.
+
+        It is no step: it reads the journal, and holds up the process meanwhile. For a very long conversation, call it
+        inside a sync tool.
+
+        Args:
+            stage: The stage's result, or its name, which means the latest of that name to have finished.
+
+        Raises:
+            InvalidInput: No stage of that name has finished.
+        """
         from atomic.agent.conversation import transcript
 
         return transcript(self._history(stage))
 
-    def messages(self, stage: "str | StageResult[Any]") -> "list[Message]":
-        """A finished stage's messages, whole."""
+    def messages(self, stage: str | StageResult[Any]) -> "list[Message]":
+        """Return a finished stage's messages whole, with their tool calls. Otherwise it is like `transcript`."""
         from atomic.agent.conversation import Conversation
 
         return list(Conversation(self._history(stage)).branch.messages)
 
-    def _history(self, stage: "str | StageResult[Any]") -> list[bytes]:
+    def _history(self, stage: str | StageResult[Any]) -> list[bytes]:
+        """Return the stored entries of a finished stage's conversation."""
         from atomic.authoring.stages import finished_stage
 
         node = finished_stage(self._recorder.state, self._shared.finished_stages, stage)
@@ -460,6 +723,7 @@ class Context:
 
 
 def _functions(fns: Iterable[T]) -> list[T]:
+    """Return the functions as a list. Raises `InvalidInput` for one that has been called already."""
     listed = list(fns)
     for each in listed:
         if not callable(each):

@@ -35,8 +35,14 @@ class GateOptions(TypedDict, total=False):
 class Gates:
     """The questions that a workflow can ask a person, as `ctx.ui`.
 
-    Each is a gate: it stays open without a process, and replay returns its recorded answer. Each takes the options
-    `name`, `details` and `timeout`, and raises `StepTimeout` if nobody answers in time.
+    Each question is a step, called a gate. It stays open without a process until someone answers, in the app or with
+    `atomic answer`. Replay returns the recorded answer, or leaves the gate open with its first deadline. A fork asks
+    again. Cancellation withdraws the question.
+
+    Every method takes these options:
+        name: What `atomic answer --prompt` can call the question. The default is the method's name.
+        details: Any data to show with it, such as the diff to approve.
+        timeout: Seconds after which it raises `StepTimeout`. The default is no limit.
     """
 
     def __init__(
@@ -55,17 +61,43 @@ class Gates:
 
     @must_be_awaited
     async def confirm(self, message: str, **options: Unpack[GateOptions]) -> bool:
-        """Ask a question whose answer is yes or no, and return whether it was yes."""
+        """Ask a question whose answer is yes or no, and return whether it was yes. Silence never approves.
+
+        Args:
+            message: The question.
+            options: `name`, `details` and `timeout`, as for every question.
+
+        Raises:
+            StepTimeout: Nobody answered within `timeout`.
+        """
         return await self._ask(Question("confirm", message), **options) is True
 
     @must_be_awaited
     async def input(self, message: str, **options: Unpack[GateOptions]) -> str:
-        """Ask for a line of text, and return it."""
+        """Ask for a line of text, and return it.
+
+        Args:
+            message: The question.
+            options: `name`, `details` and `timeout`, as for every question.
+
+        Raises:
+            StepTimeout: Nobody answered within `timeout`.
+        """
         return str(await self._ask(Question("input", message), **options))
 
     @must_be_awaited
     async def select(self, message: str, choices: Sequence[str], **options: Unpack[GateOptions]) -> str:
-        """Ask for one of the choices, and return it. Raises `InvalidInput` if there are none."""
+        """Ask for one of several choices, and return it. Any other reply is refused, and the question stays open.
+
+        Args:
+            message: The question.
+            choices: The possible answers.
+            options: `name`, `details` and `timeout`, as for every question.
+
+        Raises:
+            StepTimeout: Nobody answered within `timeout`.
+            InvalidInput: There are no choices, or one is no string.
+        """
         listed = check(choices, tuple[str, ...], "The choices of ctx.ui.select")
         if not listed:
             raise InvalidInput(f"The question {message!r} has no choices.")
@@ -73,12 +105,30 @@ class Gates:
 
     @must_be_awaited
     async def editor(self, message: str, initial: str = "", **options: Unpack[GateOptions]) -> str:
-        """Ask for a longer text, which begins as `initial`, and return it."""
+        """Ask for a longer text, and return it.
+
+        Args:
+            message: The question.
+            initial: The text that the person starts from.
+            options: `name`, `details` and `timeout`, as for every question.
+
+        Raises:
+            StepTimeout: Nobody answered within `timeout`.
+        """
         return str(await self._ask(Question("editor", message, initial=initial), **options))
 
     @must_be_awaited
     async def custom(self, factory: Callable[..., Any], message: str = "", **options: Unpack[GateOptions]) -> Any:
-        """Show `factory(done)`, an urwid widget, in the terminal app. It answers with `done(value)`, as JSON data."""
+        """Ask with a widget of your own in the terminal app, and return its answer as JSON data.
+
+        Args:
+            factory: Is called with a function `done`, and returns an urwid widget, which answers with `done(value)`.
+            message: The question in words. The default is the factory's docstring, or else its name.
+            options: `name`, `details` and `timeout`, as for every question.
+
+        Raises:
+            StepTimeout: Nobody answered within `timeout`.
+        """
         name = getattr(factory, "__qualname__", "widget")
         self._widgets[name] = factory
         return await self._ask(Question("custom", message or inspect.getdoc(factory) or name, initial=name), **options)
@@ -86,6 +136,7 @@ class Gates:
     async def _ask(
         self, question: Question, name: str | None = None, details: object = None, timeout: float | None = None
     ) -> Any:
+        """Take a gate as a step, and return its answer."""
         name = name or question.kind
         check(question.message, str, "A question")
         question = attrs.evolve(question, details=as_json(details))

@@ -26,10 +26,12 @@ from atomic.actors.gate import Expiring
 from atomic.actors.lifecycle import Stopping
 from atomic.actors.steps import Steps, value_of
 from atomic.actors.turns import Ticket, Turns
+from atomic.authoring.results import Outcome
 from atomic.journal.failures import stand_for
 from atomic.values.errors import NotReplayable
 
 Ending = Literal["first_failure", "all", "first"]
+"""When a group ends: at the first error, once all its branches have ended, or as soon as any has."""
 
 
 class Group:
@@ -76,7 +78,7 @@ class Group:
 
     async def run(self) -> None:
         """Run the branches, and fill in `results` and `errors`. Raises the error of a branch that ended the group."""
-        steps, parent = self._steps, self._parent
+        parent = self._parent
         if not self._items:
             return
         if new_cancellation(parent):
@@ -94,18 +96,41 @@ class Group:
             parent.tail = Tail.join(self._tails, parent.tail)
         if self.decider is None:
             return
-        await steps.record_value(parent, (self._path, "decision", f"{self._keys[self.decider]!r} ended it", 0), bool)
+        # Only this record's place in the journal matters: it marks the moment at which the losers had all gone.
+        key = (self._path, "decision", f"{self._keys[self.decider]!r} ended it", 0)
+        await self._steps.record_value(parent, key, bool)
         if error := self.errors.get(self.decider):
             for other in self.errors.values():
                 if other is not error and isinstance(error, Exception):
                     stand_for(error, other)
             raise error
 
+    def values(self) -> list[Any]:
+        """Return the results in the items' order, or raise an `ExceptionGroup` if any branch failed."""
+        errors = self._failures()
+        if errors:
+            raise ExceptionGroup(f"{len(errors)} of {len(self._items)} branches failed", list(errors.values()))
+        return [self.results[index] for index in range(len(self._items))]
+
+    def outcomes(self) -> list[Outcome[Any]]:
+        """Return the result or the error of each branch, in the items' order."""
+        errors = self._failures()
+        return [
+            Outcome(ok=index not in errors, value=self.results.get(index), error=errors.get(index))
+            for index in range(len(self._items))
+        ]
+
+    def _failures(self) -> dict[int, Exception]:
+        return {index: error for index, error in sorted(self.errors.items()) if isinstance(error, Exception)}
+
     def _start(self, count: int) -> None:
         self._turns.spawn(self._nursery, self._run_branch, count)
 
     async def _run_branch(self) -> None:
-        turns, parent, pool = self._turns, self._parent, self._pool
+        """Call the function on the next item that no branch has taken."""
+        turns = self._turns
+        parent = self._parent
+        pool = self._pool
         turns.begin()
         index = self._taken
         self._taken += 1
@@ -133,23 +158,26 @@ class Group:
             turns.leave()
 
     async def _decide(self, branch: Branch, index: int) -> None:
-        steps, error = self._steps, self.errors.get(index)
-        key = (branch.path, "decision", "failed", 0) if error else (self._path, "decision", "won", 0)
+        """Cancel the other branches, if the end of this one ends the group."""
+        error = self.errors.get(index)
         if self.decider is not None or (self._ends_at == "all" and isinstance(error, Exception)):
             return
-        won = steps.recorded((self._path, "decision", "won", 0))
+        winner_key = (self._path, "decision", "won", 0)
+        won = self._steps.recorded(winner_key)
         if won and won.outcome and won.outcome.value != index and self._pool.unfinished > 1:
-            return
+            return  # Another branch won before the resume, and is still on its way.
         self.decider = index
         self._pool.unstarted = 0
-        await steps.record_value(branch, key, lambda: index)
+        key = (branch.path, "decision", "failed", 0) if error else winner_key
+        await self._steps.record_value(branch, key, lambda: index)
         self._nursery.cancel_scope.cancel()
 
 
 @contextlib.contextmanager
 def own_branch(key: object) -> Iterator[None]:
     """Give a task of the author's own nursery a branch, for as long as the block lasts."""
-    parent, name = nearest_branch("ctx.branch"), repr(key)
+    parent = nearest_branch("ctx.branch")
+    name = repr(key)
     if name in parent.open:
         raise NotReplayable(f"Two tasks are in branch {name} at once. Give each its own key.")
     path = f"{parent.path}~{name}{parent.key('branch', name)[3] or ''}"

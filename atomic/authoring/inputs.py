@@ -16,10 +16,21 @@ from atomic.values.storable import check_expansion
 from atomic.values.type_hints import describe, is_union
 
 REQUIRED: Any = inspect.Parameter.empty
+"""The default of an input that has none."""
+
+_BOUNDS = {"ge": "{} or more", "gt": "more than {}", "le": "{} or less", "lt": "less than {}"}
+"""How an error words each bound, by the name of its comparison in `operator`."""
+_BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
+
+
+def _union_members(kind: Any) -> tuple[Any, ...]:
+    return typing.get_args(kind) if is_union(kind) else (kind,)
 
 
 @attrs.frozen
 class Parameter:
+    """One input of a workflow, or one argument of an operation. `kind` is its type."""
+
     name: str
     kind: Any
     default: Any = REQUIRED
@@ -29,30 +40,33 @@ class Parameter:
 
     @property
     def required(self) -> bool:
+        """Whether it has no default."""
         return self.default is REQUIRED
 
     @property
     def item(self) -> "Parameter | None":
-        """For a list, which may be given as one word for each item."""
-        members = typing.get_args(self.kind) if is_union(self.kind) else (self.kind,)
-        kinds = [each for each in members if each is not type(None)]
-        if len(kinds) == 1 and describe(kinds[0]) == "a list":
-            return Parameter(self.name, (*typing.get_args(kinds[0]), Any)[0])
-        return None
+        """If it is a list, which may be typed as one word for each item, the parameter that describes an item."""
+        kinds = [each for each in _union_members(self.kind) if each is not type(None)]
+        if len(kinds) != 1 or describe(kinds[0]) != "a list":
+            return None
+        arguments = typing.get_args(kinds[0])
+        return Parameter(self.name, arguments[0] if arguments else Any)
 
     def accept(self, given: object) -> Any:
+        """Return a value as this input's type. Raises `InvalidInput` if it does not fit or is out of bounds."""
         check_expansion(given)
         value = check(given, self.kind, f"Input {self.name}")
-        for name, bound in self.bounds if value is not None else ():
+        if value is None:
+            return None
+        for name, bound in self.bounds:
             if not getattr(operator, name)(value, bound):
                 raise InvalidInput(f"Input {self.name} must be {_BOUNDS[name].format(bound)}, not {value}.")
         return value
 
     def read(self, text: str) -> object:
-        """The value that typed text stands for. Text stays as it was typed wherever the type allows that."""
+        """Return the value that typed text stands for. It stays text if the type allows, and is otherwise JSON."""
         if self.kind is not Any:
-            members = typing.get_args(self.kind) if is_union(self.kind) else (self.kind,)
-            if bool in members and text.lower() in _BOOLEANS:
+            if bool in _union_members(self.kind) and text.lower() in _BOOLEANS:
                 return _BOOLEANS[text.lower()]
             try:
                 check(text, self.kind, self.name)
@@ -67,39 +81,64 @@ class Parameter:
 
 
 class Bounds:
-    """Limits a number, as in `Annotated[int, Bounds(ge=1)]`. Those of pydantic and msgspec work too."""
+    """Limits a workflow's numeric input, as in `rounds: Annotated[int, Bounds(ge=1, le=10)] = 3`.
+
+    A launch with a value outside the bounds raises `InvalidInput`. The bounds of pydantic's `Field` and msgspec's
+    `Meta` work in the same place.
+
+    Args:
+        ge: The value must be this or more.
+        gt: It must be more than this.
+        le: It must be this or less.
+        lt: It must be less than this.
+    """
 
     def __init__(self, *, ge: Any = None, gt: Any = None, le: Any = None, lt: Any = None) -> None:
-        self.ge, self.gt, self.le, self.lt = ge, gt, le, lt
+        self.ge = ge
+        self.gt = gt
+        self.le = le
+        self.lt = lt
 
 
 def _bounds_in(notes: Sequence[object]) -> tuple[tuple[str, Any], ...]:
-    notes = [inner for note in notes for inner in (note, *getattr(note, "metadata", ()))]
-    return tuple(
-        (name, bound) for note in notes for name in _BOUNDS if (bound := getattr(note, name, None)) is not None
-    )
-
-
-_BOUNDS = {"ge": "{} or more", "gt": "more than {}", "le": "{} or less", "lt": "less than {}"}
-_BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
+    """Return the bounds among the extra arguments of an `Annotated`."""
+    bounds = []
+    for note in notes:
+        for holder in (note, *getattr(note, "metadata", ())):  # Pydantic's `Field` keeps its bounds in `metadata`.
+            for name in _BOUNDS:
+                bound = getattr(holder, name, None)
+                if bound is not None:
+                    bounds.append((name, bound))
+    return tuple(bounds)
 
 
 def parameters_of(function: Callable[..., Any], hints: Mapping[str, Any], workflow: str) -> tuple[Parameter, ...]:
-    """`Annotated[int, "How many"]` describes an input. One without a type takes its default's."""
+    """Return the inputs that a function declares after its first parameter, given its resolved annotations.
+
+    `Annotated[int, "How many"]` describes an input. One with no annotation has its default's type, if that is a
+    string, a number or a boolean. Raises `InvalidDefinition` unless every input can be passed by name.
+    """
     declared = list(inspect.signature(function).parameters.values())
     if not declared or any(each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY) for each in declared[1:]):
         raise InvalidDefinition(f"Workflow {workflow!r} must take the context, and then only named inputs.")
     parameters = []
     for each in declared[1:]:
-        kind = hints.get(each.name, type(each.default) if isinstance(each.default, str | int | float) else Any)
-        kind, *notes = typing.get_args(kind) if typing.get_origin(kind) is typing.Annotated else (kind,)
+        if each.name in hints:
+            kind = hints[each.name]
+        elif isinstance(each.default, str | int | float):
+            kind = type(each.default)
+        else:
+            kind = Any
+        notes: list[object] = []
+        if typing.get_origin(kind) is typing.Annotated:
+            kind, *notes = typing.get_args(kind)
         description = next((note for note in notes if isinstance(note, str)), "")
         parameters.append(Parameter(each.name, kind, each.default, description, _bounds_in(notes)))
     return tuple(parameters)
 
 
 def check_inputs(parameters: Sequence[Parameter], given: Mapping[str, object], workflow: str) -> dict[str, Any]:
-    """Reports every mistake at once."""
+    """Return every input with its declared type or its default. Raises one `InvalidInput` for all the mistakes."""
     if not isinstance(given, Mapping):
         raise InvalidInput(f"The inputs of workflow {workflow!r} must map names to values.")
     names = [parameter.name for parameter in parameters]
@@ -121,48 +160,76 @@ def check_inputs(parameters: Sequence[Parameter], given: Mapping[str, object], w
 
 
 def read_inputs(parameters: Sequence[Parameter], words: Sequence[str]) -> dict[str, object]:
-    """Inputs from `name=value`, `--name=value`, `--name value` and `--flag` words, or one JSON object."""
+    """Return the inputs that a command line gives. They are not yet checked against their types.
+
+    A word may be `name=value`, `--name=value`, `--name` with its value in the next word, `--flag`, or a JSON object.
+    A list may be given as JSON, or by repeating its name. Raises `InvalidInput` if a word cannot be read.
+    """
     known = {parameter.name: parameter for parameter in parameters}
     given: dict[str, object] = {}
     rest = list(words)
     while rest:
-        word = rest.pop(0)
-        if word.lstrip().startswith("{"):
-            try:
-                found = json.loads(word)
-            except (ValueError, RecursionError) as error:
-                raise InvalidInput(f"The inputs are not valid JSON: {error}") from None
+        if rest[0].lstrip().startswith("{"):
+            found = _read_object(rest.pop(0))
         else:
-            name, equals, text = word.removeprefix("--").partition("=")
-            name = name if name in known else name.replace("-", "_")
-            parameter = known.get(name) or Parameter(name, Any)
-            if not equals and not word.startswith("--"):
-                raise InvalidInput(f"{word!r} is no input. Write name=value.")
-            if not equals and (parameter.kind is bool or name not in known):
-                text = "true"
-            elif not equals and not rest:
-                raise InvalidInput(f"Input {name} needs a value: {describe(parameter.kind)}.")
-            elif not equals:
-                text = rest.pop(0)
-            found = {name: parameter.read(text)}
-            if (item := parameter.item) and not text.lstrip().startswith("[") and found[name] is not None:
-                earlier = given.pop(name) if isinstance(given.get(name), list) else []
-                found = {name: [*typing.cast("list[object]", earlier), item.read(text)]}
-        if twice := sorted(found.keys() & given.keys()):
-            raise InvalidInput(f"Input {twice[0]} is given twice.")
+            parameter, text = _take_assignment(rest, known)
+            value = parameter.read(text)
+            item = parameter.item
+            if item and value is not None and not text.lstrip().startswith("["):
+                value = [item.read(text)]
+                earlier = given.get(parameter.name)
+                if isinstance(earlier, list):
+                    value = earlier + value
+                    del given[parameter.name]
+            found = {parameter.name: value}
+        repeated = found.keys() & given.keys()
+        if repeated:
+            raise InvalidInput(f"Input {min(repeated)} is given twice.")
         given |= found
     return given
 
 
+def _read_object(word: str) -> dict[str, object]:
+    try:
+        inputs: dict[str, object] = json.loads(word)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"The inputs are not valid JSON: {error}") from None
+    return inputs
+
+
+def _take_assignment(words: list[str], known: Mapping[str, Parameter]) -> tuple[Parameter, str]:
+    """Remove one input's words from the front of the list, and return its parameter and the text of its value."""
+    word = words.pop(0)
+    name, equals, text = word.removeprefix("--").partition("=")
+    if name not in known:
+        name = name.replace("-", "_")
+    parameter = known.get(name) or Parameter(name, Any)  # `check_inputs` reports an unknown name.
+    if equals:
+        return parameter, text
+    if not word.startswith("--"):
+        raise InvalidInput(f"{word!r} is no input. Write name=value.")
+    if parameter.kind is bool or name not in known:
+        return parameter, "true"
+    if not words:
+        raise InvalidInput(f"Input {name} needs a value: {describe(parameter.kind)}.")
+    return parameter, words.pop(0)
+
+
 def inputs_help(name: str, description: str, parameters: Sequence[Parameter]) -> str:
-    """A workflow's inputs as the flags that `read_inputs` takes."""
+    """Return a workflow's help text, which lists its inputs as the flags that `read_inputs` takes."""
     flags = {}
     for each in parameters:
-        value = "" if each.kind is bool else f"={each.name.upper().replace('-', '_')}"
-        usual = "required" if each.required else "optional" if each.default is None else f"default: {each.default!r}"
-        flags[f"--{each.name.replace('_', '-')}{value}"] = (
-            f"{each.description} [{describe(each.kind)}; {usual}]".strip()
-        )
+        flag = "--" + each.name.replace("_", "-")
+        if each.kind is not bool:
+            flag += "=" + each.name.upper().replace("-", "_")
+        if each.required:
+            default = "required"
+        elif each.default is None:
+            default = "optional"
+        else:
+            default = f"default: {each.default!r}"
+        flags[flag] = f"{each.description} [{describe(each.kind)}; {default}]".strip()
     width = max(map(len, flags), default=0)
     lines = [f"  {flag:<{width}}  {text}" for flag, text in flags.items()] or ["  None."]
-    return "\n".join([f"{name}: {description}" if description else name, "", "Inputs:", *lines])
+    heading = f"{name}: {description}" if description else name
+    return "\n".join([heading, "", "Inputs:", *lines])

@@ -63,15 +63,17 @@ class WorkflowCalls:
         try:
             result = await workflow.function(make_context(frame, workflow, inputs), **inputs)
         except BaseException as raised:
-            result = lone(raised)
-            if not isinstance(result, Exit):
+            # An error must not be put in a variable here, or it and this frame would keep each other in memory.
+            if not isinstance(lone(raised), Exit):
                 self._calls.excuse_branch()
                 raise
+            result = lone(raised)
         if unstarted := self._calls.left_by(frame):
             self._lifecycle.fail(unstarted.failure())
         return result if isinstance(result, Exit) else workflow.check_output(result)
 
     async def _open_worktree(self, workflow: Workflow[Any], frame: Frame) -> str:
+        """Make the worktree of a workflow that has `worktree=True`, as a step, and return its path."""
         from atomic.actors.worktrees import open_worktree
 
         folder = Path(frame.cwd)
@@ -142,11 +144,11 @@ class WorkflowCalls:
         key = parent.next_key("workflow", name)
         node = self._steps.recorded(key)
         if node is None and self._source:
-            twin = self._source.unchanged_twin(parent, key)
-            declared = twin.details.get("declared", UNKNOWN) if twin else UNKNOWN
+            in_source = self._source.unchanged_twin(parent, key)
+            declared = in_source.details.get("declared", UNKNOWN) if in_source else UNKNOWN
             # A fork exists to take up edits, so it builds the inputs anew if their types or defaults have changed.
             if declared != UNKNOWN and declared == self._declaration_of(child):
-                node = twin
+                node = in_source
         if node is None or node.start.digest != hashed:
             return {}
         built = node.details.get("built", {})
@@ -155,7 +157,10 @@ class WorkflowCalls:
     async def _result_of_child(
         self, child: Workflow[Any], node: Node, branch: Branch, inputs: dict[str, Any], make_context: MakeContext
     ) -> StepFinished:
-        frame, name, clock = branch.frame, node.start.name, self._recorder.clock
+        """Call a nested workflow in its branch, and return the event that ends its step."""
+        frame = branch.frame
+        name = node.start.name
+        clock = self._recorder.clock
         error: Exception
         token = PLACE.set(branch)
         try:
@@ -183,6 +188,7 @@ class WorkflowCalls:
 
 
 def _failure_of_exit(name: str, ending: Exit, codec: Codec) -> Failure:
+    """Return the `ChildStopped` that a parent gets when its nested workflow calls `ctx.exit`."""
     why = f": {ending.reason}" if ending.reason else "."
     failure = failure_of(ChildStopped(f"Workflow {name!r} exited as {ending.status}{why}", ending.status), codec)
     # The outputs are kept whole, which no other part of an error is.

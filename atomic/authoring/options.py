@@ -5,11 +5,12 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 
+from atomic.authoring.results import StageResult
 from atomic.values.budget import Budget
 from atomic.values.errors import InvalidInput
+from atomic.values.spelling import did_you_mean
 
 if TYPE_CHECKING:
-    from atomic.authoring.results import StageResult
     from atomic.models.protocol import Model
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -17,41 +18,68 @@ FailureMode = Literal["raise", "return"]
 
 
 class ToolOptions(TypedDict, total=False):
+    """The options of `ctx.tool`, which `ctx.shell` takes too."""
+
     retries: int
+    """How many more attempts to make after an error. The default is none."""
     backoff: float
-    """Seconds before the first retry. Each later one waits twice as long."""
+    """Seconds before the first retry, 1 by default. Each later one waits twice as long, up to five minutes."""
     timeout: float | None
     """Seconds for each attempt."""
     on_interrupt: Literal["retry", "ask"]
+    """Whether a call that a crash, quit or cancel cut off is simply repeated, or only once a person agrees."""
 
 
 class ShellOptions(ToolOptions, total=False):
+    """The options of `ctx.shell`."""
+
     check: bool
+    """Whether an exit status other than 0 raises `ShellFailed`, as it does by default."""
     cwd: PathLike | None
+    """The command's folder, relative to `ctx.cwd`."""
     env: dict[str, str] | None
-    """Added to the user's own environment."""
+    """Variables to add to the command's environment."""
     input: str | None
+    """Text for its standard input."""
     sandbox: bool | Literal["required"] | None
+    """Whether to confine it as an agent's shell is. By default it has the user's own rights."""
 
 
 class StageOptions(TypedDict, total=False):
+    """The options of `ctx.task`, `ctx.stage` and `Task`."""
+
     model: "str | Model | None"
+    """`provider/id`, `provider/id:effort`, `auto`, or a model object. The default is the run's."""
     fallback_models: Sequence[str]
+    """The models to try, in order, if that one fails."""
     agent: str | None
+    """An external agent, or `atomic` for Atomic's own. The default is `ctx.agent`."""
     system: str | None
+    """Text to add to the system prompt."""
     tools: Sequence[str] | None
+    """The names of the tools that the agent gets, in place of the default ones."""
     excluded_tools: Sequence[str]
+    """The names of tools that it does not get."""
     custom_tools: Sequence[Callable[..., Any]]
+    """Typed functions that it can call as tools."""
     mcp: Any
+    """The MCP servers whose tools it gets."""
     permissions: Literal["ask", "allow", "deny"] | None
+    """What happens when an external agent asks for permission."""
     previous: object
     """Earlier results, or any data, to put before the prompt."""
     reads: Sequence[PathLike]
+    """Files that the agent is told to read first."""
     output: PathLike | None
-    context: "str | StageResult[Any]"
+    """A file for the result: its text, or its `value` as JSON."""
+    context: str | StageResult[Any]
+    """`fresh`, or the name or result of a finished stage whose conversation this one begins with."""
     cwd: PathLike | None
+    """The agent's folder, relative to `ctx.cwd`."""
     worktree: bool
+    """Whether it works in a git worktree of its own."""
     sandbox: bool | Literal["required"] | None
+    """Whether it is confined. The default comes from the settings."""
     secrets: Sequence[str]
     """The names of secret variables to give its shell, which otherwise lacks them. Their values are masked."""
     group: str | None
@@ -59,24 +87,28 @@ class StageOptions(TypedDict, total=False):
     commands: Mapping[str, Callable[..., Any]]
     """Typed functions that its shell can call through the stage's socket."""
     max_turns: int | None
+    """How many turns the agent may take before the stage raises `StageFailed`."""
     timeout: float | None
+    """Seconds for each prompt, after which it raises `StepTimeout`."""
     budget: Budget | None
+    """Caps on what the stage may spend."""
 
 
 def seconds(value: Any, name: str) -> float:
+    """Return the option `name` as a number of seconds, or raise `InvalidInput`."""
     if type(value) not in (int, float) or not 0 <= value < math.inf:
         raise InvalidInput(f"{name} must be a number of seconds, zero or more, not {value!r}.")
     return float(value)
 
 
 def whole(value: Any, name: str, least: int) -> int:
+    """Return the option `name` if it is a whole number of at least `least`, or raise `InvalidInput`."""
     if type(value) is not int or value < least:
         raise InvalidInput(f"{name} must be a whole number, {least} or more, not {value!r}.")
     return value
 
 
 def refuse_unknown(given: Any, known: Any, call: str) -> None:
-    from atomic.values.spelling import did_you_mean
-
+    """Raise `InvalidInput` if `call` was given an option that the `TypedDict` class `known` lacks."""
     for name in given.keys() - known.__annotations__.keys():
         raise InvalidInput(f"{call} has no option {name!r}.{did_you_mean(name, known.__annotations__)}")

@@ -1,4 +1,4 @@
-"""`ctx.task` and `ctx.stage`: prompts for agents."""
+"""Takes the steps of `ctx.task` and `ctx.stage`, which are prompts for agents."""
 
 import contextlib
 import os
@@ -35,7 +35,7 @@ from atomic.values.usage import Usage
 T = TypeVar("T")
 S = TypeVar("S")
 
-_CHECKED: dict[str, Any] = {
+_OPTION_TYPES: dict[str, Any] = {
     "fallback_models": list[str],
     "agent": str | None,
     "system": str | None,
@@ -49,10 +49,11 @@ _CHECKED: dict[str, Any] = {
     "group": str | None,
     "budget": Budget | None,
 }
-_NOT_OPTIONS = ("previous", "reads", "context", "cwd", "output", "model", "agent")
+_HASHED_APART = ("previous", "reads", "context", "cwd", "output", "model", "agent")
+"""Options that go into the prompt, or into the recipe in another form than they were given in."""
 
 
-def finished_stage(state: RunState, finished: dict[str, int], stage: "str | StageResult[Any]") -> Node:
+def finished_stage(state: RunState, finished: dict[str, int], stage: str | StageResult[Any]) -> Node:
     """Return the stage that gave this result, or the latest of this name that the body has seen finish."""
     if isinstance(stage, StageResult):
         return find_step(state, stage.stage_id)
@@ -61,18 +62,56 @@ def finished_stage(state: RunState, finished: dict[str, int], stage: "str | Stag
     return state.nodes[finished[stage]]
 
 
-def _handed_on(previous: object) -> str:
+def _previous_as_text(previous: object) -> str:
+    """Return the `previous` option as the `<previous>` blocks that go before a prompt."""
     if isinstance(previous, list | tuple) and any(isinstance(each, StageResult) for each in previous):
-        return "".join(map(_handed_on, previous))
+        return "".join(map(_previous_as_text, previous))
     source = ""
     if isinstance(previous, StageResult):
-        source, previous = f" stage={previous.stage!r}", previous.text if previous.value is None else previous.value
+        source = f" stage={previous.stage!r}"
+        previous = previous.text if previous.value is None else previous.value
     text = previous if isinstance(previous, str) else dump(as_json(previous)).decode()
     return f"<previous{source}>\n{text}\n</previous>\n\n"
 
 
+def _checked_options(name: str, options: StageOptions) -> dict[str, Any]:
+    """Return a stage's options with their proper types. Raises `InvalidInput` if one is unknown or wrong."""
+    refuse_unknown(options, StageOptions, f"Stage {name!r}")
+    checked: dict[str, Any] = dict(options)
+    for option in _OPTION_TYPES.keys() & checked.keys():
+        checked[option] = check(checked[option], _OPTION_TYPES[option], f"Stage {name!r}: {option}")
+    check_secrets(checked.get("secrets", ()), f"Stage {name!r}: secrets")
+    if checked.get("max_turns") is not None:
+        whole(checked["max_turns"], "max_turns", 1)
+    if checked.get("timeout") is not None:
+        seconds(checked["timeout"], "timeout")
+    return checked
+
+
+def _agent_options(
+    name: str, checked: dict[str, Any], cwd: Path, run_agent: str | None, run_model: str | None
+) -> AgentOptions:
+    """Return the options of a stage's agent, with the run's folder, agent and model where the stage gives none."""
+    chosen = {field.name: checked[field.name] for field in attrs.fields(AgentOptions) if field.name in checked}
+    default_agent = run_agent or "atomic"
+    agent = checked.get("agent") or default_agent
+    default_model = run_model if agent == default_agent else None  # Another agent may not know the run's model.
+    chosen["name"] = name
+    chosen["cwd"] = cwd / (checked.get("cwd") or "")
+    chosen["agent"] = None if agent == "atomic" else agent
+    chosen["model"] = checked.get("model") or default_model
+    return AgentOptions(**chosen)
+
+
 class Stage(Generic[T]):
-    """One conversation with an agent."""
+    """One conversation with an agent, as `async with ctx.stage(name) as stage` gives it.
+
+    It takes one prompt at a time, and only inside its block. The agent remembers the earlier prompts, after a resume
+    too.
+
+    Attributes:
+        name: The name that it was given.
+    """
 
     def __init__(
         self,
@@ -95,34 +134,26 @@ class Stage(Generic[T]):
         self._fingerprints = fingerprints
         self._finished_stages = finished_stages
         state = parts.recorder.state
-        refuse_unknown(options, StageOptions, f"Stage {name!r}")
-        given: dict[str, Any] = dict(options)
-        for option in _CHECKED.keys() & given.keys():
-            given[option] = check(given[option], _CHECKED[option], f"Stage {name!r}: {option}")
-        check_secrets(given.get("secrets", ()), f"Stage {name!r}: secrets")
-        if (turns := options.get("max_turns")) is not None:
-            whole(turns, "max_turns", 1)
-        self._timeout = None if (limit := options.get("timeout")) is None else seconds(limit, "timeout")
+        checked = _checked_options(name, options)
+        timeout = checked.get("timeout")
+        self._timeout = None if timeout is None else float(timeout)
         self.name = check(name, str, "A stage's name")
         self._schema = schema
         self._options = options
         self._prompts = 0
         self._state: Literal["idle", "busy", "closed"] = "idle"
         self._block: Node | None = None
-        chosen = {field.name: given[field.name] for field in attrs.fields(AgentOptions) if field.name in given}
-        usual = agent or "atomic"
-        agent = options.get("agent") or usual
-        chosen |= {"name": name, "cwd": cwd / (options.get("cwd") or ""), "agent": None if agent == "atomic" else agent}
-        chosen["model"] = options.get("model") or (state.created.model if agent == usual else None)
+        """The step of the `async with` block. A stage of `ctx.task` has none."""
+        agent_options = _agent_options(name, checked, cwd, run_agent=agent, run_model=state.created.model)
         context = options.get("context", "fresh")
         source = None if context == "fresh" else finished_stage(state, finished_stages, context)
-        self._source = source.start.name if source else None
-        self._cwd = chosen["cwd"]
+        self._continued_stage = source.start.name if source else None
+        self._cwd = agent_options.cwd
         self._link = StageLink(
             parts,
             steps.ask_person,
-            AgentOptions(**chosen),
-            budget=given.get("budget"),
+            agent_options,
+            budget=checked.get("budget"),
             worktree=options.get("worktree", False),
             context=source.index if source else None,
         )
@@ -133,13 +164,32 @@ class Stage(Generic[T]):
     async def prompt(self, text: str, *, schema: Any = ..., output: PathLike | None = ...) -> StageResult[T]: ...
     @must_be_awaited
     async def prompt(self, text: str, *, schema: Any = ..., output: PathLike | None = None) -> StageResult[Any]:
-        """Runs the agent until it has answered. `schema` and `output` replace the stage's, for this prompt."""
-        steps, block = self._steps, self._block
+        """Send the agent a prompt as a step, and return its answer as a `StageResult`.
+
+        Replay returns the recorded answer, and asks no model. A prompt that a crash or a quit cut off goes on after the
+        last whole message. Cancellation stops the agent, and leaves the changes that it has made to files.
+
+        Args:
+            text: What the agent is asked.
+            schema: The type of this result's `value`, in place of the stage's. `None` asks for text alone.
+            output: A file for this result, in place of the stage's.
+
+        Raises:
+            StageFailed: The model or the agent failed, or the stage reached its `max_turns` or its own budget.
+            StepTimeout: It took longer than the stage's `timeout`.
+            InvalidInput: The text is empty, the schema is wrong, another prompt is under way, or the block has ended.
+        """
+        block = self._block
         schema = self._schema if schema is ... else schema
         text = self._compose(check(text, str, f"The prompt of stage {self.name!r}"))
         self._prompts += 1
-        asked = {"prompt": text, "schema": None if schema is None else schema_json(schema), "context": self._source}
-        path = Path(file) if (file := output or self._options.get("output")) else None
+        asked = {
+            "prompt": text,
+            "schema": None if schema is None else schema_json(schema),
+            "context": self._continued_stage,
+        }
+        output = output or self._options.get("output")
+        path = Path(output) if output else None
         branch = current_branch("stage", self.name)
         if self._state != "idle":
             raise InvalidInput(
@@ -147,7 +197,7 @@ class Stage(Generic[T]):
             )
         self._state = "busy"
         try:
-            node = await steps.perform(
+            node = await self._steps.perform(
                 branch,
                 branch.key("prompt" if block else "stage", self.name),
                 as_json({name: value for name, value in asked.items() if value is not None}),
@@ -159,6 +209,10 @@ class Stage(Generic[T]):
         data: PromptResult = value_of(node, branch.frame.codec)
         if not block:
             self._finished_stages[self.name] = node.index
+        return self._result_from(data, block or node, schema, branch)
+
+    def _result_from(self, data: PromptResult, stage: Node, schema: Any, branch: Branch) -> StageResult[Any]:
+        """Return a prompt's recorded result as the workflow sees it."""
         if "built" in data:
             value = branch.frame.codec.decode(data["built"])
         elif schema is not None:  # A dry run's stand-in, or a result of version 0.1.0, holds only the agent's JSON.
@@ -166,12 +220,12 @@ class Stage(Generic[T]):
         else:
             value = None
         return StageResult(
-            self.name,
-            self._recorder.state.node_id(block or node),
-            data["text"],
-            value,
-            from_json(data["usage"], Usage),
-            data["model"],
+            stage=self.name,
+            stage_id=self._recorder.state.node_id(stage),
+            text=data["text"],
+            value=value,
+            usage=from_json(data["usage"], Usage),
+            model=data["model"],
             output=Path(data["output"]) if "output" in data else None,
             worktree=Path(data["worktree"]) if "worktree" in data else None,
             diff=data.get("diff"),
@@ -192,8 +246,9 @@ class Stage(Generic[T]):
         )
 
     def _recipe(self, output: Path | None) -> PromptRecipe:
+        """Return the hashes by which a fork tells whether the stage's options, or the files in `reads`, changed."""
         given = self._link.options
-        options = {name: value for name, value in self._options.items() if name not in _NOT_OPTIONS}
+        options = {name: value for name, value in self._options.items() if name not in _HASHED_APART}
         model = getattr(given.model, "name", given.model)
         cwd = place_of(self._recorder.state, self._cwd)
         settings = self._fingerprints.of(sorted(options.items()), model, given.agent, cwd, output and str(output))
@@ -201,14 +256,19 @@ class Stage(Generic[T]):
         return PromptRecipe(settings, of_files(self._cwd / path for path in reads) if reads else "")
 
     def _compose(self, text: str) -> str:
+        """Return a prompt as the agent gets it. The first begins with `previous` and `reads`."""
         if not text.strip():
             raise InvalidInput(f"The prompt of stage {self.name!r} is empty.")
         if self._prompts:
             return text
         reads: Sequence[PathLike] = self._options.get("reads", ())
-        files = "".join(f"- {os.fspath(path)}\n" for path in reads)
+        if reads:
+            files = "".join(f"- {os.fspath(path)}\n" for path in reads)
+            text = f"Read these first:\n{files}\n{text}"
         previous = self._options.get("previous")
-        return ("" if previous is None else _handed_on(previous)) + (files and f"Read these first:\n{files}\n") + text
+        if previous is not None:
+            text = _previous_as_text(previous) + text
+        return text
 
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator["Stage[T]"]:

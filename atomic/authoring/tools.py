@@ -1,4 +1,4 @@
-"""`ctx.tool` and `ctx.shell`."""
+"""Takes the steps of `ctx.tool` and `ctx.shell`."""
 
 import functools
 import os
@@ -15,7 +15,8 @@ from atomic.actors.tool import DEFAULT_POLICY, ToolNode, ToolPolicy
 from atomic.agent.services import Services
 from atomic.authoring.options import FailureMode, PathLike, ShellOptions, ToolOptions, refuse_unknown, seconds, whole
 from atomic.authoring.results import Outcome, ShellResult
-from atomic.fork.fingerprints import WRITES, Fingerprints, may_write
+from atomic.fork.code import WRITES
+from atomic.fork.fingerprints import Fingerprints, may_write
 from atomic.journal.codec import LenientCodec
 from atomic.journal.state import RunState
 from atomic.values.checking import check
@@ -33,13 +34,14 @@ WatchWriting = Callable[[str], Callable[[int], Awaitable[None]] | None]
 
 
 def _policy(options: ToolOptions) -> ToolPolicy:
+    """Return the retries and limits that a tool's options ask for. Raises `InvalidInput` if one is wrong."""
     refuse_unknown(options, ToolOptions, "ctx.tool")
     timeout = options.get("timeout")
     return ToolPolicy(
-        whole(options.get("retries", 0), "retries", 0),
-        seconds(options.get("backoff", DEFAULT_POLICY.backoff), "backoff"),
-        None if timeout is None else seconds(timeout, "timeout"),
-        check(options.get("on_interrupt", "retry"), Literal["retry", "ask"], "on_interrupt"),
+        retries=whole(options.get("retries", 0), "retries", 0),
+        backoff=seconds(options.get("backoff", DEFAULT_POLICY.backoff), "backoff"),
+        timeout=None if timeout is None else seconds(timeout, "timeout"),
+        on_interrupt=check(options.get("on_interrupt", "retry"), Literal["retry", "ask"], "on_interrupt"),
     )
 
 
@@ -136,15 +138,16 @@ class Tools:
         except StepCancelled:
             raise
         except Exception as error:
-            return Outcome(False, None, error, node.attempts, cached)
-        return Outcome(True, codec.decode(value), None, node.attempts, cached)
+            return Outcome(ok=False, value=None, error=error, attempts=node.attempts, cached=cached)
+        return Outcome(ok=True, value=codec.decode(value), error=None, attempts=node.attempts, cached=cached)
 
     async def shell(
         self, name: str, command: str | Sequence[PathLike], cwd: Path, mode: FailureMode, options: ShellOptions
     ) -> Any:
         """Take a shell step, which is a tool node that runs the command."""
         refuse_unknown(options, ShellOptions, "ctx.shell")
-        state, services = self._recorder.state, self._services
+        state = self._recorder.state
+        services = self._services
         if not state.created.tool_limit.allows("bash"):
             raise InvalidInput(
                 f"Step {name!r} runs a command, and the session that launched this run has no bash tool. "
@@ -156,7 +159,7 @@ class Tools:
         text = options.get("input")
 
         async def run() -> ShellResult:
-            from atomic.sandbox.confinement import Sandbox
+            from atomic.sandbox.confinement import Sandbox  # A workflow without commands never loads these.
             from atomic.system.processes import shell_argv
 
             argv = shell_argv(words)

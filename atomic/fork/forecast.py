@@ -1,4 +1,4 @@
-"""A fork's dry run."""
+"""Makes a fork's dry run, which tells what the fork would reuse."""
 
 import functools
 from pathlib import Path
@@ -20,8 +20,11 @@ from atomic.values.errors import InvalidInput
 
 @attrs.frozen(kw_only=True)
 class Forecast(Rehearsal, Forked):
+    """The result of a fork's dry run. Each of its nodes is marked as reused, or with why it would run."""
+
     def __str__(self) -> str:
-        reused, ran = sum(node.reused for node in self.nodes), sum(bool(node.not_reused) for node in self.nodes)
+        reused = sum(1 for node in self.nodes if node.reused)
+        ran = sum(1 for node in self.nodes if node.not_reused)
         outlook = f"A fork would reuse {reused:,} of {reused + ran:,} steps, if its questions get the same answers."
         return f"{super().__str__()}\n{outlook}"
 
@@ -29,6 +32,7 @@ class Forecast(Rehearsal, Forked):
 async def forecast(
     host: Host, workflow: Workflow[Any], created: RunCreated, source: RunState, plan: ForkPlan
 ) -> Forecast:
+    """Rehearse a fork, and store nothing. Raises `InvalidInput` if the source is a plan's run."""
     if source.plan:
         raise InvalidInput("A plan's nodes are compared by handoff files, which a dry run does not write.")
     plan = await with_files_checked(plan, source, Path(created.cwd), host)

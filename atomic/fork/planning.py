@@ -26,33 +26,39 @@ from atomic.workspace.worktrees import Git
 def plan_for(
     source: RunState, start: str | None, retry_failed: bool, replies: Mapping[int, Json], actor: str
 ) -> ForkPlan:
+    """Return the plan that a request for a fork asks for. Raises `InvalidInput` if a step or a reply is wrong."""
     accepted = {}
     for index, reply in replies.items():
         if not (0 <= index < len(source.nodes) and is_question(source, source.nodes[index])):
             raise InvalidInput(f"Step {index} of run {source.run_id[:8]} is no question that its workflow asked.")
         accepted[index] = question_of(source.nodes[index]).accept(reply)
     try:
-        return ForkPlan(find_step(source, start).index if start else None, retry_failed, accepted, actor)
+        start_index = find_step(source, start).index if start else None
     except AtomicError as error:  # No run is made, so it is a mistake in the request.
         raise InvalidInput(str(error)) from None
+    return ForkPlan(start_index, retry_failed, accepted, actor)
 
 
 async def with_files_checked(plan: ForkPlan, source: RunState, folder: Path, host: Host) -> ForkPlan:
-    """Looks in the fork's folder for what the source's steps did to files."""
+    """Look in the fork's folder for what the source's steps did to files, and return the plan with what is lost."""
     repository = Repository.around(folder)
     git = Git(host.services.processes, repository.root) if repository else None
     lost = (*await in_thread(untracked.gone, source, folder), *await overwritten(source, folder, git, host))
     unseen = await in_thread(untracked.unseen_tools, source)
-    if await _lacks_tools_changes(source, git, {Path(os.path.normpath(folder / each.path)) for each in lost}):
-        return attrs.evolve(plan, unsure_after=0, lost=lost) if unseen else attrs.evolve(plan, files_through=0)
+    lost_paths = {Path(os.path.normpath(folder / each.path)) for each in lost}
+    if await _lacks_tools_changes(source, git, lost_paths):
+        if unseen:
+            return attrs.evolve(plan, unsure_after=0, lost=lost)
+        return attrs.evolve(plan, files_through=0)
     if unseen and await _may_have_lost_work(source, folder, git, host):
         plan = attrs.evolve(plan, unsure_after=untracked.seen_through(source))
     return attrs.evolve(plan, lost=lost)
 
 
 async def _lacks_tools_changes(source: RunState, git: Git | None, explained: set[Path]) -> bool:
-    """Whether a change that git saw is gone, and neither a stage nor a known tool node had made it."""
-    if not (parcel := latest_parcel(source)):
+    """Return whether a change that git saw is gone, although neither a stage nor a known tool node had made it."""
+    parcel = latest_parcel(source)
+    if not parcel:
         return False
     stages = [files for _, files in all_files(source)]
     lost = set(await parcels.lost_files(git, parcel) if git else parcel.changed)
@@ -66,7 +72,10 @@ async def _lacks_tools_changes(source: RunState, git: Git | None, explained: set
 
 
 async def _may_have_lost_work(source: RunState, folder: Path, git: Git | None, host: Host) -> bool:
-    """For steps whose changes have no note. A batch's completed rows have none, and share a folder that changes."""
+    """Return whether the work of steps whose changes were never noted may be missing from the folder.
+
+    A batch's completed rows have no notes and share a folder that keeps changing, so its times say nothing of them.
+    """
     original = Path(source.created.cwd)
     if Repository.around(folder) != Repository.around(original):
         return True

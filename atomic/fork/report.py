@@ -1,4 +1,4 @@
-"""A fork's reports: what it may reuse as it is admitted, and what it did."""
+"""A fork's reports: what it may reuse, as it starts, and what it did reuse."""
 
 import attrs
 
@@ -8,18 +8,20 @@ from atomic.journal.codec import plain
 from atomic.journal.events import RunCreated
 from atomic.journal.fork_events import ForkPlan
 from atomic.journal.selectors import question_of
-from atomic.journal.state import RunState
+from atomic.journal.state import Node, RunState
 from atomic.values.records import Json
 
 
 @attrs.frozen
 class StepReport:
+    """Whether a fork reuses one step. `source_index` is that of the same step in the source, if it had one."""
+
     index: int
     kind: str
     name: str
     reused: bool
     reason: str | None
-    """Why it is not."""
+    """Why it is not reused."""
     source_index: int | None = None
 
 
@@ -31,12 +33,15 @@ class GateReport:
     name: str
     message: str
     answer: Json
-    """The source's, if it had one."""
+    """The answer that it got in the source, if any."""
 
 
 @attrs.frozen
 class Eligibility:
-    """Of the source's steps, before the body runs. It is the most that can be reused: an edit shows when reached."""
+    """Which of the source's steps a fork may reuse, as judged before its body runs.
+
+    `reusable` is the most that can be reused, because an edit of the workflow shows only when the body reaches it.
+    """
 
     source_run_id: str
     inputs_changed: bool
@@ -47,7 +52,7 @@ class Eligibility:
 
 @attrs.frozen
 class ForkReport:
-    """Of the fork's own steps so far."""
+    """Which of a fork's steps so far were reused, and why each of the others ran."""
 
     source_run_id: str
     reused: int
@@ -57,42 +62,64 @@ class ForkReport:
 
 @attrs.frozen(kw_only=True)
 class Forked(RunView):
+    """A fork that has just started, and what it may reuse."""
+
     eligibility: Eligibility
 
 
 def eligibility(source: RunState, plan: ForkPlan, created: RunCreated) -> Eligibility:
-    steps, gates = [], []
-    spoiled: dict[int, str] = {}
-    joins: dict[int, str | None] = {}  # Siblings share one tuple of parents, which may be long.
+    """Return what the fork that `created` begins may reuse of its source."""
+    steps = []
+    gates = []
+    blocking: dict[int, str] = {}  # For each step that is not reused, the reason that this gives those after it.
+    reason_by_parents: dict[int, str | None] = {}  # Siblings share one tuple of parents, which may be long.
     for node in source.nodes:
         start = node.start
         if not is_work(source, node):
             continue
-        if id(node.parents) not in joins:
-            joins[id(node.parents)] = next((spoiled[index] for index in node.parents if index in spoiled), None)
-        before = joins[id(node.parents)] if node.parents or start.within is None else spoiled.get(start.within)
-        why = (
-            ruled_out(source, plan, node) or before or (None if node.outcome or start.block else "it had not finished")
-        )
+        if not node.parents and start.within is not None:
+            earlier_reason = blocking.get(start.within)
+        else:
+            if id(node.parents) not in reason_by_parents:
+                reasons = (blocking[index] for index in node.parents if index in blocking)
+                reason_by_parents[id(node.parents)] = next(reasons, None)
+            earlier_reason = reason_by_parents[id(node.parents)]
+
+        why = ruled_out(source, plan, node) or earlier_reason
+        if not why and not node.outcome and not start.block:
+            why = "it had not finished"
         if why:
-            spoiled[node.index] = before or f"it comes after {start.name!r}, which is not reused"
+            blocking[node.index] = earlier_reason or f"it comes after {start.name!r}, which is not reused"
+            if node.parents:
+                for outer in source.enclosing(node):
+                    blocking[outer.index] = blocking[node.index]
+
         if is_question(source, node):
-            answer = node.outcome and node.outcome.value
+            answer = node.outcome.value if node.outcome else None
             gates.append(GateReport(node.index, start.name, question_of(node).message, answer))
         elif not start.block:
-            steps.append(StepReport(node.index, start.kind, start.name, not why, why, node.index))
-        if why and node.parents:
-            spoiled |= {outer.index: spoiled[node.index] for outer in source.enclosing(node)}
-    changed = plain(created.inputs) != plain(source.created.inputs)
-    return Eligibility(source.run_id, changed, sum(step.reused for step in steps), tuple(steps), tuple(gates))
+            steps.append(_step_report(node, why, source_index=node.index))
+    return Eligibility(
+        source_run_id=source.run_id,
+        inputs_changed=plain(created.inputs) != plain(source.created.inputs),
+        reusable=sum(step.reused for step in steps),
+        steps=tuple(steps),
+        gates=tuple(gates),
+    )
+
+
+def _step_report(node: Node, why: str | None, source_index: int | None) -> StepReport:
+    start = node.start
+    return StepReport(node.index, start.kind, start.name, reused=not why, reason=why, source_index=source_index)
 
 
 def report(fork: RunState, source: RunState | None) -> ForkReport:
-    twins = {key_of(node): node.index for node in source.nodes} if source else {}
+    """Return what a fork has reused so far. `source` is `None` if that run is gone."""
+    source_indexes = {key_of(node): node.index for node in source.nodes} if source else {}
     steps = tuple(
-        StepReport(node.index, node.start.kind, node.start.name, not verdict.why, verdict.why, twins.get(key_of(node)))
+        _step_report(node, fork.verdicts[node.index].why, source_indexes.get(key_of(node)))
         for node in fork.nodes
-        if (verdict := fork.verdicts.get(node.index))
+        if node.index in fork.verdicts
     )
     reused = sum(step.reused for step in steps)
-    return ForkReport(str(fork.created.forked_from), reused, len(steps) - reused, steps)
+    return ForkReport(str(fork.created.forked_from), reused=reused, ran=len(steps) - reused, steps=steps)

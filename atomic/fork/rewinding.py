@@ -21,17 +21,22 @@ from atomic.workspace.worktrees import Git
 async def rewind(
     source: RunState, plan: ForkPlan, created: RunCreated, services: Services
 ) -> tuple[ForkPlan, list[RunFact]]:
-    """Moves the new run into a worktree with the files as they were. Returns the plan, and events for its journal."""
+    """Make a worktree with the files as they were before the fork's first step, and set it as `created.cwd`.
+
+    Return the plan as adjusted to those files, and the events that the fork's journal must begin with.
+    """
     if plan.start is None:
         raise InvalidInput("--restore-files needs --from: the step before which to take the files.")
-    step, folder = source.nodes[plan.start], Path(source.created.cwd)
+    step = source.nodes[plan.start]
+    folder = Path(source.created.cwd)
     repository = Repository.around(folder)
     if repository is None:
         raise InvalidInput(f"{folder} is not in a git repository, so the files of the run were not recorded.")
     before = await _files_before(source, step, repository.root, services)
-    tree = await make_worktree(services, created.run_id, "fork", repository.root, base=before.moment.head or None)
-    await snapshots.rewind(Git(services.processes, tree.path), before.moment.head, before.moment.tree)
-    (cwd := tree.path / folder.relative_to(repository.root)).mkdir(parents=True, exist_ok=True)
+    tree = await make_worktree(services, created.run_id, "fork", repository.root, base=before.snapshot.head or None)
+    await snapshots.rewind(Git(services.processes, tree.path), before.snapshot.head, before.snapshot.tree)
+    cwd = tree.path / folder.relative_to(repository.root)
+    cwd.mkdir(parents=True, exist_ok=True)
     created.cwd = str(cwd)
     facts: list[RunFact] = [WorktreeOpened(created.at, str(tree.path), tree.branch, temporary=False)]
     if not before.exact:
@@ -42,30 +47,37 @@ async def rewind(
 
 
 @attrs.frozen
-class _Rewound:
-    moment: Snapshot
+class _RestorePoint:
+    """The snapshot from which a fork's files are restored."""
+
+    snapshot: Snapshot
     position: int
-    """In the journal. What a tool did to files after it may be missing."""
+    """Its position in the journal. What a tool did to files after it may be missing."""
     exact: bool = True
     """Whether it is sure to hold nothing from the step onwards."""
 
 
-async def _files_before(state: RunState, step: Node, root: Path, services: Services) -> _Rewound:
-    """Only stages have snapshots, so where tools lie between the step and the nearest, there is a choice."""
-    moments = [
-        (position, moment)
+async def _files_before(state: RunState, step: Node, root: Path, services: Services) -> _RestorePoint:
+    """Return the snapshot that best shows the files before a step.
+
+    Only stages have snapshots. The next one is right if nothing can have changed files between the step and it.
+    Otherwise the previous one is taken, and the tool nodes since then run again.
+    """
+    recorded = [
+        (position, snapshot)
         for node, files in all_files(state)
-        for position, moment in ((node.opened, files.before), (node.settled, files.after))
-        if files.root == str(root) and moment and position
+        for position, snapshot in ((node.opened, files.before), (node.settled, files.after))
+        if files.root == str(root) and snapshot and position
     ]
-    earlier = max((each for each in moments if each[0] < step.opened), default=None, key=lambda each: each[0])
-    later = min((each for each in moments if each[0] >= step.opened), default=None, key=lambda each: each[0])
+    earlier = max((each for each in recorded if each[0] < step.opened), default=None, key=lambda each: each[0])
+    later = min((each for each in recorded if each[0] >= step.opened), default=None, key=lambda each: each[0])
     until = later[0] if later else state.version
     tools = [node for node in state.nodes if node.start.kind == "tool"]
     untouched = not any(step.opened <= node.opened <= until for node in tools)
     ends_a_stage = any(node.settled == until for node, _ in all_files(state))
     if later and untouched and not ends_a_stage:
-        return _Rewound(later[1], step.opened)
+        return _RestorePoint(later[1], step.opened)
     if earlier:
-        return _Rewound(earlier[1], earlier[0])
-    return _Rewound(later[1] if later else await take_snapshot(services, root), step.opened, untouched)
+        return _RestorePoint(earlier[1], earlier[0])
+    snapshot = later[1] if later else await take_snapshot(services, root)
+    return _RestorePoint(snapshot, step.opened, exact=untouched)

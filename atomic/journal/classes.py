@@ -5,8 +5,9 @@ import contextlib
 import dataclasses
 import functools
 import importlib
+import itertools
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
@@ -16,11 +17,13 @@ from atomic.values.errors import NotStorable
 from atomic.values.type_hints import is_pydantic
 
 _LOCAL = "<locals>"
-_MADE = f"{_LOCAL}."
+_UNBOUND = f"{_LOCAL}."
 """Marks a class that a call made, such as `namedtuple(…)`, and that its module has no name for."""
 _HASH_CACHE = "_attrs_cached_hash"
+"""The attribute in which an attrs class with `cache_hash=True` keeps its hash."""
 
-Shape = tuple[str, tuple[str, ...]]
+RecordShape = tuple[str, tuple[str, ...]]
+"""The stored name of a record's class, and the names of its fields."""
 
 _MODULES_NOW = {
     "atomic.system.worktrees": "atomic.workspace.worktrees",
@@ -32,14 +35,15 @@ _STORED_MODULES = {now: stored for stored, now in _MODULES_NOW.items()}
 
 
 def _subclasses(base: type) -> Iterator[type]:
+    """Yield every class that derives from `base`, the newest first."""
     direct: list[type] = type.__subclasses__(base)
     for kind in reversed(direct):
         yield kind
         yield from _subclasses(kind)
 
 
-def _in_scope() -> Iterator[type]:
-    """The classes that the calling code has in its local variables, nearest first."""
+def _classes_in_callers() -> Iterator[type]:
+    """Yield the classes that the calling code has in its local variables, nearest first."""
     frame: FrameType | None = sys._getframe()
     while frame:
         if frame.f_globals is not globals():
@@ -47,81 +51,122 @@ def _in_scope() -> Iterator[type]:
         frame = frame.f_back
 
 
-def undeclared(record: object, fields: tuple[str, ...]) -> dict[str, object]:
-    """Attributes that are no fields, such as one that `__post_init__` set. Caches are left to fill again."""
-    held = getattr(record, "__dict__", {})
+def undeclared_attributes(record: object, fields: tuple[str, ...]) -> dict[str, object]:
+    """Return a record's attributes that are not fields, such as one that `__post_init__` set.
+
+    Cached values are left out, because they are computed again when they are needed.
+    """
+    attributes = getattr(record, "__dict__", {})
+    if len(attributes) <= len(fields):
+        return {}
     return {
-        name: held[name]
-        for name in (held.keys() - {*fields, _HASH_CACHE, "__orig_class__"} if len(held) > len(fields) else ())
+        name: attributes[name]
+        for name in attributes.keys() - {*fields, _HASH_CACHE, "__orig_class__"}
         if not isinstance(getattr(type(record), name, None), functools.cached_property)
     }
 
 
-class Classes:
-    """`namespace` is the workflow's module. Its classes are found there, whatever the module is called next time."""
+def _field_names(kind: Any, asked_only: bool) -> Sequence[str] | None:
+    """Return the fields of an attrs class, a dataclass or a named tuple, or `None` for any other class."""
+    if attrs.has(kind):
+        return [field.name for field in attrs.fields(kind) if field.metadata.get("asked", True) or not asked_only]
+    if dataclasses.is_dataclass(kind):
+        return [field.name for field in dataclasses.fields(kind)]
+    if issubclass(kind, tuple):
+        return getattr(kind, "_fields", None)
+    return None
+
+
+def _caches_hash(kind: type) -> bool:
+    """Return whether attrs wrote the class a `__hash__` that expects to find its cache on the instance."""
+    code = getattr(kind.__hash__, "__code__", None)
+    return code is not None and _HASH_CACHE in code.co_names
+
+
+class ClassIndex:
+    """Gives classes the names under which they are stored, and finds a class by its stored name.
+
+    A name is `module:QualifiedName`. `namespace` is the globals of the workflow's own module. That module may have
+    another name in the next process, so its classes are stored as `:QualifiedName` and looked up in `namespace`.
+    """
 
     def __init__(self, namespace: Mapping[str, Any] | None = None) -> None:
         self._namespace = namespace or {}
         self._known: dict[str, type] = {}
         self._ambiguous: set[str] = set()
         """Names that a function has given to several classes, one in each of its calls."""
-        self._shapes: dict[type, Shape | None] = {}
+        self._shapes: dict[type, RecordShape | None] = {}
 
     def name_of(self, kind: type) -> str:
+        """Return a class's stored name, and remember the class for `find`."""
         module = "" if kind.__module__ == self._namespace.get("__name__") else kind.__module__
         module = _STORED_MODULES.get(module, module)
-        made = _LOCAL not in kind.__qualname__ and self._defined(module, kind.__qualname__) is None
-        name = f"{module}:{_MADE * made}{kind.__qualname__}"
+        qualname = kind.__qualname__
+        if _LOCAL not in qualname and self._look_up(module, qualname) is None:
+            qualname = _UNBOUND + qualname
+        name = f"{module}:{qualname}"
         if self._known.setdefault(name, kind) is not kind:
             self._ambiguous.add(name)
         return name
 
-    def shape_of(self, kind: Any, asked_only: bool) -> Shape | None:
-        """The name and the fields of an attrs class, a dataclass or a named tuple."""
+    def shape_of(self, kind: Any, asked_only: bool) -> RecordShape | None:
+        """Return the shape of an attrs class, a dataclass or a named tuple, or `None` for any other class.
+
+        `asked_only` leaves out the fields that are marked `asked: False`, because they differ on replay. The answer is
+        cached by class alone, so every call on one index must pass the same value.
+        """
         if kind not in self._shapes:
-            fields = None
-            if attrs.has(kind):
-                fields = [
-                    each.name for each in attrs.fields(kind) if each.metadata.get("asked", True) or not asked_only
-                ]
-            elif dataclasses.is_dataclass(kind):
-                fields = [each.name for each in dataclasses.fields(kind)]
-            elif issubclass(kind, tuple):
-                fields = getattr(kind, "_fields", None)
+            fields = _field_names(kind, asked_only)
             self._shapes[kind] = None if fields is None else (self.name_of(kind), tuple(fields))
         return self._shapes[kind]
 
-    def _defined(self, module: str, qualname: str) -> type | None:
+    def _look_up(self, module: str, qualname: str) -> type | None:
+        """Return the class that a module has under this name, if any. The empty module is the workflow's own."""
         module = _MODULES_NOW.get(module, module)
+        first, *rest = qualname.split(".")
         with contextlib.suppress(ImportError, LookupError, AttributeError):
-            first, *rest = qualname.split(".")
-            names = vars(sys.modules.get(module) or importlib.import_module(module)) if module else self._namespace
-            return found if isinstance(found := functools.reduce(getattr, rest, names[first]), type) else None
+            if module:
+                outermost = vars(sys.modules.get(module) or importlib.import_module(module))[first]
+            else:
+                outermost = self._namespace[first]
+            found = functools.reduce(getattr, rest, outermost)
+            if isinstance(found, type):
+                return found
         return None
 
     def find(self, name: str) -> Any:
+        """Return the class with this stored name. Raises `NotStorable` if there no longer is one."""
         if name in self._known and name not in self._ambiguous:
             return self._known[name]
         module, qualname = name.split(":", 1)
-        if _LOCAL not in qualname and (found := self._defined(module, qualname)):
-            return self._known.setdefault(name, found)
-        place = qualname.removeprefix(_MADE), module or self._namespace.get("__name__")
-        for candidates in (_in_scope(), filter(None, [self._known.get(name)]), _subclasses(object)):
-            for kind in candidates:
-                if (kind.__qualname__, kind.__module__) == place:
-                    return kind
+        if _LOCAL not in qualname:
+            found = self._look_up(module, qualname)
+            if found:
+                return self._known.setdefault(name, found)
+
+        # No module has a name for it, so it is sought among the classes that exist, the likeliest first.
+        module_name = module or self._namespace.get("__name__")
+        remembered = [self._known[name]] if name in self._known else []
+        wanted = (qualname.removeprefix(_UNBOUND), module_name)
+        for kind in itertools.chain(_classes_in_callers(), remembered, _subclasses(object)):
+            if (kind.__qualname__, kind.__module__) == wanted:
+                return kind
         if "[" in name:  # A pydantic generic, such as `Page[int]`, that only skipped code has spelled out.
-            return self.find(name.partition("[")[0].replace(f":{_MADE}", ":"))
-        raise NotStorable(f"The journal holds a {qualname}, and {place[1] or 'the workflow'} no longer defines it.")
+            return self.find(name.partition("[")[0].replace(f":{_UNBOUND}", ":"))
+        raise NotStorable(f"The journal holds a {qualname}, and {module_name or 'the workflow'} no longer defines it.")
 
     def build(self, name: str, fields: dict[str, object], more: dict[str, Any], is_tuple: bool) -> object:
-        """Skips `__init__`, whose converters have already run once."""
+        """Return an instance of a stored class, without calling `__init__`, whose converters have already run once.
+
+        `more` holds a record's undeclared attributes or, for a pydantic model, its private attributes and the names of
+        the fields that were given.
+        """
         try:
             kind = self.find(name)
         except NotStorable:
             if _LOCAL not in name:
                 raise
-            kind = self._known[name] = self._stand_in(name, fields, is_tuple)
+            kind = self._known[name] = self._substitute(name, fields, is_tuple)
         if issubclass(kind, tuple):
             return kind(**fields)
         if is_pydantic(kind):
@@ -130,16 +175,19 @@ class Classes:
                 model.__pydantic_private__.update(more["private"])
             return model
         built = object.__new__(kind)
-        for field, value in (fields | more if more else fields).items():
+        if more:
+            fields = fields | more
+        for field, value in fields.items():
             object.__setattr__(built, field, value)
-        if _HASH_CACHE in getattr(getattr(kind.__hash__, "__code__", None), "co_names", ()):
+        if _caches_hash(kind):
             object.__setattr__(built, _HASH_CACHE, None)
         return built
 
-    def _stand_in(self, name: str, fields: Mapping[str, object], is_tuple: bool) -> type:
-        """For a class that only a tool's or a nested workflow's own code defines, which replay skips."""
+    def _substitute(self, name: str, fields: Mapping[str, object], is_tuple: bool) -> type:
+        """Make a class with these fields, in place of one that is defined only inside a step that replay skips."""
         module, qualname = name.split(":")
         make: Any = collections.namedtuple if is_tuple else dataclasses.make_dataclass
         kind: type = make(qualname.rpartition(".")[2], list(fields))
-        kind.__qualname__, kind.__module__ = qualname.removeprefix(_MADE), module or self._namespace.get("__name__", "")
+        kind.__qualname__ = qualname.removeprefix(_UNBOUND)
+        kind.__module__ = module or self._namespace.get("__name__", "")
         return kind

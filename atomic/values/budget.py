@@ -5,6 +5,7 @@ from typing import Any, Protocol, TypedDict
 
 import attrs
 
+from atomic.values.descriptions import schema_description
 from atomic.values.errors import InvalidInput
 from atomic.values.usage import Usage
 
@@ -16,6 +17,7 @@ def _check_amount(_budget: object, field: "attrs.Attribute[Any]", value: Any) ->
         raise InvalidInput(f"A budget's {field.name} must be {number}, zero or more, not {value!r}.")
 
 
+@schema_description("Totals, across resumes. A field left out is inherited, and zero lifts that cap.")
 @attrs.frozen(kw_only=True)
 class Budget:
     """Caps on what a run, a child workflow or a stage may spend, such as `Budget(cost=5, duration=3600)`.

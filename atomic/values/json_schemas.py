@@ -16,9 +16,8 @@ from typing import Any
 import attrs
 import msgspec
 
-from atomic.values.budget import Budget
+from atomic.values.descriptions import FIXED_DESCRIPTIONS
 from atomic.values.errors import InvalidInput
-from atomic.values.messages import Image
 from atomic.values.type_hints import (
     LISTS,
     MAPPINGS,
@@ -30,17 +29,8 @@ from atomic.values.type_hints import (
     is_union,
     origin_of,
 )
-from atomic.values.usage import Usage
 
 Schema = dict[str, Any]
-
-# A class's docstring becomes its description. Atomic's own values have these instead, which must not change: a
-# stage's schema is part of what identifies it on replay, and their docstrings are for programmers and not for models.
-_OWN_DESCRIPTIONS = {
-    Budget: "Totals, across resumes. A field left out is inherited, and zero lifts that cap.",
-    Usage: "`input` leaves out cached tokens, which are counted and priced apart. `cost` is in dollars.",
-    Image: None,
-}
 
 
 def schema_of(kind: Any) -> Schema:
@@ -62,7 +52,7 @@ def schema_of(kind: Any) -> Schema:
 
 
 def _replace_own_docstring(definition: Schema) -> None:
-    for kind, description in _OWN_DESCRIPTIONS.items():
+    for kind, description in FIXED_DESCRIPTIONS.items():
         if inspect.cleandoc(definition.get("description", "")) != inspect.getdoc(kind):
             continue
         if description is None:

@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 import attrs
 
+from atomic.values.descriptions import schema_description
 from atomic.values.usage import NO_USAGE, Usage
 
 
@@ -15,6 +16,7 @@ class Text:
     text: str
 
 
+@schema_description(None)
 @attrs.frozen
 class Image:
     """An image in a prompt or in a tool's result. A model that cannot see gets a note in its place.

@@ -2,7 +2,10 @@
 
 import attrs
 
+from atomic.values.descriptions import schema_description
 
+
+@schema_description("`input` leaves out cached tokens, which are counted and priced apart. `cost` is in dollars.")
 @attrs.frozen
 class Usage:
     """The tokens and the money that one or more model requests spent. Two usages can be added with `+`.

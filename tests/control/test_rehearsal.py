@@ -1,4 +1,6 @@
+import dataclasses
 import datetime
+import decimal
 import enum
 from pathlib import Path
 from typing import Literal
@@ -52,6 +54,29 @@ async def test_a_dry_run_calls_nothing_stores_nothing_and_gives_typed_stand_ins(
     assert run.unwrap() == [0, {}, Review(True, ["<findings 1>"], Level.LOW, "again", datetime.date(2000, 1, 1)), True]
     assert (effects, model.requests, list(Path().iterdir()), list(home.iterdir())) == ([], [], [], [])
     assert [prompt.text for prompt in run.prompts] == ["Review it."] * 2
+
+
+@dataclasses.dataclass
+class Incident:
+    title: str
+    began: datetime.datetime
+    alarms: list[datetime.time]
+    lasted: datetime.timedelta
+    cost: decimal.Decimal
+    ended: datetime.datetime | None = None
+
+
+async def test_a_dry_run_fills_the_times_and_amounts_of_a_stages_and_a_tools_result(runtime):
+    def look_up() -> list[Incident]: ...
+
+    @workflow
+    async def report(ctx):
+        found = await ctx.task("find", "Find it.", schema=Incident)
+        return [found.value, *await ctx.tool("look up", look_up)]
+
+    moment = datetime.datetime(2000, 1, 1, tzinfo=datetime.UTC)
+    filled = Incident("<title>", moment, [datetime.time()], datetime.timedelta(seconds=1), decimal.Decimal(1), moment)
+    assert (await runtime.rehearse(report)).unwrap() == [filled, filled]
 
 
 @pytest.mark.parametrize(

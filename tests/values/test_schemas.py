@@ -167,9 +167,12 @@ def test_a_class_that_has_no_schema_is_named():
 
 
 def test_the_docstrings_of_atomics_own_values_are_no_part_of_a_schema():
-    definitions = json_schema(tuple[atomic.Budget, atomic.Usage, atomic.Image])["$defs"]
+    values = tuple[atomic.Budget, atomic.Usage, atomic.Image, atomic.ShellResult, atomic.StageResult[int]]
+    definitions = json_schema(values)["$defs"]
     assert {name: definition.get("description") for name, definition in definitions.items()} == {
         "Budget": "Totals, across resumes. A field left out is inherited, and zero lifts that cap.",
         "Usage": "`input` leaves out cached tokens, which are counted and priced apart. `cost` is in dollars.",
         "Image": None,
+        "ShellResult": None,
+        "StageResult_int_": None,
     }

@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import re
 import sys
+import traceback
 import zlib
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
@@ -23,7 +24,10 @@ class ImportFailed(InvalidDefinition):
 
 
 class _Folder:
-    """One reading of a folder's files. Two folders, or two readings of one, may each have their own `lib`."""
+    """The modules that have been imported from one folder since it was last edited.
+
+    Two folders, or one folder before and after an edit, may each have their own module of one name, such as `lib`.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -31,16 +35,19 @@ class _Folder:
         self.sources: dict[Path, bytes] = {}
         self.loaded: dict[Path, ModuleType] = {}
         self.displaced: dict[str, ModuleType] = {}
+        """Its modules that were taken out of `sys.modules` while another folder used their names."""
 
     def edited(self) -> bool:
+        """Return whether any file that was imported has since changed or gone."""
         return any(not path.is_file() or path.read_bytes() != source for path, source in self.sources.items())
 
     def spec(self, name: str, parents: Sequence[str] | None = None) -> ModuleSpec | None:
+        """Return how to import a module from this folder or, for a submodule, from the folders of its package."""
         for parent in parents or (self.root, self.path):
             base = Path(parent, name.rpartition(".")[2])
             for file in (base / "__init__.py", base.with_suffix(".py")):
                 if file.is_file():
-                    return importlib.util.spec_from_file_location(name, file, loader=_Source(name, file, self))
+                    return importlib.util.spec_from_file_location(name, file, loader=_SourceLoader(name, file, self))
             if base.is_dir():
                 namespace = ModuleSpec(name, None, is_package=True)
                 namespace.submodule_search_locations = [str(base)]
@@ -48,17 +55,18 @@ class _Folder:
         return None
 
     def import_(self, *args: Any, **options: Any) -> ModuleType:
-        """The `import` statement of this folder's modules, so one inside a function finds its own helpers too."""
-        _helpers.switch_to(self)
+        """Stand in for `__import__` in this folder's modules, so that an import in a function finds its own helpers."""
+        _helper_finder.switch_to(self)
         return builtins.__import__(*args, **options)
 
 
-class _Source(SourceFileLoader):
-    """Never uses bytecode, whose check by size and second misses a quick edit."""
+class _SourceLoader(SourceFileLoader):
+    """Loads a module from its source. Cached bytecode is checked by size and second, which misses a quick edit."""
 
     def __init__(self, name: str, file: Path, folder: _Folder) -> None:
         super().__init__(name, str(file))
-        self._file, self._folder = file, folder
+        self._file = file
+        self._folder = folder
 
     def get_code(self, fullname: str | None) -> CodeType:
         source = self._folder.sources[self._file] = self._file.read_bytes()
@@ -69,14 +77,15 @@ class _Source(SourceFileLoader):
         super().exec_module(module)
 
 
-class _Helpers:
-    """Finds the modules of the folder in use. It yields to installed ones, so that `queue.py` breaks nothing."""
+class _HelperFinder:
+    """Finds the modules of the folder in use. Installed modules come first, so a user's `queue.py` breaks nothing."""
 
     def __init__(self) -> None:
         self._folder: _Folder | None = None
         self._owners: dict[str, _Folder] = {}
 
     def switch_to(self, folder: _Folder) -> None:
+        """Make this the folder in use, and swap its modules for those of other folders that have the same names."""
         if self not in sys.meta_path:
             sys.meta_path.insert(0, self)
         if folder is self._folder:
@@ -89,11 +98,16 @@ class _Helpers:
                     owner.displaced[name] = sys.modules.pop(name)
         while folder.displaced:
             name, module = folder.displaced.popitem()
-            sys.modules[name], self._owners[name] = module, folder
+            sys.modules[name] = module
+            self._owners[name] = folder
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        """Answer Python's import system. `path` is given for a submodule, which belongs to its package's folder."""
         folder = self._owners.get(name.partition(".")[0]) if path else self._folder
-        if not folder or not (spec := folder.spec(name, path)):
+        if not folder:
+            return None
+        spec = folder.spec(name, path)
+        if not spec:
             return None
         if not path and any(other.find_spec(name, None) for other in sys.meta_path if other is not self):
             return None
@@ -101,11 +115,11 @@ class _Helpers:
         return spec
 
 
-_helpers = _Helpers()
+_helper_finder = _HelperFinder()
 
 
 def _import_root(folder: Path) -> Path:
-    """The folder from which a dotted name reaches this one."""
+    """Return the folder from which a dotted name reaches this one."""
     for parent in (folder, *folder.parents):
         if parent.name in ("site-packages", "dist-packages") and str(parent) in sys.path:
             return parent
@@ -121,35 +135,48 @@ class Loader:
         self._folders: dict[Path, _Folder] = {}
 
     def forget_edited(self) -> None:
+        """Forget the folders in which a file has been edited, so that `load` imports their files again."""
         self._folders = {path: folder for path, folder in self._folders.items() if not folder.edited()}
 
     def load(self, file: Path) -> ModuleType:
-        """Raises `InvalidDefinition`, with the user's own frames."""
+        """Return a file's module. Raises `InvalidDefinition`, with the user's own frames, if its code fails."""
         file = file.resolve()
-        folder = self._folders.get(file.parent) or self._folders.setdefault(file.parent, _Folder(file.parent))
-        _helpers.switch_to(folder)
+        if file.parent not in self._folders:
+            self._folders[file.parent] = _Folder(file.parent)
+        folder = self._folders[file.parent]
+        _helper_finder.switch_to(folder)
         if file not in folder.loaded:
-            folder.loaded[file] = explained(str(file), lambda: _import_in_package(file, folder) or _run(file, folder))
+            folder.loaded[file] = import_or_explain(str(file), lambda: _import(file, folder))
         return folder.loaded[file]
 
 
+def _import(file: Path, folder: _Folder) -> ModuleType:
+    return _import_in_package(file, folder) or _run_as_file(file, folder)
+
+
 def _import_in_package(file: Path, folder: _Folder) -> ModuleType | None:
-    """A module of a package keeps its real name."""
+    """Import a file under its real name if it is part of a package. Otherwise return `None`."""
     if file.suffix != ".py":  # Python's import finds no `FLOW.PY`, which therefore runs as a file.
         return None
     parts = file.relative_to(folder.root).with_suffix("").parts
-    if (len(parts) == 1 and not folder.root.name.endswith("-packages")) or not all(map(str.isidentifier, parts)):
+    is_installed = folder.root.name.endswith("-packages")
+    if len(parts) == 1 and not is_installed:
+        return None
+    if not all(part.isidentifier() for part in parts):
         return None
     top = importlib.util.find_spec(parts[0])
-    places = (top.submodule_search_locations or [top.origin or ""]) if top else []
+    if not top:
+        return None
+    places = top.submodule_search_locations or [top.origin or ""]  # The name may belong to some other package.
     if not any(file.is_relative_to(Path(place).resolve()) for place in places):
         return None
     return importlib.import_module(".".join(parts).removesuffix(".__init__"))
 
 
-def _run(file: Path, folder: _Folder) -> ModuleType:
+def _run_as_file(file: Path, folder: _Folder) -> ModuleType:
+    """Run a file as a module, under a name that no other file has."""
     name = re.sub(r"\W", "_", file.stem) + f"_{zlib.crc32(bytes(file)):08x}"
-    source = _Source(name, file, folder)
+    source = _SourceLoader(name, file, folder)
     spec = ModuleSpec(name, source, origin=str(file))
     spec.has_location = True
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
@@ -157,13 +184,11 @@ def _run(file: Path, folder: _Folder) -> ModuleType:
     return module
 
 
-def explained(what: str, load: Callable[[], ModuleType]) -> ModuleType:
-    """Imports a module, and turns any failure of its code into `InvalidDefinition`."""
+def import_or_explain(what: str, load: Callable[[], ModuleType]) -> ModuleType:
+    """Return the module that `load` imports. A failure of its code raises `InvalidDefinition`, which names `what`."""
     try:
         return load()
     except (Exception, SystemExit) as error:
-        import traceback
-
         report = traceback.TracebackException.from_exception(error)
         ours = (f"{Path(__file__).parents[2]}/", f"{Path(importlib.__file__).parent}/", "<frozen ")
         frames = traceback.format_list([frame for frame in report.stack if not frame.filename.startswith(ours)])
@@ -173,11 +198,13 @@ def explained(what: str, load: Callable[[], ModuleType]) -> ModuleType:
 
 
 def workflows_in(module: ModuleType, *, imported: bool = False) -> list[Workflow[Any]]:
-    """The workflows that a module defines, or lists in `__all__`."""
+    """Return the workflows that a module defines or lists in `__all__` and, with `imported`, those that it imports."""
     names = vars(module)
-
-    def offered(name: str, each: Workflow[Any]) -> bool:
-        borrowed = each.home is not names and any(value is each for value in each.home.values())
-        return imported or not borrowed or name in names.get("__all__", ())
-
-    return list(dict.fromkeys(each for name, each in names.items() if type(each) is Workflow and offered(name, each)))
+    workflows = []
+    for name, value in names.items():
+        if type(value) is not Workflow or value in workflows:
+            continue
+        is_from_elsewhere = value.home is not names and any(each is value for each in value.home.values())
+        if imported or not is_from_elsewhere or name in names.get("__all__", ()):
+            workflows.append(value)
+    return workflows

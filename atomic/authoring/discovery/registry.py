@@ -21,18 +21,23 @@ if TYPE_CHECKING:
 
 
 class Registry:
-    """The workflows of one runtime. `extra` are the host program's own, and `packages` are for this launch only."""
+    """The workflows that one runtime can find.
+
+    `extra` are the host program's own, and `packages` are sources to load for this launch only. The modules for
+    scanning and for plans are imported on first use, because a run of a named Python file needs neither.
+    """
 
     def __init__(
         self, settings: Settings, *, extra: Sequence[Workflow[Any]] = (), packages: Sequence[str] = ()
     ) -> None:
-        self._settings, self._extra, self._packages = settings, tuple(extra), tuple(packages)
-        self._files = Loader()
+        self._settings = settings
+        self._extra = tuple(extra)
+        self._packages = tuple(packages)
+        self._loader = Loader()
         self._lock = threading.RLock()
 
     @functools.cached_property
     def _scan(self) -> "Scan":
-        """A run of a named file needs none."""
         return self._new_scan(self._settings)
 
     def _new_scan(self, settings: Settings) -> "Scan":
@@ -41,39 +46,50 @@ class Registry:
         return Scan(settings, self._extra, self._packages)
 
     def all(self) -> "list[Found]":
-        """Nearest first."""
+        """Return every workflow, nearest first. It imports each place that has not been read yet."""
         with self._lock:
             return [found for place in self._scan.places for found in place()]
 
     @property
     def diagnostics(self) -> "list[Diagnostic]":
+        """The problems that reading every place reveals."""
         self.all()
         return list(self._scan.diagnostics)
 
     def package_folders(self) -> list[Path]:
+        """Return the folder of each package that is enabled and present."""
         return [package.folder for package in self._scan.packages]
 
     def reload(self) -> None:
-        """Reads settings, trust and every workflow again. If that raises, the old set stays."""
+        """Read the settings, trust and every workflow again. If that raises, the old workflows stay."""
         host = self._settings.layers[0]
         scan = self._new_scan(Settings.load(host.base, host.values))
         with self._lock:
             importlib.invalidate_caches()
             for place in scan.places:
                 place()
-            self._scan, self._files = scan, Loader()
+            self._scan = scan
+            self._loader = Loader()
 
     def find(self, target: str, cwd: Path, agent: str | None = None) -> Workflow[Any]:
-        """By name, `file.py`, `file.py:name` or `plan.toml`. A named file needs no trust, and is read as it is now."""
+        """Return the workflow that a name, `file.py`, `file.py:name` or `plan.toml` means, in the variant for `agent`.
+
+        A file is relative to `cwd`, needs no trust, and is read as it is now. Raises `WorkflowNotFound`, or
+        `InvalidDefinition` if the file cannot be loaded.
+        """
         if target.lower().endswith(".toml"):
             from atomic.authoring.plans.definition import plan_in
 
             return plan_in(cwd / os.path.expanduser(target))
         file, colon, name = target.rpartition(":")
-        if not (colon and file.lower().endswith(".py")):
-            file, name = target, ""
-        if not file.lower().endswith(".py"):
-            return self._named(target, agent)
+        if colon and file.lower().endswith(".py"):
+            return self._find_in_file(file, name, cwd, agent)
+        if target.lower().endswith(".py"):
+            return self._find_in_file(target, "", cwd, agent)
+        return self._find_by_name(target, agent)
+
+    def _find_in_file(self, file: str, name: str, cwd: Path, agent: str | None) -> Workflow[Any]:
+        """Return a file's workflow, by its own name or its variable's. With no name, the file must have just one."""
         path = cwd / os.path.expanduser(file)
         if not path.is_file():
             near = did_you_mean(path.name, sorted(each.name for each in path.parent.glob("*.[pP][yY]")))
@@ -85,42 +101,44 @@ class Registry:
             raise InvalidDefinition(f"{path} defines no workflow. Use @workflow, or end a builder with .compile().")
         if not name and len(names) > 1:
             raise WorkflowNotFound(f"{path} has several workflows: {', '.join(names)}. Name one: {file}:{names[-1]}")
-        variants = _called(name or names[0], workflows_in(module, imported=True))
-        if not variants and isinstance(held := vars(module).get(name), Workflow):
-            variants = [held]
+        variants = _with_name(name or names[0], workflows_in(module, imported=True))
         if not variants:
-            raise WorkflowNotFound(f"{path} has no workflow {name!r}.{did_you_mean(name, names)}")
-        return _variant(variants, agent) or _refuse_agent(variants, agent)
+            variable = vars(module).get(name)
+            if not isinstance(variable, Workflow):
+                raise WorkflowNotFound(f"{path} has no workflow {name!r}.{did_you_mean(name, names)}")
+            variants = [variable]
+        return _choose_variant(variants, agent) or _refuse_agent(variants, agent)
 
     def recover(self, name: str, source: str | None, agent: str | None) -> Workflow[Any]:
-        """The workflow of a recorded run: the host's own, else the one in its recorded file, else by name."""
+        """Return a recorded run's workflow: the host's own, else the one in the run's file, else one of that name."""
         if source and source.lower().endswith(".toml"):
             from atomic.authoring.plans.definition import recorded_plan
 
             return recorded_plan(Path(source), name)
-        if own := _variant(_called(name, self._extra), agent):
+        if own := _choose_variant(_with_name(name, self._extra), agent):
             return own
         if source and Path(source).is_file():
             module = _imported_by_host(Path(source)) or self._load(Path(source))
-            if recorded := _variant(_called(name, workflows_in(module, imported=True)), agent):
+            if recorded := _choose_variant(_with_name(name, workflows_in(module, imported=True)), agent):
                 return recorded
         try:
-            return self._named(name, agent)
+            return self._find_by_name(name, agent)
         except WorkflowNotFound as error:
             place = f" It is not at the top level of {source}, where the run started." if source else ""
             raise WorkflowNotFound(f"Cannot find this run's workflow.{place}\n{error}") from None
 
     def _load(self, file: Path) -> ModuleType:
         with self._lock:
-            self._files.forget_edited()
-            return self._files.load(file)
+            self._loader.forget_edited()
+            return self._loader.load(file)
 
-    def _named(self, name: str, agent: str | None) -> Workflow[Any]:
+    def _find_by_name(self, name: str, agent: str | None) -> Workflow[Any]:
+        """Return the nearest workflow of this name, reading no more places than that takes."""
         seen: list[Workflow[Any]] = []
         with self._lock:
             for place in self._scan.places:
-                variants = _called(name, [found.workflow for found in place()])
-                if chosen := _variant(variants, agent):
+                variants = _with_name(name, [found.workflow for found in place()])
+                if chosen := _choose_variant(variants, agent):
                     if broken := self._scan.hidden_by.get((chosen.name, chosen.agent)):
                         advice = f"Correct that file, or remove it to use the {chosen.name!r} of {chosen.source}."
                         raise InvalidDefinition(f"{broken.message}\n{advice}")
@@ -133,18 +151,20 @@ class Registry:
         names = dict.fromkeys(found.workflow.name for found in self.all())
         lines = [f"There is no workflow {name!r}.{did_you_mean(name, names)}"]
         lines += [each.message for each in self.diagnostics if each.code != "DUPLICATE_NAME"][:5]
-        if needs_trust(settings := self._scan.settings):
+        settings = self._scan.settings
+        if needs_trust(settings):
             lines.append(f"{settings.project} is not trusted, so its workflows are not loaded. Allow it: atomic trust")
         raise WorkflowNotFound("\n".join(lines))
 
 
 def needs_trust(settings: Settings) -> bool:
-    """Whether the project has something under `.atomic` that is ignored until it is trusted."""
+    """Return whether the project has something under `.atomic` that is ignored until it is trusted."""
     folder = settings.project / ".atomic"
     return not settings.trusted and folder.is_dir() and settings.project != Path.home().resolve()
 
 
 def _imported_by_host(file: Path) -> ModuleType | None:
+    """Return the file's module if the host program has imported it, so that its code does not run a second time."""
     for name in ("__main__", file.stem):
         origin = getattr(sys.modules.get(name), "__file__", None)
         if origin and Path(origin).resolve() == file.resolve():
@@ -152,17 +172,22 @@ def _imported_by_host(file: Path) -> ModuleType | None:
     return None
 
 
-def _called(name: str, workflows: Sequence[Workflow[Any]]) -> list[Workflow[Any]]:
-    """A function's own spelling, with underscores, also finds its workflow."""
+def _with_name(name: str, workflows: Sequence[Workflow[Any]]) -> list[Workflow[Any]]:
+    """Return the workflows of this name. The function's own spelling, with underscores, finds its workflow too."""
     exact = [each for each in workflows if each.name == name]
     return exact or [each for each in workflows if each.name == name.replace("_", "-")]
 
 
-def _variant(variants: Sequence[Workflow[Any]], agent: str | None) -> Workflow[Any] | None:
-    """The one written for `agent`, else the one for any agent. With no `agent`, a lone variant will do."""
-    by_agent = {each.agent: each for each in reversed(variants)}
-    lone = variants[0] if len(by_agent) == 1 and not agent else None
-    return by_agent.get(agent) or by_agent.get(None) or lone
+def _choose_variant(variants: Sequence[Workflow[Any]], agent: str | None) -> Workflow[Any] | None:
+    """Return the variant for `agent`, or else the one for any agent. With no `agent`, a lone variant will do."""
+    by_agent: dict[str | None, Workflow[Any]] = {each.agent: each for each in reversed(variants)}
+    if agent in by_agent:
+        return by_agent[agent]
+    if None in by_agent:
+        return by_agent[None]
+    if not agent and len(by_agent) == 1:
+        return variants[0]
+    return None
 
 
 def _refuse_agent(variants: Sequence[Workflow[Any]], agent: str | None) -> NoReturn:

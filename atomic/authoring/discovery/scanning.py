@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 
 from atomic.authoring.definition import Workflow
-from atomic.authoring.discovery.loading import Loader, explained, workflows_in
+from atomic.authoring.discovery.loading import Loader, import_or_explain, workflows_in
 from atomic.authoring.discovery.packages import Entry, Package, packages_of, python_files
 from atomic.values.errors import AtomicError
 from atomic.values.settings import Layer, Settings, agent_dir
@@ -20,6 +20,8 @@ from atomic.values.settings import Layer, Settings, agent_dir
 
 @attrs.frozen
 class Found:
+    """A workflow, and the kind of place in which it was found."""
+
     workflow: Workflow[Any]
     origin: str
     """`host`, `project`, `user`, `package` or `builtin`."""
@@ -27,6 +29,8 @@ class Found:
 
 @attrs.frozen
 class Diagnostic:
+    """A problem with a file, a setting or a package, which did not stop the search."""
+
     code: str
     """`CONFIG_INVALID`, `PATH_NOT_FOUND`, `IMPORT_FAILED`, `INVALID_DEFINITION` or `DUPLICATE_NAME`."""
     source: str
@@ -34,7 +38,11 @@ class Diagnostic:
 
 
 class Scan:
-    """One reading of the places that hold workflows. A place is imported only when a search gets that far."""
+    """One reading of the places that hold workflows.
+
+    `places` has a function for each, nearest first, which returns its workflows. A place is imported only when a search
+    first calls its function.
+    """
 
     def __init__(self, settings: Settings, extra: Sequence[Workflow[Any]], packages: Sequence[str]) -> None:
         self.settings = settings
@@ -43,7 +51,7 @@ class Scan:
         self.hidden_by: dict[tuple[str, str | None], Diagnostic] = {}
         """By a workflow's name and agent: a nearer file of that name, which could not be loaded."""
         self._launch_packages = packages
-        self._taken: dict[tuple[str, str | None], Workflow[Any]] = {}
+        self._nearest: dict[tuple[str, str | None], Workflow[Any]] = {}
         places: list[Callable[[], Iterator[Found]]] = [
             lambda: (Found(each, "host") for each in extra),
             *(functools.partial(self._from_layer, layer) for layer in settings.layers),
@@ -54,36 +62,39 @@ class Scan:
 
     @contextlib.contextmanager
     def _reporting(self, source: object) -> Iterator[None]:
+        """Turn an error of Atomic's in the block into a diagnostic about `source`, and go on."""
         try:
             yield
         except AtomicError as error:
             self.diagnostics.append(Diagnostic(error.code, str(source), str(error)))
 
     def _read(self, place: Callable[[], Iterator[Found]]) -> list[Found]:
-        kept = []
-        broken = {
+        """Return a place's workflows, without those that a nearer workflow of the same name and agent hides."""
+        broken_files = {
             Path(problem.source).stem.replace("_", "-"): problem
             for problem in self.diagnostics
             if problem.code in ("IMPORT_FAILED", "INVALID_DEFINITION") and problem.source.lower().endswith(".py")
         }
+        kept = []
         for found in place():
-            each = found.workflow
-            key = (each.name, each.agent)
-            if not (first := self._taken.get(key)):
-                self._taken[key] = each
+            workflow = found.workflow
+            key = (workflow.name, workflow.agent)
+            nearer = self._nearest.get(key)
+            if nearer is None:
+                self._nearest[key] = workflow
                 kept.append(found)
-                if problem := broken.get(each.name.replace("_", "-")):
+                if problem := broken_files.get(workflow.name.replace("_", "-")):
                     self.hidden_by[key] = problem
-            elif first.function.__code__ != each.function.__code__ or first.source != each.source:
-                message = f"Workflow {each.name!r} of {each.source} is hidden by the one in {first.source}."
-                self.diagnostics.append(Diagnostic("DUPLICATE_NAME", str(each.source), message))
+            elif nearer.function.__code__ != workflow.function.__code__ or nearer.source != workflow.source:
+                message = f"Workflow {workflow.name!r} of {workflow.source} is hidden by the one in {nearer.source}."
+                self.diagnostics.append(Diagnostic("DUPLICATE_NAME", str(workflow.source), message))
         return kept
 
     def _from_module(self, source: object, load: Callable[[], ModuleType], origin: str) -> Iterator[Found]:
         with self._reporting(source):
             for each in workflows_in(load()):
                 with self._reporting(source):
-                    _ = each.inputs
+                    _ = each.inputs  # Reading them reports a mistake in the signature.
                     yield Found(each, origin)
 
     def _from_files(self, files: Sequence[Path], origin: str) -> Iterator[Found]:
@@ -91,21 +102,30 @@ class Scan:
             yield from self._from_module(file, functools.partial(self.loader.load, file), origin)
 
     def _from_layer(self, layer: Layer) -> Iterator[Found]:
-        own = Path(layer.source).parent
-        origin = "user" if own == agent_dir() else "project" if own in self.settings.folders else "host"
-        places = []
+        """Yield the workflows of a settings file's `workflowPaths`, and of the `workflows` folder beside the file."""
+        folder = Path(layer.source).parent
+        if folder == agent_dir():
+            origin = "user"
+        elif folder in self.settings.folders:
+            origin = "project"
+        else:
+            origin = "host"
+        paths = []
         with self._reporting(layer.source):
-            places = [layer.base / os.path.expanduser(path) for path in layer.get("workflowPaths", list[str]) or ()]
-        for place in places:
-            if not place.exists():
-                message = f"{place} does not exist. Correct workflowPaths in {layer.source}."
-                self.diagnostics.append(Diagnostic("PATH_NOT_FOUND", str(place), message))
-        for place in places if origin == "host" else [*places, own / "workflows"]:
-            yield from self._from_files(python_files(place) if place.exists() else [], origin)
+            paths = [layer.base / os.path.expanduser(path) for path in layer.get("workflowPaths", list[str]) or ()]
+        for path in paths:
+            if not path.exists():
+                message = f"{path} does not exist. Correct workflowPaths in {layer.source}."
+                self.diagnostics.append(Diagnostic("PATH_NOT_FOUND", str(path), message))
+        if origin != "host":
+            paths.append(folder / "workflows")
+        for path in paths:
+            if path.exists():
+                yield from self._from_files(python_files(path), origin)
 
     @functools.cached_property
     def packages(self) -> list[Package]:
-        """Those that are enabled and present. Of two entries for one package, the nearer counts."""
+        """The packages that are enabled and present. Of two entries for one package, the nearer counts."""
         listed = [Package(Entry(source), self.settings.layers[0].base) for source in self._launch_packages]
         for package in listed:
             if not package.folder.exists():
@@ -132,9 +152,10 @@ class Scan:
                 yield from self._from_files(files, "package")
 
     def _from_entry_points(self) -> Iterator[Found]:
-        from importlib.metadata import entry_points
+        """Yield the workflows of installed Python packages, and then Atomic's own."""
+        from importlib.metadata import entry_points  # It loads slowly, and most searches end before this.
 
         modules = {point.module for point in entry_points(group="atomic.workflows")}
         for builtin, name in sorted((name.startswith("atomic."), name) for name in modules):
-            load = functools.partial(explained, name, functools.partial(importlib.import_module, name))
+            load = functools.partial(import_or_explain, name, functools.partial(importlib.import_module, name))
             yield from self._from_module(name, load, "builtin" if builtin else "package")

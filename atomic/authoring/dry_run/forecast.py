@@ -1,4 +1,7 @@
-"""The steps of a fork's dry run. Each gets the verdict that a fork would give it, and nothing is written."""
+"""The steps of a fork's dry run. Each gets the verdict that a fork would give it, and nothing is written.
+
+A step's *twin* is the step of the source run that has the same key.
+"""
 
 import os
 from collections.abc import Callable
@@ -13,8 +16,8 @@ from atomic.actors.recorder import Recorder
 from atomic.actors.snapshots import files_of
 from atomic.actors.step import KnownResult, Step, Supplied
 from atomic.authoring.dry_run.rehearser import Rehearser
-from atomic.fork.inheritance import Carry, Inheritance
 from atomic.fork.lineage import Lineage, key_of
+from atomic.fork.prompt_reuse import PromptReuse, WriteCopy
 from atomic.fork.reuse import Reuse
 from atomic.journal.codec import plain
 from atomic.journal.file_events import PromptFiles, Snapshot
@@ -27,21 +30,23 @@ from atomic.workspace.worktrees import Git
 
 
 def _borrow_worktree(recorder: Recorder, source: RunState, result: Json) -> None:
-    """The source's stands for the one that the fork would make. It must not be removed when this run ends."""
+    """Use the source's worktree, if a result names one, for the one that a fork would make. It is never removed."""
     path = result.get("path", result.get("worktree")) if isinstance(result, dict) else result
     if tree := source.files.worktrees.get(str(path)):
         recorder.record(attrs.evolve(tree, at=recorder.clock(), temporary=False))
 
 
-class _JudgingOnly(Inheritance):
-    """Judges what a stage would inherit, and takes none of it."""
+class _JudgingOnly(PromptReuse):
+    """Judges whether a prompt could be reused, but copies no conversation and changes no file."""
 
-    async def obstacle(self, step: PromptStep, twin: Node) -> str | None:
-        files, folder = files_of(self._source, twin), step.link.options.cwd
-        own = any(folder.is_relative_to(tree.path) for tree in self._state.files.worktrees.values())
-        if own and not step.link.worktree and (not files or (files.after and files.changed is not None)):
+    async def files_obstacle(self, step: PromptStep, twin: Node) -> str | None:
+        files = files_of(self._source, twin)
+        folder = step.link.options.cwd
+        in_own_worktree = any(folder.is_relative_to(tree.path) for tree in self._state.files.worktrees.values())
+        changes_are_known = not files or (files.after and files.changed is not None)
+        if in_own_worktree and changes_are_known and not step.link.worktree:
             return None  # A fork would put the twin's changes into its worktree.
-        return await super().obstacle(step, twin)
+        return await super().files_obstacle(step, twin)
 
     async def _remake_worktree(
         self, step: PromptStep, twin: Node, after: Snapshot | None, result: PromptResult
@@ -52,10 +57,10 @@ class _JudgingOnly(Inheritance):
     def _has_output(self, step: PromptStep, result: PromptResult) -> bool:
         return not os.path.lexists(step.output_path) or super()._has_output(step, result)
 
-    async def _bring(self, git: Git, files: PromptFiles) -> bool:
+    async def _apply_changes(self, git: Git, files: PromptFiles) -> bool:
         return False
 
-    async def _carry(self, step: PromptStep, twin: Node) -> Carry:
+    async def _prepare_copy(self, step: PromptStep, twin: Node) -> WriteCopy:
         return lambda _index: None
 
 
@@ -70,11 +75,13 @@ class Forecaster(Rehearser):
         self._reuse = Reuse(parts, Lineage(parts.recorder.state, source, plan), _JudgingOnly)
 
     def supply_value(self, branch: Branch, key: Key, make: Callable[[], Json]) -> Callable[[], Json]:
-        return self._reuse.supply_value(
-            branch, key, make if key in self._twins else super().supply_value(branch, key, make)
-        )
+        """Give a recorded time or id as a fork would. Only one that the source lacks counts as a round of a loop."""
+        if key not in self._twins:
+            make = super().supply_value(branch, key, make)
+        return self._reuse.supply_value(branch, key, make)
 
     def unchanged_twin(self, branch: Branch, key: Key) -> Node | None:
+        """Return the twin of the step with this key, unless something that comes before it has changed."""
         return self._reuse.unchanged_twin(branch, key)
 
     async def supply(self, step: Step, key: Key, hashed: str) -> Supplied:

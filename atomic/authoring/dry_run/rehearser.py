@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import attrs
 
@@ -16,10 +16,11 @@ from atomic.actors.prompt import PromptStep
 from atomic.actors.step import KnownResult, Step, Supplied
 from atomic.actors.tool import ToolNode
 from atomic.agent import toolbox
+from atomic.agent.external.table import check_agent
 from atomic.agent.protocol import AgentOptions
 from atomic.agent.schemas import schema_json
 from atomic.agent.tools.coding import CODING_TOOL_NAMES
-from atomic.authoring.dry_run.stand_ins import example, result_of
+from atomic.authoring.dry_run.stand_ins import example, example_of_type, is_happy, result_of
 from atomic.authoring.results import ShellResult
 from atomic.journal.events import RunChanged
 from atomic.journal.replay import Key
@@ -31,26 +32,28 @@ from atomic.values.questions import Question
 from atomic.values.records import Json, from_json, to_json
 from atomic.values.usage import NO_USAGE
 
-SAME_ROUNDS = 3
-"""Rounds of a loop that get the happy result, and whose prompts are shown."""
+HAPPY_ROUNDS = 3
+"""How many rounds of a loop get the happy result, and have their prompts shown."""
 
 
 @attrs.frozen
 class ShownPrompt:
+    """A prompt that a real run would send, and the name of its stage."""
+
     stage: str
     text: str
 
 
 class Rehearser:
-    """The `ResultSource` of a dry run."""
+    """The `ResultSource` of a dry run. It collects the prompts, mistakes and warnings for the report."""
 
     def __init__(self, parts: RunParts) -> None:
         self._lifecycle = parts.lifecycle
         self._services = parts.services
         self._rounds: Counter[tuple[str, str, str]] = Counter()
-        self._taken = 0
+        self._steps_taken = 0
         self.may_loop = True
-        """A plan cannot, however alike its titles are."""
+        """Whether steps with like names may be rounds of a loop. Those of a plan never are."""
         self.prompts: list[ShownPrompt] = []
         self.mistakes: dict[str, None] = {}
         self.warnings: dict[str, None] = {}
@@ -61,33 +64,41 @@ class Rehearser:
             RunChanged(self._services.clock(), "skipped", reason=f"The rehearsal was cut short: {reason}.")
         )
 
-    def _round(self, key: Key) -> int:
-        """How often the body has come here before. A loop numbers its names and its groups, so numbers do not count."""
+    def _count_round(self, key: Key) -> int:
+        """Count a step, and return how often the body has come to the same place before.
+
+        A loop numbers its names and its groups, so numbers are ignored, except in the keys of a map's items. If a loop
+        has gone on too long, this ends the dry run.
+        """
         if not self.may_loop:
             return 0
         branch, kind, name, _ = key
         place = re.sub(r"\d+(?![^\[]*\])", "", branch), kind, re.sub(r"\d+", "", name)
-        before, self._rounds[place] = self._rounds[place], self._rounds[place] + 1
-        self._taken += 1
-        if before >= limits.DRY_RUN_ROUNDS or self._taken > limits.DRY_RUN_STEPS:
-            self.cut_short(f"the loop around {name!r} had not ended after {self._taken - 1:,} steps")
+        before = self._rounds[place]
+        self._rounds[place] += 1
+        self._steps_taken += 1
+        if before >= limits.DRY_RUN_ROUNDS or self._steps_taken > limits.DRY_RUN_STEPS:
+            self.cut_short(f"the loop around {name!r} had not ended after {self._steps_taken - 1:,} steps")
             raise Stopping
         return before
 
     def supply_value(self, branch: Branch, key: Key, make: Callable[[], Json]) -> Callable[[], Json]:
-        self._round(key)
+        """Count a recorded time or id as a step, and let it be made as usual."""
+        self._count_round(key)
         return make
 
     def unchanged_twin(self, branch: Branch, key: Key) -> Node | None:
+        """Return `None`, since a plain dry run has no source run to take steps from."""
         return None
 
     async def supply(self, step: Step, key: Key, hashed: str) -> Supplied:
+        """Return a stand-in result for the step."""
         return Supplied(self._stand_in(step, key))
 
     def _stand_in(self, step: Step, key: Key) -> KnownResult:
         name = key[2]
-        earlier_rounds = self._round(key)
-        variant = max(0, earlier_rounds + 1 - SAME_ROUNDS)
+        earlier_rounds = self._count_round(key)
+        variant = max(0, earlier_rounds + 1 - HAPPY_ROUNDS)
         match step:
             case ToolNode():
                 value = result_of(step.function, name, variant)
@@ -95,7 +106,7 @@ class Rehearser:
                     value = ShellResult(0, "", "")
                 return KnownResult(step.branch.frame.codec.encode(value))
             case PromptStep():
-                if earlier_rounds < SAME_ROUNDS:
+                if earlier_rounds < HAPPY_ROUNDS:
                     self.prompts.append(ShownPrompt(name, step.text))
                 return KnownResult(self._answer(step, name, variant))
             case Gate():
@@ -106,15 +117,22 @@ class Rehearser:
                 return KnownResult(None)
 
     def _answer(self, step: PromptStep, name: str, variant: int) -> PromptResult:
+        """Check a prompt's agent, tools and model, and return a stand-in for its answer."""
         options = step.link.options
-        for verify in (self._check_agent,) if options.agent else (self._check_tools, self._check_model):
+        checks = [self._check_agent] if options.agent else [self._check_tools, self._check_model]
+        for verify in checks:
             try:
                 verify(options)
             except InvalidInput as mistake:
                 self.mistakes[f"Stage {name!r}: {mistake}"] = None
             except Blocked as block:
                 self.warnings[f"A real run would be blocked. {block}"] = None
-        value = None if step.schema is None else example(schema_json(step.schema), name, variant)
+        if step.schema is None:
+            value = None
+        elif isinstance(step.schema, Mapping):
+            value = example(schema_json(step.schema), name, variant)
+        else:
+            value = example_of_type(step.schema, name, variant)
         result = PromptResult(text=f"<the answer of {name}>", value=value, model="stand-in", usage=to_json(NO_USAGE))
         if step.output:
             result["output"] = str(step.output_path)
@@ -124,12 +142,10 @@ class Rehearser:
         return result
 
     def _check_agent(self, options: AgentOptions) -> None:
-        from atomic.agent.external.table import check_agent
-
         check_agent(self._services.settings, str(options.agent))
 
     def _check_tools(self, options: AgentOptions) -> None:
-        """No MCP server is started, so the names of their tools pass."""
+        """Check the names of a stage's tools. No MCP server is started, so the names of their tools all pass."""
         added = self._services.resources.extensions.tools.values()
         served = [name for name in (*(options.tools or ()), *options.excluded_tools) if name.startswith("mcp__")]
         known = toolbox.known_names([*toolbox.custom_tools(options), *options.host_tools, *added])
@@ -145,7 +161,9 @@ class Rehearser:
 
 def _reply(question: Question, variant: int) -> Json:
     if question.kind == "confirm":
-        return not variant & 1
+        return is_happy(variant)
     if question.choices:
         return question.choices[variant % len(question.choices)]
-    return question.initial if question.kind == "editor" and question.initial else "<the answer>"
+    if question.kind == "editor" and question.initial:
+        return question.initial
+    return "<the answer>"

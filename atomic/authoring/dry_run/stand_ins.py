@@ -1,12 +1,15 @@
-"""The results of a dry run, shaped by a schema or a return type.
+"""Makes up the results of a dry run, from a JSON Schema or a type.
 
-Variant 0 is the happy case: true, one item, the first choice, full marks. Later ones differ, so that loops end.
+Each result has a *variant*. Variant 0 is the happy case: true, one item, the first choice, full marks. Later variants
+differ from it, so that a loop which waits for some other answer comes to an end.
 """
 
+import datetime
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +17,31 @@ import attrs
 
 from atomic.values.checking import check, json_schema
 from atomic.values.records import Json
+from atomic.values.type_hints import is_record, is_union, origin_of
+from atomic.workspace.worktrees import Worktree
 
 _FORMATS = {
     "date-time": "2000-01-01T00:00:00Z",
     "date": "2000-01-01",
     "time": "00:00:00",
+    "duration": "PT1S",
     "uuid": "00000000-0000-4000-8000-000000000000",
 }
-_DEEPEST = 6
+_TEXT_OF_TYPE = {
+    datetime.datetime: _FORMATS["date-time"],
+    datetime.time: _FORMATS["time"],
+    Decimal: "1",
+    bytes: "",
+}
+"""Types that are read from text of a certain form, although their schemas name none of the formats above."""
+_SIMPLEST_BELOW = 6
+"""Below this depth everything optional is left out, so that a recursive type ends."""
+_DEEPEST = 48
 
 
 @attrs.frozen(repr=False)
 class StandIn:
-    """The result of a tool whose type is not known. Any part of it is another."""
+    """The result of a tool whose type is not known. Every attribute, item and call of it gives a stand-in too."""
 
     def __repr__(self) -> str:
         return "<stand-in>"
@@ -52,69 +67,153 @@ class StandIn:
         return self
 
 
-def example(schema: Json, label: str, variant: int, root: Json = None, depth: int = 0) -> Json:
-    """Data that fits a JSON Schema, short of patterns and conditions."""
-    root = schema if root is None else root
+def example(schema: Json, label: str, variant: int) -> Json:
+    """Return data that fits a JSON Schema, apart from its patterns and conditions. Its texts name `label`."""
+    return _Examples(schema, variant).of(schema, label, 0)
 
-    def of(inner: Json, name: str = label) -> Json:
-        return example(inner, name, variant, root, depth + 1)
 
-    if not isinstance(schema, dict) or depth > 8 * _DEEPEST:
-        return f"<{label}>"
-    if "$ref" in schema:
-        return of(functools.reduce(lambda place, name: place[name], schema["$ref"].split("/")[1:], root))
-    if "const" in schema:
-        return schema["const"]
-    if choices := schema.get("enum"):
-        return choices[variant % len(choices)]
-    empty = variant & 2 or depth > _DEEPEST
-    if members := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"):
-        real = [member for member in members if member != {"type": "null"}]
-        if not real or (empty and len(real) < len(members)):
+def example_of_type(kind: Any, label: str, variant: int) -> Json:
+    """Return JSON data from which an instance of this type can be built."""
+    return _with_typed_texts(example(json_schema(kind), label, variant), kind, {})
+
+
+def is_happy(variant: int) -> bool:
+    """Return the answer that this variant gives to a question of yes or no."""
+    return variant % 2 == 0
+
+
+@attrs.frozen
+class _Examples:
+    """Makes one variant's data for the parts of the schema `root`."""
+
+    root: Json
+    variant: int
+
+    def of(self, schema: Json, label: str, depth: int) -> Json:
+        if not isinstance(schema, dict) or depth > _DEEPEST:
+            return f"<{label}>"
+        if "$ref" in schema:
+            target = self.root
+            for name in schema["$ref"].split("/")[1:]:
+                target = target[name]
+            return self.of(target, label, depth + 1)
+        if "const" in schema:
+            return schema["const"]
+        if choices := schema.get("enum"):
+            return choices[self.variant % len(choices)]
+        if members := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"):
+            return self._member(schema, members, label, depth)
+
+        kind = schema.get("type", "object" if "properties" in schema else "string")
+        if isinstance(kind, list):  # Such as ["string", "null"].
+            kind = kind[-1] if self._prefers_empty(depth) else kind[0]
+        match kind:
+            case "null":
+                return None
+            case "boolean":
+                return is_happy(self.variant)
+            case "integer" | "number":
+                return self._number(schema)
+            case "array":
+                return self._array(schema, label, depth)
+            case "object":
+                return self._object(schema, depth)
+            case _:
+                text = f"<{label}>".ljust(schema.get("minLength", 0), ".")[: schema.get("maxLength")]
+                return _FORMATS.get(schema.get("format", ""), text)
+
+    def _prefers_empty(self, depth: int) -> bool:
+        """Return whether to give null or an empty list where the schema allows one."""
+        return self.variant % 4 >= 2 or depth > _SIMPLEST_BELOW
+
+    def _member(self, schema: Json, members: list[Json], label: str, depth: int) -> Json:
+        not_null = [member for member in members if member != {"type": "null"}]
+        allows_null = len(not_null) < len(members)
+        if not not_null or (allows_null and self._prefers_empty(depth)):
             return None
-        return of(real[0 if "allOf" in schema or depth > _DEEPEST else variant % len(real)])
-    kind = schema.get("type", "object" if "properties" in schema else "string")
-    match kind[-1 if empty else 0] if isinstance(kind, list) else kind:
-        case "null":
-            return None
-        case "boolean":
-            return not variant & 1
-        case "integer" | "number":
-            low = schema.get("minimum", schema.get("exclusiveMinimum", -1) + 1)
-            high = schema.get("maximum", schema.get("exclusiveMaximum", max(low, 100) + 1) - 1)
-            if low > high:
-                return (low + high) / 2
-            usual = min(max(low, 1), high)
-            return ((high, usual, low) if "maximum" in schema else (usual, high, low))[variant % 3]
-        case "array":
-            fixed = [of(each) for each in schema.get("prefixItems", ())]
-            count = min(max(schema.get("minItems", 0), 0 if empty else 1), schema.get("maxItems", 1 << 30))
-            return fixed + [of(schema.get("items"), f"{label} {index + 1}") for index in range(len(fixed), count)]
-        case "object":
-            fields = schema.get("properties", {})
-            names = [*schema.get("required", ()), *(() if depth > _DEEPEST else fields)]
-            return {name: of(fields.get(name), name) for name in dict.fromkeys([*fields, *names]) if name in names}
-        case _:
-            text = f"<{label}>".ljust(schema.get("minLength", 0), ".")[: schema.get("maxLength")]
-            return _FORMATS.get(schema.get("format", ""), text)
+        if "allOf" in schema or depth > _SIMPLEST_BELOW:
+            return self.of(not_null[0], label, depth + 1)
+        return self.of(not_null[self.variant % len(not_null)], label, depth + 1)
+
+    def _number(self, schema: Json) -> Json:
+        low = schema.get("minimum", schema.get("exclusiveMinimum", -1) + 1)
+        high = schema.get("maximum", schema.get("exclusiveMaximum", max(low, 100) + 1) - 1)
+        if low > high:  # Exclusive bounds such as 0 and 1, with no whole number between them.
+            return (low + high) / 2
+        usual = min(max(low, 1), high)
+        # A number with a maximum is likely to be a score, whose happy case is the highest.
+        numbers = (high, usual, low) if "maximum" in schema else (usual, high, low)
+        return numbers[self.variant % len(numbers)]
+
+    def _array(self, schema: Json, label: str, depth: int) -> Json:
+        items = [self.of(each, label, depth + 1) for each in schema.get("prefixItems", ())]
+        length = max(schema.get("minItems", 0), 0 if self._prefers_empty(depth) else 1)
+        length = min(length, schema.get("maxItems", length))
+        for index in range(len(items), length):
+            items.append(self.of(schema.get("items"), f"{label} {index + 1}", depth + 1))
+        return items
+
+    def _object(self, schema: Json, depth: int) -> Json:
+        properties = schema.get("properties", {})
+        required = schema.get("required", ())
+        return {
+            name: self.of(properties.get(name), name, depth + 1)
+            for name in dict.fromkeys([*properties, *required])
+            if name in required or depth <= _SIMPLEST_BELOW
+        }
+
+
+def _with_typed_texts(data: Json, kind: Any, variables: Mapping[Any, Any]) -> Json:
+    """Return example data with a proper text wherever its type is one of `_TEXT_OF_TYPE`.
+
+    The schemas cannot be made to say so, because a stage's schema is part of what identifies it on replay.
+    `variables` gives the types for which a generic record's type variables stand.
+    """
+    if isinstance(kind, typing.TypeVar):
+        return _with_typed_texts(data, variables.get(kind, Any), {})
+    if isinstance(kind, typing.NewType):
+        return _with_typed_texts(data, kind.__supertype__, variables)
+    if type(kind).__name__ == "TypeAliasType":
+        return _with_typed_texts(data, kind.__value__, variables)
+    origin = origin_of(kind)
+    arguments = typing.get_args(kind)
+    if origin is typing.Annotated:
+        return _with_typed_texts(data, arguments[0], variables)
+    if is_union(kind):
+        for member in arguments:
+            data = _with_typed_texts(data, member, variables)
+        return data
+    if isinstance(data, str) and data.startswith("<"):  # It is a placeholder, and no choice of a `Literal`.
+        return _TEXT_OF_TYPE.get(origin, data)
+    if isinstance(data, list) and arguments:
+        is_fixed_tuple = origin is tuple and len(arguments) == len(data) and arguments[-1] is not ...
+        kinds = arguments if is_fixed_tuple else arguments[:1] * len(data)
+        return [_with_typed_texts(item, each, variables) for item, each in zip(data, kinds, strict=True)]
+    if isinstance(data, dict) and (is_record(origin) or typing.is_typeddict(origin)):
+        hints = typing.get_type_hints(origin)
+        parameters = getattr(origin, "__parameters__", ())
+        inner = {name: variables.get(each, each) for name, each in zip(parameters, arguments, strict=False)}
+        return {name: _with_typed_texts(item, hints.get(name, Any), inner) for name, item in data.items()}
+    return data
 
 
 def result_of(function: Callable[..., Any], label: str, variant: int) -> object:
-    """A value of the type that the function is declared to return."""
+    """Return a value of the type that a tool is declared to return, or a `StandIn` if none can be made."""
     while isinstance(function, functools.partial):
         function = function.func
     try:
-        kind = function if isinstance(function, type) else _returned(function)
+        kind = function if isinstance(function, type) else _return_type(function)
         if kind is Path:
             return Path(f"/<{label}>")
-        return StandIn() if kind in (Any, object) else check(example(json_schema(kind), label, variant), kind, label)
+        if kind in (Any, object):
+            return StandIn()
+        return check(example_of_type(kind, label, variant), kind, label)
     except Exception:
         return StandIn()
 
 
-def _returned(function: Callable[..., Any]) -> Any:
-    """Only this annotation is resolved: another may name what is imported for a type checker alone."""
-    from atomic.workspace.worktrees import Worktree
+def _return_type(function: Callable[..., Any]) -> Any:
+    """Resolve a function's return annotation alone, since another may name what only a type checker imports."""
 
     def holder() -> None: ...
 

@@ -59,7 +59,8 @@ def _definitions(workflow: Workflow[Any]) -> Iterator[tuple[str, _Function]]:
         return
     folder = Path(body.__code__.co_filename).parent
     files: dict[str, dict[int, _Function]] = {}
-    pending, seen = [body], {body}
+    pending = [body]
+    seen = {body}
     while pending:
         function = pending.pop()
         file = function.__code__.co_filename
@@ -100,14 +101,17 @@ def _functions_named(function: FunctionType, definition: _Function) -> Iterator[
                 found = vars(module).get(node.attr)
         if isinstance(found, Workflow):
             found = found.function
-        if isinstance(found, FunctionType) and isinstance(inner := inspect.unwrap(found), FunctionType):
-            yield inner
+        if isinstance(found, FunctionType):
+            inner = inspect.unwrap(found)
+            if isinstance(inner, FunctionType):
+                yield inner
 
 
 def _step_calls(definition: _Function) -> Iterator[ast.Call]:
     """Yield the calls that start a step: on a context, on its `ui`, or on a stage that the function opens or takes."""
     nodes = list(ast.walk(definition))
-    contexts, stages = {"ctx"}, set()
+    contexts = {"ctx"}
+    stages = set()
     for node in nodes:
         if isinstance(node, ast.arg) and node.annotation:
             kind = ast.unparse(node.annotation).strip("'").removeprefix("atomic.").partition("[")[0]
@@ -131,6 +135,7 @@ def _step_calls(definition: _Function) -> Iterator[ast.Call]:
 
 
 def _describe(call: ast.Call) -> str:
+    """Return a call as its method and its first argument."""
     arguments = [error_text(ast.unparse(each)) for each in call.args[:1]]
     if arguments and len(arguments[0]) > _LONGEST_ARGUMENT:
         arguments = [arguments[0][:_LONGEST_ARGUMENT] + "…"]

@@ -18,6 +18,7 @@ def _stages(state: RunState) -> dict[str, Node]:
 
 
 def _plan_of(state: RunState) -> PlanState:
+    """Return a run's plan. Raises `InvalidInput` if it has none."""
     if not state.plan:
         is_plan = (state.created.source or "").lower().endswith(".toml")
         why = "has not begun its plan" if is_plan else "is no plan"
@@ -26,14 +27,18 @@ def _plan_of(state: RunState) -> PlanState:
 
 
 def _patches(state: RunState) -> Iterator[Json]:
-    stages, recorded = _stages(state), _plan_of(state)
+    """Yield each request for a patch, with what became of it."""
+    stages = _stages(state)
+    recorded = _plan_of(state)
     for number, patch in recorded.patches.items():
         decided = recorded.decisions.get(number)
         stage = stages.get(patch.replanner)
         if decided is None:
             outcome = "open"
+        elif decided.definition is None:
+            outcome = "blocked"
         else:
-            outcome = "blocked" if decided.definition is None else "applied"
+            outcome = "applied"
         yield {
             "patch": number,
             "requests": patch.requests,
@@ -46,23 +51,27 @@ def _patches(state: RunState) -> Iterator[Json]:
 
 
 def standing(state: RunState, status: str | None = None) -> Json:
-    """`status` is the run's, where the journal alone cannot tell it."""
+    """Return the plan's nodes and how far each has come. Give `status` where the journal cannot tell the run's."""
     recorded = _plan_of(state)
-    definitions, status = recorded.definitions, status or state.status
-    plan, revision = parse(definitions[-1]), len(definitions)
+    status = status or state.status
+    plan = parse(recorded.definitions[-1])
+    revision = len(recorded.definitions)
     idle = {stage.index for stage, _ in idle_stages(state)}
-    attempts = {}
+    attempts = {}  # By output, the stage that submitted it or that works on it in this revision.
     for name, stage in _stages(state).items():
         begun = recorded.stages[name]
         if begun.output and (begun.revision == revision or recorded.submitted.get(begun.output) == name):
             attempts[begun.output] = stage
 
     def status_of(output: str) -> str:
-        if not (stage := attempts.get(output)):
+        stage = attempts.get(output)
+        if not stage:
             return "pending"
         if stage.status == "completed":
             return "submitted" if output in recorded.submitted else "patch requested"
-        return "idle" if stage.index in idle else "crashed" if status == "crashed" else stage.status
+        if stage.index in idle:
+            return "idle"
+        return "crashed" if status == "crashed" else stage.status
 
     nodes = [
         {
@@ -88,17 +97,23 @@ def standing(state: RunState, status: str | None = None) -> Json:
 
 
 def history(state: RunState, before: int | None, after: int | None) -> Json:
-    """Every revision against the one before it, or else one against another, which by default is the latest."""
+    """Return the plan's revisions and patches, and a comparison of each revision with the one before.
+
+    With `before` or `after`, only those two are compared. They default to the first revision and the latest.
+    """
     definitions = _plan_of(state).definitions
     for number in (before, after):
         if number is not None and not 1 <= number <= len(definitions):
             raise InvalidInput(f"Run {state.run_id[:8]} has no revision {number}. Its latest is {len(definitions)}.")
 
     def compared(old: int, new: int) -> Json:
-        texts = definitions[old - 1], definitions[new - 1]
-        was, now = ({node.output: node for node in parse(text).nodes} for text in texts)
-        lines = [text.splitlines() for text in texts]
-        diff = difflib.unified_diff(lines[0], lines[1], f"revision {old}", f"revision {new}", lineterm="")
+        old_text = definitions[old - 1]
+        new_text = definitions[new - 1]
+        was = {node.output: node for node in parse(old_text).nodes}
+        now = {node.output: node for node in parse(new_text).nodes}
+        diff = difflib.unified_diff(
+            old_text.splitlines(), new_text.splitlines(), f"revision {old}", f"revision {new}", lineterm=""
+        )
         return {
             "before": old,
             "after": new,
@@ -109,18 +124,22 @@ def history(state: RunState, before: int | None, after: int | None) -> Json:
         }
 
     last = len(definitions)
-    pairs = [(before or 1, after or last)] if before or after else [(n, n + 1) for n in range(1, last)]
+    patches = list(_patches(state))
+    if before or after:
+        pair = (before or 1, after or last)
+        pairs = [pair]
+        patches = [each for each in patches if min(pair) <= each["patch"] < max(pair)]
+    else:
+        pairs = [(number, number + 1) for number in range(1, last)]
     return {
         "revisions": [{"revision": number, "definition": text} for number, text in enumerate(definitions, 1)],
-        "patches": [
-            each for each in _patches(state) if not (before or after) or min(pairs[0]) <= each["patch"] < max(pairs[0])
-        ],
+        "patches": patches,
         "comparisons": [compared(*pair) for pair in pairs],
     }
 
 
 def idle_stages(state: RunState) -> list[tuple[Node, Node]]:
-    """Each stage whose turn ended with nothing handed in, and the question that it waits on."""
+    """Return each stage whose turn ended with nothing handed in, with the question that it waits on."""
     stages = _stages(state)
     return [
         (stages[gate.start.name.removeprefix("help ")], gate)
@@ -130,11 +149,14 @@ def idle_stages(state: RunState) -> list[tuple[Node, Node]]:
 
 
 def woken_by(state: RunState, message: Posted | str) -> list[str]:
-    """The ids of the questions that a letter, or steering for the stage so named, makes needless."""
+    """Return the ids of the questions that need no answer once this message has come.
 
-    def hears(stage: Node) -> bool:
+    `message` is an Intercom message, or the name or id of a stage that has been steered.
+    """
+
+    def receives(stage: Node) -> bool:
         if isinstance(message, str):
             return find_step(state, message, prefer_live=True) is stage
         return mail.is_for(state, message, stage) and stage.index not in state.receipts.get(message.key, ())
 
-    return [state.node_id(gate) for stage, gate in idle_stages(state) if hears(stage)]
+    return [state.node_id(gate) for stage, gate in idle_stages(state) if receives(stage)]

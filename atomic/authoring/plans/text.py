@@ -1,4 +1,4 @@
-"""A plan's reports, for people and for agents."""
+"""Writes a plan's reports as text, for people and for agents."""
 
 import itertools
 import textwrap
@@ -9,19 +9,28 @@ from atomic.values.terminal import one_line
 
 def _patch(patch: Json) -> str:
     outcome = f"applied as revision {patch['revision']}" if patch["revision"] else patch["outcome"]
-    return f"Patch {patch['patch']}, asked for by {', '.join(each['node'] for each in patch['requests'])}: {outcome}"
+    nodes = ", ".join(request["node"] for request in patch["requests"])
+    return f"Patch {patch['patch']}, asked for by {nodes}: {outcome}"
 
 
 def standing(report: Json) -> str:
+    """Return the result of `reports.standing` as a table of the nodes, under their phases."""
     lines = [f"{report['title']}: {report['status']}, revision {report['revision']}, run {report['runId'][:8]}"]
-    lines += [f"Handoffs are in {report['handoffs']}"] if report["handoffs"] else []
-    titles, states = (max(len(one_line(node[key], 60)) for node in report["nodes"]) for key in ("title", "status"))
+    if report["handoffs"]:
+        lines.append(f"Handoffs are in {report['handoffs']}")
+    title_width = max(len(one_line(node["title"], 60)) for node in report["nodes"])
+    status_width = max(len(node["status"]) for node in report["nodes"])
     for phase, nodes in itertools.groupby(report["nodes"], lambda node: node["phase"]):
-        lines += ["", phase] if phase else [""]
+        lines.append("")
+        if phase:
+            lines.append(phase)
         for node in nodes:
             flow = f"{', '.join(node['inputs'])} → {node['output']}".lstrip()
-            lines.append(f"  {one_line(node['title'], 60):{titles}}  {node['status']:{states}}  {flow}")
-    return "\n".join(lines + ([""] if report["patches"] else []) + [*map(_patch, report["patches"])])
+            lines.append(f"  {one_line(node['title'], 60):{title_width}}  {node['status']:{status_width}}  {flow}")
+    if report["patches"]:
+        lines.append("")
+        lines += [_patch(patch) for patch in report["patches"]]
+    return "\n".join(lines)
 
 
 def _comparison(compared: Json) -> str:
@@ -31,12 +40,21 @@ def _comparison(compared: Json) -> str:
 
 
 def history(report: Json) -> str:
+    """Return the result of `reports.history` as text, with each patch before the revision that it led to."""
     count = len(report["revisions"])
-    blocks = [(0, f"The plan has {count} revisions." if count > 1 else "The plan has only its first revision.")]
+    heading = f"The plan has {count} revisions." if count > 1 else "The plan has only its first revision."
+    blocks = []  # Each has its revision, then 0 for how that came about or 1 for the patch to it, and its text.
+    for compared in report["comparisons"]:
+        blocks.append((max(compared["before"], compared["after"]), 0, _comparison(compared)))
     for patch in report["patches"]:
-        said = [(f"{each['node']} reported", each["problem"]) for each in patch["requests"]]
-        said += [(f"{patch['replanner']} decided", patch["decision"])] if patch["decision"] else []
-        lines = [f"  {who}:\n{textwrap.indent(words, '    ')}" for who, words in said]
-        blocks.append((2 * patch["patch"], "\n".join([_patch(patch), *lines])))
-    blocks += [(2 * max(each["before"], each["after"]) - 1, _comparison(each)) for each in report["comparisons"]]
-    return "\n\n".join(block for _, block in sorted(blocks))
+        lines = [_patch(patch)]
+        for request in patch["requests"]:
+            lines.append(_quoted(f"{request['node']} reported", request["problem"]))
+        if patch["decision"]:
+            lines.append(_quoted(f"{patch['replanner']} decided", patch["decision"]))
+        blocks.append((patch["patch"], 1, "\n".join(lines)))
+    return "\n\n".join([heading, *(text for _, _, text in sorted(blocks))])
+
+
+def _quoted(heading: str, words: str) -> str:
+    return f"  {heading}:\n{textwrap.indent(words, '    ')}"

@@ -1,4 +1,8 @@
-"""The tools with which a plan's agents hand things in. Each is also a command of the stage's shell."""
+"""The tools with which a plan's agents hand things in. Each is also a command of the stage's shell.
+
+A fork compares a stage's tools by their code, their docstrings and their object's fields. An edit of a method that is
+in `functions` or `commands` therefore makes forks of existing runs repeat their nodes.
+"""
 
 import base64
 from collections.abc import Callable
@@ -9,7 +13,7 @@ import attrs
 
 from atomic.authoring.plans import prompts, reading, reports, text
 from atomic.authoring.plans.folder import Folder
-from atomic.authoring.plans.ledger import Ledger
+from atomic.authoring.plans.journal import PlanJournal
 from atomic.journal.plan_events import HandedIn, HandIn
 from atomic.journal.state import RunState
 from atomic.values import limits
@@ -18,12 +22,14 @@ from atomic.values.records import Json
 
 LONGEST_REPORT = 100_000
 _NOT_COMPARED = {"asked": False}
-"""By a fork, which compares the rest as part of the stage's tools."""
+"""Marks a field that a fork leaves out when it compares a stage's tools."""
 
 
 @attrs.define(eq=False)
 class StageTools:
-    ledger: Ledger = attrs.field(metadata=_NOT_COMPARED)
+    """What the tools of a node and of a replanner have in common."""
+
+    journal: PlanJournal = attrs.field(metadata=_NOT_COMPARED)
     folder: Folder = attrs.field(metadata=_NOT_COMPARED)
     stage: str
     turn: int | None = attrs.field(default=None, init=False, metadata=_NOT_COMPARED)
@@ -31,10 +37,12 @@ class StageTools:
 
     @property
     def commands(self) -> dict[str, Callable[..., Any]]:
+        """The commands that the stage's shell has beside its tools, by name."""
         return {"show": self._show, "revisions": self._revisions}
 
     def _own(self, run: str | None) -> RunState:
-        state = self.ledger.state
+        """Return the state of the stage's run. Raises `InvalidInput` if `run` names another."""
+        state = self.journal.state
         if run and run != state.created.key and not state.run_id.startswith(run):
             raise InvalidInput(f"A stage can see only its own run, {state.run_id[:8]}.")
         return state
@@ -46,27 +54,33 @@ class StageTools:
         return reports.history(self._own(run), before, after)
 
     def _written(self, file: Path, most: int) -> bytes:
-        if (content := self.folder.read(file)) is None:
+        """Return what the agent wrote to a file. Raises `InvalidInput` if it is missing, or over `most` bytes."""
+        content = self.folder.read(file)
+        if content is None:
             raise InvalidInput(f"There is no plain file {file}. Write it first.")
         if len(content) > most:
             raise InvalidInput(f"{file} is larger than {most:,} bytes. Shorten it.")
         return content
 
     def _report(self, file: Path) -> str:
-        if not (report := self._written(file, LONGEST_REPORT).decode(errors="replace").strip()):
+        """Return the text of a problem report or a decision, which must not be empty."""
+        report = self._written(file, LONGEST_REPORT).decode(errors="replace").strip()
+        if not report:
             raise InvalidInput(f"{file} is empty. Write it first.")
         return report
 
     async def _accept(self, **outcome: Unpack[HandIn]) -> str:
-        """The last that a turn hands in counts."""
+        """Commit what the agent hands in, and return the reply to it. Of several in one turn, the last counts."""
         if not self.turn:
             raise InvalidInput(f"{self.stage} is not at work, so it can hand nothing in.")
-        await self.ledger.commit(HandedIn(self.ledger.clock(), self.stage, self.turn, outcome))
+        await self.journal.commit(HandedIn(self.journal.clock(), self.stage, self.turn, outcome))
         return prompts.ACCEPTED
 
 
 @attrs.define(eq=False)
 class NodeTools(StageTools):
+    """The tools of one node's stage. `patches` is how often the plan has been revised."""
+
     ending: ClassVar = "submitting"
     output: Path = attrs.field(metadata=_NOT_COMPARED)
     problem: Path = attrs.field(metadata=_NOT_COMPARED)
@@ -74,6 +88,7 @@ class NodeTools(StageTools):
 
     @property
     def functions(self) -> list[Callable[..., Any]]:
+        """The tools that the agent is offered."""
         return [self.submit, self.patch_request]
 
     async def submit(self) -> str:
@@ -91,6 +106,8 @@ class NodeTools(StageTools):
 
 @attrs.define(eq=False)
 class ReplannerTools(StageTools):
+    """The tools of a replanner's stage. `finished` names the handoffs that exist, whose nodes must not change."""
+
     ending: ClassVar = "applying or blocking the patch"
     candidate: Path = attrs.field(metadata=_NOT_COMPARED)
     decision: Path = attrs.field(metadata=_NOT_COMPARED)
@@ -99,6 +116,7 @@ class ReplannerTools(StageTools):
 
     @property
     def functions(self) -> list[Callable[..., Any]]:
+        """The tools that the agent is offered."""
         return [self.show_plan, self.patch_apply, self.patch_block]
 
     async def show_plan(self) -> str:
@@ -117,9 +135,10 @@ class ReplannerTools(StageTools):
 
 
 def pack(content: bytes) -> str:
-    """A file's content, as the journal keeps it."""
+    """Return a file's content as the journal keeps it."""
     return base64.b64encode(content).decode()
 
 
 def unpack(packed: str) -> bytes:
+    """Return the content that `pack` was given."""
     return base64.b64decode(packed)

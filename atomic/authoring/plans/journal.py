@@ -1,7 +1,6 @@
 """What a plan keeps in its run's journal beside the steps: its revisions, and what its agents hand in."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, cast
 
 from atomic.actors.branch import Tail, nearest_branch
 from atomic.actors.lifecycle import Stopping
@@ -11,21 +10,22 @@ from atomic.journal.plan_events import PlanBegun, PlanEvent, PlanState
 from atomic.values.errors import WorkflowRunControlError
 from atomic.values.records import Json
 
-if TYPE_CHECKING:
-    from atomic.authoring.dry_run.rehearser import Rehearser
 
-
-class Ledger:
-    """The one part of a plan that reaches past the context's public calls."""
+class PlanJournal:
+    """Reads and records a plan's own events. It is the one part of a plan that uses the context's private parts."""
 
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
         self._recorder = ctx._recorder
         self.state = ctx._recorder.state
         self.clock = ctx._recorder.clock
-        self.rehearsing = ctx._shared.source is not None and not self.state.created.forked_from
+        source = ctx._shared.source
+        self.rehearsing = source is not None and not self.state.created.forked_from
         if self.rehearsing:
-            cast("Rehearser", ctx._shared.source).may_loop = False
+            from atomic.authoring.dry_run.rehearser import Rehearser  # Only a dry run loads it.
+
+            assert isinstance(source, Rehearser)
+            source.may_loop = False
 
     @property
     def plan(self) -> PlanState:
@@ -34,16 +34,18 @@ class Ledger:
         return self.state.plan
 
     async def begin(self, begun: PlanBegun) -> None:
+        """Record the plan's first revision and its handoffs, and wait until they are committed."""
         self._recorder.record(begun)
         await self._recorder.flushed()
         if self._recorder.stopping:
             raise Stopping
 
     def record(self, event: PlanEvent) -> None:
+        """Record an event, without waiting for its commit."""
         self._recorder.record(event)
 
     async def commit(self, event: PlanEvent) -> None:
-        """Returns once a crash cannot lose it."""
+        """Record an event, and return once a crash cannot lose it."""
         if self._recorder.stopping:
             raise WorkflowRunControlError("The run is stopping. Try again when it has resumed.", self.state.run_id)
         self._recorder.record(event)
@@ -51,18 +53,19 @@ class Ledger:
         await self._recorder.log.flushed()
 
     async def replayable(self, name: str, make: Callable[[], Json]) -> Json:
-        """A value that replay repeats, and that a fork keeps if it reuses the step before."""
+        """Return what `make` gives, as a value that replay repeats. A fork keeps it if it reuses the step before."""
         return await self._ctx._record_value(name, make)
 
     def tell(self, stage: str, text: str) -> None:
-        """Leaves a message for the stage's next turn."""
+        """Leave a message for the next turn of the stage with this name."""
         node = next(node for node in self.state.nodes if (node.start.kind, node.start.name) == ("stage", stage))
         self._recorder.log.append(steering(node, text, "next_turn", None, at=self.clock()))
 
     def tail(self) -> Tail:
+        """Return the steps that the current branch's next step would follow."""
         return nearest_branch("A node").tail
 
     def come_after(self, tails: Iterable[Tail]) -> None:
-        """The next step follows these too, in the graph and for a fork."""
+        """Make the current branch's next step follow these steps too, in the graph and for a fork."""
         branch = nearest_branch("A node")
         branch.tail = Tail.join([branch.tail, *tails], Tail())

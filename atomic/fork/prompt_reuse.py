@@ -1,4 +1,7 @@
-"""What a fork's stage needs of its twin, beyond the result: the conversation, and its changes to files."""
+"""Reuses a prompt in a fork. Beside the result, that takes its conversation and its changes to files.
+
+A step's *twin* is the step of the source run that has the same key.
+"""
 
 import contextlib
 import functools
@@ -26,12 +29,12 @@ from atomic.workspace import snapshots
 from atomic.workspace.repository import Repository
 from atomic.workspace.worktrees import Git, GitFailed
 
-Carry = Callable[[int], None]
-"""Writes what is inherited into the fork's journal, given the step's number there."""
+WriteCopy = Callable[[int], None]
+"""Writes a twin's conversation and snapshots into the fork's journal, given the step's index there."""
 
 
-class Inheritance:
-    """Judges whether a fork's prompts can take over from their twins, and brings over what they need."""
+class PromptReuse:
+    """Judges whether a fork's prompts can reuse their twins, and copies what they need from the source."""
 
     def __init__(self, recorder: Recorder, services: Services, activity: Activity, source: RunState) -> None:
         self._recorder = recorder
@@ -40,12 +43,12 @@ class Inheritance:
         self._state = recorder.state
         self._log = recorder.log
         self._source = source
-        self._rest: dict[int, list[bytes]] = {}
-        """For a finished prompt of the source that was just carried over, the rest of its conversation."""
+        self._later_entries: dict[int, list[bytes]] = {}
+        """For a finished prompt of the source that was just copied, the rest of its conversation."""
 
     def difference(self, step: PromptStep, twin: Node, lineage: Lineage) -> str | None:
-        """How the step differs from its twin, in more than its prompt and its ancestors."""
-        link, nodes = step.link, self._state.nodes
+        """Return how a prompt differs from its twin, apart from its text and the steps before it, or `None`."""
+        link = step.link
         recorded = twin.start.recipe
         if UNKNOWN in step.recipe or not isinstance(recorded, PromptRecipe):
             return "an option or a file that it reads cannot be compared"
@@ -53,58 +56,65 @@ class Inheritance:
             return "its options changed"
         if step.recipe.reads != recorded.reads:
             return "a file that it reads changed"
-        if link.context is not None and not lineage.is_unchanged(nodes[link.context]):
+        if link.context is not None and not lineage.is_unchanged(self._state.nodes[link.context]):
             return "the stage that it continues is not reused"
         if link.index is None:
             return None
         if link.options.agent or link.worktree:
             return "its conversation cannot be continued from a copy"
-        earlier = lineage.steps_in(link.index)[-1:]
-        had = [previous] if (previous := self._previous(twin)) else []
-        same = [*map(key_of, earlier)] == [*map(key_of, had)] and all(map(lineage.is_unchanged, earlier))
+        ours = lineage.steps_in(link.index)
+        theirs = self._previous(twin)
+        if ours and theirs:
+            same = key_of(ours[-1]) == key_of(theirs) and lineage.is_unchanged(ours[-1])
+        else:
+            same = not ours and not theirs
         return None if same else "its conversation changed"
 
     def _previous(self, twin: Node) -> Node | None:
-        """The prompt before it in its stage."""
+        """Return the prompt that came before a twin in its stage, if any."""
         if twin.start.within is None:
             return None
         before = map(self._source.nodes.__getitem__, range(twin.index - 1, twin.start.within, -1))
-        return next((node for node in before if _is_beside(node, twin)), None)
+        return next((node for node in before if _is_prompt_of_same_stage(node, twin)), None)
 
     def differs_only_in_folder(self, step: PromptStep, twin: Node) -> bool:
-        """Each run of a plan has a folder of its own, which its prompts name."""
-        ours, theirs = ((state.plan and state.plan.folder) or "" for state in (self._state, self._source))
-        return bool(ours) and twin.start.digest == digest({"prompt": step.text.replace(ours, theirs)})
+        """Return whether a plan's prompt is its twin's, but for naming the folder that each run has of its own."""
+        ours = _plan_folder(self._state)
+        if not ours:
+            return False
+        return twin.start.digest == digest({"prompt": step.text.replace(ours, _plan_folder(self._source))})
 
-    def was_done_at_once(self, twin: Node) -> bool:
-        """Whether its stage has ended with no other prompt, so that nothing will continue its conversation."""
+    def was_only_prompt(self, twin: Node) -> bool:
+        """Return whether a twin's stage ended with no other prompt, so that nothing continues its conversation."""
         stage = self._source.nodes[twin.index if twin.start.within is None else twin.start.within]
-        alone = sum(_is_beside(node, twin) for node in self._source.nodes) == 1
+        alone = sum(_is_prompt_of_same_stage(node, twin) for node in self._source.nodes) == 1
         return alone and stage.status == twin.status == "completed"
 
-    async def obstacle(self, step: PromptStep, twin: Node) -> str | None:
-        """Why what the twin did to files cannot be relied on."""
+    async def files_obstacle(self, step: PromptStep, twin: Node) -> str | None:
+        """Return why the twin's changes to files cannot be relied on, or `None`. It applies them where it can."""
         assert twin.outcome
         result: PromptResult | None = twin.outcome.value
         cwd = step.link.options.cwd
         if step.link.worktree:
             return await self._obstacle_in_worktree(step, twin, result)
-        if (files := files_of(self._source, twin)) and (files.before != files.after or files.changed is None):
+        files = files_of(self._source, twin)
+        if files and (files.before != files.after or files.changed is None):
             repository = Repository.around(cwd.resolve())
             if not (repository and files.after and files.changed is not None):
                 return "it may have changed files, and they were not recorded"
-            with contextlib.suppress(GitFailed):
-                git = Git(self._services.processes, repository.root)
-                if await self._is_present(git, twin, files) or await self._bring(git, files):
-                    files = None
-            if files:
+            git = Git(self._services.processes, repository.root)
+            try:
+                present = await self._is_present(git, twin, files) or await self._apply_changes(git, files)
+            except GitFailed:
+                present = False
+            if not present:
                 return "its changes to files are not present"
         if step.output and result and not await in_thread(self._has_output, step, result):
             return "its output file changed"
         return None
 
     async def _obstacle_in_worktree(self, step: PromptStep, twin: Node, result: PromptResult | None) -> str | None:
-        """Later steps may work in the stage's worktree, so it has to be the fork's own, as the twin left it."""
+        """Give the fork a worktree as the twin left its own, for later steps to use. Return why not, if it fails."""
         if result is None or "worktree" not in result:
             return "it failed in a worktree of its own"
         files = files_of(self._source, twin)
@@ -132,7 +142,7 @@ class Inheritance:
 
     @functools.cached_property
     def _history(self) -> dict[str, list[tuple[int, str | None]]]:
-        """For each file, the contents that the source saw it have, and when."""
+        """For each file, the contents that the source saw it have, each with its position in the journal."""
         history: dict[str, list[tuple[int, str | None]]] = {}
         for node, files in all_files(self._source):
             for path, (old, new) in (files.changed or {}).items():
@@ -142,7 +152,7 @@ class Inheritance:
         return history
 
     async def _is_present(self, git: Git, twin: Node, files: PromptFiles) -> bool:
-        """Each file is as the stage left it, or as the source's later steps did."""
+        """Return whether each file that a twin changed is as it left it, or as the source's later steps did."""
         assert files.before and files.after and files.changed is not None
         if files.after.head != files.before.head and not await snapshots.is_ancestor(git, files.after.head):
             return False
@@ -153,17 +163,19 @@ class Inheritance:
             for path, (old, new) in files.changed.items()
         )
 
-    async def _bring(self, git: Git, files: PromptFiles) -> bool:
-        """A worktree of the fork's own gets the twin's changes, if it is as the twin found it.
+    async def _apply_changes(self, git: Git, files: PromptFiles) -> bool:
+        """Put a twin's changes into a worktree of the fork's own, and return whether that was possible.
 
-        It may be ahead or behind by what the source's other stages did, since those beside the twin were at work too.
+        The worktree must be as the twin found it. It may differ by what the source's other stages did, since some were
+        at work at the same time.
         """
         before, after = files.before, files.after
-        if not (
-            before and after and str(git.folder) in self._state.files.worktrees and await self._has_files_to_itself()
-        ):
+        if not (before and after and str(git.folder) in self._state.files.worktrees):
             return False
-        now, tree = await take_snapshot(self._services, git.folder), after.tree
+        if not await self._has_files_to_itself():
+            return False
+        now = await take_snapshot(self._services, git.folder)
+        tree = after.tree
         if now != before:
             others = await snapshots.changes(git, before.tree, now.tree)
             seen = all(any(new == had for _, had in self._history.get(path, ())) for path, (_, new) in others.items())
@@ -174,7 +186,7 @@ class Inheritance:
         return True
 
     async def _has_files_to_itself(self) -> bool:
-        """Waits for the tools that only repeat their twins, as in making a sibling's worktree."""
+        """Return whether no other step is at work. It first waits for tools that only repeat their twins."""
         await self._log.flushed()
         live = [node for node in self._state.nodes if self._activity.is_live(node.index)]
         verdicts = [(node, self._state.verdicts.get(node.index)) for node in live if node.start.kind == "tool"]
@@ -182,63 +194,92 @@ class Inheritance:
         await self._log.watched.until(lambda _: self._recorder.stopping or all(node.outcome for node in repeats))
         return all(node.outcome for node in live)
 
-    async def finished(self, step: PromptStep, twin: Node) -> tuple[Json, Carry]:
-        """The twin's result, with its paths moved to the fork's folder."""
+    async def finished(self, step: PromptStep, twin: Node) -> tuple[Json, WriteCopy]:
+        """Return a finished twin's result, with its paths moved to the fork's folder, and what writes its copy."""
         assert twin.outcome
-        value, cwd = twin.outcome.value, step.link.options.cwd
+        value = twin.outcome.value
+        cwd = step.link.options.cwd
         if value:
             here = {"output": str(cwd / (step.output or "")), "worktree": str(cwd)}
             value = {name: here.get(name, item) for name, item in value.items()}
-        return value, await self._carry(step, twin)
+        return value, await self._prepare_copy(step, twin)
 
-    async def unfinished(self, step: PromptStep, twin: Node) -> Carry | None:
-        """A stage that was cut off goes on in its conversation, unless that speaks of changes that are elsewhere."""
-        link, files = step.link, files_of(self._source, twin)
+    async def unfinished(self, step: PromptStep, twin: Node) -> WriteCopy | None:
+        """Return what copies the conversation of a twin that was cut off, or `None` if the prompt must start afresh."""
+        if step.link.options.agent or step.link.worktree:
+            return None
         moved = self._source.created.cwd != self._state.created.cwd or self._source.files.worktrees
-        return None if link.options.agent or link.worktree or (files and moved) else await self._carry(step, twin)
+        if moved and files_of(self._source, twin):
+            return None  # The conversation speaks of changes that are in another folder.
+        return await self._prepare_copy(step, twin)
 
-    async def _carry(self, step: PromptStep, twin: Node) -> Carry:
-        source, link = self._source, step.link
-        stream = twin.index if link.index is None else twin.start.within
-        previous = None if link.index is None else self._previous(twin)
-        if not (entries := previous and self._rest.pop(previous.index, None)):
-            had = [] if link.index is None else await in_thread(self._log.store.read, self._state.run_id, link.index)
-            entries = (await in_thread(self._log.store.read, source.run_id, stream))[len(had) :]
-        old_id, new_id = source.node_id(twin).encode(), self._state.node_id(twin).encode()
-        own = await in_thread(_exchange, entries, old_id)
-        if files := files_of(source, twin):
-            if files.before and not link.worktree and (repository := Repository.around(link.options.cwd.resolve())):
+    async def _uncopied_entries(self, step: PromptStep, twin: Node, stream: int | None) -> list[bytes]:
+        """Return the entries of the twin's conversation that the fork's stage does not have yet."""
+        read = self._log.store.read
+        copied = 0
+        if step.link.index is not None:
+            previous = self._previous(twin)
+            entries = self._later_entries.pop(previous.index, None) if previous else None
+            if entries:
+                return entries
+            copied = len(await in_thread(read, self._state.run_id, step.link.index))
+        return (await in_thread(read, self._source.run_id, stream))[copied:]
+
+    async def _keep_files(self, step: PromptStep, twin: Node) -> PromptFiles | None:
+        """Keep the twin's snapshots for the fork too, and return their record as it applies to the fork's folder."""
+        files = files_of(self._source, twin)
+        if not files:
+            return None
+        if files.before and not step.link.worktree:
+            repository = Repository.around(step.link.options.cwd.resolve())
+            if repository:
                 files = attrs.evolve(files, root=str(repository.root), store=str(repository.common))
+        if files.store:
             with contextlib.suppress(GitFailed):  # Another clone has no such objects.
-                if files.store:
-                    await keep_snapshots(self._services, self._state.run_id, files.store, files.before, files.after)
+                await keep_snapshots(self._services, self._state.run_id, files.store, files.before, files.after)
+        return files
 
-        def carry(index: int) -> None:
+    async def _prepare_copy(self, step: PromptStep, twin: Node) -> WriteCopy:
+        """Read what the twin recorded, and return the function that writes it in the commit of the step's start."""
+        link = step.link
+        stream = twin.index if link.index is None else twin.start.within
+        entries = await self._uncopied_entries(step, twin, stream)
+        old_id = self._source.node_id(twin).encode()
+        new_id = self._state.node_id(twin).encode()
+        own_entries = await in_thread(_entries_of_prompt, entries, old_id)
+        files = await self._keep_files(step, twin)
+
+        def write_copy(index: int) -> None:
+            clock = self._recorder.clock
             stage = index if link.index is None else link.index
-            for entry in own:
+            for entry in own_entries:
                 self._log.append_entry(stage, entry.replace(old_id, new_id))
             link.mark_copied(stage)
-            if twin.outcome and (rest := entries[len(own) :]):
-                self._rest[twin.index] = rest
+            if twin.outcome and len(entries) > len(own_entries):
+                self._later_entries[twin.index] = entries[len(own_entries) :]
             if files:
                 record_files(self._recorder, index, files)
-            if stream is not None and (setup := source.stage_setups.get(stream)) and not link.worktree:
-                self._recorder.record(
-                    StageConfigured(self._recorder.clock(), stage, attrs.evolve(setup, cwd=str(link.options.cwd)))
-                )
+            setup = None if stream is None else self._source.stage_setups.get(stream)
+            if setup and not link.worktree:
+                self._recorder.record(StageConfigured(clock(), stage, attrs.evolve(setup, cwd=str(link.options.cwd))))
             if twin.model:
-                self._log.append(Spent(self._recorder.clock(), index, NO_USAGE, twin.model))
+                self._log.append(Spent(clock(), index, NO_USAGE, twin.model))
 
-        return carry
+        return write_copy
 
 
-def _is_beside(node: Node, twin: Node) -> bool:
-    """Whether it is a prompt of the same stage."""
+def _plan_folder(state: RunState) -> str:
+    if state.plan and state.plan.folder:
+        return state.plan.folder
+    return ""
+
+
+def _is_prompt_of_same_stage(node: Node, twin: Node) -> bool:
     return node.start.kind == "prompt" and node.start.within == twin.start.within and node.status != "cancelled"
 
 
-def _exchange(entries: list[bytes], prompt_id: bytes) -> list[bytes]:
-    """The entries up to the prompt that follows this one."""
+def _entries_of_prompt(entries: list[bytes], prompt_id: bytes) -> list[bytes]:
+    """Return the entries up to the prompt that follows this one, or none if this one was never delivered."""
     begun = False
     for position, stored in enumerate(entries):
         delivered = delivered_prompt_id(stored)
