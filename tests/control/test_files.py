@@ -354,7 +354,7 @@ async def test_a_killed_run_whose_tools_wrote_only_a_log_goes_on_in_any_clone(cl
 async def cut_off_unseen(journal, monkeypatch, flow, inputs):
     """A run as a kill leaves it, that came before the first look in the background."""
     monkeypatch.setattr("atomic.control.files.scanner.DELAY", 600)
-    monkeypatch.setattr("atomic.control.files.scanner.PATIENCE", 600)
+    monkeypatch.setattr("atomic.control.files.scanner.RESULT_WAIT", 600)
     async with atomic.open_runtime(journal=journal) as runtime:
         runtime.host.before_release.clear()
         run_id = await runtime.start(flow, inputs)
@@ -403,7 +403,7 @@ async def test_a_look_leaves_what_a_run_kept_at_its_last_stop(clone, journal, mo
         KILLED.replace("command)\n", "command); await ctx.ui.confirm('On?'); await ctx.shell('next', 'true')\n")
     )
     shutil.copy("flow.py", clone)
-    monkeypatch.setattr("atomic.control.files.scanner.PATIENCE", 600)
+    monkeypatch.setattr("atomic.control.files.scanner.RESULT_WAIT", 600)
     async with atomic.open_runtime(journal=journal) as runtime:
         run = await finish(runtime, "flow.py", {"command": "echo 1 > file"})
         await runtime.unload(run.run_id)
@@ -454,10 +454,10 @@ async def test_a_slow_look_holds_up_no_step(looking, runtime):
 
 
 async def test_a_quit_during_a_look_does_not_repeat_the_step(looking, runtime, monkeypatch):
-    monkeypatch.setattr("atomic.control.files.scanner.PATIENCE", 600)
+    monkeypatch.setattr("atomic.control.files.scanner.RESULT_WAIT", 600)
     run_id = await runtime.start(changing_by, {"way": "echo 1 >> file"})
     await looking.wait()
     await runtime.quit(run_id)
-    monkeypatch.setattr("atomic.control.files.scanner.PATIENCE", 0)
+    monkeypatch.setattr("atomic.control.files.scanner.RESULT_WAIT", 0)
     await runtime.resume(run_id)
     assert ((await runtime.wait(run_id)).status, Path("file").read_text()) == ("completed", "0\n1\n")
