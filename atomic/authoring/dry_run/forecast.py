@@ -20,7 +20,7 @@ from atomic.fork.lineage import Lineage, key_of
 from atomic.fork.prompt_reuse import PromptReuse, WriteCopy
 from atomic.fork.reuse import Reuse
 from atomic.journal.codec import plain
-from atomic.journal.file_events import PromptFiles, Snapshot
+from atomic.journal.file_events import PromptFiles, Snapshot, WorktreeOpened
 from atomic.journal.fork_events import ForkPlan
 from atomic.journal.replay import Key
 from atomic.journal.state import Node, RunState
@@ -33,7 +33,7 @@ def _borrow_worktree(recorder: Recorder, source: RunState, result: Json) -> None
     """Use the source's worktree, if a result names one, for the one that a fork would make. It is never removed."""
     path = result.get("path", result.get("worktree")) if isinstance(result, dict) else result
     if tree := source.files.worktrees.get(str(path)):
-        recorder.record(attrs.evolve(tree, at=recorder.clock(), temporary=False))
+        recorder.record(WorktreeOpened(recorder.clock(), tree.path, tree.branch, temporary=False))
 
 
 class _JudgingOnly(PromptReuse):
