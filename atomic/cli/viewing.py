@@ -1,5 +1,6 @@
 """`atomic connect` and `atomic attach`, and the way into the terminal app."""
 
+import gc
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -54,9 +55,12 @@ def _parse(name: str, parameters: list[click.Parameter], words: Sequence[str], *
 
 def open_app(url: str | None = None, **options: Any) -> None:
     """Run the app, on the runtime at `url` or else on one of its own. `options` are those of the app's `Options`."""
+    gc.disable()  # Importing makes many objects and no garbage.
     from atomic.ui.app import main
     from atomic.ui.options import Options
 
+    gc.freeze()
+    gc.enable()
     packages = extra_packages()
 
     async def detach(runtime: Runtime, run_id: str) -> None:
