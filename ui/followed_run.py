@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import trio
 
-from atomic.agent.collector import event_from_json
+from atomic.agent.collector import AgentStatus, event_from_json
 from atomic.agent.events import QueueUpdate, StatusLine
 from atomic.control.views import PendingInput, RunView
 from atomic.ui.changes import Changes
@@ -54,6 +54,8 @@ class FollowedRun:
                     if item.event["type"] in _WHOLE_MESSAGES:
                         continue
                     event = event_from_json(item.event)
+                    if item.stage_id not in self.run.agents:
+                        self.run.agents[item.stage_id] = AgentStatus()
                     self.run.agents[item.stage_id].apply(event)
                     if isinstance(event, QueueUpdate | StatusLine):  # The rest can wait for the spinner's next turn.
                         self._display.refresh()

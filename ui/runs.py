@@ -1,10 +1,10 @@
 """Runs as the subscriptions have reported them, and the words and marks in which they are shown."""
 
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from atomic.agent.collector import AgentStatus
 from atomic.control.drawing import MARKS
 from atomic.control.node_views import NodeView
 from atomic.control.views import PendingInput, RunView
@@ -12,6 +12,9 @@ from atomic.ui.terminal.lines import Span
 from atomic.ui.terminal.theme import STATUS_STYLES
 from atomic.values.terminal import dollars, duration
 from atomic.values.usage import Usage
+
+if TYPE_CHECKING:
+    from atomic.agent.collector import AgentStatus
 
 _UNITS_OF_AGE = ((86400, "d"), (3600, "h"), (60, "m"))
 
@@ -25,7 +28,7 @@ class TrackedRun:
         """How many stages have each status."""
         self.running_tools: dict[str, str] = {}
         """The name of each tool node that is running, by its id."""
-        self.agents: defaultdict[str, AgentStatus] = defaultdict(AgentStatus)
+        self.agents: dict[str, AgentStatus] = {}
         """What each stage's agent is doing, as far as the run's stream has told."""
         self.update(view)
 
@@ -109,7 +112,9 @@ class TrackedRun:
 
     def model_of(self, node: NodeView) -> str:
         """Return a stage's model, or an empty text while that is unknown."""
-        return node.model or self.agents[node.id].model
+        if not node.model and node.id in self.agents:
+            return self.agents[node.id].model
+        return node.model or ""
 
     def time_of(self, node: NodeView) -> str:
         """Return how long a step took or has been running, or an empty text if it is only waiting."""
@@ -121,21 +126,21 @@ class TrackedRun:
     def queued_for(self, node: NodeView) -> int:
         """Return how many messages wait for a stage. While it runs, its stream knows that before the journal does."""
         if node.status == "running" and self.view.owner_pid:
-            agent = self.agents[node.id]
-            return len(agent.steering) + len(agent.follow_up)
+            agent = self.agents.get(node.id)
+            return len(agent.steering) + len(agent.follow_up) if agent else 0
         return node.queued
 
     def startup_of(self, node: NodeView) -> str:
         """Return what a stage is doing before its first request, or an empty text once it has made that."""
         if node.kind != "stage" or self.status_of(node) != "running":
             return ""
-        if self.agents[node.id].startup:
+        if node.id in self.agents and self.agents[node.id].startup:
             return self.agents[node.id].startup
         return "" if self.model_of(node) else "starting"
 
     def latest_words_of(self, node: NodeView) -> str:
         """Return the end of what a running stage has said or done in this turn, on one line."""
-        if node.status != "running":
+        if node.status != "running" or node.id not in self.agents:
             return ""
         agent = self.agents[node.id]
         text = agent.recent_text

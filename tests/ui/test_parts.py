@@ -14,6 +14,7 @@ from atomic.control.views import PendingInput, RunView
 from atomic.models.protocol import Delta
 from atomic.ui.chat.cards import Block, DrawOptions
 from atomic.ui.chat.commands import COMMANDS
+from atomic.ui.chat.conversation import ShownConversation
 from atomic.ui.chat.panel import Panel
 from atomic.ui.chat.transcript import Transcript
 from atomic.ui.chat.workflows import split, verbs
@@ -72,8 +73,9 @@ def test_the_editor_always_shows_its_cursor_and_undoes_everything(text, keys):
 def test_a_frame_of_ten_thousand_messages_draws_as_many_blocks_as_one_of_ten(monkeypatch):
     def blocks_drawn(count):
         transcript, drawn = Transcript(), []
-        transcript.load(TranscriptEntry(n, "assistant", f"Message {n}") for n in range(count))
-        transcript.apply(Delta("text", "Streaming"))
+        conversation = ShownConversation(transcript)
+        conversation.load(TranscriptEntry(n, "assistant", f"Message {n}") for n in range(count))
+        conversation.apply(Delta("text", "Streaming"))
         with monkeypatch.context() as patch:
             patch.setattr(
                 Block, "lines", lambda block, look, real=Block.lines: drawn.append(block) or real(block, look)

@@ -1,8 +1,11 @@
 """A live stage's chat in the real app."""
 
+import json
+import threading
+
 from atomic.testing import Reply, call
 from tests.support import until
-from tests.ui.test_runs import status
+from tests.ui.test_runs import SHIP, reviewer, status
 from tests.ui.tmux import configure, feed_and_cancel_the_task
 
 SERVE = """
@@ -62,3 +65,31 @@ def test_a_card_says_what_holds_up_its_start_and_keeps_its_queue_when_its_proces
     app.press("Enter")
     app.sees("Steering: Hurry.")
     assert "1 queued" in cli("stages", run_id).stdout
+
+
+def test_a_run_behind_an_endpoint_is_watched_steered_answered_and_asked_about(terminal, model, cli):
+    release = threading.Event()
+    model(reviewer(release))
+    configure("workflows/ship.py", SHIP)
+    endpoint = json.loads(cli.start("serve", "--port", "0", "--json").stdout.readline())
+    cli.start("run", "ship", "goal=it")
+    run_id = until(lambda: (runs := status()) and runs[0]["activeStages"] and runs[0]["runId"])
+    app = terminal()
+    app.start("connect", run_id, "--url", endpoint["url"], ATOMIC_TOKEN=endpoint["token"])
+    app.sees("Reading the diff", "enter attach")
+    app.press("Enter")
+    app.sees("❯ Review it, quick.", "● Reading the diff")
+    app.enter("be brief")
+    app.sees("Steering: be brief")
+    release.set()
+    app.sees("● Heard brief", "Ask about its work")
+    app.enter("tell me why")
+    app.sees("● Heard why")
+    app.press("C-x")
+    app.sees("? Merge it?")
+    app.press("a")
+    app.sees("AWAITING INPUT")
+    app.enter("y")
+    until(lambda: "Merge it?" not in str(status(run_id)["awaitingInput"]))
+    app.press("C-x")
+    app.sees("exit 0, restored")

@@ -153,7 +153,8 @@ async def _compact(chat: MainChat, query: str) -> None:
         if not await session.compact(query):
             chat.tell("There is nothing to compact yet.")
     finally:
-        chat.transcript.status.activity = "idle"  # A compaction that fails has no event for its end.
+        if chat.conversation:
+            chat.conversation.status.activity = "idle"  # A compaction that fails has no event for its end.
 
 
 async def _reload(chat: MainChat, _arguments: str) -> None:

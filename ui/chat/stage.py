@@ -10,6 +10,7 @@ from atomic.actors.requests import TaskView
 from atomic.agent.collector import event_from_json
 from atomic.control.node_views import NodeView
 from atomic.journal.statuses import ENDED
+from atomic.ui.chat.conversation import ShownConversation
 from atomic.ui.chat.tasks import TASKS_DESCRIPTION, inspect_tasks
 from atomic.ui.chat.view import Chat
 from atomic.ui.followed_run import FollowedRun
@@ -28,6 +29,7 @@ class StageChat(Chat):
         self, display: Display, followed: FollowedRun, step: str, main_chat_summary: Callable[[], list[Line]]
     ) -> None:
         super().__init__(display, followed.connection, Path(followed.run.view.cwd))
+        self.conversation: ShownConversation = ShownConversation(self.transcript)
         self._followed = followed
         self._run = followed.run
         self._run_id = followed.run_id
@@ -62,9 +64,9 @@ class StageChat(Chat):
         if event["type"] == "snapshot":
             from atomic.agent.conversation import TranscriptEntry  # A graph opens without the agent's modules.
 
-            self.transcript.load(from_json(event["entries"], list[TranscriptEntry]))
+            self.conversation.load(from_json(event["entries"], list[TranscriptEntry]))
         else:
-            self.transcript.apply(event_from_json(event))
+            self.conversation.apply(event_from_json(event))
         self.display.refresh()
 
     async def _ask_questions(self) -> None:
@@ -206,7 +208,7 @@ class StageChat(Chat):
     def foot(self, width: int, height: int) -> list[Line]:
         self.placeholder = self._placeholder()
         if not self.session:
-            self.facts = [self.transcript.status.model or self._node.model or "", cost_text(self._node.usage)]
+            self.facts = [self.conversation.status.model or self._node.model or "", cost_text(self._node.usage)]
         return super().foot(width, height)
 
     def _placeholder(self) -> str:

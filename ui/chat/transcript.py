@@ -1,18 +1,11 @@
-"""A chat's transcript on the screen: the collector's rows and the app's own messages, as blocks that scroll."""
+"""A chat's transcript on the screen: the agent's conversation and the app's own messages, as blocks that scroll."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from atomic.agent.collector import AgentStatus, CallRow, Row, TranscriptCollector
 from atomic.control.lifecycle import Notice
 from atomic.ui.chat.cards import MOST_TEXT, Block, DrawOptions
 from atomic.ui.terminal.lines import Line
 
-if TYPE_CHECKING:
-    from atomic.agent.conversation import TranscriptEntry
-
-_NOTICE_SENDER = "workflows"
-"""The sender of what a chat's model is told about runs."""
 _NOTICE_HEADINGS = {"heartbeat": "is still running", "budget_warning": "is near its budget"}
 _VERB_AFTER_NOTICE = {
     "started": "connect",
@@ -46,81 +39,34 @@ class Transcript:
         self.blocks: list[Block] = []
         self.stale = False
         """Whether the last frame showed a block that has since changed."""
-        self._collector = TranscriptCollector()
-        self._rows_shown = 0
-        """How many of the collector's rows have been given blocks."""
-        self._streaming: dict[Row, Block] = {}
-        """The blocks of the answer that is arriving, which are always the last."""
-        self._open_calls: dict[Row, Block] = {}
+        self._streaming = 0
+        """How many of the last blocks belong to an answer that is still arriving."""
         self._scrolled_to: _Position | None = None
         """What is at the top of the view, or `None` while the view follows the end."""
         self._last_options = DrawOptions(80)
         self._last_height = 1
         self._last_top = _Position(0, 0)
 
-    @property
-    def status(self) -> AgentStatus:
-        """What the agent is doing."""
-        return self._collector.status
-
-    # What the agent says and does.
-
-    def load(self, entries: Iterable["TranscriptEntry"]) -> None:
-        """Replace everything with a stored transcript."""
-        self._collector.load(entries)
+    def clear(self) -> None:
+        """Start again with no blocks."""
         self.blocks = []
-        self._rows_shown = 0
-        self._streaming = {}
-        self._open_calls = {}
+        self._streaming = 0
         self._scrolled_to = None
-        self._match_collector(stored=True)
 
-    def apply(self, event: object) -> None:
-        """Take in the agent's next event."""
-        self._collector.apply(event)
-        self._match_collector(stored=False)
-
-    def _match_collector(self, *, stored: bool) -> None:
-        """Bring the blocks up to date with the collector's rows. A row keeps its block, and so what that has drawn."""
-        for row, block in list(self._open_calls.items()):
-            _fill(block, row)
-            if block.style:
-                del self._open_calls[row]
-
-        del self.blocks[len(self.blocks) - len(self._streaming) :]
-        for row in self._collector.rows[self._rows_shown :]:
-            block = self._block_of(row)
-            if isinstance(row, CallRow):
-                if row.result is None:
-                    self._open_calls[row] = block
-            elif row.role == "user" and row.sender == _NOTICE_SENDER:
-                if not stored:
-                    continue  # `add_notice` showed it when it came.
-                block = Block("note", row.text)
-            elif row.role in ("assistant", "thinking") and not row.text.strip():
-                continue
-            self.blocks.append(block)
-        self._rows_shown = len(self._collector.rows)
-
-        self._streaming = {row: self._block_of(row) for row in self._collector.streaming}
-        self.blocks += self._streaming.values()
-
-    def _block_of(self, row: Row) -> Block:
-        block = self._streaming.get(row) or Block("tool" if isinstance(row, CallRow) else row.role)
-        _fill(block, row)
-        return block
-
-    # What the app adds.
+    def continue_with(self, settled: list[Block], streaming: list[Block]) -> None:
+        """Replace the blocks of the streaming answer with those that are now settled, and those still streaming."""
+        self.blocks[len(self.blocks) - self._streaming :] = [*settled, *streaming]
+        self._streaming = len(streaming)
 
     def add(self, role: str, text: str, title: str = "", style: str = "") -> Block:
         """Add a block, and return it. It goes before an answer that is still streaming, which stays whole."""
         block = Block(role, text, title, style)
-        self.blocks.insert(len(self.blocks) - len(self._streaming), block)
+        self.blocks.insert(len(self.blocks) - self._streaming, block)
         return block
 
     def add_printed(self, text: str) -> None:
         """Add what the process has printed, to the last block if that is printed text too."""
-        settled = len(self.blocks) - len(self._streaming)
+        settled = len(self.blocks) - self._streaming
         if settled and self.blocks[settled - 1].role == "printed":
             block = self.blocks[settled - 1]
         else:
@@ -193,18 +139,3 @@ class Transcript:
             index += 1
             line -= size
         return _Position(index, max(0, line))
-
-
-def _fill(block: Block, row: Row) -> None:
-    """Copy what a row now says into its block."""
-    if isinstance(row, CallRow):
-        block.title = row.name
-        block.arguments = row.written_arguments
-        block.text = row.output
-        if row.result:
-            block.details = row.result.details
-            block.style = "error" if row.result.is_error else "success"
-    else:
-        block.text = row.text
-        if row.sender and row.sender.partition(":")[0] != "user":
-            block.title = row.sender

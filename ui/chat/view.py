@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING
 import trio
 
 from atomic.actors.requests import TaskView
-from atomic.agent.collector import AgentStatus
-from atomic.agent.events import AgentEnd, CompactionEnd, MessageAdded, QueueUpdate
 from atomic.control.views import PendingInput
 from atomic.ui.chat.cards import DrawOptions, as_typed
 from atomic.ui.chat.transcript import Transcript
@@ -28,8 +26,10 @@ from atomic.values.terminal import one_line
 from atomic.workspace.repository import Repository
 
 if TYPE_CHECKING:
+    from atomic.agent.collector import AgentStatus
     from atomic.sessions.events import SessionEvent
     from atomic.sessions.session import Session
+    from atomic.ui.chat.conversation import ShownConversation
 
 _TYPING_PAUSE = 0.7
 """The seconds without a key after which the user counts as not typing."""
@@ -48,6 +48,8 @@ class Chat(View):
         self.connection = connection
         self.cwd = cwd
         self.transcript = Transcript()
+        self.conversation: ShownConversation | None = None
+        """What feeds the transcript, once the chat has an agent."""
         self.composer = Editor(self.keys)
         self.editor = self.composer
         self.completion = Completion(self.composer, self.completions, lambda: self.cwd)
@@ -81,7 +83,7 @@ class Chat(View):
 
     def activity(self) -> str | None:
         """Return what the agent is doing in a few words, or `None` if it is idle."""
-        return _describe(self.transcript.status)
+        return _describe(self.conversation.status) if self.conversation else None
 
     async def interrupt(self) -> None:
         """Stop a busy agent, and take its queued messages back into the editor."""
@@ -113,19 +115,25 @@ class Chat(View):
     @contextlib.contextmanager
     def showing(self, session: "Session") -> Iterator[None]:
         """Show a session's transcript and follow its events, while the block lasts."""
-        from atomic.sessions.events import WorkflowNotice  # Sessions load after the first frame.
+        # The first frame is drawn before these load.
+        from atomic.agent.events import AgentEnd, CompactionEnd, MessageAdded, QueueUpdate
+        from atomic.sessions.events import WorkflowNotice
+        from atomic.ui.chat.conversation import ShownConversation
+
+        conversation = self.conversation or ShownConversation(self.transcript)
 
         def on_event(event: "SessionEvent") -> None:
             if isinstance(event, WorkflowNotice):
                 self.transcript.add_notice(event.notice)
             elif isinstance(event, QueueUpdate):
-                self.transcript.apply(_own_queue(session))
+                conversation.apply(QueueUpdate(_own_queued(session, "next_turn"), _own_queued(session, "after")))
             else:
-                self.transcript.apply(event)
+                conversation.apply(event)
             if isinstance(event, MessageAdded | AgentEnd | CompactionEnd):
                 self.update_facts()
             self.display.refresh()
 
+        self.conversation = conversation
         self.session = session
         self.reload_transcript()
         unsubscribe = session.subscribe(on_event)
@@ -138,7 +146,8 @@ class Chat(View):
     def reload_transcript(self) -> None:
         """Show the session's transcript from its start."""
         assert self.session
-        self.transcript.load(self.session.transcript())
+        assert self.conversation
+        self.conversation.load(self.session.transcript())
         self.update_facts()
 
     def update_facts(self) -> None:
@@ -275,7 +284,9 @@ class Chat(View):
         return [spread(left, [*right, ("", " ")], width)]
 
     def _queue_rows(self, width: int) -> list[Line]:
-        status = self.transcript.status
+        if self.conversation is None:
+            return []
+        status = self.conversation.status
         queued = [("Steering", text) for text in status.steering]
         queued += [("Follow-up", text) for text in status.follow_up]
         if not queued:
@@ -299,13 +310,12 @@ class Chat(View):
             rows = [spread([("muted", place)], facts, width - 2)]
         else:
             rows = [[("muted", place)], facts]
-        status_lines = self.transcript.status.status_lines
-        if status_lines:
-            rows.append(joined(("muted", text) for text in status_lines.values()))
+        if self.conversation and self.conversation.status.status_lines:
+            rows.append(joined(("muted", text) for text in self.conversation.status.status_lines.values()))
         return [[("", " "), *shorten(row, width - 2)] for row in rows]
 
 
-def _describe(status: AgentStatus) -> str | None:
+def _describe(status: "AgentStatus") -> str | None:
     if status.activity == "idle":
         return None
     if status.activity == "running_tool" and status.tool:
@@ -315,13 +325,9 @@ def _describe(status: AgentStatus) -> str | None:
     return _ACTIVITY_WORDS.get(status.activity, "Working")
 
 
-def _own_queue(session: "Session") -> QueueUpdate:
-    """Return the session's queue without the messages that others have sent, which a chat does not show."""
-    own = [message for message in session.queued if not message.sender]
-    return QueueUpdate(
-        steering=tuple(message.text for message in own if message.when == "next_turn"),
-        follow_up=tuple(message.text for message in own if message.when == "after"),
-    )
+def _own_queued(session: "Session", when: str) -> tuple[str, ...]:
+    """Return the user's own messages that wait for this moment. A chat does not show those that others have queued."""
+    return tuple(message.text for message in session.queued if message.when == when and not message.sender)
 
 
 @functools.lru_cache(8)

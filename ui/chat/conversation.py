@@ -1,0 +1,89 @@
+"""Shows an agent's conversation in a transcript, with a block for each row of the collector."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from atomic.agent.collector import AgentStatus, CallRow, Row, TranscriptCollector
+from atomic.ui.chat.cards import Block
+from atomic.ui.chat.transcript import Transcript
+
+if TYPE_CHECKING:
+    from atomic.agent.conversation import TranscriptEntry
+
+_NOTICE_SENDER = "workflows"
+"""The sender of what a chat's model is told about runs."""
+
+
+class ShownConversation:
+    """Keeps a transcript's blocks up to date with an agent. A row keeps its block, and so what that has drawn."""
+
+    def __init__(self, transcript: Transcript) -> None:
+        self._transcript = transcript
+        self._collector = TranscriptCollector()
+        self._rows_shown = 0
+        """How many of the collector's rows have been given blocks."""
+        self._streaming: dict[Row, Block] = {}
+        self._open_calls: dict[Row, Block] = {}
+
+    @property
+    def status(self) -> AgentStatus:
+        """What the agent is doing."""
+        return self._collector.status
+
+    def load(self, entries: Iterable["TranscriptEntry"]) -> None:
+        """Replace all that the transcript shows with a stored conversation."""
+        self._collector.load(entries)
+        self._transcript.clear()
+        self._rows_shown = 0
+        self._streaming = {}
+        self._open_calls = {}
+        self._update_blocks(stored=True)
+
+    def apply(self, event: object) -> None:
+        """Take in the agent's next event."""
+        self._collector.apply(event)
+        self._update_blocks(stored=False)
+
+    def _update_blocks(self, *, stored: bool) -> None:
+        for row, block in list(self._open_calls.items()):
+            _fill(block, row)
+            if block.style:
+                del self._open_calls[row]
+
+        settled = []
+        for row in self._collector.rows[self._rows_shown :]:
+            block = self._block_of(row)
+            if isinstance(row, CallRow):
+                if row.result is None:
+                    self._open_calls[row] = block
+            elif row.role == "user" and row.sender == _NOTICE_SENDER:
+                if not stored:
+                    continue  # The notice itself was shown when it came.
+                block = Block("note", row.text)
+            elif row.role in ("assistant", "thinking") and not row.text.strip():
+                continue
+            settled.append(block)
+        self._rows_shown = len(self._collector.rows)
+
+        self._streaming = {row: self._block_of(row) for row in self._collector.streaming}
+        self._transcript.continue_with(settled, list(self._streaming.values()))
+
+    def _block_of(self, row: Row) -> Block:
+        block = self._streaming.get(row) or Block("tool" if isinstance(row, CallRow) else row.role)
+        _fill(block, row)
+        return block
+
+
+def _fill(block: Block, row: Row) -> None:
+    """Copy what a row now says into its block."""
+    if isinstance(row, CallRow):
+        block.title = row.name
+        block.arguments = row.written_arguments
+        block.text = row.output
+        if row.result:
+            block.details = row.result.details
+            block.style = "error" if row.result.is_error else "success"
+    else:
+        block.text = row.text
+        if row.sender and row.sender.partition(":")[0] != "user":
+            block.title = row.sender
