@@ -1,6 +1,7 @@
 """The timeout of one step, which counts only the time in which the step could have been working."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ class Countdown:
 
     def __init__(self, scope: trio.CancelScope, seconds: float, *, paused: bool) -> None:
         self._scope = scope
+        self._is_unlimited = seconds == math.inf
         self._paused = paused
         self._requests: dict[RequestPhase, int] = {"queued": 0, "sent": 0}
         self._seconds_left: float | None = seconds
@@ -30,9 +32,14 @@ class Countdown:
         self._paused = paused
         self._update()
 
-    @contextlib.contextmanager
-    def track_request(self, phase: "RequestPhase") -> Iterator[None]:
+    def track_request(self, phase: "RequestPhase") -> contextlib.AbstractContextManager[None]:
         """Count one of the step's model requests as in this phase for as long as the block lasts."""
+        if self._is_unlimited:  # Most steps have no timeout, and each request would move the deadline twice.
+            return contextlib.nullcontext()
+        return self._counted(phase)
+
+    @contextlib.contextmanager
+    def _counted(self, phase: "RequestPhase") -> Iterator[None]:
         self._requests[phase] += 1
         self._update()
         try:
@@ -46,7 +53,7 @@ class Countdown:
         stands_still = self._paused or only_queued
         if stands_still and self._seconds_left is None:
             self._seconds_left = self._scope.deadline - trio.current_time()
-            self._scope.deadline = float("inf")
+            self._scope.deadline = math.inf
         elif not stands_still and self._seconds_left is not None:
             self._scope.deadline = trio.current_time() + self._seconds_left
             self._seconds_left = None

@@ -1,11 +1,11 @@
 """Notices a model that makes the same calls again and again, and gets the same results."""
 
-import json
 import re
 from collections import Counter
 from typing import TypeAlias
 
 import attrs
+import msgspec
 
 from atomic.agent.calls import arguments_of
 from atomic.agent.entries import Input
@@ -133,6 +133,6 @@ def _target(result: ToolResult) -> str:
 def _normal_arguments(call: ToolCall) -> str:
     """Return the arguments in a form in which spacing and the order of keys make no difference."""
     try:
-        return json.dumps(arguments_of(call), sort_keys=True)
+        return msgspec.json.encode(arguments_of(call), order="sorted").decode()
     except (ToolError, RecursionError):
         return call.arguments

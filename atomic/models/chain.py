@@ -52,6 +52,7 @@ class Chain:
 
     @property
     def effort(self) -> Effort | None:
+        """The thinking level of the first model, if it has one."""
         return self.links[0].effort
 
     async def complete(self, request: Request, show: Callable[[Delta | Retrying], None]) -> AssistantMessage:
@@ -122,16 +123,19 @@ async def _attempt(link: Link, request: Request, show: Callable[[Delta | Retryin
     if account is None:
         async with link.limits.request():
             return await link.model.complete(request, show)
-    async with contextlib.AsyncExitStack() as stack:
-        with account.track_request("queued"):
+    with contextlib.ExitStack() as queued:
+        queued.enter_context(account.track_request("queued"))
+        async with (
             # This comes first, so that a wait for one run's cap takes no place from the provider's other runs.
-            settle = await stack.enter_async_context(account.reserve(link.model.name, request))
-            await stack.enter_async_context(link.limits.request(functools.partial(account.admit, link.model)))
-        with account.track_request("sent"):
-            answer = await link.model.complete(request, show)
-        if settle:
-            settle(answer.usage)
-        return answer
+            account.reserve(link.model.name, request) as settle,
+            link.limits.request(functools.partial(account.admit, link.model)),
+        ):
+            queued.close()
+            with account.track_request("sent"):
+                answer = await link.model.complete(request, show)
+            if settle:
+                settle(answer.usage)
+    return answer
 
 
 def _combined(errors: Sequence[Blocked | ModelFailed]) -> Blocked | ModelFailed:

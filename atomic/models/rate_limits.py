@@ -32,7 +32,8 @@ class Limits:
     """Holds all the requests to one provider to its concurrency and its rate, and back after a rate limit."""
 
     def __init__(self, concurrency: int | None = None, per_minute: float | None = None) -> None:
-        self._concurrency = trio.CapacityLimiter(concurrency or math.inf)
+        # Even a limiter without a limit would cost each request a task switch.
+        self._concurrency = trio.CapacityLimiter(concurrency) if concurrency else contextlib.nullcontext()
         self._seconds_between = 60 / per_minute if per_minute else 0.0
         self._queue = trio.Lock()
         self._next_start = -math.inf
@@ -48,11 +49,16 @@ class Limits:
         `admit` is awaited when the turn has come. If it raises, the turn passes to the next request at once.
         """
         async with self._concurrency:
-            paced = self._seconds_between or trio.current_time() < self._next_start
-            async with self._queue if paced else contextlib.nullcontext():
-                while trio.current_time() < self._next_start:
-                    await trio.sleep_until(self._next_start)
-                if admit:
-                    await admit()
-                self.pause(self._seconds_between)
+            if self._seconds_between or trio.current_time() < self._next_start:
+                await self._wait_for_start(admit)
+            elif admit:
+                await admit()
             yield
+
+    async def _wait_for_start(self, admit: Callable[[], Awaitable[None]] | None) -> None:
+        async with self._queue:
+            while trio.current_time() < self._next_start:
+                await trio.sleep_until(self._next_start)
+            if admit:
+                await admit()
+            self.pause(self._seconds_between)

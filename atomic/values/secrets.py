@@ -139,7 +139,8 @@ def looks_secret(name: str, value: str) -> bool:
 def _current_masks(also: Iterable[str] = ()) -> dict[str, str]:
     """Return each text to hide now, with what to show in its place."""
     for name in PROVIDER_KEY_VARIABLES:
-        remember_key(os.environ.get(name, ""))
+        if key := os.environ.get(name):
+            remember_key(key)
     return _masks | {value: MARK for value in also if value}  # A copy, since tools in other threads may add to it.
 
 
