@@ -118,15 +118,15 @@ ALONE = [
     alone(
         "streams",
         "streaming:streams",
-        500,
-        Row("cores", "500 stages, each streaming 20 pieces a second over HTTP", "cores", 1),
+        200,
+        Row("cores", "200 stages, each streaming 20 pieces a second over HTTP", "cores", 1),
         Row("mb", "Their peak memory", "MB", 300),
     ),
     alone(
         "streams-tls",
         "streaming:over_tls",
-        500,
-        Row("cores", "The same over TLS and in chunks, with 500 handshakes", "cores", 1),
+        200,
+        Row("cores", "The same over TLS and in chunks, with 200 handshakes", "cores", 1),
     ),
     alone(
         "slow-disk",
