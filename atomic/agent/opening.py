@@ -11,6 +11,7 @@ from atomic.agent import toolbox
 from atomic.agent.concurrency import open_background_nursery
 from atomic.agent.conversation import Conversation
 from atomic.agent.events import showing_startup
+from atomic.agent.mcp import open_mcp_tools
 from atomic.agent.native import NativeAgent
 from atomic.agent.protocol import AgentOptions, AgentOwner, Incoming
 from atomic.agent.resources.hooks import SessionEvent
@@ -18,6 +19,7 @@ from atomic.agent.services import Services
 from atomic.agent.tools.abandonable import AbandonableTool
 from atomic.agent.tools.coding import CODING_TOOL_NAMES, open_coding_tools
 from atomic.agent.tools.protocol import Tool
+from atomic.agent.tools.web import web_tools
 from atomic.models.protocol import Effort
 from atomic.sandbox.environment import check_secrets
 from atomic.values.checking import check
@@ -56,8 +58,6 @@ async def open_native(
         usual = [*coding.tools, *_web_tools(options, services), *options.host_tools]
         mcp_tools: list[Tool] = []
         if _needs_mcp(options, services):
-            from atomic.agent.mcp import open_mcp_tools
-
             starting = functools.partial(showing_startup, owner.show)
             mcp_tools = await stack.enter_async_context(open_mcp_tools(services, options.cwd, options.mcp, starting))
         if options.mcp:
@@ -118,6 +118,4 @@ def _needs_mcp(options: AgentOptions, builtins: toolbox.Builtins) -> bool:
 def _web_tools(options: AgentOptions, services: Services) -> list[Tool]:
     if not any(toolbox.is_wanted(name, options, services) for name in ("web_fetch", "web_search")):
         return []
-    from atomic.agent.tools.web import web_tools
-
     return web_tools(services.settings)

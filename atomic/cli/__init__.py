@@ -1,10 +1,10 @@
 """The command line."""
 
+import gc
+
 
 def main() -> None:
     """Run the `atomic` command."""
-    import gc
-
     gc.disable()  # Importing makes many objects and no garbage.
     from atomic.cli.output import escape_unencodable
     from atomic.cli.root import root

@@ -14,14 +14,15 @@ import trio
 from atomic.actors.core import unwrapped
 from atomic.cli import output
 from atomic.cli.derived import shared_options, users_runtime, with_runtime
+from atomic.cli.viewing import open_app
 from atomic.control.runtime import Runtime
+from atomic.system.jsonrpc import Lines
 from atomic.values import limits
-from atomic.values.errors import Blocked, InvalidInput, StageFailed
+from atomic.values.errors import InvalidInput
 from atomic.values.records import to_json
 from atomic.values.terminal import one_line
 
 if TYPE_CHECKING:
-    from atomic.sessions.events import SessionEvent
     from atomic.sessions.library import Library
 
 T = TypeVar("T")
@@ -48,8 +49,6 @@ def start(
     if images and (interactive or mode == "rpc"):
         raise InvalidInput("--image goes with -p.")
     if interactive:
-        from atomic.cli.viewing import open_app
-
         given = {key: value for key, value in options.items() if value not in (None, False)}
         open_app(session=given, pick_session=pick)
         return
@@ -66,7 +65,9 @@ def start(
         raise InvalidInput('There is no prompt. Give one with -p "TEXT" or on standard input, or see `atomic --help`.')
     if mode == "json":
         output.reserve_stdout()
-    sys.exit(trio.run(_until_signal, functools.partial(_print, prompt, images, mode == "json", options)))
+    from atomic.cli.chat_printing import print_answer  # The app's first frame comes before the agent loads.
+
+    sys.exit(trio.run(_until_signal, functools.partial(print_answer, prompt, images, mode == "json", options)))
 
 
 def _piped() -> str:
@@ -102,62 +103,10 @@ async def _until_signal(work: Callable[[Runtime], Awaitable[int]]) -> int:
 
 async def _serve(replies: int, options: dict[str, Any], runtime: Runtime) -> int:
     from atomic.serve.rpc_mode import serve
-    from atomic.system.jsonrpc import Lines
 
     async with trio.StapledStream(trio.lowlevel.FdStream(replies), trio.lowlevel.FdStream(os.dup(0))) as stream:
         await serve(runtime, Lines(stream), options)
     return 0
-
-
-async def _print(prompt: str, images: Sequence[str], streams: bool, options: dict[str, Any], runtime: Runtime) -> int:
-    """Print the full answer to one prompt, or with `streams` every event, and return the exit status."""
-    from atomic.agent.events import AgentEnd, Notice, TurnEnd
-    from atomic.sessions.events import WorkflowNotice
-    from atomic.sessions.opening import open_session
-
-    last_reply = ""
-    failure = None
-    reading = trio.CancelScope()
-
-    def follow(event: "SessionEvent") -> None:
-        nonlocal last_reply, failure
-        if streams:
-            try:
-                output.print_json(to_json(event))
-            except BrokenPipeError:
-                reading.cancel()
-        match event:
-            case TurnEnd(message):
-                last_reply = message.text
-            case AgentEnd(error=error):
-                failure = error
-            case Notice(text) if not streams:
-                output.tell(text)
-            case WorkflowNotice(notice) if not streams:
-                output.tell(one_line(notice.text, 300))
-
-    async with open_session(runtime, excluded_tools=["ask_user_question"], **options) as session:
-        if streams:
-            output.print_json({"type": "session", "id": session.id, "model": session.model, "cwd": str(session.cwd)})
-        session.subscribe(follow)
-        before = session.usage
-        with reading:
-            try:
-                await session.wait_until_idle()  # Unread messages may have started a turn.
-                answer = await session.prompt(prompt, images=images, when_busy="follow_up", settle=True)
-            except Blocked as block:
-                output.fail(block)
-                return 4
-            if answer is None:  # A command handled the prompt, or a message came just before it.
-                await session.settle()
-        if failure:
-            raise StageFailed(failure)
-        if not output.wants_json():
-            output.show(last_reply)
-        elif not streams:
-            spent = {key: value - to_json(before)[key] for key, value in to_json(session.usage).items()}
-            output.print_json({"sessionId": session.id, "text": last_reply, "model": session.model, "usage": spent})
-    return int(reading.cancelled_caught)
 
 
 def _with_library(work: "Callable[[Library], Awaitable[T]]") -> T:

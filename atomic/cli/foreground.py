@@ -10,6 +10,7 @@ import trio
 
 from atomic.actors.core import unwrapped
 from atomic.cli import output
+from atomic.cli.asking import TerminalQuestions
 from atomic.cli.derived import with_runtime
 from atomic.cli.live import LiveLines
 from atomic.cli.progress import Progress
@@ -73,8 +74,6 @@ class _Foreground:
         """Launch the run, and return it when it has stopped. A signal makes it quit."""
         runtime = self._runtime
         if _can_ask_on_terminal():
-            from atomic.cli.asking import TerminalQuestions
-
             runtime.bind_human_input(TerminalQuestions(self._live))
         with contextlib.ExitStack() as stack:
             stack.enter_context(on_signals(self._interrupted.set))

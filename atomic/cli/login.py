@@ -8,6 +8,7 @@ import click
 
 from atomic.values import limits
 from atomic.values.errors import InvalidInput
+from atomic.values.settings import Settings
 from atomic.values.spelling import did_you_mean
 
 
@@ -20,7 +21,6 @@ def login(provider: str | None) -> None:
     """
     from atomic.models.catalog import Catalog
     from atomic.models.keys import auth_path, is_well_formed, store_key, variable
-    from atomic.values.settings import Settings
 
     known = Catalog(Settings.load(Path.cwd())).providers()
     names = [name for name, each in known.items() if not each.from_project]

@@ -11,6 +11,7 @@ from atomic.authoring.definition import Workflow
 from atomic.authoring.inputs import inputs_help, read_inputs
 from atomic.cli import output
 from atomic.cli.derived import arguments_of, extra_packages, parameters_of, reply, with_runtime
+from atomic.cli.detaching import detach
 from atomic.cli.foreground import EXIT_STATUS, Launch, foreground, report
 from atomic.control.runtime import Runtime
 from atomic.control.table import OPERATIONS
@@ -161,8 +162,6 @@ def _report_launched(launched: RunView) -> NoReturn:
 
 
 async def _detach(runtime: Runtime, run_id: str, options: dict[str, Any]) -> RunView:
-    from atomic.cli.detaching import detach
-
     await detach(runtime, run_id, options, extra_packages())
     return await runtime.get_run(run_id)
 

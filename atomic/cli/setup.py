@@ -9,6 +9,7 @@ from pathlib import Path
 
 import attrs
 import click
+import trio
 
 from atomic.authoring.discovery.packages import Entry, Package, packages_of, with_selected
 from atomic.cli import output
@@ -267,8 +268,6 @@ def _read_value(text: str) -> Json:
 @click.option("--logout", is_flag=True, help="Revoke and forget the tokens.")
 def mcp_login(server: str, logout: bool) -> None:
     """Log in to an MCP server of mcp.json, in the browser."""
-    import trio
-
     from atomic.agent.mcp.config import named_servers
     from atomic.agent.mcp.oauth import log_in, log_out
 

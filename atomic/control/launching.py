@@ -30,6 +30,7 @@ from atomic.values.errors import (
     WorkflowRunOwnershipError,
     WorkflowStageResumeUnsupportedError,
 )
+from atomic.values.setting_keys import unknown_keys
 
 FilesPolicy = Literal["check", "restore", "keep"]
 """What a resume does about the run's changes to files: require them, put them back, or go on without them."""
@@ -104,11 +105,8 @@ def first_event(
 def _report_unknown_settings(host: Host) -> None:
     """Report settings that Atomic does not know. It comes before the first run, as a misspelt `budget` is no cap."""
     for layer in host.settings.layers:
-        if layer.values:
-            from atomic.values.setting_keys import unknown_keys
-
-            for problem in unknown_keys(layer.values):
-                host.services.diagnose(layer.source, problem)
+        for problem in unknown_keys(layer.values):
+            host.services.diagnose(layer.source, problem)
 
 
 def _check_model(host: Host, model: str) -> None:

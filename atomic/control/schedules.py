@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import attrs
 import trio
+from cronsim import CronSim, CronSimError
 
 from atomic.actors.journal_writer import in_thread
 from atomic.control.caller import Caller
@@ -55,8 +56,6 @@ class Schedule:
 
     def firing(self, moment: float, *, before: bool = False) -> float | None:
         """Return the time of the first firing after the moment, or with `before`, of the last one before it."""
-        from cronsim import CronSim
-
         # For a fixed time of day, CronSim goes by the wall clock, which is out of order in the repeated hour of autumn.
         # So its firings are compared as instants, and a search backwards starts beyond that hour.
         search_from = moment + _LARGEST_CLOCK_CHANGE if before else moment
@@ -87,8 +86,6 @@ def local_zone() -> str:
 
 def _checked(schedule: Schedule, now: float) -> Schedule:
     """Return the schedule with its zone and expression spelled as usual, and with its first firing."""
-    from cronsim import CronSimError
-
     zones = {zone.lower(): zone for zone in available_timezones()} | {"utc": "UTC"}
     zone = zones.get(schedule.timezone.strip().lower().replace(" ", "_"))
     if zone is None:

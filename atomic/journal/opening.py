@@ -1,6 +1,7 @@
 """Finds out which journal to use, and opens its store. A store's module is imported only if it is chosen."""
 
 import os
+import pkgutil
 
 from atomic.journal.store import Store
 from atomic.values.errors import InvalidConfig
@@ -43,8 +44,6 @@ def open_store(location: str, settings: Settings) -> Store:
 
 
 def _open_adapter(name: str, settings: Settings) -> Store:
-    import pkgutil
-
     try:
         factory = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:

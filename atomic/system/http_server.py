@@ -6,6 +6,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any
 
 import trio
+from hypercorn.app_wrappers import ASGIWrapper
+from hypercorn.config import Config
+from hypercorn.trio.tcp_server import TCPServer
+from hypercorn.trio.worker_context import WorkerContext
+from hypercorn.typing import ConnectionState
 
 from atomic.system.sockets import accept_forever
 
@@ -91,12 +96,6 @@ async def serve_on_loopback(handler: Callable[[HttpExchange], Awaitable[None]], 
     Raises:
         OSError: The port cannot be listened on.
     """
-    # Hypercorn is slow to import, and most processes serve no HTTP.
-    from hypercorn.app_wrappers import ASGIWrapper
-    from hypercorn.config import Config
-    from hypercorn.trio.tcp_server import TCPServer
-    from hypercorn.trio.worker_context import WorkerContext
-    from hypercorn.typing import ConnectionState
 
     async def app(scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] == "http":

@@ -6,16 +6,19 @@ import secrets
 import sys
 import tempfile
 from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
 
 import attrs
 import trio
 
 from atomic.agent.mcp import relay
 from atomic.agent.mcp.server import ClientSession, ToolServer, parse, serve_stream
-from atomic.system.http_server import HttpExchange, serve_on_loopback
 from atomic.system.jsonrpc import INVALID_REQUEST, Disconnected, error_reply
 from atomic.values import limits
 from atomic.values.records import Json
+
+if TYPE_CHECKING:
+    from atomic.system.http_server import HttpExchange
 
 _MOST_SESSIONS = 256
 """One more session makes the server forget the oldest."""
@@ -46,6 +49,8 @@ async def serve_command(server: ToolServer) -> AsyncIterator[list[str]]:
 @contextlib.asynccontextmanager
 async def serve_http(server: ToolServer, port: int = 0, token: str | None = None) -> AsyncIterator[HttpAddress]:
     """Serve MCP's streamable HTTP until the block ends, and yield its address. By default the token is a new one."""
+    from atomic.system.http_server import serve_on_loopback  # Hypercorn loads slowly, and stdio does not need it.
+
     token = token or secrets.token_urlsafe(32)
     async with serve_on_loopback(_HttpSessions(server, token).serve, port) as bound_port:
         yield HttpAddress(f"http://127.0.0.1:{bound_port}/mcp", token)
@@ -69,7 +74,7 @@ class _HttpSessions:
     _token: str = attrs.field(repr=False)
     _sessions: dict[str, ClientSession] = attrs.Factory(dict)
 
-    async def serve(self, exchange: HttpExchange) -> None:
+    async def serve(self, exchange: "HttpExchange") -> None:
         """Answer a request. One without the token, or from a web page, is refused before its body is read."""
         authorization = exchange.headers.get("authorization", "").encode("latin-1")
         if "origin" in exchange.headers:
@@ -84,7 +89,7 @@ class _HttpSessions:
         else:
             await _refuse(exchange, 405, "Send messages with POST.")
 
-    async def _post(self, exchange: HttpExchange) -> None:
+    async def _post(self, exchange: "HttpExchange") -> None:
         body = await exchange.read_body(limits.RPC_MESSAGE_BYTES)
         if body is None:
             return await _refuse(exchange, 413, f"The message is larger than {limits.RPC_MESSAGE_BYTES // 2**20} MiB.")
@@ -112,7 +117,7 @@ class _HttpSessions:
         return session_id
 
 
-async def _stream_answer(exchange: HttpExchange, session: ClientSession, request: Json) -> None:
+async def _stream_answer(exchange: "HttpExchange", session: ClientSession, request: Json) -> None:
     """Serve a request, and send its messages as server-sent events. It is cancelled if the client goes away."""
     outgoing, unsent = trio.open_memory_channel[bytes](16)
 
@@ -140,7 +145,7 @@ async def _stream_answer(exchange: HttpExchange, session: ClientSession, request
     await exchange.end_stream()
 
 
-async def _acknowledge(exchange: HttpExchange, session: ClientSession, message: Json) -> None:
+async def _acknowledge(exchange: "HttpExchange", session: ClientSession, message: Json) -> None:
     """Pass on a notification or a reply. The session answers such a message only to say that it is malformed."""
     errors: list[bytes] = []
 
@@ -154,5 +159,5 @@ async def _acknowledge(exchange: HttpExchange, session: ClientSession, message: 
         await exchange.respond(202)
 
 
-async def _refuse(exchange: HttpExchange, status: int, message: str) -> None:
+async def _refuse(exchange: "HttpExchange", status: int, message: str) -> None:
     await exchange.respond(status, error_reply(None, INVALID_REQUEST, message))

@@ -5,6 +5,7 @@ import contextvars
 import itertools
 import os
 from collections.abc import Awaitable, Sequence
+from importlib.metadata import version
 
 import attrs
 import msgspec
@@ -125,8 +126,6 @@ class ClientSession:
         return await no_methods(method, params)
 
     def _describe_server(self, wanted_version: Json) -> Json:
-        from importlib.metadata import version  # It is slow to import, and only a served client needs it.
-
         description: Json = {
             "protocolVersion": wanted_version if wanted_version in VERSIONS else VERSIONS[0],
             "capabilities": {"tools": {}},

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import attrs
 
 from atomic.agent.toolbox import as_tool
+from atomic.models.providers import Provider, built_in, with_file
 from atomic.values.errors import InvalidConfig, InvalidInput
 from atomic.values.records import Json
 from atomic.values.spelling import did_you_mean
@@ -18,7 +19,6 @@ from atomic.values.spelling import did_you_mean
 if TYPE_CHECKING:
     from atomic.agent.tools.protocol import Tool
     from atomic.models.protocol import Model
-    from atomic.models.providers import Provider
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -101,8 +101,6 @@ class Extension:
 
     def provider(self, name: str, config: Mapping[str, Json]) -> None:
         """Add a provider. `config` has the keys of a provider in `models.json`, and is checked as that file is."""
-        from atomic.models.providers import built_in, with_file
-
         providers = with_file(built_in(), Path(self.source), {"providers": {name: dict(config)}}, project=False)
         self._added.providers.setdefault(name.lower(), providers[name.lower()])
 

@@ -11,6 +11,7 @@ import trio
 
 from atomic.actors.journal_writer import in_thread
 from atomic.control.caller import Caller
+from atomic.control.drawing import as_mermaid, as_text
 from atomic.control.follow import follow_until_stopped
 from atomic.control.host import Host
 from atomic.control.node_views import Error, NodeView
@@ -273,8 +274,6 @@ async def graph(
     format: Annotated[Literal["text", "mermaid"], "How to draw it"] = "text",
 ) -> str:
     """Draw a run's graph."""
-    from atomic.control.drawing import as_mermaid, as_text
-
     run = await get_run(host, caller, run_id)
     return as_mermaid(run) if format == "mermaid" else as_text(run)
 

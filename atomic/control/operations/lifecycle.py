@@ -12,6 +12,7 @@ from atomic.control.caller import Caller
 from atomic.control.follow import Update, follow, follow_project, update_for_commit, update_for_release
 from atomic.control.host import Host
 from atomic.control.lifecycle import Lifecycle, Notice, lifecycle_events
+from atomic.control.notices import notice_of, wanted_kinds
 from atomic.control.operations.declaring import subscription
 from atomic.control.operations.observation import Here
 from atomic.journal.events import Event
@@ -89,8 +90,6 @@ async def lifecycle(
 @subscription
 async def notices(host: Host, caller: Caller, *, here: Here = False) -> AsyncGenerator[Notice, None]:
     """Follow what a chat would be told of the project's runs: endings, blocks, what the user did, and heartbeats."""
-    from atomic.control.notices import notice_of, wanted_kinds
-
     kinds = wanted_kinds(host.settings)
     async with _events(host, caller, None, here=here) as events:
         async for state, event in events:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 from collections.abc import Callable
 from typing import Annotated, Literal
 
@@ -223,8 +224,6 @@ async def _halt_each(host: Host, caller: Caller, action: str, run_ids: list[str]
 @operation(mutates=True)
 async def delete(host: Host, caller: Caller, run_id: RunId) -> Outcome:
     """Remove a run that no process has, with its conversations, its snapshots and its clean worktrees."""
-    import shutil
-
     from atomic.actors.chat.store import ChatStore
     from atomic.actors.snapshots import forget_snapshots
     from atomic.actors.worktrees import remove_worktrees

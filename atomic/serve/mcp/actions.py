@@ -4,6 +4,7 @@ from typing import Annotated
 
 import attrs
 
+from atomic.agent.resources.documents import authoring_guide
 from atomic.control.operations.declaring import RunId
 from atomic.control.runtime import Runtime
 from atomic.control.table import Operation
@@ -63,8 +64,6 @@ class Actions:
 
     async def guide(self) -> str:
         """Read how to write a workflow file. Do so before you write or edit one."""
-        from atomic.agent.resources.documents import authoring_guide
-
         return authoring_guide().body
 
     async def run_json(self, run: RunView) -> Json:

@@ -8,6 +8,7 @@ from atomic.agent.external.launch import Launch, ToolLists
 from atomic.agent.external.usage import TokenReports, UsageMeter, token_counts, usage_of
 from atomic.agent.external.vendors.base import AgentSettings, Vendor
 from atomic.agent.protocol import AgentOptions
+from atomic.models.prices import published
 from atomic.values.records import Json
 from atomic.values.usage import NO_USAGE, Usage
 
@@ -79,8 +80,6 @@ class ClaudeMeter(UsageMeter):
 
     def _count_request(self, reply: dict[str, Json]) -> None:
         """Count one request. Together they are a floor for the turn, until the turn's own figures come."""
-        from atomic.models.prices import published
-
         usage = Usage(*token_counts(reply.get("usage"), _TOKEN_KEYS))
         listing = published("anthropic", str(reply.get("model")))
         if listing:

@@ -1,0 +1,64 @@
+"""Prints the chat's answer to one prompt, for `atomic -p`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import trio
+
+from atomic.agent.events import AgentEnd, Notice, TurnEnd
+from atomic.cli import output
+from atomic.control.runtime import Runtime
+from atomic.sessions.events import SessionEvent, WorkflowNotice
+from atomic.sessions.opening import open_session
+from atomic.values.errors import Blocked, StageFailed
+from atomic.values.records import to_json
+from atomic.values.terminal import one_line
+
+
+async def print_answer(
+    prompt: str, images: Sequence[str], streams: bool, options: dict[str, Any], runtime: Runtime
+) -> int:
+    """Print the full answer to one prompt, or with `streams` every event, and return the exit status."""
+    last_reply = ""
+    failure = None
+    reading = trio.CancelScope()
+
+    def follow(event: SessionEvent) -> None:
+        nonlocal last_reply, failure
+        if streams:
+            try:
+                output.print_json(to_json(event))
+            except BrokenPipeError:
+                reading.cancel()
+        match event:
+            case TurnEnd(message):
+                last_reply = message.text
+            case AgentEnd(error=error):
+                failure = error
+            case Notice(text) if not streams:
+                output.tell(text)
+            case WorkflowNotice(notice) if not streams:
+                output.tell(one_line(notice.text, 300))
+
+    async with open_session(runtime, excluded_tools=["ask_user_question"], **options) as session:
+        if streams:
+            output.print_json({"type": "session", "id": session.id, "model": session.model, "cwd": str(session.cwd)})
+        session.subscribe(follow)
+        before = session.usage
+        with reading:
+            try:
+                await session.wait_until_idle()  # Unread messages may have started a turn.
+                answer = await session.prompt(prompt, images=images, when_busy="follow_up", settle=True)
+            except Blocked as block:
+                output.fail(block)
+                return 4
+            if answer is None:  # A command handled the prompt, or a message came just before it.
+                await session.settle()
+        if failure:
+            raise StageFailed(failure)
+        if not output.wants_json():
+            output.show(last_reply)
+        elif not streams:
+            spent = {key: value - to_json(before)[key] for key, value in to_json(session.usage).items()}
+            output.print_json({"sessionId": session.id, "text": last_reply, "model": session.model, "usage": spent})
+    return int(reading.cancelled_caught)
