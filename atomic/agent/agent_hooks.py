@@ -26,6 +26,10 @@ class AgentHooks:
         """Return a new context. A resume that names the same occasion neither asks nor sends twice."""
         return attrs.evolve(self._context, key=occasion)
 
+    async def call(self, hook: Hook, event: object, context: hooks.HookContext) -> object:
+        """Call one hook, and return its result. Raises `ExtensionFailed` if it fails."""
+        return await self._resources.call_hook(hook, event, context)
+
     async def notify(self, event_name: str, event: object) -> None:
         """Call the hooks that watch a session event. One that fails is reported, and stops nothing."""
         if self._resources.extensions.hooks:
@@ -40,5 +44,5 @@ class AgentHooks:
         name, arguments = split_command(text)
         if name not in commands:
             return text
-        result = await hooks.call(commands[name], arguments, self.context(f"{name}:{uuid.uuid4()}"))
+        result = await self._resources.call_hook(commands[name], arguments, self.context(f"{name}:{uuid.uuid4()}"))
         return result if isinstance(result, str) else None

@@ -126,7 +126,7 @@ class ToolCalls:
         context = self._hooks.context(f"tool_result:{branch.call_key(call.id)}")
         for hook in result_hooks:
             try:
-                changed = await hooks.call(hook, hooks.ToolCallEvent(call.name, arguments, output), context)
+                changed = await self._hooks.call(hook, hooks.ToolCallEvent(call.name, arguments, output), context)
             except hooks.ExtensionFailed as error:
                 raise ToolError(f"The call ran, but its result is withheld. {error}") from None
             if isinstance(changed, Output):
@@ -148,7 +148,7 @@ class ToolCalls:
         if call_hooks:
             context = attrs.evolve(self._hooks.context(f"tool_call:{key}"), ask=hold_and_ask)
             for hook in call_hooks:
-                verdict = await hooks.call(hook, hooks.ToolCallEvent(call.name, arguments), context)
+                verdict = await self._hooks.call(hook, hooks.ToolCallEvent(call.name, arguments), context)
                 if isinstance(verdict, hooks.Block):
                     return verdict
                 if verdict is not None:

@@ -12,7 +12,7 @@ from atomic.agent.events import AgentEvent, Show
 from atomic.agent.resources import hooks
 from atomic.agent.resources.context import context_files
 from atomic.agent.resources.documents import Documents, find_documents
-from atomic.agent.resources.extensions import Extensions, Setup, load_extensions
+from atomic.agent.resources.extensions import Command, Extensions, Hook, Setup, load_extensions
 from atomic.values import limits
 from atomic.values.errors import AtomicError, InvalidConfig, InvalidInput
 from atomic.values.settings import Settings
@@ -25,7 +25,8 @@ class ResourceSources(Protocol):
     """What `Resources` needs of its runtime."""
 
     @property
-    def settings(self) -> Settings: ...
+    def settings(self) -> Settings:
+        """The user's and the project's settings."""
 
     @property
     def packages(self) -> Callable[[], Sequence[Path]]:
@@ -41,7 +42,7 @@ class ResourceSources(Protocol):
 
     @property
     def nursery(self) -> trio.Nursery:
-        """Where the hooks on workflow events run."""
+        """Where async hooks run. It lasts as long as the runtime."""
 
     def has(self, builtin: str, /) -> bool:
         """Tell whether the feature with this key in the `builtins` setting is on."""
@@ -119,7 +120,7 @@ class Resources:
         if not header_hooks:
             return {}
         context = hooks.HookContext(asker, self._sources.settings.project, self._show)
-        return await hooks.headers_from(header_hooks, model, context)
+        return await hooks.headers_from(header_hooks, model, context, self._sources.nursery)
 
     @property
     def commands(self) -> Mapping[str, str]:
@@ -133,11 +134,15 @@ class Resources:
         """Return the prompt that `/skill:name …` or `/template …` stands for. Any other text is returned as it is."""
         return self.documents.expand(text) if text.startswith("/") else text
 
+    async def call_hook(self, hook: Hook | Command, event: object, context: hooks.HookContext) -> object:
+        """Call one hook or command, and return its result. Raises `ExtensionFailed` if it fails."""
+        return await hooks.call(hook, event, context, self._sources.nursery)
+
     async def notify(self, name: str, event: object, context: hooks.HookContext) -> None:
         """Call the hooks on an event that they only watch. One that fails is reported, and stops nothing."""
         for hook in self.extensions.hooks_on(name):
             try:
-                await hooks.call(hook, event, context)
+                await self.call_hook(hook, event, context)
             except AtomicError as error:
                 self._sources.diagnose(hook.source, str(error))
 

@@ -2,12 +2,14 @@
 
 import inspect
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import attrs
+import trio
 
+from atomic.agent.abandoning import run_abandonable
 from atomic.agent.events import Notice, Show, StatusLine
 from atomic.agent.protocol import AskPerson, BudgetSpent, Incoming
 from atomic.agent.resources.extensions import Command, Hook, explain
@@ -60,12 +62,27 @@ class Block:
     reason: str
 
 
+@attrs.define
+class _Access:
+    """What a hook may still do through its context. A hook that ignores cancellation must record nothing late."""
+
+    may_ask: bool = True
+    may_send: bool = True
+    open_dialogs: set[trio.CancelScope] = attrs.Factory(set)
+
+    def end_dialogs(self) -> None:
+        """Cancel the open dialogs, even those that the hook has shielded, and allow no more."""
+        self.may_ask = False
+        for dialog in self.open_dialogs:
+            dialog.cancel()
+
+
 @attrs.frozen
 class HookContext:
     """The `ctx` that hooks and commands are given.
 
     Its dialogs wait for a person. In a run each is a gate, so after a resume the same dialog gives the recorded answer.
-    They raise `ExtensionFailed` for an event that has nobody to ask.
+    They raise `ExtensionFailed` for an event that has nobody to ask, and once the hook has been cancelled.
     """
 
     name: str
@@ -77,6 +94,7 @@ class HookContext:
     _key: str = ""
     """Names the occasion, so that a resume neither asks nor sends twice."""
     _count: Iterator[int] = attrs.field(factory=itertools.count, init=False)
+    _access: _Access = attrs.field(factory=_Access, init=False, eq=False)
 
     def notify(self, text: str) -> None:
         """Show a notice to people. The model never sees it."""
@@ -90,10 +108,12 @@ class HookContext:
         """Queue a message for the agent's next request, or with `follow_up` for when it would otherwise stop.
 
         If the hook runs again on a resume, the message is not sent twice. Raises `ExtensionFailed` for an event that
-        has no agent.
+        has no agent, and once the agent has gone on without a cancelled hook.
         """
         if self._deliver is None:
             raise ExtensionFailed("This event has no agent to send to.")
+        if not self._access.may_send:
+            raise ExtensionFailed("This hook was cancelled, so it can no longer send.")
         self._deliver(Incoming(self._next_key(), text, "after" if follow_up else "next_turn"))
 
     async def confirm(self, message: str) -> bool:
@@ -115,18 +135,29 @@ class HookContext:
     async def _dialog(self, question: Question) -> Json:
         if self._ask is None:
             raise ExtensionFailed("This event has nobody to ask. In a workflow, use ctx.ui.")
-        return question.accept(await self._ask(self._next_key(), question))
+        if self._access.may_ask:
+            with trio.CancelScope() as dialog:
+                self._access.open_dialogs.add(dialog)
+                try:
+                    return question.accept(await self._ask(self._next_key(), question))
+                finally:
+                    self._access.open_dialogs.remove(dialog)
+        await trio.lowlevel.checkpoint_if_cancelled()
+        raise ExtensionFailed("This hook was cancelled, so it can no longer ask.")
 
     def _next_key(self) -> str:
         return f"hook:{self._key}:{next(self._count)}"
 
 
-async def call(hook: Hook | Command, event: object, context: HookContext) -> Any:
-    """Call a hook or command, sync or async, and return its result. Its errors become `ExtensionFailed`."""
+async def call(hook: Hook | Command, event: object, context: HookContext, nursery: trio.Nursery) -> Any:
+    """Call a hook or command, sync or async, and return its result. Its errors become `ExtensionFailed`.
+
+    An async one runs in the runtime's `nursery`, so that the caller can go on without it if it ignores cancellation.
+    """
     try:
         result = hook.fn(event, context)
         if inspect.isawaitable(result):
-            return await result
+            return await _await_or_abandon(result, context._access, nursery)
         return result
     except (Blocked, BudgetSpent):
         raise
@@ -134,7 +165,21 @@ async def call(hook: Hook | Command, event: object, context: HookContext) -> Any
         raise ExtensionFailed(f"The extension {hook.source} failed: {explain(error, hook.source)}") from error
 
 
-async def headers_from(hooks: Sequence[Hook], model: str, context: HookContext) -> dict[str, str]:
+async def _await_or_abandon(running: Awaitable[Any], access: _Access, nursery: trio.Nursery) -> Any:
+    try:
+        # The shield lets `session_shutdown` hooks run while the runtime's nursery is being cancelled.
+        return await run_abandonable(lambda: running, nursery, shield=True, on_cancel=access.end_dialogs)
+    except BaseException:
+        if not access.may_ask:  # The hook was cancelled.
+            access.may_send = False
+            # An error that the cancellation caused must not be recorded as the hook's verdict.
+            await trio.lowlevel.checkpoint_if_cancelled()
+        raise
+
+
+async def headers_from(
+    hooks: Sequence[Hook], model: str, context: HookContext, nursery: trio.Nursery
+) -> dict[str, str]:
     """Return the headers that `provider_headers` hooks add to a request.
 
     Raises `ModelFailed` if a hook fails, because the request may be useless or unsafe without its headers.
@@ -144,7 +189,8 @@ async def headers_from(hooks: Sequence[Hook], model: str, context: HookContext) 
     headers: dict[str, str] = {}
     for hook in reversed(hooks):  # The nearer extension wins.
         try:
-            given = check(await call(hook, event, context), dict[str, str] | None, f"The headers from {hook.source}")
+            returned = await call(hook, event, context, nursery)
+            given = check(returned, dict[str, str] | None, f"The headers from {hook.source}")
         except (ExtensionFailed, InvalidInput) as error:
             raise ModelFailed(error_text(str(error))) from None
         headers |= {name.lower(): value for name, value in (given or {}).items()}

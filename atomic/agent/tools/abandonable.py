@@ -3,11 +3,9 @@
 import attrs
 import trio
 
+from atomic.agent.abandoning import NurseryCancelled, run_abandonable
 from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
 from atomic.models.protocol import ToolSpec
-
-_CLEANUP_SECONDS = 5.0
-"""How long a cancelled call gets to end before its agent goes on without it."""
 
 
 @attrs.frozen
@@ -31,38 +29,7 @@ class AbandonableTool:
         return self._tool.concurrent
 
     async def __call__(self, call: Call) -> Output:
-        running = _RunningCall()
-        self._nursery.start_soon(running.run, self._tool, call)
         try:
-            await running.ended.wait()
-        except BaseException as interruption:
-            running.scope.cancel()
-            with trio.move_on_after(_CLEANUP_SECONDS, shield=True):
-                await running.ended.wait()
-            # A call that did finish keeps its result. The caller meets the cancellation at its next checkpoint.
-            if running.result is None or not isinstance(interruption, trio.Cancelled):
-                raise
-        if running.result is None:
-            raise ToolError(f"{self.spec.name} was stopped, because the runtime is closing.")
-        if isinstance(running.result, BaseException):
-            raise running.result
-        return running.result
-
-
-@attrs.define
-class _RunningCall:
-    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
-    ended: trio.Event = attrs.Factory(trio.Event)
-    result: Output | BaseException | None = None
-    """What the tool returned or raised. It stays `None` if the call is cancelled."""
-
-    async def run(self, tool: Tool, call: Call) -> None:
-        try:
-            with self.scope:
-                self.result = await tool(call)
-        except trio.Cancelled:
-            raise
-        except BaseException as error:  # The caller raises it. From here it would end the whole runtime.
-            self.result = error
-        finally:
-            self.ended.set()
+            return await run_abandonable(lambda: self._tool(call), self._nursery)
+        except NurseryCancelled:
+            raise ToolError(f"{self.spec.name} was stopped, because the runtime is closing.") from None
