@@ -27,17 +27,19 @@ class ContextUse:
 
 @attrs.frozen
 class ChatView:
-    """A chat as it is now. `Session` documents each member, under the same name."""
+    """A chat as it is now. `Session` offers its members to users."""
 
     _state: ChatState
     _queue: ChatQueue
 
     @property
     def info(self) -> SessionInfo:
+        """The chat's id, name and usage."""
         return self._state.log.info
 
     @property
     def cwd(self) -> Path:
+        """The folder in which the agent works."""
         return self._state.options.cwd
 
     @property
@@ -73,6 +75,7 @@ class ChatView:
 
     @property
     def busy(self) -> bool:
+        """Whether a job is under way, or a queued message is about to start one."""
         return self._state.job is not None or self._queue.needs_turn
 
     async def wait_until_open(self) -> None:
@@ -82,10 +85,12 @@ class ChatView:
             raise self.failure
 
     async def wait_until_idle(self) -> None:
+        """Wait until the chat is no longer `busy`."""
         await self._state.changes.until(lambda _: not self.busy)
 
     @property
     def model(self) -> str | None:
+        """The name of the model, or of the external agent. It is `None` while no model is chosen."""
         if self.is_external:
             return self._state.options.agent
         model = self._state.native_agent().model
@@ -93,10 +98,12 @@ class ChatView:
 
     @property
     def thinking_level(self) -> Effort | None:
+        """How hard the model is asked to think. It is `None` for an external agent."""
         return None if self.is_external else self._state.native_agent().thinking_level
 
     @property
     def context(self) -> ContextUse:
+        """How full the model's context is. Nothing is known of an external agent's."""
         if self.is_external:
             return ContextUse(0, None)
         agent = self._state.native_agent()
@@ -105,14 +112,17 @@ class ChatView:
 
     @property
     def tools(self) -> list[str]:
+        """The names of the agent's tools. Those of an external agent are not known."""
         return [] if self.is_external else list(self._state.native_agent().tools)
 
     @property
     def tasks(self) -> Tasks:
+        """The shell commands of Atomic's own agent."""
         tasks = self._state.native_agent().tasks
         assert tasks is not None  # Only a subagent has none.
         return tasks
 
     @property
     def subagents(self) -> Subagents:
+        """The subagents of Atomic's own agent."""
         return self._state.native_agent().subagents

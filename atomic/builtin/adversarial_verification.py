@@ -10,12 +10,14 @@ from atomic.builtin.prompts.adversarial_verification import ANGLES, REFUTE, REPA
 from atomic.builtin.shared import CHECKING, artifacts, give_up, numbered
 
 
+# One verifier's judgement of whether the result holds.
 @attrs.frozen
 class Verdict:
     evidence: str
     holds: bool
 
 
+# The workflow's result: the work after its last repair.
 @attrs.frozen
 class Verified:
     result: str

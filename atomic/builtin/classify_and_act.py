@@ -11,6 +11,7 @@ from atomic.builtin.shared import READ_ONLY, no_tools, record
 NONE = "none of these"
 
 
+# One category: when a request belongs to it, and what its agent is told to do.
 @attrs.frozen
 class Route:
     when: str
@@ -19,6 +20,7 @@ class Route:
     """Whether its agent may change files and run commands."""
 
 
+# The workflow's result: the chosen category, and its agent's answer.
 @attrs.frozen
 class Handled:
     category: str

@@ -10,6 +10,7 @@ from atomic.builtin.prompts.design import DRAFT, MISSING, REFINE
 from atomic.builtin.shared import READ_ONLY, artifacts, give_up
 
 
+# The workflow's result: the latest preview, and whether a person approved it.
 @attrs.frozen
 class Design:
     preview: Path

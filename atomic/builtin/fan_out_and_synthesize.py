@@ -10,12 +10,14 @@ from atomic.builtin.prompts.fan_out_and_synthesize import INVESTIGATE, SPLIT, SY
 from atomic.builtin.shared import READ_ONLY, artifacts, numbered, record, texts
 
 
+# One part of the question, and the file with what its agent found.
 @attrs.frozen
 class Part:
     question: str
     findings: Path
 
 
+# The workflow's result: the answer, and the parts that it was made from.
 @attrs.frozen
 class Synthesis:
     answer: str

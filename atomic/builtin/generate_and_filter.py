@@ -13,6 +13,7 @@ from atomic.builtin.shared import READ_ONLY, give_up, no_tools, numbered, record
 _SCORE = record(reason={"type": "string"}, score={"type": "integer", "minimum": 0, "maximum": 10})
 
 
+# One generated candidate, with its score out of 10 and the reason for that score.
 @attrs.frozen
 class Candidate:
     text: str
@@ -20,6 +21,7 @@ class Candidate:
     reason: str
 
 
+# The workflow's result: the candidates that were kept, and those that were not.
 @attrs.frozen
 class Shortlist:
     kept: list[Candidate]

@@ -12,6 +12,7 @@ MOST_CRITERIA = 12
 _VERDICT = record(evidence={"type": "string"}, met={"type": "boolean"})
 
 
+# One acceptance criterion, and whether the reviewers have confirmed it.
 @attrs.frozen
 class Entry:
     criterion: str
@@ -20,6 +21,7 @@ class Entry:
     """From all the reviewers if it is confirmed, and otherwise from those who object."""
 
 
+# The workflow's result: how each criterion stands after the last round.
 @attrs.frozen
 class Ledger:
     entries: list[Entry]

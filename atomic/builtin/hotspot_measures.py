@@ -27,6 +27,7 @@ _EXCLUDE_GENERATED = [
 ]
 
 
+# A problem that a reviewer found at one line, and how to fix it.
 @attrs.frozen
 class Problem:
     line: int
@@ -34,12 +35,14 @@ class Problem:
     fix: str
 
 
+# What a reviewer says of one file.
 @attrs.frozen
 class Review:
     summary: str
     problems: list[Problem]
 
 
+# A source file, with how often it changed and how complex it is.
 @attrs.frozen
 class Hotspot:
     path: str
@@ -55,6 +58,7 @@ class Hotspot:
     review: Review | None = None
 
 
+# What a repository's latest commits show about its source files.
 @attrs.frozen
 class History:
     root: Path

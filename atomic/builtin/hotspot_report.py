@@ -17,6 +17,7 @@ _SHALLOW = "This clone is shallow, so older changes are not counted. `git fetch 
 _BAR_WIDTH = 10
 
 
+# An action to take on one file, and the reason for it.
 @attrs.frozen
 class Priority:
     path: str
@@ -24,6 +25,7 @@ class Priority:
     why: str
 
 
+# The result of `hotspots`: the files with the highest scores, and what to do first.
 @attrs.frozen
 class Report:
     repository: Path

@@ -14,6 +14,7 @@ from atomic.builtin.shared import READ_ONLY
 BRANCHES = 4
 
 
+# A model's choice of what to do first.
 @attrs.frozen
 class Ranking:
     priorities: list[Priority]

@@ -14,6 +14,7 @@ _VOLATILE = re.compile(r"\d[\d.]*\s?(?:[mµn]?s|sec|seconds)\b|\d\d:\d\d:\d\d[\d
 """Durations, times, addresses and temporary paths, which differ between two runs that fail in the same way."""
 
 
+# The checker's judgement of one round.
 @attrs.frozen
 class Check:
     feedback: str
@@ -21,6 +22,7 @@ class Check:
     progressed: bool
 
 
+# The workflow's result: whether the task is done, and what each round did.
 @attrs.frozen
 class Progress:
     done: bool

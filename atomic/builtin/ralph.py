@@ -11,12 +11,14 @@ from atomic.builtin.prompts.ralph import ANGLES, DESCRIBE, IMPLEMENT, PLAN, RESE
 from atomic.builtin.shared import CHECKING, READ_ONLY, artifacts, commit, give_up, head, numbered
 
 
+# One reviewer's judgement of the change.
 @attrs.frozen
 class Review:
     findings: list[str]
     approved: bool
 
 
+# The workflow's result: the branch that has the change, and how its review ended.
 @attrs.frozen
 class Change:
     branch: str

@@ -11,6 +11,7 @@ from atomic.builtin.prompts.tournament import ATTEMPT, CRITERIA, JUDGE
 from atomic.builtin.shared import READ_ONLY, artifacts, commit, give_up, head
 
 
+# One agent's solution, on a branch of its own.
 @attrs.frozen
 class Attempt:
     number: int
@@ -20,12 +21,14 @@ class Attempt:
     summary: str
 
 
+# A judge's choice between two attempts, in the order in which it was shown them.
 @attrs.frozen
 class Judgement:
     reason: str
     better: Literal["first", "second"]
 
 
+# The outcome of comparing two attempts, which are named by their numbers.
 @attrs.frozen
 class Match:
     winner: int
@@ -35,6 +38,7 @@ class Match:
     reasons: list[str]
 
 
+# The workflow's result: the winner, and the matches that chose it.
 @attrs.frozen
 class Standings:
     winner: Attempt | None

@@ -21,7 +21,8 @@ from atomic.values.errors import InvalidInput
 class Dialogs(Protocol):
     """An object with a method for each kind of question: `confirm`, and any of the other kinds that it can show."""
 
-    async def confirm(self, request: PendingInput, /) -> bool | None: ...
+    async def confirm(self, request: PendingInput, /) -> bool | None:
+        """Ask a yes-or-no question, and return the answer, or `None` to leave the question open."""
 
 
 HumanInput: TypeAlias = Dialogs | Callable[[PendingInput], object]

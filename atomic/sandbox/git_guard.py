@@ -134,9 +134,10 @@ class GitGuard:
     def after_command(self) -> str:
         """Disarm, and return what the agent should be told about git's settings, refs and locks."""
         notes = ""
-        if aside := ", ".join(map(str, self.disarm())):
+        new_names = ", ".join(map(str, self.disarm()))
+        if new_names:
             notes += "[The sandbox allows no git settings or hooks that could run a program, "
-            notes += f"and moved them to {aside}]\n"
+            notes += f"and moved them to {new_names}]\n"
         if private := PrivateRefs.of(self.policy.repository):
             notes += private.take_notes()
         if self._locks:
@@ -148,15 +149,15 @@ class GitGuard:
 
         In one of Atomic's worktrees, it then publishes the agent's commits and branches.
         """
-        aside: list[Path] = []
+        renamed: list[Path] = []
         with _DISARM_LOCK:
             for root in _checkouts(self.policy.cwd):
                 for folder in _git_folders(root):
                     with contextlib.suppress(FileNotFoundError):  # Another command has removed it.
-                        aside += self._disarm(folder)
+                        renamed += self._disarm(folder)
         if private := PrivateRefs.of(self.policy.repository):
             private.synchronize()
-        return aside
+        return renamed
 
     def _is_new(self, path: Path) -> bool:
         """Return whether the agent may have made or changed this path, going by its ctime, which cannot be set back."""
@@ -167,12 +168,12 @@ class GitGuard:
         return any(each.lstat().st_ctime > self._started_at for each in (path, *path.glob("*")))
 
     def _disarm(self, folder: Path) -> Iterator[Path]:
-        """Set aside what is new and unsafe in one git folder, and yield the new names."""
+        """Disable what is new and unsafe in one git folder, and yield the new names."""
         pointer = folder / "commondir"
         if self._is_new(pointer):
             linked = folder.parent.name == "worktrees"
             if pointer.is_symlink() or not linked or text_of(pointer) not in ("", _LINKED_COMMONDIR):
-                yield _set_aside(pointer)
+                yield _disable(pointer)
                 if linked:
                     with pointer.open("x") as file:
                         file.write(_LINKED_COMMONDIR)
@@ -181,13 +182,13 @@ class GitGuard:
             lines = [line for line in text_of(config).split("\n") if line]
             kept = list(_harmless_lines(lines))
             if kept != lines or config.is_symlink():
-                yield _set_aside(config)
+                yield _disable(config)
                 with config.open("x", errors="surrogateescape") as file:
                     file.writelines(f"{line}\n" for line in kept)
 
         hooks = folder / "hooks"
         if self._is_new(hooks) and (hooks.is_symlink() or any(hook.suffix != ".sample" for hook in hooks.glob("*"))):
-            yield _set_aside(hooks)
+            yield _disable(hooks)
 
 
 def _harmless_lines(lines: list[str]) -> Iterator[str]:
@@ -203,7 +204,7 @@ def _harmless_lines(lines: list[str]) -> Iterator[str]:
                 yield line
 
 
-def _set_aside(path: Path) -> Path:
+def _disable(path: Path) -> Path:
     """Rename a file or folder so that git ignores it, and return the new path."""
     if not os.access(path.parent, os.W_OK):
         path.parent.chmod(path.parent.stat().st_mode | 0o700)

@@ -106,6 +106,7 @@ class Visitor:
     async def on_send(
         self, to: str, message: str, attachments: list[Attachment] | None = None, id: str | None = None
     ) -> Json:
+        """Send a message, without waiting for a reply."""
         return to_json(await self._own_mailbox.send(to, message, attachments, id))
 
     async def on_ask(
@@ -116,24 +117,31 @@ class Visitor:
         id: str | None = None,
         timeout: float = ASK_TIMEOUT,
     ) -> Json:
+        """Send a question, and return its reply. It waits for up to `timeout` seconds."""
         return as_json(await self._own_mailbox.ask(to, message, attachments, id, timeout))
 
     async def on_reply(self, reply_to: str, message: str, attachments: list[Attachment] | None = None) -> Json:
+        """Answer the question that `reply_to` names."""
         return to_json(await self._own_mailbox.reply(reply_to, message, attachments))
 
     async def on_list(self) -> Json:
+        """List the sessions that the client can write to."""
         return await self._own_mailbox.directory()
 
     async def on_join(self, group: str) -> Json:
+        """Join a group."""
         return await self._own_mailbox.join(group)
 
     async def on_leave(self, group: str) -> Json:
+        """Leave a group."""
         return await self._own_mailbox.leave(group)
 
     async def on_pending(self) -> Json:
+        """List the questions that wait for the client's reply."""
         return [as_json(each) for each in await self._own_mailbox.pending()]
 
     async def on_status(self) -> Json:
+        """Describe the client's own mailbox."""
         return await self._own_mailbox.status()
 
 

@@ -190,8 +190,8 @@ async def _with_mailbox(
 ) -> AsyncIterator[AgentOptions]:
     """Open the chat's mailbox, and give its options with the `intercom` tool added."""
 
-    async def read(_cursor: int, letter: Posted) -> None:
-        await queue.add_when_room(incoming(letter), mailbox.confirm)
+    async def read(_cursor: int, message: Posted) -> None:
+        await queue.add_when_room(incoming(message), mailbox.confirm)
 
     intercom = intercom_of(host)
     opening = intercom.open_session(session_id, "chat", read, confirms=True, approve=approvals.approve_message_to)

@@ -68,9 +68,11 @@ def error_json(error: BaseException) -> Json:
 class Transport(Protocol):
     """Carries whole messages. Both methods raise `Disconnected` once the connection has ended."""
 
-    async def send(self, message: bytes) -> None: ...
+    async def send(self, message: bytes) -> None:
+        """Send one message."""
 
-    async def receive(self) -> bytes | str: ...
+    async def receive(self) -> bytes | str:
+        """Wait for the next message, and return it."""
 
 
 class Lines:

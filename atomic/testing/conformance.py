@@ -87,18 +87,22 @@ class StoreConformance:
 
     @pytest.fixture
     def opener(self, connect: Opener) -> Iterator[Opener]:
+        """Give a function that opens the journal again. Every store that it opened is closed after the test."""
         with contextlib.ExitStack() as stack:
             yield lambda: stack.enter_context(contextlib.closing(connect()))
 
     @pytest.fixture
     def store(self, opener: Opener) -> Store:
+        """Give a store on the test's empty journal."""
         return opener()
 
     @pytest.fixture
     def other(self, opener: Opener) -> Store:
+        """Give a second store on the same journal, which stands for another process."""
         return opener()
 
     def test_rows_come_back_unchanged_and_in_order_by_stream(self, store: Store, other: Store) -> None:
+        """`read`, `read_row`, `read_all` and `count` agree with what another store wrote, even for a row of 2 MiB."""
         lease = create(store)
         rows = [(number % 2 - 1, f'"{number} é \\u0000"'.encode()) for number in range(300)]
         rows.append((0, b'"%b"' % (b"x" * 2**21)))
@@ -112,6 +116,7 @@ class StoreConformance:
             other.read_row(lease.run_id, 0, 151)
 
     def test_a_write_that_must_not_wait_is_applied_once(self, store: Store) -> None:
+        """`write` with `wait=False` may raise `Busy`. Resuming or repeating it then adds its rows only once."""
         write = Write(lease := create(store), [(EVENTS, b"1")])
         try:
             refused = store.write([write], sync=False, wait=False)
@@ -121,6 +126,7 @@ class StoreConformance:
 
     @pytest.mark.parametrize("key", ["k", "it's 100% \0 ?", os.urandom(4000).hex()], ids=["short", "odd", "long"])
     def test_a_key_names_one_run_in_a_project(self, store: Store, key: str) -> None:
+        """A second run with the same key is refused as `duplicate`, unless it is in another project."""
         owner = new_owner()
         first, second, elsewhere = creation(owner, key=key), creation(owner, key=key), creation(owner, "/q", key=key)
         assert commit(store, first, second, elsewhere) == {second.lease.run_id: "duplicate"}
@@ -128,6 +134,7 @@ class StoreConformance:
         assert store.read(second.lease.run_id) == []
 
     def test_runs_are_found_by_prefix_and_listed_by_status(self, store: Store) -> None:
+        """`find` takes an id's prefix in any case and any project. `list_runs` filters, and gives the newest first."""
         done = create(store, status="completed", release=b"{}", due=None, asking=False).run_id
         asks = create(store, status="waiting", release=b"[]", due=None).run_id
         create(store, project="/q")
@@ -140,12 +147,14 @@ class StoreConformance:
         assert len(store.list_runs(None, None, 2)) == 2
 
     def test_a_chat_is_never_taken_listed_or_found_as_a_run(self, store: Store) -> None:
+        """What is in a `chat:` project appears only in `scan`, and in a listing of that very project."""
         chat = create(store, project="chat:/p", release=b"{}").run_id
         assert store.find(chat, "/p") == store.list_runs(None, None, 10) == []
         assert taken(store) == []
         assert [each.run_id for each in store.scan(None, 0, 10) + store.list_runs("chat:/p", None, 10)] == [chat, chat]
 
     def test_one_of_many_claims_wins_and_the_rest_learn_who(self, store: Store, opener: Opener) -> None:
+        """Concurrent calls of `claim` give one `Lease`. The others return the winning owner."""
         run_id = create(store, release=b"{}").run_id
         with ThreadPoolExecutor(4) as pool:
             results = list(pool.map(lambda each: each.claim(run_id, new_owner()), [opener() for _ in range(4)]))
@@ -155,6 +164,7 @@ class StoreConformance:
         assert store.claim("missing", new_owner()) is None
 
     def test_a_displaced_owner_writes_nothing_and_spoils_no_other_write(self, store: Store, other: Store) -> None:
+        """A lost lease can neither write nor delete, and the other writes of the same commit are applied."""
         lost, kept = create(store, release=b""), create(store)
         assert isinstance(other.claim(lost.run_id, new_owner()), Lease)
         writes = [Write(lease, [(EVENTS, b"1")], status="failed") for lease in (lost, kept)]
@@ -164,11 +174,13 @@ class StoreConformance:
         assert store.find(lost.run_id, "/p")[0].status == "pending"
 
     def test_deleting_frees_the_key(self, store: Store) -> None:
+        """`delete` removes a run and its rows, and a new run can then have its key."""
         store.delete(lease := create(store, key="k"))
         assert (store.find(lease.run_id, "/p"), store.read_all(lease.run_id)) == ([], [])
         assert store.count(create(store, key="k").run_id) == 1
 
     def test_the_runs_of_a_store_that_closed_are_taken_first(self, store: Store, other: Store) -> None:
+        """Closing a store ends its worker, and `take` gives that worker's runs before queued ones."""
         queued, held = create(store, release=b"", due=1.0), create(other, status="running")
         store.enlist(new_owner(), "/q")
         other.enlist(held.owner, "/p")
@@ -178,6 +190,7 @@ class StoreConformance:
         assert taken(store) == [held.run_id, queued.run_id]
 
     def test_only_what_is_due_is_taken_and_the_longest_due_first(self, store: Store) -> None:
+        """`take` passes over runs that are owned, not due or in another project, and keeps to its limit."""
         second, first, third = (create(store, release=b"", due=due).run_id for due in (20.0, 10.0, 30.0))
         for more in ({"due": None}, {"due": time.time() + 1000}, {"project": "/q"}):
             create(store, release=b"", **more)
@@ -185,6 +198,7 @@ class StoreConformance:
         assert (taken(store, 2), taken(store), taken(store)) == ([first, second], [third], [])
 
     def test_a_worker_can_skip_a_run_or_a_kind_of_run(self, store: Store) -> None:
+        """`take` skips a run by its id, and every run that needs the same as one that it gave before."""
         unknown, _, one, two = (create(store, name=name, release=b"").run_id for name in "aabb")
         [(lease, needs, events)] = store.take(new_owner(), "/p", 1, ())
         assert events == [b"0"]
@@ -192,6 +206,8 @@ class StoreConformance:
         assert (lease.run_id, taken(store, skip=(needs, one))) == (unknown, [two])
 
     def test_workers_side_by_side_take_each_run_once(self, store: Store, opener: Opener) -> None:
+        """Concurrent calls of `take` neither share a run nor miss one."""
+
         def drain(each: Store) -> list[str]:
             return [run_id for batch in iter(lambda: taken(each, 3), list[str]()) for run_id in batch]
 
@@ -202,6 +218,7 @@ class StoreConformance:
         assert sorted(got) == sorted(write.lease.run_id for write in writes)
 
     def test_an_owner_lets_go_only_with_an_empty_inbox(self, store: Store, other: Store) -> None:
+        """A release is refused as `mail` until requests are collected, and `post` fails after the release."""
         lease = create(store)
         assert other.post("a", lease.run_id, lease.owner, b"1")
         assert commit(store, Write(lease, release=b"")) == {lease.run_id: "mail"}
@@ -213,11 +230,13 @@ class StoreConformance:
         assert (other.reply_to("a"), other.withdraw("a"), other.reply_to("a")) == (b"3", False, None)
 
     def test_a_withdrawn_request_is_never_collected(self, store: Store, other: Store) -> None:
+        """Once `withdraw` has returned true, `collect` does not give that request."""
         lease = create(store)
         other.post("a", lease.run_id, lease.owner, b"1")
         assert (other.withdraw("a"), store.collect(lease.owner)) == (True, [])
 
     def test_an_owner_hears_of_requests_and_of_queued_runs(self, store: Store, other: Store) -> None:
+        """`watch` reports another store's request or queued run. It may report `""` when it cannot tell which."""
         heard: queue.Queue[str] = queue.Queue()
         store.watch(heard.put)
         lease = create(store)
@@ -227,12 +246,14 @@ class StoreConformance:
         assert any(heard.get(timeout=30) in ("", "due") for _ in range(2))
 
     def test_a_schedule_changes_only_from_what_was_read(self, store: Store, other: Store) -> None:
+        """`swap_schedule` is a compare-and-swap, in which `None` stands for no schedule."""
         swaps = [(None, b"1"), (None, b"2"), (b"1", b"3"), (b"1", b"4"), (b"1", None)]
         assert [store.swap_schedule("/p", "s", *swap) for swap in swaps] == [True, False, True, False, False]
         assert (other.schedules("/p"), other.schedules("/q")) == ([b"3"], [])
         assert (other.swap_schedule("/p", "s", b"3", None), store.schedules("/p")) == (True, [])
 
     def test_a_mailbox_numbers_its_messages_and_keeps_each_once(self, store: Store, other: Store) -> None:
+        """Cursors count from 1. A message with a known sender and id gets none, nor does one that is only kept."""
         reader = new_owner()
         store.write_mail("s", reader, [opening("bob")])
         changes = [
@@ -250,6 +271,7 @@ class StoreConformance:
         assert [store.find_mail("s", "bob", sender, "kept") for sender in ("ann", "eve")] == [b"kept", None]
 
     def test_a_full_mailbox_has_room_again_once_it_is_read(self, store: Store) -> None:
+        """A message past `limits.UNREAD_MESSAGES` is refused as `full`, and accepted after `MarkRead`."""
         owner = new_owner()
         most = limits.UNREAD_MESSAGES
         changes = [AddMessage("bob", message(str(number))) for number in range(most + 1)]
@@ -260,6 +282,7 @@ class StoreConformance:
         assert store.write_mail("s", owner, changes[-1:]) == [Added(most + 1, owner.id)]
 
     def test_one_live_owner_has_a_name_and_only_it_changes_the_mailbox(self, store: Store, other: Store) -> None:
+        """An open mailbox is `taken` for others. Once its store closes, the same kind and holder can open it again."""
         first, second = new_owner(), new_owner()
         other.write_mail("s", first, [opening("bot", "external", "token"), SetGroups("bot", ("red",))])
         meddling: list[MailChange] = [SetGroups("bot", ()), MarkRead("bot", 5), CloseMailbox("bot", 0, delete=True)]
@@ -274,6 +297,8 @@ class StoreConformance:
         assert [(each.owner_id, each.groups) for each in store.mailboxes("s")] == [(second.id, ("red",))]
 
     def test_writers_side_by_side_share_neither_a_name_nor_a_cursor(self, store: Store, opener: Opener) -> None:
+        """Of concurrent writers, one opens the mailbox, and their messages get cursors with no gap or repeat."""
+
         def open_and_send(each: Store) -> bool:
             owner = new_owner()
             [result] = each.write_mail("s", owner, [opening("bob")])
@@ -286,6 +311,7 @@ class StoreConformance:
         assert [cursor for cursor, _ in store.read_mail("s", "bob", 0, 100)] == list(range(1, 21))
 
     def test_a_scope_sees_nothing_of_another(self, store: Store) -> None:
+        """No mailbox, message or question can be read or written from another scope, where its name is free."""
         owner = new_owner()
         store.write_mail("s", owner, [opening("bob"), AddMessage("bob", message("a", open_until=10))])
         assert store.write_mail("t", owner, [AddMessage("bob", message("b"))]) == ["unknown"]
@@ -295,11 +321,13 @@ class StoreConformance:
         assert store.write_mail("t", new_owner(), [opening("bob")]) != ["taken"]
 
     def test_a_question_is_open_until_its_time_or_its_answer(self, store: Store) -> None:
+        """`open_questions` leaves out those that are past `open_until`, and those that `CloseQuestion` closed."""
         questions = [AddMessage("bob", message(str(until), open_until=until)) for until in (10, 20, 30)]
         store.write_mail("s", new_owner(), [opening("bob"), *questions, CloseQuestion("bob", "ann", "30")])
         assert store.open_questions("s", "bob", 15) == [b"20"]
 
     def test_a_deleted_mailbox_and_old_mail_leave_nothing_behind(self, store: Store) -> None:
+        """`ExpireMail` removes old mail that was read, and mailboxes that closed long ago, but no open mailbox."""
         owner = new_owner()
         old = StoredMessage("ann", "old", 1.0, b"old")
         online_for_long = OpenMailbox(StoredMailbox("online", "chat", seen=1.0))
@@ -313,6 +341,7 @@ class StoreConformance:
         assert [store.read_mail("s", name, 0, 10) for name in names] == [[(2, b"new")], [], []]
 
     def test_unread_mail_does_not_expire(self, store: Store) -> None:
+        """`ExpireMail` keeps an unread message and its mailbox, however old they are."""
         owner = new_owner()
         old = [AddMessage("bob", StoredMessage("ann", text, 1.0, text.encode())) for text in ("read", "unread")]
         store.write_mail("s", owner, [opening("bob"), *old, MarkRead("bob", 1), CloseMailbox("bob", 1.0)])
@@ -321,6 +350,7 @@ class StoreConformance:
         assert store.read_mail("s", "bob", 0, 10) == [(2, b"unread")]
 
     def test_mail_from_one_source_is_imported_once(self, store: Store) -> None:
+        """`ImportMail` keeps cursors, is refused if a name is taken, and does nothing for a source that it has had."""
         owner = new_owner()
         bob = StoredMailbox("bob", "chat", ("red",), seen=5.0, last=8, taken=7)
         mail = ImportMail("file", [bob], [("bob", 7, message("read")), ("bob", 8, message("unread"))])
@@ -332,6 +362,7 @@ class StoreConformance:
         assert store.mailboxes("s") == []
 
     def test_an_owner_hears_of_a_message_for_its_mailbox(self, store: Store, other: Store) -> None:
+        """`watch` reports a message that another store added, with the owner's id or with `""`."""
         owner = new_owner()
         store.write_mail("s", owner, [opening("bob")])
         heard: queue.Queue[str] = queue.Queue()
@@ -340,6 +371,7 @@ class StoreConformance:
         assert heard.get(timeout=30) in ("", owner.id)
 
     def test_a_run_resumes_in_another_runtime_without_repeating_a_step(self, store: Store, other: Store) -> None:
+        """A real workflow stops at a question on one store, and finishes on another with its tool run only once."""
         effects: list[str] = []
 
         @workflow

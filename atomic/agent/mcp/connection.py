@@ -176,7 +176,7 @@ class Connection:
                 attempt.cause = AtomicError(f"No answer in {server.startup_timeout:g} seconds (startupTimeout).")
                 self._refuse_for_a_while()  # Otherwise every stage would sit through the same wait.
         except Exception as error:
-            attempt.cause = _most_telling(error)
+            attempt.cause = _root_cause(error)
             if isinstance(attempt.cause, AuthorizationRequiredError):
                 return  # The user may log in at any moment.
             if attempt.client:  # It may have had no request in progress to report it.
@@ -193,9 +193,9 @@ class Connection:
         return StageFailed(error_text(f"MCP server {name!r} {what_happened}: {reason(cause)}"))
 
 
-def _most_telling(error: BaseException) -> BaseException:
+def _root_cause(error: BaseException) -> BaseException:
     """Return the first error in the MCP library's nested groups that says more than that the connection closed."""
     if not isinstance(error, BaseExceptionGroup):
         return error
-    causes = [_most_telling(each) for each in error.exceptions]
+    causes = [_root_cause(each) for each in error.exceptions]
     return next((cause for cause in causes if not isinstance(cause, ConnectionClosedError)), causes[0])

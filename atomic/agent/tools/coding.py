@@ -33,22 +33,27 @@ _READ_ONLY = ("read", "grep", "find", "ls")
 
 
 class CodingServices(Protocol):
-    """What the coding tools need of their runtime. `Services` describes each member."""
+    """What the coding tools need of their runtime."""
 
     @property
-    def settings(self) -> Settings: ...
+    def settings(self) -> Settings:
+        """The user's and the project's settings."""
 
     @property
-    def hidden(self) -> Sequence[Path]: ...
+    def hidden(self) -> Sequence[Path]:
+        """The paths that no agent may read, such as the journal's files."""
 
     @property
-    def api_keys(self) -> Mapping[str, str]: ...
+    def api_keys(self) -> Mapping[str, str]:
+        """The API keys that the host program gave the runtime."""
 
     @property
-    def packages(self) -> Callable[[], Sequence[Path]]: ...
+    def packages(self) -> Callable[[], Sequence[Path]]:
+        """Gives the folders of the installed packages."""
 
     @property
-    def processes(self) -> Processes: ...
+    def processes(self) -> Processes:
+        """Starts the tools' child processes."""
 
 
 @attrs.frozen
