@@ -96,3 +96,24 @@ async def test_a_pause_ends_a_shielded_dialog_and_the_resume_asks_again():
         assert (await runtime.wait(run_id)).status == "completed"
 
     assert not model.requests[-1].messages[-1].is_error
+
+
+async def test_an_async_shutdown_hook_finishes_when_the_whole_runtime_is_cancelled():
+    finished = []
+
+    async def clean_up(event, ctx):
+        await trio.lowlevel.checkpoint()
+        finished.append(ctx.name)
+
+    with trio.CancelScope() as program:
+
+        def setup(extension):
+            extension.on("tool_call")(lambda event, ctx: program.cancel())
+            extension.on("session_shutdown")(clean_up)
+
+        model = ScriptedModel([call("ls"), "Done."])
+        async with atomic.open_runtime(journal=":memory:", models=[model], extensions=[setup]) as runtime:
+            await runtime.start(flow)
+            await trio.sleep_forever()
+
+    assert finished == ["work"]
