@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections.abc import Iterator
 
-import attrs
+import msgspec
 import trio
 
 from atomic.actors.lifecycle import Lifecycle
@@ -15,14 +15,13 @@ from atomic.journal.events import Failure, RunChanged
 from atomic.values.errors import Blocked
 
 
-@attrs.define(eq=False)
-class _Block:
+class _Block(msgspec.Struct, eq=False):
     """Something that holds up one branch, such as a spent budget or a missing login."""
 
     reason: Blocked
     step: int | None
     """The step that met it, or `None` if it keeps a step from starting."""
-    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
+    scope: trio.CancelScope = msgspec.field(default_factory=trio.CancelScope)
     """Cancelling it ends the wait."""
 
 

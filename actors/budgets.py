@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Literal
 
-import attrs
+import msgspec
 import trio
 
 from atomic.actors.activity import Activity
@@ -23,8 +23,7 @@ _ONLY_DURATION: tuple[Dimension, ...] = ("duration",)
 _DEFAULT_WARNING_PERCENT = 80
 
 
-@attrs.frozen
-class Reading:
+class Reading(msgspec.Struct, frozen=True):
     """How much of one cap is spent."""
 
     dimension: Dimension

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import assert_never
 
 import attrs
+import msgspec
 
 from atomic.actors import mailbox
 from atomic.actors.background import no_such_task
@@ -50,16 +51,14 @@ from atomic.values import limits
 from atomic.values.errors import StepCancelled, WorkflowRunControlError, WorkflowStageNotFoundError
 
 
-@attrs.frozen
-class Decision:
+class Decision(msgspec.Struct, frozen=True):
     """The events that carry a request out, and the reply to give once they are committed."""
 
     reply: object
     events: Sequence[Event] = ()
 
 
-@attrs.frozen
-class AskStage:
+class AskStage(msgspec.Struct, frozen=True):
     """Stands for a reply that only this stage's actor can give."""
 
     index: int

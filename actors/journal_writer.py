@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Never, Protocol, TypeVar
 
-import attrs
+import msgspec
 import trio
 from trio.lowlevel import enable_ki_protection
 
@@ -82,14 +82,13 @@ def read_state(store: Store, run_id: str, rows: list[bytes] | None = None) -> Ru
         ) from error
 
 
-@attrs.define(eq=False)
-class _MailBatch:
+class _MailBatch(msgspec.Struct, eq=False):
     """The changes to sessions' mail that will share a transaction."""
 
-    changes: list[MailChange] = attrs.Factory(list)
-    results: list[MailResult] = attrs.Factory(list)
+    changes: list[MailChange] = msgspec.field(default_factory=list)
+    results: list[MailResult] = msgspec.field(default_factory=list)
     problem: str | None = None
-    done: trio.Event = attrs.Factory(trio.Event)
+    done: trio.Event = msgspec.field(default_factory=trio.Event)
 
 
 class JournalWriter(Actor[Never]):

@@ -4,7 +4,7 @@ A step's actor runs in the task of the branch that asked for it, which has nothi
 its work becomes its result, so it reaches only that branch, which may catch it.
 """
 
-import attrs
+import msgspec
 import trio
 
 from atomic.actors.activity import Activity
@@ -20,8 +20,7 @@ from atomic.values.errors import StepFailed
 from atomic.values.exits import describe_exit, is_failure
 
 
-@attrs.frozen
-class Finish:
+class Finish(msgspec.Struct, frozen=True):
     """Stop working, and end with this result: a gate's answer, a message, or the error of a cancellation."""
 
     result: StepFinished

@@ -12,7 +12,7 @@ from atomic.actors.situation import Uncommitted
 from atomic.journal import mail
 from atomic.journal.events import Attachment, Posted, StepFinished
 from atomic.journal.state import Node, RunState, key_of_received
-from atomic.values.records import Json, to_json
+from atomic.values.records import Json
 
 
 @attrs.frozen
@@ -40,7 +40,7 @@ def next_message(state: RunState, uncommitted: Uncommitted, receive: Node) -> Po
 
 def result_of_receive(receive: Node, posted: Posted, now: float) -> StepFinished:
     """Return the result that gives a `ctx.receive` this message."""
-    return StepFinished(now, receive.index, to_json(posted, compact=True), actor=posted.sender)
+    return StepFinished(now, receive.index, posted.to_json(), actor=posted.sender)
 
 
 class Receive(Expiring):

@@ -5,7 +5,7 @@ The actor itself is in `stage.py`, which loads the agent's code, so only a run t
 
 from typing import TYPE_CHECKING, TypeAlias
 
-import attrs
+import msgspec
 import trio
 
 from atomic.actors.branch import Branch
@@ -21,8 +21,7 @@ if TYPE_CHECKING:
     from atomic.agent.protocol import Answer, Prompt
 
 
-@attrs.define(eq=False)
-class Job:
+class Job(msgspec.Struct, eq=False):
     """Work on this prompt. The stage fills in the outcome, and then sets `done`."""
 
     prompt: "Prompt"
@@ -31,42 +30,37 @@ class Job:
     branch: Branch
     countdown: Countdown
     """The prompt's timeout."""
-    done: trio.Event = attrs.Factory(trio.Event)
+    done: trio.Event = msgspec.field(default_factory=trio.Event)
     outcome: "Answer | BaseException | None" = None
     quote: Quote | None = None
     """Where the conversation has the answer's text, if that is long."""
 
 
-@attrs.frozen
-class CloseAgent(Ask[None]):
+class CloseAgent(Ask[None], msgspec.Struct, frozen=True):
     """Give up the prompt, and reply once the agent and its processes are gone."""
 
     end_stage: bool
 
 
-@attrs.frozen
-class PauseStage(Ask[None]):
+class PauseStage(Ask[None], msgspec.Struct, frozen=True):
     """Close the agent but keep its prompt, and reply once the agent and its processes are gone."""
 
     actor: str | None = None
 
 
-@attrs.frozen
-class ResumeStage(Ask[None]):
+class ResumeStage(Ask[None], msgspec.Struct, frozen=True):
     """Go on with the prompt, if the stage is paused."""
 
     actor: str | None = None
 
 
-@attrs.frozen
-class Deliver:
+class Deliver(msgspec.Struct, frozen=True):
     """Give the agent a message. An agent that is closed finds it in the journal when it opens."""
 
     message: Steered | Posted
 
 
-@attrs.frozen
-class Recall(Ask[None]):
+class Recall(Ask[None], msgspec.Struct, frozen=True):
     """Take the messages with these ids out of the agent's queue."""
 
     ids: frozenset[str]

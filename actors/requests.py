@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Literal, TypeAlias, TypedDict
 
 import attrs
+import msgspec
 
 from atomic.actors.core import Ask
 from atomic.journal.events import Posted, Summarized
@@ -67,8 +68,7 @@ class Outcome:
     """The command that continues the run."""
 
 
-@attrs.frozen
-class Halt(Ask[Outcome]):
+class Halt(Ask[Outcome], msgspec.Struct, frozen=True):
     """Pause, quit or cancel the run, or one step of it.
 
     `release` stops the run here so that another process can take it up. `unload` does so only if the run is waiting.
@@ -79,8 +79,7 @@ class Halt(Ask[Outcome]):
     step: str | None = None
 
 
-@attrs.frozen
-class Resume(Ask[Outcome]):
+class Resume(Ask[Outcome], msgspec.Struct, frozen=True):
     """End the pause of the run or of one stage, with a message for the paused stages or new caps if they are given."""
 
     actor: str | None = None
@@ -89,8 +88,7 @@ class Resume(Ask[Outcome]):
     budget: Budget | None = None
 
 
-@attrs.frozen
-class Answer(Ask[Outcome]):
+class Answer(Ask[Outcome], msgspec.Struct, frozen=True):
     """Answer the open question with this name or id, or with `None` the only one."""
 
     prompt: str | None
@@ -98,8 +96,7 @@ class Answer(Ask[Outcome]):
     actor: str | None = None
 
 
-@attrs.frozen
-class Steer(Ask[Outcome]):
+class Steer(Ask[Outcome], msgspec.Struct, frozen=True):
     """Give an unfinished stage's agent a message."""
 
     step: str
@@ -108,31 +105,27 @@ class Steer(Ask[Outcome]):
     actor: str | None = None
 
 
-@attrs.frozen
-class Withdraw(Ask[list[str]]):
+class Withdraw(Ask[list[str]], msgspec.Struct, frozen=True):
     """Take back what this kind of actor has told a stage. The reply has the texts that its agent had not read."""
 
     step: str
     actor: str
 
 
-@attrs.frozen
-class Post(Ask[Outcome]):
+class Post(Ask[Outcome], msgspec.Struct, frozen=True):
     """Keep an Intercom message for the stages and the `ctx.receive` that its address matches."""
 
     message: Posted
 
 
-@attrs.frozen
-class ListTasks(Ask[list[TaskView]]):
+class ListTasks(Ask[list[TaskView]], msgspec.Struct, frozen=True):
     """List a stage's background commands and subagents, or only the one with this id."""
 
     step: str
     task_id: str | None = None
 
 
-@attrs.frozen
-class ActOnTask(Ask[str]):
+class ActOnTask(Ask[str], msgspec.Struct, frozen=True):
     """Send a line to a stage's background task, or with no line cancel it. The reply says what was done."""
 
     step: str
@@ -140,20 +133,17 @@ class ActOnTask(Ask[str]):
     line: str | None
 
 
-@attrs.frozen
-class FindWidget(Ask[Callable[..., object] | None]):
+class FindWidget(Ask[Callable[..., object] | None], msgspec.Struct, frozen=True):
     """Find the factory that the body gave to `ctx.ui.custom` under this name."""
 
     name: str
 
 
-@attrs.frozen
-class ReadSpending(Ask[Usage]):
+class ReadSpending(Ask[Usage], msgspec.Struct, frozen=True):
     """Read what the run has spent, including what is not yet committed."""
 
 
-@attrs.frozen
-class RecordCost(Ask[None]):
+class RecordCost(Ask[None], msgspec.Struct, frozen=True):
     """Charge the run for a model request that was made outside its steps, and keep the summary that it paid for."""
 
     usage: Usage

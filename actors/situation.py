@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 
-import attrs
+import msgspec
 
 from atomic.actors.phases import Phase
 from atomic.journal.events import BudgetChanged, Posted, StepFinished
@@ -33,8 +33,7 @@ class Uncommitted:
         return index in self.results or index in self.promised
 
 
-@attrs.frozen
-class Situation:
+class Situation(msgspec.Struct, frozen=True):
     """A run at one instant. The defaults describe a run that no process has."""
 
     state: RunState
@@ -42,7 +41,7 @@ class Situation:
     phase: Phase = Phase.STOPPED
     waits_until: float | None = None
     """In `WAITING`, the time at which a wait ends by itself, if one does."""
-    uncommitted: Uncommitted = attrs.Factory(Uncommitted)
+    uncommitted: Uncommitted = msgspec.field(default_factory=Uncommitted)
     live_steps: Collection[int] = ()
     """The steps that have an actor."""
     open_stages: Collection[int] = ()
@@ -51,7 +50,7 @@ class Situation:
     """Those among them that have been told to pause."""
     spent: Usage | None = None
     """What the run has spent, where that may be more than its state says."""
-    widgets: Mapping[str, Callable[..., object]] = attrs.Factory(dict)
+    widgets: Mapping[str, Callable[..., object]] = msgspec.field(default_factory=dict)
     """The factories that the body has given to `ctx.ui.custom`, by name."""
 
     @property

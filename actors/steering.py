@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Literal
 
-import attrs
+import msgspec
 
 from atomic.actors.journal_writer import in_thread
 from atomic.journal.events import Steered
@@ -38,8 +38,7 @@ def standing(state: RunState, stage: Node) -> list[Steered]:
     return [each for each in stage.inbox if each.id not in state.withdrawn]
 
 
-@attrs.frozen
-class Withdrawal:
+class Withdrawal(msgspec.Struct, frozen=True):
     """The messages that a request has withdrawn from a stage."""
 
     stage: int

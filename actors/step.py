@@ -4,7 +4,7 @@ import abc
 from collections.abc import Awaitable, Callable
 from typing import ClassVar, Protocol
 
-import attrs
+import msgspec
 
 from atomic.actors.branch import Branch
 from atomic.journal.events import Failure
@@ -47,8 +47,7 @@ class AskPerson(Protocol):
         """Return the answer. The same step and key give the same answer, after a resume too."""
 
 
-@attrs.frozen
-class KnownResult:
+class KnownResult(msgspec.Struct, frozen=True):
     """A result that a step gets without doing its work."""
 
     value: Json
@@ -56,8 +55,7 @@ class KnownResult:
     actor: str | None = None
 
 
-@attrs.frozen
-class Supplied:
+class Supplied(msgspec.Struct, frozen=True):
     """What a `ResultSource` has for a new step."""
 
     result: KnownResult | None = None

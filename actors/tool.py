@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from types import FunctionType
 from typing import Any, Literal
 
-import attrs
+import msgspec
 import trio
 
 from atomic.actors.branch import PLACE, Branch, CurrentStep
@@ -28,8 +28,7 @@ _OUTCOME_UNKNOWN = ("cancelled", "not_repeated")
 """The error codes which leave it open whether the call had its effect."""
 
 
-@attrs.frozen
-class ToolPolicy:
+class ToolPolicy(msgspec.Struct, frozen=True):
     """What happens when a call fails, takes too long, or was cut off."""
 
     retries: int = 0

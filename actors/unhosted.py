@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar, cast
 
-import attrs
+import msgspec
 
 from atomic.actors.core import Ask
 from atomic.actors.decisions import decide
@@ -16,8 +16,7 @@ from atomic.journal.events import Event
 R = TypeVar("R")
 
 
-@attrs.frozen
-class _CommitObserver:
+class _CommitObserver(msgspec.Struct, frozen=True):
     on_commit: Callable[[list[Event]], None]
 
     def committed(self, events: list[Event]) -> None:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
 
-import attrs
+import msgspec
 import trio
 
 from atomic.actors.core.actor import Actor, Ref
@@ -57,8 +57,7 @@ class Supervisor:
             self._on_failure(lone(error))
 
 
-@attrs.frozen
-class RestartBudget:
+class RestartBudget(msgspec.Struct, frozen=True):
     """How often a service may be restarted, and how soon."""
 
     restarts: int = 5

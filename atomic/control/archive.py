@@ -91,12 +91,12 @@ def _moved_to_project(history: list[Event], project: str) -> list[Event]:
             return str(project / PurePath(path).relative_to(old))
         return path
 
-    first = attrs.evolve(created, project=CHAT + project if is_chat else project, cwd=moved(created.cwd))
+    first = msgspec.structs.replace(created, project=CHAT + project if is_chat else project, cwd=moved(created.cwd))
     if created.source:
-        first = attrs.evolve(first, source=moved(created.source))
+        first = msgspec.structs.replace(first, source=moved(created.source))
     events: list[Event] = [first]
     for event in history[1:]:
-        events.append(attrs.evolve(event, moved_to=None) if isinstance(event, RunChanged) else event)
+        events.append(msgspec.structs.replace(event, moved_to=None) if isinstance(event, RunChanged) else event)
     return events
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import attrs
+import msgspec
 import trio
 
 from atomic.actors.core import ActorGone, Ask, Ref, Supervisor, Watched
@@ -409,8 +410,7 @@ class Host:
                 await self.services.resources.settled()
 
 
-@attrs.frozen
-class _RunListener:
+class _RunListener(msgspec.Struct, frozen=True):
     """Passes on what a run's actor does to the host's listeners, and releases the run when it has stopped."""
 
     host: Host

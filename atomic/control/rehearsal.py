@@ -7,6 +7,7 @@ from types import CodeType
 from typing import Any
 
 import attrs
+import msgspec
 import trio
 
 from atomic.actors.core import Supervisor
@@ -103,7 +104,9 @@ async def rehearse(
             supervisor = Supervisor(nursery, lambda error: listener.ended.set())
             writer = JournalWriter(store)
             supervisor.spawn(writer)
-            log = RunLog.create(writer, Lease(created.run_id, host.owner), attrs.evolve(created, forked_from=None))
+            log = RunLog.create(
+                writer, Lease(created.run_id, host.owner), msgspec.structs.replace(created, forked_from=None)
+            )
             log.append(RunChanged(clock(), "running", "start"))
             await log.flushed()
             start_run(supervisor, log, body, host.services, listener)

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Sequence
 
 import attrs
+import msgspec
 import trio
 
 from atomic.actors.core import Ref, unwrapped
@@ -246,7 +247,7 @@ class Mailbox:
                         reply = await self._send_and_wait(wait)
                         nursery.cancel_scope.cancel()
                     return reply
-        text = f"[Question from {self.address}]\n{incoming(attrs.evolve(question, until=None)).text}"
+        text = f"[Question from {self.address}]\n{incoming(msgspec.structs.replace(question, until=None)).text}"
         answer = await self._runs.ask_finished_stage(self.address, state.run_id, state.node_id(stage), text)
         reply = Posted(
             at=self._host.services.clock(),

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
 
-import attrs
+import msgspec
 import trio
 
 from atomic.actors.journal_writer import in_thread
@@ -94,7 +94,7 @@ class Router:
         states: list[Json] = []
 
         async def to_run(name: str) -> Sequence[Json]:
-            sent = await self.send(attrs.evolve(message, to=f"{name}/**", group=group))
+            sent = await self.send(msgspec.structs.replace(message, to=f"{name}/**", group=group))
             return sent.delivery_states or [{"name": name, "state": sent.status}]
 
         async def to_session(name: str) -> Sequence[Json]:

@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 import attrs
+import msgspec
 
 from atomic.actors.stage_mail import incoming
 from atomic.agent.tools.function import function_tool
@@ -43,7 +44,9 @@ class _Actions:
                     return bounded(to_json(await mailbox.send(str(to), message, attachments), compact=True))
                 case "ask":
                     reply = await mailbox.ask(str(to), message, attachments, timeout=timeout)
-                    return f"[Reply from {reply.sender}]\n{incoming(attrs.evolve(reply, reply_to=None)).text}"
+                    return (
+                        f"[Reply from {reply.sender}]\n{incoming(msgspec.structs.replace(reply, reply_to=None)).text}"
+                    )
                 case "reply":
                     return (await mailbox.reply(reply_to, message, attachments)).message
                 case "join":

@@ -1,6 +1,5 @@
 """Events as the rows that a store keeps: JSON objects with a `type`, and without the fields that have their default."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, get_args
 
@@ -9,47 +8,40 @@ import msgspec
 
 from atomic.journal.events import Event, StepFinished, StepStarted
 from atomic.values.records import Json, dump, load
+from atomic.values.tool_limits import NO_LIMIT
 
-_KINDS: dict[str, type[Event]] = {kind.tag: kind for kind in get_args(Event)}
+_KINDS: dict[str, type[Event]] = {kind.__struct_config__.tag: kind for kind in get_args(Event)}
 _ROWS_AT_ONCE = 2000
 """The parser keeps other threads waiting, so a long history is decoded in slices."""
 
-
 _PLAIN_TYPES = frozenset({str, int, float, bool, tuple, list, dict, type(None)})
-"""Most fields have one of these, and testing for them is quicker than asking whether a value is a record."""
-
-
-@functools.cache
-def _defaults(kind: type) -> list[tuple[str, object]]:
-    defaults = []
-    for field in attrs.fields(kind):
-        default: Any = field.default
-        defaults.append((field.name, default.factory() if hasattr(default, "factory") else default))
-    return defaults
-
-
-def _without_defaults(record: Any) -> dict[str, Json]:
-    data = {}
-    kind: type = type(record)
-    for name, default in _defaults(kind):
-        value = getattr(record, name)
-        if value is default:
-            continue
-        if value == default:
-            continue
-        if type(value) not in _PLAIN_TYPES and attrs.has(type(value)):
-            value = _without_defaults(value)
-        data[name] = value
-    return data
+"""Most events hold only these, and testing for them is quicker than asking whether each value is a record."""
 
 
 def encode_event(event: Event) -> bytes:
     """Return the event's row. A result that quotes its text from a conversation is stored without that text."""
-    data = _without_defaults(event)
-    data["type"] = event.tag
-    if type(event) is StepFinished and event.quote:
-        data["value"] = event.value | {"text": ""}
-    return dump(data)
+    if _PLAIN_TYPES.issuperset(map(type, msgspec.structs.astuple(event))):
+        return dump(event)
+
+    # msgspec leaves out the defaults of an event, but would write every field of an attrs record inside it.
+    shortened = {}
+    for name, value in msgspec.structs.asdict(event).items():
+        if attrs.has(type(value)) and value is not NO_LIMIT:  # That is a default, so msgspec omits it whole.
+            shortened[name] = _without_defaults(value)
+    if isinstance(event, StepFinished) and event.quote:
+        shortened["value"] = event.value | {"text": ""}
+    return dump(msgspec.structs.replace(event, **shortened))
+
+
+def _without_defaults(record: Any) -> dict[str, Json]:
+    """Return the fields of an attrs record that differ from their defaults."""
+    data = {}
+    for field in attrs.fields(type(record)):
+        value = getattr(record, field.name)
+        default = field.default.factory() if hasattr(field.default, "factory") else field.default
+        if value != default:
+            data[field.name] = _without_defaults(value) if attrs.has(type(value)) else value
+    return data
 
 
 def decode_events(rows: Sequence[bytes], *, from_journal: bool = False) -> list[Event]:

@@ -1,9 +1,11 @@
 """Everything that the journal records about a run. Times are seconds since the epoch."""
 
-from typing import ClassVar, Literal, TypeAlias, TypedDict
+from typing import Literal, TypeAlias, TypedDict
 
 import attrs
+import msgspec
 
+from atomic.journal.base_event import BaseEvent
 from atomic.journal.chats import SessionInfo
 from atomic.journal.file_events import FileEvent
 from atomic.journal.fork_events import ForkPlanned, ReuseDecided
@@ -11,6 +13,7 @@ from atomic.journal.plan_events import PlanEvent
 from atomic.journal.statuses import RunStatus, StepStatus
 from atomic.journal.step_data import Quote, Recipe, StepDetails
 from atomic.values.budget import Budget
+from atomic.values.errors import InvalidInput
 from atomic.values.records import Json
 from atomic.values.tool_limits import NO_LIMIT, ToolLimit
 from atomic.values.usage import Usage
@@ -28,11 +31,9 @@ class Failure:
     exception: Json = None
 
 
-@attrs.define
-class RunCreated:
+class RunCreated(BaseEvent, tag="run_created"):
     """The first event of every run: what it runs, with which inputs, where, and for whom."""
 
-    tag: ClassVar = "run_created"
     at: float
     run_id: str
     name: str
@@ -58,11 +59,9 @@ class RunCreated:
     """With a `key`: the hash of the inputs as the launch gave them, before checking filled in their defaults."""
 
 
-@attrs.define
-class RunChanged:
+class RunChanged(BaseEvent, tag="run_changed"):
     """The run has a new status."""
 
-    tag: ClassVar = "run_changed"
     at: float
     status: RunStatus
     action: Literal["start", "resume", "pause", "unpause", "quit", "release", "cancel", "exit"] | None = None
@@ -85,21 +84,17 @@ class RunChanged:
     """The steps whose errors ended the run, which resume tries again."""
 
 
-@attrs.define
-class BudgetChanged:
+class BudgetChanged(BaseEvent, tag="budget_changed"):
     """The operator has set caps on a run that a process has. The caps that `budget` leaves out stay as they were."""
 
-    tag: ClassVar = "budget_changed"
     at: float
     budget: Budget
     actor: str | None = None
 
 
-@attrs.define
-class Warned:
+class Warned(BaseEvent, tag="warned"):
     """Something that a person should know, and that does not stop the run. It replaces an earlier one of its topic."""
 
-    tag: ClassVar = "warned"
     at: float
     kind: str
     """What it concerns, such as `budget` or `sandbox`."""
@@ -108,60 +103,48 @@ class Warned:
     """Tells warnings of one kind apart, such as those of two caps."""
 
 
-@attrs.define
-class ModelsListed:
+class ModelsListed(BaseEvent, tag="models_listed"):
     """The models that had a key when the run first read `ctx.models`."""
 
-    tag: ClassVar = "models_listed"
     at: float
     models: tuple[str, ...]
 
 
-@attrs.define
-class SourceMoved:
+class SourceMoved(BaseEvent, tag="source_moved"):
     """The run has moved to another checkout, where this file defines its workflow."""
 
-    tag: ClassVar = "source_moved"
     at: float
     path: str
 
 
-@attrs.define
-class Summarized:
+class Summarized(BaseEvent, tag="summarized"):
     """A model's sentence on how far the run had got at the time `through`."""
 
-    tag: ClassVar = "summarized"
     at: float
     text: str
     through: float
 
 
-@attrs.define
-class WrappedUp:
+class WrappedUp(BaseEvent, tag="wrapped_up"):
     """An agent has had its one request past this cap, and perhaps said where the work stands."""
 
-    tag: ClassVar = "wrapped_up"
     at: float
     dimension: str
     cap: float
     summary: str | None = None
 
 
-@attrs.define
-class CrashesCounted:
+class CrashesCounted(BaseEvent, tag="crashes_counted"):
     """How many times in a row the run's process has died while it had so many finished steps."""
 
-    tag: ClassVar = "crashes_counted"
     at: float
     finished_steps: int
     crashes: int
 
 
-@attrs.define
-class ChatDescribed:
+class ChatDescribed(BaseEvent, tag="chat_described"):
     """A chat's name, summary and usage, as its listing shows them."""
 
-    tag: ClassVar = "chat_described"
     at: float
     info: SessionInfo
 
@@ -185,31 +168,25 @@ class StageSetup:
     secrets: tuple[str, ...] = ()
 
 
-@attrs.define
-class StageConfigured:
+class StageConfigured(BaseEvent, tag="stage_configured"):
     """A stage's agent opens with these options."""
 
-    tag: ClassVar = "stage_configured"
     at: float
     step: int
     setup: StageSetup
 
 
-@attrs.define
-class Logged:
+class Logged(BaseEvent, tag="logged"):
     """A line from `ctx.log`. Its key lets replay see that it is already recorded."""
 
-    tag: ClassVar = "logged"
     at: float
     key: str
     text: str
 
 
-@attrs.define
-class StepStarted:
+class StepStarted(BaseEvent, tag="step_started"):
     """A step begins. Steps are numbered in the order of these events."""
 
-    tag: ClassVar = "step_started"
     at: float
     kind: StepKind
     name: str
@@ -233,21 +210,17 @@ class StepStarted:
     """Whether it began in a `finally` or `except` block that another step's error was passing through."""
 
 
-@attrs.define
-class StepRestarted:
+class StepRestarted(BaseEvent, tag="step_restarted"):
     """Another attempt at a step begins, after a retry or a resume."""
 
-    tag: ClassVar = "step_restarted"
     at: float
     step: int
     details: StepDetails | None = None
 
 
-@attrs.define
-class StepFinished:
+class StepFinished(BaseEvent, tag="step_finished"):
     """A result, which the body receives in the order of these events."""
 
-    tag: ClassVar = "step_finished"
     at: float
     step: int
     value: Json = None
@@ -259,22 +232,18 @@ class StepFinished:
     """Where a conversation has the value's `text`, which is not stored again."""
 
 
-@attrs.define
-class StepMarked:
+class StepMarked(BaseEvent, tag="step_marked"):
     """A change of status that is no result."""
 
-    tag: ClassVar = "step_marked"
     at: float
     step: int
     status: StepStatus
     actor: str | None = None
 
 
-@attrs.define
-class Spent:
+class Spent(BaseEvent, tag="spent"):
     """A model request has cost this much."""
 
-    tag: ClassVar = "spent"
     at: float
     step: int | None
     """`None` for a request that the run made outside its steps, such as its summary."""
@@ -282,11 +251,9 @@ class Spent:
     model: str | None = None
 
 
-@attrs.define
-class Steered:
+class Steered(BaseEvent, tag="steered"):
     """A message for a stage's agent."""
 
-    tag: ClassVar = "steered"
     at: float
     step: int
     id: str
@@ -302,11 +269,9 @@ class Attachment(TypedDict):
     content: str
 
 
-@attrs.define
-class Posted:
+class Posted(BaseEvent, tag="posted"):
     """An Intercom message. In a run it is kept for every stage that its address matches, now or later."""
 
-    tag: ClassVar = "posted"
     at: float
     id: str
     sender: str
@@ -324,33 +289,45 @@ class Posted:
         """What identifies the message. Senders choose their own ids, so two may use the same."""
         return f"{self.sender} {self.id}"
 
+    def to_json(self) -> dict[str, Json]:
+        """Return the message as processes send it to each other, and as a `ctx.receive` records it."""
+        data: dict[str, Json] = msgspec.to_builtins(self)
+        if "attachments" in data:
+            data["attachments"] = list(data["attachments"])
+        if "reply_to" in data:
+            data["replyTo"] = data.pop("reply_to")
+        return data
 
-@attrs.define
-class Received:
+    @classmethod
+    def from_json(cls, data: Json) -> "Posted":
+        """Return the message that `to_json` wrote. Raises `InvalidInput` if the data is no message."""
+        try:
+            fields = msgspec.convert(data, dict[str, Json])
+            return msgspec.convert(fields | {"reply_to": fields.get("replyTo")}, cls)
+        except msgspec.ValidationError as error:
+            raise InvalidInput(f"This is no Intercom message: {error}.") from None
+
+
+class Received(BaseEvent, tag="received"):
     """A message has entered a stage's conversation, or the stage has answered it."""
 
-    tag: ClassVar = "received"
     at: float
     step: int
     key: str
     answered: bool = False
 
 
-@attrs.define
-class SteerWithdrawn:
+class SteerWithdrawn(BaseEvent, tag="steer_withdrawn"):
     """The sender has taken back a `Steered` message. That changes nothing if the agent has read it."""
 
-    tag: ClassVar = "steer_withdrawn"
     at: float
     id: str
     actor: str
 
 
-@attrs.define
-class ReplyKept:
+class ReplyKept(BaseEvent, tag="reply_kept"):
     """A stage's reply to a question whose asker has no mailbox on the stage's machine."""
 
-    tag: ClassVar = "reply_kept"
     at: float
     question: str
     """The question's key."""

@@ -1,8 +1,11 @@
 """What the journal records about a run's files: its worktrees, its stages' snapshots, and the changes that it keeps."""
 
-from typing import ClassVar, Literal, TypeAlias, assert_never
+from typing import Literal, TypeAlias, assert_never
 
 import attrs
+import msgspec
+
+from atomic.journal.base_event import BaseEvent
 
 Changes: TypeAlias = dict[str, tuple[str | None, str | None]]
 """For each path, the ids of its content before and after. `None` is no file."""
@@ -95,11 +98,9 @@ class MadeFile:
     last: str
 
 
-@attrs.define
-class WorktreeOpened:
+class WorktreeOpened(BaseEvent, tag="worktree_opened"):
     """The run has a git worktree."""
 
-    tag: ClassVar = "worktree_opened"
     at: float
     path: str
     branch: str
@@ -107,99 +108,79 @@ class WorktreeOpened:
     """Whether it is removed when the run ends."""
 
 
-@attrs.define
-class BaselineTaken:
+class BaselineTaken(BaseEvent, tag="baseline_taken"):
     """The git tree of a worktree's files before a prompt's first attempt, against which its diff is made."""
 
-    tag: ClassVar = "baseline_taken"
     at: float
     step: int
     tree: str
 
 
-@attrs.define
-class PromptFilesRecorded:
+class PromptFilesRecorded(BaseEvent, tag="prompt_files_recorded"):
     """A prompt's agent may change files. The event comes before it does, and again when the prompt ends."""
 
-    tag: ClassVar = "prompt_files_recorded"
     at: float
     step: int
     files: PromptFiles
 
 
-@attrs.define
-class FinalContentsRecorded:
+class FinalContentsRecorded(BaseEvent, tag="final_contents_recorded"):
     """The ids of the contents that the files which stages changed had when the run stopped."""
 
-    tag: ClassVar = "final_contents_recorded"
     at: float
     contents: dict[str, str | None]
 
 
-@attrs.define
-class CheckoutMarked:
+class CheckoutMarked(BaseEvent, tag="checkout_marked"):
     """The run writes in the checkout that holds this mark. After a kill, a resume looks for it."""
 
-    tag: ClassVar = "checkout_marked"
     at: float
     mark: str
 
 
-@attrs.define
-class ChangesKept:
+class ChangesKept(BaseEvent, tag="changes_kept"):
     """The run's changes as it stopped, or `None` if it had made none."""
 
-    tag: ClassVar = "changes_kept"
     at: float
     parcel: Parcel | None = None
 
 
-@attrs.define
-class ChangesSeen:
+class ChangesSeen(BaseEvent, tag="changes_seen"):
     """Which files a working run has changed, without the changes. `None` withdraws it in favour of those kept."""
 
-    tag: ClassVar = "changes_seen"
     at: float
     parcel: Parcel | None = None
 
 
-@attrs.define
-class MadeFilesFound:
+class MadeFilesFound(BaseEvent, tag="made_files_found"):
     """The files that the run's steps have made or changed, in git or not, by their paths in its folder."""
 
-    tag: ClassVar = "made_files_found"
     at: float
-    files: dict[str, MadeFile] = attrs.Factory(dict)
+    files: dict[str, MadeFile] = msgspec.field(default_factory=dict)
 
 
 Scan: TypeAlias = Literal["kept", "seen", "made"]
 """The scans whose findings are `ChangesKept`, `ChangesSeen` and `MadeFilesFound`."""
 
 
-@attrs.define
-class ScanFinished:
+class ScanFinished(BaseEvent, tag="scan_finished"):
     """A scan covers what the steps did up to this position in the journal."""
 
-    tag: ClassVar = "scan_finished"
     at: float
     scan: Scan
     through: int
 
 
-@attrs.define
-class ToolScanned:
+class ToolScanned(BaseEvent, tag="tool_scanned"):
     """What this tool node did to files is in the latest `ChangesSeen`."""
 
-    tag: ClassVar = "tool_scanned"
     at: float
     step: int
 
 
-@attrs.define
-class WorkInherited:
+class WorkInherited(BaseEvent, tag="work_inherited"):
     """A fork shares its source's folder, and so keeps the source's changes as its own."""
 
-    tag: ClassVar = "work_inherited"
     at: float
     work: Work
 
@@ -219,21 +200,20 @@ FileEvent: TypeAlias = (
 )
 
 
-@attrs.define
-class FileState:
+class FileState(msgspec.Struct):
     """The part of a run's state that its file events make."""
 
-    worktrees: dict[str, WorktreeOpened] = attrs.Factory(dict)
+    worktrees: dict[str, WorktreeOpened] = msgspec.field(default_factory=dict)
     """By their paths."""
-    baselines: dict[int, str] = attrs.Factory(dict)
-    of_prompts: dict[int, PromptFiles] = attrs.Factory(dict)
-    final_contents: dict[str, str | None] = attrs.Factory(dict)
+    baselines: dict[int, str] = msgspec.field(default_factory=dict)
+    of_prompts: dict[int, PromptFiles] = msgspec.field(default_factory=dict)
+    final_contents: dict[str, str | None] = msgspec.field(default_factory=dict)
     checkout_mark: str | None = None
     kept: Parcel | None = None
     seen: Parcel | None = None
-    made: dict[str, MadeFile] = attrs.Factory(dict)
-    scanned_through: dict[Scan, int] = attrs.Factory(dict)
-    scanned_tools: set[int] = attrs.Factory(set)
+    made: dict[str, MadeFile] = msgspec.field(default_factory=dict)
+    scanned_through: dict[Scan, int] = msgspec.field(default_factory=dict)
+    scanned_tools: set[int] = msgspec.field(default_factory=set)
     inherited: Work = Work()
 
     @property

@@ -1,9 +1,10 @@
 """What the journal records about a fork: what it was asked to do, and what it decided for each step."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 import attrs
 
+from atomic.journal.base_event import BaseEvent
 from atomic.values.records import Json
 
 
@@ -44,20 +45,16 @@ class Verdict:
     """Whether the steps after it can be reused: perhaps only if it gives the same result."""
 
 
-@attrs.define
-class ForkPlanned:
+class ForkPlanned(BaseEvent, tag="fork_planned"):
     """The run is a fork with this plan."""
 
-    tag: ClassVar = "fork_planned"
     at: float
     plan: ForkPlan
 
 
-@attrs.define
-class ReuseDecided:
+class ReuseDecided(BaseEvent, tag="reuse_decided"):
     """A fork has compared a step with its source's."""
 
-    tag: ClassVar = "reuse_decided"
     at: float
     step: int
     verdict: Verdict

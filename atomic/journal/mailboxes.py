@@ -7,11 +7,10 @@ query reaches another scope's. A message has a *cursor*, which counts from 1 in 
 from collections.abc import Sequence
 from typing import Literal
 
-import attrs
+import msgspec
 
 
-@attrs.define
-class StoredMailbox:
+class StoredMailbox(msgspec.Struct):
     """A session's name, and how far it has read."""
 
     name: str
@@ -31,8 +30,7 @@ class StoredMailbox:
     """The runtime that has it open. A store returns only one that is alive."""
 
 
-@attrs.frozen
-class StoredMessage:
+class StoredMessage(msgspec.Struct, frozen=True):
     """A message for one mailbox, which keeps only one message with the same sender and id."""
 
     sender: str
@@ -43,8 +41,7 @@ class StoredMessage:
     """For a question that has not been answered, when its sender stops waiting."""
 
 
-@attrs.frozen
-class OpenMailbox:
+class OpenMailbox(msgspec.Struct, frozen=True):
     """Give a name to the writing runtime. A name that exists keeps its groups, its holder and its messages.
 
     The result is the mailbox, or `"taken"` if it is another kind's or holder's, or another live runtime has it open.
@@ -57,8 +54,7 @@ class OpenMailbox:
         return self.mailbox.name
 
 
-@attrs.frozen
-class CloseMailbox:
+class CloseMailbox(msgspec.Struct, frozen=True):
     """Mark a mailbox of the writing runtime as offline, or with `delete`, remove it and its messages."""
 
     name: str
@@ -66,24 +62,21 @@ class CloseMailbox:
     delete: bool = False
 
 
-@attrs.frozen
-class SetGroups:
+class SetGroups(msgspec.Struct, frozen=True):
     """Replace the groups of a mailbox of the writing runtime."""
 
     name: str
     groups: tuple[str, ...]
 
 
-@attrs.frozen
-class MarkRead:
+class MarkRead(msgspec.Struct, frozen=True):
     """Record how far a mailbox of the writing runtime has read."""
 
     name: str
     cursor: int
 
 
-@attrs.frozen
-class AddMessage:
+class AddMessage(msgspec.Struct, frozen=True):
     """Add a message. The result is `Added`, `"unknown"` if there is no such mailbox, or `"full"`."""
 
     name: str
@@ -92,8 +85,7 @@ class AddMessage:
     """If false, the message gets no cursor, so only `Store.find_mail` returns it."""
 
 
-@attrs.frozen
-class CloseQuestion:
+class CloseQuestion(msgspec.Struct, frozen=True):
     """Record that a question in a mailbox has been answered."""
 
     name: str
@@ -101,8 +93,7 @@ class CloseQuestion:
     id: str
 
 
-@attrs.frozen
-class ExpireMail:
+class ExpireMail(msgspec.Struct, frozen=True):
     """Delete the messages, and the offline mailboxes, that are older than the limit on their age.
 
     An unread message stays, and so does its mailbox, unless that was left by a `subagent` or a `command`.
@@ -112,8 +103,7 @@ class ExpireMail:
     now: float
 
 
-@attrs.frozen
-class ImportMail:
+class ImportMail(msgspec.Struct, frozen=True):
     """Add mailboxes with their messages, unless mail from this source has been added before.
 
     Where a name exists, the messages go after its own. The result is `"taken"`, and nothing is added, if such a name
@@ -126,8 +116,7 @@ class ImportMail:
     """Each has its mailbox's name and its cursor. They are in the order of their arrival."""
 
 
-@attrs.frozen
-class Added:
+class Added(msgspec.Struct, frozen=True):
     """A message is in its mailbox."""
 
     cursor: int | None

@@ -1,8 +1,10 @@
 """What the journal records about a TOML plan beside its steps: its revisions, and what its agents hand in."""
 
-from typing import ClassVar, TypeAlias, TypedDict, assert_never
+from typing import TypeAlias, TypedDict, assert_never
 
-import attrs
+import msgspec
+
+from atomic.journal.base_event import BaseEvent
 
 
 class HandIn(TypedDict, total=False):
@@ -26,11 +28,9 @@ class PatchRequest(TypedDict):
     problem: str
 
 
-@attrs.define
-class PlanBegun:
+class PlanBegun(BaseEvent, tag="plan_begun"):
     """The plan as it was when its run began. The run never reads the file again."""
 
-    tag: ClassVar = "plan_begun"
     at: float
     definition: str
     cwd: str
@@ -39,20 +39,16 @@ class PlanBegun:
     """The files that the plan starts with, in Base64, by name."""
 
 
-@attrs.define
-class PlanFolderChosen:
+class PlanFolderChosen(BaseEvent, tag="plan_folder_chosen"):
     """The folder in which the plan's agents read and write their handoffs."""
 
-    tag: ClassVar = "plan_folder_chosen"
     at: float
     path: str
 
 
-@attrs.define
-class PlanStageBegun:
+class PlanStageBegun(BaseEvent, tag="plan_stage_begun"):
     """The stage with this name works on a node, or if it has no `output`, is a replanner."""
 
-    tag: ClassVar = "plan_stage_begun"
     at: float
     stage: str
     phase: str | None = None
@@ -60,43 +56,35 @@ class PlanStageBegun:
     revision: int | None = None
 
 
-@attrs.define
-class HandedIn:
+class HandedIn(BaseEvent, tag="handed_in"):
     """An agent has handed something in during one prompt of its stage. The last of a prompt counts."""
 
-    tag: ClassVar = "handed_in"
     at: float
     stage: str
     turn: int
     outcome: HandIn
 
 
-@attrs.define
-class OutputSubmitted:
+class OutputSubmitted(BaseEvent, tag="output_submitted"):
     """A node is finished, and this stage made its output."""
 
-    tag: ClassVar = "output_submitted"
     at: float
     output: str
     stage: str
 
 
-@attrs.define
-class PatchOpened:
+class PatchOpened(BaseEvent, tag="patch_opened"):
     """A replanner has been asked to revise the plan. Patches are numbered from 1."""
 
-    tag: ClassVar = "patch_opened"
     at: float
     number: int
     requests: list[PatchRequest]
     replanner: str
 
 
-@attrs.define
-class PatchDecided:
+class PatchDecided(BaseEvent, tag="patch_decided"):
     """The replanner has revised the plan, or if there is no `definition`, blocked it."""
 
-    tag: ClassVar = "patch_decided"
     at: float
     number: int
     decision: str
@@ -108,19 +96,18 @@ PlanEvent: TypeAlias = (
 )
 
 
-@attrs.define
-class PlanState:
+class PlanState(msgspec.Struct):
     """The part of a run's state that its plan's events make."""
 
     begun: PlanBegun
     folder: str | None = None
-    stages: dict[str, PlanStageBegun] = attrs.Factory(dict)
-    handed_in: dict[tuple[str, int], HandIn] = attrs.Factory(dict)
+    stages: dict[str, PlanStageBegun] = msgspec.field(default_factory=dict)
+    handed_in: dict[tuple[str, int], HandIn] = msgspec.field(default_factory=dict)
     """By the stage's name and the number of its prompt."""
-    submitted: dict[str, str] = attrs.Factory(dict)
+    submitted: dict[str, str] = msgspec.field(default_factory=dict)
     """For each output, the stage that made it."""
-    patches: dict[int, PatchOpened] = attrs.Factory(dict)
-    decisions: dict[int, PatchDecided] = attrs.Factory(dict)
+    patches: dict[int, PatchOpened] = msgspec.field(default_factory=dict)
+    decisions: dict[int, PatchDecided] = msgspec.field(default_factory=dict)
 
     @property
     def definitions(self) -> list[str]:

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-import attrs
+import msgspec
 
 from atomic.journal.events import RunCreated
 from atomic.journal.leases import Leases, Statement
@@ -338,7 +338,7 @@ class SqlStore(Leases):
             rows = self._query(f"select {MAILBOX_COLUMNS} from mailboxes where id = ?", mailbox_id(scope, name))
         holder = functools.cache(functools.partial(self._holder, self._query))
         found = map(mailbox_from_row, rows)
-        return [each if holder(each.owner_id) else attrs.evolve(each, owner_id=None) for each in found]
+        return [each if holder(each.owner_id) else msgspec.structs.replace(each, owner_id=None) for each in found]
 
     def unread_mail(self, scope: str, owner: Owner) -> dict[str, int]:
         query = "select name, last from mailboxes where scope = ? and owner = ? and last > taken"

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 import attrs
+import msgspec
 
 from atomic.journal import cleanup, events
 from atomic.journal.chats import SessionInfo
@@ -29,8 +30,7 @@ def key_of_received(result: events.StepFinished) -> str:
     return f"{result.value['sender']} {result.value['id']}"
 
 
-@attrs.define
-class Clock:
+class Clock(msgspec.Struct):
     """Seconds that count only while it runs."""
 
     banked: float = 0.0
@@ -83,8 +83,7 @@ class Node:
     """Its Intercom path, once that has been worked out."""
 
 
-@attrs.define
-class RunState:
+class RunState(msgspec.Struct):
     """Everything that a run's events say of it. Only `apply` changes it."""
 
     created: events.RunCreated
@@ -93,47 +92,47 @@ class RunState:
     updated_at: float
     version: int = 1
     """How many events it has folded."""
-    nodes: list[Node] = attrs.Factory(list)
+    nodes: list[Node] = msgspec.field(default_factory=list)
     usage: Usage = NO_USAGE
     budget: Budget | None = None
     chosen: Budget | None = None
     """The caps that the operator set, which outlast an edit of the workflow's own."""
     retry: tuple[int, ...] = ()
     """The failed steps that the next resume tries again."""
-    repeats: dict[tuple[str, str, str, int], int] = attrs.Factory(dict)
+    repeats: dict[tuple[str, str, str, int], int] = msgspec.field(default_factory=dict)
     """For the key of each superseded step, how many such steps have had it."""
     last_resume: int = 0
     """The position in the journal at which a process last took the run up again, and so replayed it."""
-    warnings: dict[tuple[str, str], str] = attrs.Factory(dict)
+    warnings: dict[tuple[str, str], str] = msgspec.field(default_factory=dict)
     """Their texts, by kind and subject."""
     models: tuple[str, ...] | None = None
     moved_source: str | None = None
     summary: events.Summarized | None = None
-    wrap_ups: dict[tuple[str, float], str | None] = attrs.Factory(dict)
+    wrap_ups: dict[tuple[str, float], str | None] = msgspec.field(default_factory=dict)
     """What an agent said at each cap, by the cap's dimension and size."""
     crashes: events.CrashesCounted | None = None
     chat_info: SessionInfo | None = None
-    stage_setups: dict[int, events.StageSetup] = attrs.Factory(dict)
-    withdrawn: set[str] = attrs.Factory(set)
+    stage_setups: dict[int, events.StageSetup] = msgspec.field(default_factory=dict)
+    withdrawn: set[str] = msgspec.field(default_factory=set)
     """The ids of the steering messages that were taken back."""
-    kept_replies: dict[str, events.Posted] = attrs.Factory(dict)
+    kept_replies: dict[str, events.Posted] = msgspec.field(default_factory=dict)
     """By their questions' keys."""
     fork_plan: ForkPlan | None = None
-    verdicts: dict[int, Verdict] = attrs.Factory(dict)
+    verdicts: dict[int, Verdict] = msgspec.field(default_factory=dict)
     """In a fork, for each step that is no block, whether it was reused."""
-    files: FileState = attrs.Factory(FileState)
+    files: FileState = msgspec.field(default_factory=FileState)
     plan: PlanState | None = None
     """Only the run of a TOML plan has one."""
-    logs: dict[str, events.Logged] = attrs.Factory(dict)
-    posts: dict[str, events.Posted] = attrs.Factory(dict)
-    unread: dict[str, events.Posted] = attrs.Factory(dict)
-    receipts: dict[str, dict[int, Literal["delivered", "answered"]]] = attrs.Factory(dict)
+    logs: dict[str, events.Logged] = msgspec.field(default_factory=dict)
+    posts: dict[str, events.Posted] = msgspec.field(default_factory=dict)
+    unread: dict[str, events.Posted] = msgspec.field(default_factory=dict)
+    receipts: dict[str, dict[int, Literal["delivered", "answered"]]] = msgspec.field(default_factory=dict)
     """For each message that has reached a step, which steps."""
-    work: Clock = attrs.Factory(Clock)
+    work: Clock = msgspec.field(default_factory=Clock)
     """Runs while the run does. Budgets read it."""
-    work_and_waits: Clock = attrs.Factory(Clock)
+    work_and_waits: Clock = msgspec.field(default_factory=Clock)
     """Also runs while the run waits. `ctx.timeout` reads it. Like `work`, it leaves out the time lost to a crash."""
-    unpaused: Clock = attrs.Factory(Clock)
+    unpaused: Clock = msgspec.field(default_factory=Clock)
     """Also runs while the run lacks a process, since a person can answer then. The timeout of a gate reads it."""
 
     @classmethod
@@ -350,7 +349,7 @@ class RunState:
             self.last_resume = self.version
         if event.moved_to:
             project, cwd = event.moved_to
-            self.created = attrs.evolve(self.created, project=project, cwd=cwd)
+            self.created = msgspec.structs.replace(self.created, project=project, cwd=cwd)
         self.last = event
         if taken_up or event.budget:
             self.budget = event.budget

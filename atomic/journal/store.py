@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
-import attrs
+import msgspec
 
 from atomic.journal.events import RunCreated
 from atomic.journal.mailboxes import MailChange, MailResult, StoredMailbox
@@ -16,8 +16,7 @@ CHAT = "chat:"
 """A chat is stored as a run whose project begins with this."""
 
 
-@attrs.frozen
-class Owner:
+class Owner(msgspec.Struct, frozen=True):
     """A runtime that hosts runs."""
 
     id: str
@@ -26,8 +25,7 @@ class Owner:
     socket: str | None = None
 
 
-@attrs.frozen
-class Lease:
+class Lease(msgspec.Struct, frozen=True):
     """The right to write to one run. A later claim has a higher fence, which ends it."""
 
     run_id: str
@@ -35,12 +33,11 @@ class Lease:
     fence: int = 1
 
 
-@attrs.define
-class Write:
+class Write(msgspec.Struct):
     """One run's part of a commit."""
 
     lease: Lease
-    rows: list[tuple[int, bytes]] = attrs.Factory(list)
+    rows: list[tuple[int, bytes]] = msgspec.field(default_factory=list)
     """Pairs of a stream and a JSON value."""
     create: RunCreated | None = None
     status: RunStatus | None = None
@@ -61,8 +58,7 @@ a run for which the inbox has a request that the owner has not collected.
 """
 
 
-@attrs.frozen
-class Listing:
+class Listing(msgspec.Struct, frozen=True):
     """A run's row in the index."""
 
     run_id: str

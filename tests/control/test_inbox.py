@@ -3,7 +3,7 @@
 import os
 import time
 
-import attrs
+import msgspec
 import pytest
 import trio
 
@@ -53,7 +53,7 @@ async def test_pause_resume_and_cancel_reach_the_owner(runtime, here):
 
 async def test_a_runs_status_names_its_host_if_that_is_another(runtime, here):
     run_id = await runtime.start(works)
-    here.host.owner = attrs.evolve(here.host.owner, host="elsewhere")
+    here.host.owner = msgspec.structs.replace(here.host.owner, host="elsewhere")
     assert [(await each.get_run(run_id)).owner_host for each in (runtime, here)] == [None, os.uname().nodename]
 
 

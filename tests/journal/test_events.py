@@ -1,6 +1,6 @@
 from typing import get_args
 
-import attrs
+import msgspec
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -38,7 +38,7 @@ SPECIAL = {
 def any_event(kind):
     if kind is events.BudgetChanged:
         return st.builds(kind, at=numbers, budget=st.builds(Budget, tokens=counts), actor=...)
-    return st.builds(kind, **{field.name: SPECIAL.get(field.name, ...) for field in attrs.fields(kind)})
+    return st.builds(kind, **{field.name: SPECIAL.get(field.name, ...) for field in msgspec.structs.fields(kind)})
 
 
 @given(st.lists(st.one_of(map(any_event, get_args(Event))), max_size=6))
@@ -49,4 +49,4 @@ def test_every_field_of_every_event_reads_back_as_it_was_written(history):
 
 def test_a_field_with_its_default_takes_no_room():
     stored = encode_event(events.Spent(1.5, 0, Usage(input=3)))
-    assert stored == b'{"at":1.5,"step":0,"usage":{"input":3},"type":"spent"}'
+    assert stored == b'{"type":"spent","at":1.5,"step":0,"usage":{"input":3}}'

@@ -154,7 +154,7 @@ def test_the_values_of_notes_arrive_in_their_events(old):
         match kind[0]:
             case "reply":
                 assert (type(event), event.at, event.question) == (ReplyKept, at, about)
-                assert {"type": "posted", **to_json(event.reply, compact=True)} == value
+                assert event.reply.to_json() == value
             case "crashes":
                 assert event == CrashesCounted(at, *(value or (0, 0)))
             case "seen":

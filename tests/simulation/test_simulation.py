@@ -6,6 +6,7 @@ import pytest
 
 from atomic.actors.journal_writer import RunLog
 from atomic.journal import replay
+from atomic.journal.events import RunChanged
 from tests.simulation.harness import check_seed
 
 
@@ -22,7 +23,7 @@ def ignore_the_fence(monkeypatch):
 def report_results_before_their_sync(monkeypatch):
     append = RunLog.append
     monkeypatch.setattr(
-        RunLog, "append", lambda log, event, sync=True: append(log, event, sync=event.tag == "run_changed")
+        RunLog, "append", lambda log, event, sync=True: append(log, event, sync=isinstance(event, RunChanged))
     )
     return "ran again|two different results|another order"
 

@@ -26,7 +26,7 @@ from atomic.control.operations.declaring import (
 )
 from atomic.control.views import RunView
 from atomic.journal.codec import Codec
-from atomic.journal.events import RunFact
+from atomic.journal.events import RunFact, Summarized
 from atomic.journal.file_events import MadeFilesFound, WorkInherited
 from atomic.journal.fork_events import ForkPlanned
 from atomic.values.budget import Budget, layered
@@ -120,7 +120,7 @@ async def start_fork(
         return await forecast(host, found, created, source, plan)
     facts: list[RunFact] = []
     if source.summary:
-        facts.append(attrs.evolve(source.summary, at=created.at))
+        facts.append(Summarized(created.at, source.summary.text, source.summary.through))
     if source.files.made:
         facts.append(MadeFilesFound(created.at, source.files.made))
     taken = await in_thread(host.store.find, key, host.project) if key else []

@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING, Annotated
 
-import attrs
+import msgspec
 
 from atomic.actors.requests import Post
 from atomic.control.caller import Caller
@@ -16,7 +16,7 @@ from atomic.journal import addresses, mail
 from atomic.journal.events import Attachment, Posted
 from atomic.journal.state import RunState
 from atomic.values.errors import InvalidInput
-from atomic.values.records import Json, from_json, to_json
+from atomic.values.records import Json
 
 if TYPE_CHECKING:
     from atomic.intercom.service import Intercom
@@ -24,14 +24,13 @@ if TYPE_CHECKING:
 _MOST_STAGES_NAMED = 20
 
 
-@attrs.frozen
-class _RunsOfHost:
+class _RunsOfHost(msgspec.Struct, frozen=True):
     """Gives Intercom the two operations on runs that it needs."""
 
     _host: Host
 
     async def post(self, run: str, message: Posted) -> Sent:
-        return await relay(self._host, Caller(), run, to_json(message, compact=True))
+        return await relay(self._host, Caller(), run, message.to_json())
 
     async def ask_finished_stage(self, asker: str, run_id: str, stage_id: str, text: str) -> str:
         return await post_mortem.chat(self._host, Caller(asker), run_id, stage_id, text)
@@ -88,7 +87,7 @@ async def relay(
     """Hand a message to the process that has its run. Atomic's processes do this for each other: use `send`."""
     if caller.actor != "program" and not caller.forwarded:
         raise InvalidInput("relay is for Atomic's own processes. Use send.")
-    posted = from_json(letter, Posted, "letter")
+    posted = Posted.from_json(letter)
     addresses.parse(posted.to)  # A message with a malformed address must not enter the run.
     run_id = (await host.request(run_id, Post(posted))).run_id
     await wake_waiting_nodes(host, caller, run_id, posted)

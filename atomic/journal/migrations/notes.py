@@ -28,7 +28,7 @@ def event_for_note(at: float, name: str, value: Json) -> events.Event:
         case "withdrawn":
             return events.SteerWithdrawn(at, about, value)
         case "reply":
-            return events.ReplyKept(at, about, from_json(value, events.Posted))
+            return events.ReplyKept(at, about, events.Posted.from_json(value))
         case "info":
             return events.ChatDescribed(at, from_json(value, SessionInfo))
         case "fork" if about:
