@@ -72,19 +72,28 @@ INDEXES = {
     "messages_at": "index {} on messages (at)",
 }
 
+_SQLITE_TYPES: dict[type, str] = {int: "INTEGER", float: "REAL", str: "TEXT", bytes: "BLOB"}
+
 
 def create_missing_tables(connection: sqlite3.Connection) -> None:
     """Give a SQLite file the tables and indexes that it lacks. Call it inside a write transaction."""
-    from sqlite_utils import Database
-
-    database = Database(connection, recursive_triggers=False, execute_plugins=False)
     for name, columns in TABLES.items():
-        required = {column for table, column in REQUIRED if table == name}
-        database.table(name).create(dict(columns), pk="id", not_null=required, if_not_exists=True)
+        definitions = ", ".join(_column(name, column, kind) for column, kind in columns.items())
+        connection.execute(f"create table if not exists {name} ({definitions})")
     for name, index in INDEXES.items():
-        database.execute(f"create {index.format(f'if not exists {name}')}")
+        connection.execute(f"create {index.format(f'if not exists {name}')}")
     connection.execute(f"pragma application_id = {APPLICATION_ID}")
     connection.execute(f"pragma user_version = {VERSION}")
+
+
+def _column(table: str, name: str, kind: type) -> str:
+    """Return a column's definition in SQLite."""
+    definition = f'"{name}" {_SQLITE_TYPES[kind]}'
+    if name == "id":
+        return f"{definition} primary key"
+    if (table, name) in REQUIRED:
+        return f"{definition} not null"
+    return definition
 
 
 def version_of(connection: sqlite3.Connection) -> int:
