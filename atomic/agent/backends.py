@@ -2,15 +2,18 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Sequence
+from typing import TYPE_CHECKING
 
-from atomic.agent.protocol import Agent, AgentOptions, AgentOwner
 from atomic.agent.services import Services
+
+if TYPE_CHECKING:
+    from atomic.agent.protocol import Agent, AgentOptions, AgentOwner
 
 
 @contextlib.asynccontextmanager
 async def open_agent(
-    options: AgentOptions, history: Sequence[bytes], owner: AgentOwner, services: Services
-) -> AsyncIterator[Agent]:
+    options: "AgentOptions", history: Sequence[bytes], owner: "AgentOwner", services: Services
+) -> AsyncIterator["Agent"]:
     """Give an agent that continues `history`. Leaving the block stops all that it started.
 
     Raises `InvalidInput` for a wrong tool name, model or option.

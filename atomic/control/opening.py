@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
-import attrs
+import msgspec
 import trio
 
 from atomic.actors.core import lone
@@ -42,8 +42,7 @@ if TYPE_CHECKING:
     from atomic.system.admission import Admission
 
 
-@attrs.frozen
-class Dependencies:
+class Dependencies(msgspec.Struct, frozen=True):
     """The parts of a runtime that the test harness and batches replace. `Services` describes each."""
 
     clock: Callable[[], float] = real_time

@@ -21,8 +21,7 @@ from atomic.values.usage import Usage
 StepKind = Literal["tool", "stage", "prompt", "gate", "timer", "workflow", "timeout", "note", "decision"]
 
 
-@attrs.define
-class Failure:
+class Failure(msgspec.Struct, omit_defaults=True):
     """An error as text that is safe to keep, and enough of the exception to raise it again."""
 
     code: str

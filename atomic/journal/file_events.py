@@ -11,8 +11,7 @@ Changes: TypeAlias = dict[str, tuple[str | None, str | None]]
 """For each path, the ids of its content before and after. `None` is no file."""
 
 
-@attrs.frozen
-class Snapshot:
+class Snapshot(msgspec.Struct, frozen=True):
     """A working tree at one moment, as git objects."""
 
     head: str
@@ -32,33 +31,30 @@ class PromptFiles:
     """`None` where it is not known."""
 
 
-@attrs.frozen
-class Tag:
+class Tag(msgspec.Struct, frozen=True, omit_defaults=True):
     commit: str
     annotation: str | None = None
     """The whole tag object, so that its signature still holds."""
 
 
-@attrs.frozen
-class Refs:
+class Refs(msgspec.Struct, frozen=True, omit_defaults=True):
     """The names that a run gave its commits: the branch that it switched to, and its tags."""
 
     branch: str | None = None
-    tags: dict[str, Tag] = attrs.Factory(dict)
+    tags: dict[str, Tag] = msgspec.field(default_factory=dict)
 
 
-@attrs.frozen
-class Parcel:
+class Parcel(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a run has done to a checkout, packed so that another clone can get it back."""
 
     head: str
     bundle: str | None = None
     """The new commits that no remote has. It is empty if they are not packed."""
     tree: str | None = None
-    changed: Changes = attrs.Factory(dict)
+    changed: Changes = msgspec.field(default_factory=dict)
     patch: str | None = None
     """From `head` to `tree`."""
-    committed: Changes = attrs.Factory(dict)
+    committed: Changes = msgspec.field(default_factory=dict)
     """What the new commits changed."""
     names: Refs | None = None
 
@@ -78,8 +74,7 @@ def combined(*successive: Changes) -> Changes:
     return whole
 
 
-@attrs.frozen
-class Work:
+class Work(msgspec.Struct, frozen=True, omit_defaults=True):
     """What tells a run's changes from those of others: when its steps were at work, and the paths known to be its."""
 
     spans: tuple[tuple[float, float], ...] = ()
@@ -89,8 +84,7 @@ class Work:
         return any(began - slack <= moment <= ended for began, ended in self.spans)
 
 
-@attrs.frozen
-class MadeFile:
+class MadeFile(msgspec.Struct, frozen=True):
     """A file as the run left it, and the first and the last step that may have written it."""
 
     stamp: str

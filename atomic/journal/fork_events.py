@@ -3,6 +3,7 @@
 from typing import Literal
 
 import attrs
+import msgspec
 
 from atomic.journal.base_event import BaseEvent
 from atomic.values.records import Json
@@ -35,8 +36,7 @@ class ForkPlan:
     lost: tuple[LostFile, ...] = ()
 
 
-@attrs.frozen
-class Verdict:
+class Verdict(msgspec.Struct, frozen=True, omit_defaults=True):
     """Whether a fork reuses one step, and what that means for the steps after it."""
 
     why: str | None = None

@@ -8,7 +8,7 @@ import zlib
 from pathlib import Path
 from typing import Literal
 
-import attrs
+import msgspec
 import trio
 
 from atomic.journal.file_events import Parcel, Refs, Work
@@ -109,11 +109,11 @@ async def pack(git: Git, work: Work, detail: Detail) -> Parcel | None:
     parcel = Parcel(head, "" if commits else None, names=names)
     if commits:
         base = await git.commit(f"{commits[-1]}^") or await git("mktree", input="")
-        parcel = attrs.evolve(parcel, committed=await changes(git, base, head))
+        parcel = msgspec.structs.replace(parcel, committed=await changes(git, base, head))
     if commits and whole:
         with scratch_file() as file:
             await git("bundle", "create", "--quiet", file, "HEAD", "--not", f"{commits[-1]}^@")
-            parcel = attrs.evolve(parcel, bundle=_packed(file))
+            parcel = msgspec.structs.replace(parcel, bundle=_packed(file))
     if not paths:
         return parcel
     with scratch_file() as index, scratch_file() as file:
@@ -124,8 +124,8 @@ async def pack(git: Git, work: Work, detail: Detail) -> Parcel | None:
         tree = await git("write-tree", "--missing-ok", GIT_INDEX_FILE=str(index))
         if whole:
             await git("diff-tree", "-p", "--binary", "--no-renames", f"--output={file}", head, tree)
-            parcel = attrs.evolve(parcel, patch=_packed(file))
-        return attrs.evolve(parcel, tree=tree, changed=await changes(git, head, tree))
+            parcel = msgspec.structs.replace(parcel, patch=_packed(file))
+        return msgspec.structs.replace(parcel, tree=tree, changed=await changes(git, head, tree))
 
 
 async def lacks_commits(git: Git, parcel: Parcel) -> bool:

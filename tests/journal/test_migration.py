@@ -7,6 +7,7 @@ import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
 import psycopg
 import pytest
 
@@ -18,7 +19,6 @@ from atomic.journal.postgres import PostgresStore
 from atomic.journal.presence import Presence
 from atomic.journal.sqlite import SqliteStore
 from atomic.values.errors import WorkflowRunStorageError
-from atomic.values.records import to_json
 from tests.fixtures.release import stored
 from tests.postgres.conftest import postgres  # noqa: F401
 
@@ -163,7 +163,7 @@ def test_the_values_of_notes_arrive_in_their_events(old):
                 assert event == CheckoutMarked(at, value)
             case "parcel seen":
                 assert (type(event), event.at) == (ChangesSeen, at)
-                assert json.loads(json.dumps(event.parcel and to_json(event.parcel, compact=True))) == value
+                assert json.loads(msgspec.json.encode(event.parcel)) == value
         if value:
             checked.add(kind[0])
     assert checked == {"reply", "crashes", "seen", "parcel seen", "parcel checkout"}

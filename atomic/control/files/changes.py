@@ -5,7 +5,7 @@ import math
 import time
 from pathlib import Path
 
-import attrs
+import msgspec
 
 from atomic.actors.journal_writer import RunLog, in_thread
 from atomic.actors.recorder import Recorder
@@ -219,7 +219,7 @@ async def _lacking_since_a_kill(state: RunState, folder: Path, services: Service
     parcel = latest_parcel(state) or Parcel("")
     if later and (last := later[-1].after):
         changed = combined(parcel.changed, *(files.changed or {} for files in later))
-        parcel = attrs.evolve(parcel, tree=last.tree, changed=changed)
+        parcel = msgspec.structs.replace(parcel, tree=last.tree, changed=changed)
     if mark := state.files.checkout_mark:
         moved = not (repository.own / mark).exists()
     else:

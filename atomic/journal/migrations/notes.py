@@ -1,5 +1,7 @@
 """Version 1 kept most facts of a run as notes, with a name and any JSON. Each becomes a typed event."""
 
+import msgspec
+
 from atomic.journal import events, file_events, fork_events, plan_events
 from atomic.journal.chats import SessionInfo
 from atomic.values.records import Json, from_json
@@ -49,11 +51,11 @@ def _file_event(at: float, family: str, about: str, value: Json) -> file_events.
         case "files", "left":
             return file_events.FinalContentsRecorded(at, value)
         case "files", step:
-            return file_events.PromptFilesRecorded(at, int(step), from_json(value, file_events.PromptFiles))
+            return file_events.PromptFilesRecorded(at, int(step), msgspec.convert(value, file_events.PromptFiles))
         case "parcel", "":
-            return file_events.ChangesKept(at, from_json(value, file_events.Parcel | None))
+            return file_events.ChangesKept(at, msgspec.convert(value, file_events.Parcel | None))
         case "parcel", "seen":
-            return file_events.ChangesSeen(at, from_json(value, file_events.Parcel | None))
+            return file_events.ChangesSeen(at, msgspec.convert(value, file_events.Parcel | None))
         case "parcel", "checkout":
             return file_events.CheckoutMarked(at, value)
         case "parcel", "through":
@@ -63,11 +65,11 @@ def _file_event(at: float, family: str, about: str, value: Json) -> file_events.
         case "seen", step:
             return file_events.ToolScanned(at, int(step))
         case "untracked", "":
-            return file_events.MadeFilesFound(at, from_json(value or {}, dict[str, file_events.MadeFile]))
+            return file_events.MadeFilesFound(at, msgspec.convert(value or {}, dict[str, file_events.MadeFile]))
         case "untracked", "through":
             return file_events.ScanFinished(at, "made", value)
         case "inherited", "work":
-            return file_events.WorkInherited(at, from_json(value, file_events.Work))
+            return file_events.WorkInherited(at, msgspec.convert(value, file_events.Work))
     raise ValueError(f"Version 1 had no note {family} {about}.")
 
 
