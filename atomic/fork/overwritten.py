@@ -11,7 +11,7 @@ from pathlib import Path
 from atomic.actors.journal_writer import in_thread, read_state
 from atomic.actors.snapshots import all_files
 from atomic.control.files.changes import latest_parcel
-from atomic.control.files.untracked import as_lost, noted
+from atomic.control.files.untracked import as_lost, recorded_files
 from atomic.control.host import Host
 from atomic.journal.fork_events import LostFile
 from atomic.journal.state import RunState
@@ -26,7 +26,7 @@ _RUNS_ASKED = 50
 
 async def overwritten(state: RunState, folder: Path, git: Git | None, host: Host) -> list[LostFile]:
     """Return the run's files that have been put back as they were, and those that another run has written anew."""
-    made = noted(state)
+    made = recorded_files(state)
     parcel = latest_parcel(state)
     edits = parcel.edits if git and parcel else {}
 
@@ -55,7 +55,7 @@ async def overwritten(state: RunState, folder: Path, git: Git | None, host: Host
         found: set[str] = set()
         for other in _runs_in(folder, host):
             if other.run_id != state.run_id:
-                found.update(path for path, theirs in noted(other).items() if stamps.get(path) == theirs.stamp)
+                found.update(path for path, theirs in recorded_files(other).items() if stamps.get(path) == theirs.stamp)
                 found.update(contents[each] for each in contents.keys() & _written_by_stages(other))
         return sorted(found)
 

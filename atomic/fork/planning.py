@@ -43,15 +43,15 @@ async def with_files_checked(plan: ForkPlan, source: RunState, folder: Path, hos
     """Look in the fork's folder for what the source's steps did to files, and return the plan with what is lost."""
     repository = Repository.around(folder)
     git = Git(host.services.processes, repository.root) if repository else None
-    lost = (*await in_thread(untracked.gone, source, folder), *await overwritten(source, folder, git, host))
-    unseen = await in_thread(untracked.unseen_tools, source)
+    lost = (*await in_thread(untracked.missing_files, source, folder), *await overwritten(source, folder, git, host))
+    unseen = await in_thread(untracked.unscanned_tools, source)
     lost_paths = {Path(os.path.normpath(folder / each.path)) for each in lost}
     if await _lacks_tools_changes(source, git, lost_paths):
         if unseen:
             return attrs.evolve(plan, unsure_after=0, lost=lost)
         return attrs.evolve(plan, files_through=0)
     if unseen and await _may_have_lost_work(source, folder, git, host):
-        plan = attrs.evolve(plan, unsure_after=untracked.seen_through(source))
+        plan = attrs.evolve(plan, unsure_after=untracked.scanned_through(source))
     return attrs.evolve(plan, lost=lost)
 
 
@@ -72,7 +72,7 @@ async def _lacks_tools_changes(source: RunState, git: Git | None, explained: set
 
 
 async def _may_have_lost_work(source: RunState, folder: Path, git: Git | None, host: Host) -> bool:
-    """Return whether the work of steps whose changes were never noted may be missing from the folder.
+    """Return whether the work of steps whose changes were never scanned may be missing from the folder.
 
     A batch's completed rows have no notes and share a folder that keeps changing, so its times say nothing of them.
     """

@@ -42,7 +42,7 @@ async def rewind(
     if not before.exact:
         text = f"No snapshot precedes {step.start.name!r}: the files may hold later tools' changes."
         facts.append(Warned(created.at, "rewind", text))
-    lost = tuple(untracked.gone(source, cwd))  # No snapshot has the files that git ignores.
+    lost = tuple(untracked.missing_files(source, cwd))  # No snapshot has the files that git ignores.
     return attrs.evolve(plan, files_through=before.position, lost=lost), facts
 
 

@@ -9,7 +9,7 @@ import trio
 import atomic
 from atomic import WorkflowRunNotResumableError, workflow
 from atomic.actors.journal_writer import read_state
-from atomic.control.files.untracked import seen_through
+from atomic.control.files.untracked import scanned_through
 from atomic.journal.sqlite import SqliteStore
 from atomic.testing import ScriptedModel, call, serve_model
 from tests.support import eventually, finish, resumed, until, write_workflow
@@ -303,12 +303,12 @@ def test_a_killed_run_does_not_go_on_in_a_clone_that_lacks_its_stages_changes(re
 
 
 def kill_once_seen(cli, journal, command):
-    """Kills a run in its second step, once it has noted what its first did to files."""
+    """Kills a run in its second step, once it has recorded what its first did to files."""
     process = cli.start("run", "flow.py", f"command={command}", "--journal", journal)
     until(Path.home().joinpath("waiting").exists)
     with contextlib.closing(SqliteStore(str(journal))) as store:
         (run,) = store.list_runs(str(Path.cwd()), None, 1)
-        until(lambda: seen_through(read_state(store, run.run_id)))
+        until(lambda: scanned_through(read_state(store, run.run_id)))
     process.kill()
     process.wait()
     return run.run_id
@@ -352,8 +352,8 @@ async def test_a_killed_run_whose_tools_wrote_only_a_log_goes_on_in_any_clone(cl
 
 
 async def cut_off_unseen(journal, monkeypatch, flow, inputs):
-    """A run as a kill leaves it, that came before the first look in the background."""
-    monkeypatch.setattr("atomic.control.files.scanner.DELAY", 600)
+    """A run as a kill leaves it, that came before the first scan in the background."""
+    monkeypatch.setattr("atomic.control.files.scanner.BACKGROUND_DELAY", 600)
     monkeypatch.setattr("atomic.control.files.scanner.RESULT_WAIT", 600)
     async with atomic.open_runtime(journal=journal) as runtime:
         runtime.host.before_release.clear()
@@ -374,16 +374,16 @@ async def test_a_killed_run_goes_on_in_another_clone_that_has_its_changes(clone,
     assert await result_in(clone, journal, run_id) == "1\n"
 
 
-async def test_a_run_that_was_killed_before_it_could_look_goes_on_only_where_it_was(clone, journal, monkeypatch):
-    monkeypatch.setattr("atomic.control.files.scanner.ALLOWANCE", -600)
+async def test_a_run_that_was_killed_before_it_could_scan_goes_on_only_where_it_was(clone, journal, monkeypatch):
+    monkeypatch.setattr("atomic.control.files.scanner.STEP_SCAN_ALLOWANCE", -600)
     run_id = await cut_off_unseen(journal, monkeypatch, "flow.py", {"command": "echo 1 > file"})
     assert "what these steps did to files: 'first'." in await result_in(clone, journal, run_id)
     assert await result_in(Path.cwd(), journal, run_id) == "1\n"
 
 
-async def test_a_step_too_quick_to_look_at_is_judged_by_the_earlier_ones_of_its_name(clone, journal, monkeypatch):
-    monkeypatch.setattr("atomic.control.files.scanner.ALLOWANCE", 1e-9)
-    monkeypatch.setattr("atomic.control.files.scanner._SHARE", 0)
+async def test_a_step_too_quick_to_scan_is_judged_by_the_earlier_ones_of_its_name(clone, journal, monkeypatch):
+    monkeypatch.setattr("atomic.control.files.scanner.STEP_SCAN_ALLOWANCE", 1e-9)
+    monkeypatch.setattr("atomic.control.files.scanner.STEP_SCAN_SHARE", 0)
     write_workflow(KILLED.replace('await ctx.shell("first"', 'for _ in "ab": await ctx.shell("first"'))
     shutil.copy("flow.py", clone)
     run_id = await cut_off_unseen(journal, monkeypatch, "flow.py", {"command": "true"})
@@ -398,7 +398,7 @@ async def test_a_killed_run_goes_on_where_it_was_after_git_has_pruned(clone, jou
     assert await result_in(Path.cwd(), journal, run_id) == "2\n"
 
 
-async def test_a_look_leaves_what_a_run_kept_at_its_last_stop(clone, journal, monkeypatch):
+async def test_a_scan_leaves_what_a_run_kept_at_its_last_stop(clone, journal, monkeypatch):
     write_workflow(
         KILLED.replace("command)\n", "command); await ctx.ui.confirm('On?'); await ctx.shell('next', 'true')\n")
     )
@@ -436,27 +436,27 @@ async def test_a_run_that_moved_and_was_killed_in_a_stage_goes_on_where_it_was(c
 
 
 @pytest.fixture
-def looking(repository, monkeypatch):
-    """Is set once a look has begun, which never ends."""
+def scanning(repository, monkeypatch):
+    """Is set once a scan has begun, which never ends."""
     begun = trio.Event()
 
-    async def note_parcel(_steps):
+    async def scan_git_changes(_recorder, _services):
         begun.set()
         await trio.sleep_forever()
 
-    monkeypatch.setattr("atomic.control.files.changes.note_parcel", note_parcel)
+    monkeypatch.setattr("atomic.control.files.changes.scan_git_changes", scan_git_changes)
     return begun
 
 
-async def test_a_slow_look_holds_up_no_step(looking, runtime):
+async def test_a_slow_scan_holds_up_no_step(scanning, runtime):
     assert (await finish(runtime, changing_by, {"way": "true"})).status == "completed"
-    assert looking.is_set()
+    assert scanning.is_set()
 
 
-async def test_a_quit_during_a_look_does_not_repeat_the_step(looking, runtime, monkeypatch):
+async def test_a_quit_during_a_scan_does_not_repeat_the_step(scanning, runtime, monkeypatch):
     monkeypatch.setattr("atomic.control.files.scanner.RESULT_WAIT", 600)
     run_id = await runtime.start(changing_by, {"way": "echo 1 >> file"})
-    await looking.wait()
+    await scanning.wait()
     await runtime.quit(run_id)
     monkeypatch.setattr("atomic.control.files.scanner.RESULT_WAIT", 0)
     await runtime.resume(run_id)

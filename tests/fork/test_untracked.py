@@ -73,7 +73,9 @@ async def test_a_fork_of_a_fork_knows_the_files_of_the_steps_that_were_reused(ru
 
 async def test_where_a_files_birth_is_not_known_the_writers_before_it_run_too(runtime, monkeypatch):
     monkeypatch.setattr(recent_files, "_birth_on_linux", lambda file: 0)
-    monkeypatch.setattr("atomic.control.files.scanner.DELAY", 600)  # A look between two steps would rule out the first.
+    monkeypatch.setattr(
+        "atomic.control.files.scanner.BACKGROUND_DELAY", 600
+    )  # A scan between steps rules out the first.
     Path("out").mkdir()
     Path("out/numbers").touch()
     await trio.sleep(0.05)

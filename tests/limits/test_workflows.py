@@ -160,7 +160,7 @@ async def noted_of(runtime, command):
     async def making(ctx):
         await ctx.shell("make", command)
 
-    return untracked.noted(read_state(runtime.host.store, (await finish(runtime, making)).run_id))
+    return untracked.recorded_files(read_state(runtime.host.store, (await finish(runtime, making)).run_id))
 
 
 @limit("Untracked files", "UNTRACKED_FILES_VISITED")

@@ -1,4 +1,4 @@
-"""A run's changes to files: what a stage did, and what a run leaves behind."""
+"""Records what a run has done to files, and checks before a resume that those changes are still there."""
 
 import contextlib
 import math
@@ -31,10 +31,16 @@ from atomic.workspace import parcels, snapshots
 from atomic.workspace.repository import Repository
 from atomic.workspace.worktrees import Git, GitFailed, diff_between
 
-_WORKERS = ("tool", "stage", "prompt")
+_KINDS_THAT_DO_WORK = ("tool", "stage", "prompt")
+_MOST_LISTED = 10
+"""How many paths or steps an error names."""
 
 
 async def diff_of(state: RunState, stage: Node, services: Services) -> str:
+    """Return the diff of what a stage changed, or has changed so far.
+
+    Raises `InvalidInput` if the node is no stage, and `GitFailed` if the stage worked outside a git repository.
+    """
     if stage.start.kind != "stage":
         raise InvalidInput(
             f"{stage.start.name!r} is a {stage.start.kind} node, and only a stage's changes are recorded."
@@ -49,52 +55,81 @@ async def diff_of(state: RunState, stage: Node, services: Services) -> str:
     return await diff_between(services.processes, Path(last.store), first.before.tree, after.tree)
 
 
-def _progress(state: RunState) -> int:
-    return max((max(node.opened, node.settled) for node in state.nodes if node.start.kind in _WORKERS), default=0)
+def _last_work_position(state: RunState) -> int:
+    """Return the last position in the journal at which a tool node, a stage or a prompt began or ended."""
+    positions = (max(node.opened, node.settled) for node in state.nodes if node.start.kind in _KINDS_THAT_DO_WORK)
+    return max(positions, default=0)
 
 
 def work_of(state: RunState, until: float | None = None) -> Work:
-    """With that of the run that it was forked from, if they share a folder. Open steps last `until`, or until now."""
+    """Return when a run's steps may have written files, and the paths that they are known to have changed.
+
+    A fork that shares its source's folder includes the source's work. An open step lasts `until`, or until now.
+    """
     inherited = state.files.inherited
+    paths = set(inherited.paths)
     latest = latest_parcel(state)
-    paths = {*inherited.paths, *(latest.changed if latest else ())}
-    paths.update(path for _, files in all_files(state) for path in files.changed or ())
+    if latest:
+        paths.update(latest.changed)
+    for _, files in all_files(state):
+        paths.update(files.changed or ())
     steps = [*untracked.writers(state), *filter(_has_output, state.nodes)]
-    own = [(node.start.at, node.ended_at or until or time.time()) for node in steps]
-    spans: list[tuple[float, float]] = []
-    for began, ended in sorted([*inherited.spans, *own]):
-        if spans and began <= spans[-1][1] + parcels.CLOCK_TICK:
-            spans[-1] = spans[-1][0], max(spans[-1][1], ended)
+    own_spans = [(node.start.at, node.ended_at or until or time.time()) for node in steps]
+    return Work(_merged([*inherited.spans, *own_spans]), tuple(sorted(paths)))
+
+
+def _merged(spans: list[tuple[float, float]]) -> tuple[tuple[float, float], ...]:
+    """Return spans of time in order, joining those that overlap or that a file's time cannot tell apart."""
+    merged: list[tuple[float, float]] = []
+    for began, ended in sorted(spans):
+        if merged and began <= merged[-1][1] + parcels.CLOCK_TICK:
+            previous_began, previous_ended = merged[-1]
+            merged[-1] = (previous_began, max(previous_ended, ended))
         else:
-            spans.append((began, ended))
-    return Work(tuple(spans), tuple(sorted(paths)))
+            merged.append((began, ended))
+    return tuple(merged)
 
 
 def _has_output(node: Node) -> bool:
-    return node.start.kind in ("stage", "prompt") and bool(node.outcome and "output" in (node.outcome.value or ()))
+    """Return whether a step is a stage or a prompt whose answer was written to an `output` file."""
+    if node.start.kind not in ("stage", "prompt") or not node.outcome:
+        return False
+    return "output" in (node.outcome.value or ())
 
 
 def _git_of(folder: Path, services: Services) -> Git | None:
-    return Git(services.processes, repository.root) if (repository := Repository.around(folder)) else None
+    """Return git for the repository that a folder is in, or `None` if it is in none."""
+    repository = Repository.around(folder)
+    return Git(services.processes, repository.root) if repository else None
 
 
 async def _pack(state: RunState, services: Services, git: Git, detail: parcels.Detail) -> Parcel | None:
-    if repository := Repository.around(git.folder):
+    """Return the run's changes to a repository, or `None` if it has made none."""
+    repository = Repository.around(git.folder)
+    if repository:
         repository.exclude(file.resolve() for file in services.hidden)
     work = await in_thread(work_of, state, math.inf)
-    return await parcels.pack(git, work, detail) if work.spans else None
+    if not work.spans:
+        return None
+    return await parcels.pack(git, work, detail)
 
 
 async def _made_files(
     state: RunState, services: Services, git: Git | None, parcel: Parcel | None
 ) -> dict[str, MadeFile]:
-    folder, edits = Path(state.created.cwd), parcel.edits if parcel else {}
-    in_git = {parcels.seen_from(folder, git, path): bool(old) for path, (old, _) in edits.items() if git}
-    return await untracked.find(state, services, in_git)
+    """Return the files that the run made or changed: those in `parcel`, and those that git does not track."""
+    folder = Path(state.created.cwd)
+    in_git: dict[str, bool] = {}
+    if git and parcel:
+        in_git = {parcels.seen_from(folder, git, path): bool(before) for path, (before, _) in parcel.edits.items()}
+    return await untracked.find_made_files(state, services, in_git)
 
 
 def _is_new(state: RunState, event: RunFact) -> bool:
-    """Values are compared as they are stored, because storing changes a path that is not valid text."""
+    """Return whether an event says something that the run's state does not have yet.
+
+    Values are compared as they are stored, because storing changes a path that is not valid text.
+    """
     match event:
         case FinalContentsRecorded():
             return dump(event.contents) != dump(state.files.final_contents)
@@ -112,152 +147,207 @@ def _is_new(state: RunState, event: RunFact) -> bool:
 
 
 async def keep_changes(log: RunLog, services: Services) -> None:
-    """As a run stops, record how it left the files that it changed, and if it can go on, its changes themselves.
+    """Record how a stopping run left the files that it changed and, if it can be resumed, the changes themselves.
 
     It never raises, or the run would not be released. A host's `admission` may refuse git with any error.
     """
     if not services.settings.get("workflows.snapshots", bool, True):
         return
     state = log.state
-    at, progress = state.updated_at, _progress(state)
+    at = state.updated_at
+    position = _last_work_position(state)
     git = _git_of(Path(state.created.cwd), services)
-    found: list[RunFact] = []
+    events: list[RunFact] = []
     parcel = None
-    try:
-        own = [files for _, files in all_files(state) if git and files.root == str(git.folder)]
-        if git and (paths := {path for files in own for path in files.changed or ()}):
-            now = await snapshots.contents(git, paths)
-            found.append(FinalContentsRecorded(at, {path: now.get(path) for path in sorted(paths)}))
-        whole = not state.final and log.store.location != ":memory:"
-        if git and (whole or any(node.start.kind == "tool" for node in state.nodes)):
-            parcel = await _pack(state, services, git, "whole" if whole else "objects")
-            found += [ChangesKept(at, parcel), ChangesSeen(at, None), ScanFinished(at, "kept", progress)]
-    except Exception as error:
-        if not state.final:
-            found.append(Warned(at, "parcel", f"The run's changes to files are not kept in the journal: {error}"))
-    if state.files.scanned_through.get("made") != progress:  # Or it would forget what has since been lost.
+    if git:
+        try:
+            paths = _changed_by_stages(state, git)
+            if paths:
+                contents = await snapshots.contents(git, paths)
+                events.append(FinalContentsRecorded(at, {path: contents.get(path) for path in sorted(paths)}))
+            can_resume_elsewhere = not state.final and log.store.location != ":memory:"
+            if can_resume_elsewhere or any(node.start.kind == "tool" for node in state.nodes):
+                parcel = await _pack(state, services, git, "whole" if can_resume_elsewhere else "objects")
+                events += [ChangesKept(at, parcel), ChangesSeen(at, None), ScanFinished(at, "kept", position)]
+        except Exception as error:
+            if not state.final:
+                events.append(Warned(at, "parcel", f"The run's changes to files are not kept in the journal: {error}"))
+    # If the run has done no work since the last scan, another would only forget the files that were lost since.
+    if state.files.scanned_through.get("made") != position:
         with contextlib.suppress(Exception):
-            found.append(MadeFilesFound(at, await _made_files(state, services, git, parcel)))
-            found.append(ScanFinished(at, "made", progress))
+            events.append(MadeFilesFound(at, await _made_files(state, services, git, parcel)))
+            events.append(ScanFinished(at, "made", position))
             if not git:
-                found.append(ScanFinished(at, "seen", progress))
-    for event in found:
+                events.append(ScanFinished(at, "seen", position))
+    for event in events:
         if _is_new(state, event):
             log.append(event, sync=not isinstance(event, ScanFinished))
 
 
-async def _record_new(recorder: Recorder, found: list[RunFact]) -> int:
-    """Record those that tell something new, and return their size in bytes."""
-    news = [event for event in found if _is_new(recorder.state, event)]
-    for event in news:
+def _changed_by_stages(state: RunState, git: Git) -> set[str]:
+    """Return the paths that the run's stages changed in this checkout."""
+    paths: set[str] = set()
+    for _, files in all_files(state):
+        if files.root == str(git.folder):
+            paths.update(files.changed or ())
+    return paths
+
+
+async def _record_new(recorder: Recorder, events: list[RunFact]) -> int:
+    """Record the events that say something new, and return their size in bytes."""
+    new_events = [event for event in events if _is_new(recorder.state, event)]
+    for event in new_events:
         recorder.record(event)
-    if news:
+    if new_events:
         await recorder.log.flushed()  # The next findings are compared with these.
-    return len(dump(news))
+    return len(dump(new_events))
 
 
-def _seen(parcel: Parcel | None, now: float) -> ChangesSeen:
+def _changes_seen(parcel: Parcel | None, now: float) -> ChangesSeen:
     """Return the event for a scan. One that found nothing still replaces what the run kept at its last stop."""
     return ChangesSeen(now, parcel or Parcel(""))
 
 
-async def note_parcel(recorder: Recorder, services: Services) -> int:
-    """While a run works in git: which files it has changed, but not the changes. Returns the size of what is new."""
+async def scan_git_changes(recorder: Recorder, services: Services) -> int:
+    """Record which files a working run has changed in git, without the changes. Return the bytes recorded."""
     git = _git_of(Path(recorder.state.created.cwd), services)
     parcel = await _pack(recorder.state, services, git, "ids") if git else None
-    return await _record_new(recorder, [_seen(parcel, recorder.clock())])
+    return await _record_new(recorder, [_changes_seen(parcel, recorder.clock())])
 
 
-async def note_so_far(recorder: Recorder, services: Services) -> int:
-    """The same, and which steps were at work on each file, in git or not."""
+async def scan_all_changes(recorder: Recorder, services: Services) -> int:
+    """Record which files a working run has changed, in git or not, and which steps may have written each.
+
+    Return the bytes recorded. It does nothing unless a step that may write has finished since the last scan.
+    """
     state = recorder.state
-    through, writers = state.version, await in_thread(untracked.writers, state)
-    if recorder.stopping or max((node.settled for node in writers), default=0) <= untracked.seen_through(state):
+    position = state.version
+    writers = await in_thread(untracked.writers, state)
+    last_finished = max((node.settled for node in writers), default=0)
+    if recorder.stopping or last_finished <= untracked.scanned_through(state):
         return 0
-    with contextlib.suppress(Exception):  # The steps stay unseen.
+    with contextlib.suppress(Exception):  # The steps stay unscanned.
         git = _git_of(Path(state.created.cwd), services)
         parcel = await _pack(state, services, git, "ids") if git else None
         made = await _made_files(state, services, git, parcel)
+        # A writer that began during the scan may have changed the files' times.
         is_complete = len(await in_thread(untracked.writers, state)) == len(writers)
-        found: list[RunFact] = [_seen(parcel, recorder.clock())] if git else []
-        found.append(MadeFilesFound(recorder.clock(), made))
-        if is_complete:  # A newer writer may have changed files' times.
-            found.append(ScanFinished(recorder.clock(), "seen", through))
-        return await _record_new(recorder, found)
+        events: list[RunFact] = []
+        if git:
+            events.append(_changes_seen(parcel, recorder.clock()))
+        events.append(MadeFilesFound(recorder.clock(), made))
+        if is_complete:
+            events.append(ScanFinished(recorder.clock(), "seen", position))
+        return await _record_new(recorder, events)
     return 0
 
 
-def is_recorded(state: RunState) -> bool:
-    """Not so if the run has worked since it last stopped, and then crashed."""
-    return state.files.scanned_through.get("kept") == _progress(state)
+def has_kept_changes(state: RunState) -> bool:
+    """Return whether the run has kept all its changes. It has not if it worked after its last stop and was killed."""
+    return state.files.scanned_through.get("kept") == _last_work_position(state)
 
 
 def latest_parcel(state: RunState) -> Parcel | None:
-    """Unless the run `is_recorded`, it tells only what is missing, and only as of the last look."""
+    """Return the run's changes as of its last scan or stop.
+
+    Unless the run `has_kept_changes`, the result can show that changes are missing, but may not restore them.
+    """
     return state.files.seen or state.files.kept
 
 
-def _listed(paths: list[str]) -> str:
-    return ", ".join(paths[:10]) + f" and {len(paths) - 10} more" * (len(paths) > 10)
+def _listed(names: list[str]) -> str:
+    text = ", ".join(names[:_MOST_LISTED])
+    if len(names) > _MOST_LISTED:
+        text += f" and {len(names) - _MOST_LISTED} more"
+    return text
 
 
-def _never_seen(state: RunState) -> list[str]:
-    """A tool that is called too quickly for each call to be looked at is judged by its earlier calls."""
-    unseen = {node.index for node in untracked.unseen_tools(state) if node.index not in state.files.scanned_tools}
-    seen = {node.start.name for node in state.nodes if node.settled and node.index not in unseen}
-    return sorted(map(repr, {state.nodes[index].start.name for index in unseen} - seen))
+def _never_scanned(state: RunState) -> list[str]:
+    """Return the quoted names of the tool nodes that are likely to write, and that no scan has covered.
+
+    A tool that is called too quickly for a scan of each call is judged by its earlier calls.
+    """
+    unscanned = {node.index for node in untracked.unscanned_tools(state)} - state.files.scanned_tools
+    unscanned_names = {state.nodes[index].start.name for index in unscanned}
+    scanned_names = {node.start.name for node in state.nodes if node.settled and node.index not in unscanned}
+    return sorted(repr(name) for name in unscanned_names - scanned_names)
 
 
-async def _lacking_since_a_kill(state: RunState, folder: Path, services: Services) -> str | None:
-    """A killed run has kept nothing, but its last look and its stages' snapshots tell what another clone lacks."""
-    if not (repository := Repository.around(folder)):
-        return None
-    git, original = Git(services.processes, repository.root), Repository.around(Path(state.created.cwd))
-    root, seen = str(original.root) if original else state.created.cwd, untracked.seen_through(state)
+def _changes_before_kill(state: RunState) -> Parcel:
+    """Return what is known of a killed run's changes: its last scan, and the snapshots of the stages since."""
+    original = Repository.around(Path(state.created.cwd))
+    root = str(original.root) if original else state.created.cwd
+    position = untracked.scanned_through(state)
     stages = sorted(all_files(state), key=lambda each: each[0].settled)
-    later = [files for node, files in stages if node.settled > seen and files.root == root and files.changed]
+    later = [files for node, files in stages if node.settled > position and files.root == root and files.changed]
     parcel = latest_parcel(state) or Parcel("")
-    if later and (last := later[-1].after):
+    if later and later[-1].after:
         changed = combined(parcel.changed, *(files.changed or {} for files in later))
-        parcel = msgspec.structs.replace(parcel, tree=last.tree, changed=changed)
-    if mark := state.files.checkout_mark:
-        moved = not (repository.own / mark).exists()
-    else:
-        moved = parcel.tree is not None and await parcels.is_elsewhere(git, parcel.tree)
-    if not moved:
+        return msgspec.structs.replace(parcel, tree=later[-1].after.tree, changed=changed)
+    return parcel
+
+
+async def _problem_after_kill(state: RunState, folder: Path, services: Services) -> str | None:
+    """Return why a killed run cannot go on in this folder, as words that follow "Run ID", or `None` if it can."""
+    repository = Repository.around(folder)
+    if not repository:
         return None
-    if lost := await parcels.missing(git, parcel):
+    git = Git(services.processes, repository.root)
+    parcel = _changes_before_kill(state)
+    mark = state.files.checkout_mark
+    if mark:
+        is_other_checkout = not (repository.own / mark).exists()
+    else:
+        is_other_checkout = parcel.tree is not None and await parcels.is_elsewhere(git, parcel.tree)
+    if not is_other_checkout:
+        return None
+    lost = await parcels.missing(git, parcel)
+    if lost:
         return f"made changes in another checkout that {folder} lacks: {_listed(lost)}"
-    if mark and (unseen := _never_seen(state)):
-        return f"was killed in another checkout before it could note what these steps did to files: {_listed(unseen)}"
+    steps = _never_scanned(state) if mark else []
+    if steps:
+        return f"was killed in another checkout before it could record what these steps did to files: {_listed(steps)}"
     return None
 
 
 async def require_changes(state: RunState, folder: Path, services: Services, restore: bool) -> None:
-    """Refuses to go on without the changes that the run had made when it stopped, or brings them back."""
-    run = state.run_id[:8]
-    parcel, git = state.files.kept, _git_of(folder, services)
-    if not is_recorded(state):
-        kept = parcel is not None and bool(parcel.patch or parcel.bundle)  # From a stop before the kill.
-        if parcel and git and kept and restore:
-            await parcels.unpack(git, parcel)
-        if lacking := await _lacking_since_a_kill(state, folder, services):
-            advice = "Resume it there, or go on without its changes with --keep-files."
-            advice += " --restore-files brings back those that it had made by its last stop." * (kept and not restore)
-            raise WorkflowRunNotResumableError(f"Run {run} {lacking}.\n{advice}", state.run_id)
+    """Check that a folder has the changes that a run had made when it stopped, or with `restore` bring them back.
+
+    Raises `WorkflowRunNotResumableError` if changes are missing.
+    """
+    if not has_kept_changes(state):
+        await _require_changes_after_kill(state, folder, services, restore)
         return
+    parcel = state.files.kept
     if not parcel:
         return
-    if git:
-        if restore:
-            return await parcels.unpack(git, parcel)
-        lost = await parcels.missing(git, parcel)
-    else:
-        lost = ["its git repository"]
+    git = _git_of(folder, services)
+    if git and restore:
+        await parcels.unpack(git, parcel)
+        return
+    lost = await parcels.missing(git, parcel) if git else ["its git repository"]
     if lost:
-        moved = "" if str(folder) == state.created.cwd else " --cwd ."
+        run = state.run_id[:8]
+        command = f"atomic resume {run} --restore-files"
+        if str(folder) != state.created.cwd:
+            command += " --cwd ."
         raise WorkflowRunNotResumableError(
             f"Run {run} had made changes that are gone from {folder}: {_listed(lost)}.\n"
-            f"Go on without them with --keep-files, or restore them: atomic resume {run} --restore-files{moved}",
+            f"Go on without them with --keep-files, or restore them: {command}",
             state.run_id,
         )
+
+
+async def _require_changes_after_kill(state: RunState, folder: Path, services: Services, restore: bool) -> None:
+    """Do what `require_changes` does for a killed run, which can restore only what it kept at an earlier stop."""
+    parcel = state.files.kept
+    can_restore = parcel is not None and bool(parcel.patch or parcel.bundle)
+    git = _git_of(folder, services)
+    if parcel and git and can_restore and restore:
+        await parcels.unpack(git, parcel)
+    problem = await _problem_after_kill(state, folder, services)
+    if problem:
+        advice = "Resume it there, or go on without its changes with --keep-files."
+        if can_restore and not restore:
+            advice += " --restore-files brings back those that it had made by its last stop."
+        raise WorkflowRunNotResumableError(f"Run {state.run_id[:8]} {problem}.\n{advice}", state.run_id)

@@ -1,4 +1,4 @@
-"""Connects the tracking of files to a host's runs. Its code is loaded only for a run that may write."""
+"""Connects the tracking of files to a host's runs. The rest of this package loads only for a run that may write."""
 
 from collections.abc import Awaitable, Callable
 
@@ -10,24 +10,31 @@ from atomic.journal.state import RunState
 
 
 def watch_writing_step(host: Host, run: RunParts, recipe: str) -> Callable[[int], Awaitable[None]] | None:
-    """Note that a tool node may write. Returns what it must await before it gives its result, if anything."""
+    """Start to track a run's files, because one of its tool nodes may write.
+
+    Return the function that the node must await, with its index, before it gives its result, or `None`.
+    """
     from atomic.control.files.scanner import FileScanner
 
-    return host.feature(FileScanner).follow(run.recorder, run.supervisor, recipe)
+    return host.feature(FileScanner).track(run.recorder, run.supervisor, recipe)
 
 
 async def keep_changes_on_release(host: Host, log: RunLog) -> None:
     """Record what a run did to files, just before this process lets it go."""
-    if not log.failure and _may_have_changed_files(log.state):
+    if not log.failure and _needs_final_scan(log.state):
         from atomic.control.files.changes import keep_changes
 
         await keep_changes(log, host.services)
 
 
-def _may_have_changed_files(state: RunState) -> bool:
-    """Looking takes a few git processes: too much for each row of a batch, or for a run whose tools only compute."""
+def _needs_final_scan(state: RunState) -> bool:
+    """Return whether a stopping run's files are worth a scan.
+
+    A scan takes a few git processes, which is too much for each row of a batch or for a run whose tools only compute.
+    """
     if state.files.of_prompts:
         return True
     if state.final and (state.created.key or "").startswith("batch:"):
         return False
-    return any(map(may_write, {node.start.recipe for node in state.nodes if node.start.kind == "tool"}))
+    recipes = {node.start.recipe for node in state.nodes if node.start.kind == "tool"}
+    return any(may_write(recipe) for recipe in recipes)

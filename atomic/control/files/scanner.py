@@ -1,7 +1,8 @@
-"""Notes what a run's tools do to files while it works, since a process that is killed notes nothing as it stops.
+"""Scans the files of working runs, because a process that is killed cannot record their changes as it stops.
 
-In git, the result of a step that names a way to write waits briefly for a look, so that its commit tells another clone
-what it needs. All the rest is seen in the background, so the last steps before a kill may be unseen.
+In a git repository, a tool node that is likely to write waits briefly for a scan before it gives its result, so that
+the journal tells another clone which changes it needs. Everything else is scanned in the background, so the last steps
+before a kill may be unscanned.
 """
 
 import contextlib
@@ -22,86 +23,112 @@ from atomic.fork.fingerprints import likely_writes
 from atomic.journal.file_events import CheckoutMarked, ToolScanned
 from atomic.workspace.repository import Repository
 
-DELAY = 0.05
-"""Seconds from a commit to a look in the background. A run that has stopped by then needs none."""
-_REST, _LONGEST_REST = 10, 5.0
-"""After such a look, a process rests for so many times as long, up to so many seconds."""
+BACKGROUND_DELAY = 0.05
+"""The seconds from a commit to the journal until a background scan. A run that has stopped by then needs none."""
 RESULT_WAIT = 0.1
-"""Seconds for which a result waits for its look. A kill in that time has the step run again."""
-ALLOWANCE, _SHARE = 1.0, 0.2
-"""The looks that results wait for may take so many seconds, and this share of the run's time."""
-_BYTE = 5e-5
-"""Each note is whole, so its bytes count as seconds of looking. A run that has made many files is looked at less."""
+"""The seconds for which a step's result waits for its scan. After a kill in that time, the step runs again."""
+STEP_SCAN_ALLOWANCE = 1.0
+"""The seconds that a run may spend in all on the scans that results wait for, besides `STEP_SCAN_SHARE`."""
+STEP_SCAN_SHARE = 0.2
+"""The share of a run's time that those scans may take, besides `STEP_SCAN_ALLOWANCE`."""
+_REST_FACTOR = 10
+"""After a background scan, the process starts no other for this many times as long as the scan took."""
+_LONGEST_REST = 5.0
+"""The most seconds that such a rest lasts."""
+_SECONDS_PER_BYTE = 5e-5
+"""What a recorded byte counts as in scanning time. Each record lists every file, so large ones must be rarer."""
 
 
 class FileScanner:
+    """Scans the files of a host's runs. It does one background scan at a time."""
+
     def __init__(self, host: Host) -> None:
-        self._host, self._turn = host, trio.Lock()
-        self._watches: weakref.WeakValueDictionary[Recorder, _Watch] = weakref.WeakValueDictionary()
+        self._host = host
+        self._background_lock = trio.Lock()
+        self._runs: weakref.WeakValueDictionary[Recorder, _RunScanner] = weakref.WeakValueDictionary()
 
-    def follow(
-        self, recorder: Recorder, supervisor: Supervisor, recipe: str
-    ) -> Callable[[int], Awaitable[None]] | None:
-        """Call it before a step that may write starts. Returns what that step must await before it gives its result."""
+    def track(self, recorder: Recorder, supervisor: Supervisor, recipe: str) -> Callable[[int], Awaitable[None]] | None:
+        """Start to scan a run's files, unless that has begun. Call it before a step that may write starts.
+
+        Return the function that the step must await, with its index, before it gives its result, or `None`.
+        """
         host = self._host
-        if not (watch := self._watches.get(recorder)):
-            if recorder.state.run_id not in host.runs.value or not host.settings.get("workflows.snapshots", bool, True):
-                return None  # A dry run is not hosted.
-            watch = self._watches[recorder] = _Watch(recorder, supervisor, host.services, self._turn)
-            supervisor.start(watch.keep_looking)
-        return watch.see if watch.waits and likely_writes(recipe) else None
+        scanner = self._runs.get(recorder)
+        if scanner is None:
+            is_hosted = recorder.state.run_id in host.runs.value  # A dry run is not.
+            if not is_hosted or not host.settings.get("workflows.snapshots", bool, True):
+                return None
+            scanner = _RunScanner(recorder, supervisor, host.services, self._background_lock)
+            self._runs[recorder] = scanner
+            supervisor.start(scanner.scan_in_background)
+        if scanner.delays_results and likely_writes(recipe):
+            return scanner.wait_for_scan
+        return None
 
 
-class _Watch:
-    """Of one run. It lasts as long as its task."""
+class _RunScanner:
+    """Scans the files of one run. Only its background task keeps it alive."""
 
-    def __init__(self, recorder: Recorder, supervisor: Supervisor, services: Services, turn: trio.Lock) -> None:
+    def __init__(
+        self, recorder: Recorder, supervisor: Supervisor, services: Services, background_lock: trio.Lock
+    ) -> None:
         self._recorder = recorder
         self._supervisor = supervisor
         self._services = services
-        self._turn = turn
-        self._looking = trio.Lock()
-        self._began, self._spent, self._seen_at = time.monotonic(), 0.0, -math.inf
-        self.waits = False
+        self._background_lock = background_lock
+        """All the host's runs share it."""
+        self._scan_lock = trio.Lock()
+        self._created_at = time.monotonic()
+        self._step_scan_seconds = 0.0
+        self._last_step_scan_began = -math.inf
+        self.delays_results = False
+        """Whether a step's result waits for a scan. It does in a git repository, except in a batch."""
         with contextlib.suppress(OSError):
-            if repository := Repository.around(Path(recorder.state.created.cwd)):
+            repository = Repository.around(Path(recorder.state.created.cwd))
+            if repository:
                 recorder.record(CheckoutMarked(recorder.clock(), repository.identify()))
-                self.waits = not (recorder.state.created.key or "").startswith("batch:")
+                self.delays_results = not (recorder.state.created.key or "").startswith("batch:")
 
-    async def see(self, index: int) -> None:
-        """A slow look goes on without the step."""
-        ended, looked = time.monotonic(), trio.Event()
-        if self._spent < ALLOWANCE + _SHARE * (ended - self._began):
-            self._supervisor.start(functools.partial(self._look, index, ended, looked))
+    async def wait_for_scan(self, index: int) -> None:
+        """Scan for a step that has just ended, if the run has time to spare. A slow scan goes on without the step."""
+        step_ended = time.monotonic()
+        allowed_seconds = STEP_SCAN_ALLOWANCE + STEP_SCAN_SHARE * (step_ended - self._created_at)
+        if self._step_scan_seconds < allowed_seconds:
+            scanned = trio.Event()
+            self._supervisor.start(functools.partial(self._scan_for_step, index, step_ended, scanned))
             with trio.move_on_after(RESULT_WAIT):
-                await looked.wait()
+                await scanned.wait()
 
-    async def _look(self, index: int, ended: float, looked: trio.Event) -> None:
-        """Steps that end together share one."""
-        from atomic.control.files.changes import note_parcel
+    async def _scan_for_step(self, index: int, step_ended: float, scanned: trio.Event) -> None:
+        """Scan, unless a scan has begun since the step ended. Steps that end together thus share one."""
+        from atomic.control.files.changes import scan_git_changes
 
-        async with self._looking:
-            if self._seen_at < ended:
+        async with self._scan_lock:
+            if self._last_step_scan_began < step_ended:
                 began = time.monotonic()
-                with contextlib.suppress(Exception):  # The step stays unseen.
-                    self._spent += await note_parcel(self._recorder, self._services) * _BYTE
-                    self._seen_at = began
-                self._spent += time.monotonic() - began
-        if self._seen_at >= ended:
+                with contextlib.suppress(Exception):  # The step stays unscanned.
+                    recorded_bytes = await scan_git_changes(self._recorder, self._services)
+                    self._step_scan_seconds += recorded_bytes * _SECONDS_PER_BYTE
+                    self._last_step_scan_began = began
+                self._step_scan_seconds += time.monotonic() - began
+        if self._last_step_scan_began >= step_ended:
             self._recorder.record(ToolScanned(self._recorder.clock(), index))
-        looked.set()
+        scanned.set()
 
-    async def keep_looking(self) -> None:
+    async def scan_in_background(self) -> None:
+        """Scan shortly after each change to the run, with rests between, until the task is cancelled."""
         recorder = self._recorder
-        version, size = recorder.state.version, 0
+        scanned_version = recorder.state.version
+        recorded_bytes = 0
         while True:
-            if version == recorder.state.version:
+            if scanned_version == recorder.state.version:
                 await recorder.log.watched.changed()
-            await trio.sleep(DELAY + _REST * size * _BYTE)
-            from atomic.control.files.changes import note_so_far
+            await trio.sleep(BACKGROUND_DELAY + _REST_FACTOR * recorded_bytes * _SECONDS_PER_BYTE)
+            from atomic.control.files.changes import scan_all_changes
 
-            async with self._turn:
-                async with self._looking:
-                    version, began = recorder.state.version, time.monotonic()
-                    size = await note_so_far(recorder, self._services)
-                await trio.sleep(min(_REST * (time.monotonic() - began), _LONGEST_REST))
+            async with self._background_lock:
+                async with self._scan_lock:
+                    scanned_version = recorder.state.version
+                    began = time.monotonic()
+                    recorded_bytes = await scan_all_changes(recorder, self._services)
+                await trio.sleep(min(_REST_FACTOR * (time.monotonic() - began), _LONGEST_REST))

@@ -1,6 +1,6 @@
-"""The files that a run's steps made or changed, in git or not. A fork runs the steps again whose files are gone.
+"""Finds the files that a run's steps made or changed, in git or not, so that a fork can tell which are gone.
 
-A run notes them from time to time. Their times tell which steps were at work on them.
+A scan compares the files' times with the times at which the steps ran, to learn which steps may have written each.
 """
 
 import bisect
@@ -28,97 +28,150 @@ from atomic.workspace.repository import Repository
 from atomic.workspace.worktrees import Git
 
 
-def _name(node: Node) -> str:
-    """The same in a run and in its forks."""
+def _stable_id(node: Node) -> str:
+    """Return an id for a step that is the same in a run and in its forks."""
     return digest(key_of(node))
 
 
 def writers(state: RunState) -> list[Node]:
+    """Return the steps that may have changed files, in the order in which they began."""
     return [node for node in state.nodes if is_writer(state, node)]
 
 
-def seen_through(state: RunState) -> int:
-    """The position in the journal up to which the notes have what its finished steps did to files."""
-    return max(state.files.scanned_through.get("seen", 0), state.files.scanned_through.get("kept", 0))
+def scanned_through(state: RunState) -> int:
+    """Return the position in the journal up to which scans have recorded what finished steps did to files."""
+    positions = state.files.scanned_through
+    return max(positions.get("seen", 0), positions.get("kept", 0))
 
 
-def unseen_tools(state: RunState) -> list[Node]:
-    """Those that name a way to write, and finished after the last look."""
-    seen = seen_through(state)
-    tools = (node for node in state.nodes if node.settled > seen and node.start.kind == "tool")
+def unscanned_tools(state: RunState) -> list[Node]:
+    """Return the tool nodes that are likely to have written, and that finished after the last scan."""
+    position = scanned_through(state)
+    tools = (node for node in state.nodes if node.settled > position and node.start.kind == "tool")
     return [node for node in tools if likely_writes(node.start.recipe)]
 
 
-def noted(state: RunState) -> dict[str, MadeFile]:
-    """By their paths in the run's folder, as of the last look. Before its first, a fork has its source's."""
+def recorded_files(state: RunState) -> dict[str, MadeFile]:
+    """Return the files that the last scan found, by their paths in the run's folder.
+
+    Until its first scan, a fork has those of its source.
+    """
     return state.files.made
 
 
-async def find(state: RunState, services: Services, in_git: Mapping[str, bool]) -> dict[str, MadeFile]:
-    """Those that are there now. `in_git` has the ones that git saw change, and whether each was there before."""
-    folder = Path(state.created.cwd)
+async def find_made_files(state: RunState, services: Services, in_git: Mapping[str, bool]) -> dict[str, MadeFile]:
+    """Return the files that the run's steps made or changed and that exist now, by their paths in its folder.
+
+    `in_git` has the paths that git saw change, each with whether the file existed before.
+    """
     hidden = {file.resolve() for file in (*services.hidden, atomic_home())}
-    return await in_thread(_look, state, [*await _roots(folder, services), *in_git], in_git, hidden)
+    roots = await _untracked_roots(Path(state.created.cwd), services)
+    return await in_thread(_scan, state, [*roots, *in_git], in_git, hidden)
 
 
-def _look(state: RunState, roots: list[str], in_git: Mapping[str, bool], hidden: set[Path]) -> dict[str, MadeFile]:
-    folder, every, seen = Path(state.created.cwd), writers(state), seen_through(state)
-    steps = [node for node in every if not (verdict := state.verdicts.get(node.index)) or verdict.why]
-    starts = [node.start.at for node in steps]
-    ends = list(itertools.accumulate((node.ended_at or math.inf for node in steps), max))
-    earliest = [node for node in steps if likely_writes(node.start.recipe) and not 0 < node.settled <= seen][:1]
+class _Timeline:
+    """Tells which of some steps were running at a moment. The steps must be in the order in which they began."""
 
-    def at_work(moment: float) -> list[Node]:
-        """The first and the last to begin, of those that were. A file's time may be a tick behind."""
-        first, last = bisect.bisect_left(ends, moment), bisect.bisect(starts, moment + parcels.CLOCK_TICK) - 1
-        return [steps[first], steps[last]] if first <= last else []
+    def __init__(self, steps: list[Node]) -> None:
+        self._steps = steps
+        self._starts = [node.start.at for node in steps]
+        # For each step, when it and all the steps before it had ended.
+        self._ends = list(itertools.accumulate((node.ended_at or math.inf for node in steps), max))
 
-    skipped = {*_known_otherwise(state), *hidden}
-    made = {
-        path: each
-        for path, each in noted(state).items()
-        if os.path.lexists(file := folder / path) and file not in skipped
-    }
-    named = {_name(node): node for node in every} if made else {}
-    changes = changed_files(folder, dict.fromkeys(roots), lambda at: bool(at_work(at)), skipped)
+    def first_and_last_at(self, file_time: float) -> list[Node]:
+        """Return the first and the last to begin of the steps that may have run at this time, or an empty list."""
+        first = bisect.bisect_left(self._ends, file_time)
+        last = bisect.bisect(self._starts, file_time + parcels.CLOCK_TICK) - 1  # A file's time may be a tick behind.
+        if first > last:
+            return []
+        return [self._steps[first], self._steps[last]]
+
+
+def _scan(state: RunState, roots: list[str], in_git: Mapping[str, bool], hidden: set[Path]) -> dict[str, MadeFile]:
+    """Return the recorded files that still exist, together with those under `roots` that changed while a step ran."""
+    folder = Path(state.created.cwd)
+    all_writers = writers(state)
+    steps = [node for node in all_writers if not _was_reused(state, node)]
+    timeline = _Timeline(steps)
+    position = scanned_through(state)
+    unscanned = [node for node in steps if likely_writes(node.start.recipe) and not 0 < node.settled <= position]
+
+    skipped = {*_tracked_by_stages(state), *hidden}
+    made: dict[str, MadeFile] = {}
+    for path, recorded in recorded_files(state).items():
+        file = folder / path
+        if os.path.lexists(file) and file not in skipped:
+            made[path] = recorded
+    steps_by_id = {_stable_id(node): node for node in all_writers} if made else {}
+
+    changes = changed_files(folder, dict.fromkeys(roots), lambda at: bool(timeline.first_and_last_at(at)), skipped)
     for change in itertools.islice(changes, limits.UNTRACKED_FILES_RECORDED):
-        began, ended = [] if in_git.get(change.path) else at_work(change.made_at), at_work(change.changed_at)
-        known = [named[each.first]] if (each := made.get(change.path)) and each.first in named else []
-        first = min([*known, *(began or earliest), ended[0]], key=lambda node: node.index)
-        made[change.path] = MadeFile(stamp_of(folder / change.path), _name(first), _name(ended[-1]))
+        at_last_change = timeline.first_and_last_at(change.changed_at)
+        existed_before = in_git.get(change.path)
+        at_creation = [] if existed_before else timeline.first_and_last_at(change.made_at)
+        # If no step created the file, any step since the last scan may have been the first to change it.
+        candidates = [*(at_creation or unscanned[:1]), at_last_change[0]]
+        earlier = made.get(change.path)
+        if earlier and earlier.first in steps_by_id:
+            candidates.append(steps_by_id[earlier.first])
+        first = min(candidates, key=lambda node: node.index)
+        made[change.path] = MadeFile(stamp_of(folder / change.path), _stable_id(first), _stable_id(at_last_change[-1]))
     return made
 
 
+def _was_reused(state: RunState, node: Node) -> bool:
+    """Return whether a fork took this step's result from its source, and so did not run it."""
+    verdict = state.verdicts.get(node.index)
+    return verdict is not None and not verdict.why
+
+
 async def may_be_gone(folder: Path, since: float, services: Services) -> bool:
-    """Whether a file of which there is no note could have left the folder."""
-    return await in_thread(may_have_lost_files, folder, await _roots(folder, services), since)
+    """Return whether a file that no scan recorded could have left the folder since a given time."""
+    return await in_thread(may_have_lost_files, folder, await _untracked_roots(folder, services), since)
 
 
-async def _roots(folder: Path, services: Services) -> list[str]:
+async def _untracked_roots(folder: Path, services: Services) -> list[str]:
+    """Return the topmost paths in a folder that git does not track. Outside a repository, that is every entry."""
     if not Repository.around(folder):
         return await in_thread(os.listdir, folder)
     listing = await Git(services.processes, folder)("ls-files", "--others", "--directory", "-z")
     return [path.removesuffix("/") for path in listing.split("\0") if path]
 
 
-def _known_otherwise(state: RunState) -> list[Path]:
-    """What is in a stage's snapshots, or is its `output`, is looked for when the fork reaches that stage."""
-    results = (node.outcome.value for node in state.nodes if node.outcome and node.start.kind in ("stage", "prompt"))
-    outputs = [Path(result["output"]) for result in results if isinstance(result, dict) and "output" in result]
-    return [*outputs, *(Path(str(files.root), path) for _, files in all_files(state) for path in files.changed or ())]
+def _tracked_by_stages(state: RunState) -> list[Path]:
+    """Return the stages' `output` files and those in their snapshots. A fork checks them when it reaches the stage."""
+    paths: list[Path] = []
+    for node in state.nodes:
+        if node.outcome and node.start.kind in ("stage", "prompt"):
+            result = node.outcome.value
+            if isinstance(result, dict) and "output" in result:
+                paths.append(Path(result["output"]))
+    for _, files in all_files(state):
+        paths.extend(Path(str(files.root), path) for path in files.changed or ())
+    return paths
 
 
-def gone(state: RunState, folder: Path) -> list[LostFile]:
-    """Those that are not in this folder."""
-    return as_lost(state, folder, [path for path in noted(state) if not os.path.lexists(folder / path)], "{} is gone")
+def missing_files(state: RunState, folder: Path) -> list[LostFile]:
+    """Return the recorded files that are not in this folder."""
+    paths = [path for path in recorded_files(state) if not os.path.lexists(folder / path)]
+    return as_lost(state, folder, paths, "{} is gone")
 
 
 def as_lost(state: RunState, folder: Path, paths: list[str], why: str) -> list[LostFile]:
-    """A stamp that the file has even now cannot tell when it is back."""
-    made, steps = noted(state), {_name(node): node.index for node in writers(state)} if paths else {}
-    stamps = {path: "" if stamp_of(folder / path) == made[path].stamp else made[path].stamp for path in paths}
-    return [
-        LostFile(path, why.format(one_line(path, 60)), stamps[path], steps[each.first], steps[each.last])
-        for path in paths
-        if (each := made[path]).first in steps and each.last in steps
-    ]
+    """Describe recorded files as lost, each with the first and the last step that may have written it.
+
+    `why` is the reason to show, with `{}` for the path. A file whose steps are not in this run is left out.
+    """
+    if not paths:
+        return []
+    indexes = {_stable_id(node): node.index for node in writers(state)}
+    lost: list[LostFile] = []
+    for path in paths:
+        recorded = recorded_files(state)[path]
+        if recorded.first not in indexes or recorded.last not in indexes:
+            continue
+        # A fork knows by the stamp that the file is back. That cannot work if the wrong file has the stamp already.
+        stamp = "" if stamp_of(folder / path) == recorded.stamp else recorded.stamp
+        reason = why.format(one_line(path, 60))
+        lost.append(LostFile(path, reason, stamp, indexes[recorded.first], indexes[recorded.last]))
+    return lost
