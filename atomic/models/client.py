@@ -10,9 +10,11 @@ import urllib.request
 from collections.abc import AsyncIterator, Callable, Mapping
 
 import attrs
+import httpcore2
 import httpx2
 
 from atomic.models.failures import Disconnected, RequestFailed
+from atomic.models.network import Network
 from atomic.models.protocol import ModelFailed
 from atomic.values import limits
 from atomic.values.reasons import reason
@@ -61,6 +63,20 @@ class Response:
         return text
 
 
+class _DirectTransport(httpx2.AsyncHTTPTransport):
+    """httpx2's transport on a `Network`. It has no option for one, so its pool is replaced."""
+
+    def __init__(self, tls: ssl.SSLContext) -> None:
+        super().__init__(verify=tls, limits=_POOL_LIMITS)
+        self._pool = httpcore2.AsyncConnectionPool(
+            ssl_context=tls,
+            max_connections=_POOL_LIMITS.max_connections,
+            max_keepalive_connections=_POOL_LIMITS.max_keepalive_connections,
+            keepalive_expiry=_POOL_LIMITS.keepalive_expiry,
+            network_backend=Network(),
+        )
+
+
 class ApiClient:
     """Posts to one URL, through the proxy that the environment names for it.
 
@@ -88,7 +104,11 @@ class ApiClient:
 
         # Plain HTTP gets a context that trusts nobody, which saves loading the certificates.
         tls = certificates() if target.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        self._transport = httpx2.AsyncHTTPTransport(verify=tls, proxy=proxy, limits=_POOL_LIMITS)
+        self._transport: httpx2.AsyncHTTPTransport
+        if proxy is None:
+            self._transport = _DirectTransport(tls)
+        else:
+            self._transport = httpx2.AsyncHTTPTransport(verify=tls, proxy=proxy, limits=_POOL_LIMITS)
 
     @contextlib.asynccontextmanager
     async def post(self, headers: Mapping[str, str], body: bytes) -> AsyncIterator[Response]:
