@@ -1,7 +1,6 @@
 """Notices a model that makes the same calls again and again, and gets the same results."""
 
 import re
-from collections import Counter
 from typing import TypeAlias
 
 import attrs
@@ -14,6 +13,7 @@ from atomic.agent.tools import structured
 from atomic.agent.tools.protocol import ToolError
 from atomic.values.errors import Blocked
 from atomic.values.messages import Image, Text, ToolCall, ToolResult
+from atomic.values.records import Json
 
 WARN_AT = 3
 """The model is told once it has had the same result from the same call this many times."""
@@ -32,7 +32,7 @@ WARNING = (
 )
 _STOPPED = "Your work was stopped because you kept repeating the same calls. Do not make them again: try another way."
 
-_Outcome: TypeAlias = tuple[str, str, str, tuple[Text | Image, ...]]
+_Outcome: TypeAlias = tuple[str, str, str, tuple[str | Image, ...]]
 """A tool's name, its arguments, what it was aimed at, and its result."""
 
 
@@ -48,7 +48,7 @@ class RepeatDetector:
     _recorder: Recorder
     _known: dict[_Outcome, None] = attrs.Factory(dict)
     """The outcomes that have been seen, oldest first."""
-    _times: Counter[_Outcome] = attrs.Factory(Counter)
+    _times: dict[_Outcome, int] = attrs.Factory(dict)
     """How often each outcome has occurred since the last progress."""
     _repeated_turns: int = 0
     _warned: bool = False
@@ -60,24 +60,26 @@ class RepeatDetector:
         Raises `Blocked` when the model has gone on repeating after its warning.
         """
         branch = self._recorder.branch
-        calls = branch.reply.tool_calls if branch.reply else []
-        pairs = list(zip(calls, branch.results, strict=False))
-        if not pairs or any(call.name == structured.NAME for call in calls):  # Answers have their own limit.
-            self._start_again()
-            return None
-        if any(not result.is_error and (waited or _is_waiting(call, result)) for call, result in pairs):
-            self._start_again()
-            return None
+        pairs = list(zip(branch.reply.tool_calls, branch.results, strict=False)) if branch.reply else []
+        outcomes: set[_Outcome] = set()
+        for call, result in pairs:
+            arguments = _arguments_if_valid(call)
+            is_answer = call.name == structured.NAME  # Answers have their own limit.
+            if is_answer or (not result.is_error and (waited or _is_waiting(arguments, result))):
+                self._start_again()
+                return None
+            outcomes.add((call.name, _normal_arguments(call, arguments), _target(result), _content(result)))
 
-        outcomes = {(call.name, _normal_arguments(call), _target(result), _content(result)) for call, result in pairs}
-        if all(outcome in self._known for outcome in outcomes):
+        if outcomes and outcomes <= self._known.keys():
             self._repeated_turns += 1
         else:
             self._start_again()
             self._remember(outcomes)
-        self._times.update(outcomes)
+        times = 0
+        for outcome in outcomes:
+            self._times[outcome] = self._times.get(outcome, 0) + 1
+            times = max(times, self._times[outcome])
 
-        times = max(self._times[outcome] for outcome in outcomes)
         if times > WARN_AT and self._warned and self._repeated_turns >= BLOCK_AFTER:
             blocked = self._blocked(*pairs[-1])
             await self._recorder.record(Input(_STOPPED, origin="note"))
@@ -106,21 +108,25 @@ class RepeatDetector:
         )
 
 
-def _is_waiting(call: ToolCall, result: ToolResult) -> bool:
+def _arguments_if_valid(call: ToolCall) -> dict[str, Json] | None:
+    try:
+        return arguments_of(call)
+    except ToolError:
+        return None
+
+
+def _is_waiting(arguments: dict[str, Json] | None, result: ToolResult) -> bool:
     """Tell whether the tool says that it waited for work that is still running, or the command sleeps."""
     if isinstance(result.details, dict) and result.details.get("waiting"):
         return True
-    try:
-        command = arguments_of(call).get("command", "")
-    except ToolError:
+    if arguments is None or "command" not in arguments:
         return False
-    return bool(_SLEEP.search(str(command)))
+    return bool(_SLEEP.search(str(arguments["command"])))
 
 
-def _content(result: ToolResult) -> tuple[Text | Image, ...]:
-    return tuple(
-        Text(_LOG_NAME.sub("", part.text, count=1)) if isinstance(part, Text) else part for part in result.content
-    )
+def _content(result: ToolResult) -> tuple[str | Image, ...]:
+    parts = [_LOG_NAME.sub("", part.text, count=1) if isinstance(part, Text) else part for part in result.content]
+    return tuple(parts)
 
 
 def _target(result: ToolResult) -> str:
@@ -130,9 +136,11 @@ def _target(result: ToolResult) -> str:
     return f"{result.details.get('title')} {result.details.get('paths')}"
 
 
-def _normal_arguments(call: ToolCall) -> str:
+def _normal_arguments(call: ToolCall, arguments: dict[str, Json] | None) -> str:
     """Return the arguments in a form in which spacing and the order of keys make no difference."""
+    if arguments is None:
+        return call.arguments
     try:
-        return msgspec.json.encode(arguments_of(call), order="sorted").decode()
-    except (ToolError, RecursionError):
+        return msgspec.json.encode(arguments, order="sorted").decode()
+    except RecursionError:
         return call.arguments
