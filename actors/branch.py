@@ -7,7 +7,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
-import attrs
+import msgspec
 import trio
 
 from atomic.actors.turns import Ticket, Turns
@@ -24,8 +24,7 @@ _DEEPEST_CONTEXT = 32
 """How far an error's chain of contexts is followed, since an author's code can make it a loop."""
 
 
-@attrs.define(eq=False, repr=False)
-class Frame:
+class Frame(msgspec.Struct, eq=False):
     """One call of a workflow: the run's own, or a nested one."""
 
     codec: Codec
@@ -33,7 +32,7 @@ class Frame:
     node: int | None = None
     outer: "Frame | None" = None
     budget: Budget | None = None
-    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
+    scope: trio.CancelScope = msgspec.field(default_factory=trio.CancelScope)
     spent: str | None = None
     """Why its own budget stopped it."""
 

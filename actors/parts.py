@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-import attrs
+import msgspec
 
 from atomic.actors.activity import Activity
 from atomic.actors.admission import Admission
@@ -21,8 +21,7 @@ if TYPE_CHECKING:
     from atomic.agent.events import AgentEvent
 
 
-@attrs.frozen(kw_only=True, eq=False, repr=False)
-class RunParts:
+class RunParts(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     """What a run's actor assembles as it starts, and gives to its body. It never leaves the actor's own tasks.
 
     Code that builds a step or a stage picks from it the parts which that one uses.

@@ -7,7 +7,7 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import attrs
+import msgspec
 
 from atomic.values.checking import check
 from atomic.values.errors import InvalidDefinition, InvalidInput
@@ -27,8 +27,7 @@ def _union_members(kind: Any) -> tuple[Any, ...]:
     return typing.get_args(kind) if is_union(kind) else (kind,)
 
 
-@attrs.frozen
-class Parameter:
+class Parameter(msgspec.Struct, frozen=True):
     """One input of a workflow, or one argument of an operation. `kind` is its type."""
 
     name: str

@@ -1,12 +1,11 @@
 """Who asks for an operation."""
 
-import attrs
+import msgspec
 
 from atomic.values.tool_limits import NO_LIMIT, ToolLimit
 
 
-@attrs.frozen
-class Caller:
+class Caller(msgspec.Struct, frozen=True):
     """The person, agent or program on whose behalf an operation is carried out."""
 
     actor: str = "program"
@@ -27,4 +26,4 @@ class Caller:
 
     def limited_to(self, limit: ToolLimit) -> "Caller":
         """Return the same caller, with only those of its tools that `limit` also allows."""
-        return attrs.evolve(self, tool_limit=self.tool_limit.narrowed_by(limit))
+        return msgspec.structs.replace(self, tool_limit=self.tool_limit.narrowed_by(limit))

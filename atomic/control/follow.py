@@ -9,7 +9,7 @@ import math
 import typing
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 
-import attrs
+import msgspec
 import trio
 
 from atomic.actors.core import Watched, unwrapped
@@ -34,8 +34,7 @@ MOST_BUFFERED_EVENTS = 1 << 16
 """A follower that is further behind than this gets its events from the store."""
 
 
-@attrs.define
-class Update:
+class Update(msgspec.Struct):
     """What has happened to a run since the last update."""
 
     state: RunState
@@ -161,7 +160,7 @@ class _Position:
         self._buffer = []
         if self._wants_events and start + len(events) != end:
             events = await in_thread(read_events, self._host.store, self._run_id, start, end)
-        return attrs.evolve(latest, events=events, version=end)
+        return msgspec.structs.replace(latest, events=events, version=end)
 
     def distrust_memory(self) -> None:
         """Make the next `read` ask the store, since another process may have had the run after this one."""
@@ -178,7 +177,7 @@ class _Position:
         if self._heard:  # A commit during the look is newer than what the look found.
             return await self._look()
         self._stored_state = None if owner == self._host.owner else state
-        return attrs.evolve(heard or update_for_commit(self._host, state, ()), state=state, owner=owner)
+        return msgspec.structs.replace(heard or update_for_commit(self._host, state, ()), state=state, owner=owner)
 
 
 # One run.

@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import attrs
+import msgspec
 
 from atomic.control.caller import Caller
 from atomic.control.host import Host
@@ -166,11 +166,13 @@ class Runtime:
             forwarded: Whether the requests come from another process, and so must not be sent on again.
         """
         session = session or self.caller.session
-        return Runtime(self.host, attrs.evolve(self.caller, actor=actor, session=session, forwarded=forwarded))
+        return Runtime(
+            self.host, msgspec.structs.replace(self.caller, actor=actor, session=session, forwarded=forwarded)
+        )
 
     def for_whole_project(self) -> "Runtime":
         """Return the same runtime for a caller to whom `all` means the project's runs, in whichever process."""
-        return Runtime(self.host, attrs.evolve(self.caller, whole_project=True))
+        return Runtime(self.host, msgspec.structs.replace(self.caller, whole_project=True))
 
     def limited_to(self, limit: ToolLimit) -> "Runtime":
         """Return the same runtime for a caller with fewer tools. Its runs, forks and schedules record the limit."""

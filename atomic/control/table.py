@@ -10,7 +10,7 @@ import typing
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import attrs
+import msgspec
 
 from atomic.authoring.inputs import Parameter, parameters_of
 from atomic.journal.codec import as_json
@@ -22,8 +22,7 @@ from atomic.values.spelling import did_you_mean
 from atomic.values.type_hints import describe
 
 
-@attrs.frozen(slots=False, eq=False)
-class Operation:
+class Operation(msgspec.Struct, frozen=True, dict=True, eq=False):
     """One row of the table. It reads a request from JSON, writes one as JSON, and describes both."""
 
     name: str

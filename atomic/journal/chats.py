@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 import attrs
+import msgspec
 
 from atomic.values.errors import AtomicError
 from atomic.values.records import dump, milliseconds, to_json
@@ -48,8 +49,7 @@ class SessionInfo:
         return dump(to_json(self, compact=True))
 
 
-@attrs.frozen
-class StoredChat:
+class StoredChat(msgspec.Struct, frozen=True):
     """A whole chat: its description, and the entries of its conversation as JSON."""
 
     info: SessionInfo
