@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias
 
-import attrs
+import msgspec
 import trio
 
 from atomic.system.children import ChildTracker
@@ -43,8 +43,7 @@ def _no_agents(*_arguments: object) -> NoReturn:
     raise RuntimeError("These services belong to no runtime, so they cannot open an agent.")
 
 
-@attrs.frozen(slots=False, eq=False, repr=False)
-class Services:
+class Services(msgspec.Struct, frozen=True, dict=True, eq=False):
     """A runtime's dependencies. `control/opening.py` gives them all at once, and none changes afterwards."""
 
     settings: Settings
@@ -56,14 +55,14 @@ class Services:
     """Gives the time of day, in seconds since the epoch. Everything that a run records or waits for goes by it."""
     models: "Sequence[Model]" = ()
     """The host program's own models, such as a scripted one. The first is the default."""
-    api_keys: Mapping[str, str] = attrs.Factory(dict)
+    api_keys: Mapping[str, str] = msgspec.field(default_factory=dict)
     packages: Callable[[], Sequence[Path]] = tuple
     """The folders of installed packages, which may hold skills, prompts, agents, extensions and themes."""
     diagnose: Callable[[str, str], None] = lambda _source, _message: None
     """Reports a problem that does not stop the work, such as a skill that cannot be read."""
     admission: "Admission | None" = None
     """The host program's limit on sessions and processes."""
-    builtins: Mapping[str, bool] = attrs.Factory(dict)
+    builtins: Mapping[str, bool] = msgspec.field(default_factory=dict)
     """Turns off any of `BUILTINS`. It wins over the setting of the same name."""
     extensions: "Sequence[Callable[[Extension], object]]" = ()
     """The host program's own extensions, each a `setup` function."""
@@ -75,6 +74,9 @@ class Services:
     """Is told of a tool node that may write, and may give it something to await before its result."""
     shared_cap: "SharedCap | None" = None
     """Holds the requests of every run's stages to one total, as a batch does."""
+
+    def __repr__(self) -> str:
+        return "<Services>"  # Its fields hold keys.
 
     def has(self, builtin: str) -> bool:
         """Return whether one of `BUILTINS` is on."""

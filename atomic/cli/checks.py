@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias
 
 import attrs
 import click
+import msgspec
 import trio
 
 from atomic.agent.external.table import agent_names, check_agent, vendor_for
@@ -47,7 +48,9 @@ def _settings(_: Settings) -> Iterator[Finding]:
 
 
 def _trust(fallback: Settings) -> Iterator[Finding]:
-    settings = attrs.evolve(fallback, trusted=is_trusted(fallback.project))  # Its settings may be what is broken.
+    settings = msgspec.structs.replace(
+        fallback, trusted=is_trusted(fallback.project)
+    )  # Its settings may be what is broken.
     if needs_trust(settings):
         message = f"{settings.project} is not trusted, so its .atomic folder is ignored."
         yield Finding("warning", message, "Read what is in it, then run: atomic trust")

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-import attrs
+import msgspec
 
 from atomic.values import limits
 from atomic.values.errors import InvalidConfig, InvalidInput
@@ -139,8 +139,7 @@ def _suits_the_os(value: Json) -> bool:
         return False
 
 
-@attrs.frozen
-class Layer:
+class Layer(msgspec.Struct, frozen=True):
     """One source of settings."""
 
     source: str
@@ -170,8 +169,7 @@ class Layer:
             raise InvalidConfig(f"{self.source}: {error}") from None
 
 
-@attrs.frozen
-class Settings:
+class Settings(msgspec.Struct, frozen=True):
     """The settings that hold in one project. A project's own count only if it is trusted."""
 
     project: Path
