@@ -57,6 +57,7 @@ class Mailbox:
 
     @property
     def address(self) -> str:
+        """The address at which others write to it."""
         return self.identity.address
 
     # Receiving.

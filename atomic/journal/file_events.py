@@ -32,6 +32,8 @@ class PromptFiles:
 
 
 class Tag(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A git tag that a run made."""
+
     commit: str
     annotation: str | None = None
     """The whole tag object, so that its signature still holds."""
@@ -81,6 +83,7 @@ class Work(msgspec.Struct, frozen=True, omit_defaults=True):
     paths: tuple[str, ...] = ()
 
     def covers(self, moment: float, slack: float) -> bool:
+        """Return whether a step was running at this moment, or began within `slack` seconds after it."""
         return any(began - slack <= moment <= ended for began, ended in self.spans)
 
 
@@ -216,6 +219,7 @@ class FileState(msgspec.Struct):
         return bool(self.of_prompts or self.checkout_mark or self.kept or self.seen)
 
     def apply(self, event: FileEvent) -> None:
+        """Update the state with the next event."""
         match event:
             case WorktreeOpened():
                 self.worktrees[event.path] = event

@@ -51,6 +51,7 @@ class OpenMailbox(msgspec.Struct, frozen=True):
 
     @property
     def name(self) -> str:
+        """The name of the mailbox to open."""
         return self.mailbox.name
 
 

@@ -116,6 +116,7 @@ class PlanState(msgspec.Struct):
         return [self.begun.definition, *revised]
 
     def apply(self, event: PlanEvent) -> None:
+        """Update the state with the next event."""
         match event:
             case PlanBegun():
                 self.begun = event

@@ -82,12 +82,12 @@ async def ask_once(
 
 @operation(mutates=True, internal=True)
 async def relay(
-    host: Host, caller: Caller, run_id: RunId, letter: Annotated[Json, "The message, as its mailbox wrote it"]
+    host: Host, caller: Caller, run_id: RunId, message: Annotated[Json, "The message, as its mailbox wrote it"]
 ) -> Sent:
     """Hand a message to the process that has its run. Atomic's processes do this for each other: use `send`."""
     if caller.actor != "program" and not caller.forwarded:
         raise InvalidInput("relay is for Atomic's own processes. Use send.")
-    posted = Posted.from_json(letter)
+    posted = Posted.from_json(message)
     addresses.parse(posted.to)  # A message with a malformed address must not enter the run.
     run_id = (await host.request(run_id, Post(posted))).run_id
     await wake_waiting_nodes(host, caller, run_id, posted)
