@@ -191,7 +191,8 @@ class MailboxActor(Actor[MailboxMessage]):
 
     async def _load_upcoming(self, source: Source) -> None:
         newest = self._newest.value
-        self._upcoming = deque(await source.storage.read(self._address, self._position, _MESSAGES_IN_MEMORY))
+        read = functools.partial(source.storage.read, self._address, self._position, _MESSAGES_IN_MEMORY)
+        self._upcoming = deque(await source.storage.when_available(read))
         if not self._upcoming:  # They have all expired.
             self._position = newest
 

@@ -115,9 +115,10 @@ class Intercom:
             self._may_have_mail.value = False
             if self._must_flush:
                 self._must_flush = False
-                await self._storage.flush()
+                await self._storage.when_available(self._storage.flush)
             if self._sessions:
-                for name, cursor in (await self._storage.unread()).items():
+                unread = await self._storage.when_available(self._storage.unread)
+                for name, cursor in unread.items():
                     if cursor > self._announced.get(name, 0):
                         self.announce(name, cursor)
             await trio.sleep(_CHECK_INTERVAL)

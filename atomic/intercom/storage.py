@@ -3,8 +3,9 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import TypeVar
 
 import trio
 
@@ -33,6 +34,10 @@ from atomic.values import limits
 from atomic.values.errors import WorkflowRunStorageError
 from atomic.values.settings import atomic_home
 
+T = TypeVar("T")
+
+_RETRY_SECONDS = 0.5
+"""The time between two tries to reach a journal that is away."""
 _POSITION_DELAY = 0.1
 """Seconds for which a reading position waits for a commit to share, before it gets one of its own."""
 _EXPIRY_INTERVAL = 3600.0
@@ -119,6 +124,21 @@ class SessionStorage:
     async def _expire(self, scope: str) -> None:
         self._next_expiry = self._clock() + _EXPIRY_INTERVAL
         await self._writer.write_mail(scope, self._owner, [ExpireMail(self._clock())])
+
+    async def when_available(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Return the result of some work on the journal, trying again for as long as the journal is away.
+
+        An outage is foreseen, so it is reported once and spends none of a service's restarts.
+        """
+        is_reported = False
+        while True:
+            try:
+                return await work()
+            except WorkflowRunStorageError as error:
+                if not is_reported:
+                    is_reported = True
+                    self._diagnose("intercom", str(error))
+            await trio.sleep(_RETRY_SECONDS)
 
     # Writing.
 

@@ -23,8 +23,20 @@ async def invoice(ctx):
 class FailingStore(SqliteStore):
     failures = 0
     refuses_writes = False
+    away_for = None
+    """How many more calls of each way to read mail fail, as in an outage."""
+
+    def _fail_if_away(self, method):
+        if self.away_for and self.away_for.get(method):
+            self.away_for[method] -= 1
+            raise WorkflowRunStorageError("The server is away.")
+
+    def read_mail(self, *arguments):
+        self._fail_if_away("read_mail")
+        return super().read_mail(*arguments)
 
     def unread_mail(self, *arguments):
+        self._fail_if_away("unread_mail")
         if self.failures:
             self.failures -= 1
             raise RuntimeError("a bug")
@@ -59,6 +71,24 @@ async def test_the_service_restarts_and_misses_nothing_while_runs_go_on(store, j
     assert [(source, "restarted" in text, "a bug" in text) for source, text in problems] == [
         ("intercom", True, True)
     ] * 2
+
+
+@pytest.mark.parametrize("method", ["unread_mail", "read_mail"])
+async def test_messages_arrive_after_an_outage_that_is_longer_than_a_services_restarts(
+    store, journal, method, monkeypatch
+):
+    monkeypatch.setattr("atomic.intercom.storage._RETRY_SECONDS", 0.001, raising=False)
+    problems, got = [], []
+    store.away_for = {method: 20}
+    async with (
+        atomic.open_runtime(journal=store, on_diagnostic=lambda *problem: problems.append(problem)) as runtime,
+        atomic.open_runtime(journal=journal) as other,
+        mailbox(runtime, "ann", got.append),
+    ):
+        await other.send("ann", "From another process.")
+        await eventually(lambda: got or len(problems) > 5)
+    assert [each.text for each in got] == ["From another process."]
+    assert problems == [("intercom", "The server is away.")]
 
 
 async def test_a_commit_of_mail_that_fails_is_reported_to_its_sender_and_stops_no_run(store):
