@@ -64,6 +64,14 @@ class AskStage(msgspec.Struct, frozen=True):
     index: int
 
 
+@attrs.frozen
+class AwaitStage:
+    """Stands for a request that is decided again once this stage has an actor, or else its prompt has ended."""
+
+    index: int
+    prompt: int
+
+
 def decide(situation: Situation, request: RunMessage) -> Decision:
     """Return what the request does to the run. Raises an `AtomicError` if the request is refused."""
     decision = _decide(situation, request)
@@ -186,6 +194,8 @@ def _halt_step(situation: Situation, request: Halt, node: Node) -> Decision:
     if call is None:
         text = f"Step {name!r} is not running: it is {node.status}."
         return Decision(_outcome(situation, action, "noop", text, node))
+    if action != "cancel" and node.start.kind == "stage":  # It is making its worktree, say, or storing its result.
+        return Decision(AwaitStage(node.index, call.index))
     error = StepCancelled(f"Step {call.start.name!r} was cancelled by {request.actor or 'request'}.")
     cancelled = StepFinished(situation.now, call.index, error=failure_of(error, Codec()), actor=request.actor)
     return Decision(_outcome(situation, action, "cancelled", f"Step {name!r} is cancelled.", node), [cancelled])

@@ -12,7 +12,7 @@ import attrs
 import trio
 
 from atomic.actors.core import ActorGone, Ask, Later, Reply
-from atomic.actors.decisions import AskStage, Decision, decide
+from atomic.actors.decisions import AskStage, AwaitStage, Decision, decide
 from atomic.actors.journal_writer import RunLog
 from atomic.actors.open_stages import Deliver, Recall
 from atomic.actors.parts import RunParts
@@ -53,6 +53,8 @@ class RequestHandler:
         if isinstance(decision.reply, AskStage):
             assert isinstance(request, ListTasks | ActOnTask)
             return Later(functools.partial(self._ask_stage, decision.reply.index, request))
+        if isinstance(decision.reply, AwaitStage):
+            return Later(functools.partial(self._handle_again, decision.reply, request))
         if not decision.events and not isinstance(decision.reply, Outcome | Withdrawal):
             return decision.reply
         stage_replies = []
@@ -135,6 +137,27 @@ class RequestHandler:
             with contextlib.suppress(ActorGone):
                 return await stage.ask(cast(Ask[object], request))
         return decide(Situation(self._state, self._parts.recorder.clock()), request).reply
+
+    async def _handle_again(self, awaited: AwaitStage, request: RunMessage) -> object:
+        """Handle a request once its stage has an actor, or has ended. Raises `ActorGone` if the run stops first."""
+        parts = self._parts
+
+        async def wait_for_prompt(waiting: trio.CancelScope) -> None:
+            await parts.live_steps.ended(awaited.prompt)
+            waiting.cancel()
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(wait_for_prompt, nursery.cancel_scope)
+            await parts.open_stages.started(awaited.index)
+            nursery.cancel_scope.cancel()
+        if awaited.prompt not in parts.live_steps.refs:
+            await self._log.flushed()  # The reply gives the status with which it ended.
+        if parts.lifecycle.ending is not None:
+            await self._released.wait()
+            raise ActorGone
+        reply = self.handle(request)
+        parts.turns.advance()
+        return reply
 
     async def _reply_when_stopped(self, request: Halt, outcome: Outcome, tools: Sequence[Node]) -> object:
         await self._released.wait()

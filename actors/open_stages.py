@@ -9,7 +9,7 @@ import msgspec
 import trio
 
 from atomic.actors.branch import Branch
-from atomic.actors.core import Actor, Ask, Ref, Reply, Supervisor
+from atomic.actors.core import Actor, Ask, Ref, Reply, Supervisor, Watched
 from atomic.actors.countdown import Countdown
 from atomic.actors.lifecycle import Lifecycle
 from atomic.actors.phases import Phase
@@ -79,13 +79,19 @@ class OpenStages:
         """The stages that have an actor, by index."""
         self.paused: set[int] = set()
         """Those among them that have been told to pause."""
+        self._starts = Watched(None)
 
     def start(self, index: int, stage: Actor[StageMessage]) -> Ref[StageMessage]:
         """Start a stage's actor, and return its address. It starts paused if the run is."""
         ref = self.refs[index] = self._supervisor.spawn(stage)
         if self._lifecycle.phase is Phase.PAUSED:
             self.pause(index, None)
+        self._starts.touch()
         return ref
+
+    async def started(self, index: int) -> None:
+        """Wait until the stage has an actor."""
+        await self._starts.until(lambda _: index in self.refs)
 
     def forget(self, index: int) -> None:
         """Drop the address of a stage that has ended."""

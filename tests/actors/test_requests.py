@@ -11,6 +11,7 @@ from atomic.actors.core.actor import MAILBOX_LIMIT
 from atomic.actors.decisions import decide
 from atomic.actors.journal_writer import read_state
 from atomic.actors.phases import Phase
+from atomic.actors.prompt import PromptStep
 from atomic.actors.requests import Answer, Halt
 from atomic.actors.situation import Situation
 from atomic.journal.events import RunChanged, RunCreated, StepStarted
@@ -141,6 +142,31 @@ async def test_tasks_and_withdraw_answer_straight_after_a_resume(journal):
         await runtime.steer(run_id, "work", "Use tabs.", follow_up=True)
         await runtime.resume(run_id)
         assert await runtime.withdraw(run_id, "work") == ["Use tabs."]
+
+
+@pytest.mark.parametrize(("slow_part", "status"), [("work", "paused"), ("_result_of", "noop")])
+async def test_pausing_a_stage_that_is_starting_or_ending_does_not_cancel_it(journal, monkeypatch, slow_part, status):
+    reached, asked = trio.Event(), trio.Event()
+    original = getattr(PromptStep, slow_part)
+
+    async def slow(*arguments):
+        reached.set()
+        await asked.wait()
+        return await original(*arguments)
+
+    def deciding(situation, request):
+        asked.set()
+        return decide(situation, request)
+
+    monkeypatch.setattr(PromptStep, slow_part, slow)
+    monkeypatch.setattr("atomic.actors.handling.decide", deciding)
+    async with atomic.open_runtime(journal=journal, models=[ScriptedModel(lambda _request: "Done.")]) as runtime:
+        run_id = await runtime.start(one_task)
+        await reached.wait()
+        assert (await runtime.pause(run_id, stage_id="work")).status == status
+        if status == "paused":
+            await runtime.resume(run_id, stage_id="work")
+        assert (await runtime.wait(run_id)).unwrap() == "Done."
 
 
 CREATED = RunCreated(0, "a" * 36, "flow", "/project", "/project", {})
