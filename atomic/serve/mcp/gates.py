@@ -5,6 +5,7 @@ from typing import Literal
 
 import trio
 
+from atomic.actors.core import Watched, unwrapped
 from atomic.agent.mcp.server import Caller, caller
 from atomic.control.runtime import Runtime
 from atomic.control.tool import bounded
@@ -16,8 +17,6 @@ from atomic.values.records import Json, dump
 from atomic.values.secrets import hide_keys
 from atomic.values.terminal import printable
 
-_LOOK_SECONDS = 1.0
-"""The time between looks for a question in a run whose other branches are at work."""
 _FORM_SECONDS = 3600.0
 """How long a form stays good for. Its client may have gone, so the question can then be put again."""
 
@@ -76,6 +75,8 @@ class Gates:
         """What became of each question that has been put, by the ids of its run and its prompt."""
         self._being_answered: set[str] = set()
         """The runs whose answer is on its way."""
+        self._change_count = Watched(0)
+        """Goes up whenever a form has been dealt with, or a run that is awaited has changed."""
 
     def is_asking(self, run: RunView) -> bool:
         """Return whether the user has a form for one of the run's open questions."""
@@ -86,23 +87,38 @@ class Gates:
         if timeout <= 0 or not caller().can_elicit:
             await self._runtime.wait(run_id, timeout=timeout, summary=True)
             return
-        with trio.move_on_after(timeout):
-            while await self._wait_briefly(run_id):
-                await trio.sleep(0.1)
+        with trio.move_on_after(timeout), unwrapped():
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._follow, run_id)
+                await self._wait_until_held_up(run_id)
+                nursery.cancel_scope.cancel()
 
-    async def _wait_briefly(self, run_id: str) -> bool:
-        """Wait a little, show the forms of any new questions, and return whether the run may still go on."""
-        deadline = trio.current_time() + _LOOK_SECONDS
-        was_being_answered = set(self._being_answered)
-        run = await self._runtime.wait(run_id, timeout=_LOOK_SECONDS, summary=True)
-        self._show_new_forms(run)
-        if run.ended_at:
-            return False
-        if run.status == "running" or trio.current_time() >= deadline:
-            return True
-        if run.run_id in was_being_answered or run.run_id in self._being_answered:
-            return True
-        return run.status == "waiting" and self.is_asking(run)
+    async def _follow(self, run_id: str) -> None:
+        """Show the form of each question as it opens, even while the run's other branches are at work."""
+        with contextlib.suppress(AtomicError):  # The wait itself reports a run that has gone.
+            async with self._runtime.observe(run_id, brief=True) as frames:
+                async for frame in frames:
+                    self._show_new_forms(frame.runs[0])
+                    self._note_change()
+
+    async def _wait_until_held_up(self, run_id: str) -> None:
+        """Wait until the run has ended, or needs something other than the answer to an open form."""
+        while True:
+            count_before = self._change_count.value
+            was_being_answered = set(self._being_answered)
+            run = await self._runtime.wait(run_id, summary=True)
+            self._show_new_forms(run)
+            if run.ended_at:
+                return
+            has_answer = run.run_id in was_being_answered or run.run_id in self._being_answered
+            has_form = run.status == "waiting" and self.is_asking(run)
+            if not (has_answer or has_form or run.status == "running"):
+                return
+            if self._change_count.value == count_before:
+                await self._change_count.changed()
+
+    def _note_change(self) -> None:
+        self._change_count.set(self._change_count.value + 1)
 
     def _show_new_forms(self, run: RunView) -> None:
         if run.status not in ("running", "waiting"):
@@ -134,6 +150,7 @@ class Gates:
             del self._forms[key]
         elif not was_taken:
             self._forms[key] = "declined"
+        self._note_change()
 
     async def _give_answer(self, question: PendingInput, answer: Json) -> bool:
         """Record the user's answer, see that the run has a process, and return whether both worked."""
