@@ -13,6 +13,17 @@ if TYPE_CHECKING:
 Line = Sequence[tuple[str, str]]
 """Pieces of text, each with the name of its colour, or an empty name for none. The text is never read as markup."""
 
+_ERASE_LINE = "\x1b[2K"
+_CURSOR_UP = "\x1b[A"
+
+
+def print_from_signal_handler(text: str) -> None:
+    """Write a line to standard error at once, above any live lines. It takes no lock, and uses no stream's buffer."""
+    stream = sys.stderr
+    written = stream.live.as_line_above(text) if isinstance(stream, _StreamAbove) else f"\n{text}\n"
+    with contextlib.suppress(OSError):
+        os.write(2, written.encode())
+
 
 class LiveLines:
     """Standard error, with live lines at its foot if it is a terminal. Nothing here fails if the terminal has gone."""
@@ -22,6 +33,8 @@ class LiveLines:
         self.is_terminal = self._stream.isatty() and os.environ.get("TERM") != "dumb"
         self._lock = threading.RLock()  # A workflow's threads may print.
         self._display: Live | None = None
+        self._height = 0
+        """How many live lines are on the screen. The cursor is on the last."""
         self._is_suspended = False
         self._has_unfinished_line = False
 
@@ -48,14 +61,26 @@ class LiveLines:
             console.show_cursor(True)  # A process that is killed could not show it again.
         texts = [Text.assemble(*line, no_wrap=True, overflow="ellipsis") for line in lines]
         self._display.update(Group(*texts), refresh=True)
+        self._height = len(lines)
 
     def hide(self) -> None:
         """Erase the live lines, until the next call of `show`."""
         with self._lock, contextlib.suppress(OSError):
             display = self._display
             self._display = None
+            self._height = 0
             if display:
                 display.stop()
+
+    def as_line_above(self, text: str) -> str:
+        """Return what writes a line in place of the live lines, and leaves as many empty ones below it.
+
+        The cursor ends on the last of those, where the next drawing or erasing expects it.
+        """
+        if not self._height:
+            return f"\n{text}\n"
+        erase = "\r" + _ERASE_LINE + (_CURSOR_UP + _ERASE_LINE) * (self._height - 1)
+        return erase + text + "\n" * self._height
 
     def print(self, text: str) -> None:
         """Write whole lines that stay. The caller has made them printable."""
@@ -99,11 +124,11 @@ class _StreamAbove:
     """Stands in for standard output or standard error."""
 
     def __init__(self, live: LiveLines, stream: TextIO) -> None:
-        self._live = live
+        self.live = live
         self._stream = stream
 
     def write(self, text: str) -> int:
-        return self._live.write_above(self._stream, text)
+        return self.live.write_above(self._stream, text)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 
 import trio
 
+from atomic.cli.live import print_from_signal_handler
+
 SHUTDOWN_SECONDS = 5.0
 """How long a runtime gets to close, once its command has nothing more to do."""
 
@@ -22,8 +24,7 @@ def on_signals(stop: Callable[[], None]) -> Iterator[None]:
         if number == signal.SIGINT:
             if is_stopping:
                 os._exit(3)
-            with contextlib.suppress(OSError):
-                os.write(2, b"\nStopping. Press Ctrl+C again to exit at once.\n")
+            print_from_signal_handler("Stopping. Press Ctrl+C again to exit at once.")
         is_stopping = True
         token.run_sync_soon(stop)
 

@@ -9,6 +9,7 @@ import threading
 import pytest
 
 from atomic.testing import Reply, call
+from tests.support import write_workflow
 from tests.ui.tmux import configure
 
 SHIP = '''
@@ -244,3 +245,18 @@ def test_a_first_start_leads_through_trust_and_login_and_a_signal_quits_runs(ter
     app.sees("Continue with", "restored")
     assert app("display", "-p", "#{alternate_on}#{mouse_any_flag}#{cursor_flag}").strip() == "001"
     assert [run["status"] for run in status()] == ["paused"]
+
+
+def test_ctrl_c_in_a_foreground_run_leaves_no_live_line_on_the_terminal(terminal):
+    source = """
+        @workflow
+        async def flow(ctx):
+            await ctx.map(lambda name: ctx.tool(name, trio.sleep_forever), ["slow one", "slow two"])
+    """
+    screen = terminal()
+    screen.start("run", write_workflow(source))
+    screen.sees("slow one", "slow two")
+    os.kill(screen.pid, signal.SIGINT)
+    shown = screen.sees("exit 3")
+    assert "(flow)\nStopping. Press Ctrl+C again to exit at once.\n" in shown
+    assert "slow" not in shown
