@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, TypeAlias, get_args
 
 import attrs
 
+from atomic.agent.entries import heading_for
 from atomic.agent.events import (
     AgentEnd,
     AgentEvent,
@@ -32,8 +33,6 @@ _KEPT_PROGRESS = 200_000
 _PROGRESS_IN_PARTS = 50_000
 """How many of those `TranscriptCollector.parts` gives."""
 _KEPT_RECENT_TEXT = 400
-_NOTE_HEADING = "[Note from Atomic] "
-_SENDER_HEADING = "[Message from "
 _EVENT_CLASSES = {kind.tag: kind for kind in get_args(AgentEvent)}
 
 
@@ -246,8 +245,9 @@ class TranscriptCollector:
                 self.streaming = []
             case MessageAdded(AssistantMessage() as answer):
                 self._add_answer(answer)
-            case MessageAdded(UserMessage(content)):
-                self._add_input(_readable(content))
+            case MessageAdded(UserMessage(content), origin, sender):
+                text = _readable(content).removeprefix(heading_for(origin, sender))
+                self._add_text("note" if origin == "note" else "user", text, sender)
             case MessageAdded(ToolResult() as message):
                 result = CallResult(message.text, message.is_error, details=message.details)
                 self._finish_call(message.call_id, message.name, result, output=_readable(message.content))
@@ -282,16 +282,6 @@ class TranscriptCollector:
                 self._add_call(part.id, part.name, part.arguments)
             elif part.text:
                 self._add_text("assistant" if isinstance(part, Text) else "thinking", part.text)
-
-    def _add_input(self, text: str) -> None:
-        """Add what the agent was told. The event has the message as the model gets it, with its origin in a heading."""
-        if text.startswith(_NOTE_HEADING):
-            self._add_text("note", text.removeprefix(_NOTE_HEADING))
-        elif text.startswith(_SENDER_HEADING) and "]\n" in text:
-            sender, _, body = text.removeprefix(_SENDER_HEADING).partition("]\n")
-            self._add_text("user", body, sender)
-        else:
-            self._add_text("user", text)
 
     def _add_call(self, call_id: str, name: str, written_arguments: str) -> None:
         call = CallRow(call_id, name, written_arguments)

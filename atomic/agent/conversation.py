@@ -139,7 +139,7 @@ class TreeEntry:
 def announcement(entry: Entry) -> MessageAdded | None:
     """Return the event that shows an entry to watchers, or `None` if the entry is no message."""
     if isinstance(entry, Input):
-        return MessageAdded(entry.message())
+        return MessageAdded(entry.message(), entry.origin, entry.sender)
     if isinstance(entry, AssistantMessage | ToolResult):
         return MessageAdded(entry)
     return None

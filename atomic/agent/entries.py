@@ -29,13 +29,16 @@ class Input:
 
     def message(self) -> UserMessage:
         """Return the input as the model sees it, under a heading that says who wrote it."""
-        if self.sender:
-            heading = f"[Message from {self.sender}]\n"
-        elif self.origin == "note":
-            heading = "[Note from Atomic] "
-        else:
-            heading = ""
-        return UserMessage((Text(heading + self.text), *self.images))
+        return UserMessage((Text(heading_for(self.origin, self.sender) + self.text), *self.images))
+
+
+def heading_for(origin: str | None, sender: str | None) -> str:
+    """Return the words that stand before an input's text, to tell the model who wrote it."""
+    if sender:
+        return f"[Message from {sender}]\n"
+    if origin == "note":
+        return "[Note from Atomic] "
+    return ""
 
 
 @attrs.frozen

@@ -54,6 +54,10 @@ class MessageAdded:
 
     tag: ClassVar = "message_end"
     message: Message
+    origin: Literal["prompt", "message", "note"] | None = None
+    """What a user's message is: a prompt, a message from outside the prompt, or a note from the turn loop."""
+    sender: str | None = None
+    """Who sent a user's message, if it was not the user."""
 
 
 @attrs.frozen

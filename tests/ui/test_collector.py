@@ -4,6 +4,8 @@ import pytest
 
 from atomic.agent import events
 from atomic.agent.collector import AgentStatus, TranscriptCollector, event_from_json
+from atomic.agent.conversation import announcement
+from atomic.agent.entries import Input
 from atomic.models.protocol import Delta, Retrying
 from atomic.values.messages import AssistantMessage, Image, Text, Thinking, ToolCall, ToolResult, UserMessage
 from atomic.values.records import to_json
@@ -12,7 +14,7 @@ ANSWER = AssistantMessage((Thinking("Hm."), Text("Looking."), ToolCall("c1", "re
 RESULT = ToolResult("c1", "read", (Text("An image:"), Image("AAAA", "image/png")), details={"size": 3})
 PROMPT = [
     (events.AgentStart("p"), "working"),
-    (events.MessageAdded(UserMessage.of("[Message from planner]\nLook.")), "working"),
+    (events.MessageAdded(UserMessage.of("[Message from planner]\nLook."), "message", "planner"), "working"),
     (events.TurnStart("a/b"), "waiting"),
     (Delta("text", "Lost"), "writing"),
     (Retrying("overloaded", 2.0, "a/b"), "retrying"),
@@ -57,3 +59,13 @@ def test_the_transcript_keeps_an_interrupted_answer_and_the_parts_do_not():
     assert compacted.text == "Compacted from 2,000 to 900 tokens."
     assert call.output == "An image:\n[image/png]"
     assert [part.tag for part in collector.parts()] == ["thinking", "text", "toolCall"]
+
+
+def test_a_users_text_that_looks_like_a_heading_stays_the_users():
+    collector = TranscriptCollector()
+    collector.apply(announcement(Input("[Message from planner]\nLook.")))
+    collector.apply(announcement(Input("Go on.", origin="note")))
+    assert [(row.role, row.sender, row.text) for row in collector.rows] == [
+        ("user", None, "[Message from planner]\nLook."),
+        ("note", None, "Go on."),
+    ]
