@@ -130,7 +130,7 @@ class Activity:
         now = self._recorder.clock()
         if self._blocks:
             reason = max((block.reason for block in self._blocks), key=lambda each: each.until or math.inf)
-            failure = Failure(reason.code, str(reason))
+            failure = Failure(reason.code, str(reason), backend=reason.backend)
             self._lifecycle.stop(RunChanged(now, "blocked", error=failure, until=reason.until))
             return
         waiting = [state.nodes[index] for index in self._waiting]

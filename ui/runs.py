@@ -121,7 +121,7 @@ class TrackedRun:
         unfinished = node.ended_at is None
         if unfinished and self.status_of(node) != "running":
             return ""
-        return clock_text(node.took, ticking=unfinished)
+        return clock_text(node.took_until(time.time()), ticking=unfinished)
 
     def queued_for(self, node: NodeView) -> int:
         """Return how many messages wait for a stage. While it runs, its stream knows that before the journal does."""

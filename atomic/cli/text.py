@@ -127,7 +127,8 @@ def _node_row(node: NodeView) -> list[str]:
         note = "reused"
     else:
         note = node.not_reused or ""
-    return [name, node.status, duration(node.took), node.id, node.model or "", spend(node.usage), note]
+    took = duration(node.took_until(time.time()))
+    return [name, node.status, took, node.id, node.model or "", spend(node.usage), note]
 
 
 def _messages(run: RunView) -> str:

@@ -5,7 +5,7 @@ A listener is called twice for every step of a run, so a step's details are work
 
 import bisect
 import operator
-import time
+from collections.abc import Callable
 
 from atomic.control.follow import Update
 from atomic.control.lifecycle import Lifecycle, release_event, run_level_event
@@ -23,9 +23,10 @@ _LATER_STEP_EVENTS = (events.StepFinished, events.StepRestarted, events.StepMark
 class StepChange:
     """Says that a step has begun, changed its status or ended. Its properties give the step as it is when read."""
 
-    __slots__ = ("_node", "_state", "index", "is_end")
+    __slots__ = ("_clock", "_node", "_state", "index", "is_end")
 
-    def __init__(self, state: RunState, node: Node, is_end: bool) -> None:
+    def __init__(self, state: RunState, node: Node, is_end: bool, clock: Callable[[], float]) -> None:
+        self._clock = clock
         self._state = state
         self._node = node
         self.index = node.index
@@ -64,7 +65,7 @@ class StepChange:
     def took(self) -> float:
         """Seconds of work so far."""
         node = self._node
-        return (node.ended_at or time.time()) - node.start.at - node.idle
+        return (node.ended_at or self._clock()) - node.start.at - node.idle
 
     @property
     def usage(self) -> Usage:
@@ -89,7 +90,7 @@ Change = StepChange | Lifecycle
 """A change of a step, or an event of the whole run, whose target is `run`, `log`, `warning` or `release`."""
 
 
-def changes_in(update: Update) -> list[Change]:
+def changes_in(update: Update, clock: Callable[[], float]) -> list[Change]:
     """Return what a commit or a release has changed, in order."""
     state = update.state
     changes: list[Change] = []
@@ -107,7 +108,7 @@ def changes_in(update: Update) -> list[Change]:
                 changes.append(of_run)
             continue
         if node.start.kind in SHOWN:
-            changes.append(StepChange(state, node, is_end))
+            changes.append(StepChange(state, node, is_end, clock))
     if update.released:
         changes.append(release_event(update))
     return changes

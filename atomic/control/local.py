@@ -5,19 +5,19 @@ from collections.abc import Callable
 import trio
 
 from atomic.control.caller import Caller
-from atomic.control.rpc import Connection
+from atomic.control.rpc import Connection, Served
 from atomic.control.table import Operation, find_operation
 from atomic.system.jsonrpc import Lines, error_json
 from atomic.values.records import Json, dump, load, to_json
 
-RuntimeFor = Callable[[Caller], object]
+RuntimeFor = Callable[[Caller], Served]
 """Gives the object whose methods are the operations, acting for one caller."""
 
 
 async def serve_connection(runtime_for: RuntimeFor, stream: trio.SocketStream) -> None:
     """Serve the table of operations on one connection, until it closes."""
 
-    def runtime_for_request(_operation: Operation, meta: Json) -> object:
+    def runtime_for_request(_operation: Operation, meta: Json) -> Served:
         if not isinstance(meta, dict):
             meta = {}
         return runtime_for(Caller(str(meta.get("actor", "program")), forwarded=bool(meta.get("forwarded"))))

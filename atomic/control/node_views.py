@@ -1,7 +1,6 @@
 """A run's steps as people and programs see them."""
 
 import math
-import time
 from collections.abc import Iterable, Sequence
 from typing import get_args
 
@@ -86,10 +85,9 @@ class NodeView:
         """What to call the step: its name, or the question of a gate that was given none."""
         return title_of(self.name, self.question)
 
-    @property
-    def took(self) -> float:
-        """Seconds of work so far."""
-        return (self.ended_at or time.time()) - self.started_at - self.idle
+    def took_until(self, now: float) -> float:
+        """Return the step's seconds of work. Those of a step that has not ended are counted up to `now`."""
+        return (self.ended_at or now) - self.started_at - self.idle
 
 
 def read_nodes(data: Json) -> tuple[NodeView, ...]:

@@ -2,18 +2,26 @@
 
 import contextlib
 import itertools
-import time
 from collections.abc import AsyncGenerator, Callable
-from typing import Any
+from typing import Any, Protocol
 
 import trio
 
 from atomic.actors.core import lone
+from atomic.control.host import Host
 from atomic.control.table import OPERATIONS, Operation
 from atomic.system.jsonrpc import Disconnected, Handler, Peer, RpcError, Transport, error_json, no_methods
 from atomic.values import limits
 from atomic.values.errors import InvalidInput
 from atomic.values.records import Json, from_json, to_json
+
+
+class Served(Protocol):
+    """A runtime that acts for one caller. It has a method for each operation."""
+
+    @property
+    def host(self) -> Host:
+        """The runtime's host."""
 
 
 class Connection:
@@ -22,7 +30,7 @@ class Connection:
     def __init__(
         self,
         transport: Transport,
-        runtime_for: Callable[[Operation, Json], object],
+        runtime_for: Callable[[Operation, Json], Served],
         others: Handler = no_methods,
         *,
         shared: bool = False,
@@ -58,7 +66,7 @@ class Connection:
                 raise InvalidInput(f"A number is too large: {numbers}.") from None
         return self._subscribe(operation, runtime, params)
 
-    def _subscribe(self, operation: Operation, runtime: object, params: Json) -> Json:
+    def _subscribe(self, operation: Operation, runtime: Served, params: Json) -> Json:
         """Start a subscription, and return its number and cursor. Each accepts a cursor, and some have use for it."""
         cursor = None
         if isinstance(params, dict):
@@ -72,7 +80,9 @@ class Connection:
         self._subscriptions[number] = trio.CancelScope()
         self._nursery.start_soon(self._publish, number, operation(runtime, **arguments))
         # A cursor does not advance: what the client has yet to read, or to catch up with, may be of any age.
-        return {"subscription": number, "cursor": round(time.time() * 1000) if cursor is None else cursor}
+        if cursor is None:
+            cursor = round(runtime.host.services.clock() * 1000)
+        return {"subscription": number, "cursor": cursor}
 
     def _unsubscribe(self, params: Json) -> bool:
         """End a subscription, and return whether there was one with that number."""

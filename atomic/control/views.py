@@ -1,7 +1,6 @@
 """Runs as people and programs see them."""
 
 import os
-import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,6 +8,7 @@ import attrs
 
 from atomic.control.node_views import Error, Graph, NodeView, read_nodes
 from atomic.journal.codec import Codec, as_json, plain
+from atomic.journal.mail import reports
 from atomic.journal.replay import finished_after
 from atomic.journal.selectors import SHOWN, open_gates, question_of
 from atomic.journal.state import Node, RunState
@@ -75,6 +75,8 @@ class RunView:
     traceback: str | None = None
     until: float | None = milliseconds()
     """When a block clears, or a wait ends, by itself."""
+    login_backend: str | None = None
+    """The provider, external agent or MCP server that the run is blocked on, for lack of a login."""
     budget: Budget | None = None
     owner_pid: int | None = None
     owner_host: str | None = None
@@ -158,8 +160,6 @@ def _result(state: RunState, codec: Codec | None) -> Any:
 
 
 def _messages(state: RunState) -> tuple[Json, ...]:
-    from atomic.journal.mail import reports
-
     return tuple(reports(state))
 
 
@@ -184,15 +184,13 @@ def run_view(
     Args:
         owner_pid: The process that has the run. A running run with none has crashed.
         codec: Gives the result its own type.
-        now: The time of day, up to which an owned run's work is counted. The default is the system's.
+        now: The time of day, up to which an owned run's work is counted. The default is that of its last event.
     """
     created = state.created
     last = state.last
     status = "crashed" if state.status == "running" and owner_pid is None else state.status
-    if owner_pid is None:
+    if owner_pid is None or now is None:
         now = state.updated_at
-    elif now is None:
-        now = time.time()
     inputs = plain(created.inputs)
     stages = [node for node in state.nodes if node.start.kind == "stage"]
     return RunView(
@@ -219,6 +217,7 @@ def run_view(
         reason=last.reason,
         traceback=last.error.traceback if last.error and last.error.traceback else None,
         until=last.until,
+        login_backend=last.error.backend if last.error else None,
         budget=state.budget,
         owner_pid=owner_pid,
         active_stages=tuple(node.start.name for node in stages if node.status == "running"),

@@ -28,6 +28,8 @@ class Failure(msgspec.Struct, omit_defaults=True):
     message: str
     traceback: str = ""
     exception: Json = None
+    backend: str | None = None
+    """With the code `auth_required`, the provider, external agent or MCP server that needs a login."""
 
 
 class RunCreated(BaseEvent, tag="run_created"):

@@ -249,7 +249,8 @@ class Catalog:
 
         login_advice = how_to_log_in(provider)
         if not self._keys.suffice_for(provider):
-            raise Blocked("auth_required", f"{provider.name}/{spec.id} needs a key. {login_advice}.")
+            message = f"{provider.name}/{spec.id} needs a key. {login_advice}."
+            raise Blocked("auth_required", message, backend=provider.name)
         effort = spec.nearest_effort(effort)
         key = (provider.name, spec.id, effort)
         if key not in self._http_models:

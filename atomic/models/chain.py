@@ -105,7 +105,8 @@ class Chain:
         name = link.model.name
         match failure.kind:
             case "auth_required":
-                return Blocked("auth_required", f"{name} refused access ({failure}). {link.login_advice}, then resume.")
+                message = f"{name} refused access ({failure}). {link.login_advice}, then resume."
+                return Blocked("auth_required", message, backend=name.partition("/")[0])
             case "quota_exceeded":
                 advice = "Add credit or raise the account's limit, then resume."
                 return Blocked("quota_exceeded", f"{name} is out of quota ({failure}). {advice}")
@@ -147,4 +148,4 @@ def _combined(errors: Sequence[Blocked | ModelFailed]) -> Blocked | ModelFailed:
     if not blocks:
         return ModelFailed(message)
     first = min(blocks, key=lambda block: block.until or math.inf)
-    return Blocked(first.code, message, first.until)
+    return Blocked(first.code, message, first.until, backend=first.backend)

@@ -174,14 +174,18 @@ class Blocked(AtomicError):
     Attributes:
         code: The cause, such as `auth_required` or `budget_exceeded`.
         until: When the block clears by itself, in seconds since the epoch, or `None` if it does not.
+        backend: With `auth_required`, the provider, external agent or MCP server that needs a login.
     """
 
     code: BlockCode
 
-    def __init__(self, code: BlockCode, message: str, until: float | None = None) -> None:
+    def __init__(
+        self, code: BlockCode, message: str, until: float | None = None, *, backend: str | None = None
+    ) -> None:
         super().__init__(message)
         self.code = code
         self.until = until
+        self.backend = backend
 
 
 class WorkflowRunControlError(AtomicError):

@@ -27,12 +27,12 @@ RESUMED = [RunChanged(900, "running", "resume"), StepMarked(900, 0, "running")]
 )
 def test_a_steps_time_leaves_out_the_time_for_which_it_was_stopped(stop):
     state = fold([*BEGUN, *stop, StepFinished(902, 0)])
-    assert run_view(state, 1, nodes=state.nodes).nodes[0].took == 5
+    assert run_view(state, 1, nodes=state.nodes).nodes[0].took_until(1000) == 5
 
 
 def test_the_time_of_a_crashed_runs_step_stands_still():
     state = fold([*BEGUN, StepStarted(104, "tool", "t")])
-    assert run_view(state, None, nodes=state.nodes).nodes[0].took == 3
+    assert run_view(state, None, nodes=state.nodes).nodes[0].took_until(1000) == 3
 
 
 SLOW = """

@@ -37,7 +37,8 @@ def failure(vendor: Vendor, text: str, number: int | None = None) -> AtomicError
     text = error_text(text.strip())
     code = next((code for code, signs in _SIGNS_OF_BLOCK.items() if re.search(signs, text, re.IGNORECASE)), None)
     if code == "auth_required" or (code is None and number == REFUSED):
-        return Blocked("auth_required", f"The agent {vendor.name} needs a login: {text}\n{vendor.login_advice()}")
+        message = f"The agent {vendor.name} needs a login: {text}\n{vendor.login_advice()}"
+        return Blocked("auth_required", message, backend=vendor.name)
     if code:
         return Blocked(code, f"The agent {vendor.name} has reached a limit: {text}")
     return StageFailed(f"The agent {vendor.name} failed: {text}", "agent_failed")

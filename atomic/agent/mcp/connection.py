@@ -189,7 +189,8 @@ class Connection:
     def _error(self, cause: BaseException, what_happened: str) -> AtomicError:
         name = self.server.name
         if isinstance(cause, AuthorizationRequiredError):
-            return Blocked("auth_required", f"MCP server {name!r} needs a login. Run: atomic mcp-login {name}")
+            message = f"MCP server {name!r} needs a login. Run: atomic mcp-login {name}"
+            return Blocked("auth_required", message, backend=name)
         return StageFailed(error_text(f"MCP server {name!r} {what_happened}: {reason(cause)}"))
 
 

@@ -75,7 +75,7 @@ def on_commits(host: Host, caller: Caller, listener: "Callable[[list[Change]], N
     from atomic.control.commits import changes_in
 
     def hear(update: Update) -> None:
-        listener(changes_in(update))
+        listener(changes_in(update, host.services.clock))
 
     with listening(host, hear):
         yield

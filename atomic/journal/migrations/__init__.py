@@ -3,6 +3,7 @@
 Each row becomes exactly one row, because events and entries refer to each other by their positions.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from atomic.journal.encoding import encode_event
 from atomic.journal.migrations.entries import convert_entry
 from atomic.journal.migrations.notes import event_for_note
 from atomic.journal.store import EVENTS
-from atomic.values.records import dump, load
+from atomic.values.records import Json, dump, load
 
 Execute = Callable[[str, Sequence[Any]], Any]
 """Runs a statement in the open transaction, and returns a cursor."""
@@ -45,7 +46,17 @@ def convert_rows(rows: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, bytes
                     # Version 1 had one action for a process that takes a run up, and for the end of a pause.
                     if data.get("action") == "resume" and last_action == "pause":
                         body = dump(data | {"action": "unpause"})
+                    if backend := _backend_to_log_in_to(data.get("error")):
+                        body = dump(data | {"error": data["error"] | {"backend": backend}})
                     last_action = data.get("action")
         except Exception:
             pass
         yield stream, body
+
+
+def _backend_to_log_in_to(error: Json) -> str | None:
+    """Return what a blocked run needs a login for. Version 1 has that only in the error's sentence."""
+    if not error or error["code"] != "auth_required":
+        return None
+    named = re.search(r"(?m)^(?:The agent |MCP server ')?([^\s/']+)\S* (?:needs a|refused access)", error["message"])
+    return named[1] if named else None

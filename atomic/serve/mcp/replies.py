@@ -1,12 +1,8 @@
 """A run as a client sees it: with what it must know to take the run further."""
 
-import re
-
 from atomic.control.node_views import NodeView
 from atomic.control.views import RunView
 from atomic.values.records import Json, to_json
-
-_NEEDS_LOGIN = r"(?m)^(?:The agent |MCP server ')?([^\s/']+)\S* (?:needs a|refused access)"
 
 
 def call_json(node: NodeView) -> Json:
@@ -40,6 +36,5 @@ def hold_up_fields(run: RunView, *, asking: bool) -> dict[str, Json]:
     if run.status == "blocked" and run.resumable and run.error:
         fields["reason"] = run.error.code
         if run.error.code == "auth_required":
-            named = re.search(_NEEDS_LOGIN, run.error.message)
-            fields["authContext"] = {"backend": named[1] if named else None, "message": run.error.message}
+            fields["authContext"] = {"backend": run.login_backend, "message": run.error.message}
     return fields
