@@ -32,9 +32,14 @@ Queue = Annotated[bool, "Leave it pending, for a worker or `resume`"]
 RestoreFiles = Annotated[bool, "Work on the files as the run had them at that point"]
 Caps = Annotated[Budget | None, "Caps for the whole run. Pass only what the user asked for"]
 
+_METHODS: dict[object, Callable[..., Any]] = {}
+"""The table and `Runtime` share each method, because working out its signature takes time at start-up."""
+
 
 def as_method(function: Callable[Concatenate[Host, Caller, P], T]) -> Callable[Concatenate[Any, P], T]:
     """Turn a function of the host and the caller into a method of an object that has `host` and `caller`."""
+    if function in _METHODS:
+        return _METHODS[function]
 
     def plain(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         return function(self.host, self.caller, *args, **kwargs)
@@ -46,7 +51,8 @@ def as_method(function: Callable[Concatenate[Host, Caller, P], T]) -> Callable[C
     signature = inspect.signature(function)
     host, _caller, *parameters = signature.parameters.values()
     method.__signature__ = signature.replace(parameters=[host.replace(name="self", annotation=host.empty), *parameters])
-    return typing.cast(Callable[Concatenate[Any, P], T], method)
+    _METHODS[function] = method
+    return _METHODS[function]
 
 
 def operation(name: str | None = None, *, mutates: bool = False, internal: bool = False) -> Callable[[F], F]:
@@ -57,9 +63,6 @@ def operation(name: str | None = None, *, mutates: bool = False, internal: bool 
     """
 
     def declare(function: F) -> F:
-        declared = Operation(name or function.__name__, as_method(function), mutates, internal=internal)
-        OPERATIONS[declared.name] = declared
-
         @functools.wraps(function)
         async def routed(host: Host, caller: Caller, /, *args: Any, **kwargs: Any) -> Any:
             host.check_open()
@@ -75,6 +78,8 @@ def operation(name: str | None = None, *, mutates: bool = False, internal: bool 
                     if reply is not None:
                         return declared.reply(reply.result)
 
+        declared = Operation(name or function.__name__, as_method(routed), mutates, internal=internal)
+        OPERATIONS[declared.name] = declared
         return typing.cast(F, routed)
 
     return declare
