@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-import attrs
+import msgspec
 
 from atomic.actors.recorder import Recorder
 from atomic.agent.services import Services
@@ -101,7 +101,7 @@ async def record_after(recorder: Recorder, services: Services, node: Node, cwd: 
             await keep_snapshots(services, recorder.state.run_id, str(repository.common), after)
             changed = await snapshots.changes(Git(services.processes, cwd), files.before.tree, after.tree)
         listed = changed if len(changed) <= MOST_PATHS else None
-        record_files(recorder, node.index, attrs.evolve(files, after=after, changed=listed))
+        record_files(recorder, node.index, msgspec.structs.replace(files, after=after, changed=listed))
 
 
 async def forget_snapshots(state: RunState, services: Services) -> None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-import attrs
+import msgspec
 
 from atomic.actors.journal_writer import in_thread
 from atomic.actors.snapshots import all_files
@@ -48,11 +48,11 @@ async def with_files_checked(plan: ForkPlan, source: RunState, folder: Path, hos
     lost_paths = {Path(os.path.normpath(folder / each.path)) for each in lost}
     if await _lacks_tools_changes(source, git, lost_paths):
         if unseen:
-            return attrs.evolve(plan, unsure_after=0, lost=lost)
-        return attrs.evolve(plan, files_through=0)
+            return msgspec.structs.replace(plan, unsure_after=0, lost=lost)
+        return msgspec.structs.replace(plan, files_through=0)
     if unseen and await _may_have_lost_work(source, folder, git, host):
-        plan = attrs.evolve(plan, unsure_after=untracked.scanned_through(source))
-    return attrs.evolve(plan, lost=lost)
+        plan = msgspec.structs.replace(plan, unsure_after=untracked.scanned_through(source))
+    return msgspec.structs.replace(plan, lost=lost)
 
 
 async def _lacks_tools_changes(source: RunState, git: Git | None, explained: set[Path]) -> bool:

@@ -7,7 +7,7 @@ import contextlib
 import functools
 from collections.abc import Callable
 
-import attrs
+import msgspec
 
 from atomic.actors.activity import Activity
 from atomic.actors.journal_writer import in_thread
@@ -233,7 +233,7 @@ class PromptReuse:
         if files.before and not step.link.worktree:
             repository = Repository.around(step.link.options.cwd.resolve())
             if repository:
-                files = attrs.evolve(files, root=str(repository.root), store=str(repository.common))
+                files = msgspec.structs.replace(files, root=str(repository.root), store=str(repository.common))
         if files.store:
             with contextlib.suppress(GitFailed):  # Another clone has no such objects.
                 await keep_snapshots(self._services, self._state.run_id, files.store, files.before, files.after)
@@ -261,7 +261,9 @@ class PromptReuse:
                 record_files(self._recorder, index, files)
             setup = None if stream is None else self._source.stage_setups.get(stream)
             if setup and not link.worktree:
-                self._recorder.record(StageConfigured(clock(), stage, attrs.evolve(setup, cwd=str(link.options.cwd))))
+                self._recorder.record(
+                    StageConfigured(clock(), stage, msgspec.structs.replace(setup, cwd=str(link.options.cwd)))
+                )
             if twin.model:
                 self._log.append(Spent(clock(), index, NO_USAGE, twin.model))
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import attrs
+import msgspec
 
 from atomic.actors.snapshots import all_files, take_snapshot
 from atomic.actors.worktrees import make_worktree
@@ -43,7 +44,7 @@ async def rewind(
         text = f"No snapshot precedes {step.start.name!r}: the files may hold later tools' changes."
         facts.append(Warned(created.at, "rewind", text))
     lost = tuple(untracked.missing_files(source, cwd))  # No snapshot has the files that git ignores.
-    return attrs.evolve(plan, files_through=before.position, lost=lost), facts
+    return msgspec.structs.replace(plan, files_through=before.position, lost=lost), facts
 
 
 @attrs.frozen

@@ -2,7 +2,6 @@
 
 from typing import Literal, TypeAlias, TypedDict
 
-import attrs
 import msgspec
 
 from atomic.journal.base_event import BaseEvent
@@ -150,8 +149,7 @@ class ChatDescribed(BaseEvent, tag="chat_described"):
     info: SessionInfo
 
 
-@attrs.frozen
-class StageSetup:
+class StageSetup(msgspec.Struct, frozen=True, omit_defaults=True):
     """What it takes to open a stage's conversation again, without its workflow."""
 
     cwd: str

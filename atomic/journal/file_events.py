@@ -2,7 +2,6 @@
 
 from typing import Literal, TypeAlias, assert_never
 
-import attrs
 import msgspec
 
 from atomic.journal.base_event import BaseEvent
@@ -18,8 +17,7 @@ class Snapshot(msgspec.Struct, frozen=True):
     tree: str
 
 
-@attrs.frozen
-class PromptFiles:
+class PromptFiles(msgspec.Struct, frozen=True, omit_defaults=True):
     """The files before and after a prompt. One whose agent only read has none. Outside git, it has no snapshots."""
 
     root: str | None = None

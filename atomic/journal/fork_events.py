@@ -2,15 +2,13 @@
 
 from typing import Literal
 
-import attrs
 import msgspec
 
 from atomic.journal.base_event import BaseEvent
 from atomic.values.records import Json
 
 
-@attrs.frozen
-class LostFile:
+class LostFile(msgspec.Struct, frozen=True):
     """A file that the source made, and the first and the last of its steps that may have written it."""
 
     path: str
@@ -21,13 +19,12 @@ class LostFile:
     last: int
 
 
-@attrs.frozen
-class ForkPlan:
+class ForkPlan(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a fork was asked to do. Steps are numbered as in the source."""
 
     start: int | None = None
     retry_failed: bool = False
-    replies: dict[int, Json] = attrs.Factory(dict)
+    replies: dict[int, Json] = msgspec.field(default_factory=dict)
     actor: str | None = None
     files_through: int | None = None
     """The position in the source's journal after which its tools' changes to files may be missing."""

@@ -8,7 +8,7 @@ from atomic.journal import events
 from atomic.journal.chats import SessionInfo
 from atomic.journal.encoding import decode_events, encode_event
 from atomic.journal.events import Event, Failure
-from atomic.journal.file_events import Work
+from atomic.journal.file_events import Parcel, Refs, Work
 from atomic.journal.fork_events import ForkPlan, LostFile
 from atomic.journal.step_data import PromptRecipe
 from atomic.values.budget import Budget
@@ -16,6 +16,7 @@ from atomic.values.usage import Usage
 
 counts, numbers = st.integers(0, 2**40), st.floats(0, 1e12)
 json = st.recursive(st.none() | st.booleans() | counts | st.text(), lambda inner: st.lists(inner, max_size=2))
+refs = st.none() | st.builds(Refs, branch=..., tags=...)
 SPECIAL = {
     "at": numbers,
     "until": st.none() | numbers,
@@ -31,6 +32,8 @@ SPECIAL = {
     "setup": st.builds(events.StageSetup, tools=st.none() | st.tuples(st.text()), permissions=json),
     "reply": st.builds(events.Posted, at=numbers),
     "plan": st.builds(ForkPlan, replies=st.dictionaries(counts, json), lost=st.tuples(st.builds(LostFile))),
+    # Left to itself, Hypothesis would pass a struct's placeholder for a default factory as if it were a value.
+    "parcel": st.none() | st.builds(Parcel, changed=..., committed=..., bundle=..., tree=..., patch=..., names=refs),
     "work": st.builds(Work, spans=st.tuples(st.tuples(numbers, numbers))),
 }
 

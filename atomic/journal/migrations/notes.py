@@ -1,10 +1,14 @@
 """Version 1 kept most facts of a run as notes, with a name and any JSON. Each becomes a typed event."""
 
+from typing import TypeVar
+
 import msgspec
 
 from atomic.journal import events, file_events, fork_events, plan_events
 from atomic.journal.chats import SessionInfo
-from atomic.values.records import Json, from_json
+from atomic.values.records import Json, camel, from_json
+
+S = TypeVar("S", bound=msgspec.Struct)
 
 
 def event_for_note(at: float, name: str, value: Json) -> events.Event:
@@ -26,7 +30,7 @@ def event_for_note(at: float, name: str, value: Json) -> events.Event:
         case "crashes":
             return events.CrashesCounted(at, *(value or (0, 0)))
         case "stage":
-            return events.StageConfigured(at, int(about), from_json(value, events.StageSetup))
+            return events.StageConfigured(at, int(about), _from_camel_case(value, events.StageSetup))
         case "withdrawn":
             return events.SteerWithdrawn(at, about, value)
         case "reply":
@@ -36,10 +40,16 @@ def event_for_note(at: float, name: str, value: Json) -> events.Event:
         case "fork" if about:
             return fork_events.ReuseDecided(at, int(about), fork_events.Verdict(*value))
         case "fork":
-            return fork_events.ForkPlanned(at, from_json(value, fork_events.ForkPlan))
+            return fork_events.ForkPlanned(at, _from_camel_case(value, fork_events.ForkPlan))
         case "plan":
             return _plan_event(at, about, value)
     return _file_event(at, family, about, value)
+
+
+def _from_camel_case(data: Json, kind: type[S]) -> S:
+    """Return a record whose keys version 1 wrote in camelCase."""
+    fields = {name: data[camel(name)] for name in kind.__struct_fields__ if camel(name) in data}
+    return msgspec.convert(fields, kind, str_keys=True)
 
 
 def _file_event(at: float, family: str, about: str, value: Json) -> file_events.FileEvent:
