@@ -75,7 +75,7 @@ def update_for_release(hosted: Hosted) -> Update:
 
 @contextlib.contextmanager
 def listening(host: Host, listener: Callable[[Update], None]) -> Iterator[None]:
-    """Call `listener` at each commit and release in this process, before any waiter wakes. It must not raise."""
+    """Call `listener` at each commit and release in this process, before any waiter wakes."""
 
     def committed(state: RunState, events: list[Event]) -> None:
         if events:

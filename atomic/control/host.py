@@ -122,7 +122,7 @@ class Host:
         self.settings = services.settings
         self.project = str(self.settings.project)
         self.registry = functools.cache(registry)
-        self.supervisor = Supervisor(services.nursery, lambda error: services.diagnose("runtime", repr(error)))
+        self.supervisor = Supervisor(services.nursery, self.report_failure)
         self.writer = JournalWriter(store)
         name = os.urandom(8).hex()
         self.owner = Owner(name, os.uname().nodename, os.getpid(), str(socket_folder() / f"{name}.sock"))
@@ -155,6 +155,10 @@ class Host:
         """Raise `WorkflowRunControlUnavailableError` if the runtime has closed."""
         if self.closed:
             raise WorkflowRunControlUnavailableError("The runtime has closed.")
+
+    def report_failure(self, error: BaseException) -> None:
+        """Make a diagnostic of an unforeseen error in a task or a listener, which must not stop anything else."""
+        self.services.diagnose("runtime", repr(error))
 
     def feature(self, make: Callable[["Host"], T]) -> T:
         """Return this host's one instance of a feature, such as Intercom. It is made when it is first needed."""
@@ -350,7 +354,10 @@ class Host:
     def announce(self, state: RunState, events: list[Event]) -> None:
         """Tell the listeners in `on_commit` of a run's committed events."""
         for listener in self.on_commit:
-            listener(state, events)
+            try:
+                listener(state, events)
+            except Exception as error:  # This runs in the journal's writer, which every run needs.
+                self.report_failure(error)
 
     def start_run(self, log: RunLog, workflow: Workflow[Any], session: str | None, lineage: "Lineage | None") -> None:
         """Start the run's actor. Its `start` or `resume` must be committed."""
@@ -430,12 +437,18 @@ class _RunListener(msgspec.Struct, frozen=True):
         log = self.hosted.log
         self.hosted.feed.close()
         for finish in host.before_release:
-            await finish(log)
+            try:
+                await finish(log)
+            except Exception as error:  # Every request to the run waits for its release.
+                host.report_failure(error)
         await host.release(log)
         del host.runs.value[log.state.run_id]
         self.hosted.released = True
         for listener in host.on_released:
-            listener(self.hosted)
+            try:
+                listener(self.hosted)
+            except Exception as error:
+                host.report_failure(error)
         host.announce(log.state, [])
         log.touch()
         host.runs.touch()

@@ -7,6 +7,7 @@ import trio
 
 import atomic
 from atomic.actors.core.supervisor import RestartBudget, run_service
+from atomic.control.files import hooks as file_hooks
 from atomic.control.opening import Dependencies
 from atomic.control.worker import working
 from atomic.journal.sqlite import SqliteStore
@@ -151,3 +152,26 @@ async def test_a_run_stops_and_says_so_when_its_journal_is_deleted(process, jour
         nursery.start_soon(delete)
         with pytest.raises(atomic.WorkflowRunStorageError, match="was deleted or replaced"):
             await runtime.wait(run_id)
+
+
+async def test_a_listener_that_fails_is_reported_and_holds_up_no_run(process, said):
+    def listener(_changes):
+        raise RuntimeError("Out of order.")
+
+    async with process() as runtime:
+        with runtime.on_commits(listener):
+            run_id = (await runtime.wait(await runtime.start(asks))).run_id
+            await runtime.answer(run_id, True)
+            assert (await runtime.wait(run_id)).result is True
+    assert set(said) == {("runtime", "RuntimeError('Out of order.')")}
+
+
+async def test_a_run_is_released_even_if_the_last_work_on_it_fails(process, said, monkeypatch):
+    fail_once(monkeypatch, file_hooks, "_needs_final_scan")
+    async with process() as owner, process() as other:
+        run_id = (await owner.wait(await owner.start(asks))).run_id
+        await owner.quit(run_id)
+        await other.answer(run_id, True)
+        await other.resume(run_id)
+        assert (await other.wait(run_id)).result is True
+    assert said == [("runtime", "RuntimeError('Out of order.')")]

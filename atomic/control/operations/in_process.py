@@ -70,7 +70,7 @@ def on_commits(host: Host, caller: Caller, listener: "Callable[[list[Change]], N
     """Call `listener` while the block lasts, whenever this runtime commits a run's events or lets a run go.
 
     It hears what `lifecycle(here=True, details=True)` gives, but at less cost, and before any wait for the run ends.
-    It holds up every run, so it must be quick, and it must not raise.
+    It holds up every run, so it must be quick. What it raises becomes a diagnostic.
     """
     from atomic.control.commits import changes_in
 
