@@ -3,9 +3,8 @@
 import contextlib
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-import msgspec
 import trio
 
 from atomic.actors.core.actor import Actor, Ref
@@ -57,7 +56,7 @@ class Supervisor:
             self._on_failure(lone(error))
 
 
-class RestartBudget(msgspec.Struct, frozen=True):
+class RestartBudget(NamedTuple):
     """How often a service may be restarted, and how soon."""
 
     restarts: int = 5
