@@ -172,6 +172,28 @@ async def test_the_user_answers_in_forms_even_after_the_await_that_opened_one_ha
     assert [form.message.partition("asks: ")[2] for form in forms] == ["Go?\n\n3 files", "Where?"]
 
 
+async def test_a_question_is_put_to_the_user_while_another_branch_is_at_work(connect):
+    flow = """
+    @workflow
+    async def flow(ctx):
+        async def branch(asks):
+            if asks:
+                await ctx.ui.confirm("Go?")
+                await ctx.tool("note", effect, "answered")
+            else:
+                await ctx.shell("work", "until [ -e effects ]; do sleep 0.02; done")
+
+        await ctx.map(branch, [False, True])
+    """
+
+    async def user(_context, _form):
+        return types.ElicitResult(action="accept", content={"answer": True})
+
+    async with connect(elicitation_callback=user) as workflow:
+        await workflow.until(await workflow("run", scriptPath=write_workflow(flow)), "completed")
+    assert file_effects() == ["answered"]
+
+
 async def test_nothing_but_the_users_own_yes_approves(connect):
     refusals = [("cancel", None), ("accept", {}), ("accept", {"answer": "yes"}), ("decline", {"answer": True})]
     replies = [("decline", None), *refusals, ("accept", {"answer": False}), ("accept", {"answer": True})]
