@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import msgspec
 import trio
 
-from atomic.actors.lifecycle import Lifecycle
+from atomic.actors.lifecycle import RunLifecycle
 from atomic.actors.phases import Phase
-from atomic.actors.recorder import Recorder
+from atomic.actors.recorder import RunRecorder
 from atomic.actors.turns import Turns
-from atomic.journal.events import Failure, RunChanged
+from atomic.journal.events import RecordedError, RunChanged
 from atomic.values.errors import Blocked
 
 
@@ -28,7 +28,7 @@ class _Block(msgspec.Struct, eq=False):
 class Activity:
     """Knows what is at work in a run, and takes the run out of `RUNNING` when nothing is."""
 
-    def __init__(self, recorder: Recorder, lifecycle: Lifecycle, turns: Turns) -> None:
+    def __init__(self, recorder: RunRecorder, lifecycle: RunLifecycle, turns: Turns) -> None:
         self._recorder = recorder
         self._lifecycle = lifecycle
         self._turns = turns
@@ -130,7 +130,7 @@ class Activity:
         now = self._recorder.clock()
         if self._blocks:
             reason = max((block.reason for block in self._blocks), key=lambda each: each.until or math.inf)
-            failure = Failure(reason.code, str(reason), backend=reason.backend)
+            failure = RecordedError(reason.code, str(reason), backend=reason.backend)
             self._lifecycle.stop(RunChanged(now, "blocked", error=failure, until=reason.until))
             return
         waiting = [state.nodes[index] for index in self._waiting]

@@ -3,11 +3,11 @@
 import trio
 
 from atomic.actors.calls import Calls
-from atomic.actors.lifecycle import Lifecycle, Stopping
+from atomic.actors.lifecycle import RunLifecycle, Stopping
 from atomic.actors.phases import Phase
-from atomic.actors.recorder import Recorder
+from atomic.actors.recorder import RunRecorder
 from atomic.actors.turns import Ticket, Turns
-from atomic.journal.events import Failure, RunChanged
+from atomic.journal.events import RecordedError, RunChanged
 from atomic.journal.replay import Key, Replay, digest
 from atomic.journal.state import Node
 from atomic.values.records import Json, dump
@@ -19,10 +19,12 @@ def describe_request(asked: Json) -> str:
     return "" if asked is None else short_text(dump(asked).decode())
 
 
-class Admission:
+class StepAdmission:
     """Holds live work back while the run replays or is paused, and fails a run whose body has left its history."""
 
-    def __init__(self, replay: Replay, recorder: Recorder, lifecycle: Lifecycle, turns: Turns, calls: Calls) -> None:
+    def __init__(
+        self, replay: Replay, recorder: RunRecorder, lifecycle: RunLifecycle, turns: Turns, calls: Calls
+    ) -> None:
         self.replay = replay
         self._recorder = recorder
         self._lifecycle = lifecycle
@@ -43,7 +45,9 @@ class Admission:
         node = self.replay.recorded.get(key)
         if node is not None:
             if node.start.digest != hashed:
-                self._lifecycle.fail(Failure("insufficient_state", self.replay.changed(node, describe_request(asked))))
+                self._lifecycle.fail(
+                    RecordedError("insufficient_state", self.replay.changed(node, describe_request(asked)))
+                )
             self.replay.unasked.pop(node.index, None)
         return node, hashed
 
@@ -81,5 +85,5 @@ class Admission:
 
     def _stop_if_displacing(self, new_step: Key) -> None:
         if reason := self.replay.displaced(new_step):
-            failure = Failure("insufficient_state", reason)
+            failure = RecordedError("insufficient_state", reason)
             self._lifecycle.stop(RunChanged(self._recorder.clock(), "failed", error=failure))

@@ -4,10 +4,10 @@ import contextlib
 
 import trio
 
-from atomic.actors.branch import Frame
+from atomic.actors.branch import WorkflowCall
 from atomic.actors.budgets import Budgets
 from atomic.actors.lifecycle import Stopping
-from atomic.actors.recorder import Recorder
+from atomic.actors.recorder import RunRecorder
 from atomic.agent.protocol import Agent, BudgetSpent
 from atomic.agent.services import Services
 from atomic.journal.events import Spent, WrappedUp
@@ -24,7 +24,7 @@ class Allowance:
     def __init__(
         self,
         budgets: Budgets,
-        recorder: Recorder,
+        recorder: RunRecorder,
         services: Services,
         *,
         stage: Node,
@@ -39,13 +39,13 @@ class Allowance:
         self._own_budget = own_budget
         self._external_agent = external_agent
 
-    def reserve(self, frame: Frame | None, model: str, request: Request) -> Reservation:
+    def reserve(self, frame: WorkflowCall | None, model: str, request: Request) -> Reservation:
         """Return a reservation that counts a request towards every cap above the stage while it is under way."""
         if not self._caps(frame):
             return contextlib.nullcontext()
         return self._services.in_flight.reserve(model, request, lambda: self._caps(frame))
 
-    def _caps(self, frame: Frame | None) -> list[Cap]:
+    def _caps(self, frame: WorkflowCall | None) -> list[Cap]:
         """Return the budgets above the stage that limit tokens or cost, as they stand now."""
         caps = []
         for budget, node in self._budgets_above(frame):
@@ -56,7 +56,7 @@ class Allowance:
             caps.append(Cap("shared", shared.budget, shared.usage))
         return [cap for cap in caps if cap.budget.tokens or cap.budget.cost]
 
-    async def admit(self, frame: Frame | None, model: str, *, priced: bool) -> None:
+    async def admit(self, frame: WorkflowCall | None, model: str, *, priced: bool) -> None:
         """Check that a request may start now. Raises `BudgetSpent` through the agent, for `enforce` to act on."""
         if self._state.budget:
             # A summary's cost comes to the run as a message, which is sent as the next request gets its turn.
@@ -74,7 +74,7 @@ class Allowance:
             self._check_measurable(shared.budget, model, priced)
         self._budgets.warn_if_nearly_spent()
 
-    def _budgets_above(self, frame: Frame | None) -> list[tuple[Budget | None, Node | None]]:
+    def _budgets_above(self, frame: WorkflowCall | None) -> list[tuple[Budget | None, Node | None]]:
         """Return each budget with the step that it covers, outermost first."""
         found: list[tuple[Budget | None, Node | None]] = [(self._state.budget, None)]
         if frame is not None:
@@ -105,7 +105,7 @@ class Allowance:
         """Record a warning if most of one of the run's caps is now spent."""
         self._budgets.warn_if_nearly_spent()
 
-    async def enforce(self, agent: Agent, frame: Frame) -> None:
+    async def enforce(self, agent: Agent, frame: WorkflowCall) -> None:
         """Stop what the outermost spent budget covers. Return only if no budget is spent after all."""
         budgets = self._budgets
         if budgets.reached(self._state.budget, None):

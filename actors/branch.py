@@ -24,13 +24,13 @@ _DEEPEST_CONTEXT = 32
 """How far an error's chain of contexts is followed, since an author's code can make it a loop."""
 
 
-class Frame(msgspec.Struct, eq=False):
+class WorkflowCall(msgspec.Struct, eq=False):
     """One call of a workflow: the run's own, or a nested one."""
 
     codec: Codec
     cwd: str
     node: int | None = None
-    outer: "Frame | None" = None
+    outer: "WorkflowCall | None" = None
     budget: Budget | None = None
     scope: trio.CancelScope = msgspec.field(default_factory=trio.CancelScope)
     spent: str | None = None
@@ -41,7 +41,7 @@ class Frame(msgspec.Struct, eq=False):
         """How many workflows are around this one."""
         return self.outer.depth + 1 if self.outer else 0
 
-    def outermost_first(self) -> "list[Frame]":
+    def outermost_first(self) -> "list[WorkflowCall]":
         """Return the frames around this one, and then this one."""
         return [*self.outer.outermost_first(), self] if self.outer else [self]
 
@@ -146,7 +146,7 @@ class Branch:
         "timeouts",
     )
 
-    def __init__(self, path: str, frame: Frame, tail: Tail, slot: Slot | None, parent: "Branch | None") -> None:
+    def __init__(self, path: str, frame: WorkflowCall, tail: Tail, slot: Slot | None, parent: "Branch | None") -> None:
         self.path = path
         self.frame = frame
         self.tail = tail

@@ -7,8 +7,8 @@ import msgspec
 import trio
 
 from atomic.actors.activity import Activity
-from atomic.actors.branch import Frame
-from atomic.actors.recorder import Recorder
+from atomic.actors.branch import WorkflowCall
+from atomic.actors.recorder import RunRecorder
 from atomic.journal.events import Spent, Warned
 from atomic.journal.state import Node
 from atomic.values.budget import Budget
@@ -23,7 +23,7 @@ _ONLY_DURATION: tuple[Dimension, ...] = ("duration",)
 _DEFAULT_WARNING_PERCENT = 80
 
 
-class Reading(msgspec.Struct, frozen=True):
+class CapUsage(msgspec.Struct, frozen=True):
     """How much of one cap is spent."""
 
     dimension: Dimension
@@ -41,13 +41,13 @@ class Reading(msgspec.Struct, frozen=True):
         return f"{value:,.0f}"
 
 
-def readings(budget: Budget | None, usage: Usage, seconds: float) -> list[Reading]:
+def readings(budget: Budget | None, usage: Usage, seconds: float) -> list[CapUsage]:
     """Return a reading for each cap that the budget sets, given the usage and the seconds of work so far."""
     spent = {"cost": usage.cost, "tokens": usage.tokens, "duration": seconds}
     found = []
     for dimension in DIMENSIONS:
         if cap := getattr(budget, dimension, None):
-            found.append(Reading(dimension, spent[dimension], cap))
+            found.append(CapUsage(dimension, spent[dimension], cap))
     return found
 
 
@@ -58,7 +58,7 @@ class Budgets:
     The next request in a provider's queue starts in between.
     """
 
-    def __init__(self, recorder: Recorder, activity: Activity) -> None:
+    def __init__(self, recorder: RunRecorder, activity: Activity) -> None:
         self._recorder = recorder
         self._activity = activity
         self._state = recorder.state
@@ -85,7 +85,7 @@ class Budgets:
 
     def reached(
         self, budget: Budget | None, node: Node | None, dimensions: Collection[Dimension] = DIMENSIONS
-    ) -> list[Reading]:
+    ) -> list[CapUsage]:
         """Return the caps of the budget that a step has reached with all that it holds, or with `None` the run."""
         seconds = self._seconds_worked()
         if node is not None:
@@ -111,7 +111,7 @@ class Budgets:
                     Warned(self._recorder.clock(), "budget", f"The run has spent {reading}.", subject)
                 )
 
-    def block_for(self, reading: Reading, summary: str | None = None) -> Blocked:
+    def block_for(self, reading: CapUsage, summary: str | None = None) -> Blocked:
         """Return the block for a run that has reached this cap. `summary` says where the work stands."""
         lines = [f"The run has spent {reading}."]
         if summary:
@@ -119,7 +119,7 @@ class Budgets:
         lines.append(f"To raise the budget: atomic resume {self._state.run_id[:8]} --max-{reading.dimension} MORE")
         return Blocked("budget_exceeded", "\n".join(lines))
 
-    async def stop_spent_workflow(self, frame: Frame, dimensions: Collection[Dimension] = DIMENSIONS) -> None:
+    async def stop_spent_workflow(self, frame: WorkflowCall, dimensions: Collection[Dimension] = DIMENSIONS) -> None:
         """Cancel the outermost nested workflow around the caller that has reached a cap. Return only if none has."""
         for nested in frame.outermost_first():
             if nested.node is None:
@@ -129,7 +129,7 @@ class Budgets:
                 nested.scope.cancel()
                 await trio.sleep_forever()
 
-    async def check_duration(self, frame: Frame) -> None:
+    async def check_duration(self, frame: WorkflowCall) -> None:
         """Keep a step from starting past a cap on duration.
 
         Caps on tokens and cost stop only model requests, so that work which is paid for can still be used.

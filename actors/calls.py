@@ -3,8 +3,8 @@
 import traceback
 from types import CodeType
 
-from atomic.actors.branch import PLACE, Branch, Frame
-from atomic.journal.events import Failure
+from atomic.actors.branch import PLACE, Branch, WorkflowCall
+from atomic.journal.events import RecordedError
 from atomic.values.errors import InvalidDefinition
 from atomic.values.secrets import error_text
 
@@ -36,10 +36,12 @@ class CallSite:
             f"so it did nothing. Write `{self.keyword} {self.method}(…)`."
         )
 
-    def failure(self) -> Failure:
+    def failure(self) -> RecordedError:
         """Return the failure of a run in which this call was never started."""
         frame = traceback.FrameSummary(self.code.co_filename, self.line, self.code.co_name)
-        return Failure(InvalidDefinition.code, self.mistake(), error_text("".join(traceback.format_list([frame]))))
+        return RecordedError(
+            InvalidDefinition.code, self.mistake(), error_text("".join(traceback.format_list([frame])))
+        )
 
 
 class Calls:
@@ -71,7 +73,7 @@ class Calls:
             if site.place is place:
                 self.unstarted.pop(site, None)
 
-    def left_by(self, frame: Frame) -> CallSite | None:
+    def left_by(self, frame: WorkflowCall) -> CallSite | None:
         """Return a call that was never started, if the workflow that has just returned left one behind."""
         if self.lost:
             return self.lost

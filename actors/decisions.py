@@ -15,15 +15,15 @@ from atomic.actors.background import no_such_task
 from atomic.actors.phases import Phase
 from atomic.actors.requests import (
     ActOnTask,
-    Answer,
+    AnswerGate,
     FindWidget,
     Halt,
     ListTasks,
-    Outcome,
     OutcomeStatus,
     Post,
     ReadSpending,
     RecordCost,
+    RequestOutcome,
     Resume,
     RunMessage,
     Steer,
@@ -92,7 +92,7 @@ def _decide(situation: Situation, request: RunMessage) -> Decision:
             return _stop(situation, request)
         case Resume():
             return _resume(situation, request)
-        case Answer():
+        case AnswerGate():
             return _answer(situation, request)
         case Steer():
             return _steer(situation, request)
@@ -121,24 +121,26 @@ def _skip_downtime(situation: Situation) -> list[Event]:
 # Replies.
 
 
-def _outcome(situation: Situation, action: str, status: OutcomeStatus, text: str, step: Node | None = None) -> Outcome:
+def _outcome(
+    situation: Situation, action: str, status: OutcomeStatus, text: str, step: Node | None = None
+) -> RequestOutcome:
     state = situation.state
-    return Outcome(action, state.run_id, status, text, stage_id=state.node_id(step) if step else None)
+    return RequestOutcome(action, state.run_id, status, text, stage_id=state.node_id(step) if step else None)
 
 
 def _short_id(situation: Situation) -> str:
     return situation.state.run_id[:8]
 
 
-def _with_resume_command(situation: Situation, outcome: Outcome) -> Outcome:
+def _with_resume_command(situation: Situation, outcome: RequestOutcome) -> RequestOutcome:
     return attrs.evolve(outcome, next_step=f"atomic resume {_short_id(situation)}")
 
 
-def _unchanged(situation: Situation, action: str) -> Outcome:
+def _unchanged(situation: Situation, action: str) -> RequestOutcome:
     return _outcome(situation, action, "noop", f"Run {_short_id(situation)} is already {situation.status}.")
 
 
-def _paused(situation: Situation, action: str) -> Outcome:
+def _paused(situation: Situation, action: str) -> RequestOutcome:
     outcome = _outcome(situation, action, "paused", f"Run {_short_id(situation)} is paused.")
     return _with_resume_command(situation, outcome)
 
@@ -247,7 +249,7 @@ def _ending_the_wait(situation: Situation, result: StepFinished) -> list[Event]:
     return [result]
 
 
-def _answer(situation: Situation, request: Answer) -> Decision:
+def _answer(situation: Situation, request: AnswerGate) -> Decision:
     state = situation.state
     gate = find_gate(state, request.prompt, is_answered=situation.uncommitted.has_result)
     question = question_of(gate)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from atomic.journal.cleanup import descendants, did_work
-from atomic.journal.events import Failure, RunChanged
+from atomic.journal.events import RecordedError, RunChanged
 from atomic.journal.failures import failed_steps, failure_of
 from atomic.journal.state import RunState
 
@@ -37,7 +37,7 @@ def _with_causes(state: RunState, steps: set[int]) -> set[int]:
     return steps | _with_causes(state, causes)
 
 
-def _explain(state: RunState, error: BaseException) -> Failure:
+def _explain(state: RunState, error: BaseException) -> RecordedError:
     """Return the error as a failure that names the step behind it, and follows the author's frames into that step."""
     failure = failure_of(error)
     index = next(failed_steps(error), None)

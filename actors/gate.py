@@ -5,8 +5,8 @@ from typing import ClassVar
 import trio
 
 from atomic.actors.branch import Branch
-from atomic.actors.lifecycle import Lifecycle
-from atomic.actors.recorder import Recorder
+from atomic.actors.lifecycle import RunLifecycle
+from atomic.actors.recorder import RunRecorder
 from atomic.actors.step import Step
 from atomic.journal.state import Node
 from atomic.journal.step_data import StepDetails
@@ -25,7 +25,7 @@ class Expiring(Step):
     details: StepDetails
 
     def __init__(
-        self, branch: Branch, recorder: Recorder, lifecycle: Lifecycle, timeout: float | None, what_failed: str
+        self, branch: Branch, recorder: RunRecorder, lifecycle: RunLifecycle, timeout: float | None, what_failed: str
     ) -> None:
         super().__init__(branch)
         self.details = {"timeout": timeout}
@@ -44,7 +44,12 @@ class Gate(Expiring):
     """A question for a person. Its answer comes to its actor as a `Finish` message."""
 
     def __init__(
-        self, branch: Branch, recorder: Recorder, lifecycle: Lifecycle, question: Question, timeout: float | None = None
+        self,
+        branch: Branch,
+        recorder: RunRecorder,
+        lifecycle: RunLifecycle,
+        question: Question,
+        timeout: float | None = None,
     ) -> None:
         super().__init__(branch, recorder, lifecycle, timeout, f"Nobody answered {question.message!r}")
         self.details["question"] = to_json(question, compact=True)
@@ -56,7 +61,7 @@ class Timer(Step):
 
     works: ClassVar = False
 
-    def __init__(self, branch: Branch, recorder: Recorder, seconds: float) -> None:
+    def __init__(self, branch: Branch, recorder: RunRecorder, seconds: float) -> None:
         super().__init__(branch)
         self.details = {"until": recorder.clock() + seconds}
         self._recorder = recorder

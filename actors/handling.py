@@ -11,12 +11,12 @@ from typing import cast
 import attrs
 import trio
 
-from atomic.actors.core import ActorGone, Ask, Later, Reply
+from atomic.actors.core import ActorGone, Ask, Later, PendingReply
 from atomic.actors.decisions import AskStage, AwaitStage, Decision, decide
 from atomic.actors.journal_writer import RunLog
 from atomic.actors.open_stages import Deliver, Recall
 from atomic.actors.parts import RunParts
-from atomic.actors.requests import ActOnTask, Answer, Halt, ListTasks, Outcome, RunMessage, StepRef
+from atomic.actors.requests import ActOnTask, AnswerGate, Halt, ListTasks, RequestOutcome, RunMessage, StepRef
 from atomic.actors.situation import Situation
 from atomic.actors.steering import Withdrawal
 from atomic.actors.tool import is_abandoned, thread_returned
@@ -31,7 +31,7 @@ CANCEL_DEADLINE = 1.0
 async def committed_reply(log: RunLog, reply: object) -> object:
     """Wait until the run's events are committed, and return a decision's reply with what only the journal can add."""
     await log.flushed()
-    if isinstance(reply, Outcome):
+    if isinstance(reply, RequestOutcome):
         return attrs.evolve(reply, workflow_status=log.state.status)
     if isinstance(reply, Withdrawal):
         return await reply.unread_texts(log.store, log.state.run_id)
@@ -55,7 +55,7 @@ class RequestHandler:
             return Later(functools.partial(self._ask_stage, decision.reply.index, request))
         if isinstance(decision.reply, AwaitStage):
             return Later(functools.partial(self._handle_again, decision.reply, request))
-        if not decision.events and not isinstance(decision.reply, Outcome | Withdrawal):
+        if not decision.events and not isinstance(decision.reply, RequestOutcome | Withdrawal):
             return decision.reply
         stage_replies = []
         for event in decision.events:
@@ -64,7 +64,7 @@ class RequestHandler:
         if isinstance(decision.reply, Withdrawal):
             stage_replies += self._recall(decision.reply)
         if self._parts.lifecycle.ending is not None:
-            assert isinstance(request, Halt) and isinstance(decision.reply, Outcome)
+            assert isinstance(request, Halt) and isinstance(decision.reply, RequestOutcome)
             return Later(functools.partial(self._reply_when_stopped, request, decision.reply, self._live_tools()))
         return Later(functools.partial(self._reply_when_done, request, decision, stage_replies))
 
@@ -85,7 +85,7 @@ class RequestHandler:
 
     # Setting a decision in motion.
 
-    def _hand_on(self, event: Event) -> Reply[None] | None:
+    def _hand_on(self, event: Event) -> PendingReply[None] | None:
         """Give an event to whatever makes it true. A stage records its own, and then gives the reply returned here."""
         parts = self._parts
         match event:
@@ -118,7 +118,7 @@ class RequestHandler:
                 self._log.append(event)
         return None
 
-    def _recall(self, withdrawal: Withdrawal) -> list[Reply[None]]:
+    def _recall(self, withdrawal: Withdrawal) -> list[PendingReply[None]]:
         stage = self._parts.open_stages.refs.get(withdrawal.stage)
         if stage is None or not withdrawal.messages:
             return []
@@ -159,13 +159,15 @@ class RequestHandler:
         parts.turns.advance()
         return reply
 
-    async def _reply_when_stopped(self, request: Halt, outcome: Outcome, tools: Sequence[Node]) -> object:
+    async def _reply_when_stopped(self, request: Halt, outcome: RequestOutcome, tools: Sequence[Node]) -> object:
         await self._released.wait()
         if request.action in ("quit", "cancel"):
             outcome = await self._with_calls_listed(outcome, [tool for tool in tools if not tool.outcome])
         return await committed_reply(self._log, outcome)
 
-    async def _reply_when_done(self, request: RunMessage, decision: Decision, stages: Sequence[Reply[None]]) -> object:
+    async def _reply_when_done(
+        self, request: RunMessage, decision: Decision, stages: Sequence[PendingReply[None]]
+    ) -> object:
         for stage_reply in stages:
             with contextlib.suppress(ActorGone):
                 await stage_reply.wait()
@@ -174,9 +176,9 @@ class RequestHandler:
             if not isinstance(result, StepFinished):
                 continue
             if isinstance(request, Halt):
-                assert isinstance(reply, Outcome)
+                assert isinstance(reply, RequestOutcome)
                 reply = await self._outcome_of_cancelling(reply, self._state.nodes[result.step])
-            elif not await self._was_taken(result) and isinstance(request, Answer):
+            elif not await self._was_taken(result) and isinstance(request, AnswerGate):
                 raise WorkflowRunControlError("The question closed just before this answer.", self._state.run_id)
         return await committed_reply(self._log, reply)
 
@@ -191,7 +193,7 @@ class RequestHandler:
             raise ActorGone
         return False
 
-    async def _outcome_of_cancelling(self, outcome: Outcome, call: Node) -> Outcome:
+    async def _outcome_of_cancelling(self, outcome: RequestOutcome, call: Node) -> RequestOutcome:
         listed = await self._with_calls_listed(outcome, [call])
         await self._log.flushed()
         if call.status == "completed":
@@ -199,7 +201,7 @@ class RequestHandler:
             return attrs.evolve(outcome, status="noop", message=text)
         return listed
 
-    async def _with_calls_listed(self, outcome: Outcome, calls: Sequence[Node]) -> Outcome:
+    async def _with_calls_listed(self, outcome: RequestOutcome, calls: Sequence[Node]) -> RequestOutcome:
         """Wait briefly for cancelled calls, and return the outcome with those that ended and those that did not."""
         live_steps = self._parts.live_steps
         refs = {call.index: StepRef.of(self._state, call) for call in calls}

@@ -214,7 +214,7 @@ class JournalWriter(Actor[Never]):
             if self._due.value or self._mail:
                 self._due.touch()
 
-    async def _write(self, batches: list["Batch"]) -> dict[str, Refusal]:
+    async def _write(self, batches: list["QueuedWrite"]) -> dict[str, Refusal]:
         writes = [batch.write for batch in batches]
         sync = any(batch.sync for batch in batches)
         if sync or self._disk_is_fast or self._unsynced_in_thread == COMMITS_BETWEEN_PROBES:
@@ -250,7 +250,7 @@ class JournalWriter(Actor[Never]):
         return refused
 
 
-class Batch:
+class QueuedWrite:
     """What one run has queued for one commit."""
 
     __slots__ = ("done", "events", "problem", "size", "sync", "write")
@@ -291,8 +291,8 @@ class RunLog:
         """The status once everything queued is committed."""
         self.failure: WorkflowRunControlError | None = None
         self._observer: LogObserver | None = None
-        self._open: Batch | None = None
-        self._latest: Batch | None = None
+        self._open: QueuedWrite | None = None
+        self._latest: QueuedWrite | None = None
 
     @classmethod
     def create(cls, writer: JournalWriter, lease: Lease, created: RunCreated) -> "RunLog":
@@ -320,9 +320,9 @@ class RunLog:
         """Return whether more events are about to be queued."""
         return self._observer is not None and self._observer.expects_more()
 
-    def _batch(self) -> Batch:
+    def _batch(self) -> QueuedWrite:
         if self._open is None:
-            self._open = self._latest = Batch(self.lease)
+            self._open = self._latest = QueuedWrite(self.lease)
             self._writer.enqueue(self)
         return self._open
 
@@ -336,7 +336,7 @@ class RunLog:
             batch.write.project = event.moved_to[0] if event.moved_to else batch.write.project
 
     @enable_ki_protection
-    def append_entry(self, stream: int, body: bytes, *, sync: bool = True) -> Batch:
+    def append_entry(self, stream: int, body: bytes, *, sync: bool = True) -> QueuedWrite:
         """Queue a row for one of the run's streams, such as a stage's conversation, and return its batch."""
         batch = self._open or self._batch()
         batch.write.rows.append((stream, body))
@@ -373,7 +373,7 @@ class RunLog:
         self.failure = failure
         return batch.problem
 
-    def take(self) -> Batch | None:
+    def take(self) -> QueuedWrite | None:
         """Hand the writer what is queued. After a failure that is at most a release, without the run's summary."""
         batch, self._open = self._open, None
         if batch and self.failure:
@@ -382,7 +382,7 @@ class RunLog:
             batch.write, batch.events = Write(self.lease, release=b""), []
         return batch
 
-    def settle(self, batch: Batch, problem: WorkflowRunStorageError | Refusal | None) -> None:
+    def settle(self, batch: QueuedWrite, problem: WorkflowRunStorageError | Refusal | None) -> None:
         """Fold a committed batch into the state, or else fail the log with the problem. Then wake its watchers."""
         batch.problem = problem
         batch.done.set()

@@ -11,7 +11,7 @@ from atomic.actors.countdown import Countdown
 from atomic.actors.journal_writer import RunLog
 from atomic.actors.phases import TRANSITIONS, Phase
 from atomic.actors.turns import Turns
-from atomic.journal.events import Failure, RunChanged
+from atomic.journal.events import RecordedError, RunChanged
 from atomic.values.exits import Unwinding
 
 
@@ -19,7 +19,7 @@ class Stopping(Unwinding):
     """The run is stopping, and its body must unwind. It is no `Exception`, so that no handler mistakes it for one."""
 
 
-class Lifecycle:
+class RunLifecycle:
     """Changes a run's phase. Nothing else does, and each change queues the event that tells the journal of it."""
 
     def __init__(self, log: RunLog, turns: Turns, clock: Callable[[], float], on_stopping: Callable[[], None]) -> None:
@@ -57,7 +57,7 @@ class Lifecycle:
             self._log.append(RunChanged(self._clock(), "running"), sync=False)
 
     def pause(self, event: RunChanged) -> None:
-        """Enter `PAUSED`, in which timeouts stand still and `Admission` lets no step start."""
+        """Enter `PAUSED`, in which timeouts stand still and `StepAdmission` lets no step start."""
         self._enter(Phase.PAUSED)
         self._log.append(event)
         for countdown in self._countdowns:
@@ -85,7 +85,7 @@ class Lifecycle:
             scope.cancel()
         self._on_stopping()
 
-    def fail(self, failure: Failure) -> NoReturn:
+    def fail(self, failure: RecordedError) -> NoReturn:
         """Stop the run as failed, and unwind the calling task in a way that the body cannot catch."""
         self.stop(RunChanged(self._clock(), "failed", error=failure))
         raise Stopping

@@ -9,8 +9,8 @@ import trio
 
 from atomic.actors.activity import Activity
 from atomic.actors.core import Actor, Ref, Supervisor, lone
-from atomic.actors.lifecycle import Lifecycle, Stopping
-from atomic.actors.recorder import Recorder
+from atomic.actors.lifecycle import RunLifecycle, Stopping
+from atomic.actors.recorder import RunRecorder
 from atomic.actors.step import Step
 from atomic.actors.turns import Turns
 from atomic.journal.events import StepFinished
@@ -31,7 +31,7 @@ class StepActor(Actor[Finish]):
 
     __slots__ = ("_activity", "_given", "_index", "_recorder", "_step", "scope")
 
-    def __init__(self, step: Step, index: int, recorder: Recorder, activity: Activity) -> None:
+    def __init__(self, step: Step, index: int, recorder: RunRecorder, activity: Activity) -> None:
         self._step = step
         self._index = index
         self._recorder = recorder
@@ -106,7 +106,7 @@ class LiveSteps:
     """Starts the actors of a run's steps, keeps their addresses, and records how each one ends."""
 
     def __init__(
-        self, supervisor: Supervisor, recorder: Recorder, lifecycle: Lifecycle, activity: Activity, turns: Turns
+        self, supervisor: Supervisor, recorder: RunRecorder, lifecycle: RunLifecycle, activity: Activity, turns: Turns
     ) -> None:
         self._supervisor = supervisor
         self._recorder = recorder

@@ -6,8 +6,8 @@ import attrs
 
 from atomic.actors.branch import Branch
 from atomic.actors.gate import Expiring
-from atomic.actors.lifecycle import Lifecycle
-from atomic.actors.recorder import Recorder
+from atomic.actors.lifecycle import RunLifecycle
+from atomic.actors.recorder import RunRecorder
 from atomic.actors.situation import Uncommitted
 from atomic.journal import mail
 from atomic.journal.events import Attachment, Posted, StepFinished
@@ -47,7 +47,7 @@ class Receive(Expiring):
     """`ctx.receive`. It takes the oldest message that names it, or else waits for one as a gate does for its answer."""
 
     def __init__(
-        self, branch: Branch, recorder: Recorder, lifecycle: Lifecycle, name: str, timeout: float | None
+        self, branch: Branch, recorder: RunRecorder, lifecycle: RunLifecycle, name: str, timeout: float | None
     ) -> None:
         super().__init__(branch, recorder, lifecycle, timeout, f"No message for {name!r} came")
         self.details["receive"] = True

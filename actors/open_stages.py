@@ -9,9 +9,9 @@ import msgspec
 import trio
 
 from atomic.actors.branch import Branch
-from atomic.actors.core import Actor, Ask, Ref, Reply, Supervisor, Watched
+from atomic.actors.core import Actor, Ask, PendingReply, Ref, Supervisor, Watched
 from atomic.actors.countdown import Countdown
-from atomic.actors.lifecycle import Lifecycle
+from atomic.actors.lifecycle import RunLifecycle
 from atomic.actors.phases import Phase
 from atomic.actors.requests import ActOnTask, ListTasks
 from atomic.journal.events import Posted, Steered
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from atomic.agent.protocol import Answer, Prompt
 
 
-class Job(msgspec.Struct, eq=False):
+class PromptJob(msgspec.Struct, eq=False):
     """Work on this prompt. The stage fills in the outcome, and then sets `done`."""
 
     prompt: "Prompt"
@@ -66,13 +66,13 @@ class Recall(Ask[None], msgspec.Struct, frozen=True):
     ids: frozenset[str]
 
 
-StageMessage: TypeAlias = Job | CloseAgent | PauseStage | ResumeStage | Deliver | Recall | ListTasks | ActOnTask
+StageMessage: TypeAlias = PromptJob | CloseAgent | PauseStage | ResumeStage | Deliver | Recall | ListTasks | ActOnTask
 
 
 class OpenStages:
     """Starts the actors of a run's stages under the run's supervisor, and keeps their addresses."""
 
-    def __init__(self, supervisor: Supervisor, lifecycle: Lifecycle) -> None:
+    def __init__(self, supervisor: Supervisor, lifecycle: RunLifecycle) -> None:
         self._supervisor = supervisor
         self._lifecycle = lifecycle
         self.refs: dict[int, Ref[StageMessage]] = {}
@@ -98,12 +98,12 @@ class OpenStages:
         del self.refs[index]
         self.paused.discard(index)
 
-    def pause(self, index: int, actor: str | None) -> Reply[None]:
+    def pause(self, index: int, actor: str | None) -> PendingReply[None]:
         """Tell a stage to pause. The reply comes when its agent has closed."""
         self.paused.add(index)
         return self.refs[index].send(PauseStage(actor))
 
-    def resume(self, index: int, actor: str | None) -> Reply[None]:
+    def resume(self, index: int, actor: str | None) -> PendingReply[None]:
         """Tell a stage to go on."""
         self.paused.discard(index)
         return self.refs[index].send(ResumeStage(actor))

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from atomic.actors.activity import Activity
-from atomic.actors.admission import Admission
+from atomic.actors.admission import StepAdmission
 from atomic.actors.budgets import Budgets
 from atomic.actors.calls import Calls
 from atomic.actors.core import Supervisor
-from atomic.actors.lifecycle import Lifecycle
+from atomic.actors.lifecycle import RunLifecycle
 from atomic.actors.live_steps import LiveSteps
 from atomic.actors.open_stages import OpenStages
-from atomic.actors.recorder import Recorder
+from atomic.actors.recorder import RunRecorder
 from atomic.actors.turns import Turns
 from atomic.agent.services import Services
 
@@ -30,10 +30,10 @@ class RunParts(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     services: Services
     supervisor: Supervisor
     """A failure of one of its tasks or actors fails the run, and no other."""
-    lifecycle: Lifecycle
-    recorder: Recorder
+    lifecycle: RunLifecycle
+    recorder: RunRecorder
     turns: Turns
-    admission: Admission
+    admission: StepAdmission
     activity: Activity
     budgets: Budgets
     live_steps: LiveSteps

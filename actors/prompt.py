@@ -13,11 +13,11 @@ from atomic.actors.allowance import Allowance
 from atomic.actors.branch import Branch
 from atomic.actors.core import ActorGone, Ref
 from atomic.actors.journal_writer import in_thread
-from atomic.actors.lifecycle import Lifecycle
-from atomic.actors.open_stages import CloseAgent, Job, StageMessage
+from atomic.actors.lifecycle import RunLifecycle
+from atomic.actors.open_stages import CloseAgent, PromptJob, StageMessage
 from atomic.actors.parts import RunParts
-from atomic.actors.recorder import Recorder
-from atomic.actors.stage import READ_ONLY_TOOLS, Stage
+from atomic.actors.recorder import RunRecorder
+from atomic.actors.stage import READ_ONLY_TOOLS, StageActor
 from atomic.actors.step import AskPerson, Step
 from atomic.actors.worktrees import baseline, open_worktree
 from atomic.agent.entries import Copied, encode
@@ -71,7 +71,7 @@ class StageLink:
             self._ref = self._parts.open_stages.start(node.index, self._build_actor(node))
         return self._ref
 
-    def _build_actor(self, node: Node) -> Stage:
+    def _build_actor(self, node: Node) -> StageActor:
         parts = self._parts
         allowance = Allowance(
             parts.budgets,
@@ -81,7 +81,7 @@ class StageLink:
             own_budget=self.budget,
             external_agent=self.options.agent,
         )
-        return Stage(
+        return StageActor(
             node,
             self.options,
             recorder=parts.recorder,
@@ -131,8 +131,8 @@ class PromptStep(Step):
         self,
         branch: Branch,
         link: StageLink,
-        recorder: Recorder,
-        lifecycle: Lifecycle,
+        recorder: RunRecorder,
+        lifecycle: RunLifecycle,
         services: Services,
         *,
         text: str,
@@ -182,7 +182,7 @@ class PromptStep(Step):
             await record_before(self._recorder, self._services, node, self.link.options.cwd)
         prompt = Prompt(self._recorder.state.node_id(node), self.text, self.schema)
         with self._lifecycle.deadline(self._timeout) as countdown:
-            job = Job(prompt, node.index, self.branch, countdown)
+            job = PromptJob(prompt, node.index, self.branch, countdown)
             stage.tell(job)
             await job.done.wait()
             if isinstance(job.outcome, BaseException):

@@ -6,17 +6,17 @@ from collections.abc import Callable
 import trio
 
 from atomic.actors.journal_writer import RunLog
-from atomic.actors.lifecycle import Lifecycle, Stopping
+from atomic.actors.lifecycle import RunLifecycle, Stopping
 from atomic.actors.situation import Uncommitted
 from atomic.journal.events import RunFact, StepFinished, StepMarked, StepRestarted, StepStarted
 from atomic.journal.statuses import StepStatus
 from atomic.journal.step_data import StepDetails
 
 
-class Recorder:
+class RunRecorder:
     """Queues a run's events, and remembers those of them that a decision needs before they are committed."""
 
-    def __init__(self, log: RunLog, lifecycle: Lifecycle, clock: Callable[[], float]) -> None:
+    def __init__(self, log: RunLog, lifecycle: RunLifecycle, clock: Callable[[], float]) -> None:
         self.log = log
         self.state = log.state
         self.clock = clock

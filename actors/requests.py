@@ -50,7 +50,7 @@ class TaskView(TypedDict):
 
 
 @attrs.frozen
-class Outcome:
+class RequestOutcome:
     """What a request did. The status `noop` means that it found nothing to change."""
 
     action: str
@@ -68,7 +68,7 @@ class Outcome:
     """The command that continues the run."""
 
 
-class Halt(Ask[Outcome], msgspec.Struct, frozen=True):
+class Halt(Ask[RequestOutcome], msgspec.Struct, frozen=True):
     """Pause, quit or cancel the run, or one step of it.
 
     `release` stops the run here so that another process can take it up. `unload` does so only if the run is waiting.
@@ -79,7 +79,7 @@ class Halt(Ask[Outcome], msgspec.Struct, frozen=True):
     step: str | None = None
 
 
-class Resume(Ask[Outcome], msgspec.Struct, frozen=True):
+class Resume(Ask[RequestOutcome], msgspec.Struct, frozen=True):
     """End the pause of the run or of one stage, with a message for the paused stages or new caps if they are given."""
 
     actor: str | None = None
@@ -88,7 +88,7 @@ class Resume(Ask[Outcome], msgspec.Struct, frozen=True):
     budget: Budget | None = None
 
 
-class Answer(Ask[Outcome], msgspec.Struct, frozen=True):
+class AnswerGate(Ask[RequestOutcome], msgspec.Struct, frozen=True):
     """Answer the open question with this name or id, or with `None` the only one."""
 
     prompt: str | None
@@ -96,7 +96,7 @@ class Answer(Ask[Outcome], msgspec.Struct, frozen=True):
     actor: str | None = None
 
 
-class Steer(Ask[Outcome], msgspec.Struct, frozen=True):
+class Steer(Ask[RequestOutcome], msgspec.Struct, frozen=True):
     """Give an unfinished stage's agent a message."""
 
     step: str
@@ -112,7 +112,7 @@ class Withdraw(Ask[list[str]], msgspec.Struct, frozen=True):
     actor: str
 
 
-class Post(Ask[Outcome], msgspec.Struct, frozen=True):
+class Post(Ask[RequestOutcome], msgspec.Struct, frozen=True):
     """Keep an Intercom message for the stages and the `ctx.receive` that its address matches."""
 
     message: Posted
@@ -151,5 +151,15 @@ class RecordCost(Ask[None], msgspec.Struct, frozen=True):
 
 
 RunMessage: TypeAlias = (
-    Halt | Resume | Answer | Steer | Withdraw | Post | ListTasks | ActOnTask | FindWidget | ReadSpending | RecordCost
+    Halt
+    | Resume
+    | AnswerGate
+    | Steer
+    | Withdraw
+    | Post
+    | ListTasks
+    | ActOnTask
+    | FindWidget
+    | ReadSpending
+    | RecordCost
 )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NoReturn, Protocol
 import trio
 
 from atomic.actors.activity import Activity
-from atomic.actors.admission import Admission
+from atomic.actors.admission import StepAdmission
 from atomic.actors.branch import PLACE
 from atomic.actors.budgets import Budgets
 from atomic.actors.calls import Calls
@@ -15,12 +15,12 @@ from atomic.actors.core import Actor, ActorGone, Later, Ref, Supervisor, lone
 from atomic.actors.endings import failed_ending
 from atomic.actors.handling import RequestHandler
 from atomic.actors.journal_writer import RunLog
-from atomic.actors.lifecycle import Lifecycle, Stopping
+from atomic.actors.lifecycle import RunLifecycle, Stopping
 from atomic.actors.live_steps import LiveSteps
 from atomic.actors.open_stages import Deliver, OpenStages
 from atomic.actors.parts import RunParts
 from atomic.actors.phases import Phase
-from atomic.actors.recorder import Recorder
+from atomic.actors.recorder import RunRecorder
 from atomic.actors.requests import RunMessage
 from atomic.actors.turns import Turns
 from atomic.agent.services import Services
@@ -106,8 +106,8 @@ class _Run(Actor[RunMessage]):
             on_replayed=self._replayed,
             on_idle=self._idle,
         )
-        lifecycle = Lifecycle(log, turns, clock, self._stopping)
-        recorder = Recorder(log, lifecycle, clock)
+        lifecycle = RunLifecycle(log, turns, clock, self._stopping)
+        recorder = RunRecorder(log, lifecycle, clock)
         activity = Activity(recorder, lifecycle, turns)
         calls = Calls()
         return RunParts(
@@ -116,7 +116,7 @@ class _Run(Actor[RunMessage]):
             lifecycle=lifecycle,
             recorder=recorder,
             turns=turns,
-            admission=Admission(replay, recorder, lifecycle, turns, calls),
+            admission=StepAdmission(replay, recorder, lifecycle, turns, calls),
             activity=activity,
             budgets=Budgets(recorder, activity),
             live_steps=LiveSteps(supervisor, recorder, lifecycle, activity, turns),

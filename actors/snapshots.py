@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from atomic.actors.recorder import Recorder
+from atomic.actors.recorder import RunRecorder
 from atomic.agent.services import Services
 from atomic.journal.events import Warned
 from atomic.journal.file_events import CheckoutMarked, PromptFiles, PromptFilesRecorded, Snapshot
@@ -31,7 +31,7 @@ def all_files(state: RunState) -> Iterator[tuple[Node, PromptFiles]]:
         yield state.nodes[index], state.files.of_prompts[index]
 
 
-def record_files(recorder: Recorder, index: int, files: PromptFiles) -> None:
+def record_files(recorder: RunRecorder, index: int, files: PromptFiles) -> None:
     """Queue what is known of a prompt's files, in place of what was known before."""
     recorder.record(PromptFilesRecorded(recorder.clock(), index, files))
 
@@ -52,7 +52,7 @@ async def keep_snapshots(services: Services, run_id: str, store: str, *taken: Sn
 
 
 @contextlib.contextmanager
-def _warning_on_failure(recorder: Recorder) -> Iterator[None]:
+def _warning_on_failure(recorder: RunRecorder) -> Iterator[None]:
     """Turn a failure into a warning. Without a snapshot the stage still does its work, and a fork runs it again."""
     try:
         yield
@@ -60,7 +60,7 @@ def _warning_on_failure(recorder: Recorder) -> Iterator[None]:
         recorder.record(Warned(recorder.clock(), "snapshot", f"The files could not be recorded: {error}"))
 
 
-def _record_checkout_if_new(recorder: Recorder, repository: Repository) -> None:
+def _record_checkout_if_new(recorder: RunRecorder, repository: Repository) -> None:
     """Record the checkout if the run has moved to it. After a kill, a resume must know where the run last wrote."""
     mark = recorder.state.files.checkout_mark
     if not mark or (repository.own / mark).exists():
@@ -69,7 +69,7 @@ def _record_checkout_if_new(recorder: Recorder, repository: Repository) -> None:
         recorder.record(CheckoutMarked(recorder.clock(), repository.identify()))
 
 
-async def record_before(recorder: Recorder, services: Services, node: Node, cwd: Path) -> None:
+async def record_before(recorder: RunRecorder, services: Services, node: Node, cwd: Path) -> None:
     """Commit the files as a prompt finds them. This is done once, however often the prompt is resumed."""
     if files_of(recorder.state, node):
         return
@@ -86,7 +86,7 @@ async def record_before(recorder: Recorder, services: Services, node: Node, cwd:
     await recorder.flushed()
 
 
-async def record_after(recorder: Recorder, services: Services, node: Node, cwd: Path) -> None:
+async def record_after(recorder: RunRecorder, services: Services, node: Node, cwd: Path) -> None:
     """Queue the files as a prompt leaves them, and which of them it changed."""
     files = files_of(recorder.state, node)
     if files is None or files.before is None:

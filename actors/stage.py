@@ -19,8 +19,8 @@ from atomic.actors.background import act_on_task, list_tasks
 from atomic.actors.core import Actor, Later, Watched, lone
 from atomic.actors.journal_writer import in_thread
 from atomic.actors.lifecycle import Stopping
-from atomic.actors.open_stages import CloseAgent, Deliver, Job, PauseStage, Recall, ResumeStage, StageMessage
-from atomic.actors.recorder import Recorder
+from atomic.actors.open_stages import CloseAgent, Deliver, PauseStage, PromptJob, Recall, ResumeStage, StageMessage
+from atomic.actors.recorder import RunRecorder
 from atomic.actors.requests import ActOnTask, ListTasks
 from atomic.actors.stage_mail import StageMail
 from atomic.actors.steering import standing
@@ -60,7 +60,7 @@ class _StagePhase(enum.Enum):
     """It ends as soon as its agent has closed."""
 
 
-class Stage(Actor[StageMessage]):
+class StageActor(Actor[StageMessage]):
     """Opens an agent, gives it prompts, and records its conversation. It is also that agent's owner."""
 
     def __init__(
@@ -68,7 +68,7 @@ class Stage(Actor[StageMessage]):
         node: Node,
         options: AgentOptions,
         *,
-        recorder: Recorder,
+        recorder: RunRecorder,
         activity: Activity,
         allowance: Allowance,
         services: Services,
@@ -85,7 +85,7 @@ class Stage(Actor[StageMessage]):
         self._show = show
         self._phase = _StagePhase.ACTIVE
         self._paused_by: str | None = None
-        self._job: Job | None = None
+        self._job: PromptJob | None = None
         self._session: trio.CancelScope | None = None
         """Covers the agent from when it begins to open until it has closed."""
         self._changes = Watched(None)
@@ -111,7 +111,7 @@ class Stage(Actor[StageMessage]):
     async def receive(self, message: StageMessage) -> object:
         reply: object = None
         match message:
-            case Job():
+            case PromptJob():
                 self._job = message
                 if self._phase is _StagePhase.PAUSED and self._session is None:
                     self._activity.set_waiting(message.step)
@@ -206,7 +206,7 @@ class Stage(Actor[StageMessage]):
             problem = lone(group)
         return problem
 
-    async def _next_job(self) -> Job:
+    async def _next_job(self) -> PromptJob:
         while self._job is None:
             await self._changes.changed()
         return self._job
@@ -267,7 +267,7 @@ class Stage(Actor[StageMessage]):
         if shortfall:
             self._recorder.record(Warned(self._recorder.clock(), "sandbox", shortfall))
 
-    async def _work(self, agent: Agent, job: Job) -> None:
+    async def _work(self, agent: Agent, job: PromptJob) -> None:
         answer = None
         while answer is None:
             try:
@@ -310,7 +310,7 @@ class Stage(Actor[StageMessage]):
         if job:
             await self._record_files_before_writing(job, entry)
 
-    async def _record_files_before_writing(self, job: Job, entry: bytes) -> None:
+    async def _record_files_before_writing(self, job: PromptJob, entry: bytes) -> None:
         """Record the files just before the agent first calls a tool that may change them. Reading costs nothing."""
         state = self._recorder.state
         if job.step not in state.files.of_prompts and not READ_ONLY_TOOLS.issuperset(tools_called(entry)):
@@ -341,7 +341,7 @@ class Stage(Actor[StageMessage]):
                 self._close_unasked_gates(job)
             raise
 
-    def _close_unasked_gates(self, job: Job) -> None:
+    def _close_unasked_gates(self, job: PromptJob) -> None:
         nodes = self._recorder.state.nodes
         for gate in nodes[job.step].inner_gates:
             if nodes[gate].status == "waiting" and not self._activity.is_live(gate):

@@ -7,7 +7,7 @@ from typing import ClassVar, Protocol
 import msgspec
 
 from atomic.actors.branch import Branch
-from atomic.journal.events import Failure
+from atomic.journal.events import RecordedError
 from atomic.journal.replay import Key
 from atomic.journal.state import Node
 from atomic.journal.step_data import Quote, Recipe, StepDetails
@@ -51,7 +51,7 @@ class KnownResult(msgspec.Struct, frozen=True):
     """A result that a step gets without doing its work."""
 
     value: Json
-    error: Failure | None = None
+    error: RecordedError | None = None
     actor: str | None = None
 
 

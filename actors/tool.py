@@ -10,8 +10,8 @@ import msgspec
 import trio
 
 from atomic.actors.branch import PLACE, Branch, CurrentStep
-from atomic.actors.lifecycle import Lifecycle
-from atomic.actors.recorder import Recorder
+from atomic.actors.lifecycle import RunLifecycle
+from atomic.actors.recorder import RunRecorder
 from atomic.actors.step import AskPerson, Step
 from atomic.agent.services import Services
 from atomic.journal.state import Node
@@ -63,8 +63,8 @@ class ToolNode(Step):
     def __init__(
         self,
         branch: Branch,
-        recorder: Recorder,
-        lifecycle: Lifecycle,
+        recorder: RunRecorder,
+        lifecycle: RunLifecycle,
         services: Services,
         ask_person: AskPerson,
         *,

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from atomic.actors.recorder import Recorder
+from atomic.actors.recorder import RunRecorder
 from atomic.agent.services import Services
 from atomic.journal.file_events import BaselineTaken, WorktreeOpened
 from atomic.journal.state import Node, RunState
@@ -23,7 +23,7 @@ async def make_worktree(
 
 
 async def open_worktree(
-    recorder: Recorder,
+    recorder: RunRecorder,
     services: Services,
     name: str,
     repo: Path,
@@ -42,7 +42,7 @@ async def open_worktree(
     return tree
 
 
-async def baseline(recorder: Recorder, services: Services, node: Node, cwd: Path) -> str | None:
+async def baseline(recorder: RunRecorder, services: Services, node: Node, cwd: Path) -> str | None:
     """Return the git tree of the files before the step's first attempt, if it works in one of the run's worktrees."""
     files = recorder.state.files
     if node.index not in files.baselines and any(str(folder) in files.worktrees for folder in (cwd, *cwd.parents)):

@@ -12,7 +12,7 @@ from atomic.actors.core import unwrapped
 from atomic.ui.chat import onboarding
 from atomic.ui.chat.commands import COMMANDS
 from atomic.ui.chat.main import MainChat
-from atomic.ui.connection import Connection
+from atomic.ui.connection import RuntimeHandle
 from atomic.ui.leaving import Leaving
 from atomic.ui.options import Options
 from atomic.ui.preferences import Preferences
@@ -30,7 +30,7 @@ class App:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._views = ViewStack()
-        self._connection = Connection()
+        self._connection = RuntimeHandle()
         self._preferences = Preferences(self._views, self._connection)
         self._graphs: dict[str, GraphView] = {}
         self.leaving = Leaving(self._views, self._connection, options)

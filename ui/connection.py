@@ -3,7 +3,7 @@
 from atomic.control.runtime import Runtime
 
 
-class Connection:
+class RuntimeHandle:
     """Holds the runtime for the views, which exist before it opens so that the first frame need not wait for it."""
 
     runtime: Runtime

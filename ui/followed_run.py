@@ -8,7 +8,7 @@ from atomic.agent.collector import AgentStatus, event_from_json
 from atomic.agent.events import QueueUpdate, StatusLine
 from atomic.control.views import PendingInput, RunView
 from atomic.ui.changes import Changes
-from atomic.ui.connection import Connection
+from atomic.ui.connection import RuntimeHandle
 from atomic.ui.runs import TrackedRun
 from atomic.ui.widgets.dialogs import Dialog
 from atomic.ui.widgets.questions import dialog_for
@@ -24,7 +24,7 @@ class FollowedRun:
     """Follows a run through `observe` and `stream`, and puts its questions to the user."""
 
     def __init__(
-        self, display: Display, connection: Connection, view: RunView, *, on_answer: Callable[[], None]
+        self, display: Display, connection: RuntimeHandle, view: RunView, *, on_answer: Callable[[], None]
     ) -> None:
         self.connection = connection
         self.run = TrackedRun(view)

@@ -2,7 +2,7 @@
 
 import trio
 
-from atomic.ui.connection import Connection
+from atomic.ui.connection import RuntimeHandle
 from atomic.ui.options import Options
 from atomic.ui.runs import TrackedRun
 from atomic.ui.widgets.dialogs import Picker, Row
@@ -12,7 +12,7 @@ from atomic.ui.widgets.stack import ViewStack
 class Leaving:
     """Quits or detaches the runs of this process, as the user chooses."""
 
-    def __init__(self, views: ViewStack, connection: Connection, options: Options) -> None:
+    def __init__(self, views: ViewStack, connection: RuntimeHandle, options: Options) -> None:
         self._views = views
         self._connection = connection
         self._detach = options.detach

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from atomic.ui.connection import Connection
+from atomic.ui.connection import RuntimeHandle
 from atomic.ui.terminal.theme import BUILT_IN, load_theme, theme_files
 from atomic.ui.widgets.stack import ViewStack
 from atomic.values.settings import Settings, agent_dir, read_config, write_config
@@ -11,7 +11,7 @@ from atomic.values.settings import Settings, agent_dir, read_config, write_confi
 class Preferences:
     """Reads and changes the settings that belong to the app itself."""
 
-    def __init__(self, views: ViewStack, connection: Connection) -> None:
+    def __init__(self, views: ViewStack, connection: RuntimeHandle) -> None:
         self._views = views
         self._connection = connection
 

@@ -10,11 +10,11 @@ from typing import Any, TypeAlias, TypeVar, assert_never
 import trio
 
 from atomic.actors.chat import messages
-from atomic.actors.chat.messages import ChatMessage, Idle, Job, SessionBusy, SessionClosed
+from atomic.actors.chat.messages import ChatJob, ChatMessage, Idle, SessionBusy, SessionClosed
 from atomic.actors.chat.queue import ChatQueue
 from atomic.actors.chat.state import ChatState
 from atomic.actors.core import Actor, lone
-from atomic.agent.entries import Input, decode
+from atomic.agent.entries import InputEntry, decode
 from atomic.agent.events import AgentEvent, QueueUpdate, ToolEnd
 from atomic.agent.native import NativeAgent
 from atomic.agent.protocol import Answer, Prompt
@@ -31,7 +31,7 @@ Work: TypeAlias = Callable[[], Awaitable[T]]
 _SUMMARY_CHARACTERS = 400
 
 
-class Chat(Actor[ChatMessage]):
+class ChatActor(Actor[ChatMessage]):
     """Runs an agent for as long as its session is open, and is that agent's host."""
 
     def __init__(
@@ -82,7 +82,7 @@ class Chat(Actor[ChatMessage]):
             with trio.CancelScope(shield=True):
                 await self._record_unread()
 
-    async def receive(self, message: ChatMessage) -> Job[Any] | None:
+    async def receive(self, message: ChatMessage) -> ChatJob[Any] | None:
         """Start or stop a job. This never waits for one."""
         state = self._state
         match message:
@@ -105,7 +105,7 @@ class Chat(Actor[ChatMessage]):
                 return self._start_beside(self._summarise)
             case messages.Abort():
                 return self._abort()
-            case messages.Close():
+            case messages.CloseChat():
                 self._queue.close()
                 self._life.cancel()
                 return None
@@ -119,12 +119,12 @@ class Chat(Actor[ChatMessage]):
             raise SessionClosed
         return self._jobs
 
-    def _start_alone(self, work: Work[Any]) -> Job[Any]:
+    def _start_alone(self, work: Work[Any]) -> ChatJob[Any]:
         """Start a job that needs the conversation to itself. Closing the chat aborts it."""
         nursery = self._nursery()
         if self._state.job is not None:
             raise SessionBusy("The agent is at work. Steer it, queue a follow-up, wait, or abort it first.")
-        job: Job[Any] = Job()
+        job: ChatJob[Any] = ChatJob()
 
         async def run_job() -> None:
             try:
@@ -141,9 +141,9 @@ class Chat(Actor[ChatMessage]):
         nursery.start_soon(run_job)
         return job
 
-    def _start_beside(self, work: Work[T]) -> Job[T]:
+    def _start_beside(self, work: Work[T]) -> ChatJob[T]:
         """Start a job that leaves the agent to its work. Closing the chat fails it with `SessionClosed`."""
-        job: Job[T] = Job()
+        job: ChatJob[T] = ChatJob()
 
         async def run_job() -> None:
             try:
@@ -157,7 +157,7 @@ class Chat(Actor[ChatMessage]):
         self._nursery().start_soon(run_job)
         return job
 
-    def _abort(self) -> Job[Any] | None:
+    def _abort(self) -> ChatJob[Any] | None:
         job = self._state.job
         if job is not None or self._queue.needs_turn:
             self._queue.waits_for_prompt = True
@@ -225,7 +225,7 @@ class Chat(Actor[ChatMessage]):
         await self._state.log.add(entry, usage)
         if self._queue.awaits_confirmation:
             recorded = decode(entry)
-            if isinstance(recorded, Input) and recorded.id is not None:
+            if isinstance(recorded, InputEntry) and recorded.id is not None:
                 self._queue.confirm(recorded.id)
 
     def reserve(self, model: str, request: Request) -> Reservation:
@@ -253,7 +253,7 @@ class Chat(Actor[ChatMessage]):
         return await self._ask(question)
 
 
-async def _carry_out(job: Job[T], work: Work[T]) -> None:
+async def _carry_out(job: ChatJob[T], work: Work[T]) -> None:
     try:
         with job.scope:
             job.result = await work()

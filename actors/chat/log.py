@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 
 from atomic.actors.journal_writer import JournalWriter, RunLog
-from atomic.agent.entries import Input, decode
+from atomic.agent.entries import InputEntry, decode
 from atomic.journal.chats import CONVERSATION_STREAM, SessionInfo
 from atomic.journal.events import ChatDescribed, RunChanged, RunCreated
 from atomic.journal.store import Lease
@@ -78,7 +78,7 @@ class ChatLog:
         """Tell whether a prompt or message with this id is in the conversation, on any branch."""
         for body in self.history[self._searched_entries :]:
             entry = decode(body)
-            if isinstance(entry, Input):
+            if isinstance(entry, InputEntry):
                 self._input_ids.add(entry.id)
         self._searched_entries = len(self.history)
         return message_id in self._input_ids
@@ -90,7 +90,7 @@ class ChatLog:
             self._change(usage=self.info.usage + usage)
         if not self.info.opening:
             entry = decode(body)
-            if isinstance(entry, Input) and entry.origin == "prompt":
+            if isinstance(entry, InputEntry) and entry.origin == "prompt":
                 self._change(opening=one_line(entry.text) or "[image]")
         if self._row.exists or self.info.opening:
             await self._write()

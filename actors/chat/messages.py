@@ -1,4 +1,4 @@
-"""What a chat can be asked to do. It replies at once, with a `Job` on which the sender then waits."""
+"""What a chat can be asked to do. It replies at once, with a `ChatJob` on which the sender then waits."""
 
 from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
@@ -36,7 +36,7 @@ class Idle:
     tag: ClassVar = "idle"
 
 
-class Job(Generic[T]):
+class ChatJob(Generic[T]):
     """Work that a chat has taken on. One that was aborted has neither a result nor an error."""
 
     def __init__(self) -> None:
@@ -62,14 +62,14 @@ class Job(Generic[T]):
 
 
 @attrs.frozen
-class AnswerPrompt(Ask[Job[Answer]]):
+class AnswerPrompt(Ask[ChatJob[Answer]]):
     """Work until this prompt is answered."""
 
     prompt: Prompt
 
 
 @attrs.frozen
-class Compact(Ask[Job[CompactionEnd | None]]):
+class Compact(Ask[ChatJob[CompactionEnd | None]]):
     """Drop old lines until about `share` of the context is left."""
 
     query: str
@@ -77,7 +77,7 @@ class Compact(Ask[Job[CompactionEnd | None]]):
 
 
 @attrs.frozen
-class Navigate(Ask[Job[str | None]]):
+class Navigate(Ask[ChatJob[str | None]]):
     """Go on from an earlier entry."""
 
     entry_id: int
@@ -87,35 +87,35 @@ class Navigate(Ask[Job[str | None]]):
 
 
 @attrs.frozen
-class RunCommand(Ask[Job[str | None]]):
+class RunCommand(Ask[ChatJob[str | None]]):
     """Run an extension's `/command`. The result is the prompt that should follow, if any."""
 
     text: str
 
 
 @attrs.frozen
-class SetModel(Ask[Job[None]]):
+class SetModel(Ask[ChatJob[None]]):
     """Use this model from the next request on."""
 
     model: str
 
 
 @attrs.frozen
-class SetThinkingLevel(Ask[Job[None]]):
+class SetThinkingLevel(Ask[ChatJob[None]]):
     """Use this thinking level from the next request on."""
 
     level: Effort
 
 
 @attrs.frozen
-class Rename(Ask[Job[None]]):
+class Rename(Ask[ChatJob[None]]):
     """Give the chat this name, or none."""
 
     name: str | None
 
 
 @attrs.frozen
-class Summarise(Ask[Job[str]]):
+class Summarise(Ask[ChatJob[str]]):
     """Ask the model for a sentence on the conversation, and store it."""
 
 
@@ -123,21 +123,30 @@ class Summarise(Ask[Job[str]]):
 
 
 @attrs.frozen
-class Abort(Ask[Job[Any] | None]):
+class Abort(Ask[ChatJob[Any] | None]):
     """Stop the job that has the conversation, and reply with it. What is queued then waits for the next prompt."""
 
 
 @attrs.frozen
-class Close:
+class CloseChat:
     """Stop all work, store what is queued, and end."""
 
 
 ChatMessage: TypeAlias = (
-    AnswerPrompt | Compact | Navigate | RunCommand | SetModel | SetThinkingLevel | Rename | Summarise | Abort | Close
+    AnswerPrompt
+    | Compact
+    | Navigate
+    | RunCommand
+    | SetModel
+    | SetThinkingLevel
+    | Rename
+    | Summarise
+    | Abort
+    | CloseChat
 )
 
 
-async def start_job(chat: Ref[ChatMessage], message: Ask[Job[T]]) -> Job[T]:
+async def start_job(chat: Ref[ChatMessage], message: Ask[ChatJob[T]]) -> ChatJob[T]:
     """Send a message, and return its job. Once it is sent, a cancellation cannot leave the job without its sender."""
     await trio.lowlevel.checkpoint_if_cancelled()
     try:
@@ -148,7 +157,7 @@ async def start_job(chat: Ref[ChatMessage], message: Ask[Job[T]]) -> Job[T]:
     return job
 
 
-async def perform(chat: Ref[ChatMessage], message: Ask[Job[T]]) -> T | None:
+async def perform(chat: Ref[ChatMessage], message: Ask[ChatJob[T]]) -> T | None:
     """Send a message, and return the result of its job, or `None` if that was aborted."""
     job = await start_job(chat, message)
     return await job.outcome()

@@ -5,7 +5,7 @@ from typing import Any
 import attrs
 
 from atomic.actors.chat.log import ChatLog
-from atomic.actors.chat.messages import Job, SessionClosed
+from atomic.actors.chat.messages import ChatJob, SessionClosed
 from atomic.actors.core import Watched
 from atomic.agent.native import NativeAgent
 from atomic.agent.protocol import Agent, AgentOptions, Answer
@@ -20,9 +20,9 @@ class ChatState:
     options: AgentOptions
     agent: Agent | None = None
     """It is `None` until it has opened, and again once the chat has ended."""
-    job: Job[Any] | None = None
+    job: ChatJob[Any] | None = None
     """The job that has the conversation to itself."""
-    latest_turn: Job[Answer] | None = None
+    latest_turn: ChatJob[Answer] | None = None
     """The last job that answered a prompt or took up a queued message."""
     ended: bool = False
     failure: BaseException | None = None

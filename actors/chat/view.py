@@ -4,7 +4,7 @@ from pathlib import Path
 
 import attrs
 
-from atomic.actors.chat.messages import Job
+from atomic.actors.chat.messages import ChatJob
 from atomic.actors.chat.queue import ChatQueue
 from atomic.actors.chat.state import ChatState
 from atomic.agent.conversation import Conversation
@@ -64,7 +64,7 @@ class ChatView:
         return Conversation(self._state.log.history)
 
     @property
-    def latest_turn(self) -> Job[Answer] | None:
+    def latest_turn(self) -> ChatJob[Answer] | None:
         """The last job that answered a prompt or took up a queued message."""
         return self._state.latest_turn
 

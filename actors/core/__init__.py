@@ -1,6 +1,6 @@
 """Actors on Trio: typed mailboxes, supervision and watched state. Nothing here knows what a workflow is."""
 
-from atomic.actors.core.actor import Actor, ActorGone, Ask, Later, Ref, Reply
+from atomic.actors.core.actor import Actor, ActorGone, Ask, Later, PendingReply, Ref
 from atomic.actors.core.supervisor import RestartBudget, Supervisor, lone, run_service, unwrapped
 from atomic.actors.core.watch import Feed, Overrun, Watched
 
@@ -11,8 +11,8 @@ __all__ = [
     "Feed",
     "Later",
     "Overrun",
+    "PendingReply",
     "Ref",
-    "Reply",
     "RestartBudget",
     "Supervisor",
     "Watched",

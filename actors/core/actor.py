@@ -54,7 +54,7 @@ class Actor(abc.ABC, Generic[M]):
         """
 
 
-class Reply(Generic[R]):
+class PendingReply(Generic[R]):
     """The reply to a message, which may not have come yet."""
 
     __slots__ = ("_error", "_ready", "_value")
@@ -93,7 +93,7 @@ class Ref(Generic[M]):
         self._actor: Actor[M] | None = actor
         """`None` once the actor has ended."""
         self._start = start
-        self._mailbox: deque[tuple[M, Reply[Any] | None]] | None = None
+        self._mailbox: deque[tuple[M, PendingReply[Any] | None]] | None = None
         self._room: trio.lowlevel.ParkingLot | None = None
         self._ended: trio.Event | None = None
 
@@ -110,9 +110,9 @@ class Ref(Generic[M]):
         if self.alive:
             self._post(message, None)
 
-    def send(self, message: Ask[R]) -> Reply[R]:
+    def send(self, message: Ask[R]) -> PendingReply[R]:
         """Send a message at once, as `tell` does, and return its reply for the sender to wait for later."""
-        reply = Reply[R]()
+        reply = PendingReply[R]()
         if self.alive:
             self._post(message, reply)  # type: ignore[arg-type]
         else:
@@ -147,7 +147,7 @@ class Ref(Generic[M]):
             if self._ended is not None:
                 self._ended.set()
 
-    def _post(self, message: M, reply: Reply[Any] | None) -> None:
+    def _post(self, message: M, reply: PendingReply[Any] | None) -> None:
         if self._mailbox is None:
             self._start(self._read)
             self._mailbox = deque()
@@ -177,7 +177,7 @@ class Ref(Generic[M]):
             raise ActorGone
         return await self._actor.receive(message)
 
-    async def _answer(self, reply: Reply[Any], work: Callable[[], Awaitable[object]]) -> None:
+    async def _answer(self, reply: PendingReply[Any], work: Callable[[], Awaitable[object]]) -> None:
         try:
             value = await work()
         except Exception as error:

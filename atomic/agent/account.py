@@ -7,7 +7,7 @@ import attrs
 
 from atomic.agent.entries import AttemptCharged
 from atomic.agent.protocol import AgentOwner, BudgetSpent
-from atomic.agent.recorder import Recorder
+from atomic.agent.recorder import ConversationRecorder
 from atomic.models.protocol import Account, Model, Request, RequestPhase, Reservation
 from atomic.values.budget import SharedCap
 from atomic.values.usage import Usage
@@ -18,7 +18,7 @@ class OwnerAccount:
     """Asks the owner before each attempt, and records what an attempt cost if it gave no reply."""
 
     _owner: AgentOwner
-    _recorder: Recorder
+    _recorder: ConversationRecorder
 
     def reserve(self, model: str, request: Request) -> Reservation:
         return self._owner.reserve(model, request)

@@ -10,7 +10,7 @@ from atomic.agent.entries import (
     CallReleased,
     Compacted,
     Entry,
-    Input,
+    InputEntry,
     ModelChanged,
     PermissionAnswered,
     PermissionAsked,
@@ -19,7 +19,7 @@ from atomic.agent.entries import (
     SubagentTask,
     ThinkingChanged,
 )
-from atomic.models.protocol import Effort, Selection
+from atomic.models.protocol import Effort, RouterChoice
 from atomic.values.messages import AssistantMessage, Message, ToolCall, ToolResult
 from atomic.values.records import Json, to_json
 
@@ -30,14 +30,14 @@ class ConversationBranch:
     def __init__(self, entries: Iterable[tuple[int, Entry]] = ()) -> None:
         self.messages: list[Message] = []
         """What the model is sent. After a compaction, the first message is the excerpt."""
-        self.excerpt: list[excerpt.Line] = []
+        self.excerpt: list[excerpt.ExcerptLine] = []
         self.estimate = 0.0
         """The tokens in `messages`, judged by their size."""
         self._tokens_beyond_estimate = 0.0
 
         self.inputs: dict[str, int] = {}
         """The entry id of each prompt and message, by the prompt's or message's own id."""
-        self.prompt: Input | None = None
+        self.prompt: InputEntry | None = None
         """The latest prompt."""
         self.has_replied = False
         """Whether the model has said anything since the latest prompt."""
@@ -61,7 +61,7 @@ class ConversationBranch:
         self.briefing = ""
         self.model: ModelChanged | None = None
         self.effort: Effort | None = None
-        self.selection: Selection | None = None
+        self.selection: RouterChoice | None = None
         """The router's ranking, for `model="auto"`."""
         self.background_tasks: list[SubagentTask] = []
         """Every subagent that was started in the background, whether or not it has reported."""
@@ -89,7 +89,7 @@ class ConversationBranch:
         """The router's ranking as JSON data, as a step's details show it."""
         return to_json(self.selection, compact=True)
 
-    def lines(self, count: int) -> list[excerpt.Line]:
+    def lines(self, count: int) -> list[excerpt.ExcerptLine]:
         """Return the lines of the excerpt, followed by those of the oldest `count` whole messages."""
         lines = list(self.excerpt)
         for message in self.whole_messages[:count]:
@@ -107,7 +107,7 @@ class ConversationBranch:
                 self._add_reply(entry_id, entry)
             case ToolResult():
                 self._add_result(entry)
-            case Input():
+            case InputEntry():
                 self._add_input(entry_id, entry)
             case Compacted():
                 self._compact(entry)
@@ -162,7 +162,7 @@ class ConversationBranch:
             self.results.sort(key=lambda each: order.get(each.call_id, len(order)))
             self.messages[-len(self.results) :] = self.results
 
-    def _add_input(self, entry_id: int, entry: Input) -> None:
+    def _add_input(self, entry_id: int, entry: InputEntry) -> None:
         self._append(entry.message())
         self.reply = None
         self.results = []

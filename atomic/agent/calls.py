@@ -11,7 +11,7 @@ from atomic.agent.concurrency import together
 from atomic.agent.entries import CallHeld, CallReleased
 from atomic.agent.events import ToolEnd, ToolStart, ToolUpdate
 from atomic.agent.protocol import AgentOwner, BudgetSpent
-from atomic.agent.recorder import Recorder
+from atomic.agent.recorder import ConversationRecorder
 from atomic.agent.resources import hooks
 from atomic.agent.toolbox import RESUMABLE_TOOLS
 from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
@@ -35,7 +35,7 @@ class ToolCalls:
     """Runs tool calls between their hooks, and records their results."""
 
     _tools: Mapping[str, Tool]
-    _recorder: Recorder
+    _recorder: ConversationRecorder
     _hooks: AgentHooks
     _owner: AgentOwner
 

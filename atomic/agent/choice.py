@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable
 
 from atomic.agent.entries import ModelChanged, Routed, ThinkingChanged
 from atomic.agent.protocol import AgentOptions
-from atomic.agent.recorder import Recorder
+from atomic.agent.recorder import ConversationRecorder
 from atomic.models.catalog import Catalog, split_effort
-from atomic.models.protocol import Effort, Model, Selection
+from atomic.models.protocol import Effort, Model, RouterChoice
 from atomic.values.checking import check
 from atomic.values.errors import Blocked
 
@@ -15,7 +15,11 @@ class ModelChoice:
     """The model and thinking level of one agent."""
 
     def __init__(
-        self, options: AgentOptions, recorder: Recorder, catalog: Catalog, route: Callable[[str], Awaitable[Selection]]
+        self,
+        options: AgentOptions,
+        recorder: ConversationRecorder,
+        catalog: Catalog,
+        route: Callable[[str], Awaitable[RouterChoice]],
     ) -> None:
         """`route` asks the router to rank the models for a prompt. It is called once, and only for `model="auto"`."""
         self._options = options

@@ -10,11 +10,11 @@ from atomic.agent.entries import heading_for
 from atomic.agent.events import (
     AgentEnd,
     AgentEvent,
+    AgentNotice,
     AgentStart,
     CompactionEnd,
     CompactionStart,
     MessageAdded,
-    Notice,
     QueueUpdate,
     StatusLine,
     ToolStart,
@@ -261,7 +261,7 @@ class TranscriptCollector:
                 call.output = (call.output + text)[-_KEPT_PROGRESS:]
             case CompactionEnd(_, before, after):
                 self._add_text("note", f"Compacted from {before:,} to {after:,} tokens.")
-            case Notice(text):
+            case AgentNotice(text):
                 self._add_text("note", text)
             case AgentEnd():
                 self._end_prompt(event)

@@ -9,8 +9,8 @@ from atomic.agent import excerpt
 from atomic.agent.branch import ConversationBranch
 from atomic.agent.entries import Compacted
 from atomic.agent.events import CompactionEnd, CompactionReason, CompactionStart, Show
-from atomic.agent.excerpt import Line
-from atomic.agent.recorder import Recorder
+from atomic.agent.excerpt import ExcerptLine
+from atomic.agent.recorder import ConversationRecorder
 from atomic.values.messages import Message, ToolResult
 
 _WORTH_BY_KIND = {"user": 100.0, "assistant": 30.0, "call": 30.0, "result": 8.0}
@@ -38,7 +38,7 @@ class Compactor:
     """Compacts one agent's conversation, and shows that it does."""
 
     _settings: CompactionSettings
-    _recorder: Recorder
+    _recorder: ConversationRecorder
     _show: Show
 
     async def fit(self, context_window: int) -> None:
@@ -110,7 +110,7 @@ def _count_older(messages: Sequence[Message], room: float) -> int:
     return count
 
 
-def _prompt_lines(branch: ConversationBranch, lines: Sequence[Line]) -> range:
+def _prompt_lines(branch: ConversationBranch, lines: Sequence[ExcerptLine]) -> range:
     """Return the numbers of the latest prompt's lines, which are none if the prompt is still a whole message."""
     if branch.prompt is None:
         return range(0)
@@ -121,7 +121,7 @@ def _prompt_lines(branch: ConversationBranch, lines: Sequence[Line]) -> range:
     return range(0)
 
 
-def _unanswered_lines(lines: Sequence[Line]) -> range:
+def _unanswered_lines(lines: Sequence[ExcerptLine]) -> range:
     """Return the numbers of the user's lines at the very end."""
     start = len(lines)
     while start > 0 and lines[start - 1].kind == "user":
@@ -129,7 +129,7 @@ def _unanswered_lines(lines: Sequence[Line]) -> range:
     return range(start, len(lines))
 
 
-def _ranked(lines: Sequence[Line], query: str) -> list[int]:
+def _ranked(lines: Sequence[ExcerptLine], query: str) -> list[int]:
     """Return line numbers, best first: people's words, then the agent's, then the ends and errors of tool output."""
     words = set(re.findall(r"\w{4,}", query.lower()) or query.lower().split())
 

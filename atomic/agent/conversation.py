@@ -10,7 +10,7 @@ from atomic.agent.entries import (
     Compacted,
     Delegated,
     Entry,
-    Input,
+    InputEntry,
     ModelChanged,
     Moved,
     ThinkingChanged,
@@ -41,7 +41,7 @@ class Conversation:
     def typed_at(self, entry_id: int) -> str | None:
         """Return the text of a prompt or a message, which the user can edit and send again, or else `None`."""
         entry = self.entry(entry_id)
-        if isinstance(entry, Input) and entry.origin != "note":
+        if isinstance(entry, InputEntry) and entry.origin != "note":
             return entry.text
         return None
 
@@ -89,7 +89,7 @@ class Conversation:
         path = self.path()
         prompt_entry_id = self.branch.inputs[prompt_id]
         for position, (entry_id, entry) in enumerate(path):
-            if entry_id > prompt_entry_id and isinstance(entry, Input) and entry.origin == "prompt":
+            if entry_id > prompt_entry_id and isinstance(entry, InputEntry) and entry.origin == "prompt":
                 return ConversationBranch(path[:position])
         return self.branch
 
@@ -138,7 +138,7 @@ class TreeEntry:
 
 def announcement(entry: Entry) -> MessageAdded | None:
     """Return the event that shows an entry to watchers, or `None` if the entry is no message."""
-    if isinstance(entry, Input):
+    if isinstance(entry, InputEntry):
         return MessageAdded(entry.message(), entry.origin, entry.sender)
     if isinstance(entry, AssistantMessage | ToolResult):
         return MessageAdded(entry)
@@ -153,7 +153,7 @@ def transcript(history: Sequence[bytes]) -> list[TranscriptEntry]:
 def transcript_rows(entry_id: int, entry: Entry) -> Iterator[TranscriptEntry]:
     """Yield the rows that an entry adds to a transcript. The agent's own bookkeeping adds none."""
     match entry:
-        case Input(text, origin=origin, sender=sender, images=images):
+        case InputEntry(text, origin=origin, sender=sender, images=images):
             role: Literal["note", "user"] = "note" if origin == "note" else "user"
             yield TranscriptEntry(entry_id, role, _readable((Text(text), *images)), sender=sender)
         case AssistantMessage(content, model):

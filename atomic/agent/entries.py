@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, TypeAlias
 import attrs
 import msgspec
 
-from atomic.models.protocol import Effort, Selection
+from atomic.models.protocol import Effort, RouterChoice
 from atomic.values.errors import InvalidInput
 from atomic.values.messages import AssistantMessage, Image, Text, ToolCall, ToolResult, UserMessage
 from atomic.values.questions import Question
@@ -15,7 +15,7 @@ from atomic.values.usage import NO_USAGE, Usage
 
 
 @attrs.frozen
-class Input:
+class InputEntry:
     """The model was told something: a prompt, a message from outside the prompt, or a note from the turn loop."""
 
     tag: ClassVar = "input"
@@ -72,7 +72,7 @@ class Routed:
     """The router ranked the models for `model="auto"`."""
 
     tag: ClassVar = "routing"
-    selection: Selection
+    selection: RouterChoice
 
 
 @attrs.frozen
@@ -203,7 +203,7 @@ class Moved:
 
 
 Entry: TypeAlias = (
-    Input
+    InputEntry
     | AssistantMessage
     | ToolResult
     | Briefing
@@ -282,7 +282,7 @@ def tools_called(stored: bytes) -> list[str]:
 def delivered_message_id(stored: bytes) -> str | None:
     """Return the id of the `Incoming` message that a stored entry puts into the conversation, if it is one."""
     outline = _read_outline(stored)
-    if outline.type == Input.tag and outline.origin == "message":
+    if outline.type == InputEntry.tag and outline.origin == "message":
         return outline.id
     return None
 
@@ -290,6 +290,6 @@ def delivered_message_id(stored: bytes) -> str | None:
 def delivered_prompt_id(stored: bytes) -> str | None:
     """Return the id of the prompt that a stored entry puts into the conversation, if it is one."""
     outline = _read_outline(stored)
-    if outline.type == Input.tag and outline.origin == "prompt":
+    if outline.type == InputEntry.tag and outline.origin == "prompt":
         return outline.id
     return None

@@ -117,7 +117,7 @@ class CompactionEnd:
 
 
 @attrs.frozen
-class Notice:
+class AgentNotice:
     """An extension or an external agent has something to tell people. The model never sees it."""
 
     tag: ClassVar = "notice"
@@ -147,7 +147,7 @@ AgentEvent: TypeAlias = (
     | QueueUpdate
     | CompactionStart
     | CompactionEnd
-    | Notice
+    | AgentNotice
     | StatusLine
 )
 Show: TypeAlias = Callable[[AgentEvent], None]

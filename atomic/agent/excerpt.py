@@ -13,7 +13,7 @@ _HEADING = "[Note from Atomic] The conversation so far, with lines dropped to fi
 
 
 @attrs.frozen
-class Line:
+class ExcerptLine:
     """One line of a message, which a compaction keeps or drops as a whole."""
 
     kind: Kind
@@ -32,7 +32,7 @@ class Line:
         return tokens_in(self.text) + 0.25
 
 
-GAP = Line("gap", "", "[…]")
+GAP = ExcerptLine("gap", "", "[…]")
 
 
 def tokens_in(text: str) -> float:
@@ -53,7 +53,7 @@ def message_tokens(message: Message) -> float:
     return total
 
 
-def lines_of(message: Message) -> Iterator[Line]:
+def lines_of(message: Message) -> Iterator[ExcerptLine]:
     """Yield the lines of a message, without its thoughts.
 
     Stored compactions refer to these lines by number, so a change here changes what old conversations hold.
@@ -70,18 +70,18 @@ def lines_of(message: Message) -> Iterator[Line]:
             case Text(text):
                 rows = text.split("\n")
                 for number, row in enumerate(rows):
-                    yield Line(kind, source, row, depth=min(number, len(rows) - 1 - number))
+                    yield ExcerptLine(kind, source, row, depth=min(number, len(rows) - 1 - number))
             case Image():
-                yield Line(kind, source, "[image]", image=part)
+                yield ExcerptLine(kind, source, "[image]", image=part)
             case ToolCall(_, name, arguments):
-                yield Line("call", "tool call", f"{name} {arguments}")
+                yield ExcerptLine("call", "tool call", f"{name} {arguments}")
             case Thinking():
                 pass
 
 
-def keep(lines: Sequence[Line], ranges: Iterable[tuple[int, int]]) -> list[Line]:
+def keep(lines: Sequence[ExcerptLine], ranges: Iterable[tuple[int, int]]) -> list[ExcerptLine]:
     """Return the lines in `ranges`, with a mark wherever some are gone."""
-    kept: list[Line] = []
+    kept: list[ExcerptLine] = []
     reached = 0
     for start, end in (*ranges, (len(lines), len(lines))):
         if start > reached:
@@ -91,7 +91,7 @@ def keep(lines: Sequence[Line], ranges: Iterable[tuple[int, int]]) -> list[Line]
     return kept
 
 
-def as_message(lines: Sequence[Line]) -> UserMessage:
+def as_message(lines: Sequence[ExcerptLine]) -> UserMessage:
     """Return the one message in which the model is sent the kept lines."""
     rows = [_HEADING]
     source = ""

@@ -12,11 +12,11 @@ import trio
 
 from atomic.agent.branch import ConversationBranch
 from atomic.agent.calls import ToolCalls, arguments_of
-from atomic.agent.entries import Input
+from atomic.agent.entries import InputEntry
 from atomic.agent.events import TurnEnd
 from atomic.agent.message_queue import MessageQueue
 from atomic.agent.protocol import AgentOptions, Answer, Prompt
-from atomic.agent.recorder import Recorder
+from atomic.agent.recorder import ConversationRecorder
 from atomic.agent.repeats import RepeatDetector
 from atomic.agent.tools import structured
 from atomic.agent.tools.protocol import ToolError
@@ -75,7 +75,7 @@ class TurnLoop:
     prompt: Prompt
     result: structured.StructuredOutput | None
     """The tool through which the model hands in its result, if the prompt has a schema."""
-    recorder: Recorder
+    recorder: ConversationRecorder
     queue: MessageQueue
     calls: ToolCalls
     next_reply: Callable[[str], Awaitable[AssistantMessage]]
@@ -141,7 +141,7 @@ class TurnLoop:
         await self.after_turn(TurnEnd(reply, tuple(self._branch.results)))
 
     async def _tell_model(self, note: str, *, returns_to_task: bool = False) -> None:
-        await self.recorder.record(Input(note, origin="note", returns_to_task=returns_to_task))
+        await self.recorder.record(InputEntry(note, origin="note", returns_to_task=returns_to_task))
 
     async def _may_stop(self) -> bool:
         """Tell whether the answer that the conversation ends with is the prompt's result."""

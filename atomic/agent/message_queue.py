@@ -4,21 +4,21 @@ from collections.abc import Sequence
 
 import trio
 
-from atomic.agent.entries import Input
+from atomic.agent.entries import InputEntry
 from atomic.agent.events import QueueUpdate, Show
 from atomic.agent.protocol import Incoming
-from atomic.agent.recorder import Recorder
+from atomic.agent.recorder import ConversationRecorder
 
 
-def entry_for(message: Incoming) -> Input:
+def entry_for(message: Incoming) -> InputEntry:
     """Return the entry that puts a message into the conversation."""
-    return Input(message.text, message.id, origin="message", sender=message.sender, images=tuple(message.images))
+    return InputEntry(message.text, message.id, origin="message", sender=message.sender, images=tuple(message.images))
 
 
 class MessageQueue:
     """Holds steering messages and follow-ups until the turn loop takes them. It is true while it holds any."""
 
-    def __init__(self, recorder: Recorder, show: Show) -> None:
+    def __init__(self, recorder: ConversationRecorder, show: Show) -> None:
         self._recorder = recorder
         self._show = show
         self._waiting: dict[str, Incoming] = {}

@@ -14,13 +14,13 @@ from atomic.agent.calls import ToolCalls
 from atomic.agent.choice import ModelChoice
 from atomic.agent.compaction import CompactionSettings, Compactor
 from atomic.agent.conversation import Conversation
-from atomic.agent.entries import Briefing, Input, Moved, SubagentTask
+from atomic.agent.entries import Briefing, InputEntry, Moved, SubagentTask
 from atomic.agent.events import AgentEnd, AgentStart, CompactionEnd, TurnEnd, TurnStart, showing_startup
 from atomic.agent.loop import TurnLoop, answer_in
 from atomic.agent.message_queue import MessageQueue, entry_for
 from atomic.agent.prompting import PromptRunner
 from atomic.agent.protocol import AgentOptions, AgentOwner, Answer, Incoming, Prompt
-from atomic.agent.recorder import Recorder
+from atomic.agent.recorder import ConversationRecorder
 from atomic.agent.requests import ModelRequests
 from atomic.agent.resources.hooks import HookContext
 from atomic.agent.services import Services
@@ -29,7 +29,7 @@ from atomic.agent.tools.protocol import Tool
 from atomic.agent.tools.structured import StructuredOutput
 from atomic.agent.tools.subagent import SubagentOwner, Subagents, subagent_options
 from atomic.agent.tools.tasks import Tasks
-from atomic.models.protocol import Effort, Model, ModelFailed, Selection
+from atomic.models.protocol import Effort, Model, ModelFailed, RouterChoice
 from atomic.values.errors import Blocked, InvalidInput
 from atomic.values.messages import AssistantMessage
 
@@ -63,7 +63,7 @@ class NativeAgent:
         self._offered: Mapping[str, Tool] = {}
         """The tools of the latest prompt."""
 
-        recorder = self._recorder = Recorder(conversation, owner)
+        recorder = self._recorder = ConversationRecorder(conversation, owner)
         self._queue = MessageQueue(recorder, owner.show)
         self._prompts = PromptRunner(options.name, recorder, owner.show, services.resources.expand)
         hook_context = HookContext(options.name, options.cwd, owner.show, owner.ask, self._queue.deliver)
@@ -188,7 +188,7 @@ class NativeAgent:
 
     # One prompt.
 
-    async def _work(self, prompt: Prompt, result: StructuredOutput | None, entry: Input | None) -> Answer:
+    async def _work(self, prompt: Prompt, result: StructuredOutput | None, entry: InputEntry | None) -> Answer:
         tools = dict(self.tools)
         if result:
             tools[result.spec.name] = result
@@ -218,7 +218,7 @@ class NativeAgent:
         if briefing != self.conversation.branch.briefing:
             await self._recorder.record(Briefing(briefing))
 
-    async def _route(self, prompt_text: str) -> Selection:
+    async def _route(self, prompt_text: str) -> RouterChoice:
         from atomic.models import routing
 
         name = self._options.name

@@ -5,27 +5,27 @@ from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from atomic.agent.calls import unknown_outcome
-from atomic.agent.entries import Input
+from atomic.agent.entries import InputEntry
 from atomic.agent.events import AgentEnd, AgentStart, Show
 from atomic.agent.loop import answer_in
 from atomic.agent.protocol import Answer, Prompt
-from atomic.agent.recorder import Recorder
+from atomic.agent.recorder import ConversationRecorder
 from atomic.agent.tools.structured import StructuredOutput
 from atomic.values.errors import InvalidInput
 from atomic.values.secrets import error_text
 
 
-class Work(Protocol):
+class PromptWork(Protocol):
     """An agent's own way of answering a prompt."""
 
-    async def __call__(self, prompt: Prompt, result: StructuredOutput | None, entry: Input | None) -> Answer:
+    async def __call__(self, prompt: Prompt, result: StructuredOutput | None, entry: InputEntry | None) -> Answer:
         """Record `entry`, and work until there is an answer. `entry` is `None` if the prompt is being continued."""
 
 
 class PromptRunner:
     """Runs one agent's prompts, one at a time."""
 
-    def __init__(self, name: str, recorder: Recorder, show: Show, expand: Callable[[str], str]) -> None:
+    def __init__(self, name: str, recorder: ConversationRecorder, show: Show, expand: Callable[[str], str]) -> None:
         """`expand` replaces a `/skill:name` or `/template` that the user typed with the text that it stands for."""
         self._name = name
         self._recorder = recorder
@@ -33,7 +33,7 @@ class PromptRunner:
         self._expand = expand
         self._activity: str | None = None
 
-    async def run(self, prompt: Prompt, work: Work) -> Answer:
+    async def run(self, prompt: Prompt, work: PromptWork) -> Answer:
         """Return the prompt's answer, and show `AgentStart` and `AgentEnd` around the work."""
         result = None if prompt.schema is None else StructuredOutput(prompt.schema)
         with self.exclusively("answering a prompt"):
@@ -49,7 +49,7 @@ class PromptRunner:
             finally:
                 self._show(end)
 
-    async def _answer(self, prompt: Prompt, result: StructuredOutput | None, work: Work) -> Answer:
+    async def _answer(self, prompt: Prompt, result: StructuredOutput | None, work: PromptWork) -> Answer:
         branch = self._recorder.branch
         if branch.prompt is not None and branch.prompt.id == prompt.id:
             return await work(prompt, result, None)
@@ -61,7 +61,9 @@ class PromptRunner:
         if not text.strip() and not prompt.images:
             raise InvalidInput(f"The prompt for {self._name} is empty.")
         await self.close_open_calls()
-        return await work(prompt, result, Input(text, prompt.id, sender=prompt.sender, images=tuple(prompt.images)))
+        return await work(
+            prompt, result, InputEntry(text, prompt.id, sender=prompt.sender, images=tuple(prompt.images))
+        )
 
     async def close_open_calls(self) -> None:
         """Give each interrupted tool call a result, since providers refuse any other message after such a call."""

@@ -11,7 +11,7 @@ from atomic.values.usage import Usage
 
 
 @attrs.frozen
-class Recorder:
+class ConversationRecorder:
     """The one way in which an agent changes its conversation, so that memory and storage hold the same entries."""
 
     conversation: Conversation

@@ -7,8 +7,8 @@ import attrs
 import msgspec
 
 from atomic.agent.calls import arguments_of
-from atomic.agent.entries import Input
-from atomic.agent.recorder import Recorder
+from atomic.agent.entries import InputEntry
+from atomic.agent.recorder import ConversationRecorder
 from atomic.agent.tools import structured
 from atomic.agent.tools.protocol import ToolError
 from atomic.values.errors import Blocked
@@ -45,7 +45,7 @@ class RepeatDetector:
     """
 
     _agent_name: str
-    _recorder: Recorder
+    _recorder: ConversationRecorder
     _known: dict[_Outcome, None] = attrs.Factory(dict)
     """The outcomes that have been seen, oldest first."""
     _times: dict[_Outcome, int] = attrs.Factory(dict)
@@ -82,7 +82,7 @@ class RepeatDetector:
 
         if times > WARN_AT and self._warned and self._repeated_turns >= BLOCK_AFTER:
             blocked = self._blocked(*pairs[-1])
-            await self._recorder.record(Input(_STOPPED, origin="note"))
+            await self._recorder.record(InputEntry(_STOPPED, origin="note"))
             raise blocked
         if times >= WARN_AT and not self._warned:
             self._warned = True

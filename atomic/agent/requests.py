@@ -8,11 +8,11 @@ from atomic.agent.account import WrapUpAccount, weakly
 from atomic.agent.calls import unknown_outcome
 from atomic.agent.choice import ModelChoice
 from atomic.agent.compaction import Compactor
-from atomic.agent.entries import Input, WrapUp
+from atomic.agent.entries import InputEntry, WrapUp
 from atomic.agent.events import Show, TurnStart
 from atomic.agent.instructions import system_prompt
 from atomic.agent.protocol import AgentOptions, BudgetSpent
-from atomic.agent.recorder import Recorder
+from atomic.agent.recorder import ConversationRecorder
 from atomic.agent.tools.protocol import Tool
 from atomic.models.protocol import Account, ContextOverflow, ModelFailed, Request
 from atomic.values.budget import SharedCap
@@ -22,7 +22,7 @@ from atomic.values.terminal import one_line
 
 _OVERFLOW_RETRIES = 4
 _SHORT_REPLY_TOKENS = 1024
-_WRAP_UP = Input(
+_WRAP_UP = InputEntry(
     "The budget is spent, so work stops here. Call no tool. In a few sentences, say what is done, what is not, "
     "and what should happen next.",
     origin="note",
@@ -38,7 +38,7 @@ class ModelRequests:
     """Builds requests from the conversation, and sends them to the chosen model."""
 
     _options: AgentOptions
-    _recorder: Recorder
+    _recorder: ConversationRecorder
     _choice: ModelChoice
     _account: Account
     _compactor: Compactor

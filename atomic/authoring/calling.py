@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING, Any
 
-from atomic.actors.branch import PLACE, Branch, Frame, Tail
+from atomic.actors.branch import PLACE, Branch, Tail, WorkflowCall
 from atomic.actors.journal_writer import RunLog, in_thread
 from atomic.actors.parts import RunParts
 from atomic.actors.step import ResultSource
 from atomic.authoring.definition import Workflow
 from atomic.authoring.nesting import Exit, copy_inputs
 from atomic.journal.codec import Codec
-from atomic.journal.events import Failure, RunChanged
+from atomic.journal.events import RecordedError, RunChanged
 from atomic.values.secrets import error_text
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ async def run_body(
         source = Reuse(parts, lineage)
     created = parts.recorder.state.created
     codec = Codec(workflow.namespace)
-    frame = Frame(codec, created.cwd)
+    frame = WorkflowCall(codec, created.cwd)
     PLACE.set(Branch("", frame, Tail(), None, None))
     shared = SharedByContexts(parts, deps, source)
     inputs = copy_inputs(codec, workflow.check_inputs(codec.decode(created.inputs)))
@@ -59,5 +59,5 @@ async def run_body(
     reason = error_text(result.reason) if result.reason else result.reason
     ending = RunChanged(now, result.status, "exit", result=codec.encode(result.outputs), reason=reason)
     if result.status == "blocked":
-        ending.error = Failure("blocked", reason or "The workflow exited as blocked.")
+        ending.error = RecordedError("blocked", reason or "The workflow exited as blocked.")
     return ending

@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, Unpack, overload
 
-from atomic.actors.branch import PLACE, Branch, Frame, cleanup_shielded, current_branch, current_step
+from atomic.actors.branch import PLACE, Branch, WorkflowCall, cleanup_shielded, current_branch, current_step
 from atomic.actors.gate import Expiring, Timer
 from atomic.actors.mailbox import Message as IntercomMessage
 from atomic.actors.mailbox import Receive
@@ -19,7 +19,7 @@ from atomic.actors.steps import Steps, value_of
 from atomic.authoring.awaiting import must_be_awaited, must_be_entered
 from atomic.authoring.definition import Workflow
 from atomic.authoring.gates import Gates
-from atomic.authoring.groups import Ending, Group, own_branch, time_limit
+from atomic.authoring.groups import BranchGroup, Ending, own_branch, time_limit
 from atomic.authoring.nesting import Exit, ExitStatus, WorkflowCalls
 from atomic.authoring.options import FailureMode, PathLike, ShellOptions, StageOptions, ToolOptions, seconds, whole
 from atomic.authoring.results import Outcome, ShellResult, StageResult
@@ -83,7 +83,7 @@ class SharedByContexts:
         self.finished_stages: dict[str, int] = {}
         """For each name, the latest stage that the body has seen finish. That is the same on replay."""
 
-    def make_context(self, frame: Frame, workflow: Workflow[Any], inputs: dict[str, Any]) -> "Context":
+    def make_context(self, frame: WorkflowCall, workflow: Workflow[Any], inputs: dict[str, Any]) -> "Context":
         """Return the context for one call of a workflow."""
         return Context(self, frame, workflow, inputs)
 
@@ -117,7 +117,9 @@ class Context:
     _fingerprinted_by_inputs = True
     """Tells `atomic.fork.code` that a tool which captures the context depends on nothing in it but the inputs."""
 
-    def __init__(self, shared: SharedByContexts, frame: Frame, workflow: Workflow[Any], inputs: dict[str, Any]) -> None:
+    def __init__(
+        self, shared: SharedByContexts, frame: WorkflowCall, workflow: Workflow[Any], inputs: dict[str, Any]
+    ) -> None:
         self._shared = shared
         self._steps = shared.steps
         self._recorder = shared.parts.recorder
@@ -453,9 +455,9 @@ class Context:
         *,
         concurrency: int,
         ends_at: Ending,
-    ) -> Group:
+    ) -> BranchGroup:
         parts = self._shared.parts
-        return Group(
+        return BranchGroup(
             self._steps,
             parts.turns,
             parts.activity,

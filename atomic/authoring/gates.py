@@ -9,8 +9,8 @@ import attrs
 from atomic.actors.branch import current_branch
 from atomic.actors.calls import Calls
 from atomic.actors.gate import Gate
-from atomic.actors.lifecycle import Lifecycle
-from atomic.actors.recorder import Recorder
+from atomic.actors.lifecycle import RunLifecycle
+from atomic.actors.recorder import RunRecorder
 from atomic.actors.steps import Steps, value_of
 from atomic.authoring.awaiting import must_be_awaited
 from atomic.authoring.options import seconds
@@ -48,8 +48,8 @@ class Gates:
     def __init__(
         self,
         steps: Steps,
-        recorder: Recorder,
-        lifecycle: Lifecycle,
+        recorder: RunRecorder,
+        lifecycle: RunLifecycle,
         calls: Calls,
         widgets: dict[str, Callable[..., object]],
     ) -> None:

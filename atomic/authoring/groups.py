@@ -34,7 +34,7 @@ Ending = Literal["first_failure", "all", "first"]
 """When a group ends: at the first error, once all its branches have ended, or as soon as any has."""
 
 
-class Group:
+class BranchGroup:
     """Calls `function` on each item, in a branch of its own. `ends_at` says when the other branches are cancelled.
 
     A decision to cancel is recorded first, and so is the moment at which the last of the losers has gone. Replay

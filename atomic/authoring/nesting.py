@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import trio
 
-from atomic.actors.branch import PLACE, Branch, Frame, Tail, current_branch
+from atomic.actors.branch import PLACE, Branch, Tail, WorkflowCall, current_branch
 from atomic.actors.core import lone
 from atomic.actors.parts import RunParts
 from atomic.actors.step import ResultSource
@@ -15,7 +15,7 @@ from atomic.authoring.definition import Workflow
 from atomic.authoring.tools import Tools, place_of
 from atomic.fork.fingerprints import UNKNOWN, Fingerprints
 from atomic.journal.codec import Codec, LenientCodec
-from atomic.journal.events import Failure, StepFinished
+from atomic.journal.events import RecordedError, StepFinished
 from atomic.journal.failures import failed_steps, failure_of, summary
 from atomic.journal.replay import digest
 from atomic.journal.state import Node
@@ -26,7 +26,7 @@ from atomic.values.records import Json
 
 ExitStatus = Literal["completed", "skipped", "cancelled", "blocked"]
 
-MakeContext = Callable[[Frame, Workflow[Any], dict[str, Any]], Any]
+MakeContext = Callable[[WorkflowCall, Workflow[Any], dict[str, Any]], Any]
 """Builds the `Context` for one call of a workflow, given its frame, its definition and its inputs."""
 
 
@@ -55,7 +55,7 @@ class WorkflowCalls:
         self._source = source
 
     async def call(
-        self, workflow: Workflow[Any], frame: Frame, inputs: dict[str, Any], make_context: MakeContext
+        self, workflow: Workflow[Any], frame: WorkflowCall, inputs: dict[str, Any], make_context: MakeContext
     ) -> Any:
         """Call a workflow's function in the current branch. Return its checked result, or the `Exit` that ended it."""
         if workflow.worktree:
@@ -72,7 +72,7 @@ class WorkflowCalls:
             self._lifecycle.fail(unstarted.failure())
         return result if isinstance(result, Exit) else workflow.check_output(result)
 
-    async def _open_worktree(self, workflow: Workflow[Any], frame: Frame) -> str:
+    async def _open_worktree(self, workflow: Workflow[Any], frame: WorkflowCall) -> str:
         """Make the worktree of a workflow that has `worktree=True`, as a step, and return its path."""
         from atomic.actors.worktrees import open_worktree
 
@@ -113,7 +113,7 @@ class WorkflowCalls:
         node = await self._steps.open_block(parent, key, asked, self._details_of(child, codec, inputs, written))
         result = None
         if not node.outcome:
-            frame = Frame(codec, str(cwd), node.index, parent.frame, layered(budget, child.budget))
+            frame = WorkflowCall(codec, str(cwd), node.index, parent.frame, layered(budget, child.budget))
             branch = Branch(f"{parent.path}/{name!r}{key[3] or ''}", frame, Tail(), parent.slot, parent)
             result = await self._result_of_child(child, node, branch, copy_inputs(codec, inputs), make_context)
         elif parent.slot and self._steps.had_waits(node):
@@ -187,7 +187,7 @@ class WorkflowCalls:
         return StepFinished(clock(), node.index, error=failure, causes=tuple(failed_steps(error)))
 
 
-def _failure_of_exit(name: str, ending: Exit, codec: Codec) -> Failure:
+def _failure_of_exit(name: str, ending: Exit, codec: Codec) -> RecordedError:
     """Return the `ChildStopped` that a parent gets when its nested workflow calls `ctx.exit`."""
     why = f": {ending.reason}" if ending.reason else "."
     failure = failure_of(ChildStopped(f"Workflow {name!r} exited as {ending.status}{why}", ending.status), codec)

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from atomic.actors.branch import current_branch
-from atomic.actors.lifecycle import Lifecycle
-from atomic.actors.recorder import Recorder
+from atomic.actors.lifecycle import RunLifecycle
+from atomic.actors.recorder import RunRecorder
 from atomic.actors.steps import Steps, value_of
 from atomic.actors.tool import DEFAULT_POLICY, ToolNode, ToolPolicy
 from atomic.agent.services import Services
@@ -74,8 +74,8 @@ class Tools:
     def __init__(
         self,
         steps: Steps,
-        recorder: Recorder,
-        lifecycle: Lifecycle,
+        recorder: RunRecorder,
+        lifecycle: RunLifecycle,
         services: Services,
         fingerprints: Fingerprints,
         watch_writing: WatchWriting,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from atomic.authoring.definition import Workflow
 from atomic.batch.checked import CheckedRows
 from atomic.batch.reading import Source, read_rows
-from atomic.batch.runner import Batch, BatchResult, OnRun
+from atomic.batch.runner import BatchResult, BatchRunner, OnRun
 from atomic.batch.spending import BatchSpending
 from atomic.control.opening import Dependencies, RuntimeOptions, model_name_for_launch, open_runtime
 from atomic.control.runtime import Runtime
@@ -33,7 +33,7 @@ async def open_batch(
     spending: BatchSpending | None = None,
     model: str | None = None,
     agent: str | None = None,
-) -> AsyncIterator[Batch]:
+) -> AsyncIterator[BatchRunner]:
     """Check every row, and yield the batch with none started.
 
     `spending` must be the runtime's `shared_cap`. Without it, what the rows spend is neither capped nor added up.
@@ -42,7 +42,7 @@ async def open_batch(
     flow = workflow if isinstance(workflow, Workflow) else host.registry().find(workflow, host.cwd, agent)
     with contextlib.closing(CheckedRows(flow)) as checked:
         checked.add(read_rows(rows, flow.inputs, ignore_extra))
-        batch = Batch(runtime, checked, spending or BatchSpending(), model=model, agent=agent)
+        batch = BatchRunner(runtime, checked, spending or BatchSpending(), model=model, agent=agent)
         await batch.find_runs(name or _path_of(rows), fresh=fresh, retry_failed=retry_failed)
         yield batch
 

@@ -59,7 +59,7 @@ async def batch_restart(ctx: Any) -> None:
     """Marks that a batch was started over. Its rows' keys hold this run's id from then on."""
 
 
-class Batch:
+class BatchRunner:
     """Runs checked rows. It needs a runtime to itself, since all that the runtime spends counts against its budget."""
 
     def __init__(

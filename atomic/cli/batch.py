@@ -13,7 +13,7 @@ import trio
 
 from atomic.actors.core import unwrapped
 from atomic.batch.opening import CONCURRENCY, open_batch
-from atomic.batch.runner import Batch, BatchResult
+from atomic.batch.runner import BatchResult, BatchRunner
 from atomic.batch.spending import BatchSpending
 from atomic.cli import output
 from atomic.cli.batch_results import Write, csv_table, json_array, json_lines, note
@@ -48,7 +48,7 @@ def progress_line(result: BatchResult, worked: int, elapsed: float) -> str:
     return join_present("  ", bar, f"{done:,} of {result.rows:,}", spend(result.usage), left)
 
 
-async def _show_progress(batch: Batch, live: LiveLines) -> None:
+async def _show_progress(batch: BatchRunner, live: LiveLines) -> None:
     began = time.monotonic()
     while True:
         await trio.sleep(_FRAME_SECONDS if live.is_terminal else _LOG_SECONDS)
@@ -158,7 +158,7 @@ def batch(workflow: str, file: str, concurrency: int, path: str | None, form: st
     results_share_terminal = not path and os.isatty(stdout)
     troubles: list[str] = []
 
-    async def follow(batch: Batch, write: Write) -> BatchResult:
+    async def follow(batch: BatchRunner, write: Write) -> BatchResult:
         def on_run(row: int, run: RunView) -> None:
             if results_share_terminal:
                 live.hide()

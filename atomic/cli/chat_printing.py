@@ -5,7 +5,7 @@ from typing import Any
 
 import trio
 
-from atomic.agent.events import AgentEnd, Notice, TurnEnd
+from atomic.agent.events import AgentEnd, AgentNotice, TurnEnd
 from atomic.cli import output
 from atomic.control.runtime import Runtime
 from atomic.sessions.events import SessionEvent, WorkflowNotice
@@ -35,7 +35,7 @@ async def print_answer(
                 last_reply = message.text
             case AgentEnd(error=error):
                 failure = error
-            case Notice(text) if not streams:
+            case AgentNotice(text) if not streams:
                 output.tell(text)
             case WorkflowNotice(notice) if not streams:
                 output.tell(one_line(notice.text, 300))

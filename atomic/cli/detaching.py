@@ -9,7 +9,7 @@ from typing import Any
 import click
 import trio
 
-from atomic.actors.requests import Outcome
+from atomic.actors.requests import RequestOutcome
 from atomic.cli import output
 from atomic.cli.foreground import foreground
 from atomic.control.runtime import Runtime
@@ -20,7 +20,9 @@ from atomic.values.errors import AtomicError, InvalidInput, WorkflowRunControlEr
 from atomic.values.records import Json, dump, from_json, load, to_json
 
 
-async def detach(runtime: Runtime, run_id: str, options: dict[str, Any], packages: Sequence[str] = ()) -> Outcome:
+async def detach(
+    runtime: Runtime, run_id: str, options: dict[str, Any], packages: Sequence[str] = ()
+) -> RequestOutcome:
     """Resume a run in a new process, for the runtime's caller, and return once that process has it.
 
     `run_id` is the whole id, and `options` are those of `resume`. Raises what `resume` raised in the new process.
@@ -31,10 +33,10 @@ async def detach(runtime: Runtime, run_id: str, options: dict[str, Any], package
     job = {"actor": runtime.caller.actor, "request": request, "packages": list(packages)}
     reply = await _start_process(runtime, run_id, job)
     if "result" in reply:
-        return from_json(reply["result"], Outcome)
+        return from_json(reply["result"], RequestOutcome)
     standing = await runtime.get_standing(run_id)
     if not options and (standing.has_owner or standing.is_final):
-        return Outcome("resume", run_id, "noop", "A worker took the run from the queue first.", standing.status)
+        return RequestOutcome("resume", run_id, "noop", "A worker took the run from the queue first.", standing.status)
     if error := reply.get("error"):
         raise RpcError(REFUSED, error["message"], error).typed()
     raise WorkflowRunControlError(reply["printed"], run_id)

@@ -13,11 +13,11 @@ from atomic.cli import output
 from atomic.cli.asking import TerminalQuestions
 from atomic.cli.derived import with_runtime
 from atomic.cli.live import LiveLines
-from atomic.cli.progress import Progress
+from atomic.cli.progress import RunProgress
 from atomic.cli.signals import SHUTDOWN_SECONDS, cancel_forced_exit, force_exit_after, on_signals
 from atomic.cli.text import ending, headline, join_present, value_text
 from atomic.control.commits import Change
-from atomic.control.lifecycle import Lifecycle
+from atomic.control.lifecycle import LifecycleEvent
 from atomic.control.runtime import Runtime
 from atomic.control.views import RunView
 from atomic.values.records import to_json
@@ -65,7 +65,7 @@ class _Foreground:
         self._runtime = runtime
         self._wait_for_input = wait_for_input
         self._live = LiveLines()
-        self._progress = Progress(self._live)
+        self._progress = RunProgress(self._live)
         self._workflow_name = ""
         self._status_changed = trio.Event()
         self._interrupted = trio.Event()
@@ -95,7 +95,7 @@ class _Foreground:
     def _committed(self, changes: list[Change]) -> None:
         self._progress.committed(changes)
         for change in changes:
-            if isinstance(change, Lifecycle) and change.target in ("run", "release"):
+            if isinstance(change, LifecycleEvent) and change.target in ("run", "release"):
                 self._workflow_name = change.name
                 self._status_changed.set()
 

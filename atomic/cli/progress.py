@@ -14,7 +14,7 @@ from atomic.cli.live import Line, LiveLines
 from atomic.cli.text import join_present, spend
 from atomic.control.commits import Change, StepChange
 from atomic.control.drawing import MARKS
-from atomic.control.lifecycle import Lifecycle
+from atomic.control.lifecycle import LifecycleEvent
 from atomic.control.runtime import Runtime
 from atomic.control.stage_events import StageEvent
 from atomic.journal.statuses import ENDED
@@ -44,7 +44,7 @@ _MOST_LIVE_STEPS = 12
 _FRAME_SECONDS = 0.1
 
 
-class Progress:
+class RunProgress:
     """Shows the one run that a foreground command hosts."""
 
     def __init__(self, live: LiveLines) -> None:
@@ -69,7 +69,7 @@ class Progress:
         if not self._is_running:
             self._changed.set()
 
-    def _run_changed(self, event: Lifecycle) -> str | None:
+    def _run_changed(self, event: LifecycleEvent) -> str | None:
         if event.target == "log":
             return printable(event.message or "")
         if event.target == "warning":

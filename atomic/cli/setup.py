@@ -11,7 +11,7 @@ import attrs
 import click
 import trio
 
-from atomic.authoring.discovery.packages import Entry, Package, packages_of, with_selected
+from atomic.authoring.discovery.packages import Package, PackageEntry, packages_of, with_selected
 from atomic.cli import output
 from atomic.values.errors import InvalidInput
 from atomic.values.records import Json, to_json
@@ -43,7 +43,7 @@ def _editing(local: bool) -> Iterator[tuple[Layer, dict[str, Json]]]:
         output.show("This project's settings count once it is trusted: atomic trust")
 
 
-def _replace(layer: Layer, values: dict[str, Json], identity: str, entry: Entry | None) -> None:
+def _replace(layer: Layer, values: dict[str, Json], identity: str, entry: PackageEntry | None) -> None:
     """Put `entry` in a package's place, or remove the package. Other entries stay as they were written."""
     to_insert = []
     if entry:
@@ -61,7 +61,7 @@ def _replace(layer: Layer, values: dict[str, Json], identity: str, entry: Entry 
 
 def _pick(name: str, packages: list[Package]) -> Package:
     """Return the package that is named by its source, however that is spelled, or by the last part of it."""
-    identity = Package(Entry(name), Path.cwd()).identity
+    identity = Package(PackageEntry(name), Path.cwd()).identity
     exact = [each for each in packages if identity == each.identity or name == each.entry.source]
     if exact:
         return exact[0]
@@ -109,7 +109,7 @@ def install(source: str | None, local: bool) -> None:
             package.fetch()
         output.show(f"Fetched {', '.join(each.name for each in missing)}." if missing else "No package is missing.")
         return
-    package = Package(Entry(source), Path.cwd())
+    package = Package(PackageEntry(source), Path.cwd())
     package.fetch()
     if not package.folder.is_dir():
         raise InvalidInput(f"{source} is neither a folder nor a git URL, such as https://example.com/team/flows.git.")

@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from atomic.actors.requests import Outcome, TaskView
+from atomic.actors.requests import RequestOutcome, TaskView
 from atomic.control.drawing import MARKS
 from atomic.control.node_views import NodeView
 from atomic.control.operations.definitions import Discovered, InputInfo, WorkflowInfo
@@ -210,7 +210,7 @@ def _stage(detail: StageDetail) -> str:
     return join_present("\n", *parts, _result_text(detail.result), detail.source)
 
 
-def _outcome(outcome: Outcome) -> str:
+def _outcome(outcome: RequestOutcome) -> str:
     lines = [outcome.message]
     lines += [f"Step {each.name!r} did not stop, and may still act." for each in outcome.abandoned_tools]
     if outcome.next_step:
@@ -246,7 +246,7 @@ def render(reply: Any) -> str:
             return _tasks(reply)
         case [str(), *_]:  # Not a table, which would cut them: a withdrawn message is kept nowhere else.
             return "\n\n".join(reply)
-        case Outcome():
+        case RequestOutcome():
             return _outcome(reply)
         case WorkflowInfo(name, description, inputs, source):
             return join_present("\n\n", f"{name}  {source or ''}", description, table(map(_input_row, inputs)))

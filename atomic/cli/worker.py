@@ -10,14 +10,14 @@ from atomic.cli import output
 from atomic.cli.derived import parse_seconds, shared_options, with_runtime
 from atomic.cli.signals import SHUTDOWN_SECONDS, cancel_forced_exit, force_exit_after, on_signals
 from atomic.control.commits import Change
-from atomic.control.lifecycle import Lifecycle
+from atomic.control.lifecycle import LifecycleEvent
 from atomic.control.runtime import Runtime
 
 
 def _log_release(changes: list[Change]) -> None:
     """Print a line for a run that has left this process."""
     for change in changes:
-        if isinstance(change, Lifecycle) and change.target == "release":
+        if isinstance(change, LifecycleEvent) and change.target == "release":
             status = "stopped" if change.action == "stop" else change.status
             ending = f": {change.message}" if change.message else "."
             output.tell(f"Run {change.run_id[:8]} ({change.name}) is {status}{ending}")

@@ -29,7 +29,7 @@ BATCH_BYTES = 1 << 20
 _NO_SUMMARY = msgspec.Raw(b"null")
 
 
-class Line(msgspec.Struct, omit_defaults=True, rename="camel"):
+class ExportLine(msgspec.Struct, omit_defaults=True, rename="camel"):
     """A line of an export: the header, a run or a chat, or the closing count."""
 
     atomic_export: int | None = None
@@ -62,19 +62,19 @@ def every(store: Store, project: str | None) -> Iterator[Listing]:
 def export_runs(store: Store, listings: Iterable[Listing], file: BinaryIO) -> Tally:
     """Write these runs to the file. One that a process has is left out, and reported."""
     tally = Tally()
-    file.write(dump(Line(atomic_export=VERSION)) + b"\n")
+    file.write(dump(ExportLine(atomic_export=VERSION)) + b"\n")
     for listing in listings:
         if listing.owner:  # It would go on in both journals.
             tally.problems.append(f"{listing.run_id} is left out: process {listing.owner.pid} has it. Quit it first.")
         elif rows := store.read_all(listing.run_id):
             summary = listing.summary if listing.project.startswith(CHAT) else None
-            line = Line(
+            line = ExportLine(
                 rows=[(stream, msgspec.Raw(body)) for stream, body in rows],
                 summary=msgspec.Raw(summary) if summary else _NO_SUMMARY,
             )
             file.write(dump(line) + b"\n")
             tally.done += 1
-    file.write(dump(Line(count=tally.done)) + b"\n")
+    file.write(dump(ExportLine(count=tally.done)) + b"\n")
     return tally
 
 
@@ -100,7 +100,7 @@ def _moved_to_project(history: list[Event], project: str) -> list[Event]:
     return events
 
 
-def _as_write(line: Line, version: int, owner: Owner, project: str | None) -> Write:
+def _as_write(line: ExportLine, version: int, owner: Owner, project: str | None) -> Write:
     """Return the write that creates the line's run, in today's format, and releases it at once."""
     rows = [(stream, bytes(body)) for stream, body in line.rows or ()]
     if version < VERSION:
@@ -141,7 +141,7 @@ def import_runs(store: Store, owner: Owner, file: BinaryIO, project: str | None 
 
     With a project, they all move to it. Raises `InvalidInput` if the file is no export, or a newer version's.
     """
-    decode = msgspec.json.Decoder(Line).decode
+    decode = msgspec.json.Decoder(ExportLine).decode
     try:
         version = decode(file.readline(1000).removeprefix(codecs.BOM_UTF8)).atomic_export
     except (msgspec.DecodeError, UnicodeError):

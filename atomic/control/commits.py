@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 
 from atomic.control.follow import Update
-from atomic.control.lifecycle import Lifecycle, release_event, run_level_event
+from atomic.control.lifecycle import LifecycleEvent, release_event, run_level_event
 from atomic.control.node_views import Graph, question_in, title_of
 from atomic.journal import events
 from atomic.journal.selectors import SHOWN
@@ -86,7 +86,7 @@ class StepChange:
         return next(filter(None, verdicts), "reused") if verdicts else None
 
 
-Change = StepChange | Lifecycle
+Change = StepChange | LifecycleEvent
 """A change of a step, or an event of the whole run, whose target is `run`, `log`, `warning` or `release`."""
 
 

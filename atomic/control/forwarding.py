@@ -40,7 +40,7 @@ class Unreachable(NotHere):
 
 
 @attrs.frozen
-class Reply:
+class OwnerReply:
     """What the owner answered, as JSON."""
 
     result: Json
@@ -130,7 +130,7 @@ def _is_repeatable(operation: Operation, request: Json) -> bool:
 
 async def forward(
     host: Host, caller: Caller, operation: Operation, request: Json, elsewhere: Elsewhere, began: float
-) -> Reply | None:
+) -> OwnerReply | None:
     """Send a request to the run's owner, and return its reply, or `None` if the operation should be tried afresh.
 
     `began` is the time of the first try, on Trio's clock. Raises `WorkflowRunOwnershipError` if the owner cannot be
@@ -145,7 +145,7 @@ async def forward(
     if trio.current_time() > deadline:
         raise WorkflowRunOwnershipError(f"{holder}, and cannot be reached from here.", run_id)
     try:
-        return Reply(await _send(owner, host, caller, operation, request | {"runId": run_id}))
+        return OwnerReply(await _send(owner, host, caller, operation, request | {"runId": run_id}))
     except (NotHere, RpcError, WorkflowRunControlUnavailableError) as error:
         if isinstance(error, RpcError) and error.code != NotHere.code:
             raise

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import trio
 
 from atomic.actors.journal_writer import RunLog
-from atomic.actors.requests import Outcome, Resume
+from atomic.actors.requests import RequestOutcome, Resume
 from atomic.actors.steering import stages_to_resume, steering
 from atomic.authoring.calling import lineage_of
 from atomic.authoring.definition import Workflow
@@ -161,7 +161,7 @@ def _running_event(
 
 async def take_up(
     host: Host, caller: Caller, log: RunLog, request: Resume, folder: Path | None = None, files: FilesPolicy = "check"
-) -> Outcome:
+) -> RequestOutcome:
     """Host a stored run, whose lease the caller holds. With `folder`, the run moves there."""
     state = log.state
     _check_resumable(host, state, request, moving=bool(folder))
@@ -185,7 +185,7 @@ async def take_up(
     log.append(running)
     await log.flushed()
     host.start_run(log, workflow, caller.session, await lineage_of(log))
-    return Outcome("resume", state.run_id, "running", f"Run {state.run_id[:8]} is running.", "running")
+    return RequestOutcome("resume", state.run_id, "running", f"Run {state.run_id[:8]} is running.", "running")
 
 
 def _source_in(project: str, state: RunState) -> str | None:

@@ -16,7 +16,7 @@ from atomic.values.records import milliseconds
 
 
 @attrs.frozen(kw_only=True)
-class Lifecycle:
+class LifecycleEvent:
     """A change of status of a run or a step, a warning or a heartbeat. The `lifecycle` subscription gives these."""
 
     run_id: str
@@ -65,10 +65,10 @@ class Notice:
     """Whether it enters the model's context at all."""
 
 
-def run_event(update: Update, target: str, status: str, at: float, **fields: Any) -> Lifecycle:
+def run_event(update: Update, target: str, status: str, at: float, **fields: Any) -> LifecycleEvent:
     """Return a lifecycle event of the update's run."""
     created = update.state.created
-    return Lifecycle(
+    return LifecycleEvent(
         run_id=created.run_id,
         name=created.name,
         origin=created.origin,
@@ -80,7 +80,7 @@ def run_event(update: Update, target: str, status: str, at: float, **fields: Any
     )
 
 
-def lifecycle_events(update: Update, *, details: bool = False) -> Iterator[Lifecycle]:
+def lifecycle_events(update: Update, *, details: bool = False) -> Iterator[LifecycleEvent]:
     """Give the lifecycle events of an update. `details` adds log lines, the release, and each step's view."""
     state = update.state
     graph = Graph(state, owned=update.owner is not None) if details else None
@@ -100,7 +100,7 @@ def lifecycle_events(update: Update, *, details: bool = False) -> Iterator[Lifec
         yield release_event(update)
 
 
-def run_level_event(update: Update, event: events.Event, version: int, *, logs: bool) -> Lifecycle | None:
+def run_level_event(update: Update, event: events.Event, version: int, *, logs: bool) -> LifecycleEvent | None:
     """Return the event for a change of the run's status, a warning, or with `logs` a log line. Others have none."""
     match event:
         case events.RunChanged():
@@ -115,7 +115,7 @@ def run_level_event(update: Update, event: events.Event, version: int, *, logs: 
     return None
 
 
-def release_event(update: Update) -> Lifecycle:
+def release_event(update: Update) -> LifecycleEvent:
     """Return the event for a run that this process has let go, with the run's error if it has one.
 
     If the process had to let it go, the action is `stop`, and the message says why.
@@ -130,7 +130,7 @@ def release_event(update: Update) -> Lifecycle:
 _StepEvent = events.StepStarted | events.StepRestarted | events.StepFinished | events.StepMarked
 
 
-def _step_event(update: Update, node: Node, event: _StepEvent, version: int, graph: Graph | None) -> Lifecycle:
+def _step_event(update: Update, node: Node, event: _StepEvent, version: int, graph: Graph | None) -> LifecycleEvent:
     """Return the event for a step. The status comes from the journal's event, since the node may have moved on."""
     error = None
     actor = None

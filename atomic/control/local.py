@@ -5,7 +5,7 @@ from collections.abc import Callable
 import trio
 
 from atomic.control.caller import Caller
-from atomic.control.rpc import Connection, Served
+from atomic.control.rpc import RpcConnection, Served
 from atomic.control.table import Operation, find_operation
 from atomic.system.jsonrpc import Lines, error_json
 from atomic.values.records import Json, dump, load, to_json
@@ -23,7 +23,7 @@ async def serve_connection(runtime_for: RuntimeFor, stream: trio.SocketStream) -
         return runtime_for(Caller(str(meta.get("actor", "program")), forwarded=bool(meta.get("forwarded"))))
 
     async with stream:
-        await Connection(Lines(stream), runtime_for_request).serve()
+        await RpcConnection(Lines(stream), runtime_for_request).serve()
 
 
 async def serve_inbox_request(runtime_for: RuntimeFor, body: bytes) -> bytes:

@@ -6,7 +6,7 @@ from typing import get_args
 
 import attrs
 
-from atomic.journal.events import Failure
+from atomic.journal.events import RecordedError
 from atomic.journal.selectors import SHOWN
 from atomic.journal.state import Node, RunState
 from atomic.journal.statuses import StepStatus
@@ -40,7 +40,7 @@ class Error:
     message: str
 
     @classmethod
-    def of(cls, failure: Failure | None) -> "Error | None":
+    def of(cls, failure: RecordedError | None) -> "Error | None":
         """Return the error for a recorded failure, if there is one."""
         return cls(failure.code, failure.message) if failure else None
 

@@ -1,6 +1,6 @@
 """What a chat is told of a run, in words for both the person and the model."""
 
-from atomic.control.lifecycle import Lifecycle, Notice
+from atomic.control.lifecycle import LifecycleEvent, Notice
 from atomic.control.views import run_view
 from atomic.journal.codec import plain
 from atomic.journal.state import RunState
@@ -37,7 +37,7 @@ def wanted_kinds(settings: Settings) -> set[str]:
     return {"heartbeat"}
 
 
-def notice_of(state: RunState, event: Lifecycle) -> Notice | None:
+def notice_of(state: RunState, event: LifecycleEvent) -> Notice | None:
     """Return the notice for an event, if it has one. An agent's own requests have none: the tool's reply told it."""
     run = f"Workflow {event.name} (run {event.run_id}){_ORIGINS.get(event.origin or '', '')}"
     summary = state.summary.text if state.summary else ""
@@ -45,7 +45,7 @@ def notice_of(state: RunState, event: Lifecycle) -> Notice | None:
     by_user = (event.actor or "").partition(":")[0] == "user"
 
     match event:
-        case Lifecycle(target="run", action=str(action)) if by_user and action in _KIND_OF_ACTION:
+        case LifecycleEvent(target="run", action=str(action)) if by_user and action in _KIND_OF_ACTION:
             kind = _KIND_OF_ACTION[action]
             advice = ""
             if kind in ("quit", "cancelled"):
@@ -53,30 +53,30 @@ def notice_of(state: RunState, event: Lifecycle) -> Notice | None:
             elif kind == "resumed" and summary:
                 advice = f"So far: {summary}"
             return _notice(event, kind, f"The user {kind} workflow {event.name} (run {event.run_id}).", advice=advice)
-        case Lifecycle(target="run", status="completed" | "skipped" | "cancelled") if event.action != "cancel":
+        case LifecycleEvent(target="run", status="completed" | "skipped" | "cancelled") if event.action != "cancel":
             result = "" if state.last.result is None else f"Result: {dump(plain(state.last.result)).decode()}"
             if event.status == "completed":
                 return _notice(event, "completed", f"{run} has completed.", _joined(message, result), wakes=True)
             detail = _joined(f"It exited as {event.status}.", message, result)
             return _notice(event, "completed", f"{run} has ended.", detail, wakes=True)
-        case Lifecycle(target="run", status="failed"):
+        case LifecycleEvent(target="run", status="failed"):
             return _notice(event, "failed", f"{run} failed.", message, wakes=True)
-        case Lifecycle(target="run", status="blocked"):
+        case LifecycleEvent(target="run", status="blocked"):
             over_budget = state.last.error and state.last.error.code == "budget_exceeded"
             advice = "Ask the user before raising the budget." if over_budget else ""
             return _notice(event, "blocked", f"{run} is blocked.", message, advice=advice, wakes=True)
-        case Lifecycle(target="gate", status="waiting", message=str()):
+        case LifecycleEvent(target="gate", status="waiting", message=str()):
             return _notice(event, "awaiting_input", f"Workflow {event.name} (run {event.run_id}) asks:", message)
-        case Lifecycle(target="warning", status="budget"):
+        case LifecycleEvent(target="warning", status="budget"):
             return _notice(event, "budget_warning", f"{run} is near its budget.", message)
-        case Lifecycle(target="heartbeat"):
+        case LifecycleEvent(target="heartbeat"):
             detail = _joined(_progress(state, event.at), summary)
             return _notice(event, "heartbeat", f"{run} is still running.", detail)
     return None
 
 
 def _notice(
-    event: Lifecycle, kind: str, opening: str, detail: str = "", *, advice: str = "", wakes: bool = False
+    event: LifecycleEvent, kind: str, opening: str, detail: str = "", *, advice: str = "", wakes: bool = False
 ) -> Notice:
     detail = detail.strip()
     if len(detail) > LONGEST_DETAIL:

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeAlias
 import trio
 
 from atomic.actors.core import ActorGone
-from atomic.actors.requests import Answer
+from atomic.actors.requests import AnswerGate
 from atomic.control.follow import Update, listening
 from atomic.control.host import Host, Hosted
 from atomic.control.views import PendingInput, pending_input
@@ -123,7 +123,7 @@ class Presenter:
                 reply = await reply_of(ask, request) if ask else None
                 if reply is None or scope.cancel_called:
                     return
-                await hosted.ref.ask(Answer(request.prompt_id, reply, "user"))
+                await hosted.ref.ask(AnswerGate(request.prompt_id, reply, "user"))
         except ActorGone:
             return
         except Exception as error:

@@ -13,7 +13,7 @@ import trio
 from atomic.actors.core import Feed
 from atomic.control.follow import Update, update_for_commit
 from atomic.control.host import Host, Hosted
-from atomic.control.lifecycle import Lifecycle, Notice, lifecycle_events, run_event
+from atomic.control.lifecycle import LifecycleEvent, Notice, lifecycle_events, run_event
 from atomic.control.notices import notice_of, wanted_kinds
 from atomic.control.summaries import summarise
 from atomic.journal.state import RunState
@@ -25,7 +25,7 @@ class Reporter:
 
     def __init__(self, host: Host) -> None:
         self._host = host
-        self.heartbeats: Feed[tuple[RunState, Lifecycle]] = Feed()
+        self.heartbeats: Feed[tuple[RunState, LifecycleEvent]] = Feed()
         """Heartbeats are not in the journal, so subscriptions get them here."""
         self.chats: list[tuple[str | None, Callable[[Notice], None]]] = []
         """Each open chat's id, and the function that takes its notices."""
@@ -50,7 +50,7 @@ class Reporter:
         if update.released:
             self._finish(update)
 
-    def _publish(self, state: RunState, event: Lifecycle) -> None:
+    def _publish(self, state: RunState, event: LifecycleEvent) -> None:
         if self._tracer:
             self._tracer.record(state, event)
         publish = self._host.services.resources.publish

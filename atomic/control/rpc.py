@@ -24,7 +24,7 @@ class Served(Protocol):
         """The runtime's host."""
 
 
-class Connection:
+class RpcConnection:
     """Serves the operations to one client. A subscription replies with its number, and its items follow."""
 
     def __init__(

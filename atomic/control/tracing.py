@@ -7,7 +7,7 @@ from opentelemetry import trace
 from atomic.actors.core import Overrun
 from atomic.agent.events import MessageAdded, ToolEnd, ToolStart, TurnStart
 from atomic.control.host import Host, Hosted
-from atomic.control.lifecycle import Lifecycle
+from atomic.control.lifecycle import LifecycleEvent
 from atomic.journal.state import Node, RunState
 from atomic.values.messages import AssistantMessage
 from atomic.values.usage import Usage
@@ -66,7 +66,7 @@ class Tracer:
         attributes = {"gen_ai.operation.name": operation, attribute: name}
         return self._tracer.start_span(f"{operation} {name}", context, role, attributes)
 
-    def record(self, state: RunState, event: Lifecycle) -> None:
+    def record(self, state: RunState, event: LifecycleEvent) -> None:
         """Start or end the span of the step that an event concerns, and the run's own at its first event."""
         hosted = self._host.runs.value.get(state.run_id)
         if not hosted:

@@ -19,7 +19,7 @@ from atomic.control.launching import recorded_definition, take_up
 from atomic.control.local_server import on_news
 from atomic.control.presenter import Presenter
 from atomic.control.schedules import Scheduler
-from atomic.journal.events import CrashesCounted, Event, Failure, RunChanged
+from atomic.journal.events import CrashesCounted, Event, RecordedError, RunChanged
 from atomic.journal.presence import remove_if_stale
 from atomic.journal.state import RunState
 from atomic.journal.store import Lease
@@ -240,7 +240,7 @@ class Worker:
             why = f"Its process died {count} times in a row without finishing a step, so workers have given up on it."
             log.append(RunChanged(state.updated_at, "running", "release"))
             log.append(CrashesCounted(now, finished, 0))
-            log.append(RunChanged(now, "failed", error=Failure("crash_loop", why)))
+            log.append(RunChanged(now, "failed", error=RecordedError("crash_loop", why)))
             self._host.services.diagnose("worker", f"Run {state.run_id[:8]}: {why}")
             return False
         if count > 1:

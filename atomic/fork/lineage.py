@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from atomic.fork.fingerprints import may_write
-from atomic.journal.fork_events import ForkPlan, LostFile, Verdict
+from atomic.journal.fork_events import ForkPlan, LostFile, ReuseVerdict
 from atomic.journal.replay import Key
 from atomic.journal.state import Node, RunState
 
@@ -108,7 +108,7 @@ class Lineage:
             if node.index not in self._unchanged_blocks:
                 self._unchanged_blocks[node.index] = self._is_block_unchanged(node, twin)
             return self._unchanged_blocks[node.index]
-        verdict = self._fork.verdicts.get(node.index) or Verdict(None)
+        verdict = self._fork.verdicts.get(node.index) or ReuseVerdict(None)
         return verdict.alike == "yes" or (verdict.alike == "if same" and _same_result(node, twin))
 
     def _judge_blocks_before(self, index: int) -> None:

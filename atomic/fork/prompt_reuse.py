@@ -12,7 +12,7 @@ import msgspec
 from atomic.actors.activity import Activity
 from atomic.actors.journal_writer import in_thread
 from atomic.actors.prompt import PromptStep
-from atomic.actors.recorder import Recorder
+from atomic.actors.recorder import RunRecorder
 from atomic.actors.snapshots import all_files, files_of, keep_snapshots, record_files, take_snapshot
 from atomic.agent.entries import delivered_prompt_id
 from atomic.agent.services import Services
@@ -36,7 +36,7 @@ WriteCopy = Callable[[int], None]
 class PromptReuse:
     """Judges whether a fork's prompts can reuse their twins, and copies what they need from the source."""
 
-    def __init__(self, recorder: Recorder, services: Services, activity: Activity, source: RunState) -> None:
+    def __init__(self, recorder: RunRecorder, services: Services, activity: Activity, source: RunState) -> None:
         self._recorder = recorder
         self._services = services
         self._activity = activity

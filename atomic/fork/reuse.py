@@ -24,7 +24,7 @@ from atomic.fork.lineage import NOT_PRESENT, Lineage, may_have_made
 from atomic.fork.prompt_reuse import PromptReuse, WriteCopy
 from atomic.journal.codec import plain
 from atomic.journal.events import Warned
-from atomic.journal.fork_events import LostFile, ReuseDecided, Verdict
+from atomic.journal.fork_events import LostFile, ReuseDecided, ReuseVerdict
 from atomic.journal.replay import Key
 from atomic.journal.state import Node, RunState
 from atomic.values.errors import WorkflowRunStorageError
@@ -86,7 +86,7 @@ class Reuse:
         why = self._difference(step, twin, hashed) if twin else "it is new"
         if twin is None or why:
             async with self._in_order(math.inf):
-                return self._with_verdict(Verdict(why))
+                return self._with_verdict(ReuseVerdict(why))
         async with self._in_order(twin.settled if twin.outcome else math.inf):
             return await self._supply_unchanged(step, twin)
 
@@ -117,22 +117,22 @@ class Reuse:
         if isinstance(step, Gate):
             reply = self._plan.replies.get(twin.index)
             answer = None if reply is None else KnownResult(reply, actor=self._plan.actor)
-            return self._with_verdict(Verdict("a question is always asked again", alike="if same"), answer)
+            return self._with_verdict(ReuseVerdict("a question is always asked again", alike="if same"), answer)
         if isinstance(step, ToolNode) and self._makes_worktree(step, twin):
-            return self._with_verdict(Verdict("a fork has worktrees of its own", alike="yes"))
+            return self._with_verdict(ReuseVerdict("a fork has worktrees of its own", alike="yes"))
         if outcome is None:
             write_copy = await self._prompts.unfinished(step, twin) if isinstance(step, PromptStep) else None
-            return self._with_verdict(Verdict("it had not finished"), write_copy=write_copy)
+            return self._with_verdict(ReuseVerdict("it had not finished"), write_copy=write_copy)
         if why := self._missing_files(twin):
-            return self._with_verdict(Verdict(why, alike="if same" if isinstance(step, ToolNode) else "no"))
+            return self._with_verdict(ReuseVerdict(why, alike="if same" if isinstance(step, ToolNode) else "no"))
         if not isinstance(step, PromptStep):
             if twin.start.kind not in ("tool", "timer"):
-                return self._with_verdict(Verdict("a message is not delivered twice", alike="if same"))
-            return self._with_verdict(Verdict(None, alike="yes"), KnownResult(outcome.value, outcome.error))
+                return self._with_verdict(ReuseVerdict("a message is not delivered twice", alike="if same"))
+            return self._with_verdict(ReuseVerdict(None, alike="yes"), KnownResult(outcome.value, outcome.error))
         if why := await self._prompts.files_obstacle(step, twin):
-            return self._with_verdict(Verdict(why))
+            return self._with_verdict(ReuseVerdict(why))
         value, write_copy = await self._prompts.finished(step, twin)
-        return self._with_verdict(Verdict(None, alike="yes"), KnownResult(value, outcome.error), write_copy)
+        return self._with_verdict(ReuseVerdict(None, alike="yes"), KnownResult(value, outcome.error), write_copy)
 
     def _missing_files(self, twin: Node) -> str | None:
         """Return why a step must run for the sake of its files, or `None`. A file that is back is no reason."""
@@ -167,7 +167,7 @@ class Reuse:
         return str(made.get("path") if isinstance(made, dict) else made) in self._source.files.worktrees
 
     def _with_verdict(
-        self, verdict: Verdict, result: KnownResult | None = None, write_copy: WriteCopy | None = None
+        self, verdict: ReuseVerdict, result: KnownResult | None = None, write_copy: WriteCopy | None = None
     ) -> Supplied:
         """Return a step's result, if it has one, with the function that records its verdict as it starts."""
 

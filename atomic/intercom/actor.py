@@ -74,11 +74,13 @@ class HasHeardFrom(Ask[bool]):
 
 
 @attrs.frozen
-class Close:
+class CloseMailbox:
     """Stop reading, and end."""
 
 
-MailboxMessage = Stored | Confirm | Asked | Answered | ListQuestions | ListGroups | ChangeGroup | HasHeardFrom | Close
+MailboxMessage = (
+    Stored | Confirm | Asked | Answered | ListQuestions | ListGroups | ChangeGroup | HasHeardFrom | CloseMailbox
+)
 
 
 @attrs.frozen
@@ -148,7 +150,7 @@ class MailboxActor(Actor[MailboxMessage]):
                 return self._change_group(group, join=join)
             case HasHeardFrom(sender):
                 return sender in self._senders
-            case Close():
+            case CloseMailbox():
                 self._life.cancel()
         return None
 

@@ -8,7 +8,7 @@ blocks run afresh when the body next comes to them.
 from collections.abc import Collection, Iterator, Sequence
 from typing import Protocol, TypeVar
 
-from atomic.journal.events import Failure, StepFinished, StepStarted
+from atomic.journal.events import RecordedError, StepFinished, StepStarted
 from atomic.journal.statuses import StepStatus
 
 
@@ -23,7 +23,7 @@ class RecordedStep(Protocol):
     settled: int
     version: int
     outcome: StepFinished | None
-    error: Failure | None
+    error: RecordedError | None
     superseded: bool
 
 

@@ -20,7 +20,7 @@ from atomic.values.usage import Usage
 StepKind = Literal["tool", "stage", "prompt", "gate", "timer", "workflow", "timeout", "note", "decision"]
 
 
-class Failure(msgspec.Struct, omit_defaults=True):
+class RecordedError(msgspec.Struct, omit_defaults=True):
     """An error as text that is safe to keep, and enough of the exception to raise it again."""
 
     code: str
@@ -74,7 +74,7 @@ class RunChanged(BaseEvent, tag="run_changed"):
     chosen: Budget | None = None
     """Those among them that the operator set, which outlast an edit of the workflow's own."""
     result: Json = None
-    error: Failure | None = None
+    error: RecordedError | None = None
     reason: str | None = None
     until: float | None = None
     """When a block clears by itself."""
@@ -223,7 +223,7 @@ class StepFinished(BaseEvent, tag="step_finished"):
     at: float
     step: int
     value: Json = None
-    error: Failure | None = None
+    error: RecordedError | None = None
     causes: tuple[int, ...] = ()
     """The steps inside it whose errors made it fail."""
     actor: str | None = None

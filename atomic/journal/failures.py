@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from atomic.journal.codec import Codec
-from atomic.journal.events import Failure
+from atomic.journal.events import RecordedError
 from atomic.values import limits
 from atomic.values.errors import AtomicError, NotStorable, StepFailed
 from atomic.values.records import Json, dump
@@ -65,14 +65,14 @@ def _message(error: BaseException) -> str:
         return ""
 
 
-def failure_of(error: BaseException, codec: Codec | None = None) -> Failure:
+def failure_of(error: BaseException, codec: Codec | None = None) -> RecordedError:
     """Return the record of an error, without anything that looks like a secret.
 
     With a codec it also holds the exception itself, so that `error_of` can raise it again.
     """
     code = error.code if isinstance(error, AtomicError) else "error"
     packed = _pack(error, codec, _MOST_CAUSES) if codec else None
-    return Failure(code, error_text(summary(error)), error_text(_users_frames(error)), packed)
+    return RecordedError(code, error_text(summary(error)), error_text(_users_frames(error)), packed)
 
 
 def _without_secrets(value: Any) -> Any:
@@ -214,7 +214,7 @@ def _nearest_buildable(kind: Any, text: str) -> Exception:
     return Exception(text)
 
 
-def error_of(failure: Failure, codec: Codec, step: int) -> Exception:
+def error_of(failure: RecordedError, codec: Codec, step: int) -> Exception:
     """Return the exception that the body sees for a step's failure, the first time and on replay alike."""
     error = _unpack(failure.exception, codec) if failure.exception else StepFailed(failure.message, failure.code)
     vars(error)[_FAILED_STEPS] = [step]

@@ -33,7 +33,7 @@ class ForkPlan(msgspec.Struct, frozen=True, omit_defaults=True):
     lost: tuple[LostFile, ...] = ()
 
 
-class Verdict(msgspec.Struct, frozen=True, omit_defaults=True):
+class ReuseVerdict(msgspec.Struct, frozen=True, omit_defaults=True):
     """Whether a fork reuses one step, and what that means for the steps after it."""
 
     why: str | None = None
@@ -54,4 +54,4 @@ class ReuseDecided(BaseEvent, tag="reuse_decided"):
 
     at: float
     step: int
-    verdict: Verdict
+    verdict: ReuseVerdict

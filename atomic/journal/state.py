@@ -11,7 +11,7 @@ import msgspec
 from atomic.journal import cleanup, events
 from atomic.journal.chats import SessionInfo
 from atomic.journal.file_events import FileEvent, FileState
-from atomic.journal.fork_events import ForkPlan, ForkPlanned, ReuseDecided, Verdict
+from atomic.journal.fork_events import ForkPlan, ForkPlanned, ReuseDecided, ReuseVerdict
 from atomic.journal.plan_events import PlanBegun, PlanEvent, PlanState
 from atomic.journal.statuses import TRANSITIONS, RunStatus, StepStatus
 from atomic.journal.step_data import StepDetails
@@ -62,7 +62,7 @@ class Node:
     details: StepDetails
     settled: int = 0
     outcome: events.StepFinished | None = None
-    error: events.Failure | None = None
+    error: events.RecordedError | None = None
     """Its last error, which outlasts the outcome when resume tries the step again."""
     attempts: int = 1
     resets: int = 0
@@ -118,7 +118,7 @@ class RunState(msgspec.Struct):
     kept_replies: dict[str, events.Posted] = msgspec.field(default_factory=dict)
     """By their questions' keys."""
     fork_plan: ForkPlan | None = None
-    verdicts: dict[int, Verdict] = msgspec.field(default_factory=dict)
+    verdicts: dict[int, ReuseVerdict] = msgspec.field(default_factory=dict)
     """In a fork, for each step that is no block, whether it was reused."""
     files: FileState = msgspec.field(default_factory=FileState)
     plan: PlanState | None = None

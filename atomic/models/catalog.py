@@ -9,7 +9,7 @@ import attrs
 
 from atomic.models.chain import Chain, Link
 from atomic.models.connections import Connections
-from atomic.models.keys import Keys, how_to_log_in
+from atomic.models.keys import ApiKeys, how_to_log_in
 from atomic.models.prices import published
 from atomic.models.protocol import Effort, Model
 from atomic.models.providers import EFFORTS, USUAL_CONTEXT_WINDOW, ModelSpec, Provider, built_in, with_file
@@ -72,7 +72,7 @@ class Catalog:
     ) -> None:
         self.settings = settings
         self._clock = clock or time.time
-        self._keys = Keys(api_keys or {})
+        self._keys = ApiKeys(api_keys or {})
         self._host_default = models[0].name if models else None
         self._host_models = {model.name: model for model in reversed(models)}
         self._host_providers: dict[str, Provider] = {}

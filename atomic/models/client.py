@@ -13,7 +13,7 @@ import attrs
 import httpcore2
 import httpx2
 
-from atomic.models.failures import Disconnected, RequestFailed
+from atomic.models.failures import ConnectionLost, RequestFailed
 from atomic.models.network import Network
 from atomic.models.protocol import ModelFailed
 from atomic.values import limits
@@ -131,7 +131,7 @@ class ApiClient:
             megabytes = limits.STREAM_EVENT_BYTES >> 20
             raise RequestFailed("transient", f"An event of the stream is larger than {megabytes} MiB.") from None
         except httpx2.RequestError as error:
-            raise Disconnected(f"The connection to {self._route} failed: {_describe(error)}") from None
+            raise ConnectionLost(f"The connection to {self._route} failed: {_describe(error)}") from None
 
     async def aclose(self) -> None:
         """Close the connections."""

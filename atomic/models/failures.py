@@ -49,7 +49,7 @@ class RequestFailed(ModelFailed):
         self.final = final
 
 
-class Disconnected(Exception):
+class ConnectionLost(Exception):
     """The connection to a provider could not be made, or broke. The answer may be whole all the same."""
 
 

@@ -13,12 +13,12 @@ import attrs
 import trio
 
 from atomic.models.connections import Connections
-from atomic.models.failures import Disconnected, RequestFailed, http_failure, stream_failure
+from atomic.models.failures import ConnectionLost, RequestFailed, http_failure, stream_failure
 from atomic.models.formats import llama
-from atomic.models.formats.base import MALFORMED, AnswerAbandoned, ErrorEvent, Reader, Wire
+from atomic.models.formats.base import MALFORMED, AnswerAbandoned, ErrorEvent, Reader, WireFormat
 from atomic.models.formats.registry import wire_for
 from atomic.models.in_flight import CHARACTERS_PER_TOKEN, estimate_input
-from atomic.models.keys import Keys, is_well_formed
+from atomic.models.keys import ApiKeys, is_well_formed
 from atomic.models.prices import published
 from atomic.models.protocol import Delta, Effort, ModelFailed, Request, Retrying
 from atomic.models.providers import USUAL_CONTEXT_WINDOW, ModelSpec, Provider
@@ -52,7 +52,7 @@ class HttpModel:
         spec: ModelSpec,
         effort: Effort | None,
         *,
-        keys: Keys,
+        keys: ApiKeys,
         connections: Connections,
         stall_timeout: float,
         more_headers: Callable[[str, str], Awaitable[Mapping[str, str]]],
@@ -91,10 +91,10 @@ class HttpModel:
                 if reader is not None:
                     return self._answer(wire, request, reader)
 
-    def _wire_for(self, request: Request) -> Wire:
+    def _wire_for(self, request: Request) -> WireFormat:
         return self._forcing_wire if self._wire.forced_tool(request) else self._wire
 
-    def _answer(self, wire: Wire, request: Request, reader: Reader) -> AssistantMessage:
+    def _answer(self, wire: WireFormat, request: Request, reader: Reader) -> AssistantMessage:
         """Return the message that a finished reader holds, with its usage, its cost and the reason that it stopped."""
         answer = AssistantMessage(tuple(wire.content_of(reader, request)), self.name, opaque=reader.opaque)
         usage = reader.usage
@@ -138,7 +138,9 @@ class HttpModel:
                 raise ModelFailed(f"The header {name!r} of {self._provider.name!r} must be one line of ASCII.")
         return _USUAL_HEADERS | self._wire.headers(key) | custom
 
-    async def _send(self, wire: Wire, request: Request, body: bytes, show: Callable[[Delta], None]) -> Reader | None:
+    async def _send(
+        self, wire: WireFormat, request: Request, body: bytes, show: Callable[[Delta], None]
+    ) -> Reader | None:
         """Send a request, and return the reader of its whole answer, or `None` if it needs another format."""
         reader = wire.reader(show)
         problem = "The stream ended before the answer did."
@@ -160,7 +162,7 @@ class HttpModel:
                     await self._read(response, reader, stall)
             if stall.cancelled_caught:
                 problem = f"Nothing came for {self._stall_timeout:g} s (the setting retry.stallTimeoutMs)."
-        except Disconnected as error:
+        except ConnectionLost as error:
             problem = str(error)
         except BaseException as error:
             if reader.begun or (accepted and isinstance(error, trio.Cancelled)):

@@ -77,7 +77,7 @@ def _expand(value: str | None) -> str:
 
 
 @attrs.define(repr=False)
-class Keys:
+class ApiKeys:
     """Looks a key up whenever it is needed, so a login takes effect in a process that is already running."""
 
     given: Mapping[str, str]

@@ -26,7 +26,7 @@ class Cost:
 
 
 @attrs.frozen
-class Listing:
+class PublishedModel:
     """The published facts of a model."""
 
     context_window: int | None
@@ -35,7 +35,7 @@ class Listing:
     """Gives what some usage costs, in dollars."""
 
 
-def published(vendor: str, model_id: str) -> Listing | None:
+def published(vendor: str, model_id: str) -> PublishedModel | None:
     """Return what the `genai-prices` package knows of a model, or `None` if it does not know it."""
     import genai_prices  # It loads slowly, and a model with rates of its own does not need it.
 
@@ -53,4 +53,4 @@ def published(vendor: str, model_id: str) -> Listing | None:
         )
         return float(found.model.calc_price(counts, found.provider).total_price)
 
-    return Listing(found.model.context_window, found.model.description or "", price)
+    return PublishedModel(found.model.context_window, found.model.description or "", price)

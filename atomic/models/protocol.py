@@ -87,7 +87,7 @@ class Retrying:
 
 
 @attrs.frozen
-class Selection:
+class RouterChoice:
     """The router's choice for a stage with `model="auto"`. It is recorded, so that a resume does not choose again."""
 
     ranked: tuple[str, ...]

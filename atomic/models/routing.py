@@ -8,7 +8,7 @@ import attrs
 
 from atomic.models.catalog import AUTO, Catalog, ModelInfo, split_effort
 from atomic.models.prices import published
-from atomic.models.protocol import Account, Effort, Model, ModelFailed, Request, Selection, ToolSpec
+from atomic.models.protocol import Account, Effort, Model, ModelFailed, Request, RouterChoice, ToolSpec
 from atomic.models.providers import EFFORTS, nearest_effort
 from atomic.values.errors import Blocked, InvalidInput, StageFailed
 from atomic.values.messages import AssistantMessage, Message, Text, ToolResult, UserMessage
@@ -82,7 +82,7 @@ def _eligible(catalog: Catalog) -> dict[str, ModelInfo]:
     return eligible
 
 
-async def choose(catalog: Catalog, stage_name: str, prompt: str, *, account: Account | None = None) -> Selection:
+async def choose(catalog: Catalog, stage_name: str, prompt: str, *, account: Account | None = None) -> RouterChoice:
     """Ask the router to rank the eligible models for a stage. If it cannot, choose the default model, with a warning.
 
     `account` admits each of the router's requests and is charged for each, so that budgets hold. Raises `StageFailed`
@@ -93,7 +93,7 @@ async def choose(catalog: Catalog, stage_name: str, prompt: str, *, account: Acc
         raise StageFailed(f"No available model meets the modelRouting setting, so {stage_name!r} cannot run.")
     candidates = tuple(eligible)
     if len(candidates) == 1:
-        return Selection(candidates, candidates)
+        return RouterChoice(candidates, candidates)
     router = catalog.resolve(_constraints(catalog).router_model or AUTO)
     models = [_describe(catalog, model) for model in eligible.values()]
     task = {"stage": stage_name, "task": _abridge(hide_keys(prompt)), "models": models}
@@ -111,7 +111,7 @@ async def choose(catalog: Catalog, stage_name: str, prompt: str, *, account: Acc
         if account:
             await account.charge(answer.model, answer.usage)
         try:
-            return Selection(_ranking(answer, eligible), candidates, usage=usage, router=router.name)
+            return RouterChoice(_ranking(answer, eligible), candidates, usage=usage, router=router.name)
         except ValueError as error:
             problem = str(error)
             messages += [answer, *_correction(answer, problem)]
@@ -119,7 +119,7 @@ async def choose(catalog: Catalog, stage_name: str, prompt: str, *, account: Acc
     if current is None:
         raise StageFailed(f"Routing {stage_name!r} failed, and modelRouting rules out the default model: {problem}")
     warning = f"Routing failed, so {current} is used: {problem}"
-    return Selection((current,), candidates, warning=warning, usage=usage, router=router.name)
+    return RouterChoice((current,), candidates, warning=warning, usage=usage, router=router.name)
 
 
 def _correction(answer: AssistantMessage, problem: str) -> list[Message]:
@@ -130,7 +130,7 @@ def _correction(answer: AssistantMessage, problem: str) -> list[Message]:
 
 
 def revalidate(
-    catalog: Catalog, selection: Selection, fallbacks: Sequence[str] = (), effort: Effort | None = None
+    catalog: Catalog, selection: RouterChoice, fallbacks: Sequence[str] = (), effort: Effort | None = None
 ) -> Model:
     """Return a chain of the recorded ranking, the stage's fallbacks and the default model, without choosing again.
 

@@ -10,7 +10,7 @@ import trio
 
 from atomic.actors.core import Overrun, Watched
 from atomic.agent.protocol import Answer
-from atomic.control.rpc import Connection
+from atomic.control.rpc import RpcConnection
 from atomic.control.runtime import Runtime
 from atomic.control.table import Operation
 from atomic.control.views import PendingInput
@@ -141,7 +141,7 @@ class _SessionServer:
         self._runtime = runtime
         self._options = dict(options)
         self._nursery = nursery
-        self.connection = Connection(transport, lambda _operation, _meta: self.session.workflows, self._handle)
+        self.connection = RpcConnection(transport, lambda _operation, _meta: self.session.workflows, self._handle)
         self._methods = _Methods(self)
         self._current: _SessionTask | None = None
         self._events: trio.MemoryReceiveChannel[SessionEvent | Overrun]

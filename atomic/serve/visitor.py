@@ -7,7 +7,7 @@ import attrs
 import trio
 
 from atomic.control.operations.messaging import intercom_of
-from atomic.control.rpc import Connection
+from atomic.control.rpc import RpcConnection
 from atomic.control.runtime import Runtime
 from atomic.control.table import Operation
 from atomic.intercom.mailbox import Mailbox
@@ -42,7 +42,7 @@ class Visitor:
         try:
             with self._connection_scope:
                 async with trio.open_nursery() as self._nursery:
-                    await Connection(transport, self._runtime_for, self._intercom, shared=True).serve()
+                    await RpcConnection(transport, self._runtime_for, self._intercom, shared=True).serve()
                     self._connection_scope.cancel()
         finally:
             if self._name and self._registered.get(self._name) is self:

@@ -35,7 +35,7 @@ class SessionNotFound(InvalidInput):
 
 
 @attrs.frozen
-class Forked:
+class SessionCopy:
     """A copy of a session that has just been stored."""
 
     id: str
@@ -88,11 +88,11 @@ class Library:
             problem += " Give one of these ids:" + "".join(f"\n  {info.id}  {info.title}" for info in suggested)
         raise SessionNotFound(problem)
 
-    async def fork(self, selector: str, entry_id: int | None = None) -> Forked:
+    async def fork(self, selector: str, entry_id: int | None = None) -> SessionCopy:
         """Store a copy of a session, whole or up to an entry. The original may be open elsewhere."""
         return await self.fork_chat(await self._read(selector), entry_id)
 
-    async def fork_chat(self, chat: StoredChat, entry_id: int | None) -> Forked:
+    async def fork_chat(self, chat: StoredChat, entry_id: int | None) -> SessionCopy:
         """Store a copy of a chat that has been read already. It starts with no name, summary or usage."""
         entries = chat.entries
         users_text = None
@@ -102,7 +102,7 @@ class Library:
             entries = entries[:end]
         original = chat.info
         info = SessionInfo(id=original.id, opening=original.opening, model=original.model, forked_from=original.id)
-        return Forked(await self._add(StoredChat(info, entries)), users_text)
+        return SessionCopy(await self._add(StoredChat(info, entries)), users_text)
 
     async def export(self, selector: str, path: str | os.PathLike[str]) -> Path:
         """Write a session to a new JSON Lines file, and return its absolute path. An existing file is refused."""

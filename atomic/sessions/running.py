@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Callable
 import attrs
 import trio
 
-from atomic.actors.chat.actor import Chat
+from atomic.actors.chat.actor import ChatActor
 from atomic.actors.chat.log import ChatLog
-from atomic.actors.chat.messages import ChatMessage, Close
+from atomic.actors.chat.messages import ChatMessage, CloseChat
 from atomic.actors.chat.queue import ChatQueue
 from atomic.actors.chat.state import ChatState
 from atomic.actors.chat.view import ChatView
@@ -70,12 +70,12 @@ async def run_chat(
         stack.callback(questions.close)
         if equip:
             state.options = await stack.enter_async_context(equip(options, queue, subscribers, questions))
-        ref = host.supervisor.spawn(Chat(state, queue, host.services, subscribers.publish, questions.ask))
+        ref = host.supervisor.spawn(ChatActor(state, queue, host.services, subscribers.publish, questions.ask))
         try:
             await view.wait_until_open()
             yield RunningChat(ref, queue, view, subscribers, questions)
         finally:
-            ref.tell(Close())
+            ref.tell(CloseChat())
             with trio.CancelScope(shield=True):
                 await ref.ended()
         if view.failure:

@@ -12,7 +12,7 @@ import trio
 
 from atomic.actors import background
 from atomic.actors.chat import messages
-from atomic.actors.chat.messages import Job, SessionBusy, perform, start_job
+from atomic.actors.chat.messages import ChatJob, SessionBusy, perform, start_job
 from atomic.actors.chat.view import ContextUse
 from atomic.actors.core import ActorGone, Overrun
 from atomic.actors.requests import TaskView
@@ -28,7 +28,7 @@ from atomic.control.views import PendingInput
 from atomic.journal.chats import SessionInfo
 from atomic.models.protocol import Effort
 from atomic.sessions.events import Listener, SessionEvent
-from atomic.sessions.library import Forked, Library, write_export
+from atomic.sessions.library import Library, SessionCopy, write_export
 from atomic.sessions.project import SessionProject
 from atomic.sessions.running import RunningChat
 from atomic.values.checking import check
@@ -104,7 +104,7 @@ class Session(Generic[Workflows]):
             Blocked: The agent has no model, or keeps repeating a call.
         """
         turn = await self._send_prompt(text, images, when_busy, schema=schema, awaited=True)
-        if not isinstance(turn, Job):
+        if not isinstance(turn, ChatJob):
             return None
         answer = await turn.outcome()
         while settle and answer is not None:
@@ -129,11 +129,11 @@ class Session(Generic[Workflows]):
             `started` if a turn began, `queued` if the prompt waits, or `handled` if a command dealt with it.
         """
         turn = await self._send_prompt(text, images, when_busy, schema=None, awaited=False)
-        return "started" if isinstance(turn, Job) else turn
+        return "started" if isinstance(turn, ChatJob) else turn
 
     async def _send_prompt(
         self, text: str, images: Images, when_busy: WhenBusy | None, *, schema: Any, awaited: bool
-    ) -> Job[Answer] | Disposition:
+    ) -> ChatJob[Answer] | Disposition:
         check(when_busy, WhenBusy | None, "when_busy")
         if check(text, str, "prompt").startswith("/") and not self._chat.view.is_external:
             text_to_send = await perform(self._chat.ref, messages.RunCommand(text))
@@ -388,7 +388,7 @@ class Session(Generic[Workflows]):
         """Ask the model for a sentence on the conversation, store it for lists, and return it. It costs one request."""
         return await perform(self._chat.ref, messages.Summarise()) or ""
 
-    async def fork(self, entry_id: int | None = None) -> Forked:
+    async def fork(self, entry_id: int | None = None) -> SessionCopy:
         """Store a copy of the conversation, whole or up to an entry, and leave this session as it is.
 
         Open the copy with `resume=` its id and `storage=` this session's `library`. A copy up to a message of the

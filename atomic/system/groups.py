@@ -41,7 +41,7 @@ async def read_until(done: Callable[[], Awaitable[T]], sinks: Mapping[Any, Sink]
 
 
 @attrs.define(eq=False)
-class Group:
+class ProcessGroup:
     """A process, and all that it started."""
 
     leader: trio.Process

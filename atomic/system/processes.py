@@ -15,7 +15,7 @@ import trio
 
 from atomic.system import watcher
 from atomic.system.admission import Admission
-from atomic.system.groups import Group, Sink, read_until
+from atomic.system.groups import ProcessGroup, Sink, read_until
 from atomic.values import limits
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.secrets import remember_variables
@@ -74,7 +74,7 @@ class Processes:
 
     def __init__(self, admission: Admission | None = None) -> None:
         self.admission = admission
-        self._groups: set[Group] = set()
+        self._groups: set[ProcessGroup] = set()
         self._children: set[int] = set()
         """The processes that others started, and that were given to `kill_if_orphaned`."""
         self._cleanups: dict[str, str] = {}
@@ -199,7 +199,7 @@ class Processes:
             return contextlib.nullcontext()
         return self.admission.acquire("process", delegated=delegated)
 
-    async def _start(self, command: Command, env: Mapping[str, str] | None, **options: Any) -> Group:
+    async def _start(self, command: Command, env: Mapping[str, str] | None, **options: Any) -> ProcessGroup:
         argv = shell_argv(command)
         self._ensure_watcher()
         mark = os.urandom(8).hex()
@@ -208,7 +208,7 @@ class Processes:
         env[watcher.MARK] = mark
         self._tell("starting", mark)
         try:
-            group = Group(await trio.lowlevel.open_process(argv, env=env, start_new_session=True, **options))
+            group = ProcessGroup(await trio.lowlevel.open_process(argv, env=env, start_new_session=True, **options))
             self._groups.add(group)
             self._tell("started", group.leader.pid)
             if self._freezes:
@@ -219,12 +219,12 @@ class Processes:
             self._tell("ended", mark)
         return group
 
-    async def _stop(self, group: Group) -> None:
+    async def _stop(self, group: ProcessGroup) -> None:
         await group.stop()
         self._groups.discard(group)
         self._tell("ended", group.leader.pid)
 
-    async def _drain_and_stop(self, group: Group) -> None:
+    async def _drain_and_stop(self, group: ProcessGroup) -> None:
         """Discard the output of what a command left running, until that ends. A closed or full pipe would stop it."""
 
         async def discard(pipe: Any) -> None:
@@ -264,7 +264,7 @@ class Processes:
                 self._watcher.stdin.write(f"{state} {name}\n".encode())
 
 
-async def _bind(permit: object, group: Group) -> None:
+async def _bind(permit: object, group: ProcessGroup) -> None:
     """Tell the host program's permit which process group it is for, if it wants to know."""
     if bind := getattr(permit, "bind_process", None):
         await bind(group.leader.pid)

@@ -27,7 +27,7 @@ _NOT_ENTERED = re.compile(r"\..*|node_modules|venv")
 """Such a folder stands for all that is in it."""
 
 
-class Change(NamedTuple):
+class ChangedFile(NamedTuple):
     """A change gives a file's path, when the file was made and when it last changed."""
 
     path: str
@@ -48,14 +48,14 @@ def is_by_product(path: str) -> bool:
 
 def changed_files(
     folder: Path, roots: Iterable[str], wanted: Callable[[float], bool], skipped: Iterable[Path]
-) -> Iterator[Change]:
+) -> Iterator[ChangedFile]:
     """Yield the files at or under `roots` whose last change was at a `wanted` time, the shallowest first."""
     outputs = _own_outputs()
     for path, status, entered in _walk(folder, roots, skipped):
         if wanted(status.st_ctime) and not any(os.path.samestat(status, each) for each in outputs):
             made_at = getattr(status, "st_birthtime", None) or _birth_on_linux(f"{folder}/{path}")
             if not entered or wanted(made_at):
-                yield Change(path, made_at, status.st_ctime)
+                yield ChangedFile(path, made_at, status.st_ctime)
 
 
 def may_have_lost_files(folder: Path, roots: Iterable[str], since: float) -> bool:

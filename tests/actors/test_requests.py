@@ -12,7 +12,7 @@ from atomic.actors.decisions import decide
 from atomic.actors.journal_writer import read_state
 from atomic.actors.phases import Phase
 from atomic.actors.prompt import PromptStep
-from atomic.actors.requests import Answer, Halt
+from atomic.actors.requests import AnswerGate, Halt
 from atomic.actors.situation import Situation
 from atomic.journal.events import RunChanged, RunCreated, StepStarted
 from atomic.journal.state import fold
@@ -186,7 +186,7 @@ def test_time_lost_to_a_crash_does_not_count_towards_a_timeout_block_but_waiting
 
 
 def test_a_question_inside_a_timeout_block_can_be_answered_long_after_a_crash():
-    decision = decide(Situation(fold(IN_A_TIMEOUT), now=1000), Answer(None, True))
+    decision = decide(Situation(fold(IN_A_TIMEOUT), now=1000), AnswerGate(None, True))
     state = fold([*IN_A_TIMEOUT, *decision.events, RunChanged(2000, "running", "resume")])
     assert (state.nodes[1].outcome.value, state.time_left(state.nodes[0], 2000)) == (True, 50)
 

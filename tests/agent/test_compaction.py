@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from atomic.agent import compaction, excerpt
 from atomic.agent.conversation import Conversation, transcript
-from atomic.agent.entries import Input
+from atomic.agent.entries import InputEntry
 from atomic.agent.protocol import Prompt
 from atomic.models.protocol import Request
 from atomic.testing import Failure, ScriptedModel, call
@@ -81,7 +81,7 @@ blocks = st.lists(st.text("abc ", max_size=60), min_size=1, max_size=12).map("\n
 @given(blocks, st.lists(st.tuples(blocks, st.floats(0.05, 1.5)), max_size=8))
 def test_compaction_only_drops_whole_lines(task, turns):
     conversation = Conversation()
-    history = [conversation.add(Input(task, "p"))]
+    history = [conversation.add(InputEntry(task, "p"))]
     written = {*task.split("\n"), "tool {}", excerpt.GAP.text}
     for n, (output, share) in enumerate(turns):
         history.append(conversation.add(AssistantMessage((ToolCall(str(n), "tool", "{}"),))))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from atomic.agent.collector import TranscriptCollector
 from atomic.agent.conversation import Conversation, transcript
-from atomic.agent.entries import CallHeld, Delegated, Input, Moved, decode, encode
+from atomic.agent.entries import CallHeld, Delegated, InputEntry, Moved, decode, encode
 from atomic.agent.protocol import Incoming, Prompt
 from atomic.agent.schemas import schema_json, typed_value
 from atomic.agent.tools.protocol import Call
@@ -22,11 +22,11 @@ from tests.agent.harness import ListHost, ask, interrupt, opened
 
 texts = st.text(max_size=20)
 entries = st.one_of(
-    st.builds(Input, texts, texts),
+    st.builds(InputEntry, texts, texts),
     st.builds(AssistantMessage, st.tuples(st.builds(Text, texts))),
     st.builds(ToolResult, texts, texts, st.tuples(st.builds(Text, texts)), st.booleans()),
     st.builds(CallHeld, texts),
-    st.builds(Delegated, texts, st.builds(Input, texts)),
+    st.builds(Delegated, texts, st.builds(InputEntry, texts)),
     st.builds(Moved, st.none() | st.integers(0, 30)),
 )
 
@@ -49,8 +49,8 @@ def test_a_damaged_history_is_refused(stored):
 
 
 def test_an_entry_leaves_out_its_defaults():
-    assert json.loads(encode(Input("Hi", "p"))) == {"type": "input", "text": "Hi", "id": "p"}
-    assert decode(encode(Input("Hi", "p"))) == Input("Hi", "p")
+    assert json.loads(encode(InputEntry("Hi", "p"))) == {"type": "input", "text": "Hi", "id": "p"}
+    assert decode(encode(InputEntry("Hi", "p"))) == InputEntry("Hi", "p")
 
 
 async def test_navigating_branches_the_conversation_and_loses_nothing():

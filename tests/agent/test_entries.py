@@ -3,7 +3,7 @@ import json
 import pytest
 
 from atomic.agent import entries
-from atomic.agent.entries import Delegated, Input, decode, encode
+from atomic.agent.entries import Delegated, InputEntry, decode, encode
 from atomic.journal.migrations.entries import convert_entry
 from atomic.values.errors import InvalidInput
 from atomic.values.messages import AssistantMessage, Text, ToolCall, ToolResult
@@ -59,8 +59,8 @@ def test_other_version_1_entries_keep_their_bytes():
 
 def test_an_entry_says_what_it_calls_and_delivers_whatever_its_text_says():
     reply = AssistantMessage((Text('"toolCall"'), ToolCall("a", "bash", "{}")))
-    prompt = Input("Go.", "p1")
-    message = Input("Stop.", "m1", "message")
+    prompt = InputEntry("Go.", "p1")
+    message = InputEntry("Stop.", "m1", "message")
     result = ToolResult("a", "bash", (Text('{"type":"input","id":"m1"}'),))
     stored = [encode(entry) for entry in (reply, prompt, message, result, Delegated("t", message))]
     assert [entries.tools_called(each) for each in stored] == [["bash"], [], [], [], []]

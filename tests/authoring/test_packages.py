@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from atomic.authoring.discovery.packages import Entry, Package, is_selected, with_selected
+from atomic.authoring.discovery.packages import Package, PackageEntry, is_selected, with_selected
 from atomic.values.errors import InvalidConfig
 from tests.authoring.files import flow, write
 
@@ -38,7 +38,7 @@ def test_switching_one_file_changes_no_other(patterns, file, state):
 def test_a_manifest_says_where_the_workflows_are(project):
     for file in ("workflows/a.py", "flows/b.py", "one.py"):
         flow(project / file)
-    package = Package(Entry("."), project)
+    package = Package(PackageEntry("."), project)
 
     write(project / "pyproject.toml", "[project]\nname = 'x'")
     assert list(package.workflow_files()) == ["workflows/a.py"]
@@ -51,7 +51,7 @@ def test_a_bad_manifest_is_named(project, value):
     write(project / "pyproject.toml", f"[tool.atomic]\nworkflows = {value}")
 
     with pytest.raises(InvalidConfig, match=r"pyproject\.toml"):
-        Package(Entry("."), project).workflow_files()
+        Package(PackageEntry("."), project).workflow_files()
 
 
 @pytest.mark.parametrize(
@@ -63,6 +63,6 @@ def test_a_bad_manifest_is_named(project, value):
     ],
 )
 def test_a_git_source_may_name_a_revision(project, source, url, ref):
-    package = Package(Entry(source), project)
+    package = Package(PackageEntry(source), project)
 
     assert (package.name, package.git["url"], package.git["ref"]) == ("b", url, ref)

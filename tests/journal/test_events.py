@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from atomic.journal import events
 from atomic.journal.chats import SessionInfo
 from atomic.journal.encoding import decode_events, encode_event
-from atomic.journal.events import Event, Failure
+from atomic.journal.events import Event, RecordedError
 from atomic.journal.file_events import Parcel, Refs, Work
 from atomic.journal.fork_events import ForkPlan, LostFile
 from atomic.journal.step_data import PromptRecipe
@@ -21,7 +21,7 @@ SPECIAL = {
     "at": numbers,
     "until": st.none() | numbers,
     "quote": st.none(),
-    "error": st.none() | st.builds(Failure, exception=json),
+    "error": st.none() | st.builds(RecordedError, exception=json),
     "usage": st.builds(Usage, input=counts, cost=numbers),
     **dict.fromkeys(["budget", "chosen"], st.none() | st.builds(Budget, tokens=counts)),
     **dict.fromkeys(["inputs", "result", "value"], json),

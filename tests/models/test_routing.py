@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from atomic.agent.protocol import BudgetSpent
-from atomic.models.protocol import Selection
+from atomic.models.protocol import RouterChoice
 from atomic.models.routing import choose, revalidate
 from atomic.testing import Failure, ScriptedModel, structured
 from atomic.values.errors import Blocked, StageFailed
@@ -32,7 +32,7 @@ async def test_the_ranking_is_recorded_and_tried_before_fallbacks_and_the_defaul
     asked = json.loads(router.requests[0].messages[0].text)
     assert (asked["stage"], asked["task"]) == ("review", "Check [redacted]")
     assert asked["models"][1]["dollarsPerMillionTokens"] == {"input": 5, "output": 25}
-    chain = revalidate(models, from_json(to_json(selection), Selection), ["lab/spare"])
+    chain = revalidate(models, from_json(to_json(selection), RouterChoice), ["lab/spare"])
     assert [link.model.name for link in chain.links] == ["lab/big", "lab/small", "lab/spare", "scripted/model"]
     assert chain.effort == "high"
 
@@ -92,4 +92,4 @@ async def test_a_budget_is_asked_before_the_router_is():
 )
 def test_a_choice_that_is_no_longer_eligible_is_not_replaced(chosen, error):
     with pytest.raises(error, match=chosen):
-        revalidate(routed(excludedModels=["lab/big"])[0], Selection((chosen, "lab/small"), ()))
+        revalidate(routed(excludedModels=["lab/big"])[0], RouterChoice((chosen, "lab/small"), ()))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import atomic
 from atomic import open_session
-from atomic.agent.entries import Input, encode
+from atomic.agent.entries import InputEntry, encode
 from atomic.journal.chat_lines import as_lines, from_lines
 from atomic.journal.chats import SessionInfo, SessionInUse, StoredChat
 from atomic.sessions.library import Library, SessionNotFound
@@ -149,5 +149,5 @@ async def test_a_session_is_never_a_run(runtime):
 
 @given(st.lists(st.text()), st.text())
 def test_any_text_survives_json_lines(texts, name):
-    stored = StoredChat(SessionInfo(id="a", name=name), [encode(Input(text)) for text in texts])
+    stored = StoredChat(SessionInfo(id="a", name=name), [encode(InputEntry(text)) for text in texts])
     assert from_lines(as_lines(stored), Path("x")) == stored

@@ -5,7 +5,7 @@ import pytest
 from atomic.agent import events
 from atomic.agent.collector import AgentStatus, TranscriptCollector, event_from_json
 from atomic.agent.conversation import announcement
-from atomic.agent.entries import Input
+from atomic.agent.entries import InputEntry
 from atomic.models.protocol import Delta, Retrying
 from atomic.values.messages import AssistantMessage, Image, Text, Thinking, ToolCall, ToolResult, UserMessage
 from atomic.values.records import to_json
@@ -63,8 +63,8 @@ def test_the_transcript_keeps_an_interrupted_answer_and_the_parts_do_not():
 
 def test_a_users_text_that_looks_like_a_heading_stays_the_users():
     collector = TranscriptCollector()
-    collector.apply(announcement(Input("[Message from planner]\nLook.")))
-    collector.apply(announcement(Input("Go on.", origin="note")))
+    collector.apply(announcement(InputEntry("[Message from planner]\nLook.")))
+    collector.apply(announcement(InputEntry("Go on.", origin="note")))
     assert [(row.role, row.sender, row.text) for row in collector.rows] == [
         ("user", None, "[Message from planner]\nLook."),
         ("note", None, "Go on."),

@@ -12,14 +12,14 @@ from atomic.agent.conversation import TranscriptEntry
 from atomic.control.tool import offered
 from atomic.control.views import PendingInput, RunView
 from atomic.models.protocol import Delta
-from atomic.ui.chat.cards import Block, DrawOptions
+from atomic.ui.chat.cards import DrawOptions, TranscriptBlock
 from atomic.ui.chat.commands import COMMANDS
 from atomic.ui.chat.conversation import ShownConversation
 from atomic.ui.chat.panel import Panel
-from atomic.ui.chat.transcript import Transcript
+from atomic.ui.chat.transcript import TranscriptPane
 from atomic.ui.chat.workflows import split, verbs
 from atomic.ui.runs import TrackedRun
-from atomic.ui.terminal.keys import DEFAULTS, Keys, canonical
+from atomic.ui.terminal.keys import DEFAULTS, KeyBindings, canonical
 from atomic.ui.terminal.lines import CURSOR, abridged, cells, fit, length, paragraph, plain
 from atomic.ui.terminal.theme import load_theme
 from atomic.ui.widgets.dialogs import confirm
@@ -60,7 +60,7 @@ def test_markdown_looks_the_same_streamed_or_whole(pieces):
 )
 @example("a", ["中"])
 def test_the_editor_always_shows_its_cursor_and_undoes_everything(text, keys):
-    editor = Editor(Keys(), text)
+    editor = Editor(KeyBindings(), text)
     for key in keys:
         editor.key(key)
         rows = editor.draw(12, 3)
@@ -72,13 +72,15 @@ def test_the_editor_always_shows_its_cursor_and_undoes_everything(text, keys):
 
 def test_a_frame_of_ten_thousand_messages_draws_as_many_blocks_as_one_of_ten(monkeypatch):
     def blocks_drawn(count):
-        transcript, drawn = Transcript(), []
+        transcript, drawn = TranscriptPane(), []
         conversation = ShownConversation(transcript)
         conversation.load(TranscriptEntry(n, "assistant", f"Message {n}") for n in range(count))
         conversation.apply(Delta("text", "Streaming"))
         with monkeypatch.context() as patch:
             patch.setattr(
-                Block, "lines", lambda block, look, real=Block.lines: drawn.append(block) or real(block, look)
+                TranscriptBlock,
+                "lines",
+                lambda block, look, real=TranscriptBlock.lines: drawn.append(block) or real(block, look),
             )
             assert plain(transcript.draw(DrawOptions(80), 12)[-2]) == "● Streaming"
         return len(drawn)
@@ -87,7 +89,7 @@ def test_a_frame_of_ten_thousand_messages_draws_as_many_blocks_as_one_of_ten(mon
 
 
 def test_a_reader_who_has_scrolled_up_is_not_moved_by_new_text():
-    transcript = Transcript()
+    transcript = TranscriptPane()
     for number in range(50):
         transcript.add("note", str(number))
     transcript.draw(DrawOptions(80), 10)
@@ -108,7 +110,7 @@ def waiting_run(number, *messages):
 
 @given(st.integers(1, 90), st.integers(-3, 40))
 def test_the_panel_keeps_to_its_rows_and_every_run_can_be_reached(height, spare):
-    runs, panel, seen = [waiting_run(number, "Sure?") for number in range(5)], Panel(Keys()), ""
+    runs, panel, seen = [waiting_run(number, "Sure?") for number in range(5)], Panel(KeyBindings()), ""
     for panel.top in range(25):
         rows = panel.draw(runs, 80, height, spare)
         assert 1 <= len(rows) <= max(1, min(10, height // 3))
@@ -118,7 +120,7 @@ def test_the_panel_keeps_to_its_rows_and_every_run_can_be_reached(height, spare)
 
 def test_the_panel_previews_only_a_lone_question_and_nothing_when_narrow():
     def shown(width, *messages):
-        return "\n".join(map(plain, Panel(Keys()).draw([waiting_run(1, *messages)], width, 40, 40)))
+        return "\n".join(map(plain, Panel(KeyBindings()).draw([waiting_run(1, *messages)], width, 40, 40)))
 
     assert "“Sure?␛”" in shown(80, "Sure?\x1b")
     assert "One" not in shown(80, "One", "Two")
@@ -136,7 +138,7 @@ def test_words_are_split_as_a_shell_does_and_json_stays_whole():
 
 
 def test_the_users_keys_replace_the_defaults_and_the_editors_win():
-    keys = Keys({"tui.editor.cursorUp": ["Alt+K"], "app.tools.expand": []})
+    keys = KeyBindings({"tui.editor.cursorUp": ["Alt+K"], "app.tools.expand": []})
     assert keys.editing(canonical("meta k")) == "cursorUp" and keys.editing("up") is None
     assert not keys.matches("alt+k", "app.workflows.scrollUp")
     assert keys.matches(canonical("meta page up"), "app.workflows.scrollUp")
@@ -147,7 +149,7 @@ def test_the_users_keys_replace_the_defaults_and_the_editors_win():
         ({"app.exit": None}, "is no key"),
     ]:
         with pytest.raises(InvalidConfig, match=words):
-            Keys(wrong)
+            KeyBindings(wrong)
 
 
 def test_a_theme_file_changes_its_base_and_a_wrong_one_names_the_cause(project, monkeypatch):
@@ -178,6 +180,6 @@ def test_the_last_line_of_a_diff_is_coloured_too():
 
 
 def test_a_low_screen_shows_the_question_before_its_heading():
-    dialog = confirm(Keys(), "Asking", "Merge it?")
+    dialog = confirm(KeyBindings(), "Asking", "Merge it?")
     dialog.heading = ["a run's id", "its name"]
     assert "Merge it?" in "".join(map(plain, dialog.draw(40, 7)))

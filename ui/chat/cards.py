@@ -37,7 +37,7 @@ class DrawOptions:
 
 
 @attrs.define(eq=False)
-class Block:
+class TranscriptBlock:
     """One message, tool call or notice of a transcript. It keeps the lines that it last drew."""
 
     role: str

@@ -4,7 +4,7 @@ from typing import Literal
 
 from atomic.ui.chat import workflows
 from atomic.ui.chat.cards import as_typed
-from atomic.ui.chat.main import Command, MainChat
+from atomic.ui.chat.main import MainChat, SlashCommand
 from atomic.ui.chat.tasks import TASKS_DESCRIPTION, inspect_tasks
 from atomic.ui.runs import ago
 from atomic.ui.widgets.dialogs import Deletion, Picker, Row, TextDialog, confirm
@@ -199,21 +199,21 @@ async def _quit(chat: MainChat, _arguments: str) -> None:
 
 
 COMMANDS = {
-    "workflow": Command("Run, watch and control workflows", workflows.run_command, workflows.completions),
-    "workflows": Command("Resume, inspect or delete earlier runs", workflows.resume_or_inspect),
-    "model": Command("Choose the model", _choose_model),
-    "thinking": Command("Set how hard the model thinks", _choose_thinking_level),
-    "new": Command("Start a new session", _start_session),
-    "resume": Command("Go back to an earlier session", resume_session),
-    "fork": Command("Start a new session from an earlier message", _fork_session),
-    "tree": Command("Go on from any point of this session", _navigate_tree),
-    "compact": Command("Shrink the context, keeping what mentions your words", _compact),
-    "name": Command("Name this session", _name_session),
-    "copy": Command("Copy the last answer", _copy_answer),
-    "reload": Command("Read workflows, skills, extensions, keys and themes again", _reload),
-    "theme": Command("Choose the colours", _choose_theme),
-    "tasks": Command(TASKS_DESCRIPTION, inspect_tasks),
-    "login": Command("Keep a provider's API key", log_in),
-    "help": Command("List the commands and keys", _show_help),
-    "quit": Command("Leave Atomic", _quit),
+    "workflow": SlashCommand("Run, watch and control workflows", workflows.run_command, workflows.completions),
+    "workflows": SlashCommand("Resume, inspect or delete earlier runs", workflows.resume_or_inspect),
+    "model": SlashCommand("Choose the model", _choose_model),
+    "thinking": SlashCommand("Set how hard the model thinks", _choose_thinking_level),
+    "new": SlashCommand("Start a new session", _start_session),
+    "resume": SlashCommand("Go back to an earlier session", resume_session),
+    "fork": SlashCommand("Start a new session from an earlier message", _fork_session),
+    "tree": SlashCommand("Go on from any point of this session", _navigate_tree),
+    "compact": SlashCommand("Shrink the context, keeping what mentions your words", _compact),
+    "name": SlashCommand("Name this session", _name_session),
+    "copy": SlashCommand("Copy the last answer", _copy_answer),
+    "reload": SlashCommand("Read workflows, skills, extensions, keys and themes again", _reload),
+    "theme": SlashCommand("Choose the colours", _choose_theme),
+    "tasks": SlashCommand(TASKS_DESCRIPTION, inspect_tasks),
+    "login": SlashCommand("Keep a provider's API key", log_in),
+    "help": SlashCommand("List the commands and keys", _show_help),
+    "quit": SlashCommand("Leave Atomic", _quit),
 }

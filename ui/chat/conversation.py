@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from atomic.agent.collector import AgentStatus, CallRow, Row, TranscriptCollector
-from atomic.ui.chat.cards import Block
-from atomic.ui.chat.transcript import Transcript
+from atomic.ui.chat.cards import TranscriptBlock
+from atomic.ui.chat.transcript import TranscriptPane
 
 if TYPE_CHECKING:
     from atomic.agent.conversation import TranscriptEntry
@@ -17,13 +17,13 @@ _NOTICE_SENDER = "workflows"
 class ShownConversation:
     """Keeps a transcript's blocks up to date with an agent. A row keeps its block, and so what that has drawn."""
 
-    def __init__(self, transcript: Transcript) -> None:
+    def __init__(self, transcript: TranscriptPane) -> None:
         self._transcript = transcript
         self._collector = TranscriptCollector()
         self._rows_shown = 0
         """How many of the collector's rows have been given blocks."""
-        self._streaming: dict[Row, Block] = {}
-        self._open_calls: dict[Row, Block] = {}
+        self._streaming: dict[Row, TranscriptBlock] = {}
+        self._open_calls: dict[Row, TranscriptBlock] = {}
 
     @property
     def status(self) -> AgentStatus:
@@ -59,7 +59,7 @@ class ShownConversation:
             elif row.role == "user" and row.sender == _NOTICE_SENDER:
                 if not stored:
                     continue  # The notice itself was shown when it came.
-                block = Block("note", row.text)
+                block = TranscriptBlock("note", row.text)
             elif row.role in ("assistant", "thinking") and not row.text.strip():
                 continue
             settled.append(block)
@@ -68,13 +68,13 @@ class ShownConversation:
         self._streaming = {row: self._block_of(row) for row in self._collector.streaming}
         self._transcript.continue_with(settled, list(self._streaming.values()))
 
-    def _block_of(self, row: Row) -> Block:
-        block = self._streaming.get(row) or Block("tool" if isinstance(row, CallRow) else row.role)
+    def _block_of(self, row: Row) -> TranscriptBlock:
+        block = self._streaming.get(row) or TranscriptBlock("tool" if isinstance(row, CallRow) else row.role)
         _fill(block, row)
         return block
 
 
-def _fill(block: Block, row: Row) -> None:
+def _fill(block: TranscriptBlock, row: Row) -> None:
     """Copy what a row now says into its block."""
     if isinstance(row, CallRow):
         block.title = row.name

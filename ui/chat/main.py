@@ -11,10 +11,10 @@ import attrs
 from atomic.control.runtime import Runtime
 from atomic.control.views import RunView
 from atomic.ui.changes import Changes
-from atomic.ui.chat.cards import Block, as_typed
+from atomic.ui.chat.cards import TranscriptBlock, as_typed
 from atomic.ui.chat.panel import Panel
-from atomic.ui.chat.view import Chat
-from atomic.ui.connection import Connection
+from atomic.ui.chat.view import ChatView
+from atomic.ui.connection import RuntimeHandle
 from atomic.ui.leaving import Leaving
 from atomic.ui.options import Options
 from atomic.ui.preferences import Preferences
@@ -32,7 +32,7 @@ _SECOND_PRESS_SECONDS = 2
 
 
 @attrs.frozen
-class Command:
+class SlashCommand:
     """A slash command of the main chat."""
 
     description: str
@@ -48,7 +48,7 @@ class OpenRun(Protocol):
     async def __call__(self, run_id: str, stage: str | None = None, *, pick_stage: bool = False) -> None: ...
 
 
-class MainChat(Chat):
+class MainChat(ChatView):
     """The app's first view. Its commands are given the chat, and reach the rest of the app through it."""
 
     placeholder = "Message the agent, or type /"
@@ -56,12 +56,12 @@ class MainChat(Chat):
     def __init__(
         self,
         display: Display,
-        connection: Connection,
+        connection: RuntimeHandle,
         *,
         options: Options,
         preferences: Preferences,
         leaving: Leaving,
-        commands: Mapping[str, Command],
+        commands: Mapping[str, SlashCommand],
         open_run: OpenRun,
     ) -> None:
         super().__init__(display, connection, Path.cwd())
@@ -110,7 +110,9 @@ class MainChat(Chat):
                 wanted = fallback
                 fallback = None
 
-    async def _show_until_switch(self, session: "Session", early_messages: list[Block]) -> dict[str, str | None]:
+    async def _show_until_switch(
+        self, session: "Session", early_messages: list[TranscriptBlock]
+    ) -> dict[str, str | None]:
         """Show a session until the user asks for another, and return the options that name that one."""
         with self.showing(session):
             self.transcript.blocks += early_messages
@@ -127,7 +129,7 @@ class MainChat(Chat):
 
     def reload_transcript(self) -> None:
         super().reload_transcript()
-        self.transcript.blocks.insert(0, Block("banner", _WELCOME))
+        self.transcript.blocks.insert(0, TranscriptBlock("banner", _WELCOME))
 
     async def ready(self) -> "Session[Runtime]":
         """Return the session, and wait for it if it is still being opened."""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from atomic.ui.runs import TrackedRun, cost_text, status_mark
-from atomic.ui.terminal.keys import Keys
+from atomic.ui.terminal.keys import KeyBindings
 from atomic.ui.terminal.lines import Line, clamp, hints, joined, rule, shorten, spread, window
 from atomic.ui.terminal.theme import STATUS_STYLES
 from atomic.values.terminal import one_line
@@ -17,7 +17,7 @@ _COLUMNS_FOR_CARDS = 80
 class Panel:
     """Draws the runs of this process, and keeps how far the user has scrolled them."""
 
-    def __init__(self, keys: Keys) -> None:
+    def __init__(self, keys: KeyBindings) -> None:
         self._keys = keys
         self.top = 0
 

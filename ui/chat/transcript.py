@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from atomic.control.lifecycle import Notice
-from atomic.ui.chat.cards import MOST_TEXT, Block, DrawOptions
+from atomic.ui.chat.cards import MOST_TEXT, DrawOptions, TranscriptBlock
 from atomic.ui.terminal.lines import Line
 
 _NOTICE_HEADINGS = {"heartbeat": "is still running", "budget_warning": "is near its budget"}
@@ -32,11 +32,11 @@ class _Position(NamedTuple):
     line: int
 
 
-class Transcript:
+class TranscriptPane:
     """The blocks of a chat, and how far the user has scrolled. A frame draws only the blocks that it shows."""
 
     def __init__(self) -> None:
-        self.blocks: list[Block] = []
+        self.blocks: list[TranscriptBlock] = []
         self.stale = False
         """Whether the last frame showed a block that has since changed."""
         self._streaming = 0
@@ -53,14 +53,14 @@ class Transcript:
         self._streaming = 0
         self._scrolled_to = None
 
-    def continue_with(self, settled: list[Block], streaming: list[Block]) -> None:
+    def continue_with(self, settled: list[TranscriptBlock], streaming: list[TranscriptBlock]) -> None:
         """Replace the blocks of the streaming answer with those that are now settled, and those still streaming."""
         self.blocks[len(self.blocks) - self._streaming :] = [*settled, *streaming]
         self._streaming = len(streaming)
 
-    def add(self, role: str, text: str, title: str = "", style: str = "") -> Block:
+    def add(self, role: str, text: str, title: str = "", style: str = "") -> TranscriptBlock:
         """Add a block, and return it. It goes before an answer that is still streaming, which stays whole."""
-        block = Block(role, text, title, style)
+        block = TranscriptBlock(role, text, title, style)
         self.blocks.insert(len(self.blocks) - self._streaming, block)
         return block
 

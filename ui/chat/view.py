@@ -13,8 +13,8 @@ import trio
 from atomic.actors.requests import TaskView
 from atomic.control.views import PendingInput
 from atomic.ui.chat.cards import DrawOptions, as_typed
-from atomic.ui.chat.transcript import Transcript
-from atomic.ui.connection import Connection
+from atomic.ui.chat.transcript import TranscriptPane
+from atomic.ui.connection import RuntimeHandle
 from atomic.ui.runs import clock_text, cost_text
 from atomic.ui.terminal.lines import Line, hang, hints, joined, length, rule, shorten, spread
 from atomic.ui.widgets.completion import Completion
@@ -37,17 +37,17 @@ _QUEUED_SHOWN = 4
 _ACTIVITY_WORDS = {"thinking": "Thinking", "preparing_call": "Preparing a tool call", "compacting": "Compacting"}
 
 
-class Chat(View):
+class ChatView(View):
     """A view of a conversation, in which the user can write. It may show a session, or else a stage's stream."""
 
     placeholder = ""
     """What the empty editor says."""
 
-    def __init__(self, display: Display, connection: Connection, cwd: Path) -> None:
+    def __init__(self, display: Display, connection: RuntimeHandle, cwd: Path) -> None:
         super().__init__(display)
         self.connection = connection
         self.cwd = cwd
-        self.transcript = Transcript()
+        self.transcript = TranscriptPane()
         self.conversation: ShownConversation | None = None
         """What feeds the transcript, once the chat has an agent."""
         self.composer = Editor(self.keys)

@@ -60,7 +60,7 @@ class Unit:
 
 
 @attrs.frozen
-class Wire:
+class EdgeLine:
     """A line along one row, which joins each source column above it to each target column below it."""
 
     sources: tuple[int, ...]
@@ -86,7 +86,7 @@ class Band:
     y: int
     bottom: int
     units: list[Unit]
-    wires: list[Wire]
+    wires: list[EdgeLine]
 
 
 @attrs.frozen
@@ -160,7 +160,7 @@ def lay_out(parents: Mapping[str, Sequence[str]], width: int) -> Layout:
     )
 
 
-def _are_straight(wires: list[Wire]) -> bool:
+def _are_straight(wires: list[EdgeLine]) -> bool:
     return all(len({*wire.sources, *wire.targets}) == 1 for wire in wires)
 
 
@@ -275,14 +275,14 @@ _Net: TypeAlias = tuple[Unit, ...]
 """The parents that some units share, which stand for the one wire that joins them all."""
 
 
-def _route_wires(units: list[Unit], top: int) -> list[Wire]:
+def _route_wires(units: list[Unit], top: int) -> list[EdgeLine]:
     """Return the wires above a layer. No two share a column or a stretch of a row, so they meet only to cross."""
     targets_of: dict[_Net, list[Unit]] = {}
     for unit in units:
         if unit.parents:
             targets_of.setdefault(unit.parents, []).append(unit)
     net_at = _source_columns(targets_of)
-    wires: list[Wire] = []
+    wires: list[EdgeLine] = []
     for net, targets in targets_of.items():
         sources = tuple(x for x, owner in net_at.items() if owner is net)
         ends = []
@@ -296,7 +296,7 @@ def _route_wires(units: list[Unit], top: int) -> list[Wire]:
         right = max(*sources, *ends)
         taken_rows = {wire.row for wire in wires if wire.left <= right and left <= wire.right}
         row = next(row for row in itertools.count(top) if row not in taken_rows)
-        wires.append(Wire(sources, tuple(ends), row))
+        wires.append(EdgeLine(sources, tuple(ends), row))
     return wires
 
 

@@ -7,7 +7,7 @@ from atomic.control.drawing import MARKS
 from atomic.control.node_views import NodeView
 from atomic.control.views import PendingInput, RunView
 from atomic.ui.chat.stage import StageChat
-from atomic.ui.connection import Connection
+from atomic.ui.connection import RuntimeHandle
 from atomic.ui.followed_run import FollowedRun
 from atomic.ui.graph.drawing import Drawing
 from atomic.ui.graph.pages import Revisions, StepCard
@@ -36,7 +36,7 @@ class GraphView(View):
     """Shows a run's steps as cards, one of which has the focus, and opens a step's chat, question or result."""
 
     def __init__(
-        self, display: Display, connection: Connection, view: RunView, *, main_chat: CoveredChat | None
+        self, display: Display, connection: RuntimeHandle, view: RunView, *, main_chat: CoveredChat | None
     ) -> None:
         super().__init__(display)
         self._followed = FollowedRun(display, connection, view, on_answer=self._release_focus)

@@ -60,7 +60,7 @@ def canonical(key: str) -> str:
     return "+".join([*modifiers, last])
 
 
-class Keys:
+class KeyBindings:
     """The keys of each action: the defaults, with those that the user has `chosen` in their place.
 
     Raises `InvalidConfig`, which names `source`, for an unknown action or key.
@@ -77,7 +77,7 @@ class Keys:
 
     def read(self, path: Path) -> None:
         """Take the user's keys from a file. If the file is wrong, the keys stay as they were."""
-        fresh = Keys(read_config(path), path)
+        fresh = KeyBindings(read_config(path), path)
         self._keys = fresh._keys
         self._editing = fresh._editing
 

@@ -17,7 +17,7 @@ import urwid
 
 from atomic.ui.terminal.keys import canonical
 from atomic.ui.terminal.lines import CURSOR, Line, fit, length
-from atomic.ui.terminal.selection import Selection
+from atomic.ui.terminal.selection import MouseSelection
 from atomic.ui.terminal.theme import Theme, urwid_depth
 from atomic.values.errors import InvalidInput
 
@@ -28,7 +28,7 @@ _WHEEL_DIRECTIONS = {4: (0, -1), 5: (0, 1), 6: (-1, 0), 7: (1, 0)}
 _PASTED_KEYS = {"enter": "\n", "ctrl j": "\n", "tab": "\t"}
 
 
-class Scene(Protocol):
+class Drawable(Protocol):
     """What a `Terminal` draws, and gives its input to."""
 
     theme: Theme
@@ -94,9 +94,9 @@ class _Loop(urwid.MainLoop):
 class Terminal:
     """Draws a scene on the real terminal, and passes it the keys, pastes and mouse events."""
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: Drawable) -> None:
         self._scene = scene
-        self._selection = Selection()
+        self._selection = MouseSelection()
         self._pasting: list[str] | None = None
         """The characters of a paste that has begun and not ended."""
         self._printed: collections.deque[bytes] = collections.deque(maxlen=16)

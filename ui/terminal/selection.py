@@ -18,7 +18,7 @@ class _Cell(NamedTuple):
     x: int
 
 
-class Selection:
+class MouseSelection:
     """Follows the mouse's left button, and marks what it selects in each frame."""
 
     def __init__(self) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 import trio
 
-from atomic.ui.terminal.keys import Keys
+from atomic.ui.terminal.keys import KeyBindings
 from atomic.ui.terminal.lines import Line, box, cells, clamp, fit, hang, hints, paragraph, rule, shorten, window
 from atomic.ui.widgets.editor import Editor
 
@@ -17,7 +17,7 @@ _SHORT_FIELD_ROWS = 4
 class Dialog:
     """A box with a text that scrolls, controls below it, and a row of hints. Escape answers `None`."""
 
-    def __init__(self, keys: Keys, title: str, message: str = "") -> None:
+    def __init__(self, keys: KeyBindings, title: str, message: str = "") -> None:
         self.keys = keys
         self.title = title
         self.message = message
@@ -134,7 +134,14 @@ class Picker(Dialog):
     """A list to choose from, of which `shown` rows are in view. With `search`, typing narrows it."""
 
     def __init__(
-        self, keys: Keys, title: str, rows: Sequence[Row], message: str = "", *, search: bool = False, shown: int = 10
+        self,
+        keys: KeyBindings,
+        title: str,
+        rows: Sequence[Row],
+        message: str = "",
+        *,
+        search: bool = False,
+        shown: int = 10,
     ) -> None:
         super().__init__(keys, title, message)
         self.editor = Editor(keys) if search else None
@@ -293,7 +300,7 @@ def _search_line(editor: Editor, count: str, width: int) -> Line:
     return [("muted", "/ "), *fit(editor.draw(room, 1, "Type to search")[0], room), ("faint", count)]
 
 
-def confirm(keys: Keys, title: str, message: str, *, yes: str = "Yes", no: str = "No") -> Picker:
+def confirm(keys: KeyBindings, title: str, message: str, *, yes: str = "Yes", no: str = "No") -> Picker:
     """Return a dialog that answers true or false. Nothing is chosen at first, so a stray Enter approves nothing."""
     picker = Picker(keys, title, [Row(True, yes), Row(False, no)], message)
     picker.chosen = None
@@ -305,7 +312,7 @@ class TextDialog(Dialog):
 
     def __init__(
         self,
-        keys: Keys,
+        keys: KeyBindings,
         title: str,
         message: str,
         text: str = "",

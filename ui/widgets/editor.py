@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from urwid.str_util import move_next_char, move_prev_char
 
-from atomic.ui.terminal.keys import Keys
+from atomic.ui.terminal.keys import KeyBindings
 from atomic.ui.terminal.lines import CURSOR, Line, Span, cells, clean, cut
 
 _Range: TypeAlias = tuple[int, int]
@@ -18,7 +18,7 @@ _LONGEST_WORD = 500
 class Editor:
     """A text and a cursor, which keys edit. A line of the text wraps into rows on the screen."""
 
-    def __init__(self, keys: Keys, text: str = "", *, secret: bool = False) -> None:
+    def __init__(self, keys: KeyBindings, text: str = "", *, secret: bool = False) -> None:
         self.keys = keys
         self.text = text
         self.cursor = len(text)

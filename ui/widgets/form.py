@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from atomic.authoring.inputs import Parameter
 from atomic.journal.codec import as_json
-from atomic.ui.terminal.keys import Keys
+from atomic.ui.terminal.keys import KeyBindings
 from atomic.ui.terminal.lines import Line, clamp, hang, length, paragraph, shorten
 from atomic.ui.widgets.dialogs import Dialog
 from atomic.ui.widgets.editor import Editor
@@ -32,7 +32,7 @@ def _possible_values(kind: object) -> tuple[object, ...]:
 class _Field:
     """One input of the form, which is either a choice or a text."""
 
-    def __init__(self, keys: Keys, parameter: Parameter, given: Mapping[str, object]) -> None:
+    def __init__(self, keys: KeyBindings, parameter: Parameter, given: Mapping[str, object]) -> None:
         self.parameter = parameter
         self.choices = [_as_text(value) for value in _possible_values(parameter.kind)]
         self.default = "" if parameter.required else _as_text(parameter.default)
@@ -83,7 +83,7 @@ class Form(Dialog):
     """Asks for a workflow's inputs, starting from those that are `given`. It answers with the inputs by name."""
 
     def __init__(
-        self, keys: Keys, title: str, about: str, parameters: Sequence[Parameter], *, given: Mapping[str, object]
+        self, keys: KeyBindings, title: str, about: str, parameters: Sequence[Parameter], *, given: Mapping[str, object]
     ) -> None:
         super().__init__(keys, title)
         self.heading = [about] if about else []

@@ -8,7 +8,7 @@ from typing import Any
 import urwid
 
 from atomic.control.views import PendingInput
-from atomic.ui.terminal.keys import Keys
+from atomic.ui.terminal.keys import KeyBindings
 from atomic.ui.terminal.lines import CURSOR, Line, crop, hang, joined, paragraph, styled
 from atomic.ui.widgets.dialogs import Dialog, Picker, Row, TextDialog, confirm
 from atomic.ui.widgets.editor import Editor
@@ -19,7 +19,7 @@ _TITLE = "AWAITING INPUT"
 _WIDGET_IS_ELSEWHERE = "Its widget is in the process that has the run. Answer there, or as `atomic status` shows."
 
 
-def dialog_for(keys: Keys, question: PendingInput, make_widget: Callable[..., Any] | None = None) -> Dialog:
+def dialog_for(keys: KeyBindings, question: PendingInput, make_widget: Callable[..., Any] | None = None) -> Dialog:
     """Return the dialog that asks a question. A custom question needs the function that makes its author's widget."""
     dialog: Dialog
     match question.kind:
@@ -54,7 +54,7 @@ def _as_code(details: Json) -> tuple[str, str]:
 class Questionnaire(Dialog):
     """One question after another. Each takes an option, several where it allows that, or the user's own words."""
 
-    def __init__(self, keys: Keys, questions: list[Json]) -> None:
+    def __init__(self, keys: KeyBindings, questions: list[Json]) -> None:
         super().__init__(keys, _TITLE)
         self._questions = questions
         self._answers: list[Json] = [None] * len(questions)
@@ -142,7 +142,7 @@ class Questionnaire(Dialog):
 class CustomDialog(Dialog):
     """An author's own urwid widget. An error in it is shown, and leaves the question open."""
 
-    def __init__(self, keys: Keys, message: str, make_widget: Callable[..., Any] | None) -> None:
+    def __init__(self, keys: KeyBindings, message: str, make_widget: Callable[..., Any] | None) -> None:
         super().__init__(keys, _TITLE, message)
         self._widget: Any = None
         self._size: tuple[int, ...] = (40,)

@@ -10,7 +10,7 @@ import attrs
 import trio
 
 from atomic.actors.core import lone
-from atomic.ui.terminal.keys import Keys
+from atomic.ui.terminal.keys import KeyBindings
 from atomic.ui.terminal.lines import Line, fit, paragraph, styled
 from atomic.ui.terminal.screen import Terminal
 from atomic.ui.terminal.theme import BUILT_IN, Theme
@@ -45,7 +45,7 @@ class ViewStack:
     """Where the views' tasks run. The app sets it."""
 
     def __init__(self) -> None:
-        self.keys = Keys()
+        self.keys = KeyBindings()
         self.theme = Theme()
         self.terminal = Terminal(self)
         self.lifetime = trio.CancelScope()

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import trio
 
-from atomic.ui.terminal.keys import Keys
+from atomic.ui.terminal.keys import KeyBindings
 from atomic.ui.terminal.lines import Line
 from atomic.ui.widgets.dialogs import Dialog
 from atomic.ui.widgets.editor import Editor
@@ -17,7 +17,7 @@ Work = Callable[..., Awaitable[object]]
 class Display(Protocol):
     """What a view may ask of the stack that shows it. `ViewStack` documents each method."""
 
-    keys: Keys
+    keys: KeyBindings
     nursery: trio.Nursery
 
     def refresh(self) -> None: ...

@@ -11,13 +11,13 @@ from atomic.agent import toolbox
 from atomic.agent.agent_hooks import AgentHooks
 from atomic.agent.calls import ToolCalls
 from atomic.agent.conversation import Conversation
-from atomic.agent.entries import Input
+from atomic.agent.entries import InputEntry
 from atomic.agent.events import TurnEnd, showing_startup
 from atomic.agent.external.launch import OWN_TOOLS
 from atomic.agent.external.permissions import Permissions
 from atomic.agent.external.session import AcpSession
 from atomic.agent.external.session_keeper import SessionKeeper
-from atomic.agent.external.stage_tools import StageTools
+from atomic.agent.external.stage_tools import ServedTools
 from atomic.agent.external.table import vendor_for
 from atomic.agent.external.turns import ExternalTurns
 from atomic.agent.external.vendors.base import Vendor
@@ -26,7 +26,7 @@ from atomic.agent.mcp import open_mcp_tools
 from atomic.agent.message_queue import MessageQueue
 from atomic.agent.prompting import PromptRunner
 from atomic.agent.protocol import AgentOptions, AgentOwner, Answer, Incoming, Prompt
-from atomic.agent.recorder import Recorder
+from atomic.agent.recorder import ConversationRecorder
 from atomic.agent.repeats import RepeatDetector
 from atomic.agent.resources import Resources
 from atomic.agent.resources.hooks import HookContext
@@ -49,7 +49,7 @@ class ExternalAgent:
         vendor: Vendor,
         options: AgentOptions,
         owner: AgentOwner,
-        recorder: Recorder,
+        recorder: ConversationRecorder,
         resources: Resources,
         sessions: SessionKeeper,
         permissions: Permissions,
@@ -63,7 +63,7 @@ class ExternalAgent:
         self._sessions = sessions
         self._permissions = permissions
         self._tools = tools
-        self._stage_tools = StageTools()
+        self._stage_tools = ServedTools()
         self._queue = MessageQueue(recorder, owner.show)
         self._prompts = PromptRunner(options.name, recorder, owner.show, resources.expand)
         hook_context = HookContext(options.name, options.cwd, owner.show, owner.ask, self._queue.deliver)
@@ -89,7 +89,7 @@ class ExternalAgent:
         """Make no request, since another turn could be held to no length and would stay in the agent's session."""
         return None
 
-    async def _work(self, prompt: Prompt, result: StructuredOutput | None, entry: Input | None) -> Answer:
+    async def _work(self, prompt: Prompt, result: StructuredOutput | None, entry: InputEntry | None) -> Answer:
         resumed = entry is None
         if entry:
             await self._recorder.record(entry)
@@ -141,7 +141,7 @@ async def open_external(
     launch = vendor.launch(options, sandbox, services.settings)
     if launch.secrets_notice:
         options = attrs.evolve(options, system="\n\n".join(filter(None, (options.system, launch.secrets_notice))))
-    recorder = Recorder(Conversation(history), owner)
+    recorder = ConversationRecorder(Conversation(history), owner)
     permissions = Permissions(
         options=options, sandbox=sandbox, refused_kinds=launch.refused_kinds, recorder=recorder, ask_person=owner.ask
     )

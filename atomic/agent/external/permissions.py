@@ -14,7 +14,7 @@ from atomic.agent.entries import PermissionAnswered, PermissionAsked
 from atomic.agent.external.tool_call import ExternalCall
 from atomic.agent.external.vendors import BUILT_IN
 from atomic.agent.protocol import AgentOptions, AskPerson
-from atomic.agent.recorder import Recorder
+from atomic.agent.recorder import ConversationRecorder
 from atomic.sandbox.confinement import Sandbox
 from atomic.sandbox.policy import real
 from atomic.values.questions import Question
@@ -39,7 +39,7 @@ class Permissions:
     _sandbox: Sandbox
     _refused_kinds: Collection[str]
     """The kinds of call that the stage's tools leave out."""
-    _recorder: Recorder
+    _recorder: ConversationRecorder
     _ask_person: AskPerson
 
     async def allow(self, call: ExternalCall) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from atomic.agent import excerpt
 from atomic.agent.branch import ConversationBranch
-from atomic.agent.entries import Input
+from atomic.agent.entries import InputEntry
 from atomic.agent.external.vendors.base import Vendor
 from atomic.values.errors import StageFailed
 from atomic.values.messages import AssistantMessage, Image, Message, Text, UserMessage
@@ -20,7 +20,7 @@ _CONTINUE = (
 
 def note(text: str) -> UserMessage:
     """Return a message that is marked as coming from Atomic."""
-    return Input(text, origin="note").message()
+    return InputEntry(text, origin="note").message()
 
 
 def inputs_since(messages: Sequence[Message], start: int) -> list[UserMessage]:

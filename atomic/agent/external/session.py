@@ -15,7 +15,7 @@ from atomic.agent.external.vendors.base import Vendor
 from atomic.agent.mcp.listening import serve_command, serve_http
 from atomic.agent.mcp.server import ToolServer
 from atomic.agent.protocol import AgentOptions
-from atomic.agent.recorder import Recorder
+from atomic.agent.recorder import ConversationRecorder
 from atomic.agent.tools.protocol import Tool
 from atomic.models.catalog import split_effort
 from atomic.system.jsonrpc import no_methods
@@ -67,7 +67,12 @@ class AcpSession:
     _server: ToolServer
 
     def __init__(
-        self, vendor: Vendor, launch: Launch, options: AgentOptions, recorder: Recorder, processes: Processes
+        self,
+        vendor: Vendor,
+        launch: Launch,
+        options: AgentOptions,
+        recorder: ConversationRecorder,
+        processes: Processes,
     ) -> None:
         self.id = ""
         self.has_history = False

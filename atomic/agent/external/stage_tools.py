@@ -25,7 +25,7 @@ class _ServedTool:
         return await self.call_by_name(self.spec.name, call)
 
 
-class StageTools:
+class ServedTools:
     """Runs the agent's calls of the stage's tools, and keeps the results that it hands in."""
 
     def __init__(self) -> None:

@@ -6,10 +6,10 @@ from typing import Literal
 import attrs
 
 from atomic.agent.calls import masked_json
-from atomic.agent.events import Notice, Show, ToolEnd, ToolStart, ToolUpdate
+from atomic.agent.events import AgentNotice, Show, ToolEnd, ToolStart, ToolUpdate
 from atomic.agent.external.tool_call import ExternalCall
 from atomic.agent.external.vendors.base import RETRY_UPDATE, Vendor
-from atomic.agent.recorder import Recorder
+from atomic.agent.recorder import ConversationRecorder
 from atomic.agent.tools import structured
 from atomic.models.protocol import Delta, Retrying
 from atomic.values.messages import AssistantMessage, Text, Thinking, ToolCall
@@ -29,7 +29,7 @@ class TurnRecorder:
     """Records one turn. A message is recorded with its tool calls, and the next only when those have their results."""
 
     def __init__(
-        self, vendor: Vendor, recorder: Recorder, show: Show, *, model: str, stage_tools: Collection[str]
+        self, vendor: Vendor, recorder: ConversationRecorder, show: Show, *, model: str, stage_tools: Collection[str]
     ) -> None:
         self.error: str | None = None
         """The agent's own error, if that is the last thing that it said."""
@@ -113,7 +113,7 @@ class TurnRecorder:
         if notice == "retry":
             self._discard_text(text)
         elif notice == "notice" and not self.has_text:
-            self._show(Notice(hide_keys(text.strip())))
+            self._show(AgentNotice(hide_keys(text.strip())))
         else:
             if message_id != self._message_id and self.has_text:
                 text = f"\n\n{text}"

@@ -12,20 +12,20 @@ from typing import Literal
 import attrs
 import trio
 
-from atomic.agent.entries import Input
+from atomic.agent.entries import InputEntry
 from atomic.agent.events import TurnStart
 from atomic.agent.external import prompt_content
 from atomic.agent.external.permissions import Permissions
 from atomic.agent.external.program import failure
 from atomic.agent.external.session import AcpSession, PermissionRequest, TurnEnded, TurnEvent
 from atomic.agent.external.session_keeper import SessionKeeper
-from atomic.agent.external.stage_tools import StageTools
+from atomic.agent.external.stage_tools import ServedTools
 from atomic.agent.external.turn_recorder import TurnRecorder
 from atomic.agent.external.vendors.base import Vendor
 from atomic.agent.loop import INTERRUPTED
 from atomic.agent.message_queue import MessageQueue
 from atomic.agent.protocol import AgentOptions, AgentOwner
-from atomic.agent.recorder import Recorder
+from atomic.agent.recorder import ConversationRecorder
 from atomic.agent.repeats import RepeatDetector
 from atomic.agent.tools import structured
 from atomic.values import limits
@@ -73,10 +73,10 @@ class ExternalTurns:
     _vendor: Vendor
     _options: AgentOptions
     _owner: AgentOwner
-    _recorder: Recorder
+    _recorder: ConversationRecorder
     _queue: MessageQueue
     _sessions: SessionKeeper
-    _stage_tools: StageTools
+    _stage_tools: ServedTools
     _permissions: Permissions
     _repeats: RepeatDetector
     _resumed: bool
@@ -99,10 +99,10 @@ class ExternalTurns:
                 return await self._record_result(turn, self._stage_tools.accepted_result)
             stopped_at_refusal = turn.refused and not turn.recorder.has_text
             if turn.interrupted and stop_reason == "cancelled":
-                await self._recorder.record(Input(turn.warning or INTERRUPTED, origin="note"))
+                await self._recorder.record(InputEntry(turn.warning or INTERRUPTED, origin="note"))
             elif stopped_at_refusal and reminders < limits.ANSWER_CORRECTIONS:
                 reminders += 1
-                await self._recorder.record(Input(_GO_ON_AFTER_REFUSAL, origin="note"))
+                await self._recorder.record(InputEntry(_GO_ON_AFTER_REFUSAL, origin="note"))
             elif stop_reason in _STOP_REASONS and not stopped_at_refusal:
                 parts = turn.recorder.final_parts()
                 reply = AssistantMessage(parts, turn.session.model, stop=_STOP_REASONS[stop_reason])

@@ -31,7 +31,7 @@ _BUDGET = RestartBudget(restarts=FAILURES_A_MINUTE - 1, seconds=60, first_delay=
 
 logging.getLogger("mcp").addHandler(logging.NullHandler())  # Or Python prints its tracebacks over the terminal app.
 
-_connections: dict[tuple[trio.Nursery, str], "Connection"] = {}
+_connections: dict[tuple[trio.Nursery, str], "McpConnection"] = {}
 """The connections of every open runtime, by the runtime's nursery and the server's definition."""
 
 
@@ -43,11 +43,11 @@ class Connector:
     processes: Processes
     diagnose: Callable[[str, str], None]
 
-    def connection_to(self, server: Server) -> "Connection":
+    def connection_to(self, server: Server) -> "McpConnection":
         """Return the runtime's one connection to a server, whose definition must have been expanded."""
         key = (self.nursery, repr(server))
         if key not in _connections:
-            connection = Connection(server, self.processes, self.diagnose)
+            connection = McpConnection(server, self.processes, self.diagnose)
 
             async def run() -> None:
                 try:
@@ -79,7 +79,7 @@ class _Attempt:
         return self.ended.is_set() or self.scope.cancel_called
 
 
-class Connection:
+class McpConnection:
     """Starts a server when a request needs it, and again after it has stopped, unless it keeps failing."""
 
     def __init__(self, server: Server, processes: Processes, diagnose: Callable[[str, str], None]) -> None:

@@ -36,7 +36,7 @@ class ToolServer:
 
 
 @attrs.frozen
-class Caller:
+class McpClient:
     """The client that made a tool call."""
 
     _peer: Peer
@@ -79,11 +79,11 @@ class Caller:
                 await self._peer.notify("notifications/progress", report, send=self._send)
 
 
-_CALLER = contextvars.ContextVar[Caller]("caller")
+_CALLER = contextvars.ContextVar[McpClient]("caller")
 _REQUEST_STREAM = contextvars.ContextVar[Send | None]("request stream")
 
 
-def caller() -> Caller:
+def caller() -> McpClient:
     """Return the client that called the served tool which is now running."""
     return _CALLER.get()
 
@@ -142,7 +142,7 @@ class ClientSession:
             with contextlib.suppress(trio.WouldBlock):  # A slow client misses reports, and does not slow the tool.
                 texts.send_nowait(hide_keys(text))
 
-        client = Caller(self._peer, self._capabilities, _REQUEST_STREAM.get())
+        client = McpClient(self._peer, self._capabilities, _REQUEST_STREAM.get())
         _CALLER.set(client)
         call = Call(f"call_{os.urandom(8).hex()}", params.get("arguments") or {}, progress)
         async with trio.open_nursery() as nursery:

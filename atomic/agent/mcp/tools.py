@@ -12,7 +12,7 @@ import trio
 from mcp import Client, types
 
 from atomic.agent.mcp.config import Server
-from atomic.agent.mcp.connection import Connection, Connector
+from atomic.agent.mcp.connection import Connector, McpConnection
 from atomic.agent.tools.images import image_of
 from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
 from atomic.models.protocol import ToolSpec
@@ -34,7 +34,7 @@ class _ServerTool:
 
     spec: ToolSpec
     concurrent: bool
-    connection: Connection
+    connection: McpConnection
     name: str
 
     async def __call__(self, call: Call) -> Output:
@@ -69,7 +69,7 @@ def tool_name(server: str, tool: str) -> str:
     return f"{allowed[:55]}_{checksum:08x}"
 
 
-async def _tools_of(connection: Connection) -> list[Tool]:
+async def _tools_of(connection: McpConnection) -> list[Tool]:
     async def list_tools(client: Client) -> dict[str, types.Tool]:
         tools: dict[str, types.Tool] = {}
         if not client.server_capabilities.tools:

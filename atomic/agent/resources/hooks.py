@@ -10,7 +10,7 @@ import attrs
 import trio
 
 from atomic.agent.abandoning import run_abandonable
-from atomic.agent.events import Notice, Show, StatusLine
+from atomic.agent.events import AgentNotice, Show, StatusLine
 from atomic.agent.protocol import AskPerson, BudgetSpent, Incoming
 from atomic.agent.resources.extensions import Command, Hook, explain
 from atomic.agent.tools.protocol import Output
@@ -98,7 +98,7 @@ class HookContext:
 
     def notify(self, text: str) -> None:
         """Show a notice to people. The model never sees it."""
-        self._show(Notice(text))
+        self._show(AgentNotice(text))
 
     def status(self, key: str, text: str | None) -> None:
         """Set the status line with this key. A `text` of `None` clears it."""

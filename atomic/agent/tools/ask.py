@@ -41,7 +41,7 @@ class Item:
 
 
 @attrs.frozen
-class Reply:
+class GivenAnswer:
     """A person's answer to one question: one of its options, several of them, or text of their own."""
 
     question_index: int
@@ -52,7 +52,7 @@ class Reply:
 _READINESS = Item("Are you ready to move on to the next stage?", [Option(READY), Option(NOT_READY), Option(CHAT)])
 
 
-def read_replies(items: Sequence[Item], given: Json) -> list[Reply] | None:
+def read_replies(items: Sequence[Item], given: Json) -> list[GivenAnswer] | None:
     """Return a reply for each question, or `None` if the person declined to answer.
 
     Raises `InvalidInput` if what they gave does not fit the questions.
@@ -79,7 +79,7 @@ def read_replies(items: Sequence[Item], given: Json) -> list[Reply] | None:
     return [_read_reply(index, item, by_index[index]) for index, item in enumerate(items)]
 
 
-def _read_reply(index: int, item: Item, given: Json) -> Reply:
+def _read_reply(index: int, item: Item, given: Json) -> GivenAnswer:
     labels = {option.label.strip().casefold(): option.label for option in item.options}
     # `atomic answer` reads its argument as JSON, so what a person typed may arrive as a boolean or a number.
     if isinstance(given, bool):
@@ -88,19 +88,19 @@ def _read_reply(index: int, item: Item, given: Json) -> Reply:
         given = str(given)
     if isinstance(given, str) and given.strip():
         if label := labels.get(given.strip().casefold()):
-            return Reply(index, "option", label)
-        return Reply(index, "custom", given)
+            return GivenAnswer(index, "option", label)
+        return GivenAnswer(index, "custom", given)
     if isinstance(given, list) and given:
         chosen = tuple(labels.get(str(each).strip().casefold(), "") for each in given)
         if all(chosen) and item.multiSelect:
-            return Reply(index, "multi", chosen)
+            return GivenAnswer(index, "multi", chosen)
         if all(chosen) and len(chosen) == 1:
-            return Reply(index, "option", chosen[0])
+            return GivenAnswer(index, "option", chosen[0])
     wanted = "a list of its options" if item.multiSelect else "one of its options"
     raise InvalidInput(f"{item.question!r} takes {wanted}, or text, not {reprlib.repr(given)}.")
 
 
-async def _ask(ask_person: AskPerson, key: str, items: Sequence[Item], kind: str) -> list[Reply] | None:
+async def _ask(ask_person: AskPerson, key: str, items: Sequence[Item], kind: str) -> list[GivenAnswer] | None:
     """Return the person's replies, or `None` if they decline. Ask again, saying why, until the answer fits."""
     message = "\n".join(item.question for item in items)
     choices = tuple(option.label for option in items[0].options) if len(items) == 1 else ()

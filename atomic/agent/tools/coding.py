@@ -14,7 +14,7 @@ from atomic.agent.tools.editing import Editing
 from atomic.agent.tools.file_access import FileAccess
 from atomic.agent.tools.function import function_tool
 from atomic.agent.tools.protocol import Tool
-from atomic.agent.tools.reading import Reading
+from atomic.agent.tools.reading import ReadingTools
 from atomic.agent.tools.searching import Searching
 from atomic.agent.tools.shell import Shell
 from atomic.agent.tools.tasks import Tasks
@@ -84,7 +84,7 @@ def _remember_secrets(settings: Settings, api_keys: Mapping[str, str], cwd: Path
 
 def _make_tools(files: FileAccess, tasks: Tasks, processes: Processes) -> list[Tool]:
     """Return the tools in the order of `CODING_TOOL_NAMES`."""
-    reading = Reading(files)
+    reading = ReadingTools(files)
     editing = Editing(files)
     searching = Searching(files, processes)
     shell = Shell(tasks)

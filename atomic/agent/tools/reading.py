@@ -20,7 +20,7 @@ from atomic.values.secrets import hide_keys
 
 
 @attrs.frozen
-class Reading:
+class ReadingTools:
     """The tools that show files and folders. The model is sent each method's docstring."""
 
     files: FileAccess

@@ -6,7 +6,7 @@ import attrs
 
 from atomic.agent.tools.file_text import refuse_copied_mark
 from atomic.agent.tools.protocol import Call, Output, ToolError
-from atomic.agent.tools.tasks import Task, Tasks
+from atomic.agent.tools.tasks import ShellTask, Tasks
 from atomic.agent.tools.truncation import require_at_least
 from atomic.values import limits
 from atomic.values.errors import InvalidInput
@@ -96,7 +96,7 @@ def _with_note(text: str, note: str) -> str:
     return text.removesuffix("\n") + f"\n[{note}]"
 
 
-def _result(task: Task) -> Output:
+def _result(task: ShellTask) -> Output:
     """Return the result of a foreground command whose shell has exited or been stopped."""
     text = task.output.take()
     details = {"exitCode": task.exit_code}

@@ -13,7 +13,7 @@ from atomic.agent.entries import Delegated, SubagentStarted, SubagentTask, decod
 from atomic.agent.events import AgentEvent, ToolStart
 from atomic.agent.message_queue import MessageQueue
 from atomic.agent.protocol import AgentOptions, AgentOwner, Answer, BudgetSpent, Incoming
-from atomic.agent.recorder import Recorder
+from atomic.agent.recorder import ConversationRecorder
 from atomic.agent.resources.documents import Document
 from atomic.agent.tools.function import function_tool
 from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
@@ -62,7 +62,7 @@ class SubagentOwner:
     """The `AgentOwner` of a subagent. It stores entries in the parent's conversation, and uses the parent's budget."""
 
     _parent_owner: AgentOwner
-    _parent_recorder: Recorder
+    _parent_recorder: ConversationRecorder
     _task: SubagentTask
     _progress: Callable[[str], None]
 
@@ -92,7 +92,7 @@ class Subagents:
     def __init__(
         self,
         *,
-        recorder: Recorder,
+        recorder: ConversationRecorder,
         queue: MessageQueue,
         nursery: trio.Nursery,
         definitions: Callable[[], Mapping[str, Document]],

@@ -12,7 +12,7 @@ import trio
 
 from atomic.agent.tools.command_output import CommandOutput
 from atomic.sandbox.confinement import Sandbox
-from atomic.system.groups import Group, read_until
+from atomic.system.groups import ProcessGroup, read_until
 from atomic.system.processes import Processes
 from atomic.values import limits
 from atomic.values.errors import InvalidInput
@@ -35,7 +35,7 @@ _NO_TERMINAL_ENV = {
 
 
 @attrs.define(eq=False)
-class Task:
+class ShellTask:
     """A command, with all that it started. It runs until the last of them has ended."""
 
     command: str
@@ -91,10 +91,10 @@ class Tasks:
     _nursery: trio.Nursery
     _output_folder: Path
     _env: Mapping[str, str] = attrs.Factory(dict)
-    on_end: Callable[[Task], object] | None = None
+    on_end: Callable[[ShellTask], object] | None = None
     """Called when a background command ends, unless it was cancelled or `wait` is about to report it."""
-    _running: set[Task] = attrs.field(factory=set, init=False)
-    _listed: dict[str, Task] = attrs.field(factory=dict, init=False)
+    _running: set[ShellTask] = attrs.field(factory=set, init=False)
+    _listed: dict[str, ShellTask] = attrs.field(factory=dict, init=False)
     _numbers: "itertools.count[int]" = attrs.field(factory=lambda: itertools.count(1), init=False)
 
     def start(
@@ -104,7 +104,7 @@ class Tasks:
         background: bool = True,
         timeout: float | None = None,
         progress: Callable[[str], None] | None = None,
-    ) -> Task:
+    ) -> ShellTask:
         """Start a command in the sandbox, and return at once. A failure to run it becomes the task's status.
 
         It is stopped after `timeout` seconds. `progress` is given its output as it comes. Only a command in the
@@ -113,25 +113,25 @@ class Tasks:
         if background and len(self._running) >= limits.RUNNING_COMMANDS:
             raise InvalidInput(f"{limits.RUNNING_COMMANDS} commands are already running. Wait for one, or cancel it.")
         output = CommandOutput(self._output_folder, progress, self._sandbox.secret_values())
-        task = Task(command, output, background, timeout)
+        task = ShellTask(command, output, background, timeout)
         self._nursery.start_soon(self._supervise, task)
         self._running.add(task)
         if background:
             self._add_to_list(task)
         return task
 
-    def list(self) -> Sequence[Task]:
+    def list(self) -> Sequence[ShellTask]:
         """Return the background commands, and those that left something running, oldest first."""
         return [*self._listed.values()]
 
-    def get(self, id: str) -> Task:
+    def get(self, id: str) -> ShellTask:
         """Return the task with this id. Raises `InvalidInput` if there is none."""
         if id not in self._listed:
             hint = did_you_mean(id, self._listed) or " Tasks do not outlast a quit or a restart."
             raise InvalidInput(f"There is no task {id!r}.{hint}")
         return self._listed[id]
 
-    async def wait(self, id: str, timeout: float | None = None) -> Task:
+    async def wait(self, id: str, timeout: float | None = None) -> ShellTask:
         """Return the task when it has ended, or after `timeout` seconds. Cancelling the wait leaves it running."""
         task = self.get(id)
         task.waiters += 1
@@ -142,7 +142,7 @@ class Tasks:
             task.waiters -= 1
         return task
 
-    async def feed(self, id: str, text: str, *, close: bool = False) -> Task:
+    async def feed(self, id: str, text: str, *, close: bool = False) -> ShellTask:
         """Write to a task's standard input, end that input if `close` is set, and return the task.
 
         Raises `InvalidInput` if the task takes no input, has closed it or does not read it.
@@ -162,7 +162,7 @@ class Tasks:
             await task.stdin.aclose()
         return task
 
-    async def cancel(self, id: str) -> Task:
+    async def cancel(self, id: str) -> ShellTask:
         """Stop a task, and return it once its processes are gone."""
         task = self.get(id)
         await task.stop()
@@ -176,14 +176,14 @@ class Tasks:
         for task in running:
             await task.stop()
 
-    def _add_to_list(self, task: Task) -> None:
+    def _add_to_list(self, task: ShellTask) -> None:
         task.id = f"task-{next(self._numbers)}"
         self._listed[task.id] = task
         ended = [other for other in self._listed.values() if other.ended.is_set()]
         for old in ended[:-_ENDED_TASKS_KEPT]:
             del self._listed[old.id]
 
-    async def _supervise(self, task: Task) -> None:
+    async def _supervise(self, task: ShellTask) -> None:
         """Run a task, and announce its end however that comes."""
         status: Status = "cancelled"
         try:
@@ -204,14 +204,14 @@ class Tasks:
         if self.on_end and task.background and status != "cancelled" and not task.waiters:
             self.on_end(task)
 
-    async def _check_sandbox(self, task: Task) -> None:
+    async def _check_sandbox(self, task: ShellTask) -> None:
         """Disable any git hooks that the command added, and add the sandbox's notes to its output."""
         note = await self._sandbox.disarm()
         note += self._sandbox.hint(task.exit_code)
         if note:
             await task.output.add(note.encode())
 
-    async def _run(self, task: Task) -> Status:
+    async def _run(self, task: ShellTask) -> Status:
         async with self._processes.open(
             await self._sandbox.confine(self._processes, task.command),
             cwd=self._cwd,
@@ -222,7 +222,7 @@ class Tasks:
         ) as process:
             task.stdin = process.stdin
             task.started.set()
-            group = Group(process)
+            group = ProcessGroup(process)
             sinks = {process.stdout: task.output.add}
             with trio.move_on_after(task.timeout or math.inf) as deadline:
                 task.exit_code = await read_until(process.wait, sinks)

@@ -20,7 +20,7 @@ _GIT_SOURCE = r"(?:git\+)?(?P<url>(?:\w+://[^/]*/|[\w.-]+@[\w.-]+:)[^@]+)(?:@(?P
 
 
 @attrs.frozen
-class Entry:
+class PackageEntry:
     """An item of the `packages` setting."""
 
     source: str
@@ -33,7 +33,7 @@ class Entry:
 class Package:
     """A package that the settings name, whether or not it is on the disk yet."""
 
-    entry: Entry
+    entry: PackageEntry
     base: Path
     """The folder that a relative source starts from."""
 
@@ -126,8 +126,8 @@ class Package:
 
 def packages_of(layer: Layer) -> list[Package]:
     """Return the packages that one layer of the settings lists."""
-    entries = layer.get("packages", list[str | Entry]) or []
-    return [Package(Entry(each) if isinstance(each, str) else each, layer.base) for each in entries]
+    entries = layer.get("packages", list[str | PackageEntry]) or []
+    return [Package(PackageEntry(each) if isinstance(each, str) else each, layer.base) for each in entries]
 
 
 def python_files(place: Path) -> list[Path]:

@@ -13,7 +13,7 @@ import attrs
 
 from atomic.authoring.definition import Workflow
 from atomic.authoring.discovery.loading import Loader, import_or_explain, workflows_in
-from atomic.authoring.discovery.packages import Entry, Package, packages_of, python_files
+from atomic.authoring.discovery.packages import Package, PackageEntry, packages_of, python_files
 from atomic.values.errors import AtomicError
 from atomic.values.settings import Layer, Settings, agent_dir
 
@@ -126,7 +126,7 @@ class Scan:
     @functools.cached_property
     def packages(self) -> list[Package]:
         """The packages that are enabled and present. Of two entries for one package, the nearer counts."""
-        listed = [Package(Entry(source), self.settings.layers[0].base) for source in self._launch_packages]
+        listed = [Package(PackageEntry(source), self.settings.layers[0].base) for source in self._launch_packages]
         for package in listed:
             if not package.folder.exists():
                 with self._reporting(package.entry.source):

@@ -12,7 +12,7 @@ import attrs
 from atomic.actors.branch import Branch
 from atomic.actors.parts import RunParts
 from atomic.actors.prompt import PromptStep
-from atomic.actors.recorder import Recorder
+from atomic.actors.recorder import RunRecorder
 from atomic.actors.snapshots import files_of
 from atomic.actors.step import KnownResult, Step, Supplied
 from atomic.authoring.dry_run.rehearser import Rehearser
@@ -29,7 +29,7 @@ from atomic.values.records import Json
 from atomic.workspace.worktrees import Git
 
 
-def _borrow_worktree(recorder: Recorder, source: RunState, result: Json) -> None:
+def _borrow_worktree(recorder: RunRecorder, source: RunState, result: Json) -> None:
     """Use the source's worktree, if a result names one, for the one that a fork would make. It is never removed."""
     path = result.get("path", result.get("worktree")) if isinstance(result, dict) else result
     if tree := source.files.worktrees.get(str(path)):

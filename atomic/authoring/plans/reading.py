@@ -19,7 +19,7 @@ _PROBLEMS_SHOWN = 20
 
 
 @attrs.frozen
-class Node:
+class PlanNode:
     """One agent's part of a plan. Its output, which no other node has, identifies it from one revision to the next."""
 
     title: str
@@ -40,7 +40,7 @@ class Plan:
     parallel: bool
     sources: dict[str, str]
     """The file of each initial handoff, by the handoff's name."""
-    nodes: tuple[Node, ...]
+    nodes: tuple[PlanNode, ...]
 
 
 @attrs.frozen
@@ -114,7 +114,7 @@ class _Table:
 
 
 _PLAN_KEYS = ("title", "cwd", "parallel", "handoffs", "nodes")
-_NODE_KEYS = ("type", *attrs.fields_dict(Node))
+_NODE_KEYS = ("type", *attrs.fields_dict(PlanNode))
 
 
 def refuse_problems(what: object, problems: list[str]) -> None:
@@ -169,7 +169,7 @@ def parse(text: str, what: object = "This") -> Plan:
     return Plan(" ".join(title.split()), cwd or ".", parallel, sources, tuple(nodes))
 
 
-def _node(table: _Table, known: set[str], taken: dict[str, str]) -> Node:
+def _node(table: _Table, known: set[str], taken: dict[str, str]) -> PlanNode:
     """Return the node in a table. Its inputs must be among the `known` handoffs and outputs."""
     kind = table.get("type", str)
     if kind.lower() not in ("", "agent"):
@@ -177,7 +177,7 @@ def _node(table: _Table, known: set[str], taken: dict[str, str]) -> Node:
     inputs = [name.strip() if isinstance(name, str) else repr(name) for name in table.get("inputs", list)]
     for name in [name for name in inputs if name not in known][:3]:
         table.report("inputs", f"{name!r} is no handoff, and no earlier node's output.{did_you_mean(name, known)}")
-    return Node(
+    return PlanNode(
         title=" ".join(table.get("title", str, required=True).split()),
         instructions=table.get("instructions", str, required=True),
         inputs=tuple(dict.fromkeys(inputs)),

@@ -13,7 +13,7 @@ from atomic.authoring.options import StageOptions
 from atomic.authoring.plans import prompts
 from atomic.authoring.plans.folder import Folder
 from atomic.authoring.plans.journal import PlanJournal
-from atomic.authoring.plans.reading import Loaded, Node, parse
+from atomic.authoring.plans.reading import Loaded, PlanNode, parse
 from atomic.authoring.plans.tools import NodeTools, ReplannerTools, unpack
 from atomic.journal.plan_events import HandIn, OutputSubmitted, PatchDecided, PatchOpened, PatchRequest, PlanStageBegun
 from atomic.values.errors import StepFailed
@@ -64,7 +64,7 @@ class Execution:
         self._write_handoffs(*outputs)
         return PlanResult(self._plan.title, self._revision, outputs)
 
-    def _take_ready(self) -> list[Node]:
+    def _take_ready(self) -> list[PlanNode]:
         """Return the nodes that can start now, and mark them as started."""
         if self._requests:
             return []  # The nodes that are at work finish, and the replanner comes next.
@@ -78,7 +78,7 @@ class Execution:
         self._started.update(node.output for node in ready)
         return ready
 
-    async def _advance(self, node: Node | None = None) -> None:
+    async def _advance(self, node: PlanNode | None = None) -> None:
         """Run a node, if one is given, and then every node that becomes ready.
 
         The branch that gives a node its last input starts it, so replay needs only the order of the results.
@@ -115,7 +115,7 @@ class Execution:
                     self._folder.archive(file)
         return name
 
-    async def _run_node(self, node: Node) -> None:
+    async def _run_node(self, node: PlanNode) -> None:
         """Run a node's stage, and keep the output or the request for a patch that it hands in."""
         folder = self._folder
         journal = self._journal

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from atomic.actors.journal_writer import RunLog, in_thread
-from atomic.actors.recorder import Recorder
+from atomic.actors.recorder import RunRecorder
 from atomic.actors.snapshots import all_files, take_snapshot
 from atomic.agent.services import Services
 from atomic.control.files import untracked
@@ -193,7 +193,7 @@ def _changed_by_stages(state: RunState, git: Git) -> set[str]:
     return paths
 
 
-async def _record_new(recorder: Recorder, events: list[RunFact]) -> int:
+async def _record_new(recorder: RunRecorder, events: list[RunFact]) -> int:
     """Record the events that say something new, and return their size in bytes."""
     new_events = [event for event in events if _is_new(recorder.state, event)]
     for event in new_events:
@@ -208,14 +208,14 @@ def _changes_seen(parcel: Parcel | None, now: float) -> ChangesSeen:
     return ChangesSeen(now, parcel or Parcel(""))
 
 
-async def scan_git_changes(recorder: Recorder, services: Services) -> int:
+async def scan_git_changes(recorder: RunRecorder, services: Services) -> int:
     """Record which files a working run has changed in git, without the changes. Return the bytes recorded."""
     git = _git_of(Path(recorder.state.created.cwd), services)
     parcel = await _pack(recorder.state, services, git, "ids") if git else None
     return await _record_new(recorder, [_changes_seen(parcel, recorder.clock())])
 
 
-async def scan_all_changes(recorder: Recorder, services: Services) -> int:
+async def scan_all_changes(recorder: RunRecorder, services: Services) -> int:
     """Record which files a working run has changed, in git or not, and which steps may have written each.
 
     Return the bytes recorded. It does nothing unless a step that may write has finished since the last scan.

@@ -16,7 +16,7 @@ from pathlib import Path
 import trio
 
 from atomic.actors.core import Supervisor
-from atomic.actors.recorder import Recorder
+from atomic.actors.recorder import RunRecorder
 from atomic.agent.services import Services
 from atomic.control.host import Host
 from atomic.fork.fingerprints import likely_writes
@@ -45,9 +45,11 @@ class FileScanner:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._background_lock = trio.Lock()
-        self._runs: weakref.WeakValueDictionary[Recorder, _RunScanner] = weakref.WeakValueDictionary()
+        self._runs: weakref.WeakValueDictionary[RunRecorder, _RunScanner] = weakref.WeakValueDictionary()
 
-    def track(self, recorder: Recorder, supervisor: Supervisor, recipe: str) -> Callable[[int], Awaitable[None]] | None:
+    def track(
+        self, recorder: RunRecorder, supervisor: Supervisor, recipe: str
+    ) -> Callable[[int], Awaitable[None]] | None:
         """Start to scan a run's files, unless that has begun. Call it before a step that may write starts.
 
         Return the function that the step must await, with its index, before it gives its result, or `None`.
@@ -70,7 +72,7 @@ class _RunScanner:
     """Scans the files of one run. Only its background task keeps it alive."""
 
     def __init__(
-        self, recorder: Recorder, supervisor: Supervisor, services: Services, background_lock: trio.Lock
+        self, recorder: RunRecorder, supervisor: Supervisor, services: Services, background_lock: trio.Lock
     ) -> None:
         self._recorder = recorder
         self._supervisor = supervisor

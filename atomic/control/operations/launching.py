@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from atomic.actors.journal_writer import DuplicateKey, RunLog, in_thread
-from atomic.actors.requests import Outcome, Resume
+from atomic.actors.requests import RequestOutcome, Resume
 from atomic.authoring.definition import Workflow
 from atomic.control.caller import Caller
 from atomic.control.host import Elsewhere, Host
@@ -170,7 +170,7 @@ async def resume(
     cwd: Annotated[str | None, "Move the run to this folder, such as another checkout"] = None,
     restore_files: RestoreFiles = False,
     keep_files: Annotated[bool, "Go on even if the run's changes to files are gone"] = False,
-) -> Outcome:
+) -> RequestOutcome:
     """Continue a paused, blocked, failed, waiting or crashed run, without repeating finished work."""
     request = Resume(caller.actor, stage_id, message, budget)
     files = _files_policy(restore_files, keep_files)
@@ -178,7 +178,7 @@ async def resume(
     run_id = await host.resolve(run_id)
     host.listen()
 
-    async def take_up_here(log: RunLog) -> Outcome:
+    async def take_up_here(log: RunLog) -> RequestOutcome:
         if caller.forwarded:
             raise Elsewhere(run_id, host.owner)  # The process that asked is the one to take it up.
         return await take_up(host, caller, log, request, folder, files)

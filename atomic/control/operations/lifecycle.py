@@ -11,7 +11,7 @@ from atomic.actors.core import Overrun, unwrapped
 from atomic.control.caller import Caller
 from atomic.control.follow import Update, follow, follow_project, update_for_commit, update_for_release
 from atomic.control.host import Host
-from atomic.control.lifecycle import Lifecycle, Notice, lifecycle_events
+from atomic.control.lifecycle import LifecycleEvent, Notice, lifecycle_events
 from atomic.control.notices import notice_of, wanted_kinds
 from atomic.control.operations.declaring import subscription
 from atomic.control.operations.observation import Here
@@ -78,7 +78,7 @@ async def lifecycle(
     since: Annotated[int | None, "Begin after this version of the run. 0 gives its whole history"] = None,
     here: Here = False,
     details: Annotated[bool, "Also give log lines, each step's node, and when this process lets a run go"] = False,
-) -> AsyncGenerator[Lifecycle, None]:
+) -> AsyncGenerator[LifecycleEvent, None]:
     """Follow each change of status of the project's runs, in any process, and of their steps. Replay repeats none."""
     if since is not None and (since < 0 or not run_id):
         raise InvalidInput("since is a version of one run: give the run, and 0 or more.")
@@ -101,10 +101,10 @@ async def notices(host: Host, caller: Caller, *, here: Here = False) -> AsyncGen
 @trio.as_safe_channel
 async def _events(
     host: Host, caller: Caller, run_id: str | None, *, since: int | None = None, here: bool, details: bool = False
-) -> AsyncGenerator[tuple[RunState, Lifecycle], None]:
+) -> AsyncGenerator[tuple[RunState, LifecycleEvent], None]:
     """Merge the events of one run, or of all that the caller may hear, with this process's heartbeats."""
     only = await host.resolve(run_id) if run_id else None
-    send, receive = trio.open_memory_channel[tuple[RunState, Lifecycle]](64)
+    send, receive = trio.open_memory_channel[tuple[RunState, LifecycleEvent]](64)
 
     async def send_events(update: Update) -> None:
         for event in lifecycle_events(update, details=details):

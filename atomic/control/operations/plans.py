@@ -3,7 +3,7 @@
 import contextlib
 from typing import Annotated
 
-from atomic.actors.requests import Answer
+from atomic.actors.requests import AnswerGate
 from atomic.control.caller import Caller
 from atomic.control.host import Host
 from atomic.control.operations.declaring import RunId, operation
@@ -46,4 +46,4 @@ async def wake_waiting_nodes(host: Host, caller: Caller, run_id: str, target: st
 
     for gate in reports.woken_by(state, target):
         with contextlib.suppress(WorkflowRunControlError):  # Someone has just answered it.
-            await host.request(run_id, Answer(gate, prompts.SEE_MESSAGE, caller.actor))
+            await host.request(run_id, AnswerGate(gate, prompts.SEE_MESSAGE, caller.actor))

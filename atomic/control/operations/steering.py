@@ -12,12 +12,12 @@ from atomic.actors.core import ActorGone
 from atomic.actors.journal_writer import in_thread, read_state
 from atomic.actors.requests import (
     ActOnTask,
-    Answer,
+    AnswerGate,
     FailedRun,
     FindWidget,
     Halt,
     ListTasks,
-    Outcome,
+    RequestOutcome,
     Steer,
     TaskView,
     Withdraw,
@@ -56,9 +56,9 @@ async def answer(
     response: Annotated[Json, "The answer. A confirm takes yes, no, true or false"],
     *,
     prompt_id: Annotated[str | None, "The question's id or name. Give the id, so that no other is answered"] = None,
-) -> Outcome:
+) -> RequestOutcome:
     """Answer an open question, and record who did."""
-    return await host.request(run_id, Answer(prompt_id, response, caller.actor))
+    return await host.request(run_id, AnswerGate(prompt_id, response, caller.actor))
 
 
 @operation(mutates=True)
@@ -70,7 +70,7 @@ async def steer(
     message: Annotated[str, "What to tell the agent"],
     *,
     follow_up: Annotated[bool, "Deliver it when the agent would stop, and not before its next turn"] = False,
-) -> Outcome:
+) -> RequestOutcome:
     """Tell an unfinished stage something. The message is in the journal, so a crash does not lose it."""
     outcome = await host.request(run_id, Steer(stage_id, message, "after" if follow_up else "next_turn", caller.actor))
     await wake_waiting_nodes(host, caller, outcome.run_id, stage_id)
@@ -128,7 +128,7 @@ async def find_widget(host: Host, run_id: str, name: str) -> Callable[..., objec
 @operation(mutates=True)
 async def pause(
     host: Host, caller: Caller, run_id: OptionalRunId = None, *, stage_id: Step = None, all: All = False
-) -> Outcome:
+) -> RequestOutcome:
     """Hold a run in its process. Agents stop at once, running tool nodes finish, and nothing new starts."""
     return await _halt(host, caller, "pause", run_id, stage_id, all)
 
@@ -136,7 +136,7 @@ async def pause(
 @operation(mutates=True)
 async def quit(
     host: Host, caller: Caller, run_id: OptionalRunId = None, *, stage_id: Step = None, all: All = False
-) -> Outcome:
+) -> RequestOutcome:
     """Stop a run, and leave it paused for any process to resume."""
     return await _halt(host, caller, "quit", run_id, stage_id, all)
 
@@ -144,7 +144,7 @@ async def quit(
 @operation(mutates=True)
 async def cancel(
     host: Host, caller: Caller, run_id: OptionalRunId = None, *, stage_id: Step = None, all: All = False
-) -> Outcome:
+) -> RequestOutcome:
     """Stop a run for good. Aimed at one step, it raises an error there that the workflow can catch."""
     return await _halt(host, caller, "cancel", run_id, stage_id, all)
 
@@ -168,7 +168,7 @@ async def _halt(
     run_id: str | None,
     step: str | None,
     every: bool,
-) -> Outcome:
+) -> RequestOutcome:
     if every and (run_id or step):
         raise InvalidInput(f"{action} takes either one run, or all, and all takes no stage.")
     if every:
@@ -186,8 +186,8 @@ async def _active(host: Host, caller: Caller) -> list[str]:
     return [each.run_id for each in await in_thread(host.store.list_runs, host.project, statuses, 1 << 31)]
 
 
-async def _halt_each(host: Host, caller: Caller, action: str, run_ids: list[str]) -> Outcome:
-    stopped: list[Outcome] = []
+async def _halt_each(host: Host, caller: Caller, action: str, run_ids: list[str]) -> RequestOutcome:
+    stopped: list[RequestOutcome] = []
     failed: list[FailedRun] = []
 
     async def work() -> None:
@@ -208,9 +208,9 @@ async def _halt_each(host: Host, caller: Caller, action: str, run_ids: list[str]
     if failed and not stopped:
         raise WorkflowRunControlError(f"No run was stopped.{problems}", failed_runs=to_json(failed))
     if not stopped:
-        return Outcome(action, "--all", "noop", f"There is no run to {action}.")
+        return RequestOutcome(action, "--all", "noop", f"There is no run to {action}.")
     runs = "1 run" if len(stopped) == 1 else f"{len(stopped)} runs"
-    return Outcome(
+    return RequestOutcome(
         action=action,
         run_id="--all",
         status="partial" if failed else stopped[0].status,
@@ -222,7 +222,7 @@ async def _halt_each(host: Host, caller: Caller, action: str, run_ids: list[str]
 
 
 @operation(mutates=True)
-async def delete(host: Host, caller: Caller, run_id: RunId) -> Outcome:
+async def delete(host: Host, caller: Caller, run_id: RunId) -> RequestOutcome:
     """Remove a run that no process has, with its conversations, its snapshots and its clean worktrees."""
     from atomic.actors.chat.store import ChatStore
     from atomic.actors.snapshots import forget_snapshots
@@ -244,4 +244,4 @@ async def delete(host: Host, caller: Caller, run_id: RunId) -> Outcome:
         if lease:
             await in_thread(host.store.delete, lease)
     shutil.rmtree(run_folder(run_id), ignore_errors=True)
-    return Outcome("delete", run_id, "ok", f"Run {run_id[:8]} is deleted.{kept}")
+    return RequestOutcome("delete", run_id, "ok", f"Run {run_id[:8]} is deleted.{kept}")

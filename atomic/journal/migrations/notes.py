@@ -38,7 +38,7 @@ def event_for_note(at: float, name: str, value: Json) -> events.Event:
         case "info":
             return events.ChatDescribed(at, from_json(value, SessionInfo))
         case "fork" if about:
-            return fork_events.ReuseDecided(at, int(about), fork_events.Verdict(*value))
+            return fork_events.ReuseDecided(at, int(about), fork_events.ReuseVerdict(*value))
         case "fork":
             return fork_events.ForkPlanned(at, _from_camel_case(value, fork_events.ForkPlan))
         case "plan":

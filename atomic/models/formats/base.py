@@ -132,7 +132,7 @@ class Reader(abc.ABC):
         """Return the parts of the answer."""
 
 
-class Wire(abc.ABC):
+class WireFormat(abc.ABC):
     """Writes one model's requests. A message is encoded once, so each request starts with the bytes of the last."""
 
     path: ClassVar[str]

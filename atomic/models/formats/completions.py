@@ -18,7 +18,7 @@ from atomic.models.formats.base import (
     Part,
     Reader,
     Stop,
-    Wire,
+    WireFormat,
     acceptable_id,
     data_url,
     forbids_tools,
@@ -161,7 +161,7 @@ class CompletionsReader(Reader):
         return parts
 
 
-class Completions(Wire):
+class Completions(WireFormat):
     """Writes Chat Completions requests for a server of no particular vendor."""
 
     path = "/chat/completions"

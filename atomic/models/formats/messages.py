@@ -13,7 +13,7 @@ from atomic.models.formats.base import (
     Part,
     Reader,
     Stop,
-    Wire,
+    WireFormat,
     acceptable_id,
     dump_items,
     forbids_tools,
@@ -138,7 +138,7 @@ class MessagesReader(Reader):
         return parts
 
 
-class Messages(Wire):
+class Messages(WireFormat):
     """Writes Messages requests."""
 
     path = "/messages"

@@ -14,7 +14,7 @@ from atomic.models.formats.base import (
     ErrorEvent,
     Part,
     Reader,
-    Wire,
+    WireFormat,
     acceptable_id,
     data_url,
     dump_items,
@@ -96,7 +96,7 @@ class ResponsesReader(Reader):
         return parts
 
 
-class Responses(Wire):
+class Responses(WireFormat):
     """Writes Responses requests."""
 
     path = "/responses"

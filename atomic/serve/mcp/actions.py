@@ -9,7 +9,7 @@ from atomic.control.operations.declaring import RunId
 from atomic.control.runtime import Runtime
 from atomic.control.table import Operation
 from atomic.control.views import RunView
-from atomic.serve.mcp.gates import Gates
+from atomic.serve.mcp.gates import GateForms
 from atomic.serve.mcp.replies import call_json, hold_up_fields
 from atomic.values.errors import WorkflowRunControlError, WorkflowStageNotFoundError
 from atomic.values.records import Json, to_json
@@ -20,7 +20,7 @@ class Actions:
     """The methods behind `ACTIONS`. Their docstrings are what the client's model reads."""
 
     _runtime: Runtime
-    _gates: Gates
+    _gates: GateForms
 
     async def inspect(
         self,

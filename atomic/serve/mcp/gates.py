@@ -6,7 +6,7 @@ from typing import Literal
 import trio
 
 from atomic.actors.core import Watched, unwrapped
-from atomic.agent.mcp.server import Caller, caller
+from atomic.agent.mcp.server import McpClient, caller
 from atomic.control.runtime import Runtime
 from atomic.control.tool import bounded
 from atomic.control.views import PendingInput, RunView
@@ -21,7 +21,7 @@ _FORM_SECONDS = 3600.0
 """How long a form stays good for. Its client may have gone, so the question can then be put again."""
 
 
-class NotApproved(AtomicError):
+class NotConfirmed(AtomicError):
     """The client's model said yes to a question, and its user did not."""
 
     code = "not_approved"
@@ -41,7 +41,7 @@ def _form_field(question: PendingInput) -> Json:
     return None
 
 
-async def _elicit(client: Caller, workflow: str, question: PendingInput) -> Json:
+async def _elicit(client: McpClient, workflow: str, question: PendingInput) -> Json:
     """Show the user a form, and return their answer, or `None` if they gave none."""
     lines = [f"{workflow} (run {question.run_id[:8]}) asks: {question.message}"]
     if details := bounded(question.details):
@@ -54,17 +54,17 @@ async def _elicit(client: Caller, workflow: str, question: PendingInput) -> Json
 
 
 async def check_approval(runtime: Runtime, question: PendingInput, reply: Json) -> None:
-    """Raise `NotApproved` if the model's reply is a yes and the user, where they can be asked, does not say yes too."""
+    """Raise `NotConfirmed` if the model says yes and the user, where they can be asked, does not say yes too."""
     if not caller().can_elicit or question.kind != "confirm":
         return
     if not Question(question.kind, question.message, question.choices).accept(reply):
         return
     workflow = (await runtime.get_standing(question.run_id)).name
     if await _elicit(caller(), workflow, question) is not True:
-        raise NotApproved(f"The user did not say yes to {question.message!r}. Do not try it another way.")
+        raise NotConfirmed(f"The user did not say yes to {question.message!r}. Do not try it another way.")
 
 
-class Gates:
+class GateForms:
     """Shows each question's form once. A form outlasts the call that opened it, since people take longer than that."""
 
     def __init__(self, runtime: Runtime, handover: Handover, nursery: trio.Nursery) -> None:
@@ -137,7 +137,7 @@ class Gates:
                         break
         form.cancel()
 
-    async def _ask(self, client: Caller, workflow: str, question: PendingInput) -> None:
+    async def _ask(self, client: McpClient, workflow: str, question: PendingInput) -> None:
         key = (question.run_id, question.prompt_id)
         answer = None
         with trio.move_on_after(_FORM_SECONDS) as expiry:

@@ -6,12 +6,12 @@ from typing import Any
 
 import attrs
 
-from atomic.actors.requests import Outcome
+from atomic.actors.requests import RequestOutcome
 from atomic.control.commits import Change
-from atomic.control.lifecycle import Lifecycle
+from atomic.control.lifecycle import LifecycleEvent
 from atomic.control.runtime import Runtime
 
-Detach = Callable[[Runtime, str, dict[str, Any]], Awaitable[Outcome]]
+Detach = Callable[[Runtime, str, dict[str, Any]], Awaitable[RequestOutcome]]
 """Resumes a run in a new process, with the options of `resume`."""
 
 
@@ -29,7 +29,7 @@ class Handover:
 
         def committed(changes: list[Change]) -> None:
             for change in changes:
-                if isinstance(change, Lifecycle) and change.target == "run" and change.status == "pending":
+                if isinstance(change, LifecycleEvent) and change.target == "run" and change.status == "pending":
                     pending.add(change.run_id)
 
         with self._runtime.on_commits(committed):
@@ -43,7 +43,7 @@ class Handover:
         if not standing.has_owner and standing.status in ("pending", "running", "waiting"):
             await self._detach(self._runtime, run_id, {})
 
-    async def resume(self, run_id: str, **options: Any) -> Outcome:
+    async def resume(self, run_id: str, **options: Any) -> RequestOutcome:
         """Do what `Runtime.resume` does, in a new process."""
         standing = await self._runtime.get_standing(run_id)
         if standing.is_final:  # It is refused, which needs no process.

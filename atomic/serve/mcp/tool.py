@@ -16,7 +16,7 @@ from atomic.control.tool import WorkflowTool
 from atomic.control.views import RunView
 from atomic.models.protocol import ToolSpec
 from atomic.serve.mcp.actions import ACTIONS, RANGES, Actions
-from atomic.serve.mcp.gates import Gates, check_approval
+from atomic.serve.mcp.gates import GateForms, check_approval
 from atomic.serve.mcp.handover import Detach, Handover
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput
@@ -49,7 +49,7 @@ class ServedTool(WorkflowTool):
     def __init__(self, runtime: Runtime, detach: Detach, nursery: trio.Nursery) -> None:
         super().__init__(runtime, *ACTIONS)
         self._handover = Handover(runtime, detach)
-        self._gates = Gates(runtime, self._handover, nursery)
+        self._gates = GateForms(runtime, self._handover, nursery)
         self._mcp_actions = Actions(runtime, self._gates)
 
     @functools.cached_property
