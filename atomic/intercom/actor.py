@@ -74,12 +74,12 @@ class HasHeardFrom(Ask[bool]):
 
 
 @attrs.frozen
-class CloseMailbox:
+class StopMailbox:
     """Stop reading, and end."""
 
 
 MailboxMessage = (
-    Stored | Confirm | Asked | Answered | ListQuestions | ListGroups | ChangeGroup | HasHeardFrom | CloseMailbox
+    Stored | Confirm | Asked | Answered | ListQuestions | ListGroups | ChangeGroup | HasHeardFrom | StopMailbox
 )
 
 
@@ -150,7 +150,7 @@ class MailboxActor(Actor[MailboxMessage]):
                 return self._change_group(group, join=join)
             case HasHeardFrom(sender):
                 return sender in self._senders
-            case CloseMailbox():
+            case StopMailbox():
                 self._life.cancel()
         return None
 

@@ -18,7 +18,7 @@ from atomic.agent.tools.function import function_tool
 from atomic.agent.tools.protocol import Tool
 from atomic.control.host import Host
 from atomic.intercom import messages
-from atomic.intercom.actor import CloseMailbox, MailboxActor, MailboxMessage, Source, Stored
+from atomic.intercom.actor import MailboxActor, MailboxMessage, Source, StopMailbox, Stored
 from atomic.intercom.asking import Waits
 from atomic.intercom.mailbox import Identity, Mailbox
 from atomic.intercom.routing import Approve, Router, Runs
@@ -199,7 +199,7 @@ class Intercom:
     async def _close_session(self, name: str, *, delete: bool) -> None:
         if session := self._sessions.pop(name, None):
             del self._announced[name]
-            session.tell(CloseMailbox())
+            session.tell(StopMailbox())
             await session.ended()
         await self._storage.close_mailbox(name, delete=delete)
 
@@ -245,7 +245,7 @@ class Intercom:
         identity = Identity(address, supervisor=stage.state.created.session, run_id=stage.state.run_id)
         with contextlib.ExitStack() as stack:
             actor = self._host.supervisor.spawn(MailboxActor(address, (stage.group,), self._clock, services.diagnose))
-            stack.callback(actor.tell, CloseMailbox())
+            stack.callback(actor.tell, StopMailbox())
             mailbox = Mailbox(identity, actor, Waits(), self._host, self._router, self._storage, self._runs, stage)
             commands = {name: function_tool(function, name=name) for name, function in options.commands.items()}
             if is_wanted("intercom", options, services):

@@ -13,7 +13,7 @@ from atomic.control.views import RunView
 from atomic.ui.changes import Changes
 from atomic.ui.chat.cards import TranscriptBlock, as_typed
 from atomic.ui.chat.panel import Panel
-from atomic.ui.chat.view import ChatView
+from atomic.ui.chat.view import ChatScreen
 from atomic.ui.connection import RuntimeHandle
 from atomic.ui.leaving import Leaving
 from atomic.ui.options import Options
@@ -48,7 +48,7 @@ class OpenRun(Protocol):
     async def __call__(self, run_id: str, stage: str | None = None, *, pick_stage: bool = False) -> None: ...
 
 
-class MainChat(ChatView):
+class MainChat(ChatScreen):
     """The app's first view. Its commands are given the chat, and reach the rest of the app through it."""
 
     placeholder = "Message the agent, or type /"

@@ -12,7 +12,7 @@ from atomic.control.node_views import NodeView
 from atomic.journal.statuses import ENDED
 from atomic.ui.chat.conversation import ShownConversation
 from atomic.ui.chat.tasks import TASKS_DESCRIPTION, inspect_tasks
-from atomic.ui.chat.view import ChatView
+from atomic.ui.chat.view import ChatScreen
 from atomic.ui.followed_run import FollowedRun
 from atomic.ui.runs import cost_text, status_mark
 from atomic.ui.terminal.lines import Line, hints, rule, shorten, spread
@@ -22,7 +22,7 @@ from atomic.values.errors import InvalidInput
 from atomic.values.records import Json, from_json
 
 
-class StageChat(ChatView):
+class StageChat(ChatScreen):
     """Shows a stage's stream, until a question about its finished work opens a session that goes on from it."""
 
     def __init__(

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 import trio
 
 from atomic.actors.requests import TaskView
-from atomic.ui.chat.view import ChatView
+from atomic.ui.chat.view import ChatScreen
 from atomic.ui.terminal.lines import Line
 from atomic.ui.widgets.dialogs import Picker, Row, TextDialog, confirm
 from atomic.ui.widgets.markdown import code
@@ -17,7 +17,7 @@ TASKS_DESCRIPTION = "Inspect background commands and subagents"
 _POLL_SECONDS = 0.25
 
 
-async def inspect_tasks(chat: ChatView, _arguments: str = "") -> None:
+async def inspect_tasks(chat: ChatScreen, _arguments: str = "") -> None:
     """List the chat's background tasks, and open each that the user picks."""
     picker = Picker(chat.keys, "Tasks", [])
     picker.empty = "Nothing runs in the background."
@@ -33,7 +33,7 @@ async def inspect_tasks(chat: ChatView, _arguments: str = "") -> None:
             await _inspect(chat, known[task_id])
 
 
-async def _inspect(chat: ChatView, task: TaskView) -> None:
+async def _inspect(chat: ChatScreen, task: TaskView) -> None:
     """Show a task's output as it comes, and let the user send it input or cancel it."""
     task_id = task["id"]
     picker = Picker(chat.keys, task_id, [], task["text"])
@@ -69,7 +69,7 @@ async def _inspect(chat: ChatView, task: TaskView) -> None:
 
 
 @contextlib.asynccontextmanager
-async def _polling(chat: ChatView, read: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
+async def _polling(chat: ChatScreen, read: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
     """Call `read` now, and again and again while the block lasts."""
 
     async def poll() -> None:

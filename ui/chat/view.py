@@ -37,7 +37,7 @@ _QUEUED_SHOWN = 4
 _ACTIVITY_WORDS = {"thinking": "Thinking", "preparing_call": "Preparing a tool call", "compacting": "Compacting"}
 
 
-class ChatView(View):
+class ChatScreen(View):
     """A view of a conversation, in which the user can write. It may show a session, or else a stage's stream."""
 
     placeholder = ""
