@@ -445,6 +445,7 @@ def scanning(repository, monkeypatch):
         await trio.sleep_forever()
 
     monkeypatch.setattr("atomic.control.files.changes.scan_git_changes", scan_git_changes)
+    monkeypatch.setattr("atomic.control.files.scanner.BACKGROUND_DELAY", 600)  # Or it could make this scan wait.
     return begun
 
 
