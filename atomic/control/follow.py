@@ -7,7 +7,7 @@ Where its owner's socket can be reached, that says when to read, and carries the
 import contextlib
 import math
 import typing
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 
 import msgspec
 import trio
@@ -73,9 +73,8 @@ def update_for_release(hosted: Hosted) -> Update:
     return Update(state, None, (), state.version, hosted.session, released=True, failure=hosted.log.failure)
 
 
-@contextlib.contextmanager
-def listening(host: Host, listener: Callable[[Update], None]) -> Iterator[None]:
-    """Call `listener` at each commit and release in this process, before any waiter wakes."""
+def listening(host: Host, listener: Callable[[Update], None]) -> contextlib.AbstractContextManager[None]:
+    """Return a block in which `listener` hears each commit and release in this process, before any waiter wakes."""
 
     def committed(state: RunState, events: list[Event]) -> None:
         if events:
@@ -84,13 +83,7 @@ def listening(host: Host, listener: Callable[[Update], None]) -> Iterator[None]:
     def released(hosted: Hosted) -> None:
         listener(update_for_release(hosted))
 
-    host.on_commit.append(committed)
-    host.on_released.append(released)
-    try:
-        yield
-    finally:
-        host.on_commit.remove(committed)
-        host.on_released.remove(released)
+    return host.watching(committed, released)
 
 
 class _Poller:

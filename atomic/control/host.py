@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -101,8 +101,17 @@ class Hosted:
         await self.log.watched.until(lambda _: self.released)
 
 
+CommitListener = Callable[[RunState, list[Event]], None]
+"""Is called after a commit with its events, and with none when a run has been released."""
+ReleaseListener = Callable[[Hosted], None]
+"""Is called when this process has let a run go."""
+
+
 class Host:
-    """Holds one runtime's runs and their leases, and takes each request to the run that it is for."""
+    """Holds one runtime's runs and their leases, and takes each request to the run that it is for.
+
+    The listeners that it is made with last as long as it does. Subscribers come and go through `watching`.
+    """
 
     def __init__(
         self,
@@ -114,6 +123,9 @@ class Host:
         deps: object,
         serve_connection: Callable[[trio.SocketStream], Awaitable[None]],
         serve_inbox_request: Callable[[bytes], Awaitable[bytes]],
+        on_commit: Sequence[CommitListener],
+        before_release: Sequence[Callable[[RunLog], Awaitable[None]]],
+        on_released: Sequence[ReleaseListener],
     ) -> None:
         self.store = store
         self.cwd = cwd
@@ -127,11 +139,10 @@ class Host:
         name = os.urandom(8).hex()
         self.owner = Owner(name, os.uname().nodename, os.getpid(), str(socket_folder() / f"{name}.sock"))
         self.runs: Watched[dict[str, Hosted]] = Watched({})
-        self.on_commit: list[Callable[[RunState, list[Event]], None]] = []
-        """Each is called after a commit with its events, and with none when a run has been released."""
-        self.before_release: list[Callable[[RunLog], Awaitable[None]]] = []
+        self.before_release = before_release
         """Each may still add to the log of a run that has stopped."""
-        self.on_released: list[Callable[[Hosted], None]] = []
+        self._commit_listeners = list(on_commit)
+        self._release_listeners = list(on_released)
         self.definitions: dict[tuple[str, str | None], Workflow[Any]] = {}
         """The workflows that it has run, by name and source, so that results have their own types."""
         self.handed_in: weakref.WeakSet[Workflow[Any]] = weakref.WeakSet()
@@ -166,6 +177,10 @@ class Host:
             self._features[make] = make(self)
         found: T = self._features[make]
         return found
+
+    def feature_in_use(self, make: Callable[["Host"], T]) -> T | None:
+        """Return this host's instance of a feature, or `None` if nothing has needed it yet."""
+        return self._features.get(make)
 
     def start_service(self, name: str, work: Callable[[], Awaitable[object]]) -> None:
         """Run `work` for as long as the runtime lasts. It is restarted if it fails, as `run_service` describes."""
@@ -343,21 +358,34 @@ class Host:
             await trio.sleep(1)
 
     @contextlib.contextmanager
-    def watching(self, listener: Callable[[RunState, list[Event]], None]) -> Iterator[None]:
-        """Keep a listener in `on_commit` while the block lasts."""
-        self.on_commit.append(listener)
+    def watching(self, on_commit: CommitListener, on_released: ReleaseListener | None = None) -> Iterator[None]:
+        """Subscribe to this process's commits and releases while the block lasts."""
+        self._commit_listeners.append(on_commit)
+        if on_released:
+            self._release_listeners.append(on_released)
         try:
             yield
         finally:
-            self.on_commit.remove(listener)
+            self._commit_listeners.remove(on_commit)
+            if on_released:
+                self._release_listeners.remove(on_released)
 
     def announce(self, state: RunState, events: list[Event]) -> None:
-        """Tell the listeners in `on_commit` of a run's committed events."""
-        for listener in self.on_commit:
+        """Tell the listeners of a run's committed events."""
+        for listener in self._commit_listeners:
             try:
                 listener(state, events)
             except Exception as error:  # This runs in the journal's writer, which every run needs.
                 self.report_failure(error)
+
+    def announce_release(self, hosted: Hosted) -> None:
+        """Tell the listeners that this process has let a run go."""
+        for listener in self._release_listeners:
+            try:
+                listener(hosted)
+            except Exception as error:
+                self.report_failure(error)
+        self.announce(hosted.log.state, [])
 
     def start_run(self, log: RunLog, workflow: Workflow[Any], session: str | None, lineage: "Lineage | None") -> None:
         """Start the run's actor. Its `start` or `resume` must be committed."""
@@ -444,11 +472,6 @@ class _RunListener(msgspec.Struct, frozen=True):
         await host.release(log)
         del host.runs.value[log.state.run_id]
         self.hosted.released = True
-        for listener in host.on_released:
-            try:
-                listener(self.hosted)
-            except Exception as error:
-                host.report_failure(error)
-        host.announce(log.state, [])
+        host.announce_release(self.hosted)
         log.touch()
         host.runs.touch()

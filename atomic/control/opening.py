@@ -11,7 +11,7 @@ import msgspec
 import trio
 
 from atomic.actors.core import lone
-from atomic.actors.journal_writer import in_thread
+from atomic.actors.journal_writer import RunLog, in_thread
 from atomic.agent import backends
 from atomic.agent.services import AgentFactory, Services, real_time
 from atomic.authoring.definition import Workflow
@@ -20,7 +20,7 @@ from atomic.control.files import hooks as file_tracking
 from atomic.control.host import Host
 from atomic.control.launching import resume_when_block_ends
 from atomic.control.operations.lifecycle import Reporting
-from atomic.control.operations.messaging import intercom_of
+from atomic.control.operations.messaging import intercom_in_use, intercom_of
 from atomic.control.presenter import HumanInput
 from atomic.control.runtime import Runtime
 from atomic.control.views import RunView
@@ -111,6 +111,10 @@ def _assemble(store: Store, cwd: Path, settings: Settings, nursery: trio.Nursery
         if state.posts:
             intercom_of(host).report_undelivered(state, events)
 
+    async def wait_for_notices(_log: RunLog) -> None:
+        if intercom := intercom_in_use(host):
+            await intercom.wait_for_notices()
+
     dependencies = options.get("dependencies") or Dependencies()
     services = Services(
         settings,
@@ -137,12 +141,13 @@ def _assemble(store: Store, cwd: Path, settings: Settings, nursery: trio.Nursery
         deps=options.get("deps"),
         serve_connection=serve_connection,
         serve_inbox_request=serve_inbox_request,
+        on_commit=[report_undelivered, lambda state, events: reporting.committed(state, events)],
+        before_release=[lambda log: file_tracking.keep_changes_on_release(host, log), wait_for_notices],
+        on_released=[lambda hosted: resume_when_block_ends(host, hosted), lambda hosted: reporting.released(hosted)],
     )
+    reporting: Reporting = host.feature(Reporting)
     runtime = Runtime(host, Caller())
     runtime.bind_human_input(options.get("human_input"))
-    host.on_commit += [report_undelivered, host.feature(Reporting).committed]
-    host.before_release.append(functools.partial(file_tracking.keep_changes_on_release, host))
-    host.on_released.append(functools.partial(resume_when_block_ends, host))
     return runtime
 
 

@@ -75,7 +75,6 @@ class Intercom:
         self._may_have_mail = Watched(False)
         self._must_flush = False
         self._service_started = False
-        host.before_release.append(self._notices.wait_until_sent)
 
     async def send(
         self, sender: str, to: str, text: str, attachments: list[Attachment] | None, message_id: str | None
@@ -86,6 +85,10 @@ class Intercom:
     async def runs_reached(self, to: str) -> list[str]:
         """Return the ids of the runs whose stages or subagents a message to this address would reach now."""
         return await self._router.runs_reached(to)
+
+    async def wait_for_notices(self) -> None:
+        """Wait for the notices of undelivered messages that are being sent."""
+        await self._notices.wait_until_sent()
 
     def report_undelivered(self, state: RunState, events: list[Event]) -> None:
         """Tell the senders of the messages that these committed events leave unread for good."""

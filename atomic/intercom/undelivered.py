@@ -73,7 +73,7 @@ class UndeliveredNotices:
                 self._unsent.value += 1
                 self._supervisor.start(functools.partial(self._send_notice, notice))
 
-    async def wait_until_sent(self, _log: object) -> None:
+    async def wait_until_sent(self) -> None:
         """Hold up the release of a run for a moment, because the process may end with it."""
         with trio.move_on_after(_RELEASE_WAIT_SECONDS):
             await self._unsent.until(lambda count: count == 0)

@@ -10,7 +10,7 @@ import trio
 from atomic.actors.core import Overrun, unwrapped
 from atomic.control.caller import Caller
 from atomic.control.follow import Update, follow, follow_project, update_for_commit, update_for_release
-from atomic.control.host import Host
+from atomic.control.host import Host, Hosted
 from atomic.control.lifecycle import LifecycleEvent, Notice, lifecycle_events
 from atomic.control.notices import notice_of, wanted_kinds
 from atomic.control.operations.declaring import subscription
@@ -36,8 +36,7 @@ class Reporting:
         if self._reporter is None:
             from atomic.control.reporter import Reporter
 
-            reporter = self._reporter = Reporter(self._host)
-            self._host.on_released.append(lambda hosted: reporter.report(update_for_release(hosted)))
+            self._reporter = Reporter(self._host)
         return self._reporter
 
     def committed(self, state: RunState, events: list[Event]) -> None:
@@ -49,6 +48,11 @@ class Reporting:
                 self.reporter()
         if self._reporter and events:
             self._reporter.report(update_for_commit(self._host, state, events))
+
+    def released(self, hosted: Hosted) -> None:
+        """Tell the reporter, if there is one, that this process has let a run go."""
+        if self._reporter:
+            self._reporter.report(update_for_release(hosted))
 
     def _may_have_extensions(self) -> bool:
         host = self._host

@@ -42,6 +42,11 @@ def _make_intercom(host: Host) -> "Intercom":
     return Intercom(host, _RunsOfHost(host))
 
 
+def intercom_in_use(host: Host) -> "Intercom | None":
+    """Return the host's Intercom, or `None` if no message or mailbox has needed it yet."""
+    return host.feature_in_use(_make_intercom)
+
+
 def intercom_of(host: Host) -> "Intercom":
     """Return the host's Intercom, which is loaded and made when it is first needed."""
     return host.feature(_make_intercom)
