@@ -212,14 +212,17 @@ class Host:
         """Give `take_up` a run whose lease came from the queue. The lease is given up unless it hosts the run.
 
         An older copy of the run that is still here has lost its lease or is on its way out, and is stopped first.
+        This is no `request`: the lease is already taken, and that copy must not be the one to answer.
         """
-        while True:
-            async with self.claiming(lease.run_id, lease, state) as held:
-                if not isinstance(held, Hosted):
-                    await take_up(held)
-                    return
-            await held.let_go("release")
-            await held.wait_until_released()
+        while older := await self._hosted_once_settled(lease.run_id):
+            await older.let_go("release")
+            await older.wait_until_released()
+        with self.reserving(lease.run_id), trio.CancelScope(shield=True):
+            log = await self._open_log(lease, state)
+            try:
+                await take_up(log)
+            finally:
+                await self._release_unless_hosted(log)
 
     # Reading.
 
@@ -286,35 +289,43 @@ class Host:
         return run_id in self.runs.value or run_id in self._claimed.value
 
     @contextlib.asynccontextmanager
-    async def claiming(
-        self, run_id: str, taken: Lease | None = None, state: RunState | None = None
-    ) -> AsyncIterator[RunLog | Hosted]:
+    async def claiming(self, run_id: str) -> AsyncIterator[RunLog | Hosted]:
         """Yield the run if it is here, or else its log under a lease, which lasts only if the block hosts the run.
 
-        Raises `Elsewhere` if another process has it. `taken` is a lease that the caller has from the queue,
-        and `state` what it has read since.
+        Raises `Elsewhere` if another process has it.
         """
-        await self._claimed.until(lambda claimed: run_id not in claimed)
-        if hosted := self.runs.value.get(run_id):
+        if hosted := await self._hosted_once_settled(run_id):
             yield hosted
             return
         with self.reserving(run_id), trio.CancelScope(shield=True):
-            lease: Lease | Owner | None = taken or await in_thread(self.store.claim, run_id, self.owner)
+            lease = await in_thread(self.store.claim, run_id, self.owner)
             if lease is None:
                 raise WorkflowRunNotFoundError(f"Run {run_id} has been deleted.", run_id)
             if isinstance(lease, Owner):
                 raise Elsewhere(run_id, lease)
-            try:
-                log = RunLog(self.writer, lease, state or await in_thread(read_state, self.store, run_id))
-            except AtomicError:
-                if not await self._abandon(lease):
-                    self.supervisor.start(functools.partial(self._abandon_later, lease))
-                raise
+            log = await self._open_log(lease, None)
             try:
                 yield log
             finally:
-                if run_id not in self.runs.value:
-                    await self.release(log)
+                await self._release_unless_hosted(log)
+
+    async def _hosted_once_settled(self, run_id: str) -> Hosted | None:
+        """Wait until a run is not changing hands here, and return it if it is in this process."""
+        await self._claimed.until(lambda claimed: run_id not in claimed)
+        return self.runs.value.get(run_id)
+
+    async def _open_log(self, lease: Lease, state: RunState | None) -> RunLog:
+        """Return a leased run's log, reading its state unless that is given. If that fails, give the lease up."""
+        try:
+            return RunLog(self.writer, lease, state or await in_thread(read_state, self.store, lease.run_id))
+        except AtomicError:
+            if not await self._abandon(lease):
+                self.supervisor.start(functools.partial(self._abandon_later, lease))
+            raise
+
+    async def _release_unless_hosted(self, log: RunLog) -> None:
+        if log.state.run_id not in self.runs.value:
+            await self.release(log)
 
     @contextlib.contextmanager
     def reserving(self, run_id: str) -> Iterator[None]:
