@@ -6,9 +6,8 @@ from collections.abc import Mapping
 
 import attrs
 
-from atomic.agent.external.vendors import BUILT_IN
+from atomic.agent.external.vendors import BUILT_IN, configured_vendor
 from atomic.agent.external.vendors.base import AgentSettings, Vendor
-from atomic.agent.external.vendors.gemini import Gemini
 from atomic.values.budget import Budget
 from atomic.values.errors import InvalidConfig, InvalidInput
 from atomic.values.records import Json, camel, from_json, to_json
@@ -35,7 +34,8 @@ def vendor_for(settings: Settings, name: str) -> Vendor:
     for layer in settings.layers:
         if name in _entries_in(layer):
             try:
-                return _configured(name, built_in, layer)
+                entry = _read_entry(name, built_in.settings if built_in else None, layer)
+                return configured_vendor(name, built_in, entry)
             except InvalidInput as error:
                 raise InvalidConfig(f"{layer.source}: {error}") from None
     if built_in is None:
@@ -67,15 +67,6 @@ def check_budget(settings: Settings, name: str, budget: Budget) -> None:
 
 def _entries_in(layer: Layer) -> Mapping[str, Json]:
     return layer.get("agents", dict[str, dict[str, Json]]) or {}
-
-
-def _configured(name: str, built_in: Vendor | None, layer: Layer) -> Vendor:
-    settings = _read_entry(name, built_in.settings if built_in else None, layer)
-    if settings.dialect == "gemini":
-        return Gemini(name, settings)
-    if built_in is None or isinstance(built_in, Gemini):
-        return Vendor(name, settings)
-    return attrs.evolve(built_in, settings=settings)
 
 
 def _read_entry(name: str, defaults: AgentSettings | None, layer: Layer) -> AgentSettings:

@@ -94,7 +94,8 @@ class CompletionsReader(Reader):
 
     def _set_usage(self, counts: Json) -> None:
         prompt = counts.get("prompt_tokens") or 0
-        # Gemini counts thinking only in the total. DeepSeek has its own name for cached tokens.
+        # Gemini counts thinking only in the total. DeepSeek has its own name for cached tokens. Both are read here,
+        # since a provider need not name its `vendor`, and its budget would then miss those tokens.
         output = max(counts.get("completion_tokens") or 0, (counts.get("total_tokens") or 0) - prompt)
         details = counts.get("prompt_tokens_details") or {"cached_tokens": counts.get("prompt_cache_hit_tokens")}
         self.usage = usage_from_totals(prompt, output, details)
