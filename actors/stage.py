@@ -25,7 +25,7 @@ from atomic.actors.requests import ActOnTask, ListTasks
 from atomic.actors.stage_mail import StageMail
 from atomic.actors.steering import standing
 from atomic.actors.step import AskPerson
-from atomic.agent.entries import tools_called
+from atomic.agent.entries import locate_text, tools_called
 from atomic.agent.events import AgentEvent, QueueUpdate
 from atomic.agent.protocol import Agent, AgentOptions, Answer, BudgetSpent, Incoming
 from atomic.agent.services import Services
@@ -39,7 +39,7 @@ from atomic.sandbox.confinement import Sandbox
 from atomic.system.folders import run_output_folder
 from atomic.values.errors import AtomicError, Blocked, StageFailed
 from atomic.values.questions import Question
-from atomic.values.records import Json, dump
+from atomic.values.records import Json
 from atomic.values.usage import NO_USAGE, Usage
 
 READ_ONLY_TOOLS = frozenset(
@@ -281,15 +281,14 @@ class StageActor(Actor[StageMessage]):
             self._finish_job(answer)
 
     def _quote(self, text: str) -> Quote | None:
-        """Return where the conversation has these very bytes, so that the prompt's result need not repeat them."""
+        """Return where the conversation has this very text, so that the prompt's result need not repeat them."""
         if len(text) < _QUOTED_FROM or self._latest_long_entry is None:
             return None
         row, entry = self._latest_long_entry
-        encoded = dump(text)
-        start = entry.find(encoded)
-        if start < 0:
+        place = locate_text(entry, text)
+        if place is None:
             return None
-        return Quote(self._node.index, row, start, start + len(encoded))
+        return Quote(self._node.index, row, *place)
 
     # What the agent asks of its owner. `atomic.agent.protocol` describes each method.
 

@@ -242,6 +242,27 @@ def decode(stored: bytes) -> Entry:
         raise InvalidInput(f"This is no entry of a conversation: {stored[:80]!r}") from None
 
 
+def locate_text(stored: bytes, text: str) -> tuple[int, int] | None:
+    """Return the start and end of bytes in a stored entry that `load` turns into this text, or `None` if none do."""
+    encoded = dump(text)  # `encode` writes a string in this way wherever it stands.
+    start = stored.find(encoded)
+    if start < 0:
+        return None
+    return start, start + len(encoded)
+
+
+def with_prompt_renamed(stored: bytes, old_id: str, new_id: str) -> bytes:
+    """Return a stored entry with another id for the prompt that it refers to. Any other entry keeps its bytes."""
+    if _read_outline(stored).type not in (InputEntry.tag, PermissionAsked.tag):
+        return stored
+    entry = decode(stored)
+    if isinstance(entry, InputEntry) and entry.id == old_id:
+        return encode(attrs.evolve(entry, id=new_id))
+    if isinstance(entry, PermissionAsked) and entry.prompt_id == old_id:
+        return encode(attrs.evolve(entry, prompt_id=new_id))
+    return stored
+
+
 def _entry_from(data: Json) -> Entry:
     kind = _CLASSES_BY_TAG[data["type"]]
     if kind is Delegated:

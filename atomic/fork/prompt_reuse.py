@@ -14,7 +14,7 @@ from atomic.actors.journal_writer import in_thread
 from atomic.actors.prompt import PromptStep
 from atomic.actors.recorder import RunRecorder
 from atomic.actors.snapshots import all_files, files_of, keep_snapshots, record_files, take_snapshot
-from atomic.agent.entries import delivered_prompt_id
+from atomic.agent.entries import delivered_prompt_id, with_prompt_renamed
 from atomic.agent.services import Services
 from atomic.fork.fingerprints import UNKNOWN
 from atomic.fork.lineage import Lineage, key_of
@@ -244,16 +244,16 @@ class PromptReuse:
         link = step.link
         stream = twin.index if link.index is None else twin.start.within
         entries = await self._uncopied_entries(step, twin, stream)
-        old_id = self._source.node_id(twin).encode()
-        new_id = self._state.node_id(twin).encode()
-        own_entries = await in_thread(_entries_of_prompt, entries, old_id)
+        old_id = self._source.node_id(twin)
+        new_id = self._state.node_id(twin)
+        own_entries = await in_thread(_copy_of_prompt, entries, old_id, new_id)
         files = await self._keep_files(step, twin)
 
         def write_copy(index: int) -> None:
             clock = self._recorder.clock
             stage = index if link.index is None else link.index
             for entry in own_entries:
-                self._log.append_entry(stage, entry.replace(old_id, new_id))
+                self._log.append_entry(stage, entry)
             link.mark_copied(stage)
             if twin.outcome and len(entries) > len(own_entries):
                 self._later_entries[twin.index] = entries[len(own_entries) :]
@@ -280,7 +280,12 @@ def _is_prompt_of_same_stage(node: Node, twin: Node) -> bool:
     return node.start.kind == "prompt" and node.start.within == twin.start.within and node.status != "cancelled"
 
 
-def _entries_of_prompt(entries: list[bytes], prompt_id: bytes) -> list[bytes]:
+def _copy_of_prompt(entries: list[bytes], old_id: str, new_id: str) -> list[bytes]:
+    """Return a prompt's entries as the fork stores them, where the prompt has another id."""
+    return [with_prompt_renamed(stored, old_id, new_id) for stored in _entries_of_prompt(entries, old_id)]
+
+
+def _entries_of_prompt(entries: list[bytes], prompt_id: str) -> list[bytes]:
     """Return the entries up to the prompt that follows this one, or none if this one was never delivered."""
     begun = False
     for position, stored in enumerate(entries):
@@ -288,5 +293,5 @@ def _entries_of_prompt(entries: list[bytes], prompt_id: bytes) -> list[bytes]:
         if delivered is not None:
             if begun:
                 return entries[:position]
-            begun = delivered == prompt_id.decode()
+            begun = delivered == prompt_id
     return entries if begun else []

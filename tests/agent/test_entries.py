@@ -3,7 +3,7 @@ import json
 import pytest
 
 from atomic.agent import entries
-from atomic.agent.entries import Delegated, InputEntry, decode, encode
+from atomic.agent.entries import Delegated, InputEntry, PermissionAsked, decode, encode, with_prompt_renamed
 from atomic.journal.migrations.entries import convert_entry
 from atomic.values.errors import InvalidInput
 from atomic.values.messages import AssistantMessage, Text, ToolCall, ToolResult
@@ -71,3 +71,12 @@ def test_an_entry_says_what_it_calls_and_delivers_whatever_its_text_says():
 def test_a_damaged_entry_of_a_subagent_is_reported():
     with pytest.raises(InvalidInput, match="no entry of a conversation"):
         decode(b'{"type": "delegated", "task": "t", "entry": 7}')
+
+
+def test_renaming_a_prompt_changes_its_id_and_not_a_text_that_mentions_it():
+    def entries(prompt_id):
+        asked = PermissionAsked("digest", 0, Question("confirm", "Allow prompt:old?"), prompt_id)
+        return [encode(InputEntry("See prompt:old.", prompt_id)), encode(asked), encode(InputEntry("Next.", "other"))]
+
+    renamed = [with_prompt_renamed(stored, "prompt:old", "prompt:new") for stored in entries("prompt:old")]
+    assert renamed == entries("prompt:new")
