@@ -7,9 +7,9 @@ import bisect
 import operator
 from collections.abc import Callable
 
-from atomic.control.follow import Update
 from atomic.control.lifecycle import LifecycleEvent, release_event, run_level_event
 from atomic.control.node_views import Graph, question_in, title_of
+from atomic.control.updates import Update
 from atomic.journal import events
 from atomic.journal.selectors import SHOWN
 from atomic.journal.state import Node, RunState

@@ -18,6 +18,7 @@ from atomic.control.host import Host, Hosted
 from atomic.control.reading import FoundRun, look_at, read_events
 from atomic.control.stage_events import StageEvent, StoredMessages, live_events
 from atomic.control.table import OPERATIONS
+from atomic.control.updates import Update, listening, update_for_commit
 from atomic.journal.events import Event
 from atomic.journal.state import RunState
 from atomic.journal.store import Owner
@@ -34,56 +35,8 @@ MOST_BUFFERED_EVENTS = 1 << 16
 """A follower that is further behind than this gets its events from the store."""
 
 
-class Update(msgspec.Struct):
-    """What has happened to a run since the last update."""
-
-    state: RunState
-    """The run. Others share this object, so it may already be past `version`."""
-    owner: Owner | None
-    events: Sequence[Event]
-    """The events that were committed, in order."""
-    version: int
-    """How many events the run had after the last of these. Give it as `since` to go on from here."""
-    session: str | None
-    """The chat that launched or resumed the run."""
-    released: bool = False
-    """Whether this process has just let the run go."""
-    failure: AtomicError | None = None
-    """Why it had to, if it lost the lease or could not write to the journal."""
-
-
 class StreamEnded:
     """The run's owner has streamed its last piece. More come only if a process takes the run again."""
-
-
-# This process's runs, as they are committed.
-
-
-def update_for_commit(host: Host, state: RunState, events: Sequence[Event]) -> Update:
-    """Return the update for events that this process has just committed."""
-    hosted = host.runs.value.get(state.run_id)
-    if hosted:
-        return Update(state, host.owner, events, state.version, hosted.session)
-    return Update(state, None, events, state.version, state.created.session)
-
-
-def update_for_release(hosted: Hosted) -> Update:
-    """Return the update for a run that this process has just let go."""
-    state = hosted.log.state
-    return Update(state, None, (), state.version, hosted.session, released=True, failure=hosted.log.failure)
-
-
-def listening(host: Host, listener: Callable[[Update], None]) -> contextlib.AbstractContextManager[None]:
-    """Return a block in which `listener` hears each commit and release in this process, before any waiter wakes."""
-
-    def committed(state: RunState, events: list[Event]) -> None:
-        if events:
-            listener(update_for_commit(host, state, events))
-
-    def released(hosted: Hosted) -> None:
-        listener(update_for_release(hosted))
-
-    return host.watching(committed, released)
 
 
 class _Poller:
@@ -354,6 +307,8 @@ async def follow_until_stopped(host: Host, run_id: str, is_being_asked: Callable
     Return the run as it was then, since a second look might find it at work again, or `None` if no process has it.
     `is_being_asked` tells whether this process is putting one of a run's questions to a person.
     """
+    # This is not built on `follow`, which wakes at every commit and folds the events of a run that is elsewhere.
+    # Every run is waited for, so this wakes only when the status changes, and polls only the run's listing.
     poller = None
     while True:
         hosted = host.runs.value.get(run_id)

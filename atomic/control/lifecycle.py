@@ -7,8 +7,8 @@ from typing import Any
 
 import attrs
 
-from atomic.control.follow import Update
 from atomic.control.node_views import Graph, NodeView
+from atomic.control.updates import Update
 from atomic.journal import events
 from atomic.journal.selectors import SHOWN
 from atomic.journal.state import WAITS, Node

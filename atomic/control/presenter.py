@@ -10,8 +10,8 @@ import trio
 
 from atomic.actors.core import ActorGone
 from atomic.actors.requests import AnswerGate
-from atomic.control.follow import Update, listening
 from atomic.control.host import Host, Hosted
+from atomic.control.updates import Update, listening
 from atomic.control.views import PendingInput, pending_input
 from atomic.journal.events import RunChanged, StepStarted
 from atomic.journal.selectors import open_gates

@@ -11,11 +11,11 @@ from collections.abc import Callable
 import trio
 
 from atomic.actors.core import Feed
-from atomic.control.follow import Update, update_for_commit
 from atomic.control.host import Host, Hosted
 from atomic.control.lifecycle import LifecycleEvent, Notice, lifecycle_events, run_event
 from atomic.control.notices import notice_of, wanted_kinds
 from atomic.control.summaries import summarise
+from atomic.control.updates import Update, update_for_commit
 from atomic.journal.state import RunState
 from atomic.values.errors import AtomicError
 

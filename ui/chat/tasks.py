@@ -70,7 +70,10 @@ async def _inspect(chat: ChatScreen, task: TaskView) -> None:
 
 @contextlib.asynccontextmanager
 async def _polling(chat: ChatScreen, read: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
-    """Call `read` now, and again and again while the block lasts."""
+    """Call `read` now, and again and again while the block lasts.
+
+    There is nothing to follow here: a background task's output is neither committed nor streamed.
+    """
 
     async def poll() -> None:
         while True:

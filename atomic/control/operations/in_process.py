@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from atomic.actors.journal_writer import in_thread
 from atomic.authoring.definition import Workflow
 from atomic.control.caller import Caller
-from atomic.control.follow import Update, listening
 from atomic.control.host import Host
 from atomic.control.operations.messaging import ask_once
+from atomic.control.updates import Update, listening
 from atomic.intercom.messages import as_json
 from atomic.journal.events import Attachment
 from atomic.values.records import Json

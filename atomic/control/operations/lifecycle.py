@@ -9,12 +9,13 @@ import trio
 
 from atomic.actors.core import Overrun, unwrapped
 from atomic.control.caller import Caller
-from atomic.control.follow import Update, follow, follow_project, update_for_commit, update_for_release
+from atomic.control.follow import follow, follow_project
 from atomic.control.host import Host, Hosted
 from atomic.control.lifecycle import LifecycleEvent, Notice, lifecycle_events
 from atomic.control.notices import notice_of, wanted_kinds
 from atomic.control.operations.declaring import subscription
 from atomic.control.operations.observation import Here
+from atomic.control.updates import Update, update_for_commit, update_for_release
 from atomic.journal.events import Event
 from atomic.journal.state import RunState
 from atomic.values.errors import InvalidInput

@@ -9,12 +9,13 @@ import trio
 
 from atomic.actors.core import unwrapped
 from atomic.control.caller import Caller
-from atomic.control.follow import StreamEnded, Update, follow, follow_project, follow_with_pieces
+from atomic.control.follow import StreamEnded, follow, follow_project, follow_with_pieces
 from atomic.control.host import Host
 from atomic.control.operations.declaring import RunId, subscription
 from atomic.control.operations.inspection import get_run, list_runs
 from atomic.control.reading import look_at, view_with_nodes
 from atomic.control.stage_events import StageEvent
+from atomic.control.updates import Update
 from atomic.control.views import RunView
 from atomic.journal.selectors import find_step
 from atomic.journal.state import Node
