@@ -90,7 +90,7 @@ def _make_mount_points(policy: Policy) -> dict[Path, Path]:
 def _remove_at_exit(folder: Path) -> None:
     """Have the last process that uses the folder remove it. Removing it sooner would undo the others' mounts."""
     descriptor = os.open(folder, os.O_RDONLY)
-    fcntl.flock(descriptor, fcntl.LOCK_SH)
+    fcntl.flock(descriptor, fcntl.LOCK_SH)  # `filelock` cannot share a lock on a folder.
 
     @atexit.register
     def remove() -> None:

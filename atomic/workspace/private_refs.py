@@ -125,6 +125,8 @@ class PrivateRefs:
         """Yield the state under a lock between processes, and save it if the block succeeds."""
         file = self._folder / "state.json"
         with (self._folder / "lock").open("w") as lock:
+            # `filelock` would poll while it waits, make a removed folder again and, from Python 3.12, leave an audit
+            # hook that slows the whole process.
             fcntl.flock(lock, fcntl.LOCK_EX)
             state = _CopyState(**json.loads(text_of(file) or "{}"))
             yield state

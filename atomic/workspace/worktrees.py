@@ -103,6 +103,7 @@ class Git:
 @contextlib.asynccontextmanager
 async def _worktree_lock(repository: Repository) -> AsyncIterator[None]:
     """Hold the repository's lock between processes, since git fails on a worktree that another git is changing."""
+    # The lock is on the folder itself. `filelock.FileLock` needs a file, which would stay in the user's repository.
     descriptor = os.open(repository.common, os.O_RDONLY)
     try:
         pause = 0.005

@@ -84,6 +84,8 @@ class FileAccess:
                     " git's own data. Use git commands for that."
                 )
             # The lock is not on the file, which is replaced, nor anywhere that a confined command could hold it.
+            # It is not `filelock`'s, which polls while it waits and, from Python 3.12, leaves an audit hook that
+            # slows the whole process.
             lock_number = zlib.crc32(bytes(path)) % _LOCK_FILES
             with open(private_folder() / f"edit-{lock_number}.lock", "ab") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)

@@ -55,7 +55,8 @@ def _read_chat_file(path: Path) -> StoredChat | None:
     """Return the chat in a file, or `None` if nothing was ever said in it."""
     try:
         with path.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)  # Version 1 locks the file of a chat that is open.
+            # Version 1 holds `flock` on the file of a chat that is open. `filelock` has no shared `flock` to ask with.
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             data = _without_torn_line(file.read())
     except BlockingIOError:
         raise SessionInUse(f"Session {path.stem[:8]} is open in an older Atomic. Close it there first.") from None
