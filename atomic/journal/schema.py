@@ -66,20 +66,22 @@ INDEXES = {
     "runs_asking": "index {} on runs (project, asking, id) where asking = 1",
     "runs_forks": "index {} on runs (forked_from) where forked_from is not null",
     "events_run": "index {} on events (run, stream)",
-    "mailboxes_scope": "index {} on mailboxes (scope)",
     "messages_cursor": "unique index {} on messages (mailbox, cursor)",
     "messages_id": "index {} on messages (message_id, mailbox)",
     "messages_at": "index {} on messages (at)",
 }
 
 _SQLITE_TYPES: dict[type, str] = {int: "INTEGER", float: "REAL", str: "TEXT", bytes: "BLOB"}
+_WITHOUT_ROWID = ("owners", "schedules", "mailboxes", "mail_scopes", "mail_imports")
+"""Tables with a text key and short rows. SQLite keeps these in the key's own tree, and so needs no second one."""
 
 
 def create_missing_tables(connection: sqlite3.Connection) -> None:
     """Give a SQLite file the tables and indexes that it lacks. Call it inside a write transaction."""
     for name, columns in TABLES.items():
         definitions = ", ".join(_column(name, column, kind) for column, kind in columns.items())
-        connection.execute(f"create table if not exists {name} ({definitions})")
+        options = " without rowid" if name in _WITHOUT_ROWID else ""
+        connection.execute(f"create table if not exists {name} ({definitions}){options}")
     for name, index in INDEXES.items():
         connection.execute(f"create {index.format(f'if not exists {name}')}")
     connection.execute(f"pragma application_id = {APPLICATION_ID}")

@@ -11,6 +11,7 @@ from atomic.journal.events import RunCreated
 from atomic.journal.leases import Leases, Statement
 from atomic.journal.mailboxes import MailChange, MailResult, OpenMailbox, StoredMailbox
 from atomic.journal.sql_mail import (
+    IN_SCOPE,
     MAILBOX_COLUMNS,
     SAME_MESSAGE,
     MailTransaction,
@@ -18,6 +19,7 @@ from atomic.journal.sql_mail import (
     mailbox_id,
     message_key,
     placeholders,
+    scope_bounds,
 )
 from atomic.journal.statuses import RunStatus
 from atomic.journal.store import CHAT, EVENTS, Lease, Listing, Owner, Refusal, Taken, Write
@@ -333,7 +335,8 @@ class SqlStore(Leases):
 
     def mailboxes(self, scope: str, name: str | None = None) -> list[StoredMailbox]:
         if name is None:
-            rows = self._query(f"select {MAILBOX_COLUMNS} from mailboxes where scope = ? order by name", scope)
+            query = f"select {MAILBOX_COLUMNS} from mailboxes where {IN_SCOPE} order by id"
+            rows = self._query(query, *scope_bounds(scope))
         else:
             rows = self._query(f"select {MAILBOX_COLUMNS} from mailboxes where id = ?", mailbox_id(scope, name))
         holder = functools.cache(functools.partial(self._holder, self._query))
@@ -341,8 +344,8 @@ class SqlStore(Leases):
         return [each if holder(each.owner_id) else msgspec.structs.replace(each, owner_id=None) for each in found]
 
     def unread_mail(self, scope: str, owner: Owner) -> dict[str, int]:
-        query = "select name, last from mailboxes where scope = ? and owner = ? and last > taken"
-        return dict(self._query(query, scope, owner.id))
+        query = f"select name, last from mailboxes where {IN_SCOPE} and owner = ? and last > taken"
+        return dict(self._query(query, *scope_bounds(scope), owner.id))
 
     def read_mail(self, scope: str, name: str, after: int, limit: int) -> list[tuple[int, bytes]]:
         query = "select cursor, body from messages where mailbox = ? and cursor > ? order by cursor limit ?"

@@ -30,6 +30,8 @@ from atomic.values.records import dump, load
 MAILBOX_COLUMNS = "name, kind, group_names, holder, run_id, seen, last, taken, owner"
 SAME_MESSAGE = "message_id = ? and mailbox = ? and sender = ?"
 """Selects one message, given the values of `message_key`."""
+IN_SCOPE = "id >= ? and id < ? and scope = ?"
+"""Selects a scope's mailboxes through their primary key, given the values of `scope_bounds`."""
 
 _SLICE_SIZES = (256, 64, 16, 4, 1)
 """How many rows a statement may be for. With few sizes, the database has few statements to compile and to keep."""
@@ -52,6 +54,11 @@ def placeholders(values: Collection[object]) -> str:
 def mailbox_id(scope: str, name: str) -> str:
     """Return the primary key of a mailbox's row."""
     return f"{scope}/{name}"
+
+
+def scope_bounds(scope: str) -> tuple[str, str, str]:
+    """Return the values for `IN_SCOPE`. The character after "/" is "0"."""
+    return f"{scope}/", f"{scope}0", scope
 
 
 def message_key(scope: str, name: str, sender: str, message_id: str) -> MessageKey:
