@@ -36,7 +36,7 @@ class Activity:
         self._working: set[int] = set()
         self._waiting: set[int] = set()
         """The steps that wait for a person, a message or a time."""
-        self._blocks: set[_Block] = set()
+        self._blocks: dict[_Block, None] = {}
         self._other_work = 0
         """How many `other_work` blocks are open."""
         self._unwinding = 0
@@ -107,13 +107,13 @@ class Activity:
         """Wait until the block ends by itself or is lifted. Other branches go on, and when none can, the run stops."""
         seconds = max(1, reason.until - self._recorder.clock()) if reason.until else math.inf
         block = _Block(reason, step)
-        self._blocks.add(block)
+        self._blocks[block] = None
         try:
             with self.suspended(step), block.scope:
                 self._turns.leave()
                 await trio.sleep(seconds)
         finally:
-            self._blocks.discard(block)
+            del self._blocks[block]
         self._lifecycle.wake()
 
     def lift_blocks(self, code: str) -> None:

@@ -159,7 +159,7 @@ class Branch:
         """Whether it was started from a `finally` or `except` block that a step's error was passing through."""
         self.task = trio.lowlevel.current_task()
         self._counts: dict[tuple[str, str], int] = {}
-        self.open: set[str] = set()
+        self.open: dict[str, None] = {}
         """The keys of the `ctx.branch` blocks that began in it and are open."""
         self.ended: list[Tail] = []
         """The tails of those that have ended."""

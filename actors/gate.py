@@ -1,5 +1,6 @@
 """Steps that only wait: gates, timers, and the deadline of a `ctx.timeout` block."""
 
+import math
 from typing import ClassVar
 
 import trio
@@ -35,6 +36,8 @@ class Expiring(Step):
 
     async def work(self, node: Node) -> Json:
         seconds_left = self._recorder.state.time_left(node, self._recorder.clock())
+        if seconds_left == math.inf:  # Most gates have no timeout, and a deadline takes memory while they wait.
+            await trio.sleep_forever()
         with self._lifecycle.deadline(seconds_left):
             await trio.sleep_forever()
         raise StepTimeout(f"{self._what_failed} within {self.details['timeout']:g} seconds.")

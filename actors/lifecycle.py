@@ -27,7 +27,7 @@ class RunLifecycle:
         self._turns = turns
         self._clock = clock
         self._on_stopping = on_stopping
-        self._countdowns: set[Countdown] = set()
+        self._countdowns: dict[Countdown, None] = {}
         self.phase = Phase.RUNNING
         self.waits_until: float | None = None
         """In `WAITING`, the time at which a wait ends by itself, if one does."""
@@ -108,8 +108,8 @@ class RunLifecycle:
         """Cancel the block after so many seconds, not counting the time in which the run is paused."""
         with trio.CancelScope() as scope:
             countdown = Countdown(scope, math.inf if seconds is None else seconds, paused=self.phase is Phase.PAUSED)
-            self._countdowns.add(countdown)
+            self._countdowns[countdown] = None
             try:
                 yield countdown
             finally:
-                self._countdowns.remove(countdown)
+                del self._countdowns[countdown]

@@ -77,7 +77,7 @@ class OpenStages:
         self._lifecycle = lifecycle
         self.refs: dict[int, Ref[StageMessage]] = {}
         """The stages that have an actor, by index."""
-        self.paused: set[int] = set()
+        self.paused: dict[int, None] = {}
         """Those among them that have been told to pause."""
         self._starts = Watched(None)
 
@@ -96,14 +96,14 @@ class OpenStages:
     def forget(self, index: int) -> None:
         """Drop the address of a stage that has ended."""
         del self.refs[index]
-        self.paused.discard(index)
+        self.paused.pop(index, None)
 
     def pause(self, index: int, actor: str | None) -> PendingReply[None]:
         """Tell a stage to pause. The reply comes when its agent has closed."""
-        self.paused.add(index)
+        self.paused[index] = None
         return self.refs[index].send(PauseStage(actor))
 
     def resume(self, index: int, actor: str | None) -> PendingReply[None]:
         """Tell a stage to go on."""
-        self.paused.discard(index)
+        self.paused.pop(index, None)
         return self.refs[index].send(ResumeStage(actor))

@@ -25,6 +25,9 @@ class RunParts(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     """What a run's actor assembles as it starts, and gives to its body. It never leaves the actor's own tasks.
 
     Code that builds a step or a stage picks from it the parts which that one uses.
+
+    A process may hold thousands of waiting runs. So where a set is nearly always empty, the parts use the keys of a
+    dict in its place: an empty set takes 216 bytes, and an empty dict 64.
     """
 
     services: Services

@@ -11,7 +11,7 @@ from atomic.actors.admission import StepAdmission
 from atomic.actors.branch import PLACE
 from atomic.actors.budgets import Budgets
 from atomic.actors.calls import Calls
-from atomic.actors.core import Actor, ActorGone, Later, Ref, Supervisor, lone
+from atomic.actors.core import Actor, ActorGone, Later, Ref, Supervisor, Watched, lone
 from atomic.actors.endings import failed_ending
 from atomic.actors.handling import RequestHandler
 from atomic.actors.journal_writer import RunLog
@@ -71,9 +71,9 @@ class _Run(Actor[RunMessage]):
         self._body = body
         self._services = services
         self._listener = listener
-        self._assembled = trio.Event()
+        self._assembled = Watched(False)
         self._stop_began = trio.Event()
-        self._body_ended = trio.Event()
+        self._body_ended = Watched(False)
         self._released = trio.Event()
 
     async def run(self) -> None:
@@ -82,7 +82,7 @@ class _Run(Actor[RunMessage]):
         async with trio.open_nursery() as nursery:
             self._parts = self._assemble(nursery)
             self._parts.lifecycle.scopes.add(body_scope)
-            self._assembled.set()
+            self._assembled.set(True)
             with self._log.observed_by(self):
                 self._parts.turns.spawn(nursery, lambda: self._run_body(body_scope))
                 self._parts.turns.advance()
@@ -136,13 +136,13 @@ class _Run(Actor[RunMessage]):
             self._fail(error)
         finally:
             PLACE.set(None)  # A branch refers to its task, whose context would refer back.
-            self._body_ended.set()
+            self._body_ended.set(True)
 
     async def _finish(self) -> None:
         """Give the body time to unwind, record how the run stopped, and have the listener let it go."""
-        if not self._body_ended.is_set():
+        if not self._body_ended.value:
             with trio.move_on_after(UNWIND_DEADLINE):
-                await self._body_ended.wait()
+                await self._body_ended.changed()
         try:
             self._parts.lifecycle.record_ending()
             with contextlib.suppress(WorkflowRunControlError):  # The log keeps it, for whoever waits on the run.
@@ -154,8 +154,8 @@ class _Run(Actor[RunMessage]):
     # Requests.
 
     async def receive(self, message: RunMessage) -> object:
-        if not self._assembled.is_set():
-            await self._assembled.wait()
+        if not self._assembled.value:
+            await self._assembled.changed()
         if self._stop_began.is_set():
             return Later(self._refuse_once_released)
         reply = RequestHandler(self._parts, self._released).handle(message)

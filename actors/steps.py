@@ -76,7 +76,7 @@ class Steps:
         node, hashed = self._admission.match(key, asked)
         claimed = node.index if node and node.index in self._replay.unclaimed else None
         if claimed is not None:
-            self._replay.unclaimed.remove(claimed)
+            del self._replay.unclaimed[claimed]
         try:
             if branch.slot and key[1] in WAITS:
                 branch.slot.free()
@@ -188,7 +188,7 @@ class Steps:
     def _give_up(self, index: int) -> None:
         """Let go of an unfinished step whose branch was cancelled before the step could start again."""
         if self._turns.replaying:
-            self._replay.unclaimed.add(index)
+            self._replay.unclaimed[index] = None
         else:
             self._recorder.mark(index, "cancelled")
 

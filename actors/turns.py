@@ -70,7 +70,7 @@ class Turns:
         """Tasks to wake, and functions that start tasks and return how many. They go before any result."""
         self._claims: dict[Turn, Ticket] = {}
         """The tasks that wait for a turn which has yet to come."""
-        self.passed: set[Turn] = set()
+        self.passed: dict[Turn, None] = {}
         """Results that nobody was waiting for. They can still be claimed."""
         self._holders: set[Task] = set()
         self._asleep: set[Ticket] = set()
@@ -109,7 +109,7 @@ class Turns:
             return
         ticket = Ticket()
         if turn in self.passed:
-            self.passed.remove(turn)
+            del self.passed[turn]
             self._ready.append(ticket)
         else:
             self._claims[turn] = ticket
@@ -202,7 +202,7 @@ class Turns:
             elif ticket and ticket.task:
                 self._grant(ticket)
             elif ticket or self._passing or not self.replaying or turn in self._optional:
-                self.passed.add(turn)
+                self.passed[turn] = None
             else:
                 self._results.appendleft(turn)
                 if not self._stalled:

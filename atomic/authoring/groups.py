@@ -182,13 +182,13 @@ def own_branch(key: object) -> Iterator[None]:
         raise NotReplayable(f"Two tasks are in branch {name} at once. Give each its own key.")
     path = f"{parent.path}~{name}{parent.key('branch', name)[3] or ''}"
     branch = Branch(path, parent.frame, parent.tail, None, parent)
-    parent.open.add(name)
+    parent.open[name] = None
     token = PLACE.set(branch)
     try:
         yield
     finally:
         PLACE.reset(token)
-        parent.open.remove(name)
+        del parent.open[name]
         parent.ended.append(branch.tail)
         if not parent.open:
             parent.tail = Tail.join(parent.ended, parent.tail)

@@ -93,7 +93,7 @@ class ClassIndex:
     def __init__(self, namespace: Mapping[str, Any] | None = None) -> None:
         self._namespace = namespace or {}
         self._known: dict[str, type] = {}
-        self._ambiguous: set[str] = set()
+        self._ambiguous: dict[str, None] = {}
         """Names that a function has given to several classes, one in each of its calls."""
         self._shapes: dict[type, RecordShape | None] = {}
 
@@ -106,7 +106,7 @@ class ClassIndex:
             qualname = _UNBOUND + qualname
         name = f"{module}:{qualname}"
         if self._known.setdefault(name, kind) is not kind:
-            self._ambiguous.add(name)
+            self._ambiguous[name] = None
         return name
 
     def shape_of(self, kind: Any, asked_only: bool) -> RecordShape | None:

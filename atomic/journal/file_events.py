@@ -208,7 +208,7 @@ class FileState(msgspec.Struct):
     seen: Parcel | None = None
     made: dict[str, MadeFile] = msgspec.field(default_factory=dict)
     scanned_through: dict[Scan, int] = msgspec.field(default_factory=dict)
-    scanned_tools: set[int] = msgspec.field(default_factory=set)
+    scanned_tools: dict[int, None] = msgspec.field(default_factory=dict)
     inherited: Work = Work()
 
     @property
@@ -238,7 +238,7 @@ class FileState(msgspec.Struct):
             case ScanFinished():
                 self.scanned_through[event.scan] = event.through
             case ToolScanned():
-                self.scanned_tools.add(event.step)
+                self.scanned_tools[event.step] = None
             case WorkInherited():
                 self.inherited = event.work
             case _:

@@ -48,11 +48,11 @@ class Replay:
         self.recorded: dict[Key, Node] = {}
         self.unasked: dict[int, Node] = {}
         """Steps with a result that the body has yet to ask for."""
-        self.waited: set[int] = set()
+        self.waited: dict[int, None] = {}
         """Nested workflows that had a gate or timer inside."""
-        self.unclaimed: set[int] = set()
+        self.unclaimed: dict[int, None] = {}
         """Steps that look unfinished, and that the body is not waiting on."""
-        self.optional: set[Turn] = set()
+        self.optional: dict[Turn, None] = {}
         """Decisions. One that was made for an error is not asked for once that error is tried again."""
         turns: list[tuple[int, Turn]] = []
         for node in state.nodes:
@@ -62,7 +62,7 @@ class Replay:
             self.recorded[start.branch, start.kind, start.name, start.occurrence] = node
             covered = start.within is not None and self._is_covered(node)
             if node.status in UNFINISHED and (covered or not start.block):
-                self.unclaimed.add(node.index)
+                self.unclaimed[node.index] = None
             if covered:
                 continue
             if start.block:
@@ -70,7 +70,7 @@ class Replay:
             if node.outcome:
                 turns.append((node.settled, result_turn(node.index)))
                 if start.kind == "decision":
-                    self.optional.add(result_turn(node.index))
+                    self.optional[result_turn(node.index)] = None
                 else:
                     self.unasked[node.index] = node
         self.order = [turn for _, turn in sorted(turns)]
@@ -80,7 +80,8 @@ class Replay:
         """Return whether the body will not ask for the step: it is an inner gate, or inside a finished workflow."""
         enclosing = list(self._state.enclosing(node))
         if node.start.kind in WAITS:
-            self.waited.update(outer.index for outer in enclosing)
+            for outer in enclosing:
+                self.waited[outer.index] = None
         return self._state.is_inner_gate(node) or any(outer.outcome for outer in enclosing)
 
     def given_up(self) -> list[int]:
@@ -89,7 +90,7 @@ class Replay:
         for node in self._state.nodes:
             if node.index not in self.unclaimed and not node.outcome:
                 still_asked.update(node.inner_gates)
-        return sorted(self.unclaimed - still_asked)
+        return sorted(self.unclaimed.keys() - still_asked)
 
     def changed(self, node: Node, asked: str) -> str:
         """Return why a step that asks for something else than it recorded cannot be replayed."""

@@ -113,7 +113,7 @@ class RunState(msgspec.Struct):
     crashes: events.CrashesCounted | None = None
     chat_info: SessionInfo | None = None
     stage_setups: dict[int, events.StageSetup] = msgspec.field(default_factory=dict)
-    withdrawn: set[str] = msgspec.field(default_factory=set)
+    withdrawn: frozenset[str] = frozenset()
     """The ids of the steering messages that were taken back."""
     kept_replies: dict[str, events.Posted] = msgspec.field(default_factory=dict)
     """By their questions' keys."""
@@ -249,7 +249,7 @@ class RunState(msgspec.Struct):
             case events.StageConfigured():
                 self.stage_setups[event.step] = event.setup
             case events.SteerWithdrawn():
-                self.withdrawn.add(event.id)
+                self.withdrawn |= {event.id}
             case events.ReplyKept():
                 self.kept_replies[event.question] = event.reply
             case ForkPlanned():

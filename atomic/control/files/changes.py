@@ -267,7 +267,7 @@ def _never_scanned(state: RunState) -> list[str]:
 
     A tool that is called too quickly for a scan of each call is judged by its earlier calls.
     """
-    unscanned = {node.index for node in untracked.unscanned_tools(state)} - state.files.scanned_tools
+    unscanned = {node.index for node in untracked.unscanned_tools(state)} - state.files.scanned_tools.keys()
     unscanned_names = {state.nodes[index].start.name for index in unscanned}
     scanned_names = {node.start.name for node in state.nodes if node.settled and node.index not in unscanned}
     return sorted(repr(name) for name in unscanned_names - scanned_names)
