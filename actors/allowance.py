@@ -41,9 +41,19 @@ class Allowance:
 
     def reserve(self, frame: WorkflowCall | None, model: str, request: Request) -> Reservation:
         """Return a reservation that counts a request towards every cap above the stage while it is under way."""
-        if not self._caps(frame):
+        if not self._has_budget(frame) or not self._caps(frame):
             return contextlib.nullcontext()
         return self._services.in_flight.reserve(model, request, lambda: self._caps(frame))
+
+    def _has_budget(self, frame: WorkflowCall | None) -> bool:
+        """Return whether any budget is above the stage. Most stages have none, and each request asks."""
+        if self._state.budget or self._own_budget or self._services.shared_cap:
+            return True
+        while frame is not None:
+            if frame.budget:
+                return True
+            frame = frame.outer
+        return False
 
     def _caps(self, frame: WorkflowCall | None) -> list[Cap]:
         """Return the budgets above the stage that limit tokens or cost, as they stand now."""
@@ -63,6 +73,8 @@ class Allowance:
             await trio.lowlevel.checkpoint()
         if self._recorder.stopping:
             raise Stopping
+        if not self._has_budget(frame):
+            return
         for budget, node in self._budgets_above(frame):
             if budget:
                 self._check_measurable(budget, model, priced)

@@ -136,7 +136,7 @@ class JournalWriter(Actor[Never]):
     async def _commit_runs(self) -> None:
         self._writing = True
         deadline = time.monotonic() + LINGER_SECONDS
-        while any(log.expects_more() for log in self._due.value) and time.monotonic() < deadline:
+        while any(map(RunLog.expects_more, self._due.value)) and time.monotonic() < deadline:
             await trio.lowlevel.checkpoint()
         await self.commit()
         for _ in range(2 if self._due.value else 0):  # Those whom it woke may add to the next commit.
@@ -193,11 +193,14 @@ class JournalWriter(Actor[Never]):
         self._due.value = []
         self._writing = True
         self._alone = logs[0].lease if len(logs) == 1 else None
-        batches = [(log, batch) for log in logs if (batch := log.take())]
+        batches: dict[RunLog, QueuedWrite] = {}
+        for log in logs:
+            if batch := log.take():
+                batches[log] = batch
         refused: dict[str, Refusal] = {}
         failure = None
         try:
-            refused = await self._write([batch for _, batch in batches]) if batches else {}
+            refused = await self._write(batches.values()) if batches else {}
         except WorkflowRunStorageError as error:
             failure = error
         except BaseException as error:  # A store of the user's own, or a signal handler, may raise anything.
@@ -205,7 +208,7 @@ class JournalWriter(Actor[Never]):
             if not isinstance(error, Exception):
                 raise
         finally:
-            for log, batch in batches:
+            for log, batch in batches.items():
                 try:
                     log.settle(batch, failure or refused.get(log.lease.run_id))
                 except Exception as error:  # One run's bug must not stop the writer, on which all the others wait.
@@ -214,20 +217,25 @@ class JournalWriter(Actor[Never]):
             if self._due.value or self._mail:
                 self._due.touch()
 
-    async def _write(self, batches: list["QueuedWrite"]) -> dict[str, Refusal]:
-        writes = [batch.write for batch in batches]
-        sync = any(batch.sync for batch in batches)
+    async def _write(self, batches: Iterable["QueuedWrite"]) -> dict[str, Refusal]:
+        writes = []
+        sync = False
+        size = 0
+        for batch in batches:
+            writes.append(batch.write)
+            sync |= batch.sync
+            size += batch.size
         if sync or self._disk_is_fast or self._unsynced_in_thread == COMMITS_BETWEEN_PROBES:
             self._unsynced_in_thread = 0
         else:
             self._unsynced_in_thread += 1
             sync = self._unsynced_in_thread == COMMITS_BETWEEN_PROBES
 
-        def begin(wait: bool) -> dict[str, Refusal]:
+        def begin(wait: bool) -> "dict[str, Refusal]":  # Unquoted, the annotation would be built for every commit.
             return self.store.write(writes, sync=sync, wait=wait)
 
         write: Callable[[bool], dict[str, Refusal]] = begin
-        inline = self._disk_is_fast and sum(batch.size for batch in batches) < LARGE_COMMIT_BYTES
+        inline = self._disk_is_fast and size < LARGE_COMMIT_BYTES
         while inline:
             try:
                 return self._timed(write, False, writes, sync)
@@ -244,7 +252,10 @@ class JournalWriter(Actor[Never]):
     ) -> dict[str, Refusal]:
         began = time.monotonic()
         refused = write(wait)
-        quick = time.monotonic() - began < FAST_COMMIT_SECONDS + 1e-5 * sum(len(write.rows) for write in writes)
+        allowed = FAST_COMMIT_SECONDS
+        for each in writes:
+            allowed += 1e-5 * len(each.rows)
+        quick = time.monotonic() - began < allowed
         # Only a sync shows that the disk is fast.
         self._disk_is_fast = self.store.never_blocks or (quick and (sync or self._disk_is_fast))
         return refused

@@ -30,15 +30,17 @@ class Showing(Feed[_Item]):
 
     def publish(self, item: _Item) -> None:
         stage, event = item
-        if event.tag in ("delta", "tool_execution_start", "tool_execution_update"):
+        tag = event.tag
+        if tag in ("delta", "tool_execution_start", "tool_execution_update"):
             if stage not in self._since_last_message:
                 self._since_last_message[stage] = deque(maxlen=_MOST_KEPT)
             self._since_last_message[stage].append(event)
-        elif event.tag in ("message_end", "retrying", "agent_end"):
+        elif tag in ("message_end", "retrying", "agent_end"):
             self._since_last_message.pop(stage, None)
-        elif event.tag in ("queue_update", "status_line", "turn_start"):
-            self._still_true.setdefault(stage, {})[event.tag, getattr(event, "key", "")] = event
-        super().publish(item)
+        elif tag in ("queue_update", "status_line", "turn_start"):
+            self._still_true.setdefault(stage, {})[tag, getattr(event, "key", "")] = event
+        if self._subscribers:
+            super().publish(item)
 
     @contextlib.contextmanager
     def subscribe(self, backlog: int = 4096) -> "Iterator[trio.MemoryReceiveChannel[_Item | Overrun]]":

@@ -30,7 +30,7 @@ async def run_abandonable(
 
     Cancelling the nursery makes this raise `NurseryCancelled`. With `shield`, only the caller can cancel the work.
     """
-    call = _RunningCall[Result](trio.CancelScope(shield=shield))
+    call: _RunningCall[Result] = _RunningCall(trio.CancelScope(shield=shield))
     nursery.start_soon(call.run, work)
     try:
         await call.ended.wait()
@@ -49,7 +49,7 @@ async def run_abandonable(
     return call.outcome.value
 
 
-@attrs.frozen
+@attrs.define
 class _Returned(Generic[Result]):
     value: Result
 

@@ -43,7 +43,7 @@ class ToolCalls:
         """Run the calls that have no result yet, in the model's order. Neighbours that are concurrent run together."""
         refusal = self._refusal_of_reply()
         for batch in self._batches():
-            await self._answer_all(batch, [refusal for _ in batch])
+            await self._answer_all(batch, [refusal] * len(batch))
 
     async def finish_interrupted(self) -> None:
         """Give results to the calls that an earlier attempt left open, and repeat none that may have taken effect.
@@ -59,7 +59,7 @@ class ToolCalls:
         await self._answer_all(first, refusals)
         refusal = _NOT_STARTED if UNKNOWN in refusals else None
         for batch in later:
-            await self._answer_all(batch, [refusal for _ in batch])
+            await self._answer_all(batch, [refusal] * len(batch))
 
     def _refusal_of_reply(self) -> str | None:
         """Return why none of the reply's calls may run, if it is incomplete."""
@@ -139,13 +139,9 @@ class ToolCalls:
         A call that waits on a dialog is recorded as held, so that a resume knows that it has not begun.
         """
         key = self._recorder.branch.call_key(call.id)
-
-        async def hold_and_ask(dialog: str, question: Question) -> Json:
-            await self._recorder.record(CallHeld(key))
-            return await self._owner.ask(dialog, question)
-
         call_hooks = self._hooks.on("tool_call")
         if call_hooks:
+            hold_and_ask = functools.partial(self._hold_and_ask, key)
             context = attrs.evolve(self._hooks.context(f"tool_call:{key}"), ask=hold_and_ask)
             for hook in call_hooks:
                 verdict = await self._hooks.call(hook, hooks.ToolCallEvent(call.name, arguments), context)
@@ -156,6 +152,10 @@ class ToolCalls:
         if key in self._recorder.branch.held_calls:
             await self._recorder.record(CallReleased(key))
         return None
+
+    async def _hold_and_ask(self, key: str, dialog: str, question: Question) -> Json:
+        await self._recorder.record(CallHeld(key))
+        return await self._owner.ask(dialog, question)
 
 
 async def _output_or_error(work: Awaitable[Output]) -> Output:
@@ -173,7 +173,7 @@ def arguments_of(call: ToolCall) -> dict[str, Json]:
         arguments = load(call.arguments.strip() or "{}")
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise ToolError(f"{call.name} was not run, because its arguments are not valid JSON: {error}") from None
-    if not isinstance(arguments, dict | None):
+    if arguments is not None and not isinstance(arguments, dict):
         raise ToolError(f"{call.name} was not run, because its arguments must be one JSON object.")
     return arguments or {}
 

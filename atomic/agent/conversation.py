@@ -140,7 +140,7 @@ def announcement(entry: Entry) -> MessageAdded | None:
     """Return the event that shows an entry to watchers, or `None` if the entry is no message."""
     if isinstance(entry, InputEntry):
         return MessageAdded(entry.message(), entry.origin, entry.sender)
-    if isinstance(entry, AssistantMessage | ToolResult):
+    if isinstance(entry, (AssistantMessage, ToolResult)):
         return MessageAdded(entry)
     return None
 

@@ -1,5 +1,6 @@
 """The system prompt. It holds nothing that changes by itself, such as the time, so that prompt caches hit."""
 
+import functools
 import sys
 from collections.abc import Collection
 from pathlib import Path
@@ -38,15 +39,21 @@ _TOOL_ADVICE = (
 def system_prompt(options: AgentOptions, tools: Collection[str], briefing: str) -> str:
     """Return the system prompt of an agent that has the tools with these names."""
     sections = [_CORE]
-    advice = [f"- {line}" for needed, line in _TOOL_ADVICE if needed.issubset(tools)]
-    if advice:
-        sections.append("\n".join(["# Tools", *advice]))
+    if advice := _advice_on(tuple(tools)):
+        sections.append(advice)
     sections.append(f"# Environment\nWorking directory: {options.cwd}\nPlatform: {sys.platform}")
     if briefing:
         sections.append(briefing)
     if options.system:
         sections.append(options.system)
     return "\n\n".join(sections)
+
+
+@functools.lru_cache(64)
+def _advice_on(tools: tuple[str, ...]) -> str:
+    """Return the section on how to use these tools, which is empty if none needs advice."""
+    lines = [f"- {line}" for needed, line in _TOOL_ADVICE if needed.issubset(tools)]
+    return "\n".join(["# Tools", *lines]) if lines else ""
 
 
 def briefing(cwd: Path, tools: Collection[str], resources: Resources) -> str:

@@ -91,7 +91,7 @@ class TurnLoop:
 
     @property
     def _branch(self) -> ConversationBranch:
-        return self.recorder.branch
+        return self.recorder.conversation.branch
 
     async def run(self, *, resumed: bool) -> Answer:
         """Take turns until the prompt is answered and no message is waiting.

@@ -64,6 +64,8 @@ class MessageQueue:
 
     async def take(self, *, follow_up: bool = False) -> None:
         """Record the steering messages. If there are none, `follow_up` records the oldest follow-up instead."""
+        if not self._waiting:
+            return
         messages: Sequence[Incoming] = self.steering
         if follow_up and not messages:
             messages = self.queued[:1]

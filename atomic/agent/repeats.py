@@ -70,11 +70,12 @@ class RepeatDetector:
                 return None
             outcomes.add((call.name, _normal_arguments(call, arguments), _target(result), _content(result)))
 
-        if outcomes and outcomes <= self._known.keys():
-            self._repeated_turns += 1
-        else:
+        if not outcomes or not outcomes <= self._known.keys():
             self._start_again()
             self._remember(outcomes)
+            return None
+
+        self._repeated_turns += 1
         times = 0
         for outcome in outcomes:
             self._times[outcome] = self._times.get(outcome, 0) + 1
@@ -95,7 +96,9 @@ class RepeatDetector:
         self._warned = False
 
     def _remember(self, outcomes: set[_Outcome]) -> None:
-        self._known.update(dict.fromkeys(outcomes))
+        for outcome in outcomes:
+            self._known[outcome] = None
+            self._times[outcome] = 1
         while len(self._known) > _REMEMBERED:
             del self._known[next(iter(self._known))]
 
@@ -125,7 +128,14 @@ def _is_waiting(arguments: dict[str, Json] | None, result: ToolResult) -> bool:
 
 
 def _content(result: ToolResult) -> tuple[str | Image, ...]:
-    parts = [_LOG_NAME.sub("", part.text, count=1) if isinstance(part, Text) else part for part in result.content]
+    parts: list[str | Image] = []
+    for part in result.content:
+        if not isinstance(part, Text):
+            parts.append(part)
+        elif ".log]" in part.text:  # This is much quicker than the pattern's own search.
+            parts.append(_LOG_NAME.sub("", part.text, count=1))
+        else:
+            parts.append(part.text)
     return tuple(parts)
 
 

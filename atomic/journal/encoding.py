@@ -1,6 +1,7 @@
 """Events as the rows that a store keeps: JSON objects with a `type`, and without the fields that have their default."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
 import attrs
@@ -26,7 +27,7 @@ def encode_event(event: Event) -> bytes:
     # msgspec leaves out the defaults of an event, but would write every field of an attrs record inside it.
     shortened = {}
     for name, value in msgspec.structs.asdict(event).items():
-        if attrs.has(type(value)) and value is not NO_LIMIT:  # That is a default, so msgspec omits it whole.
+        if _is_record(type(value)) and value is not NO_LIMIT:  # That is a default, so msgspec omits it whole.
             shortened[name] = _without_defaults(value)
     if isinstance(event, StepFinished) and event.quote:
         shortened["value"] = event.value | {"text": ""}
@@ -36,12 +37,24 @@ def encode_event(event: Event) -> bytes:
 def _without_defaults(record: Any) -> dict[str, Json]:
     """Return the fields of an attrs record that differ from their defaults."""
     data = {}
-    for field in attrs.fields(type(record)):
-        value = getattr(record, field.name)
-        default = field.default.factory() if hasattr(field.default, "factory") else field.default
+    kind: type = type(record)
+    for name, default in _defaults_of(kind).items():
+        value = getattr(record, name)
         if value != default:
-            data[field.name] = _without_defaults(value) if attrs.has(type(value)) else value
+            data[name] = _without_defaults(value) if _is_record(type(value)) else value
     return data
+
+
+_is_record: Callable[[type], bool] = functools.lru_cache(256)(attrs.has)
+
+
+@functools.cache
+def _defaults_of(kind: type) -> dict[str, object]:
+    """Return the default of each field of an attrs class, by the field's name."""
+    defaults = {}
+    for field in attrs.fields(kind):
+        defaults[field.name] = field.default.factory() if hasattr(field.default, "factory") else field.default
+    return defaults
 
 
 def decode_events(rows: Sequence[bytes], *, from_journal: bool = False) -> list[Event]:

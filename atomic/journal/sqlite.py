@@ -114,7 +114,10 @@ class SqliteStore(SqlStore):
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            raise WorkflowRunStorageError(f"Cannot {verb} the journal {self.location}: {error}.") from error
+            raise self._failure(verb, error) from error
+
+    def _failure(self, verb: str, error: Exception) -> WorkflowRunStorageError:
+        return WorkflowRunStorageError(f"Cannot {verb} the journal {self.location}: {error}.")
 
     def _in_transaction(self, work: Callable[[], T], *, sync: bool) -> T:
         if sync != self._syncing:
@@ -159,10 +162,12 @@ class SqliteStore(SqlStore):
             time.sleep(pause)
 
     def _transact(self, work: Callable[[], T], *, sync: bool = True, wait: bool = True) -> T:
-        with self._explained("write to"):
+        try:  # Every commit comes this way, and `_explained` would cost it several calls.
             if sync or self._file_is_gone:  # Beside a sync, the check costs nothing.
                 self._check_file()
             return self._retry_while_locked(lambda: self._in_transaction(work, sync=sync), wait=wait)
+        except (sqlite3.Error, OSError) as error:
+            raise self._failure("write to", error) from error
 
     def _query(self, query: str, *values: object) -> list[Any]:
         with self._explained("read"), self._read_lock:

@@ -1,6 +1,5 @@
 """The model that an agent is given: it retries a request, and then falls back to the next model."""
 
-import contextlib
 import functools
 import math
 import time
@@ -124,14 +123,12 @@ async def _attempt(link: Link, request: Request, show: Callable[[Delta | Retryin
     if account is None:
         async with link.limits.request():
             return await link.model.complete(request, show)
-    with contextlib.ExitStack() as queued:
-        queued.enter_context(account.track_request("queued"))
+    with account.track_request("queued"):
         async with (
             # This comes first, so that a wait for one run's cap takes no place from the provider's other runs.
             account.reserve(link.model.name, request) as settle,
             link.limits.request(functools.partial(account.admit, link.model)),
         ):
-            queued.close()
             with account.track_request("sent"):
                 answer = await link.model.complete(request, show)
             if settle:

@@ -14,7 +14,7 @@ from atomic.values.usage import NO_USAGE, Usage
 Effort = Literal["off", "minimal", "low", "medium", "high", "xhigh"]
 """How hard a model is asked to think, from least to most."""
 RequestPhase = Literal["queued", "sent"]
-"""A request waits for its turn under its provider's limits, and then for its answer."""
+"""A request is queued from when it asks for its turn until it ends. While it awaits its answer, it is also sent."""
 Settle = Callable[[Usage], None]
 """Takes what a reserved request really spent, from which the estimates of later ones are corrected."""
 Reservation = AbstractAsyncContextManager[Settle | None]

@@ -1,13 +1,17 @@
 """Limits on how often, and how many at once, requests go to a provider."""
 
 import contextlib
+import functools
 import math
 import random
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias
 
 import attrs
 import trio
 from attrs.validators import ge, gt
+
+_Admit: TypeAlias = Callable[[], Awaitable[None]]
 
 
 @attrs.frozen
@@ -28,12 +32,33 @@ class RetryPolicy:
         return (asked or backoff) * random.uniform(1, 1.25)  # The jitter keeps parallel stages out of step.
 
 
+@attrs.define
+class _Turn:
+    """Holds a place among a provider's running requests. An async generator would cost each request much more."""
+
+    _places: trio.CapacityLimiter | None
+    _wait_for_start: Callable[[], Awaitable[None]]
+
+    async def __aenter__(self) -> None:
+        if self._places:
+            await self._places.acquire()
+        try:
+            await self._wait_for_start()
+        except BaseException:
+            await self.__aexit__()
+            raise
+
+    async def __aexit__(self, *_error: object) -> None:
+        if self._places:
+            self._places.release()
+
+
 class Limits:
     """Holds all the requests to one provider to its concurrency and its rate, and back after a rate limit."""
 
     def __init__(self, concurrency: int | None = None, per_minute: float | None = None) -> None:
         # Even a limiter without a limit would cost each request a task switch.
-        self._concurrency = trio.CapacityLimiter(concurrency) if concurrency else contextlib.nullcontext()
+        self._concurrency = trio.CapacityLimiter(concurrency) if concurrency else None
         self._seconds_between = 60 / per_minute if per_minute else 0.0
         self._queue = trio.Lock()
         self._next_start = -math.inf
@@ -42,20 +67,18 @@ class Limits:
         """Let no request start for this long."""
         self._next_start = max(self._next_start, trio.current_time() + seconds)
 
-    @contextlib.asynccontextmanager
-    async def request(self, admit: Callable[[], Awaitable[None]] | None = None) -> AsyncIterator[None]:
+    def request(self, admit: _Admit | None = None) -> contextlib.AbstractAsyncContextManager[None]:
         """Wait for a request's turn, and count it as running for as long as the block lasts.
 
         `admit` is awaited when the turn has come. If it raises, the turn passes to the next request at once.
         """
-        async with self._concurrency:
-            if self._seconds_between or trio.current_time() < self._next_start:
-                await self._wait_for_start(admit)
-            elif admit:
-                await admit()
-            yield
+        return _Turn(self._concurrency, functools.partial(self._wait_for_start, admit))
 
-    async def _wait_for_start(self, admit: Callable[[], Awaitable[None]] | None) -> None:
+    async def _wait_for_start(self, admit: _Admit | None) -> None:
+        if not self._seconds_between and trio.current_time() >= self._next_start:
+            if admit:
+                await admit()
+            return
         async with self._queue:
             while trio.current_time() < self._next_start:
                 await trio.sleep_until(self._next_start)

@@ -25,6 +25,7 @@ Json: TypeAlias = Any
 T = TypeVar("T")
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+_COLLECTIONS = (list, tuple, set, frozenset)
 
 
 @functools.lru_cache(1024)
@@ -76,10 +77,10 @@ def to_json(value: Any, *, compact: bool = False) -> Json:
     kind: type = type(value)
     if kind is Budget:
         return budget_to_json(value)
-    if hasattr(kind, "__attrs_attrs__"):
+    if kind not in _COLLECTIONS and hasattr(kind, "__attrs_attrs__"):  # A `hasattr` that fails is slow.
         return _record_to_json(value, kind, compact)
     # Most values are scalars, so the test for one is made here, to save a call for each.
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, _COLLECTIONS):
         return [each if type(each) in _SCALARS else to_json(each, compact=compact) for each in value]
     if isinstance(value, Mapping):
         return {key: each if type(each) in _SCALARS else to_json(each, compact=compact) for key, each in value.items()}
@@ -88,11 +89,17 @@ def to_json(value: Any, *, compact: bool = False) -> Json:
     return value
 
 
+@functools.cache
+def _layout_of(kind: type) -> tuple[str | None, list[tuple[str, str, object, Callable[[Any], Json] | None]]]:
+    """Return a class's tag, and what writing needs of each field. Plain tuples unpack faster than named ones."""
+    fields = [(field.name, field.key, field.default, field.write) for field in _fields_of(kind)]
+    return getattr(kind, "tag", None), fields
+
+
 def _record_to_json(record: object, kind: type, compact: bool) -> dict[str, Json]:
-    data = {}
-    if tag := getattr(kind, "tag", None):
-        data["type"] = tag
-    for name, key, default, write, _ in _fields_of(kind):
+    tag, fields = _layout_of(kind)
+    data: dict[str, Json] = {"type": tag} if tag else {}
+    for name, key, default, write in fields:
         value = getattr(record, name)
         if compact and value == default:
             continue

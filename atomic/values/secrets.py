@@ -141,13 +141,20 @@ def _current_masks(also: Iterable[str] = ()) -> dict[str, str]:
     for name in PROVIDER_KEY_VARIABLES:
         if key := os.environ.get(name):
             remember_key(key)
-    return _masks | {value: MARK for value in also if value}  # A copy, since tools in other threads may add to it.
+    masks = _masks.copy()  # Tools in other threads may add to it.
+    for value in also:
+        if value:
+            masks[value] = MARK
+    return masks
 
 
 def _pattern_for(text: str, masks: Iterable[str]) -> re.Pattern[str] | None:
     """Return a pattern for those that occur in the text, which prefers the longest. Usually none does."""
-    present = sorted((each for each in masks if each in text), key=len, reverse=True)
-    return re.compile("|".join(map(re.escape, present))) if present else None
+    present = [each for each in masks if each in text]
+    if not present:
+        return None
+    present.sort(key=len, reverse=True)
+    return re.compile("|".join(map(re.escape, present)))
 
 
 def _hide(text: str, masks: Mapping[str, str]) -> str:

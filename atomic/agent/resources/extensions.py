@@ -67,6 +67,8 @@ class Extensions:
 
     def hooks_on(self, event: str) -> list[Hook]:
         """Return the hooks to call for an event, nearest extension first."""
+        if not self.hooks:
+            return []
         # A stage's end is also a `workflow_lifecycle` event, so a hook on every workflow event already gets it.
         only_by_name = event in SESSION_EVENTS or event == "workflow_stage_completed"
         names = (event,) if only_by_name else (event, _WORKFLOW_PREFIX)

@@ -64,6 +64,7 @@ class _FunctionTool:
     concurrent: bool
     fn: Callable[..., Any]
     interface: _Interface
+    is_async: bool
 
     async def __call__(self, call: Call) -> Output:
         try:
@@ -75,7 +76,7 @@ class _FunctionTool:
 
     async def _run(self, call: Call) -> Output:
         arguments = self._checked_arguments(call.arguments)
-        if inspect.iscoroutinefunction(self.fn):
+        if self.is_async:
             result = self._bind(arguments, call)()
         else:
             call = attrs.evolve(call, progress=_from_any_thread(call.progress))
@@ -131,7 +132,8 @@ def function_tool(
             description = inspect.getdoc(named)
     except (InvalidInput, NameError, TypeError) as error:
         raise InvalidInput(f"{name} cannot be a tool: {error}") from None
-    return _FunctionTool(ToolSpec(name, description or "", interface.schema), concurrent, fn, interface)
+    spec = ToolSpec(name, description or "", interface.schema)
+    return _FunctionTool(spec, concurrent, fn, interface, is_async=inspect.iscoroutinefunction(fn))
 
 
 @functools.lru_cache(256)
@@ -200,12 +202,12 @@ def _from_any_thread(progress: Callable[[str], None]) -> Callable[[str], None]:
 
 def _as_output(result: object) -> Output:
     match result:
+        case str():
+            return Output.of(result)
         case Output():
             return result
         case Text() | Image():
             return Output((result,))
-        case str():
-            return Output.of(result)
         case None:
             return Output.of("Done.")
     check_expansion(result)
