@@ -115,7 +115,8 @@ class JournalWriter(Actor[Never]):
     def enqueue(self, log: "RunLog") -> None:
         """Include this log in the next commit."""
         self._due.value.append(log)
-        self._due.touch()
+        if not self._writing:  # Otherwise whoever is writing looks for more at the end.
+            self._due.touch()
 
     @enable_ki_protection
     async def run(self) -> None:
@@ -177,6 +178,21 @@ class JournalWriter(Actor[Never]):
             self._writing = False
             batch.done.set()
         await trio.lowlevel.checkpoint()  # Those whom it woke may add to the next commit.
+
+    def is_idle_after(self, log: "RunLog") -> bool:
+        """Return whether nothing is queued or being written, and the last commit was a fast one of this log alone."""
+        busy = self._writing or self._due.value or self._mail or self._stopped
+        return not busy and self._alone is log.lease and self._disk_is_fast and not log.expects_more()
+
+    @enable_ki_protection
+    async def commit_in_caller(self, queue: Callable[[], None]) -> None:
+        """Call `queue`, and commit what it queues without waking the writer, which must be idle."""
+        self._writing = True
+        try:
+            queue()
+            await trio.lowlevel.cancel_shielded_checkpoint()  # Other tasks that are ready may add to the commit.
+        finally:
+            await self.commit()
 
     def waits_only_for(self, log: "RunLog") -> bool:
         """Return whether nothing could share the log's next commit, so that its own task may as well make it."""
@@ -367,6 +383,20 @@ class RunLog:
             await self._latest.done.wait()
         if self.failure:
             raise self.failure
+
+    async def write(self, queue: Callable[[], None]) -> None:
+        """Call `queue`, which appends to this log, and then do as `flushed` does.
+
+        A run that has the journal to itself makes the commit in this task, which saves a switch to the writer's.
+        """
+        if not self._writer.is_idle_after(self):
+            queue()
+            await self.flushed()
+            return
+        await self._writer.commit_in_caller(queue)
+        if self.failure:
+            raise self.failure
+        await trio.lowlevel.checkpoint_if_cancelled()
 
     def release_with_next_commit(self, summary: bytes, due: float | None, asking: bool) -> None:
         """Give up the lease in the next commit. The arguments must describe the state that this commit gives."""

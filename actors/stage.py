@@ -37,7 +37,7 @@ from atomic.journal.step_data import Quote
 from atomic.models.protocol import Request, RequestPhase, Reservation
 from atomic.sandbox.confinement import Sandbox
 from atomic.system.folders import run_output_folder
-from atomic.values.errors import AtomicError, Blocked, StageFailed
+from atomic.values.errors import AtomicError, Blocked, StageFailed, WorkflowRunControlError
 from atomic.values.questions import Question
 from atomic.values.records import Json
 from atomic.values.usage import NO_USAGE, Usage
@@ -293,6 +293,18 @@ class StageActor(Actor[StageMessage]):
     # What the agent asks of its owner. `atomic.agent.protocol` describes each method.
 
     async def record(self, entry: bytes, *, usage: Usage | None = None, model: str | None = None) -> None:
+        job = self._job
+        log = self._recorder.log
+        try:
+            await log.write(lambda: self._queue_entry(entry, usage, model))
+        except WorkflowRunControlError:
+            raise Stopping from None  # The log has told the run's actor.
+        if usage:
+            self._allowance.warn_if_nearly_spent()
+        if job:
+            await self._record_files_before_writing(job, entry)
+
+    def _queue_entry(self, entry: bytes, usage: Usage | None, model: str | None) -> None:
         recorder, job = self._recorder, self._job
         recorder.log.append_entry(self._node.index, entry)
         if len(entry) > _QUOTED_FROM:
@@ -303,11 +315,6 @@ class StageActor(Actor[StageMessage]):
         if usage or (model and model != self._node.model):
             step = job.step if job else self._node.index
             self._allowance.charge(Spent(recorder.clock(), step, usage or NO_USAGE, model))
-        await recorder.flushed()
-        if usage:
-            self._allowance.warn_if_nearly_spent()
-        if job:
-            await self._record_files_before_writing(job, entry)
 
     async def _record_files_before_writing(self, job: PromptJob, entry: bytes) -> None:
         """Record the files just before the agent first calls a tool that may change them. Reading costs nothing."""

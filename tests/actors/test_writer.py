@@ -9,8 +9,10 @@ import trio
 
 import atomic
 from atomic import workflow
+from atomic.agent.tools.function import function_tool
 from atomic.journal.events import Warned
 from atomic.journal.sqlite import SqliteStore
+from atomic.testing import ScriptedModel, call
 from tests.support import eventually, finish, step_is
 
 
@@ -218,3 +220,48 @@ async def test_a_key_that_is_not_unicode_is_refused_and_fails_no_other_launch(ru
         for _ in range(5):
             nursery.start_soon(finish, runtime, steps, {"count": 1})
     assert [run.status for run in await runtime.list_runs()] == ["completed"] * 5
+
+
+async def test_on_a_fast_disk_a_reply_is_synced_before_its_calls_run_and_their_results_share_syncs(store, monkeypatch):
+    monkeypatch.setattr("atomic.actors.journal_writer.FAST_COMMIT_SECONDS", 600)
+    syncs_when_asked, syncs_when_called = [], []
+
+    def script(_request):
+        syncs_when_asked.append(store.syncs)
+        return [call("look")] * 40 if len(syncs_when_asked) == 1 else "Done."
+
+    async def look() -> None:
+        syncs_when_called.append(store.syncs)
+
+    @workflow
+    async def flow(ctx):
+        await ctx.task("work", "Go.", custom_tools=[function_tool(look, concurrent=True)])
+
+    await atomic.run(flow, journal=store, models=[ScriptedModel(script)])
+
+    assert syncs_when_asked[0] < min(syncs_when_called)
+    assert max(syncs_when_called) < syncs_when_asked[1]
+    assert syncs_when_asked[1] - min(syncs_when_called) < 20
+
+
+async def test_on_a_fast_disk_a_call_that_could_not_be_recorded_never_runs(store, monkeypatch):
+    monkeypatch.setattr("atomic.actors.journal_writer.FAST_COMMIT_SECONDS", 600)
+    ran = []
+
+    def fail(*_writes, **_options):
+        raise OSError("The disk is full")
+
+    def script(_request):
+        monkeypatch.setattr(store, "write", fail)
+        return call("look")
+
+    async def look() -> None:
+        ran.append("look")
+
+    @workflow
+    async def flow(ctx):
+        await ctx.task("work", "Go.", custom_tools=[look])
+
+    with pytest.raises(atomic.WorkflowRunStorageError, match="The disk is full"):
+        await atomic.run(flow, journal=store, models=[ScriptedModel(script)])
+    assert not ran
