@@ -10,6 +10,8 @@ import trio
 if TYPE_CHECKING:
     from atomic.models.protocol import RequestPhase
 
+_NOT_COUNTED = contextlib.nullcontext()
+
 
 class Countdown:
     """Cancels its scope when its seconds have run out.
@@ -35,7 +37,7 @@ class Countdown:
     def track_request(self, phase: "RequestPhase") -> contextlib.AbstractContextManager[None]:
         """Count one of the step's model requests as in this phase for as long as the block lasts."""
         if self._is_unlimited:  # Most steps have no timeout, and each request would move the deadline twice.
-            return contextlib.nullcontext()
+            return _NOT_COUNTED
         return self._counted(phase)
 
     @contextlib.contextmanager

@@ -172,7 +172,7 @@ class _Run(Actor[RunMessage]):
     def committed(self, events: list[Event]) -> None:
         """Let the body have the results and the blocks that are now in the journal, in the journal's order."""
         parts, state = self._parts, self._log.state
-        next_started = len(state.nodes) - sum(type(event) is StepStarted for event in events)
+        next_started = len(state.nodes) - list(map(type, events)).count(StepStarted)
         for event in events:
             if type(event) is StepFinished:
                 parts.recorder.uncommitted.results.pop(event.step, None)

@@ -108,9 +108,16 @@ class SqlStore(Leases):
 
         They come last, so that the lock on an owner's row holds up no renewal of its lease.
         """
-        for owner in {write.lease.owner for write in writes if write.create and write.release is None}:
+        creators = set()
+        any_is_due = False
+        for write in writes:
+            if write.release is not None:
+                any_is_due |= write.due is not None
+            elif write.create:
+                creators.add(write.lease.owner)
+        for owner in creators:
             yield self._renewal(owner)
-        if self.NOTIFY and any(write.release is not None and write.due is not None for write in writes):
+        if self.NOTIFY and any_is_due:
             yield self.NOTIFY, ("due",)
 
     def _plan(self, write: Write) -> Iterator[tuple[Refusal, Statement]]:
