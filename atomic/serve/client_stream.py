@@ -12,6 +12,7 @@ from atomic.values import limits
 
 _CLOSE_FRAME_START = b"\x88"
 """The first byte of every close frame: the bit for a final frame, and opcode 8."""
+_READ_BYTES = 65536
 
 
 def keep_alive(stream: trio.SocketStream) -> None:
@@ -84,6 +85,14 @@ class ClientStream(trio.abc.Stream):
             self._waiting_senders -= 1
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
+        """Return the next bytes. Waiting before the read spares one that fails, since a socket is usually empty."""
+        # A closed socket's descriptor is -1, and a wait for that would leave a waiter behind in Trio.
+        if isinstance(self._stream, trio.SocketStream) and self._stream.socket.fileno() != -1:
+            await trio.lowlevel.wait_readable(self._stream.socket)
+            try:
+                return os.read(self._stream.socket.fileno(), max_bytes or _READ_BYTES)
+            except OSError:  # The stream will wait again, or report the end of the connection in Trio's own way.
+                pass
         return await self._stream.receive_some(max_bytes)
 
     async def wait_send_all_might_not_block(self) -> None:
