@@ -58,9 +58,9 @@ class NodeView:
     """An earlier node of the same reply that has this node's parents. In JSON, `parentIds` is then null."""
     index: int
     """Its place in the order of starts."""
-    within: str | None
+    within: str | None = None
     """The nested workflow that it is part of."""
-    depth: int
+    depth: int = 0
     attempts: int
     started_at: float = milliseconds()
     ended_at: float | None = milliseconds()
@@ -126,9 +126,10 @@ class Graph:
 
     def id(self, index: int) -> str:
         """Return the id of the step with this index."""
-        if index not in self._ids:
-            self._ids[index] = self._state.node_id(self._state.nodes[index])
-        return self._ids[index]
+        node_id = self._ids.get(index)
+        if node_id is None:
+            node_id = self._ids[index] = self._state.node_id(self._state.nodes[index])
+        return node_id
 
     def _after(self, steps: Sequence[int]) -> tuple[str, ...]:
         """Return the ids of the visible nodes that a step with these parents comes after."""
@@ -143,6 +144,8 @@ class Graph:
     def _end_of(self, index: int) -> tuple[str, ...]:
         """Return the visible nodes that stand for a step: a prompt's stage, or a nested workflow's last steps."""
         node = self._state.nodes[index]
+        if node.start.kind == "tool":
+            return (self.id(index),)
         if node.start.kind == "prompt" and node.start.within is not None:
             return (self.id(node.start.within),)
         if node.start.kind not in SHOWN:
@@ -167,23 +170,13 @@ class Graph:
     def view(self, node: Node) -> NodeView:
         """Return the view of one step."""
         start = node.start
-        parent_ids = self._after(node.parents)
-        workflows = []
-        if start.within is not None:
-            shown = [outer for outer in self._state.enclosing(node) if outer.start.kind in SHOWN]
-            workflows = [outer for outer in shown if outer.start.kind == "workflow"]
-            if shown and not parent_ids:
-                parent_ids = (self.id(shown[0].index),)
-        verdicts = self.verdicts(node) if self._state.created.forked_from else ()
-        return NodeView(
+        view = NodeView(
             id=self.id(node.index),
             kind=start.kind,
             name=start.name,
             status=node.status,
-            parent_ids=parent_ids,
+            parent_ids=self._after(node.parents),
             index=node.index,
-            within=self.id(workflows[0].index) if workflows else None,
-            depth=len(workflows),
             attempts=node.attempts,
             started_at=start.at,
             ended_at=self._stopped_at if node.status == "running" else node.ended_at,
@@ -191,11 +184,28 @@ class Graph:
             model=node.model,
             usage=node.usage,
             error=Error.of(node.error) if node.error else None,
-            reused=bool(verdicts) and not any(verdicts),
-            not_reused=next(filter(None, verdicts), None) if verdicts else None,
-            phase=self._phase(node),
-            question=question_in(node),
         )
+        if start.within is not None:
+            self._place_in_enclosing(view, node)
+        if start.kind == "gate":
+            view.question = question_in(node)
+        if self._state.plan and start.block and start.name in self._state.plan.stages:
+            view.phase = self._state.plan.stages[start.name].phase
+        if self._state.created.forked_from:
+            verdicts = self.verdicts(node)
+            view.reused = bool(verdicts) and not any(verdicts)
+            view.not_reused = next(filter(None, verdicts), None)
+        return view
+
+    def _place_in_enclosing(self, view: NodeView, node: Node) -> None:
+        """Give a view its nested workflow and depth. The first step inside another comes after that one."""
+        shown = [outer for outer in self._state.enclosing(node) if outer.start.kind in SHOWN]
+        workflows = [outer for outer in shown if outer.start.kind == "workflow"]
+        if workflows:
+            view.within = self.id(workflows[0].index)
+            view.depth = len(workflows)
+        if shown and not view.parent_ids:
+            view.parent_ids = (self.id(shown[0].index),)
 
     def verdicts(self, node: Node) -> list[str | None]:
         """Return why a fork ran the step, or each prompt of a stage that has several. `None` means reused."""
@@ -213,15 +223,9 @@ class Graph:
                 self._prompts.setdefault(node.start.within, []).append(node)
         return self._prompts.get(index, [])
 
-    def _phase(self, node: Node) -> str | None:
-        plan = self._state.plan
-        if plan and node.start.block and node.start.name in plan.stages:
-            return plan.stages[node.start.name].phase
-        return None
-
     def views(self, nodes: Iterable[Node]) -> tuple[NodeView, ...]:
         """Return the views of those nodes that people see. Past `MOST_REPEATED`, long lists of parents are shared."""
-        views = tuple(self.view(node) for node in nodes if node.start.kind in SHOWN)
+        views = tuple([self.view(node) for node in nodes if node.start.kind in SHOWN])
         first_with: dict[int, tuple[str, _Repeated]] = {}
         repeated = 0
         for view in views:
