@@ -117,7 +117,7 @@ class ApiClient:
         A redirect is never followed, because it could take the key elsewhere.
 
         Raises:
-            Disconnected: The connection could not be made, or broke inside the block.
+            ConnectionLost: The connection could not be made, or broke inside the block.
             RequestFailed: An event of the stream is over the size limit.
         """
         headers = {**headers, **self._headers}
