@@ -5,10 +5,14 @@ from pathlib import Path
 
 from atomic.actors.recorder import RunRecorder
 from atomic.agent.services import Services
+from atomic.journal.events import Warned
 from atomic.journal.file_events import BaselineTaken, WorktreeOpened
 from atomic.journal.state import Node, RunState
 from atomic.values.settings import atomic_home
-from atomic.workspace.worktrees import Worktree, ensure_worktree, remove_if_clean, snapshot
+from atomic.workspace.repository import Repository
+from atomic.workspace.submodules import empty_submodules
+from atomic.workspace.worktree_lifecycle import ensure_worktree, remove_if_clean
+from atomic.workspace.worktrees import Git, Worktree, snapshot
 
 
 async def make_worktree(
@@ -38,6 +42,13 @@ async def open_worktree(
     """
     tree = await make_worktree(services, recorder.state.run_id, name, repo, base=base, branch=branch)
     recorder.record(WorktreeOpened(recorder.clock(), str(tree.path), tree.branch, temporary))
+    if source := Repository.around(repo.resolve()):
+        for folder in await empty_submodules(source.root, Git(services.processes, tree.path)):
+            text = (
+                f"The submodule {folder} is empty in a worktree, because your copy lacks the commit that is needed. "
+                "Run `git fetch` in it before the next run."
+            )
+            recorder.record(Warned(recorder.clock(), "worktree", text, subject=str(folder)))
     await recorder.flushed()
     return tree
 

@@ -5,7 +5,7 @@ import pytest
 import atomic
 from atomic.testing import ScriptedModel, call
 from atomic.values.settings import atomic_home
-from atomic.workspace.worktrees import ensure_worktree
+from atomic.workspace.worktree_lifecycle import ensure_worktree
 from tests.system.support import git, make_repository
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from atomic.sandbox.confinement import Sandbox, mechanism
 from atomic.values.settings import Settings, atomic_home
-from atomic.workspace.worktrees import ensure_worktree
+from atomic.workspace.worktree_lifecycle import ensure_worktree
 from tests.system.support import git, make_repository, until
 
 pytestmark = pytest.mark.skipif(mechanism() != "bubblewrap", reason="Needs bubblewrap.")

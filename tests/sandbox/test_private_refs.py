@@ -9,7 +9,7 @@ from atomic.sandbox import confinement as module
 from atomic.sandbox import landlock_rules
 from atomic.sandbox.confinement import Sandbox
 from atomic.values.settings import Settings, atomic_home
-from atomic.workspace.worktrees import ensure_worktree, remove_if_clean
+from atomic.workspace.worktree_lifecycle import ensure_worktree, remove_if_clean
 from tests.system.support import git, make_repository
 
 pytestmark = pytest.mark.skipif(module.mechanism() != "bubblewrap", reason="Needs bubblewrap.")

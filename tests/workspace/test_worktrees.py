@@ -5,15 +5,8 @@ import pytest
 import trio
 
 from atomic.values import limits
-from atomic.workspace.worktrees import (
-    GitFailed,
-    Worktree,
-    diff_since,
-    ensure_worktree,
-    is_dirty,
-    remove_if_clean,
-    snapshot,
-)
+from atomic.workspace.worktree_lifecycle import ensure_worktree, remove_if_clean
+from atomic.workspace.worktrees import GitFailed, Worktree, diff_since, is_dirty, snapshot
 from tests.system.support import git, make_repository, until
 
 
@@ -31,7 +24,7 @@ FIVE = """
 import sys, trio
 from pathlib import Path
 from atomic.system.processes import Processes
-from atomic.workspace.worktrees import ensure_worktree
+from atomic.workspace.worktree_lifecycle import ensure_worktree
 
 async def make(name):
     await ensure_worktree(processes, Path("my repo"), Path(name, "tree"), branch=name, base="main")
@@ -199,3 +192,46 @@ async def test_a_git_that_works_is_not_asked_for_its_version_or_given_newer_opti
     wrap_git(project, monkeypatch, f'echo "$@" >> {project}/calls')
     await ensure()
     assert {"version", "--reason"}.isdisjoint((project / "calls").read_text().split())
+
+
+def add_submodule(repo, origin, path):
+    git(repo, "-c", "protocol.file.allow=always", "submodule", "add", origin, path)
+    git(repo, "commit", "-m", "Add a submodule")
+
+
+async def test_submodules_come_from_the_checkouts_copies_and_go_with_a_clean_worktree(processes, ensure, repo, project):
+    origin = make_repository(project / "origin")
+    add_submodule(repo, origin, "libs/my lib")
+    add_submodule(repo / "libs/my lib", origin, "inner")
+    git(repo, "commit", "-am", "Use a commit that only this checkout has")
+    shutil.rmtree(origin)
+    config = (repo / ".git/config").read_text()
+
+    path = (await ensure()).path
+
+    assert (path / "libs/my lib/inner/a.txt").read_text() == "one\n"
+    assert git(path / "libs/my lib", "remote", "get-url", "origin").strip() == str(origin)
+    assert (repo / ".git/config").read_text() == config
+    assert await remove_if_clean(processes, path)
+    assert not path.exists()
+    git(repo / "libs/my lib", "fsck")
+
+
+async def test_work_in_a_submodule_keeps_a_worktree(processes, ensure, repo, project):
+    origin = make_repository(project / "origin")
+    (origin / ".gitignore").write_text("*.log\n")
+    git(origin, "add", ".")
+    git(origin, "commit", "-m", "Ignore logs")
+    add_submodule(repo, origin, "lib")
+    path = (await ensure()).path
+    for name in ("new.txt", "ignored.log"):
+        (path / "lib" / name).touch()
+        assert not await remove_if_clean(processes, path)
+        (path / "lib" / name).unlink()
+
+    git(path / "lib", "commit", "--allow-empty", "-m", "Only here")
+    git(path, "commit", "-am", "Move the submodule")
+    assert not await remove_if_clean(processes, path)
+    git(path, "rm", "lib")
+    git(path, "commit", "-m", "Remove the submodule")
+    assert not await remove_if_clean(processes, path)
