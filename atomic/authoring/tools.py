@@ -161,13 +161,15 @@ class Tools:
         async def run() -> ShellResult:
             from atomic.sandbox.confinement import Sandbox  # A workflow without commands never loads these.
             from atomic.system.processes import shell_argv
+            from atomic.workspace.worktree_environment import environment_in
 
             argv = shell_argv(words)
             if sandbox := options.get("sandbox"):
                 confined = Sandbox(services.settings, folder, services.hidden, sandbox)
                 done = await confined.run(services.processes, argv, env=variables, input=text)
             else:
-                done = await services.processes.run(argv, cwd=folder, env=os.environ | variables, input=text)
+                env = environment_in(folder, os.environ) | variables
+                done = await services.processes.run(argv, cwd=folder, env=env, input=text)
             result = ShellResult(done.exit_code, hide_keys(done.stdout), hide_keys(done.stderr))
             if result.exit_code and options.get("check", True):
                 raise _shell_failure(name, words, result)

@@ -24,6 +24,7 @@ from atomic.values.errors import InvalidConfig, InvalidInput
 from atomic.values.secrets import hide_keys
 from atomic.values.settings import Layer, Settings, agent_dir, atomic_home, find_project
 from atomic.values.spelling import did_you_mean
+from atomic.workspace.worktree_environment import environment_in
 
 Mechanism: TypeAlias = Literal["bubblewrap", "landlock", "seatbelt"]
 Mode: TypeAlias = bool | Literal["required"]
@@ -184,7 +185,8 @@ class Sandbox:
 
     def environment(self) -> dict[str, str]:
         """Return the environment of a command, which has no secrets but the named ones. Call it after `confine`."""
-        variables = AgentEnvironment.with_secrets(self.secrets).variables
+        given = AgentEnvironment.with_secrets(self.secrets).variables
+        variables = environment_in(self._cwd, given, keep=self.secrets)
         if self.mechanism and any(self.policy.rules.get(real(path)) == "none" for path in hugging_face_tokens()):
             variables["HF_TOKEN_PATH"] = os.devnull  # Even a public download fails on a token that it may not read.
         return variables

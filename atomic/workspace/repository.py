@@ -9,6 +9,8 @@ import attrs
 
 SIDECARS = ("-wal", "-shm", "-journal", "-owner-*")
 """The endings of the files that lie beside a journal, and are part of it."""
+REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+"""These are set when a git hook runs Atomic, and would point git at the wrong repository."""
 
 
 def text_of(path: Path) -> str:

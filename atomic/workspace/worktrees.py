@@ -15,13 +15,11 @@ from atomic.system.processes import Finished, Processes
 from atomic.values import limits
 from atomic.values.errors import AtomicError
 from atomic.values.secrets import hide_keys
-from atomic.workspace.repository import Repository
+from atomic.workspace.repository import REPOSITORY_VARIABLES, Repository
 
 _EXCLUDE_DRAFTS = ":(top,exclude,glob)**/.atomic-????????????"
 """Leaves out the file tools' temporary files, since another stage may be in the middle of a write."""
 _OLDEST_GIT = (2, 31)
-_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
-"""These are set when a git hook runs Atomic, and would point our own git at the wrong repository."""
 
 
 class GitFailed(AtomicError):
@@ -55,7 +53,7 @@ class Git:
 
     async def attempt(self, *words: str | Path, input: str | None = None, **variables: str) -> Finished:
         """Run git and return how it finished, even if it failed."""
-        env = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
+        env = {name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES}
         env |= {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", **variables}
         settings = ("-c", "core.fsmonitor=false", "-c", "core.quotePath=true")
         return await self.processes.run(["git", "-C", self.folder, *settings, *words], env=env, input=input)

@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 from atomic import open_runtime, workflow
 from tests.support import finish
 from tests.system.support import git, make_repository
@@ -37,3 +39,24 @@ async def test_a_submodule_whose_commit_the_checkout_lacks_is_named(project, jou
         run = await finish(runtime, command_in_worktree)
     assert run.status == "completed"
     assert f"The submodule {project / 'lib'} is empty" in run.warnings[0]
+
+
+@pytest.mark.parametrize("sandbox", [False, True])
+async def test_paths_into_the_checkout_point_into_the_worktree(project, journal, monkeypatch, sandbox):
+    make_repository(project)
+    monkeypatch.setenv("PYTHONPATH", f"{project}/src:/usr/lib::{project}-other/src")
+    monkeypatch.setenv("DATA", str(project))
+    monkeypatch.setenv("ADDRESS", f"sqlite:///{project}/db")
+
+    @workflow
+    async def show(ctx):
+        tree = await ctx.worktree("tree")
+        command = "echo $PYTHONPATH $DATA $ADDRESS $GIVEN"
+        inside = await ctx.shell("inside", command, cwd=tree.path, env={"GIVEN": str(project)}, sandbox=sandbox)
+        outside = await ctx.shell("outside", "echo $DATA", sandbox=sandbox)
+        return str(tree.path), inside.stdout.split(), outside.stdout.strip()
+
+    async with open_runtime(journal=journal) as runtime:
+        tree, inside, outside = (await finish(runtime, show)).result
+    assert inside == [f"{tree}/src:/usr/lib::{project}-other/src", tree, f"sqlite:///{project}/db", str(project)]
+    assert outside == str(project)

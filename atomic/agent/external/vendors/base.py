@@ -29,6 +29,7 @@ from atomic.values.secrets import remember_variables
 from atomic.values.settings import Settings
 from atomic.values.usage import NO_USAGE, Usage
 from atomic.workspace.repository import text_of
+from atomic.workspace.worktree_environment import environment_in
 
 RETRY_UPDATE = "retry"
 """The kind of update, Atomic's own, into which a vendor translates word that the model's reply begins again."""
@@ -141,7 +142,8 @@ class Vendor:
         remember_configured_secrets(options.cwd)
         logins = [name for name in self.login_variables() if name in os.environ]
         environment = AgentEnvironment.with_secrets([*logins, *sandbox.secrets, *options.secrets])
-        env = {**environment.variables, **self.settings.env, **options.env}
+        variables = environment_in(options.cwd, environment.variables, keep=environment.given)
+        env = {**variables, **self.settings.env, **options.env}
         if self.settings.trust and is_trusted_folder(options.cwd.resolve(), settings):
             env.setdefault(self.settings.trust, "true")
         # The notice promises no masking, because Atomic cannot mask what such an agent shows its model.
