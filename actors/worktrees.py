@@ -23,7 +23,7 @@ async def make_worktree(
     slug = re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-")[-80:] or "worktree"
     path = atomic_home().resolve() / "worktrees" / f"{short_id}-{slug}"
     branch = branch or f"atomic/{short_id}/{slug}"
-    return await ensure_worktree(services.processes, repo, path, branch=branch, base=base)
+    return await ensure_worktree(services.processes, repo, path, branch=branch, base=base, hidden=services.hidden)
 
 
 async def open_worktree(

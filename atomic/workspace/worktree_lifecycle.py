@@ -4,12 +4,13 @@ import contextlib
 import fcntl
 import os
 import shutil
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
 import trio
 
 from atomic.system.processes import Processes
+from atomic.workspace.prepared_files import PreparedFiles, copy_included
 from atomic.workspace.private_refs import PrivateRefs
 from atomic.workspace.repository import Repository, git_folder, text_of
 from atomic.workspace.submodules import clone_submodules, has_own_commits, repositories_in, submodules_of
@@ -42,9 +43,12 @@ async def _worktree_lock(repository: Repository) -> AsyncIterator[None]:
         os.close(descriptor)
 
 
-async def ensure_worktree(processes: Processes, repo: Path, path: Path, *, branch: str, base: str | None) -> Worktree:
+async def ensure_worktree(
+    processes: Processes, repo: Path, path: Path, *, branch: str, base: str | None, hidden: Sequence[Path] = ()
+) -> Worktree:
     """Return the worktree at `path`, making it first if it is missing or half-made.
 
+    A new one gets the checkout's submodules, and the files that `.worktreeinclude` names apart from those in `hidden`.
     If `branch` does not exist, it starts at `base`, or else at HEAD. Raise `GitFailed` if `repo` is not a repository,
     the branch or base cannot be used, or something else is at `path`.
     """
@@ -67,6 +71,7 @@ async def ensure_worktree(processes: Processes, repo: Path, path: Path, *, branc
         repository.exclude([path])
         await git("worktree", "add", "--quiet", "--lock", *arguments)
         await clone_submodules(repository.root, Git(processes, path))
+        await copy_included(repository.root, Git(processes, path), hidden)
         await git("worktree", "unlock", path)
     return Worktree(path, branch)
 
@@ -95,8 +100,8 @@ def _is_vacant(path: Path) -> bool:
     return not path.exists() or (path.is_dir() and not any(path.iterdir()))
 
 
-async def _holds_unseen_work(git: Git) -> bool:
-    """Return whether there are files that `git status` passes over, apart from caches.
+async def _holds_unseen_work(git: Git, prepared: PreparedFiles) -> bool:
+    """Return whether there are files that `git status` passes over, apart from caches and prepared files.
 
     These are the ignored files, and those that the index marks as assume-unchanged or skip-worktree.
     """
@@ -106,22 +111,22 @@ async def _holds_unseen_work(git: Git) -> bool:
         return True
     tracked = await git("ls-files", "-z", "-v")
     names += [row[2:] for row in tracked.split("\0") if row and not row.startswith("H ")]
-    return await trio.to_thread.run_sync(lambda: any(_is_more_than_cache(git.folder, name) for name in names))
+    return await trio.to_thread.run_sync(lambda: any(_is_work(git.folder, name, prepared) for name in names))
 
 
-def _is_more_than_cache(root: Path, name: str) -> bool:
-    """Return whether this path is, or holds, a file that is not part of a known cache."""
+def _is_work(root: Path, name: str, prepared: PreparedFiles) -> bool:
+    """Return whether this path is, or holds, a file that is neither part of a known cache nor as it was prepared."""
     path = root / name
     if any(part in _CACHES for part in Path(name).parts):
         return False
     if path.is_dir() and not path.is_symlink():
-        return any(_is_more_than_cache(path, child) for child in os.listdir(path))
-    return os.path.lexists(path)
+        return any(_is_work(path, child, prepared) for child in os.listdir(path))
+    return os.path.lexists(path) and not prepared.has_unchanged(path)
 
 
-async def _holds_work(git: Git) -> bool:
+async def _holds_work(git: Git, prepared: PreparedFiles) -> bool:
     """Return whether a checkout, or a submodule of it, has files or submodule commits that exist nowhere else."""
-    if await is_dirty(git.processes, git.folder) or await _holds_unseen_work(git):
+    if await is_dirty(git.processes, git.folder) or await _holds_unseen_work(git, prepared):
         return True
     submodules = []
     for path in await submodules_of(git):
@@ -133,7 +138,7 @@ async def _holds_work(git: Git) -> bool:
     if repositories_in(git_folder(git.folder) / "modules") != {git_folder(each.folder) for each in submodules}:
         return True  # Someone has made a repository here, or has removed a submodule whose commits may be needed.
     for submodule in submodules:
-        if await has_own_commits(submodule) or await _holds_work(submodule):
+        if await has_own_commits(submodule) or await _holds_work(submodule, prepared):
             return True
     return False
 
@@ -142,7 +147,7 @@ async def remove_if_clean(processes: Processes, path: Path) -> bool:
     """Remove a worktree unless something would be lost, and return whether it is gone. Its branch stays.
 
     It stays if it has uncommitted work, ignored files other than caches, commits on no branch, or work in a
-    submodule.
+    submodule. The files that it was prepared with count only if they have changed.
     """
     if not path.exists():
         return True
@@ -153,7 +158,8 @@ async def remove_if_clean(processes: Processes, path: Path) -> bool:
         if private and not await trio.to_thread.run_sync(private.synchronize):
             return False
         commit_on_no_branch = await git("rev-list", "-1", "HEAD", "--not", "--branches", "--remotes")
-        if commit_on_no_branch or await _holds_work(git):
+        prepared = await trio.to_thread.run_sync(PreparedFiles.of, repository.root)
+        if commit_on_no_branch or await _holds_work(Git(processes, repository.root), prepared):
             return False
         # Git refuses any worktree with a submodule unless it is forced. One that is locked it refuses even then.
         removal = await git.attempt("worktree", "remove", "--force", path.resolve())

@@ -235,3 +235,24 @@ async def test_work_in_a_submodule_keeps_a_worktree(processes, ensure, repo, pro
     git(path, "rm", "lib")
     git(path, "commit", "-m", "Remove the submodule")
     assert not await remove_if_clean(processes, path)
+
+
+async def test_included_files_are_copied_and_keep_a_worktree_only_once_changed(processes, repo, project):
+    (repo / ".git/info/exclude").write_text(".env*\nlocal/\n*.log\n")
+    (repo / ".worktreeinclude").write_bytes(b"\xef\xbb\xbf.env*\r\n!.env.prod\r\nlocal/\r\nnotes.txt\r\n")
+    (repo / "local").mkdir()
+    for name in (".env", ".env.prod", "local/a b", "local/journal", "notes.txt", "other.log"):
+        (repo / name).write_text("one")
+    (repo / ".env").chmod(0o600)
+    (repo / "local/link").symlink_to("a b")
+    clean, changed = project / "clean", project / "changed"
+    for path in (clean, changed):
+        await ensure_worktree(processes, repo, path, branch=path.name, base=None, hidden=[repo / "local/journal"])
+
+    names = {str(path.relative_to(clean)) for path in clean.rglob("*")}
+    assert names == {".git", "a.txt", ".env", "local", "local/a b", "local/link"}
+    assert (clean / ".env").stat().st_mode & 0o777 == 0o600
+    assert (clean / "local/link").is_symlink()
+    assert await remove_if_clean(processes, clean)
+    (changed / ".env").write_text("edited")
+    assert not await remove_if_clean(processes, changed)
