@@ -52,7 +52,7 @@ async def ensure_worktree(
     If `branch` does not exist, it starts at `base`, or else at HEAD. Raise `GitFailed` if `repo` is not a repository,
     the branch or base cannot be used, or something else is at `path`.
     """
-    git = Git(processes, repo)
+    git = Git(processes, repo, run_hooks=False)  # A hook could fail, wait for a terminal, or lock the worktree.
     path = path.resolve()
     repository = await git.repository()
     if branch.startswith("-") or (await git.attempt("check-ref-format", f"refs/heads/{branch}")).exit_code:
@@ -69,10 +69,16 @@ async def ensure_worktree(
         else:
             raise GitFailed(f"{repo} has no commit yet, and a worktree needs one to start from.")
         repository.exclude([path])
-        await git("worktree", "add", "--quiet", "--lock", *arguments)
-        await clone_submodules(repository.root, Git(processes, path))
-        await copy_included(repository.root, Git(processes, path), hidden)
-        await git("worktree", "unlock", path)
+        inside = Git(processes, path, run_hooks=False)
+        try:
+            await git("worktree", "add", "--quiet", "--lock", *arguments)
+            await clone_submodules(repository.root, inside)
+            await copy_included(repository.root, inside, hidden)
+            await git("worktree", "unlock", path)
+        except BaseException:
+            with trio.CancelScope(shield=True), contextlib.suppress(GitFailed, OSError):
+                await trio.to_thread.run_sync(_reuse_or_clear, repository, path, branch)
+            raise
     return Worktree(path, branch)
 
 

@@ -50,12 +50,15 @@ class Git:
 
     processes: Processes
     folder: Path
+    run_hooks: bool = True
 
     async def attempt(self, *words: str | Path, input: str | None = None, **variables: str) -> Finished:
         """Run git and return how it finished, even if it failed."""
         env = {name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES}
         env |= {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", **variables}
-        settings = ("-c", "core.fsmonitor=false", "-c", "core.quotePath=true")
+        settings = ["-c", "core.fsmonitor=false", "-c", "core.quotePath=true"]
+        if not self.run_hooks:
+            settings += ["-c", f"core.hooksPath={os.devnull}"]
         return await self.processes.run(["git", "-C", self.folder, *settings, *words], env=env, input=input)
 
     async def __call__(self, *words: str | Path, accept: int = 0, input: str | None = None, **variables: str) -> str:

@@ -1,4 +1,5 @@
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -54,16 +55,40 @@ async def test_a_worktree_is_reused_with_its_work(ensure, project):
     assert (first.path / "a.txt").read_text() == "work\n"
 
 
-async def test_a_worktree_cut_off_in_its_checkout_is_made_again(processes, ensure, repo, project):
-    hook = repo / ".git/hooks/post-checkout"
-    hook.write_text(f"#!/bin/sh\nrm a.txt; touch '{project}/reached'; sleep 600\n")
-    hook.chmod(0o755)
+async def test_a_worktree_cut_off_in_its_checkout_is_cleared_and_made_again(processes, ensure, repo, project):
+    (repo / ".git/info/attributes").write_text("a.txt filter=slow\n")
+    git(repo, "config", "filter.slow.smudge", f"touch '{project}/reached'; sleep 600")
     async with trio.open_nursery() as nursery:
         nursery.start_soon(ensure)
         await until((project / "reached").exists)
         nursery.cancel_scope.cancel()
-    hook.unlink()
+    assert "locked" not in git(repo, "worktree", "list")
+    (repo / ".git/info/attributes").unlink()
     assert not await is_dirty(processes, (await ensure()).path)
+
+
+async def test_a_worktree_that_a_kill_left_half_made_is_made_again(processes, ensure, repo, project):
+    git(repo, "worktree", "add", "--lock", "--no-checkout", "-b", "work", project / "w")
+    assert not await is_dirty(processes, (await ensure()).path)
+
+
+async def test_the_repositorys_hooks_cannot_spoil_a_new_worktree_and_still_guard_its_commits(ensure, repo):
+    for name in ("post-checkout", "reference-transaction", "post-index-change", "pre-commit"):
+        (repo / ".git/hooks" / name).write_text("#!/bin/sh\nrm -f a.txt; exit 1\n")
+        (repo / ".git/hooks" / name).chmod(0o755)
+    path = (await ensure()).path
+    assert (path / "a.txt").exists()
+    assert "locked" not in git(repo, "worktree", "list")
+    with pytest.raises(subprocess.CalledProcessError):
+        git(path, "commit", "--allow-empty", "-m", "Refused")
+
+
+async def test_a_worktree_that_cannot_be_finished_is_not_left_behind(ensure, repo, project, monkeypatch):
+    wrap_git(project, monkeypatch, 'case "$*" in *unlock*) echo No space >&2; exit 1;; esac')
+    with pytest.raises(GitFailed, match="No space"):
+        await ensure()
+    assert not (project / "w").exists()
+    assert len(git(repo, "worktree", "list").splitlines()) == 1
 
 
 async def test_a_deleted_worktree_comes_back_with_its_commits(ensure):
