@@ -177,9 +177,10 @@ class Branch:
 class CurrentStep:
     """What a tool's function can know of its own call."""
 
-    __slots__ = ("_node", "_state", "attempt", "cancelled")
+    __slots__ = ("_branch", "_node", "_state", "attempt", "cancelled")
 
-    def __init__(self, state: RunState, node: Node) -> None:
+    def __init__(self, state: RunState, node: Node, branch: Branch) -> None:
+        self._branch = branch
         self._state = state
         self._node = node
         self.attempt = node.attempts
@@ -207,6 +208,11 @@ def current_step() -> CurrentStep:
     if isinstance(place := PLACE.get(), CurrentStep):
         return place
     raise NotReplayable("current_step() works only inside a function that ctx.tool calls.")
+
+
+def branch_of_current_step() -> Branch:
+    """Return the branch that asked for the step in which the calling tool function runs."""
+    return current_step()._branch
 
 
 def follows_error(branch: Branch) -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import tempfile
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from atomic.actors.parts import RunParts
 from atomic.actors.recorder import RunRecorder
 from atomic.actors.stage import READ_ONLY_TOOLS, StageActor
 from atomic.actors.step import AskPerson, Step
-from atomic.actors.worktrees import baseline, open_worktree
+from atomic.actors.worktrees import baseline
 from atomic.agent.entries import Copied, encode
 from atomic.agent.protocol import AgentOptions, Answer, Prompt
 from atomic.agent.schemas import typed_value
@@ -29,7 +30,7 @@ from atomic.journal.step_data import PromptRecipe, PromptResult
 from atomic.values.budget import Budget
 from atomic.values.errors import InvalidInput, StepTimeout
 from atomic.values.records import dump, to_json
-from atomic.workspace.worktrees import diff_since
+from atomic.workspace.worktrees import Worktree, diff_since
 
 
 @attrs.define(eq=False)
@@ -38,6 +39,8 @@ class StageLink:
 
     _parts: RunParts
     _ask_person: AskPerson
+    _open_worktree: Callable[[Branch, str, Path], Awaitable[Worktree]]
+    """Is given the calling branch, a name and a folder of the repository, and returns a worktree that is ready."""
     options: AgentOptions
     budget: Budget | None = None
     worktree: bool = False
@@ -56,14 +59,14 @@ class StageLink:
             return False
         return READ_ONLY_TOOLS.issuperset(options.tools)
 
-    async def actor_for(self, prompt: Node) -> Ref[StageMessage]:
+    async def actor_for(self, prompt: Node, branch: Branch) -> Ref[StageMessage]:
         """Return the address of the stage's actor, and start that if this is its first prompt."""
         if self._ref is None:
             if self.index is None:
                 self.index = prompt.index
             node = self._parts.recorder.state.nodes[self.index]
             if self.worktree:
-                await self.move_to_worktree(node)
+                await self.move_to_worktree(node, branch)
             if not self.options.cwd.is_dir():
                 raise InvalidInput(f"Stage {node.start.name!r} is to work in {self.options.cwd}, which is no folder.")
             if self.context is not None:
@@ -92,11 +95,11 @@ class StageLink:
             show=parts.show,
         )
 
-    async def move_to_worktree(self, node: Node) -> None:
+    async def move_to_worktree(self, node: Node, branch: Branch) -> None:
         """Make the stage's worktree, or find it again, and have the agent work there."""
         recorder = self._parts.recorder
         name = f"{node.start.name}-{recorder.state.node_id(node)[-6:]}"
-        tree = await open_worktree(recorder, self._parts.services, name, self.options.cwd, temporary=True)
+        tree = await self._open_worktree(branch, name, self.options.cwd)
         self.options = attrs.evolve(self.options, cwd=tree.path)
 
     async def _copy_conversation(self, source: int, index: int) -> None:
@@ -154,7 +157,7 @@ class PromptStep(Step):
 
     async def work(self, node: Node) -> PromptResult:
         link = self.link
-        stage = await link.actor_for(node)
+        stage = await link.actor_for(node, self.branch)
         is_only_prompt = node.start.kind == "stage"
         cwd = link.options.cwd
         outcome: Answer | Exception | None = None

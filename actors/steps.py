@@ -1,5 +1,6 @@
 """How the body takes a step: it is replayed if the journal has its result, and else admitted, run and recorded."""
 
+import itertools
 import sys
 from collections.abc import Callable
 
@@ -180,6 +181,30 @@ class Steps:
             if index < len(self._state.nodes):
                 self._replay.recorded[gate_key] = self._state.nodes[index]
         return value_of(self._state.nodes[index], branch.frame.codec)
+
+    async def perform_setup(self, step: Step, worktree: str, name: str, asked: Json) -> Node:
+        """Run a worktree's set-up for the step that opens it, and return its node once it has a result.
+
+        The body never sees this step, so it takes no turn and nothing comes after it. It is never replayed or reused:
+        the worktree itself shows whether it is needed. A step that has no result is tried again, and otherwise
+        a new one starts.
+        """
+        for occurrence in itertools.count():
+            key = (f"setup {worktree}", "tool", name, occurrence)
+            node = self._replay.recorded.get(key)
+            if node is None or node.outcome is None:
+                break
+        index = node.index if node else self._start(step.branch, key, "", asked, {"setup": True}, step.recipe)
+        try:
+            await self._live_steps.run(step, index, inner=True)
+        except BaseException:
+            self._recorder.mark(index, "cancelled")
+            raise
+        finally:
+            if index < len(self._state.nodes):
+                self._replay.recorded[key] = self._state.nodes[index]
+        await self._recorder.flushed()
+        return self._state.nodes[index]
 
     async def _refuse(self) -> None:
         """Raise `Stopping` after a short sleep, so that a body which catches it cannot starve the event loop."""

@@ -129,7 +129,7 @@ class ToolNode(Step):
         raise StepTimeout(f"Step {node.start.name!r} did not finish within {timeout:g} seconds.")
 
     async def _call(self, node: Node) -> object:
-        step = CurrentStep(self._recorder.state, node)
+        step = CurrentStep(self._recorder.state, node, self.branch)
         token = PLACE.set(step)
         function = self.function
         try:

@@ -16,14 +16,23 @@ from atomic.workspace.worktrees import Git, Worktree, snapshot
 
 
 async def make_worktree(
-    services: Services, run_id: str, name: str, repo: Path, *, base: str | None = None, branch: str | None = None
+    services: Services,
+    run_id: str,
+    name: str,
+    repo: Path,
+    *,
+    base: str | None = None,
+    branch: str | None = None,
+    needs_setup: bool = False,
 ) -> Worktree:
     """Return the run's worktree of this name, and make it if it does not exist."""
     short_id = run_id[:8]
     slug = re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-")[-80:] or "worktree"
     path = atomic_home().resolve() / "worktrees" / f"{short_id}-{slug}"
     branch = branch or f"atomic/{short_id}/{slug}"
-    return await ensure_worktree(services.processes, repo, path, branch=branch, base=base, hidden=services.hidden)
+    return await ensure_worktree(
+        services.processes, repo, path, branch=branch, base=base, hidden=services.hidden, needs_setup=needs_setup
+    )
 
 
 async def open_worktree(
@@ -35,12 +44,15 @@ async def open_worktree(
     base: str | None = None,
     branch: str | None = None,
     temporary: bool = False,
+    needs_setup: bool = False,
 ) -> Worktree:
     """Make a worktree for a live run, record it, and return it.
 
     A `temporary` one is removed when the run ends, unless it holds work or output. Its branch stays.
     """
-    tree = await make_worktree(services, recorder.state.run_id, name, repo, base=base, branch=branch)
+    tree = await make_worktree(
+        services, recorder.state.run_id, name, repo, base=base, branch=branch, needs_setup=needs_setup
+    )
     recorder.record(WorktreeOpened(recorder.clock(), str(tree.path), tree.branch, temporary))
     if source := Repository.around(repo.resolve()):
         for folder in await empty_submodules(source.root, Git(services.processes, tree.path)):

@@ -9,7 +9,15 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, Unpack, overload
 
-from atomic.actors.branch import PLACE, Branch, WorkflowCall, cleanup_shielded, current_branch, current_step
+from atomic.actors.branch import (
+    PLACE,
+    Branch,
+    WorkflowCall,
+    branch_of_current_step,
+    cleanup_shielded,
+    current_branch,
+    current_step,
+)
 from atomic.actors.gate import Expiring, Timer
 from atomic.actors.mailbox import Message as IntercomMessage
 from atomic.actors.mailbox import Receive
@@ -255,7 +263,13 @@ class Context:
 
     @must_be_awaited
     async def worktree(
-        self, name: str, *, repo: PathLike | None = None, base: str | None = None, branch: str | None = None
+        self,
+        name: str,
+        *,
+        repo: PathLike | None = None,
+        base: str | None = None,
+        branch: str | None = None,
+        setup: str | None = None,
     ) -> "Worktree":
         """Make a git worktree as a step, and return it. Pass its `path` as the `cwd` of other steps.
 
@@ -267,16 +281,25 @@ class Context:
             repo: A folder of the repository. The default is `ctx.cwd`.
             base: The commit at which its branch starts. The default is `HEAD`.
             branch: Its branch. The default is a new one under `atomic/`.
+            setup: A shell command that prepares it, shown as a step of its own. The default is the setting
+                `worktree.setup`, and "" runs none. It runs again on resume only if it has not yet succeeded.
 
         Raises:
             AtomicError: The folder is not in a repository, or git could not make the worktree.
+            ShellFailed: The set-up command failed.
+            InvalidInput: `setup` is given, and is no string or the session that launched the run has no bash tool.
         """
-        from atomic.actors.worktrees import open_worktree
+        from atomic.authoring.worktree_setup import open_prepared_worktree
+
+        if setup is not None and check(setup, str, "setup"):
+            self._shared.tools.require_bash(name)
 
         async def make(base: str | None, branch: str | None) -> "Worktree":
             unique = f"{name}-{current_step().idempotency_key[-6:]}"
-            return await open_worktree(
-                self._recorder, self._services, unique, self.cwd / (repo or ""), base=base, branch=branch
+            folder = self.cwd / (repo or "")
+            caller = branch_of_current_step()
+            return await open_prepared_worktree(
+                self._shared.parts, self._steps, caller, unique, folder, base=base, branch=branch, setup=setup
             )
 
         return await self.tool(name, make, base, branch)

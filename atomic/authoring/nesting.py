@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import trio
 
-from atomic.actors.branch import PLACE, Branch, Tail, WorkflowCall, current_branch
+from atomic.actors.branch import PLACE, Branch, Tail, WorkflowCall, branch_of_current_step, current_branch
 from atomic.actors.core import lone
 from atomic.actors.parts import RunParts
 from atomic.actors.step import ResultSource
@@ -45,6 +45,7 @@ class WorkflowCalls:
     def __init__(
         self, parts: RunParts, steps: Steps, tools: Tools, fingerprints: Fingerprints, source: ResultSource | None
     ) -> None:
+        self._parts = parts
         self._recorder = parts.recorder
         self._lifecycle = parts.lifecycle
         self._services = parts.services
@@ -74,13 +75,14 @@ class WorkflowCalls:
 
     async def _open_worktree(self, workflow: Workflow[Any], frame: WorkflowCall) -> str:
         """Make the worktree of a workflow that has `worktree=True`, as a step, and return its path."""
-        from atomic.actors.worktrees import open_worktree
+        from atomic.authoring.worktree_setup import open_prepared_worktree
 
         folder = Path(frame.cwd)
 
         async def make() -> str:
             name = workflow.name if frame.node is None else f"{workflow.name}-{frame.node}"
-            tree = await open_worktree(self._recorder, self._services, name, folder, temporary=True)
+            caller = branch_of_current_step()
+            tree = await open_prepared_worktree(self._parts, self._steps, caller, name, folder, temporary=True)
             return str(tree.path)
 
         place = place_of(self._recorder.state, folder)

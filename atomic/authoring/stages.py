@@ -1,6 +1,7 @@
 """Takes the steps of `ctx.task` and `ctx.stage`, which are prompts for agents."""
 
 import contextlib
+import functools
 import os
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
@@ -19,6 +20,7 @@ from atomic.authoring.awaiting import must_be_awaited
 from atomic.authoring.options import PathLike, StageOptions, refuse_unknown, seconds, whole
 from atomic.authoring.results import StageResult
 from atomic.authoring.tools import place_of
+from atomic.authoring.worktree_setup import open_prepared_worktree
 from atomic.fork.fingerprints import Fingerprints, of_files
 from atomic.journal.codec import as_json
 from atomic.journal.selectors import find_step
@@ -152,6 +154,7 @@ class Stage(Generic[T]):
         self._link = StageLink(
             parts,
             steps.ask_person,
+            functools.partial(open_prepared_worktree, parts, steps, temporary=True),
             agent_options,
             budget=checked.get("budget"),
             worktree=options.get("worktree", False),

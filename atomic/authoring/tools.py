@@ -141,6 +141,14 @@ class Tools:
             return Outcome(ok=False, value=None, error=error, attempts=node.attempts, cached=cached)
         return Outcome(ok=True, value=codec.decode(value), error=None, attempts=node.attempts, cached=cached)
 
+    def require_bash(self, name: str) -> None:
+        """Raise `InvalidInput` unless the run may take this step, which runs a command."""
+        if not self._recorder.state.created.tool_limit.allows("bash"):
+            raise InvalidInput(
+                f"Step {name!r} runs a command, and the session that launched this run has no bash tool. "
+                "Launch the workflow from a session that has it, or with: atomic run"
+            )
+
     async def shell(
         self, name: str, command: str | Sequence[PathLike], cwd: Path, mode: FailureMode, options: ShellOptions
     ) -> Any:
@@ -148,11 +156,7 @@ class Tools:
         refuse_unknown(options, ShellOptions, "ctx.shell")
         state = self._recorder.state
         services = self._services
-        if not state.created.tool_limit.allows("bash"):
-            raise InvalidInput(
-                f"Step {name!r} runs a command, and the session that launched this run has no bash tool. "
-                "Launch the workflow from a session that has it, or with: atomic run"
-            )
+        self.require_bash(name)
         words = command if isinstance(command, str) else [os.fspath(word) for word in command]
         folder = cwd / (options.get("cwd") or "")
         variables = check(options.get("env") or {}, dict[str, str], "env")
@@ -172,7 +176,7 @@ class Tools:
                 done = await services.processes.run(argv, cwd=folder, env=env, input=text)
             result = ShellResult(done.exit_code, hide_keys(done.stdout), hide_keys(done.stderr))
             if result.exit_code and options.get("check", True):
-                raise _shell_failure(name, words, result)
+                raise shell_failure(name, words, result)
             return result
 
         policy: Any = {key: value for key, value in options.items() if key in ToolOptions.__annotations__}
@@ -181,7 +185,8 @@ class Tools:
         return await self.call(name, asked, run, (), mode, policy, settings)
 
 
-def _shell_failure(name: str, words: str | list[str], result: ShellResult) -> ShellFailed:
+def shell_failure(name: str, words: str | list[str], result: ShellResult) -> ShellFailed:
+    """Return the error of a step whose command failed, with the end of its output."""
     shown = words if isinstance(words, str) else shlex.join(words)
     lines = [f"Step {name!r} exited with status {result.exit_code}: {shown[:200]}"]
     for stream, output in (("stdout", result.stdout), ("stderr", result.stderr)):

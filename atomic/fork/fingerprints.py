@@ -102,6 +102,11 @@ class Fingerprints:
         return hashed + default_mark
 
 
+def as_harmless(hashed: str) -> str:
+    """Return a hash with the mark of a tool node that changes none of the run's files."""
+    return hashed + _HARMLESS
+
+
 def may_write(recipe: object) -> bool:
     """Return whether a tool node with this hash could change a file at all."""
     return not str(recipe).endswith(_HARMLESS)

@@ -28,7 +28,9 @@ def may_have_made(source: RunState, node: Node, file: LostFile) -> bool:
 
 def is_work(state: RunState, node: Node) -> bool:
     """Return whether the workflow asked for a step, and it is more than bookkeeping."""
-    return node.start.kind not in ("note", "decision", "timeout") and not state.is_inner_gate(node)
+    if "setup" in node.details or state.is_inner_gate(node):
+        return False
+    return node.start.kind not in ("note", "decision", "timeout")
 
 
 def is_writer(state: RunState, node: Node) -> bool:

@@ -23,6 +23,7 @@ from atomic.journal.file_events import PromptFiles, Snapshot
 from atomic.journal.replay import digest
 from atomic.journal.state import Node, RunState
 from atomic.journal.step_data import PromptRecipe, PromptResult
+from atomic.values.errors import ShellFailed
 from atomic.values.records import Json
 from atomic.values.usage import NO_USAGE
 from atomic.workspace import snapshots
@@ -124,14 +125,14 @@ class PromptReuse:
             return "it may have changed files, and they were not recorded"
         try:
             await self._remake_worktree(step, twin, after, result)
-        except GitFailed:
+        except (GitFailed, ShellFailed):
             return "its worktree cannot be made again"
         return None
 
     async def _remake_worktree(
         self, step: PromptStep, twin: Node, after: Snapshot | None, result: PromptResult
     ) -> None:
-        await step.link.move_to_worktree(twin)
+        await step.link.move_to_worktree(twin, step.branch)
         if after:
             await snapshots.rewind(Git(self._services.processes, step.link.options.cwd), after.head, after.tree)
         if step.output:

@@ -60,7 +60,7 @@ class Replay:
                 continue
             start = node.start
             self.recorded[start.branch, start.kind, start.name, start.occurrence] = node
-            covered = start.within is not None and self._is_covered(node)
+            covered = "setup" in node.details or (start.within is not None and self._is_covered(node))
             if node.status in UNFINISHED and (covered or not start.block):
                 self.unclaimed[node.index] = None
             if covered:

@@ -16,6 +16,8 @@ class StepDetails(TypedDict, total=False):
     """For a gate that asks a person, its `Question`. `selectors.question_of` decodes it."""
     receive: bool
     """Marks the gate of a `ctx.receive`."""
+    setup: bool
+    """Marks the tool node that prepares a worktree, which the body does not ask for."""
     until: float
     """For a timer, the time of day at which it ends."""
     built: dict[str, Json]

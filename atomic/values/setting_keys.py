@@ -68,6 +68,7 @@ KEYS = {
     "workflows.maxDepth": Key(4, "How deep workflows may nest"),
     "workflows.snapshots": Key(True, "Whether a stage's changes to files are recorded in git"),
     "workflows.wrapUp": Key(True, "Whether an agent says where its work stands when a budget is spent"),
+    "worktree.setup": Key(None, "A shell command that prepares each new worktree, such as `uv sync`"),
 }
 
 

@@ -1,9 +1,10 @@
 """The files that a new worktree is given. They can be made again, so they are nobody's work until they change."""
 
+import contextlib
 import json
 import os
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -45,6 +46,34 @@ class PreparedFiles:
     def has_unchanged(self, path: Path) -> bool:
         """Return whether this file was prepared, and is still as it was then."""
         return os.path.lexists(path) and self._stamps.get(str(path)) == _stamp(path)
+
+
+@contextlib.asynccontextmanager
+async def recording_changes(root: Path) -> AsyncIterator[None]:
+    """Record the files that the block makes or changes in a worktree as prepared, even if it fails or is cancelled."""
+    before = await trio.to_thread.run_sync(_stamps_under, root)
+
+    def record() -> None:
+        changed = {path: stamp for path, stamp in _stamps_under(root).items() if before.get(path) != stamp}
+        PreparedFiles.of(root).add(changed)
+
+    try:
+        yield
+    finally:
+        with trio.CancelScope(shield=True):
+            await trio.to_thread.run_sync(record)
+
+
+def _stamps_under(root: Path) -> dict[str, str]:
+    """Return the stamp of each file and link under a folder, by its path."""
+    stamps = {}
+    for parent, folders, files in os.walk(root):
+        links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
+        for name in (*files, *links):
+            path = os.path.join(parent, name)
+            with contextlib.suppress(FileNotFoundError):  # A process that set-up left running has removed it.
+                stamps[path] = _stamp(path)
+    return stamps
 
 
 async def copy_included(source: Path, git: Git, hidden: Sequence[Path]) -> None:

@@ -14,7 +14,7 @@ from atomic.workspace.prepared_files import PreparedFiles, copy_included
 from atomic.workspace.private_refs import PrivateRefs
 from atomic.workspace.repository import Repository, git_folder, text_of
 from atomic.workspace.submodules import clone_submodules, has_own_commits, repositories_in, submodules_of
-from atomic.workspace.worktrees import Git, GitFailed, Worktree, is_dirty
+from atomic.workspace.worktrees import Git, GitFailed, Worktree
 
 _UNFINISHED_LOCK_REASONS = ("initializing", "added with --lock")
 """Git's words for the lock on a worktree that is being made."""
@@ -44,11 +44,20 @@ async def _worktree_lock(repository: Repository) -> AsyncIterator[None]:
 
 
 async def ensure_worktree(
-    processes: Processes, repo: Path, path: Path, *, branch: str, base: str | None, hidden: Sequence[Path] = ()
+    processes: Processes,
+    repo: Path,
+    path: Path,
+    *,
+    branch: str,
+    base: str | None,
+    hidden: Sequence[Path] = (),
+    needs_setup: bool = False,
 ) -> Worktree:
     """Return the worktree at `path`, making it first if it is missing or half-made.
 
     A new one gets the checkout's submodules, and the files that `.worktreeinclude` names apart from those in `hidden`.
+    With `needs_setup`, it also gets its `pending_setup_marker`.
+
     If `branch` does not exist, it starts at `base`, or else at HEAD. Raise `GitFailed` if `repo` is not a repository,
     the branch or base cannot be used, or something else is at `path`.
     """
@@ -74,12 +83,19 @@ async def ensure_worktree(
             await git("worktree", "add", "--quiet", "--lock", *arguments)
             await clone_submodules(repository.root, inside)
             await copy_included(repository.root, inside, hidden)
+            if needs_setup:
+                pending_setup_marker(path).touch()
             await git("worktree", "unlock", path)
         except BaseException:
             with trio.CancelScope(shield=True), contextlib.suppress(GitFailed, OSError):
                 await trio.to_thread.run_sync(_reuse_or_clear, repository, path, branch)
             raise
     return Worktree(path, branch)
+
+
+def pending_setup_marker(path: Path) -> Path:
+    """Return the file that exists from the making of a worktree until its set-up command has succeeded."""
+    return git_folder(path) / "atomic-setup-pending"
 
 
 def _reuse_or_clear(repository: Repository, path: Path, branch: str) -> bool:
@@ -104,6 +120,14 @@ def _reuse_or_clear(repository: Repository, path: Path, branch: str) -> bool:
 
 def _is_vacant(path: Path) -> bool:
     return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+
+
+async def _has_uncommitted_work(git: Git, prepared: PreparedFiles) -> bool:
+    """Return whether `git status` shows anything but unstaged files that are as they were prepared."""
+    # A submodule's files are judged on their own, so only a change of its commit counts here.
+    status = await git("status", "--porcelain", "-z", "--untracked-files=all", "--ignore-submodules=dirty")
+    rows = [row for row in status.split("\0") if row]
+    return not all(row.startswith(("?? ", " M ")) and prepared.has_unchanged(git.folder / row[3:]) for row in rows)
 
 
 async def _holds_unseen_work(git: Git, prepared: PreparedFiles) -> bool:
@@ -132,7 +156,7 @@ def _is_work(root: Path, name: str, prepared: PreparedFiles) -> bool:
 
 async def _holds_work(git: Git, prepared: PreparedFiles) -> bool:
     """Return whether a checkout, or a submodule of it, has files or submodule commits that exist nowhere else."""
-    if await is_dirty(git.processes, git.folder) or await _holds_unseen_work(git, prepared):
+    if await _has_uncommitted_work(git, prepared) or await _holds_unseen_work(git, prepared):
         return True
     submodules = []
     for path in await submodules_of(git):
