@@ -9,8 +9,9 @@ run: $(UV)
 	@$(SYNC) --no-dev --inexact
 	@.venv/bin/atomic run hotspots
 
+# Many tests wait for processes, so three workers keep two cores busy.
 test: setup
-	.venv/bin/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
+	.venv/bin/pytest -q --numprocesses 3 --dist loadfile
 
 lint: setup
 	.venv/bin/ruff check
