@@ -1,0 +1,70 @@
+"""What a run did to files, as the journal records it. Diff, undo, apply, resume and fork all read these values."""
+
+from typing import Literal
+
+import msgspec
+
+from atomic.journal.base_event import BaseEvent
+
+CHECKOUT = ""
+"""The name of the folder that a run was started in. Each of its worktrees has a name of its own."""
+
+
+class FileVersion(msgspec.Struct, frozen=True, array_like=True):
+    """A file at one moment."""
+
+    kind: Literal["file", "executable", "link"]
+    content: str
+    """The id of its exact bytes, or of a link's target. See `atomic.journal.contents.content_id`."""
+    size: int
+
+
+class FileEdit(msgspec.Struct, frozen=True, array_like=True):
+    """A file before and after a change. `None` means that there was no such file."""
+
+    before: FileVersion | None
+    after: FileVersion | None
+
+
+class Head(msgspec.Struct, frozen=True, array_like=True):
+    """What a repository has checked out. It has no branch when detached, and no commit before its first."""
+
+    branch: str | None
+    commit: str | None
+
+
+class HeadMove(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A commit, a reset or a switch of branch."""
+
+    before: Head
+    after: Head
+    commits: str | None = None
+    """The content id of a git pack with the commits that `after` has, and that neither `before` nor a remote has."""
+
+
+class Change(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The difference between two checkpoints of a folder. Paths start at the top of its repository, and use `/`."""
+
+    files: dict[str, FileEdit] = msgspec.field(default_factory=dict)
+    """The files that git does not ignore, in submodules too."""
+    heads: dict[str, HeadMove] = msgspec.field(default_factory=dict)
+    """The repositories whose head moved: "" for the folder's own, and its path for a submodule."""
+    appeared: tuple[str, ...] = ()
+    """New entries whose contents are not kept: those that git ignores, and outside git all of them."""
+    vanished: tuple[str, ...] = ()
+    """Such entries that are gone."""
+
+
+class FilesChanged(BaseEvent, tag="files_changed"):
+    """A folder changed while these steps were at work. It is committed with, or before, their results."""
+
+    at: float
+    steps: tuple[int, ...]
+    """Tool nodes and prompts. It is empty for what someone else did in one of the run's worktrees."""
+    folder: str
+    """`CHECKOUT`, or the name of one of the run's worktrees."""
+    head: Head | None
+    """What the folder had checked out afterwards, or `None` outside git."""
+    change: Change
+    shared: bool = False
+    """Whether some of it may be another's work, because another run was writing too or a kill cut the call off."""
