@@ -6,6 +6,7 @@ import itertools
 import json
 import math
 import re
+import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
@@ -22,7 +23,8 @@ from atomic.models.keys import ApiKeys, is_well_formed
 from atomic.models.prices import published
 from atomic.models.protocol import Delta, Effort, ModelFailed, Request, Retrying
 from atomic.models.providers import USUAL_CONTEXT_WINDOW, ModelSpec, Provider
-from atomic.values.messages import AssistantMessage, ToolCall, ToolResult
+from atomic.models.warming import CacheWarming
+from atomic.values.messages import AssistantMessage, Rejection, ToolCall, ToolResult
 from atomic.values.records import dump, to_json
 from atomic.values.secrets import error_text, hide_keys
 from atomic.values.usage import Usage
@@ -66,6 +68,9 @@ class HttpModel:
         self._wire = wire_for(provider, spec, effort)
         self._forcing_wire = self._wire
         """The format of requests that force a tool call. It changes if the server turns out to be llama.cpp."""
+        self._warming = CacheWarming() if _caches_prompts(provider, spec) else None
+        self._learnt_from: weakref.WeakValueDictionary[int, AssistantMessage] = weakref.WeakValueDictionary()
+        """The answers whose rejections the format already knows of, by their `id`."""
         self.name = self._wire.name
         self.context_window = spec.context_window or USUAL_CONTEXT_WINDOW
 
@@ -76,6 +81,33 @@ class HttpModel:
 
     async def complete(self, request: Request, show: Callable[[Delta | Retrying], None]) -> AssistantMessage:
         """Return one whole answer. A request that is refused only for an optional feature is sent again without it."""
+        self._recall_rejections(request)
+        cached = await self._warming.take_turn(request) if self._warming else None
+        if cached is None:
+            return await self._complete(request, show)
+
+        def show_and_let_others_start(piece: Delta | Retrying) -> None:
+            cached.set()
+            show(piece)
+
+        try:
+            return await self._complete(request, show_and_let_others_start)
+        finally:
+            cached.set()
+
+    def _recall_rejections(self, request: Request) -> None:
+        """Drop the features that the server refused earlier in this conversation, perhaps in another process."""
+        for position, message in enumerate(request.messages):
+            if not isinstance(message, AssistantMessage) or not message.rejections:
+                continue
+            if message.model == self.name and id(message) not in self._learnt_from:
+                self._learnt_from[id(message)] = message
+                for each in message.rejections:
+                    refused = attrs.evolve(request, messages=request.messages[:position], tool_choice=each.tool_choice)
+                    self._wire.drop_refused_features(refused, each.text)
+
+    async def _complete(self, request: Request, show: Callable[[Delta | Retrying], None]) -> AssistantMessage:
+        rejections: list[Rejection] = []
         while True:
             wire = self._wire_for(request)
             body = wire.body(request)
@@ -87,9 +119,10 @@ class HttpModel:
                 wire.drop_refused_features(request, str(failure))
                 if wire.body(request) == body:
                     raise
+                rejections.append(Rejection(str(failure), request.tool_choice))
             else:
                 if reader is not None:
-                    return self._answer(wire, request, reader)
+                    return attrs.evolve(self._answer(wire, request, reader), rejections=tuple(rejections))
 
     def _wire_for(self, request: Request) -> WireFormat:
         return self._forcing_wire if self._wire.forced_tool(request) else self._wire
@@ -216,6 +249,12 @@ class HttpModel:
             usage = reader.usage or estimate_input(request)
             output = max(usage.output, reader.characters // CHARACTERS_PER_TOKEN)
             await request.account.charge(self.name, self._with_cost(attrs.evolve(usage, output=output)))
+
+
+def _caches_prompts(provider: Provider, spec: ModelSpec) -> bool:
+    """Return whether a model is known to charge less for input that it has cached."""
+    has_cache_rate = spec.cost is not None and spec.cost.cache_read is not None
+    return has_cache_rate or provider.vendor is not None or provider.api == "anthropic-messages"
 
 
 def _is_empty_first_reply(request: Request, reader: Reader) -> bool:

@@ -48,6 +48,28 @@ class Account(Protocol):
 
 
 @attrs.frozen
+class SystemParts:
+    """A system prompt in the order of how many stages have each part, so that a prompt cache can share the first."""
+
+    common: str
+    """What every stage of the project is told."""
+    role: str = ""
+    """The instructions that the workflow gave this stage."""
+    environment: str = ""
+    """Where the stage works. It is sent with the first message, since some servers put the tools after the rest."""
+
+    @property
+    def instructions(self) -> list[str]:
+        """The parts that are sent as the system prompt."""
+        return [part for part in (self.common, self.role) if part.strip()]
+
+    @property
+    def whole(self) -> str:
+        """All the parts as one text."""
+        return "\n\n".join(filter(None, (self.common, self.role, self.environment)))
+
+
+@attrs.frozen
 class Request:
     """Everything that a model is given for one answer."""
 
@@ -57,12 +79,26 @@ class Request:
     """Every tool call is followed by its result. A message is the same object from one request to the next."""
     tools: Sequence[ToolSpec] = ()
     tool_choice: str = "auto"
-    """`auto`, `none`, or the name of the tool to call. A model that cannot be forced treats a name as `auto`."""
+    """`auto`, `none`, or the name of the tool to call. A model that cannot be forced treats a name as `auto`.
+
+    So does one that would lose its prompt cache by being told `none`.
+    """
     max_output: int | None = None
     """The most tokens that the answer may have."""
     label: str = ""
     """The name of the stage that asks. It is not sent."""
     account: Account | None = attrs.field(default=None, eq=False, repr=False)
+    system_parts: SystemParts = attrs.field(repr=False)
+    """The same text as `system`, divided for a provider's prompt cache."""
+
+    @system_parts.default
+    def _undivided_system(self) -> SystemParts:
+        return SystemParts(self.system)
+
+    @property
+    def shared_prefix(self) -> tuple[str, ...]:
+        """What this request begins with, as those of other stages do: the tools' names and the common instructions."""
+        return (*(tool.name for tool in self.tools), self.system_parts.common)
 
 
 @attrs.frozen

@@ -1,5 +1,7 @@
 """Reads a request in any of the three wire formats, as a provider would."""
 
+import re
+
 from atomic.models.protocol import Request, ToolSpec
 from atomic.values.messages import AssistantMessage, Image, Message, Text, Thinking, ToolCall, ToolResult, UserMessage
 from atomic.values.records import Json, dump
@@ -14,7 +16,7 @@ def read_request(body: Json) -> Request:
     for entry in entries:
         conversation.add(entry)
     system_parts = [*_content(body.get("system") or body.get("instructions")), *conversation.system]
-    system = "\n".join(part.text for part in system_parts if isinstance(part, Text))
+    system = "\n\n".join(part.text for part in system_parts if isinstance(part, Text))
     tools = _tools(body.get("tools") or ())
     tool_choice = _tool_choice(body.get("tool_choice") or "auto")
     max_tokens = body.get("max_tokens") or body.get("max_completion_tokens") or body.get("max_output_tokens")
@@ -107,8 +109,18 @@ class _Conversation:
                 for block in _blocks(content):
                     if block.get("type") == "tool_result":
                         self.add({"content": ""} | block)
-                if parts := _content(content):
+                if parts := self._without_environment(_content(content)):
                     self.messages.append(UserMessage(parts))
+
+    def _without_environment(self, parts: tuple[Text | Image, ...]) -> tuple[Text | Image, ...]:
+        """Move the environment, which Atomic sends before its first message, back into the system prompt."""
+        if self.messages or not parts or not isinstance(parts[0], Text):
+            return parts
+        found = re.fullmatch(r"<environment>\n(.*?)\n</environment>\n\n?(.*)", parts[0].text, re.DOTALL)
+        if found is None:
+            return parts
+        self.system.append(Text(found[1]))
+        return (*_content(found[2]), *parts[1:])
 
     def _add_to_answer(self, part: Text | Thinking | ToolCall) -> None:
         if isinstance(part, ToolCall):

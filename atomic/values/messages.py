@@ -77,6 +77,14 @@ class UserMessage:
 
 
 @attrs.frozen
+class Rejection:
+    """A server's words when it refused a request for an optional feature, and that request's `tool_choice`."""
+
+    text: str
+    tool_choice: str = "auto"
+
+
+@attrs.frozen
 class AssistantMessage:
     """One whole answer of a model."""
 
@@ -89,6 +97,8 @@ class AssistantMessage:
     """Why it ended. `length` means that it was cut at the limit on output."""
     opaque: Any = None
     """What the provider needs back about the message as a whole."""
+    rejections: tuple[Rejection, ...] = ()
+    """What the server refused before it gave this answer. A resume learns from these, and does not ask again."""
 
     @property
     def text(self) -> str:

@@ -129,9 +129,9 @@ async def test_an_overflow_is_raised_at_once(api):
 async def test_a_model_that_cannot_be_forced_is_asked_instead(api):
     refusal = Failure(400, 'tool_choice: type "tool" and "any" are not supported for this model.')
     async with served([refusal, "One", "Two", "Three"], api) as (model, server):
-        for choice in ("read", "read", "none"):
+        for choice in ("read", "read", "read"):
             await ask(model, tools=[READ], tool_choice=choice)
-    assert [request.tool_choice for request in server.requests] == ["read", "auto", "auto", "none"]
+    assert [request.tool_choice for request in server.requests] == ["read", "auto", "auto", "auto"]
 
 
 async def test_cancelling_in_mid_stream_leaves_the_model_usable(api):

@@ -13,7 +13,7 @@ import attrs
 from atomic.models.protocol import Delta, Effort, ModelFailed, Request
 from atomic.models.providers import ModelSpec, Provider
 from atomic.values import limits
-from atomic.values.messages import AssistantMessage, Image, Message, Text, Thinking, ToolCall, ToolResult
+from atomic.values.messages import AssistantMessage, Image, Message, Text, Thinking, ToolCall, ToolResult, UserMessage
 from atomic.values.records import Json, dump, load
 from atomic.values.usage import Usage
 
@@ -150,6 +150,8 @@ class WireFormat(abc.ABC):
         """The keys of `options` that the server has refused, and that are no longer sent."""
         # By the message's `id`. The weak reference removes an entry when its message goes.
         self._encoded: dict[int, tuple[Encoded, weakref.ref[Message]]] = {}
+        self._openings: dict[tuple[int, str], tuple[Encoded, weakref.ref[Message]]] = {}
+        """The same for a conversation's first message, with an environment before it."""
 
     @abc.abstractmethod
     def options(self, request: Request) -> dict[str, Json]:
@@ -192,6 +194,8 @@ class WireFormat(abc.ABC):
         for message in request.messages:
             known = self._encoded.get(id(message))
             encoded.append(known[0] if known else self._remember(message, message))
+        if environment := request.system_parts.environment:
+            encoded[0] = self._opening(request.messages[0], environment)
         conversation = b",".join([element for element in self.join(request, encoded) if element])
         return b'%s,"%s":[%s]}' % (dump(fields).removesuffix(b"}"), self.conversation_key.encode(), conversation)
 
@@ -222,6 +226,16 @@ class WireFormat(abc.ABC):
         encoded = self.encode(self._suited_to_model(sent))
         known[key] = (encoded, weakref.ref(message, lambda _: known.pop(key, None)))
         return encoded
+
+    def _opening(self, first: Message, environment: str) -> Encoded:
+        """Return a conversation's first message, which is the user's, with the stage's environment before it."""
+        assert isinstance(first, UserMessage)
+        known = self._openings
+        key = (id(first), environment)
+        if key not in known:
+            sent = UserMessage((Text(f"<environment>\n{environment}\n</environment>\n"), *first.content))
+            known[key] = (self.encode(self._suited_to_model(sent)), weakref.ref(first, lambda _: known.pop(key, None)))
+        return known[key][0]
 
     def _suited_to_model(self, message: Message) -> Message:
         """Return a message without another model's reasoning, and without images if this model cannot see."""
@@ -273,11 +287,6 @@ def valid_arguments(call: ToolCall) -> str:
         return call.arguments if isinstance(load(call.arguments), dict) else "{}"
     except ValueError:
         return "{}"
-
-
-def forbids_tools(request: Request) -> bool:
-    """Return whether a request lists tools that the model may not call now."""
-    return bool(request.tools) and request.tool_choice == "none"
 
 
 def result_text(result: ToolResult) -> str:

@@ -21,7 +21,6 @@ from atomic.models.formats.base import (
     WireFormat,
     acceptable_id,
     data_url,
-    forbids_tools,
     join_surrogates,
     result_text,
     usage_from_totals,
@@ -178,8 +177,6 @@ class Completions(WireFormat):
         }
         if forced := self.forced_tool(request):
             options["tool_choice"] = {"type": "function", "function": {"name": forced}}
-        elif forbids_tools(request):
-            options["tool_choice"] = "none"
         return options
 
     def model_options(self) -> dict[str, Json]:
@@ -233,10 +230,14 @@ class Completions(WireFormat):
             calls.append(entry)
         return calls
 
+    def system_content(self, instructions: Sequence[str]) -> Json:
+        """Return the content of the system message."""
+        return "\n\n".join(instructions)
+
     def join(self, request: Request, encoded: Sequence[Encoded]) -> list[bytes]:
         joined = []
-        if request.system:
-            joined.append(dump({"role": "system", "content": request.system}))
+        if instructions := request.system_parts.instructions:
+            joined.append(dump({"role": "system", "content": self.system_content(instructions)}))
         postponed: list[bytes] = []
         for role, data, after_results in encoded:
             if postponed and role != "tool":

@@ -34,7 +34,8 @@ class ForcedByGrammar(Completions):
         tool = _chosen_tool(request)
         schema = dump(tool.parameters).decode()
         instruction = f"Answer with the arguments of {tool.name}, as JSON. {tool.description} {schema}"
-        return super().body(attrs.evolve(request, system=f"{request.system}\n\n{instruction}".strip()))
+        parts = attrs.evolve(request.system_parts, role=f"{request.system_parts.role}\n\n{instruction}".strip())
+        return super().body(attrs.evolve(request, system=parts.whole, system_parts=parts))
 
     def content_of(self, reader: Reader, request: Request) -> list[Part]:
         parts = reader.content()

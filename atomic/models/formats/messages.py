@@ -16,7 +16,6 @@ from atomic.models.formats.base import (
     WireFormat,
     acceptable_id,
     dump_items,
-    forbids_tools,
     join_surrogates,
     valid_arguments,
 )
@@ -167,13 +166,10 @@ class Messages(WireFormat):
         forced = self.forced_tool(request)
         if forced and "budget_tokens" not in thinking.get("thinking", {}):  # The two cannot be combined.
             options["tool_choice"] = {"type": "tool", "name": forced}
-        elif forbids_tools(request):
-            options["tool_choice"] = {"type": "none"}
-        if request.system.strip():
-            system: dict[str, Json] = {"type": "text", "text": request.system}
-            if "cache_control" not in self.refused_options:
-                system["cache_control"] = _CACHE_BREAKPOINT  # This one lets stages share the tools and system prompt.
-            options["system"] = [system]
+        options["system"] = [{"type": "text", "text": part} for part in request.system_parts.instructions]
+        if "cache_control" not in self.refused_options:
+            for block in options["system"]:
+                block["cache_control"] = _CACHE_BREAKPOINT  # Stages that are alike up to here share the entry.
         return options
 
     def _is_adaptive(self) -> bool:

@@ -18,7 +18,6 @@ from atomic.models.formats.base import (
     acceptable_id,
     data_url,
     dump_items,
-    forbids_tools,
     join_surrogates,
     result_text,
     usage_from_totals,
@@ -112,17 +111,16 @@ class Responses(WireFormat):
             options["reasoning"] = reasoning
         if limit := self.output_limit(request):
             options["max_output_tokens"] = max(limit, _SMALLEST_OUTPUT_LIMIT)
-        opening = dump([request.system, *(message.text for message in request.messages[:1])])
-        options["prompt_cache_key"] = hashlib.sha256(opening).hexdigest()[:32]
+        options["prompt_cache_key"] = hashlib.sha256(dump(request.shared_prefix)).hexdigest()[:32]
         # A tool is strict unless it says otherwise, and a strict one has no optional parameters.
         options["tools"] = [
             {"type": "function", **attrs.asdict(tool, recurse=False), "strict": False} for tool in request.tools
         ]
         if forced := self.forced_tool(request):
             options["tool_choice"] = {"type": "function", "name": forced}
-        elif forbids_tools(request):
+        elif request.tools and request.tool_choice == "none":  # Only in this format does that keep the prompt cache.
             options["tool_choice"] = "none"
-        options["instructions"] = request.system
+        options["instructions"] = "\n\n".join(request.system_parts.instructions)
         return options
 
     def _reasoning(self) -> dict[str, str]:
