@@ -8,6 +8,7 @@ from atomic.actors.phases import Phase
 from atomic.actors.recorder import RunRecorder
 from atomic.actors.turns import Ticket, Turns
 from atomic.journal.events import RecordedError, RunChanged
+from atomic.journal.relocation import was_asked
 from atomic.journal.replay import Key, Replay, digest
 from atomic.journal.state import Node
 from atomic.values.records import Json, dump
@@ -44,7 +45,8 @@ class StepAdmission:
         hashed = "" if asked is None else digest(asked)
         node = self.replay.recorded.get(key)
         if node is not None:
-            if node.start.digest != hashed:
+            state = self._recorder.state
+            if node.start.digest != hashed and not was_asked(state, node, asked, state.folders):
                 self._lifecycle.fail(
                     RecordedError("insufficient_state", self.replay.changed(node, describe_request(asked)))
                 )

@@ -215,6 +215,11 @@ def branch_of_current_step() -> Branch:
     return current_step()._branch
 
 
+def node_of_current_step() -> Node:
+    """Return the node of the step in which the calling tool function runs."""
+    return current_step()._node
+
+
 def follows_error(branch: Branch) -> bool:
     """Return whether the caller is in a `finally` or `except` block for a step's error or a cancellation."""
     if branch.after_error or branch.cleanup is not None:

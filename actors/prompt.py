@@ -39,8 +39,8 @@ class StageLink:
 
     _parts: RunParts
     _ask_person: AskPerson
-    _open_worktree: Callable[[Branch, str, Path], Awaitable[Worktree]]
-    """Is given the calling branch, a name and a folder of the repository, and returns a worktree that is ready."""
+    _open_worktree: Callable[[Branch, Node, str, Path], Awaitable[Worktree]]
+    """Is given the calling branch, the stage, a label and a folder of the repository. Returns a ready worktree."""
     options: AgentOptions
     budget: Budget | None = None
     worktree: bool = False
@@ -98,8 +98,8 @@ class StageLink:
     async def move_to_worktree(self, node: Node, branch: Branch) -> None:
         """Make the stage's worktree, or find it again, and have the agent work there."""
         recorder = self._parts.recorder
-        name = f"{node.start.name}-{recorder.state.node_id(node)[-6:]}"
-        tree = await self._open_worktree(branch, name, self.options.cwd)
+        label = f"{node.start.name}-{recorder.state.node_id(node)[-6:]}"
+        tree = await self._open_worktree(branch, node, label, self.options.cwd)
         self.options = attrs.evolve(self.options, cwd=tree.path)
 
     async def _copy_conversation(self, source: int, index: int) -> None:

@@ -13,6 +13,7 @@ from atomic.actors.turns import Ticket
 from atomic.journal.codec import Codec
 from atomic.journal.events import StepFinished, StepKind, StepStarted
 from atomic.journal.failures import error_of
+from atomic.journal.relocation import relocated
 from atomic.journal.replay import Key, opening_turn, result_turn
 from atomic.journal.state import WAITS, Node
 from atomic.journal.step_data import Recipe, StepDetails
@@ -114,6 +115,8 @@ class Steps:
 
         await self._turns.take(result_turn(index))
         branch.tail = Tail((index,))
+        if self._state.former_folders:
+            return relocated(self._state, self._state.nodes[index], self._state.folders)
         return self._state.nodes[index]
 
     async def open_block(self, branch: Branch, key: Key, asked: Json, details: StepDetails | None = None) -> Node:
@@ -127,7 +130,7 @@ class Steps:
             await self._admission.admit(key)
             index = self._start(branch, key, hashed, asked, details, block=True)
         await self._turns.take(opening_turn(index))
-        return self._state.nodes[index]
+        return relocated(self._state, self._state.nodes[index], self._state.folders)
 
     async def close_block(self, node: Node, result: StepFinished | None) -> None:
         """Give a block this result, unless the journal has one for it."""

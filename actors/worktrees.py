@@ -7,6 +7,7 @@ from atomic.actors.recorder import RunRecorder
 from atomic.agent.services import Services
 from atomic.journal.events import Warned
 from atomic.journal.file_events import BaselineTaken, WorktreeOpened
+from atomic.journal.relocation import worktree_name
 from atomic.journal.state import Node, RunState
 from atomic.values.settings import atomic_home
 from atomic.workspace.repository import Repository
@@ -18,16 +19,16 @@ from atomic.workspace.worktrees import Git, Worktree, snapshot
 async def make_worktree(
     services: Services,
     run_id: str,
-    name: str,
+    label: str,
     repo: Path,
     *,
     base: str | None = None,
     branch: str | None = None,
     needs_setup: bool = False,
 ) -> Worktree:
-    """Return the run's worktree of this name, and make it if it does not exist."""
+    """Return the run's worktree with this label, and make it if it does not exist."""
     short_id = run_id[:8]
-    slug = re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-")[-80:] or "worktree"
+    slug = re.sub(r"[^A-Za-z0-9_]+", "-", label).strip("-")[-80:] or "worktree"
     path = atomic_home().resolve() / "worktrees" / f"{short_id}-{slug}"
     branch = branch or f"atomic/{short_id}/{slug}"
     return await ensure_worktree(
@@ -38,12 +39,14 @@ async def make_worktree(
 async def open_worktree(
     recorder: RunRecorder,
     services: Services,
-    name: str,
+    opener: Node,
+    label: str,
     repo: Path,
     *,
     base: str | None = None,
     branch: str | None = None,
     temporary: bool = False,
+    setup: str | None = None,
     needs_setup: bool = False,
 ) -> Worktree:
     """Make a worktree for a live run, record it, and return it.
@@ -51,11 +54,28 @@ async def open_worktree(
     A `temporary` one is removed when the run ends, unless it holds work or output. Its branch stays.
     """
     tree = await make_worktree(
-        services, recorder.state.run_id, name, repo, base=base, branch=branch, needs_setup=needs_setup
+        services, recorder.state.run_id, label, repo, base=base, branch=branch, needs_setup=needs_setup
     )
-    recorder.record(WorktreeOpened(recorder.clock(), str(tree.path), tree.branch, temporary))
-    if source := Repository.around(repo.resolve()):
-        for folder in await empty_submodules(source.root, Git(services.processes, tree.path)):
+    git = Git(services.processes, tree.path)
+    source = Repository.around(repo.resolve())
+    path = str(tree.path)
+    if path not in recorder.state.files.worktrees:
+        commit = await git.commit("HEAD")
+        opened = WorktreeOpened(
+            recorder.clock(),
+            path,
+            tree.branch,
+            temporary,
+            name=worktree_name(opener),
+            repo=str(source.root if source else repo),
+            base=commit,
+            setup=setup,
+            step=opener.index,
+            ref=base,
+        )
+        recorder.record(opened)
+    if source:
+        for folder in await empty_submodules(source.root, git):
             text = (
                 f"The submodule {folder} is empty in a worktree, because your copy lacks the commit that is needed. "
                 "Run `git fetch` in it before the next run."

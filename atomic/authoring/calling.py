@@ -10,6 +10,7 @@ from atomic.authoring.definition import Workflow
 from atomic.authoring.nesting import Exit, copy_inputs
 from atomic.journal.codec import Codec
 from atomic.journal.events import RecordedError, RunChanged
+from atomic.journal.relocation import inputs_of
 from atomic.values.secrets import error_text
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ async def run_body(
     frame = WorkflowCall(codec, created.cwd)
     PLACE.set(Branch("", frame, Tail(), None, None))
     shared = SharedByContexts(parts, deps, source)
-    inputs = copy_inputs(codec, workflow.check_inputs(codec.decode(created.inputs)))
+    inputs = copy_inputs(codec, workflow.check_inputs(codec.decode(inputs_of(parts.recorder.state))))
     result = await shared.workflows.call(workflow, frame, inputs, shared.make_context)
     await parts.admission.admit()
     now = parts.recorder.clock()

@@ -17,6 +17,7 @@ from atomic.actors.branch import (
     cleanup_shielded,
     current_branch,
     current_step,
+    node_of_current_step,
 )
 from atomic.actors.gate import Expiring, Timer
 from atomic.actors.mailbox import Message as IntercomMessage
@@ -297,9 +298,9 @@ class Context:
         async def make(base: str | None, branch: str | None) -> "Worktree":
             unique = f"{name}-{current_step().idempotency_key[-6:]}"
             folder = self.cwd / (repo or "")
-            caller = branch_of_current_step()
+            caller, node = branch_of_current_step(), node_of_current_step()
             return await open_prepared_worktree(
-                self._shared.parts, self._steps, caller, unique, folder, base=base, branch=branch, setup=setup
+                self._shared.parts, self._steps, caller, node, unique, folder, base=base, branch=branch, setup=setup
             )
 
         return await self.tool(name, make, base, branch)
@@ -711,7 +712,8 @@ class Context:
         place = PLACE.get()
         line = error_text(str(text))
         if isinstance(place, Branch):
-            key = digest(place.key("log", digest(line)))
+            state = self._recorder.state
+            key = digest(place.key("log", digest(state.folders.carry(line, state.folders_at(0)))))
         else:  # Code inside a tool is not replayed, so each of its lines is new.
             key = digest(str(uuid.uuid4()))
         if key not in self._recorder.state.logs:

@@ -6,7 +6,15 @@ from typing import Any, Literal
 
 import trio
 
-from atomic.actors.branch import PLACE, Branch, Tail, WorkflowCall, branch_of_current_step, current_branch
+from atomic.actors.branch import (
+    PLACE,
+    Branch,
+    Tail,
+    WorkflowCall,
+    branch_of_current_step,
+    current_branch,
+    node_of_current_step,
+)
 from atomic.actors.core import lone
 from atomic.actors.parts import RunParts
 from atomic.actors.step import ResultSource
@@ -17,7 +25,7 @@ from atomic.fork.fingerprints import UNKNOWN, Fingerprints
 from atomic.journal.codec import Codec, LenientCodec
 from atomic.journal.events import RecordedError, StepFinished
 from atomic.journal.failures import failed_steps, failure_of, summary
-from atomic.journal.replay import digest
+from atomic.journal.relocation import was_asked
 from atomic.journal.state import Node
 from atomic.journal.step_data import StepDetails
 from atomic.values.budget import Budget, layered
@@ -80,9 +88,9 @@ class WorkflowCalls:
         folder = Path(frame.cwd)
 
         async def make() -> str:
-            name = workflow.name if frame.node is None else f"{workflow.name}-{frame.node}"
-            caller = branch_of_current_step()
-            tree = await open_prepared_worktree(self._parts, self._steps, caller, name, folder, temporary=True)
+            label = workflow.name if frame.node is None else f"{workflow.name}-{frame.node}"
+            caller, node = branch_of_current_step(), node_of_current_step()
+            tree = await open_prepared_worktree(self._parts, self._steps, caller, node, label, folder, temporary=True)
             return str(tree.path)
 
         place = place_of(self._recorder.state, folder)
@@ -109,7 +117,7 @@ class WorkflowCalls:
         codec = Codec(child.namespace)
         written = LenientCodec(child.namespace).encode(dict(given))
         asked = {"workflow": child.name, "inputs": written}
-        built = self._built_before(parent, child, name, digest(asked))
+        built = self._built_before(parent, child, name, asked)
         inputs = child.check_inputs({**given, **codec.decode(built)})
         key = parent.key("workflow", name)
         node = await self._steps.open_block(parent, key, asked, self._details_of(child, codec, inputs, written))
@@ -141,7 +149,7 @@ class WorkflowCalls:
         """Return a hash of the types and defaults of a workflow's inputs."""
         return self._fingerprints.of([(each.kind, () if each.required else (each.default,)) for each in child.inputs])
 
-    def _built_before(self, parent: Branch, child: Workflow[Any], name: str, hashed: str) -> dict[str, Json]:
+    def _built_before(self, parent: Branch, child: Workflow[Any], name: str, asked: Json) -> dict[str, Json]:
         """Return the encoded inputs that were built when this call was first made, here or in a fork's source."""
         key = parent.next_key("workflow", name)
         node = self._steps.recorded(key)
@@ -151,9 +159,10 @@ class WorkflowCalls:
             # A fork exists to take up edits, so it builds the inputs anew if their types or defaults have changed.
             if declared != UNKNOWN and declared == self._declaration_of(child):
                 node = in_source
-        if node is None or node.start.digest != hashed:
+        state = self._recorder.state
+        if node is None or not was_asked(state, node, asked, state.folders):
             return {}
-        built = node.details.get("built", {})
+        built = state.folders_at(node.opened).carry(node.details.get("built", {}), state.folders)
         return {each.name: built[each.name] for each in child.inputs if each.name in built}
 
     async def _result_of_child(

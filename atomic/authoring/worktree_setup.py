@@ -15,6 +15,7 @@ from atomic.authoring.tools import shell_failure
 from atomic.fork.fingerprints import as_harmless
 from atomic.journal.events import Warned
 from atomic.journal.replay import digest
+from atomic.journal.state import Node
 from atomic.values.secrets import hide_keys
 from atomic.values.settings import Settings
 from atomic.workspace.prepared_files import recording_changes
@@ -43,7 +44,8 @@ async def open_prepared_worktree(
     parts: RunParts,
     steps: Steps,
     caller: Branch,
-    name: str,
+    opener: Node,
+    label: str,
     repo: Path,
     *,
     base: str | None = None,
@@ -53,6 +55,7 @@ async def open_prepared_worktree(
 ) -> Worktree:
     """Make a worktree or find it again, run its set-up command if that has yet to succeed there, and return it.
 
+    `opener` is the step that asks for it, and `label` goes into the names of its folder and its default branch.
     A `setup` of None follows the settings, and "" is no command. A worktree that was made without a command never gets
     one later, since it may hold work by then. Raises `ShellFailed` if the command fails.
     """
@@ -60,7 +63,16 @@ async def open_prepared_worktree(
     source = Repository.around(repo.resolve())
     command = _configured_command(parts.services.settings, source) if setup is None else setup
     tree = await open_worktree(
-        recorder, parts.services, name, repo, base=base, branch=branch, temporary=temporary, needs_setup=bool(command)
+        recorder,
+        parts.services,
+        opener,
+        label,
+        repo,
+        base=base,
+        branch=branch,
+        temporary=temporary,
+        setup=setup,
+        needs_setup=bool(command),
     )
     marker = pending_setup_marker(tree.path)
     if marker.exists():

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias, assert_never
 import msgspec
 
 from atomic.journal.base_event import BaseEvent
+from atomic.journal.changes import CHECKOUT
 
 Changes: TypeAlias = dict[str, tuple[str | None, str | None]]
 """For each path, the ids of its content before and after. `None` is no file."""
@@ -94,13 +95,25 @@ class MadeFile(msgspec.Struct, frozen=True):
 
 
 class WorktreeOpened(BaseEvent, tag="worktree_opened"):
-    """The run has a git worktree."""
+    """The run has a git worktree. A later event with the same name says that the worktree has moved."""
 
     at: float
     path: str
     branch: str
     temporary: bool
     """Whether it is removed when the run ends."""
+    name: str = CHECKOUT
+    """The same on every host and in a fork. It is `CHECKOUT` if the run was started in this worktree."""
+    repo: str | None = None
+    """The checkout that it was made from, if that is known."""
+    base: str | None = None
+    """The commit that it had checked out when it was made, if that is known."""
+    setup: str | None = None
+    """The command that the workflow gave to prepare it. `None` follows the settings."""
+    step: int | None = None
+    """The step that opened it."""
+    ref: str | None = None
+    """What the workflow gave as its `base`."""
 
 
 class BaselineTaken(BaseEvent, tag="baseline_taken"):
@@ -220,7 +233,8 @@ class FileState(msgspec.Struct):
         """Update the state with the next event."""
         match event:
             case WorktreeOpened():
-                self.worktrees[event.path] = event
+                by_name = {tree.name: tree for tree in (*self.worktrees.values(), event)}
+                self.worktrees = {tree.path: tree for tree in by_name.values()}
             case BaselineTaken():
                 self.baselines[event.step] = event.tree
             case PromptFilesRecorded():

@@ -60,6 +60,9 @@ class Replay:
                 continue
             start = node.start
             self.recorded[start.branch, start.kind, start.name, start.occurrence] = node
+            if state.former_folders:  # A step's name, or the key of a map's item, may hold a path.
+                branch, name = state.folders_at(node.opened).carry([start.branch, start.name], state.folders)
+                self.recorded[branch, start.kind, name, start.occurrence] = node
             covered = "setup" in node.details or (start.within is not None and self._is_covered(node))
             if node.status in UNFINISHED and (covered or not start.block):
                 self.unclaimed[node.index] = None

@@ -9,8 +9,10 @@ import attrs
 import msgspec
 
 from atomic.journal import cleanup, events
+from atomic.journal.changes import CHECKOUT
 from atomic.journal.chats import SessionInfo
-from atomic.journal.file_events import FileEvent, FileState
+from atomic.journal.file_events import FileEvent, FileState, WorktreeOpened
+from atomic.journal.folders import PROJECT, Folders
 from atomic.journal.fork_events import ForkPlan, ForkPlanned, ReuseDecided, ReuseVerdict
 from atomic.journal.plan_events import PlanBegun, PlanEvent, PlanState
 from atomic.journal.statuses import TRANSITIONS, RunStatus, StepStatus
@@ -90,6 +92,10 @@ class RunState(msgspec.Struct):
     last: events.RunChanged
     """The latest change of status, with its result or error."""
     updated_at: float
+    folders: Folders
+    """Where its project, its own folder and its worktrees are now."""
+    former_folders: tuple[tuple[int, Folders], ...] = ()
+    """For each move of a folder, its position in the journal, and where all of them had been until then."""
     version: int = 1
     """How many events it has folded."""
     nodes: list[Node] = msgspec.field(default_factory=list)
@@ -138,7 +144,8 @@ class RunState(msgspec.Struct):
     @classmethod
     def begin(cls, created: events.RunCreated) -> "RunState":
         """Return the state of a run that has only its first event."""
-        return cls(created, events.RunChanged(created.at, "pending"), created.at)
+        folders = Folders({PROJECT: created.project, CHECKOUT: created.cwd})
+        return cls(created, events.RunChanged(created.at, "pending"), created.at, folders)
 
     @property
     def run_id(self) -> str:
@@ -159,6 +166,10 @@ class RunState(msgspec.Struct):
     def source(self) -> str | None:
         """The file that defines the workflow, in the checkout where the run is now."""
         return self.moved_source or self.created.source
+
+    def folders_at(self, position: int) -> Folders:
+        """Return where the run's folders were at this position in the journal."""
+        return next((folders for moved, folders in self.former_folders if position < moved), self.folders)
 
     def node_id(self, node: Node) -> str:
         """Return a step's id, which is the same on every attempt and different in every run."""
@@ -258,12 +269,22 @@ class RunState(msgspec.Struct):
                 self.verdicts[event.step] = event.verdict
             case PlanBegun():
                 self.plan = PlanState(event)
+            case WorktreeOpened():
+                self.files.apply(event)
+                if event.name != CHECKOUT:  # That one moves with the run's own folder.
+                    self._place({event.name: event.path})
             case _ if isinstance(event, FileEvent):
                 self.files.apply(event)
             case _ if self.plan and isinstance(event, PlanEvent):
                 self.plan.apply(event)
             case _:
                 raise ValueError("its plan has not begun")
+
+    def _place(self, paths: dict[str, str]) -> None:
+        """Note where these folders are from now on."""
+        if any(self.folders.paths.get(name, path) != path for name, path in paths.items()):
+            self.former_folders += ((self.version, self.folders),)
+        self.folders = self.folders.with_paths(paths)
 
     def _receive(self, key: str, step: int, *, answered: bool) -> None:
         receipts = self.receipts.setdefault(key, {})
@@ -350,6 +371,7 @@ class RunState(msgspec.Struct):
         if event.moved_to:
             project, cwd = event.moved_to
             self.created = msgspec.structs.replace(self.created, project=project, cwd=cwd)
+            self._place({PROJECT: project, CHECKOUT: cwd})
         self.last = event
         if taken_up or event.budget:
             self.budget = event.budget

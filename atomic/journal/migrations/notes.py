@@ -55,7 +55,8 @@ def _from_camel_case(data: Json, kind: type[S]) -> S:
 def _file_event(at: float, family: str, about: str, value: Json) -> file_events.FileEvent:
     match family, about:
         case "worktree", _:
-            return file_events.WorktreeOpened(at, value["path"], value["branch"], value["temporary"])
+            name = value["path"].rpartition("/")[2]
+            return file_events.WorktreeOpened(at, value["path"], value["branch"], value["temporary"], name)
         case "baseline", step:
             return file_events.BaselineTaken(at, int(step), value)
         case "files", "left":
