@@ -5,8 +5,8 @@ Whatever is queued goes into one transaction, so parallel steps and runs share a
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Never, Protocol, TypeVar
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Never, Protocol, TypeVar
 
 import msgspec
 import trio
@@ -25,6 +25,9 @@ from atomic.values.errors import (
     WorkflowRunStorageError,
 )
 from atomic.values.records import load
+
+if TYPE_CHECKING:
+    from atomic.journal.contents import NewContent
 
 T = TypeVar("T")
 
@@ -370,6 +373,16 @@ class RunLog:
         batch.size += len(body)
         batch.sync |= sync
         return batch
+
+    async def lacking(self, ids: Collection[str]) -> set[str]:
+        """Record that the run uses these contents of files, and return those whose bytes `keep` would need."""
+        return await in_thread(self.store.use_contents, self.lease.run_id, ids) if ids else set()
+
+    async def keep(self, contents: "Collection[NewContent]") -> None:
+        """Store the contents of files for as long as the run exists. Do so before an event names them."""
+        from atomic.journal.contents import keep_contents
+
+        await in_thread(keep_contents, self.store, self.lease.run_id, contents)
 
     def sync(self) -> None:
         """Have the next commit synced. It is made even if it is empty, and so checks the lease."""

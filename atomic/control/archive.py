@@ -13,12 +13,13 @@ import attrs
 import msgspec
 
 from atomic.control.host import summary_of
+from atomic.journal.contents import export_contents, keep_contents, unpack_exported
 from atomic.journal.encoding import decode_events, encode_event
 from atomic.journal.events import Event, RunChanged, RunCreated
 from atomic.journal.migrations import convert_rows
 from atomic.journal.schema import VERSION
 from atomic.journal.state import fold
-from atomic.journal.store import CHAT, EVENTS, Lease, Listing, Owner, Store, Write
+from atomic.journal.store import CHAT, EVENTS, Lease, Listing, Owner, PackedContent, Store, Write
 from atomic.values.errors import InvalidInput
 from atomic.values.records import dump
 
@@ -38,6 +39,8 @@ class ExportLine(msgspec.Struct, omit_defaults=True, rename="camel"):
     """A run's rows, each with its stream."""
     summary: msgspec.Raw = _NO_SUMMARY
     """A chat's summary for listings. A run's is made afresh when it is imported."""
+    contents: tuple[PackedContent, ...] = ()
+    """The contents of files that the run uses. Each comes after its base."""
     count: int | None = None
 
 
@@ -71,6 +74,7 @@ def export_runs(store: Store, listings: Iterable[Listing], file: BinaryIO) -> Ta
             line = ExportLine(
                 rows=[(stream, msgspec.Raw(body)) for stream, body in rows],
                 summary=msgspec.Raw(summary) if summary else _NO_SUMMARY,
+                contents=tuple(export_contents(store, listing.run_id)),
             )
             file.write(dump(line) + b"\n")
             tally.done += 1
@@ -133,6 +137,7 @@ def _commit(store: Store, writes: list[Write], tally: Tally) -> None:
         elif events_in_journal:
             tally.problems.append(f"{created.run_id} is left out: this journal has an older copy. Delete that first.")
         else:
+            store.release_contents(created.run_id)
             tally.problems.append(f"{created.run_id} is left out: another run has its key {created.key!r}.")
 
 
@@ -166,9 +171,12 @@ def import_runs(store: Store, owner: Owner, file: BinaryIO, project: str | None 
                 version = line.atomic_export or version
                 continue
             write = _as_write(line, version, owner, project)
-            writes[write.lease.run_id] = write
+            contents = unpack_exported(line.contents)
         except Exception as error:
             tally.problems.append(f"Line {number} is damaged, and is left out: {error}.")
+        else:
+            keep_contents(store, write.lease.run_id, contents)  # First, so that no run is ever without its files.
+            writes[write.lease.run_id] = write
         ends_with_right_count = False
         runs_seen += 1
         batch_bytes += len(text)

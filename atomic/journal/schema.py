@@ -27,6 +27,9 @@ TABLES: dict[str, dict[str, type]] = {
     "owners": {"id": str, "host": str, "pid": int, "socket": str, "expires": float, "works_for": str, "format": int},
     "inbox": {"id": str, "run_id": str, "owner": str, "sent_at": float, "request": bytes, "reply": bytes},
     "schedules": {"id": str, "project": str, "body": bytes},
+    "contents": {"id": str, "base": str, "body": bytes},
+    "content_uses": {"id": int, "run_id": str, "content": str},
+    "locks": {"id": str},
     "mailboxes": {
         "id": str,
         "scope": str,
@@ -66,13 +69,16 @@ INDEXES = {
     "runs_asking": "index {} on runs (project, asking, id) where asking = 1",
     "runs_forks": "index {} on runs (forked_from) where forked_from is not null",
     "events_run": "index {} on events (run, stream)",
+    "contents_base": "index {} on contents (base) where base is not null",
+    "content_uses_run": "unique index {} on content_uses (run_id, content)",
+    "content_uses_content": "index {} on content_uses (content)",
     "messages_cursor": "unique index {} on messages (mailbox, cursor)",
     "messages_id": "index {} on messages (message_id, mailbox)",
     "messages_at": "index {} on messages (at)",
 }
 
 _SQLITE_TYPES: dict[type, str] = {int: "INTEGER", float: "REAL", str: "TEXT", bytes: "BLOB"}
-_WITHOUT_ROWID = ("owners", "schedules", "mailboxes", "mail_scopes", "mail_imports")
+_WITHOUT_ROWID = ("owners", "schedules", "locks", "mailboxes", "mail_scopes", "mail_imports")
 """Tables with a text key and short rows. SQLite keeps these in the key's own tree, and so needs no second one."""
 
 

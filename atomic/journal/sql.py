@@ -1,4 +1,4 @@
-"""The logic of a journal in a SQL database: runs, the queue, the inbox and mail. SQLite and PostgreSQL share it."""
+"""The logic of a journal in a SQL database: runs, contents, the queue, the inbox and mail."""
 
 import contextlib
 import functools
@@ -10,6 +10,7 @@ import msgspec
 from atomic.journal.events import RunCreated
 from atomic.journal.leases import Leases, Statement
 from atomic.journal.mailboxes import MailChange, MailResult, OpenMailbox, StoredMailbox
+from atomic.journal.sql_contents import ContentTransaction, packed_with_bases
 from atomic.journal.sql_mail import (
     IN_SCOPE,
     MAILBOX_COLUMNS,
@@ -22,7 +23,7 @@ from atomic.journal.sql_mail import (
     scope_bounds,
 )
 from atomic.journal.statuses import RunStatus
-from atomic.journal.store import CHAT, EVENTS, Lease, Listing, Owner, Refusal, Taken, Write
+from atomic.journal.store import CHAT, EVENTS, Lease, Listing, Owner, PackedContent, Refusal, Taken, Write
 from atomic.values.errors import WorkflowRunStorageError
 
 _REQUEST_SECONDS = 3600
@@ -173,8 +174,26 @@ class SqlStore(Leases):
             for (row,) in self._execute(*self._fenced(lease)).fetchall():
                 self._change("delete from events where run = ?", row)
                 self._change("delete from runs where id = ?", row)
+                ContentTransaction(self._execute).release(lease.run_id)
 
         self._transact(work)
+
+    # The contents of files. They need no sync of their own, because a later sync covers all that came before it.
+
+    def use_contents(self, run_id: str, ids: Collection[str]) -> set[str]:
+        return self._transact(lambda: ContentTransaction(self._execute).use(run_id, ids), sync=False)
+
+    def add_contents(self, contents: Sequence[PackedContent]) -> None:
+        self._transact(lambda: ContentTransaction(self._execute).add(contents), sync=False)
+
+    def packed_contents(self, ids: Collection[str]) -> list[PackedContent]:
+        return packed_with_bases(self._query, ids)
+
+    def contents_used_by(self, run_id: str) -> list[str]:
+        return [content for (content,) in self._query("select content from content_uses where run_id = ?", run_id)]
+
+    def release_contents(self, run_id: str) -> None:
+        self._transact(lambda: ContentTransaction(self._execute).release(run_id))
 
     # Reading.
 

@@ -84,6 +84,15 @@ class Taken(NamedTuple):
     """All of the run's events, or none if they could not be read."""
 
 
+class PackedContent(NamedTuple):
+    """A file's content as it is stored. `atomic.journal.deltas` packs and unpacks it."""
+
+    id: str
+    base: str | None
+    """The content against which `body` is a delta, if it is one."""
+    body: bytes
+
+
 class Busy(Exception):
     """A write that must not wait would have had to."""
 
@@ -155,7 +164,24 @@ class Store(Protocol):
         """Return the ids of the runs that were forked from it."""
 
     def delete(self, lease: Lease) -> None:
-        """Delete the run and all its rows, if the lease still holds."""
+        """Delete the run and all its rows, and do as `release_contents` does, if the lease still holds."""
+
+    # The contents of files. What these methods write must be at least as durable as any later commit.
+
+    def use_contents(self, run_id: str, ids: Collection[str]) -> set[str]:
+        """Record that a run, which need not exist yet, uses these contents. Return those that are not stored."""
+
+    def add_contents(self, contents: Sequence[PackedContent]) -> None:
+        """Store those of the contents that are new. Each is used by a run, and so is its base."""
+
+    def packed_contents(self, ids: Collection[str]) -> list[PackedContent]:
+        """Return those of the contents that are stored, and all the bases that they need."""
+
+    def contents_used_by(self, run_id: str) -> list[str]:
+        """Return the ids of the contents that the run uses, whether or not they are stored."""
+
+    def release_contents(self, run_id: str) -> None:
+        """Delete the contents that only this run uses. A delta against one of them is first stored whole."""
 
     # The queue.
 

@@ -23,6 +23,7 @@ import trio
 from atomic.authoring.context import Context
 from atomic.authoring.definition import workflow
 from atomic.control.opening import open_runtime
+from atomic.journal.contents import NewContent, content_id, keep_contents, read_contents
 from atomic.journal.events import RunCreated
 from atomic.journal.mailboxes import (
     Added,
@@ -178,6 +179,22 @@ class StoreConformance:
         store.delete(lease := create(store, key="k"))
         assert (store.find(lease.run_id, "/p"), store.read_all(lease.run_id)) == ([], [])
         assert store.count(create(store, key="k").run_id) == 1
+
+    def test_a_content_goes_with_the_last_run_that_uses_it(self, store: Store, other: Store) -> None:
+        """Three runs each add to a file. Each keeps the two versions that it saw, whichever others are deleted."""
+        versions = [os.urandom(5000)]
+        leases = [create(store) for _ in range(3)]
+        for lease in leases:
+            before = versions[-1]
+            versions.append(before + b"more")
+            after = NewContent(content_id(versions[-1]), versions[-1], like=content_id(before))
+            keep_contents(store, lease.run_id, [after, NewContent(content_id(before), before)])
+        ids = [content_id(version) for version in versions]
+        assert sum(len(row.body) for row in other.packed_contents(ids[-1:])) < 6000
+        assert set(other.contents_used_by(leases[1].run_id)) == set(ids[1:3])
+        for lease, left in zip(leases, (1, 2, 4), strict=True):
+            other.delete(lease)
+            assert read_contents(store, ids) == dict(zip(ids[left:], versions[left:], strict=True))
 
     def test_the_runs_of_a_store_that_closed_are_taken_first(self, store: Store, other: Store) -> None:
         """Closing a store ends its worker, and `take` gives that worker's runs before queued ones."""

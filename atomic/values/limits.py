@@ -15,6 +15,8 @@ ERROR_TEXT_CHARACTERS = 16 * 1024
 LOG_LINES_SHOWN = 50
 RETRY_WAIT_SECONDS = 300
 WORKTREE_DIFF_BYTES = 256 * 1024
+STORED_FILE_BYTES = 32 * 2**20
+"""A larger file is recorded by its hash alone."""
 KEPT_CHANGES_BYTES = 32 << 20
 """The changed files that a run keeps in the journal."""
 UNTRACKED_FILES_VISITED = 5000
