@@ -108,8 +108,10 @@ class ModelRequests:
 
     def _request(self, tools: Mapping[str, Tool], tool_choice: str, account: Account) -> Request:
         branch = self._recorder.branch
+        system = system_prompt(branch.briefing, self._options.system, str(self._options.cwd))
         return Request(
-            system=system_prompt(self._options, tools, branch.briefing),
+            system=system.whole,
+            system_parts=system,
             messages=list(branch.messages),
             tools=[tool.spec for tool in tools.values()],
             tool_choice=tool_choice,

@@ -1,17 +1,19 @@
 """The model's `workflow` tool: every operation of the table, chosen by `action`."""
 
 import functools
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import trio
 
 from atomic.agent.tools.protocol import Call, Output
+from atomic.agent.tools.short_schemas import shortened
 from atomic.control.table import OPERATIONS, Operation
 from atomic.models.protocol import ToolSpec
 from atomic.system.jsonrpc import error_json
 from atomic.values import limits
 from atomic.values.errors import AtomicError, InvalidInput
-from atomic.values.records import Json, dump, to_json
+from atomic.values.records import Json, camel, dump, to_json
 from atomic.values.spelling import did_you_mean
 
 _ADVICE = """\
@@ -19,6 +21,10 @@ Run and control durable workflows. Look at a workflow's inputs before you run it
 cannot infer. Answer a question only with what the user has decided. Never invent or raise a budget. {following}
 
 Actions:"""
+_HELP = (
+    "- help(topic?): List every action, or give the fields of the one named in topic. The others show stages and "
+    "transcripts, fork, schedule, and more."
+)
 _DEFAULTS: dict[str, dict[str, Json]] = {"transcript": {"tail": 5}, "status": {"limit": 20}, "wait": {"timeout": 120}}
 _SYNONYMS = {"answer": {"text": "response", "message": "response"}, "transcript": {"limit": "tail"}}
 
@@ -57,12 +63,39 @@ def _cut(value: Json, size: int) -> Json:
     return value
 
 
+def _summary(operation: Operation, shown: Collection[str] | None = None) -> str:
+    """Return a line with an action's fields, or only the `shown` ones, and the first paragraph of its help."""
+    names = []
+    for parameter in operation.parameters:
+        name = camel(parameter.name)
+        if shown is None or name in shown:
+            names.append(name if parameter.required else f"{name}?")
+    first_paragraph, _, _ = operation.doc.partition("\n\n")
+    return f"{operation.name}({', '.join(names)}): {' '.join(first_paragraph.split())}"
+
+
 class WorkflowTool:
-    """The tool through which a model calls a runtime's operations, and any `more` that its adapter adds."""
+    """The tool through which a model calls a runtime's operations, and any `more` that its adapter adds.
+
+    Every request pays for its description, so that has only the everyday actions and fields. `help` gives the rest.
+    """
 
     concurrent = False
     following = "A run goes on in the background, and you are told when it ends, so do not poll."
     defaults = _DEFAULTS
+    everyday: Mapping[str, tuple[str, ...]] = {
+        "list": (),
+        "inputs": ("workflow",),
+        "run": ("workflow", "inputs", "budget", "dryRun"),
+        "status": ("runId",),
+        "wait": ("runId",),
+        "answer": ("runId", "response", "promptId"),
+        "steer": ("runId", "stageId", "message"),
+        "resume": ("runId",),
+        "pause": ("runId",),
+        "cancel": ("runId",),
+    }
+    """The actions that the description has, each with the fields that it shows."""
 
     def __init__(self, runtime: Any, *more: Operation) -> None:
         self._runtime = runtime
@@ -70,21 +103,24 @@ class WorkflowTool:
 
     @functools.cached_property
     def spec(self) -> ToolSpec:
-        """What the model is told: a line for each action, and one schema with the fields of all."""
-        fields: dict[str, dict[str, Json]] = {}
+        """What the model is told: a line for each everyday action, and one schema with their fields."""
+        fields: dict[str, Json] = {"action": {"type": "string"}, "topic": {"type": "string"}}
         lines = [_ADVICE.format(following=self.following)]
-        for operation in self._actions.values():
+        for action, shown in self.everyday.items():
+            operation = self._actions[action]
+            lines.append(f"- {_summary(operation, shown)}")
             schema = operation.schema()
-            required = [parameter.required for parameter in operation.parameters]
-            names = ", ".join(name if needed else f"{name}?" for name, needed in zip(schema, required, strict=True))
-            lines.append(f"- {operation.name}({names}): {' '.join(operation.doc.split())}")
-            for name, field in schema.items():
-                known = fields.setdefault(name, field)
-                if "enum" in known and "enum" in field:
-                    known["enum"] = list(dict.fromkeys([*known["enum"], *field["enum"]]))
-        action = {"type": "string", "enum": list(self._actions)}
-        parameters = {"type": "object", "properties": {"action": action, **fields}, "required": ["action"]}
-        return ToolSpec("workflow", "\n".join(lines), parameters)
+            for name in shown:
+                fields.setdefault(name, shortened(schema[name]))
+        parameters = {"type": "object", "properties": fields, "required": ["action"], "additionalProperties": True}
+        return ToolSpec("workflow", "\n".join([*lines, _HELP]), parameters)
+
+    def _help(self, topic: Json) -> Json:
+        if topic is None:
+            return [_summary(operation) for operation in self._actions.values()]
+        operation = self._find(topic)
+        fields = {name: shortened(schema) for name, schema in operation.schema().items()}
+        return {"usage": _summary(operation), "description": operation.doc, "fields": fields}
 
     async def __call__(self, call: Call) -> Output:
         reply = await self.perform(call.arguments)
@@ -99,6 +135,8 @@ class WorkflowTool:
         """Carry out an action. Return the operation's reply, or `{"action", "error"}` if it fails or is late."""
         action = arguments.get("action")
         try:
+            if action == "help":
+                return self._help(arguments.get("topic"))
             operation = self._find(action)
             synonyms = _SYNONYMS.get(operation.name, {})
             given = {
@@ -122,7 +160,7 @@ class WorkflowTool:
             return self._actions[action]
         if isinstance(action, str) and action in OPERATIONS:
             raise InvalidInput(f"{action} is no action of this tool. To follow a run, use status or wait.")
-        raise InvalidInput(f"There is no action {action!r}.{did_you_mean(action, self._actions)}")
+        raise InvalidInput(f"There is no action {action!r}.{did_you_mean(action, self._actions)} help lists them all.")
 
     async def _carry_out(self, operation: Operation, fields: dict[str, Json]) -> Json:
         return to_json(await operation(self._runtime, **operation.arguments(fields)))

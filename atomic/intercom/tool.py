@@ -25,16 +25,14 @@ class _Actions:
     async def intercom(
         self,
         action: Action,
-        to: Annotated[str | None, 'A name from list, "supervisor", group:NAME or workflow:RUN/STAGE.'] = None,
+        to: Annotated[str | None, "A name from list, supervisor, group:NAME, workflow:RUN/STAGE or /**."] = None,
         message: str = "",
-        reply_to: Annotated[str | None, "For reply: the question's id."] = None,
-        group: Annotated[str, "For join and leave. Join workflow:RUN to list its stages."] = "",
+        reply_to: str | None = None,
+        group: Annotated[str, "To join or leave, such as workflow:RUN."] = "",
         attachments: list[Attachment] | None = None,
-        timeout: Annotated[float, "Seconds that ask waits."] = ASK_TIMEOUT,
+        timeout: float = ASK_TIMEOUT,
     ) -> Json:
-        """Message other agents and people. send returns at once, ask waits for a reply, and pending lists questions
-        for you. workflow:RUN/** reaches every stage of a run, later ones too. Messages to you arrive by themselves.
-        """
+        """Message other agents and people. ask waits for a reply. Messages to you arrive by themselves."""
         mailbox = self._mailbox
         if action in ("send", "ask") and not to:
             raise ToolError(f"{action} needs `to`.")

@@ -204,7 +204,10 @@ async def test_one_declaration_puts_an_operation_in_every_adapter(greet, runtime
     await finish(runtime, gated)
     assert await runtime.greet("ada", times=2) == (expected := "hello ada hello ada ")
     assert await use(runtime, action="greet", firstName="ada", times=2) == (expected, False)
-    assert "greet(firstName, times?): Say hello." in tool.workflow_tool(runtime).spec.description
+    workflows = tool.workflow_tool(runtime)
+    assert "greet(firstName, times?): Say hello." in await workflows.perform({"action": "help"})
+    assert (await workflows.perform({"action": "help", "topic": "greet"}))["fields"]["times"] == {"type": "integer"}
+    assert "greet" not in str(workflows.spec)
     async with reach(runtime.host.owner, "user") as client:
         assert await client.call(OPERATIONS["greet"], {"firstName": "ada", "times": 2}) == expected
     shell = await trio.to_thread.run_sync(CliRunner().invoke, root, ["greet", "ada", "--times", "2"])

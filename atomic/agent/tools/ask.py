@@ -3,7 +3,7 @@
 import itertools
 import reprlib
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Literal
 
 import attrs
 import trio
@@ -122,9 +122,9 @@ class _Asker:
     ask_person: AskPerson
     conversation: Conversation
 
-    async def ask_user_question(self, questions: Annotated[list[Item], "One to four."], call: Call) -> Output:
-        """Ask the user to decide something, and wait for the answer. Give each question two to four options, the one
-        you recommend first. The user can always type an answer of their own, so add no "other" option.
+    async def ask_user_question(self, questions: list[Item], call: Call) -> Output:
+        """Ask up to 4 questions, only on decisions that are the user's. Give each 2 to 4 options, the best first, and
+        no "other".
         """
         if not 1 <= len(questions) <= _MOST_QUESTIONS or not all(item.question.strip() for item in questions):
             raise ToolError(f"Ask between 1 and {_MOST_QUESTIONS} questions, none of them empty.")

@@ -4,7 +4,6 @@ import difflib
 import heapq
 import re
 from pathlib import Path
-from typing import Annotated
 
 import attrs
 
@@ -42,10 +41,10 @@ class Editing:
     def write(
         self,
         call: Call,
-        path: Annotated[str, "Absolute, or relative to the working folder."],
-        content: Annotated[str, "The whole file."],
+        path: str,
+        content: str,
     ) -> Output:
-        """Create a file, with any missing folders, or replace one that you have read whole. For a part, use edit."""
+        """Create a file and its folders, or replace one that you have read whole."""
         data = content.encode(errors="replace")
         with self.files.changing(path) as real:
             name = self.files.show(real)
@@ -65,12 +64,12 @@ class Editing:
     def edit(
         self,
         call: Call,
-        path: Annotated[str, "Absolute, or relative to the working folder."],
-        old_text: Annotated[str, "Exactly as in the file, with its indentation and without line numbers."],
-        new_text: Annotated[str, "What takes its place."],
-        replace_all: Annotated[bool, "Replace every occurrence."] = False,
+        path: str,
+        old_text: str,
+        new_text: str,
+        replace_all: bool = False,
     ) -> Output:
-        """Replace text in a file. Read it first. oldText must occur exactly once, unless replaceAll is set."""
+        """Replace text in a file that you have read. oldText must match exactly, and once unless replaceAll is set."""
         if not old_text:
             raise ToolError("oldText is empty. To create a file or replace all of it, use write.")
         if old_text == new_text:

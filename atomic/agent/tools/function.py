@@ -13,6 +13,7 @@ import msgspec
 import trio
 
 from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
+from atomic.agent.tools.short_schemas import shortened
 from atomic.models.protocol import ToolSpec
 from atomic.values import checking
 from atomic.values.errors import InvalidInput
@@ -164,10 +165,7 @@ def _schema(offered: Mapping[str, _Parameter]) -> Json:
         properties[key] = _parameter_schema(parameter)
         definitions |= properties[key].pop("$defs", {})
     required = [key for key, parameter in offered.items() if parameter.required]
-    schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
-    if definitions:
-        schema["$defs"] = definitions
-    return schema
+    return shortened({"type": "object", "properties": properties, "required": required, "$defs": definitions})
 
 
 def _parameter_schema(parameter: _Parameter) -> dict[str, Json]:

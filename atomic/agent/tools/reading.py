@@ -27,14 +27,11 @@ class ReadingTools:
 
     def read(
         self,
-        path: Annotated[str, "Absolute, or relative to the working folder."],
-        offset: Annotated[int, "The first line to read, counted from 1."] = 1,
-        limit: Annotated[int, "The most lines to read."] = limits.TOOL_RESULT_LINES,
+        path: str,
+        offset: Annotated[int, "First line."] = 1,
+        limit: Annotated[int, "Most lines."] = limits.TOOL_RESULT_LINES,
     ) -> Output | str:
-        """Read a text file, or look at a PNG, JPEG, GIF or WebP image.
-
-        Each line comes after its number and a tab, which are not part of the file. A long file comes in pages.
-        """
+        """Read a text file or an image. The number and tab before each line are not part of the file."""
         require_at_least(0, offset=offset)
         require_at_least(1, limit=limit)
         offset = max(offset, 1)
@@ -61,8 +58,8 @@ class ReadingTools:
         seen = Seen.of(self.files.show(real), data, page.whole_lines)
         return Output.of(page.text, details=seen.as_details())
 
-    def ls(self, path: Annotated[str, "A folder."] = ".") -> str:
-        """List a folder, dotfiles included. A folder's name ends with a slash."""
+    def ls(self, path: str = ".") -> str:
+        """List a folder."""
         with self.files.reading(path) as real, os.scandir(real) as entries:
             names = sorted(map(_listed_name, entries), key=str.casefold)
         page, more = first_page(names, limits.TOOL_RESULT_LINES)

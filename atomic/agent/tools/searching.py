@@ -31,7 +31,6 @@ _FILE_RECORD = re.compile(rb"(?P<name>[^\0]*)\0")
 _LINE_RECORD = re.compile(rb"(?P<name>[^\0]*?)(?:\0(?P<line>.*)|: binary file matches \(found .*)\n")
 _LIST_UTF_16 = ("--files-with-matches", "--text", r"--regexp=(?-u)^\x00?(?:[\t -~]\x00){4}")
 """Lists the files in which a line starts as UTF-16 text does. ripgrep has decoded those with a byte order mark."""
-_IncludeIgnored = Annotated[bool, "Also look in what .gitignore lists, such as installed packages."]
 
 
 @functools.cache
@@ -112,16 +111,16 @@ class Searching:
 
     async def grep(
         self,
-        pattern: Annotated[str, "A regular expression, in ripgrep's syntax."],
-        path: Annotated[str, "A file or folder."] = ".",
-        glob: Annotated[str | None, "Only files that match, such as *.py."] = None,
+        pattern: str,
+        path: str = ".",
+        glob: str | None = None,
         ignore_case: bool = False,
-        literal: Annotated[bool, "The pattern is plain text."] = False,
-        context: Annotated[int, "Lines to show around each match."] = 0,
-        limit: Annotated[int, "The most lines to return."] = 200,
-        include_ignored: _IncludeIgnored = False,
+        literal: bool = False,
+        context: Annotated[int, "Lines around a match."] = 0,
+        limit: int = 200,
+        include_ignored: bool = False,
     ) -> str:
-        """Search the content of files as UTF-8, giving path:line:text. It skips .git and what .gitignore lists."""
+        """Search files for a ripgrep regular expression. It skips what .gitignore lists."""
         require_at_least(0, context=context)
         options = ["--line-number", "--with-filename", "--no-heading", "--no-context-separator", "--crlf", "--binary"]
         options += [f"--context={context}", f"--max-columns={8 * _WIDEST_LINE}", "--max-columns-preview"]
@@ -137,12 +136,12 @@ class Searching:
 
     async def find(
         self,
-        pattern: Annotated[str, "A glob. *.py matches at any depth; one with a slash, as src/**/*.py, starts at path."],
-        path: Annotated[str, "A folder."] = ".",
-        limit: Annotated[int, "The most paths to return."] = 1000,
-        include_ignored: _IncludeIgnored = False,
+        pattern: str,
+        path: str = ".",
+        limit: int = 1000,
+        include_ignored: bool = False,
     ) -> str:
-        """Find files, but not folders, by name. It skips .git and the folders that .gitignore lists."""
+        """Find files by a glob, such as *.py (at any depth) or src/**/*.py. It skips ignored folders."""
         return await self._search(
             ["--files"], path, pattern, limit=limit, include_ignored=include_ignored, nothing="No files match."
         )

@@ -22,15 +22,11 @@ class Shell:
         self,
         call: Call,
         command: str,
-        timeout: Annotated[float | None, "Seconds until it is stopped: 600, or none in the background."] = None,
-        background: Annotated[bool, "Return at once with a task id, for a server or a long job."] = False,
+        timeout: Annotated[float | None, "Seconds: 600, or none in the background."] = None,
+        background: Annotated[bool, "Return a task id at once."] = False,
     ) -> Output:
-        """Run a bash command in the working folder, and get its output and errors together.
-
-        Each call is a new shell, with no terminal and no input: cd and variables do not carry over. Of long output
-        you get the end, and the path of a file with all of it. Stop what an earlier call left running with the tasks
-        tool, because kill and ps may not see it. A sandbox may keep you from writing outside the working folder and
-        temporary folders. For files, prefer read, edit, write, grep and find.
+        """Run a command in a new shell in the working folder, with no terminal or input. A sandbox may refuse writes
+        elsewhere. To stop what a call left running, use tasks, not kill.
         """
         require_at_least(0, timeout=timeout)
         refuse_copied_mark(command, call.messages)
@@ -60,15 +56,12 @@ class Shell:
         self,
         call: Call,
         action: Literal["list", "wait", "feed", "cancel"],
-        id: Annotated[str, "The task, for every action but list."] = "",
-        timeout: Annotated[float, "The most seconds to wait. 0 only looks."] = 30,
-        text: Annotated[str, "The input to feed. End a line with a newline."] = "",
-        close: Annotated[bool, "End the input after feeding."] = False,
+        id: str = "",
+        timeout: Annotated[float, "Seconds to wait."] = 30,
+        text: Annotated[str, "Input to feed, with its newline."] = "",
+        close: Annotated[bool, "End the input."] = False,
     ) -> Output:
-        """Manage background commands: list them, wait for one, feed its standard input, or cancel it.
-
-        All but list give the output that is new since you last looked.
-        """
+        """Manage background commands, and get their new output."""
         require_at_least(0, timeout=timeout)
         try:
             match action:

@@ -125,14 +125,14 @@ class Subagents:
     async def subagent(
         self,
         call: Call,
-        task: Annotated[str | None, "The whole task. The subagent has not seen this conversation."] = None,
-        agent: Annotated[str | None, "An agent from the system prompt's list. Leave out for a general one."] = None,
-        tools: Annotated[list[str] | None, "Limit it to these of your tools."] = None,
-        tasks: Annotated[list[Assignment] | None, "Several tasks to run in parallel, in place of task."] = None,
-        background: Annotated[bool, "Return at once. Each result arrives later as a message."] = False,
+        task: str | None = None,
+        agent: Annotated[str | None, "One of the listed agents, if any."] = None,
+        tools: list[str] | None = None,
+        tasks: Annotated[list[Assignment] | None, "Several, in parallel."] = None,
+        background: Annotated[bool, "Results arrive later as messages."] = False,
     ) -> Output:
-        """Hand work to subagents, each with a fresh context, your tools and your folder. You get only their final
-        messages. They cannot ask the user or delegate further. Do not let two of them edit the same file.
+        """Hand a large search or separate work to an agent with your tools and folder. It sees only its task, and you
+        only its final message. No two may edit one file.
         """
         given = list(tasks or ())
         if task:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any, Literal
 
 import attrs
@@ -45,6 +45,13 @@ class ServedTool(WorkflowTool):
         "user's own rights, even to be described or rehearsed. Never put a credential in a request."
     )
     defaults = WorkflowTool.defaults | {"wait": {"timeout": 20}}
+    everyday: Mapping[str, tuple[str, ...]] = {
+        **{action: fields for action, fields in WorkflowTool.everyday.items() if action not in ("wait", "cancel")},
+        "inspect": ("runId", "lastN", "labelGlob", "logLines"),
+        "await": ("runId", "waitMs"),
+        "stop": ("runId", "callIndex"),
+        "guide": (),
+    }
 
     def __init__(self, runtime: Runtime, detach: Detach, nursery: trio.Nursery) -> None:
         super().__init__(runtime, *ACTIONS)

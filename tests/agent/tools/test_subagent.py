@@ -36,7 +36,7 @@ async def test_a_definition_narrows_the_parents_tools_and_never_widens_them(home
 
     first, second = of(model, "work/scout")
     assert "scout: Finds: things" in model.requests[0].system
-    assert (names(first), first.system.endswith("Be a scout.")) == (["read", "find"], True)
+    assert (names(first), first.system_parts.role.endswith("Be a scout.")) == (["read", "find"], True)
     assert "There is no tool 'bash'" in results(second)[0].text
     assert "cannot have bash" in results(model.requests[-1])[1].text
 

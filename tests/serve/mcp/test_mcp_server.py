@@ -41,12 +41,8 @@ async def test_every_operation_is_offered_and_bad_requests_start_nothing(connect
     async with connect() as workflow:
         (tool,) = (await workflow.client.list_tools()).tools
         fields = tool.input_schema["properties"]
-        assert set(fields["action"]["enum"]) == {each.name for each in offered()} | {
-            "inspect",
-            "await",
-            "stop",
-            "guide",
-        }
+        listed = {line.partition("(")[0] for line in await workflow("help")}
+        assert listed == {each.name for each in offered()} | {"inspect", "await", "stop", "guide"}
         assert (fields["waitMs"]["maximum"], fields["lastN"]["minimum"]) == (25_000, 1)
         guide = await workflow.client.call_tool("workflow", {"action": "guide"})
         assert guide.content[0].text.startswith("# Writing an Atomic workflow\n")
