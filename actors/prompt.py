@@ -3,7 +3,7 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -139,6 +139,7 @@ class PromptStep(Step):
         services: Services,
         *,
         text: str,
+        reads: Sequence[str],
         schema: Any,
         output: Path | None,
         timeout: float | None,
@@ -147,6 +148,7 @@ class PromptStep(Step):
         super().__init__(branch)
         self.link = link
         self.text = text
+        self._reads = reads
         self.schema = schema
         self.output = output
         self.recipe = recipe
@@ -183,7 +185,7 @@ class PromptStep(Step):
 
             # An external agent tells of a tool call only once that has begun.
             await record_before(self._recorder, self._services, node, self.link.options.cwd)
-        prompt = Prompt(self._recorder.state.node_id(node), self.text, self.schema)
+        prompt = Prompt(self._recorder.state.node_id(node), self.text, self.schema, reads=self._reads)
         with self._lifecycle.deadline(self._timeout) as countdown:
             job = PromptJob(prompt, node.index, self.branch, countdown)
             stage.tell(job)

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 
+import attrs
+
 from atomic.agent import excerpt
 from atomic.agent.entries import (
     Briefing,
@@ -14,6 +16,7 @@ from atomic.agent.entries import (
     ModelChanged,
     PermissionAnswered,
     PermissionAsked,
+    Prefix,
     Routed,
     SubagentStarted,
     SubagentTask,
@@ -59,6 +62,7 @@ class ConversationBranch:
         """The keys of the calls that wait for a hook's dialog, and so have not begun."""
 
         self.briefing = ""
+        self.prefix: Prefix | None = None
         self.model: ModelChanged | None = None
         self.effort: Effort | None = None
         self.selection: RouterChoice | None = None
@@ -170,6 +174,7 @@ class ConversationBranch:
             self.inputs[entry.id] = entry_id
         if entry.origin == "prompt":
             self.prompt = entry
+            self.prefix = entry.prefix
             self.called = set()
             self.has_replied = False
             self.diverted = False
@@ -181,8 +186,13 @@ class ConversationBranch:
         elif entry.returns_to_task:
             self.diverted = False
             self.diverted_by_others = False
+        if self.prefix and self.prefix.unlisted:
+            unnamed = tuple(name for name in self.prefix.unlisted if name not in entry.text.lower())
+            self.prefix = attrs.evolve(self.prefix, unlisted=unnamed)
 
     def _compact(self, entry: Compacted) -> None:
+        if self.prefix:  # The note that told of another folder may go, and the cache is lost in any case.
+            self.prefix = attrs.evolve(self.prefix, folder=self.prefix.actual_folder, moved_to=None)
         messages = self.whole_messages[entry.messages :]
         self.excerpt = excerpt.keep(self.lines(entry.messages), entry.kept)
         if self.excerpt:

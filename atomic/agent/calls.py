@@ -61,6 +61,10 @@ class ToolCalls:
         for batch in later:
             await self._answer_all(batch, [refusal] * len(batch))
 
+    async def run_unrecorded(self, call: ToolCall) -> ToolResult:
+        """Run a call that Atomic makes for the model, between the same hooks as the model's own."""
+        return _masked_result(call, await _output_or_error(self._run_between_hooks(call, arguments_of(call))))
+
     def _refusal_of_reply(self) -> str | None:
         """Return why none of the reply's calls may run, if it is incomplete."""
         reply = self._recorder.branch.reply
@@ -103,8 +107,7 @@ class ToolCalls:
             output = Output.of(refusal, is_error=True)
         else:
             output = await _output_or_error(self._run_between_hooks(call, arguments))
-        details = masked_json(output.details)
-        result = ToolResult(call.id, call.name, output.content_without_keys(), output.is_error, details)
+        result = _masked_result(call, output)
         await self._recorder.record(result)
         self._owner.show(ToolEnd(result))
 
@@ -156,6 +159,10 @@ class ToolCalls:
     async def _hold_and_ask(self, key: str, dialog: str, question: Question) -> Json:
         await self._recorder.record(CallHeld(key))
         return await self._owner.ask(dialog, question)
+
+
+def _masked_result(call: ToolCall, output: Output) -> ToolResult:
+    return ToolResult(call.id, call.name, output.content_without_keys(), output.is_error, masked_json(output.details))
 
 
 async def _output_or_error(work: Awaitable[Output]) -> Output:

@@ -139,7 +139,7 @@ class TreeEntry:
 def announcement(entry: Entry) -> MessageAdded | None:
     """Return the event that shows an entry to watchers, or `None` if the entry is no message."""
     if isinstance(entry, InputEntry):
-        return MessageAdded(entry.message(), entry.origin, entry.sender)
+        return MessageAdded(entry.as_written(), entry.origin, entry.sender)
     if isinstance(entry, (AssistantMessage, ToolResult)):
         return MessageAdded(entry)
     return None
@@ -156,6 +156,8 @@ def transcript_rows(entry_id: int, entry: Entry) -> Iterator[TranscriptEntry]:
         case InputEntry(text, origin=origin, sender=sender, images=images):
             role: Literal["note", "user"] = "note" if origin == "note" else "user"
             yield TranscriptEntry(entry_id, role, _readable((Text(text), *images)), sender=sender)
+            if entry.addendum:
+                yield TranscriptEntry(entry_id, "note", entry.addendum)
         case AssistantMessage(content, model):
             for part in content:
                 match part:

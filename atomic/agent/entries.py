@@ -15,6 +15,34 @@ from atomic.values.usage import NO_USAGE, Usage
 
 
 @attrs.frozen
+class Prefix:
+    """What a prompt's requests begin with, besides the briefing. It is stored so that a later prompt can keep it."""
+
+    folder: str
+    """The working folder that the model is told of before the first message."""
+    moved_to: str | None = None
+    """Another folder, of which a note has told it since."""
+    result_tool: Json = None
+    """The parameters of the `structured_output` tool, if that is listed."""
+    unlisted: tuple[str, ...] = ()
+    """The tools that are not listed until a prompt or a message names them."""
+
+    @property
+    def actual_folder(self) -> str:
+        """The folder in which the agent works."""
+        return self.moved_to or self.folder
+
+
+@attrs.frozen
+class InlinedFile:
+    """A file of the `reads` option that was put into the prompt, with the text and the details that `read` gave."""
+
+    path: str
+    text: str
+    details: Json = None
+
+
+@attrs.frozen
 class InputEntry:
     """The model was told something: a prompt, a message from outside the prompt, or a note from the turn loop."""
 
@@ -26,10 +54,33 @@ class InputEntry:
     images: tuple[Image, ...] = ()
     returns_to_task: bool = False
     """Whether this is the note that sends the agent back to its task after messages."""
+    prefix: Prefix | None = None
+    """Only a prompt for Atomic's own agent has one."""
+    files: tuple[InlinedFile, ...] = ()
+    note: str = ""
+    """What Atomic has to say about this prompt."""
+    result_in_text: bool = False
+    """Whether the note asks for the result as a message of JSON, because no listed tool has its schema."""
+
+    @property
+    def addendum(self) -> str:
+        """What Atomic adds after the text: the files that it has read for the model, and its note."""
+        parts = [f'<file path="{file.path}">\n{file.text}\n</file>' for file in self.files]
+        if parts:
+            parts.insert(0, "These files have been read for you, so do not read them again.")
+        return "\n".join(filter(None, (*parts, self.note)))
+
+    def as_written(self) -> UserMessage:
+        """Return the input under a heading that says who wrote it."""
+        return UserMessage((Text(heading_for(self.origin, self.sender) + self.text), *self.images))
 
     def message(self) -> UserMessage:
-        """Return the input as the model sees it, under a heading that says who wrote it."""
-        return UserMessage((Text(heading_for(self.origin, self.sender) + self.text), *self.images))
+        """Return the input as the model sees it."""
+        written = self.as_written()
+        if not self.addendum:
+            return written
+        added = Text(f"\n\n{heading_for('note', None)}{self.addendum}")
+        return UserMessage((*written.content, added), read_details=tuple(file.details for file in self.files))
 
 
 def heading_for(origin: str | None, sender: str | None) -> str:

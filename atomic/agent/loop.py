@@ -166,6 +166,8 @@ class TurnLoop:
         reply = self._branch.reply
         if reply is None or reply.tool_calls or reply.stop in ("length", "refusal"):
             return False
+        if self.result and answer_in(self._branch, self.result):
+            return False
         return self._is_diverted()
 
     async def _return_to_task(self) -> None:
@@ -212,7 +214,7 @@ class TurnLoop:
 
 
 def answer_in(branch: ConversationBranch, result: structured.StructuredOutput | None) -> Answer | None:
-    """Return the answer that the branch ends with, if any. With `result`, that is an accepted call of that tool."""
+    """Return the answer that the branch ends with, if any. With `result`, it must fit that schema."""
     reply = branch.reply
     if reply is None or branch.open_calls or reply.stop in ("length", "refusal"):
         return None
@@ -220,6 +222,12 @@ def answer_in(branch: ConversationBranch, result: structured.StructuredOutput | 
         if branch.results:
             return None
         return Answer(reply.text, None, reply.model)
+    if branch.prompt and branch.prompt.result_in_text and not reply.tool_calls:
+        try:
+            value = result.value_in_text(reply.text)
+        except InvalidInput:
+            return None
+        return Answer(dump(value).decode(), value, reply.model)
     for call, outcome in reversed(list(zip(reply.tool_calls, branch.results, strict=False))):
         if call.name == structured.NAME and not outcome.is_error:
             try:

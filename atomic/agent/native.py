@@ -14,10 +14,12 @@ from atomic.agent.calls import ToolCalls
 from atomic.agent.choice import ModelChoice
 from atomic.agent.compaction import CompactionSettings, Compactor
 from atomic.agent.conversation import Conversation
-from atomic.agent.entries import Briefing, InputEntry, Moved, SubagentTask
+from atomic.agent.entries import Briefing, InlinedFile, InputEntry, Moved, SubagentTask
 from atomic.agent.events import AgentEnd, AgentStart, CompactionEnd, TurnEnd, TurnStart, showing_startup
+from atomic.agent.inlining import read_small_files
 from atomic.agent.loop import TurnLoop, answer_in
 from atomic.agent.message_queue import MessageQueue, entry_for
+from atomic.agent.prefix import with_prefix
 from atomic.agent.prompting import PromptRunner
 from atomic.agent.protocol import AgentOptions, AgentOwner, Answer, Incoming, Prompt
 from atomic.agent.recorder import ConversationRecorder
@@ -30,6 +32,7 @@ from atomic.agent.tools.structured import StructuredOutput
 from atomic.agent.tools.subagent import SubagentOwner, Subagents, subagent_options
 from atomic.agent.tools.tasks import Tasks
 from atomic.models.protocol import Effort, Model, ModelFailed, RouterChoice
+from atomic.models.providers import USUAL_CONTEXT_WINDOW
 from atomic.values.errors import Blocked, InvalidInput
 from atomic.values.messages import AssistantMessage
 
@@ -193,9 +196,12 @@ class NativeAgent:
         if result:
             tools[result.spec.name] = result
         self._offered = tools
+        calls = ToolCalls(tools, self._recorder, self.hooks, self._owner)
         if entry:
             await self._record_briefing()
-            await self._recorder.record(entry)
+            if prompt.reads and "read" in tools:
+                entry = attrs.evolve(entry, files=await self._small_files(prompt, calls))
+            await self._recorder.record(with_prefix(entry, self.conversation.branch, self._options, result))
         if not answer_in(self.conversation.branch, result):
             await self.hooks.notify(AgentStart.tag, AgentStart(prompt.id))
         self.subagents.resume()
@@ -205,7 +211,7 @@ class NativeAgent:
             result=result,
             recorder=self._recorder,
             queue=self._queue,
-            calls=ToolCalls(tools, self._recorder, self.hooks, self._owner),
+            calls=calls,
             next_reply=functools.partial(self._requests.next_reply, tools),
             after_turn=self._after_turn,
             wait_for_subagents=self._wait_for_subagents,
@@ -217,6 +223,12 @@ class NativeAgent:
         briefing = instructions.briefing(self._options.cwd, self._offered, self._services.resources)
         if briefing != self.conversation.branch.briefing:
             await self._recorder.record(Briefing(briefing))
+
+    async def _small_files(self, prompt: Prompt, calls: ToolCalls) -> tuple[InlinedFile, ...]:
+        window = self.model.context_window if self.model else USUAL_CONTEXT_WINDOW
+        return await read_small_files(
+            prompt.reads, self._options.cwd, calls, prompt_id=prompt.id, context_window=window
+        )
 
     async def _route(self, prompt_text: str) -> RouterChoice:
         from atomic.models import routing

@@ -38,6 +38,8 @@ class AgentOptions:
     custom_tools: "Sequence[Callable[..., Any] | Tool]" = ()
     host_tools: "Sequence[Tool]" = ()
     """Tools that a higher layer hands in, such as `workflow` and `intercom`."""
+    unlisted_tools: Sequence[str] = ()
+    """Tools that the agent has no use for at first. Each is listed once a prompt or a message names it."""
     mcp: Json = None
     sandbox: bool | Literal["required"] | None = None
     secrets: Sequence[str] = ()
@@ -90,6 +92,8 @@ class Prompt:
     """Who wrote it, if not the user."""
     answer_is_awaited: bool = False
     """Whether a caller waits for this answer, so that a reply to a message from anyone but the user must not end it."""
+    reads: Sequence[str] = ()
+    """Files that the text tells the agent to read. Atomic's own agent is given the small ones with the prompt."""
 
 
 @attrs.frozen

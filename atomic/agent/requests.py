@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 import attrs
 
+from atomic.agent import prefix
 from atomic.agent.account import WrapUpAccount, weakly
 from atomic.agent.calls import unknown_outcome
 from atomic.agent.choice import ModelChoice
@@ -108,12 +109,12 @@ class ModelRequests:
 
     def _request(self, tools: Mapping[str, Tool], tool_choice: str, account: Account) -> Request:
         branch = self._recorder.branch
-        system = system_prompt(branch.briefing, self._options.system, str(self._options.cwd))
+        system = system_prompt(branch.briefing, self._options.system, prefix.stated_folder(branch, self._options))
         return Request(
             system=system.whole,
             system_parts=system,
             messages=list(branch.messages),
-            tools=[tool.spec for tool in tools.values()],
+            tools=prefix.listed_tools(branch, tools, tool_choice),
             tool_choice=tool_choice,
             label=self._options.name,
             account=weakly(account),

@@ -242,6 +242,7 @@ class Stage(Generic[T]):
             self._lifecycle,
             self._services,
             text=text,
+            reads=self._reads(),
             schema=schema,
             output=output,
             timeout=self._timeout,
@@ -255,8 +256,14 @@ class Stage(Generic[T]):
         model = getattr(given.model, "name", given.model)
         cwd = place_of(self._recorder.state, self._cwd)
         settings = self._fingerprints.of(sorted(options.items()), model, given.agent, cwd, output and str(output))
-        reads = () if self._prompts > 1 else self._options.get("reads")
+        reads = self._reads()
         return PromptRecipe(settings, of_files(self._cwd / path for path in reads) if reads else "")
+
+    def _reads(self) -> list[str]:
+        """Return the files that the latest prompt tells the agent to read. Only the first has any."""
+        if self._prompts > 1:
+            return []
+        return [os.fspath(path) for path in self._options.get("reads", ())]
 
     def _compose(self, text: str) -> str:
         """Return a prompt as the agent gets it. The first begins with `previous` and `reads`."""

@@ -255,11 +255,19 @@ class Intercom:
                 given = self._for_agent(mailbox)
                 commands["intercom"] = given.tool
                 options = attrs.evolve(options, host_tools=[*options.host_tools, given.tool], child_mailbox=given.child)
+                if _is_alone(stage, options):
+                    options = attrs.evolve(options, unlisted_tools=["intercom"])
             if options.agent or is_wanted("bash", options, services):
                 path = stack.enter_context(serving_commands(commands, self._host.supervisor))
                 environment = {**options.env, STAGE_SOCKET: str(path)}
                 options = attrs.evolve(options, env=environment, readable=[*options.readable, path])
             yield options, mailbox
+
+
+def _is_alone(stage: StageMail, options: AgentOptions) -> bool:
+    """Tell whether a stage has nobody to write to: no supervisor, no group, and no branch beside its own."""
+    is_asked_for = "intercom" in (options.tools or ()) or "intercom" in (options.system or "").lower()
+    return not (is_asked_for or options.group or stage.state.created.session or stage.node.start.branch)
 
 
 def _starting_position(stored: StoredMailbox, cursor: int | None) -> int:

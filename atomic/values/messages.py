@@ -64,6 +64,8 @@ class UserMessage:
 
     tag: ClassVar = "user"
     content: tuple[Text | Image, ...]
+    read_details: tuple[Any, ...] = attrs.field(default=(), eq=False)
+    """For each file in the message, the `details` that a `read` of it gives. The model never sees them."""
 
     @classmethod
     def of(cls, text: str) -> "UserMessage":

@@ -206,7 +206,7 @@ async def test_one_declaration_puts_an_operation_in_every_adapter(greet, runtime
     assert await use(runtime, action="greet", firstName="ada", times=2) == (expected, False)
     workflows = tool.workflow_tool(runtime)
     assert "greet(firstName, times?): Say hello." in await workflows.perform({"action": "help"})
-    assert (await workflows.perform({"action": "help", "topic": "greet"}))["fields"]["times"] == {"type": "integer"}
+    assert (await workflows.perform({"action": "help", "topic": "greet"}))["fields"]["times"]["type"] == "integer"
     assert "greet" not in str(workflows.spec)
     async with reach(runtime.host.owner, "user") as client:
         assert await client.call(OPERATIONS["greet"], {"firstName": "ada", "times": 2}) == expected

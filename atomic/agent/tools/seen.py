@@ -1,7 +1,7 @@
 """Which version of a file an agent has seen, so that `write` replaces nothing that the agent does not know of.
 
-The record is in the details of the agent's own tool results. It therefore lasts across a resume or a fork, is separate
-for each subagent, and goes when compaction takes those results out of the context.
+The record is in the details of the agent's own tool results, and of the files in its prompts. It therefore lasts across
+a resume or a fork, is separate for each subagent, and goes when compaction takes those messages out of the context.
 """
 
 import hashlib
@@ -10,7 +10,7 @@ from typing import Literal
 
 import attrs
 
-from atomic.values.messages import AssistantMessage, Message, ToolResult
+from atomic.values.messages import AssistantMessage, Message, ToolResult, UserMessage
 from atomic.values.records import Json
 
 _KEY = "seenFile"
@@ -62,10 +62,14 @@ def _records(messages: Sequence[Message]) -> Iterator[Seen]:
     replies = (index for index, message in enumerate(messages) if isinstance(message, AssistantMessage))
     latest_reply = max(replies, default=-1)
     for index, message in enumerate(messages):
-        if not isinstance(message, ToolResult) or (message.name == "read" and index > latest_reply):
-            continue
-        if isinstance(message.details, dict) and _KEY in message.details:
-            yield Seen(**message.details[_KEY])
+        all_details: Sequence[Json] = ()
+        if isinstance(message, UserMessage):
+            all_details = message.read_details
+        elif isinstance(message, ToolResult) and (message.name != "read" or index < latest_reply):
+            all_details = [message.details]
+        for details in all_details:
+            if isinstance(details, dict) and _KEY in details:
+                yield Seen(**details[_KEY])
 
 
 def _version(data: bytes) -> str:
