@@ -117,6 +117,13 @@ def likely_writes(recipe: object) -> bool:
     return not str(recipe).endswith((_HARMLESS, OPAQUE))
 
 
+def values_differ(recorded: object, current: object) -> bool:
+    """Return whether two fingerprints of a tool are known to stand for other values, whatever their code is."""
+    _, was_split, before = str(recorded).partition(":")
+    _, is_split, now = str(current).partition(":")
+    return bool(was_split and is_split) and UNKNOWN not in (before, now) and before != now
+
+
 def of_files(paths: Iterable[Path]) -> str:
     """Return a hash of these files and of those under these folders, or `UNKNOWN` if they are too much to read."""
     hashed = hashlib.blake2b(digest_size=6)
