@@ -8,11 +8,11 @@ from atomic.agent.services import Services
 from atomic.journal.events import Warned
 from atomic.journal.file_events import BaselineTaken, WorktreeOpened
 from atomic.journal.relocation import worktree_name
-from atomic.journal.state import Node, RunState
+from atomic.journal.state import Node
 from atomic.values.settings import atomic_home
 from atomic.workspace.repository import Repository
 from atomic.workspace.submodules import empty_submodules
-from atomic.workspace.worktree_lifecycle import ensure_worktree, remove_if_clean
+from atomic.workspace.worktree_lifecycle import ensure_worktree
 from atomic.workspace.worktrees import Git, Worktree, snapshot
 
 
@@ -93,13 +93,3 @@ async def baseline(recorder: RunRecorder, services: Services, node: Node, cwd: P
         recorder.record(BaselineTaken(recorder.clock(), node.index, tree))
         await recorder.flushed()
     return files.baselines.get(node.index)
-
-
-async def remove_worktrees(state: RunState, services: Services, *, only_temporary: bool) -> None:
-    """Remove those of a run's worktrees that hold no uncommitted work. A failure becomes a diagnostic."""
-    for tree in state.files.worktrees.values():
-        if tree.temporary or not only_temporary:
-            try:
-                await remove_if_clean(services.processes, Path(tree.path))
-            except Exception as error:  # A host's `admission` may refuse git with any error.
-                services.diagnose(tree.path, str(error))

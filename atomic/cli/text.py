@@ -17,6 +17,7 @@ from atomic.control.operations.inspection import Transcript
 from atomic.control.step_details import StageDetail
 from atomic.control.views import PendingInput, RunView
 from atomic.journal.codec import as_json
+from atomic.values.leftovers import Leftover
 from atomic.values.records import Json, to_json
 from atomic.values.terminal import dollars, duration, one_line
 from atomic.values.usage import Usage
@@ -223,6 +224,12 @@ def _tasks(tasks: Sequence[TaskView]) -> str:
     return join_present("\n\n", rows, *(task["output"].rstrip("\n") for task in tasks))
 
 
+def _leftover_line(leftover: Leftover) -> str:
+    if leftover.removed:
+        return f"Remove {leftover.kind} {leftover.name}"
+    return f"Keep   {leftover.kind} {leftover.name}: {leftover.reason}"
+
+
 def render(reply: Any) -> str:
     """Return any operation's reply as text. It is not yet safe for a terminal: `output.show` makes it so."""
     match reply:
@@ -238,6 +245,8 @@ def render(reply: Any) -> str:
             return table(map(_run_row, reply))
         case [NodeView(), *_]:
             return table(map(_node_row, reply))
+        case [Leftover(), *_]:
+            return "\n".join(map(_leftover_line, reply))
         case [InputInfo(), *_]:
             return table(map(_input_row, reply))
         case [{"fullId": _}, *_]:

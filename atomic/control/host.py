@@ -343,9 +343,9 @@ class Host:
         with contextlib.suppress(WorkflowRunControlError):
             await log.flushed()
         if log.state.final and log.state.files.worktrees:
-            from atomic.actors.worktrees import remove_worktrees
+            from atomic.control.cleaning import clear_leftovers
 
-            await remove_worktrees(log.state, self.services, only_temporary=True)
+            await clear_leftovers(log.state, self.services, thorough=False)
         problem = await log.release(*summary_of(log.state))
         while problem == "mail":
             with contextlib.suppress(WorkflowRunStorageError):

@@ -156,6 +156,7 @@ class Runtime:
     export_runs = as_method(upkeep.export_runs)
     import_runs = as_method(upkeep.import_runs)
     prune = as_method(upkeep.prune)
+    clean = as_method(upkeep.clean)
 
     def acting_as(self, actor: str, *, session: str | None = None, forwarded: bool = False) -> "Runtime":
         """Return the same runtime for another caller, whom the journal then records.

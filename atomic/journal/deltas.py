@@ -22,7 +22,7 @@ def pack(data: bytes, base: bytes | None = None) -> bytes:
     """Return the data compressed. With a base, whatever the two have in common takes almost no room."""
     if base is None:
         return zstd.compress(data)
-    options = {
+    options: dict[int, int] = {
         zstd.CompressionParameter.window_log: max(10, (len(base) + len(data)).bit_length()),
         zstd.CompressionParameter.enable_long_distance_matching: 1,
     }

@@ -9,7 +9,8 @@ from atomic.sandbox import confinement as module
 from atomic.sandbox import landlock_rules
 from atomic.sandbox.confinement import Sandbox
 from atomic.values.settings import Settings, atomic_home
-from atomic.workspace.worktree_lifecycle import ensure_worktree, remove_if_clean
+from atomic.workspace.worktree_lifecycle import ensure_worktree
+from atomic.workspace.worktree_removal import remove_worktree
 from tests.system.support import git, make_repository
 
 pytestmark = pytest.mark.skipif(module.mechanism() != "bubblewrap", reason="Needs bubblewrap.")
@@ -114,7 +115,7 @@ async def test_an_agent_has_a_stash_of_its_own_which_outlasts_its_worktree(agent
     assert (await agent("git stash pop -q && cat a.txt")).stdout == "first\n"
     assert users_data(repo) == before
     await agent("git stash")
-    assert await remove_if_clean(processes, tree)
+    assert await remove_worktree(processes, tree) is None
     (branch,) = git(repo, "branch", "--list", "atomic/stash/*").split()
     assert git(repo, "show", f"{branch}:a.txt") == "first\n"
     assert not [*atomic_home().glob("worktree-refs/*")]
@@ -139,7 +140,7 @@ async def test_after_a_kill_nothing_of_the_users_is_gone_and_the_agents_commit_i
     before = users_data(repo)
     start(tree)(f"git stash clear; git branch -D wip; {COMMIT} mine")
     assert users_data(repo) == before
-    assert await remove_if_clean(processes, tree)
+    assert await remove_worktree(processes, tree) is None
     assert subject(repo, "work") == "mine"
 
 
@@ -148,7 +149,7 @@ async def test_a_commit_waits_for_a_locked_branch_and_its_worktree_stays(agent, 
     lock.touch()
     assert "work.lock" in (await agent(f"{COMMIT} one")).stderr
     await agent(f"{COMMIT} two")
-    assert not await remove_if_clean(processes, tree)
+    assert await remove_worktree(processes, tree) is not None
     lock.unlink()
     await agent("true")
     assert git(repo, "log", "--format=%s", "work").split() == ["two", "one", "First"]

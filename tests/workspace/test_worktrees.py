@@ -6,7 +6,8 @@ import pytest
 import trio
 
 from atomic.values import limits
-from atomic.workspace.worktree_lifecycle import ensure_worktree, remove_if_clean
+from atomic.workspace.worktree_lifecycle import ensure_worktree
+from atomic.workspace.worktree_removal import remove_worktree
 from atomic.workspace.worktrees import GitFailed, Worktree, diff_since, is_dirty, snapshot
 from tests.system.support import git, make_repository, until
 
@@ -84,7 +85,7 @@ async def test_the_repositorys_hooks_cannot_spoil_a_new_worktree_and_still_guard
 
 
 async def test_a_worktree_that_cannot_be_finished_is_not_left_behind(ensure, repo, project, monkeypatch):
-    wrap_git(project, monkeypatch, 'case "$*" in *unlock*) echo No space >&2; exit 1;; esac')
+    wrap_git(project, monkeypatch, 'case "$*" in *reset*) echo No space >&2; exit 1;; esac')
     with pytest.raises(GitFailed, match="No space"):
         await ensure()
     assert not (project / "w").exists()
@@ -152,18 +153,18 @@ async def test_a_worktree_is_removed_only_when_no_work_would_be_lost(processes, 
     path = (await ensure()).path
     git(repo, "config", "status.showUntrackedFiles", "no")
     (path / "new.txt").touch()
-    assert not await remove_if_clean(processes, path)
+    assert await remove_worktree(processes, path) is not None
 
     git(path, "switch", "--detach")
     git(path, "add", ".")
     git(path, "commit", "-m", "On no branch")
-    assert not await remove_if_clean(processes, path)
+    assert await remove_worktree(processes, path) is not None
 
     git(path, "switch", "-C", "work")
-    assert await remove_if_clean(processes, path)
+    assert await remove_worktree(processes, path) is None
     assert not path.exists()
     assert "On no branch" in git(repo, "log", "work")
-    assert not await remove_if_clean(processes, repo)
+    assert await remove_worktree(processes, repo) is not None
 
 
 @pytest.mark.parametrize(
@@ -184,7 +185,7 @@ async def test_ignored_files_keep_a_worktree_unless_they_are_caches(processes, e
     (path / "dist/empty").mkdir(parents=True)
     (path / name).parent.mkdir(parents=True, exist_ok=True)
     (path / name).write_text("kept")
-    assert await remove_if_clean(processes, path) is removed
+    assert (await remove_worktree(processes, path) is None) is removed
     assert (path / name).exists() is not removed
 
 
@@ -193,7 +194,7 @@ async def test_an_edit_that_the_index_hides_keeps_a_worktree(processes, ensure, 
     path = (await ensure()).path
     git(path, "update-index", flag, "a.txt")
     (path / "a.txt").write_text("work\n")
-    assert not await remove_if_clean(processes, path)
+    assert await remove_worktree(processes, path) is not None
 
 
 def wrap_git(project, monkeypatch, script):
@@ -237,7 +238,7 @@ async def test_submodules_come_from_the_checkouts_copies_and_go_with_a_clean_wor
     assert (path / "libs/my lib/inner/a.txt").read_text() == "one\n"
     assert git(path / "libs/my lib", "remote", "get-url", "origin").strip() == str(origin)
     assert (repo / ".git/config").read_text() == config
-    assert await remove_if_clean(processes, path)
+    assert await remove_worktree(processes, path) is None
     assert not path.exists()
     git(repo / "libs/my lib", "fsck")
 
@@ -251,15 +252,15 @@ async def test_work_in_a_submodule_keeps_a_worktree(processes, ensure, repo, pro
     path = (await ensure()).path
     for name in ("new.txt", "ignored.log"):
         (path / "lib" / name).touch()
-        assert not await remove_if_clean(processes, path)
+        assert await remove_worktree(processes, path) is not None
         (path / "lib" / name).unlink()
 
     git(path / "lib", "commit", "--allow-empty", "-m", "Only here")
     git(path, "commit", "-am", "Move the submodule")
-    assert not await remove_if_clean(processes, path)
+    assert await remove_worktree(processes, path) is not None
     git(path, "rm", "lib")
     git(path, "commit", "-m", "Remove the submodule")
-    assert not await remove_if_clean(processes, path)
+    assert await remove_worktree(processes, path) is not None
 
 
 async def test_included_files_are_copied_and_keep_a_worktree_only_once_changed(processes, repo, project):
@@ -278,6 +279,6 @@ async def test_included_files_are_copied_and_keep_a_worktree_only_once_changed(p
     assert names == {".git", "a.txt", ".env", "local", "local/a b", "local/link"}
     assert (clean / ".env").stat().st_mode & 0o777 == 0o600
     assert (clean / "local/link").is_symlink()
-    assert await remove_if_clean(processes, clean)
+    assert await remove_worktree(processes, clean) is None
     (changed / ".env").write_text("edited")
-    assert not await remove_if_clean(processes, changed)
+    assert await remove_worktree(processes, changed) is not None

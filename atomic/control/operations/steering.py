@@ -226,7 +226,7 @@ async def delete(host: Host, caller: Caller, run_id: RunId) -> RequestOutcome:
     """Remove a run that no process has, with its conversations, its snapshots and its clean worktrees."""
     from atomic.actors.chat.store import ChatStore
     from atomic.actors.snapshots import forget_snapshots
-    from atomic.actors.worktrees import remove_worktrees
+    from atomic.control.cleaning import clear_leftovers
 
     run_id = await host.resolve(run_id)
     lease = await in_thread(host.store.claim, run_id, host.owner)
@@ -237,7 +237,7 @@ async def delete(host: Host, caller: Caller, run_id: RunId) -> RequestOutcome:
         with contextlib.suppress(WorkflowRunStorageError):  # A damaged run can be deleted too.
             state = await in_thread(read_state, host.store, run_id)
             await forget_snapshots(state, host.services)
-            await remove_worktrees(state, host.services, only_temporary=False)
+            await clear_leftovers(state, host.services, thorough=True)
             left = [tree.path for tree in state.files.worktrees.values() if os.path.isdir(tree.path)]
             kept = "".join(f"\nIts uncommitted work or ignored output is kept in {path}" for path in left)
         await ChatStore.in_journal(host.writer, host.owner, run_id, host.services.clock).clear()

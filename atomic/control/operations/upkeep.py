@@ -1,15 +1,18 @@
-"""Looking after a journal: export, import and prune. None of these is in the table of operations."""
+"""Looking after a journal and a repository: export, import, prune and clean. Only `clean` is in the table."""
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, BinaryIO
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 from atomic.actors.journal_writer import in_thread, read_state
 from atomic.control.caller import Caller
 from atomic.control.host import Host
+from atomic.control.operations.declaring import OptionalRunId, operation
 from atomic.control.operations.steering import delete
 from atomic.journal.store import CHAT, Listing
 from atomic.values.errors import AtomicError, WorkflowRunNotFoundError
+from atomic.values.leftovers import Leftover
 
 if TYPE_CHECKING:
     from atomic.control.archive import Tally
@@ -102,3 +105,31 @@ async def _finished_before(host: Host, listing: Listing, cutoff: float, *, faile
         return False
     state = await in_thread(read_state, host.store, listing.run_id)
     return state.last.at <= cutoff and (state.final or (failed and state.status == "failed"))
+
+
+@operation(mutates=True)
+async def clean(
+    host: Host,
+    caller: Caller,
+    run_id: OptionalRunId = None,
+    *,
+    dry_run: Annotated[bool, "Only tell what would be removed"] = False,
+) -> list[Leftover]:
+    """Remove finished runs' worktrees, and their branches that are merged or empty. It lists what it keeps, and why."""
+    from atomic.control import cleaning
+
+    if run_id:
+        listings = [await host.find(run_id)]
+    else:
+        listings = []
+        for short_id in await cleaning.runs_with_leftovers(host.services, Path(host.cwd)):
+            found = await in_thread(host.store.find, short_id, host.project)
+            listings += [listing for listing in found if listing.project == host.project]
+    leftovers = []
+    for listing in sorted(listings, key=lambda listing: listing.row):
+        state = await in_thread(read_state, host.store, listing.run_id)
+        if state.final:
+            leftovers += await cleaning.clear_leftovers(state, host.services, thorough=True, dry_run=dry_run)
+        else:
+            leftovers += cleaning.kept_for_unfinished(state)
+    return leftovers
