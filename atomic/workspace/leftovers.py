@@ -54,12 +54,11 @@ class RunLeftovers:
         The branches of other runs do not count, because a fork has the same commits as its source.
         """
         others = [f"refs/heads/{name}" for name in self._branches if name != branch]
-        users = ("--exclude=atomic/*", "--branches", "--exclude=*/atomic/*", "--remotes")
-        if not branch.startswith("atomic/"):
-            users = (f"--exclude={branch}", *users[:2], f"--exclude=*/{branch}", *users[2:])
+        local = ("--exclude=atomic/*", f"--exclude={branch}", "--branches")
+        remote = ("--exclude=*/atomic/*", f"--exclude=*/{branch}", "--remotes")
         known = [tree.base] if tree.base else []
-        words = ("rev-list", "-1", "--ignore-missing", f"refs/heads/{branch}", "--not", "HEAD", *users, *others, *known)
-        return not await self._git(*words, "--")
+        elsewhere = ("HEAD", *local, *remote, *others, *known)
+        return not await self._git("rev-list", "-1", "--ignore-missing", f"refs/heads/{branch}", "--not", *elsewhere)
 
     async def _clear_worktree(self, tree: WorktreeOpened, *, thorough: bool, is_wanted: bool) -> Leftover:
         path = Path(tree.path)
