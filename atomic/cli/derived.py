@@ -100,7 +100,7 @@ def _click_parameters(parameter: Parameter, *, positional: bool) -> list[click.P
     kind = typing.get_args(parameter.kind)[0] if is_union(parameter.kind) else parameter.kind
     if kind is Budget:
         return budget_options()
-    word = parameter.name.removesuffix("_id").removeprefix("status_").replace("_", "-")
+    word = parameter.name.removesuffix("_id").removesuffix("_step").removeprefix("status_").replace("_", "-")
     click_type = _click_type(parameter, kind)
     if positional:
         metavar = word.upper() if parameter.required else f"[{word.upper()}]"
@@ -109,6 +109,8 @@ def _click_parameters(parameter: Parameter, *, positional: bool) -> list[click.P
     text = f"{parameter.description}."
     if kind is bool:
         return [click.Option(names, is_flag=True, help=text)]
+    if kind == list[str]:
+        return [click.Option(names, multiple=True, help=f"{text} It may be repeated.")]
     return [click.Option(names, type=click_type, required=parameter.required, help=text)]
 
 

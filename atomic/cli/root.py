@@ -18,6 +18,7 @@ OWN_COMMANDS = {
     "answer": "running:answer",
     "wait": "running:wait",
     "fork": "running:fork",
+    "diff": "diff:diff",
     "send": "intercom:send",
     "serve": "serving:serve",
     "mcp": "mcp:mcp",

@@ -103,9 +103,8 @@ def run(
 @_command(
     "fork",
     click.Argument(["inputs"], nargs=-1, type=click.UNPROCESSED),
-    click.Option(["--from", "from_step"], metavar="STEP", help="Run this step and those after it, even if unchanged."),
     *_following_options(),
-    without=("inputs", "from_step", "replies"),
+    without=("inputs", "replies"),
     ignore_unknown_options=True,
 )
 def fork(

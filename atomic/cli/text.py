@@ -10,7 +10,9 @@ from typing import Any
 import attrs
 
 from atomic.actors.requests import RequestOutcome, TaskView
+from atomic.cli.file_text import diff_body, diff_notes
 from atomic.control.drawing import MARKS
+from atomic.control.file_views import FilesOutcome, RunDiff
 from atomic.control.node_views import NodeView
 from atomic.control.operations.definitions import Discovered, InputInfo, WorkflowInfo
 from atomic.control.operations.inspection import Transcript
@@ -145,6 +147,8 @@ def _run(run: RunView) -> str:
         lines.append(f"Process {run.owner_pid}{where} has it.")
     if run.forks:
         lines.append(f"Forks: {', '.join(fork[:8] for fork in run.forks)}")
+    if run.has_changes:
+        lines.append(f"It changed files: atomic diff {run.run_id[:8]}")
     if run.summary:
         lines.append(run.summary)
     lines += run.warnings
@@ -263,6 +267,10 @@ def render(reply: Any) -> str:
             rows = ([each.name, each.origin or "", each.description.partition("\n")[0]] for each in workflows)
             problems = (f"{each['code']} {each['source']}: {each['message']}" for each in diagnostics)
             return "\n".join([table(rows), *problems])
+        case RunDiff():
+            return join_present("\n", diff_body(reply), *diff_notes(reply))
+        case FilesOutcome():
+            return reply.message
         case StageDetail():
             return _stage(reply)
         case Transcript():

@@ -11,6 +11,7 @@ from atomic.control.caller import Caller
 from atomic.control.host import Host
 from atomic.control.operations import (
     definitions,
+    files,
     forking,
     in_process,
     inspection,
@@ -111,6 +112,11 @@ class Runtime:
     wait = as_method(inspection.wait)
     show_plan = as_method(plans.show_plan)
     revisions = as_method(plans.revisions)
+
+    # Files.
+    diff = as_method(files.diff)
+    undo = as_method(files.undo)
+    apply = as_method(files.apply)
 
     # Subscriptions.
     observe = as_method(observation.observe)

@@ -88,6 +88,8 @@ class RunView:
     summarized_through: float | None = milliseconds()
     warnings: tuple[str, ...] = ()
     worktrees: tuple[Json, ...] = ()
+    has_changes: bool = False
+    """Whether its steps have changed files, which `diff` shows. The changes may have cancelled out."""
     logs: tuple[str, ...] = ()
     """The last lines of `ctx.log`."""
     messages: tuple[Json, ...] = ()
@@ -231,6 +233,7 @@ def run_view(
             for tree in state.files.worktrees.values()
             if os.path.isdir(tree.path)
         ),
+        has_changes=any(event.steps and event.change.files for event in state.files.changes),
         logs=tuple(line.text for line in list(state.logs.values())[-limits.LOG_LINES_SHOWN :]),
         messages=_messages(state) if state.posts else (),
         is_plan=state.plan is not None,

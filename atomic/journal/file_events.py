@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias, assert_never
 import msgspec
 
 from atomic.journal.base_event import BaseEvent
-from atomic.journal.changes import CHECKOUT
+from atomic.journal.changes import CHECKOUT, FilesChanged
 
 Changes: TypeAlias = dict[str, tuple[str | None, str | None]]
 """For each path, the ids of its content before and after. `None` is no file."""
@@ -195,6 +195,7 @@ class WorkInherited(BaseEvent, tag="work_inherited"):
 
 FileEvent: TypeAlias = (
     WorktreeOpened
+    | FilesChanged
     | BaselineTaken
     | PromptFilesRecorded
     | FinalContentsRecorded
@@ -213,6 +214,7 @@ class FileState(msgspec.Struct):
 
     worktrees: dict[str, WorktreeOpened] = msgspec.field(default_factory=dict)
     """By their paths."""
+    changes: list[FilesChanged] = msgspec.field(default_factory=list)
     baselines: dict[int, str] = msgspec.field(default_factory=dict)
     of_prompts: dict[int, PromptFiles] = msgspec.field(default_factory=dict)
     final_contents: dict[str, str | None] = msgspec.field(default_factory=dict)
@@ -235,6 +237,8 @@ class FileState(msgspec.Struct):
             case WorktreeOpened():
                 by_name = {tree.name: tree for tree in (*self.worktrees.values(), event)}
                 self.worktrees = {tree.path: tree for tree in by_name.values()}
+            case FilesChanged():
+                self.changes.append(event)
             case BaselineTaken():
                 self.baselines[event.step] = event.tree
             case PromptFilesRecorded():

@@ -12,11 +12,12 @@ from atomic.values import limits
 from atomic.values.errors import AtomicError
 from atomic.workspace import working_files
 from atomic.workspace.net_changes import NetChange
+from atomic.workspace.patches import quoted
 from atomic.workspace.three_way import Conflict, Contents, ReadContents, merge
 from atomic.workspace.working_files import ChangedMeanwhile, Replacement
 
 _MOST_LISTED = 20
-_NOT_STORED = "is too large for the journal, which has only its hash"
+NOT_STORED = "is too large for the journal, which has only its hash"
 
 
 class FilesConflict(AtomicError):
@@ -35,7 +36,7 @@ class FilesConflict(AtomicError):
 
 def list_reasons(reasons: Mapping[str, str]) -> str:
     """Return an indented line for each of the first few paths, with its reason."""
-    lines = [f"  {path} {reason}" for path, reason in sorted(reasons.items())[:_MOST_LISTED]]
+    lines = [f"  {quoted(path)} {reason}" for path, reason in sorted(reasons.items())[:_MOST_LISTED]]
     if len(reasons) > _MOST_LISTED:
         lines.append(f"  and {len(reasons) - _MOST_LISTED:,} more")
     return "\n".join(lines)
@@ -88,7 +89,7 @@ async def carry_out(plan: Plan) -> None:
     """
     wanted = {path: each.wanted.content for path, each in plan.alters.items() if each.wanted}
     contents = await plan.read(set(wanted.values()))
-    reasons = {path: _NOT_STORED for path, content in wanted.items() if content not in contents}
+    reasons = {path: NOT_STORED for path, content in wanted.items() if content not in contents}
     reasons.update(plan.conflicts)
     if plan.alters and not reasons:
         try:
@@ -132,7 +133,7 @@ def _obstructed(folder: Path, alters: Mapping[str, Replacement]) -> dict[str, st
     reasons: dict[str, str] = {}
     for path, each in alters.items():
         if each.present is None and (obstacle := working_files.obstacle(folder, path, removed)):
-            reasons[path] = f"cannot be made, because {obstacle} is in the way"
+            reasons[path] = f"cannot be made, because {quoted(obstacle)} is in the way"
     return reasons
 
 

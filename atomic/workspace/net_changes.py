@@ -1,6 +1,6 @@
 """Adds a run's changes to one folder up to its net change, which is what diff, undo, apply, resume and fork judge."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import attrs
 
@@ -78,3 +78,22 @@ async def net_change(processes: Processes, events: Iterable[FilesChanged], read:
         heads={repository: move for repository, move in heads.items() if move.before != move.after},
         appeared=frozenset(appeared),
     )
+
+
+def combined(changes: Collection[NetChange]) -> NetChange | None:
+    """Return the changes to several checkouts' files as one, or `None` if two have different edits to one file."""
+    files: dict[str, FileEdit] = {}
+    for change in changes:
+        for path, edit in change.files.items():
+            if files.setdefault(path, edit) != edit:
+                return None
+
+    async def read(ids: Collection[str]) -> Mapping[str, bytes]:
+        found: dict[str, bytes] = {}
+        for change in changes:
+            found.update(await change.read(set(ids) - found.keys()))
+        return found
+
+    shared = frozenset(path for change in changes for path in change.shared)
+    mixed = frozenset(path for change in changes for path in change.mixed)
+    return NetChange(dict(sorted(files.items())), read, shared, mixed)

@@ -10,6 +10,7 @@ from atomic.values.terminal import printable
 from atomic.workspace.diffs import FileDiff, Hunk
 
 _MODES = {"file": "100644", "executable": "100755", "link": "120000"}
+_MOST_LISTED = 10
 _NO_CONTENT = "0" * 40
 _ESCAPES = {ord('"'): '\\"', ord("\\"): "\\\\", ord("\t"): "\\t", ord("\n"): "\\n", ord("\r"): "\\r"}
 _LENGTH_LETTERS = string.ascii_uppercase + string.ascii_lowercase
@@ -49,6 +50,15 @@ def quoted(path: str) -> str:
     if path.isprintable() and '"' not in path and "\\" not in path:
         return path
     return '"' + "".join(map(_escaped, os.fsencode(path))) + '"'
+
+
+def listed(paths: Iterable[str]) -> str:
+    """Return the first few paths on one line, and how many more there are."""
+    names = list(dict.fromkeys(paths))
+    text = ", ".join(map(quoted, names[:_MOST_LISTED]))
+    if len(names) > _MOST_LISTED:
+        text += f" and {len(names) - _MOST_LISTED:,} more"
+    return text
 
 
 def _escaped(byte: int) -> str:
