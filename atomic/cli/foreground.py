@@ -114,7 +114,7 @@ class _Foreground:
             if run_id in runtime.hosted_runs():
                 if self._wait_for_input or not await runtime.unload(run_id):
                     await self._status_changed.wait()
-            elif self._wait_for_input and run.status == "blocked" and run.until:
+            elif run.status == "blocked" and run.until and (self._wait_for_input or _is_in_outage(run)):
                 output.tell(ending(run))
                 await self._wait_while_blocked(run_id)
             else:
@@ -125,6 +125,11 @@ class _Foreground:
             async for frame in frames:
                 if frame.runs[0].status != "blocked":
                     return
+
+
+def _is_in_outage(run: RunView) -> bool:
+    """Return whether a run is blocked by an outage. That wait has a limit, so the command always stays for it."""
+    return run.error is not None and run.error.code == "unavailable"
 
 
 def _can_ask_on_terminal() -> bool:

@@ -2,14 +2,16 @@
 
 import os
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
 
 from atomic.models.chain import Chain, Link
 from atomic.models.connections import Connections
 from atomic.models.keys import ApiKeys, how_to_log_in
+from atomic.models.outages import Outage
 from atomic.models.prices import published
 from atomic.models.protocol import Effort, Model
 from atomic.models.providers import EFFORTS, USUAL_CONTEXT_WINDOW, ModelSpec, Provider, built_in, with_file
@@ -19,6 +21,9 @@ from atomic.values.records import Json
 from atomic.values.secrets import PROVIDER_KEY_VARIABLES
 from atomic.values.settings import Settings, agent_dir, read_config
 from atomic.values.spelling import did_you_mean
+
+if TYPE_CHECKING:
+    from atomic.models.http import HttpModel
 
 AUTO = "auto"
 
@@ -80,7 +85,8 @@ class Catalog:
         """The contents of each `models.json` from which `_providers` was made, or `None` if it must be made again."""
         self._providers: dict[str, Provider] = {}
         self._limits: dict[tuple[str, int | None, float | None], Limits] = {}
-        self._http_models: dict[tuple[str, str, Effort | None], Model] = {}
+        self._http_models: dict[tuple[str, str, Effort | None], HttpModel] = {}
+        self._outages: defaultdict[str, Outage] = defaultdict(Outage)
         self._connections = Connections()
         self.more_headers: Callable[[str, str], Awaitable[Mapping[str, str]]] | None = None
         """Is given the model's name and the request's label before each attempt. Its headers override a provider's."""
@@ -242,7 +248,7 @@ class Catalog:
             wanted = self._host_models[name]
         elif not hasattr(wanted, "complete"):
             raise InvalidInput(f"A model is a name such as 'anthropic/claude-opus-5-6', not {wanted!r}.")
-        return Link(wanted, self._limits_of(wanted.name.partition("/")[0]))
+        return Link(wanted, self._limits_of(wanted.name.partition("/")[0]), self._outages[wanted.name])
 
     def _http_link(self, provider: Provider, spec: ModelSpec, effort: Effort | None) -> Link:
         from atomic.models.http import HttpModel  # A runtime with only its host's models never needs it.
@@ -264,7 +270,8 @@ class Catalog:
                 more_headers=self._more_headers,
             )
         limits = self._limits_of(provider.name, provider.max_concurrency, provider.requests_per_minute)
-        return Link(self._http_models[key], limits, effort, login_advice)
+        model = self._http_models[key]
+        return Link(model, limits, self._outages[model.name], effort, login_advice, lambda: model.dearer_above)
 
     async def _more_headers(self, model: str, label: str) -> Mapping[str, str]:
         return await self.more_headers(model, label) if self.more_headers else {}

@@ -9,10 +9,12 @@ import attrs
 import trio
 
 from atomic.models.failures import RequestFailed
+from atomic.models.outages import Outage
 from atomic.models.protocol import ContextOverflow, Delta, Effort, Model, ModelFailed, Request, Retrying
 from atomic.models.rate_limits import Limits, RetryPolicy
 from atomic.values.errors import Blocked
 from atomic.values.messages import AssistantMessage
+from atomic.values.terminal import one_line
 
 _USUAL_RATE_LIMIT_SECONDS = 60
 
@@ -23,9 +25,12 @@ class Link:
 
     model: Model
     limits: Limits
+    outage: Outage
     effort: Effort | None = None
     login_advice: str = "Check its key"
     """How to give its provider a key."""
+    dearer_above: Callable[[], int | None] = lambda: None
+    """Looks up the tokens of input above which its price rises, which takes the slow list of prices."""
 
 
 @attrs.define(eq=False)
@@ -54,8 +59,13 @@ class Chain:
         """The thinking level of the first model, if it has one."""
         return self.links[0].effort
 
+    @property
+    def dearer_above(self) -> int | None:
+        """The tokens of input above which the first model bills a whole request at a higher rate, if it does."""
+        return self.links[0].dearer_above()
+
     async def complete(self, request: Request, show: Callable[[Delta | Retrying], None]) -> AssistantMessage:
-        """Return the answer of the first model that gives one.
+        """Return the answer of the first model that gives one. A refusal counts as one only from the last model.
 
         Raises:
             ContextOverflow: The conversation is too large for the model that is now first.
@@ -76,8 +86,13 @@ class Chain:
             except (Blocked, ModelFailed) as error:
                 errors.append(error)
             else:
-                self.links = starting_here
-                return answer
+                if answer.stop != "refusal" or link is links[-1]:
+                    self.links = starting_here
+                    return answer
+                if request.account:  # It is billed, and will not be recorded.
+                    await request.account.charge(link.model.name, answer.usage)
+                reason = one_line(answer.text[-500:], 500) or "no reason given"
+                errors.append(ModelFailed(f"{link.model.name} refused to answer: {reason}"))
         raise _combined(errors)
 
     async def _complete_with_retries(
@@ -86,8 +101,10 @@ class Chain:
         retries = 0
         while True:
             try:
-                return await _attempt(link, request, show)
+                answer = await _attempt(link, request, show)
             except RequestFailed as failure:
+                if failure.outage:
+                    link.outage.note_failure(self.clock())
                 delay = None
                 if failure.kind in ("transient", "rate_limited") and not failure.final:
                     delay = self.policy.delay(retries, failure.retry_after)
@@ -96,6 +113,9 @@ class Chain:
                 if failure.kind == "rate_limited":
                     link.limits.pause(delay)
                 show(Retrying(str(failure), delay, link.model.name))
+            else:
+                link.outage.end()
+                return answer
             retries += 1
             await trio.sleep(delay)
 
@@ -111,10 +131,22 @@ class Chain:
                 return Blocked("quota_exceeded", f"{name} is out of quota ({failure}). {advice}")
             case "rate_limited":
                 until = self.clock() + (failure.retry_after or _USUAL_RATE_LIMIT_SECONDS)
-                when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(until))
+                when = _local_time(until)
                 advice = "Wait until then, or add a model to fallback_models."
                 return Blocked("rate_limited", f"{name} is rate limited until {when} ({failure}). {advice}", until)
+            case "transient" if failure.outage:
+                next_try = link.outage.next_try(self.clock(), self.policy.outage_ms / 1000, failure.retry_after)
+                if next_try is not None:
+                    advice = "Wait, or add a model to fallback_models."
+                    return Blocked("unavailable", f"{name} is unavailable ({failure}). {advice}", next_try)
+                if self.policy.outage_ms:
+                    since = f"since {_local_time(link.outage.began)}"
+                    return ModelFailed(f"{name} has been unavailable {since}, and retry.outageMs is used up: {failure}")
         return ModelFailed(f"{name} failed: {failure}")
+
+
+def _local_time(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(moment))
 
 
 async def _attempt(link: Link, request: Request, show: Callable[[Delta | Retrying], None]) -> AssistantMessage:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
+from atomic.models.formats.openrouter import unwrapped
 from atomic.models.formats.registry import ERROR_PATTERNS
 from atomic.models.protocol import ContextOverflow, ModelFailed
 from atomic.values.records import Json, dump
@@ -12,6 +13,8 @@ from atomic.values.secrets import hide_keys
 
 FailureKind = Literal["transient", "rate_limited", "auth_required", "quota_exceeded", "rejected"]
 
+_NEVER_SERVED = (501, 505)
+"""The statuses of a server that lacks a feature, which no wait cures."""
 _SEARCHED_BYTES = 16384
 _LONGEST_WAIT_SECONDS = 366 * 86400.0
 
@@ -38,15 +41,23 @@ class RequestFailed(ModelFailed):
         kind: Why it failed. Only `transient` and `rate_limited` failures are retried.
         retry_after: The seconds that the provider asked Atomic to wait, if it said.
         final: Whether the provider asked not to be tried again.
+        outage: Whether the service is down or overloaded, so that the same request may succeed minutes later.
     """
 
     def __init__(
-        self, kind: FailureKind, message: str, retry_after: float | None = None, *, final: bool = False
+        self,
+        kind: FailureKind,
+        message: str,
+        retry_after: float | None = None,
+        *,
+        final: bool = False,
+        outage: bool = False,
     ) -> None:
         super().__init__(message)
         self.kind: FailureKind = kind
         self.retry_after = retry_after
         self.final = final
+        self.outage = outage
 
 
 class ConnectionLost(Exception):
@@ -55,6 +66,7 @@ class ConnectionLost(Exception):
 
 def http_failure(status: int, body: Json, headers: Mapping[str, str]) -> ModelFailed:
     """Return the error to raise for a response, given its JSON or its text, and its headers by lower-case name."""
+    body = unwrapped(body)
     text = dump(body)[:_SEARCHED_BYTES].decode(errors="ignore").lower()
     message = f"HTTP {status}: {_message_in(body)}"
     should_retry = headers.get("x-should-retry")
@@ -74,7 +86,9 @@ def http_failure(status: int, body: Json, headers: Mapping[str, str]) -> ModelFa
     wait = _requested_wait(headers, text)
     if wait is not None:
         wait = min(wait, _LONGEST_WAIT_SECONDS)
-    return RequestFailed(kind, message, wait, final=should_retry == "false")
+    final = should_retry == "false"
+    outage = kind == "transient" and status >= 500 and status not in _NEVER_SERVED and not final
+    return RequestFailed(kind, message, wait, final=final, outage=outage)
 
 
 def stream_failure(error: Json) -> ModelFailed:
@@ -87,8 +101,8 @@ def _status_of(error: Json) -> int:
     if not isinstance(error, dict):
         return 500
     code = error.get("code")
-    if isinstance(code, int) and 400 <= code < 600:
-        return code
+    if re.fullmatch(r"[45][0-9][0-9]", str(code)):
+        return int(str(code))
     for name in (str(code), str(error.get("type"))):
         if name in _STATUSES:
             return _STATUSES[name]

@@ -7,7 +7,7 @@ import json
 import math
 import re
 import weakref
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import attrs
@@ -15,16 +15,16 @@ import trio
 
 from atomic.models.connections import Connections
 from atomic.models.failures import ConnectionLost, RequestFailed, http_failure, stream_failure
-from atomic.models.formats import llama
+from atomic.models.formats import llama, ollama
 from atomic.models.formats.base import MALFORMED, AnswerAbandoned, ErrorEvent, Reader, WireFormat
-from atomic.models.formats.registry import wire_for
+from atomic.models.formats.registry import dialect_shown_by, wire_for
 from atomic.models.in_flight import CHARACTERS_PER_TOKEN, estimate_input
 from atomic.models.keys import ApiKeys, is_well_formed
-from atomic.models.prices import published
+from atomic.models.prices import PublishedModel, published
 from atomic.models.protocol import Delta, Effort, ModelFailed, Request, Retrying
 from atomic.models.providers import USUAL_CONTEXT_WINDOW, ModelSpec, Provider
 from atomic.models.warming import CacheWarming
-from atomic.values.messages import AssistantMessage, Rejection, ToolCall, ToolResult
+from atomic.values.messages import AssistantMessage, Rejection, Text, ToolCall, ToolResult
 from atomic.values.records import dump, to_json
 from atomic.values.secrets import error_text, hide_keys
 from atomic.values.usage import Usage
@@ -71,6 +71,8 @@ class HttpModel:
         self._warming = CacheWarming() if _caches_prompts(provider, spec) else None
         self._learnt_from: weakref.WeakValueDictionary[int, AssistantMessage] = weakref.WeakValueDictionary()
         """The answers whose rejections the format already knows of, by their `id`."""
+        self._has_responded = False
+        """Whether the server has ever been reached. Until then, a failure to reach it is more likely a wrong URL."""
         self.name = self._wire.name
         self.context_window = spec.context_window or USUAL_CONTEXT_WINDOW
 
@@ -102,26 +104,40 @@ class HttpModel:
                 continue
             if message.model == self.name and id(message) not in self._learnt_from:
                 self._learnt_from[id(message)] = message
-                for each in message.rejections:
-                    refused = attrs.evolve(request, messages=request.messages[:position], tool_choice=each.tool_choice)
-                    self._wire.drop_refused_features(refused, each.text)
+                earlier = attrs.evolve(request, messages=request.messages[:position])
+                for count in range(len(message.rejections)):
+                    self._adapt(earlier, message.rejections[: count + 1])
+
+    def _adapt(self, request: Request, rejections: Sequence[Rejection]) -> None:
+        """Learn from the last of the rejections that a request has met so far."""
+        *before, last = rejections
+        if dialect := dialect_shown_by(last.text, self._wire):
+            self._wire = self._forcing_wire = dialect
+        request = attrs.evolve(request, tool_choice=last.tool_choice)
+        self._wire_for(request).adapt_to(request, last.text, before.count(last))
 
     async def _complete(self, request: Request, show: Callable[[Delta | Retrying], None]) -> AssistantMessage:
         rejections: list[Rejection] = []
+        has_renewed_key = False
         while True:
             wire = self._wire_for(request)
-            body = wire.body(request)
+            body = await _body(wire, request)
+            key = await self._keys.for_request(self._provider)
             try:
-                reader = await self._send(wire, request, body, show)
+                reader = await self._send(wire, request, key, body, show)
             except RequestFailed as failure:
+                if failure.kind == "auth_required" and self._keys.renew(self._provider, key) and not has_renewed_key:
+                    has_renewed_key = True
+                    continue
                 if failure.kind != "rejected":
                     raise
-                wire.drop_refused_features(request, str(failure))
-                if wire.body(request) == body:
-                    raise
                 rejections.append(Rejection(str(failure), request.tool_choice))
+                self._adapt(request, rejections)
+                if await _body(self._wire_for(request), request) == body:
+                    raise
             else:
                 if reader is not None:
+                    ollama.require_whole_prompt(request, reader, self.name, self.context_window)
                     return attrs.evolve(self._answer(wire, request, reader), rejections=tuple(rejections))
 
     def _wire_for(self, request: Request) -> WireFormat:
@@ -129,7 +145,10 @@ class HttpModel:
 
     def _answer(self, wire: WireFormat, request: Request, reader: Reader) -> AssistantMessage:
         """Return the message that a finished reader holds, with its usage, its cost and the reason that it stopped."""
-        answer = AssistantMessage(tuple(wire.content_of(reader, request)), self.name, opaque=reader.opaque)
+        content = wire.content_of(reader, request)
+        if reader.stop == "refusal" and reader.refusal_reason:
+            content.append(Text(f"\n[The provider refused to go on: {reader.refusal_reason}]"))
+        answer = AssistantMessage(tuple(content), self.name, opaque=reader.opaque)
         usage = reader.usage
         if usage is None:  # A server that counts nothing must not slip past a budget.
             output = len(dump(to_json(answer.content))) // CHARACTERS_PER_TOKEN
@@ -142,13 +161,22 @@ class HttpModel:
         return attrs.evolve(_with_unique_ids(answer, request), usage=self._with_cost(usage), stop=stop)
 
     @functools.cached_property
+    def _listing(self) -> PublishedModel | None:
+        """The published facts of the model, unless `models.json` gives its rates."""
+        if self._spec.cost or self._provider.vendor is None:
+            return None
+        return published(self._provider.vendor, self._spec.id)
+
+    @property
     def _price(self) -> Callable[[Usage], float] | None:
         if self._spec.cost:
             return self._spec.cost.of
-        if self._provider.vendor is None:
-            return None
-        listing = published(self._provider.vendor, self._spec.id)
-        return listing.price if listing else None
+        return self._listing.price if self._listing else None
+
+    @property
+    def dearer_above(self) -> int | None:
+        """The tokens of input above which a whole request costs more for each token, if its price has such a step."""
+        return self._listing.dearer_above if self._listing else None
 
     def _with_cost(self, usage: Usage) -> Usage:
         """Price usage at the rates of `models.json`, else as the provider reported, else at the published rates."""
@@ -156,8 +184,7 @@ class HttpModel:
             return usage
         return attrs.evolve(usage, cost=self._price(usage))
 
-    async def _headers(self, request: Request) -> dict[str, str]:
-        key = self._keys.of(self._provider)
+    async def _headers(self, request: Request, key: str | None) -> dict[str, str]:
         if key and not is_well_formed(key):
             raise RequestFailed("auth_required", "its key has a space or another character that no key has")
         given = list(self._keys.headers(self._provider).items())
@@ -172,18 +199,20 @@ class HttpModel:
         return _USUAL_HEADERS | self._wire.headers(key) | custom
 
     async def _send(
-        self, wire: WireFormat, request: Request, body: bytes, show: Callable[[Delta], None]
+        self, wire: WireFormat, request: Request, key: str | None, body: bytes, show: Callable[[Delta], None]
     ) -> Reader | None:
         """Send a request, and return the reader of its whole answer, or `None` if it needs another format."""
         reader = wire.reader(show)
         problem = "The stream ended before the answer did."
         accepted = False
+        unreachable = False
         try:
             with trio.move_on_after(self._stall_timeout) as stall:
-                headers = await self._headers(request)
+                headers = await self._headers(request, key)
                 if request.account:  # Others may have spent while a hook for headers, or a refused try, waited.
                     await request.account.admit(self)
                 async with self._connections.post(wire.url, headers, body) as response:
+                    self._has_responded = True
                     await _require_event_stream(response)
                     accepted = True
                     if coding := response.http.headers.get("content-encoding"):
@@ -197,6 +226,7 @@ class HttpModel:
                 problem = f"Nothing came for {self._stall_timeout:g} s (the setting retry.stallTimeoutMs)."
         except ConnectionLost as error:
             problem = str(error)
+            unreachable = not reader.begun
         except BaseException as error:
             if reader.begun or (accepted and isinstance(error, trio.Cancelled)):
                 await self._charge_for_cut_answer(request, reader)
@@ -211,7 +241,7 @@ class HttpModel:
                 return reader
         if reader.begun or (accepted and stall.cancelled_caught):
             await self._charge_for_cut_answer(request, reader)
-        raise RequestFailed("transient", problem)
+        raise RequestFailed("transient", problem, outage=unreachable and self._has_responded)
 
     async def _read(self, response: "Response", reader: Reader, stall: trio.CancelScope) -> None:
         """Give each event to the reader, and put off the stall deadline for as long as the answer makes progress."""
@@ -233,7 +263,10 @@ class HttpModel:
         try:
             return reader.read(data)
         except ErrorEvent as event:
-            raise stream_failure(event.error) from None
+            failure = stream_failure(event.error)
+            if isinstance(failure, RequestFailed) and reader.characters:
+                failure.outage = False  # Half answers are billed, so they are not asked for again for an hour.
+            raise failure from None
         except AnswerAbandoned as error:
             raise RequestFailed("transient", str(error)) from None
         except MALFORMED:
@@ -255,6 +288,13 @@ def _caches_prompts(provider: Provider, spec: ModelSpec) -> bool:
     """Return whether a model is known to charge less for input that it has cached."""
     has_cache_rate = spec.cost is not None and spec.cost.cache_read is not None
     return has_cache_rate or provider.vendor is not None or provider.api == "anthropic-messages"
+
+
+async def _body(wire: WireFormat, request: Request) -> bytes:
+    """Return the JSON to send. Scaling an image would hold up every other stage, so that is done in a thread."""
+    if wire.has_new_image(request):
+        return await trio.to_thread.run_sync(wire.body, request)
+    return wire.body(request)
 
 
 def _is_empty_first_reply(request: Request, reader: Reader) -> bool:
@@ -286,7 +326,9 @@ async def _require_event_stream(response: "Response") -> None:
         raise stream_failure(body["error"])  # A gateway has sent its status by the time that the model behind it fails.
     if status < 400 or status in (404, 405):
         what = http_failure(status, body, {})
-        raise ModelFailed(f"{response.url} gave no stream ({what}). Check the model's id, and its baseUrl and api.")
+        advice = "Check the model's id, and its baseUrl and api."
+        # OpenRouter answers 404 if no server of a model takes images, or a forced tool.
+        raise RequestFailed("rejected", f"{response.url} gave no stream ({what}). {advice}")
     raise http_failure(status, body, headers)
 
 

@@ -4,14 +4,18 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import attrs
 
-from atomic.models.providers import Provider
+from atomic.models.providers import OTHER_KEY_VARIABLES, Provider
 from atomic.values.errors import InvalidConfig, InvalidInput
 from atomic.values.records import from_json
 from atomic.values.secrets import PROVIDER_KEY_VARIABLES, remember_key
 from atomic.values.settings import agent_dir, read_config, write_config
+
+if TYPE_CHECKING:
+    from atomic.models.key_commands import KeyCommand
 
 
 @attrs.frozen
@@ -62,6 +66,8 @@ def how_to_log_in(provider: Provider) -> str:
     name = variable(provider.api_key)
     if provider.from_project:
         return f"The project chose its URL, so your own keys are not sent there. Set {name or 'its apiKey'} for it"
+    if provider.key_command:
+        return f"See that the apiKey command of {provider.name!r} in models.json prints a valid key"
     if provider.api_key and not name:
         return f"Correct the apiKey of {provider.name!r} in models.json"
     if name:
@@ -84,10 +90,37 @@ class ApiKeys:
     """The host program's keys, by provider."""
     users_providers: Sequence[Provider] = ()
     """The providers before any project changed them. Their keys never go to a URL that a project chose."""
+    _commands: "dict[str, KeyCommand]" = attrs.field(factory=dict, init=False)
+
+    async def for_request(self, provider: Provider) -> str | None:
+        """Return the key to send to a provider, if it has one. Raises `RequestFailed` if its command gives none."""
+        command = self._command_of(provider)
+        if command is None:
+            return self.of(provider)
+        return await command.key(provider.api_key_lifetime_ms / 1000)
+
+    def renew(self, provider: Provider, refused: str | None) -> bool:
+        """Give up a key that a provider has refused, and return whether a command can print another."""
+        command = self._command_of(provider)
+        if command and refused:
+            command.forget(refused)
+        return command is not None
+
+    def _command_of(self, provider: Provider) -> "KeyCommand | None":
+        command = provider.key_command
+        if command is None or (self.given.get(provider.name) and not provider.from_project):
+            return None
+        if command not in self._commands:
+            from atomic.models.key_commands import KeyCommand  # It loads the wire formats, which a listing never needs.
+
+            self._commands[command] = KeyCommand(command)
+        return self._commands[command]
 
     def of(self, provider: Provider) -> str | None:
-        """Return the key to send to a provider, if it has one."""
-        if provider.from_project:
+        """Return a provider's key, if it has one that no command must print."""
+        if provider.key_command:
+            key = "" if provider.from_project else self.given.get(provider.name, "").strip()
+        elif provider.from_project:
             key = self._value(provider, provider.api_key)
         else:
             written = None if variable(provider.api_key) else provider.api_key
@@ -98,7 +131,7 @@ class ApiKeys:
 
     def suffice_for(self, provider: Provider) -> bool:
         """Return whether a provider has a key, or needs none."""
-        return not provider.api_key or self.of(provider) is not None
+        return not provider.api_key or bool(provider.key_command) or self.of(provider) is not None
 
     def headers(self, provider: Provider) -> dict[str, str]:
         """Return the provider's own headers, with their variables filled in. An empty one is left out."""
@@ -120,7 +153,8 @@ class ApiKeys:
 
     def _users_keys(self) -> Iterator[str]:
         yield from (key.strip() for key in (*self.given.values(), *stored_keys().values()))
-        yield from (_expand(f"${name}") for name in PROVIDER_KEY_VARIABLES)
+        yield from (_expand(f"${name}") for name in (*PROVIDER_KEY_VARIABLES, *OTHER_KEY_VARIABLES))
         for provider in self.users_providers:
-            yield _expand(provider.api_key)
+            if not provider.key_command:
+                yield _expand(provider.api_key)
             yield from (_expand(text) for text in provider.headers.values() if variable(text))

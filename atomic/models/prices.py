@@ -33,6 +33,8 @@ class PublishedModel:
     description: str
     price: Callable[[Usage], float]
     """Gives what some usage costs, in dollars."""
+    dearer_above: int | None
+    """The tokens of input above which a whole request is billed at a higher rate, if there is such a step."""
 
 
 def published(vendor: str, model_id: str) -> PublishedModel | None:
@@ -53,4 +55,8 @@ def published(vendor: str, model_id: str) -> PublishedModel | None:
         )
         return float(found.model.calc_price(counts, found.provider).total_price)
 
-    return PublishedModel(found.model.context_window, found.model.description or "", price)
+    rate = found.model_price.input_mtok
+    dearer_above = None
+    if isinstance(rate, genai_prices.types.TieredPrices):
+        dearer_above = min((tier.start for tier in rate.tiers if tier.price > rate.base), default=None)
+    return PublishedModel(found.model.context_window, found.model.description or "", price, dearer_above)

@@ -11,7 +11,7 @@ from atomic.values.messages import AssistantMessage, Message
 from atomic.values.records import Json
 from atomic.values.usage import NO_USAGE, Usage
 
-Effort = Literal["off", "minimal", "low", "medium", "high", "xhigh"]
+Effort = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 """How hard a model is asked to think, from least to most."""
 RequestPhase = Literal["queued", "sent"]
 """A request is queued from when it asks for its turn until it ends. While it awaits its answer, it is also sent."""

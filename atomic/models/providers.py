@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, get_args
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 import attrs
-from attrs.validators import gt, min_len, optional
+from attrs.validators import ge, gt, min_len, optional
 
 from atomic.models.prices import Cost
 from atomic.models.protocol import Effort
@@ -20,6 +20,9 @@ Api = Literal["openai-completions", "openai-responses", "anthropic-messages"]
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
 USUAL_EFFORTS: tuple[Effort, ...] = ("low", "medium", "high")
 USUAL_CONTEXT_WINDOW = 128_000
+OTHER_KEY_VARIABLES = ("ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN")
+"""What the built-in providers read beside `PROVIDER_KEY_VARIABLES`."""
+Vendor = Literal["anthropic", "openai", "google", "openrouter", "azure", "deepseek", "mistral"]
 
 
 def nearest_effort(wanted: Effort, offered: tuple[Effort, ...]) -> Effort | None:
@@ -64,21 +67,32 @@ class Provider:
     base_url: str
     api: Api = "openai-completions"
     api_key: str | None = attrs.field(default=None, repr=False)
-    """A key, or `$VARIABLE`. Left out, the server needs none."""
+    """A key, `$VARIABLE` or `!command`. Left out, the server needs none."""
     headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)
     models: tuple[ModelSpec, ...] = ()
     """The first is its default. With none listed, any id is taken."""
     max_concurrency: int | None = attrs.field(default=None, validator=optional(gt(0)))
     requests_per_minute: float | None = attrs.field(default=None, validator=optional(gt(0)))
-    vendor: Literal["anthropic", "openai", "google", "openrouter"] | None = None
+    vendor: Vendor | None = None
     """Whose prices and dialect it has."""
     from_project: bool = False
     """A project chose its URL, so none of the user's keys may go there."""
+    auth_header: bool = False
+    """Whether the key is a token, which goes only in `Authorization: Bearer`, and not in the vendor's own header."""
+    api_key_lifetime_ms: float = attrs.field(default=300_000, validator=ge(0))
+    """For how long a key that a command has printed is used."""
+
+    @property
+    def key_command(self) -> str | None:
+        """The shell command that prints its key, if it has one."""
+        if self.api_key and self.api_key.startswith("!"):
+            return self.api_key[1:]
+        return None
 
 
 def built_in() -> dict[str, Provider]:
     """Return the providers that need only a key, by name."""
-    all_efforts: tuple[Effort, ...] = (*USUAL_EFFORTS, "xhigh")
+    all_efforts: tuple[Effort, ...] = (*USUAL_EFFORTS, "xhigh", "max")
 
     def models(window: int, efforts: tuple[Effort, ...], *ids: str) -> tuple[ModelSpec, ...]:
         return tuple(ModelSpec(model_id, window, reasoning=efforts) for model_id in ids)
@@ -100,7 +114,26 @@ def built_in() -> dict[str, Provider]:
         Provider("gemini", google, models=gemini, vendor="google"),
         Provider("openrouter", "https://openrouter.ai/api/v1", models=routed, vendor="openrouter"),
     )
-    return {each.name: attrs.evolve(each, api_key=f"${each.name.upper()}_API_KEY") for each in providers}
+    by_name = {each.name: attrs.evolve(each, api_key=f"${each.name.upper()}_API_KEY") for each in providers}
+    if _is_set("ANTHROPIC_AUTH_TOKEN") and not _is_set("ANTHROPIC_API_KEY"):
+        by_name["anthropic"] = attrs.evolve(by_name["anthropic"], api_key="$ANTHROPIC_AUTH_TOKEN", auth_header=True)
+    if _is_set("AZURE_OPENAI_ENDPOINT"):
+        by_name["azure-openai"] = _azure_openai()
+    return by_name
+
+
+def _is_set(variable: str) -> bool:
+    return bool(os.environ.get(variable, "").strip())
+
+
+def _azure_openai() -> Provider:
+    """Return the provider that the variables of OpenAI's own SDK describe. There too a token comes before a key."""
+    url = os.environ["AZURE_OPENAI_ENDPOINT"].strip()
+    if _is_set("OPENAI_API_VERSION") and "?" not in url:
+        url += "?" + urlencode({"api-version": os.environ["OPENAI_API_VERSION"].strip()})
+    has_token = _is_set("AZURE_OPENAI_AD_TOKEN")
+    key = "$AZURE_OPENAI_AD_TOKEN" if has_token else "$AZURE_OPENAI_API_KEY"
+    return Provider("azure-openai", url, "openai-responses", key, vendor="azure", auth_header=has_token)
 
 
 def with_file(known: Mapping[str, Provider], path: Path, data: Json, *, project: bool) -> dict[str, Provider]:
@@ -114,6 +147,10 @@ def with_file(known: Mapping[str, Provider], path: Path, data: Json, *, project:
         _check_keys(data, ["providers"], "the file")
         for name, entry in from_json(data.get("providers", {}), dict[str, dict[str, Json]], "providers").items():
             name = name.lower()
+            if project and str(entry.get("apiKey")).startswith("!"):
+                raise InvalidInput(
+                    f"providers.{name}.apiKey: a command could print your own keys, so only your models.json has one."
+                )
             if project and "baseUrl" in entry:
                 providers[name] = attrs.evolve(_parse(name, entry, None), from_project=True)
             else:

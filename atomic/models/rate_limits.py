@@ -23,6 +23,8 @@ class RetryPolicy:
     max_delay_ms: float = attrs.field(default=60_000, validator=ge(0))
     """A provider that asks for a longer wait is not waited for."""
     stall_timeout_ms: float = attrs.field(default=300_000, validator=gt(0))
+    outage_ms: float = attrs.field(default=3_600_000, validator=ge(0))
+    """For how long a run blocks and tries again while its model is unavailable, before its stage fails."""
 
     def delay(self, retries: int, asked: float | None) -> float | None:
         """Return the seconds until the next attempt, or `None` to give up. `asked` is the provider's own wait."""

@@ -163,7 +163,9 @@ class ChildStopped(StepFailed):
         self.outputs = outputs
 
 
-BlockCode = Literal["no_model", "auth_required", "quota_exceeded", "rate_limited", "budget_exceeded", "repeating"]
+BlockCode = Literal[
+    "no_model", "auth_required", "quota_exceeded", "rate_limited", "unavailable", "budget_exceeded", "repeating"
+]
 
 
 class Blocked(AtomicError):

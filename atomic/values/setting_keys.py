@@ -22,11 +22,14 @@ KEYS = {
     "budget.maxTokens": Key(None, "Tokens that a run may spend"),
     "budget.warnAtPercent": Key(80, "The share of a cap at which a run gets a warning"),
     "builtins": Key(None, "Features to turn off for every agent, by name"),
+    "compaction.beforeDearerPrice": Key(True, "Whether to compact before a size that the model bills at a higher rate"),
     "compaction.enabled": Key(True, "Whether a conversation is compacted unasked"),
     "compaction.reserveTokens": Key(16384, "Room left for an answer"),
     "defaultAgent": Key(None, "The external agent of stages that name none"),
     "defaultModel": Key(None, "The model of chats and stages that name none"),
-    "modelRouting.allowedEfforts": Key(["off", "minimal", "low", "medium", "high", "xhigh"], "What `auto` may ask for"),
+    "modelRouting.allowedEfforts": Key(
+        ["off", "minimal", "low", "medium", "high", "xhigh", "max"], "What `auto` may ask for"
+    ),
     "modelRouting.allowedModels": Key(["*"], "Globs of the models that `auto` may choose"),
     "modelRouting.excludedModels": Key([], "Globs of those that it may not"),
     "modelRouting.maxInputCost": Key(None, "The most that one may cost, in dollars per million input tokens"),
@@ -38,6 +41,7 @@ KEYS = {
     "retry.baseDelayMs": Key(500, "The first wait after a model request fails"),
     "retry.maxDelayMs": Key(60_000, "The longest such wait"),
     "retry.maxRetries": Key(5, "More attempts before a fallback"),
+    "retry.outageMs": Key(3_600_000, "How long a run waits for a model that is down or overloaded"),
     "retry.stallTimeoutMs": Key(300_000, "How long a stream may bring nothing"),
     "sandbox.hidden": Key([], "More paths that agents cannot read"),
     "sandbox.mode": Key(True, "`true`, `false` or `required`"),

@@ -37,15 +37,14 @@ class PermissionRequest:
     chosen_option: str | None = None
     answered: trio.Event = attrs.Factory(trio.Event)
 
-    def answer(self, kind: str | None) -> None:
-        """Choose the option of this kind, such as `allow_once`. With no such option, the request is cancelled.
+    def answer(self, kinds: Sequence[str]) -> None:
+        """Choose an option of the first of these kinds that is offered. With none, the request is cancelled.
 
         Options are told apart by kind, because each agent has its own ids for them.
         """
-        for option in self.options:
-            if kind and isinstance(option, dict) and option.get("kind") == kind:
-                self.chosen_option = option.get("optionId")
-                break
+        options = [option for option in self.options if isinstance(option, dict)]
+        offered = (option.get("optionId") for kind in kinds for option in options if option.get("kind") == kind)
+        self.chosen_option = next(offered, None)
         self.answered.set()
 
 

@@ -209,16 +209,16 @@ class ExternalTurns:
                 return event
 
     async def _answer_request(self, turn: _Turn, request: PermissionRequest) -> None:
-        choice = None
+        choice: tuple[str, ...] = ()
         try:
             turn.session.require_tools()
             call = await turn.recorder.update_call(request.call, begun=True)
             if not turn.interrupted:
                 await turn.session.charge()
                 turn.refused = not await self._permissions.allow(call)
-                choice = "reject_once" if turn.refused else "allow_once"
+                choice = ("reject_once",) if turn.refused else ("allow_once", "allow_always")
         finally:
-            if choice is None:
+            if not choice:
                 # The turn is cancelled first, or the agent would take the missing answer for a refusal and go on.
                 with trio.move_on_after(_STOP_SECONDS, shield=True):
                     await turn.session.cancel()
@@ -273,4 +273,4 @@ async def _stop_turn(session: AcpSession, events: trio.MemoryReceiveChannel[Turn
             if isinstance(event, TurnEnded):
                 return
             if isinstance(event, PermissionRequest):
-                event.answer(None)
+                event.answer(())

@@ -2,6 +2,7 @@
 
 import abc
 import hashlib
+import itertools
 import json
 import re
 import weakref
@@ -10,7 +11,10 @@ from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 import attrs
 
-from atomic.models.protocol import Delta, Effort, ModelFailed, Request
+from atomic.models.formats.efforts import EffortChoice
+from atomic.models.formats.tools import with_plain_object, with_refused_schema, with_schema_as_text
+from atomic.models.images import fitted, has_image, with_refused_images
+from atomic.models.protocol import Delta, Effort, ModelFailed, Request, ToolSpec
 from atomic.models.providers import ModelSpec, Provider
 from atomic.values import limits
 from atomic.values.messages import AssistantMessage, Image, Message, Text, Thinking, ToolCall, ToolResult, UserMessage
@@ -25,6 +29,7 @@ MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 _LARGEST_COUNT = 2**53
 _IMAGE_LEFT_OUT = Text("[An image is left out: this model cannot see.]")
+_IMAGE_REFUSED = Text("[An image is left out: the provider refused it.]")
 
 
 class ErrorPatterns(NamedTuple):
@@ -78,6 +83,10 @@ class Reader(abc.ABC):
         self.usage: Usage | None = None
         self.stop: Stop | None = None
         """Why the answer ended. It is `None` until the answer is whole."""
+        self.refusal_reason = ""
+        """Why the provider refused to answer, if it says so apart from the answer's text."""
+        self.fingerprint: Json = None
+        """What the server says of its own software."""
         self.opaque: Json = None
         """What the provider needs back about the message as a whole."""
         self.begun = False
@@ -143,11 +152,13 @@ class WireFormat(abc.ABC):
     def __init__(self, provider: Provider, spec: ModelSpec, effort: Effort | None) -> None:
         self.provider = provider
         self.spec = spec
-        self.effort = effort
         self.name = f"{provider.name}/{spec.id}"
         self.can_force_tools = True
         self.refused_options: set[str] = set()
         """The keys of `options` that the server has refused, and that are no longer sent."""
+        self._efforts = EffortChoice(effort)
+        self._refused_images: weakref.WeakValueDictionary[int, Image] = weakref.WeakValueDictionary()
+        self._refused_schemas: list[Json] = []
         # By the message's `id`. The weak reference removes an entry when its message goes.
         self._encoded: dict[int, tuple[Encoded, weakref.ref[Message]]] = {}
         self._openings: dict[tuple[int, str], tuple[Encoded, weakref.ref[Message]]] = {}
@@ -170,6 +181,11 @@ class WireFormat(abc.ABC):
         """Stop using the optional features that the text of a server's refusal names, from now on."""
 
     @property
+    def effort(self) -> Effort | None:
+        """The effort to ask for: the wanted one, or the nearest that the server has not refused."""
+        return self._efforts.current
+
+    @property
     def base_url(self) -> str:
         """The API's root, without a query. Users sometimes give the whole URL of a request."""
         return self.provider.base_url.partition("?")[0].rstrip("/").removesuffix(self.path)
@@ -182,7 +198,44 @@ class WireFormat(abc.ABC):
 
     def headers(self, key: str | None) -> dict[str, str]:
         """Return the headers that carry the key, and any others that the format requires."""
-        return {"authorization": f"Bearer {key}"} if key else {}
+        if not key:
+            return {}
+        return bearer(key) if self.provider.auth_header else self.key_headers(key)
+
+    def key_headers(self, key: str) -> dict[str, str]:
+        """Return the headers in which this format's servers take an API key."""
+        return bearer(key)
+
+    def tools(self, request: Request) -> list[ToolSpec]:
+        """Return a request's tools, with schemas that the server takes."""
+        return [
+            with_schema_as_text(tool) if tool.parameters in self._refused_schemas else self.suited_tool(tool)
+            for tool in request.tools
+        ]
+
+    def suited_tool(self, tool: ToolSpec) -> ToolSpec:
+        """Return a tool without what this format's servers are known to refuse in a schema."""
+        return with_plain_object(tool)
+
+    def adapt_to(self, request: Request, refusal: str, times_before: int) -> None:
+        """Give up, from now on, whatever the text of a server's refusal names. Being told again changes nothing.
+
+        `times_before` is how often the server had refused this request in the same words.
+        """
+        self.drop_refused_features(request, refusal)
+        for tool in with_refused_schema(request.tools, refusal):
+            if tool.parameters not in self._refused_schemas:
+                self._refused_schemas.append(tool.parameters)
+        self._efforts.adapt_to(refusal, times_before)
+        for message in with_refused_images(request.messages, refusal, times_before):
+            self._refused_images.update({id(part): part for part in message.content if isinstance(part, Image)})
+            self._remember(message, message)
+            self._openings.clear()
+
+    def has_new_image(self, request: Request) -> bool:
+        """Return whether a request ends in messages that are not encoded yet and hold an image, which takes time."""
+        new = itertools.takewhile(lambda message: id(message) not in self._encoded, reversed(request.messages))
+        return any(map(has_image, new))
 
     def body(self, request: Request) -> bytes:
         """Return the JSON to send for a request."""
@@ -238,13 +291,22 @@ class WireFormat(abc.ABC):
         return known[key][0]
 
     def _suited_to_model(self, message: Message) -> Message:
-        """Return a message without another model's reasoning, and without images if this model cannot see."""
+        """Return a message without another model's reasoning, and with only such images as this model takes."""
         if isinstance(message, AssistantMessage):
             return message if message.model == self.name else _without_reasoning(message)
-        if "image" in self.spec.input:
+        if not has_image(message):
             return message
-        content = tuple(_IMAGE_LEFT_OUT if isinstance(part, Image) else part for part in message.content)
-        return attrs.evolve(message, content=content)
+        content: list[Text | Image] = []
+        for part in message.content:
+            if isinstance(part, Text):
+                content.append(part)
+            elif "image" not in self.spec.input:
+                content.append(_IMAGE_LEFT_OUT)
+            elif id(part) in self._refused_images:
+                content.append(_IMAGE_REFUSED)
+            else:
+                content += fitted(part)
+        return attrs.evolve(message, content=tuple(content))
 
 
 def _without_reasoning(message: AssistantMessage) -> AssistantMessage:
@@ -262,9 +324,29 @@ def _is_plausible(usage: Usage) -> bool:
     return all(type(count) is int and 0 <= count < _LARGEST_COUNT for count in counts) and 0 <= cost < _LARGEST_COUNT
 
 
+def bearer(key: str) -> dict[str, str]:
+    """Return the header that carries a key as a bearer token."""
+    return {"authorization": f"Bearer {key}"}
+
+
 def dump_items(values: Sequence[Json]) -> bytes:
     """Return values as JSON with commas between them, and no brackets."""
     return dump(values)[1:-1]
+
+
+def results_first(encoded: Sequence[Encoded]) -> list[Encoded]:
+    """Return the messages that are not empty, with what must follow a turn's tool results after them, as the user's."""
+    ordered: list[Encoded] = []
+    postponed: list[Encoded] = []
+    for each in encoded:
+        if postponed and each.role != "tool":
+            ordered += postponed
+            postponed = []
+        if each.data:
+            ordered.append(each)
+        if each.after_results:
+            postponed.append(Encoded("user", each.after_results))
+    return ordered + postponed
 
 
 def join_surrogates(text: str) -> str:
@@ -306,3 +388,15 @@ def usage_from_totals(prompt: int | None, output: int | None, details: Json) -> 
     written = details.get("cache_write_tokens") or 0
     uncached = max((prompt or 0) - read - written, 0)
     return Usage(input=uncached, output=output or 0, cache_read=read, cache_write=written)
+
+
+def with_reported_cost(usage: Usage, counts: Json) -> Usage:
+    """Add the cost that a gateway such as OpenRouter reports beside the counts, in any format.
+
+    With the user's own key for the vendor, `cost` is only the gateway's fee, and the vendor bills the rest.
+    """
+    charges = [counts.get("cost")]
+    if counts.get("is_byok"):
+        charges.append((counts.get("cost_details") or {}).get("upstream_inference_cost"))
+    cost = sum(charge for charge in charges if type(charge) in (int, float))
+    return attrs.evolve(usage, cost=float(cost)) if cost else usage

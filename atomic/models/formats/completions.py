@@ -1,7 +1,7 @@
 """The Chat Completions format, which most servers speak, among them Ollama, vLLM and llama.cpp.
 
-What a vendor needs in a request is in its own file: `gemini.py`, `openai.py`, `openrouter.py` and `llama.py`. The
-reader here takes every vendor's answers, because a gateway passes them on without saying whose they are.
+What a vendor needs in a request is in its own file, such as `gemini.py`. The reader here takes every vendor's answers,
+because a gateway passes them on without saying whose they are.
 """
 
 import re
@@ -23,22 +23,31 @@ from atomic.models.formats.base import (
     data_url,
     join_surrogates,
     result_text,
+    results_first,
     usage_from_totals,
     valid_arguments,
+    with_reported_cost,
 )
+from atomic.models.formats.efforts import as_sent
 from atomic.models.protocol import Delta, Request
 from atomic.values.messages import AssistantMessage, Image, Message, Text, Thinking, ToolCall, ToolResult
 from atomic.values.records import Json, dump
 
 ERRORS = ErrorPatterns(
     overflow=r"context[_ ](size|limit)|maximum prompt length|maximum model length",
-    no_credit=r"insufficient balance",
 )
 
 _STALE_REASONING = r"signature|thinking.? blocks?|encrypted.content"
 """A refusal of reasoning that was signed for another account, or before a compaction."""
 _CALL_ID = r".{1,40}"
-_STOPS: dict[str, Stop] = {"length": "length", "content_filter": "refusal"}
+_STOPS: dict[str, Stop] = {
+    "length": "length",
+    "model_length": "length",
+    "model_context_window_exceeded": "length",
+    "content_filter": "refusal",
+    "sensitive": "refusal",
+}
+_GIVEN_UP = ("error", "abort", "network_error", "insufficient_system_resource")
 _TEXT_KEY_OF_DETAIL = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
 
@@ -69,8 +78,9 @@ class CompletionsReader(Reader):
         choice = (event.get("choices") or [{}])[0]
         if error := event.get("error") or choice.get("error"):
             raise ErrorEvent(error)
-        if usage := event.get("usage"):
+        if usage := event.get("usage") or choice.get("usage"):  # Kimi puts it in the choice.
             self._set_usage(usage)
+            self.fingerprint = event.get("system_fingerprint")
         delta = choice.get("delta") or {}
         key = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
         if thought := delta.get(key):
@@ -87,19 +97,20 @@ class CompletionsReader(Reader):
         for piece in delta.get("tool_calls") or ():
             self._add_to_call(piece)
         if reason := choice.get("finish_reason"):
-            if reason in ("error", "abort") or "malformed" in reason.lower():
+            if reason in _GIVEN_UP or "malformed" in reason.lower():
                 raise AnswerAbandoned(f"The server gave up in mid-answer ({reason}).")
             self.stop = "refusal" if self._refused else _STOPS.get(reason.partition(":")[0], "end")
+            if self.stop == "refusal" and not self._refused:
+                self.refusal_reason = choice.get("native_finish_reason") or reason
 
     def _set_usage(self, counts: Json) -> None:
         prompt = counts.get("prompt_tokens") or 0
-        # Gemini counts thinking only in the total. DeepSeek has its own name for cached tokens. Both are read here,
-        # since a provider need not name its `vendor`, and its budget would then miss those tokens.
+        # Gemini counts thinking only in the total. DeepSeek and Kimi have their own names for cached tokens. All are
+        # read here, since a provider need not name its `vendor`, and its budget would then miss those tokens.
         output = max(counts.get("completion_tokens") or 0, (counts.get("total_tokens") or 0) - prompt)
-        details = counts.get("prompt_tokens_details") or {"cached_tokens": counts.get("prompt_cache_hit_tokens")}
-        self.usage = usage_from_totals(prompt, output, details)
-        if isinstance(counts.get("cost"), float):
-            self.usage = attrs.evolve(self.usage, cost=counts["cost"])
+        cached = counts.get("prompt_cache_hit_tokens") or counts.get("cached_tokens")
+        details = counts.get("prompt_tokens_details") or {"cached_tokens": cached}
+        self.usage = with_reported_cost(usage_from_totals(prompt, output, details), counts)
 
     def _add_reasoning_detail(self, detail: Json) -> None:
         """Join the pieces of a signed block of reasoning, which OpenRouter streams in parts and wants back whole."""
@@ -169,11 +180,12 @@ class Completions(WireFormat):
     output_limit_key: ClassVar = "max_tokens"
 
     def options(self, request: Request) -> dict[str, Json]:
+        tools = self.tools(request)
         options = {
             "stream_options": {"include_usage": True},
             self.output_limit_key: self.output_limit(request),
             **self.model_options(),
-            "tools": [{"type": "function", "function": attrs.asdict(tool, recurse=False)} for tool in request.tools],
+            "tools": [{"type": "function", "function": attrs.asdict(tool, recurse=False)} for tool in tools],
         }
         if forced := self.forced_tool(request):
             options["tool_choice"] = {"type": "function", "function": {"name": forced}}
@@ -181,7 +193,7 @@ class Completions(WireFormat):
 
     def model_options(self) -> dict[str, Json]:
         """Return the options that depend only on the model and its effort."""
-        return {"reasoning_effort": "none" if self.effort == "off" else self.effort}
+        return {"reasoning_effort": as_sent(self.effort)}
 
     def drop_refused_features(self, request: Request, refusal: str) -> None:
         for option in ("stream_options", "cache_control"):
@@ -196,9 +208,9 @@ class Completions(WireFormat):
         if isinstance(message, AssistantMessage):
             if not (message.text or message.tool_calls):
                 return Encoded("assistant", b"")
-            return Encoded("assistant", dump(self._assistant_message(message)))
+            return Encoded("assistant", dump(self.assistant_message(message)))
         if isinstance(message, ToolResult):
-            call_id = acceptable_id(message.call_id, _CALL_ID)
+            call_id = self.call_id(message.call_id)
             result = dump({"role": "tool", "tool_call_id": call_id, "content": result_text(message)})
             images = [part for part in message.content if isinstance(part, Image)]
             if not images:
@@ -207,7 +219,12 @@ class Completions(WireFormat):
             return Encoded("tool", result, dump(_user_message([Text(f"The {message.name} tool returned:"), *images])))
         return Encoded("user", dump(_user_message(message.content)))
 
-    def _assistant_message(self, message: AssistantMessage) -> Json:
+    def call_id(self, given: str) -> str:
+        """Return the id under which a tool call and its result are sent."""
+        return acceptable_id(given, _CALL_ID)
+
+    def assistant_message(self, message: AssistantMessage) -> Json:
+        """Return the JSON of an earlier answer."""
         sent: dict[str, Json] = {"role": "assistant", "content": message.text}
         if message.opaque:
             sent["reasoning_details"] = message.opaque
@@ -224,7 +241,7 @@ class Completions(WireFormat):
         calls = []
         for call in message.tool_calls:
             function = {"name": call.name, "arguments": valid_arguments(call)}
-            entry = {"id": acceptable_id(call.id, _CALL_ID), "type": "function", "function": function}
+            entry = {"id": self.call_id(call.id), "type": "function", "function": function}
             if call.opaque:
                 entry["extra_content"] = call.opaque
             calls.append(entry)
@@ -238,15 +255,11 @@ class Completions(WireFormat):
         joined = []
         if instructions := request.system_parts.instructions:
             joined.append(dump({"role": "system", "content": self.system_content(instructions)}))
-        postponed: list[bytes] = []
-        for role, data, after_results in encoded:
-            if postponed and role != "tool":
-                joined += postponed
-                postponed = []
-            joined.append(data)
-            if after_results:
-                postponed.append(after_results)
-        return joined + postponed
+        return joined + [each.data for each in self.in_order(encoded)]
+
+    def in_order(self, encoded: Sequence[Encoded]) -> list[Encoded]:
+        """Return the messages to send, in an order that the server takes."""
+        return results_first(encoded)
 
 
 def _user_message(content: Sequence[Text | Image]) -> Json:

@@ -15,9 +15,12 @@ from atomic.models.formats.base import (
     Stop,
     WireFormat,
     acceptable_id,
+    bearer,
     dump_items,
     join_surrogates,
+    results_first,
     valid_arguments,
+    with_reported_cost,
 )
 from atomic.models.protocol import Delta, Request
 from atomic.models.providers import USUAL_CONTEXT_WINDOW
@@ -45,7 +48,9 @@ _ALWAYS_THINKS = r"thinking.type.disabled|between_tools"
 """A refusal of the effort `off`."""
 _ADAPTIVE_MODEL = r"claude-(?!3|[a-z]+-4(-[015])?(-\d{8}|$))"
 """The models after Claude 4.5, which take an effort where the earlier ones take a budget of tokens."""
-_THINKING_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576}
+_TAKES_NO_BUDGET = r"thinking.type.enabled"
+_TAKES_NO_EFFORT = r"[Aa]daptive thinking is not supported|Input tag 'adaptive'"
+_THINKING_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 30720}
 _SMALLEST_THINKING_BUDGET = 1024
 _ROOM_AFTER_THINKING = 1024
 _CALL_ID = r"[A-Za-z0-9_-]{1,64}"
@@ -88,6 +93,8 @@ class MessagesReader(Reader):
                 self._update_usage(event["message"].get("usage"))
             case "message_delta":
                 self._stop_reason = event["delta"].get("stop_reason") or self._stop_reason
+                details = event["delta"].get("stop_details") or {}
+                self.refusal_reason = ": ".join(filter(None, [details.get("category"), details.get("explanation")]))
                 self._update_usage(event.get("usage"))
             case "message_stop" if self._stop_reason == "schema_enforcement_failed":
                 raise AnswerAbandoned("The answer did not match its schema.")
@@ -116,7 +123,7 @@ class MessagesReader(Reader):
         for key, field in _USAGE_FIELDS.items():
             if counts.get(key):
                 self._counts[field] = counts[key]
-        self.usage = Usage(**self._counts)
+        self.usage = with_reported_cost(Usage(**self._counts), counts)
 
     def content(self) -> list[Part]:
         parts: list[Part] = []
@@ -143,25 +150,31 @@ class Messages(WireFormat):
     path = "/messages"
     reader = MessagesReader
     _can_disable_thinking = True
+    _can_stream_eagerly = True
+    _known_to_be_adaptive: bool | None = None
+    """What a refusal has shown. A gateway's name for a model may not tell."""
 
     @property
     def base_url(self) -> str:
         return super().base_url.removesuffix("/v1") + "/v1"  # Anthropic's own SDKs take the URL without it.
 
     def headers(self, key: str | None) -> dict[str, str]:
-        headers = {"anthropic-version": "2026-10-21"}
-        if key:
-            headers["x-api-key"] = key
-        return headers
+        return {"anthropic-version": "2026-10-21"} | super().headers(key)
+
+    def key_headers(self, key: str) -> dict[str, str]:
+        """Anthropic's SDK sends a key as a bearer token. Older ones sent `x-api-key`, which gateways still expect."""
+        return bearer(key) | {"x-api-key": key}
 
     def options(self, request: Request) -> dict[str, Json]:
         max_tokens = self.output_limit(request) or self._usual_output_limit()
         thinking = self._thinking_options(request, max_tokens)
         options: dict[str, Json] = {"max_tokens": max_tokens, **thinking}
         options["cache_control"] = _CACHE_BREAKPOINT  # This breakpoint follows the conversation's end.
+        # Otherwise nothing comes until an argument is whole, and a long one looks like a stalled stream.
+        eagerly = {"eager_input_streaming": True} if self._can_stream_eagerly else {}
         options["tools"] = [
-            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
-            for tool in request.tools
+            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters, **eagerly}
+            for tool in self.tools(request)
         ]
         forced = self.forced_tool(request)
         if forced and "budget_tokens" not in thinking.get("thinking", {}):  # The two cannot be combined.
@@ -173,6 +186,8 @@ class Messages(WireFormat):
         return options
 
     def _is_adaptive(self) -> bool:
+        if self._known_to_be_adaptive is not None:
+            return self._known_to_be_adaptive
         return re.search(_ADAPTIVE_MODEL, self.spec.id) is not None
 
     def _usual_output_limit(self) -> int:
@@ -209,6 +224,10 @@ class Messages(WireFormat):
             self.refused_options.add("cache_control")
         if re.search("tool.choice", refusal) and self.forced_tool(request):
             self.can_force_tools = False
+        if "eager_input_streaming" in refusal:
+            self._can_stream_eagerly = False
+        if self._known_to_be_adaptive is None and re.search(f"{_TAKES_NO_EFFORT}|{_TAKES_NO_BUDGET}", refusal):
+            self._known_to_be_adaptive = not self._is_adaptive()
         if re.search(_ALWAYS_THINKS, refusal):
             self._can_disable_thinking = False
         if re.search(_STALE_REASONING, refusal):
@@ -221,21 +240,27 @@ class Messages(WireFormat):
             return Encoded("assistant", dump_items(_blocks(message.content)))
         blocks = _blocks(message.content)
         if isinstance(message, ToolResult):
+            moved = []
+            if message.is_error and any(block["type"] == "image" for block in blocks):  # An error may hold only text.
+                moved = _blocks([Text(f"The {message.name} tool also returned:")])
+                moved += [block for block in blocks if block["type"] == "image"]
+                blocks = [block for block in blocks if block["type"] != "image"]
             result = {
                 "type": "tool_result",
                 "tool_use_id": acceptable_id(message.call_id, _CALL_ID),
                 "content": blocks or _blocks([Text("(no output)")]),
                 "is_error": message.is_error,
             }
-            return Encoded("user", dump(result))
+            return Encoded("tool", dump(result), dump_items(moved))
         return Encoded("user", dump_items(blocks or _blocks([Text("(empty)")])))
 
     def join(self, request: Request, encoded: Sequence[Encoded]) -> list[bytes]:
         """Merge neighbouring messages of one role, because the roles must take turns."""
         joined = []
-        for role, turn in itertools.groupby((each for each in encoded if each.data), lambda each: each.role):
+        for is_answer, turn in itertools.groupby(results_first(encoded), lambda each: each.role == "assistant"):
+            role = b"assistant" if is_answer else b"user"
             blocks = b",".join([each.data for each in turn])
-            joined.append(b'{"role":"%s","content":[%s]}' % (role.encode(), blocks))
+            joined.append(b'{"role":"%s","content":[%s]}' % (role, blocks))
         return joined
 
 

@@ -4,7 +4,10 @@ from collections.abc import Sequence
 
 from atomic.models.formats.base import ErrorPatterns
 from atomic.models.formats.completions import Completions
-from atomic.values.records import Json
+from atomic.models.formats.gemini import tool_for_gemini
+from atomic.models.formats.openai import tool_for_openai
+from atomic.models.protocol import ToolSpec
+from atomic.values.records import Json, load
 
 ERRORS = ErrorPatterns(
     no_credit=r"insufficient credits|key limit exceeded",
@@ -13,8 +16,27 @@ ERRORS = ErrorPatterns(
 _CACHE_BREAKPOINT = {"type": "ephemeral"}
 
 
+def unwrapped(body: Json) -> Json:
+    """Return the vendor's own error, if OpenRouter has wrapped it in one that says only "Provider returned error"."""
+    match body:
+        case {"error": {"metadata": {"raw": raw}}} | {"metadata": {"raw": raw}} if raw:
+            try:
+                return load(raw) if isinstance(raw, str) else raw
+            except (ValueError, RecursionError):
+                return raw
+    return body
+
+
 class OpenRouterCompletions(Completions):
     """Chat Completions for OpenRouter, which has its own options for reasoning and caching."""
+
+    def suited_tool(self, tool: ToolSpec) -> ToolSpec:
+        """The schema is passed on to the model's own vendor, whose rules then apply."""
+        if "google/" in self.spec.id:
+            return tool_for_gemini(tool)
+        if "openai/" in self.spec.id:
+            return tool_for_openai(tool)
+        return super().suited_tool(tool)
 
     def model_options(self) -> dict[str, Json]:
         options: dict[str, Json] = {}

@@ -22,13 +22,15 @@ from atomic.models.formats.base import (
     result_text,
     usage_from_totals,
     valid_arguments,
+    with_reported_cost,
 )
 from atomic.models.protocol import Delta, Request
 from atomic.values.messages import AssistantMessage, Image, Message, Text, Thinking, ToolCall, ToolResult
 from atomic.values.records import Json, dump
 
-_STALE_REASONING = r"encrypted.content|signature|thinking.? blocks?"
-"""A refusal of reasoning that was encrypted for another account, or that a model behind a gateway signed."""
+_STALE_REASONING = r"encrypted.content|signature|thinking.? blocks?|without its required"
+"""A refusal of reasoning that is another account's, that a model behind a gateway signed, or that has lost its pair."""
+_DOES_NOT_REASON = r"(?i)encrypted.content\W{0,2} is not supported|['\"`]include['\"`]"
 _CALL_ID = r".{1,64}"
 _SMALLEST_OUTPUT_LIMIT = 16
 _REASONING_KEYS = ("id", "summary", "content", "encrypted_content")
@@ -62,15 +64,22 @@ class ResponsesReader(Reader):
         output = response.get("output") or []
         if len(output) > len(self._items):  # Some servers give the items only here, and others only one by one.
             self._items = output
+        encrypted = {item.get("id"): item["encrypted_content"] for item in output if item.get("encrypted_content")}
+        for item in self._items:
+            if item.get("id") in encrypted and not item.get("encrypted_content"):  # Azure may give it only here.
+                item["encrypted_content"] = encrypted[item.get("id")]
         if counts := response.get("usage"):
             details = counts.get("input_tokens_details")
-            self.usage = usage_from_totals(counts.get("input_tokens"), counts.get("output_tokens"), details)
+            usage = usage_from_totals(counts.get("input_tokens"), counts.get("output_tokens"), details)
+            self.usage = with_reported_cost(usage, counts)
         messages = [item for item in self._items if item["type"] == "message"]
-        phases = [message.get("phase") for message in messages]
-        if any(phases):
-            self.opaque = phases
+        labels = [{key: message[key] for key in ("id", "phase") if message.get(key)} for message in messages]
+        if any(labels):
+            self.opaque = labels
         refused = any(part["type"] == "refusal" for message in messages for part in message["content"])
         filtered = (response.get("incomplete_details") or {}).get("reason") == "content_filter"
+        if filtered:
+            self.refusal_reason = "content_filter"
         if refused or filtered:
             self.stop = "refusal"
         elif incomplete:
@@ -91,7 +100,8 @@ class ResponsesReader(Reader):
                     parts.append(Thinking(join_surrogates("\n\n".join(texts)), opaque))
                 case "function_call":
                     arguments = join_surrogates(item.get("arguments") or "")
-                    parts.append(ToolCall(item.get("call_id") or "", item["name"], arguments))
+                    label = {"id": item["id"]} if item.get("id") else None
+                    parts.append(ToolCall(item.get("call_id") or "", item["name"], arguments, label))
         return parts
 
 
@@ -114,7 +124,7 @@ class Responses(WireFormat):
         options["prompt_cache_key"] = hashlib.sha256(dump(request.shared_prefix)).hexdigest()[:32]
         # A tool is strict unless it says otherwise, and a strict one has no optional parameters.
         options["tools"] = [
-            {"type": "function", **attrs.asdict(tool, recurse=False), "strict": False} for tool in request.tools
+            {"type": "function", **attrs.asdict(tool, recurse=False), "strict": False} for tool in self.tools(request)
         ]
         if forced := self.forced_tool(request):
             options["tool_choice"] = {"type": "function", "name": forced}
@@ -140,6 +150,8 @@ class Responses(WireFormat):
             self.can_force_tools = False
         if re.search("reasoning.summar", refusal):
             self._can_summarize_reasoning = False
+        if re.search(_DOES_NOT_REASON, refusal):
+            self.refused_options.add("include")
         if re.search(_STALE_REASONING, refusal):
             self.drop_reasoning(request)
 
@@ -159,23 +171,39 @@ class Responses(WireFormat):
 
 def _output_items(message: AssistantMessage) -> list[Json]:
     items: list[Json] = []
-    phases = iter(message.opaque or ())
+    labels = iter(message.opaque or ())
     for part in message.content:
         match part:
             case Text(text):
-                item = {"type": "message", "role": "assistant", "content": text}
-                if phase := next(phases, None):
-                    item["phase"] = phase
+                label = next(labels, None) or {}
+                if isinstance(label, str):  # A stored conversation may have only the phase.
+                    label = {"phase": label}
                 if text:
-                    items.append(item)
+                    items.append({"type": "message", "role": "assistant", "content": text, **label})
             case Thinking(_, {"encrypted_content": _} | {"content": _}):
                 items.append({"type": "reasoning", "summary": [], **part.opaque})
             case ToolCall(call_id, name):
                 call = {"call_id": acceptable_id(call_id, _CALL_ID), "name": name, "arguments": valid_arguments(part)}
-                items.append({"type": "function_call", **call})
+                items.append({"type": "function_call", **call, **(part.opaque or {})})
     while items and items[-1]["type"] == "reasoning":  # Reasoning that led to nothing is refused.
         items.pop()
-    return items
+
+    # The server pairs reasoning with what follows it by their ids, and refuses one half of a pair. So all have an id
+    # or none has.
+    reasoning_sent = sum(item["type"] == "reasoning" for item in items)
+    reasoning_made = sum(isinstance(part, Thinking) for part in message.content)
+    if 0 < reasoning_sent == reasoning_made and all("id" in item for item in items):
+        return [_as_returned(item) for item in items]
+    return [{key: value for key, value in item.items() if key != "id"} for item in items]
+
+
+def _as_returned(item: dict[str, Json]) -> Json:
+    """Return an item in the shape in which the server gave it, which it expects of one that has its id."""
+    if item["type"] == "reasoning":
+        return item
+    if item["type"] == "message":
+        item = item | {"content": [{"type": "output_text", "text": item["content"], "annotations": []}]}
+    return item | {"status": "completed"}
 
 
 def _input_parts(content: Sequence[Text | Image]) -> list[Json]:
