@@ -14,6 +14,7 @@ from atomic.agent.protocol import AgentOwner, BudgetSpent
 from atomic.agent.recorder import ConversationRecorder
 from atomic.agent.resources import hooks
 from atomic.agent.toolbox import RESUMABLE_TOOLS
+from atomic.agent.tools.arguments import as_meant
 from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
 from atomic.values.errors import Blocked
 from atomic.values.messages import Text, ToolCall, ToolResult
@@ -100,7 +101,9 @@ class ToolCalls:
         except ToolError as error:
             arguments = {}
             refusal = refusal or str(error)
-        if not refusal and call.name not in self._tools:
+        if call.name in self._tools:  # This comes before the hooks, so that they judge what the tool will get.
+            arguments = as_meant(arguments, self._tools[call.name].spec.parameters)
+        elif not refusal:
             refusal = f"There is no tool {call.name!r}.{did_you_mean(call.name, self._tools)}"
         self._owner.show(ToolStart(call.id, call.name, arguments))
         if refusal:

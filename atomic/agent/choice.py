@@ -6,6 +6,7 @@ from atomic.agent.entries import ModelChanged, Routed, ThinkingChanged
 from atomic.agent.protocol import AgentOptions
 from atomic.agent.recorder import ConversationRecorder
 from atomic.models.catalog import Catalog, split_effort
+from atomic.models.chain import Chain
 from atomic.models.protocol import Effort, Model, RouterChoice
 from atomic.values.checking import check
 from atomic.values.errors import Blocked
@@ -26,7 +27,7 @@ class ModelChoice:
         self._recorder = recorder
         self._catalog = catalog
         self._route = route
-        self._model: Model | None = None
+        self._model: Chain | None = None
         """A model remembers which of its fallbacks answered, so it is kept until the choice changes."""
         self._resolved_for: object = None
         self._name_in_options: str | None
@@ -52,7 +53,7 @@ class ModelChoice:
         except Blocked:
             return None
 
-    async def model(self) -> Model:
+    async def model(self) -> Chain:
         """Return the model for the next request, and first ask the router if it has not chosen yet."""
         if self._resolved_for != self._recorded_choice and self._needs_routing:
             prompt = self._recorder.branch.prompt
@@ -87,13 +88,13 @@ class ModelChoice:
         branch = self._recorder.branch
         return branch.model, branch.effort, branch.selection
 
-    def _resolve(self) -> Model:
+    def _resolve(self) -> Chain:
         if self._model is None or self._resolved_for != self._recorded_choice:
             self._model = self._look_up()
             self._resolved_for = self._recorded_choice
         return self._model
 
-    def _look_up(self) -> Model:
+    def _look_up(self) -> Chain:
         wanted = self._wanted
         effort = self.effort
         fallbacks = self._options.fallback_models

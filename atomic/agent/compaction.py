@@ -11,6 +11,7 @@ from atomic.agent.entries import Compacted
 from atomic.agent.events import CompactionEnd, CompactionReason, CompactionStart, Show
 from atomic.agent.excerpt import ExcerptLine
 from atomic.agent.recorder import ConversationRecorder
+from atomic.models.chain import Chain
 from atomic.values.messages import Message, ToolResult
 
 _WORTH_BY_KIND = {"user": 100.0, "assistant": 30.0, "call": 30.0, "result": 8.0}
@@ -27,6 +28,8 @@ class CompactionSettings:
     """Whether to compact unasked."""
     reserve_tokens: int = 16384
     """The room left for an answer, up to a quarter of the window."""
+    before_dearer_price: bool = True
+    """Whether to stay below a size from which the model bills every token of a request at a higher rate."""
 
     def limit(self, context_window: int) -> int:
         """Return the most tokens that a request may have before it is compacted."""
@@ -41,9 +44,12 @@ class Compactor:
     _recorder: ConversationRecorder
     _show: Show
 
-    async def fit(self, context_window: int) -> None:
+    async def fit(self, model: Chain) -> None:
         """Compact to half of the limit, if the next request would be over it."""
-        limit = self._settings.limit(context_window)
+        room = model.context_window
+        if self._settings.before_dearer_price:
+            room = min(room, model.dearer_above or room)
+        limit = self._settings.limit(room)
         tokens = self._recorder.branch.tokens
         if self._settings.enabled and tokens > limit:
             await self.compact("threshold", limit / 2 / tokens)

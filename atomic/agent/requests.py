@@ -70,7 +70,7 @@ class ModelRequests:
         await self._account.admit(model)  # The model asks too, but no turn should begin only to be refused.
         started = TurnStart(model.name)
         await self._before_request(started)
-        await self._compactor.fit(model.context_window)
+        await self._compactor.fit(model)
         self._show(started)
         return await model.complete(self._request(tools, tool_choice, self._account), self._show)
 

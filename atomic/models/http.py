@@ -226,7 +226,7 @@ class HttpModel:
                 problem = f"Nothing came for {self._stall_timeout:g} s (the setting retry.stallTimeoutMs)."
         except ConnectionLost as error:
             problem = str(error)
-            unreachable = not reader.begun
+            unreachable = not accepted
         except BaseException as error:
             if reader.begun or (accepted and isinstance(error, trio.Cancelled)):
                 await self._charge_for_cut_answer(request, reader)

@@ -7,8 +7,9 @@ from fnmatch import fnmatchcase
 import attrs
 
 from atomic.models.catalog import AUTO, Catalog, ModelInfo, split_effort
+from atomic.models.chain import Chain
 from atomic.models.prices import published
-from atomic.models.protocol import Account, Effort, Model, ModelFailed, Request, RouterChoice, ToolSpec
+from atomic.models.protocol import Account, Effort, ModelFailed, Request, RouterChoice, ToolSpec
 from atomic.models.providers import EFFORTS, nearest_effort
 from atomic.values.errors import Blocked, InvalidInput, StageFailed
 from atomic.values.messages import AssistantMessage, Message, Text, ToolResult, UserMessage
@@ -131,7 +132,7 @@ def _correction(answer: AssistantMessage, problem: str) -> list[Message]:
 
 def revalidate(
     catalog: Catalog, selection: RouterChoice, fallbacks: Sequence[str] = (), effort: Effort | None = None
-) -> Model:
+) -> Chain:
     """Return a chain of the recorded ranking, the stage's fallbacks and the default model, without choosing again.
 
     `effort` replaces those of the ranking. Raises `StageFailed` if the first choice is gone or no longer eligible.

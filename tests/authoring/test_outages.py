@@ -8,7 +8,7 @@ from atomic.testing import Failure, call
 from tests.support import eventually
 
 LOOK = call("ls")
-OUTAGE = [Failure(529, retry_after=0.001)] * 20
+OUTAGE = [Failure(529, retry_after=86400)] * 20  # That is longer than a run waits.
 
 
 def tool_results(request):

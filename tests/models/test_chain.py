@@ -30,8 +30,8 @@ async def test_passing_failures_are_tried_again_with_growing_waits(autojump_cloc
 
 
 async def test_retries_end_with_the_providers_reason(autojump_clock):
-    with pytest.raises(ModelFailed, match="p0/m failed: HTTP 503: Down"):
-        await ask(chain([Failure(503, "Down")] * 6))
+    with pytest.raises(ModelFailed, match="p0/m failed: HTTP 409: Busy"):
+        await ask(chain([Failure(409, "Busy")] * 6))
 
 
 async def test_a_long_rate_limit_goes_to_the_fallback_which_then_keeps_the_conversation():

@@ -101,7 +101,8 @@ async def test_a_call_cut_short_says_so_and_leaves_the_conversation_valid(api):
 
 async def test_a_call_without_arguments_is_a_call(api):
     async with served([ToolCall("c", "ls", "")], api) as (model, _):
-        assert (await ask(model)).content == (ToolCall("c", "ls", ""),)
+        (made,) = (await ask(model)).content
+    assert (made.id, made.name, made.arguments) == ("c", "ls", "")
 
 
 async def test_an_id_that_the_server_repeats_is_made_unique(api):

@@ -8,6 +8,7 @@ import trio
 
 from atomic.agent.mcp.server import outcome
 from atomic.agent.tools import structured
+from atomic.agent.tools.arguments import as_meant
 from atomic.agent.tools.protocol import Call, Output, Tool
 from atomic.models.protocol import ToolSpec
 from atomic.values.records import Json
@@ -55,6 +56,7 @@ class ServedTools:
 
     async def _call(self, name: str, call: Call) -> Output:
         tool = self.offered[name]
+        call = attrs.evolve(call, arguments=as_meant(call.arguments, tool.spec.parameters))
         self._running_calls += 1
         try:
             if tool.concurrent:

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from atomic.agent.schemas import schema_json, typed_value
+from atomic.agent.tools.arguments import as_meant
 from atomic.agent.tools.protocol import Call, Output, ToolError
 from atomic.models.protocol import ToolSpec
 from atomic.values.errors import InvalidInput
@@ -59,6 +60,7 @@ class StructuredOutput:
 
     def value(self, arguments: dict[str, Json]) -> Json:
         """Return the result that a call hands in. Raises `InvalidInput` if it does not fit the schema."""
+        arguments = as_meant(arguments, self.spec.parameters)
         if self._wrapped and "value" not in arguments:
             raise InvalidInput('The result goes under the key "value".')
         value = arguments["value"] if self._wrapped else arguments
