@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .uv/bin/uv
 SYNC := $(UV) sync --quiet --locked --compile-bytecode --no-python-downloads --python .uv/bin/python
 
-.PHONY: run test lint bench setup
+.PHONY: run test test-workloads lint bench setup
 
 run: $(UV)
 	@$(SYNC) --no-dev --inexact
@@ -11,7 +11,11 @@ run: $(UV)
 
 # Many tests wait for processes, so three workers keep two cores busy.
 test: setup
-	.venv/bin/pytest -q --numprocesses 3 --dist loadfile
+	.venv/bin/pytest -q --numprocesses 3 --dist loadfile -m "not workloads"
+
+# Every benchmark once, at a tiny size, to see that it still does its work.
+test-workloads: setup
+	.venv/bin/pytest -q --numprocesses 3 -m workloads tests/test_benchmarks.py
 
 lint: setup
 	.venv/bin/ruff check

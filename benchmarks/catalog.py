@@ -116,6 +116,14 @@ ALONE = [
         Row("one", "`atomic stages RUN` there", "times that", 1.5),
     ),
     alone(
+        "worktrees",
+        "worktrees:ready",
+        5000,
+        Row("git", "Eight `git worktree add` in a row, of 5,000 files", "ms"),
+        Row("ratio", "Eight worktrees ready in a run", "times that", 1),
+        rounds=5,
+    ),
+    alone(
         "streams",
         "streaming:streams",
         200,

@@ -34,6 +34,7 @@ def cache(monkeypatch, tmp_path):
     monkeypatch.setattr(trials, "CACHE", tmp_path)
 
 
+@pytest.mark.workloads
 @pytest.mark.parametrize("workload", DISTINCT, ids=lambda each: each.name)
 def test_atomic_does_the_work_and_gives_every_figure(workload):
     figures = trials.trial(workload, ATOMIC, SIZES.get(workload.name, 3))
@@ -41,6 +42,7 @@ def test_atomic_does_the_work_and_gives_every_figure(workload):
     assert figures.keys() >= {row.key for row in workload.rows}
 
 
+@pytest.mark.workloads
 @pytest.mark.parametrize("feature", IN_PYTHON_ONLY)
 async def test_a_feature_does_its_work(feature):
     assert (await through_each(feature, 3, ["python"])).keys() == {"python"}
