@@ -62,6 +62,8 @@ class ConversationBranch:
         """The keys of the calls that wait for a hook's dialog, and so have not begun."""
 
         self.briefing = ""
+        self.instruction_files: set[str] = set()
+        """The paths of the subfolders' instructions that the model has been given since the last compaction."""
         self.prefix: Prefix | None = None
         self.model: ModelChanged | None = None
         self.effort: Effort | None = None
@@ -170,6 +172,7 @@ class ConversationBranch:
         self._append(entry.message())
         self.reply = None
         self.results = []
+        self.instruction_files.update(entry.instruction_files)
         if entry.id is not None:
             self.inputs[entry.id] = entry_id
         if entry.origin == "prompt":
@@ -193,6 +196,7 @@ class ConversationBranch:
     def _compact(self, entry: Compacted) -> None:
         if self.prefix:  # The note that told of another folder may go, and the cache is lost in any case.
             self.prefix = attrs.evolve(self.prefix, folder=self.prefix.actual_folder, moved_to=None)
+        self.instruction_files = set()
         messages = self.whole_messages[entry.messages :]
         self.excerpt = excerpt.keep(self.lines(entry.messages), entry.kept)
         if self.excerpt:

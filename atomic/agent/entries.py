@@ -61,6 +61,8 @@ class InputEntry:
     """What Atomic has to say about this prompt."""
     result_in_text: bool = False
     """Whether the note asks for the result as a message of JSON, because no listed tool has its schema."""
+    instruction_files: tuple[str, ...] = ()
+    """The paths of the standing instructions that this note holds."""
 
     @property
     def addendum(self) -> str:
@@ -177,6 +179,8 @@ class SubagentTask:
     tools: tuple[str, ...]
     system: str = ""
     model: str | None = None
+    effort: Effort | None = None
+    max_turns: int | None = None
 
 
 @attrs.frozen

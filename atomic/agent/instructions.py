@@ -1,12 +1,19 @@
 """The system prompt. It holds nothing that changes by itself, such as the time, so that prompt caches hit."""
 
+import contextlib
 import sys
-from collections.abc import Collection
-from pathlib import Path
+from collections.abc import Collection, Iterator, Mapping
 
+from atomic.agent.branch import ConversationBranch
+from atomic.agent.calls import arguments_of
+from atomic.agent.entries import InputEntry
 from atomic.agent.resources import Resources
+from atomic.agent.tools.file_access import FileAccess
+from atomic.agent.tools.protocol import ToolError
 from atomic.models.protocol import SystemParts
+from atomic.values.messages import AssistantMessage
 
+_FILE_TOOLS = ("read", "write", "edit")
 _CORE = """\
 You are Atomic, a coding agent. Work with your tools until the task is done.
 - Read the code first, and follow its conventions. Check, never guess.
@@ -27,14 +34,13 @@ def system_prompt(briefing: str, role: str | None, folder: str) -> SystemParts:
     return SystemParts(common, role or "", f"Working directory: {folder}\nPlatform: {sys.platform}")
 
 
-def briefing(cwd: Path, tools: Collection[str], resources: Resources) -> str:
+def briefing(files: FileAccess, tools: Collection[str], resources: Resources) -> str:
     """Return the sections of the system prompt that come from files: instructions, skills and agent definitions."""
     sections = []
-    files = resources.standing_instructions(cwd)
-    if files:
+    texts = resources.standing_instructions(files)
+    if texts:
         sections.append("# Standing instructions\nFollow these. Where they disagree, the later one wins.")
-        for path, text in files.items():
-            sections.append(f'<instructions path="{path}">\n{text}\n</instructions>')
+        sections += _quoted(texts)
 
     skills = [skill for skill in resources.documents.skills.values() if skill.listed or skill.needs in tools]
     if skills and "read" in tools:
@@ -47,3 +53,31 @@ def briefing(cwd: Path, tools: Collection[str], resources: Resources) -> str:
         lines = [f"- {agent.name}: {agent.description}" for agent in agents]
         sections.append("\n".join(["# Agents", "The subagent tool can run these.", *lines]))
     return "\n\n".join(sections)
+
+
+def note_on_subfolders(branch: ConversationBranch, files: FileAccess, resources: Resources) -> InputEntry | None:
+    """Return a note with the instructions of the subfolders in which the agent has just used files, if any are new."""
+    texts = resources.subfolder_instructions(_paths_just_used(branch), files)
+    new = {path: text for path, text in texts.items() if path not in branch.instruction_files}
+    new = {path: text for path, text in new.items() if text not in branch.briefing}
+    if not new:
+        return None
+    text = "\n".join(["Follow these standing instructions too, each for the files below its folder.", *_quoted(new)])
+    return InputEntry(text, origin="note", instruction_files=tuple(new))
+
+
+def _paths_just_used(branch: ConversationBranch) -> Iterator[str]:
+    """Yield the paths of the files in the model's latest calls, or else of those that came with its prompt."""
+    if branch.prompt and not branch.has_replied:
+        yield from (file.path for file in branch.prompt.files)
+        return
+    replies = (message for message in reversed(branch.messages) if isinstance(message, AssistantMessage))
+    for call in next(replies, AssistantMessage(())).tool_calls:
+        if call.name in _FILE_TOOLS:
+            with contextlib.suppress(ToolError):
+                if isinstance(path := arguments_of(call).get("path"), str):
+                    yield path
+
+
+def _quoted(texts: Mapping[str, str]) -> list[str]:
+    return [f'<instructions path="{path}">\n{text}\n</instructions>' for path, text in texts.items()]

@@ -14,6 +14,7 @@ from atomic.agent.calls import ToolCalls
 from atomic.agent.choice import ModelChoice
 from atomic.agent.compaction import CompactionSettings, Compactor
 from atomic.agent.conversation import Conversation
+from atomic.agent.delegation import with_definition
 from atomic.agent.entries import Briefing, InlinedFile, InputEntry, Moved, SubagentTask
 from atomic.agent.events import AgentEnd, AgentStart, CompactionEnd, TurnEnd, TurnStart, showing_startup
 from atomic.agent.inlining import read_small_files
@@ -27,12 +28,14 @@ from atomic.agent.requests import ModelRequests
 from atomic.agent.resources.hooks import HookContext
 from atomic.agent.services import Services
 from atomic.agent.tools import ask
+from atomic.agent.tools.file_access import FileAccess
 from atomic.agent.tools.protocol import Tool
 from atomic.agent.tools.structured import StructuredOutput
 from atomic.agent.tools.subagent import SubagentOwner, Subagents, subagent_options
 from atomic.agent.tools.tasks import Tasks
 from atomic.models.protocol import Effort, Model, ModelFailed, RouterChoice
 from atomic.models.providers import USUAL_CONTEXT_WINDOW
+from atomic.sandbox.confinement import Sandbox
 from atomic.values.errors import Blocked, InvalidInput
 from atomic.values.messages import AssistantMessage
 
@@ -52,12 +55,16 @@ class NativeAgent:
         *,
         nursery: trio.Nursery,
         choose_tools: ChooseTools,
+        files: FileAccess | None = None,
         tasks: Tasks | None = None,
     ) -> None:
         """Background subagents run in `nursery`. Raises `InvalidInput` for a model that does not exist."""
         self.conversation = conversation
         self.tasks = tasks
         """Its shell commands. A subagent has none of its own, because it uses its parent's tools."""
+        self._files = files or FileAccess(
+            options.cwd.resolve(), Sandbox(services.settings, options.cwd, services.hidden, options.sandbox)
+        )
         self._options = options
         self._owner = owner
         self._services = services
@@ -89,7 +96,7 @@ class NativeAgent:
             recorder=recorder,
             queue=self._queue,
             nursery=nursery,
-            definitions=lambda: services.resources.documents.agents,
+            define=lambda task: with_definition(task, services, self.model.name if self.model else None),
             inheritable=self._inheritable_tools,
             run_child=self._run_subagent,
             # A prompt that waits for its subagents raises what stopped them, so nothing needs reporting then.
@@ -220,7 +227,7 @@ class NativeAgent:
         return await loop.run(resumed=entry is None)
 
     async def _record_briefing(self) -> None:
-        briefing = instructions.briefing(self._options.cwd, self._offered, self._services.resources)
+        briefing = instructions.briefing(self._files, self._offered, self._services.resources)
         if briefing != self.conversation.branch.briefing:
             await self._recorder.record(Briefing(briefing))
 
@@ -241,6 +248,8 @@ class NativeAgent:
         return selection
 
     async def _before_request(self, started: TurnStart) -> None:
+        if note := instructions.note_on_subfolders(self.conversation.branch, self._files, self._services.resources):
+            await self._recorder.record(note)
         await self.hooks.notify(started.tag, started)
         await self._queue.take()  # A hook may have sent a message, or one came while the request waited.
 
@@ -271,7 +280,9 @@ class NativeAgent:
         options = subagent_options(self._options, task)
         if options.model is None:
             model = await self._choice.model()
-            options = attrs.evolve(options, model=model, fallback_models=self._options.fallback_models)
+            by_name = task.effort and isinstance(self._options.model, str | None)  # Only a name takes another effort.
+            inherited = model.name if by_name else model
+            options = attrs.evolve(options, model=inherited, fallback_models=self._options.fallback_models)
         tools = {name: tool for name, tool in self._inheritable_tools().items() if name in task.tools}
         async with self._services.session(delegated=True), contextlib.AsyncExitStack() as stack:
             child = NativeAgent(
@@ -281,6 +292,7 @@ class NativeAgent:
                 self._services,
                 nursery=self._nursery,
                 choose_tools=lambda _own: tools,
+                files=self._files,
             )
             if self._options.child_mailbox and "intercom" in self.tools:
                 mailbox = await stack.enter_async_context(self._options.child_mailbox(task.agent, child.deliver))

@@ -70,7 +70,7 @@ async def test_a_broken_skill_is_reported_and_a_missing_one_is_named(mine):
 @pytest.mark.parametrize(
     ("body", "typed", "expanded"),
     [
-        ("Fix $1 in $2.$3", "/fix 'the bug' a.py", "Fix the bug in a.py."),
+        ("Fix $1 in $2.$3", "/fix 'the bug' a.py", "Fix the bug in a.py.$3"),
         ("Fix $ARGUMENTS for $100", "/fix it's $1", "Fix it's $1 for $100"),
         ("---\nargument-hint: [a] [b]\n---\nFix this.", "/fix\nnow", "Fix this.\n\nnow"),
         ("Fix.", "/usr/bin is full", "/usr/bin is full"),

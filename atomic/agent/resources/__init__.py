@@ -2,7 +2,7 @@
 
 import functools
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -10,9 +10,11 @@ import trio
 
 from atomic.agent.events import AgentEvent, Show
 from atomic.agent.resources import hooks
-from atomic.agent.resources.context import context_files
-from atomic.agent.resources.documents import Documents, find_documents
+from atomic.agent.resources.context import check_project_file, standing_instructions, subfolder_instructions
+from atomic.agent.resources.documents import Documents, find_documents, shared_resource_folders
 from atomic.agent.resources.extensions import Command, Extensions, Hook, Setup, load_extensions
+from atomic.agent.tools.file_access import FileAccess
+from atomic.sandbox.confinement import Sandbox
 from atomic.values import limits
 from atomic.values.errors import AtomicError, InvalidConfig, InvalidInput
 from atomic.values.settings import Settings
@@ -27,6 +29,10 @@ class ResourceSources(Protocol):
     @property
     def settings(self) -> Settings:
         """The user's and the project's settings."""
+
+    @property
+    def hidden(self) -> Sequence[Path]:
+        """The paths that no agent may read."""
 
     @property
     def packages(self) -> Callable[[], Sequence[Path]]:
@@ -59,6 +65,7 @@ class Resources:
         self._backlog: deque[tuple[str, object]] = deque()
         """The workflow events, each with its name, that the hooks have not finished with."""
         self._backlog_emptied = trio.Event()
+        self._reported: set[str] = set()
         self.watchers: list[Show] = []
         """Each is given the notices and status lines of hooks on workflow events."""
 
@@ -69,13 +76,41 @@ class Resources:
     @functools.cached_property
     def documents(self) -> Documents:
         """The skills, prompt templates and agent definitions."""
-        return find_documents(self._folders, self._sources.has, self._sources.diagnose)
+        sources = self._sources
+        settings = sources.settings
+        project = settings.project
+        in_project = shared_resource_folders(project) if settings.trusted else []
+        *own_of_project, own_of_user = settings.folders
+        folders = [*own_of_project, *in_project, own_of_user, Path.home() / ".agents", *sources.packages()]
+        files = functools.cache(lambda: FileAccess(project, Sandbox(settings, project, sources.hidden)))
 
-    def standing_instructions(self, cwd: Path) -> dict[Path, str]:
-        """Return the texts of the `AGENTS.md` and `CLAUDE.md` files that apply in a folder. They are read each time."""
+        def check(path: Path) -> None:
+            if any(map(path.is_relative_to, in_project)):  # An agent can write there, and so could leave a link.
+                check_project_file(path, project, files())
+
+        return find_documents(folders, sources.has, sources.diagnose, check)
+
+    def standing_instructions(self, files: FileAccess) -> dict[str, str]:
+        """Return the instructions that apply in an agent's folder, by path. They are read each time."""
         if not self._sources.has("context"):
             return {}
-        return context_files(cwd, self._sources.diagnose)
+        return standing_instructions(files, self._report_once)
+
+    def subfolder_instructions(self, paths: Iterable[str], files: FileAccess) -> dict[str, str]:
+        """Return the further instructions that apply to these files below an agent's folder, by path."""
+        if not self._sources.has("context"):
+            return {}
+        return subfolder_instructions(paths, files, self._report_once)
+
+    def warn(self, path: Path, warnings: Iterable[str]) -> None:
+        """Report what a file asks for and does not get, each thing once."""
+        for warning in warnings:
+            self._report_once(str(path), f"{path}: {warning}")
+
+    def _report_once(self, source: str, message: str) -> None:
+        if message not in self._reported:
+            self._reported.add(message)
+            self._sources.diagnose(source, message)
 
     @property
     def extensions(self) -> Extensions:
@@ -103,6 +138,7 @@ class Resources:
         old = self._loaded
         self._loaded = self._load_extensions()
         vars(self).pop("documents", None)
+        self._reported.clear()
         if self._catalog and isinstance(old, Extensions):
             for name in old.providers:
                 self._catalog.unregister(name)
@@ -125,14 +161,18 @@ class Resources:
     @property
     def commands(self) -> Mapping[str, str]:
         """The names that may follow a slash, each with its description."""
-        commands = {f"skill:{name}": skill.description for name, skill in self.documents.skills.items()}
+        commands = {
+            f"skill:{name}": skill.description for name, skill in self.documents.skills.items() if skill.is_command
+        }
         commands |= {name: template.description for name, template in self.documents.prompts.items()}
         commands |= {name: command.description for name, command in self.extensions.commands.items()}
         return commands
 
     def expand(self, text: str) -> str:
         """Return the prompt that `/skill:name …` or `/template …` stands for. Any other text is returned as it is."""
-        return self.documents.expand(text) if text.startswith("/") else text
+        if not text.startswith("/"):
+            return text
+        return self.documents.expand(text, lambda used: self.warn(used.path, used.warnings))
 
     async def call_hook(self, hook: Hook | Command, event: object, context: hooks.HookContext) -> object:
         """Call one hook or command, and return its result. Raises `ExtensionFailed` if it fails."""

@@ -14,7 +14,6 @@ from atomic.agent.events import AgentEvent, ToolStart
 from atomic.agent.message_queue import MessageQueue
 from atomic.agent.protocol import AgentOptions, AgentOwner, Answer, BudgetSpent, Incoming
 from atomic.agent.recorder import ConversationRecorder
-from atomic.agent.resources.documents import Document
 from atomic.agent.tools.function import function_tool
 from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
 from atomic.models.protocol import Request, RequestPhase, Reservation
@@ -30,8 +29,6 @@ _ROLE = (
     "You are a subagent: another agent gave you this task, and sees only your final message. "
     "Put everything that it needs there."
 )
-_TOOL_ALIASES = {"glob": "find", "webfetch": "web_fetch", "websearch": "web_search"}
-"""Atomic's names for tools that an agent definition written for another program may list."""
 
 
 # This is part of the tool's schema. The model would be sent its docstring.
@@ -53,7 +50,8 @@ def subagent_options(parent: AgentOptions, task: SubagentTask) -> AgentOptions:
         cwd=parent.cwd,
         model=task.model,
         system="\n\n".join(filter(None, (parent.system, _ROLE, task.system))),
-        max_turns=parent.max_turns,
+        thinking=task.effort,
+        max_turns=min(filter(None, (parent.max_turns, task.max_turns)), default=None),
     )
 
 
@@ -95,19 +93,19 @@ class Subagents:
         recorder: ConversationRecorder,
         queue: MessageQueue,
         nursery: trio.Nursery,
-        definitions: Callable[[], Mapping[str, Document]],
+        define: Callable[[SubagentTask], SubagentTask],
         inheritable: Callable[[], Mapping[str, Tool]],
         run_child: RunChild,
         diagnose: Callable[[str, str], None] | None,
     ) -> None:
-        """`definitions` gives the agent definitions, and `inheritable` the tools that a subagent may have.
+        """`define` applies an agent's definition to a task, and `inheritable` gives the tools that a subagent may have.
 
         `diagnose` is told when a background task has been stopped, as by a spent budget, before it could report.
         """
         self._recorder = recorder
         self._queue = queue
         self._nursery = nursery
-        self._definitions = definitions
+        self._define = define
         self._inheritable = inheritable
         self._run_child = run_child
         self._diagnose = diagnose
@@ -168,16 +166,7 @@ class Subagents:
             if refused:
                 raise ToolError(f"A subagent cannot have {', '.join(refused)}. It may have: {', '.join(names)}.")
             names = tuple(name for name in names if name in tools)
-        definitions = self._definitions()
-        definition = definitions.get(agent or "general")
-        if definition is None:
-            if agent and agent != "general":
-                raise ToolError(f"There is no agent {agent!r}.{did_you_mean(agent, ['general', *definitions])}")
-            return SubagentTask(task_id, "general", text, names)
-        if definition.tools is not None:
-            allowed = {_TOOL_ALIASES.get(name.lower(), name.lower()) for name in definition.tools}
-            names = tuple(name for name in names if name.lower() in allowed)
-        return SubagentTask(task_id, definition.name, text, names, definition.body, definition.model)
+        return self._define(SubagentTask(task_id, agent or "general", text, names))
 
     async def _run(self, task: SubagentTask, progress: Callable[[str], None] = lambda _text: None) -> Output:
         try:
