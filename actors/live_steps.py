@@ -4,6 +4,8 @@ A step's actor runs in the task of the branch that asked for it, which has nothi
 its work becomes its result, so it reaches only that branch, which may catch it.
 """
 
+import math
+
 import msgspec
 import trio
 
@@ -47,26 +49,33 @@ class StepActor(Actor[Finish]):
     async def run(self) -> StepFinished:
         """Return the step's result. Raises `Stopping` if the run stops first."""
         step = self._step
-        with self.scope:
-            try:
-                node = await self._commit_start()
-                await trio.lowlevel.checkpoint_if_cancelled()
-                # A gate may have been answered while the body was on its way to it.
-                answered = not step.works and self._recorder.has_result(self._index)
-                value = None if answered else await step.work(node)
-            except BaseException as raised:
-                if not is_failure(raised):
-                    raise
-                await trio.lowlevel.checkpoint_if_cancelled()
-                result = self._failure(lone(raised))
-            else:
-                await trio.lowlevel.checkpoint_if_cancelled()  # What a cancelled call returns may be half a result.
-                result = StepFinished(self._recorder.clock(), self._index, value, quote=step.quote)
+        try:
+            with self.scope:
+                try:
+                    node = await self._commit_start()
+                    await trio.lowlevel.checkpoint_if_cancelled()
+                    # A gate may have been answered while the body was on its way to it.
+                    answered = not step.works and self._recorder.has_result(self._index)
+                    value = None if answered else await step.work(node)
+                except BaseException as raised:
+                    if not is_failure(raised):
+                        raise
+                    await trio.lowlevel.checkpoint_if_cancelled()
+                    result = self._failure(lone(raised))
+                else:
+                    # What a cancelled call returns may be half a result.
+                    await trio.lowlevel.checkpoint_if_cancelled()
+                    result = StepFinished(self._recorder.clock(), self._index, value, quote=step.quote)
+        finally:
+            if step.writing is not None:
+                await step.writing.end()
         if self.scope.cancelled_caught:
             if self._given is None:
                 raise Stopping
             result = self._given
             result.at = self._recorder.clock()
+        if step.writing is not None and trio.current_effective_deadline() == -math.inf:
+            self._recorder.finish(result)  # The run stopped during the checkpoint. The work must not be done again.
         if step.before_result is not None:
             try:
                 await step.before_result(self._index)

@@ -14,6 +14,7 @@ from atomic.actors.lifecycle import RunLifecycle
 from atomic.actors.live_steps import LiveSteps
 from atomic.actors.open_stages import OpenStages
 from atomic.actors.recorder import RunRecorder
+from atomic.actors.run_files import RunFiles
 from atomic.actors.turns import Turns
 from atomic.agent.services import Services
 
@@ -42,6 +43,7 @@ class RunParts(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     live_steps: LiveSteps
     open_stages: OpenStages
     calls: Calls
+    files: RunFiles
     show: "Callable[[int, AgentEvent], None]"
     """Passes a piece of what a stage's agent shows to the run's listener."""
     widgets: dict[str, Callable[..., object]]

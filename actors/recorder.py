@@ -7,6 +7,7 @@ import trio
 
 from atomic.actors.journal_writer import RunLog
 from atomic.actors.lifecycle import RunLifecycle, Stopping
+from atomic.actors.phases import Phase
 from atomic.actors.situation import Uncommitted
 from atomic.journal.events import RunFact, StepFinished, StepMarked, StepRestarted, StepStarted
 from atomic.journal.statuses import StepStatus
@@ -74,6 +75,11 @@ class RunRecorder:
     def record(self, fact: RunFact) -> None:
         """Queue an event that changes no status."""
         if not self.stopping:
+            self.log.append(fact, sync=False)
+
+    def record_effect(self, fact: RunFact) -> None:
+        """Do what `record` does, even while the run is stopping. It is for what a step has done, however that ends."""
+        if self._lifecycle.phase is not Phase.STOPPED:
             self.log.append(fact, sync=False)
 
     def record_from_any_thread(self, fact: RunFact) -> None:

@@ -22,6 +22,7 @@ from atomic.actors.parts import RunParts
 from atomic.actors.phases import Phase
 from atomic.actors.recorder import RunRecorder
 from atomic.actors.requests import RunMessage
+from atomic.actors.run_files import RunFiles
 from atomic.actors.turns import Turns
 from atomic.agent.services import Services
 from atomic.journal import mail
@@ -122,6 +123,7 @@ class _Run(Actor[RunMessage]):
             live_steps=LiveSteps(supervisor, recorder, lifecycle, activity, turns),
             open_stages=OpenStages(supervisor, lifecycle),
             calls=calls,
+            files=RunFiles(recorder, self._services),
             show=self._listener.shown,
             widgets={},
         )
@@ -131,6 +133,10 @@ class _Run(Actor[RunMessage]):
         parts.turns.begin()
         try:
             with scope:
+                if self._log.state.files.cut_off:
+                    from atomic.actors.file_changes import record_cut_off_calls
+
+                    await record_cut_off_calls(self._log, self._services)
                 parts.lifecycle.stop(await self._body(parts))
         except BaseException as error:
             self._fail(error)

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Awaitable, Callable
-from typing import ClassVar, Protocol
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import msgspec
 
@@ -13,6 +13,9 @@ from atomic.journal.state import Node
 from atomic.journal.step_data import Quote, Recipe, StepDetails
 from atomic.values.questions import Question
 from atomic.values.records import Json
+
+if TYPE_CHECKING:
+    from atomic.actors.file_tracker import WritingCall
 
 
 class Step(abc.ABC):
@@ -26,6 +29,8 @@ class Step(abc.ABC):
     recipe: Recipe | None = None
     quote: Quote | None = None
     """Where a conversation already has the text of the result, once the work has found that."""
+    writing: "WritingCall | None" = None
+    """The call that records what it does to files, once it has begun to write. It ends after the work does."""
     before_result: Callable[[int], Awaitable[None]] | None = None
     """Is awaited with the step's index, between the end of the work and the queueing of the result."""
 

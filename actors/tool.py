@@ -3,8 +3,9 @@
 import inspect
 import threading
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from types import FunctionType
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 import trio
@@ -12,7 +13,9 @@ import trio
 from atomic.actors.branch import PLACE, Branch, CurrentStep
 from atomic.actors.lifecycle import RunLifecycle
 from atomic.actors.recorder import RunRecorder
+from atomic.actors.run_files import RunFiles
 from atomic.actors.step import AskPerson, Step
+from atomic.actors.tool_writes import Act, watch_tools
 from atomic.agent.services import Services
 from atomic.journal.state import Node
 from atomic.values import limits
@@ -21,8 +24,14 @@ from atomic.values.exits import carrying_exits
 from atomic.values.questions import Question
 from atomic.values.records import Json
 
+if TYPE_CHECKING:
+    from atomic.actors.file_tracker import WritingCall
+
 _abandoned_threads: dict[str, threading.Lock] = {}
 """For each step id, a lock that its cancelled call holds until it returns. Such a call may outlive its run's actor."""
+
+_beginning_to_write = threading.Lock()
+"""Several threads of one tool may begin at once."""
 
 _OUTCOME_UNKNOWN = ("cancelled", "not_repeated")
 """The error codes which leave it open whether the call had its effect."""
@@ -58,7 +67,11 @@ async def thread_returned(step_id: str) -> None:
 
 
 class ToolNode(Step):
-    """Calls `function(*args)`. A sync function runs in a thread of its own."""
+    """Calls `function(*args)`. A sync function runs in a thread of its own.
+
+    `files` records what it does to files, from the moment that it is seen to write or to start a process. For a shell
+    step, `command` gives the folder and the words beforehand. Without `files`, what it writes is not the run's work.
+    """
 
     def __init__(
         self,
@@ -73,6 +86,8 @@ class ToolNode(Step):
         policy: ToolPolicy,
         recipe: str,
         before_result: Callable[[int], Awaitable[None]] | None,
+        files: RunFiles | None = None,
+        command: tuple[Path, str] | None = None,
     ) -> None:
         super().__init__(branch)
         self._recorder = recorder
@@ -81,6 +96,8 @@ class ToolNode(Step):
         self._ask_person = ask_person
         self._args = args
         self._policy = policy
+        self._files = files
+        self._command = command
         self.function = function
         self.recipe = recipe
         self.before_result = before_result
@@ -110,6 +127,7 @@ class ToolNode(Step):
             except NotReplayable:
                 raise
             except Exception:
+                await self._end_writing()
                 await trio.sleep(self._policy.seconds_before_retry(retry))
             await self._lifecycle.unpaused()
             self._recorder.restart(node.index, sync=self.syncs_start)
@@ -130,6 +148,11 @@ class ToolNode(Step):
 
     async def _call(self, node: Node) -> object:
         step = CurrentStep(self._recorder.state, node, self.branch)
+        if self._command:
+            await self._writing_call(step, reads=True).begin(*self._command)
+        elif self._files:
+            watch_tools()
+            step.before_writing = self._before_writing
         token = PLACE.set(step)
         function = self.function
         try:
@@ -144,6 +167,23 @@ class ToolNode(Step):
         finally:
             step.cancelled = True
             PLACE.reset(token)
+
+    def _before_writing(self, step: CurrentStep, act: Act) -> None:
+        call = self._writing_call(step, reads=False)
+        if not step.cancelled:  # Or the step may have ended before it had this call, which nothing would then end.
+            call.notice(act)
+
+    def _writing_call(self, step: CurrentStep, *, reads: bool) -> "WritingCall":
+        assert self._files
+        tracker = self._files.tracker
+        with _beginning_to_write:
+            self.writing = self.writing or tracker.new_call(step._node.index, reads=reads)
+            return self.writing
+
+    async def _end_writing(self) -> None:
+        if self.writing:
+            await self.writing.end()
+            self.writing = None
 
     async def _call_in_thread(self, step: CurrentStep) -> object:
         running = threading.Lock()

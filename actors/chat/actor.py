@@ -4,7 +4,7 @@ One job at a time has the conversation. When there is none, the chat takes up th
 """
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeAlias, TypeVar, assert_never
 
 import trio
@@ -234,6 +234,9 @@ class ChatActor(Actor[ChatMessage]):
 
     async def admit(self, model: str, *, priced: bool) -> None:
         """Allow every request, since a chat has no budget."""
+
+    def using_tool(self, name: str, arguments: Mapping[str, Json]) -> contextlib.AbstractAsyncContextManager[None]:
+        return contextlib.nullcontext()
 
     def track_request(self, phase: RequestPhase) -> contextlib.AbstractContextManager[None]:
         """Track nothing, since a chat has no timeout."""

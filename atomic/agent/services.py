@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from atomic.system.admission import Admission
     from atomic.system.processes import Processes
     from atomic.values.budget import SharedCap
+    from atomic.workspace.writers import SharedFolders
 
 BUILTINS = ("web", "mcp", "subagents", "workflows", "intercom", "skills", "prompts", "extensions", "context")
 
@@ -135,12 +136,21 @@ class Services(msgspec.Struct, frozen=True, dict=True, eq=False):
         remember_configured_secrets(self.settings.project)  # Any command may print one of the user's settings files.
         return Processes(self.admission)
 
+    @functools.cached_property
+    def shared_folders(self) -> "SharedFolders":
+        """Takes the checkpoints of the folders in which runs write."""
+        from atomic.workspace.writers import SharedFolders
+
+        return SharedFolders(self.hidden)
+
     def is_loaded(self, part: Literal["resources", "catalog", "processes"]) -> bool:
         """Return whether one of the parts that load on first use has been used."""
         return part in vars(self)
 
     async def aclose(self) -> None:
         """Close the models' connections, and end every subprocess."""
+        if "shared_folders" in vars(self):
+            self.shared_folders.close()
         for name in ("catalog", "processes"):
             if name in vars(self):
                 await vars(self).pop(name).aclose()

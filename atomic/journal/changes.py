@@ -39,7 +39,15 @@ class HeadMove(msgspec.Struct, frozen=True, omit_defaults=True):
     before: Head
     after: Head
     commits: str | None = None
-    """The content id of a git pack with the commits that `after` has, and that neither `before` nor a remote has."""
+    """The content id of a thin git pack with the commits of `after` that neither `before` nor a remote has."""
+
+
+class NewTag(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A git tag that was made."""
+
+    commit: str
+    annotation: str | None = None
+    """The whole tag object, as `git mktag` takes it, so that its signature still holds."""
 
 
 class Change(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -50,9 +58,14 @@ class Change(msgspec.Struct, frozen=True, omit_defaults=True):
     heads: dict[str, HeadMove] = msgspec.field(default_factory=dict)
     """The repositories whose head moved: "" for the folder's own, and its path for a submodule."""
     appeared: tuple[str, ...] = ()
-    """New entries whose contents are not kept: those that git ignores, and outside git all of them."""
+    """New entries whose contents are not kept: those that git ignores, and outside git all new or changed files.
+
+    A folder's name ends with `/`.
+    """
     vanished: tuple[str, ...] = ()
     """Such entries that are gone."""
+    tags: dict[str, NewTag] = msgspec.field(default_factory=dict)
+    """The new tags of the commits that the folder's own repository had checked out or gained, by name."""
 
 
 class FilesChanged(BaseEvent, tag="files_changed"):
@@ -68,3 +81,26 @@ class FilesChanged(BaseEvent, tag="files_changed"):
     change: Change
     shared: bool = False
     """Whether some of it may be another's work, because another run was writing too or a kill cut the call off."""
+
+
+class CheckpointTaken(BaseEvent, tag="checkpoint_taken"):
+    """The run's recorded changes to a folder go up to this checkpoint."""
+
+    at: float
+    folder: str
+    checkpoint: str | None
+    """Its id in the store of the host that took it, or `None` if the folder's state is unknown."""
+    writing: tuple[int, ...] = ()
+    """The steps that have a writing call at work from here on. If the run's process is gone, a kill cut them off."""
+
+
+class FilesRead(BaseEvent, tag="files_read"):
+    """What a step could have read in a folder. A fork learns from it whose changes may have made the step stale."""
+
+    at: float
+    step: int
+    folder: str
+    checkpoint: str | None = None
+    """The id of the checkpoint that its first search or writing call there started from."""
+    named: dict[str, str | None] | None = None
+    """The content id of each file that it read by name, or `None` in place of them all if it could have read any."""

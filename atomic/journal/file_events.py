@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias, assert_never
 import msgspec
 
 from atomic.journal.base_event import BaseEvent
-from atomic.journal.changes import CHECKOUT, FilesChanged
+from atomic.journal.changes import CHECKOUT, CheckpointTaken, FilesChanged, FilesRead
 
 Changes: TypeAlias = dict[str, tuple[str | None, str | None]]
 """For each path, the ids of its content before and after. `None` is no file."""
@@ -196,6 +196,8 @@ class WorkInherited(BaseEvent, tag="work_inherited"):
 FileEvent: TypeAlias = (
     WorktreeOpened
     | FilesChanged
+    | CheckpointTaken
+    | FilesRead
     | BaselineTaken
     | PromptFilesRecorded
     | FinalContentsRecorded
@@ -215,6 +217,10 @@ class FileState(msgspec.Struct):
     worktrees: dict[str, WorktreeOpened] = msgspec.field(default_factory=dict)
     """By their paths."""
     changes: list[FilesChanged] = msgspec.field(default_factory=list)
+    checkpoints: dict[str, CheckpointTaken] = msgspec.field(default_factory=dict)
+    """The latest one of each folder."""
+    reads: dict[int, list[tuple[FilesRead, int]]] = msgspec.field(default_factory=dict)
+    """For each step, what it could have read, each with the number of `changes` that came before."""
     baselines: dict[int, str] = msgspec.field(default_factory=dict)
     of_prompts: dict[int, PromptFiles] = msgspec.field(default_factory=dict)
     final_contents: dict[str, str | None] = msgspec.field(default_factory=dict)
@@ -231,6 +237,11 @@ class FileState(msgspec.Struct):
         """Whether the run has recorded anything that a resume must look for in its folder."""
         return bool(self.of_prompts or self.checkout_mark or self.kept or self.seen)
 
+    @property
+    def cut_off(self) -> dict[str, CheckpointTaken]:
+        """The latest checkpoint of each folder in which a writing call has begun and has not ended."""
+        return {name: taken for name, taken in self.checkpoints.items() if taken.writing}
+
     def apply(self, event: FileEvent) -> None:
         """Update the state with the next event."""
         match event:
@@ -239,6 +250,10 @@ class FileState(msgspec.Struct):
                 self.worktrees = {tree.path: tree for tree in by_name.values()}
             case FilesChanged():
                 self.changes.append(event)
+            case CheckpointTaken():
+                self.checkpoints[event.folder] = event
+            case FilesRead():
+                self.reads.setdefault(event.step, []).append((event, len(self.changes)))
             case BaselineTaken():
                 self.baselines[event.step] = event.tree
             case PromptFilesRecorded():

@@ -18,6 +18,11 @@ def text_of(path: Path) -> str:
     return path.read_text(errors="surrogateescape") if path.is_file() else ""
 
 
+def literal_pattern(path: str) -> str:
+    """Return the pattern, as in `.gitignore`, that matches exactly this path."""
+    return re.sub(r"([\\*?\[ ])", r"\\\1", path)
+
+
 def _config_values(config: Path, name: str) -> list[str]:
     """Return each value that a git config gives to this name, in any section."""
     return re.findall(rf'(?im)^\s*{name}\s*=\s*"?([^"\r\n\0]+)', text_of(config))
@@ -92,7 +97,7 @@ class Repository:
         """Make git ignore these paths and their sidecars, in this clone only."""
         listing = self.common / "info/exclude"
         inside = [path.relative_to(self.root) for path in paths if self.root in path.parents]
-        names = [re.sub(r"([\\*?\[ ])", r"\\\1", str(path)) for path in inside]
+        names = [literal_pattern(str(path)) for path in inside]
         if not names:
             return
         known = text_of(listing).splitlines()

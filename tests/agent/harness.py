@@ -40,6 +40,9 @@ class ListHost:
         if self.admitted >= self.allowance:
             raise BudgetSpent
 
+    def using_tool(self, name, arguments):
+        return contextlib.nullcontext()
+
     def track_request(self, phase):
         if phase == "sent":
             self.admitted += 1

@@ -227,6 +227,7 @@ async def delete(host: Host, caller: Caller, run_id: RunId) -> RequestOutcome:
     from atomic.actors.chat.store import ChatStore
     from atomic.actors.snapshots import forget_snapshots
     from atomic.control.cleaning import clear_leftovers
+    from atomic.workspace.checkpoint_store import free_checkpoints
 
     run_id = await host.resolve(run_id)
     lease = await in_thread(host.store.claim, run_id, host.owner)
@@ -244,4 +245,5 @@ async def delete(host: Host, caller: Caller, run_id: RunId) -> RequestOutcome:
         if lease:
             await in_thread(host.store.delete, lease)
     shutil.rmtree(run_folder(run_id), ignore_errors=True)
+    await in_thread(free_checkpoints, run_id)
     return RequestOutcome("delete", run_id, "ok", f"Run {run_id[:8]} is deleted.{kept}")

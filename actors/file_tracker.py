@@ -1,0 +1,249 @@
+"""Records what a live run does to files, by a checkpoint before and after each call that may write."""
+
+import contextlib
+import os
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import trio
+
+from atomic.actors.file_changes import not_recorded, store_change
+from atomic.actors.journal_writer import in_thread
+from atomic.actors.recorder import RunRecorder
+from atomic.actors.tool_writes import Act
+from atomic.agent.services import Services
+from atomic.journal.changes import CHECKOUT, Change, CheckpointTaken, FilesChanged, FilesRead
+from atomic.values.errors import WorkflowRunControlError
+from atomic.workspace.checkpoint_store import load_checkpoint
+from atomic.workspace.file_versions import content_id_at
+from atomic.workspace.folders import folder_name, folder_path
+from atomic.workspace.writers import Reader, SharedFolder, Sighting, Writer
+
+_COMMIT_WAIT_SECONDS = 2.0
+"""How long a tool's thread waits for the event loop, which may itself be waiting for a lock that the tool holds."""
+
+
+class _Place(NamedTuple):
+    """One of the run's folders, and the run as one of those that write there."""
+
+    name: str
+    folder: SharedFolder
+    writer: Writer
+
+
+class FileTracker:
+    """Turns the checkpoints of one run's folders into its events."""
+
+    def __init__(self, recorder: RunRecorder, services: Services, token: trio.lowlevel.TrioToken) -> None:
+        self._recorder = recorder
+        self._state = recorder.state
+        self._services = services
+        self._token = token
+        self._enabled = services.settings.get("workflows.snapshots", bool, True)
+        self._folders = services.shared_folders
+        if recorder.log.store.location == ":memory:":
+            self._folders.free_on_close(self._state.run_id)
+        self._places: dict[str, _Place] = {}
+        self._joining = threading.Lock()
+        self._recording = trio.Lock()
+        self._readers: set[tuple[str, Reader]] = set()
+        self._named_reads: set[tuple[int, Path]] = set()
+
+    # What steps use.
+
+    @contextlib.asynccontextmanager
+    async def writing(self, step: int, cwd: Path, command: str = "", *, reads: bool = True) -> AsyncIterator[None]:
+        """Count what changes during the block as the step's, in the folders that `folders_reached` gives.
+
+        `reads` says that the step could also read any file there. The change is queued when the block ends, even if
+        it is cancelled, so it is committed with or before whatever is recorded next.
+        """
+        call = self.new_call(step, reads=reads)
+        try:
+            await call.begin(cwd, command)
+            yield
+        finally:
+            await call.end()
+
+    def new_call(self, step: int, *, reads: bool) -> "WritingCall":
+        """Return a call that has not begun, for a caller that cannot use `writing`. That caller must end it."""
+        return WritingCall(self, step, reads=reads)
+
+    async def note_search(self, step: int, cwd: Path, command: str = "") -> None:
+        """Record that a step which does not write could have read any file, unless that is known."""
+        reader = Reader(step, everything=True)
+        for name in self.folders_reached(cwd, command):
+            if (name, reader) not in self._readers:
+                await in_thread(lambda name=name: self.checkpoint(name, reader=reader))
+        await self.record_sightings()
+
+    async def note_read(self, step: int, file: Path) -> None:
+        """Record the content that a file of the run's folders had when a step first read it by name."""
+        if not self._enabled or (step, file) in self._named_reads:
+            return
+        self._named_reads.add((step, file))
+        if read := await in_thread(self._read_of, step, file):
+            self._recorder.record_effect(read)
+
+    def record_repeated(self, event: FilesChanged) -> None:
+        """Record a change that the caller has made itself outside any call, such as one that a fork reuses."""
+        self._recorder.record_effect(event)
+        self._recorder.record_effect(CheckpointTaken(event.at, event.folder, None))
+        if place := self._places.get(event.folder):
+            place.writer.latest = None
+
+    def _read_of(self, step: int, file: Path) -> FilesRead | None:
+        real = Path(os.path.realpath(file))
+        name = self.folder_holding(real)
+        if name is None or (name, Reader(step, everything=True)) in self._readers:
+            return None
+        path = str(real.relative_to(folder_path(self._state, name)))
+        return FilesRead(self._recorder.clock(), step, name, named={path: content_id_at(real)})
+
+    # What a `WritingCall` uses. Those that are not async may be called from any thread.
+
+    def folder_holding(self, path: Path) -> str | None:
+        """Return the name of the run's folder that holds this path, or `None` if none does or nothing is recorded."""
+        return folder_name(self._state, Path(os.path.realpath(path))) if self._enabled else None
+
+    def folders_reached(self, cwd: Path, command: str) -> set[str]:
+        """Return the run's folders in which a command may write: the one where it starts, and those that it names."""
+        if not self._enabled:
+            return set()
+        names = {self.folder_holding(cwd) or CHECKOUT}
+        if "/" in command:
+            names |= {tree.name for path, tree in self._state.files.worktrees.items() if path in command}
+            if CHECKOUT not in names and str(folder_path(self._state, CHECKOUT)) in command:
+                names.add(CHECKOUT)
+        return names
+
+    def checkpoint(
+        self, name: str, *, beginning: int | None = None, ending: int | None = None, reader: Reader | None = None
+    ) -> None:
+        """Take a checkpoint of one of the run's folders, for `record_sightings` to record. It blocks."""
+        with self._joining:
+            if name not in self._places:
+                self._places = {**self._places, name: self._join(name)}
+            if reader:
+                is_known = (name, reader) in self._readers
+                self._readers.add((name, reader))
+                reader = None if is_known else reader
+        _, folder, writer = self._places[name]
+        folder.checkpoint(writer, beginning=beginning, ending=ending, reader=reader)
+
+    def _join(self, name: str) -> _Place:
+        root = folder_path(self._state, name)
+        writer = Writer(self._state.run_id, follows_others=str(root) in self._state.files.worktrees)
+        if writer.follows_others and (taken := self._state.files.checkpoints.get(name)):
+            latest = load_checkpoint(taken.checkpoint or "")
+            writer.latest = latest if latest and latest.root == str(root) else None
+        return _Place(name, self._folders.at(root), writer)
+
+    async def record_sightings(self, *, commit: bool = False) -> None:
+        """Queue the events of the checkpoints that have been taken, in their order. It cannot be cancelled."""
+        with trio.CancelScope(shield=True):
+            async with self._recording:
+                for name, _, writer in self._places.values():
+                    while writer.sightings:
+                        await self._record(name, writer.sightings.popleft())
+            if commit:
+                with contextlib.suppress(WorkflowRunControlError):  # The log has told the run's actor.
+                    await self._recorder.log.flushed()
+
+    def commit_sightings_soon(self) -> None:
+        """Have the event loop record and commit the sightings. A thread waits for that, and the loop itself cannot."""
+        committed = threading.Event()
+
+        async def commit() -> None:
+            try:
+                await self.record_sightings(commit=True)
+            finally:
+                committed.set()
+
+        with contextlib.suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(self._start_task, commit)
+            if not trio.lowlevel.in_trio_run():
+                committed.wait(_COMMIT_WAIT_SECONDS)
+
+    def _start_task(self, task: Callable[[], Awaitable[None]]) -> None:
+        nursery = self._services.nursery
+        if not nursery.cancel_scope.cancel_called:
+            nursery.start_soon(task)
+
+    async def _record(self, name: str, sighting: Sighting) -> None:
+        recorder = self._recorder
+        problem: object = sighting.problem
+        if difference := sighting.difference:
+            change, problem = await store_change(recorder.log, difference)
+            if change != Change():
+                event = FilesChanged(recorder.clock(), sighting.wrote, name, difference.head, change, sighting.shared)
+                recorder.record_effect(event)
+        now = recorder.clock()
+        if problem and ("snapshot", "") not in self._state.warnings:
+            recorder.record_effect(not_recorded(now, problem))
+        recorder.record_effect(CheckpointTaken(now, name, sighting.checkpoint, sighting.writing))
+        for step, everything in sighting.readers:
+            recorder.record_effect(FilesRead(now, step, name, sighting.checkpoint, None if everything else {}))
+
+
+class WritingCall:
+    """One call that may write, from its first checkpoint in each folder that it reaches to its last."""
+
+    def __init__(self, tracker: FileTracker, step: int, *, reads: bool) -> None:
+        self._tracker = tracker
+        self._step = step
+        self._reader = Reader(step, everything=reads)
+        self._lock = threading.Lock()
+        self._folders: set[str] = set()
+        self._noticed: set[Act] = set()
+        self._ended = False
+
+    async def begin(self, cwd: Path, command: str = "") -> None:
+        """Take a checkpoint of the folders that a command reaches, and commit that the call is at work in them."""
+        if names := self._tracker.folders_reached(cwd, command):
+            await in_thread(self._enter, names)
+            await self._tracker.record_sightings(commit=True)
+
+    def notice(self, act: Act) -> None:
+        """Do as `begin` does, for what a tool is about to do in the calling thread. It blocks, even the event loop."""
+        if act in self._noticed:
+            return
+        if act.command is None:
+            name = self._tracker.folder_holding(Path(act.folder))
+            names = set() if name is None else {name}
+        else:
+            names = self._tracker.folders_reached(Path(act.folder), act.command)
+        if self._enter(names):
+            self._tracker.commit_sightings_soon()
+        if os.path.isabs(act.folder):  # Where a relative one leads may change.
+            self._noticed.add(act)
+
+    async def record_so_far(self) -> None:
+        """Queue what has changed up to now. A long call does so that less of its work is unknown after a kill."""
+        for name in list(self._folders):
+            await in_thread(self._tracker.checkpoint, name)
+        await self._tracker.record_sightings()
+
+    async def end(self) -> None:
+        """Take the last checkpoints, and queue the changes. It cannot be cancelled, and a second call does nothing."""
+        self._ended = True
+        if self._lock.locked() or self._folders:
+            with trio.CancelScope(shield=True):
+                await in_thread(self._leave)
+            await self._tracker.record_sightings()
+
+    def _enter(self, names: Iterable[str]) -> bool:
+        """Begin in those of these folders in which the call is not at work yet, and return whether there were any."""
+        with self._lock:
+            new = set() if self._ended else set(names) - self._folders
+            for name in new:
+                self._tracker.checkpoint(name, beginning=self._step, reader=self._reader)
+                self._folders.add(name)
+        return bool(new)
+
+    def _leave(self) -> None:
+        with self._lock:
+            while self._folders:
+                self._tracker.checkpoint(self._folders.pop(), ending=self._step)

@@ -1,0 +1,112 @@
+"""A checkpoint is the state of a folder at one moment, and a change is the difference between two.
+
+`scanning.py` takes checkpoints, and `checkpoint_store.py` keeps them.
+"""
+
+import functools
+from collections.abc import Iterator, Mapping
+
+import attrs
+
+from atomic.journal.changes import Change, FileEdit, FileVersion, Head, HeadMove
+
+NO_HEAD = Head(None, None)
+"""What a folder has checked out before it is a repository."""
+
+
+@attrs.frozen(slots=False)
+class Checkpoint:
+    """The state of a folder. Paths start at its top, and use `/`."""
+
+    files: Mapping[str, FileVersion]
+    """Each file that git does not ignore. Outside git, a version's `content` is only the time of its last change."""
+    ignored: frozenset[str]
+    """The entries whose contents are unknown. A folder's name ends with `/`, and `/` alone is the whole folder."""
+    heads: Mapping[str, Head]
+    """Under "" the head of the folder's own repository, and under their paths those inside it. Outside git, none."""
+    tags: Mapping[str, str] = attrs.Factory(dict)
+    """The id of the object that each tag of the folder's own repository names."""
+    git_folders: Mapping[str, str] = attrs.Factory(dict)
+    """Where each repository in `heads` has its data, which includes the bytes of its unchanged files."""
+    root: str = attrs.field(default="", eq=False)
+    """Where the folder was."""
+    id: str = attrs.field(default="", eq=False)
+    """With this, `load_checkpoint` finds it again on this host."""
+
+    @property
+    def head(self) -> Head | None:
+        """What the folder has checked out, or `None` outside git."""
+        return self.heads.get("")
+
+    def version_of(self, path: str) -> FileVersion | None:
+        """Return the file at this path, or `None` if there is none or it is ignored."""
+        return self.files.get(path)
+
+    def ignores(self, path: str) -> bool:
+        """Return whether the path is an ignored entry, or lies in one."""
+        ignored = self.ignored
+        return path in ignored or "/" in ignored or any(folder in ignored for folder in _folders_above(path))
+
+    def may_have(self, name: str) -> bool:
+        """Return whether this file, or this folder whose name ends with `/`, exists or lies in an ignored folder."""
+        return name in self.files or self.ignores(name) or (name.endswith("/") and name in self._folders)
+
+    @functools.cached_property
+    def _folders(self) -> set[str]:
+        innermost = {name[: name.rfind("/") + 1] for name in (*self.files, *self.ignored)}
+        return {folder for name in innermost for folder in _folders_above(name)}
+
+
+def _folders_above(path: str) -> Iterator[str]:
+    """Yield `a/` and `a/b/` for `a/b/c`."""
+    end = path.find("/")
+    while end >= 0:
+        yield path[: end + 1]
+        end = path.find("/", end + 1)
+
+
+def differing_paths(before: Mapping[str, FileVersion], after: Mapping[str, FileVersion]) -> list[str]:
+    """Return the paths that have another version in `after`, or are in only one of the two."""
+    if before is after:
+        return []
+    changed = [path for path, version in after.items() if before.get(path) != version]
+    return sorted([*changed, *(before.keys() - after.keys())])
+
+
+def changed_paths(before: Checkpoint, after: Checkpoint) -> list[str]:
+    """Return the files that were made, changed or removed, in git or outside it.
+
+    A file that only one of the checkpoints ignores is not among them. An edit of `.gitignore` neither makes nor removes
+    `.env`, so it must not bring that file into the journal, nor have an undo delete it.
+    """
+    return [
+        path
+        for path in differing_paths(before.files, after.files)
+        if (path in before.files or not before.ignores(path)) and (path in after.files or not after.ignores(path))
+    ]
+
+
+def change_between(before: Checkpoint, after: Checkpoint) -> Change:
+    """Return what happened between two checkpoints of a folder. `commits.with_commits` adds new commits and tags."""
+    appeared = [name for name in after.ignored - before.ignored if name != "/" and not before.may_have(name)]
+    vanished = [name for name in before.ignored - after.ignored if name != "/" and not after.may_have(name)]
+    files = {}
+    if before.head and after.head:
+        files = {
+            path: FileEdit(before.version_of(path), after.version_of(path)) for path in changed_paths(before, after)
+        }
+    elif before.head or after.head:  # A repository came or went, so the versions of a file cannot be compared.
+        appeared += [path for path in after.files if not before.may_have(path)]
+        vanished += [path for path in before.files if not after.may_have(path)]
+    else:
+        for path in changed_paths(before, after):
+            if path in after.files:
+                appeared.append(path)
+            else:
+                vanished.append(path)
+    heads = {
+        path: HeadMove(before.heads.get(path, NO_HEAD), head)
+        for path, head in after.heads.items()
+        if head != before.heads.get(path) and not before.ignores(f"{path}/")
+    }
+    return Change(files, heads, tuple(sorted(appeared)), tuple(sorted(vanished)))
