@@ -194,6 +194,11 @@ class CurrentStep:
         return self._node.start.name
 
     @property
+    def index(self) -> int:
+        """The step's number in its run."""
+        return self._node.index
+
+    @property
     def idempotency_key(self) -> str:
         """A string that is the same on every attempt of this step, and on no other step."""
         return self._state.node_id(self._node)

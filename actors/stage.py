@@ -6,7 +6,7 @@ after a crash, so there is one way to continue and not two.
 
 import enum
 import functools
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from typing import assert_never
 
@@ -16,6 +16,7 @@ import trio
 from atomic.actors.activity import Activity
 from atomic.actors.allowance import Allowance
 from atomic.actors.background import act_on_task, list_tasks
+from atomic.actors.confinement import RunConfinement
 from atomic.actors.core import Actor, Later, Watched, lone
 from atomic.actors.journal_writer import in_thread
 from atomic.actors.lifecycle import Stopping
@@ -31,11 +32,10 @@ from atomic.agent.protocol import Agent, AgentOptions, Answer, BudgetSpent, Inco
 from atomic.agent.services import Services
 from atomic.agent.toolbox import as_tool, is_wanted
 from atomic.journal import mail
-from atomic.journal.events import Posted, Spent, StageConfigured, StageSetup, Steered, Warned
+from atomic.journal.events import Posted, Spent, StageConfigured, StageSetup, Steered
 from atomic.journal.state import Node
 from atomic.journal.step_data import Quote
 from atomic.models.protocol import Request, RequestPhase, Reservation
-from atomic.sandbox.confinement import Sandbox
 from atomic.system.folders import run_output_folder
 from atomic.values.errors import AtomicError, Blocked, StageFailed, WorkflowRunControlError
 from atomic.values.questions import Question
@@ -238,9 +238,10 @@ class StageActor(Actor[StageMessage]):
         await recorder.flushed()
         history = await in_thread(log.store.read, state.run_id, node.index)
         self._entry_count = len(history)
-        if ("sandbox", "") not in state.warnings and self._options.agent is None:
-            await self._warn_if_unconfined()
-        given = self._options
+        confinement = RunConfinement(recorder, self._activity, services)
+        given = attrs.evolve(self._options, on_refusal=confinement.report)
+        if given.agent is None and is_wanted("bash", given, services):
+            await confinement.require(given.cwd, given.sandbox, given.network)
         if log.store.location != ":memory:":  # Nothing could ever delete the files of a run that is not stored.
             given = attrs.evolve(given, output_folder=run_output_folder(state.run_id))
         share = self._mail = StageMail(log, node, mail.group_of(state, node), recorder.clock)
@@ -258,14 +259,6 @@ class StageActor(Actor[StageMessage]):
                 yield agent
             finally:
                 self._agent = None
-
-    async def _warn_if_unconfined(self) -> None:
-        options, services = self._options, self._services
-        if not is_wanted("bash", options, services):
-            return
-        shortfall = await in_thread(lambda: Sandbox(services.settings, options.cwd, (), options.sandbox).shortfall)
-        if shortfall:
-            self._recorder.record(Warned(self._recorder.clock(), "sandbox", shortfall))
 
     async def _work(self, agent: Agent, job: PromptJob) -> None:
         answer = None
@@ -368,6 +361,7 @@ def _setup_of(options: AgentOptions) -> StageSetup:
         permissions=options.permissions,
         group=options.group,
         secrets=tuple(options.secrets),
+        network=tuple(options.network) if isinstance(options.network, Sequence) else options.network,
     )
 
 

@@ -48,6 +48,9 @@ async def open_native(
                 services,
                 options.cwd,
                 options.sandbox,
+                network=options.network,
+                on_refusal=options.on_refusal,
+                ask=owner.ask,
                 env=options.env,
                 readable=options.readable,
                 secrets=options.secrets,
@@ -118,4 +121,4 @@ def _needs_mcp(options: AgentOptions, builtins: toolbox.Builtins) -> bool:
 def _web_tools(options: AgentOptions, services: Services) -> list[Tool]:
     if not any(toolbox.is_wanted(name, options, services) for name in ("web_fetch", "web_search")):
         return []
-    return web_tools(services.settings)
+    return web_tools(services.settings, options.network, options.on_refusal)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from atomic.agent.events import AgentEvent
     from atomic.agent.tools.protocol import Tool
     from atomic.models.protocol import Effort, Model, Request, RequestPhase, Reservation
+    from atomic.sandbox.allow_list import HostRefused
 
 
 @attrs.frozen(kw_only=True)
@@ -42,6 +43,10 @@ class AgentOptions:
     """Tools that the agent has no use for at first. Each is listed once a prompt or a message names it."""
     mcp: Json = None
     sandbox: bool | Literal["required"] | None = None
+    network: bool | Sequence[str] | None = None
+    """What its shell and web tools may reach. `None` follows the settings."""
+    on_refusal: "Callable[[HostRefused], None] | None" = None
+    """Is told of each host that they are refused."""
     secrets: Sequence[str] = ()
     """The names of the secret variables that its shell is given."""
     output_folder: Path | None = None

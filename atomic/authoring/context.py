@@ -84,7 +84,13 @@ class SharedByContexts:
         self.fingerprints = Fingerprints(deps)
         watch_writing = functools.partial(parts.services.before_writing, parts)
         self.tools = Tools(
-            self.steps, parts.recorder, parts.lifecycle, parts.services, self.fingerprints, watch_writing
+            self.steps,
+            parts.recorder,
+            parts.lifecycle,
+            parts.activity,
+            parts.services,
+            self.fingerprints,
+            watch_writing,
         )
         self.workflows = WorkflowCalls(parts, self.steps, self.tools, self.fingerprints, source)
         self.gates = Gates(self.steps, parts.recorder, parts.lifecycle, parts.calls, parts.widgets)
@@ -253,7 +259,7 @@ class Context:
             command: A list of words, which is run directly, or a string, which the shell interprets. Use a list for
                 anything that holds text from an input or a model.
             failure_mode: `return` gives an `Outcome`, with the result or the error, instead of raising the error.
-            options: `check`, `cwd`, `env`, `input`, `sandbox`, and those of `tool`. See `ShellOptions`.
+            options: `check`, `cwd`, `env`, `input`, `sandbox`, `network`, and those of `tool`. See `ShellOptions`.
 
         Raises:
             ShellFailed: The exit status was not 0, and `check` is not false.

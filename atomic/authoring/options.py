@@ -43,6 +43,8 @@ class ShellOptions(ToolOptions, total=False):
     """Text for its standard input."""
     sandbox: bool | Literal["required"] | None
     """Whether to confine it as an agent's shell is. By default it has the user's own rights."""
+    network: bool | Sequence[str] | None
+    """What it may reach, as for a stage. Giving this confines the command."""
 
 
 class StageOptions(TypedDict, total=False):
@@ -80,6 +82,8 @@ class StageOptions(TypedDict, total=False):
     """Whether it works in a git worktree of its own."""
     sandbox: bool | Literal["required"] | None
     """Whether it is confined. The default comes from the settings."""
+    network: bool | Sequence[str] | None
+    """What it may reach: everything, nothing, or a list of hosts and presets. The default comes from the settings."""
     secrets: Sequence[str]
     """The names of secret variables to give its shell, which otherwise lacks them. Their values are masked."""
     group: str | None

@@ -27,6 +27,7 @@ from atomic.journal.selectors import find_step
 from atomic.journal.state import Node, RunState
 from atomic.journal.statuses import StepStatus
 from atomic.journal.step_data import PromptRecipe, PromptResult
+from atomic.sandbox.allow_list import check_network
 from atomic.sandbox.environment import check_secrets
 from atomic.values.budget import Budget
 from atomic.values.checking import check
@@ -47,6 +48,7 @@ _OPTION_TYPES: dict[str, Any] = {
     "reads": list[Path],
     "worktree": bool,
     "sandbox": bool | Literal["required"] | None,
+    "network": bool | list[str] | None,
     "secrets": list[str],
     "group": str | None,
     "budget": Budget | None,
@@ -83,6 +85,7 @@ def _checked_options(name: str, options: StageOptions) -> dict[str, Any]:
     for option in _OPTION_TYPES.keys() & checked.keys():
         checked[option] = check(checked[option], _OPTION_TYPES[option], f"Stage {name!r}: {option}")
     check_secrets(checked.get("secrets", ()), f"Stage {name!r}: secrets")
+    check_network(checked.get("network"), f"Stage {name!r}: network")
     if checked.get("max_turns") is not None:
         whole(checked["max_turns"], "max_turns", 1)
     if checked.get("timeout") is not None:

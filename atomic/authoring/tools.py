@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from atomic.actors.branch import current_branch
+from atomic.actors.activity import Activity
+from atomic.actors.branch import current_branch, current_step
 from atomic.actors.lifecycle import RunLifecycle
 from atomic.actors.recorder import RunRecorder
 from atomic.actors.steps import Steps, value_of
@@ -45,6 +46,19 @@ def _policy(options: ToolOptions) -> ToolPolicy:
     )
 
 
+def _network_of(name: str, options: ShellOptions) -> bool | list[str] | None:
+    """Return a shell step's `network` option. Raises `InvalidInput` if it is wrong, or could not be kept to."""
+    if options.get("network") is None:
+        return None
+    from atomic.sandbox.allow_list import check_network  # A workflow without commands never loads this.
+
+    network: bool | list[str] = check(options["network"], bool | list[str], f"Step {name!r}: network")
+    check_network(network, f"Step {name!r}: network")
+    if options.get("sandbox") is False:
+        raise InvalidInput(f"Step {name!r}: network needs the sandbox, so it cannot go with sandbox=False.")
+    return network
+
+
 def asked_of(function: Callable[..., Any], args: tuple[object, ...], codec: LenientCodec) -> Json:
     """Return a call's encoded arguments, with those that a `partial` holds, or `None` if it has none."""
     keywords: dict[str, object] = {}
@@ -76,6 +90,7 @@ class Tools:
         steps: Steps,
         recorder: RunRecorder,
         lifecycle: RunLifecycle,
+        activity: Activity,
         services: Services,
         fingerprints: Fingerprints,
         watch_writing: WatchWriting,
@@ -83,6 +98,7 @@ class Tools:
         self._steps = steps
         self._recorder = recorder
         self._lifecycle = lifecycle
+        self._activity = activity
         self._services = services
         self._fingerprints = fingerprints
         self._watch_writing = watch_writing
@@ -161,16 +177,20 @@ class Tools:
         folder = cwd / (options.get("cwd") or "")
         variables = check(options.get("env") or {}, dict[str, str], "env")
         text = options.get("input")
+        sandbox = options.get("sandbox")
+        network = _network_of(name, options)
 
         async def run() -> ShellResult:
-            from atomic.sandbox.confinement import Sandbox  # A workflow without commands never loads these.
+            from atomic.actors.confinement import RunConfinement  # A workflow without commands never loads these.
             from atomic.system.processes import shell_argv
             from atomic.workspace.worktree_environment import environment_in
 
             argv = shell_argv(words)
-            if sandbox := options.get("sandbox"):
-                confined = Sandbox(services.settings, folder, services.hidden, sandbox)
-                done = await confined.run(services.processes, argv, env=variables, input=text)
+            if sandbox or network is not None:
+                confinement = RunConfinement(self._recorder, self._activity, services)
+                done = await confinement.run(
+                    current_step().index, argv, folder, mode=sandbox or True, network=network, env=variables, input=text
+                )
             else:
                 env = environment_in(folder, os.environ) | variables
                 done = await services.processes.run(argv, cwd=folder, env=env, input=text)
@@ -181,7 +201,8 @@ class Tools:
 
         policy: Any = {key: value for key, value in options.items() if key in ToolOptions.__annotations__}
         asked = LenientCodec().encode(words if text is None else {"command": words, "input": text})
-        settings = (WRITES, place_of(state, folder), variables, options.get("check", True), options.get("sandbox"))
+        confined_by = sandbox if network is None else (sandbox, network)
+        settings = (WRITES, place_of(state, folder), variables, options.get("check", True), confined_by)
         return await self.call(name, asked, run, (), mode, policy, settings)
 
 

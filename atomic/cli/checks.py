@@ -106,7 +106,10 @@ def _sandbox(settings: Settings) -> Iterator[Finding]:
     elif sandbox.shortfall:
         yield Finding("warning", sandbox.shortfall)
     else:
-        yield Finding("ok", f"{sandbox.mechanism}, with the network {'on' if sandbox.network else 'off'}.")
+        network = "on" if sandbox.network else "off"
+        if sandbox.allowed and sandbox.allowed.entries:
+            network = f"limited to {', '.join(sandbox.allowed.entries)}"
+        yield Finding("ok", f"{sandbox.mechanism}, with the network {network}.")
 
 
 def _git(_: Settings) -> Iterator[Finding]:

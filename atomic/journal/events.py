@@ -165,6 +165,7 @@ class StageSetup(msgspec.Struct, frozen=True, omit_defaults=True):
     permissions: Json = None
     group: str | None = None
     secrets: tuple[str, ...] = ()
+    network: bool | tuple[str, ...] | None = None
 
 
 class StageConfigured(BaseEvent, tag="stage_configured"):

@@ -6,6 +6,7 @@ import fcntl
 import functools
 import os
 import stat
+from collections.abc import Sequence
 from pathlib import Path
 
 from atomic.sandbox.policy import Access, Policy, real
@@ -24,10 +25,13 @@ def probe() -> list[str]:
     return [system_program("bwrap"), *_ISOLATION, "--ro-bind", "/", "/", *_DEVICES, "/bin/sh", "-c", ":"]
 
 
-def prefix(policy: Policy) -> list[str]:
-    """Return the words to put before a command so that it runs under the policy."""
-    words = [system_program("bwrap"), *_ISOLATION]
-    if not policy.network:
+def prefix(policy: Policy, join_network: Sequence[str] = ()) -> list[str]:
+    """Return the words to put before a command so that it runs under the policy.
+
+    `join_network` is the words that enter a private network, which the command then has in place of none.
+    """
+    words = [*join_network, system_program("bwrap"), *_ISOLATION]
+    if not policy.network and not join_network:
         words.append("--unshare-net")
     last: list[str] = []  # A hidden folder becomes read-only only after the mounts inside it are made.
     for access, source, path in mounts(policy):
@@ -42,6 +46,8 @@ def prefix(policy: Policy) -> list[str]:
             last += ["--remount-ro", str(path)]
         else:
             words += ["--ro-bind", "/dev/null", str(path)]
+    for device in policy.devices:
+        words += ["--dev-bind-try", str(device), str(device)]
     return [*words, *last, "--"]
 
 

@@ -6,28 +6,37 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
-import attrs
 import trio
 
 from atomic.sandbox import bubblewrap, landlock, landlock_rules, seatbelt
-from atomic.sandbox.credentials import hugging_face_tokens
+from atomic.sandbox.allow_list import HostRefused, Network
+from atomic.sandbox.credentials import hugging_face_tokens, uv_tools
 from atomic.sandbox.env_files import find_env_files, remember_env_file
-from atomic.sandbox.environment import AgentEnvironment, check_secrets
+from atomic.sandbox.environment import AgentEnvironment
 from atomic.sandbox.git_guard import GitGuard
+from atomic.sandbox.hints import hints_for
 from atomic.sandbox.policy import Policy, SandboxUnavailable, build_policy, real
+from atomic.sandbox.setting import Mode, SandboxSetting
 from atomic.sandbox.workflow_places import configured_places
 from atomic.system.processes import Command, Finished, Processes, shell_argv, succeeds
 from atomic.system.sockets import socket_folder
-from atomic.values.errors import InvalidConfig, InvalidInput
+from atomic.values.errors import Blocked, InvalidInput
+from atomic.values.reasons import first_error
 from atomic.values.secrets import hide_keys
-from atomic.values.settings import Layer, Settings, agent_dir, atomic_home, find_project
-from atomic.values.spelling import did_you_mean
+from atomic.values.settings import Settings, agent_dir, atomic_home, find_project
 from atomic.workspace.worktree_environment import environment_in
 
+if TYPE_CHECKING:
+    from atomic.sandbox.private_network import PrivateNetwork
+
 Mechanism: TypeAlias = Literal["bubblewrap", "landlock", "seatbelt"]
-Mode: TypeAlias = bool | Literal["required"]
+
+_INSTALL = "Install bubblewrap (apt install bubblewrap), and allow it to use user namespaces."
+_HINTED_CHARACTERS = 20_000
+_MOST_REFUSALS = 10
+"""How many refused hosts one command's result names."""
 
 
 @functools.cache
@@ -42,39 +51,7 @@ def mechanism() -> Mechanism | None:
     return None
 
 
-@attrs.frozen
-class _SandboxSetting:
-    """This is the `sandbox` key of one layer of settings. A field is None where the layer does not set it."""
-
-    mode: bool | Literal["required"] | None = None
-    network: bool | None = None
-    strict: bool | None = None
-    writable: Sequence[Path] = ()
-    hidden: Sequence[Path] = ()
-    readable: Sequence[Path] = ()
-    secrets: Sequence[str] = ()
-
-    @classmethod
-    def of(cls, layer: Layer) -> "_SandboxSetting":
-        """Return the layer's setting with its paths made absolute, or raise `InvalidConfig`."""
-        written = layer.values.get("sandbox")
-        if not isinstance(written, dict):
-            return cls(layer.get("sandbox", Mode))
-        known = attrs.fields_dict(cls)
-        for key in written.keys() - known.keys():
-            raise InvalidConfig(f"{layer.source}: sandbox has no setting {key!r}.{did_you_mean(key, known)}")
-        found: _SandboxSetting = layer.get("sandbox", cls)
-        try:
-            check_secrets(found.secrets, "sandbox.secrets")
-        except InvalidInput as error:
-            raise InvalidConfig(f"{layer.source}: {error}") from None
-
-        def absolute(paths: Sequence[Path]) -> list[Path]:
-            return [layer.base / os.path.expanduser(path) for path in paths]
-
-        return attrs.evolve(
-            found, writable=absolute(found.writable), hidden=absolute(found.hidden), readable=absolute(found.readable)
-        )
+_forget_mechanism = mechanism.cache_clear
 
 
 class Sandbox:
@@ -87,12 +64,15 @@ class Sandbox:
         hidden: Sequence[Path] = (),
         mode: Mode | None = None,
         *,
+        network: Network | None = None,
+        on_refusal: Callable[[HostRefused], None] | None = None,
         readable: Callable[[], Iterable[Path]] = tuple,
         secrets: Sequence[str] = (),
         protected: Callable[[], Iterable[Path]] = tuple,
     ) -> None:
-        """Make the sandbox for an agent that works in `cwd`. A `mode` of None follows the settings.
+        """Make the sandbox for an agent that works in `cwd`. A `mode` or `network` of None follows the settings.
 
+        `on_refusal` is told of each connection that the network's allow-list refuses.
         `hidden` gives places that may not be read, and `readable` gives exceptions inside hidden folders.
         `secrets` names variables that commands are given, beside those of the setting `sandbox.secrets`.
         `protected` gives places that may not be written. The file tools keep to that even with the sandbox off.
@@ -101,22 +81,30 @@ class Sandbox:
         """
         if not (mode is None or isinstance(mode, bool) or mode == "required"):
             raise InvalidInput(f"sandbox must be True, False or 'required', not {mode!r}.")
-        self._layers = [_SandboxSetting.of(layer) for layer in settings.layers]
+        self._setting = SandboxSetting.of(settings)
         self._settings = settings
         self._cwd = cwd
         self._hidden = hidden
         self._readable = readable
         self._protected = protected
-        self.secrets = [*secrets, *(name for layer in self._layers for name in layer.secrets)]
+        self.secrets = [*secrets, *self._setting.secrets]
         self._guard: GitGuard | None = None
         self._withdraw_cleanup: Callable[[], None] | None = None
         self._hint: str | None = None
         """What to tell the agent when a command first fails. It is empty once it has been given."""
-        configured = next((layer.mode for layer in self._layers if layer.mode is not None), True)
-        self.mode: Mode = configured if mode is None else mode
-        if self.mode and configured == "required":
+        self.mode: Mode = self._setting.mode if mode is None else mode
+        if self.mode and self._setting.mode == "required":
             self.mode = "required"  # A caller's `True` does not weaken the user's setting.
-        self.network = next((layer.network for layer in self._layers if layer.network is not None), True)
+        self.network: Network = self._setting.network if network is None else network
+        if mode is False and network is None:
+            self.network = True  # The setting is for confined commands, and the caller has asked for none.
+        self._network_was_asked = network not in (None, True)
+        self.allowed = self._setting.allow_list(self.network)
+        """The hosts that commands may reach, or None if they may reach all."""
+        self._on_refusal = on_refusal
+        self._untold_refusals: dict[str, None] = {}
+        self._private_network: PrivateNetwork | None = None
+        self._network_lock = trio.Lock()
         if self.mode == "required" and self.shortfall:
             raise SandboxUnavailable(f"The sandbox is required. {self.shortfall}")
 
@@ -129,19 +117,43 @@ class Sandbox:
     def _landlock_guard(self) -> landlock_rules.Guard:
         if landlock_rules.can_mount():
             return "mounts"
-        strict = next((layer.strict for layer in self._layers if layer.strict is not None), True)
-        return "narrow" if strict else "none"
+        return "narrow" if self._setting.strict else "none"
 
     @property
     def shortfall(self) -> str | None:
         """Return a warning for the user if the sandbox is on and this machine cannot keep all of its promises."""
-        advice = " Install bubblewrap, and allow it to use user namespaces." if sys.platform == "linux" else ""
+        advice = f" {_INSTALL}" if sys.platform == "linux" else ""
         if self.mechanism == "landlock":
-            gaps = "; ".join(landlock_rules.gaps(self.network, self._landlock_guard))
+            gaps = "; ".join(landlock_rules.gaps(self.network is True, self._landlock_guard))
             return f"This machine offers only Landlock, so {gaps}.{advice}"
         if self.mode and not self.mechanism:
-            return f"This machine offers no sandbox, so the shell is not confined.{advice}"
+            return f"This machine offers no sandbox, so no agent can use its shell.{advice}"
         return None
+
+    def require(self) -> None:
+        """Return only if commands will be confined as was asked, or the user has turned the sandbox off. It blocks.
+
+        Raises `SandboxUnavailable` if the network cannot be limited here, and `Blocked` if there is no sandbox at all.
+        """
+        if self.mode and not self.mechanism:
+            _forget_mechanism()  # The user may have installed one since.
+        is_list = not isinstance(self.network, bool)
+        if not self.mode and (is_list or self._network_was_asked):
+            raise SandboxUnavailable("The network cannot be limited, because the sandbox is turned off.")
+        if is_list and self.mechanism != "bubblewrap":
+            advice = _INSTALL if sys.platform == "linux" else "Set network to true or false."
+            raise SandboxUnavailable(f"A list of hosts for the network needs Linux and bubblewrap. {advice}")
+        if not self.mode or self.mechanism:
+            return
+        if self._network_was_asked:
+            raise SandboxUnavailable(f"The network cannot be turned off. {self.shortfall}")
+        # The settings are read again, since a worker or the app outlasts the user's change to them.
+        if SandboxSetting.of(Settings.load(self._settings.project)).mode and self._setting.mode:
+            raise Blocked(
+                "no_sandbox",
+                f"{self.shortfall}\nOr let agents run commands with all of your rights: "
+                "atomic config set sandbox.mode false",
+            )
 
     @functools.cached_property
     def policy(self) -> Policy:
@@ -152,11 +164,12 @@ class Sandbox:
             named += [Path(path) for path in value.split(os.pathsep) if os.path.isabs(path)]
         policy = build_policy(
             self._cwd,
-            hidden=[*self._hidden, *(path for layer in self._layers for path in layer.hidden)],
-            writable=[path for layer in self._layers for path in layer.writable],
+            hidden=[*self._hidden, *self._setting.hidden],
+            writable=self._setting.writable,
             readable=[agent_dir() / "skills", *self._readable()],
-            lent=[*filter(os.path.exists, named), *(path for layer in self._layers for path in layer.readable)],
-            network=self.network,
+            lent=[*filter(os.path.exists, named), *self._setting.readable],
+            network=self.network is True,
+            devices=self._setting.devices,
         )
         # A place that holds the agent's whole folder is what the user has asked it to work on.
         loaded_code = [
@@ -189,6 +202,11 @@ class Sandbox:
         variables = environment_in(self._cwd, given, keep=self.secrets)
         if self.mechanism and any(self.policy.rules.get(real(path)) == "none" for path in hugging_face_tokens()):
             variables["HF_TOKEN_PATH"] = os.devnull  # Even a public download fails on a token that it may not read.
+        if self.mechanism and self.policy.rule_for(real(uv_tools()))[1] != "write":
+            # `uvx` takes a lock in this folder. The user's own holds programs that run outside the sandbox.
+            variables["UV_TOOL_DIR"] = str(self.policy.caches[0] / "atomic-sandbox/uv-tools")
+        if self._private_network:
+            variables |= self._private_network.variables(variables)
         return variables
 
     def wrap(self, argv: Command) -> list[str]:
@@ -209,7 +227,7 @@ class Sandbox:
             self._guard = GitGuard.over(self.policy)
         policy = self._guard.policy
         if self.mechanism == "bubblewrap":
-            return bubblewrap.prefix(policy) + command
+            return bubblewrap.prefix(policy, self._private_network.prefix if self._private_network else ()) + command
         if self.mechanism == "seatbelt":
             return seatbelt.prefix(policy) + command
         guard = self._landlock_guard
@@ -217,18 +235,34 @@ class Sandbox:
             self._hint = f"[Under this sandbox, {landlock_rules.NARROW}. The write tool can add files there.]\n"
         return landlock_rules.prefix(policy, guard) + command
 
-    async def confine(self, processes: Processes, command: Command) -> list[str]:
-        """Return the confined command to run. Await `disarm` when it has ended, and `aclose` after the last one."""
+    async def confine(self, processes: Processes, nursery: trio.Nursery, command: Command) -> list[str]:
+        """Return the confined command to run. Await `disarm` when it has ended, and `aclose` after the last one.
+
+        The proxy for a list of hosts starts in the first command's `nursery`, and serves until that is cancelled.
+        """
+        if self.allowed and not isinstance(self.network, bool):
+            from atomic.sandbox.private_network import serve_private_network  # Most agents have the whole network.
+
+            async with self._network_lock:
+                if not self._private_network:
+                    self._private_network = await nursery.start(serve_private_network, self.allowed, self._refuse)
         argv = await trio.to_thread.run_sync(self.wrap, command)
         if self._guard and not self._withdraw_cleanup:
             self._withdraw_cleanup = processes.clean_up_if_killed(GitGuard.__module__, self._guard.as_word())
         return argv
+
+    def _refuse(self, refusal: HostRefused) -> None:
+        if len(self._untold_refusals) < _MOST_REFUSALS:
+            self._untold_refusals[f"[{refusal}]\n"] = None
+        if self._on_refusal:
+            self._on_refusal(refusal)
 
     async def aclose(self) -> str:
         """Disarm a last time, return its notes, and withdraw the cleanup that would have run if Atomic were killed."""
         try:
             return await self.disarm()
         finally:
+            self._private_network = None
             if withdraw := self._withdraw_cleanup:
                 self._withdraw_cleanup = None
                 withdraw()
@@ -242,26 +276,35 @@ class Sandbox:
             notes = await trio.to_thread.run_sync(self._guard.after_command) if self._guard else ""
         return notes
 
-    def hint(self, exit_code: int | None) -> str:
-        """Return a note on a limit of the sandbox for the first command that fails, and otherwise ""."""
-        if not exit_code or not self._hint:
+    def explain(self, output: str, exit_code: int | None) -> str:
+        """Return notes on how the sandbox stood in the way of a command that printed this, or "" if it did not."""
+        if not self.mechanism:
             return ""
-        hint = self._hint
-        self._hint = ""
-        return hint
+        notes = "".join(self._untold_refusals)
+        self._untold_refusals.clear()
+        if exit_code and self._hint:
+            notes += self._hint
+            self._hint = ""
+        policy = self._guard.policy if self._guard else self.policy
+        is_list = not isinstance(self.network, bool)
+        return notes or hints_for(output[-_HINTED_CHARACTERS:], policy, failed=exit_code != 0, has_listed_hosts=is_list)
 
     async def run(
         self, processes: Processes, command: Command, *, env: Mapping[str, str], input: str | None = None
     ) -> Finished:
         """Run a command to its end with an agent's rights and environment, to which `env` adds.
 
-        The result has secrets masked, and the sandbox's notes at the end of its stderr.
+        Call `require` first. The result has secrets masked, and the sandbox's notes at the end of its stderr.
         """
-        argv = await self.confine(processes, command)
         try:
-            done = await processes.run(argv, cwd=self._cwd, env={**self.environment(), **env}, input=input)
+            async with trio.open_nursery() as nursery:
+                argv = await self.confine(processes, nursery, command)
+                done = await processes.run(argv, cwd=self._cwd, env={**self.environment(), **env}, input=input)
+                nursery.cancel_scope.cancel()
+        except BaseExceptionGroup as group:
+            raise first_error(group) from None
         finally:
             note = await self.aclose()
         stdout = hide_keys(done.stdout, also=self.secret_values())
         stderr = hide_keys(done.stderr, also=self.secret_values())
-        return Finished(done.exit_code, stdout, stderr + note + self.hint(done.exit_code))
+        return Finished(done.exit_code, stdout, stderr + note + self.explain(stdout + stderr, done.exit_code))

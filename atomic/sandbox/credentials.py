@@ -87,7 +87,7 @@ _SECRET_SETTING = (
 )
 
 
-def _places(names: Iterable[str]) -> list[str]:
+def places_of(names: Iterable[str]) -> list[str]:
     """Return where each of these is in the home folder, and also where a variable has moved it."""
     home = os.path.realpath(Path.home()).rstrip("/")
     moves = [(usual, os.environ[variable]) for variable, usual in _MOVED_BY.items() if os.environ.get(variable)]
@@ -103,7 +103,7 @@ def _places(names: Iterable[str]) -> list[str]:
 def hidden_credentials() -> list[Path]:
     """Return the files, folders and sockets that would let an agent act as the user. Most will not exist."""
     runtime = Path(os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}")
-    paths = [*map(Path, _places(_HIDDEN_PLACES)), *(runtime / name for name in _IN_RUNTIME_FOLDER)]
+    paths = [*map(Path, places_of(_HIDDEN_PLACES)), *(runtime / name for name in _IN_RUNTIME_FOLDER)]
     for variable in _NAMED_BY:
         paths += [Path(path) for path in os.environ.get(variable, "").split(os.pathsep) if path]
     paths += map(Path, glob.glob("/tmp/ssh-*/agent.*"))
@@ -113,7 +113,12 @@ def hidden_credentials() -> list[Path]:
 
 def hugging_face_tokens() -> list[Path]:
     """Return the places where Hugging Face's libraries may look for their token."""
-    return [*map(Path, _places([".cache/huggingface/token"]))]
+    return [*map(Path, places_of([".cache/huggingface/token"]))]
+
+
+def uv_tools() -> Path:
+    """Return the folder into which uv installs the user's tools."""
+    return Path(os.environ.get("UV_TOOL_DIR") or places_of([".local/share/uv/tools"])[-1])
 
 
 def remember_configured_secrets(cwd: Path) -> None:
@@ -121,7 +126,7 @@ def remember_configured_secrets(cwd: Path) -> None:
 
     That includes the settings of the repository around `cwd`, where a remote's address may hold a token.
     """
-    paths = [*_places(_MASKED_FILES), "/etc/pip.conf"]
+    paths = [*places_of(_MASKED_FILES), "/etc/pip.conf"]
     if repository := Repository.around(cwd):
         paths += [f"{repository.common}/config", f"{repository.root}/.npmrc"]
     for path in filter(os.path.isfile, paths):

@@ -101,7 +101,7 @@ def _grant_arguments(policy: Policy, guard: Guard, rules: list[tuple[Path, Acces
             arguments.extend([access, str(tree)])
 
     grant("read", Path("/"), hidden)
-    for path in (*map(Path, _DEVICES), *own):
+    for path in (*map(Path, _DEVICES), *policy.devices, *own):
         grant("write", path, closed)
     for path, access in rules:
         if access == "write":

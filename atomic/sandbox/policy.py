@@ -32,6 +32,8 @@ _CACHES = {
 _CACHE_VARIABLES = ("XDG_CACHE_HOME", "PIP_CACHE_DIR", "UV_CACHE_DIR", "npm_config_cache", "GOMODCACHE", "GOCACHE")
 _PUBLIC_SSH_FILES = ("config", "known_hosts", "*.pub")
 """What ssh needs of its folder to work through an ssh-agent that the user has lent."""
+_RESOLVER_SOCKETS = ("/run/systemd/resolve", "/run/nscd", "/run/avahi-daemon", "/run/dbus/system_bus_socket")
+"""These look names up for whoever asks, so a name could carry a secret out of a sandbox that has no network."""
 _SIDECAR = "(?:" + "|".join(map(fnmatch.translate, SIDECARS)) + ")"
 _GUARDED_NAME = r"(?i)(^|/)\.(atomic|git)(/|$)"
 
@@ -61,6 +63,11 @@ class Policy:
     """The package caches to make before a command runs, since it could not make them itself."""
     repository: Repository | None
     network: bool
+    """Whether it shares the machine's network."""
+    devices: Sequence[Path] = ()
+    """The devices that it may use, beside the likes of /dev/null."""
+    guarded: frozenset[Path] = frozenset()
+    """The places that are read-only because they decide what runs outside the sandbox."""
     absent_credentials: Sequence[Path] = ()
     """Places that held nothing when the policy was made. They are hidden too, if the user then logs in."""
 
@@ -96,7 +103,8 @@ class Policy:
         It never adds a right, since one of the paths may be a symlink to something hidden.
         """
         writable = [path for path in map(real, paths) if self.rule_for(path)[1] == "write"]
-        return attrs.evolve(self, rules={**self.rules, **dict.fromkeys(writable, "read")})
+        rules: dict[Path, Access] = {**self.rules, **dict.fromkeys(writable, "read")}
+        return attrs.evolve(self, rules=rules, guarded=self.guarded.union(writable))
 
     def pins(self) -> list[Path]:
         """Return the writable folders above a guarded path, which must not be renamed.
@@ -161,6 +169,7 @@ def build_policy(
     readable: Iterable[Path],
     lent: Sequence[Path],
     network: bool,
+    devices: Sequence[Path],
 ) -> Policy:
     """Return the policy for an agent that works in `cwd`.
 
@@ -192,6 +201,8 @@ def build_policy(
     known_caches = [home / name for names in _CACHES.values() for name in names]
     grant("write", [*caches, *known_caches, home / "Library/Caches"])
     grant("none", _service_sockets())
+    if not network:
+        grant("none", _RESOLVER_SOCKETS)
 
     allowed = [*map(real, lent)]
     places = hidden_credentials()
@@ -212,8 +223,8 @@ def build_policy(
     secret = [atomic_home(), agent_dir(), *hidden]
     grant("none", secret)
     grant("read", [path for path in readable if any(folder in path.parents for folder in secret)])
-    protect([find_project(cwd) / ".atomic", cwd / ".atomic", home / ".gitconfig", home / ".config/git"])
-    protect(repository.controls() if repository else [])
+    controls = [find_project(cwd) / ".atomic", cwd / ".atomic", home / ".gitconfig", home / ".config/git"]
+    controls += repository.controls() if repository else []
     allowed_prefixes = tuple(f"{path}/" for path in allowed)
     absent = [path for path in absent if not f"{path}/".startswith(allowed_prefixes)]
-    return attrs.evolve(policy, absent_credentials=absent)
+    return attrs.evolve(policy, absent_credentials=absent, devices=devices).protecting(controls)

@@ -38,6 +38,7 @@ _INHERITED_OPTIONS = (
     "tools",
     "excluded_tools",
     "sandbox",
+    "network",
     "permissions",
     "secrets",
 )

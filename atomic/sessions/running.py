@@ -85,9 +85,12 @@ async def run_chat(
 def _warn_if_unconfined(host: Host, options: AgentOptions, subscribers: Subscribers) -> None:
     """Report, when the agent first uses its shell, what this machine's sandbox cannot guarantee."""
 
+    def find_shortfall() -> str | None:
+        sandbox = Sandbox(host.settings, options.cwd, (), options.sandbox)
+        return sandbox.shortfall if sandbox.mechanism else None  # With no sandbox at all, the shell asks.
+
     async def check_sandbox() -> None:
-        shortfall = await in_thread(lambda: Sandbox(host.settings, options.cwd, (), options.sandbox).shortfall)
-        if shortfall:
+        if shortfall := await in_thread(find_shortfall):
             host.services.diagnose("sandbox", shortfall)
 
     def watch_for_shell(event: SessionEvent) -> None:

@@ -10,6 +10,8 @@ from typing import Any, Protocol
 import attrs
 
 from atomic.agent.concurrency import open_background_nursery
+from atomic.agent.protocol import AskPerson
+from atomic.agent.tools.consent import SandboxCheck
 from atomic.agent.tools.editing import Editing
 from atomic.agent.tools.file_access import FileAccess
 from atomic.agent.tools.function import function_tool
@@ -18,10 +20,12 @@ from atomic.agent.tools.reading import ReadingTools
 from atomic.agent.tools.searching import Searching
 from atomic.agent.tools.shell import Shell
 from atomic.agent.tools.tasks import Tasks
-from atomic.sandbox.confinement import Mode, Sandbox
+from atomic.sandbox.allow_list import HostRefused, Network
+from atomic.sandbox.confinement import Sandbox
 from atomic.sandbox.credentials import remember_configured_secrets
 from atomic.sandbox.environment import SEARCH_KEY_VARIABLES, AgentEnvironment
 from atomic.sandbox.policy import real
+from atomic.sandbox.setting import Mode
 from atomic.sandbox.workflow_places import workflow_places
 from atomic.system.folders import chat_output_folder
 from atomic.system.processes import Processes
@@ -114,6 +118,9 @@ async def open_coding_tools(
     cwd: Path,
     sandbox: Mode | None = None,
     *,
+    network: Network | None = None,
+    on_refusal: Callable[[HostRefused], None] | None = None,
+    ask: AskPerson | None = None,
     env: Mapping[str, str] | None = None,
     readable: Sequence[Path] = (),
     secrets: Sequence[str] = (),
@@ -125,7 +132,8 @@ async def open_coding_tools(
     `env` is added to the shell's environment. `readable` names what it may reach inside a hidden folder, such as its
     stage's own socket. `secrets` names the secret variables that the shell is given. `output_folder` keeps long output,
     which otherwise lasts only as long as the block. Without `may_change_workflows`, nothing may be written where
-    workflows are loaded from.
+    workflows are loaded from. `on_refusal` is told of each host that `network` keeps from the shell. On a machine
+    with no sandbox, `ask` asks the user whether commands may run without one.
     """
     _remember_secrets(services.settings, services.api_keys, cwd)
     logs = output_folder or chat_output_folder(f"unsaved-{os.urandom(8).hex()}")
@@ -134,13 +142,16 @@ async def open_coding_tools(
         cwd,
         services.hidden,
         sandbox,
+        network=network,
+        on_refusal=on_refusal,
         readable=lambda: [*readable, logs, *services.packages()],
         secrets=secrets,
         protected=lambda: [] if may_change_workflows else workflow_places(services.settings, services.packages()),
     )
     files = FileAccess(real(cwd), confinement)
     async with open_background_nursery() as nursery:
-        tasks = Tasks(files.cwd, confinement, services.processes, nursery, logs, env or {})
+        check = SandboxCheck(confinement, ask)
+        tasks = Tasks(files.cwd, confinement, check, services.processes, nursery, logs, env or {})
         try:
             yield CodingTools(_make_tools(files, tasks, services.processes), tasks)
         finally:

@@ -11,6 +11,7 @@ import attrs
 import trio
 
 from atomic.agent.tools.command_output import CommandOutput
+from atomic.agent.tools.consent import SandboxCheck
 from atomic.sandbox.confinement import Sandbox
 from atomic.system.groups import ProcessGroup, read_until
 from atomic.system.processes import Processes
@@ -87,6 +88,7 @@ class Tasks:
 
     _cwd: Path
     _sandbox: Sandbox
+    _sandbox_check: SandboxCheck
     _processes: Processes
     _nursery: trio.Nursery
     _output_folder: Path
@@ -207,13 +209,14 @@ class Tasks:
     async def _check_sandbox(self, task: ShellTask) -> None:
         """Disable any git hooks that the command added, and add the sandbox's notes to its output."""
         note = await self._sandbox.disarm()
-        note += self._sandbox.hint(task.exit_code)
+        note += self._sandbox.explain(task.output.text(), task.exit_code)
         if note:
             await task.output.add(note.encode())
 
     async def _run(self, task: ShellTask) -> Status:
+        await self._sandbox_check.require()
         async with self._processes.open(
-            await self._sandbox.confine(self._processes, task.command),
+            await self._sandbox.confine(self._processes, self._nursery, task.command),
             cwd=self._cwd,
             env={**self._sandbox.environment(), **_NO_TERMINAL_ENV, **self._env},
             stdin=subprocess.PIPE if task.background else subprocess.DEVNULL,

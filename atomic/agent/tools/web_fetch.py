@@ -1,6 +1,7 @@
 """Fetches one page for an agent, and turns it into Markdown.
 
-An agent may fetch only from the public internet, and from what the user lists in the setting `web.allow`.
+An agent may fetch only from the public internet, and from what the user lists in the setting `web.allow`. If it
+has an allow-list for the network, that list decides in their place.
 """
 
 import contextlib
@@ -18,6 +19,8 @@ from markdownify import MarkdownConverter
 
 from atomic.agent.tools.images import image_of
 from atomic.agent.tools.protocol import Output, ToolError
+from atomic.sandbox.addresses import addresses_of, innermost_address, is_public
+from atomic.sandbox.allow_list import AllowList
 from atomic.system.certificates import trusted_certificates
 from atomic.values import limits
 from atomic.values.reasons import reason
@@ -29,11 +32,6 @@ _HEADERS = {"User-Agent": "Atomic (coding agent)", "Accept": "text/markdown, tex
 _NOT_CONTENT = ("script", "style", "template", "svg", "iframe", "nav", "title")
 _LONGEST_NUMBERED_LIST = 200
 
-_PUBLIC_V6 = ipaddress.ip_network("2000::/3")
-_NAT64 = ipaddress.ip_network("64:ff9b::/96")
-# Clouds serve their machines' own data here, and `is_global` does not know it.
-_CLOUD_INTERNAL = (ipaddress.ip_network("192.0.0.0/24"), ipaddress.ip_network("168.63.129.16/32"))
-
 
 @attrs.frozen
 class _Page:
@@ -43,7 +41,7 @@ class _Page:
     """Longer than `limits.DOWNLOAD_BYTES` only if the rest was left unread."""
 
 
-async def fetch(settings: Settings, url: str, offset: int) -> Output:
+async def fetch(settings: Settings, listed: AllowList | None, url: str, offset: int) -> Output:
     """Return an image, or the text of a page from the character at `offset` on. Raises `ToolError` if it cannot."""
     if offset < 0:
         raise ToolError("offset cannot be negative.")
@@ -52,7 +50,7 @@ async def fetch(settings: Settings, url: str, offset: int) -> Output:
         address = f"https://{address}"
     try:
         with trio.fail_after(limits.DOWNLOAD_SECONDS):
-            page = await _follow_redirects(httpx2.URL(address), settings.get("web.allow", list[str], []))
+            page = await _follow_redirects(httpx2.URL(address), listed, settings.get("web.allow", list[str], []))
     except trio.TooSlowError:
         raise ToolError(f"{url} did not finish loading in {limits.DOWNLOAD_SECONDS} seconds.") from None
     except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
@@ -65,51 +63,44 @@ async def fetch(settings: Settings, url: str, offset: int) -> Output:
 
 def is_allowed(host: str, address: str, allow: Sequence[str] = ()) -> bool:
     """Tell whether an agent may fetch from `host` at this IP address. `allow` holds names, addresses and networks."""
-    ip = _innermost_address(address)
+    ip = innermost_address(address)
     for entry in allow:
         with contextlib.suppress(ValueError):
             if ip in ipaddress.ip_network(entry, strict=False):
                 return True
         if entry.lower().rstrip(".") == host.lower().rstrip("."):
             return True
-    if ip.version == 6 and ip not in _PUBLIC_V6:
-        return False
-    if any(ip in network for network in _CLOUD_INTERNAL):
-        return False
-    return ip.is_global and not ip.is_multicast
+    return is_public(address)
 
 
-def _innermost_address(address: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
-    """Return the IPv4 address that an IPv6 one carries, if it carries one, and otherwise the address itself."""
-    ip = ipaddress.ip_address(address)
-    if isinstance(ip, ipaddress.IPv4Address):
-        return ip
-    if ip in _NAT64:
-        return ipaddress.IPv4Address(ip.packed[-4:])
-    return ip.ipv4_mapped or ip.sixtofour or ip
-
-
-async def _allowed_addresses(host: str, allow: Sequence[str]) -> list[str]:
-    """Return the host's allowed addresses. Connect to these, because the name may lead elsewhere the next time."""
+async def _allowed_addresses(url: httpx2.URL, listed: AllowList | None, allow: Sequence[str]) -> list[str]:
+    """Return the addresses at which the URL's host may be reached. Raises `ToolError` or `HostRefused`."""
+    host = url.raw_host.decode()
     try:
-        answers = await trio.socket.getaddrinfo(host, None, type=trio.socket.SOCK_STREAM)
-    except (OSError, UnicodeError) as error:
+        if listed:
+            return await listed.addresses(host, port_of(url))
+        addresses = await addresses_of(host)
+    except OSError as error:
         raise ToolError(f"Cannot find the host {host}: {error}") from None
-    addresses = dict.fromkeys(str(socket_address[0]) for *_, socket_address in answers)
     allowed = [address for address in addresses if is_allowed(host, address, allow)]
     if not allowed:
         raise ToolError(f"{host} is not on the public internet. Only the user can allow it, in the setting web.allow.")
     return allowed
 
 
+def port_of(url: httpx2.URL) -> int:
+    """Return the port to which a request for an http or https URL goes."""
+    return url.port or (443 if url.scheme == "https" else 80)
+
+
 # Downloading.
 
 
-async def _follow_redirects(url: httpx2.URL, allow: Sequence[str]) -> _Page:
+async def _follow_redirects(url: httpx2.URL, listed: AllowList | None, allow: Sequence[str]) -> _Page:
     for _ in range(limits.DOWNLOAD_REDIRECTS + 1):
         if url.scheme not in ("http", "https") or not url.host or (url.port or 0) not in range(2**16):
             raise ToolError(f"{url} is not an http or https address.")
-        addresses = await _allowed_addresses(url.raw_host.decode(), allow)
+        addresses = await _allowed_addresses(url, listed, allow)
         page = await _get(url, addresses)
         if not page.response.has_redirect_location:
             return page

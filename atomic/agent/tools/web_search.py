@@ -10,7 +10,8 @@ import httpx2
 import trio
 
 from atomic.agent.tools.protocol import Output, ToolError
-from atomic.agent.tools.web_fetch import read_bounded
+from atomic.agent.tools.web_fetch import port_of, read_bounded
+from atomic.sandbox.allow_list import AllowList
 from atomic.system.certificates import trusted_certificates
 from atomic.values import limits
 from atomic.values.errors import InvalidConfig
@@ -100,11 +101,14 @@ def _request(choice: Choice, provider: SearchProvider, query: str, count: int) -
     return httpx2.Request("POST", url, headers=headers, json=arguments)
 
 
-async def _send(choice: Choice, provider: SearchProvider, query: str, count: int) -> bytes:
+async def _send(choice: Choice, provider: SearchProvider, listed: AllowList | None, query: str, count: int) -> bytes:
     try:
+        request = _request(choice, provider, query, count)
+        if listed:
+            listed.check(request.url.raw_host.decode(), port_of(request.url))
         with trio.fail_after(limits.DOWNLOAD_SECONDS):
             async with httpx2.AsyncClient(timeout=None, verify=trusted_certificates()) as http:
-                response = await http.send(_request(choice, provider, query, count), stream=True)
+                response = await http.send(request, stream=True)
                 body = await read_bounded(response)
     except (trio.TooSlowError, httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
         raise ToolError(error_text(f"Cannot reach {choice.provider}: {reason(error)}")) from None
@@ -114,7 +118,7 @@ async def _send(choice: Choice, provider: SearchProvider, query: str, count: int
     return body
 
 
-async def search(settings: Settings, query: str, count: int) -> Output:
+async def search(settings: Settings, listed: AllowList | None, query: str, count: int) -> Output:
     """Return up to `count` results from the provider in the setting `web.search`. Raises `ToolError` if it cannot."""
     try:
         choice = settings.get("web.search", Choice, None)
@@ -128,13 +132,13 @@ async def search(settings: Settings, query: str, count: int) -> Output:
         raise ToolError(f"There is no search provider {choice.provider!r}.{did_you_mean(choice.provider, PROVIDERS)}")
     if not query.strip() or not 1 <= count <= 20:
         raise ToolError("Give a query, and a count from 1 to 20.")
-    body = await _send(choice, provider, query, count)
+    body = await _send(choice, provider, listed, query, count)
     try:
         rows = _read_results(provider, body, count)
     except (ValueError, TypeError, AttributeError, KeyError):
         raise ToolError(f"The answer of {choice.provider} is not a list of search results in JSON.") from None
-    listed = (f"{n}. {row['title']}\n{row['url']}\n{row['summary']}".strip() for n, row in enumerate(rows, 1))
-    return Output.of("\n\n".join(listed) or "No results.", details={"results": rows})
+    numbered = (f"{n}. {row['title']}\n{row['url']}\n{row['summary']}".strip() for n, row in enumerate(rows, 1))
+    return Output.of("\n\n".join(numbered) or "No results.", details={"results": rows})
 
 
 def _read_results(provider: SearchProvider, body: bytes, count: int) -> list[dict[str, str]]:

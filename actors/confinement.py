@@ -1,0 +1,72 @@
+"""What a run records of the sandbox, and how a step of its own runs a command there."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import attrs
+
+from atomic.actors.activity import Activity
+from atomic.actors.journal_writer import in_thread
+from atomic.actors.recorder import RunRecorder
+from atomic.agent.services import Services
+from atomic.journal.events import Warned
+from atomic.sandbox.allow_list import HostRefused, Network
+from atomic.sandbox.confinement import Sandbox
+from atomic.sandbox.setting import Mode
+from atomic.system.processes import Command, Finished
+from atomic.values.errors import Blocked
+
+_MOST_REFUSED_HOSTS = 20
+"""How many a run's status lists. An agent can try any number of names."""
+
+
+@attrs.frozen
+class RunConfinement:
+    """This is the sandbox as the stages and steps of one run use it."""
+
+    _recorder: RunRecorder
+    _activity: Activity
+    _services: Services
+
+    async def require(self, cwd: Path, mode: Mode | None, network: Network | None) -> Sandbox:
+        """Return a sandbox, and warn once of any promise that it cannot keep. Raises what `Sandbox.require` does."""
+        services = self._services
+
+        def make() -> tuple[Sandbox, str | None]:
+            sandbox = Sandbox(services.settings, cwd, services.hidden, mode, network=network, on_refusal=self.report)
+            sandbox.require()
+            return sandbox, sandbox.shortfall if sandbox.mechanism else None
+
+        sandbox, shortfall = await in_thread(make)
+        if shortfall and ("sandbox", "") not in self._recorder.state.warnings:
+            self._recorder.record(Warned(self._recorder.clock(), "sandbox", shortfall))
+        return sandbox
+
+    def report(self, refusal: HostRefused) -> None:
+        """Show a refused host in the run's status, unless it is there already."""
+        shown = [subject for kind, subject in self._recorder.state.warnings if kind == "network"]
+        if refusal.entry not in shown and len(shown) < _MOST_REFUSED_HOSTS:
+            self._recorder.record(Warned(self._recorder.clock(), "network", str(refusal), subject=refusal.entry))
+
+    async def run(
+        self,
+        step: int,
+        command: Command,
+        cwd: Path,
+        *,
+        mode: Mode | None = None,
+        network: Network | None = None,
+        env: Mapping[str, str] | None = None,
+        input: str | None = None,
+    ) -> Finished:
+        """Run a command with an agent's rights, as part of the live step with this index. It records no result.
+
+        A `mode` or `network` of None follows the settings. On a machine with no sandbox, the step blocks its run.
+        """
+        while True:
+            try:
+                sandbox = await self.require(cwd, mode, network)
+            except Blocked as reason:
+                await self._activity.block(reason, step)
+            else:
+                return await sandbox.run(self._services.processes, command, env=env or {}, input=input)
