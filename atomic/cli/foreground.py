@@ -12,6 +12,7 @@ from atomic.actors.core import unwrapped
 from atomic.cli import output
 from atomic.cli.asking import TerminalQuestions
 from atomic.cli.derived import with_runtime
+from atomic.cli.file_text import closing_lines
 from atomic.cli.live import LiveLines
 from atomic.cli.progress import RunProgress
 from atomic.cli.signals import SHUTDOWN_SECONDS, cancel_forced_exit, force_exit_after, on_signals
@@ -20,6 +21,7 @@ from atomic.control.commits import Change
 from atomic.control.lifecycle import LifecycleEvent
 from atomic.control.runtime import Runtime
 from atomic.control.views import RunView
+from atomic.values.errors import AtomicError
 from atomic.values.records import to_json
 
 EXIT_STATUS = {"completed": 0, "skipped": 0, "failed": 1, "cancelled": 1, "crashed": 1, "blocked": 4}
@@ -29,16 +31,26 @@ Launch = Callable[[Runtime], Awaitable[str]]
 """Starts or resumes a run, and returns its whole id."""
 
 
-def report(run: RunView) -> int:
-    """Print how the run stands, and return the exit status."""
+async def report(runtime: Runtime, run: RunView) -> int:
+    """Print how the run stands and what it changed, and return the exit status."""
+    changes = await _changes(runtime, run)
     with contextlib.suppress(OSError):
         sys.stdout.flush()  # What the workflow printed comes before the last lines.
-    output.tell(join_present("\n", headline(run), ending(run)))
+    output.tell(join_present("\n", headline(run), changes, ending(run)))
     if output.wants_json():
         output.print_json(to_json(run))
     elif run.result is not None:
         output.show(value_text(run.result))
     return EXIT_STATUS.get(run.status, 3)
+
+
+async def _changes(runtime: Runtime, run: RunView) -> str:
+    if not run.has_changes:
+        return ""
+    try:
+        return closing_lines(await runtime.diff(run.run_id, stat=True))
+    except AtomicError as error:  # The run's own status and result must still be given.
+        return f"Its changes to files cannot be shown: {error}"
 
 
 def foreground(launch: Launch, *, wait_for_input: bool, cwd: str | None = None) -> NoReturn:
@@ -48,7 +60,7 @@ def foreground(launch: Launch, *, wait_for_input: bool, cwd: str | None = None) 
     """
 
     async def main(runtime: Runtime) -> int:
-        status = report(await _Foreground(runtime, wait_for_input).follow(launch))
+        status = await report(runtime, await _Foreground(runtime, wait_for_input).follow(launch))
         # The run is safe in the journal. A callback that ignores cancellation must not keep the process.
         force_exit_after(SHUTDOWN_SECONDS, status)
         return status

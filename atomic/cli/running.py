@@ -210,4 +210,7 @@ async def _resume_unless_owned(runtime: Runtime, run_id: str) -> None:
 
 @_command("wait")
 def wait(**values: Any) -> None:
-    sys.exit(report(with_runtime(lambda runtime: runtime.wait(**arguments_of(values)))))
+    async def wait_and_report(runtime: Runtime) -> int:
+        return await report(runtime, await runtime.wait(**arguments_of(values)))
+
+    sys.exit(with_runtime(wait_and_report))

@@ -48,6 +48,8 @@ class RpcError(AtomicError):
             if isinstance(kind, type) and vars(kind).get("code") == self.code:
                 if issubclass(kind, errors.WorkflowRunControlError):
                     return kind(str(self), self.data.get("runId"), self.data.get("failedRuns", ()))
+                if kind is errors.FilesConflict:
+                    return errors.FilesConflict(str(self), self.data.get("files", {}))
                 if issubclass(kind, InvalidInput):
                     return kind(str(self))
         return self
@@ -62,6 +64,8 @@ def error_json(error: BaseException) -> Json:
         data["runId"] = run_id
     if failed_runs := getattr(error, "failed_runs", ()):
         data["failedRuns"] = list(failed_runs)
+    if isinstance(error, errors.FilesConflict):
+        data["files"] = error.files
     return data
 
 

@@ -190,6 +190,20 @@ class Blocked(AtomicError):
         self.backend = backend
 
 
+class FilesConflict(AtomicError):
+    """Changes cannot be put into a folder, or taken out of it. No file was changed.
+
+    Attributes:
+        files: The reason for each path that stands in the way.
+    """
+
+    code = "files_conflict"
+
+    def __init__(self, message: str, files: Mapping[str, str]) -> None:
+        super().__init__(message)
+        self.files = dict(files)
+
+
 class WorkflowRunControlError(AtomicError):
     """An operation on a run could not be carried out.
 

@@ -9,7 +9,7 @@ import trio
 from atomic.journal.changes import FileVersion
 from atomic.system.processes import Processes
 from atomic.values import limits
-from atomic.values.errors import AtomicError
+from atomic.values.errors import FilesConflict
 from atomic.workspace import working_files
 from atomic.workspace.net_changes import NetChange
 from atomic.workspace.patches import quoted
@@ -18,20 +18,6 @@ from atomic.workspace.working_files import ChangedMeanwhile, Replacement
 
 _MOST_LISTED = 20
 NOT_STORED = "is too large for the journal, which has only its hash"
-
-
-class FilesConflict(AtomicError):
-    """Changes cannot be put into a folder, or taken out of it. No file was changed.
-
-    Attributes:
-        files: The reason for each path that stands in the way.
-    """
-
-    code = "files_conflict"
-
-    def __init__(self, message: str, files: Mapping[str, str]) -> None:
-        super().__init__(message)
-        self.files = dict(files)
 
 
 def list_reasons(reasons: Mapping[str, str]) -> str:

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from atomic import FilesConflict
 from atomic.journal.contents import content_id
-from atomic.workspace.merging import FilesConflict, absent, carry_out, plan
+from atomic.workspace.merging import absent, carry_out, plan
 from tests.workspace.trees import Recording, lines, read_tree, write_tree
 
 BEFORE = {

@@ -15,7 +15,7 @@ from atomic.journal.changes import CHECKOUT
 from atomic.journal.state import RunState
 from atomic.journal.store import Owner
 from atomic.values import limits
-from atomic.values.errors import InvalidInput, WorkflowRunControlError
+from atomic.values.errors import FilesConflict, InvalidInput, WorkflowRunControlError
 from atomic.workspace import merging
 from atomic.workspace.folders import folder_name, folder_path
 from atomic.workspace.net_changes import NetChange
@@ -128,12 +128,12 @@ def _irreversible(plan: merging.Plan) -> dict[str, str]:
     }
 
 
-def _refusal(state: RunState, folder: Path, reasons: dict[str, str], *, undo: bool) -> merging.FilesConflict:
+def _refusal(state: RunState, folder: Path, reasons: dict[str, str], *, undo: bool) -> FilesConflict:
     action = "taken out of" if undo else "put into"
     advice = "--exclude PATH leaves a file or a folder as it is."
     if _SHARED in reasons.values():
         advice += " --shared goes on with those that may hold someone else's work."
-    return merging.FilesConflict(
+    return FilesConflict(
         f"The changes of run {state.run_id[:8]} cannot be {action} {folder}, so no file was changed:\n"
         f"{merging.list_reasons(reasons)}\n{advice}",
         reasons,
