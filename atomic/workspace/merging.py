@@ -8,7 +8,6 @@ import trio
 
 from atomic.journal.changes import FileVersion
 from atomic.system.processes import Processes
-from atomic.values import limits
 from atomic.values.errors import FilesConflict
 from atomic.workspace import working_files
 from atomic.workspace.net_changes import NetChange
@@ -95,21 +94,22 @@ def _read_folder(
 
     The contents that a merge of lines will need are added to `contents`.
     """
+
+    def keep(path: str, version: FileVersion, data: bytes) -> None:
+        edit = change.files[path]
+        if version not in (edit.before, edit.after):
+            contents.add(data)
+
     present: dict[str, FileVersion | None] = {}
     unreadable: dict[str, str] = {}
-    for path, edit in change.files.items():
+    for path in change.files:
         if not working_files.is_safe(path):
             unreadable[path] = "is outside the folder, or in git's own data"
             continue
         try:
-            version = working_files.version_at(folder, path)
-            has_other_edits = version not in (edit.before, edit.after)
-            if version and has_other_edits and version.kind != "link" and version.size <= limits.STORED_FILE_BYTES:
-                contents.add((folder / path).read_bytes())
+            present[path] = working_files.version_at(folder, path, keep)
         except OSError as error:
             unreadable[path] = f"cannot be read: {error.strerror}"
-        else:
-            present[path] = version
     return present, unreadable
 
 

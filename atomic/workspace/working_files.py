@@ -1,19 +1,18 @@
 """Reads and replaces the files of a folder, by paths that come from a journal and so cannot be trusted."""
 
 import contextlib
-import hashlib
+import errno
 import os
 import shutil
 import stat
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path, PurePosixPath
-from typing import Literal
 
 import attrs
 
 from atomic.journal.changes import FileVersion
-from atomic.journal.contents import content_id
+from atomic.workspace.file_versions import FileReader, Keep
 
 
 class ChangedMeanwhile(Exception):
@@ -51,22 +50,15 @@ def first_non_folder(folder: Path, path: str) -> str | None:
     return None
 
 
-def version_at(folder: Path, path: str) -> FileVersion | None:
-    """Return the file or symbolic link at this path, or `None` if there is neither. No link is followed."""
-    file = folder / path
-    if first_non_folder(folder, path):
-        return None
-    if file.is_symlink():
-        target = os.readlink(os.fsencode(file))
-        return FileVersion("link", content_id(target), len(target))
-    if not file.is_file():
-        return None
-    with file.open("rb") as opened:
-        status = os.fstat(opened.fileno())
-        # This is `content_id`, for a file that may not fit in memory.
-        digest = hashlib.file_digest(opened, lambda: hashlib.sha1(b"blob %d\0" % status.st_size, usedforsecurity=False))
-    kind: Literal["file", "executable"] = "executable" if status.st_mode & stat.S_IXUSR else "file"
-    return FileVersion(kind, digest.hexdigest(), status.st_size)
+def version_at(folder: Path, path: str, keep: Keep = lambda *_: None) -> FileVersion | None:
+    """Return the file or symbolic link at this path, as a checkpoint would see it, or `None` if there is neither.
+
+    No link is followed. `keep` is given its bytes, unless it is too large to store.
+    """
+    versions, unread = FileReader(folder, keep, is_left_out=lambda _: False).read([path])
+    if unread:
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+    return versions.get(path)
 
 
 def obstacle(folder: Path, path: str, removed: Collection[str]) -> str | None:
