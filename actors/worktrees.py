@@ -53,6 +53,9 @@ async def open_worktree(
 
     A `temporary` one is removed when the run ends, unless it holds work or output. Its branch stays.
     """
+    name = worktree_name(opener)
+    if known := recorder.state.files.worktree_named(name):  # If it was missing, it was made again before this step.
+        return Worktree(Path(known.path), known.branch)
     tree = await make_worktree(
         services, recorder.state.run_id, label, repo, base=base, branch=branch, needs_setup=needs_setup
     )
@@ -66,8 +69,8 @@ async def open_worktree(
             path,
             tree.branch,
             temporary,
-            name=worktree_name(opener),
-            repo=str(source.root if source else repo),
+            name=name,
+            repo=str(repo.resolve()),
             base=commit,
             setup=setup,
             step=opener.index,

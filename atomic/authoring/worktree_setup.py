@@ -74,16 +74,27 @@ async def open_prepared_worktree(
         setup=setup,
         needs_setup=bool(command),
     )
-    marker = pending_setup_marker(tree.path)
-    if marker.exists():
-        if command:
-            await _run_setup(parts, steps, caller, command, tree.path)
-        marker.unlink(missing_ok=True)
-    elif command is None and source:
+    await finish_setup(parts, steps, caller, tree.path, repo, setup)
+    if command is None and source:
         advice = await trio.to_thread.run_sync(_advice_on_dependencies, source.root, tree.path)
         if advice:
             recorder.record(Warned(recorder.clock(), "worktree", advice, subject="setup"))
     return tree
+
+
+async def finish_setup(
+    parts: RunParts, steps: Steps, caller: Branch, root: Path, repo: Path, setup: str | None
+) -> None:
+    """Run the set-up of the worktree at `root`, which was made from `repo`, if that has yet to succeed there."""
+    marker = pending_setup_marker(root)
+    if not marker.exists():
+        return
+    command = (
+        _configured_command(parts.services.settings, Repository.around(repo.resolve())) if setup is None else setup
+    )
+    if command:
+        await _run_setup(parts, steps, caller, command, root)
+    marker.unlink(missing_ok=True)
 
 
 def _configured_command(settings: Settings, source: Repository | None) -> str | None:

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias, assert_never
 import msgspec
 
 from atomic.journal.base_event import BaseEvent
-from atomic.journal.changes import CHECKOUT, CheckpointTaken, FilesChanged, FilesRead
+from atomic.journal.changes import CHECKOUT, CheckpointTaken, FilesChanged, FilesRead, Head
 
 Changes: TypeAlias = dict[str, tuple[str | None, str | None]]
 """For each path, the ids of its content before and after. `None` is no file."""
@@ -105,7 +105,7 @@ class WorktreeOpened(BaseEvent, tag="worktree_opened"):
     name: str = CHECKOUT
     """The same on every host and in a fork. It is `CHECKOUT` if the run was started in this worktree."""
     repo: str | None = None
-    """The checkout that it was made from, if that is known."""
+    """The folder, in a checkout, that it was made from, if that is known."""
     base: str | None = None
     """The commit that it had checked out when it was made, if that is known."""
     setup: str | None = None
@@ -114,6 +114,18 @@ class WorktreeOpened(BaseEvent, tag="worktree_opened"):
     """The step that opened it."""
     ref: str | None = None
     """What the workflow gave as its `base`."""
+    copy: str = ""
+    """If it has been made again from the journal, the random id of that copy."""
+
+
+class LossAccepted(BaseEvent, tag="loss_accepted"):
+    """Someone has let the run go on without some of what it had done in a folder, so it no longer needs that."""
+
+    at: float
+    folder: str
+    files: tuple[str, ...] = ()
+    head: Head | None = None
+    """What was checked out, if the run's branch or commits were not."""
 
 
 class BaselineTaken(BaseEvent, tag="baseline_taken"):
@@ -195,6 +207,7 @@ class WorkInherited(BaseEvent, tag="work_inherited"):
 
 FileEvent: TypeAlias = (
     WorktreeOpened
+    | LossAccepted
     | FilesChanged
     | CheckpointTaken
     | FilesRead
@@ -217,6 +230,8 @@ class FileState(msgspec.Struct):
     worktrees: dict[str, WorktreeOpened] = msgspec.field(default_factory=dict)
     """By their paths."""
     changes: list[FilesChanged] = msgspec.field(default_factory=list)
+    accepted_losses: tuple[tuple[int, LossAccepted], ...] = ()
+    """Each with the number of `changes` that came before it."""
     checkpoints: dict[str, CheckpointTaken] = msgspec.field(default_factory=dict)
     """The latest one of each folder."""
     reads: dict[int, list[tuple[FilesRead, int]]] = msgspec.field(default_factory=dict)
@@ -242,12 +257,18 @@ class FileState(msgspec.Struct):
         """The latest checkpoint of each folder in which a writing call has begun and has not ended."""
         return {name: taken for name, taken in self.checkpoints.items() if taken.writing}
 
+    def worktree_named(self, name: str) -> WorktreeOpened | None:
+        """Return the run's worktree of this name, if it has one."""
+        return next((tree for tree in self.worktrees.values() if tree.name == name), None)
+
     def apply(self, event: FileEvent) -> None:
         """Update the state with the next event."""
         match event:
             case WorktreeOpened():
                 by_name = {tree.name: tree for tree in (*self.worktrees.values(), event)}
                 self.worktrees = {tree.path: tree for tree in by_name.values()}
+            case LossAccepted():
+                self.accepted_losses += ((len(self.changes), event),)
             case FilesChanged():
                 self.changes.append(event)
             case CheckpointTaken():

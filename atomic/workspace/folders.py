@@ -15,7 +15,7 @@ def folder_path(state: RunState, name: str) -> Path:
     if name != CHECKOUT:
         return Path(state.folders.paths[name])
     cwd = Path(state.created.cwd)
-    if own := next((tree for tree in state.files.worktrees.values() if tree.name == CHECKOUT), None):
+    if own := state.files.worktree_named(CHECKOUT):
         return Path(own.path)
     repository = Repository.around(cwd)
     return repository.root if repository else cwd

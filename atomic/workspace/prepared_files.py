@@ -48,6 +48,11 @@ class PreparedFiles:
         return os.path.lexists(path) and self._stamps.get(str(path)) == _stamp(path)
 
 
+def count_as_prepared(root: Path, paths: Iterable[str]) -> None:
+    """Record that these files of a worktree, as they are now, can be made again. It blocks."""
+    PreparedFiles.of(root).add({str(root / path): _stamp(root / path) for path in paths})
+
+
 @contextlib.asynccontextmanager
 async def recording_changes(root: Path) -> AsyncIterator[None]:
     """Record the files that the block makes or changes in a worktree as prepared, even if it fails or is cancelled."""

@@ -65,6 +65,15 @@ async def _add_pack(git: Git, pack: bytes, object_format: str) -> None:
         await git.attempt("bundle", "unbundle", bundle.name)
 
 
+async def add_tags(git: Git, events: Sequence[FilesChanged]) -> None:
+    """Make each tag of these changes that is missing here, if its commit is present. No tag is moved."""
+    tags = {name: tag for event in events for name, tag in event.change.tags.items()}
+    for name, tag in tags.items():
+        if not await git.commit(f"refs/tags/{name}") and (commit := await git.commit(tag.commit)):
+            target = await git("mktag", input=tag.annotation) if tag.annotation else commit
+            await git("update-ref", f"refs/tags/{name}", target, "")
+
+
 async def put_head(git: Git, head: Head) -> None:
     """Have a repository's head and index be at this commit, on this branch. The working files stay as they are."""
     if head.commit:
