@@ -177,7 +177,7 @@ class Branch:
 class CurrentStep:
     """What a tool's function can know of its own call."""
 
-    __slots__ = ("_branch", "_node", "_state", "attempt", "cancelled")
+    __slots__ = ("_branch", "_node", "_state", "attempt", "before_writing", "cancelled")
 
     def __init__(self, state: RunState, node: Node, branch: Branch) -> None:
         self._branch = branch
@@ -187,6 +187,8 @@ class CurrentStep:
         """Counts from 1, across retries and resumes."""
         self.cancelled = False
         """A sync function cannot be interrupted, so a long one should look here and return."""
+        self.before_writing: Callable[..., None] | None = None
+        """Is called, by `tool_writes.py` alone, just before the function does something that may change a file."""
 
     @property
     def name(self) -> str:

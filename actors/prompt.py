@@ -18,7 +18,8 @@ from atomic.actors.lifecycle import RunLifecycle
 from atomic.actors.open_stages import CloseAgent, PromptJob, StageMessage
 from atomic.actors.parts import RunParts
 from atomic.actors.recorder import RunRecorder
-from atomic.actors.stage import READ_ONLY_TOOLS, StageActor
+from atomic.actors.stage import StageActor
+from atomic.actors.stage_files import StageFiles, only_reads
 from atomic.actors.step import AskPerson, Step
 from atomic.actors.worktrees import baseline
 from atomic.agent.entries import Copied, encode
@@ -54,10 +55,11 @@ class StageLink:
     @property
     def only_reads(self) -> bool:
         """Whether the agent has no tool that could change a file."""
-        options = self.options
-        if options.tools is None or options.custom_tools or options.mcp:
-            return False
-        return READ_ONLY_TOOLS.issuperset(options.tools)
+        return only_reads(self.options)
+
+    def writing(self, step: int, file: Path) -> contextlib.AbstractAsyncContextManager[None]:
+        """Return a block in which a prompt writes a file itself, and not through its agent."""
+        return self._parts.files.tracker.writing(step, file, reads=False)
 
     async def actor_for(self, prompt: Node, branch: Branch) -> Ref[StageMessage]:
         """Return the address of the stage's actor, and start that if this is its first prompt."""
@@ -90,6 +92,7 @@ class StageLink:
             recorder=parts.recorder,
             activity=parts.activity,
             allowance=allowance,
+            files=StageFiles(parts.files, self.options, node.index),
             services=parts.services,
             ask_person=self._ask_person,
             show=parts.show,
@@ -203,7 +206,8 @@ class PromptStep(Step):
             # Building runs the author's defaults and validators, so it is done once, and replay decodes the outcome.
             result["built"] = self.branch.frame.codec.encode(typed_value(self.schema, answer.value))
         if self.output:
-            result["output"] = str(await in_thread(self.write_output, result))
+            async with self.link.writing(node.index, self.output_path):
+                result["output"] = str(await in_thread(self.write_output, result))
         if tree_before:
             cwd, services = self.link.options.cwd, self._services
             result["diff"] = await diff_since(services.processes, cwd, tree_before, hidden=services.hidden)

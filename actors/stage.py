@@ -6,8 +6,8 @@ after a crash, so there is one way to continue and not two.
 
 import enum
 import functools
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, nullcontext
 from typing import assert_never
 
 import attrs
@@ -23,6 +23,7 @@ from atomic.actors.lifecycle import Stopping
 from atomic.actors.open_stages import CloseAgent, Deliver, PauseStage, PromptJob, Recall, ResumeStage, StageMessage
 from atomic.actors.recorder import RunRecorder
 from atomic.actors.requests import ActOnTask, ListTasks
+from atomic.actors.stage_files import READ_ONLY_TOOLS, StageFiles
 from atomic.actors.stage_mail import StageMail
 from atomic.actors.steering import standing
 from atomic.actors.step import AskPerson
@@ -41,11 +42,6 @@ from atomic.values.errors import AtomicError, Blocked, StageFailed, WorkflowRunC
 from atomic.values.questions import Question
 from atomic.values.records import Json
 from atomic.values.usage import NO_USAGE, Usage
-
-READ_ONLY_TOOLS = frozenset(
-    {"read", "grep", "find", "ls", "web_fetch", "web_search", "structured_output", "ask_user_question", "intercom"}
-)
-"""The tools that change no file."""
 
 _QUOTED_FROM = 2048
 """The length from which an answer is stored only in the conversation. A shorter one costs less to store twice."""
@@ -71,6 +67,7 @@ class StageActor(Actor[StageMessage]):
         recorder: RunRecorder,
         activity: Activity,
         allowance: Allowance,
+        files: StageFiles,
         services: Services,
         ask_person: AskPerson,
         show: Callable[[int, AgentEvent], None],
@@ -80,6 +77,7 @@ class StageActor(Actor[StageMessage]):
         self._recorder = recorder
         self._activity = activity
         self._allowance = allowance
+        self._files = files
         self._services = services
         self._ask_person = ask_person
         self._show = show
@@ -264,7 +262,8 @@ class StageActor(Actor[StageMessage]):
         answer = None
         while answer is None:
             try:
-                answer = await agent.prompt(job.prompt)
+                async with self._files.working_on(job.step):
+                    answer = await agent.prompt(job.prompt)
             except* BudgetSpent:
                 pass
             if answer is None:
@@ -294,6 +293,7 @@ class StageActor(Actor[StageMessage]):
             raise Stopping from None  # The log has told the run's actor.
         if usage:
             self._allowance.warn_if_nearly_spent()
+        await self._files.record_so_far()
         if job:
             await self._record_files_before_writing(job, entry)
 
@@ -328,13 +328,17 @@ class StageActor(Actor[StageMessage]):
     def track_request(self, phase: RequestPhase) -> AbstractContextManager[None]:
         return self._job.countdown.track_request(phase) if self._job else nullcontext()
 
+    def using_tool(self, name: str, arguments: Mapping[str, Json]) -> AbstractAsyncContextManager[None]:
+        return self._files.using_tool(name, arguments)
+
     def show(self, event: AgentEvent) -> None:
         self._show(self._node.index, event)
 
     async def ask(self, key: str, question: Question) -> Json:
         job = await self._next_job()
         try:
-            return await self._ask_person(job.step, job.branch, self._options.name, key, question)
+            async with self._files.waiting_for_person():
+                return await self._ask_person(job.step, job.branch, self._options.name, key, question)
         except trio.Cancelled:
             if self._session and not self._session.cancel_called:  # This is no pause: the agent has stopped asking.
                 self._close_unasked_gates(job)

@@ -120,6 +120,10 @@ class ToolCalls:
         if block:
             raise ToolError(f"This call was blocked: {block.reason}")
 
+        async with self._owner.using_tool(call.name, arguments):
+            return await self._run_with_result_hooks(call, arguments)
+
+    async def _run_with_result_hooks(self, call: ToolCall, arguments: dict[str, Json]) -> Output:
         def show_progress(text: str) -> None:
             self._owner.show(ToolUpdate(call.id, call.name, hide_keys(text)))
 

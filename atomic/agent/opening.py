@@ -81,6 +81,7 @@ async def open_native(
             options, conversation, owner, services, nursery=nursery, choose_tools=choose_tools, tasks=coding.tasks
         )
         coding.tasks.on_end = lambda task: agent.deliver(Incoming(str(uuid.uuid4()), task.summary, sender="tasks"))
+        coding.tasks.in_background = lambda task: owner.using_tool("bash", {"command": task.command})
         event = SessionEvent(resumed=bool(history))
         try:
             await agent.hooks.notify("session_start", event)

@@ -150,6 +150,9 @@ class AgentOwner(Protocol):
     def track_request(self, phase: "RequestPhase") -> AbstractContextManager[None]:
         """Count a model request as being in this phase for as long as the block lasts."""
 
+    def using_tool(self, name: str, arguments: Mapping[str, Json]) -> AbstractAsyncContextManager[None]:
+        """Return a block for one call of a tool, or for a command in the background. A stage records its files so."""
+
     def show(self, event: "AgentEvent") -> None:
         """Pass an event to whoever is watching. It never waits."""
 

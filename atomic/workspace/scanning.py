@@ -170,7 +170,7 @@ class _RepositoryScanner:
     def _combine(self, findings: _Findings, inner_states: Mapping[str, Checkpoint]) -> Checkpoint:
         status = findings.status
         files = dict(findings.tracked.exact)
-        for path in status.touched:
+        for path in (*status.touched, *filter(self._is_own, files)):
             files.pop(path, None)
         files |= findings.versions
         ignored = set(self._worth_naming(status))

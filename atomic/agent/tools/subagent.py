@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Annotated
 
 import attrs
@@ -75,6 +75,9 @@ class SubagentOwner:
 
     def track_request(self, phase: RequestPhase) -> AbstractContextManager[None]:
         return self._parent_owner.track_request(phase)
+
+    def using_tool(self, name: str, arguments: Mapping[str, Json]) -> AbstractAsyncContextManager[None]:
+        return self._parent_owner.using_tool(name, arguments)
 
     def show(self, event: AgentEvent) -> None:
         if isinstance(event, ToolStart):

@@ -1,5 +1,6 @@
 """Runs one agent's shell commands, and keeps track of those in the background."""
 
+import contextlib
 import itertools
 import math
 import subprocess
@@ -95,6 +96,8 @@ class Tasks:
     _env: Mapping[str, str] = attrs.Factory(dict)
     on_end: Callable[[ShellTask], object] | None = None
     """Called when a background command ends, unless it was cancelled or `wait` is about to report it."""
+    in_background: Callable[[ShellTask], contextlib.AbstractAsyncContextManager[object]] = contextlib.nullcontext
+    """Gives a block that lasts for as long as a command runs with no tool call waiting for it."""
     _running: set[ShellTask] = attrs.field(factory=set, init=False)
     _listed: dict[str, ShellTask] = attrs.field(factory=dict, init=False)
     _numbers: "itertools.count[int]" = attrs.field(factory=lambda: itertools.count(1), init=False)
@@ -191,7 +194,8 @@ class Tasks:
         try:
             try:
                 with task.scope:
-                    status = await self._run(task)
+                    async with contextlib.AsyncExitStack() as while_running:
+                        status = await self._run(task, while_running)
             finally:
                 await self._check_sandbox(task)
                 await task.output.flush()
@@ -213,7 +217,9 @@ class Tasks:
         if note:
             await task.output.add(note.encode())
 
-    async def _run(self, task: ShellTask) -> Status:
+    async def _run(self, task: ShellTask, while_running: contextlib.AsyncExitStack) -> Status:
+        if task.background:
+            await while_running.enter_async_context(self.in_background(task))
         await self._sandbox_check.require()
         async with self._processes.open(
             await self._sandbox.confine(self._processes, self._nursery, task.command),
@@ -237,6 +243,7 @@ class Tasks:
                         return "exited"
                     # The command left something running, which goes on as a background task.
                     task.output.progress = None
+                    await while_running.enter_async_context(self.in_background(task))
                     self._add_to_list(task)
                     await self._check_sandbox(task)
                 task.returned.set()
