@@ -1,9 +1,11 @@
 """The calls that a run's body makes to its context, kept so that one which is never awaited fails the run."""
 
+import functools
 import traceback
 from types import CodeType
 
 from atomic.actors.branch import PLACE, Branch, WorkflowCall
+from atomic.actors.sharing import ChannelWatch, SharedChannel
 from atomic.journal.events import RecordedError
 from atomic.values.errors import InvalidDefinition
 from atomic.values.secrets import error_text
@@ -50,10 +52,18 @@ class Calls:
     def __init__(self) -> None:
         self.unstarted: dict[CallSite, None] = {}
         """The calls that have yet to be awaited or entered, oldest first."""
-        self.lost: CallSite | None = None
-        """The first call that was thrown away or used as if it were its result. No step may start after it."""
+        self.lost: CallSite | SharedChannel | None = None
+        """The first mistake that no step may follow, such as a call that was thrown away or used as its result."""
         self.reached: set[tuple[CodeType, int]] | None = None
         """In a dry run, the code and the offset of every call that was made."""
+
+    @functools.cached_property
+    def channels(self) -> ChannelWatch:
+        """Watches the body's `ctx.branch` blocks. Few runs have any."""
+        return ChannelWatch(self._refuse_sharing)
+
+    def _refuse_sharing(self, mistake: SharedChannel) -> None:
+        self.lost = self.lost or mistake
 
     def add(self, site: CallSite) -> None:
         """Track a call that has just been made."""
@@ -73,8 +83,8 @@ class Calls:
             if site.place is place:
                 self.unstarted.pop(site, None)
 
-    def left_by(self, frame: WorkflowCall) -> CallSite | None:
-        """Return a call that was never started, if the workflow that has just returned left one behind."""
+    def left_by(self, frame: WorkflowCall) -> CallSite | SharedChannel | None:
+        """Return a mistake, such as an unstarted call, that the workflow which has just returned left behind."""
         if self.lost:
             return self.lost
         for site in list(self.unstarted):

@@ -10,6 +10,7 @@ from atomic.actors.gate import Gate
 from atomic.actors.parts import RunParts
 from atomic.actors.step import ResultSource, Step, Supplied
 from atomic.actors.turns import Ticket
+from atomic.journal.code_events import BlockAmended
 from atomic.journal.codec import Codec
 from atomic.journal.events import StepFinished, StepKind, StepStarted
 from atomic.journal.failures import error_of
@@ -45,6 +46,8 @@ class Steps:
         self._state = parts.recorder.state
         self._replay = parts.admission.replay
         self._source = source
+        self.trial = parts.admission.trial
+        """Hears of each result that is replayed, if the replay is made only to see how the body differs."""
 
     def recorded(self, key: Key) -> Node | None:
         """Return the step that had this key when this process took the run up, if there was one."""
@@ -123,9 +126,13 @@ class Steps:
         """Start a step that holds others, such as a nested workflow, and return its node."""
         if self._lifecycle.ending is not None:
             await self._refuse()
-        node, hashed = self._admission.match(key, asked)
+        node, hashed = self._admission.match(key, asked, block=True)
         if node:
             index = node.index
+            if node.outcome is None and node.start.digest != hashed and not self._admission.was_asked(node, asked):
+                self._recorder.record(
+                    BlockAmended(self._recorder.clock(), index, hashed, describe_request(asked), details)
+                )
         else:
             await self._admission.admit(key)
             index = self._start(branch, key, hashed, asked, details, block=True)
@@ -174,6 +181,7 @@ class Steps:
         node, hashed = self._admission.match(gate_key, asked)
         if node and node.outcome:
             return value_of(node, branch.frame.codec)
+        self._admission.replace_changed(gate_key)
         gate = Gate(branch, self._recorder, self._lifecycle, question)
         index = node.index if node else self._start(None, gate_key, hashed, asked, gate.details, within=step)
         try:

@@ -104,7 +104,11 @@ class ToolNode(Step):
         self.syncs_start = policy.on_interrupt == "ask"  # Or a power cut could hide that the call began.
 
     async def prepare_restart(self, node: Node) -> None:
-        may_have_had_effect = node.error is None or node.error.code in _OUTCOME_UNKNOWN
+        await self._confirm_repeat(node, node)
+
+    async def _confirm_repeat(self, node: Node, earlier: Node) -> None:
+        """Ask before the step runs, if its policy says so and the `earlier` step, usually itself, was cut off."""
+        may_have_had_effect = earlier.error is None or earlier.error.code in _OUTCOME_UNKNOWN
         if self._policy.on_interrupt != "ask" or not may_have_had_effect:
             return
         name = node.start.name
@@ -117,6 +121,9 @@ class ToolNode(Step):
         if self._policy is DEFAULT_POLICY and not _abandoned_threads:
             result = await self._call(node)
         else:
+            state = self._recorder.state
+            if node.attempts == 1 and node.index in state.code.predecessors:
+                await self._confirm_repeat(node, state.nodes[state.code.predecessors[node.index]])
             result = await self._call_with_retries(node)
         return self.branch.frame.codec.encode(result)
 

@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable
 import trio
 from trio.lowlevel import Abort, Task, current_task
 
+from atomic.actors.sharing import awaited_primitive
 from atomic.journal.replay import Turn
 
 GRACE_TICKS = 16
@@ -88,6 +89,8 @@ class Turns:
         self._passing = False
         """Whether it has given that up, and passes over results until one is asked for."""
         self._replay_wait = REPLAY_WAIT_SECONDS
+        self.shared: str | None = None
+        """The class of a semaphore, lock or channel that a task of the body was seen to wait in during replay."""
 
     def busy(self) -> bool:
         """Return whether the body is about to run again."""
@@ -234,9 +237,16 @@ class Turns:
             ticks = ticks + 1 if seen == self._grants else 0
             seen = self._grants
             if ticks >= GRACE_TICKS:
+                if self.replaying:
+                    self._note_shared()
                 self._holders.clear()
                 self.advance()
         self._watching = False
+
+    def _note_shared(self) -> None:
+        for task in self._holders:
+            if primitive := awaited_primitive(task):
+                self.shared = f"trio.{type(primitive).__name__}"
 
     async def _wait_for_claim(self) -> None:
         """Wait for a task to ask for the next recorded result. If none can, as after an edit, pass the result over."""

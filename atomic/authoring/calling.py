@@ -47,7 +47,7 @@ async def run_body(
 
         source = Reuse(parts, lineage)
     created = parts.recorder.state.created
-    codec = Codec(workflow.namespace)
+    codec = Codec(workflow.namespace, parts.admission.check_class)
     frame = WorkflowCall(codec, created.cwd)
     PLACE.set(Branch("", frame, Tail(), None, None))
     shared = SharedByContexts(parts, deps, source)

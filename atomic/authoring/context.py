@@ -111,7 +111,7 @@ class Context:
     Replay: on resume the workflow's function runs again from the top. A step that has finished returns its recorded
     result, or raises its recorded error, without doing its work again. The errors that ended the run are the exception,
     and their steps are tried again. A step is recognised by its branch, kind and name and by how many such came before,
-    so names may repeat. If it then asks for something else, resume stops with `insufficient_state`.
+    so names may repeat. If it then asks for something else, the run goes on with the code that it last ran on.
 
     Cancellation: `race`, `timeout` and a failure in `map` cancel steps with Trio's `Cancelled`, and steps that the
     cancelled code starts in `finally` blocks still run. After a quit or a cancel of the whole run no step starts. A
@@ -573,7 +573,7 @@ class Context:
         Raises:
             NotReplayable: Another task is in a branch with this key.
         """
-        return own_branch(self._arguments.encode(key))
+        return own_branch(self._arguments.encode(key), self._calls.channels)
 
     @must_be_entered
     def timeout(self, seconds_: float, /) -> AbstractAsyncContextManager[None]:

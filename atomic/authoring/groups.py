@@ -24,6 +24,7 @@ from atomic.actors.calls import Calls
 from atomic.actors.core import lone
 from atomic.actors.gate import Expiring
 from atomic.actors.lifecycle import Stopping
+from atomic.actors.sharing import ChannelWatch
 from atomic.actors.steps import Steps, value_of
 from atomic.actors.turns import Ticket, Turns
 from atomic.authoring.results import Outcome
@@ -145,6 +146,8 @@ class BranchGroup:
                 if contains(raised, (trio.Cancelled, Stopping, KeyboardInterrupt, GeneratorExit)):
                     raise
                 self.errors[index] = lone(raised)
+                if self._steps.trial and isinstance(raised, Exception):
+                    self._steps.trial.raised(raised)
             self._tails.append(branch.tail)
             if self._ends_at == "first" or index in self.errors:
                 await self._decide(branch, index)
@@ -174,7 +177,7 @@ class BranchGroup:
 
 
 @contextlib.contextmanager
-def own_branch(key: object) -> Iterator[None]:
+def own_branch(key: object, channels: ChannelWatch) -> Iterator[None]:
     """Give a task of the author's own nursery a branch, for as long as the block lasts."""
     parent = nearest_branch("ctx.branch")
     name = repr(key)
@@ -184,9 +187,11 @@ def own_branch(key: object) -> Iterator[None]:
     branch = Branch(path, parent.frame, parent.tail, None, parent)
     parent.open[name] = None
     token = PLACE.set(branch)
+    channels.enter(name)
     try:
         yield
     finally:
+        channels.leave()
         PLACE.reset(token)
         del parent.open[name]
         parent.ended.append(branch.tail)

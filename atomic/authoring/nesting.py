@@ -114,7 +114,7 @@ class WorkflowCalls:
             raise InvalidInput(
                 f"Workflow {name!r} would be nested more than {deepest} deep. Raise workflows.maxDepth to allow it."
             )
-        codec = Codec(child.namespace)
+        codec = Codec(child.namespace, self._parts.admission.check_class)
         written = LenientCodec(child.namespace).encode(dict(given))
         asked = {"workflow": child.name, "inputs": written}
         built = self._built_before(parent, child, name, asked)
@@ -128,6 +128,8 @@ class WorkflowCalls:
             result = await self._result_of_child(child, node, branch, copy_inputs(codec, inputs), make_context)
         elif parent.slot and self._steps.had_waits(node):
             parent.slot.free()
+        if self._steps.trial and node.outcome:
+            self._steps.trial.replayed(node, child.function, {}, None)
         await self._steps.close_block(node, result)
         parent.tail = Tail((node.index,))
         return codec.decode(value_of(node, codec))
@@ -184,6 +186,8 @@ class WorkflowCalls:
                 return StepFinished(clock(), node.index, error=_failure_of_exit(name, result, frame.codec))
             error = ChildStopped(f"Workflow {name!r} stopped: {frame.spent}.", "blocked")
         except Exception as raised:
+            if self._steps.trial:
+                self._steps.trial.raised(raised)
             cause = lone(raised)
             error = ChildFailed(f"Workflow {name!r} failed: {summary(cause)}")
             error.__cause__ = cause

@@ -3,7 +3,7 @@
 import functools
 import os
 import shlex
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -112,10 +112,12 @@ class Tools:
         failure_mode: FailureMode,
         options: ToolOptions,
         settings: object = None,
+        captured: Mapping[str, object] | None = None,
     ) -> Any:
         """Take a tool node, and return its result, or an `Outcome` if `failure_mode` is `return`.
 
         Where the function is Atomic's own, a fork compares `settings` in place of its source and captured values.
+        `captured` are then those among them that an edit of the workflow may not change, by name.
         """
         if type(name) is not str or not callable(function):
             raise InvalidInput(
@@ -127,10 +129,7 @@ class Tools:
         branch = current_branch("tool", name)
 
         def make() -> ToolNode:
-            if settings is None:
-                recipe = self._fingerprints.of_call(function, args, options)
-            else:
-                recipe = self._fingerprints.of(settings, options)
+            recipe = self._recipe(function, args, options, settings)
             return ToolNode(
                 branch,
                 self._recorder,
@@ -145,6 +144,10 @@ class Tools:
             )
 
         node = await self._steps.perform(branch, branch.key("tool", name), asked, make)
+        if self._steps.trial:
+            values = captured or {f"argument {number}": each for number, each in enumerate(args, 1)}
+            recipe = functools.partial(self._recipe, function, args, options, settings)
+            self._steps.trial.replayed(node, function, values, recipe)
         codec = branch.frame.codec
         if failure_mode == "raise":
             return codec.decode(value_of(node, codec))
@@ -156,6 +159,13 @@ class Tools:
         except Exception as error:
             return Outcome(ok=False, value=None, error=error, attempts=node.attempts, cached=cached)
         return Outcome(ok=True, value=codec.decode(value), error=None, attempts=node.attempts, cached=cached)
+
+    def _recipe(
+        self, function: Callable[..., Any], args: tuple[object, ...], options: ToolOptions, settings: object
+    ) -> str:
+        if settings is None:
+            return self._fingerprints.of_call(function, args, options)
+        return self._fingerprints.of(settings, options)
 
     def require_bash(self, name: str) -> None:
         """Raise `InvalidInput` unless the run may take this step, which runs a command."""
@@ -203,7 +213,7 @@ class Tools:
         asked = LenientCodec().encode(words if text is None else {"command": words, "input": text})
         confined_by = sandbox if network is None else (sandbox, network)
         settings = (WRITES, place_of(state, folder), variables, options.get("check", True), confined_by)
-        return await self.call(name, asked, run, (), mode, policy, settings)
+        return await self.call(name, asked, run, (), mode, policy, settings, {"cwd": folder, **variables})
 
 
 def shell_failure(name: str, words: str | list[str], result: ShellResult) -> ShellFailed:

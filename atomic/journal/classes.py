@@ -1,5 +1,6 @@
 """Users' classes in the journal: their names, how they are found again, and how their instances are rebuilt."""
 
+import builtins
 import collections
 import contextlib
 import dataclasses
@@ -7,9 +8,9 @@ import functools
 import importlib
 import itertools
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -19,6 +20,8 @@ from atomic.values.type_hints import is_pydantic
 _LOCAL = "<locals>"
 _UNBOUND = f"{_LOCAL}."
 """Marks a class that a call made, such as `namedtuple(…)`, and that its module has no name for."""
+VERSION_MARK = "@"
+"""In the name of a module of stored code, this comes between the name that it had and the hash of its version."""
 _HASH_CACHE = "_attrs_cached_hash"
 """The attribute in which an attrs class with `cache_hash=True` keeps its hash."""
 
@@ -32,6 +35,24 @@ _MODULES_NOW = {
 }
 """Atomic's own classes keep their stored names when they move, because the hash of a request covers those names."""
 _STORED_MODULES = {now: stored for stored, now in _MODULES_NOW.items()}
+
+
+class Misfit(NamedTuple):
+    """A recorded value whose class is no longer what it was."""
+
+    name: str
+    """The class's stored name."""
+    problem: str
+    """What follows "the result" in a sentence that says so."""
+    fields: list[str] | None = None
+    """The fields that the class has now, if an instance can still be built."""
+    loses_data: bool = False
+    """Whether the class lacks a field that was recorded."""
+
+
+def _module_name(kind: type) -> str:
+    """Return the name of a class's module, which is the same whether or not that is stored code."""
+    return kind.__module__.partition(VERSION_MARK)[0]
 
 
 def _subclasses(base: type) -> Iterator[type]:
@@ -77,6 +98,23 @@ def _field_names(kind: Any, asked_only: bool) -> Sequence[str] | None:
     return None
 
 
+def _defaults(kind: Any, names: Sequence[str]) -> Iterator[tuple[str, object]]:
+    """Yield the defaults of those of these fields that have one. A named tuple or a pydantic model fills in its own."""
+    for name in names:
+        if attrs.has(kind):
+            default: Any = attrs.fields_dict(kind)[name].default
+            if hasattr(default, "factory") and not default.takes_self:
+                yield name, default.factory()
+            elif default is not attrs.NOTHING and not hasattr(default, "factory"):
+                yield name, default
+        elif dataclasses.is_dataclass(kind):
+            field = kind.__dataclass_fields__[name]
+            if field.default_factory is not dataclasses.MISSING:
+                yield name, field.default_factory()
+            elif field.default is not dataclasses.MISSING:
+                yield name, field.default
+
+
 def _caches_hash(kind: type) -> bool:
     """Return whether attrs wrote the class a `__hash__` that expects to find its cache on the instance."""
     code = getattr(kind.__hash__, "__code__", None)
@@ -88,10 +126,17 @@ class ClassIndex:
 
     A name is `module:QualifiedName`. `namespace` is the globals of the workflow's own module. That module may have
     another name in the next process, so its classes are stored as `:QualifiedName` and looked up in `namespace`.
+
+    `on_misfit` is told of each recorded value whose class has changed or gone.
     """
 
-    def __init__(self, namespace: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, namespace: Mapping[str, Any] | None = None, on_misfit: Callable[[Misfit], None] | None = None
+    ) -> None:
         self._namespace = namespace or {}
+        self.on_misfit = on_misfit
+        self._fields: dict[type, set[str]] = {}
+        """For each class that has been built, the fields of a record that fitted it."""
         self._known: dict[str, type] = {}
         self._ambiguous: dict[str, None] = {}
         """Names that a function has given to several classes, one in each of its calls."""
@@ -99,7 +144,7 @@ class ClassIndex:
 
     def name_of(self, kind: type) -> str:
         """Return a class's stored name, and remember the class for `find`."""
-        module = "" if kind.__module__ == self._namespace.get("__name__") else kind.__module__
+        module = "" if kind.__module__ == self._namespace.get("__name__") else _module_name(kind)
         module = _STORED_MODULES.get(module, module)
         qualname = kind.__qualname__
         if _LOCAL not in qualname and self._look_up(module, qualname) is None:
@@ -126,13 +171,20 @@ class ClassIndex:
         first, *rest = qualname.split(".")
         with contextlib.suppress(ImportError, LookupError, AttributeError):
             if module:
-                outermost = vars(sys.modules.get(module) or importlib.import_module(module))[first]
+                outermost = getattr(self._import(module), first)
             else:
                 outermost = self._namespace[first]
             found = functools.reduce(getattr, rest, outermost)
             if isinstance(found, type):
                 return found
         return None
+
+    def _import(self, module: str) -> object:
+        """Return the module that the workflow gets under this name. Another version of it may get another."""
+        own_builtins = self._namespace.get("__builtins__")
+        if isinstance(own_builtins, dict) and own_builtins is not vars(builtins):
+            return own_builtins["__import__"](module, self._namespace, None, ("__name__",), 0)
+        return sys.modules.get(module) or importlib.import_module(module)
 
     def find(self, name: str) -> Any:
         """Return the class with this stored name. Raises `NotStorable` if there no longer is one."""
@@ -147,12 +199,14 @@ class ClassIndex:
         # No module has a name for it, so it is sought among the classes that exist, the likeliest first.
         module_name = module or self._namespace.get("__name__")
         remembered = [self._known[name]] if name in self._known else []
-        wanted = (qualname.removeprefix(_UNBOUND), module_name)
+        wanted = qualname.removeprefix(_UNBOUND)
         for kind in itertools.chain(_classes_in_callers(), remembered, _subclasses(object)):
-            if (kind.__qualname__, kind.__module__) == wanted:
+            if kind.__qualname__ == wanted and module_name in (kind.__module__, _module_name(kind)):
                 return kind
         if "[" in name:  # A pydantic generic, such as `Page[int]`, that only skipped code has spelled out.
             return self.find(name.partition("[")[0].replace(f":{_UNBOUND}", ":"))
+        if self.on_misfit and _LOCAL not in qualname:
+            self.on_misfit(Misfit(name, f"holds a {qualname}, which is no longer defined"))
         raise NotStorable(f"The journal holds a {qualname}, and {module_name or 'the workflow'} no longer defines it.")
 
     def build(self, name: str, fields: dict[str, object], more: dict[str, Any], is_tuple: bool) -> object:
@@ -167,6 +221,8 @@ class ClassIndex:
             if _LOCAL not in name:
                 raise
             kind = self._known[name] = self._substitute(name, fields, is_tuple)
+        if fields.keys() != self._fields.get(kind):
+            fields = self._fitted(name, kind, fields)
         if issubclass(kind, tuple):
             return kind(**fields)
         if is_pydantic(kind):
@@ -182,6 +238,22 @@ class ClassIndex:
         if _caches_hash(kind):
             object.__setattr__(built, _HASH_CACHE, None)
         return built
+
+    def _fitted(self, name: str, kind: Any, recorded: dict[str, object]) -> dict[str, object]:
+        """Return a record's fields as its class has them now, and report it if they differ."""
+        declared = list(kind.model_fields if is_pydantic(kind) else _field_names(kind, asked_only=False) or recorded)
+        takes_any = is_pydantic(kind) and kind.model_config.get("extra") == "allow"
+        lost = [] if takes_any else [field for field in recorded if field not in declared]
+        added = [field for field in declared if field not in recorded]
+        if not (lost or added):
+            self._fields[kind] = set(recorded)
+            return recorded
+        is_atomics = kind.__module__.startswith("atomic.") and not kind.__module__.startswith("atomic.builtin.")
+        if self.on_misfit and not is_atomics and name not in self._ambiguous:
+            was, now = ", ".join(recorded) or "none", ", ".join(declared) or "none"
+            problem = f"holds a {kind.__name__} with the fields {was}, and that class now has {now}"
+            self.on_misfit(Misfit(name, problem, declared, loses_data=bool(lost)))
+        return {field: value for field, value in recorded.items() if field not in lost} | dict(_defaults(kind, added))
 
     def _substitute(self, name: str, fields: Mapping[str, object], is_tuple: bool) -> type:
         """Make a class with these fields, in place of one that is defined only inside a step that replay skips."""

@@ -19,7 +19,7 @@ from typing import Any
 
 import msgspec
 
-from atomic.journal.classes import ClassIndex, undeclared_attributes
+from atomic.journal.classes import ClassIndex, Misfit, undeclared_attributes
 from atomic.journal.sets import SteadyFrozenSet, SteadySet
 from atomic.values import limits
 from atomic.values.errors import NotStorable
@@ -90,7 +90,8 @@ def _is_unicode(text: str) -> bool:
 class Codec:
     """Encodes the values of one workflow, and decodes them with their own types.
 
-    `namespace` is the globals of the workflow's module, where its classes are looked up.
+    `namespace` is the globals of the workflow's module, where its classes are looked up. `on_misfit` is told of each
+    recorded value whose class has changed or gone.
     """
 
     _asked_only = False
@@ -104,8 +105,10 @@ class Codec:
     _item_count = 0
     """How many of its items have been met."""
 
-    def __init__(self, namespace: Mapping[str, Any] | None = None) -> None:
-        self.classes = ClassIndex(namespace)
+    def __init__(
+        self, namespace: Mapping[str, Any] | None = None, on_misfit: Callable[[Misfit], None] | None = None
+    ) -> None:
+        self.classes = ClassIndex(namespace, on_misfit)
 
     def encode(self, value: Any) -> Json:
         """Return a value as JSON data. Raises `NotStorable` if it is too large, or has a type that cannot be stored."""
@@ -256,8 +259,6 @@ class Codec:
         value = self._decode(data["v"])
         if form == "object":
             return self.classes.build(data["class"], value, self._decode(data.get("more", {})), "tuple" in data)
-        if form == "model":
-            return self.classes.find(data["class"]).model_validate(value)
         if form in _READERS:
             return _READERS[form](value)
         if form in _COLLECTIONS:
@@ -273,7 +274,17 @@ class Codec:
             return value.encode().decode("unicode_escape")
         if form == "datetime":
             return _read_datetime(value, data["zone"]).replace(fold=data["fold"])
-        return self.classes.find(data["class"])(value)  # The only form left is "enum".
+        return self._validated(data["class"], form, value)
+
+    def _validated(self, name: str, form: str, value: object) -> Any:
+        """Return the enum's member, or the pydantic model, that has this value."""
+        kind = self.classes.find(name)
+        try:
+            return kind.model_validate(value) if form == "model" else kind(value)
+        except ValueError:
+            if self.classes.on_misfit:
+                self.classes.on_misfit(Misfit(name, f"holds a value that {kind.__name__} no longer allows"))
+            raise
 
 
 class LenientCodec(Codec):

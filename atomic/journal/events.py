@@ -6,6 +6,7 @@ import msgspec
 
 from atomic.journal.base_event import BaseEvent
 from atomic.journal.chats import SessionInfo
+from atomic.journal.code_events import Code, CodeEvent
 from atomic.journal.file_events import FileEvent
 from atomic.journal.fork_events import ForkPlanned, ReuseDecided
 from atomic.journal.plan_events import PlanEvent
@@ -57,6 +58,8 @@ class RunCreated(BaseEvent, tag="run_created"):
     """The tools of the session that launched it. No stage of the run has more."""
     given_digest: str | None = None
     """With a `key`: the hash of the inputs as the launch gave them, before checking filled in their defaults."""
+    code: Code | None = None
+    """The workflow's own source, as it was when the run was made."""
 
 
 class RunChanged(BaseEvent, tag="run_changed"):
@@ -349,6 +352,7 @@ RunFact: TypeAlias = (
     | ReplyKept
     | ForkPlanned
     | ReuseDecided
+    | CodeEvent
     | FileEvent
     | PlanEvent
 )

@@ -53,7 +53,10 @@ class Replay:
         self.unclaimed: dict[int, None] = {}
         """Steps that look unfinished, and that the body is not waiting on."""
         self.optional: dict[Turn, None] = {}
-        """Decisions. One that was made for an error is not asked for once that error is tried again."""
+        """Decisions. One that was made for an error is not asked for once that error is tried again.
+
+        A result that a person has accepted, although the body does not ask for it in its place, is optional too.
+        """
         turns: list[tuple[int, Turn]] = []
         for node in state.nodes:
             if node.superseded:
@@ -76,6 +79,11 @@ class Replay:
                     self.optional[result_turn(node.index)] = None
                 else:
                     self.unasked[node.index] = node
+        for accepted in state.code.accepted.values():
+            if accepted.unasked:
+                self.unasked.pop(accepted.step, None)
+                self.optional[opening_turn(accepted.step)] = None
+                self.optional[result_turn(accepted.step)] = None
         self.order = [turn for _, turn in sorted(turns)]
         """The turns that the body had, in the order in which it must have them again."""
 
@@ -95,32 +103,15 @@ class Replay:
                 still_asked.update(node.inner_gates)
         return sorted(self.unclaimed.keys() - still_asked)
 
-    def changed(self, node: Node, asked: str) -> str:
-        """Return why a step that asks for something else than it recorded cannot be replayed."""
-        start = node.start
-        recorded = start.asked or "no arguments"
-        if recorded == asked:
-            asked = "the same beginning and end, but something else between them"
-        reason = f"step {start.name!r} was recorded with {recorded}, and now asks for {asked or 'none'}"
-        if "~" in start.branch:
-            reason += ". Tasks of your own nursery start in any order, so each must choose its work by its key"
-        return self._refusal(reason)
-
-    def displaced(self, key: Key) -> str | None:
-        """Return why this new step cannot start, if its branch has results that the body no longer asks for."""
-        branch, kind, name, _ = key
+    def displaced_by(self, key: Key) -> Node | None:
+        """Return a result of this new step's branch that the body no longer asks for, if there is one."""
+        if key in self._state.code.replaced:
+            return None  # It has the place of a recorded step.
+        branch = key[0]
         for node in self.unasked.values():
             if node.start.branch == branch or node.start.branch.startswith(branch + "/"):
-                was = f"{node.start.kind} {node.start.name!r}"
-                return self._refusal(f"the journal has {was} next, and the workflow now asks for {kind} {name!r}")
+                return node
         return None
-
-    def _refusal(self, reason: str) -> str:
-        run = self._state.run_id[:8]
-        return (
-            f"Run {run} cannot resume: {reason}.\n"
-            f"Restore the workflow and resume, or keep the edit with: atomic fork {run}"
-        )
 
 
 def finished_after(state: RunState, failed: Collection[int]) -> tuple[Node, Node] | None:

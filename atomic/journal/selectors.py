@@ -57,6 +57,7 @@ def find_step(state: RunState, selector: str, *, prefer_live: bool = False) -> N
     found = _matches(state, nodes, selector)
     inner_gates = {gate for node in found for gate in node.inner_gates}  # They have the name of their step.
     found = [node for node in found if node.index not in inner_gates]
+    found = [node for node in found if not node.superseded] or found
     if prefer_live:
         found = [node for node in found if node.status in UNFINISHED] or found
     if not found:

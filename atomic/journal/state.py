@@ -11,6 +11,7 @@ import msgspec
 from atomic.journal import cleanup, events
 from atomic.journal.changes import CHECKOUT
 from atomic.journal.chats import SessionInfo
+from atomic.journal.code_events import BlockAmended, CodeChosen, CodeEvent, CodeKept, CodeState, StepReplaced
 from atomic.journal.file_events import FileEvent, FileState, WorktreeOpened
 from atomic.journal.folders import PROJECT, Folders
 from atomic.journal.fork_events import ForkPlan, ForkPlanned, ReuseDecided, ReuseVerdict
@@ -70,7 +71,7 @@ class Node:
     resets: int = 0
     """How many times a resume has taken its failure back."""
     superseded: bool = False
-    """Whether it cleaned up after an outage that a resume has since got past. Replay and forks leave it out."""
+    """Whether an edit replaced it, or it cleaned up after an outage that is past. Replay and forks leave it out."""
     repeat: int = 0
     """How many superseded steps had its key before it."""
     ended_at: float | None = None
@@ -94,6 +95,7 @@ class RunState(msgspec.Struct):
     updated_at: float
     folders: Folders
     """Where its project, its own folder and its worktrees are now."""
+    code: CodeState
     former_folders: tuple[tuple[int, Folders], ...] = ()
     """For each move of a folder, its position in the journal, and where all of them had been until then."""
     version: int = 1
@@ -145,7 +147,7 @@ class RunState(msgspec.Struct):
     def begin(cls, created: events.RunCreated) -> "RunState":
         """Return the state of a run that has only its first event."""
         folders = Folders({PROJECT: created.project, CHECKOUT: created.cwd})
-        return cls(created, events.RunChanged(created.at, "pending"), created.at, folders)
+        return cls(created, events.RunChanged(created.at, "pending"), created.at, folders, CodeState(created.code))
 
     @property
     def run_id(self) -> str:
@@ -267,7 +269,9 @@ class RunState(msgspec.Struct):
                 self.fork_plan = event.plan
             case ReuseDecided():
                 self.verdicts[event.step] = event.verdict
-            case PlanBegun():
+            case _ if isinstance(event, CodeEvent):
+                self._apply_edit(event)
+            case PlanBegun() if self.plan is None:
                 self.plan = PlanState(event)
             case WorktreeOpened():
                 self.files.apply(event)
@@ -279,6 +283,39 @@ class RunState(msgspec.Struct):
                 self.plan.apply(event)
             case _:
                 raise ValueError("its plan has not begun")
+
+    def _apply_edit(self, event: CodeEvent) -> None:
+        match event:
+            case StepReplaced():
+                self._replace(self.nodes[event.step], event.at)
+            case BlockAmended():
+                node = self.nodes[event.step]
+                node.start = msgspec.structs.replace(node.start, digest=event.digest, asked=event.asked)
+                node.details = event.details or _NO_DETAILS
+                node.version = self.version
+            case _:
+                self.code.apply(event, len(self.files.changes))
+        if isinstance(event, CodeKept):
+            self.warnings["code", ""] = event.text
+        elif isinstance(event, CodeChosen):
+            self.warnings.pop(("code", ""), None)
+
+    def _replace(self, node: Node, at: float) -> None:
+        """Close a step whose request has changed, with its questions, and leave its key to a new step."""
+        self.code.replaced[self._supersede(node)] = node.index
+        for index in (node.index, *node.inner_gates):
+            if self.nodes[index].outcome is None:
+                self._mark(self.nodes[index], "cancelled", at)
+        if self.plan and node.start.kind == "prompt":
+            self.plan.handed_in.pop((node.start.name, node.start.occurrence + 1), None)
+
+    def _supersede(self, node: Node) -> tuple[str, str, str, int]:
+        """Leave a step out of replay from now on, and return its key."""
+        start = node.start
+        key = (start.branch, start.kind, start.name, start.occurrence)
+        node.superseded = True
+        self.repeats[key] = node.repeat + 1
+        return key
 
     def _place(self, paths: dict[str, str]) -> None:
         """Note where these folders are from now on."""
@@ -306,7 +343,11 @@ class RunState(msgspec.Struct):
         # The arguments are positional because this runs for every step of every history that is read.
         node = Node(len(self.nodes), event, parents, status, self.version, self.version, began, details)
         if self.repeats:
-            node.repeat = self.repeats.get((event.branch, event.kind, event.name, event.occurrence), 0)
+            key = (event.branch, event.kind, event.name, event.occurrence)
+            node.repeat = self.repeats.get(key, 0)
+            if key in self.code.replaced:
+                predecessor = self.code.predecessors[node.index] = self.code.replaced.pop(key)
+                node.inbox = self.nodes[predecessor].inbox  # Its new conversation has yet to hear what the old did.
         self.nodes.append(node)
         if event.within is not None:
             self._wake_enclosing(node, event.at)
@@ -396,9 +437,7 @@ class RunState(msgspec.Struct):
     def _supersede_cleanup(self, at: float) -> None:
         steps = cleanup.cleanup_after_outages(self.nodes, self.retry)
         for node in steps:
-            start = node.start
-            node.superseded = True
-            self.repeats[start.branch, start.kind, start.name, start.occurrence] = node.repeat + 1
+            self._supersede(node)
         if notice := cleanup.notice_of(steps):
             outages = cleanup.outages_among(self.nodes, self.retry)
             for index in cleanup.stages_cut_off(self.nodes, outages):

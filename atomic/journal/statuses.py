@@ -16,7 +16,7 @@ TRANSITIONS: dict[RunStatus, tuple[RunStatus, ...]] = {
     "pending": ("pending", "running", "paused", "failed", "cancelled"),
     "running": ("running", "waiting", "pending", *_STOPS),
     "waiting": ("running", "waiting", "pending", *_STOPS),
-    "paused": ("running", "paused", "failed", "cancelled"),
+    "paused": ("running", "paused", "blocked", "failed", "cancelled"),
     "blocked": ("running", "paused", "cancelled"),
     "failed": ("running", "cancelled"),
     "completed": (),

@@ -350,7 +350,7 @@ async def test_a_changed_step_stops_the_run_before_anything_live_and_leaves_it_r
     for edit, words in [({"target": "prod"}, ['["staging"]', '["prod"]']), ({"extra": True}, ["'deploy'", "'extra'"])]:
         code = {"target": "staging", "extra": False} | edit
         run = await resumed(runtime, run)
-        assert (run.status, run.error.code, run.resumable) == ("failed", "insufficient_state", True)
+        assert (run.status, run.error.code, run.resumable) == ("blocked", "insufficient_state", True)
         assert all(word in run.error.message for word in words)
         assert effects == ["staging"]
     code = {"target": "staging", "extra": False}
