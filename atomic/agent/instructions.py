@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from atomic.agent.branch import ConversationBranch
 from atomic.agent.calls import arguments_of
 from atomic.agent.entries import InputEntry
+from atomic.agent.mcp.offer import McpTools
 from atomic.agent.resources import Resources
 from atomic.agent.tools.file_access import FileAccess
 from atomic.agent.tools.protocol import ToolError
@@ -34,8 +35,8 @@ def system_prompt(briefing: str, role: str | None, folder: str) -> SystemParts:
     return SystemParts(common, role or "", f"Working directory: {folder}\nPlatform: {sys.platform}")
 
 
-def briefing(files: FileAccess, tools: Collection[str], resources: Resources) -> str:
-    """Return the sections of the system prompt that come from files: instructions, skills and agent definitions."""
+def briefing(files: FileAccess, tools: Collection[str], resources: Resources, mcp: McpTools) -> str:
+    """Return the sections of the system prompt that come from files and from MCP servers."""
     sections = []
     texts = resources.standing_instructions(files)
     if texts:
@@ -52,6 +53,8 @@ def briefing(files: FileAccess, tools: Collection[str], resources: Resources) ->
     if agents and "subagent" in tools:
         lines = [f"- {agent.name}: {agent.description}" for agent in agents]
         sections.append("\n".join(["# Agents", "The subagent tool can run these.", *lines]))
+    if advice := mcp.instructions_for(tools):
+        sections.append(advice)
     return "\n\n".join(sections)
 
 

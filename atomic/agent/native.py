@@ -19,6 +19,7 @@ from atomic.agent.entries import Briefing, InlinedFile, InputEntry, Moved, Subag
 from atomic.agent.events import AgentEnd, AgentStart, CompactionEnd, TurnEnd, TurnStart, showing_startup
 from atomic.agent.inlining import read_small_files
 from atomic.agent.loop import TurnLoop, answer_in
+from atomic.agent.mcp.offer import McpTools
 from atomic.agent.message_queue import MessageQueue, entry_for
 from atomic.agent.prefix import with_prefix
 from atomic.agent.prompting import PromptRunner
@@ -35,7 +36,6 @@ from atomic.agent.tools.subagent import SubagentOwner, Subagents, subagent_optio
 from atomic.agent.tools.tasks import Tasks
 from atomic.models.protocol import Effort, Model, ModelFailed, RouterChoice
 from atomic.models.providers import USUAL_CONTEXT_WINDOW
-from atomic.sandbox.confinement import Sandbox
 from atomic.values.errors import Blocked, InvalidInput
 from atomic.values.messages import AssistantMessage
 
@@ -55,16 +55,16 @@ class NativeAgent:
         *,
         nursery: trio.Nursery,
         choose_tools: ChooseTools,
-        files: FileAccess | None = None,
+        files: FileAccess,
+        mcp: McpTools,
         tasks: Tasks | None = None,
     ) -> None:
         """Background subagents run in `nursery`. Raises `InvalidInput` for a model that does not exist."""
         self.conversation = conversation
         self.tasks = tasks
         """Its shell commands. A subagent has none of its own, because it uses its parent's tools."""
-        self._files = files or FileAccess(
-            options.cwd.resolve(), Sandbox(services.settings, options.cwd, services.hidden, options.sandbox)
-        )
+        self._files = files
+        self._mcp = mcp
         self._options = options
         self._owner = owner
         self._services = services
@@ -199,6 +199,8 @@ class NativeAgent:
     # One prompt.
 
     async def _work(self, prompt: Prompt, result: StructuredOutput | None, entry: InputEntry | None) -> Answer:
+        if entry and self._offered:  # A server may have gained tools since this agent's last prompt.
+            await self._mcp.refresh()
         tools = dict(self.tools)
         if result:
             tools[result.spec.name] = result
@@ -227,7 +229,7 @@ class NativeAgent:
         return await loop.run(resumed=entry is None)
 
     async def _record_briefing(self) -> None:
-        briefing = instructions.briefing(self._files, self._offered, self._services.resources)
+        briefing = instructions.briefing(self._files, self._offered, self._services.resources, self._mcp)
         if briefing != self.conversation.branch.briefing:
             await self._recorder.record(Briefing(briefing))
 
@@ -293,6 +295,7 @@ class NativeAgent:
                 nursery=self._nursery,
                 choose_tools=lambda _own: tools,
                 files=self._files,
+                mcp=self._mcp,
             )
             if self._options.child_mailbox and "intercom" in self.tools:
                 mailbox = await stack.enter_async_context(self._options.child_mailbox(task.agent, child.deliver))

@@ -12,6 +12,7 @@ from atomic.agent.concurrency import open_background_nursery
 from atomic.agent.conversation import Conversation
 from atomic.agent.events import showing_startup
 from atomic.agent.mcp import open_mcp_tools
+from atomic.agent.mcp.offer import McpTools
 from atomic.agent.native import NativeAgent
 from atomic.agent.protocol import AgentOptions, AgentOwner, Incoming
 from atomic.agent.resources.hooks import SessionEvent
@@ -19,7 +20,7 @@ from atomic.agent.services import Services
 from atomic.agent.tools.abandonable import AbandonableTool
 from atomic.agent.tools.coding import CODING_TOOL_NAMES, open_coding_tools
 from atomic.agent.tools.protocol import Tool
-from atomic.agent.tools.web import web_tools
+from atomic.agent.tools.web import can_be_used, web_tools
 from atomic.models.protocol import Effort
 from atomic.sandbox.environment import check_secrets
 from atomic.values.checking import check
@@ -59,26 +60,32 @@ async def open_native(
             )
         )
         usual = [*coding.tools, *_web_tools(options, services), *options.host_tools]
-        mcp_tools: list[Tool] = []
+        mcp_tools = McpTools()
         if _needs_mcp(options, services):
             starting = functools.partial(showing_startup, owner.show)
             mcp_tools = await stack.enter_async_context(open_mcp_tools(services, options.cwd, options.mcp, starting))
-        if options.mcp:
-            asked += mcp_tools
-        else:
-            usual += mcp_tools
-        known = toolbox.known_names([*usual, *asked, *services.resources.extensions.tools.values()])
-        if not mcp_tools:  # Whether a server would have had such a tool cannot be known.
+        known = toolbox.known_names([*usual, *asked, *mcp_tools, *services.resources.extensions.tools.values()])
+        if not list(mcp_tools):  # Whether a server would have had such a tool cannot be known.
             known |= {name for name in options.excluded_tools if name.startswith(MCP_PREFIX)}
         toolbox.check_names(options, {*known, *CODING_TOOL_NAMES})
 
         def choose_tools(own: Sequence[Tool]) -> Mapping[str, Tool]:
             added = [AbandonableTool(tool, services.nursery) for tool in services.resources.extensions.tools.values()]
-            return toolbox.select(options, services, [*usual, *own, *added], asked)
+            if options.mcp:
+                return toolbox.select(options, services, [*usual, *own, *added], [*asked, *mcp_tools])
+            return toolbox.select(options, services, [*usual, *mcp_tools, *own, *added], asked)
 
         nursery = await stack.enter_async_context(open_background_nursery())
         agent = NativeAgent(
-            options, conversation, owner, services, nursery=nursery, choose_tools=choose_tools, tasks=coding.tasks
+            options,
+            conversation,
+            owner,
+            services,
+            nursery=nursery,
+            choose_tools=choose_tools,
+            files=coding.files,
+            mcp=mcp_tools,
+            tasks=coding.tasks,
         )
         coding.tasks.on_end = lambda task: agent.deliver(Incoming(str(uuid.uuid4()), task.summary, sender="tasks"))
         coding.tasks.in_background = lambda task: owner.using_tool("bash", {"command": task.command})
@@ -122,4 +129,9 @@ def _needs_mcp(options: AgentOptions, builtins: toolbox.Builtins) -> bool:
 def _web_tools(options: AgentOptions, services: Services) -> list[Tool]:
     if not any(toolbox.is_wanted(name, options, services) for name in ("web_fetch", "web_search")):
         return []
-    return web_tools(services.settings, options.network, options.on_refusal)
+    # One that is asked for by name is offered in any case, so that its error can say what is missing.
+    return [
+        tool
+        for tool in web_tools(services.settings, options.network, options.on_refusal)
+        if tool.spec.name in (options.tools or ()) or can_be_used(tool.spec.name, services.settings, options.network)
+    ]

@@ -123,7 +123,8 @@ class Services(msgspec.Struct, frozen=True, dict=True, eq=False):
         """The models, with those that extensions add."""
         from atomic.models.catalog import Catalog
 
-        catalog = Catalog(self.settings, api_keys=self.api_keys, models=self.models, clock=self.clock)
+        warn = functools.partial(self.diagnose, "models.json")
+        catalog = Catalog(self.settings, api_keys=self.api_keys, models=self.models, clock=self.clock, warn=warn)
         self.resources.provide_for(catalog)
         return catalog
 

@@ -16,7 +16,9 @@ import trio
 from atomic.agent.external.table import agent_names, check_agent, vendor_for
 from atomic.agent.external.vendors import BUILT_IN
 from atomic.agent.mcp.config import configured_servers
+from atomic.agent.resources.documents import shared_resource_folders
 from atomic.agent.services import Services
+from atomic.agent.tools.file_access import FileAccess
 from atomic.agent.tools.searching import ripgrep
 from atomic.authoring.discovery.registry import Registry, needs_trust
 from atomic.journal.opening import choose_journal, open_store
@@ -27,6 +29,11 @@ from atomic.values.settings import Layer, Settings, agent_dir, find_project, is_
 from atomic.workspace.worktrees import git_version_problem
 
 Status: TypeAlias = Literal["ok", "warning", "error"]
+
+_UNREAD_FILES = {
+    ".mcp.json": "An agent could change it. To use its servers, copy it to .atomic/mcp.json.",
+    ".claude/rules": "To use one of its files, import it in CLAUDE.md with @path.",
+}
 
 
 @attrs.frozen
@@ -70,17 +77,49 @@ def _journal(settings: Settings) -> Iterator[Finding]:
         yield Finding("ok", store.location)
 
 
-def _models(settings: Settings) -> Iterator[Finding]:
+def _services(settings: Settings, problems: list[str]) -> Services:
+    """Return services that start nothing, and add what they would report to `problems`."""
+
     async def make_services() -> Services:
         async with trio.open_nursery() as nursery:
-            return Services(settings, nursery, packages=Registry(settings).package_folders)
+            packages = Registry(settings).package_folders
+            return Services(settings, nursery, packages=packages, diagnose=lambda _, text: problems.append(text))
 
+    return trio.run(make_services)
+
+
+def _models(settings: Settings) -> Iterator[Finding]:
+    problems: list[str] = []
     try:
-        default = trio.run(make_services).catalog.resolve(None)  # Extensions may add providers.
+        default = _services(settings, problems).catalog.resolve(None)  # Extensions may add providers.
     except Blocked as blocked:
         yield Finding("warning", "Agent stages have no model.", str(blocked))
     else:
         yield Finding("ok", f"The default is {default.name}.")
+    yield from (Finding("warning", problem) for problem in problems)
+
+
+def _resources(settings: Settings) -> Iterator[Finding]:
+    problems: list[str] = []
+    services = _services(settings, problems)
+    resources = services.resources
+    cwd = Path.cwd().resolve()
+    instructions = resources.standing_instructions(FileAccess(cwd, Sandbox(settings, cwd)))
+    found = resources.documents
+    for each in (*found.skills.values(), *found.prompts.values()):
+        resources.warn(each.path, each.warnings)
+    for agent in found.agents.values():
+        resources.warn(agent.path, agent.warnings)
+    counts = {"instructions": instructions, "skills": found.skills, "prompts": found.prompts, "agents": found.agents}
+    yield Finding("ok", ", ".join(f"{kind}: {len(files)}" for kind, files in counts.items()) + ".")
+    yield from (Finding("warning", problem) for problem in problems)
+    if not settings.trusted:
+        for folder in shared_resource_folders(settings.project):
+            message = f"The skills, commands and agents in {folder} are ignored."
+            yield Finding("warning", message, "Read them, then run: atomic trust")
+    for name, fix in _UNREAD_FILES.items():
+        if (settings.project / name).exists():
+            yield Finding("warning", f"Atomic does not read {settings.project / name}.", fix)
 
 
 def _agents(settings: Settings) -> Iterator[Finding]:
@@ -146,7 +185,11 @@ def _workflows(settings: Settings) -> Iterator[Finding]:
 
 def _mcp(settings: Settings) -> Iterator[Finding]:
     findings: list[Finding] = []
-    servers = configured_servers(settings, lambda path, text: findings.append(Finding("error", text, f"Edit {path}.")))
+    servers = configured_servers(
+        settings,
+        lambda path, text: findings.append(Finding("error", text, f"Edit {path}.")),
+        warn=lambda _path, text: findings.append(Finding("warning", text)),
+    )
     for name, written in servers.items():
         try:
             server = written.expanded(Path.cwd())
@@ -172,6 +215,7 @@ _CHECKS: dict[str, Callable[[Settings], Iterator[Finding]]] = {
     "git": _git,
     "rg": _rg,
     "workflows": _workflows,
+    "resources": _resources,
     "mcp": _mcp,
 }
 

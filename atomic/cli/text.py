@@ -22,7 +22,7 @@ from atomic.journal.codec import as_json
 from atomic.values.leftovers import Leftover
 from atomic.values.records import Json, to_json
 from atomic.values.terminal import dollars, duration, one_line
-from atomic.values.usage import Usage
+from atomic.values.usage import Usage, cached_text
 
 MOST_NODES = 40
 """How many of a run's steps `atomic status` shows."""
@@ -54,12 +54,11 @@ def value_text(value: object) -> str:
 
 
 def spend(usage: Usage) -> str:
-    """Return the tokens and the cost, or nothing if no token was used."""
+    """Return the tokens, the cost and the share of input from the prompt cache, or nothing if no token was used."""
     if not usage.tokens:
         return ""
-    if not usage.cost:
-        return f"{usage.tokens:,} tokens"
-    return f"{usage.tokens:,} tokens, {dollars(usage.cost)}"
+    cost = dollars(usage.cost) if usage.cost else ""
+    return join_present(", ", f"{usage.tokens:,} tokens", cost, cached_text(usage))
 
 
 def numbered(choices: Iterable[str]) -> list[str]:

@@ -65,6 +65,7 @@ class Catalog:
         api_keys: Keys by provider, which come before any other.
         models: A host program's own models. The first is the default.
         clock: Gives the time of day.
+        warn: Is told of each part of a `models.json` that has no effect.
     """
 
     def __init__(
@@ -74,8 +75,10 @@ class Catalog:
         api_keys: Mapping[str, str] | None = None,
         models: Sequence[Model] = (),
         clock: Callable[[], float] | None = None,
+        warn: Callable[[str], None] = lambda _warning: None,
     ) -> None:
         self.settings = settings
+        self._warn = warn
         self._clock = clock or time.time
         self._keys = ApiKeys(api_keys or {})
         self._host_default = models[0].name if models else None
@@ -200,7 +203,7 @@ class Catalog:
             return
         providers = built_in() | self._host_providers
         for path, data in zip(paths, files, strict=True):
-            providers = with_file(providers, path, data, project=path != users_path)
+            providers = with_file(providers, path, data, project=path != users_path, warn=self._warn)
             if path == users_path:
                 self._keys.users_providers = list(providers.values())
         self._keys.remember_all()

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal, get_args
 from urllib.parse import urlencode, urlsplit
@@ -10,6 +10,7 @@ from urllib.parse import urlencode, urlsplit
 import attrs
 from attrs.validators import ge, gt, min_len, optional
 
+from atomic.models.pi_fields import without_pis_fields
 from atomic.models.prices import Cost
 from atomic.models.protocol import Effort
 from atomic.values.errors import InvalidConfig, InvalidInput
@@ -136,17 +137,23 @@ def _azure_openai() -> Provider:
     return Provider("azure-openai", url, "openai-responses", key, vendor="azure", auth_header=has_token)
 
 
-def with_file(known: Mapping[str, Provider], path: Path, data: Json, *, project: bool) -> dict[str, Provider]:
+def with_file(
+    known: Mapping[str, Provider], path: Path, data: Json, *, project: bool, warn: Callable[[str], None]
+) -> dict[str, Provider]:
     """Return the known providers together with those of one `models.json`, or raise `InvalidConfig`.
 
     An entry for a known provider changes only what it names. But if a project's file sets the URL, the provider starts
-    from nothing, so that none of the user's keys or headers go there.
+    from nothing, so that none of the user's keys or headers go there. `warn` is told of each part that has no effect.
     """
     providers = dict(known)
     try:
         _check_keys(data, ["providers"], "the file")
-        for name, entry in from_json(data.get("providers", {}), dict[str, dict[str, Json]], "providers").items():
+        for name, written in from_json(data.get("providers", {}), dict[str, dict[str, Json]], "providers").items():
             name = name.lower()
+            entry = without_pis_fields(written, f"providers.{name}", lambda warning: warn(f"{path}: {warning}"))
+            if entry is None:
+                providers.pop(name, None)  # The file meant its requests for another place than a known provider's.
+                continue
             if project and str(entry.get("apiKey")).startswith("!"):
                 raise InvalidInput(
                     f"providers.{name}.apiKey: a command could print your own keys, so only your models.json has one."

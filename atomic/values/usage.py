@@ -31,6 +31,13 @@ class Usage:
         """What a token budget counts: all but cache reads, which are input that an earlier request has counted."""
         return self.input + self.cache_write + self.output
 
+    @property
+    def cached_share(self) -> float:
+        """The share of all input that was read from the prompt cache, from 0 to 1."""
+        if not self.cache_read:
+            return 0.0
+        return self.cache_read / (self.input + self.cache_write + self.cache_read)
+
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
             self.input + other.input,
@@ -42,3 +49,8 @@ class Usage:
 
 
 NO_USAGE = Usage()
+
+
+def cached_text(usage: Usage) -> str:
+    """Return how much of the input came from the prompt cache, such as `87% cached`, or nothing if none did."""
+    return f"{usage.cached_share:.0%} cached" if usage.cache_read else ""

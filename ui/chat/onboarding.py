@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
+from atomic.agent.resources.documents import shared_resource_folders
 from atomic.ui.chat import commands, workflows
 from atomic.ui.chat.main import MainChat
 from atomic.ui.widgets.dialogs import Picker, Row, confirm
@@ -13,7 +14,7 @@ _INTERRUPTED_SHOWN = 5
 
 
 async def ask_for_trust(view: View) -> None:
-    """Ask whether to load a new project's `.atomic` folder. Escape leaves the question for the next start.
+    """Ask whether to load a new project's own files. Escape leaves the question for the next start.
 
     This comes before the runtime opens, since that reads the project's settings.
     """
@@ -21,10 +22,13 @@ async def ask_for_trust(view: View) -> None:
     if project == Path.home().resolve() or str(project) in read_config(agent_dir() / "trust.json"):
         return
     folder = project / ".atomic"
-    if not folder.is_dir() or not any(folder.iterdir()):
+    warnings = [f"Its {each.name} folder holds instructions for agents." for each in shared_resource_folders(project)]
+    if folder.is_dir() and any(folder.iterdir()):
+        warnings.append("Its .atomic folder may hold workflows, extensions and settings, which run with your rights.")
+    if not warnings:
         return
     dialog = confirm(view.keys, "Trust this project?", str(project), yes="Yes, load it", no="No, go on without it")
-    dialog.heading = ["Its .atomic folder may hold workflows, extensions and settings, which run with your rights."]
+    dialog.heading = [*warnings]
     trusted = await view.ask(dialog)
     if trusted is not None:
         set_trusted(project, trusted)

@@ -20,6 +20,7 @@ from atomic.ui.terminal.theme import STATUS_STYLES
 from atomic.ui.widgets.view import Display
 from atomic.values.errors import InvalidInput
 from atomic.values.records import Json, from_json
+from atomic.values.usage import cached_text
 
 
 class StageChat(ChatScreen):
@@ -208,7 +209,8 @@ class StageChat(ChatScreen):
     def foot(self, width: int, height: int) -> list[Line]:
         self.placeholder = self._placeholder()
         if not self.session:
-            self.facts = [self.conversation.status.model or self._node.model or "", cost_text(self._node.usage)]
+            model = self.conversation.status.model or self._node.model or ""
+            self.facts = [model, cost_text(self._node.usage), cached_text(self._node.usage)]
         return super().foot(width, height)
 
     def _placeholder(self) -> str:

@@ -10,6 +10,7 @@ from atomic.ui.graph.layout import Band, Layout, Unit, strokes
 from atomic.ui.runs import TrackedRun, cost_text, status_mark
 from atomic.ui.terminal.lines import Line, Span, abridged, box, crop, fit, joined, length, plain, rule, spread, styled
 from atomic.ui.terminal.theme import STATUS_STYLES
+from atomic.values.usage import cached_text
 
 _JOINTS = " │││─╯╮┤─╰╭├─┴┬┼"
 """The character for a cell of a wire, by the sum of the directions in which lines leave it."""
@@ -111,6 +112,9 @@ class Drawing:
             bottom_right = ""
         elif words == "completed" and len(words + took) + 3 > width:
             words = "done"
+        cached = cached_text(node.usage)
+        if cached and len(words + cached + top_right) + 4 <= width:
+            top_right = f"{cached} {top_right}"
         return [
             spread([self._mark(status), (STATUS_STYLES[status], words)], [("muted", top_right)], width),
             spread([self._subtitle(node)], [("muted", bottom_right)], width),

@@ -19,6 +19,7 @@ from atomic.ui.widgets.dialogs import Picker, Row
 from atomic.ui.widgets.view import Display, View
 from atomic.values.errors import AtomicError
 from atomic.values.terminal import one_line
+from atomic.values.usage import cached_text
 
 _DIRECTIONS = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1), "k": (0, -1), "j": (0, 1)}
 _HEADER_ROWS = 2
@@ -227,7 +228,8 @@ class GraphView(View):
         if words:
             facts = [words[-max(10, width - len(name) - 3) :]]
         else:
-            facts = [self.run.model_of(node), cost_text(node.usage), self._describe_parents(node)]
+            spent = [cost_text(node.usage), cached_text(node.usage)]
+            facts = [self.run.model_of(node), *spent, self._describe_parents(node)]
         return [joined([("bold", name), *(("muted", fact) for fact in facts)])]
 
     def _describe_parents(self, node: NodeView) -> str:

@@ -152,6 +152,8 @@ async def open_external(
     try:
         async with open_mcp_tools(services, options.cwd, options.mcp or False, starting) as mcp_tools:
             toolbox.check_names(options, {*toolbox.known_names([*usual, *asked, *mcp_tools]), *OWN_TOOLS})
+            if advice := mcp_tools.instructions_for([tool.spec.name for tool in mcp_tools]):
+                options = attrs.evolve(options, system="\n\n".join(filter(None, (options.system, advice))))
             async with trio.open_nursery() as nursery:
                 sessions = SessionKeeper(
                     nursery,

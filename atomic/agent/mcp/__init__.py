@@ -8,8 +8,8 @@ from pathlib import Path
 import trio
 
 from atomic.agent.mcp.config import select_servers
+from atomic.agent.mcp.offer import McpTools
 from atomic.agent.services import Services
-from atomic.agent.tools.protocol import Tool
 from atomic.values.records import Json
 
 
@@ -19,7 +19,7 @@ async def open_mcp_tools(
     cwd: Path,
     selection: Json,
     starting: Callable[[str], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
-) -> AsyncIterator[list[Tool]]:
+) -> AsyncIterator[McpTools]:
     """Yield the tools of the servers that a stage's `mcp` option selects.
 
     Args:
@@ -31,7 +31,7 @@ async def open_mcp_tools(
     """
     servers = select_servers(services.settings, services.diagnose, selection, cwd)
     if not servers:
-        yield []
+        yield McpTools()
         return
     async with contextlib.AsyncExitStack() as stack:
         with starting("connecting to MCP"):

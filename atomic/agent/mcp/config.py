@@ -3,16 +3,33 @@
 import os
 import re
 from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
 
 import attrs
 
 from atomic.values.errors import InvalidConfig, InvalidInput
-from atomic.values.records import Json, from_json
+from atomic.values.records import Json, camel, from_json
 from atomic.values.secrets import remember_key, remember_secrets_in, remember_variables
 from atomic.values.settings import Settings, agent_dir, read_config
 from atomic.values.spelling import did_you_mean
+
+_NAMES_ELSEWHERE = {
+    "httpUrl": "url",
+    "serverUrl": "url",
+    "environment": "env",
+    "tools": "includeTools",
+    "allowedTools": "includeTools",
+    "enabledTools": "includeTools",
+    "enabled_tools": "includeTools",
+    "disabledTools": "excludeTools",
+    "disabled_tools": "excludeTools",
+}
+"""What other agents call a server's fields."""
+_TYPES_ELSEWHERE = {"local": "stdio", "remote": "http", "streamableHttp": "http"}
+_HARMLESS_FIELDS = ("description", "//", "autoApprove", "alwaysAllow", "trust")
+"""These are comments, or spare the user a question that Atomic does not ask."""
 
 
 @attrs.frozen
@@ -45,6 +62,15 @@ class Server:
     """Seconds for one tool call."""
     startup_timeout: float = 60
     disabled: bool = False
+    include_tools: list[str] | None = None
+    """The only tools of the server to offer. Each name may be a glob."""
+    exclude_tools: list[str] = attrs.Factory(list)
+
+    def offers(self, tool: str) -> bool:
+        """Tell whether agents may have the tool that the server knows by this name."""
+        if any(fnmatchcase(tool, pattern) for pattern in self.exclude_tools):
+            return False
+        return self.include_tools is None or any(fnmatchcase(tool, pattern) for pattern in self.include_tools)
 
     def expanded(self, workspace: Path) -> "Server":
         """Return a copy that fills in `${workspaceFolder}`, and `${NAME}` or `${NAME:-default}` as a shell would."""
@@ -78,11 +104,34 @@ class Server:
         return server
 
 
+def _in_own_words(definition: Mapping[str, Json], what: str) -> dict[str, Json]:
+    """Return a definition that may have been written for another agent, with Atomic's names for its fields."""
+    own: dict[str, Json] = {}
+    for key, value in definition.items():
+        name = _NAMES_ELSEWHERE.get(key, key)
+        if own.setdefault(name, value) != value:
+            raise InvalidInput(f"{what} has two fields that mean {name}. Keep one.")
+    if not from_json(own.pop("enabled", True), bool, f"{what}: enabled"):
+        own["disabled"] = True
+    if isinstance(own.get("type"), str):
+        own["type"] = _TYPES_ELSEWHERE.get(own["type"], own["type"])
+    match own.get("command"):
+        case [program, *arguments] if "args" not in own:
+            own |= {"command": program, "args": arguments}
+    return own
+
+
+def _unused_fields(definition: Mapping[str, Json]) -> list[str]:
+    """Return the fields of a server's definition that have no effect."""
+    known = {*map(camel, attrs.fields_dict(Server)), *_NAMES_ELSEWHERE, *_HARMLESS_FIELDS, "enabled"}
+    return [key for key in definition if key not in known]
+
+
 def _read_server(name: str, definition: Json, base: Path) -> Server:
     what = f"MCP server {name!r}"
     if not isinstance(definition, Mapping):
         raise InvalidInput(f"{what} must be an object, with a command or a url.")
-    server = from_json({**definition, "name": name, "base": base}, Server, what)
+    server = from_json({**_in_own_words(definition, what), "name": name, "base": base}, Server, what)
     if not server.disabled and bool(server.command) == bool(server.url):
         raise InvalidInput(f"{what} needs either a command or a url.")
     if server.url and not server.url.lower().startswith(("http://", "https://", "${")):
@@ -92,10 +141,13 @@ def _read_server(name: str, definition: Json, base: Path) -> Server:
     return server
 
 
-def configured_servers(settings: Settings, diagnose: Callable[[str, str], None]) -> dict[str, Server]:
+def configured_servers(
+    settings: Settings, diagnose: Callable[[str, str], None], warn: Callable[[str, str], None] | None = None
+) -> dict[str, Server]:
     """Return the user's servers, and a trusted project's in place of any with the same name.
 
-    A bad file or entry is reported to `diagnose` and left out, and the others still count.
+    A bad file or entry is reported to `diagnose` and left out, and the others still count. Fields that have no effect
+    are reported to `warn`, or else to `diagnose` too.
     """
     servers: dict[str, Server] = {}
     for folder in reversed(settings.folders):
@@ -112,6 +164,10 @@ def configured_servers(settings: Settings, diagnose: Callable[[str, str], None])
             except InvalidInput as error:
                 servers.pop(name, None)
                 diagnose(str(path), f"{path}: {error}")
+                continue
+            if unused := _unused_fields(definition):
+                message = f"{path}: these fields of MCP server {name!r} have no effect in Atomic: {', '.join(unused)}."
+                (warn or diagnose)(str(path), message)
     return {name: server for name, server in servers.items() if not server.disabled}
 
 
@@ -120,9 +176,15 @@ def _read_definitions(path: Path) -> dict[str, Json]:
     if not data:
         return {}
     definitions = data.get("mcpServers", data.get("servers"))
+    if definitions is None and any(_is_server(each) for each in data.values()):  # A plugin's file has no wrapper.
+        definitions = {name: each for name, each in data.items() if name != "$schema"}
     if not isinstance(definitions, dict):
         raise InvalidConfig(f'{path} must have the form {{"mcpServers": {{"NAME": {{"command": "..."}}}}}}.')
     return definitions
+
+
+def _is_server(definition: Json) -> bool:
+    return isinstance(definition, dict) and not definition.keys().isdisjoint({"command", "url", "httpUrl", "serverUrl"})
 
 
 def named_servers(settings: Settings, names: list[str]) -> list[Server]:

@@ -14,6 +14,7 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from atomic.actors.core.supervisor import RestartBudget, run_service
 from atomic.agent.mcp.config import Server
+from atomic.agent.mcp.oauth import remember_missing_scopes
 from atomic.agent.mcp.transports import over_http, over_stdio
 from atomic.system.processes import Processes
 from atomic.values.errors import AtomicError, Blocked, StageFailed
@@ -189,7 +190,9 @@ class McpConnection:
     def _error(self, cause: BaseException, what_happened: str) -> AtomicError:
         name = self.server.name
         if isinstance(cause, AuthorizationRequiredError):
-            message = f"MCP server {name!r} needs a login. Run: atomic mcp-login {name}"
+            scopes = remember_missing_scopes(self.server, cause)
+            needed = f"a login that grants {' '.join(scopes)!r}" if scopes else "a login"
+            message = f"MCP server {name!r} needs {needed}. Run: atomic mcp-login {name}"
             return Blocked("auth_required", message, backend=name)
         return StageFailed(error_text(f"MCP server {name!r} {what_happened}: {reason(cause)}"))
 

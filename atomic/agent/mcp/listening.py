@@ -77,7 +77,7 @@ class _HttpSessions:
     async def serve(self, exchange: "HttpExchange") -> None:
         """Answer a request. One without the token, or from a web page, is refused before its body is read."""
         authorization = exchange.headers.get("authorization", "").encode("latin-1")
-        if "origin" in exchange.headers:
+        if _is_from_another_site(exchange):
             await _refuse(exchange, 403, "Web pages may not use this server.")
         elif not secrets.compare_digest(authorization, f"Bearer {self._token}".encode()):
             await _refuse(exchange, 401, "Send the header `Authorization: Bearer TOKEN`.")
@@ -115,6 +115,14 @@ class _HttpSessions:
         session_id = secrets.token_hex(16)
         self._sessions[session_id] = ClientSession(self._server, _NoSharedStream())
         return session_id
+
+
+def _is_from_another_site(exchange: "HttpExchange") -> bool:
+    """Tell whether a web page sent a request. This server has no pages, so a client may name it as its own origin."""
+    origin = exchange.headers.get("origin")
+    host = exchange.headers.get("host", "")
+    is_loopback = host.rpartition(":")[0] in ("127.0.0.1", "localhost")
+    return origin is not None and not (is_loopback and origin == f"http://{host}")
 
 
 async def _stream_answer(exchange: "HttpExchange", session: ClientSession, request: Json) -> None:

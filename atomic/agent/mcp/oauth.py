@@ -1,5 +1,6 @@
 """Logging in to an MCP server. Only `log_in` opens a browser: a run uses and refreshes the tokens that it left."""
 
+import hashlib
 from pathlib import Path
 
 from mcp.client import oauth
@@ -7,7 +8,7 @@ from mcp.client import oauth
 from atomic.agent.mcp.config import Server
 from atomic.values.errors import AtomicError, InvalidConfig, InvalidInput
 from atomic.values.secrets import error_text
-from atomic.values.settings import agent_dir
+from atomic.values.settings import agent_dir, read_config, write_config
 
 
 def user_auth(server: Server, handler: oauth.AuthorizationHandler | None = None) -> oauth.UserAuth:
@@ -37,10 +38,36 @@ def user_auth(server: Server, handler: oauth.AuthorizationHandler | None = None)
         raise InvalidConfig(error_text(f"MCP server {server.name!r} cannot use OAuth: {error}")) from None
 
 
+def _missing_scopes_file(server: Server) -> Path:
+    url_hash = hashlib.sha256((server.url or "").encode()).hexdigest()[:32]  # A URL may hold a key.
+    return agent_dir() / "mcp-scopes" / f"{url_hash}.json"
+
+
+def _missing_scopes(server: Server) -> list[str]:
+    return list(read_config(_missing_scopes_file(server)).get("scopes", ()))
+
+
+def remember_missing_scopes(server: Server, refusal: oauth.AuthorizationRequiredError) -> tuple[str, ...]:
+    """Return the scopes for which a server refused a request, and keep them for the next login to ask for."""
+    challenge = refusal.challenge
+    if challenge is None or not challenge.insufficient_scope:
+        return ()
+    write_config(_missing_scopes_file(server), {"scopes": sorted({*_missing_scopes(server), *challenge.scopes})})
+    return challenge.scopes
+
+
 async def log_in(server: Server) -> None:
     """Log in and store the tokens. The address to visit is printed, and opened in the system's browser."""
+    server = server.expanded(Path.cwd())
+    auth = user_auth(server, oauth.authorize_in_browser)
+    challenge = None
+    if scopes := _missing_scopes(server):
+        params = {"error": "insufficient_scope", "scope": " ".join(scopes)}
+        challenge = oauth.Challenge(server_url=auth.server_url, params=params)
+    # If the user is not granted those scopes, a login without them must still be possible.
+    _missing_scopes_file(server).unlink(missing_ok=True)
     try:
-        await user_auth(server.expanded(Path.cwd()), oauth.authorize_in_browser).authorize()
+        await oauth.authorize_in_browser(auth, challenge)
     except oauth.PreRegistrationRequiredError:
         fix = "Register a client with its owner, and put oauth.issuer and oauth.clientId in mcp.json."
         raise AtomicError(f"MCP server {server.name!r} lets no client register itself. {fix}") from None

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import re
 import zlib
 from collections.abc import AsyncIterator, Sequence
@@ -13,19 +14,22 @@ from mcp import Client, types
 
 from atomic.agent.mcp.config import Server
 from atomic.agent.mcp.connection import Connector, McpConnection
+from atomic.agent.mcp.offer import McpTools, ServerOffer
 from atomic.agent.tools.images import image_of
 from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
 from atomic.models.protocol import ToolSpec
 from atomic.values import limits
 from atomic.values.errors import AtomicError
 from atomic.values.messages import Image, Text
-from atomic.values.records import dump
+from atomic.values.records import Json, dump, load
 from atomic.values.secrets import hide_keys
 
 _MOST_IMAGES = 8
 """How many images of one result are shown."""
 _MOST_PAGES = 100
 """How many pages of a server's list of tools are read."""
+_INSTRUCTION_CHARACTERS = 4000
+"""How much of a server's instructions goes into the system prompt."""
 
 
 @attrs.frozen
@@ -69,8 +73,12 @@ def tool_name(server: str, tool: str) -> str:
     return f"{allowed[:55]}_{checksum:08x}"
 
 
-async def _tools_of(connection: McpConnection) -> list[Tool]:
+async def _offer_of(connection: McpConnection) -> ServerOffer:
+    instructions = ""
+
     async def list_tools(client: Client) -> dict[str, types.Tool]:
+        nonlocal instructions
+        instructions = hide_keys(client.instructions or "").strip()[:_INSTRUCTION_CHARACTERS]
         tools: dict[str, types.Tool] = {}
         if not client.server_capabilities.tools:
             return tools
@@ -88,29 +96,31 @@ async def _tools_of(connection: McpConnection) -> list[Tool]:
     offered: list[Tool] = []
     # They are sorted because a provider's prompt cache needs the same tools in the same order.
     for name, tool in sorted(listed.items()):
+        if not connection.server.offers(name):
+            continue
         schema = {"type": "object", "properties": {}} | tool.input_schema
         spec = ToolSpec(tool_name(connection.server.name, name), tool.description or tool.title or name, schema)
         read_only = bool(tool.annotations and tool.annotations.read_only_hint)
         offered.append(_ServerTool(spec=spec, concurrent=read_only, connection=connection, name=name))
-    return offered
+    return ServerOffer(connection.server.name, offered, instructions, functools.partial(_offer_of, connection))
 
 
 @contextlib.asynccontextmanager
 async def open_tools(
     connector: Connector, servers: Sequence[Server], cwd: Path, *, required: bool
-) -> AsyncIterator[list[Tool]]:
+) -> AsyncIterator[McpTools]:
     """Start the servers together, and yield their tools.
 
     If they are `required`, one that fails raises its error. Otherwise it is reported and left out.
     """
-    tools: dict[str, list[Tool]] = {}
+    offers: dict[str, ServerOffer] = {}
     failures: list[AtomicError] = []
 
     async def gather(server: Server) -> None:
         try:
             connection = connector.connection_to(server.expanded(cwd))
             stack.enter_context(connection.held())
-            tools[server.name] = await _tools_of(connection)
+            offers[server.name] = await _offer_of(connection)
         except AtomicError as error:
             failures.append(error)
 
@@ -122,7 +132,7 @@ async def open_tools(
             if required:
                 raise failure
             connector.diagnose("mcp.json", str(failure))
-        yield [tool for server in servers for tool in tools.get(server.name, ())]
+        yield McpTools([offers[server.name] for server in servers if server.name in offers])
 
 
 def _text_or_image(block: types.ContentBlock) -> str | Image:
@@ -139,13 +149,32 @@ def _text_or_image(block: types.ContentBlock) -> str | Image:
     return f"[Left out: {content.mime_type or 'binary'} data that is too large, or of a kind that cannot be shown.]"
 
 
+def _repeats(structured: Json, texts: list[str]) -> bool:
+    """Tell whether a result's texts hold its structured content already, as the protocol advises."""
+    values = [_as_data(text) for text in texts]
+    if structured in values:
+        return True
+    match structured:
+        case {"result": value} if len(structured) == 1 and texts:  # Servers wrap in this way what is not an object.
+            return value in (*texts, *values, texts, values)
+    return False
+
+
+def _as_data(text: str) -> Json:
+    try:
+        return load(text)
+    except (ValueError, RecursionError):
+        return text
+
+
 def _output_of(result: types.CallToolResult) -> Output:
     """Return a server's result as a tool's output, cut to the limits on text and images."""
     parts = [_text_or_image(block) for block in result.content]
     images = [part for part in parts if isinstance(part, Image)]
-    text = "\n".join(part for part in parts if isinstance(part, str))
-    if not text and result.structured_content is not None:
-        text = dump(result.structured_content).decode()
+    said = [part for part in parts if isinstance(part, str) and part]
+    if result.structured_content is not None and not _repeats(result.structured_content, said):
+        said.append(dump(result.structured_content).decode())
+    text = "\n".join(said)
     most = limits.TOOL_RESULT_CHARACTERS
     if len(text) > most:
         text = f"{hide_keys(text)[:most]}\n[Cut after {most} of {len(text)} characters. Ask for less.]"

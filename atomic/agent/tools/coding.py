@@ -66,6 +66,7 @@ class CodingTools:
 
     tools: list[Tool]
     tasks: Tasks
+    files: FileAccess
 
 
 def _with_notice(tool: Any, notice: str) -> Tool:
@@ -153,7 +154,7 @@ async def open_coding_tools(
         check = SandboxCheck(confinement, ask)
         tasks = Tasks(files.cwd, confinement, check, services.processes, nursery, logs, env or {})
         try:
-            yield CodingTools(_make_tools(files, tasks, services.processes), tasks)
+            yield CodingTools(_make_tools(files, tasks, services.processes), tasks, files)
         finally:
             await tasks.halt()
             if not output_folder:

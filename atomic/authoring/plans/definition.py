@@ -51,7 +51,10 @@ def _verify(path: Path, loaded: Loaded | None, services: Services, created: RunC
         raise InvalidInput(f"{path} is outside this project. Name the plan to fork with --workflow.")
     problems = []
     default_agent = created.agent or services.settings.get("defaultAgent", str, None)
-    for number, node in enumerate(parse((loaded or load(path)).text).nodes, 1):
+    plan = parse((loaded or load(path)).text)
+    for warning in plan.warnings:
+        services.diagnose(str(path), f"{path}: {warning}")
+    for number, node in enumerate(plan.nodes, 1):
         agent = node.agent or default_agent
         try:
             if agent not in (None, "atomic"):

@@ -41,6 +41,8 @@ class Plan:
     sources: dict[str, str]
     """The file of each initial handoff, by the handoff's name."""
     nodes: tuple[PlanNode, ...]
+    warnings: tuple[str, ...] = attrs.field(default=(), eq=False)
+    """What it asks for, and does not get."""
 
 
 @attrs.frozen
@@ -114,7 +116,9 @@ class _Table:
 
 
 _PLAN_KEYS = ("title", "cwd", "parallel", "handoffs", "nodes")
-_NODE_KEYS = ("type", *attrs.fields_dict(PlanNode))
+_PROFILE_KEYS = ("execution_profile_id", "execution_profile_version")
+"""In a plan written for Pontia, these name a profile that is kept on its server."""
+_NODE_KEYS = ("type", *attrs.fields_dict(PlanNode), *_PROFILE_KEYS)
 
 
 def refuse_problems(what: object, problems: list[str]) -> None:
@@ -156,6 +160,7 @@ def parse(text: str, what: object = "This") -> Plan:
     taken: dict[str, str] = {}
     sources = {}
     nodes = []
+    warnings = []
     for number, values in enumerate(top.tables("handoffs"), 1):
         table = _Table(values, problem_prefix("handoff", number, values.get("name")), ("name", "source"), problems)
         sources[table.file_name("name", taken)] = table.get("source", str, required=True)
@@ -165,8 +170,12 @@ def parse(text: str, what: object = "This") -> Plan:
         node = _node(table, known, taken)
         nodes.append(node)
         known.add(node.output)
+        if keys := [key for key in _PROFILE_KEYS if key in values]:
+            advice = "Put the profile's prompt in `instructions`, and name its `agent` and `model`."
+            prefix = problem_prefix("node", number, node.title)
+            warnings.append(f"{prefix}{' and '.join(keys)}: no effect in Atomic. {advice}")
     refuse_problems(what, problems)
-    return Plan(" ".join(title.split()), cwd or ".", parallel, sources, tuple(nodes))
+    return Plan(" ".join(title.split()), cwd or ".", parallel, sources, tuple(nodes), tuple(warnings))
 
 
 def _node(table: _Table, known: set[str], taken: dict[str, str]) -> PlanNode:

@@ -332,7 +332,7 @@ from atomic.agent.tools.web import Settings, web_tools
 async def main():
     services = Services(Settings.load(pathlib.Path.cwd()), None)
     async with open_mcp_tools(services, pathlib.Path.cwd(), None) as tools:
-        print(tools, len(web_tools(services.settings)), sys.modules.keys() & {"mcp", "httpx2", "bs4"})
+        print(list(tools), len(web_tools(services.settings)), sys.modules.keys() & {"mcp", "httpx2", "bs4"})
 trio.run(main)
 """
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[] 2 set()\n"
