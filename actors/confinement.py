@@ -10,14 +10,15 @@ from atomic.actors.journal_writer import in_thread
 from atomic.actors.recorder import RunRecorder
 from atomic.agent.services import Services
 from atomic.journal.events import Warned
-from atomic.sandbox.allow_list import HostRefused, Network
+from atomic.sandbox.allow_list import Network
 from atomic.sandbox.confinement import Sandbox
+from atomic.sandbox.policy import Refused
 from atomic.sandbox.setting import Mode
 from atomic.system.processes import Command, Finished
 from atomic.values.errors import Blocked
 
-_MOST_REFUSED_HOSTS = 20
-"""How many a run's status lists. An agent can try any number of names."""
+_MOST_REFUSALS = 20
+"""How many a run's status lists. An agent can try any number of hosts."""
 
 
 @attrs.frozen
@@ -42,11 +43,12 @@ class RunConfinement:
             self._recorder.record(Warned(self._recorder.clock(), "sandbox", shortfall))
         return sandbox
 
-    def report(self, refusal: HostRefused) -> None:
-        """Show a refused host in the run's status, unless it is there already."""
-        shown = [subject for kind, subject in self._recorder.state.warnings if kind == "network"]
-        if refusal.entry not in shown and len(shown) < _MOST_REFUSED_HOSTS:
-            self._recorder.record(Warned(self._recorder.clock(), "network", str(refusal), subject=refusal.entry))
+    def report(self, refusal: Refused) -> None:
+        """Show a refusal in the run's status, in place of an earlier one with the same subject."""
+        shown = {subject: text for (kind, subject), text in self._recorder.state.warnings.items() if kind == "refused"}
+        has_room = refusal.subject in shown or len(shown) < _MOST_REFUSALS
+        if has_room and shown.get(refusal.subject) != str(refusal):
+            self._recorder.record(Warned(self._recorder.clock(), "refused", str(refusal), refusal.subject))
 
     async def run(
         self,

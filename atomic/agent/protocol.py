@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from atomic.agent.events import AgentEvent
     from atomic.agent.tools.protocol import Tool
     from atomic.models.protocol import Effort, Model, Request, RequestPhase, Reservation
-    from atomic.sandbox.allow_list import HostRefused
+    from atomic.sandbox.policy import Refused
 
 
 @attrs.frozen(kw_only=True)
@@ -45,8 +45,8 @@ class AgentOptions:
     sandbox: bool | Literal["required"] | None = None
     network: bool | Sequence[str] | None = None
     """What its shell and web tools may reach. `None` follows the settings."""
-    on_refusal: "Callable[[HostRefused], None] | None" = None
-    """Is told of each host that they are refused."""
+    on_refusal: "Callable[[Refused], None] | None" = None
+    """Is told of what the sandbox refused that the user should know of, such as a host."""
     secrets: Sequence[str] = ()
     """The names of the secret variables that its shell is given."""
     output_folder: Path | None = None

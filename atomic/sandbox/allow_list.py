@@ -10,8 +10,9 @@ from urllib.parse import urlsplit
 import attrs
 
 from atomic.sandbox.addresses import addresses_of, is_public
+from atomic.sandbox.policy import Refused
 from atomic.sandbox.presets import PRESETS
-from atomic.values.errors import AtomicError, InvalidInput
+from atomic.values.errors import InvalidInput
 from atomic.values.secrets import hide_keys
 from atomic.values.spelling import did_you_mean
 
@@ -27,16 +28,15 @@ _PORTS = range(1, 2**16)
 _USUAL_PORTS = {"http": 80, "https": 443}
 
 
-class HostRefused(AtomicError):
+class HostRefused(Refused):
     """An agent tried to reach a host that its list does not allow. The message names the entry that would allow it."""
 
-    code = "host_refused"
-
     def __init__(self, host: str, port: int, why: str, preset: str | None = None) -> None:
-        self.entry = _entry_for(hide_keys(host), port)
+        entry = _entry_for(hide_keys(host), port)
         super().__init__(
-            f'The sandbox refused {self.entry}, because {why}. The user can add "{preset or self.entry}" to the '
-            "setting sandbox.network, or to the stage's network option if it has one."
+            f'The sandbox refused {entry}, because {why}. The user can add "{preset or entry}" to the '
+            "setting sandbox.network, or to the stage's network option if it has one.",
+            subject=entry,
         )
 
 

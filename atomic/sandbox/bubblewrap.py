@@ -63,7 +63,8 @@ def mounts(policy: Policy) -> list[tuple[Access, Path, Path]]:
             sources[path] = source
             allowed = policy.rule_for(path)[1]  # The copy never gives a right that the policy withholds.
             rules[path] = access if allowed == "write" else allowed
-    return [(access, sources.get(path, path), path) for path, access in sorted(rules.items()) if os.path.exists(path)]
+    wanted = [(access, sources.get(path, path), path) for path, access in sorted(rules.items())]
+    return [(access, source, path) for access, source, path in wanted if os.path.exists(source)]
 
 
 def _make_mount_points(policy: Policy) -> dict[Path, Path]:

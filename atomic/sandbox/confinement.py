@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 import trio
 
 from atomic.sandbox import bubblewrap, landlock, landlock_rules, seatbelt
-from atomic.sandbox.allow_list import HostRefused, Network
+from atomic.sandbox.allow_list import Network
 from atomic.sandbox.credentials import hugging_face_tokens, uv_tools
 from atomic.sandbox.env_files import find_env_files, remember_env_file
 from atomic.sandbox.environment import AgentEnvironment
 from atomic.sandbox.git_guard import GitGuard
 from atomic.sandbox.hints import hints_for
-from atomic.sandbox.policy import Policy, SandboxUnavailable, build_policy, real
+from atomic.sandbox.policy import Policy, Refused, SandboxUnavailable, build_policy, real
 from atomic.sandbox.setting import Mode, SandboxSetting
 from atomic.sandbox.workflow_places import configured_places
 from atomic.system.processes import Command, Finished, Processes, shell_argv, succeeds
@@ -65,14 +65,14 @@ class Sandbox:
         mode: Mode | None = None,
         *,
         network: Network | None = None,
-        on_refusal: Callable[[HostRefused], None] | None = None,
+        on_refusal: Callable[[Refused], None] | None = None,
         readable: Callable[[], Iterable[Path]] = tuple,
         secrets: Sequence[str] = (),
         protected: Callable[[], Iterable[Path]] = tuple,
     ) -> None:
         """Make the sandbox for an agent that works in `cwd`. A `mode` or `network` of None follows the settings.
 
-        `on_refusal` is told of each connection that the network's allow-list refuses.
+        `on_refusal` is told of what the user should know was refused, such as a host.
         `hidden` gives places that may not be read, and `readable` gives exceptions inside hidden folders.
         `secrets` names variables that commands are given, beside those of the setting `sandbox.secrets`.
         `protected` gives places that may not be written. The file tools keep to that even with the sandbox off.
@@ -205,6 +205,8 @@ class Sandbox:
         if self.mechanism and self.policy.rule_for(real(uv_tools()))[1] != "write":
             # `uvx` takes a lock in this folder. The user's own holds programs that run outside the sandbox.
             variables["UV_TOOL_DIR"] = str(self.policy.caches[0] / "atomic-sandbox/uv-tools")
+        if self._guard and self._guard.tracked:
+            variables |= self._guard.tracked.variables(variables)
         if self._private_network:
             variables |= self._private_network.variables(variables)
         return variables
@@ -224,7 +226,9 @@ class Sandbox:
         if self.policy.repository:  # `git add -A` fails on a file that it cannot read.
             self.policy.repository.exclude(map(real, self._hidden))
         if self._guard is None:
-            self._guard = GitGuard.over(self.policy)
+            self._guard = GitGuard.over(
+                self.policy, enforced=self.mechanism != "landlock" or landlock_rules.can_mount()
+            )
         policy = self._guard.policy
         if self.mechanism == "bubblewrap":
             return bubblewrap.prefix(policy, self._private_network.prefix if self._private_network else ()) + command
@@ -251,7 +255,7 @@ class Sandbox:
             self._withdraw_cleanup = processes.clean_up_if_killed(GitGuard.__module__, self._guard.as_word())
         return argv
 
-    def _refuse(self, refusal: HostRefused) -> None:
+    def _refuse(self, refusal: Refused) -> None:
         if len(self._untold_refusals) < _MOST_REFUSALS:
             self._untold_refusals[f"[{refusal}]\n"] = None
         if self._on_refusal:
@@ -272,8 +276,12 @@ class Sandbox:
 
         Return what to tell the agent about that.
         """
+        if not self._guard:
+            return ""
         with trio.CancelScope(shield=True):
-            notes = await trio.to_thread.run_sync(self._guard.after_command) if self._guard else ""
+            notes = await trio.to_thread.run_sync(self._guard.after_command)
+            if self._guard.tracked and (warning := await trio.to_thread.run_sync(self._guard.settle_tracked_places)):
+                self._refuse(Refused(warning, subject=str(self.policy.cwd)))
         return notes
 
     def explain(self, output: str, exit_code: int | None) -> str:

@@ -20,6 +20,7 @@ import attrs
 
 from atomic.sandbox.git_locks import LockNotes
 from atomic.sandbox.policy import Policy, real
+from atomic.sandbox.tracked_places import TrackedPlaces
 from atomic.system.processes import system_program
 from atomic.workspace.private_refs import PrivateRefs
 from atomic.workspace.repository import Repository, git_folder, text_of
@@ -97,12 +98,14 @@ class GitGuard:
     """The settings and hooks that existed before the agent's first command."""
     _started_at: float
     _locks: LockNotes | None = None
+    tracked: TrackedPlaces | None = None
 
     @classmethod
-    def over(cls, policy: Policy) -> "GitGuard":
+    def over(cls, policy: Policy, *, enforced: bool = True) -> "GitGuard":
         """Return a guard for the policy's folder. Call this before the agent's first command.
 
-        It runs git to find the repositories inside the folder.
+        It runs git to find the repositories inside the folder. Without `enforced`, commands can write the policy's
+        guarded places after all.
         """
         started_at = time.time() - _CLOCK_SLACK
         roots = [*_checkouts(policy.cwd)]
@@ -115,21 +118,24 @@ class GitGuard:
             real(path) for path in controls if os.path.lexists(path) and path.name != "commondir"
         )
         locks = LockNotes(policy.repository, started_at) if policy.repository else None
-        return cls(policy.protecting(users_controls), users_controls, started_at, locks)
+        policy = policy.protecting(users_controls)
+        return cls(policy, users_controls, started_at, locks, TrackedPlaces.of(policy) if enforced else None)
 
     def as_word(self) -> str:
         """Return the guard as one argument for this module, which is run as a program to disarm if Atomic is killed."""
         rules = {str(path): access for path, access in self.policy.rules.items()}
-        state = [str(self.policy.cwd), rules, [*map(str, self._users_controls)], self._started_at]
+        tracked_names = self.tracked.names if self.tracked else []
+        state = [str(self.policy.cwd), rules, [*map(str, self._users_controls)], self._started_at, tracked_names]
         return base64.b64encode(zlib.compress(json.dumps(state).encode())).decode()
 
     @classmethod
     def from_word(cls, word: str) -> "GitGuard":
         """Return the guard that `as_word` encoded."""
-        cwd, rules, users_controls, started_at = json.loads(zlib.decompress(base64.b64decode(word)))
+        cwd, rules, users_controls, started_at, tracked_names = json.loads(zlib.decompress(base64.b64decode(word)))
         rules = {Path(path): access for path, access in rules.items()}
         policy = Policy(Path(cwd), rules, caches=(), repository=Repository.around(Path(cwd)), network=False)
-        return cls(policy, frozenset(map(Path, users_controls)), started_at)
+        tracked = TrackedPlaces(policy.repository, tracked_names) if policy.repository and tracked_names else None
+        return cls(policy, frozenset(map(Path, users_controls)), started_at, None, tracked)
 
     def after_command(self) -> str:
         """Disarm, and return what the agent should be told about git's settings, refs and locks."""
@@ -143,6 +149,11 @@ class GitGuard:
         if self._locks:
             notes += self._locks.take()
         return notes
+
+    def settle_tracked_places(self) -> str:
+        """Call this after `disarm`. Return a warning if git could not update files in a guarded place, or else ""."""
+        with _DISARM_LOCK:
+            return self.tracked.settle() if self.tracked else ""
 
     def disarm(self) -> list[Path]:
         """Rename each new file that could name a program, and return the new names. Nothing is deleted.
@@ -212,4 +223,6 @@ def _disable(path: Path) -> Path:
 
 
 if __name__ == "__main__":
-    GitGuard.from_word(sys.argv[1]).disarm()
+    left_behind = GitGuard.from_word(sys.argv[1])
+    left_behind.disarm()
+    left_behind.settle_tracked_places()

@@ -44,6 +44,17 @@ class SandboxUnavailable(AtomicError):
     code = "sandbox_unavailable"
 
 
+class Refused(AtomicError):
+    """The sandbox kept an agent from something that the user may want to know of. The message says what they can do."""
+
+    code = "refused"
+
+    def __init__(self, message: str, subject: str) -> None:
+        super().__init__(message)
+        self.subject = subject
+        """What was refused, such as a host. It tells one refusal from another."""
+
+
 def real(path: Path | str) -> Path:
     """Return the path with every symlink followed.
 

@@ -164,7 +164,14 @@ class ChildStopped(StepFailed):
 
 
 BlockCode = Literal[
-    "no_model", "auth_required", "quota_exceeded", "rate_limited", "unavailable", "budget_exceeded", "repeating"
+    "no_model",
+    "auth_required",
+    "quota_exceeded",
+    "rate_limited",
+    "unavailable",
+    "budget_exceeded",
+    "repeating",
+    "no_sandbox",
 ]
 
 

@@ -21,14 +21,17 @@ from atomic.sandbox.policy import Access, real
 from atomic.system.processes import system_program
 from atomic.values.settings import atomic_home
 from atomic.workspace import ref_files
+from atomic.workspace.private_objects import PrivateObjects
 from atomic.workspace.repository import Repository, text_of
 
 _STASH = "refs/stash"
 _COPIED = ("refs", "logs", "packed-refs", "shallow", "config")
-_SHARED = ("objects", "lfs", "rr-cache", "info")
+_SHARED = ("lfs", "rr-cache", "info")
 """Ordinary work in a worktree writes to these. The rest of the real git folder is read-only."""
 _NO_PRUNING = "\n[extensions]\n\tpreciousObjects = true\n[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n"
 """The copy does not show all that the user's objects are needed for, so git must delete none of them."""
+_NO_SUMMARIES = "[gc]\n\twriteCommitGraph = false\n[repack]\n\tupdateServerInfo = false\n"
+"""These would be written to `objects/info`, which is read-only."""
 _MOST_NOTES = 20
 
 
@@ -77,6 +80,10 @@ class PrivateRefs:
         """Return whether the copy has been made, which the first confined command does."""
         return (self._folder / "state.json").exists()
 
+    @property
+    def _objects(self) -> PrivateObjects:
+        return PrivateObjects(self._repository.common, self._folder)
+
     def prepare(self) -> dict[Path, tuple[Access, Path]]:
         """Bring the copy up to date for a command. Return the access and the source of each path to mount."""
         common = self._repository.common
@@ -85,7 +92,8 @@ class PrivateRefs:
             if not self.exists:
                 self._create_copy()
             self._synchronize(state)
-            ref_files.replace_file(self._folder / "config", text_of(common / "config") + _NO_PRUNING)
+            ref_files.replace_file(self._folder / "config", text_of(common / "config") + _NO_PRUNING + _NO_SUMMARIES)
+            object_mounts = self._objects.prepare()
         if shutil.which("git-lfs"):
             (common / "lfs").mkdir(exist_ok=True)  # Otherwise the first large file would be stored in the copy.
         mounts: dict[Path, tuple[Access, Path]] = {
@@ -96,7 +104,7 @@ class PrivateRefs:
             # Other files, such as MERGE_HEAD and locks, come and go, and belong to the main checkout.
             if path.name not in _COPIED and (path.is_dir() or path.name in ("HEAD", "index")):
                 mounts[path] = ("write" if path.name in _SHARED else "read", path)
-        return mounts
+        return mounts | object_mounts
 
     def synchronize(self) -> bool:
         """Publish the agent's changes. Return False if git refused one, which is then tried again the next time."""
@@ -152,6 +160,7 @@ class PrivateRefs:
         stash = private.pop(_STASH, None)
         private = self._with_stash_as_branches(private)
         self._update_ownership(state, public, private)
+        self._objects.publish()  # After the refs are read, so that all that they lead to is among the objects.
 
         waiting = self._publish_changes(state, public, private)
 

@@ -196,3 +196,20 @@ async def test_an_agent_resolves_a_conflict_in_a_rebase_onto_the_users_new_commi
     await agent("echo both > a.txt; git add a.txt; GIT_EDITOR=true git rebase --continue")
     assert git(repo, "log", "--format=%s", "work").split() == ["agent", "user", "First"]
     assert [*repo.glob(".git/rr-cache/*/postimage")]
+
+
+async def test_an_agent_cannot_delete_or_forge_the_users_objects(agent, repo, home):
+    (home / ".netrc").write_text("private")
+    forged = "00" + "1" * 38
+    script = f"""
+        echo 2 > packed; git add packed; {COMMIT} one; git repack -q; git prune-packed
+        echo 1 > loose; git add loose; {COMMIT} two
+        cd "$(git rev-parse --git-common-dir)"; mkdir -p objects/00
+        echo rubbish > objects/00/{forged[2:]}; ln -s ~/.netrc objects/00/{"2" * 38}
+    """
+    assert (await agent(script)).stderr == ""
+    await agent('cd "$(git rev-parse --git-common-dir)"; chmod -R u+w .; rm -rf objects shared-objects')
+    git(repo, "fsck", "--full")
+    assert (git(repo, "show", "work:loose"), git(repo, "show", "work:packed")) == ("1\n", "2\n")
+    assert not list(repo.glob(".git/objects/00/[12][12][12][12]*"))
+    assert (await agent(f"git log -p && {COMMIT} again")).exit_code == 0

@@ -20,11 +20,11 @@ from atomic.agent.tools.reading import ReadingTools
 from atomic.agent.tools.searching import Searching
 from atomic.agent.tools.shell import Shell
 from atomic.agent.tools.tasks import Tasks
-from atomic.sandbox.allow_list import HostRefused, Network
+from atomic.sandbox.allow_list import Network
 from atomic.sandbox.confinement import Sandbox
 from atomic.sandbox.credentials import remember_configured_secrets
 from atomic.sandbox.environment import SEARCH_KEY_VARIABLES, AgentEnvironment
-from atomic.sandbox.policy import real
+from atomic.sandbox.policy import Refused, real
 from atomic.sandbox.setting import Mode
 from atomic.sandbox.workflow_places import workflow_places
 from atomic.system.folders import chat_output_folder
@@ -120,7 +120,7 @@ async def open_coding_tools(
     sandbox: Mode | None = None,
     *,
     network: Network | None = None,
-    on_refusal: Callable[[HostRefused], None] | None = None,
+    on_refusal: Callable[[Refused], None] | None = None,
     ask: AskPerson | None = None,
     env: Mapping[str, str] | None = None,
     readable: Sequence[Path] = (),

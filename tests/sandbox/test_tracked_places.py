@@ -1,0 +1,92 @@
+"""Git in the sandbox, where a branch changes files that the agent may not write."""
+
+import subprocess
+
+import pytest
+
+from atomic.sandbox.confinement import Sandbox
+from atomic.values.settings import Settings
+from tests.sandbox.servers import BUBBLEWRAP
+from tests.system.support import git, make_repository
+
+pytestmark = BUBBLEWRAP
+WORK = "echo work > a.txt && git add -A && git commit -qam work"
+
+
+def sh(repo, script):
+    subprocess.run(["bash", "-ec", script], cwd=repo, check=True, capture_output=True)
+
+
+@pytest.fixture(params=[".atomic", "my flows", "team-hooks"])
+def place(request):
+    return request.param
+
+
+@pytest.fixture
+def repo(project, place):
+    """The branch `feature` changes, adds and removes a file in the place. The user has uncommitted work there."""
+    repo = make_repository(project / "repo")
+    script = f"""
+        git config core.hooksPath team-hooks; mkdir '{place}'; cd '{place}'
+        echo old | tee changed removed edited same; git add .; git commit -qm base
+        git switch -qc feature; echo new | tee changed added; rm removed; git add .; git commit -qm colleague
+        git switch -q main; echo mine | tee edited untracked
+    """
+    sh(repo, script)
+    return repo
+
+
+@pytest.fixture
+def agent(processes, repo):
+    async def run(command):
+        sandbox = Sandbox(Settings.load(repo, {"workflowPaths": ["my flows"]}), repo)
+        done = await sandbox.run(processes, command, env={})
+        assert done.exit_code == 0, done.stderr
+        return done.stderr
+
+    return run
+
+
+async def test_no_later_commit_undoes_the_branchs_change_and_the_user_can_catch_up(agent, repo, place):
+    told = await agent(f"git switch feature && {WORK}")
+    assert git(repo, "diff", "--name-only", "HEAD~1", "HEAD").split() == ["a.txt"]
+    assert (repo / place / "changed").read_text() == "old\n"
+
+    sh(repo, "git add -A; git commit -qam mine")
+    committed = git(repo, "diff", "--name-only", "HEAD~1", "HEAD").splitlines()
+    assert committed == [f"{place}/edited", f"{place}/untracked"]
+
+    sh(repo, told.rpartition("update them with: ")[2].rstrip("]\n"))
+    assert [(repo / place / name).read_text() for name in ("changed", "added")] == ["new\n", "new\n"]
+    assert not (repo / place / "removed").exists()
+    assert all(line.startswith("H ") for line in git(repo, "ls-files", "-t").splitlines())
+
+
+@pytest.mark.parametrize("place", [".atomic"])
+async def test_another_agent_can_switch_back_which_leaves_the_checkout_as_it_was(agent, repo):
+    before = git(repo, "status", "--short"), git(repo, "ls-files", "-t")
+    await agent("git switch feature")
+    await agent("git switch main")
+    assert (git(repo, "status", "--short"), git(repo, "ls-files", "-t")) == before
+
+
+@pytest.mark.parametrize("place", [".atomic"])
+@pytest.mark.parametrize("command", ["git merge -q feature", "git rebase -q feature", "git cherry-pick feature"])
+async def test_a_branch_that_brings_the_first_such_file_can_be_merged(agent, repo, command):
+    script = """
+        git checkout -qfB main HEAD~1; git clean -qfd; git checkout -qB feature
+        mkdir .atomic; echo new > .atomic/first; git add .; git commit -qm first; git switch -q main
+        git commit -q --allow-empty -m other
+    """
+    sh(repo, script)
+    await agent(f"GIT_EDITOR=true {command} && {WORK}")
+    assert git(repo, "show", "main:.atomic/first") == "new\n"
+    assert not (repo / ".atomic/first").exists()
+
+
+@pytest.mark.parametrize("place", [".atomic"])
+async def test_the_users_ignore_file_still_counts_and_other_repositories_are_as_usual(agent, repo, home):
+    (home / ".config/git").mkdir(parents=True)
+    (home / ".config/git/ignore").write_text("*.secret")
+    await agent(f"touch a.secret && {WORK} && git clone -q . ../clone && cd ../clone && test -e .atomic/same")
+    assert "a.secret" not in git(repo, "ls-files")
