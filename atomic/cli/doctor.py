@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+from typing import TYPE_CHECKING
 
 import click
 
@@ -10,28 +11,50 @@ from atomic.cli import output
 from atomic.values.records import to_json
 from atomic.values.terminal import printable
 
+if TYPE_CHECKING:
+    from atomic.cli.checks import Finding
+
 _COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 
 
 @click.command()
+@click.option("--model", metavar="PROVIDER/ID[:EFFORT]", help="Check only this model, with a few small paid requests.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def doctor(as_json: bool) -> None:
+def doctor(model: str | None, as_json: bool) -> None:
     """Check settings, trust, the journal, models, agents, the sandbox, programs, workflows and MCP servers.
 
-    The exit status is 1 if anything has an error.
+    Only --model uses the network. The exit status is 1 if anything has an error.
     """
-    from atomic.cli.checks import run_checks  # `atomic --help` loads this module, and needs none of the checks.
+    findings: list[tuple[str, Finding]] = []
+    stdout = sys.stdout
 
-    with contextlib.redirect_stdout(sys.stderr):  # A workflow file may print when it is imported.
-        findings = list(run_checks())
+    def report(name: str, finding: "Finding") -> None:
+        findings.append((name, finding))
+        if not (as_json or output.wants_json()):
+            click.echo(_line(name, finding), file=stdout)
+
+    # `atomic --help` loads this module, and needs none of the checks. A workflow file may print when it is imported.
+    with contextlib.redirect_stdout(sys.stderr):
+        if model is None:
+            from atomic.cli.checks import run_checks
+
+            for name, finding in run_checks():
+                report(name, finding)
+        else:
+            import trio
+
+            from atomic.cli.model_checks import check_model
+
+            trio.run(check_model, model, report)
     rows = [{"check": name, **to_json(finding)} for name, finding in findings]
     if output.wants_json():  # `--json` came before the command's name.
         output.print_json(rows)
     elif as_json:
         click.echo(json.dumps(rows))
-    else:
-        for name, finding in findings:
-            text = printable(f"{finding.message}\n{finding.fix or ''}".strip()).replace("\n", "\n" + " " * 19)
-            click.echo(f"{click.style(finding.status.ljust(7), fg=_COLOURS[finding.status])}  {name:<10}{text}")
     if any(finding.status == "error" for _, finding in findings):
         raise SystemExit(1)
+
+
+def _line(name: str, finding: "Finding") -> str:
+    text = printable(f"{finding.message}\n{finding.fix or ''}".strip()).replace("\n", "\n" + " " * 19)
+    return f"{click.style(finding.status.ljust(7), fg=_COLOURS[finding.status])}  {name:<10}{text}"

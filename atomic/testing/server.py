@@ -11,11 +11,14 @@ from typing import Any
 import trio
 
 from atomic.actors.core import lone
-from atomic.models.providers import Api
+from atomic.models.providers import Api, Vendor
 from atomic.system.http_server import HttpExchange, serve_on_loopback
 from atomic.testing import streams
 from atomic.testing.model import Failure, Reply, Script, ScriptedModel, ScriptExhausted
 from atomic.testing.requests import read_request
+from atomic.testing.strict import RULES
+from atomic.testing.strict.common import SentRequest
+from atomic.values.errors import InvalidInput
 from atomic.values.records import Json, dump
 from atomic.values.settings import agent_dir, read_config, write_config
 
@@ -25,7 +28,10 @@ _FORMATS = {"completions": streams.completions, "messages": streams.messages, "r
 class ModelServer:
     """A running server for a scripted model, which `serve_model` gives. It records what it is asked."""
 
-    def __init__(self, script: Script | ScriptedModel) -> None:
+    def __init__(self, script: Script | ScriptedModel, strict: Vendor | None = None) -> None:
+        if strict is not None and strict not in RULES:
+            raise InvalidInput(f"strict is one of {', '.join(RULES)}, and not {strict!r}.")
+        self._strict = strict
         self.model = script if isinstance(script, ScriptedModel) else ScriptedModel(script)
         self.url = ""
         """The server's address, without `/v1`."""
@@ -35,6 +41,10 @@ class ModelServer:
         """The JSON of each request for an answer."""
         self.headers: list[dict[str, str]] = []
         """The headers of each request for an answer, with their names in lower case."""
+        self.urls: list[str] = []
+        """The path and query of each request for an answer."""
+        self.refusals: list[str] = []
+        """Why each request that broke a rule of the `strict` vendor was refused. The script does not see those."""
         self.errors: list[Exception] = []
         """What the script raised. The first is raised again when the server stops."""
         self._request_arrived = threading.Condition()
@@ -98,12 +108,18 @@ class ModelServer:
         try:
             body = json.loads(data)
             request = read_request(body)
+            sent = SentRequest(wire_format, exchange.headers, body, request)
+            problem = next(RULES[self._strict](sent), None) if self._strict else None
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             return await _send_failure(exchange, Failure(400, f"The request is malformed: {error!r}"))
         with self._request_arrived:
             self.bodies.append(body)
             self.headers.append(exchange.headers)
+            self.urls.append(f"{exchange.path}?{exchange.query}".removesuffix("?"))
             self._request_arrived.notify_all()
+        if problem:
+            self.refusals.append(problem)
+            return await _send_failure(exchange, Failure(400, problem))
         try:
             reply = await self.model.next_reply(request)
         except ScriptExhausted as error:
@@ -156,8 +172,8 @@ def _server_sent(events: list[Json]) -> bytes:
 
 
 @contextlib.asynccontextmanager
-async def _in_task(script: Script | ScriptedModel) -> AsyncIterator[ModelServer]:
-    server = ModelServer(script)
+async def _in_task(script: Script | ScriptedModel, strict: Vendor | None) -> AsyncIterator[ModelServer]:
+    server = ModelServer(script, strict)
     try:
         async with serve_on_loopback(server._serve) as port:
             server.url = f"http://127.0.0.1:{port}"
@@ -171,12 +187,12 @@ async def _in_task(script: Script | ScriptedModel) -> AsyncIterator[ModelServer]
 
 
 @contextlib.contextmanager
-def _in_thread(script: Script | ScriptedModel) -> Iterator[ModelServer]:
+def _in_thread(script: Script | ScriptedModel, strict: Vendor | None) -> Iterator[ModelServer]:
     started: Future[tuple[ModelServer, trio.lowlevel.TrioToken]] = Future()
     stop = trio.Event()
 
     async def serve() -> None:
-        async with _in_task(script) as server:
+        async with _in_task(script, strict) as server:
             started.set_result((server, trio.lowlevel.current_trio_token()))
             await stop.wait()
 
@@ -202,11 +218,12 @@ class serve_model:
     Args:
         script: A `ScriptedModel`, or a script for one. No stage's name reaches a server, so a script's keys are
             globs for the text of the first user message.
+        strict: A vendor, such as `anthropic`. A request that its service is known to refuse then gets HTTP 400.
     """
 
-    def __init__(self, script: Script | ScriptedModel) -> None:
-        self._task = _in_task(script)
-        self._thread = _in_thread(script)
+    def __init__(self, script: Script | ScriptedModel, *, strict: Vendor | None = None) -> None:
+        self._task = _in_task(script, strict)
+        self._thread = _in_thread(script, strict)
 
     async def __aenter__(self) -> ModelServer:
         return await self._task.__aenter__()

@@ -7,10 +7,12 @@ from atomic.agent.conversation import Conversation, transcript
 from atomic.agent.entries import InputEntry
 from atomic.agent.protocol import Prompt
 from atomic.models.protocol import Request
-from atomic.testing import Failure, ScriptedModel, call
+from atomic.testing import Failure, Reply, ScriptedModel, call, serve_model
 from atomic.values.errors import StageFailed
 from atomic.values.messages import AssistantMessage, Text, ToolCall, ToolResult
+from atomic.values.usage import Usage
 from tests.agent.harness import ListHost, ask, assert_valid, opened
+from tests.models.support import write_models
 
 TOO_LONG = Failure(400, "prompt is too long")
 TASK = "Read every page.\nThen report."
@@ -95,3 +97,14 @@ def test_compaction_only_drops_whole_lines(task, turns):
     assert task in branch.messages[0].text
     assert_valid(Request("", branch.messages))
     assert Conversation(history).branch.messages == branch.messages
+
+
+@pytest.mark.parametrize(("settings", "compacts"), [({}, True), ({"beforeDearerPrice": False}, False)])
+async def test_a_conversation_is_compacted_before_its_model_gets_dearer(settings, compacts):
+    near_the_step = Reply(call("page", n=1), usage=Usage(input=270_000))
+    host = ListHost()
+    async with serve_model([call("page", n=0), near_the_step, "Read."]) as server:
+        write_models(openai={"baseUrl": f"{server.url}/v1", "apiKey": "dummy"})
+        services = {"settings": {"compaction": settings}}
+        await ask((), host, model="openai/gpt-6.2-sol", custom_tools=[page], services=services)
+    assert any(event.tag == "compaction_end" for event in host.events) == compacts

@@ -1,16 +1,28 @@
+import base64
 import contextlib
+import io
 import json
 from pathlib import Path
 
+import PIL.Image
 import trio
 
 from atomic.models.catalog import Catalog
 from atomic.models.protocol import Request, ToolSpec
 from atomic.testing import serve_model
-from atomic.values.messages import UserMessage
+from atomic.values.messages import Image, UserMessage
 from atomic.values.settings import Settings, agent_dir, write_config
 
 APIS = ["openai-completions", "anthropic-messages", "openai-responses"]
+VENDORS = [
+    ("anthropic", "anthropic-messages", "claude-opus-5-6"),
+    ("openai", "openai-responses", "gpt-6.2-sol"),
+    ("azure", "openai-completions", "gpt-6.2-sol"),
+    ("google", "openai-completions", "gemini-3.8-flash"),
+    ("deepseek", "openai-completions", "deepseek-reasoner"),
+    ("mistral", "openai-completions", "mistral-large-latest"),
+    ("openrouter", "openai-completions", "google/gemini-3.8-flash"),
+]
 READ = ToolSpec("read", "Reads a file.", {"type": "object", "properties": {"path": {"type": "string"}}})
 QUICK = {"retry": {"baseDelayMs": 0}}
 
@@ -65,3 +77,17 @@ async def raw(*responses, settings=QUICK, **provider):
         nursery.start_soon(trio.serve_listeners, serve, [listener])
         yield models.resolve("lab/small"), bodies
         nursery.cancel_scope.cancel()
+
+
+@contextlib.asynccontextmanager
+async def strictly(script, strict, api, name, **provider):
+    """The scripted model behind a vendor's rules, as (model, server). `name` is a model's id, with any effort."""
+    async with serve_model(script, strict=strict) as server, contextlib.aclosing(catalog()) as models:
+        write_models(lab={"baseUrl": f"{server.url}/v1", "api": api, "apiKey": "dummy", **provider})
+        yield models.resolve(f"lab/{name}"), server
+
+
+def picture(width=8, height=8, kind="PNG"):
+    file = io.BytesIO()
+    PIL.Image.new("L", (width, height)).save(file, kind)
+    return Image(base64.b64encode(file.getvalue()).decode(), f"image/{kind.lower()}")

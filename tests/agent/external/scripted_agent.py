@@ -15,7 +15,8 @@ from pathlib import Path
 FOLDER = Path(sys.argv[1])
 SCRIPT = json.loads((FOLDER / "script.json").read_text())
 CHOICES = [
-    {"optionId": f"{kind}!", "name": kind, "kind": kind} for kind in ("allow_always", "reject_once", "allow_once")
+    {"optionId": f"{kind}!", "name": kind, "kind": kind}
+    for kind in SCRIPT.get("choices", ("allow_always", "reject_once", "allow_once"))
 ]
 MODELS = [{"value": name, "name": name} for name in ("big", "small")]
 

@@ -153,6 +153,12 @@ async def test_an_agent_that_takes_no_list_of_tools_is_refused_what_the_list_lea
         assert words in (await mine.run(task(**options))).error.message
 
 
+async def test_an_allowed_call_runs_on_an_agent_that_only_offers_to_allow_it_always(mine):
+    mine.script([PUSH, *DONE], choices=["reject_once", "allow_always"])
+    await mine.run(task(permissions="allow"))
+    assert mine.choices == ["allow_always!"]
+
+
 async def test_allowing_everything_still_hides_the_journal(mine, journal):
     mine.script([PUSH, ["act", "read", {}, str(journal)], *DONE])
     await mine.run(task(permissions="allow"))
