@@ -17,6 +17,7 @@ from atomic.cli.live import LiveLines
 from atomic.cli.progress import RunProgress
 from atomic.cli.signals import SHUTDOWN_SECONDS, cancel_forced_exit, force_exit_after, on_signals
 from atomic.cli.text import ending, headline, join_present, value_text
+from atomic.control.blocks import is_in_outage, wait_while_blocked
 from atomic.control.commits import Change
 from atomic.control.lifecycle import LifecycleEvent
 from atomic.control.runtime import Runtime
@@ -126,22 +127,12 @@ class _Foreground:
             if run_id in runtime.hosted_runs():
                 if self._wait_for_input or not await runtime.unload(run_id):
                     await self._status_changed.wait()
-            elif run.status == "blocked" and run.until and (self._wait_for_input or _is_in_outage(run)):
+            elif run.status == "blocked" and run.until and (self._wait_for_input or is_in_outage(run)):
                 output.tell(ending(run))
-                await self._wait_while_blocked(run_id)
+                output.tell("This command waits for that, and then goes on by itself.")
+                await wait_while_blocked(runtime, run_id)
             else:
                 return run
-
-    async def _wait_while_blocked(self, run_id: str) -> None:
-        async with self._runtime.observe(run_id, brief=True) as frames:
-            async for frame in frames:
-                if frame.runs[0].status != "blocked":
-                    return
-
-
-def _is_in_outage(run: RunView) -> bool:
-    """Return whether a run is blocked by an outage. That wait has a limit, so the command always stays for it."""
-    return run.error is not None and run.error.code == "unavailable"
 
 
 def _can_ask_on_terminal() -> bool:

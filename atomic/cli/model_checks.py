@@ -152,9 +152,8 @@ class _ModelChecks:
 
 
 def _quoted(answer: AssistantMessage) -> str:
-    if answer.stop == "length":
-        return f"too much for {_MOST_OUTPUT_TOKENS:,} tokens"
-    return repr(one_line(answer.text, 120))
+    words = repr(one_line(answer.text, 80))
+    return f"{words}, until its output limit cut it short" if answer.stop == "length" else words
 
 
 async def check_model(name: str, report: Callable[[str, Finding], None]) -> None:

@@ -29,6 +29,7 @@ _OVER_RATE_LIMIT_ALONE = _any_of(each.over_rate_limit_alone for each in ERROR_PA
 _NO_CREDIT = _any_of(each.no_credit for each in ERROR_PATTERNS)
 _BAD_KEY = _any_of(each.bad_key for each in ERROR_PATTERNS)
 _FLAGGED = _any_of(each.flagged for each in ERROR_PATTERNS)
+_LASTING = _any_of(each.lasting for each in ERROR_PATTERNS)
 _BAD_REQUEST_CODE = _any_of(each.bad_request_code for each in ERROR_PATTERNS)
 _BEFORE_WAIT = _any_of(each.before_wait for each in ERROR_PATTERNS)
 _STATUSES = {name: status for each in ERROR_PATTERNS for name, status in each.statuses.items()}
@@ -79,6 +80,8 @@ def http_failure(status: int, body: Json, headers: Mapping[str, str]) -> ModelFa
         return ContextOverflow(message)
     elif status == 401 or (status == 403 and not re.search(_FLAGGED, text)) or re.search(_BAD_KEY, text):
         kind = "auth_required"
+    elif status == 500 and re.search(_LASTING, text):
+        kind = "rejected"
     elif should_retry == "true" or status in (408, 409) or status >= 500:
         kind = "transient"
     else:

@@ -7,6 +7,7 @@ import trio
 
 import atomic
 from atomic import workflow
+from atomic.models import outages
 from atomic.models.failures import http_failure
 from atomic.models.protocol import ContextOverflow, ModelFailed
 from atomic.testing import Failure, Reply, ScriptedModel
@@ -104,10 +105,10 @@ async def work(ctx):
     return (await ctx.task("work", "Work.")).text
 
 
-async def test_a_run_that_its_caller_awaits_goes_on_by_itself_after_an_outage():
+async def test_a_run_that_its_caller_awaits_goes_on_by_itself_after_an_outage(monkeypatch):
+    monkeypatch.setattr(outages, "_SHORTEST_WAIT_SECONDS", 0.05)
     model = ScriptedModel([OVERLOADED, "Done."])
-    settings = {"retry": {"maxRetries": 0, "outageMs": 50}}  # The wait ends with the time that is allowed.
-    assert (await atomic.run(work, models=[model], settings=settings)).unwrap() == "Done."
+    assert (await atomic.run(work, models=[model], settings=ONCE)).unwrap() == "Done."
 
 
 async def seconds_until_it_fails(model):

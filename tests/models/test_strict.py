@@ -176,8 +176,11 @@ async def test_of_too_many_images_the_newest_stay():
     assert [opened(image).width for image in images_in(server.requests[0])] == [9]
 
 
-async def test_a_model_that_turns_out_not_to_see_gets_notes():
-    blind = b'HTTP/1.1 404 No\r\n\r\n{"error": {"message": "No endpoints found that support image input"}}'
+@pytest.mark.parametrize(
+    ("status", "message"), [(404, "No endpoints found that support image input"), (500, "image input is not supported")]
+)
+async def test_a_model_that_turns_out_not_to_see_gets_notes(status, message):
+    blind = f"HTTP/1.1 {status} No\r\n\r\n".encode() + json.dumps({"error": {"message": message}}).encode()
     async with raw(blind, sse({"choices": [{"delta": {"content": "Hi"}, "finish_reason": "stop"}]})) as (model, bodies):
         await ask(model, UserMessage((picture(),)))
     assert "left out" in bodies[1]["messages"][1]["content"]

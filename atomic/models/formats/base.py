@@ -45,6 +45,8 @@ class ErrorPatterns(NamedTuple):
     """The key is refused, though the status does not say so."""
     flagged: str = ""
     """With status 403: the content is refused, so no login helps."""
+    lasting: str = ""
+    """With status 500: the server cannot serve such a request at all, so no wait helps."""
     before_wait: str = ""
     """What stands just before a time to wait, such as `20s` or `350ms`."""
     bad_request_code: str = ""

@@ -8,11 +8,13 @@ from collections.abc import Mapping
 
 import attrs
 
-from atomic.models.formats.base import Part, Reader
+from atomic.models.formats.base import ErrorPatterns, Part, Reader
 from atomic.models.formats.completions import Completions
 from atomic.models.protocol import Request, ToolSpec
 from atomic.values.messages import Text, Thinking, ToolCall
 from atomic.values.records import Json, dump
+
+ERRORS = ErrorPatterns(lasting=r"is not supported|requires --jinja|jinja exception")
 
 
 def is_its_response(headers: Mapping[str, str]) -> bool:

@@ -2,9 +2,11 @@
 
 import re
 
-from atomic.models.formats.base import Reader
+from atomic.models.formats.base import ErrorPatterns, Reader
 from atomic.models.protocol import ModelFailed, Request
 from atomic.values.messages import AssistantMessage
+
+ERRORS = ErrorPatterns(lasting=r"requires more system memory|missing data required for image input")
 
 _FINGERPRINT = "fp_ollama"
 

@@ -80,8 +80,8 @@ def _responses_problems(sent: SentRequest) -> Iterator[str]:
         yield "Invalid 'max_output_tokens': expected a value >= 16."
     if len(body.get("prompt_cache_key", "")) > 64:
         yield "Invalid 'prompt_cache_key': it is longer than 64 characters."
-    items = body["input"] if isinstance(body["input"], list) else []
-    for item, following in itertools.pairwise([*items, {}]):
+    items: list[Json] = body["input"] if isinstance(body["input"], list) else []
+    for item, following in itertools.zip_longest(items, items[1:], fillvalue={}):
         if len(item.get("call_id", "")) > 64:
             yield "Invalid 'call_id': it is longer than 64 characters."
         if item.get("type") == "reasoning":
