@@ -82,7 +82,7 @@ def test_listing_models_runs_no_command_and_a_project_cannot_give_one(home, proj
     assert [model.full_id for model in catalog().available()] == ["lab/m"]
     assert not (home / "runs").exists()
     with pytest.raises(InvalidConfig, match=r"only your models\.json"):
-        with_file(built_in(), project, {"providers": {"openai": {"apiKey": COUNTING}}}, project=True)
+        with_file(built_in(), project, {"providers": {"openai": {"apiKey": COUNTING}}}, project=True, warn=print)
 
 
 @pytest.mark.parametrize("variables", [["AUTH_TOKEN"], ["API_KEY"], ["API_KEY", "AUTH_TOKEN"]])

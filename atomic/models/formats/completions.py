@@ -24,10 +24,9 @@ from atomic.models.formats.base import (
     join_surrogates,
     result_text,
     results_first,
-    usage_from_totals,
     valid_arguments,
-    with_reported_cost,
 )
+from atomic.models.formats.counts import usage_from_totals, with_reported_cost
 from atomic.models.formats.efforts import as_sent
 from atomic.models.protocol import Delta, Request
 from atomic.values.messages import AssistantMessage, Image, Message, Text, Thinking, ToolCall, ToolResult

@@ -20,8 +20,8 @@ from atomic.models.formats.base import (
     join_surrogates,
     results_first,
     valid_arguments,
-    with_reported_cost,
 )
+from atomic.models.formats.counts import with_reported_cost
 from atomic.models.protocol import Delta, Request
 from atomic.models.providers import USUAL_CONTEXT_WINDOW
 from atomic.values.messages import AssistantMessage, Image, Message, Text, Thinking, ToolCall, ToolResult

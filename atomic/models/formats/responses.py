@@ -20,10 +20,9 @@ from atomic.models.formats.base import (
     dump_items,
     join_surrogates,
     result_text,
-    usage_from_totals,
     valid_arguments,
-    with_reported_cost,
 )
+from atomic.models.formats.counts import usage_from_totals, with_reported_cost
 from atomic.models.protocol import Delta, Request
 from atomic.values.messages import AssistantMessage, Image, Message, Text, Thinking, ToolCall, ToolResult
 from atomic.values.records import Json, dump
