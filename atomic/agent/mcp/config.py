@@ -41,6 +41,8 @@ class OAuth:
     client_secret: str | None = None
     scopes: list[str] | None = None
     redirect_uri: str | None = None
+    accept_other_issuer: bool = False
+    """Whether its metadata may name another issuer than its own address, as some older servers' does."""
 
 
 @attrs.frozen(kw_only=True)

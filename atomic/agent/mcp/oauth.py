@@ -28,6 +28,7 @@ def user_auth(server: Server, handler: oauth.AuthorizationHandler | None = None)
             scopes=given.scopes,
             redirect_uri=given.redirect_uri,
             allow_fixed_redirect_uri=bool(client),
+            skip_issuer_metadata_validation=given.accept_other_issuer,
         )
         store = oauth.FileOAuthStore(agent_dir() / "mcp-auth", encryption_key=None)
         app = oauth.OAuthApp(
@@ -72,7 +73,10 @@ async def log_in(server: Server) -> None:
         fix = "Register a client with its owner, and put oauth.issuer and oauth.clientId in mcp.json."
         raise AtomicError(f"MCP server {server.name!r} lets no client register itself. {fix}") from None
     except oauth.OAuthError as error:
-        raise AtomicError(error_text(f"Cannot log in to MCP server {server.name!r}: {error}")) from None
+        message = f"Cannot log in to MCP server {server.name!r}: {error}"
+        if error.reason == "issuer_mismatch":
+            message += ". If both addresses are that server's, set oauth.acceptOtherIssuer in mcp.json."
+        raise AtomicError(error_text(message)) from None
 
 
 async def log_out(server: Server) -> None:

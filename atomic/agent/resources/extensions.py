@@ -103,7 +103,12 @@ class Extension:
 
     def provider(self, name: str, config: Mapping[str, Json]) -> None:
         """Add a provider. `config` has the keys of a provider in `models.json`, and is checked as that file is."""
-        providers = with_file(built_in(), Path(self.source), {"providers": {name: dict(config)}}, project=False)
+
+        def refuse(warning: str) -> None:
+            raise InvalidConfig(warning)  # An extension is written for Atomic, so such a field is a mistake.
+
+        data = {"providers": {name: dict(config)}}
+        providers = with_file(built_in(), Path(self.source), data, project=False, warn=refuse)
         self._added.providers.setdefault(name.lower(), providers[name.lower()])
 
     def model(self, model: "Model") -> None:

@@ -26,7 +26,8 @@ MOST_LOGINS = 3
 def definition(url):
     context = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
     if "client_id" not in context:
-        return {"url": url}
+        is_old = os.environ["MCP_CONFORMANCE_SCENARIO"].endswith("metadata-backcompat")  # Its issuer breaks RFC 8414.
+        return {"url": url, "oauth": {"acceptOtherIssuer": is_old}}
     metadata = httpx2.get(httpx2.URL(url).copy_with(path="/.well-known/oauth-protected-resource/mcp")).json()
     issuer = metadata["authorization_servers"][0]
     return {
