@@ -232,7 +232,7 @@ class WireFormat(abc.ABC):
         for message in with_refused_images(request.messages, refusal, times_before):
             self._refused_images.update({id(part): part for part in message.content if isinstance(part, Image)})
             self._remember(message, message)
-            self._openings.clear()
+            self._openings = {}  # It is replaced and not cleared, because a thread may be reading it.
 
     def has_new_image(self, request: Request) -> bool:
         """Return whether a request ends in messages that are not encoded yet and hold an image, which takes time."""
