@@ -14,8 +14,8 @@ from atomic.agent.protocol import AgentOwner, BudgetSpent
 from atomic.agent.recorder import ConversationRecorder
 from atomic.agent.resources import hooks
 from atomic.agent.toolbox import RESUMABLE_TOOLS
-from atomic.agent.tools.arguments import as_meant
 from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
+from atomic.models.arguments import as_meant
 from atomic.values.errors import Blocked
 from atomic.values.messages import Text, ToolCall, ToolResult
 from atomic.values.questions import Question

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 import attrs
 
+from atomic.models.arguments import as_meant
 from atomic.models.catalog import AUTO, Catalog, ModelInfo, split_effort
 from atomic.models.chain import Chain
 from atomic.models.prices import published
@@ -194,7 +195,7 @@ def _ranking(answer: AssistantMessage, eligible: dict[str, ModelInfo]) -> tuple[
     """Return the ranking in the router's answer, or raise `ValueError` with the correction to send."""
     try:
         data = load(answer.tool_calls[0].arguments if answer.tool_calls else answer.text)
-        names = from_json(data["models"], list[str])
+        names = from_json(as_meant(data, _RANKING.parameters)["models"], list[str])
     except (ValueError, KeyError, TypeError):
         names = []
     if not names:

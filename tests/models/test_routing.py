@@ -93,3 +93,8 @@ async def test_a_budget_is_asked_before_the_router_is():
 def test_a_choice_that_is_no_longer_eligible_is_not_replaced(chosen, error):
     with pytest.raises(error, match=chosen):
         revalidate(routed(excludedModels=["lab/big"])[0], RouterChoice((chosen, "lab/small"), ()))
+
+
+async def test_a_ranking_that_is_sent_as_json_text_needs_no_correction():
+    models, _ = routed(structured({"models": '["lab/small"]'}))
+    assert (await choose(models, "s", "p")).ranked == ("lab/small",)

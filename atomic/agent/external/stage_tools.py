@@ -8,8 +8,8 @@ import trio
 
 from atomic.agent.mcp.server import outcome
 from atomic.agent.tools import structured
-from atomic.agent.tools.arguments import as_meant
 from atomic.agent.tools.protocol import Call, Output, Tool
+from atomic.models.arguments import as_meant
 from atomic.models.protocol import ToolSpec
 from atomic.values.records import Json
 

@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from atomic.agent.schemas import schema_json, typed_value
-from atomic.agent.tools.arguments import as_meant
 from atomic.agent.tools.protocol import Call, Output, ToolError
+from atomic.models.arguments import as_meant
 from atomic.models.protocol import ToolSpec
 from atomic.values.errors import InvalidInput
 from atomic.values.records import Json, dump, load

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from atomic.agent.tools.arguments import as_meant
+from atomic.models.arguments import as_meant
 from atomic.testing import ScriptedModel, call
 from atomic.values.checking import json_schema
 from tests.agent.harness import ask, results
