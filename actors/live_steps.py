@@ -76,12 +76,6 @@ class StepActor(Actor[Finish]):
             result.at = self._recorder.clock()
         if step.writing is not None and trio.current_effective_deadline() == -math.inf:
             self._recorder.finish(result)  # The run stopped during the checkpoint. The work must not be done again.
-        if step.before_result is not None:
-            try:
-                await step.before_result(self._index)
-            except trio.Cancelled:
-                self._recorder.finish(result)  # The work is done, and must not be done again.
-                raise
         return result
 
     async def _commit_start(self) -> Node:

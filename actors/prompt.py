@@ -21,7 +21,6 @@ from atomic.actors.recorder import RunRecorder
 from atomic.actors.stage import StageActor
 from atomic.actors.stage_files import StageFiles, only_reads
 from atomic.actors.step import AskPerson, Step
-from atomic.actors.worktrees import baseline
 from atomic.agent.entries import Copied, encode
 from atomic.agent.protocol import AgentOptions, Answer, Prompt
 from atomic.agent.schemas import typed_value
@@ -31,7 +30,7 @@ from atomic.journal.step_data import PromptRecipe, PromptResult
 from atomic.values.budget import Budget
 from atomic.values.errors import InvalidInput, StepTimeout
 from atomic.values.records import dump, to_json
-from atomic.workspace.worktrees import Worktree, diff_since
+from atomic.workspace.worktrees import Worktree
 
 
 @attrs.define(eq=False)
@@ -167,7 +166,6 @@ class PromptStep(Step):
         cwd = link.options.cwd
         outcome: Answer | Exception | None = None
         try:
-            tree_before = await baseline(self._recorder, self._services, node, cwd)
             outcome = await self._get_answer(stage, node)
         except Exception as error:
             outcome = error
@@ -180,7 +178,7 @@ class PromptStep(Step):
             await record_after(self._recorder, self._services, node, cwd)
         if isinstance(outcome, Exception):
             raise outcome
-        return await self._result_of(outcome, node, tree_before)
+        return await self._result_of(outcome, node)
 
     async def _get_answer(self, stage: Ref[StageMessage], node: Node) -> Answer:
         if self.link.options.agent and not self.link.only_reads:
@@ -200,7 +198,7 @@ class PromptStep(Step):
             return job.outcome
         raise StepTimeout(f"Stage {node.start.name!r} did not finish within {self._timeout:g} seconds.")
 
-    async def _result_of(self, answer: Answer, node: Node, tree_before: str | None) -> PromptResult:
+    async def _result_of(self, answer: Answer, node: Node) -> PromptResult:
         result = PromptResult(text=answer.text, value=answer.value, model=answer.model, usage=to_json(node.usage))
         if self.schema is not None:
             # Building runs the author's defaults and validators, so it is done once, and replay decodes the outcome.
@@ -208,9 +206,12 @@ class PromptStep(Step):
         if self.output:
             async with self.link.writing(node.index, self.output_path):
                 result["output"] = str(await in_thread(self.write_output, result))
-        if tree_before:
-            cwd, services = self.link.options.cwd, self._services
-            result["diff"] = await diff_since(services.processes, cwd, tree_before, hidden=services.hidden)
+        state, cwd = self._recorder.state, self.link.options.cwd
+        trees = (state.files.worktrees.get(str(folder)) for folder in (cwd, *cwd.parents))
+        if tree := next(filter(None, trees), None):
+            from atomic.actors.step_diffs import diff_for_result
+
+            result["diff"] = await diff_for_result(self._recorder, self._services.processes, node, tree.name)
             result["worktree"] = str(cwd)
         return result
 

@@ -1,7 +1,7 @@
 """What every kind of step has in common, and how a step can get its result without doing its work."""
 
 import abc
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import msgspec
@@ -31,8 +31,6 @@ class Step(abc.ABC):
     """Where a conversation already has the text of the result, once the work has found that."""
     writing: "WritingCall | None" = None
     """The call that records what it does to files, once it has begun to write. It ends after the work does."""
-    before_result: Callable[[int], Awaitable[None]] | None = None
-    """Is awaited with the step's index, between the end of the work and the queueing of the result."""
 
     def __init__(self, branch: Branch) -> None:
         self.branch = branch

@@ -2,7 +2,7 @@
 
 import inspect
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Literal
@@ -15,7 +15,7 @@ from atomic.actors.lifecycle import RunLifecycle
 from atomic.actors.recorder import RunRecorder
 from atomic.actors.run_files import RunFiles
 from atomic.actors.step import AskPerson, Step
-from atomic.actors.tool_writes import Act, watch_tools
+from atomic.actors.tool_writes import Act, sync_tools, watch_tools
 from atomic.agent.services import Services
 from atomic.journal.state import Node
 from atomic.values import limits
@@ -85,7 +85,6 @@ class ToolNode(Step):
         args: tuple[object, ...],
         policy: ToolPolicy,
         recipe: str,
-        before_result: Callable[[int], Awaitable[None]] | None,
         files: RunFiles | None = None,
         command: tuple[Path, str] | None = None,
     ) -> None:
@@ -100,7 +99,6 @@ class ToolNode(Step):
         self._command = command
         self.function = function
         self.recipe = recipe
-        self.before_result = before_result
         self.syncs_start = policy.on_interrupt == "ask"  # Or a power cut could hide that the call began.
 
     async def prepare_restart(self, node: Node) -> None:
@@ -184,7 +182,7 @@ class ToolNode(Step):
         assert self._files
         tracker = self._files.tracker
         with _beginning_to_write:
-            self.writing = self.writing or tracker.new_call(step._node.index, reads=reads)
+            self.writing = self.writing or tracker.new_call(step.index, reads=reads)
             return self.writing
 
     async def _end_writing(self) -> None:
@@ -201,10 +199,12 @@ class ToolNode(Step):
             with running, carrying_exits(), ending_children:
                 return (self.function(*self._args) if wanted else None,)
 
+        sync_tools[step] = None
         try:
             (result,) = await trio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1))
             return result
         finally:
+            del sync_tools[step]
             wanted = False  # A thread that has not begun by now must not begin.
             if running.locked():
                 _abandoned_threads[step.idempotency_key] = running

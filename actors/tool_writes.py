@@ -8,6 +8,7 @@ import contextvars
 import functools
 import os
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,6 +17,11 @@ import trio
 from atomic.actors.branch import PLACE, CurrentStep
 
 _WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_NOTICING = contextvars.ContextVar("noticing", default=False)
+"""What a checkpoint itself does is no act of a tool's."""
+
+sync_tools: dict[CurrentStep, None] = {}
+"""The calls of sync functions that are under way in this process."""
 
 
 class Act(NamedTuple):
@@ -24,7 +30,7 @@ class Act(NamedTuple):
     folder: str
     """The folder in which it changes an entry, or in which its process starts. It may be relative."""
     command: str | None = None
-    """For a process or a thread, which may write anywhere, the words that it is given."""
+    """For a process, which may write anywhere, the words that it is given."""
 
 
 def _entries(*paths: object) -> list[Act]:
@@ -45,11 +51,6 @@ def _process(words: object = "", cwd: Any = None) -> list[Act]:
     return [Act(os.fsdecode(cwd or ""), str(words))]
 
 
-def _thread(*_arguments: object) -> list[Act]:
-    """A thread of the tool's own cannot be told from others. One that Trio starts can, as it has the tool's context."""
-    return [] if trio.lowlevel.in_trio_run() else _process()
-
-
 _ACTS: dict[str, Callable[..., list[Act]]] = {
     "open": _opening,
     "os.chmod": lambda path, *_: _entries(path),
@@ -68,29 +69,56 @@ _ACTS: dict[str, Callable[..., list[Act]]] = {
     "os.posix_spawn": lambda _program, words, _env: _process(words),
     "os.system": _process,
     "subprocess.Popen": lambda _program, words, cwd, _env: _process(words, cwd),
-    "_thread.start_new_thread": _thread,
-    "_thread.start_joinable_thread": _thread,
 }
 """For each audit event that matters, the function that is given its arguments and says what is about to happen."""
 
 
 def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in _ACTS:
-        place = PLACE.get()
-        if type(place) is CurrentStep and place.before_writing and not place.cancelled:
-            for act in _ACTS[event](*arguments):
-                # In an empty context, what the checkpoint itself does is no act of the tool's.
-                contextvars.Context().run(place.before_writing, place, act)
+    if event in _ACTS and not _NOTICING.get():
+        for step in _acting_steps():
+            if step.before_writing and not step.cancelled:
+                token = _NOTICING.set(True)
+                try:
+                    for act in _ACTS[event](*arguments):
+                        step.before_writing(step, act)
+                finally:
+                    _NOTICING.reset(token)
+
+
+def _acting_steps() -> list[CurrentStep]:
+    """Return the tool nodes for which the calling thread may be working.
+
+    Trio's tasks and threads have the context of their step. A thread that a tool started itself, as in a pool, has
+    none, so it counts for each sync tool that is at work.
+    """
+    place = PLACE.get()
+    if type(place) is CurrentStep:
+        return [place]
+    if sync_tools and place is None and not _belongs_to_trio_or_the_host():
+        return list(sync_tools)
+    return []
+
+
+def _belongs_to_trio_or_the_host() -> bool:
+    if trio.lowlevel.in_trio_run() or threading.current_thread() is threading.main_thread():
+        return True
+    try:
+        trio.from_thread.check_cancelled()
+    except RuntimeError:  # This is how Trio says that it did not start the thread.
+        return False
+    except trio.Cancelled:
+        pass
+    return True
 
 
 @functools.cache
 def watch_tools() -> None:
-    """From now on, call the current step's `before_writing` just before each act that may change a file."""
+    """From now on, call a tool node's `before_writing` just before each of its acts that may change a file."""
     sys.addaudithook(_on_audit_event)
-    os.register_at_fork(after_in_child=lambda: _stop_watching(PLACE.get()))
+    os.register_at_fork(after_in_child=_stop_watching)
 
 
-def _stop_watching(place: object) -> None:
+def _stop_watching() -> None:
     """Leave a tool's forked child alone. It has no event loop, and the checkpoint was taken before the fork."""
-    if isinstance(place, CurrentStep):
-        place.before_writing = None
+    sync_tools.clear()
+    _NOTICING.set(True)

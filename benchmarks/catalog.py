@@ -115,6 +115,19 @@ ALONE = [
         Row("filter", "With `--filter failed`", "times that", 1.5),
         Row("one", "`atomic stages RUN` there", "times that", 1.5),
     ),
+    *[
+        alone(
+            f"checkpoint-{files}",
+            "checkpoints:unchanged",
+            files,
+            Row("git", f"`git status` on {files:,} files, beside {2 * files:,} ignored ones", "ms"),
+            Row("ratio", "A checkpoint of them, unchanged", "times that", 1.5),
+            Row("first", "A process's first checkpoint of them", "ms"),
+            Row("step", "A shell step that changes a file there", "ms"),
+            rounds=3,
+        )
+        for files in (1000, 30_000)
+    ],
     alone(
         "worktrees",
         "worktrees:ready",

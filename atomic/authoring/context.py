@@ -1,7 +1,6 @@
 """The context: everything durable that a workflow's body can do."""
 
 import datetime
-import functools
 import uuid
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
@@ -82,7 +81,6 @@ class SharedByContexts:
         self.source = source
         self.steps = Steps(parts, source)
         self.fingerprints = Fingerprints(deps)
-        watch_writing = functools.partial(parts.services.before_writing, parts)
         self.tools = Tools(
             self.steps,
             parts.recorder,
@@ -90,7 +88,7 @@ class SharedByContexts:
             parts.activity,
             parts.services,
             self.fingerprints,
-            watch_writing,
+            parts.files,
         )
         self.workflows = WorkflowCalls(parts, self.steps, self.tools, self.fingerprints, source)
         self.gates = Gates(self.steps, parts.recorder, parts.lifecycle, parts.calls, parts.widgets)

@@ -3,7 +3,7 @@
 import functools
 import os
 import shlex
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,13 +11,14 @@ from atomic.actors.activity import Activity
 from atomic.actors.branch import current_branch, current_step
 from atomic.actors.lifecycle import RunLifecycle
 from atomic.actors.recorder import RunRecorder
+from atomic.actors.run_files import RunFiles
 from atomic.actors.steps import Steps, value_of
 from atomic.actors.tool import DEFAULT_POLICY, ToolNode, ToolPolicy
 from atomic.agent.services import Services
 from atomic.authoring.options import FailureMode, PathLike, ShellOptions, ToolOptions, refuse_unknown, seconds, whole
 from atomic.authoring.results import Outcome, ShellResult
 from atomic.fork.code import WRITES
-from atomic.fork.fingerprints import Fingerprints, may_write
+from atomic.fork.fingerprints import Fingerprints
 from atomic.journal.codec import LenientCodec
 from atomic.journal.state import RunState
 from atomic.values.checking import check
@@ -28,10 +29,6 @@ from atomic.values.secrets import error_text, hide_keys
 _SHOWN_LINES = 20
 _SHOWN_BYTES = 1800
 """Of each stream of a failed command. Both then fit in the notice that a chat gets of a failed run."""
-
-
-WatchWriting = Callable[[str], Callable[[int], Awaitable[None]] | None]
-"""Is given the recipe of a tool node that may write, and returns what the node must await before its result."""
 
 
 def _policy(options: ToolOptions) -> ToolPolicy:
@@ -93,7 +90,7 @@ class Tools:
         activity: Activity,
         services: Services,
         fingerprints: Fingerprints,
-        watch_writing: WatchWriting,
+        files: RunFiles,
     ) -> None:
         self._steps = steps
         self._recorder = recorder
@@ -101,7 +98,7 @@ class Tools:
         self._activity = activity
         self._services = services
         self._fingerprints = fingerprints
-        self._watch_writing = watch_writing
+        self._files = files
 
     async def call(
         self,
@@ -113,11 +110,13 @@ class Tools:
         options: ToolOptions,
         settings: object = None,
         captured: Mapping[str, object] | None = None,
+        command: tuple[Path, str] | None = None,
     ) -> Any:
         """Take a tool node, and return its result, or an `Outcome` if `failure_mode` is `return`.
 
         Where the function is Atomic's own, a fork compares `settings` in place of its source and captured values.
         `captured` are then those among them that an edit of the workflow may not change, by name.
+        Such a function changes none of the run's files, unless `command` gives the folder and the words that it runs.
         """
         if type(name) is not str or not callable(function):
             raise InvalidInput(
@@ -140,7 +139,8 @@ class Tools:
                 args=args,
                 policy=policy,
                 recipe=recipe,
-                before_result=self._watch_writing(recipe) if may_write(recipe) else None,
+                files=self._files if settings is None or command else None,
+                command=command,
             )
 
         node = await self._steps.perform(branch, branch.key("tool", name), asked, make)
@@ -213,7 +213,8 @@ class Tools:
         asked = LenientCodec().encode(words if text is None else {"command": words, "input": text})
         confined_by = sandbox if network is None else (sandbox, network)
         settings = (WRITES, place_of(state, folder), variables, options.get("check", True), confined_by)
-        return await self.call(name, asked, run, (), mode, policy, settings, {"cwd": folder, **variables})
+        captured = {"cwd": folder, **variables}
+        return await self.call(name, asked, run, (), mode, policy, settings, captured, (folder, str(words)))
 
 
 def shell_failure(name: str, words: str | list[str], result: ShellResult) -> ShellFailed:

@@ -126,7 +126,6 @@ async def _run_setup(parts: RunParts, steps: Steps, caller: Branch, command: str
         args=(),
         policy=DEFAULT_POLICY,
         recipe=as_harmless(digest(command)),  # What set-up makes is not the run's work.
-        before_result=None,
     )
     value_of(await steps.perform_setup(step, root.name, _STEP_NAME, command), caller.frame.codec)
 

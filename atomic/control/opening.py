@@ -130,7 +130,6 @@ def _assemble(store: Store, cwd: Path, settings: Settings, nursery: trio.Nursery
         extensions=options.get("extensions", ()),
         open_agent=dependencies.open_agent,
         stage_mailbox=lambda share, options: intercom_of(host).open_stage(share, options),
-        before_writing=lambda steps, recipe: file_tracking.watch_writing_step(host, steps, recipe),
         shared_cap=dependencies.shared_cap,
     )
     host: Host = Host(

@@ -7,11 +7,14 @@ from typing import Any, get_args
 import attrs
 import msgspec
 
+from atomic.journal.changes import FilesChanged, FilesRead
 from atomic.journal.events import Event, StepFinished, StepStarted
+from atomic.journal.file_names import dump_with_names, with_names_restored
 from atomic.values.records import Json, dump, load
 from atomic.values.tool_limits import NO_LIMIT
 
 _KINDS: dict[str, type[Event]] = {kind.__struct_config__.tag: kind for kind in get_args(Event)}
+_NAMING_FILES = frozenset({FilesChanged, FilesRead})
 _ROWS_AT_ONCE = 2000
 """The parser keeps other threads waiting, so a long history is decoded in slices."""
 
@@ -21,6 +24,8 @@ _PLAIN_TYPES = frozenset({str, int, float, bool, tuple, list, dict, type(None)})
 
 def encode_event(event: Event) -> bytes:
     """Return the event's row. A result that quotes its text from a conversation is stored without that text."""
+    if type(event) in _NAMING_FILES:
+        return dump_with_names(event)
     if _PLAIN_TYPES.issuperset(map(type, msgspec.structs.astuple(event))):
         return dump(event)
 
@@ -71,7 +76,8 @@ def decode_events(rows: Sequence[bytes], *, from_journal: bool = False) -> list[
 
 
 def _decode_checked(data: dict[str, Json]) -> Event:
-    return msgspec.convert(data, _KINDS[data["type"]], str_keys=True)
+    kind = _KINDS[data["type"]]
+    return msgspec.convert(with_names_restored(data) if kind in _NAMING_FILES else data, kind, str_keys=True)
 
 
 def _decode_own(data: dict[str, Json]) -> Event:

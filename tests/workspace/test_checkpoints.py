@@ -1,6 +1,5 @@
 import os
 import random
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -18,12 +17,8 @@ from atomic.workspace.checkpoint_store import (
 )
 from atomic.workspace.checkpoints import change_between
 from atomic.workspace.scanning import FolderScanner
+from tests.workspace.shell import sh
 from tests.workspace.trees import read_tree, write_tree
-
-
-def sh(command):
-    identity = {f"GIT_{role}_{part}": "t@example.com" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")}
-    return subprocess.run(command, shell=True, check=True, capture_output=True, env=os.environ | identity).stdout
 
 
 def scanner(run="run", hidden=()):

@@ -1,22 +1,9 @@
 """Connects the tracking of files to a host's runs. The rest of this package loads only for a run that may write."""
 
-from collections.abc import Awaitable, Callable
-
 from atomic.actors.journal_writer import RunLog
-from atomic.actors.parts import RunParts
 from atomic.control.host import Host
 from atomic.fork.fingerprints import may_write
 from atomic.journal.state import RunState
-
-
-def watch_writing_step(host: Host, run: RunParts, recipe: str) -> Callable[[int], Awaitable[None]] | None:
-    """Start to track a run's files, because one of its tool nodes may write.
-
-    Return the function that the node must await, with its index, before it gives its result, or `None`.
-    """
-    from atomic.control.files.scanner import FileScanner
-
-    return host.feature(FileScanner).track(run.recorder, run.supervisor, recipe)
 
 
 async def keep_changes_on_release(host: Host, log: RunLog) -> None:
