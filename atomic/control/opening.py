@@ -15,6 +15,7 @@ from atomic.actors.journal_writer import RunLog, in_thread
 from atomic.agent import backends
 from atomic.agent.services import AgentFactory, Services, real_time
 from atomic.authoring.definition import Workflow
+from atomic.control.blocks import is_in_outage, wait_while_blocked
 from atomic.control.caller import Caller
 from atomic.control.files import hooks as file_tracking
 from atomic.control.host import Host
@@ -289,7 +290,9 @@ async def run(
         if dry_run:
             return await runtime.rehearse(workflow, inputs, model=model, agent=agent)
         run_id = await runtime.start(workflow, inputs, model=model, agent=agent, label=label, key=key, budget=budget)
-        return await runtime.wait(run_id)
+        while is_in_outage(stopped := await runtime.wait(run_id)):
+            await wait_while_blocked(runtime, run_id)
+        return stopped
 
 
 def run_sync(workflow: Workflow[Any] | str, inputs: Mapping[str, object] | None = None, **options: Any) -> RunView:

@@ -5,6 +5,9 @@ import json
 import pytest
 import trio
 
+import atomic
+from atomic import workflow
+from atomic.models import outages
 from atomic.models.failures import http_failure
 from atomic.models.protocol import ContextOverflow, ModelFailed
 from atomic.testing import Failure, Reply, ScriptedModel
@@ -95,6 +98,17 @@ async def test_a_prompt_that_ollama_has_cut_is_noticed(tokens, is_cut):
                 await ask(model, UserMessage.of("word " * 6000))
         else:
             assert (await ask(model, UserMessage.of("word " * 6000))).text == "Hi"
+
+
+@workflow
+async def work(ctx):
+    return (await ctx.task("work", "Work.")).text
+
+
+async def test_a_run_that_its_caller_awaits_goes_on_by_itself_after_an_outage(monkeypatch):
+    monkeypatch.setattr(outages, "_SHORTEST_WAIT_SECONDS", 0.05)
+    model = ScriptedModel([OVERLOADED, "Done."])
+    assert (await atomic.run(work, models=[model], settings=ONCE)).unwrap() == "Done."
 
 
 async def seconds_until_it_fails(model):

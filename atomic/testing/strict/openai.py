@@ -1,6 +1,5 @@
 """What OpenAI's Chat Completions and Responses APIs refuse."""
 
-import itertools
 import re
 from collections.abc import Iterator
 
@@ -81,10 +80,11 @@ def _responses_problems(sent: SentRequest) -> Iterator[str]:
     if len(body.get("prompt_cache_key", "")) > 64:
         yield "Invalid 'prompt_cache_key': it is longer than 64 characters."
     items: list[Json] = body["input"] if isinstance(body["input"], list) else []
-    for item, following in itertools.zip_longest(items, items[1:], fillvalue={}):
+    for next_place, item in enumerate(items, 1):
         if len(item.get("call_id", "")) > 64:
             yield "Invalid 'call_id': it is longer than 64 characters."
         if item.get("type") == "reasoning":
+            following = items[next_place] if next_place < len(items) else {}
             yield from _reasoning_problems(item, following, is_stored=body.get("store", True))
 
 
