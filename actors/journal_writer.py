@@ -14,7 +14,7 @@ from trio.lowlevel import enable_ki_protection
 
 from atomic.actors.core import Actor, Watched
 from atomic.journal.encoding import decode_events, encode_event
-from atomic.journal.events import Event, RunChanged, RunCreated, StepFinished
+from atomic.journal.events import Event, RunChanged, RunCreated, RunMoved, StepFinished
 from atomic.journal.mailboxes import MailChange, MailResult
 from atomic.journal.state import RunState, fold
 from atomic.journal.store import EVENTS, Busy, Lease, Owner, Refusal, Store, Write
@@ -363,7 +363,8 @@ class RunLog:
         batch.events.append(event)
         if type(event) is RunChanged:
             batch.write.status = self.status = event.status
-            batch.write.project = event.moved_to[0] if event.moved_to else batch.write.project
+        elif type(event) is RunMoved:
+            batch.write.project = event.project
 
     @enable_ki_protection
     def append_entry(self, stream: int, body: bytes, *, sync: bool = True) -> QueuedWrite:

@@ -31,6 +31,8 @@ class RunLifecycle:
         self.phase = Phase.RUNNING
         self.waits_until: float | None = None
         """In `WAITING`, the time at which a wait ends by itself, if one does."""
+        self.waits = 0
+        """How many times the run has entered `WAITING` in this process."""
         self.ending: RunChanged | None = None
         """The event that will record how the run stopped. It is set from the moment that the run begins to stop."""
         self.scopes: set[trio.CancelScope] = set()
@@ -45,6 +47,7 @@ class RunLifecycle:
     def wait(self, seconds: float) -> None:
         """Enter `WAITING`. `seconds` is the time until a wait ends by itself, which may be infinite."""
         self._enter(Phase.WAITING)
+        self.waits += 1
         now = self._clock()
         if seconds < math.inf:
             self.waits_until = now + seconds

@@ -2,7 +2,9 @@
 
 import itertools
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+
+import trio
 
 from atomic.actors.admission import describe_request
 from atomic.actors.branch import Branch, Tail, cleanup_shielded, follows_error, new_cancellation
@@ -23,6 +25,9 @@ from atomic.values.records import Json, to_json
 
 _NOTHING_SUPPLIED = Supplied()
 
+PrepareFiles = Callable[[Branch, bool], Awaitable[None]]
+"""Readies a run's folders for work, or stops the run. It gets the calling branch, and whether the run has waited."""
+
 
 def value_of(node: Node, codec: Codec) -> Json:
     """Return a finished step's encoded result, or raise its error."""
@@ -35,7 +40,7 @@ def value_of(node: Node, codec: Codec) -> Json:
 class Steps:
     """The ways in which the tasks of a run's body take steps. Each returns when it is the task's turn to go on."""
 
-    def __init__(self, parts: RunParts, source: ResultSource | None) -> None:
+    def __init__(self, parts: RunParts, source: ResultSource | None, prepare_files: PrepareFiles) -> None:
         self._recorder = parts.recorder
         self._lifecycle = parts.lifecycle
         self._turns = parts.turns
@@ -46,6 +51,11 @@ class Steps:
         self._state = parts.recorder.state
         self._replay = parts.admission.replay
         self._source = source
+        self._prepare_files = prepare_files
+        self._preparing: trio.Lock | None = None
+        needs_setup = any(tree.was_made_outside_steps for tree in self._state.files.worktrees.values())
+        self._files_ready_after = -1 if needs_setup else 0
+        """The number of waits after which the run's files were last found to be ready for its work."""
         self.trial = parts.admission.trial
         """Hears of each result that is replayed, if the replay is made only to see how the body differs."""
 
@@ -89,6 +99,13 @@ class Steps:
                 await branch.slot.hold(force=bool(node and node.outcome))
             if node is None or node.outcome is None:
                 await self._admission.admit(None if node else key)
+                if self._files_ready_after != self._lifecycle.waits and key[1] not in WAITS:
+                    try:
+                        await self._ready_files(branch)
+                    except BaseException:
+                        self._turns.keep()
+                        raise
+                    await self._admission.admit()
         except BaseException:
             if claimed is not None:
                 self._give_up(claimed)
@@ -191,6 +208,8 @@ class Steps:
         finally:
             if index < len(self._state.nodes):
                 self._replay.recorded[gate_key] = self._state.nodes[index]
+        if self._files_ready_after != self._lifecycle.waits:
+            await self._ready_files(branch)
         return value_of(self._state.nodes[index], branch.frame.codec)
 
     async def perform_setup(self, step: Step, worktree: str, name: str, asked: Json) -> Node:
@@ -216,6 +235,17 @@ class Steps:
                 self._replay.recorded[key] = self._state.nodes[index]
         await self._recorder.flushed()
         return self._state.nodes[index]
+
+    async def _ready_files(self, branch: Branch) -> None:
+        """Have the run's files prepared, since anyone may have changed them during a wait. Other branches wait too."""
+        waits = self._lifecycle.waits
+        if self._state.files.may_be_needed:
+            self._preparing = self._preparing or trio.Lock()
+            with self._activity.other_work():
+                async with self._preparing:
+                    if self._files_ready_after != waits:
+                        await self._prepare_files(branch, waits > 0)
+        self._files_ready_after = waits
 
     async def _refuse(self) -> None:
         """Raise `Stopping` after a short sleep, so that a body which catches it cannot starve the event loop."""

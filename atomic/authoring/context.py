@@ -79,7 +79,7 @@ class SharedByContexts:
         self.parts = parts
         self.deps = deps
         self.source = source
-        self.steps = Steps(parts, source)
+        self.steps = Steps(parts, source, self._prepare_files)
         self.fingerprints = Fingerprints(deps)
         self.tools = Tools(
             self.steps,
@@ -95,6 +95,11 @@ class SharedByContexts:
         self.models = parts.recorder.state.models
         self.finished_stages: dict[str, int] = {}
         """For each name, the latest stage that the body has seen finish. That is the same on replay."""
+
+    async def _prepare_files(self, caller: Branch, has_waited: bool) -> None:
+        from atomic.authoring.file_guard import prepare_files  # A run that changes no file never loads it.
+
+        await prepare_files(self.parts, self.steps, caller, has_waited=has_waited)
 
     def make_context(self, frame: WorkflowCall, workflow: Workflow[Any], inputs: dict[str, Any]) -> "Context":
         """Return the context for one call of a workflow."""

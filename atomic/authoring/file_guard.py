@@ -24,7 +24,7 @@ async def prepare_files(parts: RunParts, steps: Steps, caller: Branch, *, has_wa
         if has_waited:
             await _apply_rule(parts)
         for tree in recorder.state.files.worktrees.values():
-            if tree.copy and Path(tree.path).exists():
+            if tree.was_made_outside_steps and Path(tree.path).exists():
                 await finish_setup(parts, steps, caller, Path(tree.path), Path(tree.repo or tree.path), tree.setup)
     except AtomicError as error:
         parts.lifecycle.stop(RunChanged(recorder.clock(), "blocked", error=RecordedError("files_missing", str(error))))

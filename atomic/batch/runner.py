@@ -1,6 +1,5 @@
 """One run for each row. The journal is a batch's only record: a row's launch key finds its run again."""
 
-import contextlib
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -15,10 +14,12 @@ from atomic.authoring.definition import workflow
 from atomic.authoring.options import whole
 from atomic.batch.checked import CheckedRow, CheckedRows, digest
 from atomic.batch.spending import BatchSpending
+from atomic.control.node_views import Error
 from atomic.control.runtime import Runtime
 from atomic.control.views import RunView
+from atomic.journal.events import RecordedError
 from atomic.journal.statuses import RunStatus
-from atomic.values.errors import WorkflowRunNotResumableError, WorkflowRunOwnershipError
+from atomic.values.errors import AtomicError, WorkflowRunNotResumableError, WorkflowRunOwnershipError
 from atomic.values.terminal import duration
 from atomic.values.usage import NO_USAGE, Usage
 
@@ -79,6 +80,8 @@ class BatchRunner:
         """By the row's number. Cancelling a scope quits that row."""
         self._held: dict[int, RunView] = {}
         """The runs that wait for an earlier row to be reported."""
+        self._refusals: dict[str, AtomicError] = {}
+        """Why a row's run could not be resumed, by its id."""
 
     @property
     def result(self) -> BatchResult:
@@ -175,7 +178,7 @@ class BatchRunner:
     async def _wait_through_short_blocks(self, run_id: str) -> RunView:
         while True:
             run = await self._runtime.wait(run_id)
-            if run.status != "blocked" or not run.until:
+            if run.status != "blocked" or not run.until or run_id in self._refusals:
                 return run
             seconds_left = run.until - self._runtime.host.services.clock()
             if seconds_left >= LONGEST_BLOCK:
@@ -184,8 +187,19 @@ class BatchRunner:
             await self._resume(run_id)
 
     async def _resume(self, run_id: str) -> None:
-        with contextlib.suppress(WorkflowRunOwnershipError, WorkflowRunNotResumableError):
+        try:
             await self._runtime.resume(run_id)
+        except WorkflowRunOwnershipError:
+            return  # Another process has it, and the batch waits for that.
+        except WorkflowRunNotResumableError as error:
+            self._refusals[run_id] = error
+
+    def _with_refusal(self, run: RunView) -> RunView:
+        """Return a row's run, as blocked by the reason if it could go on and its resume was refused."""
+        refusal = self._refusals.pop(run.run_id, None)
+        if refusal is None or not run.resumable or run.awaiting_input:
+            return run
+        return attrs.evolve(run, status="blocked", error=Error.of(RecordedError(refusal.code, str(refusal))))
 
     async def _report(self, on_run: OnRun) -> None:
         for number in range(1, self._rows.size + 1):
@@ -193,6 +207,7 @@ class BatchRunner:
             if run is None:
                 self._result.statuses["pending"] += 1
                 continue
+            run = self._with_refusal(run)
             self._result.statuses[run.status] += 1
             reply = on_run(number, run)
             if inspect.isawaitable(reply):

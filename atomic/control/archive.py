@@ -6,8 +6,8 @@ These functions block, so call them in a thread.
 import codecs
 import os
 from collections.abc import Iterable, Iterator
-from pathlib import PurePath
-from typing import BinaryIO
+from pathlib import Path, PurePath
+from typing import BinaryIO, NamedTuple
 
 import attrs
 import msgspec
@@ -15,7 +15,7 @@ import msgspec
 from atomic.control.host import summary_of
 from atomic.journal.contents import export_contents, keep_contents, unpack_exported
 from atomic.journal.encoding import decode_events, encode_event
-from atomic.journal.events import Event, RunChanged, RunCreated
+from atomic.journal.events import Event, RunCreated, RunMoved, SourceMoved
 from atomic.journal.migrations import convert_rows
 from atomic.journal.schema import VERSION
 from atomic.journal.state import fold
@@ -82,29 +82,39 @@ def export_runs(store: Store, listings: Iterable[Listing], file: BinaryIO) -> Ta
     return tally
 
 
-def _moved_to_project(history: list[Event], project: str) -> list[Event]:
-    """Return the events as if the run had started in this project, at the same places within it."""
-    created = fold(history).created
-    is_chat = created.project.startswith(CHAT)
-    old = created.project.removeprefix(CHAT)
+class Project(NamedTuple):
+    """A project that imported runs move to."""
+
+    name: str
+    """What the journal calls it."""
+    root: Path
+
+
+def _moved_to_project(history: list[Event], project: Project) -> list[Event]:
+    """Return the events of a run, and those that move it to the same places within this project."""
+    state = fold(history)
+    is_chat = state.created.project.startswith(CHAT)
+    old = state.root.removeprefix(CHAT)
     if not os.path.isabs(old):  # A chat about a run.
         return history
 
     def moved(path: str) -> str:
         if PurePath(path).is_relative_to(old):
-            return str(project / PurePath(path).relative_to(old))
+            return str(project.root / PurePath(path).relative_to(old))
         return path
 
-    first = msgspec.structs.replace(created, project=CHAT + project if is_chat else project, cwd=moved(created.cwd))
-    if created.source:
-        first = msgspec.structs.replace(first, source=moved(created.source))
-    events: list[Event] = [first]
-    for event in history[1:]:
-        events.append(msgspec.structs.replace(event, moved_to=None) if isinstance(event, RunChanged) else event)
-    return events
+    cwd = moved(state.created.cwd)
+    if is_chat:
+        return [msgspec.structs.replace(state.created, project=f"{CHAT}{project.root}", cwd=cwd), *history[1:]]
+    moves: list[Event] = []
+    if (state.created.project, old) != (project.name, str(project.root)):
+        moves.append(RunMoved(state.updated_at, project.name, str(project.root), cwd))
+    if state.source and moved(state.source) != state.source:
+        moves.append(SourceMoved(state.updated_at, moved(state.source)))
+    return history + moves
 
 
-def _as_write(line: ExportLine, version: int, owner: Owner, project: str | None) -> Write:
+def _as_write(line: ExportLine, version: int, owner: Owner, project: Project | None) -> Write:
     """Return the write that creates the line's run, in today's format, and releases it at once."""
     rows = [(stream, bytes(body)) for stream, body in line.rows or ()]
     if version < VERSION:
@@ -141,7 +151,7 @@ def _commit(store: Store, writes: list[Write], tally: Tally) -> None:
             tally.problems.append(f"{created.run_id} is left out: another run has its key {created.key!r}.")
 
 
-def import_runs(store: Store, owner: Owner, file: BinaryIO, project: str | None = None) -> Tally:
+def import_runs(store: Store, owner: Owner, file: BinaryIO, project: Project | None = None) -> Tally:
     """Add the file's runs to the journal. Each arrives whole or not at all, and none is replaced.
 
     With a project, they all move to it. Raises `InvalidInput` if the file is no export, or a newer version's.

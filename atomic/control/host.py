@@ -132,7 +132,9 @@ class Host:
         self.services = services
         self.deps = deps
         self.settings = services.settings
-        self.project = str(self.settings.project)
+        self.root = self.settings.project
+        self.project = self.settings.project_name or str(self.root)
+        """What the journal calls the project."""
         self.registry = functools.cache(registry)
         self.supervisor = Supervisor(services.nursery, self.report_failure)
         self.writer = JournalWriter(store)

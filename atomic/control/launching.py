@@ -16,8 +16,10 @@ from atomic.authoring.calling import lineage_of
 from atomic.authoring.definition import Workflow
 from atomic.control.caller import Caller
 from atomic.control.host import Elsewhere, Host, Hosted, summary_of
+from atomic.control.moving import bring_here, check_belongs_here, source_here
 from atomic.journal.codec import Codec
 from atomic.journal.events import Event, RunChanged, RunCreated, SourceMoved
+from atomic.journal.file_events import FilesPolicy
 from atomic.journal.replay import finished_after
 from atomic.journal.state import RunState, fold
 from atomic.journal.store import Lease
@@ -27,13 +29,9 @@ from atomic.values.errors import (
     AtomicError,
     InvalidInput,
     WorkflowRunNotResumableError,
-    WorkflowRunOwnershipError,
     WorkflowStageResumeUnsupportedError,
 )
 from atomic.values.setting_keys import unknown_keys
-
-FilesPolicy = Literal["check", "restore", "keep"]
-"""What a resume does about the run's changes to files: require them, put them back, or go on without them."""
 
 
 def find_definition(host: Host, workflow: Workflow[Any] | str, agent: str | None) -> Workflow[Any]:
@@ -85,6 +83,7 @@ def first_event(
         run_id=str(uuid.uuid4()),
         name=workflow.name,
         project=host.project,
+        root=str(host.root) if host.settings.project_name else None,
         cwd=str(host.cwd),
         inputs=Codec(workflow.namespace).encode(checked_inputs),
         source=str(workflow.source) if workflow.source else None,
@@ -164,14 +163,11 @@ async def take_up(
 ) -> RequestOutcome:
     """Host a stored run, whose lease the caller holds. With `folder`, the run moves there."""
     state = log.state
-    _check_resumable(host, state, request, moving=bool(folder))
-    moved_source = _source_in(host.project, state) if folder else None
+    _check_resumable(host, state, request, folder)
+    moved_source = source_here(host, state)
     workflow = recorded_definition(host, state, source=moved_source)
     workflow.check_inputs(Codec(workflow.namespace).decode(state.created.inputs))
-    if files != "keep" and state.files.may_be_needed:
-        from atomic.control.files.changes import require_changes
-
-        await require_changes(state, folder or Path(state.created.cwd), host.services, files == "restore")
+    await bring_here(host, log, folder, files)
     if moved_source:
         log.append(SourceMoved(host.services.clock(), moved_source))
     if request.message:
@@ -180,33 +176,18 @@ async def take_up(
     has_run_before = state.work.banked or state.work.since
     chosen = layered(request.budget, state.chosen)
     running = _running_event(host, caller, workflow, "resume" if has_run_before else "start", chosen)
-    if folder:
-        running.moved_to = (host.project, str(folder))
     log.append(running)
     await log.flushed()
     host.start_run(log, workflow, caller.session, await lineage_of(log))
     return RequestOutcome("resume", state.run_id, "running", f"Run {state.run_id[:8]} is running.", "running")
 
 
-def _source_in(project: str, state: RunState) -> str | None:
-    """Return the workflow's file in the checkout that the run moves to, if it has that file."""
-    source = Path(state.source or "")
-    if not source.is_relative_to(state.created.project):
-        return None
-    moved = project / source.relative_to(state.created.project)
-    return str(moved) if moved.is_file() else None
-
-
-def _check_resumable(host: Host, state: RunState, request: Resume, *, moving: bool) -> None:
+def _check_resumable(host: Host, state: RunState, request: Resume, folder: Path | None) -> None:
     run_id, short_id = state.run_id, state.run_id[:8]
     if state.final:
         raise WorkflowRunNotResumableError(f"Run {short_id} has ended: it is {state.status}.", run_id)
-    if state.created.project != host.project and not moving:
-        raise WorkflowRunOwnershipError(
-            f"Run {short_id} belongs to {state.created.project}. Resume it there, move it here with `--cwd .`, "
-            f"or start a copy here with: atomic fork {short_id}",
-            run_id,
-        )
+    if folder is None:
+        check_belongs_here(host, state)
     if request.step:
         raise WorkflowStageResumeUnsupportedError(f"No process has run {short_id}, so it resumes as a whole.", run_id)
     if pair := finished_after(state, state.retry):

@@ -52,7 +52,7 @@ class Runtime:
 
     @property
     def project(self) -> str:
-        """The path of the project whose runs these are."""
+        """The project whose runs these are: its path, or the name that its `project` setting gives it."""
         return self.host.project
 
     @property

@@ -109,7 +109,12 @@ async def add(host: Host, asked: Schedule) -> Json:
     workflow = host.registry().find(asked.workflow, host.cwd, asked.agent)
     workflow.check_inputs(asked.inputs)
     file, colon, member = asked.workflow.partition(":")
-    named = f"{(host.cwd / file).resolve()}{colon}{member}" if (host.cwd / file).is_file() else asked.workflow
+    named = asked.workflow
+    if (path := (host.cwd / file).resolve()).is_file():
+        if host.settings.project_name and path.is_relative_to(host.root):  # Each worker finds it in its own checkout.
+            named = f"./{path.relative_to(host.root)}{colon}{member}"
+        else:
+            named = f"{path}{colon}{member}"
     name = asked.name or workflow.name
     schedule = attrs.evolve(asked, name=name, workflow=named, inputs=as_json(asked.inputs))
     schedule = _checked(schedule, host.services.clock())
@@ -173,10 +178,11 @@ class Scheduler:
                 if last.status in ("pending", "running", "waiting"):
                     self._diagnose(schedule, f"{when} is skipped: run {last.run_id[:8]} is still {last.status}.")
                     return None
+        is_in_project = schedule.workflow.startswith("./")
         return await start(
             host,
             self._caller.limited_to(schedule.tool_limit),
-            schedule.workflow,
+            str(host.root / schedule.workflow) if is_in_project else schedule.workflow,
             schedule.inputs,
             model=schedule.model,
             agent=schedule.agent,

@@ -17,8 +17,10 @@ from atomic.control.caller import Caller
 from atomic.control.host import Host, due_time
 from atomic.control.launching import recorded_definition, take_up
 from atomic.control.local_server import on_news
+from atomic.control.moving import folder_here, source_here
 from atomic.control.presenter import Presenter
 from atomic.control.schedules import Scheduler
+from atomic.journal.changes import CHECKOUT
 from atomic.journal.events import CrashesCounted, Event, RecordedError, RunChanged
 from atomic.journal.presence import remove_if_stale
 from atomic.journal.state import RunState
@@ -199,9 +201,10 @@ class Worker:
             self._skip(state.run_id, min(POLL_SECONDS, early_by))
             return
         try:
-            if not os.path.isdir(state.created.cwd):
-                raise InvalidInput(f"This host has no folder {state.created.cwd}.")
-            recorded_definition(self._host, state)
+            folder = folder_here(self._host, state)
+            if not (os.path.isdir(folder) or state.files.worktree_named(CHECKOUT)):
+                raise InvalidInput(f"This host has no folder {folder}.")
+            recorded_definition(self._host, state, source=source_here(self._host, state))
         except AtomicError as error:
             self._leave_in_queue(state.run_id, error, needs=needs)
             return

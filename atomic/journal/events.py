@@ -58,6 +58,8 @@ class RunCreated(BaseEvent, tag="run_created"):
     """The tools of the session that launched it. No stage of the run has more."""
     given_digest: str | None = None
     """With a `key`: the hash of the inputs as the launch gave them, before checking filled in their defaults."""
+    root: str | None = None
+    """The project's folder, if `project` is a name that its settings give it."""
     code: Code | None = None
     """The workflow's own source, as it was when the run was made."""
 
@@ -82,7 +84,7 @@ class RunChanged(BaseEvent, tag="run_changed"):
     until: float | None = None
     """When a block clears by itself."""
     moved_to: tuple[str, str] | None = None
-    """The project and the folder that the run has from now on."""
+    """The project's path and the folder that the run has from now on. New moves are recorded as `RunMoved`."""
     retry: tuple[int, ...] = ()
     """The steps whose errors ended the run, which resume tries again."""
 
@@ -111,6 +113,15 @@ class ModelsListed(BaseEvent, tag="models_listed"):
 
     at: float
     models: tuple[str, ...]
+
+
+class RunMoved(BaseEvent, tag="run_moved"):
+    """The run is in another checkout or folder from now on. The fields are those of `RunCreated`."""
+
+    at: float
+    project: str
+    root: str
+    cwd: str
 
 
 class SourceMoved(BaseEvent, tag="source_moved"):
@@ -342,6 +353,7 @@ RunFact: TypeAlias = (
     | Logged
     | BudgetChanged
     | ModelsListed
+    | RunMoved
     | SourceMoved
     | Summarized
     | WrappedUp

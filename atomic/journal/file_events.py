@@ -94,6 +94,10 @@ class MadeFile(msgspec.Struct, frozen=True):
     last: str
 
 
+FilesPolicy: TypeAlias = Literal["check", "restore", "restore with shared", "keep"]
+"""What a resume does about the run's changes to files: require them, put them back, or go on without them."""
+
+
 class WorktreeOpened(BaseEvent, tag="worktree_opened"):
     """The run has a git worktree. A later event with the same name says that the worktree has moved."""
 
@@ -116,6 +120,11 @@ class WorktreeOpened(BaseEvent, tag="worktree_opened"):
     """What the workflow gave as its `base`."""
     copy: str = ""
     """If it has been made again from the journal, the random id of that copy."""
+
+    @property
+    def was_made_outside_steps(self) -> bool:
+        """Whether no step made this copy, so that the run must see to its set-up before it works."""
+        return bool(self.copy) or self.name == CHECKOUT
 
 
 class LossAccepted(BaseEvent, tag="loss_accepted"):
@@ -250,7 +259,7 @@ class FileState(msgspec.Struct):
     @property
     def may_be_needed(self) -> bool:
         """Whether the run has recorded anything that a resume must look for in its folder."""
-        return bool(self.of_prompts or self.checkout_mark or self.kept or self.seen)
+        return bool(self.changes or self.worktrees or self.checkpoints or self.of_prompts or self.kept or self.seen)
 
     @property
     def cut_off(self) -> dict[str, CheckpointTaken]:

@@ -25,6 +25,9 @@ UNFINISHED: tuple[StepStatus, ...] = ("running", "waiting", "paused", "blocked")
 WAITS = ("gate", "timer")
 """The kinds of step that need no process."""
 
+REFUSED = "refused"
+"""The kind of the warning that says why a run could not be taken up. It ends when the run is."""
+
 _NO_DETAILS: StepDetails = {}
 
 
@@ -146,7 +149,7 @@ class RunState(msgspec.Struct):
     @classmethod
     def begin(cls, created: events.RunCreated) -> "RunState":
         """Return the state of a run that has only its first event."""
-        folders = Folders({PROJECT: created.project, CHECKOUT: created.cwd})
+        folders = Folders({PROJECT: created.root or created.project, CHECKOUT: created.cwd})
         return cls(created, events.RunChanged(created.at, "pending"), created.at, folders, CodeState(created.code))
 
     @property
@@ -163,6 +166,11 @@ class RunState(msgspec.Struct):
     def final(self) -> bool:
         """Whether the run has ended for good."""
         return not TRANSITIONS[self.status] or self.last.action == "exit"
+
+    @property
+    def root(self) -> str:
+        """The folder of its project, in the checkout where the run is now."""
+        return self.folders.paths[PROJECT]
 
     @property
     def source(self) -> str | None:
@@ -249,6 +257,8 @@ class RunState(msgspec.Struct):
                 self.chosen = layered(event.budget, self.chosen)
             case events.ModelsListed():
                 self.models = event.models
+            case events.RunMoved():
+                self._move(event.project, event.root, event.cwd)
             case events.SourceMoved():
                 self.moved_source = event.path
             case events.Summarized():
@@ -274,9 +284,7 @@ class RunState(msgspec.Struct):
             case PlanBegun() if self.plan is None:
                 self.plan = PlanState(event)
             case WorktreeOpened():
-                self.files.apply(event)
-                if event.name != CHECKOUT:  # That one moves with the run's own folder.
-                    self._place({event.name: event.path})
+                self._open_worktree(event)
             case _ if isinstance(event, FileEvent):
                 self.files.apply(event)
             case _ if self.plan and isinstance(event, PlanEvent):
@@ -316,6 +324,20 @@ class RunState(msgspec.Struct):
         node.superseded = True
         self.repeats[key] = node.repeat + 1
         return key
+
+    def _move(self, project: str, root: str, cwd: str) -> None:
+        self.created = msgspec.structs.replace(self.created, project=project, root=root, cwd=cwd)
+        former = self.folders
+        self._place({PROJECT: root, CHECKOUT: cwd})
+        for path, tree in self.files.worktrees.items():
+            self.files.worktrees[path] = msgspec.structs.replace(tree, repo=former.carry(tree.repo, self.folders))
+
+    def _open_worktree(self, event: WorktreeOpened) -> None:
+        if event.name != CHECKOUT:
+            self._place({event.name: event.path})
+        elif former := self.files.worktree_named(CHECKOUT):  # The run's own folder may be deeper than its top.
+            self._move(self.created.project, self.root, self.created.cwd.replace(former.path, event.path, 1))
+        self.files.apply(event)
 
     def _place(self, paths: dict[str, str]) -> None:
         """Note where these folders are from now on."""
@@ -407,12 +429,12 @@ class RunState(msgspec.Struct):
             self._skip_idle_time(event.at)
         if taken_up:
             self._reset_failed_steps(event.at)
+            self.warnings.pop((REFUSED, ""), None)
         if event.action == "resume":
             self.last_resume = self.version
         if event.moved_to:
             project, cwd = event.moved_to
-            self.created = msgspec.structs.replace(self.created, project=project, cwd=cwd)
-            self._place({PROJECT: project, CHECKOUT: cwd})
+            self._move(project, project, cwd)
         self.last = event
         if taken_up or event.budget:
             self.budget = event.budget

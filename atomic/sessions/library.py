@@ -62,7 +62,7 @@ class Library:
             base, storage = _configured_storage(host)
         clock = host.services.clock
         if storage == "journal":
-            return cls(ChatStore.in_journal(host.writer, host.owner, host.project, clock))
+            return cls(ChatStore.in_journal(host.writer, host.owner, str(host.root), clock))
         if storage == "memory":
             return cls(ChatStore(MemoryJournal(), OWN_JOURNAL, clock))
         return cls(ChatStore(FolderJournal(base / os.path.expanduser(storage)), OWN_JOURNAL, clock))

@@ -37,6 +37,7 @@ KEYS = {
     "modelRouting.minContextWindow": Key(0, "The fewest tokens that one must hold"),
     "modelRouting.routerModel": Key(None, "The model that chooses, in place of the default one"),
     "packages": Key(None, "Installed packages, and their filters"),
+    "project": Key(None, "In a project's settings, its name in the journal, so that hosts may have it at any path"),
     "resumeInFlight": Key("ask", "Whether a start resumes crashed runs: `ask`, `auto` or `never`"),
     "retry.baseDelayMs": Key(500, "The first wait after a model request fails"),
     "retry.maxDelayMs": Key(60_000, "The longest such wait"),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import stat
 from collections.abc import Mapping
 from pathlib import Path
@@ -186,6 +187,22 @@ class Settings(msgspec.Struct, frozen=True):
         files.append((agent_dir() / "settings.json", agent_dir()))
         layers = [Layer(str(path), base, read_config(path)) for path, base in files]
         return cls(project, trusted, (Layer("settings", cwd, overrides or {}), *layers))
+
+    @property
+    def project_name(self) -> str | None:
+        """The name that the project's own settings, or the host program's, give it in the journal."""
+        for layer in self.layers:
+            name: str | None = layer.get("project", str)
+            if name is None:
+                continue
+            if layer is self.layers[-1]:
+                raise InvalidConfig(
+                    f"{layer.source}: project names one project, so set it in its .atomic/settings.json."
+                )
+            if not re.fullmatch(r"\w[\w./-]{0,99}", name):
+                raise InvalidConfig(f"{layer.source}: project must be a name such as shop or acme/shop, not {name!r}.")
+            return name
+        return None
 
     @property
     def folders(self) -> list[Path]:

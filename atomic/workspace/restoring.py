@@ -23,9 +23,9 @@ class Loss:
     needed: Head
     """What the run had checked out when it last changed something."""
     found: Head
-    on_other_branch: bool = False
-    commits: Sequence[str] = ()
-    files: Sequence[str] = ()
+    on_other_branch: bool
+    commits: Sequence[str]
+    files: Sequence[str]
 
     def __bool__(self) -> bool:
         return bool(self.on_other_branch or self.commits or self.files)
@@ -52,9 +52,7 @@ async def find_loss(git: Git, events: Sequence[FilesChanged], read: ReadContents
 
     needed, latest, found = own[-1].head, events[-1].head, await head_of(git)
     assert needed and latest
-    if found.branch not in (needed.branch, latest.branch):
-        return Loss(needed, found, on_other_branch=True)
-
+    on_other_branch = found.branch not in (needed.branch, latest.branch)
     commits = []
     for name, move in change.heads.items():
         last_move_is_own = list(moves_of(events, name))[-1] in moves_of(own, name)
@@ -62,7 +60,7 @@ async def find_loss(git: Git, events: Sequence[FilesChanged], read: ReadContents
             commits.append(str(move.after.commit))
     merge = await plan(git.processes, git.folder, change)
     files = {*merge.alters, *merge.conflicts} if elsewhere else set(merge.alters)
-    return Loss(needed, found, commits=commits, files=sorted(files))
+    return Loss(needed, found, on_other_branch, commits, sorted(files))
 
 
 async def _lacks_commit(git: Git | None, move: HeadMove, *, elsewhere: bool) -> bool:

@@ -47,7 +47,7 @@ def _workflow(path: Path, name: str, loaded: Loaded | None) -> Workflow[Any]:
 
 def _verify(path: Path, loaded: Loaded | None, services: Services, created: RunCreated) -> None:
     """Refuse a plan that names an unknown agent or model. A missing key only blocks its node, once it is reached."""
-    if not loaded and not path.is_relative_to(created.project):
+    if not loaded and not path.is_relative_to(created.root or created.project):
         raise InvalidInput(f"{path} is outside this project. Name the plan to fork with --workflow.")
     problems = []
     default_agent = created.agent or services.settings.get("defaultAgent", str, None)

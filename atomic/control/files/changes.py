@@ -1,11 +1,9 @@
-"""Records what a run has done to files, and checks before a resume that those changes are still there."""
+"""Records what a run has done to files."""
 
 import contextlib
 import math
 import time
 from pathlib import Path
-
-import msgspec
 
 from atomic.actors.journal_writer import RunLog, in_thread
 from atomic.actors.recorder import RunRecorder
@@ -22,18 +20,15 @@ from atomic.journal.file_events import (
     Parcel,
     ScanFinished,
     Work,
-    combined,
 )
 from atomic.journal.state import Node, RunState
-from atomic.values.errors import InvalidInput, WorkflowRunNotResumableError
+from atomic.values.errors import InvalidInput
 from atomic.values.records import dump
 from atomic.workspace import parcels, snapshots
 from atomic.workspace.repository import Repository
 from atomic.workspace.worktrees import Git, GitFailed, diff_between
 
 _KINDS_THAT_DO_WORK = ("tool", "stage", "prompt")
-_MOST_LISTED = 10
-"""How many paths or steps an error names."""
 
 
 async def diff_of(state: RunState, stage: Node, services: Services) -> str:
@@ -253,101 +248,3 @@ def latest_parcel(state: RunState) -> Parcel | None:
     Unless the run `has_kept_changes`, the result can show that changes are missing, but may not restore them.
     """
     return state.files.seen or state.files.kept
-
-
-def _listed(names: list[str]) -> str:
-    text = ", ".join(names[:_MOST_LISTED])
-    if len(names) > _MOST_LISTED:
-        text += f" and {len(names) - _MOST_LISTED} more"
-    return text
-
-
-def _never_scanned(state: RunState) -> list[str]:
-    """Return the quoted names of the tool nodes that are likely to write, and that no scan has covered.
-
-    A tool that is called too quickly for a scan of each call is judged by its earlier calls.
-    """
-    unscanned = {node.index for node in untracked.unscanned_tools(state)} - state.files.scanned_tools.keys()
-    unscanned_names = {state.nodes[index].start.name for index in unscanned}
-    scanned_names = {node.start.name for node in state.nodes if node.settled and node.index not in unscanned}
-    return sorted(repr(name) for name in unscanned_names - scanned_names)
-
-
-def _changes_before_kill(state: RunState) -> Parcel:
-    """Return what is known of a killed run's changes: its last scan, and the snapshots of the stages since."""
-    original = Repository.around(Path(state.created.cwd))
-    root = str(original.root) if original else state.created.cwd
-    position = untracked.scanned_through(state)
-    stages = sorted(all_files(state), key=lambda each: each[0].settled)
-    later = [files for node, files in stages if node.settled > position and files.root == root and files.changed]
-    parcel = latest_parcel(state) or Parcel("")
-    if later and later[-1].after:
-        changed = combined(parcel.changed, *(files.changed or {} for files in later))
-        return msgspec.structs.replace(parcel, tree=later[-1].after.tree, changed=changed)
-    return parcel
-
-
-async def _problem_after_kill(state: RunState, folder: Path, services: Services) -> str | None:
-    """Return why a killed run cannot go on in this folder, as words that follow "Run ID", or `None` if it can."""
-    repository = Repository.around(folder)
-    if not repository:
-        return None
-    git = Git(services.processes, repository.root)
-    parcel = _changes_before_kill(state)
-    mark = state.files.checkout_mark
-    if mark:
-        is_other_checkout = not (repository.own / mark).exists()
-    else:
-        is_other_checkout = parcel.tree is not None and await parcels.is_elsewhere(git, parcel.tree)
-    if not is_other_checkout:
-        return None
-    lost = await parcels.missing(git, parcel)
-    if lost:
-        return f"made changes in another checkout that {folder} lacks: {_listed(lost)}"
-    steps = _never_scanned(state) if mark else []
-    if steps:
-        return f"was killed in another checkout before it could record what these steps did to files: {_listed(steps)}"
-    return None
-
-
-async def require_changes(state: RunState, folder: Path, services: Services, restore: bool) -> None:
-    """Check that a folder has the changes that a run had made when it stopped, or with `restore` bring them back.
-
-    Raises `WorkflowRunNotResumableError` if changes are missing.
-    """
-    if not has_kept_changes(state):
-        await _require_changes_after_kill(state, folder, services, restore)
-        return
-    parcel = state.files.kept
-    if not parcel:
-        return
-    git = _git_of(folder, services)
-    if git and restore:
-        await parcels.unpack(git, parcel)
-        return
-    lost = await parcels.missing(git, parcel) if git else ["its git repository"]
-    if lost:
-        run = state.run_id[:8]
-        command = f"atomic resume {run} --restore-files"
-        if str(folder) != state.created.cwd:
-            command += " --cwd ."
-        raise WorkflowRunNotResumableError(
-            f"Run {run} had made changes that are gone from {folder}: {_listed(lost)}.\n"
-            f"Go on without them with --keep-files, or restore them: {command}",
-            state.run_id,
-        )
-
-
-async def _require_changes_after_kill(state: RunState, folder: Path, services: Services, restore: bool) -> None:
-    """Do what `require_changes` does for a killed run, which can restore only what it kept at an earlier stop."""
-    parcel = state.files.kept
-    can_restore = parcel is not None and bool(parcel.patch or parcel.bundle)
-    git = _git_of(folder, services)
-    if parcel and git and can_restore and restore:
-        await parcels.unpack(git, parcel)
-    problem = await _problem_after_kill(state, folder, services)
-    if problem:
-        advice = "Resume it there, or go on without its changes with --keep-files."
-        if can_restore and not restore:
-            advice += " --restore-files brings back those that it had made by its last stop."
-        raise WorkflowRunNotResumableError(f"Run {state.run_id[:8]} {problem}.\n{advice}", state.run_id)

@@ -3,16 +3,15 @@
 import contextlib
 import shlex
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 
 from atomic.actors.journal_writer import RunLog, in_thread
 from atomic.agent.services import Services
 from atomic.control.files.history import History, history_of
-from atomic.journal.changes import CHECKOUT, FilesChanged
+from atomic.journal.changes import CHECKOUT, CheckpointTaken, FilesChanged
 from atomic.journal.events import RunFact, Warned
-from atomic.journal.file_events import LossAccepted, WorktreeOpened
+from atomic.journal.file_events import FilesPolicy, LossAccepted, WorktreeOpened
 from atomic.journal.folders import PROJECT, Folders
 from atomic.journal.state import RunState
 from atomic.values.errors import FilesConflict, WorkflowRunNotResumableError
@@ -22,9 +21,6 @@ from atomic.workspace.patches import listed
 from atomic.workspace.repository import Repository
 from atomic.workspace.restoring import Loss, find_loss, restore
 from atomic.workspace.worktrees import Git, GitFailed
-
-FilesPolicy = Literal["check", "restore", "restore with shared", "keep"]
-"""What a resume does about the run's changes to files: require them, put them back, or go on without them."""
 
 
 class RunFiles:
@@ -152,6 +148,8 @@ class RunFiles:
                     bare = remaking.new_copy(tree)
                     await remaking.remake_bare(source, bare, self._services.hidden)
                     tree = bare
+        if tree.copy != recorded.copy:
+            self.facts.append(CheckpointTaken(state.updated_at, tree.name, None))
         if tree != recorded:
             self.facts.append(msgspec.structs.replace(tree, at=state.updated_at))
             moved = self.folders.paths[tree.name].replace(recorded.path, tree.path, 1)

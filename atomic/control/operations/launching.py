@@ -9,7 +9,8 @@ from atomic.actors.requests import RequestOutcome, Resume
 from atomic.authoring.definition import Workflow
 from atomic.control.caller import Caller
 from atomic.control.host import Elsewhere, Host
-from atomic.control.launching import FilesPolicy, find_definition, first_event, launch, take_up
+from atomic.control.launching import find_definition, first_event, launch, take_up
+from atomic.control.moving import release_unless_files_are_ready
 from atomic.control.operations.declaring import (
     AgentName,
     Caps,
@@ -18,7 +19,6 @@ from atomic.control.operations.declaring import (
     LaunchKey,
     ModelName,
     Queue,
-    RestoreFiles,
     RunId,
     WorkflowName,
     operation,
@@ -26,6 +26,7 @@ from atomic.control.operations.declaring import (
 from atomic.control.views import RunView
 from atomic.journal.codec import Codec, plain
 from atomic.journal.events import RunCreated
+from atomic.journal.file_events import FilesPolicy
 from atomic.journal.replay import digest
 from atomic.journal.store import Owner
 from atomic.values.budget import Budget
@@ -168,15 +169,17 @@ async def resume(
     message: Annotated[str | None, "Words for the stages that were stopped"] = None,
     budget: Caps = None,
     cwd: Annotated[str | None, "Move the run to this folder, such as another checkout"] = None,
-    restore_files: RestoreFiles = False,
-    keep_files: Annotated[bool, "Go on even if the run's changes to files are gone"] = False,
+    restore_files: Annotated[bool, "First bring back the run's branch, commits and changes to files"] = False,
+    shared: Annotated[bool, "Restore files that may hold someone else's work too"] = False,
+    keep_files: Annotated[bool, "Go on with the branch and the files as they are"] = False,
 ) -> RequestOutcome:
     """Continue a paused, blocked, failed, waiting or crashed run, without repeating finished work."""
     request = Resume(caller.actor, stage_id, message, budget)
-    files = _files_policy(restore_files, keep_files)
+    files = _files_policy(restore_files, keep_files, shared)
     folder = _folder_in_project(host, cwd) if cwd else None
     run_id = await host.resolve(run_id)
     host.listen()
+    await release_unless_files_are_ready(host, run_id, files)
 
     async def take_up_here(log: RunLog) -> RequestOutcome:
         if caller.forwarded:
@@ -195,18 +198,20 @@ async def resume(
     return outcome
 
 
-def _files_policy(restore_files: bool, keep_files: bool) -> FilesPolicy:
+def _files_policy(restore_files: bool, keep_files: bool, shared: bool) -> FilesPolicy:
     if restore_files and keep_files:
         raise InvalidInput("Either restore the run's files, or keep them as they are.")
     if restore_files:
-        return "restore"
+        return "restore with shared" if shared else "restore"
+    if shared:
+        raise InvalidInput("--shared goes with --restore-files.")
     return "keep" if keep_files else "check"
 
 
 def _folder_in_project(host: Host, cwd: str) -> Path:
     folder = (host.cwd / cwd).resolve()
-    if not (folder.is_dir() and folder.is_relative_to(host.project)):
-        raise InvalidInput(f"{folder} is no folder of this project, {host.project}.")
+    if not (folder.is_dir() and folder.is_relative_to(host.root)):
+        raise InvalidInput(f"{folder} is no folder of this project, {host.root}.")
     return folder
 
 

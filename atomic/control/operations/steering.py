@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable
 from typing import Annotated, Literal
 
+import attrs
 import trio
 
 from atomic.actors.core import ActorGone
@@ -58,7 +59,13 @@ async def answer(
     prompt_id: Annotated[str | None, "The question's id or name. Give the id, so that no other is answered"] = None,
 ) -> RequestOutcome:
     """Answer an open question, and record who did."""
-    return await host.request(run_id, AnswerGate(prompt_id, response, caller.actor))
+    outcome = await host.request(run_id, AnswerGate(prompt_id, response, caller.actor))
+    if outcome.next_step:
+        project = (await host.find(outcome.run_id)).project
+        if os.path.isabs(project) and not os.path.isdir(project):
+            message = f"{outcome.message} The run's project, {project}, is gone, so resume it in its new folder."
+            return attrs.evolve(outcome, message=message, next_step=f"{outcome.next_step} --cwd .")
+    return outcome
 
 
 @operation(mutates=True)

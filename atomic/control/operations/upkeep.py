@@ -54,7 +54,7 @@ def import_runs(host: Host, caller: Caller, file: BinaryIO, *, here: bool = Fals
     """
     from atomic.control import archive
 
-    return archive.import_runs(host.store, host.owner, file, host.project if here else None)
+    return archive.import_runs(host.store, host.owner, file, archive.Project(host.project, host.root) if here else None)
 
 
 async def prune(
