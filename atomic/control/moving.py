@@ -55,8 +55,11 @@ async def bring_here(host: Host, log: RunLog, cwd: Path | None, policy: FilesPol
     facts: list[RunFact] = []
     if state.files.may_be_needed:
         from atomic.actors.file_changes import record_cut_off_calls
+        from atomic.control.files.history import record_released_cut_off
         from atomic.control.files.resuming import RunFiles
 
+        if state.files.has_released_records:
+            await record_released_cut_off(log)
         if state.files.cut_off:
             await record_cut_off_calls(log, host.services)
         files = await RunFiles.of(log, host.services, folders, cwd=cwd)

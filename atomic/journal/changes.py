@@ -81,6 +81,8 @@ class FilesChanged(BaseEvent, tag="files_changed"):
     change: Change
     shared: bool = False
     """Whether some of it may be another's work, because another run was writing too or a kill cut the call off."""
+    estimated: bool = False
+    """Whether version 0.1.0 told it from clock times, so that its files may hold the user's earlier edits too."""
 
 
 class CheckpointTaken(BaseEvent, tag="checkpoint_taken"):

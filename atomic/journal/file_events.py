@@ -259,7 +259,12 @@ class FileState(msgspec.Struct):
     @property
     def may_be_needed(self) -> bool:
         """Whether the run has recorded anything that a resume must look for in its folder."""
-        return bool(self.changes or self.worktrees or self.checkpoints or self.of_prompts or self.kept or self.seen)
+        return bool(self.changes or self.worktrees or self.checkpoints or self.has_released_records)
+
+    @property
+    def has_released_records(self) -> bool:
+        """Whether version 0.1.0 recorded anything of the run's files."""
+        return bool(self.of_prompts or self.kept or self.seen or self.made)
 
     @property
     def cut_off(self) -> dict[str, CheckpointTaken]:

@@ -61,6 +61,8 @@ async def net_change(processes: Processes, events: Iterable[FilesChanged], read:
                     mixed.add(path)
             if event.shared:
                 shared.add(path)
+            if event.estimated:
+                mixed.add(path)
             if start == edit.after:
                 shared.discard(path)
                 mixed.discard(path)

@@ -94,7 +94,7 @@ def _header(diff: FileDiff, *, full_ids: bool) -> str:
         lines += [f"rename from {quoted(diff.old_path)}", f"rename to {quoted(diff.path)}"]
     old_id, new_id = (version.content if version else _NO_CONTENT for version in (diff.before, diff.after))
     if old_id != new_id:
-        digits = None if full_ids else 12
+        digits = None if full_ids else 7
         lines.append(f"index {old_id[:digits]}..{new_id[:digits]}{same_mode}")
     return "\n".join(lines) + "\n"
 

@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 import attrs
 
-from atomic.actors.journal_writer import in_thread
+from atomic.actors.journal_writer import RunLog, in_thread
 from atomic.journal.changes import FilesChanged
-from atomic.journal.contents import read_contents
+from atomic.journal.contents import NewContent, read_contents
 from atomic.journal.state import RunState
 from atomic.journal.store import Store
 from atomic.system.processes import Processes
@@ -40,7 +40,32 @@ class History:
 async def history_of(store: Store, processes: Processes, state: RunState) -> History:
     """Return the changes to files that a run has committed to the journal."""
 
-    async def read(ids: Collection[str]) -> Mapping[str, bytes]:
+    async def read(ids: Collection[str]) -> dict[str, bytes]:
         return await in_thread(read_contents, store, ids)
 
-    return History(tuple(state.files.changes), read, processes)
+    if not state.files.has_released_records:
+        return History(tuple(state.files.changes), read, processes)
+
+    from atomic.workspace.released_changes import released_changes
+
+    released = await in_thread(released_changes, state)
+
+    async def read_with_released(ids: Collection[str]) -> Mapping[str, bytes]:
+        return await read(ids) | {name: released.contents[name] for name in ids if name in released.contents}
+
+    events = (*released.events, *released.cut_off, *state.files.changes)
+    return History(events, read_with_released, processes)
+
+
+async def record_released_cut_off(log: RunLog) -> None:
+    """Record what the prompts that stopped under version 0.1.0 have changed, before they go on and change more."""
+    from atomic.workspace.released_changes import released_changes
+
+    released = await in_thread(released_changes, log.state)
+    for event in released.cut_off:
+        ids = {
+            version.content for edit in event.change.files.values() for version in (edit.before, edit.after) if version
+        }
+        await log.keep([NewContent(name, released.contents.get(name)) for name in ids])
+        log.append(event)
+    await log.flushed()
