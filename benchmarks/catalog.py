@@ -35,6 +35,38 @@ def script(name: str, *rows: Row) -> Workload:
     return Workload(name, "scripts", name, (1,), rows)
 
 
+def beside_pi(name: str, function: str, size: int, *rows: Row, rounds: int = 1) -> Workload:
+    return contest(name, f"agent:{function}", size, *rows, group="agent", peers=("pi",), rounds=rounds, charted=False)
+
+
+BESIDE_PI = [
+    beside_pi(
+        "first-request", "first_request", 1, Row("ms", "From the command to the first request", "ms", 2), rounds=9
+    ),
+    beside_pi(
+        "reading",
+        "turns",
+        100,
+        Row("cpu_ms", "CPU for a turn that reads a file", "ms", 3),
+        Row("mb", "Memory after 100 turns", "MB", 3),
+        rounds=5,
+    ),
+    beside_pi(
+        "prompt",
+        "prompt_size",
+        1,
+        Row("bytes", "System prompt and tools", "bytes"),
+        Row("tools", "Offered in those bytes", "tools"),
+    ),
+    beside_pi(
+        "bill",
+        "bill",
+        20,
+        Row("fixed", "Simulated bill for those bytes, for 20 siblings of 5 turns", "thousand tokens", 2),
+        Row("total", "For all of their input", "thousand tokens"),
+    ),
+]
+
 BESIDE_PEERS = [
     contest("seq", "steps:seq", 1000, Row("rate", "1,000 steps in a row", "steps/s", 2)),
     contest("fan", "steps:fan", 1000, Row("rate", "1,000 parallel steps", "steps/s", 5)),
@@ -97,6 +129,13 @@ ON_POSTGRES = [
 ]
 
 ALONE = [
+    alone(
+        "prompts",
+        "agent:other_prompt_sizes",
+        1,
+        Row("sibling", "System prompt and tools of a stage with siblings, which also has `intercom`", "bytes", 6500),
+        Row("chat", "Those of a chat", "bytes", 10_000),
+    ),
     alone("turn-http", "turns:over_http", 100, Row("cpu_ms", "CPU for an agent's turn over HTTP", "ms"), rounds=3),
     alone("short", "steps:short", 200, Row("ms", "A run of one step, one after another", "ms"), rounds=3),
     alone(
@@ -296,4 +335,4 @@ SCRIPTS = [
     ),
 ]
 
-WORKLOADS = {each.name: each for each in (*BESIDE_PEERS, *ON_POSTGRES, *ALONE, *SHAPES, *SCRIPTS)}
+WORKLOADS = {each.name: each for each in (*BESIDE_PI, *BESIDE_PEERS, *ON_POSTGRES, *ALONE, *SHAPES, *SCRIPTS)}

@@ -32,7 +32,7 @@ def _sync_ms() -> float:
 
 def machine() -> str:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
-    pins = ", ".join(pin.replace("==", " ") for peer in PEERS.values() for pin in peer.pins)
+    pins = ", ".join(version for peer in PEERS.values() for version in peer.versions)
     return (
         f"Measured on {datetime.date.today()}: {platform.system()} on {platform.machine()}, {os.cpu_count()} cores, "
         f"{memory:.0f} GB, a sync of {_sync_ms():.2f} ms, Python {platform.python_version()}, "

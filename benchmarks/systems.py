@@ -21,6 +21,16 @@ class System:
     name: str
     title: str
     pins: tuple[str, ...] = ()
+    counterpart: str | None = None
+    """For a system that is no Python package, the name under which `scripts/counterparts` installs it."""
+
+    @property
+    def versions(self) -> list[str]:
+        """What is measured, each as a name and a version."""
+        if self.counterpart:
+            installer = (ROOT / f"scripts/install-{self.counterpart}").read_text()
+            return [f"{self.title} {installer.rpartition('@')[2].strip()}"]
+        return [pin.replace("==", " ") for pin in self.pins]
 
     @property
     def python(self) -> Path:
@@ -28,6 +38,10 @@ class System:
 
     def install(self) -> None:
         """Every system runs on this same interpreter, and from compiled bytecode."""
+        if self.counterpart:
+            installer = [ROOT / f"scripts/install-{self.counterpart}"]
+            if subprocess.run(installer, stdout=subprocess.DEVNULL).returncode:
+                raise Unavailable(f"scripts/install-{self.counterpart} failed.")
         folder, wanted = CACHE / self.name, "\n".join([sys.version, *self.pins])
         stamp = folder / "pins.txt"
         if not self.pins or (stamp.exists() and stamp.read_text() == wanted):
@@ -51,6 +65,7 @@ PEERS = {
             "LangGraph",
             ("langgraph==1.3.6", "langgraph-checkpoint-sqlite==3.2.0", "langchain-core==1.9.8"),
         ),
+        System("pi", "pi", counterpart="pi"),
         System("temporal", "Temporal", ("temporalio==1.38.0",)),
     )
 }

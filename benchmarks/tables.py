@@ -28,7 +28,7 @@ def _beside_peers(measured: Measured) -> Cells:
         for row in workload.rows:
             figures = [number(median(samples, name, row.key)) for name in names]
             judged = ["", ""]
-            if row is workload.rows[0] and (ahead := lead(samples, row)):
+            if (row is workload.rows[0] or row.goal) and (ahead := lead(samples, row)):
                 spread = f" ({ahead.low:.2f}–{ahead.high:.2f})" if ahead.low != ahead.high else ""
                 wins = f", **{SYSTEMS[ahead.peer].title} wins**" if ahead.ratio < 1 else ""
                 target = f"{row.goal:g}×, {verdict(ahead.ratio >= row.goal)}" if row.goal else ""
@@ -63,7 +63,14 @@ def _shapes(measured: Measured) -> Cells:
             yield [f"`{workload.name}`", f"{row.text}, {row.unit}", shown, *map(number, values), *judged]
 
 
-LAYOUTS = {"peers": _beside_peers, "postgres": _beside_peers, "alone": _alone, "shapes": _shapes, "scripts": _alone}
+LAYOUTS = {
+    "agent": _beside_peers,
+    "peers": _beside_peers,
+    "postgres": _beside_peers,
+    "alone": _alone,
+    "shapes": _shapes,
+    "scripts": _alone,
+}
 
 
 def table(results: dict[str, Samples], group: Group | str, *, padded: bool = False) -> str:

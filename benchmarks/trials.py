@@ -77,8 +77,8 @@ def trial(workload: Workload, system: System, size: int, profile: Path | None = 
     python = [str(system.python)]
     profiled = [*python, "-m", "cProfile", "-o", str(profile)] if profile else python
     with scratch(workload, system) as (folder, env):
+        env["ATOMIC_COUNTERPARTS"] = os.environ.get("ATOMIC_COUNTERPARTS") or str(COUNTERPARTS)
         if ":" not in workload.target:
-            env["ATOMIC_COUNTERPARTS"] = os.environ.get("ATOMIC_COUNTERPARTS") or str(COUNTERPARTS)
             return _numbers(json.loads(_output([*profiled, "-m", f"benchmarks.{workload.target}"], folder, env)))
 
         def probe(target: str) -> list[str]:

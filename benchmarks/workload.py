@@ -7,7 +7,7 @@ from typing import Literal
 
 import attrs
 
-Group = Literal["peers", "postgres", "alone", "shapes", "scripts"]
+Group = Literal["agent", "peers", "postgres", "alone", "shapes", "scripts"]
 Server = Callable[[Path, dict[str, str]], AbstractContextManager[dict[str, str]]]
 
 

@@ -24,7 +24,7 @@ SIZES = {
 }
 IN_PYTHON_ONLY = ["stages", "maps", "output", "children"]
 """They go through the other ways by the same code as a conversation and gates do."""
-OWN = [each for each in WORKLOADS.values() if each.group in ("peers", "alone", "shapes")]
+OWN = [each for each in WORKLOADS.values() if each.group in ("agent", "peers", "alone", "shapes")]
 OWN = [each for each in OWN if each.target.removeprefix("features:") not in IN_PYTHON_ONLY]
 DISTINCT = {(each.target, each.first): each for each in reversed(OWN)}.values()
 

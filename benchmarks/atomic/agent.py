@@ -43,14 +43,12 @@ class Atomic(CodingAgent):
         return launch("atomic", "run", f"{file}:{name}", *inputs, "--model", MODEL)
 
     def other_prompt_sizes(self, _size: int) -> Figures:
-        """Count the bytes of the system prompt and the tools for a lone stage, one with siblings, and a chat."""
+        """Count the bytes of the system prompt and the tools for a stage with siblings, and for a chat."""
         with self.served(lambda _request: "Done.", files=1) as server:
-            finish(self.start())
-            lone = fixed_bytes(server)
             finish(*self.start_siblings(2))
             sibling = fixed_bytes(server)
             finish(launch("atomic", "-p", "Hello.", "--model", MODEL))
-            return {"lone": lone, "sibling": sibling, "chat": fixed_bytes(server)}
+            return {"sibling": sibling, "chat": fixed_bytes(server)}
 
 
 first_request = Atomic().first_request

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+import atomic
 from atomic.agent.protocol import Prompt
 from atomic.agent.resources.markdown import pieces
 from atomic.agent.resources.templates import filled
@@ -213,3 +214,12 @@ def test_no_template_loses_a_word_that_was_typed_or_any_of_its_text():
         assert "alpha" in expanded
         assert "beta" in expanded
         assert expanded.count("text") == template.count("text")
+
+
+async def test_a_plan_with_pontias_profiles_runs_and_says_that_they_have_no_effect(project, journal):
+    node = 'title = "N"\ninstructions = "Do it."\noutput = "o.md"\nexecution_profile_id = "researcher"\n'
+    plan = write(project / "plan.toml", f'title = "T"\n[[nodes]]\n{node}')
+    problems = []
+    async with atomic.open_runtime(journal=journal, on_diagnostic=lambda _, text: problems.append(text)) as runtime:
+        await runtime.rehearse(str(plan))
+    assert "execution_profile_id: no effect in Atomic" in problems[0]
