@@ -18,7 +18,7 @@ from atomic.journal.changes import CHECKOUT, Change, CheckpointTaken, FilesChang
 from atomic.values.errors import WorkflowRunControlError
 from atomic.workspace.checkpoint_store import load_checkpoint
 from atomic.workspace.file_versions import content_id_at
-from atomic.workspace.folders import folder_name, folder_path
+from atomic.workspace.folders import folder_for_work, folder_name, folder_path
 from atomic.workspace.writers import Reader, SharedFolder, Sighting, Writer
 
 _COMMIT_WAIT_SECONDS = 2.0
@@ -71,20 +71,26 @@ class FileTracker:
         """Return a call that has not begun, for a caller that cannot use `writing`. That caller must end it."""
         return WritingCall(self, step, reads=reads)
 
-    async def note_search(self, step: int, cwd: Path, command: str = "") -> None:
+    async def note_search(self, step: int, cwd: Path) -> None:
         """Record that a step which does not write could have read any file, unless that is known."""
         reader = Reader(step, everything=True)
-        for name in self.folders_reached(cwd, command):
-            if (name, reader) not in self._readers:
-                await in_thread(lambda name=name: self.checkpoint(name, reader=reader))
-        await self.record_sightings()
 
-    async def note_read(self, step: int, file: Path) -> None:
-        """Record the content that a file of the run's folders had when a step first read it by name."""
+        def take_checkpoints() -> None:
+            for name in self.folders_reached(cwd, ""):
+                if (name, reader) not in self._readers:
+                    self.checkpoint(name, reader=reader)
+
+        try:
+            await in_thread(take_checkpoints)
+        finally:
+            await self.record_sightings()
+
+    async def note_read(self, step: int, cwd: Path, file: Path) -> None:
+        """Record the content that a file had when a step that works in `cwd` first read it by name."""
         if not self._enabled or (step, file) in self._named_reads:
             return
         self._named_reads.add((step, file))
-        if read := await in_thread(self._read_of, step, file):
+        if read := await in_thread(self._read_of, step, cwd, file):
             self._recorder.record_effect(read)
 
     def record_repeated(self, event: FilesChanged) -> None:
@@ -94,25 +100,37 @@ class FileTracker:
         if place := self._places.get(event.folder):
             place.writer.latest = None
 
-    def _read_of(self, step: int, file: Path) -> FilesRead | None:
+    def _read_of(self, step: int, cwd: Path, file: Path) -> FilesRead | None:
         real = Path(os.path.realpath(file))
-        name = self.folder_holding(real)
+        name = folder_for_work(self._state, real) if real.is_relative_to(cwd) else folder_name(self._state, real)
         if name is None or (name, Reader(step, everything=True)) in self._readers:
             return None
         path = str(real.relative_to(folder_path(self._state, name)))
         return FilesRead(self._recorder.clock(), step, name, named={path: content_id_at(real)})
 
-    # What a `WritingCall` uses. Those that are not async may be called from any thread.
+    # What a `WritingCall` uses. Those that are not async block, and may be called from any thread.
 
-    def folder_holding(self, path: Path) -> str | None:
-        """Return the name of the run's folder that holds this path, or `None` if none does or nothing is recorded."""
-        return folder_name(self._state, Path(os.path.realpath(path))) if self._enabled else None
-
-    def folders_reached(self, cwd: Path, command: str) -> set[str]:
-        """Return the run's folders in which a command may write: the one where it starts, and those that it names."""
+    def folders_holding(self, path: Path) -> set[str]:
+        """Return the name of the folder that holds this path, if the run has one or has already worked in it."""
         if not self._enabled:
             return set()
-        names = {self.folder_holding(cwd) or CHECKOUT}
+        real = Path(os.path.realpath(path))
+        name = folder_for_work(self._state, real)
+        if name is None or (name not in self._places and folder_name(self._state, real) is None):
+            return set()
+        return {name}
+
+    def folders_reached(self, cwd: Path | None, command: str) -> set[str]:
+        """Return the folders in which a command may write: the one where it starts, and the run's that it names.
+
+        A `cwd` of `None` is that of this process. Its repository may be a host program's, and nothing to the run.
+        """
+        if not self._enabled:
+            return set()
+        if cwd is None:
+            names = self.folders_holding(Path()) or {CHECKOUT}
+        else:
+            names = {folder_for_work(self._state, Path(os.path.realpath(cwd))) or CHECKOUT}
         if "/" in command:
             names |= {tree.name for path, tree in self._state.files.worktrees.items() if path in command}
             if CHECKOUT not in names and str(folder_path(self._state, CHECKOUT)) in command:
@@ -135,7 +153,8 @@ class FileTracker:
 
     def _join(self, name: str) -> _Place:
         root = folder_path(self._state, name)
-        writer = Writer(self._state.run_id, follows_others=str(root) in self._state.files.worktrees)
+        journal = next(iter(self._recorder.log.store.files), None)
+        writer = Writer(self._state.run_id, follows_others=str(root) in self._state.files.worktrees, journal=journal)
         if writer.follows_others and (taken := self._state.files.checkpoints.get(name)):
             latest = load_checkpoint(taken.checkpoint or "")
             writer.latest = latest if latest and latest.root == str(root) else None
@@ -197,28 +216,29 @@ class WritingCall:
         self._reader = Reader(step, everything=reads)
         self._lock = threading.Lock()
         self._folders: set[str] = set()
-        self._noticed: set[Act] = set()
+        self._noticed: set[tuple[Act, str]] = set()
         self._ended = False
 
     async def begin(self, cwd: Path, command: str = "") -> None:
         """Take a checkpoint of the folders that a command reaches, and commit that the call is at work in them."""
-        if names := self._tracker.folders_reached(cwd, command):
-            await in_thread(self._enter, names)
+        if await in_thread(lambda: self._enter(self._tracker.folders_reached(cwd, command))):
             await self._tracker.record_sightings(commit=True)
 
     def notice(self, act: Act) -> None:
         """Do as `begin` does, for what a tool is about to do in the calling thread. It blocks, even the event loop."""
-        if act in self._noticed:
+        try:
+            where = (act, "" if os.path.isabs(act.folder) else os.getcwd())
+            if where in self._noticed:
+                return
+            if act.command is None:
+                names = self._tracker.folders_holding(Path(act.folder))
+            else:
+                names = self._tracker.folders_reached(Path(act.folder) if act.folder else None, act.command)
+        except (OSError, ValueError):  # The tool's own call is the one to refuse such a path.
             return
-        if act.command is None:
-            name = self._tracker.folder_holding(Path(act.folder))
-            names = set() if name is None else {name}
-        else:
-            names = self._tracker.folders_reached(Path(act.folder), act.command)
         if self._enter(names):
             self._tracker.commit_sightings_soon()
-        if os.path.isabs(act.folder):  # Where a relative one leads may change.
-            self._noticed.add(act)
+        self._noticed.add(where)
 
     async def record_so_far(self) -> None:
         """Queue what has changed up to now. A long call does so that less of its work is unknown after a kill."""

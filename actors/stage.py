@@ -202,6 +202,8 @@ class StageActor(Actor[StageMessage]):
                     await self._work(agent, await self._next_job())
         except* (Exception, Stopping) as group:
             problem = lone(group)
+        finally:
+            await self._files.end_prompt()
         return problem
 
     async def _next_job(self) -> PromptJob:
@@ -259,15 +261,16 @@ class StageActor(Actor[StageMessage]):
                 self._agent = None
 
     async def _work(self, agent: Agent, job: PromptJob) -> None:
+        await self._files.begin_prompt(job.step)
         answer = None
         while answer is None:
             try:
-                async with self._files.working_on(job.step):
-                    answer = await agent.prompt(job.prompt)
+                answer = await agent.prompt(job.prompt)
             except* BudgetSpent:
                 pass
             if answer is None:
                 await self._allowance.enforce(agent, job.branch.frame)
+        await self._files.end_prompt()
         job.quote = self._quote(answer.text)
         if self._job is job:
             self._finish_job(answer)

@@ -3,11 +3,14 @@
 import contextlib
 import os
 from collections.abc import AsyncIterator, Mapping
+from typing import TYPE_CHECKING
 
-from atomic.actors.file_tracker import WritingCall
 from atomic.actors.run_files import RunFiles
 from atomic.agent.protocol import AgentOptions
 from atomic.values.records import Json
+
+if TYPE_CHECKING:
+    from atomic.actors.file_tracker import WritingCall
 
 READ_ONLY_TOOLS = frozenset(
     {"read", "grep", "find", "ls", "web_fetch", "web_search", "structured_output", "ask_user_question", "intercom"}
@@ -42,20 +45,19 @@ class StageFiles:
         self._is_external_at_work = False
         self._open_questions = 0
 
-    @contextlib.asynccontextmanager
-    async def working_on(self, step: int) -> AsyncIterator[None]:
-        """Count what the agent does from now on as this prompt's. The block lasts while the agent works on it."""
+    async def begin_prompt(self, step: int) -> None:
+        """Count what the agent does from now on as this prompt's."""
         self._step = step
         if self._options.agent and only_reads(self._options):
             await self._files.tracker.note_search(step, self._options.cwd)
         elif self._options.agent:
             self._is_external_at_work = True
-        try:
             await self._update_external_call()
-            yield
-        finally:
-            self._is_external_at_work = False
-            await self._update_external_call()
+
+    async def end_prompt(self) -> None:
+        """Queue the last of an external agent's changes, once it has answered or its program has ended."""
+        self._is_external_at_work = False
+        await self._update_external_call()
 
     @contextlib.asynccontextmanager
     async def waiting_for_person(self) -> AsyncIterator[None]:
@@ -92,7 +94,7 @@ class StageFiles:
         if name in _SEARCHING_TOOLS:
             await self._files.tracker.note_search(step, target)
         elif name in ("read", "edit"):
-            await self._files.tracker.note_read(step, target)
+            await self._files.tracker.note_read(step, cwd, target)
         if name in READ_ONLY_TOOLS or name in _DELEGATING_TOOLS:
             yield
         elif name in _TOOLS_FOR_ONE_FILE:

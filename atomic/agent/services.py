@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias
 
@@ -71,8 +71,6 @@ class Services(msgspec.Struct, frozen=True, dict=True, eq=False):
     """Opens the agent of a stage or a chat. The test harness gives a scripted one."""
     stage_mailbox: "Callable[..., contextlib.AbstractAsyncContextManager[Any]] | None" = None
     """Opens a stage's mailbox on Intercom."""
-    before_writing: Callable[[Any, str], Callable[[int], Awaitable[None]] | None] = lambda _steps, _recipe: None
-    """Is told of a tool node that may write, and may give it something to await before its result."""
     shared_cap: "SharedCap | None" = None
     """Holds the requests of every run's stages to one total, as a batch does."""
 

@@ -21,6 +21,8 @@ KEPT_CHANGES_BYTES = 32 << 20
 """The changed files that a run keeps in the journal."""
 UNTRACKED_FILES = 100_000
 """The files of one repository that git neither tracks nor ignores, for a checkpoint."""
+CHECKPOINT_BYTES = 2**30
+"""What one checkpoint copies of a repository's files."""
 LISTED_FILES = 5000
 """The entries that a checkpoint lists outside git."""
 UNTRACKED_FILES_VISITED = 5000

@@ -6,16 +6,21 @@ uses it is deleted.
     checkpoints/stores/STORE/runs/RUN        an empty file for each run that uses the store
     checkpoints/stores/STORE/taken/NUMBER    a checkpoint
     checkpoints/stores/STORE/contents/ID     the bytes of a file that git does not have
-    checkpoints/contents/ID                  a hard link to the same, by which stores share one copy
+    checkpoints/stores/STORE/journal         a link to the runs' journal, if that is a file
+    checkpoints/contents/ID                  a hard link to a store's copy, by which others share it
+    checkpoints/hashes/FILE                  the content id of a file that is too large to copy
+    checkpoints/writers/FOLDER/              which processes are writing in a folder
 
 Every function here blocks.
 """
 
 import contextlib
+import hashlib
 import json
 import os
 import re
 import shutil
+import time
 import zlib
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -31,6 +36,7 @@ from atomic.workspace.plain_git import PlainGit
 from atomic.workspace.worktrees import GitFailed
 
 _CHECKPOINT_ID = re.compile(r"([0-9a-f]{16})\.([0-9]+)")
+_DAY_SECONDS = 24 * 3600
 _CONTENT_ID = re.compile(r"[0-9a-f]{40}")
 
 
@@ -51,18 +57,32 @@ def checkpoints_home() -> Path:
     return atomic_home() / "checkpoints"
 
 
-class CheckpointStore:
-    """A new store, for the checkpoints of one folder. `run_ids` are its first users."""
+def hashes_folder() -> Path:
+    """Return the folder in which the ids of large files are noted."""
+    return checkpoints_home() / "hashes"
 
-    def __init__(self, run_ids: Iterable[str]) -> None:
+
+def writers_folder(root: Path) -> Path:
+    """Return the folder in which the processes that write in `root` tell each other so."""
+    return checkpoints_home() / "writers" / hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
+
+
+class CheckpointStore:
+    """A new store, for the checkpoints of one folder. `run_ids` are its first users, and `journal` has them."""
+
+    def __init__(self, run_ids: Iterable[str], journal: Path | None = None) -> None:
         home = checkpoints_home()
         atomic_home().mkdir(mode=0o700, parents=True, exist_ok=True)
         home.mkdir(mode=0o700, exist_ok=True)
         self._shared_contents = home / "contents"
         self._shared_contents.mkdir(exist_ok=True)
+        hashes_folder().mkdir(exist_ok=True)
+        _sweep_daily()
         self.path = home / "stores" / os.urandom(8).hex()
         for name in ("runs", "taken", "contents"):
             (self.path / name).mkdir(parents=True)
+        if journal:
+            (self.path / "journal").symlink_to(journal.absolute())
         for run_id in run_ids:
             self.add_user(run_id)
         self._count = 0
@@ -182,17 +202,47 @@ def keep_checkpoints(checkpoint_ids: Iterable[str], run_id: str) -> None:
 
 def free_checkpoints(run_id: str) -> None:
     """Remove the stores that only this run uses, and the contents that only they have."""
+    for mark in checkpoints_home().glob(f"stores/*/runs/{run_id}"):
+        _remove_user(mark)
+
+
+def _remove_user(mark: Path) -> None:
+    mark.unlink(missing_ok=True)
+    try:
+        mark.parent.rmdir()  # This decides in one step that no run uses the store, and that none can begin to.
+    except OSError:
+        return
+    store = mark.parent.parent
+    contents = [checkpoints_home() / "contents" / own.name for own in store.glob("contents/*")]
+    shutil.rmtree(store, ignore_errors=True)
+    for shared in contents:
+        with contextlib.suppress(FileNotFoundError):
+            if shared.stat().st_nlink == 1:
+                shared.unlink()
+
+
+def _sweep_daily() -> None:
+    """Remove the stores of journals that were removed whole, as those of tests are, and notes that have grown old."""
     home = checkpoints_home()
-    for mark in home.glob(f"stores/*/runs/{run_id}"):
-        mark.unlink(missing_ok=True)
-        try:
-            mark.parent.rmdir()  # This decides in one step that no run uses the store, and that none can begin to.
-        except OSError:
-            continue
-        store = mark.parent.parent
-        contents = [home / "contents" / own.name for own in store.glob("contents/*")]
-        shutil.rmtree(store, ignore_errors=True)
-        for shared in contents:
-            with contextlib.suppress(FileNotFoundError):
-                if shared.stat().st_nlink == 1:
-                    shared.unlink()
+    stamp = home / "swept"
+    if not _is_older(stamp, days=1) and stamp.exists():
+        return
+    stamp.touch()
+    for store in home.glob("stores/*"):
+        journal = store / "journal"
+        if _is_older(journal, days=1) and not journal.exists():
+            for mark in store.glob("runs/*"):
+                _remove_user(mark)
+    for note in home.glob("hashes/*"):
+        if _is_older(note, days=30):
+            note.unlink(missing_ok=True)
+    for folder in home.glob("writers/*"):
+        if _is_older(folder, days=30):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _is_older(path: Path, *, days: int) -> bool:
+    try:
+        return time.time() - path.lstat().st_mtime > days * _DAY_SECONDS
+    except FileNotFoundError:
+        return False

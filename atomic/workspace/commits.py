@@ -9,10 +9,13 @@ import msgspec
 
 from atomic.journal.changes import Change, Head, HeadMove, NewTag
 from atomic.journal.contents import content_id
+from atomic.values import limits
 from atomic.workspace.plain_git import PlainGit
 from atomic.workspace.repository import Repository, text_of
 
 _BRANCH = "refs/heads/"
+_MOST_BYTES_TO_PACK = 8 * limits.STORED_FILE_BYTES
+"""A pack is made in memory, and one of objects that take more than this on disk would hardly fit in the journal."""
 
 
 class RefReader:
@@ -86,6 +89,8 @@ def _pack_of(git: PlainGit, move: HeadMove) -> bytes | None:
         return None
     revisions = [move.after.commit, *(f"^{commit[1:]}" for commit in commits if commit.startswith("-"))]
     listed = "".join(f"{revision}\n" for revision in revisions).encode()
+    if int(git("rev-list", "--objects", "--disk-usage", "--stdin", input=listed)) > _MOST_BYTES_TO_PACK:
+        return None
     return git("pack-objects", "--revs", "--thin", "--stdout", "--quiet", "--delta-base-offset", input=listed)
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import hashlib
+import io
 import os
 import stat
 import time
@@ -13,6 +14,7 @@ from pathlib import Path
 from atomic.journal.changes import FileVersion
 from atomic.journal.contents import content_id
 from atomic.values import limits
+from atomic.workspace.checkpoint_store import hashes_folder
 
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 _FINE_TICK_NS = 50_000_000
@@ -114,12 +116,25 @@ def _read(name: str, folder: int, status: os.stat_result) -> tuple[FileVersion, 
     with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
         size = status.st_size
         if size > limits.STORED_FILE_BYTES:
-            header = hashlib.sha1(b"blob %d\0" % size, usedforsecurity=False)
-            id = hashlib.file_digest(file, lambda: header).hexdigest()
+            id = _id_of_large(file, status)
         else:
             data = file.read(size) or b""
             id, size = content_id(data), len(data)
     return FileVersion("executable" if status.st_mode & stat.S_IXUSR else "file", id, size), data
+
+
+def _id_of_large(file: io.BufferedReader, status: os.stat_result) -> str:
+    """Return the content id of a large file. It is noted on disk, or each process would read a data set again."""
+    signature = signature_of(status)
+    note = hashes_folder() / hashlib.sha256(repr((status.st_dev, signature)).encode()).hexdigest()
+    with contextlib.suppress(OSError):
+        return os.readlink(note)
+    header = hashlib.sha1(b"blob %d\0" % status.st_size, usedforsecurity=False)
+    id = hashlib.file_digest(file, lambda: header).hexdigest()
+    if signature:
+        with contextlib.suppress(OSError):
+            note.symlink_to(id)  # A link is made whole or not at all.
+    return id
 
 
 def content_id_at(file: Path) -> str | None:

@@ -5,7 +5,6 @@ assumed unchanged, and run the programs that the config names. So it runs in a p
 the index and borrows the objects, and has none of the config.
 """
 
-import contextlib
 import hashlib
 import os
 import re
@@ -123,7 +122,9 @@ class PrivateIndex:
     def _copy_index(self) -> None:
         (self._folder / "index").unlink(missing_ok=True)
         for source in (self._repository.own / "index", *self._repository.own.glob("sharedindex.*")):
-            with contextlib.suppress(FileNotFoundError), source.open("rb") as file:
+            if not source.is_file():
+                continue
+            with source.open("rb") as file:
                 copy = self._folder / source.name
                 with copy.open("wb") as target:
                     shutil.copyfileobj(file, target)
@@ -164,10 +165,11 @@ class PrivateIndex:
 
 def _stamp_of(file: Path) -> object:
     """Return what changes when git replaces a file. An index ends with its own hash."""
-    with contextlib.suppress(FileNotFoundError), file.open("rb", buffering=0) as stream:
+    if not file.is_file():
+        return None
+    with file.open("rb", buffering=0) as stream:
         status = os.fstat(stream.fileno())
         return status.st_ctime_ns, status.st_ino, os.pread(stream.fileno(), 32, max(status.st_size - 32, 0))
-    return None
 
 
 def _parse_status(output: bytes) -> Status:

@@ -21,6 +21,8 @@ _OWN_VARIABLES = {
     "GIT_ALLOW_PROTOCOL": "none",  # A partial clone would fetch what it lacks, with a program that its config names.
     "GIT_NO_REPLACE_OBJECTS": "1",
 }
+_LONGEST_SECONDS = 300
+"""Git waits for ever if a file that it reads, such as a `.gitignore`, is a named pipe."""
 _SETTINGS = ("-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}")
 
 
@@ -38,14 +40,18 @@ class PlainGit:
 
     def __call__(self, *words: str, input: bytes = b"", accept: int = 0) -> bytes:
         """Run git and return its output. Raises `GitFailed` unless it exits with 0 or with `accept`."""
-        done = subprocess.run(
-            [system_program("git"), *_SETTINGS, *words],
-            cwd=self.root or self.git_folder,
-            env=self._environment(),
-            input=input,
-            capture_output=True,
-            start_new_session=True,  # Ctrl-C in the terminal must not end the checkpoint of the call that it stops.
-        )
+        try:
+            done = subprocess.run(
+                [system_program("git"), *_SETTINGS, *words],
+                cwd=self.root or self.git_folder,
+                env=self._environment(),
+                input=input,
+                capture_output=True,
+                timeout=_LONGEST_SECONDS,
+                start_new_session=True,  # Ctrl-C must not end the checkpoint of the call that it stops.
+            )
+        except subprocess.TimeoutExpired:
+            raise GitFailed(f"git did not finish in {self.root or self.git_folder}.") from None
         if done.returncode not in (0, accept):
             reason = done.stderr.decode(errors="replace").strip()
             raise GitFailed(f"git {words[0]} failed in {self.root or self.git_folder}: {reason}")

@@ -1,4 +1,4 @@
-"""Takes the checkpoints of a folder. Nothing here changes a file of the user's, or their repository."""
+"""Takes the checkpoints of a folder. No object, ref or index entry of the user's repository changes."""
 
 import contextlib
 import fnmatch
@@ -40,7 +40,8 @@ class _OwnFiles:
     """The files of Atomic's own that may lie in a folder: its home, the journal, and this process's output."""
 
     def __init__(self, hidden: Iterable[Path]) -> None:
-        self.places = [Path(os.path.realpath(path)) for path in (*hidden, atomic_home(), agent_dir())]
+        self.journal = [path.resolve() for path in hidden]
+        self._places = [*self.journal, atomic_home().resolve(), agent_dir().resolve()]
         self._outputs = []
         for descriptor in (1, 2):
             with contextlib.suppress(OSError):
@@ -60,7 +61,7 @@ class _OwnFiles:
         return re.compile(f"(?:{names})(?:{endings})?(?:/|$)")
 
     def _names_under(self, root: Path) -> list[str]:
-        return [str(place.relative_to(root)) for place in self.places if root in place.parents]
+        return [str(place.relative_to(root)) for place in self._places if root in place.parents]
 
 
 class FolderScanner:
@@ -101,6 +102,7 @@ def _scanner_at(
         return None
     if earlier and earlier.repository == repository:
         return earlier
+    repository.exclude(own_files.journal)  # Or a step's `git add -A` would commit the journal.
     return _RepositoryScanner(repository, store, own_files)
 
 
@@ -126,12 +128,15 @@ class _RepositoryScanner:
         self._index = PrivateIndex(repository, store.path / "git" / os.urandom(8).hex(), excluded)
         self._refs = RefReader(repository)
         self._reader = FileReader(repository.root, self._keep, own_files.is_output)
+        self._room = 0
+        """The bytes that the present scan may still copy."""
         self._inner: dict[str, _RepositoryScanner] = {}
         self._findings: _Findings | None = None
         self._inner_states: dict[str, Checkpoint] = {}
         self._state = Checkpoint({}, frozenset(), {})
 
     def scan(self) -> Checkpoint:
+        self._room = limits.CHECKPOINT_BYTES
         head, tags = self._refs.read()
         status = self._index.status(head.commit)
         tracked = self._index.tracked
@@ -153,7 +158,8 @@ class _RepositoryScanner:
 
     def _keep(self, path: str, version: FileVersion, data: bytes) -> None:
         in_git = self._index.tracked.exact.get(path)
-        if in_git is None or in_git.content != version.content:
+        if (in_git is None or in_git.content != version.content) and version.size <= self._room:
+            self._room -= version.size
             self._store.add_content(version.content, data)
 
     def _scan_inner(self, paths: Iterable[str]) -> dict[str, Checkpoint]:

@@ -3,7 +3,6 @@
 Everything here blocks, and may be called from any thread.
 """
 
-import hashlib
 import os
 import threading
 import weakref
@@ -17,7 +16,7 @@ import attrs
 from atomic.journal.changes import Change, Head
 from atomic.journal.presence import Presence
 from atomic.values.errors import AtomicError
-from atomic.workspace.checkpoint_store import CheckpointStore, checkpoints_home, free_checkpoints
+from atomic.workspace.checkpoint_store import CheckpointStore, free_checkpoints, writers_folder
 from atomic.workspace.checkpoints import Checkpoint, change_between
 from atomic.workspace.scanning import FolderScanner
 
@@ -76,6 +75,8 @@ class Writer:
     follows_others: bool
     """Whether the run is also told what changed while none of its calls was at work, as it is in its worktrees."""
     latest: Checkpoint | None = None
+    journal: Path | None = None
+    """The file that has the run. Its checkpoints are also freed if that is removed."""
     calls: list[int] = attrs.Factory(list)
     """The step of each call that is at work."""
     sightings: deque[Sighting] = attrs.Factory(deque)
@@ -101,17 +102,23 @@ class _OtherProcesses:
     """
 
     def __init__(self, root: Path) -> None:
-        self._endings = checkpoints_home() / "writers" / hashlib.sha256(os.fsencode(root)).hexdigest()[:16] / "endings"
+        self._endings = writers_folder(root) / "endings"
         self._presence = Presence(self._endings)
         self._name = os.urandom(8).hex()
         self._known_endings = 0
         self._saw_one = False
+        self._is_announced = False
 
     def announce(self) -> None:
-        self._endings.parent.mkdir(parents=True, exist_ok=True)
-        self._presence.announce(self._name)
+        if not self._is_announced:
+            self._endings.parent.mkdir(parents=True, exist_ok=True)
+            self._presence.announce(self._name)
+            self._is_announced = True
 
     def withdraw(self) -> None:
+        if not self._is_announced:
+            return
+        self._is_announced = False
         try:
             with self._endings.open("ab") as file:
                 file.write(b".")
@@ -175,7 +182,7 @@ class SharedFolder:
         self._at_work = {writer for writer in wrote if writer.calls}
         before, self._latest = self._latest, None
         try:
-            after, others_wrote = self._scan({writer.run_id for writer in asking})
+            after, others_wrote = self._scan(asking)
         except (AtomicError, OSError) as error:
             problem = str(error) if self.root.is_dir() else None  # The step itself says that its folder is missing.
             for writer, steps in wrote.items():
@@ -192,20 +199,22 @@ class SharedFolder:
                 writer.sightings.append(Sighting(after.id, difference, steps, is_shared, writer.steps, readers[writer]))
             writer.latest = after if writer.follows_others else None
 
-    def _scan(self, run_ids: set[str]) -> tuple[Checkpoint, bool]:
+    def _scan(self, writers: set[Writer]) -> tuple[Checkpoint, bool]:
         """Return a new checkpoint for these runs, and whether another process has been writing since the last."""
         try:
-            scanner = self._scanner_for(run_ids)
-            self._others.announce()
+            scanner = self._scanner_for(writers)
+            if self._at_work:
+                self._others.announce()
             return scanner.take(), self._others.were_writing()
         finally:
             if not self._at_work:
                 self._others.withdraw()
 
-    def _scanner_for(self, run_ids: set[str]) -> FolderScanner:
+    def _scanner_for(self, writers: set[Writer]) -> FolderScanner:
         """Return a scanner whose store these runs use. The earlier store may have gone with its last run."""
+        run_ids = {writer.run_id for writer in writers}
         if self._scanner is None or self._store is None or not all(map(self._store.add_user, run_ids)):
-            self._store = CheckpointStore(run_ids)
+            self._store = CheckpointStore(run_ids, next(iter(writers)).journal)
             self._scanner = FolderScanner(self.root, self._store, self._hidden)
         return self._scanner
 
@@ -235,7 +244,7 @@ class SharedFolders:
     def at(self, root: Path) -> SharedFolder:
         """Return the folder at this path, and close the others that no live run uses."""
         with self._lock:
-            folder = self._all.get(root) or self._all.setdefault(root, SharedFolder(root, self._hidden))
+            folder = self._all[root] = self._all.get(root) or SharedFolder(root, self._hidden)
             unused = {other for other in self._open if other is not folder and not other.is_in_use}
             self._open = (self._open - unused) | {folder}
         for other in unused:

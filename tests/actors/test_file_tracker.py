@@ -304,3 +304,24 @@ async def test_checkpoints_go_with_their_run(journal, in_memory):
             if not in_memory:
                 await runtime.delete(run.run_id)
     assert b"mine" not in read_tree(checkpoints_home()).values()
+
+
+async def test_a_step_in_another_repository_records_its_changes_under_that_ones_path(runtime, home):
+    sh("git clone -q . ~/other; git clone -q . ignored; git clone -q . nested; echo ignored > .git/info/exclude")
+    folders = [home / "other", Path("ignored").absolute(), Path("nested").absolute()]
+
+    @workflow
+    async def flow(ctx):
+        for folder in folders:
+            await ctx.shell("edit", "echo two > file", cwd=folder)
+
+    changes = state_of(runtime, await finish(runtime, flow)).files.changes
+    found = [(event.folder, *event.change.files) for event in changes]
+    assert found == [(str(folders[0]), "file"), (str(folders[1]), "file"), ("", "nested/file")]
+
+
+async def test_a_step_cannot_commit_a_journal_that_lies_in_the_project():
+    async with atomic.open_runtime(journal="runs.sqlite") as runtime:
+        run = await finish(runtime, commands(commit=f"touch new; git add -A; {COMMIT} -m All"))
+        assert changes_of(runtime, run) == ["commit : new"]
+    assert sh("git ls-files") == b"file\nnew\n"

@@ -16,7 +16,9 @@ from atomic.workspace.checkpoint_store import (
     load_checkpoint,
 )
 from atomic.workspace.checkpoints import change_between
+from atomic.workspace.file_versions import signature_of
 from atomic.workspace.scanning import FolderScanner
+from tests.support import until
 from tests.workspace.shell import sh
 from tests.workspace.trees import read_tree, write_tree
 
@@ -165,7 +167,7 @@ def test_checkpoints_and_their_contents_go_with_the_last_run_that_uses_them(repo
     free_checkpoints("second")
     assert (tree_of(load_checkpoint(first.id)), load_checkpoint(second.id)) == (read_tree("."), None)
     free_checkpoints("fork")
-    assert read_tree(checkpoints_home()) == {}
+    assert read_tree(checkpoints_home()) == {"swept": b""}
 
 
 NAMES = ["a", "b c", "d/e", "d/f/g", "line\nbreak", '"quoted"', "-dash", "ünï", os.fsdecode(b"caf\xe9"), ":(glob)*"]
@@ -188,3 +190,22 @@ def test_every_checkpoint_is_the_folder_as_it_was_and_can_be_loaded_again(reposi
         taken.append((folder.take().id, read_tree(".")))
     for checkpoint_id, tree in taken:
         assert tree_of(load_checkpoint(checkpoint_id)) == tree
+
+
+def test_the_checkpoints_of_a_journal_that_was_removed_go_a_day_later(repository, home):
+    (home / "kept").touch()
+    stores = [CheckpointStore(["run"], home / name) for name in ("kept", "removed")]
+    for path in (checkpoints_home() / "swept", *(store.path / "journal" for store in stores)):
+        os.utime(path, (0, 0), follow_symlinks=False)
+    CheckpointStore(["next"])
+    assert [store.path.exists() for store in stores] == [True, False]
+
+
+def test_a_large_file_is_read_once_on_a_host_and_again_when_it_changes(repository, monkeypatch):
+    monkeypatch.setattr(limits, "STORED_FILE_BYTES", 10)
+    for data in (b"x" * 11, b"y" * 11):
+        Path("huge").write_bytes(data)
+        until(lambda: signature_of(os.stat("huge")))
+        assert scanner().take().version_of("huge").content == content_id(data)
+    monkeypatch.delattr("hashlib.file_digest")
+    assert scanner().take().version_of("huge").content == content_id(b"y" * 11)
