@@ -22,9 +22,9 @@ async def test_what_changes_while_an_external_agent_works_is_its_own_except_whil
         async def asks():
             return (await runtime.get_run(run_id)).awaiting_input
 
-        (question,) = await eventually(asks)
+        await eventually(asks)
         Path("the-users").touch()
-        await runtime.answer(run_id, question.options[0])
+        await runtime.answer(run_id, True)
         await eventually(lambda: len(mine.heard("waiting")) == 2)
         Path("late").touch()
         await runtime.quit(run_id)
