@@ -9,7 +9,7 @@ from atomic.actors.lifecycle import Stopping
 from atomic.actors.parts import RunParts
 from atomic.actors.steps import Steps
 from atomic.authoring.worktree_setup import finish_setup
-from atomic.control.files.resuming import RunFiles
+from atomic.control.files.resuming import ResumeFiles
 from atomic.journal.events import RecordedError, RunChanged
 from atomic.values.errors import AtomicError
 
@@ -33,7 +33,7 @@ async def prepare_files(parts: RunParts, steps: Steps, caller: Branch, *, has_wa
 
 async def _apply_rule(parts: RunParts) -> None:
     recorder = parts.recorder
-    files = await RunFiles.of(recorder.log, parts.services)
+    files = await ResumeFiles.of(recorder.log, parts.services)
     with trio.CancelScope(shield=True):  # A worktree that has been made must also be recorded.
         await files.prepare("check")
         has_moved = files.folders != recorder.state.folders

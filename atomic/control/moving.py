@@ -54,19 +54,17 @@ async def bring_here(host: Host, log: RunLog, cwd: Path | None, policy: FilesPol
     at = state.updated_at  # For a crashed run, this is how the time that it lost is known.
     facts: list[RunFact] = []
     if state.files.may_be_needed:
-        from atomic.actors.file_changes import record_cut_off_calls
         from atomic.control.files.history import record_released_cut_off
-        from atomic.control.files.resuming import RunFiles
+        from atomic.control.files.resuming import ResumeFiles, record_own_cut_off_calls
 
         if state.files.has_released_records:
             await record_released_cut_off(log)
-        if state.files.cut_off:
-            await record_cut_off_calls(log, host.services)
-        files = await RunFiles.of(log, host.services, folders, cwd=cwd)
+        await record_own_cut_off_calls(log, host.services)
+        files = await ResumeFiles.of(log, host.services, folders, cwd=cwd)
         try:
             await files.prepare(policy)
         except WorkflowRunNotResumableError as error:
-            if state.warnings.get((REFUSED, "")) != str(error):
+            if (REFUSED, "") not in state.warnings:  # Workers with different reasons would never stop adding them.
                 log.append(Warned(at, REFUSED, str(error)))
             raise
         facts = files.facts
@@ -82,7 +80,7 @@ async def release_unless_files_are_ready(host: Host, run_id: str, policy: FilesP
     hosted = host.runs.value.get(run_id)
     if not hosted or not hosted.log.state.files.may_be_needed:
         return
-    from atomic.control.files.resuming import RunFiles
+    from atomic.control.files.resuming import ResumeFiles
 
     def is_idle() -> bool:
         state = hosted.log.state
@@ -91,7 +89,7 @@ async def release_unless_files_are_ready(host: Host, run_id: str, policy: FilesP
 
     if not is_idle():
         return
-    files = await RunFiles.of(hosted.log, host.services)
+    files = await ResumeFiles.of(hosted.log, host.services)
     if (policy.startswith("restore") or not await files.are_ready()) and is_idle():
         await hosted.let_go("release")
         await hosted.wait_until_released()

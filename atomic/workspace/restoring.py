@@ -52,7 +52,9 @@ async def find_loss(git: Git, events: Sequence[FilesChanged], read: ReadContents
 
     needed, latest, found = own[-1].head, events[-1].head, await head_of(git)
     assert needed and latest
-    on_other_branch = found.branch not in (needed.branch, latest.branch)
+    # A shared switch of branch may be the run's own. It is no loss if it has kept what the run had committed.
+    has_followed = found.branch == latest.branch and await is_ancestor(git, needed.commit or "HEAD", "HEAD")
+    on_other_branch = found.branch != needed.branch and not has_followed
     commits = []
     for name, move in change.heads.items():
         last_move_is_own = list(moves_of(events, name))[-1] in moves_of(own, name)
@@ -121,6 +123,8 @@ async def restore(
     No work is overwritten, and no other branch moves. Raises `GitFailed` if git refuses, and `FilesConflict` if a file
     conflicts, or would get a shared change without `with_shared`. Then no file has got an uncommitted change.
     """
+    if not (with_shared or elsewhere):
+        events = [event for event in events if not _is_shared_switch(event)]
     change = await net_change(git.processes, events, read)
     if not (change.files or any(event.change.heads or event.change.tags for event in events)):
         return
@@ -134,6 +138,12 @@ async def restore(
             await _restore_head(inside, list(moves_of(events, name)), move.after.branch, read, elsewhere=elsewhere)
     await carry_out(await plan(git.processes, git.folder, await _change_to_judge(git, events, read)))
     await add_tags(git, events)
+
+
+def _is_shared_switch(event: FilesChanged) -> bool:
+    """Return whether this is a switch of branch that someone else may have made, as after a kill."""
+    move = event.change.heads.get("")
+    return bool(event.shared and move and move.before.branch != move.after.branch)
 
 
 async def _refuse_shared(git: Git, change: NetChange) -> None:

@@ -9,7 +9,7 @@ import atomic
 from atomic import WorkflowRunNotResumableError, workflow
 from atomic.values.errors import InvalidInput
 from tests.control.repositories import git, make_repository
-from tests.support import eventually, finish, resumed, write_workflow
+from tests.support import eventually, finish, resumed, until, write_workflow
 
 COMMIT = "git switch -qc fix; echo 1 > file; git commit -qam Fix"
 
@@ -171,17 +171,92 @@ async def test_rows_that_share_a_folder_all_go_on_and_one_that_cannot_says_why(j
     assert (run.status, ": made.\n" in run.error.message) == ("blocked", True)
 
 
-async def test_an_edit_inside_a_submodule_is_needed_too(runtime, tmp_path_factory):
-    make_repository(library := tmp_path_factory.mktemp("library"))
+def add_submodule(library):
+    make_repository(library)
     git("-c", "protocol.file.allow=always", "submodule", "add", "-q", library, "lib")
     git("commit", "-qm", "Library")
+
+
+async def test_an_edit_inside_a_submodule_is_needed_too(runtime, tmp_path_factory):
+    add_submodule(tmp_path_factory.mktemp("library"))
     run = await answered(runtime, first="echo 1 > lib/file", then="cat lib/file")
     git("restore", "file", cwd="lib")
     assert ": lib/file.\n" in await refusal(runtime, run)
     assert (await resumed(runtime, run, restore_files=True)).unwrap() == "1\n"
 
 
+@pytest.fixture
+def killed(cli, journal):
+    """Gives a function that kills a run in the middle of its second step, after that has done `half`."""
+
+    def killed(half, worktree=False):
+        write_workflow(f"""
+            @workflow(worktree={worktree})
+            async def flow(ctx):
+                await ctx.shell("first", "{COMMIT}")
+                await ctx.shell("cut off", "test -e ~/begun || {{ {half}; touch ~/begun; sleep 600; }}")
+                return (await ctx.shell("show", "git branch --show-current; cat file")).stdout
+        """)
+        process = cli.start("run", "flow.py", "--key", "k", "--journal", journal)
+        until((Path.home() / "begun").exists)
+        process.kill()
+        process.wait()
+
+    return killed
+
+
+async def test_what_a_call_did_before_a_kill_cut_it_off_blocks_nothing(killed, runtime):
+    killed("git switch -qc next; echo 0 > file")
+    assert (await resumed(runtime, await runtime.get_run("k"))).unwrap() == "next\n0\n"
+
+
+async def test_a_killed_run_does_not_take_the_users_switch_of_branch_for_its_own(killed, runtime):
+    killed("true")
+    git("switch", "-q", "main")
+    run = await runtime.get_run("k")
+    assert "on the branch fix" in await refusal(runtime, run)
+    assert (await resumed(runtime, run, restore_files=True)).unwrap() == "fix\n1\n"
+
+
+async def test_a_host_that_refuses_a_killed_run_does_not_spoil_it_for_its_own(
+    killed, runtime, journal, tmp_path_factory, monkeypatch
+):
+    killed("echo 2 > file")
+    run = await runtime.get_run("k")
+    other = tmp_path_factory.mktemp("host")
+    git("clone", "-q", "--branch=main", ".", other / "shop")
+    with monkeypatch.context() as patched:
+        patched.setenv("HOME", str(other))
+        async with atomic.open_runtime(journal=journal, cwd=other / "shop") as elsewhere:
+            assert "--restore-files" in await refusal(elsewhere, run, cwd=".")
+    assert (await resumed(runtime, run)).unwrap() == "fix\n2\n"
+
+
 # Worktrees.
+
+
+async def test_a_worktree_that_was_deleted_after_a_kill_is_made_again(killed, runtime):
+    killed("touch half", worktree=True)
+    run = await runtime.get_run("k")
+    shutil.rmtree(run.worktrees[0]["path"])
+    assert (await resumed(runtime, run)).unwrap() == "fix\n1\n"
+
+
+async def test_a_worktree_is_made_again_with_the_commits_and_edits_in_its_submodule(runtime, tmp_path_factory):
+    show = "git status -s; cd lib; git log --format=%s; git status -s; cat file"
+
+    @workflow(worktree=True)
+    async def deep(ctx):
+        await ctx.shell("work", "cd lib; echo 1 > file; git commit -qam Deep; echo 2 > file; cd ..; git commit -qam Up")
+        before = await ctx.shell("before", show)
+        await ctx.ui.confirm("Go on?")
+        return before.stdout, (await ctx.shell("after", show)).stdout
+
+    add_submodule(tmp_path_factory.mktemp("library"))
+    run = await answered(runtime, deep)
+    shutil.rmtree(run.worktrees[0]["path"])
+    before, after = (await resumed(runtime, run)).unwrap()
+    assert (after, "Deep" in after) == (before, True)
 
 
 @workflow

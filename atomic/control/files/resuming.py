@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from atomic.actors.file_changes import record_cut_off_calls
 from atomic.actors.journal_writer import RunLog, in_thread
 from atomic.agent.services import Services
 from atomic.control.files.history import History, history_of
@@ -23,7 +24,21 @@ from atomic.workspace.restoring import Loss, find_loss, restore
 from atomic.workspace.worktrees import Git, GitFailed
 
 
-class RunFiles:
+async def record_own_cut_off_calls(log: RunLog, services: Services) -> None:
+    """Record what the calls did that a kill cut off, if that was on this host.
+
+    Another host can learn nothing of them, and may yet refuse the run. It leaves them to the host that can.
+    """
+    cut_off = log.state.files.cut_off.values()
+    if cut_off and all([await _is_here(taken) for taken in cut_off]):
+        await record_cut_off_calls(log, services)
+
+
+async def _is_here(taken: CheckpointTaken) -> bool:
+    return await in_thread(load_checkpoint, taken.checkpoint or "") is not None
+
+
+class ResumeFiles:
     """A run's folders on this host, as it is about to go on there. It records nothing itself.
 
     Attributes:
@@ -42,7 +57,7 @@ class RunFiles:
     @classmethod
     async def of(
         cls, log: RunLog, services: Services, folders: Folders | None = None, *, cwd: Path | None = None
-    ) -> "RunFiles":
+    ) -> "ResumeFiles":
         """Read a run's changes. `folders` is where it is moving to, and `cwd` the folder that was asked for."""
         state = log.state
         command = f"atomic resume {state.run_id[:8]}"
@@ -110,7 +125,7 @@ class RunFiles:
         if self.folders.paths[PROJECT] != state.folders.paths[PROJECT]:
             return True
         taken = state.files.checkpoints.get(CHECKOUT)
-        return bool(taken and not await in_thread(load_checkpoint, taken.checkpoint or ""))
+        return bool(taken and not await _is_here(taken))
 
     def _needed_changes(self, name: str) -> list[FilesChanged]:
         """Return what the run's steps changed in a folder under git, without what someone has chosen to go without."""
