@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from atomic.actors.journal_writer import RunLog, in_thread
 from atomic.agent.services import Services
@@ -13,7 +14,7 @@ from atomic.values.errors import AtomicError, WorkflowRunControlError
 from atomic.workspace.checkpoint_store import load_checkpoint, local_contents
 from atomic.workspace.commits import with_commits
 from atomic.workspace.folders import folder_path
-from atomic.workspace.writers import Difference, SharedFolder, Writer
+from atomic.workspace.writers import Difference, SharedFolders, Sighting, Writer
 
 _BYTES_AT_ONCE = 32 * 2**20
 """Roughly how much of a large change is in memory at one time."""
@@ -67,27 +68,30 @@ def _portions(sizes: Mapping[str, int]) -> Iterator[list[str]]:
 async def record_cut_off_calls(log: RunLog, services: Services) -> None:
     """Record what changed since a kill cut a run's writing calls off. It is shared, as anyone may have written since.
 
-    Nothing can be learned on another host, or of a folder that is gone. Call this before the run's changes are judged.
+    Call this before the run's changes are judged. Nothing can be learned on another host, or of a folder that is gone.
+    Such a call stays open, for the host that can tell, until the run takes another checkpoint of that folder.
     """
-    for name, taken in log.state.files.cut_off.items():
-        folder = services.shared_folders.at(folder_path(log.state, name))
-        latest, difference = await in_thread(_since, taken, folder, log.state.run_id)
-        if difference:
+    state = log.state
+    at = state.updated_at  # A later time would hide how long the run was without a process.
+    for name, taken in state.files.cut_off.items():
+        sighting = await in_thread(_since, taken, folder_path(state, name), state.run_id, services.shared_folders)
+        if sighting is None or sighting.checkpoint is None:
+            continue
+        if difference := sighting.difference:
             change, problem = await store_change(log, difference)
-            log.append(FilesChanged(services.clock(), taken.writing, name, difference.head, change, shared=True))
+            log.append(FilesChanged(at, taken.writing, name, difference.head, change, shared=True))
             if problem:
-                log.append(not_recorded(services.clock(), problem))
-        log.append(CheckpointTaken(services.clock(), name, latest))
+                log.append(not_recorded(at, problem))
+        log.append(CheckpointTaken(at, name, sighting.checkpoint))
     with contextlib.suppress(WorkflowRunControlError):  # The log keeps its failure, for whoever uses it next.
         await log.flushed()
 
 
-def _since(taken: CheckpointTaken, folder: SharedFolder, run_id: str) -> tuple[str | None, Difference | None]:
-    """Return the id of a new checkpoint, and what has changed since an earlier one of the same folder."""
+def _since(taken: CheckpointTaken, root: Path, run_id: str, folders: SharedFolders) -> Sighting | None:
+    """Return what a new checkpoint shows to have changed, if this host took the earlier one of this folder."""
     before = load_checkpoint(taken.checkpoint or "")
-    if before is None or before.root != str(folder.root):
-        return None, None
+    if before is None or before.root != str(root):
+        return None
     writer = Writer(run_id, follows_others=True, latest=before)
-    folder.checkpoint(writer)
-    (sighting,) = writer.sightings
-    return sighting.checkpoint, sighting.difference
+    folders.at(root).checkpoint(writer)
+    return writer.sightings.pop()

@@ -226,7 +226,8 @@ async def test_a_quit_during_the_last_checkpoint_does_not_repeat_the_step(runtim
     assert (run.status, Path("log").read_text()) == ("completed", "once\n")
 
 
-async def test_what_a_killed_call_did_is_recorded_as_shared_when_the_run_goes_on(cli, journal, runtime):
+@pytest.mark.parametrize("looking", [False, True])
+async def test_what_a_killed_call_did_is_recorded_as_shared(cli, journal, runtime, looking):
     flow = write_workflow("""
         def write_and_die():
             if not Path("half").exists():
@@ -239,6 +240,10 @@ async def test_what_a_killed_call_did_is_recorded_as_shared_when_the_run_goes_on
     """)
     cli("run", flow, "--journal", journal, status=-9)
     (run,) = await runtime.list_runs()
+    if looking:
+        assert [(file.path, file.shared) for file in (await runtime.diff(run.run_id)).files] == [("half", True)]
+        assert (await runtime.get_run(run.run_id)).status == run.status
+        Path("mine").touch()
     assert changes_of(runtime, await resumed(runtime, run)) == ["write *: half"]
 
 

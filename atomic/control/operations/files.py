@@ -1,17 +1,33 @@
-"""Operations on what a run did to files. They read the journal, and never take the run or run its code."""
+"""Operations on what a run did to files. They read the journal, and never run its code."""
 
+import contextlib
 from typing import Annotated
 
+from atomic.actors.journal_writer import RunLog
 from atomic.control.caller import Caller
 from atomic.control.file_views import FilesOutcome, RunDiff
-from atomic.control.host import Host
+from atomic.control.host import Elsewhere, Host
 from atomic.control.operations.declaring import RunId, operation
-from atomic.control.reading import look_at
+from atomic.control.reading import FoundRun, look_at
 
 OneStep = Annotated[str | None, "Only what this step changed"]
 OneWorktree = Annotated[str | None, "Only what it changed in the worktree with this branch"]
 Shared = Annotated[bool, "Go on with files that may hold someone else's work too"]
 Exclude = Annotated[list[str] | None, "Files or folders to leave as they are"]
+
+
+async def _look_at_files(host: Host, selector: str) -> FoundRun:
+    """Return a run and its owner. If a kill cut off a call of the run, first record what that call has changed."""
+    state, owner = await look_at(host, selector)
+    if owner or not state.files.cut_off:
+        return state, owner
+    from atomic.actors.file_changes import record_cut_off_calls
+
+    with contextlib.suppress(Elsewhere):
+        async with host.claiming(state.run_id) as held:
+            if isinstance(held, RunLog):
+                await record_cut_off_calls(held, host.services)
+    return await look_at(host, state.run_id)
 
 
 @operation()
@@ -28,7 +44,7 @@ async def diff(
     """Show what a run changed in files, committed or not, as a patch that `git apply` takes."""
     from atomic.control.files.showing import show_changes
 
-    state, _ = await look_at(host, run_id)
+    state, _ = await _look_at_files(host, run_id)
     return await show_changes(host, caller, state, step=step, worktree=worktree, stat=stat, readable=readable)
 
 
@@ -49,7 +65,7 @@ async def undo(
     """
     from atomic.control.files import applying, selection
 
-    state, owner = await look_at(host, run_id)
+    state, owner = await _look_at_files(host, run_id)
     steps = None if from_step is None else selection.steps_from(state, from_step)
     return await applying.merge_changes(
         host, caller, state, owner, undo=True, steps=steps, worktree=worktree, shared=shared, exclude=exclude or ()
@@ -73,7 +89,7 @@ async def apply(
     """
     from atomic.control.files import applying, selection
 
-    state, owner = await look_at(host, run_id)
+    state, owner = await _look_at_files(host, run_id)
     steps = None if step is None else selection.steps_within(state, step)
     return await applying.merge_changes(
         host, caller, state, owner, undo=False, steps=steps, worktree=worktree, shared=shared, exclude=exclude or ()
