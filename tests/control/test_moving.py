@@ -3,7 +3,9 @@
 import contextlib
 import io
 import shutil
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -227,6 +229,21 @@ async def test_a_worker_on_another_host_finishes_a_stage_that_a_kill_cut_off(mac
     set_trusted(second.clone, True)
     async with second.runtime({}, worker=True, models=[ScriptedModel(agent)]) as runtime:
         assert (await runtime.wait("k")).unwrap() == ["Fix", "First", "??", "draft", "1", "2", "3"]
+
+
+async def test_a_worker_fires_a_schedule_that_was_added_in_another_checkout(machines, monkeypatch):
+    first, second = machines("""
+        @workflow
+        async def flow(ctx):
+            return __file__
+    """)
+    async with first.runtime() as runtime:
+        await runtime.schedule("flow.py", cron="* * * * *")
+    shutil.rmtree(first.home)
+    monkeypatch.setattr("atomic.agent.services.time", SimpleNamespace(time=lambda: time.time() + 60))
+    async with second.runtime(worker=True) as runtime:
+        await eventually(runtime.list_runs)
+        assert (await runtime.wait((await runtime.list_runs())[0].run_id)).unwrap() == f"{second.clone}/flow.py"
 
 
 @pytest.mark.parametrize("name", ["", "/srv/shop", "chat:shop", 1])

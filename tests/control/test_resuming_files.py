@@ -171,6 +171,21 @@ async def test_rows_that_share_a_folder_all_go_on_and_one_that_cannot_says_why(j
     assert (run.status, ": made.\n" in run.error.message) == ("blocked", True)
 
 
+async def test_another_repository_in_which_a_step_worked_needs_its_branch_unless_it_is_gone(runtime, tmp_path_factory):
+    make_repository(other := tmp_path_factory.mktemp("other"))
+
+    @workflow
+    async def beside(ctx):
+        await ctx.shell("first", COMMIT, cwd=other)
+        await ctx.ui.confirm("Go on?")
+
+    run = await answered(runtime, beside)
+    git("switch", "-q", "main", cwd=other)
+    assert f"{other} is now on the branch main" in await refusal(runtime, run)
+    shutil.rmtree(other)
+    assert (await resumed(runtime, run)).status == "completed"
+
+
 def add_submodule(library):
     make_repository(library)
     git("-c", "protocol.file.allow=always", "submodule", "add", "-q", library, "lib")

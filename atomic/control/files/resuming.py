@@ -72,7 +72,7 @@ class ResumeFiles:
         if not all(map(remaking.is_up_to_date, trees)):
             return False
         try:
-            for name in dict.fromkeys([CHECKOUT, *(tree.name for tree in trees)]):
+            for name in dict.fromkeys([CHECKOUT, *(tree.name for tree in trees), *self._other_repositories()]):
                 await self._require(name, "check")
         except WorkflowRunNotResumableError:
             return False
@@ -89,6 +89,13 @@ class ResumeFiles:
         for tree in trees:  # In the order of their making, since one may begin at another's commit.
             await self._find_or_remake(tree, policy)
             await self._require(tree.name, policy)
+        for name in self._other_repositories():
+            await self._require(name, policy)
+
+    def _other_repositories(self) -> list[str]:
+        """Return the other repositories that the run has changed. One that is gone may have been a scratch clone."""
+        named_by_path = (name for name in self._history.folders() if name not in self.folders.paths)
+        return [name for name in named_by_path if (Path(name) / ".git").exists()]
 
     # Branches and changes.
 
@@ -96,7 +103,7 @@ class ResumeFiles:
         events = self._needed_changes(name)
         if not events:
             return
-        folder = Path(self.folders.paths[name])
+        folder = Path(self.folders.paths.get(name, name))
         repository = Repository.around(folder)
         if repository is None:
             if policy == "keep":
