@@ -112,7 +112,7 @@ class ModelRequests:
         system = system_prompt(branch.briefing, self._options.system, prefix.stated_folder(branch, self._options))
         return Request(
             system=system.whole,
-            system_parts=system,
+            divided_system=system,
             messages=list(branch.messages),
             tools=prefix.listed_tools(branch, tools, tool_choice),
             tool_choice=tool_choice,

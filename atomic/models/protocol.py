@@ -88,11 +88,14 @@ class Request:
     label: str = ""
     """The name of the stage that asks. It is not sent."""
     account: Account | None = attrs.field(default=None, eq=False, repr=False)
-    system_parts: SystemParts = attrs.field(repr=False)
+    divided_system: SystemParts | None = attrs.field(default=None, repr=False)
     """The same text as `system`, divided for a provider's prompt cache."""
 
-    @system_parts.default
-    def _undivided_system(self) -> SystemParts:
+    @property
+    def system_parts(self) -> SystemParts:
+        """The parts of `system`. If that has been changed since it was divided, it is all one part."""
+        if self.divided_system and self.divided_system.whole == self.system:
+            return self.divided_system
         return SystemParts(self.system)
 
     @property

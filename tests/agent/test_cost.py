@@ -106,7 +106,7 @@ async def test_siblings_in_worktrees_pay_once_to_cache_their_tools_and_instructi
 
 async def test_a_sibling_waits_only_until_the_first_answer_begins_and_never_for_long(autojump_clock):
     def request(common):
-        return Request("", [UserMessage.of("Go.")], system_parts=SystemParts(common))
+        return Request("", [UserMessage.of("Go.")], divided_system=SystemParts(common))
 
     async def waits(common):
         began = trio.current_time()

@@ -91,7 +91,15 @@ async def test_a_restriction_is_obeyed_or_made_stricter_and_reported(delegate, f
 
 
 @pytest.mark.parametrize(
-    "fields", ["disabled: true", "enabled: no", "mode: primary", "readonly: perhaps", "disallowedTools: {a: b}"]
+    "fields",
+    [
+        "disabled: true",
+        "enabled: no",
+        "mode: primary",
+        "readonly: perhaps",
+        "disallowedTools: {a: b}",
+        "tools: Read\ntools: Write",
+    ],
 )
 async def test_a_subagent_that_is_turned_off_or_whose_restriction_is_unclear_cannot_be_called(delegate, fields):
     asked, _, answer = await delegate(fields)

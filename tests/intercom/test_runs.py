@@ -251,11 +251,11 @@ async def test_stages_hear_each_other_only_within_a_group(using):
 @pytest.mark.parametrize(
     ("stage", "host", "offered"),
     [
-        ({}, {}, True),
+        ({"group": "team"}, {}, True),
         ({"tools": ["intercom"]}, {}, True),
-        ({"tools": []}, {}, False),
-        ({"excluded_tools": ["intercom"]}, {}, False),
-        ({}, {"builtins": {"intercom": False}}, False),
+        ({"group": "team", "tools": []}, {}, False),
+        ({"group": "team", "excluded_tools": ["intercom"]}, {}, False),
+        ({"group": "team"}, {"builtins": {"intercom": False}}, False),
     ],
 )
 async def test_the_tool_follows_the_tool_limits_and_is_the_same_for_every_stage(using, stage, host, offered):

@@ -132,4 +132,7 @@ def _split(text: str) -> tuple[dict[str, object], str]:
         raise InvalidInput(f"its front matter is not YAML. Quote a value that holds a colon.\n{error}") from None
     if not isinstance(fields, dict):
         raise InvalidInput("its front matter must be lines of `key: value`.")
+    for key in fields:  # YAML would keep the last, and the first may be a restriction.
+        if len(re.findall(rf"(?m)^{re.escape(key)}:", head)) > 1:
+            raise InvalidInput(f"it has the field {key} twice. Keep one.")
     return fields, body.strip()

@@ -37,7 +37,7 @@ class ForcedByGrammar(Completions):
         schema = dump(tool.parameters).decode()
         instruction = f"Answer with the arguments of {tool.name}, as JSON. {tool.description} {schema}"
         parts = attrs.evolve(request.system_parts, role=f"{request.system_parts.role}\n\n{instruction}".strip())
-        return super().body(attrs.evolve(request, system=parts.whole, system_parts=parts))
+        return super().body(attrs.evolve(request, system=parts.whole, divided_system=parts))
 
     def content_of(self, reader: Reader, request: Request) -> list[Part]:
         parts = reader.content()
