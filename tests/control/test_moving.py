@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import random
 import shutil
 import time
 from pathlib import Path
@@ -17,6 +18,7 @@ from atomic.values.errors import InvalidConfig
 from atomic.values.settings import set_trusted
 from tests.control.repositories import git, introduce_user, make_repository
 from tests.support import eventually, finish, resumed, write_workflow
+from tests.workspace.trees import read_tree
 
 NAMED = {"project": "shop"}
 
@@ -164,6 +166,56 @@ async def test_a_run_that_comes_back_to_a_host_does_not_use_the_worktree_that_it
     assert (old.exists(), any(str(old) in warning for warning in ended.warnings)) == (left_behind, left_behind)
     if left_behind:
         assert ((old / "notes").read_text(), git("log", "-1", "--format=%s", cwd=old)) == ("mine", "Mine\n")
+
+
+ACTIONS = [
+    "echo {n} >> {a}",
+    "rm -rf {a}",
+    "rm -rf {a}; mkdir {a}; echo {n} > {a}/{b}",
+    "rm -rf {a}; ln -s {b} {a}",
+    "chmod +x {a}",
+    "mv {a} {b}",
+    "git add -A; git commit -m {n}",
+    "git add {a}; git commit --amend -m {n}",
+    "git reset HEAD~",
+    "git reset --hard HEAD~",
+    "git switch -c side-{n}",
+    "git switch --detach",
+    "git switch -",
+]
+
+
+@pytest.mark.parametrize("seed", range(2))
+async def test_a_worktree_is_the_same_wherever_its_run_goes_on(machines, seed):
+    hosts = machines("""
+        @workflow(worktree=True)
+        async def flow(ctx, commands: list[str]):
+            for command in commands:
+                await ctx.shell("work", command, check=False)
+                await ctx.ui.confirm("Stop here?")
+                await ctx.ui.confirm("Go on?")
+    """)
+    chance = random.Random(seed)
+
+    def action():
+        a, b = chance.sample(["file", "one", "two"], 2)
+        return chance.choice(ACTIONS).format(a=a, b=b, n=chance.randrange(1000))
+
+    def contents(run):
+        path = run.worktrees[0]["path"]
+        return read_tree(path), git("rev-parse", "HEAD", "--symbolic-full-name", "HEAD", cwd=path)
+
+    commands = ["; ".join(action() for _ in range(4)) for _ in range(4)]
+    run = await hosts[0].start({"commands": commands})
+    for is_last in (False, False, False, True):
+        before = contents(run)
+        if chance.random() < 0.3:
+            shutil.rmtree(run.worktrees[0]["path"])
+        host = chance.choice(hosts)
+        run = await host.answer(run)
+        assert contents(run) == before, commands
+        run = await host.answer(run)
+        assert run.status == ("completed" if is_last else "waiting")
 
 
 async def test_a_worktree_waits_for_the_commit_that_it_began_at(machines):
