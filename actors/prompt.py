@@ -19,7 +19,7 @@ from atomic.actors.open_stages import CloseAgent, PromptJob, StageMessage
 from atomic.actors.parts import RunParts
 from atomic.actors.recorder import RunRecorder
 from atomic.actors.stage import StageActor
-from atomic.actors.stage_files import StageFiles, only_reads
+from atomic.actors.stage_files import StageFiles
 from atomic.actors.step import AskPerson, Step
 from atomic.agent.entries import Copied, encode
 from atomic.agent.protocol import AgentOptions, Answer, Prompt
@@ -50,11 +50,6 @@ class StageLink:
     index: int | None = None
     """The stage's node. A `ctx.task` has none until its prompt starts, and is then that prompt's node."""
     _ref: Ref[StageMessage] | None = None
-
-    @property
-    def only_reads(self) -> bool:
-        """Whether the agent has no tool that could change a file."""
-        return only_reads(self.options)
 
     def writing(self, step: int, file: Path) -> contextlib.AbstractAsyncContextManager[None]:
         """Return a block in which a prompt writes a file itself, and not through its agent."""
@@ -150,7 +145,7 @@ class PromptStep(Step):
         super().__init__(branch)
         self.link = link
         self.text = text
-        self._reads = reads
+        self.reads = reads
         self.schema = schema
         self.output = output
         self.recipe = recipe
@@ -163,7 +158,6 @@ class PromptStep(Step):
         link = self.link
         stage = await link.actor_for(node, self.branch)
         is_only_prompt = node.start.kind == "stage"
-        cwd = link.options.cwd
         outcome: Answer | Exception | None = None
         try:
             outcome = await self._get_answer(stage, node)
@@ -172,21 +166,12 @@ class PromptStep(Step):
         finally:
             if is_only_prompt or not isinstance(outcome, Answer):
                 await link.close_agent(end_stage=is_only_prompt)
-        if node.index in self._recorder.state.files.of_prompts:
-            from atomic.actors.snapshots import record_after
-
-            await record_after(self._recorder, self._services, node, cwd)
         if isinstance(outcome, Exception):
             raise outcome
         return await self._result_of(outcome, node)
 
     async def _get_answer(self, stage: Ref[StageMessage], node: Node) -> Answer:
-        if self.link.options.agent and not self.link.only_reads:
-            from atomic.actors.snapshots import record_before
-
-            # An external agent tells of a tool call only once that has begun.
-            await record_before(self._recorder, self._services, node, self.link.options.cwd)
-        prompt = Prompt(self._recorder.state.node_id(node), self.text, self.schema, reads=self._reads)
+        prompt = Prompt(self._recorder.state.node_id(node), self.text, self.schema, reads=self.reads)
         with self._lifecycle.deadline(self._timeout) as countdown:
             job = PromptJob(prompt, node.index, self.branch, countdown)
             stage.tell(job)
@@ -236,9 +221,6 @@ class PromptStep(Step):
             os.replace(draft.name, path)  # Replacing never follows a link that the agent may have left here.
         return path
 
-    def restore_output(self, result: PromptResult) -> bool:
-        """Write a recorded result's output file if it is missing, and return whether the file now holds that result."""
-        path = self.output_path
-        if not os.path.lexists(path):
-            self.write_output(result)
-        return path.is_file() and path.read_bytes() == self._output_of(result)
+    def has_output(self, result: PromptResult) -> bool:
+        """Return whether the output file holds this result."""
+        return self.output_path.is_file() and self.output_path.read_bytes() == self._output_of(result)

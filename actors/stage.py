@@ -23,11 +23,11 @@ from atomic.actors.lifecycle import Stopping
 from atomic.actors.open_stages import CloseAgent, Deliver, PauseStage, PromptJob, Recall, ResumeStage, StageMessage
 from atomic.actors.recorder import RunRecorder
 from atomic.actors.requests import ActOnTask, ListTasks
-from atomic.actors.stage_files import READ_ONLY_TOOLS, StageFiles
+from atomic.actors.stage_files import StageFiles
 from atomic.actors.stage_mail import StageMail
 from atomic.actors.steering import standing
 from atomic.actors.step import AskPerson
-from atomic.agent.entries import locate_text, tools_called
+from atomic.agent.entries import locate_text
 from atomic.agent.events import AgentEvent, QueueUpdate
 from atomic.agent.protocol import Agent, AgentOptions, Answer, BudgetSpent, Incoming
 from atomic.agent.services import Services
@@ -288,7 +288,6 @@ class StageActor(Actor[StageMessage]):
     # What the agent asks of its owner. `atomic.agent.protocol` describes each method.
 
     async def record(self, entry: bytes, *, usage: Usage | None = None, model: str | None = None) -> None:
-        job = self._job
         log = self._recorder.log
         try:
             await log.write(lambda: self._queue_entry(entry, usage, model))
@@ -297,8 +296,6 @@ class StageActor(Actor[StageMessage]):
         if usage:
             self._allowance.warn_if_nearly_spent()
         await self._files.record_so_far()
-        if job:
-            await self._record_files_before_writing(job, entry)
 
     def _queue_entry(self, entry: bytes, usage: Usage | None, model: str | None) -> None:
         recorder, job = self._recorder, self._job
@@ -311,14 +308,6 @@ class StageActor(Actor[StageMessage]):
         if usage or (model and model != self._node.model):
             step = job.step if job else self._node.index
             self._allowance.charge(Spent(recorder.clock(), step, usage or NO_USAGE, model))
-
-    async def _record_files_before_writing(self, job: PromptJob, entry: bytes) -> None:
-        """Record the files just before the agent first calls a tool that may change them. Reading costs nothing."""
-        state = self._recorder.state
-        if job.step not in state.files.of_prompts and not READ_ONLY_TOOLS.issuperset(tools_called(entry)):
-            from atomic.actors.snapshots import record_before
-
-            await record_before(self._recorder, self._services, state.nodes[job.step], self._options.cwd)
 
     def reserve(self, model: str, request: Request) -> Reservation:
         frame = self._job.branch.frame if self._job else None

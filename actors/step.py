@@ -16,6 +16,7 @@ from atomic.values.records import Json
 
 if TYPE_CHECKING:
     from atomic.actors.file_tracker import WritingCall
+    from atomic.fork.fingerprints import Fingerprints
 
 
 class Step(abc.ABC):
@@ -70,8 +71,12 @@ class Supplied(msgspec.Struct, frozen=True):
 class ResultSource(Protocol):
     """Gives new steps their results without the work: a fork from its source run, and a dry run from their types."""
 
-    async def supply(self, step: Step, key: Key, hashed: str) -> Supplied:
-        """Return what it has for a step that is about to start. `hashed` is the hash of what the step is asked."""
+    @property
+    def fingerprints(self) -> "Fingerprints | None":
+        """What computes the run's fingerprints, if they must be comparable with those of another run."""
+
+    async def supply(self, step: Step, key: Key, asked: Json, hashed: str) -> Supplied:
+        """Return what it has for a step that is about to start. `hashed` is the hash of what it is `asked`."""
 
     def supply_value(self, branch: Branch, key: Key, make: Callable[[], Json]) -> Callable[[], Json]:
         """Return the function that makes a recorded time or id: `make`, or one to take its place."""

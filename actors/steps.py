@@ -117,7 +117,7 @@ class Steps:
             step = make()
             supplied = _NOTHING_SUPPLIED
             if self._source and node is None:
-                supplied = await self._ask_source(self._source, step, key, hashed)
+                supplied = await self._ask_source(self._source, step, key, asked, hashed)
             known = supplied.result
             if step.works and known is None and (self._state.budget or branch.frame.outer):
                 await self._budgets.check_duration(branch.frame)
@@ -258,10 +258,10 @@ class Steps:
         else:
             self._recorder.mark(index, "cancelled")
 
-    async def _ask_source(self, source: ResultSource, step: Step, key: Key, hashed: str) -> Supplied:
+    async def _ask_source(self, source: ResultSource, step: Step, key: Key, asked: Json, hashed: str) -> Supplied:
         with self._activity.other_work():
             try:
-                supplied = await source.supply(step, key, hashed)
+                supplied = await source.supply(step, key, asked, hashed)
             except BaseException:
                 self._turns.keep()
                 raise

@@ -56,8 +56,13 @@ async def open_worktree(
     name = worktree_name(opener)
     if known := recorder.state.files.worktree_named(name):  # If it was missing, it was made again before this step.
         return Worktree(Path(known.path), known.branch)
+    plan = recorder.state.fork_plan
+    earlier = plan.bases.get(worktree_name(opener)) if plan else None
+    start = base
+    if earlier and earlier.today == await Git(services.processes, repo).commit(base or "HEAD"):
+        start = earlier.then
     tree = await make_worktree(
-        services, recorder.state.run_id, label, repo, base=base, branch=branch, needs_setup=needs_setup
+        services, recorder.state.run_id, label, repo, base=start, branch=branch, needs_setup=needs_setup
     )
     git = Git(services.processes, tree.path)
     source = Repository.around(repo.resolve())

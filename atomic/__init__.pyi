@@ -23,6 +23,7 @@ from atomic.control.runtime import Runtime as Runtime
 from atomic.control.views import PendingInput as PendingInput
 from atomic.control.views import RunIncomplete as RunIncomplete
 from atomic.control.views import RunView as RunView
+from atomic.fork.errors import StaleSteps as StaleSteps
 from atomic.journal.chats import SessionInfo as SessionInfo
 from atomic.serve.client import connect as connect
 from atomic.sessions.opening import Session as Session

@@ -170,6 +170,25 @@ async def test_a_new_fork_gets_the_files_of_an_old_snapshot(shared, route):
     assert "not committed" in (worktree / "brief.md").read_text()
 
 
+@pytest.mark.parametrize("route", ["sqlite"])
+@pytest.mark.parametrize(
+    ("name", "folder", "repeated"),
+    [("completed", "plain", []), ("fork-source", "repo", []), ("worktrees", "repo", ["worktree", "named", "generate"])],
+)
+async def test_a_new_fork_reuses_the_steps_of_an_old_run(fresh, route, name, folder, repeated):
+    world, expected = fresh(route)
+    if list(sys.version_info[:2]) != expected["python"]:
+        pytest.skip("A fork compares bytecode, so it reuses no tool node that another version of Python recorded.")
+    source = expected["runs"][name]["id"]
+    async with world.runtime(folder, ScriptedModel(script.reply_to)) as runtime:
+        with pytest.raises(atomic.StaleSteps, match=r"0\.1\.0 did not record"):
+            await runtime.start_fork(source)
+        fork = await runtime.wait((await runtime.start_fork(source, keep_files=True)).run_id)
+    ran = {node.name: node.not_reused for node in fork.nodes if node.not_reused}
+    assert [name for name, why in ran.items() if "comes after" not in why] == repeated, ran
+    assert fork.status == expected["runs"][name].get("status", fork.status) != "failed"
+
+
 async def test_a_finished_stage_answers_with_its_earlier_follow_ups_in_mind(shared):
     world, expected = shared("sqlite")
     model = ScriptedModel(script.reply_to)

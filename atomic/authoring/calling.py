@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from atomic.actors.branch import PLACE, Branch, Tail, WorkflowCall
-from atomic.actors.journal_writer import RunLog, in_thread
+from atomic.actors.journal_writer import RunLog
 from atomic.actors.parts import RunParts
 from atomic.actors.step import ResultSource
 from atomic.authoring.definition import Workflow
@@ -15,9 +15,10 @@ from atomic.values.secrets import error_text
 
 if TYPE_CHECKING:
     from atomic.fork.lineage import Lineage
+    from atomic.system.processes import Processes
 
 
-async def lineage_of(log: RunLog) -> "Lineage | None":
+async def lineage_of(log: RunLog, processes: "Processes") -> "Lineage | None":
     """Return a fork's relation to its source, or `None` for a run that is no fork.
 
     It is read before the body starts, since a body that waited for it would lose its turn in the replay.
@@ -26,7 +27,7 @@ async def lineage_of(log: RunLog) -> "Lineage | None":
         return None
     from atomic.fork.reuse import read_lineage
 
-    return await in_thread(read_lineage, log)
+    return await read_lineage(log, processes)
 
 
 async def run_body(
@@ -45,7 +46,7 @@ async def run_body(
     if lineage:
         from atomic.fork.reuse import Reuse
 
-        source = Reuse(parts, lineage)
+        source = Reuse(parts, lineage, deps)
     created = parts.recorder.state.created
     codec = Codec(workflow.namespace, parts.admission.check_class)
     frame = WorkflowCall(codec, created.cwd)

@@ -31,7 +31,7 @@ from atomic.authoring.groups import BranchGroup, Ending, own_branch, time_limit
 from atomic.authoring.nesting import Exit, ExitStatus, WorkflowCalls
 from atomic.authoring.options import FailureMode, PathLike, ShellOptions, StageOptions, ToolOptions, seconds, whole
 from atomic.authoring.results import Outcome, ShellResult, StageResult
-from atomic.authoring.tools import Tools, asked_of
+from atomic.authoring.tools import Tools, asked_of, place_of
 from atomic.fork.fingerprints import Fingerprints
 from atomic.journal.codec import LenientCodec
 from atomic.journal.events import Logged, ModelsListed
@@ -80,7 +80,8 @@ class SharedByContexts:
         self.deps = deps
         self.source = source
         self.steps = Steps(parts, source, self._prepare_files)
-        self.fingerprints = Fingerprints(deps)
+        state = parts.recorder.state
+        self.fingerprints = (source and source.fingerprints) or Fingerprints(deps, lambda: state.folders)
         self.tools = Tools(
             self.steps,
             parts.recorder,
@@ -312,7 +313,10 @@ class Context:
                 self._shared.parts, self._steps, caller, node, unique, folder, base=base, branch=branch, setup=setup
             )
 
-        return await self.tool(name, make, base, branch)
+        asked = asked_of(make, (base, branch), self._arguments)
+        settings = [place_of(self._recorder.state, self.cwd / (repo or "")), setup]
+        tree: Worktree = await self._shared.tools.call(name, asked, make, (base, branch), "raise", {}, settings)
+        return tree
 
     # Agents.
 

@@ -21,7 +21,7 @@ from atomic.actors.step import ResultSource
 from atomic.actors.steps import Steps, value_of
 from atomic.authoring.definition import Workflow
 from atomic.authoring.tools import Tools, place_of
-from atomic.fork.fingerprints import UNKNOWN, Fingerprints
+from atomic.fork.fingerprints import Fingerprints
 from atomic.journal.codec import Codec, LenientCodec
 from atomic.journal.events import RecordedError, StepFinished
 from atomic.journal.failures import failed_steps, failure_of, summary
@@ -157,9 +157,9 @@ class WorkflowCalls:
         node = self._steps.recorded(key)
         if node is None and self._source:
             in_source = self._source.unchanged_twin(parent, key)
-            declared = in_source.details.get("declared", UNKNOWN) if in_source else UNKNOWN
             # A fork exists to take up edits, so it builds the inputs anew if their types or defaults have changed.
-            if declared != UNKNOWN and declared == self._declaration_of(child):
+            declared = in_source.details.get("declared") if in_source else None
+            if declared and self._fingerprints.same(declared, self._declaration_of(child)):
                 node = in_source
         state = self._recorder.state
         if node is None or not was_asked(state, node, asked, state.folders):

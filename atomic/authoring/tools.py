@@ -17,7 +17,6 @@ from atomic.actors.tool import DEFAULT_POLICY, ToolNode, ToolPolicy
 from atomic.agent.services import Services
 from atomic.authoring.options import FailureMode, PathLike, ShellOptions, ToolOptions, refuse_unknown, seconds, whole
 from atomic.authoring.results import Outcome, ShellResult
-from atomic.fork.code import WRITES
 from atomic.fork.fingerprints import Fingerprints
 from atomic.journal.codec import LenientCodec
 from atomic.journal.state import RunState
@@ -165,7 +164,7 @@ class Tools:
     ) -> str:
         if settings is None:
             return self._fingerprints.of_call(function, args, options)
-        return self._fingerprints.of(settings, options)
+        return self._fingerprints.of_settings(settings, options)
 
     def require_bash(self, name: str) -> None:
         """Raise `InvalidInput` unless the run may take this step, which runs a command."""
@@ -212,7 +211,7 @@ class Tools:
         policy: Any = {key: value for key, value in options.items() if key in ToolOptions.__annotations__}
         asked = LenientCodec().encode(words if text is None else {"command": words, "input": text})
         confined_by = sandbox if network is None else (sandbox, network)
-        settings = (WRITES, place_of(state, folder), variables, options.get("check", True), confined_by)
+        settings = (place_of(state, folder), variables, options.get("check", True), confined_by)
         captured = {"cwd": folder, **variables}
         return await self.call(name, asked, run, (), mode, policy, settings, captured, (folder, str(words)))
 

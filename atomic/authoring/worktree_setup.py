@@ -12,7 +12,6 @@ from atomic.actors.tool import DEFAULT_POLICY, ToolNode
 from atomic.actors.worktrees import open_worktree
 from atomic.authoring.results import ShellResult
 from atomic.authoring.tools import shell_failure
-from atomic.fork.fingerprints import as_harmless
 from atomic.journal.events import Warned
 from atomic.journal.replay import digest
 from atomic.journal.state import Node
@@ -125,7 +124,7 @@ async def _run_setup(parts: RunParts, steps: Steps, caller: Branch, command: str
         function=run,
         args=(),
         policy=DEFAULT_POLICY,
-        recipe=as_harmless(digest(command)),  # What set-up makes is not the run's work.
+        recipe=f"{digest(command)}:",
     )
     value_of(await steps.perform_setup(step, root.name, _STEP_NAME, command), caller.frame.codec)
 

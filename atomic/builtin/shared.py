@@ -44,12 +44,20 @@ def numbered(items: list[str]) -> str:
 
 
 async def artifacts(ctx: Context, name: str, within: Path | None = None) -> Path:
-    """Make and return a folder for the files that stages hand on. Agents can read it, and git ignores it."""
-    return await ctx.tool("artifacts", _make_folder, (within or ctx.cwd) / "atomic-artifacts", name)
+    """Make and return a folder for the files that stages hand on. Agents can read it, and git ignores it.
+
+    `within` is a worktree of the run's own. There the folder needs no unique name, and so has the same one in a fork.
+    """
+    make = _make_folder if within else _make_unique_folder
+    return await ctx.tool("artifacts", make, (within or ctx.cwd) / "atomic-artifacts", name)
+
+
+def _make_unique_folder(parent: Path, name: str) -> Path:
+    return _make_folder(parent, f"{name}-{current_step().idempotency_key[-8:]}")
 
 
 def _make_folder(parent: Path, name: str) -> Path:
-    folder = parent / f"{name}-{current_step().idempotency_key[-8:]}"
+    folder = parent / name
     folder.mkdir(parents=True, exist_ok=True)
     (folder / ".gitignore").write_text("*\n")
     return folder

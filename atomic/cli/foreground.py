@@ -86,7 +86,7 @@ class _Foreground:
     async def follow(self, launch: Launch) -> RunView:
         """Launch the run, and return it when it has stopped. A signal makes it quit."""
         runtime = self._runtime
-        if _can_ask_on_terminal():
+        if can_ask_on_terminal():
             runtime.bind_human_input(TerminalQuestions(self._live))
         with contextlib.ExitStack() as stack:
             stack.enter_context(on_signals(self._interrupted.set))
@@ -135,7 +135,8 @@ class _Foreground:
                 return run
 
 
-def _can_ask_on_terminal() -> bool:
+def can_ask_on_terminal() -> bool:
+    """Return whether a person is there to answer a question on standard input."""
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         return False
     try:

@@ -146,7 +146,7 @@ async def launch(
             log.release_with_next_commit(*summary_of(fold([created, *facts, started])))
         await log.flushed()
         if not queue:
-            host.start_run(log, workflow, caller.session, await lineage_of(log))
+            host.start_run(log, workflow, caller.session, await lineage_of(log, host.services.processes))
 
 
 def _running_event(
@@ -178,7 +178,7 @@ async def take_up(
     running = _running_event(host, caller, workflow, "resume" if has_run_before else "start", chosen)
     log.append(running)
     await log.flushed()
-    host.start_run(log, workflow, caller.session, await lineage_of(log))
+    host.start_run(log, workflow, caller.session, await lineage_of(log, host.services.processes))
     return RequestOutcome("resume", state.run_id, "running", f"Run {state.run_id[:8]} is running.", "running")
 
 

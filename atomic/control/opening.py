@@ -17,7 +17,6 @@ from atomic.agent.services import AgentFactory, Services, real_time
 from atomic.authoring.definition import Workflow
 from atomic.control.blocks import is_in_outage, wait_while_blocked
 from atomic.control.caller import Caller
-from atomic.control.files import hooks as file_tracking
 from atomic.control.host import Host
 from atomic.control.launching import resume_when_block_ends
 from atomic.control.operations.lifecycle import Reporting
@@ -142,7 +141,7 @@ def _assemble(store: Store, cwd: Path, settings: Settings, nursery: trio.Nursery
         serve_connection=serve_connection,
         serve_inbox_request=serve_inbox_request,
         on_commit=[report_undelivered, lambda state, events: reporting.committed(state, events)],
-        before_release=[lambda log: file_tracking.keep_changes_on_release(host, log), wait_for_notices],
+        before_release=[wait_for_notices],
         on_released=[lambda hosted: resume_when_block_ends(host, hosted), lambda hosted: reporting.released(hosted)],
     )
     reporting: Reporting = host.feature(Reporting)

@@ -3,6 +3,7 @@
 import attrs
 
 from atomic.actors.journal_writer import in_thread
+from atomic.control.caller import Caller
 from atomic.control.host import Host
 from atomic.control.node_views import Graph, NodeView
 from atomic.control.reading import queued_messages
@@ -12,6 +13,7 @@ from atomic.journal.selectors import find_step
 from atomic.journal.state import Node, RunState
 from atomic.journal.store import Owner, Store
 from atomic.values.records import Json
+from atomic.values.secrets import hide_keys
 
 
 @attrs.frozen(kw_only=True)
@@ -40,16 +42,18 @@ class StageDetail:
 
 
 async def detail_of(
-    host: Host, state: RunState, owner: Owner | None, stage_id: str, *, diff: bool, source: bool
+    host: Host, caller: Caller, state: RunState, owner: Owner | None, stage_id: str, *, diff: bool, source: bool
 ) -> StageDetail:
     """Return the details of the step that `stage_id` names. `diff` and `source` add those fields."""
     node = find_step(state, stage_id)
     detail = _recorded_detail(state, node, owned=bool(owner))  # Before any checkpoint, since the state may move on.
     detail.node.queued = len(await queued_messages(host.store, state, node, owned=bool(owner)))
     if diff:
-        from atomic.control.files.changes import diff_of
+        from atomic.control.files.showing import show_changes
 
-        detail = attrs.evolve(detail, diff=await diff_of(state, node, host.services))
+        step = state.node_id(node)
+        changes = await show_changes(host, caller, state, step=step, worktree=None, stat=False, readable=True)
+        detail = attrs.evolve(detail, diff=hide_keys(changes.patch or ""))
     if source:
         from atomic.control.call_sites import source_of
 

@@ -1,4 +1,4 @@
-"""Reads a function's bytecode, to find what it does, what it uses, and whether it can change files.
+"""Reads a function's bytecode, to find what it does and what it uses.
 
 What these functions return is hashed, and the hashes are stored. A change to any of it, even to the order of its
 parts, makes forks of existing runs repeat their tool nodes.
@@ -9,42 +9,20 @@ import functools
 import itertools
 import marshal
 import os
-import re
 import sys
-from collections.abc import Collection, Iterator
-from pathlib import Path, PosixPath
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-WRITES = "+files"
-"""Marks code that names a way to write a file or start a process, and everything that holds such code."""
-OPAQUE = "+calls"
-"""Marks code that names no such way, but calls what cannot be looked into, such as a library."""
-
 PLAIN_TYPES = frozenset({str, int, float, bool, bytes, type(None)})
 
-_WRITING_NAMES = re.compile(
-    r"\b(open(_file)?|write_\w+|touch|mkdir|makedirs|rename|remove|unlink|rmdir|rmtree|chmod|\w+link_to|shutil|sqlite3"
-    r"|copy(2|file|tree)|extractall|save\w*|to_(csv|excel|parquet)|\w*subprocess\w*|Popen|system|\w+_process)\b"
-)
-"""Names by which code writes a file or starts a process."""
-_OPAQUE_NAMES = frozenset({"deps", "replace", "write", "getattr", "eval", "exec", "__import__"})
-_KNOWN_LIBRARIES = (
-    " abc asyncio atomic attr attrs base64 bisect builtins collections contextlib copy copyreg csv dataclasses datetime"
-    " decimal difflib enum fnmatch fractions functools glob hashlib heapq inspect itertools json logging math msgspec"
-    " operator pathlib pydantic random re reprlib statistics string sys textwrap threading time tomllib trio typing"
-    " uuid zoneinfo "
-)
-"""Libraries that change a project's files only under one of the names above. Each has a space on both sides."""
 _IMPORT_OPCODE = dis.opmap["IMPORT_NAME"]
-_LIBRARY_FOLDERS = (
-    os.path.dirname(os.__file__) + os.sep,
-    os.path.dirname(os.path.dirname(__file__)) + os.sep,
-    "<frozen",
-)
+_ATOMIC_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_LIBRARY_FOLDERS = (os.path.dirname(os.__file__) + os.sep, _ATOMIC_FOLDER, "<frozen")
 
 
-# Whose code it is, and what it can do to files.
+# Whose code it is.
 
 
 def is_users_file(file: str | None) -> bool:
@@ -62,44 +40,30 @@ def is_users_module(module: ModuleType | None) -> bool:
     return is_users_file(file)
 
 
-def mark_of(names: Collection[str], library: str | None = None) -> str | None:
-    """Return `WRITES`, `OPAQUE` or `None` for code that uses these names. `library` is its module, if it is in one."""
-    if _WRITING_NAMES.search(" ".join(names)):
-        return WRITES
-    if library:
-        package = library.partition(".")[0].lstrip("_")
-        return None if f" {package} " in _KNOWN_LIBRARIES else OPAQUE
-    return None if _OPAQUE_NAMES.isdisjoint(names) else OPAQUE
-
-
-def mark_of_callable(function: Any) -> str | None:
-    """Return the mark of a class or a built-in function. The user's own classes get theirs from their methods."""
-    module = function.__module__
-    library = None if is_users_module(sys.modules.get(module)) else module
-    return mark_of([function.__name__], library)
-
-
 # What a function does and uses.
 
 
 def source_of(function: FunctionType) -> tuple[object, ...]:
-    """Return a function's code and its mark and, if it is the user's own, the globals and modules that it uses."""
+    """Return a function's code and, if it is the user's own, the globals and the modules that it uses.
+
+    Atomic's own functions count by their names, so that an upgrade of Atomic makes no step run again.
+    """
     code = function.__code__
-    scope = function.__globals__
-    bytecode = marshal.dumps(_instructions(code), 2)
-    names = _names_in(code)
+    if code.co_filename.startswith(_ATOMIC_FOLDER):
+        return (code.co_name,)
     if not is_users_file(code.co_filename):
-        return bytecode, mark_of(names, scope.get("__name__"))
-    used = [_as_used(scope[name], names) for name in names if name in scope]
-    if any(_IMPORT_OPCODE in each.co_code[::2] for each in _with_nested(code)):
-        # What it imports as it runs may not be loaded yet, so the user's modules count by their whole files.
-        roots = [Path(entry) for entry in sys.path if is_users_file(os.path.join(entry, ""))]
-        used.append(_imports_of(code, roots, set()))
-    return bytecode, used, mark_of(names)
+        return (bytecode_of(code),)
+    # What it imports as it runs may not be loaded yet, so the user's modules count by their whole files.
+    imported = _imports_of(code, users_import_roots(), set()) if has_imports(code) else []
+    return bytecode_of(code), globals_used(function), imported
+
+
+def bytecode_of(code: CodeType) -> bytes:
+    """Return code without its positions, so that an edit of a comment, or elsewhere in the file, changes nothing."""
+    return marshal.dumps(_instructions(code), 2)
 
 
 def _instructions(code: CodeType) -> tuple[Any, ...]:
-    """Return code without its positions, so that an edit of a comment, or elsewhere in the file, changes nothing."""
     constants = [_instructions(each) if type(each) is CodeType else each for each in code.co_consts]
     return code.co_code, code.co_exceptiontable, code.co_names, code.co_varnames, constants
 
@@ -112,21 +76,26 @@ def _with_nested(code: CodeType) -> Iterator[CodeType]:
             yield from _with_nested(each)
 
 
-def _names_in(code: CodeType) -> list[str]:
+def names_in(code: CodeType) -> list[str]:
     """Return the globals and attributes that the code names, sorted."""
     return sorted({name for each in _with_nested(code) for name in each.co_names})
 
 
-def _as_used(value: object, names: list[str], enclosing: tuple[ModuleType, ...] = ()) -> object:
-    """Return the part of a global that counts: a library's name, or the named members of a user's module."""
-    if not isinstance(value, ModuleType):
-        return value
-    if not is_users_module(value):
-        return value.__name__, mark_of((), value.__name__)
-    if value in enclosing:
-        return []
-    members = vars(value)
-    return [_as_used(members[name], names, (*enclosing, value)) for name in names if name in members]
+def globals_used(function: FunctionType, of_library: Callable[[str], object] = str) -> list[object]:
+    """Return the globals that a function names. A user's module counts by its named members, and a library by name."""
+    names = names_in(function.__code__)
+
+    def named_in(scope: dict[str, Any], enclosing: tuple[ModuleType, ...]) -> list[object]:
+        return [as_used(scope[name], enclosing) for name in names if name in scope]
+
+    def as_used(value: object, enclosing: tuple[ModuleType, ...]) -> object:
+        if not isinstance(value, ModuleType):
+            return value
+        if not is_users_module(value):
+            return of_library(value.__name__)
+        return [] if value in enclosing else named_in(vars(value), (*enclosing, value))
+
+    return named_in(function.__globals__, ())
 
 
 # What a function captures.
@@ -143,18 +112,10 @@ def captured_by(function: FunctionType) -> list[object]:
             value = cell.cell_contents
         except ValueError:  # The variable has not been assigned yet.
             value = None
-        if type(value) in PLAIN_TYPES:
-            values.append(value)
-        elif is_context(value) and not _may_read_inputs(function.__code__, position):
-            values.append(None)
-        else:
-            values.append(path_as_text(value))
+        if type(value) not in PLAIN_TYPES and is_context(value) and not _may_read_inputs(function.__code__, position):
+            value = None
+        values.append(value)
     return values
-
-
-def path_as_text(value: object) -> object:
-    """Return a path as plain data, which is much quicker to hash, and any other value as it is."""
-    return ("path", str(value)) if type(value) is PosixPath else value
 
 
 def is_context(value: object) -> bool:
@@ -178,32 +139,52 @@ def _may_read_inputs(code: CodeType, position: int) -> bool:
 # What a function imports.
 
 
-def source_of_file(file: Path, roots: list[Path], seen: set[Path]) -> tuple[object, ...]:
-    """Return a file's code, its mark and what it imports from `roots`. The file is added to `seen`."""
-    seen.add(file)
+def has_imports(code: CodeType) -> bool:
+    """Return whether the code imports a module as it runs."""
+    return any(_IMPORT_OPCODE in each.co_code[::2] for each in _with_nested(code))
+
+
+def users_import_roots() -> list[Path]:
+    """Return the folders of `sys.path` that hold the user's own modules."""
+    return [Path(entry) for entry in sys.path if is_users_file(os.path.join(entry, ""))]
+
+
+def compiled(file: Path) -> CodeType | None:
+    """Return a file's code, or `None` if it cannot be compiled. The tool then fails on it too, and says why."""
     try:
-        code = compile(file.read_bytes(), str(file), "exec", dont_inherit=True)
-    except (OSError, SyntaxError, ValueError):  # The tool fails on it too, and says why.
-        return (OPAQUE,)
-    return marshal.dumps(_instructions(code), 2), mark_of(_names_in(code)), _imports_of(code, roots, seen)
+        return compile(file.read_bytes(), str(file), "exec", dont_inherit=True)
+    except (OSError, SyntaxError, ValueError):
+        return None
+
+
+def source_of_file(file: Path, roots: list[Path], seen: set[Path]) -> tuple[object, ...]:
+    """Return a file's code, and what it imports from `roots`. The file is added to `seen`."""
+    seen.add(file)
+    code = compiled(file)
+    return (bytecode_of(code), _imports_of(code, roots, seen)) if code else ()
 
 
 def _imports_of(code: CodeType, roots: list[Path], seen: set[Path]) -> list[object]:
-    """Return the source of each of the user's files that the code imports, and the mark of each library."""
+    """Return the source of each of the user's files that the code imports."""
+    roots = roots_around(code, roots)
+    files = (file for _, found in imported_files(code, roots) for file in found)
+    return [source_of_file(file, roots, seen) for file in files if file not in seen]
+
+
+def roots_around(code: CodeType, roots: list[Path]) -> list[Path]:
+    """Return these roots for imports, with the code's own folder and those of the packages around it."""
     folder = Path(code.co_filename).parent
     roots = [folder, *roots]
     while folder != folder.parent and (folder / "__init__.py").is_file():
         folder = folder.parent
         roots.append(folder)
-    found: list[object] = []
+    return roots
+
+
+def imported_files(code: CodeType, roots: list[Path]) -> Iterator[tuple[str, list[Path]]]:
+    """Yield each module that the code imports, with its files under `roots`. A library has none."""
     for name in _imported_names(code):
-        files = list(_files_of_module(name, roots))
-        if not files:
-            found.append(mark_of((), name))
-        for file in files:
-            if file not in seen:
-                found.append(source_of_file(file, roots, seen))
-    return found
+        yield name, list(_files_of_module(name, roots))
 
 
 def _files_of_module(name: str, roots: list[Path]) -> Iterator[Path]:

@@ -6,24 +6,14 @@ A step's *twin* is the step of the source that has the same key.
 from collections import Counter
 from collections.abc import Sequence
 
-from atomic.fork.fingerprints import may_write
-from atomic.journal.fork_events import ForkPlan, LostFile, ReuseVerdict
+from atomic.control.files.history import History
+from atomic.fork.fingerprints import is_of_release
+from atomic.fork.paths import PathsInFork
+from atomic.fork.source_changes import SourceChanges
+from atomic.journal.fork_events import ForkPlan
 from atomic.journal.replay import Key
 from atomic.journal.state import Node, RunState
-
-NOT_PRESENT = "its changes to files may not be present"
-
-
-def may_have_made(source: RunState, node: Node, file: LostFile) -> bool:
-    """Return whether a step may have written a lost file, because it was at work between its first and last change.
-
-    A stage costs too much to repeat on a guess, so it counts only if it was at work at one of those two changes.
-    """
-    first = source.nodes[file.first]
-    last = source.nodes[file.last]
-    if not (node.opened <= last.opened and node.settled >= first.opened and is_writer(source, node)):
-        return False
-    return node.start.kind == "tool" or node is first or node.settled >= last.opened
+from atomic.journal.step_data import PromptRecipe
 
 
 def is_work(state: RunState, node: Node) -> bool:
@@ -33,16 +23,14 @@ def is_work(state: RunState, node: Node) -> bool:
     return node.start.kind not in ("note", "decision", "timeout")
 
 
-def is_writer(state: RunState, node: Node) -> bool:
-    """Return whether a step is a tool node that may change files, or a prompt whose agent used a tool that can."""
-    if node.start.kind == "tool":
-        return may_write(node.start.recipe)
-    return node.index in state.files.of_prompts
-
-
 def is_question(state: RunState, node: Node) -> bool:
     """Return whether a step is a question that the workflow itself asked."""
     return node.start.kind == "gate" and "question" in node.details and not state.is_inner_gate(node)
+
+
+def began_under_release(state: RunState) -> bool:
+    """Return whether version 0.1.0 recorded a run's first steps."""
+    return is_of_release(next((node.start.recipe for node in state.nodes if node.start.recipe is not None), None))
 
 
 def key_of(node: Node) -> Key:
@@ -52,12 +40,10 @@ def key_of(node: Node) -> Key:
 
 def ruled_out(source: RunState, plan: ForkPlan, twin: Node) -> str | None:
     """Return why a step of the source is not reused, whatever the workflow asks for, or `None`."""
-    if any(node.index == plan.start for node in (twin, *source.enclosing(twin))):
+    if plan.start is not None and any(node.index == plan.start for node in (twin, *source.enclosing(twin))):
         return "the fork starts here"
     if twin.error and (plan.retry_failed or twin.index in source.retry or not twin.outcome):
         return "it had failed"
-    if twin.start.kind == "tool" and plan.files_through is not None and twin.settled > plan.files_through:
-        return NOT_PRESENT
     return None
 
 
@@ -67,12 +53,15 @@ class Lineage:
     A *block* is a step that holds others: a nested workflow, a stage with several prompts, or a time limit.
     """
 
-    def __init__(self, fork: RunState, source: RunState, plan: ForkPlan) -> None:
+    def __init__(self, fork: RunState, source: RunState, plan: ForkPlan, history: History) -> None:
         self._fork = fork
         self.source = source
         self.plan = plan
-        self.twins = {key_of(node): node for node in source.nodes if not node.superseded}
-        self._twin_sizes = Counter(node.start.within for node in source.nodes if self._counts(source, node))
+        self.paths = PathsInFork(fork, source)
+        self.changes = SourceChanges(fork, source, plan, history, self.paths)
+        self._twins = {key_of(node): node for node in source.nodes if not node.superseded}
+        inside_blocks = (node for node in source.nodes if node.start.within is not None)
+        self._twin_sizes = Counter(node.start.within for node in inside_blocks if self._counts(source, node))
         """How many steps each block of the source holds."""
         self._steps_by_block: dict[int | None, list[Node]] = {}
         self._grouped = 0
@@ -87,6 +76,10 @@ class Lineage:
     def _counts(state: RunState, node: Node) -> bool:
         return is_work(state, node) and node.status != "cancelled" and not node.superseded
 
+    def twin_of(self, key: Key) -> Node | None:
+        """Return the source's step with this key, in which a name or a map's item may hold a path of the fork's."""
+        return self._twins.get(key) or self._twins.get(self.paths.key_in_source(key))
+
     def ruled_out(self, twin: Node) -> str | None:
         """Return why this fork does not reuse a step of the source, whatever the workflow asks for, or `None`."""
         return ruled_out(self.source, self.plan, twin)
@@ -100,7 +93,7 @@ class Lineage:
 
     def is_unchanged(self, node: Node) -> bool:
         """Return whether a finished step of the fork is as its twin was, with all that came before it."""
-        twin = self.twins.get(key_of(node))
+        twin = self.twin_of(key_of(node))
         if twin is None or node.resets:
             return False
         if node.start.block:
@@ -110,8 +103,10 @@ class Lineage:
             if node.index not in self._unchanged_blocks:
                 self._unchanged_blocks[node.index] = self._is_block_unchanged(node, twin)
             return self._unchanged_blocks[node.index]
-        verdict = self._fork.verdicts.get(node.index) or ReuseVerdict(None)
-        return verdict.alike == "yes" or (verdict.alike == "if same" and _same_result(node, twin))
+        verdict = self._fork.verdicts.get(node.index)
+        if verdict is None or verdict.alike != "if same":
+            return verdict is not None and verdict.alike == "yes"
+        return self._same_result(node, twin) and self.changes.was_repeated_by(node, twin)
 
     def _judge_blocks_before(self, index: int) -> None:
         """Judge the earlier blocks, the oldest first. Otherwise a long row of them would recurse to its start."""
@@ -129,7 +124,7 @@ class Lineage:
             return False
         if block.start.kind == "timeout":
             return False
-        return block.start.kind == "stage" or _same_result(block, twin)
+        return block.start.kind == "stage" or self._same_result(block, twin)
 
     def changed_before(self, parents: Sequence[int], within: int | None) -> Node | None:
         """Return a changed step among these parents, if any. A block's first steps have the block's own parents."""
@@ -145,7 +140,9 @@ class Lineage:
         """Return why a step with these parents does not come after the same work as its twin did, or `None`."""
         if not (parents or twin.parents) and within is not None:
             outer = self._fork.nodes[within]
-            return self.other_ancestors(outer.parents, outer.start.within, self.twins[key_of(outer)])
+            outer_twin = self.twin_of(key_of(outer))
+            assert outer_twin  # A step's key holds those of the blocks around it.
+            return self.other_ancestors(outer.parents, outer.start.within, outer_twin)
         if len(parents) < 2:
             return self._compare_parents(parents, twin)
         # Siblings share one tuple of parents, which may be long. The cache holds it so that its id is not reused.
@@ -157,17 +154,17 @@ class Lineage:
     def _compare_parents(self, parents: Sequence[int], twin: Node) -> str | None:
         if changed := self.changed_before(parents, None):
             return f"it comes after {changed.start.name!r}, which is not reused"
-        same = {self.twins[key_of(self._fork.nodes[index])].index for index in parents} == set(twin.parents)
+        their_twins = [self.twin_of(key_of(self._fork.nodes[index])) for index in parents]
+        same = {each.index for each in their_twins if each} == set(twin.parents)
         return None if same else "it comes after other steps"
 
-
-def _same_result(node: Node, twin: Node) -> bool:
-    """Return whether two steps have both finished, with the same value or the same message of error."""
-    ours, theirs = node.outcome, twin.outcome
-    if not (ours and theirs):
-        return False
-    if ours.error and theirs.error:
-        same_error = ours.error.message == theirs.error.message
-    else:
-        same_error = not ours.error and not theirs.error
-    return same_error and bool(ours.value == theirs.value)
+    def _same_result(self, node: Node, twin: Node) -> bool:
+        """Return whether two steps have both finished, with the same value or the same message of error."""
+        ours, theirs = node.outcome, self.paths.outcome_of(twin)
+        if not (ours and theirs):
+            return False
+        if ours.error or theirs.error:
+            return bool(ours.error and theirs.error and ours.error.message == theirs.error.message)
+        if isinstance(node.start.recipe, PromptRecipe):  # What an answer cost is no part of it.
+            return all(ours.value[part] == theirs.value[part] for part in ("text", "value"))
+        return bool(ours.value == theirs.value)

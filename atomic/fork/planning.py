@@ -1,26 +1,41 @@
-"""The plan of a fork: where it starts, which answers it has, and which steps must make their files again."""
+"""The plan of a fork: where it starts, which answers it has, and which steps run again because of files."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
+import attrs
 import msgspec
 
 from atomic.actors.journal_writer import in_thread
-from atomic.actors.snapshots import all_files
-from atomic.control.files import untracked
-from atomic.control.files.changes import latest_parcel
+from atomic.control.files.history import History, history_of
 from atomic.control.host import Host
+from atomic.fork import rewinding
+from atomic.fork.inspection import Inspection
 from atomic.fork.lineage import is_question
-from atomic.fork.overwritten import overwritten
-from atomic.journal.fork_events import ForkPlan
+from atomic.fork.report import StaleStep, stale_steps
+from atomic.journal.changes import CHECKOUT
+from atomic.journal.events import RunCreated, RunFact, Warned
+from atomic.journal.fork_events import EarlierBase, ForkPlan
 from atomic.journal.selectors import find_step, question_of
 from atomic.journal.state import RunState
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.records import Json
-from atomic.workspace import parcels
+from atomic.workspace.checkpoint_store import keep_checkpoints
 from atomic.workspace.repository import Repository
-from atomic.workspace.worktrees import Git
+
+
+@attrs.frozen
+class Preparation:
+    """What a fork starts with, once its files have been looked at or restored."""
+
+    plan: ForkPlan
+    history: History
+    """The source's changes to files."""
+    stale: tuple[StaleStep, ...] = ()
+    """The steps that would be reused, although someone else has since changed a file that they could have read."""
+    facts: tuple[RunFact, ...] = ()
+    """Events with which the fork's journal must begin."""
 
 
 def plan_for(
@@ -39,48 +54,77 @@ def plan_for(
     return ForkPlan(start_index, retry_failed, accepted, actor)
 
 
-async def with_files_checked(plan: ForkPlan, source: RunState, folder: Path, host: Host) -> ForkPlan:
-    """Look in the fork's folder for what the source's steps did to files, and return the plan with what is lost."""
-    repository = Repository.around(folder)
-    git = Git(host.services.processes, repository.root) if repository else None
-    lost = (*await in_thread(untracked.missing_files, source, folder), *await overwritten(source, folder, git, host))
-    unseen = await in_thread(untracked.unscanned_tools, source)
-    lost_paths = {Path(os.path.normpath(folder / each.path)) for each in lost}
-    if await _lacks_tools_changes(source, git, lost_paths):
-        if unseen:
-            return msgspec.structs.replace(plan, unsure_after=0, lost=lost)
-        return msgspec.structs.replace(plan, files_through=0)
-    if unseen and await _may_have_lost_work(source, folder, git, host):
-        plan = msgspec.structs.replace(plan, unsure_after=untracked.scanned_through(source))
-    return msgspec.structs.replace(plan, lost=lost)
+async def on_todays_files(
+    host: Host, source: RunState, created: RunCreated, plan: ForkPlan, *, rerun: bool
+) -> Preparation:
+    """Prepare a fork that works on the files as they are. With `rerun`, the steps that may be stale run again."""
+    services = host.services
+    history = await history_of(host.store, services.processes, source)
+    root = _top_of(Path(created.cwd))
+    was_read = any(read.folder == CHECKOUT for reads in source.files.reads.values() for read, _ in reads)
+    now = await rewinding.take_checkpoint(services, created.run_id, root) if was_read else None
+    found = await Inspection(source, history, root, services, _own_source_of(source, created, root)).findings(now)
+    plan = msgspec.structs.replace(
+        plan,
+        repeated=found.stale | found.lost if rerun else found.lost,
+        missing=frozenset(found.missing),
+        bases=found.bases,
+        checkpoint=now.id if now else None,
+    )
+    return Preparation(plan, history, stale_steps(source, plan, found.stale) if found.stale else ())
 
 
-async def _lacks_tools_changes(source: RunState, git: Git | None, explained: set[Path]) -> bool:
-    """Return whether a change that git saw is gone, although neither a stage nor a known tool node had made it."""
-    parcel = latest_parcel(source)
-    if not parcel:
-        return False
-    stages = [files for _, files in all_files(source)]
-    lost = set(await parcels.lost_files(git, parcel) if git else parcel.changed)
-    lost -= {path for files in stages for path in files.changed or ()}
-    if not git:
-        return bool(lost)
-    if any(git.folder / path not in explained for path in lost):
-        return True
-    heads = {each.after.head for each in stages if each.before and each.after and each.before.head != each.after.head}
-    return parcel.head not in heads and await parcels.lacks_commits(git, parcel)
+async def on_restored_files(host: Host, source: RunState, created: RunCreated, plan: ForkPlan) -> Preparation:
+    """Prepare a fork that works in a new worktree, which this makes and sets as `created.cwd`.
 
-
-async def _may_have_lost_work(source: RunState, folder: Path, git: Git | None, host: Host) -> bool:
-    """Return whether the work of steps whose changes were never scanned may be missing from the folder.
-
-    A batch's completed rows have no notes and share a folder that keeps changing, so its times say nothing of them.
+    The worktree has the files as they were before the step at which the fork starts.
     """
-    original = Path(source.created.cwd)
-    if Repository.around(folder) != Repository.around(original):
-        return True
-    if git and await parcels.may_have_lost_work(git, source.updated_at):
-        return True
-    if source.status == "completed":
-        return False
-    return folder != original or await untracked.may_be_gone(folder, source.updated_at, host.services)
+    if plan.start is None:
+        raise InvalidInput("--restore-files needs --from: the step before which to take the files.")
+    folder = Path(created.cwd)
+    repository = Repository.around(folder)
+    if repository is None:
+        raise InvalidInput(f"{folder} is not in a git repository, so the files of the run were not recorded.")
+    history = await history_of(host.store, host.services.processes, source)
+    step = source.nodes[plan.start]
+    before = await in_thread(rewinding.files_before, source, history, step)
+    restored = await rewinding.worktree_with(before, history, repository.root, host.services, created.run_id)
+    cwd = Path(restored.opened.path) / folder.relative_to(repository.root)
+    cwd.mkdir(parents=True, exist_ok=True)
+    created.cwd = str(cwd)
+    facts: list[RunFact] = [restored.opened]
+    if before.checkpoint is None and (CHECKOUT in source.files.checkpoints or CHECKOUT in history.folders()):
+        text = (
+            f"This host has no checkpoint from before {step.start.name!r}. "
+            "The fork has today's files, with the changes from that step on taken out."
+        )
+        facts.append(Warned(created.at, "rewind", text))
+    head = str(restored.opened.base)
+    plan = msgspec.structs.replace(
+        plan,
+        missing=frozenset(path for event in history.events for path in event.change.appeared),
+        bases={tree.name: EarlierBase(head, tree.base) for tree in source.files.worktrees.values() if tree.base},
+        checkpoint=restored.checkpoint.id,
+        restored_changes=before.changes,
+    )
+    return Preparation(plan, history, facts=tuple(facts))
+
+
+def share_checkpoints(source: RunState, fork_id: str) -> None:
+    """Keep the checkpoints that the source's steps started from for as long as the fork exists too. It blocks."""
+    reads = (read for of_step in source.files.reads.values() for read, _ in of_step)
+    keep_checkpoints({read.checkpoint for read in reads if read.checkpoint}, fork_id)
+
+
+def _top_of(folder: Path) -> Path:
+    repository = Repository.around(folder)
+    return repository.root if repository else folder
+
+
+def _own_source_of(source: RunState, created: RunCreated, root: Path) -> Callable[[str], bool]:
+    """Return what tells whether a path under `root` is a part of the workflow, as the source or the fork has it."""
+    files = {source.source, created.source}
+    for project, code in ((source.root, source.code.current), (created.root or created.project, created.code)):
+        files.update(os.path.join(project, file.path) for file in (code.files if code else ()))
+    own = {os.path.relpath(file, root) for file in files if file}
+    return lambda path: path in own or ".atomic" in path.split("/")

@@ -1,5 +1,7 @@
 """A fork's reports: what it may reuse, as it starts, and what it did reuse."""
 
+from collections.abc import Iterator, Mapping, Sequence
+
 import attrs
 
 from atomic.control.views import RunView
@@ -10,6 +12,8 @@ from atomic.journal.fork_events import ForkPlan
 from atomic.journal.selectors import question_of
 from atomic.journal.state import Node, RunState
 from atomic.values.records import Json
+
+_MOST_LISTED = 20
 
 
 @attrs.frozen
@@ -37,6 +41,15 @@ class GateReport:
 
 
 @attrs.frozen
+class StaleStep:
+    """A step of the source that could have read a file which someone else has changed since."""
+
+    index: int
+    name: str
+    reason: str
+
+
+@attrs.frozen
 class Eligibility:
     """Which of the source's steps a fork may reuse, as judged before its body runs.
 
@@ -48,6 +61,8 @@ class Eligibility:
     reusable: int
     steps: tuple[StepReport, ...]
     gates: tuple[GateReport, ...]
+    stale: tuple[StaleStep, ...] = ()
+    """Those among the reusable steps that may be stale."""
 
 
 @attrs.frozen
@@ -67,17 +82,17 @@ class Forked(RunView):
     eligibility: Eligibility
 
 
-def eligibility(source: RunState, plan: ForkPlan, created: RunCreated) -> Eligibility:
-    """Return what the fork that `created` begins may reuse of its source."""
-    steps = []
-    gates = []
+def _obstacles(source: RunState, plan: ForkPlan) -> Iterator[tuple[Node, str | None]]:
+    """Yield each step of the source, with why no workflow could reuse it under this plan, or `None`."""
     blocking: dict[int, str] = {}  # For each step that is not reused, the reason that this gives those after it.
     reason_by_parents: dict[int, str | None] = {}  # Siblings share one tuple of parents, which may be long.
     for node in source.nodes:
         start = node.start
         if not is_work(source, node):
             continue
-        if not node.parents and start.within is not None:
+        if not blocking:
+            earlier_reason = None
+        elif not node.parents and start.within is not None:
             earlier_reason = blocking.get(start.within)
         else:
             if id(node.parents) not in reason_by_parents:
@@ -93,11 +108,24 @@ def eligibility(source: RunState, plan: ForkPlan, created: RunCreated) -> Eligib
             if node.parents:
                 for outer in source.enclosing(node):
                     blocking[outer.index] = blocking[node.index]
+        yield node, why or plan.repeated.get(node.index)  # One that is only repeated may spare those after it.
 
+
+def stale_steps(source: RunState, plan: ForkPlan, reasons: Mapping[int, str]) -> tuple[StaleStep, ...]:
+    """Return those of the steps in `reasons` that a fork with this plan may reuse."""
+    reusable = (node for node, why in _obstacles(source, plan) if why is None and node.index in reasons)
+    return tuple(StaleStep(node.index, node.start.name, reasons[node.index]) for node in reusable)
+
+
+def eligibility(source: RunState, plan: ForkPlan, created: RunCreated, stale: tuple[StaleStep, ...]) -> Eligibility:
+    """Return what the fork that `created` begins may reuse of its source."""
+    steps = []
+    gates = []
+    for node, why in _obstacles(source, plan):
         if is_question(source, node):
             answer = node.outcome.value if node.outcome else None
-            gates.append(GateReport(node.index, start.name, question_of(node).message, answer))
-        elif not start.block:
+            gates.append(GateReport(node.index, node.start.name, question_of(node).message, answer))
+        elif not node.start.block:
             steps.append(_step_report(node, why, source_index=node.index))
     return Eligibility(
         source_run_id=source.run_id,
@@ -105,7 +133,17 @@ def eligibility(source: RunState, plan: ForkPlan, created: RunCreated) -> Eligib
         reusable=sum(step.reused for step in steps),
         steps=tuple(steps),
         gates=tuple(gates),
+        stale=stale,
     )
+
+
+def describe_stale(steps: Sequence[StaleStep]) -> str:
+    """Return the lines that tell which steps may be stale, and why."""
+    lines = ["These steps may be stale, because of changes to files that they could have read:"]
+    lines += [f"  {step.name}: {step.reason}" for step in steps[:_MOST_LISTED]]
+    if len(steps) > _MOST_LISTED:
+        lines.append(f"  and {len(steps) - _MOST_LISTED:,} more")
+    return "\n".join(lines)
 
 
 def _step_report(node: Node, why: str | None, source_index: int | None) -> StepReport:

@@ -3,68 +3,80 @@
 Each verdict is in the same commit as its step's start, so a fork that is killed goes on as it would have.
 """
 
-import contextlib
-import heapq
-import itertools
 import math
-from collections.abc import AsyncIterator, Callable
-from pathlib import Path
-
-import trio
+from collections.abc import Callable
 
 from atomic.actors.branch import Branch
 from atomic.actors.gate import Gate
-from atomic.actors.journal_writer import RunLog, read_state
+from atomic.actors.journal_writer import RunLog, in_thread, read_state
 from atomic.actors.parts import RunParts
 from atomic.actors.prompt import PromptStep
 from atomic.actors.step import KnownResult, Step, Supplied
-from atomic.actors.tool import ToolNode
-from atomic.fork.fingerprints import UNKNOWN, likely_writes, may_write
-from atomic.fork.lineage import NOT_PRESENT, Lineage, may_have_made
-from atomic.fork.prompt_reuse import PromptReuse, WriteCopy
-from atomic.journal.codec import plain
+from atomic.control.files.history import history_of
+from atomic.fork.change_reuse import ChangeReuse, MustRun, WriteCopy
+from atomic.fork.fingerprints import UNKNOWN, Fingerprints, is_of_release
+from atomic.fork.lineage import Lineage, began_under_release
+from atomic.fork.ordering import SourceOrder
+from atomic.fork.prompt_reuse import PromptReuse
 from atomic.journal.events import Warned
-from atomic.journal.fork_events import LostFile, ReuseDecided, ReuseVerdict
+from atomic.journal.fork_events import ReuseDecided, ReuseVerdict
 from atomic.journal.replay import Key
 from atomic.journal.state import Node, RunState
+from atomic.system.processes import Processes
 from atomic.values.errors import WorkflowRunStorageError
 from atomic.values.records import Json
-from atomic.workspace.recent_files import stamp_of
 
+_REUSED = ReuseVerdict(None, alike="yes")
 _ASKED = {"tool": "its arguments", "gate": "its question"}
 """What a verdict calls the request of each kind of step, other than a prompt."""
 
 
-def read_lineage(log: RunLog) -> Lineage:
+async def read_lineage(log: RunLog, processes: Processes) -> Lineage:
     """Read a fork's source run, and return their relation. A source that cannot be read counts as having no steps."""
     created = log.state.created
     try:
-        source = read_state(log.store, str(created.forked_from))
+        source = await in_thread(read_state, log.store, str(created.forked_from))
     except WorkflowRunStorageError:
         source = RunState.begin(created)
     assert log.state.fork_plan
-    return Lineage(log.state, source, log.state.fork_plan)
+    history = await history_of(log.store, processes, source)
+    return await in_thread(Lineage, log.state, source, log.state.fork_plan, history)
+
+
+def _fingerprints_for(fork: RunState, source: RunState, deps: object) -> Fingerprints:
+    """Return what computes a fork's fingerprints, so that they can be compared with those of its source."""
+    if began_under_release(source):
+        from atomic.fork.release import ReleaseFingerprints
+
+        return ReleaseFingerprints(deps, lambda: fork.folders)
+    return Fingerprints(deps, lambda: fork.folders)
 
 
 class Reuse:
-    """The `ResultSource` of a fork. A step's *twin* is the step of the source run that has the same key."""
+    """The `ResultSource` of a fork. A step's *twin* is the step of the source run that has the same key.
 
-    def __init__(self, parts: RunParts, lineage: Lineage, prompt_reuse: type[PromptReuse] = PromptReuse) -> None:
-        self._recorder = parts.recorder
-        self._supervisor = parts.supervisor
-        self._turns = parts.turns
-        self._state = parts.recorder.state
+    A dry run gives it subclasses of `PromptReuse` and `ChangeReuse` that judge alike, and write nothing.
+    """
+
+    def __init__(
+        self,
+        parts: RunParts,
+        lineage: Lineage,
+        deps: object,
+        prompt_reuse: type[PromptReuse] = PromptReuse,
+        change_reuse: type[ChangeReuse] = ChangeReuse,
+    ) -> None:
+        recorder = self._recorder = parts.recorder
         self._lineage = lineage
-        self._source = lineage.source
         self._plan = lineage.plan
-        wanted = self._state.created.forked_from
-        if wanted not in (None, self._source.run_id):
+        self._order = SourceOrder(parts)
+        self.fingerprints = _fingerprints_for(recorder.state, lineage.source, deps)
+        self._prompts = prompt_reuse(recorder, lineage, self.fingerprints)
+        self._changes = change_reuse(parts, lineage)
+        wanted = recorder.state.created.forked_from
+        if wanted not in (None, lineage.source.run_id):
             warning = f"Run {wanted} is deleted or damaged, so nothing more is reused."
-            self._recorder.record(Warned(self._recorder.clock(), "fork", warning))
-        self._prompts = prompt_reuse(parts.recorder, parts.services, parts.activity, self._source)
-        self._queue: list[tuple[float, int, trio.Event, trio.Event]] = []
-        self._arrivals = itertools.count()
-        self._releasing = False
+            recorder.record(Warned(recorder.clock(), "fork", warning))
 
     def supply_value(self, branch: Branch, key: Key, make: Callable[[], Json]) -> Callable[[], Json]:
         """Let `ctx.now` and `ctx.uuid` keep their twins' values, until something before them changes."""
@@ -78,135 +90,104 @@ class Reuse:
         """Return the twin of the step with this key, unless something that comes before it has changed."""
         if self._lineage.changed_before(branch.tail.steps, branch.frame.node):
             return None
-        return self._lineage.twins.get(key)
+        return self._lineage.twin_of(key)
 
-    async def supply(self, step: Step, key: Key, hashed: str) -> Supplied:
+    async def supply(self, step: Step, key: Key, asked: Json, hashed: str) -> Supplied:
         """Return the twin's result if the step can reuse it, and in any case the verdict to record with its start."""
-        twin = self._lineage.twins.get(key)
-        why = self._difference(step, twin, hashed) if twin else "it is new"
-        if twin is None or why:
-            async with self._in_order(math.inf):
-                return self._with_verdict(ReuseVerdict(why))
-        async with self._in_order(twin.settled if twin.outcome else math.inf):
-            return await self._supply_unchanged(step, twin)
+        twin = self._lineage.twin_of(key)
+        if twin is None:
+            async with self._order.turn(math.inf):
+                return self._with_verdict(ReuseVerdict("it is new"))
+        if why := self._difference(step, twin, asked, hashed):
+            self._changes.note_changed(twin)
+        async with self._order.turn(twin.settled if twin.outcome and not why else math.inf):
+            await self._changes.bring_edits_by_hand(twin)
+            return self._with_verdict(ReuseVerdict(why)) if why else await self._supply_unchanged(step, twin)
 
-    def _difference(self, step: Step, twin: Node, hashed: str) -> str | None:
+    def is_same_call(self, step: Step, twin: Node, asked: Json, hashed: str) -> bool:
+        """Return whether a step asks what its twin did, with the same code and options."""
+        same_request = twin.start.digest == hashed or self._lineage.paths.was_asked(twin, asked)
+        return same_request and self._other_recipe(step, twin) is None
+
+    def _difference(self, step: Step, twin: Node, asked: Json, hashed: str) -> str | None:
         """Return why a step does not count as the same as its twin, or `None` if it does."""
         lineage = self._lineage
         branch = step.branch
         if why := lineage.ruled_out(twin):
             return why
         if twin.start.digest != hashed:
-            if not (isinstance(step, PromptStep) and self._prompts.differs_only_in_folder(step, twin)):
+            if not lineage.paths.was_asked(twin, asked):
                 return f"{_ASKED.get(twin.start.kind, 'its prompt or schema')} changed"
-            if not self._prompts.was_only_prompt(twin):
+            if isinstance(step, PromptStep) and self._prompts.is_continued(twin):
                 return "its conversation names the files of another run"
-        if why := lineage.other_ancestors(branch.tail.steps, branch.frame.node, twin):
-            return why
+        why = lineage.other_ancestors(branch.tail.steps, branch.frame.node, twin) or self._other_recipe(step, twin)
+        if why is None and isinstance(step, PromptStep):
+            return self._prompts.other_conversation(step, twin)
+        return why
+
+    def _other_recipe(self, step: Step, twin: Node) -> str | None:
+        """Return how a step's code, options or captured values differ from its twin's, or `None`."""
         if isinstance(step, PromptStep):
-            return self._prompts.difference(step, twin, lineage)
-        if UNKNOWN in (step.recipe, twin.start.recipe):
+            return self._prompts.other_recipe(step, twin)
+        recorded = twin.start.recipe
+        if not isinstance(step.recipe, str) or self.fingerprints.same(recorded, step.recipe):
+            return None
+        if is_of_release(recorded) and twin.index in self._lineage.paths.openers:
+            return None  # That version hashed its own code for the step, which no later one has.
+        if UNKNOWN in step.recipe or UNKNOWN in str(recorded):
             return "it uses a value that cannot be compared"
-        if step.recipe != twin.start.recipe:
-            return "its code, options or captured values changed"
-        return None
+        return "its code, options or captured values changed"
 
     async def _supply_unchanged(self, step: Step, twin: Node) -> Supplied:
         """Decide on a step that asks what its twin did, after the same steps."""
-        outcome = twin.outcome
         if isinstance(step, Gate):
             reply = self._plan.replies.get(twin.index)
             answer = None if reply is None else KnownResult(reply, actor=self._plan.actor)
             return self._with_verdict(ReuseVerdict("a question is always asked again", alike="if same"), answer)
-        if isinstance(step, ToolNode) and self._makes_worktree(step, twin):
-            return self._with_verdict(ReuseVerdict("a fork has worktrees of its own", alike="yes"))
+        if isinstance(step, PromptStep):
+            return await self._supply_prompt(step, twin)
+        outcome = self._lineage.paths.outcome_of(twin)
         if outcome is None:
-            write_copy = await self._prompts.unfinished(step, twin) if isinstance(step, PromptStep) else None
-            return self._with_verdict(ReuseVerdict("it had not finished"), write_copy=write_copy)
-        if why := self._missing_files(twin):
-            return self._with_verdict(ReuseVerdict(why, alike="if same" if isinstance(step, ToolNode) else "no"))
-        if not isinstance(step, PromptStep):
-            if twin.start.kind not in ("tool", "timer"):
-                return self._with_verdict(ReuseVerdict("a message is not delivered twice", alike="if same"))
-            return self._with_verdict(ReuseVerdict(None, alike="yes"), KnownResult(outcome.value, outcome.error))
-        if why := await self._prompts.files_obstacle(step, twin):
-            return self._with_verdict(ReuseVerdict(why))
-        value, write_copy = await self._prompts.finished(step, twin)
-        return self._with_verdict(ReuseVerdict(None, alike="yes"), KnownResult(value, outcome.error), write_copy)
+            return self._with_verdict(ReuseVerdict("it had not finished"))
+        if twin.index in self._lineage.paths.openers and not outcome.error:
+            return self._with_verdict(ReuseVerdict("a fork has worktrees of its own", alike="yes"))
+        if twin.start.kind not in ("tool", "timer"):
+            return self._with_verdict(ReuseVerdict("a message is not delivered twice", alike="if same"))
+        try:
+            write_changes = await self._changes.take_over(twin)
+        except MustRun as obstacle:
+            return self._with_verdict(obstacle.verdict)
+        return self._with_verdict(_REUSED, KnownResult(outcome.value, outcome.error), write_changes)
 
-    def _missing_files(self, twin: Node) -> str | None:
-        """Return why a step must run for the sake of its files, or `None`. A file that is back is no reason."""
-        plan = self._plan
-        if twin.start.kind == "tool":
-            unsure = plan.unsure_after is not None and twin.settled > plan.unsure_after
-            if unsure and likely_writes(twin.start.recipe):
-                return NOT_PRESENT
-            if may_write(twin.start.recipe) and self._has_own_worktree():
-                return NOT_PRESENT
-        elif plan.files_through is not None:
-            return None  # The restored files hold the stages' changes already, which would be made twice.
-        for file in plan.lost:
-            if may_have_made(self._source, twin, file) and not self._is_back(file):
-                return file.why
-        return None
-
-    def _is_back(self, file: LostFile) -> bool:
-        """Return whether a lost file is again as the source left it."""
-        return bool(file.stamp) and stamp_of(Path(self._state.created.cwd, file.path)) == file.stamp
-
-    def _has_own_worktree(self) -> bool:
-        """Return whether a step of the fork has made a worktree, which holds nothing that the source's tools did."""
-        state = self._state
-        return any(not Path(state.created.cwd).is_relative_to(tree.path) for tree in state.files.worktrees.values())
-
-    def _makes_worktree(self, step: ToolNode, twin: Node) -> bool:
-        """Return whether a tool node is Atomic's own, for `ctx.worktree` or `@workflow(worktree=True)`."""
-        if not (twin.outcome and getattr(step.function, "__module__", "").startswith("atomic.authoring.")):
-            return False
-        made = plain(twin.outcome.value)
-        return str(made.get("path") if isinstance(made, dict) else made) in self._source.files.worktrees
+    async def _supply_prompt(self, step: PromptStep, twin: Node) -> Supplied:
+        """Decide on an unchanged prompt. One that was cut off goes on from its conversation and its changes."""
+        prompts = self._prompts
+        unfinished = ReuseVerdict("it had not finished")
+        if twin.outcome is None and not prompts.can_go_on(step, twin):
+            return self._with_verdict(unfinished)
+        try:
+            self._changes.check(twin)
+            await prompts.prepare_folder(step, twin)
+            write_changes = await self._changes.take_over(twin)
+        except MustRun as obstacle:
+            return self._with_verdict(obstacle.verdict if twin.outcome else unfinished)
+        outcome = self._lineage.paths.outcome_of(twin)
+        if outcome and outcome.value:
+            await prompts.restore_output(step, outcome.value)
+        write_conversation = await prompts.copy_conversation(step, twin)
+        if outcome is None:
+            return self._with_verdict(unfinished, None, write_changes, write_conversation)
+        return self._with_verdict(_REUSED, KnownResult(outcome.value, outcome.error), write_changes, write_conversation)
 
     def _with_verdict(
-        self, verdict: ReuseVerdict, result: KnownResult | None = None, write_copy: WriteCopy | None = None
+        self, verdict: ReuseVerdict, result: KnownResult | None = None, *copies: WriteCopy | None
     ) -> Supplied:
         """Return a step's result, if it has one, with the function that records its verdict as it starts."""
 
         def record_with_start(index: int) -> None:
             self._recorder.record(ReuseDecided(self._recorder.clock(), index, verdict))
-            if write_copy:
-                write_copy(index)
+            for write_copy in copies:
+                if write_copy:
+                    write_copy(index)
 
         return Supplied(result, record_with_start)
-
-    @contextlib.asynccontextmanager
-    async def _in_order(self, position: float) -> AsyncIterator[None]:
-        """Hold a step back until its turn: reused results come in the source's order, and steps that run come last.
-
-        So a list that branches fill is the same, the same branch wins a race and the losers start nothing, and files
-        are looked at before new work changes them. `position` is that of the twin's result in the source's journal.
-        """
-        go, done = trio.Event(), trio.Event()
-        heapq.heappush(self._queue, (position, next(self._arrivals), go, done))
-        if not self._releasing:
-            self._releasing = True
-            self._supervisor.start(self._release)
-        try:
-            self._turns.leave()
-            await go.wait()
-            yield
-        finally:
-            done.set()
-
-    async def _release(self) -> None:
-        """Let the queued steps go one at a time, each once the body has taken every result that there is."""
-        recorder = self._recorder
-        while self._queue and not (recorder.stopping or recorder.log.failure):
-            if self._turns.busy():
-                await trio.lowlevel.checkpoint()
-            elif recorder.uncommitted.results:
-                await recorder.log.watched.changed()
-            else:
-                *_, go, done = heapq.heappop(self._queue)
-                go.set()
-                await done.wait()
-        self._releasing = False

@@ -1,84 +1,123 @@
-"""`--restore-files`: gives a fork a worktree with the files as they were before a step."""
+"""Finds a run's files as they were before one of its steps, and puts them into a worktree for a fork."""
 
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import attrs
 import msgspec
 
-from atomic.actors.snapshots import all_files, take_snapshot
+from atomic.actors.journal_writer import in_thread
 from atomic.actors.worktrees import make_worktree
 from atomic.agent.services import Services
-from atomic.control.files import untracked
-from atomic.journal.events import RunCreated, RunFact, Warned
-from atomic.journal.file_events import Snapshot, WorktreeOpened
-from atomic.journal.fork_events import ForkPlan
+from atomic.control.files.history import History
+from atomic.fork.source_changes import reads_of
+from atomic.journal.changes import CHECKOUT, FilesChanged
+from atomic.journal.file_events import WorktreeOpened
 from atomic.journal.state import Node, RunState
-from atomic.values.errors import InvalidInput
-from atomic.workspace import snapshots
-from atomic.workspace.repository import Repository
+from atomic.values.errors import AtomicError, InvalidInput
+from atomic.workspace.checkpoint_store import CheckpointStore, contents_of, load_checkpoint
+from atomic.workspace.checkpoints import Checkpoint, change_between
+from atomic.workspace.merging import carry_out, plan
+from atomic.workspace.net_changes import net_change
+from atomic.workspace.rebuilding import put_files
+from atomic.workspace.released_changes import released_checkpoint
+from atomic.workspace.scanning import FolderScanner
 from atomic.workspace.worktrees import Git
 
 
-async def rewind(
-    source: RunState, plan: ForkPlan, created: RunCreated, services: Services
-) -> tuple[ForkPlan, list[RunFact]]:
-    """Make a worktree with the files as they were before the fork's first step, and set it as `created.cwd`.
+@attrs.frozen
+class FilesBefore:
+    """A run's checkout as it was before one of its steps."""
 
-    Return the plan as adjusted to those files, and the events that the fork's journal must begin with.
+    checkpoint: Checkpoint | None
+    """`None` if the run took none there, or this host does not have it."""
+    changes: int
+    """How many of the run's changes it holds."""
+    later: tuple[FilesChanged, ...]
+    """What this step and those after it went on to change there."""
+
+
+def files_before(state: RunState, history: History, step: Node) -> FilesBefore:
+    """Return the run's checkout as it was before a step. It blocks.
+
+    That is the checkpoint from which the first call of this step or a later one started, or else the run's last.
     """
-    if plan.start is None:
-        raise InvalidInput("--restore-files needs --from: the step before which to take the files.")
-    step = source.nodes[plan.start]
-    folder = Path(source.created.cwd)
-    repository = Repository.around(folder)
-    if repository is None:
-        raise InvalidInput(f"{folder} is not in a git repository, so the files of the run were not recorded.")
-    before = await _files_before(source, step, repository.root, services)
-    tree = await make_worktree(services, created.run_id, "fork", repository.root, base=before.snapshot.head or None)
-    await snapshots.rewind(Git(services.processes, tree.path), before.snapshot.head, before.snapshot.tree)
-    cwd = tree.path / folder.relative_to(repository.root)
-    cwd.mkdir(parents=True, exist_ok=True)
-    created.cwd = str(cwd)
-    facts: list[RunFact] = [WorktreeOpened(created.at, str(tree.path), tree.branch, temporary=False)]
-    if not before.exact:
-        text = f"No snapshot precedes {step.start.name!r}: the files may hold later tools' changes."
-        facts.append(Warned(created.at, "rewind", text))
-    lost = tuple(untracked.missing_files(source, cwd))  # No snapshot has the files that git ignores.
-    return msgspec.structs.replace(plan, files_through=before.position, lost=lost), facts
+    starts = [
+        (earlier_changes, read.step, read.checkpoint)
+        for read, earlier_changes in reads_of(state, history)
+        if read.step >= step.index and read.folder == CHECKOUT and read.checkpoint
+    ]
+    later = [
+        position
+        for position, event in enumerate(history.events)
+        if event.folder == CHECKOUT and any(each >= step.index for each in event.steps)
+    ]
+    undone = tuple(history.events[position] for position in later)
+    changes = min(later, default=len(history.events))
+    if starts and min(starts)[0] <= changes:
+        changes, _, checkpoint = min(starts)
+        return FilesBefore(load_checkpoint(checkpoint), changes, undone)
+    if state.files.has_released_records:
+        return FilesBefore(released_checkpoint(state, step), changes, undone)
+    last = state.files.checkpoints.get(CHECKOUT)
+    return FilesBefore(load_checkpoint(last.checkpoint or "") if last and not later else None, changes, undone)
+
+
+async def take_checkpoint(services: Services, run_id: str, root: Path) -> Checkpoint:
+    """Return the state of a folder now. It is kept for as long as the run with this id exists."""
+
+    def take() -> Checkpoint:
+        scanner = FolderScanner(root, CheckpointStore([run_id]), services.hidden)
+        try:
+            return scanner.take()
+        finally:
+            scanner.close()
+
+    return await in_thread(take)
 
 
 @attrs.frozen
-class _RestorePoint:
-    """The snapshot from which a fork's files are restored."""
+class Restored:
+    """A worktree with a run's earlier files."""
 
-    snapshot: Snapshot
-    position: int
-    """Its position in the journal. What a tool did to files after it may be missing."""
-    exact: bool = True
-    """Whether it is sure to hold nothing from the step onwards."""
+    checkpoint: Checkpoint
+    opened: WorktreeOpened
+    """Records it as the folder of the run for which it was made."""
 
 
-async def _files_before(state: RunState, step: Node, root: Path, services: Services) -> _RestorePoint:
-    """Return the snapshot that best shows the files before a step.
+async def worktree_with(before: FilesBefore, history: History, root: Path, services: Services, run_id: str) -> Restored:
+    """Make a worktree of the repository at `root` for the run with this id, with the files as they were.
 
-    Only stages have snapshots. The next one is right if nothing can have changed files between the step and it.
-    Otherwise the previous one is taken, and the tool nodes since then run again.
+    Without the checkpoint, it has today's files with the later changes taken out. Raises `InvalidInput` if the files
+    cannot be had, and then leaves no worktree.
     """
-    recorded = [
-        (position, snapshot)
-        for node, files in all_files(state)
-        for position, snapshot in ((node.opened, files.before), (node.settled, files.after))
-        if files.root == str(root) and snapshot and position
-    ]
-    earlier = max((each for each in recorded if each[0] < step.opened), default=None, key=lambda each: each[0])
-    later = min((each for each in recorded if each[0] >= step.opened), default=None, key=lambda each: each[0])
-    until = later[0] if later else state.version
-    tools = [node for node in state.nodes if node.start.kind == "tool"]
-    untouched = not any(step.opened <= node.opened <= until for node in tools)
-    ends_a_stage = any(node.settled == until for node, _ in all_files(state))
-    if later and untouched and not ends_a_stage:
-        return _RestorePoint(later[1], step.opened)
-    if earlier:
-        return _RestorePoint(earlier[1], earlier[0])
-    snapshot = later[1] if later else await take_snapshot(services, root)
-    return _RestorePoint(snapshot, step.opened, exact=untouched)
+    wanted = before.checkpoint or await take_checkpoint(services, run_id, root)
+    undone = await net_change(services.processes, () if before.checkpoint else before.later, history.read)
+    head = undone.heads[""].before if "" in undone.heads else wanted.head
+    if head is None or head.commit is None:
+        raise InvalidInput(f"{root} had no commit in git then, so its files cannot be restored.")
+    tree = await make_worktree(services, run_id, "fork", root, base=head.commit, needs_setup=True)
+    git = Git(services.processes, tree.path, run_hooks=False)
+    try:
+        await _put_checkpoint(git, wanted, await take_checkpoint(services, run_id, tree.path))
+        await carry_out(await plan(services.processes, tree.path, undone.reversed()))
+    except AtomicError as error:
+        await Git(services.processes, root).attempt("worktree", "remove", "--force", "--force", tree.path)
+        await Git(services.processes, root).attempt("branch", "--delete", "--force", tree.branch)
+        raise InvalidInput(f"The files cannot be restored as they were. {error}") from None
+    opened = WorktreeOpened(
+        services.clock(), str(tree.path), tree.branch, False, CHECKOUT, repo=str(root), base=head.commit
+    )
+    return Restored(await take_checkpoint(services, run_id, tree.path), opened)
+
+
+async def _put_checkpoint(git: Git, wanted: Checkpoint, present: Checkpoint) -> None:
+    """Give a new worktree the files of a checkpoint, and its submodules' commits."""
+
+    async def read(ids: Collection[str]) -> Mapping[str, bytes]:
+        return await in_thread(contents_of, wanted, ids)
+
+    change = change_between(present, wanted)
+    submodules = {name: move for name, move in change.heads.items() if name and move.before.commit != move.after.commit}
+    events = [FilesChanged(0, (), CHECKOUT, wanted.head, msgspec.structs.replace(change, heads=submodules))]
+    await put_files(git, events, await net_change(git.processes, events, read))

@@ -8,7 +8,7 @@ from atomic.journal.base_event import BaseEvent
 from atomic.journal.chats import SessionInfo
 from atomic.journal.code_events import Code, CodeEvent
 from atomic.journal.file_events import FileEvent
-from atomic.journal.fork_events import ForkPlanned, ReuseDecided
+from atomic.journal.fork_events import ChangeReused, ForkPlanned, ReuseDecided
 from atomic.journal.plan_events import PlanEvent
 from atomic.journal.statuses import RunStatus, StepStatus
 from atomic.journal.step_data import Quote, Recipe, StepDetails
@@ -364,6 +364,7 @@ RunFact: TypeAlias = (
     | ReplyKept
     | ForkPlanned
     | ReuseDecided
+    | ChangeReused
     | CodeEvent
     | FileEvent
     | PlanEvent

@@ -8,15 +8,11 @@ from atomic.journal.base_event import BaseEvent
 from atomic.values.records import Json
 
 
-class LostFile(msgspec.Struct, frozen=True):
-    """A file that the source made, and the first and the last of its steps that may have written it."""
+class EarlierBase(msgspec.Struct, frozen=True):
+    """A worktree that would start at the commit `today` starts at `then`, as it did in the source."""
 
-    path: str
-    why: str
-    stamp: str
-    """The file has this stamp again once it is back."""
-    first: int
-    last: int
+    today: str
+    then: str
 
 
 class ForkPlan(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -26,11 +22,16 @@ class ForkPlan(msgspec.Struct, frozen=True, omit_defaults=True):
     retry_failed: bool = False
     replies: dict[int, Json] = msgspec.field(default_factory=dict)
     actor: str | None = None
-    files_through: int | None = None
-    """The position in the source's journal after which its tools' changes to files may be missing."""
-    unsure_after: int | None = None
-    """The position after which the source left no record of its files, if they may have been lost since."""
-    lost: tuple[LostFile, ...] = ()
+    repeated: dict[int, str] = msgspec.field(default_factory=dict)
+    """The steps that run again because of files, even if nothing else has changed, each with the reason."""
+    missing: frozenset[str] = frozenset()
+    """The paths in the checkout whose change is absent, or that were ignored and are gone."""
+    bases: dict[str, EarlierBase] = msgspec.field(default_factory=dict)
+    """By the names of the worktrees whose base only the source itself, or an edit of the workflow, has moved."""
+    checkpoint: str | None = None
+    """The id of the checkpoint of the files on which the reused steps were judged."""
+    restored_changes: int | None = None
+    """With `--restore-files`, how many of the source's changes the restored files hold."""
 
 
 class ReuseVerdict(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -55,3 +56,14 @@ class ReuseDecided(BaseEvent, tag="reuse_decided"):
     at: float
     step: int
     verdict: ReuseVerdict
+
+
+class ChangeReused(BaseEvent, tag="change_reused"):
+    """A reused step has the change at this place among its source's.
+
+    The first such event for a change follows the fork's own `FilesChanged`. A later one adds its step to that.
+    """
+
+    at: float
+    step: int
+    original: int

@@ -14,7 +14,7 @@ from atomic.journal.chats import SessionInfo
 from atomic.journal.code_events import BlockAmended, CodeChosen, CodeEvent, CodeKept, CodeState, StepReplaced
 from atomic.journal.file_events import FileEvent, FileState, WorktreeOpened
 from atomic.journal.folders import PROJECT, Folders
-from atomic.journal.fork_events import ForkPlan, ForkPlanned, ReuseDecided, ReuseVerdict
+from atomic.journal.fork_events import ChangeReused, ForkPlan, ForkPlanned, ReuseDecided, ReuseVerdict
 from atomic.journal.plan_events import PlanBegun, PlanEvent, PlanState
 from atomic.journal.statuses import TRANSITIONS, RunStatus, StepStatus
 from atomic.journal.step_data import StepDetails
@@ -131,6 +131,8 @@ class RunState(msgspec.Struct):
     fork_plan: ForkPlan | None = None
     verdicts: dict[int, ReuseVerdict] = msgspec.field(default_factory=dict)
     """In a fork, for each step that is no block, whether it was reused."""
+    reused_changes: dict[int, int] = msgspec.field(default_factory=dict)
+    """In a fork, for the position of each change of the source that it has reused, the position among its own."""
     files: FileState = msgspec.field(default_factory=FileState)
     plan: PlanState | None = None
     """Only the run of a TOML plan has one."""
@@ -279,6 +281,8 @@ class RunState(msgspec.Struct):
                 self.fork_plan = event.plan
             case ReuseDecided():
                 self.verdicts[event.step] = event.verdict
+            case ChangeReused():
+                self._reuse_change(event)
             case _ if isinstance(event, CodeEvent):
                 self._apply_edit(event)
             case PlanBegun() if self.plan is None:
@@ -338,6 +342,13 @@ class RunState(msgspec.Struct):
         elif former := self.files.worktree_named(CHECKOUT):  # The run's own folder may be deeper than its top.
             self._move(self.created.project, self.root, self.created.cwd.replace(former.path, event.path, 1))
         self.files.apply(event)
+
+    def _reuse_change(self, event: ChangeReused) -> None:
+        changes = self.files.changes
+        position = self.reused_changes.setdefault(event.original, len(changes) - 1)
+        change = changes[position]
+        if event.step not in change.steps:
+            changes[position] = msgspec.structs.replace(change, steps=(*change.steps, event.step))
 
     def _place(self, paths: dict[str, str]) -> None:
         """Note where these folders are from now on."""

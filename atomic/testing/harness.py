@@ -133,12 +133,17 @@ class Harness:
         *,
         from_step: str | None = None,
         retry_failed: bool = False,
+        rerun: bool = False,
+        keep_files: bool = False,
         **scene: Unpack[Scene],
     ) -> RunView:
         """Fork a run as `Runtime.fork` does, and return the new run as `run` does."""
 
         async def launch(runtime: Runtime) -> str:
-            return (await runtime.start_fork(run.run_id, inputs, from_step=from_step, retry_failed=retry_failed)).run_id
+            fork = await runtime.start_fork(
+                run.run_id, inputs, from_step=from_step, retry_failed=retry_failed, rerun=rerun, keep_files=keep_files
+            )
+            return fork.run_id
 
         return self._play(launch, scene)
 

@@ -7,7 +7,6 @@ import trio
 
 import atomic
 from atomic.actors.core.supervisor import RestartBudget, run_service
-from atomic.control.files import hooks as file_hooks
 from atomic.control.opening import Dependencies
 from atomic.control.worker import working
 from atomic.journal.sqlite import SqliteStore
@@ -166,9 +165,12 @@ async def test_a_listener_that_fails_is_reported_and_holds_up_no_run(process, sa
     assert set(said) == {("runtime", "RuntimeError('Out of order.')")}
 
 
-async def test_a_run_is_released_even_if_the_last_work_on_it_fails(process, said, monkeypatch):
-    fail_once(monkeypatch, file_hooks, "_needs_final_scan")
+async def test_a_run_is_released_even_if_the_last_work_on_it_fails(process, said):
+    async def fail(log):
+        raise RuntimeError("Out of order.")
+
     async with process() as owner, process() as other:
+        owner.host.before_release = [fail]
         run_id = (await owner.wait(await owner.start(asks))).run_id
         await owner.quit(run_id)
         await other.answer(run_id, True)

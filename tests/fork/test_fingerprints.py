@@ -1,19 +1,18 @@
 import dataclasses
 import functools
 import logging
-import os
 import re
-import shelve
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from atomic.fork.fingerprints import UNKNOWN, Fingerprints, likely_writes, may_write
+from atomic.builtin.shared import numbered
+from atomic.fork.fingerprints import UNKNOWN, Fingerprints, values_differ
+from atomic.journal.folders import Folders
 
 
 @dataclasses.dataclass
@@ -59,7 +58,7 @@ def test_a_fingerprint_is_the_same_in_every_process():
     )
     runs = (subprocess.check_output([sys.executable, "tool.py"], env={"PYTHONHASHSEED": seed}) for seed in "12")
     (printed,) = set(runs)
-    assert printed.strip() != UNKNOWN.encode()
+    assert UNKNOWN.encode() not in printed
 
 
 def test_a_loop_that_captures_an_ever_longer_list_gives_up_instead_of_going_quadratic():
@@ -67,46 +66,36 @@ def test_a_loop_that_captures_an_ever_longer_list_gives_up_instead_of_going_quad
     for _ in range(500):
         seen.append("x" * 1000)
         last = prints.of_call(lambda: seen, (), {})
-    assert last == UNKNOWN
+    assert UNKNOWN in last
 
 
-def save(path):
-    path.write_text("")
+def test_values_are_told_apart_from_code():
+    def made(source, value):
+        return Fingerprints().of_call(eval(f"lambda value: {source}")(value), (), {})
+
+    first = made("lambda: value", Box(1))
+    assert values_differ(first, made("lambda: value", Box(2)))
+    edited = made("lambda: [value]", Box(1))
+    assert (edited != first, values_differ(first, edited)) == (True, False)
 
 
-def download():
-    from urllib.request import urlretrieve
-
-    urlretrieve("file:a", "b")
+def test_a_captured_functions_code_counts():
+    assert fingerprint(lambda: 1) != fingerprint(lambda: 2)
 
 
-def parse():
-    import json
+def test_an_upgrade_of_atomic_changes_no_fingerprint(monkeypatch):
+    def prints():
+        return Fingerprints().of_call(numbered, (), {}), fingerprint(numbered), fingerprint(lambda: numbered([]))
 
-    return json.loads("1")
+    before = prints()
+    monkeypatch.setattr(numbered, "__code__", numbered.__code__.replace(co_varnames=("renamed",)))
+    assert prints() == before
 
 
-@pytest.mark.parametrize(
-    ("function", "writes"),
-    [
-        (lambda: 1, "no"),
-        (len, "no"),
-        (parse, "no"),
-        (Path("a").exists, "no"),
-        (lambda: Box(re.compile("a")), "no"),
-        (lambda: [each(Path("a")) for each in (print, max)], "no"),
-        (functools.partial(save, Path("a")), "likely"),
-        (Path("a").write_text, "likely"),
-        (subprocess.run, "likely"),
-        (os.remove, "likely"),
-        (lambda delete=os.remove: delete("a"), "likely"),
-        (os.replace, "perhaps"),
-        (download, "perhaps"),
-        (shelve.DbfilenameShelf, "perhaps"),
-        (lambda: tarfile.TarFile("a", "w"), "perhaps"),
-        (lambda: Path("a").replace("b"), "perhaps"),
-    ],
-)
-def test_a_tool_counts_as_harmless_only_if_all_that_it_calls_is_known(function, writes):
-    recipe = Fingerprints().of_call(function, (), {})
-    assert ("likely" if likely_writes(recipe) else "perhaps" if may_write(recipe) else "no") == writes
+@pytest.mark.parametrize("wrap", [str, Path, Box, lambda path: {"nested": [f"See {path}."]}, lambda path: [Path(path)]])
+def test_the_paths_of_a_runs_folders_do_not_count(wrap):
+    def in_folder(folder, name):
+        value = wrap(f"{folder}/{name}")
+        return Fingerprints(None, lambda: Folders({"tree": folder})).of_call(lambda: value, (), {})
+
+    assert in_folder("/one", "a") == in_folder("/other", "a") != in_folder("/other", "b")

@@ -1,6 +1,5 @@
 """A fork's dry run gives the verdicts that the fork then gives, and changes nothing."""
 
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -9,21 +8,8 @@ import trio
 import atomic
 from atomic import InvalidInput, workflow
 from atomic.testing import ScriptedModel, call
+from tests.fork.support import as_forecast, git, make_repository, verdicts, writer
 from tests.support import file_effects, finish, write_workflow
-
-
-def git(*words):
-    command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *words]
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
-
-
-def verdicts(run):
-    return {node.name: node.not_reused for node in run.nodes}
-
-
-def writer(request):
-    first = len(request.messages) == 1
-    return call("write", path=f"{request.label}.txt", content="x") if first else "Done."
 
 
 @pytest.mark.parametrize("in_worktree", [False, True])
@@ -105,6 +91,24 @@ async def test_it_does_not_bring_back_an_output_file_and_refuses_to_restore_file
     assert not Path("a.md").exists()
     with pytest.raises(InvalidInput, match="restore-files"):
         await runtime.fork(run.run_id, from_step="a", restore_files=True, dry_run=True)
+
+
+async def test_it_is_right_about_ralph_whose_stages_are_all_reused(journal):
+    def work(request):
+        if request.label.startswith("review"):
+            second_round = "implement-2" in {each.label for each in model.requests}
+            return call("structured_output", findings=[], approved=second_round)
+        return writer(request) if request.label.startswith("implement") else f"The answer of {request.label}."
+
+    make_repository()
+    model = ScriptedModel(work)
+    async with atomic.open_runtime(journal=journal, models=[model]) as runtime:
+        run = await finish(runtime, "ralph", {"prompt": "Do it."})
+        paid = len(model.requests)
+        fork, ran = await as_forecast(runtime, run)
+    assert (ran, len(model.requests)) == (["ralph", "artifacts", "commit", "commit"], paid)
+    assert fork.result.branch != run.result.branch
+    assert git("diff", "--name-only", "main", fork.result.branch) == "implement-1.txt\nimplement-2.txt\n"
 
 
 async def test_it_refuses_a_plan(runtime):

@@ -117,7 +117,8 @@ async def flow(ctx, word: str = "a", other: int = 1):
 async def test_a_tool_runs_again_only_if_its_code_or_what_it_captures_changed(runtime, old, new, inputs, again):
     run = await finish(runtime, write_workflow(TOOLS))
     Path("effects").write_text("")
-    fork = await runtime.fork(run.run_id, inputs, workflow=write_workflow(TOOLS.replace(old, new), "edited.py"))
+    edited = write_workflow(TOOLS.replace(old, new), "edited.py")
+    fork = await runtime.fork(run.run_id, inputs, workflow=edited, keep_files=True)
     assert (await runtime.wait(fork.run_id)).status == "completed"
     assert file_effects() == again
 

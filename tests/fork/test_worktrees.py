@@ -1,14 +1,15 @@
-"""A reused stage that had a worktree to itself gets one in the fork."""
+"""A fork has worktrees of its own, which get the changes of the steps that it reuses."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
 import atomic
-from atomic import workflow
+from atomic import StaleSteps, workflow
 from atomic.testing import ScriptedModel
-from tests.fork.test_forecast import git, verdicts, writer
-from tests.support import finish
+from tests.fork.support import COMMIT, as_forecast, forked, git, make_repository, verdicts, writer
+from tests.support import finish, write_workflow
 
 
 @workflow
@@ -22,13 +23,12 @@ async def attempts(ctx, then: str = "polish"):
 
 
 def files(folder):
-    return sorted(path.name for path in folder.glob("[!.]*"))
+    return sorted(path.name for path in folder.glob("?*.*"))
 
 
 @pytest.fixture
 async def runtime(journal):
-    git("init", "-q")
-    git("commit", "-q", "--allow-empty", "-m", "First")
+    make_repository()
     async with atomic.open_runtime(journal=journal, models=[ScriptedModel(writer)]) as runtime:
         yield runtime
 
@@ -59,12 +59,104 @@ async def test_the_stages_are_reused_when_the_sources_worktrees_are_gone(runtime
     assert files(fork.result[0][0]) == ["a.txt", "answer.md", "polish-a.txt"]
 
 
-async def test_a_stage_whose_snapshots_are_gone_runs_again(runtime, project):
-    run = await finish(runtime, attempts)
-    shutil.rmtree(project / ".git")
-    git("init", "-q")
-    git("commit", "-q", "--allow-empty", "-m", "Anew")
-    fork = await fork_of(runtime, run)
+@workflow
+async def in_a_tree(ctx, steps: dict[str, str]):
+    tree = await ctx.worktree("tree")
+    outputs = [(await ctx.shell(name, command, cwd=tree.path)).stdout for name, command in steps.items()]
+    return tree.branch, outputs
 
-    assert verdicts(fork)["a"] == "it may have changed files, and they were not recorded"
-    assert files(fork.result[0][0]) == ["a.txt", "answer.md", "polish-a.txt"]
+
+async def test_a_path_in_a_prompt_a_captured_value_or_a_result_does_not_tie_a_step_to_a_worktree(runtime):
+    @workflow
+    async def naming(ctx):
+        tree = await ctx.worktree("tree")
+        await ctx.task("work", f"Work in {tree.path}.", cwd=tree.path, sandbox=False)
+        found = await ctx.tool("find", lambda: sorted(tree.path.glob("*.txt")))
+        await ctx.map(lambda path: ctx.tool("edit", path.write_text, "edited"), found, key=str)
+        await ctx.shell("show", ["cat", *found], env={"FIRST": str(found[0])})
+        return tree.path, found
+
+    run = await finish(runtime, naming)
+    fork, ran = await as_forecast(runtime, run)
+    folder, found = fork.result
+    assert (ran, found, found[0].read_text()) == (["tree"], [folder / "work.txt"], "edited")
+    assert folder != run.result[0]
+
+
+async def test_commits_are_reused_on_the_forks_branch_and_by_a_fork_of_the_fork(runtime):
+    steps = {"commit": f"echo 1 > file; {COMMIT}", "edit": "echo 2 > new", "show": "git rev-parse HEAD; cat new"}
+    run = await finish(runtime, in_a_tree, {"steps": steps})
+    fork, _ = await as_forecast(runtime, run)
+    await runtime.delete(run.run_id)
+    second, ran = await as_forecast(runtime, fork, from_step="show")
+    assert (ran, second.result[1]) == (["tree", "show"], run.result[1])
+    assert git("log", "--format=%s", second.result[0]) == "Made\nFirst\n"
+    assert "+++ b/new" in (await runtime.diff(second.run_id, step="edit")).patch
+
+
+async def test_a_step_that_made_an_ignored_entry_runs_again_and_spares_what_follows(runtime):
+    Path(".git/info/exclude").write_text("built\n")
+    run = await finish(runtime, in_a_tree, {"steps": {"build": "echo 1 > built", "edit": "echo 1 > file"}})
+    fork, ran = await as_forecast(runtime, run)
+    assert (ran, verdicts(fork)["build"]) == (["tree", "build"], "its worktree lacks built")
+
+
+async def test_only_committed_changes_make_a_step_in_a_worktree_stale(runtime):
+    run = await finish(runtime, in_a_tree, {"steps": {"make": "echo 1 > new", "check": "cat new file"}})
+    Path("file").write_text("mine\n")
+    assert (await forked(runtime, run))[1] == ["tree"]
+    git("commit", "-qam", "Mine")
+    with pytest.raises(StaleSteps, match="check: file changed"):
+        await runtime.fork(run.run_id)
+    fork, ran = await as_forecast(runtime, run, from_step="check", keep_files=True)
+    assert (ran, fork.result[1][1]) == (["tree", "check"], "1\nmine\n")
+
+
+async def test_a_change_that_does_not_apply_is_made_anew(runtime):
+    run = await finish(runtime, in_a_tree, {"steps": {"edit": "sed -i s/$/!/ file", "show": "cat file"}})
+    Path("file").write_text("mine\n")
+    git("commit", "-qam", "Mine")
+    fork, _ = await forked(runtime, run, keep_files=True)
+    assert verdicts(fork)["edit"].startswith("its change cannot be applied: file")
+    assert fork.result[1][1] == "mine!\n"
+
+
+async def test_committing_an_edit_of_the_workflow_costs_no_step_in_its_worktree(runtime):
+    source = f"""
+        @workflow(worktree=True)
+        async def flow(ctx):
+            await ctx.shell("commit", "echo 1 > file; {COMMIT}")
+    """
+    run = await finish(runtime, write_workflow(source))
+    git("add", write_workflow(source + "        return 1"))
+    git("commit", "-qm", "Edit the workflow")
+    assert (await as_forecast(runtime, run))[1] == ["worktree"]
+
+
+async def test_an_edit_by_hand_in_the_sources_worktree_comes_along(runtime):
+    @workflow(worktree=True)
+    async def asking(ctx):
+        await ctx.shell("make", "echo 1 > new")
+        await ctx.ui.confirm("Go on?")
+        return (await ctx.shell("show", "cat new")).stdout
+
+    run = await finish(runtime, asking)
+    Path(run.worktrees[0]["path"], "new").write_text("mended\n")
+    await runtime.answer(run.run_id, True)
+    await runtime.wait(run.run_id)
+    assert (await forked(runtime, run, from_step="show", replies={2: True}))[0].result == "mended\n"
+
+
+async def test_a_change_that_two_steps_share_is_not_applied_for_one_if_the_other_is_edited(runtime):
+    @workflow(worktree=True)
+    async def together(ctx, word: str):
+        def meet(own, other, text):
+            return ctx.shell(own, f"touch ~/{own}; until test -e ~/{other}; do sleep 0.01; done; echo {text} >> {own}")
+
+        await ctx.parallel([lambda: meet("a", "b", word), lambda: meet("b", "a", "same")])
+        return (await ctx.shell("show", "cat a b")).stdout
+
+    run = await finish(runtime, together, {"word": "old"})
+    fork, ran = await forked(runtime, run, from_step="show")
+    assert (fork.result, ran) == ("old\nsame\n", ["worktree", "show"])
+    assert (await forked(runtime, fork, inputs={"word": "new"}))[0].result == "new\nsame\n"

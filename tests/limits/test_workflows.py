@@ -9,8 +9,6 @@ import trio
 
 import atomic
 from atomic import workflow
-from atomic.actors.journal_writer import read_state
-from atomic.control.files import untracked
 from atomic.journal.codec import Codec
 from atomic.testing import ScriptedModel, call
 from atomic.values.errors import NotStorable
@@ -153,27 +151,6 @@ async def test_a_stopped_run_says_that_its_changes_were_too_large_to_keep(projec
     async with atomic.open_runtime(journal=journal) as runtime:
         assert "32 MiB" in "".join((await runtime.get_run(run.run_id)).warnings)
     assert journal.stat().st_size < MiB and Path("repo/huge").exists()
-
-
-async def noted_of(runtime, command):
-    @workflow
-    async def making(ctx):
-        await ctx.shell("make", command)
-
-    return untracked.recorded_files(read_state(runtime.host.store, (await finish(runtime, making)).run_id))
-
-
-@limit("Untracked files", "UNTRACKED_FILES_VISITED")
-async def test_a_run_looks_at_only_so_many_untracked_files(runtime, lower):
-    lower(10)
-    noted = await noted_of(runtime, "mkdir out; touch top out/{1..50}")
-    assert len(noted) == 10 and "top" in noted
-
-
-@limit("Those that it notes", "UNTRACKED_FILES_RECORDED")
-async def test_a_run_notes_only_so_many_untracked_files(runtime):
-    noted = await noted_of(runtime, "mkdir out; touch top out/{1..1100}")
-    assert len(noted) == 1000 and "top" in noted
 
 
 @limit("Steps of a dry run", "DRY_RUN_STEPS")

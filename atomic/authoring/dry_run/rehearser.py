@@ -22,6 +22,7 @@ from atomic.agent.schemas import schema_json
 from atomic.agent.tools.coding import CODING_TOOL_NAMES
 from atomic.authoring.dry_run.stand_ins import example, example_of_type, is_happy, result_of
 from atomic.authoring.results import ShellResult
+from atomic.fork.fingerprints import Fingerprints
 from atomic.journal.events import RunChanged
 from atomic.journal.replay import Key
 from atomic.journal.state import Node
@@ -54,6 +55,7 @@ class Rehearser:
         self._steps_taken = 0
         self.may_loop = True
         """Whether steps with like names may be rounds of a loop. Those of a plan never are."""
+        self.fingerprints: Fingerprints | None = None
         self.prompts: list[ShownPrompt] = []
         self.mistakes: dict[str, None] = {}
         self.warnings: dict[str, None] = {}
@@ -91,7 +93,7 @@ class Rehearser:
         """Return `None`, since a plain dry run has no source run to take steps from."""
         return None
 
-    async def supply(self, step: Step, key: Key, hashed: str) -> Supplied:
+    async def supply(self, step: Step, key: Key, asked: Json, hashed: str) -> Supplied:
         """Return a stand-in result for the step."""
         return Supplied(self._stand_in(step, key))
 

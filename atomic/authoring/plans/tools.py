@@ -1,8 +1,4 @@
-"""The tools with which a plan's agents hand things in. Each is also a command of the stage's shell.
-
-A fork compares a stage's tools by their code, their docstrings and their object's fields. An edit of a method that is
-in `functions` or `commands` therefore makes forks of existing runs repeat their nodes.
-"""
+"""The tools with which a plan's agents hand things in. Each is also a command of the stage's shell."""
 
 import base64
 from collections.abc import Callable

@@ -2,16 +2,12 @@
 
 import contextlib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import attrs
-
-from atomic.actors.journal_writer import DuplicateKey, in_thread
 from atomic.authoring.definition import Workflow
 from atomic.control.caller import Caller
 from atomic.control.host import Host
-from atomic.control.launching import find_definition, first_event, launch, recorded_definition
+from atomic.control.launching import find_definition, first_event, recorded_definition
 from atomic.control.operations.declaring import (
     AgentName,
     Caps,
@@ -25,10 +21,8 @@ from atomic.control.operations.declaring import (
     operation,
 )
 from atomic.control.views import RunView
+from atomic.journal.changes import CHECKOUT
 from atomic.journal.codec import Codec
-from atomic.journal.events import RunFact, Summarized
-from atomic.journal.file_events import MadeFilesFound, WorkInherited
-from atomic.journal.fork_events import ForkPlanned
 from atomic.values.budget import Budget, layered
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput, WorkflowRunNotFoundError
@@ -49,6 +43,8 @@ async def fork(
     from_step: Annotated[str | None, "Run this step and those after it, even if they are unchanged"] = None,
     retry_failed: Annotated[bool, "Also run the steps whose errors the workflow caught"] = False,
     restore_files: RestoreFiles = False,
+    rerun: Annotated[bool, "Run the steps again that may be stale, because others have changed files since"] = False,
+    keep_files: Annotated[bool, "Reuse those steps"] = False,
     replies: Annotated[dict[int, Json] | None, "Answers by step index, for questions that are unchanged"] = None,
     model: ModelName = None,
     agent: AgentName = None,
@@ -61,6 +57,7 @@ async def fork(
     """Start a new run from an old one, reusing its unchanged steps. Inputs that are left out stay as they were."""
     options: dict[str, Any] = {"model": model, "agent": agent, "label": label, "key": key, "budget": budget}
     options |= {"from_step": from_step, "retry_failed": retry_failed, "restore_files": restore_files}
+    options |= {"rerun": rerun, "keep_files": keep_files}
     options |= {"workflow": workflow, "replies": replies, "queue": queue, "dry_run": dry_run}
     return await start_fork(host, caller, run_id, inputs, **options)
 
@@ -76,6 +73,8 @@ async def start_fork(
     from_step: str | None = None,
     retry_failed: bool = False,
     restore_files: bool = False,
+    rerun: bool = False,
+    keep_files: bool = False,
     replies: Mapping[int, Json] | None = None,
     model: str | None = None,
     agent: str | None = None,
@@ -85,11 +84,17 @@ async def start_fork(
     queue: bool = False,
     dry_run: bool = False,
 ) -> "Forked":
-    """`fork`, with what it may reuse. Without `keep_inputs`, those that are left out have their defaults."""
-    from atomic.control.files.changes import work_of
-    from atomic.fork import planning, rewinding
-    from atomic.fork import report as reports
+    """Start a fork as `fork` does, and return it with what it may reuse.
 
+    Without `keep_inputs`, the inputs that are left out have their defaults. Raises `StaleSteps`, and makes no run, if
+    others have changed files that a step could have read, and neither `rerun` nor `keep_files` says what to do.
+    """
+    from atomic.fork import planning, starting
+
+    if rerun and keep_files:
+        raise InvalidInput("Give --rerun or --keep-files, not both.")
+    if dry_run and restore_files:
+        raise InvalidInput("A dry run makes no worktree, so it cannot judge --restore-files.")
     source, _ = await host.state_of(run_id)
     old = source.created
     found = await definition_for_fork(host, caller, source.run_id, workflow, agent)
@@ -108,38 +113,14 @@ async def start_fork(
     )
     created.forked_from = source.run_id
     created.tool_limit = created.tool_limit.narrowed_by(old.tool_limit)
-    if old.project == host.project and old.cwd not in source.files.worktrees:
+    if source.root == str(host.root) and not source.files.worktree_named(CHECKOUT):
         created.cwd = old.cwd
     answers = check(replies or {}, dict[int, Any], "replies")
     plan = planning.plan_for(source, from_step, retry_failed, answers, caller.actor)
+    request = starting.ForkRequest(source, found, created, plan, restore_files, rerun, keep_files)
     if dry_run:
-        from atomic.fork.forecast import forecast
-
-        if restore_files:
-            raise InvalidInput("A dry run makes no worktree, so it cannot judge --restore-files.")
-        return await forecast(host, found, created, source, plan)
-    facts: list[RunFact] = []
-    if source.summary:
-        facts.append(Summarized(created.at, source.summary.text, source.summary.through))
-    if source.files.made:
-        facts.append(MadeFilesFound(created.at, source.files.made))
-    taken = await in_thread(host.store.find, key, host.project) if key else []
-    if restore_files and not taken:
-        plan, worktree_facts = await rewinding.rewind(source, plan, created, host.services)
-        facts += worktree_facts
-    else:
-        plan = await planning.with_files_checked(plan, source, Path(created.cwd), host)
-    if created.cwd == old.cwd:  # The changes that it inherits are its own to keep.
-        facts.append(WorkInherited(created.at, await in_thread(work_of, source)))
-    facts.append(ForkPlanned(created.at, plan))
-    eligibility = await in_thread(reports.eligibility, source, plan, created)
-    try:
-        await launch(host, caller, found, created, budget=layered(budget, source.chosen), queue=queue, facts=facts)
-    except DuplicateKey:
-        if (await host.state_of(str(key)))[0].created.forked_from != source.run_id:
-            raise InvalidInput(f"The key {key!r} belongs to a run that is no fork of {source.run_id[:8]}.") from None
-    view = host.view(*await host.state_of(key or created.run_id))
-    return reports.Forked(**attrs.asdict(view, recurse=False), eligibility=eligibility)
+        return await starting.dry_run(host, request)
+    return await starting.start(host, caller, request, budget=layered(budget, source.chosen), queue=queue)
 
 
 async def definition_for_fork(

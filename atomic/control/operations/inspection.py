@@ -229,7 +229,7 @@ async def get_stage(
 ) -> StageDetail:
     """Show one step: what it was asked, and its result or error."""
     state, owner = await look_at(host, run_id)
-    return await detail_of(host, state, owner, stage_id, diff=diff, source=source)
+    return await detail_of(host, caller, state, owner, stage_id, diff=diff, source=source)
 
 
 @operation()

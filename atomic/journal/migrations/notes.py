@@ -40,7 +40,9 @@ def event_for_note(at: float, name: str, value: Json) -> events.Event:
         case "fork" if about:
             return fork_events.ReuseDecided(at, int(about), fork_events.ReuseVerdict(*value))
         case "fork":
-            return fork_events.ForkPlanned(at, _from_camel_case(value, fork_events.ForkPlan))
+            repeated = {lost[end]: lost["why"] for lost in value.get("lost", ()) for end in ("first", "last")}
+            plan = _from_camel_case(value, fork_events.ForkPlan)
+            return fork_events.ForkPlanned(at, msgspec.structs.replace(plan, repeated=repeated))
         case "plan":
             return _plan_event(at, about, value)
     return _file_event(at, family, about, value)

@@ -196,7 +196,7 @@ async def test_a_fork_reuses_nodes_and_patches_until_the_plan_or_a_source_change
 
         async def ran_in_fork():
             model.requests.clear()
-            fork = await runtime.wait((await runtime.fork(run.run_id)).run_id)
+            fork = await runtime.wait((await runtime.fork(run.run_id, rerun=True)).run_id)
             assert fork.unwrap().handoffs["research.md"].read_text() == "Fine."
             return asked(model)
 

@@ -1,0 +1,121 @@
+"""The rules by which a fork judges files. They are pure functions of the source's changes and of what is found now."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from atomic.journal.changes import CHECKOUT, FilesChanged, FileVersion
+from atomic.journal.fork_events import ForkPlan
+
+HEAD = ".git"
+"""Stands for a repository's head among the paths that a change touches. No file has this path."""
+
+_MOST_NAMED = 3
+
+Place = tuple[str, str]
+"""The name of one of a run's folders, and a path in it."""
+
+
+class ChangesByStep:
+    """Finds a step's changes among those of a run. The sequence that it is given may grow."""
+
+    def __init__(self, events: Sequence[FilesChanged]) -> None:
+        self._events = events
+        self._positions: dict[int, list[int]] = defaultdict(list)
+        self._indexed = 0
+
+    def positions_of(self, step: int) -> Sequence[int]:
+        """Return where the step's changes are among the run's."""
+        while self._indexed < len(self._events):
+            for each in self._events[self._indexed].steps:
+                self._positions[each].append(self._indexed)
+            self._indexed += 1
+        return self._positions.get(step, ())
+
+    def of(self, step: int) -> list[FilesChanged]:
+        """Return the changes in which the step had a part, in order."""
+        return [self._events[position] for position in self.positions_of(step)]
+
+
+def head_path(repository: str) -> str:
+    """Return the path that stands for the head of the folder's own repository, which is "", or of a submodule."""
+    return f"{repository}/{HEAD}" if repository else HEAD
+
+
+def effects_of(events: Iterable[FilesChanged]) -> dict[Place, FileVersion | str | None]:
+    """Return what these changes left at each path: a version, no file, an ignored entry, or a head that has moved.
+
+    Edits that cancel out are left out. So is the id of a commit, which is another each time that it is made.
+    """
+    first: dict[Place, FileVersion | str | None] = {}
+    last: dict[Place, FileVersion | str | None] = {}
+    for event in events:
+        for path, edit in event.change.files.items():
+            first.setdefault((event.folder, path), edit.before)
+            last[event.folder, path] = edit.after
+        for path in event.change.vanished:
+            last.pop((event.folder, path), None)
+        last |= {(event.folder, path): "made" for path in event.change.appeared}
+        last |= {(event.folder, head_path(repository)): "moved" for repository in event.change.heads}
+    return {place: left for place, left in last.items() if place not in first or first[place] != left}
+
+
+# A step runs again if its change is absent, or an ignored entry that it made is gone.
+
+
+def steps_that_made(events: Iterable[FilesChanged], missing: Mapping[str, str]) -> dict[int, str]:
+    """Return the steps that had a part in what the checkout lacks. `missing` and the result give the reasons."""
+    steps: dict[int, str] = {}
+    for event in events if missing else ():
+        change = event.change
+        touched = (*change.files, *change.appeared, *map(head_path, change.heads))
+        reason = next((missing[path] for path in touched if path in missing), None)
+        if reason and event.folder == CHECKOUT:
+            for step in event.steps:
+                steps.setdefault(step, reason)
+    return steps
+
+
+def must_be_applied(plan: ForkPlan, position: int, event: FilesChanged) -> bool:
+    """Return whether a change of the source belongs in a worktree of the fork's own, which starts without it."""
+    if event.folder != CHECKOUT:
+        return True
+    return plan.restored_changes is not None and position >= plan.restored_changes
+
+
+def is_same_change(ours: Iterable[FilesChanged], theirs: Iterable[FilesChanged], lacking: Collection[Place]) -> bool:
+    """Return whether a step that ran again did what it had done before, and nothing else.
+
+    It need not have repeated what was still there, so of `theirs` only the places in `lacking` are required.
+    """
+    now, before = effects_of(ours), effects_of(theirs)
+    return now == {place: left for place, left in before.items() if place in now or place in lacking}
+
+
+# A step may be stale if someone else has since changed a file that it could have read.
+
+
+def intact_changes(
+    events: Sequence[FilesChanged], now: Mapping[str, FileVersion], at_end: Mapping[str, FileVersion]
+) -> dict[str, int]:
+    """Return the files of the checkout that are as the run's last change left them, each with that change's position.
+
+    Outside git a change holds no versions, so those are taken from the run's last checkpoint, which is `at_end`.
+    """
+    left: dict[str, tuple[int, FileVersion | None]] = {}
+    for position, event in enumerate(events):
+        if event.folder == CHECKOUT and event.steps:
+            change = event.change
+            left |= {path: (position, edit.after) for path, edit in change.files.items()}
+            left |= {path: (position, at_end.get(path)) for path in (*change.appeared, *change.vanished)}
+    return {path: position for path, (position, version) in left.items() if now.get(path) == version}
+
+
+def changed_by_others(differing: Iterable[str], intact: Mapping[str, int], earlier_changes: int) -> list[str]:
+    """Return the files that differ from what a step found, apart from those that the run itself changed later."""
+    return [path for path in differing if intact.get(path, -1) < earlier_changes]
+
+
+def name_some(paths: Collection[str]) -> str:
+    """Return the first few of these paths, for a sentence."""
+    named = ", ".join(sorted(paths)[:_MOST_NAMED])
+    return f"{named} and {len(paths) - _MOST_NAMED:,} more" if len(paths) > _MOST_NAMED else named
