@@ -61,6 +61,10 @@ def _trust(fallback: Settings) -> Iterator[Finding]:
     if needs_trust(settings):
         message = f"{settings.project} is not trusted, so its .atomic folder is ignored."
         yield Finding("warning", message, "Read what is in it, then run: atomic trust")
+    elif not settings.trusted and (folders := shared_resource_folders(settings.project)):
+        names = " and ".join(folder.name for folder in folders)
+        message = f"{settings.project} is not trusted, so the skills, commands and agents in {names} are ignored."
+        yield Finding("warning", message, "Read them, then run: atomic trust")
     else:
         yield Finding("ok", f"{settings.project} {'is trusted' if settings.trusted else 'has nothing to trust'}.")
 
@@ -113,10 +117,6 @@ def _resources(settings: Settings) -> Iterator[Finding]:
     counts = {"instructions": instructions, "skills": found.skills, "prompts": found.prompts, "agents": found.agents}
     yield Finding("ok", ", ".join(f"{kind}: {len(files)}" for kind, files in counts.items()) + ".")
     yield from (Finding("warning", problem) for problem in problems)
-    if not settings.trusted:
-        for folder in shared_resource_folders(settings.project):
-            message = f"The skills, commands and agents in {folder} are ignored."
-            yield Finding("warning", message, "Read them, then run: atomic trust")
     for name, fix in _UNREAD_FILES.items():
         if (settings.project / name).exists():
             yield Finding("warning", f"Atomic does not read {settings.project / name}.", fix)

@@ -92,7 +92,7 @@ def trust(folder: Path, revoke: bool) -> None:
     if revoke:
         output.show(f"{project} is no longer trusted.")
     else:
-        output.show(f"Trusted {project}. Atomic now loads its .atomic folder.")
+        output.show(f"Trusted {project}. Atomic now loads its .atomic folder, and its files for other agents.")
 
 
 @click.command()

@@ -16,7 +16,7 @@ from atomic.agent.protocol import BudgetSpent, Prompt
 from atomic.agent.resources.hooks import Block
 from atomic.agent.tools.function import function_tool
 from atomic.cli.text import spend
-from atomic.models.protocol import Request, SystemParts
+from atomic.models.protocol import Request
 from atomic.models.warming import LONGEST_WAIT_SECONDS, CacheWarming
 from atomic.testing import Failure, Reply, ScriptedModel, call, serve_model, structured
 from atomic.values.messages import UserMessage
@@ -106,7 +106,7 @@ async def test_siblings_in_worktrees_pay_once_to_cache_their_tools_and_instructi
 
 async def test_a_sibling_waits_only_until_the_first_answer_begins_and_never_for_long(autojump_clock):
     def request(common):
-        return Request("", [UserMessage.of("Go.")], divided_system=SystemParts(common))
+        return Request(common, [UserMessage.of("Go.")])
 
     async def waits(common):
         began = trio.current_time()

@@ -134,7 +134,7 @@ async def test_instructions_bring_what_they_import_once_and_nothing_that_they_on
     system, problems = await system_and_problems()
 
     assert re.findall(r"(?m)^(\w+)\.$", system) == ["Mine", "Root", "First", "Second", "Third", "Local", "Dotted"]
-    assert problems == f"{project}/gone.md was left out: it is not a file."
+    assert problems == "gone.md was left out: it is not a file."
 
 
 async def test_a_projects_imports_stay_inside_it_and_show_no_secret(project, home):

@@ -105,7 +105,7 @@ class Resources:
     def warn(self, path: Path, warnings: Iterable[str]) -> None:
         """Report what a file asks for and does not get, each thing once."""
         for warning in warnings:
-            self._report_once(str(path), f"{path}: {warning}")
+            self._report_once(path.name, f"{path}: {warning}")
 
     def _report_once(self, source: str, message: str) -> None:
         if message not in self._reported:

@@ -88,13 +88,13 @@ class _InstructionReader:
         if real(path) in self._seen:
             return
         self._seen.add(real(path))
+        name = os.path.normpath(path) if is_users else os.path.relpath(path, self._files.cwd)
         try:
             text = self._read(path, is_users, depth)
         except (InvalidInput, OSError) as error:
-            self._diagnose(str(path), f"{path} was left out: {error}")
+            self._diagnose("instructions", f"{name} was left out: {error}")
             return
         if text and text not in self.found.values():
-            name = os.path.normpath(path) if is_users else os.path.relpath(path, self._files.cwd)
             self.found[name] = text
         for imported in _imports(text, path.parent):
             self.add(imported, is_users=is_users, depth=depth + 1)
