@@ -46,7 +46,6 @@ async def open_worktree(
     base: str | None = None,
     branch: str | None = None,
     temporary: bool = False,
-    setup: str | None = None,
     needs_setup: bool = False,
 ) -> Worktree:
     """Make a worktree for a live run, record it, and return it.
@@ -77,7 +76,6 @@ async def open_worktree(
             name=name,
             repo=str(repo.resolve()),
             base=commit,
-            setup=setup,
             step=opener.index,
             ref=base,
         )

@@ -94,13 +94,15 @@ class SharedByContexts:
         self.workflows = WorkflowCalls(parts, self.steps, self.tools, self.fingerprints, source)
         self.gates = Gates(self.steps, parts.recorder, parts.lifecycle, parts.calls, parts.widgets)
         self.models = parts.recorder.state.models
+        self.setup_commands: dict[str, str] = {}
+        """The `setup` of each worktree, by its path. None comes from the journal, which may be imported."""
         self.finished_stages: dict[str, int] = {}
         """For each name, the latest stage that the body has seen finish. That is the same on replay."""
 
     async def _prepare_files(self, caller: Branch, has_waited: bool) -> None:
         from atomic.authoring.file_guard import prepare_files  # A run that changes no file never loads it.
 
-        await prepare_files(self.parts, self.steps, caller, has_waited=has_waited)
+        await prepare_files(self.parts, self.steps, caller, self.setup_commands, has_waited=has_waited)
 
     def make_context(self, frame: WorkflowCall, workflow: Workflow[Any], inputs: dict[str, Any]) -> "Context":
         """Return the context for one call of a workflow."""
@@ -293,7 +295,8 @@ class Context:
             base: The commit at which its branch starts. The default is `HEAD`.
             branch: Its branch. The default is a new one under `atomic/`.
             setup: A shell command that prepares it, shown as a step of its own. The default is the setting
-                `worktree.setup`, and "" runs none. It runs again on resume only if it has not yet succeeded.
+                `worktree.setup`, and "" runs none. It runs again on resume only if it has not yet succeeded, or
+                the worktree has had to be made again.
 
         Raises:
             AtomicError: The folder is not in a repository, or git could not make the worktree.
@@ -316,6 +319,8 @@ class Context:
         asked = asked_of(make, (base, branch), self._arguments)
         settings = [place_of(self._recorder.state, self.cwd / (repo or "")), setup]
         tree: Worktree = await self._shared.tools.call(name, asked, make, (base, branch), "raise", {}, settings)
+        if setup is not None:
+            self._shared.setup_commands[str(tree.path)] = setup
         return tree
 
     # Agents.

@@ -1,5 +1,6 @@
 """Keeps a run that has waited in its process from working on files that are no longer as it needs them."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import trio
@@ -14,10 +15,13 @@ from atomic.journal.events import RecordedError, RunChanged
 from atomic.values.errors import AtomicError
 
 
-async def prepare_files(parts: RunParts, steps: Steps, caller: Branch, *, has_waited: bool) -> None:
+async def prepare_files(
+    parts: RunParts, steps: Steps, caller: Branch, setup_commands: Mapping[str, str], *, has_waited: bool
+) -> None:
     """Apply the rule of a resume if the run `has_waited`, and set up the worktrees that have been made again.
 
-    If it cannot go on, the run stops as blocked, and keeps the answers that it has been given.
+    A worktree that has none of the `setup_commands` follows the settings.
+    If the run cannot go on, it stops as blocked, and keeps the answers that it has been given.
     """
     recorder = parts.recorder
     try:
@@ -25,7 +29,9 @@ async def prepare_files(parts: RunParts, steps: Steps, caller: Branch, *, has_wa
             await _apply_rule(parts)
         for tree in recorder.state.files.worktrees.values():
             if tree.was_made_outside_steps and Path(tree.path).exists():
-                await finish_setup(parts, steps, caller, Path(tree.path), Path(tree.repo or tree.path), tree.setup)
+                await finish_setup(
+                    parts, steps, caller, Path(tree.path), Path(tree.repo or tree.path), setup_commands.get(tree.path)
+                )
     except AtomicError as error:
         parts.lifecycle.stop(RunChanged(recorder.clock(), "blocked", error=RecordedError("files_missing", str(error))))
         raise Stopping from None

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import msgspec
+
 from atomic.actors.activity import Activity
 from atomic.actors.branch import current_branch, current_step
 from atomic.actors.lifecycle import RunLifecycle
@@ -19,10 +21,11 @@ from atomic.authoring.options import FailureMode, PathLike, ShellOptions, ToolOp
 from atomic.authoring.results import Outcome, ShellResult
 from atomic.fork.fingerprints import Fingerprints
 from atomic.journal.codec import LenientCodec
+from atomic.journal.file_events import WorktreeOpened
 from atomic.journal.state import RunState
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput, ShellFailed, StepCancelled
-from atomic.values.records import Json
+from atomic.values.records import Json, dump
 from atomic.values.secrets import error_text, hide_keys
 
 _SHOWN_LINES = 20
@@ -142,7 +145,11 @@ class Tools:
                 command=command,
             )
 
+        named_trees = self._worktrees_named_in(asked) if self._recorder.state.files.worktrees else ()
         node = await self._steps.perform(branch, branch.key("tool", name), asked, make)
+        for tree in named_trees:
+            if not os.path.exists(tree.path):
+                self._recorder.record(msgspec.structs.replace(tree, at=self._recorder.clock(), removed=True))
         if self._steps.trial:
             values = captured or {f"argument {number}": each for number, each in enumerate(args, 1)}
             recipe = functools.partial(self._recipe, function, args, options, settings)
@@ -158,6 +165,12 @@ class Tools:
         except Exception as error:
             return Outcome(ok=False, value=None, error=error, attempts=node.attempts, cached=cached)
         return Outcome(ok=True, value=codec.decode(value), error=None, attempts=node.attempts, cached=cached)
+
+    def _worktrees_named_in(self, asked: Json) -> list[WorktreeOpened]:
+        """Return the existing worktrees whose paths a step is given. If one is gone after it, the run removed it."""
+        request = dump(asked).decode()
+        trees = self._recorder.state.files.worktrees
+        return [tree for path, tree in trees.items() if path in request and os.path.exists(path)]
 
     def _recipe(
         self, function: Callable[..., Any], args: tuple[object, ...], options: ToolOptions, settings: object

@@ -70,7 +70,6 @@ async def open_prepared_worktree(
         base=base,
         branch=branch,
         temporary=temporary,
-        setup=setup,
         needs_setup=bool(command),
     )
     await finish_setup(parts, steps, caller, tree.path, repo, setup)

@@ -99,7 +99,7 @@ FilesPolicy: TypeAlias = Literal["check", "restore", "restore with shared", "kee
 
 
 class WorktreeOpened(BaseEvent, tag="worktree_opened"):
-    """The run has a git worktree. A later event with the same name says that the worktree has moved."""
+    """The run has a git worktree. A later event with the same name replaces this one."""
 
     at: float
     path: str
@@ -112,14 +112,14 @@ class WorktreeOpened(BaseEvent, tag="worktree_opened"):
     """The folder, in a checkout, that it was made from, if that is known."""
     base: str | None = None
     """The commit that it had checked out when it was made, if that is known."""
-    setup: str | None = None
-    """The command that the workflow gave to prepare it. `None` follows the settings."""
     step: int | None = None
     """The step that opened it."""
     ref: str | None = None
     """What the workflow gave as its `base`."""
     copy: str = ""
     """If it has been made again from the journal, the random id of that copy."""
+    removed: bool = False
+    """Whether a step of the run has removed it, so that it is not missing."""
 
     @property
     def was_made_outside_steps(self) -> bool:

@@ -315,6 +315,18 @@ async def test_a_worktree_is_made_again_with_what_the_user_committed_on_its_bran
     assert (await resumed(runtime, run)).unwrap() == f"Mine\n{WORK}"
 
 
+async def test_a_worktree_that_the_run_removed_itself_stays_away(runtime):
+    @workflow
+    async def tidy(ctx):
+        tree = await ctx.worktree("tree")
+        await ctx.shell("work", "echo 1 > file; git commit -qam Work", cwd=tree.path)
+        await ctx.shell("take over", f"git worktree remove {tree.path} && git switch -q {tree.branch}")
+        await ctx.ui.confirm("Go on?")
+        return (await ctx.shell("show", "git worktree list | wc -l; cat file")).stdout.split()
+
+    assert (await resumed(runtime, await answered(runtime, tidy))).unwrap() == ["1", "1"]
+
+
 async def test_a_set_up_that_fails_in_a_worktree_that_was_made_again_blocks_the_run_until_it_works(runtime):
     @workflow
     async def needy(ctx):

@@ -19,6 +19,7 @@ from atomic.values.errors import FilesConflict, WorkflowRunNotResumableError
 from atomic.workspace import remaking
 from atomic.workspace.checkpoint_store import load_checkpoint
 from atomic.workspace.patches import listed
+from atomic.workspace.rebuilding import moves_of
 from atomic.workspace.repository import Repository
 from atomic.workspace.restoring import Loss, find_loss, restore
 from atomic.workspace.worktrees import Git, GitFailed
@@ -68,7 +69,7 @@ class ResumeFiles:
 
     async def are_ready(self) -> bool:
         """Return whether the run can go on with its folders as they are. This changes nothing."""
-        trees = self._state.files.worktrees.values()
+        trees = [tree for tree in self._state.files.worktrees.values() if not tree.removed]
         if not all(map(remaking.is_up_to_date, trees)):
             return False
         try:
@@ -87,8 +88,9 @@ class ResumeFiles:
         if not self._state.files.worktree_named(CHECKOUT):
             await self._require(CHECKOUT, policy)
         for tree in trees:  # In the order of their making, since one may begin at another's commit.
-            await self._find_or_remake(tree, policy)
-            await self._require(tree.name, policy)
+            if not tree.removed or await self._lacks_commits_of(tree):
+                await self._find_or_remake(tree, policy)
+                await self._require(tree.name, policy)
         for name in self._other_repositories():
             await self._require(name, policy)
 
@@ -153,11 +155,26 @@ class ResumeFiles:
 
     # Worktrees.
 
+    def _repo_of(self, tree: WorktreeOpened) -> str | None:
+        """Return where the folder that a worktree was made from is now, if the journal names it."""
+        repo: str | None = self._state.folders.carry(tree.repo, self.folders)
+        return repo
+
+    def _source_of(self, tree: WorktreeOpened) -> Git:
+        return Git(self._services.processes, Path(self._repo_of(tree) or self.folders.paths[PROJECT]), run_hooks=False)
+
+    async def _lacks_commits_of(self, tree: WorktreeOpened) -> bool:
+        """Return whether the run has come to a clone without the commits of a worktree, whose branch it may yet use."""
+        moves = list(moves_of([event for event in self._history.events if event.folder == tree.name], ""))
+        last_commit = moves[-1].after.commit if moves else None
+        return bool(
+            last_commit and (await self._source_of(tree).attempt("cat-file", "-e", "--", last_commit)).exit_code
+        )
+
     async def _find_or_remake(self, recorded: WorktreeOpened, policy: FilesPolicy) -> None:
         state = self._state
-        repo = state.folders.carry(recorded.repo, self.folders)
-        tree = msgspec.structs.replace(recorded, repo=repo)
-        source = Git(self._services.processes, Path(repo or self.folders.paths[PROJECT]), run_hooks=False)
+        tree = msgspec.structs.replace(recorded, repo=self._repo_of(recorded), removed=False)
+        source = self._source_of(recorded)
         await remaking.reconnect(source, tree)
         if not remaking.is_up_to_date(tree):
             try:
