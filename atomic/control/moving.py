@@ -50,7 +50,10 @@ async def bring_here(host: Host, log: RunLog, cwd: Path | None, policy: FilesPol
     Raises `WorkflowRunNotResumableError` if the run lacks its branch or its changes. Its status then shows why.
     """
     state = log.state
-    folders = state.folders.with_paths({PROJECT: str(host.root), CHECKOUT: str(cwd or folder_here(host, state))})
+    own_folder = str(cwd or folder_here(host, state))
+    if state.files.worktree_named(CHECKOUT):  # The run's folder goes where that worktree does.
+        own_folder = state.created.cwd
+    folders = state.folders.with_paths({PROJECT: str(host.root), CHECKOUT: own_folder})
     at = state.updated_at  # For a crashed run, this is how the time that it lost is known.
     facts: list[RunFact] = []
     if state.files.may_be_needed:

@@ -228,6 +228,23 @@ async def test_a_worktree_waits_for_the_commit_that_it_began_at(machines):
     assert (await second.answer(run)).status == "waiting"
 
 
+async def test_a_fork_that_works_in_a_worktree_of_its_own_takes_that_along(machines):
+    first, second = machines("""
+        @workflow
+        async def flow(ctx):
+            await ctx.shell("before", "echo a >> file; echo b > other")
+            await ctx.shell("work", "echo 1 >> file")
+            await ctx.ui.confirm("Go on?")
+            return (await ctx.shell("show", "cat file other")).stdout
+    """)
+    source = await first.start()
+    async with first.runtime() as runtime:
+        fork = await runtime.wait((await runtime.fork(source.run_id, from_step="work", restore_files=True)).run_id)
+    shutil.rmtree(first.home)
+    ended = await second.answer(fork, cwd=".")
+    assert (ended.unwrap(), (second.clone / "file").read_text()) == ("0\na\n1\nb\n", "0\n")
+
+
 async def test_a_renamed_project_names_cwd_and_keeps_its_worktree(machines):
     machine, _ = machines(ROUNDS)
     run = await machine.start(settings={})
