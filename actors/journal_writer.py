@@ -17,7 +17,7 @@ from atomic.journal.encoding import decode_events, encode_event
 from atomic.journal.events import Event, RunChanged, RunCreated, RunMoved, StepFinished
 from atomic.journal.mailboxes import MailChange, MailResult
 from atomic.journal.state import RunState, fold
-from atomic.journal.store import EVENTS, Busy, Lease, Owner, Refusal, Store, Write
+from atomic.journal.store import EVENTS, Busy, Lease, Owner, PackedContent, Refusal, Store, Write
 from atomic.values.errors import (
     InvalidInput,
     WorkflowRunControlError,
@@ -384,6 +384,11 @@ class RunLog:
         from atomic.journal.contents import keep_contents
 
         await in_thread(keep_contents, self.store, self.lease.run_id, contents)
+
+    def keep_with_next_commit(self, contents: Sequence[PackedContent]) -> None:
+        """Do as `keep` does for a few small contents, without a transaction of their own."""
+        write = self._batch().write
+        write.contents = (*write.contents, *contents)
 
     def sync(self) -> None:
         """Have the next commit synced. It is made even if it is empty, and so checks the lease."""

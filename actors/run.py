@@ -56,6 +56,26 @@ class RunListener(Protocol):
         """Let the run go. Its last event is committed, unless its log has failed."""
 
 
+class EndListener:
+    """The listener of a run that is not hosted, such as a dry run. It tells nobody of it, and only notes its end."""
+
+    def __init__(self) -> None:
+        self.ended = trio.Event()
+
+    def committed(self, events: list[Event]) -> None:
+        """Ignore a commit."""
+
+    def shown(self, stage: int, event: object) -> None:
+        """Ignore what an agent shows."""
+
+    def stopping(self) -> None:
+        """Ignore that the run begins to stop."""
+
+    async def stopped(self) -> None:
+        """Set `ended`."""
+        self.ended.set()
+
+
 def start_run(
     supervisor: Supervisor, log: RunLog, body: Body, services: Services, listener: RunListener
 ) -> Ref[RunMessage]:

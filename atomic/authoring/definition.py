@@ -1,5 +1,6 @@
 """A workflow: a function, with its declared inputs and outputs."""
 
+import contextlib
 import functools
 import inspect
 import re
@@ -56,12 +57,18 @@ class Workflow(Generic[R_co]):
     """The globals of the module that made it, which may have imported its function."""
     verify: "Callable[[Services, RunCreated], None] | None" = attrs.field(default=None, repr=False)
     """Is called before a run is made, and raises if the runtime could not carry it out."""
+    text: bytes | None = attrs.field(default=None, repr=False)
+    """The bytes of its file when it was defined. The file may be edited while the process lasts."""
 
     def __attrs_post_init__(self) -> None:
         if not re.fullmatch(r"\w[\w.-]*", self.name):
             raise InvalidDefinition(f"{self.name!r} is no workflow name: use letters, digits, '-', '_' and '.'.")
         if not inspect.iscoroutinefunction(self.function):
             raise InvalidDefinition(f"Workflow {self.name!r} must be an `async def` function.")
+        if self.text is None and self.source:
+            read = getattr(self.home.get("__loader__"), "get_data", _read_file)
+            with contextlib.suppress(OSError):
+                object.__setattr__(self, "text", read(self.home["__file__"]))
 
     @functools.cached_property
     def inputs(self) -> tuple[Parameter, ...]:
@@ -106,6 +113,10 @@ class Workflow(Generic[R_co]):
         if "return" not in self._hints:
             return result
         return check(result, self._hints["return"], f"The result of workflow {self.name!r}")
+
+
+def _read_file(path: str) -> bytes:
+    return Path(path).read_bytes()
 
 
 def require_version(name: str, minimum: str) -> None:

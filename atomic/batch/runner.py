@@ -103,8 +103,8 @@ class BatchRunner:
             restart_id = await self._runtime.start(batch_restart, key=key, label=f"{flow.name} started over")
             await self._runtime.wait(restart_id)
         self._key_prefix = f"{key}:{restart_id[:8]}:"
-        host.definitions[flow.name, str(flow.source) if flow.source else None] = flow  # For results and resumes.
-        host.handed_in.add(flow)
+        definition = (flow.name, str(flow.source) if flow.source else None)
+        host.definitions[definition] = host.handed_in[definition] = flow  # For results and resumes.
 
         def look_up() -> None:
             for row in self._rows:

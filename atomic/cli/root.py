@@ -18,6 +18,7 @@ OWN_COMMANDS = {
     "answer": "running:answer",
     "wait": "running:wait",
     "fork": "running:fork",
+    "check": "edits:check",
     "diff": "diff:diff",
     "send": "intercom:send",
     "serve": "serving:serve",

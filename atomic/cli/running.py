@@ -12,7 +12,7 @@ from atomic.authoring.inputs import inputs_help, read_inputs
 from atomic.cli import output
 from atomic.cli.derived import arguments_of, extra_packages, parameters_of, reply, with_runtime
 from atomic.cli.detaching import detach
-from atomic.cli.foreground import EXIT_STATUS, Launch, foreground, report
+from atomic.cli.foreground import EXIT_STATUS, Launch, can_ask_on_terminal, foreground, report
 from atomic.control.runtime import Runtime
 from atomic.control.table import OPERATIONS
 from atomic.control.views import RunView
@@ -165,8 +165,23 @@ async def _detach(runtime: Runtime, run_id: str, options: dict[str, Any]) -> Run
     return await runtime.get_run(run_id)
 
 
-@_command("resume", *_following_options())
+@_command(
+    "resume",
+    click.Option(
+        ["--accept"],
+        multiple=True,
+        metavar="STEP",
+        help="Use today's code, and keep this step's result though it differs.",
+    ),
+    *_following_options(),
+    without=("accept",),
+)
 def resume(run_id: str, detach: bool, wait_for_input: bool, **values: Any) -> None:
+    values["accept"] = list(values["accept"]) or None
+    if not (values["latest"] or values["accept"] or values["stored"] or values["cwd"]) and can_ask_on_terminal():
+        from atomic.cli.edits import agree_to_stored_code
+
+        values["stored"] = agree_to_stored_code(run_id)
     if values["cwd"]:
         values["cwd"] = os.path.abspath(values["cwd"])
 

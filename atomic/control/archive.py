@@ -13,6 +13,7 @@ import attrs
 import msgspec
 
 from atomic.control.host import summary_of
+from atomic.journal.code_events import Code, CodeChosen
 from atomic.journal.contents import export_contents, keep_contents, unpack_exported
 from atomic.journal.encoding import decode_events, encode_event
 from atomic.journal.events import Event, RunCreated, RunMoved, SourceMoved
@@ -114,6 +115,17 @@ def _moved_to_project(history: list[Event], project: Project) -> list[Event]:
     return history + moves
 
 
+def _code_of(event: Event) -> Code | None:
+    return event.code if isinstance(event, RunCreated | CodeChosen) else None
+
+
+def _marked_as_imported(event: Event) -> Event:
+    """Return the event with its code marked, if it has any, so that this runs only once a person has agreed."""
+    if code := _code_of(event):
+        return msgspec.structs.replace(event, code=msgspec.structs.replace(code, imported=True))
+    return event
+
+
 def _as_write(line: ExportLine, version: int, owner: Owner, project: Project | None) -> Write:
     """Return the write that creates the line's run, in today's format, and releases it at once."""
     rows = [(stream, bytes(body)) for stream, body in line.rows or ()]
@@ -122,6 +134,8 @@ def _as_write(line: ExportLine, version: int, owner: Owner, project: Project | N
     history = decode_events([body for stream, body in rows if stream == EVENTS])
     if project:
         history = _moved_to_project(history, project)
+    if project or any(map(_code_of, history)):
+        history = [_marked_as_imported(event) for event in history]
         rows = [(EVENTS, encode_event(event)) for event in history] + [row for row in rows if row[0] != EVENTS]
     state = fold(history)
     write = Write(Lease(state.run_id, owner), rows, create=state.created, status=state.status, due=None, asking=False)

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -24,6 +23,7 @@ from atomic.authoring.calling import run_body
 from atomic.authoring.definition import Workflow
 from atomic.control.local_server import LocalServer, on_news
 from atomic.control.views import RunView, run_view
+from atomic.journal.classes import Misfit
 from atomic.journal.codec import Codec
 from atomic.journal.events import Event
 from atomic.journal.state import RunState
@@ -31,6 +31,7 @@ from atomic.journal.store import Lease, Listing, Owner, Store, Write
 from atomic.system.sockets import socket_folder
 from atomic.values.errors import (
     AtomicError,
+    NotStorable,
     WorkflowRunControlError,
     WorkflowRunControlUnavailableError,
     WorkflowRunNotFoundError,
@@ -67,6 +68,11 @@ def summary_of(state: RunState) -> tuple[bytes, float | None, bool]:
     """Return the `release`, `due` and `asking` of a write that lets the run go."""
     view = run_view(state, None)
     return dump(to_json(view, compact=True)), due_time(state), bool(view.awaiting_input)
+
+
+def _refuse_misfit(misfit: Misfit) -> None:
+    """Keep a result of another version of the workflow out of a class that has changed. It is shown as plain data."""
+    raise NotStorable(f"The result {misfit.problem}.")
 
 
 class Elsewhere(Exception):
@@ -147,7 +153,7 @@ class Host:
         self._release_listeners = list(on_released)
         self.definitions: dict[tuple[str, str | None], Workflow[Any]] = {}
         """The workflows that it has run, by name and source, so that results have their own types."""
-        self.handed_in: weakref.WeakSet[Workflow[Any]] = weakref.WeakSet()
+        self.handed_in: dict[tuple[str, str | None], Workflow[Any]] = {}
         """The workflows that the program gave as objects, which are never read again from their files."""
         self.closed = False
         self._features: dict[object, Any] = {}
@@ -265,7 +271,7 @@ class Host:
         if state.final:
             owner = None
         workflow = self.definitions.get((state.created.name, state.created.source))
-        codec = Codec(workflow.namespace) if workflow else None
+        codec = Codec(workflow.namespace, _refuse_misfit) if workflow else None
         view = run_view(
             state, owner.pid if owner else None, codec, state.nodes if nodes else (), now=self.services.clock()
         )
@@ -403,7 +409,9 @@ class Host:
     def start_run(self, log: RunLog, workflow: Workflow[Any], session: str | None, lineage: "Lineage | None") -> None:
         """Start the run's actor. Its `start` or `resume` must be committed."""
         state = log.state
-        self.definitions[state.created.name, state.created.source] = workflow
+        definition = (state.created.name, state.created.source)
+        if not (state.code.kept and definition in self.definitions):
+            self.definitions[definition] = workflow
         hosted = Hosted(log, workflow, session)
         body = functools.partial(run_body, workflow, self.deps, lineage=lineage)
         hosted.ref = start_run(self.supervisor, log, body, self.services, _RunListener(self, hosted))

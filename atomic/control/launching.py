@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,8 +17,9 @@ from atomic.authoring.definition import Workflow
 from atomic.control.caller import Caller
 from atomic.control.host import Elsewhere, Host, Hosted, summary_of
 from atomic.control.moving import bring_here, check_belongs_here, source_here
+from atomic.edits.interface import USUAL_CODE, CodeWish
 from atomic.journal.codec import Codec
-from atomic.journal.events import Event, RunChanged, RunCreated, SourceMoved
+from atomic.journal.events import Event, RecordedError, RunChanged, RunCreated, SourceMoved
 from atomic.journal.file_events import FilesPolicy
 from atomic.journal.replay import finished_after
 from atomic.journal.state import RunState, fold
@@ -38,20 +39,18 @@ def find_definition(host: Host, workflow: Workflow[Any] | str, agent: str | None
     """Return the workflow that a name or a file means, or the one that the program hands in."""
     if not isinstance(workflow, Workflow):
         return host.registry().find(check(workflow, str, "workflow"), host.cwd, agent)
-    host.handed_in.add(workflow)
+    from atomic.edits.versions import Versions  # Like the rest of `edits`, it is needed only to host a run.
+
+    if not Versions.is_read_by_atomic(workflow):
+        host.handed_in[workflow.name, str(workflow.source) if workflow.source else None] = workflow
     return workflow
 
 
-def recorded_definition(
-    host: Host, state: RunState, agent: str | None = None, source: str | None = None
-) -> Workflow[Any]:
+def recorded_definition(host: Host, state: RunState, agent: str | None = None) -> Workflow[Any]:
     """Return a run's workflow. Unless the program handed it in, it is read from its file as that is now."""
-    created = state.created
-    known = host.definitions.get((created.name, created.source))
-    if known and known in host.handed_in:
-        return known
-    source = source or state.source
-    return host.registry().recover(created.name, source, agent or created.variant)
+    from atomic.edits.judging import todays_definition
+
+    return todays_definition(host, state, agent)
 
 
 def first_event(
@@ -131,8 +130,13 @@ async def launch(
 
     Raises `DuplicateKey` if another run has its launch key.
     """
+    from atomic.edits.versions import Versions
+
     if budget:
         check(budget, Budget | None, "budget")
+    source = host.feature(Versions).source_of(workflow)
+    if source:
+        created.code = source.code
     started = _running_event(host, caller, workflow, "start", budget or None)
     if queue:
         started = RunChanged(started.at, "pending", budget=started.budget, chosen=budget)
@@ -140,6 +144,8 @@ async def launch(
     with host.reserving(created.run_id), trio.CancelScope(shield=True):
         host.listen()
         log = RunLog.create(host.writer, Lease(created.run_id, host.owner), created)
+        if source:
+            log.keep_with_next_commit(source.packed)
         for event in (*facts, started):
             log.append(event)
         if queue:
@@ -159,14 +165,31 @@ def _running_event(
 
 
 async def take_up(
-    host: Host, caller: Caller, log: RunLog, request: Resume, folder: Path | None = None, files: FilesPolicy = "check"
+    host: Host,
+    caller: Caller,
+    log: RunLog,
+    request: Resume,
+    folder: Path | None = None,
+    files: FilesPolicy = "check",
+    *,
+    code: CodeWish = USUAL_CODE,
+    may_start: Callable[[], bool] | None = None,
 ) -> RequestOutcome:
-    """Host a stored run, whose lease the caller holds. With `folder`, the run moves there."""
+    """Host a stored run, whose lease the caller holds. With `folder`, the run moves there.
+
+    `may_start` is asked once the run has code to go on with, and before its files are made ready.
+    """
+    from atomic.edits.choosing import choose_code
+
     state = log.state
     _check_resumable(host, state, request, folder)
     moved_source = source_here(host, state)
-    workflow = recorded_definition(host, state, source=moved_source)
-    workflow.check_inputs(Codec(workflow.namespace).decode(state.created.inputs))
+    choice = await choose_code(host, caller, state, code)
+    workflow = choice.workflow
+    if workflow is None:
+        return await _block(host, caller, log, choice.block)
+    if may_start and not may_start():
+        return RequestOutcome("resume", state.run_id, "noop", f"Run {state.run_id[:8]} was not taken up.", log.status)
     await bring_here(host, log, folder, files)
     if moved_source:
         log.append(SourceMoved(host.services.clock(), moved_source))
@@ -177,9 +200,28 @@ async def take_up(
     chosen = layered(request.budget, state.chosen)
     running = _running_event(host, caller, workflow, "resume" if has_run_before else "start", chosen)
     log.append(running)
+    if choice.new_source:
+        log.keep_with_next_commit(choice.new_source.packed)
+    for event in choice.events:
+        log.append(event)
     await log.flushed()
     host.start_run(log, workflow, caller.session, await lineage_of(log, host.services.processes))
     return RequestOutcome("resume", state.run_id, "running", f"Run {state.run_id[:8]} is running.", "running")
+
+
+async def _block(host: Host, caller: Caller, log: RunLog, error: RecordedError | None) -> RequestOutcome:
+    """Record that a run was taken up, and that no code replays its history. Its gates and its answers stay."""
+    state = log.state
+    now = host.services.clock()
+    events: list[Event] = [
+        RunChanged(now, "running", "resume", caller.actor, budget=state.budget, chosen=state.chosen),
+        RunChanged(now, "blocked", error=error),
+    ]
+    for event in events:
+        log.append(event)
+    await log.flushed()
+    host.announce(state, events)
+    return RequestOutcome("resume", state.run_id, "ok", error.message if error else "", "blocked")
 
 
 def _check_resumable(host: Host, state: RunState, request: Resume, folder: Path | None) -> None:

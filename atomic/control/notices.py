@@ -15,6 +15,7 @@ NOTIFY_ON = [
     "blocked",
     "cancelled",
     "budget_warning",
+    "stored_code",
     "awaiting_input",
     "paused",
     "quit",
@@ -69,6 +70,8 @@ def notice_of(state: RunState, event: LifecycleEvent) -> Notice | None:
             return _notice(event, "awaiting_input", f"Workflow {event.name} (run {event.run_id}) asks:", message)
         case LifecycleEvent(target="warning", status="budget"):
             return _notice(event, "budget_warning", f"{run} is near its budget.", message)
+        case LifecycleEvent(target="warning", status="code"):
+            return _notice(event, "stored_code", f"{run} has not taken up today's code.", message)
         case LifecycleEvent(target="heartbeat"):
             detail = _joined(_progress(state, event.at), summary)
             return _notice(event, "heartbeat", f"{run} is still running.", detail)

@@ -13,7 +13,7 @@ import trio
 from atomic.actors.core import Supervisor
 from atomic.actors.journal_writer import JournalWriter, RunLog, in_thread
 from atomic.actors.parts import RunParts
-from atomic.actors.run import start_run
+from atomic.actors.run import EndListener, start_run
 from atomic.authoring.calling import run_body
 from atomic.authoring.definition import Workflow
 from atomic.authoring.dry_run.rehearser import Rehearser, ShownPrompt
@@ -23,7 +23,7 @@ from atomic.control.host import Host
 from atomic.control.node_views import Error
 from atomic.control.views import RunView, run_view
 from atomic.journal.codec import Codec
-from atomic.journal.events import Event, RunChanged, RunCreated
+from atomic.journal.events import RunChanged, RunCreated
 from atomic.journal.sqlite import SqliteStore
 from atomic.journal.store import Lease
 from atomic.values import limits
@@ -56,25 +56,6 @@ class Rehearsal(RunView):
         )
 
 
-class _AwaitsEnd:
-    """The listener of a dry run, which tells nobody of it."""
-
-    def __init__(self) -> None:
-        self.ended = trio.Event()
-
-    def committed(self, events: list[Event]) -> None:
-        pass
-
-    def shown(self, stage: int, event: object) -> None:
-        pass
-
-    def stopping(self) -> None:
-        pass
-
-    async def stopped(self) -> None:
-        self.ended.set()
-
-
 async def rehearse(
     host: Host, workflow: Workflow[Any], created: RunCreated, make_source: Callable[[RunParts], Rehearser] = Rehearser
 ) -> Rehearsal:
@@ -83,7 +64,7 @@ async def rehearse(
     The run is not hosted, so no listener, hook or other process learns of it.
     """
     rehearser: Rehearser
-    listener = _AwaitsEnd()
+    listener = EndListener()
     clock = host.services.clock
     reached: set[tuple[CodeType, int]] = set()
 

@@ -10,6 +10,7 @@ import msgspec
 from atomic.control.caller import Caller
 from atomic.control.host import Host
 from atomic.control.operations import (
+    checking,
     definitions,
     files,
     forking,
@@ -90,6 +91,10 @@ class Runtime:
     resume = as_method(launching.resume)
     interrupted = as_method(launching.interrupted)
     recover = as_method(launching.recover)
+
+    # Edits.
+    check = as_method(checking.check)
+    preview_resume = as_method(checking.preview_resume)
 
     # Forks.
     fork = as_method(forking.fork)

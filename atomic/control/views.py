@@ -96,6 +96,10 @@ class RunView:
     """Intercom messages, with how far each has got."""
     is_plan: bool = False
     """Whether `show` and `revisions` apply to it."""
+    code_hash: str | None = None
+    """The version of its workflow's own source that it last ran on."""
+    on_stored_code: bool = False
+    """Whether it stayed on that version when it was last taken up, and not today's. One of its warnings says why."""
     forked_from: str | None = None
     forks: tuple[str, ...] = ()
     """The runs that were forked from it. They are given only where one run is asked for."""
@@ -237,6 +241,8 @@ def run_view(
         logs=tuple(line.text for line in list(state.logs.values())[-limits.LOG_LINES_SHOWN :]),
         messages=_messages(state) if state.posts else (),
         is_plan=state.plan is not None,
+        code_hash=state.code.current.hash if state.code.current else None,
+        on_stored_code=state.code.kept,
         forked_from=created.forked_from,
         version=state.version,
     )

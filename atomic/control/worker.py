@@ -15,9 +15,9 @@ from atomic.actors.journal_writer import RunLog, in_thread, read_state
 from atomic.actors.requests import Resume
 from atomic.control.caller import Caller
 from atomic.control.host import Host, due_time
-from atomic.control.launching import recorded_definition, take_up
+from atomic.control.launching import take_up
 from atomic.control.local_server import on_news
-from atomic.control.moving import folder_here, source_here
+from atomic.control.moving import folder_here
 from atomic.control.presenter import Presenter
 from atomic.control.schedules import Scheduler
 from atomic.journal.changes import CHECKOUT
@@ -26,7 +26,14 @@ from atomic.journal.presence import remove_if_stale
 from atomic.journal.state import RunState
 from atomic.journal.store import Lease
 from atomic.system.sockets import socket_folder
-from atomic.values.errors import AtomicError, InvalidInput, WorkflowRunControlError, WorkflowRunStorageError
+from atomic.values.errors import (
+    AtomicError,
+    InvalidDefinition,
+    InvalidInput,
+    WorkflowNotFound,
+    WorkflowRunControlError,
+    WorkflowRunStorageError,
+)
 
 POLL_SECONDS = 0.5
 """The time between looks at what nobody announces: timers, schedules and leases that run out."""
@@ -200,17 +207,17 @@ class Worker:
         if early_by > 0 and state.status in ("waiting", "blocked"):  # The journal's clock is ahead of this host's.
             self._skip(state.run_id, min(POLL_SECONDS, early_by))
             return
-        try:
-            folder = folder_here(self._host, state)
-            if not (os.path.isdir(folder) or state.files.worktree_named(CHECKOUT)):
-                raise InvalidInput(f"This host has no folder {folder}.")
-            recorded_definition(self._host, state, source=source_here(self._host, state))
-        except AtomicError as error:
-            self._leave_in_queue(state.run_id, error, needs=needs)
+        folder = folder_here(self._host, state)
+        if not (os.path.isdir(folder) or state.files.worktree_named(CHECKOUT)):
+            self._leave_in_queue(state.run_id, InvalidInput(f"This host has no folder {folder}."), needs=needs)
             return
+        may_start = functools.partial(self._may_retry_after_crash, log) if state.status == "running" else None
         try:
-            if state.status != "running" or self._may_retry_after_crash(log):
-                await take_up(self._host, self._caller, log, Resume())
+            await take_up(self._host, self._caller, log, Resume(), may_start=may_start)
+        except (WorkflowNotFound, InvalidDefinition) as error:
+            # Where the code is stored, another run of the same file may have a version that does load.
+            has_own_code = state.code.current is not None and state.code.current.stored
+            self._leave_in_queue(state.run_id, error, needs=None if has_own_code else needs)
         except WorkflowRunControlError as error:
             # If it was the write that failed, nothing is wrong with the run.
             self._leave_in_queue(state.run_id, error, seconds=4 * POLL_SECONDS if log.failure else None)

@@ -96,6 +96,8 @@ class CodeState(msgspec.Struct):
     """What it last ran on. A workflow that has no file has none, and neither has a run of version 0.1.0."""
     since: int = 0
     """How many changes to files the run had recorded when it came to that code."""
+    chosen_at: float = 0.0
+    """When it came to that code, if it did not start with it."""
     kept: bool = False
     """Whether it was last taken up on stored code."""
     accepted: dict[int, ResultAccepted] = msgspec.field(default_factory=dict)
@@ -110,6 +112,7 @@ class CodeState(msgspec.Struct):
             case CodeChosen():
                 self.current = event.code
                 self.since = file_changes
+                self.chosen_at = event.at
                 self.kept = False
             case CodeKept():
                 self.kept = True

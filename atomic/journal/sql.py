@@ -10,7 +10,7 @@ import msgspec
 from atomic.journal.events import RunCreated
 from atomic.journal.leases import Leases, Statement
 from atomic.journal.mailboxes import MailChange, MailResult, OpenMailbox, StoredMailbox
-from atomic.journal.sql_contents import ContentTransaction, packed_with_bases
+from atomic.journal.sql_contents import ADD_IF_USED, TAKE_TURN, USE, ContentTransaction, packed_with_bases
 from atomic.journal.sql_mail import (
     IN_SCOPE,
     MAILBOX_COLUMNS,
@@ -111,11 +111,18 @@ class SqlStore(Leases):
         """
         creators = set()
         any_is_due = False
+        contents: dict[str, bytes] = {}
         for write in writes:
+            for content in write.contents:
+                contents[content.id] = content.body
             if write.release is not None:
                 any_is_due |= write.due is not None
             elif write.create:
                 creators.add(write.lease.owner)
+        if contents:
+            yield TAKE_TURN, ()
+            for content_id, body in contents.items():
+                yield ADD_IF_USED, (content_id, body, content_id)
         for owner in creators:
             yield self._renewal(owner)
         if self.NOTIFY and any_is_due:
@@ -134,6 +141,8 @@ class SqlStore(Leases):
             yield "displaced", self._fenced(write.lease, next(rows, None))
         for row in rows:
             yield "displaced", (_APPEND, (*row, run_id))
+        for content in write.contents:
+            yield "displaced", (USE, (run_id, content.id))
         if write.project:
             yield "displaced", ("update runs set project = ? where run_id = ?", (write.project, run_id))
         if write.status and not write.create:

@@ -9,6 +9,18 @@ from atomic.journal.store import PackedContent
 Select = Callable[..., list[Any]]
 """Takes a query and its values, and returns the rows."""
 
+TAKE_TURN = "insert into locks (id) values ('contents') on conflict (id) do update set id = excluded.id"
+"""Waits for any other transaction that changes the contents."""
+USE = (
+    "insert into content_uses (run_id, content) values (?, ?)"
+    " on conflict (run_id, content) do update set content = excluded.content"
+)
+ADD_IF_USED = (
+    "insert into contents (id, base, body) select ?, null, ?"
+    " where exists (select 1 from content_uses where content = ?) on conflict (id) do update set id = excluded.id"
+)
+"""These two change a row even if it was there, as each statement of a run's commit must."""
+
 _IDS_AT_ONCE = 500
 _WITH_BASES = """
     with recursive chain(id, base) as (
@@ -42,7 +54,7 @@ class ContentTransaction:
 
     def __init__(self, execute: Callable[[str, Sequence[Any]], Any]) -> None:
         self._execute = execute
-        execute("insert into locks (id) values ('contents') on conflict (id) do update set id = excluded.id", ())
+        execute(TAKE_TURN, ())
 
     def _select(self, query: str, *values: object) -> list[Any]:
         rows: list[Any] = self._execute(query, values).fetchall()

@@ -48,6 +48,8 @@ class Write(msgspec.Struct):
     """With `release`: from when a worker should take the run, if ever."""
     asking: bool = True
     """With `release`: whether the run may have an open question."""
+    contents: "Sequence[PackedContent]" = ()
+    """Whole contents that the run uses from now on, such as its source. Those that are new are stored."""
 
 
 Refusal = Literal["displaced", "duplicate", "mail"]

@@ -90,9 +90,11 @@ class Approvals:
         return arguments | {"promptId": state.node_id(gate)}, risk
 
     async def _risk_in_recorded_code(self, arguments: Arguments) -> str | None:
-        """Return the risk in a resume or a fork, which load the run's file again as it is now."""
+        """Return the risk in a resume, a fork or a check, which load the run's file again as it is now."""
         action = arguments.get("action")
         run_id = arguments.get("runId")
+        if action == "check":
+            return "This runs the workflow of each unfinished run, as it is now, outside the sandbox."
         if action not in ("resume", "fork") or not isinstance(run_id, str):
             return None
         state, owner = await self._host.state_of(run_id)
@@ -169,6 +171,8 @@ def _risk_in_arguments(arguments: Arguments) -> str | None:
         return "This turns the sandbox off."
     if action != "run" and "budget" in arguments:
         return "This changes the run's budget."
+    if arguments.get("accept"):
+        return "This gives recorded results to code that asked for something else."
     if arguments.get("replies") or arguments.get("restoreFiles"):
         return "This replaces recorded answers, or files."
     if action in OPERATIONS and OPERATIONS[action].mutates and action not in _ROUTINE:

@@ -254,6 +254,15 @@ class WorkflowRunNotResumableError(WorkflowRunControlError):
     code = "WORKFLOW_RUN_NOT_RESUMABLE"
 
 
+class InsufficientState(WorkflowRunNotResumableError):
+    """The run's history does not replay on the code that was asked for.
+
+    The message names the step, and gives the commands that get past it. Nothing was changed.
+    """
+
+    code = "insufficient_state"
+
+
 class WorkflowStageNotFoundError(WorkflowRunControlError):
     """No step of the run matches the selector.
 

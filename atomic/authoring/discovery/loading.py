@@ -7,7 +7,7 @@ import re
 import sys
 import traceback
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -23,7 +23,7 @@ class ImportFailed(InvalidDefinition):
     code = "IMPORT_FAILED"
 
 
-class _Folder:
+class ImportedFolder:
     """The modules that have been imported from one folder since it was last edited.
 
     Two folders, or one folder before and after an edit, may each have their own module of one name, such as `lib`.
@@ -41,6 +41,16 @@ class _Folder:
         """Return whether any file that was imported has since changed or gone."""
         return any(not path.is_file() or path.read_bytes() != source for path, source in self.sources.items())
 
+    def read(self, file: Path) -> bytes:
+        """Return a file's bytes as they were first read, so that a late import cannot bring in an edit."""
+        if file not in self.sources:
+            self.sources[file] = file.read_bytes()
+        return self.sources[file]
+
+    def activate(self) -> None:
+        """Make this the folder whose modules Python's import system finds."""
+        _helper_finder.switch_to(self)
+
     def spec(self, name: str, parents: Sequence[str] | None = None) -> ModuleSpec | None:
         """Return how to import a module from this folder or, for a submodule, from the folders of its package."""
         for parent in parents or (self.root, self.path):
@@ -56,35 +66,43 @@ class _Folder:
 
     def import_(self, *args: Any, **options: Any) -> ModuleType:
         """Stand in for `__import__` in this folder's modules, so that an import in a function finds its own helpers."""
-        _helper_finder.switch_to(self)
+        self.activate()
         return builtins.__import__(*args, **options)
 
 
 class _SourceLoader(SourceFileLoader):
     """Loads a module from its source. Cached bytecode is checked by size and second, which misses a quick edit."""
 
-    def __init__(self, name: str, file: Path, folder: _Folder) -> None:
+    def __init__(self, name: str, file: Path, folder: ImportedFolder) -> None:
         super().__init__(name, str(file))
         self._file = file
-        self._folder = folder
+        self.folder = folder
+
+    def get_data(self, path: str) -> bytes:
+        return self.folder.read(self._file) if path == self.path else super().get_data(path)
 
     def get_code(self, fullname: str | None) -> CodeType:
-        source = self._folder.sources[self._file] = self._file.read_bytes()
-        return compile(source, self.path, "exec", dont_inherit=True)
+        return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._folder.import_}
+        vars(module)["__builtins__"] = vars(builtins) | {"__import__": self.folder.import_}
         super().exec_module(module)
+
+
+def folder_of(names: Mapping[str, Any]) -> ImportedFolder | None:
+    """Return the folder from which Atomic loaded the module with these globals, or `None` if a program imported it."""
+    loader = names.get("__loader__")
+    return loader.folder if isinstance(loader, _SourceLoader) else None
 
 
 class _HelperFinder:
     """Finds the modules of the folder in use. Installed modules come first, so a user's `queue.py` breaks nothing."""
 
     def __init__(self) -> None:
-        self._folder: _Folder | None = None
-        self._owners: dict[str, _Folder] = {}
+        self._folder: ImportedFolder | None = None
+        self._owners: dict[str, ImportedFolder] = {}
 
-    def switch_to(self, folder: _Folder) -> None:
+    def switch_to(self, folder: ImportedFolder) -> None:
         """Make this the folder in use, and swap its modules for those of other folders that have the same names."""
         if self not in sys.meta_path:
             sys.meta_path.insert(0, self)
@@ -132,29 +150,33 @@ class Loader:
     """Imports each file once, and again when it or one of its helpers has been edited."""
 
     def __init__(self) -> None:
-        self._folders: dict[Path, _Folder] = {}
+        self._folders: dict[Path, ImportedFolder] = {}
 
     def forget_edited(self) -> None:
         """Forget the folders in which a file has been edited, so that `load` imports their files again."""
         self._folders = {path: folder for path, folder in self._folders.items() if not folder.edited()}
 
+    def folder(self, path: Path) -> ImportedFolder:
+        """Return what has been imported from the folder with this real path."""
+        if path not in self._folders:
+            self._folders[path] = ImportedFolder(path)
+        return self._folders[path]
+
     def load(self, file: Path) -> ModuleType:
         """Return a file's module. Raises `InvalidDefinition`, with the user's own frames, if its code fails."""
         file = file.resolve()
-        if file.parent not in self._folders:
-            self._folders[file.parent] = _Folder(file.parent)
-        folder = self._folders[file.parent]
-        _helper_finder.switch_to(folder)
+        folder = self.folder(file.parent)
+        folder.activate()
         if file not in folder.loaded:
             folder.loaded[file] = import_or_explain(str(file), lambda: _import(file, folder))
         return folder.loaded[file]
 
 
-def _import(file: Path, folder: _Folder) -> ModuleType:
+def _import(file: Path, folder: ImportedFolder) -> ModuleType:
     return _import_in_package(file, folder) or _run_as_file(file, folder)
 
 
-def _import_in_package(file: Path, folder: _Folder) -> ModuleType | None:
+def _import_in_package(file: Path, folder: ImportedFolder) -> ModuleType | None:
     """Import a file under its real name if it is part of a package. Otherwise return `None`."""
     if file.suffix != ".py":  # Python's import finds no `FLOW.PY`, which therefore runs as a file.
         return None
@@ -173,7 +195,7 @@ def _import_in_package(file: Path, folder: _Folder) -> ModuleType | None:
     return importlib.import_module(".".join(parts).removesuffix(".__init__"))
 
 
-def _run_as_file(file: Path, folder: _Folder) -> ModuleType:
+def _run_as_file(file: Path, folder: ImportedFolder) -> ModuleType:
     """Run a file as a module, under a name that no other file has."""
     name = re.sub(r"\W", "_", file.stem) + f"_{zlib.crc32(bytes(file)):08x}"
     source = _SourceLoader(name, file, folder)

@@ -1,18 +1,20 @@
 """Finds the workflow that a name, a file or a recorded run means."""
 
+import contextlib
 import functools
 import importlib
 import os
 import sys
 import threading
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from atomic.authoring.definition import Workflow
-from atomic.authoring.discovery.loading import Loader, workflows_in
-from atomic.values.errors import InvalidDefinition, WorkflowNotFound
+from atomic.authoring.discovery.loading import Loader, folder_of, workflows_in
+from atomic.values.errors import InvalidConfig, InvalidDefinition, WorkflowNotFound
 from atomic.values.settings import Settings
 from atomic.values.spelling import did_you_mean
 
@@ -35,6 +37,8 @@ class Registry:
         self._packages = tuple(packages)
         self._loader = Loader()
         self._lock = threading.RLock()
+        self.found_through_trust: weakref.WeakSet[Workflow[Any]] = weakref.WeakSet()
+        """The workflows that a name has led to, and might not have if the project were not trusted."""
 
     @functools.cached_property
     def _scan(self) -> "Scan":
@@ -59,6 +63,21 @@ class Registry:
     def package_folders(self) -> list[Path]:
         """Return the folder of each package that is enabled and present."""
         return [package.folder for package in self._scan.packages]
+
+    def workflow_folders(self) -> list[Path]:
+        """Return the folders that the settings and the launch add to the usual places for workflows."""
+        folders = self.package_folders() if self._packages or self._settings.get("packages", list, None) else []
+        for layer in self._settings.layers:
+            with contextlib.suppress(InvalidConfig):  # A search by name reports it.
+                paths = layer.get("workflowPaths", list[str]) or ()
+                folders += [(layer.base / os.path.expanduser(path)).resolve() for path in paths]
+        return folders
+
+    def importer_beside(self, file: Path) -> Callable[..., ModuleType]:
+        """Return the `__import__` that a workflow in this file gets, which also finds the modules beside it."""
+        with self._lock:
+            self._loader.forget_edited()
+            return self._loader.folder(file.parent).import_
 
     def reload(self) -> None:
         """Read the settings, trust and every workflow again. If that raises, the old workflows stay."""
@@ -87,6 +106,15 @@ class Registry:
         if target.lower().endswith(".py"):
             return self._find_in_file(target, "", cwd, agent)
         return self._find_by_name(target, agent)
+
+    def check_exists(self, target: str, cwd: Path) -> None:
+        """Raise `WorkflowNotFound` unless a file has this path, or a workflow this name. It loads no named file."""
+        file = target.rpartition(":")[0] or target
+        if file.lower().endswith((".py", ".toml")):
+            if not (cwd / os.path.expanduser(file)).is_file():
+                raise WorkflowNotFound(f"There is no file {cwd / file}.")
+        elif not _with_name(target, [found.workflow for found in self.all()]):
+            self._find_by_name(target, None)
 
     def _find_in_file(self, file: str, name: str, cwd: Path, agent: str | None) -> Workflow[Any]:
         """Return a file's workflow, by its own name or its variable's. With no name, the file must have just one."""
@@ -119,7 +147,7 @@ class Registry:
             return own
         if source and Path(source).is_file():
             module = _imported_by_host(Path(source)) or self._load(Path(source))
-            if recorded := _choose_variant(_with_name(name, workflows_in(module, imported=True)), agent):
+            if recorded := workflow_named(module, name, agent):
                 return recorded
         try:
             return self._find_by_name(name, agent)
@@ -142,6 +170,9 @@ class Registry:
                     if broken := self._scan.hidden_by.get((chosen.name, chosen.agent)):
                         advice = f"Correct that file, or remove it to use the {chosen.name!r} of {chosen.source}."
                         raise InvalidDefinition(f"{broken.message}\n{advice}")
+                    origin = next(found.origin for found in place() if found.workflow is chosen)
+                    if origin in ("project", "package") and self._scan.settings.trusted:
+                        self.found_through_trust.add(chosen)
                     return chosen
                 seen += variants
                 if seen and not agent:
@@ -167,9 +198,14 @@ def _imported_by_host(file: Path) -> ModuleType | None:
     """Return the file's module if the host program has imported it, so that its code does not run a second time."""
     for name in ("__main__", file.stem):
         origin = getattr(sys.modules.get(name), "__file__", None)
-        if origin and Path(origin).resolve() == file.resolve():
+        if origin and Path(origin).resolve() == file.resolve() and not folder_of(vars(sys.modules[name])):
             return sys.modules[name]
     return None
+
+
+def workflow_named(module: ModuleType, name: str, agent: str | None) -> Workflow[Any] | None:
+    """Return the workflow that a module has under this name, in the variant for `agent`."""
+    return _choose_variant(_with_name(name, workflows_in(module, imported=True)), agent)
 
 
 def _with_name(name: str, workflows: Sequence[Workflow[Any]]) -> list[Workflow[Any]]:

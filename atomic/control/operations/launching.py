@@ -24,12 +24,14 @@ from atomic.control.operations.declaring import (
     operation,
 )
 from atomic.control.views import RunView
+from atomic.edits.interface import USUAL_CODE, CodeWish
 from atomic.journal.codec import Codec, plain
 from atomic.journal.events import RunCreated
 from atomic.journal.file_events import FilesPolicy
 from atomic.journal.replay import digest
 from atomic.journal.store import Owner
 from atomic.values.budget import Budget
+from atomic.values.checking import check
 from atomic.values.errors import (
     AtomicError,
     InvalidInput,
@@ -172,19 +174,25 @@ async def resume(
     restore_files: Annotated[bool, "First bring back the run's branch, commits and changes to files"] = False,
     shared: Annotated[bool, "Restore files that may hold someone else's work too"] = False,
     keep_files: Annotated[bool, "Go on with the branch and the files as they are"] = False,
+    latest: Annotated[bool, "Use today's code, or refuse"] = False,
+    accept: Annotated[list[str] | None, "Use today's code, and keep these steps' results though they differ"] = None,
+    stored: Annotated[bool, "Use the code that the run last ran on, or refuse"] = False,
 ) -> RequestOutcome:
     """Continue a paused, blocked, failed, waiting or crashed run, without repeating finished work."""
     request = Resume(caller.actor, stage_id, message, budget)
     files = _files_policy(restore_files, keep_files, shared)
     folder = _folder_in_project(host, cwd) if cwd else None
+    code = CodeWish(latest, check(accept or (), tuple[str, ...], "accept"), stored)
     run_id = await host.resolve(run_id)
     host.listen()
+    if code != USUAL_CODE:
+        await _let_go_for_other_code(host, caller, run_id, code)
     await release_unless_files_are_ready(host, run_id, files)
 
     async def take_up_here(log: RunLog) -> RequestOutcome:
         if caller.forwarded:
             raise Elsewhere(run_id, host.owner)  # The process that asked is the one to take it up.
-        return await take_up(host, caller, log, request, folder, files)
+        return await take_up(host, caller, log, request, folder, files, code=code)
 
     try:
         outcome = await host.request(run_id, request, take_up_here)
@@ -196,6 +204,25 @@ async def resume(
     if caller.forwarded and outcome.status == "noop":
         raise _already_owned(run_id, host.owner)
     return outcome
+
+
+async def _let_go_for_other_code(host: Host, caller: Caller, run_id: str, code: CodeWish) -> None:
+    """If this process has the run, let it go, since a body cannot change its code. A refusal leaves it here."""
+    from atomic.edits.choosing import choose_code
+
+    hosted = host.runs.value.get(run_id)
+    if hosted is None:
+        return
+    if hosted.log.status == "waiting":
+        await choose_code(host, caller, hosted.log.state, code)
+        await hosted.let_go("unload")
+    if not hosted.stopping:
+        raise WorkflowRunOwnershipError(
+            f"Run {run_id[:8]} is {hosted.log.status} in process {host.owner.pid}, where its code cannot change. "
+            f"Stop it first: atomic quit {run_id[:8]}",
+            run_id,
+        )
+    await hosted.wait_until_released()
 
 
 def _files_policy(restore_files: bool, keep_files: bool, shared: bool) -> FilesPolicy:
