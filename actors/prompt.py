@@ -21,7 +21,8 @@ from atomic.actors.recorder import RunRecorder
 from atomic.actors.stage import StageActor
 from atomic.actors.stage_files import StageFiles
 from atomic.actors.step import AskPerson, Step
-from atomic.agent.entries import Copied, encode
+from atomic.agent.conversation import Conversation
+from atomic.agent.entries import Copied, Moved, encode
 from atomic.agent.protocol import AgentOptions, Answer, Prompt
 from atomic.agent.schemas import typed_value
 from atomic.agent.services import Services
@@ -31,6 +32,12 @@ from atomic.values.budget import Budget
 from atomic.values.errors import InvalidInput, StepTimeout
 from atomic.values.records import dump, to_json
 from atomic.workspace.worktrees import Worktree
+
+_EARLIER_ATTEMPT = (
+    "\n\nAn earlier attempt at this task had other instructions, and did not finish. "
+    "Some of its work may be in the files, so look at them before you rely on them."
+)
+"""Follows a prompt that has taken the place of another."""
 
 
 @attrs.define(eq=False)
@@ -67,6 +74,8 @@ class StageLink:
                 raise InvalidInput(f"Stage {node.start.name!r} is to work in {self.options.cwd}, which is no folder.")
             if self.context is not None:
                 await self._copy_conversation(self.context, node.index)
+            if prompt.start.kind == "prompt" and prompt.index in self._parts.recorder.state.code.predecessors:
+                await self._take_back_replaced_prompts(node)
             self._ref = self._parts.open_stages.start(node.index, self._build_actor(node))
         return self._ref
 
@@ -105,6 +114,16 @@ class StageLink:
             for entry in await in_thread(log.store.read, log.lease.run_id, source):
                 log.append_entry(index, entry)
             self.mark_copied(index)
+
+    async def _take_back_replaced_prompts(self, stage: Node) -> None:
+        """Have a conversation go on from before a prompt that an edit has replaced. Those that finished stay."""
+        state, log = self._parts.recorder.state, self._parts.recorder.log
+        conversation = Conversation(await in_thread(log.store.read, state.run_id, stage.index))
+        replaced = (state.node_id(state.nodes[index]) for index in state.code.predecessors.values())
+        entries = [conversation.branch.inputs[each] for each in replaced if each in conversation.branch.inputs]
+        if entries:
+            log.append_entry(stage.index, encode(Moved(conversation.parent(min(entries)))))
+            self.mark_copied(stage.index)
 
     def mark_copied(self, index: int) -> None:
         """Note that the conversation is a copy, so that two stages never continue one session of an external agent."""
@@ -171,7 +190,9 @@ class PromptStep(Step):
         return await self._result_of(outcome, node)
 
     async def _get_answer(self, stage: Ref[StageMessage], node: Node) -> Answer:
-        prompt = Prompt(self._recorder.state.node_id(node), self.text, self.schema, reads=self.reads)
+        state = self._recorder.state
+        text = self.text + _EARLIER_ATTEMPT if node.index in state.code.predecessors else self.text
+        prompt = Prompt(state.node_id(node), text, self.schema, reads=self.reads)
         with self._lifecycle.deadline(self._timeout) as countdown:
             job = PromptJob(prompt, node.index, self.branch, countdown)
             stage.tell(job)

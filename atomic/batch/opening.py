@@ -30,6 +30,7 @@ async def open_batch(
     name: str | None = None,
     fresh: bool = False,
     retry_failed: bool = False,
+    keep_results: bool = False,
     spending: BatchSpending | None = None,
     model: str | None = None,
     agent: str | None = None,
@@ -43,7 +44,7 @@ async def open_batch(
     with contextlib.closing(CheckedRows(flow)) as checked:
         checked.add(read_rows(rows, flow.inputs, ignore_extra))
         batch = BatchRunner(runtime, checked, spending or BatchSpending(), model=model, agent=agent)
-        await batch.find_runs(name or _path_of(rows), fresh=fresh, retry_failed=retry_failed)
+        await batch.find_runs(name or _path_of(rows), fresh=fresh, retry_failed=retry_failed, keep_results=keep_results)
         yield batch
 
 
@@ -64,6 +65,7 @@ async def run_batch(
     name: str | None = None,
     fresh: bool = False,
     retry_failed: bool = False,
+    keep_results: bool = False,
     ignore_extra: bool = False,
     on_run: OnRun | None = None,
     model: "str | Model | None" = None,
@@ -82,6 +84,7 @@ async def run_batch(
         name: What the batch is known by. The default is its file's path, or else all of its rows.
         fresh: Start over, and run finished rows again.
         retry_failed: Also resume the rows that have failed.
+        keep_results: Go on although the workflow has changed, and keep the rows that ran on its earlier code.
         ignore_extra: Leave out the columns and fields that are no input.
         on_run: Is given each row's number and run, in row order, and may be async. The result then holds no runs, so
             memory does not grow with the number of rows.
@@ -91,6 +94,7 @@ async def run_batch(
 
     Raises:
         InvalidInput: A row is wrong. Every row is checked first, so none was started.
+        WorkflowRunNotResumableError: The workflow has changed since some rows ran. The code is `insufficient_state`.
     """
     model = model_name_for_launch(model, options)
     spending = BatchSpending(budget)
@@ -105,6 +109,7 @@ async def run_batch(
             name=name,
             fresh=fresh,
             retry_failed=retry_failed,
+            keep_results=keep_results,
             spending=spending,
             model=model,
             agent=agent,

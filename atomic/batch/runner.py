@@ -17,9 +17,10 @@ from atomic.batch.spending import BatchSpending
 from atomic.control.node_views import Error
 from atomic.control.runtime import Runtime
 from atomic.control.views import RunView
+from atomic.edits.batches import EarlierRows
 from atomic.journal.events import RecordedError
 from atomic.journal.statuses import RunStatus
-from atomic.values.errors import AtomicError, WorkflowRunNotResumableError, WorkflowRunOwnershipError
+from atomic.values.errors import AtomicError, InsufficientState, WorkflowRunNotResumableError, WorkflowRunOwnershipError
 from atomic.values.terminal import duration
 from atomic.values.usage import NO_USAGE, Usage
 
@@ -42,6 +43,8 @@ class BatchResult:
     """A row that was not started counts as `pending`."""
     earlier: int = 0
     """The rows that had finished before this call."""
+    on_earlier_code: int = 0
+    """The rows that were kept although they ran on another version of the workflow."""
     usage: Usage = NO_USAGE
     """Of the whole batch, across calls."""
     stopped: str | None = None
@@ -90,8 +93,11 @@ class BatchRunner:
         self._result.stopped = self._spending.refusal
         return self._result
 
-    async def find_runs(self, name: str | None, *, fresh: bool, retry_failed: bool) -> None:
-        """Find the runs that earlier calls made for these rows. Without a name, a batch is known by all of its rows."""
+    async def find_runs(self, name: str | None, *, fresh: bool, retry_failed: bool, keep_results: bool) -> None:
+        """Find the runs that earlier calls made for these rows. Without a name, a batch is known by all of its rows.
+
+        Raises `InsufficientState` if some have the results of code that has since changed, unless `keep_results`.
+        """
         host = self._runtime.host
         flow = self._rows.workflow
         key = "batch:" + digest([name or self._rows.content, flow.name, str(flow.source), self._model, self._agent])
@@ -106,6 +112,8 @@ class BatchRunner:
         definition = (flow.name, str(flow.source) if flow.source else None)
         host.definitions[definition] = host.handed_in[definition] = flow  # For results and resumes.
 
+        earlier_rows = EarlierRows(host, flow)
+
         def look_up() -> None:
             for row in self._rows:
                 for found in host.store.find(self._key_prefix + row.key, host.project):
@@ -113,10 +121,19 @@ class BatchRunner:
                     finished = state.final or (state.status == "failed" and not retry_failed)
                     self._rows.note_run(row, found.run_id, finished)
                     self._spending.count(state.usage)
+                    earlier_rows.add(state, finished=finished)
                     if finished:
                         self._result.earlier += 1
 
         await in_thread(look_up)
+        self._result.on_earlier_code = count = await earlier_rows.count()
+        if count and not keep_results:
+            raise InsufficientState(
+                f"Workflow {flow.name!r} has changed, and {count:,} of this batch's {self._rows.size:,} rows ran on "
+                "earlier code. Nothing was started.\n"
+                "To run every row on today's code, add --fresh.\n"
+                "To keep those rows as they are, and run the rest on today's code, add --keep-results."
+            )
 
     def stop(self, reason: str) -> None:
         """Quit the rows that are at work, and start no more."""

@@ -76,7 +76,8 @@ def _summary(result: BatchResult) -> str:
     for status, count in result.statuses.items():
         counts.append(f"{count:,} {'not started' if status == 'pending' else status}")
     earlier = f"{result.earlier:,} had finished before" if result.earlier else ""
-    facts = join_present("; ", ", ".join(counts), earlier, spend(result.usage))
+    outdated = f"{result.on_earlier_code:,} ran on earlier code" if result.on_earlier_code else ""
+    facts = join_present("; ", ", ".join(counts), earlier, outdated, spend(result.usage))
     return f"{count_of(result.rows, 'row')}: {facts or 'nothing to do'}."
 
 
@@ -136,6 +137,7 @@ def _results(target: str | int, as_csv: bool) -> Iterator[Write]:
 @click.option("--format", "form", type=click.Choice(["jsonl", "csv"]), help="Of the results. By default, as -o ends.")
 @click.option("--fresh", is_flag=True, help="Start over, and run finished rows again.")
 @click.option("--retry-failed", is_flag=True, help="Also resume the rows that have failed.")
+@click.option("--keep-results", is_flag=True, help="After an edit of the workflow, keep the rows that ran before it.")
 @click.option("--name", help="What the batch is known by, in place of its file's path.")
 @click.option("--ignore-extra", is_flag=True, help="Leave out the columns and fields that are no input.")
 @click.option("--model", help="The model of stages that name none.")

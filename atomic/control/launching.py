@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import msgspec
 import trio
 
 from atomic.actors.journal_writer import RunLog
@@ -125,9 +126,11 @@ async def launch(
     budget: Budget | None,
     queue: bool,
     facts: Sequence[Event] = (),
+    needs_trust: bool = False,
 ) -> None:
     """Commit a new run, and host it unless it is to be queued. `facts` are committed with its creation.
 
+    `needs_trust` says that only the project's trust led to the workflow, where the search for it does not show that.
     Raises `DuplicateKey` if another run has its launch key.
     """
     from atomic.edits.versions import Versions
@@ -136,7 +139,7 @@ async def launch(
         check(budget, Budget | None, "budget")
     source = host.feature(Versions).source_of(workflow)
     if source:
-        created.code = source.code
+        created.code = msgspec.structs.replace(source.code, needs_trust=True) if needs_trust else source.code
     started = _running_event(host, caller, workflow, "start", budget or None)
     if queue:
         started = RunChanged(started.at, "pending", budget=started.budget, chosen=budget)

@@ -114,16 +114,8 @@ def _todays(host: Host, caller: Caller, state: RunState, verdict: Verdict) -> Ch
     is_recorded = is_same(recorded, source) and not state.code.kept and not (recorded and recorded.imported)
     if source is None or is_recorded:
         return Choice(verdict.workflow, events)
-    code = msgspec.structs.replace(source.code, needs_trust=needs_trust(state))
+    code = msgspec.structs.replace(source.code, needs_trust=state.needs_trust)
     return Choice(verdict.workflow, [CodeChosen(now, code), *events], source)
-
-
-def needs_trust(state: RunState) -> bool:
-    """Return whether a run's workflow was found only because its project was trusted."""
-    code = state.code.current
-    if code and not code.imported:
-        return code.needs_trust
-    return (state.source or "").startswith(f"{state.root}/.atomic/")
 
 
 def _is_open_gate(node: Node, verdict: Verdict) -> bool:

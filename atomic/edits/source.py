@@ -199,7 +199,13 @@ def _imports_among(statements: Sequence[ast.AST], *, is_lazy: bool) -> Iterator[
                 yield from _imports_among(getattr(statement, field, ()), is_lazy=in_function)
 
 
-def differs_in_meaning(old: bytes, new: bytes) -> bool:
-    """Return whether two versions of a Python file differ in more than their comments, layout and line endings."""
-    dumps = [[ast.dump(statement) for statement in _statements_of(text)] for text in (old, new)]
-    return dumps[0] != dumps[1] or (not dumps[0] and old != new)
+def differs_in_meaning(path: str, old: bytes, new: bytes) -> bool:
+    """Return whether two versions of a file differ in more than their comments, layout and line endings."""
+    try:
+        if not is_plan(path):
+            return ast.dump(ast.parse(old)) != ast.dump(ast.parse(new))
+        from atomic.authoring.plans.reading import decoded, parse  # Only a plan loads it.
+
+        return parse(decoded(old, path)) != parse(decoded(new, path))
+    except (SyntaxError, ValueError):
+        return True

@@ -29,7 +29,7 @@ class PatchRequest(TypedDict):
 
 
 class PlanBegun(BaseEvent, tag="plan_begun"):
-    """The plan as it was when its run began. The run never reads the file again."""
+    """The plan as it was when its run began, or when it took up an edit of its file."""
 
     at: float
     definition: str

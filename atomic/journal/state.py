@@ -179,6 +179,14 @@ class RunState(msgspec.Struct):
         """The file that defines the workflow, in the checkout where the run is now."""
         return self.moved_source or self.created.source
 
+    @property
+    def needs_trust(self) -> bool:
+        """Whether its workflow was found only because its project was trusted. Where that is unknown, it may be."""
+        code = self.code.current
+        if code and not code.imported:
+            return code.needs_trust
+        return (self.source or "").startswith(f"{self.root}/.atomic/")
+
     def folders_at(self, position: int) -> Folders:
         """Return where the run's folders were at this position in the journal."""
         return next((folders for moved, folders in self.former_folders if position < moved), self.folders)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from atomic.actors.branch import Tail, nearest_branch
 from atomic.actors.lifecycle import Stopping
+from atomic.actors.mismatches import Mismatch
 from atomic.actors.steering import steering
 from atomic.authoring.context import Context
 from atomic.journal.plan_events import PlanBegun, PlanEvent, PlanState
@@ -21,6 +22,8 @@ class PlanJournal:
         self.clock = ctx._recorder.clock
         source = ctx._shared.source
         self.rehearsing = source is not None and not self.state.created.forked_from
+        self.writes_files = not (self.rehearsing or ctx._steps.trial)
+        """Whether this is a real run, and neither a dry run nor a trial of its history."""
         if self.rehearsing:
             from atomic.authoring.dry_run.rehearser import Rehearser  # Only a dry run loads it.
 
@@ -39,6 +42,10 @@ class PlanJournal:
         await self._recorder.flushed()
         if self._recorder.stopping:
             raise Stopping
+
+    def refuse_edit(self, reason: str) -> None:
+        """Say that the run's history does not replay on today's plan. `reason` is a clause."""
+        self._ctx._shared.parts.admission.refuse(Mismatch(None, reason, can_be_accepted=False))
 
     def record(self, event: PlanEvent) -> None:
         """Record an event, without waiting for its commit."""

@@ -218,13 +218,18 @@ def _read(path: Path, most: int) -> bytes:
     raise InvalidDefinition(f"There is no file {path}.")
 
 
-def load(path: Path) -> Loaded:
-    """Read a plan's file and its handoffs, whose paths are relative to it. Raises `InvalidDefinition`."""
+def read_plan(path: Path) -> bytes:
+    """Return the bytes of a plan's file. Raises `InvalidDefinition`."""
+    return _read(path, limits.PLAN_BYTES)
+
+
+def load(path: Path, content: bytes | None = None) -> Loaded:
+    """Read a plan, unless given its `content`, and the handoffs beside it. Raises `InvalidDefinition`."""
 
     def beside(written: str) -> Path:
         return Path(os.path.realpath(path.parent / os.path.expanduser(written.replace("\0", "\\0"))))
 
-    text = decoded(_read(path, limits.PLAN_BYTES), path)
+    text = decoded(read_plan(path) if content is None else content, path)
     plan = parse(text, path)
     cwd = beside(plan.cwd)
     problems = []

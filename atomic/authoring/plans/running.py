@@ -3,6 +3,7 @@
 import functools
 import itertools
 from pathlib import Path
+from types import ModuleType
 from typing import Unpack
 
 import attrs
@@ -10,7 +11,6 @@ import attrs
 from atomic.actors.branch import Tail
 from atomic.authoring.context import Context
 from atomic.authoring.options import StageOptions
-from atomic.authoring.plans import prompts
 from atomic.authoring.plans.folder import Folder
 from atomic.authoring.plans.journal import PlanJournal
 from atomic.authoring.plans.reading import Loaded, PlanNode, parse
@@ -35,10 +35,12 @@ class PlanResult:
 class Execution:
     """The body of a plan's run. Like any workflow's it starts again on resume, and replay rebuilds its state."""
 
-    def __init__(self, ctx: Context, journal: PlanJournal, loaded: Loaded, folder: Folder) -> None:
+    def __init__(self, ctx: Context, journal: PlanJournal, loaded: Loaded, folder: Folder, prompts: ModuleType) -> None:
         self._ctx = ctx
         self._journal = journal
         self._folder = folder
+        self._prompts = prompts
+        """The module `prompts`, as it is now or as the run has stored it."""
         self._definition = loaded.text
         self._plan = parse(loaded.text)
         self._revision = 1
@@ -95,7 +97,7 @@ class Execution:
 
     def _write_handoffs(self, *names: str) -> None:
         """Write the files of these handoffs, which are only copies of what the journal holds."""
-        if not self._journal.rehearsing:
+        if self._journal.writes_files:
             self._folder.write(self._folder.path / ".gitignore", b"*\n")
             for name in names:
                 self._folder.write(self._folder.handoff(name), self._handoffs[name])
@@ -110,7 +112,7 @@ class Execution:
         self._stage_names.add(name)
         if name not in self._journal.plan.stages:
             self._journal.record(PlanStageBegun(self._journal.clock(), name, phase, output, self._revision))
-            if not self._journal.rehearsing:
+            if self._journal.writes_files:
                 for file in files:
                     self._folder.archive(file)
         return name
@@ -123,11 +125,11 @@ class Execution:
         problem = folder.patch_file(f"{node.output}.problem.md")
         name = self._begin_stage(node.title, node.phase, node.output, output, problem)
         tools = NodeTools(journal, folder, name, output=output, problem=problem, patches=self._revision - 1)
-        prompt = prompts.NODE.format(
+        prompt = self._prompts.NODE.format(
             plan=self._plan.title, title=node.title, instructions=node.instructions, output=output, problem=problem
         )
         if decision := self._decisions.get(node.output):
-            prompt += prompts.AGAIN.format(decision=decision)
+            prompt += self._prompts.AGAIN.format(decision=decision)
         self._write_handoffs(*node.inputs)
         if self._plan.parallel:
             journal.come_after(self._tails[name] for name in node.inputs if name in self._tails)
@@ -153,12 +155,12 @@ class Execution:
         if number not in journal.plan.patches:
             journal.record(PatchOpened(self._journal.clock(), number, self._requests, name))
         self._write_handoffs(*self._handoffs)
-        if folder.read(candidate) is None:
+        if journal.writes_files and folder.read(candidate) is None:
             folder.write(candidate, self._definition.encode())
         finished = [node.title for node in self._plan.nodes if node.output in self._handoffs]
-        prompt = prompts.REPLANNER.format(
+        prompt = self._prompts.REPLANNER.format(
             plan=self._plan.title,
-            requests="\n\n".join(prompts.REQUEST.format(**request) for request in self._requests),
+            requests="\n\n".join(self._prompts.REQUEST.format(**request) for request in self._requests),
             handoffs=folder.handoff(""),
             finished=", ".join(finished) or "there are none yet",
             candidate=candidate,
@@ -195,7 +197,7 @@ class Execution:
                 try:
                     await stage.prompt(prompt)
                 except StepFailed:
-                    if not handed_in():
+                    if self._journal.writes_files and not handed_in():
                         self._prepare_retry(name, result)
                     raise
                 finally:
@@ -205,11 +207,13 @@ class Execution:
                 outcome: HandIn | None = await self._journal.replayable(name, handed_in)
                 if outcome:
                     return outcome
-                reply = await ctx.ui.input(prompts.IDLE.format(name=name, ending=offered.ending), name=f"help {name}")
-                prompt = prompts.NUDGE.format(reply=reply, ending=offered.ending)
+                reply = await ctx.ui.input(
+                    self._prompts.IDLE.format(name=name, ending=offered.ending), name=f"help {name}"
+                )
+                prompt = self._prompts.NUDGE.format(reply=reply, ending=offered.ending)
 
     def _prepare_retry(self, stage: str, result: Path) -> None:
         """Archive a failed attempt's half-written result, and leave word of that for when the stage resumes."""
         moved = self._folder.archive(result)
         archived = f"What you had written was moved to {moved}. " if moved else ""
-        self._journal.tell(stage, prompts.RETRY.format(archived=archived, file=result))
+        self._journal.tell(stage, self._prompts.RETRY.format(archived=archived, file=result))
