@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from atomic.sandbox.policy import Access, Policy, real
-from atomic.system.processes import system_program
+from atomic.system.processes import succeeds, system_program
 from atomic.values.settings import atomic_home, find_project
 from atomic.workspace.private_refs import PrivateRefs
 
@@ -23,6 +23,13 @@ _DEVICES = ["--dev", "/dev", "--proc", "/proc"]
 def probe() -> list[str]:
     """Return a command that succeeds if bubblewrap works on this machine."""
     return [system_program("bwrap"), *_ISOLATION, "--ro-bind", "/", "/", *_DEVICES, "/bin/sh", "-c", ":"]
+
+
+@functools.cache
+def can_nest() -> bool:
+    """Return whether a program in the sandbox can start a sandbox of its own. Root's cannot, nor any under AppArmor."""
+    *outer, _shell, _option, _script = probe()
+    return succeeds([*outer, *probe()])
 
 
 def prefix(policy: Policy, join_network: Sequence[str] = ()) -> list[str]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
+import attrs
 import trio
 
 from atomic.sandbox import bubblewrap, landlock, landlock_rules, seatbelt
@@ -54,6 +55,28 @@ def mechanism() -> Mechanism | None:
 _forget_mechanism = mechanism.cache_clear
 
 
+@attrs.frozen(kw_only=True)
+class ProgramNeeds:
+    """This is what sets an external agent's program apart from a command, when it runs in the sandbox."""
+
+    writable: Sequence[Path] = ()
+    """Its state."""
+    readable: Sequence[Path] = ()
+    """Its login, which other commands may not read."""
+    guarded: Sequence[Path] = ()
+    """The user's settings inside its state. They can name programs, which would run when the user next starts it."""
+    hidden: Sequence[Path] = ()
+    """The other agents' state."""
+    hosts: Sequence[str] = ()
+    """The public hosts of its models, which it reaches however the network is limited."""
+    urls: Sequence[str] = ()
+    """Those that the user has configured in their place."""
+    replaces_own_sandbox: bool = False
+    """Whether it has a sandbox of its own, which cannot start inside this one."""
+    may_write: bool = True
+    """Whether it may change its folder."""
+
+
 class Sandbox:
     """A sandbox confines the commands and file tools of an agent in one folder. Making one touches no file."""
 
@@ -69,6 +92,7 @@ class Sandbox:
         readable: Callable[[], Iterable[Path]] = tuple,
         secrets: Sequence[str] = (),
         protected: Callable[[], Iterable[Path]] = tuple,
+        program: ProgramNeeds | None = None,
     ) -> None:
         """Make the sandbox for an agent that works in `cwd`. A `mode` or `network` of None follows the settings.
 
@@ -76,6 +100,7 @@ class Sandbox:
         `hidden` gives places that may not be read, and `readable` gives exceptions inside hidden folders.
         `secrets` names variables that commands are given, beside those of the setting `sandbox.secrets`.
         `protected` gives places that may not be written. The file tools keep to that even with the sandbox off.
+        `program` is given if the command is an external agent.
 
         Raises `SandboxUnavailable` if the sandbox is required and this machine cannot keep all of its promises.
         """
@@ -101,6 +126,9 @@ class Sandbox:
         self._network_was_asked = network not in (None, True)
         self.allowed = self._setting.allow_list(self.network)
         """The hosts that commands may reach, or None if they may reach all."""
+        self.program = program
+        if program and self.allowed:
+            self.allowed = self.allowed.adding(hosts=program.hosts, urls=program.urls)
         self._on_refusal = on_refusal
         self._untold_refusals: dict[str, None] = {}
         self._private_network: PrivateNetwork | None = None
@@ -162,12 +190,13 @@ class Sandbox:
         named: list[Path] = []
         for value in self.secret_values():
             named += [Path(path) for path in value.split(os.pathsep) if os.path.isabs(path)]
+        program = self.program or ProgramNeeds()
         policy = build_policy(
             self._cwd,
-            hidden=[*self._hidden, *self._setting.hidden],
-            writable=self._setting.writable,
+            hidden=[*self._hidden, *self._setting.hidden, *filter(os.path.exists, program.hidden)],
+            writable=[*self._setting.writable, *program.writable],
             readable=[agent_dir() / "skills", *self._readable()],
-            lent=[*filter(os.path.exists, named), *self._setting.readable],
+            lent=[*filter(os.path.exists, named), *self._setting.readable, *program.readable],
             network=self.network is True,
             devices=self._setting.devices,
         )
@@ -175,7 +204,10 @@ class Sandbox:
         loaded_code = [
             place for place in configured_places(self._settings) if not policy.cwd.is_relative_to(real(place))
         ]
-        return policy.protecting([*loaded_code, *self._protected()])
+        if not program.may_write:
+            git_data = [policy.repository.common, policy.repository.own] if policy.repository else []
+            policy = policy.protecting([policy.cwd, *git_data, *self._setting.writable])
+        return policy.protecting([*loaded_code, *self._protected(), *program.guarded])
 
     @functools.cached_property
     def _env_files(self) -> list[Path]:
@@ -199,7 +231,11 @@ class Sandbox:
     def environment(self) -> dict[str, str]:
         """Return the environment of a command, which has no secrets but the named ones. Call it after `confine`."""
         given = AgentEnvironment.with_secrets(self.secrets).variables
-        variables = environment_in(self._cwd, given, keep=self.secrets)
+        return self.adapted(environment_in(self._cwd, given, keep=self.secrets))
+
+    def adapted(self, given: Mapping[str, str]) -> dict[str, str]:
+        """Return an environment with the variables that tools need to work in the sandbox. Call it after `confine`."""
+        variables = dict(given)
         if self.mechanism and any(self.policy.rules.get(real(path)) == "none" for path in hugging_face_tokens()):
             variables["HF_TOKEN_PATH"] = os.devnull  # Even a public download fails on a token that it may not read.
         if self.mechanism and self.policy.rule_for(real(uv_tools()))[1] != "write":
@@ -244,7 +280,7 @@ class Sandbox:
 
         The proxy for a list of hosts starts in the first command's `nursery`, and serves until that is cancelled.
         """
-        if self.allowed and not isinstance(self.network, bool):
+        if self.allowed and (self.program or not isinstance(self.network, bool)):
             from atomic.sandbox.private_network import serve_private_network  # Most agents have the whole network.
 
             async with self._network_lock:
@@ -254,6 +290,11 @@ class Sandbox:
         if self._guard and not self._withdraw_cleanup:
             self._withdraw_cleanup = processes.clean_up_if_killed(GitGuard.__module__, self._guard.as_word())
         return argv
+
+    def allow_server(self, url: str) -> None:
+        """Let commands reach one of Atomic's own servers. Call it before `confine`."""
+        if self.allowed:
+            self.allowed = self.allowed.adding(urls=[url])
 
     def _refuse(self, refusal: Refused) -> None:
         if len(self._untold_refusals) < _MOST_REFUSALS:

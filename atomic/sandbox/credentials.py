@@ -4,7 +4,7 @@ import functools
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from atomic.values.secrets import remember_in_context, remember_secrets_in
@@ -44,6 +44,7 @@ _MASKED_FILES = (
 _MOVED_BY = {
     "XDG_CONFIG_HOME": ".config",
     "XDG_DATA_HOME": ".local/share",
+    "XDG_STATE_HOME": ".local/state",
     "XDG_CACHE_HOME": ".cache",
     "GNUPGHOME": ".gnupg",
     "PASSWORD_STORE_DIR": ".password-store",
@@ -60,6 +61,7 @@ _MOVED_BY = {
     "PULUMI_HOME": ".pulumi",
     "CLAUDE_CONFIG_DIR": ".claude",
     "CODEX_HOME": ".codex",
+    "COPILOT_HOME": ".copilot",
     "NPM_CONFIG_USERCONFIG": ".npmrc",
     "npm_config_userconfig": ".npmrc",
     "PIP_CONFIG_FILE": ".config/pip/pip.conf",
@@ -87,10 +89,10 @@ _SECRET_SETTING = (
 )
 
 
-def places_of(names: Iterable[str]) -> list[str]:
+def places_of(names: Iterable[str], variables: Mapping[str, str] = os.environ) -> list[str]:
     """Return where each of these is in the home folder, and also where a variable has moved it."""
     home = os.path.realpath(Path.home()).rstrip("/")
-    moves = [(usual, os.environ[variable]) for variable, usual in _MOVED_BY.items() if os.environ.get(variable)]
+    moves = [(usual, variables[variable]) for variable, usual in _MOVED_BY.items() if variables.get(variable)]
     places = []
     for name in names:
         places.append(f"{home}/{name}")

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import shutil
+import uuid
 from collections.abc import AsyncIterator, Mapping, Sequence
 
 import attrs
@@ -13,6 +15,7 @@ from atomic.agent.calls import ToolCalls
 from atomic.agent.conversation import Conversation
 from atomic.agent.entries import InputEntry
 from atomic.agent.events import TurnEnd, showing_startup
+from atomic.agent.external.confinement import sandbox_for
 from atomic.agent.external.launch import OWN_TOOLS
 from atomic.agent.external.permissions import Permissions
 from atomic.agent.external.session import AcpSession
@@ -35,8 +38,7 @@ from atomic.agent.tools import ask
 from atomic.agent.tools.abandonable import AbandonableTool
 from atomic.agent.tools.protocol import Tool
 from atomic.agent.tools.structured import StructuredOutput
-from atomic.sandbox.confinement import Sandbox
-from atomic.sandbox.workflow_places import workflow_places
+from atomic.system.sockets import private_folder
 from atomic.values.reasons import first_error
 
 
@@ -137,10 +139,11 @@ async def open_external(
     options = _within_limit(options)
     vendor = vendor_for(services.settings, str(options.agent))
     asked: list[Tool] = [AbandonableTool(tool, services.nursery) for tool in toolbox.custom_tools(options)]
-    sandbox = await trio.to_thread.run_sync(_sandbox_for, options, services)
-    launch = vendor.launch(options, sandbox, services.settings)
-    if launch.secrets_notice:
-        options = attrs.evolve(options, system="\n\n".join(filter(None, (options.system, launch.secrets_notice))))
+    tools_folder = private_folder() / f"tools-{uuid.uuid4().hex[:12]}"  # The sandbox shows it to this agent alone.
+    sandbox = await trio.to_thread.run_sync(sandbox_for, vendor, options, services, tools_folder)
+    launch = await trio.to_thread.run_sync(vendor.launch, options, sandbox, services.settings)
+    if launch.notice:
+        options = attrs.evolve(options, system="\n\n".join(filter(None, (options.system, launch.notice))))
     recorder = ConversationRecorder(Conversation(history), owner)
     permissions = Permissions(
         options=options, sandbox=sandbox, refused_kinds=launch.refused_kinds, recorder=recorder, ask_person=owner.ask
@@ -149,6 +152,14 @@ async def open_external(
     if options.tools and ask.NAME in options.tools:
         usual.append(ask.ask_tool(owner.ask, recorder.conversation))
     starting = functools.partial(showing_startup, owner.show)
+
+    def new_session() -> AcpSession:
+        return AcpSession(vendor, launch, options, recorder, services.processes, tools_folder=tools_folder, tell=tell)
+
+    def tell(note: str) -> None:
+        agent.deliver(Incoming(str(uuid.uuid4()), note, sender="sandbox"))
+
+    tools_folder.mkdir()
     try:
         async with open_mcp_tools(services, options.cwd, options.mcp or False, starting) as mcp_tools:
             toolbox.check_names(options, {*toolbox.known_names([*usual, *asked, *mcp_tools]), *OWN_TOOLS})
@@ -157,11 +168,11 @@ async def open_external(
             async with trio.open_nursery() as nursery:
                 sessions = SessionKeeper(
                     nursery,
-                    new_session=lambda: AcpSession(vendor, launch, options, recorder, services.processes),
+                    new_session=new_session,
                     while_starting=lambda: starting(f"starting {vendor.name}"),
                 )
                 try:
-                    yield ExternalAgent(
+                    agent = ExternalAgent(
                         vendor=vendor,
                         options=options,
                         owner=owner,
@@ -171,16 +182,13 @@ async def open_external(
                         permissions=permissions,
                         tools=toolbox.select(options, services, usual, [*asked, *mcp_tools]),
                     )
+                    yield agent
                 finally:
                     await sessions.close()
     except BaseExceptionGroup as group:
         raise first_error(group) from None
-
-
-def _sandbox_for(options: AgentOptions, services: Services) -> Sandbox:
-    """Return the sandbox by whose policy requests are judged. The program itself runs outside it."""
-    protected = [] if options.may_change_workflows else workflow_places(services.settings, services.packages())
-    return Sandbox(services.settings, options.cwd, services.hidden, options.sandbox, protected=lambda: protected)
+    finally:
+        shutil.rmtree(tools_folder, ignore_errors=True)
 
 
 def _within_limit(options: AgentOptions) -> AgentOptions:

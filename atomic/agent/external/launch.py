@@ -4,10 +4,12 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import attrs
+import trio
 
 from atomic.agent.protocol import AgentOptions
 from atomic.agent.tools.coding import CODING_TOOL_NAMES
 from atomic.sandbox.confinement import Sandbox
+from atomic.system.processes import Processes
 from atomic.values.errors import InvalidInput
 from atomic.values.records import Json
 from atomic.values.settings import Settings, find_project, is_trusted
@@ -29,14 +31,24 @@ class Launch:
     argv: Sequence[str]
     env: Mapping[str, str] = attrs.field(repr=False)
     cwd: Path
+    sandbox: Sandbox = attrs.field(repr=False)
+    """The program runs inside it if that has a `program`."""
     mode: str | None
     """The mode to put its session in."""
     session_meta: Json = attrs.Factory(dict)
     """The `_meta` with which its session is opened."""
     refused_kinds: Collection[str] = ()
     """The kinds of call for which its requests for permission are always refused."""
-    secrets_notice: str = ""
-    """What it is told of the secrets that it lacks."""
+    notice: str = ""
+    """What it is told of the sandbox, and of the secrets that it lacks."""
+
+    async def confined(
+        self, processes: Processes, nursery: trio.Nursery, argv: Sequence[str]
+    ) -> tuple[Sequence[str], Mapping[str, str]]:
+        """Return the command and the environment with which to run the agent's program with these words."""
+        if not self.sandbox.program:
+            return argv, self.env
+        return await self.sandbox.confine(processes, nursery, argv), self.sandbox.adapted(self.env)
 
 
 def unsupported(options: AgentOptions, reason: str) -> InvalidInput:
@@ -44,14 +56,29 @@ def unsupported(options: AgentOptions, reason: str) -> InvalidInput:
     return InvalidInput(f"Stage {options.name!r} cannot run in {options.agent}, which {reason}")
 
 
-def check_options(options: AgentOptions, sandbox: Sandbox) -> None:
+def check_options(options: AgentOptions) -> None:
     """Raise `InvalidInput` for the options that no external agent can honour."""
     if options.fallback_models:
         raise unsupported(options, "takes no fallback_models.")
     if not isinstance(options.model, str | None):
         raise unsupported(options, "takes a model only by name.")
-    if options.sandbox or sandbox.mode == "required" or (sandbox.mode and not sandbox.network):
-        raise unsupported(options, "works outside Atomic's sandbox. Use agent='atomic', or do not ask for the sandbox.")
+
+
+def sandbox_notice(sandbox: Sandbox) -> str:
+    """Return what a confined agent is told. Atomic cannot add to its commands' results, as it does for its own."""
+    if not sandbox.program:
+        return ""
+    sentences = [
+        "You run in a sandbox. Only your folder, temporary folders and package caches can be written, but not .atomic/"
+        " or git's hooks and config. The user's credentials and devices are hidden."
+    ]
+    if sandbox.allowed:
+        sentences.append(f"On the network your commands can reach: {', '.join(sandbox.allowed.entries) or 'nothing'}.")
+    sentences.append(
+        "If that stops you, say so: the user can change the settings sandbox.writable, sandbox.readable,"
+        " sandbox.devices and sandbox.network."
+    )
+    return " ".join(sentences)
 
 
 def is_trusted_folder(folder: Path, settings: Settings) -> bool:

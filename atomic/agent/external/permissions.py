@@ -15,6 +15,7 @@ from atomic.agent.external.tool_call import ExternalCall
 from atomic.agent.external.vendors import BUILT_IN
 from atomic.agent.protocol import AgentOptions, AskPerson
 from atomic.agent.recorder import ConversationRecorder
+from atomic.sandbox.allow_list import HostRefused, host_and_port
 from atomic.sandbox.confinement import Sandbox
 from atomic.sandbox.policy import real
 from atomic.values.questions import Question
@@ -23,6 +24,8 @@ from atomic.values.secrets import hide_keys
 
 _READING_KINDS = ("read", "search")
 _WRITING_KINDS = ("edit", "delete", "move")
+_CONFINED_KINDS = ("execute", "fetch", *_READING_KINDS)
+"""The calls that can do no more than the sandbox lets them. An MCP server's tool may act anywhere."""
 _SETTINGS_PATHS = "|".join(re.escape(path) for vendor in BUILT_IN for path in vendor.own_settings_paths)
 _AGENT_SETTINGS = rf"(?i)(^|/)({_SETTINGS_PATHS})(/|$)"
 """An agent that could edit these could allow itself, or another agent, to run commands."""
@@ -43,7 +46,10 @@ class Permissions:
     _ask_person: AskPerson
 
     async def allow(self, call: ExternalCall) -> bool:
-        """Tell whether a call may run. Reading and editing inside the stage's folder need nobody's answer."""
+        """Tell whether a call may run. Reading and editing inside the stage's folder need nobody's answer.
+
+        In the sandbox, commands and fetches need none either, unless the stage's `permissions` say otherwise.
+        """
         if call.stage_tool or call.kind == "think":
             return True
         if call.kind in self._refused_kinds:
@@ -57,6 +63,10 @@ class Permissions:
                 return True
             if call.kind in _WRITING_KINDS and all(self._is_ordinary_file(path, cwd) for path in paths):
                 return True
+        if call.kind == "fetch" and not self._is_within_network(call):
+            return False
+        if self._sandbox.program and self._options.permissions is None and call.kind in _CONFINED_KINDS:
+            return True
         if self._options.permissions in ("allow", "deny"):
             return self._options.permissions == "allow"
         return await self._ask(call)
@@ -74,6 +84,23 @@ class Permissions:
         else:
             verdict = "They said no. Go on without it."
         return f"The user was asked this for you:\n{asked.question.message}\n{verdict}"
+
+    def _is_within_network(self, call: ExternalCall) -> bool:
+        """Tell whether a fetch names only listed hosts. Its provider may make it, far from the sandbox's proxy."""
+        if not self._sandbox.program or not self._sandbox.allowed:
+            return True
+        urls = re.findall(r'(?i)https?://[^\s"\\]+', dump(call.input).decode())
+        places = [host_and_port(url) for url in urls]
+        if not places or not all(places):
+            return False
+        try:
+            for host, port in filter(None, places):
+                self._sandbox.allowed.check(host, port)
+        except HostRefused as refusal:
+            if self._options.on_refusal:
+                self._options.on_refusal(refusal)
+            return False
+        return True
 
     def _is_ordinary_file(self, path: Path, cwd: Path) -> bool:
         if re.search(_AGENT_SETTINGS, str(path.relative_to(cwd))):

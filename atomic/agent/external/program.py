@@ -8,8 +8,10 @@ from collections.abc import AsyncIterator
 
 import trio
 
+from atomic.agent.concurrency import open_background_nursery
 from atomic.agent.external.launch import Launch
 from atomic.agent.external.vendors.base import Vendor
+from atomic.sandbox.confinement import Sandbox
 from atomic.system.groups import GRACE, read_until
 from atomic.system.jsonrpc import REFUSED, Disconnected, Handler, Lines, Peer, RpcError
 from atomic.system.processes import CannotStart, Processes
@@ -47,11 +49,14 @@ def failure(vendor: Vendor, text: str, number: int | None = None) -> AtomicError
 class AgentProgram:
     """A running agent, to which requests can be sent. Whatever goes wrong with it becomes an error of the stage."""
 
-    def __init__(self, vendor: Vendor, process: trio.Process, on_request: Handler, on_notification: Handler) -> None:
+    def __init__(
+        self, vendor: Vendor, sandbox: Sandbox, process: trio.Process, on_request: Handler, on_notification: Handler
+    ) -> None:
         assert process.stdin
         assert process.stdout
         self.peer = Peer(Lines(trio.StapledStream(process.stdin, process.stdout)), on_request, on_notification)
         self._vendor = vendor
+        self._sandbox = sandbox
         self._process = process
         self._stderr = b""
         self._exited = trio.Event()
@@ -84,6 +89,8 @@ class AgentProgram:
 
     def _failure_with_stderr(self, what_it_did: str, code: str) -> StageFailed:
         stderr = error_text(self._stderr.decode(errors="replace").strip())[-_STDERR_SHOWN:]
+        if self._sandbox.program and (notes := self._sandbox.explain(stderr, exit_code=1)):
+            stderr += f"\n{notes}Its own folders and hosts belong in agents.{self._vendor.name}.state and .hosts."
         return StageFailed(f"The agent {self._vendor.name} {what_it_did}.\n{stderr}".strip(), code)
 
     async def serve(self) -> None:
@@ -109,13 +116,16 @@ async def open_program(
     """Start an agent's program. Leaving the block ends it, with its whole process group."""
     pipe = subprocess.PIPE
     async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(launch.sandbox.aclose)
+        proxy_nursery = await stack.enter_async_context(open_background_nursery())
+        argv, env = await launch.confined(processes, proxy_nursery, launch.argv)
         try:
             process = await stack.enter_async_context(
-                processes.open(launch.argv, cwd=launch.cwd, env=launch.env, stdin=pipe, stdout=pipe, stderr=pipe)
+                processes.open(argv, cwd=launch.cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe)
             )
         except CannotStart as error:
             raise StageFailed(f"The agent {vendor.name} did not start. {error}", "agent_missing") from None
-        program = AgentProgram(vendor, process, on_request, on_notification)
+        program = AgentProgram(vendor, launch.sandbox, process, on_request, on_notification)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(program.serve)
             nursery.start_soon(program.watch)

@@ -1,7 +1,8 @@
 """One session of the Agent Client Protocol: the recorded one if the agent can load it, and otherwise a new one."""
 
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from pathlib import Path
 from typing import TypeAlias
 
 import attrs
@@ -72,7 +73,11 @@ class AcpSession:
         options: AgentOptions,
         recorder: ConversationRecorder,
         processes: Processes,
+        *,
+        tools_folder: Path,
+        tell: Callable[[str], None],
     ) -> None:
+        """The stage's tools are served in `tools_folder`. `tell` gives the agent a note from the sandbox."""
         self.id = ""
         self.has_history = False
         """Whether it was loaded, or has kept a turn since it began."""
@@ -86,6 +91,8 @@ class AcpSession:
         self._options = options
         self._recorder = recorder
         self._processes = processes
+        self._tools_folder = tools_folder
+        self._tell = tell
         self._turn_events: trio.MemorySendChannel[TurnEvent] | None = None
 
     @property
@@ -101,10 +108,11 @@ class AcpSession:
             servers: list[Json] = []
             if tools and self._vendor.settings.mcp == "http":
                 address = await stack.enter_async_context(serve_http(self._server))
+                self._launch.sandbox.allow_server(address.url)
                 header = {"name": "Authorization", "value": f"Bearer {address.token}"}
                 servers.append({"type": "http", "name": STAGE_SERVER, "url": address.url, "headers": [header]})
             elif tools:
-                command, *arguments = await stack.enter_async_context(serve_command(self._server))
+                command, *arguments = await stack.enter_async_context(serve_command(self._server, self._tools_folder))
                 servers.append({"name": STAGE_SERVER, "command": command, "args": arguments, "env": []})
             self.program = await stack.enter_async_context(
                 open_program(self._processes, self._vendor, self._launch, self._on_request, self._on_notification)
@@ -211,6 +219,7 @@ class AcpSession:
             ended = TurnEnded(error)
         finally:
             self._turn_events = None
+        await self._check_sandbox()
         with contextlib.suppress(trio.BrokenResourceError):
             await events.send(ended)
 
@@ -239,6 +248,11 @@ class AcpSession:
             entry = ExternalUsageCharged(due, self.meter.reported_cost)
             await self._recorder.record(entry, usage=due, model=self.model)
 
+    async def _check_sandbox(self) -> None:
+        """Do what follows each command of Atomic's own agent: disable new git hooks, and publish a worktree's refs."""
+        if notes := await self._launch.sandbox.disarm():
+            self._tell(notes)
+
     async def _pass_to_turn(self, event: TurnEvent) -> bool:
         """Give an event to the current turn, and tell whether one took it."""
         if self._turn_events is None:  # Outside a turn come only the updates with which it replays a loaded session.
@@ -255,6 +269,8 @@ class AcpSession:
                 update = self._vendor.translate_update(update)
                 if self.in_turn and update.get("sessionUpdate") == "usage_update":
                     self.meter.on_usage_update(update)
+                if self.in_turn and update.get("status") in ("completed", "failed"):
+                    await self._check_sandbox()
                 await self._pass_to_turn(update)
             case _ if self.in_turn:
                 self.meter.on_notification(method, params)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import secrets
 import sys
 import tempfile
@@ -33,9 +34,12 @@ class HttpAddress:
 
 
 @contextlib.asynccontextmanager
-async def serve_command(server: ToolServer) -> AsyncIterator[list[str]]:
-    """Yield a command whose standard input and output reach the server, for as long as the block lasts."""
-    with tempfile.TemporaryDirectory(prefix="atomic-", dir="/tmp") as folder:  # A socket's path must be short.
+async def serve_command(server: ToolServer, inside: os.PathLike[str] | str = "/tmp") -> AsyncIterator[list[str]]:
+    """Yield a command whose standard input and output reach the server, for as long as the block lasts.
+
+    Its socket is made under the folder `inside`, whose path must be short.
+    """
+    with tempfile.TemporaryDirectory(prefix="atomic-", dir=inside) as folder:
         path = f"{folder}/mcp"
         socket = trio.socket.socket(trio.socket.AF_UNIX)
         await socket.bind(path)

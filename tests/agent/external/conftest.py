@@ -15,11 +15,12 @@ class Mine:
     def __init__(self, folder, journal):
         self.folder, self._journal = folder, journal
 
-    def script(self, *turns, row=None, official=False, **traits):
+    def script(self, *turns, row=None, official=False, sandbox=False, **traits):
         (self.folder / "script.json").write_text(json.dumps({"turns": turns, **traits}))
         program = Path(__file__).with_name("scripted_agent.py")
         command = [sys.executable, "-I", str(program), str(self.folder), *(["--official"] if official else [])]
-        write_config(agent_dir() / "settings.json", {"agents": {"mine": {"command": command, **(row or {})}}})
+        agents = {"mine": {"command": command, **(row or {})}}
+        write_config(agent_dir() / "settings.json", {"agents": agents, "sandbox": sandbox})
 
     def heard(self, what):
         log = self.folder / "heard.jsonl"

@@ -8,13 +8,15 @@ import sys
 import threading
 from pathlib import Path
 
+from atomic.sandbox import bubblewrap
 from atomic.testing.model import Reply, call
 from atomic.testing.server import serve_model
 from atomic.values.messages import ToolCall, ToolResult
-from atomic.values.settings import set_trusted
+from atomic.values.settings import agent_dir, set_trusted, write_config
 from atomic.values.usage import Usage
 from tests.agent.external.gemini_api import serve_gemini
 from tests.agent.external.programs import environment
+from tests.sandbox.servers import web_server
 from tests.support import ATOMIC, is_running, until, write_workflow
 
 BY_REFUSAL = ("codex", "gemini")
@@ -27,7 +29,7 @@ class Verdict:
 
 @workflow
 async def work(ctx, tools: list[str] | None = None):
-    result = await ctx.task("work", "Write the greeting.", schema=Verdict, tools=tools)
+    result = await ctx.task("work", "Write the greeting.", schema=Verdict, tools=tools, permissions="ask")
     return result.value.files
 """
 
@@ -63,6 +65,8 @@ def is_saved():
 
 def main(agent, installed):
     write, shell, result = tool_calls(agent, str(Path("greeting.txt").absolute()))
+    if agent == "codex" and not bubblewrap.can_nest():  # It asks only when its own sandbox is in the way.
+        write_config(agent_dir() / "settings.json", {"sandbox": False})
     steps, asked, stuck = iter([write, None, shell, shell, result, "Done."]), [], threading.Event()
 
     def model(request):
@@ -109,11 +113,18 @@ def reading_codex(installed):
     """Codex takes no list of tools, so only its mode and Atomic's refusals keep it from writing."""
     write, shell, result = tool_calls("codex", "greeting.txt")
     patch = call("exec_command", cmd="apply_patch <<E\n*** Begin Patch\n*** Add File: new\n+x\n*** End Patch\nE")
-    steps = iter([write, shell, patch, result, "Done."])
-    with serve_model(lambda request: next(steps) if request.tools else "A title") as server:
+    steps = iter([write, shell, patch, call("exec_command", cmd="cat flow.py"), result, "Done."])
+    heard = []
+
+    def model(request):
+        heard.append(str(request.messages))
+        return next(steps) if request.tools else "A title"
+
+    with serve_model(model) as server:
         env = environment("codex", Path(installed), server.url, Path.home())
         subprocess.run([ATOMIC, "run", write_workflow(FLOW), "--agent=codex", 'tools=["read"]'], env=env, check=True)
     assert os.listdir() == ["flow.py"]
+    assert "class Verdict" in heard[-1], "It could not read."
 
 
 def steered_gemini(installed):
@@ -140,6 +151,59 @@ def steered_gemini(installed):
     assert all(words in heard[-1] for words in ("/help me with this.", "42nd")), heard[-1]
 
 
+def confined(agent, installed):
+    """With only its model and one server to reach, it runs a command unasked, and that command is in the sandbox."""
+    logins = {
+        "claude": ".claude/probe",
+        "codex": ".codex/probe",
+        "copilot": ".copilot/probe",
+        "gemini": ".gemini/probe",
+        "opencode": ".local/share/opencode/probe",
+    }
+    for name, file in {**logins, "user": ".ssh/probe"}.items():
+        (Path.home() / file).parent.mkdir(parents=True)
+        (Path.home() / file).write_text(f"login-of-{name}\n")
+    settings = {"claude": "settings.json", "codex": "config.toml", "opencode": "../../../.config/opencode/x.js"}
+    own_settings = f"~/{os.path.dirname(logins[agent])}/{settings.get(agent, 'settings.json')}"
+    flow = write_workflow("""
+    @workflow
+    async def work(ctx, host: str):
+        return (await ctx.task("work", "Run the probe.", network=[host], schema=dict[str, int])).value
+    """)
+    _, shell, result = tool_calls(agent, "unused")
+    arguments = {"cmd": "sh probe.sh"} if agent == "codex" else {"command": "sh probe.sh", "description": "Probe"}
+    if agent == "codex" and bubblewrap.can_nest():
+        arguments |= {"sandbox_permissions": "require_escalated", "justification": "x"}
+    steps = iter([call(shell.name, **arguments), result, "Done."])
+    serve = serve_gemini if agent == "gemini" else serve_model
+    set_trusted(Path.cwd(), agent == "gemini")
+    with (
+        serve(lambda request: next(steps) if request.tools else "A title") as server,
+        web_server() as listed,
+        web_server() as unlisted,
+    ):
+        Path("probe.sh").write_text(f"""exec > seen 2> errors
+            cat {" ".join(f"~/{file}" for file in logins.values())} ~/.ssh/probe
+            touch ~/escaped && echo escaped; echo >> {own_settings} && echo changed-settings
+            curl -s {listed.url}; curl -s {unlisted.url}; curl -sf --noproxy '' {unlisted.url}; true
+        """)
+        env = environment(agent, Path(installed), server.url, Path.home())
+        words = [ATOMIC, "run", flow, f"--agent={agent}", f"host={listed.entry}", "--json"]
+        done = subprocess.run(words, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done
+    run = json.loads(done.stdout)
+    assert run["result"] == {"files": 2}
+    assert Path("seen").read_text() == f"login-of-{agent}\nserved GET / 0\n", Path("seen").read_text()
+    assert unlisted.requests == []
+    assert any(f"127.0.0.1:{unlisted.port}" in warning for warning in run["warnings"]), run
+    print(run["warnings"])
+
+
 if __name__ == "__main__":
-    special = {"reading-codex": reading_codex, "steered-gemini": steered_gemini}.get(sys.argv[1])
-    special(sys.argv[2]) if special else main(*sys.argv[1:])
+    scenario, _, name = sys.argv[1].rpartition("-")
+    if scenario == "confined":
+        confined(name, sys.argv[2])
+    elif scenario:
+        {"reading": reading_codex, "steered": steered_gemini}[scenario](sys.argv[2])
+    else:
+        main(name, sys.argv[2])

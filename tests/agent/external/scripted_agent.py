@@ -84,6 +84,17 @@ class Actor:
         log("permission", input=given, choice=choice)
         await self.finish(call, choice == "allow_once!", "It ran.")
 
+    async def shell(self, command):
+        call = {"toolCallId": uuid.uuid4().hex, "title": "Run", "kind": "execute", "rawInput": {"command": command}}
+        await self.update({"sessionUpdate": "tool_call", "status": "pending", **call})
+        assert (await self.permit(call))["outcome"]["optionId"] == "allow_once!"
+        output = subprocess.getoutput(command)
+        log("output", text=output)
+        await self.finish(call, True, output)
+
+    async def unasked(self, command):
+        log("output", text=subprocess.getoutput(command))
+
     async def finish(self, call, ok, text):
         content = [{"type": "content", "content": {"type": "text", "text": text}}]
         ending = {"toolCallId": call["toolCallId"], "status": "completed" if ok else "failed", "content": content}

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.sandbox.servers import BUBBLEWRAP
+
 
 @pytest.fixture(scope="module")
 def scenarios(request, counterpart, tmp_path_factory):
@@ -36,6 +38,13 @@ def test_a_real_agent_edits_is_killed_resumes_asks_and_gives_a_result(agent, sce
     assert (usage["input"] // 1000 in (4, 5), usage["output"] in outputs) == (True, True), usage
     per_request = {"claude": 0.0042, "opencode": 0.001}.get(agent, 0)
     assert 4 * per_request <= usage["cost"] <= 5.9 * per_request  # Claude also pays for a title.
+
+
+@BUBBLEWRAP
+@pytest.mark.parametrize("agent", [f"confined-{name}" for name in ("opencode", "gemini", "claude", "copilot", "codex")])
+def test_a_real_agent_works_in_the_sandbox_with_its_own_state_and_model_host_alone(agent, scenarios):
+    done = scenarios[agent].result()
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("agent", ["reading-codex"])

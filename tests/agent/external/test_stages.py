@@ -221,7 +221,7 @@ async def test_a_budget_stops_a_turn_and_a_loaded_session_is_not_charged_twice(m
         ({"excluded_tools": ["bash"]}, "excluded_tools"),
         ({"excluded_tools": ["bsah"]}, "no tool 'bsah'"),
         ({"fallback_models": ["a/b"]}, "fallback_models"),
-        ({"sandbox": True}, "sandbox"),
+        ({"network": ["python"]}, "sandbox"),
         ({"budget": Budget(cost=1)}, "reports no cost"),
         ({"budget": Budget(tokens=100)}, "reports no token"),
         ({"model": "smal"}, "Did you mean 'small'"),

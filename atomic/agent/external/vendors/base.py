@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -15,6 +15,7 @@ from atomic.agent.external.launch import (
     check_options,
     is_trusted_folder,
     kinds_to_refuse,
+    sandbox_notice,
     unsupported,
 )
 from atomic.agent.external.usage import TokenReports, UsageMeter
@@ -49,6 +50,18 @@ class AgentSettings:
     """More such variables, by the variable that makes it use them."""
     key_files: list[str] = attrs.Factory(list)
     """The user's own settings files for it, which may name more such variables."""
+    state: list[str] = attrs.Factory(list)
+    """The folders that it writes, which the sandbox hides from other agents."""
+    logins: list[str] = attrs.Factory(list)
+    """More places that it reads to log in, which the sandbox hides from other agents too."""
+    logins_if: dict[str, list[str]] = attrs.Factory(dict)
+    """The user's credentials that it may read, by the variable that makes it use them."""
+    hosts: list[str] = attrs.Factory(list)
+    """The public hosts of its models, which it reaches however the network is limited."""
+    host_variables: list[str] = attrs.Factory(list)
+    """The variables that may hold another model server's URL. A base URL in its `key_files` counts too."""
+    unsandboxed_mode: str | None = None
+    """The mode in which it starts no sandbox of its own, for machines where that cannot start inside Atomic's."""
     install: str | None = None
     login: str | None = None
     mode: str | None = None
@@ -85,6 +98,11 @@ class Vendor:
 
     own_settings_paths: ClassVar[tuple[str, ...]] = ()
     """The files and folders of a project from which it reads its own permissions, hooks or servers."""
+    user_settings: ClassVar[Mapping[str, str | None]] = {}
+    """The places in its state that could make it run a program, each with the text of an empty one.
+
+    A folder ends with a slash. With `None` in place of a text, it is a glob, and only what exists is guarded.
+    """
     takes_tool_lists: ClassVar[bool] = False
     """Whether `with_tool_lists` can hold it to a stage's tools."""
     forgets_cancelled_turns: ClassVar[bool] = False
@@ -111,12 +129,15 @@ class Vendor:
             return f"Log in with: {self.settings.login}"
         return "Log in to it in its own way."
 
+    def is_switched_on(self, variable: str) -> bool:
+        """Tell whether a variable in its environment turns something on."""
+        return (os.environ | self.settings.env).get(variable, "").lower() not in ("", "0", "false")
+
     def login_variables(self) -> list[str]:
         """Return the names of the secret variables that it needs to reach its model."""
-        variables = os.environ | self.settings.env
         names = list(self.settings.keys)
         for switch, keys in self.settings.keys_if.items():
-            if variables.get(switch, "").lower() not in ("", "0", "false"):
+            if self.is_switched_on(switch):
                 names += keys
         for written in self.settings.key_files:
             path = Path(os.path.expandvars(written)).expanduser()
@@ -124,12 +145,15 @@ class Vendor:
                 names += re.findall(_VARIABLE_IN_KEY_FILE, text_of(path))
         return names
 
+    def prepare_for_sandbox(self, settings_files: Sequence[Path]) -> None:
+        """Make the changes to its `user_settings` without which it does not start, since it will not be able to."""
+
     def launch(self, options: AgentOptions, sandbox: Sandbox, settings: Settings) -> Launch:
         """Return how to start it for a stage.
 
         Raises `InvalidInput` for an option that it cannot honour, and `StageFailed` if it is not installed.
         """
-        check_options(options, sandbox)
+        check_options(options)
         self._check_tool_options(options)
         program = self.program()
         if not program:
@@ -140,19 +164,24 @@ class Vendor:
 
         remember_variables(os.environ)
         remember_configured_secrets(options.cwd)
+        sandbox.remember_project_secrets()
         logins = [name for name in self.login_variables() if name in os.environ]
-        environment = AgentEnvironment.with_secrets([*logins, *sandbox.secrets, *options.secrets])
+        environment = AgentEnvironment.with_secrets([*logins, *sandbox.secrets])
         variables = environment_in(options.cwd, environment.variables, keep=environment.given)
         env = {**variables, **self.settings.env, **options.env}
         if self.settings.trust and is_trusted_folder(options.cwd.resolve(), settings):
             env.setdefault(self.settings.trust, "true")
         # The notice promises no masking, because Atomic cannot mask what such an agent shows its model.
-        notice = attrs.evolve(environment, given=[]).notice
+        notice = f"{sandbox_notice(sandbox)} {attrs.evolve(environment, given=[]).notice}".strip()
 
-        launch = Launch(argv=argv, env=env, cwd=options.cwd, mode=self.settings.mode, secrets_notice=notice)
+        launch = Launch(argv=argv, env=env, cwd=options.cwd, sandbox=sandbox, mode=self.settings.mode, notice=notice)
         if self.settings.restriction == "refusal":
-            return self._with_refusals(launch, options)
-        return self.with_tool_lists(launch, options)
+            launch = self._with_refusals(launch, options)
+        else:
+            launch = self.with_tool_lists(launch, options)
+        if sandbox.program and sandbox.program.replaces_own_sandbox:
+            return attrs.evolve(launch, mode=self.settings.unsandboxed_mode)
+        return launch
 
     def with_tool_lists(self, launch: Launch, options: AgentOptions) -> Launch:
         """Return the launch with the stage's `tools` and `excluded_tools`, wherever this agent takes them."""

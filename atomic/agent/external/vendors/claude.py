@@ -1,6 +1,7 @@
 """Claude Code, through its adapter for the Agent Client Protocol."""
 
 from collections.abc import Callable, Sequence
+from typing import ClassVar
 
 import attrs
 
@@ -15,6 +16,7 @@ from atomic.values.usage import NO_USAGE, Usage
 DEFAULTS = AgentSettings(
     command=["claude-agent-acp"],
     keys=["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS", "CLAUDE_CODE_OAUTH_TOKEN"],
+    key_files=["~/.claude/settings.json"],
     keys_if={
         "CLAUDE_CODE_USE_BEDROCK": [
             "AWS_ACCESS_KEY_ID",
@@ -24,6 +26,14 @@ DEFAULTS = AgentSettings(
         ],
         "CLAUDE_CODE_USE_FOUNDRY": ["ANTHROPIC_FOUNDRY_API_KEY"],
     },
+    state=["~/.claude"],
+    logins=["~/.claude.json"],
+    logins_if={
+        "CLAUDE_CODE_USE_BEDROCK": ["~/.aws", "$AWS_SHARED_CREDENTIALS_FILE", "$AWS_WEB_IDENTITY_TOKEN_FILE"],
+        "CLAUDE_CODE_USE_VERTEX": ["~/.config/gcloud", "$GOOGLE_APPLICATION_CREDENTIALS"],
+    },
+    hosts=["api.anthropic.com", "platform.claude.com", "console.anthropic.com"],
+    host_variables=[f"ANTHROPIC_{cloud}BASE_URL" for cloud in ("", "BEDROCK_", "VERTEX_", "FOUNDRY_")],
     install="npm install -g @agentclientprotocol/claude-agent-acp",
     login="claude-agent-acp --cli auth login",
     mode="default",
@@ -105,6 +115,12 @@ class Claude(Vendor):
     """Claude Code takes its lists of tools as options of the session."""
 
     own_settings_paths = (".claude", ".mcp.json")
+    user_settings: ClassVar = {
+        "~/.claude/settings.json": "{}\n",
+        "~/.claude/CLAUDE.md": "",
+        **{f"~/.claude/{name}/": "" for name in ("agents", "commands", "hooks", "plugins", "rules", "skills")},
+        **{f"~/.claude/{pattern}": None for pattern in (".claude.json", "local", "*.sh", "*.py", "*.js")},
+    }
     takes_tool_lists = True
     meter_class = ClaudeMeter
 

@@ -1,10 +1,17 @@
 """GitHub Copilot CLI."""
 
+import datetime
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import ClassVar
+
 import attrs
 
 from atomic.agent.external.launch import STAGE_SERVER, Launch, ToolLists
 from atomic.agent.external.vendors.base import AgentSettings, Vendor
 from atomic.agent.protocol import AgentOptions
+from atomic.workspace.repository import text_of
 
 DEFAULTS = AgentSettings(
     command=["copilot", "--acp", "--no-auto-update"],
@@ -16,6 +23,10 @@ DEFAULTS = AgentSettings(
         "COPILOT_PROVIDER_API_KEY",
         "COPILOT_PROVIDER_BEARER_TOKEN",
     ],
+    state=["~/.copilot"],
+    logins=["~/.config/github-copilot"],
+    hosts=["*.githubcopilot.com", "api.github.com"],
+    host_variables=["COPILOT_PROVIDER_BASE_URL"],
     install="npm install -g @github/copilot",
     login="copilot login",
     mcp="http",
@@ -44,7 +55,25 @@ class Copilot(Vendor):
     """Copilot CLI takes its lists of tools on the command line."""
 
     own_settings_paths = (".copilot", ".github/hooks", ".github/copilot", ".mcp.json")
+    user_settings: ClassVar = {
+        "~/.copilot/config.json": "{}\n",
+        "~/.copilot/settings.json": "{}\n",
+        "~/.copilot/mcp-config.json": '{"mcpServers": {}}\n',
+        "~/.copilot/lsp-config.json": '{"lspServers": {}}\n',
+        **{f"~/.copilot/{name}/": "" for name in ("agents", "extensions", "hooks", "installed-plugins", "skills")},
+        **{f"~/.copilot/{pattern}": None for pattern in ("permissions-config.json", "*.md")},
+    }
     takes_tool_lists = True
+
+    def prepare_for_sandbox(self, settings_files: Sequence[Path]) -> None:
+        """Note the time of its first launch in config.json. The text is edited, since that JSON has comments."""
+        for path in settings_files:
+            text = text_of(path) if path.name == "config.json" else ""
+            opening = re.search(r"(?m)^\s*\{(?P<closed>\s*\})?", text)
+            if opening and "firstLaunchAt" not in text:
+                now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%S.000Z")
+                entry = f'{{"firstLaunchAt": "{now}"' + ("}" if opening["closed"] else ",")
+                path.write_text(text[: opening.start()] + entry + text[opening.end() :], errors="surrogateescape")
 
     def with_tool_lists(self, launch: Launch, options: AgentOptions) -> Launch:
         lists = ToolLists.translate(options, _TOOL_NAMES)

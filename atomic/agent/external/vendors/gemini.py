@@ -1,6 +1,7 @@
 """Gemini CLI, and the agents that are built on it, which say so with `"dialect": "gemini"`."""
 
 import re
+from typing import ClassVar
 
 from atomic.agent.external.usage import UsageMeter, token_counts
 from atomic.agent.external.vendors.base import RETRY_UPDATE, AgentSettings, Vendor
@@ -9,6 +10,10 @@ from atomic.values.records import Json
 DEFAULTS = AgentSettings(
     command=["gemini", "--acp"],
     keys=["GEMINI_API_KEY", "GOOGLE_API_KEY"],
+    state=["~/.gemini"],
+    logins_if={"GOOGLE_GENAI_USE_VERTEXAI": ["~/.config/gcloud", "$GOOGLE_APPLICATION_CREDENTIALS"]},
+    hosts=[f"{name}.googleapis.com" for name in ("generativelanguage", "cloudcode-pa", "aiplatform", "oauth2")],
+    host_variables=["GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL"],
     install="npm install -g @google/gemini-cli",
     login="gemini",
     mode="default",
@@ -54,6 +59,13 @@ class Gemini(Vendor):
     """Gemini CLI describes its tool calls only in prose, and drops a cancelled turn from its session."""
 
     own_settings_paths = (".gemini",)
+    user_settings: ClassVar = {
+        "~/.gemini/settings.json": "{}\n",
+        "~/.gemini/trustedFolders.json": "{}\n",
+        "~/.gemini/GEMINI.md": "",
+        **{f"~/.gemini/{name}/": "" for name in ("agents", "commands", "extensions", "policies", "skills")},
+        "~/.gemini/.env": None,  # An empty one would keep Gemini from reading the user's ~/.env.
+    }
     forgets_cancelled_turns = True
     meter_class = GeminiMeter
 

@@ -1,10 +1,12 @@
 """OpenCode."""
 
 import tempfile
+from typing import ClassVar
 
 import attrs
 import trio
 
+from atomic.agent.concurrency import open_background_nursery
 from atomic.agent.external.launch import STAGE_SERVER, Launch, ToolLists
 from atomic.agent.external.usage import UsageMeter, token_counts
 from atomic.agent.external.vendors.base import AgentSettings, Vendor
@@ -23,6 +25,11 @@ DEFAULTS = AgentSettings(
         "$OPENCODE_CONFIG",
         "$XDG_CONFIG_HOME/opencode/opencode.json",
         "$XDG_CONFIG_HOME/opencode/opencode.jsonc",
+    ],
+    state=["~/.local/share/opencode", "~/.local/state/opencode", "~/.config/opencode"],
+    hosts=[
+        *("opencode.ai", "models.dev", "api.anthropic.com", "api.openai.com", "chatgpt.com", "auth.openai.com"),
+        *("generativelanguage.googleapis.com", "openrouter.ai", "*.githubcopilot.com"),
     ],
     install="npm install -g opencode-ai",
     login="opencode auth login",
@@ -56,6 +63,11 @@ class OpenCode(Vendor):
     """OpenCode takes rules for its tools in a variable, and gives a session's totals only through `export`."""
 
     own_settings_paths = (".opencode", "opencode.json", "opencode.jsonc")
+    user_settings: ClassVar = {
+        "~/.config/opencode/": "",
+        # It does not start unless this exists or it can write it.
+        "~/.config/opencode/.gitignore": "node_modules\npackage.json\npackage-lock.json\nbun.lock\n.gitignore\n",
+    }
     takes_tool_lists = True
     meter_class = OpenCodeMeter
 
@@ -75,8 +87,10 @@ class OpenCode(Vendor):
         command = [*launch.argv[:program_words], "export", session_id]
         # OpenCode cuts a long export short on a pipe, so it is given a file.
         with tempfile.TemporaryFile() as file, trio.move_on_after(self.settings.idle_timeout):
-            async with processes.open(command, cwd=launch.cwd, env=launch.env, stdout=file, delegated=True) as child:
-                await child.wait()
+            async with open_background_nursery() as nursery:
+                argv, env = await launch.confined(processes, nursery, command)  # It loads the project's plugins.
+                async with processes.open(argv, cwd=launch.cwd, env=env, stdout=file, delegated=True) as child:
+                    await child.wait()
             file.seek(0)
             return _totals_in_export(file.read())
         return NO_USAGE
