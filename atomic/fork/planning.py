@@ -14,14 +14,16 @@ from atomic.fork import rewinding
 from atomic.fork.inspection import Inspection
 from atomic.fork.lineage import is_question
 from atomic.fork.report import StaleStep, stale_steps
-from atomic.journal.changes import CHECKOUT
+from atomic.journal.changes import CHECKOUT, FilesChanged
+from atomic.journal.contents import NewContent, keep_contents
 from atomic.journal.events import RunCreated, RunFact, Warned
 from atomic.journal.fork_events import EarlierBase, ForkPlan
 from atomic.journal.selectors import find_step, question_of
 from atomic.journal.state import RunState
+from atomic.journal.store import Store
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.records import Json
-from atomic.workspace.checkpoint_store import keep_checkpoints
+from atomic.workspace.checkpoint_store import contents_of, keep_checkpoints
 from atomic.workspace.repository import Repository
 
 
@@ -93,6 +95,9 @@ async def on_restored_files(host: Host, source: RunState, created: RunCreated, p
     cwd.mkdir(parents=True, exist_ok=True)
     created.cwd = str(cwd)
     facts: list[RunFact] = [restored.opened]
+    if restored.uncommitted.files:
+        await in_thread(_keep_edits_of_tracked_files, host.store, created.run_id, restored)
+        facts.append(FilesChanged(created.at, (), CHECKOUT, restored.checkpoint.head, restored.uncommitted))
     if before.checkpoint is None and (CHECKOUT in source.files.checkpoints or CHECKOUT in history.folders()):
         text = (
             f"This host has no checkpoint from before {step.start.name!r}. "
@@ -108,6 +113,17 @@ async def on_restored_files(host: Host, source: RunState, created: RunCreated, p
         restored_changes=before.changes,
     )
     return Preparation(plan, history, facts=tuple(facts))
+
+
+def _keep_edits_of_tracked_files(store: Store, run_id: str, restored: rewinding.Restored) -> None:
+    """Store what it takes to make a restored worktree again.
+
+    An untracked file that no step touched may be private, so it stays out of the journal, which then names it as lost.
+    """
+    edits = restored.uncommitted.files.values()
+    tracked = contents_of(restored.checkpoint, {edit.after.content for edit in edits if edit.before and edit.after})
+    named = {edit.after.content for edit in edits if edit.after}
+    keep_contents(store, run_id, [NewContent(content, tracked.get(content)) for content in named])
 
 
 def share_checkpoints(source: RunState, fork_id: str) -> None:

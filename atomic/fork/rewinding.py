@@ -11,7 +11,7 @@ from atomic.actors.worktrees import make_worktree
 from atomic.agent.services import Services
 from atomic.control.files.history import History
 from atomic.fork.source_changes import reads_of
-from atomic.journal.changes import CHECKOUT, FilesChanged
+from atomic.journal.changes import CHECKOUT, Change, FilesChanged
 from atomic.journal.file_events import WorktreeOpened
 from atomic.journal.state import Node, RunState
 from atomic.values.errors import AtomicError, InvalidInput
@@ -83,6 +83,8 @@ class Restored:
     checkpoint: Checkpoint
     opened: WorktreeOpened
     """Records it as the folder of the run for which it was made."""
+    uncommitted: Change
+    """How its files differ from its commit."""
 
 
 async def worktree_with(before: FilesBefore, history: History, root: Path, services: Services, run_id: str) -> Restored:
@@ -99,7 +101,8 @@ async def worktree_with(before: FilesBefore, history: History, root: Path, servi
     tree = await make_worktree(services, run_id, "fork", root, base=head.commit, needs_setup=True)
     git = Git(services.processes, tree.path, run_hooks=False)
     try:
-        await _put_checkpoint(git, wanted, await take_checkpoint(services, run_id, tree.path))
+        committed = await take_checkpoint(services, run_id, tree.path)
+        await _put_checkpoint(git, wanted, committed)
         await carry_out(await plan(services.processes, tree.path, undone.reversed()))
     except AtomicError as error:
         await Git(services.processes, root).attempt("worktree", "remove", "--force", "--force", tree.path)
@@ -108,7 +111,8 @@ async def worktree_with(before: FilesBefore, history: History, root: Path, servi
     opened = WorktreeOpened(
         services.clock(), str(tree.path), tree.branch, False, CHECKOUT, repo=str(root), base=head.commit
     )
-    return Restored(await take_checkpoint(services, run_id, tree.path), opened)
+    restored = await take_checkpoint(services, run_id, tree.path)
+    return Restored(restored, opened, Change(change_between(committed, restored).files))
 
 
 async def _put_checkpoint(git: Git, wanted: Checkpoint, present: Checkpoint) -> None:

@@ -270,6 +270,23 @@ async def test_restored_files_have_the_commit_and_get_ignored_files_made_again(r
     assert (ran, fork.result[2]) == (["build", "last"], "1\n1\n2\n")
 
 
+async def test_a_restored_worktree_that_is_deleted_is_made_again_with_the_uncommitted_edits(repository, runtime):
+    @workflow
+    async def asking(ctx):
+        await ctx.shell("make", "echo 1 > made")
+        await ctx.shell("look", "true")
+        await ctx.ui.confirm("Go on?")
+        return (await ctx.shell("show", "cat file made")).stdout
+
+    Path("file").write_text("mine\n")
+    run = await finish(runtime, asking)
+    fork = await runtime.wait((await runtime.fork(run.run_id, from_step="look", restore_files=True)).run_id)
+    await runtime.unload(fork.run_id)
+    shutil.rmtree(fork.cwd)
+    await runtime.answer(fork.run_id, True)
+    assert (await resumed(runtime, fork)).unwrap() == "mine\n1\n"
+
+
 async def test_without_a_checkpoint_the_later_changes_are_taken_out_of_todays_files(repository, runtime):
     run = await ran_commands(runtime, first="echo 1 > file", last="cat file; echo 2 > file")
     shutil.rmtree(checkpoints_home())
