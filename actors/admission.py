@@ -95,7 +95,8 @@ class StepAdmission:
         state = self._recorder.state
         branch = PLACE.get()
         latest = branch.tail.steps if isinstance(branch, Branch) else ()
-        node = state.nodes[latest[-1]] if latest else None
+        is_committed = latest and latest[-1] < len(state.nodes)  # A fork may have a reused result before that.
+        node = state.nodes[latest[-1]] if is_committed else None
         accepted = state.code.accepted.get(node.index) if node else None
         if accepted and misfit.fields is not None and accepted.classes.get(misfit.name) == misfit.fields:
             return

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Protocol
 import msgspec
 
 from atomic.actors.branch import Branch
-from atomic.journal.events import RecordedError
+from atomic.journal.events import RecordedError, StepStarted
 from atomic.journal.replay import Key
 from atomic.journal.state import Node
 from atomic.journal.step_data import Quote, Recipe, StepDetails
@@ -66,6 +66,8 @@ class Supplied(msgspec.Struct, frozen=True):
     """`None` if the step must do its work."""
     record_with_start: Callable[[int], None] | None = None
     """Is given the step's index, and may add events to the commit that starts the step."""
+    early: StepStarted | None = None
+    """The start of the step that is reused, if the body may have the result before it is committed."""
 
 
 class ResultSource(Protocol):

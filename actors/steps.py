@@ -132,12 +132,22 @@ class Steps:
             else:  # If a power cut loses this result, it is known again in the same way.
                 result = StepFinished(self._recorder.clock(), index, known.value, known.error, actor=known.actor)
                 self._recorder.finish(result, sync=False)
+                if supplied.early:
+                    return self._take_early(branch, supplied.early, result)
 
         await self._turns.take(result_turn(index))
         branch.tail = Tail((index,))
         if self._state.former_folders:
             return relocated(self._state, self._state.nodes[index], self._state.folders)
         return self._state.nodes[index]
+
+    def _take_early(self, branch: Branch, like: StepStarted, result: StepFinished) -> Node:
+        """Give the body a result that is only queued, in a node that stands in for the one that the commit makes."""
+        index = result.step
+        self._turns.taken_early.add(result_turn(index))
+        branch.tail = Tail((index,))
+        position = self._state.version + 1
+        return Node(index, like, (), "completed", position, position, 0.0, {}, position, result)
 
     async def open_block(self, branch: Branch, key: Key, asked: Json, details: StepDetails | None = None) -> Node:
         """Start a step that holds others, such as a nested workflow, and return its node."""

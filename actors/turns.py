@@ -73,6 +73,8 @@ class Turns:
         """The tasks that wait for a turn which has yet to come."""
         self.passed: dict[Turn, None] = {}
         """Results that nobody was waiting for. They can still be claimed."""
+        self.taken_early: set[Turn] = set()
+        """Results that a lone task has had before their commit, because a crash would only have it get them again."""
         self._holders: set[Task] = set()
         self._asleep: set[Ticket] = set()
         self._abandoned: type[BaseException] | None = None
@@ -96,9 +98,16 @@ class Turns:
         """Return whether the body is about to run again."""
         return bool(self._holders or self._starting or self._ready or self._results)
 
+    def is_alone(self) -> bool:
+        """Return whether the calling task holds the turn, and no other is about to run."""
+        return not (self._ready or self._starting or self._results) and self._holders == {current_task()}
+
     def arrive(self, turn: Turn) -> None:
         """Queue a turn that has just been committed."""
-        self._results.append(turn)
+        if turn in self.taken_early:
+            self.taken_early.remove(turn)
+        else:
+            self._results.append(turn)
 
     async def take(self, turn: Turn) -> None:
         """Wait until this turn has come. A lone task whose turn is next goes on without yielding."""

@@ -49,6 +49,13 @@ class ChangeReuse:
         """Note that the fork does this step differently, so that its change must not come along with another's."""
         self._changed_steps.add(twin.index)
 
+    def concern(self, twin: Node) -> bool:
+        """Return whether files have any bearing on the reuse of a step."""
+        index = twin.index
+        if index in self._lineage.source.files.reads or index in self._lineage.plan.repeated:
+            return True
+        return bool(self._changes.by_step.positions_of(index))
+
     def check(self, twin: Node) -> None:
         """Raise `MustRun` if the records show that a step must run again because of files."""
         if why := self._lineage.plan.repeated.get(twin.index):

@@ -70,6 +70,8 @@ class Lineage:
         """Whether each block that has ended is unchanged."""
         self._judged = 0
         """How many of the fork's steps `_judge_blocks_before` has passed."""
+        self.reused_early: dict[int, int] = {}
+        """The index of the twin of each step that was reused before its commit, and so may have no node yet."""
         self._compared_joins: dict[tuple[int, int], tuple[object, str | None]] = {}
 
     @staticmethod
@@ -132,7 +134,7 @@ class Lineage:
             outer = self._fork.nodes[within]
             return self.changed_before(outer.parents, outer.start.within)
         for index in parents:
-            if not self.is_unchanged(self._fork.nodes[index]):
+            if index not in self.reused_early and not self.is_unchanged(self._fork.nodes[index]):
                 return self._fork.nodes[index]
         return None
 
@@ -154,9 +156,14 @@ class Lineage:
     def _compare_parents(self, parents: Sequence[int], twin: Node) -> str | None:
         if changed := self.changed_before(parents, None):
             return f"it comes after {changed.start.name!r}, which is not reused"
-        their_twins = [self.twin_of(key_of(self._fork.nodes[index])) for index in parents]
-        same = {each.index for each in their_twins if each} == set(twin.parents)
+        same = set(map(self._index_of_twin, parents)) == set(twin.parents)
         return None if same else "it comes after other steps"
+
+    def _index_of_twin(self, index: int) -> int | None:
+        if index in self.reused_early:
+            return self.reused_early[index]
+        twin = self.twin_of(key_of(self._fork.nodes[index]))
+        return twin.index if twin else None
 
     def _same_result(self, node: Node, twin: Node) -> bool:
         """Return whether two steps have both finished, with the same value or the same message of error."""

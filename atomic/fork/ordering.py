@@ -13,6 +13,8 @@ import trio
 
 from atomic.actors.parts import RunParts
 
+_STEPS_IN_A_COMMIT = 200
+
 
 class SourceOrder:
     """Holds each step of a fork back until its turn."""
@@ -24,6 +26,16 @@ class SourceOrder:
         self._queue: list[tuple[float, int, trio.Event, trio.Event]] = []
         self._arrivals = itertools.count()
         self._releasing = False
+
+    def may_go_ahead(self) -> bool:
+        """Return whether the calling task's step may be reused at once, and its result had before the commit.
+
+        That is so if nothing else is under way or uncommitted, since the journal then has this order anyway.
+        """
+        recorder = self._recorder
+        early = len(self._turns.taken_early)
+        only_those = len(recorder.uncommitted.results) == early == recorder.step_count - len(recorder.state.nodes)
+        return only_those and early < _STEPS_IN_A_COMMIT and not self._releasing and self._turns.is_alone()
 
     @contextlib.asynccontextmanager
     async def turn(self, position: float) -> AsyncIterator[None]:

@@ -100,9 +100,28 @@ class Reuse:
                 return self._with_verdict(ReuseVerdict("it is new"))
         if why := self._difference(step, twin, asked, hashed):
             self._changes.note_changed(twin)
+        elif self._only_computed(twin) and self._order.may_go_ahead():
+            return self._supply_early(twin)
         async with self._order.turn(twin.settled if twin.outcome and not why else math.inf):
             await self._changes.bring_edits_by_hand(twin)
             return self._with_verdict(ReuseVerdict(why)) if why else await self._supply_unchanged(step, twin)
+
+    def _only_computed(self, twin: Node) -> bool:
+        """Return whether a twin is a tool node that had nothing to do with files, as most of a long run's are."""
+        if twin.start.kind != "tool" or twin.status != "completed" or twin.index in self._lineage.paths.openers:
+            return False
+        return not self._changes.concern(twin)
+
+    def _supply_early(self, twin: Node) -> Supplied:
+        """Reuse such a step without a wait, so that a long row of them shares a commit."""
+        outcome = self._lineage.paths.outcome_of(twin)
+        assert outcome
+
+        def record_with_start(index: int) -> None:
+            self._lineage.reused_early[index] = twin.index
+            self._recorder.record(ReuseDecided(self._recorder.clock(), index, _REUSED))
+
+        return Supplied(KnownResult(outcome.value), record_with_start, early=twin.start)
 
     def is_same_call(self, step: Step, twin: Node, asked: Json, hashed: str) -> bool:
         """Return whether a step asks what its twin did, with the same code and options."""

@@ -380,3 +380,23 @@ async def test_a_fork_reads_its_source_off_the_event_loop_as_it_starts_and_as_it
     fork = await replayed(runtime, await runtime.wait((await runtime.fork(run.run_id)).run_id))
     assert list(ran(fork)) == ["confirm"]
     assert threads and threading.current_thread() not in threads
+
+
+async def test_a_long_row_of_reused_tools_is_replayed_in_the_order_that_the_body_saw(runtime):
+    @workflow
+    async def rows(ctx, extra: int = 0):
+        seen = []
+
+        async def row(name):
+            for number in range(250):
+                added = extra if (name, number) == ("b", 10) else 0
+                seen.append((name, await ctx.tool("add", max, number, added)))
+
+        await row("first")
+        await ctx.map(row, "ab")
+        await ctx.tool("all", len, seen)  # A replay in another order would ask for something else here.
+        return await ctx.ui.confirm("Go on?")
+
+    run = await finish(runtime, rows)
+    fork = await replayed(runtime, await runtime.wait((await runtime.fork(run.run_id, {"extra": 1})).run_id))
+    assert (fork.status, sum(node.reused for node in fork.nodes)) == ("completed", 510)
