@@ -9,6 +9,7 @@ import trio
 from atomic.agent.tools.protocol import Call, Output
 from atomic.agent.tools.short_schemas import shortened
 from atomic.control.table import OPERATIONS, Operation
+from atomic.models.arguments import as_meant
 from atomic.models.protocol import ToolSpec
 from atomic.system.jsonrpc import error_json
 from atomic.values import limits
@@ -114,6 +115,15 @@ class WorkflowTool:
                 fields.setdefault(name, shortened(schema[name]))
         parameters = {"type": "object", "properties": fields, "required": ["action"], "additionalProperties": True}
         return ToolSpec("workflow", "\n".join([*lines, _HELP]), parameters)
+
+    def with_types(self, arguments: dict[str, Json]) -> dict[str, Json]:
+        """Return arguments in which those that the schema leaves out have their types. A model may send any as text."""
+        operation = self._actions.get(str(arguments.get("action")))
+        if operation is None:
+            return arguments
+        described = self.spec.parameters["properties"]
+        others = {name: schema for name, schema in operation.schema().items() if name not in described}
+        return as_meant(arguments, {"type": "object", "properties": others})
 
     def _help(self, topic: Json) -> Json:
         if topic is None:

@@ -7,10 +7,11 @@ from collections.abc import Awaitable, Callable
 
 import attrs
 
-from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
+from atomic.agent.tools.protocol import Call, Output, ToolError
 from atomic.control.host import Host
 from atomic.control.operations.messaging import intercom_of
 from atomic.control.table import OPERATIONS
+from atomic.control.tool import WorkflowTool
 from atomic.journal.selectors import find_gate, question_of
 from atomic.models.protocol import ToolSpec
 from atomic.values.errors import AtomicError
@@ -139,7 +140,7 @@ class Approvals:
 class ApprovedWorkflows:
     """A chat's `workflow` tool, which does only what `Approvals` allows."""
 
-    _tool: Tool
+    _tool: WorkflowTool
     _approvals: Approvals
     concurrent: bool = False
 
@@ -148,7 +149,7 @@ class ApprovedWorkflows:
         return self._tool.spec
 
     async def __call__(self, call: Call) -> Output:
-        given = {name: value for name, value in call.arguments.items() if value is not None}
+        given = {name: value for name, value in self._tool.with_types(call.arguments).items() if value is not None}
         try:
             arguments = await self._approvals.approve_action(given)
         except NotApproved as refusal:

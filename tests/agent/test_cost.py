@@ -67,6 +67,15 @@ async def test_the_fixed_part_of_a_request_keeps_to_its_size(runtime, project):
         assert fixed_bytes(server) - folder <= 10_000
 
 
+async def test_a_chat_can_use_the_actions_and_fields_that_the_workflow_tool_does_not_describe():
+    calls = [call("workflow", action="help", topic="status"), call("workflow", action="status", limit="5")]
+    model = ScriptedModel([calls, "Done."])
+    async with atomic.open_session(model=model, journal=":memory:") as chat:
+        await chat.prompt("Hello.")
+    described, listed = results(model.requests[1])
+    assert (json.loads(described.text)["fields"]["limit"]["type"], listed.text) == ("integer", "[]")
+
+
 @pytest.mark.parametrize("api", APIS)
 async def test_stages_in_different_folders_begin_their_requests_alike(api, project):
     async with serve_model(lambda _: "Done.") as server:

@@ -150,6 +150,19 @@ async def test_a_projects_imports_stay_inside_it_and_show_no_secret(project, hom
     assert "the sandbox hides it" in problems
 
 
+async def test_imports_past_their_depth_or_their_size_are_reported_and_left_out(project):
+    write(project / "AGENTS.md", "@1.md @a.md @b.md")
+    for depth in range(1, 7):
+        write(project / f"{depth}.md", f"Depth {depth}. @{depth + 1}.md")
+    for name in "ab":
+        write(project / f"{name}.md", name * 300_000)
+    system, problems = await system_and_problems()
+
+    assert [words in system for words in ("Depth 5.", "Depth 6.", "aaaa", "bbbb")] == [True, False, True, False]
+    assert "6.md was left out: imports may be nested 5 deep." in problems
+    assert "b.md was left out: imports may have 512 KiB in all." in problems
+
+
 async def test_a_subfolders_instructions_come_once_when_its_files_are_used_and_again_after_compaction(project):
     write(project / "web/AGENTS.md", "Use pnpm.")
     write(project / "web/node_modules/x/AGENTS.md", "Planted.")

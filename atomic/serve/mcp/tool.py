@@ -71,7 +71,7 @@ class ServedTool(WorkflowTool):
     async def __call__(self, call: Call) -> Output:
         if call.arguments == {"action": "guide"}:  # As Markdown, without JSON's escapes.
             return Output.of(await self._mcp_actions.guide())
-        output = await super().__call__(call)
+        output = await super().__call__(attrs.evolve(call, arguments=self.with_types(call.arguments)))
         reply = load(hide_keys(output.text))
         structured = reply if isinstance(reply, dict) else {"result": reply}
         return attrs.evolve(output, details={"structuredContent": structured})

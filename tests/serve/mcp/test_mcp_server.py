@@ -60,7 +60,7 @@ async def test_every_operation_is_offered_and_bad_requests_start_nothing(connect
         ]:
             assert words in await workflow(action, fails=True, **request)
         assert (await workflow("run", scriptPath=flow, dryRun=True))["status"] == "completed"
-        assert (await workflow("status"), file_effects()) == ([], [])
+        assert (await workflow("status", limit="5"), file_effects()) == ([], [])
 
 
 async def test_a_client_inspects_awaits_and_stops_a_call_and_then_the_run(connect):
