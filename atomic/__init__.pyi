@@ -23,7 +23,6 @@ from atomic.control.runtime import Runtime as Runtime
 from atomic.control.views import PendingInput as PendingInput
 from atomic.control.views import RunIncomplete as RunIncomplete
 from atomic.control.views import RunView as RunView
-from atomic.fork.errors import StaleSteps as StaleSteps
 from atomic.journal.chats import SessionInfo as SessionInfo
 from atomic.serve.client import connect as connect
 from atomic.sessions.opening import Session as Session
@@ -41,6 +40,7 @@ from atomic.values.errors import NotReplayable as NotReplayable
 from atomic.values.errors import NotStorable as NotStorable
 from atomic.values.errors import ShellFailed as ShellFailed
 from atomic.values.errors import StageFailed as StageFailed
+from atomic.values.errors import StaleSteps as StaleSteps
 from atomic.values.errors import StepCancelled as StepCancelled
 from atomic.values.errors import StepFailed as StepFailed
 from atomic.values.errors import StepTimeout as StepTimeout

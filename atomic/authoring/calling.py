@@ -6,6 +6,7 @@ from atomic.actors.branch import PLACE, Branch, Tail, WorkflowCall
 from atomic.actors.journal_writer import RunLog
 from atomic.actors.parts import RunParts
 from atomic.actors.step import ResultSource
+from atomic.agent.services import Services
 from atomic.authoring.definition import Workflow
 from atomic.authoring.nesting import Exit, copy_inputs
 from atomic.journal.codec import Codec
@@ -15,10 +16,9 @@ from atomic.values.secrets import error_text
 
 if TYPE_CHECKING:
     from atomic.fork.lineage import Lineage
-    from atomic.system.processes import Processes
 
 
-async def lineage_of(log: RunLog, processes: "Processes") -> "Lineage | None":
+async def lineage_of(log: RunLog, services: Services) -> "Lineage | None":
     """Return a fork's relation to its source, or `None` for a run that is no fork.
 
     It is read before the body starts, since a body that waited for it would lose its turn in the replay.
@@ -27,7 +27,7 @@ async def lineage_of(log: RunLog, processes: "Processes") -> "Lineage | None":
         return None
     from atomic.fork.reuse import read_lineage
 
-    return await read_lineage(log, processes)
+    return await read_lineage(log, services.processes)
 
 
 async def run_body(

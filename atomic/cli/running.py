@@ -16,7 +16,7 @@ from atomic.cli.foreground import EXIT_STATUS, Launch, can_ask_on_terminal, fore
 from atomic.control.runtime import Runtime
 from atomic.control.table import OPERATIONS
 from atomic.control.views import RunView
-from atomic.values.errors import WorkflowRunNotResumableError, WorkflowRunOwnershipError
+from atomic.values.errors import StaleSteps, WorkflowRunNotResumableError, WorkflowRunOwnershipError
 from atomic.values.records import to_json
 
 
@@ -131,7 +131,23 @@ def fork(
 
     if values["dry_run"]:
         _report_dry_run(with_runtime(start))
+    try:
+        _launch_new_run(launch, detach=detach, queue=queue, wait_for_input=wait_for_input)
+    except StaleSteps as stale:
+        if not can_ask_on_terminal():
+            raise
+        values[_ask_about(stale)] = True
     _launch_new_run(launch, detach=detach, queue=queue, wait_for_input=wait_for_input)
+
+
+def _ask_about(stale: StaleSteps) -> str:
+    """Ask what a fork is to do with the steps that may be stale, and return the name of the option that does it."""
+    output.tell(stale.listing)
+    choices = click.Choice(["rerun", "keep", "cancel"], case_sensitive=False)
+    answer = click.prompt("Run them again, or keep their results?", type=choices, err=True)
+    if answer == "cancel":
+        raise click.Abort
+    return "rerun" if answer == "rerun" else "keep_files"
 
 
 def _report_dry_run(dry_run: RunView) -> NoReturn:

@@ -155,7 +155,7 @@ async def launch(
             log.release_with_next_commit(*summary_of(fold([created, *facts, started])))
         await log.flushed()
         if not queue:
-            host.start_run(log, workflow, caller.session, await lineage_of(log, host.services.processes))
+            host.start_run(log, workflow, caller.session, await lineage_of(log, host.services))
 
 
 def _running_event(
@@ -208,7 +208,7 @@ async def take_up(
     for event in choice.events:
         log.append(event)
     await log.flushed()
-    host.start_run(log, workflow, caller.session, await lineage_of(log, host.services.processes))
+    host.start_run(log, workflow, caller.session, await lineage_of(log, host.services))
     return RequestOutcome("resume", state.run_id, "running", f"Run {state.run_id[:8]} is running.", "running")
 
 

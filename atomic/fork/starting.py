@@ -10,13 +10,12 @@ from atomic.control.caller import Caller
 from atomic.control.host import Host
 from atomic.control.launching import launch
 from atomic.fork import planning
-from atomic.fork.errors import StaleSteps
 from atomic.fork.report import Forked, StaleStep, describe_stale, eligibility
 from atomic.journal.events import RunCreated, RunFact, Summarized
 from atomic.journal.fork_events import ForkPlan, ForkPlanned
 from atomic.journal.state import RunState
 from atomic.values.budget import Budget
-from atomic.values.errors import InvalidInput
+from atomic.values.errors import InvalidInput, StaleSteps
 from atomic.workspace.checkpoint_store import free_checkpoints
 
 

@@ -23,6 +23,7 @@ from atomic.control.operations.declaring import (
 from atomic.control.views import RunView
 from atomic.journal.changes import CHECKOUT
 from atomic.journal.codec import Codec
+from atomic.journal.relocation import inputs_of
 from atomic.values.budget import Budget, layered
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput, WorkflowRunNotFoundError
@@ -44,7 +45,7 @@ async def fork(
     retry_failed: Annotated[bool, "Also run the steps whose errors the workflow caught"] = False,
     restore_files: RestoreFiles = False,
     rerun: Annotated[bool, "Run the steps again that may be stale, because others have changed files since"] = False,
-    keep_files: Annotated[bool, "Reuse those steps"] = False,
+    keep_files: Annotated[bool, "Reuse the steps that may be stale"] = False,
     replies: Annotated[dict[int, Json] | None, "Answers by step index, for questions that are unchanged"] = None,
     model: ModelName = None,
     agent: AgentName = None,
@@ -99,7 +100,7 @@ async def start_fork(
     old = source.created
     found = await definition_for_fork(host, caller, source.run_id, workflow, agent)
     names = {parameter.name for parameter in found.inputs if keep_inputs} - set(inputs or ())
-    stored = {name: value for name, value in old.inputs.items() if name in names}
+    stored = {name: value for name, value in inputs_of(source).items() if name in names}
     given = {**Codec(found.namespace).decode(stored), **(inputs or {})}
     created = first_event(
         host,
