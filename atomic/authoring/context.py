@@ -46,6 +46,7 @@ from atomic.values.storable import branches_of, check_expansion
 if TYPE_CHECKING:
     from atomic.agent.conversation import TranscriptEntry
     from atomic.authoring.stages import Stage
+    from atomic.delivery.git import GitCalls
     from atomic.values.messages import Message
     from atomic.workspace.worktrees import Worktree
 
@@ -168,6 +169,14 @@ class Context:
             shared.models = tuple(model.full_id for model in self._services.catalog.available())
             self._recorder.record(ModelsListed(self._recorder.clock(), shared.models))
         return list(shared.models)
+
+    @property
+    def git(self) -> "GitCalls":
+        """The steps that commit, merge and publish the run's work, such as `await ctx.git.commit("Fix the total")`."""
+        from atomic.delivery.git import GitCalls  # A workflow that delivers nothing never loads these.
+        from atomic.delivery.steps import DeliverySteps
+
+        return GitCalls(DeliverySteps(self._shared.parts, self._shared.tools), self.cwd)
 
     # Tool nodes.
 
