@@ -6,14 +6,14 @@ from pathlib import Path
 from atomic.actors.recorder import RunRecorder
 from atomic.agent.services import Services
 from atomic.journal.events import Warned
-from atomic.journal.file_events import BaselineTaken, WorktreeOpened
+from atomic.journal.file_events import WorktreeOpened
 from atomic.journal.relocation import worktree_name
 from atomic.journal.state import Node
 from atomic.values.settings import atomic_home
 from atomic.workspace.repository import Repository
 from atomic.workspace.submodules import empty_submodules
 from atomic.workspace.worktree_lifecycle import ensure_worktree
-from atomic.workspace.worktrees import Git, Worktree, snapshot
+from atomic.workspace.worktrees import Git, Worktree
 
 
 async def make_worktree(
@@ -89,13 +89,3 @@ async def open_worktree(
             recorder.record(Warned(recorder.clock(), "worktree", text, subject=str(folder)))
     await recorder.flushed()
     return tree
-
-
-async def baseline(recorder: RunRecorder, services: Services, node: Node, cwd: Path) -> str | None:
-    """Return the git tree of the files before the step's first attempt, if it works in one of the run's worktrees."""
-    files = recorder.state.files
-    if node.index not in files.baselines and any(str(folder) in files.worktrees for folder in (cwd, *cwd.parents)):
-        tree = await snapshot(services.processes, cwd, hidden=services.hidden)
-        recorder.record(BaselineTaken(recorder.clock(), node.index, tree))
-        await recorder.flushed()
-    return files.baselines.get(node.index)

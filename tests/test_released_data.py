@@ -18,6 +18,7 @@ from tests.fixtures.release import script, stored
 from tests.fixtures.release.world import World
 from tests.postgres.server import Server
 from tests.support import eventually, file_effects
+from tests.system.support import git
 
 FIXTURES = Path(__file__).parent / "fixtures"
 UNFINISHED = list(json.loads(stored.read_expected("sqlite"))["finished"])
@@ -187,6 +188,24 @@ async def test_a_new_fork_reuses_the_steps_of_an_old_run(fresh, route, name, fol
     ran = {node.name: node.not_reused for node in fork.nodes if node.not_reused}
     assert [name for name, why in ran.items() if "comes after" not in why] == repeated, ran
     assert fork.status == expected["runs"][name].get("status", fork.status) != "failed"
+
+
+async def test_an_old_runs_changes_can_be_shown_undone_and_applied_and_its_refs_go_with_it(fresh):
+    world, expected = fresh("sqlite")
+    source = expected["runs"]["fork-source"]["id"]
+    async with world.runtime("repo") as runtime:
+        repo = world.root / "repo"
+        made = {path: path.read_bytes() for path in repo.glob("source-*")}
+        assert {file.path for file in (await runtime.diff(source)).files} == {path.name for path in made}
+        with pytest.raises(atomic.FilesConflict, match="source-generated may hold someone else's work"):
+            await runtime.undo(source)  # The release told a tool's files by their times.
+        await runtime.undo(source, shared=True)
+        assert (list(repo.glob("source-*")), "not committed" in (repo / "brief.md").read_text()) == ([], True)
+        await runtime.apply(source, shared=True)
+        assert {path: path.read_bytes() for path in repo.glob("source-*")} == made
+        assert source in git(repo, "for-each-ref")
+        await runtime.delete(source)
+        assert source not in git(repo, "for-each-ref")
 
 
 async def test_a_finished_stage_answers_with_its_earlier_follow_ups_in_mind(shared):

@@ -8,7 +8,7 @@ import msgspec
 
 from atomic.models.protocol import Effort, RouterChoice
 from atomic.values.errors import InvalidInput
-from atomic.values.messages import AssistantMessage, Image, Text, ToolCall, ToolResult, UserMessage
+from atomic.values.messages import AssistantMessage, Image, Text, ToolResult, UserMessage
 from atomic.values.questions import Question
 from atomic.values.records import Json, dump, from_json, load, to_json
 from atomic.values.usage import NO_USAGE, Usage
@@ -325,18 +325,12 @@ def _entry_from(data: Json) -> Entry:
     return from_json(data, kind, "conversation entry")
 
 
-class _PartOutline(msgspec.Struct):
-    type: str
-    name: str = ""
-
-
 class _Outline(msgspec.Struct):
     """The few fields that tell what an entry is. Reading only these skips over its text and images."""
 
     type: str
     id: str | None = None
     origin: str = "prompt"
-    content: tuple[_PartOutline, ...] = ()
 
 
 _read_outline = msgspec.json.Decoder(_Outline).decode
@@ -345,14 +339,6 @@ _read_outline = msgspec.json.Decoder(_Outline).decode
 def has_type(stored: bytes, kind: type[Entry]) -> bool:
     """Tell whether a stored entry is of this class, without decoding all of it."""
     return _read_outline(stored).type == kind.tag
-
-
-def tools_called(stored: bytes) -> list[str]:
-    """Return the names of the tools that a stored entry calls. Only a reply of the model calls any."""
-    outline = _read_outline(stored)
-    if outline.type != AssistantMessage.tag:
-        return []
-    return [part.name for part in outline.content if part.type == ToolCall.tag]
 
 
 def delivered_message_id(stored: bytes) -> str | None:

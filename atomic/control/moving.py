@@ -60,7 +60,7 @@ async def bring_here(host: Host, log: RunLog, cwd: Path | None, policy: FilesPol
         from atomic.control.files.history import record_released_cut_off
         from atomic.control.files.resuming import ResumeFiles, record_own_cut_off_calls
 
-        if state.files.has_released_records:
+        if state.files.released:
             await record_released_cut_off(log)
         await record_own_cut_off_calls(log, host.services)
         files = await ResumeFiles.of(log, host.services, folders, cwd=cwd)

@@ -57,7 +57,7 @@ def files_before(state: RunState, history: History, step: Node) -> FilesBefore:
     if starts and min(starts)[0] <= changes:
         changes, _, checkpoint = min(starts)
         return FilesBefore(load_checkpoint(checkpoint), changes, undone)
-    if state.files.has_released_records:
+    if state.files.released:
         return FilesBefore(released_checkpoint(state, step), changes, undone)
     last = state.files.checkpoints.get(CHECKOUT)
     return FilesBefore(load_checkpoint(last.checkpoint or "") if last and not later else None, changes, undone)

@@ -17,16 +17,12 @@ RETRY_WAIT_SECONDS = 300
 WORKTREE_DIFF_BYTES = 256 * 1024
 STORED_FILE_BYTES = 32 * 2**20
 """A larger file is recorded by its hash alone."""
-KEPT_CHANGES_BYTES = 32 << 20
-"""The changed files that a run keeps in the journal."""
 UNTRACKED_FILES = 100_000
 """The files of one repository that git neither tracks nor ignores, for a checkpoint."""
 CHECKPOINT_BYTES = 2**30
 """What one checkpoint copies of a repository's files."""
 LISTED_FILES = 5000
 """The entries that a checkpoint lists outside git."""
-UNTRACKED_FILES_VISITED = 5000
-UNTRACKED_FILES_RECORDED = 1000
 DRY_RUN_STEPS = 10_000
 DRY_RUN_ROUNDS = 50
 """How often a dry run repeats one step in a loop."""

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import attrs
 
-from atomic.journal.changes import CHECKOUT, Change, FileEdit, FilesChanged, FileVersion, Head, HeadMove, NewTag
-from atomic.journal.file_events import Parcel, PromptFiles
+from atomic.journal.changes import CHECKOUT, Change, FileEdit, FilesChanged, FileVersion, Head, HeadMove
+from atomic.journal.released_files import Parcel, PromptFiles, ReleasedFiles
 from atomic.journal.replay import digest
 from atomic.journal.state import Node, RunState
 from atomic.workspace.checkpoints import Checkpoint
@@ -46,13 +46,13 @@ def released_changes(state: RunState) -> ReleasedChanges:
 def released_checkpoint(state: RunState, step: Node) -> Checkpoint | None:
     """Return the snapshot that has the run's checkout just as it was before a step, if there is one."""
     tools = [node for node in state.nodes if node.start.kind == "tool"]
-    for index, files in state.files.of_prompts.items():
+    for index, files in _records_of(state).of_prompts.items():
         prompt = state.nodes[index]
         if prompt.opened >= step.opened:
             snapshot, start, end = files.before, step.opened, prompt.opened
         else:
             snapshot, start, end = files.after, prompt.settled, step.opened
-        writers = [*tools, *(state.nodes[each] for each in state.files.of_prompts if each != index)]
+        writers = [*tools, *(state.nodes[each] for each in _records_of(state).of_prompts if each != index)]
         is_exact = 0 < start <= end and not any(each.opened < end and start < each.settled for each in writers)
         if snapshot and files.store and is_exact and _folder_of(state, prompt, files) == CHECKOUT:
             with ReleasedObjects.of([Path(files.store)]) as objects:
@@ -63,16 +63,21 @@ def released_checkpoint(state: RunState, step: Node) -> Checkpoint | None:
 
 
 def forget_released_snapshots(state: RunState) -> None:
-    """Delete the refs that keep a run's snapshots from `git gc`. Raises `GitFailed` if git refuses."""
-    for store in {files.store for files in state.files.of_prompts.values()}:
+    """Delete the refs that keep a run's snapshots from `git gc`, wherever git still allows that."""
+    for store in {files.store for files in _records_of(state).of_prompts.values()}:
         if store and Path(store).is_dir():
             git = PlainGit(Path(store))
-            deletions = git("for-each-ref", "--format=delete %(refname)", f"refs/atomic/{state.run_id}/")
-            git("update-ref", "--stdin", input=deletions)
+            with contextlib.suppress(GitFailed):
+                deletions = git("for-each-ref", "--format=delete %(refname)", f"refs/atomic/{state.run_id}/")
+                git("update-ref", "--stdin", input=deletions)
+
+
+def _records_of(state: RunState) -> ReleasedFiles:
+    return state.files.released or ReleasedFiles()
 
 
 def _git_folders(state: RunState) -> set[Path]:
-    folders = {Path(files.store) for files in state.files.of_prompts.values() if files.store}
+    folders = {Path(files.store) for files in _records_of(state).of_prompts.values() if files.store}
     if repository := Repository.around(Path(state.created.cwd)):
         folders.add(repository.common)
     return folders
@@ -99,7 +104,7 @@ class _Converter:
 
     def __init__(self, state: RunState, objects: ReleasedObjects) -> None:
         self._state = state
-        self._released = state.files
+        self._released = _records_of(state)
         self._objects = objects
         self._own_folder = folder_name(state, Path(state.created.cwd)) or CHECKOUT
         self._root = folder_path(state, self._own_folder)
@@ -188,8 +193,7 @@ class _Converter:
                 edits_of_steps.setdefault(self._writers_of(path), {})[path] = FileEdit(before, edit.after)
                 self._latest[path] = edit.after
         changes = [(steps, Change(edits)) for steps, edits in edits_of_steps.items()]
-        made_tags = parcel.names.tags if parcel.names else {}
-        tags = {name: NewTag(tag.commit, tag.annotation) for name, tag in made_tags.items()}
+        tags = parcel.names.tags if parcel.names else {}
         if heads or tags:
             changes.append((self._writers_of(None), Change(heads=heads, tags=tags)))
         at = self._state.created.at

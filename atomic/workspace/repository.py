@@ -70,12 +70,6 @@ class Repository:
             return cls(root, own, common=own)
         return None
 
-    def identify(self) -> str:
-        """Return a name that no other checkout on any host has. It is kept as an empty file in `own`."""
-        mark = next(self.own.glob("atomic-checkout-*"), self.own / f"atomic-checkout-{os.urandom(8).hex()}")
-        mark.touch()
-        return mark.name
-
     def controls(self) -> list[Path]:
         """Return the paths that decide which programs git runs."""
         folders = [self.common, *(head.parent for head in self.common.glob("modules/*/HEAD"))]

@@ -1,24 +1,15 @@
-"""Runs git in a working tree, and tells what changed there."""
+"""Runs git in a working tree."""
 
-import contextlib
 import os
 import re
-import shutil
-import tempfile
-from collections.abc import Iterable
 from pathlib import Path
 
 import attrs
-import trio
 
 from atomic.system.processes import Finished, Processes
-from atomic.values import limits
 from atomic.values.errors import AtomicError
-from atomic.values.secrets import hide_keys
 from atomic.workspace.repository import REPOSITORY_VARIABLES, Repository
 
-_EXCLUDE_DRAFTS = ":(top,exclude,glob)**/.atomic-????????????"
-"""Leaves out the file tools' temporary files, since another stage may be in the middle of a write."""
 _OLDEST_GIT = (2, 31)
 
 
@@ -90,42 +81,3 @@ class Git:
     async def commit(self, name: str) -> str:
         """Return the id of the commit that a name refers to, or "" if there is none."""
         return await self("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}", accept=1)
-
-
-async def snapshot(processes: Processes, path: Path, *, hidden: Iterable[Path] = ()) -> str:
-    """Store every file that git does not ignore as a tree, and return its id.
-
-    The index, branches and stash stay as they are. `hidden` names files, such as the journal, that must not be copied
-    into git's objects.
-    """
-    git = Git(processes, path)
-    repository = await git.repository()
-    repository.exclude(file.resolve() for file in hidden)
-    with tempfile.TemporaryDirectory(prefix="atomic-index-") as scratch:
-        index = f"{scratch}/index"
-        with contextlib.suppress(FileNotFoundError):  # With the times in this copy, git reads only what changed.
-            await trio.to_thread.run_sync(shutil.copy2, repository.own / "index", index)
-        await git("add", "--all", "--ignore-errors", "--", ":/", _EXCLUDE_DRAFTS, accept=1, GIT_INDEX_FILE=index)
-        return await git("write-tree", GIT_INDEX_FILE=index)
-
-
-async def diff_since(processes: Processes, path: Path, tree: str, *, hidden: Iterable[Path] = ()) -> str:
-    """Return a unified diff from the snapshot `tree` to the files as they are now."""
-    return await diff_between(processes, path, tree, await snapshot(processes, path, hidden=hidden))
-
-
-async def diff_between(processes: Processes, path: Path, tree: str, now: str) -> str:
-    """Return a unified diff of two snapshots, with keys masked. A long one is cut, with a note on how to see it all."""
-    with tempfile.NamedTemporaryFile(prefix="atomic-diff-") as file:
-        options = ("-p", "--find-renames", f"--output={file.name}", "--end-of-options")
-        await Git(processes, path)("diff-tree", *options, tree, now)
-        diff = file.read(limits.WORKTREE_DIFF_BYTES + 1)
-    if len(diff) > limits.WORKTREE_DIFF_BYTES:
-        diff = diff[: diff.rfind(b"\n") + 1] + f"[Cut. See it all with: git diff {tree} {now}]\n".encode()
-    return hide_keys(diff.decode(errors="replace"))
-
-
-async def is_dirty(processes: Processes, path: Path) -> bool:
-    """Return whether there is uncommitted work: a change, or a new file that git does not ignore."""
-    git = Git(processes, path)
-    return bool(await git("status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none"))

@@ -57,13 +57,12 @@ def test_other_version_1_entries_keep_their_bytes():
     assert convert_entry(stored) == stored
 
 
-def test_an_entry_says_what_it_calls_and_delivers_whatever_its_text_says():
+def test_an_entry_says_what_it_delivers_whatever_its_text_says():
     reply = AssistantMessage((Text('"toolCall"'), ToolCall("a", "bash", "{}")))
     prompt = InputEntry("Go.", "p1")
     message = InputEntry("Stop.", "m1", "message")
     result = ToolResult("a", "bash", (Text('{"type":"input","id":"m1"}'),))
     stored = [encode(entry) for entry in (reply, prompt, message, result, Delegated("t", message))]
-    assert [entries.tools_called(each) for each in stored] == [["bash"], [], [], [], []]
     assert [entries.delivered_prompt_id(each) for each in stored] == [None, "p1", None, None, None]
     assert [entries.delivered_message_id(each) for each in stored] == [None, None, "m1", None, None]
 

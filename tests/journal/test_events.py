@@ -5,11 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from atomic.journal import events
+from atomic.journal.changes import Change
 from atomic.journal.chats import SessionInfo
 from atomic.journal.encoding import decode_events, encode_event
 from atomic.journal.events import Event, RecordedError
-from atomic.journal.file_events import Parcel, Refs, Work
-from atomic.journal.fork_events import ForkPlan, LostFile
+from atomic.journal.fork_events import ForkPlan
+from atomic.journal.released_files import Parcel, Refs
 from atomic.journal.step_data import PromptRecipe
 from atomic.values.budget import Budget
 from atomic.values.usage import Usage
@@ -31,10 +32,10 @@ SPECIAL = {
     "info": st.builds(SessionInfo),
     "setup": st.builds(events.StageSetup, tools=st.none() | st.tuples(st.text()), permissions=json),
     "reply": st.builds(events.Posted, at=numbers),
-    "plan": st.builds(ForkPlan, replies=st.dictionaries(counts, json), lost=st.tuples(st.builds(LostFile))),
+    "plan": st.builds(ForkPlan, replies=st.dictionaries(counts, json), repeated=..., bases=...),
     # Left to itself, Hypothesis would pass a struct's placeholder for a default factory as if it were a value.
+    "change": st.builds(Change, files=..., heads=..., tags=..., appeared=...),
     "parcel": st.none() | st.builds(Parcel, changed=..., committed=..., bundle=..., tree=..., patch=..., names=refs),
-    "work": st.builds(Work, spans=st.tuples(st.tuples(numbers, numbers))),
 }
 
 

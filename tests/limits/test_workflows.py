@@ -2,7 +2,6 @@ import functools
 import itertools
 import json
 import sys
-from pathlib import Path
 
 import pytest
 import trio
@@ -13,7 +12,7 @@ from atomic.journal.codec import Codec
 from atomic.testing import ScriptedModel, call
 from atomic.values.errors import NotStorable
 from atomic.values.setting_keys import KEYS
-from tests.limits.support import MiB, after, huge, limit
+from tests.limits.support import MiB, after, limit
 from tests.support import finish
 from tests.system.support import make_repository
 
@@ -137,20 +136,6 @@ async def test_a_long_diff_is_cut_and_says_so(project):
     model = ScriptedModel([call("bash", command="seq 500000 > big"), "Done."])
     diff = (await atomic.run(isolated, models=[model])).unwrap()
     assert 255 * 1024 < len(diff) < 257 * 1024 and "git diff" in diff.splitlines()[-1]
-
-
-@limit("Changed files", "KEPT_CHANGES_BYTES")
-async def test_a_stopped_run_says_that_its_changes_were_too_large_to_keep(project, journal):
-    @workflow
-    async def making(ctx):
-        await ctx.shell("make", "mv ../huge .")
-        await ctx.ui.confirm("Go on?")
-
-    huge("huge")
-    run = await atomic.run(making, journal=journal, cwd=make_repository(project / "repo"))
-    async with atomic.open_runtime(journal=journal) as runtime:
-        assert "32 MiB" in "".join((await runtime.get_run(run.run_id)).warnings)
-    assert journal.stat().st_size < MiB and Path("repo/huge").exists()
 
 
 @limit("Steps of a dry run", "DRY_RUN_STEPS")

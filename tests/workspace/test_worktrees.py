@@ -5,10 +5,9 @@ import sys
 import pytest
 import trio
 
-from atomic.values import limits
 from atomic.workspace.worktree_lifecycle import ensure_worktree
 from atomic.workspace.worktree_removal import remove_worktree
-from atomic.workspace.worktrees import GitFailed, Worktree, diff_since, is_dirty, snapshot
+from atomic.workspace.worktrees import GitFailed, Worktree
 from tests.system.support import git, make_repository, until
 
 
@@ -65,12 +64,12 @@ async def test_a_worktree_cut_off_in_its_checkout_is_cleared_and_made_again(proc
         nursery.cancel_scope.cancel()
     assert "locked" not in git(repo, "worktree", "list")
     (repo / ".git/info/attributes").unlink()
-    assert not await is_dirty(processes, (await ensure()).path)
+    assert not git((await ensure()).path, "status", "--porcelain")
 
 
 async def test_a_worktree_that_a_kill_left_half_made_is_made_again(processes, ensure, repo, project):
     git(repo, "worktree", "add", "--lock", "--no-checkout", "-b", "work", project / "w")
-    assert not await is_dirty(processes, (await ensure()).path)
+    assert not git((await ensure()).path, "status", "--porcelain")
 
 
 async def test_the_repositorys_hooks_cannot_spoil_a_new_worktree_and_still_guard_its_commits(ensure, repo):
@@ -122,31 +121,7 @@ async def test_each_wrong_start_names_its_cause(processes, ensure, project):
 
 async def test_a_worktree_inside_the_repository_does_not_dirty_it(processes, repo):
     await ensure_worktree(processes, repo, repo / ".atomic/worktrees/w", branch="b", base=None)
-    assert not await is_dirty(processes, repo)
-
-
-async def test_a_diff_shows_only_what_changed_since_and_leaves_the_index_alone(processes, repo):
-    (repo / "earlier.txt").write_text("earlier\n")
-    git(repo, "add", "earlier.txt")
-    git(repo, "init", "nested")
-    index = (repo / ".git/index").read_bytes()
-    tree = await snapshot(processes, repo)
-    (repo / "a.txt").write_text("two\n")
-    (repo / "new.txt").write_text("new\n")
-    (repo / "runs.sqlite-wal").write_text("private\n")
-
-    diff = await diff_since(processes, repo, tree, hidden=[repo / "runs.sqlite"])
-
-    assert [line for line in diff.splitlines() if line[0] in "+-" and line[1] != line[0]] == ["-one", "+two", "+new"]
-    assert (repo / ".git/index").read_bytes() == index
-
-
-async def test_a_huge_diff_is_cut_and_says_so(processes, repo):
-    tree = await snapshot(processes, repo)
-    (repo / "big").write_text("line\n" * 200_000)
-    diff = await diff_since(processes, repo, tree)
-    assert len(diff) < limits.WORKTREE_DIFF_BYTES + 200
-    assert f"git diff {tree}" in diff.splitlines()[-1]
+    assert not git(repo, "status", "--porcelain")
 
 
 async def test_a_worktree_is_removed_only_when_no_work_would_be_lost(processes, ensure, repo):

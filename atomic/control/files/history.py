@@ -43,7 +43,7 @@ async def history_of(store: Store, processes: Processes, state: RunState) -> His
     async def read(ids: Collection[str]) -> dict[str, bytes]:
         return await in_thread(read_contents, store, ids)
 
-    if not state.files.has_released_records:
+    if not state.files.released:
         return History(tuple(state.files.changes), read, processes)
 
     from atomic.workspace.released_changes import released_changes

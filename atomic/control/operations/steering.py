@@ -230,11 +230,11 @@ async def _halt_each(host: Host, caller: Caller, action: str, run_ids: list[str]
 
 @operation(mutates=True)
 async def delete(host: Host, caller: Caller, run_id: RunId) -> RequestOutcome:
-    """Remove a run that no process has, with its conversations, its snapshots and its clean worktrees."""
+    """Remove a run that no process has, with its conversations, its stored files and its clean worktrees."""
     from atomic.actors.chat.store import ChatStore
-    from atomic.actors.snapshots import forget_snapshots
     from atomic.control.cleaning import clear_leftovers
     from atomic.workspace.checkpoint_store import free_checkpoints
+    from atomic.workspace.released_changes import forget_released_snapshots
 
     run_id = await host.resolve(run_id)
     lease = await in_thread(host.store.claim, run_id, host.owner)
@@ -244,7 +244,7 @@ async def delete(host: Host, caller: Caller, run_id: RunId) -> RequestOutcome:
     with trio.CancelScope(shield=True):
         with contextlib.suppress(WorkflowRunStorageError):  # A damaged run can be deleted too.
             state = await in_thread(read_state, host.store, run_id)
-            await forget_snapshots(state, host.services)
+            await in_thread(forget_released_snapshots, state)
             await clear_leftovers(state, host.services, thorough=True)
             left = [tree.path for tree in state.files.worktrees.values() if os.path.isdir(tree.path)]
             kept = "".join(f"\nIts uncommitted work or ignored output is kept in {path}" for path in left)

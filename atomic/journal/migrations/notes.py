@@ -4,7 +4,7 @@ from typing import TypeVar
 
 import msgspec
 
-from atomic.journal import events, file_events, fork_events, plan_events
+from atomic.journal import events, file_events, fork_events, plan_events, released_files
 from atomic.journal.chats import SessionInfo
 from atomic.values.records import Json, camel, from_json
 
@@ -59,30 +59,24 @@ def _file_event(at: float, family: str, about: str, value: Json) -> file_events.
         case "worktree", _:
             name = value["path"].rpartition("/")[2]
             return file_events.WorktreeOpened(at, value["path"], value["branch"], value["temporary"], name)
-        case "baseline", step:
-            return file_events.BaselineTaken(at, int(step), value)
-        case "files", "left":
-            return file_events.FinalContentsRecorded(at, value)
+        case ("baseline", _) | ("files", "left") | ("parcel", "checkout") | ("inherited", "work"):
+            return released_files.UnusedFileNote(at, f"{family} {about}", value)
         case "files", step:
-            return file_events.PromptFilesRecorded(at, int(step), msgspec.convert(value, file_events.PromptFiles))
+            return released_files.PromptFilesRecorded(at, int(step), msgspec.convert(value, released_files.PromptFiles))
         case "parcel", "":
-            return file_events.ChangesKept(at, msgspec.convert(value, file_events.Parcel | None))
+            return released_files.ChangesKept(at, msgspec.convert(value, released_files.Parcel | None))
         case "parcel", "seen":
-            return file_events.ChangesSeen(at, msgspec.convert(value, file_events.Parcel | None))
-        case "parcel", "checkout":
-            return file_events.CheckoutMarked(at, value)
+            return released_files.ChangesSeen(at, msgspec.convert(value, released_files.Parcel | None))
         case "parcel", "through":
-            return file_events.ScanFinished(at, "kept", value)
+            return released_files.ScanFinished(at, "kept", value)
         case "seen", "through":
-            return file_events.ScanFinished(at, "seen", value)
-        case "seen", step:
-            return file_events.ToolScanned(at, int(step))
+            return released_files.ScanFinished(at, "seen", value)
+        case "seen", _:
+            return released_files.UnusedFileNote(at, f"{family} {about}", value)
         case "untracked", "":
-            return file_events.MadeFilesFound(at, msgspec.convert(value or {}, dict[str, file_events.MadeFile]))
+            return released_files.MadeFilesFound(at, msgspec.convert(value or {}, dict[str, released_files.MadeFile]))
         case "untracked", "through":
-            return file_events.ScanFinished(at, "made", value)
-        case "inherited", "work":
-            return file_events.WorkInherited(at, msgspec.convert(value, file_events.Work))
+            return released_files.ScanFinished(at, "made", value)
     raise ValueError(f"Version 1 had no note {family} {about}.")
 
 
