@@ -1,5 +1,6 @@
 """A step runs again if its change is absent. If others have changed what it could have read, the fork asks."""
 
+import random
 import shutil
 from pathlib import Path
 
@@ -239,6 +240,34 @@ async def test_without_the_checkpoints_a_command_may_be_stale(repository, runtim
     shutil.rmtree(checkpoints_home())
     with pytest.raises(StaleSteps, match="tests: this host has no record"):
         await runtime.fork(run.run_id)
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_with_rerun_a_fork_ends_as_a_fresh_run_does(repository, runtime, seed):
+    def contents():
+        return {path.name: path.read_text() for path in Path().glob("[a-e]")}
+
+    def edit(name, text):
+        Path(name).unlink(missing_ok=True)
+        if text is not None:
+            Path(name).write_text(text)
+
+    chance = random.Random(seed)
+    Path("a").write_text("input\n")
+    # Each step derives one file from those before it, so doing it twice is harmless.
+    steps = {
+        f"make-{name}": f"cat {chance.choice('abcde'[:place])} | sed s/^/{name}/ | tee {name}"
+        for place, name in enumerate("bcde", 1)
+    }
+    run = await ran_commands(runtime, **steps)
+    for name in chance.sample("abcde", chance.randint(1, 3)):
+        edit(name, chance.choice([None, "mine\n", Path(name).read_text() + "more\n"]))
+    edited = contents()
+    fork, _ = await forked(runtime, run, rerun=True)
+    ending = fork.result, contents()
+    for name in "abcde":
+        edit(name, edited.get(name))
+    assert ending == ((await ran_commands(runtime, **steps)).result, contents())
 
 
 # The files as they were.

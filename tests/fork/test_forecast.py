@@ -111,6 +111,22 @@ async def test_it_is_right_about_ralph_whose_stages_are_all_reused(journal):
     assert git("diff", "--name-only", "main", fork.result.branch) == "implement-1.txt\nimplement-2.txt\n"
 
 
+async def test_a_fork_of_ralph_with_a_higher_bound_pays_only_for_the_new_round(journal):
+    def work(request):
+        if request.label.startswith("review"):
+            return call("structured_output", findings=["Not yet."], approved=False)
+        return writer(request) if request.label.startswith("implement") else f"The answer of {request.label}."
+
+    make_repository()
+    model = ScriptedModel(work)
+    async with atomic.open_runtime(journal=journal, models=[model]) as runtime:
+        run = await finish(runtime, "ralph", {"prompt": "Do it.", "max_rounds": 1})
+        model.requests.clear()
+        await runtime.wait((await runtime.fork(run.run_id, {"max_rounds": 2})).run_id)
+    numbered = {request.label for request in model.requests if request.label[-1].isdigit()}
+    assert numbered == {"research-2", "plan-2", "implement-2"}
+
+
 async def test_it_refuses_a_plan(runtime):
     plan = Path("plan.toml")
     plan.write_text('title = "T"\n[[nodes]]\ntype = "agent"\ntitle = "A"\ninstructions = "Go."\noutput = "a.md"\n')
