@@ -121,4 +121,4 @@ def watch_tools() -> None:
 def _stop_watching() -> None:
     """Leave a tool's forked child alone. It has no event loop, and the checkpoint was taken before the fork."""
     sync_tools.clear()
-    _NOTICING.set(True)
+    PLACE.set(None)  # A runtime that the child opens for itself still has its tools watched.

@@ -49,4 +49,4 @@ def closing_lines(diff: RunDiff) -> str:
         lines.append(f"`atomic diff {run}` shows the changes, and `atomic apply {run}` puts them into this checkout.")
     else:
         lines.append(f"`atomic diff {run}` shows the changes, and `atomic undo {run}` takes them back.")
-    return "\n".join(lines)
+    return "\n".join([*lines, *diff.notes])

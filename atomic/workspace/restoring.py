@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import attrs
 import trio
 
-from atomic.journal.changes import FileEdit, FilesChanged, Head, HeadMove
+from atomic.journal.changes import FileEdit, FilesChanged, FileVersion, Head, HeadMove
 from atomic.values.errors import FilesConflict
 from atomic.workspace.merging import carry_out, list_reasons, plan
 from atomic.workspace.net_changes import NetChange, net_change
@@ -83,23 +83,36 @@ async def _change_to_judge(git: Git, events: Sequence[FilesChanged], read: ReadC
     Against the version from before the run, such a file would look like someone's edit on top.
     """
     change = await net_change(git.processes, events, read)
-    final = {path: edit.after for event in events for path, edit in event.change.files.items()}
+    final: dict[str, FileVersion | None] = {}
     committed: dict[str, str | None] = {}
-    for name, move in change.heads.items():
-        if inside := git_in(git, name):
-            committed |= {os.path.join(name, path): blob for path, blob in (await _committed(inside, move)).items()}
+    for event in events:
+        for path, edit in event.change.files.items():
+            follows_on = edit.before == final[path] if path in final else _content(edit.before) == committed.get(path)
+            if not follows_on:  # Someone else's edit came in between, so only a merge can judge the file.
+                committed.pop(path, None)
+        for name, move in event.change.heads.items():
+            if inside := git_in(git, name):
+                for path, blob in (await _committed(inside, move)).items():
+                    committed[os.path.join(name, path)] = blob
+                    # The commit may hold someone's edit on top of the run's earlier ones, so those are not later.
+                    final.pop(os.path.join(name, path), None)
+        final |= {path: edit.after for path, edit in event.change.files.items()}
 
     def later_edits() -> dict[str, FileEdit]:
         edits = {}
         for path in filter(is_safe, committed.keys() & final.keys()):
             present = version_at(git.folder, path)
-            if (present.content if present else None) == committed[path]:
+            if _content(present) == committed[path]:
                 edits[path] = FileEdit(present, final[path])
         return edits
 
     edits = await trio.to_thread.run_sync(later_edits) if committed else {}
     shared = {path for event in events if event.shared for path in event.change.files if path in edits}
     return attrs.evolve(change, files={**change.files, **edits}, shared=change.shared | shared)
+
+
+def _content(version: FileVersion | None) -> str | None:
+    return version.content if version else None
 
 
 async def _committed(git: Git, move: HeadMove) -> dict[str, str | None]:

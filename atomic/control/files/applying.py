@@ -43,8 +43,10 @@ async def merge_changes(
     Raises `FilesConflict` if any file stands in the way, and then changes nothing.
     """
     processes = host.services.processes
-    selection = await select(state, await history_of(host.store, processes, state), steps, worktree)
+    selection = await select(state, await history_of(host.store, processes, state), host.cwd, steps, worktree)
     folder = _current_checkout(host, state)
+    if selection.repository not in (None, folder):
+        raise InvalidInput(f"These changes belong in another repository. Run this in {selection.repository}.")
     if owner and state.status == "running":
         _refuse_if_at_work_in(folder, state)
 
@@ -80,6 +82,8 @@ def _current_checkout(host: Host, state: RunState) -> Path:
 
 def _own_folder(state: RunState, checkout: Path) -> str | None:
     """Return the name under which the run knows a checkout, or `None` if it never worked in that one."""
+    if str(checkout) in state.files.checkpoints:  # Another repository is named by its path.
+        return str(checkout)
     name = folder_name(state, checkout)
     return name if name is not None and folder_path(state, name) == checkout else None
 
@@ -145,7 +149,11 @@ def _summary(state: RunState, change: NetChange, plan: merging.Plan, *, undo: bo
     if not change.files:
         return f"There is no change of {run} to {'undo' if undo else 'apply'}."
     if not plan.alters:
-        return f"{plan.folder} has none of the changes of {run}." if undo else f"{plan.folder} has them already."
+        return (
+            f"{plan.folder} has none of the changes of {run}."
+            if undo
+            else f"{plan.folder} already has the changes of {run}."
+        )
     if undo:
         return f"Took the changes of {run} out of {plan.folder}: {listed(plan.alters)}"
     return f"Put the changes of {run} into {plan.folder}: {listed(plan.alters)}"
@@ -168,6 +176,4 @@ def _remarks(state: RunState, selection: Selection, plan: merging.Plan, *, undo:
         remarks.append(f"They stay in the worktrees in which it made them: {listed(branches)}")
     if not undo and state.status == "running":
         remarks.append("The run has not stopped, so it may change more.")
-    if others := [branch_of(state, folder) or folder for folder in selection.left_out]:
-        remarks.append(f"It also changed worktrees, which --worktree BRANCH picks: {listed(others)}")
-    return remarks
+    return remarks + selection.what_is_left_out()

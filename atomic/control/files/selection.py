@@ -1,16 +1,21 @@
 """Chooses the changes that a diff, an undo or an apply is about: of which steps, and in which of the run's folders."""
 
 from collections.abc import Collection, Mapping
+from pathlib import Path
 
 import attrs
 import msgspec
 
+from atomic.actors.journal_writer import in_thread
 from atomic.control.files.history import History
 from atomic.journal.changes import CHECKOUT
 from atomic.journal.selectors import find_step
 from atomic.journal.state import RunState
 from atomic.values.errors import InvalidInput
+from atomic.workspace.folders import folder_for_work, folder_path
 from atomic.workspace.net_changes import NetChange, combined
+from atomic.workspace.patches import listed
+from atomic.workspace.repository import Repository
 from atomic.workspace.worktrees import GitFailed
 
 
@@ -19,8 +24,20 @@ class Selection:
     """The net changes that were asked for, by the names of their folders. None of them is empty."""
 
     changes: Mapping[str, NetChange]
-    left_out: tuple[str, ...]
-    """The other folders that the same steps changed."""
+    repository: Path | None = None
+    """The repository that they belong in, if it is not the run's own."""
+    other_worktrees: tuple[str, ...] = ()
+    """The branches of the worktrees of that repository which the same steps changed, and which are left out."""
+    other_repositories: tuple[Path, ...] = ()
+
+    def what_is_left_out(self) -> list[str]:
+        """Return remarks on the other folders that the same steps changed."""
+        remarks = []
+        if self.other_worktrees:
+            remarks.append(f"It also changed worktrees, which --worktree picks: {listed(self.other_worktrees)}")
+        if self.other_repositories:
+            remarks.append(f"For its other changes, run this in: {listed(map(str, self.other_repositories))}")
+        return remarks
 
     def as_one(self) -> NetChange | None:
         """Return the changes as one, or `None` if two of the folders have different edits to one file."""
@@ -44,14 +61,18 @@ def steps_from(state: RunState, selector: str) -> set[int]:
 
 def branch_of(state: RunState, folder: str) -> str | None:
     """Return the branch by which people know one of a run's folders, or `None` if the folder is no worktree."""
-    return next((tree.branch for tree in state.files.worktrees.values() if tree.name == folder), None)
+    tree = state.files.worktree_named(folder)
+    return tree.branch if tree else None
 
 
-async def select(state: RunState, history: History, steps: Collection[int] | None, worktree: str | None) -> Selection:
-    """Return what these steps changed, or with `None` the whole run.
+async def select(
+    state: RunState, history: History, here: Path, steps: Collection[int] | None, worktree: str | None
+) -> Selection:
+    """Return what these steps changed in one repository, or with `None` what the whole run did.
 
-    That is the change to the run's own folder if there is one, because work that was merged there from a worktree must
-    not count twice. Otherwise it is the changes to the run's worktrees. `worktree` picks one, by its branch or path.
+    The repository is the one around `here` if they changed that, and otherwise the run's own. If they changed its
+    checkout, that is all, because work that was merged there from a worktree must not count twice. Otherwise it is
+    their changes to its worktrees. `worktree` picks one of those, by its branch or path.
 
     Raises `GitFailed` if the steps worked outside git, and `InvalidInput` if the run has no such worktree.
     """
@@ -61,12 +82,35 @@ async def select(state: RunState, history: History, steps: Collection[int] | Non
         raise GitFailed(
             f"Run {state.run_id[:8]} worked outside a git repository, so what it did to files was not recorded."
         )
-    folders = history.folders() if worktree is None else [_find_worktree(state, worktree)]
-    changes = {folder: await history.net(folder) for folder in folders}
-    changed = [folder for folder, change in changes.items() if change.files]
-    if CHECKOUT in changed:
-        return Selection({CHECKOUT: changes[CHECKOUT]}, tuple(folder for folder in changed if folder != CHECKOUT))
-    return Selection({folder: changes[folder] for folder in changed}, ())
+    by_repository: dict[str, dict[str, NetChange]] = {}
+    for folder in history.folders() if worktree is None else [_find_worktree(state, worktree)]:
+        change = await history.net(folder)
+        if change.files:
+            checkout = await in_thread(_checkout_of, state, folder)
+            by_repository.setdefault(checkout, {})[folder] = change
+    if not by_repository:
+        return Selection({})
+
+    around = Repository.around(here)
+    preferred = (str(around.root) if around else CHECKOUT, CHECKOUT, *by_repository)
+    checkout = next(name for name in preferred if name in by_repository)
+    changes = by_repository.pop(checkout)
+    chosen = {checkout: changes[checkout]} if checkout in changes else changes
+    return Selection(
+        changes=chosen,
+        repository=None if checkout == CHECKOUT else Path(checkout),
+        other_worktrees=tuple(branch_of(state, folder) or folder for folder in changes if folder not in chosen),
+        other_repositories=tuple(folder_path(state, name) for name in by_repository),
+    )
+
+
+def _checkout_of(state: RunState, folder: str) -> str:
+    """Return the name of the folder that a worktree was made from, and that of any other folder as it is. It blocks."""
+    seen = {CHECKOUT}
+    while folder not in seen and (tree := state.files.worktree_named(folder)):
+        seen.add(folder)
+        folder = (folder_for_work(state, Path(tree.repo)) if tree.repo else None) or CHECKOUT
+    return CHECKOUT if folder in seen else folder
 
 
 def _only(history: History, steps: frozenset[int]) -> History:

@@ -22,7 +22,9 @@ async def show_changes(
     """Return the diff of a run, or of one step. An agent is shown only what its own tools would show it."""
     processes = host.services.processes
     history = await history_of(host.store, processes, state)
-    selection = await select(state, history, None if step is None else steps_within(state, step), worktree)
+    steps = None if step is None else steps_within(state, step)
+    selection = await select(state, history, host.cwd, steps, worktree)
+    checkout = selection.repository or folder_path(state, CHECKOUT)
     access = AgentAccess.of(host, caller)
     # A secret could not be masked in the binary form that an exact patch gives to some files.
     print_patch = readable_patch if readable or access else exact_patch
@@ -32,7 +34,7 @@ async def show_changes(
     patch = ""
     for heading, change in _sections(state, selection):
         if access:
-            hidden += await trio.to_thread.run_sync(access.unreadable, folder_path(state, CHECKOUT), change.files)
+            hidden += await trio.to_thread.run_sync(access.unreadable, checkout, change.files)
         diffs = await diff_of(processes, change.without(hidden))
         files += [_changed_file(diff, change) for diff in diffs]
         if not stat:
@@ -74,6 +76,8 @@ def _changed_file(diff: FileDiff, change: NetChange) -> ChangedFile:
 
 def _notes(state: RunState, selection: Selection, files: list[ChangedFile], hidden: list[str]) -> list[str]:
     notes = []
+    if selection.repository:
+        notes.append(f"These changes belong in {selection.repository}.")
     if state.status == "running":
         notes.append("The run has not stopped, so this lacks what its open calls have done.")
     if shared := [file.path for file in files if file.shared]:
@@ -84,6 +88,4 @@ def _notes(state: RunState, selection: Selection, files: list[ChangedFile], hidd
         notes.append(f"These are left out, because the agent may not read them: {listed(hidden)}")
     if selection.as_one() is None:
         notes.append("Its worktrees have different edits to the same files. --worktree BRANCH picks one of them.")
-    if others := [branch_of(state, folder) or folder for folder in selection.left_out]:
-        notes.append(f"It also changed worktrees, which --worktree BRANCH shows: {listed(others)}")
-    return notes
+    return notes + selection.what_is_left_out()
