@@ -187,7 +187,7 @@ async def test_a_new_fork_reuses_the_steps_of_an_old_run(fresh, route, name, fol
         fork = await runtime.wait((await runtime.start_fork(source, keep_files=True)).run_id)
     ran = {node.name: node.not_reused for node in fork.nodes if node.not_reused}
     assert [name for name, why in ran.items() if "comes after" not in why] == repeated, ran
-    assert fork.status == expected["runs"][name].get("status", fork.status) != "failed"
+    assert fork.status == ("waiting" if name == "worktrees" else "completed")
 
 
 async def test_an_old_runs_changes_can_be_shown_undone_and_applied_and_its_refs_go_with_it(fresh):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 import msgspec
 
 from atomic.actors.parts import RunParts
-from atomic.fork.file_rules import HEAD, effects_of
+from atomic.fork.file_rules import HEAD, effects_of, why_not_applicable
 from atomic.fork.lineage import Lineage
 from atomic.journal.changes import CHECKOUT, FilesChanged, Head, HeadMove
 from atomic.journal.contents import NewContent
@@ -68,7 +68,10 @@ class ChangeReuse:
                 raise MustRun("the commit before it was made again")
             if folder == CHECKOUT:
                 raise MustRun(f"{path} was written again")
-        for event in self._to_apply(positions):
+        to_apply = self._to_apply(positions)
+        if why := why_not_applicable(to_apply):
+            raise MustRun(why)
+        for event in to_apply:
             for other in self._changed_steps.intersection(event.steps):
                 name = self._lineage.source.nodes[other].start.name
                 raise MustRun(f"its change cannot be told from that of {name!r}, which is not reused", may_spare=False)

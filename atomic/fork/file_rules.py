@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from atomic.journal.changes import CHECKOUT, FilesChanged, FileVersion
 from atomic.journal.fork_events import ForkPlan
+from atomic.values import limits
 
 HEAD = ".git"
 """Stands for a repository's head among the paths that a change touches. No file has this path."""
@@ -80,6 +81,17 @@ def must_be_applied(plan: ForkPlan, position: int, event: FilesChanged) -> bool:
     if event.folder != CHECKOUT:
         return True
     return plan.restored_changes is not None and position >= plan.restored_changes
+
+
+def why_not_applicable(events: Sequence[FilesChanged]) -> str | None:
+    """Return why no other worktree can get these changes, whatever it holds, or `None`."""
+    for (_, path), left in effects_of(events).items():
+        if isinstance(left, FileVersion) and left.size > limits.STORED_FILE_BYTES:
+            return f"{path} is too large for the journal"
+    moves = [event.change.heads[""] for event in events if "" in event.change.heads]
+    if moves and moves[0].before.branch != moves[-1].after.branch:
+        return "it switched to a branch, which two worktrees cannot share"
+    return None
 
 
 def is_same_change(ours: Iterable[FilesChanged], theirs: Iterable[FilesChanged], lacking: Collection[Place]) -> bool:

@@ -103,12 +103,13 @@ async def rebuild(processes: Processes, folder: Path, events: Sequence[FilesChan
 
     Raises `FilesConflict` or `GitFailed`, and changes no file or ref, if a file conflicts, if the commits were made on
     another commit than the one that is checked out, or if the changes end on another branch than they began on.
+    Doing it twice is harmless, so a process that is killed before it records the result may begin again.
     """
     git = Git(processes, folder, run_hooks=False)
     change = await net_change(processes, events, read)
     for name, move in change.heads.items():
         inside = git_in(git, name)
-        if inside is None or await inside.commit("HEAD") != move.before.commit:
+        if inside is None or await inside.commit("HEAD") not in (move.before.commit, move.after.commit):
             raise GitFailed(f"{folder / name} is not at the commit on which these changes were made.")
     own = change.heads.get("")
     if own and own.before.branch != own.after.branch:

@@ -4,12 +4,15 @@ import shutil
 from pathlib import Path
 
 import pytest
+import trio
 
 import atomic
 from atomic import StaleSteps, workflow
+from atomic.fork.change_reuse import ChangeReuse
 from atomic.testing import ScriptedModel
+from atomic.values import limits
 from tests.fork.support import COMMIT, as_forecast, forked, git, make_repository, verdicts, writer
-from tests.support import finish, write_workflow
+from tests.support import finish, resumed, write_workflow
 
 
 @workflow
@@ -99,6 +102,32 @@ async def test_a_step_that_made_an_ignored_entry_runs_again_and_spares_what_foll
     run = await finish(runtime, in_a_tree, {"steps": {"build": "echo 1 > built", "edit": "echo 1 > file"}})
     fork, ran = await as_forecast(runtime, run)
     assert (ran, verdicts(fork)["build"]) == (["tree", "build"], "its worktree lacks built")
+
+
+@pytest.mark.parametrize(
+    ("command", "why"),
+    [("git switch -q --detach", "it switched to a branch"), ("echo 1234567890 > large", "large is too large")],
+)
+async def test_a_change_that_no_worktree_can_get_is_made_again(runtime, monkeypatch, command, why):
+    monkeypatch.setattr(limits, "STORED_FILE_BYTES", 8)
+    fork, _ = await as_forecast(runtime, await finish(runtime, in_a_tree, {"steps": {"make": command}}))
+    assert verdicts(fork)["make"].startswith(why)
+
+
+async def test_a_fork_that_stops_between_applying_a_commit_and_recording_it_still_reuses_it(runtime):
+    async def stop(self, events):
+        applied.set()
+        await trio.sleep_forever()
+
+    run = await finish(runtime, in_a_tree, {"steps": {"commit": f"echo 1 >> file; {COMMIT}"}})
+    applied = trio.Event()
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr(ChangeReuse, "as_own", stop)
+        fork = await runtime.fork(run.run_id)
+        await applied.wait()
+    await runtime.quit(fork.run_id)
+    fork = await resumed(runtime, fork)
+    assert (verdicts(fork)["commit"], git("show", f"{fork.unwrap()[0]}:file")) == (None, "0\n1\n")
 
 
 async def test_only_committed_changes_make_a_step_in_a_worktree_stale(runtime):
