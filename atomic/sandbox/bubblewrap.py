@@ -28,8 +28,8 @@ def probe() -> list[str]:
 @functools.cache
 def can_nest() -> bool:
     """Return whether a program in the sandbox can start a sandbox of its own. Root's cannot, nor any under AppArmor."""
-    *outer, _shell, _option, _script = probe()
-    return succeeds([*outer, *probe()])
+    sandbox = [system_program("bwrap"), *_ISOLATION, "--ro-bind", "/", "/"]
+    return succeeds([*sandbox, *_DEVICES, *sandbox, "/bin/sh", "-c", ":"])
 
 
 def prefix(policy: Policy, join_network: Sequence[str] = ()) -> list[str]:

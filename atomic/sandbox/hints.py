@@ -11,11 +11,13 @@ from pathlib import Path
 
 from atomic.sandbox.policy import Policy, real
 
-_READ_ONLY = r"(?i)read-only file ?system|\bEROFS\b"
+_READ_ONLY = r"read-only file ?system|\bEROFS\b|write config file .*resource busy|create temporary object directory"
 _DENIED = (
-    r"(?i)permission denied|operation not permitted|resource busy|\b(EACCES|EPERM|EBUSY)\b|AccessDenied"
-    r"|not writable|could not create|could not write|unable to open database"
+    r"permission denied|operation not permitted|resource busy|\b(EACCES|EPERM|EBUSY)\b|AccessDenied"
+    r"|not writable|could not (create|write)|unable to open database|\b(writing|creating)\b.*no such file"
 )
+_MISSING = r"no such file|\bENOENT\b|not found|does not exist"
+"""This is how a file in a hidden folder looks."""
 _NO_NETWORK = (
     r"(?i)network is unreachable|could(n't| not) (resolve|connect)|name resolution|name or service not known"
     r"|connection refused|dns error|unknown ?host|\b(ENOTFOUND|EAI_AGAIN|ENETUNREACH|ECONNREFUSED)\b"
@@ -29,53 +31,72 @@ _NO_SERVICE = r"(?i)connect to the docker (daemon|API)|docker\.sock|failed to co
 _NO_LOGIN = r"(?i)permission denied \(publickey|could not read Username|authentication agent|gh auth login"
 _PATH = r"(?<![\w:/.~-])(?:/|~/|\.git/|\.atomic/)[^\s'\"`:,;()\[\]<>\u2018\u2019]*"
 _MOST_PATHS = 40
+_LONGEST_LINE = 1000
+_LINES_BEFORE = 3
 
 
 def hints_for(output: str, policy: Policy, *, failed: bool, has_listed_hosts: bool) -> str:
     """Return a note for each limit of the sandbox that the end of a command's output shows it to have met."""
     notes: list[str] = []
     # A pipe hides a failure, and git goes on after one, so the clearest sign counts whatever the exit status is.
-    if re.search(_READ_ONLY, output) or (failed and re.search(_DENIED, output)):
-        notes += _about_paths(output, policy)
+    signs = f"{_READ_ONLY}|{_DENIED}" if failed else _READ_ONLY
+    if note := _about_hidden_path(output, policy, failed) or _about_writing(output, policy, signs):
+        notes.append(note)
     if failed:
         notes += _about_other_limits(output, policy, has_listed_hosts)
-    return "".join(f"[{note}]\n" for note in dict.fromkeys(notes))
+    return "".join(f"[{note}]\n" for note in notes)
 
 
-def _about_paths(output: str, policy: Policy) -> Iterator[str]:
-    for path in _paths_near_errors(output, policy.cwd):
+def _about_hidden_path(output: str, policy: Policy, failed: bool) -> str | None:
+    signs = f"{_READ_ONLY}|{_DENIED}|{_MISSING}" if failed else _READ_ONLY
+    for path in _paths_near(signs, output, policy.cwd):
         place, access = policy.rule_for(path)
         if access == "none":
-            yield f"The sandbox hides {place}. If that is a credential, the user can allow it in sandbox.readable."
-        elif access == "read" and place in policy.guarded:
-            yield (
-                f"The sandbox keeps {place} read-only, because it decides what runs with the user's rights. No setting"
-                " allows writing there. Go on without that, or ask the user to make the change."
+            return f"The sandbox hides {place}. If that is a credential, the user can list it in sandbox.readable."
+    return None
+
+
+def _about_writing(output: str, policy: Policy, signs: str) -> str | None:
+    for path in _paths_near(signs, output, policy.cwd):
+        place, access = policy.rule_for(path)
+        if access == "read" and place in policy.guarded:
+            note = (
+                f"The sandbox keeps {place} read-only, because it decides what runs with the user's rights. The user"
+                f" can make this change, or turn the sandbox off with sandbox.mode."
             )
-        elif access == "read" and not path.is_relative_to("/dev"):
-            folder = next(each for each in (path, *path.parents) if each.is_dir())
-            yield f"The sandbox keeps {folder} read-only. The user can allow writing there in sandbox.writable."
-        else:
-            continue
-        return
-    if re.search(_READ_ONLY, output):
-        yield (
-            f"The sandbox allows writing only in {policy.cwd}, temporary folders and package caches. "
-            f"The user can allow more in the setting sandbox.writable."
+            if place.name == "config":
+                note += " With git, use -c NAME=VALUE or --no-track, and push without -u."
+            return note
+        # Where the user could not write either, the sandbox is not the cause.
+        if access == "read" and not path.is_relative_to("/dev") and _user_may_write(path):
+            return (
+                f"The sandbox does not allow writing {path}. The user can list it, or a folder that holds it, in the"
+                " setting sandbox.writable."
+            )
+    if re.search(_READ_ONLY, output, re.IGNORECASE):
+        return (
+            f"The sandbox allows writing only in {policy.cwd}, temporary folders and package caches. The user can list"
+            " more in the setting sandbox.writable."
         )
+    return None
 
 
-def _paths_near_errors(output: str, cwd: Path) -> list[Path]:
-    """Return the real paths that the lines with an error name. Some programs name the path a few lines before."""
-    lines = output.splitlines()
-    errors = [number for number, line in enumerate(lines) if re.search(f"{_READ_ONLY}|{_DENIED[4:]}", line)]
+def _user_may_write(path: Path) -> bool:
+    nearest = next(each for each in (path, *path.parents) if os.path.exists(each))
+    return os.access(nearest, os.W_OK)
+
+
+def _paths_near(signs: str, output: str, cwd: Path) -> list[Path]:
+    """Return the real paths that the lines with one of these signs name. Some programs name it a few lines before."""
+    lines = [line[:_LONGEST_LINE].replace("\0", " ") for line in output.splitlines()]
+    errors = [number for number, line in enumerate(lines) if re.search(signs, line, re.IGNORECASE)]
     written: list[str] = []
-    for distance in range(4):
+    for distance in range(_LINES_BEFORE + 1):
         for number in errors:
-            line = lines[max(number - distance, 0)].replace("\0", " ")
             # A shell starts its message with its own path, and the path that it could not use comes last.
-            written += reversed(re.findall(_PATH, re.sub(r"^/\S+: (line \d+|\d+):", "", line)))
-    return [real(cwd / os.path.expanduser(path.rstrip(".")[:1000])) for path in written[:_MOST_PATHS]]
+            line = re.sub(r"^/\S+: (line \d+|\d+):", "", lines[max(number - distance, 0)])
+            written += reversed(re.findall(_PATH, line))
+    return [real(cwd / os.path.expanduser(path.rstrip("."))) for path in written[:_MOST_PATHS]]
 
 
 def _about_other_limits(output: str, policy: Policy, has_listed_hosts: bool) -> Iterator[str]:
