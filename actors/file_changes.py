@@ -1,14 +1,15 @@
 """Puts a change to files into a run's journal, with the contents that it names."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from atomic.actors.journal_writer import RunLog, in_thread
 from atomic.agent.services import Services
-from atomic.journal.changes import Change, CheckpointTaken, FilesChanged
+from atomic.journal.changes import Change, CheckpointTaken, FilesChanged, FileVersion
 from atomic.journal.contents import NewContent
 from atomic.journal.events import Warned
+from atomic.journal.state import RunState
 from atomic.values import limits
 from atomic.values.errors import AtomicError, WorkflowRunControlError
 from atomic.workspace.checkpoint_store import load_checkpoint, local_contents
@@ -18,6 +19,8 @@ from atomic.workspace.writers import Difference, SharedFolders, Sighting, Writer
 
 _BYTES_AT_ONCE = 32 * 2**20
 """Roughly how much of a large change is in memory at one time."""
+_CHANGES_SEARCHED = 200
+"""How far back a file's earlier version is looked for, so that a step costs no more in a long run."""
 
 
 def not_recorded(at: float, reason: object) -> Warned:
@@ -41,15 +44,38 @@ async def store_change(log: RunLog, difference: Difference) -> tuple[Change, Exc
 
 
 async def _store_files(log: RunLog, difference: Difference) -> None:
-    edits = difference.change.files.values()
-    earlier = {edit.after.content: edit.before.content for edit in edits if edit.before and edit.after}
-    sides = ([edit.before for edit in edits], [edit.after for edit in edits])
-    for versions, (checkpoint, git_folders) in zip(sides, difference.checkpoints, strict=True):
-        sizes = {each.content: each.size for each in versions if each and each.size <= limits.STORED_FILE_BYTES}
-        for ids in _portions({id: sizes[id] for id in await log.lacking(sizes.keys())}):
-            found = await in_thread(local_contents, checkpoint, git_folders.values(), ids)
-            is_new = versions is sides[1]
-            await log.keep([NewContent(id, data, earlier.get(id) if is_new else None) for id, data in found.items()])
+    """Store the files as they were and as they are, each as a delta against the version before it if that is known."""
+    files = difference.change.files
+    befores = {path: edit.before for path, edit in files.items() if edit.before}
+    afters = {path: edit.after for path, edit in files.items() if edit.after}
+    before, after = difference.checkpoints
+    await _store_versions(log, befores, before, lambda paths: _as_the_run_left(log.state, paths))
+    await _store_versions(log, afters, after, lambda _paths: befores)
+
+
+async def _store_versions(
+    log: RunLog,
+    versions: Mapping[str, FileVersion],
+    checkpoint: tuple[str, Mapping[str, str]],
+    earlier_versions: Callable[[set[str]], Mapping[str, FileVersion]],
+) -> None:
+    checkpoint_id, git_folders = checkpoint
+    paths = {each.content: path for path, each in versions.items() if each.size <= limits.STORED_FILE_BYTES}
+    lacking = {paths[id] for id in await log.lacking(paths.keys())}
+    like = {versions[path].content: old.content for path, old in earlier_versions(lacking).items() if path in lacking}
+    for ids in _portions({versions[path].content: versions[path].size for path in lacking}):
+        found = await in_thread(local_contents, checkpoint_id, git_folders.values(), ids)
+        await log.keep([NewContent(id, data, like.get(id)) for id, data in found.items()])
+
+
+def _as_the_run_left(state: RunState, paths: set[str]) -> dict[str, FileVersion]:
+    """Return the latest versions that the run has recorded of these files, which someone else may have edited since."""
+    found: dict[str, FileVersion] = {}
+    for event in reversed(state.files.changes[-_CHANGES_SEARCHED:] if paths else ()):
+        for path in paths & event.change.files.keys():
+            if version := event.change.files[path].after:
+                found.setdefault(path, version)
+    return found
 
 
 def _portions(sizes: Mapping[str, int]) -> Iterator[list[str]]:

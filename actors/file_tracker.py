@@ -3,6 +3,7 @@
 import contextlib
 import os
 import threading
+import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +25,9 @@ from atomic.workspace.writers import Reader, SharedFolder, Sighting, Writer
 _COMMIT_WAIT_SECONDS = 2.0
 """How long a tool's thread waits for the event loop, which may itself be waiting for a lock that the tool holds."""
 
+_trackers: "weakref.WeakValueDictionary[tuple[SharedFolder, str | None], FileTracker]" = weakref.WeakValueDictionary()
+"""The tracker of each live run in each of its folders, by the folder and the run's id."""
+
 
 class _Place(NamedTuple):
     """One of the run's folders, and the run as one of those that write there."""
@@ -41,7 +45,8 @@ class FileTracker:
         self._state = recorder.state
         self._services = services
         self._token = token
-        self._enabled = services.settings.get("workflows.snapshots", bool, True)
+        self._only_worktrees = not services.settings.get("workflows.snapshots", bool, True)
+        """A worktree's changes are always recorded, since its stages' diffs and its remaking depend on them."""
         self._folders = services.shared_folders
         if recorder.log.store.location == ":memory:":
             self._folders.free_on_close(self._state.run_id)
@@ -87,7 +92,7 @@ class FileTracker:
 
     async def note_read(self, step: int, cwd: Path, file: Path) -> None:
         """Record the content that a file had when a step that works in `cwd` first read it by name."""
-        if not self._enabled or (step, file) in self._named_reads:
+        if (step, file) in self._named_reads:
             return
         self._named_reads.add((step, file))
         if read := await in_thread(self._read_of, step, cwd, file):
@@ -103,7 +108,7 @@ class FileTracker:
     def _read_of(self, step: int, cwd: Path, file: Path) -> FilesRead | None:
         real = Path(os.path.realpath(file))
         name = folder_for_work(self._state, real) if real.is_relative_to(cwd) else folder_name(self._state, real)
-        if name is None or (name, Reader(step, everything=True)) in self._readers:
+        if name is None or not self._recorded({name}) or (name, Reader(step, everything=True)) in self._readers:
             return None
         path = str(real.relative_to(folder_path(self._state, name)))
         return FilesRead(self._recorder.clock(), step, name, named={path: content_id_at(real)})
@@ -112,21 +117,17 @@ class FileTracker:
 
     def folders_holding(self, path: Path) -> set[str]:
         """Return the name of the folder that holds this path, if the run has one or has already worked in it."""
-        if not self._enabled:
-            return set()
         real = Path(os.path.realpath(path))
         name = folder_for_work(self._state, real)
         if name is None or (name not in self._places and folder_name(self._state, real) is None):
             return set()
-        return {name}
+        return self._recorded({name})
 
     def folders_reached(self, cwd: Path | None, command: str) -> set[str]:
         """Return the folders in which a command may write: the one where it starts, and the run's that it names.
 
         A `cwd` of `None` is that of this process. Its repository may be a host program's, and nothing to the run.
         """
-        if not self._enabled:
-            return set()
         if cwd is None:
             names = self.folders_holding(Path()) or {CHECKOUT}
         else:
@@ -135,6 +136,11 @@ class FileTracker:
             names |= {tree.name for path, tree in self._state.files.worktrees.items() if path in command}
             if CHECKOUT not in names and str(folder_path(self._state, CHECKOUT)) in command:
                 names.add(CHECKOUT)
+        return self._recorded(names)
+
+    def _recorded(self, names: set[str]) -> set[str]:
+        if self._only_worktrees:
+            return {name for name in names if self._state.files.worktree_named(name)}
         return names
 
     def checkpoint(
@@ -158,18 +164,30 @@ class FileTracker:
         if writer.follows_others and (taken := self._state.files.checkpoints.get(name)):
             latest = load_checkpoint(taken.checkpoint or "")
             writer.latest = latest if latest and latest.root == str(root) else None
-        return _Place(name, self._folders.at(root), writer)
+        folder = self._folders.at(root)
+        _trackers[folder, writer.run_id] = self
+        return _Place(name, folder, writer)
 
-    async def record_sightings(self, *, commit: bool = False) -> None:
+    async def record_sightings(self) -> None:
         """Queue the events of the checkpoints that have been taken, in their order. It cannot be cancelled."""
         with trio.CancelScope(shield=True):
             async with self._recording:
                 for name, _, writer in self._places.values():
                     while writer.sightings:
                         await self._record(name, writer.sightings.popleft())
-            if commit:
-                with contextlib.suppress(WorkflowRunControlError):  # The log has told the run's actor.
-                    await self._recorder.log.flushed()
+
+    async def commit_sightings(self) -> None:
+        """Commit that a call has begun, so that a kill cannot hide it.
+
+        Another run's change just before it is stored first. The files that this call finds are then in the journal as
+        deltas, where this run alone would have to store them whole.
+        """
+        await self.record_sightings()
+        for _, folder, _ in self._places.values():
+            if other := _trackers.get((folder, folder.latest_changer)):
+                await other.record_sightings()
+        with contextlib.suppress(WorkflowRunControlError):  # The log has told the run's actor.
+            await self._recorder.log.flushed()
 
     def commit_sightings_soon(self) -> None:
         """Have the event loop record and commit the sightings. A thread waits for that, and the loop itself cannot."""
@@ -177,7 +195,7 @@ class FileTracker:
 
         async def commit() -> None:
             try:
-                await self.record_sightings(commit=True)
+                await self.commit_sightings()
             finally:
                 committed.set()
 
@@ -222,7 +240,7 @@ class WritingCall:
     async def begin(self, cwd: Path, command: str = "") -> None:
         """Take a checkpoint of the folders that a command reaches, and commit that the call is at work in them."""
         if await in_thread(lambda: self._enter(self._tracker.folders_reached(cwd, command))):
-            await self._tracker.record_sightings(commit=True)
+            await self._tracker.commit_sightings()
 
     def notice(self, act: Act) -> None:
         """Do as `begin` does, for what a tool is about to do in the calling thread. It blocks, even the event loop."""

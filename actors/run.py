@@ -153,10 +153,6 @@ class _Run(Actor[RunMessage]):
         parts.turns.begin()
         try:
             with scope:
-                if self._log.state.files.cut_off:
-                    from atomic.actors.file_changes import record_cut_off_calls
-
-                    await record_cut_off_calls(self._log, self._services)
                 parts.lifecycle.stop(await self._body(parts))
         except BaseException as error:
             self._fail(error)

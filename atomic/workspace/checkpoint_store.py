@@ -6,6 +6,7 @@ uses it is deleted.
     checkpoints/stores/STORE/runs/RUN        an empty file for each run that uses the store
     checkpoints/stores/STORE/taken/NUMBER    a checkpoint
     checkpoints/stores/STORE/contents/ID     the bytes of a file that git does not have
+    checkpoints/stores/STORE/deltas/ID       the id of one of those, and a delta against it
     checkpoints/stores/STORE/journal         a link to the runs' journal, if that is a file
     checkpoints/contents/ID                  a hard link to a store's copy, by which others share it
     checkpoints/hashes/FILE                  the content id of a file that is too large to copy
@@ -30,12 +31,14 @@ import msgspec
 
 from atomic.journal.changes import FileVersion, Head
 from atomic.journal.contents import content_id
+from atomic.journal.deltas import pack, unpack
 from atomic.values.settings import atomic_home
 from atomic.workspace.checkpoints import Checkpoint, differing_paths
 from atomic.workspace.plain_git import PlainGit
 from atomic.workspace.worktrees import GitFailed
 
 _CHECKPOINT_ID = re.compile(r"([0-9a-f]{16})\.([0-9]+)")
+_DELTAS_FROM_BYTES = 16 * 1024
 _DAY_SECONDS = 24 * 3600
 _CONTENT_ID = re.compile(r"[0-9a-f]{40}")
 
@@ -79,12 +82,14 @@ class CheckpointStore:
         hashes_folder().mkdir(exist_ok=True)
         _sweep_daily()
         self.path = home / "stores" / os.urandom(8).hex()
-        for name in ("runs", "taken", "contents"):
+        for name in ("runs", "taken", "contents", "deltas"):
             (self.path / name).mkdir(parents=True)
         if journal:
             (self.path / "journal").symlink_to(journal.absolute())
         for run_id in run_ids:
             self.add_user(run_id)
+        self._bases: dict[str, tuple[str, int]] = {}
+        """For each large file, the id of its latest whole version, and the bytes that deltas may still take."""
         self._count = 0
         self._whole: tuple[int, Checkpoint] | None = None
         self._entries_since_whole = 0
@@ -93,15 +98,27 @@ class CheckpointStore:
         """Keep the store for this run too. Return False if it has been removed with its last run."""
         return _add_user(self.path, run_id)
 
-    def add_content(self, id: str, data: bytes) -> None:
-        """Keep the bytes of a file."""
+    def add_content(self, path: str, id: str, data: bytes) -> None:
+        """Keep the bytes of the file at this path.
+
+        A large file that changes again is kept as a delta against its latest whole version, until the deltas have
+        taken as much room as that.
+        """
         own, shared = self.path / "contents" / id, self._shared_contents / id
         with contextlib.suppress(OSError):
             os.link(shared, own)
+        base, room = self._bases.get(path, ("", 0))
+        if not own.exists() and room > 0 and len(data) >= _DELTAS_FROM_BYTES:
+            delta = pack(data, (self.path / "contents" / base).read_bytes())
+            _write_whole(self.path / "deltas" / id, base.encode() + delta)
+            self._bases[path] = (base, room - len(delta))
+            return
         if not own.exists():
             _write_whole(own, data)
             with contextlib.suppress(OSError):  # Without hard links, each store has its own copy.
                 os.link(own, shared)
+        if len(data) >= _DELTAS_FROM_BYTES:
+            self._bases[path] = (id, len(data))
 
     def add(self, checkpoint: Checkpoint) -> Checkpoint:
         """Keep a checkpoint, and return it with its id."""
@@ -179,13 +196,21 @@ def local_contents(checkpoint_id: str, git_folders: Iterable[str], ids: Collecti
     found: dict[str, bytes] = {}
     if store := _store_of(checkpoint_id):
         for id in wanted:
-            with contextlib.suppress(FileNotFoundError):
-                found[id] = (store / "contents" / id).read_bytes()
+            with contextlib.suppress(OSError, ValueError):
+                found[id] = _content_in(store, id)
     for folder in git_folders:
         if missing := wanted - found.keys():
             with contextlib.suppress(GitFailed, OSError):
                 found |= PlainGit(Path(folder)).blobs(list(missing))
     return {id: data for id, data in found.items() if content_id(data) == id}  # A power cut may have emptied one.
+
+
+def _content_in(store: Path, id: str) -> bytes:
+    with contextlib.suppress(FileNotFoundError):
+        return (store / "contents" / id).read_bytes()
+    stored = (store / "deltas" / id).read_bytes()
+    base, delta = stored[: len(id)].decode(), stored[len(id) :]
+    return unpack(delta, (store / "contents" / base).read_bytes())
 
 
 def contents_of(checkpoint: Checkpoint, ids: Collection[str]) -> dict[str, bytes]:

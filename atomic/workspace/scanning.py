@@ -160,7 +160,7 @@ class _RepositoryScanner:
         in_git = self._index.tracked.exact.get(path)
         if (in_git is None or in_git.content != version.content) and version.size <= self._room:
             self._room -= version.size
-            self._store.add_content(version.content, data)
+            self._store.add_content(path, version.content, data)
 
     def _scan_inner(self, paths: Iterable[str]) -> dict[str, Checkpoint]:
         inner = {}

@@ -3,8 +3,10 @@
 Everything here blocks, and may be called from any thread.
 """
 
+import math
 import os
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Iterable, Mapping
@@ -19,6 +21,9 @@ from atomic.values.errors import AtomicError
 from atomic.workspace.checkpoint_store import CheckpointStore, free_checkpoints, writers_folder
 from atomic.workspace.checkpoints import Checkpoint, change_between
 from atomic.workspace.scanning import FolderScanner
+
+_STORE_SECONDS = 600
+"""After this long, new runs get a new store. One that a worker used for ever would never lose its last run."""
 
 
 @attrs.frozen
@@ -143,6 +148,8 @@ class SharedFolder:
 
     def __init__(self, root: Path, hidden: Iterable[Path]) -> None:
         self.root = root
+        self.latest_changer: str | None = None
+        """The id of a run that has the latest change which calls made here."""
         self._hidden = hidden
         self._lock = threading.Lock()
         self._requests: deque[_Request] = deque()
@@ -150,6 +157,7 @@ class SharedFolder:
         self._writers: weakref.WeakSet[Writer] = weakref.WeakSet()
         self._others = _OtherProcesses(root)
         self._store: CheckpointStore | None = None
+        self._store_expires = math.inf
         self._scanner: FolderScanner | None = None
         self._latest: Checkpoint | None = None
 
@@ -191,6 +199,8 @@ class SharedFolder:
             return
         self._latest = after
         common = Difference.between(before, after) if were_at_work else None
+        if common:
+            self.latest_changer = next(iter(were_at_work)).run_id
         shared = others_wrote or len(were_at_work) > 1
         for writer, steps in wrote.items():
             difference = common if steps else Difference.between(writer.latest, after)
@@ -215,6 +225,7 @@ class SharedFolder:
         run_ids = {writer.run_id for writer in writers}
         if self._scanner is None or self._store is None or not all(map(self._store.add_user, run_ids)):
             self._store = CheckpointStore(run_ids, next(iter(writers)).journal)
+            self._store_expires = time.monotonic() + _STORE_SECONDS
             self._scanner = FolderScanner(self.root, self._store, self._hidden)
         return self._scanner
 
@@ -222,6 +233,11 @@ class SharedFolder:
     def is_in_use(self) -> bool:
         """Whether a run that has taken a checkpoint here is still live."""
         return bool(self._writers)
+
+    @property
+    def has_old_store(self) -> bool:
+        """Whether it is time for another store."""
+        return time.monotonic() > self._store_expires
 
     def close(self) -> None:
         """Free what serves only to take more checkpoints, unless a call is at work. It can still be used afterwards."""
@@ -249,6 +265,8 @@ class SharedFolders:
             self._open = (self._open - unused) | {folder}
         for other in unused:
             other.close()
+        if folder.has_old_store:
+            folder.close()
         return folder
 
     def free_on_close(self, run_id: str) -> None:

@@ -79,8 +79,10 @@ async def test_a_step_has_what_changed_while_it_worked_and_nothing_of_the_users(
         Path("mine").write_text("the user's")
         await ctx.shell("fail", "echo new > new; false", check=False)
 
+    repository = read_tree(".git")
     run = await finish(runtime, flow)
     assert changes_of(runtime, run) == ["edit : file", "fail : new"]
+    assert read_tree(".git") == repository
     assert contents_in(runtime, run) == {b"one\n", b"two\n", b"new\n"}
 
 
@@ -209,19 +211,19 @@ async def test_a_quit_records_what_the_step_had_done(runtime, home):
 
 async def test_a_quit_during_the_last_checkpoint_does_not_repeat_the_step(runtime, monkeypatch):
     take = FolderScanner.take
+    ended = trio.Event()
 
     def take_after_a_quit(scanner):
-        if Path("log").exists() and not quits:
-            quits.append(runtime.host.runs.value[run_id])
-            trio.from_thread.run_sync(nursery.start_soon, runtime.quit, run_id)
-            trio.from_thread.run(eventually, lambda: quits[0].stopping)
+        if Path("log").exists() and not ended.is_set():
+            (hosted,) = runtime.host.runs.value.values()
+            trio.from_thread.run_sync(ended.set)
+            until(lambda: hosted.stopping)
         return take(scanner)
 
-    quits = []
     monkeypatch.setattr(FolderScanner, "take", take_after_a_quit)
-    async with trio.open_nursery() as nursery:
-        run_id = await runtime.start(commands(append="echo once >> log"))
-        await eventually(lambda: quits)
+    run_id = await runtime.start(commands(append="echo once >> log"))
+    await ended.wait()
+    await runtime.quit(run_id)
     run = await resumed(runtime, await runtime.get_run(run_id))
     assert (run.status, Path("log").read_text()) == ("completed", "once\n")
 
@@ -278,9 +280,21 @@ async def test_a_name_that_is_not_utf_8_comes_back_from_the_journal(runtime):
     assert changes_of(runtime, run) == [os.fsdecode(b"odd : \\u000080 caf\xe9")]
 
 
-async def test_the_journal_grows_with_the_bytes_that_changed(runtime, journal):
+async def test_the_journal_and_the_checkpoints_grow_with_the_bytes_that_changed(runtime, journal, home):
+    @workflow
+    async def edited_between(ctx):
+        for _ in range(3):
+            Path("data").write_bytes(Path("data").read_bytes() + b"user")
+            await ctx.shell("append", "echo step >> data")
+
     Path("data").write_bytes(os.urandom(1_000_000))
-    await finish(runtime, commands(**{f"append-{number}": f"echo {number} >> data" for number in range(6)}))
+    await finish(runtime, edited_between)
+    slow = await runtime.start(commands(slow=f"echo slow >> data; {WAIT}"))
+    await eventually((home / "waiting").exists)
+    await finish(runtime, commands(quick="echo quick >> data"))
+    (home / "go").touch()
+    await runtime.wait(slow)
+    assert sum(file.lstat().st_size for file in checkpoints_home().glob("stores/*/*/*")) < 1_500_000
     with contextlib.closing(sqlite3.connect(journal)) as database:
         (size,) = database.execute("select page_count * page_size from pragma_page_count, pragma_page_size").fetchone()
     assert 1_000_000 < size < 1_500_000
@@ -330,3 +344,13 @@ async def test_a_step_cannot_commit_a_journal_that_lies_in_the_project():
         run = await finish(runtime, commands(commit=f"touch new; git add -A; {COMMIT} -m All"))
         assert changes_of(runtime, run) == ["commit : new"]
     assert sh("git ls-files") == b"file\nnew\n"
+
+
+async def test_the_setting_leaves_only_worktrees_recorded(journal):
+    @workflow
+    async def flow(ctx):
+        await ctx.shell("checkout", "touch a")
+        await ctx.shell("worktree", "touch b", cwd=(await ctx.worktree("tree")).path)
+
+    async with atomic.open_runtime(journal=journal, settings={"workflows": {"snapshots": False}}) as runtime:
+        assert changes_of(runtime, await finish(runtime, flow)) == ["worktree : b"]

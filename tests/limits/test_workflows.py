@@ -8,7 +8,9 @@ import trio
 
 import atomic
 from atomic import workflow
+from atomic.actors.journal_writer import read_state
 from atomic.journal.codec import Codec
+from atomic.journal.contents import read_contents
 from atomic.testing import ScriptedModel, call
 from atomic.values.errors import NotStorable
 from atomic.values.setting_keys import KEYS
@@ -135,7 +137,50 @@ async def test_a_long_diff_is_cut_and_says_so(project):
     make_repository(project)
     model = ScriptedModel([call("bash", command="seq 500000 > big"), "Done."])
     diff = (await atomic.run(isolated, models=[model])).unwrap()
-    assert 255 * 1024 < len(diff) < 257 * 1024 and "git diff" in diff.splitlines()[-1]
+    assert 255 * 1024 < len(diff) < 257 * 1024 and "atomic diff" in diff.splitlines()[-1]
+
+
+async def changed_by(runtime, command):
+    @workflow
+    async def making(ctx):
+        await ctx.shell("make", command)
+
+    run = await finish(runtime, making)
+    assert run.status == "completed"
+    return run, read_state(runtime.host.store, run.run_id).files.changes
+
+
+@limit("A changed file whose", "STORED_FILE_BYTES")
+async def test_a_larger_file_is_recorded_by_its_hash_and_is_copied_nowhere(runtime, project, home, journal):
+    make_repository(project)
+    run, _ = await changed_by(runtime, "truncate -s 33M large")
+    assert [file.path for file in (await runtime.diff(run.run_id)).files] == ["large"]
+    folders = (home, project / ".git", journal.parent)
+    assert sum(file.lstat().st_size for folder in folders for file in folder.rglob("*")) < 2 * MiB
+
+
+@limit("What one checkpoint copies", "CHECKPOINT_BYTES")
+async def test_a_checkpoint_copies_only_so_much(runtime, project, lower):
+    make_repository(project)
+    lower(10)
+    _, (event,) = await changed_by(runtime, "echo first > a; echo other > b")
+    ids = [edit.after.content for edit in event.change.files.values()]
+    assert (len(ids), len(read_contents(runtime.host.store, ids))) == (2, 1)
+
+
+@limit("Files that git neither", "UNTRACKED_FILES")
+async def test_a_run_says_that_there_are_too_many_untracked_files(runtime, project, lower):
+    make_repository(project)
+    lower(10)
+    run, changes = await changed_by(runtime, "touch {1..20}")
+    assert changes == [] and ".gitignore" in "".join(run.warnings)
+
+
+@limit("Entries that a checkpoint lists", "LISTED_FILES")
+async def test_outside_git_a_folder_with_too_many_entries_is_one_name(runtime, lower):
+    lower(10)
+    _, (event,) = await changed_by(runtime, "mkdir out; touch top out/{1..50}")
+    assert event.change.appeared == ("out/", "top")
 
 
 @limit("Steps of a dry run", "DRY_RUN_STEPS")

@@ -209,3 +209,14 @@ def test_a_large_file_is_read_once_on_a_host_and_again_when_it_changes(repositor
         assert scanner().take().version_of("huge").content == content_id(data)
     monkeypatch.delattr("hashlib.file_digest")
     assert scanner().take().version_of("huge").content == content_id(b"y" * 11)
+
+
+def test_each_version_of_a_large_file_can_be_read_back(repository):
+    chance = random.Random(0)
+    folder = scanner()
+    taken = []
+    for size in (20_000, 10, 15_000, 15_000, 10):
+        with open("large", "ab") as file:
+            file.write(chance.randbytes(size))
+        taken.append((folder.take(), read_tree(".")))
+    assert [tree_of(checkpoint) for checkpoint, _ in taken] == [tree for _, tree in taken]
