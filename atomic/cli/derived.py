@@ -111,7 +111,8 @@ def _click_parameters(parameter: Parameter, *, positional: bool) -> list[click.P
         return [click.Option(names, is_flag=True, help=text)]
     if kind == list[str]:
         return [click.Option(names, multiple=True, help=f"{text} It may be repeated.")]
-    return [click.Option(names, type=click_type, required=parameter.required, help=text)]
+    step = "STEP" if parameter.name.endswith("step") else None
+    return [click.Option(names, type=click_type, required=parameter.required, metavar=step, help=text)]
 
 
 def parameters_of(operation: Operation, *, without: tuple[str, ...] = ()) -> list[click.Parameter]:

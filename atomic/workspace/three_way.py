@@ -106,4 +106,4 @@ async def _merge_lines(processes: Processes, present: bytes, before: bytes, afte
             return (scratch / "present").read_bytes()
     if "binary" in done.stderr:
         raise Conflict("is binary, and has other edits")
-    raise Conflict("has other edits in the same lines")
+    raise Conflict("has other edits in or beside the same lines")

@@ -70,7 +70,7 @@ async def test_a_run_is_undone_applied_and_patched_in_again_byte_for_byte(reposi
     before = read_tree(".")
     run_id = await ran(
         runtime,
-        f"{change_line(2)}; chmod +x text; mv old new; rm thing; mkdir thing; ln -s ../text thing/link",
+        f"{change_line(2)}; chmod +x text; touch empty; mv old new; rm thing; mkdir thing; ln -s ../text thing/link",
         r"printf '\0\1' > picture; printf 'caf\351\n' > $(printf 'caf\351'); printf 'c\r\n' >> dos",
         "echo 2 > library/code; git add text; git commit -qm Second",
     )
@@ -79,6 +79,7 @@ async def test_a_run_is_undone_applied_and_patched_in_again_byte_for_byte(reposi
     assert {file.path: file.status for file in diff.files} == {
         "caf\udce9": "added",
         "dos": "modified",
+        "empty": "added",
         "library/code": "modified",
         "new": "renamed",
         "picture": "added",
@@ -110,7 +111,7 @@ async def test_one_step_is_shown_or_applied_and_later_steps_are_undone(repositor
 async def test_a_conflict_changes_nothing_until_its_file_is_excluded(repository, runtime):
     run_id = await ran(runtime, f"{change_line(2)}; echo new > new")
     Path("text").write_bytes(lines(2, 3))
-    with pytest.raises(FilesConflict, match="text has other edits in the same lines") as caught:
+    with pytest.raises(FilesConflict, match="text has other edits in or beside the same lines") as caught:
         await runtime.undo(run_id)
     assert list(caught.value.files) == ["text"]
     assert Path("new").exists()

@@ -67,7 +67,7 @@ async def test_a_conflict_changes_nothing_and_names_each_file(processes):
     write_tree(".", BEFORE | theirs)
     error = await refusal(processes, await Recording().add(BEFORE, AFTER).net(processes))
     assert error.files == {
-        "edited": "has other edits in the same lines",
+        "edited": "has other edits in or beside the same lines",
         "picture": "is binary, and has other edits",
         "folder to file": "cannot be made, because folder to file/ignored is in the way",
         "deleted/deep/file": "would be deleted, but has other edits",

@@ -9,7 +9,7 @@ from atomic.control.caller import Caller
 from atomic.control.file_views import FilesOutcome
 from atomic.control.files.access import AgentAccess
 from atomic.control.files.history import history_of
-from atomic.control.files.selection import Selection, branch_of, select
+from atomic.control.files.selection import Selection, branch_of, select, what_is_unrecorded
 from atomic.control.host import Host
 from atomic.journal.changes import CHECKOUT
 from atomic.journal.state import RunState
@@ -66,6 +66,7 @@ async def merge_changes(
 
     await merging.carry_out(plan)
     lines = [_summary(state, change, plan, undo=undo), *_remarks(state, selection, plan, undo=undo)]
+    lines += what_is_unrecorded(state, host.settings)
     return FilesOutcome(run_id=state.run_id, folder=str(folder), files=tuple(plan.alters), message="\n".join(lines))
 
 
@@ -127,8 +128,7 @@ def _irreversible(plan: merging.Plan) -> dict[str, str]:
     return {
         path: merging.NOT_STORED
         for path, each in plan.alters.items()
-        if not (each.present and each.wanted and each.present.content == each.wanted.content)
-        and any(version and version.size > limits.STORED_FILE_BYTES for version in (each.present, each.wanted))
+        if any(version and version.size > limits.STORED_FILE_BYTES for version in (each.present, each.wanted))
     }
 
 
@@ -174,6 +174,6 @@ def _remarks(state: RunState, selection: Selection, plan: merging.Plan, *, undo:
     branches = [branch for folder in selection.changes if (branch := branch_of(state, folder))]
     if undo and branches and name not in selection.changes:
         remarks.append(f"They stay in the worktrees in which it made them: {listed(branches)}")
-    if not undo and state.status == "running":
-        remarks.append("The run has not stopped, so it may change more.")
+    if not undo and not state.final:
+        remarks.append("The run has not ended, so it may change more.")
     return remarks + selection.what_is_left_out()

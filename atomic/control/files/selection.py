@@ -12,6 +12,7 @@ from atomic.journal.changes import CHECKOUT
 from atomic.journal.selectors import find_step
 from atomic.journal.state import RunState
 from atomic.values.errors import InvalidInput
+from atomic.values.settings import Settings
 from atomic.workspace.folders import folder_for_work, folder_path
 from atomic.workspace.net_changes import NetChange, combined
 from atomic.workspace.patches import listed
@@ -57,6 +58,14 @@ def steps_within(state: RunState, selector: str) -> set[int]:
 def steps_from(state: RunState, selector: str) -> set[int]:
     """Return the step with this name or id, and every step that started after it."""
     return set(range(find_step(state, selector).index, len(state.nodes)))
+
+
+def what_is_unrecorded(state: RunState, settings: Settings) -> list[str]:
+    """Return the reasons for which the journal may lack some of a run's changes."""
+    reasons = [text for (kind, _), text in state.warnings.items() if kind == "snapshot"]
+    if not state.files.checkpoints and not settings.get("workflows.snapshots", bool, True):
+        reasons.append("The setting workflows.snapshots is off, so changes to files are not recorded.")
+    return reasons
 
 
 def branch_of(state: RunState, folder: str) -> str | None:

@@ -6,7 +6,7 @@ from atomic.control.caller import Caller
 from atomic.control.file_views import ChangedFile, RunDiff
 from atomic.control.files.access import AgentAccess
 from atomic.control.files.history import history_of
-from atomic.control.files.selection import Selection, branch_of, select, steps_within
+from atomic.control.files.selection import Selection, branch_of, select, steps_within, what_is_unrecorded
 from atomic.control.host import Host
 from atomic.journal.changes import CHECKOUT
 from atomic.journal.state import RunState
@@ -48,7 +48,7 @@ async def show_changes(
         files=tuple(files),
         patch=None if stat else patch,
         worktrees=tuple(filter(None, branches)),
-        notes=tuple(_notes(state, selection, files, hidden)),
+        notes=(*_notes(state, selection, files, hidden), *what_is_unrecorded(state, host.settings)),
     )
 
 
@@ -78,8 +78,8 @@ def _notes(state: RunState, selection: Selection, files: list[ChangedFile], hidd
     notes = []
     if selection.repository:
         notes.append(f"These changes belong in {selection.repository}.")
-    if state.status == "running":
-        notes.append("The run has not stopped, so this lacks what its open calls have done.")
+    if state.files.cut_off:
+        notes.append("This lacks what a call that has not ended has done.")
     if shared := [file.path for file in files if file.shared]:
         notes.append(f"Some of this may be someone else's work: {listed(shared)}")
     if too_large := [file.path for file in files if file.form == "too_large"]:
