@@ -17,12 +17,19 @@ from atomic.serve.access import Scope, stored_token, token_file, token_for
 from atomic.values import limits
 from atomic.values.errors import InvalidInput
 
+_PORT = 7340
+_WEB_PORT = 7440
 _FILE = click.Path(exists=True, dir_okay=False)
 
 
-def announce(url: str, token: str) -> None:
+def announce(url: str, token: str, web: str | None = None) -> None:
     """Print where a server listens. Only `--json` gives the token itself."""
-    output.result(f"Serving on {url}. The token is in {token_file()}. Ctrl+C stops.", {"url": url, "token": token})
+    text = f"Serving on {url}. The token is in {token_file()}. Ctrl+C stops."
+    data = {"url": url, "token": token}
+    if web:
+        text += f"\nPages and webhooks are at {web}"
+        data["web"] = web
+    output.result(text, data)
 
 
 def _tls(cert: str | None, key: str | None) -> ssl.SSLContext | None:
@@ -45,7 +52,12 @@ def _allow_more_open_files() -> None:
 
 
 @click.command(params=shared_options())
-@click.option("--port", type=click.IntRange(0, 65535), default=7340, show_default=True, help="0 takes any free port.")
+@click.option("--port", type=click.IntRange(0, 65535), default=_PORT, show_default=True, help="0 takes any free port.")
+@click.option(
+    "--web-port",
+    type=click.IntRange(0, 65535),
+    help=f"The port of the pages and webhooks. The default is {_WEB_PORT}, or with another --port any free one.",
+)
 @click.option("--host", default="127.0.0.1", show_default=True, help="Any address but loopback needs --cert.")
 @click.option("--origin", "origins", multiple=True, metavar="URL", help="A web page's origin that may connect.")
 @click.option("--cert", type=_FILE, help="A TLS certificate, in PEM.")
@@ -54,15 +66,24 @@ def _allow_more_open_files() -> None:
     "--print-token", "scope", type=click.Choice(get_args(Scope)), help="Print a token with this scope, and exit."
 )
 def serve(
-    port: int, host: str, origins: tuple[str, ...], cert: str | None, key: str | None, scope: Scope | None
+    port: int,
+    web_port: int | None,
+    host: str,
+    origins: tuple[str, ...],
+    cert: str | None,
+    key: str | None,
+    scope: Scope | None,
 ) -> None:
-    """Host this project's runs, and serve them and Intercom on a websocket."""
+    """Host this project's runs, and serve them and Intercom on a websocket, with pages and webhooks."""
     if scope:
         token = token_for(stored_token(), scope)
         output.result(token, {"token": token})
         return
     from atomic.serve.endpoint import open_endpoint
+    from atomic.web.server import open_web
 
+    if web_port is None:
+        web_port = _WEB_PORT if port == _PORT else 0
     tls = _tls(cert, key)
     _allow_more_open_files()
     gc.set_threshold(20_000)  # Each collection walks every connection's objects, and holds up all of them.
@@ -73,8 +94,9 @@ def serve(
             async with (
                 open_endpoint(runtime, host=host, port=port, origins=origins, tls=tls) as endpoint,
                 runtime.working(),
+                open_web(runtime, host=host, port=web_port, tls=tls) as site,
             ):
-                announce(endpoint.url, endpoint.token)
+                announce(endpoint.url, endpoint.token, site.url)
                 await stopped.wait()
 
     with_runtime(work)

@@ -97,6 +97,25 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
+async def listen(
+    host: str, port: int, tls: ssl.SSLContext | None, *, option: str
+) -> tuple[list[trio.SocketListener], str]:
+    """Listen on a port, and return the listeners with their address as a URL has it. `option` sets the port.
+
+    Raises `InvalidInput` if the address needs TLS, and `AtomicError` if the port cannot be listened on.
+    """
+    if not (tls or is_loopback(host)):
+        raise InvalidInput(f"{host!r} can be reached from other machines, so it needs TLS: give --cert and --key.")
+    if host.lower() == "localhost":
+        host = "127.0.0.1"
+    try:
+        listeners = await trio.open_tcp_listeners(port, host=host)
+    except OSError as error:
+        raise AtomicError(f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another {option}.") from None
+    url_host = f"[{host}]" if ":" in host else host
+    return listeners, f"{url_host}:{listeners[0].socket.getsockname()[1]}"
+
+
 @contextlib.asynccontextmanager
 async def open_endpoint(
     runtime: Runtime,
@@ -119,19 +138,10 @@ async def open_endpoint(
         InvalidInput: The address needs TLS.
         AtomicError: The port cannot be listened on, or the token file cannot be used.
     """
-    if not (tls or is_loopback(host)):
-        raise InvalidInput(f"{host!r} can be reached from other machines, so it needs TLS: give --cert and --key.")
     token = stored_token()
-    if host.lower() == "localhost":
-        host = "127.0.0.1"
-    try:
-        listeners = await trio.open_tcp_listeners(port, host=host)
-    except OSError as error:
-        raise AtomicError(f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another --port.") from None
+    listeners, address = await listen(host, port, tls, option="--port")
     scheme = "wss" if tls else "ws"
-    url_host = f"[{host}]" if ":" in host else host
-    bound_port = listeners[0].socket.getsockname()[1]
-    endpoint = WebSocketEndpoint(f"{scheme}://{url_host}:{bound_port}", token, runtime, origins, tls)
+    endpoint = WebSocketEndpoint(f"{scheme}://{address}", token, runtime, origins, tls)
     with unwrapped():
         async with trio.open_nursery() as nursery:
             for listener in listeners:

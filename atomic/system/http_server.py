@@ -1,7 +1,9 @@
-"""A small HTTP server on loopback, whose connections are served by hypercorn's Trio worker."""
+"""HTTP servers, whose connections are served by hypercorn's Trio worker."""
 
 import contextlib
 import functools
+import math
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any
 
@@ -102,25 +104,41 @@ async def serve_on_loopback(handler: Callable[[HttpExchange], Awaitable[None]], 
         if scope["type"] == "http":
             await handler(HttpExchange(scope, receive, send))
 
+    (listener,) = await trio.open_tcp_listeners(port, host="127.0.0.1")
+    async with listener, trio.open_nursery() as nursery:
+        nursery.start_soon(serve_asgi, listener, app)
+        yield listener.socket.getsockname()[1]
+        nursery.cancel_scope.cancel()
+
+
+async def serve_asgi(
+    listener: trio.SocketListener, app: Any, tls: ssl.SSLContext | None = None, most_connections: float = math.inf
+) -> None:
+    """Serve an ASGI application until this is cancelled. Connections beyond `most_connections` are closed at once."""
     config = Config()
     config.errorlog = None  # It would print over the terminal app. The client gets status 500.
     config.keep_alive_timeout = _IDLE_CONNECTION_SECONDS
     # The worker is given one connection at a time. Under `hypercorn.trio.serve`, an error in one connection stops
     # the server, and a client that has stopped reading keeps it from ever being cancelled.
     worker = functools.partial(TCPServer, ASGIWrapper(app), config, WorkerContext(None), ConnectionState({}))
+    connections: set[trio.SocketStream] = set()
 
-    async def serve(stream: Any) -> None:
+    async def serve(socket: trio.SocketStream) -> None:
+        if len(connections) >= most_connections:
+            socket.socket.close()
+            return
+        connections.add(socket)
+        stream: Any = socket
+        if tls:
+            stream = trio.SSLStream(socket, tls, server_side=True, https_compatible=True)
         with contextlib.suppress(Exception):  # Whatever a client sends, only its own connection ends.
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(_close_when_cancelled, stream)
+                nursery.start_soon(_close_when_cancelled, socket)
                 await worker(stream).run()
                 nursery.cancel_scope.cancel()
+        connections.remove(socket)
 
-    (listener,) = await trio.open_tcp_listeners(port, host="127.0.0.1")
-    async with listener, trio.open_nursery() as nursery:
-        nursery.start_soon(accept_forever, listener, serve)
-        yield listener.socket.getsockname()[1]
-        nursery.cancel_scope.cancel()
+    await accept_forever(listener, serve)
 
 
 async def _close_when_cancelled(stream: trio.SocketStream) -> None:

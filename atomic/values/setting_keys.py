@@ -52,6 +52,7 @@ KEYS = {
     "sandbox.secrets": Key([], "The names of secret variables that agents' shells are given after all"),
     "sandbox.strict": Key(True, "Without user namespaces, guard git hooks and `.atomic/` though commits then fail"),
     "sandbox.writable": Key([], "More paths that agents can write"),
+    "serve.publicUrl": Key(None, "The address at which people reach the pages and webhooks of `atomic serve`"),
     "sessionSummary.enabled": Key(True, "Whether a model summarises the runs that a chat launched"),
     "sessions.storage": Key("journal", "Where chats are kept: `journal`, `memory` or a folder"),
     "telemetry": Key(True, "Whether the process's OpenTelemetry tracer, if it has one, gets spans"),

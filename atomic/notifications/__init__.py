@@ -1,0 +1,1 @@
+"""Tells people that a run needs them, or has ended."""
