@@ -118,6 +118,8 @@ async def _call_operation(chat: MainChat, operation: Operation, words: list[str]
         if not run_id:
             return
         words = [run_id]
+    if operation.name == "diff":
+        words = [*words, "--readable"]
     reply = await operation(runtime, **chat.options.parse(operation, words))
     if operation.name == "reload":
         chat.workflow_descriptions = None
