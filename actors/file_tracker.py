@@ -4,12 +4,13 @@ import contextlib
 import os
 import threading
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import trio
 
+from atomic.actors.begun_calls import note_begun_call
 from atomic.actors.file_changes import not_recorded, store_change
 from atomic.actors.journal_writer import in_thread
 from atomic.actors.recorder import RunRecorder
@@ -21,9 +22,6 @@ from atomic.workspace.checkpoint_store import load_checkpoint
 from atomic.workspace.file_versions import content_id_at
 from atomic.workspace.folders import folder_for_work, folder_name, folder_path
 from atomic.workspace.writers import Reader, SharedFolder, Sighting, Writer
-
-_COMMIT_WAIT_SECONDS = 2.0
-"""How long a tool's thread waits for the event loop, which may itself be waiting for a lock that the tool holds."""
 
 _trackers: "weakref.WeakValueDictionary[tuple[SharedFolder, str | None], FileTracker]" = weakref.WeakValueDictionary()
 """The tracker of each live run in each of its folders, by the folder and the run's id."""
@@ -48,7 +46,8 @@ class FileTracker:
         self._only_worktrees = not services.settings.get("workflows.snapshots", bool, True)
         """A worktree's changes are always recorded, since its stages' diffs and its remaking depend on them."""
         self._folders = services.shared_folders
-        if recorder.log.store.location == ":memory:":
+        self._is_stored = recorder.log.store.location != ":memory:"
+        if not self._is_stored:
             self._folders.free_on_close(self._state.run_id)
         self._places: dict[str, _Place] = {}
         self._joining = threading.Lock()
@@ -145,8 +144,8 @@ class FileTracker:
 
     def checkpoint(
         self, name: str, *, beginning: int | None = None, ending: int | None = None, reader: Reader | None = None
-    ) -> None:
-        """Take a checkpoint of one of the run's folders, for `record_sightings` to record. It blocks."""
+    ) -> str | None:
+        """Take a checkpoint of one of the run's folders, for `record_sightings` to record, and return its id."""
         with self._joining:
             if name not in self._places:
                 self._places = {**self._places, name: self._join(name)}
@@ -155,7 +154,7 @@ class FileTracker:
                 self._readers.add((name, reader))
                 reader = None if is_known else reader
         _, folder, writer = self._places[name]
-        folder.checkpoint(writer, beginning=beginning, ending=ending, reader=reader)
+        return folder.checkpoint(writer, beginning=beginning, ending=ending, reader=reader)
 
     def _join(self, name: str) -> _Place:
         root = folder_path(self._state, name)
@@ -189,20 +188,22 @@ class FileTracker:
         with contextlib.suppress(WorkflowRunControlError):  # The log has told the run's actor.
             await self._recorder.log.flushed()
 
-    def commit_sightings_soon(self) -> None:
-        """Have the event loop record and commit the sightings. A thread waits for that, and the loop itself cannot."""
-        committed = threading.Event()
+    def commit_beginning_soon(self, step: int, checkpoints: Mapping[str, str | None]) -> None:
+        """Note on disk that a call has begun at these folders' checkpoints, and have the event loop commit that."""
+        notes = []
+        if self._is_stored:
+            for name, checkpoint in checkpoints.items():
+                with contextlib.suppress(OSError):  # The tool must not fail for want of it.
+                    notes.append(note_begun_call(self._state.run_id, CheckpointTaken(0, name, checkpoint, (step,))))
 
         async def commit() -> None:
-            try:
-                await self.commit_sightings()
-            finally:
-                committed.set()
+            await self.commit_sightings()
+            if not self._recorder.log.failure:
+                for note in notes:
+                    note.unlink(missing_ok=True)
 
         with contextlib.suppress(trio.RunFinishedError):
             self._token.run_sync_soon(self._start_task, commit)
-            if not trio.lowlevel.in_trio_run():
-                committed.wait(_COMMIT_WAIT_SECONDS)
 
     def _start_task(self, task: Callable[[], Awaitable[None]]) -> None:
         nursery = self._services.nursery
@@ -254,8 +255,8 @@ class WritingCall:
                 names = self._tracker.folders_reached(Path(act.folder) if act.folder else None, act.command)
         except (OSError, ValueError):  # The tool's own call is the one to refuse such a path.
             return
-        if self._enter(names):
-            self._tracker.commit_sightings_soon()
+        if checkpoints := self._enter(names):
+            self._tracker.commit_beginning_soon(self._step, checkpoints)
         self._noticed.add(where)
 
     async def record_so_far(self) -> None:
@@ -272,14 +273,16 @@ class WritingCall:
                 await in_thread(self._leave)
             await self._tracker.record_sightings()
 
-    def _enter(self, names: Iterable[str]) -> bool:
-        """Begin in those of these folders in which the call is not at work yet, and return whether there were any."""
+    def _enter(self, names: Iterable[str]) -> dict[str, str | None]:
+        """Begin in those of these folders in which the call is not at work yet, and return their checkpoints' ids."""
+        checkpoints = {}
         with self._lock:
-            new = set() if self._ended else set(names) - self._folders
-            for name in new:
-                self._tracker.checkpoint(name, beginning=self._step, reader=self._reader)
+            if self._ended:
+                return {}
+            for name in set(names) - self._folders:
+                checkpoints[name] = self._tracker.checkpoint(name, beginning=self._step, reader=self._reader)
                 self._folders.add(name)
-        return bool(new)
+        return checkpoints
 
     def _leave(self) -> None:
         with self._lock:

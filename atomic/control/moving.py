@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from atomic.actors.begun_calls import commit_begun_calls
 from atomic.actors.journal_writer import RunLog
 from atomic.control.host import Host
 from atomic.journal.changes import CHECKOUT
@@ -56,6 +57,7 @@ async def bring_here(host: Host, log: RunLog, cwd: Path | None, policy: FilesPol
     folders = state.folders.with_paths({PROJECT: str(host.root), CHECKOUT: own_folder})
     at = state.updated_at  # For a crashed run, this is how the time that it lost is known.
     facts: list[RunFact] = []
+    await commit_begun_calls(log)
     if state.files.may_be_needed:
         from atomic.control.files.history import record_released_cut_off
         from atomic.control.files.resuming import ResumeFiles, record_own_cut_off_calls

@@ -163,10 +163,11 @@ class SharedFolder:
 
     def checkpoint(
         self, writer: Writer, *, beginning: int | None = None, ending: int | None = None, reader: Reader | None = None
-    ) -> None:
+    ) -> str | None:
         """Take a checkpoint, with which a call of the step `beginning` begins, or one of the step `ending` ends.
 
         Each writer that it concerns gets a sighting. Threads that ask while a scan is under way share the next one.
+        Returns the id of the folder's latest checkpoint, or `None` if that could not be taken.
         """
         self._writers.add(writer)
         self._requests.append(_Request(writer, beginning, ending, reader))
@@ -174,6 +175,7 @@ class SharedFolder:
             requests = [self._requests.popleft() for _ in range(len(self._requests))]
             if requests:
                 self._serve(requests)
+            return self._latest.id if self._latest else None
 
     def _serve(self, requests: list[_Request]) -> None:
         asking = {request.writer for request in requests}

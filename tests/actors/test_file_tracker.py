@@ -231,7 +231,7 @@ async def test_a_quit_during_the_last_checkpoint_does_not_repeat_the_step(runtim
 @pytest.mark.parametrize("looking", [False, True])
 async def test_what_a_killed_call_did_is_recorded_as_shared(cli, journal, runtime, looking):
     flow = write_workflow("""
-        def write_and_die():
+        async def write_and_die():
             if not Path("half").exists():
                 Path("half").touch()
                 os.kill(os.getpid(), 9)

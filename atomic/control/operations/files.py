@@ -3,6 +3,7 @@
 import contextlib
 from typing import Annotated
 
+from atomic.actors.begun_calls import commit_begun_calls, notes_of_begun_calls
 from atomic.actors.journal_writer import RunLog
 from atomic.control.caller import Caller
 from atomic.control.file_views import FilesOutcome, RunDiff
@@ -19,13 +20,14 @@ Exclude = Annotated[list[str] | None, "Files or folders to leave as they are"]
 async def _look_at_files(host: Host, selector: str) -> FoundRun:
     """Return a run and its owner. If a kill cut off a call of the run, first record what that call has changed."""
     state, owner = await look_at(host, selector)
-    if owner or not state.files.cut_off:
+    if owner or not (state.files.cut_off or notes_of_begun_calls(state)):
         return state, owner
     from atomic.actors.file_changes import record_cut_off_calls
 
     with contextlib.suppress(Elsewhere):
         async with host.claiming(state.run_id) as held:
             if isinstance(held, RunLog):
+                await commit_begun_calls(held)
                 await record_cut_off_calls(held, host.services)
     return await look_at(host, state.run_id)
 
