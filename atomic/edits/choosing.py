@@ -45,8 +45,8 @@ async def choose_code(host: Host, caller: Caller, state: RunState, wish: CodeWis
     if wish.stored:
         try:
             return await _stored(host, state, "that was asked for", f"atomic resume {run} --latest", agreed=is_consent)
-        except NoStoredCode as refusal:
-            raise InsufficientState(f"Run {run} cannot go on with stored code. {refusal}", state.run_id) from None
+        except NoStoredCode as why_not:
+            raise InsufficientState(f"Run {run} cannot go on with stored code. {why_not}", state.run_id) from None
 
     insists = wish.insists_on_latest
     verdict = await judge(host, state, trusts_edit=insists and is_consent, thorough=insists)

@@ -66,7 +66,8 @@ class Registry:
 
     def workflow_folders(self) -> list[Path]:
         """Return the folders that the settings and the launch add to the usual places for workflows."""
-        folders = self.package_folders() if self._packages or self._settings.get("packages", list, None) else []
+        has_packages = bool(self._packages) or any(layer.values.get("packages") for layer in self._settings.layers)
+        folders = self.package_folders() if has_packages else []
         for layer in self._settings.layers:
             with contextlib.suppress(InvalidConfig):  # A search by name reports it.
                 paths = layer.get("workflowPaths", list[str]) or ()

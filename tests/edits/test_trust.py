@@ -1,0 +1,138 @@
+"""Whose code may run: not an untrusted project's, not a stranger's, and not what a run's own agent wrote."""
+
+import contextlib
+import io
+import shutil
+from pathlib import Path
+
+import pytest
+
+import atomic
+from atomic import WorkflowRunNotResumableError
+from atomic.testing import ScriptedModel, call
+from atomic.values.settings import set_trusted
+from tests.control.repositories import make_repository
+from tests.edits.support import SHIP, approved, edit, waiting, write
+from tests.support import resumed
+
+IN_PROJECT = ".atomic/workflows/flow.py"
+MARKS_LOADING = 'Path("loaded").touch()\n'
+
+
+@pytest.mark.parametrize("forked", [False, True])
+async def test_stored_code_of_a_project_runs_only_while_that_is_trusted(journal, project, forked):
+    write(MARKS_LOADING + SHIP, IN_PROJECT)
+    set_trusted(project, True)
+    async with atomic.open_runtime(journal=journal) as runtime:
+        run = await waiting(runtime, "flow")
+        if forked:
+            run = await runtime.wait((await runtime.fork(run.run_id)).run_id)
+    set_trusted(project, False)
+    Path("loaded").unlink()
+    write(SHIP.replace('"old"', '"new"'), IN_PROJECT)
+    async with atomic.open_runtime(journal=journal) as runtime:
+        blocked = await approved(runtime, run)
+        assert (blocked.status, "atomic trust" in blocked.error.message) == ("blocked", True)
+        with pytest.raises(WorkflowRunNotResumableError, match="atomic trust"):
+            await runtime.resume(run.run_id, stored=True)
+        assert not Path("loaded").exists()
+        set_trusted(project, True)
+        assert (await resumed(runtime, run)).result == "OLD v1"
+
+
+async def test_a_file_that_the_user_named_needs_no_trust(runtime):
+    run = await waiting(runtime, write(SHIP, IN_PROJECT))
+    shutil.rmtree(".atomic")
+    assert (await approved(runtime, run)).result == "OLD v1"
+
+
+@contextlib.asynccontextmanager
+async def imported(runtime, tmp_path):
+    exported = io.BytesIO()
+    await runtime.export_runs(lambda: contextlib.nullcontext(exported))
+    async with atomic.open_runtime(journal=tmp_path / "other.sqlite") as other:
+        assert other.import_runs(io.BytesIO(exported.getvalue())).done == 1
+        assert other.import_runs(io.BytesIO(exported.getvalue())).present == 1
+        yield other
+
+
+@pytest.mark.parametrize("today", ["edited", "gone"])
+async def test_imported_code_runs_only_once_a_person_has_agreed(runtime, tmp_path, today):
+    run = await waiting(runtime, write(MARKS_LOADING + SHIP.replace('str.upper, "old"', "lambda word: word, 'old'")))
+    Path("loaded").unlink()
+    write(SHIP.replace('"old"', '"new"'))
+    if today == "gone":
+        Path("flow.py").unlink()
+    async with imported(runtime, tmp_path) as other:
+        assert not (await other.check())[0].replays
+        if today == "gone":
+            with pytest.raises(atomic.WorkflowNotFound, match="--stored"):
+                await other.resume(run.run_id)
+        else:
+            assert "--stored" in (await resumed(other, run)).error.message
+        with pytest.raises(WorkflowRunNotResumableError, match="only if you agree"):
+            await other.acting_as("agent").resume(run.run_id, stored=True)
+        assert not Path("loaded").exists()
+
+        await resumed(other, run, stored=True)
+        await other.unload(run.run_id)
+        assert (await approved(other, run)).result == "old v1"
+
+
+async def test_an_imported_run_needs_no_agreement_for_the_file_that_is_here(runtime, tmp_path):
+    run = await waiting(runtime, write(SHIP))
+    async with imported(runtime, tmp_path) as other:
+        assert (await approved(other, run)).result == "OLD v1"
+
+
+EDITS_ITSELF = """
+@workflow
+async def flow(ctx):
+    await ctx.task("work", "Work.")
+    await ctx.ui.confirm("Ship?")
+    return "v1"
+"""
+
+
+@pytest.mark.parametrize("where", ["in git", "outside git", "ignored"])
+async def test_an_edit_by_the_runs_own_agent_is_not_even_imported_until_a_person_says_so(journal, where):
+    name = write(EDITS_ITSELF, "ignored/flow.py" if where == "ignored" else "flow.py")
+    if where != "outside git":
+        make_repository()
+    changed = 'return "v2"\n' + MARKS_LOADING
+    script = [call("read", path=name), call("edit", path=name, edits=[{"oldText": 'return "v1"', "newText": changed}])]
+    async with atomic.open_runtime(journal=journal, models=[ScriptedModel([*script, "Done."])]) as runtime:
+        run = await waiting(runtime, name)
+        assert "v2" in Path(name).read_text()
+        assert "own steps" in (await runtime.check())[0].reason
+        kept = await resumed(runtime, run)
+        assert (kept.on_stored_code, "--latest" in kept.warnings[-1]) == (True, True)
+        with pytest.raises(WorkflowRunNotResumableError, match="own steps"):
+            await runtime.acting_as("agent").resume(run.run_id, latest=True)
+        assert not Path("loaded").exists()
+
+        await resumed(runtime, run, latest=True)
+        await runtime.unload(run.run_id)
+        assert (await approved(runtime, run)).result == "v2"
+
+
+async def test_the_users_edit_is_taken_up_by_a_run_that_has_changed_other_files(runtime):
+    write(SHIP.replace('str.upper, "old"', 'lambda: str(Path("file").write_text("1"))'))
+    make_repository()
+    run = await waiting(runtime)
+    edit("v1", "v2")
+    assert (await approved(runtime, run)).result == "1 v2"
+
+
+async def test_a_helper_that_a_step_rewrites_before_its_late_import_runs_as_it_was(runtime, home):
+    folder = home / ".atomic/agent/workflows"
+    source = """
+    @workflow
+    async def flow(ctx):
+        await ctx.tool("rewrite", lambda: Path(__file__).with_name("_late.py").write_text("WORD = 'new'"))
+        from _late import WORD
+        return WORD
+    """
+    write(source, folder / "flow.py")
+    write("WORD = 'old'", folder / "_late.py")
+    assert (await runtime.wait(await runtime.start("flow"))).result == "old"
