@@ -406,8 +406,15 @@ class Host:
                 self.report_failure(error)
         self.announce(hosted.log.state, [])
 
-    def start_run(self, log: RunLog, workflow: Workflow[Any], session: str | None, lineage: "Lineage | None") -> None:
-        """Start the run's actor. Its `start` or `resume` must be committed."""
+    def start_run(
+        self,
+        log: RunLog,
+        workflow: Workflow[Any],
+        session: str | None,
+        lineage: "Lineage | None",
+        events: Sequence[Event] = (),
+    ) -> None:
+        """Start the run's actor. Its `start` or `resume` must be committed, and `events` are those after that."""
         state = log.state
         definition = (state.created.name, state.created.source)
         if not (state.code.kept and definition in self.definitions):
@@ -417,7 +424,7 @@ class Host:
         hosted.ref = start_run(self.supervisor, log, body, self.services, _RunListener(self, hosted))
         self.runs.value[state.run_id] = hosted
         self.runs.touch()
-        self.announce(state, [state.last])
+        self.announce(state, [state.last, *events])
 
     def listen(self) -> None:
         """Begin to receive other processes' requests, and to watch the lease. Call it before hosting a run."""

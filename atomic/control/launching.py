@@ -208,7 +208,7 @@ async def take_up(
     for event in choice.events:
         log.append(event)
     await log.flushed()
-    host.start_run(log, workflow, caller.session, await lineage_of(log, host.services))
+    host.start_run(log, workflow, caller.session, await lineage_of(log, host.services), choice.events)
     return RequestOutcome("resume", state.run_id, "running", f"Run {state.run_id[:8]} is running.", "running")
 
 

@@ -56,7 +56,17 @@ async def start(host: Host, caller: Caller, request: ForkRequest, *, budget: Bud
             facts: list[RunFact] = [*prepared.facts, ForkPlanned(created.at, plan)]
             if source.summary:
                 facts.append(Summarized(created.at, source.summary.text, source.summary.through))
-            await launch(host, caller, request.workflow, created, budget=budget, queue=queue, facts=facts)
+            needs_trust = source.needs_trust and created.source == source.source
+            await launch(
+                host,
+                caller,
+                request.workflow,
+                created,
+                budget=budget,
+                queue=queue,
+                facts=facts,
+                needs_trust=needs_trust,
+            )
         except Exception as error:
             free_checkpoints(created.run_id)
             if not isinstance(error, DuplicateKey):

@@ -9,6 +9,7 @@ import pytest
 import atomic
 from atomic import WorkflowRunNotResumableError, workflow
 from atomic.testing import ScriptedModel
+from tests.control.test_reporting import collect
 from tests.edits.support import SHIP, approved, edit, waiting, write
 from tests.support import eventually, finish, resumed
 
@@ -159,15 +160,13 @@ async def test_stored_keeps_the_old_code_although_todays_replays(runtime):
     assert (await approved(runtime, run, stored=True)).result == "OLD v1"
 
 
-async def test_a_chat_is_told_that_its_run_stayed_on_stored_code_and_how_to_move_it(runtime):
+async def test_a_chat_is_told_that_its_run_stayed_on_stored_code_and_how_to_move_it(runtime, nursery):
     chat = runtime.acting_as("agent", session="chat")
     run = await waiting(chat, write(SHIP))
     edit('"old"', '"new"')
-    async with chat.notices() as notices:
-        await chat.resume(run.run_id)
-        async for notice in notices:
-            if notice.kind == "stored_code":
-                break
+    notices = await collect(nursery, chat.notices())
+    await chat.resume(run.run_id)
+    [notice] = await eventually(lambda: [each for each in notices if each.kind == "stored_code"])
     assert f"atomic resume {run.run_id[:8]} --accept build" in notice.text
 
 
