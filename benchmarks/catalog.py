@@ -328,6 +328,14 @@ SCRIPTS = [
         ),
     ),
     script(
+        "sandbox",
+        Row("firstCommandAddedMs", "What a list of hosts adds to an agent's first command", "ms", 40),
+        Row("laterCommandAddedMs", "To each later one", "ms", 40),
+        Row("tunnelMegabytesPerSecond", "200 MB through the proxy's tunnel", "MB/s", 100),
+        Row("plainMegabytesPerSecond", "As a plain request", "MB/s", 100),
+        Row("listedPortMegabytesPerSecond", "Through a listed port of localhost", "MB/s", 100),
+    ),
+    script(
         "chaos",
         Row("seconds", "1,000 runs, while workers are killed and frozen and PostgreSQL crashes", "s"),
         Row("secondsToAdoptKilled", "Until a killed worker's runs are adopted", "s"),
