@@ -14,12 +14,13 @@ from atomic.fork.file_rules import HEAD, effects_of, why_not_applicable
 from atomic.fork.lineage import Lineage
 from atomic.journal.changes import CHECKOUT, FilesChanged, Head, HeadMove
 from atomic.journal.contents import NewContent
+from atomic.journal.file_events import LossAccepted
 from atomic.journal.fork_events import ChangeReused, ReuseVerdict
 from atomic.journal.state import Node
 from atomic.values.errors import FilesConflict
 from atomic.workspace.folders import folder_path
 from atomic.workspace.rebuilding import rebuild
-from atomic.workspace.restoring import head_of
+from atomic.workspace.restoring import find_loss, head_of
 from atomic.workspace.worktrees import Git, GitFailed
 
 WriteCopy = Callable[[int], None]
@@ -89,6 +90,7 @@ class ChangeReuse:
         await self._apply(self._to_apply(positions))
         new = [position for position in positions if position not in self._state.reused_changes]
         own = dict(zip(new, await self.as_own([self._changes.events[position] for position in new]), strict=True))
+        taken_back = await self._taken_back(list(own.values()), self._changes.changed_later(new))
 
         def write_copy(index: int) -> None:
             now = self._recorder.clock()
@@ -99,8 +101,22 @@ class ChangeReuse:
                 if position in own:
                     self.record(msgspec.structs.replace(own[position], at=now, steps=(index,)))
                 self._recorder.record(ChangeReused(now, index, position))
+            if taken_back:
+                self._recorder.record(msgspec.structs.replace(taken_back, at=now))
 
         return write_copy
+
+    async def _taken_back(self, events: Sequence[FilesChanged], changed_later: set[str]) -> LossAccepted | None:
+        """Return what later steps of the source took back of these changes, so that a resume does not miss it."""
+        in_git = [event for event in events if event.folder == CHECKOUT and event.head]
+        if not (in_git and changed_later):
+            return None
+        git = Git(self._parts.services.processes, folder_path(self._state, CHECKOUT))
+        loss = await find_loss(git, in_git, self._changes.read, elsewhere=False)
+        if not loss:
+            return None
+        files = tuple(changed_later.intersection(loss.files))
+        return LossAccepted(0, CHECKOUT, files, loss.found if loss.commits and HEAD in changed_later else None)
 
     async def bring_edits_by_hand(self, twin: Node) -> None:
         """Repeat what someone did in the source's worktrees just before this step, as far as it still applies."""

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -15,7 +15,7 @@ from atomic.control.files.history import History
 from atomic.fork import file_rules
 from atomic.fork.lineage import began_under_release
 from atomic.fork.source_changes import output_of, reads_of
-from atomic.journal.changes import CHECKOUT, FilesChanged, FilesRead, HeadMove
+from atomic.journal.changes import CHECKOUT, FilesChanged, FilesRead, Head, HeadMove
 from atomic.journal.fork_events import EarlierBase
 from atomic.journal.state import RunState
 from atomic.workspace.checkpoint_store import load_checkpoint
@@ -24,7 +24,7 @@ from atomic.workspace.file_versions import content_id_at
 from atomic.workspace.folders import folder_name, folder_path
 from atomic.workspace.merging import absent
 from atomic.workspace.rebuilding import git_in, is_ancestor
-from atomic.workspace.restoring import head_of
+from atomic.workspace.restoring import committed_by, head_of
 from atomic.workspace.worktrees import Git
 
 
@@ -54,6 +54,8 @@ class Inspection:
     root: Path
     services: Services
     is_own_source: Callable[[str], bool]
+    redone: Collection[int]
+    """The steps that run in any case. What they took back of an earlier step's change counts as absent."""
 
     async def findings(self, now: Checkpoint | None) -> Findings:
         """Return what the files say. `now` is the checkout's state, if any step could have read in it."""
@@ -77,7 +79,8 @@ class Inspection:
     # The checkout.
 
     async def _missing(self) -> dict[str, str]:
-        change = await self.history.net(CHECKOUT)
+        kept = {step for event in self.history.events for step in event.steps if step not in self.redone}
+        change = await self.history.of_steps(kept).net(CHECKOUT)
         files = await absent(self.services.processes, self.root, change) if change.files else []
         missing = {path: f"its change to {path} is absent" for path in files}
         gone = await in_thread(lambda: [path for path in change.appeared if not os.path.lexists(self.root / path)])
@@ -154,7 +157,7 @@ class Inspection:
             git = Git(self.services.processes, self.root if made_from == CHECKOUT else Path(tree.repo))
             today = await git.commit(tree.ref or "HEAD") if git.folder.is_dir() else ""
             if today and await git.commit(tree.base):
-                differing = await committed_between(git, tree.base, today)
+                differing = await committed_by(git, HeadMove(Head(None, tree.base), Head(None, today)))
                 changed[tree.name] = self._counting(path for path, blob in differing.items() if (path, blob) not in own)
                 if not changed[tree.name]:
                     found.bases[tree.name] = EarlierBase(today, tree.base)
@@ -181,10 +184,3 @@ async def _lacks_move(git: Git, move: HeadMove, *, lacks_files: bool) -> bool:
     if await is_ancestor(git, move.after.commit, "HEAD"):
         return False
     return lacks_files or await is_ancestor(git, "HEAD", move.after.commit)
-
-
-async def committed_between(git: Git, earlier: str, later: str) -> dict[str, str | None]:
-    """Return the files in which two commits differ, each with its content id in the later, or `None` if it is gone."""
-    fields = (await git("diff-tree", "-r", "-z", "--end-of-options", earlier, later)).split("\0")
-    entries = {path: entry.split() for entry, path in zip(fields[::2], fields[1::2], strict=False)}
-    return {path: None if status == "D" else blob for path, (*_, blob, status) in entries.items()}

@@ -13,7 +13,7 @@ from atomic.control.host import Host
 from atomic.fork import rewinding
 from atomic.fork.inspection import Inspection
 from atomic.fork.lineage import is_question
-from atomic.fork.report import StaleStep, stale_steps
+from atomic.fork.report import StaleStep, stale_steps, steps_redone
 from atomic.journal.changes import CHECKOUT, FilesChanged
 from atomic.journal.contents import NewContent, keep_contents
 from atomic.journal.events import RunCreated, RunFact, Warned
@@ -65,7 +65,9 @@ async def on_todays_files(
     root = _top_of(Path(created.cwd))
     was_read = any(read.folder == CHECKOUT for reads in source.files.reads.values() for read, _ in reads)
     now = await rewinding.take_checkpoint(services, created.run_id, root) if was_read else None
-    found = await Inspection(source, history, root, services, _own_source_of(source, created, root)).findings(now)
+    redone = await in_thread(steps_redone, source, plan) if history.events else ()
+    inspection = Inspection(source, history, root, services, _own_source_of(source, created, root), redone)
+    found = await inspection.findings(now)
     plan = msgspec.structs.replace(
         plan,
         repeated=found.stale | found.lost if rerun else found.lost,

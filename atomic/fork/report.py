@@ -111,6 +111,11 @@ def _obstacles(source: RunState, plan: ForkPlan) -> Iterator[tuple[Node, str | N
         yield node, why or plan.repeated.get(node.index)  # One that is only repeated may spare those after it.
 
 
+def steps_redone(source: RunState, plan: ForkPlan) -> set[int]:
+    """Return the finished steps of the source that a fork with this plan cannot reuse, whatever its files are."""
+    return {node.index for node, why in _obstacles(source, plan) if why and node.outcome}
+
+
 def stale_steps(source: RunState, plan: ForkPlan, reasons: Mapping[int, str]) -> tuple[StaleStep, ...]:
     """Return those of the steps in `reasons` that a fork with this plan may reuse."""
     reusable = (node for node, why in _obstacles(source, plan) if why is None and node.index in reasons)

@@ -69,6 +69,17 @@ class SourceChanges:
         names = {self._paths.name_in_fork(name): name for name in self._source.folders.paths}
         return [(folder, path) for folder, path in made if folder_path(self._source, names[folder]) / path != output]
 
+    def changed_later(self, positions: Sequence[int]) -> set[str]:
+        """Return the paths of these changes to the checkout that it holds as a later step of the source left them."""
+        held = [each for each in positions if not self.must_be_applied(each)]
+        places = effects_of(self.events[each] for each in held)
+        return {path for folder, path in places if self._last_changes[folder, path] > held[-1]}
+
+    @functools.cached_property
+    def _last_changes(self) -> dict[Place, int]:
+        """The position of the last change to each path."""
+        return {place: position for position, event in enumerate(self.events) for place in effects_of([event])}
+
     def was_repeated_by(self, node: Node, twin: Node) -> bool:
         """Return whether a step of the fork that ran again made the change that its twin had made, and no other."""
         positions = self.by_step.positions_of(twin.index)

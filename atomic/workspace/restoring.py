@@ -92,7 +92,7 @@ async def _change_to_judge(git: Git, events: Sequence[FilesChanged], read: ReadC
                 committed.pop(path, None)
         for name, move in event.change.heads.items():
             if inside := git_in(git, name):
-                for path, blob in (await _committed(inside, move)).items():
+                for path, blob in (await committed_by(inside, move)).items():
                     committed[os.path.join(name, path)] = blob
                     # The commit may hold someone's edit on top of the run's earlier ones, so those are not later.
                     final.pop(os.path.join(name, path), None)
@@ -115,7 +115,7 @@ def _content(version: FileVersion | None) -> str | None:
     return version.content if version else None
 
 
-async def _committed(git: Git, move: HeadMove) -> dict[str, str | None]:
+async def committed_by(git: Git, move: HeadMove) -> dict[str, str | None]:
     """Return the content id, or `None` for a deletion, of each file in which a move's two commits differ."""
     if not (move.before.commit and move.after.commit):
         return {}

@@ -176,6 +176,27 @@ async def test_a_resumed_fork_needs_the_changes_that_it_reused(repository, runti
     assert (await resumed(runtime, fork, restore_files=True)).unwrap() == "1\n"
 
 
+@pytest.mark.parametrize(
+    ("do", "undo"), [("echo 1 > made", "rm made"), (f"echo 1 > file; {COMMIT}", "git reset -q --hard HEAD~")]
+)
+async def test_a_change_that_a_later_step_took_back_is_missed_only_if_that_step_runs(repository, runtime, do, undo):
+    @workflow
+    async def trying(ctx):
+        await ctx.shell("do", do)
+        await ctx.ui.confirm("Go on?")
+        await ctx.shell("undo", undo)
+
+    run = await finish(runtime, trying)
+    await runtime.answer(run.run_id, True)
+    await runtime.wait(run.run_id)
+    fork = await runtime.wait((await runtime.fork(run.run_id)).run_id)
+    await runtime.answer(fork.run_id, True)
+    fork = await runtime.wait(fork.run_id)
+    assert (fork.status, verdicts(fork)["do"], verdicts(fork)["undo"]) == ("completed", None, None)
+    assert (await as_forecast(runtime, run, from_step="undo", replies={1: True}))[1] == ["do", "confirm", "undo"]
+    assert (git("status", "--short"), git("log", "--format=%s")) == ("", "First\n")
+
+
 # Others' changes.
 
 
