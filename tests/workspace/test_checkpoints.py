@@ -57,6 +57,8 @@ CONVERSIONS = {
     "a split index": f"git update-index --split-index; {OLD}",
     "a sparse index": """mkdir in out; echo 1 > in/a; echo 2 > out/b; git add .; git commit -qm More
         git sparse-checkout set --sparse-index in""",
+    "a shallow, partial clone": """echo two > file; git commit -qam Second; git config uploadpack.allowFilter true
+        git clone -q --depth 1 --filter=blob:none file://$PWD ~/clone; rm -rf .git; mv ~/clone/.git .""",
     "no commit yet": "rm -rf .git; git init -q; git add file",
     "sha256": "rm -rf .git; git init -q --object-format=sha256; git add .; git commit -qm First",
     "a tracked file that is ignored": "echo kept > kept.log; git add -f kept.log",
