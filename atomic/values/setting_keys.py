@@ -73,7 +73,7 @@ KEYS = {
     "workflows.journal.path": Key(None, "A SQLite file or a PostgreSQL URL"),
     "workflows.leaseSeconds": Key(20, "How long a silent process keeps its runs"),
     "workflows.maxDepth": Key(4, "How deep workflows may nest"),
-    "workflows.snapshots": Key(True, "Whether a stage's changes to files are recorded in git"),
+    "workflows.snapshots": Key(True, "Whether a run's changes to files are recorded outside its worktrees"),
     "workflows.wrapUp": Key(True, "Whether an agent says where its work stands when a budget is spent"),
     "worktree.setup": Key(None, "A shell command that prepares each new worktree, such as `uv sync`"),
 }
