@@ -17,6 +17,7 @@ from atomic.actors.mismatches import (
 )
 from atomic.actors.phases import Phase
 from atomic.actors.recorder import RunRecorder
+from atomic.actors.sharing import primitive_in_use
 from atomic.actors.turns import Ticket, Turns
 from atomic.journal.classes import Misfit
 from atomic.journal.code_events import StepReplaced
@@ -114,7 +115,8 @@ class StepAdmission:
     def _block(self, mismatch: Mismatch) -> None:
         state = self._recorder.state
         source_is_known = state.code.current is not None
-        reason = explain_block(state.run_id, mismatch, source_is_known=source_is_known, shared=self._turns.shared)
+        shared = primitive_in_use(self._turns.body) if self._turns.body else None
+        reason = explain_block(state.run_id, mismatch, source_is_known=source_is_known, shared=shared)
         self._lifecycle.stop(RunChanged(self._recorder.clock(), "blocked", error=RecordedError(CODE, reason)))
 
     async def admit(self, new_step: Key | None = None) -> None:

@@ -75,7 +75,7 @@ def changed_class(node: Node | None, misfit: Misfit) -> Mismatch:
 
 
 def explain_block(run_id: str, mismatch: Mismatch, *, source_is_known: bool, shared: str | None) -> str:
-    """Return why a run cannot go on with the code that it is on. `shared` is what its tasks were seen to wait for."""
+    """Return why a run cannot go on with the code that it is on. `shared` is a lock or the like that its body uses."""
     run = run_id[:8]
     if shared:
         cause = (
@@ -85,7 +85,9 @@ def explain_block(run_id: str, mismatch: Mismatch, *, source_is_known: bool, sha
     elif mismatch.step and "~" in mismatch.step.start.branch:
         cause = "Tasks of your own nursery start in any order, so each must choose its work by its key."
     else:
-        cause = "The cause is a library that has changed, or something that the body reads outside its steps."
+        cause = (
+            "The cause is a library that has changed, or something that the body reads or waits for outside its steps."
+        )
     if source_is_known:
         cause = f"The workflow's source is unchanged. {cause}"
     elif not shared:

@@ -1,6 +1,8 @@
 """Sees when a body's tasks share one of Trio's channels or locks, whose order the journal does not record."""
 
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
+from types import FrameType
 
 import trio
 from trio.lowlevel import Task
@@ -11,13 +13,39 @@ from atomic.values.errors import NotReplayable
 _PRIMITIVES = (trio.Semaphore, trio.Lock, trio.StrictFIFOLock, trio.CapacityLimiter, trio.MemoryReceiveChannel)
 
 
-def awaited_primitive(task: Task) -> object | None:
-    """Return the semaphore, lock or channel in which a suspended task waits, if it waits in one."""
+def primitive_in_use(body: Task) -> str | None:
+    """Return the class of a semaphore, lock or channel that the author's code has in one of a body's tasks, if any."""
+    for frame in _frames_of(body):
+        if frame.f_globals.get("__name__", "").partition(".")[0] in ("atomic", "trio", "contextlib"):
+            continue
+        named_globals = (frame.f_globals.get(name) for name in frame.f_code.co_names)
+        for value in (*frame.f_locals.values(), *named_globals):
+            if isinstance(value, _PRIMITIVES):
+                return f"trio.{type(value).__name__}"
+    return None
+
+
+def _frames_of(task: Task) -> Iterator[FrameType]:
+    """Yield the frames of a task, and of all the tasks below it."""
+    if task is trio.lowlevel.current_task():
+        outermost = task.coro.cr_frame  # type: ignore[attr-defined]
+        for frame, _line in traceback.walk_stack(None):
+            yield frame
+            if frame is outermost:
+                break
+    else:
+        yield from (frame for frame, _line in task.iter_await_frames())
+    for nursery in task.child_nurseries:
+        for child in nursery.child_tasks:
+            yield from _frames_of(child)
+
+
+def _awaited_channel(task: Task) -> trio.MemoryReceiveChannel[object] | None:
+    """Return the channel from which a suspended task is receiving, if it is."""
     for frame, _line in task.iter_await_frames():
-        if frame.f_code.co_name in ("acquire", "acquire_on_behalf_of", "receive"):
-            primitive = frame.f_locals.get("self")
-            if isinstance(primitive, _PRIMITIVES):
-                return primitive
+        if frame.f_code.co_name == "receive" and isinstance(frame.f_locals.get("self"), trio.MemoryReceiveChannel):
+            channel: trio.MemoryReceiveChannel[object] = frame.f_locals["self"]
+            return channel
     return None
 
 
@@ -71,8 +99,7 @@ class ChannelWatch(trio.abc.Instrument):
         """See what a task that is about to go on has waited for. Trio calls this."""
         if task not in self._open:
             return
-        channel = awaited_primitive(task)
-        if isinstance(channel, trio.MemoryReceiveChannel):
+        if channel := _awaited_channel(task):
             name = self._open[task][-1]
             state = channel._state  # Nothing public tells that two channels are clones.
             _, first_task, first_name = self._receivers.setdefault(id(state), (state, task, name))

@@ -12,7 +12,6 @@ from collections.abc import Awaitable, Callable, Collection, Iterable
 import trio
 from trio.lowlevel import Abort, Task, current_task
 
-from atomic.actors.sharing import awaited_primitive
 from atomic.journal.replay import Turn
 
 GRACE_TICKS = 16
@@ -85,14 +84,13 @@ class Turns:
         self._streak = 0
         self._watching = False
         self._optional = optional
-        self._body: Task | None = None
+        self.body: Task | None = None
+        """The task that calls the workflow's function."""
         self._stalled = False
         """Whether replay is waiting for some task to ask for the next recorded result."""
         self._passing = False
         """Whether it has given that up, and passes over results until one is asked for."""
         self._replay_wait = REPLAY_WAIT_SECONDS
-        self.shared: str | None = None
-        """The class of a semaphore, lock or channel that a task of the body was seen to wait in during replay."""
 
     def busy(self) -> bool:
         """Return whether the body is about to run again."""
@@ -181,7 +179,7 @@ class Turns:
     def begin(self) -> None:
         """Give the turn to the calling task, which `spawn` has just started."""
         self._starting -= 1
-        self._body = self._body or current_task()
+        self.body = self.body or current_task()
         self._holders.add(current_task())
 
     def keep(self) -> None:
@@ -246,16 +244,9 @@ class Turns:
             ticks = ticks + 1 if seen == self._grants else 0
             seen = self._grants
             if ticks >= GRACE_TICKS:
-                if self.replaying:
-                    self._note_shared()
                 self._holders.clear()
                 self.advance()
         self._watching = False
-
-    def _note_shared(self) -> None:
-        for task in self._holders:
-            if primitive := awaited_primitive(task):
-                self.shared = f"trio.{type(primitive).__name__}"
 
     async def _wait_for_claim(self) -> None:
         """Wait for a task to ask for the next recorded result. If none can, as after an edit, pass the result over."""
@@ -268,7 +259,7 @@ class Turns:
                 break
             if trio.current_time() - since > self._replay_wait:
                 self._replay_wait = 0
-            elif self._body and not self._is_idle(self._body, {ticket.task for ticket in self._asleep}):
+            elif self.body and not self._is_idle(self.body, {ticket.task for ticket in self._asleep}):
                 await trio.sleep(0.001)
                 continue
             self._passing = True

@@ -10,7 +10,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from atomic.authoring.context import Context
@@ -115,6 +115,8 @@ class CapturedValues:
             self._add(user, name, value.__func__, used)
             in_method = _names_in(value.__func__.__code__) if isinstance(value.__func__, FunctionType) else used
             self._add(user, "self", value.__self__, in_method)
+        elif isinstance(value, BuiltinMethodType) and not isinstance(value.__self__, ModuleType | None):
+            self._add(user, "self", value.__self__, used)
         elif isinstance(value, FunctionType) or hasattr(type(value), "cache_info"):
             self._add_function(value)
         elif not inspect.isroutine(value) and not inspect.isdatadescriptor(value):

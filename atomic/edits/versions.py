@@ -1,7 +1,9 @@
 """The versions of workflows that one runtime knows: today's source of each, and those that it has loaded again."""
 
 import weakref
+from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import msgspec
@@ -17,6 +19,8 @@ from atomic.journal.state import RunState
 from atomic.values.errors import AtomicError, InvalidDefinition
 from atomic.values.settings import agent_dir, is_trusted
 
+Importer = Callable[..., ModuleType]
+
 
 class NoStoredCode(AtomicError):
     """A run cannot go on with the code that it last ran on. The message is a sentence that says why."""
@@ -28,7 +32,8 @@ class Versions:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._sources: weakref.WeakKeyDictionary[Workflow[Any], Source | None] = weakref.WeakKeyDictionary()
-        self._loaded: dict[tuple[Code, str, str | None], Workflow[Any]] = {}
+        self._loaded: dict[tuple[Code, str, str | None], tuple[Importer, Workflow[Any]]] = {}
+        """Each stored workflow, by its code, name and variant, with what gave it the libraries beside its file."""
 
     @staticmethod
     def is_read_by_atomic(workflow: Workflow[Any]) -> bool:
@@ -87,17 +92,18 @@ class Versions:
             assert state.plan
             return recorded_plan(Path(str(state.source)), created.name, state.plan.begun.definition.encode())
         key = (code, created.name, created.variant)
-        if key not in self._loaded:
+        importer = self._host.registry().importer_beside(self._host.root / code.files[0].path)
+        if key not in self._loaded or self._loaded[key][0] != importer:  # An edit of those libraries makes a new one.
             contents = await self.contents_of(code)
             if any(file.content not in contents for file in code.files):
                 raise NoStoredCode("The journal has lost the code that it last ran on.")
             try:
-                self._loaded.setdefault(key, self._load(state, code, contents))
+                self._loaded[key] = importer, self._load(state, code, contents, importer)
             except AtomicError as error:
                 raise NoStoredCode(f"The code that it last ran on no longer loads. {error}") from None
-        return self._loaded[key]
+        return self._loaded[key][1]
 
-    def _load(self, state: RunState, code: Code, contents: dict[str, bytes]) -> Workflow[Any]:
+    def _load(self, state: RunState, code: Code, contents: dict[str, bytes], importer: Importer) -> Workflow[Any]:
         # Most runs never need stored code, and a host program's may need no discovery at all.
         from atomic.authoring.discovery.registry import workflow_named
         from atomic.edits.stored import StoredModules
@@ -105,7 +111,7 @@ class Versions:
         created = state.created
         own = code.files[0]
         file = self._host.root / own.path
-        modules = StoredModules(code, contents, self._host.root, self._host.registry().importer_beside(file))
+        modules = StoredModules(code, contents, self._host.root, importer)
         if is_plan(file):
             from atomic.authoring.plans.definition import recorded_plan
 

@@ -8,7 +8,7 @@ import functools
 import importlib
 import itertools
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -186,6 +186,13 @@ class ClassIndex:
             return own_builtins["__import__"](module, self._namespace, None, ("__name__",), 0)
         return sys.modules.get(module) or importlib.import_module(module)
 
+    def _has_module(self, module: str) -> bool:
+        """Return whether the workflow can import this module. A stored `__main__` may be another program's."""
+        try:
+            return module != "__main__" and bool(self._import(module) if module else self._namespace)
+        except ImportError:
+            return False
+
     def find(self, name: str) -> Any:
         """Return the class with this stored name. Raises `NotStorable` if there no longer is one."""
         if name in self._known and name not in self._ambiguous:
@@ -200,7 +207,10 @@ class ClassIndex:
         module_name = module or self._namespace.get("__name__")
         remembered = [self._known[name]] if name in self._known else []
         wanted = qualname.removeprefix(_UNBOUND)
-        for kind in itertools.chain(_classes_in_callers(), remembered, _subclasses(object)):
+        candidates: Iterable[type] = itertools.chain(_classes_in_callers(), remembered, _subclasses(object))
+        if _LOCAL not in qualname and "[" not in qualname and self._has_module(module):
+            candidates = remembered  # Its module has lost it, so any other is that of an earlier version.
+        for kind in candidates:
             if kind.__qualname__ == wanted and module_name in (kind.__module__, _module_name(kind)):
                 return kind
         if "[" in name:  # A pydantic generic, such as `Page[int]`, that only skipped code has spelled out.

@@ -25,7 +25,7 @@ async def test_a_typo_in_the_step_that_failed_can_be_corrected(runtime):
     edit('"1o"', '"10"')
     run = await resumed(runtime, failed)
     assert (run.result, run.nodes[0].attempts) == (10, 1)
-    assert (await runtime.get_stage(run.run_id, "parse")).id != failed.nodes[1].id
+    assert (await runtime.get_stage(run.run_id, "parse")).node.id != failed.nodes[1].id
 
 
 async def test_an_answer_to_a_question_that_has_since_changed_is_refused(runtime):
@@ -105,7 +105,7 @@ async def test_a_stage_whose_prompt_has_changed_starts_anew_and_is_told_of_the_e
     said = [message.text for message in model.requests[2].messages]
     assert said[0].startswith("New words") and "may be in the files" in said[0]
     assert "Mind the tests." in said[1]
-    assert len(said) == 2
+    assert not any("Old words" in each for each in said)
 
 
 async def test_a_changed_second_prompt_keeps_the_first_and_drops_its_own_attempt(journal):

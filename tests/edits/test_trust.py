@@ -99,8 +99,8 @@ async def test_an_edit_by_the_runs_own_agent_is_not_even_imported_until_a_person
     name = write(EDITS_ITSELF, "ignored/flow.py" if where == "ignored" else "flow.py")
     if where != "outside git":
         make_repository()
-    changed = 'return "v2"\n' + MARKS_LOADING
-    script = [call("read", path=name), call("edit", path=name, edits=[{"oldText": 'return "v1"', "newText": changed}])]
+    changed = Path(name).read_text().replace("v1", "v2") + MARKS_LOADING
+    script = [call("read", path=name), call("write", path=name, content=changed)]
     async with atomic.open_runtime(journal=journal, models=[ScriptedModel([*script, "Done."])]) as runtime:
         run = await waiting(runtime, name)
         assert "v2" in Path(name).read_text()

@@ -56,7 +56,7 @@ class ImportedFolder:
         for parent in parents or (self.root, self.path):
             base = Path(parent, name.rpartition(".")[2])
             for file in (base / "__init__.py", base.with_suffix(".py")):
-                if file.is_file():
+                if file in self.sources or file.is_file():
                     return importlib.util.spec_from_file_location(name, file, loader=_SourceLoader(name, file, self))
             if base.is_dir():
                 namespace = ModuleSpec(name, None, is_package=True)
