@@ -12,7 +12,7 @@ import attrs
 import trio
 
 from atomic.sandbox import bubblewrap, landlock, landlock_rules, seatbelt
-from atomic.sandbox.allow_list import Network
+from atomic.sandbox.allow_list import AllowList, Network
 from atomic.sandbox.credentials import hugging_face_tokens, uv_tools
 from atomic.sandbox.env_files import find_env_files, remember_env_file
 from atomic.sandbox.environment import AgentEnvironment
@@ -281,15 +281,21 @@ class Sandbox:
         The proxy for a list of hosts starts in the first command's `nursery`, and serves until that is cancelled.
         """
         if self.allowed and (self.program or not isinstance(self.network, bool)):
-            from atomic.sandbox.private_network import serve_private_network  # Most agents have the whole network.
-
             async with self._network_lock:
                 if not self._private_network:
-                    self._private_network = await nursery.start(serve_private_network, self.allowed, self._refuse)
+                    self._private_network = await nursery.start(self._serve_network, self.allowed)
         argv = await trio.to_thread.run_sync(self.wrap, command)
         if self._guard and not self._withdraw_cleanup:
             self._withdraw_cleanup = processes.clean_up_if_killed(GitGuard.__module__, self._guard.as_word())
         return argv
+
+    async def _serve_network(self, allowed: AllowList, task_status: "trio.TaskStatus[PrivateNetwork]") -> None:
+        from atomic.sandbox.private_network import serve_private_network  # Most agents have the whole network.
+
+        try:
+            await serve_private_network(allowed, self._refuse, task_status)
+        finally:
+            self._private_network = None
 
     def allow_server(self, url: str) -> None:
         """Let commands reach one of Atomic's own servers. Call it before `confine`."""
@@ -307,7 +313,6 @@ class Sandbox:
         try:
             return await self.disarm()
         finally:
-            self._private_network = None
             if withdraw := self._withdraw_cleanup:
                 self._withdraw_cleanup = None
                 withdraw()
