@@ -19,6 +19,11 @@ pytestmark = BUBBLEWRAP
 CURL = "curl -sS --max-time 30"
 
 
+def send_to_proxy(text):
+    """Return a command that sends this in one write, since the proxy may hang up before a second."""
+    return f"printf '{text}' > sent; exec 3<>/dev/tcp/127.0.0.1/${{http_proxy##*:}}; cat sent >&3; cat <&3"
+
+
 async def test_the_shell_reaches_listed_hosts_and_is_told_of_the_others(project, listed, unlisted, dns):
     dns.names = {"api.test": ["127.0.0.1"]}
     named = f"http://api.test:{listed.port}"
@@ -47,10 +52,9 @@ async def test_a_server_that_one_command_starts_is_there_for_the_next_and_for_no
 
 
 async def test_rubbish_ends_only_its_own_connection(project, listed):
-    send = "exec 3<>/dev/tcp/127.0.0.1/${http_proxy##*:}; printf '%s' >&3; cat <&3"
     rubbish = [r"\0\xff\r\n\r\n", r"GET / HTTP/1.0\r\n\r\n", r"CONNECT [:99999 HTTP/1.0\r\n\r\n"]
     async with tools_in(project, network=[listed.entry]) as tools:
-        script = "; ".join(send.replace("'%s'", f"'{each}'") for each in rubbish)
+        script = "; ".join(map(send_to_proxy, rubbish))
         assert "served" in await tools.ok("bash", command=f"{script}; {CURL} --noproxy '' {listed.url}")
 
 
@@ -67,7 +71,7 @@ async def test_the_users_own_proxy_carries_what_is_listed_and_nothing_else(proje
             monkeypatch.setenv(name, f"http://me:dummy%2Fword@127.0.0.1:{proxy.port}")
         async with tools_in(project, network=["api.test"]) as tools:
             script = f"{CURL} http://api.test/a; {CURL} -p http://api.test/b; {CURL} http://evil.test; env"
-            script += f"; exec 3<>/dev/tcp/127.0.0.1/${{http_proxy##*:}}; printf '{two_requests}' >&3; cat <&3"
+            script += f"; {send_to_proxy(two_requests)}"
             output = await tools.ok("bash", command=script)
     assert output.startswith("served GET http://api.test/a 0\nserved GET /b 0\nThe sandbox refused evil.test")
     assert base64.b64encode(b"me:dummy/word").decode() in proxy.requests[0]

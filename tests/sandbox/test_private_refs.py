@@ -101,7 +101,7 @@ async def test_an_agent_commits_rewrites_branches_and_tags_over_several_commands
         f"git switch -q wip && {COMMIT} added",
     ):
         done = await agent(command)
-        assert done.exit_code == 0 and "[" not in done.stderr, done.stderr
+        assert done.exit_code == 0 and "refs/" not in done.stderr, done.stderr
     names = ("work", "mine", "topic", "spare/new", "wip")
     assert [subject(repo, name) for name in names] == ["two", "two", "four", "four", "added"]
     assert "refs/heads/wip is put back" in (await agent("git reset -q --hard HEAD~2")).stderr

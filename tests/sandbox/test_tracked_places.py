@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from atomic.sandbox import confinement, landlock_rules
 from atomic.sandbox.confinement import Sandbox
 from atomic.values.settings import Settings
 from tests.sandbox.servers import BUBBLEWRAP
@@ -63,7 +64,11 @@ async def test_no_later_commit_undoes_the_branchs_change_and_the_user_can_catch_
 
 
 @pytest.mark.parametrize("place", [".atomic"])
-async def test_another_agent_can_switch_back_which_leaves_the_checkout_as_it_was(agent, repo):
+@pytest.mark.parametrize("offered", ["bubblewrap", "landlock"])
+async def test_another_agent_can_switch_back_which_leaves_the_checkout_as_it_was(agent, repo, monkeypatch, offered):
+    if offered == "landlock" and not landlock_rules.can_mount():
+        pytest.skip("Needs Landlock and user namespaces.")
+    monkeypatch.setattr(confinement, "mechanism", lambda: offered)
     before = git(repo, "status", "--short"), git(repo, "ls-files", "-t")
     await agent("git switch feature")
     await agent("git switch main")

@@ -103,7 +103,7 @@ def _needs_of(vendor: Vendor, settings: Settings, *, stands_in: bool, may_write:
 
 def _make_user_settings(vendor: Vendor, state: Iterable[Path]) -> list[Path]:
     """Return the user's settings inside the agent's state. A missing one is made empty, or the agent could make it."""
-    found = []
+    found: list[Path] = []
     for written, placeholder in vendor.user_settings.items():
         [path] = _places([written], vendor)
         if not any(map(path.is_relative_to, state)):
