@@ -102,7 +102,10 @@ def die_if_told_to():
 
 
 def set_line(file, author, token):
-    file.write_bytes(re.sub(f"(?m)^{author}=[^;]*".encode(), f"{author}={token}".encode(), file.read_bytes()))
+    """Replace the file in one step, so that a kill cannot leave it empty."""
+    draft = file.with_name(f"{file.name}.new")
+    draft.write_bytes(re.sub(f"(?m)^{author}=[^;]*".encode(), f"{author}={token}".encode(), file.read_bytes()))
+    draft.replace(file)
 
 
 def write(folder, author, action):
