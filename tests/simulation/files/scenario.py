@@ -216,6 +216,9 @@ class Scenario:
             self.check_patch()
         outcome = self.with_runtime(lambda runtime: runtime.apply(run_id, shared=True))
         assert not isinstance(outcome, atomic.AtomicError), outcome
+        if self.seen["overlap"]:  # A shared change may hold a draft that the other run made, and then removed alone.
+            for path in SHARED:
+                (self.folder / f"{path}.new").unlink(missing_ok=True)
         self.check_files()
         assert (self.git("for-each-ref"), self.git("ls-files", "--stage")) == git_state
 
