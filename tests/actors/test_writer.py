@@ -62,7 +62,7 @@ async def test_one_slow_sync_does_not_keep_a_long_fork_off_the_event_loop(store,
     async def chain(ctx):
         await go.wait()
         for _ in range(40):
-            await ctx.tool("step", nothing)
+            await ctx.sleep(0)  # Reused tool nodes would share one commit.
 
     monkeypatch.setattr("atomic.actors.journal_writer.COMMITS_BETWEEN_PROBES", 10)
     async with atomic.open_runtime(journal=store) as runtime:
