@@ -106,25 +106,43 @@ def is_same_change(ours: Iterable[FilesChanged], theirs: Iterable[FilesChanged],
 # A step may be stale if someone else has since changed a file that it could have read.
 
 
-def intact_changes(
-    events: Sequence[FilesChanged], now: Mapping[str, FileVersion], at_end: Mapping[str, FileVersion]
-) -> dict[str, int]:
-    """Return the files of the checkout that are as the run's last change left them, each with that change's position.
+class OwnEdits:
+    """Tells whether a run's own steps explain how a file of its checkout came to be as it is `now`.
 
-    Outside git a change holds no versions, so those are taken from the run's last checkpoint, which is `at_end`.
+    A change holds no versions of ignored files, or outside git. Those are compared with `at_end`, which has the files
+    of the run's last checkpoint.
     """
-    left: dict[str, tuple[int, FileVersion | None]] = {}
-    for position, event in enumerate(events):
-        if event.folder == CHECKOUT and event.steps:
-            change = event.change
-            left |= {path: (position, edit.after) for path, edit in change.files.items()}
-            left |= {path: (position, at_end.get(path)) for path in (*change.appeared, *change.vanished)}
-    return {path: position for path, (position, version) in left.items() if now.get(path) == version}
+
+    def __init__(
+        self, events: Sequence[FilesChanged], now: Mapping[str, FileVersion], at_end: Mapping[str, FileVersion]
+    ) -> None:
+        self._earlier_contents: dict[str, set[str | None]] = defaultdict(set)
+        """For each file, the contents from which the run's edits alone lead to the present one."""
+        self._last_written: dict[str, int] = {}
+        """For each entry without versions that is as the run left it, the position of its last change."""
+        reached: dict[str, FileVersion | None] = {}
+        broken: set[str] = set()
+        for position, event in reversed(list(enumerate(events))):
+            if event.folder != CHECKOUT or not event.steps:
+                continue
+            for path, edit in event.change.files.items():
+                if event.shared or edit.after != reached.get(path, now.get(path)):
+                    broken.add(path)
+                if path not in broken:
+                    reached[path] = edit.before
+                    self._earlier_contents[path].add(content_of(edit.before))
+            for path in (*event.change.appeared, *event.change.vanished):
+                if now.get(path) == at_end.get(path):
+                    self._last_written.setdefault(path, position)
+
+    def explain(self, path: str, found: str | None, earlier_changes: int) -> bool:
+        """Return whether only the run has changed a file since a step `found` this content, after so many changes."""
+        return found in self._earlier_contents.get(path, ()) or self._last_written.get(path, -1) >= earlier_changes
 
 
-def changed_by_others(differing: Iterable[str], intact: Mapping[str, int], earlier_changes: int) -> list[str]:
-    """Return the files that differ from what a step found, apart from those that the run itself changed later."""
-    return [path for path in differing if intact.get(path, -1) < earlier_changes]
+def content_of(version: FileVersion | None) -> str | None:
+    """Return the id of a file's content, or `None` if there is no file."""
+    return version.content if version else None
 
 
 def name_some(paths: Collection[str]) -> str:

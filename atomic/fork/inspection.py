@@ -3,7 +3,7 @@
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 import attrs
@@ -111,16 +111,19 @@ class Inspection:
         source = self.source
         taken = source.files.checkpoints.get(CHECKOUT)
         last = load_checkpoint(taken.checkpoint or "") if taken and now.head is None else None
-        intact = file_rules.intact_changes(self.history.events, now.files, last.files if last else now.files)
+        own_edits = file_rules.OwnEdits(self.history.events, now.files, last.files if last else now.files)
 
         @functools.cache
-        def changed_since(checkpoint: str | None) -> list[str] | None:
+        def changed_since(checkpoint: str | None) -> dict[str, str | None] | None:
             then = load_checkpoint(checkpoint or "")
-            return None if then is None else changed_paths(then, now)
+            if then is None:
+                return None
+            return {path: file_rules.content_of(then.version_of(path)) for path in changed_paths(then, now)}
 
-        def differing(read: FilesRead) -> Sequence[str] | None:
+        def differing(read: FilesRead) -> dict[str, str | None] | None:
+            """Return the content that a step found in each file that has another now, or `None` if that is unknown."""
             if read.named is not None:
-                return [path for path, content in read.named.items() if content_id_at(self.root / path) != content]
+                return {path: found for path, found in read.named.items() if content_id_at(self.root / path) != found}
             verdict = source.verdicts.get(read.step)
             if source.fork_plan and verdict and verdict.why is None:  # It was judged when that fork began.
                 return changed_since(source.fork_plan.checkpoint)
@@ -129,11 +132,12 @@ class Inspection:
         unknown = {}
         changed: dict[int, set[str]] = defaultdict(set)
         for read, earlier_changes in reads_of(source, self.history):
-            paths = differing(read) if read.folder == CHECKOUT else ()
-            if paths is None:
+            found = differing(read) if read.folder == CHECKOUT else {}
+            if found is None:
                 unknown[read.step] = "this host has no record of the files that it found"
-            for path in self._counting(file_rules.changed_by_others(paths or (), intact, earlier_changes)):
-                if path not in missing:  # The fork makes that one again.
+                continue
+            for path in self._counting(found.keys() - missing.keys()):  # The fork makes the missing ones again.
+                if not own_edits.explain(path, found[path], earlier_changes):
                     changed[read.step].add(path)
         return unknown | {step: f"{file_rules.name_some(paths)} changed" for step, paths in changed.items()}
 
@@ -146,7 +150,7 @@ class Inspection:
         source = self.source
         changed: dict[str, list[str]] = {}
         edits = (each for event in self.history.events if event.steps for each in event.change.files.items())
-        own = {(path, edit.after.content if edit.after else None) for path, edit in edits}
+        own = {(path, file_rules.content_of(edit.after)) for path, edit in edits}
         for tree in source.files.worktrees.values():
             if tree.name == CHECKOUT or not (tree.base and tree.repo):
                 continue

@@ -249,6 +249,22 @@ async def test_neither_the_workflow_nor_the_runs_own_later_changes_make_a_step_s
     assert (ran, (await forked(runtime, fork))[1]) == (["edit"], [])
 
 
+async def test_an_edit_by_hand_counts_even_if_the_run_went_on_to_edit_the_same_file(repository, runtime):
+    @workflow
+    async def asking(ctx):
+        await ctx.shell("before", "cat file")
+        await ctx.ui.confirm("Go on?")
+        await ctx.shell("after", "echo 2 >> file")
+
+    run = await finish(runtime, asking)
+    Path("file").write_text("mine\n")
+    await runtime.answer(run.run_id, True)
+    await runtime.wait(run.run_id)
+    with pytest.raises(StaleSteps) as refusal:
+        await runtime.fork(run.run_id)
+    assert refusal.value.steps == {0: "file changed"}
+
+
 async def test_a_file_that_someone_replaced_is_kept_or_made_again_as_they_choose(repository, runtime):
     run = await ran_commands(runtime, write="echo a > word", read="cat word")
     await ran_commands(runtime, write="echo b > word")
