@@ -63,8 +63,8 @@ def steps_from(state: RunState, selector: str) -> set[int]:
 def what_is_unrecorded(state: RunState, settings: Settings) -> list[str]:
     """Return the reasons for which the journal may lack some of a run's changes."""
     reasons = [text for (kind, _), text in state.warnings.items() if kind == "snapshot"]
-    if not state.files.checkpoints and not settings.get("workflows.snapshots", bool, True):
-        reasons.append("The setting workflows.snapshots is off, so changes to files are not recorded.")
+    if CHECKOUT not in state.files.checkpoints and not settings.get("workflows.snapshots", bool, True):
+        reasons.append("The setting workflows.snapshots is off, so only changes to worktrees are recorded.")
     return reasons
 
 
