@@ -175,6 +175,15 @@ ALONE = [
         Row("ratio", "Eight worktrees ready in a run", "times that", 1),
         rounds=5,
     ),
+    alone("check", "edits:check", 1000, Row("seconds", "`atomic check` on 1,000 waiting runs", "s", 5), rounds=3),
+    alone(
+        "source",
+        "edits:storing",
+        200,
+        Row("many", "CPU of `many`, against the same without a source to store", "times that", 1.03),
+        Row("first", "CPU for a process's first source, with the imports", "ms", 6),
+        rounds=3,
+    ),
     alone(
         "streams",
         "streaming:streams",

@@ -10,7 +10,7 @@ import attrs
 from atomic.control.node_views import Graph, NodeView
 from atomic.control.updates import Update
 from atomic.journal import events
-from atomic.journal.code_events import CodeKept
+from atomic.journal.code_events import CodeChosen, CodeKept
 from atomic.journal.selectors import SHOWN
 from atomic.journal.state import WAITS, Node
 from atomic.values.records import milliseconds
@@ -111,6 +111,9 @@ def run_level_event(update: Update, event: events.Event, version: int, *, logs: 
             return run_event(update, "run", event.status, event.at, **fields)
         case events.Warned():
             return run_event(update, "warning", event.kind, event.at, message=event.text, version=version)
+        case CodeChosen(is_move=True):
+            message = f"Run {update.state.run_id[:8]} goes on with today's code."
+            return run_event(update, "warning", "code", event.at, message=message, version=version)
         case CodeKept():
             return run_event(update, "warning", "code", event.at, message=event.text, version=version)
         case events.Logged() if logs:

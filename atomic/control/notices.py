@@ -15,7 +15,7 @@ NOTIFY_ON = [
     "blocked",
     "cancelled",
     "budget_warning",
-    "stored_code",
+    "edited",
     "awaiting_input",
     "paused",
     "quit",
@@ -71,7 +71,7 @@ def notice_of(state: RunState, event: LifecycleEvent) -> Notice | None:
         case LifecycleEvent(target="warning", status="budget"):
             return _notice(event, "budget_warning", f"{run} is near its budget.", message)
         case LifecycleEvent(target="warning", status="code"):
-            return _notice(event, "stored_code", f"{run} has not taken up today's code.", message)
+            return _notice(event, "edited", f"{run} has been edited.", message)
         case LifecycleEvent(target="heartbeat"):
             detail = _joined(_progress(state, event.at), summary)
             return _notice(event, "heartbeat", f"{run} is still running.", detail)

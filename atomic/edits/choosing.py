@@ -115,7 +115,8 @@ def _todays(host: Host, caller: Caller, state: RunState, verdict: Verdict) -> Ch
     if source is None or is_recorded:
         return Choice(verdict.workflow, events)
     code = msgspec.structs.replace(source.code, needs_trust=state.needs_trust)
-    return Choice(verdict.workflow, [CodeChosen(now, code), *events], source)
+    is_move = state.code.kept or (recorded is not None and not is_same(recorded, source))
+    return Choice(verdict.workflow, [CodeChosen(now, code, is_move), *events], source)
 
 
 def _is_open_gate(node: Node, verdict: Verdict) -> bool:

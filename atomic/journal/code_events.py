@@ -45,6 +45,8 @@ class CodeChosen(BaseEvent, tag="code_chosen"):
 
     at: float
     code: Code
+    is_move: bool = False
+    """Whether it is today's, and the run was on other code or had been kept from today's until now."""
 
 
 class CodeKept(BaseEvent, tag="code_kept"):

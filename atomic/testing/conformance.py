@@ -24,6 +24,7 @@ from atomic.authoring.context import Context
 from atomic.authoring.definition import workflow
 from atomic.control.opening import open_runtime
 from atomic.journal.contents import NewContent, content_id, keep_contents, read_contents
+from atomic.journal.deltas import pack
 from atomic.journal.events import RunCreated
 from atomic.journal.mailboxes import (
     Added,
@@ -39,7 +40,7 @@ from atomic.journal.mailboxes import (
     StoredMailbox,
     StoredMessage,
 )
-from atomic.journal.store import EVENTS, Busy, Lease, Owner, Refusal, Store, Write
+from atomic.journal.store import EVENTS, Busy, Lease, Owner, PackedContent, Refusal, Store, Write
 from atomic.values import limits
 
 Opener = Callable[[], Store]
@@ -195,6 +196,17 @@ class StoreConformance:
         for lease, left in zip(leases, (1, 2, 4), strict=True):
             other.delete(lease)
             assert read_contents(store, ids) == dict(zip(ids[left:], versions[left:], strict=True))
+
+    def test_a_write_keeps_its_contents_unless_it_is_refused(self, store: Store, other: Store) -> None:
+        """Two runs are created with one source, which lasts as long as either. A duplicate leaves nothing behind."""
+        source, lost = (PackedContent(content_id(text), None, pack(text)) for text in (b"source", b"lost"))
+        leases = [create(store, key=key, contents=[source]) for key in ("a", "b")]
+        duplicate = creation(new_owner(), key="a", contents=[lost])
+        assert commit(store, duplicate) == {duplicate.lease.run_id: "duplicate"}
+        for lease in leases:
+            assert read_contents(other, [source.id, lost.id]) == {source.id: b"source"}
+            other.delete(lease)
+        assert read_contents(store, [source.id]) == {}
 
     def test_the_runs_of_a_store_that_closed_are_taken_first(self, store: Store, other: Store) -> None:
         """Closing a store ends its worker, and `take` gives that worker's runs before queued ones."""

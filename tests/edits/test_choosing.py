@@ -166,7 +166,7 @@ async def test_a_chat_is_told_that_its_run_stayed_on_stored_code_and_how_to_move
     edit('"old"', '"new"')
     notices = await collect(nursery, chat.notices())
     await chat.resume(run.run_id)
-    [notice] = await eventually(lambda: [each for each in notices if each.kind == "stored_code"])
+    [notice] = await eventually(lambda: [each for each in notices if each.kind == "edited"])
     assert f"atomic resume {run.run_id[:8]} --accept build" in notice.text
 
 

@@ -73,6 +73,8 @@ class Simulation:
     seed: int
     faults: Counter = attrs.Factory(Counter)
     commits: int = 0
+    paths: set = attrs.Factory(set)
+    workflows = (generated,)
 
     async def run(self, plan, *, meddle=False):
         """`plan` gives each process's fault in turn, as a pair of a commit and a kind. Returns the run's result."""
@@ -89,12 +91,20 @@ class Simulation:
                     faulty.aftermath()
                     self.faults[faulty.fault] += faulty.struck
                     self.commits = faulty.commits
+                    if run is None:
+                        self.after_crash(read_state(store, store.scan(None, 0, 1)[0].run_id))
                 check_testimony(self._testimony)
-                self._check_journal(read_state(store, run.run_id))
+                self.check_journal(read_state(store, run.run_id))
         assert trio.lowlevel.current_statistics().tasks_living == tasks, "a task was left behind"
         return run.unwrap()
 
-    def _check_journal(self, state):
+    async def launch(self, runtime):
+        return await launch(runtime, self.seed)
+
+    def after_crash(self, state):
+        """Is given the run as its dead process left it."""
+
+    def check_journal(self, state):
         starts = Counter(key for what, _, key in self._testimony if what == "ran")
         tools = {state.node_id(node): node for node in state.nodes if node.start.kind == "tool"}
         if not self.faults["power cut"]:  # It may lose the record of a start, which is not synced.
@@ -107,16 +117,20 @@ class Simulation:
             if not store.dead:
                 self._testimony.append(said)
 
-        options = {"deps": Witness(report), "models": [ScriptedModel(model_script)], "workflows": [generated]}
+        options = {
+            "deps": Witness(report, self.paths),
+            "models": [ScriptedModel(model_script)],
+            "workflows": self.workflows,
+        }
         problems = []
         async with atomic.open_runtime(
             journal=store, on_diagnostic=lambda *each: problems.append(each), **options
         ) as runtime:
             try:
-                run_id = await launch(runtime, self.seed)
+                run_id = await self.launch(runtime)
                 while not store.struck:
                     run = await runtime.wait(run_id, timeout=self._dice.random() / 100 if meddle else None)
-                    if run.status in ("completed", "failed"):
+                    if run.status in ("completed", "failed", "blocked"):
                         return None if store.struck else run
                     await self._nudge(runtime, run, meddle)
             except atomic.WorkflowRunControlError:

@@ -19,8 +19,10 @@ NESTING = ("map", "map", "child", "race", "fail_fast", "timeout")
 class Witness:
     """Every tool and model reply is unique, so a body that ever saw two different ones has had work repeated."""
 
-    def __init__(self, report):
+    def __init__(self, report, paths=None):
         self.report = report
+        self.paths = set() if paths is None else paths
+        """Those of the steps that an edit could change."""
 
     async def work(self, path):
         self.report("ran", path, atomic.current_step().idempotency_key)
@@ -36,11 +38,14 @@ def answer_for(path):
 
 
 def model_script(request):
-    """Two turns for each stage. The last reply counts how often the stage was told the run's one broadcast."""
+    """Two turns for each stage. The last reply counts how often the stage was told the run's one broadcast.
+
+    It ends with the first line of the prompt.
+    """
     if not any(message.tag == "toolResult" for message in request.messages):
         return call("nothing")
     told = sum(message.text.count("use-v2") for message in request.messages)
-    return f"{told} {uuid.uuid4().hex}"
+    return f"{told} {uuid.uuid4().hex} {request.messages[0].text.splitlines()[0]}"
 
 
 async def nothing() -> str:
@@ -117,9 +122,9 @@ def check_testimony(testimony):
         assert attempt == attempts[-1][: len(attempt)], "replay woke the body in another order"
 
 
-async def launch(runtime, seed):
+async def launch(runtime, seed, flow=generated):
     """Every process does this first, so both the launch and the broadcast are sent again and again."""
-    run_id = await runtime.start(generated, {"seed": seed}, key=f"seed{seed}", queue=True)
+    run_id = await runtime.start(flow, {"seed": seed}, key=f"seed{seed}", queue=True)
     if (await runtime.get_run(run_id)).resumable:
         await runtime.send(f"workflow:{run_id}/**/agent", "use-v2", message_id="broadcast")
     return run_id

@@ -7,12 +7,26 @@ import pytest
 from atomic.actors.journal_writer import RunLog
 from atomic.journal import replay
 from atomic.journal.events import RunChanged
+from tests.simulation.edits import check_seed_with_edits
 from tests.simulation.harness import check_seed
 
 
 @pytest.mark.parametrize("seed", [0, 1, 6])
 async def test_a_generated_workflow_comes_through_every_fault_with_the_same_result(seed):
     assert (await check_seed(seed, every_commit=seed == 1)).total()
+
+
+async def test_a_generated_workflow_comes_through_edits_between_its_crashes():
+    seen = await check_seed_with_edits(1)
+    assert seen["moved"] and seen["stayed"]
+
+
+async def test_the_simulation_catches_a_result_that_meets_other_code(monkeypatch):
+    monkeypatch.setattr("atomic.edits.trial.Findings.mismatch", lambda *_: None)
+    monkeypatch.setattr("atomic.edits.captured.changed_value", lambda *_: None)
+    with pytest.raises(Exception, match="met code that asked for|cannot go on"):
+        for seed in range(50):
+            await check_seed_with_edits(seed)
 
 
 def ignore_the_fence(monkeypatch):
@@ -36,7 +50,7 @@ def replay_in_the_order_of_starts(monkeypatch):
         self.order.sort()
 
     monkeypatch.setattr(replay.Replay, "__init__", unordered)
-    return "another order|two different results|cannot resume"
+    return "another order|two different results|cannot go on"
 
 
 @pytest.mark.parametrize(
