@@ -22,9 +22,8 @@ async def test_a_generated_workflow_comes_through_edits_between_its_crashes():
 
 
 async def test_the_simulation_catches_a_result_that_meets_other_code(monkeypatch):
-    monkeypatch.setattr("atomic.edits.trial.Findings.mismatch", lambda *_: None)
     monkeypatch.setattr("atomic.edits.captured.changed_value", lambda *_: None)
-    with pytest.raises(Exception, match="met code that asked for|cannot go on"):
+    with pytest.raises(Exception, match="met code that asked for"):
         for seed in range(50):
             await check_seed_with_edits(seed)
 
