@@ -44,7 +44,9 @@ async def choose_code(host: Host, caller: Caller, state: RunState, wish: CodeWis
     is_consent = caller.origin != "agent"  # An agent must not get its own edit, or a stranger's code, run unconfined.
     if wish.stored:
         try:
-            return await _stored(host, state, "that was asked for", f"atomic resume {run} --latest", agreed=is_consent)
+            return await _stored(
+                host, caller, state, "that was asked for", f"atomic resume {run} --latest", agreed=is_consent
+            )
         except NoStoredCode as why_not:
             raise InsufficientState(f"Run {run} cannot go on with stored code. {why_not}", state.run_id) from None
 
@@ -61,7 +63,7 @@ async def choose_code(host: Host, caller: Caller, state: RunState, wish: CodeWis
     if insists:
         raise InsufficientState(f"{refusal}\n{advice}", state.run_id)
     try:
-        return await _stored(host, state, str(verdict.reason), advice)
+        return await _stored(host, caller, state, str(verdict.reason), advice)
     except NoStoredCode as why_not:
         if verdict.error and state.code.current and state.code.current.stored:
             raise type(verdict.error)(f"{verdict.error}\n{why_not}") from None
@@ -141,7 +143,9 @@ def _acceptances(state: RunState, mismatches: list[Mismatch], now: float, actor:
     yield from events.values()
 
 
-async def _stored(host: Host, state: RunState, reason: str, advice: str, *, agreed: bool = False) -> Choice:
+async def _stored(
+    host: Host, caller: Caller, state: RunState, reason: str, advice: str, *, agreed: bool = False
+) -> Choice:
     workflow = await host.feature(Versions).stored(state, agreed=agreed)
     now = host.services.clock()
     events: list[Event] = []
@@ -149,6 +153,6 @@ async def _stored(host: Host, state: RunState, reason: str, advice: str, *, agre
     if code and code.imported:
         events.append(CodeChosen(now, msgspec.structs.replace(code, imported=False)))
     text = f"Run {state.run_id[:8]} is on the code that it last ran on, because {reason}.\n{advice}"
-    if events or text != state.warnings.get(("code", "")):
+    if events or caller.origin != "program" or text != state.warnings.get(("code", "")):  # A worker need not repeat it.
         events.append(CodeKept(now, text))
     return Choice(workflow, events)

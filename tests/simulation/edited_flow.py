@@ -23,8 +23,7 @@ class Edited:
     def __init__(self, ctx):
         self._ctx = ctx
         self.ui = self
-        self._is_trial = ctx._steps.trial is not None
-        self.deps = Witness(lambda *_: None) if self._is_trial else ctx.deps
+        self.deps = Witness(lambda *_: None) if ctx._steps.trial else ctx.deps
 
     def __getattr__(self, name):
         return getattr(self._ctx, name)
@@ -37,7 +36,8 @@ class Edited:
         return EDITS.get(("request", path), 0)
 
     def _expect(self, found, wanted):
-        assert self._is_trial or found == wanted, f"a result for {found!r} met code that asked for {wanted!r}"
+        if found != wanted:  # An assertion here could be lost with a branch that loses its race.
+            self.deps.report("mixed", found, wanted)
 
     async def tool(self, name, _work, path, **options):
         asked = await self._begin(path)

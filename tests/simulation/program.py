@@ -109,6 +109,7 @@ def check_testimony(testimony):
     """`testimony` is every report of every attempt, in order."""
     seen, attempts = {}, []
     for what, path, value in testimony:
+        assert what != "mixed", f"a result for {path!r} met code that asked for {value!r}"
         if what == "attempt":
             attempts.append([])
         elif what == "ran":

@@ -23,7 +23,8 @@ async def test_a_generated_workflow_comes_through_edits_between_its_crashes():
 
 async def test_the_simulation_catches_a_result_that_meets_other_code(monkeypatch):
     monkeypatch.setattr("atomic.edits.captured.changed_value", lambda *_: None)
-    with pytest.raises(Exception, match="met code that asked for"):
+    monkeypatch.setattr("tests.simulation.edits.KINDS", ["captured"])
+    with pytest.raises(AssertionError, match="met code that asked for"):
         for seed in range(50):
             await check_seed_with_edits(seed)
 
