@@ -10,11 +10,11 @@ from atomic.actors.lifecycle import Stopping
 from atomic.actors.recorder import RunRecorder
 from atomic.agent.protocol import Agent, BudgetSpent
 from atomic.agent.services import Services
-from atomic.journal.events import Spent, WrappedUp
+from atomic.journal.events import BudgetChanged, Spent, WrappedUp
 from atomic.journal.state import Node
 from atomic.models.in_flight import Cap
 from atomic.models.protocol import Request, Reservation
-from atomic.values.budget import Budget
+from atomic.values.budget import TRIGGERED_RUN_CAPS, Budget, layered
 from atomic.values.errors import AtomicError, Blocked, InvalidInput, StageFailed
 
 
@@ -75,9 +75,11 @@ class Allowance:
             raise Stopping
         if not self._has_budget(frame):
             return
+        has_stand_in_cap = await self._cap_uncounted_cost(priced)
         for budget, node in self._budgets_above(frame):
             if budget:
-                self._check_measurable(budget, model, priced)
+                if node is not None or not has_stand_in_cap:
+                    self._check_measurable(budget, model, priced)
                 if self._budgets.reached(budget, node):
                     raise BudgetSpent
         if shared := self._services.shared_cap:
@@ -95,6 +97,30 @@ class Allowance:
                     found.append((nested.budget, self._state.nodes[nested.node]))
         found.append((self._own_budget, self._stage))
         return found
+
+    async def _cap_uncounted_cost(self, priced: bool) -> bool:
+        """If the run is triggered and this stage's cost cannot be counted, cap what can be, and return true.
+
+        Any other run fails in that case, because the person who started it can choose another cap.
+        """
+        budget = self._state.budget
+        if not (self._state.created.trigger and budget and budget.cost):
+            return False
+        counts_cost, counts_tokens = priced, True
+        if self._external_agent:
+            from atomic.agent.external.table import vendor_for
+
+            vendor = vendor_for(self._services.settings, self._external_agent)
+            counts_cost, counts_tokens = priced and bool(vendor.settings.cost), vendor.reports_tokens
+        if counts_cost:
+            return False
+        cap = (
+            Budget(tokens=TRIGGERED_RUN_CAPS.tokens) if counts_tokens else Budget(duration=TRIGGERED_RUN_CAPS.duration)
+        )
+        if layered(budget, cap) != budget:
+            self._recorder.record(BudgetChanged(self._recorder.clock(), cap, "program:trigger"))
+            await self._recorder.flushed()
+        return True
 
     def _check_measurable(self, budget: Budget, model: str, priced: bool) -> None:
         if self._external_agent:

@@ -9,16 +9,37 @@ from atomic.actors.activity import Activity
 from atomic.actors.journal_writer import in_thread
 from atomic.actors.recorder import RunRecorder
 from atomic.agent.services import Services
-from atomic.journal.events import Warned
+from atomic.journal.events import Triggered, Warned
 from atomic.sandbox.allow_list import Network
 from atomic.sandbox.confinement import Sandbox
 from atomic.sandbox.policy import Refused
-from atomic.sandbox.setting import Mode
+from atomic.sandbox.presets import PRESETS
+from atomic.sandbox.setting import Mode, SandboxSetting
 from atomic.system.processes import Command, Finished
 from atomic.values.errors import Blocked
+from atomic.values.settings import Settings
 
 _MOST_REFUSALS = 20
 """How many a run's status lists. An agent can try any number of hosts."""
+_REGISTRIES = ("python", "node", "rust", "go", "java")
+
+
+def network_in_run(
+    trigger: Triggered | None, settings: Settings, mode: Mode | None, asked: Network | None
+) -> Network | None:
+    """Return the network of a stage or a command, or `None` if it follows the settings.
+
+    Unless its workflow says otherwise, a triggered run has those of the package registries that the settings allow.
+    """
+    if trigger is None or asked is not None or mode is False:
+        return asked
+    if trigger.network is not None:
+        return trigger.network
+    configured = SandboxSetting.of(settings).network
+    if configured is True:
+        return _REGISTRIES
+    registries = {*_REGISTRIES, *(host for name in _REGISTRIES for host in PRESETS[name].hosts)}
+    return tuple(entry for entry in configured or () if entry in registries) or False
 
 
 @attrs.frozen
@@ -32,6 +53,7 @@ class RunConfinement:
     async def require(self, cwd: Path, mode: Mode | None, network: Network | None) -> Sandbox:
         """Return a sandbox, and warn once of any promise that it cannot keep. Raises what `Sandbox.require` does."""
         services = self._services
+        network = network_in_run(self._recorder.state.created.trigger, services.settings, mode, network)
 
         def make() -> tuple[Sandbox, str | None]:
             sandbox = Sandbox(services.settings, cwd, services.hidden, mode, network=network, on_refusal=self.report)

@@ -16,6 +16,7 @@ from atomic.actors.core import Actor, Watched
 from atomic.journal.encoding import decode_events, encode_event
 from atomic.journal.events import Event, RunChanged, RunCreated, RunMoved, StepFinished
 from atomic.journal.mailboxes import MailChange, MailResult
+from atomic.journal.outbox import QueuedNotice
 from atomic.journal.state import RunState, fold
 from atomic.journal.store import EVENTS, Busy, Lease, Owner, PackedContent, Refusal, Store, Write
 from atomic.values.errors import (
@@ -112,6 +113,8 @@ class JournalWriter(Actor[Never]):
         self._mail: dict[tuple[str, Owner], _MailBatch] = {}
         """What is queued for sessions' mailboxes, by scope and owner."""
         self._stopped = False
+        self.notices_for: Callable[[RunState, list[Event]], Sequence[QueuedNotice]] | None = None
+        """Gives the notices to commit with a run's next events. It is set only if there is a notifier."""
 
     async def receive(self, message: Never) -> None: ...
 
@@ -216,6 +219,8 @@ class JournalWriter(Actor[Never]):
         for log in logs:
             if batch := log.take():
                 batches[log] = batch
+                if self.notices_for:
+                    batch.write.notices = self.notices_for(log.state, batch.events)
         refused: dict[str, Refusal] = {}
         failure = None
         try:
@@ -390,6 +395,10 @@ class RunLog:
         write = self._batch().write
         write.contents = (*write.contents, *contents)
 
+    def join_group_with_next_commit(self, group: str) -> None:
+        """Put a new run in its group's queue, in the commit that creates it."""
+        self._batch().write.joins_group = group
+
     def sync(self) -> None:
         """Have the next commit synced. It is made even if it is empty, and so checks the lease."""
         self._batch().sync = True
@@ -421,6 +430,8 @@ class RunLog:
         """Give up the lease in the next commit. The arguments must describe the state that this commit gives."""
         write = self._batch().write
         write.release, write.due, write.asking = summary, due, asking
+        if self.state.group:
+            write.leaves_group = self.state.final or self.state.status == "failed"
 
     async def release(
         self, summary: bytes, due: float | None = None, asking: bool = False

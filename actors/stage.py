@@ -16,7 +16,7 @@ import trio
 from atomic.actors.activity import Activity
 from atomic.actors.allowance import Allowance
 from atomic.actors.background import act_on_task, list_tasks
-from atomic.actors.confinement import RunConfinement
+from atomic.actors.confinement import RunConfinement, network_in_run
 from atomic.actors.core import Actor, Later, Watched, lone
 from atomic.actors.journal_writer import in_thread
 from atomic.actors.lifecycle import Stopping
@@ -73,7 +73,9 @@ class StageActor(Actor[StageMessage]):
         show: Callable[[int, AgentEvent], None],
     ) -> None:
         self._node = node
-        self._options = attrs.evolve(options, tool_limit=recorder.state.created.tool_limit)
+        created = recorder.state.created
+        network = network_in_run(created.trigger, services.settings, options.sandbox, options.network)
+        self._options = attrs.evolve(options, tool_limit=created.tool_limit, network=network)
         self._recorder = recorder
         self._activity = activity
         self._allowance = allowance

@@ -27,6 +27,11 @@ from atomic.journal.chats import SessionInfo as SessionInfo
 from atomic.serve.client import connect as connect
 from atomic.sessions.opening import Session as Session
 from atomic.sessions.opening import open_session as open_session
+from atomic.triggers.kinds import Issues as Issues
+from atomic.triggers.kinds import Launch as Launch
+from atomic.triggers.kinds import Poll as Poll
+from atomic.triggers.kinds import Webhook as Webhook
+from atomic.triggers.kinds import WebhookEvent as WebhookEvent
 from atomic.values.budget import Budget as Budget
 from atomic.values.errors import AtomicError as AtomicError
 from atomic.values.errors import Blocked as Blocked

@@ -5,7 +5,7 @@ import functools
 import inspect
 import re
 import typing
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
@@ -19,6 +19,7 @@ from atomic.values.errors import InvalidDefinition
 if TYPE_CHECKING:
     from atomic.agent.services import Services
     from atomic.journal.events import RunCreated
+    from atomic.triggers.kinds import Trigger
 
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
@@ -38,7 +39,8 @@ class Workflow(Generic[R_co]):
         budget: The caps of its runs, where the launch sets none.
         agent: The external agent of its stages that name none.
         heartbeat_interval: Seconds between the notices of progress that a chat gets of a run, or 0 for none.
-        worktree: Whether each run works in a git worktree of its own.
+        worktree: Whether each run works in a git worktree of its own. With `None`, only a triggered run does.
+        on: The triggers that start it.
 
     Raises:
         InvalidDefinition: The name has a character that is not allowed, or the function is not async.
@@ -52,7 +54,8 @@ class Workflow(Generic[R_co]):
     budget: Budget | None = None
     agent: str | None = None
     heartbeat_interval: float = 900
-    worktree: bool = False
+    worktree: bool | None = None
+    on: "Sequence[Trigger]" = ()
     module: dict[str, Any] | None = attrs.field(default=None, repr=False)
     """The globals of the module that made it, which may have imported its function."""
     verify: "Callable[[Services, RunCreated], None] | None" = attrs.field(default=None, repr=False)
@@ -65,6 +68,10 @@ class Workflow(Generic[R_co]):
             raise InvalidDefinition(f"{self.name!r} is no workflow name: use letters, digits, '-', '_' and '.'.")
         if not inspect.iscoroutinefunction(self.function):
             raise InvalidDefinition(f"Workflow {self.name!r} must be an `async def` function.")
+        if self.on != ():
+            from atomic.triggers.kinds import check_triggers
+
+            check_triggers(self.name, self.on)
         if self.text is None and self.source:
             read = getattr(self.home.get("__loader__"), "get_data", _read_file)
             with contextlib.suppress(OSError):
@@ -144,7 +151,8 @@ def workflow(
     agent: str | None = ...,
     heartbeat_interval: float = ...,
     min_version: str | None = ...,
-    worktree: bool = ...,
+    worktree: bool | None = ...,
+    on: "Sequence[Trigger]" = ...,
 ) -> Callable[[Callable[..., Awaitable[R]]], Workflow[R]]: ...
 def workflow(
     function: Any = None, /, *, name: str | None = None, min_version: str | None = None, **options: Any
@@ -171,7 +179,8 @@ def workflow(
         heartbeat_interval: Seconds between the notices of progress that a chat gets of a run. The default is 900, and
             0 means none.
         min_version: The oldest version of Atomic that can run it.
-        worktree: Give each run a git worktree of its own as its `ctx.cwd`.
+        worktree: Give each run a git worktree of its own as its `ctx.cwd`. By default only a triggered run gets one.
+        on: The `Webhook`, `Poll` and `Issues` triggers that start it, while its project has a server or a worker.
 
     Returns:
         A `Workflow`, in place of the function.

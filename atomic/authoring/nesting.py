@@ -23,7 +23,7 @@ from atomic.authoring.definition import Workflow
 from atomic.authoring.tools import Tools, place_of
 from atomic.fork.fingerprints import Fingerprints
 from atomic.journal.codec import Codec, LenientCodec
-from atomic.journal.events import RecordedError, StepFinished
+from atomic.journal.events import RecordedError, StepFinished, Triggered
 from atomic.journal.failures import failed_steps, failure_of, summary
 from atomic.journal.relocation import was_asked
 from atomic.journal.state import Node
@@ -67,7 +67,10 @@ class WorkflowCalls:
         self, workflow: Workflow[Any], frame: WorkflowCall, inputs: dict[str, Any], make_context: MakeContext
     ) -> Any:
         """Call a workflow's function in the current branch. Return its checked result, or the `Exit` that ended it."""
-        if workflow.worktree:
+        trigger = self._recorder.state.created.trigger if frame.node is None else None
+        if trigger and trigger.worktree:
+            frame.cwd = await self._open_worktree(workflow, frame, trigger)
+        elif workflow.worktree:
             frame.cwd = await self._open_worktree(workflow, frame)
         try:
             result = await workflow.function(make_context(frame, workflow, inputs), **inputs)
@@ -81,16 +84,22 @@ class WorkflowCalls:
             self._lifecycle.fail(unstarted.failure())
         return result if isinstance(result, Exit) else workflow.check_output(result)
 
-    async def _open_worktree(self, workflow: Workflow[Any], frame: WorkflowCall) -> str:
-        """Make the worktree of a workflow that has `worktree=True`, as a step, and return its path."""
+    async def _open_worktree(
+        self, workflow: Workflow[Any], frame: WorkflowCall, trigger: Triggered | None = None
+    ) -> str:
+        """Make a workflow's worktree, as a step, and return its path. A triggered run's starts at the fetched base."""
         from atomic.authoring.worktree_setup import open_prepared_worktree
+        from atomic.triggers.base import fetch_base
 
         folder = Path(frame.cwd)
 
         async def make() -> str:
             label = workflow.name if frame.node is None else f"{workflow.name}-{frame.node}"
             caller, node = branch_of_current_step(), node_of_current_step()
-            tree = await open_prepared_worktree(self._parts, self._steps, caller, node, label, folder, temporary=True)
+            base = await fetch_base(self._services, folder, trigger.base) if trigger else None
+            tree = await open_prepared_worktree(
+                self._parts, self._steps, caller, node, label, folder, base=base, temporary=True
+            )
             return str(tree.path)
 
         place = place_of(self._recorder.state, folder)

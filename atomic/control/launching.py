@@ -10,7 +10,7 @@ from typing import Any, Literal
 import msgspec
 import trio
 
-from atomic.actors.journal_writer import RunLog
+from atomic.actors.journal_writer import RunLog, in_thread
 from atomic.actors.requests import RequestOutcome, Resume
 from atomic.actors.steering import stages_to_resume, steering
 from atomic.authoring.calling import lineage_of
@@ -25,7 +25,7 @@ from atomic.journal.file_events import FilesPolicy
 from atomic.journal.replay import finished_after
 from atomic.journal.state import RunState, fold
 from atomic.journal.store import Lease
-from atomic.values.budget import Budget, layered
+from atomic.values.budget import Budget, layered, triggered_budget
 from atomic.values.checking import check
 from atomic.values.errors import (
     AtomicError,
@@ -140,7 +140,7 @@ async def launch(
     source = host.feature(Versions).source_of(workflow)
     if source:
         created.code = msgspec.structs.replace(source.code, needs_trust=True) if needs_trust else source.code
-    started = _running_event(host, caller, workflow, "start", budget or None)
+    started = _running_event(host, caller, workflow, created, "start", budget or None)
     if queue:
         started = RunChanged(started.at, "pending", budget=started.budget, chosen=budget)
     host.definitions[workflow.name, created.source] = workflow
@@ -149,6 +149,8 @@ async def launch(
         log = RunLog.create(host.writer, Lease(created.run_id, host.owner), created)
         if source:
             log.keep_with_next_commit(source.packed)
+        if log.state.group:
+            log.join_group_with_next_commit(log.state.group)
         for event in (*facts, started):
             log.append(event)
         if queue:
@@ -159,10 +161,17 @@ async def launch(
 
 
 def _running_event(
-    host: Host, caller: Caller, workflow: Workflow[Any], action: Literal["start", "resume"], chosen: Budget | None
+    host: Host,
+    caller: Caller,
+    workflow: Workflow[Any],
+    created: RunCreated,
+    action: Literal["start", "resume"],
+    chosen: Budget | None,
 ) -> RunChanged:
     """Return the event that sets a run going. Its caps are the operator's, else the workflow's or the settings'."""
     defaults = [layer.get("budget", Budget) for layer in host.settings.layers]
+    if created.trigger:
+        defaults.insert(0, triggered_budget(workflow.budget, layered(*defaults)))
     budget = layered(chosen, workflow.budget, *defaults)
     return RunChanged(host.services.clock(), "running", action, caller.actor, budget=budget, chosen=chosen)
 
@@ -193,6 +202,7 @@ async def take_up(
         return await _block(host, caller, log, choice.block)
     if may_start and not may_start():
         return RequestOutcome("resume", state.run_id, "noop", f"Run {state.run_id[:8]} was not taken up.", log.status)
+    await _take_turn_in_group(host, state)
     await bring_here(host, log, folder, files)
     if moved_source:
         log.append(SourceMoved(host.services.clock(), moved_source))
@@ -201,7 +211,7 @@ async def take_up(
             log.append(steering(stage, request.message, "next_turn", caller.actor, at=host.services.clock()))
     has_run_before = state.work.banked or state.work.since
     chosen = layered(request.budget, state.chosen)
-    running = _running_event(host, caller, workflow, "resume" if has_run_before else "start", chosen)
+    running = _running_event(host, caller, workflow, state.created, "resume" if has_run_before else "start", chosen)
     log.append(running)
     if choice.new_source:
         log.keep_with_next_commit(choice.new_source.packed)
@@ -210,6 +220,16 @@ async def take_up(
     await log.flushed()
     host.start_run(log, workflow, caller.session, await lineage_of(log, host.services), choice.events)
     return RequestOutcome("resume", state.run_id, "running", f"Run {state.run_id[:8]} is running.", "running")
+
+
+async def _take_turn_in_group(host: Host, state: RunState) -> None:
+    """Raise `WorkflowRunNotResumableError` if the run has a group, and another run of it is ahead."""
+    if state.group and (ahead := await in_thread(host.store.take_turn, state.run_id, state.group)):
+        raise WorkflowRunNotResumableError(
+            f"Run {state.run_id[:8]} waits for run {ahead[:8]}, because the runs of a group work one at a time. "
+            f"Let that one end, or end it: atomic cancel {ahead[:8]}",
+            state.run_id,
+        )
 
 
 async def _block(host: Host, caller: Caller, log: RunLog, error: RecordedError | None) -> RequestOutcome:

@@ -26,6 +26,8 @@ from atomic.journal.presence import remove_if_stale
 from atomic.journal.state import RunState
 from atomic.journal.store import Lease
 from atomic.system.sockets import socket_folder
+from atomic.triggers.polling import Poller
+from atomic.triggers.table import Triggers
 from atomic.values.errors import (
     AtomicError,
     InvalidDefinition,
@@ -55,7 +57,7 @@ class _TakenRun:
 
 
 class Worker:
-    """Runs two services: `worker`, which takes runs from the queue, and `scheduler`, which adds those that are due."""
+    """Runs the service `worker`, which takes runs from the queue, and `scheduler` and the polls, which add to it."""
 
     def __init__(self, host: Host, concurrency: int | None) -> None:
         self._host = host
@@ -88,13 +90,17 @@ class Worker:
         host = self._host
         host.listen()
         await in_thread(_remove_stale_sockets)
+        triggers = host.feature(Triggers)
+        await in_thread(triggers.load)
         await in_thread(host.store.enlist, host.owner, host.project)
+        for poll in triggers.polls:
+            host.start_service(poll.name, Poller(host, poll, self._stopping).run)
         self._services_running.value = 2
         host.supervisor.start(self._supervise_queue)
         host.supervisor.start(self._supervise_scheduler)
 
     async def stop(self) -> None:
-        """Take no more runs, and fire no more schedules. The runs that it has go on."""
+        """Take no more runs, fire no more schedules, and poll no more. The runs that it has go on."""
         self._stopping.set()
         self._wake()
         await self._services_running.until(lambda count: count == 0)

@@ -32,6 +32,20 @@ class RecordedError(msgspec.Struct, omit_defaults=True):
     """With the code `auth_required`, the provider, external agent or MCP server that needs a login."""
 
 
+class Triggered(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What started a run that no person did, and the terms on which that run works."""
+
+    by: str
+    """The trigger, as people read it."""
+    group: str | None = None
+    worktree: bool = False
+    """Whether the run works in a worktree."""
+    base: str | None = None
+    """The branch of `origin` from which that starts, if not its default one."""
+    network: bool | tuple[str, ...] | None = None
+    """What its agents may reach where a stage does not say, if not only the package registries."""
+
+
 class RunCreated(BaseEvent, tag="run_created"):
     """The first event of every run: what it runs, with which inputs, where, and for whom."""
 
@@ -62,6 +76,7 @@ class RunCreated(BaseEvent, tag="run_created"):
     """The project's folder, if `project` is a name that its settings give it."""
     code: Code | None = None
     """The workflow's own source, as it was when the run was made."""
+    trigger: Triggered | None = None
 
 
 class RunChanged(BaseEvent, tag="run_changed"):

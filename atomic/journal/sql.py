@@ -7,9 +7,11 @@ from typing import Any
 
 import msgspec
 
+from atomic.journal import sql_groups, sql_outbox
 from atomic.journal.events import RunCreated
 from atomic.journal.leases import Leases, Statement
 from atomic.journal.mailboxes import MailChange, MailResult, OpenMailbox, StoredMailbox
+from atomic.journal.outbox import Backlog, QueuedNotice
 from atomic.journal.sql_contents import ADD_IF_USED, TAKE_TURN, USE, ContentTransaction, packed_with_bases
 from atomic.journal.sql_mail import (
     IN_SCOPE,
@@ -116,9 +118,11 @@ class SqlStore(Leases):
             for content in write.contents:
                 contents[content.id] = content.body
             if write.release is not None:
-                any_is_due |= write.due is not None
+                any_is_due |= write.due is not None or write.leaves_group
             elif write.create:
                 creators.add(write.lease.owner)
+            if write.leaves_group:
+                yield sql_groups.LEAVE, (write.lease.run_id, write.lease.fence)
         if contents:
             yield TAKE_TURN, ()
             for content_id, body in contents.items():
@@ -143,6 +147,10 @@ class SqlStore(Leases):
             yield "displaced", (_APPEND, (*row, run_id))
         for content in write.contents:
             yield "displaced", (USE, (run_id, content.id))
+        for notice in write.notices:
+            yield "displaced", sql_outbox.adding(notice)
+        if write.joins_group:
+            yield "displaced", (sql_groups.JOIN, (write.joins_group, run_id))
         if write.project:
             yield "displaced", ("update runs set project = ? where run_id = ?", (write.project, run_id))
         if write.status and not write.create:
@@ -183,6 +191,7 @@ class SqlStore(Leases):
             for (row,) in self._execute(*self._fenced(lease)).fetchall():
                 self._change("delete from events where run = ?", row)
                 self._change("delete from runs where id = ?", row)
+                self._change("delete from group_queue where run_id = ?", lease.run_id)
                 ContentTransaction(self._execute).release(lease.run_id)
 
         self._transact(work)
@@ -270,7 +279,8 @@ class SqlStore(Leases):
         values = (project, *skip, *skip)
         query = (
             f"select run_id, owner, needs from runs where project = ? and due <= {self.CLOCK} {unskipped}"
-            " and (owner is null or owner not in (select id from owners)) order by due, id limit ?"
+            f" and (owner is null or owner not in (select id from owners)) and {sql_groups.NONE_AHEAD}"
+            " order by due, id limit ?"
         )
 
         def work() -> list[Taken]:
@@ -299,6 +309,12 @@ class SqlStore(Leases):
         for run_id, body in self._query(query + " and stream = ? order by events.id", *events, EVENTS):
             events[run_id].append(body)
 
+    def take_turn(self, run_id: str, group: str) -> str | None:
+        return self._transact(lambda: sql_groups.take_turn(self._execute, run_id, group), sync=False)
+
+    def count_pending(self, project: str) -> int:
+        return int(self._query("select count(*) from runs where project = ? and status = 'pending'", project)[0][0])
+
     def schedules(self, project: str) -> list[bytes]:
         return [body for (body,) in self._query("select body from schedules where project = ? order by id", project)]
 
@@ -312,6 +328,32 @@ class SqlStore(Leases):
             return self._change("update schedules set body = ? where id = ? and body = ?", new, row, old)
 
         return self._transact(work)
+
+    # Notices. If the machine loses one of these changes, a notice is only sent again.
+
+    def notice_backlog(self, project: str, now: float) -> list[Backlog]:
+        return [Backlog(*row) for row in self._query(sql_outbox.BACKLOG, now, project)]
+
+    def claim_notices(self, owner: Owner, project: str, notifier: str, now: float) -> list[QueuedNotice]:
+        def work() -> list[QueuedNotice]:
+            self._forget_the_dead()
+            self._execute(*self._renewal(owner))
+            rows = self._select(sql_outbox.claiming(self.SKIP_LOCKED), owner.id, project, notifier, now, owner.id)
+            return sorted((QueuedNotice(*row) for row in rows), key=lambda notice: (notice.at, notice.id))
+
+        return self._transact(work, sync=False)
+
+    def postpone_notices(self, ids: Collection[str], until: float, problem: str) -> None:
+        rows = [(until, problem, each) for each in ids]
+        self._transact(lambda: self._execute_each(sql_outbox.POSTPONE, rows), sync=False)
+
+    def delete_notices(self, ids: Collection[str]) -> None:
+        rows = [(each,) for each in ids]
+        self._transact(lambda: self._execute_each("delete from notices where id = ?", rows), sync=False)
+
+    def expire_notices(self, project: str, before: float) -> None:
+        delete = "delete from notices where project = ? and at < ?"
+        self._transact(lambda: self._change(delete, project, before), sync=False)
 
     # The inbox. Collecting a request empties its `request` column.
 

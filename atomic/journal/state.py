@@ -180,6 +180,14 @@ class RunState(msgspec.Struct):
         return self.moved_source or self.created.source
 
     @property
+    def group(self) -> str | None:
+        """The journal's name for the group of runs with which it takes turns, if it has one."""
+        trigger = self.created.trigger
+        if trigger is None or trigger.group is None:
+            return None
+        return hashlib.sha256(ascii((self.created.project, trigger.group)).encode()).hexdigest()
+
+    @property
     def needs_trust(self) -> bool:
         """Whether its workflow was found only because its project was trusted. Where that is unknown, it may be."""
         code = self.code.current

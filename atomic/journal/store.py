@@ -8,6 +8,7 @@ import msgspec
 
 from atomic.journal.events import RunCreated
 from atomic.journal.mailboxes import MailChange, MailResult, StoredMailbox
+from atomic.journal.outbox import Backlog, QueuedNotice
 from atomic.journal.statuses import RunStatus
 
 EVENTS = -1
@@ -50,6 +51,11 @@ class Write(msgspec.Struct):
     """With `release`: whether the run may have an open question."""
     contents: "Sequence[PackedContent]" = ()
     """Whole contents that the run uses from now on, such as its source. Those that are new are stored."""
+    joins_group: str | None = None
+    """With `create`: the group whose queue the run joins. The name is unique across projects."""
+    leaves_group: bool = False
+    """With `release`: the run leaves its group's queue, if it is in one."""
+    notices: Sequence[QueuedNotice] = ()
 
 
 Refusal = Literal["displaced", "duplicate", "mail"]
@@ -196,8 +202,17 @@ class Store(Protocol):
     def take(self, owner: Owner, project: str, limit: int, skip: Collection[str]) -> list[Taken]:
         """Claim runs whose owner has died, and then those that are due, the longest due first.
 
-        A run is passed over if `skip` has its id or its `needs`.
+        A run is passed over if `skip` has its id or its `needs`, or if another is ahead of it in its group's queue.
         """
+
+    def take_turn(self, run_id: str, group: str) -> str | None:
+        """Put the run in the group's queue unless it is there, and give it the turn if no other run is ahead.
+
+        Return the id of the run that is ahead, if one is. A run keeps the turn until it leaves the queue.
+        """
+
+    def count_pending(self, project: str) -> int:
+        """Return how many of the project's runs are queued."""
 
     def watch(self, listener: Callable[[str], None]) -> Callable[[], None]:
         """Have a thread call the listener while the store has an owner. Return a function that stops the calls.
@@ -213,6 +228,23 @@ class Store(Protocol):
 
     def swap_schedule(self, project: str, name: str, old: bytes | None, new: bytes | None) -> bool:
         """Add, replace or remove a schedule if it is still `old`, and return whether it was."""
+
+    # Notices.
+
+    def notice_backlog(self, project: str, now: float) -> list[Backlog]:
+        """Return what waits for each of the project's notifiers that has any notices."""
+
+    def claim_notices(self, owner: Owner, project: str, notifier: str, now: float) -> list[QueuedNotice]:
+        """Claim the notifier's notices that are due and that no other live owner has, oldest first."""
+
+    def postpone_notices(self, ids: Collection[str], until: float, problem: str) -> None:
+        """Count a failure of each notice, and give up the claim on it."""
+
+    def delete_notices(self, ids: Collection[str]) -> None:
+        """Delete these notices."""
+
+    def expire_notices(self, project: str, before: float) -> None:
+        """Delete the project's notices of what happened before this time."""
 
     # The inbox, which carries requests to an owner whose socket is out of reach.
 

@@ -105,3 +105,15 @@ def layered(*budgets: Budget | None) -> Budget | None:
             if cap is not None:
                 caps.setdefault(name, cap)
     return Budget(**caps)
+
+
+TRIGGERED_RUN_CAPS = Budget(cost=10, tokens=2_000_000, duration=3600)
+"""A triggered run's cap is the first of these that its agents can count."""
+
+
+def triggered_budget(own: Budget | None, configured: Budget | None) -> Budget | None:
+    """Return the cap on a triggered run, given its workflow's budget and the settings', which can only lower it."""
+    if own and (own.cost is not None or own.tokens is not None):
+        return None
+    caps = (TRIGGERED_RUN_CAPS.cost, configured.cost if configured else None)
+    return Budget(cost=min(cap for cap in caps if cap))

@@ -87,6 +87,21 @@ MESSAGE_AGE_SECONDS = 7 * 86_400
 """How long a session's messages are kept."""
 STAGE_SOCKET_REQUEST_BYTES = 8 * 2**20
 
+# Triggers and notifications.
+
+WEBHOOK_BODY_BYTES = 2 * 2**20
+WEBHOOK_SECONDS = 30.0
+"""For a delivery's body to arrive, and again for the workflow's function to judge it."""
+WEBHOOKS_PER_SECOND = 1000
+"""The signed deliveries to one webhook of one server."""
+POLL_SECONDS = 300.0
+"""One call of a poll's function."""
+QUEUED_RUNS = 10_000
+"""The pending runs of a project, beyond which triggers add none."""
+NOTIFIER_SECONDS = 30.0
+NOTICE_AGE_SECONDS = 7 * 86_400
+"""How long a notice that cannot be sent is tried again."""
+
 # Connections.
 
 RPC_MESSAGE_BYTES = 256 * 2**20

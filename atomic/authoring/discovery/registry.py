@@ -49,6 +49,11 @@ class Registry:
 
         return Scan(settings, self._extra, self._packages)
 
+    def read_afresh(self) -> "tuple[list[Found], list[Diagnostic]]":
+        """Return every workflow and every problem as they are now. Later searches do not see this reading."""
+        scan = self._new_scan(self._settings)
+        return [found for place in scan.places for found in place()], scan.diagnostics
+
     def all(self) -> "list[Found]":
         """Return every workflow, nearest first. It imports each place that has not been read yet."""
         with self._lock:

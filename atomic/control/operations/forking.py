@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
+import msgspec
+
 from atomic.authoring.definition import Workflow
 from atomic.control.caller import Caller
 from atomic.control.host import Host
@@ -114,6 +116,8 @@ async def start_fork(
     )
     created.forked_from = source.run_id
     created.tool_limit = created.tool_limit.narrowed_by(old.tool_limit)
+    if old.trigger:  # It has the same inputs from outside, so it keeps the same terms.
+        created.trigger = msgspec.structs.replace(old.trigger, group=None)
     if source.root == str(host.root) and not source.files.worktree_named(CHECKOUT):
         created.cwd = old.cwd
     answers = check(replies or {}, dict[int, Any], "replies")

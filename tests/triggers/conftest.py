@@ -1,0 +1,1 @@
+from tests.triggers.support import trusted  # noqa: F401
