@@ -12,7 +12,7 @@ from atomic.control.host import Host
 from atomic.control.moving import source_here
 from atomic.edits.choosing import how_to_move
 from atomic.edits.interface import RunCheck
-from atomic.edits.judging import Verdict, judge
+from atomic.edits.judging import is_supplied, judge
 from atomic.edits.source import is_plan
 from atomic.edits.versions import NoStoredCode, Versions
 from atomic.journal.replay import finished_after
@@ -53,7 +53,7 @@ async def check_runs(host: Host, workflow: str | None) -> list[RunCheck]:
                 continue
             can_go_on = not (state.final or finished_after(state, state.retry))
             if can_go_on and (workflow is None or _is_run_of(host, state, workflow)):
-                checks[listing.run_id] = _check_of(state, await judge(host, state, thorough=True))
+                checks[listing.run_id] = await _check(host, state)
 
     async with trio.open_nursery() as nursery:
         for _ in range(_AT_ONCE):
@@ -75,8 +75,12 @@ def _is_run_of(host: Host, state: RunState, target: str) -> bool:
     return not name or state.created.name in (name, name.replace("_", "-"))
 
 
-def _check_of(state: RunState, verdict: Verdict) -> RunCheck:
+async def _check(host: Host, state: RunState) -> RunCheck:
     name = state.created.name
+    code = state.code.current
+    if code and not code.stored and not is_supplied(host, state):  # Importing its file might run a whole program.
+        return RunCheck(state.run_id, name, False, reason="only its own program can load it, and so check it")
+    verdict = await judge(host, state, thorough=True)
     if verdict.reason:
         step = verdict.mismatches[0].step if verdict.mismatches else None
         return RunCheck(state.run_id, name, False, step.start.name if step else None, verdict.reason)

@@ -1,5 +1,6 @@
 """Judges whether a run's history replays on today's code."""
 
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -13,7 +14,7 @@ from atomic.edits.source import Source
 from atomic.edits.versions import NoStoredCode, Versions
 from atomic.journal.code_events import Code
 from atomic.journal.state import Node, RunState
-from atomic.values.errors import AtomicError
+from atomic.values.errors import AtomicError, WorkflowNotFound
 
 
 @attrs.define
@@ -79,11 +80,26 @@ async def judge(host: Host, state: RunState, *, trusts_edit: bool = False, thoro
         workflow = todays_definition(host, state)
     except AtomicError as error:
         return Verdict(error=error)
+    if recorded and recorded.stored and not state.nodes and _is_namesake(host, state, workflow):
+        return Verdict(error=WorkflowNotFound(f"{state.source} no longer has the workflow {workflow.name!r}."))
     source = versions.source_of(workflow)
     verdict = Verdict(workflow, source)
     if thorough or not is_same(recorded, source):
         await _try_history(host, state, workflow, verdict)
     return verdict
+
+
+def is_supplied(host: Host, state: RunState) -> bool:
+    """Return whether the host program has a run's workflow, so that no file is read for it."""
+    created = state.created
+    return (created.name, created.source) in host.handed_in or host.registry().has_own(created.name)
+
+
+def _is_namesake(host: Host, state: RunState, workflow: Workflow[Any]) -> bool:
+    """Return whether only its name has led to a workflow. Without a history, nothing shows that it is the run's."""
+    file = source_here(host, state) or state.source or ""
+    is_its_file = workflow.source is not None and workflow.source.resolve() == Path(file).resolve()
+    return not is_its_file and not is_supplied(host, state)
 
 
 async def _try_history(host: Host, state: RunState, workflow: Workflow[Any], verdict: Verdict) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import runpy
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,16 @@ async def test_check_warns_that_answering_a_reworded_question_would_keep_the_old
     edit("Ship?", "Deploy?")
     [check] = await runtime.check()
     assert (check.replays, "open question 'ship'" in check.reason) == (True, True)
+
+
+async def test_check_does_not_run_a_program_to_get_at_its_workflow(journal):
+    write(SHIP + 'Path("ran").touch()')
+    async with atomic.open_runtime(journal=journal) as runtime:
+        await waiting(runtime, runpy.run_path("flow.py", run_name="__main__")["flow"])
+    Path("ran").unlink()
+    async with atomic.open_runtime(journal=journal) as runtime:
+        assert "only its own program" in (await runtime.check())[0].reason
+    assert not Path("ran").exists()
 
 
 def test_the_commands_exit_with_1_and_a_terminal_sees_the_difference_and_is_asked(cli):

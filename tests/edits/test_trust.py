@@ -116,6 +116,15 @@ async def test_an_edit_by_the_runs_own_agent_is_not_even_imported_until_a_person
         assert (await approved(runtime, run)).result == "v2"
 
 
+def test_an_edit_that_a_killed_command_made_does_not_run(cli):
+    command = "test -e effects || { touch effects; sed -i s/v[1]/v2/ flow.py; kill -9 $PPID; }"
+    write(f'@workflow\nasync def flow(ctx):\n    await ctx.shell("edit", {command!r})\n    return "v1"')
+    make_repository()
+    cli("run", "flow.py", "--key", "killed", status=-9)
+    run = cli.json("resume", "killed")
+    assert (run["result"], "may have edited flow.py" in run["warnings"][-1]) == ("v1", True)
+
+
 async def test_the_users_edit_is_taken_up_by_a_run_that_has_changed_other_files(runtime):
     write(SHIP.replace('str.upper, "old"', 'lambda: str(Path("file").write_text("1"))'))
     make_repository()

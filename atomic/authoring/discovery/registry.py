@@ -113,6 +113,10 @@ class Registry:
             return self._find_in_file(target, "", cwd, agent)
         return self._find_by_name(target, agent)
 
+    def has_own(self, name: str) -> bool:
+        """Return whether the host program has a workflow of this name."""
+        return bool(_with_name(name, self._extra))
+
     def check_exists(self, target: str, cwd: Path) -> None:
         """Raise `WorkflowNotFound` unless a file has this path, or a workflow this name. It loads no named file."""
         file = target.rpartition(":")[0] or target
