@@ -13,7 +13,7 @@ import attrs
 import msgspec
 
 from atomic.control.host import summary_of
-from atomic.journal.code_events import Code, CodeChosen
+from atomic.journal.code_events import CodeChosen
 from atomic.journal.contents import export_contents, keep_contents, unpack_exported
 from atomic.journal.encoding import decode_events, encode_event
 from atomic.journal.events import Event, RunCreated, RunMoved, SourceMoved
@@ -29,6 +29,14 @@ PAGE = 500
 BATCH_BYTES = 1 << 20
 """How much of a file is imported in one commit."""
 _NO_SUMMARY = msgspec.Raw(b"null")
+
+
+class _Typed(msgspec.Struct):
+    type: str = ""
+
+
+_read_type = msgspec.json.Decoder(_Typed).decode
+_NAME_CODE = (RunCreated.__struct_config__.tag, CodeChosen.__struct_config__.tag)
 
 
 class ExportLine(msgspec.Struct, omit_defaults=True, rename="camel"):
@@ -73,7 +81,7 @@ def export_runs(store: Store, listings: Iterable[Listing], file: BinaryIO) -> Ta
         elif rows := store.read_all(listing.run_id):
             summary = listing.summary if listing.project.startswith(CHAT) else None
             line = ExportLine(
-                rows=[(stream, msgspec.Raw(body)) for stream, body in rows],
+                rows=[(stream, msgspec.Raw(_with_import_mark(stream, body, imported=False))) for stream, body in rows],
                 summary=msgspec.Raw(summary) if summary else _NO_SUMMARY,
                 contents=tuple(export_contents(store, listing.run_id)),
             )
@@ -115,15 +123,21 @@ def _moved_to_project(history: list[Event], project: Project) -> list[Event]:
     return history + moves
 
 
-def _code_of(event: Event) -> Code | None:
-    return event.code if isinstance(event, RunCreated | CodeChosen) else None
+def _with_import_mark(stream: int, body: bytes, *, imported: bool) -> bytes:
+    """Return a row with the code that it names, if any, marked as imported or not.
 
-
-def _marked_as_imported(event: Event) -> Event:
-    """Return the event with its code marked, if it has any, so that this runs only once a person has agreed."""
-    if code := _code_of(event):
-        return msgspec.structs.replace(event, code=msgspec.structs.replace(code, imported=True))
-    return event
+    Marked code runs only once a person has agreed. The mark concerns one journal, so an export leaves it out.
+    """
+    try:
+        if stream != EVENTS or _read_type(body).type not in _NAME_CODE:
+            return body
+        [event] = decode_events([body])
+    except msgspec.DecodeError:  # A damaged run is exported as it is, and an import refuses it.
+        return body
+    assert isinstance(event, RunCreated | CodeChosen)
+    if event.code is None or event.code.imported == imported:
+        return body
+    return encode_event(msgspec.structs.replace(event, code=msgspec.structs.replace(event.code, imported=imported)))
 
 
 def _as_write(line: ExportLine, version: int, owner: Owner, project: Project | None) -> Write:
@@ -131,11 +145,10 @@ def _as_write(line: ExportLine, version: int, owner: Owner, project: Project | N
     rows = [(stream, bytes(body)) for stream, body in line.rows or ()]
     if version < VERSION:
         rows = list(convert_rows(rows))
+    rows = [(stream, _with_import_mark(stream, body, imported=True)) for stream, body in rows]
     history = decode_events([body for stream, body in rows if stream == EVENTS])
     if project:
         history = _moved_to_project(history, project)
-    if project or any(map(_code_of, history)):
-        history = [_marked_as_imported(event) for event in history]
         rows = [(EVENTS, encode_event(event)) for event in history] + [row for row in rows if row[0] != EVENTS]
     state = fold(history)
     write = Write(Lease(state.run_id, owner), rows, create=state.created, status=state.status, due=None, asking=False)
