@@ -1,6 +1,6 @@
 """What a run records of the sandbox, and how a step of its own runs a command there."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -50,13 +50,17 @@ class RunConfinement:
     _activity: Activity
     _services: Services
 
-    async def require(self, cwd: Path, mode: Mode | None, network: Network | None) -> Sandbox:
+    async def require(
+        self, cwd: Path, mode: Mode | None, network: Network | None, secrets: Sequence[str] = ()
+    ) -> Sandbox:
         """Return a sandbox, and warn once of any promise that it cannot keep. Raises what `Sandbox.require` does."""
         services = self._services
         network = network_in_run(self._recorder.state.created.trigger, services.settings, mode, network)
 
         def make() -> tuple[Sandbox, str | None]:
-            sandbox = Sandbox(services.settings, cwd, services.hidden, mode, network=network, on_refusal=self.report)
+            sandbox = Sandbox(
+                services.settings, cwd, services.hidden, mode, network=network, on_refusal=self.report, secrets=secrets
+            )
             sandbox.require()
             return sandbox, sandbox.shortfall if sandbox.mechanism else None
 
@@ -80,6 +84,7 @@ class RunConfinement:
         *,
         mode: Mode | None = None,
         network: Network | None = None,
+        secrets: Sequence[str] = (),
         env: Mapping[str, str] | None = None,
         input: str | None = None,
     ) -> Finished:
@@ -89,7 +94,7 @@ class RunConfinement:
         """
         while True:
             try:
-                sandbox = await self.require(cwd, mode, network)
+                sandbox = await self.require(cwd, mode, network, secrets)
             except Blocked as reason:
                 await self._activity.block(reason, step)
             else:

@@ -26,6 +26,8 @@ class Step(abc.ABC):
     """False for a step that only waits, and so needs no process."""
     syncs_start = False
     """Whether its start must outlast a power cut before its work begins."""
+    never_reused: str | None = None
+    """Why a fork must run it, even if nothing about it has changed."""
     details: StepDetails | None = None
     recipe: Recipe | None = None
     quote: Quote | None = None

@@ -23,6 +23,10 @@ from atomic.control.runtime import Runtime as Runtime
 from atomic.control.views import PendingInput as PendingInput
 from atomic.control.views import RunIncomplete as RunIncomplete
 from atomic.control.views import RunView as RunView
+from atomic.delivery.results import Commit as Commit
+from atomic.delivery.results import CommitRefused as CommitRefused
+from atomic.delivery.results import Merge as Merge
+from atomic.delivery.results import Review as Review
 from atomic.journal.chats import SessionInfo as SessionInfo
 from atomic.serve.client import connect as connect
 from atomic.sessions.opening import Session as Session
@@ -61,3 +65,4 @@ from atomic.values.errors import WorkflowStageNotFoundError as WorkflowStageNotF
 from atomic.values.errors import WorkflowStageResumeUnsupportedError as WorkflowStageResumeUnsupportedError
 from atomic.values.messages import Image as Image
 from atomic.values.usage import Usage as Usage
+from atomic.workspace.worktrees import Worktree as Worktree

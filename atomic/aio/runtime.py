@@ -12,7 +12,7 @@ from atomic.aio.bridge import Bridge, open_bridge
 from atomic.aio.tools import tool
 from atomic.authoring.definition import Workflow
 from atomic.control import opening as on_trio
-from atomic.control.presenter import HumanInput
+from atomic.control.presenter import HumanInput, dialog_of
 from atomic.control.runtime import Runtime
 from atomic.control.table import OPERATIONS
 from atomic.control.views import PendingInput, RunView
@@ -22,7 +22,8 @@ def on_asyncio(human: HumanInput | None) -> HumanInput | None:
     """Return an adapter for Trio's thread that calls this one on the program's asyncio loop."""
 
     async def ask(request: PendingInput) -> object:
-        method = human if callable(human) else getattr(human, request.kind, None)
+        assert human is not None
+        method = dialog_of(human, request)
         if method is None:
             return None
         reply = method(request)

@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from atomic.agent.conversation import TranscriptEntry
     from atomic.authoring.stages import Stage
     from atomic.delivery.git import GitCalls
+    from atomic.delivery.steps import DeliverySteps
     from atomic.values.messages import Message
     from atomic.workspace.worktrees import Worktree
 
@@ -93,7 +94,7 @@ class SharedByContexts:
             parts.files,
         )
         self.workflows = WorkflowCalls(parts, self.steps, self.tools, self.fingerprints, source)
-        self.gates = Gates(self.steps, parts.recorder, parts.lifecycle, parts.calls, parts.widgets)
+        self.gates = Gates(self.steps, parts.recorder, parts.lifecycle, parts.calls, parts.widgets, self.delivery)
         self.models = parts.recorder.state.models
         self.setup_commands: dict[str, str] = {}
         """The `setup` of each worktree, by its path. None comes from the journal, which may be imported."""
@@ -104,6 +105,12 @@ class SharedByContexts:
         from atomic.authoring.file_guard import prepare_files  # A run that changes no file never loads it.
 
         await prepare_files(self.parts, self.steps, caller, self.setup_commands, has_waited=has_waited)
+
+    def delivery(self) -> "DeliverySteps":
+        """Return what takes the steps of checks, commits, merges and reviews."""
+        from atomic.delivery.steps import DeliverySteps  # A workflow that delivers nothing never loads it.
+
+        return DeliverySteps(self.parts, self.tools, self.steps, self.setup_commands)
 
     def make_context(self, frame: WorkflowCall, workflow: Workflow[Any], inputs: dict[str, Any]) -> "Context":
         """Return the context for one call of a workflow."""
@@ -133,7 +140,7 @@ class Context:
         run_id: The id of the run. A nested workflow has that of its parent.
         agent: The external agent of stages that name none. `None` and `atomic` mean Atomic's own.
         deps: The host program's own object, such as a database pool. It is never stored.
-        ui: Asks a person: `confirm`, `input`, `select`, `editor` and `custom`.
+        ui: Asks a person: `confirm`, `input`, `select`, `editor`, `review` and `custom`.
     """
 
     _fingerprinted_by_inputs = True
@@ -173,10 +180,9 @@ class Context:
     @property
     def git(self) -> "GitCalls":
         """The steps that commit, merge and publish the run's work, such as `await ctx.git.commit("Fix the total")`."""
-        from atomic.delivery.git import GitCalls  # A workflow that delivers nothing never loads these.
-        from atomic.delivery.steps import DeliverySteps
+        from atomic.delivery.git import GitCalls  # A workflow that delivers nothing never loads it.
 
-        return GitCalls(DeliverySteps(self._shared.parts, self._shared.tools), self.cwd)
+        return GitCalls(self._shared.delivery(), self.cwd, lambda name, cwd: self._new_stage(name, None, {"cwd": cwd}))
 
     # Tool nodes.
 
@@ -357,10 +363,11 @@ class Context:
             prompt: What the agent is asked.
             schema: The type of the result's `value`: an attrs class, a dataclass, a `TypedDict`, a pydantic model, or a
                 JSON Schema.
-            options: Its model, tools, folder, limits and so on. See `StageOptions`.
+            options: Its model, tools, folder, `check`, limits and so on. See `StageOptions`.
 
         Raises:
-            StageFailed: The model or the agent failed, or the stage reached its `max_turns` or its own budget.
+            StageFailed: The model or the agent failed, the stage reached its `max_turns` or its own budget, or its
+                `check` still failed after the last of its `rounds`.
             StepTimeout: It took longer than `timeout`.
             StepCancelled: Someone cancelled this stage alone.
             InvalidInput: The prompt is empty, or the schema or an option is wrong.
@@ -392,21 +399,25 @@ class Context:
         """
         return self._stage(name, schema, options).opened()
 
-    def _stage(self, name: str, schema: Any, options: StageOptions) -> "Stage[Any]":
+    def _new_stage(self, name: str, schema: Any, options: StageOptions) -> "Stage[Any]":
         from atomic.authoring.stages import Stage  # A workflow without stages never loads the agent.
 
         shared = self._shared
-        stage: Stage[Any] = Stage(
+        return Stage(
             shared.parts,
             shared.steps,
             shared.fingerprints,
             shared.finished_stages,
+            shared.delivery,
             name=name,
             cwd=self.cwd,
             agent=self.agent,
             schema=schema,
             options=options,
         )
+
+    def _stage(self, name: str, schema: Any, options: StageOptions) -> "Stage[Any]":
+        stage = self._new_stage(name, schema, options)
         if self._stage_names is not None:
             if name in self._stage_names:
                 raise InvalidInput(

@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, TypedDict, Unpack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import attrs
 
@@ -13,12 +14,16 @@ from atomic.actors.lifecycle import RunLifecycle
 from atomic.actors.recorder import RunRecorder
 from atomic.actors.steps import Steps, value_of
 from atomic.authoring.awaiting import must_be_awaited
-from atomic.authoring.options import seconds
+from atomic.authoring.options import PathLike, seconds
 from atomic.journal.codec import as_json
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput
 from atomic.values.questions import Question
-from atomic.values.records import to_json
+from atomic.values.records import Json, to_json
+
+if TYPE_CHECKING:
+    from atomic.delivery.results import Review
+    from atomic.delivery.steps import DeliverySteps
 
 
 class GateOptions(TypedDict, total=False):
@@ -41,7 +46,7 @@ class Gates:
 
     Every method takes these options:
         name: What `atomic answer --prompt` can call the question. The default is the method's name.
-        details: Any data to show with it, such as the diff to approve.
+        details: Any data to show with it, such as a plan to approve. A review has its diff instead.
         timeout: Seconds after which it raises `StepTimeout`. The default is no limit.
     """
 
@@ -52,12 +57,14 @@ class Gates:
         lifecycle: RunLifecycle,
         calls: Calls,
         widgets: dict[str, Callable[..., object]],
+        delivery: "Callable[[], DeliverySteps]",
     ) -> None:
         self._steps = steps
         self._recorder = recorder
         self._lifecycle = lifecycle
         self._calls = calls
         self._widgets = widgets
+        self._delivery = delivery
 
     @must_be_awaited
     async def confirm(self, message: str, **options: Unpack[GateOptions]) -> bool:
@@ -116,6 +123,47 @@ class Gates:
             StepTimeout: Nobody answered within `timeout`.
         """
         return str(await self._ask(Question("editor", message, initial=initial), **options))
+
+    @must_be_awaited
+    async def review(
+        self, message: str, *, cwd: PathLike | None = None, name: str | None = None, timeout: float | None = None
+    ) -> "Review":
+        """Show the run's changes to files, and return whether the person `approved` them, or else their `feedback`.
+
+        Yes and no are taken as `confirm` takes them, and any other text is feedback. A yes holds only for the files
+        that were shown: if they have changed by the time the run goes on, the question is asked again.
+
+        Args:
+            message: The question.
+            cwd: A folder of the checkout or worktree whose changes are shown. The default is `ctx.cwd`, or the run's
+                worktrees if nothing has changed there.
+            name: As for every question.
+            timeout: As for every question.
+
+        Raises:
+            StepTimeout: Nobody answered within `timeout`.
+            AtomicError: The folder is not in a git repository.
+        """
+        from atomic.delivery.reviewing import review
+
+        name = name or "review"
+        check(message, str, "A question")
+        limit = None if timeout is None else seconds(timeout, "timeout")
+        branch = current_branch("gate", name)
+
+        async def ask(details: str, diff: str) -> Json:
+            def make() -> Gate:
+                gate = Gate(
+                    branch, self._recorder, self._lifecycle, Question("review", message, details=details), limit
+                )
+                gate.details["diff"] = diff
+                return gate
+
+            asked = {"kind": "review", "message": message, "diff": diff}
+            node = await self._steps.perform(branch, branch.key("gate", name), asked, make)
+            return value_of(node, branch.frame.codec)
+
+        return await review(self._delivery(), ask, name, Path(branch.frame.cwd) / (cwd or ""), or_worktrees=cwd is None)
 
     @must_be_awaited
     async def custom(self, factory: Callable[..., Any], message: str = "", **options: Unpack[GateOptions]) -> Any:

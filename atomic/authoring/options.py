@@ -90,6 +90,10 @@ class StageOptions(TypedDict, total=False):
     """Its Intercom group. Stages hear each other only within one. The default is the whole run's."""
     commands: Mapping[str, Callable[..., Any]]
     """Typed functions that its shell can call through the stage's socket."""
+    check: str | None
+    """A shell command that must pass when the agent has answered. A failure goes back to the agent."""
+    rounds: int
+    """How many answers the agent may give before a failed `check` raises `StageFailed`. The default is 3."""
     max_turns: int | None
     """How many turns the agent may take before the stage raises `StageFailed`."""
     timeout: float | None

@@ -3,9 +3,10 @@
 import contextlib
 import functools
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
-from typing import Any, Generic, Literal, TypeVar, overload
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 
 import attrs
 
@@ -35,6 +36,9 @@ from atomic.values.errors import InvalidInput
 from atomic.values.records import dump, from_json
 from atomic.values.usage import Usage
 
+if TYPE_CHECKING:
+    from atomic.delivery.steps import DeliverySteps
+
 T = TypeVar("T")
 S = TypeVar("S")
 
@@ -53,8 +57,9 @@ _OPTION_TYPES: dict[str, Any] = {
     "group": str | None,
     "budget": Budget | None,
 }
-_HASHED_APART = ("previous", "reads", "context", "cwd", "output", "model", "agent")
-"""Options that go into the prompt, or into the recipe in another form than they were given in."""
+_HASHED_APART = ("previous", "reads", "context", "cwd", "output", "model", "agent", "check", "rounds")
+"""Options that go into the prompt or into other steps, or into the recipe in another form than they were given in."""
+_DEFAULT_ROUNDS = 3
 
 
 def finished_stage(state: RunState, finished: dict[str, int], stage: str | StageResult[Any]) -> Node:
@@ -124,6 +129,7 @@ class Stage(Generic[T]):
         steps: Steps,
         fingerprints: Fingerprints,
         finished_stages: dict[str, int],
+        delivery: "Callable[[], DeliverySteps]",
         *,
         name: str,
         cwd: Path,
@@ -138,6 +144,7 @@ class Stage(Generic[T]):
         self._calls = parts.calls
         self._fingerprints = fingerprints
         self._finished_stages = finished_stages
+        self._delivery = delivery
         state = parts.recorder.state
         checked = _checked_options(name, options)
         timeout = checked.get("timeout")
@@ -165,11 +172,35 @@ class Stage(Generic[T]):
         )
 
     @overload
-    async def prompt(self, text: str, *, schema: type[S], output: PathLike | None = ...) -> StageResult[S]: ...
+    async def prompt(
+        self,
+        text: str,
+        *,
+        schema: type[S],
+        output: PathLike | None = ...,
+        check: str | None = ...,
+        rounds: int | None = ...,
+    ) -> StageResult[S]: ...
     @overload
-    async def prompt(self, text: str, *, schema: Any = ..., output: PathLike | None = ...) -> StageResult[T]: ...
+    async def prompt(
+        self,
+        text: str,
+        *,
+        schema: Any = ...,
+        output: PathLike | None = ...,
+        check: str | None = ...,
+        rounds: int | None = ...,
+    ) -> StageResult[T]: ...
     @must_be_awaited
-    async def prompt(self, text: str, *, schema: Any = ..., output: PathLike | None = None) -> StageResult[Any]:
+    async def prompt(
+        self,
+        text: str,
+        *,
+        schema: Any = ...,
+        output: PathLike | None = None,
+        check: str | EllipsisType | None = ...,
+        rounds: int | None = None,
+    ) -> StageResult[Any]:
         """Send the agent a prompt as a step, and return its answer as a `StageResult`.
 
         Replay returns the recorded answer, and asks no model. A prompt that a crash or a quit cut off goes on after the
@@ -179,14 +210,37 @@ class Stage(Generic[T]):
             text: What the agent is asked.
             schema: The type of this result's `value`, in place of the stage's. `None` asks for text alone.
             output: A file for this result, in place of the stage's.
+            check: A shell command that must pass when the agent has answered, in place of the stage's. It runs in the
+                sandbox as a step, and a failure goes back to the agent as another prompt. `None` runs none.
+            rounds: How many answers the agent may give, in place of the stage's number. The result is the last answer,
+                with the usage of them all.
 
         Raises:
-            StageFailed: The model or the agent failed, or the stage reached its `max_turns` or its own budget.
+            StageFailed: The model or the agent failed, or the stage reached its `max_turns` or its own budget. Its code
+                is `check_failed` if the check still failed after the last round.
             StepTimeout: It took longer than the stage's `timeout`.
             InvalidInput: The text is empty, the schema is wrong, another prompt is under way, or the block has ended.
         """
-        block = self._block
         schema = self._schema if schema is ... else schema
+        command = self._options.get("check") if check is ... else check
+        if command is None:
+            return await self._prompt_once(text, schema, output)
+
+        from atomic.delivery.checks import Check, check_command  # A stage without a check never loads it.
+
+        options = self._link.options
+        check_command(command, f"Stage {self.name!r}: check")
+        rounds = whole(self._options.get("rounds", _DEFAULT_ROUNDS) if rounds is None else rounds, "rounds", 1)
+        wanted = Check(command, options.sandbox, options.network, options.secrets, self._timeout)
+        steps = self._delivery()
+        steps.tools.require_bash("check")
+        # The stage of a `ctx.task` has no block, and now needs one, so that its prompts share a conversation.
+        async with contextlib.nullcontext() if self._block else self.opened():
+            ask = functools.partial(self._prompt_once, schema=schema, output=output)
+            return await wanted.ask_until_passed(steps, ask, text, self._cwd, rounds)
+
+    async def _prompt_once(self, text: str, schema: Any, output: PathLike | None) -> StageResult[Any]:
+        block = self._block
         text = self._compose(check(text, str, f"The prompt of stage {self.name!r}"))
         self._prompts += 1
         asked = {

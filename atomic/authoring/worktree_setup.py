@@ -5,7 +5,7 @@ from pathlib import Path
 
 import trio
 
-from atomic.actors.branch import Branch
+from atomic.actors.branch import Branch, current_step
 from atomic.actors.parts import RunParts
 from atomic.actors.steps import Steps, value_of
 from atomic.actors.tool import DEFAULT_POLICY, ToolNode
@@ -60,7 +60,7 @@ async def open_prepared_worktree(
     """
     recorder = parts.recorder
     source = Repository.around(repo.resolve())
-    command = _configured_command(parts.services.settings, source) if setup is None else setup
+    command = setup_command(parts.services.settings, repo, setup)
     tree = await open_worktree(
         recorder,
         parts.services,
@@ -87,16 +87,19 @@ async def finish_setup(
     marker = pending_setup_marker(root)
     if not marker.exists():
         return
-    command = (
-        _configured_command(parts.services.settings, Repository.around(repo.resolve())) if setup is None else setup
-    )
-    if command:
+    if command := setup_command(parts.services.settings, repo, setup):
         await _run_setup(parts, steps, caller, command, root)
     marker.unlink(missing_ok=True)
 
 
-def _configured_command(settings: Settings, source: Repository | None) -> str | None:
-    """Return the setting's command. It is meant for the project, so a worktree of another repository gets ""."""
+def setup_command(settings: Settings, repo: Path, given: str | None) -> str | None:
+    """Return the command that prepares a worktree of `repo`: the `given` one, or else that of the settings.
+
+    The setting is meant for the project, so a worktree of another repository gets "".
+    """
+    if given is not None:
+        return given
+    source = Repository.around(repo.resolve())
     project = Repository.around(settings.project)
     if project and source and project.common != source.common:
         return ""
@@ -104,11 +107,23 @@ def _configured_command(settings: Settings, source: Repository | None) -> str | 
 
 
 async def _run_setup(parts: RunParts, steps: Steps, caller: Branch, command: str, root: Path) -> None:
-    """Run the command in a worktree as a step, and record the files that it makes as prepared."""
+    """Run the command in a worktree as a step, and record the files that it makes as prepared.
+
+    It has the user's rights, unless an agent has had a hand in the files that it runs. Then it has an agent's.
+    """
 
     async def run() -> ShellResult:
+        from atomic.actors.confinement import RunConfinement  # A run without a set-up command never loads these.
+        from atomic.delivery.provenance import has_agents_work
+
+        services = parts.services
+        is_confined = await has_agents_work(services.processes, parts.recorder.state, root)
         async with recording_changes(root):
-            done = await parts.services.processes.run(command, cwd=root, env=environment_in(root, os.environ))
+            if is_confined:
+                confinement = RunConfinement(parts.recorder, parts.activity, services)
+                done = await confinement.run(current_step().index, command, root)
+            else:
+                done = await services.processes.run(command, cwd=root, env=environment_in(root, os.environ))
         result = ShellResult(done.exit_code, hide_keys(done.stdout), hide_keys(done.stderr))
         if result.exit_code:
             raise shell_failure(_STEP_NAME, command, result)

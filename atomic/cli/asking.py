@@ -15,6 +15,8 @@ from atomic.values.errors import InvalidInput
 from atomic.values.questions import Question
 from atomic.values.records import Json
 
+_PROMPTS = {"confirm": "yes or no> ", "review": "yes, no, or what to change> "}
+
 
 async def _read_line(prompt: str) -> str:
     """Return the next line that is typed, or raise `EOFError`. Cancelling leaves no reader behind."""
@@ -61,7 +63,7 @@ class TerminalQuestions:
             return await trio.to_thread.run_sync(lambda: click.edit(request.initial, require_save=False))
         question = Question(request.kind, request.message, request.choices)
         while True:
-            line = await _read_line("yes or no> " if request.kind == "confirm" else "> ")
+            line = await _read_line(_PROMPTS.get(request.kind, "> "))
             try:
                 return question.accept(_choice(line, request.choices or ()))
             except InvalidInput as error:

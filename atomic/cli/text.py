@@ -18,6 +18,7 @@ from atomic.control.operations.definitions import Discovered, InputInfo, Workflo
 from atomic.control.operations.inspection import Transcript
 from atomic.control.step_details import StageDetail
 from atomic.control.views import PendingInput, RunView
+from atomic.delivery.review_diff import ReviewDiff
 from atomic.journal.codec import as_json
 from atomic.values.leftovers import Leftover
 from atomic.values.records import Json, to_json
@@ -268,6 +269,8 @@ def render(reply: Any) -> str:
             return "\n".join([table(rows), *problems])
         case RunDiff():
             return join_present("\n", diff_body(reply), *diff_notes(reply))
+        case ReviewDiff():
+            return str(reply)
         case FilesOutcome():
             return reply.message
         case StageDetail():

@@ -32,6 +32,15 @@ A call is cancelled when its question closes. `None`, an error or an invalid rep
 """
 
 
+def dialog_of(human: HumanInput, request: PendingInput) -> Callable[[PendingInput], object] | None:
+    """Return what asks this kind of question, if anything does. Without a method `review`, a review is confirmed."""
+    if callable(human):
+        return human
+    if request.kind == "review":
+        return getattr(human, "review", human.confirm)
+    return getattr(human, request.kind, None)
+
+
 async def reply_of(ask: Callable[[PendingInput], object], request: PendingInput) -> Any:
     """Return what `ask` replies to a question. A plain function runs in a thread, because it may block."""
     if inspect.iscoroutinefunction(ask) or inspect.iscoroutinefunction(type(ask).__call__):
@@ -119,7 +128,7 @@ class Presenter:
     ) -> None:
         try:
             with scope:
-                ask = human if callable(human) else getattr(human, request.kind, None)
+                ask = dialog_of(human, request)
                 reply = await reply_of(ask, request) if ask else None
                 if reply is None or scope.cancel_called:
                     return

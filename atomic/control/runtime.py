@@ -21,6 +21,7 @@ from atomic.control.operations import (
     observation,
     plans,
     post_mortem,
+    reviews,
     scheduling,
     steering,
     upkeep,
@@ -120,6 +121,7 @@ class Runtime:
 
     # Files.
     diff = as_method(files.diff)
+    review = as_method(reviews.review)
     undo = as_method(files.undo)
     apply = as_method(files.apply)
 

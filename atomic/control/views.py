@@ -16,7 +16,7 @@ from atomic.journal.statuses import ENDED, RunStatus
 from atomic.values import limits
 from atomic.values.budget import Budget
 from atomic.values.errors import AtomicError, NotStorable
-from atomic.values.questions import QuestionKind
+from atomic.values.questions import APPROVALS, QuestionKind
 from atomic.values.records import Json, milliseconds
 from atomic.values.terminal import one_line
 from atomic.values.usage import Usage
@@ -135,7 +135,7 @@ class RunView:
         run = self.run_id[:8]
         if self.awaiting_input:
             question = self.awaiting_input[0]
-            value = "yes" if question.kind == "confirm" else "VALUE"
+            value = "yes" if question.kind in APPROVALS else "VALUE"
             # The id belongs to this question alone, so the command cannot answer the next if it is sent twice.
             command = f"atomic answer {run} {value} --prompt {question.prompt_id}"
             return command if self.owner_pid else f"{command} --resume"

@@ -100,7 +100,7 @@ class Reuse:
                 return self._with_verdict(ReuseVerdict("it is new"))
         if why := self._difference(step, twin, asked, hashed):
             self._changes.note_changed(twin)
-        elif self._only_computed(twin) and self._order.may_go_ahead():
+        elif not step.never_reused and self._only_computed(twin) and self._order.may_go_ahead():
             return self._supply_early(twin)
         async with self._order.turn(twin.settled if twin.outcome and not why else math.inf):
             await self._changes.bring_edits_by_hand(twin)
@@ -163,6 +163,8 @@ class Reuse:
             reply = self._plan.replies.get(twin.index)
             answer = None if reply is None else KnownResult(reply, actor=self._plan.actor)
             return self._with_verdict(ReuseVerdict("a question is always asked again", alike="if same"), answer)
+        if step.never_reused:
+            return self._with_verdict(ReuseVerdict(step.never_reused, alike="if same"))
         if isinstance(step, PromptStep):
             return await self._supply_prompt(step, twin)
         outcome = self._lineage.paths.outcome_of(twin)

@@ -14,6 +14,8 @@ class StepDetails(TypedDict, total=False):
     """For a gate, the `ctx.timeout` blocks around it."""
     question: dict[str, Json]
     """For a gate that asks a person, its `Question`. `selectors.question_of` decodes it."""
+    diff: str
+    """For the gate of a review, the id of the stored content that has its whole diff."""
     receive: bool
     """Marks the gate of a `ctx.receive`."""
     setup: bool

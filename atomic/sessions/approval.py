@@ -15,7 +15,7 @@ from atomic.control.tool import WorkflowTool
 from atomic.journal.selectors import find_gate, question_of
 from atomic.models.protocol import ToolSpec
 from atomic.values.errors import AtomicError
-from atomic.values.questions import Question
+from atomic.values.questions import APPROVALS, Question
 from atomic.values.records import Json, dump
 from atomic.values.tool_limits import NO_LIMIT, ToolLimit
 
@@ -87,7 +87,7 @@ class Approvals:
         state, _ = await self._host.state_of(run_id)
         gate = find_gate(state, str(arguments["promptId"]) if "promptId" in arguments else None)
         question = question_of(gate)
-        risk = f"This answers {question.message!r} for you." if question.kind == "confirm" else None
+        risk = f"This answers {question.message!r} for you." if question.kind in APPROVALS else None
         return arguments | {"promptId": state.node_id(gate)}, risk
 
     async def _risk_in_recorded_code(self, arguments: Arguments) -> str | None:

@@ -23,6 +23,13 @@ CHECKPOINT_BYTES = 2**30
 """What one checkpoint copies of a repository's files."""
 LISTED_FILES = 5000
 """The entries that a checkpoint lists outside git."""
+CHECK_SECONDS = 3600.0
+"""One run of a `check`, unless its stage has a timeout."""
+COMMIT_FILES = 1000
+"""The files of one `ctx.git.commit`, beside those that its `allow` lists."""
+COMMIT_FILE_BYTES = 10 * 2**20
+REVIEW_DIFF_BYTES = 8 * 2**20
+"""The patch that the journal keeps for a review."""
 DRY_RUN_STEPS = 10_000
 DRY_RUN_ROUNDS = 50
 """How often a dry run repeats one step in a loop."""

@@ -9,7 +9,10 @@ from atomic.values.errors import InvalidInput
 from atomic.values.records import Json
 from atomic.values.storable import check_expansion
 
-QuestionKind = Literal["confirm", "input", "select", "editor", "questionnaire", "custom"]
+QuestionKind = Literal["confirm", "input", "select", "editor", "review", "questionnaire", "custom"]
+
+APPROVALS = ("confirm", "review")
+"""The kinds of question to which a yes lets something happen."""
 
 _YES_OR_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 
@@ -30,10 +33,12 @@ class Question:
     def accept(self, reply: object) -> Json:
         """Return the answer that a reply gives, or raise `InvalidInput` if it gives none. Only a real yes confirms."""
         match self.kind, reply:
-            case "confirm", bool():
+            case "confirm" | "review", bool():
                 return reply
-            case "confirm", str(word) if word.strip().lower() in _YES_OR_NO:
+            case "confirm" | "review", str(word) if word.strip().lower() in _YES_OR_NO:
                 return _YES_OR_NO[word.strip().lower()]
+            case "review", str(feedback) if feedback.strip():
+                return feedback
             case "select", str() if reply in (self.choices or ()):
                 return reply
             case "input" | "editor", str():
@@ -41,5 +46,9 @@ class Question:
             case "questionnaire" | "custom", _ if reply is not None:
                 check_expansion(reply)
                 return reply
-        wanted = {"confirm": "yes or no", "select": "one of " + ", ".join(map(repr, self.choices or ()))}
+        wanted = {
+            "confirm": "yes or no",
+            "review": "yes, no or what to change",
+            "select": "one of " + ", ".join(map(repr, self.choices or ())),
+        }
         raise InvalidInput(f"{self.message!r} takes {wanted.get(self.kind, 'text')}, not {reprlib.repr(reply)}.")

@@ -54,6 +54,14 @@ _SECRETS_IN_A_VALUE = (
     r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/(?P<secret>[\w/-]+)",
     rf"(?<![/-])(?P<secret>{_ISSUED_TOKEN})",
 )
+_SECRETS_IN_A_FILE = (
+    rf"(?<![/-])(?P<secret>{_ISSUED_TOKEN})",
+    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?s:.){0,200}?(?P<secret>[A-Za-z0-9+/]{40,})",
+    r"://[^/\s:@]{0,256}:(?P<secret>[\w.~%+=!-]{12,256})@",
+    r"hooks\.slack\.com/services/(?P<secret>[\w/-]{20,})",
+    r"(?i)(?:password|passwd|secret|token|(?:api|access|secret)[_-]?key)[\"']?\s?[=:]\s?"
+    r"[\"'](?P<secret>[a-z0-9+/=]{20,})[\"']",
+)
 _SECRET_SHAPES = (
     r"(?i)(\bbearer\s+)[\w.~+/=-]{8,}",
     r"(://[^/\s:@]{0,256}:)[^/\s@]{1,256}(?=@)",
@@ -169,6 +177,17 @@ def hide_keys(text: str, also: Iterable[str] = ()) -> str:
     this text alone, however short or ordinary they are.
     """
     return _hide(text, _current_masks(also))
+
+
+def likely_secrets(text: str) -> set[str]:
+    """Return what is very likely a secret in a file's text: a value that is known to be one, or has the shape of one.
+
+    It is stricter than the masking of errors, so that `token = get_token()` and a manual's `user:password@` pass.
+    """
+    remember_variables(os.environ)
+    known = {secret for secret in _current_masks() if secret in text}
+    shaped = {match["secret"] for pattern in _SECRETS_IN_A_FILE for match in re.finditer(pattern, text)}
+    return known | {secret for secret in shaped if re.search(r"\d", secret) and re.search("[A-Za-z]", secret)}
 
 
 class StreamMask:

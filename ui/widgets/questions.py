@@ -33,6 +33,8 @@ def dialog_for(keys: KeyBindings, question: PendingInput, make_widget: Callable[
             dialog = Questionnaire(keys, question.details["questions"])
         case "custom":
             dialog = CustomDialog(keys, question.message, make_widget)
+        case "review":
+            dialog = TextDialog(keys, _TITLE, f"{question.message}\nType yes, no, or what to change.")
         case "editor":
             dialog = TextDialog(keys, _TITLE, question.message, question.initial or "", rows=12)
         case _:

@@ -29,7 +29,7 @@ from atomic.journal.state import Node
 from atomic.journal.step_data import PromptResult
 from atomic.values import limits
 from atomic.values.errors import Blocked, InvalidInput
-from atomic.values.questions import Question
+from atomic.values.questions import APPROVALS, Question
 from atomic.values.records import Json, from_json, to_json
 from atomic.values.usage import NO_USAGE
 
@@ -162,7 +162,7 @@ class Rehearser:
 
 
 def _reply(question: Question, variant: int) -> Json:
-    if question.kind == "confirm":
+    if question.kind in APPROVALS:
         return is_happy(variant)
     if question.choices:
         return question.choices[variant % len(question.choices)]

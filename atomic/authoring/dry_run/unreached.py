@@ -15,7 +15,8 @@ from atomic.authoring.definition import Workflow
 from atomic.values.secrets import error_text
 
 _STEPS = {"task", "stage", "chain", "tool", "shell", "worktree", "workflow", "sleep", "receive"}
-_QUESTIONS = {"confirm", "input", "select", "editor", "custom"}
+_QUESTIONS = {"confirm", "input", "select", "editor", "review", "custom"}
+_GIT_CALLS = {"commit", "merge", "pull_request"}
 _LONGEST_ARGUMENT = 60
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -108,7 +109,7 @@ def _functions_named(function: FunctionType, definition: _Function) -> Iterator[
 
 
 def _step_calls(definition: _Function) -> Iterator[ast.Call]:
-    """Yield the calls that start a step: on a context, on its `ui`, or on a stage that the function opens or takes."""
+    """Yield the calls that start a step: on a context, its `ui` or `git`, or a stage that the function has."""
     nodes = list(ast.walk(definition))
     contexts = {"ctx"}
     stages = set()
@@ -128,6 +129,7 @@ def _step_calls(definition: _Function) -> Iterator[ast.Call]:
 
     methods = {f"{context}.{name}" for context in contexts for name in _STEPS}
     methods |= {f"{context}.ui.{name}" for context in contexts for name in _QUESTIONS}
+    methods |= {f"{context}.git.{name}" for context in contexts for name in _GIT_CALLS}
     methods |= {f"{stage}.prompt" for stage in stages}
     for node in nodes:
         if isinstance(node, ast.Call) and ast.unparse(node.func) in methods:

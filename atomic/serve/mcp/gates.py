@@ -12,7 +12,7 @@ from atomic.control.tool import bounded
 from atomic.control.views import PendingInput, RunView
 from atomic.serve.mcp.handover import Handover
 from atomic.values.errors import AtomicError
-from atomic.values.questions import Question
+from atomic.values.questions import APPROVALS, Question
 from atomic.values.records import Json, dump
 from atomic.values.secrets import hide_keys
 from atomic.values.terminal import printable
@@ -32,6 +32,8 @@ def _form_field(question: PendingInput) -> Json:
     match question.kind:
         case "confirm":
             return {"type": "boolean", "title": "Yes"}
+        case "review":
+            return {"type": "string", "title": "Yes, no, or what to change"}
         case "select":
             return {"type": "string", "title": "Answer", "enum": list(question.choices or ())}
         case "input" | "editor" if question.initial:
@@ -53,14 +55,17 @@ async def _elicit(client: McpClient, workflow: str, question: PendingInput) -> J
     return answer if isinstance(answer, expected) else None
 
 
+def _is_yes(question: PendingInput, reply: Json) -> bool:
+    return Question(question.kind, question.message).accept(reply) is True
+
+
 async def check_approval(runtime: Runtime, question: PendingInput, reply: Json) -> None:
     """Raise `NotConfirmed` if the model says yes and the user, where they can be asked, does not say yes too."""
-    if not caller().can_elicit or question.kind != "confirm":
-        return
-    if not Question(question.kind, question.message, question.choices).accept(reply):
+    if not caller().can_elicit or question.kind not in APPROVALS or not _is_yes(question, reply):
         return
     workflow = (await runtime.get_standing(question.run_id)).name
-    if await _elicit(caller(), workflow, question) is not True:
+    answer = await _elicit(caller(), workflow, question)
+    if not (answer and _is_yes(question, answer)):
         raise NotConfirmed(f"The user did not say yes to {question.message!r}. Do not try it another way.")
 
 

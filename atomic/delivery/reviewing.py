@@ -1,0 +1,161 @@
+"""`ctx.ui.review`: shows a person the run's changes, and holds their yes to the files that they saw."""
+
+from collections.abc import Awaitable, Iterator
+from pathlib import Path
+from typing import Protocol
+
+import attrs
+import trio
+
+from atomic.actors.journal_writer import in_thread
+from atomic.control.files.history import History
+from atomic.delivery.checkout import Checkout
+from atomic.delivery.results import Review
+from atomic.delivery.review_diff import DiffHunk, ReviewDiff, ReviewedFile
+from atomic.delivery.screening import is_bytecode
+from atomic.delivery.steps import DeliverySteps
+from atomic.journal.changes import FileEdit, FileVersion
+from atomic.journal.contents import NewContent, content_id
+from atomic.values import limits
+from atomic.values.records import Json, dump, to_json
+from atomic.values.secrets import hide_keys
+from atomic.workspace.diffs import FileDiff, Hunk, diff_of
+from atomic.workspace.folders import folder_path
+from atomic.workspace.net_changes import NetChange
+from atomic.workspace.patches import quoted, readable_patch
+from atomic.workspace.three_way import Contents
+from atomic.workspace.working_files import version_at
+
+_CHANGED_SINCE = "The files have changed since they were approved. This is how they are now.\n\n"
+
+
+@attrs.frozen
+class Seen:
+    """The run's changes at one moment."""
+
+    is_whole: bool
+    """Whether the summary has all of them."""
+    summary: str
+    diff: str
+    """The id under which the journal keeps the whole `ReviewDiff`. The same files give the same id."""
+
+
+class AskReview(Protocol):
+    """Takes the gate of a review."""
+
+    def __call__(self, details: str, diff: str) -> Awaitable[Json]:
+        """Return true, false or a text. `diff` is the id of the stored diff that `details` sums up."""
+
+
+async def review(steps: DeliverySteps, ask: AskReview, name: str, folder: Path, *, or_worktrees: bool) -> Review:
+    """Ask about the changes in a folder until a yes holds for the files as they are, or the answer is another.
+
+    With `or_worktrees`, a folder without changes gives way to the run's worktrees.
+    """
+
+    async def look() -> Seen:
+        diff = await _diff_now(steps, folder, or_worktrees=or_worktrees)
+        data = dump(to_json(diff))
+        await steps.parts.recorder.log.keep([NewContent(content_id(data), data)])
+        summary, is_whole = diff.summary()
+        return Seen(is_whole, summary, content_id(data))
+
+    seen = await steps.observe(f"changes for {name}", look, folder)
+    preface = ""
+    while True:
+        details = preface + seen.summary
+        if not seen.is_whole:
+            details += f"\n[Cut. See it all with: atomic review {steps.run_id[:8]}]"
+        answer = await ask(details, seen.diff)
+        if answer is not True:
+            return Review(approved=False, feedback=answer or "")
+        now = await steps.observe(f"changes after {name}", look, folder)
+        if now.diff == seen.diff:
+            return Review(approved=True)
+        seen, preface = now, _CHANGED_SINCE
+
+
+async def _diff_now(steps: DeliverySteps, folder: Path, *, or_worktrees: bool) -> ReviewDiff:
+    root = (await Checkout.around(steps.processes, folder)).root
+    steps.require_record(root)
+    state = steps.parts.recorder.state
+    own = await steps.folder_name(root)
+    files = await _changed_files(steps, own, None)
+    if or_worktrees and not files:
+        for tree in state.files.worktrees.values():
+            if tree.name != own and tree.step is not None and Path(tree.path).exists():
+                files += await _changed_files(steps, tree.name, state.nodes[tree.step].start.name)
+    return ReviewDiff(tuple(_within_limit(files)))
+
+
+async def _changed_files(steps: DeliverySteps, folder: str, worktree: str | None) -> list[ReviewedFile]:
+    """Return the files that the run has changed in one of its folders. In a worktree, anyone's changes count."""
+    state = steps.parts.recorder.state
+    is_worktree = state.files.worktree_named(folder) is not None
+    if is_worktree:
+        tracker = steps.parts.files.tracker
+        await in_thread(tracker.checkpoint, folder)
+        await tracker.record_sightings()
+    change = await _up_to_now(await steps.history(), folder, folder_path(state, folder), others=is_worktree)
+    diffs = await diff_of(steps.processes, change)
+    doubtful = change.mixed if is_worktree else change.mixed | change.shared
+    return await trio.to_thread.run_sync(lambda: [_reviewed(each, worktree, each.path in doubtful) for each in diffs])
+
+
+async def _up_to_now(history: History, folder: str, root: Path, *, others: bool) -> NetChange:
+    """Return the net change to a folder, carried on to what its files hold now. Those edited since count as mixed."""
+    net = await history.net(folder, others=others)
+    contents = Contents(net.read)
+    files = {}
+    edited_since = set()
+
+    def hold(_path: str, _version: FileVersion, data: bytes) -> None:
+        contents.add(data)
+
+    def read_files() -> None:
+        for path, edit in net.files.items():
+            if edit.before is None and is_bytecode(path):
+                continue
+            now = version_at(root, path)
+            if now != edit.after:
+                now = version_at(root, path, hold)
+                edited_since.add(path)
+            if now != edit.before:
+                files[path] = FileEdit(edit.before, now)
+
+    await trio.to_thread.run_sync(read_files)
+    return NetChange(files, contents.read, net.shared, net.mixed | edited_since)
+
+
+def _reviewed(diff: FileDiff, worktree: str | None, shared: bool) -> ReviewedFile:
+    return ReviewedFile(
+        path=quoted(diff.path),
+        status=diff.status,
+        old_path=quoted(diff.old_path) if diff.status == "renamed" else None,
+        form=diff.form,
+        added=diff.added,
+        removed=diff.removed,
+        shared=shared,
+        version=f"{diff.after.kind} {diff.after.content}" if diff.after else "",
+        worktree=worktree,
+        hunks=tuple(map(_as_text, diff.hunks)),
+        patch=hide_keys(readable_patch([diff])),
+    )
+
+
+def _as_text(hunk: Hunk) -> DiffHunk:
+    text = hide_keys(b"\n".join(line.removesuffix(b"\n") for line in hunk.lines).decode(errors="replace"))
+    heading = hide_keys(hunk.heading.decode(errors="replace"))
+    return DiffHunk(old_start=hunk.old_start, new_start=hunk.new_start, heading=heading, lines=tuple(text.split("\n")))
+
+
+def _within_limit(files: list[ReviewedFile]) -> Iterator[ReviewedFile]:
+    """Yield the files, without the lines of those that no longer fit in the stated size."""
+    room = limits.REVIEW_DIFF_BYTES
+    for file in files:
+        size = len(dump(file.patch))
+        if size <= room:
+            room -= size
+            yield file
+        else:
+            yield attrs.evolve(file, form="too_large", hunks=(), patch=f"{file.path} is too large to show.\n")

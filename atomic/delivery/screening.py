@@ -1,0 +1,137 @@
+"""Finds what is rarely meant to be committed: dependencies, very large or very many files, and secrets."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from fnmatch import fnmatchcase
+
+import attrs
+import trio
+
+from atomic.delivery.checkout import Checkout, EntryEdit
+from atomic.delivery.results import CommitRefused
+from atomic.values import limits
+from atomic.values.secrets import likely_secrets
+from atomic.workspace.patches import quoted
+from atomic.workspace.working_files import parents_of
+
+_DEPENDENCY_FOLDERS = {"node_modules", "bower_components", "site-packages", "vendor", "Pods", ".venv", ".tox", ".nox"}
+_DEPENDENCY_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
+"""A folder with one of these is a virtual environment or a build's cache, whatever it is called."""
+_SECRET_FILE = re.compile(
+    r"\.env(\.(?!example$|sample$|template$|dist$).+)?|id_(rsa|dsa|ecdsa|ed25519)|\.netrc|\.pgpass|\.git-credentials"
+    r"|.+\.(p12|pfx|jks|keystore)"
+)
+_MOST_NAMED = 20
+
+
+def is_bytecode(path: str) -> bool:
+    """Return whether a file is one that Python leaves wherever it has run, and that is nobody's work."""
+    return "/__pycache__/" in f"/{path}"
+
+
+@attrs.frozen
+class Screening:
+    """Judges the changes that are to go on top of a commit. `allow` has paths, folders and patterns that pass."""
+
+    _checkout: Checkout
+    _committed: Collection[str]
+    """The paths of that commit."""
+    _allow: Sequence[str] = ()
+
+    def allows(self, path: str) -> bool:
+        """Return whether `allow` lists this path, or a folder that holds it."""
+        patterns = [pattern.removeprefix("./").rstrip("/") for pattern in self._allow]
+        if not patterns:
+            return False
+        places = (path, *parents_of(path))
+        return any(place == pattern or fnmatchcase(place, pattern) for place in places for pattern in patterns)
+
+    def by_products(self, paths: Collection[str]) -> set[str]:
+        """Return the new files among these that are left out without a word."""
+        return {path for path in paths if is_bytecode(path) and path not in self._committed and not self.allows(path)}
+
+    def by_path(self, paths: Collection[str]) -> dict[str, str]:
+        """Return the reason to refuse each folder whose files need not even be read. It blocks."""
+        judged = [path for path in paths if not self.allows(path)]
+        parents = {path: parents_of(path) for path in judged}
+        tracked = {path.rsplit("/", depth)[0] for path in self._committed for depth in range(1, path.count("/") + 1)}
+        new_folders = {folder for folders in parents.values() for folder in folders} - tracked
+        dependencies = set(filter(self._holds_dependencies, new_folders))
+
+        counts: Counter[str] = Counter()
+        others = []
+        for path in judged:
+            if folder := next((each for each in parents[path] if each in dependencies), None):
+                counts[folder] += 1
+            else:
+                others.append(path)
+        problems = {f"{folder}/": f"is a folder of dependencies ({_files(count)})" for folder, count in counts.items()}
+        if len(others) > limits.COMMIT_FILES:
+            tops = Counter("".join(path.partition("/")[:2]) for path in others)
+            too_many = f"of the {len(others):,} that changed, and the limit is {limits.COMMIT_FILES:,}"
+            problems |= {top: f"has {_files(count)} {too_many}" for top, count in tops.most_common()}
+        return problems
+
+    def _holds_dependencies(self, folder: str) -> bool:
+        if os.path.basename(folder) in _DEPENDENCY_FOLDERS:
+            return True
+        return any(os.path.lexists(self._checkout.root / folder / marker) for marker in _DEPENDENCY_MARKERS)
+
+    async def by_content(self, edits: Mapping[str, EntryEdit]) -> dict[str, str]:
+        """Return the reason to refuse each file that is very large, or has gained what looks like a secret."""
+        judged = {path: edit for path, edit in edits.items() if edit.after and not self.allows(path)}
+        sizes = await self._sizes(judged.values())
+        problems = {}
+        readable = {}
+        for path, (before, after) in judged.items():
+            assert after
+            is_large = sizes.get(after.id, 0) > limits.COMMIT_FILE_BYTES
+            was_large = before is not None and sizes.get(before.id, 0) > limits.COMMIT_FILE_BYTES
+            if is_large and not was_large:
+                problems[path] = f"is over {limits.COMMIT_FILE_BYTES // 2**20} MiB"
+            elif before is None and _SECRET_FILE.fullmatch(os.path.basename(path)):
+                problems[path] = "is named like a file of secrets"
+            else:
+                readable[path] = judged[path]
+        contents = await self._checkout.contents(entry for edit in readable.values() for entry in edit)
+        for path, edit in readable.items():
+            old, new = (contents.get(entry.id, b"") if entry else b"" for entry in edit)
+            if line := await trio.to_thread.run_sync(_line_of_new_secret, old, new):
+                problems[path] = f"has what looks like a secret, in line {line}"
+        return problems
+
+    async def _sizes(self, edits: Collection[EntryEdit]) -> dict[str, int]:
+        ids = "".join(f"{entry.id}\n" for edit in edits for entry in edit if entry)
+        rows = await self._checkout("cat-file", "--batch-check=%(objectname) %(objectsize)", input=ids)
+        return {name: int(size) for name, size in map(str.split, rows.splitlines()) if size != "missing"}
+
+
+def _files(count: int) -> str:
+    return "1 file" if count == 1 else f"{count:,} files"
+
+
+def _line_of_new_secret(old: bytes, new: bytes) -> int | None:
+    """Return the number of the first line with a secret that the file did not have before."""
+    text = new.decode(errors="replace")
+    old_text = old.decode(errors="replace")
+    starts = [text.index(secret) for secret in likely_secrets(text) if secret not in old_text]
+    return text.count("\n", 0, min(starts)) + 1 if starts else None
+
+
+def as_lines(reasons: Mapping[str, str]) -> str:
+    """Return a line for each of the first few paths, with its reason."""
+    lines = [f"  {quoted(path)} {reason}" for path, reason in list(reasons.items())[:_MOST_NAMED]]
+    if len(reasons) > _MOST_NAMED:
+        lines.append(f"  and {len(reasons) - _MOST_NAMED:,} more")
+    return "\n".join(lines)
+
+
+def refusal(checkout: Checkout, problems: Mapping[str, str]) -> CommitRefused:
+    """Return the error for these reasons."""
+    return CommitRefused(
+        f"Nothing was committed in {checkout.root}:\n{as_lines(problems)}\n"
+        "Have git ignore them, and resume the run. To commit them, list them in `allow` of ctx.git.commit.",
+        problems,
+    )
