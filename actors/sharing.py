@@ -28,7 +28,7 @@ def primitive_in_use(body: Task) -> str | None:
 def _frames_of(task: Task) -> Iterator[FrameType]:
     """Yield the frames of a task, and of all the tasks below it."""
     if task is trio.lowlevel.current_task():
-        outermost = task.coro.cr_frame  # type: ignore[attr-defined]
+        outermost = task.coro.cr_frame
         for frame, _line in traceback.walk_stack(None):
             yield frame
             if frame is outermost:

@@ -94,7 +94,7 @@ async def run_batch(
 
     Raises:
         InvalidInput: A row is wrong. Every row is checked first, so none was started.
-        WorkflowRunNotResumableError: The workflow has changed since some rows ran. The code is `insufficient_state`.
+        InsufficientState: The workflow has changed since some rows ran. None was started.
     """
     model = model_name_for_launch(model, options)
     spending = BatchSpending(budget)
