@@ -64,13 +64,16 @@ class Approvals:
         if approved is not True:
             raise NotApproved("The user did not approve this. Do not try it another way.")
 
+    @property
+    def _may_write_but_not_run(self) -> bool:
+        return (self._limit.allows("write") or self._limit.allows("edit")) and not self._limit.allows("bash")
+
     def _refuse_own_code(self, file: Json) -> None:
         """Python can run any command, so a model that may write files but not run commands may not have one loaded.
 
         It cannot have its code loaded by a workflow's name either, since it may not write in `workflow_places`.
         """
-        may_write = self._limit.allows("write") or self._limit.allows("edit")
-        if may_write and not self._limit.allows("bash") and _names_a_file(file, (".py",)):
+        if self._may_write_but_not_run and _names_a_file(file, (".py",)):
             raise NotApproved(
                 f"This session has no bash tool, so it cannot run {file}, whose code it could have written. "
                 "Use an installed workflow, or ask the user to run the file."
@@ -95,12 +98,17 @@ class Approvals:
         action = arguments.get("action")
         run_id = arguments.get("runId")
         if action == "check":
+            if self._may_write_but_not_run:
+                raise NotApproved(
+                    "This session has no bash tool, so it cannot load workflows that it could have edited."
+                )
             return "This runs the workflow of each unfinished run, as it is now, outside the sandbox."
         if action not in ("resume", "fork") or not isinstance(run_id, str):
             return None
         state, owner = await self._host.state_of(run_id)
         source = state.created.source
-        is_loaded_already = action == "resume" and owner is not None
+        wants_todays_code = arguments.get("latest") or arguments.get("accept")
+        is_loaded_already = action == "resume" and owner is not None and not wants_todays_code
         if not source or is_loaded_already:
             return None
         if any(str(found.workflow.source) == source for found in self._host.registry().all()):
@@ -172,6 +180,8 @@ def _risk_in_arguments(arguments: Arguments) -> str | None:
         return "This turns the sandbox off."
     if action != "run" and "budget" in arguments:
         return "This changes the run's budget."
+    if arguments.get("stored"):
+        return "This keeps the run on old code, even if today's would do."
     if arguments.get("accept"):
         return "This gives recorded results to code that asked for something else."
     if arguments.get("replies") or arguments.get("restoreFiles"):

@@ -13,7 +13,7 @@ from atomic.testing import ScriptedModel, call
 from atomic.values.settings import set_trusted
 from tests.control.repositories import make_repository
 from tests.edits.support import SHIP, approved, edit, waiting, write
-from tests.support import resumed
+from tests.support import finish, resumed
 
 IN_PROJECT = ".atomic/workflows/flow.py"
 MARKS_LOADING = 'Path("loaded").touch()\n'
@@ -145,3 +145,16 @@ async def test_a_helper_that_a_step_rewrites_before_its_late_import_runs_as_it_w
     write(source, folder / "flow.py")
     write("WORD = 'old'", folder / "_late.py")
     assert (await runtime.wait(await runtime.start("flow"))).result == "old"
+
+
+@pytest.mark.parametrize("request_", [{"action": "check"}, {"latest": True}, {"accept": ["build"]}, {"stored": True}])
+async def test_a_chats_agent_loads_an_edit_or_chooses_a_runs_code_only_with_the_users_leave(runtime, journal, request_):
+    run = await finish(runtime, write(SHIP))
+    write(MARKS_LOADING + SHIP)
+    arguments = request_ if "action" in request_ else {"action": "resume", "runId": run.run_id, **request_}
+    model = ScriptedModel([call("workflow", **arguments), "Ok"])
+    options = {"journal": journal, "settings": {"sessionSummary": {"enabled": False}}}
+    async with atomic.open_session(model=model, human_input=lambda _question: False, **options) as session:
+        await session.prompt("Go on.")
+    assert "did not approve" in model.requests[1].messages[-1].text
+    assert not Path("loaded").exists()
