@@ -42,6 +42,7 @@ from atomic.values.errors import Blocked as Blocked
 from atomic.values.errors import ChildFailed as ChildFailed
 from atomic.values.errors import ChildStopped as ChildStopped
 from atomic.values.errors import FilesConflict as FilesConflict
+from atomic.values.errors import InsufficientState as InsufficientState
 from atomic.values.errors import InvalidConfig as InvalidConfig
 from atomic.values.errors import InvalidDefinition as InvalidDefinition
 from atomic.values.errors import InvalidInput as InvalidInput
