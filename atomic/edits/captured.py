@@ -27,9 +27,9 @@ Captured = dict[tuple[str, str], str]
 _PLAIN = (str, int, float, bool, type(None))
 _CALLED = ("__init__", "__post_init__", "__call__")
 """The methods that run without being named."""
-_ALLOWANCE = 2_000_000
+_ALLOWANCE = 500_000
 """How many items one replay looks at. The limit keeps a loop that captures an ever longer list linear."""
-_ALLOWANCE_PER_STEP = 1000
+_ALLOWANCE_PER_STEP = 100
 _DEEPEST = 30
 _TEXT_PER_ITEM = 500
 _LIBRARY_FOLDERS = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
@@ -167,6 +167,8 @@ class CapturedValues:
         self._allowance -= 1 + (len(value) // _TEXT_PER_ITEM if isinstance(value, str | bytes) else 0)
         if self._allowance < 0 or depth > _DEEPEST:
             self._allowance = max(self._allowance, 0)
+            raise _TooLarge
+        if type(value) in (list, dict, tuple, set) and len(value) > self._allowance // 2:  # Small values keep a share.
             raise _TooLarge
         kind = type(value)
 
