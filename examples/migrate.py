@@ -1,9 +1,9 @@
 from typing import Annotated
 
-from atomic import Bounds, Context, workflow
+from atomic import Bounds, Context, Worktree, workflow
 
 
-@workflow
+@workflow(worktree=True)
 async def migrate(
     ctx: Context,
     change: Annotated[str, "What to change"],
@@ -11,21 +11,17 @@ async def migrate(
     check: Annotated[str, "Passes when the change is right"] = "make test",
     rounds: Annotated[int, Bounds(ge=1, le=10)] = 3,
 ) -> dict[str, str]:
-    """Make one change in many folders, each on its own branch, until the check passes."""
+    """Make one change in many folders side by side, and merge what passes the check into the run's own branch."""
 
-    async def one(folder: str) -> str:
+    async def one(folder: str) -> Worktree:
         tree = await ctx.worktree(folder)
-        async with ctx.stage(folder, cwd=tree.path) as agent:
-            prompt = f"In {folder} only: {change}"
-            for _ in range(rounds):
-                await agent.prompt(prompt)
-                checked = await ctx.shell("check", check, cwd=tree.path, check=False, sandbox=True, timeout=1800)
-                if checked.exit_code == 0:
-                    await ctx.shell("add", ["git", "add", "--all"], cwd=tree.path)
-                    await ctx.shell("commit", ["git", "commit", "-m", f"{folder}: {change}"], cwd=tree.path)
-                    return tree.branch
-                prompt = f"`{check}` fails:\n{(checked.stdout + checked.stderr)[-5000:]}"
-        return f"Still failing, in {tree.path}"
+        await ctx.task(folder, f"In {folder} only: {change}", cwd=tree.path, check=check, rounds=rounds)
+        await ctx.git.commit(f"{folder}: {change}", cwd=tree.path)
+        return tree
 
-    outcomes = await ctx.map(one, folders, failure_mode="return")
-    return {folder: each.value if each.ok else str(each.error) for folder, each in zip(folders, outcomes, strict=True)}
+    outcomes = dict(zip(folders, await ctx.map(one, folders, failure_mode="return"), strict=True))
+    merge = await ctx.git.merge([each.value for each in outcomes.values() if each.value], check=check)
+    return {
+        folder: merge.rejected.get(each.value.branch, "Merged.") if each.value else str(each.error)
+        for folder, each in outcomes.items()
+    }

@@ -12,7 +12,9 @@ class Review:
 
 
 @workflow
-async def review_change(ctx: Context, base: str = "main", depth: Literal["quick", "deep"] = "quick") -> dict:
+async def review_change(
+    ctx: Context, base: str = "main", depth: Literal["quick", "deep"] = "quick", check: str | None = None
+) -> dict:
     """Review a branch from three angles, and ask before merging."""
     diff = await ctx.shell("diff", ["git", "diff", base])
 
@@ -23,7 +25,8 @@ async def review_change(ctx: Context, base: str = "main", depth: Literal["quick"
     reviews = await ctx.map(review, ["correctness", "security", "tests"])
     findings = [finding for r in reviews for finding in r.findings]
     if findings:
-        await ctx.task("fix", "Fix these, and commit:\n" + "\n".join(findings))
+        await ctx.task("fix", "Fix these:\n" + "\n".join(findings), check=check)
+        await ctx.git.commit("Address the review")
     if await ctx.ui.confirm(f"Merge into {base}?"):
         await ctx.shell("merge", ["git", "push", "origin", f"HEAD:{base}"])
     return {"findings": findings}

@@ -258,13 +258,13 @@ def test_a_release_cut_off_at_its_tag_asks_before_it_tags_again(atomic_harness, 
     assert "# Search" in sh(f"git -C {home}/origin tag -n")
 
 
-def test_a_migration_commits_what_passes_and_keeps_what_does_not(atomic_harness, repository):
+def test_a_migration_merges_what_passes_and_keeps_what_does_not(atomic_harness, repository):
     replies = {"web": ["Done.", call("write", path="done", content="x"), "Now it is."], "api": ["No.", Reply("No.")]}
     inputs = {"change": "Finish", "folders": ["web", "api"], "check": "cat done", "rounds": 2}
-    result = atomic_harness.run(f"{ROOT}/examples/migrate.py", inputs, replies=replies).unwrap()
-    assert "`cat done` fails" in atomic_harness.prompts["web"]
-    assert sh(f"git show {result['web']}:done") == "x"
-    assert result["api"].startswith("Still failing")
+    run = atomic_harness.run(f"{ROOT}/examples/migrate.py", inputs, replies=replies)
+    assert "`cat done` exits with status 1" in atomic_harness.prompts["web"]
+    assert sh("git show $(git log --all --merges --format=%H):done") == "x" and not Path("done").exists()
+    assert run.result["web"] == "Merged." and "did not pass its check" in run.result["api"]
 
 
 @pytest.mark.parametrize("answers", [{"Roll back?": True}, {}])

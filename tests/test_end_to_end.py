@@ -33,7 +33,7 @@ def test_a_review_killed_in_mid_stage_repeats_only_the_request_in_flight(cli, mo
         "Fix these*": [
             call("edit", path="add.py", oldText="*", newText="+"),
             Reply("Now I will com", hang=True),
-            call("bash", command="git commit -qam fix"),
+            call("bash", command="git diff"),
             "Fixed.",
         ],
     }

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import attrs
 
-from atomic import Bounds, Context, workflow
-from atomic.builtin.prompts.goal import CRITERIA, REVIEW, WORK
-from atomic.builtin.shared import CHECKING, READ_ONLY, give_up, numbered, record, texts
+from atomic import Bounds, CheckFailed, Context, workflow
+from atomic.builtin.prompts.goal import CRITERIA, FAILING, REVIEW, WORK
+from atomic.builtin.shared import CHECKING, READ_ONLY, CheckCommand, give_up, numbered, record, texts
 
 MOST_CRITERIA = 12
 _VERDICT = record(evidence={"type": "string"}, met={"type": "boolean"})
@@ -42,6 +42,7 @@ async def goal(
     criteria: Annotated[list[str] | None, "Acceptance criteria. Without them, an agent writes them first"] = None,
     reviewers: Annotated[int, "How many reviewers must confirm each criterion", Bounds(ge=1)] = 2,
     max_rounds: Annotated[int, "The most rounds of work", Bounds(ge=1)] = 5,
+    check: CheckCommand = None,
 ) -> Ledger:
     """Keep a ledger of acceptance criteria, and work until independent reviewers confirm each."""
     if not criteria:
@@ -57,8 +58,19 @@ async def goal(
         return dict(answer.value)
 
     ledger = Ledger([Entry(criterion) for criterion in criteria])
+    failure = ""
     for number in range(1, max_rounds + 1):
-        await ctx.task(f"work-{number}", WORK.format(objective=objective, ledger=ledger))
+        try:
+            await ctx.task(
+                f"work-{number}", WORK.format(objective=objective, ledger=ledger) + failure, check=check or None
+            )
+        except CheckFailed as failed:  # Reviewers are not paid to find what the check already shows.
+            failure = FAILING.format(failure=failed)
+            ledger = Ledger([Entry(each.criterion, evidence=each.evidence) for each in ledger.entries], rounds=number)
+            standing = f"`{check}` fails"
+            ctx.log(f"Round {number}: {standing}.")
+            continue
+        failure = ""
         reviews = await ctx.map(review, range(reviewers))
         entries = []
         for field, criterion in fields.items():
@@ -71,4 +83,5 @@ async def goal(
         ctx.log(f"Round {number}: {confirmed} of {len(entries)} criteria are confirmed.")
         if confirmed == len(entries):
             return ledger
-    give_up(ctx, f"Only {confirmed} of {len(entries)} criteria are confirmed, and max_rounds is {max_rounds}.", ledger)
+        standing = f"Only {confirmed} of {len(entries)} criteria are confirmed"
+    give_up(ctx, f"{standing}, and max_rounds is {max_rounds}.", ledger)

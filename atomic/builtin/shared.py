@@ -1,7 +1,7 @@
 """What several built-in workflows need."""
 
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
 from atomic import Context, current_step
 
@@ -9,13 +9,10 @@ READ_ONLY = ("read", "grep", "find", "ls")
 CHECKING = (*READ_ONLY, "bash")
 """For reviewers, who must be able to run the tests."""
 
-# This runs outside the sandbox, so it runs no hook and follows no link that an agent may have left.
-_COMMIT = """\
-git var GIT_COMMITTER_IDENT >/dev/null 2>&1 ||
-  export GIT_AUTHOR_NAME=Atomic GIT_COMMITTER_NAME=Atomic EMAIL=atomic@localhost
-git -c core.hooksPath=/dev/null add --all || exit
-git diff --cached --quiet || git -c core.hooksPath=/dev/null commit --quiet --file - || exit
-rm -f "$DIFF" && git diff-tree -p -M "$BASE" HEAD > "$DIFF\""""
+CheckCommand = Annotated[str | None, "A shell command that must pass, such as the tests"]
+
+# This runs outside the sandbox, so it follows no link that an agent may have left.
+_WRITE_DIFF = 'rm -f "$DIFF" && git diff-tree -p -M "$BASE" HEAD > "$DIFF" && { test -s "$DIFF" || echo empty; }'
 
 
 def give_up(ctx: Context, reason: str, result: object) -> NoReturn:
@@ -69,7 +66,7 @@ async def head(ctx: Context, ref: str = "HEAD") -> str:
     return (await ctx.shell("base", command)).stdout.strip()
 
 
-async def commit(ctx: Context, worktree: Path, message: str, base: str, diff: Path) -> bool:
-    """Commit everything in the worktree, write the change since `base` to `diff`, and return whether there is any."""
-    await ctx.shell("commit", _COMMIT, cwd=worktree, input=message, env={"BASE": base, "DIFF": str(diff)})
-    return (await ctx.shell("changed", ["test", "-s", diff], check=False)).exit_code == 0
+async def write_diff(ctx: Context, worktree: Path, base: str, diff: Path) -> bool:
+    """Write what has been committed in the worktree since `base` to `diff`, and return whether there is anything."""
+    written = await ctx.shell("diff", _WRITE_DIFF, cwd=worktree, env={"BASE": base, "DIFF": str(diff)})
+    return not written.stdout

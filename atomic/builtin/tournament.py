@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 import attrs
 
-from atomic import Bounds, Context, workflow
+from atomic import Bounds, CheckFailed, CommitRefused, Context, ShellFailed, workflow
 from atomic.builtin.prompts.tournament import ATTEMPT, CRITERIA, JUDGE
-from atomic.builtin.shared import READ_ONLY, artifacts, commit, give_up, head
+from atomic.builtin.shared import READ_ONLY, CheckCommand, artifacts, give_up, head, write_diff
 
 
 # One agent's solution, on a branch of its own.
@@ -62,6 +62,7 @@ async def tournament(
     attempts: Annotated[int, "How many agents attempt it", Bounds(ge=2)] = 4,
     criteria: Annotated[str, "What makes one attempt better than another"] = CRITERIA,
     models: Annotated[list[str] | None, "Models that take turns to make the attempts"] = None,
+    check: CheckCommand = None,
 ) -> Standings:
     """Make several attempts in separate worktrees, and judge them in pairs. Nothing is merged."""
     base = await head(ctx)
@@ -73,8 +74,13 @@ async def tournament(
         diff = folder / f"attempt-{number}.diff"
         task = ATTEMPT.format(task=prompt, criteria=criteria)
         model = models[(number - 1) % len(models)] if models else None
-        done = await ctx.task(f"attempt-{number}", task, cwd=tree.path, model=model or None)
-        if await commit(ctx, tree.path, f"Attempt {number}\n\n{done.text}", base, diff):
+        try:
+            done = await ctx.task(f"attempt-{number}", task, cwd=tree.path, model=model or None, check=check or None)
+            await ctx.git.commit(f"Attempt {number}\n\n{done.text}", cwd=tree.path)
+        except (CheckFailed, CommitRefused, ShellFailed) as failure:
+            withdrawn.append(f"Attempt {number} is withdrawn. {failure}")
+            return None
+        if await write_diff(ctx, tree.path, base, diff):
             return Attempt(number, tree.branch, tree.path, diff, done.text)
         withdrawn.append(f"Attempt {number} changed nothing.")
         return None
@@ -106,5 +112,5 @@ async def tournament(
         remaining = [each for each in remaining if each.number not in losers]
     standings = Standings(remaining[0] if remaining else None, matches, sorted(withdrawn))
     if not remaining:
-        give_up(ctx, "No attempt changed anything.", standings)
+        give_up(ctx, "No attempt made a change that could be judged.", standings)
     return standings

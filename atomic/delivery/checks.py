@@ -9,13 +9,14 @@ import attrs
 from atomic.actors.branch import current_step
 from atomic.authoring.results import ShellResult, StageResult
 from atomic.authoring.tools import shell_failure
+from atomic.delivery.results import CheckFailed
 from atomic.delivery.steps import DeliverySteps
 from atomic.sandbox.allow_list import Network
 from atomic.sandbox.setting import Mode
 from atomic.system.processes import shell_argv
 from atomic.values import limits
 from atomic.values.checking import check
-from atomic.values.errors import InvalidInput, StageFailed
+from atomic.values.errors import InvalidInput
 
 _TIMED_OUT = 124
 """The exit status that `timeout` gives."""
@@ -44,33 +45,41 @@ class Check:
     ) -> StageResult[Any]:
         """Give an agent a prompt, and then each failure of the command, and return the answer after which it passed.
 
-        That answer has the usage and the diffs of all the rounds. Raises `StageFailed` after the last round.
+        That answer has the usage and the diffs of all the rounds. Raises `CheckFailed` after the last round.
         """
         answer = await ask(text)
-        counted = "1 round" if rounds == 1 else f"{rounds} rounds"
-        give_up = f"Stage {answer.stage!r} did not pass its check in {counted}."
-        for number in range(1, rounds + 1):
-            folder = answer.worktree or cwd
-            ran = await self.run(steps, f"check {answer.stage}", folder, give_up=give_up if number == rounds else None)
+        name = f"check {answer.stage}"
+        folder = answer.worktree or cwd
+        for _ in range(rounds - 1):
+            ran = await self.run(steps, name, folder)
             if ran.exit_code == 0:
-                break
+                return answer
             repair = await ask(repair_prompt(self.describe(ran)))
             diff = None if repair.diff is None else (answer.diff or "") + repair.diff
             answer = attrs.evolve(repair, usage=answer.usage + repair.usage, diff=diff)
+
+        def give_up(ran: ShellResult) -> CheckFailed:
+            counted = "1 round" if rounds == 1 else f"{rounds} rounds"
+            message = f"Stage {answer.stage!r} did not pass its check in {counted}."
+            failure = shell_failure(name, self.command, ran)
+            return CheckFailed(f"{message} {failure}", answer.text, ran.exit_code, ran.stdout, ran.stderr)
+
+        await self.run(steps, name, folder, give_up)
         return answer
 
-    async def run(self, steps: DeliverySteps, name: str, folder: Path, *, give_up: str | None = None) -> ShellResult:
+    async def run(
+        self, steps: DeliverySteps, name: str, folder: Path, give_up: Callable[[ShellResult], Exception] | None = None
+    ) -> ShellResult:
         """Run it as a step, and return its exit status and the end of its output. Running out of time is a failure.
 
-        With `give_up`, a failure raises `StageFailed` with `check_failed`, and a message that starts with those words.
-        The step itself raises it, so that a resume runs the command again.
+        `give_up` makes an error of a failure. The step itself raises that, so that a resume runs the command again.
         """
         steps.tools.require_bash(name)
 
         async def work() -> ShellResult:
             result = await self._run_confined(steps, folder)
             if result.exit_code and give_up:
-                raise StageFailed(f"{give_up} {shell_failure(name, self.command, result)}", "check_failed")
+                raise give_up(result)
             return result
 
         options = (self.sandbox, self.network, self.secrets, self.timeout, give_up is None)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import attrs
 
-from atomic.values.errors import StepFailed
+from atomic.values.errors import StageFailed, StepFailed
 
 
 @attrs.frozen
@@ -44,6 +44,26 @@ class Review:
 
     approved: bool
     feedback: str = ""
+
+
+class CheckFailed(StageFailed):
+    """A stage's `check` still failed after its last round. The agent's changes stay in the files.
+
+    Attributes:
+        answer: The agent's last message.
+        exit_code: The command's exit status.
+        stdout: The end of its standard output.
+        stderr: The end of its standard error.
+    """
+
+    code = "check_failed"
+
+    def __init__(self, message: str, answer: str, exit_code: int, stdout: str, stderr: str) -> None:
+        super().__init__(message)
+        self.answer = answer
+        self.exit_code = exit_code
+        self.stdout = stdout
+        self.stderr = stderr
 
 
 class CommitRefused(StepFailed):

@@ -35,6 +35,9 @@ CALLS = {
     "ctx.ui.input": lambda ctx: ctx.ui.input("Name?"),
     "ctx.ui.select": lambda ctx: ctx.ui.select("Which?", ["a"]),
     "ctx.ui.editor": lambda ctx: ctx.ui.editor("Text?"),
+    "ctx.ui.review": lambda ctx: ctx.ui.review("Ship?"),
+    "ctx.git.commit": lambda ctx: ctx.git.commit("Work"),
+    "ctx.git.merge": lambda ctx: ctx.git.merge(["other"]),
     "ctx.ui.custom": lambda ctx: ctx.ui.custom(print),
 }
 

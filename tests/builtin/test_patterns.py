@@ -256,6 +256,34 @@ async def test_findings_start_another_round_and_approval_ends_on_a_branch(succee
     assert git(f"git diff --name-only main {change.branch}; git status --porcelain") == "b.txt\n"
 
 
+async def test_ralph_reviews_only_what_passes_and_its_later_rounds_know_the_diff_and_the_findings(
+    succeed, scripted, git
+):
+    script = {
+        "implement-1": [*writes("b.txt", "b\n"), "Still.", "No."],
+        "implement-2": [call("write", path=".venv/x", content="x"), *writes("c.txt", "c\n")],
+        "implement-3": [call("bash", command="rm -r .venv"), "Add c"],
+    }
+    change = (await succeed("ralph", {"check": "cat c.txt"}, script)).unwrap()
+    [research], [review] = scripted.asked("research-3"), scripted.asked("review-tests")
+    assert "change-2.diff" in research and ".venv/ is a folder of dependencies" in research.partition("<open-")[2]
+    assert all("did not pass its check" in each.partition("</earlier-")[0] for each in (research, review))
+    assert git(f"git diff --name-only main {change.branch}") == "b.txt\nc.txt\n"
+
+
+async def test_an_attempt_that_fails_the_check_is_withdrawn(succeed):
+    standings = (
+        await succeed("tournament", {"attempts": 2, "check": "cat b.txt"}, {"attempt-1": always("No.")})
+    ).unwrap()
+    assert standings.winner.number == 2 and "Attempt 1 is withdrawn" in standings.withdrawn[0]
+
+
+async def test_no_criterion_is_reviewed_while_the_check_fails(succeed, scripted):
+    script = {"work-1": always("No."), "work-2": writes("b.txt", "b\n")}
+    assert (await succeed("goal", {"check": "cat b.txt"}, script)).unwrap().rounds == 2
+    assert "No such file" in scripted.asked("work-2")[0] and len(scripted.asked("review-1")) == 1
+
+
 async def test_a_design_is_refined_on_feedback_across_resumes(scripted):
     async with scripted({"design": draw}) as runtime:
         run = await answered(runtime, await finish(runtime, "design", ASK), False, "More blue.", True)

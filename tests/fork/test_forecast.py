@@ -106,7 +106,7 @@ async def test_it_is_right_about_ralph_whose_stages_are_all_reused(journal):
         run = await finish(runtime, "ralph", {"prompt": "Do it."})
         paid = len(model.requests)
         fork, ran = await as_forecast(runtime, run)
-    assert (ran, len(model.requests)) == (["ralph", "artifacts", "commit", "commit"], paid)
+    assert (ran, len(model.requests)) == (["ralph", "artifacts", "diff", "diff"], paid)
     assert fork.result.branch != run.result.branch
     assert git("diff", "--name-only", "main", fork.result.branch) == "implement-1.txt\nimplement-2.txt\n"
 

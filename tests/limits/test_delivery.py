@@ -31,7 +31,7 @@ async def test_very_many_files_are_refused_by_their_folders(runtime, lower):
     assert "out/ has 3 files of the 4 that changed, and the limit is 3" in run.error.message
 
 
-@limit("A file that `ctx.git.commit` adds", "COMMIT_FILE_BYTES")
+@limit("A new file in a commit", "COMMIT_FILE_BYTES")
 async def test_a_very_large_file_is_refused(runtime):
     make_repository()
     assert (

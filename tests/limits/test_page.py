@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from atomic.values import limits
-from tests.limits import test_agents, test_connections, test_input, test_workflows
+from tests.limits import test_agents, test_connections, test_delivery, test_input, test_workflows
 from tests.limits.support import ROOM
 
 UNITS = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "MB": 10**6, "hours": 3600, "days": 86_400}
@@ -14,7 +14,9 @@ UNITS = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "MB": 10**6, "hours": 3600, "
 
 def test_each_row_has_a_test_and_the_figure_of_its_constant():
     tests = [
-        each for module in (test_workflows, test_input, test_agents, test_connections) for each in vars(module).values()
+        each
+        for module in (test_workflows, test_input, test_agents, test_connections, test_delivery)
+        for each in vars(module).values()
     ]
     tested = {row: constant for test in tests for row, constant in getattr(test, "rows", {}).items()}
     page = (Path(__file__).parents[2] / "docs/limits.md").read_text()

@@ -26,6 +26,10 @@ reviewers found wrong, if they have looked yet. The files hold the work of earli
 Independent reviewers will check each criterion from the files alone, so only what is there counts. Check each \
 yourself before you stop. Do not weaken a test to meet one, and do not push or merge."""
 
+FAILING = """
+
+The last round was not reviewed, because it left the project's check failing. {failure}"""
+
 REVIEW = """\
 <objective>
 {objective}

@@ -1,11 +1,19 @@
 """The prompts of the built-in workflow `ralph`."""
 
+EARLIER = """\
+<earlier-findings>
+These were found in earlier rounds, and have been worked on since. None of them may come back.
+{findings}
+</earlier-findings>
+
+"""
+
 _CONTEXT = """\
 <task>
 {task}
 </task>
 
-<open-findings>
+{earlier}<open-findings>
 {findings}
 </open-findings>
 
@@ -13,7 +21,7 @@ _CONTEXT = """\
 
 RESEARCH = f"""{_CONTEXT}\
 Find out what someone must know to plan this task. If reviewers have open findings, the folder already holds an \
-attempt: look for the cause of each.
+attempt, which is in that diff if any of it was committed: look for the cause of each.
 
 Report the code that is involved and how it works today, the conventions to follow, what could break, and the \
 commands that build and test it. Cite files and lines. Propose no design. Your last message is all that the planner \
@@ -26,10 +34,12 @@ why. Your last message is all that the implementer gets."""
 
 IMPLEMENT = f"""{_CONTEXT}\
 Carry out that plan in your folder, a git worktree. Where the code proves the plan wrong, follow the task. Write the \
-tests and run them. Leave no scratch files: all that is in the folder is committed for you. Do not push, merge or \
+tests and run them. Leave no scratch files: all that you change is committed for you. Do not push, merge or \
 switch branches.
 
 Your last message becomes the commit message: a short imperative subject, a blank line, then why, and what you ran."""
+
+REFUSED = "The work could not be committed, because {path} {reason}. Remove that, or have git ignore it."
 
 UNCHANGED = "The last round changed no file."
 
@@ -43,7 +53,7 @@ REVIEW = """\
 {task}
 </task>
 
-That diff is a change for this task, and is applied in your folder. Review it from this angle. {angle}
+{earlier}That diff is a change for this task, and is applied in your folder. Review it from this angle. {angle}
 
 Change no file. List only the findings that should stop a merge, each with its file and line, and how you know. \
 Approve if there are none."""

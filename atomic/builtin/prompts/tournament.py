@@ -10,7 +10,7 @@ ATTEMPT = """\
 Do this task in your folder, a git worktree of your own. Others are attempting it elsewhere, and judges will compare \
 the diffs alone, by this: {criteria}
 
-Run the tests, and leave no scratch files: all that is in the folder is committed for you. Do not push, merge or \
+Run the tests, and leave no scratch files: all that you change is committed for you. Do not push, merge or \
 switch branches. End with a few sentences on what you did and how you checked it."""
 
 JUDGE = """\
