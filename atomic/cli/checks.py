@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import subprocess
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -22,6 +23,10 @@ from atomic.agent.tools.file_access import FileAccess
 from atomic.agent.tools.searching import ripgrep
 from atomic.authoring.discovery.registry import Registry, needs_trust
 from atomic.journal.opening import choose_journal, open_store
+from atomic.journal.outbox import Backlog
+from atomic.notifications.addresses import public_url
+from atomic.notifications.delivering import service_for
+from atomic.notifications.notifiers import Notifier, configured_notifiers
 from atomic.sandbox.confinement import Sandbox
 from atomic.values.errors import AtomicError, Blocked
 from atomic.values.setting_keys import unknown_keys
@@ -205,6 +210,41 @@ def _mcp(settings: Settings) -> Iterator[Finding]:
     yield from findings or [Finding("ok", "No server is configured.")]
 
 
+def _notify(settings: Settings) -> Iterator[Finding]:
+    notifiers = configured_notifiers(settings)
+    public_url(settings)
+    if not notifiers:
+        yield Finding("ok", "No notifier is configured.")
+        return
+    location = choose_journal(click.get_current_context().meta.get("journal"), settings)
+    with contextlib.closing(open_store(location, settings)) as store:
+        backlogs = store.notice_backlog(settings.project_name or str(settings.project), time.time())
+    for notifier in notifiers:
+        yield _notifier(notifier, next((each for each in backlogs if each.notifier == notifier.id), None))
+
+
+def _notifier(notifier: Notifier, backlog: Backlog | None) -> Finding:
+    if notifier.lacks_address:
+        return Finding("warning", f"{notifier.name}: {notifier.variable} is not set here.", "Set that variable.")
+    if notifier.command:
+        program = notifier.command[0]
+        if not shutil.which(notifier.folder / program if "/" in program else program):
+            return Finding("error", f"{notifier.name}: it is missing, or is not executable.")
+    else:
+        try:
+            service_for(notifier)
+        except AtomicError as error:
+            return Finding("error", f"{notifier.name}: {error}")
+    if backlog is None:
+        return Finding("ok", f"{notifier.name} has no notice waiting.")
+    fix = "A server, a worker or the next run sends them."
+    if backlog.problem:
+        return Finding(
+            "error", f"{notifier.name} is failing. {backlog.problem} Waiting notices: {backlog.waiting:,}.", fix
+        )
+    return Finding("warning", f"{notifier.name} has not taken its notices. Waiting: {backlog.waiting:,}.", fix)
+
+
 _CHECKS: dict[str, Callable[[Settings], Iterator[Finding]]] = {
     "settings": _settings,
     "trust": _trust,
@@ -217,6 +257,7 @@ _CHECKS: dict[str, Callable[[Settings], Iterator[Finding]]] = {
     "workflows": _workflows,
     "resources": _resources,
     "mcp": _mcp,
+    "notify": _notify,
 }
 
 

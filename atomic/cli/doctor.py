@@ -21,7 +21,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 @click.option("--model", metavar="PROVIDER/ID[:EFFORT]", help="Check only this model, with a few small paid requests.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def doctor(model: str | None, as_json: bool) -> None:
-    """Check settings, trust, the journal, models, agents, the sandbox, programs, workflows and MCP servers.
+    """Check settings, trust, the journal, models, agents, the sandbox, programs, workflows, MCP and notifiers.
 
     Only --model uses the network. The exit status is 1 if anything has an error.
     """

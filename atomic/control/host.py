@@ -5,7 +5,7 @@ import functools
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 import attrs
 import msgspec
@@ -113,6 +113,16 @@ ReleaseListener = Callable[[Hosted], None]
 """Is called when this process has let a run go."""
 
 
+class NotificationService(Protocol):
+    """Sends the notices that the journal holds for the project."""
+
+    def start_sending(self) -> None:
+        """Begin to send, unless it has begun."""
+
+    async def aclose(self) -> None:
+        """Send the last notices, as far as a moment allows."""
+
+
 class Host:
     """Holds one runtime's runs and their leases, and takes each request to the run that it is for.
 
@@ -155,6 +165,8 @@ class Host:
         """The workflows that it has run, by name and source, so that results have their own types."""
         self.handed_in: dict[tuple[str, str | None], Workflow[Any]] = {}
         """The workflows that the program gave as objects, which are never read again from their files."""
+        self.notifications: NotificationService | None = None
+        """It is there only if the settings have a notifier."""
         self.closed = False
         self._features: dict[object, Any] = {}
         self._server = LocalServer(
@@ -468,6 +480,8 @@ class Host:
         if self._stop_watching_lease:
             self._stop_watching_lease()
         await self._server.aclose()
+        if self.notifications:
+            await self.notifications.aclose()
         if self.services.is_loaded("resources"):
             with trio.move_on_after(HOOKS_SECONDS):
                 await self.services.resources.settled()

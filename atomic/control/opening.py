@@ -48,6 +48,8 @@ class Dependencies(msgspec.Struct, frozen=True):
     clock: Callable[[], float] = real_time
     open_agent: AgentFactory = backends.open_agent
     shared_cap: SharedCap | None = None
+    notifies: bool = True
+    """Whether the setting `notify` counts. Nobody is told of the runs of a test or a measurement."""
 
 
 class RuntimeOptions(TypedDict, total=False):
@@ -145,6 +147,11 @@ def _assemble(store: Store, cwd: Path, settings: Settings, nursery: trio.Nursery
         on_released=[lambda hosted: resume_when_block_ends(host, hosted), lambda hosted: reporting.released(hosted)],
     )
     reporting: Reporting = host.feature(Reporting)
+    if dependencies.notifies and any(layer.values.get("notify") for layer in settings.layers):
+        from atomic.notifications.service import Notifications
+
+        notifications = host.notifications = Notifications(host)
+        host.writer.notices_for = notifications.for_commit
     runtime = Runtime(host, Caller())
     runtime.bind_human_input(options.get("human_input"))
     return runtime

@@ -95,6 +95,8 @@ class Worker:
         await in_thread(host.store.enlist, host.owner, host.project)
         for poll in triggers.polls:
             host.start_service(poll.name, Poller(host, poll, self._stopping).run)
+        if host.notifications:
+            host.notifications.start_sending()
         self._services_running.value = 2
         host.supervisor.start(self._supervise_queue)
         host.supervisor.start(self._supervise_scheduler)

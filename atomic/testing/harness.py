@@ -167,7 +167,9 @@ class Harness:
             models=[model],
             deps=scene.get("deps"),
             builtins={"mcp": False, "extensions": False},
-            dependencies=Dependencies(self._time_of_day, functools.partial(_open_scripted_agent, model)),
+            dependencies=Dependencies(
+                self._time_of_day, functools.partial(_open_scripted_agent, model), notifies=False
+            ),
         )
         with contextlib.closing(SqliteStore(str(self.journal))) as store:
             journal = _CrashingStore(store, scene.get("crash_at"))

@@ -117,8 +117,9 @@ class Poller:
         result = await call_function(trigger.fn, seconds=limits.POLL_SECONDS)
         if result is None:
             return []
-        launches = list(result) if isinstance(result, Iterable) else [result]
-        for each in launches:
+        launches = []
+        for each in result if isinstance(result, Iterable) else [result]:
             if not isinstance(each, Launch):
                 raise FunctionFailed(f"A poll's function must return a list of Launch, not of {type(each).__name__}.")
+            launches.append(each)
         return launches

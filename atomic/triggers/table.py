@@ -19,6 +19,7 @@ from atomic.values.spelling import did_you_mean
 from atomic.workspace.repository import Repository
 
 T_co = TypeVar("T_co", bound=Trigger, covariant=True)
+T = TypeVar("T", bound=Trigger)
 
 
 @attrs.frozen
@@ -95,7 +96,7 @@ class Triggers:
         self.webhooks[webhook.name] = self._activated(f"webhook {webhook.name}", webhook, workflow)
         remember_key(secret_of(webhook))  # Agents are then not given its variable, whatever that is called.
 
-    def _activated(self, name: str, trigger: T_co, workflow: Workflow[Any]) -> ActiveTrigger[T_co]:
+    def _activated(self, name: str, trigger: T, workflow: Workflow[Any]) -> ActiveTrigger[T]:
         in_worktree = workflow.worktree
         if in_worktree is None:
             in_worktree = Repository.around(self._host.cwd) is not None

@@ -8,7 +8,7 @@ import trio
 
 from atomic.actors.core import unwrapped
 from atomic.control.runtime import Runtime
-from atomic.notifications.addresses import public_url
+from atomic.notifications.addresses import announcing, public_url
 from atomic.serve.access import stored_token
 from atomic.serve.endpoint import listen
 from atomic.system.http_server import serve_asgi
@@ -39,7 +39,7 @@ async def open_web(
     scheme = "https" if tls else "http"
     site = Site(runtime, f"{scheme}://{address}", public, token)
     app = make_app(site)
-    with unwrapped():
+    with unwrapped(), announcing(runtime.host.settings, runtime.host.store, site.url):
         async with trio.open_nursery() as nursery:
             for listener in listeners:
                 nursery.start_soon(serve_asgi, listener, app, tls, limits.WEBSOCKET_CONNECTIONS)

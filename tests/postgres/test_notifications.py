@@ -1,0 +1,2 @@
+from tests.notifications.conftest import receiver  # noqa: F401
+from tests.notifications.test_journal import *  # noqa: F403
