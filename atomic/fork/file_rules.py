@@ -140,6 +140,25 @@ class OwnEdits:
         return found in self._earlier_contents.get(path, ()) or self._last_written.get(path, -1) >= earlier_changes
 
 
+class RowsOfEdits:
+    """The contents that each file of the checkout went through, in each unbroken row of the run's own edits."""
+
+    def __init__(self, events: Sequence[FilesChanged]) -> None:
+        self._rows: dict[str, list[list[str | None]]] = {}
+        for event in events:
+            if event.folder != CHECKOUT or not event.steps:
+                continue
+            for path, edit in event.change.files.items():
+                rows = self._rows.setdefault(path, [])
+                if not rows or rows[-1][-1] != content_of(edit.before):
+                    rows.append([content_of(edit.before)])
+                rows[-1].append(content_of(edit.after))
+
+    def connect(self, path: str, found: str | None, present: str | None) -> bool:
+        """Return whether two contents of a file differ by no edit but the run's, as far as its versions are known."""
+        return path not in self._rows or any(found in row and present in row for row in self._rows[path])
+
+
 def content_of(version: FileVersion | None) -> str | None:
     """Return the id of a file's content, or `None` if there is no file."""
     return version.content if version else None

@@ -112,6 +112,7 @@ class Inspection:
         taken = source.files.checkpoints.get(CHECKOUT)
         last = load_checkpoint(taken.checkpoint or "") if taken and now.head is None else None
         own_edits = file_rules.OwnEdits(self.history.events, now.files, last.files if last else now.files)
+        rows = file_rules.RowsOfEdits(self.history.events)
 
         @functools.cache
         def changed_since(checkpoint: str | None) -> dict[str, str | None] | None:
@@ -136,7 +137,9 @@ class Inspection:
             if found is None:
                 unknown[read.step] = "this host has no record of the files that it found"
                 continue
-            for path in self._counting(found.keys() - missing.keys()):  # The fork makes the missing ones again.
+            for path in self._counting(found):
+                if path in missing and rows.connect(path, found[path], file_rules.content_of(now.version_of(path))):
+                    continue  # It lacks only the run's own edits, which the fork makes again.
                 if not own_edits.explain(path, found[path], earlier_changes):
                     changed[read.step].add(path)
         return unknown | {step: f"{file_rules.name_some(paths)} changed" for step, paths in changed.items()}

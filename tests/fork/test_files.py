@@ -265,6 +265,16 @@ async def test_an_edit_by_hand_counts_even_if_the_run_went_on_to_edit_the_same_f
     assert refusal.value.steps == {0: "file changed"}
 
 
+async def test_an_edit_by_hand_counts_even_in_a_file_whose_change_is_made_again(repository, runtime):
+    Path("list").write_text("".join(f"{number}\n" for number in range(9)))
+    run = await ran_commands(runtime, read="cat list", append="echo 9 >> list")
+    await runtime.undo(run.run_id)
+    Path("list").write_text("mine\n" + Path("list").read_text())
+    with pytest.raises(StaleSteps) as refusal:
+        await runtime.fork(run.run_id)
+    assert refusal.value.steps == {0: "list changed"}
+
+
 async def test_a_file_that_someone_replaced_is_kept_or_made_again_as_they_choose(repository, runtime):
     run = await ran_commands(runtime, write="echo a > word", read="cat word")
     await ran_commands(runtime, write="echo b > word")
