@@ -28,6 +28,10 @@ from atomic.delivery.results import Commit as Commit
 from atomic.delivery.results import CommitRefused as CommitRefused
 from atomic.delivery.results import Merge as Merge
 from atomic.delivery.results import Review as Review
+from atomic.forge.values import ForgeError as ForgeError
+from atomic.forge.values import Issue as Issue
+from atomic.forge.values import PullRequestEvent as PullRequestEvent
+from atomic.forge.values import PushRefused as PushRefused
 from atomic.journal.chats import SessionInfo as SessionInfo
 from atomic.serve.client import connect as connect
 from atomic.sessions.opening import Session as Session

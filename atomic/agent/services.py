@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from atomic.agent.protocol import Agent
     from atomic.agent.resources import Resources
     from atomic.agent.resources.extensions import Extension
+    from atomic.forge.finding import Forges
+    from atomic.forge.stand_in import ForgeStandIn
     from atomic.models.catalog import Catalog
     from atomic.models.in_flight import RequestsInFlight
     from atomic.models.protocol import Model
@@ -73,6 +75,8 @@ class Services(msgspec.Struct, frozen=True, dict=True, eq=False):
     """Opens a stage's mailbox on Intercom."""
     shared_cap: "SharedCap | None" = None
     """Holds the requests of every run's stages to one total, as a batch does."""
+    forge_stand_in: "ForgeStandIn | None" = None
+    """Takes the forge's place in every step, so that nothing is published."""
 
     def __repr__(self) -> str:
         return "<Services>"  # Its fields hold keys.
@@ -136,6 +140,13 @@ class Services(msgspec.Struct, frozen=True, dict=True, eq=False):
         return Processes(self.admission)
 
     @functools.cached_property
+    def forges(self) -> "Forges":
+        """The clients of GitHub and Gitea."""
+        from atomic.forge.finding import Forges
+
+        return Forges(self.settings, self.processes, self.clock)
+
+    @functools.cached_property
     def shared_folders(self) -> "SharedFolders":
         """Takes the checkpoints of the folders in which runs write."""
         from atomic.workspace.writers import SharedFolders
@@ -150,6 +161,6 @@ class Services(msgspec.Struct, frozen=True, dict=True, eq=False):
         """Close the models' connections, and end every subprocess."""
         if "shared_folders" in vars(self):
             self.shared_folders.close()
-        for name in ("catalog", "processes"):
+        for name in ("catalog", "forges", "processes"):
             if name in vars(self):
                 await vars(self).pop(name).aclose()

@@ -38,6 +38,7 @@ from atomic.values.settings import Settings
 if TYPE_CHECKING:
     from atomic.agent.resources.extensions import Extension
     from atomic.authoring.discovery.registry import Registry
+    from atomic.forge.stand_in import ForgeStandIn
     from atomic.models.protocol import Model
     from atomic.system.admission import Admission
 
@@ -48,6 +49,7 @@ class Dependencies(msgspec.Struct, frozen=True):
     clock: Callable[[], float] = real_time
     open_agent: AgentFactory = backends.open_agent
     shared_cap: SharedCap | None = None
+    forge_stand_in: "ForgeStandIn | None" = None
     notifies: bool = True
     """Whether the setting `notify` counts. Nobody is told of the runs of a test or a measurement."""
 
@@ -133,6 +135,7 @@ def _assemble(store: Store, cwd: Path, settings: Settings, nursery: trio.Nursery
         open_agent=dependencies.open_agent,
         stage_mailbox=lambda share, options: intercom_of(host).open_stage(share, options),
         shared_cap=dependencies.shared_cap,
+        forge_stand_in=dependencies.forge_stand_in,
     )
     host: Host = Host(
         store,

@@ -27,6 +27,10 @@ KEYS = {
     "compaction.reserveTokens": Key(16384, "Room left for an answer"),
     "defaultAgent": Key(None, "The external agent of stages that name none"),
     "defaultModel": Key(None, "The model of chats and stages that name none"),
+    "forge.kind": Key(None, "What is at `forge.url`: `github` or `gitea`"),
+    "forge.pollSeconds": Key(30, "The time between looks at a repository's pull requests"),
+    "forge.token": Key(None, "The `$VARIABLE` that holds the forge's token"),
+    "forge.url": Key(None, "The address of the forge, if `origin` is not on github.com"),
     "modelRouting.allowedEfforts": Key(
         ["off", "minimal", "low", "medium", "high", "xhigh", "max"], "What `auto` may ask for"
     ),
