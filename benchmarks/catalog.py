@@ -315,6 +315,13 @@ SCRIPTS = [
         Row("memoryMb", "The server's memory with 1,000 connections", "MB"),
     ),
     script(
+        "webhooks",
+        Row("perSecond", "Signed webhooks, each a synced run, one in ten sent twice", "deliveries/s", 200),
+        Row("lost", "Those lost after a kill", "deliveries"),
+        Row("p99Ms", "Delay of the answer at p99", "ms"),
+        Row("cpuMsPerRun", "The server's CPU to take one and run it", "ms"),
+    ),
+    script(
         "batch",
         Row("0.rowsPerSecond", "`atomic batch` on 10,000 rows", "rows/s"),
         Row("1.rowsPerSecond", "On 100,000 rows", "rows/s"),

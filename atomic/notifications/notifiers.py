@@ -64,7 +64,8 @@ def configured_notifiers(settings: Settings) -> list[Notifier]:
     """Return the user's notifiers and a trusted project's. Raises `InvalidConfig`."""
     found: dict[str, Notifier] = {}
     for layer in settings.layers:
-        for position, entry in enumerate(layer.get("notify", list[_Entry]) or (), 1):
+        entries = layer.get("notify", list[_Entry]) or ()
+        for position, entry in enumerate(entries, 1):
             _check_keys(layer, position)
             notifier = _notifier(layer, position, entry)
             if same := found.get(notifier.id):

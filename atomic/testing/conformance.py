@@ -40,6 +40,7 @@ from atomic.journal.mailboxes import (
     StoredMailbox,
     StoredMessage,
 )
+from atomic.journal.outbox import Backlog, QueuedNotice
 from atomic.journal.store import EVENTS, Busy, Lease, Owner, PackedContent, Refusal, Store, Write
 from atomic.values import limits
 
@@ -273,6 +274,28 @@ class StoreConformance:
         assert heard.get(timeout=30) in ("", lease.owner.id)
         create(other, release=b"")
         assert any(heard.get(timeout=30) in ("", "due") for _ in range(2))
+
+    def test_the_runs_of_a_group_take_turns(self, store: Store, other: Store) -> None:
+        """Only the oldest is taken or given the turn, until it leaves."""
+        first, second = (create(store, release=b"{}", joins_group="g").run_id for _ in range(2))
+        [(lease, _, _)] = other.take(new_owner(), "/p", 10, ())
+        assert (lease.run_id, store.count_pending("/p")) == (first, 2)
+        assert [store.take_turn(each, "g") for each in (second, first, first)] == [first, None, None]
+        commit(other, Write(lease, release=b"{}", due=None, leaves_group=True))
+        assert (taken(store), store.take_turn(second, "g"), other.take_turn(first, "g")) == ([second], None, second)
+
+    def test_a_notice_is_committed_with_its_run_and_has_one_sender(self, store: Store, other: Store) -> None:
+        """A refused write leaves no notice, and one that has failed is not claimed before its time."""
+        notice = QueuedNotice("n", "/p", "ping", 5.0, b"{}")
+        create(store, key="k", notices=[notice])
+        assert commit(store, creation(new_owner(), key="k", notices=[QueuedNotice("x", "/p", "ping", 5.0, b"")]))
+        assert store.claim_notices(new_owner(), "/p", "ping", 10) == [notice]
+        assert other.claim_notices(new_owner(), "/p", "ping", 10) == []
+        store.postpone_notices(["n"], 20, "It is down.")
+        assert other.notice_backlog("/p", 10) == [Backlog("ping", 1, 0, "It is down.")]
+        assert [each.failures for each in other.claim_notices(new_owner(), "/p", "ping", 20)] == [1]
+        other.delete_notices(["n"])
+        assert store.notice_backlog("/p", 20) == []
 
     def test_a_schedule_changes_only_from_what_was_read(self, store: Store, other: Store) -> None:
         """`swap_schedule` is a compare-and-swap, in which `None` stands for no schedule."""

@@ -23,6 +23,7 @@ from atomic.values.secrets import error_text
 from atomic.web.site import Site
 
 _DELIVERY_IDS = ("x-github-delivery", "x-gitea-delivery", "idempotency-key", "webhook-id")
+_WINDOW_SECONDS = 1.0
 _PROOFS = (b"authorization", b"x-hub-signature-256")
 _UNPROVED = "Sign the body with the webhook's secret in X-Hub-Signature-256, or send `Authorization: Bearer SECRET`."
 
@@ -85,7 +86,7 @@ class _Receiver:
     def _count(self, name: str) -> None:
         now = trio.current_time()
         began, count = self._counts.get(name, (now, 0))
-        if now - began >= 1:
+        if now - began >= _WINDOW_SECONDS:
             began, count = now, 0
         if count >= limits.WEBHOOKS_PER_SECOND:
             raise _Refused(429, f"A webhook takes at most {limits.WEBHOOKS_PER_SECOND:,} deliveries a second.")

@@ -15,7 +15,15 @@ UNITS = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "MB": 10**6, "hours": 3600, "
 def test_each_row_has_a_test_and_the_figure_of_its_constant():
     tests = [
         each
-        for module in (test_workflows, test_input, test_agents, test_connections, test_delivery)
+        for module in (
+            test_workflows,
+            test_input,
+            test_agents,
+            test_connections,
+            test_triggers,
+            test_delivery,
+            test_triggers,
+        )
         for each in vars(module).values()
     ]
     tested = {row: constant for test in tests for row, constant in getattr(test, "rows", {}).items()}
