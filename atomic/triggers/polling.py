@@ -1,6 +1,7 @@
 """Polls. The journal has the time of the last one, and the worker that replaces that time makes the next."""
 
 from collections.abc import Iterable
+from typing import cast
 
 import attrs
 import msgspec
@@ -11,6 +12,7 @@ from atomic.actors.journal_writer import in_thread
 from atomic.control.host import Host
 from atomic.journal.codec import Codec
 from atomic.journal.replay import digest
+from atomic.triggers.issues import launches_for_issues
 from atomic.triggers.kinds import Issues, Launch, Poll
 from atomic.triggers.starting import FunctionFailed, Starter, call_function
 from atomic.triggers.table import ActiveTrigger
@@ -97,7 +99,7 @@ class Poller:
     async def _poll(self, problems: list[str]) -> None:
         """Start the runs that are new. One launch's mistake is added to `problems`, and keeps no other from its run."""
         self._starter.check_trust()
-        for asked in await self._launches():
+        for asked in await self._launches(problems):
             try:
                 asked = attrs.evolve(asked, key=asked.key or self._key_from_inputs(asked))
                 if not await self._starter.run_with_key(self._active, asked.key):
@@ -110,10 +112,10 @@ class Poller:
         inputs = Codec(workflow.namespace).encode(dict(sorted(asked.inputs.items())))
         return f"poll:{workflow.name}:{digest(inputs)}"
 
-    async def _launches(self) -> list[Launch]:
+    async def _launches(self, problems: list[str]) -> list[Launch]:
         trigger = self._active.trigger
         if isinstance(trigger, Issues):
-            raise InvalidInput("This version cannot read a forge's issues.")
+            return await launches_for_issues(self._host, cast(ActiveTrigger[Issues], self._active), problems)
         result = await call_function(trigger.fn, seconds=limits.POLL_SECONDS)
         if result is None:
             return []

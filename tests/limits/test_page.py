@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from atomic.values import limits
-from tests.limits import test_agents, test_connections, test_delivery, test_input, test_workflows
+from tests.limits import test_agents, test_connections, test_delivery, test_input, test_triggers, test_workflows
 from tests.limits.support import ROOM
 
 UNITS = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "MB": 10**6, "hours": 3600, "days": 86_400}
@@ -20,7 +20,6 @@ def test_each_row_has_a_test_and_the_figure_of_its_constant():
             test_input,
             test_agents,
             test_connections,
-            test_triggers,
             test_delivery,
             test_triggers,
         )
