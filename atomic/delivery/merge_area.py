@@ -44,7 +44,7 @@ class Area:
 class Draft:
     """A first try at merging the commit `tip` into the commit `base`."""
 
-    outcome: Literal["clean", "conflicts", "already merged", "rejected"]
+    outcome: Literal["clean", "conflicts", "nothing to merge", "rejected"]
     base: str = ""
     tip: str = ""
     commit: str = ""
@@ -105,7 +105,7 @@ class MergeWork:
         if not tip:
             return Draft("rejected", report=f"{target.root} has no such branch.")
         if await target.contains(base, tip):
-            return Draft("already merged")
+            return Draft("nothing to merge")
 
         area = await self.reset(base)
         # A merge driver can run code that an agent has edited, as a hook can.

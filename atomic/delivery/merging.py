@@ -118,7 +118,7 @@ class _BranchMerge:
             return await self._work.draft(source)
 
         draft = await self._take("merge", make_draft, str(source.path) if isinstance(source, Worktree) else source)
-        if draft.outcome == "already merged":
+        if draft.outcome == "nothing to merge":
             return Progress("done")
         if draft.outcome == "rejected":
             return Progress("failed", reason=draft.report)

@@ -51,5 +51,5 @@ def _find_review(state: RunState, selector: str | None) -> Node:
     waiting = [node for node in reviews if node.status == "waiting"]
     if len(waiting) > 1:
         ids = ", ".join(map(state.node_id, waiting))
-        raise InvalidInput(f"{run} has {len(waiting)} open reviews. Name one with --prompt-id: {ids}")
+        raise InvalidInput(f"{run} has {len(waiting)} open reviews. Name one with --prompt: {ids}")
     return (waiting or reviews)[-1]
