@@ -9,7 +9,7 @@ import msgspec
 import trio
 
 from atomic.delivery.checkout import Checkout, Entry, EntryEdit
-from atomic.journal.changes import Change, FileEdit, FilesChanged, FileVersion
+from atomic.journal.changes import Change, FileEdit, FilesChanged, FileVersion, HeadMove
 from atomic.system.processes import Processes
 from atomic.workspace.net_changes import NetChange, net_change
 from atomic.workspace.three_way import Conflict, Contents, ReadContents, merge
@@ -93,13 +93,13 @@ class OwnChangeFinder:
         submodules = {path for event in self._events for path in event.change.heads if path in uncommitted}
         own = OwnChanges(whole=submodules)
         for path, edit in net.files.items():
-            if path in net.shared:
-                own.doubts[path] = "changed while a step was cut off, or while another run was at work"
             try:
                 await self._add(own, net, path, is_as_left=working[path] == edit.after)
             except Conflict:
                 own.whole.add(path)
                 own.doubts[path] = "has someone else's edits, which cannot be separated from the run's"
+        for path in own.paths & net.shared:
+            own.doubts.setdefault(path, "changed while a step was cut off, or while another run was at work")
         return own
 
     async def _add(self, own: OwnChanges, net: NetChange, path: str, *, is_as_left: bool) -> None:
@@ -138,13 +138,14 @@ class OwnChangeFinder:
 
     async def _not_yet_committed(self, uncommitted: Collection[str]) -> list[FilesChanged]:
         """Return the changes with only those edits that came after each file was last committed."""
-        last_commits = await self._last_commits()
         positions: dict[str, list[int]] = defaultdict(list)
         for position, event in enumerate(self._events):
             for path in event.change.files:
-                if path in uncommitted and position >= last_commits.get(path, 0):
+                if path in uncommitted:
                     positions[path].append(position)
-        first = {path: await self._first_pending(path, found) for path, found in positions.items()}
+        for path, last_commit in (await self._last_commits({path: at[0] for path, at in positions.items()})).items():
+            positions[path] = [position for position in positions[path] if position >= last_commit]
+        first = {path: await self._first_pending(path, found) for path, found in positions.items() if found}
         pending = []
         for position, event in enumerate(self._events):
             files = {
@@ -153,19 +154,28 @@ class OwnChangeFinder:
             pending.append(msgspec.structs.replace(event, change=Change(files)))
         return pending
 
-    async def _last_commits(self) -> dict[str, int]:
-        """Return, for each file that the run has committed, the position of the last change that did so."""
-        positions: dict[str, int] = {}
-        for position, event in enumerate(self._events):
-            if move := event.change.heads.get(""):
-                # A commit that was rebased away may since have been pruned.
-                before, after = [
-                    await self._checkout.commit_id(head.commit or "") for head in (move.before, move.after)
-                ]
-                if after and (before or not move.before.commit):
-                    changed = await self._checkout.edits(before or await self._checkout.tree_of(None), after)
-                    positions |= dict.fromkeys(changed, position)
-        return positions
+    async def _last_commits(self, first_edits: Mapping[str, int]) -> dict[str, int]:
+        """Return the position of the last change that committed each file, if one has since the file's first edit."""
+        waiting = dict(first_edits)
+        found = {}
+        for position in reversed(range(len(self._events))):
+            move = self._events[position].change.heads.get("")
+            if move and any(first < position for first in waiting.values()):
+                for path in waiting.keys() & await self._committed_by(move):
+                    found[path] = position
+                    del waiting[path]
+        return found
+
+    async def _committed_by(self, move: HeadMove) -> set[str]:
+        """Return the files in the commits that a move of the head added, unless those have been taken back since."""
+        checkout = self._checkout
+        head, before, after = [
+            await checkout.commit_id(name or "") for name in ("HEAD", move.before.commit, move.after.commit)
+        ]
+        if not (head and after and await checkout.contains(head, after)):
+            return set()
+        base = before and await checkout("merge-base", before, after, accept=1)
+        return set(await checkout.edits(await checkout.tree_of(base), after))
 
     async def _first_pending(self, path: str, positions: list[int]) -> int:
         """Return the last of a file's edits to start from the committed version, or else the first of them."""

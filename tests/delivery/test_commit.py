@@ -57,6 +57,24 @@ def test_line_endings_are_converted_as_git_would_and_an_agents_own_commit_is_bui
     assert git("show", "HEAD:a.txt") == LINES.replace("line 10", "TEN")
 
 
+def test_work_that_was_committed_and_taken_back_is_committed_again(atomic_harness):
+    made = atomic_harness.run(commits, {"commands": ["echo c > c", "git reset -q HEAD^"]}).unwrap()
+    assert [each.files for each in made] == [["c"], ["c"]]
+
+
+def test_a_submodule_is_committed_by_itself_and_then_its_pointer(atomic_harness, tmp_path_factory):
+    git("clone", "-q", ".", library := tmp_path_factory.mktemp("library"))
+    git("-c", "protocol.file.allow=always", "submodule", "add", "-q", library, "inner")
+    git("commit", "-qm", "Add inner")
+
+    @workflow
+    async def nested(ctx):
+        await ctx.shell("work", "echo new > inner/b.txt")
+        return [(await ctx.git.commit("Work", cwd=cwd)).files for cwd in ("inner", None)]
+
+    assert atomic_harness.run(nested).unwrap() == [["b.txt"], ["inner"]]
+
+
 @pytest.mark.parametrize(("answer", "files"), [(True, ["a.txt", "c"]), (False, ["c"])])
 def test_edits_that_cannot_be_separated_are_named_and_put_to_a_person(atomic_harness, answer, files):
     edit("line 10", "mine")

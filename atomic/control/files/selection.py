@@ -19,6 +19,9 @@ from atomic.workspace.patches import listed
 from atomic.workspace.repository import Repository
 from atomic.workspace.worktrees import GitFailed
 
+_OPENER = ("tool", "worktree")
+"""The kind and the name of the step that makes a workflow's worktree."""
+
 
 @attrs.frozen
 class Selection:
@@ -80,8 +83,8 @@ async def select(
     """Return what these steps changed in one repository, or with `None` what the whole run did.
 
     The repository is the one around `here` if they changed that, and otherwise the run's own. If they changed its
-    checkout, that is all, because work that was merged there from a worktree must not count twice. Otherwise it is
-    their changes to its worktrees. `worktree` picks one of those, by its branch or path.
+    checkout, or the worktree that the whole workflow works in, that is all, because work that was merged there must
+    not count twice. Otherwise it is their changes to its worktrees. `worktree` picks one, by its branch or path.
 
     Raises `GitFailed` if the steps worked outside git, and `InvalidInput` if the run has no such worktree.
     """
@@ -104,13 +107,22 @@ async def select(
     preferred = (str(around.root) if around else CHECKOUT, CHECKOUT, *by_repository)
     checkout = next(name for name in preferred if name in by_repository)
     changes = by_repository.pop(checkout)
-    chosen = {checkout: changes[checkout]} if checkout in changes else changes
+    main = next((name for name in (checkout, _worktree_of_workflow(state)) if name in changes), None)
+    chosen = changes if main is None else {main: changes[main]}
     return Selection(
         changes=chosen,
         repository=None if checkout == CHECKOUT else Path(checkout),
         other_worktrees=tuple(branch_of(state, folder) or folder for folder in changes if folder not in chosen),
         other_repositories=tuple(folder_path(state, name) for name in by_repository),
     )
+
+
+def _worktree_of_workflow(state: RunState) -> str | None:
+    """Return the name of the worktree that `@workflow(worktree=True)` or a trigger has given the run, if it has one."""
+    for tree in state.files.worktrees.values():
+        if tree.step == 0 and tree.temporary and (state.nodes[0].start.kind, state.nodes[0].start.name) == _OPENER:
+            return tree.name
+    return None
 
 
 def _checkout_of(state: RunState, folder: str) -> str:
