@@ -1,4 +1,6 @@
 import os
+import random
+import shutil
 from pathlib import Path
 
 import pytest
@@ -168,3 +170,52 @@ def test_set_up_is_confined_once_its_files_hold_the_runs_work(atomic_harness, mo
         return (await ctx.shell("read", "cat seen", cwd=tree.path)).stdout
 
     assert atomic_harness.run(later).unwrap() == "\n"
+
+
+def test_set_up_is_confined_in_a_worktree_that_is_made_again_with_the_runs_changes(atomic_harness, monkeypatch):
+    monkeypatch.setenv("NPM_TOKEN", "dummy-token-1234")
+
+    @workflow
+    async def interrupted(ctx):
+        tree = await ctx.worktree("tree", setup="sh b.txt; true")
+        await ctx.shell("work", "echo 'echo [$NPM_TOKEN] > seen' > b.txt", cwd=tree.path)
+        await ctx.ui.confirm("Go on?")
+        return (await ctx.shell("read", "cat seen", cwd=tree.path)).stdout
+
+    run = atomic_harness.run(interrupted)
+    shutil.rmtree(run.worktrees[0]["path"])
+    assert atomic_harness.resume(run, answers={"confirm": True}).unwrap() == "[]\n"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_however_edits_and_commits_alternate_the_branch_has_all_the_runs_edits_and_none_of_the_users(
+    atomic_harness, seed
+):
+    chance = random.Random(seed)
+    acts = [
+        (chance.choice(["user", "run", "run", "commit"]), chance.randrange(2), chance.randrange(3)) for _ in range(9)
+    ]
+    rows = {"user": (0, 10), "run": (5, 15)}
+
+    def changed(text, who, place, version):
+        lines = text.splitlines(keepends=True)
+        lines[rows[who][place]] = f"{who} {version}\n" if version else LINES.splitlines(keepends=True)[rows[who][place]]
+        return "".join(lines)
+
+    def rewrite(*act):
+        Path("a.txt").write_text(changed(Path("a.txt").read_text(), *act))
+
+    @workflow
+    async def alternating(ctx):
+        expected = LINES
+        for act in [*acts, ("commit",)]:
+            if act[0] == "user":
+                rewrite(*act)  # What happens between steps is not the run's.
+            elif act[0] == "run":
+                await ctx.tool("edit", rewrite, *act)
+                expected = changed(expected, *act)
+            else:
+                await ctx.git.commit("Work")
+                assert git("show", "HEAD:a.txt") == expected, acts
+
+    atomic_harness.run(alternating).unwrap()

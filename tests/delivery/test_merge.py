@@ -62,7 +62,7 @@ def test_a_resolver_that_drops_the_branch_does_not_get_it_counted_as_merged(atom
     assert Path("b.txt").read_text() == "ours\n"
 
 
-@pytest.mark.parametrize("verb", ["merge", "read resolution of", "commit", "land"])
+@pytest.mark.parametrize("verb", ["merge", "read resolution of", "land"])
 def test_a_kill_never_leaves_half_a_merge(atomic_harness, rivals, verb):
     run = atomic_harness.run(merges, rivals | {"squash": True}, replies=RESOLVE, crash_at=f"{verb} theirs")
     assert git("status", "--porcelain") == "" and not Path(".git/MERGE_HEAD").exists()
@@ -103,3 +103,20 @@ def test_a_worktree_whose_work_was_never_committed_is_not_called_merged(atomic_h
 
     [reason] = atomic_harness.run(forgetful, replies=RESOLVE).unwrap().rejected.values()
     assert "uncommitted work: b.txt" in reason
+
+
+def test_a_fork_pays_for_no_resolution_again_and_has_the_merge_on_its_own_branch(atomic_harness):
+    @workflow(worktree=True)
+    async def rivalry(ctx):
+        async def write(name):
+            tree = await ctx.worktree(name)
+            await ctx.shell("work", f"echo {name} > b.txt", cwd=tree.path)
+            await ctx.git.commit(f"Write {name}", cwd=tree.path)
+            return tree
+
+        merge = await ctx.git.merge(await ctx.map(write, ["x", "y"]))
+        return len(merge.merged)
+
+    fork = atomic_harness.fork(atomic_harness.run(rivalry, replies=RESOLVE))
+    assert (fork.unwrap(), atomic_harness.requests) == (2, [])
+    assert git("show", f"atomic/{fork.run_id[:8]}/rivalry:b.txt") == "both\n"

@@ -16,6 +16,7 @@ from atomic.control.tool import offered
 from atomic.journal.encoding import decode_events
 from atomic.testing import Failure, Reply
 from atomic.testing.server import serve_model
+from tests.fork.support import make_repository
 from tests.support import eventually, file_effects, is_running, write_workflow
 
 GATED = """
@@ -212,6 +213,31 @@ async def test_nothing_but_the_users_own_yes_approves(connect):
         await workflow("answer", **of, response=True)
         await workflow.until(of, "completed")
     assert file_effects() == ["built", "shipped"]
+
+
+async def test_a_review_is_a_form_with_the_diff_and_only_the_users_yes_approves_it(connect):
+    make_repository()
+    flow = write_workflow("""
+        @workflow
+        async def ship(ctx):
+            await ctx.shell("work", "echo 1 > file")
+            return (await ctx.ui.review("Ship?")).feedback
+    """)
+    replies, shown = [("decline", None), ("accept", {"answer": "no"})], []
+
+    async def user(_context, form):
+        shown.append(form.message)
+        action, content = replies.pop(0)
+        return types.ElicitResult(action=action, content=content)
+
+    async with connect(elicitation_callback=user) as workflow:
+        of = {"runId": (await workflow("run", scriptPath=flow))["runId"]}
+        await workflow.until(of, "waiting")
+        assert "did not say yes" in await workflow("answer", **of, response="yes", fails=True)
+        assert (await workflow("review", **of))["files"][0]["hunks"][0]["lines"] == ["-0", "+1"]
+        await workflow("answer", **of, response="Use 2.")
+        assert (await workflow.until(of, "completed"))["result"] == "Use 2."
+    assert "-0\n+1" in shown[0]
 
 
 async def test_a_form_that_is_never_answered_holds_nothing_up(connect):
