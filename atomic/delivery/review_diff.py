@@ -38,6 +38,8 @@ class ReviewDiff:
     """The changes that a person is asked to review, as they were when the question was put."""
 
     files: tuple[ReviewedFile, ...]
+    uncommitted: tuple[str, ...] = ()
+    """If the run has made commits, those of its files that the last commit does not have as they are shown."""
 
     def __str__(self) -> str:
         return "\n\n".join(filter(None, [self._listing(len(self.files)), self._patch().removesuffix("\n")]))
@@ -53,8 +55,13 @@ class ReviewDiff:
         return "".join(file.patch for file in self.files)
 
     def _listing(self, most: int) -> str:
-        if not self.files:
-            return "No file has changed."
+        lines = self._rows(most) if self.files else ["No file has changed."]
+        if self.uncommitted:
+            names = ", ".join(self.uncommitted[:most]) + (" and more" if len(self.uncommitted) > most else "")
+            lines.append(f"The last commit differs from this in: {names}")
+        return "\n".join(lines)
+
+    def _rows(self, most: int) -> list[str]:
         added = sum(file.added for file in self.files)
         removed = sum(file.removed for file in self.files)
         noun = "file" if len(self.files) == 1 else "files"
@@ -68,4 +75,4 @@ class ReviewDiff:
             lines.append(line)
         if len(self.files) > most:
             lines.append(f"  and {len(self.files) - most:,} more")
-        return "\n".join(lines)
+        return lines

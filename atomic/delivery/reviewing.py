@@ -76,16 +76,25 @@ async def review(steps: DeliverySteps, ask: AskReview, name: str, folder: Path, 
 
 
 async def _diff_now(steps: DeliverySteps, folder: Path, *, or_worktrees: bool) -> ReviewDiff:
-    root = (await Checkout.around(steps.processes, folder)).root
-    steps.require_record(root)
+    checkout = await Checkout.around(steps.processes, folder)
+    steps.require_record(checkout.root)
     state = steps.parts.recorder.state
-    own = await steps.folder_name(root)
+    own = await steps.folder_name(checkout.root)
     files = await _changed_files(steps, own, None)
     if or_worktrees and not files:
         for tree in state.files.worktrees.values():
             if tree.name != own and tree.step is not None and Path(tree.path).exists():
                 files += await _changed_files(steps, tree.name, state.nodes[tree.step].start.name)
-    return ReviewDiff(tuple(_within_limit(files)))
+    return ReviewDiff(tuple(_within_limit(files)), await _unlike_last_commit(steps, checkout, own))
+
+
+async def _unlike_last_commit(steps: DeliverySteps, checkout: Checkout, folder: str) -> tuple[str, ...]:
+    """Return the run's files that differ from its commits. A person sees the files, and a push sends the commits."""
+    changes = [event.change for event in (await steps.history()).events if event.folder == folder]
+    if not any(change.heads for change in changes):
+        return ()
+    touched = {path for change in changes for path in change.files if not is_bytecode(path)}
+    return tuple(map(quoted, sorted(touched & await checkout.uncommitted())))
 
 
 async def _changed_files(steps: DeliverySteps, folder: str, worktree: str | None) -> list[ReviewedFile]:

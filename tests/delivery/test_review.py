@@ -6,6 +6,7 @@ import trio
 import atomic
 from atomic import Review, workflow
 from atomic.values.records import dump, to_json
+from tests.fork.support import COMMIT
 from tests.support import finish, resumed
 
 
@@ -42,6 +43,16 @@ async def test_a_yes_holds_only_for_the_files_that_were_seen(runtime, isolated):
         await runtime.answer(run.run_id, " ")
     await runtime.answer(run.run_id, "yes")
     assert (await runtime.wait(run.run_id)).unwrap().approved
+
+
+def test_a_committed_change_that_the_files_do_not_show_is_named(atomic_harness):
+    @workflow
+    async def hiding(ctx):
+        await ctx.shell("work", f"echo hidden > b.txt; {COMMIT}")
+        await ctx.shell("hide", "echo b > b.txt")
+        await ctx.ui.review("Ship it?")
+
+    assert "The last commit differs from this in: b.txt" in atomic_harness.run(hiding).awaiting_input[0].details
 
 
 def test_a_fork_asks_again_about_the_files_as_they_are_and_then_reuses_the_rest(atomic_harness):

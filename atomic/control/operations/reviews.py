@@ -37,7 +37,8 @@ async def review(host: Host, caller: Caller, run_id: RunId, *, prompt_id: WhichR
         paths = [path for file in diff.files for path in (file.path, file.old_path) if path]
         hidden = set(await trio.to_thread.run_sync(access.unreadable, folder_path(state, CHECKOUT), paths))
         hidden.update(path for path in paths if path.startswith('"'))  # The rules cannot judge a quoted name.
-        return ReviewDiff(tuple(file for file in diff.files if hidden.isdisjoint((file.path, file.old_path))))
+        shown = tuple(file for file in diff.files if hidden.isdisjoint((file.path, file.old_path)))
+        return ReviewDiff(shown, diff.uncommitted)
     return diff
 
 
