@@ -92,7 +92,7 @@ async def test_a_notifier_that_hangs_has_failed(journal, lower):
     assert "did not answer within" in problems[0]
 
 
-@limit("The time for which a notice", "NOTICE_AGE_SECONDS")
+@limit("Retries of a notice", "NOTICE_AGE_SECONDS")
 async def test_an_old_notice_is_dropped(journal):
     options = {"journal": journal, "settings": {"notify": [{"command": ["sh", "-c", "cat >> up/notices"]}]}}
     await atomic.run(asks, dependencies=Dependencies(lambda: 1000.0), **options)
