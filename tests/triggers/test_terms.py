@@ -6,8 +6,11 @@ import pytest
 
 import atomic
 from atomic import Budget, Usage, workflow
+from atomic.actors.confinement import network_in_run
+from atomic.journal.events import Triggered
 from atomic.sandbox.confinement import mechanism
 from atomic.testing import Reply, ScriptedModel, call
+from atomic.values.settings import Settings
 from tests.control.repositories import git, introduce_user, make_repository
 from tests.sandbox.servers import web_server
 from tests.support import resumed
@@ -100,3 +103,25 @@ async def test_a_run_has_a_cap_that_a_resume_keeps(journal, price, own, configur
     async with atomic.open_runtime(journal=journal, workflows=[flow], **options) as runtime:
         assert words in (await resumed(runtime, run)).error.message
         assert (await resumed(runtime, run, budget=Budget(cost=100, tokens=10**7))).status == "completed"
+
+
+async def test_an_agent_that_cannot_be_confined_runs_no_command(journal):
+    @workflow(on=[hook()])
+    async def act(ctx):
+        await ctx.task("agent", "Act.")
+
+    model = ScriptedModel([call("bash", command="touch ran"), "Done."])
+    async with serving(journal, act, models=[model], settings={"sandbox": False}) as server:
+        assert any("cannot confine triggered runs" in problem for problem in server.problems)
+        run = await server.finish()
+    assert run.status == "failed" and "network cannot be limited" in run.error.message
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("configured", "expected"),
+    [(False, False), (["github"], False), (["python", "github", "crates.io", "a.example"], ("python", "crates.io"))],
+)
+def test_the_settings_can_only_narrow_the_registries(configured, expected):
+    settings = Settings.load(Path.cwd(), {"sandbox": {"network": configured}})
+    assert network_in_run(Triggered("webhook go"), settings, None, None) == expected
