@@ -45,7 +45,7 @@ class Triggers:
         """Import the project's workflows, take their triggers, and report each problem. It blocks."""
         settings = self._host.settings
         self.webhooks, self.polls = {}, []
-        if needs_trust(settings):
+        if needs_trust(settings) and os.listdir(settings.project / ".atomic"):
             self._report(f"{settings.project} is not trusted, so no trigger starts a run. Allow it: atomic trust")
         if not settings.trusted:
             return

@@ -188,7 +188,7 @@ async def test_serve_with_a_certificate_serves_a_client_that_trusts_it(cli):
     server_context(Path("own.pem"))
     (client := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)).load_verify_locations("own.pem")
     process = cli.start("serve", "--port", "0", "--json", "--cert", "own.pem", "--key", "own.pem")
-    url, token = json.loads(process.stdout.readline()).values()
+    url, token, _web = json.loads(process.stdout.readline()).values()
     with pytest.raises(AtomicError, match="certificate"):
         await atomic.connect(url, token).__aenter__()
     with pytest.raises(Forbidden, match="Send the token"):

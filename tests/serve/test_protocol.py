@@ -63,7 +63,7 @@ def test_a_websockets_client_registers_steers_asks_and_answers(server):
 def test_what_was_acknowledged_outlasts_a_kill_of_the_server(cli):
     def serve():
         process = cli.start("serve", "--port", "0", "--json")
-        url, token = json.loads(process.stdout.readline()).values()
+        url, token, _web = json.loads(process.stdout.readline()).values()
         return process, connect(url, subprotocols=["atomic", f"bearer.{token}"])
 
     def frames(socket, method, **params):

@@ -89,7 +89,7 @@ async def test_a_webhook_without_its_secret_or_without_trust_starts_nothing(jour
     async with serving(journal, echo) as server:
         set_trusted(Path.cwd(), False)
         assert (await server.post({"inputs": {}})).status_code == 503
-    Path(".atomic").mkdir()
+    Path(".atomic/workflows").mkdir(parents=True)
     async with serving(journal, echo) as server:
         assert (await server.post({"inputs": {}})).status_code == 404
         assert "atomic trust" in server.problems[0]
