@@ -5,8 +5,8 @@ from typing import TypeAlias
 import attrs
 
 from atomic.control.drawing import MARKS
+from atomic.control.graph_layout import Band, Layout, Unit, strokes
 from atomic.control.node_views import NodeView
-from atomic.ui.graph.layout import Band, Layout, Unit, strokes
 from atomic.ui.runs import TrackedRun, cost_text, status_mark
 from atomic.ui.terminal.lines import Line, Span, abridged, box, crop, fit, joined, length, plain, rule, spread, styled
 from atomic.ui.terminal.theme import STATUS_STYLES

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Mapping
 
+from atomic.control.graph_layout import lay_out
 from atomic.control.node_views import NodeView
-from atomic.ui.graph.layout import lay_out
 from atomic.ui.terminal.lines import clamp
 
 

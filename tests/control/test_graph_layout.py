@@ -3,7 +3,7 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from atomic.ui.graph.layout import lay_out
+from atomic.control.graph_layout import lay_out
 
 
 @st.composite
