@@ -8,6 +8,7 @@ import click
 
 from atomic.cli import output
 from atomic.cli.derived import command_for, shared_options
+from atomic.cli.overview import grouped
 from atomic.control import runtime  # noqa: F401 (Importing it fills the table.)
 from atomic.control.table import OPERATIONS
 from atomic.values.errors import AtomicError, InvalidInput
@@ -71,6 +72,13 @@ class Root(click.Group):
             return command_for(OPERATIONS[cmd_name])
         return None
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        names = self.list_commands(ctx)
+        width = max(map(len, names))
+        for title, rows in grouped(names).items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), summary) for name, summary in rows])
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             super().invoke(ctx)
@@ -88,6 +96,7 @@ class Root(click.Group):
     cls=Root,
     params=shared_options(),
     invoke_without_command=True,
+    epilog="`atomic COMMAND --help` describes a command in full.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.option("-p", "--print", "text", is_flag=False, flag_value="", help="Print one answer. Reads standard input too.")
