@@ -1,0 +1,213 @@
+"""The steps that use a forge: they open a pull request, push to it, comment, and wait for what happens to it."""
+
+import re
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import attrs
+
+from atomic.actors.branch import current_branch, current_step
+from atomic.actors.steps import value_of
+from atomic.authoring.awaiting import must_be_awaited
+from atomic.authoring.options import seconds
+from atomic.delivery.checkout import Checkout
+from atomic.delivery.event_wait import EventWait
+from atomic.delivery.pushing import Pusher
+from atomic.delivery.steps import DeliverySteps
+from atomic.forge.stand_in import Published
+from atomic.forge.values import Issue, PullRequestEvent
+from atomic.forge.watching import Wait
+from atomic.values.checking import check
+from atomic.values.errors import Blocked, InvalidInput
+from atomic.values.records import from_json
+from atomic.values.secrets import hide_keys
+
+if TYPE_CHECKING:
+    from atomic.forge.client import Forge
+
+T = TypeVar("T")
+
+
+@attrs.frozen
+class Opened:
+    """The recorded result of `ctx.git.pull_request`."""
+
+    url: str
+    number: int
+    branch: str
+    base: str
+    commit: str
+    forge: str
+    repository: str
+    opened_at: float
+
+
+class PullRequest:
+    """A pull request that the run has opened. Each method is a step. Atomic never merges it.
+
+    A step that finds the forge down, its rate limit spent or its token missing blocks the run, which can go on later.
+
+    Attributes:
+        url: The address of its page.
+        number: Its number in the repository.
+        branch: The run's own branch on the forge.
+    """
+
+    def __init__(self, steps: DeliverySteps, folder: Path, opened: Opened) -> None:
+        self.url = opened.url
+        self.number = opened.number
+        self.branch = opened.branch
+        self._steps = steps
+        self._calls = steps.parts.calls
+        self._folder = folder
+        self._opened = opened
+        self._commit = opened.commit
+        self._seen: list[str] = []
+
+    def _forge(self) -> "Forge":
+        return self._steps.parts.services.forges.at(self._opened.forge, self._opened.repository)
+
+    @must_be_awaited
+    async def push(self) -> str:
+        """Push the folder's new commits to the pull request, and return the id of the last. It is never forced.
+
+        Raises:
+            PushRefused: The run did not make one of the commits, or the branch has commits that the folder lacks.
+                Those have then been fetched, as `origin/` and the `branch`.
+            ShellFailed: The `pre-push` hook refused.
+            ForgeError: The forge refused.
+        """
+        steps = self._steps
+
+        async def work() -> str:
+            checkout = await Checkout.around(steps.processes, self._folder)
+            if stand_in := steps.parts.services.forge_stand_in:
+                head = await checkout.commit_id("HEAD")
+                stand_in.published.append(Published("push", self.number, head))
+                return head
+            pusher = Pusher(steps, self._forge(), checkout)
+            return await _unblocked(steps, lambda: pusher.push(self.branch, self._opened.base))
+
+        self._commit = await steps.take("push", work, self._folder, asked=self.number)
+        return self._commit
+
+    @must_be_awaited
+    async def comment(self, text: str) -> None:
+        """Comment on the pull request, in Markdown. After a kill there is one copy. It is no event of `next_event`.
+
+        Raises:
+            ForgeError: The forge refused.
+            InvalidInput: The text is empty.
+        """
+
+        async def find_forge() -> "Forge":
+            return self._forge()
+
+        await post_comment(self._steps, self._folder, self.number, text, find_forge)
+
+    @must_be_awaited
+    async def next_event(self, *, timeout: float | None = None) -> PullRequestEvent:
+        """Wait for the next failed check, review or comment, or for the pull request's end, and return it.
+
+        Each is returned once, even if it came while the run was at work. Only the checks of the last push count, and
+        only what people with write access say. Once it is merged or closed, every call returns that. With a worker,
+        the run needs no process while it waits. Replay returns the same event, and cancellation ends the wait.
+
+        Args:
+            timeout: The most seconds to wait. The default is no limit.
+
+        Raises:
+            StepTimeout: Nothing happened in time.
+        """
+        limit = None if timeout is None else seconds(timeout, "timeout")
+        opened, parts = self._opened, self._steps.parts
+        wait = Wait(opened.forge, opened.repository, opened.number, opened.opened_at, self._commit, tuple(self._seen))
+        branch = current_branch("timer", "next event")
+        node = await self._steps.steps.perform(
+            branch,
+            branch.key("timer", "next event"),
+            self.number,
+            lambda: EventWait(branch, parts.recorder, parts.services, wait, limit),
+        )
+        event: PullRequestEvent = from_json(value_of(node, branch.frame.codec), PullRequestEvent)
+        self._seen.append(event.id)
+        return event
+
+
+async def open_pull_request(
+    steps: DeliverySteps, folder: Path, title: str, body: str, base: str | None, draft: bool
+) -> PullRequest:
+    """Take the step of `ctx.git.pull_request`."""
+    services = steps.parts.services
+
+    async def publish(checkout: Checkout, branch: str) -> Opened:
+        forge = await services.forges.of(folder)
+        target = base or await forge.default_branch()
+        commit = await Pusher(steps, forge, checkout).push(branch, target)
+        pull = await forge.open_pull(branch, target, title, body, draft=draft)
+        opened_at = pull.created_at.timestamp()
+        return Opened(pull.html_url, pull.number, branch, target, commit, forge.url, forge.repository, opened_at)
+
+    async def work() -> Opened:
+        checkout = await Checkout.around(steps.processes, folder)
+        words = re.findall(r"[a-z0-9]{1,20}", hide_keys(title).lower())[:5]
+        branch = "atomic/" + "-".join([*words, _step_key()[:10]])
+        stand_in = services.forge_stand_in
+        if stand_in is None:
+            return await _unblocked(steps, lambda: publish(checkout, branch))
+        number = stand_in.open_pull_request(f"{title}\n\n{body}".strip())
+        head = await checkout.commit_id("HEAD")
+        return Opened(f"{stand_in.url}/pulls/{number}", number, branch, base or "", head, stand_in.url, "", 0.0)
+
+    # With the run's id among the options, a fork opens its own pull request, and never pushes to its source's.
+    asked = {"title": title, "body": body, "base": base, "draft": draft}
+    return PullRequest(steps, folder, await steps.take("pull request", work, folder, asked=asked, options=steps.run_id))
+
+
+async def read_issue(steps: DeliverySteps, folder: Path, number: int) -> Issue:
+    """Take the step of `ctx.git.issue`."""
+    services = steps.parts.services
+
+    async def read() -> Issue:
+        return await (await services.forges.of(folder)).issue(number)
+
+    async def work() -> Issue:
+        if stand_in := services.forge_stand_in:
+            return Issue(number, f"<the title of issue {number}>", url=f"{stand_in.url}/issues/{number}")
+        return await _unblocked(steps, read)
+
+    return await steps.take("issue", work, folder, asked=number)
+
+
+async def post_comment(
+    steps: DeliverySteps, folder: Path, number: int, text: str, find_forge: Callable[[], Awaitable["Forge"]]
+) -> None:
+    """Take a step that comments once on an issue or a pull request."""
+    if not check(text, str, "A comment").strip():
+        raise InvalidInput("A comment cannot be empty.")
+
+    async def post() -> None:
+        await (await find_forge()).comment_once(number, text, _step_key())
+
+    async def work() -> None:
+        if stand_in := steps.parts.services.forge_stand_in:
+            stand_in.published.append(Published("comment", number, text))
+        else:
+            await _unblocked(steps, post)
+
+    await steps.take("comment", work, folder, asked={"number": number, "text": text})
+
+
+def _step_key() -> str:
+    return current_step().idempotency_key.partition(":")[2]
+
+
+async def _unblocked(steps: DeliverySteps, attempt: Callable[[], Awaitable[T]]) -> T:
+    """Return the attempt's result. What waiting or a login would cure blocks the run, and fails no step."""
+    while True:
+        try:
+            return await attempt()
+        except Blocked as block:
+            reason = block
+        await steps.parts.activity.block(reason, current_step().index)

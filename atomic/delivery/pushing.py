@@ -1,0 +1,122 @@
+"""Pushes a run's commits to a branch of its own, and nobody else's."""
+
+import contextlib
+
+import attrs
+
+from atomic.actors.journal_writer import in_thread, read_state
+from atomic.delivery.checkout import Checkout
+from atomic.delivery.hooks import Hooks
+from atomic.delivery.steps import DeliverySteps
+from atomic.forge.client import Forge
+from atomic.forge.remote import open_remote
+from atomic.forge.values import PushRefused
+from atomic.values.errors import InvalidInput, StepFailed, WorkflowRunStorageError
+
+_MOST_NAMED = 20
+_FIELDS = "%H%x1f%ct%x1f%(trailers:key=Atomic-Run,valueonly,separator=%x20)%x1f%h %s (%an)"
+
+
+@attrs.frozen
+class _Unpublished:
+    id: str
+    committed_at: int
+    runs: list[str]
+    """Those that its trailers name."""
+    summary: str
+
+
+@attrs.frozen
+class Pusher:
+    """Publishes the head of one checkout, for the step that is at work."""
+
+    _steps: DeliverySteps
+    _forge: Forge
+    _checkout: Checkout
+
+    async def push(self, branch: str, base: str) -> str:
+        """Push the head to `branch`, unless it is there already, and return its id."""
+        checkout, steps = self._checkout, self._steps
+        head = await checkout.commit_id("HEAD")
+        if not head:
+            raise StepFailed(f"{checkout.root} has no commit to push.", "nothing_to_push")
+        async with open_remote(self._forge, checkout.repository, steps.processes, steps.parts.services.clock) as remote:
+            tips = await remote.branches()
+            if base not in tips:
+                raise InvalidInput(f"{remote.url} has no branch {base!r} for the pull request to go into.")
+            if tips.get(branch) == head:
+                return head
+            unknown = [name for name in (base, branch) if name in tips and not await checkout.commit_id(tips[name])]
+            if unknown:
+                await remote.fetch(unknown, known=head)
+            if branch in tips:
+                await self._require_contained(head, branch, tips[branch])
+            elif await checkout.contains(tips[base], head):
+                problem = f"{checkout.root} has no commit that {base} lacks. Commit the work with ctx.git.commit first."
+                raise StepFailed(problem, "nothing_to_push")
+            await self._refuse_foreign_commits(await self._unpublished(head, list(tips.values())))
+            hooks = await Hooks.of(steps.confinement, steps.processes, checkout)
+            update = f"HEAD {head} refs/heads/{branch} {tips.get(branch, '0' * len(head))}\n"
+            await hooks.run("pre-push", "origin", remote.url, input=update)
+            await remote.push(head, branch)
+        await self._note_tip(branch, head)
+        return head
+
+    async def _note_tip(self, branch: str, commit: str) -> None:
+        await self._checkout("update-ref", f"refs/remotes/origin/{branch}", commit)
+
+    async def _require_contained(self, head: str, branch: str, tip: str) -> None:
+        if await self._checkout.contains(head, tip):
+            return
+        await self._note_tip(branch, tip)
+        lacking = await self._checkout("log", f"-{_MOST_NAMED}", "--format=  %h %s (%an)", tip, "--not", head, "--")
+        raise PushRefused(
+            f"Nothing was pushed, because {branch} has commits that the run's folder lacks:\n{lacking}\n"
+            f"Merge origin/{branch} into {self._checkout.root} first.",
+            "branch_moved",
+        )
+
+    async def _unpublished(self, head: str, tips: list[str]) -> list[_Unpublished]:
+        """Return the commits of `head` that none of the forge's branches has, now or when they were last fetched."""
+        excluded = "".join(f"^{tip}\n" for tip in tips)
+        words = (f"--format={_FIELDS}", "--ignore-missing", "--stdin", head, "--not", "--remotes=origin", "--")
+        rows = (row.split("\x1f", 3) for row in await self._checkout.rows("log", *words, input=excluded))
+        return [_Unpublished(commit, int(time), runs.split(), summary) for commit, time, runs, summary in rows]
+
+    async def _refuse_foreign_commits(self, commits: list[_Unpublished]) -> None:
+        """A commit is the run's if its trailer says so, or if it was made during the run by one of its steps."""
+        run_ids, began = await in_thread(self._lineage)
+        foreign = [each for each in commits if run_ids.isdisjoint(each.runs)]
+        if foreign:
+            gained = await self._gained_by_steps()
+            foreign = [each for each in foreign if each.id not in gained or each.committed_at < int(began)]
+        if foreign:
+            listed = "".join(f"\n  {each.summary}" for each in foreign[:_MOST_NAMED])
+            more = f"\n  and {len(foreign) - _MOST_NAMED} more" if len(foreign) > _MOST_NAMED else ""
+            raise PushRefused(
+                f"Nothing was pushed, because it would publish commits that the run did not make:{listed}{more}\n"
+                "If they may be published, push them to any branch of origin, and resume the run.",
+                "foreign_commits",
+            )
+
+    def _lineage(self) -> tuple[set[str], float]:
+        """Return the ids of the run and of those that it was forked from, and the time at which the first began."""
+        recorder = self._steps.parts.recorder
+        created = recorder.state.created
+        run_ids = {created.run_id}
+        with contextlib.suppress(WorkflowRunStorageError):  # A source may have been deleted.
+            while created.forked_from:
+                run_ids.add(created.forked_from)
+                created = read_state(recorder.log.store, created.forked_from).created
+        return run_ids, created.at
+
+    async def _gained_by_steps(self) -> set[str]:
+        """Return the commits that a head gained while a step was at work, as when an agent commits by itself."""
+        gained: set[str] = set()
+        for event in list(self._steps.parts.recorder.state.files.changes):
+            move = event.change.heads.get("")
+            if event.steps and move and move.after.commit:
+                before = [f"^{move.before.commit}"] if move.before.commit else []
+                words = ("--first-parent", "--ignore-missing", move.after.commit, *before, "--")
+                gained.update((await self._checkout("rev-list", *words)).split())
+        return gained
