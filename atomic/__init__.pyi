@@ -23,6 +23,7 @@ from atomic.control.runtime import Runtime as Runtime
 from atomic.control.views import PendingInput as PendingInput
 from atomic.control.views import RunIncomplete as RunIncomplete
 from atomic.control.views import RunView as RunView
+from atomic.delivery.pull_requests import PullRequest as PullRequest
 from atomic.delivery.results import CheckFailed as CheckFailed
 from atomic.delivery.results import Commit as Commit
 from atomic.delivery.results import CommitRefused as CommitRefused

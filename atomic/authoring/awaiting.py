@@ -118,7 +118,7 @@ class PendingBlock(_PendingCall):
     __enter__ = __exit__ = _PendingCall._used_as_result
 
 
-_OWNERS = {"Context": "ctx", "Gates": "ctx.ui", "GitCalls": "ctx.git", "Stage": "stage"}
+_OWNERS = {"Context": "ctx", "Gates": "ctx.ui", "GitCalls": "ctx.git", "PullRequest": "pull", "Stage": "stage"}
 """How authors spell the object that has each class's methods."""
 
 

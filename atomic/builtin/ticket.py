@@ -5,8 +5,19 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import attrs
 
-from atomic import Bounds, CheckFailed, CommitRefused, Context, Issue, Issues, PushRefused, ShellFailed, workflow
-from atomic import InvalidInput, StepFailed
+from atomic import (
+    Bounds,
+    CheckFailed,
+    CommitRefused,
+    Context,
+    InvalidInput,
+    Issue,
+    Issues,
+    PushRefused,
+    ShellFailed,
+    StepFailed,
+    workflow,
+)
 from atomic.builtin.prompts.ralph import REFUSED, UNCHANGED
 from atomic.builtin.prompts.ticket import DESCRIBE, FIND_CHECK, IMPLEMENT, REVIEW, REVISE
 from atomic.builtin.shared import CHECKING, READ_ONLY, artifacts, give_up, head, numbered, write_diff
@@ -81,7 +92,9 @@ class _Work:
         request = (REVISE if feedback else IMPLEMENT).format(ticket=self.ticket, feedback=feedback)
         reads = [self.diff] if self.has_commits else []
         try:
-            account = (await ctx.task(f"implement-{self.attempts}", request, reads=reads, check=self.check)).text.strip()
+            account = (
+                await ctx.task(f"implement-{self.attempts}", request, reads=reads, check=self.check)
+            ).text.strip()
             await ctx.git.commit(account or self.ticket)
         except CommitRefused as refused:
             return "", [REFUSED.format(path=path, reason=reason) for path, reason in refused.files.items()]
@@ -173,7 +186,7 @@ async def ticket(
     if not text:
         raise InvalidInput("ticket needs something to do. Give it a prompt, or an issue.")
     if issue:
-        await ctx.git.comment(issue, f"Atomic has started on this, as run `{ctx.run_id[:8]}`.")
+        await ctx.git.comment(issue, "Atomic has started on this.")
     try:
         start = await head(ctx)
         diff = await artifacts(ctx, "ticket", ctx.cwd) / "change.diff"

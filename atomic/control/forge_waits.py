@@ -80,6 +80,7 @@ class ForgeWaits:
         self._known = known
 
     async def _queue(self, run_id: str, wait: "Wait") -> None:
+        self._known.pop(run_id, None)  # Whatever comes of this, the run is read again.
         with contextlib.suppress(Elsewhere):
             async with self._host.claiming(run_id) as held:
                 if isinstance(held, RunLog) and held.state.status == "waiting" and wait in _waits_of(held.state):

@@ -14,6 +14,7 @@ from atomic.actors.core.supervisor import run_service
 from atomic.actors.journal_writer import RunLog, in_thread, read_state
 from atomic.actors.requests import Resume
 from atomic.control.caller import Caller
+from atomic.control.forge_waits import ForgeWaits
 from atomic.control.host import Host, due_time
 from atomic.control.launching import take_up
 from atomic.control.local_server import on_news
@@ -57,7 +58,7 @@ class _TakenRun:
 
 
 class Worker:
-    """Runs the service `worker`, which takes runs from the queue, and `scheduler` and the polls, which add to it."""
+    """Runs the service `worker`, which empties the queue, and `scheduler`, `forge` and the polls, which fill it."""
 
     def __init__(self, host: Host, concurrency: int | None) -> None:
         self._host = host
@@ -95,6 +96,7 @@ class Worker:
         await in_thread(host.store.enlist, host.owner, host.project)
         for poll in triggers.polls:
             host.start_service(poll.name, Poller(host, poll, self._stopping).run)
+        host.start_service("forge", ForgeWaits(host, self._stopping).run)
         if host.notifications:
             host.notifications.start_sending()
         self._services_running.value = 2

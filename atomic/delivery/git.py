@@ -1,7 +1,8 @@
-"""`ctx.git`: the steps that turn a run's work into commits."""
+"""`ctx.git`: the steps that turn a run's work into commits and pull requests."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from atomic.authoring.awaiting import must_be_awaited
 from atomic.authoring.options import PathLike
@@ -11,9 +12,13 @@ from atomic.delivery.committing import Committer
 from atomic.delivery.merging import MakeStage, MergeOptions, merge_all
 from atomic.delivery.results import Commit, Merge
 from atomic.delivery.steps import DeliverySteps
+from atomic.forge.values import Issue
 from atomic.values import checking
 from atomic.values.errors import InvalidInput
 from atomic.workspace.worktrees import Worktree
+
+if TYPE_CHECKING:
+    from atomic.delivery.pull_requests import PullRequest
 
 
 class GitCalls:
@@ -100,3 +105,63 @@ class GitCalls:
             squash=checking.check(squash, bool, "ctx.git.merge: squash"),
         )
         return await merge_all(self._steps, self._make_stage, sources, self._cwd / (cwd or ""), options)
+
+    @must_be_awaited
+    async def pull_request(
+        self, title: str, *, body: str = "", base: str | None = None, draft: bool = False, cwd: PathLike | None = None
+    ) -> "PullRequest":
+        """Push a folder's commits to a branch of the run's own on `origin`'s forge, and open a pull request.
+
+        Replay returns the same pull request, and after a kill there is one. A fork opens another. A forge that is
+        down, a spent rate limit or a missing token blocks the run, which can go on later.
+
+        Args:
+            title: Its title.
+            body: Its description, in Markdown.
+            base: The branch that it goes into. The default is that of the run's trigger, or else the repository's.
+            draft: Whether it is marked as not ready for review.
+            cwd: A folder of the checkout whose commits it has, relative to `ctx.cwd`.
+
+        Raises:
+            PushRefused: It would publish commits that the run did not make.
+            ShellFailed: The `pre-push` hook refused.
+            StepFailed: There is no commit that `base` lacks.
+            ForgeError: The forge refused.
+            InvalidConfig: The forge of `origin` is not known.
+            InvalidInput: The title is empty, or the forge has no such `base`.
+        """
+        from atomic.delivery.pull_requests import open_pull_request  # A run that only commits loads no HTTP client.
+
+        title = " ".join(checking.check(title, str, "The title of ctx.git.pull_request").split())
+        if not title:
+            raise InvalidInput("The title of ctx.git.pull_request is empty.")
+        checking.check(body, str, "ctx.git.pull_request: body")
+        checking.check(base, str | None, "ctx.git.pull_request: base")
+        draft = checking.check(draft, bool, "ctx.git.pull_request: draft")
+        return await open_pull_request(self._steps, self._cwd / (cwd or ""), title, body, base, draft)
+
+    @must_be_awaited
+    async def issue(self, number: int) -> Issue:
+        """Read an issue of `origin`'s forge as a step, and return it. Replay returns it as it was then.
+
+        Raises:
+            ForgeError: There is no such issue.
+        """
+        from atomic.delivery.pull_requests import read_issue
+
+        return await read_issue(self._steps, self._cwd, checking.check(number, int, "The number of ctx.git.issue"))
+
+    @must_be_awaited
+    async def comment(self, issue: Issue | int, text: str) -> None:
+        """Comment on an issue of `origin`'s forge as a step, in Markdown. After a kill there is one copy.
+
+        Raises:
+            ForgeError: The forge refused.
+            InvalidInput: The text is empty.
+        """
+        from atomic.delivery.pull_requests import post_comment
+
+        number = (
+            issue.number if isinstance(issue, Issue) else checking.check(issue, int, "The issue of ctx.git.comment")
+        )
+        await post_comment(self._steps, self._cwd, number, text)

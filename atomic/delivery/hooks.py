@@ -38,7 +38,7 @@ class Hooks:
         """Return whether there is such a hook."""
         return os.path.isfile(self._folder / name) and os.access(self._folder / name, os.X_OK)
 
-    async def run(self, name: str, *arguments: str, check: bool = True) -> None:
+    async def run(self, name: str, *arguments: str, check: bool = True, input: str | None = None) -> None:
         """Run a hook if there is one. With `check`, raise `ShellFailed` if it fails."""
         if not self.has(name):
             return
@@ -47,7 +47,7 @@ class Hooks:
         # The shell can also run a hook that has no `#!` line, as git can.
         command = ["/bin/sh", "-c", '"$0" "$@"', str(self._folder / name), *arguments]
         env = {"GIT_INDEX_FILE": str(index), "GIT_EDITOR": ":"}
-        done = await self._confinement.run(step.index, command, self._checkout.root, env=env)
+        done = await self._confinement.run(step.index, command, self._checkout.root, env=env, input=input)
         if done.exit_code and check:
             result = ShellResult(done.exit_code, done.stdout, done.stderr)
             raise shell_failure(step.name, f"git's {name} hook", result)

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import attrs
 
-from atomic.actors.branch import current_branch, current_step
-from atomic.actors.steps import value_of
+from atomic.actors.branch import current_step
 from atomic.authoring.awaiting import must_be_awaited
 from atomic.authoring.options import seconds
 from atomic.delivery.checkout import Checkout
@@ -22,9 +21,6 @@ from atomic.values.checking import check
 from atomic.values.errors import Blocked, InvalidInput
 from atomic.values.records import from_json
 from atomic.values.secrets import hide_keys
-
-if TYPE_CHECKING:
-    from atomic.forge.client import Forge
 
 T = TypeVar("T")
 
@@ -65,9 +61,6 @@ class PullRequest:
         self._commit = opened.commit
         self._seen: list[str] = []
 
-    def _forge(self) -> "Forge":
-        return self._steps.parts.services.forges.at(self._opened.forge, self._opened.repository)
-
     @must_be_awaited
     async def push(self) -> str:
         """Push the folder's new commits to the pull request, and return the id of the last. It is never forced.
@@ -84,9 +77,10 @@ class PullRequest:
             checkout = await Checkout.around(steps.processes, self._folder)
             if stand_in := steps.parts.services.forge_stand_in:
                 head = await checkout.commit_id("HEAD")
-                stand_in.published.append(Published("push", self.number, head))
+                stand_in.publish(_step_key(), Published("push", self.number, head))
                 return head
-            pusher = Pusher(steps, self._forge(), checkout)
+            forge = steps.parts.services.forges.at(self._opened.forge, self._opened.repository)
+            pusher = Pusher(steps, forge, checkout)
             return await _unblocked(steps, lambda: pusher.push(self.branch, self._opened.base))
 
         self._commit = await steps.take("push", work, self._folder, asked=self.number)
@@ -100,11 +94,7 @@ class PullRequest:
             ForgeError: The forge refused.
             InvalidInput: The text is empty.
         """
-
-        async def find_forge() -> "Forge":
-            return self._forge()
-
-        await post_comment(self._steps, self._folder, self.number, text, find_forge)
+        await post_comment(self._steps, self._folder, self.number, text, self._opened)
 
     @must_be_awaited
     async def next_event(self, *, timeout: float | None = None) -> PullRequestEvent:
@@ -123,14 +113,10 @@ class PullRequest:
         limit = None if timeout is None else seconds(timeout, "timeout")
         opened, parts = self._opened, self._steps.parts
         wait = Wait(opened.forge, opened.repository, opened.number, opened.opened_at, self._commit, tuple(self._seen))
-        branch = current_branch("timer", "next event")
-        node = await self._steps.steps.perform(
-            branch,
-            branch.key("timer", "next event"),
-            self.number,
-            lambda: EventWait(branch, parts.recorder, parts.services, wait, limit),
+        recorded = await self._steps.wait(
+            "next event", self.number, lambda branch: EventWait(branch, parts.recorder, parts.services, wait, limit)
         )
-        event: PullRequestEvent = from_json(value_of(node, branch.frame.codec), PullRequestEvent)
+        event: PullRequestEvent = from_json(recorded, PullRequestEvent)
         self._seen.append(event.id)
         return event
 
@@ -143,7 +129,8 @@ async def open_pull_request(
 
     async def publish(checkout: Checkout, branch: str) -> Opened:
         forge = await services.forges.of(folder)
-        target = base or await forge.default_branch()
+        trigger = steps.parts.recorder.state.created.trigger
+        target = base or (trigger and trigger.base) or await forge.default_branch()
         commit = await Pusher(steps, forge, checkout).push(branch, target)
         pull = await forge.open_pull(branch, target, title, body, draft=draft)
         opened_at = pull.created_at.timestamp()
@@ -156,7 +143,7 @@ async def open_pull_request(
         stand_in = services.forge_stand_in
         if stand_in is None:
             return await _unblocked(steps, lambda: publish(checkout, branch))
-        number = stand_in.open_pull_request(f"{title}\n\n{body}".strip())
+        number = stand_in.open_pull_request(_step_key(), f"{title}\n\n{body}".strip())
         head = await checkout.commit_id("HEAD")
         return Opened(f"{stand_in.url}/pulls/{number}", number, branch, base or "", head, stand_in.url, "", 0.0)
 
@@ -180,19 +167,19 @@ async def read_issue(steps: DeliverySteps, folder: Path, number: int) -> Issue:
     return await steps.take("issue", work, folder, asked=number)
 
 
-async def post_comment(
-    steps: DeliverySteps, folder: Path, number: int, text: str, find_forge: Callable[[], Awaitable["Forge"]]
-) -> None:
-    """Take a step that comments once on an issue or a pull request."""
+async def post_comment(steps: DeliverySteps, folder: Path, number: int, text: str, pull: Opened | None = None) -> None:
+    """Take a step that comments once on an issue of the folder's forge, or on the pull request `pull`."""
     if not check(text, str, "A comment").strip():
         raise InvalidInput("A comment cannot be empty.")
 
     async def post() -> None:
-        await (await find_forge()).comment_once(number, text, _step_key())
+        forges = steps.parts.services.forges
+        forge = forges.at(pull.forge, pull.repository) if pull else await forges.of(folder)
+        await forge.comment_once(number, text, _step_key())
 
     async def work() -> None:
         if stand_in := steps.parts.services.forge_stand_in:
-            stand_in.published.append(Published("comment", number, text))
+            stand_in.publish(_step_key(), Published("comment", number, text))
         else:
             await _unblocked(steps, post)
 

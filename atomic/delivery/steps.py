@@ -9,10 +9,11 @@ from typing import TypeVar
 import attrs
 import trio
 
-from atomic.actors.branch import branch_of_current_step, current_branch, current_step
+from atomic.actors.branch import Branch, branch_of_current_step, current_branch, current_step
 from atomic.actors.confinement import RunConfinement
 from atomic.actors.journal_writer import in_thread
 from atomic.actors.parts import RunParts
+from atomic.actors.step import Step
 from atomic.actors.steps import Steps, value_of
 from atomic.actors.tool import DEFAULT_POLICY, ToolNode
 from atomic.authoring.tools import Tools, place_of
@@ -93,6 +94,12 @@ class DeliverySteps:
         node = await self._steps.perform(branch, branch.key("tool", name), None, make)
         result: T = branch.frame.codec.decode(value_of(node, branch.frame.codec))
         return result
+
+    async def wait(self, name: str, asked: Json, make: Callable[[Branch], Step]) -> Json:
+        """Take a step that only waits, as a timer does, and return its result."""
+        branch = current_branch("timer", name)
+        node = await self._steps.perform(branch, branch.key("timer", name), asked, lambda: make(branch))
+        return value_of(node, branch.frame.codec)
 
     # What a step's work uses.
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Literal
 
 import attrs
 
@@ -18,7 +19,7 @@ class Published:
         text: A pull request's title and body, the id of a pushed commit, or a comment.
     """
 
-    kind: str
+    kind: Literal["pull_request", "push", "comment"]
     number: int
     text: str
 
@@ -29,18 +30,34 @@ class ForgeStandIn:
     url = "https://forge.invalid"
 
     def __init__(self, events: Sequence[PullRequestEvent] = ()) -> None:
+        self._by_step: dict[str, Published] = {}
+        self.set_events(events)
+
+    @property
+    def published(self) -> list[Published]:
+        """What has been published, oldest first."""
+        return list(self._by_step.values())
+
+    def set_events(self, events: Sequence[PullRequestEvent]) -> None:
+        """Give each pull request these events from now on."""
         self._events = events
         self._events_given: Counter[int] = Counter()
-        self.published: list[Published] = []
 
-    def open_pull_request(self, text: str) -> int:
-        """Record a new pull request, and return its number."""
+    def publish(self, step_key: str, item: Published) -> Published:
+        """Record what a step publishes, and return it. As on a forge, a step that runs again adds nothing."""
+        return self._by_step.setdefault(step_key, item)
+
+    def open_pull_request(self, step_key: str, text: str) -> int:
+        """Record a step's pull request, and return its number."""
         number = 1 + sum(each.kind == "pull_request" for each in self.published)
-        self.published.append(Published("pull_request", number, text))
-        return number
+        return self.publish(step_key, Published("pull_request", number, text)).number
 
     def next_event(self, number: int) -> PullRequestEvent | None:
         """Return a pull request's next event, or `None` if it has had them all."""
         position = self._events_given[number]
-        self._events_given[number] += 1
-        return self._events[position] if position < len(self._events) else None
+        if position == len(self._events):
+            return None
+        event = self._events[position]
+        if event.kind not in ("merged", "closed"):  # As on a forge, every later call gets the ending again.
+            self._events_given[number] += 1
+        return event

@@ -45,6 +45,10 @@ class PullRequestEvent:
     id: str = ""
 
 
+MERGED = PullRequestEvent("merged", "The pull request was merged.", id="merged")
+CLOSED = PullRequestEvent("closed", "The pull request was closed without a merge.", id="closed")
+
+
 class ForgeError(StepFailed):
     """The forge refused a request, or gave a reply that cannot be read.
 

@@ -15,7 +15,7 @@ import trio
 
 from atomic.forge import replies
 from atomic.forge.client import CLOCK_SLACK, Forge, is_own
-from atomic.forge.values import ForgeError, PullRequestEvent
+from atomic.forge.values import CLOSED, MERGED, ForgeError, PullRequestEvent
 from atomic.values.errors import AtomicError
 from atomic.values.secrets import error_text
 
@@ -124,9 +124,9 @@ class Watch:
         if followed is None or followed.is_open():
             return None
         if followed.pull and followed.pull.merged_at:
-            return PullRequestEvent("merged", "The pull request was merged.", id="merged")
+            return MERGED
         if followed.pull or followed.is_deleted:
-            return PullRequestEvent("closed", "The pull request was closed without a merge.", id="closed")
+            return CLOSED
         return None
 
     def _first_unseen(self, wait: Wait) -> replies.Comment | replies.Review | replies.FailedCheck | None:

@@ -221,7 +221,7 @@ class RunState(msgspec.Struct):
     def time_left(self, node: Node, now: float) -> float:
         """Return the seconds until a gate, a timer or a `ctx.timeout` block runs out. No other step ever does."""
         if node.start.kind == "timer":
-            return max(0.0, node.details["until"] - now)
+            return max(0.0, node.details.get("until", math.inf) - now)
         seconds = node.details.get("timeout")
         if seconds is None:
             return math.inf

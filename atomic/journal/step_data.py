@@ -21,7 +21,9 @@ class StepDetails(TypedDict, total=False):
     setup: bool
     """Marks the tool node that prepares a worktree, which the body does not ask for."""
     until: float
-    """For a timer, the time of day at which it ends."""
+    """For a timer, the time of day at which it ends. A wait for a pull request's event may have none."""
+    forge: dict[str, Json]
+    """For such a wait, its `Wait`, by which a worker watches while no process has the run."""
     built: dict[str, Json]
     """For a nested workflow, the encoded inputs that a default or a conversion gave it."""
     declared: str

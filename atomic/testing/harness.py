@@ -23,6 +23,8 @@ from atomic.authoring.options import refuse_unknown
 from atomic.control.opening import Dependencies, open_runtime
 from atomic.control.runtime import Runtime
 from atomic.control.views import PendingInput, RunView
+from atomic.forge.stand_in import ForgeStandIn, Published
+from atomic.forge.values import PullRequestEvent
 from atomic.journal.encoding import decode_events
 from atomic.journal.events import StepFinished, StepStarted
 from atomic.journal.sqlite import SqliteStore
@@ -48,6 +50,8 @@ class Scene(TypedDict, total=False):
     """By a gate's name or message, either of which may be a glob. A list has an answer for each time it is asked."""
     messages: Mapping[str, Sequence[str]]
     """What each `ctx.receive` gets, by its name, in order."""
+    events: Sequence[PullRequestEvent]
+    """What each pull request's `next_event` gets, in order."""
     crash_at: str
     """A step that does its work, whereupon the process dies before the result is recorded."""
     deps: object
@@ -83,7 +87,8 @@ class Harness:
     """Each call is one process's life: it opens the journal, goes as far as it can, and returns the run.
 
     Tools and shell steps are real. Every stage, whatever model or agent it names, gets the scripted replies. The
-    clock is virtual: whenever no thread or process is at work, it jumps to the next deadline.
+    clock is virtual: whenever no thread or process is at work, it jumps to the next deadline. A stand-in takes the
+    forge's place, so nothing is pushed or posted.
 
     Args:
         cwd: The folder that runs work in.
@@ -100,6 +105,12 @@ class Harness:
         self.skipped = 0.0
         """Seconds that the virtual clock has jumped."""
         self._workflows: list[Workflow[Any]] = []
+        self._forge = ForgeStandIn()
+
+    @property
+    def published(self) -> list[Published]:
+        """The pull requests, pushes and comments of all calls so far, each with a `kind`, a `number` and a `text`."""
+        return self._forge.published
 
     @property
     def prompts(self) -> dict[str, str]:
@@ -159,6 +170,7 @@ class Harness:
         model = ScriptedModel(scene.get("replies", {}))
         self.requests = model.requests
         self.questions = []
+        self._forge.set_events(scene.get("events", ()))
         open_with_scene = functools.partial(
             open_runtime,
             recover=False,
@@ -168,7 +180,10 @@ class Harness:
             deps=scene.get("deps"),
             builtins={"mcp": False, "extensions": False},
             dependencies=Dependencies(
-                self._time_of_day, functools.partial(_open_scripted_agent, model), notifies=False
+                self._time_of_day,
+                functools.partial(_open_scripted_agent, model),
+                forge_stand_in=self._forge,
+                notifies=False,
             ),
         )
         with contextlib.closing(SqliteStore(str(self.journal))) as store:

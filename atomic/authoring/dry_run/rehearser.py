@@ -22,6 +22,7 @@ from atomic.agent.schemas import schema_json
 from atomic.agent.tools.coding import CODING_TOOL_NAMES
 from atomic.authoring.dry_run.stand_ins import example, example_of_type, is_happy, result_of
 from atomic.authoring.results import ShellResult
+from atomic.forge.values import MERGED
 from atomic.fork.fingerprints import Fingerprints
 from atomic.journal.events import RunChanged
 from atomic.journal.replay import Key
@@ -115,6 +116,8 @@ class Rehearser:
                 return KnownResult(_reply(from_json(step.details["question"], Question), variant), actor="stand-in")
             case Receive():
                 return KnownResult(to_json(Message("stand-in", "stand-in", f"<a message for {name}>")))
+            case Step(details={"forge": _}):
+                return KnownResult(to_json(MERGED))
             case _:
                 return KnownResult(None)
 
