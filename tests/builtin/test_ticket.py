@@ -70,6 +70,7 @@ def test_an_error_is_said_on_the_issue_and_the_run_can_go_on(atomic_harness):
     assert run.status == "failed"
     assert "stopped on an error" in published(atomic_harness, "comment")[-1]
     assert atomic_harness.resume(run, replies=replies(), **scene).unwrap().merged
+    assert published(atomic_harness, "comment")[2:] == ["Write implement-2"]
 
 
 def test_a_fork_pays_for_nothing_again_and_opens_a_pull_request_of_its_own(atomic_harness):
