@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -12,7 +13,8 @@ import trio
 
 from atomic.system.children import ChildTracker
 from atomic.values.checking import check
-from atomic.values.errors import InvalidInput
+from atomic.values.errors import InvalidConfig, InvalidInput
+from atomic.values.secrets import remember_key
 from atomic.values.settings import Settings
 from atomic.values.spelling import did_you_mean
 
@@ -77,6 +79,13 @@ class Services(msgspec.Struct, frozen=True, dict=True, eq=False):
     """Holds the requests of every run's stages to one total, as a batch does."""
     forge_stand_in: "ForgeStandIn | None" = None
     """Takes the forge's place in every step, so that nothing is published."""
+
+    def __post_init__(self) -> None:
+        # From the start, and not from the first request, so that no agent is given the variable whatever its name.
+        for layer in self.settings.layers:
+            with contextlib.suppress(InvalidConfig):  # The step that needs the token says what is wrong.
+                variable = layer.get("forge.token", str) or ""
+                remember_key(os.environ.get(variable.strip("${}"), "").strip())
 
     def __repr__(self) -> str:
         return "<Services>"  # Its fields hold keys.

@@ -46,7 +46,7 @@ class Remote:
 
     async def fetch(self, branches: list[str], known: str) -> None:
         """Add the commits of these branches to the checkout's objects. Those up to `known` are not sent again."""
-        await self._git("update-ref", "refs/heads/known", known, **self._variables)
+        await self._git("update-ref", "refs/heads/known", known, accept=0, input=None, **self._variables)
         refs = [f"refs/heads/{branch}" for branch in branches]
         await self._transfer("fetch", "--quiet", "--no-tags", "--no-auto-gc", self.url, *refs)
 
