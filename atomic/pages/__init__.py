@@ -1,0 +1,1 @@
+"""Turns runs into HTML and Markdown, for the web server and for reports."""
