@@ -1,5 +1,7 @@
 """Decides whether a step that the body asks for is one that the journal has, and when new work may begin."""
 
+from collections.abc import Callable
+
 import msgspec
 import trio
 
@@ -43,6 +45,8 @@ class StepAdmission:
         self.replay = replay
         self.trial: Trial | None = None
         """Is set, before the body starts, in a replay that is made only to see how the body differs."""
+        self.on_step_ended: Callable[[Node, Exception | None], None] | None = None
+        """Is set, before the body starts, in a fork that stops after some step. It may raise `Stopping`."""
         self._recorder = recorder
         self._lifecycle = lifecycle
         self._turns = turns

@@ -137,9 +137,22 @@ class Steps:
 
         await self._turns.take(result_turn(index))
         branch.tail = Tail((index,))
+        if self._admission.on_step_ended:
+            self.tell_of_result(self._state.nodes[index], branch.frame.codec)
         if self._state.former_folders:
             return relocated(self._state, self._state.nodes[index], self._state.folders)
         return self._state.nodes[index]
+
+    def tell_of_result(self, node: Node, codec: Codec) -> None:
+        """Do what `tell_of_end` does, for a step that has a recorded result."""
+        if self._admission.on_step_ended:
+            error = node.outcome.error if node.outcome else None
+            self.tell_of_end(node, error and error_of(error, codec, node.index))
+
+    def tell_of_end(self, node: Node, error: Exception | None) -> None:
+        """Say that the body is about to go on after a step. Raises `Stopping` in a fork that is to stop there."""
+        if self._admission.on_step_ended:
+            self._admission.on_step_ended(node, error)
 
     def _take_early(self, branch: Branch, like: StepStarted, result: StepFinished) -> Node:
         """Give the body a result that is only queued, in a node that stands in for the one that the commit makes."""

@@ -141,6 +141,7 @@ class WorkflowCalls:
             self._steps.trial.replayed(node, child.function, {}, None)
         await self._steps.close_block(node, result)
         parent.tail = Tail((node.index,))
+        self._steps.tell_of_result(node, codec)
         return codec.decode(value_of(node, codec))
 
     def _details_of(

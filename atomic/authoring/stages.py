@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
@@ -113,6 +114,12 @@ def _agent_options(
     return AgentOptions(**chosen)
 
 
+def _model_in_fork(state: RunState, name: str) -> str | None:
+    """Return the model that a fork's `--stage-model` gives this stage, if any. A name wins over a glob."""
+    models = state.created.stage_models
+    return models.get(name) or next((model for glob, model in models.items() if fnmatchcase(name, glob)), None)
+
+
 class Stage(Generic[T]):
     """One conversation with an agent, as `async with ctx.stage(name) as stage` gives it.
 
@@ -157,6 +164,8 @@ class Stage(Generic[T]):
         self._block: Node | None = None
         """The step of the `async with` block. A stage of `ctx.task` has none."""
         agent_options = _agent_options(name, checked, cwd, run_agent=agent, run_model=state.created.model)
+        if model := _model_in_fork(state, name):
+            agent_options = attrs.evolve(agent_options, model=model, fallback_models=())
         context = options.get("context", "fresh")
         source = None if context == "fresh" else finished_stage(state, finished_stages, context)
         self._continued_stage = source.start.name if source else None
@@ -348,18 +357,23 @@ class Stage(Generic[T]):
             return
         node = self._block = await self._steps.open_block(branch, branch.key("stage", self.name), "several prompts")
         self._link.index = node.index
-        status: StepStatus = "cancelled"
         try:
             yield self
-            status = "completed"
-            self._finished_stages[self.name] = node.index
-        except Exception:
-            status = "failed"
+        except Exception as error:
+            await self._close(node, "failed")
+            self._steps.tell_of_end(node, error)
             raise
-        finally:
-            self._state = "closed"
-            await self._link.close_agent(end_stage=True)
-            if node.status != status:
-                self._recorder.mark(node.index, status)
+        except BaseException:
+            await self._close(node, "cancelled")
+            raise
+        self._finished_stages[self.name] = node.index
+        await self._close(node, "completed")
+        self._steps.tell_of_end(node, None)
         if self._recorder.stopping:
             raise Stopping
+
+    async def _close(self, block: Node, status: StepStatus) -> None:
+        self._state = "closed"
+        await self._link.close_agent(end_stage=True)
+        if block.status != status:
+            self._recorder.mark(block.index, status)

@@ -100,11 +100,31 @@ def run(
     _launch_new_run(launch, detach=detach, queue=queue, wait_for_input=wait_for_input)
 
 
+def _read_stage_models(_ctx: click.Context, _option: click.Parameter, words: tuple[str, ...]) -> dict[str, str]:
+    """Return the models that `--stage-model` gives, by stage."""
+    models = {}
+    for word in words:
+        stage, _, model = word.rpartition("=")
+        if not (stage and model):
+            raise click.BadParameter(f"{word!r} is not STAGE=MODEL, as in review=openai/gpt-5-mini.")
+        if stage in models:
+            raise click.BadParameter(f"Stage {stage!r} is given twice.")
+        models[stage] = model
+    return models
+
+
 @_command(
     "fork",
     click.Argument(["inputs"], nargs=-1, type=click.UNPROCESSED),
+    click.Option(
+        ["--stage-model", "stage_models"],
+        multiple=True,
+        metavar="STAGE=MODEL",
+        callback=_read_stage_models,
+        help="Give a stage another model. STAGE may be a glob. It may be repeated.",
+    ),
     *_following_options(),
-    without=("inputs", "replies"),
+    without=("inputs", "replies", "stage_models"),
     ignore_unknown_options=True,
 )
 def fork(

@@ -74,7 +74,7 @@ def first_event(
 
         check_agent(host.settings, str(chosen_agent))
     elif model and model != "auto":
-        _check_model(host, model)
+        check_model(host, model)
     if key == "":
         raise InvalidInput("A launch key cannot be empty.")
     checked_inputs = workflow.check_inputs({} if inputs is None else inputs)
@@ -108,7 +108,8 @@ def _report_unknown_settings(host: Host) -> None:
             host.services.diagnose(layer.source, problem)
 
 
-def _check_model(host: Host, model: str) -> None:
+def check_model(host: Host, model: str) -> None:
+    """Raise `InvalidInput` if no provider has this model."""
     try:
         host.services.catalog.resolve(model)
     except InvalidInput:

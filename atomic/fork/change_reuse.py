@@ -84,7 +84,8 @@ class ChangeReuse:
         reads = self._lineage.source.files.reads.get(twin.index, ())
         if not (positions or reads):
             return None
-        for folder, path in self._changes.ignored_entries_of(twin):
+        # With `--only` the step cannot run again, and a cache that it left is no reason to give the fork up.
+        for folder, path in () if self._lineage.plan.only_last else self._changes.ignored_entries_of(twin):
             if self._changes.is_worktree(folder) and not self.exists(folder, path):
                 raise MustRun(f"its worktree lacks {path}")
         await self._apply(self._to_apply(positions))

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import attrs
@@ -10,19 +11,21 @@ import msgspec
 from atomic.actors.journal_writer import in_thread
 from atomic.control.files.history import History, history_of
 from atomic.control.host import Host
+from atomic.control.launching import check_model
 from atomic.fork import rewinding
 from atomic.fork.inspection import Inspection
-from atomic.fork.lineage import is_question
+from atomic.fork.lineage import is_question, key_of
 from atomic.fork.report import StaleStep, stale_steps, steps_redone
 from atomic.journal.changes import CHECKOUT, FilesChanged
 from atomic.journal.contents import NewContent, keep_contents
 from atomic.journal.events import RunCreated, RunFact, Warned
 from atomic.journal.fork_events import EarlierBase, ForkPlan
 from atomic.journal.selectors import find_step, question_of
-from atomic.journal.state import RunState
+from atomic.journal.state import Node, RunState
 from atomic.journal.store import Store
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.records import Json
+from atomic.values.spelling import did_you_mean
 from atomic.workspace.checkpoint_store import contents_of, keep_checkpoints
 from atomic.workspace.repository import Repository
 
@@ -49,11 +52,38 @@ def plan_for(
         if not (0 <= index < len(source.nodes) and is_question(source, source.nodes[index])):
             raise InvalidInput(f"Step {index} of run {source.run_id[:8]} is no question that its workflow asked.")
         accepted[index] = question_of(source.nodes[index]).accept(reply)
+    return ForkPlan(_step_named(source, start).index if start else None, retry_failed, accepted, actor)
+
+
+def stopping_after(source: RunState, plan: ForkPlan, step: str, *, only: bool) -> ForkPlan:
+    """Return a plan that stops after this step. Raises `InvalidInput` if the fork could never get to it."""
+    last = _step_named(source, step)
+    if source.is_inner_gate(last) or "setup" in last.details:
+        raise InvalidInput(f"A fork cannot stop after {step!r}, which is a part of another step.")
+    return msgspec.structs.replace(plan, last=key_of(last), only_last=only)
+
+
+def check_stage_models(host: Host, source: RunState, created: RunCreated, models: Mapping[str, str]) -> None:
+    """Raise `InvalidInput` unless each name or glob matches a stage of the source, and its model is known."""
+    stages = [node for node in source.nodes if node.start.kind == "stage"]
+    for pattern, model in models.items():
+        matched = [node for node in stages if node.start.name == pattern or fnmatchcase(node.start.name, pattern)]
+        if not matched:
+            hint = did_you_mean(pattern, dict.fromkeys(node.start.name for node in stages))
+            raise InvalidInput(f"Run {source.run_id[:8]} has no stage {pattern!r}.{hint}")
+        if not model:
+            raise InvalidInput(f"The model for stage {pattern!r} is empty.")
+        setups = (source.stage_setups.get(node.index) for node in matched)
+        is_external = created.agent not in (None, "atomic") or any(setup and setup.agent for setup in setups)
+        if model != "auto" and not is_external:  # An external agent has its own names for models.
+            check_model(host, model)
+
+
+def _step_named(source: RunState, selector: str) -> Node:
     try:
-        start_index = find_step(source, start).index if start else None
+        return find_step(source, selector)
     except AtomicError as error:  # No run is made, so it is a mistake in the request.
         raise InvalidInput(str(error)) from None
-    return ForkPlan(start_index, retry_failed, accepted, actor)
 
 
 async def on_todays_files(
@@ -84,7 +114,7 @@ async def on_restored_files(host: Host, source: RunState, created: RunCreated, p
     The worktree has the files as they were before the step at which the fork starts.
     """
     if plan.start is None:
-        raise InvalidInput("--restore-files needs --from: the step before which to take the files.")
+        raise InvalidInput("--restore-files needs --from or --only: the step before which to take the files.")
     folder = Path(created.cwd)
     repository = Repository.around(folder)
     if repository is None:

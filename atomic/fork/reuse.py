@@ -15,6 +15,7 @@ from atomic.actors.step import KnownResult, Step, Supplied
 from atomic.control.files.history import history_of
 from atomic.fork.change_reuse import ChangeReuse, MustRun, WriteCopy
 from atomic.fork.fingerprints import UNKNOWN, Fingerprints, is_of_release
+from atomic.fork.last_step import LastStep
 from atomic.fork.lineage import Lineage, began_under_release
 from atomic.fork.ordering import SourceOrder
 from atomic.fork.prompt_reuse import PromptReuse
@@ -27,6 +28,8 @@ from atomic.values.errors import WorkflowRunStorageError
 from atomic.values.records import Json
 
 _REUSED = ReuseVerdict(None, alike="yes")
+_OWN_WORKTREES = ReuseVerdict("a fork has worktrees of its own", alike="yes")
+_UNFINISHED = ReuseVerdict("it had not finished")
 _ASKED = {"tool": "its arguments", "gate": "its question"}
 """What a verdict calls the request of each kind of step, other than a prompt."""
 
@@ -73,6 +76,9 @@ class Reuse:
         self.fingerprints = _fingerprints_for(recorder.state, lineage.source, deps)
         self._prompts = prompt_reuse(recorder, lineage, self.fingerprints)
         self._changes = change_reuse(parts, lineage)
+        self._last = LastStep(parts, lineage, self._plan.last) if self._plan.last else None
+        if self._last:
+            parts.admission.on_step_ended = self._last.step_ended
         wanted = recorder.state.created.forked_from
         if wanted not in (None, lineage.source.run_id):
             warning = f"Run {wanted} is deleted or damaged, so nothing more is reused."
@@ -88,23 +94,54 @@ class Reuse:
 
     def unchanged_twin(self, branch: Branch, key: Key) -> Node | None:
         """Return the twin of the step with this key, unless something that comes before it has changed."""
-        if self._lineage.changed_before(branch.tail.steps, branch.frame.node):
+        if not self._plan.only_last and self._lineage.changed_before(branch.tail.steps, branch.frame.node):
             return None
         return self._lineage.twin_of(key)
 
     async def supply(self, step: Step, key: Key, asked: Json, hashed: str) -> Supplied:
         """Return the twin's result if the step can reuse it, and in any case the verdict to record with its start."""
         twin = self._lineage.twin_of(key)
+        last = self._last
+        if last and not last.includes(step.branch, key):
+            if twin and last.came_before(twin):
+                last.give_up(f"the workflow now comes to {key[2]!r} without it")
+            if self._plan.only_last:
+                return await self._supply_as_recorded(step, key, twin, last)
+        elif self._plan.only_last:
+            async with self._order.turn(math.inf):
+                if twin:
+                    await self._changes.bring_edits_by_hand(twin)
+                return self._with_verdict(ReuseVerdict("the fork is to run it"))
         if twin is None:
             async with self._order.turn(math.inf):
                 return self._with_verdict(ReuseVerdict("it is new"))
         if why := self._difference(step, twin, asked, hashed):
             self._changes.note_changed(twin)
         elif not step.never_reused and self._only_computed(twin) and self._order.may_go_ahead():
-            return self._supply_early(twin)
+            if not (last and last.has_key(key)):
+                return self._supply_early(twin)
         async with self._order.turn(twin.settled if twin.outcome and not why else math.inf):
             await self._changes.bring_edits_by_hand(twin)
             return self._with_verdict(ReuseVerdict(why)) if why else await self._supply_unchanged(step, twin)
+
+    async def _supply_as_recorded(self, step: Step, key: Key, twin: Node | None, last: LastStep) -> Supplied:
+        """Give a step of a fork with `--only` its twin's result, whatever has changed, or else end the fork."""
+        if twin is None:
+            last.give_up(f"{key[2]!r} is new, so it has no recorded result")
+        outcome = self._lineage.paths.outcome_of(twin)
+        if outcome is None:
+            last.give_up(f"{key[2]!r} had not finished")
+        async with self._order.turn(twin.settled):
+            await self._changes.bring_edits_by_hand(twin)
+            if twin.index in self._lineage.paths.openers and not outcome.error and not isinstance(step, PromptStep):
+                return self._with_verdict(_OWN_WORKTREES)
+            try:
+                if isinstance(step, PromptStep):
+                    return await self._take_over_prompt(step, twin)
+                write_changes = await self._changes.take_over(twin)
+            except MustRun as obstacle:
+                last.give_up(f"{key[2]!r} would have to run again, because {obstacle}")
+            return self._with_verdict(_REUSED, KnownResult(outcome.value, outcome.error, outcome.actor), write_changes)
 
     def _only_computed(self, twin: Node) -> bool:
         """Return whether a twin is a tool node that had nothing to do with files, as most of a long run's are."""
@@ -169,9 +206,9 @@ class Reuse:
             return await self._supply_prompt(step, twin)
         outcome = self._lineage.paths.outcome_of(twin)
         if outcome is None:
-            return self._with_verdict(ReuseVerdict("it had not finished"))
+            return self._with_verdict(_UNFINISHED)
         if twin.index in self._lineage.paths.openers and not outcome.error:
-            return self._with_verdict(ReuseVerdict("a fork has worktrees of its own", alike="yes"))
+            return self._with_verdict(_OWN_WORKTREES)
         if twin.start.kind not in ("tool", "timer"):
             return self._with_verdict(ReuseVerdict("a message is not delivered twice", alike="if same"))
         try:
@@ -182,22 +219,25 @@ class Reuse:
 
     async def _supply_prompt(self, step: PromptStep, twin: Node) -> Supplied:
         """Decide on an unchanged prompt. One that was cut off goes on from its conversation and its changes."""
-        prompts = self._prompts
-        unfinished = ReuseVerdict("it had not finished")
-        if twin.outcome is None and not prompts.can_go_on(step, twin):
-            return self._with_verdict(unfinished)
+        if twin.outcome is None and not self._prompts.can_go_on(step, twin):
+            return self._with_verdict(_UNFINISHED)
         try:
-            self._changes.check(twin)
-            await prompts.prepare_folder(step, twin)
-            write_changes = await self._changes.take_over(twin)
+            return await self._take_over_prompt(step, twin)
         except MustRun as obstacle:
-            return self._with_verdict(obstacle.verdict if twin.outcome else unfinished)
+            return self._with_verdict(obstacle.verdict if twin.outcome else _UNFINISHED)
+
+    async def _take_over_prompt(self, step: PromptStep, twin: Node) -> Supplied:
+        """Give a prompt its twin's folder, changes, conversation and result, if it has one. Raises `MustRun`."""
+        prompts = self._prompts
+        self._changes.check(twin)
+        await prompts.prepare_folder(step, twin)
+        write_changes = await self._changes.take_over(twin)
         outcome = self._lineage.paths.outcome_of(twin)
         if outcome and outcome.value:
             await prompts.restore_output(step, outcome.value)
         write_conversation = await prompts.copy_conversation(step, twin)
         if outcome is None:
-            return self._with_verdict(unfinished, None, write_changes, write_conversation)
+            return self._with_verdict(_UNFINISHED, None, write_changes, write_conversation)
         return self._with_verdict(_REUSED, KnownResult(outcome.value, outcome.error), write_changes, write_conversation)
 
     def _with_verdict(

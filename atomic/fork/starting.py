@@ -87,7 +87,7 @@ async def _prepare(host: Host, request: ForkRequest) -> planning.Preparation:
         prepared = await planning.on_restored_files(host, source, created, request.plan)
     else:
         prepared = await planning.on_todays_files(host, source, created, request.plan, rerun=request.rerun)
-    if prepared.stale and not request.keep_files:
+    if prepared.stale and not (request.keep_files or request.plan.only_last):
         raise StaleSteps(describe_stale(prepared.stale), {step.index: step.reason for step in prepared.stale})
     if source.files.reads:
         await in_thread(planning.share_checkpoints, source, created.run_id)

@@ -77,6 +77,8 @@ class RunCreated(BaseEvent, tag="run_created"):
     code: Code | None = None
     """The workflow's own source, as it was when the run was made."""
     trigger: Triggered | None = None
+    stage_models: dict[str, str] = msgspec.field(default_factory=dict)
+    """In a fork, the models that take the place of those which stages name, by a stage's name or a glob."""
 
 
 class RunChanged(BaseEvent, tag="run_changed"):

@@ -32,6 +32,10 @@ class ForkPlan(msgspec.Struct, frozen=True, omit_defaults=True):
     """The id of the checkpoint of the files on which the reused steps were judged."""
     restored_changes: int | None = None
     """With `--restore-files`, how many of the source's changes the restored files hold."""
+    last: tuple[str, str, str, int] | None = None
+    """The key of the step after which the fork stops."""
+    only_last: bool = False
+    """Whether every other step takes its recorded result, even if it has changed."""
 
 
 class ReuseVerdict(msgspec.Struct, frozen=True, omit_defaults=True):

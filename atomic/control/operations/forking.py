@@ -44,6 +44,9 @@ async def fork(
     *,
     workflow: Annotated[str | None, "Another definition: a name, file.py, file.py:name or plan.toml"] = None,
     from_step: Annotated[str | None, "Run this step and those after it, even if they are unchanged"] = None,
+    until_step: Annotated[str | None, "Stop after this step, with its result as the run's"] = None,
+    only_step: Annotated[str | None, "Run this step and stop. All others keep their results, changed or not"] = None,
+    stage_models: Annotated[dict[str, str] | None, "Other models for some stages, by a stage's name or a glob"] = None,
     retry_failed: Annotated[bool, "Also run the steps whose errors the workflow caught"] = False,
     restore_files: RestoreFiles = False,
     rerun: Annotated[bool, "Run the steps again that may be stale, because others have changed files since"] = False,
@@ -60,6 +63,7 @@ async def fork(
     """Start a new run from an old one, reusing its unchanged steps. Inputs that are left out stay as they were."""
     options: dict[str, Any] = {"model": model, "agent": agent, "label": label, "key": key, "budget": budget}
     options |= {"from_step": from_step, "retry_failed": retry_failed, "restore_files": restore_files}
+    options |= {"until_step": until_step, "only_step": only_step, "stage_models": stage_models}
     options |= {"rerun": rerun, "keep_files": keep_files}
     options |= {"workflow": workflow, "replies": replies, "queue": queue, "dry_run": dry_run}
     return await start_fork(host, caller, run_id, inputs, **options)
@@ -74,6 +78,9 @@ async def start_fork(
     workflow: Workflow[Any] | str | None = None,
     keep_inputs: bool = True,
     from_step: str | None = None,
+    until_step: str | None = None,
+    only_step: str | None = None,
+    stage_models: Mapping[str, str] | None = None,
     retry_failed: bool = False,
     restore_files: bool = False,
     rerun: bool = False,
@@ -96,6 +103,8 @@ async def start_fork(
 
     if rerun and keep_files:
         raise InvalidInput("Give --rerun or --keep-files, not both.")
+    if only_step and (from_step or until_step or retry_failed or rerun or replies):
+        raise InvalidInput("--only runs one step, so it cannot go with --from, --until, --retry-failed or --rerun.")
     if dry_run and restore_files:
         raise InvalidInput("A dry run makes no worktree, so it cannot judge --restore-files.")
     source, _ = await host.state_of(run_id)
@@ -121,7 +130,12 @@ async def start_fork(
     if source.root == str(host.root) and not source.files.worktree_named(CHECKOUT):
         created.cwd = old.cwd
     answers = check(replies or {}, dict[int, Any], "replies")
-    plan = planning.plan_for(source, from_step, retry_failed, answers, caller.actor)
+    plan = planning.plan_for(source, only_step or from_step, retry_failed, answers, caller.actor)
+    if last_step := only_step or until_step:
+        plan = planning.stopping_after(source, plan, last_step, only=bool(only_step))
+    models = check(dict(stage_models or {}), dict[str, str], "stage_models")
+    planning.check_stage_models(host, source, created, models)
+    created.stage_models = models | {name: each for name, each in old.stage_models.items() if name not in models}
     request = starting.ForkRequest(source, found, created, plan, restore_files, rerun, keep_files)
     if dry_run:
         return await starting.dry_run(host, request)
