@@ -147,7 +147,7 @@ class Steps:
         """Do what `tell_of_end` does, for a step that has a recorded result."""
         if self._admission.on_step_ended:
             error = node.outcome.error if node.outcome else None
-            self.tell_of_end(node, error and error_of(error, codec, node.index))
+            self.tell_of_end(node, error_of(error, codec, node.index) if error else None)
 
     def tell_of_end(self, node: Node, error: Exception | None) -> None:
         """Say that the body is about to go on after a step. Raises `Stopping` in a fork that is to stop there."""

@@ -102,7 +102,8 @@ class Reuse:
         """Return the twin's result if the step can reuse it, and in any case the verdict to record with its start."""
         twin = self._lineage.twin_of(key)
         last = self._last
-        if last and not last.includes(step.branch, key):
+        is_last = last is not None and last.includes(step.branch, key)
+        if last and not is_last:
             if twin and last.came_before(twin):
                 last.give_up(f"the workflow now comes to {key[2]!r} without it")
             if self._plan.only_last:
@@ -117,9 +118,8 @@ class Reuse:
                 return self._with_verdict(ReuseVerdict("it is new"))
         if why := self._difference(step, twin, asked, hashed):
             self._changes.note_changed(twin)
-        elif not step.never_reused and self._only_computed(twin) and self._order.may_go_ahead():
-            if not (last and last.has_key(key)):
-                return self._supply_early(twin)
+        elif not (step.never_reused or is_last) and self._only_computed(twin) and self._order.may_go_ahead():
+            return self._supply_early(twin)
         async with self._order.turn(twin.settled if twin.outcome and not why else math.inf):
             await self._changes.bring_edits_by_hand(twin)
             return self._with_verdict(ReuseVerdict(why)) if why else await self._supply_unchanged(step, twin)
