@@ -2,7 +2,7 @@
 # requires-python = ">=3.11"
 # dependencies = ["gguf==0.17.1", "huggingface-hub>=0.34,<3", "ml-dtypes>=0.5,<1", "safetensors>=0.5,<1"]
 # ///
-"""Downloads SmolLM2 and writes it as a GGUF file. Usage: convert.py OUTPUT"""
+"""Downloads SmolLM2 and writes it as a GGUF file. Usage: convert.py OUTPUT [REPOSITORY]"""
 
 import json
 import sys
@@ -14,7 +14,7 @@ import numpy
 import safetensors
 from huggingface_hub import hf_hub_download
 
-REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REPOSITORY = sys.argv[2] if len(sys.argv) > 2 else "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def download(name):
