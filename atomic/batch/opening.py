@@ -6,13 +6,14 @@ from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any, Unpack
 
 from atomic.authoring.definition import Workflow
-from atomic.batch.checked import CheckedRows
+from atomic.batch.checked import CheckedRows, digest
 from atomic.batch.reading import Source, read_rows
-from atomic.batch.runner import BatchResult, BatchRunner, OnRun
+from atomic.batch.runner import BatchResult, BatchRunner, OnRun, PlainRuns
 from atomic.batch.spending import BatchSpending
 from atomic.control.opening import Dependencies, RuntimeOptions, model_name_for_launch, open_runtime
 from atomic.control.runtime import Runtime
 from atomic.values.budget import Budget
+from atomic.values.errors import InsufficientState
 
 if TYPE_CHECKING:
     from atomic.models.protocol import Model
@@ -43,12 +44,21 @@ async def open_batch(
     flow = workflow if isinstance(workflow, Workflow) else host.registry().find(workflow, host.cwd, agent)
     with contextlib.closing(CheckedRows(flow)) as checked:
         checked.add(read_rows(rows, flow.inputs, ignore_extra))
-        batch = BatchRunner(runtime, checked, spending or BatchSpending(), model=model, agent=agent)
-        await batch.find_runs(name or _path_of(rows), fresh=fresh, retry_failed=retry_failed, keep_results=keep_results)
+        work = PlainRuns(runtime, checked, model, agent, retry_failed)
+        batch = BatchRunner(runtime, checked, spending or BatchSpending(), work)
+        known_by = [name or path_of(rows) or checked.content, flow.name, str(flow.source), model, agent]
+        await batch.find_runs(f"batch:{digest(known_by)}", fresh=fresh)
+        if batch.result.on_earlier_code and not keep_results:
+            raise InsufficientState(
+                f"Workflow {flow.name!r} has changed, and {batch.result.on_earlier_code:,} of this batch's "
+                f"{checked.size:,} rows ran on earlier code. Nothing was started.\n"
+                "To run every row on today's code, add --fresh.\n"
+                "To keep those rows as they are, and run the rest on today's code, add --keep-results."
+            )
         yield batch
 
 
-def _path_of(rows: Source) -> str | None:
+def path_of(rows: Source) -> str | None:
     """Return the path of the rows' file, unless they come from a program, a pipe or a device."""
     if not isinstance(rows, str | os.PathLike) or rows == "-" or not os.path.isfile(rows):
         return None

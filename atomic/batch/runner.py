@@ -3,7 +3,7 @@
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import attrs
 import trio
@@ -12,15 +12,16 @@ from atomic.actors.core import Watched
 from atomic.actors.journal_writer import in_thread, read_state
 from atomic.authoring.definition import workflow
 from atomic.authoring.options import whole
-from atomic.batch.checked import CheckedRow, CheckedRows, digest
+from atomic.batch.checked import CheckedRow, CheckedRows
 from atomic.batch.spending import BatchSpending
 from atomic.control.node_views import Error
 from atomic.control.runtime import Runtime
 from atomic.control.views import RunView
 from atomic.edits.batches import EarlierRows
 from atomic.journal.events import RecordedError
+from atomic.journal.state import RunState
 from atomic.journal.statuses import RunStatus
-from atomic.values.errors import AtomicError, InsufficientState, WorkflowRunNotResumableError, WorkflowRunOwnershipError
+from atomic.values.errors import AtomicError, WorkflowRunNotResumableError, WorkflowRunOwnershipError
 from atomic.values.terminal import duration
 from atomic.values.usage import NO_USAGE, Usage
 
@@ -63,17 +64,54 @@ async def batch_restart(ctx: Any) -> None:
     """Marks that a batch was started over. Its rows' keys hold this run's id from then on."""
 
 
+class RowWork(Protocol):
+    """What running a row means. In a batch it is one plain run, and in an eval a trial with its score."""
+
+    def is_finished(self, row: CheckedRow, state: RunState) -> bool:
+        """Return whether a row whose run an earlier call made needs no more work. It is called in a thread."""
+
+    async def can_go_on(self, run_id: str) -> bool:
+        """Return whether an unfinished row's run is to be resumed. If not, the row starts again."""
+
+    async def start(self, row: CheckedRow, key: str) -> str | None:
+        """Start a row's run with this launch key, and return its id, or `None` if the row can have no run."""
+
+    async def conclude(self, row: CheckedRow, run: RunView) -> None:
+        """Do what follows when a row's run has gone as far as it can."""
+
+
+@attrs.frozen
+class PlainRuns:
+    """The work of a batch: each row is a run of the workflow, with the row's inputs."""
+
+    _runtime: Runtime
+    _rows: CheckedRows
+    _model: str | None
+    _agent: str | None
+    _retry_failed: bool
+
+    def is_finished(self, row: CheckedRow, state: RunState) -> bool:
+        return state.final or (state.status == "failed" and not self._retry_failed)
+
+    async def can_go_on(self, run_id: str) -> bool:
+        return True
+
+    async def start(self, row: CheckedRow, key: str) -> str:
+        inputs = self._rows.inputs(row)
+        return await self._runtime.start(self._rows.workflow, inputs, key=key, model=self._model, agent=self._agent)
+
+    async def conclude(self, row: CheckedRow, run: RunView) -> None:
+        pass
+
+
 class BatchRunner:
     """Runs checked rows. It needs a runtime to itself, since all that the runtime spends counts against its budget."""
 
-    def __init__(
-        self, runtime: Runtime, rows: CheckedRows, spending: BatchSpending, *, model: str | None, agent: str | None
-    ) -> None:
+    def __init__(self, runtime: Runtime, rows: CheckedRows, spending: BatchSpending, work: RowWork) -> None:
         self._runtime = runtime
         self._rows = rows
         self._spending = spending
-        self._model = model
-        self._agent = agent
+        self._work = work
         self._key_prefix = ""
         self._result = BatchResult(rows.size)
         self.worked = 0
@@ -93,14 +131,13 @@ class BatchRunner:
         self._result.stopped = self._spending.refusal
         return self._result
 
-    async def find_runs(self, name: str | None, *, fresh: bool, retry_failed: bool, keep_results: bool) -> None:
-        """Find the runs that earlier calls made for these rows. Without a name, a batch is known by all of its rows.
+    async def find_runs(self, key: str, *, fresh: bool) -> None:
+        """Find the runs that earlier calls made for these rows, and count those whose code has since changed.
 
-        Raises `InsufficientState` if some have the results of code that has since changed, unless `keep_results`.
+        `key` is what the batch is known by. The launch keys of its runs begin with it.
         """
         host = self._runtime.host
         flow = self._rows.workflow
-        key = "batch:" + digest([name or self._rows.content, flow.name, str(flow.source), self._model, self._agent])
         markers = await in_thread(host.store.find, key, host.project)
         restart_id = markers[0].run_id if markers else ""
         if fresh:
@@ -118,7 +155,7 @@ class BatchRunner:
             for row in self._rows:
                 for found in host.store.find(self._key_prefix + row.key, host.project):
                     state = read_state(host.store, found.run_id)
-                    finished = state.final or (state.status == "failed" and not retry_failed)
+                    finished = self._work.is_finished(row, state)
                     self._rows.note_run(row, found.run_id, finished)
                     self._spending.count(state.usage)
                     earlier_rows.add(state, finished=finished)
@@ -126,14 +163,7 @@ class BatchRunner:
                         self._result.earlier += 1
 
         await in_thread(look_up)
-        self._result.on_earlier_code = count = await earlier_rows.count()
-        if count and not keep_results:
-            raise InsufficientState(
-                f"Workflow {flow.name!r} has changed, and {count:,} of this batch's {self._rows.size:,} rows ran on "
-                "earlier code. Nothing was started.\n"
-                "To run every row on today's code, add --fresh.\n"
-                "To keep those rows as they are, and run the rest on today's code, add --keep-results."
-            )
+        self._result.on_earlier_code = await earlier_rows.count()
 
     def stop(self, reason: str) -> None:
         """Quit the rows that are at work, and start no more."""
@@ -159,7 +189,7 @@ class BatchRunner:
 
     async def _stop_after(self, seconds: float) -> None:
         await trio.sleep(seconds)
-        self.stop(f"The batch has spent its duration budget of {duration(seconds)}.")
+        self.stop(f"The {self._spending.noun} has spent its duration budget of {duration(seconds)}.")
 
     async def _take_rows(self, rows: Iterator[CheckedRow]) -> None:
         for row in rows:
@@ -168,25 +198,26 @@ class BatchRunner:
             if not row.finished and not self._spending.must_stop():
                 run = await self._run_row(row)
                 self.worked += 1
-                if len(self._held) < _MOST_HELD:
+                if run and len(self._held) < _MOST_HELD:
                     self._held[row.number] = run
             del self._at_work.value[row.number]
             self._at_work.touch()
 
-    async def _run_row(self, row: CheckedRow) -> RunView:
+    async def _run_row(self, row: CheckedRow) -> RunView | None:
         runtime = self._runtime
-        rows = self._rows
-        if row.run_id:
-            run_id = row.run_id
+        run_id = row.run_id
+        if run_id and await self._work.can_go_on(run_id):
             await self._resume(run_id)
         else:
-            key = self._key_prefix + row.key
-            run_id = await runtime.start(rows.workflow, rows.inputs(row), key=key, model=self._model, agent=self._agent)
-            rows.note_run(row, run_id)
+            run_id = await self._work.start(row, self._key_prefix + row.key)
+            self._rows.note_run(row, run_id)
+        if run_id is None:
+            return None
         with self._at_work.value[row.number]:
             run = await self._wait_through_short_blocks(run_id)
             if run.status == "waiting" and await runtime.unload(run_id):
-                return await runtime.get_run(run_id)
+                run = await runtime.get_run(run_id)
+            await self._work.conclude(row, run)
             return run
         if run_id in runtime.host.runs.value:  # The batch was stopped.
             await runtime.quit(run_id)

@@ -5,7 +5,7 @@ import functools
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 import click
@@ -57,6 +57,19 @@ async def _show_progress(batch: BatchRunner, live: LiveLines) -> None:
             live.show([[(line, "")]])
         else:
             output.tell(line)
+
+
+async def run_with_progress(
+    batch: BatchRunner, live: LiveLines, work: Callable[[], Awaitable[object]], interrupted: str
+) -> None:
+    """Show a batch's progress while `work` runs it. A signal stops the batch, with `interrupted` as the reason."""
+    sharing = live.sharing_terminal() if live.is_terminal else contextlib.nullcontext()
+    with sharing, unwrapped():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(_show_progress, batch, live)
+            with on_signals(lambda: batch.stop(interrupted)):
+                await work()
+            nursery.cancel_scope.cancel()
 
 
 def _trouble(row: int, run: RunView) -> str:
@@ -168,13 +181,7 @@ def batch(workflow: str, file: str, concurrency: int, path: str | None, form: st
             if EXIT_STATUS.get(run.status) != 0 and len(troubles) < _MOST_ROWS_NAMED:
                 troubles.append(_trouble(row, run))
 
-        sharing = live.sharing_terminal() if live.is_terminal else contextlib.nullcontext()
-        with sharing, unwrapped():
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(_show_progress, batch, live)
-                with on_signals(lambda: batch.stop(_INTERRUPTED)):
-                    await batch.run(concurrency, on_run)
-                nursery.cancel_scope.cancel()
+        await run_with_progress(batch, live, lambda: batch.run(concurrency, on_run), _INTERRUPTED)
         return batch.result
 
     arguments = arguments_of(values)

@@ -102,7 +102,7 @@ async def worktree_with(before: FilesBefore, history: History, root: Path, servi
     git = Git(services.processes, tree.path, run_hooks=False)
     try:
         committed = await take_checkpoint(services, run_id, tree.path)
-        await _put_checkpoint(git, wanted, committed)
+        await put_checkpoint(git, wanted, committed)
         await carry_out(await plan(services.processes, tree.path, undone.reversed()))
     except AtomicError as error:
         await Git(services.processes, root).attempt("worktree", "remove", "--force", "--force", tree.path)
@@ -115,7 +115,7 @@ async def worktree_with(before: FilesBefore, history: History, root: Path, servi
     return Restored(restored, opened, Change(change_between(committed, restored).files))
 
 
-async def _put_checkpoint(git: Git, wanted: Checkpoint, present: Checkpoint) -> None:
+async def put_checkpoint(git: Git, wanted: Checkpoint, present: Checkpoint) -> None:
     """Give a new worktree the files of a checkpoint, and its submodules' commits."""
 
     async def read(ids: Collection[str]) -> Mapping[str, bytes]:
