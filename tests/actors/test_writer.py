@@ -237,7 +237,8 @@ async def test_on_a_fast_disk_a_reply_is_synced_before_its_calls_run_and_their_r
     async def flow(ctx):
         await ctx.task("work", "Go.", custom_tools=[function_tool(look, concurrent=True)])
 
-    await atomic.run(flow, journal=store, models=[ScriptedModel(script)])
+    no_checkpoints = {"workflows": {"snapshots": False}}  # A call that may write also commits that it has begun.
+    await atomic.run(flow, journal=store, models=[ScriptedModel(script)], settings=no_checkpoints)
 
     assert syncs_when_asked[0] < min(syncs_when_called)
     assert max(syncs_when_called) < syncs_when_asked[1]

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+from pathlib import Path
 
 import pytest
 import trio
@@ -12,7 +13,7 @@ import atomic
 from atomic import workflow
 from atomic.agent.events import TurnStart
 from atomic.control import host, node_views, reading
-from atomic.control.archive import export_runs, import_runs
+from atomic.control.archive import Project, export_runs, import_runs
 from atomic.control.node_views import LONG_LIST
 from atomic.control.stage_events import join_deltas
 from atomic.models.protocol import Delta
@@ -118,7 +119,7 @@ async def test_a_run_whose_history_was_replaced_is_read_afresh(runtime):
     await runtime.delete(run_id)
     with pytest.raises(atomic.WorkflowRunNotFoundError):
         await runtime.get_run(run_id)
-    import_runs(store, owner, io.BytesIO(copy.getvalue()), "/elsewhere")
+    import_runs(store, owner, io.BytesIO(copy.getvalue()), Project("/elsewhere", Path("/elsewhere")))
 
     assert (await runtime.get_run(run_id)).project == "/elsewhere"
 

@@ -14,9 +14,9 @@ import pytest
 from atomic.journal import migrations
 from atomic.journal.encoding import decode_events
 from atomic.journal.events import CrashesCounted, ReplyKept
-from atomic.journal.file_events import ChangesSeen, CheckoutMarked, ToolScanned
 from atomic.journal.postgres import PostgresStore
 from atomic.journal.presence import Presence
+from atomic.journal.released_files import ChangesSeen, UnusedFileNote
 from atomic.journal.sqlite import SqliteStore
 from atomic.values.errors import WorkflowRunStorageError
 from tests.fixtures.release import stored
@@ -157,10 +157,8 @@ def test_the_values_of_notes_arrive_in_their_events(old):
                 assert event.reply.to_json() == value
             case "crashes":
                 assert event == CrashesCounted(at, *(value or (0, 0)))
-            case "seen":
-                assert event == ToolScanned(at, int(about))
-            case "parcel checkout":
-                assert event == CheckoutMarked(at, value)
+            case "seen" | "parcel checkout":
+                assert event == UnusedFileNote(at, note["name"], value)
             case "parcel seen":
                 assert (type(event), event.at) == (ChangesSeen, at)
                 assert json.loads(msgspec.json.encode(event.parcel)) == value
