@@ -7,7 +7,7 @@ SYNC := $(UV) sync --quiet --locked --compile-bytecode --no-python-downloads --p
 
 run: $(UV)
 	@$(SYNC) --no-dev --inexact
-	@.venv/bin/atomic run hotspots
+	@.venv/bin/python examples/kill_and_resume.py
 
 # Many tests wait for processes, so three workers keep two cores busy.
 test: setup
