@@ -30,6 +30,8 @@ class TrackedRun:
         """The name of each tool node that is running, by its id."""
         self.agents: dict[str, AgentStatus] = {}
         """What each stage's agent is doing, as far as the run's stream has told."""
+        self.upcoming: tuple[str, ...] = ()
+        """The ids of a plan's nodes that have not started. They come last in `nodes`, and leave when they start."""
         self.update(view)
 
     def update(self, view: RunView) -> None:
@@ -38,7 +40,10 @@ class TrackedRun:
         self._updated_at = time.monotonic()
         self._asking_steps = {step for each in view.awaiting_input for step in (each.prompt_id, each.stage_id)}
         self._layer_counts: dict[tuple[str, int], Counter[str]] = {}
-        for node in view.nodes:
+        for step in self.upcoming:
+            del self.nodes[step]
+        self.upcoming = tuple(node.id for node in view.upcoming)
+        for node in (*view.nodes, *view.upcoming):
             if node.kind == "stage":
                 if node.id in self.nodes:
                     self.stage_counts[self.nodes[node.id].status] -= 1

@@ -8,6 +8,7 @@ from atomic.agent.branch import ConversationBranch
 from atomic.agent.calls import arguments_of
 from atomic.agent.entries import InputEntry
 from atomic.agent.mcp.offer import McpTools
+from atomic.agent.protocol import AgentOptions
 from atomic.agent.resources import Resources
 from atomic.agent.tools.file_access import FileAccess
 from atomic.agent.tools.protocol import ToolError
@@ -29,10 +30,11 @@ A message with no tool call ends your work, and must stand alone: the result, wh
 is left. Be brief, and give paths."""
 
 
-def system_prompt(briefing: str, role: str | None, folder: str) -> SystemParts:
-    """Return the system prompt of an agent that works in `folder`, and has the `system` option `role`."""
-    common = f"{_CORE}\n\n{briefing}".strip()
-    return SystemParts(common, role or "", f"Working directory: {folder}\nPlatform: {sys.platform}")
+def system_prompt(briefing: str, options: AgentOptions, folder: str) -> SystemParts:
+    """Return the system prompt of an agent that has these options, and works in `folder`."""
+    core = _CORE if options.system_prompt is None else options.system_prompt
+    common = f"{core}\n\n{briefing}".strip()
+    return SystemParts(common, options.system or "", f"Working directory: {folder}\nPlatform: {sys.platform}")
 
 
 def briefing(files: FileAccess, tools: Collection[str], resources: Resources, mcp: McpTools) -> str:

@@ -107,6 +107,9 @@ def _check(options: AgentOptions) -> None:
     check(options.fallback_models, list[str], "fallback_models")
     check_secrets(check(options.secrets, list[str], "secrets"), "secrets")
     check(options.system, str | None, "system")
+    check(options.system_prompt, str | None, "system_prompt")
+    if options.system_prompt is not None and not options.system_prompt.strip():
+        raise InvalidInput("system_prompt is empty. Leave it out to keep Atomic's own instructions.")
     check(options.thinking, Effort | None, "thinking")
     check(options.max_turns, int | None, "max_turns")
     if options.max_turns is not None and options.max_turns < 1:

@@ -33,6 +33,8 @@ class AgentOptions:
     fallback_models: Sequence[str] = ()
     system: str | None = None
     """Added to the system prompt."""
+    system_prompt: str | None = None
+    """Takes the place of Atomic's own instructions, with which the system prompt begins."""
     tools: Sequence[str] | None = None
     """The only built-in and host tools to offer. `None` is all of them."""
     excluded_tools: Sequence[str] = ()

@@ -109,7 +109,7 @@ class ModelRequests:
 
     def _request(self, tools: Mapping[str, Tool], tool_choice: str, account: Account) -> Request:
         branch = self._recorder.branch
-        system = system_prompt(branch.briefing, self._options.system, prefix.stated_folder(branch, self._options))
+        system = system_prompt(branch.briefing, self._options, prefix.stated_folder(branch, self._options))
         return Request(
             system=system.whole,
             divided_system=system,

@@ -491,7 +491,8 @@ class Context:
             concurrency: How many branches work at once. One that waits on a gate, timer or message does not count.
             key: Gives the value that identifies an item's branch, in place of its index. A fork can then reuse an
                 item's steps although the list has changed.
-            fail_fast: Whether the first error cancels the other branches.
+            fail_fast: Whether the first error cancels the other branches. A step that someone cancels never does: its
+                `StepCancelled` is raised once they have finished.
             failure_mode: `return` lets every branch finish, and gives an `Outcome` for each.
 
         Raises:
@@ -581,7 +582,7 @@ class Context:
             fns: Async functions that take no arguments. Each has a branch of its own.
 
         Raises:
-            Exception: The error of the first to end, if it failed.
+            Exception: The error of the first to end, if it failed. One whose step someone cancels only leaves the race.
             InvalidInput: There is no function, or an item is not callable.
         """
         listed = _functions(fns)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import trio
 
@@ -29,7 +29,7 @@ from atomic.actors.steps import Steps, value_of
 from atomic.actors.turns import Ticket, Turns
 from atomic.authoring.results import Outcome
 from atomic.journal.failures import stand_for
-from atomic.values.errors import NotReplayable
+from atomic.values.errors import ChildFailed, NotReplayable, StepCancelled
 
 Ending = Literal["first_failure", "all", "first"]
 """When a group ends: at the first error, once all its branches have ended, or as soon as any has."""
@@ -40,6 +40,8 @@ class BranchGroup:
 
     A decision to cancel is recorded first, and so is the moment at which the last of the losers has gone. Replay
     therefore stops the losers, and goes on, at the same points.
+
+    Someone who cancels one step means to stop that alone. So its branch ends no group, and its error waits for the rest.
     """
 
     def __init__(
@@ -96,15 +98,21 @@ class BranchGroup:
         finally:
             parent.tail = Tail.join(self._tails, parent.tail)
         if self.decider is None:
+            if self.errors and self._ends_at != "all":
+                self._raise_for_all(self.errors[min(self.errors)])
             return
         # Only this record's place in the journal matters: it marks the moment at which the losers had all gone.
         key = (self._path, "decision", f"{self._keys[self.decider]!r} ended it", 0)
         await self._steps.record_value(parent, key, bool)
         if error := self.errors.get(self.decider):
-            for other in self.errors.values():
-                if other is not error and isinstance(error, Exception):
-                    stand_for(error, other)
-            raise error
+            self._raise_for_all(error)
+
+    def _raise_for_all(self, error: BaseException) -> NoReturn:
+        """Raise one branch's error in place of them all, so that a resume tries each of their steps again."""
+        for other in self.errors.values():
+            if other is not error and isinstance(error, Exception):
+                stand_for(error, other)
+        raise error
 
     def values(self) -> list[Any]:
         """Return the results in the items' order, or raise an `ExceptionGroup` if any branch failed."""
@@ -165,15 +173,25 @@ class BranchGroup:
         error = self.errors.get(index)
         if self.decider is not None or (self._ends_at == "all" and isinstance(error, Exception)):
             return
+        failure_key = (branch.path, "decision", "failed", 0)
+        if _was_cancelled_alone(error) and not self._steps.recorded(failure_key):  # Version 0.1.0 ended the group.
+            return
         winner_key = (self._path, "decision", "won", 0)
         won = self._steps.recorded(winner_key)
         if won and won.outcome and won.outcome.value != index and self._pool.unfinished > 1:
             return  # Another branch won before the resume, and is still on its way.
         self.decider = index
         self._pool.unstarted = 0
-        key = (branch.path, "decision", "failed", 0) if error else winner_key
+        key = failure_key if error else winner_key
         await self._steps.record_value(branch, key, lambda: index)
         self._nursery.cancel_scope.cancel()
+
+
+def _was_cancelled_alone(error: BaseException | None) -> bool:
+    """Return whether an error says that someone cancelled one step, perhaps inside a nested workflow."""
+    while isinstance(error, ChildFailed):
+        error = error.__cause__
+    return isinstance(error, StepCancelled)
 
 
 @contextlib.contextmanager

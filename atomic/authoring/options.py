@@ -58,6 +58,8 @@ class StageOptions(TypedDict, total=False):
     """An external agent, or `atomic` for Atomic's own. The default is `ctx.agent`."""
     system: str | None
     """Text to add to the system prompt."""
+    system_prompt: str | None
+    """Text in place of Atomic's own instructions. Standing instructions, skills and `system` still follow it."""
     tools: Sequence[str] | None
     """The names of the tools that the agent gets, in place of the default ones."""
     excluded_tools: Sequence[str]

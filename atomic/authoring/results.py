@@ -79,3 +79,18 @@ class StageResult(Generic[T]):
     output: Path | None = None
     worktree: Path | None = None
     diff: str | None = None
+
+    @property
+    def name(self) -> str:
+        """The stage's name, as a `Stage` gives it."""
+        return self.stage
+
+    @property
+    def id(self) -> str:
+        """The stage's id, as a `Stage` gives it."""
+        return self.stage_id
+
+    @property
+    def result(self) -> T | str:
+        """The answer alone: its `value`, or its `text` if it has none."""
+        return self.text if self.value is None else self.value

@@ -1,5 +1,7 @@
 """A run's graph as text, or for Mermaid."""
 
+from collections.abc import Sequence
+
 from atomic.control.node_views import NodeView
 from atomic.control.views import RunView
 from atomic.values.terminal import one_line
@@ -22,9 +24,10 @@ _NAMED_PARENTS = 4
 
 def as_text(run: RunView) -> str:
     """Draw a run's steps in layers. A step names its parents unless they are the whole layer above it."""
-    layers = _layers(run)
-    titles = {node.id: one_line(node.title, 60) for node in run.nodes}
-    lines = [f"{one_line(run.name)} {run.run_id[:8]} ({run.status})"]
+    steps = (*run.nodes, *run.upcoming)
+    layers = _layers(steps)
+    titles = {node.id: one_line(node.title, 60) for node in steps}
+    lines = [f"{one_line(run.label or run.name)} {run.run_id[:8]} ({run.status})"]
     above: set[str] = set()
     for layer in layers:
         lines.append("│")
@@ -44,12 +47,12 @@ def as_text(run: RunView) -> str:
     return "\n".join(lines)
 
 
-def _layers(run: RunView) -> list[list[NodeView]]:
+def _layers(steps: Sequence[NodeView]) -> list[list[NodeView]]:
     """Group the nodes so that each lies one layer below its lowest parent."""
     layers: list[list[NodeView]] = []
     layer_of: dict[str, int] = {}
     layer_below: dict[int, int] = {}  # By the identity of a tuple of parents, which siblings share.
-    for node in run.nodes:
+    for node in steps:
         parents = node.parent_ids
         if id(parents) not in layer_below:
             layer_below[id(parents)] = 1 + max((layer_of.get(parent, -1) for parent in parents), default=-1)
@@ -66,14 +69,15 @@ def _escape_for_mermaid(text: str) -> str:
 
 def as_mermaid(run: RunView) -> str:
     """Draw a run's steps as a Mermaid flowchart."""
-    numbers = {node.id: f"n{node.index}" for node in run.nodes}
+    steps = (*run.nodes, *run.upcoming)
+    numbers = {node.id: f"n{node.index}" for node in steps}
     lines = ["flowchart TD"]
-    for node in run.nodes:
+    for node in steps:
         label = f"{MARKS[node.status]} {_escape_for_mermaid(one_line(node.title, 60))}"
         shape = _SHAPES.get(node.kind, '["{}"]')
         lines.append(f"  {numbers[node.id]}{shape.format(label)}")
     siblings: dict[str, list[NodeView]] = {}
-    for node in run.nodes:
+    for node in steps:
         if node.parent_ids:
             siblings.setdefault(node.same_parents_as or node.id, []).append(node)
     for nodes in siblings.values():

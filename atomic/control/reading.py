@@ -93,6 +93,10 @@ async def view_with_nodes(host: Host, state: RunState, owner: Owner | None, node
     """Return the view of a run with these of its nodes, each with its count of queued messages."""
     owned = owner is not None and not state.final
     run = attrs.evolve(host.view(state, owner, nodes=False), nodes=Graph(state, owned=owned).views(nodes))
+    if state.plan:
+        from atomic.control.plan_views import upcoming_nodes  # Most runs are no plans.
+
+        run = attrs.evolve(run, upcoming=upcoming_nodes(state, state.plan))
     for view in run.nodes:
         node = state.nodes[view.index]
         if node.inbox:

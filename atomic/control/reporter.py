@@ -5,8 +5,8 @@ Each process reports only what it commits itself, so that nothing is reported tw
 
 import contextlib
 import functools
-import sys
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -17,7 +17,27 @@ from atomic.control.notices import notice_of, wanted_kinds
 from atomic.control.summaries import summarise
 from atomic.control.updates import Update, update_for_commit
 from atomic.journal.state import RunState
+from atomic.system.telemetry import may_want_traces
 from atomic.values.errors import AtomicError
+
+if TYPE_CHECKING:
+    from atomic.control.tracing import Tracer
+
+
+def _tracer_for(host: Host) -> "Tracer | None":
+    """Return a tracer if traces are wanted. Trouble with them is reported, and stops no run."""
+    if not (may_want_traces() and host.settings.get("telemetry", bool, True)):
+        return None
+    try:
+        from atomic.control.tracing import Tracer
+
+        return Tracer.if_configured(host)
+    except ImportError:
+        problem = "OTEL_EXPORTER_OTLP_ENDPOINT needs the otel extra: pip install 'atomic-runtime[otel]'"
+    except (AtomicError, ValueError) as error:
+        problem = str(error)
+    host.services.diagnose("telemetry", f"No traces are sent. {problem}")
+    return None
 
 
 class Reporter:
@@ -32,11 +52,7 @@ class Reporter:
         self._notice_kinds = wanted_kinds(host.settings)
         self._summaries_enabled = host.settings.get("sessionSummary.enabled", bool, True)
         self._heartbeat_scopes: dict[str, trio.CancelScope] = {}
-        self._tracer = None
-        if "opentelemetry.trace" in sys.modules and host.settings.get("telemetry", bool, True):
-            from atomic.control.tracing import Tracer
-
-            self._tracer = Tracer.if_configured(host)
+        self._tracer = _tracer_for(host)
         for hosted in host.runs.value.values():
             self._start_heartbeats(hosted)
 

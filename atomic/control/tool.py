@@ -9,10 +9,12 @@ import trio
 from atomic.agent.tools.protocol import Call, Output
 from atomic.agent.tools.short_schemas import shortened
 from atomic.control.table import OPERATIONS, Operation
+from atomic.control.views import RunView
 from atomic.models.arguments import as_meant
 from atomic.models.protocol import ToolSpec
 from atomic.system.jsonrpc import error_json
 from atomic.values import limits
+from atomic.values.checking import check
 from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.records import Json, camel, dump, to_json
 from atomic.values.spelling import did_you_mean
@@ -28,6 +30,8 @@ _HELP = (
 )
 _DEFAULTS: dict[str, dict[str, Json]] = {"transcript": {"tail": 5}, "status": {"limit": 20}, "wait": {"timeout": 120}}
 _SYNONYMS = {"answer": {"text": "response", "message": "response"}, "transcript": {"limit": "tail"}}
+_BRIEF_FIELDS = ("runId", "name", "label", "status", "activeStages", "awaitingInput", "error", "summary", "elapsedMs")
+_STATUS_DOC = "Show one run, or list this chat's runs. With wholeProject: true, list everyone's."
 
 
 def offered() -> list[Operation]:
@@ -64,14 +68,21 @@ def _cut(value: Json, size: int) -> Json:
     return value
 
 
-def _summary(operation: Operation, shown: Collection[str] | None = None) -> str:
-    """Return a line with an action's fields, or only the `shown` ones, and the first paragraph of its help."""
+def in_brief(run: RunView) -> Json:
+    """Return the few facts about a run that a list of them needs, without those that are empty."""
+    whole = to_json(run)
+    brief = {name: whole[name] for name in _BRIEF_FIELDS} | {"progress": run.progress, "cost": run.usage.cost}
+    return _cut({name: value for name, value in brief.items() if value}, 3)
+
+
+def _summary(operation: Operation, doc: str, shown: Collection[str] | None = None) -> str:
+    """Return a line with an action's fields, or only the `shown` ones, and the first paragraph of its `doc`."""
     names = []
     for parameter in operation.parameters:
         name = camel(parameter.name)
         if shown is None or name in shown:
             names.append(name if parameter.required else f"{name}?")
-    first_paragraph, _, _ = operation.doc.partition("\n\n")
+    first_paragraph, _, _ = doc.partition("\n\n")
     return f"{operation.name}({', '.join(names)}): {' '.join(first_paragraph.split())}"
 
 
@@ -109,7 +120,7 @@ class WorkflowTool:
         lines = [_ADVICE.format(following=self.following)]
         for action, shown in self.everyday.items():
             operation = self._actions[action]
-            lines.append(f"- {_summary(operation, shown)}")
+            lines.append(f"- {_summary(operation, self._doc(operation), shown)}")
             schema = operation.schema()
             for name in shown:
                 fields.setdefault(name, shortened(schema[name]))
@@ -123,14 +134,20 @@ class WorkflowTool:
             return arguments
         described = self.spec.parameters["properties"]
         others = {name: schema for name, schema in operation.schema().items() if name not in described}
+        others["wholeProject"] = {"type": "boolean"}
         return as_meant(arguments, {"type": "object", "properties": others})
 
     def _help(self, topic: Json) -> Json:
         if topic is None:
-            return [_summary(operation) for operation in self._actions.values()]
+            return [_summary(operation, self._doc(operation)) for operation in self._actions.values()]
         operation = self._find(topic)
         fields = {name: shortened(schema) for name, schema in operation.schema().items()}
-        return {"usage": _summary(operation), "description": operation.doc, "fields": fields}
+        doc = self._doc(operation)
+        return {"usage": _summary(operation, doc), "description": doc, "fields": fields}
+
+    def _doc(self, operation: Operation) -> str:
+        """Return what an action does, which is what its operation does, except that a chat lists only its own runs."""
+        return _STATUS_DOC if operation.name == "status" and self._runtime.caller.session else operation.doc
 
     async def __call__(self, call: Call) -> Output:
         reply = await self.perform(call.arguments)
@@ -173,7 +190,19 @@ class WorkflowTool:
         raise InvalidInput(f"There is no action {action!r}.{did_you_mean(action, self._actions)} help lists them all.")
 
     async def _carry_out(self, operation: Operation, fields: dict[str, Json]) -> Json:
+        if operation.name == "status":
+            whole_project = check(fields.pop("wholeProject", False), bool, "wholeProject")
+            if "runId" not in fields:
+                return await self._list_runs(operation.arguments(fields), whole_project=whole_project)
         return to_json(await operation(self._runtime, **operation.arguments(fields)))
+
+    async def _list_runs(self, request: dict[str, Any], *, whole_project: bool) -> Json:
+        """List the chat's runs briefly. A caller that is no chat gets the project's."""
+        if request["limit"] < 1:
+            raise InvalidInput("limit must be 1 or more.")
+        session = None if whole_project else self._runtime.caller.session
+        runs = await self._runtime.list_runs(request.get("status_filter", "all"), request["limit"], session=session)
+        return [in_brief(run) for run in runs]
 
 
 def workflow_tool(runtime: Any) -> WorkflowTool:

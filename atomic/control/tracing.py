@@ -3,12 +3,14 @@
 import functools
 
 from opentelemetry import trace
+from opentelemetry.context import Context
 
 from atomic.actors.core import Overrun
 from atomic.agent.events import MessageAdded, ToolEnd, ToolStart, TurnStart
 from atomic.control.host import Host, Hosted
 from atomic.control.lifecycle import LifecycleEvent
 from atomic.journal.state import Node, RunState
+from atomic.system.telemetry import names_a_collector
 from atomic.values.messages import AssistantMessage
 from atomic.values.usage import Usage
 
@@ -44,9 +46,11 @@ def _end(span: trace.Span, error: str | None) -> None:
 class Tracer:
     """Makes one trace for each time that this process takes a run up."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, provider: trace.TracerProvider, outer: Context | None = None) -> None:
         self._host = host
-        self._tracer = trace.get_tracer("atomic")
+        self._tracer = provider.get_tracer("atomic")
+        self._outer = outer
+        """What each run's span lies under. With `None`, that is the program's current span."""
         self._open: dict[str, dict[object, trace.Span]] = {}
         """Each run's open spans. The key of its own is `None`, of a step's the index, of a model request's
         `(stage, None)`, and of a tool call's `(stage, call_id)`.
@@ -54,11 +58,18 @@ class Tracer:
 
     @classmethod
     def if_configured(cls, host: Host) -> "Tracer | None":
-        """Return a tracer if the program has set a tracer provider."""
-        return None if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider) else cls(host)
+        """Return a tracer if the program has set a tracer provider, or else if the environment names a collector."""
+        provider = trace.get_tracer_provider()
+        if not isinstance(provider, trace.ProxyTracerProvider):
+            return cls(host, provider)
+        if not names_a_collector():
+            return None
+        from atomic.control.trace_export import exporting_provider, inherited_context
+
+        return cls(host, exporting_provider(), inherited_context())
 
     def _start(self, kind: str, name: str, parent: trace.Span | None) -> trace.Span:
-        context = trace.set_span_in_context(parent) if parent else None
+        context = trace.set_span_in_context(parent) if parent else self._outer
         if kind not in _OPERATIONS:
             return self._tracer.start_span(f"{kind} {name}", context)
         operation, attribute = _OPERATIONS[kind]

@@ -57,7 +57,10 @@ class RunView:
     usage: Usage
     nodes: tuple[NodeView, ...] = attrs.field(default=(), metadata={"json": {"read": lambda data, _: read_nodes(data)}})
     """The run's steps, in the order in which they started. A list of runs leaves them out."""
+    upcoming: tuple[NodeView, ...] = ()
+    """A plan's nodes that have not started, whose kind is `planned`. A frame of `observe` always has them all."""
     label: str | None = None
+    """The name that it was given at its launch, or else its plan's title."""
     identity: str = ""
     """The label, or else its objective or prompt, or else its id."""
     key: str | None = None
@@ -199,6 +202,11 @@ def run_view(
         now = state.updated_at
     inputs = plain(created.inputs)
     stages = [node for node in state.nodes if node.start.kind == "stage"]
+    label = created.label
+    if state.plan and not label:
+        from atomic.control.plan_views import plan_title  # Most runs are no plans.
+
+        label = plan_title(state.plan)
     return RunView(
         run_id=created.run_id,
         name=created.name,
@@ -209,8 +217,8 @@ def run_view(
         awaiting_input=tuple(pending_input(state, gate) for gate in open_gates(state)),
         usage=state.usage,
         nodes=Graph(state, owned=owner_pid is not None).views(nodes),
-        label=created.label,
-        identity=created.label or _goal(inputs) or created.run_id,
+        label=label,
+        identity=label or _goal(inputs) or created.run_id,
         key=created.key,
         origin=created.origin,
         session=created.session,

@@ -65,6 +65,11 @@ def matches(segments: Sequence[str], path: Sequence[Place]) -> bool:
     return len(path) in reached
 
 
+def overlap(one: str, other: str) -> bool:
+    """Return whether one of two segments matches the other, when that is read as a name."""
+    return _segment_matches(one, unquote(other), "") or _segment_matches(other, unquote(one), "")
+
+
 def _short_id(step_id: str) -> str:
     return step_id.partition(":")[2][:8]
 

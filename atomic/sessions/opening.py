@@ -44,6 +44,7 @@ class ChatOptions(TypedDict, total=False):
     thinking: "Effort | None"
     fallback_models: Sequence[str]
     system: str | None
+    system_prompt: str | None
     tools: Sequence[str] | None
     excluded_tools: Sequence[str]
     custom_tools: "Sequence[Callable[..., Any] | Tool]"

@@ -29,6 +29,7 @@ _PASSWORD_NAME = r"PASSWORD|PASSWD|PASSPHRASE|SSHPASS|_PWD$|(?:^|_)(?:PASS|PW)(?
 _SECRET_NAME = (
     rf"{_PASSWORD_NAME}|(?:TOKEN|SECRET|CREDENTIAL|APIKEY|ACCESSKEY|PRIVATEKEY)S?\d*(?:_|$)"
     r"|(?:^|_)(?:KEYS?|AUTH|AUTHORIZATION|PAT|JWT|CREDS|COOKIE|WEBHOOK)\d*(?:_|$)|^(?:OP|BW)_SESSION"
+    r"|^OTEL_\w+_HEADERS$"
 )
 # These have a secret's word in their name, and say only where it is, what it is called or how it is used.
 _ORDINARY_NAME = (

@@ -91,3 +91,15 @@ def test_the_example_in_the_docs_lists_its_inputs_in_help(cli, pytestconfig):
     shown = cli("run", "hello.py", "--agent", "claude", "--help").stdout
     assert re.search(r"--greeting=GREETING +The opening words.*required", shown)
     assert re.search(r"--style=STYLE .*formal.*default: 'casual'", shown)
+
+
+def test_a_mistyped_agent_gets_a_suggestion_wherever_the_workflow_is_looked_for(cli, home):
+    folder = home / ".atomic/agent/workflows"
+    folder.mkdir(parents=True)
+    (folder / "hello.py").write_text(
+        "import atomic\nasync def body(ctx): ...\n"
+        "hello = atomic.define_workflow('hello', 'Hi.').for_agent('cluade').run(body).compile()\n"
+    )
+    assert "Did you mean 'claude'?" in cli.json("list")["diagnostics"][0]["message"]
+    for words in (["run", "hello"], ["run", "hello", "--agent", "claude"]):
+        assert "Did you mean 'claude'?" in cli(*words, status=2).stderr

@@ -1,6 +1,8 @@
+import http.server
 import json
 import subprocess
 import sys
+import threading
 from typing import Annotated
 
 import pytest
@@ -8,6 +10,7 @@ import trio
 from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 import atomic
 from atomic import Budget, workflow
@@ -212,3 +215,43 @@ async def test_one_declaration_puts_an_operation_in_every_adapter(greet, runtime
         assert await client.call(OPERATIONS["greet"], {"firstName": "ada", "times": 2}) == expected
     shell = await trio.to_thread.run_sync(CliRunner().invoke, root, ["greet", "ada", "--times", "2"])
     assert shell.output == expected + "\n"
+
+
+async def test_the_workflow_tool_lists_a_chats_own_runs_briefly(runtime):
+    chat = runtime.acting_as("agent", session="chat-1")
+    own = await finish(chat, gated)
+    others = [await finish(runtime.acting_as("agent", session=session), gated) for session in ("chat-12", None)]
+    [listed], _ = await use(chat, action="status", limit=1)
+    assert (listed["runId"], listed["status"]) == (own.run_id, "waiting")
+    assert listed["awaitingInput"][0]["message"] == "Go?"
+    assert len(json.dumps(listed)) < 500
+    everyones, _ = await use(chat, action="status", wholeProject=True)
+    assert {run["runId"] for run in everyones} == {run.run_id for run in (own, *others)}
+
+
+def test_the_command_sends_traces_to_the_collector_that_the_environment_names(cli, monkeypatch):
+    received = []
+
+    class Collector(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["content-length"])))
+            received.extend(request.resource_spans[0].scope_spans[0].spans)
+            self.send_response(200)
+            self.end_headers()
+
+    flow = write_workflow("""
+        @workflow
+        async def traced(ctx):
+            await ctx.tool("fetch", str)
+    """)
+    with http.server.HTTPServer(("127.0.0.1", 0), Collector) as server:
+        server.timeout = 60
+        collecting = threading.Thread(target=server.handle_request)
+        collecting.start()
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("TRACEPARENT", f"00-{'ab' * 16}-{'cd' * 8}-01")
+        cli("run", flow)
+        collecting.join()
+    step, run = received
+    assert (step.name, step.parent_span_id) == ("execute_tool fetch", run.span_id)
+    assert (run.name, run.trace_id.hex(), run.parent_span_id.hex()) == ("invoke_workflow traced", "ab" * 16, "cd" * 8)

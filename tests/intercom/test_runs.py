@@ -64,7 +64,7 @@ async def test_a_future_stage_hears_a_matching_message_once_before_its_first_tur
         run = await finish(runtime, gated)
         for _ in range(2):
             sent = await runtime.send(f"workflow:{run.run_id[:8]}/{path}", "Use v2.", message_id="one")
-        assert (sent.status, sent.warning) == ("queued", None if path == "**" else "notInKnownSet")
+        assert (sent.status, sent.warning) == ("queued", None)
         await replayed(runtime, run)
         [report] = await reports(runtime, run.run_id)
     assert heard(using.model, "Use v2.") == {
@@ -368,3 +368,21 @@ async def test_a_session_that_needs_approval_reaches_no_run_without_it(using):
                 with pytest.raises(Undeliverable, match="No other session or stage"):
                     await child.mailbox.send(f"group:workflow:{run_id}", "Go.")
         assert (asked_about, len(await reports(runtime, run_id))) == ([run_id] * 3, 0)
+
+
+async def test_only_a_name_that_the_source_lacks_gets_a_warning(runtime):
+    flow = write_workflow("""
+        @workflow
+        async def later(ctx):
+            await ctx.ui.confirm("Go on?")
+            await ctx.task("deploy 50%", "Go.")
+            await ctx.map(lambda file: ctx.task(f"review-{file}", "Go."), os.listdir())
+            for name in ("lint", "docs"):
+                await ctx.task(name, "Go.")
+            await ctx.receive("verdict")
+    """)
+    run = await finish(runtime, flow)
+    expected = dict.fromkeys(["deploy 50%25", "dep*", "review-a.py", "**/review-*", "docs", "verdict"])
+    expected |= dict.fromkeys(["delpoy", "reveiw-a.py", "nowhere/docs"], "notInKnownSet")
+    warnings = {path: (await runtime.send(f"workflow:{run.run_id}/{path}", "Hi.")).warning for path in expected}
+    assert warnings == expected

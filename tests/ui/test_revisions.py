@@ -1,6 +1,7 @@
 """A plan in the real app."""
 
 import subprocess
+from pathlib import Path
 
 import atomic
 from atomic.testing import ScriptedModel
@@ -15,6 +16,23 @@ def test_a_plans_graph_shows_its_phases_and_revisions(terminal):
     app.sees("Discovery", "Delivery", "Replanning", "v revisions")
     app.type("v")
     app.sees("applied as revision 2", "There is no index.", "Use SQL.", "+title = 'Verify'")
+
+
+def test_a_pending_node_is_in_the_graph_until_its_stage_takes_its_place(terminal, model):
+    model(lambda request: submits("Fine.")(request) if Path("go").exists() else "Which API?")
+    started = subprocess.run(["atomic", "run", write_plan(), "--detach"], capture_output=True, text=True, check=True)
+    run_id = started.stdout.strip()
+    subprocess.run(["atomic", "wait", run_id], capture_output=True)
+    try:
+        (app := terminal(100, 40)).start("connect", run_id)
+        app.sees("Implement search", "○ pending", "Delivery")
+        app.press("End", "Enter")
+        app.sees("This node has not started.")
+        Path("go").touch()
+        subprocess.run(["atomic", "steer", run_id, "Research", "Go on."], capture_output=True, check=True)
+        app.sees("Implement search  completed", "Delivery", without=["pending"])
+    finally:
+        subprocess.run(["atomic", "cancel", run_id], capture_output=True)
 
 
 def test_an_idle_node_goes_on_when_it_is_typed_to(terminal, model):

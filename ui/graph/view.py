@@ -51,6 +51,7 @@ class GraphView(View):
         self._failure = ""
         """Why the view no longer follows the run."""
         self._viewport = Viewport()
+        self._upcoming = self.run.upcoming
         self._focus_on_work()
 
     # Following the run.
@@ -59,9 +60,18 @@ class GraphView(View):
         self._release_focus()
         self._failure = ""
         try:
-            await self._followed.follow(on_frame=self._focus_on_work)
+            await self._followed.follow(on_frame=self._take_frame)
         except* AtomicError as group:
             self._failure = f"This view has stopped following the run. {lone(group)}"
+
+    def _take_frame(self) -> None:
+        if self._upcoming != self.run.upcoming:
+            self._upcoming = self.run.upcoming
+            self._viewport.forget_layout()
+            if self._focus not in self.run.nodes:
+                self._focus = None
+                self._release_focus()
+        self._focus_on_work()
 
     def _release_focus(self) -> None:
         self._focus_is_automatic = True
@@ -80,18 +90,23 @@ class GraphView(View):
             return
         wanted = ("failed", "blocked") if view.status in ("failed", "blocked") else ("running", "paused")
         candidates = (node.id for node in nodes.values() if node.status in wanted and node.kind != "workflow")
-        self._focus = next(candidates, None) or next(reversed(nodes))
+        started = (node.id for node in reversed(nodes.values()) if node.kind != "planned")
+        self._focus = next(candidates, None) or next(started, None)
 
     # Acting.
 
     def open(self, step: str) -> None:
         """Show a stage's chat, a gate's open question, or any other step's card."""
+        if step not in self.run.nodes:  # It was a plan's pending node, and has started since it was listed.
+            return
         self._focus_on(step)
         question = self.run.question_at(step)
         if self.run.nodes[step].kind == "stage":
             if step not in self._stage_chats:
                 self._stage_chats[step] = StageChat(self.display, self._followed, step, self._main_chat_summary)
             self.display.push(self._stage_chats[step])
+        elif step in self.run.upcoming:
+            self.display.flash("This node has not started.", "accent")
         elif question:
             self.display.spawn_in_view(self._followed.answer, question, self)
         else:

@@ -23,6 +23,10 @@ class Viewport:
         self._laid_out_width = 0
         self._next_layout_at = 0.0
 
+    def forget_layout(self) -> None:
+        """Have the next frame lay the graph out, since steps have left it."""
+        self._laid_out_width = 0
+
     def lay_out(self, nodes: Mapping[str, NodeView], width: int, *, now: bool = False) -> float:
         """Lay the graph out again if it has grown, or the width has changed.
 

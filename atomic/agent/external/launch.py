@@ -60,6 +60,8 @@ def check_options(options: AgentOptions) -> None:
     """Raise `InvalidInput` for the options that no external agent can honour."""
     if options.fallback_models:
         raise unsupported(options, "takes no fallback_models.")
+    if options.system_prompt is not None:
+        raise unsupported(options, "keeps its own system prompt. Use system, which adds to it.")
     if not isinstance(options.model, str | None):
         raise unsupported(options, "takes a model only by name.")
 

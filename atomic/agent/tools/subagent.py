@@ -50,6 +50,7 @@ def subagent_options(parent: AgentOptions, task: SubagentTask) -> AgentOptions:
         cwd=parent.cwd,
         model=task.model,
         system="\n\n".join(filter(None, (parent.system, _ROLE, task.system))),
+        system_prompt=parent.system_prompt,
         thinking=task.effort,
         max_turns=min(filter(None, (parent.max_turns, task.max_turns)), default=None),
     )

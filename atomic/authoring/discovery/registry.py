@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from atomic.authoring.definition import Workflow
+from atomic.authoring.discovery.agents import agent_problem
 from atomic.authoring.discovery.loading import Loader, folder_of, workflows_in
 from atomic.values.errors import InvalidConfig, InvalidDefinition, WorkflowNotFound
 from atomic.values.settings import Settings
@@ -145,7 +146,7 @@ class Registry:
             if not isinstance(variable, Workflow):
                 raise WorkflowNotFound(f"{path} has no workflow {name!r}.{did_you_mean(name, names)}")
             variants = [variable]
-        return _choose_variant(variants, agent) or _refuse_agent(variants, agent)
+        return _choose_variant(variants, agent) or _refuse_agent(variants, agent, self._settings)
 
     def recover(self, name: str, source: str | None, agent: str | None) -> Workflow[Any]:
         """Return a recorded run's workflow: the host's own, else the one in the run's file, else one of that name."""
@@ -188,7 +189,7 @@ class Registry:
                 if seen and not agent:
                     break
         if seen:
-            _refuse_agent(seen, agent)
+            _refuse_agent(seen, agent, self._settings)
         names = dict.fromkeys(found.workflow.name for found in self.all())
         lines = [f"There is no workflow {name!r}.{did_you_mean(name, names)}"]
         lines += [each.message for each in self.diagnostics if each.code != "DUPLICATE_NAME"][:5]
@@ -236,7 +237,9 @@ def _choose_variant(variants: Sequence[Workflow[Any]], agent: str | None) -> Wor
     return None
 
 
-def _refuse_agent(variants: Sequence[Workflow[Any]], agent: str | None) -> NoReturn:
+def _refuse_agent(variants: Sequence[Workflow[Any]], agent: str | None, settings: Settings) -> NoReturn:
     agents = ", ".join(sorted({str(each.agent) for each in variants}))
     wanted = f", and not for {agent}" if agent else ""
-    raise WorkflowNotFound(f"Workflow {variants[0].name!r} is written for {agents}{wanted}. Choose with --agent.")
+    choice = f"Workflow {variants[0].name!r} is written for {agents}{wanted}. Choose with --agent."
+    problems = filter(None, (agent_problem(each, settings) for each in variants))
+    raise WorkflowNotFound("\n".join([choice, *problems]))

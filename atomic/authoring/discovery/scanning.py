@@ -12,9 +12,10 @@ from typing import Any
 import attrs
 
 from atomic.authoring.definition import Workflow
+from atomic.authoring.discovery.agents import agent_problem
 from atomic.authoring.discovery.loading import Loader, import_or_explain, workflows_in
 from atomic.authoring.discovery.packages import Package, PackageEntry, packages_of, python_files
-from atomic.values.errors import AtomicError
+from atomic.values.errors import AtomicError, InvalidDefinition
 from atomic.values.settings import Layer, Settings, agent_dir
 
 
@@ -96,6 +97,8 @@ class Scan:
                 with self._reporting(source):
                     _ = each.inputs  # Reading them reports a mistake in the signature.
                     yield Found(each, origin)
+                    if problem := agent_problem(each, self.settings):
+                        raise InvalidDefinition(problem)
 
     def _from_files(self, files: Sequence[Path], origin: str) -> Iterator[Found]:
         for file in files:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import functools
 import tomllib
 import unicodedata
 from collections.abc import Collection
@@ -147,6 +148,7 @@ def _line_named_in(complaint: str, text: str) -> str:
     return f"\n  {line[:200]!r}"
 
 
+@functools.lru_cache(16)  # Each view of a plan's run reads its latest revision.
 def parse(text: str, what: object = "This") -> Plan:
     """Return the plan in a text, and touch no file. Raises `InvalidDefinition`, which calls the text `what`."""
     problems: list[str] = []

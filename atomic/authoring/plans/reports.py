@@ -50,18 +50,33 @@ def _patches(state: RunState) -> Iterator[Json]:
         }
 
 
-def standing(state: RunState, status: str | None = None) -> Json:
-    """Return the plan's nodes and how far each has come. Give `status` where the journal cannot tell the run's."""
+def attempts_by_output(state: RunState) -> dict[str, Node]:
+    """Return, for each output, the stage that submitted it or that works on it in the latest revision."""
     recorded = _plan_of(state)
-    status = status or state.status
-    plan = parse(recorded.definitions[-1])
     revision = len(recorded.definitions)
-    idle = {stage.index for stage, _ in idle_stages(state)}
-    attempts = {}  # By output, the stage that submitted it or that works on it in this revision.
+    attempts = {}
     for name, stage in _stages(state).items():
         begun = recorded.stages[name]
         if begun.output and (begun.revision == revision or recorded.submitted.get(begun.output) == name):
             attempts[begun.output] = stage
+    return attempts
+
+
+def standing(state: RunState, now: float | None) -> Json:
+    """Return the plan's nodes and how far each has come. `now` is the time, or `None` if no process has the run."""
+    recorded = _plan_of(state)
+    status = "crashed" if state.status == "running" and now is None else state.status
+    until = state.updated_at if now is None else now
+    plan = parse(recorded.definitions[-1])
+    revision = len(recorded.definitions)
+    idle = {stage.index for stage, _ in idle_stages(state)}
+    attempts = attempts_by_output(state)
+
+    def elapsed_of(output: str) -> int | None:
+        stage = attempts.get(output)
+        if not stage:
+            return None
+        return round(1000 * max(0, (stage.ended_at or until) - stage.start.at - stage.idle))
 
     def status_of(output: str) -> str:
         stage = attempts.get(output)
@@ -78,6 +93,7 @@ def standing(state: RunState, status: str | None = None) -> Json:
             "phase": node.phase,
             "title": node.title,
             "status": status_of(node.output),
+            "elapsedMs": elapsed_of(node.output),
             "inputs": list(node.inputs),
             "output": node.output,
             "stageId": state.node_id(attempts[node.output]) if node.output in attempts else None,
@@ -89,6 +105,7 @@ def standing(state: RunState, status: str | None = None) -> Json:
         "title": plan.title,
         "status": status,
         "revision": revision,
+        "elapsedMs": round(1000 * state.work.read(until)),
         "cwd": recorded.begun.cwd,
         "handoffs": f"{recorded.folder}/handoffs" if recorded.folder else None,
         "nodes": nodes,

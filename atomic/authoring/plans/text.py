@@ -4,7 +4,7 @@ import itertools
 import textwrap
 
 from atomic.values.records import Json
-from atomic.values.terminal import one_line
+from atomic.values.terminal import duration, one_line
 
 
 def _patch(patch: Json) -> str:
@@ -13,20 +13,27 @@ def _patch(patch: Json) -> str:
     return f"Patch {patch['patch']}, asked for by {nodes}: {outcome}"
 
 
+def _elapsed(run_or_node: Json) -> str:
+    return "" if run_or_node["elapsedMs"] is None else duration(run_or_node["elapsedMs"] / 1000)
+
+
 def standing(report: Json) -> str:
     """Return the result of `reports.standing` as a table of the nodes, under their phases."""
-    lines = [f"{report['title']}: {report['status']}, revision {report['revision']}, run {report['runId'][:8]}"]
+    facts = f"{report['status']}, {_elapsed(report)}, revision {report['revision']}, run {report['runId'][:8]}"
+    lines = [f"{report['title']}: {facts}"]
     if report["handoffs"]:
         lines.append(f"Handoffs are in {report['handoffs']}")
     title_width = max(len(one_line(node["title"], 60)) for node in report["nodes"])
     status_width = max(len(node["status"]) for node in report["nodes"])
+    time_width = max(len(_elapsed(node)) for node in report["nodes"])
     for phase, nodes in itertools.groupby(report["nodes"], lambda node: node["phase"]):
         lines.append("")
         if phase:
             lines.append(phase)
         for node in nodes:
             flow = f"{', '.join(node['inputs'])} → {node['output']}".lstrip()
-            lines.append(f"  {one_line(node['title'], 60):{title_width}}  {node['status']:{status_width}}  {flow}")
+            progress = f"{node['status']:{status_width}}  {_elapsed(node):>{time_width}}"
+            lines.append(f"  {one_line(node['title'], 60):{title_width}}  {progress}  {flow}")
     if report["patches"]:
         lines.append("")
         lines += [_patch(patch) for patch in report["patches"]]

@@ -122,16 +122,23 @@ async def summarize(host: Host, state: RunState, owner: Owner | None) -> RunView
     return attrs.evolve(run, nodes=run.nodes if is_held_up else (), logs=())
 
 
-async def list_runs(host: Host, caller: Caller, status: RunFilter = "all", limit: int = 50) -> list[RunView]:
+async def list_runs(
+    host: Host, caller: Caller, status: RunFilter = "all", limit: int = 50, *, session: str | None = None
+) -> list[RunView]:
     """Return up to `limit` of this project's runs, newest first and without their nodes.
 
     `status` keeps only the runs with that status, or with `awaiting_input` those that have an open question.
+    `session` keeps only those that this chat launched, or has resumed in this process.
     """
     host.check_open()
     found: list[RunView] = []
-    for listing in await in_thread(_candidates, host, status, min(limit, _ALL)):
+    resumed = {run_id for run_id, hosted in host.runs.value.items() if hosted.session == session}
+    for listing in await in_thread(_candidates, host, status, _ALL if session else min(limit, _ALL)):
+        needed_session = None if listing.run_id in resumed else session
+        if needed_session and listing.summary and needed_session.encode() not in listing.summary:
+            continue  # A project may have very many runs, and decoding a summary costs far more than this search.
         run = await _view_of_listing(host, listing)
-        if run and _passes_filter(run, status):
+        if run and _passes_filter(run, status) and needed_session in (None, run.session):
             found.append(run)
         if len(found) == limit:
             break

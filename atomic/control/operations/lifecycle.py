@@ -1,7 +1,6 @@
 """The subscriptions `lifecycle` and `notices`. Nothing is reported until someone listens."""
 
 import contextlib
-import sys
 from collections.abc import AsyncGenerator, Callable, Iterator
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,6 +17,7 @@ from atomic.control.operations.observation import Here
 from atomic.control.updates import Update, update_for_commit, update_for_release
 from atomic.journal.events import Event
 from atomic.journal.state import RunState
+from atomic.system.telemetry import may_want_traces
 from atomic.values.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Reporting:
         if not self._has_looked_for_listeners and state.run_id in self._host.runs.value:
             self._has_looked_for_listeners = True
             is_of_chat = self._host.runs.value[state.run_id].session is not None
-            if is_of_chat or "opentelemetry.trace" in sys.modules or self._may_have_extensions():
+            if is_of_chat or may_want_traces() or self._may_have_extensions():
                 self.reporter()
         if self._reporter and events:
             self._reporter.report(update_for_commit(self._host, state, events))

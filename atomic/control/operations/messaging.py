@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 
+from atomic.actors.journal_writer import in_thread
 from atomic.actors.requests import Post
 from atomic.control.caller import Caller
 from atomic.control.host import Host
@@ -97,19 +98,31 @@ async def relay(
     run_id = (await host.request(run_id, Post(posted))).run_id
     await wake_waiting_nodes(host, caller, run_id, posted)
     state, owner = await host.state_of(run_id)
-    return _sent(state, state.posts[posted.key], hosted=owner is not None)
+    posted = state.posts[posted.key]
+    known = await _has_a_known_address(host, state, posted)
+    return _sent(state, posted, hosted=owner is not None, known=known)
 
 
-def _sent(state: RunState, message: Posted, *, hosted: bool) -> Sent:
+async def _has_a_known_address(host: Host, state: RunState, message: Posted) -> bool:
+    """Return whether a message is for a step that the run has, or that its source names."""
+    if message.to.endswith("/**") or any(mail.is_for(state, message, node) for node in state.nodes):
+        return True
+    from atomic.control.stage_names import is_named_in_source
+
+    return await in_thread(is_named_in_source, host.store, state, message.to)
+
+
+def _sent(state: RunState, message: Posted, *, hosted: bool, known: bool) -> Sent:
     """Return what the sender is told about a message that is in the run."""
     report = mail.report(state, message)
     states = tuple(report["deliveryStates"])
     if states:
         stages = ", ".join(f"{each['name']} ({each['state']})" for each in states[:_MOST_STAGES_NAMED])
         text = f"Sent to {stages}."
-    else:
+    elif known:
         text = "Queued. No step at work matches, so it waits for one that does."
+    else:
+        text = "Queued, but neither the run nor its workflow's source has such a step. Check the name."
     if state.status == "pending" and not hosted:
         text += f" Continue with: atomic resume {state.run_id[:8]}"
-    known = states or message.to.endswith("/**") or any(mail.is_for(state, message, node) for node in state.nodes)
     return Sent(message.id, message.to, report["status"], text, states, None if known else "notInKnownSet")

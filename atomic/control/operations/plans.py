@@ -19,7 +19,7 @@ async def show_plan(host: Host, caller: Caller, run_id: RunId) -> Json:
     from atomic.authoring.plans.reports import standing
 
     state, owner = await look_at(host, run_id)
-    return standing(state, "crashed" if state.status == "running" and not owner else None)
+    return standing(state, host.services.clock() if owner else None)
 
 
 @operation()

@@ -290,3 +290,20 @@ def test_a_plan_that_is_killed_while_it_replans_resumes_on_the_right_revision(cl
     history = cli("revisions", "k").stdout
     assert all(words in history for words in ("No index.", "Use SQL.", "added Verify; changed Implement"))
     assert "only in the shell of a workflow's stage" in cli("submit", status=2).stderr
+
+
+@pytest.mark.parametrize(("setting", "after"), [("", "planned:result.md"), ("parallel = true\n", None)])
+async def test_the_graph_and_show_have_the_title_pending_nodes_and_elapsed_times(agents, setting, after):
+    async with agents({"Research": "Which index?"}) as (runtime, _):
+        run = await finish(runtime, write_plan(setting + PLAN + node("Announce", "research.md")))
+        drawn = await runtime.graph(run.run_id)
+        shown = await runtime.show_plan(run.run_id)
+    research = run.nodes[0].id
+    assert [(each.name, each.parent_ids) for each in run.upcoming] == [
+        ("Implement", (research,)),
+        ("Announce", (after or research,)),
+    ]
+    assert drawn.startswith("Implement search ")
+    assert "○ Announce" in drawn
+    assert [each["elapsedMs"] is None for each in shown["nodes"]] == [False, True, True]
+    assert shown["elapsedMs"] == round(1000 * run.elapsed)

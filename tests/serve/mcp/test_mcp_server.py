@@ -301,3 +301,29 @@ def test_a_server_that_cannot_work_says_why(cli):
         assert "in use" in cli("mcp", "--port", taken.getsockname()[1], status=2).stderr
     assert "in memory" in cli("mcp", "--journal=:memory:", status=2).stderr
     assert "stage's agent" in cli("mcp", status=2, env=os.environ | {"ATOMIC_STAGE_SOCKET": "stage"}).stderr
+
+
+async def test_stopping_one_call_of_a_map_lets_its_siblings_finish_and_resume_repeats_only_that(connect):
+    flow = write_workflow("""
+        async def work(name):
+            effect(name)
+            while not Path("go").exists():
+                await trio.sleep(0.01)
+            return name
+
+        @workflow
+        async def fan(ctx):
+            return await ctx.map(lambda name: ctx.tool(name, work, name), ["a", "b", "c"], 2)
+    """)
+    async with connect() as workflow:
+        run = await workflow("run", scriptPath=flow)
+        await eventually(lambda: len(file_effects()) == 2)
+        first = (await workflow("inspect", runId=run["runId"]))["calls"][0]
+        assert (await workflow("stop", runId=run["runId"], callIndex=first["callIndex"]))["status"] == "running"
+        await eventually(lambda: "c" in file_effects())
+        Path("go").touch()
+        failed = await workflow.until(run, "failed")
+        assert [call["status"] for call in failed["calls"]][1:] == ["completed", "completed"]
+        await workflow("resume", runId=run["runId"])
+        assert (await workflow.until(run, "completed"))["result"] == ["a", "b", "c"]
+    assert sorted(file_effects()) == ["a", "a", "b", "c"]
