@@ -41,7 +41,7 @@ class BranchGroup:
     A decision to cancel is recorded first, and so is the moment at which the last of the losers has gone. Replay
     therefore stops the losers, and goes on, at the same points.
 
-    Someone who cancels one step means to stop that alone. So its branch ends no group, and its error waits for the rest.
+    Someone who cancels one step means to stop that alone. So its branch ends no group, and its error waits.
     """
 
     def __init__(

@@ -58,7 +58,7 @@ class RunView:
     nodes: tuple[NodeView, ...] = attrs.field(default=(), metadata={"json": {"read": lambda data, _: read_nodes(data)}})
     """The run's steps, in the order in which they started. A list of runs leaves them out."""
     upcoming: tuple[NodeView, ...] = ()
-    """A plan's nodes that have not started, whose kind is `planned`. A frame of `observe` always has them all."""
+    """A plan's nodes that have not started, of the kind `planned`. `status` and each frame of `observe` give all."""
     label: str | None = None
     """The name that it was given at its launch, or else its plan's title."""
     identity: str = ""

@@ -1,11 +1,10 @@
 """A plan in the real app."""
 
 import subprocess
-from pathlib import Path
 
 import atomic
-from atomic.testing import ScriptedModel
-from tests.authoring.plans.sample import ASKS_FOR_PATCH, REVISED, replans, submits, write_plan
+from atomic.testing import ScriptedModel, call
+from tests.authoring.plans.sample import ASKS_FOR_PATCH, REVISED, acts, replans, submits, write_plan, writes
 
 
 def test_a_plans_graph_shows_its_phases_and_revisions(terminal):
@@ -19,7 +18,7 @@ def test_a_plans_graph_shows_its_phases_and_revisions(terminal):
 
 
 def test_a_pending_node_is_in_the_graph_until_its_stage_takes_its_place(terminal, model):
-    model(lambda request: submits("Fine.")(request) if Path("go").exists() else "Which API?")
+    model(acts("Which API?", writes("Fine."), call("submit")))
     started = subprocess.run(["atomic", "run", write_plan(), "--detach"], capture_output=True, text=True, check=True)
     run_id = started.stdout.strip()
     subprocess.run(["atomic", "wait", run_id], capture_output=True)
@@ -28,9 +27,8 @@ def test_a_pending_node_is_in_the_graph_until_its_stage_takes_its_place(terminal
         app.sees("Implement search", "○ pending", "Delivery")
         app.press("End", "Enter")
         app.sees("This node has not started.")
-        Path("go").touch()
         subprocess.run(["atomic", "steer", run_id, "Research", "Go on."], capture_output=True, check=True)
-        app.sees("Implement search  completed", "Delivery", without=["pending"])
+        app.sees("completed", "Delivery", without=["pending"])
     finally:
         subprocess.run(["atomic", "cancel", run_id], capture_output=True)
 

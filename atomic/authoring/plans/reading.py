@@ -1,8 +1,8 @@
 """Reads a plan's TOML, and says what is wrong with it by node and field."""
 
+import functools
 import os
 import re
-import functools
 import tomllib
 import unicodedata
 from collections.abc import Collection

@@ -44,7 +44,7 @@ class StageTools:
         return state
 
     async def _show(self, run: str | None = None) -> Json:
-        return reports.standing(self._own(run))
+        return reports.standing(self._own(run), self.journal.clock())
 
     async def _revisions(self, run: str | None = None, before: int | None = None, after: int | None = None) -> Json:
         return reports.history(self._own(run), before, after)

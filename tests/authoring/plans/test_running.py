@@ -296,6 +296,7 @@ def test_a_plan_that_is_killed_while_it_replans_resumes_on_the_right_revision(cl
 async def test_the_graph_and_show_have_the_title_pending_nodes_and_elapsed_times(agents, setting, after):
     async with agents({"Research": "Which index?"}) as (runtime, _):
         run = await finish(runtime, write_plan(setting + PLAN + node("Announce", "research.md")))
+        run = await runtime.get_run(run.run_id)
         drawn = await runtime.graph(run.run_id)
         shown = await runtime.show_plan(run.run_id)
     research = run.nodes[0].id
