@@ -47,6 +47,7 @@ _OPTION_TYPES: dict[str, Any] = {
     "fallback_models": list[str],
     "agent": str | None,
     "system": str | None,
+    "system_prompt": str | None,
     "tools": list[str] | None,
     "excluded_tools": list[str],
     "permissions": Literal["ask", "allow", "deny"] | None,
@@ -63,8 +64,12 @@ _HASHED_APART = ("previous", "reads", "context", "cwd", "output", "model", "agen
 _DEFAULT_ROUNDS = 3
 
 
-def finished_stage(state: RunState, finished: dict[str, int], stage: str | StageResult[Any]) -> Node:
-    """Return the stage that gave this result, or the latest of this name that the body has seen finish."""
+def finished_stage(state: RunState, finished: dict[str, int], stage: "str | StageResult[Any] | Stage[Any]") -> Node:
+    """Return the stage that a handle stands for, or the latest of this name that the body has seen finish."""
+    if isinstance(stage, Stage):
+        if not stage.has_finished:
+            raise InvalidInput(f"Stage {stage.name!r} has not finished.")
+        return find_step(state, stage.id)
     if isinstance(stage, StageResult):
         return find_step(state, stage.stage_id)
     if stage not in finished:
@@ -128,6 +133,9 @@ class Stage(Generic[T]):
 
     Attributes:
         name: The name that it was given.
+        id: Its id, which tells it from others of that name.
+        result: Its latest answer's `value`, or that answer's `text` if it has none. It is `None` until the first.
+        has_finished: Whether its block has ended without an error.
     """
 
     def __init__(
@@ -157,6 +165,9 @@ class Stage(Generic[T]):
         timeout = checked.get("timeout")
         self._timeout = None if timeout is None else float(timeout)
         self.name = check(name, str, "A stage's name")
+        self.id = ""
+        self.result: Any = None
+        self.has_finished = False
         self._schema = schema
         self._options = options
         self._prompts = 0
@@ -278,7 +289,9 @@ class Stage(Generic[T]):
         data: PromptResult = value_of(node, branch.frame.codec)
         if not block:
             self._finished_stages[self.name] = node.index
-        return self._result_from(data, block or node, schema, branch)
+        answer = self._result_from(data, block or node, schema, branch)
+        self.result = answer.result
+        return answer
 
     def _result_from(self, data: PromptResult, stage: Node, schema: Any, branch: Branch) -> StageResult[Any]:
         """Return a prompt's recorded result as the workflow sees it."""
@@ -357,6 +370,7 @@ class Stage(Generic[T]):
             return
         node = self._block = await self._steps.open_block(branch, branch.key("stage", self.name), "several prompts")
         self._link.index = node.index
+        self.id = self._recorder.state.node_id(node)
         try:
             yield self
         except Exception as error:
