@@ -758,14 +758,14 @@ class Context:
         if key not in self._recorder.state.logs:
             self._recorder.record_from_any_thread(Logged(self._recorder.clock(), key, line))
 
-    def transcript(self, stage: str | StageResult[Any]) -> "list[TranscriptEntry]":
+    def transcript(self, stage: "str | StageResult[Any] | Stage[Any]") -> "list[TranscriptEntry]":
         """Return a finished stage's conversation, as entries of plain text.
 
         It is no step: it reads the journal, and holds up the process meanwhile. For a very long conversation, call it
         inside a sync tool.
 
         Args:
-            stage: The stage's result, or its name, which means the latest of that name to have finished.
+            stage: The stage, its result, or its name, which means the latest of that name to have finished.
 
         Raises:
             InvalidInput: No stage of that name has finished.
@@ -774,13 +774,13 @@ class Context:
 
         return transcript(self._history(stage))
 
-    def messages(self, stage: str | StageResult[Any]) -> "list[Message]":
+    def messages(self, stage: "str | StageResult[Any] | Stage[Any]") -> "list[Message]":
         """Return a finished stage's messages whole, with their tool calls. Otherwise it is like `transcript`."""
         from atomic.agent.conversation import Conversation
 
         return list(Conversation(self._history(stage)).branch.messages)
 
-    def _history(self, stage: str | StageResult[Any]) -> list[bytes]:
+    def _history(self, stage: "str | StageResult[Any] | Stage[Any]") -> list[bytes]:
         """Return the stored entries of a finished stage's conversation."""
         from atomic.authoring.stages import finished_stage
 

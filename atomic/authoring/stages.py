@@ -381,6 +381,7 @@ class Stage(Generic[T]):
             await self._close(node, "cancelled")
             raise
         self._finished_stages[self.name] = node.index
+        self.has_finished = True
         await self._close(node, "completed")
         self._steps.tell_of_end(node, None)
         if self._recorder.stopping:

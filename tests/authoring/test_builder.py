@@ -103,3 +103,18 @@ def test_a_mistyped_agent_gets_a_suggestion_wherever_the_workflow_is_looked_for(
     assert "Did you mean 'claude'?" in cli.json("list")["diagnostics"][0]["message"]
     for words in (["run", "hello"], ["run", "hello", "--agent", "claude"]):
         assert "Did you mean 'claude'?" in cli(*words, status=2).stderr
+
+
+async def test_a_stages_handle_has_its_name_id_and_result(journal):
+    async def body(ctx):
+        async with ctx.stage("talk") as stage:
+            await stage.prompt("One.")
+            with pytest.raises(InvalidInput, match="has not finished"):
+                ctx.transcript(stage)
+        handles = [stage, await ctx.task("ask", "Two.")]
+        return [[each.name, each.id, each.result, ctx.transcript(each)[0].text] for each in handles]
+
+    async with atomic.open_runtime(journal=journal, models=[ScriptedModel(["Yes.", "No."])]) as runtime:
+        run = await finish(runtime, hello([]).run(body).compile())
+    talk, ask = run.nodes
+    assert run.unwrap() == [["talk", talk.id, "Yes.", "One."], ["ask", ask.id, "No.", "Two."]]
