@@ -7,7 +7,6 @@ from atomic.control.files.history import history_of
 from atomic.journal.state import Node
 from atomic.system.processes import Processes
 from atomic.values import limits
-from atomic.values.secrets import hide_keys
 from atomic.workspace.diffs import diff_of
 from atomic.workspace.patches import readable_patch
 
@@ -18,7 +17,7 @@ async def diff_for_result(recorder: RunRecorder, processes: Processes, prompt: N
     state = recorder.state
     history = await history_of(recorder.log.store, processes, state)
     diffs = await diff_of(processes, await history.of_steps([prompt.index]).net(folder))
-    patch = await trio.to_thread.run_sync(lambda: hide_keys(readable_patch(diffs)).encode())
+    patch = await trio.to_thread.run_sync(lambda: readable_patch(diffs).encode())
     if len(patch) <= limits.WORKTREE_DIFF_BYTES:
         return patch.decode()
     stage = prompt if prompt.start.kind == "stage" else next(state.enclosing(prompt))

@@ -49,7 +49,8 @@ def _writing(path: str) -> Iterator[BinaryIO]:
 @click.argument("runs", nargs=-1)
 @click.option("-o", "--output", "path", default="-", metavar="FILE", help="A new file, in place of standard output.")
 @click.option("--all", "everything", is_flag=True, help="The whole journal: every project's runs, and the chats.")
-def export(runs: tuple[str, ...], path: str, everything: bool) -> None:
+@click.option("--secrets", is_flag=True, help="Also the runs that changed a file which holds a secret.")
+def export(runs: tuple[str, ...], path: str, everything: bool, secrets: bool) -> None:
     """Write these runs, or all of this project's, for `atomic import` to read."""
     if runs and everything:
         raise InvalidInput("export takes either runs, or --all.")
@@ -57,7 +58,7 @@ def export(runs: tuple[str, ...], path: str, everything: bool) -> None:
         raise InvalidInput("Name a file with --output, or pipe the export without --json.")
 
     async def work(runtime: Runtime) -> Tally:
-        return await runtime.export_runs(lambda: _writing(path), runs, whole_journal=everything)
+        return await runtime.export_runs(lambda: _writing(path), runs, whole_journal=everything, secrets=secrets)
 
     _report(with_runtime(work), "Exported")
 

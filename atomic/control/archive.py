@@ -4,6 +4,7 @@ These functions block, so call them in a thread.
 """
 
 import codecs
+import contextlib
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
@@ -13,8 +14,10 @@ import attrs
 import msgspec
 
 from atomic.control.host import summary_of
+from atomic.journal.changes import FilesChanged
 from atomic.journal.code_events import CodeChosen
 from atomic.journal.contents import export_contents, keep_contents, unpack_exported
+from atomic.journal.deltas import Unpacker
 from atomic.journal.encoding import decode_events, encode_event
 from atomic.journal.events import Event, RunCreated, RunMoved, SourceMoved
 from atomic.journal.migrations import convert_rows
@@ -23,6 +26,8 @@ from atomic.journal.state import fold
 from atomic.journal.store import CHAT, EVENTS, Lease, Listing, Owner, PackedContent, Store, Write
 from atomic.values.errors import InvalidInput
 from atomic.values.records import dump
+from atomic.workspace.file_secrets import secrets_in_file
+from atomic.workspace.patches import listed
 
 PAGE = 500
 """How many runs are listed with one query."""
@@ -71,24 +76,49 @@ def every(store: Store, project: str | None) -> Iterator[Listing]:
         after = page[-1].row
 
 
-def export_runs(store: Store, listings: Iterable[Listing], file: BinaryIO) -> Tally:
-    """Write these runs to the file. One that a process has is left out, and reported."""
+def export_runs(store: Store, listings: Iterable[Listing], file: BinaryIO, *, secrets: bool = False) -> Tally:
+    """Write these runs to the file, and report those that are left out.
+
+    Those are the runs that a process has, and without `secrets` those whose stored files hold one. A run is never
+    written without some of its files, because it could not go on from there.
+    """
     tally = Tally()
     file.write(dump(ExportLine(atomic_export=VERSION)) + b"\n")
     for listing in listings:
         if listing.owner:  # It would go on in both journals.
             tally.problems.append(f"{listing.run_id} is left out: process {listing.owner.pid} has it. Quit it first.")
         elif rows := store.read_all(listing.run_id):
+            contents = tuple(export_contents(store, listing.run_id))
+            if contents and not secrets and (paths := _files_with_secrets(rows, contents)):
+                tally.problems.append(
+                    f"{listing.run_id} is left out: it has what looks like a secret, in {listed(paths)}. "
+                    "To export it all the same, add --secrets."
+                )
+                continue
             summary = listing.summary if listing.project.startswith(CHAT) else None
             line = ExportLine(
                 rows=[(stream, msgspec.Raw(_with_import_mark(stream, body, imported=False))) for stream, body in rows],
                 summary=msgspec.Raw(summary) if summary else _NO_SUMMARY,
-                contents=tuple(export_contents(store, listing.run_id)),
+                contents=contents,
             )
             file.write(dump(line) + b"\n")
             tally.done += 1
     file.write(dump(ExportLine(count=tally.done)) + b"\n")
     return tally
+
+
+def _files_with_secrets(rows: Iterable[tuple[int, bytes]], contents: Iterable[PackedContent]) -> list[str]:
+    """Return the files that a run has changed, and of which these contents have a version with a secret."""
+    versions: set[tuple[str, str]] = set()
+    for stream, body in rows:
+        with contextlib.suppress(msgspec.DecodeError):  # A damaged run is exported as it is, and an import refuses it.
+            if stream == EVENTS and _read_type(body).type == FilesChanged.__struct_config__.tag:
+                [event] = decode_events([body])
+                assert isinstance(event, FilesChanged)
+                for path, edit in event.change.files.items():
+                    versions.update((path, version.content) for version in (edit.before, edit.after) if version)
+    stored = Unpacker(contents)
+    return sorted({path for path, name in versions if name in stored and secrets_in_file(path, stored.data(name))})
 
 
 class Project(NamedTuple):

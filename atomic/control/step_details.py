@@ -13,7 +13,6 @@ from atomic.journal.selectors import find_step
 from atomic.journal.state import Node, RunState
 from atomic.journal.store import Owner, Store
 from atomic.values.records import Json
-from atomic.values.secrets import hide_keys
 
 
 @attrs.frozen(kw_only=True)
@@ -53,7 +52,7 @@ async def detail_of(
 
         step = state.node_id(node)
         changes = await show_changes(host, caller, state, step=step, worktree=None, stat=False, readable=True)
-        detail = attrs.evolve(detail, diff=hide_keys(changes.patch or ""))
+        detail = attrs.evolve(detail, diff=changes.patch or "")
     if source:
         from atomic.control.call_sites import source_of
 

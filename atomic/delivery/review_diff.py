@@ -22,7 +22,7 @@ class DiffHunk:
 
 @attrs.frozen(kw_only=True)
 class ReviewedFile(ChangedFile):
-    """One file of a review. Its text has known secrets masked, and must still be escaped wherever it is shown."""
+    """One file of a review. Its text has secrets masked, and must still be escaped wherever it is shown."""
 
     version: str
     """Changes whenever the file does, even if it is binary or too large to show."""
@@ -67,7 +67,8 @@ class ReviewDiff:
         noun = "file" if len(self.files) == 1 else "files"
         lines = [f"Changed {len(self.files):,} {noun}, +{added:,} -{removed:,}:"]
         for file in self.files[:most]:
-            line = f"  {file.status:<8}  +{file.added} -{file.removed}  {file.path}"
+            size = f"+{file.added} -{file.removed}" if file.form == "text" else file.form.replace("_", " ")
+            line = f"  {file.status:<8}  {size}  {file.path}"
             if file.worktree:
                 line += f"  (in {file.worktree})"
             if file.shared:

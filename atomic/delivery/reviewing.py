@@ -20,6 +20,7 @@ from atomic.values import limits
 from atomic.values.records import Json, dump, to_json
 from atomic.values.secrets import hide_keys
 from atomic.workspace.diffs import FileDiff, Hunk, diff_of
+from atomic.workspace.file_secrets import remember_secrets_around
 from atomic.workspace.folders import folder_path
 from atomic.workspace.net_changes import NetChange
 from atomic.workspace.patches import quoted, readable_patch
@@ -78,6 +79,7 @@ async def review(steps: DeliverySteps, ask: AskReview, name: str, folder: Path, 
 async def _diff_now(steps: DeliverySteps, folder: Path, *, or_worktrees: bool) -> ReviewDiff:
     checkout = await Checkout.around(steps.processes, folder)
     steps.require_record(checkout.root)
+    await trio.to_thread.run_sync(remember_secrets_around, checkout.root)
     state = steps.parts.recorder.state
     own = await steps.folder_name(checkout.root)
     files = await _changed_files(steps, own, None)
@@ -137,6 +139,7 @@ async def _up_to_now(history: History, folder: str, root: Path, *, others: bool)
 
 
 def _reviewed(diff: FileDiff, worktree: str | None, shared: bool) -> ReviewedFile:
+    secrets = diff.secrets()
     return ReviewedFile(
         path=quoted(diff.path),
         status=diff.status,
@@ -147,14 +150,14 @@ def _reviewed(diff: FileDiff, worktree: str | None, shared: bool) -> ReviewedFil
         shared=shared,
         version=f"{diff.after.kind} {diff.after.content}" if diff.after else "",
         worktree=worktree,
-        hunks=tuple(map(_as_text, diff.hunks)),
-        patch=hide_keys(readable_patch([diff])),
+        hunks=tuple(_as_text(hunk, secrets) for hunk in diff.hunks),
+        patch=readable_patch([diff]),
     )
 
 
-def _as_text(hunk: Hunk) -> DiffHunk:
-    text = hide_keys(b"\n".join(line.removesuffix(b"\n") for line in hunk.lines).decode(errors="replace"))
-    heading = hide_keys(hunk.heading.decode(errors="replace"))
+def _as_text(hunk: Hunk, secrets: set[str]) -> DiffHunk:
+    text = hide_keys(b"\n".join(line.removesuffix(b"\n") for line in hunk.lines).decode(errors="replace"), secrets)
+    heading = hide_keys(hunk.heading.decode(errors="replace"), secrets)
     return DiffHunk(old_start=hunk.old_start, new_start=hunk.new_start, heading=heading, lines=tuple(text.split("\n")))
 
 

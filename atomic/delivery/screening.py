@@ -1,7 +1,6 @@
 """Finds what is rarely meant to be committed: dependencies, very large or very many files, and secrets."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -13,16 +12,13 @@ from atomic.delivery.checkout import Checkout, EntryEdit
 from atomic.delivery.results import CommitRefused
 from atomic.values import limits
 from atomic.values.secrets import likely_secrets
+from atomic.workspace.file_secrets import is_named_like_secrets, remember_secrets_around
 from atomic.workspace.patches import quoted
 from atomic.workspace.working_files import parents_of
 
 _DEPENDENCY_FOLDERS = {"node_modules", "bower_components", "site-packages", "vendor", "Pods", ".venv", ".tox", ".nox"}
 _DEPENDENCY_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 """A folder with one of these is a virtual environment or a build's cache, whatever it is called."""
-_SECRET_FILE = re.compile(
-    r"\.env(\.(?!example$|sample$|template$|dist$).+)?|id_(rsa|dsa|ecdsa|ed25519)|\.netrc|\.pgpass|\.git-credentials"
-    r"|.+\.(p12|pfx|jks|keystore)"
-)
 _MOST_NAMED = 20
 
 
@@ -91,11 +87,12 @@ class Screening:
             was_large = before is not None and sizes.get(before.id, 0) > limits.COMMIT_FILE_BYTES
             if is_large and not was_large:
                 problems[path] = f"is over {limits.COMMIT_FILE_BYTES // 2**20} MiB"
-            elif before is None and _SECRET_FILE.fullmatch(os.path.basename(path)):
+            elif before is None and is_named_like_secrets(path):
                 problems[path] = "is named like a file of secrets"
             else:
                 readable[path] = judged[path]
         contents = await self._checkout.contents(entry for edit in readable.values() for entry in edit)
+        await trio.to_thread.run_sync(remember_secrets_around, self._checkout.root)
         for path, edit in readable.items():
             old, new = (contents.get(entry.id, b"") if entry else b"" for entry in edit)
             if line := await trio.to_thread.run_sync(_line_of_new_secret, old, new):

@@ -20,13 +20,25 @@ _DEPENDENCY_FOLDERS = ("node_modules", "venv", "vendor", "target", "__pycache__"
 
 def remember_env_file(path: Path) -> None:
     """Remember the secrets in a file, if it is named like a `.env` file and is no example of one."""
-    if not re.fullmatch(_FILE_NAME, path.name) or re.search(_EXAMPLE_NAME, path.name) or not os.path.isfile(path):
+    if not _is_env_file(path.name) or not os.path.isfile(path):
         return
     try:
-        with open(path, encoding="utf-8-sig", errors="replace") as file:
+        with open(path, encoding="utf-8", errors="replace") as file:
             text = file.read(_MOST_CHARACTERS_READ)
     except OSError:
         return  # Then no agent can read it either.
+    remember_env_text(path.name, text)
+
+
+def _is_env_file(name: str) -> bool:
+    return bool(re.fullmatch(_FILE_NAME, name)) and not re.search(_EXAMPLE_NAME, name)
+
+
+def remember_env_text(name: str, text: str) -> None:
+    """Do as `remember_env_file` does, for a file with this name and this text."""
+    if not _is_env_file(name):
+        return
+    text = text[:_MOST_CHARACTERS_READ].removeprefix("\N{BYTE ORDER MARK}")
     for found in re.finditer(_ASSIGNMENT, text):
         quoting = found.lastgroup or "bare"
         value = found[quoting]

@@ -12,6 +12,7 @@ import trio
 
 from atomic.journal.changes import FileVersion
 from atomic.system.processes import Processes
+from atomic.workspace.file_secrets import secrets_in_file
 from atomic.workspace.net_changes import NetChange
 from atomic.workspace.three_way import git_without_settings
 from atomic.workspace.worktrees import Git
@@ -73,6 +74,10 @@ class FileDiff:
     def removed(self) -> int:
         """How many lines were removed."""
         return sum(hunk.count(b"-") for hunk in self.hunks)
+
+    def secrets(self) -> set[str]:
+        """Return the secrets in either version of the file. It blocks."""
+        return secrets_in_file(self.old_path, self.old_data) | secrets_in_file(self.path, self.data)
 
 
 async def diff_of(processes: Processes, change: NetChange) -> list[FileDiff]:

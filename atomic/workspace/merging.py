@@ -76,7 +76,7 @@ async def carry_out(plan: Plan) -> None:
     contents = await plan.read(set(wanted.values()))
     reasons = {path: NOT_STORED for path, content in wanted.items() if content not in contents}
     reasons.update(plan.conflicts)
-    if plan.alters and not reasons:
+    if not reasons:
         try:
             await trio.to_thread.run_sync(working_files.replace_files, plan.folder, plan.alters, contents)
         except ChangedMeanwhile as changed:

@@ -1,44 +1,60 @@
 """Prints diffs in git's format: exactly for `git apply`, or for reading."""
 
 import base64
+import hashlib
 import os
 import string
 import zlib
 from collections.abc import Iterable
 
+from atomic.values.secrets import hide_keys
 from atomic.values.terminal import printable
 from atomic.workspace.diffs import FileDiff, Hunk
 
 _MODES = {"file": "100644", "executable": "100755", "link": "120000"}
 _MOST_LISTED = 10
-_NO_CONTENT = "0" * 40
+_SHORT_ID_DIGITS = 7
 _ESCAPES = {ord('"'): '\\"', ord("\\"): "\\\\", ord("\t"): "\\t", ord("\n"): "\\n", ord("\r"): "\\r"}
 _LENGTH_LETTERS = string.ascii_uppercase + string.ascii_lowercase
 """A line of a binary patch starts with the letter that says how many bytes it holds."""
 
 
-def exact_patch(diffs: Iterable[FileDiff]) -> str:
+def exact_patch(diffs: Iterable[FileDiff], object_format: str = "sha1") -> str:
     """Return a patch from which `git apply` makes the same bytes. Files that are too large to be stored are left out.
 
     Lines that are not UTF-8, or that hold control characters, are given in git's binary form. So the patch loses
-    nothing as JSON, and is safe on any terminal that it is piped to.
+    nothing as JSON, and is safe on any terminal that it is piped to. That form names contents by their ids, so
+    it needs the repository's `object_format`.
     """
     parts = []
     for diff in diffs:
-        if diff.form == "text" and all(_is_plain(b"".join(hunk.lines)) for hunk in diff.hunks):
-            parts += [_header(diff, full_ids=False), _text(diff)]
+        if _is_plain_text(diff):
+            parts += [_header(diff, _short_ids(diff)), _text(diff)]
         elif diff.form != "too_large":
-            parts += [_header(diff, full_ids=True), "GIT binary patch\n", _literal(diff.data), _literal(diff.old_data)]
+            header = _header(diff, _full_ids(diff, object_format))
+            parts += [header, "GIT binary patch\n", _literal(diff.data), _literal(diff.old_data)]
     return "".join(parts)
 
 
+def reveals_secret(diff: FileDiff) -> bool:
+    """Return whether a file's exact patch would hold a secret. The binary form has the whole file. It blocks."""
+    secrets = diff.secrets()
+    if _is_plain_text(diff):
+        text = _text(diff)
+        return hide_keys(text, also=secrets) != text
+    return bool(secrets)
+
+
 def readable_patch(diffs: Iterable[FileDiff]) -> str:
-    """Return a patch for a person or a model. It only names binary files, and is not yet safe for a terminal."""
+    """Return a patch for a person or a model. It masks secrets, and only names binary files.
+
+    It blocks, and its result is not yet safe for a terminal.
+    """
     parts = []
     for diff in diffs:
-        parts.append(_header(diff, full_ids=False))
+        parts.append(_header(diff, _short_ids(diff)))
         if diff.form == "text":
-            parts.append(_text(diff))
+            parts.append(hide_keys(_text(diff), also=diff.secrets()))
         else:
             kind = "Binary" if diff.form == "binary" else "Very large"
             parts.append(f"{kind} files {' and '.join(_sides(diff))} differ\n")
@@ -67,6 +83,10 @@ def _escaped(byte: int) -> str:
     return chr(byte) if 0x20 <= byte < 0x7F else f"\\{byte:03o}"
 
 
+def _is_plain_text(diff: FileDiff) -> bool:
+    return diff.form == "text" and all(_is_plain(b"".join(hunk.lines)) for hunk in diff.hunks)
+
+
 def _is_plain(data: bytes) -> bool:
     text = data.decode(errors="surrogateescape").replace("\r\n", "\n").replace("\f", "")
     return printable(text) == text
@@ -78,7 +98,20 @@ def _sides(diff: FileDiff) -> tuple[str, str]:
     return old, new
 
 
-def _header(diff: FileDiff, *, full_ids: bool) -> str:
+def _short_ids(diff: FileDiff) -> list[str]:
+    sides = (diff.before, diff.after)
+    return [version.content[:_SHORT_ID_DIGITS] if version else "0" * _SHORT_ID_DIGITS for version in sides]
+
+
+def _full_ids(diff: FileDiff, object_format: str) -> list[str]:
+    ids = []
+    for version, data in ((diff.before, diff.old_data), (diff.after, diff.data)):
+        object_id = hashlib.new(object_format, b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
+        ids.append(object_id if version else "0" * len(object_id))
+    return ids
+
+
+def _header(diff: FileDiff, ids: list[str]) -> str:
     lines = [f"diff --git {quoted(f'a/{diff.old_path}')} {quoted(f'b/{diff.path}')}"]
     same_mode = ""
     match [_MODES[version.kind] if version else None for version in (diff.before, diff.after)]:
@@ -92,10 +125,9 @@ def _header(diff: FileDiff, *, full_ids: bool) -> str:
             same_mode = f" {old}"
     if diff.status == "renamed":
         lines += [f"rename from {quoted(diff.old_path)}", f"rename to {quoted(diff.path)}"]
-    old_id, new_id = (version.content if version else _NO_CONTENT for version in (diff.before, diff.after))
+    old_id, new_id = ids
     if old_id != new_id:
-        digits = None if full_ids else 7
-        lines.append(f"index {old_id[:digits]}..{new_id[:digits]}{same_mode}")
+        lines.append(f"index {old_id}..{new_id}{same_mode}")
     return "\n".join(lines) + "\n"
 
 

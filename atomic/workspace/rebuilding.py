@@ -11,6 +11,7 @@ from atomic.journal.changes import FilesChanged, Head, HeadMove
 from atomic.system.processes import Processes
 from atomic.workspace.merging import carry_out, plan
 from atomic.workspace.net_changes import NetChange, net_change
+from atomic.workspace.repository import object_format_of
 from atomic.workspace.three_way import ReadContents
 from atomic.workspace.working_files import first_non_folder, is_safe
 from atomic.workspace.worktrees import Git, GitFailed
@@ -42,7 +43,7 @@ async def add_commits(git: Git, moves: Sequence[HeadMove], read: ReadContents) -
         commit = move.after.commit
         if move.commits and commit and not await git.commit(commit):
             for pack in (await read([move.commits])).values():
-                await _add_pack(git, pack, "sha1" if len(commit) == 40 else "sha256")
+                await _add_pack(git, pack, object_format_of(commit))
     last = moves[-1].after.commit
     if (
         last

@@ -18,6 +18,11 @@ def text_of(path: Path) -> str:
     return path.read_text(errors="surrogateescape") if path.is_file() else ""
 
 
+def object_format_of(object_id: str) -> str:
+    """Return git's name for the hash that gives ids like this one."""
+    return "sha256" if len(object_id) == 64 else "sha1"
+
+
 def literal_pattern(path: str) -> str:
     """Return the pattern, as in `.gitignore`, that matches exactly this path."""
     return re.sub(r"([\\*?\[ ])", r"\\\1", path)

@@ -22,8 +22,9 @@ from atomic.workspace.commits import RefReader
 from atomic.workspace.file_versions import FileReader
 from atomic.workspace.git_index import PrivateIndex, Status, Tracked
 from atomic.workspace.repository import SIDECARS, Repository, literal_pattern
+from atomic.workspace.working_files import STAGING_FOLDER
 
-_BY_PRODUCTS = ("__pycache__", ".*_cache", ".DS_Store", ".*.sw[a-p]", ".#*", ".atomic-????????????")
+_BY_PRODUCTS = ("__pycache__", ".*_cache", ".DS_Store", ".*.sw[a-p]", ".#*", ".atomic-????????????", STAGING_FOLDER)
 """Caches, editors' swap files and the file tools' drafts. They come and go by themselves, so no checkpoint has them."""
 _BY_PRODUCT = re.compile("|".join(map(fnmatch.translate, _BY_PRODUCTS)))
 _NOT_LISTED = re.compile(r"\..*|node_modules|venv")

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import os
 import shutil
 import stat
@@ -13,6 +14,9 @@ import attrs
 
 from atomic.journal.changes import FileVersion
 from atomic.workspace.file_versions import FileReader, Keep
+
+STAGING_FOLDER = ".atomic-replacing"
+"""Where new files wait for their turn. It is at the top of the folder, and so on the same file system."""
 
 
 class ChangedMeanwhile(Exception):
@@ -84,17 +88,32 @@ def replace_files(folder: Path, replacements: Mapping[str, Replacement], content
     """Make all the replacements, or none. It blocks.
 
     Everything is written beside the files first, so that a full disk changes nothing. Each file is then replaced by one
-    rename, and if one fails, those before it are renamed back.
+    rename, and if one fails, those before it are renamed back. A kill leaves each file in one of its two
+    versions, and a staging folder, which the next call removes.
 
     Raises `ChangedMeanwhile` or `OSError`, with the folder as it was.
     """
-    staging = folder / f".atomic-{os.urandom(6).hex()}"
+    staging = folder / STAGING_FOLDER
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)  # So a staging folder that is there belongs to no living process.
+        if os.path.lexists(staging):
+            shutil.rmtree(staging)
+        if replacements:
+            _replace_or_roll_back(folder, replacements, contents, staging)
+    finally:
+        os.close(descriptor)
+
+
+def _replace_or_roll_back(
+    folder: Path, replacements: Mapping[str, Replacement], contents: Mapping[str, bytes], staging: Path
+) -> None:
     staging.mkdir(mode=0o700)
     rollback = contextlib.ExitStack()
     try:
         _replace(folder, replacements, contents, staging, rollback)
     except BaseException:
-        rollback.close()  # If this fails too, the originals must stay where they are.
+        rollback.close()  # If this fails too, the folder is left as by a kill.
         shutil.rmtree(staging)
         raise
     shutil.rmtree(staging)

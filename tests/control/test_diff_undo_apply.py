@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import pty
@@ -289,4 +290,47 @@ def test_the_commands_say_what_changed_and_send_no_escape_sequence(repository, c
 
     cli("undo", "it", "--from", "write")
     git("apply", patch.name)
+    assert read_tree(".") == after
+
+
+SECRETS = {
+    "config.py": ("ghp_" + "a1B2" * 9, 'TOKEN = "{}"'),
+    "deploy.pem": ("Zm9v1" * 9, f"-----BEGIN PRIVATE KEY-----\n{'YmFy2' * 9}\n{{}}\n-----END PRIVATE KEY-----"),
+    ".env.test": ("correct-horse-7", "PORT=80\nDB_PASSWORD={}"),
+    ".pgpass": ("staple9", "localhost:5432:shop:me:{}"),
+    "copied.txt": ("kept-out-of-git-41", "It is {}."),
+}
+
+
+@pytest.mark.parametrize("name", SECRETS)
+async def test_a_secret_in_a_changed_file_is_restored_but_leaves_only_on_request(repository, runtime, home, name):
+    secret, text = SECRETS[name]
+    write_tree(".", {".git/info/exclude": b".env\n", ".env": b"SERVICE_TOKEN=kept-out-of-git-41\n"})
+    write_tree(home, {"new": text.format(secret).encode() + b"\n"})
+    run_id = await ran(runtime, change_line(2), f"cp ~/new {name}")
+
+    shown = (await runtime.diff(run_id, readable=True)).patch
+    assert secret not in shown and "[redacted]" in shown and "+changed 2" in shown
+    with pytest.raises(InvalidInput, match=f"a secret, in {name}"):
+        await runtime.diff(run_id)
+    assert "+changed 2" in (await runtime.diff(run_id, step="step-0")).patch
+    assert secret in (await runtime.diff(run_id, secrets=True)).patch
+
+    tally = await runtime.export_runs(io.BytesIO)
+    assert tally.done == 0 and f"a secret, in {name}" in tally.problems[0]
+    assert (await runtime.export_runs(io.BytesIO, secrets=True)).done == 1
+
+    await runtime.undo(run_id)
+    await runtime.apply(run_id)
+    assert secret in Path(name).read_text()
+
+
+async def test_a_binary_patch_applies_in_a_repository_that_uses_sha_256(repository, runtime):
+    shutil.rmtree(".git")
+    git("init", "-q", "-b", "main", "--object-format=sha256")
+    commit_all()
+    run_id = await ran(runtime, rf"printf '\0\1' | tee picture > thing; {change_line(2)}; git commit -qam Second")
+    after = read_tree(".")
+    await runtime.undo(run_id)
+    git("apply", input=(await runtime.diff(run_id)).patch.encode())
     assert read_tree(".") == after

@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -146,3 +147,31 @@ async def test_someone_elses_edit_between_two_changes_is_no_part_of_the_net_chan
 async def test_an_edit_between_two_changes_that_cannot_be_told_apart_is_marked(processes):
     recording = Recording().add({}, {"a": lines()}).add({"a": lines(15)}, {"a": lines(2, 15)})
     assert (await recording.net(processes)).mixed == {"a"}
+
+
+@pytest.mark.parametrize("finishes", [True, False], ids=["again", "back"])
+async def test_wherever_a_kill_stops_a_merge_it_can_be_finished_or_taken_back(
+    processes, project, monkeypatch, tmp_path_factory, finishes
+):
+    write_tree(".", BEFORE | {"edited": lines(15)})
+    change = await Recording().add(BEFORE, AFTER).net(processes)
+    states = []
+
+    def copying_first(function):
+        def wrapped(*arguments, **options):
+            states.append(shutil.copytree(project, tmp_path_factory.mktemp("killed") / "folder", symlinks=True))
+            return function(*arguments, **options)
+
+        return wrapped
+
+    planned = await plan(processes, project, change)
+    with monkeypatch.context() as patch:
+        for name in ("rename", "replace", "rmdir"):
+            patch.setattr(os, name, copying_first(getattr(os, name)))
+        await carry_out(planned)
+    assert len(states) > len(change.files)
+
+    expected = AFTER | {"edited": lines(2, 15)} if finishes else BEFORE | {"edited": lines(15)}
+    for state in states:
+        await carry_out(await plan(processes, state, change if finishes else change.reversed()))
+        assert read_tree(state) == expected

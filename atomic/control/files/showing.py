@@ -5,29 +5,50 @@ import trio
 from atomic.control.caller import Caller
 from atomic.control.file_views import ChangedFile, RunDiff
 from atomic.control.files.access import AgentAccess
-from atomic.control.files.history import history_of
+from atomic.control.files.history import History, history_of
 from atomic.control.files.selection import Selection, branch_of, select, steps_within, what_is_unrecorded
 from atomic.control.host import Host
 from atomic.journal.changes import CHECKOUT
 from atomic.journal.state import RunState
+from atomic.values.errors import InvalidInput
 from atomic.workspace.diffs import FileDiff, diff_of
+from atomic.workspace.file_secrets import remember_secrets_around
 from atomic.workspace.folders import folder_path
 from atomic.workspace.net_changes import NetChange
-from atomic.workspace.patches import exact_patch, listed, quoted, readable_patch
+from atomic.workspace.patches import exact_patch, listed, quoted, readable_patch, reveals_secret
+from atomic.workspace.repository import object_format_of
 
 
 async def show_changes(
-    host: Host, caller: Caller, state: RunState, *, step: str | None, worktree: str | None, stat: bool, readable: bool
+    host: Host,
+    caller: Caller,
+    state: RunState,
+    *,
+    step: str | None,
+    worktree: str | None,
+    stat: bool,
+    readable: bool,
+    secrets: bool = False,
 ) -> RunDiff:
-    """Return the diff of a run, or of one step. An agent is shown only what its own tools would show it."""
+    """Return the diff of a run, or of one step. An agent is shown only what its own tools would show it.
+
+    A readable patch has secrets masked. An exact one cannot, so it raises `InvalidInput` unless `secrets` allows them.
+    """
     processes = host.services.processes
     history = await history_of(host.store, processes, state)
     steps = None if step is None else steps_within(state, step)
     selection = await select(state, history, host.cwd, steps, worktree)
     checkout = selection.repository or folder_path(state, CHECKOUT)
     access = AgentAccess.of(host, caller)
-    # A secret could not be masked in the binary form that an exact patch gives to some files.
-    print_patch = readable_patch if readable or access else exact_patch
+    if not stat:
+        await trio.to_thread.run_sync(remember_secrets_around, checkout)
+
+    def print_patch(diffs: list[FileDiff]) -> str:
+        if readable or access:
+            return readable_patch(diffs)
+        if not secrets:
+            _refuse_secrets(diffs)
+        return exact_patch(diffs, _object_format(history))
 
     files: list[ChangedFile] = []
     hidden: list[str] = []
@@ -50,6 +71,20 @@ async def show_changes(
         worktrees=tuple(filter(None, branches)),
         notes=(*_notes(state, selection, files, hidden), *what_is_unrecorded(state, host.settings)),
     )
+
+
+def _refuse_secrets(diffs: list[FileDiff]) -> None:
+    if paths := [diff.path for diff in diffs if reveals_secret(diff)]:
+        raise InvalidInput(
+            f"The patch would hold what looks like a secret, in {listed(paths)}. "
+            "--readable shows it with secrets masked, and --secrets gives it exactly."
+        )
+
+
+def _object_format(history: History) -> str:
+    """Return the hash by which the run's repository names its objects. The repository itself may be gone."""
+    commits = (event.head.commit for event in history.events if event.head and event.head.commit)
+    return object_format_of(next(commits, ""))
 
 
 def _sections(state: RunState, selection: Selection) -> list[tuple[str, NetChange]]:

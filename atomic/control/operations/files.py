@@ -41,13 +41,16 @@ async def diff(
     step: OneStep = None,
     worktree: OneWorktree = None,
     stat: Annotated[bool, "Only list the files, with their counts of lines"] = False,
-    readable: Annotated[bool, "Only name binary files, as on a terminal"] = False,
+    readable: Annotated[bool, "Mask secrets and only name binary files, as on a terminal"] = False,
+    secrets: Annotated[bool, "Give the exact patch even if it holds a secret"] = False,
 ) -> RunDiff:
     """Show what a run changed in files, committed or not, as a patch that `git apply` takes."""
     from atomic.control.files.showing import show_changes
 
     state, _ = await _look_at_files(host, run_id)
-    return await show_changes(host, caller, state, step=step, worktree=worktree, stat=stat, readable=readable)
+    return await show_changes(
+        host, caller, state, step=step, worktree=worktree, stat=stat, readable=readable, secrets=secrets
+    )
 
 
 @operation(mutates=True)

@@ -25,6 +25,7 @@ async def export_runs(
     runs: Sequence[str] = (),
     *,
     whole_journal: bool = False,
+    secrets: bool = False,
 ) -> "Tally":
     """Write runs as `atomic export` does, and return how many were written and which were left out.
 
@@ -34,16 +35,20 @@ async def export_runs(
         open_file: Opens the file to write. It is called only once every named run has been found.
         runs: The runs to write. The default is all of this project's.
         whole_journal: Make the default every project's runs, and the chats.
+        secrets: Also write the runs that changed a file which holds a secret. They are otherwise left out.
     """
     from atomic.control import archive
+    from atomic.workspace.file_secrets import remember_secrets_around
 
+    remember_secrets_around(host.cwd)
     named = {}
     for selector in runs:
         listing = await host.find(selector)
         named[listing.run_id] = listing
     project = None if whole_journal else host.project
     with open_file() as file:
-        return archive.export_runs(host.store, named.values() or archive.every(host.store, project), file)
+        listings = named.values() or archive.every(host.store, project)
+        return archive.export_runs(host.store, listings, file, secrets=secrets)
 
 
 def import_runs(host: Host, caller: Caller, file: BinaryIO, *, here: bool = False) -> "Tally":
