@@ -50,6 +50,13 @@ class NewTag(msgspec.Struct, frozen=True, omit_defaults=True):
     """The whole tag object, as `git mktag` takes it, so that its signature still holds."""
 
 
+class StagedFile(msgspec.Struct, frozen=True, array_like=True):
+    """A file as git's index has it."""
+
+    mode: str
+    id: str
+
+
 class Change(msgspec.Struct, frozen=True, omit_defaults=True):
     """The difference between two checkpoints of a folder. Paths start at the top of its repository, and use `/`."""
 
@@ -66,6 +73,8 @@ class Change(msgspec.Struct, frozen=True, omit_defaults=True):
     """Such entries that are gone."""
     tags: dict[str, NewTag] = msgspec.field(default_factory=dict)
     """The new tags of the commits that the folder's own repository had checked out or gained, by name."""
+    staged: dict[str, StagedFile | None] | None = None
+    """In a worktree, all that is staged afterwards, with `None` for a deletion. It is `None` if that is as before."""
 
 
 class FilesChanged(BaseEvent, tag="files_changed"):

@@ -1,5 +1,6 @@
 """`POST /hooks/NAME`. Nothing of a delivery is parsed, or reaches the workflow's code, until its secret is proved."""
 
+import hashlib
 import hmac
 import json
 import os
@@ -22,7 +23,7 @@ from atomic.values.records import Json
 from atomic.values.secrets import error_text
 from atomic.web.site import Site
 
-_DELIVERY_IDS = ("x-github-delivery", "x-gitea-delivery", "idempotency-key", "webhook-id")
+_DELIVERY_IDS = ("x-github-delivery", "idempotency-key", "webhook-id")
 _WINDOW_SECONDS = 1.0
 _PROOFS = (b"authorization", b"x-hub-signature-256")
 _UNPROVED = "Sign the body with the webhook's secret in X-Hub-Signature-256, or send `Authorization: Bearer SECRET`."
@@ -75,7 +76,7 @@ class _Receiver:
         headers = Headers(raw=[(name, value) for name, value in request.headers.raw if name not in _PROOFS])
         event = WebhookEvent(_parsed(body, headers), headers)
         try:
-            return await self._start(active, event)
+            return await self._start(active, event, _delivery_id(body, headers))
         except AtomicError as error:
             problem = error_text(str(error))
             if problem != self._last_problem.get(active.name):
@@ -92,17 +93,23 @@ class _Receiver:
             raise _Refused(429, f"A webhook takes at most {limits.WEBHOOKS_PER_SECOND:,} deliveries a second.")
         self._counts[name] = (began, count + 1)
 
-    async def _start(self, active: ActiveTrigger[Webhook], event: WebhookEvent) -> str | None:
+    async def _start(self, active: ActiveTrigger[Webhook], event: WebhookEvent, delivery_id: str | None) -> str | None:
         self._starter.check_trust()
         asked = await call_function(active.trigger.fn, event, seconds=limits.WEBHOOK_SECONDS)
         if asked is None:
             return None
         if not isinstance(asked, Launch):
             raise FunctionFailed(f"A webhook's function must return a Launch or None, not {type(asked).__name__}.")
-        delivery_id = next(filter(None, map(event.headers.get, _DELIVERY_IDS)), None)
         if asked.key is None and delivery_id:
             asked = attrs.evolve(asked, key=f"webhook:{active.trigger.name}:{delivery_id}")
         return await self._starter.start(active, asked)
+
+
+def _delivery_id(body: bytes, headers: Headers) -> str | None:
+    """Return what a redelivery has in common with the first delivery, and with no other, if the sender gives that."""
+    if "x-gitea-delivery" in headers:  # Gitea gives each redelivery a new id, also in GitHub's header.
+        return f"{headers.get('x-gitea-event-type', '')}:{hashlib.sha256(body).hexdigest()}"
+    return next(filter(None, map(headers.get, _DELIVERY_IDS)), None)
 
 
 def _status_for(error: AtomicError) -> int:

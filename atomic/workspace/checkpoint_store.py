@@ -29,7 +29,7 @@ from pathlib import Path
 import attrs
 import msgspec
 
-from atomic.journal.changes import FileVersion, Head
+from atomic.journal.changes import FileVersion, Head, StagedFile
 from atomic.journal.contents import content_id
 from atomic.journal.deltas import pack, unpack
 from atomic.values.settings import atomic_home
@@ -53,6 +53,7 @@ class _Record(msgspec.Struct):
     tags: dict[str, str] | None
     git_folders: dict[str, str]
     root: str
+    staged: dict[str, StagedFile | None] = msgspec.field(default_factory=dict)
 
 
 def checkpoints_home() -> Path:
@@ -136,6 +137,7 @@ class CheckpointStore:
             None if checkpoint.tags == base.tags else dict(checkpoint.tags),
             dict(checkpoint.git_folders),
             checkpoint.root,
+            dict(checkpoint.staged),
         )
         text = json.dumps(msgspec.to_builtins(record))  # Unlike msgspec, this keeps names that are not UTF-8.
         _write_whole(self.path / "taken" / str(number), zlib.compress(text.encode(), 1))
@@ -184,7 +186,7 @@ def _load(store: Path, number: int) -> Checkpoint:
     files = {path: version for path, version in {**base.files, **record.files}.items() if version}
     tags = base.tags if record.tags is None else record.tags
     ignored = base.ignored ^ set(record.toggled_ignored)
-    return Checkpoint(files, ignored, record.heads, tags, record.git_folders, record.root)
+    return Checkpoint(files, ignored, record.heads, tags, record.git_folders, record.staged, record.root)
 
 
 def local_contents(checkpoint_id: str, git_folders: Iterable[str], ids: Collection[str]) -> dict[str, bytes]:

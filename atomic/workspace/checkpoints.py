@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 import attrs
 
-from atomic.journal.changes import Change, FileEdit, FileVersion, Head, HeadMove
+from atomic.journal.changes import Change, FileEdit, FileVersion, Head, HeadMove, StagedFile
 
 NO_HEAD = Head(None, None)
 """What a folder has checked out before it is a repository."""
@@ -28,6 +28,8 @@ class Checkpoint:
     """The id of the object that each tag of the folder's own repository names."""
     git_folders: Mapping[str, str] = attrs.Factory(dict)
     """Where each repository in `heads` has its data, which includes the bytes of its unchanged files."""
+    staged: Mapping[str, StagedFile | None] = attrs.Factory(dict)
+    """In a linked worktree, the files in which its index differs from its commit. `None` is a deletion."""
     root: str = attrs.field(default="", eq=False)
     """Where the folder was."""
     id: str = attrs.field(default="", eq=False)
@@ -109,4 +111,7 @@ def change_between(before: Checkpoint, after: Checkpoint) -> Change:
         for path, head in after.heads.items()
         if head != before.heads.get(path) and not before.ignores(f"{path}/")
     }
-    return Change(files, heads, tuple(sorted(appeared)), tuple(sorted(vanished)))
+    staged = None
+    if after.staged != before.staged or (heads and after.staged):  # Repeating a move of the head resets the index.
+        staged = dict(after.staged)
+    return Change(files, heads, tuple(sorted(appeared)), tuple(sorted(vanished)), staged=staged)

@@ -9,12 +9,12 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import attrs
 
-from atomic.journal.changes import FileVersion
+from atomic.journal.changes import FileVersion, StagedFile
 from atomic.workspace.plain_git import PlainGit
 from atomic.workspace.repository import Repository, text_of
 
@@ -38,6 +38,7 @@ untrackedCache = false
 objectformat = {object_format}
 """
 _NO_CONVERSION = "* -text !eol !crlf -filter -ident -working-tree-encoding\n"
+_CONFLICTS = ("AA", "AU", "DD", "DU")
 _STATUS = (
     "status",
     "--porcelain=v1",
@@ -69,6 +70,8 @@ class Status:
     repositories: frozenset[str]
     """The untracked folders that are repositories of their own."""
     ignored: frozenset[str]
+    staged: frozenset[str]
+    """The files in which the index itself differs from the commit, apart from those with a conflict."""
 
 
 class PrivateIndex:
@@ -85,7 +88,7 @@ class PrivateIndex:
         self._listing_hash: bytes | None = None
         self._sizes: dict[str, int] = {}
         self._output: bytes | None = None
-        self._status = Status(frozenset(), frozenset(), frozenset())
+        self._status = Status(frozenset(), frozenset(), frozenset(), frozenset())
         self.tracked = Tracked({}, frozenset(), frozenset())
         for name in ("objects/info", "refs", "info"):
             (folder / name).mkdir(parents=True)
@@ -106,6 +109,17 @@ class PrivateIndex:
             self._output = output
             self._status = _parse_status(output)
         return self._status
+
+    def entries_of(self, paths: Collection[str]) -> dict[str, StagedFile | None]:
+        """Return these files as the index has them, with `None` for those that it lacks."""
+        entries: dict[str, StagedFile | None] = dict.fromkeys(sorted(paths))
+        if entries:
+            for row in os.fsdecode(self._git("ls-files", "-z", "--stage")).split("\0"):
+                facts, _, path = row.partition("\t")
+                if path in entries:
+                    mode, id, _ = facts.split()
+                    entries[path] = StagedFile(mode, id)
+        return entries
 
     def _write(self, name: str, text: str) -> None:
         if self._written.get(name) != text:
@@ -176,12 +190,15 @@ def _parse_status(output: bytes) -> Status:
     touched = []
     repositories = []
     ignored = []
+    staged = []
     for row in os.fsdecode(output).split("\0")[:-1]:
-        in_folder, path = row[1], row[3:]
+        in_index, in_folder, path = row[0], row[1], row[3:]
+        if in_index in "MTAD" and row[:2] not in _CONFLICTS:
+            staged.append(path)
         if in_folder == "!":
             ignored.append(path)
         elif path.endswith("/"):
             repositories.append(path.removesuffix("/"))
         elif in_folder != " ":
             touched.append(path)
-    return Status(frozenset(touched), frozenset(repositories), frozenset(ignored))
+    return Status(frozenset(touched), frozenset(repositories), frozenset(ignored), frozenset(staged))

@@ -12,6 +12,7 @@ from atomic.system.processes import Processes
 from atomic.workspace.merging import carry_out, plan
 from atomic.workspace.net_changes import NetChange, net_change
 from atomic.workspace.repository import object_format_of
+from atomic.workspace.staging import put_staged
 from atomic.workspace.three_way import ReadContents
 from atomic.workspace.working_files import first_non_folder, is_safe
 from atomic.workspace.worktrees import Git, GitFailed
@@ -119,3 +120,4 @@ async def rebuild(processes: Processes, folder: Path, events: Sequence[FilesChan
         await put_files(git, events, change)
         if own and own.after.commit:
             await git("reset", "--quiet", await git.commit(own.after.commit), "--")
+        await put_staged(git, events, read)

@@ -23,6 +23,7 @@ from atomic.workspace.prepared_files import count_as_prepared
 from atomic.workspace.rebuilding import add_tags, is_ancestor, moves_of, put_files, put_head
 from atomic.workspace.repository import Repository, git_folder, text_of
 from atomic.workspace.restoring import head_of
+from atomic.workspace.staging import put_staged
 from atomic.workspace.three_way import ReadContents
 from atomic.workspace.working_files import is_safe, version_at
 from atomic.workspace.worktree_lifecycle import ensure_worktree, is_vacant
@@ -108,6 +109,7 @@ async def remake(
         await git("update-ref", "-d", f"refs/heads/{scratch}")
         await put_files(git, events, await _last_versions(git, events, read))
         await _put_branches(git, tree, events, superseded)
+        await put_staged(git, events, read)
         await add_tags(git, events)
     except BaseException:
         with trio.CancelScope(shield=True), contextlib.suppress(GitFailed, OSError):

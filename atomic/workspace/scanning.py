@@ -192,7 +192,9 @@ class _RepositoryScanner:
                 whole_path = f"{folder}/{path}".removesuffix("/")
                 heads[whole_path] = head
                 git_folders[whole_path] = inner.git_folders[path]
-        return Checkpoint(files, frozenset(ignored), heads, git_folders=git_folders)
+        is_linked_worktree = self.repository.own != self.repository.common  # Only such a folder is ever made again.
+        staged = self._index.entries_of(status.staged) if is_linked_worktree else {}
+        return Checkpoint(files, frozenset(ignored), heads, git_folders=git_folders, staged=staged)
 
     def _worth_naming(self, status: Status) -> Iterable[str]:
         for name in status.ignored:

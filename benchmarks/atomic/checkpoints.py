@@ -9,7 +9,7 @@ from pathlib import Path
 import atomic
 from atomic import Context, workflow
 from atomic.workspace.writers import SharedFolder, Writer
-from benchmarks.atomic.files import _make_repository
+from benchmarks.atomic.files import make_repository
 from benchmarks.probe import JOURNAL, Figures, Span, expect
 
 ROUNDS = 21
@@ -27,7 +27,7 @@ def _git_status() -> None:
 
 async def unchanged(files: int) -> Figures:
     """Alternate `git status` and a checkpoint, in a repository with twice as many ignored files as tracked ones."""
-    _make_repository(files)
+    make_repository(files)
     Path(".git/info/exclude").write_text("node_modules/\n")
     for number in range(2 * files):
         folder = Path("node_modules", str(number // 100))

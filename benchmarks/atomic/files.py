@@ -64,7 +64,8 @@ async def tools(kb: int) -> Figures:
     return {name: statistics.median(each) for name, each in times.items()}
 
 
-def _make_repository(files: int) -> None:
+def make_repository(files: int) -> None:
+    """Make the current folder a repository with this many committed files."""
     for index in range(files):
         (folder := Path(f"package{index // 100}")).mkdir(exist_ok=True)
         (folder / f"module{index}.py").write_text(LINE.format(index) * 20)
@@ -81,7 +82,7 @@ def _write_a_note(request: Request) -> Step:
 
 async def repository(files: int) -> Figures:
     """Milliseconds for each 1,000 files."""
-    _make_repository(files)
+    make_repository(files)
     model = ScriptedModel(_write_a_note)
     async with atomic.open_runtime(journal=Path.home() / JOURNAL, models=[model]) as runtime:
         with Span() as editing:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import atomic
 from atomic import Context, workflow
-from benchmarks.atomic.files import _make_repository
+from benchmarks.atomic.files import make_repository
 from benchmarks.probe import JOURNAL, Figures, Span, expect
 
 COUNT = 8
@@ -14,7 +14,7 @@ COUNT = 8
 
 async def ready(files: int) -> Figures:
     """The time from a workflow's asking for all eight until it has them, over that of `git worktree add` in a row."""
-    _make_repository(files)
+    make_repository(files)
     seconds = []
 
     @workflow

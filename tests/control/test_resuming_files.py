@@ -315,6 +315,28 @@ async def test_a_worktree_is_made_again_with_what_the_user_committed_on_its_bran
     assert (await resumed(runtime, run)).unwrap() == f"Mine\n{WORK}"
 
 
+@pytest.mark.parametrize("how", ["remade", "forked"])
+async def test_what_was_staged_in_a_worktree_is_in_the_next_commit_of_its_copy(runtime, how):
+    @workflow(worktree=True)
+    async def staging(ctx, message: str = "Work"):
+        await ctx.shell("write", "echo 1 > new; echo 1 > unstaged")
+        await ctx.shell("stage", "git add new; git rm -q --cached file")
+        await ctx.shell("edit", "echo 2 > new")
+        await ctx.ui.confirm("Go on?")
+        return (await ctx.shell("commit", f"git commit -qm {message}; git ls-files; git show HEAD:new")).stdout
+
+    run = await answered(runtime, staging)
+    if how == "remade":
+        git("worktree", "remove", "--force", run.worktrees[0]["path"])
+        git("gc", "-q", "--prune=now")
+    ended = await resumed(runtime, run)
+    if how == "forked":
+        fork = await runtime.wait((await runtime.fork(run.run_id, inputs={"message": "Other"})).run_id)
+        await runtime.answer(fork.run_id, True)
+        ended = await runtime.wait(fork.run_id)
+    assert ended.unwrap().split() == [".gitignore", "new", "1"]
+
+
 async def test_a_worktree_that_the_run_removed_itself_stays_away(runtime):
     @workflow
     async def tidy(ctx):

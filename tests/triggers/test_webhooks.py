@@ -54,6 +54,15 @@ async def test_a_key_is_one_run_across_redeliveries_servers_and_restarts(journal
         assert one == again != other
 
 
+async def test_gitea_s_redelivery_is_one_run_although_it_has_a_new_id(journal):
+    async with serving(journal, echo) as server:
+        ids = []
+        for number, text in enumerate("aab"):
+            headers = dict.fromkeys(["X-Gitea-Delivery", "X-GitHub-Delivery"], str(number))
+            ids.append((await server.post({"inputs": {"text": text}}, headers=headers)).json()["runId"])
+        assert ids[0] == ids[1] != ids[2]
+
+
 async def test_a_bad_delivery_is_told_why_and_starts_nothing(journal):
     async with serving(journal, echo) as server:
         for data, status, words in [
