@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import shutil
+import weakref
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
@@ -20,9 +21,16 @@ _UNFINISHED_LOCK_REASONS = ("initializing", "added with --lock")
 """Git's words for the lock on a worktree that is being made."""
 
 
-def worktree_lock(repository: Repository) -> contextlib.AbstractAsyncContextManager[None]:
+_queues: weakref.WeakValueDictionary[tuple[trio.lowlevel.TrioToken, Path], trio.Lock] = weakref.WeakValueDictionary()
+"""The tasks of one event loop wait here for a repository's lock, so that each gets it at once and need not poll."""
+
+
+@contextlib.asynccontextmanager
+async def worktree_lock(repository: Repository) -> AsyncIterator[None]:
     """Hold the repository's lock between processes, since git fails on a worktree that another git is adding."""
-    return _locked(repository.common)
+    queue = _queues.setdefault((trio.lowlevel.current_trio_token(), repository.common), trio.Lock())
+    async with queue, _locked(repository.common):
+        yield
 
 
 @contextlib.asynccontextmanager
@@ -63,8 +71,8 @@ async def ensure_worktree(
     git = Git(processes, repo, run_hooks=False)  # A hook could fail, wait for a terminal, or lock the worktree.
     path = path.resolve()
     repository = await git.repository()
-    if branch.startswith("-") or (await git.attempt("check-ref-format", f"refs/heads/{branch}")).exit_code:
-        raise GitFailed(f"Git does not allow a branch named {branch!r}.")
+    if branch.startswith("-") or "@{" in branch:  # Git would take these for an option, and for another branch.
+        raise _bad_name(branch)
     with contextlib.suppress(FileExistsError):
         path.mkdir(parents=True)
     async with _locked(path):
@@ -72,10 +80,8 @@ async def ensure_worktree(
             async with worktree_lock(repository):
                 if await trio.to_thread.run_sync(reuse_or_clear, repository, path, branch):
                     return Worktree(path, branch)
-            arguments = await _branch_arguments(git, path, branch, base)
-            async with worktree_lock(repository):
                 repository.exclude([path])
-                await git("worktree", "add", "--quiet", "--lock", "--no-checkout", *arguments)
+                await _add_empty(git, path, branch, base or "HEAD")
             await _fill(repository, Git(processes, path, run_hooks=False), hidden, needs_setup=needs_setup)
         except BaseException:
             with trio.CancelScope(shield=True), contextlib.suppress(GitFailed, OSError):
@@ -96,15 +102,32 @@ async def _fill(repository: Repository, inside: Git, hidden: Sequence[Path], *, 
     (git_folder(inside.folder) / "locked").unlink()
 
 
-async def _branch_arguments(git: Git, path: Path, branch: str, base: str | None) -> list[str]:
-    """Return what `git worktree add` needs to put a worktree on the branch, which it makes if that is new."""
+async def _add_empty(git: Git, path: Path, branch: str, base: str) -> None:
+    """Add a locked worktree without files, on a branch that starts at `base` if it is new.
+
+    A new branch is tried first, since it is the usual case, and each question to git costs a process.
+    """
+    add = ("worktree", "add", "--quiet", "--lock", "--no-checkout")
+    refusal = ""
+    if not base.startswith("-"):
+        done = await git.attempt(*add, "-b", branch, "--", path, f"{base}^{{commit}}")
+        if done.exit_code == 0:
+            return
+        refusal = done.stderr.strip()
+    if (await git.attempt("check-ref-format", f"refs/heads/{branch}")).exit_code:
+        raise _bad_name(branch)
     if await git.commit(f"refs/heads/{branch}"):
-        return ["--", str(path), branch]
-    if start := await git.commit(base or "HEAD"):
-        return ["-b", branch, "--", str(path), start]
-    if await git.commit("HEAD"):
+        await git(*add, "--", path, branch)
+    elif await git.commit(base):
+        raise GitFailed(f"git worktree failed in {git.folder}: {refusal}")
+    elif await git.commit("HEAD"):
         raise GitFailed(f"{git.folder} has no branch, tag or commit {base!r} for the worktree to start from.")
-    raise GitFailed(f"{git.folder} has no commit yet, and a worktree needs one to start from.")
+    else:
+        raise GitFailed(f"{git.folder} has no commit yet, and a worktree needs one to start from.")
+
+
+def _bad_name(branch: str) -> GitFailed:
+    return GitFailed(f"Git does not allow a branch named {branch!r}.")
 
 
 def pending_setup_marker(path: Path) -> Path:
