@@ -54,6 +54,7 @@ class NodeView:
     name: str
     status: StepStatus
     parent_ids: tuple[str, ...] = attrs.field(metadata={"json": _PARENTS})
+    """The steps that it came directly after."""
     same_parents_as: str | None = None
     """An earlier node of the same reply that has this node's parents. In JSON, `parentIds` is then null."""
     index: int
@@ -62,11 +63,13 @@ class NodeView:
     """The nested workflow that it is part of."""
     depth: int = 0
     attempts: int
+    """How many times it has been started."""
     started_at: float = milliseconds()
     ended_at: float | None = milliseconds()
     idle: float = milliseconds("idleMs")
     """Seconds since its start for which it was stopped, or had lost its process."""
     model: str | None
+    """The model that a stage used."""
     usage: Usage
     error: Error | None
     reused: bool = False

@@ -33,11 +33,16 @@ class PendingInput:
     prompt_id: str
     kind: QuestionKind
     message: str
+    """The question itself."""
     choices: tuple[str, ...] | None
+    """What a `select` offers."""
     name: str
+    """The gate's name."""
     run_id: str
     initial: str | None = None
+    """The text with which an answer begins."""
     details: Json = None
+    """What the workflow gave to be shown beside the question."""
     stage_id: str | None = None
     """The stage or tool node that asks, if it is not the workflow's body."""
 
@@ -48,13 +53,18 @@ class RunView:
 
     run_id: str
     name: str
+    """Its workflow's name."""
     status: RunStatus
     resumable: bool
+    """Whether `resume` can go on with it."""
     result: Any = attrs.field(metadata={"json": {"write": as_json}})
     """The workflow's result, with its own type if this process has the workflow, and otherwise as JSON data."""
     error: Error | None
+    """Why it failed or is blocked."""
     awaiting_input: tuple[PendingInput, ...]
+    """The questions that wait for an answer."""
     usage: Usage
+    """The tokens and the cost of its stages so far."""
     nodes: tuple[NodeView, ...] = attrs.field(default=(), metadata={"json": {"read": lambda data, _: read_nodes(data)}})
     """The run's steps, in the order in which they started. A list of runs leaves them out."""
     upcoming: tuple[NodeView, ...] = ()
@@ -64,10 +74,15 @@ class RunView:
     identity: str = ""
     """The label, or else its objective or prompt, or else its id."""
     key: str | None = None
+    """The key that it was launched with."""
     origin: str | None = None
+    """Who launched it: `user`, `agent` or `program`."""
     session: str | None = None
+    """The chat that launched it."""
     project: str = ""
+    """The project's path, or the name that its settings give it."""
     cwd: str = ""
+    """The folder in which it started."""
     inputs: Json = None
     started_at: float = milliseconds()
     ended_at: float | None = milliseconds()
@@ -76,20 +91,27 @@ class RunView:
     reason: str | None = None
     """The reason that the workflow gave to `ctx.exit`."""
     traceback: str | None = None
+    """The workflow's own frames, if its code raised an error."""
     until: float | None = milliseconds()
     """When a block clears, or a wait ends, by itself."""
     login_backend: str | None = None
     """The provider, external agent or MCP server that the run is blocked on, for lack of a login."""
     budget: Budget | None = None
+    """Its caps."""
     owner_pid: int | None = None
+    """The process that has it now, if any."""
     owner_host: str | None = None
     """The machine of the process that has the run, if it is not this one."""
     active_stages: tuple[str, ...] = ()
+    """The names of the stages that are at work."""
     stages_ended: int = 0
     stages_started: int = 0
     summary: str | None = None
+    """A model's sentence on how far it has got."""
     summarized_through: float | None = milliseconds()
+    """The time up to which the summary describes it."""
     warnings: tuple[str, ...] = ()
+    """What a person should know, although it did not stop the run."""
     worktrees: tuple[Json, ...] = ()
     has_changes: bool = False
     """Whether its steps have changed files, which `diff` shows. The changes may have cancelled out."""
@@ -104,6 +126,7 @@ class RunView:
     on_stored_code: bool = False
     """Whether it stayed on that version when it was last taken up, and not today's. One of its warnings says why."""
     forked_from: str | None = None
+    """The run that it is a fork of."""
     forks: tuple[str, ...] = ()
     """The runs that were forked from it. They are given only where one run is asked for."""
     version: int = 0
