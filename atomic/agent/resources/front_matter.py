@@ -120,7 +120,8 @@ def _split(text: str) -> tuple[dict[str, object], str]:
     """Return the front matter, with every value left as text, and the body."""
     if not re.match(r"---+[ \t]*\n", text):
         return {}, text
-    from frontmatter.default_handlers import YAMLHandler, yaml  # type: ignore[attr-defined]
+    import yaml
+    from frontmatter.default_handlers import YAMLHandler
 
     try:
         head, body = YAMLHandler().split(text)
