@@ -67,10 +67,13 @@ class WorkflowCalls:
         self, workflow: Workflow[Any], frame: WorkflowCall, inputs: dict[str, Any], make_context: MakeContext
     ) -> Any:
         """Call a workflow's function in the current branch. Return its checked result, or the `Exit` that ended it."""
-        trigger = self._recorder.state.created.trigger if frame.node is None else None
+        created = self._recorder.state.created
+        trigger = created.trigger if frame.node is None else None
+        # The trial of a case starts in a worktree of its own. A backtest repeats its source's steps, this one too.
+        has_worktree = frame.node is None and created.trial and not created.forked_from
         if trigger and trigger.worktree:
             frame.cwd = await self._open_worktree(workflow, frame, trigger)
-        elif workflow.worktree:
+        elif workflow.worktree and not has_worktree:
             frame.cwd = await self._open_worktree(workflow, frame)
         try:
             result = await workflow.function(make_context(frame, workflow, inputs), **inputs)

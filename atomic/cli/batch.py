@@ -6,7 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 import trio
@@ -27,6 +27,8 @@ from atomic.control.runtime import Runtime
 from atomic.control.views import RunView
 from atomic.values.errors import InvalidInput
 from atomic.values.terminal import duration, one_line
+
+T = TypeVar("T")
 
 _INTERRUPTED = "The batch was interrupted."
 _BAR_WIDTH = 20
@@ -60,16 +62,17 @@ async def _show_progress(batch: BatchRunner, live: LiveLines) -> None:
 
 
 async def run_with_progress(
-    batch: BatchRunner, live: LiveLines, work: Callable[[], Awaitable[object]], interrupted: str
-) -> None:
+    batch: BatchRunner, live: LiveLines, work: Callable[[], Awaitable[T]], interrupted: str
+) -> T:
     """Show a batch's progress while `work` runs it. A signal stops the batch, with `interrupted` as the reason."""
     sharing = live.sharing_terminal() if live.is_terminal else contextlib.nullcontext()
     with sharing, unwrapped():
         async with trio.open_nursery() as nursery:
             nursery.start_soon(_show_progress, batch, live)
             with on_signals(lambda: batch.stop(interrupted)):
-                await work()
+                result = await work()
             nursery.cancel_scope.cancel()
+    return result
 
 
 def _trouble(row: int, run: RunView) -> str:

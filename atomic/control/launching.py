@@ -252,6 +252,10 @@ def _check_resumable(host: Host, state: RunState, request: Resume, folder: Path 
     run_id, short_id = state.run_id, state.run_id[:8]
     if state.final:
         raise WorkflowRunNotResumableError(f"Run {short_id} has ended: it is {state.status}.", run_id)
+    if state.created.trial and not host.services.forge_stand_in:  # Here its pull requests would be real.
+        raise WorkflowRunNotResumableError(
+            f"Run {short_id} is a trial of an eval. To continue it, run the same `atomic eval` again.", run_id
+        )
     if folder is None:
         check_belongs_here(host, state)
     if request.step:

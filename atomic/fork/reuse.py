@@ -72,6 +72,8 @@ class Reuse:
         recorder = self._recorder = parts.recorder
         self._lineage = lineage
         self._plan = lineage.plan
+        trial = recorder.state.created.trial
+        self._is_baseline = trial is not None and trial.is_baseline
         self._order = SourceOrder(parts)
         self.fingerprints = _fingerprints_for(recorder.state, lineage.source, deps)
         self._prompts = prompt_reuse(recorder, lineage, self.fingerprints)
@@ -108,6 +110,8 @@ class Reuse:
                 last.give_up(f"the workflow now comes to {key[2]!r} without it")
             if self._plan.only_last:
                 return await self._supply_as_recorded(step, key, twin, last)
+        elif last and self._is_baseline:
+            return await self._supply_as_recorded(step, key, twin, last)
         elif self._plan.only_last:
             async with self._order.turn(math.inf):
                 if twin:

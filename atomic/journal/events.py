@@ -46,6 +46,15 @@ class Triggered(msgspec.Struct, frozen=True, omit_defaults=True):
     """What its agents may reach where a stage does not say, if not only the package registries."""
 
 
+class EvalTrial(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Marks a run as a trial of an eval. Only its eval continues it, and removes its worktrees."""
+
+    files: str = ""
+    """A hash of the tracked files with which it began. A backtest has none, since the past does not change."""
+    is_baseline: bool = False
+    """Whether it is a backtest in which the stage too takes its recorded result, so that this can be scored."""
+
+
 class RunCreated(BaseEvent, tag="run_created"):
     """The first event of every run: what it runs, with which inputs, where, and for whom."""
 
@@ -77,6 +86,7 @@ class RunCreated(BaseEvent, tag="run_created"):
     code: Code | None = None
     """The workflow's own source, as it was when the run was made."""
     trigger: Triggered | None = None
+    trial: EvalTrial | None = None
     stage_models: dict[str, str] = msgspec.field(default_factory=dict)
     """In a fork, the models that take the place of those which stages name, by a stage's name or a glob."""
 

@@ -16,6 +16,8 @@ from atomic.values.errors import Blocked
 from atomic.values.messages import AssistantMessage
 from atomic.values.terminal import one_line
 
+REFUSED_TO_ANSWER = "refused to answer"
+"""The words that tell a refusal, which is the model's own doing, from the other failures of a request."""
 _USUAL_RATE_LIMIT_SECONDS = 60
 
 
@@ -92,7 +94,7 @@ class Chain:
                 if request.account:  # It is billed, and will not be recorded.
                     await request.account.charge(link.model.name, answer.usage)
                 reason = one_line(answer.text[-500:], 500) or "no reason given"
-                errors.append(ModelFailed(f"{link.model.name} refused to answer: {reason}"))
+                errors.append(ModelFailed(f"{link.model.name} {REFUSED_TO_ANSWER}: {reason}"))
         raise _combined(errors)
 
     async def _complete_with_retries(

@@ -1,7 +1,7 @@
 """Operations that make a new run from an old one."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
@@ -25,6 +25,7 @@ from atomic.control.operations.declaring import (
 from atomic.control.views import RunView
 from atomic.journal.changes import CHECKOUT
 from atomic.journal.codec import Codec
+from atomic.journal.events import RunCreated
 from atomic.journal.relocation import inputs_of
 from atomic.values.budget import Budget, layered
 from atomic.values.checking import check
@@ -93,11 +94,13 @@ async def start_fork(
     budget: Budget | None = None,
     queue: bool = False,
     dry_run: bool = False,
+    on_created: Callable[[RunCreated], None] | None = None,
 ) -> "Forked":
     """Start a fork as `fork` does, and return it with what it may reuse.
 
     Without `keep_inputs`, the inputs that are left out have their defaults. Raises `StaleSteps`, and makes no run, if
     others have changed files that a step could have read, and neither `rerun` nor `keep_files` says what to do.
+    `on_created` is for Atomic's own use: it may change the fork's first event before anything is made.
     """
     from atomic.fork import planning, starting
 
@@ -124,6 +127,8 @@ async def start_fork(
         key=key,
     )
     created.forked_from = source.run_id
+    if on_created:
+        on_created(created)
     created.tool_limit = created.tool_limit.narrowed_by(old.tool_limit)
     if old.trigger:  # It has the same inputs from outside, so it keeps the same terms.
         created.trigger = msgspec.structs.replace(old.trigger, group=None)

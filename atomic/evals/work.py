@@ -1,0 +1,210 @@
+"""The work of an eval's rows: a trial, its score, and the removal of its worktrees."""
+
+import functools
+import json
+import uuid
+
+from atomic.actors.journal_writer import in_thread, read_state
+from atomic.batch.checked import CheckedRow, CheckedRows
+from atomic.batch.spending import BatchSpending
+from atomic.control.launching import first_event, launch
+from atomic.control.runtime import Runtime
+from atomic.control.views import RunView
+from atomic.evals.endings import Ending, ending_of
+from atomic.evals.expected import matches
+from atomic.evals.figures import Outcome, TrialResult
+from atomic.evals.scoring import Scorer
+from atomic.evals.trials import NotRebuilt, Trial, TrialSource
+from atomic.evals.variants import Variant
+from atomic.evals.worktrees import discard_worktrees, repository_for_trials, worktrees_of
+from atomic.journal.codec import plain
+from atomic.journal.events import EvalTrial, RunCreated
+from atomic.journal.state import RunState
+from atomic.values.errors import AtomicError
+from atomic.values.records import Json
+from atomic.values.secrets import error_text
+from atomic.values.terminal import one_line
+
+_SHOWN_CHARACTERS = 200
+
+
+class ScoringFailed(AtomicError):
+    """The score function raised an error, so the eval has stopped. The trial is kept, and is scored next time."""
+
+    code = "scoring_failed"
+
+
+class TrialWork:
+    """The `RowWork` of an eval. The journal is its only record: a trial's key also finds the run that scored it."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        rows: CheckedRows,
+        variants: list[Variant],
+        source: TrialSource,
+        scorer: Scorer | None,
+        spending: BatchSpending,
+        *,
+        compares_expected: bool,
+    ) -> None:
+        self._runtime = runtime
+        self._host = runtime.host
+        self._repository = repository_for_trials(runtime.cwd)
+        self._rows = rows
+        self._variants = {variant.name: variant for variant in variants}
+        self._source = source
+        self._scorer = scorer
+        self._spending = spending
+        self._compares_expected = compares_expected
+        self._not_rebuilt: dict[int, str] = {}
+        """For the rows that could get no run, the reason."""
+        self.on_other_files = 0
+        """How many trials of earlier calls began with other tracked files than today's."""
+        self.on_other_scorer = 0
+        """How many of them were scored before an edit of the score function's file."""
+
+    # What the batch's runner calls.
+
+    def is_finished(self, row: CheckedRow, state: RunState) -> bool:
+        if state.created.trial and state.created.trial.files != self._source.files:
+            self.on_other_files += 1
+        scoring = self._scoring_of(state)
+        if scoring:
+            self._spending.count(scoring.usage)
+        if self._scorer and scoring and scoring.final and not self._is_todays(scoring):
+            self.on_other_scorer += 1
+        return self._is_settled(state, scoring)
+
+    async def can_go_on(self, run_id: str) -> bool:
+        if any((path / ".git").exists() for path in worktrees_of(run_id)):
+            return True
+        await self._runtime.delete(run_id)  # Someone has removed its files, so it can neither go on nor be scored.
+        return False
+
+    async def start(self, row: CheckedRow, key: str) -> str | None:
+        trial = Trial.of(row, self._variants)
+        # The id follows from the key, so that the worktree of a trial that a kill kept from starting is found again.
+        run_id = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{self._host.store.location} {self._host.project} {key}"))
+        if worktrees_of(run_id) and not await in_thread(self._host.store.find, run_id[:8], self._host.project):
+            await self._discard(run_id)
+        try:
+            await self._source.start(trial, self._rows.inputs(row), key, functools.partial(self._mark, trial, run_id))
+        except NotRebuilt as reason:
+            self._not_rebuilt[row.number] = str(reason)
+            return None
+        return run_id
+
+    def _mark(self, trial: Trial, run_id: str, created: RunCreated) -> None:
+        created.run_id = run_id
+        created.label = f"Trial of {trial.case.name}, {trial.variant.name}"
+        created.trial = EvalTrial(self._source.files, trial.variant.is_baseline)
+
+    async def conclude(self, row: CheckedRow, run: RunView) -> None:
+        if run.status == "waiting":
+            await self._runtime.cancel(run.run_id)
+        state, _ = await self._host.state_of(run.run_id)
+        scoring = None
+        if self._scorer and ending_of(state, self._spending).is_scored:
+            scoring = await self._score(self._scorer, Trial.of(row, self._variants), state)
+        if self._is_settled(state, scoring):
+            await self._discard(run.run_id)
+
+    # Scoring.
+
+    def _scoring_of(self, state: RunState) -> RunState | None:
+        """Return the run that scores a trial, if there is one. It blocks."""
+        found = self._host.store.find(f"score:{state.run_id}", self._host.project) if self._scorer else []
+        return read_state(self._host.store, found[0].run_id) if found else None
+
+    def _is_todays(self, scoring: RunState) -> bool:
+        return self._scorer is not None and plain(scoring.created.inputs)["version"] == self._scorer.version
+
+    async def _score(self, scorer: Scorer, trial: Trial, state: RunState) -> RunState:
+        """Score a trial, or go on doing so, and return the run that does. Raises `ScoringFailed`."""
+        runtime, host = self._runtime, self._host
+        flow = scorer.workflow_for(host.view(state, None), trial.case)
+        if earlier := await in_thread(self._scoring_of, state):
+            await runtime.delete(earlier.run_id)  # It was cut off, or its function has been corrected since.
+        inputs = {"version": scorer.version}
+        label = f"Score of trial {state.run_id[:8]}"
+        created = first_event(
+            host, runtime.caller, flow, inputs, model=None, agent=None, label=label, key=f"score:{state.run_id}"
+        )
+        created.cwd = str(self._source.folder_of(state))
+        created.trial = EvalTrial()
+        await launch(host, runtime.caller, flow, created, budget=None, queue=False)
+        run = await runtime.wait(created.run_id)
+        scoring, _ = await host.state_of(created.run_id)
+        ending = ending_of(scoring, self._spending)
+        if ending.kind == "failed" or run.status == "waiting":
+            raise ScoringFailed(
+                f"Trial {state.run_id[:8]}, of {trial.case.name}, could not be scored.\n"
+                f"{run.traceback or ending.detail or 'The score function waits for an answer.'}\n"
+                "Correct the score function, and run the same command again. No finished trial is repeated."
+            )
+        return scoring
+
+    def _is_settled(self, state: RunState, scoring: RunState | None) -> bool:
+        """Return whether nothing more can come of a trial."""
+        ending = ending_of(state, self._spending)
+        if ending.is_scored:
+            return self._scorer is None or (scoring is not None and scoring.final)
+        is_baseline = state.created.trial is not None and state.created.trial.is_baseline
+        return state.final or ending.kind == "failed" or (is_baseline and state.status == "failed")
+
+    async def _discard(self, run_id: str) -> None:
+        try:
+            await discard_worktrees(self._host.services, self._repository, run_id)
+        except (AtomicError, OSError) as error:
+            self._host.services.diagnose("eval", f"The worktree of trial {run_id[:8]} stays: {error}")
+
+    # Results.
+
+    async def result_of(self, row: CheckedRow) -> TrialResult:
+        """Return what has become of a row's trial, in this call or an earlier one."""
+        trial = Trial.of(row, self._variants)
+        result = functools.partial(TrialResult, trial.case.id, trial.case.name, trial.variant.name)
+        if row.number in self._not_rebuilt:
+            return result("not rebuilt", self._not_rebuilt[row.number])
+        if row.run_id is None:
+            return result("unfinished")
+        if row.finished:
+            await self._discard(row.run_id)  # A kill may have come between its score and this.
+        state = await in_thread(read_state, self._host.store, row.run_id)
+        scoring = await in_thread(self._scoring_of, state)
+        ending = ending_of(state, self._spending)
+        outcome, detail = self._judge(trial, state, ending, scoring)
+        return result(
+            outcome,
+            error_text(detail),
+            run_id=state.run_id,
+            answer=_shown(plain(state.last.result)) if ending.kind == "result" else None,
+            gate=ending.detail if ending.kind == "gate" else None,
+            cost=state.usage.cost,
+            tokens=state.usage.tokens,
+            seconds=state.work.read(state.updated_at),
+            models=tuple(sorted({node.model for node in state.nodes if node.model and node.usage.tokens})),
+        )
+
+    def _judge(self, trial: Trial, state: RunState, ending: Ending, scoring: RunState | None) -> tuple[Outcome, str]:
+        """Return a trial's outcome, and the reason unless it has passed."""
+        if ending.kind != "result" and ending.kind != "gate":
+            return ending.kind, ending.detail
+        expected = trial.case.expected if self._compares_expected else None
+        if ending.kind == "gate" and (expected is not None or self._scorer is None):
+            return "failed", f"It ended at {ending.detail!r}, with no result."
+        if expected is not None and not matches(plain(state.last.result), expected):
+            return "failed", f"Expected {_shown(expected)}, and got {_shown(plain(state.last.result))}."
+        if self._scorer is None:
+            return "passed", ""
+        if scoring is None:
+            return "unfinished", "It has yet to be scored."
+        scored = ending_of(scoring, self._spending)
+        if scored.kind != "result":
+            return "outage" if scored.kind == "outage" else "unfinished", f"It was not scored. {scored.detail}"
+        return ("passed", "") if scoring.last.result is None else ("failed", scoring.last.result)
+
+
+def _shown(value: Json) -> str:
+    return one_line(error_text(json.dumps(value, ensure_ascii=False)), _SHOWN_CHARACTERS)
