@@ -118,7 +118,7 @@ class Evaluation:
             raise self._wrong_answer
         trials = [await self._work.result_of(row) for row in self._rows]
         names = [variant.name for variant in self._variants]
-        not_rebuilt = {}
+        not_rebuilt: dict[str, str] = {}
         baseline = None
         if self._backtests:
             trials, not_rebuilt = self._backtests.with_originals(trials)

@@ -47,8 +47,8 @@ def variants_of(vary: Sequence[str], workflow: Workflow[Any], model: str | None,
             raise InvalidInput(f"Give --{name} or --vary {name}=…, not both.")
 
     variants = []
-    for values in itertools.product(*axes.values()):
-        chosen = dict(zip(axes, values, strict=True))
+    for combination in itertools.product(*axes.values()):
+        chosen = dict(zip(axes, combination, strict=True))
         name = " ".join(f"{name}={value}" for name, value in chosen.items())
         inputs = {name: parameters[name].read(chosen.pop(name)) for name in axes if name in parameters}
         for input_name, value in inputs.items():
