@@ -10,6 +10,7 @@ import trio
 from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 import atomic
 from atomic import Budget, workflow
@@ -229,12 +230,11 @@ async def test_the_workflow_tool_lists_a_chats_own_runs_briefly(runtime):
 
 
 def test_the_command_sends_traces_to_the_collector_that_the_environment_names(cli, monkeypatch):
-    otlp = pytest.importorskip("opentelemetry.proto.collector.trace.v1.trace_service_pb2")
     received = []
 
     class Collector(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
-            request = otlp.ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["content-length"])))
+            request = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["content-length"])))
             received.extend(request.resource_spans[0].scope_spans[0].spans)
             self.send_response(200)
             self.end_headers()
