@@ -1,14 +1,12 @@
 """What the command line hands to the app."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 import attrs
 
-from atomic.authoring.definition import Workflow
 from atomic.control.runtime import Runtime
-from atomic.control.table import Operation
 
 
 @attrs.frozen(kw_only=True)
@@ -17,10 +15,6 @@ class Options:
 
     open_runtime: Callable[..., AbstractAsyncContextManager[Runtime]]
     """Opens a runtime in this process, or connects to a remote one."""
-    parse: Callable[[Operation, Sequence[str]], dict[str, Any]]
-    """Returns an operation's arguments, from words as the command line takes them."""
-    parse_run: Callable[[Workflow[Any], Sequence[str]], tuple[dict[str, Any], dict[str, object]]]
-    """Returns the other arguments of `Runtime.run`, and the inputs, given a workflow and the words from its name on."""
     render: Callable[[Any], str]
     """Returns an operation's reply as text."""
     detach: Callable[[Runtime, str], Awaitable[object]]

@@ -5,34 +5,24 @@ import getpass
 import os
 import re
 import sys
-import typing
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from typing import Any, Literal, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack
 
 import click
 import trio
 
-from atomic.authoring.inputs import Parameter
 from atomic.cli import output
 from atomic.cli.text import render
+from atomic.control.command_words import arguments_of as arguments_of
+from atomic.control.command_words import budget_options as budget_options
+from atomic.control.command_words import own_parameters
+from atomic.control.command_words import parse_seconds as parse_seconds
 from atomic.control.opening import RuntimeOptions, open_runtime
 from atomic.control.runtime import Runtime
 from atomic.control.table import Operation
-from atomic.values.budget import Budget
 from atomic.values.records import to_json
-from atomic.values.type_hints import is_union
 
 T = TypeVar("T")
-
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
-
-
-def parse_seconds(text: str) -> float:
-    """Return the seconds in a length of time such as `90`, `10m` or `1d`. Raises `ValueError` for any other text."""
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*([smhd]?)", text.strip().lower())
-    if not match:
-        raise ValueError(f"{text!r} is no length of time. Write 90, 90s, 10m, 2h or 1d.")
-    return float(match[1]) * _UNITS[match[2]]
 
 
 def _hide_password() -> None:
@@ -51,7 +41,7 @@ def _remember(ctx: click.Context, option: click.Parameter, value: Any) -> None:
     if value:
         _hide_password()
         ctx.meta[str(option.name)] = value
-        if option.name == "json":
+        if option.name == "json" and not ctx.resilient_parsing:  # Completions go to the real standard output.
             output.reserve_stdout()
 
 
@@ -77,62 +67,9 @@ def extra_packages() -> Sequence[str]:
     return packages
 
 
-def budget_options() -> list[click.Parameter]:
-    """Return the options from which `arguments_of` makes a `budget`."""
-    return [
-        click.Option(["--max-cost"], type=float, metavar="DOLLARS", help="Cap the run's cost. 0 lifts a cap."),
-        click.Option(["--max-tokens"], type=int, help="Cap its tokens: input, cache writes and output."),
-        click.Option(["--max-duration"], type=parse_seconds, metavar="TIME", help="Cap its working time: 90, 10m, 2h."),
-    ]
-
-
-def _click_type(parameter: Parameter, kind: Any) -> Any:
-    """Return what click needs to read a parameter's value from a word."""
-    if typing.get_origin(kind) is Literal:
-        return click.Choice(typing.get_args(kind))
-    if kind in (int, float, str):
-        return kind
-    return str if kind is Any else parameter.read
-
-
-def _click_parameters(parameter: Parameter, *, positional: bool) -> list[click.Parameter]:
-    """Return the argument or the options that stand for one parameter of an operation."""
-    kind = typing.get_args(parameter.kind)[0] if is_union(parameter.kind) else parameter.kind
-    if kind is Budget:
-        return budget_options()
-    word = parameter.name.removesuffix("_id").removesuffix("_step").removeprefix("status_").replace("_", "-")
-    click_type = _click_type(parameter, kind)
-    if positional:
-        metavar = word.upper() if parameter.required else f"[{word.upper()}]"
-        return [click.Argument([parameter.name], required=parameter.required, type=click_type, metavar=metavar)]
-    names = [f"--{word}", parameter.name]
-    text = f"{parameter.description}."
-    if kind is bool:
-        return [click.Option(names, is_flag=True, help=text)]
-    if kind == list[str]:
-        return [click.Option(names, multiple=True, help=f"{text} It may be repeated.")]
-    step = "STEP" if parameter.name.endswith("step") else None
-    return [click.Option(names, type=click_type, required=parameter.required, metavar=step, help=text)]
-
-
 def parameters_of(operation: Operation, *, without: tuple[str, ...] = ()) -> list[click.Parameter]:
     """Return the arguments and options of an operation's command, with the shared options last."""
-    made = []
-    for parameter in operation.parameters:
-        if parameter.name not in without:
-            made += _click_parameters(parameter, positional=parameter.name in operation.positional)
-    return made + shared_options()
-
-
-def arguments_of(values: dict[str, Any]) -> dict[str, Any]:
-    """Return an operation's arguments, from the values that click has read."""
-    given = {name: value for name, value in values.items() if value is not None}
-    caps = {name: given.pop(f"max_{name}") for name in ("cost", "tokens", "duration") if f"max_{name}" in given}
-    if caps:
-        given["budget"] = Budget(**caps)
-    if given.get("run_id") == "all" and "all" in given:
-        given |= {"run_id": None, "all": True}
-    return given
+    return own_parameters(operation, without=without) + shared_options()
 
 
 def _user_name() -> str:

@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from atomic.cli import output
 from atomic.cli.derived import command_for, shared_options
@@ -14,6 +15,9 @@ from atomic.control.table import OPERATIONS
 from atomic.values.errors import AtomicError, InvalidInput
 
 OWN_COMMANDS = {
+    "init": "starting:init",
+    "completion": "completion:completion",
+    "status": "status:status",
     "run": "running:run",
     "resume": "running:resume",
     "answer": "running:answer",
@@ -71,6 +75,21 @@ class Root(click.Group):
         if cmd_name in self.list_commands(ctx):
             return command_for(OPERATIONS[cmd_name])
         return None
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and ctx.resilient_parsing:  # A shell is asking for completions.
+            from atomic.cli.completion import add_completions
+
+            add_completions(command)
+        return name, command, rest
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        rows = [row for rows in grouped(self.list_commands(ctx)).values() for row in rows]
+        commands = [CompletionItem(name, help=summary) for name, summary in rows if name.startswith(incomplete)]
+        return commands + click.Command.shell_complete(self, ctx, incomplete)  # The group's would load every command.
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         names = self.list_commands(ctx)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from wcwidth import wcswidth
 
 from atomic.agent.conversation import TranscriptEntry
+from atomic.control.command_words import split
 from atomic.control.tool import offered
 from atomic.control.views import PendingInput, RunView
 from atomic.models.protocol import Delta
@@ -17,7 +18,7 @@ from atomic.ui.chat.commands import COMMANDS
 from atomic.ui.chat.conversation import ShownConversation
 from atomic.ui.chat.panel import Panel
 from atomic.ui.chat.transcript import TranscriptPane
-from atomic.ui.chat.workflows import split, verbs
+from atomic.ui.chat.workflows import verbs
 from atomic.ui.runs import TrackedRun
 from atomic.ui.terminal.keys import DEFAULTS, KeyBindings, canonical
 from atomic.ui.terminal.lines import CURSOR, abridged, cells, fit, length, paragraph, plain

@@ -1,12 +1,10 @@
 """`/workflow`: a verb for each operation of the table, and the pickers of workflows, inputs and runs."""
 
-import json
-import re
-import shlex
 from collections.abc import Mapping, Sequence
 
 import trio
 
+from atomic.control.command_words import parse_operation, parse_run, split
 from atomic.control.drawing import MARKS
 from atomic.control.table import OPERATIONS, Operation
 from atomic.control.views import RunView
@@ -15,42 +13,11 @@ from atomic.ui.runs import ago
 from atomic.ui.terminal.theme import STATUS_STYLES
 from atomic.ui.widgets.dialogs import Deletion, Picker, Row, confirm
 from atomic.ui.widgets.form import Form
-from atomic.values.errors import InvalidInput
 from atomic.values.terminal import one_line
 
 _VIEW_VERBS = {"connect": "Open a run's graph", "attach": "Open a stage's chat"}
-_SHELL_WORD = re.compile(r"""(?:[^\s"'\\]|\\.|"(?:[^"\\]|\\.)*"|'[^']*')+(?!\S)""", re.DOTALL)
-_BEFORE_JSON = re.compile(r"(?:[\w-]+=)?(?=[\[{])")
 _POLL_SECONDS = 2.0
 _NO_LIMIT = 1 << 31
-
-
-def split(text: str) -> list[str]:
-    """Return the words of a command as a shell makes them, except that JSON needs no quotes around it."""
-    words = []
-    while text := text.lstrip():
-        end = _end_of_json_word(text)
-        if end:
-            words.append(text[:end])
-        else:
-            word = _SHELL_WORD.match(text)
-            if not word:
-                raise InvalidInput(f"A quote is not closed in {one_line(text, 40)}")
-            words += shlex.split(word[0])
-            end = word.end()
-        text = text[end:]
-    return words
-
-
-def _end_of_json_word(text: str) -> int | None:
-    """Return where the JSON list or object that starts the text ends. It may come after `name=`."""
-    prefix = _BEFORE_JSON.match(text)
-    if not prefix:
-        return None
-    try:
-        return json.JSONDecoder().raw_decode(text, prefix.end())[1]
-    except (ValueError, RecursionError):
-        return None
 
 
 def verbs() -> dict[str, str]:
@@ -120,7 +87,7 @@ async def _call_operation(chat: MainChat, operation: Operation, words: list[str]
         words = [run_id]
     if operation.name == "diff":
         words = [*words, "--readable"]
-    reply = await operation(runtime, **chat.options.parse(operation, words))
+    reply = await operation(runtime, **parse_operation(operation, words))
     if operation.name == "reload":
         chat.workflow_descriptions = None
     if operation.name == "delete":
@@ -137,7 +104,7 @@ async def _launch(chat: MainChat, words: list[str]) -> None:
     if not name:
         return
     workflow = runtime.find_workflow(name)
-    options, inputs = chat.options.parse_run(workflow, [name, *words[1:]])
+    options, inputs = parse_run(workflow, [name, *words[1:]], runtime.cwd)
     none_are_given = not inputs and "{}" not in words  # An empty object asks for the defaults.
     lacks_inputs = none_are_given or any(each.required and each.name not in inputs for each in workflow.inputs)
     all_are_known = inputs.keys() <= {each.name for each in workflow.inputs}  # If not, `run` names the mistake.
@@ -147,7 +114,9 @@ async def _launch(chat: MainChat, words: list[str]) -> None:
         if inputs is None:
             return
     run = await runtime.run(inputs=inputs, **options)
-    if run.status == "pending":
+    if options.get("dry_run"):
+        chat.tell(chat.options.render(run), "output")
+    elif run.status == "pending":
         chat.tell(f"Run {run.run_id} is queued.")
 
 
@@ -188,7 +157,9 @@ async def resume_or_inspect(chat: MainChat, selector: str) -> None:
     if not run_id:
         return
     run = await runtime.get_run(run_id)
-    if not run.resumable or (run.owner_pid and run.status in ("running", "waiting")):
+    has_paused_stage = any(node.status == "paused" for node in run.nodes)
+    goes_on_by_itself = run.owner_pid and run.status in ("running", "waiting") and not has_paused_stage
+    if not run.resumable or goes_on_by_itself:
         await chat.open_run(run.run_id)
     elif run.project == runtime.project or run.owner_pid:
         await runtime.resume(run.run_id)
