@@ -34,6 +34,8 @@ class App:
         self._preferences = Preferences(self._views, self._connection)
         self._graphs: dict[str, GraphView] = {}
         self.leaving = Leaving(self._views, self._connection, options)
+        self._runtime_scope = trio.CancelScope()
+        """Cancelling it closes the runtime and opens another, which is how changed settings take effect."""
         self._chat: MainChat | None = None
         if options.run_id:
             self._views.on_leaving_first_view = self.leaving.leave
@@ -71,6 +73,13 @@ class App:
     async def _use_runtime(self) -> None:
         if self._chat:
             await onboarding.ask_for_trust(self._chat)
+        outer_nursery = self._views.nursery
+        while True:
+            with trio.CancelScope() as self._runtime_scope:
+                await self._serve_views()
+            self._views.nursery = outer_nursery
+
+    async def _serve_views(self) -> None:
         async with self._options.open_runtime(on_diagnostic=self._views.show_diagnostic) as runtime:
             self._connection.runtime = runtime
             try:
@@ -85,7 +94,7 @@ class App:
         self._preferences.load()
         self._views.refresh()
         if self._chat:
-            self._views.spawn(onboarding.begin, self._chat)
+            self._views.spawn(onboarding.begin, self._chat, self._runtime_scope.cancel)
             await self._chat.run_sessions()
         else:
             await self._open_run(str(self._options.run_id), self._options.stage_id)

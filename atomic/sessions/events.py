@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import attrs
 
@@ -22,6 +22,15 @@ class WorkflowNotice:
 
 
 @attrs.frozen
+class WorkflowReply:
+    """A prompt that began with `/workflow` was carried out, and the operation gave this reply."""
+
+    tag: ClassVar = "workflow_reply"
+    operation: str
+    reply: Any
+
+
+@attrs.frozen
 class QuestionAsked:
     """The agent, a tool or an extension has put a question to the person."""
 
@@ -37,7 +46,7 @@ class QuestionClosed:
     prompt_id: str
 
 
-SessionEvent: TypeAlias = AgentEvent | Idle | WorkflowNotice | QuestionAsked | QuestionClosed
+SessionEvent: TypeAlias = AgentEvent | Idle | WorkflowNotice | WorkflowReply | QuestionAsked | QuestionClosed
 Listener: TypeAlias = Callable[[SessionEvent], object]
 
 

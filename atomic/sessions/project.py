@@ -28,7 +28,7 @@ class SessionProject:
         resources = self._host.services.resources
         if text.startswith("/"):
             name, _ = split_command(text)
-            if name in resources.extensions.commands:
+            if name == "workflow" or name in resources.extensions.commands:
                 raise InvalidInput(f"/{name} is a command, which cannot be queued. Send it as a prompt.")
         return resources.expand(text)
 

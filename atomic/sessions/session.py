@@ -87,7 +87,8 @@ class Session(Generic[Workflows]):
         prompt. Your own steering and follow-ups are part of the prompt, so the reply to the last of them is its answer.
 
         Args:
-            text: The prompt, or `/name` for an extension's command, a prompt template or a skill.
+            text: The prompt, or `/name` for an extension's command, a prompt template or a skill. `/workflow`
+                launches a workflow or calls an operation, whose reply is a `workflow_reply` event.
             images: Images to go with it.
             schema: A type or a JSON Schema, which the answer's `value` then fits.
             when_busy: How to queue the prompt if the agent is at work: as `steer` or as `follow_up` does.
@@ -135,7 +136,10 @@ class Session(Generic[Workflows]):
         self, text: str, images: Images, when_busy: WhenBusy | None, *, schema: Any, awaited: bool
     ) -> ChatJob[Answer] | Disposition:
         check(when_busy, WhenBusy | None, "when_busy")
-        if check(text, str, "prompt").startswith("/") and not self._chat.view.is_external:
+        if is_workflow_command(check(text, str, "prompt")):
+            await self._run_workflow_command(text)
+            return "handled"
+        if text.startswith("/") and not self._chat.view.is_external:
             text_to_send = await perform(self._chat.ref, messages.RunCommand(text))
             if text_to_send is None:
                 return "handled"
@@ -150,6 +154,18 @@ class Session(Generic[Workflows]):
                     raise
         self._enqueue(text, attached, "next_turn" if when_busy == "steer" else "after")
         return "queued"
+
+    async def _run_workflow_command(self, text: str) -> None:
+        from atomic.sessions.workflow_command import carry_out  # It loads the parser of command lines.
+
+        if "workflow" not in self.tools:
+            raise InvalidInput("/workflow needs a session that has the workflow tool.")
+        self._chat.subscribers.publish(await carry_out(self.workflows, text.removeprefix("/workflow")))
+
+    def mention(self, text: str, *, sender: str) -> None:
+        """Let the agent know something at its next request. Unlike `steer`, this never starts or prolongs a turn."""
+        message = Incoming(str(uuid.uuid4()), check(text, str, "text"), sender=check(sender, str, "sender"))
+        self._chat.queue.background.append(message)
 
     async def steer(self, text: str, *, images: Images = ()) -> None:
         """Queue a message for the agent's next request.
@@ -271,6 +287,11 @@ class Session(Generic[Workflows]):
     def cwd(self) -> Path:
         """The folder in which the agent works."""
         return self._chat.view.cwd
+
+    @property
+    def is_external(self) -> bool:
+        """Whether the agent is another program, and not Atomic's own."""
+        return self._chat.view.is_external
 
     @property
     def model(self) -> str | None:
@@ -402,6 +423,11 @@ class Session(Generic[Workflows]):
         Raises `InvalidInput` if the file exists or cannot be written.
         """
         return write_export(self._chat.view.copy(), path)
+
+
+def is_workflow_command(text: str) -> bool:
+    """Tell whether a prompt is `/workflow`, which the session carries out and no model reads."""
+    return text.startswith("/") and text.split(None, 1)[0] == "/workflow"
 
 
 def _checked_images(text: str, images: Images) -> tuple[Image, ...]:

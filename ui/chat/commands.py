@@ -1,15 +1,18 @@
 """The slash commands of the main chat. Each is a function of the chat and the text after the command's name."""
 
+from collections.abc import Sequence
 from typing import Literal
 
-from atomic.ui.chat import workflows
+from atomic.ui.chat import memory, workflows
 from atomic.ui.chat.cards import as_typed
 from atomic.ui.chat.main import MainChat, SlashCommand
 from atomic.ui.chat.tasks import TASKS_DESCRIPTION, inspect_tasks
 from atomic.ui.runs import ago
 from atomic.ui.widgets.dialogs import Deletion, Picker, Row, TextDialog, confirm
+from atomic.ui.widgets.view import View
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput
+from atomic.values.records import Json
 from atomic.values.terminal import one_line
 
 _KEYS_IN_HELP = {
@@ -26,6 +29,14 @@ _KEYS_IN_HELP = {
 }
 
 
+async def pick_model(view: View, models: Sequence[Json], current: str | None) -> str | None:
+    """Return the name of the model that the user picks. The current one comes first."""
+    rows = [Row(model["fullId"], model["fullId"], f"{model['contextWindow']:,} tokens") for model in models]
+    rows.sort(key=lambda row: row.value != current)
+    name: str | None = await view.ask(Picker(view.keys, "Model", rows, search=True))
+    return name
+
+
 async def _choose_model(chat: MainChat, name: str) -> None:
     session = await chat.ready()
     if not name:
@@ -33,11 +44,10 @@ async def _choose_model(chat: MainChat, name: str) -> None:
         if not models:
             await log_in(chat, "")
             return
-        rows = [Row(model["fullId"], model["fullId"], f"{model['contextWindow']:,} tokens") for model in models]
-        rows.sort(key=lambda row: row.value != session.model)
-        name = await chat.ask(Picker(chat.keys, "Model", rows, search=True))
+        name = await pick_model(chat, models, session.model) or ""
     if name:
         await session.set_model(name)
+        await _remember_model(chat)
         chat.update_facts()
         chat.tell(f"The model is now {session.model}.")
 
@@ -50,17 +60,25 @@ async def _choose_thinking_level(chat: MainChat, level: str) -> None:
     if level:
         session = await chat.ready()
         await session.set_thinking_level(check(level, Literal[EFFORTS], "The level"))
+        await _remember_model(chat)
         chat.update_facts()
 
 
-async def log_in(chat: MainChat, provider: str, message: str = "") -> None:
-    """Ask for a provider's API key, and store it. Without a provider, ask which one first, with this message."""
+async def _remember_model(chat: MainChat) -> None:
+    session = await chat.ready()
+    if session.model:
+        effort = f":{session.thinking_level}" if session.thinking_level else ""
+        memory.remember_model(session.workflows.settings, session.model + effort)
+
+
+async def log_in(chat: MainChat, provider: str) -> None:
+    """Ask for a provider's API key, and store it. Without a provider, ask which one first."""
     from atomic.models.keys import auth_path, is_well_formed, store_key  # Models load after the first frame.
 
     providers = (await chat.ready()).workflows.key_providers()
     provider = provider.lower()
     if not provider:
-        provider = await chat.ask(Picker(chat.keys, "Log in", [Row(name, name) for name in providers], message))
+        provider = await chat.ask(Picker(chat.keys, "Log in", [Row(name, name) for name in providers]))
     if not provider:
         return
     if provider not in providers:
@@ -76,6 +94,8 @@ async def log_in(chat: MainChat, provider: str, message: str = "") -> None:
         store_key(provider, key.strip())
         chat.tell(f"Saved the key for {provider} in {auth_path()}.")
         chat.update_facts()
+        if (await chat.ready()).is_external:
+            chat.tell("/new starts a chat with its model.")
 
 
 async def _start_session(chat: MainChat, _arguments: str) -> None:
@@ -189,6 +209,7 @@ async def _copy_answer(chat: MainChat, _arguments: str) -> None:
 
 async def _show_help(chat: MainChat, _arguments: str) -> None:
     rows = [(f"/{name}", command.description) for name, command in chat.commands.items()]
+    rows += [("@", "Search the project's files"), ("!", "Run a shell command. With !!, the agent is not told")]
     rows += [(chat.keys.label(action), does) for action, does in _KEYS_IN_HELP.items() if chat.keys.label(action)]
     rows.append(("ctrl+x", "Go up a level"))
     chat.tell("\n".join(f"{name}\t{does}" for name, does in rows), "table")
@@ -204,6 +225,7 @@ COMMANDS = {
     "model": SlashCommand("Choose the model", _choose_model),
     "thinking": SlashCommand("Set how hard the model thinks", _choose_thinking_level),
     "new": SlashCommand("Start a new session", _start_session),
+    "clear": SlashCommand("The same as /new", _start_session),
     "resume": SlashCommand("Go back to an earlier session", resume_session),
     "fork": SlashCommand("Start a new session from an earlier message", _fork_session),
     "tree": SlashCommand("Go on from any point of this session", _navigate_tree),
@@ -216,4 +238,5 @@ COMMANDS = {
     "login": SlashCommand("Keep a provider's API key", log_in),
     "help": SlashCommand("List the commands and keys", _show_help),
     "quit": SlashCommand("Leave Atomic", _quit),
+    "exit": SlashCommand("The same as /quit", _quit),
 }

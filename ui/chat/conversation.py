@@ -10,8 +10,8 @@ from atomic.ui.chat.transcript import TranscriptPane
 if TYPE_CHECKING:
     from atomic.agent.conversation import TranscriptEntry
 
-_NOTICE_SENDER = "workflows"
-"""The sender of what a chat's model is told about runs."""
+_SHOWN_BY_THE_APP = ("workflows", "shell")
+"""The senders of what a chat's model is told about runs, and about the user's own commands."""
 
 
 class ShownConversation:
@@ -56,9 +56,9 @@ class ShownConversation:
             if isinstance(row, CallRow):
                 if row.result is None:
                     self._open_calls[row] = block
-            elif row.role == "user" and row.sender == _NOTICE_SENDER:
+            elif row.role == "user" and row.sender in _SHOWN_BY_THE_APP:
                 if not stored:
-                    continue  # The notice itself was shown when it came.
+                    continue  # The notice or the command itself was shown when it came.
                 block = TranscriptBlock("note", row.text)
             elif row.role in ("assistant", "thinking") and not row.text.strip():
                 continue

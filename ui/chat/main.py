@@ -1,6 +1,7 @@
 """The main chat, which shows one session after another, and the BACKGROUND panel."""
 
 import functools
+import os
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ import attrs
 from atomic.control.runtime import Runtime
 from atomic.control.views import RunView
 from atomic.ui.changes import Changes
+from atomic.ui.chat import memory
 from atomic.ui.chat.cards import TranscriptBlock, as_typed
 from atomic.ui.chat.panel import Panel
 from atomic.ui.chat.view import ChatScreen
@@ -22,12 +24,13 @@ from atomic.ui.runs import TrackedRun
 from atomic.ui.terminal.lines import Line
 from atomic.ui.widgets.view import Display
 from atomic.values.errors import AtomicError, InvalidInput
+from atomic.values.messages import Image
 from atomic.values.spelling import did_you_mean
 
 if TYPE_CHECKING:
     from atomic.sessions.session import Session
 
-_WELCOME = "Ask for anything, or type / for commands.\n/workflow runs a workflow, and /help lists the keys."
+_WELCOME = "Ask for anything. Type / for commands, @ for files, ! for your shell.\n/workflow runs a workflow, and /help lists the keys."
 _SECOND_PRESS_SECONDS = 2
 
 
@@ -80,7 +83,9 @@ class MainChat(ChatScreen):
         self._switching_to: dict[str, str | None] | None = None
         """The options that name the session which the user has asked for, until the present one closes."""
         self._cleared_at = 0.0
+        self._keeps_history = options.session.get("storage") != "memory"
         self.transcript.add("banner", _WELCOME)
+        self.composer.history += memory.read_history(self.cwd)
 
     # Sessions.
 
@@ -92,16 +97,18 @@ class MainChat(ChatScreen):
         from atomic.sessions.opening import open_session  # Sessions load after the first frame.
 
         self.display.spawn(self._observe_runs)
-        wanted: dict[str, Any] = dict(self.options.session)
-        common = {name: value for name, value in wanted.items() if name not in ("resume", "latest")}
-        fallback = None
+        given: dict[str, Any] = dict(self.options.session)
+        common = {name: value for name, value in given.items() if name not in ("resume", "latest")}
+        wanted = await self._with_agent(given)
+        fallback = given if wanted != given else None
         early_messages = self.transcript.blocks  # This list gets what the app says until a session is shown.
         while True:
             try:
                 async with open_session(self.connection.runtime, human_input=self.ask_question, **wanted) as session:
                     common["storage"] = session.library
-                    fallback = common | {"resume": session.id}
-                    wanted = common | await self._show_until_switch(session, early_messages[1:])
+                    fallback = await self._with_agent(common | {"resume": session.id})
+                    named = await self._show_until_switch(session, early_messages[1:])
+                    wanted = await self._with_agent(common | named)
                     early_messages = []
             except AtomicError as error:
                 if fallback is None:
@@ -110,14 +117,31 @@ class MainChat(ChatScreen):
                 wanted = fallback
                 fallback = None
 
+    async def _with_agent(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Add to a session's options the model that the user last chose, or with no model, their external agent."""
+        runtime = self.connection.runtime
+        if "model" in options:
+            return options
+        providers = {model["provider"] for model in await runtime.list_models()}
+        agent = runtime.settings.get("defaultAgent", str, "atomic")
+        if not providers and agent != "atomic":
+            return options | {"agent": agent}
+        model = memory.remembered_model(runtime.settings)
+        keeps_its_model = options.get("resume") or options.get("latest")
+        if model and model.partition("/")[0] in providers and not keeps_its_model:
+            return options | {"model": model}
+        return options
+
     async def _show_until_switch(
         self, session: "Session", early_messages: list[TranscriptBlock]
     ) -> dict[str, str | None]:
         """Show a session until the user asks for another, and return the options that name that one."""
         with self.showing(session):
             self.transcript.blocks += early_messages
-            said = [as_typed(block.text) for block in self.transcript.blocks if block.role == "user"]
-            self.composer.history[:] = dict.fromkeys([*said, *self.composer.history])
+            said = [
+                as_typed(block.text) for block in self.transcript.blocks if block.role == "user" and not block.title
+            ]
+            self.composer.history[:] = reversed(dict.fromkeys(reversed([*self.composer.history, *said])))
             self.connection.chat_runtime = session.workflows
             self._session_changes.announce()
             try:
@@ -145,14 +169,14 @@ class MainChat(ChatScreen):
         self._switching_to = {"resume": session_id}
         self._session_changes.announce()
         await self.ready()
-        self.runs.clear()
+        self.runs = {run_id: run for run_id, run in self.runs.items() if _goes_on(run.view)}
         return True
 
     def summary(self) -> list[Line]:
         """Return what a view that covers this chat should say about it."""
         if self.dialog:
             return [[("question", " ? The main chat needs an answer.")]]
-        if self.session and self.session.subagents.running:
+        if self.session and not self.session.is_external and self.session.subagents.running:
             names = ", ".join(task.agent for task in self.session.subagents.running)
             return [[("muted", f" Subagents at work: {names}")]]
         return []
@@ -160,21 +184,35 @@ class MainChat(ChatScreen):
     # Runs.
 
     async def _observe_runs(self) -> None:
-        async with self.connection.runtime.observe(here=True) as frames:
+        """Keep the panel's runs up to date: all of the project's, whichever process has them."""
+        runtime = self.connection.runtime
+        async with runtime.observe() as frames:
             async for frame in frames:
+                if frame.kind == "snapshot":  # It has only the runs that have a process, and waiting needs none.
+                    for view in reversed(await runtime.list_runs("waiting")):
+                        if not view.owner_pid:
+                            self._track(view)
                 for view in frame.runs:
-                    if not _belongs_in_panel(view):
-                        self.runs.pop(view.run_id, None)
-                    elif view.run_id in self.runs:
-                        self.runs[view.run_id].update(view)
-                    else:
-                        self.runs[view.run_id] = TrackedRun(view)
+                    self._track(view)
                 self.display.refresh()
 
+    def _track(self, view: RunView) -> None:
+        tracked = self.runs.get(view.run_id)
+        if tracked is None:
+            if _belongs_in_panel(view):
+                self.runs[view.run_id] = TrackedRun(view)
+        elif _belongs_in_panel(view) or view.status in ("pending", "crashed"):
+            tracked.update(view)
+        else:
+            del self.runs[view.run_id]
+            if not _is_here(tracked.view):  # The session is told of its own runs.
+                self.tell(f"{view.name} {view.status} · /workflow connect {view.run_id[:8]}")
+
     def active_run(self) -> str | None:
-        """Return the id of the latest run that asks something, or else of the latest that is live."""
-        ranked = sorted(self.runs.values(), key=lambda run: (bool(run.view.owner_pid), bool(run.view.awaiting_input)))
-        return ranked[-1].view.run_id if ranked else None
+        """Return the id of the latest run that asks something, or else that is live. This process's come first."""
+        views = [run.view for run in self.runs.values()]
+        views.sort(key=lambda view: (_is_here(view), bool(view.owner_pid), bool(view.awaiting_input)))
+        return views[-1].run_id if views else None
 
     # Input.
 
@@ -190,7 +228,14 @@ class MainChat(ChatScreen):
                 offered.setdefault(f"/{name}", description)
         return offered
 
-    async def send(self, text: str, *, follow_up: bool) -> None:
+    def remember(self, text: str) -> None:
+        if self._keeps_history:
+            memory.add_to_history(self.cwd, text)
+
+    async def listening_session(self) -> "Session[Runtime]":
+        return await self.ready()
+
+    async def send(self, text: str, images: Sequence[Image], *, follow_up: bool) -> None:
         session = await self.ready()
         if text.startswith("/") and text[1:].strip():
             name, *rest = text[1:].split(None, 1)
@@ -201,11 +246,11 @@ class MainChat(ChatScreen):
             if looks_like_command and name not in session.commands:
                 suggestion = did_you_mean(name, [*self.commands, *session.commands])
                 raise InvalidInput(f"There is no command /{name}.{suggestion}")
-        await self._send_to_session(text, follow_up=follow_up)
+        await self._send_to_session(text, images, follow_up=follow_up)
 
     def press(self, key: str) -> None:
         bound_to = functools.partial(self.keys.matches, key)
-        is_empty = not self.composer.text
+        is_empty = not self.composer.text and not self.is_running_command
         if bound_to("app.workflows.scrollDown"):
             self._panel.top += 1
         elif bound_to("app.workflows.scrollUp"):
@@ -246,5 +291,13 @@ class MainChat(ChatScreen):
 
 
 def _belongs_in_panel(run: RunView) -> bool:
-    """Tell whether a run is live, or has stopped and waits to be resumed."""
-    return bool(run.owner_pid) or (run.status in ("paused", "blocked") and run.resumable)
+    """Tell whether a run goes on, or has stopped and waits to be resumed."""
+    return _goes_on(run) or (run.status in ("paused", "blocked") and run.resumable)
+
+
+def _goes_on(run: RunView) -> bool:
+    return bool(run.owner_pid) or run.status == "waiting"
+
+
+def _is_here(run: RunView) -> bool:
+    return run.owner_pid == os.getpid() and not run.owner_host

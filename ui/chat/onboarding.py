@@ -1,5 +1,6 @@
 """What the app may have to settle when it starts: trust, a model, and interrupted runs."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -8,7 +9,7 @@ from atomic.ui.chat import commands, workflows
 from atomic.ui.chat.main import MainChat
 from atomic.ui.widgets.dialogs import Picker, Row, confirm
 from atomic.ui.widgets.view import View
-from atomic.values.settings import agent_dir, find_project, read_config, set_trusted
+from atomic.values.settings import agent_dir, find_project, read_config, set_trusted, write_config
 
 _INTERRUPTED_SHOWN = 5
 
@@ -34,12 +35,17 @@ async def ask_for_trust(view: View) -> None:
         set_trusted(project, trusted)
 
 
-async def begin(chat: MainChat) -> None:
-    """Once the first session is open, ask what is still needed, and then send any prompt from the command line."""
+async def begin(chat: MainChat, reopen: Callable[[], None]) -> None:
+    """Once the first session is open, ask what is still needed, and then send any prompt from the command line.
+
+    `reopen` closes the runtime and opens one with the settings as they then are, after which this is called again.
+    """
     session = await chat.ready()
     if session.model is None and not await session.workflows.list_models():
         await chat.until_not_typing()
-        await commands.log_in(chat, "", message="No model is set up yet. Whose API key do you have?")
+        if await _ask_for_model(chat):
+            reopen()
+            return
         if session.model is None:
             chat.tell(f"To chat, use /login, or add a server to {agent_dir() / 'models.json'}.")
     if chat.options.pick_session:
@@ -47,6 +53,26 @@ async def begin(chat: MainChat) -> None:
     await _offer_interrupted_runs(chat)
     if chat.options.prompt:
         chat.submit(chat.options.prompt)
+
+
+async def _ask_for_model(chat: MainChat) -> bool:
+    """Offer the external agents that are installed, and the providers. Return whether an agent became the default."""
+    from atomic.agent.external.table import agent_names, vendor_for  # Agents load after the first frame.
+
+    runtime = (await chat.ready()).workflows
+    vendors = [vendor_for(runtime.settings, name) for name in agent_names(runtime.settings)]
+    installed = [Row(vendor, vendor.name, "installed, with its own login") for vendor in vendors if vendor.program()]
+    providers = [Row(name, name, "API key" if installed else "") for name in runtime.key_providers()]
+    question = "Use an agent that you have, or an API key?" if installed else "Whose API key do you have?"
+    chosen = await chat.ask(Picker(chat.keys, "Log in", installed + providers, f"No model is set up yet. {question}"))
+    if isinstance(chosen, str):
+        await commands.log_in(chat, chosen)
+    elif chosen and await chat.leaving.settle_runs("Use this agent"):
+        path = agent_dir() / "settings.json"
+        write_config(path, read_config(path) | {"defaultAgent": chosen.name})
+        chat.tell(f"Stages and this chat now use {chosen.name}. That is the setting defaultAgent in {path}.")
+        return True
+    return False
 
 
 async def _offer_interrupted_runs(chat: MainChat) -> None:

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -10,6 +11,7 @@ from atomic.actors.requests import TaskView
 from atomic.agent.collector import event_from_json
 from atomic.control.node_views import NodeView
 from atomic.journal.statuses import ENDED
+from atomic.ui.chat.commands import COMMANDS, pick_model
 from atomic.ui.chat.conversation import ShownConversation
 from atomic.ui.chat.tasks import TASKS_DESCRIPTION, inspect_tasks
 from atomic.ui.chat.view import ChatScreen
@@ -19,8 +21,12 @@ from atomic.ui.terminal.lines import Line, hints, rule, shorten, spread
 from atomic.ui.terminal.theme import STATUS_STYLES
 from atomic.ui.widgets.view import Display
 from atomic.values.errors import InvalidInput
+from atomic.values.messages import Image
 from atomic.values.records import Json, from_json
 from atomic.values.usage import cached_text
+
+if TYPE_CHECKING:
+    from atomic.sessions.session import Session
 
 
 class StageChat(ChatScreen):
@@ -94,24 +100,55 @@ class StageChat(ChatScreen):
     def completions(self, words: Sequence[str]) -> Mapping[str, str]:
         if words:
             return {}
-        offered = {"/tasks": TASKS_DESCRIPTION}
+        offered = {"/tasks": TASKS_DESCRIPTION, "/model": "Choose this stage's model"}
         if self.connection.local:
             offered |= {f"/{name}": description for name, description in self.connection.local.skills().items()}
         return offered
 
-    async def send(self, text: str, *, follow_up: bool) -> None:
-        if text == "/tasks":
+    async def send(self, text: str, images: Sequence[Image], *, follow_up: bool) -> None:
+        first_word, *rest = text.split(None, 1)
+        if first_word == "/tasks":
             await inspect_tasks(self)
+        elif first_word == "/model":
+            await self._choose_model("".join(rest))
+        elif first_word.startswith("/") and first_word[1:] in COMMANDS:
+            raise InvalidInput(f"{first_word} is a command of the main chat. ctrl+x goes up a level.")
         elif self._node.status not in ENDED:
             await self._steer(text, follow_up=follow_up)
         elif self.connection.local:
-            async with self._opening_session:
-                if not self.session:
-                    await self.display.nursery.start(self._keep_post_mortem_open)
-            await self._send_to_session(text, follow_up=follow_up)
+            await self._post_mortem()
+            await self._send_to_session(text, images, follow_up=follow_up)
         else:
             self.transcript.add("user", text)
             self.tell(await self.connection.acting.chat(self._run_id, self._step, text), "assistant")
+
+    async def _post_mortem(self) -> "Session":
+        """Return the session about the finished stage, and first open it if need be."""
+        async with self._opening_session:
+            if not self.session:
+                await self.display.nursery.start(self._keep_post_mortem_open)
+        assert self.session
+        return self.session
+
+    async def _choose_model(self, name: str) -> None:
+        """Change the model of the stage, or once it has finished, of the conversation about it."""
+        runtime = self.connection.acting
+        current = self.session.model if self.session else self._node.model
+        name = name or await pick_model(self, await runtime.list_models(), current) or ""
+        if not name:
+            return
+        if self._node.status in ENDED and self.connection.local:
+            session = await self._post_mortem()
+            await session.set_model(name)
+            self.update_facts()
+            self.tell(f"The model is now {session.model}.")
+        else:
+            self.tell((await runtime.switch(self._run_id, self._step, name)).message)
+
+    async def listening_session(self) -> "Session | None":
+        if not self.connection.local:
+            raise InvalidInput("This run is on a server, where the app runs no shell command.")
+        return self.session
 
     async def _steer(self, text: str, *, follow_up: bool) -> None:
         runtime = self.connection.acting
@@ -171,7 +208,7 @@ class StageChat(ChatScreen):
             await self.connection.acting.task(self._run_id, self._step, task_id, line=line, cancel=line is None)
 
     def press(self, key: str) -> None:
-        is_empty = not self.composer.text
+        is_empty = not self.composer.text and not self.is_running_command
         submits_nothing = is_empty and self.keys.matches(key, "tui.input.submit")
         if is_empty and self.keys.matches(key, "app.clear"):
             self.display.go_up()

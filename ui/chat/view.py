@@ -12,15 +12,18 @@ import trio
 
 from atomic.actors.requests import TaskView
 from atomic.control.views import PendingInput
+from atomic.system.folders import chat_output_folder
 from atomic.ui.chat.cards import DrawOptions, as_typed
+from atomic.ui.chat.composer import Composer
 from atomic.ui.chat.transcript import TranscriptPane
 from atomic.ui.connection import RuntimeHandle
 from atomic.ui.runs import clock_text, cost_text
 from atomic.ui.terminal.lines import Line, hang, hints, joined, length, rule, shorten, spread
 from atomic.ui.widgets.completion import Completion
-from atomic.ui.widgets.editor import Editor
 from atomic.ui.widgets.questions import dialog_for
 from atomic.ui.widgets.view import Display, View
+from atomic.values.errors import InvalidInput
+from atomic.values.messages import Image
 from atomic.values.records import Json
 from atomic.values.terminal import one_line
 from atomic.workspace.repository import Repository
@@ -50,9 +53,9 @@ class ChatScreen(View):
         self.transcript = TranscriptPane()
         self.conversation: ShownConversation | None = None
         """What feeds the transcript, once the chat has an agent."""
-        self.composer = Editor(self.keys)
+        self.composer = Composer(self.keys, lambda: self.cwd)
         self.editor = self.composer
-        self.completion = Completion(self.composer, self.completions, lambda: self.cwd)
+        self.completion = Completion(self.composer, self.completions, lambda: self.cwd, display.spawn)
         self.session: Session | None = None
         self.facts: list[str] = []
         """What the footer says: the model, the context used and the cost."""
@@ -60,6 +63,8 @@ class ChatScreen(View):
         self._shows_thinking = False
         self._typed_at = 0.0
         self._busy_since: float | None = None
+        self._command_scope: trio.CancelScope | None = None
+        """Covers the user's own shell command, while one runs."""
         self._sending = trio.StrictFIFOLock()
         """Keeps messages in the order in which the user sent them."""
 
@@ -70,8 +75,11 @@ class ChatScreen(View):
         """Return what may follow the words of a command that are typed so far, each with its description."""
 
     @abc.abstractmethod
-    async def send(self, text: str, *, follow_up: bool) -> None:
+    async def send(self, text: str, images: Sequence[Image], *, follow_up: bool) -> None:
         """Act on what the user submitted. A follow-up waits for the end of the agent's prompt."""
+
+    def remember(self, text: str) -> None:
+        """Keep what the user submitted for later starts, if this kind of chat does."""
 
     def label(self) -> Line:
         """Return the title of the rule above the editor."""
@@ -98,7 +106,7 @@ class ChatScreen(View):
 
     def _restore(self, texts: Sequence[str]) -> None:
         if texts:
-            drafts = [*map(as_typed, texts), self.composer.text]
+            drafts = [*(self.composer.refolded(as_typed(text)) for text in texts), self.composer.text]
             self.composer.set("\n\n".join(draft for draft in drafts if draft))
 
     async def list_tasks(self, only: str | None = None) -> list[TaskView]:
@@ -192,9 +200,13 @@ class ChatScreen(View):
         if bound_to("tui.input.submit") and composer.text[: composer.cursor].endswith("\\"):
             composer.replace(composer.cursor - 1, composer.cursor, "\n")
         elif bound_to("tui.input.submit") or bound_to("app.message.followUp"):
+            if composer.text.strip():
+                self.remember(composer.unfolded(composer.text).strip())
             self.submit(composer.take(), follow_up=bound_to("app.message.followUp"))
         elif bound_to("tui.input.tab"):
             self.completion.tab()
+        elif self._command_scope and (bound_to("app.interrupt") or bound_to("app.clear")):
+            self._command_scope.cancel()
         elif bound_to("app.interrupt"):
             self.display.spawn(self.interrupt)
         elif bound_to("app.message.dequeue"):
@@ -216,11 +228,15 @@ class ChatScreen(View):
                 self.completion.update()
 
     def submit(self, text: str, *, follow_up: bool = False) -> None:
-        """Send a text in the background. If that fails, the text goes back into an empty editor."""
+        """Send a draft in the background. If that fails, the draft goes back into an empty editor."""
+        message = self.composer.unfolded(text).strip()
 
         async def send() -> None:
             try:
-                await self.send(text.strip(), follow_up=follow_up)
+                if _is_shell_command(text):  # A folded paste, which the user has not seen, cannot begin one.
+                    await self._run_shell_command(message)
+                else:
+                    await self.send(message, self.composer.images_in(text), follow_up=follow_up)
             except Exception:
                 self.composer.set(self.composer.text or text)
                 raise
@@ -231,10 +247,45 @@ class ChatScreen(View):
         if text.strip():
             self.display.spawn(send)
 
-    async def _send_to_session(self, text: str, *, follow_up: bool) -> None:
+    @property
+    def is_running_command(self) -> bool:
+        """Whether the user's own shell command is running."""
+        return self._command_scope is not None
+
+    async def _run_shell_command(self, text: str) -> None:
+        """Run `!COMMAND`, of which a session's agent is then told, or `!!COMMAND`, of which it is not."""
+        from atomic.ui.chat.shell import run_for_user  # The agent's modules load after the first frame.
+
+        command = text.removeprefix("!").removeprefix("!").strip()
+        if not command:
+            raise InvalidInput("Put a command after the !, as in: !git status")
+        if self._command_scope:
+            raise InvalidInput(f"A command is still running. {self.keys.label('app.interrupt')} stops it.")
+        scope = self._command_scope = trio.CancelScope()
+        try:
+            session = await self.listening_session()
+            self.transcript.add("user", text)
+            account = await run_for_user(
+                command,
+                self.cwd,
+                log_folder=chat_output_folder(session.id if session else "commands"),
+                transcript=self.transcript,
+                refresh=self.display.refresh,
+                scope=scope,
+            )
+        finally:
+            self._command_scope = None
+        if session and not text.startswith("!!"):
+            session.mention(account, sender="shell")
+
+    async def listening_session(self) -> "Session | None":
+        """Return the session that is told of the user's shell commands, if there is one."""
+        return self.session
+
+    async def _send_to_session(self, text: str, images: Sequence[Image], *, follow_up: bool) -> None:
         assert self.session
         async with self._sending:
-            await self.session.submit(text, when_busy="follow_up" if follow_up else "steer")
+            await self.session.submit(text, images=images, when_busy="follow_up" if follow_up else "steer")
 
     def scroll(self, across: int, down: int, y: int) -> None:
         self.transcript.scroll(3 * down)
@@ -262,7 +313,7 @@ class ChatScreen(View):
         rows = [
             *self._activity_rows(width),
             *self._queue_rows(width),
-            rule(self.label(), width),
+            rule(self._shell_label() or self.label(), width),
             *hang(("accent bold", " ❯ "), draft),
             rule(size, width),
         ]
@@ -271,8 +322,13 @@ class ChatScreen(View):
         rows += self._footer(width)
         return rows + self.below_footer(width, height, spare=height - len(rows) - 2)
 
+    def _shell_label(self) -> Line:
+        if _is_shell_command(self.composer.text):
+            return [("warning", "shell command, outside the sandbox")]
+        return []
+
     def _activity_rows(self, width: int) -> list[Line]:
-        activity = self.activity()
+        activity = "Running your command" if self._command_scope else self.activity()
         if not activity:
             self._busy_since = None
             return []
@@ -280,7 +336,9 @@ class ChatScreen(View):
             self._busy_since = time.monotonic()
         clock = clock_text(time.monotonic() - self._busy_since, ticking=True)
         left = [(self.display.pulse(), " ∀ "), ("accent", activity), ("muted", f"  {clock}")]
-        right = hints([(self.keys.label("app.interrupt"), "to stop" if self.session else "to pause")], 20)
+        right = hints(
+            [(self.keys.label("app.interrupt"), "to stop" if self.session or self._command_scope else "to pause")], 20
+        )
         return [spread(left, [*right, ("", " ")], width)]
 
     def _queue_rows(self, width: int) -> list[Line]:
@@ -313,6 +371,11 @@ class ChatScreen(View):
         if self.conversation and self.conversation.status.status_lines:
             rows.append(joined(("muted", text) for text in self.conversation.status.status_lines.values()))
         return [[("", " "), *shorten(row, width - 2)] for row in rows]
+
+
+def _is_shell_command(draft: str) -> bool:
+    """Tell whether a draft starts with `!`, and not with a picture in Markdown."""
+    return draft.startswith("!") and not draft.startswith("![")
 
 
 def _describe(status: "AgentStatus") -> str | None:

@@ -80,8 +80,9 @@ async def _call_operation(chat: MainChat, operation: Operation, words: list[str]
     if operation.name == "status":
         words = [word for word in words if word != "--all"]
     elif not words and operation.positional[:1] == ["run_id"]:
-        run_id = chat.active_run() if operation.name in ("pause", "quit") else None
-        run_id = run_id or await _pick_run(chat)
+        run_id = chat.active_run()
+        if operation.name not in ("pause", "quit") or run_id not in runtime.hosted_runs():
+            run_id = await _pick_run(chat)
         if not run_id:
             return
         words = [run_id]

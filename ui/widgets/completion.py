@@ -8,6 +8,7 @@ from pathlib import Path
 
 from atomic.ui.terminal.lines import Line, cells, clamp, fit
 from atomic.ui.widgets.editor import Editor
+from atomic.ui.widgets.file_search import FileSearch, best_matches
 
 Completer = Callable[[Sequence[str]], Mapping[str, str]]
 """Returns what may follow these words of a command, with descriptions. With no words, it returns the commands."""
@@ -19,8 +20,16 @@ _MOST_FILES = 5000
 class Completion:
     """Offers what may replace the word before an editor's cursor."""
 
-    def __init__(self, editor: Editor, complete_command: Completer, cwd: Callable[[], Path]) -> None:
+    def __init__(
+        self, editor: Editor, complete_command: Completer, cwd: Callable[[], Path], spawn: Callable[..., None]
+    ) -> None:
+        """`spawn` starts a task, after which the screen is drawn again."""
         self._editor = editor
+        self._spawn = spawn
+        self._files = FileSearch()
+        self._sought: str | None = None
+        """What follows the `@` that the menu is for, if the project's files are to be searched for it."""
+        self._is_searching = False
         self._complete_command = complete_command
         self._cwd = cwd
         self.rows: list[tuple[str, str]] = []
@@ -31,14 +40,16 @@ class Completion:
 
     def close(self) -> None:
         """Close the menu."""
+        self._sought = None
         self.rows = []
 
     def update(self, *, any_path: bool = False) -> None:
         """Find the completions for the editor's text. A path needs an `@` before it, unless `any_path` is set."""
         before = self._editor.text[max(0, self._editor.cursor - 1000) : self._editor.cursor]
         *words, word = re.split(r"\s+", before)
+        self._sought = None
         if word.startswith("@"):
-            self.rows = [(f"@{path}", "") for path in _paths(self._cwd(), word[1:])]
+            self._complete_mention(word[1:])
         elif self._editor.text.startswith("/") and "\n" not in before:
             self.rows = self._command_rows(words, word)
         else:
@@ -48,6 +59,31 @@ class Completion:
         self._word = word
         self._chosen = 0
         self._user_has_chosen = False
+
+    def _complete_mention(self, typed: str) -> None:
+        """Offer the paths that start with the text now, and in a moment the project's files that match it."""
+        paths = _paths(self._cwd(), typed)
+        if typed and not typed.startswith(("/", "~", "./", "../")) and not (paths and typed.endswith("/")):
+            self._sought = typed
+            if self._word.startswith("@"):  # The last key's matches stand in, so that the menu does not flicker.
+                paths += best_matches([text[1:].strip('"') for text, _ in self.rows], typed)
+            if not self._is_searching:
+                self._is_searching = True
+                self._spawn(self._search)
+        self.rows = _mention_rows(paths)
+
+    async def _search(self) -> None:
+        """Fill the menu with the matches for the latest text. What was typed during a search gets no search of its own."""
+        searched = None
+        found: list[str] = []
+        try:
+            while self._sought not in (None, searched):
+                searched = str(self._sought)
+                found = await self._files.find(self._cwd(), searched)
+        finally:
+            self._is_searching = False
+        if self._sought is not None and not self._user_has_chosen:
+            self.rows = _mention_rows([*_paths(self._cwd(), self._sought), *found])
 
     def _command_rows(self, words: Sequence[str], word: str) -> list[tuple[str, str]]:
         """Return the completions that contain the word. An exact match is first, and then those that start with it."""
@@ -84,7 +120,8 @@ class Completion:
         if key == "enter" and self._word.startswith("/") and self._editor.text == self._word:
             self._accept()
             return False  # Enter completes a command's name, and goes on to run it.
-        if key == "enter" and self._user_has_chosen:
+        is_unfinished_mention = self._word.startswith("@") and self._word not in dict(self.rows)
+        if key == "enter" and (self._user_has_chosen or is_unfinished_mention):
             self._accept()
             return True
         return False
@@ -104,6 +141,11 @@ class Completion:
                 line.append(("muted", f"  {description}"))
             lines.append(line)
         return lines
+
+
+def _mention_rows(paths: Sequence[str]) -> list[tuple[str, str]]:
+    """Return a row for each path, once. Quotes show where a path with a space in it ends."""
+    return [(f'@"{path}"' if " " in path else f"@{path}", "") for path in dict.fromkeys(paths)]
 
 
 def _paths(cwd: Path, typed: str) -> list[str]:

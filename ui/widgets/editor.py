@@ -49,6 +49,14 @@ class Editor:
         """Insert text at the cursor."""
         self.replace(self.cursor, self.cursor, text)
 
+    def paste(self, text: str) -> None:
+        """Take in text that the user has pasted."""
+        self.insert(text)
+
+    def text_to_edit(self) -> str:
+        """Return the text that an external editor starts with."""
+        return self.text
+
     def replace(self, start: int, end: int, text: str) -> None:
         """Replace a part of the text, and put the cursor after it. A word that is typed is undone as a whole."""
         types_a_letter = start == end and len(text) == 1 and text.isalnum()

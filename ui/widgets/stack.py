@@ -213,7 +213,7 @@ class ViewStack:
         return not only_typed
 
     async def _edit_externally(self, editor: Editor) -> None:
-        editor.set(await self.terminal.edit(editor.text))
+        editor.set(await self.terminal.edit(editor.text_to_edit()))
 
     def paste(self, text: str) -> None:
         if not self._stack:
@@ -221,7 +221,8 @@ class ViewStack:
         if self.top.dialog:
             self.top.dialog.paste(text)
         elif self.top.editor:
-            self.top.editor.insert(text)
+            with self.reporting_errors():
+                self.top.editor.paste(text)
 
     def click(self, x: int, y: int) -> None:
         if not self._stack:
