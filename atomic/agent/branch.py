@@ -13,6 +13,7 @@ from atomic.agent.entries import (
     Compacted,
     Entry,
     InputEntry,
+    Interrupted,
     ModelChanged,
     PermissionAnswered,
     PermissionAsked,
@@ -54,6 +55,8 @@ class ConversationBranch:
         self.reply: AssistantMessage | None = None
         """The model's last message, unless an input has followed it."""
         self.reply_id = -1
+        self._interrupted: Interrupted | None = None
+        """It joins `messages` with the next input, because a request must not end with the model's own words."""
         self.results: list[ToolResult] = []
         """The results of `reply`'s tool calls. Once all are in, they are in the order of the calls."""
         self.open_calls: list[ToolCall] = []
@@ -115,6 +118,8 @@ class ConversationBranch:
                 self._add_result(entry)
             case InputEntry():
                 self._add_input(entry_id, entry)
+            case Interrupted():
+                self._interrupted = entry
             case Compacted():
                 self._compact(entry)
             case Briefing(text):
@@ -144,6 +149,7 @@ class ConversationBranch:
 
     def _add_reply(self, entry_id: int, reply: AssistantMessage) -> None:
         self._append(reply)
+        self._interrupted = None
         self.reply = reply
         self.reply_id = entry_id
         self.results = []
@@ -169,6 +175,9 @@ class ConversationBranch:
             self.messages[-len(self.results) :] = self.results
 
     def _add_input(self, entry_id: int, entry: InputEntry) -> None:
+        if self._interrupted:
+            self._append(self._interrupted.message())
+            self._interrupted = None
         self._append(entry.message())
         self.reply = None
         self.results = []

@@ -11,6 +11,7 @@ from atomic.agent.entries import (
     Delegated,
     Entry,
     InputEntry,
+    Interrupted,
     ModelChanged,
     Moved,
     ThinkingChanged,
@@ -181,6 +182,9 @@ def transcript_rows(entry_id: int, entry: Entry) -> Iterator[TranscriptEntry]:
             )
         case WrapUp(message):
             yield TranscriptEntry(entry_id, "wrap_up", message.text, model=message.model)
+        case Interrupted(text, model):
+            yield TranscriptEntry(entry_id, "assistant", text, model=model)
+            yield TranscriptEntry(entry_id, "note", "Interrupted.")
         case ModelChanged(model):
             yield TranscriptEntry(entry_id, "note", f"The model is now {model}.")
         case ThinkingChanged(effort):

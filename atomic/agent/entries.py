@@ -147,6 +147,19 @@ class WrapUp:
 
 
 @attrs.frozen
+class Interrupted:
+    """A person stopped the model in the middle of this text. It is no reply, but the next input comes after it."""
+
+    tag: ClassVar = "interrupted"
+    text: str
+    model: str
+
+    def message(self) -> AssistantMessage:
+        """Return the text as the model sees it."""
+        return AssistantMessage((Text(f"{self.text}\n\n[The user interrupted this answer.]"),), self.model)
+
+
+@attrs.frozen
 class AttemptCharged:
     """A model request cost something but left no reply in the conversation. Its usage is committed with this entry."""
 
@@ -267,6 +280,7 @@ Entry: TypeAlias = (
     | Routed
     | Compacted
     | WrapUp
+    | Interrupted
     | AttemptCharged
     | CallHeld
     | CallReleased

@@ -15,7 +15,7 @@ from atomic.agent.choice import ModelChoice
 from atomic.agent.compaction import CompactionSettings, Compactor
 from atomic.agent.conversation import Conversation
 from atomic.agent.delegation import with_definition
-from atomic.agent.entries import Briefing, InlinedFile, InputEntry, Moved, SubagentTask
+from atomic.agent.entries import Briefing, InlinedFile, InputEntry, Interrupted, Moved, SubagentTask
 from atomic.agent.events import AgentEnd, AgentStart, CompactionEnd, TurnEnd, TurnStart, showing_startup
 from atomic.agent.inlining import read_small_files
 from atomic.agent.loop import TurnLoop, answer_in
@@ -159,6 +159,10 @@ class NativeAgent:
         """Add a message to an idle conversation, and ask for no reply."""
         await self._prompts.close_open_calls()
         await self._recorder.record(entry_for(message))
+
+    async def keep_interrupted(self, text: str, model: str) -> None:
+        """Add the start of an answer that was aborted to an idle conversation."""
+        await self._recorder.record(Interrupted(text, model))
 
     async def summarise(self) -> AssistantMessage:
         """Return the model's one sentence on the conversation. It is not recorded."""

@@ -10,7 +10,6 @@ from atomic.cli import output
 from atomic.cli.derived import reply
 from atomic.cli.foreground import EXIT_STATUS, report
 from atomic.control.runtime import Runtime
-from atomic.control.views import RunView
 from atomic.sessions.events import SessionEvent, WorkflowNotice, WorkflowReply
 from atomic.sessions.opening import open_session
 from atomic.sessions.session import Session, is_workflow_command
@@ -78,7 +77,7 @@ async def _print_workflow_command(session: Session[Runtime], prompt: str, stream
     await session.prompt(prompt)
     result = replies[0].reply
     runtime = session.workflows
-    is_dry_run = isinstance(result, RunView) and type(result) is not RunView
+    is_dry_run = getattr(result, "dry_run", False)
     if replies[0].operation in ("run", "fork", "resume") and not is_dry_run:
         run = await runtime.wait(result.run_id)
         await runtime.unload(run.run_id)  # One that waits for an answer stays waiting when this process ends.

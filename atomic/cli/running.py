@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn
 
 import click
@@ -13,6 +14,7 @@ from atomic.cli import output
 from atomic.cli.derived import arguments_of, extra_packages, parameters_of, reply, with_runtime
 from atomic.cli.detaching import detach
 from atomic.cli.foreground import EXIT_STATUS, Launch, can_ask_on_terminal, foreground, report
+from atomic.control.command_words import from_file_option, read_input_files
 from atomic.control.runtime import Runtime
 from atomic.control.table import OPERATIONS
 from atomic.control.views import RunView
@@ -50,6 +52,7 @@ def _following_options() -> list[click.Parameter]:
     "run",
     click.Argument(["workflow"], default="", metavar="WORKFLOW"),
     click.Argument(["inputs"], nargs=-1, type=click.UNPROCESSED),
+    from_file_option(),
     *_following_options(),
     click.Option(["-h", "--help", "wants_help"], is_flag=True, help="Show this message, and the inputs of WORKFLOW."),
     without=("workflow", "inputs"),
@@ -60,6 +63,7 @@ def run(
     workflow: str,
     wants_help: bool,
     inputs: tuple[str, ...],
+    from_file: tuple[str, ...],
     detach: bool,
     wait_for_input: bool,
     queue: bool,
@@ -70,6 +74,7 @@ def run(
 
     INPUTS are name=value words, --name=value options, or one JSON object.
     """
+    inputs += tuple(read_input_files(from_file, Path.cwd()))
 
     def find(runtime: Runtime) -> Workflow[Any]:
         return runtime.find_workflow(workflow, values["agent"])
@@ -116,6 +121,7 @@ def _read_stage_models(_ctx: click.Context, _option: click.Parameter, words: tup
 @_command(
     "fork",
     click.Argument(["inputs"], nargs=-1, type=click.UNPROCESSED),
+    from_file_option(),
     click.Option(
         ["--stage-model", "stage_models"],
         multiple=True,
@@ -130,6 +136,7 @@ def _read_stage_models(_ctx: click.Context, _option: click.Parameter, words: tup
 def fork(
     run_id: str,
     inputs: tuple[str, ...],
+    from_file: tuple[str, ...],
     workflow: str | None,
     detach: bool,
     wait_for_input: bool,
@@ -140,6 +147,7 @@ def fork(
 
     INPUTS are written as for `atomic run`. Those that are left out stay as they were.
     """
+    inputs += tuple(read_input_files(from_file, Path.cwd()))
 
     async def start(runtime: Runtime) -> RunView:
         found = await runtime.definition_for_fork(run_id, workflow, values["agent"])

@@ -1,5 +1,6 @@
 """A chat's editor, in which a long paste or an image stands as a short marker."""
 
+import contextlib
 import os
 import re
 import shlex
@@ -106,10 +107,8 @@ def _image_paths(pasted: str, cwd: Path) -> list[Path]:
     if len(text) > _MOST_UNFOLDED_CHARACTERS or not text.rstrip("'\"").lower().endswith(_IMAGE_SUFFIXES):
         return []
     readings = [text.splitlines()]
-    try:
+    with contextlib.suppress(ValueError):  # With a lone quote, it can only be a bare path.
         readings.append(shlex.split(text))
-    except ValueError:  # It has a lone quote, so it can only be a bare path.
-        pass
     for words in readings:
         paths = [cwd / _as_path(word) for word in words]
         if all(path.suffix.lower() in _IMAGE_SUFFIXES and os.path.isfile(path) for path in paths):

@@ -30,7 +30,10 @@ from atomic.values.spelling import did_you_mean
 if TYPE_CHECKING:
     from atomic.sessions.session import Session
 
-_WELCOME = "Ask for anything. Type / for commands, @ for files, ! for your shell.\n/workflow runs a workflow, and /help lists the keys."
+_WELCOME = (
+    "Ask for anything, or type / for commands, @ for files, ! for your shell.\n"
+    "/workflow runs a workflow, and /help lists the keys."
+)
 _SECOND_PRESS_SECONDS = 2
 
 

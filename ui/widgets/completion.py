@@ -73,7 +73,7 @@ class Completion:
         self.rows = _mention_rows(paths)
 
     async def _search(self) -> None:
-        """Fill the menu with the matches for the latest text. What was typed during a search gets no search of its own."""
+        """Fill the menu with the matches for the latest text. Keys that come during a search share the next."""
         searched = None
         found: list[str] = []
         try:
