@@ -63,7 +63,7 @@ class Leaving:
         runtime = self._connection.runtime
         for run_id in self._hosted_runs():
             run = TrackedRun(await runtime.get_run(run_id))
-            if run.status in ("running", "waiting"):
+            if run.status in ("running", "waiting") and not run.is_held:
                 await runtime.acting_as("program").quit(run_id)
                 await self._detach(runtime, run_id)
                 self.exit_messages.append(f"Still running. Watch it with: atomic connect {run_id[:8]}")

@@ -68,10 +68,15 @@ class TrackedRun:
 
     @property
     def status(self) -> str:
-        """The status to show. A run that waits only for its paused stages reads as paused."""
-        if self.view.status == "waiting" and self.stage_counts["paused"] and not self.view.awaiting_input:
-            return "paused"
+        """The run's status, in the word that `atomic status` has for it."""
         return self.view.status
+
+    @property
+    def is_held(self) -> bool:
+        """Whether it is paused, or waits for nothing but its paused stages."""
+        if self.view.status == "waiting":
+            return self.stage_counts["paused"] > 0 and not self.view.awaiting_input
+        return self.view.status == "paused"
 
     @property
     def elapsed(self) -> str:

@@ -41,6 +41,7 @@ class ChatOptions(TypedDict, total=False):
     """The options of a session's agent. Each means what it does for a stage."""
 
     model: "str | Model | None"
+    agent: str | None
     thinking: "Effort | None"
     fallback_models: Sequence[str]
     system: str | None
@@ -106,8 +107,10 @@ async def open_session(
         library = Library.of(host, storage)
         session_id = await _choose_session(library, resume, latest)
         log = await stack.enter_async_context(library.store.open(session_id))
+        if agent_options.get("agent") == "atomic":
+            del agent_options["agent"]
         model = agent_options.get("model") or log.info.model
-        if isinstance(model, str):
+        if isinstance(model, str) and not agent_options.get("agent"):  # An external agent has its own names for models.
             agent_options["model"] = model
             log.use_model(model)
 

@@ -15,7 +15,7 @@ _COLUMNS_FOR_CARDS = 80
 
 
 class Panel:
-    """Draws the runs of this process, and keeps how far the user has scrolled them."""
+    """Draws the project's runs, and keeps how far the user has scrolled them."""
 
     def __init__(self, keys: KeyBindings) -> None:
         self._keys = keys
@@ -67,6 +67,9 @@ def _card(run: TrackedRun, width: int) -> list[Line]:
     ]
     if run.working:
         facts.append(("", _active_steps(run)))
+    elif view.status == "waiting" and run.is_held:
+        count = run.stage_counts["paused"]
+        facts.append(("warning", "1 stage paused" if count == 1 else f"{count} stages paused"))
     elif view.error:
         facts.append(("", one_line(view.error.message)))
     rows = [joined(facts), *_question_rows(run, width - 2)]

@@ -281,7 +281,7 @@ class GraphView(View):
             keys.append(("v", "revisions"))
         if self._can_resume():
             keys.append(("r", "resume"))
-        if view.owner_pid and self.run.status != "paused":
+        if view.owner_pid and not self.run.is_held:
             keys.append(("p", "pause"))
         return [*keys, ("/", "search"), ("←↑↓→", "move"), ("shift+←↑↓→", "pan")]
 

@@ -123,17 +123,25 @@ async def summarize(host: Host, state: RunState, owner: Owner | None) -> RunView
 
 
 async def list_runs(
-    host: Host, caller: Caller, status: RunFilter = "all", limit: int = 50, *, session: str | None = None
+    host: Host,
+    caller: Caller,
+    status: RunFilter = "all",
+    limit: int = 50,
+    *,
+    session: str | None = None,
+    all_projects: bool = False,
 ) -> list[RunView]:
     """Return up to `limit` of this project's runs, newest first and without their nodes.
 
     `status` keeps only the runs with that status, or with `awaiting_input` those that have an open question.
-    `session` keeps only those that this chat launched, or has resumed in this process.
+    `session` keeps only those that this chat launched, or has resumed in this process. `all_projects` takes in
+    the other projects of the journal too.
     """
     host.check_open()
+    project = None if all_projects else host.project
     found: list[RunView] = []
     resumed = {run_id for run_id, hosted in host.runs.value.items() if hosted.session == session}
-    for listing in await in_thread(_candidates, host, status, _ALL if session else min(limit, _ALL)):
+    for listing in await in_thread(_candidates, host, project, status, _ALL if session else min(limit, _ALL)):
         needed_session = None if listing.run_id in resumed else session
         if needed_session and listing.summary and needed_session.encode() not in listing.summary:
             continue  # A project may have very many runs, and decoding a summary costs far more than this search.
@@ -145,15 +153,15 @@ async def list_runs(
     return found
 
 
-def _candidates(host: Host, status: RunFilter, limit: int) -> list[Listing]:
+def _candidates(host: Host, project: str | None, status: RunFilter, limit: int) -> list[Listing]:
     """List the runs that may pass a filter. The index cannot tell which have crashed, or surely ask something."""
     if status == "all":
-        return host.store.list_runs(host.project, None, limit)
+        return host.store.list_runs(project, None, limit)
     if status == "awaiting_input":
-        return host.store.list_runs(host.project, _MAY_ASK, _ALL, asking=True)
+        return host.store.list_runs(project, _MAY_ASK, _ALL, asking=True)
     if status in ("running", "crashed"):
-        return host.store.list_runs(host.project, ["running"], _ALL)
-    return host.store.list_runs(host.project, [status], limit)
+        return host.store.list_runs(project, ["running"], _ALL)
+    return host.store.list_runs(project, [status], limit)
 
 
 def _passes_filter(run: RunView, status: RunFilter) -> bool:
