@@ -134,7 +134,7 @@ def test_a_long_paste_is_one_draft_and_a_selection_is_copied(terminal, model):
     (app := terminal()).start(NO_COLOR="1")
     app.sees("scripted/model")
     app.paste(text := "\n".join(f"/quit\tline {number}" for number in range(2000)).removeprefix("/"))
-    app.sees("2,000 lines", "line 1999")
+    app.sees("[Paste #1: 2,000 lines]")
     assert not server.requests
     app.press("C-s")
     app.sees("Received it")

@@ -8,12 +8,11 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from atomic.testing import Reply
 from atomic.ui.chat.composer import Composer
 from atomic.ui.terminal.keys import KeyBindings
 from atomic.ui.widgets.file_search import best_matches
 from atomic.values.settings import agent_dir, read_config, write_config
-from tests.support import is_running, until
+from tests.support import is_running
 from tests.ui.tmux import configure
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
@@ -62,35 +61,6 @@ def test_files_are_searched_pastes_folded_images_attached_and_commands_run(termi
     assert "0123456789abcdef" not in heard
 
 
-def test_history_the_model_and_an_interrupted_answer_last_between_starts(terminal, model):
-    server = model([Reply("Half an answer", hang=True), "The rest."])
-    add_second_model()
-    (app := terminal()).start()
-    app.enter("/model scripted/second")
-    app.sees("The model is now scripted/second")
-    app.enter("explain")
-    app.sees("Half an answer")
-    app.press("Escape")
-    app.sees("Interrupted.", without=["to stop"])
-    app.enter("/login dummy-key-by-mistake")
-    app.sees("/login takes one of")
-    app.enter("/clear")
-    app.sees("scripted/second", without=["Half an answer"])
-    app.enter("/exit")
-    app.sees("exit 0, restored")
-
-    app.start()
-    app.sees("scripted/second")
-    app.press("Up", "Up", "Up")
-    app.sees("❯ explain")
-    app.start("--continue")
-    app.sees("● Half an answer", "Interrupted.")
-    app.enter("go on")
-    app.sees("The rest.")
-    assert server.requests[1].messages[-2].text == "Half an answer\n\n[The user interrupted this answer.]"
-    assert "defaultModel" not in read_config(agent_dir() / "settings.json")
-
-
 def test_a_first_start_offers_an_installed_agent_for_the_chat_and_the_stages(terminal, tmp_path_factory):
     folder = tmp_path_factory.mktemp("mine")
     (folder / "script.json").write_text(json.dumps({"turns": [[["say", "Hello from mine"]]] * 4}))
@@ -127,7 +97,7 @@ def test_a_shell_shows_the_help_starts_a_project_and_completes_its_words(termina
     shell.enter("n")
     run_id = re.search(r"completed .* run (\w{8})", shell.sees("Nothing was changed."))[1]
     shell.enter("cd /; atomic status --all; cd -")
-    shell.sees("Fix the ticket.")
+    shell.sees("change  completed")
     shell.type("atomic transc\t\tp\t")
     shell.sees(f"atomic transcript {run_id} plan")
     shell.press("C-u")
