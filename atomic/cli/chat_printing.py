@@ -81,7 +81,7 @@ async def _print_workflow_command(session: Session[Runtime], prompt: str, stream
     if replies[0].operation in ("run", "fork", "resume") and not is_dry_run:
         run = await runtime.wait(result.run_id)
         await runtime.unload(run.run_id)  # One that waits for an answer stays waiting when this process ends.
-        return await report(runtime, run)
+        return EXIT_STATUS.get(run.status, 3) if streams else await report(runtime, run)
     if not streams:
         reply(result)
     return EXIT_STATUS.get(result.status, 1) if is_dry_run else 0

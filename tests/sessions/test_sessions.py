@@ -409,3 +409,18 @@ async def test_what_the_user_has_queued_at_closing_is_there_when_the_session_is_
         await session.follow_up("Then this.", images=["a.png"])
     async with chat([], journal=journal, latest=True) as session:
         assert said(session) == ["Start.", "Then this.\n[image/png]"]
+
+
+async def test_a_workflow_command_is_carried_out_and_is_no_prompt():
+    @workflow
+    async def double(ctx, number: int):
+        return 2 * number
+
+    events = []
+    async with chat(lambda request: "Noted.", workflows=[double], on_event=events.append) as session:
+        assert await session.submit("/workflow double number=21") == "handled"
+        (launched,) = [event.reply for event in events if event.tag == "workflow_reply"]
+        assert (await session.workflows.wait(launched.run_id)).result == 42
+        with pytest.raises(atomic.InvalidInput, match="cannot be queued"):
+            await session.steer("/workflow double number=1")
+        assert not any("/workflow double" in text for text in said(session))

@@ -208,7 +208,7 @@ class MainChat(ChatScreen):
             tracked.update(view)
         else:
             del self.runs[view.run_id]
-            if not _is_here(tracked.view):  # The session is told of its own runs.
+            if view.session and not _is_here(tracked.view):  # A chat launched it, and has since let it go.
                 self.tell(f"{view.name} {view.status} · /workflow connect {view.run_id[:8]}")
 
     def active_run(self) -> str | None:

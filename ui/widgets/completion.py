@@ -108,6 +108,8 @@ class Completion:
 
     def key(self, key: str) -> bool:
         """Handle a key, and return whether the menu has used it up."""
+        if not self._editor.text.endswith(self._word, 0, self._editor.cursor):  # A paste has changed the word.
+            self.close()
         if not self.rows:
             return False
         if key == "escape":
@@ -120,7 +122,8 @@ class Completion:
         if key == "enter" and self._word.startswith("/") and self._editor.text == self._word:
             self._accept()
             return False  # Enter completes a command's name, and goes on to run it.
-        is_unfinished_mention = self._word.startswith("@") and self._word not in dict(self.rows)
+        is_command = self._editor.text.startswith(("/", "!"))
+        is_unfinished_mention = not is_command and self._word.startswith("@") and self._word not in dict(self.rows)
         if key == "enter" and (self._user_has_chosen or is_unfinished_mention):
             self._accept()
             return True
