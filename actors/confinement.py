@@ -6,6 +6,7 @@ from pathlib import Path
 import attrs
 
 from atomic.actors.activity import Activity
+from atomic.actors.command_log import command_log
 from atomic.actors.journal_writer import in_thread
 from atomic.actors.recorder import RunRecorder
 from atomic.agent.services import Services
@@ -98,4 +99,6 @@ class RunConfinement:
             except Blocked as reason:
                 await self._activity.block(reason, step)
             else:
-                return await sandbox.run(self._services.processes, command, env=env or {}, input=input)
+                break
+        async with command_log(self._recorder.state, step, sandbox.secret_values()) as log:
+            return await sandbox.run(self._services.processes, command, env=env or {}, input=input, listener=log)

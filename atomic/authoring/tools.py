@@ -24,6 +24,7 @@ from atomic.journal.codec import LenientCodec
 from atomic.journal.file_events import WorktreeOpened
 from atomic.journal.state import RunState
 from atomic.values.checking import check
+from atomic.values.command_text import without_colours
 from atomic.values.errors import InvalidInput, ShellFailed, StepCancelled
 from atomic.values.records import Json, dump
 from atomic.values.secrets import error_text, hide_keys
@@ -203,7 +204,8 @@ class Tools:
         network = _network_of(name, options)
 
         async def run() -> ShellResult:
-            from atomic.actors.confinement import RunConfinement  # A workflow without commands never loads these.
+            from atomic.actors.command_log import command_log  # A workflow without commands never loads these.
+            from atomic.actors.confinement import RunConfinement
             from atomic.system.processes import shell_argv
             from atomic.workspace.worktree_environment import environment_in
 
@@ -215,7 +217,8 @@ class Tools:
                 )
             else:
                 env = environment_in(folder, os.environ) | variables
-                done = await services.processes.run(argv, cwd=folder, env=env, input=text)
+                async with command_log(self._recorder.state, current_step().index) as log:
+                    done = await services.processes.run(argv, cwd=folder, env=env, input=text, listener=log)
             result = ShellResult(done.exit_code, hide_keys(done.stdout), hide_keys(done.stderr))
             if result.exit_code and options.get("check", True):
                 raise shell_failure(name, words, result)
@@ -241,7 +244,8 @@ def shell_failure(name: str, words: str | list[str], result: ShellResult) -> She
 
 def _end_of(output: str) -> str:
     """Return the last lines of a failed command's stream, short enough that both streams fit in one error."""
-    text = error_text(output.rstrip())  # First, because half of a secret would no longer be recognised.
+    # Secrets are hidden before the text is cut, because half of one would no longer be recognised.
+    text = error_text(without_colours(output).rstrip())
     end = "\n".join(text.split("\n")[-_SHOWN_LINES:])
     end = end.encode()[-_SHOWN_BYTES:].decode(errors="ignore")
     return end if end == text else f"[cut] {end}"

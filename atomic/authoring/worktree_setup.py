@@ -113,7 +113,8 @@ async def _run_setup(parts: RunParts, steps: Steps, caller: Branch, command: str
     """
 
     async def run() -> ShellResult:
-        from atomic.actors.confinement import RunConfinement  # A run without a set-up command never loads these.
+        from atomic.actors.command_log import command_log  # A run without a set-up command never loads these.
+        from atomic.actors.confinement import RunConfinement
         from atomic.delivery.provenance import has_agents_work
 
         services = parts.services
@@ -123,7 +124,9 @@ async def _run_setup(parts: RunParts, steps: Steps, caller: Branch, command: str
                 confinement = RunConfinement(parts.recorder, parts.activity, services)
                 done = await confinement.run(current_step().index, command, root)
             else:
-                done = await services.processes.run(command, cwd=root, env=environment_in(root, os.environ))
+                env = environment_in(root, os.environ)
+                async with command_log(parts.recorder.state, current_step().index) as log:
+                    done = await services.processes.run(command, cwd=root, env=env, listener=log)
         result = ShellResult(done.exit_code, hide_keys(done.stdout), hide_keys(done.stderr))
         if result.exit_code:
             raise shell_failure(_STEP_NAME, command, result)

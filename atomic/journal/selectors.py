@@ -48,21 +48,26 @@ def _ambiguous(state: RunState, problem: str, nodes: list[Node]) -> WorkflowStag
     return WorkflowStageAmbiguousError("\n".join(lines), state.run_id)
 
 
+def find_steps(state: RunState, selector: str) -> list[Node]:
+    """Return the steps with this name or id. Raises if there is none."""
+    nodes = [node for node in state.nodes if node.start.kind in SHOWN]
+    found = _matches(state, nodes, selector)
+    inner_gates = {gate for node in found for gate in node.inner_gates}  # They have the name of their step.
+    found = [node for node in found if node.index not in inner_gates]
+    if not found:
+        hint = did_you_mean(selector, dict.fromkeys(node.start.name for node in nodes))
+        raise WorkflowStageNotFoundError(f"Run {state.run_id[:8]} has no step {selector!r}.{hint}", state.run_id)
+    return [node for node in found if not node.superseded] or found
+
+
 def find_step(state: RunState, selector: str, *, prefer_live: bool = False) -> Node:
     """Return the step with this name or id. Raises if there is none, or more than one.
 
     `prefer_live` lets a name that a loop repeats mean the one call that has not ended.
     """
-    nodes = [node for node in state.nodes if node.start.kind in SHOWN]
-    found = _matches(state, nodes, selector)
-    inner_gates = {gate for node in found for gate in node.inner_gates}  # They have the name of their step.
-    found = [node for node in found if node.index not in inner_gates]
-    found = [node for node in found if not node.superseded] or found
+    found = find_steps(state, selector)
     if prefer_live:
         found = [node for node in found if node.status in UNFINISHED] or found
-    if not found:
-        hint = did_you_mean(selector, dict.fromkeys(node.start.name for node in nodes))
-        raise WorkflowStageNotFoundError(f"Run {state.run_id[:8]} has no step {selector!r}.{hint}", state.run_id)
     if len(found) > 1:
         raise _ambiguous(state, f"{len(found)} steps match {selector!r}. Name one by its id:", found)
     return found[0]

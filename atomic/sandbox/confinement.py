@@ -21,7 +21,7 @@ from atomic.sandbox.hints import hints_for
 from atomic.sandbox.policy import Policy, Refused, SandboxUnavailable, build_policy, real
 from atomic.sandbox.setting import Mode, SandboxSetting
 from atomic.sandbox.workflow_places import configured_places
-from atomic.system.processes import Command, Finished, Processes, shell_argv, succeeds
+from atomic.system.processes import Command, Finished, OutputListener, Processes, shell_argv, succeeds
 from atomic.system.sockets import socket_folder
 from atomic.values.errors import Blocked, InvalidInput
 from atomic.values.reasons import first_error
@@ -344,7 +344,7 @@ class Sandbox:
         return notes or hints_for(output[-_HINTED_CHARACTERS:], policy, failed=exit_code != 0, has_listed_hosts=is_list)
 
     async def run(
-        self, processes: Processes, command: Command, *, env: Mapping[str, str], input: str | None = None
+        self, processes: Processes, command: Command, *, env: Mapping[str, str], input: str | None = None, listener: OutputListener | None = None
     ) -> Finished:
         """Run a command to its end with an agent's rights and environment, to which `env` adds.
 
@@ -353,7 +353,8 @@ class Sandbox:
         try:
             async with trio.open_nursery() as nursery:
                 argv = await self.confine(processes, nursery, command)
-                done = await processes.run(argv, cwd=self._cwd, env={**self.environment(), **env}, input=input)
+                variables = {**self.environment(), **env}
+                done = await processes.run(argv, cwd=self._cwd, env=variables, input=input, listener=listener)
                 nursery.cancel_scope.cancel()
         except BaseExceptionGroup as group:
             raise first_error(group) from None

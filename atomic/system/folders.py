@@ -15,6 +15,16 @@ def run_output_folder(run_id: str) -> Path:
     return run_folder(run_id) / "commands"
 
 
+def step_log_folder(run_id: str) -> Path:
+    """Return the folder with a log of each step whose command has printed. Agents cannot read it."""
+    return run_folder(run_id) / "steps"
+
+
+def step_log_file(run_id: str, step_id: str) -> Path:
+    """Return the file that has what one step's command has printed."""
+    return step_log_folder(run_id) / f"{step_id.partition(':')[2]}.log"
+
+
 def chat_output_folder(chat_id: str) -> Path:
     """Return the folder that holds the long output of a chat's commands."""
     return atomic_home() / "chat-output" / chat_id

@@ -6,9 +6,9 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, Literal, TypeAlias
 
 import attrs
 import trio
@@ -23,6 +23,9 @@ from atomic.values.secrets import remember_variables
 Command: TypeAlias = str | Sequence[str | os.PathLike[str]]
 """Text is run by the shell, and a list directly."""
 Stream: TypeAlias = int | IO[Any] | None
+StreamName: TypeAlias = Literal["stdout", "stderr"]
+OutputListener: TypeAlias = Callable[[StreamName, bytes], Awaitable[None]]
+"""Is given each piece of a command's output as it arrives."""
 
 
 class CannotStart(AtomicError, OSError):
@@ -113,6 +116,7 @@ class Processes:
         env: Mapping[str, str] | None = None,
         input: str | None = None,
         delegated: bool = False,
+        listener: OutputListener | None = None,
     ) -> Finished:
         """Run a command to its end. What it leaves in the background lives until `aclose`; cancelling stops it all.
 
@@ -125,7 +129,7 @@ class Processes:
             )
             try:
                 await _bind(permit, group)
-                finished = await _converse(group.leader, input)
+                finished = await _converse(group.leader, input, listener)
             except BaseException:
                 await self._stop(group)
                 raise
@@ -270,14 +274,16 @@ async def _bind(permit: object, group: ProcessGroup) -> None:
         await bind(group.leader.pid)
 
 
-async def _converse(process: trio.Process, text: str | None) -> Finished:
+async def _converse(process: trio.Process, text: str | None, listener: OutputListener | None) -> Finished:
     """Give a process its input, and collect its output until it exits."""
     stdout = bytearray()
     stderr = bytearray()
 
-    def sink_into(kept: bytearray) -> Sink:
+    def sink_into(kept: bytearray, name: StreamName) -> Sink:
         async def keep(chunk: bytes) -> None:
             kept.extend(chunk)
+            if listener:
+                await listener(name, chunk)
             if len(kept) > limits.SHELL_OUTPUT_BYTES:
                 nursery.cancel_scope.cancel()
 
@@ -292,7 +298,7 @@ async def _converse(process: trio.Process, text: str | None) -> Finished:
         if process.stdin and text is not None:
             nursery.start_soon(feed, process.stdin, text.encode(errors="replace"))
         exit_code = await read_until(
-            process.wait, {process.stdout: sink_into(stdout), process.stderr: sink_into(stderr)}
+            process.wait, {process.stdout: sink_into(stdout, "stdout"), process.stderr: sink_into(stderr, "stderr")}
         )
         nursery.cancel_scope.cancel()
     if max(len(stdout), len(stderr)) > limits.SHELL_OUTPUT_BYTES:
