@@ -13,7 +13,7 @@ from atomic.journal import events
 from atomic.journal.code_events import CodeChosen, CodeKept
 from atomic.journal.selectors import SHOWN
 from atomic.journal.state import WAITS, Node
-from atomic.values.records import milliseconds
+from atomic.values.records import Json, milliseconds
 
 
 @attrs.frozen(kw_only=True)
@@ -64,6 +64,10 @@ class Notice:
     """Whether the chat's model should get a turn for it."""
     for_model: bool
     """Whether it enters the model's context at all."""
+    result: Json = None
+    """The result of a run that has ended, which `detail` has as text that may be cut short."""
+    reason: str = ""
+    """What `detail` says of such a run apart from its result."""
 
 
 def run_event(update: Update, target: str, status: str, at: float, **fields: Any) -> LifecycleEvent:

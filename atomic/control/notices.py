@@ -1,10 +1,12 @@
 """What a chat is told of a run, in words for both the person and the model."""
 
+import attrs
+
 from atomic.control.lifecycle import LifecycleEvent, Notice
 from atomic.control.views import run_view
 from atomic.journal.codec import plain
 from atomic.journal.state import RunState
-from atomic.values.records import dump
+from atomic.values.records import Json, dump
 from atomic.values.settings import Settings
 from atomic.values.terminal import duration
 
@@ -55,11 +57,7 @@ def notice_of(state: RunState, event: LifecycleEvent) -> Notice | None:
                 advice = f"So far: {summary}"
             return _notice(event, kind, f"The user {kind} workflow {event.name} (run {event.run_id}).", advice=advice)
         case LifecycleEvent(target="run", status="completed" | "skipped" | "cancelled") if event.action != "cancel":
-            result = "" if state.last.result is None else f"Result: {dump(plain(state.last.result)).decode()}"
-            if event.status == "completed":
-                return _notice(event, "completed", f"{run} has completed.", _joined(message, result), wakes=True)
-            detail = _joined(f"It exited as {event.status}.", message, result)
-            return _notice(event, "completed", f"{run} has ended.", detail, wakes=True)
+            return _notice_of_end(event, run, plain(state.last.result))
         case LifecycleEvent(target="run", status="failed"):
             return _notice(event, "failed", f"{run} failed.", message, wakes=True)
         case LifecycleEvent(target="run", status="blocked"):
@@ -76,6 +74,16 @@ def notice_of(state: RunState, event: LifecycleEvent) -> Notice | None:
             detail = _joined(_progress(state, event.at), summary)
             return _notice(event, "heartbeat", f"{run} is still running.", detail)
     return None
+
+
+def _notice_of_end(event: LifecycleEvent, run: str, result: Json) -> Notice:
+    opening = f"{run} has completed."
+    reason = event.message or ""
+    if event.status != "completed":
+        opening = f"{run} has ended."
+        reason = _joined(f"It exited as {event.status}.", reason)
+    detail = reason if result is None else _joined(reason, f"Result: {dump(result).decode()}")
+    return attrs.evolve(_notice(event, "completed", opening, detail, wakes=True), result=result, reason=reason)
 
 
 def _notice(

@@ -7,22 +7,23 @@ from collections.abc import Iterator
 
 import attrs
 
+from atomic.ui.chat.workflow_cards import reply_rows
 from atomic.ui.terminal.lines import Line, cells, fit, hang, paragraph, shorten, styled
-from atomic.ui.widgets.markdown import Markdown, code, folded
+from atomic.ui.widgets.diffs import patch_rows
+from atomic.ui.widgets.markdown import Markdown, code
+from atomic.ui.widgets.output import last_output_rows, output_rows
+from atomic.ui.widgets.values import MOST_TEXT, laid_out
 from atomic.values.records import Json
 from atomic.values.terminal import one_line
 
-MOST_TEXT = 200_000
-"""The most characters of one text that are drawn."""
 _COLLAPSED_OUTPUT_ROWS = 5
 _COLLAPSED_NOTE_ROWS = 8
+_COLLAPSED_RESULT_ROWS = 12
 _COLLAPSED_DIFF_ROWS = 16
 _COLLAPSED_MESSAGE_ROWS = 20
 _SUBJECT_ARGUMENTS = ("command", "pattern", "path", "url", "query", "action", "workflow", "task", "to")
 """The arguments that best say what a tool call is about."""
 _TOOL_MARKS = {"error": "✗ ", "success": "✓ ", "": "○ "}
-_HUNK_HEADER = re.compile(r"@@ -(\d+)\S* \+(\d+)\S* ")
-_DIFF_STYLES = {"+": ("success", "on:added"), "-": ("error", "on:removed")}
 
 
 @attrs.frozen
@@ -49,6 +50,7 @@ class TranscriptBlock:
     """A notice's colour, or for a tool call with a result, `success` or `error`."""
     arguments: str = ""
     details: Json = None
+    """The details of a tool call's result, or the result of the run that a notice is about."""
     _lines: list[Line] = attrs.Factory(list)
     _drawn_content: tuple[str, str] | None = None
     _drawn_with: DrawOptions | None = None
@@ -89,6 +91,8 @@ class TranscriptBlock:
                 return self._draw_call(options)
             case "notice":
                 rows = paragraph(self.title, width, f"{self.style} bold")
+                if self.details is not None:
+                    rows += _first_rows(laid_out(self.details, width), _COLLAPSED_RESULT_ROWS, options)
                 if text:
                     rows += _first_rows(paragraph(text, width, "muted"), _COLLAPSED_NOTE_ROWS, options)
                 edge = (self.style, "▎ ")
@@ -130,7 +134,9 @@ class TranscriptBlock:
                 shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
                 rows += code(f"{name}: {shown}"[:MOST_TEXT], "", width)
         if isinstance(self.details, dict) and self.details.get("diff"):
-            rows += _first_rows(_draw_diff(str(self.details["diff"]), width), _COLLAPSED_DIFF_ROWS, options)
+            rows += _first_rows(patch_rows(str(self.details["diff"]), width), _COLLAPSED_DIFF_ROWS, options)
+        elif self.title == "workflow" and (reply := reply_rows(self.text, width, whole=options.expanded)):
+            rows += _first_rows(reply, _COLLAPSED_RESULT_ROWS, options)
         elif self.title == "read" and self.style == "success" and not options.expanded:
             rows.append(_expand_hint(f"{len(self.text.splitlines()):,} lines", options))
         elif self.text.strip():
@@ -197,44 +203,16 @@ def _first_rows(rows: list[Line], most: int, options: DrawOptions) -> list[Line]
 
 def _last_rows(text: str, width: int, options: DrawOptions, style: str = "muted") -> list[Line]:
     """Draw the end of some output after its size, or all of it if the transcript is expanded."""
-    lines = text[-MOST_TEXT:].strip("\n").split("\n")
+    end = text[-MOST_TEXT:].strip("\n")
     if options.expanded:
-        rows = [row for line in lines for row in folded([(style, line)], width)]
+        rows = output_rows(end, width, style)
         if len(text) > MOST_TEXT:
             rows.insert(0, [("warning", "… [truncated]")])
         return rows
     most = _COLLAPSED_OUTPUT_ROWS
-    enough = (most + 1) * width  # No more of a line than this can be seen.
-    rows = [row for line in lines[-most:] for row in folded([(style, line[-enough:])], width)]
-    if len(rows) <= most and len(lines) <= most:
+    rows = last_output_rows(end, width, most + 1, style)
+    if len(rows) <= most:
         return rows
-    size = f"{len(lines):,} lines" if len(lines) > most else f"{len(text):,} characters"
+    lines = end.count("\n") + 1
+    size = f"{lines:,} lines" if lines > most else f"{len(text):,} characters"
     return [_expand_hint(f"… {size} in all", options), *rows[-most:]]
-
-
-def _draw_diff(patch: str, width: int) -> list[Line]:
-    """Draw a unified diff of one file, with the number of each line."""
-    rows: list[Line] = []
-    in_hunk = False
-    old_number = new_number = 0
-    for line in patch.removesuffix("\n").split("\n"):
-        header = _HUNK_HEADER.match(line)
-        if header:
-            in_hunk = True
-            old_number = int(header[1])
-            new_number = int(header[2])
-            if rows:
-                rows.append([("faint", "   ⋮")])
-        elif in_hunk:
-            sign = line[:1] or " "
-            margin = "     "
-            if sign in "- ":
-                margin = f"{old_number:>4} "
-                old_number += 1
-            if sign in "+ ":
-                margin = f"{new_number:>4} "
-                new_number += 1
-            style, background = _DIFF_STYLES.get(sign, ("muted", ""))
-            parts = folded([(style, line.removesuffix("\r"))], width - 5)
-            rows += hang(("faint", margin), [styled(fit(part, width - 5), background) for part in parts])
-    return rows or code(patch, "diff", width)

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from atomic.control.lifecycle import Notice
-from atomic.ui.chat.cards import MOST_TEXT, DrawOptions, TranscriptBlock
+from atomic.ui.chat.cards import DrawOptions, TranscriptBlock
 from atomic.ui.terminal.lines import Line
+from atomic.ui.widgets.values import MOST_TEXT
 
 _NOTICE_HEADINGS = {"heartbeat": "is still running", "budget_warning": "is near its budget"}
 _VERB_AFTER_NOTICE = {
@@ -77,7 +78,8 @@ class TranscriptPane:
         """Add a run's notice, without the words that are meant for the model. A heartbeat replaces the one before."""
         if notice.kind == "awaiting_input":  # The panel shows the question, and clears it once it is answered.
             return
-        lines = [notice.detail] if notice.detail else []
+        remark = notice.detail if notice.result is None else notice.reason
+        lines = [remark] if remark else []
         if notice.kind in _VERB_AFTER_NOTICE:
             lines.append(f"/workflow {_VERB_AFTER_NOTICE[notice.kind]} {notice.run_id}")
         text = "\n".join(lines)
@@ -85,7 +87,8 @@ class TranscriptPane:
         if notice.kind == "heartbeat" and self.blocks[-1].title == title:
             self.blocks[-1].text = text
         else:
-            self.add("notice", text, title, _NOTICE_STYLES.get(notice.kind, "accent"))
+            block = self.add("notice", text, title, _NOTICE_STYLES.get(notice.kind, "accent"))
+            block.details = notice.result
 
     # Scrolling and drawing.
 

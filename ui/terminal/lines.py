@@ -15,12 +15,21 @@ Line: TypeAlias = list[Span]
 
 CURSOR: Span = ("cursor", "")
 """An empty span that marks where the terminal's cursor goes."""
+VERBATIM = "verbatim"
+"""In a style, marks code or output. Of a row that has any, nothing else is copied, such as a border or a number."""
+CONTINUED = "continued"
+"""In a style, marks a row of such text that goes on with the line of the row above."""
+TAB = "tab"
+"""In a style, marks spaces that stand for tabs."""
+TAB_SPACES = "    "
+DIVIDER: Span = ("faint divider", " │ ")
+"""Separates two panes. A selection stays on the side on which it began."""
 _WORDS = re.compile(r"\n| +|[^ \n]+")
 
 
 def clean(text: str) -> str:
     """Return text with its control characters made visible, and its tabs as spaces."""
-    return printable(text).replace("\t", "    ")
+    return printable(text).replace("\t", TAB_SPACES)
 
 
 def _width_of_clean(text: str) -> int:
@@ -208,6 +217,24 @@ def box(title: Line, rows: Sequence[Line], width: int, style: str = "faint") -> 
     """Return the rows inside a border that has a title."""
     inside = [[(style, "│ "), *fit(row, width - 4), (style, " │")] for row in rows]
     return [rule(title, width, style, "╭╮"), *inside, rule([], width, style, "╰╯")]
+
+
+def stacked(sections: Iterable[list[Line]]) -> list[Line]:
+    """Return the rows of the sections that have any, with a blank row between them."""
+    rows: list[Line] = []
+    for section in sections:
+        if rows and section:
+            rows.append([])
+        rows += section
+    return rows
+
+
+def beside(left: Sequence[Line], left_width: int, right: Sequence[Line], height: int) -> list[Line]:
+    """Return `height` rows with two panes side by side."""
+    return [
+        [*fit(left[y] if y < len(left) else [], left_width), DIVIDER, *(right[y] if y < len(right) else [])]
+        for y in range(height)
+    ]
 
 
 def hints(pairs: Iterable[tuple[str, str]], width: int) -> Line:

@@ -105,6 +105,9 @@ class Terminal:
         self._earliest_frame = 0.0
         self._latest_frame = float("inf")
         self._editor_has_terminal = False
+        self._title = ""
+        self._alert: tuple[str, str] | None = None
+        """The notification to send with the next frame."""
         self._send_keys, self._receive_keys = trio.open_memory_channel[list[Any]](float("inf"))
 
     def refresh(self) -> None:
@@ -115,6 +118,18 @@ class Terminal:
         """Have the scene drawn again within this time, even if nothing changes. It holds for one frame."""
         self._latest_frame = min(self._latest_frame, trio.current_time() + seconds)
         self._wait_for_change.deadline = self._latest_frame
+
+    def set_title(self, title: str) -> None:
+        """Set the window's title. The terminal gets its own back when the app ends."""
+        if title != self._title:
+            self._title = title
+            with contextlib.suppress(OSError):  # The terminal has hung up, which `run` finds out.
+                self.screen.set_title(title)
+
+    def alert(self, title: str, body: str) -> None:
+        """Ring the bell and send the terminal's own notification. Of several in one frame, the last is sent."""
+        self._alert = (title, body)
+        self.refresh()
 
     @contextlib.contextmanager
     def taken(self) -> Iterator[None]:
@@ -192,6 +207,10 @@ class Terminal:
         if not self._editor_has_terminal and self.screen.started:
             with contextlib.suppress(OSError):  # The terminal has hung up, which `run` finds out.
                 self._loop.draw_screen()
+                if self._alert:
+                    self.screen.bell()
+                    self.screen.notify(*self._alert)
+                    self._alert = None
         rest = min(0.25, 3 * (time.thread_time() - began))  # Slow frames must leave most of the time to the runs.
         self._earliest_frame = trio.current_time() + max(_FRAME_SECONDS, rest)
 

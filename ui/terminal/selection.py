@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from atomic.ui.terminal.lines import Line, cells, crop, plain, styled
+from atomic.ui.terminal.lines import CONTINUED, DIVIDER, TAB, TAB_SPACES, VERBATIM, Line, Span, cells, crop, plain, styled
 
 _PAST_ANY_COLUMN = 1 << 16
 _MULTI_CLICK_SECONDS = 0.35
@@ -29,6 +29,8 @@ class MouseSelection:
         self._is_held = False
         self._range: tuple[_Cell, _Cell] | None = None
         """The first and the last cell that are selected."""
+        self._pane = (0, _PAST_ANY_COLUMN)
+        """The first column of the pane in which the button went down, and the column after its last."""
 
     def clear(self) -> None:
         """Select nothing."""
@@ -42,6 +44,7 @@ class MouseSelection:
         self._pressed_at = time.monotonic()
         self._is_held = True
         self._range = None
+        self._pane = _pane_around(x, self._lines[y] if y < len(self._lines) else [])
         if self._clicks == 2 and y < len(self._lines):
             self._select_word(x, y)
         elif self._clicks > 2:
@@ -72,15 +75,27 @@ class MouseSelection:
         if self._range is None:
             return
         first, last = self._range
+        left, right = self._pane
         for y in range(first.y, min(last.y + 1, len(self._lines))):
-            start = first.x if y == first.y else 0
-            end = last.x + 1 if y == last.y else _PAST_ANY_COLUMN
-            yield y, start, end - start
+            start = max(left, first.x) if y == first.y else left
+            end = min(right, last.x + 1) if y == last.y else right
+            yield y, start, max(0, end - start)
 
     def text(self) -> str:
-        """Return the selected text, as the last frame showed it."""
-        rows = (crop(self._lines[y], left, width) for y, left, width in self._selected_rows())
-        return "\n".join(plain(row).rstrip() for row in rows)
+        """Return the selected text. Code and output come as they were written, with no gutter and no soft wrap."""
+        left, right = self._pane
+        rows = [(y, crop(self._lines[y], start, width)) for y, start, width in self._selected_rows()]
+        has_code = any(_has(VERBATIM, span) for _, row in rows for span in row)
+        lines: list[str] = []
+        for y, row in rows:
+            whole_row = crop(self._lines[y], left, right - left)
+            if not (has_code and any(_has(VERBATIM, span) for span in whole_row)):
+                lines.append(plain(row).rstrip())
+            elif lines and any(_has(CONTINUED, span) for span in whole_row):
+                lines[-1] += _code_in(row)
+            else:
+                lines.append(_code_in(row))
+        return "\n".join(lines)
 
     def highlight(self, lines: list[Line]) -> list[Line]:
         """Remember a frame's lines, and return them with the selection marked."""
@@ -90,3 +105,25 @@ class MouseSelection:
             selected = styled(crop(lines[y], left, width), "standout")
             marked[y] = [*crop(lines[y], 0, left), *selected, *crop(lines[y], left + width, _PAST_ANY_COLUMN)]
         return marked
+
+
+def _has(mark: str, span: Span) -> bool:
+    return mark in span[0].split()
+
+
+def _code_in(row: Line) -> str:
+    code = (span for span in row if _has(VERBATIM, span))
+    return "".join(span[1].replace(TAB_SPACES, "\t") if _has(TAB, span) else span[1] for span in code)
+
+
+def _pane_around(x: int, line: Line) -> tuple[int, int]:
+    """Return the columns between the dividers on each side of a cell."""
+    left = 0
+    column = 0
+    for span in line:
+        if span == DIVIDER:
+            if x <= column:
+                return left, column
+            left = column + cells(span[1])
+        column += cells(span[1])
+    return left, _PAST_ANY_COLUMN

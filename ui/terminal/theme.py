@@ -34,6 +34,16 @@ BUILT_IN = {
     "dark": {role: dark for role, (dark, _) in _ROLES.items()},
     "light": {role: light for role, (_, light) in _ROLES.items()},
 }
+_BASIC_COLOURS = (
+    "black,dark red,dark green,brown,dark blue,dark magenta,dark cyan,light gray,"
+    "dark gray,light red,light green,yellow,light blue,light magenta,light cyan,white"
+)
+_PALETTE = {
+    f"palette:{number}": colour
+    for number, colour in enumerate([*_BASIC_COLOURS.split(","), *(f"h{number}" for number in range(16, 256))])
+}
+"""The terminal's own colours, which commands choose by number. They are used as roles are, and no theme has them."""
+_MOST_STYLES_KEPT = 4096
 _SETTINGS = ("bold", "italics", "underline", "strikethrough", "standout")
 
 STATUS_STYLES = {
@@ -66,12 +76,14 @@ class Theme:
     """Turns styles into urwid's attributes, given a colour for each role."""
 
     def __init__(self, colours: Mapping[str, str] = BUILT_IN["dark"]) -> None:
-        self._colours = colours if colour_depth() > 1 else {}
+        self._colours = {**colours, **_PALETTE} if colour_depth() > 1 else {}
         self._specs: dict[str, urwid.AttrSpec] = {}
 
     def spec(self, style: str) -> urwid.AttrSpec:
         """Return the attribute for a style. Of several colours, the first wins, and unknown words are ignored."""
         if style not in self._specs:
+            if len(self._specs) > _MOST_STYLES_KEPT:
+                self._specs.clear()
             words = style.split()
             foreground = self._first_colour(words)
             background = self._first_colour(word.removeprefix("on:") for word in words if word.startswith("on:"))

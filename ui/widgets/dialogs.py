@@ -17,6 +17,9 @@ _SHORT_FIELD_ROWS = 4
 class Dialog:
     """A box with a text that scrolls, controls below it, and a row of hints. Escape answers `None`."""
 
+    fills_screen = False
+    """Whether it takes the rows that are otherwise left to the view behind it."""
+
     def __init__(self, keys: KeyBindings, title: str, message: str = "") -> None:
         self.keys = keys
         self.title = title
@@ -25,7 +28,9 @@ class Dialog:
         self.heading: list[str] = []
         """Faint lines above the message."""
         self.details: Callable[[int], list[Line]] = lambda _width: []
-        """Draws the rows below the message, for a width."""
+        """Draws the rows below the message, for a width. While they scroll, the message stays."""
+        self.other_details: Callable[[int], list[Line]] | None = None
+        """Draws the same in another form. The key that expands cards swaps the two."""
         self.problem = ""
         """What was wrong with the last answer. The next key clears it."""
         self.editor: Editor | None = None
@@ -62,6 +67,8 @@ class Dialog:
             self._top -= self._page_rows
         elif key == "pagedown" and self._page_rows:
             self._top += self._page_rows
+        elif self.other_details and self.keys.matches(key, "app.tools.expand"):
+            self.details, self.other_details = self.other_details, self.details
         else:
             self.press(key)
 
@@ -95,15 +102,22 @@ class Dialog:
         kept_for_text = min(len(text) + 1, room // 2) if text else 0
         controls = self.controls(inner, max(1, room - kept_for_text))
         text_room = max(1, room - len(controls) - 1)
-        if not self._page_rows and not self._top:  # On a low screen, the question matters more than its heading.
+        pinned: list[Line] = []
+        if details and len(text) > text_room:  # The question stays in view, and its heading gives way.
+            pinned = message[: text_room // 2]
+            text = [*message[len(pinned) :], *details]
+            text_room -= len(pinned)
+        elif not self._page_rows and not self._top:  # On a low screen, the question matters more than its heading.
             self._top = clamp(len(heading) + len(message) - text_room, 0, len(heading))
         self._top = clamp(self._top, 0, len(text) - text_room)
         self._page_rows = text_room if len(text) > text_room else 0
 
-        rows = [*window(text, self._top, inner, text_room), []] if text else []
+        rows = [*pinned, *window(text, self._top, inner, text_room), []] if text else []
         keys = [*self.hints(), ("esc", "close")]
         if self._page_rows:
             keys.append(("pgup/pgdn", "scroll"))
+        if self.other_details:
+            keys.append((self.keys.label("app.tools.expand"), "source"))
         framed = box([(f"{self.style} bold", self.title)], [*rows, *problem, *controls], width, self.style)
         return [*framed, [("", " "), *hints(keys, width - 1)]]
 

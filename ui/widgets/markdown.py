@@ -2,10 +2,12 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from atomic.ui.terminal.lines import Line, clamp, clean, crop, fit, hang, length, rule, wrap
+from atomic.ui.terminal.lines import CONTINUED, TAB, VERBATIM, Line, clamp, clean, crop, fit, hang, length, rule, styled, wrap
+from atomic.values.terminal import printable
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -28,6 +30,7 @@ _TOKENS = {
     "Token.Generic.Subheading": "accent",
 }
 _MOST_HIGHLIGHTED = 50_000
+_TABS = re.compile(r"(\t+)")
 _SPACE_STAND_IN = "\u2800"
 """A blank character of one cell, at which `wrap` does not break."""
 
@@ -57,7 +60,7 @@ def _style(token: object) -> str:
 
 def code(source: str, language: str, width: int) -> list[Line]:
     """Return source code as rows, coloured if its language is known. Long lines are folded."""
-    source = clean(source).removesuffix("\n")
+    source = printable(source).removesuffix("\n")
     lexer = _lexer(language) if language and len(source) < _MOST_HIGHLIGHTED else None
     tokens = lexer.get_tokens(source + "\n") if lexer else [("", source + "\n")]
     lines: list[Line] = [[]]
@@ -68,12 +71,25 @@ def code(source: str, language: str, width: int) -> list[Line]:
     return [row for line in lines[:-1] for row in folded(line, width)]
 
 
-def folded(line: Line, width: int) -> list[Line]:
-    """Break a line into rows of `width` cells. Unlike `wrap`, this keeps every space."""
-    if length(line) <= width:
-        return [line]
-    disguised = [(style, text.replace(" ", _SPACE_STAND_IN)) for style, text in line]
-    return [[(style, text.replace(_SPACE_STAND_IN, " ")) for style, text in row] for row in wrap(disguised, width)]
+def folded(line: Line, width: int, *, continues: bool = False) -> list[Line]:
+    """Break a line of code or output into rows of `width` cells, marked so that copying them gives the line again.
+
+    Unlike `wrap`, this keeps every space. `continues` says that the row above has the start of the line.
+    """
+    rows = [_marked_verbatim(line)]
+    if length(rows[0]) > width:
+        disguised = [(style, clean(text).replace(" ", _SPACE_STAND_IN)) for style, text in rows[0]]
+        rows = [[(style, text.replace(_SPACE_STAND_IN, " ")) for style, text in row] for row in wrap(disguised, width)]
+    return [styled(row, CONTINUED) if index or continues else row for index, row in enumerate(rows)]
+
+
+def _marked_verbatim(line: Line) -> Line:
+    marked: Line = []
+    for style, text in line:
+        for place, part in enumerate(_TABS.split(text)):  # Other text and tabs take turns.
+            if part:
+                marked.append((f"{style} {VERBATIM} {TAB}" if place % 2 else f"{style} {VERBATIM}", part))
+    return marked or [(VERBATIM, "")]
 
 
 def _inline(node: "SyntaxTreeNode", style: str = "") -> Line:
@@ -99,6 +115,11 @@ def _table(node: "SyntaxTreeNode", width: int) -> list[Line]:
         for section in node.children
         for row in section.children
     ]
+    return table(rows, width)
+
+
+def table(rows: list[list[Line]], width: int) -> list[Line]:
+    """Draw rows of cells, of which the first is the header. The widest columns wrap until all fit."""
     widths = [clamp(max(map(length, column)), 2, width) for column in zip(*rows, strict=True)]
     while sum(widths) + 3 * (len(widths) - 1) > width and max(widths) > 2:
         widths[widths.index(max(widths))] -= 1
@@ -170,7 +191,7 @@ class Markdown:
         from markdown_it.tree import SyntaxTreeNode
 
         rest = text[self._settled_characters :]
-        nodes = SyntaxTreeNode(_parser().parse(clean(rest))).children
+        nodes = SyntaxTreeNode(_parser().parse(printable(rest))).children
         if len(nodes) > 2 and nodes[-2].map:
             first_open_line = nodes[-2].map[0]
             self._settled_lines += [*_blocks(nodes[:-2], self.width), []]

@@ -1,7 +1,6 @@
 """A dialog for each kind of question that a run or an agent asks."""
 
 import functools
-import json
 from collections.abc import Callable
 from typing import Any
 
@@ -9,10 +8,10 @@ import urwid
 
 from atomic.control.views import PendingInput
 from atomic.ui.terminal.keys import KeyBindings
-from atomic.ui.terminal.lines import CURSOR, Line, crop, hang, joined, paragraph, styled
+from atomic.ui.terminal.lines import CURSOR, Line, crop, hang, joined, paragraph, stacked, styled
 from atomic.ui.widgets.dialogs import Dialog, Picker, Row, TextDialog, confirm
 from atomic.ui.widgets.editor import Editor
-from atomic.ui.widgets.markdown import code
+from atomic.ui.widgets.values import as_written, laid_out
 from atomic.values.records import Json
 
 _TITLE = "AWAITING INPUT"
@@ -22,35 +21,43 @@ _WIDGET_IS_ELSEWHERE = "Its widget is in the process that has the run. Answer th
 def dialog_for(keys: KeyBindings, question: PendingInput, make_widget: Callable[..., Any] | None = None) -> Dialog:
     """Return the dialog that asks a question. A custom question needs the function that makes its author's widget."""
     dialog: Dialog
+    message, rest = split_message(question.message)
     match question.kind:
         case "confirm":
-            dialog = confirm(keys, _TITLE, question.message)
+            dialog = confirm(keys, _TITLE, message)
         case "select":
             rows = [Row(choice, choice) for choice in question.choices or ()]
-            dialog = Picker(keys, _TITLE, rows, question.message, search=len(rows) > 9)  # Digits choose up to 9.
+            dialog = Picker(keys, _TITLE, rows, message, search=len(rows) > 9)  # Digits choose up to 9.
             dialog.chosen = None
         case "questionnaire":
             dialog = Questionnaire(keys, question.details["questions"])
         case "custom":
-            dialog = CustomDialog(keys, question.message, make_widget)
+            dialog = CustomDialog(keys, message, make_widget)
         case "review":
-            dialog = TextDialog(keys, _TITLE, f"{question.message}\nType yes, no, or what to change.")
+            dialog = TextDialog(keys, _TITLE, f"{message}\nType yes, no, or what to change.")
         case "editor":
-            dialog = TextDialog(keys, _TITLE, question.message, question.initial or "", rows=12)
+            dialog = TextDialog(keys, _TITLE, message, question.initial or "", rows=12)
         case _:
-            dialog = TextDialog(keys, _TITLE, question.message, question.initial or "")
+            dialog = TextDialog(keys, _TITLE, message, question.initial or "")
     dialog.style = "question"
-    if question.details is not None and question.kind != "questionnaire":
-        text, language = _as_code(question.details)
-        dialog.details = functools.lru_cache(1)(functools.partial(code, text, language))
+    parts = [part for part in (rest, question.details) if part is not None]
+    if parts and question.kind != "questionnaire":
+        dialog.details = functools.lru_cache(1)(functools.partial(_draw_parts, laid_out, parts))
+        dialog.other_details = functools.lru_cache(1)(functools.partial(_draw_parts, as_written, parts))
     return dialog
 
 
-def _as_code(details: Json) -> tuple[str, str]:
-    """Return a question's details as text, and the language in which to colour it."""
-    if not isinstance(details, str):
-        return json.dumps(details, indent=2, ensure_ascii=False), "json"
-    return details, "diff" if "\n@@ " in details else ""
+def split_message(message: str) -> tuple[str, str | None]:
+    """Return the line of a message that must stay in view, which is its last if that asks, and any other lines."""
+    lines = message.strip().split("\n")
+    if len(lines) == 1:
+        return message, None
+    asking = lines.pop(-1 if lines[-1].rstrip().endswith("?") else 0)
+    return asking, "\n".join(lines).strip("\n")
+
+
+def _draw_parts(draw: Callable[[Json, int], list[Line]], parts: list[Json], width: int) -> list[Line]:
+    return stacked(draw(part, width) for part in parts)
 
 
 class Questionnaire(Dialog):

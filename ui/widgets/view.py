@@ -102,7 +102,8 @@ class View(abc.ABC):
         status = self.status(width)
         self.height = height - len(status)
         if self.dialog:
-            foot = self.dialog.draw(width, max(8, self.height - 4))
+            left_to_body = 1 if self.dialog.fills_screen else 4
+            foot = self.dialog.draw(width, max(8, self.height - left_to_body))
         else:
             foot = self.foot(width, self.height)
         room = max(0, self.height - len(foot))
