@@ -12,6 +12,7 @@ from atomic.ui.connection import RuntimeHandle
 from atomic.ui.runs import TrackedRun
 from atomic.ui.widgets.dialogs import Dialog
 from atomic.ui.widgets.questions import dialog_for
+from atomic.ui.widgets.review import ReviewDialog
 from atomic.ui.widgets.view import Display, View
 from atomic.values.errors import AtomicError
 
@@ -75,7 +76,7 @@ class FollowedRun:
         """
         prompt_id = question.prompt_id
         widget = await self._find_widget(question)
-        dialog = self._dialog_for(question, widget)
+        dialog = await self._dialog_for(question, widget)
 
         def is_open() -> bool:
             return any(each.prompt_id == prompt_id for each in self.run.view.awaiting_input)
@@ -107,9 +108,12 @@ class FollowedRun:
             return None
         return await runtime.find_widget(self.run_id, question.initial or "")
 
-    def _dialog_for(self, question: PendingInput, widget: Callable[..., object] | None) -> Dialog:
+    async def _dialog_for(self, question: PendingInput, widget: Callable[..., object] | None) -> Dialog:
         key = (question.prompt_id, widget)
-        if key not in self._dialogs:
+        if key not in self._dialogs and question.kind == "review":
+            diff = await self.connection.runtime.review(self.run_id, prompt_id=question.prompt_id)
+            self._dialogs[key] = ReviewDialog(self._display.keys, question, diff)
+        elif key not in self._dialogs:
             self._dialogs[key] = dialog_for(self._display.keys, question, widget)
         dialog = self._dialogs[key]
         stage = self.run.nodes.get(question.stage_id or "")

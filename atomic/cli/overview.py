@@ -85,6 +85,7 @@ GROUPS = {
         "lifecycle": "Follow their changes of status.",
         "notices": "Follow what a chat would be told of them.",
         "stream": "Follow what a run's agents say and do.",
+        "output": "Follow what a run's commands print.",
     },
     "For plans and their agents": {
         "show": "Show a plan's phases and nodes.",

@@ -1,6 +1,7 @@
 """Replies as text for people. A reply with no form of its own is shown as indented JSON."""
 
 import dataclasses
+import itertools
 import json
 import textwrap
 import time
@@ -17,9 +18,11 @@ from atomic.control.node_views import NodeView
 from atomic.control.operations.definitions import Discovered, InputInfo, WorkflowInfo
 from atomic.control.operations.inspection import Transcript
 from atomic.control.step_details import StageDetail
+from atomic.control.step_output import Printed
 from atomic.control.views import PendingInput, RunView
 from atomic.delivery.review_diff import ReviewDiff
 from atomic.journal.codec import as_json
+from atomic.values.command_text import without_colours
 from atomic.values.leftovers import Leftover
 from atomic.values.records import Json, to_json
 from atomic.values.terminal import dollars, duration, one_line
@@ -228,6 +231,14 @@ def _tasks(tasks: Sequence[TaskView]) -> str:
     return join_present("\n\n", rows, *(task["output"].rstrip("\n") for task in tasks))
 
 
+def _logs(pieces: Sequence[Printed]) -> str:
+    blocks = []
+    for (_, title), group in itertools.groupby(pieces, lambda piece: (piece.step_id, piece.title)):
+        text = without_colours("".join(piece.text for piece in group))
+        blocks.append(f"==> {title or 'log'} <==\n{text.rstrip()}")
+    return "\n".join(blocks)
+
+
 def _leftover_line(leftover: Leftover) -> str:
     if leftover.removed:
         return f"Remove {leftover.kind} {leftover.name}"
@@ -249,6 +260,8 @@ def render(reply: Any) -> str:
             return table(map(_run_row, reply))
         case [NodeView(), *_]:
             return table(map(_node_row, reply))
+        case [Printed(), *_]:
+            return _logs(reply)
         case [Leftover(), *_]:
             return "\n".join(map(_leftover_line, reply))
         case [InputInfo(), *_]:

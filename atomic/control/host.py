@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
@@ -28,6 +29,7 @@ from atomic.journal.codec import Codec
 from atomic.journal.events import Event
 from atomic.journal.state import RunState
 from atomic.journal.store import Lease, Listing, Owner, Store, Write
+from atomic.system.folders import step_log_folder
 from atomic.system.sockets import socket_folder
 from atomic.values.errors import (
     AtomicError,
@@ -511,6 +513,8 @@ class _RunListener(msgspec.Struct, frozen=True):
                 await finish(log)
             except Exception as error:  # Every request to the run waits for its release.
                 host.report_failure(error)
+        if host.store.location == ":memory:":  # Nothing could find the run later, to delete its files.
+            shutil.rmtree(step_log_folder(log.state.run_id), ignore_errors=True)
         await host.release(log)
         del host.runs.value[log.state.run_id]
         self.hosted.released = True

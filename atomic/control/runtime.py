@@ -27,6 +27,7 @@ from atomic.control.operations import (
     upkeep,
 )
 from atomic.control.operations import lifecycle as reporting
+from atomic.control.operations import logs as step_logs
 from atomic.control.operations.declaring import as_method
 from atomic.control.presenter import HumanInput, Presenter
 from atomic.values.settings import Settings
@@ -114,6 +115,7 @@ class Runtime:
     get_stages = as_method(inspection.get_stages)
     get_stage = as_method(inspection.get_stage)
     transcript = as_method(inspection.transcript)
+    logs = as_method(step_logs.logs)
     graph = as_method(inspection.graph)
     wait = as_method(inspection.wait)
     show_plan = as_method(plans.show_plan)
@@ -128,6 +130,7 @@ class Runtime:
     # Subscriptions.
     observe = as_method(observation.observe)
     stream = as_method(observation.stream)
+    output = as_method(step_logs.output)
     lifecycle = as_method(reporting.lifecycle)
     notices = as_method(reporting.notices)
 

@@ -136,7 +136,9 @@ class OutputReader:
             return self.running
         running = {node.index for node in self.running}
         changed = (node for node in state.nodes if node.version > since or node.index in running)
-        return [node for node in changed if node.start.kind == "tool" and (not self._is_wanted or self._is_wanted(node))]
+        return [
+            node for node in changed if node.start.kind == "tool" and (not self._is_wanted or self._is_wanted(node))
+        ]
 
 
 def _files_in(folder: Path) -> set[str]:

@@ -344,7 +344,13 @@ class Sandbox:
         return notes or hints_for(output[-_HINTED_CHARACTERS:], policy, failed=exit_code != 0, has_listed_hosts=is_list)
 
     async def run(
-        self, processes: Processes, command: Command, *, env: Mapping[str, str], input: str | None = None, listener: OutputListener | None = None
+        self,
+        processes: Processes,
+        command: Command,
+        *,
+        env: Mapping[str, str],
+        input: str | None = None,
+        listener: OutputListener | None = None,
     ) -> Finished:
         """Run a command to its end with an agent's rights and environment, to which `env` adds.
 

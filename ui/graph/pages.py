@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from atomic.authoring.plans import text as plan_text
 from atomic.control.step_details import StageDetail
-from atomic.ui.chat.cards import MOST_TEXT
 from atomic.ui.followed_run import FollowedRun
 from atomic.ui.runs import status_mark
 from atomic.ui.terminal.lines import Line, box, clamp, hints, joined, paragraph, window
 from atomic.ui.terminal.theme import STATUS_STYLES
 from atomic.ui.widgets.markdown import code
+from atomic.ui.widgets.values import MOST_TEXT
 from atomic.ui.widgets.view import Display, View
 
 _PAST_ANY_END = 1 << 30

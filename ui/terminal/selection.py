@@ -5,7 +5,19 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from atomic.ui.terminal.lines import CONTINUED, DIVIDER, TAB, TAB_SPACES, VERBATIM, Line, Span, cells, crop, plain, styled
+from atomic.ui.terminal.lines import (
+    CONTINUED,
+    DIVIDER,
+    TAB,
+    TAB_SPACES,
+    VERBATIM,
+    Line,
+    Span,
+    cells,
+    crop,
+    plain,
+    styled,
+)
 
 _PAST_ANY_COLUMN = 1 << 16
 _MULTI_CLICK_SECONDS = 0.35

@@ -84,14 +84,9 @@ def _draw_entry(entry: _Entry, width: int) -> list[Line]:
     return hang(("faint", margin), rows)
 
 
-def patch_rows(patch: str, width: int, *, most: int | None = None) -> list[Line]:
-    """Draw a unified diff, with the number of each line. It stops once it has more than `most` rows."""
-    rows: list[Line] = []
-    for entry in _entries(patch):
-        rows += _draw_entry(entry, width)
-        if most is not None and len(rows) > most:
-            break
-    return rows
+def patch_rows(patch: str, width: int) -> list[Line]:
+    """Draw a unified diff, with the number of each line."""
+    return [row for entry in _entries(patch) for row in _draw_entry(entry, width)]
 
 
 def totals(files: Sequence[ChangedFile]) -> Line:

@@ -6,7 +6,21 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from atomic.ui.terminal.lines import CONTINUED, TAB, VERBATIM, Line, clamp, clean, crop, fit, hang, length, rule, styled, wrap
+from atomic.ui.terminal.lines import (
+    CONTINUED,
+    TAB,
+    VERBATIM,
+    Line,
+    clamp,
+    clean,
+    crop,
+    fit,
+    hang,
+    length,
+    rule,
+    styled,
+    wrap,
+)
 from atomic.values.terminal import printable
 
 if TYPE_CHECKING:

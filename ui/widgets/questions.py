@@ -33,8 +33,6 @@ def dialog_for(keys: KeyBindings, question: PendingInput, make_widget: Callable[
             dialog = Questionnaire(keys, question.details["questions"])
         case "custom":
             dialog = CustomDialog(keys, message, make_widget)
-        case "review":
-            dialog = TextDialog(keys, _TITLE, f"{message}\nType yes, no, or what to change.")
         case "editor":
             dialog = TextDialog(keys, _TITLE, message, question.initial or "", rows=12)
         case _:

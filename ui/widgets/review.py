@@ -17,8 +17,8 @@ class ReviewDialog(Dialog):
 
     fills_screen = True
 
-    def __init__(self, keys: KeyBindings, title: str, question: PendingInput, diff: ReviewDiff) -> None:
-        super().__init__(keys, title, question.message)
+    def __init__(self, keys: KeyBindings, question: PendingInput, diff: ReviewDiff) -> None:
+        super().__init__(keys, "Review", question.message)
         self.style = "question"
         self._feedback = self.editor = Editor(keys)
         self._pane = DiffPane(diff.files, [file.patch for file in diff.files], _notes(question, diff))
