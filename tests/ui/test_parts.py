@@ -177,7 +177,7 @@ def test_an_abridged_name_fits_and_keeps_its_end(text, width):
 
 
 def test_the_last_line_of_a_diff_is_coloured_too():
-    assert ("success", "+two") in code("+one\n+two\n", "diff", 40)[-1]
+    assert ("success verbatim", "+two") in code("+one\n+two\n", "diff", 40)[-1]
 
 
 def test_a_low_screen_shows_the_question_before_its_heading():

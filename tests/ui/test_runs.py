@@ -77,7 +77,7 @@ def test_a_run_is_launched_steered_answered_quit_and_resumed(terminal, model, pr
     app.type("the cache\t ")
     app.sees("◉ deep")
     app.press("Enter")
-    app.sees("1 background" if width < 80 else "BACKGROUND", "␛[2Jprinted")
+    app.sees("1 background" if width < 80 else "BACKGROUND", "┆ printed", "Ask for anything")
     server.wait_for_requests(1)
 
     app.press("F2")
