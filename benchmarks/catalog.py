@@ -7,6 +7,8 @@ from benchmarks.probe import WAYS
 from benchmarks.workload import Row, Workload
 
 EVERY = ("dbos", "langgraph", "temporal")
+WITH_UNHINGED = (*EVERY, "unhinged")
+SYNC_PEERS = ("dbos", "langgraph", "unhinged")
 AGENTS = ("dbos", "langgraph")
 ACTIONS = ("pause", "quit", "cancel", "answer")
 MOST_GROWTH = 1.3
@@ -67,10 +69,21 @@ BESIDE_PI = [
     ),
 ]
 
+SYNC_STEPS = Row("rate", "The same, with sync functions as Atomic's steps", "steps/s")
 BESIDE_PEERS = [
-    contest("seq", "steps:seq", 1000, Row("rate", "1,000 steps in a row", "steps/s", 2)),
+    contest("seq", "steps:seq", 1000, Row("rate", "1,000 steps in a row", "steps/s", 1), peers=WITH_UNHINGED),
+    contest("seq-sync", "steps:seq_sync", 1000, SYNC_STEPS, peers=SYNC_PEERS, charted=False),
     contest("fan", "steps:fan", 1000, Row("rate", "1,000 parallel steps", "steps/s", 5)),
-    contest("many", "steps:many", 200, Row("rate", "200 runs of 10 steps", "steps/s", 10)),
+    contest("many", "steps:many", 200, Row("rate", "200 runs of 10 steps", "steps/s", 4), peers=WITH_UNHINGED),
+    contest("many-sync", "steps:many_sync", 200, SYNC_STEPS, peers=SYNC_PEERS, charted=False),
+    contest(
+        "many-langgraph",
+        "steps:many",
+        200,
+        Row("rate", "`many`, beside LangGraph alone", "steps/s", 10),
+        peers=("langgraph",),
+        charted=False,
+    ),
     contest(
         "replay",
         "steps:replay",
@@ -84,7 +97,8 @@ BESIDE_PEERS = [
         "cold",
         "steps:cold",
         1,
-        Row("process_ms", "A whole process for one step", "ms", 2),
+        Row("process_ms", "A whole process for one step", "ms"),
+        peers=WITH_UNHINGED,
         first="steps:cold",
         rounds=15,
     ),
@@ -116,7 +130,7 @@ ON_POSTGRES = [
         size,
         Row("rate", text, unit, 2),
         group="postgres",
-        peers=("dbos",),
+        peers=("dbos", "absurd"),
         server=servers.postgres,
         rounds=7,
         charted=False,

@@ -59,6 +59,7 @@ ATOMIC = System("atomic", "Atomic")
 PEERS = {
     peer.name: peer
     for peer in (
+        System("absurd", "Absurd", ("absurd-sdk==0.5.1", "absurdctl==0.5.1")),
         System("dbos", "DBOS", ("dbos==3.9.0", "pydantic-ai-slim==2.85.0", "sqlalchemy==2.1.10")),
         System(
             "langgraph",
@@ -67,6 +68,7 @@ PEERS = {
         ),
         System("pi", "pi", counterpart="pi"),
         System("temporal", "Temporal", ("temporalio==1.38.0",)),
+        System("unhinged", "Unhinged", ("unhinged==0.2.0",)),
     )
 }
 SYSTEMS = {"atomic": ATOMIC} | PEERS

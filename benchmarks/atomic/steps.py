@@ -13,6 +13,15 @@ async def step(index: int) -> int:
     return work(index)
 
 
+def sync_step(index: int) -> int:
+    return work(index)
+
+
+@workflow
+async def sync_chain(ctx: Context, size: int) -> int:
+    return sum([await ctx.tool("step", sync_step, index) for index in range(size)])
+
+
 @workflow
 async def chain(ctx: Context, size: int) -> int:
     return sum([await ctx.tool("step", step, index) for index in range(size)])
@@ -27,9 +36,9 @@ async def finish(runtime: Runtime, flow: Workflow[int], size: int) -> RunView:
     return await runtime.wait(await runtime.start(flow, {"size": size}))
 
 
-async def finish_many(runtime: Runtime, runs: int) -> list[str]:
+async def finish_many(runtime: Runtime, runs: int, flow: Workflow[int] = chain) -> list[str]:
     async def one() -> None:
-        run_ids.append((await finish(runtime, chain, STEPS_IN_A_RUN)).run_id)
+        run_ids.append((await finish(runtime, flow, STEPS_IN_A_RUN)).run_id)
 
     run_ids: list[str] = []
     async with trio.open_nursery() as nursery:
@@ -65,13 +74,21 @@ async def fan(size: int) -> Figures:
     return await one_run(spread, size)
 
 
-async def many(size: int, journal: str = JOURNAL) -> Figures:
+async def many(size: int, journal: str = JOURNAL, flow: Workflow[int] = chain) -> Figures:
     async with atomic.open_runtime(journal=journal) as runtime:
-        await finish(runtime, chain, WARM_UP)
+        await finish(runtime, flow, WARM_UP)
         with Span() as span:
-            run_ids = await finish_many(runtime, size)
+            run_ids = await finish_many(runtime, size, flow)
     await check(journal, run_ids, STEPS_IN_A_RUN)
     return span.each(size * STEPS_IN_A_RUN)
+
+
+async def seq_sync(size: int) -> Figures:
+    return await one_run(sync_chain, size)
+
+
+async def many_sync(size: int) -> Figures:
+    return await many(size, flow=sync_chain)
 
 
 async def short(size: int) -> Figures:

@@ -115,4 +115,4 @@ def resume(size: int) -> Figures:
     return work.resumed(size, total, entered[0])
 
 
-replay = resume
+replay, seq_sync, many_sync = resume, seq, many

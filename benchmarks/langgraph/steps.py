@@ -117,3 +117,6 @@ def replay(size: int) -> Figures:
     invoke(stopped, size, "stopped")
     work.done, work.first_at, since = [], 0.0, time.monotonic()
     return work.resumed(size, invoke(stopped, Command(resume=True), "stopped"), since)
+
+
+seq_sync, many_sync = seq, many

@@ -1,0 +1,1 @@
+"""Unhinged, a port of Absurd to SQLite, which by default syncs every commit."""
