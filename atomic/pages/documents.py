@@ -10,7 +10,9 @@ import jinja2
 from markupsafe import Markup
 
 from atomic.control.drawing import MARKS
-from atomic.pages.text import as_text, markdown, shown
+from atomic.pages import graph, steps
+from atomic.pages.changes import patch_html
+from atomic.pages.text import as_text, clipped, markdown, shown
 from atomic.values.terminal import dollars, duration, one_line
 
 
@@ -64,15 +66,26 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
     )
     environment.globals.update(STYLE=_STYLE, SCRIPT=_SCRIPT, FILE_POLICY=Markup(_FILE_POLICY), MARKS=MARKS, root=None)
+    environment.globals.update(
+        MOST_IN_GRAPH=graph.MOST_STEPS,
+        Timeline=steps.Timeline,
+        cost_by_stage=steps.cost_by_stage,
+        pictures=graph.pictures,
+    )
     environment.filters.update(
         as_text=as_text,
+        clipped=clipped,
         counted=counted,
         dollars=dollars,
         duration=duration,
+        key=steps.key_of,
+        lines=str.splitlines,
         markdown=markdown,
         moment=moment,
         number="{:,}".format,
         one_line=lambda text, limit=120: one_line(shown(text), limit),  # A secret cannot be found once it is cut.
+        patch_html=patch_html,
+        shown=shown,
     )
     return environment
 

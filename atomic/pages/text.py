@@ -41,3 +41,11 @@ def markdown(text: str) -> Markup:
 def as_text(value: Json) -> str:
     """Return text as it is, and any other value as indented JSON."""
     return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False, default=str)
+
+
+def clipped(text: str, most: int = 20_000) -> str:
+    """Return what `shown` does, but of a long text only the two ends."""
+    text = shown(text)
+    if len(text) <= most:
+        return text
+    return f"{text[: most // 2]}\n[… {len(text) - most:,} characters are left out …]\n{text[-most // 2 :]}"

@@ -1,8 +1,14 @@
 """What every route of the web server may use."""
 
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias
+
 import attrs
 
 from atomic.control.runtime import Runtime
+
+TakeUp: TypeAlias = Callable[[Runtime, str], Awaitable[object]]
+"""Resumes a run that no process has, here or in a new process."""
 
 
 @attrs.frozen
@@ -16,3 +22,6 @@ class Site:
     """Where people reach it, if the settings say so."""
     token: str = attrs.field(repr=False)
     """The server's full token, which is the websocket's too."""
+    take_up: TakeUp = Runtime.resume
+    tickets: set[str] = attrs.field(factory=set, repr=False)
+    """Secrets that each sign one browser in, and have not been used."""
