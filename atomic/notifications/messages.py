@@ -6,9 +6,12 @@ from collections.abc import Sequence
 
 import attrs
 
+from atomic.journal.outbox import QueuedNotice
 from atomic.journal.selectors import question_of
 from atomic.journal.state import RunState
 from atomic.notifications.causes import Cause
+from atomic.notifications.links import ANSWER_PATH, QuestionLink
+from atomic.values import limits
 
 _HAPPENED = {"blocked": "is blocked", "failed": "has failed", "completed": "is done", "cancelled": "was cancelled"}
 _MOST_NAMES = 3
@@ -27,8 +30,11 @@ class Message:
     link: str | None = attrs.field(repr=False)
 
 
-def about_question(notice_id: str, cause: Cause, state: RunState, root: str | None, *, may_answer: bool) -> Message:
-    """Return the message for an open question. `root` is the address of the pages, if there is one."""
+def about_question(notice: QueuedNotice, cause: Cause, state: RunState, root: str | None, key: bytes | None) -> Message:
+    """Return the message for an open question.
+
+    `root` is the address of the pages, if there is one. With the `key` of links, the link needs no token.
+    """
     assert cause.step is not None
     gate = state.nodes[cause.step]
     short_id = cause.run_id[:8]
@@ -36,8 +42,12 @@ def about_question(notice_id: str, cause: Cause, state: RunState, root: str | No
     if root is None:
         value = "yes" if question_of(gate).kind in ("confirm", "review") else "VALUE"
         text += f"\nAnswer with: atomic answer {short_id} {value} --prompt {state.node_id(gate)} --resume"
-        return _message(notice_id, cause, text, None)
-    return _message(notice_id, cause, text, f"{root}/")
+        return _message(notice.id, cause, text, None)
+    digits = state.node_id(gate).partition(":")[2]
+    if key is None:
+        return _message(notice.id, cause, text, f"{root}/runs/{cause.run_id}/questions/{digits}")
+    link = QuestionLink(cause.run_id, digits, gate.attempts, int(notice.at + limits.LINK_SECONDS))
+    return _message(notice.id, cause, text, root + ANSWER_PATH + link.signed(key))
 
 
 def about_run(notice_id: str, cause: Cause, root: str | None) -> Message:
@@ -47,7 +57,7 @@ def about_run(notice_id: str, cause: Cause, root: str | None) -> Message:
     text = f"{cause.workflow} ({short_id}) {_HAPPENED[cause.kind]}{why}."
     if root is None:
         return _message(notice_id, cause, f"{text}\nSee: atomic status {short_id}", None)
-    return _message(notice_id, cause, text, f"{root}/")
+    return _message(notice_id, cause, text, f"{root}/runs/{cause.run_id}")
 
 
 def _message(notice_id: str, cause: Cause, text: str, link: str | None) -> Message:

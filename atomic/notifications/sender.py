@@ -15,6 +15,7 @@ from atomic.notifications import messages
 from atomic.notifications.addresses import root_of_pages
 from atomic.notifications.causes import Cause
 from atomic.notifications.delivering import deliver
+from atomic.notifications.links import signing_key
 from atomic.notifications.notifiers import Notifier
 from atomic.values import limits
 from atomic.values.errors import AtomicError, WorkflowRunStorageError
@@ -137,7 +138,8 @@ class Sender:
         if cause.step is None:
             return messages.about_run(notice.id, cause, root)
         state: RunState = read_state(host.store, cause.run_id)
-        return messages.about_question(notice.id, cause, state, root, may_answer=self._notifier.may_answer)
+        key = signing_key(host.store, host.project) if root and self._notifier.may_answer else None
+        return messages.about_question(notice, cause, state, root, key)
 
     async def _delete(self, notices: list[QueuedNotice]) -> None:
         if notices:

@@ -1,7 +1,5 @@
 """Gathers all that a report says of a run."""
 
-import os
-
 import attrs
 
 from atomic.actors.journal_writer import in_thread
@@ -15,6 +13,7 @@ from atomic.control.step_details import StageDetail, recorded_detail
 from atomic.control.views import RunView
 from atomic.pages.changes import Changes, changes_of_run
 from atomic.pages.conversations import rows_of
+from atomic.pages.masking import remember_secrets
 from atomic.pages.steps import Step, steps_of
 from atomic.values.errors import AtomicError
 
@@ -43,7 +42,7 @@ async def read_changes(host: Host, caller: Caller, run: RunView, step: str | Non
 
 async def read_report(host: Host, caller: Caller, run_id: str) -> Report:
     """Return the report of a run, as it is now."""
-    await in_thread(remember_secrets, host)
+    await in_thread(remember_secrets, host.settings.project)
     state, owner = await look_at(host, run_id)
     run = await inspection.describe(host, state, owner)
     details = {node.id: recorded_detail(state, state.nodes[node.index], owned=bool(owner)) for node in run.nodes}

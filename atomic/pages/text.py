@@ -6,8 +6,8 @@ from typing import Any
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
+from atomic.pages.masking import masked
 from atomic.values.records import Json
-from atomic.values.secrets import hide_keys
 from atomic.values.terminal import printable
 
 _MOST_MARKDOWN = 100_000
@@ -28,7 +28,7 @@ _MARKDOWN.add_render_rule("td_open", _open_cell)
 
 def shown(text: str) -> str:
     """Return text with its secrets masked and its control characters visible. It is not yet escaped."""
-    return printable(hide_keys(text))
+    return printable(masked(text))
 
 
 def markdown(text: str) -> Markup:

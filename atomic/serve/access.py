@@ -82,6 +82,15 @@ def token_for(token: str, scope: Scope, holder: str | None = None) -> str:
     return f"{claim}-{hmac.digest(token.encode(), claim.encode(), 'sha256').hex()}"
 
 
+def access_of(token: str, offered: bytes) -> Access | None:
+    """Return what an offered token allows, or `None` unless it is the full token or was made from that."""
+    holder = offered.decode("latin-1").partition("-")[2].partition("-")[0]  # It has the form SCOPE-HOLDER-DIGEST.
+    for scope in get_args(Scope):
+        if hmac.compare_digest(offered, token_for(token, scope, holder).encode()):
+            return Access(scope, None if scope == "full" else holder)
+    return None
+
+
 def admit(
     token: str, origins: Collection[str], headers: Iterable[tuple[bytes, bytes]], subprotocols: Iterable[str]
 ) -> Access | Refusal:
@@ -93,12 +102,8 @@ def admit(
             return Refusal(403, "Web pages may not connect. List this one with: atomic serve --origin URL")
         if name == b"authorization" and value[:7].lower() == b"bearer ":
             offered.append(value[7:].strip())
-    if offered:
-        first = offered[0]  # A handshake gets one guess.
-        holder = first.decode("latin-1").partition("-")[2].partition("-")[0]  # It has the form SCOPE-HOLDER-DIGEST.
-        for scope in get_args(Scope):
-            if hmac.compare_digest(first, token_for(token, scope, holder).encode()):
-                return Access(scope, None if scope == "full" else holder)
+    if offered and (access := access_of(token, offered[0])):  # A handshake gets one guess.
+        return access
     return Refusal(401, "Send the token that `atomic serve` gave, as `Authorization: Bearer TOKEN`.")
 
 

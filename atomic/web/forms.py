@@ -5,7 +5,8 @@ import json
 import attrs
 
 from atomic.control.views import PendingInput
-from atomic.pages.text import masked, shown
+from atomic.pages.masking import masked
+from atomic.pages.text import shown
 from atomic.values.errors import InvalidInput
 from atomic.values.questions import Question
 from atomic.values.records import Json

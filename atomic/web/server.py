@@ -1,10 +1,12 @@
 """Listens for the requests of browsers and webhooks."""
 
 import contextlib
+import secrets
 import ssl
 from collections.abc import AsyncIterator
 
 import trio
+from starlette.applications import Starlette
 
 from atomic.actors.core import unwrapped
 from atomic.control.runtime import Runtime
@@ -14,7 +16,7 @@ from atomic.serve.endpoint import listen
 from atomic.system.http_server import serve_asgi
 from atomic.values import limits
 from atomic.web.app import make_app
-from atomic.web.site import Site
+from atomic.web.site import Site, TakeUp
 
 
 @contextlib.asynccontextmanager
@@ -38,10 +40,33 @@ async def open_web(
     listeners, address = await listen(host, port, tls, option="--web-port")
     scheme = "https" if tls else "http"
     site = Site(runtime, f"{scheme}://{address}", public, token)
-    app = make_app(site)
-    with unwrapped(), announcing(runtime.host.settings, runtime.host.store, site.url):
+    app = make_app(site, webhooks=True)
+    with announcing(runtime.host.settings, runtime.host.store, site.url):
+        async with _serving(app, listeners, tls):
+            yield site
+
+
+@contextlib.asynccontextmanager
+async def open_own_pages(runtime: Runtime, take_up: TakeUp, *, port: int = 0) -> AsyncIterator[Site]:
+    """Serve only the pages, to the person at this machine, until the block ends. No notice links to them.
+
+    They are under a random path. A browser sends a cookie to every port of a host, but only for that cookie's path, so
+    another server on this machine does not get the session.
+    """
+    token = stored_token()
+    listeners, address = await listen("127.0.0.1", port, None, option="--port")
+    site = Site(runtime, f"http://{address}/{secrets.token_hex(8)}", None, token, take_up)
+    async with _serving(make_app(site, webhooks=False), listeners, None):
+        yield site
+
+
+@contextlib.asynccontextmanager
+async def _serving(
+    app: Starlette, listeners: list[trio.SocketListener], tls: ssl.SSLContext | None
+) -> AsyncIterator[None]:
+    with unwrapped():
         async with trio.open_nursery() as nursery:
             for listener in listeners:
                 nursery.start_soon(serve_asgi, listener, app, tls, limits.WEBSOCKET_CONNECTIONS)
-            yield site
+            yield
             nursery.cancel_scope.cancel()

@@ -15,6 +15,7 @@ from starlette.routing import Route
 from atomic.control.runtime import Runtime
 from atomic.notifications.links import DeadLink
 from atomic.pages.documents import SERVED_POLICY, render
+from atomic.pages.masking import remember_secrets
 from atomic.serve.access import Forbidden
 from atomic.values import limits
 from atomic.values.errors import AtomicError, InvalidInput, WorkflowRunNotFoundError, WorkflowStageNotFoundError
@@ -121,6 +122,7 @@ def page_route(
             else:
                 if visit.is_post:
                     await _admit_form(visit)
+                await trio.to_thread.run_sync(remember_secrets, site.runtime.settings.project)
                 response = await handler(visit)
         except AtomicError as error:
             _, status, title = next(row for row in _ERROR_PAGES if isinstance(error, row[0]))
