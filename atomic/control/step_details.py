@@ -45,7 +45,7 @@ async def detail_of(
 ) -> StageDetail:
     """Return the details of the step that `stage_id` names. `diff` and `source` add those fields."""
     node = find_step(state, stage_id)
-    detail = _recorded_detail(state, node, owned=bool(owner))  # Before any checkpoint, since the state may move on.
+    [detail] = recorded_details(state, [node], owned=bool(owner))  # Before any checkpoint, as the state may move on.
     detail.node.queued = len(await queued_messages(host.store, state, node, owned=bool(owner)))
     if diff:
         from atomic.control.files.showing import show_changes
@@ -62,10 +62,14 @@ async def detail_of(
     return detail
 
 
-def _recorded_detail(state: RunState, node: Node, *, owned: bool) -> StageDetail:
-    prompts = [each for each in state.nodes if each.start.kind == "prompt" and each.start.within == node.index]
-    last = prompts[-1] if prompts else node
-    view = Graph(state, owned=owned).view(node)
+def recorded_details(state: RunState, nodes: list[Node], *, owned: bool) -> list[StageDetail]:
+    """Return those details of some steps that the state itself has."""
+    graph = Graph(state, owned=owned)
+    last_prompts = {each.start.within: each for each in state.nodes if each.start.kind == "prompt"}
+    return [_recorded_detail(state, node, graph.view(node), last_prompts.get(node.index, node)) for node in nodes]
+
+
+def _recorded_detail(state: RunState, node: Node, view: NodeView, last: Node) -> StageDetail:
     is_finished_tool = view.kind == "tool" and view.status == "completed"
     is_question = view.kind == "gate" and "question" in node.details
     setup = state.stage_setups.get(node.index)

@@ -79,7 +79,9 @@ def _draw(layout: Layout, steps: dict[str, Step]) -> Picture:
                 for step_id in unit.steps:
                     place = layout.places[step_id]
                     y = top + _CELL_HEIGHT + (place.y - unit.y - 1) * _GRID_ROW
-                    cell = Place(left_of(place.x) + 2, y + 2, place.width * _CELL_WIDTH - 4, place.height * _GRID_ROW - 4)
+                    cell = Place(
+                        left_of(place.x) + 2, y + 2, place.width * _CELL_WIDTH - 4, place.height * _GRID_ROW - 4
+                    )
                     cards.append(_card(steps[step_id], cell))
     return Picture(left_of(layout.right) + 1, layout.height * _CELL_HEIGHT + stretch, "".join(wires), boxes, cards)
 

@@ -111,7 +111,9 @@ def _steps(report: Report) -> Iterator[str]:
 def _costs(report: Report) -> Iterator[str]:
     if costs := cost_by_stage(report.run):
         yield "### Cost by stage"
-        rows = ([_span(each.name), f"{each.count:,}", f"{each.usage.tokens:,}", dollars(each.usage.cost)] for each in costs)
+        rows = (
+            [_span(each.name), f"{each.count:,}", f"{each.usage.tokens:,}", dollars(each.usage.cost)] for each in costs
+        )
         yield _table("Stage | Times | Tokens | Cost", rows)
 
 

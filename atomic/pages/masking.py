@@ -4,6 +4,7 @@ It masks more than `hide_keys`, since nobody writes a page back. It masks less t
 must be able to read `token = get_token()`.
 """
 
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 from atomic.models.keys import stored_keys
 from atomic.sandbox.credentials import remember_configured_secrets
 from atomic.sandbox.env_files import find_env_files, remember_env_file
+from atomic.values.errors import InvalidConfig
 from atomic.values.secrets import MARK, hide_keys, likely_secrets, remember_key, remember_variables
 
 _SHORTEST = 8
@@ -45,5 +47,6 @@ def remember_secrets(project: Path) -> None:
     remember_configured_secrets(project)
     for file in find_env_files(project):
         remember_env_file(file)
-    for key in stored_keys().values():
-        remember_key(key)
+    with contextlib.suppress(InvalidConfig):  # Then no run has had its keys either.
+        for key in stored_keys().values():
+            remember_key(key)

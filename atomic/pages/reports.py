@@ -9,7 +9,7 @@ from atomic.control.caller import Caller
 from atomic.control.host import Host
 from atomic.control.operations import files, inspection
 from atomic.control.reading import look_at
-from atomic.control.step_details import StageDetail, recorded_detail
+from atomic.control.step_details import StageDetail, recorded_details
 from atomic.control.views import RunView
 from atomic.pages.changes import Changes, changes_of_run
 from atomic.pages.conversations import rows_of
@@ -45,7 +45,8 @@ async def read_report(host: Host, caller: Caller, run_id: str) -> Report:
     await in_thread(remember_secrets, host.settings.project)
     state, owner = await look_at(host, run_id)
     run = await inspection.describe(host, state, owner)
-    details = {node.id: recorded_detail(state, state.nodes[node.index], owned=bool(owner)) for node in run.nodes}
+    nodes = [state.nodes[node.index] for node in run.nodes]
+    details = {detail.node.id: detail for detail in recorded_details(state, nodes, owned=bool(owner))}
 
     def read_conversations() -> dict[str, list[Row]]:
         stages = (node for node in run.nodes if node.kind == "stage")

@@ -108,6 +108,10 @@ QUEUED_RUNS = 10_000
 NOTIFIER_SECONDS = 30.0
 NOTICE_AGE_SECONDS = 7 * 86_400
 """How long a notice that cannot be sent is tried again."""
+LINK_SECONDS = 14 * 86_400
+"""How long a notice's link answers its question."""
+FORM_BYTES = 8 * 2**20
+"""What a page posts."""
 
 # Connections.
 

@@ -46,7 +46,9 @@ async def _with_link(visit: Visit) -> Response:
     key = await in_thread(signing_key, host.store, host.project)
     link = QuestionLink.read(visit.request.path_params["link"], key, host.services.clock())
     runtime = visit.site.runtime.acting_as("user:link")
-    return await _show_or_answer(visit, runtime, await _open_question(runtime, link.run_id, link.gate, str(link.attempt)))
+    return await _show_or_answer(
+        visit, runtime, await _open_question(runtime, link.run_id, link.gate, str(link.attempt))
+    )
 
 
 async def _open_question(runtime: Runtime, run_id: str, gate_key: str, attempt: str) -> _Asked:

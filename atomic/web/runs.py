@@ -110,7 +110,14 @@ async def _step(visit: Visit) -> Response:
     changes = Changes() if is_live else await read_changes(runtime.host, runtime.caller, run, node.id)
     [step] = steps_of(run, [node])
     return await visit.page(
-        "step.html", run=run, step=step, detail=detail, rows=rows[earlier:], earlier=earlier, changes=changes, live=is_live
+        "step.html",
+        run=run,
+        step=step,
+        detail=detail,
+        rows=rows[earlier:],
+        earlier=earlier,
+        changes=changes,
+        live=is_live,
     )
 
 
