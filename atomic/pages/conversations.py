@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from atomic.agent.collector import CallRow, Row, TranscriptCollector
 from atomic.agent.conversation import TranscriptEntry
-from atomic.pages.text import as_text
+from atomic.pages.text import fields
 
 
 def rows_of(entries: Iterable[TranscriptEntry]) -> list[Row]:
@@ -20,6 +20,6 @@ def rows_of(entries: Iterable[TranscriptEntry]) -> list[Row]:
 
 def _arguments(written: str) -> dict[str, str]:
     try:
-        return {name: as_text(value) for name, value in json.loads(written or "{}").items()}
+        return fields(json.loads(written or "{}"))
     except (ValueError, AttributeError, RecursionError):  # A model may write anything there.
-        return {"arguments": written}
+        return fields({"arguments": written})

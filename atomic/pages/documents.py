@@ -12,7 +12,7 @@ from markupsafe import Markup
 from atomic.control.drawing import MARKS
 from atomic.pages import graph, steps
 from atomic.pages.changes import patch_html
-from atomic.pages.text import as_text, clipped, markdown, shown
+from atomic.pages.text import answer_text, as_text, clipped, fields, markdown, shown
 from atomic.values.terminal import dollars, duration, one_line
 
 
@@ -73,12 +73,15 @@ def _environment() -> jinja2.Environment:
         pictures=graph.pictures,
     )
     environment.filters.update(
+        answer_text=answer_text,
         as_text=as_text,
         clipped=clipped,
         counted=counted,
         dollars=dollars,
         duration=duration,
+        fields=fields,
         key=steps.key_of,
+        purpose=steps.purpose_of,
         lines=str.splitlines,
         markdown=markdown,
         moment=moment,

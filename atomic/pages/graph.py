@@ -110,13 +110,22 @@ def _wires_of(band: Band, first_column: int, stretch: int, bottom: int) -> Itera
 
 def _card(step: Step, place: Place) -> Card:
     room = place.width // _CELL_WIDTH - 5
-    note = " · ".join(filter(None, [step.node.kind, step.took, step.cost])) if place.height > _GRID_ROW else ""
-    return Card(step, place.x, place.y, place.width, place.height, _fit(step.node.title, room), _fit(note, room + 2))
+    facts = [step.node.kind, step.took, step.cost] if place.height > _GRID_ROW else []
+    note = " · ".join(filter(None, facts))
+    if len(note) > room + 3:
+        note = note.partition(" · ")[2]
+    return Card(step, place.x, place.y, place.width, place.height, _fit(step.title, room), note)
 
 
 def _fit(text: str, cells: int) -> str:
-    """Return text on one line, cut to a width in which a letter of Chinese or an emoji counts twice."""
-    line = one_line(shown(text), cells)
-    while not line.isascii() and wcswidth(line) > cells:
-        line = line[:-2] + "…"
+    """Return text on one line, cut to a width in which a letter of Chinese or an emoji counts twice.
+
+    It loses its middle, because the names of a map's steps differ at their ends.
+    """
+    whole = one_line(shown(text), 1000)
+    line = whole
+    kept = min(cells, len(whole))
+    while kept > 3 and (len(line) if line.isascii() else wcswidth(line)) > cells:
+        kept -= 1
+        line = f"{whole[: kept - kept // 3]}…{whole[-(kept // 3) :]}"
     return line

@@ -14,8 +14,8 @@ from atomic.control.drawing import MARKS, as_mermaid
 from atomic.pages.changes import Changes
 from atomic.pages.documents import counted, moment
 from atomic.pages.reports import Report
-from atomic.pages.steps import Step, cost_by_stage
-from atomic.pages.text import as_text, clipped, shown
+from atomic.pages.steps import Step, cost_by_stage, purpose_of
+from atomic.pages.text import answer_text, as_text, clipped, shown
 from atomic.values.terminal import dollars, duration, one_line
 
 _MOST_CHARACTERS = 60_000
@@ -76,8 +76,8 @@ def _folded(title: str, *parts: str) -> str:
 def _outcome(report: Report) -> Iterator[str]:
     run = report.run
     yield f"## {MARKS[run.status]} {_span(run.name)}: {run.status}"
-    if run.identity != run.run_id:
-        yield _span(run.identity)
+    if purpose := purpose_of(run):
+        yield _span(purpose)
     facts = [f"Run `{run.run_id[:8]}`", moment(run.started_at), f"{duration(run.elapsed)} of work"]
     if run.usage.tokens:
         facts += [dollars(run.usage.cost), counted(run.usage.tokens, "token")]
@@ -92,7 +92,7 @@ def _steps(report: Report) -> Iterator[str]:
         detail = report.details[step.node.id]
         note = _span(step.node.error.message) if step.node.error else ""
         if detail.question and step.status == "completed":
-            note = f"Answered {_span(as_text(detail.result))}"
+            note = f"Answered {_span(answer_text(detail.result))}"
         return [_span(step.title), step.node.kind, f"{MARKS[step.status]} {step.status}", step.took, step.cost, note]
 
     if not report.steps:
@@ -104,7 +104,7 @@ def _steps(report: Report) -> Iterator[str]:
     if len(report.steps) > _MOST_ROWS:
         yield f"And {counted(len(report.steps) - _MOST_ROWS, 'more step')}."
     else:
-        nodes = [attrs.evolve(node, name=shown(node.title), question=None) for node in report.run.nodes]
+        nodes = [attrs.evolve(step.node, name=shown(step.title), question=None) for step in report.steps]
         yield _folded("Graph", _block(as_mermaid(attrs.evolve(report.run, nodes=tuple(nodes))), "mermaid"))
 
 

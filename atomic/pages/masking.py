@@ -22,8 +22,10 @@ _PRIVATE_KEY = re.compile(r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----.{0,163
 _LINE_OF_KEY = re.compile(r"[A-Za-z0-9/=][A-Za-z0-9+/=]{15,}")
 _NAME = r"(?:api[_-]?key|access[_-]?key|token|secret|password|passwd)[\"']? ?[=:] ?"
 _WORD_WITH_DIGIT = r"(?=[\w.~+/=@!-]{0,256}\d)[\w.~+/=@!-]{8,}+(?![(\[])"
+_ENDS_IN_NAME = re.compile(rf"(?i){_NAME}$")
 _AFTER_A_HINT = re.compile(
     rf"(?i)(?P<hint>{_NAME}[\"']?|bearer |authorization: basic ){_WORD_WITH_DIGIT}"
+    r"|(?P<quote>password[\"']? ?[=:] ?[\"'])[\w.~+/=@!#%&*-]{6,}+(?=[\"'])"
     r"|(?P<user>://[^/\s:@]{0,256}:)[^/\s@${]{1,256}(?=@)"
     r"|(?P<link>/answer/)[\w.-]{60,}"
 )
@@ -39,6 +41,16 @@ def masked(text: str) -> str:
     if _LONG_WORD.search(text):
         text = hide_keys(text, also=likely_secrets(text))
     return _AFTER_A_HINT.sub(lambda found: found[found.lastgroup or 0] + MARK, text)
+
+
+def masked_field(name: str, value: object) -> object:
+    """Return the value of a record's field, or a mark if it is text and the field is named like a secret."""
+    return MARK if value and isinstance(value, str) and _ENDS_IN_NAME.search(f"{name}=") else value
+
+
+def without_cut_word(line: str) -> str:
+    """Return a line that may have been cut short, without the word that was cut. That may be the start of a secret."""
+    return f"{line.rpartition(' ')[0]} …" if line.endswith("…") else line
 
 
 def remember_secrets(project: Path) -> None:

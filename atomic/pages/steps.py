@@ -9,6 +9,7 @@ import attrs
 
 from atomic.control.node_views import NodeView
 from atomic.control.views import RunView
+from atomic.pages.masking import without_cut_word
 from atomic.values.terminal import dollars, duration
 from atomic.values.usage import NO_USAGE, Usage
 
@@ -51,6 +52,11 @@ def key_of(step_id: str) -> str:
     return step_id.partition(":")[2]
 
 
+def purpose_of(run: RunView) -> str:
+    """Return what a run is for: its label, or the start of its objective or prompt, or else nothing."""
+    return "" if run.identity == run.run_id else without_cut_word(run.identity)
+
+
 def steps_of(run: RunView, nodes: Iterable[NodeView]) -> list[Step]:
     """Return some of a run's nodes as steps. An unfinished one has the status that its run gives it."""
     now = run.ended_at or time.time()
@@ -64,7 +70,9 @@ def steps_of(run: RunView, nodes: Iterable[NodeView]) -> list[Step]:
             status = "crashed"
         elif status == "running" and node.id in asking:
             status = "waiting"
-        title = f"{names[node.within]} › {node.title}" if node.within in names else node.title
+        title = without_cut_word(node.title)
+        if node.within in names:
+            title = f"{names[node.within]} › {title}"
         steps.append(Step(node, status, title, node.ended_at or now))
     return steps
 

@@ -6,7 +6,7 @@ from typing import Any
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from atomic.pages.masking import masked
+from atomic.pages.masking import masked, masked_field
 from atomic.values.records import Json
 from atomic.values.terminal import printable
 
@@ -41,6 +41,18 @@ def markdown(text: str) -> Markup:
 def as_text(value: Json) -> str:
     """Return text as it is, and any other value as indented JSON."""
     return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False, default=str)
+
+
+def answer_text(answer: Json) -> str:
+    """Return a gate's answer as a person gave it."""
+    if isinstance(answer, bool):
+        return "yes" if answer else "no"
+    return as_text(answer)
+
+
+def fields(record: dict[str, Json]) -> dict[str, str]:
+    """Return each of a record's fields as text that is fit to show."""
+    return {name: clipped(as_text(masked_field(name, value))) for name, value in record.items()}
 
 
 def clipped(text: str, most: int = 20_000) -> str:

@@ -100,7 +100,7 @@ async def _show(visit: Visit, asked: _Asked, form: AnswerForm, problem: str | No
     if question.kind == "review":
         diff = await runtime.review(asked.run.run_id, prompt_id=question.prompt_id)
         changes = await in_thread(changes_of_review, diff)
-        details = details.partition(diff.summary()[0])[0] or None  # What follows only sums up the diff.
+        details = str(details).partition(diff.summary()[0])[0] or None  # What follows only sums up the diff.
     else:
         changes = await read_changes(runtime.host, runtime.caller, asked.run)
     return await visit.page(
