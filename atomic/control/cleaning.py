@@ -35,6 +35,8 @@ async def clear_leftovers(
 
     A failure becomes a diagnostic. `RunLeftovers.clear` says what `thorough` adds.
     """
+    if state.created.trial and not thorough:
+        return []  # Its eval has yet to score what it left, and removes that afterwards.
     result = dump(state.last.result).decode()
     found = []
     for repository, trees in _worktrees_by_repository(state):

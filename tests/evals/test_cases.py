@@ -98,7 +98,7 @@ async def test_a_score_function_can_ask_a_model_and_its_bug_costs_no_trial():
         report = await evaluate(ask, **options)
         assert (outcomes(report), [each.label for each in model.requests]) == (["passed"], ["ask", "judge", "judge"])
     assert report.usage.cost > report.variants[0].cost > 0
-    Path("judge.py").write_text("def score(result):\n    assert result == 'no', 'It agreed.'\n")
+    Path("judge.py").write_text("def score(result, expected):\n    assert result == 'no', 'It agreed.'\n")
     with pytest.raises(InsufficientState, match="score function's file has changed"):
         await evaluate(ask, **options)
     assert (await evaluate(ask, fresh=True, **options)).trials[0].reason == "It agreed."
