@@ -68,13 +68,13 @@ async def open_prepared_worktree(
         label,
         repo,
         base=base,
-        branch=branch,
+        branch=None if recorder.state.created.trial else branch,  # Trials would meet on it, and it may be the user's.
         temporary=temporary,
         needs_setup=bool(command),
     )
     await finish_setup(parts, steps, caller, tree.path, repo, setup)
     if command is None and source:
-        advice = await trio.to_thread.run_sync(_advice_on_dependencies, source.root, tree.path)
+        advice = await trio.to_thread.run_sync(advice_on_dependencies, source.root, tree.path)
         if advice:
             recorder.record(Warned(recorder.clock(), "worktree", advice, subject="setup"))
     return tree
@@ -146,7 +146,7 @@ async def _run_setup(parts: RunParts, steps: Steps, caller: Branch, command: str
     value_of(await steps.perform_setup(step, root.name, _STEP_NAME, command), caller.frame.codec)
 
 
-def _advice_on_dependencies(source: Path, root: Path) -> str | None:
+def advice_on_dependencies(source: Path, root: Path) -> str | None:
     """Return what to add to the settings if the checkout has installed dependencies that its worktree lacks."""
     for name, commands in _INSTALL_COMMANDS.items():
         for folder in (source / name, *sorted(source.glob(f"*/{name}"))):

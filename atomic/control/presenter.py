@@ -102,7 +102,8 @@ class Presenter:
         for event in update.events:
             opens_gate = type(event) is StepStarted and event.kind == "gate"
             step = getattr(event, "step", None)
-            touches_gate = step is not None and state.nodes[step].start.kind == "gate"
+            # A fork records the worktree of a reused stage before that step has started.
+            touches_gate = step is not None and step < len(state.nodes) and state.nodes[step].start.kind == "gate"
             if opens_gate or touches_gate or type(event) is RunChanged:
                 return True
         return any(state.nodes[index].status != "waiting" for index in shown)

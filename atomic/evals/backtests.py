@@ -20,6 +20,7 @@ from atomic.evals.variants import BASELINE, Variant
 from atomic.fork.rewinding import files_before
 from atomic.journal.changes import CHECKOUT
 from atomic.journal.codec import plain
+from atomic.journal.relocation import worktree_name
 from atomic.journal.state import Node, RunState
 from atomic.values.errors import InvalidInput, WorkflowRunControlError
 from atomic.values.records import Json
@@ -186,10 +187,8 @@ class Backtests:
 
     def folder_of(self, state: RunState) -> Path:
         for stage in _stages_named(state, self._stage)[:1]:
-            for tree in state.files.worktrees.values():
-                opener = None if tree.step is None else state.nodes[tree.step]
-                if opener and stage.index in (opener.index, opener.start.within):
-                    return Path(tree.path)
+            if tree := state.files.worktree_named(worktree_name(stage)):
+                return Path(tree.path)
             if setup := state.stage_setups.get(stage.index):
                 return Path(setup.cwd)
         return Path(state.created.cwd)

@@ -11,6 +11,7 @@ import trio
 from atomic.actors.journal_writer import in_thread
 from atomic.actors.worktrees import make_worktree
 from atomic.agent.services import Services
+from atomic.authoring.worktree_setup import advice_on_dependencies, setup_command
 from atomic.batch.checked import digest
 from atomic.fork.rewinding import put_checkpoint, take_checkpoint
 from atomic.journal.changes import CHECKOUT
@@ -48,6 +49,7 @@ class StartingFiles:
     _with_uncommitted: bool
     _committed: Checkpoint | None = None
     """What a new worktree has. The first one shows that."""
+    _looking: trio.Lock = attrs.Factory(trio.Lock)
 
     @classmethod
     async def take(
@@ -70,8 +72,10 @@ class StartingFiles:
         """Make a run's worktree, and return the event that records it as the run's own folder."""
         services = self._services
         tree = await make_worktree(services, run_id, "trial", self.root, base=self._commit, needs_setup=True)
-        if self._committed is None:
-            self._committed = await take_checkpoint(services, self._owner, tree.path)
+        async with self._looking:
+            if self._committed is None:
+                self._committed = await take_checkpoint(services, self._owner, tree.path)
+                await self._warn_of_missing_dependencies(tree.path)
         base = self._checkout if self._with_uncommitted else self._committed
         files = {path: version for path, version in base.files.items() if path not in self._withheld}
         if files != self._committed.files:
@@ -80,6 +84,11 @@ class StartingFiles:
         return WorktreeOpened(
             services.clock(), str(tree.path), tree.branch, True, CHECKOUT, repo=str(self.root), base=self._commit
         )
+
+    async def _warn_of_missing_dependencies(self, worktree: Path) -> None:
+        has_setup = setup_command(self._services.settings, self.root, None) is not None
+        if not has_setup and (advice := await in_thread(advice_on_dependencies, self.root, worktree)):
+            self._services.diagnose("eval", advice)
 
     def close(self) -> None:
         """Free the checkpoints."""

@@ -113,7 +113,8 @@ class PromptReuse:
 
     async def open_worktree(self, step: PromptStep, twin: Node) -> None:
         """Make the worktree of a stage that has `worktree=True`."""
-        await step.link.move_to_worktree(as_first_attempt(twin), step.branch)
+        stage = next(self._source.enclosing(twin)) if twin.start.kind == "prompt" else twin
+        await step.link.move_to_worktree(as_first_attempt(stage), step.branch)
 
     async def restore_output(self, step: PromptStep, result: PromptResult) -> None:
         """Write a reused prompt's output file, unless it is there. No change holds one that git ignores."""
