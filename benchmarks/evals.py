@@ -97,7 +97,10 @@ def growth(trials: int) -> dict[str, object]:
 
 
 def main(files: int = 2000, trials: int = 1000) -> None:
-    measured = {"overhead": overhead(files, min(trials, TIMED_TRIALS)), "growth": [growth(max(1, trials // 10)), growth(trials)]}
+    measured = {
+        "overhead": overhead(files, min(trials, TIMED_TRIALS)),
+        "growth": [growth(max(1, trials // 10)), growth(trials)],
+    }
     print(json.dumps(measured, indent=2))
 
 

@@ -73,7 +73,7 @@ async def test_an_input_can_be_varied():
 
 
 async def test_a_check_runs_in_the_sandbox_on_the_trials_files(tmp_path):
-    check = f'touch {tmp_path}/escaped; grep -q "$ATOMIC_CASE" file && grep -q \'"result": "said'  + "'"
+    check = f'touch {tmp_path}/escaped; grep -q "$ATOMIC_CASE" file && grep -q \'"result": "said' + "'"
     cases = "case,command\nright,echo right > file; echo said\nwrong,echo said\nbroken,exit 1\n"
     assert outcomes(await evaluate(shell, cases, check=check)) == ["passed", "failed", "failed"]
     assert not Path("escaped").exists()
