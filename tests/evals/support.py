@@ -23,5 +23,5 @@ def outcomes(report):
 
 def leftovers():
     """The worktrees and branches of Atomic's, on disk and in git."""
-    listed = [line for line in git("worktree", "list").splitlines()[1:]]
+    listed = git("worktree", "list").splitlines()[1:]
     return [*Path.home().glob(".atomic/worktrees/*"), *listed, *git("branch", "--list", "atomic/*").split()]
