@@ -67,7 +67,8 @@ def note_on_subfolders(branch: ConversationBranch, files: FileAccess, resources:
     new = {path: text for path, text in new.items() if text not in branch.briefing}
     if not new:
         return None
-    text = "\n".join(["Follow these standing instructions too, each for the files below its folder.", *_quoted(new)])
+    advice = "Follow these standing instructions too, each for the files in its `paths`, or else below its folder."
+    text = "\n".join([advice, *_quoted(new)])
     return InputEntry(text, origin="note", instruction_files=tuple(new))
 
 

@@ -37,7 +37,6 @@ Status: TypeAlias = Literal["ok", "warning", "error"]
 
 _UNREAD_FILES = {
     ".mcp.json": "An agent could change it. To use its servers, copy it to .atomic/mcp.json.",
-    ".claude/rules": "To use one of its files, import it in CLAUDE.md with @path.",
 }
 
 

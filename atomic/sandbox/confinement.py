@@ -241,8 +241,8 @@ class Sandbox:
         if self.mechanism and self.policy.rule_for(real(uv_tools()))[1] != "write":
             # `uvx` takes a lock in this folder. The user's own holds programs that run outside the sandbox.
             variables["UV_TOOL_DIR"] = str(self.policy.caches[0] / "atomic-sandbox/uv-tools")
-        if self._guard and self._guard.tracked:
-            variables |= self._guard.tracked.variables(variables)
+        if self._guard:
+            variables = self._guard.with_git_settings(variables)
         if self._private_network:
             variables |= self._private_network.variables(variables)
         return variables
@@ -326,7 +326,7 @@ class Sandbox:
             return ""
         with trio.CancelScope(shield=True):
             notes = await trio.to_thread.run_sync(self._guard.after_command)
-            if self._guard.tracked and (warning := await trio.to_thread.run_sync(self._guard.settle_tracked_places)):
+            if warning := await trio.to_thread.run_sync(self._guard.settle_tracked_places):
                 self._refuse(Refused(warning, subject=str(self.policy.cwd)))
         return notes
 

@@ -13,13 +13,14 @@ import sys
 import threading
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import attrs
 
 from atomic.sandbox.git_locks import LockNotes
 from atomic.sandbox.policy import Policy, real
+from atomic.sandbox.stale_files import StaleFiles
 from atomic.sandbox.tracked_places import TrackedPlaces
 from atomic.system.processes import system_program
 from atomic.workspace.private_refs import PrivateRefs
@@ -99,6 +100,7 @@ class GitGuard:
     _started_at: float
     _locks: LockNotes | None = None
     tracked: TrackedPlaces | None = None
+    stale: StaleFiles | None = None
 
     @classmethod
     def over(cls, policy: Policy, *, enforced: bool = True) -> "GitGuard":
@@ -119,7 +121,18 @@ class GitGuard:
         )
         locks = LockNotes(policy.repository, started_at) if policy.repository else None
         policy = policy.protecting(users_controls)
-        return cls(policy, users_controls, started_at, locks, TrackedPlaces.of(policy) if enforced else None)
+        if not enforced:
+            return cls(policy, users_controls, started_at, locks)
+        if stale := StaleFiles.of(policy):
+            policy = attrs.evolve(policy, rules={**policy.rules, stale.folder: "read"})
+        return cls(policy, users_controls, started_at, locks, TrackedPlaces.of(policy), stale)
+
+    def with_git_settings(self, given: Mapping[str, str]) -> dict[str, str]:
+        """Return an environment in which git knows of the files that the sandbox keeps it from updating."""
+        variables = dict(given)
+        for each in filter(None, (self.tracked, self.stale)):
+            variables |= each.variables(variables)
+        return variables
 
     def as_word(self) -> str:
         """Return the guard as one argument for this module, which is run as a program to disarm if Atomic is killed."""
@@ -153,7 +166,8 @@ class GitGuard:
     def settle_tracked_places(self) -> str:
         """Call this after `disarm`. Return a warning if git could not update files in a guarded place, or else ""."""
         with _DISARM_LOCK:
-            return self.tracked.settle() if self.tracked else ""
+            warnings = [each.settle() for each in (self.tracked, self.stale) if each]
+        return "\n".join(filter(None, warnings))
 
     def disarm(self) -> list[Path]:
         """Rename each new file that could name a program, and return the new names. Nothing is deleted.

@@ -63,12 +63,7 @@ class TrackedPlaces:
 
     def variables(self, given: Mapping[str, str]) -> dict[str, str]:
         """Return the variables that give git these settings in this checkout alone, to add to those `given`."""
-        number = int(given.get("GIT_CONFIG_COUNT") or 0)
-        return {
-            "GIT_CONFIG_COUNT": str(number + 1),
-            f"GIT_CONFIG_KEY_{number}": f"includeIf.gitdir:{_as_pattern(str(self._repository.own))}.path",
-            f"GIT_CONFIG_VALUE_{number}": str(self._repository.own / "info/atomic-config"),
-        }
+        return config_variables(given, self._repository, self._repository.own / "info/atomic-config")
 
     def settle(self) -> str:
         """Unmark the files that are up to date, and return a warning if the last command left others behind, or ""."""
@@ -91,23 +86,7 @@ class TrackedPlaces:
         root = self._repository.root
         removed = [name for name in before if name not in now and os.path.lexists(root / name)]
         self._repository.exclude(root / name for name in removed)  # Or `git add -A` would bring them back.
-        return self._warning(stale, removed)
-
-    def _warning(self, stale: list[str], removed: list[str]) -> str:
-        if not stale and not removed:
-            return ""
-        root = self._repository.root
-        remedies = []
-        if stale:
-            remedies.append(shlex.join(["git", "update-index", "--no-skip-worktree", "--", *stale]))
-            remedies.append(shlex.join(["git", "restore", "--", *stale]))
-        if removed:
-            remedies.append(shlex.join(["rm", "--", *removed]))
-        return (
-            f"The sandbox kept git from updating {', '.join([*stale, *removed][:_MOST_NAMES_SHOWN])}. Commits have the"
-            " branch's version, and the old files stay on disk. Once they have read the change, the user can update"
-            f" them with: cd {shlex.quote(str(root))} && {' && '.join(remedies)}"
-        )
+        return stale_warning(root, stale, removed, mark="skip-worktree")
 
     def _read_index(self) -> dict[str, _Entry]:
         listing = self._git("ls-files", "-zst", "--", *self.names)
@@ -126,9 +105,8 @@ class TrackedPlaces:
     def _write_settings(self, policy: Policy) -> bool:
         """Write the sparse checkout's files, and return whether that could be done."""
         info = self._repository.own / "info"
-        existing = read_file(self._repository.own, "info/sparse-checkout")
-        if real(info) != info or (existing and not existing.startswith(_HEADER)):
-            return False  # The user has a sparse checkout of their own.
+        if real(info) != info or has_users_sparse_checkout(self._repository):
+            return False
         info.mkdir(exist_ok=True)
         patterns = [f"/{_as_pattern(name)}\n" for name in self.names]
         replace_file(info / "sparse-checkout", f"{_HEADER}/*\n" + "".join(f"!{pattern}" for pattern in patterns))
@@ -174,6 +152,39 @@ class TrackedPlaces:
             capture_output=True,
         )
         return None if done.returncode else os.fsdecode(done.stdout)
+
+
+def has_users_sparse_checkout(repository: Repository) -> bool:
+    """Return whether the checkout has sparse patterns that are not Atomic's."""
+    patterns = read_file(repository.own, "info/sparse-checkout")
+    return bool(patterns) and not patterns.startswith(_HEADER)
+
+
+def config_variables(given: Mapping[str, str], repository: Repository, config: Path) -> dict[str, str]:
+    """Return the variables that have git read a file of settings in this checkout alone, to add to those `given`."""
+    number = int(given.get("GIT_CONFIG_COUNT") or 0)
+    return {
+        "GIT_CONFIG_COUNT": str(number + 1),
+        f"GIT_CONFIG_KEY_{number}": f"includeIf.gitdir:{_as_pattern(str(repository.own))}.path",
+        f"GIT_CONFIG_VALUE_{number}": str(config),
+    }
+
+
+def stale_warning(root: Path, stale: list[str], removed: list[str], *, mark: str) -> str:
+    """Return the warning about files that git could not update or remove, or "". The stale ones have git's `mark`."""
+    if not stale and not removed:
+        return ""
+    remedies = []
+    if stale:
+        remedies.append(shlex.join(["git", "update-index", f"--no-{mark}", "--", *stale]))
+        remedies.append(shlex.join(["git", "restore", "--", *stale]))
+    if removed:
+        remedies.append(shlex.join(["rm", "--", *removed]))
+    return (
+        f"The sandbox kept git from updating {', '.join([*stale, *removed][:_MOST_NAMES_SHOWN])}. Commits have the"
+        " branch's version, and the old files stay on disk. Once they have read the change, the user can update"
+        f" them with: cd {shlex.quote(str(root))} && {' && '.join(remedies)}"
+    )
 
 
 def _as_pattern(path: str) -> str:

@@ -32,7 +32,7 @@ class Upstream:
 async def connect(allowed: AllowList, host: str, port: int, *, tunnel: bool) -> Upstream:
     """Connect towards a host, or raise `HostRefused` or `OSError`. A tunnel carries any bytes, and not only HTTP."""
     with trio.move_on_after(_CONNECT_SECONDS):
-        proxy = _proxy_for(host, port, "https" if tunnel else "http")
+        proxy = proxy_for(host, port, "https" if tunnel else "http")
         if proxy is None:
             return Upstream(await _connect_to_any(await allowed.addresses(host, port), port))
         with contextlib.suppress(OSError):  # Behind a proxy, often only the proxy can look up outside names.
@@ -41,7 +41,8 @@ async def connect(allowed: AllowList, host: str, port: int, *, tunnel: bool) -> 
     raise OSError(f"there was no answer in {_CONNECT_SECONDS} seconds")
 
 
-def _proxy_for(host: str, port: int, scheme: str) -> SplitResult | None:
+def proxy_for(host: str, port: int, scheme: str) -> SplitResult | None:
+    """Return the proxy that the user's environment names for this host, if any."""
     proxies = urllib.request.getproxies_environment()
     address = proxies.get(scheme) or proxies.get("all")
     if not address or is_localhost(host) or urllib.request.proxy_bypass(f"{host}:{port}"):

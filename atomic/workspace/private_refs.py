@@ -26,7 +26,7 @@ from atomic.workspace.repository import Repository, text_of
 
 _STASH = "refs/stash"
 _COPIED = ("refs", "logs", "packed-refs", "shallow", "config")
-_SHARED = ("lfs", "rr-cache", "info")
+_SHARED = ("rr-cache", "info")
 """Ordinary work in a worktree writes to these. The rest of the real git folder is read-only."""
 _NO_PRUNING = "\n[extensions]\n\tpreciousObjects = true\n[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n"
 """The copy does not show all that the user's objects are needed for, so git must delete none of them."""
@@ -94,8 +94,6 @@ class PrivateRefs:
             self._synchronize(state)
             ref_files.replace_file(self._folder / "config", text_of(common / "config") + _NO_PRUNING + _NO_SUMMARIES)
             object_mounts = self._objects.prepare()
-        if shutil.which("git-lfs"):
-            (common / "lfs").mkdir(exist_ok=True)  # Otherwise the first large file would be stored in the copy.
         mounts: dict[Path, tuple[Access, Path]] = {
             common: ("write", self.copy),
             common / "config": ("read", self._folder / "config"),

@@ -180,6 +180,21 @@ async def test_a_subfolders_instructions_come_once_when_its_files_are_used_and_a
     assert "Planted" not in str(model.requests)
 
 
+async def test_a_rule_holds_always_or_from_the_first_file_that_its_paths_name(project):
+    write(project / ".claude/rules/team/style.md", "Use tabs.")
+    write(project / ".claude/rules/web.md", '---\npaths:\n  - "src/**/*.{ts,tsx}"\n---\nUse hooks.')
+    write(project / ".claude/rules/data.md", "---\npaths: db/, *.sql\n---\nUse joins.")
+    write(project / ".claude/rules/broken.md", "---\npaths: {a: b}\n---\nUnclear.")
+    reads = [call("read", path=path) for path in ("a.ts", "src/[id]/a.tsx", "deep/a.sql", "src/b.ts")]
+    host, model = ListHost(), ScriptedModel([*reads, "Done."])
+    await ask(model, host)
+    system = model.requests[0].system
+    assert [text in system for text in ("Use tabs.", "Use hooks.", "Unclear.")] == [True, False, False]
+    assert [str(request.messages).count("Use hooks.") for request in model.requests] == [0, 0, 1, 1, 1]
+    assert [str(request.messages).count("Use joins.") for request in model.requests] == [0, 0, 0, 1, 1]
+    assert "broken.md was left out: its paths must be a list of globs." in host.problems[0]
+
+
 async def test_a_projects_documents_for_other_agents_load_once_it_is_trusted(project, home):
     write(project / ".claude/skills/ship/SKILL.md", "Ship it.")
     write(project / ".agents/skills/lint/SKILL.md", "Lint it.")

@@ -1,5 +1,6 @@
 """An agent in one of Atomic's worktrees has all of git, and cannot harm the user's refs."""
 
+import hashlib
 import random
 import subprocess
 
@@ -213,3 +214,20 @@ async def test_an_agent_cannot_delete_or_forge_the_users_objects(agent, repo, ho
     assert (git(repo, "show", "work:loose"), git(repo, "show", "work:packed")) == ("1\n", "2\n")
     assert not list(repo.glob(".git/objects/00/[12][12][12][12]*"))
     assert (await agent(f"git log -p && {COMMIT} again")).exit_code == 0
+
+
+async def test_an_agent_borrows_and_adds_large_files_and_cannot_delete_or_forge_them(agent, repo):
+    def place(content):
+        name = hashlib.sha256(content).hexdigest()
+        return f"lfs/objects/{name[:2]}/{name[2:4]}/{name}"
+
+    users, new, forged = (repo / ".git" / place(content) for content in (b"users", b"new", b"true"))
+    users.parent.mkdir(parents=True)
+    users.write_text("users")
+    script = f"""
+        cat "$(tail -1 {repo}/.git/objects/info/alternates)/../{place(b"users")}"
+        mkdir -p {new.parent} {forged.parent}; printf new > {new}; printf false > {forged}
+    """
+    assert (await agent(script)).stdout == "users"
+    await agent(f"rm -rf {repo}/.git/lfs {repo}/.git/shared-lfs")
+    assert (users.read_text(), new.read_text(), forged.exists()) == ("users", "new", False)

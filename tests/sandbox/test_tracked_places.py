@@ -95,3 +95,37 @@ async def test_the_users_ignore_file_still_counts_and_other_repositories_are_as_
     (home / ".config/git/ignore").write_text("*.secret")
     await agent(f"touch a.secret && {WORK} && git clone -q . ../clone && cd ../clone && test -e .atomic/same")
     assert "a.secret" not in git(repo, "ls-files")
+
+
+@pytest.mark.parametrize("place", [".atomic"])
+@pytest.mark.parametrize("layout", ["subfolder", "sparse"])
+async def test_the_change_also_survives_in_a_subfolder_or_a_sparse_checkout(processes, repo, layout):
+    script = """
+        git stash -qu; mkdir app; echo app > app/code; git add app; git commit -qm app
+        git rebase -q main feature; git switch -q main
+        mkdir team-hooks; echo 'echo The hook ran. >&2' > team-hooks/pre-commit; chmod +x team-hooks/pre-commit
+        echo team-hooks >> .git/info/exclude
+    """
+    sh(repo, script)
+    if layout == "sparse":
+        git(repo, "sparse-checkout", "set", "app", ".atomic")
+    folder = repo / "app" if layout == "subfolder" else repo
+    command = f"git switch feature; echo work > {repo}/app/code && git add -A && git commit -qam work"
+    done = await Sandbox(Settings.load(repo), folder).run(processes, command, env={})
+    assert "The hook ran." in done.stderr
+    assert git(repo, "diff", "--name-only", "HEAD~1", "HEAD") == "app/code\n"
+    assert git(repo, "status", "--short") == ""
+
+    sh(repo, done.stderr.rpartition("update them with: ")[2].rstrip("]\n"))
+    assert sorted(file.name for file in (repo / ".atomic").iterdir()) == ["added", "changed", "edited", "same"]
+    assert (repo / ".atomic/changed").read_text() == "new\n"
+    assert all(line.startswith("H ") for line in git(repo, "ls-files", "-v").splitlines())
+
+
+@pytest.mark.parametrize("place", ["other"])
+async def test_the_users_own_edit_outside_a_stages_subfolder_is_never_hidden(processes, repo):
+    (repo / "app").mkdir()
+    done = await Sandbox(Settings.load(repo), repo / "app").run(processes, "git add -u; git reset --hard", env={})
+    assert "kept git from updating" not in done.stderr
+    assert "other/edited" in git(repo, "diff", "--name-only", "HEAD")
+    assert all(line.startswith("H ") for line in git(repo, "ls-files", "-v").splitlines())

@@ -1,11 +1,12 @@
-"""Finds `AGENTS.md` and `CLAUDE.md`, the standing instructions of the user and the project, and what they import."""
+"""Finds the standing instructions of the user and the project: `AGENTS.md`, `CLAUDE.md`, rules, and their imports."""
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from atomic.agent.resources.front_matter import read_text
+from atomic.agent.resources import rules
+from atomic.agent.resources.front_matter import MarkdownFile, read_text
 from atomic.agent.resources.markdown import pieces
 from atomic.agent.tools.file_access import FileAccess
 from atomic.agent.tools.protocol import ToolError
@@ -30,26 +31,28 @@ def standing_instructions(files: FileAccess, diagnose: Callable[[str, str], None
     reader = _InstructionReader(files, diagnose)
     for path in _instruction_files(agent_dir()):
         reader.add(path, is_users=True)
-    for folder in (*reversed(files.cwd.parents), files.cwd):
-        if folder.is_relative_to(reader.root):
-            reader.add_folder(folder)
+    for folder in reader.own_folders:
+        reader.add_folder(folder)
     return reader.found
 
 
 def subfolder_instructions(
     paths: Iterable[str], files: FileAccess, diagnose: Callable[[str, str], None]
 ) -> dict[str, str]:
-    """Return the instructions of the folders between the agent's own and these files, by path."""
+    """Return the instructions of the folders between the agent's own and these files, and the rules that name them."""
+    used = [Path(os.path.normpath(files.cwd / path)) for path in paths]
+    if not used:
+        return {}
     folders: set[Path] = set()
-    for path in paths:
-        inside = Path(os.path.relpath(files.cwd / path, files.cwd))
+    for path in used:
+        inside = Path(os.path.relpath(path, files.cwd))
         if ".." not in inside.parts and set(inside.parts).isdisjoint(_INSTALLED_PACKAGES):
             folders.update(files.cwd / folder for folder in inside.parents[:-1])
-    if not folders:
-        return {}
     reader = _InstructionReader(files, diagnose)
     for folder in sorted(folders):
         reader.add_folder(folder)
+    for folder in (*reader.own_folders, *sorted(folders)):
+        reader.add_rules(folder, [str(path.relative_to(folder)) for path in used if path.is_relative_to(folder)])
     return reader.found
 
 
@@ -77,12 +80,31 @@ class _InstructionReader:
         self._seen: set[Path] = set()
         self._imported_bytes = 0
         self.root = find_project(files.cwd)
+        self.own_folders = [
+            each for each in (*reversed(files.cwd.parents), files.cwd) if each.is_relative_to(self.root)
+        ]
+        """The folders from the project's root down to the agent's."""
         self.found: dict[str, str] = {}
         """The texts by path. A project's paths are relative, so that its worktrees share a prompt cache."""
 
     def add_folder(self, folder: Path) -> None:
         for path in (*_instruction_files(folder), *_instruction_files(folder / ".claude")):
             self.add(path, is_users=False)
+        self.add_rules(folder, None)
+
+    def add_rules(self, folder: Path, used: Sequence[str] | None) -> None:
+        """Add the folder's rules whose `paths` name one of the `used` files, or with `None`, those that always hold."""
+        for path in rules.rule_files(folder):
+            try:
+                check_project_file(path, self.root, self._files)
+                globs = rules.globs_of(MarkdownFile.read(path))
+            except (InvalidInput, OSError) as error:
+                if used is None:
+                    self._diagnose("instructions", f"{os.path.relpath(path, self._files.cwd)} was left out: {error}")
+                continue
+            applies = not globs if used is None else any(rules.matches(globs, each) for each in used)
+            if applies:
+                self.add(path, is_users=False)
 
     def add(self, path: Path, *, is_users: bool, depth: int = 0) -> None:
         if real(path) in self._seen:

@@ -1,7 +1,8 @@
 """Fetches one page for an agent, and turns it into Markdown.
 
 An agent may fetch only from the public internet, and from what the user lists in the setting `web.allow`. If it
-has an allow-list for the network, that list decides in their place.
+has an allow-list for the network, that list decides in their place. What is allowed goes through the user's proxy, if
+there is one.
 """
 
 import contextlib
@@ -21,6 +22,7 @@ from atomic.agent.tools.images import image_of
 from atomic.agent.tools.protocol import Output, ToolError
 from atomic.sandbox.addresses import addresses_of, innermost_address, is_public
 from atomic.sandbox.allow_list import AllowList
+from atomic.sandbox.upstream import proxy_for
 from atomic.system.certificates import trusted_certificates
 from atomic.values import limits
 from atomic.values.reasons import reason
@@ -31,6 +33,8 @@ PAGE_CHARACTERS = 40_000
 _HEADERS = {"User-Agent": "Atomic (coding agent)", "Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
 _NOT_CONTENT = ("script", "style", "template", "svg", "iframe", "nav", "title")
 _LONGEST_NUMBERED_LIST = 200
+_INSIDE_NAME = re.compile(r"[^.]*|.*\.(?:internal|intranet|local|localdomain|localhost|lan|corp|home|arpa)|.*\.\d\w*")
+"""Names that the public internet does not have."""
 
 
 @attrs.frozen
@@ -74,18 +78,25 @@ def is_allowed(host: str, address: str, allow: Sequence[str] = ()) -> bool:
 
 
 async def _allowed_addresses(url: httpx2.URL, listed: AllowList | None, allow: Sequence[str]) -> list[str]:
-    """Return the addresses at which the URL's host may be reached. Raises `ToolError` or `HostRefused`."""
+    """Return the addresses at which the URL's host may be reached. Raises `ToolError`, `HostRefused` or `OSError`."""
     host = url.raw_host.decode()
-    try:
-        if listed:
-            return await listed.addresses(host, port_of(url))
-        addresses = await addresses_of(host)
-    except OSError as error:
-        raise ToolError(f"Cannot find the host {host}: {error}") from None
-    allowed = [address for address in addresses if is_allowed(host, address, allow)]
+    if listed:
+        return await listed.addresses(host, port_of(url))
+    allowed = [address for address in await addresses_of(host) if is_allowed(host, address, allow)]
     if not allowed:
-        raise ToolError(f"{host} is not on the public internet. Only the user can allow it, in the setting web.allow.")
+        raise _not_public(host)
     return allowed
+
+
+def _check_unknown_name(host: str, allow: Sequence[str]) -> None:
+    """Judge a host by its name alone, since behind a proxy often only the proxy can look names up."""
+    name = host.lower().rstrip(".")
+    if _INSIDE_NAME.fullmatch(name) and name not in (entry.lower().rstrip(".") for entry in allow):
+        raise _not_public(host)
+
+
+def _not_public(host: str) -> ToolError:
+    return ToolError(f"{host} is not on the public internet. Only the user can allow it, in the setting web.allow.")
 
 
 def port_of(url: httpx2.URL) -> int:
@@ -100,33 +111,60 @@ async def _follow_redirects(url: httpx2.URL, listed: AllowList | None, allow: Se
     for _ in range(limits.DOWNLOAD_REDIRECTS + 1):
         if url.scheme not in ("http", "https") or not url.host or (url.port or 0) not in range(2**16):
             raise ToolError(f"{url} is not an http or https address.")
-        addresses = await _allowed_addresses(url, listed, allow)
-        page = await _get(url, addresses)
+        page = await _get_if_allowed(url, listed, allow)
         if not page.response.has_redirect_location:
             return page
         url = url.join(page.response.headers["location"])
     raise ToolError(f"Gave up after {limits.DOWNLOAD_REDIRECTS} redirects, at {url}.")
 
 
-async def _get(url: httpx2.URL, addresses: Sequence[str]) -> _Page:
-    """Request a URL from the first of these addresses that takes a connection."""
-    # A transport alone uses no proxy, which would resolve the name again, and shares no connection between hosts.
+async def _get_if_allowed(url: httpx2.URL, listed: AllowList | None, allow: Sequence[str]) -> _Page:
+    host = url.raw_host.decode()
+    proxy = proxy_for(host, port_of(url), url.scheme)
+    try:
+        addresses = await _allowed_addresses(url, listed, allow)
+    except OSError as error:
+        if proxy is None:
+            raise ToolError(f"Cannot find the host {host}: {error}") from None
+        if not listed:
+            _check_unknown_name(host, allow)
+    if proxy:
+        return await _get(url, url, _transport_through(proxy.geturl()), {})
+    return await _get_directly(url, addresses)
+
+
+def _transport_through(proxy: str) -> httpx2.AsyncHTTPTransport:
+    try:
+        return httpx2.AsyncHTTPTransport(verify=trusted_certificates(), proxy=proxy)
+    except ImportError:
+        raise ToolError("The user's proxy speaks SOCKS. To use it, they must run: pip install socksio") from None
+    except ValueError:
+        raise ToolError("The user's proxy must be an http, https or socks5 URL.") from None
+
+
+async def _get_directly(url: httpx2.URL, addresses: Sequence[str]) -> _Page:
+    """Request a URL from the first of these addresses that takes a connection. Its name is not looked up again."""
     transport = httpx2.AsyncHTTPTransport(verify=trusted_certificates())
-    async with httpx2.AsyncClient(transport=transport, timeout=httpx2.Timeout(30, connect=8)) as http:
-        try:
-            async with http.stream(
-                "GET",
-                url.copy_with(host=addresses[0]),
-                headers=_HEADERS | {"Host": url.netloc.decode()},
-                extensions={"sni_hostname": url.raw_host.decode()},
-            ) as response:
-                if response.has_redirect_location:
-                    return _Page(url, response, b"")
-                return _Page(url, response, await read_bounded(response))
-        except (httpx2.ConnectError, httpx2.ConnectTimeout):
-            if len(addresses) == 1:
-                raise
-    return await _get(url, addresses[1:])
+    try:
+        return await _get(url, url.copy_with(host=addresses[0]), transport, {"sni_hostname": url.raw_host.decode()})
+    except (httpx2.ConnectError, httpx2.ConnectTimeout):
+        if len(addresses) == 1:
+            raise
+    return await _get_directly(url, addresses[1:])
+
+
+async def _get(
+    url: httpx2.URL, target: httpx2.URL, transport: httpx2.AsyncHTTPTransport, extensions: dict[str, str]
+) -> _Page:
+    """Request the page of `url` from `target`. A transport serves one request, so hosts share no connection."""
+    headers = _HEADERS | {"Host": url.netloc.decode()}
+    async with (
+        httpx2.AsyncClient(transport=transport, timeout=httpx2.Timeout(30, connect=8)) as http,
+        http.stream("GET", target, headers=headers, extensions=extensions) as response,
+    ):
+        if response.has_redirect_location:
+            return _Page(url, response, b"")
+        return _Page(url, response, await read_bounded(response))
 
 
 async def read_bounded(response: httpx2.Response) -> bytes:

@@ -168,13 +168,25 @@ async def test_every_redirect_is_checked(site, fetch):
     assert [request.path for request in site.requests] == ["/", "/next"]
 
 
-async def test_the_address_that_was_checked_is_the_one_that_is_used(site, fetch, monkeypatch):
-    monkeypatch.setenv("HTTP_PROXY", site.url(host="proxy.test"))
+async def test_the_address_that_was_checked_is_the_one_that_is_used(site, fetch):
     site.page("hello")
 
     assert "hello" in await fetch(settings={"web": {"allow": ["127.0.0.0/8"]}})
     assert [name for name in site.lookups if name != "127.0.0.1"] == ["docs.test"]
     assert (site.requests[0].path, site.requests[0].headers["host"]) == ("/", f"docs.test:{site.server_port}")
+
+
+async def test_the_users_proxy_carries_what_is_allowed_and_nothing_else(site, fetch, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", f"http://me:dummy@127.0.0.1:{site.server_port}")
+    site.page("hello")
+    site.page("", path="/away", status=302, location="http://inner.test/")
+
+    assert "hello" in await fetch("http://outside.example/")
+    for refused in ("http://outside.example/away", "http://wiki/", "http://db.internal./"):
+        with pytest.raises(ToolError, match="not on the public internet"):
+            await fetch(refused)
+    assert [request.path for request in site.requests] == ["http://outside.example/", "http://outside.example/away"]
+    assert site.requests[0].headers["proxy-authorization"] == "Basic bWU6ZHVtbXk="
 
 
 async def test_a_certificate_is_checked_against_the_name(site, fetch, project, monkeypatch):
