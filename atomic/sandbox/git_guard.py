@@ -130,8 +130,10 @@ class GitGuard:
     def with_git_settings(self, given: Mapping[str, str]) -> dict[str, str]:
         """Return an environment in which git knows of the files that the sandbox keeps it from updating."""
         variables = dict(given)
-        for each in filter(None, (self.tracked, self.stale)):
-            variables |= each.variables(variables)
+        if self.tracked:
+            variables |= self.tracked.variables(variables)
+        if self.stale:
+            variables |= self.stale.variables(variables)
         return variables
 
     def as_word(self) -> str:
