@@ -11,6 +11,7 @@ from atomic.agent.tools.command_output import CommandOutput
 from atomic.system.groups import read_until
 from atomic.system.processes import Processes
 from atomic.ui.chat.transcript import TranscriptPane
+from atomic.values.command_text import without_colours
 from atomic.values.secrets import hide_keys
 
 _CHARACTERS_WHILE_RUNNING = 2000
@@ -32,8 +33,12 @@ async def run_for_user(
     """
     block = transcript.add("output", "")
 
+    latest = ""
+
     def show(piece: str) -> None:
-        block.text = (block.text + piece)[-_CHARACTERS_WHILE_RUNNING:]
+        nonlocal latest
+        latest = (latest + piece)[-_CHARACTERS_WHILE_RUNNING:]
+        block.text = without_colours(latest)
         refresh()
 
     output = CommandOutput(log_folder, show, ())
@@ -51,6 +56,6 @@ async def run_for_user(
     finally:
         await processes.aclose()
         await output.flush()
-    printed = output.text().rstrip("\n")
+    printed = without_colours(output.text()).rstrip("\n")
     block.text = "\n".join(filter(None, (printed, outcome))) or "No output."
     return f"The user ran this command, and needs no reply to it:\n$ {hide_keys(command)}\n{block.text}"
