@@ -1,4 +1,4 @@
-"""Saves the samples, and from them rewrites the tables of docs/speed.md and the chart."""
+"""Saves the samples, and from them rewrites the chart and the tables of the two pages that show them."""
 
 import datetime
 import json
@@ -16,7 +16,9 @@ from benchmarks.results import Samples
 from benchmarks.systems import CACHE, PEERS, ROOT
 from benchmarks.tables import LAYOUTS, table
 
-SAVED, PAGE, CHART = ROOT / "benchmarks/results.json", ROOT / "docs/speed.md", ROOT / "docs/speed.svg"
+SAVED = ROOT / "benchmarks/results.json"
+PAGES = (ROOT / "docs/speed.md", ROOT / "benchmarks/README.md")
+CHART = ROOT / "docs/speed.svg"
 
 
 def _sync_ms() -> float:
@@ -57,5 +59,6 @@ def publish(fresh: dict[str, Samples]) -> None:
     described = machine() if fresh else saved["machine"]
     SAVED.write_text(json.dumps({"machine": described, "results": results}, indent=1) + "\n")
     sections = {group: table(results, group) for group in LAYOUTS} | {"machine": described}
-    PAGE.write_text(rewritten(PAGE.read_text(), sections))
+    for page in PAGES:
+        page.write_text(rewritten(page.read_text(), sections))
     CHART.write_text(chart(results))

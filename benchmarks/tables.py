@@ -1,4 +1,4 @@
-"""The results as Markdown tables, for the terminal and for docs/speed.md."""
+"""The results as Markdown tables, for the terminal and for the docs."""
 
 from collections.abc import Iterator
 

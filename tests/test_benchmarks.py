@@ -69,16 +69,16 @@ def samples(key, **systems):
 
 RESULTS = {
     "seq": samples("rate", atomic=[300, 500, 400], dbos=[100, 100, 100], langgraph=[90, 10, 200]),
-    "cold": samples("process_ms", atomic=[200], dbos=[400], langgraph=[100]),
+    "recover": samples("new_work_ms", atomic=[200], dbos=[400], langgraph=[100]),
     "long": samples("ms", **{"1000": [9], "10000": [1], "100000": [2]}),
 }
 
 
 def test_ratios_are_over_the_best_peer_whichever_way_is_better():
-    _, _, seq, cold = table(RESULTS, "peers").splitlines()
+    _, _, seq, recover = table(RESULTS, "peers").splitlines()
 
-    assert seq.endswith("| 4.00× (3.00–5.00) | 2×, met |")
-    assert cold.endswith("| 0.50×, **LangGraph wins** | 2×, **missed** |")
+    assert seq.endswith("| 4.00× (3.00–5.00) | 1×, met |")
+    assert recover.endswith("| 0.50×, **LangGraph wins** | 2×, **missed** |")
 
 
 def test_a_cost_that_grows_faster_than_its_job_is_a_miss():
@@ -91,10 +91,10 @@ def test_the_chart_shows_the_best_peer():
     assert {"Atomic 400", "DBOS 100", "4.0×", "LangGraph 100", "0.5×"} <= set(words)
 
 
-def test_the_page_has_a_place_for_every_table_and_keeps_its_own_words():
+def test_the_pages_have_one_place_for_every_table_and_keep_their_own_words():
     sections = {name: f"The {name} section." for name in [*LAYOUTS, "machine"]}
 
-    once = page.rewritten(page.PAGE.read_text(), sections)
+    once = page.rewritten("".join(each.read_text() for each in page.PAGES), sections)
 
     assert all(once.count(text) == 1 for text in sections.values())
     assert "### What each figure includes" in once
