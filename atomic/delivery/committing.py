@@ -14,6 +14,7 @@ import attrs
 import trio
 
 from atomic.actors.branch import current_step
+from atomic.delivery.agents_commits import problems_in_agents_commits
 from atomic.delivery.checkout import Checkout, Entry, EntryEdit
 from atomic.delivery.hooks import Hooks, step_trailer
 from atomic.delivery.own_changes import OwnChanges, merge_entries
@@ -47,6 +48,8 @@ class Committer:
                 return await self._finish(earlier)
             self._require_no_operation()
             found = await self._changes_to_commit()
+            if problems := await problems_in_agents_commits(checkout, found.by_agents, self._allow):
+                raise refusal(checkout, problems)
             if not found.own.paths:
                 return None
             async with self._steps.writing(checkout.root):

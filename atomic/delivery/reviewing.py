@@ -25,7 +25,7 @@ from atomic.workspace.folders import folder_path
 from atomic.workspace.net_changes import NetChange
 from atomic.workspace.patches import quoted, readable_patch
 from atomic.workspace.three_way import Contents
-from atomic.workspace.working_files import version_at
+from atomic.workspace.working_files import parents_of, version_at
 
 _CHANGED_SINCE = "The files have changed since they were approved. This is how they are now.\n\n"
 
@@ -108,9 +108,19 @@ async def _changed_files(steps: DeliverySteps, folder: str, worktree: str | None
         await in_thread(tracker.checkpoint, folder)
         await tracker.record_sightings()
     change = await _up_to_now(await steps.history(), folder, folder_path(state, folder), others=is_worktree)
+    change = change.without(await _ignored_by_now(steps, folder_path(state, folder), change))
     diffs = await diff_of(steps.processes, change)
     doubtful = change.mixed if is_worktree else change.mixed | change.shared
     return await trio.to_thread.run_sync(lambda: [_reviewed(each, worktree, each.path in doubtful) for each in diffs])
+
+
+async def _ignored_by_now(steps: DeliverySteps, root: Path, change: NetChange) -> list[str]:
+    """Return the new files that git has been told to ignore since they were made. No commit will have them."""
+    checkout = await Checkout.around(steps.processes, root)
+    rows = await checkout.rows("status", "--porcelain", "--ignored=matching", "--no-renames")
+    ignored = {row[3:].removesuffix("/") for row in rows if row.startswith("!!")}
+    new = (path for path, edit in change.files.items() if edit.before is None)
+    return [path for path in new if not ignored.isdisjoint((path, *parents_of(path)))]
 
 
 async def _up_to_now(history: History, folder: str, root: Path, *, others: bool) -> NetChange:

@@ -54,7 +54,7 @@ class Screening:
         parents = {path: parents_of(path) for path in judged}
         tracked = {path.rsplit("/", depth)[0] for path in self._committed for depth in range(1, path.count("/") + 1)}
         new_folders = {folder for folders in parents.values() for folder in folders} - tracked
-        dependencies = set(filter(self._holds_dependencies, new_folders))
+        dependencies = {folder for folder in new_folders if self._holds_dependencies(folder, paths)}
 
         counts: Counter[str] = Counter()
         others = []
@@ -70,10 +70,11 @@ class Screening:
             problems |= {top: f"has {_files(count)} {too_many}" for top, count in tops.most_common()}
         return problems
 
-    def _holds_dependencies(self, folder: str) -> bool:
+    def _holds_dependencies(self, folder: str, changed: Collection[str]) -> bool:
         if os.path.basename(folder) in _DEPENDENCY_FOLDERS:
             return True
-        return any(os.path.lexists(self._checkout.root / folder / marker) for marker in _DEPENDENCY_MARKERS)
+        markers = (f"{folder}/{marker}" for marker in _DEPENDENCY_MARKERS)
+        return any(marker in changed or os.path.lexists(self._checkout.root / marker) for marker in markers)
 
     async def by_content(self, edits: Mapping[str, EntryEdit]) -> dict[str, str]:
         """Return the reason to refuse each file that is very large, or has gained what looks like a secret."""
@@ -129,6 +130,7 @@ def refusal(checkout: Checkout, problems: Mapping[str, str]) -> CommitRefused:
     """Return the error for these reasons."""
     return CommitRefused(
         f"Nothing was committed in {checkout.root}:\n{as_lines(problems)}\n"
-        "Have git ignore them, and resume the run. To commit them, list them in `allow` of ctx.git.commit.",
+        "Remove them or have git ignore them, and resume the run. "
+        "To commit them, list them in `allow` of ctx.git.commit.",
         problems,
     )

@@ -10,6 +10,7 @@ from atomic.delivery.checkout import Checkout, Entry
 from atomic.delivery.own_changes import OwnChangeFinder, OwnChanges, within
 from atomic.delivery.screening import Screening
 from atomic.delivery.steps import DeliverySteps
+from atomic.journal.changes import FilesChanged
 from atomic.workspace.folders import folder_path
 from atomic.workspace.prepared_files import PreparedFiles
 
@@ -24,6 +25,8 @@ class Uncommitted:
     paths: set[str]
     """The files that anyone has changed."""
     own: OwnChanges
+    by_agents: Sequence[FilesChanged] = ()
+    """The changes that the run's agents have made there, committed or not."""
 
 
 async def find_uncommitted(
@@ -54,9 +57,9 @@ async def find_uncommitted(
         events = [msgspec.structs.replace(event, shared=False) for event in events]
     prefix = "/".join(checkout.root.relative_to(folder_path(state, folder).resolve()).parts)
     events = within(events, prefix)
+    by_agent = [event for event in events if any(state.nodes[step].start.kind != "tool" for step in event.steps)]
     candidates = paths
     if by_agents:
-        by_agent = [event for event in events if any(state.nodes[step].start.kind != "tool" for step in event.steps)]
         candidates = paths & {path for event in by_agent for path in event.change.files}
     own = await OwnChangeFinder(steps.processes, checkout, events, history.read, committed).find(candidates)
-    return Uncommitted(head, committed, paths, own)
+    return Uncommitted(head, committed, paths, own, by_agent)

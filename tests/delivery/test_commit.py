@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from atomic import workflow
+from atomic import CommitRefused, workflow
+from atomic.testing import call
 from tests.delivery.conftest import LINES
 from tests.fork.support import git
 
@@ -219,3 +220,25 @@ def test_however_edits_and_commits_alternate_the_branch_has_all_the_runs_edits_a
                 assert git("show", "HEAD:a.txt") == expected, acts
 
     atomic_harness.run(alternating).unwrap()
+
+
+def test_what_an_agent_has_committed_by_itself_is_refused_until_it_is_out_of_the_history(atomic_harness):
+    @workflow(worktree=True)
+    async def hasty(ctx):
+        refused = []
+        for name in ("commit", "remove", "rewrite"):
+            await ctx.task(name, "Go.")
+            try:
+                await ctx.git.commit("Do the work")
+            except CommitRefused as refusal:
+                refused.append(sorted(refusal.files))
+        return refused
+
+    commit = "git add -A; git -c user.name=A -c user.email=a@b commit -qm Mine"
+    commands = {
+        "commit": f"mkdir env; touch env/pyvenv.cfg work; echo {TOKEN} > key; {commit}",
+        "remove": f"rm -r env key; {commit}",
+        "rewrite": f"git reset -q HEAD~2; {commit}",
+    }
+    replies = {name: [call("bash", command=command), "Done."] for name, command in commands.items()}
+    assert atomic_harness.run(hasty, replies=replies).unwrap() == [["env/", "key"]] * 2

@@ -1,10 +1,12 @@
 from pathlib import Path
 
 import pytest
+import trio
 
 from atomic import workflow
 from atomic.testing import call
-from tests.fork.support import git
+from tests.fork.support import git, verdicts
+from tests.support import finish
 
 RESOLVE = [call("bash", command="echo both > b.txt"), "Resolved."]
 
@@ -120,3 +122,28 @@ def test_a_fork_pays_for_no_resolution_again_and_has_the_merge_on_its_own_branch
     fork = atomic_harness.fork(atomic_harness.run(rivalry, replies=RESOLVE))
     assert (fork.unwrap(), atomic_harness.requests) == (2, [])
     assert git("show", f"atomic/{fork.run_id[:8]}/rivalry:b.txt") == "both\n"
+
+
+async def test_a_fork_s_forecast_of_a_merge_is_right_whichever_worktree_is_opened_first(runtime):
+    first = ["y"]
+
+    @workflow(worktree=True)
+    async def both(ctx):
+        opened = trio.Event()
+
+        async def write(name):
+            if name not in first:
+                await opened.wait()
+            tree = await ctx.worktree(name)
+            opened.set()
+            await ctx.shell("work", f"touch {name}", cwd=tree.path)
+            await ctx.git.commit(f"Write {name}", cwd=tree.path)
+            return tree
+
+        await ctx.git.merge(await ctx.map(write, ["x", "y"]))
+
+    run = await finish(runtime, both)
+    first[:] = ["x"]
+    forecast = await runtime.start_fork(run.run_id, workflow=both, dry_run=True)
+    fork = await runtime.wait((await runtime.start_fork(run.run_id, workflow=both)).run_id)
+    assert verdicts(forecast) == verdicts(fork)

@@ -80,3 +80,16 @@ async def test_a_host_that_can_only_confirm_answers_a_review(journal):
             return "+ten" in request.details
 
     assert (await atomic.run(reviewed, journal=journal, human_input=Host())).unwrap().approved
+
+
+def test_new_files_that_git_has_come_to_ignore_are_not_put_before_the_reviewer(atomic_harness):
+    @workflow(worktree=True)
+    async def tidied(ctx):
+        await ctx.shell("install", r"mkdir env; touch env/library forced; printf '\0' > picture")
+        await ctx.shell("ignore", r"printf 'env\nforced\n' > .gitignore; git add -f forced")
+        return await ctx.ui.review("Ship it?")
+
+    assert atomic_harness.run(tidied, answers={"review": True}).unwrap().approved
+    [question] = atomic_harness.questions
+    assert "env/library" not in question.details
+    assert "-0  forced" in question.details and "binary  picture" in question.details

@@ -30,13 +30,18 @@ from atomic.values.records import Json
 from atomic.workspace.folders import folder_path
 
 
-def _borrow_worktree(recorder: RunRecorder, lineage: Lineage, twin: Node) -> Path | None:
-    """Let the worktree that a twin opened, if any, stand for the one that a fork would make. It is never touched."""
+def _borrow_worktree(recorder: RunRecorder, lineage: Lineage, twin: Node, opener: int | None = None) -> Path | None:
+    """Let the worktree that a twin opened, if any, stand for the one that a fork would make. It is never touched.
+
+    `opener` is the step's index in the fork, where parallel steps may start in another order than in the source.
+    """
     name = lineage.paths.openers.get(twin.index)
     for tree in lineage.source.files.worktrees.values():
         if tree.name == name:
             own_name = lineage.paths.name_in_fork(tree.name)
-            recorder.record(msgspec.structs.replace(tree, at=recorder.clock(), name=own_name, temporary=False))
+            recorder.record(
+                msgspec.structs.replace(tree, at=recorder.clock(), name=own_name, temporary=False, step=opener)
+            )
             return Path(tree.path)
     return None
 
@@ -113,11 +118,11 @@ class Forecaster(Rehearser):
             return Supplied(self._stand_in(step, key), judged.record_with_start)
         if isinstance(step, PromptStep):
             self._stand_in(step, key)  # For its checks, and to show its prompt.
-        _borrow_worktree(self._recorder, self._lineage, twin)
 
         def record_with_start(index: int) -> None:
             assert judged.record_with_start
             judged.record_with_start(index)
+            _borrow_worktree(self._recorder, self._lineage, twin, index)
             for event in self._lineage.changes.by_step.of(twin.index):
                 self._recorder.record(msgspec.structs.replace(event, at=self._recorder.clock(), steps=(index,)))
 
