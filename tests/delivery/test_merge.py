@@ -129,13 +129,10 @@ async def test_a_fork_s_forecast_of_a_merge_is_right_whichever_worktree_is_opene
 
     @workflow(worktree=True)
     async def both(ctx):
-        opened = trio.Event()
-
         async def write(name):
-            if name not in first:
-                await opened.wait()
+            for _ in range(0 if name in first else 50):
+                await trio.lowlevel.checkpoint()
             tree = await ctx.worktree(name)
-            opened.set()
             await ctx.shell("work", f"touch {name}", cwd=tree.path)
             await ctx.git.commit(f"Write {name}", cwd=tree.path)
             return tree
