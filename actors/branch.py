@@ -138,6 +138,7 @@ class Branch:
         "cleanup",
         "ended",
         "frame",
+        "item_key",
         "open",
         "path",
         "slot",
@@ -157,6 +158,8 @@ class Branch:
         """The cancellation that it is cleaning up after."""
         self.after_error: bool = parent.after_error if parent else False
         """Whether it was started from a `finally` or `except` block that a step's error was passing through."""
+        self.item_key: str | None = parent.item_key if parent else None
+        """What tells people its steps from those of the other items of a map."""
         self.task = trio.lowlevel.current_task()
         self._counts: dict[tuple[str, str], int] = {}
         self.open: dict[str, None] = {}

@@ -314,6 +314,7 @@ class Steps:
         if branch:
             event.cleanup = branch.cleanup is not None
             event.after_error = follows_error(branch)
+            event.item_key = branch.item_key
             if within is None:
                 event.within = branch.frame.node
             tail = branch.tail

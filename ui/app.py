@@ -92,6 +92,7 @@ class App:
 
     async def _show_first_view(self) -> None:
         self._preferences.load()
+        self._views.attention.show_title()
         self._views.refresh()
         if self._chat:
             self._views.spawn(onboarding.begin, self._chat, self._runtime_scope.cancel)
@@ -110,7 +111,9 @@ class App:
             step = (await runtime.get_stage(run_id, stage)).node.id
         run = await runtime.get_run(run_id)
         if run.run_id not in self._graphs:
-            self._graphs[run.run_id] = GraphView(self._views, self._connection, run, main_chat=self._chat)
+            self._graphs[run.run_id] = GraphView(
+                self._views, self._connection, run, main_chat=self._chat, open_run=self._open_run
+            )
         graph = self._graphs[run.run_id]
         graph.run.update(run)
         self._views.push(graph)

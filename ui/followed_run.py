@@ -42,6 +42,7 @@ class FollowedRun:
             nursery.start_soon(self._follow_agents)
             async for frame in frames:
                 self.run.update(frame.runs[0])
+                self._display.attention.note_run(frame.runs[0], is_news=frame.kind == "changed")
                 on_frame()
                 self.changes.announce()
                 self._display.refresh()

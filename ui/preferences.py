@@ -16,9 +16,11 @@ class Preferences:
         self._connection = connection
 
     def load(self) -> None:
-        """Read the keys and the theme. A mistake in one is reported, and does not cost the other."""
+        """Read the keys, the alerts and the theme. A mistake in one is reported, and does not cost the others."""
         with self._views.reporting_errors():
             self._views.keys.read(agent_dir() / "keybindings.json")
+        with self._views.reporting_errors():
+            self._views.attention.alerts = Settings.load(Path.cwd()).get("terminalAlerts", bool, True)
         with self._views.reporting_errors():
             name = Settings.load(Path.cwd()).get("theme", str, "")
             if name:

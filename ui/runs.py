@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 from atomic.control.drawing import MARKS
 from atomic.control.node_views import NodeView
 from atomic.control.views import PendingInput, RunView
+from atomic.journal.codec import as_json
 from atomic.ui.terminal.lines import Span
 from atomic.ui.terminal.theme import STATUS_STYLES
+from atomic.values.records import Json
 from atomic.values.terminal import dollars, duration
 from atomic.values.usage import Usage
 
@@ -79,6 +81,11 @@ class TrackedRun:
         return self.view.status == "paused"
 
     @property
+    def result(self) -> Json:
+        """The run's result as plain data, whatever type it has in this process."""
+        return as_json(self.view.result)
+
+    @property
     def elapsed(self) -> str:
         """How long the run has worked, as text."""
         seconds = self.view.elapsed
@@ -107,11 +114,19 @@ class TrackedRun:
             return "waiting"
         return "running"
 
+    def mark_of(self, node: NodeView) -> str:
+        """Return the status whose symbol and colour a step gets."""
+        return self.status_of(node) if node.mark == node.status else node.mark
+
+    def words_for(self, node: NodeView) -> str:
+        """Return a step's status in words, or the exit status of its command if that failed."""
+        return f"exit {node.exit_code}" if node.exit_code else self.status_of(node)
+
     def count_statuses(self, layer: Sequence[str]) -> Counter[str]:
         """Return how many steps of a layer have each status. It may have thousands, so this is kept until an update."""
         key = (layer[0], len(layer))
         if key not in self._layer_counts:
-            self._layer_counts[key] = Counter(self.status_of(self.nodes[step]) for step in layer)
+            self._layer_counts[key] = Counter(self.mark_of(self.nodes[step]) for step in layer)
         return self._layer_counts[key]
 
     def name_of(self, node: NodeView) -> str:

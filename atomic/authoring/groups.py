@@ -28,6 +28,7 @@ from atomic.actors.sharing import ChannelWatch
 from atomic.actors.steps import Steps, value_of
 from atomic.actors.turns import Ticket, Turns
 from atomic.authoring.results import Outcome
+from atomic.journal.codec import plain
 from atomic.journal.failures import stand_for
 from atomic.values.errors import ChildFailed, NotReplayable, StepCancelled
 
@@ -145,6 +146,8 @@ class BranchGroup:
         self._taken += 1
         branch = Branch(f"{self._path}[{self._keys[index]!r}]", parent.frame, parent.tail, Slot(pool), parent)
         branch.after_error = self._after_error
+        if not isinstance(self._keys, range):  # A range only numbers the items of a group that was given no key.
+            branch.item_key = _describe_key(self._keys[index], parent.item_key)
         PLACE.set(branch)
         try:
             try:
@@ -192,6 +195,15 @@ def _was_cancelled_alone(error: BaseException | None) -> bool:
     while isinstance(error, ChildFailed):
         error = error.__cause__
     return isinstance(error, StepCancelled)
+
+
+def _describe_key(encoded: Json, outer: str | None) -> str:
+    """Return an item's key as a short text, after the keys of the maps around it."""
+    key = plain(encoded)
+    text = one_line(short_text(key if isinstance(key, str) else dump(key).decode()), 600)
+    if len(text) > _LONGEST_KEY:  # Paths and URLs differ at their ends.
+        text = f"…{text[1 - _LONGEST_KEY :]}"
+    return f"{outer}, {text}" if outer else text
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 
 from atomic.control.lifecycle import LifecycleEvent, release_event, run_level_event
-from atomic.control.node_views import Graph, question_in, title_of
+from atomic.control.node_views import Graph, exit_code_of, question_in, title_of
 from atomic.control.updates import Update
 from atomic.journal import events
 from atomic.journal.selectors import SHOWN
@@ -46,8 +46,13 @@ class StepChange:
 
     @property
     def title(self) -> str:
-        """The step's name, or the question of a gate that was given none."""
-        return title_of(self._node.start.name, question_in(self._node))
+        """The step's name, or the question of a gate that was given none, with its key."""
+        return title_of(self._node.start.name, question_in(self._node), self._node.start.item_key)
+
+    @property
+    def exit_code(self) -> int | None:
+        """How the step's command ended, if it has one."""
+        return exit_code_of(self._node)
 
     @property
     def status(self) -> StepStatus:

@@ -6,6 +6,7 @@ from typing import get_args
 
 import attrs
 
+from atomic.journal.command_results import command_result
 from atomic.journal.events import RecordedError
 from atomic.journal.selectors import SHOWN
 from atomic.journal.state import Node, RunState
@@ -80,13 +81,22 @@ class NodeView:
     """The phase to which a plan's node belongs."""
     question: str | None = None
     """A gate's question, on one line."""
+    key: str | None = None
+    """The key of the item that it works on, in a `ctx.map` that was given one."""
+    exit_code: int | None = None
+    """How its command ended. With `check=False`, or for a check that is tried again, a failed command completes."""
     queued: int = 0
     """The messages that wait for a stage which is not at work."""
 
     @property
     def title(self) -> str:
-        """What to call the step: its name, or the question of a gate that was given none."""
-        return title_of(self.name, self.question)
+        """What to call the step: its name, or the question of a gate that was given none, with its key."""
+        return title_of(self.name, self.question, self.key)
+
+    @property
+    def mark(self) -> StepStatus:
+        """The status whose symbol the step gets."""
+        return mark_for(self.status, self.exit_code)
 
     def took_until(self, now: float) -> float:
         """Return the step's seconds of work. Those of a step that has not ended are counted up to `now`."""
@@ -109,9 +119,21 @@ def question_in(node: Node) -> str | None:
     return one_line(question["message"], 200) if question else None
 
 
-def title_of(name: str, question: str | None) -> str:
+def title_of(name: str, question: str | None, key: str | None) -> str:
     """Return a step's title. A gate with no name of its own is named after its kind, so its question says more."""
-    return question if question and name in get_args(QuestionKind) else name
+    title = question if question and name in get_args(QuestionKind) else name
+    return f"{title} [{key}]" if key and key not in title else title
+
+
+def exit_code_of(node: Node) -> int | None:
+    """Return the exit status of a step's command, if it has ended."""
+    result = command_result(node)
+    return result["exit_code"] if result else None
+
+
+def mark_for(status: StepStatus, exit_code: int | None) -> StepStatus:
+    """Return the status whose symbol a step gets. A command that failed is marked so, even if its step completed."""
+    return "failed" if exit_code and status == "completed" else status
 
 
 class Graph:
@@ -187,6 +209,8 @@ class Graph:
             model=node.model,
             usage=node.usage,
             error=Error.of(node.error) if node.error else None,
+            key=start.item_key,
+            exit_code=exit_code_of(node),
         )
         if start.within is not None:
             self._place_in_enclosing(view, node)

@@ -249,6 +249,8 @@ class StepStarted(BaseEvent, tag="step_started"):
     recipe: Recipe | None = None
     after_error: bool = False
     """Whether it began in a `finally` or `except` block that another step's error was passing through."""
+    item_key: str | None = None
+    """For people, the keys of the items that it works on, in the maps around it that were given a `key`."""
 
 
 class StepRestarted(BaseEvent, tag="step_restarted"):

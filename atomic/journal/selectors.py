@@ -20,9 +20,14 @@ SHOWN = ("tool", "stage", "gate", "timer", "workflow")
 _MOST_LISTED = 20
 
 
+def _names_of(node: Node) -> tuple[str, ...]:
+    start = node.start
+    return (start.name, f"{start.name} [{start.item_key}]") if start.item_key else (start.name,)
+
+
 def _matches(state: RunState, nodes: list[Node], selector: str) -> list[Node]:
     """Return the nodes with this name, or else the one with this id, which may be whole or its first 8 digits."""
-    if named := [node for node in nodes if node.start.name == selector]:
+    if named := [node for node in nodes if selector in _names_of(node)]:
         return named
     selector = selector.removeprefix(f"{state.run_id}:")
     found = []
@@ -39,7 +44,7 @@ def _matches(state: RunState, nodes: list[Node], selector: str) -> list[Node]:
 def _ambiguous(state: RunState, problem: str, nodes: list[Node]) -> WorkflowStageAmbiguousError:
     lines = [problem]
     for node in nodes[:_MOST_LISTED]:
-        line = f"  {state.node_id(node)}  {node.start.name} ({node.start.kind}, {node.status})"
+        line = f"  {state.node_id(node)}  {_names_of(node)[-1]} ({node.start.kind}, {node.status})"
         if "question" in node.details:
             line += f"  {one_line(question_of(node).message, 80)}"
         lines.append(line)

@@ -75,13 +75,13 @@ class Drawing:
         phase = self.run.startup_of(node) or node.phase
         if phase:
             return "accent", phase
-        if node.question and node.title == node.name:
+        if node.question and not node.title.startswith(node.question):
             return "muted", node.question
         return "muted", _KIND_NAMES.get(node.kind) or self.run.model_of(node).rpartition("/")[2]
 
     def _card(self, step: str, width: int) -> list[Line]:
         node = self.run.nodes[step]
-        status = self.run.status_of(node)
+        status = self.run.mark_of(node)
         colour = STATUS_STYLES[status]
         if step == self.focus:
             border = f"{colour} bold"
@@ -98,7 +98,7 @@ class Drawing:
     def _card_content(self, node: NodeView, status: str, width: int) -> list[Line]:
         took = self.run.time_of(node)
         spent = cost_text(node.usage)
-        words = status
+        words = self.run.words_for(node)
         if status == "waiting" and width > 16 and self.run.is_asking(node):
             words = "needs an answer"
         if node.kind == "tool" and node.attempts > 1:
@@ -142,8 +142,8 @@ class Drawing:
     def _cell_title(self, step: str, *, with_queue: bool) -> Line:
         node = self.run.nodes[step]
         width = self.layout.places[step].width - 4
-        took = self.run.time_of(node)
-        left = [self._mark(self.run.status_of(node)), ("", abridged(self.run.name_of(node), width - 3 - len(took)))]
+        took = self.run.words_for(node) if node.exit_code else self.run.time_of(node)
+        left = [self._mark(self.run.mark_of(node)), ("", abridged(self.run.name_of(node), width - 3 - len(took)))]
         right = [("muted", took)]
         if with_queue and self.run.queued_for(node):
             right.insert(0, ("warning", f"✉ {self.run.queued_for(node)} "))

@@ -1,6 +1,9 @@
 """The view of a run's graph, as it changes."""
 
+from collections.abc import Awaitable, Callable
 from typing import Protocol
+
+import trio
 
 from atomic.actors.core import lone
 from atomic.control.drawing import MARKS
@@ -9,11 +12,13 @@ from atomic.control.views import PendingInput, RunView
 from atomic.ui.chat.stage import StageChat
 from atomic.ui.connection import RuntimeHandle
 from atomic.ui.followed_run import FollowedRun
+from atomic.ui.graph import actions
 from atomic.ui.graph.drawing import Drawing
-from atomic.ui.graph.pages import Revisions, StepCard
+from atomic.ui.graph.pages import DiffPage, HelpPage, ResultPage, Revisions, StepCard
+from atomic.ui.graph.preview import Preview
 from atomic.ui.graph.viewport import Viewport
 from atomic.ui.runs import cost_text, status_mark
-from atomic.ui.terminal.lines import Line, hints, joined, paragraph, rule, shorten, spread
+from atomic.ui.terminal.lines import DIVIDER, Line, beside, cells, hints, joined, paragraph, rule, shorten, spread
 from atomic.ui.terminal.theme import STATUS_STYLES
 from atomic.ui.widgets.dialogs import Picker, Row
 from atomic.ui.widgets.view import Display, View
@@ -24,6 +29,8 @@ from atomic.values.usage import cached_text
 _DIRECTIONS = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1), "k": (0, -1), "j": (0, 1)}
 _HEADER_ROWS = 2
 _PARENTS_NAMED = 7
+_COLUMNS_FOR_PREVIEW = 110
+_ROWS_FOR_PREVIEW = 20
 
 
 class CoveredChat(Protocol):
@@ -37,7 +44,13 @@ class GraphView(View):
     """Shows a run's steps as cards, one of which has the focus, and opens a step's chat, question or result."""
 
     def __init__(
-        self, display: Display, connection: RuntimeHandle, view: RunView, *, main_chat: CoveredChat | None
+        self,
+        display: Display,
+        connection: RuntimeHandle,
+        view: RunView,
+        *,
+        main_chat: CoveredChat | None,
+        open_run: Callable[[str], Awaitable[None]],
     ) -> None:
         super().__init__(display)
         self._followed = FollowedRun(display, connection, view, on_answer=self._release_focus)
@@ -50,6 +63,11 @@ class GraphView(View):
         self._stage_chats: dict[str, StageChat] = {}
         self._failure = ""
         """Why the view no longer follows the run."""
+        self._open_run = open_run
+        self._preview = Preview(display, self._followed)
+        self._wants_preview = True
+        self._has_preview = False
+        """Whether this frame has it."""
         self._viewport = Viewport()
         self._upcoming = self.run.upcoming
         self._focus_on_work()
@@ -60,7 +78,10 @@ class GraphView(View):
         self._release_focus()
         self._failure = ""
         try:
-            await self._followed.follow(on_frame=self._take_frame)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._preview.follow)
+                await self._followed.follow(on_frame=self._take_frame)
+                nursery.cancel_scope.cancel()
         except* AtomicError as group:
             self._failure = f"This view has stopped following the run. {lone(group)}"
 
@@ -104,33 +125,39 @@ class GraphView(View):
         if self.run.nodes[step].kind == "stage":
             if step not in self._stage_chats:
                 self._stage_chats[step] = StageChat(self.display, self._followed, step, self._main_chat_summary)
-            self.display.push(self._stage_chats[step])
+            self._cover_with(self._stage_chats[step])
         elif step in self.run.upcoming:
             self.display.flash("This node has not started.", "accent")
         elif question:
             self.display.spawn_in_view(self._followed.answer, question, self)
         else:
-            self.display.push(StepCard(self.display, self._followed, step))
+            self._cover_with(StepCard(self.display, self._followed, step))
 
     async def pick_step(self, kind: str | None = None) -> None:
         """List the steps, or those of one kind, and open the one that the user picks."""
         rows = []
         for node in self.run.nodes.values():
             if kind in (None, node.kind):
-                status = self.run.status_of(node)
+                status = self.run.mark_of(node)
                 label = f"{MARKS[status]} {self.run.name_of(node)}"
-                rows.append(Row(node.id, label, f"{node.kind} · {status}", style=STATUS_STYLES[status]))
+                rows.append(
+                    Row(node.id, label, f"{node.kind} · {self.run.words_for(node)}", style=STATUS_STYLES[status])
+                )
         step = await self.ask(Picker(self.keys, "Steps", rows, search=True))
         if step:
             self.open(step)
 
-    async def _pause(self) -> None:
-        outcome = await self._connection.acting.pause(self._followed.run_id)
-        self.display.flash(outcome.message, "accent")
+    async def _show_diff(self) -> None:
+        diff = await self._connection.runtime.diff(self._followed.run_id, readable=True)
+        self._cover_with(DiffPage(self.display, self._followed, diff))
 
-    async def _resume(self) -> None:
-        outcome = await self._connection.acting.resume(self._followed.run_id)
-        self.display.flash(outcome.message, "accent")
+    async def _fork_from(self, step: str) -> None:
+        if run_id := await actions.fork(self, self._followed, step):
+            await self._open_run(run_id)
+
+    def _cover_with(self, view: View) -> None:
+        self._preview.show(None)  # The next frame of the graph shows it again.
+        self.display.push(view)
 
     def _focus_on(self, step: str) -> None:
         self._focus = step
@@ -147,11 +174,23 @@ class GraphView(View):
         elif key == "/":
             self.display.spawn_in_view(self.pick_step)
         elif key == "v" and self.run.view.is_plan:
-            self.display.push(Revisions(self.display, self._followed))
+            self._cover_with(Revisions(self.display, self._followed))
         elif key == "p":
-            self.display.spawn(self._pause)
+            self.display.spawn(actions.pause, self, self._followed)
         elif key == "r":
-            self.display.spawn(self._resume)
+            self.display.spawn(actions.resume, self, self._followed)
+        elif key == "q" and self.run.view.owner_pid:
+            self.display.spawn(actions.quit_run, self, self._followed)
+        elif key == "f" and self._focus and self._focus not in self.run.upcoming:
+            self.display.spawn(self._fork_from, self._focus)
+        elif key == "d":
+            self.display.spawn_in_view(self._show_diff)
+        elif key == "o":
+            self._cover_with(ResultPage(self.display, self._followed))
+        elif key == "?":
+            self._cover_with(HelpPage(self.display, self._followed))
+        elif key == "i":
+            self._wants_preview = not self._wants_preview
         elif key == "a" and self.run.view.awaiting_input:
             self.display.spawn_in_view(self._followed.answer, self._nearest_question(), self)
         elif key == "enter" and self._focus:
@@ -184,28 +223,42 @@ class GraphView(View):
         self._viewport.pan(across, down)
 
     def click(self, x: int, y: int) -> None:
-        if _HEADER_ROWS <= y < self.foot_top:
+        if _HEADER_ROWS <= y < self.foot_top and x < self._viewport.width:
             step = self._viewport.step_at(x, y - _HEADER_ROWS)
             if step:
                 self.open(step)
 
     # Drawing.
 
+    def draw(self, width: int, height: int) -> list[Line]:
+        is_large = width >= _COLUMNS_FOR_PREVIEW and height >= _ROWS_FOR_PREVIEW
+        self._has_preview = self._wants_preview and is_large and not self.dialog
+        return super().draw(width, height)
+
     def body(self, width: int, height: int) -> list[Line]:
+        self._preview.show(self._focus if self._has_preview else None)
+        room = max(1, height - _HEADER_ROWS)
+        graph_width = width // 2 if self._has_preview else width
+        rows = self._draw_graph(graph_width, room)
+        if self._has_preview:
+            preview = self._preview.draw(width - graph_width - cells(DIVIDER[1]) - 1, room)
+            rows = beside(rows, graph_width, preview, room)
+        arrows = self._viewport.arrows_to_more()
+        return [self._title(width), rule([("muted", f"more {arrows}")] if arrows else [], width), *rows]
+
+    def _draw_graph(self, width: int, height: int) -> list[Line]:
         viewport = self._viewport
         delay = viewport.lay_out(self.run.nodes, width)
         if delay:
             self.display.refresh_in(delay)
         if self._focus_is_automatic:
             viewport.must_show_focus = True
-        viewport.position(self._focus, max(1, height - _HEADER_ROWS))
-        arrows = viewport.arrows_to_more()
-        header = [self._title(width), rule([("muted", f"more {arrows}")] if arrows else [], width)]
+        viewport.position(self._focus, height)
         spinner = self.display.spinner() if self.run.working else MARKS["running"]
         if not self.run.nodes:
-            return [*header, [], [("muted", "  No step has started.")]]
+            return [[], [("muted", "  No step has started.")]]
         drawing = Drawing(self.run, viewport.layout, self._focus, spinner)
-        return header + drawing.rows(viewport.left, viewport.top, width, viewport.height)
+        return drawing.rows(viewport.left, viewport.top, width, viewport.height)
 
     def _title(self, width: int) -> Line:
         run = self.run
@@ -223,7 +276,10 @@ class GraphView(View):
         return spread(left, [*joined(("muted", fact) for fact in facts), ("", " ")], width)
 
     def foot(self, width: int, height: int) -> list[Line]:
-        return [rule([], width), *([("", " "), *shorten(row, width - 2)] for row in self._caption(width - 2))]
+        rows = self._caption(width - 2)
+        if self.run.view.logs and not self._has_preview and height >= _ROWS_FOR_PREVIEW:
+            rows.append([("faint", "Log: "), ("muted", one_line(self.run.view.logs[-1], 400))])
+        return [rule([], width), *([("", " "), *shorten(row, width - 2)] for row in rows)]
 
     def _caption(self, width: int) -> list[Line]:
         """Return what matters most now: a failure of the view, a question, an error, or the step in focus."""
@@ -235,12 +291,12 @@ class GraphView(View):
         node = self.run.nodes.get(self._focus or "")
         error = node.error if node and node.error else self.run.view.error
         if error:
-            return paragraph(error.message[:2000], width, "error")[:3]
+            return paragraph(error.message[:2000], width, "error")[: 1 if self._has_preview else 3]
         if node is None:
             return [[]]
         name = self.run.name_of(node)
         words = self.run.latest_words_of(node)
-        if words:
+        if words and not self._has_preview:
             facts = [words[-max(10, width - len(name) - 3) :]]
         else:
             spent = [cost_text(node.usage), cached_text(node.usage)]
@@ -283,7 +339,13 @@ class GraphView(View):
             keys.append(("r", "resume"))
         if view.owner_pid and not self.run.is_held:
             keys.append(("p", "pause"))
-        return [*keys, ("/", "search"), ("←↑↓→", "move"), ("shift+←↑↓→", "pan")]
+        keys.append(("?", "help"))
+        if view.has_changes:
+            keys.append(("d", "diff"))
+        if view.ended_at:
+            keys.append(("o", "result"))
+        keys.append(("q", "quit") if view.owner_pid else ("f", "fork"))
+        return [*keys, ("/", "search"), ("←↑↓→", "move")]
 
     def _can_resume(self) -> bool:
         view = self.run.view

@@ -10,6 +10,7 @@ import attrs
 import trio
 
 from atomic.actors.core import lone
+from atomic.ui.attention import Attention
 from atomic.ui.terminal.keys import KeyBindings
 from atomic.ui.terminal.lines import Line, fit, paragraph, styled
 from atomic.ui.terminal.screen import Terminal
@@ -48,6 +49,7 @@ class ViewStack:
         self.keys = KeyBindings()
         self.theme = Theme()
         self.terminal = Terminal(self)
+        self.attention = Attention(self.terminal)
         self.lifetime = trio.CancelScope()
         """The app runs inside this scope, and `close` cancels it."""
         self.on_leaving_first_view: Work | None = None
@@ -196,6 +198,7 @@ class ViewStack:
                 self.close()
             return False
         self._flash = None
+        self.attention.note_key()
         view = self.top
         editor = view.dialog.editor if view.dialog else view.editor
         with self.reporting_errors():

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import trio
 
+from atomic.ui.attention import Attention
 from atomic.ui.terminal.keys import KeyBindings
 from atomic.ui.terminal.lines import Line
 from atomic.ui.widgets.dialogs import Dialog
@@ -18,6 +19,7 @@ class Display(Protocol):
     """What a view may ask of the stack that shows it. `ViewStack` documents each method."""
 
     keys: KeyBindings
+    attention: Attention
     nursery: trio.Nursery
 
     def refresh(self) -> None: ...
