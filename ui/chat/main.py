@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 import attrs
+import trio
 
 from atomic.control.runtime import Runtime
 from atomic.control.views import RunView
@@ -35,6 +36,8 @@ _WELCOME = (
     "/workflow runs a workflow, and /help lists the keys."
 )
 _SECOND_PRESS_SECONDS = 2
+_JUST_LAUNCHED_SECONDS = 10
+"""For this long, the key for the graph opens a new run even if that has already ended."""
 
 
 @attrs.frozen
@@ -86,6 +89,12 @@ class MainChat(ChatScreen):
         self._switching_to: dict[str, str | None] | None = None
         """The options that name the session which the user has asked for, until the present one closes."""
         self._cleared_at = 0.0
+        self.launching = trio.Lock()
+        """Is held while a workflow is being launched, so that the key for the graph can wait for its run."""
+        self._waiting_for_session = trio.Lock()
+        """Keeps what the user enters in order while the session is still opening."""
+        self._latest_news: tuple[str, float] | None = None
+        """The run of this process that last started or asked something, and when, until its graph is opened."""
         self._keeps_history = options.session.get("storage") != "memory"
         self.transcript.add("banner", _WELCOME)
         self.composer.history += memory.read_history(self.cwd)
@@ -197,10 +206,13 @@ class MainChat(ChatScreen):
                             self._track(view)
                 for view in frame.runs:
                     self._track(view)
+                    self.display.attention.note_run(view, is_news=frame.kind == "changed" and _was_launched_by_hand(view))
                 self.display.refresh()
 
     def _track(self, view: RunView) -> None:
         tracked = self.runs.get(view.run_id)
+        if _is_here(view) and (tracked is None or len(view.awaiting_input) > len(tracked.view.awaiting_input)):
+            self.note_news(view.run_id)
         if tracked is None:
             if _belongs_in_panel(view):
                 self.runs[view.run_id] = TrackedRun(view)
@@ -210,6 +222,22 @@ class MainChat(ChatScreen):
             del self.runs[view.run_id]
             if view.session and not _is_here(tracked.view):  # A chat launched it, and has since let it go.
                 self.tell(f"{view.name} {view.status} · /workflow connect {view.run_id[:8]}")
+
+    def note_news(self, run_id: str) -> None:
+        """Make this run the one that the key for the graph opens next."""
+        self._latest_news = (run_id, time.monotonic())
+
+    async def _open_graph(self) -> None:
+        async with self._waiting_for_session:
+            await self.ready()
+        async with self.launching:
+            run_id = self.active_run()
+            if self._latest_news:
+                newest, when = self._latest_news
+                self._latest_news = None
+                if newest in self.runs or time.monotonic() - when < _JUST_LAUNCHED_SECONDS:
+                    run_id = newest
+        await self.commands["workflow"].run(self, f"connect {run_id or ''}")
 
     def active_run(self) -> str | None:
         """Return the id of the latest run that asks something, or else that is live. This process's come first."""
@@ -239,7 +267,8 @@ class MainChat(ChatScreen):
         return await self.ready()
 
     async def send(self, text: str, images: Sequence[Image], *, follow_up: bool) -> None:
-        session = await self.ready()
+        async with self._waiting_for_session:
+            session = await self.ready()
         if text.startswith("/") and text[1:].strip():
             name, *rest = text[1:].split(None, 1)
             if name in self.commands:
@@ -259,7 +288,7 @@ class MainChat(ChatScreen):
         elif bound_to("app.workflows.scrollUp"):
             self._panel.top -= 1
         elif bound_to("app.workflows.open"):
-            self.submit(f"/workflow connect {self.active_run() or ''}")
+            self.display.spawn(self._open_graph)
         elif bound_to("app.model.select"):
             self.submit("/model")
         elif is_empty and bound_to("app.clear") and self.session and self.session.busy:
@@ -296,6 +325,11 @@ class MainChat(ChatScreen):
 def _belongs_in_panel(run: RunView) -> bool:
     """Tell whether a run goes on, or has stopped and waits to be resumed."""
     return _goes_on(run) or (run.status in ("paused", "blocked") and run.resumable)
+
+
+def _was_launched_by_hand(run: RunView) -> bool:
+    """Tell whether a run is this process's or a chat's. The project's others, such as a batch's rows, ring no bell."""
+    return _is_here(run) or run.session is not None
 
 
 def _goes_on(run: RunView) -> bool:

@@ -98,6 +98,11 @@ async def _call_operation(chat: MainChat, operation: Operation, words: list[str]
 
 async def _launch(chat: MainChat, words: list[str]) -> None:
     """Start a workflow. The user picks one if none is named, and gets a form if no inputs, or too few, are given."""
+    async with chat.launching:
+        await _ask_and_launch(chat, words)
+
+
+async def _ask_and_launch(chat: MainChat, words: list[str]) -> None:
     runtime = (await chat.ready()).workflows
     may_show_form = "--no-picker" not in words
     words = [word for word in words if word != "--no-picker"]
@@ -119,6 +124,8 @@ async def _launch(chat: MainChat, words: list[str]) -> None:
         chat.tell(chat.options.render(run), "output")
     elif run.status == "pending":
         chat.tell(f"Run {run.run_id} is queued.")
+    else:
+        chat.note_news(run.run_id)
 
 
 async def _pick_workflow(chat: MainChat) -> str | None:
