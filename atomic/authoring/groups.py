@@ -31,6 +31,11 @@ from atomic.authoring.results import Outcome
 from atomic.journal.codec import plain
 from atomic.journal.failures import stand_for
 from atomic.values.errors import ChildFailed, NotReplayable, StepCancelled
+from atomic.values.records import Json, dump
+from atomic.values.secrets import short_text
+from atomic.values.terminal import one_line
+
+_LONGEST_KEY = 60
 
 Ending = Literal["first_failure", "all", "first"]
 """When a group ends: at the first error, once all its branches have ended, or as soon as any has."""

@@ -206,7 +206,9 @@ class MainChat(ChatScreen):
                             self._track(view)
                 for view in frame.runs:
                     self._track(view)
-                    self.display.attention.note_run(view, is_news=frame.kind == "changed" and _was_launched_by_hand(view))
+                    self.display.attention.note_run(
+                        view, is_news=frame.kind == "changed" and _was_launched_by_hand(view)
+                    )
                 self.display.refresh()
 
     def _track(self, view: RunView) -> None:
