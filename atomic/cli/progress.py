@@ -15,6 +15,7 @@ from atomic.cli.text import join_present, spend
 from atomic.control.commits import Change, StepChange
 from atomic.control.drawing import MARKS
 from atomic.control.lifecycle import LifecycleEvent
+from atomic.control.node_views import mark_for
 from atomic.control.runtime import Runtime
 from atomic.control.stage_events import StageEvent
 from atomic.journal.statuses import ENDED
@@ -99,11 +100,14 @@ class RunProgress:
         note = ""
         if reuse := step.reuse:
             note = f"({reuse})"
+        status = mark_for(step.status, step.exit_code)
+        if status != step.status:
+            note += f" exit {step.exit_code}"
         if step.error:
             note += f" {step.error}"
-        mark = MARKS[step.status]
+        mark = MARKS[status]
         if self._is_coloured:
-            mark = click.style(mark, fg=_COLOURS.get(step.status))
+            mark = click.style(mark, fg=_COLOURS.get(status))
         return f"{mark} {_describe(step, note and one_line(note, 160))}"
 
     async def animate(self, runtime: Runtime, run_id: str) -> None:

@@ -126,15 +126,16 @@ def _result_text(result: object) -> str:
 
 
 def _node_row(node: NodeView) -> list[str]:
-    name = f"{MARKS[node.status]} {'· ' * node.depth}{node.title}"
+    name = f"{MARKS[node.mark]} {'· ' * node.depth}{node.title}"
     if node.queued:
         note = f"{node.queued} queued"
     elif node.reused:
         note = "reused"
     else:
         note = node.not_reused or ""
+    status = f"{node.status}, exit {node.exit_code}" if node.exit_code else node.status
     took = duration(node.took_until(time.time()))
-    return [name, node.status, took, node.id, node.model or "", spend(node.usage), note]
+    return [name, status, took, node.id, node.model or "", spend(node.usage), note]
 
 
 def _messages(run: RunView) -> str:

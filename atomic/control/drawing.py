@@ -33,7 +33,7 @@ def as_text(run: RunView) -> str:
         lines.append("│")
         branch = "├─" if len(layer) > 1 else ""
         for node in layer:
-            line = f"{branch}{MARKS[node.status]} {'· ' * node.depth}{titles[node.id]}  {node.kind}"
+            line = f"{branch}{MARKS[node.mark]} {'· ' * node.depth}{titles[node.id]}  {node.kind}"
             # Only the first few are compared, since each node of a wide layer may have thousands of parents.
             if len(node.parent_ids) != len(above) or not above.issuperset(node.parent_ids[:9]):
                 line += "  ← " + ", ".join(titles[parent] for parent in node.parent_ids[:_NAMED_PARENTS])
@@ -73,7 +73,7 @@ def as_mermaid(run: RunView) -> str:
     numbers = {node.id: f"n{node.index}" for node in steps}
     lines = ["flowchart TD"]
     for node in steps:
-        label = f"{MARKS[node.status]} {_escape_for_mermaid(one_line(node.title, 60))}"
+        label = f"{MARKS[node.mark]} {_escape_for_mermaid(one_line(node.title, 60))}"
         shape = _SHAPES.get(node.kind, '["{}"]')
         lines.append(f"  {numbers[node.id]}{shape.format(label)}")
     siblings: dict[str, list[NodeView]] = {}

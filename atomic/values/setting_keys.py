@@ -61,6 +61,7 @@ KEYS = {
     "sessionSummary.enabled": Key(True, "Whether a model summarises the runs that a chat launched"),
     "sessions.storage": Key("journal", "Where chats are kept: `journal`, `memory` or a folder"),
     "telemetry": Key(True, "Whether the process's OpenTelemetry tracer, if it has one, gets spans"),
+    "terminalAlerts": Key(True, "Whether the app rings the bell and notifies when a run asks something or ends"),
     "theme": Key(None, "The app's colours: `dark`, `light` or the name of a file"),
     "triggers.enable": Key([], "Workflows from outside the project, such as `ticket`, whose triggers start runs in it"),
     "web.allow": Key([], "Private hosts and networks that `web_fetch` may reach"),

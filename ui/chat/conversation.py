@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from atomic.agent.collector import AgentStatus, CallRow, Row, TranscriptCollector
+from atomic.agent.collector import AgentStatus, CallRow, Row, TranscriptCollector, event_from_json
 from atomic.ui.chat.cards import TranscriptBlock
 from atomic.ui.chat.transcript import TranscriptPane
+from atomic.values.records import Json, from_json
 
 if TYPE_CHECKING:
     from atomic.agent.conversation import TranscriptEntry
@@ -43,6 +44,15 @@ class ShownConversation:
         """Take in the agent's next event."""
         self._collector.apply(event)
         self._update_blocks(stored=False)
+
+    def take_streamed(self, event: Json) -> None:
+        """Take in an item of a stage's `stream` subscription, which is a snapshot or an event."""
+        if event["type"] == "snapshot":
+            from atomic.agent.conversation import TranscriptEntry  # A graph opens without the agent's modules.
+
+            self.load(from_json(event["entries"], list[TranscriptEntry]))
+        else:
+            self.apply(event_from_json(event))
 
     def _update_blocks(self, *, stored: bool) -> None:
         for row, block in list(self._open_calls.items()):
