@@ -16,7 +16,9 @@ from atomic.sandbox.setting import Mode
 from atomic.system.processes import shell_argv
 from atomic.values import limits
 from atomic.values.checking import check
+from atomic.values.command_text import without_colours
 from atomic.values.errors import InvalidInput
+from atomic.values.secrets import hide_keys
 
 _TIMED_OUT = 124
 """The exit status that `timeout` gives."""
@@ -101,7 +103,8 @@ class Check:
 
     def describe(self, failed: ShellResult) -> str:
         """Return what a failed run of the command printed, with a sentence before it."""
-        output = "\n".join(stream.strip() for stream in (failed.stdout, failed.stderr) if stream.strip())
+        streams = (hide_keys(without_colours(stream)).strip() for stream in (failed.stdout, failed.stderr))
+        output = "\n".join(filter(None, streams))
         return f"`{self.command}` exits with status {failed.exit_code}. Its output ends:\n\n{output or '(no output)'}"
 
 

@@ -121,11 +121,11 @@ def test_a_run_is_launched_steered_answered_quit_and_resumed(terminal, model, pr
     app.press("Home")
     app.sees("enter inspect")
     app.click("prepare ━")
-    app.sees('"did": "prepare"', "Took", "cached")
+    app.sees("did  prepare", "Took", "cached")
     app.press("C-o")
     app.sees("def effect(word):")
     app.press("C-x", "C-x")
-    app.sees("ship completed", '"v2"')
+    app.sees("ship completed", "▎ v2")
     assert (project / "effects").read_text().split() == ["prepare", "merge"]
     assert sum(request.messages[-1].text.startswith("Review") for request in server.requests) == 1
 

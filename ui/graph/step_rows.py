@@ -116,7 +116,9 @@ def _outcome_rows(detail: StageDetail, lay_out: Callable[[Json], list[Line]], wi
     if question := detail.question:
         answer = [[("muted", "Answer")], *lay_out(detail.result)] if node.status == "completed" else []
         details = [] if question.details is None else lay_out(question.details)
-        return stacked([paragraph(question.message[:MOST_TEXT], width, "question bold"), error, answer, details])
+        is_in_title = question.message == node.title and len(node.title) <= width // 2
+        message = [] if is_in_title else paragraph(question.message[:MOST_TEXT], width, "question bold")
+        return stacked([message, error, answer, details])
     if error or node.status != "completed":
         return error
     if node.exit_code is not None:

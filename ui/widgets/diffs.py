@@ -80,7 +80,8 @@ def _draw_entry(entry: _Entry, width: int) -> list[Line]:
     margin = "     " if entry.number is None else f"{entry.number:>4} "
     room = width - len(margin) - 1
     parts = folded([(style, entry.text)], room, continues=entry.number is None)
-    rows = [styled([(style, entry.kind), *fit(part, room)], background) for part in parts]
+    sign = " " if entry.number is None else entry.kind
+    rows = [styled(row, background) for row in hang((style, sign), (fit(part, room) for part in parts))]
     return hang(("faint", margin), rows)
 
 
