@@ -119,6 +119,23 @@ class GiteaRepository:
     def pulls(self):
         return self.api("GET", "/pulls?state=all")
 
+    def fail_check(self, commit, description):
+        self.api("POST", f"/statuses/{commit}", {"state": "failure", "context": "ci", "description": description})
+
+    def review(self, number, text, path, on_line):
+        """The maintainer asks for changes, with a comment on the first line of a file."""
+        comments = [{"path": path, "new_position": 1, "body": on_line}]
+        self.api("POST", f"/pulls/{number}/reviews", {"event": "REQUEST_CHANGES", "body": text, "comments": comments})
+
+    def merge(self, number):
+        """Gitea refuses until it has looked for conflicts, which it does in the background after each push."""
+        url = f"{self.url}/api/v1/repos/{self.name}/pulls/{number}/merge"
+        headers = {"Authorization": f"token {self.tokens['maintainer']}"}
+        until(lambda: self._http.post(url, json={"Do": "merge"}, headers=headers).is_success)
+
+    def branches(self):
+        return [line.split("refs/heads/")[1] for line in git("ls-remote", "--heads", self.remote("bot")).splitlines()]
+
     def tip(self, branch):
         return git("ls-remote", f"{self.url}/{self.name}.git", f"refs/heads/{branch}").split()[0]
 
