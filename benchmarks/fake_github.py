@@ -1,4 +1,4 @@
-"""One repository of a GitHub Enterprise Server, on loopback, with the paging, ETags and rate limit that GitHub documents.
+"""A fake of one repository on GitHub, on loopback, with the paging, ETags and rate limit that GitHub documents.
 
 Its replies have only the fields that Atomic reads. tests/forge/test_github.py checks them, and Atomic's requests,
 against GitHub's published description.

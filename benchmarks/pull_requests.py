@@ -1,6 +1,6 @@
 """1,000 runs that wait on pull requests stay within GitHub's rate limit: python -m benchmarks.pull_requests
 
-Real runs each open a pull request, on a fake GitHub on loopback, and are unloaded. A new worker then watches them for an
+Real runs each open a pull request on a fake GitHub, and are unloaded. A new worker then watches them for an
 hour of a virtual clock. Each minute another is opened, people comment on two, and a check fails on two more: the new
 one, and one that has been quiet. It prints one JSON object. Git's pushes use no API, and are left out.
 """

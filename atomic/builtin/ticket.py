@@ -69,13 +69,16 @@ class _Work:
     diff: Path
     attempts: int = 0
     has_commits: bool = False
-    url: str | None = None
+    pull: "PullRequest | None" = None
 
     async def stop(self, reason: str) -> NoReturn:
-        """Give up, and say so on the issue."""
+        """Give up, and say so on the issue and on the pull request."""
+        notice = f"Atomic has given up on this. {reason}"
         if self.issue:
-            await self.ctx.git.comment(self.issue, f"Atomic has given up on this. {reason}")
-        give_up(self.ctx, reason, self.url)
+            await self.ctx.git.comment(self.issue, notice)
+        if self.pull:
+            await self.pull.comment(notice)
+        give_up(self.ctx, reason, self.pull.url if self.pull else None)
 
     async def revise(self, feedback: str | None) -> str:
         """Have the work done or changed until it passes the check and is committed. Return the agent's account."""
@@ -137,7 +140,8 @@ class _Work:
         text = (await self.ctx.task("describe", request, schema=Description, reads=[self.diff], tools=READ_ONLY)).value
         body = f"{text.body}\n\nCloses #{self.issue.number}." if self.issue else text.body
         pull = await self.ctx.git.pull_request(text.title.strip() or self.ticket.splitlines()[0], body=body, base=base)
-        self.url = pull.url
+        self.pull = pull
+        self.ctx.log(f"Opened {pull.url}")
         return pull
 
     async def follow(self, pull: "PullRequest", ask_after: int) -> Delivery:

@@ -34,8 +34,8 @@ class ForgeWaits:
     def __init__(self, host: Host, stopping: trio.Event) -> None:
         self._host = host
         self._stopping = stopping
-        self._known: dict[str, tuple[bytes | None, list[Wait]]] = {}
-        """For each run, the summary that it had when it was read, and what it waits for."""
+        self._known: dict[str, tuple[int, list[Wait]]] = {}
+        """For each run, a hash of the summary that it had when it was read, and what it waits for."""
 
     async def run(self) -> None:
         """Look at the forge whenever that is due, until the worker stops."""
@@ -72,11 +72,11 @@ class ForgeWaits:
             earlier = self._known.get(listing.run_id)
             if listing.owner is not None:  # Its own step is watching.
                 continue
-            if earlier and listing.summary is not None and earlier[0] == listing.summary:
+            if earlier and listing.summary is not None and earlier[0] == hash(listing.summary):
                 known[listing.run_id] = earlier
                 continue
             with contextlib.suppress(AtomicError):  # Whoever asks for a damaged run is told why it is.
-                known[listing.run_id] = (listing.summary, _waits_of(read_state(store, listing.run_id)))
+                known[listing.run_id] = (hash(listing.summary), _waits_of(read_state(store, listing.run_id)))
         self._known = known
 
     async def _queue(self, run_id: str, wait: "Wait") -> None:

@@ -12,6 +12,7 @@ from atomic.forge.client import Forge
 from atomic.forge.remote import open_remote
 from atomic.forge.values import PushRefused
 from atomic.values.errors import InvalidInput, StepFailed, WorkflowRunStorageError
+from atomic.values.questions import Question
 
 _MOST_NAMED = 20
 _FIELDS = "%H%x1f%ct%x1f%(trailers:key=Atomic-Run,valueonly,separator=%x20)%x1f%h %s (%an)"
@@ -84,17 +85,26 @@ class Pusher:
         return [_Unpublished(commit, int(time), runs.split(), summary) for commit, time, runs, summary in rows]
 
     async def _refuse_foreign_commits(self, commits: list[_Unpublished]) -> None:
-        """A commit is the run's if its trailer says so, or if it was made during the run by one of its steps."""
+        """A commit is the run's if its trailer says so, or if one of its steps made it in one of its own worktrees.
+
+        In the user's checkout, the user may have committed while that step was at work, so a person is asked.
+        """
         run_ids, began = await in_thread(self._lineage)
-        foreign = [each for each in commits if run_ids.isdisjoint(each.runs)]
+        unmarked = [each for each in commits if run_ids.isdisjoint(each.runs)]
+        if not unmarked:
+            return
+        in_worktrees, in_checkout = await self._gained_by_steps()
+        gained = in_worktrees | in_checkout
+        foreign = [each for each in unmarked if each.id not in gained or each.committed_at < int(began)]
+        doubtful = [each for each in unmarked if each.id in in_checkout]
+        if doubtful and not foreign:
+            message = "These commits were made while the run's commands were at work, and may be yours. Publish them?"
+            question = Question("confirm", message, details=_listed(doubtful))
+            if await self._steps.ask("publish commits", question) is not True:
+                foreign = doubtful
         if foreign:
-            gained = await self._gained_by_steps()
-            foreign = [each for each in foreign if each.id not in gained or each.committed_at < int(began)]
-        if foreign:
-            listed = "".join(f"\n  {each.summary}" for each in foreign[:_MOST_NAMED])
-            more = f"\n  and {len(foreign) - _MOST_NAMED} more" if len(foreign) > _MOST_NAMED else ""
             raise PushRefused(
-                f"Nothing was pushed, because it would publish commits that the run did not make:{listed}{more}\n"
+                f"Nothing was pushed, because it would publish commits that the run did not make:\n{_listed(foreign)}\n"
                 "If they may be published, push them to any branch of origin, and resume the run.",
                 "foreign_commits",
             )
@@ -110,13 +120,23 @@ class Pusher:
                 created = read_state(recorder.log.store, created.forked_from).created
         return run_ids, created.at
 
-    async def _gained_by_steps(self) -> set[str]:
-        """Return the commits that a head gained while a step was at work, as when an agent commits by itself."""
-        gained: set[str] = set()
-        for event in list(self._steps.parts.recorder.state.files.changes):
+    async def _gained_by_steps(self) -> tuple[set[str], set[str]]:
+        """Return the commits that heads gained while a step was at work: in the run's worktrees, and elsewhere."""
+        files = self._steps.parts.recorder.state.files
+        in_worktrees: set[str] = set()
+        in_checkout: set[str] = set()
+        for event in list(files.changes):
             move = event.change.heads.get("")
             if event.steps and move and move.after.commit:
                 before = [f"^{move.before.commit}"] if move.before.commit else []
                 words = ("--first-parent", "--ignore-missing", move.after.commit, *before, "--")
+                gained = in_worktrees if files.worktree_named(event.folder) else in_checkout
                 gained.update((await self._checkout("rev-list", *words)).split())
-        return gained
+        return in_worktrees, in_checkout
+
+
+def _listed(commits: list[_Unpublished]) -> str:
+    lines = [f"  {each.summary}" for each in commits[:_MOST_NAMED]]
+    if len(commits) > _MOST_NAMED:
+        lines.append(f"  and {len(commits) - _MOST_NAMED} more")
+    return "\n".join(lines)

@@ -74,23 +74,19 @@ async def test_the_users_unpushed_commit_is_named_and_not_published(gitea, runti
     assert gitea.pulls()[0]["draft"]
 
 
-async def test_an_agents_own_commit_is_published_and_one_that_the_user_makes_meanwhile_is_not(gitea, journal):
+async def test_a_commit_that_the_user_may_have_made_during_a_step_is_asked_about(gitea, runtime):
     @workflow
-    async def commits_itself(ctx):
-        await ctx.task("work", "Go.")
+    async def commits_in_the_checkout(ctx):
+        await ctx.shell("work", "git -c user.name=A -c user.email=a@b commit -qm Whose --allow-empty")
         await ctx.git.pull_request("Mine")
 
-    def user_commits(_request):
-        commit_by_hand("private")
-        return "Done."
-
-    commit = call("bash", command="git -c user.name=A -c user.email=a@b commit -qm 'By the agent' --allow-empty")
-    replies = [lambda _request: commit, lambda _request: "Done.", lambda _request: commit, user_commits]
-    model = ScriptedModel(lambda request: replies.pop(0)(request))
-    async with atomic.open_runtime(journal=journal, models=[model]) as runtime:
-        assert (await finish(runtime, commits_itself)).status == "completed"
-        refusal = (await finish(runtime, commits_itself)).error.message
-    assert "by hand" in refusal and "By the agent" not in refusal and len(gitea.pulls()) == 1
+    for answer, pulls in ((False, 0), (True, 1)):
+        git("reset", "-q", "origin/main")
+        run = await finish(runtime, commits_in_the_checkout)
+        assert "Whose" in run.awaiting_input[0].details
+        await runtime.answer(run.run_id, answer)
+        assert (await runtime.wait(run.run_id)).status == ("completed" if answer else "failed")
+        assert len(gitea.pulls()) == pulls
 
 
 async def test_someone_elses_commit_on_the_branch_is_never_pushed_over(gitea, runtime, home):

@@ -79,22 +79,18 @@ def assert_all_happened_once(gitea):
     assert Path("README.md").read_text() == "Uncommitted work.\n"
 
 
-def test_a_worker_takes_a_labelled_issue_to_its_merge(gitea, cli):
-    def has_stopped_as(status):
-        runs = cli.json("status")
-        assert all(run["status"] not in ("failed", "blocked") for run in runs), runs
-        return next((run["runId"] for run in runs if run["status"] == status), None)
-
+async def test_a_worker_takes_a_labelled_issue_to_its_merge(gitea, cli):
     with serve_model(reply) as server:
         server.write_models_json()
         cli.start("worker")
-        server.wait_for_requests(4)
-        run_id = until(lambda: has_stopped_as("waiting"))
-        assert "+sum" in cli("review", run_id).stdout
-        cli("answer", run_id, "yes")
-        turns = people(gitea)
-        until(lambda: next(turns, True))
-        until(lambda: has_stopped_as("completed"))
+        server.wait_for_requests(1)
+        async with atomic.open_runtime() as runtime:
+            (run,) = await runtime.list_runs()
+            assert "Open a pull request" in (await runtime.wait(run.run_id)).awaiting_input[0].message
+            await runtime.answer(run.run_id, "yes")
+            turns = people(gitea)
+            until(lambda: next(turns, True))
+            assert (await runtime.wait(run.run_id)).status == "completed"
     assert_all_happened_once(gitea)
 
 

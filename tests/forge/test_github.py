@@ -97,7 +97,7 @@ async def test_a_run_hears_each_kind_of_event_through_requests_that_github_descr
     exchanges = []
     github = FakeGitHub(time.time, lambda *exchange: exchanges.append(exchange))
 
-    @workflow
+    @workflow(worktree=True)
     async def follows(ctx):
         await ctx.shell("commit", "git commit -qm Change --allow-empty")
         pull = await ctx.git.pull_request("Change", body="Why.", draft=True)
