@@ -10,7 +10,6 @@ from atomic import (
     CheckFailed,
     CommitRefused,
     Context,
-    InvalidInput,
     Issue,
     Issues,
     PushRefused,
@@ -188,7 +187,7 @@ async def ticket(
         issue = await ctx.git.issue(issue)
     text = (f"{issue.title}\n\n{issue.body}\n\n{prompt}" if issue else prompt).strip()
     if not text:
-        raise InvalidInput("ticket needs something to do. Give it a prompt, or an issue.")
+        ctx.exit("cancelled", reason='ticket needs something to do. Give it prompt="…" or issue=NUMBER.')
     if issue:
         await ctx.git.comment(issue, "Atomic has started on this.")
     try:

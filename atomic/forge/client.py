@@ -111,7 +111,10 @@ class Forge(abc.ABC):
 
     async def issue(self, number: int) -> Issue:
         """Return an issue as it is now."""
-        return _as_issue(await self.api.get(f"/issues/{number}", replies.IssueReply))
+        found = await self.api.find(f"/issues/{number}", replies.IssueReply)
+        if found is None:
+            raise ForgeError(f"{self.url}/{self.repository} has no issue {number} that the token may read.", 404)
+        return _as_issue(found)
 
     async def labelled_issues(self, label: str) -> list[LabelledIssue]:
         """Return the open issues on which someone with write access has put this label, oldest first."""

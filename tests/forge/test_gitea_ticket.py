@@ -118,6 +118,7 @@ class DyingStore:
         return self._store.write(writes, **options)
 
 
+@pytest.mark.timeout(400)
 async def test_a_kill_at_each_step_doubles_nothing(gitea, journal, monkeypatch):
     model, turns, killed_at = ScriptedModel(reply), people(gitea), set()
     open_pull = Forge.open_pull
@@ -146,7 +147,7 @@ async def test_a_kill_at_each_step_doubles_nothing(gitea, journal, monkeypatch):
         with contextlib.closing(SqliteStore(str(journal))) as real, contextlib.suppress(atomic.WorkflowRunStorageError):
             store = DyingStore(real, killed_at)
             async with atomic.open_runtime(journal=store, models=[model], worker=True, recover=True) as runtime:
-                with trio.fail_after(100):
+                with trio.fail_after(60):
                     run = await live(runtime)
                     runs = await runtime.list_runs()
     assert run.unwrap().merged and len(runs) == 1
