@@ -106,8 +106,8 @@ def _decide(situation: Situation, request: RunMessage) -> Decision:
             return Decision(situation.widgets.get(name))
         case ReadSpending():
             return Decision(situation.state.usage if situation.spent is None else situation.spent)
-        case RecordCost(usage, summary):
-            spent = Spent(situation.now, None, usage)
+        case RecordCost(usage, summary, model):
+            spent = Spent(situation.now, None, usage, model)
             return Decision(None, [spent, summary] if summary else [spent])
         case _:
             assert_never(request)

@@ -86,6 +86,16 @@ def read_state(store: Store, run_id: str, rows: list[bytes] | None = None) -> Ru
         ) from error
 
 
+def delete_run(store: Store, lease: Lease) -> None:
+    """Delete a run or a chat, and keep what it has spent, which it has not left yet if its process died. It blocks."""
+    expenses = []
+    with contextlib.suppress(WorkflowRunStorageError):  # A damaged run can be deleted too.
+        expenses = list(read_state(store, lease.run_id).expenses.values())
+    if expenses:
+        store.write([Write(lease, expenses=expenses)], sync=False, wait=True)
+    store.delete(lease)
+
+
 class _MailBatch(msgspec.Struct, eq=False):
     """The changes to sessions' mail that will share a transaction."""
 
@@ -430,6 +440,7 @@ class RunLog:
         """Give up the lease in the next commit. The arguments must describe the state that this commit gives."""
         write = self._batch().write
         write.release, write.due, write.asking = summary, due, asking
+        write.expenses = list(self.state.expenses.values())
         if self.state.group:
             write.leaves_group = self.state.final or self.state.status == "failed"
 

@@ -148,6 +148,7 @@ class RecordCost(Ask[None], msgspec.Struct, frozen=True):
 
     usage: Usage
     summary: Summarized | None = None
+    model: str | None = None
 
 
 RunMessage: TypeAlias = (

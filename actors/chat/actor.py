@@ -195,7 +195,7 @@ class ChatActor(Actor[ChatMessage]):
         last_entry = len(log.history) - 1
         reply = await self._state.native_agent().summarise()
         summary = one_line(reply.text, _SUMMARY_CHARACTERS)
-        await log.describe(summary=summary, summarized_through=last_entry, usage=log.info.usage + reply.usage)
+        await log.add_summary(summary, last_entry, reply.usage, reply.model)
         return summary
 
     # Messages that need no turn.
@@ -222,7 +222,7 @@ class ChatActor(Actor[ChatMessage]):
 
     async def record(self, entry: bytes, *, usage: Usage | None = None, model: str | None = None) -> None:
         """Store an entry of the conversation, and then tell its sender, if it is a message whose sender waits."""
-        await self._state.log.add(entry, usage)
+        await self._state.log.add(entry, usage, model)
         if self._queue.awaits_confirmation:
             recorded = decode(entry)
             if isinstance(recorded, InputEntry) and recorded.id is not None:

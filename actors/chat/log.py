@@ -29,8 +29,11 @@ class ChatRow:
         """Whether the chat has been stored."""
         return self._log is not None
 
-    async def write(self, entries: Sequence[bytes], changed_info: SessionInfo | None) -> None:
-        """Add entries and a new description, and wait until they are durable. Cancelling does not withdraw them."""
+    async def write(self, entries: Sequence[bytes], changed_info: SessionInfo | None, model: str | None = None) -> None:
+        """Add entries and a new description, and wait until they are durable. Cancelling does not withdraw them.
+
+        `model` is the one that has spent what the description adds to the chat's usage.
+        """
         now = self._clock()
         if self._log is None:
             created = RunCreated(now, self._lease.run_id, "chat", self._project, "", None)
@@ -39,7 +42,7 @@ class ChatRow:
         for entry in entries:
             self._log.append_entry(CONVERSATION_STREAM, entry)
         if changed_info is not None:
-            self._log.append(ChatDescribed(now, changed_info))
+            self._log.append(ChatDescribed(now, changed_info, model))
         await self._log.flushed()
 
     async def release(self) -> None:
@@ -83,8 +86,8 @@ class ChatLog:
         self._searched_entries = len(self.history)
         return message_id in self._input_ids
 
-    async def add(self, body: bytes, usage: Usage | None) -> None:
-        """Record an entry with what it cost, and wait until it is durable."""
+    async def add(self, body: bytes, usage: Usage | None, model: str | None = None) -> None:
+        """Record an entry with what it cost on this model, and wait until it is durable."""
         self.history.append(body)
         if usage:
             self._change(usage=self.info.usage + usage)
@@ -93,7 +96,12 @@ class ChatLog:
             if isinstance(entry, InputEntry) and entry.origin == "prompt":
                 self._change(opening=one_line(entry.text) or "[image]")
         if self._row.exists or self.info.opening:
-            await self._write()
+            await self._write(model)
+
+    async def add_summary(self, summary: str, last_entry: int, usage: Usage, model: str) -> None:
+        """Record a summary of the entries up to this one, with what it cost, and wait until it is durable."""
+        self._change(summary=summary, summarized_through=last_entry, usage=self.info.usage + usage)
+        await self._write(model)
 
     async def describe(self, **changes: Any) -> None:
         """Change fields of the chat's description, and wait until that is durable."""
@@ -103,9 +111,9 @@ class ChatLog:
     def _change(self, **changes: Any) -> None:
         self.info = attrs.evolve(self.info, updated_at=self._clock(), **changes)
 
-    async def _write(self) -> None:
+    async def _write(self, model: str | None = None) -> None:
         entries = self.history[self._written_entries :]
         changed_info = None if self.info is self._written_info else self.info
         self._written_entries = len(self.history)
         self._written_info = self.info
-        await self._row.write(entries, changed_info)
+        await self._row.write(entries, changed_info, model)

@@ -8,7 +8,7 @@ import trio
 
 from atomic.actors.chat.journals import ChatJournal, OpenJournal, RuntimeJournal
 from atomic.actors.chat.log import ChatLog, ChatRow
-from atomic.actors.journal_writer import JournalWriter, RunLog, in_thread, read_state
+from atomic.actors.journal_writer import JournalWriter, RunLog, delete_run, in_thread, read_state
 from atomic.journal.chats import CONVERSATION_STREAM, SessionInfo, SessionInUse, StoredChat
 from atomic.journal.store import CHAT, Lease, Listing, Owner, Store
 from atomic.values.records import from_json, load
@@ -69,7 +69,7 @@ class ChatStore:
                 lease = await _claim(journal, chat_id)
                 if lease is not None:
                     self.journal.remove_copies(chat_id)
-                    await in_thread(journal.store.delete, lease)
+                    await in_thread(delete_run, journal.store, lease)
 
     async def clear(self) -> None:
         """Remove every chat. Raises `SessionInUse` if one is open."""

@@ -73,13 +73,13 @@ class _RunAccount:
 
     async def charge(self, model: str, usage: Usage) -> None:
         """Add the cost of an attempt that gave no summary to the run."""
-        await self.record(usage)
+        await self.record(model, usage)
 
-    async def record(self, usage: Usage, summary: Summarized | None = None) -> None:
+    async def record(self, model: str, usage: Usage, summary: Summarized | None = None) -> None:
         """Add a cost to the run, with the summary that it paid for if there is one."""
         # Nothing can be recorded if another process has taken the run, or this runtime has closed.
         with contextlib.suppress(Elsewhere, WorkflowRunControlUnavailableError), trio.CancelScope(shield=True):
-            await self.host.request(self.state.run_id, RecordCost(usage, summary))
+            await self.host.request(self.state.run_id, RecordCost(usage, summary, model))
 
 
 async def summarise(host: Host, state: RunState) -> None:
@@ -96,4 +96,4 @@ async def summarise(host: Host, state: RunState) -> None:
     except BudgetSpent:
         return
     summary = Summarized(host.services.clock(), one_line(reply.text, 400), through)
-    await account.record(reply.usage, summary if reply.stop == "end" and summary.text else None)
+    await account.record(reply.model, reply.usage, summary if reply.stop == "end" and summary.text else None)

@@ -7,11 +7,12 @@ from typing import Any
 
 import msgspec
 
-from atomic.journal import sql_groups, sql_outbox
+from atomic.journal import sql_groups, sql_outbox, sql_spending
 from atomic.journal.events import RunCreated
 from atomic.journal.leases import Leases, Statement
 from atomic.journal.mailboxes import MailChange, MailResult, OpenMailbox, StoredMailbox
 from atomic.journal.outbox import Backlog, QueuedNotice
+from atomic.journal.spending import SpendingQuery, Subtotal
 from atomic.journal.sql_contents import ADD_IF_USED, TAKE_TURN, USE, ContentTransaction, packed_with_bases
 from atomic.journal.sql_mail import (
     IN_SCOPE,
@@ -87,6 +88,10 @@ class SqlStore(Leases):
         convert_journal(self._execute)
         self._execute("drop table owners", ())
 
+    def fill_new_tables(self) -> None:
+        """Finish an upgrade, in the same transaction, once the tables that were missing have been made."""
+        sql_spending.keep_all(self._execute)
+
     def write(self, writes: Sequence[Write], *, sync: bool, wait: bool) -> dict[str, Refusal]:
         return self._transact(lambda: self._apply(writes), sync=sync, wait=wait)
 
@@ -153,6 +158,9 @@ class SqlStore(Leases):
             yield "displaced", (sql_groups.JOIN, (write.joins_group, run_id))
         if write.project:
             yield "displaced", ("update runs set project = ? where run_id = ?", (write.project, run_id))
+        if write.expenses:
+            for statement in sql_spending.keeping(run_id, write.expenses):
+                yield "displaced", statement
         if write.status and not write.create:
             yield "displaced", ("update runs set status = ? where run_id = ?", (write.status, run_id))
         if write.release is not None and not write.create:
@@ -269,6 +277,16 @@ class SqlStore(Leases):
 
     def forks(self, run_id: str) -> list[str]:
         return [fork for (fork,) in self._query("select run_id from runs where forked_from = ? order by id", run_id)]
+
+    # What runs have spent.
+
+    def unreleased(self, projects: Sequence[str]) -> list[str]:
+        statement, values = sql_spending.unreleased(projects)
+        return [run_id for (run_id,) in self._query(statement, *values)]
+
+    def sum_spending(self, query: SpendingQuery, *, without: Collection[str]) -> list[Subtotal]:
+        statement, values = sql_spending.summing(query, without)
+        return [sql_spending.subtotal_from_row(row) for row in self._query(statement, *values)]
 
     # The queue.
 

@@ -104,9 +104,12 @@ class SqliteStore(SqlStore):
 
     def _migrate(self) -> None:
         """Bring the tables up to date. The version is read again, so that only one of several processes does it."""
-        if 0 < schema.version_of(self._writer) < schema.VERSION:
+        is_old = 0 < schema.version_of(self._writer) < schema.VERSION
+        if is_old:
             self.upgrade()
         schema.create_missing_tables(self._writer)
+        if is_old:
+            self.fill_new_tables()
 
     @contextlib.contextmanager
     def _explained(self, verb: str) -> Iterator[None]:

@@ -16,6 +16,7 @@ from atomic.journal.file_events import FileEvent, FileState, WorktreeOpened
 from atomic.journal.folders import PROJECT, Folders
 from atomic.journal.fork_events import ChangeReused, ForkPlan, ForkPlanned, ReuseDecided, ReuseVerdict
 from atomic.journal.plan_events import PlanBegun, PlanEvent, PlanState
+from atomic.journal.spending import CHATS, OUTSIDE_STAGES, UNKNOWN_MODEL, Expense, Expenses
 from atomic.journal.statuses import TRANSITIONS, RunStatus, StepStatus
 from atomic.journal.step_data import StepDetails
 from atomic.values.budget import Budget, layered
@@ -105,6 +106,8 @@ class RunState(msgspec.Struct):
     """How many events it has folded."""
     nodes: list[Node] = msgspec.field(default_factory=list)
     usage: Usage = NO_USAGE
+    expenses: Expenses = msgspec.field(default_factory=Expenses)
+    """The same by stage, model and hour. A chat has these too."""
     budget: Budget | None = None
     chosen: Budget | None = None
     """The caps that the operator set, which outlast an edit of the workflow's own."""
@@ -286,7 +289,7 @@ class RunState(msgspec.Struct):
             case events.CrashesCounted():
                 self.crashes = event
             case events.ChatDescribed():
-                self.chat_info = event.info
+                self._describe_chat(event)
             case events.StageConfigured():
                 self.stage_setups[event.step] = event.setup
             case events.SteerWithdrawn():
@@ -440,13 +443,25 @@ class RunState(msgspec.Struct):
     def _spend(self, event: events.Spent) -> None:
         self.usage += event.usage
         if event.step is None:
+            self._add_expense(self.created.name, OUTSIDE_STAGES, event.model, event.at, event.usage)
             return
         step = self.nodes[event.step]
+        self._add_expense(self.created.name, step.start.name, event.model or step.model, event.at, event.usage)
         for node in (step, *self.enclosing(step)):
             if node.start.kind != "workflow":
                 node.model = event.model or node.model
             node.usage += event.usage
             node.version = self.version
+
+    def _describe_chat(self, event: events.ChatDescribed) -> None:
+        if self.chat_info:  # What a chat has spent by its first description, it spent in the original that it copies.
+            added = event.info.usage - self.chat_info.usage
+            self._add_expense(CHATS, CHATS, event.model or event.info.model, event.at, added)
+        self.chat_info = event.info
+
+    def _add_expense(self, workflow: str, stage: str, model: str | None, at: float, usage: Usage) -> None:
+        if usage != NO_USAGE:
+            self.expenses.add(Expense(workflow, stage, model or UNKNOWN_MODEL, at, usage))
 
     def _change(self, event: events.RunChanged) -> None:
         if self.final or event.status not in TRANSITIONS[self.status]:

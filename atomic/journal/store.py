@@ -9,6 +9,7 @@ import msgspec
 from atomic.journal.events import RunCreated
 from atomic.journal.mailboxes import MailChange, MailResult, StoredMailbox
 from atomic.journal.outbox import Backlog, QueuedNotice
+from atomic.journal.spending import Expense, SpendingQuery, Subtotal
 from atomic.journal.statuses import RunStatus
 
 EVENTS = -1
@@ -56,6 +57,8 @@ class Write(msgspec.Struct):
     leaves_group: bool = False
     """With `release`: the run leaves its group's queue, if it is in one."""
     notices: Sequence[QueuedNotice] = ()
+    expenses: Sequence[Expense] = ()
+    """All that the run has spent so far. They replace those that it left before, and outlast its deletion."""
 
 
 Refusal = Literal["displaced", "duplicate", "mail"]
@@ -173,6 +176,17 @@ class Store(Protocol):
 
     def delete(self, lease: Lease) -> None:
         """Delete the run and all its rows, and do as `release_contents` does, if the lease still holds."""
+
+    # What runs have spent.
+
+    def unreleased(self, projects: Sequence[str]) -> list[str]:
+        """Return the ids of the runs and chats that have no summary, and so may have spent more than they have left.
+
+        With no projects it looks in all. Here and below, a chat about a run belongs to that run's project.
+        """
+
+    def sum_spending(self, query: SpendingQuery, *, without: Collection[str]) -> list[Subtotal]:
+        """Add up the expenses that runs and chats have left, other than those with these ids."""
 
     # The contents of files. What these methods write must be at least as durable as any later commit.
 

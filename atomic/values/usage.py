@@ -47,6 +47,15 @@ class Usage:
             self.cost + other.cost,
         )
 
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input - other.input,
+            self.output - other.output,
+            self.cache_read - other.cache_read,
+            self.cache_write - other.cache_write,
+            self.cost - other.cost,
+        )
+
 
 NO_USAGE = Usage()
 

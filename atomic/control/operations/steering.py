@@ -10,7 +10,7 @@ import attrs
 import trio
 
 from atomic.actors.core import ActorGone
-from atomic.actors.journal_writer import in_thread, read_state
+from atomic.actors.journal_writer import delete_run, in_thread, read_state
 from atomic.actors.requests import (
     ActOnTask,
     AnswerGate,
@@ -250,7 +250,7 @@ async def delete(host: Host, caller: Caller, run_id: RunId) -> RequestOutcome:
             kept = "".join(f"\nIts uncommitted work or ignored output is kept in {path}" for path in left)
         await ChatStore.in_journal(host.writer, host.owner, run_id, host.services.clock).clear()
         if lease:
-            await in_thread(host.store.delete, lease)
+            await in_thread(delete_run, host.store, lease)
     shutil.rmtree(run_folder(run_id), ignore_errors=True)
     await in_thread(free_checkpoints, run_id)
     return RequestOutcome("delete", run_id, "ok", f"Run {run_id[:8]} is deleted.{kept}")

@@ -166,6 +166,8 @@ class PostgresStore(SqlStore):
             self._execute(f"create table if not exists {name} ({definitions})", ())
         for name, index in _INDEXES.items():
             self._execute(f"create {index.format(f'if not exists {name}')}", ())
+        if version:
+            self.fill_new_tables()
         self._execute("create table if not exists format (version integer); delete from format", ())
         self._execute(f"insert into format values ({schema.VERSION}); commit", ())
 
