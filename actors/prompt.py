@@ -33,7 +33,7 @@ from atomic.values.errors import InvalidInput, StepTimeout
 from atomic.values.records import dump, to_json
 from atomic.workspace.worktrees import Worktree
 
-_EARLIER_ATTEMPT = (
+EARLIER_ATTEMPT = (
     "\n\nAn earlier attempt at this task had other instructions, and did not finish. "
     "Some of its work may be in the files, so look at them before you rely on them."
 )
@@ -191,7 +191,7 @@ class PromptStep(Step):
 
     async def _get_answer(self, stage: Ref[StageMessage], node: Node) -> Answer:
         state = self._recorder.state
-        text = self.text + _EARLIER_ATTEMPT if node.index in state.code.predecessors else self.text
+        text = self.text + EARLIER_ATTEMPT if node.index in state.code.predecessors else self.text
         prompt = Prompt(state.node_id(node), text, self.schema, reads=self.reads)
         with self._lifecycle.deadline(self._timeout) as countdown:
             job = PromptJob(prompt, node.index, self.branch, countdown)

@@ -7,6 +7,8 @@ import attrs
 from atomic.values.records import Json, milliseconds
 from atomic.values.usage import Usage
 
+Aspect = Literal["workflow", "code", "inputs", "model", "options", "prompt", "request", "status", "result", "files"]
+
 ANY_TEXT = "<<any>>"
 """In a recorded prompt, this matches whatever stands in its place."""
 
@@ -27,7 +29,7 @@ class UsageRow:
 class Difference:
     """One thing that two runs or two steps do not have alike."""
 
-    what: Literal["workflow", "code", "inputs", "model", "options", "prompt", "request", "status", "result", "files"]
+    what: Aspect
     diff: str
     """Lines that begin with `-` for the first run, and with `+` for the second. Others are context."""
 

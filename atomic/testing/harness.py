@@ -32,6 +32,7 @@ from atomic.journal.store import EVENTS, Refusal, Store, Write
 from atomic.models.protocol import Request
 from atomic.system.sockets import accept_forever
 from atomic.testing.model import Script, ScriptedModel
+from atomic.testing.recordings import Recording
 from atomic.values.errors import WorkflowRunStorageError
 from atomic.values.messages import UserMessage
 
@@ -45,7 +46,7 @@ class Scene(TypedDict, total=False):
     """What the world does during one call of the harness."""
 
     replies: Script
-    """What the model says, as for `ScriptedModel`."""
+    """What the model says, as for `ScriptedModel`. A `recording` also brings its answers and messages."""
     answers: Mapping[str, object]
     """By a gate's name or message, either of which may be a glob. A list has an answer for each time it is asked."""
     messages: Mapping[str, Sequence[str]]
@@ -123,10 +124,13 @@ class Harness:
     ) -> RunView:
         """Start a workflow, and return its run once it has ended, crashed, or waits for what the scene lacks.
 
-        `scene` has the options of `Scene`. Raises `AssertionError` if `crash_at` names no step that finished.
+        `scene` has the options of `Scene`. Raises `AssertionError` if `crash_at` names no step that finished, or if
+        `replies` is a recording that lacks one of the run's prompts. A recording's inputs are the default.
         """
         if isinstance(workflow, Workflow):
             self._workflows.insert(0, workflow)
+        if inputs is None and isinstance(replies := scene.get("replies"), Recording):
+            inputs = replies.inputs
         return self._play(lambda runtime: runtime.start(workflow, inputs), scene)
 
     def resume(self, run: RunView, **scene: Unpack[Scene]) -> RunView:
@@ -160,6 +164,16 @@ class Harness:
 
     def _play(self, launch: Callable[[Runtime], Awaitable[str]], scene: Scene) -> RunView:
         refuse_unknown(scene, Scene, "The harness")
+        replies = scene.get("replies")
+        if not isinstance(replies, Recording):
+            return self._play_on_virtual_clock(launch, scene)
+        replies.problems.clear()
+        run = self._play_on_virtual_clock(launch, Scene(answers=replies.answers, messages=replies.messages) | scene)
+        if replies.problems:  # The workflow may have caught the stage's failure.
+            raise AssertionError(replies.problems[0])
+        return run
+
+    def _play_on_virtual_clock(self, launch: Callable[[Runtime], Awaitable[str]], scene: Scene) -> RunView:
         with unwrapped():
             return trio.run(self._live, launch, scene, clock=trio.testing.MockClock(rate=1))
 
