@@ -182,6 +182,7 @@ def _as_write(line: ExportLine, version: int, owner: Owner, project: Project | N
         rows = [(EVENTS, encode_event(event)) for event in history] + [row for row in rows if row[0] != EVENTS]
     state = fold(history)
     write = Write(Lease(state.run_id, owner), rows, create=state.created, status=state.status, due=None, asking=False)
+    write.expenses = list(state.expenses.values())
     if state.created.project.startswith(CHAT):
         write.release = b"" if line.summary == _NO_SUMMARY else bytes(line.summary)
     else:
