@@ -188,6 +188,8 @@ class ChatDescribed(BaseEvent, tag="chat_described"):
 
     at: float
     info: SessionInfo
+    model: str | None = None
+    """The model that has spent what this adds to the chat's usage, if that is known."""
 
 
 class StageSetup(msgspec.Struct, frozen=True, omit_defaults=True):
