@@ -30,7 +30,7 @@ def _seconds_since(text: str) -> float:
             return parse_seconds(text)
         began = datetime.datetime.strptime(text.strip(), "%Y-%m-%d").replace(tzinfo=datetime.UTC)
     except ValueError:
-        raise ValueError(f"{text!r} is neither a length of time, as in 30d or 12h, nor a date, as in 2026-03-01.") from None
+        raise ValueError(f"{text!r} is no time. Write 30d, 12h, or a date such as 2026-03-01.") from None
     if began.timestamp() > time.time():
         raise ValueError(f"{text} has not begun yet.")
     return time.time() - began.timestamp()

@@ -54,7 +54,12 @@ class _Run:
 
     def _key_of(self, node: Node) -> StepKey:
         start = node.start
-        return self.neutral(start.branch, node.opened), start.kind, self.neutral(start.name, node.opened), start.occurrence
+        return (
+            self.neutral(start.branch, node.opened),
+            start.kind,
+            self.neutral(start.name, node.opened),
+            start.occurrence,
+        )
 
     def neutral(self, text: str, position: int) -> str:
         """Return a text from this position in the journal, with placeholders for the run's folders and its id."""

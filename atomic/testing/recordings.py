@@ -95,7 +95,9 @@ class Recording:
 
     def _take_prompt(self, stage: str, text: str, system: str) -> int:
         of_stage = {place: each for place, each in enumerate(self._prompts) if _matches([each.stage], stage)}
-        same = [place for place, each in of_stage.items() if _matches(each.prompt, text) and _matches(each.system, system)]
+        same = [
+            place for place, each in of_stage.items() if _matches(each.prompt, text) and _matches(each.system, system)
+        ]
         if same:
             position = min(same, key=self._times_played.__getitem__)
             self._times_played[position] += 1

@@ -58,7 +58,9 @@ def fixed(atomic_harness, tmp_path):
     return atomic_harness.run(fixer(), {"paths": ["a", "b"]}, **scene)
 
 
-def test_the_commands_output_replays_in_another_folder_and_leaves_the_first_alone(fixed, atomic_harness, elsewhere, cli):
+def test_the_commands_output_replays_in_another_folder_and_leaves_the_first_alone(
+    fixed, atomic_harness, elsewhere, cli
+):
     Path("run.json").write_text(cli("record", fixed.run_id, "--journal", str(atomic_harness.journal)).stdout)
     Path("fixed").unlink()
     assert elsewhere.run(fixer(), replies=recording("run.json")).result == [[["a"], ["b"]], "A fix", "good"]

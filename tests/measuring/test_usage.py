@@ -88,7 +88,7 @@ async def test_a_fork_counts_only_the_steps_that_it_ran(runtime):
 
 async def test_totals_outlast_prune_and_an_import_counts_a_run_once(runtime, tmp_path):
     await finish(runtime, review)
-    await runtime.export_runs(lambda: open(tmp_path / "export", "wb"))
+    await runtime.export_runs(lambda: (tmp_path / "export").open("wb"))
     assert (await runtime.prune(0)).done == 1
     assert await totals(runtime) == [("review", 1, 6)]
     async with opened(":memory:") as elsewhere:
