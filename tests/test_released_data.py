@@ -116,6 +116,15 @@ async def test_runs_and_chats_read_as_they_did(fresh, route):
     assert_same(expected["chatReports"], await world.read_chats(expected["chats"], expected["runs"]))
 
 
+@pytest.mark.parametrize("route", ROUTES)
+def test_usage_counts_what_the_releases_runs_and_chats_spent(fresh, route):
+    world, expected = fresh(route)
+    with world.operations(next(iter(expected["runs"].values()))["project"]) as ask:
+        found = {row["name"]: row["usage"]["input"] for row in ask("usage", all=True)}
+    assert found.pop("(chats)") > 0
+    assert sum(found.values()) == sum(report["status"]["usage"]["input"] for report in expected["reports"].values())
+
+
 @pytest.mark.parametrize("name", UNFINISHED)
 @pytest.mark.parametrize("route", ROUTES)
 async def test_an_unfinished_run_ends_as_it_would_have_and_repeats_nothing(shared, route, name):

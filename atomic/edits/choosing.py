@@ -44,9 +44,8 @@ async def choose_code(host: Host, caller: Caller, state: RunState, wish: CodeWis
     is_consent = caller.origin != "agent"  # An agent must not get its own edit, or a stranger's code, run unconfined.
     if wish.stored:
         try:
-            return await _stored(
-                host, caller, state, "that was asked for", f"atomic resume {run} --latest", agreed=is_consent
-            )
+            advice = f"To move it to today's code: atomic resume {run} --latest"
+            return await _stored(host, caller, state, "that was asked for", advice, agreed=is_consent)
         except NoStoredCode as why_not:
             raise InsufficientState(f"Run {run} cannot go on with stored code. {why_not}", state.run_id) from None
 

@@ -15,6 +15,7 @@ from atomic.edits.versions import NoStoredCode, Versions
 from atomic.journal.code_events import Code
 from atomic.journal.state import Node, RunState
 from atomic.values.errors import AtomicError, WorkflowNotFound
+from atomic.values.settings import is_trust_revoked
 
 
 @attrs.define
@@ -50,6 +51,8 @@ def todays_definition(host: Host, state: RunState, agent: str | None = None) -> 
     created = state.created
     if handed_in := host.handed_in.get((created.name, created.source)):
         return handed_in
+    if state.needs_trust and not is_supplied(host, state) and is_trust_revoked(host.root):
+        raise WorkflowNotFound(f"Its workflow does not load while {host.root} is not trusted. Allow it: atomic trust")
     return host.registry().recover(created.name, source_here(host, state) or state.source, agent or created.variant)
 
 
@@ -58,6 +61,17 @@ def is_same(recorded: Code | None, source: Source | None) -> bool:
     if recorded is None or source is None:
         return recorded is None and source is None
     return recorded.hash == source.hash
+
+
+async def own_edit_in_todays(host: Host, state: RunState) -> str | None:
+    """Return a clause about an edit by the run's own steps that `todays_definition` would load, if there is one."""
+    handed_in = host.handed_in.get((state.created.name, state.created.source))
+    has_old_code = handed_in is not None and is_same(state.code.current, host.feature(Versions).source_of(handed_in))
+    if has_old_code or not state.files.may_be_needed:
+        return None
+    from atomic.edits.own_edits import edit_by_run  # A run that never wrote a file needs no git.
+
+    return await in_thread(edit_by_run, state, host.root)
 
 
 async def judge(host: Host, state: RunState, *, trusts_edit: bool = False, thorough: bool = False) -> Verdict:
@@ -69,13 +83,8 @@ async def judge(host: Host, state: RunState, *, trusts_edit: bool = False, thoro
     """
     versions = host.feature(Versions)
     recorded = state.code.current
-    handed_in = host.handed_in.get((state.created.name, state.created.source))
-    has_old_code = handed_in is not None and is_same(recorded, versions.source_of(handed_in))
-    if state.files.may_be_needed and not (trusts_edit or has_old_code):
-        from atomic.edits.own_edits import edit_by_run  # A run that never wrote a file needs no git.
-
-        if own_edit := await in_thread(edit_by_run, state, host.root):
-            return Verdict(own_edit=own_edit)
+    if not trusts_edit and (own_edit := await own_edit_in_todays(host, state)):
+        return Verdict(own_edit=own_edit)
     try:
         workflow = todays_definition(host, state)
     except AtomicError as error:

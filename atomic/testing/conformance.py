@@ -41,8 +41,10 @@ from atomic.journal.mailboxes import (
     StoredMessage,
 )
 from atomic.journal.outbox import Backlog, QueuedNotice
+from atomic.journal.spending import Expense, SpendingQuery, Subtotal
 from atomic.journal.store import EVENTS, Busy, Lease, Owner, PackedContent, Refusal, Store, Write
 from atomic.values import limits
+from atomic.values.usage import Usage
 
 Opener = Callable[[], Store]
 
@@ -181,6 +183,24 @@ class StoreConformance:
         store.delete(lease := create(store, key="k"))
         assert (store.find(lease.run_id, "/p"), store.read_all(lease.run_id)) == ([], [])
         assert store.count(create(store, key="k").run_id) == 1
+
+    def test_expenses_replace_those_before_and_outlast_their_run(self, store: Store, other: Store) -> None:
+        """A run is unreleased until it leaves a summary. Only its owner can leave expenses, which `delete` keeps."""
+        lease = create(store)
+        first = Expense("flow", "plan", "model", 10.0, Usage(input=2**32, cost=0.5))
+        commit(store, Write(lease, expenses=[first]))
+        assert (other.unreleased(["/p"]), other.unreleased(["/q"])) == ([lease.run_id], [])
+        later = [first._replace(usage=Usage(input=2**33, cost=1)), first._replace(stage="a\0b", at=90_000.0)]
+        commit(store, Write(lease, release=b"{}", asking=False, expenses=later))
+        assert commit(store, Write(lease, expenses=[first])) == {lease.run_id: "displaced"}
+        assert other.unreleased([]) == []
+        claimed = store.claim(lease.run_id, new_owner())
+        assert isinstance(claimed, Lease)
+        store.delete(claimed)
+        whole = Subtotal("flow", 1, Usage(input=3 * 2**32, cost=1.5))
+        assert other.sum_spending(SpendingQuery("workflow", ("/p",)), without=()) == [whole]
+        assert other.sum_spending(SpendingQuery("day", since=11), without=()) == [Subtotal(1, 1, first.usage)]
+        assert other.sum_spending(SpendingQuery("model"), without=[lease.run_id]) == []
 
     def test_a_content_goes_with_the_last_run_that_uses_it(self, store: Store, other: Store) -> None:
         """Three runs each add to a file. Each keeps the two versions that it saw, whichever others are deleted."""

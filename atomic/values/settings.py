@@ -122,6 +122,11 @@ def is_trusted(project: Path) -> bool:
     return read_config(agent_dir() / "trust.json").get(str(project)) is True
 
 
+def is_trust_revoked(project: Path) -> bool:
+    """Return whether the user has said that a project is not to be trusted, which is more than never having said."""
+    return read_config(agent_dir() / "trust.json").get(str(project)) is False
+
+
 def set_trusted(project: Path, trusted: bool) -> None:
     """Record whether the user trusts a project."""
     path = agent_dir() / "trust.json"

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import atomic
-from atomic import WorkflowRunNotResumableError
+from atomic import InvalidInput, WorkflowNotFound, WorkflowRunNotResumableError
 from atomic.testing import ScriptedModel, call
-from atomic.values.settings import set_trusted
+from atomic.values.settings import agent_dir, set_trusted
 from tests.control.repositories import make_repository
 from tests.edits.support import SHIP, approved, edit, waiting, write
 from tests.support import finish, resumed
@@ -27,7 +27,7 @@ async def test_stored_code_of_a_project_runs_only_while_that_is_trusted(journal,
         run = await waiting(runtime, "flow")
         if forked:
             run = await runtime.wait((await runtime.fork(run.run_id)).run_id)
-    set_trusted(project, False)
+    (agent_dir() / "trust.json").unlink()  # As on another host.
     Path("loaded").unlink()
     write(SHIP.replace('"old"', '"new"'), IN_PROJECT)
     async with atomic.open_runtime(journal=journal) as runtime:
@@ -38,6 +38,22 @@ async def test_stored_code_of_a_project_runs_only_while_that_is_trusted(journal,
         assert not Path("loaded").exists()
         set_trusted(project, True)
         assert (await resumed(runtime, run)).result == "OLD v1"
+
+
+async def test_once_trust_is_revoked_a_run_does_not_load_todays_file_either(journal, project):
+    write(SHIP, IN_PROJECT)
+    set_trusted(project, True)
+    async with atomic.open_runtime(journal=journal) as runtime:
+        run = await waiting(runtime, "flow")
+    set_trusted(project, False)
+    write(MARKS_LOADING + SHIP, IN_PROJECT)
+    async with atomic.open_runtime(journal=journal) as runtime:
+        for operation in (runtime.resume, runtime.fork):
+            with pytest.raises(WorkflowNotFound, match="atomic trust"):
+                await operation(run.run_id)
+        assert not ((await runtime.check())[0].replays or Path("loaded").exists())
+        set_trusted(project, True)
+        assert (await approved(runtime, run)).status == "completed"
 
 
 async def test_a_file_that_the_user_named_needs_no_trust(runtime):
@@ -109,7 +125,10 @@ async def test_an_edit_by_the_runs_own_agent_is_not_even_imported_until_a_person
         assert (kept.on_stored_code, "--latest" in kept.warnings[-1]) == (True, True)
         with pytest.raises(WorkflowRunNotResumableError, match="own steps"):
             await runtime.acting_as("agent").resume(run.run_id, latest=True)
+        with pytest.raises(InvalidInput, match="own steps") as refusal:
+            await runtime.fork(run.run_id, dry_run=True)
         assert not Path("loaded").exists()
+        assert (await runtime.fork(run.run_id, workflow=str(refusal.value).split()[-1], dry_run=True)).result == "v2"
 
         await resumed(runtime, run, latest=True)
         await runtime.unload(run.run_id)

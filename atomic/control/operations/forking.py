@@ -1,6 +1,7 @@
 """Operations that make a new run from an old one."""
 
 import contextlib
+import shlex
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -150,10 +151,22 @@ async def start_fork(
 async def definition_for_fork(
     host: Host, caller: Caller, run_id: str, workflow: Workflow[Any] | str | None = None, agent: str | None = None
 ) -> Workflow[Any]:
-    """The one that is named, or else the run's own as it is now."""
+    """Return the workflow that is named, or else the run's own as it is now.
+
+    Raises `InvalidInput` if the run's own steps have edited that, since loading it would run an agent's code.
+    """
+    from atomic.edits.judging import own_edit_in_todays
+
     source, _ = await host.state_of(run_id)
     if workflow is not None:
         return find_definition(host, workflow, agent or source.created.agent)
+    if own_edit := await own_edit_in_todays(host, source):
+        named = shlex.quote(f"{source.source}" if source.plan else f"{source.source}:{source.created.name}")
+        run = source.run_id[:8]
+        raise InvalidInput(
+            f"Run {run} is not forked, because {own_edit}.\n"
+            f"Read that edit, and to run it: atomic fork {run} --workflow {named}"
+        )
     return recorded_definition(host, source, agent)
 
 
