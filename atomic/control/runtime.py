@@ -17,6 +17,7 @@ from atomic.control.operations import (
     in_process,
     inspection,
     launching,
+    measuring,
     messaging,
     observation,
     plans,
@@ -126,6 +127,11 @@ class Runtime:
     review = as_method(reviews.review)
     undo = as_method(files.undo)
     apply = as_method(files.apply)
+
+    # Measuring.
+    usage = as_method(measuring.usage)
+    compare = as_method(measuring.compare)
+    record = as_method(measuring.record)
 
     # Subscriptions.
     observe = as_method(observation.observe)
