@@ -70,8 +70,8 @@ def summing(query: SpendingQuery, without: Collection[str]) -> Statement:
 
 def subtotal_from_row(row: Sequence[Any]) -> Subtotal:
     """Return a row of `summing` as a subtotal. PostgreSQL gives a sum of whole numbers as a decimal."""
-    name, runs, *tokens, cost = row
-    return Subtotal(name, runs, Usage(*map(int, tokens), cost))  # type: ignore[call-arg, arg-type]
+    name, runs, sent, output, cache_read, cache_write, cost = row
+    return Subtotal(name, runs, Usage(int(sent), int(output), int(cache_read), int(cache_write), cost))
 
 
 def keep_all(execute: Callable[[str, Sequence[Any]], Any]) -> None:

@@ -12,13 +12,15 @@ from atomic.actors.journal_writer import in_thread, read_state
 from atomic.control.files.history import History, history_of
 from atomic.control.host import Host
 from atomic.fork.fingerprints import is_of_release
-from atomic.journal.changes import FileEdit, FileVersion
+from atomic.journal.changes import CHECKOUT, FileEdit, FileVersion
 from atomic.journal.codec import plain
 from atomic.journal.contents import read_contents
+from atomic.journal.folders import PROJECT
 from atomic.journal.selectors import SHOWN
 from atomic.journal.state import Node, RunState
 from atomic.journal.step_data import PromptRecipe
 from atomic.journal.store import Store
+from atomic.measuring.places import Places
 from atomic.measuring.prompts import is_prompt, read_exchanges, stage_of
 from atomic.measuring.views import Aspect, ComparedStep, Comparison, Difference, Side
 from atomic.values.records import Json
@@ -45,6 +47,7 @@ class _Run:
     def __init__(self, store: Store, state: RunState, history: History) -> None:
         self.state = state
         self._store = store
+        self._places = Places(store, state)
         current = [node for node in state.nodes if not node.superseded]
         self.steps = {self._key_of(node): node for node in current if node.start.kind in SHOWN}
         self._prompts: dict[int, list[Node]] = defaultdict(list)
@@ -54,17 +57,11 @@ class _Run:
 
     def _key_of(self, node: Node) -> StepKey:
         start = node.start
-        return (
-            self.neutral(start.branch, node.opened),
-            start.kind,
-            self.neutral(start.name, node.opened),
-            start.occurrence,
-        )
+        return self._neutral(start.branch), start.kind, self._neutral(start.name), start.occurrence
 
-    def neutral(self, text: str, position: int) -> str:
-        """Return a text from this position in the journal, with placeholders for the run's folders and its id."""
-        text = self.state.folders_at(position).with_placeholders(text)
-        return text.replace(self.state.run_id, "<run>").replace(self.state.run_id[:8], "<run>")
+    def _neutral(self, text: str) -> str:
+        """Return a text with placeholders for the run's folders and its id."""
+        return self._places.without_ids(self._places.without_paths(text, _placeholder_for), "<run>")
 
     def whole(self) -> Side:
         """Return how the run went."""
@@ -89,9 +86,9 @@ class _Run:
         ending = state.last.error.message if state.last.error else _as_text(plain(state.last.result))
         return {
             "workflow": state.created.name,
-            "inputs": self.neutral(_as_text(plain(state.created.inputs)), 0),
+            "inputs": self._neutral(_as_text(plain(state.created.inputs))),
             "status": state.status,
-            "result": self.neutral(ending, state.version),
+            "result": self._neutral(ending),
         }
 
     def source(self) -> dict[str, str] | None:
@@ -113,13 +110,13 @@ class _Run:
             texts = (exchanges[each.index].prompt.text if each.index in exchanges else "" for each in prompts)
             facts["model"] = node.model or ""
             facts["options"] = self._options_of(node)
-            facts["prompt"] = self.neutral("\n\n".join(texts), node.opened)
+            facts["prompt"] = self._neutral("\n\n".join(texts))
             result = "\n\n".join(map(_answer_of, prompts))
         else:
-            facts["request"] = self.neutral(node.start.asked, node.opened)
+            facts["request"] = self._neutral(node.start.asked)
             result = _as_text(plain(node.outcome.value)) if node.outcome else ""
         facts["status"] = node.status
-        facts["result"] = self.neutral(node.error.message if node.error else result, node.version)
+        facts["result"] = self._neutral(node.error.message if node.error else result)
         return facts
 
     def _options_of(self, stage: Node) -> str:
@@ -127,7 +124,7 @@ class _Run:
         options = msgspec.to_builtins(setup) if setup else {}
         options.pop("model", None)
         options.pop("cwd", None)
-        return self.neutral(_as_text(options), stage.opened) if options else ""
+        return self._neutral(_as_text(options)) if options else ""
 
     def hashes_of(self, node: Node) -> list[str]:
         """Return the hashes of a tool node's code and values, or of the files that a stage was told to read."""
@@ -138,6 +135,10 @@ class _Run:
     def edits_of(self, node: Node) -> Mapping[str, FileEdit]:
         """Return what a step did to each file that it left changed."""
         return {path: edit for path, edit in self._edits.get(node.index, {}).items() if edit.before != edit.after}
+
+
+def _placeholder_for(folder: str) -> str:
+    return "<project>" if folder in (PROJECT, CHECKOUT) else f"<{folder}>"
 
 
 def _edits_by_step(state: RunState, history: History) -> dict[int, dict[str, FileEdit]]:
@@ -234,7 +235,8 @@ def _compare_step(first: _Run, second: _Run, key: StepKey) -> ComparedStep:
         differences += _differences(old_facts, new_facts)
         differences += _file_differences(first.edits_of(old), second.edits_of(new))
     _, kind, name, _ = key
-    return ComparedStep(name, kind, old and first.side(old), new and second.side(new), tuple(differences))
+    sides = first.side(old) if old else None, second.side(new) if new else None
+    return ComparedStep(name, kind, *sides, tuple(differences))
 
 
 def _keys_in_order(first: _Run, second: _Run) -> list[StepKey]:

@@ -3,8 +3,7 @@
 import os
 import re
 
-from atomic.journal.folders import Folders
-from atomic.journal.state import RunState
+from atomic.measuring.places import Places
 from atomic.measuring.views import ANY_TEXT
 from atomic.values.records import Json
 from atomic.values.secrets import MARK, has_secret_name, hide_keys, likely_secrets, remember_variables
@@ -18,26 +17,21 @@ _SHORTEST_SECRET = 4
 class Masks:
     """Masks the texts of one run. `inputs` are its inputs, of which those with a secret's name are secret."""
 
-    def __init__(self, state: RunState, inputs: dict[str, Json]) -> None:
+    def __init__(self, places: Places, inputs: dict[str, Json]) -> None:
         remember_variables(os.environ)
-        self._run_id = state.run_id
+        self._places = places
         self._secrets = _named_secrets(inputs)
-        every_place = (state.folders, *(folders for _, folders in state.former_folders))
-        paths = {path for folders in every_place for path in folders.paths.values()}
-        self._folders = Folders({path: path for path in paths})
-        self._as_own_folder = Folders(dict.fromkeys(paths, "."))
-        self._as_any_text = Folders(dict.fromkeys(paths, ANY_TEXT))
 
     def to_match(self, text: str) -> tuple[str, ...]:
         """Return the lines of a text that a test compares with its own, such as a prompt."""
-        text = self._folders.carry(self._without_secrets(text), self._as_any_text)
-        text = text.replace(self._run_id, ANY_TEXT).replace(self._run_id[:8], ANY_TEXT)
+        text = self._places.without_paths(self._without_secrets(text), lambda _folder: ANY_TEXT)
+        text = self._places.without_ids(text, ANY_TEXT)
         return tuple(text.split("\n")) if text else ()
 
     def to_replay(self, value: Json) -> Json:
         """Return a value that a test acts on. Each of the run's folders becomes `.`, so that none is touched."""
         if isinstance(value, str):
-            return self._folders.carry(self._without_secrets(value), self._as_own_folder)
+            return self._places.without_paths(self._without_secrets(value), lambda _folder: ".")
         if isinstance(value, list | tuple):
             return [self.to_replay(item) for item in value]
         if isinstance(value, dict):

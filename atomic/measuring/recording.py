@@ -14,6 +14,7 @@ from atomic.journal.codec import plain
 from atomic.journal.state import Node, RunState
 from atomic.journal.store import Store
 from atomic.measuring.masking import Masks
+from atomic.measuring.places import Places
 from atomic.measuring.prompts import Exchange, exchanges_in, is_prompt, read_exchanges, stage_of
 from atomic.measuring.views import ANY_TEXT, RecordedCall, RecordedPrompt, RecordedReply, RunRecording
 from atomic.sandbox.confinement import Sandbox
@@ -48,7 +49,7 @@ class _Recorder:
         self._state = state
         self._steps = [node for node in state.nodes if not node.superseded]
         self._inputs = plain(state.created.inputs)
-        self._masks = Masks(state, self._inputs)
+        self._masks = Masks(Places(store, state), self._inputs)
         self._notes: dict[str, None] = {}
 
     def record(self) -> RunRecording:

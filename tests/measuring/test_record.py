@@ -43,7 +43,7 @@ def fixer(verb="Fix", system="Be careful."):
             await ctx.task("fix", f"You are in {ctx.cwd}.\n{verb} these: {faults}", system=system)
         except StageFailed:
             return "gave up"
-        return [faults, await ctx.ui.input("Title?"), (await ctx.receive("verdict")).text]
+        return [faults, await ctx.ui.input("Title?"), (await ctx.receive("verdict")).message]
 
     return fix
 
@@ -63,7 +63,7 @@ def test_the_commands_output_replays_in_another_folder_and_leaves_the_first_alon
 ):
     Path("run.json").write_text(cli("record", fixed.run_id, "--journal", str(atomic_harness.journal)).stdout)
     Path("fixed").unlink()
-    assert elsewhere.run(fixer(), replies=recording("run.json")).result == [[["a"], ["b"]], "A fix", "good"]
+    assert elsewhere.run(fixer(), replies=recording("run.json")).unwrap() == [[["a"], ["b"]], "A fix", "good"]
     assert ((elsewhere.cwd / "fixed").read_text(), Path("fixed").exists()) == ("yes", False)
 
 
@@ -95,11 +95,11 @@ def test_equal_prompts_failures_timeouts_checks_and_subagents_go_as_they_did(ato
         "roll": ["One.", "Two."],
         "refused": [Failure(400, "No.")],
         "slow": [Reply(hang=True)],
-        "build": ["Not yet.", call("subagent", agent="worker", task="Make it."), "Built."],
+        "build": ["Not yet.", call("subagent", task="Make it."), "Built."],
         "build/*": [call("write", path="built", content=""), "Made."],
     }
     run = atomic_harness.run(flow, replies=replies)
-    assert run.result == ["One.", "Two.", "StageFailed", "StepTimeout", "Built."]
+    assert run.unwrap() == ["One.", "Two.", "StageFailed", "StepTimeout", "Built."]
     assert elsewhere.run(flow, replies=recording(record(run))).result == run.result
 
 
