@@ -25,6 +25,8 @@ OWN_COMMANDS = {
     "fork": "running:fork",
     "check": "edits:check",
     "diff": "diff:diff",
+    "eval": "evals:eval_",
+    "logs": "logs:logs",
     "usage": "measuring:usage",
     "compare": "measuring:compare",
     "record": "measuring:record",
