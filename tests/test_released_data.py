@@ -122,7 +122,8 @@ def test_usage_counts_what_the_releases_runs_and_chats_spent(fresh, route):
     with world.operations(next(iter(expected["runs"].values()))["project"]) as ask:
         found = {row["name"]: row["usage"]["input"] for row in ask("usage", all=True)}
     assert found.pop("(chats)") > 0
-    assert sum(found.values()) == sum(report["status"]["usage"]["input"] for report in expected["reports"].values())
+    reports = (report for of_one_name in expected["reports"].values() for report in of_one_name)
+    assert sum(found.values()) == sum(report["status"]["usage"]["input"] for report in reports)
 
 
 @pytest.mark.parametrize("name", UNFINISHED)
