@@ -7,10 +7,13 @@ import attrs
 import trio
 
 from atomic.journal.changes import FileEdit, FilesChanged, FileVersion, Head, HeadMove
+from atomic.journal.contents import content_id
 from atomic.values.errors import FilesConflict
 from atomic.workspace.merging import carry_out, list_reasons, plan
 from atomic.workspace.net_changes import NetChange, net_change
+from atomic.workspace.plain_git import PlainGit
 from atomic.workspace.rebuilding import add_commits, add_tags, git_in, is_ancestor, moves_of
+from atomic.workspace.repository import object_format_of
 from atomic.workspace.three_way import ReadContents
 from atomic.workspace.working_files import is_safe, version_at
 from atomic.workspace.worktrees import Git
@@ -125,6 +128,10 @@ async def committed_by(git: Git, move: HeadMove) -> dict[str, str | None]:
     for entry, path in zip(fields[::2], fields[1::2], strict=False):
         *_, blob, status = entry.split()
         contents[path] = None if status == "D" else blob
+    if object_format_of(move.after.commit) != "sha1":  # Only SHA-1 gives git's objects the ids that contents have.
+        blobs = PlainGit.of(await git.repository()).blobs
+        found = await trio.to_thread.run_sync(blobs, list(filter(None, contents.values())))
+        contents |= {path: content_id(found[blob]) for path, blob in contents.items() if blob in found}
     return contents
 
 

@@ -1,7 +1,7 @@
 """Stages again, in a worktree, what a run had staged in another, so that its next `git commit` has the same files."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import trio
 
@@ -9,6 +9,8 @@ from atomic.journal.changes import FilesChanged, StagedFile
 from atomic.workspace.three_way import ReadContents
 from atomic.workspace.working_files import is_safe
 from atomic.workspace.worktrees import Git
+
+_SUBMODULE = "160000"
 
 
 async def put_staged(git: Git, events: Sequence[FilesChanged], read: ReadContents) -> None:
@@ -20,12 +22,15 @@ async def put_staged(git: Git, events: Sequence[FilesChanged], read: ReadContent
     if not recorded:
         return
     staged = {path: entry for path, entry in recorded[-1].items() if is_safe(path)}
-    lacking = await _add_objects(git, {entry.id for entry in staged.values() if entry}, read)
+    lacking = await _lacking(git, staged)
+    if lacking:
+        await _add_recorded_versions(git, lacking, events, read)
+        lacking = await _lacking(git, staged)
     deleted, exact, as_they_are = "", "", ""
     for path, entry in staged.items():
         if entry is None:
             deleted += f"{path}\0"
-        elif entry.id in lacking and not _is_submodule(entry):
+        elif path in lacking:
             as_they_are += f"{path}\0"
         else:
             exact += f"{entry.mode} {entry.id}\t{path}\0"
@@ -35,18 +40,20 @@ async def put_staged(git: Git, events: Sequence[FilesChanged], read: ReadContent
     await git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", input=as_they_are)
 
 
-def _is_submodule(entry: StagedFile) -> bool:
-    return entry.mode == "160000"
+async def _lacking(git: Git, staged: Mapping[str, StagedFile | None]) -> set[str]:
+    """Return the files whose staged version the repository does not have. It never has a submodule's."""
+    files = {path: entry.id for path, entry in staged.items() if entry and entry.mode != _SUBMODULE}
+    answers = await git("cat-file", "--batch-check", input="".join(f"{each}\n" for each in files.values()))
+    return {path for path, answer in zip(files, answers.splitlines(), strict=True) if answer.endswith(" missing")}
 
 
-async def _add_objects(git: Git, ids: set[str], read: ReadContents) -> set[str]:
-    """Give a repository those of these contents that only the journal has, and return those that it still lacks."""
-    answers = await git("cat-file", "--batch-check", input="".join(f"{each}\n" for each in ids))
-    lacking = {line.removesuffix(" missing") for line in answers.splitlines() if line.endswith(" missing")}
+async def _add_recorded_versions(git: Git, paths: set[str], events: Sequence[FilesChanged], read: ReadContents) -> None:
+    """Give the repository every version of these files that the changes made. Only git knows which was staged."""
+    edits = (edit for event in events for path, edit in event.change.files.items() if path in paths)
+    contents = await read({edit.after.content for edit in edits if edit.after})
     with tempfile.TemporaryDirectory(prefix="atomic-staged-") as folder:
         listing = ""
-        for number, data in enumerate((await read(lacking)).values()):
+        for number, data in enumerate(contents.values()):
             await trio.Path(folder, str(number)).write_bytes(data)
             listing += f"{folder}/{number}\n"
-        stored = await git("hash-object", "-w", "--no-filters", "--stdin-paths", input=listing)
-    return lacking.difference(stored.split())
+        await git("hash-object", "-w", "--no-filters", "--stdin-paths", input=listing)

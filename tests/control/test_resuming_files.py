@@ -12,10 +12,12 @@ from tests.control.repositories import git, make_repository
 from tests.support import eventually, finish, resumed, until, write_workflow
 
 COMMIT = "git switch -qc fix; echo 1 > file; git commit -qam Fix"
+IN_BOTH_FORMATS = pytest.mark.parametrize("repository", ["sha1", "sha256"], indirect=True)
 
 
 @pytest.fixture(autouse=True)
-def repository():
+def repository(request, monkeypatch):
+    monkeypatch.setenv("GIT_DEFAULT_HASH", getattr(request, "param", "sha1"))
     make_repository()
 
 
@@ -68,6 +70,7 @@ async def test_an_amended_commit_and_an_edit_on_top_are_no_loss(runtime):
     assert (await resumed(runtime, run)).unwrap() == "reviewed\n"
 
 
+@IN_BOTH_FORMATS
 async def test_an_edit_that_followed_the_runs_commit_of_the_same_line_is_missed_and_restored(runtime):
     run = await answered(runtime, first=f"{COMMIT}; echo 2 > file")
     git("stash", "-q")
@@ -315,6 +318,7 @@ async def test_a_worktree_is_made_again_with_what_the_user_committed_on_its_bran
     assert (await resumed(runtime, run)).unwrap() == f"Mine\n{WORK}"
 
 
+@IN_BOTH_FORMATS
 @pytest.mark.parametrize("how", ["remade", "forked"])
 async def test_what_was_staged_in_a_worktree_is_in_the_next_commit_of_its_copy(runtime, how):
     @workflow(worktree=True)
