@@ -50,7 +50,7 @@ class Screening:
 
     def by_path(self, paths: Collection[str]) -> dict[str, str]:
         """Return the reason to refuse each folder whose files need not even be read. It blocks."""
-        judged = [path for path in paths if not self.allows(path)]
+        judged = [path for path in sorted(paths) if not self.allows(path)]
         parents = {path: parents_of(path) for path in judged}
         tracked = {path.rsplit("/", depth)[0] for path in self._committed for depth in range(1, path.count("/") + 1)}
         new_folders = {folder for folders in parents.values() for folder in folders} - tracked
