@@ -122,7 +122,7 @@ def test_usage_counts_what_the_releases_runs_and_chats_spent(fresh, route):
     with world.operations(next(iter(expected["runs"].values()))["project"]) as ask:
         found = {row["name"]: row["usage"]["input"] for row in ask("usage", all=True)}
     assert found.pop("(chats)") > 0
-    reports = (report for of_one_name in expected["reports"].values() for report in of_one_name)
+    reports = (expected["reports"][name] for name in expected["runs"])
     assert sum(found.values()) == sum(report["status"]["usage"]["input"] for report in reports)
 
 

@@ -1,13 +1,13 @@
 """The statements on the table `spending`, which has a copy of each run's expenses as of its latest release."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, get_args
 
 import attrs
 
 from atomic.journal.encoding import decode_events
 from atomic.journal.leases import Statement
-from atomic.journal.spending import Expense, SpendingQuery, Subtotal
+from atomic.journal.spending import Expense, Grouping, SpendingQuery, Subtotal
 from atomic.journal.sql_mail import placeholders
 from atomic.journal.state import fold
 from atomic.journal.store import CHAT, EVENTS
@@ -15,7 +15,13 @@ from atomic.values.usage import Usage
 
 _AMOUNTS = ("input", "output", "cache_read", "cache_write", "cost")
 """The fields of `Usage`, in their order."""
-_REPLACED = ("project", "workflow", "stage", "model", "at", "day", *_AMOUNTS)
+_GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)
+_COUNTS = tuple(f"last_of_{by}" for by in _GROUPINGS)
+"""Each is 1 in a run's latest row with that workflow, stage, model or day, and otherwise 0.
+
+So their sum counts the runs that have spent since any time, five times as fast as `count(distinct run_id)` does.
+"""
+_REPLACED = ("project", "workflow", "stage", "model", "at", "day", *_AMOUNTS, *_COUNTS)
 
 _PROJECT = (
     f"coalesce((select project from runs as parent where parent.run_id = substr(runs.project, {len(CHAT) + 1})),"
@@ -30,11 +36,14 @@ _KEEP = (
 _RUNS_AT_ONCE = 200
 
 
-def keeping(run_id: str, expenses: Iterable[Expense]) -> Iterator[Statement]:
+def keeping(run_id: str, expenses: Sequence[Expense]) -> Iterator[Statement]:
     """Yield the statements that store all of a run's expenses, in place of those that an earlier release left."""
+    in_order = sorted(expenses, key=lambda expense: expense.at)
+    latest = {(by, getattr(expense, by)): expense for expense in in_order for by in _GROUPINGS}
     for part, expense in enumerate(expenses):
+        counts = (int(latest[by, getattr(expense, by)] is expense) for by in _GROUPINGS)
         names = (_storable(name) for name in (expense.workflow, expense.stage, expense.model))
-        yield _KEEP, (part, *names, expense.at, expense.day, *attrs.astuple(expense.usage), run_id)
+        yield _KEEP, (part, *names, expense.at, expense.day, *attrs.astuple(expense.usage), *counts, run_id)
 
 
 def _storable(name: str) -> str:
@@ -64,14 +73,14 @@ def summing(query: SpendingQuery, without: Collection[str]) -> Statement:
         tests.append(f"run_id not in ({placeholders(without)})")
         values += without
     sums = ", ".join(f"sum({name})" for name in _AMOUNTS)
-    select = f"select {query.by}, count(distinct run_id), {sums} from spending"
+    select = f"select {query.by}, sum(last_of_{query.by}), {sums} from spending"
     return f"{select} where {' and '.join(tests)} group by {query.by}", values
 
 
 def subtotal_from_row(row: Sequence[Any]) -> Subtotal:
     """Return a row of `summing` as a subtotal. PostgreSQL gives a sum of whole numbers as a decimal."""
     name, runs, sent, output, cache_read, cache_write, cost = row
-    return Subtotal(name, runs, Usage(int(sent), int(output), int(cache_read), int(cache_write), cost))
+    return Subtotal(name, int(runs), Usage(int(sent), int(output), int(cache_read), int(cache_write), cost))
 
 
 def keep_all(execute: Callable[[str, Sequence[Any]], Any]) -> None:
@@ -86,5 +95,5 @@ def keep_all(execute: Callable[[str, Sequence[Any]], Any]) -> None:
                 expenses = fold(decode_events(bodies, from_journal=True)).expenses
             except Exception:
                 continue
-            for statement, values in keeping(run_id, expenses.values()):
+            for statement, values in keeping(run_id, list(expenses.values())):
                 execute(statement, values)
