@@ -4,6 +4,7 @@ One job at a time has the conversation. When there is none, the chat takes up th
 """
 
 import contextlib
+import math
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeAlias, TypeVar, assert_never
 
@@ -15,11 +16,11 @@ from atomic.actors.chat.queue import ChatQueue
 from atomic.actors.chat.state import ChatState
 from atomic.actors.core import Actor, lone
 from atomic.agent.entries import InputEntry, decode
-from atomic.agent.events import AgentEvent, QueueUpdate, ToolEnd
+from atomic.agent.events import AgentEvent, MessageAdded, QueueUpdate, ToolEnd, TurnStart
 from atomic.agent.native import NativeAgent
 from atomic.agent.protocol import Answer, Prompt
 from atomic.agent.services import Services
-from atomic.models.protocol import Request, RequestPhase, Reservation
+from atomic.models.protocol import Delta, Request, RequestPhase, Reservation, Retrying
 from atomic.values.questions import Question
 from atomic.values.records import Json
 from atomic.values.terminal import one_line
@@ -50,6 +51,9 @@ class ChatActor(Actor[ChatMessage]):
         self._life = trio.CancelScope()
         self._jobs: trio.Nursery | None = None
         """Where jobs run. It is `None` while the agent opens or closes."""
+        self._arriving: list[str] = []
+        """The text of the model's reply so far, until that is recorded."""
+        self._replying_model = ""
 
     async def run(self) -> None:
         """Open the agent, and serve until `Close` comes. A failure is left in the state, for the session to raise."""
@@ -174,7 +178,19 @@ class ChatActor(Actor[ChatMessage]):
             return await self._state.live_agent().prompt(prompt)
         except BaseException:
             self._queue.waits_for_prompt = True
+            if trio.current_effective_deadline() == -math.inf:
+                await self._keep_interrupted_answer()
             raise
+        finally:
+            self._arriving = []
+
+    async def _keep_interrupted_answer(self) -> None:
+        """Record what the person has already read of an aborted answer, since their next words may refer to it."""
+        agent = self._state.agent
+        text = "".join(self._arriving)
+        if text.strip() and isinstance(agent, NativeAgent):
+            with trio.CancelScope(shield=True):
+                await agent.keep_interrupted(text, self._replying_model)
 
     async def _take_up_queued(self) -> Answer | None:
         """Make the oldest queued message a prompt, steering before follow-ups."""
@@ -247,9 +263,20 @@ class ChatActor(Actor[ChatMessage]):
         if isinstance(event, QueueUpdate):
             self._queue.announce()  # The agent does not know of the messages that are held.
             return
+        self._follow_reply(event)
         self._publish(event)
         if isinstance(event, ToolEnd) and not self._queue.held:
             self._deliver_background()  # Another request follows a tool call anyway.
+
+    def _follow_reply(self, event: AgentEvent) -> None:
+        match event:
+            case Delta("text", text):
+                self._arriving.append(text)
+            case TurnStart(model):
+                self._arriving = []
+                self._replying_model = model
+            case Retrying() | MessageAdded():
+                self._arriving = []
 
     async def ask(self, key: str, question: Question) -> Json:
         """Put a question to the person. A chat is never replayed, so the key is not needed."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
+from atomic.testing import Reply
 from atomic.ui.chat.composer import Composer
 from atomic.ui.terminal.keys import KeyBindings
 from atomic.ui.widgets.file_search import best_matches
@@ -59,6 +60,35 @@ def test_files_are_searched_pastes_folded_images_attached_and_commands_run(termi
     assert "told-2" in heard
     assert "untold" not in heard
     assert "0123456789abcdef" not in heard
+
+
+def test_history_the_model_and_an_interrupted_answer_last_between_starts(terminal, model):
+    server = model([Reply("Half an answer", hang=True), "The rest."])
+    add_second_model()
+    (app := terminal()).start()
+    app.enter("/model scripted/second")
+    app.sees("The model is now scripted/second")
+    app.enter("explain")
+    app.sees("Half an answer")
+    app.press("Escape")
+    app.sees("Interrupted.", without=["to stop"])
+    app.enter("/login dummy-key-by-mistake")
+    app.sees("/login takes one of")
+    app.enter("/clear")
+    app.sees("scripted/second", without=["Half an answer"])
+    app.enter("/exit")
+    app.sees("exit 0, restored")
+
+    app.start()
+    app.sees("scripted/second")
+    app.press("Up", "Up", "Up")
+    app.sees("❯ explain")
+    app.start("--continue")
+    app.sees("● Half an answer", "Interrupted.")
+    app.enter("go on")
+    app.sees("The rest.")
+    assert server.requests[1].messages[-2].text == "Half an answer\n\n[The user interrupted this answer.]"
+    assert "defaultModel" not in read_config(agent_dir() / "settings.json")
 
 
 def test_a_first_start_offers_an_installed_agent_for_the_chat_and_the_stages(terminal, tmp_path_factory):
