@@ -34,8 +34,6 @@ class App:
         self._preferences = Preferences(self._views, self._connection)
         self._graphs: dict[str, GraphView] = {}
         self.leaving = Leaving(self._views, self._connection, options)
-        self._runtime_scope = trio.CancelScope()
-        """Cancelling it closes the runtime and opens another, which is how changed settings take effect."""
         self._chat: MainChat | None = None
         if options.run_id:
             self._views.on_leaving_first_view = self.leaving.leave
@@ -74,28 +72,33 @@ class App:
         if self._chat:
             await onboarding.ask_for_trust(self._chat)
         outer_nursery = self._views.nursery
-        while True:
-            with trio.CancelScope() as self._runtime_scope:
-                await self._serve_views()
-            self._views.nursery = outer_nursery
 
-    async def _serve_views(self) -> None:
+        def reopen() -> None:
+            """Close the runtime and open another, which is how changed settings take effect."""
+            self._views.nursery = outer_nursery  # What the user sends meanwhile waits there for the next session.
+            runtime_scope.cancel()
+
+        while True:
+            with trio.CancelScope() as runtime_scope:
+                await self._serve_views(reopen)
+
+    async def _serve_views(self, reopen: Callable[[], None]) -> None:
         async with self._options.open_runtime(on_diagnostic=self._views.show_diagnostic) as runtime:
             self._connection.runtime = runtime
             try:
                 # From here on, the views' tasks end before the runtime closes.
                 async with trio.open_nursery() as self._views.nursery:
-                    await self._show_first_view()
+                    await self._show_first_view(reopen)
             finally:
                 with trio.CancelScope(shield=True):
                     await self.leaving.quit_runs()
 
-    async def _show_first_view(self) -> None:
+    async def _show_first_view(self, reopen: Callable[[], None]) -> None:
         self._preferences.load()
         self._views.attention.show_title()
         self._views.refresh()
         if self._chat:
-            self._views.spawn(onboarding.begin, self._chat, self._runtime_scope.cancel)
+            self._views.spawn(onboarding.begin, self._chat, reopen)
             await self._chat.run_sessions()
         else:
             await self._open_run(str(self._options.run_id), self._options.stage_id)

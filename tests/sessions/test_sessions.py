@@ -87,7 +87,7 @@ async def test_a_message_wakes_an_idle_session_but_not_a_new_or_aborted_one():
         await session.steer("waits")
         assert not session.busy
         await session.prompt("go")
-        assert said(session) == ["start", "early", "one", "wake", "two", "slow", "go", "waits", "three"]
+        assert said(session) == ["start", "early", "one", "wake", "two", "slow", "half", "go", "waits", "three"]
 
 
 async def test_a_held_queue_keeps_everything_from_the_agent_and_its_release_starts_no_turn():
