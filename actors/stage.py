@@ -352,6 +352,7 @@ def _setup_of(options: AgentOptions) -> StageSetup:
         fallback_models=tuple(options.fallback_models),
         agent=options.agent,
         system=options.system,
+        system_prompt=options.system_prompt,
         tools=None if options.tools is None else tuple(options.tools),
         excluded_tools=tuple(options.excluded_tools),
         custom_tools=tuple(as_tool(tool).spec.name for tool in options.custom_tools),

@@ -209,6 +209,7 @@ class StageSetup(msgspec.Struct, frozen=True, omit_defaults=True):
     group: str | None = None
     secrets: tuple[str, ...] = ()
     network: bool | tuple[str, ...] | None = None
+    system_prompt: str | None = None
 
 
 class StageConfigured(BaseEvent, tag="stage_configured"):

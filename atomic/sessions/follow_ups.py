@@ -35,6 +35,7 @@ _INHERITED_OPTIONS = (
     "fallback_models",
     "agent",
     "system",
+    "system_prompt",
     "tools",
     "excluded_tools",
     "sandbox",
