@@ -15,6 +15,7 @@ _READ_ONLY = r"read-only file ?system|\bEROFS\b|write config file .*resource bus
 _DENIED = (
     r"permission denied|operation not permitted|resource busy|\b(EACCES|EPERM|EBUSY)\b|AccessDenied"
     r"|not writable|could not (create|write)|unable to open database|\b(writing|creating)\b.*no such file"
+    r"|no such file or directory, mkdir"  # Node.js says this of a folder that it may not make.
 )
 _MISSING = r"no such file|\bENOENT\b|not found|does not exist"
 """This is how a file in a hidden folder looks."""

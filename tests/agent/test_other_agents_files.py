@@ -183,7 +183,7 @@ async def test_a_subfolders_instructions_come_once_when_its_files_are_used_and_a
 async def test_a_rule_holds_always_or_from_the_first_file_that_its_paths_name(project):
     write(project / ".claude/rules/team/style.md", "Use tabs.")
     write(project / ".claude/rules/web.md", '---\npaths:\n  - "src/**/*.{ts,tsx}"\n---\nUse hooks.')
-    write(project / ".claude/rules/data.md", "---\npaths: db/, *.sql\n---\nUse joins.")
+    write(project / ".claude/rules/data.md", "---\npaths: *.sql, db/\n---\nUse joins.")
     write(project / ".claude/rules/broken.md", "---\npaths: {a: b}\n---\nUnclear.")
     reads = [call("read", path=path) for path in ("a.ts", "src/[id]/a.tsx", "deep/a.sql", "src/b.ts")]
     host, model = ListHost(), ScriptedModel([*reads, "Done."])

@@ -54,6 +54,7 @@ async def test_a_command_that_meets_a_limit_is_told_which_and_any_other_failure_
             ".crates.toml",
         ),
         ("go: writing go env config: open HOME/.config/go/env: no such file or directory", "sandbox.writable"),
+        ("npm error enoent ENOENT: no such file or directory, mkdir 'HOME/.npm-global'", "sandbox.writable"),
         ("java.nio.file.AccessDeniedException: HOME/.m2/wrapper", "sandbox.writable"),
         ("RuntimeError: No CUDA GPUs are available", "sandbox.devices"),
         ("git@git.test: Permission denied (publickey).", "sandbox.secrets"),

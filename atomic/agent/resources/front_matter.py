@@ -11,6 +11,8 @@ from atomic.values.errors import InvalidInput
 
 _PROSE_FIELD = r"(?im)^(description|argument-hint):[ \t]+([^\s\"'|>])"
 """People write these values unquoted, colons and brackets included, so they are read as blocks of text."""
+_BARE_GLOB = r"(?im)^(paths:[ \t]+|[ \t]*-[ \t]+)((?:\*[*./]|\{[\w,-]*\}/)[^'\n]*)$"
+"""People leave globs unquoted too, and YAML would take one for an alias or a mapping."""
 _DESCRIPTIVE_FIELDS = [
     "name",
     "description",
@@ -127,8 +129,9 @@ def _split(text: str) -> tuple[dict[str, object], str]:
         head, body = YAMLHandler().split(text)
     except ValueError:
         raise InvalidInput("its front matter has no closing --- line.") from None
+    head = re.sub(_BARE_GLOB, r"\1'\2'", head.replace("\xa0", " "))
     try:
-        fields = yaml.load(re.sub(_PROSE_FIELD, r"\1: >-\n \2", head.replace("\xa0", " ")), yaml.BaseLoader) or {}
+        fields = yaml.load(re.sub(_PROSE_FIELD, r"\1: >-\n \2", head), yaml.BaseLoader) or {}
     except yaml.YAMLError as error:
         raise InvalidInput(f"its front matter is not YAML. Quote a value that holds a colon.\n{error}") from None
     if not isinstance(fields, dict):
