@@ -55,7 +55,7 @@ def _causes(state: RunState, events: Sequence[Event]) -> Iterator[tuple[int, Cau
             next_step += 1
         elif type(event) is StepRestarted and event.step < len(state.nodes):
             gate = state.nodes[event.step]
-            if "question" in gate.details and gate.status != "waiting":
+            if "question" in gate.details:  # The link to its last attempt is dead now, even if that was still open.
                 yield position, _question(state, event.step, event.details or gate.details)
         elif type(event) is RunChanged:
             ends_by_itself = event.status == "blocked" and event.until is not None

@@ -82,13 +82,14 @@ def summary(notice_ids: Sequence[str], causes: Sequence[Cause], root: str | None
     text = f"{subject}: {counts}."
     if root is None:
         text += "\nSee: atomic status"
+    run_id = causes[0].run_id if len(run_ids) == 1 else None
     return Message(
         id=_message_id(notice_ids),
         kind="summary",
-        run_id=causes[0].run_id if len(run_ids) == 1 else None,
+        run_id=run_id,
         workflow=names[0] if len(names) == 1 else None,
         message=text,
-        link=root and f"{root}/",
+        link=root and (f"{root}/runs/{run_id}" if run_id else f"{root}/"),
     )
 
 

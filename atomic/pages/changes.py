@@ -16,6 +16,7 @@ MOST_LINES = 100_000
 """Files that come after this many lines of a diff are only listed."""
 _LINES_IN_A_BLOCK = 100
 """A browser lays out only the blocks that are in view."""
+_SECTION_START = re.compile(r"^(?=diff --git |Worktree )", re.MULTILINE)
 _HUNK_HEADER = re.compile(r"@@ -(\d+)\S* \+(\d+)\S* @@")
 _MODE_CHANGE = re.compile(r"^(?:old mode|new mode|new file mode(?= 1(?:00755|20000))).*", re.MULTILINE)
 
@@ -47,8 +48,16 @@ class Changes:
 
 def changes_of_run(diff: RunDiff) -> Changes:
     """Return the changes in a readable diff, whose patch has one section for each of its files."""
-    sections = re.split(r"^diff --git .*\n", diff.patch or "", flags=re.MULTILINE)[1:]
-    return Changes(list(_files(diff.files, sections, [None] * len(sections))), diff.notes)
+    patches = []
+    worktrees = []
+    worktree = None
+    for section in _SECTION_START.split(diff.patch or ""):
+        if section.startswith("Worktree "):
+            worktree = section.removeprefix("Worktree ").strip()
+        elif section:
+            patches.append(section)
+            worktrees.append(worktree)
+    return Changes(list(_files(diff.files, patches, worktrees)), diff.notes)
 
 
 def changes_of_review(diff: ReviewDiff) -> Changes:
@@ -62,8 +71,7 @@ def _files(files: Sequence[ChangedFile], patches: list[str], worktrees: Sequence
     room = MOST_LINES
     for file, patch, worktree in zip(files, patches, worktrees, strict=True):
         header, marker, hunks = patch.partition("\n@@ ")
-        lines = shown(marker + hunks).split("\n")
-        lines = [line for line in lines if line.startswith((" ", "+", "-", "@", "\\"))]
+        lines = [line for line in shown(marker + hunks).split("\n") if line]
         remarks = _MODE_CHANGE.findall(header)
         if worktree:
             remarks.append(f"In the worktree {worktree}.")

@@ -26,7 +26,7 @@ _ENDS_IN_NAME = re.compile(rf"(?i){_NAME}$")
 _AFTER_A_HINT = re.compile(
     rf"(?i)(?P<hint>{_NAME}[\"']?|bearer |authorization: basic ){_WORD_WITH_DIGIT}"
     r"|(?P<quote>password[\"']? ?[=:] ?[\"'])[\w.~+/=@!#%&*-]{6,}+(?=[\"'])"
-    r"|(?P<user>://[^/\s:@]{0,256}:)[^/\s@${]{1,256}(?=@)"
+    r"|(?P<user>://[^/\s:@]{0,256}:)[^/\s@${(\"']{1,256}(?=@)"
     r"|(?P<link>/answer/)[\w.-]{60,}"
 )
 

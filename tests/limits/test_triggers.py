@@ -11,6 +11,7 @@ from atomic.web import webhooks
 from tests.limits.support import babble, limit
 from tests.support import eventually
 from tests.triggers.support import hook, serving, trusted  # noqa: F401
+from tests.web.support import Served
 
 
 @workflow(on=[hook()])
@@ -18,10 +19,10 @@ async def asks(ctx, text: str = ""):
     await ctx.ui.confirm("Go?")
 
 
-async def begin_delivery(server, length):
+async def begin_delivery(server, length, path="/hooks/go"):
     address = urlsplit(str(server.client.base_url))
     stream = await trio.open_tcp_stream(address.hostname, address.port)
-    head = f"POST /hooks/go HTTP/1.1\r\nHost: localhost\r\nX-Hub-Signature-256: x\r\nContent-Length: {length}\r\n\r\n"
+    head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nX-Hub-Signature-256: x\r\nContent-Length: {length}\r\n\r\n"
     await stream.send_all(head.encode())
     return stream
 
@@ -100,3 +101,23 @@ async def test_an_old_notice_is_dropped(journal):
     new = await atomic.run(asks, dependencies=Dependencies(lambda: 1001.0 + limits.NOTICE_AGE_SECONDS), **options)
     (line,) = Path("up/notices").read_text().splitlines()
     assert new.run_id in line
+
+
+@limit("The life of a [question's link]", "LINK_SECONDS")
+def test_an_old_link_is_dead_and_its_question_stays_open(journal):
+    with Served().open(journal) as served:
+        run = served.finish(asks)
+        link = served.next_link()
+        for age, status in ((limits.LINK_SECONDS - 600, 200), (limits.LINK_SECONDS, 410)):
+            served.seconds_ahead = age
+            assert served.client.get(link).status_code == status
+        assert served.get_run(run.run_id).awaiting_input
+
+
+@limit("A form that a page posts", "FORM_BYTES")
+async def test_an_endless_form_is_refused(journal, nursery):
+    async with serving(journal) as server:
+        stream = await begin_delivery(server, 2**40, "/sign-in")
+        nursery.start_soon(babble, stream)
+        assert (await stream.receive_some()).startswith(b"HTTP/1.1 413")
+        nursery.cancel_scope.cancel()
