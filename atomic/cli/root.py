@@ -32,6 +32,7 @@ OWN_COMMANDS = {
     "record": "measuring:record",
     "send": "intercom:send",
     "serve": "serving:serve",
+    "web": "web:web",
     "mcp": "mcp:mcp",
     "connect": "viewing:connect",
     "attach": "viewing:attach",

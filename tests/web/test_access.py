@@ -110,6 +110,7 @@ def test_neither_a_link_nor_its_key_is_in_an_export_or_a_report(served):
 
     run = served.finish(asks)
     link, other = served.next_link(), served.next_link()
+    served.unload(run.run_id)
     exported = io.BytesIO()
     served.export_runs(lambda: nullcontext(exported), whole_journal=True)
     key = signing_key(served.site.runtime.host.store, run.project)

@@ -9,6 +9,7 @@ import trio
 from playwright.sync_api import expect, sync_playwright
 
 from atomic import workflow
+from atomic.agent.tools.ask import READY
 from atomic.testing import Reply, ScriptedModel, call
 from atomic.values import limits
 from atomic.web.viewers import ticket_link
@@ -19,6 +20,7 @@ from tests.web.support import make_repository
 CHROMIUM = shutil.which("chromium")  # Found before any test replaces PATH.
 PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True, "color_scheme": "dark"}
 DESKTOP = {"viewport": {"width": 1280, "height": 800}}
+SAVING_TIME = ["--disable-gpu", "--disable-software-rasterizer", "--disable-site-isolation-trials"]
 WIDE_WORD = "w" * 300
 expect.set_options(timeout=60_000)
 
@@ -31,7 +33,7 @@ def browser(tmp_path_factory):
         yield playwright.chromium.launch(
             executable_path=CHROMIUM,
             env={"HOME": str(tmp_path_factory.mktemp("browser")), "PATH": "/usr/bin:/bin"},
-            args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
+            args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", *SAVING_TIME],
         )
 
 
@@ -121,6 +123,7 @@ def test_a_notice_s_link_answers_each_kind_of_gate_without_javascript(served, op
         page.get_by_label(label).press("Space")
     press(page, "Send")
     assert page.locator("h1").inner_text() == "Answered"
+    served.client.post(served.next_link(), data={"answer-0": READY})
 
     run = served.wait(run_id)
     assert run.result == [
@@ -212,6 +215,8 @@ def test_hostile_text_in_any_field_runs_nothing_and_loads_nothing(served, open_p
         served.answer(
             run.run_id, ["x", "y"] if question.kind == "questionnaire" else short, prompt_id=question.prompt_id
         )
+    served.wait(run.run_id)
+    served.answer(run.run_id, READY)
     run = served.wait(run.run_id)
     steps = [f"/steps/{node.id.partition(':')[2]}" for node in (*run.nodes[:2], run.nodes[-1])]
     for path in ("", "/timeline", "/changes", *steps):
