@@ -336,6 +336,15 @@ SCRIPTS = [
         Row("cpuMsPerRun", "The server's CPU to take one and run it", "ms"),
     ),
     script(
+        "pages",
+        Row("chain.ms", "A run's page appears in Chromium, with 1,000 steps in a row", "ms", 300),
+        Row("fan.ms", "With 1,000 steps side by side", "ms", 300),
+        Row("timeline.ms", "Its timeline", "ms", 300),
+        Row("diff.ms", "A diff of 20,000 lines", "ms"),
+        Row("diff.longestFrameMs", "The longest frame while scrolling through that", "ms"),
+        Row("chain.reportMs", "`atomic report` at 1,000 steps", "ms"),
+    ),
+    script(
         "batch",
         Row("0.rowsPerSecond", "`atomic batch` on 10,000 rows", "rows/s"),
         Row("1.rowsPerSecond", "On 100,000 rows", "rows/s"),
