@@ -46,7 +46,10 @@ def counted(number: int, noun: str) -> str:
 
 
 def _finalize(value: object) -> object:
-    """Every value that a template prints comes through here, so no template can forget to mask one."""
+    """Every value that a template prints comes through here, so no template can forget to mask one.
+
+    A long loop saves the time with `|e`, for values that are masked already or are Atomic's own.
+    """
     if value is None:
         return ""
     if isinstance(value, Markup | int | float):

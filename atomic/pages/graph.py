@@ -7,8 +7,6 @@ from wcwidth import wcswidth
 
 from atomic.control.graph_layout import Band, Layout, Place, Unit, lay_out
 from atomic.pages.steps import Step
-from atomic.pages.text import shown
-from atomic.values.terminal import one_line
 
 MOST_STEPS = 2000
 """Of a run with more steps, the graph has the last."""
@@ -117,12 +115,11 @@ def _card(step: Step, place: Place) -> Card:
     return Card(step, place.x, place.y, place.width, place.height, _fit(step.title, room), note)
 
 
-def _fit(text: str, cells: int) -> str:
-    """Return text on one line, cut to a width in which a letter of Chinese or an emoji counts twice.
+def _fit(whole: str, cells: int) -> str:
+    """Return a title, cut to a width in which a letter of Chinese or an emoji counts twice.
 
     It loses its middle, because the names of a map's steps differ at their ends.
     """
-    whole = one_line(shown(text), 1000)
     line = whole
     kept = min(cells, len(whole))
     while kept > 3 and (len(line) if line.isascii() else wcswidth(line)) > cells:

@@ -104,7 +104,7 @@ def _steps(report: Report) -> Iterator[str]:
     if len(report.steps) > _MOST_ROWS:
         yield f"And {counted(len(report.steps) - _MOST_ROWS, 'more step')}."
     else:
-        nodes = [attrs.evolve(step.node, name=shown(step.title), question=None) for step in report.steps]
+        nodes = [attrs.evolve(step.node, name=step.title, question=None) for step in report.steps]
         yield _folded("Graph", _block(as_mermaid(attrs.evolve(report.run, nodes=tuple(nodes))), "mermaid"))
 
 
@@ -133,5 +133,5 @@ def _folded_parts(report: Report) -> Iterator[str]:
         result = report.details[step.node.id].result
         if step.node.kind == "stage" and result:
             answer = result.get("text") if result.get("value") is None else result["value"]
-            name = html.escape(one_line(shown(step.title), 100))
+            name = html.escape(step.title)
             yield _folded(f"The answer of <code>{name}</code>", _quote(answer))

@@ -18,11 +18,13 @@ from atomic.values.secrets import MARK, hide_keys, likely_secrets, remember_key,
 _SHORTEST = 8
 _LONG_WORD = re.compile(r"[\w+/=-]{20}")
 """Every token that `likely_secrets` knows by its shape has such a run of characters, and most texts have none."""
-_PRIVATE_KEY = re.compile(r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----.{0,16384}?(?:-----END |\Z)")
+_PRIVATE_KEY = re.compile(r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:(?!-----).){0,16384}")
 _LINE_OF_KEY = re.compile(r"[A-Za-z0-9/=][A-Za-z0-9+/=]{15,}")
 _NAME = r"(?:api[_-]?key|access[_-]?key|token|secret|password|passwd)[\"']? ?[=:] ?"
 _WORD_WITH_DIGIT = r"(?=[\w.~+/=@!-]{0,256}\d)[\w.~+/=@!-]{8,}+(?![(\[])"
 _ENDS_IN_NAME = re.compile(rf"(?i){_NAME}$")
+_HINT = re.compile("key|token|secret|passw|bearer|basic|://|/answer/")
+"""Text without one of these is spared the slow search that follows."""
 _AFTER_A_HINT = re.compile(
     rf"(?i)(?P<hint>{_NAME}[\"']?|bearer |authorization: basic ){_WORD_WITH_DIGIT}"
     r"|(?P<quote>password[\"']? ?[=:] ?[\"'])[\w.~+/=@!#%&*-]{6,}+(?=[\"'])"
@@ -40,7 +42,9 @@ def masked(text: str) -> str:
     text = hide_keys(text)
     if _LONG_WORD.search(text):
         text = hide_keys(text, also=likely_secrets(text))
-    return _AFTER_A_HINT.sub(lambda found: found[found.lastgroup or 0] + MARK, text)
+    if _HINT.search(text.lower()):
+        text = _AFTER_A_HINT.sub(lambda found: found[found.lastgroup or 0] + MARK, text)
+    return text
 
 
 def masked_field(name: str, value: object) -> object:

@@ -53,4 +53,5 @@ async def read_report(host: Host, caller: Caller, run_id: str) -> Report:
         return {node.id: rows_of(transcript(host.store.read(run.run_id, node.index))) for node in stages}
 
     conversations = await in_thread(read_conversations)
-    return Report(run, steps_of(run, run.nodes), details, conversations, await read_changes(host, caller, run))
+    changes = await read_changes(host, caller, run)
+    return Report(run, await in_thread(steps_of, run, run.nodes), details, conversations, changes)

@@ -10,7 +10,8 @@ import attrs
 from atomic.control.node_views import NodeView
 from atomic.control.views import RunView
 from atomic.pages.masking import without_cut_word
-from atomic.values.terminal import dollars, duration
+from atomic.pages.text import shown
+from atomic.values.terminal import dollars, duration, one_line
 from atomic.values.usage import NO_USAGE, Usage
 
 _TIME_SPENT_ON = {"stage": "Agents", "tool": "Tools", "gate": "Waiting for people", "timer": "Timers"}
@@ -27,7 +28,7 @@ class Step:
     node: NodeView
     status: str
     title: str
-    """Its title, after the name of the nested workflow that it is part of."""
+    """Its title on one line and masked, after the name of the nested workflow that it is part of."""
     until: float
     """When it ended, or else the time up to which it is counted."""
 
@@ -73,7 +74,7 @@ def steps_of(run: RunView, nodes: Iterable[NodeView]) -> list[Step]:
         title = without_cut_word(node.title)
         if node.within in names:
             title = f"{names[node.within]} › {title}"
-        steps.append(Step(node, status, title, node.ended_at or now))
+        steps.append(Step(node, status, one_line(shown(title), 250), node.ended_at or now))
     return steps
 
 

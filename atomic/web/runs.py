@@ -1,5 +1,6 @@
 """The pages of runs and steps, and the buttons that pause, resume and cancel."""
 
+import trio
 from starlette.responses import Response
 from starlette.routing import Route
 
@@ -82,13 +83,14 @@ async def _tab(visit: Visit, run: RunView, tab: str, **values: object) -> Respon
 
 async def _overview(visit: Visit) -> Response:
     run = await visit.runtime.get_run(_run_id(visit))
-    return await _tab(visit, run, "overview", steps=steps_of(run, run.nodes))
+    return await _tab(visit, run, "overview", steps=await trio.to_thread.run_sync(steps_of, run, run.nodes))
 
 
 async def _timeline(visit: Visit) -> Response:
     run = await visit.runtime.get_run(_run_id(visit))
+    steps = await trio.to_thread.run_sync(steps_of, run, run.nodes)
     start = visit.number("from", 0)
-    return await _tab(visit, run, "timeline", steps=steps_of(run, run.nodes), start=start, end=start + _STEPS_LISTED)
+    return await _tab(visit, run, "timeline", steps=steps, start=start, end=start + _STEPS_LISTED)
 
 
 async def _changes(visit: Visit) -> Response:
