@@ -13,6 +13,7 @@ from atomic.control.drawing import MARKS
 from atomic.pages import graph, steps
 from atomic.pages.changes import patch_html
 from atomic.pages.text import answer_text, as_text, clipped, fields, markdown, shown
+from atomic.values.command_text import without_colours
 from atomic.values.terminal import dollars, duration, one_line
 
 
@@ -92,6 +93,7 @@ def _environment() -> jinja2.Environment:
         one_line=lambda text, limit=120: one_line(shown(text), limit),  # A secret cannot be found once it is cut.
         patch_html=patch_html,
         shown=shown,
+        without_colours=without_colours,
     )
     return environment
 

@@ -104,7 +104,7 @@ def _steps(report: Report) -> Iterator[str]:
     if len(report.steps) > _MOST_ROWS:
         yield f"And {counted(len(report.steps) - _MOST_ROWS, 'more step')}."
     else:
-        nodes = [attrs.evolve(step.node, name=step.title, question=None) for step in report.steps]
+        nodes = [attrs.evolve(step.node, name=step.title, question=None, key=None) for step in report.steps]
         yield _folded("Graph", _block(as_mermaid(attrs.evolve(report.run, nodes=tuple(nodes))), "mermaid"))
 
 

@@ -16,6 +16,8 @@ from atomic.values.errors import InvalidConfig
 from atomic.values.secrets import MARK, hide_keys, likely_secrets, remember_key, remember_variables
 
 _SHORTEST = 8
+_SHORTEST_CUT = 100
+"""No view cuts a line shorter than this, so an earlier ellipsis is the writer's own."""
 _LONG_WORD = re.compile(r"[\w+/=-]{20}")
 """Every token that `likely_secrets` knows by its shape has such a run of characters, and most texts have none."""
 _PRIVATE_KEY = re.compile(r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:(?!-----).){0,16384}")
@@ -54,7 +56,8 @@ def masked_field(name: str, value: object) -> object:
 
 def without_cut_word(line: str) -> str:
     """Return a line that may have been cut short, without the word that was cut. That may be the start of a secret."""
-    return f"{line.rpartition(' ')[0]} …" if line.endswith("…") else line
+    start, cut, rest = line.rpartition("…")
+    return f"{start.rpartition(' ')[0]} …{rest}" if cut and len(start) > _SHORTEST_CUT else line
 
 
 def remember_secrets(project: Path) -> None:

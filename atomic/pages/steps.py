@@ -66,7 +66,7 @@ def steps_of(run: RunView, nodes: Iterable[NodeView]) -> list[Step]:
     steps = []
     for node in nodes:
         names[node.id] = node.name
-        status: str = node.status
+        status: str = node.mark
         if status == "running" and run.status == "crashed":
             status = "crashed"
         elif status == "running" and node.id in asking:

@@ -107,6 +107,9 @@ async def _step(visit: Visit) -> Response:
     if node.kind == "stage":
         transcript = await runtime.transcript(run.run_id, node.id)
         rows = rows_of(from_json(list(transcript.entries), list[TranscriptEntry]))
+    printed = ""
+    if node.kind == "tool" and detail.result is None:
+        printed = "".join(piece.text for piece in await runtime.logs(run.run_id, node.id))
     earlier = 0 if visit.number("all", 0) else max(0, len(rows) - _ROWS_SHOWN)
     is_live = _may_go_on(run) and node.status not in ("completed", "failed", "cancelled")
     changes = Changes() if is_live else await read_changes(runtime.host, runtime.caller, run, node.id)
@@ -118,6 +121,7 @@ async def _step(visit: Visit) -> Response:
         detail=detail,
         rows=rows[earlier:],
         earlier=earlier,
+        printed=printed,
         changes=changes,
         live=is_live,
     )

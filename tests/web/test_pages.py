@@ -3,6 +3,7 @@
 import re
 
 from atomic import workflow
+from tests.support import until
 from tests.web.support import make_repository
 
 
@@ -72,3 +73,16 @@ def test_an_answer_takes_up_a_run_that_no_process_has_but_leaves_a_paused_one_pa
     served.quit(run.run_id)
     assert "goes on when it is resumed" in served.client.post(link, data={"answer": "yes"}).text
     assert served.get_run(run.run_id).status == "paused"
+
+
+def test_a_step_s_page_shows_what_its_command_has_printed_so_far(served):
+    @workflow
+    async def builds(ctx):
+        await ctx.shell("lint", "echo $((6 * 7)) faults; false", check=False)
+        await ctx.shell("build", r"printf '\033[32mhalf%s\033[0m\n' way; sleep 1000")
+
+    run_id = served.start(builds)
+    until(lambda: len(served.get_stages(run_id)) == 2)
+    until(lambda: "<pre>halfway" in served.text(f"/runs/{run_id}/steps/build"))
+    linted = served.text(f"/runs/{run_id}/steps/lint")
+    assert "<pre>42 faults" in linted and "badge failed" in linted
