@@ -22,6 +22,7 @@ from atomic.control.operations import (
     observation,
     plans,
     post_mortem,
+    reports,
     reviews,
     scheduling,
     steering,
@@ -118,6 +119,7 @@ class Runtime:
     transcript = as_method(inspection.transcript)
     logs = as_method(step_logs.logs)
     graph = as_method(inspection.graph)
+    report = as_method(reports.report)
     wait = as_method(inspection.wait)
     show_plan = as_method(plans.show_plan)
     revisions = as_method(plans.revisions)
