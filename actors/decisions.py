@@ -4,6 +4,7 @@ A run's actor hands the events to the steps and stages that they concern (`handl
 has, they are simply committed (`unhosted.py`).
 """
 
+import shlex
 from collections.abc import Sequence
 from typing import assert_never
 
@@ -27,6 +28,7 @@ from atomic.actors.requests import (
     Resume,
     RunMessage,
     Steer,
+    SwitchModel,
     Withdraw,
 )
 from atomic.actors.situation import Situation
@@ -102,6 +104,8 @@ def _decide(situation: Situation, request: RunMessage) -> Decision:
             return _post(situation, message)
         case ListTasks() | ActOnTask():
             return _about_tasks(situation, request)
+        case SwitchModel():
+            return _switch_model(situation, request)
         case FindWidget(name):
             return Decision(situation.widgets.get(name))
         case ReadSpending():
@@ -331,3 +335,12 @@ def _about_tasks(situation: Situation, request: ListTasks | ActOnTask) -> Decisi
     if isinstance(request, ActOnTask):
         raise no_such_task(request.task_id)
     return Decision([])
+
+
+def _switch_model(situation: Situation, request: SwitchModel) -> Decision:
+    stage = unfinished_stage(situation.state, request.step)
+    if stage.index in situation.open_stages and stage.status != "blocked":
+        return Decision(AskStage(stage.index))
+    problem = f"Stage {request.step!r} is not at work in any process, so its model cannot change now."
+    fork = f"atomic fork {_short_id(situation)} --stage-model {shlex.quote(f'{stage.start.name}={request.model}')}"
+    raise WorkflowRunControlError(f"{problem} Resume the run first, or: {fork}", situation.state.run_id)

@@ -16,7 +16,16 @@ from atomic.actors.decisions import AskStage, AwaitStage, Decision, decide
 from atomic.actors.journal_writer import RunLog
 from atomic.actors.open_stages import Deliver, Recall
 from atomic.actors.parts import RunParts
-from atomic.actors.requests import ActOnTask, AnswerGate, Halt, ListTasks, RequestOutcome, RunMessage, StepRef
+from atomic.actors.requests import (
+    ActOnTask,
+    AnswerGate,
+    Halt,
+    ListTasks,
+    RequestOutcome,
+    RunMessage,
+    StepRef,
+    SwitchModel,
+)
 from atomic.actors.situation import Situation
 from atomic.actors.steering import Withdrawal
 from atomic.actors.tool import is_abandoned, thread_returned
@@ -51,7 +60,7 @@ class RequestHandler:
         """Decide on a request and set it in motion. Return its reply, or a `Later` that waits for its effects."""
         decision = decide(self._situation(), request)
         if isinstance(decision.reply, AskStage):
-            assert isinstance(request, ListTasks | ActOnTask)
+            assert isinstance(request, ListTasks | ActOnTask | SwitchModel)
             return Later(functools.partial(self._ask_stage, decision.reply.index, request))
         if isinstance(decision.reply, AwaitStage):
             return Later(functools.partial(self._handle_again, decision.reply, request))
@@ -131,7 +140,7 @@ class RequestHandler:
 
     # Replies that come later.
 
-    async def _ask_stage(self, index: int, request: ListTasks | ActOnTask) -> object:
+    async def _ask_stage(self, index: int, request: ListTasks | ActOnTask | SwitchModel) -> object:
         """Return the stage's reply. If it has just ended, reply as for any stage that has no actor."""
         if stage := self._parts.open_stages.refs.get(index):
             with contextlib.suppress(ActorGone):

@@ -13,7 +13,7 @@ from atomic.actors.core import Actor, Ask, PendingReply, Ref, Supervisor, Watche
 from atomic.actors.countdown import Countdown
 from atomic.actors.lifecycle import RunLifecycle
 from atomic.actors.phases import Phase
-from atomic.actors.requests import ActOnTask, ListTasks
+from atomic.actors.requests import ActOnTask, ListTasks, SwitchModel
 from atomic.journal.events import Posted, Steered
 from atomic.journal.step_data import Quote
 
@@ -66,7 +66,9 @@ class Recall(Ask[None], msgspec.Struct, frozen=True):
     ids: frozenset[str]
 
 
-StageMessage: TypeAlias = PromptJob | CloseAgent | PauseStage | ResumeStage | Deliver | Recall | ListTasks | ActOnTask
+StageMessage: TypeAlias = (
+    PromptJob | CloseAgent | PauseStage | ResumeStage | Deliver | Recall | ListTasks | ActOnTask | SwitchModel
+)
 
 
 class OpenStages:

@@ -133,6 +133,13 @@ class ActOnTask(Ask[str], msgspec.Struct, frozen=True):
     line: str | None
 
 
+class SwitchModel(Ask[str], msgspec.Struct, frozen=True):
+    """Have a live or paused stage use another model from its next request on. The reply says what was done."""
+
+    step: str
+    model: str
+
+
 class FindWidget(Ask[Callable[..., object] | None], msgspec.Struct, frozen=True):
     """Find the factory that the body gave to `ctx.ui.custom` under this name."""
 
@@ -160,6 +167,7 @@ RunMessage: TypeAlias = (
     | Post
     | ListTasks
     | ActOnTask
+    | SwitchModel
     | FindWidget
     | ReadSpending
     | RecordCost

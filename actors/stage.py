@@ -22,13 +22,15 @@ from atomic.actors.journal_writer import in_thread
 from atomic.actors.lifecycle import Stopping
 from atomic.actors.open_stages import CloseAgent, Deliver, PauseStage, PromptJob, Recall, ResumeStage, StageMessage
 from atomic.actors.recorder import RunRecorder
-from atomic.actors.requests import ActOnTask, ListTasks
+from atomic.actors.requests import ActOnTask, ListTasks, SwitchModel
 from atomic.actors.stage_files import StageFiles
 from atomic.actors.stage_mail import StageMail
 from atomic.actors.steering import standing
 from atomic.actors.step import AskPerson
-from atomic.agent.entries import locate_text
+from atomic.agent.choice import name_in_options
+from atomic.agent.entries import ModelChanged, encode, locate_text
 from atomic.agent.events import AgentEvent, QueueUpdate
+from atomic.agent.native import NativeAgent
 from atomic.agent.protocol import Agent, AgentOptions, Answer, BudgetSpent, Incoming
 from atomic.agent.services import Services
 from atomic.agent.toolbox import as_tool, is_wanted
@@ -38,7 +40,7 @@ from atomic.journal.state import Node
 from atomic.journal.step_data import Quote
 from atomic.models.protocol import Request, RequestPhase, Reservation
 from atomic.system.folders import run_output_folder
-from atomic.values.errors import AtomicError, Blocked, StageFailed, WorkflowRunControlError
+from atomic.values.errors import AtomicError, Blocked, InvalidInput, StageFailed, WorkflowRunControlError
 from atomic.values.questions import Question
 from atomic.values.records import Json
 from atomic.values.usage import NO_USAGE, Usage
@@ -132,6 +134,8 @@ class StageActor(Actor[StageMessage]):
                 reply = list_tasks(self._agent, message.task_id)
             case ActOnTask():
                 reply = Later(functools.partial(act_on_task, self._agent, message.task_id, message.line))
+            case SwitchModel():
+                reply = Later(functools.partial(self._switch_model, message.model))
             case _:
                 assert_never(message)
         self._changes.touch()
@@ -181,6 +185,23 @@ class StageActor(Actor[StageMessage]):
         kept = [each for each in self._agent.withdraw() if each.id not in ids]
         for message in kept:
             self._agent.deliver(message)
+
+    async def _switch_model(self, model: str) -> str:
+        """Add the change to the conversation: through the agent, or while that is closed, for it to find there."""
+        name = self._options.name
+        if self._options.agent:
+            raise InvalidInput(f"Stage {name!r} uses {self._options.agent}, whose model cannot change in a stage.")
+        catalog = self._services.catalog
+        if not catalog.is_auto(model):
+            catalog.resolve(model)
+        await self._changes.until(lambda _: self._agent or self._session is None)
+        if isinstance(self._agent, NativeAgent):
+            await self._agent.set_model(model)
+        else:
+            change = ModelChanged(model, instead_of=name_in_options(self._options))
+            self._queue_entry(encode(change), None, None)
+            await self._recorder.log.flushed()
+        return f"Stage {name!r} uses {model} from its next request on."
 
     # The agent's life.
 
@@ -257,6 +278,7 @@ class StageActor(Actor[StageMessage]):
             for steered in standing(state, node):
                 agent.deliver(_incoming(steered))
             self._agent = agent
+            self._changes.touch()
             try:
                 yield agent
             finally:

@@ -12,6 +12,13 @@ from atomic.values.checking import check
 from atomic.values.errors import Blocked
 
 
+def name_in_options(options: AgentOptions) -> str | None:
+    """Return the name of the model that an agent's options give, if they give one."""
+    if isinstance(options.model, str | None):
+        return options.model
+    return getattr(options.model, "name", None)
+
+
 class ModelChoice:
     """The model and thinking level of one agent."""
 
@@ -30,11 +37,7 @@ class ModelChoice:
         self._model: Chain | None = None
         """A model remembers which of its fallbacks answered, so it is kept until the choice changes."""
         self._resolved_for: object = None
-        self._name_in_options: str | None
-        if isinstance(options.model, str | None):
-            self._name_in_options = options.model
-        else:
-            self._name_in_options = getattr(options.model, "name", None)
+        self._name_in_options = name_in_options(options)
 
     @property
     def effort(self) -> Effort | None:

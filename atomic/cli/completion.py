@@ -52,7 +52,7 @@ async def _inputs(runtime: Runtime, ctx: click.Context) -> dict[str, str]:
 
 
 async def _runs(runtime: Runtime, _ctx: click.Context) -> dict[str, str]:
-    return {run.run_id[:8]: f"{run.name}, {run.status}" for run in await runtime.list_runs()}
+    return {run.run_id[:8]: f"{run.name} {run.status}" for run in await runtime.list_runs()}
 
 
 async def _stages(runtime: Runtime, ctx: click.Context) -> dict[str, str]:

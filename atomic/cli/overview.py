@@ -28,6 +28,7 @@ GROUPS = {
     "Steer a run": {
         "steer": "Tell an unfinished stage something.",
         "withdraw": "Take back what a stage has not read.",
+        "switch": "Change a live stage's model.",
         "send": "Send a message to stages, or to a chat.",
         "chat": "Ask a finished stage's agent a question.",
         "tasks": "List a stage's background commands and subagents.",

@@ -143,7 +143,7 @@ class StageChat(ChatScreen):
             self.update_facts()
             self.tell(f"The model is now {session.model}.")
         else:
-            raise InvalidInput("A stage keeps its model until it has finished.")
+            self.tell(await runtime.switch(self._run_id, self._step, name))
 
     async def listening_session(self) -> "Session | None":
         if not self.connection.local:

@@ -20,6 +20,7 @@ from atomic.actors.requests import (
     ListTasks,
     RequestOutcome,
     Steer,
+    SwitchModel,
     TaskView,
     Withdraw,
 )
@@ -88,6 +89,14 @@ async def steer(
 async def withdraw(host: Host, caller: Caller, run_id: RunId, stage_id: StageId) -> list[str]:
     """Take back what you have told a stage and its agent has not yet read. Gives those messages."""
     return await host.request(run_id, Withdraw(stage_id, caller.actor))
+
+
+@operation(mutates=True)
+async def switch(
+    host: Host, caller: Caller, run_id: RunId, stage_id: StageId, model: Annotated[str, "A model, as provider/id"]
+) -> str:
+    """Have a live or paused stage use another model, from its next request on."""
+    return await host.request(run_id, SwitchModel(stage_id, model))
 
 
 @operation()
