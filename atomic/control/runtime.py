@@ -146,6 +146,7 @@ class Runtime:
     answer = as_method(steering.answer)
     steer = as_method(steering.steer)
     withdraw = as_method(steering.withdraw)
+    switch = as_method(steering.switch)
     tasks = as_method(steering.tasks)
     task = as_method(steering.task)
     pause = as_method(steering.pause)
