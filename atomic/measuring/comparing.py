@@ -166,8 +166,11 @@ def _as_text(value: Json, indent: str = "") -> str:
     if not (value and isinstance(value, dict | list | tuple)):
         return json.dumps(value)
     inner = f"{indent}  "
-    parts = sorted(value.items()) if isinstance(value, dict) else enumerate(value)
-    return f"\n{indent}".join(f"{name}: {_nested(item, inner)}" for name, item in parts)
+    if isinstance(value, dict):
+        lines = [f"{name}: {_nested(item, inner)}" for name, item in sorted(value.items())]
+    else:
+        lines = [f"* {_nested(item, inner)}" for item in value]
+    return f"\n{indent}".join(lines)
 
 
 def _nested(value: Json, indent: str) -> str:
