@@ -163,7 +163,11 @@ class Registry:
         try:
             return self._find_by_name(name, agent)
         except WorkflowNotFound as error:
-            place = f" It is not at the top level of {source}, where the run started." if source else ""
+            place = ""
+            if source and Path(source).is_file():
+                place = f" It is not at the top level of {source}, where the run started."
+            elif source:
+                place = f" Its file {source} is gone."
             raise WorkflowNotFound(f"Cannot find this run's workflow.{place}\n{error}") from None
 
     def _load(self, file: Path) -> ModuleType:
