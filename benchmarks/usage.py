@@ -1,7 +1,7 @@
 """How long `atomic usage` takes over many runs.
 
-`python -m benchmarks.usage [RUNS] [JOURNAL]` prints JSON: for each grouping, the seconds of the call in Python and of
-the whole command, and the command's CPU time. JOURNAL is an empty PostgreSQL database, in place of a SQLite file.
+`python -m benchmarks.usage [RUNS]` prints JSON, after scripts/install-postgres: for each store and grouping, the
+seconds of the call in Python and of the whole command, and the command's own CPU time.
 """
 
 import contextlib
@@ -26,6 +26,8 @@ from atomic.journal.spending import DAY, Grouping
 from atomic.journal.state import fold
 from atomic.journal.store import EVENTS, Lease, Write
 from atomic.testing import ScriptedModel
+from benchmarks.chaos import PROGRAMS
+from tests.postgres.server import Server
 
 STAGES = ("plan", "implement", "review")
 WORKFLOWS = 10
@@ -88,10 +90,10 @@ async def measure(runs, journal):
 
 def main():
     runs = int(sys.argv[1]) if sys.argv[1:] else 100_000
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+    with tempfile.TemporaryDirectory() as folder, Server(PROGRAMS) as server, contextlib.chdir(folder):
         os.environ["HOME"] = folder
-        journal = sys.argv[2] if sys.argv[2:] else f"{folder}/journal.sqlite"
-        print(json.dumps({"runs": runs, "stages": len(STAGES), **trio.run(measure, runs, journal)}, indent=2))
+        journals = {"sqlite": f"{folder}/journal.sqlite", "postgres": server.url}
+        print(json.dumps({store: trio.run(measure, runs, journal) for store, journal in journals.items()}))
 
 
 if __name__ == "__main__":
