@@ -82,7 +82,7 @@ async def measure(project, runs, minutes):
             run_id = await runtime.start(propose)
             while (status := (await runtime.get_run(run_id)).status) != "waiting":
                 assert status in ("pending", "running"), await runtime.get_run(run_id)
-                await trio.sleep(0.01)
+                await trio.sleep(0.02)
             await runtime.unload(run_id)
 
         async with atomic.open_runtime(**options) as runtime:

@@ -41,7 +41,7 @@ class Wait:
     seen: tuple[str, ...] = ()
 
 
-@attrs.define
+@attrs.define(eq=False)
 class _Followed:
     """What is known of one awaited pull request."""
 
@@ -146,7 +146,7 @@ class Watch:
         reads = [
             (self._read_discussion, each) for each in heapq.nlargest(READS_PER_POLL, changed, _Followed.changed_at)
         ]
-        reads += [(self._read_checks, each) for each in heapq.nlargest(READS_PER_POLL, still_open, self._urgency)]
+        reads += [(self._read_checks, each) for each in self._due_for_checks(still_open)]
         refusal = None
         for read, followed in reads:
             try:
@@ -168,11 +168,21 @@ class Watch:
         if pulls:
             self._listed_until = pulls[0].updated_at.timestamp()
 
+    def _due_for_checks(self, followed: list[_Followed]) -> list[_Followed]:
+        """Choose the commits whose checks are read now.
+
+        Checks mostly end soon after a push, so half of the reads favour recent changes. The rest go round all in turn.
+        """
+        recent = heapq.nlargest(READS_PER_POLL // 2, followed, self._urgency)
+        others = [each for each in followed if each not in recent]
+        others.sort(key=lambda each: (each.checks_read_at or 0, -each.changed_at()))
+        return recent + others[: READS_PER_POLL - len(recent)]
+
     def _urgency(self, followed: _Followed) -> float:
-        """Rank a commit's turn. Checks mostly end soon after a push, so an old one may go unread for longer."""
+        """Return how long a commit's checks have gone unread, as a share of the time since its pull request changed."""
         age = max(0.0, self._forge.api.time - followed.changed_at())
-        unread_for = age if followed.checks_read_at is None else self._clock() - followed.checks_read_at
-        return (unread_for + self._every) / (age + self._every)
+        unread_for = 0 if followed.checks_read_at is None else self._clock() - followed.checks_read_at
+        return (min(unread_for, age) + self._every) / (age + self._every)
 
     async def _read_checks(self, followed: _Followed) -> None:
         commit = followed.wait.commit

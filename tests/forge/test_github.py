@@ -177,6 +177,27 @@ async def test_polls_are_bounded_cost_nothing_while_all_is_quiet_and_spare_the_e
         assert (blocked.value.code, blocked.value.until) == ("rate_limited", 3600.0 * 500_001)
 
 
+async def test_a_new_pushs_failed_check_does_not_wait_behind_old_pull_requests(project, processes):
+    now = 3600.0 * 500_000
+    github = FakeGitHub(lambda: now)
+    async with serving(github, project) as settings, clients(settings, processes, lambda: now) as forges:
+        forge, watch = forges.at(github.url, "acme/shop"), forges.watch(github.url, "acme/shop")
+        waits = []
+        for number in range(1, 31):
+            now += 600
+            await forge.open_pull(f"topic-{number}", "main", "Change", "", draft=False)
+            waits.append(Wait(github.url, "acme/shop", number, now, f"commit-{number}"))
+        await watch.poll(waits, pytest.fail)
+        github.fail_job("commit-30")
+        github.fail_job("commit-1")
+        heard = []
+        for _ in range(8):
+            now += 30
+            await watch.poll(waits, pytest.fail)
+            heard.append([wait.number for wait in waits if watch.has_event(wait)])
+    assert (heard[0], heard[-1]) == ([30], [1, 30])
+
+
 async def test_the_token_can_come_from_gh(project, processes, monkeypatch, home):
     (home / "gh").write_text(f'#!/bin/sh\ntest "$1 $2 $3" = "auth token --hostname" && echo {TOKEN}\n')
     (home / "gh").chmod(0o755)
