@@ -21,7 +21,7 @@ from atomic.control.views import PendingInput
 from atomic.edits.versions import Versions
 from atomic.evals.backtests import Backtests, select_runs
 from atomic.evals.cases import CaseTrials, add_cases
-from atomic.evals.figures import compare, figures_of
+from atomic.evals.figures import VariantFigures, compare, figures_of
 from atomic.evals.report import EvalReport
 from atomic.evals.scoring import ScoreFunction, Scorer
 from atomic.evals.trials import TrialSource
@@ -125,18 +125,30 @@ class Evaluation:
             baseline = figures_of(trials, BASELINE.name)
             if self._request.check or self._request.score:  # Otherwise the originals pass by definition.
                 names.insert(0, BASELINE.name)
+        figures = [figures_of(trials, variant.name) for variant in self._variants]
         return EvalReport(
             workflow=self._rows.workflow.name,
             stage=self._request.stage,
             method=self._method,
-            variants=[figures_of(trials, variant.name) for variant in self._variants],
+            variants=figures,
             baseline=baseline,
             comparisons=compare(trials, names),
             trials=trials,
             not_rebuilt=not_rebuilt,
+            warnings=_unused_models(self._variants, figures),
             usage=result.usage,
             stopped=result.stopped,
         )
+
+
+def _unused_models(variants: Sequence[Variant], figures: Sequence[VariantFigures]) -> list[str]:
+    """Return a warning if the variants name several models, and the same ones answered in all of them."""
+    asked = {(variant.model or "").partition(":")[0] for variant in variants}  # An effort may follow a colon.
+    answered = {each.models for each in figures}
+    if len(asked) < 2 or len(answered) > 1 or not figures[0].models:
+        return []
+    models = ", ".join(figures[0].models)
+    return [f"Every variant was answered by {models}. A variant's model is only for stages that name none."]
 
 
 @contextlib.asynccontextmanager
@@ -184,6 +196,8 @@ async def open_eval(runtime: Runtime, request: EvalRequest, spending: BatchSpend
             runtime, rows, [*variants, BASELINE], source, scorer, spending, compares_expected=compares_expected
         )
         batch = BatchRunner(runtime, rows, spending, work)
+        if request.fresh:
+            await work.abandon(f"eval:{identity}:")
         await batch.find_runs(f"eval:{identity}", fresh=request.fresh)
         if not request.keep_results:
             _refuse_outdated(flow, batch, work)

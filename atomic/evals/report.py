@@ -32,6 +32,7 @@ class EvalReport:
     trials: Sequence[TrialResult]
     not_rebuilt: Mapping[str, str]
     """The reason for each past run that is left out, by its id."""
+    warnings: Sequence[str]
     usage: Usage
     """All that was spent, across commands, with scoring and with the trials that do not count."""
     stopped: str | None
@@ -52,7 +53,7 @@ class EvalReport:
 
     def remarks(self) -> list[str]:
         """Return what a reader must know beside the figures."""
-        lines = []
+        lines = list(self.warnings)
         for each in self.rows:
             for gate, count in each.ended_at_gates.items():
                 lines.append(f"{each.name}: {counted(count, 'trial')} ended at {gate!r}, which had no answer.")

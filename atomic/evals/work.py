@@ -1,5 +1,6 @@
 """The work of an eval's rows: a trial, its score, and the removal of its worktrees."""
 
+import contextlib
 import functools
 import json
 import uuid
@@ -16,11 +17,11 @@ from atomic.evals.figures import Outcome, TrialResult
 from atomic.evals.scoring import Scorer
 from atomic.evals.trials import NotRebuilt, Trial, TrialSource
 from atomic.evals.variants import Variant
-from atomic.evals.worktrees import discard_worktrees, repository_for_trials, worktrees_of
+from atomic.evals.worktrees import discard_worktrees, repository_for_trials, runs_with_worktrees, worktrees_of
 from atomic.journal.codec import plain
 from atomic.journal.events import EvalTrial, RunCreated
 from atomic.journal.state import RunState
-from atomic.values.errors import AtomicError
+from atomic.values.errors import AtomicError, WorkflowRunControlError
 from atomic.values.records import Json
 from atomic.values.secrets import error_text
 from atomic.values.terminal import one_line
@@ -72,14 +73,19 @@ class TrialWork:
         scoring = self._scoring_of(state)
         if scoring:
             self._spending.count(scoring.usage)
-        if self._scorer and scoring and scoring.final and not self._is_todays(scoring):
+        if scoring and self._has_verdict(scoring) and not self._is_todays(scoring):
             self.on_other_scorer += 1
         return self._is_settled(state, scoring)
 
     async def can_go_on(self, run_id: str) -> bool:
-        if any((path / ".git").exists() for path in worktrees_of(run_id)):
+        state, _ = await self._host.state_of(run_id)
+        has_files = any((path / ".git").exists() for path in worktrees_of(run_id))
+        # A workflow that has caught an outage cannot be taken back to it.
+        is_spoilt = ending_of(state, self._spending).kind == "outage" and not self._host.view(state, None).resumable
+        if has_files and not is_spoilt:
             return True
-        await self._runtime.delete(run_id)  # Someone has removed its files, so it can neither go on nor be scored.
+        await self._discard(run_id)
+        await self._runtime.delete(run_id)
         return False
 
     async def start(self, row: CheckedRow, key: str) -> str | None:
@@ -107,8 +113,17 @@ class TrialWork:
         scoring = None
         if self._scorer and ending_of(state, self._spending).is_scored:
             scoring = await self._score(self._scorer, Trial.of(row, self._variants), state)
-        if self._is_settled(state, scoring):
+        if self._is_settled(state, scoring) or (state.final and scoring is None):
             await self._discard(run.run_id)
+
+    async def abandon(self, key_prefix: str) -> None:
+        """End the unfinished trials whose keys begin so, and remove their worktrees."""
+        for short_id in runs_with_worktrees():
+            for found in await in_thread(self._host.store.find, short_id, self._host.project):
+                if (found.key or "").startswith(key_prefix):
+                    with contextlib.suppress(WorkflowRunControlError):  # It has ended already.
+                        await self._runtime.cancel(found.run_id)
+                    await self._discard(found.run_id)
 
     # Scoring.
 
@@ -149,9 +164,12 @@ class TrialWork:
         """Return whether nothing more can come of a trial."""
         ending = ending_of(state, self._spending)
         if ending.is_scored:
-            return self._scorer is None or (scoring is not None and scoring.final)
+            return self._scorer is None or self._has_verdict(scoring)
         is_baseline = state.created.trial is not None and state.created.trial.is_baseline
-        return state.final or ending.kind == "failed" or (is_baseline and state.status == "failed")
+        return ending.kind in ("failed", "not rebuilt") or (is_baseline and state.status == "failed")
+
+    def _has_verdict(self, scoring: RunState | None) -> bool:
+        return scoring is not None and ending_of(scoring, self._spending).kind == "result"
 
     async def _discard(self, run_id: str) -> None:
         try:

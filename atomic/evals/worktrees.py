@@ -99,6 +99,11 @@ def _names_under(root: Path, paths: Collection[Path]) -> set[str]:
     return {os.path.relpath(os.path.realpath(path), root) for path in paths}
 
 
+def runs_with_worktrees() -> set[str]:
+    """Return the short id of each run that has a worktree on this host."""
+    return {path.name[:8] for path in (atomic_home() / "worktrees").glob("*-*")}
+
+
 def worktrees_of(run_id: str) -> list[Path]:
     """Return the folders of a run's worktrees, with any that a kill kept out of the journal."""
     return list((atomic_home().resolve() / "worktrees").glob(f"{run_id[:8]}-*"))

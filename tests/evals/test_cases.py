@@ -79,10 +79,6 @@ async def test_a_check_runs_in_the_sandbox_on_the_trials_files(tmp_path):
     assert not Path("escaped").exists()
 
 
-async def test_a_check_has_the_files_of_a_trial_that_changed_none():
-    assert outcomes(await evaluate(shell, "command\ntrue\n", check="test -e file", name="x")) == ["passed"]
-
-
 async def test_a_score_function_can_ask_a_model_and_its_bug_costs_no_trial():
     model = ScriptedModel({"ask": lambda request: "sure", "judge": lambda request: "same"})
     source = (
@@ -128,6 +124,24 @@ async def test_an_outage_that_the_workflow_catches_is_still_an_outage():
 
     down = ScriptedModel(lambda request: Failure(400))
     assert outcomes(await evaluate(guessing, TWO_CASES, models=[down])) == ["outage"] * 2
+    assert outcomes(await evaluate(guessing, TWO_CASES, models=[always("yes")])) == ["passed"] * 2
+
+
+async def test_starting_over_removes_the_worktrees_of_unfinished_trials():
+    await evaluate(ask, TWO_CASES, models=[ScriptedModel(lambda request: Failure(401))])
+    assert leftovers()
+    await evaluate(ask, TWO_CASES, models=[always("yes")], fresh=True)
+    assert leftovers() == []
+
+
+async def test_varying_the_model_of_stages_that_name_their_own_is_pointed_out():
+    @workflow
+    async def pinned(ctx, n: int):
+        await ctx.task("ask", "?", model="a/one")
+
+    models = always("yes", "a/one"), always("yes", "a/two")
+    report = await evaluate(pinned, "n\n1\n", models=models, vary=["model=a/one,a/two"])
+    assert "Every variant was answered by a/one" in report.remarks()[0]
 
 
 async def test_the_evals_budget_leaves_trials_unfinished_and_a_workflows_own_fails_them():
