@@ -1,4 +1,4 @@
-"""Scores a trial by a command or a function. That is a small run of its own, so it is durable and may ask a model."""
+"""Scores a trial by a command or a function. A small run of its own records the score, and may ask a model."""
 
 import hashlib
 import inspect
@@ -102,19 +102,18 @@ class Scorer:
         sandbox.require()
         return sandbox
 
-    def workflow_for(self, run: RunView, case: Case) -> Workflow[str | None]:
-        """Return a workflow that, in the trial's folder, gives the reason why it fails, or `None` if it passes."""
+    def workflow_for(self, run: RunView, case: Case, failure: str | None) -> Workflow[str | None]:
+        """Return a workflow that, in a trial's folder, gives the reason why the trial fails, or `None` if it passes.
+
+        `failure` is that of the check. The check is no step, or all that it builds would be recorded as a change.
+        """
 
         async def score(ctx: Context, version: str) -> str | None:
-            async def check() -> str | None:
-                return await self._why_check_failed(run, case, ctx.cwd)
-
             async def judge() -> str | None:
                 assert self.function
                 offered = {"result": run.result, "expected": case.expected, "inputs": run.inputs, "case": case.name}
                 return await self.function.why_failed(offered | {"cwd": ctx.cwd, "run": run, "ctx": ctx})
 
-            failure = await ctx.tool("check", check) if self.check else None
             if failure is not None or self.function is None:
                 return failure
             if "ctx" in self.function.parameters:  # It takes steps of its own.
@@ -123,8 +122,10 @@ class Scorer:
 
         return Workflow(name="eval-score", description="Scores a trial of an eval.", function=score)
 
-    async def _why_check_failed(self, run: RunView, case: Case, folder: Path) -> str | None:
-        assert self.check
+    async def why_check_failed(self, run: RunView, case: Case, folder: Path) -> str | None:
+        """Run the check in a trial's folder, and return why it failed, or `None` if it passed or there is none."""
+        if self.check is None:
+            return None
         sandbox = await in_thread(self.sandbox_in, folder)
         trial = {"case": case.name, "inputs": run.inputs, "expected": case.expected, "result": as_json(run.result)}
         with trio.move_on_after(limits.CHECK_SECONDS):

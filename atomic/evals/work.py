@@ -25,6 +25,7 @@ from atomic.values.errors import AtomicError, WorkflowRunControlError
 from atomic.values.records import Json
 from atomic.values.secrets import error_text
 from atomic.values.terminal import one_line
+from atomic.workspace.checkpoint_store import free_checkpoints
 
 _SHOWN_CHARACTERS = 200
 
@@ -136,9 +137,10 @@ class TrialWork:
         return self._scorer is not None and plain(scoring.created.inputs)["version"] == self._scorer.version
 
     async def _score(self, scorer: Scorer, trial: Trial, state: RunState) -> RunState:
-        """Score a trial, or go on doing so, and return the run that does. Raises `ScoringFailed`."""
+        """Score a trial, and return the run that has the score. Raises `ScoringFailed`."""
         runtime, host = self._runtime, self._host
-        flow = scorer.workflow_for(host.view(state, None), trial.case)
+        view, folder = host.view(state, None), self._source.folder_of(state)
+        flow = scorer.workflow_for(view, trial.case, await scorer.why_check_failed(view, trial.case, folder))
         if earlier := await in_thread(self._scoring_of, state):
             await runtime.delete(earlier.run_id)  # It was cut off, or its function has been corrected since.
         inputs = {"version": scorer.version}
@@ -146,11 +148,12 @@ class TrialWork:
         created = first_event(
             host, runtime.caller, flow, inputs, model=None, agent=None, label=label, key=f"score:{state.run_id}"
         )
-        created.cwd = str(self._source.folder_of(state))
+        created.cwd = str(folder)
         created.trial = EvalTrial()
         await launch(host, runtime.caller, flow, created, budget=None, queue=False)
         run = await runtime.wait(created.run_id)
         scoring, _ = await host.state_of(created.run_id)
+        await in_thread(free_checkpoints, scoring.run_id)
         ending = ending_of(scoring, self._spending)
         if ending.kind == "failed" or run.status == "waiting":
             raise ScoringFailed(
