@@ -73,8 +73,8 @@ def test_a_program_runs_and_a_workflow_passes_a_dry_run(page, code, capsys):
             atomic.run_sync(workflow, inputs, dry_run=True).unwrap()
     if "main" in names:
         assert capsys.readouterr().out
-    else:  # tests/agent/test_resources.py uses the extension's `setup`.
-        assert workflows or names.keys() & {*TRIED_BELOW, "setup", "ScriptedModel"}, "Nothing runs this example."
+    else:  # tests/agent/test_resources.py uses the extension's `setup`, and tests/evals the function `score`.
+        assert workflows or names.keys() & {*TRIED_BELOW, "setup", "score", "ScriptedModel"}, "Nothing runs this."
 
 
 def test_the_tests_in_the_docs_pass():

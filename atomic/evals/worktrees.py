@@ -1,5 +1,6 @@
 """Gives each trial of a case a worktree with the checkout's files, and removes any trial's worktrees afterwards."""
 
+import contextlib
 import os
 import shutil
 from collections.abc import Collection
@@ -16,6 +17,7 @@ from atomic.batch.checked import digest
 from atomic.fork.rewinding import put_checkpoint, take_checkpoint
 from atomic.journal.changes import CHECKOUT
 from atomic.journal.file_events import WorktreeOpened
+from atomic.system.folders import run_folder
 from atomic.values.errors import InvalidInput
 from atomic.values.settings import atomic_home
 from atomic.workspace.checkpoint_store import free_checkpoints
@@ -121,17 +123,21 @@ async def discard_worktrees(services: Services, project: Repository, run_id: str
             if commands:
                 await git("update-ref", "--stdin", input=f"{commands}\n")
             await in_thread(free_checkpoints, run_id)
-            path.rmdir()  # It goes last, so that after a kill it shows that there is more to remove.
+            with contextlib.suppress(OSError):
+                run_folder(run_id).rmdir()  # It stays if it has logs.
+            if path.exists():
+                path.rmdir()  # It goes last, so that after a kill it shows that there is more to remove.
 
 
 def _empty(folder: Path) -> None:
     """Remove all that a folder holds, even the folders that a tool has made read-only."""
-    try:
-        shutil.rmtree(folder)
-    except PermissionError:
-        for parent, children, _ in os.walk(folder):
-            for child in (Path(parent, name) for name in children):
-                if not child.is_symlink():
-                    child.chmod(0o700)
-        shutil.rmtree(folder)
-    folder.mkdir()
+    for entry in folder.iterdir():
+        if entry.is_symlink() or not entry.is_dir():
+            entry.unlink()
+            continue
+        try:
+            shutil.rmtree(entry)
+        except PermissionError:
+            entry.chmod(0o700)
+            _empty(entry)
+            entry.rmdir()

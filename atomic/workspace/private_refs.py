@@ -41,6 +41,8 @@ class _CopyState:
 
     given: dict[str, str] = attrs.Factory(dict)
     """The refs as the copy had them after the last synchronization. Any difference is the agent's change."""
+    offered: dict[str, str] = attrs.Factory(dict)
+    """What `given` was about to become, if a kill cut a synchronization off. The copy may have either."""
     owned: list[str] = attrs.Factory(list)
     """The worktree's branch, and the refs that the agent made."""
     shallow: str = ""
@@ -129,14 +131,16 @@ class PrivateRefs:
     @contextlib.contextmanager
     def _locked_state(self) -> Iterator[_CopyState]:
         """Yield the state under a lock between processes, and save it if the block succeeds."""
-        file = self._folder / "state.json"
         with (self._folder / "lock").open("w") as lock:
             # `filelock` would poll while it waits, make a removed folder again and, from Python 3.12, leave an audit
             # hook that slows the whole process.
             fcntl.flock(lock, fcntl.LOCK_EX)
-            state = _CopyState(**json.loads(text_of(file) or "{}"))
+            state = _CopyState(**json.loads(text_of(self._folder / "state.json") or "{}"))
             yield state
-            ref_files.replace_file(file, json.dumps(attrs.asdict(state)))
+            self._save(state)
+
+    def _save(self, state: _CopyState) -> None:
+        ref_files.replace_file(self._folder / "state.json", json.dumps(attrs.asdict(state)))
 
     def _create_copy(self) -> None:
         """Make an empty copy, but for symbolic refs such as origin/HEAD, which cannot be packed."""
@@ -157,6 +161,7 @@ class PrivateRefs:
         private = ref_files.all_refs(self.copy, loose)
         stash = private.pop(_STASH, None)
         private = self._with_stash_as_branches(private)
+        state.given |= {name: value for name, value in state.offered.items() if private.get(name) == value}
         self._update_ownership(state, public, private)
         self._objects.publish()  # After the refs are read, so that all that they lead to is among the objects.
 
@@ -169,11 +174,15 @@ class PrivateRefs:
         for name in waiting:
             _set_or_delete(packed, name, private.get(name))
             _set_or_delete(given, name, state.given.get(name))
+        if self.exists and given != state.given:  # After a kill, the user's new refs must not pass for the agent's.
+            state.offered = given
+            self._save(state)
         ref_files.write_packed_refs(self.copy, packed)
         for name in (loose.keys() & private.keys()) - waiting:
             if not ref_files.remove_loose_ref(self.copy, name, loose[name]):
                 given[name] = loose[name]  # A running command has the ref, and builds on this value.
         state.given = given
+        state.offered = {}
         state.owned = [name for name in state.owned if name in given]
         return not waiting
 

@@ -5,7 +5,7 @@ import pytest
 
 from atomic import Budget, InvalidInput, StageFailed, open_runtime, workflow
 from atomic.evals.work import ScoringFailed
-from atomic.testing import Failure, Reply, ScriptedModel
+from atomic.testing import Failure, Reply, ScriptedModel, structured
 from atomic.values.errors import InsufficientState, WorkflowRunNotResumableError
 from tests.evals.support import evaluate, leftovers, outcomes
 from tests.fork.support import git, make_repository
@@ -98,6 +98,14 @@ async def test_a_score_function_can_ask_a_model_and_its_bug_costs_no_trial():
     with pytest.raises(InsufficientState, match="score function's file has changed"):
         await evaluate(ask, **options)
     assert (await evaluate(ask, fresh=True, **options)).trials[0].reason == "It agreed."
+
+
+async def test_the_score_function_of_the_manual_works():
+    manual = (Path(__file__).parents[2] / "docs/evals.md").read_text()
+    Path("judge.py").write_text(manual.partition("```python\n")[2].partition("```")[0])
+    verdicts = [structured({"value": False})]
+    model = ScriptedModel({"ask": ["yes"], "judge": verdicts})
+    assert outcomes(await evaluate(ask, "n,expected\n1,yes\n", models=[model], score="judge.py:score")) == ["failed"]
 
 
 async def test_an_outage_is_no_wrong_answer_and_is_tried_again_while_a_refusal_is_one():
