@@ -136,5 +136,6 @@ def eval_(answer: tuple[str, ...], report: str | None, concurrency: int, min_pas
         sys.exit(1)
     status, lines = _verdict(found, min_pass)
     spent = [f"In all: {spend(found.usage)}."] if found.usage.tokens else []
-    output.tell("\n".join([*spent, f"Report: {path}", *lines]))
+    remarks = found.remarks() if output.wants_json() else []  # Otherwise they are below the table.
+    output.tell("\n".join([*remarks, *spent, f"Report: {path}", *lines]))
     sys.exit(status)

@@ -24,6 +24,8 @@ class TrialResult:
     reason: str = ""
     """Why it did not pass."""
     run_id: str | None = None
+    inputs: str | None = None
+    """The start of its inputs, as JSON."""
     answer: str | None = None
     """The start of its result, as JSON."""
     gate: str | None = None

@@ -200,6 +200,7 @@ class TrialWork:
             outcome,
             error_text(detail),
             run_id=state.run_id,
+            inputs=_shown(plain(state.created.inputs)),
             answer=_shown(plain(state.last.result)) if ending.kind == "result" else None,
             gate=ending.detail if ending.kind == "gate" else None,
             cost=state.usage.cost,

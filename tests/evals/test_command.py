@@ -39,20 +39,18 @@ def test_a_killed_eval_repeats_no_finished_trial_and_reports_to_people_and_to_ci
 
 
 def test_the_example_passes_only_the_ticket_whose_bug_was_fixed():
-    def implement(request):
-        if len(request.messages) > 1:
-            return "Fix the fine"
-        return call("bash", command=r"sed -i 's/min((returned - due).days/min(max(0, (returned - due).days)/' library.py")
+    def reply(request):
+        if "approved" in str(request.tools):
+            return structured({"findings": [], "approved": True})
+        if "structured_output" in str(request.tools):
+            return structured({"title": "Fix the fine", "body": "It is never negative."})
+        fix = "s/min((returned - due).days/min(max(0, (returned - due).days)/"
+        return call("bash", command=f"sed -i '{fix}' library.py") if len(request.messages) == 1 else "Fix the fine"
 
-    script = {
-        "implement-*": implement,
-        "review-*": lambda request: structured({"findings": [], "approved": True}),
-        "describe": lambda request: structured({"title": "Fix the fine", "body": "It is never negative."}),
-    }
-    with serve_model(script) as server:
+    with serve_model(reply) as server:
         words = [EXAMPLE / "run", "--model", server.write_models_json(), "--json"]
         done = subprocess.run(words, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done
     trials = json.loads(done.stdout)["trials"]
     assert [trial["case"] for trial in trials if trial["outcome"] == "passed"] == ["EarlyReturn"]
     assert sum("AssertionError" in trial["reason"] for trial in trials) == 5

@@ -10,6 +10,9 @@ from atomic.sandbox import confinement as module
 from atomic.sandbox import landlock_rules
 from atomic.sandbox.confinement import Sandbox
 from atomic.values.settings import Settings, atomic_home
+from atomic.workspace import ref_files
+from atomic.workspace.private_refs import PrivateRefs
+from atomic.workspace.repository import Repository
 from atomic.workspace.worktree_lifecycle import ensure_worktree
 from atomic.workspace.worktree_removal import remove_worktree
 from tests.system.support import git, make_repository
@@ -231,3 +234,23 @@ async def test_an_agent_borrows_and_adds_large_files_and_cannot_delete_or_forge_
     assert (await agent(script)).stdout == "users"
     await agent(f"rm -rf {repo}/.git/lfs {repo}/.git/shared-lfs")
     assert (users.read_text(), new.read_text(), forged.exists()) == ("users", "new", False)
+
+
+def test_a_kill_during_a_synchronization_does_not_bring_back_a_branch_that_the_user_then_deletes(repo, monkeypatch):
+    tree = atomic_home() / "worktrees/12345678-work"
+    git(repo, "worktree", "add", "-q", "-b", "work", str(tree))
+    private = PrivateRefs.of(Repository.around(tree))
+    private.prepare()
+    git(repo, "branch", "short-lived")
+    write = ref_files.write_packed_refs
+
+    def write_and_die(*arguments):
+        write(*arguments)
+        raise SystemExit
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(ref_files, "write_packed_refs", write_and_die)
+        private.synchronize()
+    git(repo, "branch", "-D", "short-lived")
+    private.synchronize()
+    assert git(repo, "branch", "--list", "short-lived") == ""
