@@ -5,7 +5,7 @@ import xml.etree.ElementTree as ElementTree
 import attrs
 import pytest
 
-from benchmarks import page, probe, rounds, trials
+from benchmarks import evals, page, probe, rounds, trials
 from benchmarks.atomic.features import through_each
 from benchmarks.catalog import WORKLOADS
 from benchmarks.chart import chart
@@ -99,3 +99,8 @@ def test_the_pages_have_one_place_for_every_table_and_keep_their_own_words():
     assert all(once.count(text) == 1 for text in sections.values())
     assert "### What each figure includes" in once
     assert page.rewritten(once, sections) == once
+
+
+@pytest.mark.workloads
+def test_more_trials_of_an_eval_leave_no_more_files():
+    assert evals.growth(1)["newEntries"] == evals.growth(4)["newEntries"]
