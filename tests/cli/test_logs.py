@@ -93,3 +93,17 @@ def test_no_carriage_return_or_bell_is_left_in_any_output():
         assert not {"\r", "\x07"} & set(without_colours(printed))
         assert with_colours(printed).count("\n") == printed.count("\n")
         assert COLOUR_CODE.sub("", with_colours(printed)) == without_colours(printed)
+
+
+def test_each_step_of_a_map_shows_its_key_and_a_failed_command_its_exit_status(cli):
+    source = """
+        @workflow
+        async def flow(ctx):
+            await ctx.map(lambda n: ctx.shell("check", f"echo {n}; exit {n}", check=False), [0, 7], key=lambda n: n)
+            await ctx.map(lambda n: ctx.tool("count", int, n), [5])
+    """
+    progress = cli("run", write_workflow(source), "--key", "k").stderr
+    assert "✓ check [0]" in progress and "✗ check [7]" in progress and "exit 7" in progress
+    nodes = cli.json("status", "k")["nodes"]
+    assert {(node["key"], node["exitCode"]) for node in nodes} == {("0", 0), ("7", 7), (None, None)}
+    assert [piece["text"] for piece in cli.json("logs", "k", "check [7]")] == ["7\n"]
