@@ -20,7 +20,6 @@ async def flow(ctx):
 """
 
 
-@pytest.mark.skip
 def test_another_process_follows_a_command_to_its_last_word(cli, project):
     subprocess.run(["mkfifo", project / "gate"], check=True)
     running = cli.start("run", write_workflow(BUILD), "--key", "k")

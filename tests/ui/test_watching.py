@@ -84,7 +84,7 @@ def test_the_preview_follows_a_command_and_an_agent_and_the_keys_quit_and_fork(t
     app.sees("build  completed", without=[first_id])
 
 
-def test_a_gate_keeps_its_question_and_a_review_shows_files_and_takes_feedback(terminal, model, repository, cli):
+def test_a_gate_keeps_its_question_and_a_review_shows_files_and_takes_feedback(terminal, model):
     model(lambda request: "Noted.")
     configure("workflows/decide.py", DECIDE)
     (app := terminal(80, 24)).start()
