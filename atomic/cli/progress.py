@@ -19,6 +19,7 @@ from atomic.control.node_views import mark_for
 from atomic.control.runtime import Runtime
 from atomic.control.stage_events import StageEvent
 from atomic.journal.statuses import ENDED
+from atomic.values.command_text import without_colours
 from atomic.values.errors import AtomicError
 from atomic.values.terminal import duration, one_line, printable
 
@@ -43,6 +44,7 @@ _ACTIVITY_WORDS = {
 }
 _MOST_LIVE_STEPS = 12
 _FRAME_SECONDS = 0.1
+_KEPT_OUTPUT = 2048
 
 
 class RunProgress:
@@ -55,6 +57,8 @@ class RunProgress:
         """The steps that have begun and not ended, by their indexes."""
         self._agents: dict[str, AgentStatus] = {}
         """What each stage's agent is doing, by the stage's id."""
+        self._printed: dict[str | None, str] = {}
+        """The end of what each running command has printed, by its step's id."""
         self._is_running = True
         self._changed = trio.Event()
 
@@ -88,6 +92,8 @@ class RunProgress:
             self._unfinished.pop(step.index, None)
             if self._agents:
                 self._agents.pop(step.id, None)
+            if self._printed:
+                self._printed.pop(step.id, None)
             return self._finished_line(step)
         is_new = step.index not in self._unfinished
         self._unfinished[step.index] = step
@@ -114,6 +120,7 @@ class RunProgress:
         """Keep drawing the unfinished steps, until cancelled."""
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._follow_agents, runtime, run_id)
+            nursery.start_soon(self._follow_commands, runtime, run_id)
             while True:
                 await trio.sleep(_FRAME_SECONDS)
                 self._changed = trio.Event()
@@ -126,6 +133,18 @@ class RunProgress:
             async with runtime.stream(run_id) as events:
                 async for each in events:
                     self._apply(each)
+
+    async def _follow_commands(self, runtime: Runtime, run_id: str) -> None:
+        with contextlib.suppress(AtomicError):
+            async with runtime.output(run_id, last_bytes=_KEPT_OUTPUT) as pieces:
+                async for piece in pieces:
+                    if any(step.id == piece.step_id for step in self._shown_steps()):
+                        text = self._printed.get(piece.step_id, "") + piece.text
+                        self._printed[piece.step_id] = text[-_KEPT_OUTPUT:]
+
+    def _shown_steps(self) -> list[StepChange]:
+        room = max(1, min(_MOST_LIVE_STEPS, shutil.get_terminal_size().lines - 3))
+        return list(itertools.islice(self._unfinished.values(), room))
 
     def _apply(self, each: StageEvent) -> None:
         from atomic.agent.collector import AgentStatus, event_from_json  # A run without agents does not load them.
@@ -144,22 +163,26 @@ class RunProgress:
         return _SPINNER[int(time.time() / _FRAME_SECONDS) % len(_SPINNER)]
 
     def _live_lines(self) -> list[Line]:
-        room = max(1, min(_MOST_LIVE_STEPS, shutil.get_terminal_size().lines - 3))
+        shown = self._shown_steps()
         lines: list[Line] = []
-        for step in itertools.islice(self._unfinished.values(), room):
+        for step in shown:
             if step.status not in ENDED:
                 mark = self.spinner() if step.status == "running" else MARKS[step.status]
                 agent = self._agents.get(step.id)
-                text = _describe(step, _activity(agent) if agent else "")
+                text = _describe(step, _activity(agent) if agent else _last_line(self._printed.get(step.id, "")))
                 lines.append([(mark, _COLOURS.get(step.status, "")), (f" {text}", "")])
-        if len(self._unfinished) > room:
-            lines.append([(f"  and {len(self._unfinished) - room} more", "")])
+        if len(self._unfinished) > len(shown):
+            lines.append([(f"  and {len(self._unfinished) - len(shown)} more", "")])
         return lines
 
 
 def _describe(step: StepChange, note: str) -> str:
     title = "· " * step.depth + one_line(step.title, 60)
     return join_present("  ", title, duration(step.took), spend(step.usage), note)
+
+
+def _last_line(output: str) -> str:
+    return one_line(without_colours(output).rstrip().rpartition("\n")[2])
 
 
 def _activity(agent: "AgentStatus") -> str:

@@ -15,7 +15,7 @@ BUILD = r"""
 @workflow
 async def flow(ctx):
     ctx.log("starting")
-    await ctx.shell("build", r"printf '10%%\r\033[32m100%%\033[0m\033[K\n'; cat gate >&2; printf 'no newline'")
+    await ctx.shell("build", r"printf '10%%\r\033[32m100%%\033[0m\033[K\n'; cat gate; printf 'no newline'")
     await ctx.shell("test", "echo broken; exit 3", check=False)
 """
 
@@ -34,7 +34,7 @@ def test_another_process_follows_a_command_to_its_last_word(cli, project):
     (project / "gate").write_text("released\n")
     rest = following.stdout.read()
     assert following.wait() == 0 == running.wait()
-    assert "released\n" in rest and "no newline\n" in rest and "==> test <==\nbroken\n" in rest
+    assert rest == "released\nno newline\n==> test <==\nbroken\n"
     assert [piece["text"] for piece in cli.json("logs", "k", "test")] == ["broken\n"]
 
 

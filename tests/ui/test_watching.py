@@ -1,10 +1,11 @@
 """Watching a run and deciding in the real app: the preview, gates, reviews, and being called back."""
 
 import os
+import subprocess
 import threading
 
 from atomic.testing import Reply, call
-from tests.support import until
+from tests.support import until, write_workflow
 from tests.ui.tmux import configure
 
 BUILD = r"""
@@ -87,6 +88,9 @@ def test_the_preview_follows_a_command_and_an_agent_and_the_keys_quit_and_fork(t
 def test_a_gate_keeps_its_question_and_a_review_shows_files_and_takes_feedback(terminal, model):
     model(lambda request: "Noted.")
     configure("workflows/decide.py", DECIDE)
+    subprocess.run(
+        "git init -q && git -c user.name=a -c user.email=a@b commit -qm a --allow-empty", shell=True, check=True
+    )
     (app := terminal(80, 24)).start()
     app.type("/workflow decide\r\x1bOQ")
     app.sees("? Follow the plan?")
@@ -138,6 +142,25 @@ def test_a_question_and_an_ending_call_the_user_back_and_f2_opens_the_new_run(te
     app.enter("How?")
     app.sees("✓ newer · completed", "? older · waiting", without=["runId"])
     assert written.read_bytes().count(b"Atomic: newer needs an answer") == 1
+
+
+def test_a_foreground_run_shows_a_commands_last_line_and_logs_follows_it_in_colour(terminal, project):
+    source = """
+        @workflow
+        async def flow(ctx):
+            await ctx.shell("compile", ["sh", "compile.sh"])
+    """
+    (project / "compile.sh").write_text(COMPILE)
+    os.mkfifo(project / "gate")
+    running, following = terminal(), terminal()
+    running.start("run", write_workflow(source), "--key", "k")
+    running.sees("55% done", without=["10%", "␛"])
+    following.start("logs", "k", "compile", "--follow")
+    following.sees("55% done", without=["10%", "␛"])
+    assert "\x1b[32m55% done" in following.screen(colours=True)
+    assert title(following) != "stolen"
+    (project / "gate").write_text("\r100%\n")
+    following.sees("100%", "exit 0", without=["done"])
 
 
 def test_dragging_over_code_copies_the_code(terminal, model):
