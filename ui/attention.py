@@ -23,7 +23,8 @@ class Attention:
         self._terminal = terminal
         self._live: dict[str, _Seen] = {}
         """The runs that are at work or ask something."""
-        self._versions: dict[str, int] = {}
+        self._latest: dict[str, tuple[int, str]] = {}
+        """The version and the status of each run, as last heard."""
         self._ending = ""
         """How the last run ended, until the user has pressed a key."""
         self.alerts = True
@@ -31,17 +32,17 @@ class Attention:
 
     def note_run(self, run: RunView, *, is_news: bool) -> None:
         """Take in a view of a run. `is_news` is false for a run that was already so when the app came to look."""
-        known_version = self._versions.get(run.run_id, -1)
+        known_version, known_status = self._latest.get(run.run_id, (0, ""))
         if run.version < known_version:  # Two views follow the run, and this one is behind.
             return
-        self._versions[run.run_id] = run.version
+        self._latest[run.run_id] = (run.version, run.status)
         name = one_line(run.label or run.name, 40)
         before = self._live.pop(run.run_id, None)
         if run.awaiting_input or run.status == "running":
             questions = frozenset(question.prompt_id for question in run.awaiting_input)
             self._live[run.run_id] = _Seen(name, questions)
         new_questions = [each for each in run.awaiting_input if not before or each.prompt_id not in before.questions]
-        if is_news and run.status in _STOPPED and (before or known_version < 0):
+        if is_news and run.status in _STOPPED and run.status != known_status:
             self._ending = f"{name} {run.status}"
             self._alert(self._ending, run.error.message if run.error else "")
         elif is_news and new_questions:

@@ -21,7 +21,8 @@ _PIECE_BYTES = 256 * 1024
 class Printed:
     """A piece of what a step's command has printed, or a line of `ctx.log`, which has no step.
 
-    The text has known secrets masked. It may end inside a line, and has the command's own control characters.
+    The text has known secrets masked. It has the command's own control characters, and may end inside a line. A line
+    that the command left unfinished is ended once its step has stopped.
     """
 
     step_id: str | None
@@ -39,6 +40,7 @@ class _StepOutput:
         self._step_id = step_id
         self._title = title
         self._offset = 0
+        self._is_inside_line = False
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     async def read_file(self, last_bytes: int | None) -> AsyncGenerator[Printed, None]:
@@ -66,6 +68,12 @@ class _StepOutput:
             skipped = 0
         return pieces
 
+    def end_line(self) -> list[Printed]:
+        """Return a line break, if the output so far does not end with one."""
+        was_inside_line = self._is_inside_line
+        self._is_inside_line = False
+        return [Printed(self._step_id, self._title, "\n")] if was_inside_line else []
+
     def _skip(self, size: int, last_bytes: int | None) -> int:
         """Move on so that at most `last_bytes` are left to read, and return by how many bytes."""
         skipped = 0 if last_bytes is None else max(0, size - self._offset - last_bytes)
@@ -79,6 +87,7 @@ class _StepOutput:
 
     def _piece(self, data: bytes, skipped: int) -> Printed:
         self._offset += len(data)
+        self._is_inside_line = not data.endswith(b"\n")
         if skipped:  # The piece begins with a whole line, so that no character or escape sequence is cut.
             self._decoder.reset()
             cut = data.find(b"\n", 0, -1) + 1
@@ -125,6 +134,9 @@ class OutputReader:
                     yield piece
             else:
                 for piece in output.read_result(node, self._last_bytes):
+                    yield piece
+            if node.index not in running:
+                for piece in output.end_line():
                     yield piece
         while lines:
             yield Printed(None, None, lines.pop().text + "\n")

@@ -163,6 +163,15 @@ def test_a_foreground_run_shows_a_commands_last_line_and_logs_follows_it_in_colo
     following.sees("100%", "exit 0", without=["done"])
 
 
+def test_an_agents_command_shows_its_colours_and_the_last_state_of_a_line(terminal, model, project):
+    (project / "compile.sh").write_text(COMPILE.removesuffix("; cat gate"))
+    model([call("bash", command="sh compile.sh"), "Compiled."])
+    (app := terminal()).start()
+    app.enter("Compile it.")
+    app.sees("╰ 55% done", "Compiled.", without=["10%", "␛", "␍"])
+    assert "\x1b[32m55% done" in app.screen(colours=True)
+
+
 def test_dragging_over_code_copies_the_code(terminal, model):
     source = f"def first():\n\treturn '{'long ' * 30}'\n\nlast = 1"
     model([f"```python\n{source}\n```"])

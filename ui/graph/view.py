@@ -153,6 +153,8 @@ class GraphView(View):
 
     async def _fork_from(self, step: str) -> None:
         if run_id := await actions.fork(self, self._followed, step):
+            if self._main_chat:  # The fork's graph takes this one's place.
+                self.display.go_up()
             await self._open_run(run_id)
 
     def _cover_with(self, view: View) -> None:

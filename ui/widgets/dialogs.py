@@ -220,7 +220,7 @@ class Picker(Dialog):
             self.chosen = 0 if self.chosen is None else (self.chosen + 1) % count
         elif count and (action == "cursorUp" or key == "shift+tab"):
             self.chosen = ((self.chosen or 0) - 1) % count
-        elif key in ("pageup", "pagedown"):
+        elif key in ("pageup", "pagedown") and (self.chosen is not None or count > self._most_shown):
             offset = self._most_shown if key == "pagedown" else -self._most_shown
             self.chosen = clamp((self.chosen or 0) + offset, 0, count - 1)
         elif key == "enter":
