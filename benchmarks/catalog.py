@@ -323,6 +323,12 @@ SCRIPTS = [
         Row("idleCpuPercent", "Its idle CPU", "%", 1),
     ),
     script(
+        "preview",
+        Row("shellStep.keyToScreenP99Ms", "Key to screen at p99: 20 stages, and a step printing 10 MB/s", "ms", 30),
+        Row("agentCommand.keyToScreenP99Ms", "The same, when an agent's command prints", "ms", 30),
+        Row("agentCommand.memoryPeakMb", "The app's memory after 360 MB of that", "MB"),
+    ),
+    script(
         "intercom",
         Row("messagesPerSecond", "Synced messages over the websocket", "messages/s", 2000),
         Row("p99Ms", "Delay at p99, under 500 a second", "ms", 20),
