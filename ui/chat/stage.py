@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import trio
 
 from atomic.actors.requests import TaskView
-from atomic.agent.collector import event_from_json
 from atomic.control.node_views import NodeView
 from atomic.journal.statuses import ENDED
 from atomic.ui.chat.commands import COMMANDS, pick_model
@@ -22,7 +21,6 @@ from atomic.ui.terminal.theme import STATUS_STYLES
 from atomic.ui.widgets.view import Display
 from atomic.values.errors import InvalidInput
 from atomic.values.messages import Image
-from atomic.values.records import Json, from_json
 from atomic.values.usage import cached_text
 
 if TYPE_CHECKING:
@@ -64,17 +62,9 @@ class StageChat(ChatScreen):
                 async with self.connection.runtime.stream(self._run_id, self._step) as items:
                     async for item in items:
                         if not self.session:
-                            self._on_streamed(item.event)
+                            self.conversation.take_streamed(item.event)
+                            self.display.refresh()
                 await self._followed.until_worth_streaming(owner)
-
-    def _on_streamed(self, event: Json) -> None:
-        if event["type"] == "snapshot":
-            from atomic.agent.conversation import TranscriptEntry  # A graph opens without the agent's modules.
-
-            self.conversation.load(from_json(event["entries"], list[TranscriptEntry]))
-        else:
-            self.conversation.apply(event_from_json(event))
-        self.display.refresh()
 
     async def _ask_questions(self) -> None:
         """Put each of the stage's questions to the user as it comes."""
