@@ -141,7 +141,7 @@ def test_a_question_and_an_ending_call_the_user_back_and_f2_opens_the_new_run(te
     app.sees("Noted.")
     app.enter("How?")
     app.sees("✓ newer · completed", "? older · waiting", without=["runId"])
-    assert written.read_bytes().count(b"Atomic: newer needs an answer") == 1
+    assert written.read_bytes().count(b"Atomic: newer completed") == 1  # Two views followed it.
 
 
 def test_a_foreground_run_shows_a_commands_last_line_and_logs_follows_it_in_colour(terminal, project):

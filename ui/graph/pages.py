@@ -108,7 +108,7 @@ class StepCard(Page):
 
     def __init__(self, display: Display, followed: FollowedRun, step: str) -> None:
         super().__init__(display, followed)
-        self._watch = StepWatch(display, followed, step, kept_bytes=MOST_TEXT)
+        self._watch = StepWatch(display, followed, step, kept_bytes=MOST_TEXT, source=True)
         self._step_rows = StepRows(self._watch)
         self._expanded = False
         self._width = 0

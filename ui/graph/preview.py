@@ -17,6 +17,8 @@ from atomic.values.errors import AtomicError
 
 _SETTLING_SECONDS = 0.05
 """Nothing is read for a step that the focus only passes over."""
+_SETTLING_SECONDS_PER_STEP = 5e-5
+"""Finding a step takes longer in a huge run, so it is done less often there."""
 _KEPT_BYTES = 32 * 1024
 _MOST_LOG_ROWS = 6
 
@@ -46,7 +48,7 @@ class Preview:
             nursery.cancel_scope.cancel()
 
     async def _follow_step(self, watch: StepWatch) -> None:
-        await trio.sleep(_SETTLING_SECONDS)
+        await trio.sleep(_SETTLING_SECONDS + _SETTLING_SECONDS_PER_STEP * len(self._followed.run.nodes))
         try:
             await watch.follow()
         except* AtomicError as group:

@@ -18,8 +18,10 @@ from atomic.values.errors import AtomicError
 class StepWatch:
     """Has what a step was asked, what its command or agent is putting out, how it ended, and what it changed."""
 
-    def __init__(self, display: Display, followed: FollowedRun, step: str, *, kept_bytes: int) -> None:
-        """`kept_bytes` is how much of the end of a command's output is read and kept."""
+    def __init__(
+        self, display: Display, followed: FollowedRun, step: str, *, kept_bytes: int, source: bool = False
+    ) -> None:
+        """`kept_bytes` is how much of the end of a command's output is read and kept. `source` asks for its code."""
         self.step = step
         self.detail: StageDetail | None = None
         self.changes: RunDiff | None = None
@@ -29,6 +31,7 @@ class StepWatch:
         self._display = display
         self._followed = followed
         self._kept_bytes = kept_bytes
+        self._wants_source = source
 
     @property
     def node(self) -> NodeView:
@@ -49,7 +52,7 @@ class StepWatch:
         followed = self._followed
         runtime = followed.connection.runtime
         seen = self._progress()
-        self.detail = await runtime.get_stage(followed.run_id, self.step, source=self.node.kind == "tool")
+        self.detail = await runtime.get_stage(followed.run_id, self.step, source=self._wants_source)
         self._display.refresh()
         self.changes = None
         if self.node.status in ENDED and self.node.kind in ("stage", "tool") and followed.run.view.has_changes:
