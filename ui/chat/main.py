@@ -135,8 +135,8 @@ class MainChat(ChatScreen):
         if "model" in options:
             return options
         providers = {model["provider"] for model in await runtime.list_models()}
-        agent = runtime.settings.get("defaultAgent", str, "atomic")
-        if not providers and agent != "atomic":
+        agent = runtime.settings.get("defaultAgent", str, None)
+        if not providers and agent:
             return options | {"agent": agent}
         model = memory.remembered_model(runtime.settings)
         keeps_its_model = options.get("resume") or options.get("latest")
