@@ -24,13 +24,13 @@ SMALL_REPOSITORY_FILES = 20
 
 
 def make_project(home: Path, files: int, rows: int) -> Path:
-    """Make a repository with one uncommitted edit, and the files of so many cases and of a batch's rows."""
+    """Make a repository that is packed, as a clone is, with one uncommitted edit, and a file of so many cases."""
     project = home / "project"
     for number in range(files):
         path = project / f"part{number % 50}" / f"file{number}.py"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"value = {number}\n" * 200)
-    for words in ("init -q", "add .", "-c user.name=b -c user.email=b@example.invalid commit -qm First"):
+    for words in ("init -q", "add .", "-c user.name=b -c user.email=b@example.invalid commit -qm First", "gc -q"):
         subprocess.run(["git", *words.split()], cwd=project, env=environment(home), check=True)
     (project / "part1/file1.py").write_text("value = None\n")
     (home / "edit.py").write_text(WORKFLOW)

@@ -20,7 +20,7 @@ from atomic.journal.file_events import WorktreeOpened
 from atomic.system.folders import run_folder
 from atomic.values.errors import InvalidInput
 from atomic.values.settings import atomic_home
-from atomic.workspace.checkpoint_store import free_checkpoints
+from atomic.workspace.checkpoint_store import free_checkpoints, writers_folder
 from atomic.workspace.checkpoints import Checkpoint
 from atomic.workspace.repository import Repository
 from atomic.workspace.worktree_removal import forget_deleted_worktree
@@ -123,6 +123,7 @@ async def discard_worktrees(services: Services, project: Repository, run_id: str
             if commands:
                 await git("update-ref", "--stdin", input=f"{commands}\n")
             await in_thread(free_checkpoints, run_id)
+            shutil.rmtree(writers_folder(path), ignore_errors=True)
             with contextlib.suppress(OSError):
                 run_folder(run_id).rmdir()  # It stays if it has logs.
             if path.exists():
