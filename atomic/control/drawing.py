@@ -27,7 +27,7 @@ def as_text(run: RunView) -> str:
     steps = (*run.nodes, *run.upcoming)
     layers = _layers(steps)
     titles = {node.id: one_line(node.title, 60) for node in steps}
-    lines = [f"{one_line(run.label or run.name)} {run.run_id[:8]} ({run.status})"]
+    lines = [f"{one_line(run.title or run.name)} {run.run_id[:8]} ({run.status})"]
     above: set[str] = set()
     for layer in layers:
         lines.append("│")

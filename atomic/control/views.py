@@ -70,7 +70,8 @@ class RunView:
     upcoming: tuple[NodeView, ...] = ()
     """A plan's nodes that have not started, of the kind `planned`. `status` and each frame of `observe` give all."""
     label: str | None = None
-    """The name that it was given at its launch, or else its plan's title."""
+    title: str | None = None
+    """The title of its plan, if it is one."""
     identity: str = ""
     """The label, or else its objective or prompt, or else its id."""
     key: str | None = None
@@ -225,11 +226,11 @@ def run_view(
         now = state.updated_at
     inputs = plain(created.inputs)
     stages = [node for node in state.nodes if node.start.kind == "stage"]
-    label = created.label
-    if state.plan and not label:
+    title = None
+    if state.plan:
         from atomic.control.plan_views import plan_title  # Most runs are no plans.
 
-        label = plan_title(state.plan)
+        title = plan_title(state.plan)
     return RunView(
         run_id=created.run_id,
         name=created.name,
@@ -240,8 +241,9 @@ def run_view(
         awaiting_input=tuple(pending_input(state, gate) for gate in open_gates(state)),
         usage=state.usage,
         nodes=Graph(state, owned=owner_pid is not None).views(nodes),
-        label=label,
-        identity=label or _goal(inputs) or created.run_id,
+        label=created.label,
+        title=title,
+        identity=created.label or _goal(inputs) or created.run_id,
         key=created.key,
         origin=created.origin,
         session=created.session,

@@ -58,7 +58,9 @@ def _counts(runs: Sequence[TrackedRun]) -> Line:
 
 def _card(run: TrackedRun, width: int) -> list[Line]:
     view = run.view
-    head = spread([status_mark(run.status), ("bold", view.label or view.name)], [("muted", view.run_id)], width)
+    head = spread(
+        [status_mark(run.status), ("bold", view.label or view.title or view.name)], [("muted", view.run_id)], width
+    )
     facts = [
         (STATUS_STYLES[run.status], _status_word(run)),
         ("muted", view.progress),

@@ -268,7 +268,7 @@ class GraphView(View):
         left = [
             ("", " "),
             status_mark(run.status),
-            ("bold", view.label or view.name),
+            ("bold", view.label or view.title or view.name),
             (STATUS_STYLES[run.status], f"  {run.status}"),
         ]
         facts = [run.elapsed]
