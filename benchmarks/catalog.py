@@ -189,6 +189,14 @@ ALONE = [
         Row("ratio", "Eight worktrees ready in a run", "times that", 1),
         rounds=5,
     ),
+    alone(
+        "small-worktrees",
+        "worktrees:ready",
+        100,
+        Row("git", "Eight `git worktree add` in a row, of 100 files", "ms"),
+        Row("ratio", "Eight such worktrees ready in a run", "times that", 1),
+        rounds=9,
+    ),
     alone("check", "edits:check", 1000, Row("seconds", "`atomic check` on 1,000 waiting runs", "s", 5), rounds=3),
     alone(
         "source",
