@@ -381,6 +381,12 @@ SCRIPTS = [
         ),
     ),
     script(
+        "usage",
+        Row("sqlite.stage.command", "SQLite: `atomic usage --by stage` over 100,000 runs of three stages", "s", 1),
+        Row("sqlite.stage.python", "The same in Python", "s", 1),
+        Row("postgres.stage.command", "Postgres: the same command", "s", 1),
+    ),
+    script(
         "sandbox",
         Row("firstCommandAddedMs", "What a list of hosts adds to an agent's first command", "ms", 40),
         Row("laterCommandAddedMs", "To each later one", "ms", 40),
