@@ -42,6 +42,7 @@ def write(size):
 async def diff(ctx, size: int):
     await ctx.tool("write", write, size)
 """
+VISITS = 6
 NEXT_FRAME = "new Promise(done => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"
 LONGEST_FRAME_WHILE_SCROLLING = f"""async () => {{
     let longest = 0;
@@ -59,7 +60,7 @@ def visit(page, server, address, selector, count):
     session = page.context.new_cdp_session(page)
     session.send("Performance.enable", {"timeDomain": "threadTicks"})
     times, server_cpu, browser_cpu = [], [], []
-    for _ in range(6):
+    for _ in range(VISITS):
         page.goto("about:blank")
         cpu_before = cpu_seconds(server.pid)
         page.goto(address)

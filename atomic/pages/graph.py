@@ -1,5 +1,6 @@
 """A run's graph in pixels. The layout is the terminal app's, and each of its cells becomes a small rectangle."""
 
+import itertools
 from collections.abc import Iterator
 
 import attrs
@@ -17,6 +18,7 @@ _PHONE_CELLS = 42
 _INSET = 6
 """A card is this much lower and shorter than its place, which leaves more of each wire in view."""
 _GRID_ROW = 24
+_STRIP_HEIGHT = 1600
 
 
 @attrs.frozen
@@ -33,11 +35,10 @@ class Card:
 
 
 @attrs.frozen
-class Picture:
-    """All that a graph's SVG has."""
+class Strip:
+    """A graph from one height down to another, as one SVG. A browser lays out only the strips that are in view."""
 
-    width: int
-    height: int
+    area: Place
     wires: str
     """An SVG path."""
     boxes: list[Place]
@@ -45,43 +46,73 @@ class Picture:
     cards: list[Card]
 
 
-def pictures(steps: list[Step]) -> dict[str, Picture]:
+@attrs.frozen
+class _Layer:
+    top: int
+    bottom: int
+    wires: str
+    boxes: list[Place]
+    cards: list[Card]
+
+
+def pictures(steps: list[Step]) -> dict[str, list[Strip]]:
     """Return the pictures of a graph by their CSS class: one for all screens, or else a wide one and a narrow one."""
     by_id = {step.node.id: step for step in steps[-MOST_STEPS:]}
     parents = {step_id: step.node.parent_ids for step_id, step in by_id.items()}
     wide = lay_out(parents, _DESKTOP_CELLS)
     if wide.right - wide.left <= _PHONE_CELLS:
-        return {"": _draw(wide, by_id)}
-    return {"on-desktop": _draw(wide, by_id), "on-phone": _draw(lay_out(parents, _PHONE_CELLS), by_id)}
+        return {"": _strips(wide, by_id)}
+    return {"on-desktop": _strips(wide, by_id), "on-phone": _strips(lay_out(parents, _PHONE_CELLS), by_id)}
 
 
-def _draw(layout: Layout, steps: dict[str, Step]) -> Picture:
-    def left_of(column: int) -> int:
-        return (column - layout.left) * _CELL_WIDTH + 1
+def _strips(layout: Layout, steps: dict[str, Step]) -> list[Strip]:
+    """Cut a graph just above some of its rows of cards."""
+    layers = list(_layers(layout, steps))
+    cuts = [0]
+    for card in (card for layer in layers for card in layer.cards):
+        if card.y - cuts[-1] > _STRIP_HEIGHT:
+            cuts.append(card.y - 1)
+    strips = []
+    for top, bottom in itertools.pairwise([*cuts, layers[-1].bottom]):
+        inside = [layer for layer in layers if layer.top - _INSET < bottom and top < layer.bottom]
+        strips.append(
+            Strip(
+                area=Place(0, top, _x_of(layout, layout.right) + 1, bottom - top),
+                wires="".join(layer.wires for layer in inside),
+                boxes=[box for layer in inside for box in layer.boxes],
+                cards=[card for layer in inside for card in layer.cards if top <= card.y < bottom],
+            )
+        )
+    return strips
 
-    wires: list[str] = []
-    boxes = []
-    cards = []
-    stretch = 0  # A grid's rows are taller than a cell, so each grid pushes down all that follows it.
+
+def _x_of(layout: Layout, column: int) -> int:
+    return (column - layout.left) * _CELL_WIDTH + 1
+
+
+def _layers(layout: Layout, steps: dict[str, Step]) -> Iterator[_Layer]:
+    """Yield each layer with the wires above it. A grid's rows are taller than a cell, and push down what follows."""
+    top = 0
     for band in layout.bands:
-        top = band.y * _CELL_HEIGHT + stretch
-        height = max(map(_height_of, band.units))
-        wires += _wires_of(band, layout.left, stretch, top + height)
-        stretch += height - (band.bottom - band.y) * _CELL_HEIGHT
+        y = top + (band.y - band.top) * _CELL_HEIGHT
+        bottom = y + max(map(_height_of, band.units))
+        boxes = []
+        cards = []
         for unit in band.units:
-            outline = Place(left_of(unit.x), top + _INSET, unit.width * _CELL_WIDTH, _height_of(unit) - 2 * _INSET)
+            outline = Place(_x_of(layout, unit.x), y + _INSET, unit.width * _CELL_WIDTH, _height_of(unit) - 2 * _INSET)
             if len(unit.steps) == 1:
                 cards.append(_card(steps[unit.steps[0]], outline))
             elif unit.steps:
                 boxes.append(outline)
-                for step_id in unit.steps:
-                    place = layout.places[step_id]
-                    y = top + _CELL_HEIGHT + (place.y - unit.y - 1) * _GRID_ROW
-                    cell = Place(
-                        left_of(place.x) + 2, y + 2, place.width * _CELL_WIDTH - 4, place.height * _GRID_ROW - 4
-                    )
-                    cards.append(_card(steps[step_id], cell))
-    return Picture(left_of(layout.right) + 1, layout.height * _CELL_HEIGHT + stretch, "".join(wires), boxes, cards)
+                cards += [_card(steps[step], _place_in_grid(layout, unit, step, y)) for step in unit.steps]
+        yield _Layer(top, bottom, "".join(_wires_of(layout, band, top, y, bottom)), boxes, cards)
+        top = bottom
+
+
+def _place_in_grid(layout: Layout, grid: Unit, step: str, grid_y: int) -> Place:
+    cells = layout.places[step]
+    y = grid_y + _CELL_HEIGHT + (cells.y - grid.y - 1) * _GRID_ROW
+    return Place(_x_of(layout, cells.x) + 2, y + 2, cells.width * _CELL_WIDTH - 4, cells.height * _GRID_ROW - 4)
 
 
 def _height_of(unit: Unit) -> int:
@@ -90,20 +121,14 @@ def _height_of(unit: Unit) -> int:
     return unit.height * _CELL_HEIGHT
 
 
-def _wires_of(band: Band, first_column: int, stretch: int, bottom: int) -> Iterator[str]:
-    """Yield the path commands for the wires that lead down to a layer, and for those that pass through it."""
-
-    def x_of(column: int) -> int:
-        return (column - first_column) * _CELL_WIDTH + 1
-
-    start = band.top * _CELL_HEIGHT + stretch - _INSET
-    end = band.y * _CELL_HEIGHT + stretch + _INSET
+def _wires_of(layout: Layout, band: Band, top: int, y: int, bottom: int) -> Iterator[str]:
+    """Yield the path commands for the wires from `top` down to a layer at `y`, and for those that pass through it."""
     for wire in band.wires:
-        level = wire.row * _CELL_HEIGHT + stretch + _CELL_HEIGHT // 2
-        yield from (f"M{x_of(column)} {start}V{level}" for column in wire.sources)
-        yield f"M{x_of(wire.left)} {level}H{x_of(wire.right)}"
-        yield from (f"M{x_of(column)} {level}V{end}" for column in wire.targets)
-    yield from (f"M{x_of(unit.middle)} {end}V{bottom}" for unit in band.units if not unit.steps)
+        level = top + (wire.row - band.top) * _CELL_HEIGHT + _CELL_HEIGHT // 2
+        yield from (f"M{_x_of(layout, column)} {top - _INSET}V{level}" for column in wire.sources)
+        yield f"M{_x_of(layout, wire.left)} {level}H{_x_of(layout, wire.right)}"
+        yield from (f"M{_x_of(layout, column)} {level}V{y + _INSET}" for column in wire.targets)
+    yield from (f"M{_x_of(layout, unit.middle)} {y}V{bottom}" for unit in band.units if not unit.steps)
 
 
 def _card(step: Step, place: Place) -> Card:

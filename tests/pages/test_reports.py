@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from atomic import workflow
+from atomic.pages.graph import pictures
 from atomic.pages.masking import masked
-from atomic.pages.steps import Step, Timeline
+from atomic.pages.steps import Step, Timeline, steps_of
 from atomic.pages.text import markdown
 from atomic.testing import ScriptedModel, call
 from tests.support import finish, write_workflow
@@ -104,3 +105,18 @@ def test_the_timeline_s_bars_keep_their_order_and_stay_on_its_axis(spans):
     bars = [timeline.bar(step) for step in sorted(steps, key=lambda step: step.node.started_at)]
     assert all(start >= 0 and length > 0 and start + length < 100.02 for start, length in bars)
     assert [start for start, _ in bars] == sorted(start for start, _ in bars)
+
+
+async def test_a_large_graph_has_each_step_once_and_whole_in_one_of_its_strips(runtime):
+    @workflow
+    async def large(ctx):
+        for number in range(30):
+            await ctx.tool(f"row {number}", abs, number)
+        await ctx.map(lambda number: ctx.tool(f"item {number}", abs, number), range(200))
+
+    run = await finish(runtime, large)
+    for strips in pictures(steps_of(run, run.nodes)).values():
+        assert len(strips) > 1
+        assert [card.step.node for strip in strips for card in strip.cards] == list(run.nodes)
+        for strip in strips:
+            assert all(strip.area.holds(card.x + card.width, card.y + card.height) for card in strip.cards)
