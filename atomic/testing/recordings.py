@@ -34,9 +34,9 @@ def recording(path: str | os.PathLike[str]) -> "Recording":
         raise InvalidInput(f"Cannot read the recording {path}: {error.strerror}.") from None
     except ValueError as error:
         raise InvalidInput(f"The recording {path} is not JSON: {error}.") from None
-    if not isinstance(data, dict) or "atomicRecording" not in data:
+    if not isinstance(data, dict) or not isinstance(data.get("atomicRecording"), int):
         raise InvalidInput(f"{path} is not what `atomic record` prints.")
-    if data["atomicRecording"] != RunRecording.FORMAT:
+    if data["atomicRecording"] > RunRecording.FORMAT:
         raise InvalidInput(f"A newer version of Atomic recorded {path}, so upgrade Atomic.")
     return Recording(from_json(data, RunRecording, str(path)), str(path))
 
