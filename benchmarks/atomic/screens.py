@@ -13,10 +13,11 @@ MOVES, KEYS = 10, 100
 
 
 async def graph(size: int) -> Figures:
-    """The map is in four columns, so each key goes four steps back."""
+    """Without the preview the map is in four columns, so each key goes four steps back."""
     await atomic.run(flows.maps, {"size": size}, key="run", journal=JOURNAL)
     with Terminal(command("connect", "run")) as terminal:
         terminal.send("", "search")
+        terminal.send("i", "fix-")
         steps = range(size - 5, size // 2, -4)[:MOVES]
         return {"ms": statistics.median(terminal.send(UP, f"fix-{step} · after") for step in steps)}
 

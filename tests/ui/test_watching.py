@@ -28,7 +28,7 @@ async def decide(ctx):
     plan = "# The plan\n\n" + "".join(f"- **Part {number}**\n" for number in range(40))
     await ctx.ui.confirm("Follow the plan?", details=plan)
     await ctx.shell("edit", "echo 'rate = 2' > a.py; echo second > b.py")
-    return [(await ctx.ui.review("Ship it?")).feedback, (await ctx.ui.review("And now?")).approved]
+    return [(await ctx.ui.review("Ship it?")).feedback, (await ctx.ui.review("The unit is named.\nAnd now?")).approved]
 """
 ASK = """
 from atomic import workflow
@@ -108,9 +108,9 @@ def test_a_gate_keeps_its_question_and_a_review_shows_files_and_takes_feedback(t
     app.press("Enter", "Tab")  # The Enter approves nothing.
     app.sees("❯ A b.py", "○ Approve", without=["rate = 2"])
     app.enter("Name the unit")
-    app.sees("? And now?")
+    app.sees("? The unit is named. And now?")
     app.type("a")
-    app.sees("○ Approve")
+    app.sees("│ And now?", "│ The unit is named.", "○ Approve")
     app.press("Left", "Enter")
     app.sees("decide  completed")
     app.type("d")

@@ -42,6 +42,10 @@ class _Entry(NamedTuple):
     number: int | None = None
 
 
+def _parts_of(line: str) -> list[str]:
+    return [line[start : start + _LONGEST_ENTRY] for start in range(0, len(line) or 1, _LONGEST_ENTRY)]
+
+
 def _entries(patch: str) -> Iterator[_Entry]:
     in_hunk = False
     old_number = new_number = 0
@@ -51,9 +55,8 @@ def _entries(patch: str) -> Iterator[_Entry]:
             number: int | None = old_number if sign == "-" else new_number
             old_number += sign != "+"
             new_number += sign != "-"
-            text = line[1:].removesuffix("\r")
-            for start in range(0, len(text) or 1, _LONGEST_ENTRY):
-                yield _Entry(sign, text[start : start + _LONGEST_ENTRY], number)
+            for part in _parts_of(line[1:].removesuffix("\r")):
+                yield _Entry(sign, part, number)
                 number = None
         elif header := _HUNK_HEADER.match(line):
             if in_hunk or header[3]:
@@ -101,11 +104,13 @@ def totals(files: Sequence[ChangedFile]) -> Line:
 class DiffPane:
     """A list of files, and their patches one after another. A frame draws only the lines that it shows."""
 
-    def __init__(self, files: Sequence[ChangedFile], patches: Sequence[str], notes: Sequence[str] = ()) -> None:
-        """`patches` has each file's part of the patch, and `notes` say what they leave out."""
+    def __init__(
+        self, files: Sequence[ChangedFile], patches: Sequence[str], notes: Sequence[str] = (), preface: str = ""
+    ) -> None:
+        """`patches` has each file's part of the patch, `notes` say what they leave out, and `preface` scrolls first."""
         self._files = files
         self._notes = notes
-        self._entries: list[_Entry] = []
+        self._entries = [_Entry("note", part) for line in preface.splitlines() for part in _parts_of(line)]
         self._starts: list[int] = []
         """The index of each file's first entry."""
         for file, patch in zip(files, patches, strict=True):
@@ -120,7 +125,7 @@ class DiffPane:
 
     @property
     def _current_file(self) -> int:
-        return bisect.bisect_right(self._starts, self._top) - 1
+        return max(0, bisect.bisect_right(self._starts, self._top) - 1)
 
     def hints(self) -> list[tuple[str, str]]:
         """Return the pane's keys, each with what it does."""
@@ -152,7 +157,7 @@ class DiffPane:
         rows = [row for note in self._notes for row in paragraph(note, width, "warning")][: height // 3]
         height -= len(rows)
         if not self._files:
-            return [*rows, [("muted", "No file has changed.")]]
+            return [*rows, [("muted", "No file has changed.")], *self._draw_patch(width, height - 1)]
         if width >= _COLUMNS_FOR_SIDEBAR:
             sidebar = clamp(max(len(file.path) for file in self._files) + 14, 24, width // 3)
             patch = self._draw_patch(width - sidebar - 3, height)

@@ -7,6 +7,7 @@ from atomic.ui.terminal.lines import Line, box, hang, hints, paragraph, rule
 from atomic.ui.widgets.dialogs import Dialog
 from atomic.ui.widgets.diffs import DiffPane
 from atomic.ui.widgets.editor import Editor
+from atomic.ui.widgets.questions import split_message
 
 _CHOICES = {True: "Approve", False: "Decline"}
 _MOST_NAMED = 5
@@ -18,10 +19,11 @@ class ReviewDialog(Dialog):
     fills_screen = True
 
     def __init__(self, keys: KeyBindings, question: PendingInput, diff: ReviewDiff) -> None:
-        super().__init__(keys, "Review", question.message)
+        message, rest = split_message(question.message)
+        super().__init__(keys, "Review", message)
         self.style = "question"
         self._feedback = self.editor = Editor(keys)
-        self._pane = DiffPane(diff.files, [file.patch for file in diff.files], _notes(question, diff))
+        self._pane = DiffPane(diff.files, [file.patch for file in diff.files], _notes(question, diff), rest or "")
         self._choice: bool | None = None
 
     def hints(self) -> list[tuple[str, str]]:
