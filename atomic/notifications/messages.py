@@ -11,6 +11,7 @@ from atomic.journal.selectors import question_of
 from atomic.journal.state import RunState
 from atomic.notifications.causes import Cause
 from atomic.notifications.links import ANSWER_PATH, QuestionLink
+from atomic.pages.masking import masked, without_cut_word
 from atomic.values import limits
 
 _HAPPENED = {"blocked": "is blocked", "failed": "has failed", "completed": "is done", "cancelled": "was cancelled"}
@@ -38,7 +39,7 @@ def about_question(notice: QueuedNotice, cause: Cause, state: RunState, root: st
     assert cause.step is not None
     gate = state.nodes[cause.step]
     short_id = cause.run_id[:8]
-    text = f"{cause.workflow} ({short_id}) asks: {cause.detail}"
+    text = f"{cause.workflow} ({short_id}) asks: {masked(without_cut_word(cause.detail))}"
     if root is None:
         value = "yes" if question_of(gate).kind in ("confirm", "review") else "VALUE"
         text += f"\nAnswer with: atomic answer {short_id} {value} --prompt {state.node_id(gate)} --resume"

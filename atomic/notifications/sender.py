@@ -17,6 +17,7 @@ from atomic.notifications.causes import Cause
 from atomic.notifications.delivering import deliver
 from atomic.notifications.links import signing_key
 from atomic.notifications.notifiers import Notifier
+from atomic.pages.masking import remember_secrets
 from atomic.values import limits
 from atomic.values.errors import AtomicError, WorkflowRunStorageError
 from atomic.values.secrets import error_text
@@ -138,6 +139,7 @@ class Sender:
         if cause.step is None:
             return messages.about_run(notice.id, cause, root)
         state: RunState = read_state(host.store, cause.run_id)
+        remember_secrets(host.settings.project)
         key = signing_key(host.store, host.project) if root and self._notifier.may_answer else None
         return messages.about_question(notice, cause, state, root, key)
 

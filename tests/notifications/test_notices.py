@@ -64,10 +64,11 @@ async def test_a_link_starts_with_the_public_address_or_else_with_a_running_serv
 async def test_a_notice_holds_no_secret_and_no_file_content(journal, receiver, monkeypatch):
     monkeypatch.setenv("DEPLOY_TOKEN", "dummy-71be04c9d2")
     Path("private.txt").write_text("the file's content")
+    Path(".env").write_text("API_TOKEN=dummy-5a0c13e7f4")
 
     @workflow
     async def asks(ctx):
-        await ctx.ui.editor("Use dummy-71be04c9d2?\nthe file's content", initial="the file's content")
+        await ctx.ui.editor("Use dummy-71be04c9d2 or dummy-5a0c13e7f4?\nthe file's content", initial="the file's content")
 
     @workflow
     async def fails(ctx):
@@ -77,7 +78,7 @@ async def test_a_notice_holds_no_secret_and_no_file_content(journal, receiver, m
         await finish(runtime, asks)
         assert "content" in (await finish(runtime, fails)).error.message
         question, failure = await receiver.got(2)
-    assert "Use [redacted]?" in question and "has failed" in failure
+    assert "Use [redacted] or [redacted]?" in question and "has failed" in failure
     assert "content" not in json.dumps(receiver.attempts)
     assert "PING" in AgentEnvironment.with_secrets().withheld
 

@@ -120,3 +120,17 @@ async def test_a_large_graph_has_each_step_once_and_whole_in_one_of_its_strips(r
         assert [card.step.node for strip in strips for card in strip.cards] == list(run.nodes)
         for strip in strips:
             assert all(strip.area.holds(card.x + card.width, card.y + card.height) for card in strip.cards)
+
+
+async def test_worktrees_that_changed_the_same_file_are_shown_apart(runtime):
+    make_repository()
+
+    @workflow
+    async def rivals(ctx):
+        for name in ("left", "right"):
+            async with ctx.worktree(name) as tree:
+                await ctx.shell(f"write {name}", f"echo {name} > same.txt", cwd=tree.path)
+
+    run = await finish(runtime, rivals)
+    page = await runtime.report(run.run_id)
+    assert re.findall(r"(?s)In the worktree \S*(left|right).*?>\+(\w+)</ins>", page) == [("left",) * 2, ("right",) * 2]
