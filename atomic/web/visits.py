@@ -38,7 +38,7 @@ _FORM_SECONDS = 60.0
 _FROM_ELSEWHERE = "This form was not sent from this server's own page. Open the page again, and send it from there."
 
 
-class FormTooLarge(InvalidInput):
+class FormTooLarge(AtomicError):
     """A form is past its limit."""
 
 

@@ -68,7 +68,9 @@ async def test_a_notice_holds_no_secret_and_no_file_content(journal, receiver, m
 
     @workflow
     async def asks(ctx):
-        await ctx.ui.editor("Use dummy-71be04c9d2 or dummy-5a0c13e7f4?\nthe file's content", initial="the file's content")
+        await ctx.ui.editor(
+            "Use dummy-71be04c9d2 or dummy-5a0c13e7f4?\nthe file's content", initial="the file's content"
+        )
 
     @workflow
     async def fails(ctx):

@@ -128,8 +128,8 @@ async def test_worktrees_that_changed_the_same_file_are_shown_apart(runtime):
     @workflow
     async def rivals(ctx):
         for name in ("left", "right"):
-            async with ctx.worktree(name) as tree:
-                await ctx.shell(f"write {name}", f"echo {name} > same.txt", cwd=tree.path)
+            tree = await ctx.worktree(name)
+            await ctx.shell(f"write {name}", f"echo {name} > same.txt", cwd=tree.path)
 
     run = await finish(runtime, rivals)
     page = await runtime.report(run.run_id)
