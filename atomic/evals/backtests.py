@@ -22,10 +22,12 @@ from atomic.journal.changes import CHECKOUT
 from atomic.journal.codec import plain
 from atomic.journal.relocation import worktree_name
 from atomic.journal.state import Node, RunState
+from atomic.pages.documents import counted
 from atomic.values.errors import InvalidInput, WorkflowRunControlError
 from atomic.values.records import Json
 from atomic.values.spelling import did_you_mean
 from atomic.values.usage import Usage
+from atomic.workspace.patches import listed
 
 
 @attrs.frozen
@@ -110,8 +112,10 @@ class Backtests:
         """By the id of the past run."""
         self._not_rebuilt: dict[str, str] = {}
         """The reason for each past run that is left out."""
-        self.without_files = 0
+        self._without_files = 0
         """How many of the past runs recorded no files, because none of their steps looked at any."""
+        self._ignored: set[str] = set()
+        """What earlier steps of the past runs made and git ignores, so that no checkpoint has it."""
         self._stage_names: dict[str, None] = {}
 
     async def add_runs(
@@ -147,10 +151,26 @@ class Backtests:
         if before.checkpoint is None and (CHECKOUT in state.files.checkpoints or CHECKOUT in history.folders()):
             raise NotRebuilt(f"This host has no checkpoint of its files from before {self._stage!r}.")
         if before.checkpoint is None and not state.files.worktrees:
-            self.without_files += 1
+            self._without_files += 1
+        for event in history.events:
+            if event.steps and max(event.steps) < stage.index:
+                self._ignored.update(event.change.appeared)
         seconds = (stage.ended_at or stage.start.at) - stage.start.at - stage.idle
         self._originals[run_id] = OriginalStage(state.node_id(stage), stage.usage, max(0.0, seconds), stage.model)
         return Case(run_id, run_id[:8], _answer_of(state, stage))
+
+    def warnings(self) -> list[str]:
+        """Return the ways in which the trials' files differ from those of the past runs."""
+        lines = []
+        if self._without_files:
+            runs = counted(self._without_files, "run")
+            lines.append(f"{runs} looked at no file, and so recorded none. Those trials have today's files.")
+        if self._ignored:
+            lines.append(
+                f"Earlier steps made {listed(sorted(self._ignored))}, which git ignores. Of that, a trial has only "
+                "what its stage lists in `reads`, and what the setting worktree.setup makes."
+            )
+        return lines
 
     async def start(self, trial: Trial, inputs: dict[str, Any], key: str, mark: MarkAsTrial) -> None:
         variant = trial.variant

@@ -90,15 +90,11 @@ class Evaluation:
         """Return what a person should read before it starts."""
         result = self.batch.result
         earlier = f", of which {result.earlier:,} had finished before" if result.earlier else ""
-        lines = [
+        return [
             f"{counted(result.rows, 'trial')}{earlier}. {self._method}",
             "Each has its own worktree, and its pull requests and notifications are stand-ins.",
             "Its commands, tools and MCP calls are real.",
         ]
-        if self._backtests and self._backtests.without_files:
-            runs = counted(self._backtests.without_files, "run")
-            lines.append(f"{runs} looked at no file and so recorded none. Their trials have today's files.")
-        return lines
 
     async def answer(self, asked: PendingInput) -> Json:
         """Return the given answer to a trial's question, or `None`. One that does not fit stops the eval."""
@@ -120,7 +116,9 @@ class Evaluation:
         names = [variant.name for variant in self._variants]
         not_rebuilt: dict[str, str] = {}
         baseline = None
+        warnings = []
         if self._backtests:
+            warnings = self._backtests.warnings()
             trials, not_rebuilt = self._backtests.with_originals(trials)
             baseline = figures_of(trials, BASELINE.name)
             if self._request.check or self._request.score:  # Otherwise the originals pass by definition.
@@ -135,7 +133,7 @@ class Evaluation:
             comparisons=compare(trials, names),
             trials=trials,
             not_rebuilt=not_rebuilt,
-            warnings=_unused_models(self._variants, figures),
+            warnings=warnings + _unused_models(self._variants, figures),
             usage=result.usage,
             stopped=result.stopped,
         )

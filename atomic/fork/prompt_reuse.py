@@ -4,6 +4,7 @@ A step's *twin* is the step of the source run that has the same key.
 """
 
 import os
+import shutil
 from pathlib import Path
 
 import msgspec
@@ -13,7 +14,7 @@ from atomic.actors.prompt import PromptStep
 from atomic.actors.recorder import RunRecorder
 from atomic.agent.entries import delivered_prompt_id, with_prompt_renamed
 from atomic.fork.change_reuse import MustRun, WriteCopy
-from atomic.fork.fingerprints import UNKNOWN, Fingerprints
+from atomic.fork.fingerprints import UNKNOWN, Fingerprints, of_files
 from atomic.fork.lineage import Lineage, key_of
 from atomic.fork.paths import as_first_attempt
 from atomic.journal.events import Spent, StageConfigured
@@ -49,6 +50,27 @@ class PromptReuse:
     def has_same_reads(self, step: PromptStep, recorded: PromptRecipe) -> bool:
         """Return whether the files in a prompt's `reads` are as its twin found them."""
         return step.recipe.reads == recorded.reads
+
+    def bring_reads(self, step: PromptStep, twin: Node) -> None:
+        """Give a prompt that is to run the files in its `reads` that no change holds, since git ignores them.
+
+        They come from the source's folder, if that still has them as the twin read them. It blocks, and raises
+        `MustRun` if one cannot be had.
+        """
+        recorded = twin.start.recipe
+        paths = [step.link.options.cwd / path for path in step.reads]
+        missing = [path for path in paths if not path.exists()]
+        if not missing or not isinstance(recorded, PromptRecipe) or self.has_same_reads(step, recorded):
+            return
+        originals = {path: Path(self._state.folders.carry(str(path), self._source.folders)) for path in paths}
+        are_as_read = UNKNOWN not in recorded.reads and of_files(originals[path] for path in paths) == recorded.reads
+        for path in missing:
+            original = originals[path]
+            is_plain_file = original.is_file() and original.resolve() == original  # A link may lead to a secret.
+            if not (are_as_read and is_plain_file and self.is_in_own_worktree(path.resolve())):
+                raise MustRun(f"it reads {path.name}, which is no longer to be had as it was")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(original, path)
 
     def other_conversation(self, step: PromptStep, twin: Node) -> str | None:
         """Return why a prompt does not follow the same conversation as its twin, or `None`."""

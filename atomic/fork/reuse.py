@@ -112,11 +112,8 @@ class Reuse:
                 return await self._supply_as_recorded(step, key, twin, last)
         elif last and self._is_baseline:
             return await self._supply_as_recorded(step, key, twin, last)
-        elif self._plan.only_last:
-            async with self._order.turn(math.inf):
-                if twin:
-                    await self._changes.bring_edits_by_hand(twin)
-                return self._with_verdict(ReuseVerdict("the fork is to run it"))
+        elif last and self._plan.only_last:
+            return await self._prepare_to_run(step, twin, last)
         if twin is None:
             async with self._order.turn(math.inf):
                 return self._with_verdict(ReuseVerdict("it is new"))
@@ -127,6 +124,18 @@ class Reuse:
         async with self._order.turn(twin.settled if twin.outcome and not why else math.inf):
             await self._changes.bring_edits_by_hand(twin)
             return self._with_verdict(ReuseVerdict(why)) if why else await self._supply_unchanged(step, twin)
+
+    async def _prepare_to_run(self, step: Step, twin: Node | None, last: LastStep) -> Supplied:
+        """Give the one step that a fork with `--only` runs the files that its twin had, or else end the fork."""
+        async with self._order.turn(math.inf):
+            if twin:
+                await self._changes.bring_edits_by_hand(twin)
+            if twin and isinstance(step, PromptStep):
+                try:
+                    await in_thread(self._prompts.bring_reads, step, twin)
+                except MustRun as obstacle:
+                    last.give_up(str(obstacle))
+            return self._with_verdict(ReuseVerdict("the fork is to run it"))
 
     async def _supply_as_recorded(self, step: Step, key: Key, twin: Node | None, last: LastStep) -> Supplied:
         """Give a step of a fork with `--only` its twin's result, whatever has changed, or else end the fork."""

@@ -100,3 +100,21 @@ async def test_a_run_that_cannot_be_rebuilt_is_listed_and_is_no_failure(effects)
     assert "no checkpoint" in (await evaluate(pipeline("true"), **options)).not_rebuilt[run.run_id]
     with pytest.raises(InvalidInput, match="Did you mean"):
         await evaluate(pipeline("true"), runs="last:1", stage="wrok")
+
+
+async def test_a_stage_never_runs_without_an_ignored_file_that_it_reads():
+    Path(".git/info/exclude").write_text("prepared\n")
+
+    @workflow
+    async def fix(ctx, word: str):
+        await ctx.shell("prepare", f"echo {word} > prepared")
+        await ctx.task("work", "Read it.", reads=["prepared"])
+
+    def reply(request):
+        return call("bash", command="cat prepared") if len(request.messages) == 1 else request.messages[-1].text
+
+    model = ScriptedModel(reply)
+    overwritten, _ = [await atomic.run(fix, {"word": word}, model=model) for word in "ab"]
+    report = await evaluate(fix, models=[model], runs="last:2", stage="work")
+    assert outcomes(report)[:2] == ["passed", "not rebuilt"]
+    assert "it reads prepared" in report.not_rebuilt[overwritten.run_id]
