@@ -116,6 +116,7 @@ async def discard_worktrees(services: Services, project: Repository, run_id: str
     with trio.CancelScope(shield=True):
         for path in worktrees_of(run_id):
             repository = (Repository.around(path) if (path / ".git").exists() else None) or project
+            await in_thread(services.shared_folders.forget, path)
             await in_thread(_empty, path)
             await forget_deleted_worktree(repository, Worktree(path, f"atomic/{run_id[:8]}/{path.name[9:]}"))
             git = Git(services.processes, repository.common, run_hooks=False)

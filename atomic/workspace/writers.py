@@ -271,6 +271,14 @@ class SharedFolders:
             folder.close()
         return folder
 
+    def forget(self, root: Path) -> None:
+        """Close a folder that is being removed. Otherwise it stays open until its runs are collected as garbage."""
+        with self._lock:
+            folder = self._all.pop(root, None)
+            self._open -= {folder}
+        if folder:
+            folder.close()
+
     def free_on_close(self, run_id: str) -> None:
         """Have the checkpoints of a run go with the runtime, as its journal in memory does."""
         self._unsaved_runs.append(run_id)
