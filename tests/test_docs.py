@@ -161,7 +161,7 @@ def test_every_command_line_parses():
 
 
 def prose(page):
-    return BLOCK.sub("", PAGES[page])
+    return BLOCK.sub("", (ROOT / page).read_text())
 
 
 def anchors(page):
