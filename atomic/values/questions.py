@@ -1,5 +1,6 @@
 """What a run or an agent asks a person, and which replies count as an answer."""
 
+import json
 import reprlib
 from typing import Literal
 
@@ -43,6 +44,8 @@ class Question:
                 return reply
             case "input" | "editor", str():
                 return reply
+            case "questionnaire", str(text):
+                return _typed_answers(text)
             case "questionnaire" | "custom", _ if reply is not None:
                 check_expansion(reply)
                 return reply
@@ -52,3 +55,19 @@ class Question:
             "select": "one of " + ", ".join(map(repr, self.choices or ())),
         }
         raise InvalidInput(f"{self.message!r} takes {wanted.get(self.kind, 'text')}, not {reprlib.repr(reply)}.")
+
+
+def _typed_answers(text: str) -> Json:
+    """Return the answers to a questionnaire that a text spells as JSON, or else the text, which is one answer.
+
+    A command line can give only text, so this is how it answers several questions, or declines.
+    """
+    try:
+        value = json.loads(text, parse_constant=str)
+    except (ValueError, RecursionError):
+        return text
+    match value:
+        case list() | {"answers": _} | {"cancelled": True}:
+            check_expansion(value)
+            return value
+    return text

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from atomic.testing import Reply, serve_model
+from atomic.testing import Reply, call, serve_model
 from tests.support import file_effects, is_running, until, write_workflow
 
 GATED = """
@@ -188,3 +188,17 @@ def test_a_projects_workflows_are_not_imported_until_it_is_trusted(cli):
 def test_with_json_every_command_and_every_mistake_prints_one_value(cli):
     assert cli.json("trust") == {"ok": True}
     assert "--max-cost" in cli.json("run", "flow.py", "--max-cost", "lots", status=2)["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "heard"),
+    [('["Blue", ["Linux", "macOS"]]', "Answer: Linux, macOS"), ('{"cancelled": true}', "The user declined")],
+)
+def test_an_agents_questions_are_answered_with_typed_json(cli, typed, heard):
+    systems = {"question": "Systems?", "options": [{"label": "Linux"}, {"label": "macOS"}], "multiSelect": True}
+    flow = write_workflow("@workflow\nasync def asks(ctx):\n    await ctx.task('ask', 'Ask me.')\n")
+    with serve_model([call("ask_user_question", questions=[{"question": "Colour?"}, systems]), "Done."]) as server:
+        server.write_models_json()
+        run = cli.json("run", flow, status=3)
+        cli("answer", run["runId"], typed, "--resume", status=3)
+    assert heard in server.requests[-1].messages[-1].text

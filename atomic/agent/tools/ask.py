@@ -81,7 +81,7 @@ def read_replies(items: Sequence[Item], given: Json) -> list[GivenAnswer] | None
 
 def _read_reply(index: int, item: Item, given: Json) -> GivenAnswer:
     labels = {option.label.strip().casefold(): option.label for option in item.options}
-    # `atomic answer` reads its argument as JSON, so what a person typed may arrive as a boolean or a number.
+    # In a list of answers that a person typed as JSON, one may be a boolean or a number.
     if isinstance(given, bool):
         given = "yes" if given else "no"
     elif isinstance(given, int | float):
