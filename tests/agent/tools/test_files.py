@@ -174,7 +174,7 @@ async def test_a_search_with_endless_matches_is_bounded(tools, project):
 
 
 async def test_the_manual_names_every_parameter(tools):
-    manual = (Path(__file__).parents[3] / "docs/tools.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/agent.md").read_text()
     for tool in tools.coding.tools:
         parameters = ", ".join(f"`{name}`" for name in tool.spec.parameters["properties"])
         assert f"| `{tool.spec.name}` | {parameters} |" in manual
