@@ -11,6 +11,7 @@ from atomic.journal.statuses import ENDED
 from atomic.ui.chat.conversation import ShownConversation
 from atomic.ui.chat.transcript import TranscriptPane
 from atomic.ui.followed_run import FollowedRun
+from atomic.ui.widgets.markdown import load_parser
 from atomic.ui.widgets.view import Display
 from atomic.values.errors import AtomicError
 
@@ -86,6 +87,7 @@ class StepWatch:
 
     async def _follow_conversation(self) -> None:
         followed = self._followed
+        await trio.to_thread.run_sync(load_parser)
         conversation = ShownConversation(self.transcript)
         while True:
             owner = followed.run.view.owner_pid

@@ -192,6 +192,21 @@ def _blocks(nodes: Sequence["SyntaxTreeNode"], width: int, *, tight: bool = Fals
     return lines
 
 
+def _without_cycles(root: "SyntaxTreeNode") -> "SyntaxTreeNode":
+    """Remove the links to parents, so that a tree is freed at once and not in a long pause of the garbage collector."""
+    nodes = [root]
+    while nodes:
+        node = nodes.pop()
+        node.parent = None
+        nodes += node.children
+    return root
+
+
+def load_parser() -> None:
+    """Load the parser now. Called in a thread, this spares the first frame that has Markdown the wait."""
+    Markdown(80).lines("")
+
+
 class Markdown:
     """Draws a text that only grows. The blocks before its last two can no longer change, and are not read again."""
 
@@ -205,7 +220,7 @@ class Markdown:
         from markdown_it.tree import SyntaxTreeNode
 
         rest = text[self._settled_characters :]
-        nodes = SyntaxTreeNode(_parser().parse(printable(rest))).children
+        nodes = _without_cycles(SyntaxTreeNode(_parser().parse(printable(rest)))).children
         if len(nodes) > 2 and nodes[-2].map:
             first_open_line = nodes[-2].map[0]
             self._settled_lines += [*_blocks(nodes[:-2], self.width), []]
