@@ -19,6 +19,7 @@ def open_app(url: str | None = None, **options: Any) -> None:
     from atomic.ui.options import Options
 
     gc.freeze()
+    gc.set_threshold(10_000)  # The runtime would collect less often, in pauses long enough to hold up a key.
     gc.enable()
     packages = extra_packages()
 
