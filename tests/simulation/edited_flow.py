@@ -3,7 +3,7 @@
 import dataclasses
 import os
 
-from atomic import workflow
+from atomic import Launch, Poll, Webhook, workflow
 from tests.simulation.program import Witness, answer_for, walk
 
 EDITS = {}
@@ -77,4 +77,26 @@ async def nested(ctx, seed: int, path: str, depth: int):
 async def generated(ctx, seed: int):
     edited = Edited(ctx)
     edited.deps.report("attempt", os.getpid(), None)
+    return await ctx.map(lambda name: walk(edited, seed, name, 2), "ab")
+
+
+def from_delivery(event):
+    return Launch(event.body)
+
+
+def find_work():
+    """Gives the same launch each time, if the round is one whose run a poll starts."""
+    return [Launch({"seed": int(seed)}) for seed in os.environ["POLLED_SEEDS"].split()]
+
+
+@workflow(
+    on=[Webhook("go", from_delivery, secret="SHARED_WORD"), Poll(find_work, every=0.1)],
+    worktree=bool(os.environ.get("IN_WORKTREE")),
+)
+async def triggered(ctx, seed: int):
+    """The same for `kills.py`. The first question holds the agents back until their broadcast has been sent."""
+    edited = Edited(ctx)
+    edited.deps.report("attempt", os.getpid(), None)
+    edited.deps.folder = ctx.cwd
+    await ctx.ui.input("begin")
     return await ctx.map(lambda name: walk(edited, seed, name, 2), "ab")

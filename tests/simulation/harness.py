@@ -1,6 +1,7 @@
 """Takes a generated workflow to its end through crashes, power cuts, storage errors and random operations."""
 
 import contextlib
+import json
 import random
 import sqlite3
 import tempfile
@@ -16,6 +17,8 @@ from atomic.testing import ScriptedModel
 from tests.simulation.program import Witness, check_testimony, generated, launch, model_script, play_outsider
 
 FAULTS = ("kill before", "kill after", "power cut", "disk error", "takeover")
+NOTIFY = [{"url": "$NEVER_SET", "on": ["question", "completed"]}]
+"""No process can send to this notifier, so its notices stay in the journal to be counted."""
 
 
 class FaultyStore:
@@ -26,6 +29,7 @@ class FaultyStore:
         self.commits = 0
         self.struck = self.dead = False
         self._durable = self._last_event()
+        self._unsynced_notices = []
 
     def __getattr__(self, name):
         return getattr(self._store, name)
@@ -55,8 +59,9 @@ class FaultyStore:
         if now and self.fault == "kill after":
             self.struck = self.dead = True
             raise atomic.WorkflowRunStorageError("The process is dead.")
+        self._unsynced_notices += [(notice.id,) for write in writes for notice in write.notices]
         if sync:
-            self._durable = self._last_event()
+            self._durable, self._unsynced_notices = self._last_event(), []
         return refused
 
     def aftermath(self):
@@ -64,6 +69,7 @@ class FaultyStore:
             assert self._last_event() == self._fenced_at, "a displaced owner wrote to the journal"
         if self.struck and self.fault == "power cut":
             self._database.execute("delete from events where id > ?", (self._durable,))
+            self._database.executemany("delete from notices where id = ?", self._unsynced_notices)
         if self.struck:
             self._database.execute("update runs set owner = null, summary = null")
 
@@ -79,6 +85,7 @@ class Simulation:
     async def run(self, plan, *, meddle=False):
         """`plan` gives each process's fault in turn, as a pair of a commit and a kind. Returns the run's result."""
         self._dice, self._testimony, plan = random.Random(self.seed), [], iter(plan)
+        self.before_start()
         tasks = trio.lowlevel.current_statistics().tasks_living
         with tempfile.TemporaryDirectory(dir="/dev/shm" if await trio.Path("/dev/shm").is_dir() else None) as folder:
             store = SqliteStore(f"{folder}/journal")
@@ -94,9 +101,14 @@ class Simulation:
                     if run is None:
                         self.after_crash(read_state(store, store.scan(None, 0, 1)[0].run_id))
                 check_testimony(self._testimony)
-                self.check_journal(read_state(store, run.run_id))
+                state = read_state(store, run.run_id)
+                self.check_journal(state)
+                check_notices(state, [json.loads(body) for (body,) in database.execute("select body from notices")])
         assert trio.lowlevel.current_statistics().tasks_living == tasks, "a task was left behind"
         return run.unwrap()
+
+    def before_start(self):
+        """Is called before each run's first process."""
 
     async def launch(self, runtime):
         return await launch(runtime, self.seed)
@@ -121,11 +133,15 @@ class Simulation:
             "deps": Witness(report, self.paths),
             "models": [ScriptedModel(model_script)],
             "workflows": self.workflows,
+            "settings": {"notify": NOTIFY},
         }
         problems = []
-        async with atomic.open_runtime(
-            journal=store, on_diagnostic=lambda *each: problems.append(each), **options
-        ) as runtime:
+
+        def diagnose(source, problem):
+            if "$NEVER_SET" not in source:
+                problems.append((source, problem))
+
+        async with atomic.open_runtime(journal=store, on_diagnostic=diagnose, **options) as runtime:
             try:
                 run_id = await self.launch(runtime)
                 while not store.struck:
@@ -144,6 +160,14 @@ class Simulation:
         if meddle and self._dice.random() < 0.3:
             await getattr(runtime, self._dice.choice(["pause", "quit", "unload"]))(run.run_id)
         await play_outsider(runtime, run, self._dice)
+
+
+def check_notices(state, notices):
+    """Each attempt at a question has one notice, and so has the run's end."""
+    due = Counter({("question", node.index): node.attempts for node in state.nodes if "question" in node.details})
+    due["completed", None] = 1
+    made = Counter((each["kind"], each.get("step")) for each in notices)
+    assert made == due, f"the notices {dict(due - made)} were lost, and {dict(made - due)} are too many"
 
 
 async def check_seed(seed, *, every_commit=True):

@@ -23,6 +23,8 @@ class Witness:
         self.report = report
         self.paths = set() if paths is None else paths
         """Those of the steps that an edit could change."""
+        self.folder = None
+        """If it is set, each tool that succeeds leaves its result in a file there."""
 
     async def work(self, path):
         self.report("ran", path, atomic.current_step().idempotency_key)
@@ -30,7 +32,14 @@ class Witness:
             await trio.lowlevel.checkpoint()
         if path.endswith("!"):
             raise LookupError(uuid.uuid4().hex)
-        return uuid.uuid4().hex
+        token = uuid.uuid4().hex
+        if self.folder:
+            (self.folder / file_for(path)).write_text(token)
+        return token
+
+
+def file_for(path):
+    return f"made {path.replace('/', '_')}"
 
 
 def answer_for(path):
@@ -131,7 +140,7 @@ async def launch(runtime, seed, flow=generated):
     return run_id
 
 
-async def play_outsider(runtime, run, dice):
+async def play_outsider(runtime, run, dice, knows_of=lambda question: True):
     """Gives one waiting step its answer or message, and resumes the run. A race may have closed that step meanwhile."""
     with contextlib.suppress(atomic.WorkflowRunNotResumableError):
         await runtime.resume(run.run_id)
@@ -139,10 +148,10 @@ async def play_outsider(runtime, run, dice):
         return
     node, questions = dice.choice(waiting), {each.prompt_id: each.message for each in run.awaiting_input}
     try:
-        if node.id in questions:
-            await runtime.answer(run.run_id, answer_for(questions[node.id]), prompt_id=node.id)
-        else:
+        if node.id not in questions:
             await runtime.send(f"workflow:{run.run_id}/**/{node.name}", f"for {node.name}", message_id=node.name)
+        elif knows_of(questions[node.id]):
+            await runtime.answer(run.run_id, answer_for(questions[node.id]), prompt_id=node.id)
     except atomic.WorkflowRunControlError as error:
         if type(error) is not atomic.WorkflowRunControlError:
             raise

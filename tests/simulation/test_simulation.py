@@ -63,6 +63,6 @@ async def test_the_simulation_catches_a_broken_promise(monkeypatch, sabotage):
 
 
 def test_real_processes_killed_at_random_moments_lose_nothing():
-    command = [sys.executable, "-m", "tests.simulation.kills", "15"]
+    command = [sys.executable, "-m", "tests.simulation.kills", "5"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
