@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 import attrs
@@ -99,6 +99,15 @@ class App:
         return job.last  # The terminal has shown it.
 
 
+@contextlib.contextmanager
+def opened_app() -> Iterator[Terminal]:
+    with serve_model(lambda _request: "Noted.") as server:
+        model = server.write_models_json()
+        with Terminal(command()) as terminal:
+            terminal.send("", model)
+            yield terminal
+
+
 @contextlib.asynccontextmanager
 async def opened(way: str) -> AsyncIterator[Methods | Commands | Tool | App]:
     if way == "command":
@@ -107,11 +116,8 @@ async def opened(way: str) -> AsyncIterator[Methods | Commands | Tool | App]:
         with mcp_server.connected() as client:
             yield Tool(client)
     elif way == "app":
-        with serve_model(lambda _request: "Noted.") as server:
-            model = server.write_models_json()
-            with Terminal(command()) as terminal:
-                terminal.send("", model)
-                yield App(terminal)
+        with opened_app() as terminal:
+            yield App(terminal)
     else:
         async with served_runtime() if way == "websocket" else atomic.open_runtime(journal=JOURNAL) as runtime:
             yield Methods(runtime)

@@ -63,3 +63,10 @@ async def child(ctx: Context, size: int) -> int:
 @workflow
 async def children(ctx: Context, size: int) -> int:
     return sum([await ctx.workflow(child, {"size": index}) for index in range(size)])
+
+
+@workflow
+async def edits(ctx: Context, size: int) -> int:
+    """One command writes so many files of ten lines and prints them, and as many steps follow it."""
+    await ctx.shell("write", f'for i in $(seq {size}); do yes "$i. {LINE}" | head -10 | tee file-$i.txt; done')
+    return sum([await ctx.tool(f"check-{index}", one, index) for index in range(size)])

@@ -36,17 +36,23 @@ def timed_json(*words: object, journal: str = JOURNAL) -> tuple[float, object]:
     return elapsed, json.loads(output)
 
 
-@contextlib.asynccontextmanager
-async def served_runtime() -> AsyncIterator[Any]:
-    """A client of a new `atomic serve`."""
+@contextlib.contextmanager
+def serving() -> Iterator[dict[str, str]]:
+    """The addresses and the token of a new `atomic serve`."""
     with subprocess.Popen(command("serve", "--port", 0, "--json"), stdout=subprocess.PIPE) as server:
         try:
             assert server.stdout
-            address = json.loads(server.stdout.readline())
-            async with atomic.connect(address["url"], token=address["token"]) as runtime:
-                yield runtime
+            yield json.loads(server.stdout.readline())
         finally:
             server.kill()
+
+
+@contextlib.asynccontextmanager
+async def served_runtime() -> AsyncIterator[Any]:
+    """A client of a new `atomic serve`."""
+    with serving() as address:
+        async with atomic.connect(address["url"], token=address["token"]) as runtime:
+            yield runtime
 
 
 def add_model(url: str) -> None:
