@@ -12,7 +12,7 @@ import click
 import trio
 
 from atomic.cli import output
-from atomic.cli.text import render
+from atomic.cli.replies import render
 from atomic.control.command_words import arguments_of as arguments_of
 from atomic.control.command_words import budget_options as budget_options
 from atomic.control.command_words import own_parameters

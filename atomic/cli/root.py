@@ -10,7 +10,6 @@ from click.shell_completion import CompletionItem
 from atomic.cli import output
 from atomic.cli.derived import command_for, shared_options
 from atomic.cli.overview import grouped
-from atomic.control import runtime  # noqa: F401 (Importing it fills the table.)
 from atomic.control.table import OPERATIONS
 from atomic.values.errors import AtomicError, InvalidInput
 
@@ -78,8 +77,9 @@ class Root(click.Group):
         if cmd_name in OWN_COMMANDS:
             own: click.Command = pkgutil.resolve_name(f"atomic.cli.{OWN_COMMANDS[cmd_name]}")
             return _with_json_option(own)
-        if cmd_name in self.list_commands(ctx):
-            return command_for(OPERATIONS[cmd_name])
+        operation = OPERATIONS.get(cmd_name)
+        if operation and not operation.internal:
+            return command_for(operation)
         return None
 
     def resolve_command(

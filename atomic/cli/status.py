@@ -7,7 +7,7 @@ import click
 
 from atomic.cli import output
 from atomic.cli.derived import arguments_of, parameters_of, reply, with_runtime
-from atomic.cli.text import render
+from atomic.cli.replies import render
 from atomic.control.table import OPERATIONS
 from atomic.control.views import RunView
 from atomic.values.errors import InvalidInput

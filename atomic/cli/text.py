@@ -1,30 +1,16 @@
-"""Replies as text for people. A reply with no form of its own is shown as indented JSON."""
+"""Runs, steps, tables and values, as text for people."""
 
 import dataclasses
-import itertools
 import json
-import textwrap
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import attrs
 
-from atomic.actors.requests import RequestOutcome, TaskView
-from atomic.cli.file_text import diff_body, diff_notes
 from atomic.control.drawing import MARKS
-from atomic.control.file_views import FilesOutcome, RunDiff
 from atomic.control.node_views import NodeView
-from atomic.control.operations.definitions import Discovered, InputInfo, WorkflowInfo
-from atomic.control.operations.inspection import Transcript
-from atomic.control.step_details import StageDetail
-from atomic.control.step_output import Printed
 from atomic.control.views import PendingInput, RunView
-from atomic.delivery.review_diff import ReviewDiff
 from atomic.journal.codec import as_json
-from atomic.values.command_text import without_colours
-from atomic.values.leftovers import Leftover
-from atomic.values.records import Json, to_json
 from atomic.values.terminal import dollars, duration, one_line
 from atomic.values.usage import Usage, cached_text
 
@@ -121,11 +107,13 @@ def _local_time(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
 
 
-def _result_text(result: object) -> str:
+def result_text(result: object) -> str:
+    """Return a result as text, or nothing for `None`."""
     return "" if result is None else value_text(result)
 
 
-def _node_row(node: NodeView) -> list[str]:
+def node_row(node: NodeView) -> list[str]:
+    """Return a step's cells in a table of steps."""
     name = f"{MARKS[node.mark]} {'· ' * node.depth}{node.title}"
     if node.queued:
         note = f"{node.queued} queued"
@@ -143,7 +131,8 @@ def _messages(run: RunView) -> str:
     return f"Messages\n{table(rows)}" if rows else ""
 
 
-def _run(run: RunView) -> str:
+def run_text(run: RunView) -> str:
+    """Return all that `atomic status` says of one run."""
     started = f"{run.label}, started" if run.label else "Started"
     lines = [headline(run), f"{started} {_local_time(run.started_at)} in {run.cwd}"]
     if run.owner_pid:
@@ -165,15 +154,16 @@ def _run(run: RunView) -> str:
     return join_present(
         "\n\n",
         "\n".join(lines),
-        table(map(_node_row, nodes)),
+        table(map(node_row, nodes)),
         _messages(run),
         "\n".join(run.logs[-10:]),
-        _result_text(run.result),
+        result_text(run.result),
         ending(run),
     )
 
 
-def _run_row(run: RunView) -> list[str]:
+def run_row(run: RunView) -> list[str]:
+    """Return a run's cells in a table of runs."""
     note = run.awaiting_input[0].message if run.awaiting_input else ", ".join(run.active_stages)
     if not note and run.error:
         note = run.error.message
@@ -182,114 +172,3 @@ def _run_row(run: RunView) -> list[str]:
     cost = dollars(run.usage.cost) if run.usage.cost else ""
     started = _local_time(run.started_at)
     return [run.run_id, run.name, run.status, started, duration(run.elapsed), run.progress, cost, one_line(note, 60)]
-
-
-def _input_row(each: InputInfo) -> list[str]:
-    need = "required" if each.required else f"default {json.dumps(each.default)}"
-    return [each.name, each.type, need, each.description]
-
-
-def _model_row(model: Json) -> list[str]:
-    return [model["fullId"], f"{model['contextWindow']:,} tokens", "default" if model["isCurrent"] else ""]
-
-
-def _transcript(reply: Transcript) -> str:
-    blocks = []
-    for entry in reply.entries:
-        heading = join_present(" ", entry["role"].replace("_", " "), entry["toolName"], entry["sender"])
-        if entry["isError"]:
-            heading += ", failed"
-        blocks.append(f"[{heading}]\n{textwrap.indent(entry['text'], '  ')}")
-    return join_present("\n", *blocks, reply.transcript_path)
-
-
-def _stage(detail: StageDetail) -> str:
-    if detail.diff is not None:
-        return detail.diff.removesuffix("\n")
-    parts = [table([_node_row(detail.node)])]
-    if detail.asked:
-        parts.append(f"Asked: {detail.asked}")
-    if routing := detail.routing:
-        chosen = f"Routed to {', then '.join(routing['ranked'])}, out of {len(routing['candidates'])} eligible."
-        parts.append(routing.get("warning") or chosen)
-    if detail.settled_by:
-        parts.append(f"Settled by {detail.settled_by}")
-    if detail.node.error:
-        parts.append((detail.traceback or "") + detail.node.error.message)
-    return join_present("\n", *parts, _result_text(detail.result), detail.source)
-
-
-def _outcome(outcome: RequestOutcome) -> str:
-    lines = [outcome.message]
-    lines += [f"Step {each.name!r} did not stop, and may still act." for each in outcome.abandoned_tools]
-    if outcome.next_step:
-        lines.append(f"Continue with: {outcome.next_step}")
-    return "\n".join(lines)
-
-
-def _tasks(tasks: Sequence[TaskView]) -> str:
-    rows = table([task["id"], task["kind"], task["outcome"], task["text"]] for task in tasks)
-    return join_present("\n\n", rows, *(task["output"].rstrip("\n") for task in tasks))
-
-
-def _logs(pieces: Sequence[Printed]) -> str:
-    blocks = []
-    for (_, title), group in itertools.groupby(pieces, lambda piece: (piece.step_id, piece.title)):
-        text = without_colours("".join(piece.text for piece in group))
-        blocks.append(f"==> {title or 'log'} <==\n{text.rstrip()}")
-    return "\n".join(blocks)
-
-
-def _leftover_line(leftover: Leftover) -> str:
-    if leftover.removed:
-        return f"Remove {leftover.kind} {leftover.name}"
-    return f"Keep   {leftover.kind} {leftover.name}: {leftover.reason}"
-
-
-def render(reply: Any) -> str:
-    """Return any operation's reply as text. It is not yet safe for a terminal: `output.show` makes it so."""
-    match reply:
-        case str():
-            return reply
-        case []:
-            return "None."
-        case RunView() if "__str__" in vars(type(reply)):  # A dry run has a form of its own.
-            return str(reply)
-        case RunView():
-            return _run(reply)
-        case [RunView(), *_]:
-            return table(map(_run_row, reply))
-        case [NodeView(), *_]:
-            return table(map(_node_row, reply))
-        case [Printed(), *_]:
-            return _logs(reply)
-        case [Leftover(), *_]:
-            return "\n".join(map(_leftover_line, reply))
-        case [InputInfo(), *_]:
-            return table(map(_input_row, reply))
-        case [{"fullId": _}, *_]:
-            return table(map(_model_row, reply))
-        case [{"kind": "command" | "subagent", "outcome": _}, *_]:
-            return _tasks(reply)
-        case [str(), *_]:  # Not a table, which would cut them: a withdrawn message is kept nowhere else.
-            return "\n\n".join(reply)
-        case RequestOutcome():
-            return _outcome(reply)
-        case WorkflowInfo(name, description, inputs, source):
-            return join_present("\n\n", f"{name}  {source or ''}", description, table(map(_input_row, inputs)))
-        case Discovered(workflows, diagnostics):
-            rows = ([each.name, each.origin or "", each.description.partition("\n")[0]] for each in workflows)
-            problems = (f"{each['code']} {each['source']}: {each['message']}" for each in diagnostics)
-            return "\n".join([table(rows), *problems])
-        case RunDiff():
-            return join_present("\n", diff_body(reply), *diff_notes(reply))
-        case ReviewDiff():
-            return str(reply)
-        case FilesOutcome():
-            return reply.message
-        case StageDetail():
-            return _stage(reply)
-        case Transcript():
-            return _transcript(reply)
-        case _:
-            return value_text(to_json(reply))

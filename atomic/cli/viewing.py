@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from atomic.cli.derived import extra_packages, shared_options, users_runtime
-from atomic.cli.text import render
+from atomic.cli.replies import render
 from atomic.control.runtime import Runtime
 from atomic.values.errors import InvalidInput
 

@@ -142,7 +142,6 @@ class Host:
         serve_connection: Callable[[trio.SocketStream], Awaitable[None]],
         serve_inbox_request: Callable[[bytes], Awaitable[bytes]],
         on_commit: Sequence[CommitListener],
-        before_release: Sequence[Callable[[RunLog], Awaitable[None]]],
         on_released: Sequence[ReleaseListener],
     ) -> None:
         self.store = store
@@ -159,8 +158,8 @@ class Host:
         name = os.urandom(8).hex()
         self.owner = Owner(name, os.uname().nodename, os.getpid(), str(socket_folder() / f"{name}.sock"))
         self.runs: Watched[dict[str, Hosted]] = Watched({})
-        self.before_release = before_release
-        """Each may still add to the log of a run that has stopped."""
+        self.before_release: list[Callable[[RunLog], Awaitable[None]]] = []
+        """What features do before a run that has stopped is let go. Each may still add to its log."""
         self._commit_listeners = list(on_commit)
         self._release_listeners = list(on_released)
         self.definitions: dict[tuple[str, str | None], Workflow[Any]] = {}
@@ -199,10 +198,6 @@ class Host:
             self._features[make] = make(self)
         found: T = self._features[make]
         return found
-
-    def feature_in_use(self, make: Callable[["Host"], T]) -> T | None:
-        """Return this host's instance of a feature, or `None` if nothing has needed it yet."""
-        return self._features.get(make)
 
     def start_service(self, name: str, work: Callable[[], Awaitable[object]]) -> None:
         """Run `work` for as long as the runtime lasts. It is restarted if it fails, as `run_service` describes."""

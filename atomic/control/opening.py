@@ -11,17 +11,17 @@ import msgspec
 import trio
 
 from atomic.actors.core import lone
-from atomic.actors.journal_writer import RunLog, in_thread
+from atomic.actors.journal_writer import in_thread
 from atomic.agent import backends
 from atomic.agent.services import AgentFactory, Services, real_time
 from atomic.authoring.definition import Workflow
+from atomic.control import operations
 from atomic.control.blocks import is_in_outage, wait_while_blocked
 from atomic.control.caller import Caller
 from atomic.control.host import Host
 from atomic.control.launching import resume_when_block_ends
-from atomic.control.operations.lifecycle import Reporting
-from atomic.control.operations.messaging import intercom_in_use, intercom_of
 from atomic.control.presenter import HumanInput
+from atomic.control.reporting import Reporting
 from atomic.control.runtime import Runtime
 from atomic.control.views import RunView
 from atomic.journal.events import Event
@@ -113,11 +113,7 @@ def _assemble(store: Store, cwd: Path, settings: Settings, nursery: trio.Nursery
 
     def report_undelivered(state: RunState, events: list[Event]) -> None:
         if state.posts:
-            intercom_of(host).report_undelivered(state, events)
-
-    async def wait_for_notices(_log: RunLog) -> None:
-        if intercom := intercom_in_use(host):
-            await intercom.wait_for_notices()
+            operations.messaging.intercom_of(host).report_undelivered(state, events)
 
     dependencies = options.get("dependencies") or Dependencies()
     services = Services(
@@ -133,7 +129,7 @@ def _assemble(store: Store, cwd: Path, settings: Settings, nursery: trio.Nursery
         builtins=options.get("builtins", {}),
         extensions=options.get("extensions", ()),
         open_agent=dependencies.open_agent,
-        stage_mailbox=lambda share, options: intercom_of(host).open_stage(share, options),
+        stage_mailbox=lambda share, options: operations.messaging.intercom_of(host).open_stage(share, options),
         shared_cap=dependencies.shared_cap,
         forge_stand_in=dependencies.forge_stand_in,
     )
@@ -146,7 +142,6 @@ def _assemble(store: Store, cwd: Path, settings: Settings, nursery: trio.Nursery
         serve_connection=serve_connection,
         serve_inbox_request=serve_inbox_request,
         on_commit=[report_undelivered, lambda state, events: reporting.committed(state, events)],
-        before_release=[wait_for_notices],
         on_released=[lambda hosted: resume_when_block_ends(host, hosted), lambda hosted: reporting.released(hosted)],
     )
     reporting: Reporting = host.feature(Reporting)

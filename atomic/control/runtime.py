@@ -7,30 +7,10 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from atomic.control import operations
 from atomic.control.caller import Caller
 from atomic.control.host import Host
-from atomic.control.operations import (
-    checking,
-    definitions,
-    files,
-    forking,
-    in_process,
-    inspection,
-    launching,
-    measuring,
-    messaging,
-    observation,
-    plans,
-    post_mortem,
-    reports,
-    reviews,
-    scheduling,
-    steering,
-    upkeep,
-)
-from atomic.control.operations import lifecycle as reporting
-from atomic.control.operations import logs as step_logs
-from atomic.control.operations.declaring import as_method
+from atomic.control.operations.declaring import lazy_method
 from atomic.control.presenter import HumanInput, Presenter
 from atomic.values.settings import Settings
 from atomic.values.tool_limits import ToolLimit
@@ -48,7 +28,7 @@ class Runtime:
     in none. Cancelling a call stops the wait for its reply, and does not take back a request that was already sent.
 
     The runtime itself holds only the host and the caller. Each method is the function of the same name in
-    `atomic.control.operations`.
+    `atomic.control.operations`, whose module is imported when the method is first used.
     """
 
     def __init__(self, host: Host, caller: Caller) -> None:
@@ -81,107 +61,107 @@ class Runtime:
         return self.host.store.address
 
     # What can be run.
-    find_workflow = as_method(in_process.find_workflow)
-    list_workflows = as_method(definitions.list_workflows)
-    get_workflow = as_method(definitions.get_workflow)
-    get_inputs = as_method(definitions.get_inputs)
-    list_models = as_method(definitions.list_models)
-    reload = as_method(definitions.reload)
+    find_workflow = lazy_method(lambda: operations.in_process.find_workflow)
+    list_workflows = lazy_method(lambda: operations.definitions.list_workflows)
+    get_workflow = lazy_method(lambda: operations.definitions.get_workflow)
+    get_inputs = lazy_method(lambda: operations.definitions.get_inputs)
+    list_models = lazy_method(lambda: operations.definitions.list_models)
+    reload = lazy_method(lambda: operations.definitions.reload)
 
     # Starting and continuing.
-    start = as_method(launching.start)
-    run = as_method(launching.run)
-    rehearse = as_method(launching.rehearse)
-    resume = as_method(launching.resume)
-    interrupted = as_method(launching.interrupted)
-    recover = as_method(launching.recover)
+    start = lazy_method(lambda: operations.launching.start)
+    run = lazy_method(lambda: operations.launching.run)
+    rehearse = lazy_method(lambda: operations.launching.rehearse)
+    resume = lazy_method(lambda: operations.launching.resume)
+    interrupted = lazy_method(lambda: operations.launching.interrupted)
+    recover = lazy_method(lambda: operations.launching.recover)
 
     # Edits.
-    check = as_method(checking.check)
-    preview_resume = as_method(checking.preview_resume)
+    check = lazy_method(lambda: operations.checking.check)
+    preview_resume = lazy_method(lambda: operations.checking.preview_resume)
 
     # Forks.
-    fork = as_method(forking.fork)
-    start_fork = as_method(forking.start_fork)
-    definition_for_fork = as_method(forking.definition_for_fork)
-    fork_report = as_method(forking.fork_report)
+    fork = lazy_method(lambda: operations.forking.fork)
+    start_fork = lazy_method(lambda: operations.forking.start_fork)
+    definition_for_fork = lazy_method(lambda: operations.forking.definition_for_fork)
+    fork_report = lazy_method(lambda: operations.forking.fork_report)
 
     # Looking.
-    status = as_method(inspection.status)
-    get_run = as_method(inspection.get_run)
-    list_runs = as_method(inspection.list_runs)
-    get_standing = as_method(inspection.get_standing)
-    get_excerpt = as_method(inspection.get_excerpt)
-    get_questions = as_method(inspection.get_questions)
-    find_question = as_method(inspection.find_question)
-    get_stages = as_method(inspection.get_stages)
-    get_stage = as_method(inspection.get_stage)
-    transcript = as_method(inspection.transcript)
-    logs = as_method(step_logs.logs)
-    graph = as_method(inspection.graph)
-    report = as_method(reports.report)
-    wait = as_method(inspection.wait)
-    show_plan = as_method(plans.show_plan)
-    revisions = as_method(plans.revisions)
+    status = lazy_method(lambda: operations.inspection.status)
+    get_run = lazy_method(lambda: operations.inspection.get_run)
+    list_runs = lazy_method(lambda: operations.inspection.list_runs)
+    get_standing = lazy_method(lambda: operations.inspection.get_standing)
+    get_excerpt = lazy_method(lambda: operations.inspection.get_excerpt)
+    get_questions = lazy_method(lambda: operations.inspection.get_questions)
+    find_question = lazy_method(lambda: operations.inspection.find_question)
+    get_stages = lazy_method(lambda: operations.inspection.get_stages)
+    get_stage = lazy_method(lambda: operations.inspection.get_stage)
+    transcript = lazy_method(lambda: operations.inspection.transcript)
+    logs = lazy_method(lambda: operations.logs.logs)
+    graph = lazy_method(lambda: operations.inspection.graph)
+    report = lazy_method(lambda: operations.reports.report)
+    wait = lazy_method(lambda: operations.inspection.wait)
+    show_plan = lazy_method(lambda: operations.plans.show_plan)
+    revisions = lazy_method(lambda: operations.plans.revisions)
 
     # Files.
-    diff = as_method(files.diff)
-    review = as_method(reviews.review)
-    undo = as_method(files.undo)
-    apply = as_method(files.apply)
+    diff = lazy_method(lambda: operations.files.diff)
+    review = lazy_method(lambda: operations.reviews.review)
+    undo = lazy_method(lambda: operations.files.undo)
+    apply = lazy_method(lambda: operations.files.apply)
 
     # Measuring.
-    usage = as_method(measuring.usage)
-    compare = as_method(measuring.compare)
-    record = as_method(measuring.record)
+    usage = lazy_method(lambda: operations.measuring.usage)
+    compare = lazy_method(lambda: operations.measuring.compare)
+    record = lazy_method(lambda: operations.measuring.record)
 
     # Subscriptions.
-    observe = as_method(observation.observe)
-    stream = as_method(observation.stream)
-    output = as_method(step_logs.output)
-    lifecycle = as_method(reporting.lifecycle)
-    notices = as_method(reporting.notices)
+    observe = lazy_method(lambda: operations.observation.observe)
+    stream = lazy_method(lambda: operations.observation.stream)
+    output = lazy_method(lambda: operations.logs.output)
+    lifecycle = lazy_method(lambda: operations.lifecycle.lifecycle)
+    notices = lazy_method(lambda: operations.lifecycle.notices)
 
     # Acting on a run.
-    answer = as_method(steering.answer)
-    steer = as_method(steering.steer)
-    withdraw = as_method(steering.withdraw)
-    switch = as_method(steering.switch)
-    tasks = as_method(steering.tasks)
-    task = as_method(steering.task)
-    pause = as_method(steering.pause)
-    quit = as_method(steering.quit)
-    cancel = as_method(steering.cancel)
-    unload = as_method(steering.unload)
-    delete = as_method(steering.delete)
+    answer = lazy_method(lambda: operations.steering.answer)
+    steer = lazy_method(lambda: operations.steering.steer)
+    withdraw = lazy_method(lambda: operations.steering.withdraw)
+    switch = lazy_method(lambda: operations.steering.switch)
+    tasks = lazy_method(lambda: operations.steering.tasks)
+    task = lazy_method(lambda: operations.steering.task)
+    pause = lazy_method(lambda: operations.steering.pause)
+    quit = lazy_method(lambda: operations.steering.quit)
+    cancel = lazy_method(lambda: operations.steering.cancel)
+    unload = lazy_method(lambda: operations.steering.unload)
+    delete = lazy_method(lambda: operations.steering.delete)
 
     # Messages.
-    send = as_method(messaging.send)
-    ask = as_method(in_process.ask)
-    relay = as_method(messaging.relay)
-    chat = as_method(post_mortem.chat)
+    send = lazy_method(lambda: operations.messaging.send)
+    ask = lazy_method(lambda: operations.in_process.ask)
+    relay = lazy_method(lambda: operations.messaging.relay)
+    chat = lazy_method(lambda: operations.post_mortem.chat)
 
     # Schedules.
-    schedule = as_method(scheduling.schedule)
-    schedules = as_method(scheduling.schedules)
-    unschedule = as_method(scheduling.unschedule)
+    schedule = lazy_method(lambda: operations.scheduling.schedule)
+    schedules = lazy_method(lambda: operations.scheduling.schedules)
+    unschedule = lazy_method(lambda: operations.scheduling.unschedule)
 
     # This process.
-    on_commits = as_method(in_process.on_commits)
-    hosted_runs = as_method(in_process.hosted_runs)
-    package_folders = as_method(in_process.package_folders)
-    key_providers = as_method(in_process.key_providers)
-    skills = as_method(in_process.skills)
-    expand_skill = as_method(in_process.expand_skill)
-    working = as_method(in_process.working)
-    has_worker = as_method(in_process.has_worker)
-    diagnose = as_method(in_process.diagnose)
+    on_commits = lazy_method(lambda: operations.in_process.on_commits)
+    hosted_runs = lazy_method(lambda: operations.in_process.hosted_runs)
+    package_folders = lazy_method(lambda: operations.in_process.package_folders)
+    key_providers = lazy_method(lambda: operations.in_process.key_providers)
+    skills = lazy_method(lambda: operations.in_process.skills)
+    expand_skill = lazy_method(lambda: operations.in_process.expand_skill)
+    working = lazy_method(lambda: operations.in_process.working)
+    has_worker = lazy_method(lambda: operations.in_process.has_worker)
+    diagnose = lazy_method(lambda: operations.in_process.diagnose)
 
     # Looking after the journal.
-    export_runs = as_method(upkeep.export_runs)
-    import_runs = as_method(upkeep.import_runs)
-    prune = as_method(upkeep.prune)
-    clean = as_method(upkeep.clean)
+    export_runs = lazy_method(lambda: operations.upkeep.export_runs)
+    import_runs = lazy_method(lambda: operations.upkeep.import_runs)
+    prune = lazy_method(lambda: operations.upkeep.prune)
+    clean = lazy_method(lambda: operations.upkeep.clean)
 
     def acting_as(self, actor: str, *, session: str | None = None, forwarded: bool = False) -> "Runtime":
         """Return the same runtime for another caller, whom the journal then records.
@@ -213,7 +193,7 @@ class Runtime:
 
         `run_id` is the run's whole id, and `name` is the question's `initial`.
         """
-        return await steering.find_widget(self.host, run_id, name)
+        return await operations.steering.find_widget(self.host, run_id, name)
 
     def session_library(self) -> "Library":
         """Return the project's stored chat sessions, from where the setting `sessions.storage` says they are."""

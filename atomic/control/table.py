@@ -5,9 +5,11 @@ its return type the reply, and its docstring the help. Every adapter is derived 
 """
 
 import functools
+import importlib
 import inspect
+import pkgutil
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 import msgspec
@@ -95,7 +97,50 @@ class Operation(msgspec.Struct, frozen=True, dict=True, eq=False):
         return getattr(runtime, self.function.__name__)(**arguments)
 
 
-OPERATIONS: dict[str, Operation] = {}
+_PACKAGE = "atomic.control.operations"
+_EVERYDAY_MODULES = ("inspection", "launching", "steering", "forking")
+
+
+def _modules_of_operations() -> Iterator[str]:
+    """Yield the name of each module in `operations/`, with those that most commands use first."""
+    for name in _EVERYDAY_MODULES:
+        yield f"{_PACKAGE}.{name}"
+    for module in pkgutil.iter_modules(importlib.import_module(_PACKAGE).__path__):
+        if module.name not in _EVERYDAY_MODULES:
+            yield f"{_PACKAGE}.{module.name}"
+
+
+class _Table(MutableMapping[str, Operation]):
+    """The operations by name. Looking one up imports the modules of operations only until one of them declares it."""
+
+    def __init__(self) -> None:
+        self._declared: dict[str, Operation] = {}
+
+    def __getitem__(self, name: str) -> Operation:
+        if name not in self._declared:
+            for module in _modules_of_operations():
+                importlib.import_module(module)
+                if name in self._declared:
+                    break
+        return self._declared[name]
+
+    def __setitem__(self, name: str, operation: Operation) -> None:
+        self._declared[name] = operation
+
+    def __delitem__(self, name: str) -> None:
+        del self._declared[name]
+
+    def __iter__(self) -> Iterator[str]:
+        """Go through all the names. Prompts list them, so the order must not depend on which was used first."""
+        for module in _modules_of_operations():
+            importlib.import_module(module)
+        return iter(sorted(self._declared, key=lambda name: self._declared[name].function.__module__))
+
+    def __len__(self) -> int:
+        return sum(1 for _name in self)
+
+
+OPERATIONS = _Table()
 
 
 def find_operation(name: object) -> Operation:

@@ -1,5 +1,5 @@
 from atomic.actors.requests import TaskView
-from atomic.cli.text import render
+from atomic.cli.replies import render
 
 SERVER = TaskView(id="task-1", kind="command", text="npm\nstart", running=True, outcome="is running", output="")
 

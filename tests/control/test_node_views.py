@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from atomic import open_runtime, workflow
-from atomic.cli.text import render
+from atomic.cli.replies import render
 from atomic.control.views import run_view
 from atomic.journal.events import RunChanged, RunCreated, StepFinished, StepMarked, StepStarted
 from atomic.journal.state import fold

@@ -55,6 +55,27 @@ def as_method(function: Callable[Concatenate[Host, Caller, P], T]) -> Callable[C
     return _METHODS[function]
 
 
+class _LazyMethod:
+    """Holds a method's place in a class until someone looks it up, and then puts the real method there."""
+
+    def __init__(self, find: Callable[[], Callable[..., Any]]) -> None:
+        self._find = find
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._owner = owner
+        self._name = name
+
+    def __get__(self, instance: object, owner: type | None = None) -> object:
+        method = as_method(self._find())
+        setattr(self._owner, self._name, method)
+        return method.__get__(instance, owner)
+
+
+def lazy_method(find: Callable[[], Callable[Concatenate[Host, Caller, P], T]]) -> Callable[Concatenate[Any, P], T]:
+    """Do what `as_method` does, but call `find` for the function only when the method is first looked up."""
+    return typing.cast(Callable[..., T], _LazyMethod(find))
+
+
 def operation(name: str | None = None, *, mutates: bool = False, internal: bool = False) -> Callable[[F], F]:
     """Declare an operation, under `name` or else the function's own name.
 

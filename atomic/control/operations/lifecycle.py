@@ -2,65 +2,22 @@
 
 import contextlib
 from collections.abc import AsyncGenerator, Callable, Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import trio
 
 from atomic.actors.core import Overrun, unwrapped
 from atomic.control.caller import Caller
 from atomic.control.follow import follow, follow_project
-from atomic.control.host import Host, Hosted
+from atomic.control.host import Host
 from atomic.control.lifecycle import LifecycleEvent, Notice, lifecycle_events
 from atomic.control.notices import notice_of, wanted_kinds
 from atomic.control.operations.declaring import subscription
 from atomic.control.operations.observation import Here
-from atomic.control.updates import Update, update_for_commit, update_for_release
-from atomic.journal.events import Event
+from atomic.control.reporting import Reporting
+from atomic.control.updates import Update
 from atomic.journal.state import RunState
-from atomic.system.telemetry import may_want_traces
 from atomic.values.errors import InvalidInput
-
-if TYPE_CHECKING:
-    from atomic.control.reporter import Reporter
-
-
-class Reporting:
-    """Starts the reporter once a subscriber, a chat, a tracer or an extension needs it."""
-
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._reporter: Reporter | None = None
-        self._has_looked_for_listeners = False
-
-    def reporter(self) -> "Reporter":
-        """Return the host's reporter, and start it if this is the first call."""
-        if self._reporter is None:
-            from atomic.control.reporter import Reporter
-
-            self._reporter = Reporter(self._host)
-        return self._reporter
-
-    def committed(self, state: RunState, events: list[Event]) -> None:
-        """Pass a commit on to the reporter. The first commit of a hosted run decides whether to start one unasked."""
-        if not self._has_looked_for_listeners and state.run_id in self._host.runs.value:
-            self._has_looked_for_listeners = True
-            is_of_chat = self._host.runs.value[state.run_id].session is not None
-            if is_of_chat or may_want_traces() or self._may_have_extensions():
-                self.reporter()
-        if self._reporter and events:
-            self._reporter.report(update_for_commit(self._host, state, events))
-
-    def released(self, hosted: Hosted) -> None:
-        """Tell the reporter, if there is one, that this process has let a run go."""
-        if self._reporter:
-            self._reporter.report(update_for_release(hosted))
-
-    def _may_have_extensions(self) -> bool:
-        host = self._host
-        folders = list(host.settings.folders)
-        if host.registry.cache_info().currsize or host.settings.get("packages", list, None):
-            folders += host.services.packages()
-        return bool(host.services.extensions) or any((folder / "extensions").is_dir() for folder in folders)
 
 
 @contextlib.contextmanager

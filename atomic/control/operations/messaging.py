@@ -40,12 +40,9 @@ class _RunsOfHost(msgspec.Struct, frozen=True):
 def _make_intercom(host: Host) -> "Intercom":
     from atomic.intercom.service import Intercom
 
-    return Intercom(host, _RunsOfHost(host))
-
-
-def intercom_in_use(host: Host) -> "Intercom | None":
-    """Return the host's Intercom, or `None` if no message or mailbox has needed it yet."""
-    return host.feature_in_use(_make_intercom)
+    intercom = Intercom(host, _RunsOfHost(host))
+    host.before_release.append(lambda _log: intercom.wait_for_notices())
+    return intercom
 
 
 def intercom_of(host: Host) -> "Intercom":
