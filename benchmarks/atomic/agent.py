@@ -1,11 +1,21 @@
 """Atomic's side of `coding_agents.py`. Each task is a stage of `atomic run`, with its journal and its sandbox."""
 
 import subprocess
+import sys
+import time
 from pathlib import Path
 
 from atomic.values.settings import agent_dir
 from benchmarks.coding_agents import MODEL, CodingAgent, finish, fixed_bytes, launch
 from benchmarks.probe import Figures
+
+IMPORT_LIBRARIES = """
+import gc, time
+gc.disable()
+import attrs, cattrs, click, httpcore2, httpx2, msgspec, sqlite3, trio
+print(time.monotonic())
+"""
+"""What a first request needs, with none of Atomic. Collection is off, as it is while the command imports."""
 
 WORKFLOWS = """
 from atomic import Context, workflow
@@ -41,6 +51,14 @@ class Atomic(CodingAgent):
         if not file.exists():
             file.write_text(WORKFLOWS)
         return launch("atomic", "run", f"{file}:{name}", *inputs, "--model", MODEL)
+
+    def first_request(self, size: int) -> Figures:
+        """Also time a process that only imports the libraries, which is the least that Atomic could take."""
+        ms = super().first_request(size)["ms"]
+        began = time.monotonic()
+        imported_at = float(subprocess.check_output([sys.executable, "-c", IMPORT_LIBRARIES]))
+        libraries_ms = 1000 * (imported_at - began)
+        return {"ms": ms, "libraries_ms": libraries_ms, "over_libraries": ms / libraries_ms}
 
     def other_prompt_sizes(self, _size: int) -> Figures:
         """Count the bytes of the system prompt and the tools for a stage with siblings, and for a chat."""
