@@ -27,11 +27,13 @@ def _source_for(asset: str) -> str:
 
 
 _STYLE = _asset("style.css")
-_SCRIPT = _asset("live.js")
+_LIVE_SCRIPT = _asset("live.js")
+_SESSION_SCRIPT = _asset("session.js")
 
 _FILE_POLICY = f"default-src 'none'; style-src {_source_for(_STYLE)}; base-uri 'none'"
 SERVED_POLICY = (
-    f"{_FILE_POLICY}; script-src {_source_for(_SCRIPT)}; connect-src 'self'; form-action 'self'; frame-ancestors 'none'"
+    f"{_FILE_POLICY}; script-src {_source_for(_LIVE_SCRIPT)} {_source_for(_SESSION_SCRIPT)}; "
+    "connect-src 'self'; form-action 'self'; frame-ancestors 'none'"
 )
 """The content security policy that a server sends with its pages. A file carries a stricter one inside it."""
 
@@ -69,7 +71,14 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals.update(STYLE=_STYLE, SCRIPT=_SCRIPT, FILE_POLICY=Markup(_FILE_POLICY), MARKS=MARKS, root=None)
+    environment.globals.update(
+        STYLE=_STYLE,
+        LIVE_SCRIPT=_LIVE_SCRIPT,
+        SESSION_SCRIPT=_SESSION_SCRIPT,
+        FILE_POLICY=Markup(_FILE_POLICY),
+        MARKS=MARKS,
+        root=None,
+    )
     environment.globals.update(
         MOST_IN_GRAPH=graph.MOST_STEPS,
         Timeline=steps.Timeline,

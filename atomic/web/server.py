@@ -1,7 +1,6 @@
 """Listens for the requests of browsers and webhooks."""
 
 import contextlib
-import secrets
 import ssl
 from collections.abc import AsyncIterator
 
@@ -48,14 +47,10 @@ async def open_web(
 
 @contextlib.asynccontextmanager
 async def open_own_pages(runtime: Runtime, take_up: TakeUp, *, port: int = 0) -> AsyncIterator[Site]:
-    """Serve only the pages, to the person at this machine, until the block ends. No notice links to them.
-
-    They are under a random path. A browser sends a cookie to every port of a host, but only for that cookie's path, so
-    another server on this machine does not get the session.
-    """
+    """Serve only the pages, to the person at this machine, until the block ends. No notice links to them."""
     token = stored_token()
     listeners, address = await listen("127.0.0.1", port, None, option="--port")
-    site = Site(runtime, f"http://{address}/{secrets.token_hex(8)}", None, token, take_up)
+    site = Site(runtime, f"http://{address}", None, token, take_up)
     async with _serving(make_app(site, webhooks=False), listeners, None):
         yield site
 

@@ -11,7 +11,7 @@ from atomic.web.visits import Visit, page_route
 
 
 def sign_in_route(site: Site) -> Route:
-    """Return the route of the sign-in page."""
+    """Return the route that begins a session. It belongs only in the folder of one."""
     return page_route(site, "/sign-in", _sign_in, ("GET", "POST"), needs_token=False)
 
 
@@ -32,7 +32,7 @@ async def _sign_in(visit: Visit) -> Response:
     elif "ticket" in query:
         problem = "That link has been used. Run `atomic web` again, or sign in with the token."
     if scope is None:
-        return await visit.page("sign_in.html", 401, next=page, problem=problem)
+        return await visit.sign_in_page(page, problem)
     response = visit.redirect(page)
     start_session(site, visit.request, response, scope)
     return response

@@ -20,7 +20,7 @@ from atomic.serve.access import Forbidden
 from atomic.values import limits
 from atomic.values.errors import AtomicError, InvalidInput, WorkflowRunNotFoundError, WorkflowStageNotFoundError
 from atomic.web.site import Site
-from atomic.web.viewers import Viewer, viewer_of
+from atomic.web.viewers import Viewer, new_session_folder, viewer_of
 
 Fields: TypeAlias = dict[str, list[str]]
 """What a form has posted. A field of check boxes has several values."""
@@ -72,10 +72,21 @@ class Visit:
         return self.request.method == "POST"
 
     @property
-    def path(self) -> str:
-        """The page's address from the first page on, such as `runs/ID`."""
+    def _whole_path(self) -> str:
         path: str = self.request.scope["raw_path"].decode("latin-1")
-        return path.removeprefix(urlsplit(self.site.url).path).removeprefix("/")
+        return path.removeprefix("/")
+
+    @property
+    def path(self) -> str:
+        """The page's address from the first page on, such as `runs/ID`, without the folder of its session."""
+        if "session" in self.request.path_params:
+            return "/".join(self._whole_path.split("/")[2:])
+        return self._whole_path
+
+    @property
+    def top(self) -> str:
+        """The relative address of the whole site, which holds the folders of the sessions."""
+        return "../" * self._whole_path.count("/") or "./"
 
     @property
     def root(self) -> str:
@@ -93,12 +104,16 @@ class Visit:
 
     async def page(self, template: str, status_code: int = 200, /, **values: object) -> Response:
         """Return a page. It is made in a thread, so that a large one does not hold up the server's runs."""
-        make = functools.partial(render, template, root=self.root, viewer=self.viewer, **values)
+        make = functools.partial(render, template, top=self.top, root=self.root, viewer=self.viewer, **values)
         return HTMLResponse(await trio.to_thread.run_sync(make), status_code)
 
     async def message(self, title: str, text: str, status_code: int = 200, tone: str = "failed") -> Response:
         """Return a page that says one thing. Its `tone` is the status whose colour it takes."""
         return await self.page("message.html", status_code, title=title, text=text, tone=tone)
+
+    async def sign_in_page(self, next_page: str, problem: str | None = None) -> Response:
+        """Return the sign-in page. Its form goes to a new folder, as anyone may have chosen this one."""
+        return await self.page("sign_in.html", 401, next=next_page, problem=problem, new_folder=new_session_folder())
 
     def redirect(self, path: str) -> Response:
         """Send the browser on to another page of the site."""
@@ -117,7 +132,7 @@ def page_route(
         visit = Visit(site, request, viewer_of(site, request) if needs_token else None)
         try:
             if needs_token and not visit.viewer:
-                response = await visit.page("sign_in.html", 401, next=visit.path, problem=None)
+                response = await visit.sign_in_page(visit.path)
                 response.headers["WWW-Authenticate"] = "Bearer"
             else:
                 if visit.is_post:
@@ -133,7 +148,7 @@ def page_route(
         response.headers.update(_HEADERS)
         return response
 
-    return Route(urlsplit(site.url).path + path, respond, methods=list(methods))
+    return Route(path, respond, methods=list(methods))
 
 
 async def _admit_form(visit: Visit) -> None:

@@ -34,7 +34,7 @@ class Served:
         self._links_taken = 0
 
     @contextlib.contextmanager
-    def open(self, journal, notify=NOTIFY):
+    def open(self, journal, notify=NOTIFY, tls=None):
         @contextlib.asynccontextmanager
         async def serving():
             async with (
@@ -44,7 +44,7 @@ class Served:
                     dependencies=Dependencies(lambda: time.time() + self.seconds_ahead),
                     on_diagnostic=lambda _, text: self.problems.append(text),
                 ) as runtime,
-                open_web(runtime) as site,
+                open_web(runtime, tls=tls) as site,
             ):
                 yield site
 

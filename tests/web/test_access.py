@@ -62,8 +62,11 @@ def test_the_pages_need_a_token_and_one_that_only_reads_changes_nothing(journal)
 
 def test_a_session_posts_only_with_its_form_s_proof_and_ends_after_a_month(served):
     run = served.finish(ship)
-    here = f"/runs/{run.run_id}"
-    reply = served.client.post("/sign-in", data={"token": served.site.token, "next": "//other.example"})
+    assert served.client.post("/sign-in", data={"token": served.site.token}).status_code == 404
+    form = served.client.get("/session/chosen/").text
+    folder = re.search('action="../..(/session/[0-9a-f]{16})/sign-in"', form)[1]
+    here = f"{folder}/runs/{run.run_id}"
+    reply = served.client.post(f"{folder}/sign-in", data={"token": served.site.token, "next": "//other.example"})
     assert reply.headers["location"] == "./" and "HttpOnly" in reply.headers["set-cookie"]
     assert served.client.post(f"{here}/pause").status_code == 403
     proof = re.search('name="proof" value="(\\w+)"', served.client.get(here).text)[1]

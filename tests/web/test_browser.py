@@ -1,7 +1,9 @@
 """The pages in a real Chromium."""
 
+import http.server
 import json
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -13,9 +15,10 @@ from atomic.agent.tools.ask import READY
 from atomic.testing import Reply, ScriptedModel, call
 from atomic.values import limits
 from atomic.web.viewers import ticket_link
+from benchmarks.certificate import server_context
 from tests.conftest import IN_CI
 from tests.support import until, write_workflow
-from tests.web.support import make_repository
+from tests.web.support import Served, make_repository
 
 CHROMIUM = shutil.which("chromium")  # Found before any test replaces PATH.
 PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True, "color_scheme": "dark"}
@@ -207,7 +210,7 @@ def test_hostile_text_in_any_field_runs_nothing_and_loads_nothing(served, open_p
         assert "onerror=ran=1" in page.locator("main").text_content()
 
     look_at(ticket_link(served.site))
-    here = f"{served.site.url}/runs/{run.run_id}"
+    here = f"{page.url}runs/{run.run_id}"
     assert len(run.awaiting_input) == 4
     for question in run.awaiting_input:
         look_at(f"{here}/questions/{question.prompt_id.partition(':')[2]}")
@@ -236,9 +239,7 @@ def test_a_signed_in_page_follows_its_run_and_pauses_resumes_and_cancels_it(serv
     page = open_page(**DESKTOP)
     complaints = []
     page.on("console", lambda message: "Content Security" in message.text and complaints.append(message.text))
-    page.goto(f"{served.site.url}/runs/{run.run_id}")
-    page.get_by_label("Token").fill(served.site.token)
-    press(page, "Sign in")
+    sign_in(page, served, f"/runs/{run.run_id}")
     page.get_by_role("button", name="Pause").focus()
     served.answer(run.run_id, True)
     expect(page.locator("svg a.running")).to_contain_text("think")
@@ -253,6 +254,54 @@ def test_a_signed_in_page_follows_its_run_and_pauses_resumes_and_cancels_it(serv
     assert not complaints and served.site.token not in json.dumps(page.context.cookies())
 
 
+@workflow
+async def ship(ctx):
+    return await ctx.ui.confirm("Ship it?")
+
+
+def sign_in(page, served, path=""):
+    page.goto(served.site.url + path)
+    page.get_by_label("Token").fill(served.site.token)
+    press(page, "Sign in")
+
+
+class EchoesCookies(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(f"Cookies: [{self.headers.get('Cookie', '')}]".encode())
+
+
+def test_another_port_gets_no_session_and_a_plain_link_needs_no_second_sign_in(served, open_page):
+    here = f"/runs/{served.finish(ship).run_id}"
+    page = open_page()
+    sign_in(page, served)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), EchoesCookies) as other:
+        threading.Thread(target=other.serve_forever, args=(0.01,), daemon=True).start()
+        for path in ("/", here, "/session/"):
+            assert page.goto(f"http://127.0.0.1:{other.server_port}{path}").text() == "Cookies: []"
+        other.shutdown()
+    page.goto(served.site.url + here, wait_until="commit")
+    expect(page.get_by_role("link", name="Answer")).to_be_visible()
+    served.seconds_ahead = 31 * 86_400
+    page.goto(served.site.url + here, wait_until="commit")
+    page.wait_for_url(f"**/session/*{here}")
+    expect(page.get_by_label("Token")).to_be_visible()
+
+
+def test_over_tls_a_link_answers_and_a_session_is_kept_from_plain_http(journal, home, open_page):
+    with Served().open(journal, tls=server_context(home / "certificate.pem")) as served:
+        run = served.finish(ship)
+        page = open_page(ignore_https_errors=True)
+        page.goto(served.next_link())
+        press(page, "Yes")
+        assert served.wait(run.run_id).result is True
+        sign_in(page, served, f"/runs/{served.finish(ship).run_id}")
+        page.get_by_role("link", name="Answer").press("Enter")
+        press(page, "No")
+        assert page.url.startswith("https://") and page.context.cookies()[0]["secure"]
+
+
 def test_atomic_web_needs_no_set_up_and_an_answered_run_goes_on(cli, open_page):
     flow = write_workflow("@workflow\nasync def ship(ctx):\n    return await ctx.ui.confirm('Ship it?')\n")
     run_id = cli.json("run", flow, status=3)["runId"]
@@ -263,7 +312,6 @@ def test_atomic_web_needs_no_set_up_and_an_answered_run_goes_on(cli, open_page):
     page.get_by_role("link", name="Answer").press("Enter")
     press(page, "Yes")
     assert open_page().goto(link).status == 401
-    assert page.context.cookies()[0]["path"] != "/"
     server.terminate()
     assert server.wait() == 0
     assert until(lambda: cli.json("status", run_id)["result"]) is True
