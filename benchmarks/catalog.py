@@ -350,6 +350,12 @@ SCRIPTS = [
         Row("cpuMsPerRun", "The server's CPU to take one and run it", "ms"),
     ),
     script(
+        "pull_requests",
+        Row("charged", "1,000 runs wait on pull requests for an hour: what GitHub counts", "requests", 5000),
+        Row("comment.mostSeconds", "The longest until a comment is heard", "s"),
+        Row("freshCheck.mostSeconds", "Until a new push's failed check is heard", "s"),
+    ),
+    script(
         "pages",
         Row("chain.ms", "A run's page appears in Chromium, with 1,000 steps in a row", "ms", 300),
         Row("fan.ms", "With 1,000 steps side by side", "ms", 300),

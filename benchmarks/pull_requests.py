@@ -38,7 +38,7 @@ async def propose(ctx) -> None:
             await pull.comment("Done.")
 
 
-async def pretend_to_push(_pusher, branch, _base):
+async def pretend_to_push(_pusher, branch, _base, **_options):
     return hashlib.sha1(branch.encode()).hexdigest()
 
 

@@ -23,6 +23,7 @@ from atomic.fork.fingerprints import Fingerprints
 from atomic.journal.codec import LenientCodec
 from atomic.journal.file_events import WorktreeOpened
 from atomic.journal.state import RunState
+from atomic.journal.step_data import StepDetails
 from atomic.values.checking import check
 from atomic.values.command_text import without_colours
 from atomic.values.errors import InvalidInput, ShellFailed, StepCancelled
@@ -114,12 +115,14 @@ class Tools:
         settings: object = None,
         captured: Mapping[str, object] | None = None,
         command: tuple[Path, str] | None = None,
+        details: StepDetails | None = None,
     ) -> Any:
         """Take a tool node, and return its result, or an `Outcome` if `failure_mode` is `return`.
 
         Where the function is Atomic's own, a fork compares `settings` in place of its source and captured values.
         `captured` are then those among them that an edit of the workflow may not change, by name.
         Such a function changes none of the run's files, unless `command` gives the folder and the words that it runs.
+        `details` are recorded with the step's start.
         """
         if type(name) is not str or not callable(function):
             raise InvalidInput(
@@ -132,7 +135,7 @@ class Tools:
 
         def make() -> ToolNode:
             recipe = self._recipe(function, args, options, settings)
-            return ToolNode(
+            step = ToolNode(
                 branch,
                 self._recorder,
                 self._lifecycle,
@@ -145,6 +148,8 @@ class Tools:
                 files=self._files if settings is None or command else None,
                 command=command,
             )
+            step.details = details
+            return step
 
         named_trees = self._worktrees_named_in(asked) if self._recorder.state.files.worktrees else ()
         node = await self._steps.perform(branch, branch.key("tool", name), asked, make)

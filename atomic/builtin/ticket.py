@@ -157,19 +157,21 @@ class _Work:
                 await self.get_approval(f"{pull.url} has had {ask_after} more rounds, and needs another. Go on?")
             rounds += 1
             account = await self.revise(event.text)
-            await self._push(pull)
-            await pull.comment(account or "Done.")
+            if await self._push(pull):
+                await pull.comment(account or "Done.")
+            else:
+                await pull.comment("This ended while Atomic was working on the last feedback, so that was not pushed.")
 
-    async def _push(self, pull: "PullRequest") -> None:
-        """Push. If someone else has pushed to the branch, merge their commits first."""
+    async def _push(self, pull: "PullRequest") -> str | None:
+        """Push as `pull.push` does. If someone else has pushed to the branch, merge their commits first."""
         try:
-            await pull.push()
+            return await pull.push()
         except PushRefused as refused:
             if refused.code != "branch_moved":
                 raise
             if (await self.ctx.git.merge([f"origin/{pull.branch}"], check=self.check)).rejected:
                 await self.stop(f"The commits that someone else has pushed to {pull.url} could not be merged.")
-            await pull.push()
+            return await pull.push()
 
 
 @workflow(worktree=True, on=[Issues()])

@@ -3,10 +3,8 @@
 import itertools
 from collections.abc import Sequence
 
-import trio
-
 from atomic.delivery.checkout import Checkout
-from atomic.delivery.screening import Screening
+from atomic.delivery.screening import problems_in_commit
 from atomic.journal.changes import FilesChanged
 
 
@@ -21,13 +19,7 @@ async def problems_in_agents_commits(
     for commit, *parents in await _commits_at_tip(checkout, events):
         if len(parents) > 1:  # What a merge brings is not the agent's work.
             continue
-        parent_tree = await checkout.tree_of(parents[0] if parents else None)
-        screening = Screening(checkout, await checkout.entries(parent_tree), allow)
-        edits = {path: edit for path, edit in (await checkout.edits(parent_tree, commit)).items() if edit.after}
-        found = await trio.to_thread.run_sync(screening.by_path, edits)
-        refused_folders = tuple(name for name in found if name.endswith("/"))
-        rest = {path: edit for path, edit in edits.items() if not path.startswith(refused_folders)}
-        found |= await screening.by_content(rest)
+        found = await problems_in_commit(checkout, commit, parents, allow)
         for path, reason in found.items():
             problems[path] = f"{reason}, and must be taken out of commit {commit[:8]}, which an agent made"
     return problems

@@ -16,6 +16,12 @@ from atomic.workspace.repository import REPOSITORY_VARIABLES, Repository
 from atomic.workspace.worktrees import Git, GitFailed
 
 _SETTINGS = ("-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}", "-c", "maintenance.auto=false")
+_VARIABLES = {
+    "LC_ALL": "C",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_LITERAL_PATHSPECS": "1",
+    "GIT_NO_REPLACE_OBJECTS": "1",  # A push sends the real objects, so those are the ones to judge.
+}
 _LONGEST_SECONDS = 600
 _NO_FILE = "000000"
 _SUBMODULE = "160000"
@@ -61,7 +67,7 @@ class Checkout:
     async def __call__(self, *words: str, input: str = "", accept: int = 0, env: Mapping[str, str] = {}) -> str:
         """Run git, and return its output without the last newline. Raises `GitFailed` unless it exits with `accept`."""
         variables = {name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES}
-        variables |= {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1", **env}
+        variables |= {**_VARIABLES, **env}
         if self.index:
             variables["GIT_INDEX_FILE"] = str(self.index)
 

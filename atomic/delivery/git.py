@@ -47,6 +47,7 @@ class GitCalls:
             message: The commit's message.
             cwd: A folder of the repository, relative to `ctx.cwd`.
             allow: Files, folders or patterns, from the top of the repository, to commit whatever they hold.
+                The run's pushes let them through too.
 
         Raises:
             CommitRefused: The changes hold a dependency folder, a very large file, very many files, or a secret.
@@ -63,7 +64,7 @@ class GitCalls:
             checkout = await Checkout.around(self._steps.processes, folder)
             return await Committer(self._steps, checkout, message, allowed).commit()
 
-        return await self._steps.take("commit", work, folder, asked=message, options=allowed)
+        return await self._steps.take("commit", work, folder, asked=message, options=allowed, allow=allowed)
 
     @must_be_awaited
     async def merge(
@@ -108,9 +109,18 @@ class GitCalls:
 
     @must_be_awaited
     async def pull_request(
-        self, title: str, *, body: str = "", base: str | None = None, draft: bool = False, cwd: PathLike | None = None
+        self,
+        title: str,
+        *,
+        body: str = "",
+        base: str | None = None,
+        draft: bool = False,
+        cwd: PathLike | None = None,
+        allow: Sequence[str] = (),
     ) -> "PullRequest":
         """Push a folder's commits to a branch of the run's own on `origin`'s forge, and open a pull request.
+
+        Each commit is screened as `commit` screens changes, whoever made it.
 
         Replay returns the same pull request, and after a kill there is one. A fork opens another. A forge that is
         down, a spent rate limit or a missing token blocks the run, which can go on later.
@@ -121,9 +131,10 @@ class GitCalls:
             base: The branch that it goes into. The default is that of the run's trigger, or else the repository's.
             draft: Whether it is marked as not ready for review.
             cwd: A folder of the checkout whose commits it has, relative to `ctx.cwd`.
+            allow: Files, folders or patterns to publish whatever they hold, beside those that a `commit` allowed.
 
         Raises:
-            PushRefused: It would publish commits that the run did not make.
+            PushRefused: It would publish commits that the run did not make, or that `commit` would have refused.
             ShellFailed: The `pre-push` hook refused.
             StepFailed: There is no commit that `base` lacks.
             ForgeError: The forge refused.
@@ -138,7 +149,8 @@ class GitCalls:
         checking.check(body, str, "ctx.git.pull_request: body")
         checking.check(base, str | None, "ctx.git.pull_request: base")
         draft = checking.check(draft, bool, "ctx.git.pull_request: draft")
-        return await open_pull_request(self._steps, self._cwd / (cwd or ""), title, body, base, draft)
+        allowed: list[str] = checking.check(allow, list[str], "ctx.git.pull_request: allow")
+        return await open_pull_request(self._steps, self._cwd / (cwd or ""), title, body, base, draft, allowed)
 
     @must_be_awaited
     async def issue(self, number: int) -> Issue:

@@ -62,29 +62,37 @@ class PullRequest:
         self._seen: list[str] = []
 
     @must_be_awaited
-    async def push(self) -> str:
-        """Push the folder's new commits to the pull request, and return the id of the last. It is never forced.
+    async def push(self) -> str | None:
+        """Push the folder's new commits to the pull request, and return the id of the last. No commit is ever dropped.
+
+        If the pull request has been merged or closed meanwhile, nothing is pushed, and it returns `None`.
 
         Raises:
-            PushRefused: The run did not make one of the commits, or the branch has commits that the folder lacks.
-                Those have then been fetched, as `origin/` and the `branch`.
+            PushRefused: The run did not make one of the commits, one holds what `ctx.git.commit` refuses, or the
+                branch has commits that the folder lacks. Those have then been fetched, as `origin/` and the `branch`.
             ShellFailed: The `pre-push` hook refused.
             ForgeError: The forge refused.
         """
         steps = self._steps
 
-        async def work() -> str:
+        async def push_if_open(checkout: Checkout) -> str | None:
+            forge = steps.parts.services.forges.at(self._opened.forge, self._opened.repository)
+            pull = await forge.pull(self.number)
+            if pull is None or pull.state != "open":
+                return None
+            return await Pusher(steps, forge, checkout).push(self.branch, self._opened.base, may_create=False)
+
+        async def work() -> str | None:
             checkout = await Checkout.around(steps.processes, self._folder)
             if stand_in := steps.parts.services.forge_stand_in:
                 head = await checkout.commit_id("HEAD")
                 stand_in.publish(_step_key(), Published("push", self.number, head))
                 return head
-            forge = steps.parts.services.forges.at(self._opened.forge, self._opened.repository)
-            pusher = Pusher(steps, forge, checkout)
-            return await _unblocked(steps, lambda: pusher.push(self.branch, self._opened.base))
+            return await _unblocked(steps, lambda: push_if_open(checkout))
 
-        self._commit = await steps.take("push", work, self._folder, asked=self.number)
-        return self._commit
+        pushed = await steps.take("push", work, self._folder, asked=self.number)
+        self._commit = pushed or self._commit
+        return pushed
 
     @must_be_awaited
     async def comment(self, text: str) -> None:
@@ -122,7 +130,7 @@ class PullRequest:
 
 
 async def open_pull_request(
-    steps: DeliverySteps, folder: Path, title: str, body: str, base: str | None, draft: bool
+    steps: DeliverySteps, folder: Path, title: str, body: str, base: str | None, draft: bool, allow: list[str]
 ) -> PullRequest:
     """Take the step of `ctx.git.pull_request`."""
     services = steps.parts.services
@@ -131,8 +139,13 @@ async def open_pull_request(
         forge = await services.forges.of(folder)
         trigger = steps.parts.recorder.state.created.trigger
         target = base or (trigger and trigger.base) or await forge.default_branch()
-        commit = await Pusher(steps, forge, checkout).push(branch, target)
-        pull = await forge.open_pull(branch, target, title, body, draft=draft)
+        # An attempt that was cut off may have opened it, and since then it may have been merged.
+        pull = await forge.pull_from(branch, target)
+        pushed = None
+        if pull is None:
+            pushed = await Pusher(steps, forge, checkout).push(branch, target, may_create=True)
+            pull = await forge.open_pull(branch, target, title, body, draft=draft)
+        commit = pushed or await checkout.commit_id("HEAD")
         opened_at = pull.created_at.timestamp()
         return Opened(pull.html_url, pull.number, branch, target, commit, forge.url, forge.repository, opened_at)
 
@@ -149,7 +162,8 @@ async def open_pull_request(
 
     # With the run's id among the options, a fork opens its own pull request, and never pushes to its source's.
     asked = {"title": title, "body": body, "base": base, "draft": draft}
-    return PullRequest(steps, folder, await steps.take("pull request", work, folder, asked=asked, options=steps.run_id))
+    opened = await steps.take("pull request", work, folder, asked=asked, options=steps.run_id, allow=allow)
+    return PullRequest(steps, folder, opened)
 
 
 async def read_issue(steps: DeliverySteps, folder: Path, number: int) -> Issue:

@@ -1,30 +1,35 @@
 """Pushes a run's commits to a branch of its own, and nobody else's."""
 
 import contextlib
+from collections.abc import Iterable
 
 import attrs
 
 from atomic.actors.journal_writer import in_thread, read_state
 from atomic.delivery.checkout import Checkout
 from atomic.delivery.hooks import Hooks
+from atomic.delivery.screening import as_lines, problems_in_commit
 from atomic.delivery.steps import DeliverySteps
 from atomic.forge.client import Forge
-from atomic.forge.remote import open_remote
+from atomic.forge.remote import Remote, open_remote
 from atomic.forge.values import PushRefused
 from atomic.values.errors import InvalidInput, StepFailed, WorkflowRunStorageError
 from atomic.values.questions import Question
+from atomic.values.secrets import hide_keys, likely_secrets
 
 _MOST_NAMED = 20
-_FIELDS = "%H%x1f%ct%x1f%(trailers:key=Atomic-Run,valueonly,separator=%x20)%x1f%h %s (%an)"
+_FIELDS = "%H%x1f%P%x1f%ct%x1f%(trailers:key=Atomic-Run,valueonly,separator=%x20)%x1f%h %s (%an)%x1f%B"
 
 
 @attrs.frozen
 class _Unpublished:
     id: str
+    parents: list[str]
     committed_at: int
     runs: list[str]
     """Those that its trailers name."""
     summary: str
+    message: str
 
 
 @attrs.frozen
@@ -35,33 +40,51 @@ class Pusher:
     _forge: Forge
     _checkout: Checkout
 
-    async def push(self, branch: str, base: str) -> str:
-        """Push the head to `branch`, unless it is there already, and return its id."""
+    async def push(self, branch: str, base: str, *, may_create: bool) -> str | None:
+        """Push the head to `branch`, unless it is there already, and return its id.
+
+        Return `None` if the forge has no such branch, and it may not be created.
+        """
         checkout, steps = self._checkout, self._steps
         head = await checkout.commit_id("HEAD")
         if not head:
             raise StepFailed(f"{checkout.root} has no commit to push.", "nothing_to_push")
         async with open_remote(self._forge, checkout.repository, steps.processes, steps.parts.services.clock) as remote:
-            tips = await remote.branches()
-            if base not in tips:
-                raise InvalidInput(f"{remote.url} has no branch {base!r} for the pull request to go into.")
-            if tips.get(branch) == head:
-                return head
-            unknown = [name for name in (base, branch) if name in tips and not await checkout.commit_id(tips[name])]
-            if unknown:
-                await remote.fetch(unknown, known=head)
-            if branch in tips:
-                await self._require_contained(head, branch, tips[branch])
-            elif await checkout.contains(tips[base], head):
-                problem = f"{checkout.root} has no commit that {base} lacks. Commit the work with ctx.git.commit first."
-                raise StepFailed(problem, "nothing_to_push")
-            await self._refuse_foreign_commits(await self._unpublished(head, list(tips.values())))
-            hooks = await Hooks.of(steps.confinement, steps.processes, checkout)
-            update = f"HEAD {head} refs/heads/{branch} {tips.get(branch, '0' * len(head))}\n"
-            await hooks.run("pre-push", "origin", remote.url, input=update)
-            await remote.push(head, branch)
+            while True:  # The branch can move, or be deleted, between the look and the push.
+                tips = await remote.branches()
+                tip = tips.get(branch, "")
+                if tip == head:
+                    break
+                if not tip and not may_create:
+                    return None
+                await self._require_publishable(remote, tips, head, branch, base)
+                hooks = await Hooks.of(steps.confinement, steps.processes, checkout)
+                update = f"HEAD {head} refs/heads/{branch} {tip or '0' * len(head)}\n"
+                await hooks.run("pre-push", "origin", remote.url, input=update)
+                if await remote.push(head, branch, tip):
+                    break
         await self._note_tip(branch, head)
         return head
+
+    async def _require_publishable(
+        self, remote: Remote, tips: dict[str, str], head: str, branch: str, base: str
+    ) -> None:
+        """Raise unless `head` may go to `branch`. `tips` has the commit of each of the forge's branches."""
+        checkout = self._checkout
+        if base not in tips:
+            raise InvalidInput(f"{remote.url} has no branch {base!r} for the pull request to go into.")
+        unknown = [name for name in (base, branch) if name in tips and not await checkout.commit_id(tips[name])]
+        if unknown:
+            await remote.fetch(unknown, known=head)
+        if branch in tips:
+            await self._require_contained(head, branch, tips[branch])
+        elif await checkout.contains(tips[base], head):
+            problem = f"{checkout.root} has no commit that {base} lacks. Commit the work with ctx.git.commit first."
+            raise StepFailed(problem, "nothing_to_push")
+        # What a branch had when it was last fetched is no private work of the user's. But an agent can write that
+        # record, so only the forge's own word spares a commit the screening.
+        await self._refuse_foreign_commits(await self._commits(head, tips.values(), "--remotes=origin"))
+        await self._screen(await self._commits(head, tips.values()))
 
     async def _note_tip(self, branch: str, commit: str) -> None:
         await self._checkout("update-ref", f"refs/remotes/origin/{branch}", commit)
@@ -77,12 +100,32 @@ class Pusher:
             "branch_moved",
         )
 
-    async def _unpublished(self, head: str, tips: list[str]) -> list[_Unpublished]:
-        """Return the commits of `head` that none of the forge's branches has, now or when they were last fetched."""
+    async def _commits(self, head: str, tips: Iterable[str], *other_refs: str) -> list[_Unpublished]:
+        """Return the commits of `head` that none of these tips and refs has, newest first."""
         excluded = "".join(f"^{tip}\n" for tip in tips)
-        words = (f"--format={_FIELDS}", "--ignore-missing", "--stdin", head, "--not", "--remotes=origin", "--")
-        rows = (row.split("\x1f", 3) for row in await self._checkout.rows("log", *words, input=excluded))
-        return [_Unpublished(commit, int(time), runs.split(), summary) for commit, time, runs, summary in rows]
+        words = (f"--format={_FIELDS}", "--ignore-missing", "--stdin", head, "--not", *other_refs, "--")
+        rows = (row.split("\x1f", 5) for row in await self._checkout.rows("log", *words, input=excluded))
+        return [
+            _Unpublished(commit, parents.split(), int(time), runs.split(), hide_keys(summary), message)
+            for commit, parents, time, runs, summary, message in rows
+        ]
+
+    async def _screen(self, commits: list[_Unpublished]) -> None:
+        """Judge each commit by itself, since a secret that a later one removes would still be published."""
+        allow = self._steps.allowed
+        problems: dict[str, str] = {}
+        for commit in commits:
+            found = await problems_in_commit(self._checkout, commit.id, commit.parents, allow)
+            problems |= {path: f"{reason}, in commit {commit.id[:8]}" for path, reason in found.items()}
+            if likely_secrets(commit.message):
+                problems[commit.id[:8]] = "has what looks like a secret in its message"
+        if problems:
+            raise PushRefused(
+                f"Nothing was pushed from {self._checkout.root}:\n{as_lines(problems)}\n"
+                "Take them out of those commits, as with `git rebase -i`, and resume the run. "
+                "To publish files as they are, list them in `allow` of ctx.git.pull_request.",
+                "refused_content",
+            )
 
     async def _refuse_foreign_commits(self, commits: list[_Unpublished]) -> None:
         """A commit is the run's if its trailer says so, or if one of its steps made it in one of its own worktrees.

@@ -106,6 +106,28 @@ class Screening:
         return {name: int(size) for name, size in map(str.split, rows.splitlines()) if size != "missing"}
 
 
+async def problems_in_commit(
+    checkout: Checkout, commit: str, parents: Sequence[str], allow: Sequence[str]
+) -> dict[str, str]:
+    """Return the reason to refuse each path of a commit. A merge answers only for what none of its parents has."""
+    trees = [await checkout.tree_of(parent) for parent in parents or [""]]
+    edits_by_parent = [await checkout.edits(tree, commit) for tree in trees]
+    changed = {
+        path
+        for path, edit in edits_by_parent[0].items()
+        if edit.after and all(path in edits for edits in edits_by_parent)
+    }
+    problems_by_parent = []
+    for tree, edits in zip(trees, edits_by_parent, strict=True):
+        screening = Screening(checkout, await checkout.entries(tree), allow)
+        found = await trio.to_thread.run_sync(screening.by_path, changed)
+        refused_folders = tuple(name for name in found if name.endswith("/"))
+        rest = {path: edits[path] for path in sorted(changed) if not path.startswith(refused_folders)}
+        problems_by_parent.append(found | await screening.by_content(rest))
+    first, *others = problems_by_parent
+    return {path: reason for path, reason in first.items() if all(path in found for found in others)}
+
+
 def _files(count: int) -> str:
     return "1 file" if count == 1 else f"{count:,} files"
 

@@ -20,6 +20,7 @@ from atomic.authoring.tools import Tools, place_of
 from atomic.control.files.history import History, history_of
 from atomic.journal.changes import CHECKOUT
 from atomic.journal.replay import digest
+from atomic.journal.step_data import StepDetails
 from atomic.system.processes import Processes
 from atomic.values.questions import Question
 from atomic.values.records import Json, to_json
@@ -53,6 +54,7 @@ class DeliverySteps:
         asked: Json,
         writes: bool = False,
         options: object = None,
+        allow: list[str] | None = None,
     ) -> T:
         """Run `work` as a tool node, and return its result, which replay returns without running it.
 
@@ -65,10 +67,14 @@ class DeliverySteps:
             asked: What was asked for. Replay checks that it is the same, and a fork compares it.
             writes: Whether it changes the folder's files or its head, which is then recorded as the run's change.
             options: Whatever else shapes the result. Only a fork compares it.
+            allow: The paths that the run may publish from now on, whatever they hold.
         """
         settings = (place_of(self.parts.recorder.state, folder), options)
         command = (folder, "") if writes else None
-        result: T = await self.tools.call(name, asked, work, (), "raise", {}, settings, {"cwd": folder}, command)
+        details = None if allow is None else StepDetails(allow=allow)
+        result: T = await self.tools.call(
+            name, asked, work, (), "raise", {}, settings, {"cwd": folder}, command, details
+        )
         return result
 
     async def observe(self, name: str, look: Callable[[], Awaitable[T]], folder: Path) -> T:
@@ -107,6 +113,11 @@ class DeliverySteps:
     def run_id(self) -> str:
         """The id of the run."""
         return self.parts.recorder.state.run_id
+
+    @property
+    def allowed(self) -> list[str]:
+        """All that the run's steps have been given as `allow`."""
+        return [pattern for node in self.parts.recorder.state.nodes for pattern in node.details.get("allow", ())]
 
     @property
     def processes(self) -> Processes:

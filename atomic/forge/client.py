@@ -142,9 +142,7 @@ class Forge(abc.ABC):
             await self.api.post(f"/issues/{number}/comments", replies.Comment, {"body": body})
 
     async def open_pull(self, branch: str, base: str, title: str, body: str, *, draft: bool) -> replies.Pull:
-        """Return the pull request from this branch, which is opened if there has never been one."""
-        if found := await self.pull_from(branch, base):
-            return found
+        """Open a pull request from this branch, and return it."""
         fields = {"head": branch, "base": base, "title": _publishable(title)[:240], "body": _publishable(body)}
         try:
             return await self.api.post("/pulls", replies.Pull, self.as_draft(fields) if draft else fields)

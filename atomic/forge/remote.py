@@ -50,9 +50,23 @@ class Remote:
         refs = [f"refs/heads/{branch}" for branch in branches]
         await self._transfer("fetch", "--quiet", "--no-tags", "--no-auto-gc", self.url, *refs)
 
-    async def push(self, commit: str, branch: str) -> None:
-        """Move a branch forward to a commit. It is never forced, so the forge refuses to drop anyone's commits."""
-        await self._transfer("push", "--quiet", "--no-follow-tags", self.url, f"{commit}:refs/heads/{branch}")
+    async def push(self, commit: str, branch: str, tip: str) -> bool:
+        """Move a branch forward from `tip`, which is "" for a new one. Return `False` if it is no longer there.
+
+        A plain push would make a branch again that was deleted a moment ago, and a lease does not. As a lease would
+        also let commits be dropped, that is ruled out first.
+        """
+        if tip:
+            await self._git("merge-base", "--is-ancestor", tip, commit, accept=0, input=None, **self._variables)
+        ref = f"refs/heads/{branch}"
+        lease = f"--force-with-lease={ref}:{tip}"
+        try:
+            await self._transfer("push", "--quiet", "--no-follow-tags", lease, self.url, f"{commit}:{ref}")
+        except ForgeError:
+            if (await self.branches()).get(branch, "") != tip:
+                return False
+            raise
+        return True
 
     async def _transfer(self, *words: str) -> str:
         said = "It timed out."

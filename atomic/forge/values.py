@@ -64,9 +64,10 @@ class ForgeError(StepFailed):
 
 
 class PushRefused(StepFailed):
-    """Nothing was pushed, because the push would have published or overwritten someone else's commits.
+    """Nothing was pushed, because the push would have published or overwritten what it must not.
 
-    Its `code` is `foreign_commits` in the first case, and `branch_moved` in the second.
+    Its `code` is `foreign_commits` for someone else's unpushed commits, `refused_content` for commits that hold a
+    secret, dependencies or too much, and `branch_moved` if someone else has pushed to the branch.
     """
 
     code = "push_refused"

@@ -20,6 +20,8 @@ class StepDetails(TypedDict, total=False):
     """Marks the gate of a `ctx.receive`."""
     setup: bool
     """Marks the tool node that prepares a worktree, which the body does not ask for."""
+    allow: list[str]
+    """For a step that commits or publishes, the paths that pass its screening, and that of the run's later pushes."""
     until: float
     """For a timer, the time of day at which it ends. A wait for a pull request's event may have none."""
     forge: dict[str, Json]

@@ -7,6 +7,8 @@ import pytest
 
 import atomic
 from atomic import StepTimeout, workflow
+from atomic.forge.client import Forge
+from atomic.forge.remote import Remote
 from atomic.testing import ScriptedModel, call
 from tests.forge.gitea import git
 from tests.support import eventually, finish, resumed
@@ -112,6 +114,92 @@ async def test_someone_elses_commit_on_the_branch_is_never_pushed_over(gitea, ru
     assert code == "branch_moved" and "Write theirs by hand" in message
     assert gitea.tip(branch) == pushed
     assert git("ls-tree", "--name-only", pushed).split() == ["README.md", "one", "theirs", "two"]
+
+
+COMMIT = "git add -A; git -c user.name=A -c user.email=a@b commit -q"
+LEAK = "echo ghp_$(printf 'a1%.0s' $(seq 18))"
+
+
+async def test_commits_that_ctx_git_commit_never_saw_are_screened_one_by_one(gitea, runtime):
+    @workflow(worktree=True)
+    async def commits_by_itself(ctx):
+        script = f"""
+            {LEAK} > removed; mkdir node_modules; touch node_modules/a; {COMMIT} -m Add
+            git update-ref refs/remotes/origin/seemingly-published HEAD
+            git rm -qr removed node_modules; {COMMIT} -m "Remove $({LEAK})"
+            side=$(git -c user.name=A -c user.email=a@b commit-tree -m Side -p HEAD~2 HEAD^{{tree}})
+            echo $side > $(git rev-parse --git-path MERGE_HEAD); {LEAK} > in-merge; {COMMIT} -m Merge
+            git update-ref refs/remotes/origin/side $side
+        """
+        await ctx.shell("work", script)
+        await ctx.git.pull_request("Mine")
+
+    error = (await finish(runtime, commits_by_itself)).error
+    assert (error.code, gitea.branches()) == ("refused_content", ["main"])
+    for named in ("removed has", "node_modules/ is", "in-merge has", "in its message"):
+        assert named in error.message
+    assert "ghp_" not in error.message
+
+
+async def test_what_was_allowed_is_pushed_after_a_resume_and_nothing_else_is(gitea, runtime):
+    @workflow
+    async def adds_a_fixture(ctx):
+        await ctx.shell("write", f"{LEAK} > fixture")
+        await ctx.git.commit("Add a fixture", allow=["fixture"])
+
+    @workflow(worktree=True)
+    async def allows(ctx):
+        await ctx.workflow(adds_a_fixture)
+        await ctx.ui.confirm("Go on?")
+        await ctx.shell("vendor", f"mkdir vendor; touch vendor/a; {COMMIT} -m Vendor")
+        pull = await ctx.git.pull_request("Mine", allow=["vendor"])
+        await ctx.shell("leak", f"{LEAK} > other; {COMMIT} -m Other")
+        await pull.push()
+
+    run = await finish(runtime, allows)
+    await runtime.unload(run.run_id)
+    await runtime.answer(run.run_id, True)
+    assert "other has what looks like a secret" in (await resumed(runtime, run)).error.message
+    assert git("ls-tree", "--name-only", gitea.pulls()[0]["head"]["sha"]).split() == ["README.md", "fixture", "vendor"]
+
+
+@pytest.mark.parametrize("moment", ["before the step", "just before the push"])
+async def test_a_push_after_the_merge_does_not_make_the_deleted_branch_again(gitea, runtime, monkeypatch, moment):
+    def merge_and_delete():
+        gitea.merge(1)
+        git("push", "-q", gitea.remote("maintainer"), f":{gitea.branches()[0]}")
+
+    async def push_late(remote, *arguments, push=Remote.push):
+        merge_and_delete()
+        return await push(remote, *arguments)
+
+    @workflow(worktree=True)
+    async def is_overtaken(ctx):
+        await change(ctx, "one")
+        pull = await ctx.git.pull_request("Add one")
+        await change(ctx, "two")
+        if moment == "before the step":
+            await ctx.tool("merge", merge_and_delete)
+        else:
+            monkeypatch.setattr(Remote, "push", push_late)
+        return await pull.push(), (await pull.next_event()).kind
+
+    assert list((await finish(runtime, is_overtaken)).unwrap()) == [None, "merged"]
+    assert gitea.branches() == ["main"]
+
+
+async def test_a_pull_request_that_was_merged_before_its_step_ended_is_not_pushed_again(gitea, runtime, monkeypatch):
+    async def open_and_fail(*arguments, open_pull=Forge.open_pull, **options):
+        await open_pull(*arguments, **options)
+        raise OSError("Cut off.")
+
+    monkeypatch.setattr(Forge, "open_pull", open_and_fail)
+    run = await finish(runtime, opens)
+    gitea.api("PATCH", "/pulls/1", {"title": "No draft"})
+    gitea.merge(1)
+    git("push", "-q", gitea.remote("maintainer"), f":{gitea.branches()[0]}")
+    assert (await resumed(runtime, run)).unwrap().startswith("atomic/add-one")
+    assert (gitea.branches(), len(gitea.pulls())) == (["main"], 1)
 
 
 async def test_the_hook_of_a_push_is_confined_has_no_token_and_can_refuse(gitea, runtime, home):
