@@ -15,7 +15,7 @@ from atomic.authoring.results import ShellResult
 from atomic.authoring.tools import shell_failure
 from atomic.delivery.checkout import Checkout
 from atomic.system.processes import Processes
-from atomic.values.secrets import hide_keys
+from atomic.values.secrets import fit_to_publish
 from atomic.workspace.ref_files import read_file
 from atomic.workspace.worktrees import Git
 
@@ -56,7 +56,7 @@ class Hooks:
         """Return a commit's message as the hooks leave it, with trailers that name the run and the step."""
         with tempfile.TemporaryDirectory(prefix="atomic-message-", dir=self._checkout.repository.own) as folder:
             file = Path(folder, "COMMIT_EDITMSG")
-            file.write_text(f"{hide_keys(message).strip()}\n", errors="replace")
+            file.write_text(f"{fit_to_publish(message).strip()}\n", errors="replace")
             await self.run("prepare-commit-msg", str(file), "message")
             await self.run("commit-msg", str(file))
             message = read_file(file.parent, file.name)

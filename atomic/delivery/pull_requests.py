@@ -20,7 +20,7 @@ from atomic.forge.watching import Wait
 from atomic.values.checking import check
 from atomic.values.errors import Blocked, InvalidInput
 from atomic.values.records import from_json
-from atomic.values.secrets import hide_keys
+from atomic.values.secrets import fit_to_publish
 
 T = TypeVar("T")
 
@@ -151,7 +151,7 @@ async def open_pull_request(
 
     async def work() -> Opened:
         checkout = await Checkout.around(steps.processes, folder)
-        words = re.findall(r"[a-z0-9]{1,20}", hide_keys(title).lower())[:5]
+        words = re.findall(r"[a-z0-9]{1,20}", fit_to_publish(title).lower())[:5]
         branch = "atomic/" + "-".join([*words, _step_key()[:10]])
         stand_in = services.forge_stand_in
         if stand_in is None:

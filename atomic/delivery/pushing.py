@@ -15,7 +15,7 @@ from atomic.forge.remote import Remote, open_remote
 from atomic.forge.values import PushRefused
 from atomic.values.errors import InvalidInput, StepFailed, WorkflowRunStorageError
 from atomic.values.questions import Question
-from atomic.values.secrets import hide_keys, likely_secrets
+from atomic.values.secrets import fit_to_publish, likely_secrets
 
 _MOST_NAMED = 20
 _FIELDS = "%H%x1f%P%x1f%ct%x1f%(trailers:key=Atomic-Run,valueonly,separator=%x20)%x1f%h %s (%an)%x1f%B"
@@ -106,7 +106,7 @@ class Pusher:
         words = (f"--format={_FIELDS}", "--ignore-missing", "--stdin", head, "--not", *other_refs, "--")
         rows = (row.split("\x1f", 5) for row in await self._checkout.rows("log", *words, input=excluded))
         return [
-            _Unpublished(commit, parents.split(), int(time), runs.split(), hide_keys(summary), message)
+            _Unpublished(commit, parents.split(), int(time), runs.split(), fit_to_publish(summary), message)
             for commit, parents, time, runs, summary, message in rows
         ]
 

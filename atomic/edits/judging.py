@@ -10,6 +10,7 @@ from atomic.actors.mismatches import Mismatch
 from atomic.authoring.definition import Workflow
 from atomic.control.host import Host
 from atomic.control.moving import source_here
+from atomic.edits.changed_files import changed_files
 from atomic.edits.source import Source
 from atomic.edits.versions import NoStoredCode, Versions
 from atomic.journal.code_events import Code
@@ -28,7 +29,7 @@ class Verdict:
     error: AtomicError | None = None
     """Why it cannot be loaded."""
     own_edit: str | None = None
-    """A clause about an edit that the run's own steps made, which is why it must not be loaded."""
+    """A clause about an edit that a run's steps made, which is why it must not be loaded."""
     mismatches: list[Mismatch] = attrs.Factory(list)
     """In the order of their steps."""
     changed: list[Node] = attrs.Factory(list)
@@ -64,21 +65,26 @@ def is_same(recorded: Code | None, source: Source | None) -> bool:
 
 
 async def own_edit_in_todays(host: Host, state: RunState) -> str | None:
-    """Return a clause about an edit by the run's own steps that `todays_definition` would load, if there is one."""
+    """Return a clause about an edit by the steps of this run or another that `todays_definition` would load."""
     handed_in = host.handed_in.get((state.created.name, state.created.source))
     has_old_code = handed_in is not None and is_same(state.code.current, host.feature(Versions).source_of(handed_in))
-    if has_old_code or not state.files.may_be_needed:
+    if has_old_code or state.code.current is None:
         return None
-    from atomic.edits.own_edits import edit_by_run  # A run that never wrote a file needs no git.
+    for path in await in_thread(changed_files, state.code.current, host.root):
+        from atomic.edits.own_edits import OtherRunsEdits, edit_by_run  # A workflow that nobody edited needs no git.
 
-    return await in_thread(edit_by_run, state, host.root)
+        if state.files.may_be_needed and (edit := await in_thread(edit_by_run, state, host.root, path)):
+            return edit
+        if edit := await in_thread(host.feature(OtherRunsEdits).edit_since, state, path):
+            return edit
+    return None
 
 
 async def judge(host: Host, state: RunState, *, trusts_edit: bool = False, thorough: bool = False) -> Verdict:
     """Load today's code, and try the run's history on it if it is not the code that the run last ran on.
 
     Args:
-        trusts_edit: Load today's code even if the run's own steps edited it.
+        trusts_edit: Load today's code even if a run's steps edited it.
         thorough: Try the history even on the same source, whose libraries may have changed.
     """
     versions = host.feature(Versions)

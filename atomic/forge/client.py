@@ -12,7 +12,7 @@ import attrs
 from atomic.forge import replies
 from atomic.forge.http import Api
 from atomic.forge.values import ForgeError, Issue
-from atomic.values.secrets import hide_keys
+from atomic.values.secrets import fit_to_publish
 
 T = TypeVar("T")
 
@@ -48,7 +48,7 @@ def given_reviews(reviews: list[replies.Review]) -> list[replies.Review]:
 
 
 def _publishable(text: str) -> str:
-    text = hide_keys(text).encode(errors="replace").decode()
+    text = fit_to_publish(text).encode(errors="replace").decode()
     return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}\n\n[cut]"
 
 

@@ -191,6 +191,11 @@ def likely_secrets(text: str) -> set[str]:
     return known | {secret for secret in shaped if re.search(r"\d", secret) and re.search("[A-Za-z]", secret)}
 
 
+def fit_to_publish(text: str) -> str:
+    """Replace all that `hide_keys` hides, and all that `likely_secrets` finds, with `MARK`."""
+    return hide_keys(text, also=likely_secrets(text))
+
+
 class StreamMask:
     """Hides secrets in text that arrives in pieces, which may split one.
 

@@ -13,7 +13,7 @@ from atomic.testing import ScriptedModel, call
 from atomic.values.settings import agent_dir, set_trusted
 from tests.control.repositories import make_repository
 from tests.edits.support import SHIP, approved, edit, waiting, write
-from tests.support import finish, resumed
+from tests.support import eventually, finish, resumed
 
 IN_PROJECT = ".atomic/workflows/flow.py"
 MARKS_LOADING = 'Path("loaded").touch()\n'
@@ -133,6 +133,28 @@ async def test_an_edit_by_the_runs_own_agent_is_not_even_imported_until_a_person
         await resumed(runtime, run, latest=True)
         await runtime.unload(run.run_id)
         assert (await approved(runtime, run)).result == "v2"
+
+
+@pytest.mark.parametrize("editor", ["flow.py", "other.py"])
+async def test_a_worker_does_not_load_the_edit_of_one_runs_agent_for_another_run(journal, editor):
+    write(EDITS_ITSELF)
+    write(EDITS_ITSELF.replace('await ctx.ui.confirm("Ship?")', "pass"), "other.py")
+    make_repository()
+    changed = Path("flow.py").read_text().replace("v1", "v2") + MARKS_LOADING
+    script = ["Nothing to do.", call("read", path="flow.py"), call("write", path="flow.py", content=changed), "Done."]
+    async with atomic.open_runtime(journal=journal, models=[ScriptedModel(script)]) as runtime:
+        bystander = await waiting(runtime)
+        culprit = await finish(runtime, editor)
+    async with atomic.open_runtime(journal=journal, worker=True) as runtime:
+        await runtime.answer(bystander.run_id, True)
+
+        async def ended():
+            run = await runtime.get_run(bystander.run_id)
+            return run if run.ended_at else None
+
+        run = await eventually(ended)
+    assert (run.result, Path("loaded").exists()) == ("v1", False)
+    assert f"run {culprit.run_id[:8]} edited flow.py" in run.warnings[-1]
 
 
 def test_an_edit_that_a_killed_command_made_does_not_run(cli):

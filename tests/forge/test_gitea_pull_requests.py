@@ -145,14 +145,14 @@ async def test_what_was_allowed_is_pushed_after_a_resume_and_nothing_else_is(git
     @workflow
     async def adds_a_fixture(ctx):
         await ctx.shell("write", f"{LEAK} > fixture")
-        await ctx.git.commit("Add a fixture", allow=["fixture"])
+        await ctx.git.commit(f"Add ghp_{'a1' * 18}", allow=["fixture"])
 
     @workflow(worktree=True)
     async def allows(ctx):
         await ctx.workflow(adds_a_fixture)
         await ctx.ui.confirm("Go on?")
         await ctx.shell("vendor", f"mkdir vendor; touch vendor/a; {COMMIT} -m Vendor")
-        pull = await ctx.git.pull_request("Mine", allow=["vendor"])
+        pull = await ctx.git.pull_request("Mine", body=f"It has ghp_{'a1' * 18}.", allow=["vendor"])
         await ctx.shell("leak", f"{LEAK} > other; {COMMIT} -m Other")
         await pull.push()
 
@@ -160,6 +160,7 @@ async def test_what_was_allowed_is_pushed_after_a_resume_and_nothing_else_is(git
     await runtime.unload(run.run_id)
     await runtime.answer(run.run_id, True)
     assert "other has what looks like a secret" in (await resumed(runtime, run)).error.message
+    assert gitea.pulls()[0]["body"] == "It has [redacted]."
     assert git("ls-tree", "--name-only", gitea.pulls()[0]["head"]["sha"]).split() == ["README.md", "fixture", "vendor"]
 
 
