@@ -75,7 +75,7 @@ def read_state(store: Store, run_id: str, rows: list[bytes] | None = None) -> Ru
     """
     rows = rows or store.read(run_id)
     try:
-        state = fold(decode_events(rows, from_journal=True))
+        state = fold(decode_events(rows))
         fill_quotes(store, run_id, (node.outcome for node in state.nodes if node.outcome))
         return state
     except WorkflowRunStorageError:

@@ -10,15 +10,17 @@ import msgspec
 from atomic.journal.changes import FilesChanged, FilesRead
 from atomic.journal.events import Event, StepFinished, StepStarted
 from atomic.journal.file_names import dump_with_names, with_names_restored
+from atomic.journal.fork_events import ReuseDecided, ReuseVerdict
 from atomic.values.records import Json, dump, load
 from atomic.values.tool_limits import NO_LIMIT
 
 _KINDS: dict[str, type[Event]] = {kind.__struct_config__.tag: kind for kind in get_args(Event)}
 _NAMING_FILES = frozenset({FilesChanged, FilesRead})
-_ROWS_AT_ONCE = 2000
-"""The parser keeps other threads waiting, so a long history is decoded in slices."""
 
-_PLAIN_TYPES = frozenset({str, int, float, bool, tuple, list, dict, type(None)})
+_decode_common = msgspec.json.Decoder(StepStarted | StepFinished | ReuseDecided).decode
+"""Reads the events that a long history is made of. A decoder of every kind would take too long to build at start-up."""
+
+_PLAIN_TYPES = frozenset({str, int, float, bool, tuple, list, dict, type(None), ReuseVerdict})
 """Most events hold only these, and testing for them is quicker than asking whether each value is a record."""
 
 
@@ -62,33 +64,17 @@ def _defaults_of(kind: type) -> dict[str, object]:
     return defaults
 
 
-def decode_events(rows: Sequence[bytes], *, from_journal: bool = False) -> list[Event]:
-    """Return the events of these rows. Raises `ValueError`, `TypeError` or `LookupError` if one is damaged.
-
-    `from_journal` says that Atomic wrote the rows itself, so that the types in the commonest events go unchecked.
-    That halves the time that a long history takes.
-    """
-    decode = _decode_own if from_journal else _decode_checked
+def decode_events(rows: Sequence[bytes]) -> list[Event]:
+    """Return the events of these rows. Raises `ValueError`, `TypeError` or `LookupError` if one is damaged."""
     events: list[Event] = []
-    for start in range(0, len(rows), _ROWS_AT_ONCE):
-        events += map(decode, load(b"[%b]" % b",".join(rows[start : start + _ROWS_AT_ONCE])))
+    for row in rows:
+        try:
+            events.append(_decode_common(row))
+        except msgspec.ValidationError:
+            events.append(_decode_any(load(row)))
     return events
 
 
-def _decode_checked(data: dict[str, Json]) -> Event:
+def _decode_any(data: dict[str, Json]) -> Event:
     kind = _KINDS[data["type"]]
     return msgspec.convert(with_names_restored(data) if kind in _NAMING_FILES else data, kind, str_keys=True)
-
-
-def _decode_own(data: dict[str, Json]) -> Event:
-    """Build a step's start or result directly, unless it holds a record that needs converting."""
-    tag = data["type"]
-    if tag == "step_finished" and not ("error" in data or "causes" in data or "quote" in data):
-        del data["type"]
-        return StepFinished(**data)
-    if tag == "step_started" and type(data.get("recipe")) is not list:
-        del data["type"]
-        if "parents" in data:
-            data["parents"] = tuple(data["parents"])
-        return StepStarted(**data)
-    return _decode_checked(data)

@@ -92,7 +92,7 @@ def keep_all(execute: Callable[[str, Sequence[Any]], Any]) -> None:
             rows = execute("select body from events where run = ? and stream = ? order by id", [last_row, EVENTS])
             bodies = [body for (body,) in rows.fetchall()]
             try:
-                expenses = fold(decode_events(bodies, from_journal=True)).expenses
+                expenses = fold(decode_events(bodies)).expenses
             except Exception:
                 continue
             for statement, values in keeping(run_id, list(expenses.values())):

@@ -248,6 +248,8 @@ class RunState(msgspec.Struct):
 
     def _apply_other(self, event: events.Event) -> None:
         match event:
+            case ReuseDecided():  # A fork has one for each step, so it comes first.
+                self.verdicts[event.step] = event.verdict
             case events.StepRestarted():
                 self._restart(self.nodes[event.step], event)
             case events.StepMarked():
@@ -298,8 +300,6 @@ class RunState(msgspec.Struct):
                 self.kept_replies[event.question] = event.reply
             case ForkPlanned():
                 self.fork_plan = event.plan
-            case ReuseDecided():
-                self.verdicts[event.step] = event.verdict
             case ChangeReused():
                 self._reuse_change(event)
             case _ if isinstance(event, CodeEvent):

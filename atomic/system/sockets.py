@@ -1,8 +1,10 @@
 """The folder of the user's Unix sockets, and serving on a listener."""
 
+import contextlib
 import os
+import socket
 import stat
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import NoReturn
 
@@ -12,6 +14,8 @@ from atomic.values.errors import WorkflowRunControlError
 
 STAGE_SOCKET = "ATOMIC_STAGE_SOCKET"
 """The variable that tells an agent's shell where its stage listens."""
+
+_MOST_ACCEPTED_AT_ONCE = 32
 
 
 def socket_folder() -> Path:
@@ -37,6 +41,20 @@ async def accept_forever(
         while True:
             try:
                 nursery.start_soon(serve, await listener.accept())
+                for stream in _already_waiting(listener):
+                    nursery.start_soon(serve, stream)
             except OSError:  # Out of descriptors, for now.
                 await trio.sleep(0.1)
     raise AssertionError
+
+
+def _already_waiting(listener: trio.SocketListener) -> Iterator[trio.SocketStream]:
+    """Accept the next few connections, as far as they need no wait.
+
+    Trio accepts one in each pass of its scheduler, so a process that is busy with runs would fall behind its clients.
+    """
+    with contextlib.suppress(BlockingIOError), socket.socket(fileno=os.dup(listener.socket.fileno())) as plain:
+        plain.setblocking(False)
+        for _ in range(_MOST_ACCEPTED_AT_ONCE):
+            connection, _address = plain.accept()
+            yield trio.SocketStream(trio.socket.from_stdlib_socket(connection))

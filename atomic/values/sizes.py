@@ -5,6 +5,7 @@ visits a repeated part once on each level, and multiplies.
 """
 
 import dataclasses
+import functools
 import gc
 from collections import defaultdict, deque
 from typing import Any
@@ -63,6 +64,7 @@ def _has_few_parts(value: object) -> bool:
     return False
 
 
+@functools.lru_cache(256)
 def _holds_parts(kind: type) -> bool:
     if issubclass(kind, (dict, *_COLLECTIONS)):
         return True

@@ -120,3 +120,16 @@ async def resume(size: int) -> Figures:
 
 
 replay = resume
+
+
+async def resume_and_fork(size: int) -> Figures:
+    """Resume a killed run and then fork it. Each is timed until the caller has the view of all the steps."""
+    async with atomic.open_runtime(journal=JOURNAL, workflows=[chain]) as runtime:
+        with Span() as resuming:
+            await runtime.resume("killed")
+            result = (await runtime.wait("killed")).unwrap()
+        expect((result, work.done), (sum(range(size + 1)), [size]), "The result, and steps that ran after the kill")
+        with Span() as forking:
+            forked = await runtime.wait((await runtime.fork("killed")).run_id)
+        expect((forked.unwrap(), work.done), (result, []), "The fork's result, and steps that ran again")
+    return {"resume": resuming.seconds, "fork": forking.seconds}

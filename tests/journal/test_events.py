@@ -48,7 +48,7 @@ def any_event(kind):
 @given(st.lists(st.one_of(map(any_event, get_args(Event))), max_size=6))
 def test_every_field_of_every_event_reads_back_as_it_was_written(history):
     rows = [encode_event(event) for event in history]
-    assert decode_events(rows) == decode_events(rows, from_journal=True) == history
+    assert decode_events(rows) == history
 
 
 def test_a_field_with_its_default_takes_no_room():
