@@ -19,6 +19,7 @@ from atomic.journal.mailboxes import MailChange, MailResult
 from atomic.journal.outbox import QueuedNotice
 from atomic.journal.state import RunState, fold
 from atomic.journal.store import EVENTS, Busy, Lease, Owner, PackedContent, Refusal, Store, Write
+from atomic.system.threads import UNLIMITED
 from atomic.values.errors import (
     InvalidInput,
     WorkflowRunControlError,
@@ -51,7 +52,7 @@ class DuplicateKey(WorkflowRunControlError):
 
 async def in_thread(work: Callable[..., T], *args: object) -> T:
     """Return `work(*args)` from a thread. It takes none of Trio's shared threads, which users' code may use up."""
-    return await trio.to_thread.run_sync(work, *args, limiter=trio.CapacityLimiter(1))
+    return await trio.to_thread.run_sync(work, *args, limiter=UNLIMITED)
 
 
 async def _readable(socket: int) -> bool:

@@ -18,6 +18,7 @@ from atomic.actors.step import AskPerson, Step
 from atomic.actors.tool_writes import Act, sync_tools, watch_tools
 from atomic.agent.services import Services
 from atomic.journal.state import Node
+from atomic.system.threads import UNLIMITED
 from atomic.values import limits
 from atomic.values.errors import NotReplayable, StepFailed, StepTimeout
 from atomic.values.exits import carrying_exits
@@ -201,7 +202,7 @@ class ToolNode(Step):
 
         sync_tools[step] = None
         try:
-            (result,) = await trio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1))
+            (result,) = await trio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=UNLIMITED)
             return result
         finally:
             del sync_tools[step]

@@ -131,19 +131,19 @@ async def serve_asgi(
         stream: Any = socket
         if tls:
             stream = trio.SSLStream(socket, tls, server_side=True, https_compatible=True)
-        with contextlib.suppress(Exception):  # Whatever a client sends, only its own connection ends.
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(_close_when_cancelled, socket)
-                await worker(stream).run()
-                nursery.cancel_scope.cancel()
+        with socket.socket, contextlib.suppress(Exception):  # Whatever a client sends, only its own connection ends.
+            await worker(stream).run()
         connections.remove(socket)
 
-    await accept_forever(listener, serve)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(_close_when_cancelled, connections)
+        await accept_forever(listener, serve)
 
 
-async def _close_when_cancelled(stream: trio.SocketStream) -> None:
-    """Close the socket on cancellation, which also ends the writes that hypercorn shields from it."""
+async def _close_when_cancelled(connections: set[trio.SocketStream]) -> None:
+    """Close the sockets on cancellation, which also ends the writes that hypercorn shields from it."""
     try:
         await trio.sleep_forever()
     finally:
-        stream.socket.close()
+        for connection in connections:
+            connection.socket.close()

@@ -1,3 +1,5 @@
+import socket
+
 import httpx2
 import trio
 import trio.testing
@@ -38,3 +40,15 @@ async def test_a_client_that_has_stopped_reading_does_not_keep_the_server_from_s
         await trio.testing.wait_all_tasks_blocked()
     await stream.aclose()
     assert effects == ["stopped"]
+
+
+async def test_each_of_many_connections_that_arrive_together_is_answered():
+    async def answer(exchange):
+        await exchange.respond(200)
+
+    async with serve_on_loopback(answer) as port:
+        waiting = [socket.create_connection(("127.0.0.1", port)) for _ in range(40)]
+        for connection in waiting:
+            async with trio.SocketStream(trio.socket.from_stdlib_socket(connection)) as stream:
+                await stream.send_all(REQUEST)
+                assert (await stream.receive_some()).startswith(b"HTTP/1.1 200")

@@ -213,7 +213,7 @@ def _imported_by_host(file: Path) -> ModuleType | None:
     """Return the file's module if the host program has imported it, so that its code does not run a second time."""
     for name in ("__main__", file.stem):
         origin = getattr(sys.modules.get(name), "__file__", None)
-        if origin and Path(origin).resolve() == file.resolve() and not folder_of(vars(sys.modules[name])):
+        if origin and os.path.exists(origin) and file.samefile(origin) and not folder_of(vars(sys.modules[name])):
             return sys.modules[name]
     return None
 
