@@ -152,6 +152,15 @@ ALONE = [
     ),
     alone("turn-http", "turns:over_http", 100, Row("cpu_ms", "CPU for an agent's turn over HTTP", "ms"), rounds=3),
     alone("short", "steps:short", 200, Row("ms", "A run of one step, one after another", "ms"), rounds=3),
+    Workload(
+        "long-run",
+        "alone",
+        "steps:resume_and_fork",
+        (200_000,),
+        (Row("resume", "Resume of a run of 200,000 steps", "s", 4), Row("fork", "Its fork", "s", 12)),
+        first="steps:crash",
+        rounds=3,
+    ),
     alone(
         "control",
         "control:control",
