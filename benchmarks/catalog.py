@@ -33,6 +33,11 @@ def every_way(feature: str, usual: int, unit: str, text: str) -> Workload:
     return shape(f"ways-{feature}", f"features:{feature}", usual, unit, **texts)
 
 
+def looking(operation: str, text: str, **other_ways: str) -> Workload:
+    ways = {"python": f"{text}: Python"} | {way: WAYS[way] for way in ("command", "websocket", "mcp")}
+    return shape(f"ways-{operation}", f"reviewing:{operation}", 200, "ms a file", **ways, **other_ways)
+
+
 def script(name: str, *rows: Row) -> Workload:
     return Workload(name, "scripts", name, (1,), rows)
 
@@ -318,6 +323,10 @@ SHAPES = [
     every_way("maps", 1000, "ms a step", "A map after a map, and the status"),
     every_way("output", 1000, "ms a KB", "A shell step's output, as the run's result, and that step"),
     every_way("children", 100, "ms a workflow", "Nested workflows in a row, and the status"),
+    looking("diff", "The diff of a run that wrote so many files", app="The app", pages="Its page"),
+    looking("logs", "What it printed"),
+    looking("report", "Its report", pages="Its page"),
+    looking("compare", "Its comparison with another"),
     shape("app-graph", "screens:graph", 1000, "ms a key", ms="Moving in a graph of so many steps"),
     shape("app-chat", "screens:chat", 200, "ms a key", ms="Scrolling a chat of so many turns"),
     Workload(
@@ -408,6 +417,20 @@ SCRIPTS = [
         Row("tunnelMegabytesPerSecond", "200 MB through the proxy's tunnel", "MB/s", 100),
         Row("plainMegabytesPerSecond", "As a plain request", "MB/s", 100),
         Row("listedPortMegabytesPerSecond", "Through a listed port of localhost", "MB/s", 100),
+    ),
+    script(
+        "evals",
+        Row("overhead.added.ms", "What a trial adds to a batch's row, in a repository of 2,000 files", "ms", 300),
+        Row("growth.0.peakMiB", "Peak memory of 100 trials", "MB"),
+        Row("growth.1.peakMiB", "Of 1,000 trials", "MB"),
+        Row("growth.1.otherKiB", "What 1,000 trials leave on disk, outside the journal", "KB"),
+    ),
+    script(
+        "composing",
+        Row("50000 files.firstSearch", "The first `@` search in 50,000 files", "ms"),
+        Row("50000 files.nextSearch", "The next", "ms"),
+        Row("50000 files.pasteOfAsManyLines", "A paste of 50,000 lines", "ms"),
+        Row("tab.command", "Completing a command in the shell", "ms"),
     ),
     script(
         "chaos",
