@@ -58,8 +58,8 @@ async def open_worktree(
     plan = recorder.state.fork_plan
     earlier = plan.bases.get(worktree_name(opener)) if plan else None
     start = base
-    is_backtest = plan is not None and plan.only_last  # It wants the files as they were, wherever the base is now.
-    if earlier and (is_backtest or earlier.today == await Git(services.processes, repo).commit(base or "HEAD")):
+    is_pinned = plan is not None and plan.pinned_base(name) is not None
+    if earlier and (is_pinned or earlier.today == await Git(services.processes, repo).commit(base or "HEAD")):
         start = earlier.then
     tree = await make_worktree(
         services, recorder.state.run_id, label, repo, base=start, branch=branch, needs_setup=needs_setup

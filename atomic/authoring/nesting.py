@@ -25,7 +25,7 @@ from atomic.fork.fingerprints import Fingerprints
 from atomic.journal.codec import Codec, LenientCodec
 from atomic.journal.events import RecordedError, StepFinished, Triggered
 from atomic.journal.failures import failed_steps, failure_of, summary
-from atomic.journal.relocation import was_asked
+from atomic.journal.relocation import was_asked, worktree_name
 from atomic.journal.state import Node
 from atomic.journal.step_data import StepDetails
 from atomic.values.budget import Budget, layered
@@ -99,7 +99,13 @@ class WorkflowCalls:
         async def make() -> str:
             label = workflow.name if frame.node is None else f"{workflow.name}-{frame.node}"
             caller, node = branch_of_current_step(), node_of_current_step()
-            base = await fetch_base(self._services, folder, trigger.base) if trigger else None
+            plan = self._recorder.state.fork_plan
+            if trigger is None:
+                base = None
+            elif plan and (pinned := plan.pinned_base(worktree_name(node))):
+                base = pinned.ref  # The commit is here already, so origin need not be in reach.
+            else:
+                base = await fetch_base(self._services, folder, trigger.base)
             tree = await open_prepared_worktree(
                 self._parts, self._steps, caller, node, label, folder, base=base, temporary=True
             )

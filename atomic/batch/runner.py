@@ -9,9 +9,10 @@ import attrs
 import trio
 
 from atomic.actors.core import Watched
-from atomic.actors.journal_writer import in_thread, read_state
+from atomic.actors.journal_writer import in_thread
 from atomic.authoring.definition import workflow
 from atomic.authoring.options import whole
+from atomic.batch.attempts import attempts_at, key_of_next_attempt
 from atomic.batch.checked import CheckedRow, CheckedRows
 from atomic.batch.spending import BatchSpending
 from atomic.control.node_views import Error
@@ -70,8 +71,11 @@ class RowWork(Protocol):
     def is_finished(self, row: CheckedRow, state: RunState) -> bool:
         """Return whether a row whose run an earlier call made needs no more work. It is called in a thread."""
 
+    def spent_on(self, state: RunState) -> Usage:
+        """Return what an earlier call spent on one of a row's runs. It is called in a thread."""
+
     async def can_go_on(self, run_id: str) -> bool:
-        """Return whether an unfinished row's run is to be resumed. If not, the row starts again."""
+        """Return whether an unfinished row's run is to be resumed. If not, the row starts again with a new run."""
 
     async def start(self, row: CheckedRow, key: str) -> str | None:
         """Start a row's run with this launch key, and return its id, or `None` if the row can have no run."""
@@ -92,6 +96,9 @@ class PlainRuns:
 
     def is_finished(self, row: CheckedRow, state: RunState) -> bool:
         return state.final or (state.status == "failed" and not self._retry_failed)
+
+    def spent_on(self, state: RunState) -> Usage:
+        return state.usage
 
     async def can_go_on(self, run_id: str) -> bool:
         return True
@@ -153,14 +160,17 @@ class BatchRunner:
 
         def look_up() -> None:
             for row in self._rows:
-                for found in host.store.find(self._key_prefix + row.key, host.project):
-                    state = read_state(host.store, found.run_id)
-                    finished = self._work.is_finished(row, state)
-                    self._rows.note_run(row, found.run_id, finished)
-                    self._spending.count(state.usage)
-                    earlier_rows.add(state, finished=finished)
-                    if finished:
-                        self._result.earlier += 1
+                attempts = attempts_at(host.store, host.project, self._key_prefix + row.key)
+                if not attempts:
+                    continue
+                for attempt in attempts:
+                    self._spending.count(self._work.spent_on(attempt))
+                state = attempts[-1]
+                finished = self._work.is_finished(row, state)
+                self._rows.note_run(row, state.run_id, finished)
+                earlier_rows.add(state, finished=finished)
+                if finished:
+                    self._result.earlier += 1
 
         await in_thread(look_up)
         self._result.on_earlier_code = await earlier_rows.count()
@@ -209,7 +219,10 @@ class BatchRunner:
         if run_id and await self._work.can_go_on(run_id):
             await self._resume(run_id)
         else:
-            run_id = await self._work.start(row, self._key_prefix + row.key)
+            key = self._key_prefix + row.key
+            if run_id:
+                key = await in_thread(key_of_next_attempt, runtime.host.store, runtime.host.project, key)
+            run_id = await self._work.start(row, key)
             self._rows.note_run(row, run_id)
         if run_id is None:
             return None

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import click
 
+from atomic.actors.requests import RequestOutcome
 from atomic.authoring.definition import Workflow
 from atomic.authoring.inputs import inputs_help, read_inputs
 from atomic.cli import output
@@ -19,6 +20,7 @@ from atomic.control.runtime import Runtime
 from atomic.control.table import OPERATIONS
 from atomic.control.views import RunView
 from atomic.values.errors import StaleSteps, WorkflowRunNotResumableError, WorkflowRunOwnershipError
+from atomic.values.questions import typed_reply
 from atomic.values.records import to_json
 
 
@@ -245,14 +247,21 @@ def resume(run_id: str, detach: bool, wait_for_input: bool, **values: Any) -> No
 @_command("answer", click.Option(["--resume", "go_on"], is_flag=True, help="Then continue the run, and stay with it."))
 def answer(go_on: bool, **values: Any) -> None:
     async def launch(runtime: Runtime) -> str:
-        outcome = await runtime.answer(**arguments_of(values))
+        outcome = await _give_typed_answer(runtime, **arguments_of(values))
         output.tell(outcome.message)
         await _resume_unless_owned(runtime, outcome.run_id)
         return outcome.run_id
 
     if go_on:
         foreground(launch, wait_for_input=False)
-    reply(with_runtime(lambda runtime: runtime.answer(**arguments_of(values))))
+    reply(with_runtime(lambda runtime: _give_typed_answer(runtime, **arguments_of(values))))
+
+
+async def _give_typed_answer(
+    runtime: Runtime, run_id: str, response: str, prompt_id: str | None = None
+) -> RequestOutcome:
+    question = await runtime.find_question(run_id, prompt_id)
+    return await runtime.answer(run_id, typed_reply(question.kind, response), prompt_id=question.prompt_id)
 
 
 async def _resume_unless_owned(runtime: Runtime, run_id: str) -> None:

@@ -58,9 +58,25 @@ def numbered(choices: Iterable[str]) -> list[str]:
 
 def question_text(question: PendingInput) -> str:
     """Return a question's details, message and choices."""
+    if question.kind == "questionnaire":
+        return _questionnaire_text(question)
     lines = [question.message, *numbered(question.choices or ())]
     if question.details is not None:
         lines.insert(0, value_text(question.details))
+    return "\n".join(lines)
+
+
+def _questionnaire_text(question: PendingInput) -> str:
+    """Return an agent's questions, each with its options, after the reason for asking again if there is one."""
+    items = question.details["questions"]
+    problem = question.message.removesuffix("\n".join(item["question"] for item in items))
+    lines = problem.splitlines()
+    for item in items:
+        lines.append(item["question"] + (" (one or more)" if item.get("multiSelect") else ""))
+        for option in item["options"]:
+            lines.append("  - " + join_present(": ", option["label"], option.get("description", "")))
+    if len(items) > 1:
+        lines.append("""Answer with a JSON list that has an answer for each, such as '["This", ["That", "Those"]]'.""")
     return "\n".join(lines)
 
 

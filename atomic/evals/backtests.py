@@ -69,8 +69,7 @@ def _latest_runs(host: Host, name: str, count: int) -> list[str]:
     while page := host.store.scan(host.project, after, PAGE):
         after = page[-1].row
         for listing in page:
-            is_trial = (listing.key or "").startswith("eval:")
-            if listing.name == name and listing.status not in ("pending", "running") and not is_trial:
+            if listing.name == name and listing.status not in ("pending", "running") and not listing.is_of_eval:
                 candidates.append(listing.run_id)
     found: list[str] = []
     while candidates and len(found) < count:

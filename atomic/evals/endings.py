@@ -56,6 +56,8 @@ def ending_of(state: RunState, spending: BatchSpending) -> Ending:
         return Ending("outage", outage.message)
     if state.status == "skipped" and state.created.forked_from:
         return Ending("not rebuilt", last.reason or "")
+    if state.status == "failed" and last.error and _is_before_its_stage(state):
+        return Ending("not rebuilt", f"It failed before the stage. {last.error.message}")
     if state.status in ("completed", "skipped"):
         return Ending("result")
     if state.status == "cancelled" and last.action == "cancel":
@@ -67,6 +69,14 @@ def ending_of(state: RunState, spending: BatchSpending) -> Ending:
     if last.error and (state.status == "failed" or _is_stuck(last.error, spending)):
         return Ending("failed", last.error.message)
     return Ending("unfinished", last.error.message if last.error else "")
+
+
+def _is_before_its_stage(state: RunState) -> bool:
+    """Return whether a run is a backtest that has not begun the stage that it is to try."""
+    if state.fork_plan is None or state.fork_plan.last is None:
+        return False
+    _, kind, name, _ = state.fork_plan.last
+    return not any((node.start.kind, node.start.name) == (kind, name) for node in state.nodes)
 
 
 def _is_stuck(block: RecordedError, spending: BatchSpending) -> bool:

@@ -30,9 +30,10 @@ from atomic.evals.work import TrialWork
 from atomic.evals.worktrees import StartingFiles, repository_for_trials
 from atomic.forge.stand_in import ForgeStandIn
 from atomic.forge.values import PullRequestEvent
+from atomic.journal.store import EVAL
 from atomic.pages.documents import counted
 from atomic.values.errors import InsufficientState, InvalidInput, WorkflowRunOwnershipError
-from atomic.values.questions import Question
+from atomic.values.questions import Question, typed_reply
 from atomic.values.records import Json
 from atomic.values.settings import atomic_home
 
@@ -100,8 +101,9 @@ class Evaluation:
         """Return the given answer to a trial's question, or `None`. One that does not fit stops the eval."""
         if asked.name not in self._request.answers:
             return None
+        reply = typed_reply(asked.kind, self._request.answers[asked.name])
         try:
-            return Question(asked.kind, asked.message, asked.choices).accept(self._request.answers[asked.name])
+            return Question(asked.kind, asked.message, asked.choices).accept(reply)
         except InvalidInput as error:
             self._wrong_answer = InvalidInput(f"--answer {asked.name} does not fit. {error}")
             self.batch.stop(str(self._wrong_answer))
@@ -195,8 +197,8 @@ async def open_eval(runtime: Runtime, request: EvalRequest, spending: BatchSpend
         )
         batch = BatchRunner(runtime, rows, spending, work)
         if request.fresh:
-            await work.abandon(f"eval:{identity}:")
-        await batch.find_runs(f"eval:{identity}", fresh=request.fresh)
+            await work.abandon(f"{EVAL}{identity}:")
+        await batch.find_runs(f"{EVAL}{identity}", fresh=request.fresh)
         if not request.keep_results:
             _refuse_outdated(flow, batch, work)
         method = _method_of(request, compares_expected)

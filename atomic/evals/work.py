@@ -6,8 +6,10 @@ import json
 import uuid
 
 from atomic.actors.journal_writer import in_thread, read_state
+from atomic.batch.attempts import attempts_at, key_of_next_attempt
 from atomic.batch.checked import CheckedRow, CheckedRows
 from atomic.batch.spending import BatchSpending
+from atomic.control.cleaning import clear_leftovers
 from atomic.control.launching import first_event, launch
 from atomic.control.runtime import Runtime
 from atomic.control.views import RunView
@@ -21,10 +23,12 @@ from atomic.evals.worktrees import discard_worktrees, repository_for_trials, run
 from atomic.journal.codec import plain
 from atomic.journal.events import EvalTrial, RunCreated
 from atomic.journal.state import RunState
+from atomic.journal.store import EVAL
 from atomic.values.errors import AtomicError, WorkflowRunControlError
 from atomic.values.records import Json
 from atomic.values.secrets import error_text
 from atomic.values.terminal import one_line
+from atomic.values.usage import Usage
 from atomic.workspace.checkpoint_store import free_checkpoints
 
 _SHOWN_CHARACTERS = 200
@@ -72,11 +76,12 @@ class TrialWork:
         if state.created.trial and state.created.trial.files != self._source.files:
             self.on_other_files += 1
         scoring = self._scoring_of(state)
-        if scoring:
-            self._spending.count(scoring.usage)
         if scoring and self._has_verdict(scoring) and not self._is_todays(scoring):
             self.on_other_scorer += 1
         return self._is_settled(state, scoring)
+
+    def spent_on(self, state: RunState) -> Usage:
+        return sum((scoring.usage for scoring in self._scorings_of(state)), state.usage)
 
     async def can_go_on(self, run_id: str) -> bool:
         state, _ = await self._host.state_of(run_id)
@@ -86,7 +91,7 @@ class TrialWork:
         if has_files and not is_spoilt:
             return True
         await self._discard(run_id)
-        await self._runtime.delete(run_id)
+        await clear_leftovers(state, self._host.services, thorough=True)  # Git still lists a folder that was deleted.
         return False
 
     async def start(self, row: CheckedRow, key: str) -> str | None:
@@ -100,6 +105,8 @@ class TrialWork:
         except NotRebuilt as reason:
             self._not_rebuilt[row.number] = str(reason)
             return None
+        if row.run_id:  # It ends only now, or after a kill its end would be taken for the trial's outcome.
+            await self._end(row.run_id)
         return run_id
 
     def _mark(self, trial: Trial, run_id: str, created: RunCreated) -> None:
@@ -122,16 +129,24 @@ class TrialWork:
         for short_id in runs_with_worktrees():
             for found in await in_thread(self._host.store.find, short_id, self._host.project):
                 if (found.key or "").startswith(key_prefix):
-                    with contextlib.suppress(WorkflowRunControlError):  # It has ended already.
-                        await self._runtime.cancel(found.run_id)
+                    await self._end(found.run_id)
                     await self._discard(found.run_id)
+
+    async def _end(self, run_id: str) -> None:
+        """Cancel a run that nothing will resume, so that `prune` can remove it."""
+        with contextlib.suppress(WorkflowRunControlError):  # It has ended already.
+            await self._runtime.cancel(run_id)
 
     # Scoring.
 
+    def _scorings_of(self, state: RunState) -> list[RunState]:
+        """Return the runs that were started to score a trial, oldest first. It blocks."""
+        return attempts_at(self._host.store, self._host.project, _scoring_key(state)) if self._scorer else []
+
     def _scoring_of(self, state: RunState) -> RunState | None:
-        """Return the run that scores a trial, if there is one. It blocks."""
-        found = self._host.store.find(f"score:{state.run_id}", self._host.project) if self._scorer else []
-        return read_state(self._host.store, found[0].run_id) if found else None
+        """Return the run whose score of a trial counts, if there is one. It blocks."""
+        scorings = self._scorings_of(state)
+        return scorings[-1] if scorings else None
 
     def _is_todays(self, scoring: RunState) -> bool:
         return self._scorer is not None and plain(scoring.created.inputs)["version"] == self._scorer.version
@@ -142,12 +157,11 @@ class TrialWork:
         view, folder = host.view(state, None), self._source.folder_of(state)
         flow = scorer.workflow_for(view, trial.case, await scorer.why_check_failed(view, trial.case, folder))
         if earlier := await in_thread(self._scoring_of, state):
-            await runtime.delete(earlier.run_id)  # It was cut off, or its function has been corrected since.
+            await self._end(earlier.run_id)  # It was cut off, or its function has been corrected since.
+        key = await in_thread(key_of_next_attempt, host.store, host.project, _scoring_key(state))
         inputs = {"version": scorer.version}
         label = f"Score of trial {state.run_id[:8]}"
-        created = first_event(
-            host, runtime.caller, flow, inputs, model=None, agent=None, label=label, key=f"score:{state.run_id}"
-        )
+        created = first_event(host, runtime.caller, flow, inputs, model=None, agent=None, label=label, key=key)
         created.cwd = str(folder)
         created.trial = EvalTrial()
         await launch(host, runtime.caller, flow, created, budget=None, queue=False)
@@ -226,6 +240,10 @@ class TrialWork:
         if scored.kind != "result":
             return "outage" if scored.kind == "outage" else "unfinished", f"It was not scored. {scored.detail}"
         return ("passed", "") if scoring.last.result is None else ("failed", scoring.last.result)
+
+
+def _scoring_key(trial: RunState) -> str:
+    return f"{EVAL}score:{trial.run_id}"
 
 
 def _shown(value: Json) -> str:

@@ -167,7 +167,7 @@ class Inspection:
                 differing = await committed_by(git, HeadMove(Head(None, tree.base), Head(None, today)))
                 changed[tree.name] = self._counting(path for path, blob in differing.items() if (path, blob) not in own)
                 if not changed[tree.name]:
-                    found.bases[tree.name] = EarlierBase(today, tree.base)
+                    found.bases[tree.name] = EarlierBase(today, tree.base, tree.ref)
         for step, reads in source.files.reads.items():
             seen = {
                 path

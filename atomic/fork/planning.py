@@ -137,10 +137,11 @@ async def on_restored_files(host: Host, source: RunState, created: RunCreated, p
         )
         facts.append(Warned(created.at, "rewind", text))
     head = str(restored.opened.base)
+    trees = source.files.worktrees.values()
     plan = msgspec.structs.replace(
         plan,
         missing=frozenset(path for event in history.events for path in event.change.appeared),
-        bases={tree.name: EarlierBase(head, tree.base) for tree in source.files.worktrees.values() if tree.base},
+        bases={tree.name: EarlierBase(head, tree.base, tree.ref) for tree in trees if tree.base},
         checkpoint=restored.checkpoint.id,
         restored_changes=before.changes,
     )

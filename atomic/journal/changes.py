@@ -75,6 +75,10 @@ class Change(msgspec.Struct, frozen=True, omit_defaults=True):
     """The new tags of the commits that the folder's own repository had checked out or gained, by name."""
     staged: dict[str, StagedFile | None] | None = None
     """In a worktree, all that is staged afterwards, with `None` for a deletion. It is `None` if that is as before."""
+    ignored: tuple[str, ...] = ()
+    """The entries that were there before, and that git has begun to ignore."""
+    unignored: tuple[str, ...] = ()
+    """The entries that are still there, and that git has ceased to ignore as a whole."""
 
 
 class FilesChanged(BaseEvent, tag="files_changed"):

@@ -13,6 +13,8 @@ class EarlierBase(msgspec.Struct, frozen=True):
 
     today: str
     then: str
+    ref: str | None = None
+    """The name by which the source asked for that commit."""
 
 
 class ForkPlan(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -36,6 +38,10 @@ class ForkPlan(msgspec.Struct, frozen=True, omit_defaults=True):
     """The key of the step after which the fork stops."""
     only_last: bool = False
     """Whether every other step takes its recorded result, even if it has changed."""
+
+    def pinned_base(self, worktree: str) -> EarlierBase | None:
+        """Return where a worktree starts if the fork wants the files as they were, wherever its base is now."""
+        return self.bases.get(worktree) if self.only_last or self.restored_changes is not None else None
 
 
 class ReuseVerdict(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -16,6 +16,8 @@ EVENTS = -1
 """The stream of a run's events. Each conversation is a stream of its own, numbered as its stage is."""
 CHAT = "chat:"
 """A chat is stored as a run whose project begins with this."""
+EVAL = "eval:"
+"""The launch keys of the runs that an eval makes begin with this."""
 
 
 class Owner(msgspec.Struct, frozen=True):
@@ -83,6 +85,11 @@ class Listing(msgspec.Struct, frozen=True):
     key: str | None = None
     row: int = 0
     """Its place in the index, which is higher for each new run."""
+
+    @property
+    def is_of_eval(self) -> bool:
+        """Whether an eval made the run, as a trial or to score one."""
+        return (self.key or "").startswith(EVAL)
 
 
 class Taken(NamedTuple):

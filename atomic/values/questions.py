@@ -57,16 +57,28 @@ class Question:
         raise InvalidInput(f"{self.message!r} takes {wanted.get(self.kind, 'text')}, not {reprlib.repr(reply)}.")
 
 
+def typed_reply(kind: QuestionKind, text: str) -> Json:
+    """Return the reply that a person means by a text, where only text can be given: in a command or in a form.
+
+    A `custom` question takes any JSON, so for that a text which spells a value is that value.
+    """
+    return _as_json(text) if kind == "custom" else text
+
+
+def _as_json(text: str) -> Json:
+    """Return the value that a text spells, or else the text."""
+    try:
+        return json.loads(text, parse_constant=str)
+    except (ValueError, RecursionError):
+        return text
+
+
 def _typed_answers(text: str) -> Json:
     """Return the answers to a questionnaire that a text spells as JSON, or else the text, which is one answer.
 
     A command line can give only text, so this is how it answers several questions, or declines.
     """
-    try:
-        value = json.loads(text, parse_constant=str)
-    except (ValueError, RecursionError):
-        return text
-    match value:
+    match value := _as_json(text):
         case list() | {"answers": _} | {"cancelled": True}:
             check_expansion(value)
             return value

@@ -1,14 +1,12 @@
 """The form for each kind of question, and the answer that a posted one gives."""
 
-import json
-
 import attrs
 
 from atomic.control.views import PendingInput
 from atomic.pages.masking import masked
 from atomic.pages.text import shown
 from atomic.values.errors import InvalidInput
-from atomic.values.questions import Question
+from atomic.values.questions import Question, typed_reply
 from atomic.values.records import Json
 from atomic.web.visits import Fields
 
@@ -70,7 +68,9 @@ class AnswerForm:
         if kind == "select":
             return next((option.label for option in self.choices if option.value == text), text)
         if kind in ("custom", "questionnaire"):
-            return _as_json(text)
+            if not text.strip():
+                raise InvalidInput("The answer is empty.")
+            return typed_reply(kind, text)
         return text.replace("\n", "\r\n") if "\r\n" in self.initial else text
 
 
@@ -89,13 +89,3 @@ def _answer_to(item: Item, fields: Fields) -> Json:
     if not chosen:
         raise InvalidInput(f"This still needs an answer: {item.question}")
     return chosen if item.takes_several else chosen[0]
-
-
-def _as_json(text: str) -> Json:
-    """Return the value that a text spells, or else the text."""
-    if not text.strip():
-        raise InvalidInput("The answer is empty.")
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text

@@ -4,7 +4,7 @@
 """
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 
 import attrs
 
@@ -46,8 +46,7 @@ class Checkpoint:
 
     def ignores(self, path: str) -> bool:
         """Return whether the path is an ignored entry, or lies in one."""
-        ignored = self.ignored
-        return path in ignored or "/" in ignored or any(folder in ignored for folder in _folders_above(path))
+        return "/" in self.ignored or is_within(path, self.ignored)
 
     def may_have(self, name: str) -> bool:
         """Return whether this file, or this folder whose name ends with `/`, exists or lies in an ignored folder."""
@@ -57,6 +56,11 @@ class Checkpoint:
     def _folders(self) -> set[str]:
         innermost = {name[: name.rfind("/") + 1] for name in (*self.files, *self.ignored)}
         return {folder for name in innermost for folder in _folders_above(name)}
+
+
+def is_within(path: str, entries: Container[str]) -> bool:
+    """Return whether a path is one of these entries, or lies in one. A folder's name ends with `/`."""
+    return path in entries or any(folder in entries for folder in _folders_above(path))
 
 
 def _folders_above(path: str) -> Iterator[str]:
@@ -90,8 +94,12 @@ def changed_paths(before: Checkpoint, after: Checkpoint) -> list[str]:
 
 def change_between(before: Checkpoint, after: Checkpoint) -> Change:
     """Return what happened between two checkpoints of a folder. `commits.with_commits` adds new commits and tags."""
-    appeared = [name for name in after.ignored - before.ignored if name != "/" and not before.may_have(name)]
-    vanished = [name for name in before.ignored - after.ignored if name != "/" and not after.may_have(name)]
+    newly_listed = after.ignored - before.ignored - {"/"}
+    no_longer_listed = before.ignored - after.ignored - {"/"}
+    appeared = [name for name in newly_listed if not before.may_have(name)]
+    vanished = [name for name in no_longer_listed if not after.may_have(name)]
+    ignored = tuple(sorted(name for name in newly_listed.difference(appeared) if before.head))
+    unignored = tuple(sorted(name for name in no_longer_listed.difference(vanished) if after.head))
     files = {}
     if before.head and after.head:
         files = {
@@ -114,4 +122,12 @@ def change_between(before: Checkpoint, after: Checkpoint) -> Change:
     staged = None
     if after.staged != before.staged or (heads and after.staged):  # Repeating a move of the head resets the index.
         staged = dict(after.staged)
-    return Change(files, heads, tuple(sorted(appeared)), tuple(sorted(vanished)), staged=staged)
+    return Change(
+        files,
+        heads,
+        appeared=tuple(sorted(appeared)),
+        vanished=tuple(sorted(vanished)),
+        staged=staged,
+        ignored=ignored,
+        unignored=unignored,
+    )

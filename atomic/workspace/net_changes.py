@@ -6,6 +6,7 @@ import attrs
 
 from atomic.journal.changes import FileEdit, FilesChanged, HeadMove
 from atomic.system.processes import Processes
+from atomic.workspace.checkpoints import is_within
 from atomic.workspace.three_way import Conflict, Contents, ReadContents, merge, reversed_edit
 
 
@@ -25,6 +26,13 @@ class NetChange:
     """Where each repository's head was first and last. These moves carry no commits."""
     appeared: frozenset[str] = frozenset()
     """The entries without contents, such as ignored ones, that the changes made and did not remove again."""
+    ignored: frozenset[str] = frozenset()
+    """The entries that the changes had git ignore."""
+
+    def without_ignored(self) -> "NetChange":
+        """Return this change without the files that it made and then had git ignore, as if it had done that first."""
+        made = (path for path, edit in self.files.items() if edit.before is None)
+        return self.without(path for path in made if is_within(path, self.ignored))
 
     def reversed(self) -> "NetChange":
         """Return the change to files that takes this one back."""
@@ -50,6 +58,7 @@ async def net_change(processes: Processes, events: Iterable[FilesChanged], read:
     mixed: set[str] = set()
     heads: dict[str, HeadMove] = {}
     appeared: set[str] = set()
+    ignored: set[str] = set()
     for event in events:
         for path, edit in event.change.files.items():
             start = edit.before
@@ -72,6 +81,8 @@ async def net_change(processes: Processes, events: Iterable[FilesChanged], read:
             heads[repository] = HeadMove(heads.get(repository, move).before, move.after)
         appeared.difference_update(event.change.vanished)
         appeared.update(event.change.appeared)
+        ignored.difference_update(event.change.unignored)
+        ignored.update(event.change.ignored)
     return NetChange(
         files=dict(sorted(files.items())),
         read=contents.read,
@@ -79,6 +90,7 @@ async def net_change(processes: Processes, events: Iterable[FilesChanged], read:
         mixed=frozenset(mixed),
         heads={repository: move for repository, move in heads.items() if move.before != move.after},
         appeared=frozenset(appeared),
+        ignored=frozenset(ignored),
     )
 
 

@@ -200,5 +200,17 @@ def test_an_agents_questions_are_answered_with_typed_json(cli, typed, heard):
     with serve_model([call("ask_user_question", questions=[{"question": "Colour?"}, systems]), "Done."]) as server:
         server.write_models_json()
         run = cli.json("run", flow, status=3)
+        assert "Colour?\nSystems? (one or more)\n  - Linux\n" in (shown := cli("status", run["runId"]).stdout)
+        assert "multiSelect" not in shown
         cli("answer", run["runId"], typed, "--resume", status=3)
     assert heard in server.requests[-1].messages[-1].text
+
+
+def test_a_custom_question_takes_typed_json_and_an_input_stays_text(cli):
+    flow = write_workflow(
+        "@workflow\nasync def asks(ctx):\n"
+        "    return [await ctx.ui.custom(print, 'Where?'), await ctx.ui.input('Why?')]\n"
+    )
+    run_id = cli.json("run", flow, status=3)["runId"]
+    cli.json("answer", run_id, '{"x": 1}', "--resume", status=3)
+    assert cli.json("answer", run_id, "[1]", "--resume")["result"] == [{"x": 1}, "[1]"]

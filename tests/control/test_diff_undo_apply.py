@@ -132,6 +132,19 @@ async def test_a_file_that_a_run_only_stopped_or_began_ignoring_is_never_deleted
     assert read_tree(".") == before | {".gitignore": b"notes\n"}
 
 
+async def test_files_that_a_run_made_and_then_had_git_ignore_are_not_among_its_changes(repository, runtime):
+    @workflow(worktree=True)
+    async def builds(ctx):
+        await ctx.shell("build", "mkdir made; touch made/a.o trace.out kept.out")
+        await ctx.shell("ignore", "printf 'made/\\n*.out\\n' >> .gitignore")
+        await ctx.shell("keep one", "echo '!kept.out' >> .gitignore")
+
+    run = await finish(runtime, builds)
+    assert [file.path for file in (await runtime.diff(run.run_id)).files] == [".gitignore", "kept.out"]
+    await runtime.apply(run.run_id)
+    assert [Path(name).exists() for name in ("made", "trace.out", "kept.out")] == [False, False, True]
+
+
 async def test_a_file_too_large_to_store_is_named_and_never_deleted(repository, runtime, monkeypatch):
     monkeypatch.setattr(limits, "STORED_FILE_BYTES", 1000)
     run_id = await ran(runtime, "seq 1000 > large; echo small > small")

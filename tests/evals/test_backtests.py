@@ -15,7 +15,7 @@ def repository():
     make_repository()
 
 
-def pipeline(prompt, *, worktree=None, extra_step=False, **stage):
+def pipeline(prompt, *, worktree=None, extra_step=False, broken=False, **stage):
     @workflow(worktree=worktree)
     async def fix(ctx, word: str):
         async def effect():
@@ -24,6 +24,7 @@ def pipeline(prompt, *, worktree=None, extra_step=False, **stage):
         await ctx.tool("before", effect)
         if word == "skip":
             return
+        assert not broken, "It expects newer inputs."
         if extra_step:
             await ctx.tool("new", effect)
         await ctx.shell("prepare", f"echo {word} > prepared")
@@ -96,6 +97,9 @@ async def test_a_run_that_cannot_be_rebuilt_is_listed_and_is_no_failure(effects)
     report = await evaluate(pipeline("true", extra_step=True), **options)
     assert (report.variants[0].trials, effects, leftovers()) == (0, [], [])
     assert "'new' is new" in report.not_rebuilt[run.run_id]
+    broken = await evaluate(pipeline("true", broken=True), fresh=True, **options)
+    assert (broken.variants[0].trials, broken.baseline.trials) == (0, 0)
+    assert "failed before the stage" in broken.not_rebuilt[run.run_id]
     shutil.rmtree(Path.home() / ".atomic/checkpoints")
     assert "no checkpoint" in (await evaluate(pipeline("true"), **options)).not_rebuilt[run.run_id]
     with pytest.raises(InvalidInput, match="Did you mean"):

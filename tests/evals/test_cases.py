@@ -1,3 +1,4 @@
+import contextlib
 import shutil
 from pathlib import Path
 
@@ -133,6 +134,36 @@ async def test_an_outage_that_the_workflow_catches_is_still_an_outage():
     down = ScriptedModel(lambda request: Failure(400))
     assert outcomes(await evaluate(guessing, TWO_CASES, models=[down])) == ["outage"] * 2
     assert outcomes(await evaluate(guessing, TWO_CASES, models=[always("yes")])) == ["passed"] * 2
+
+
+async def test_a_trial_and_a_score_that_start_again_still_count_towards_the_budget_and_fill_no_list():
+    @workflow
+    async def twice(ctx, n: int):
+        await ctx.task("paid", "?")
+        with contextlib.suppress(StageFailed):
+            await ctx.task("flaky", "?")
+
+    def model(flaky):
+        return ScriptedModel({"paid": ["yes"], "flaky": [flaky], "judge": ["yes"]})
+
+    async with open_runtime() as runtime:
+        mine = await runtime.start(shell, {"command": "true"})
+        await runtime.wait(mine)
+    judge = "async def score(ctx):\n    return (await ctx.task('judge', '?')).txet == 'yes'\n"
+    Path("judge.py").write_text(judge)
+    options = {"cases": "n\n1\n", "score": "judge.py:score"}
+    one_request = (await evaluate(twice, models=[model(Failure(400))], **options)).usage.tokens
+    with pytest.raises(ScoringFailed):
+        await evaluate(twice, models=[model("yes")], **options)
+    Path("judge.py").write_text(judge.replace("txet", "text") + "\n")
+    for _ in range(2):
+        report = await evaluate(twice, models=[model("yes")], **options)
+        assert (outcomes(report), report.usage.tokens, leftovers()) == (["passed"], 5 * one_request, [])
+    capped = await evaluate(twice, models=[model("yes")], repeat=2, budget=Budget(tokens=5 * one_request), **options)
+    assert outcomes(capped) == ["passed", "unfinished"]
+    async with open_runtime() as runtime:
+        assert [run.run_id for run in await runtime.list_runs(limit=1)] == [mine]
+        assert len(await runtime.list_runs("trials")) == 4
 
 
 async def test_starting_over_removes_the_worktrees_of_unfinished_trials():

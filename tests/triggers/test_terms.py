@@ -1,5 +1,6 @@
 """The base, the network and the cap of a run that no person started."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -42,6 +43,32 @@ async def test_a_run_starts_from_the_fetched_base_and_leaves_the_checkout_alone(
         assert await result_of("release") not in ("Newest", "Unpushed", None)
         assert not Path("mark").exists()
         assert await result_of("here") == "Unpushed"
+
+
+@pytest.mark.parametrize("start", ["only_step", "from_step"])
+async def test_a_fork_on_restored_files_has_the_base_of_then_and_needs_no_origin(
+    journal, home, tmp_path_factory, start
+):
+    introduce_user(home)
+    origin = tmp_path_factory.mktemp("origin")
+    make_repository(origin)
+    git("clone", "-q", str(origin), ".")
+    git("commit", "-q", "--allow-empty", "-m", "Then", cwd=origin)
+
+    @workflow(on=[hook()])
+    async def look(ctx):
+        await ctx.shell("prepare", "echo prepared > mark")
+        return (await ctx.shell("look", "git log -1 --format=%s; cat mark")).stdout
+
+    async with serving(journal, look) as server:
+        run = await server.finish()
+        git("commit", "-q", "--allow-empty", "-m", "Today", cwd=origin)
+        git("fetch", "-q")
+        shutil.rmtree(origin)
+        fork = await server.runtime.start_fork(run.run_id, restore_files=True, **{start: "look"})
+        ended = await server.runtime.wait(fork.run_id)
+    assert "Then\\nprepared" in repr(ended.unwrap())
+    assert [node.name for node in ended.nodes if node.reused] == ["prepare"]
 
 
 @pytest.mark.skipif(mechanism() != "bubblewrap", reason="A list of hosts needs bubblewrap.")

@@ -34,7 +34,8 @@ class History:
     async def net(self, folder: str, *, others: bool = False) -> NetChange:
         """Return the net change that steps made to a folder. `others` adds what anyone else did, in a worktree."""
         events = [event for event in self.events if event.folder == folder and (event.steps or others)]
-        return await net_change(self._processes, events, self.read)
+        change = await net_change(self._processes, events, self.read)
+        return change.without_ignored() if change.ignored else change
 
 
 async def history_of(store: Store, processes: Processes, state: RunState) -> History:

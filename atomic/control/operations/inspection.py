@@ -29,7 +29,7 @@ from atomic.values.errors import InvalidInput, WorkflowRunNotFoundError, Workflo
 from atomic.values.records import Json, dump, from_json, load, to_json
 from atomic.values.usage import NO_USAGE
 
-RunFilter = Literal[RunStatus, "awaiting_input", "all"]
+RunFilter = Literal[RunStatus, "awaiting_input", "trials", "all"]
 Summary = Annotated[bool, "Of the steps, give only those that failed, are blocked or wait"]
 
 _ALL = 1 << 31
@@ -134,6 +134,7 @@ async def list_runs(
     """Return up to `limit` of this project's runs, newest first and without their nodes.
 
     `status` keeps only the runs with that status, or with `awaiting_input` those that have an open question.
+    The runs that evals make are listed only with `trials`, since one eval can make thousands.
     `session` keeps only those that this chat launched, or has resumed in this process. `all_projects` takes in
     the other projects of the journal too.
     """
@@ -154,8 +155,19 @@ async def list_runs(
 
 
 def _candidates(host: Host, project: str | None, status: RunFilter, limit: int) -> list[Listing]:
-    """List the runs that may pass a filter. The index cannot tell which have crashed, or surely ask something."""
-    if status == "all":
+    """List the runs that may pass a filter: at least `limit` of them, if there are so many."""
+    asked = limit
+    while True:
+        listings = _from_index(host, project, status, asked)
+        wanted = [listing for listing in listings if listing.is_of_eval == (status == "trials")]
+        if len(wanted) >= limit or len(listings) != asked:
+            return wanted
+        asked *= 8
+
+
+def _from_index(host: Host, project: str | None, status: RunFilter, limit: int) -> list[Listing]:
+    """List runs by their status. The index cannot tell which have crashed, or surely ask something."""
+    if status == "all" or status == "trials":
         return host.store.list_runs(project, None, limit)
     if status == "awaiting_input":
         return host.store.list_runs(project, _MAY_ASK, _ALL, asking=True)
@@ -203,7 +215,7 @@ async def status(
     run_id: OptionalRunId = None,
     *,
     summary: Summary = False,
-    status_filter: Annotated[RunFilter, "List only the runs with this status"] = "all",
+    status_filter: Annotated[RunFilter, "List only the runs with this status, or only evals' trials"] = "all",
     limit: Annotated[int, "How many runs to list"] = 50,
 ) -> RunView | list[RunView]:
     """Show one run, or list this project's runs, newest first."""

@@ -103,7 +103,8 @@ def _was_unfinished_at(cursor: int, ended_at: float | None) -> bool:
 async def _runs_since(host: Host, caller: Caller, cursor: int, but: set[str]) -> list[RunView]:
     """Return the project's runs that are unfinished, or have ended since the cursor."""
     runs = []
-    for listed in await list_runs(host, caller, limit=1 << 31):
+    everything = [*await list_runs(host, caller, "all", 1 << 31), *await list_runs(host, caller, "trials", 1 << 31)]
+    for listed in everything:
         if listed.run_id not in but and _was_unfinished_at(cursor, listed.ended_at):
             with contextlib.suppress(WorkflowRunNotFoundError):
                 runs.append(await get_run(host, caller, listed.run_id))
