@@ -122,7 +122,8 @@ class Pusher:
         if problems:
             raise PushRefused(
                 f"Nothing was pushed from {self._checkout.root}:\n{as_lines(problems)}\n"
-                "Take them out of those commits, as with `git rebase -i`, and resume the run. "
+                "Rewrite those commits without them, and resume the run. Mark each new commit as the run's, with: "
+                f"git commit --trailer 'Atomic-Run: {self._steps.run_id}'\n"
                 "To publish files as they are, list them in `allow` of ctx.git.pull_request.",
                 "refused_content",
             )
