@@ -178,6 +178,7 @@ class Scheduler:
                 if last.status in ("pending", "running", "waiting"):
                     self._diagnose(schedule, f"{when} is skipped: run {last.run_id[:8]} is still {last.status}.")
                     return None
+        await self._require_no_agents_edit(schedule)
         is_in_project = schedule.workflow.startswith("./")
         return await start(
             host,
@@ -191,6 +192,20 @@ class Scheduler:
             budget=schedule.budget,
             queue=True,
         )
+
+    async def _require_no_agents_edit(self, schedule: Schedule) -> None:
+        """Raise `InvalidInput` if a run has edited the workflow since the last firing. Nobody is there to agree."""
+        from atomic.edits.judging import own_edit_in_todays  # A worker without schedules may never need it.
+
+        host = self._host
+        if not schedule.last_run_id or not await in_thread(host.store.find, schedule.last_run_id, host.project):
+            return
+        last, _ = await host.state_of(schedule.last_run_id)
+        if edit := await own_edit_in_todays(host, last):
+            raise InvalidInput(
+                f"It does not fire after run {last.run_id[:8]}, because {edit}. "
+                "Put the file back, or read the edit, and then remove the schedule and add it again."
+            )
 
     def _diagnose(self, schedule: Schedule, message: str) -> None:
         self._host.services.diagnose(f"schedule {schedule.name}", message)

@@ -3,12 +3,15 @@
 import contextlib
 import io
 import shutil
+import time
 from pathlib import Path
 
 import pytest
 
 import atomic
 from atomic import InvalidInput, WorkflowNotFound, WorkflowRunNotResumableError
+from atomic.control.opening import Dependencies
+from atomic.control.schedules import Scheduler
 from atomic.testing import ScriptedModel, call
 from atomic.values.settings import agent_dir, set_trusted
 from tests.control.repositories import make_repository
@@ -155,6 +158,28 @@ async def test_a_worker_does_not_load_the_edit_of_one_runs_agent_for_another_run
         run = await eventually(ended)
     assert (run.result, Path("loaded").exists()) == ("v1", False)
     assert f"run {culprit.run_id[:8]} edited flow.py" in run.warnings[-1]
+
+
+async def test_a_schedule_does_not_fire_the_edit_of_its_last_run(journal):
+    command = "sed -i s/v[1]/v2/ flow.py"
+    write(f'@workflow\nasync def flow(ctx):\n    await ctx.shell("edit", {command!r})\n    return "v1"')
+    make_repository()
+    hours_ahead, problems = 0, []
+    async with atomic.open_runtime(
+        journal=journal,
+        dependencies=Dependencies(lambda: time.time() + 3600 * hours_ahead),
+        on_diagnostic=lambda _, text: problems.append(text),
+    ) as runtime:
+        await runtime.schedule("flow.py", cron="@hourly", timezone="UTC")
+        scheduler = Scheduler(runtime.host, runtime.caller)
+        hours_ahead = 1
+        await scheduler.fire_due()
+        [run] = await runtime.list_runs("all")
+        assert (await resumed(runtime, run)).result == "v1"
+        hours_ahead = 2
+        await scheduler.fire_due()
+        assert len(await runtime.list_runs("all")) == 1
+    assert "own steps edited flow.py" in problems[-1]
 
 
 def test_an_edit_that_a_killed_command_made_does_not_run(cli):
