@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import attrs
+import msgspec
 
 from atomic.actors.activity import Activity
 from atomic.actors.command_log import command_log
@@ -43,8 +43,7 @@ def network_in_run(
     return tuple(entry for entry in configured or () if entry in registries) or False
 
 
-@attrs.frozen
-class RunConfinement:
+class RunConfinement(msgspec.Struct, frozen=True):
     """This is the sandbox as the stages and steps of one run use it."""
 
     _recorder: RunRecorder

@@ -66,8 +66,7 @@ class AskStage(msgspec.Struct, frozen=True):
     index: int
 
 
-@attrs.frozen
-class AwaitStage:
+class AwaitStage(msgspec.Struct, frozen=True):
     """Stands for a request that is decided again once this stage has an actor, or else its prompt has ended."""
 
     index: int

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import attrs
+import msgspec
 import trio
 
 from atomic.actors.allowance import Allowance
@@ -40,8 +41,7 @@ EARLIER_ATTEMPT = (
 """Follows a prompt that has taken the place of another."""
 
 
-@attrs.define(eq=False)
-class StageLink:
+class StageLink(msgspec.Struct, eq=False):
     """The body's end of a stage. It builds and starts the actor, at the first prompt that is not replayed."""
 
     _parts: RunParts

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
-import attrs
+import msgspec
 import trio
 
 Result = TypeVar("Result")
@@ -49,15 +49,13 @@ async def run_abandonable(
     return call.outcome.value
 
 
-@attrs.define
-class _Returned(Generic[Result]):
+class _Returned(msgspec.Struct, Generic[Result]):
     value: Result
 
 
-@attrs.define
-class _RunningCall(Generic[Result]):
+class _RunningCall(msgspec.Struct, Generic[Result]):
     scope: trio.CancelScope
-    ended: trio.Event = attrs.Factory(trio.Event)
+    ended: trio.Event = msgspec.field(default_factory=trio.Event)
     outcome: _Returned[Result] | BaseException | None = None
     """What the work returned or raised. It stays `None` if the work is cancelled."""
 

@@ -3,7 +3,7 @@
 import weakref
 from contextlib import AbstractContextManager
 
-import attrs
+import msgspec
 
 from atomic.agent.entries import AttemptCharged
 from atomic.agent.protocol import AgentOwner, BudgetSpent
@@ -13,8 +13,7 @@ from atomic.values.budget import SharedCap
 from atomic.values.usage import Usage
 
 
-@attrs.frozen
-class OwnerAccount:
+class OwnerAccount(msgspec.Struct, frozen=True, weakref=True):
     """Asks the owner before each attempt, and records what an attempt cost if it gave no reply."""
 
     _owner: AgentOwner
@@ -33,8 +32,7 @@ class OwnerAccount:
         await self._recorder.record(AttemptCharged(), usage=usage, model=model)
 
 
-@attrs.define
-class WrapUpAccount:
+class WrapUpAccount(msgspec.Struct, weakref=True):
     """Lets one paid attempt start after the run's budget is spent. A batch's cap makes no such exception."""
 
     _account: Account

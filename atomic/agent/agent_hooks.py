@@ -3,6 +3,7 @@
 import uuid
 
 import attrs
+import msgspec
 
 from atomic.agent.conversation import Conversation
 from atomic.agent.resources import Resources, hooks
@@ -10,8 +11,7 @@ from atomic.agent.resources.documents import split_command
 from atomic.agent.resources.extensions import Hook
 
 
-@attrs.frozen
-class AgentHooks:
+class AgentHooks(msgspec.Struct, frozen=True):
     """Gives each hook a context whose dialogs and messages reach this agent, under keys that survive a resume."""
 
     _resources: Resources

@@ -31,8 +31,7 @@ _REFUSALS_BY_STOP = {
 }
 
 
-@attrs.frozen
-class ToolCalls:
+class ToolCalls(msgspec.Struct, frozen=True):
     """Runs tool calls between their hooks, and records their results."""
 
     _tools: Mapping[str, Tool]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 import attrs
+import msgspec
 
 from atomic.agent import excerpt
 from atomic.agent.branch import ConversationBranch
@@ -36,8 +37,7 @@ class CompactionSettings:
         return context_window - min(self.reserve_tokens, context_window // 4)
 
 
-@attrs.frozen
-class Compactor:
+class Compactor(msgspec.Struct, frozen=True):
     """Compacts one agent's conversation, and shows that it does."""
 
     _settings: CompactionSettings

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
-import attrs
+import msgspec
 
 from atomic.values.messages import Image, Message, Text, Thinking, ToolCall, ToolResult, UserMessage
 
@@ -12,8 +12,7 @@ IMAGE_TOKENS = 1500
 _HEADING = "[Note from Atomic] The conversation so far, with lines dropped to fit. What remains is word for word.\n"
 
 
-@attrs.frozen
-class ExcerptLine:
+class ExcerptLine(msgspec.Struct, frozen=True):
     """One line of a message, which a compaction keeps or drops as a whole."""
 
     kind: Kind

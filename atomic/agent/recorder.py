@@ -1,6 +1,6 @@
 """Adds entries to an open agent's conversation, and has its owner store them."""
 
-import attrs
+import msgspec
 
 from atomic.agent.branch import ConversationBranch
 from atomic.agent.conversation import Conversation, announcement
@@ -10,8 +10,7 @@ from atomic.values.messages import AssistantMessage
 from atomic.values.usage import Usage
 
 
-@attrs.frozen
-class ConversationRecorder:
+class ConversationRecorder(msgspec.Struct, frozen=True):
     """The one way in which an agent changes its conversation, so that memory and storage hold the same entries."""
 
     conversation: Conversation

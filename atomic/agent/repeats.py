@@ -3,7 +3,6 @@
 import re
 from typing import TypeAlias
 
-import attrs
 import msgspec
 
 from atomic.agent.calls import arguments_of
@@ -36,8 +35,7 @@ _Outcome: TypeAlias = tuple[str, str, str, tuple[str | Image, ...]]
 """A tool's name, its arguments, what it was aimed at, and its result."""
 
 
-@attrs.define
-class RepeatDetector:
+class RepeatDetector(msgspec.Struct):
     """Watches one attempt at one prompt, so a resume starts the count afresh.
 
     A turn is a repeat when each of its calls has been made before with the same result. That covers one call made
@@ -46,9 +44,9 @@ class RepeatDetector:
 
     _agent_name: str
     _recorder: ConversationRecorder
-    _known: dict[_Outcome, None] = attrs.Factory(dict)
+    _known: dict[_Outcome, None] = msgspec.field(default_factory=dict)
     """The outcomes that have been seen, oldest first."""
-    _times: dict[_Outcome, int] = attrs.Factory(dict)
+    _times: dict[_Outcome, int] = msgspec.field(default_factory=dict)
     """How often each outcome has occurred since the last progress."""
     _repeated_turns: int = 0
     _warned: bool = False

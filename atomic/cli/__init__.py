@@ -2,14 +2,18 @@
 
 import gc
 
+from atomic.system.garbage import fewer_collections
+
+_OBJECTS_OF_IMPORTS = 200_000
+"""More objects than any command makes as it imports what it needs. No collection is worth its time before that."""
+
 
 def main() -> None:
     """Run the `atomic` command."""
-    gc.disable()  # Importing makes many objects and no garbage.
-    from atomic.cli.output import escape_unencodable
-    from atomic.cli.root import root
+    with fewer_collections(_OBJECTS_OF_IMPORTS):
+        from atomic.cli.output import escape_unencodable
+        from atomic.cli.root import root
 
-    gc.freeze()
-    gc.enable()
-    escape_unencodable()
-    root(prog_name="atomic")
+        gc.freeze()
+        escape_unencodable()
+        root(prog_name="atomic")

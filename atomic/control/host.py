@@ -16,11 +16,8 @@ from atomic.actors.core import ActorGone, Ask, Ref, Supervisor, Watched
 from atomic.actors.core.supervisor import run_service
 from atomic.actors.journal_writer import JournalWriter, RunLog, in_thread, read_state
 from atomic.actors.requests import Halt, RunMessage
-from atomic.actors.run import start_run
 from atomic.actors.showing import Showing
-from atomic.actors.unhosted import request_unhosted
 from atomic.agent.services import Services
-from atomic.authoring.calling import run_body
 from atomic.authoring.definition import Workflow
 from atomic.control.local_server import LocalServer, on_news
 from atomic.control.views import RunView, run_view
@@ -212,6 +209,8 @@ class Host:
 
         `unhosted` replaces the usual handling in that case. Raises `Elsewhere` if another process has the run.
         """
+        from atomic.actors.unhosted import request_unhosted  # A command that only looks needs no run's actors.
+
         run_id = await self.resolve(selector)
         while True:
             async with self.claiming(run_id) as held:
@@ -424,6 +423,9 @@ class Host:
         events: Sequence[Event] = (),
     ) -> None:
         """Start the run's actor. Its `start` or `resume` must be committed, and `events` are those after that."""
+        from atomic.actors.run import start_run  # A command that only looks needs no run's actors.
+        from atomic.authoring.calling import run_body
+
         state = log.state
         definition = (state.created.name, state.created.source)
         if not (state.code.kept and definition in self.definitions):

@@ -18,8 +18,7 @@ from atomic.authoring.definition import Workflow
 from atomic.control import operations
 from atomic.control.blocks import is_in_outage, wait_while_blocked
 from atomic.control.caller import Caller
-from atomic.control.host import Host
-from atomic.control.launching import resume_when_block_ends
+from atomic.control.host import Host, Hosted
 from atomic.control.presenter import HumanInput
 from atomic.control.reporting import Reporting
 from atomic.control.runtime import Runtime
@@ -111,6 +110,11 @@ def _assemble(store: Store, cwd: Path, settings: Settings, nursery: trio.Nursery
 
         return await local.serve_inbox_request(functools.partial(Runtime, host), body)
 
+    def resume_if_blocked(hosted: Hosted) -> None:
+        from atomic.control.launching import resume_when_block_ends
+
+        resume_when_block_ends(host, hosted)
+
     def report_undelivered(state: RunState, events: list[Event]) -> None:
         if state.posts:
             operations.messaging.intercom_of(host).report_undelivered(state, events)
@@ -142,7 +146,7 @@ def _assemble(store: Store, cwd: Path, settings: Settings, nursery: trio.Nursery
         serve_connection=serve_connection,
         serve_inbox_request=serve_inbox_request,
         on_commit=[report_undelivered, lambda state, events: reporting.committed(state, events)],
-        on_released=[lambda hosted: resume_when_block_ends(host, hosted), lambda hosted: reporting.released(hosted)],
+        on_released=[resume_if_blocked, lambda hosted: reporting.released(hosted)],
     )
     reporting: Reporting = host.feature(Reporting)
     if dependencies.notifies and any(layer.values.get("notify") for layer in settings.layers):

@@ -4,7 +4,7 @@ import functools
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 
-import attrs
+import msgspec
 import trio
 
 from atomic.actors.core import Actor, Ask, Watched
@@ -18,8 +18,7 @@ _MESSAGES_IN_MEMORY = 8
 """The most messages that a mailbox holds for its reader. The others wait in the journal."""
 
 
-@attrs.frozen
-class Stored:
+class Stored(msgspec.Struct, frozen=True):
     """The session's messages in the journal now go up to this cursor."""
 
     cursor: int
@@ -27,54 +26,46 @@ class Stored:
     """The message at that cursor, if the sender is in this process. It saves reading it back."""
 
 
-@attrs.frozen
-class Confirm:
+class Confirm(msgspec.Struct, frozen=True):
     """The session has recorded the message with this key, which now counts as read."""
 
     key: str
 
 
-@attrs.frozen
-class Asked:
+class Asked(msgspec.Struct, frozen=True):
     """A question has reached a stage, through its run."""
 
     question: Posted
 
 
-@attrs.frozen
-class Answered(Ask[None]):
+class Answered(Ask[None], msgspec.Struct, frozen=True):
     """The question with this id has been answered."""
 
     question_id: str
 
 
-@attrs.frozen
-class ListQuestions(Ask[list[Posted]]):
+class ListQuestions(Ask[list[Posted]], msgspec.Struct, frozen=True):
     """Return the questions that have not been answered, and whose senders still wait."""
 
 
-@attrs.frozen
-class ListGroups(Ask[tuple[str, ...]]):
+class ListGroups(Ask[tuple[str, ...]], msgspec.Struct, frozen=True):
     """Return the mailbox's groups."""
 
 
-@attrs.frozen
-class ChangeGroup(Ask[tuple[str, ...]]):
+class ChangeGroup(Ask[tuple[str, ...]], msgspec.Struct, frozen=True):
     """Join or leave a group, and return the groups."""
 
     group: str
     join: bool
 
 
-@attrs.frozen
-class HasHeardFrom(Ask[bool]):
+class HasHeardFrom(Ask[bool], msgspec.Struct, frozen=True):
     """Return whether the session has read a message from this sender."""
 
     sender: str
 
 
-@attrs.frozen
-class StopMailbox:
+class StopMailbox(msgspec.Struct, frozen=True):
     """Stop reading, and end."""
 
 
@@ -83,8 +74,7 @@ MailboxMessage = (
 )
 
 
-@attrs.frozen
-class Source:
+class Source(msgspec.Struct, frozen=True):
     """Where a session's messages come from, and where they go. A stage has none: its run hands it its messages."""
 
     storage: SessionStorage

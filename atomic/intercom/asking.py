@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-import attrs
+import msgspec
 import trio
 
 from atomic.actors.core import Watched
@@ -20,14 +20,13 @@ _NOTICE_SECONDS = 1.0
 """How long the notice that a stage has ended may take to come, before the asker does without it."""
 
 
-@attrs.define(eq=False)
-class Wait:
+class Wait(msgspec.Struct, eq=False):
     """One call's wait for the reply to its question."""
 
     question: Posted
     outcome: Posted | None = None
     """The reply, or a notice that none will come."""
-    news: Watched[int] = attrs.Factory(lambda: Watched(0))
+    news: Watched[int] = msgspec.field(default_factory=lambda: Watched(0))
     """Grows when there is an outcome, and with each question that the asker is itself asked."""
 
     def settle(self, outcome: Posted) -> None:

@@ -41,8 +41,7 @@ class Identity:
     """Must accept each run that its messages and questions reach."""
 
 
-@attrs.frozen(eq=False)
-class Mailbox:
+class Mailbox(msgspec.Struct, frozen=True, eq=False):
     """Its owner's side of a mailbox. The state is in the actor, and slow work is done in the caller's own task."""
 
     identity: Identity

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Literal
 
 import attrs
+import msgspec
 import trio
 
 from atomic.actors.core import Ref, Watched
@@ -43,8 +44,7 @@ _CHECK_INTERVAL = 0.05
 """The least time between two looks for messages from other processes. On SQLite, every commit prompts one."""
 
 
-@attrs.frozen
-class AgentMailbox:
+class AgentMailbox(msgspec.Struct, frozen=True):
     """A mailbox, with what an agent is given so that it can use it."""
 
     mailbox: Mailbox

@@ -2,7 +2,6 @@
 
 from typing import Annotated, Literal
 
-import attrs
 import msgspec
 
 from atomic.actors.stage_mail import incoming
@@ -18,8 +17,7 @@ from atomic.values.records import Json, to_json
 Action = Literal["list", "join", "leave", "send", "ask", "reply", "pending", "status"]
 
 
-@attrs.frozen
-class _Actions:
+class _Actions(msgspec.Struct, frozen=True):
     _mailbox: Mailbox
 
     async def intercom(

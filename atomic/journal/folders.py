@@ -8,7 +8,7 @@ import functools
 import re
 from collections.abc import Callable, Mapping
 
-import attrs
+import msgspec
 
 from atomic.values.records import Json
 
@@ -21,8 +21,7 @@ _PATH_END = r"(?![\w-]|\.\w)"
 """`/srv/shop` is no part of `/srv/shop-2` or `/srv/shop.git`, but may end a sentence."""
 
 
-@attrs.frozen
-class Folders:
+class Folders(msgspec.Struct, frozen=True, dict=True):
     """The paths of a run's folders at one time, by name. If two have one path, the later name counts."""
 
     paths: Mapping[str, str]

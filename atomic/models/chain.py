@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 
-import attrs
+import msgspec
 import trio
 
 from atomic.models.failures import RequestFailed
@@ -21,8 +21,7 @@ REFUSED_TO_ANSWER = "refused to answer"
 _USUAL_RATE_LIMIT_SECONDS = 60
 
 
-@attrs.frozen
-class Link:
+class Link(msgspec.Struct, frozen=True):
     """One model of a chain, with the limits of its provider."""
 
     model: Model
@@ -35,8 +34,7 @@ class Link:
     """Looks up the tokens of input above which its price rises, which takes the slow list of prices."""
 
 
-@attrs.define(eq=False)
-class Chain:
+class Chain(msgspec.Struct, eq=False):
     """A model and its fallbacks. The one that last answered comes first, since its prompt cache is the warm one."""
 
     links: Sequence[Link]

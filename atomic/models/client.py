@@ -9,9 +9,9 @@ import ssl
 import urllib.request
 from collections.abc import AsyncIterator, Callable, Mapping
 
-import attrs
 import httpcore2
 import httpx2
+import msgspec
 
 from atomic.models.failures import ConnectionLost, RequestFailed
 from atomic.models.network import Network
@@ -32,8 +32,7 @@ _POOL_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=Non
 _NEVER_PROXIED = ("localhost", "127.0.0.0/8", "0.0.0.0", "::1")
 
 
-@attrs.frozen
-class Response:
+class Response(msgspec.Struct, frozen=True):
     """A response whose body has not been read yet."""
 
     url: str

@@ -8,7 +8,7 @@ import contextlib
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Hashable, Sequence
 
-import attrs
+import msgspec
 import trio
 
 from atomic.models.protocol import Request, Settle
@@ -50,8 +50,7 @@ def _size_of(request: Request) -> int:
     return estimate_input(request).input + _USUAL_OUTPUT_TOKENS
 
 
-@attrs.frozen
-class Cap:
+class Cap(msgspec.Struct, frozen=True):
     """A budget that covers a request, with what has been spent of it so far."""
 
     scope: Hashable
@@ -66,12 +65,11 @@ class Cap:
         return bool(self.budget.cost and self.spent.cost + more_cost >= self.budget.cost)
 
 
-@attrs.define
-class _Answered:
+class _Answered(msgspec.Struct):
     """The sizes at which one model's answered requests were estimated, and what they really spent."""
 
     size: int = 0
-    usage: Usage = attrs.Factory(Usage)
+    usage: Usage = msgspec.field(default_factory=Usage)
 
 
 class RequestsInFlight:

@@ -2,7 +2,7 @@
 
 import math
 
-import attrs
+import msgspec
 
 _SHORTEST_WAIT_SECONDS = 30.0
 _LONGEST_WAIT_SECONDS = 300.0
@@ -10,8 +10,7 @@ _FORGOTTEN_AFTER_SECONDS = 900.0
 """If nobody has tried for this long, the model may have been back meanwhile, so a failure begins a new outage."""
 
 
-@attrs.define
-class Outage:
+class Outage(msgspec.Struct):
     """One model's present outage, if it has one. All the stages that use the model share it. Times are of day."""
 
     began: float = -math.inf

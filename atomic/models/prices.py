@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import attrs
+import msgspec
 from attrs.validators import ge
 
 from atomic.values.usage import Usage
@@ -25,8 +26,7 @@ class Cost:
         return (usage.input * self.input + usage.output * self.output + cached) / 1e6
 
 
-@attrs.frozen
-class PublishedModel:
+class PublishedModel(msgspec.Struct, frozen=True):
     """The published facts of a model."""
 
     context_window: int | None

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
 import attrs
+import msgspec
 import trio
 from attrs.validators import ge, gt
 
@@ -34,8 +35,7 @@ class RetryPolicy:
         return (asked or backoff) * random.uniform(1, 1.25)  # The jitter keeps parallel stages out of step.
 
 
-@attrs.define
-class _Turn:
+class _Turn(msgspec.Struct):
     """Holds a place among a provider's running requests. An async generator would cost each request much more."""
 
     _places: trio.CapacityLimiter | None

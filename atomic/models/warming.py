@@ -6,7 +6,7 @@ would each pay to write the same tools and system prompt.
 
 from collections.abc import Hashable
 
-import attrs
+import msgspec
 import trio
 
 from atomic.models.protocol import Request
@@ -16,10 +16,9 @@ _LIFETIME_SECONDS = 300.0
 """How long providers keep an entry after its last use, at the least."""
 
 
-@attrs.define
-class _Entry:
+class _Entry(msgspec.Struct):
     last_used: float
-    readable: trio.Event = attrs.Factory(trio.Event)
+    readable: trio.Event = msgspec.field(default_factory=trio.Event)
 
 
 class CacheWarming:

@@ -8,6 +8,7 @@ from typing import TypeAlias
 from urllib.parse import urlsplit
 
 import attrs
+import msgspec
 
 from atomic.sandbox.addresses import addresses_of, is_public
 from atomic.sandbox.policy import Refused
@@ -63,8 +64,7 @@ def is_localhost(host: str) -> bool:
     return _canonical(host) == LOCALHOST
 
 
-@attrs.frozen
-class _Rule:
+class _Rule(msgspec.Struct, frozen=True):
     host: str
     """A name, an address, or `*.` and a domain."""
     port: int | None
@@ -140,7 +140,7 @@ class AllowList:
 
     def adding(self, *, hosts: Iterable[str] = (), urls: Iterable[str] = ()) -> "AllowList":
         """Return a list that also allows these public hosts, and the servers of URLs that the user configured."""
-        rules = [attrs.evolve(_rule_of(host, "hosts"), public_only=True) for host in hosts]
+        rules = [msgspec.structs.replace(_rule_of(host, "hosts"), public_only=True) for host in hosts]
         for host, port in filter(None, map(host_and_port, urls)):
             rules.append(_Rule(_canonical(host), port, public_only=False))
         return AllowList(self.entries, [*self._rules, *rules])

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-import attrs
+import msgspec
 import trio
 
 from atomic.sandbox import bubblewrap, landlock, landlock_rules, seatbelt
@@ -55,8 +55,7 @@ def mechanism() -> Mechanism | None:
 _forget_mechanism = mechanism.cache_clear
 
 
-@attrs.frozen(kw_only=True)
-class ProgramNeeds:
+class ProgramNeeds(msgspec.Struct, frozen=True, kw_only=True):
     """This is what sets an external agent's program apart from a command, when it runs in the sandbox."""
 
     writable: Sequence[Path] = ()

@@ -16,7 +16,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-import attrs
+import msgspec
 
 from atomic.sandbox.git_locks import LockNotes
 from atomic.sandbox.policy import Policy, real
@@ -89,8 +89,7 @@ def _git_folders(root: Path) -> list[Path]:
     ]
 
 
-@attrs.frozen
-class GitGuard:
+class GitGuard(msgspec.Struct, frozen=True):
     """A guard checks the git data in an agent's folder after each command. All of its methods block."""
 
     policy: Policy
@@ -124,7 +123,7 @@ class GitGuard:
         if not enforced:
             return cls(policy, users_controls, started_at, locks)
         if stale := StaleFiles.of(policy):
-            policy = attrs.evolve(policy, rules={**policy.rules, stale.folder: "read"})
+            policy = msgspec.structs.replace(policy, rules={**policy.rules, stale.folder: "read"})
         return cls(policy, users_controls, started_at, locks, TrackedPlaces.of(policy), stale)
 
     def with_git_settings(self, given: Mapping[str, str]) -> dict[str, str]:

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import attrs
+import msgspec
 
 from atomic.workspace.private_refs import PrivateRefs
 from atomic.workspace.repository import Repository, text_of
@@ -18,14 +18,13 @@ _NEVER_LOCK = {b"fsmonitor--daemon", b"cat-file", b"log", b"show", b"blame"}
 """These git commands stay alive for hours, under an editor or a pager, and take no lock."""
 
 
-@attrs.define
-class LockNotes:
+class LockNotes(msgspec.Struct):
     """This finds the lock files in an agent's way, and reports each one to the agent once."""
 
     _repository: Repository
     _started_at: float
     """When the agent started. A younger lock with a live owner is ordinary work, and needs no note."""
-    _reported: set[tuple[Path, int, str]] = attrs.Factory(set)
+    _reported: set[tuple[Path, int, str]] = msgspec.field(default_factory=set)
 
     def take(self) -> str:
         """Return a note for each lock that is in the agent's way, unless it has been given already."""

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
-import attrs
+import msgspec
 
 from atomic.sandbox.credentials import hidden_credentials
 from atomic.values.errors import AtomicError
@@ -63,8 +63,7 @@ def real(path: Path | str) -> Path:
     return Path(os.path.realpath(path))
 
 
-@attrs.frozen
-class Policy:
+class Policy(msgspec.Struct, frozen=True, dict=True):
     """A policy says which paths an agent that works in `cwd` may read and write, and whether it has the network."""
 
     cwd: Path
@@ -115,7 +114,7 @@ class Policy:
         """
         writable = [path for path in map(real, paths) if self.rule_for(path)[1] == "write"]
         rules: dict[Path, Access] = {**self.rules, **dict.fromkeys(writable, "read")}
-        return attrs.evolve(self, rules=rules, guarded=self.guarded.union(writable))
+        return msgspec.structs.replace(self, rules=rules, guarded=self.guarded.union(writable))
 
     def pins(self) -> list[Path]:
         """Return the writable folders above a guarded path, which must not be renamed.
@@ -238,4 +237,4 @@ def build_policy(
     controls += repository.controls() if repository else []
     allowed_prefixes = tuple(f"{path}/" for path in allowed)
     absent = [path for path in absent if not f"{path}/".startswith(allowed_prefixes)]
-    return attrs.evolve(policy, absent_credentials=absent, devices=devices).protecting(controls)
+    return msgspec.structs.replace(policy, absent_credentials=absent, devices=devices).protecting(controls)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-import attrs
+import msgspec
 
 from atomic.sandbox.credentials import places_of
 
@@ -18,8 +18,7 @@ _MIRROR_SETTING = (
 """The settings that name a mirror. A proxy's address must not match, since through it every host could be reached."""
 
 
-@attrs.frozen(kw_only=True)
-class Preset:
+class Preset(msgspec.Struct, frozen=True, kw_only=True):
     """A preset is the public hosts of an ecosystem, and the places where a user names a mirror of them."""
 
     hosts: Sequence[str]

@@ -14,7 +14,7 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-import attrs
+import msgspec
 
 from atomic.sandbox.policy import Policy, real
 from atomic.sandbox.tracked_places import config_variables, has_users_sparse_checkout, stale_warning
@@ -40,8 +40,7 @@ fi
 """
 
 
-@attrs.frozen
-class StaleFiles:
+class StaleFiles(msgspec.Struct, frozen=True):
     """Atomic's side of the hooks, for one checkout. All of its methods block."""
 
     _repository: Repository

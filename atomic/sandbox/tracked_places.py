@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import attrs
+import msgspec
 
 from atomic.sandbox.policy import Policy, real
 from atomic.system.processes import system_program
@@ -32,14 +32,13 @@ class _Entry(NamedTuple):
     skipped: bool
 
 
-@attrs.define
-class TrackedPlaces:
+class TrackedPlaces(msgspec.Struct):
     """These are the read-only places of one checkout in which a branch has files. All of its methods block."""
 
     _repository: Repository
     names: Sequence[str]
     """The places, from the checkout's root."""
-    _entries: Mapping[str, _Entry] = attrs.Factory(dict)
+    _entries: Mapping[str, _Entry] = msgspec.field(default_factory=dict)
     """What the index had in them after the last command."""
 
     @classmethod

@@ -12,7 +12,7 @@ MOST = 400_000
 
 
 @contextlib.contextmanager
-def fewer_collections() -> Iterator[None]:
+def fewer_collections(first_threshold: int = LEAST) -> Iterator[None]:
     """Collect less often while the block lasts, unless the program has set a threshold of its own.
 
     The threshold doubles while collections find little, and falls back when one finds much.
@@ -30,7 +30,7 @@ def fewer_collections() -> Iterator[None]:
             found_little = info["collected"] < ours // 10
             move(min(2 * ours, MOST) if found_little else LEAST)
 
-    move(LEAST)
+    move(first_threshold)
     gc.callbacks.append(pace)
     try:
         yield

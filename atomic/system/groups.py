@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-import attrs
+import msgspec
 import trio
 
 from atomic.system import watcher
@@ -40,8 +40,7 @@ async def read_until(done: Callable[[], Awaitable[T]], sinks: Mapping[Any, Sink]
     return result
 
 
-@attrs.define(eq=False)
-class ProcessGroup:
+class ProcessGroup(msgspec.Struct, eq=False):
     """A process, and all that it started."""
 
     leader: trio.Process

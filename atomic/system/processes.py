@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mappin
 from pathlib import Path
 from typing import IO, Any, Literal, TypeAlias
 
-import attrs
+import msgspec
 import trio
 
 from atomic.system import watcher
@@ -40,8 +40,7 @@ class TooMuchOutput(AtomicError):
     code = "too_much_output"
 
 
-@attrs.frozen
-class Finished:
+class Finished(msgspec.Struct, frozen=True):
     """How a command ended, and what it printed."""
 
     exit_code: int

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import attrs
+import msgspec
 import trio
 
 from atomic.workspace.repository import git_folder, text_of
@@ -23,8 +24,7 @@ def _stamp(path: str | Path) -> str:
     return f"{status.st_ino} {status.st_mode} {status.st_size} {status.st_mtime_ns}"
 
 
-@attrs.frozen
-class PreparedFiles:
+class PreparedFiles(msgspec.Struct, frozen=True):
     """This is the record of one worktree's prepared files. All its methods block."""
 
     _root: Path

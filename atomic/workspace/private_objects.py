@@ -18,7 +18,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
-import attrs
+import msgspec
 
 from atomic.sandbox.policy import Access
 from atomic.system.processes import system_program
@@ -29,8 +29,7 @@ _LARGE_FILE_ID = re.compile(r"[0-9a-f]{64}")
 _HASH_BY_LENGTH = {40: "sha1", 64: "sha256"}
 
 
-@attrs.frozen
-class PrivateObjects:
+class PrivateObjects(msgspec.Struct, frozen=True):
     """One worktree's new objects. Its caller holds a lock, and all its methods block."""
 
     _common: Path

@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import attrs
+import msgspec
 
 from atomic.sandbox.policy import Access, real
 from atomic.system.processes import system_program
@@ -51,8 +52,7 @@ class _CopyState:
     """What the agent has not been told yet."""
 
 
-@attrs.frozen
-class PrivateRefs:
+class PrivateRefs(msgspec.Struct, frozen=True):
     """One worktree's copy of the refs. It is on disk, so it outlasts a kill, and all its methods block."""
 
     _repository: Repository

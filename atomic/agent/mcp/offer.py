@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 
-import attrs
+import msgspec
 import trio
 
 from atomic.agent.tools.protocol import Tool
@@ -11,8 +11,7 @@ from atomic.values.errors import AtomicError
 _REFRESH_SECONDS = 5.0
 
 
-@attrs.frozen
-class ServerOffer:
+class ServerOffer(msgspec.Struct, frozen=True):
     """One server's tools, and what it says about using them."""
 
     name: str
@@ -21,11 +20,10 @@ class ServerOffer:
     ask_again: Callable[[], Awaitable["ServerOffer"]]
 
 
-@attrs.define
-class McpTools:
+class McpTools(msgspec.Struct):
     """The tools of an agent's servers, in a fixed order. Iterating gives them as they were last listed."""
 
-    _offers: list[ServerOffer] = attrs.Factory(list)
+    _offers: list[ServerOffer] = msgspec.field(default_factory=list)
 
     def __iter__(self) -> Iterator[Tool]:
         return (tool for offer in self._offers for tool in offer.tools)

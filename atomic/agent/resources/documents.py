@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import attrs
+import msgspec
 
 from atomic.agent.resources.agent_definitions import AgentDefinition, definition_in
 from atomic.agent.resources.front_matter import MarkdownFile, read_text
@@ -45,8 +46,7 @@ class Document:
 D = TypeVar("D", Document, AgentDefinition)
 
 
-@attrs.frozen
-class Documents:
+class Documents(msgspec.Struct, frozen=True):
     """All the documents of a runtime, each kind by name."""
 
     skills: Mapping[str, Document]

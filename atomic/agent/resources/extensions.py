@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
+import msgspec
 
 from atomic.agent.toolbox import as_tool
 from atomic.models.providers import Provider, built_in, with_file
@@ -38,8 +39,7 @@ _KNOWN_EVENTS = (*SESSION_EVENTS, _WORKFLOW_PREFIX)
 _module_numbers = itertools.count()
 
 
-@attrs.frozen
-class Hook:
+class Hook(msgspec.Struct, frozen=True):
     """A function that an extension wants called on an event. `source` names the extension."""
 
     source: str
@@ -56,14 +56,13 @@ class Command:
     fn: Callable[..., Any]
 
 
-@attrs.frozen(eq=False)
-class Extensions:
+class Extensions(msgspec.Struct, frozen=True, eq=False):
     """What all the extensions added. Where two use one name, the nearer wins."""
 
-    tools: "dict[str, Tool]" = attrs.Factory(dict)
-    commands: dict[str, Command] = attrs.Factory(dict)
-    providers: "dict[str, Provider | Model]" = attrs.Factory(dict)
-    hooks: list[Hook] = attrs.Factory(list)
+    tools: "dict[str, Tool]" = msgspec.field(default_factory=dict)
+    commands: dict[str, Command] = msgspec.field(default_factory=dict)
+    providers: "dict[str, Provider | Model]" = msgspec.field(default_factory=dict)
+    hooks: list[Hook] = msgspec.field(default_factory=list)
 
     def hooks_on(self, event: str) -> list[Hook]:
         """Return the hooks to call for an event, nearest extension first."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-import attrs
+import msgspec
 
 from atomic.values import limits
 from atomic.values.errors import InvalidInput
@@ -38,8 +38,7 @@ _DESCRIPTIVE_FIELDS = [
 """These ask for no behaviour, so they need no warning."""
 
 
-@attrs.frozen
-class MarkdownFile:
+class MarkdownFile(msgspec.Struct, frozen=True):
     """A file's front matter and its body. Fields are asked for in lower case, without dashes or underscores."""
 
     path: Path

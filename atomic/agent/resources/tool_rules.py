@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
-import attrs
+import msgspec
 
 from atomic.agent.resources.front_matter import MarkdownFile, is_true, plain_name
 from atomic.values.errors import InvalidInput
@@ -44,14 +44,13 @@ _TOOL = re.compile(r"[^\s,;()]+(?:\((?:[^()]|\([^()]*\))*\))?")
 """A name, perhaps with a pattern for its arguments, as in `Bash(git diff:*)`."""
 
 
-@attrs.define
-class ToolRules:
+class ToolRules(msgspec.Struct):
     """Limits on a subagent's tools. Each name may be a glob."""
 
-    only: list[Sequence[str]] = attrs.Factory(list)
+    only: list[Sequence[str]] = msgspec.field(default_factory=list)
     """A tool must be in each of these lists."""
-    never: list[str] = attrs.Factory(list)
-    warnings: list[str] = attrs.Factory(list)
+    never: list[str] = msgspec.field(default_factory=list)
+    warnings: list[str] = msgspec.field(default_factory=list)
 
     def narrowed(self, tools: Sequence[str]) -> tuple[str, ...]:
         """Return those of a parent's tools that the subagent may have."""

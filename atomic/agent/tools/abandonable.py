@@ -1,6 +1,6 @@
 """Keeps a user's tool that ignores cancellation from holding up a pause, a timeout or the end of a stage."""
 
-import attrs
+import msgspec
 import trio
 
 from atomic.agent.abandoning import NurseryCancelled, run_abandonable
@@ -8,8 +8,7 @@ from atomic.agent.tools.protocol import Call, Output, Tool, ToolError
 from atomic.models.protocol import ToolSpec
 
 
-@attrs.frozen
-class AbandonableTool:
+class AbandonableTool(msgspec.Struct, frozen=True):
     """Runs each call of a tool in a task that may outlive the calling agent.
 
     Only the tool's own code is left running. It cannot record anything, so an agent that opens the same conversation

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 import attrs
+import msgspec
 import trio
 
 from atomic.agent.concurrency import together
@@ -117,8 +118,7 @@ async def _ask(ask_person: AskPerson, key: str, items: Sequence[Item], kind: str
             await trio.lowlevel.checkpoint()
 
 
-@attrs.frozen
-class _Asker:
+class _Asker(msgspec.Struct, frozen=True):
     ask_person: AskPerson
     conversation: Conversation
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import attrs
+import msgspec
 
 from atomic.agent.concurrency import open_background_nursery
 from atomic.agent.protocol import AskPerson
@@ -60,8 +61,7 @@ class CodingServices(Protocol):
         """Starts the tools' child processes."""
 
 
-@attrs.frozen
-class CodingTools:
+class CodingTools(msgspec.Struct, frozen=True):
     """One agent's coding tools, and the commands that its shell has started."""
 
     tools: list[Tool]

@@ -1,6 +1,6 @@
 """Keeps a command from running unconfined, on a machine with no sandbox, unless the user has said that it may."""
 
-import attrs
+import msgspec
 import trio
 
 from atomic.agent.protocol import AskPerson
@@ -16,15 +16,14 @@ _QUESTION = Question(
 )
 
 
-@attrs.define
-class SandboxCheck:
+class SandboxCheck(msgspec.Struct):
     """This stands before each of one agent's commands. It asks the user at most once."""
 
     _sandbox: Sandbox
     _ask: AskPerson | None
     _asked: bool = False
     _passed: bool = False
-    _lock: trio.Lock = attrs.Factory(trio.Lock)
+    _lock: trio.Lock = msgspec.field(default_factory=trio.Lock)
 
     async def require(self) -> None:
         """Return if a command may run. Raises what `Sandbox.require` does, unless the user turns the sandbox off."""

@@ -5,7 +5,7 @@ import heapq
 import re
 from pathlib import Path
 
-import attrs
+import msgspec
 
 from atomic.agent.tools.diffs import unified_diff
 from atomic.agent.tools.file_access import FileAccess, open_file, replace_file
@@ -32,8 +32,7 @@ _REFUSAL_BY_KNOWLEDGE = {
 }
 
 
-@attrs.frozen
-class Editing:
+class Editing(msgspec.Struct, frozen=True):
     """The tools that change files. The model is sent each method's docstring."""
 
     files: FileAccess

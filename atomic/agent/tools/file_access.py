@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-import attrs
+import msgspec
 
 from atomic.agent.tools.protocol import ToolError
 from atomic.sandbox.confinement import Sandbox
@@ -25,8 +25,7 @@ _LOCK_FILES = 64
 _FOLDER_FLAGS = os.O_DIRECTORY | os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)
 
 
-@attrs.frozen
-class FileAccess:
+class FileAccess(msgspec.Struct, frozen=True):
     """Turns the paths that a model writes into real ones, and refuses those that its sandbox forbids."""
 
     cwd: Path

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from typing import Annotated, BinaryIO
 
-import attrs
+import msgspec
 
 from atomic.agent.tools.file_access import FileAccess, open_file
 from atomic.agent.tools.file_text import hidden_content
@@ -19,8 +19,7 @@ from atomic.values.messages import Text
 from atomic.values.secrets import hide_keys
 
 
-@attrs.frozen
-class ReadingTools:
+class ReadingTools(msgspec.Struct, frozen=True):
     """The tools that show files and folders. The model is sent each method's docstring."""
 
     files: FileAccess
@@ -83,8 +82,7 @@ def _line_starts(file: BinaryIO) -> Iterator[bytes]:
         yield line
 
 
-@attrs.frozen
-class _Page:
+class _Page(msgspec.Struct, frozen=True):
     text: str
     whole_lines: range
     """The numbers of the lines that it shows, or none if it cuts one of them."""

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Annotated, BinaryIO
 
 import attrs
+import msgspec
 import trio
 
 from atomic.agent.tools.file_access import FileAccess
@@ -40,8 +41,7 @@ def ripgrep() -> str:
     return shutil.which("rg", path=os.pathsep.join([*folders, *os.get_exec_path()])) or "rg"
 
 
-@attrs.frozen
-class _Scope:
+class _Scope(msgspec.Struct, frozen=True):
     """The files that one search covers."""
 
     processes: Processes
@@ -92,18 +92,17 @@ async def _find_passed_over(scope: _Scope, skipped: Skipped) -> None:
     With a glob, that log has a line for every file, which takes ten times as long as the search. So the walk is made
     without the glob, and that is then tried only in the folders that hold a link to a file.
     """
-    await attrs.evolve(scope, glob=None).list_files(["--files", "--debug"], skipped.read_walk)
+    await msgspec.structs.replace(scope, glob=None).list_files(["--files", "--debug"], skipped.read_walk)
     await trio.to_thread.run_sync(skipped.find_links_to_folders, abandon_on_cancel=True)
     if scope.glob is None:
         return
     folders = await trio.to_thread.run_sync(skipped.folders_to_match_again, abandon_on_cancel=True)
     for start in range(0, len(folders), _FOLDERS_AT_ONCE):
-        some = attrs.evolve(scope, targets=folders[start : start + _FOLDERS_AT_ONCE])
+        some = msgspec.structs.replace(scope, targets=folders[start : start + _FOLDERS_AT_ONCE])
         await some.list_files(["--files", "--debug", "--max-depth=1"], skipped.read_unmatched)
 
 
-@attrs.frozen
-class Searching:
+class Searching(msgspec.Struct, frozen=True):
     """The tools that search files. The model is sent the docstrings of `grep` and `find`."""
 
     files: FileAccess

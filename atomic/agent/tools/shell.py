@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-import attrs
+import msgspec
 
 from atomic.agent.tools.file_text import refuse_copied_mark
 from atomic.agent.tools.protocol import Call, Output, ToolError
@@ -12,8 +12,7 @@ from atomic.values import limits
 from atomic.values.errors import InvalidInput
 
 
-@attrs.frozen
-class Shell:
+class Shell(msgspec.Struct, frozen=True):
     """The tools that run commands. The model is sent each method's docstring."""
 
     commands: Tasks

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-import attrs
+import msgspec
 
 from atomic.agent.tools.file_access import FileAccess
 from atomic.agent.tools.truncation import clip
@@ -21,22 +21,21 @@ _MOST_NAMED = 10
 _MOST_ERROR_LINES = 40
 
 
-@attrs.define
-class Skipped:
+class Skipped(msgspec.Struct):
     """Collects what one search of `folder` left out."""
 
     files: FileAccess
     folder: Path
     selects_files: bool
     """Whether a glob names the files to search. ripgrep then searches those even if they are ignored."""
-    errors: list[str] = attrs.Factory(list)
+    errors: list[str] = msgspec.field(default_factory=list)
     """The lines of ripgrep's other complaints, such as a bad pattern."""
-    _ignored: list[bytes] = attrs.Factory(list)
-    _folder_links: list[bytes] = attrs.Factory(list)
-    _irregular: list[bytes] = attrs.Factory(list)
+    _ignored: list[bytes] = msgspec.field(default_factory=list)
+    _folder_links: list[bytes] = msgspec.field(default_factory=list)
+    _irregular: list[bytes] = msgspec.field(default_factory=list)
     """The links to files, the pipes and the devices, apart from the links that the glob leaves out."""
-    _unreadable: list[tuple[bytes, str]] = attrs.Factory(list)
-    _utf_16: list[bytes] = attrs.Factory(list)
+    _unreadable: list[tuple[bytes, str]] = msgspec.field(default_factory=list)
+    _utf_16: list[bytes] = msgspec.field(default_factory=list)
 
     def read_errors(self, log: BinaryIO) -> None:
         """Take in the standard error of the search itself. It blocks."""

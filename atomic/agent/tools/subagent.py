@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Annotated
 
 import attrs
+import msgspec
 import trio
 
 from atomic.agent.concurrency import together
@@ -56,8 +57,7 @@ def subagent_options(parent: AgentOptions, task: SubagentTask) -> AgentOptions:
     )
 
 
-@attrs.frozen
-class SubagentOwner:
+class SubagentOwner(msgspec.Struct, frozen=True):
     """The `AgentOwner` of a subagent. It stores entries in the parent's conversation, and uses the parent's budget."""
 
     _parent_owner: AgentOwner

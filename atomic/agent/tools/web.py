@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Annotated
 
-import attrs
+import msgspec
 
 from atomic.agent.tools.function import function_tool
 from atomic.agent.tools.protocol import Output, Tool, ToolError
@@ -14,8 +14,7 @@ from atomic.values.records import Json
 from atomic.values.settings import Settings
 
 
-@attrs.frozen
-class _Web:
+class _Web(msgspec.Struct, frozen=True):
     settings: Settings
     network: Network | None
     on_refusal: Callable[[HostRefused], None] | None

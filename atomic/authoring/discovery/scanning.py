@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 import attrs
+import msgspec
 
 from atomic.authoring.definition import Workflow
 from atomic.authoring.discovery.agents import agent_problem
@@ -19,8 +20,7 @@ from atomic.values.errors import AtomicError, InvalidDefinition
 from atomic.values.settings import Layer, Settings, agent_dir
 
 
-@attrs.frozen
-class Found:
+class Found(msgspec.Struct, frozen=True):
     """A workflow, and the kind of place in which it was found."""
 
     workflow: Workflow[Any]

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import attrs
+import msgspec
 
 from atomic.models.formats.base import (
     AnswerAbandoned,
@@ -50,13 +51,12 @@ _GIVEN_UP = ("error", "abort", "network_error", "insufficient_system_resource")
 _TEXT_KEY_OF_DETAIL = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
 
-@attrs.define
-class _PartialCall:
+class _PartialCall(msgspec.Struct):
     """A tool call that is still arriving."""
 
     id: str
     name: str = ""
-    arguments: list[str] = attrs.Factory(list)
+    arguments: list[str] = msgspec.field(default_factory=list)
     extra_content: Json = None
 
 
