@@ -48,7 +48,13 @@ def beside_pi(name: str, function: str, size: int, *rows: Row, rounds: int = 1) 
 
 BESIDE_PI = [
     beside_pi(
-        "first-request", "first_request", 1, Row("ms", "From the command to the first request", "ms", 2), rounds=9
+        "first-request",
+        "first_request",
+        1,
+        Row("ms", "From the command to the first request", "ms", 2),
+        Row("libraries_ms", "Starting Python and importing only the libraries that this needs", "ms"),
+        Row("over_libraries", "The first request beside that, where 1.35 would also meet the target", "times"),
+        rounds=9,
     ),
     beside_pi(
         "reading",
