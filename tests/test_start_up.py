@@ -3,8 +3,6 @@
 import subprocess
 import sys
 
-import pytest
-
 from atomic.testing import ScriptedModel, serve_model
 
 HEAVY_PACKAGES = {"anyio", "bs4", "cattrs", "h2", "httpx2", "hypercorn", "mcp", "psycopg", "pydantic", "textual"}
