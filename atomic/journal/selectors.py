@@ -65,12 +65,15 @@ def find_steps(state: RunState, selector: str) -> list[Node]:
     return [node for node in found if not node.superseded] or found
 
 
-def find_step(state: RunState, selector: str, *, prefer_live: bool = False) -> Node:
+def find_step(state: RunState, selector: str, *, prefer_live: bool = False, prefer_stage: bool = False) -> Node:
     """Return the step with this name or id. Raises if there is none, or more than one.
 
-    `prefer_live` lets a name that a loop repeats mean the one call that has not ended.
+    `prefer_live` lets a name that a loop repeats mean the one call that has not ended. `prefer_stage` lets a
+    name that a stage shares with another kind of step, such as its worktree, mean the stage.
     """
     found = find_steps(state, selector)
+    if prefer_stage:
+        found = [node for node in found if node.start.kind == "stage"] or found
     if prefer_live:
         found = [node for node in found if node.status in UNFINISHED] or found
     if len(found) > 1:

@@ -98,10 +98,13 @@ def change_between(before: Checkpoint, after: Checkpoint) -> Change:
     no_longer_listed = before.ignored - after.ignored - {"/"}
     appeared = [name for name in newly_listed if not before.may_have(name)]
     vanished = [name for name in no_longer_listed if not after.may_have(name)]
-    ignored = tuple(sorted(name for name in newly_listed.difference(appeared) if before.head))
-    unignored = tuple(sorted(name for name in no_longer_listed.difference(vanished) if after.head))
     files = {}
+    ignored: set[str] = set()
+    unignored: set[str] = set()
     if before.head and after.head:
+        submodules = {f"{path}/" for path in (*before.heads, *after.heads)}  # One is listed while it is not set up.
+        ignored.update(newly_listed.difference(appeared, submodules))
+        unignored.update(no_longer_listed.difference(vanished, submodules))
         files = {
             path: FileEdit(before.version_of(path), after.version_of(path)) for path in changed_paths(before, after)
         }
@@ -128,6 +131,6 @@ def change_between(before: Checkpoint, after: Checkpoint) -> Change:
         appeared=tuple(sorted(appeared)),
         vanished=tuple(sorted(vanished)),
         staged=staged,
-        ignored=ignored,
-        unignored=unignored,
+        ignored=tuple(sorted(ignored)),
+        unignored=tuple(sorted(unignored)),
     )

@@ -214,3 +214,13 @@ def test_a_custom_question_takes_typed_json_and_an_input_stays_text(cli):
     run_id = cli.json("run", flow, status=3)["runId"]
     cli.json("answer", run_id, '{"x": 1}', "--resume", status=3)
     assert cli.json("answer", run_id, "[1]", "--resume")["result"] == [{"x": 1}, "[1]"]
+
+
+def test_a_transcript_is_that_of_the_stage_when_another_step_has_its_name(cli):
+    flow = write_workflow(
+        "@workflow\nasync def both(ctx):\n    await ctx.shell('a.py', 'true')\n    await ctx.task('a.py', 'Move it.')\n"
+    )
+    with serve_model(["Moved."]) as server:
+        server.write_models_json()
+        run_id = cli.json("run", flow)["runId"]
+    assert "Moved." in cli("transcript", run_id, "a.py").stdout

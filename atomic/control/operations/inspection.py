@@ -275,7 +275,7 @@ async def transcript(
     if tail is not None and tail < 0:
         raise InvalidInput("tail must be 0 or more.")
     state, _ = await look_at(host, run_id)
-    node = find_step(state, stage_id)
+    node = find_step(state, stage_id, prefer_stage=True)
     if node.start.kind != "stage":
         raise InvalidInput(f"{stage_id!r} is a {node.start.kind} node, and only a stage has a conversation.")
     entries = transcript(await in_thread(host.store.read, state.run_id, node.index))
