@@ -113,6 +113,8 @@ def is_supplied(host: Host, state: RunState) -> bool:
 def _is_namesake(host: Host, state: RunState, workflow: Workflow[Any]) -> bool:
     """Return whether only its name has led to a workflow. Without a history, nothing shows that it is the run's."""
     file = source_here(host, state) or state.source or ""
+    if str(workflow.source) == file:  # As for nearly every queued run. Resolving the paths is slow.
+        return False
     is_its_file = workflow.source is not None and workflow.source.resolve() == Path(file).resolve()
     return not is_its_file and not is_supplied(host, state)
 
