@@ -12,13 +12,14 @@ from atomic.authoring.nesting import Exit, copy_inputs
 from atomic.journal.codec import Codec
 from atomic.journal.events import RecordedError, RunChanged
 from atomic.journal.relocation import inputs_of
+from atomic.journal.state import RunState
 from atomic.values.secrets import error_text
 
 if TYPE_CHECKING:
     from atomic.fork.lineage import Lineage
 
 
-async def lineage_of(log: RunLog, services: Services) -> "Lineage | None":
+async def lineage_of(log: RunLog, services: Services, source: RunState | None = None) -> "Lineage | None":
     """Return a fork's relation to its source, or `None` for a run that is no fork.
 
     It is read before the body starts, since a body that waited for it would lose its turn in the replay.
@@ -27,7 +28,7 @@ async def lineage_of(log: RunLog, services: Services) -> "Lineage | None":
         return None
     from atomic.fork.reuse import read_lineage
 
-    return await read_lineage(log, services.processes)
+    return await read_lineage(log, services.processes, source)
 
 
 async def run_body(

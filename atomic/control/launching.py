@@ -128,10 +128,12 @@ async def launch(
     queue: bool,
     facts: Sequence[Event] = (),
     needs_trust: bool = False,
+    forked_from: RunState | None = None,
 ) -> None:
     """Commit a new run, and host it unless it is to be queued. `facts` are committed with its creation.
 
     `needs_trust` says that only the project's trust led to the workflow, where the search for it does not show that.
+    `forked_from` saves reading a fork's source again, and must be a state that no longer changes.
     Raises `DuplicateKey` if another run has its launch key.
     """
     from atomic.edits.versions import Versions
@@ -158,7 +160,7 @@ async def launch(
             log.release_with_next_commit(*summary_of(fold([created, *facts, started])))
         await log.flushed()
         if not queue:
-            host.start_run(log, workflow, caller.session, await lineage_of(log, host.services))
+            host.start_run(log, workflow, caller.session, await lineage_of(log, host.services, forked_from))
 
 
 def _running_event(

@@ -34,11 +34,14 @@ _ASKED = {"tool": "its arguments", "gate": "its question"}
 """What a verdict calls the request of each kind of step, other than a prompt."""
 
 
-async def read_lineage(log: RunLog, processes: Processes) -> Lineage:
-    """Read a fork's source run, and return their relation. A source that cannot be read counts as having no steps."""
+async def read_lineage(log: RunLog, processes: Processes, source: RunState | None = None) -> Lineage:
+    """Return a fork's relation to its source run, which is read unless it is given.
+
+    A source that cannot be read counts as having no steps.
+    """
     created = log.state.created
     try:
-        source = await in_thread(read_state, log.store, str(created.forked_from))
+        source = source or await in_thread(read_state, log.store, str(created.forked_from))
     except WorkflowRunStorageError:
         source = RunState.begin(created)
     assert log.state.fork_plan

@@ -66,6 +66,7 @@ async def start(host: Host, caller: Caller, request: ForkRequest, *, budget: Bud
                 queue=queue,
                 facts=facts,
                 needs_trust=needs_trust,
+                forked_from=source if source.final and not host.has(source.run_id) else None,
             )
         except Exception as error:
             free_checkpoints(created.run_id)
