@@ -4,6 +4,7 @@ import contextlib
 import copy
 import datetime
 import enum
+import functools
 import html.parser
 import io
 import json
@@ -55,6 +56,7 @@ from atomic.sandbox.allow_list import AllowList, HostRefused, check_network
 from atomic.sandbox.confinement import Sandbox
 from atomic.system.processes import Processes
 from atomic.testing import Reply, ScriptedModel, call, recording, streams
+from atomic.ui.terminal.lines import fit
 from atomic.ui.widgets.output import last_output_rows, output_rows
 from atomic.values.command_text import without_colours
 from atomic.values.errors import Blocked, InvalidConfig, InvalidInput
@@ -398,7 +400,7 @@ ESCAPES = ["\x1b", "\x1b[", "\x1b]", "\x1bP", "\x1b\\", "\x1b[31m", "38;5;", "48
 @given(made_of(*ESCAPES, "\x07", "\x08", "\r", "\n", "\t", "漢", "\u0301", "\udcff"), st.integers(1, 20))
 def test_no_control_character_of_a_command_s_output_reaches_the_terminal(output, width):
     for row in (*output_rows(output, width), *last_output_rows(output, width, 2)):
-        for style, text in row:
+        for style, text in fit(row, width):
             assert printable(text) == text and "\n" not in text
             assert all(int(number) < 256 for number in re.findall(r"\d+", style))
     assert without_colours(f"{output}\n\nplain").endswith("\nplain")
@@ -535,17 +537,9 @@ FORGE = {
     "status": {"statuses": [{"id": 1, "state": "error", "status": "error", "context": "ci"}]},
 }
 ODD_TIMES = ["2030-01-01T00:00:00", "0001-01-01T00:00:00Z", "9999-12-31T23:59:59Z", "0001-01-01T00:00:00+01:00"]
+RATE_HEADERS = ["x-ratelimit-limit", "x-ratelimit-remaining", "x-ratelimit-reset"]
 FORGE_HEADERS = st.dictionaries(
-    st.sampled_from(
-        [
-            "date",
-            "link",
-            "etag",
-            "location",
-            "retry-after",
-            *(f"x-ratelimit-{x}" for x in ("limit", "remaining", "reset")),
-        ]
-    ),
+    st.sampled_from(["date", "link", "etag", "location", "retry-after", *RATE_HEADERS]),
     st.sampled_from([b"0", b"9", b"9" * 400, b"9" * 5000, b"nan", b"\xb2", b"//[", b"1 Jan 99999999999 0:0 GMT", b"<"]),
 )
 
@@ -559,7 +553,7 @@ async def follow_forge(kind, respond):
 
     async with httpx2.AsyncClient(transport=httpx2.MockTransport(respond)) as http:
         forge = kind("http://127.0.0.1:1", "o/r", Api(http, "http://127.0.0.1:1/o/r", {}, token, time.time))
-        watch, wait = Watch(forge, time.time, 0), Wait("u", "o/r", 1, 0, "abc")
+        watch, wait = Watch(forge, time.time, 1e-9), Wait("u", "o/r", 1, 0, "abc")
         try:
             found += await forge.labelled_issues("agent")
             for _ in range(2):
@@ -621,8 +615,8 @@ async def hooked(ctx, count: int = 0, anything=None):
 def served(journal, monkeypatch):
     set_trusted(Path.cwd(), True)
     monkeypatch.setenv("SHARED_WORD", SECRET)
-    monkeypatch.setattr("atomic.notifications.sender._LOOK_SECONDS", 0.02)
-    with Served().open(journal, notify=[], workflows=[hooked], worker=True) as opened:
+    monkeypatch.setattr(atomic, "open_runtime", functools.partial(atomic.open_runtime, workflows=[hooked], worker=True))
+    with Served().open(journal, notify=[]) as opened:
         yield opened
         opened.problems.clear()
 

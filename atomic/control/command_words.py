@@ -130,7 +130,7 @@ def read_input_files(given: Sequence[str], cwd: Path, *, has_standard_input: boo
     words = []
     for assignment in given:
         name, _, path = assignment.partition("=")
-        if not name or not path:
+        if not name or not path or "\0" in path:
             raise InvalidInput(f"--from-file takes an input and a file, as in prompt=ticket.md, not {assignment!r}.")
         if path != "-":
             words.append(f"{name}={_text_in(cwd / os.path.expanduser(path), path)}")

@@ -1,5 +1,6 @@
 """Compares a trial's result with what its case expects."""
 
+import contextlib
 import json
 import math
 
@@ -27,5 +28,6 @@ def matches(result: Json, expected: Json) -> bool:
     if isinstance(result, bool) != isinstance(expected, bool):
         return False
     if isinstance(result, float) and isinstance(expected, int | float):
-        return math.isclose(result, expected)
+        with contextlib.suppress(OverflowError):  # No float is near so large an integer.
+            return math.isclose(result, expected)
     return bool(result == expected)

@@ -70,7 +70,7 @@ def _axis(word: str, known: Sequence[str]) -> tuple[str, list[str]]:
         raise InvalidInput(f"--vary takes model, agent or an input of the workflow, and not {name!r}.{hint}")
     values = [value.strip() for value in text.split(",") if value.strip()]
     if text.lstrip().startswith("["):
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(ValueError, RecursionError):
             values = [each if isinstance(each, str) else json.dumps(each) for each in json.loads(text)]
     if not values:
         raise InvalidInput(f"--vary {name} has no values. Write --vary {name}=a,b.")

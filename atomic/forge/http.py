@@ -22,6 +22,8 @@ _OUTAGE_SECONDS = 30
 _LIMITED_SECONDS = 60
 """The wait that GitHub asks for when it limits requests and names no time."""
 _REMEMBERED_REPLIES = 20_000
+_LARGEST_NUMBER = 10**10
+"""A time in seconds that is past this is centuries away, so the header that has it is wrong."""
 _SPARE_SHARE = 0.2
 """The part of the rate limit that polls leave for pushes, comments and the token's other users."""
 
@@ -134,7 +136,7 @@ class Api:
         if self._clock() < self._limited_until:
             raise self._rate_limited()
         headers = {**self._headers, "Authorization": f"Bearer {await self.token()}"}
-        if etag:
+        if etag and etag.isascii():  # The client sends no other text in a header.
             headers["If-None-Match"] = etag
         try:
             with trio.fail_after(_REQUEST_SECONDS):
@@ -150,21 +152,21 @@ class Api:
             raise self._unavailable(str(error) or "It did not answer in time.") from None
 
     def _note(self, headers: httpx2.Headers) -> None:
-        with contextlib.suppress(KeyError, ValueError):
+        with contextlib.suppress(KeyError, ValueError, OverflowError):
             self.time = email.utils.parsedate_to_datetime(headers["date"]).timestamp()
         with contextlib.suppress(KeyError, ValueError):
-            if int(headers["x-ratelimit-remaining"]) < _SPARE_SHARE * int(headers["x-ratelimit-limit"]):
-                self._scarce_until = float(headers["x-ratelimit-reset"])
+            if _number(headers, "x-ratelimit-remaining") < _SPARE_SHARE * _number(headers, "x-ratelimit-limit"):
+                self._scarce_until = _number(headers, "x-ratelimit-reset")
 
     def _refusal(self, method: str, url: str, response: httpx2.Response) -> Exception:
         status, headers = response.status_code, response.headers
         said = error_text(response.text.strip())[:500]
         if status == 429 or (status == 403 and "rate limit" in said.lower()):
             self._limited_until = self._clock() + _LIMITED_SECONDS
-            if headers.get("retry-after", "").isdigit():
-                self._limited_until = self._clock() + int(headers["retry-after"])
-            elif headers.get("x-ratelimit-remaining") == "0":
+            if headers.get("x-ratelimit-remaining") == "0":
                 self._limited_until = max(self._limited_until, self._scarce_until)
+            with contextlib.suppress(KeyError, ValueError):
+                self._limited_until = self._clock() + _number(headers, "retry-after")
             return self._rate_limited()
         if status == 401:
             self._token = None
@@ -181,6 +183,14 @@ class Api:
         return Blocked("unavailable", error_text(f"Cannot use {self._root}: {why}"), self._clock() + _OUTAGE_SECONDS)
 
 
+def _number(headers: httpx2.Headers, name: str) -> int:
+    """Return a header's count or seconds. Raises `KeyError` if it is absent, and `ValueError` if it is neither."""
+    number = int(headers[name])
+    if not 0 <= number < _LARGEST_NUMBER:
+        raise ValueError(f"{name} is out of range.")
+    return number
+
+
 def _is_full(page: _Page, query: Mapping[str, str | int]) -> bool:
     return isinstance(page.value, list) and len(page.value) == query.get("per_page")
 
@@ -188,6 +198,6 @@ def _is_full(page: _Page, query: Mapping[str, str | int]) -> bool:
 def _decode(response: httpx2.Response, content: bytes, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(content, type=kind)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         problem = f"The reply of {response.url} is not a forge's: {error}. Check the settings forge.kind and forge.url."
         raise ForgeError(problem, response.status_code) from None

@@ -32,7 +32,7 @@ def recording(path: str | os.PathLike[str]) -> "Recording":
         data = json.loads(Path(path).read_bytes())
     except OSError as error:
         raise InvalidInput(f"Cannot read the recording {path}: {error.strerror}.") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InvalidInput(f"The recording {path} is not JSON: {error}.") from None
     if not isinstance(data, dict) or not isinstance(data.get("atomicRecording"), int):
         raise InvalidInput(f"{path} is not what `atomic record` prints.")
