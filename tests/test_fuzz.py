@@ -28,7 +28,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import atomic
-from atomic import AtomicError, Bounds, Budget, Launch, Webhook, workflow
+from atomic import AtomicError, Bounds, Budget, Launch, Poll, Webhook, workflow
 from atomic.agent.compaction import CompactionSettings
 from atomic.agent.external.table import check_agent
 from atomic.agent.tools.web_search import Choice
@@ -52,7 +52,7 @@ from atomic.models.rate_limits import RetryPolicy
 from atomic.models.routing import Constraints
 from atomic.notifications.links import DeadLink, QuestionLink
 from atomic.pages.text import markdown
-from atomic.sandbox.allow_list import AllowList, HostRefused, check_network
+from atomic.sandbox.allow_list import AllowList, HostRefused
 from atomic.sandbox.confinement import Sandbox
 from atomic.system.processes import Processes
 from atomic.testing import Reply, ScriptedModel, call, recording, streams
@@ -440,7 +440,7 @@ HOSTS = made_of("a", "example.com", "*.", ".", ":", "80", "0", "[", "]", "::1", 
 @given(HOSTS | VALUES, HOSTS)
 def test_an_entry_of_a_host_list_is_refused_or_allows_only_its_own_host(entry, host):
     try:
-        check_network([entry], "network")
+        Poll(list, network=[entry]).check()
     except InvalidInput as error:
         assert str(error).startswith("network") and str(error).isprintable()
         return

@@ -149,8 +149,7 @@ async def _up_to_now(history: History, folder: str, root: Path, *, others: bool)
 
 
 def _reviewed(diff: FileDiff, worktree: str | None, shared: bool) -> ReviewedFile:
-    secrets = diff.secrets()
-    return ReviewedFile(
+    file = ReviewedFile(
         path=quoted(diff.path),
         status=diff.status,
         old_path=quoted(diff.old_path) if diff.status == "renamed" else None,
@@ -160,9 +159,19 @@ def _reviewed(diff: FileDiff, worktree: str | None, shared: bool) -> ReviewedFil
         shared=shared,
         version=f"{diff.after.kind} {diff.after.content}" if diff.after else "",
         worktree=worktree,
-        hunks=tuple(_as_text(hunk, secrets) for hunk in diff.hunks),
-        patch=readable_patch([diff]),
+        hunks=(),
+        patch="",
     )
+    # Masking and printing take many times the lines' own size, so what cannot fit is left out before that.
+    if sum(len(line) for hunk in diff.hunks for line in hunk.lines) > limits.REVIEW_DIFF_BYTES:
+        return _only_named(file)
+    secrets = diff.secrets()
+    hunks = tuple(_as_text(hunk, secrets) for hunk in diff.hunks)
+    return attrs.evolve(file, hunks=hunks, patch=readable_patch([diff]))
+
+
+def _only_named(file: ReviewedFile) -> ReviewedFile:
+    return attrs.evolve(file, form="too_large", hunks=(), patch=f"{file.path} is too large to show.\n")
 
 
 def _as_text(hunk: Hunk, secrets: set[str]) -> DiffHunk:
@@ -180,4 +189,4 @@ def _within_limit(files: list[ReviewedFile]) -> Iterator[ReviewedFile]:
             room -= size
             yield file
         else:
-            yield attrs.evolve(file, form="too_large", hunks=(), patch=f"{file.path} is too large to show.\n")
+            yield _only_named(file)

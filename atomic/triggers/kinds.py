@@ -66,9 +66,11 @@ class Trigger:
 
     def check(self) -> None:
         """Raise `InvalidInput` if an argument is wrong."""
-        if self.network is not None:
+        if not isinstance(self.network, bool | None):
             from atomic.sandbox.allow_list import check_network
 
+            if not (isinstance(self.network, list | tuple) and all(isinstance(each, str) for each in self.network)):
+                raise InvalidInput("network must be True, False, or a list of hosts and presets.")
             check_network(self.network, "network")
         if self.base is not None and not (isinstance(self.base, str) and self.base):
             raise InvalidInput(f"base must be the name of a branch, not {self.base!r}.")

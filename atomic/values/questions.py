@@ -8,7 +8,7 @@ import attrs
 
 from atomic.values.errors import InvalidInput
 from atomic.values.records import Json
-from atomic.values.storable import check_expansion
+from atomic.values.storable import check_expansion, check_outline
 
 QuestionKind = Literal["confirm", "input", "select", "editor", "review", "questionnaire", "custom"]
 
@@ -47,8 +47,7 @@ class Question:
             case "questionnaire", str(text):
                 return _typed_answers(text)
             case "questionnaire" | "custom", _ if reply is not None:
-                check_expansion(reply)
-                return reply
+                return _within_limits(reply)
         wanted = {
             "confirm": "yes or no",
             "review": "yes, no or what to change",
@@ -80,6 +79,12 @@ def _typed_answers(text: str) -> Json:
     """
     match value := _as_json(text):
         case list() | {"answers": _} | {"cancelled": True}:
-            check_expansion(value)
-            return value
+            return _within_limits(value)
     return text
+
+
+def _within_limits(answer: Json) -> Json:
+    """Return the answer, or raise `NotStorable`. Once recorded, one that no step can return would fail every resume."""
+    check_expansion(answer)
+    check_outline(answer)
+    return answer

@@ -48,3 +48,9 @@ async def test_a_file_that_does_not_fit_in_a_review_is_only_named(runtime, lower
         ("too_large", 0),
         ("text", 1),
     ]
+
+
+async def test_a_file_past_that_limit_is_never_printed_for_the_review(runtime):
+    make_repository()
+    run = await finish(runtime, delivers, {"command": "yes | head -n 3000000 > long", "review": True})
+    assert [(file.form, file.added) for file in (await runtime.review(run.run_id)).files] == [("too_large", 3_000_000)]

@@ -1,13 +1,15 @@
+import os
 from pathlib import Path
 
 import pytest
 
 import atomic
 from atomic.testing import ScriptedModel
+from atomic.values import limits
 from atomic.values.settings import agent_dir
 from tests.agent.harness import ListHost, ask
 from tests.authoring.plans.sample import ASKS_FOR_PATCH, PLAN, replans, submits, write_plan
-from tests.limits.support import capped, huge, limit
+from tests.limits.support import ROOM, capped, huge, limit
 from tests.support import write_workflow
 
 NODE = '[[nodes]]\ntitle = "t"\ninstructions = "i"\noutput = "o"\n'
@@ -74,6 +76,16 @@ def test_a_batch_or_an_import_refuses_an_endless_line(refused):
 @limit("Standard input", "STANDARD_INPUT_BYTES")
 def test_endless_standard_input_is_refused(refused):
     assert "over 16 MiB" in refused("-p Hello")
+
+
+@pytest.mark.parametrize("file", ["long", "-"])
+def test_an_input_from_a_file_is_refused_past_the_same_limit(cli, file):
+    Path("echo.py").write_text("from atomic import workflow\n@workflow\nasync def echo(ctx, text: str): ...")
+    Path("long").write_text("x" * (limits.STANDARD_INPUT_BYTES + 1))
+    os.truncate("long", 8 * ROOM)
+    with open("long") as endless:
+        process = cli.start("run", "echo.py", "--from-file", f"text={file}", stdin=endless, preexec_fn=capped)
+        assert "is over 16 MiB" in process.communicate()[1]
 
 
 @limit("A key", "API_KEY_CHARACTERS")
