@@ -6,7 +6,7 @@ These functions block, so call them in a thread.
 import codecs
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 from typing import BinaryIO, NamedTuple
 
@@ -16,8 +16,7 @@ import msgspec
 from atomic.control.host import summary_of
 from atomic.journal.changes import FilesChanged
 from atomic.journal.code_events import CodeChosen
-from atomic.journal.contents import export_contents, keep_contents, unpack_exported
-from atomic.journal.deltas import Unpacker
+from atomic.journal.contents import export_contents, keep_exported, unpack_exported
 from atomic.journal.encoding import decode_events, encode_event
 from atomic.journal.events import Event, RunCreated, RunMoved, SourceMoved
 from atomic.journal.migrations import convert_rows
@@ -107,18 +106,22 @@ def export_runs(store: Store, listings: Iterable[Listing], file: BinaryIO, *, se
     return tally
 
 
-def _files_with_secrets(rows: Iterable[tuple[int, bytes]], contents: Iterable[PackedContent]) -> list[str]:
+def _files_with_secrets(rows: Iterable[tuple[int, bytes]], contents: Sequence[PackedContent]) -> list[str]:
     """Return the files that a run has changed, and of which these contents have a version with a secret."""
-    versions: set[tuple[str, str]] = set()
+    paths_by_content: dict[str, set[str]] = {}
     for stream, body in rows:
         with contextlib.suppress(msgspec.DecodeError):  # A damaged run is exported as it is, and an import refuses it.
             if stream == EVENTS and _read_type(body).type == FilesChanged.__struct_config__.tag:
                 [event] = decode_events([body])
                 assert isinstance(event, FilesChanged)
                 for path, edit in event.change.files.items():
-                    versions.update((path, version.content) for version in (edit.before, edit.after) if version)
-    stored = Unpacker(contents)
-    return sorted({path for path, name in versions if name in stored and secrets_in_file(path, stored.data(name))})
+                    for version in filter(None, (edit.before, edit.after)):
+                        paths_by_content.setdefault(version.content, set()).add(path)
+    found: set[str] = set()
+    for content in unpack_exported(contents):
+        paths = paths_by_content.get(content.id, ())
+        found.update(path for path in paths if secrets_in_file(path, content.data or b""))
+    return sorted(found)
 
 
 class Project(NamedTuple):
@@ -239,11 +242,12 @@ def import_runs(store: Store, owner: Owner, file: BinaryIO, project: Project | N
                 version = line.atomic_export or version
                 continue
             write = _as_write(line, version, owner, project)
-            contents = unpack_exported(line.contents)
+            for _ in unpack_exported(line.contents):  # All are checked before any is stored.
+                pass
         except Exception as error:
             tally.problems.append(f"Line {number} is damaged, and is left out: {error}.")
         else:
-            keep_contents(store, write.lease.run_id, contents)  # First, so that no run is ever without its files.
+            keep_exported(store, write.lease.run_id, line.contents)  # First, so that no run is ever without its files.
             writes[write.lease.run_id] = write
         ends_with_right_count = False
         runs_seen += 1

@@ -1,7 +1,6 @@
 """What is particular to Gitea."""
 
 from collections.abc import Mapping
-from datetime import datetime
 from typing import ClassVar
 from urllib.parse import quote
 
@@ -18,7 +17,7 @@ _LABEL_ADDED = "1"
 class _TimelineEvent(replies.Authored, frozen=True):
     id: int
     type: str
-    created_at: datetime
+    created_at: replies.Time
     label: replies.Label | None = None
 
 

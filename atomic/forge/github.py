@@ -1,7 +1,6 @@
 """What is particular to GitHub and GitHub Enterprise Server."""
 
 from collections.abc import Mapping
-from datetime import datetime
 from typing import ClassVar
 
 import msgspec
@@ -15,7 +14,7 @@ PUBLIC_URL = "https://github.com"
 class _IssueEvent(msgspec.Struct, frozen=True):
     id: int
     event: str
-    created_at: datetime
+    created_at: replies.Time
     actor: replies.User | None = None
     label: replies.Label | None = None
 

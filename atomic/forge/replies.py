@@ -1,8 +1,12 @@
 """The parts of the forges' replies that Atomic reads. A field that only one forge sends has a default."""
 
 from datetime import datetime
+from typing import Annotated, TypeAlias
 
 import msgspec
+
+Time: TypeAlias = Annotated[datetime, msgspec.Meta(tz=True)]
+"""One without a zone is refused, since it cannot be compared with the others."""
 
 
 class User(msgspec.Struct, frozen=True):
@@ -56,7 +60,7 @@ class IssueReply(Authored, frozen=True):
     number: int
     title: str
     html_url: str
-    updated_at: datetime
+    updated_at: Time
     labels: list[Label]
     pull_request: dict[str, object] | None = None
 
@@ -70,7 +74,7 @@ class Labelling(msgspec.Struct, frozen=True):
 
     id: int
     by: str
-    at: datetime
+    at: Time
 
 
 class Pull(msgspec.Struct, frozen=True):
@@ -79,16 +83,16 @@ class Pull(msgspec.Struct, frozen=True):
     number: int
     html_url: str
     state: str
-    created_at: datetime
-    updated_at: datetime
-    merged_at: datetime | None = None
+    created_at: Time
+    updated_at: Time
+    merged_at: Time | None = None
 
 
 class Comment(Authored, frozen=True):
     """A comment on an issue, or on a pull request as a whole."""
 
     id: int
-    created_at: datetime
+    created_at: Time
 
 
 class Review(Authored, frozen=True):
@@ -96,7 +100,7 @@ class Review(Authored, frozen=True):
 
     id: int
     state: str
-    submitted_at: datetime | None = None
+    submitted_at: Time | None = None
     dismissed: bool = False
 
 

@@ -5,7 +5,7 @@ The functions that take a store block, so call them in a thread.
 """
 
 import hashlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from atomic.journal.deltas import Unpacker, pack, unpack
@@ -83,17 +83,35 @@ def export_contents(store: Store, run_id: str) -> list[PackedContent]:
     return exported
 
 
-def unpack_exported(exported: Iterable[PackedContent]) -> list[NewContent]:
-    """Return what `export_contents` packed. Raises `ValueError` for a content that is not what its id says.
+def unpack_exported(exported: Collection[PackedContent]) -> Iterator[NewContent]:
+    """Yield what `export_contents` packed, each after its base. Only the bases that are still needed stay in memory.
 
-    Other runs will rely on the id, so an export is not taken at its word.
+    Raises `ValueError` for a content that is not what its id says. Other runs will rely on the id, so an export is not
+    taken at its word.
     """
-    unpacked: dict[str, NewContent] = {}
+    by_base: dict[str | None, list[PackedContent]] = {}
     for row in exported:
-        if row.base and row.base not in unpacked:
-            raise ValueError(f"the file content {row.id} lacks its base")
-        data = unpack(row.body, unpacked[row.base].data if row.base else None)
+        by_base.setdefault(row.base or None, []).append(row)
+    to_unpack: list[tuple[PackedContent, bytes | None]] = [(row, None) for row in by_base.pop(None, ())]
+    while to_unpack:
+        row, base = to_unpack.pop()
+        data = unpack(row.body, base)
         if content_id(data) != row.id:
             raise ValueError(f"the file content {row.id} has been altered")
-        unpacked[row.id] = NewContent(row.id, data, row.base)
-    return list(unpacked.values())
+        yield NewContent(row.id, data, row.base)
+        to_unpack += [(delta, data) for delta in by_base.pop(row.id, ())]
+    for rows in by_base.values():
+        raise ValueError(f"the file content {rows[0].id} lacks its base")
+
+
+def keep_exported(store: Store, run_id: str, exported: Collection[PackedContent]) -> None:
+    """Do as `keep_contents` does with an export's contents, a part at a time, since they may not all fit in memory."""
+    part: list[NewContent] = []
+    size = 0
+    for content in unpack_exported(exported):
+        part.append(content)
+        size += len(content.data or b"")
+        if size > limits.STORED_FILE_BYTES:
+            keep_contents(store, run_id, part)
+            part, size = [], 0
+    keep_contents(store, run_id, part)

@@ -1,7 +1,10 @@
+import contextlib
 import functools
+import io
 import itertools
 import json
 import sys
+import tracemalloc
 
 import pytest
 import trio
@@ -12,6 +15,7 @@ from atomic.actors.journal_writer import read_state
 from atomic.journal.codec import Codec
 from atomic.journal.contents import read_contents
 from atomic.testing import ScriptedModel, call
+from atomic.values import limits
 from atomic.values.errors import NotStorable
 from atomic.values.setting_keys import KEYS
 from tests.limits.support import MiB, after, limit
@@ -166,6 +170,22 @@ async def test_a_checkpoint_copies_only_so_much(runtime, project, lower):
     _, (event,) = await changed_by(runtime, "echo first > a; echo other > b")
     ids = [edit.after.content for edit in event.change.files.values()]
     assert (len(ids), len(read_contents(runtime.host.store, ids))) == (2, 1)
+
+
+async def test_an_export_and_an_import_hold_only_a_few_of_a_run_s_files_at_a_time(runtime, project, monkeypatch):
+    make_repository(project)
+    monkeypatch.setattr(limits, "STORED_FILE_BYTES", 2 * MiB)
+    run, _ = await changed_by(runtime, "for n in {1..40}; do truncate -s 1M $n; echo $n >> $n; done")
+    file = io.BytesIO()
+    async with atomic.open_runtime(journal=":memory:") as other:
+        tracemalloc.start()
+        try:
+            await runtime.export_runs(lambda: contextlib.nullcontext(file))
+            assert other.import_runs(io.BytesIO(file.getvalue())).done == 1
+            assert tracemalloc.get_traced_memory()[1] < 20 * MiB
+        finally:
+            tracemalloc.stop()
+        assert [each.form for each in (await other.diff(run.run_id)).files] == ["binary"] * 40
 
 
 @limit("Files that git neither", "UNTRACKED_FILES")
