@@ -44,6 +44,8 @@ RETRY_SECONDS = 60.0
 """The time before a worker tries again a run that it could not start."""
 MOST_SKIPS = 5000
 """The most runs, or kinds of run, that one query of the queue leaves out."""
+_REST_PER_LOOK = 4
+"""After a look that found nothing, a worker rests for this many times as long as the look took."""
 _SHORTEST_UNLOADED_SECONDS = 2.0
 """A run whose timer ends sooner than this stays in memory."""
 
@@ -189,6 +191,9 @@ class Worker:
             await trio.sleep(POLL_SECONDS)
         elif len(taken) == room:
             self._wake()
+        elif not taken:
+            # A look reads every run that waits for its group's turn, and each new one is a cause to look again.
+            await trio.sleep(min(POLL_SECONDS, _REST_PER_LOOK * (trio.current_time() - now)))
 
     def _take_and_read(self, room: int, skip: list[str]) -> list[_TakenRun]:
         """Claim runs and read them in one trip to a thread. The host reads a damaged run again, and says why it is."""

@@ -174,15 +174,15 @@ async def test_a_checkpoint_copies_only_so_much(runtime, project, lower):
 
 async def test_an_export_and_an_import_hold_only_a_few_of_a_run_s_files_at_a_time(runtime, project, monkeypatch):
     make_repository(project)
-    monkeypatch.setattr(limits, "STORED_FILE_BYTES", 2 * MiB)
-    run, _ = await changed_by(runtime, "for n in {1..40}; do truncate -s 1M $n; echo $n >> $n; done")
+    monkeypatch.setattr(limits, "STORED_FILE_BYTES", 200_000)
+    run, _ = await changed_by(runtime, "for n in {1..40}; do truncate -s 100K $n; echo $n >> $n; done")
     file = io.BytesIO()
     async with atomic.open_runtime(journal=":memory:") as other:
         tracemalloc.start()
         try:
             await runtime.export_runs(lambda: contextlib.nullcontext(file))
             assert other.import_runs(io.BytesIO(file.getvalue())).done == 1
-            assert tracemalloc.get_traced_memory()[1] < 20 * MiB
+            assert tracemalloc.get_traced_memory()[1] < 2 * MiB
         finally:
             tracemalloc.stop()
         assert [each.form for each in (await other.diff(run.run_id)).files] == ["binary"] * 40
