@@ -125,7 +125,7 @@ class Forge(abc.ABC):
                 continue
             labelling = await self.last_labelling(each.number, label)
             if labelling and await self.can_write(labelling.by):
-                is_unchanged = each.updated_at <= labelling.at + CLOCK_SLACK
+                is_unchanged = each.updated_at - labelling.at <= CLOCK_SLACK
                 is_vouched_for = is_unchanged or await self.can_write(each.author)
                 found.append(LabelledIssue(_as_issue(each), labelling, is_vouched_for))
         return found
@@ -159,7 +159,7 @@ class Forge(abc.ABC):
         """Return at least the pull requests that have changed since this time, the latest change first."""
 
         def is_enough(page: list[replies.Pull]) -> bool:
-            return not page or page[-1].updated_at < time - CLOCK_SLACK
+            return not page or time - page[-1].updated_at > CLOCK_SLACK
 
         return await self.listing("/pulls", replies.Pull, is_enough, state="all", **self.newest_first)
 

@@ -166,7 +166,7 @@ class Watch:
             each.pull = listed.get(each.wait.number) or each.pull or await self._forge.pull(each.wait.number)
             each.is_deleted = each.pull is None
         if pulls:
-            self._listed_until = pulls[0].updated_at.timestamp()
+            self._listed_until = max(0.0, pulls[0].updated_at.timestamp())  # Go writes an unset time as the year 1.
 
     def _due_for_checks(self, followed: list[_Followed]) -> list[_Followed]:
         """Choose the commits whose checks are read now.
@@ -195,7 +195,7 @@ class Watch:
         assert followed.pull
         forge, number, updated_at = self._forge, followed.wait.number, followed.pull.updated_at
         # Until that second is well past, more may be said without a change of `updated_at`.
-        is_settled = forge.api.time > (updated_at + CLOCK_SLACK).timestamp()
+        is_settled = forge.api.time - updated_at.timestamp() > CLOCK_SLACK.total_seconds()
         comments = [each for each in await forge.comments(number) if not is_own(each)]
         said: list[replies.Comment | replies.Review] = [*comments, *await forge.reviews(number)]
         said = [each for each in said if _id_of(each) not in followed.wait.seen]
