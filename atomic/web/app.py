@@ -9,6 +9,7 @@ from atomic.web.questions import question_routes
 from atomic.web.runs import run_routes
 from atomic.web.signing_in import sign_in_route
 from atomic.web.site import Site
+from atomic.web.unread_bodies import CloseAfterUnreadBody
 from atomic.web.viewers import SESSION_FOLDER
 from atomic.web.webhooks import webhook_route
 
@@ -21,6 +22,6 @@ def make_app(site: Site, *, webhooks: bool) -> Starlette:
     routes: list[BaseRoute] = [*pages, Mount(SESSION_FOLDER, session)]
     if webhooks:
         routes.append(webhook_route(site))
-    app = Starlette(routes=routes, middleware=[Middleware(HostCheck, site)])
+    app = Starlette(routes=routes, middleware=[Middleware(CloseAfterUnreadBody), Middleware(HostCheck, site)])
     app.router.redirect_slashes = False
     return app

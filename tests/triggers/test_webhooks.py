@@ -163,3 +163,10 @@ def test_a_wrong_trigger_is_refused_where_it_is_written(on, words):
     with pytest.raises(InvalidDefinition, match=words) as raised:
         workflow(on=on)(echo.function)
     assert SECRET not in str(raised.value)
+
+
+async def test_a_sender_whose_body_is_not_read_is_told_not_to_use_that_connection_again(journal):
+    async with serving(journal, echo) as server:
+        refused, taken = await server.client.post("/hooks/go", content=b"{}"), await server.post({})
+    assert (refused.status_code, refused.headers["connection"]) == (401, "close")
+    assert "connection" not in taken.headers
