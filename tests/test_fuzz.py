@@ -18,7 +18,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Literal
 from unittest import mock
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit
 
 import attrs
 import httpx2
@@ -65,6 +65,7 @@ from atomic.values.records import dump, from_json, load, to_json
 from atomic.values.setting_keys import unknown_keys
 from atomic.values.settings import Settings, agent_dir, read_config, set_trusted, write_config
 from atomic.values.terminal import printable
+from atomic.web.viewers import ticket_link
 from atomic.workspace.prepared_files import copy_included
 from atomic.workspace.worktrees import Git
 from tests.fork.support import git, make_repository
@@ -660,10 +661,11 @@ ADDRESS_PARTS = made_of("\0", ".", "%", "*", "9" * 30, "²", "-1", "\udcff", "ga
 
 
 @slow_fuzz
-@given(st.sampled_from([*PAGES, "/?limit={}", "/sign-in?ticket=1&next={}"]), ADDRESS_PARTS, HEADERS)
+@given(st.sampled_from([*PAGES, "/?limit={}", "SESSION/sign-in?ticket=1&next={}"]), ADDRESS_PARTS, HEADERS)
 def test_any_address_gives_a_page_and_no_failure(served, page, part, headers):
     run_id = served.finish(hooked, key="once").run_id
-    address = page.replace("RUN", run_id).format(quote(part, safe="", errors="surrogateescape"))
+    page = page.replace("RUN", run_id).replace("SESSION", urlsplit(ticket_link(served.site)).path.rpartition("/")[0])
+    address = page.format(quote(part, safe="", errors="surrogateescape"))
     for sent in (headers, headers | served.bearer):
         assert served.client.get(address, headers=sent).status_code < 500, served.problems
 

@@ -117,7 +117,7 @@ def test_an_old_link_is_dead_and_its_question_stays_open(journal):
 @limit("A form that a page posts", "FORM_BYTES")
 async def test_an_endless_form_is_refused(journal, nursery):
     async with serving(journal) as server:
-        stream = await begin_delivery(server, 2**40, "/sign-in")
+        stream = await begin_delivery(server, 2**40, "/answer/any")
         nursery.start_soon(babble, stream)
         assert (await stream.receive_some()).startswith(b"HTTP/1.1 413")
         nursery.cancel_scope.cancel()
