@@ -12,7 +12,8 @@ from pathlib import Path
 
 PATIENCE = 60
 F2, UP, PAGE_UP, BACK = "\x1bOQ", "\x1b[A", "\x1b[5~", "\x18"
-_STYLES = re.compile(rb"\x1b\[[0-9;]*m")
+_NOT_ON_SCREEN = re.compile(rb"\x1b\[[0-9;]*m|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)")
+"""Styles, and the window's title and notifications, which may give a text before the screen does."""
 
 
 class Terminal:
@@ -39,12 +40,12 @@ class Terminal:
 
     def read(self, seconds: float, until: str | None = None) -> None:
         seen, deadline = b"", time.perf_counter() + seconds
-        while not (until and until.encode() in _STYLES.sub(b"", seen)):
+        while not (until and until.encode() in seen):
             if not select.select([self._ours], [], [], max(0, deadline - time.perf_counter()))[0]:
                 if until:
                     raise TimeoutError(f"The terminal never showed {until!r}. Its last bytes: {seen[-1000:]!r}")
                 return
-            seen = seen[-200:] + os.read(self._ours, 1 << 16)
+            seen = _NOT_ON_SCREEN.sub(b"", seen[-200:] + os.read(self._ours, 1 << 16))
 
     def send(self, keys: str, until: str) -> float:
         """Milliseconds until the text is drawn."""
