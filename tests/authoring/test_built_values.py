@@ -1,5 +1,4 @@
 import dataclasses
-import itertools
 import uuid
 
 import pydantic
@@ -8,8 +7,6 @@ import pytest
 from atomic import run_batch, workflow
 from atomic.testing import structured
 
-NUMBERS = itertools.count()
-
 
 @dataclasses.dataclass
 class Ticket:
@@ -17,7 +14,7 @@ class Ticket:
     id: uuid.UUID = dataclasses.field(default_factory=uuid.uuid4)
 
     def __post_init__(self):
-        self.title += f" {next(NUMBERS)}"
+        self.title += f" {uuid.uuid4()}"
 
 
 class Model(pydantic.BaseModel):
@@ -26,7 +23,7 @@ class Model(pydantic.BaseModel):
 
     @pydantic.model_validator(mode="after")
     def number(self):
-        self.title += f" {next(NUMBERS)}"
+        self.title += f" {uuid.uuid4()}"
         return self
 
 
