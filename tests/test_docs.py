@@ -191,9 +191,12 @@ def test_data_examples_parse_and_name_real_settings():
                 assert list(unknown_keys(data)) == [], page
 
 
-def test_the_reference_is_current(capsys):
-    runpy.run_path(str(ROOT / "scripts/reference"))
-    assert PAGES["docs/reference.md"] == capsys.readouterr().out, "Run: scripts/reference > docs/reference.md"
+@pytest.mark.parametrize(
+    ("script", "page"), [("scripts/reference", "docs/reference.md"), ("scripts/python-reference", "docs/python.md")]
+)
+def test_the_reference_is_current(script, page, capsys):
+    runpy.run_path(str(ROOT / script))
+    assert PAGES[page] == capsys.readouterr().out, f"Run: {script} > {page}"
 
 
 def test_every_command_operation_and_variable_is_in_the_docs():
