@@ -6,6 +6,7 @@ likes. Without the note, what it wrote before a kill would count as the user's.
 
 import contextlib
 import os
+import time
 from pathlib import Path
 
 import msgspec
@@ -20,15 +21,18 @@ _PREFIX = "begun-"
 
 def note_begun_call(run_id: str, taken: CheckpointTaken) -> Path:
     """Note the event that says that a call is at work, and return the file, to be removed once that is committed."""
-    note = run_folder(run_id) / f"{_PREFIX}{os.urandom(8).hex()}"
+    note = run_folder(run_id) / f"{_PREFIX}{time.monotonic_ns():020}-{os.urandom(8).hex()}"
     note.parent.mkdir(parents=True, exist_ok=True)
     note.write_bytes(msgspec.json.encode(taken))
     return note
 
 
 def notes_of_begun_calls(state: RunState) -> list[Path]:
-    """Return the notes that a run's killed process has left on this host."""
-    return list(run_folder(state.run_id).glob(f"{_PREFIX}*"))
+    """Return the notes that a run's killed process has left on this host, oldest first.
+
+    Only the oldest has a checkpoint from before all that the calls wrote.
+    """
+    return sorted(run_folder(state.run_id).glob(f"{_PREFIX}*"))
 
 
 async def commit_begun_calls(log: RunLog) -> None:
