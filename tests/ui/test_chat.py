@@ -114,7 +114,7 @@ def test_outside_text_stays_text_and_wide_characters_keep_borders_straight(termi
     model([[hostile, call("bash", command=r"printf '\033]52;c;ZXZpbA==\a tool'")], question])
     (app := terminal(40, 44)).start()
     app.enter("go")
-    app.sees("␛]52;c;ZXZpbA==␇ [bold]plain␛[2J", "␛]52;c;ZXZpbA==␇ tool", "AWAITING INPUT")
+    app.sees("␛]52;c;ZXZpbA==␇ [bold]plain␛[2J", "╰  tool", "AWAITING INPUT")
     assert app("list-buffers") == ""
 
     for width in (40, 57, 41):
