@@ -64,8 +64,19 @@ def bytecode_of(code: CodeType) -> bytes:
 
 
 def _instructions(code: CodeType) -> tuple[Any, ...]:
-    constants = [_instructions(each) if type(each) is CodeType else each for each in code.co_consts]
+    constants = [_marshallable(each) for each in code.co_consts]
     return code.co_code, code.co_exceptiontable, code.co_names, code.co_varnames, constants
+
+
+def _marshallable(constant: object) -> object:
+    """Return a constant as version 2 of `marshal` can write it. Since Python 3.14, `[1:]` compiles to a constant."""
+    if type(constant) is CodeType:
+        return _instructions(constant)
+    if type(constant) is slice:
+        return [constant.start, constant.stop, constant.step]  # No other constant is a list.
+    if type(constant) is tuple:
+        return tuple(map(_marshallable, constant))
+    return constant
 
 
 def _with_nested(code: CodeType) -> Iterator[CodeType]:

@@ -108,3 +108,16 @@ def test_an_input_that_is_passed_on_as_it_is_does_not_enter_the_journal(atomic_h
 
     assert atomic_harness.run(outer).unwrap() == len(text)
     assert b"the middle" not in atomic_harness.journal.read_bytes()
+
+
+def test_a_tool_may_slice_and_a_fork_notices_another_slice(atomic_harness):
+    cuts = [lambda text: text[1:], lambda text: text[2:]]
+
+    @workflow
+    async def shorten(ctx):
+        return await ctx.tool("cut", cuts[0], "abc")
+
+    run = atomic_harness.run(shorten)
+    assert run.unwrap() == "bc"
+    cuts.reverse()
+    assert atomic_harness.fork(run).unwrap() == "c"
