@@ -96,7 +96,8 @@ async def test_only_a_chats_runs_are_summarised_and_heartbeats_report_progress(j
     async with atomic.open_runtime(journal=journal, models=[model], settings=settings) as runtime:
         chat = runtime.acting_as("agent", session="chat")
         notices = await collect(nursery, chat.notices())
-        plain, chatted = await runtime.start(slow), await chat.start(slow, budget=Budget(tokens=130))
+        budget = Budget(tokens=10_000_000, warn_at_percent=0.001)  # Summaries may come before the stage's request.
+        plain, chatted = await runtime.start(slow), await chat.start(slow, budget=budget)
         await eventually(lambda: any("At work: work. Going well." in notice.text for notice in notices))
         release.set()
         assert [(await runtime.wait(each)).summary for each in (plain, chatted)] == [None, "Going well."]
