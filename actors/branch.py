@@ -17,6 +17,7 @@ from atomic.journal.replay import Key
 from atomic.journal.state import Node, RunState
 from atomic.values import limits
 from atomic.values.budget import Budget
+from atomic.values.checking import check
 from atomic.values.errors import NotReplayable
 from atomic.values.storable import name_too_long
 
@@ -169,6 +170,8 @@ class Branch:
 
     def key(self, kind: str, name: str) -> Key:
         """Count one more step of this kind and name in the branch, and return its key."""
+        if not isinstance(name, str):  # The journal would store it, and could then not read the run.
+            check(name, str, "A step's name")
         occurrence = self._counts[kind, name] = self._counts.get((kind, name), -1) + 1
         return self.path, kind, name, occurrence
 

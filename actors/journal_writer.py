@@ -20,6 +20,7 @@ from atomic.journal.outbox import QueuedNotice
 from atomic.journal.state import RunState, fold
 from atomic.journal.store import EVENTS, Busy, Lease, Owner, PackedContent, Refusal, Store, Write
 from atomic.system.threads import UNLIMITED
+from atomic.values.checking import check
 from atomic.values.errors import (
     InvalidInput,
     WorkflowRunControlError,
@@ -343,6 +344,9 @@ class RunLog:
     @classmethod
     def create(cls, writer: JournalWriter, lease: Lease, created: RunCreated) -> "RunLog":
         """Queue a new run, and return its log, whose `flushed` raises `DuplicateKey` if the run's key is taken."""
+        for option, given in (("key", created.key), ("label", created.label), ("session", created.session)):
+            if given is not None:  # The journal would store any type, and could then not read the run.
+                check(given, str, option)
         for text in (created.project, created.name, created.key or ""):
             try:
                 text.encode()

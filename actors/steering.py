@@ -11,6 +11,7 @@ from atomic.journal.events import Steered
 from atomic.journal.selectors import find_step
 from atomic.journal.state import Node, RunState
 from atomic.journal.store import Store
+from atomic.values.checking import check
 from atomic.values.errors import WorkflowStageNotFoundError
 
 
@@ -29,7 +30,8 @@ def stages_to_resume(state: RunState) -> list[Node]:
 
 
 def steering(stage: Node, text: str, when: Literal["next_turn", "after"], actor: str | None, *, at: float) -> Steered:
-    """Return the event that gives a stage a message, with a new id."""
+    """Return the event that gives a stage a message, with a new id. Raises `InvalidInput` if it is no text."""
+    check(text, str, "The message")
     return Steered(at, stage.index, os.urandom(8).hex(), text, when, actor)
 
 

@@ -65,6 +65,7 @@ def compose(
     message_id: str | None = None,
 ) -> Posted:
     """Return a message that is ready to send, with any API key hidden. Raises `InvalidInput` if it breaks a limit."""
+    check(text, str, "The message")
     files: list[Attachment] = []
     if attachments:
         files = check(attachments, list[Attachment], "attachments")

@@ -71,6 +71,8 @@ def failure_of(error: BaseException, codec: Codec | None = None) -> RecordedErro
     With a codec it also holds the exception itself, so that `error_of` can raise it again.
     """
     code = error.code if isinstance(error, AtomicError) else "error"
+    if not isinstance(code, str):  # A user's own error may have a number, such as an HTTP status.
+        code = str(code)
     packed = _pack(error, codec, _MOST_CAUSES) if codec else None
     return RecordedError(code, error_text(summary(error)), error_text(_users_frames(error)), packed)
 
