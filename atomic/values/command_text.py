@@ -13,7 +13,7 @@ _OTHER_ESCAPE = re.compile(
     r")|\x07"
 )
 _TO_FIRST_COLUMN = re.compile(r"\x1b\[[01]?G")
-_BACKSPACED = re.compile(r"[^\n\x08]?\x08")
+_BACKSPACES_OR_COLOUR = re.compile(r"(\x08+|\x1b\[[0-9;:]*m)")
 
 
 def with_colours(output: str) -> str:
@@ -26,7 +26,7 @@ def with_colours(output: str) -> str:
     if "\r" in output:
         output = "\n".join(map(_last_state, output.split("\n")))
     if "\x08" in output:
-        output = _BACKSPACED.sub("", output)
+        output = "\n".join(map(_without_backspaced, output.split("\n")))
     return output
 
 
@@ -43,3 +43,19 @@ def _last_state(line: str) -> str:
         last -= 1
     earlier_codes = [code[0] for code in COLOUR_CODE.finditer("".join(states[:last]))]
     return "".join([*earlier_codes[-8:], *states[last:]])
+
+
+def _without_backspaced(line: str) -> str:
+    """Return a line in which each backspace has taken back one character. Colour codes are no characters."""
+    kept = []
+    backspaces = 0
+    for part in reversed(_BACKSPACES_OR_COLOUR.split(line)):
+        if part.startswith("\x08"):
+            backspaces += len(part)
+        elif part.startswith("\x1b"):
+            kept.append(part)
+        else:
+            taken_back = min(backspaces, len(part))
+            backspaces -= taken_back
+            kept.append(part[: len(part) - taken_back])
+    return "".join(reversed(kept))
