@@ -1,5 +1,6 @@
 """Finds out which journal to use, and opens its store. A store's module is imported only if it is chosen."""
 
+import inspect
 import os
 import pkgutil
 
@@ -48,5 +49,11 @@ def _open_adapter(name: str, settings: Settings) -> Store:
         factory = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise InvalidConfig(f"Cannot import the journal adapter {name!r}: {error}") from None
-    store: Store = factory(**settings.get("workflows.journal.options", dict, {}))
+    options: dict[str, object] = settings.get("workflows.journal.options", dict, {})
+    try:
+        inspect.signature(factory).bind(**options)
+    except TypeError as error:
+        problem = f"Cannot call the journal adapter {name!r} with workflows.journal.options: {error}."
+        raise InvalidConfig(problem) from None
+    store: Store = factory(**options)
     return store
