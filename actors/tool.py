@@ -57,7 +57,8 @@ DEFAULT_POLICY = ToolPolicy()
 
 def is_abandoned(step_id: str) -> bool:
     """Return whether a cancelled call of this step is still running in its thread."""
-    return step_id in _abandoned_threads and _abandoned_threads[step_id].locked()
+    running = _abandoned_threads.get(step_id)
+    return running is not None and running.locked()
 
 
 async def thread_returned(step_id: str) -> None:
@@ -198,7 +199,11 @@ class ToolNode(Step):
 
         def call() -> tuple[object]:  # Trio refuses a coroutine as a thread's result, but not one inside a tuple.
             with running, carrying_exits(), ending_children:
-                return (self.function(*self._args) if wanted else None,)
+                try:
+                    return (self.function(*self._args) if wanted else None,)
+                finally:
+                    if not wanted and _abandoned_threads.get(step.idempotency_key) is running:
+                        _abandoned_threads.pop(step.idempotency_key, None)
 
         sync_tools[step] = None
         try:
