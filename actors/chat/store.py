@@ -10,7 +10,9 @@ from atomic.actors.chat.journals import ChatJournal, OpenJournal, RuntimeJournal
 from atomic.actors.chat.log import ChatLog, ChatRow
 from atomic.actors.journal_writer import JournalWriter, RunLog, delete_run, in_thread, read_state
 from atomic.journal.chats import CONVERSATION_STREAM, SessionInfo, SessionInUse, StoredChat
-from atomic.journal.store import CHAT, Lease, Listing, Owner, Store
+from atomic.journal.state import RunState
+from atomic.journal.store import CHAT, Lease, Listing, Owner, Store, Write
+from atomic.values.errors import WorkflowRunStorageError
 from atomic.values.records import from_json, load
 
 _NO_LIMIT = 2**31 - 1
@@ -82,7 +84,7 @@ class ChatStore:
         with trio.CancelScope(shield=True):
             lease = await _claim(journal, chat_id)
             if lease is not None:
-                log = RunLog(journal.writer, lease, await in_thread(read_state, journal.store, lease.run_id))
+                log = RunLog(journal.writer, lease, await in_thread(_read_or_release, journal.store, lease))
         lease = lease or Lease(CHAT + chat_id, journal.owner)
         row = ChatRow(journal.writer, lease, CHAT + self._project, self._clock, log)
         try:
@@ -102,8 +104,17 @@ async def _claim(journal: OpenJournal, chat_id: str) -> Lease | None:
     return claimed
 
 
-def _latest_info(store: Store, row_id: str) -> SessionInfo:
-    info = read_state(store, row_id).chat_info
+def _read_or_release(store: Store, lease: Lease) -> RunState:
+    """Return the state of a claimed chat. One that cannot be read is released, so that it can still be deleted."""
+    try:
+        return read_state(store, lease.run_id)
+    except WorkflowRunStorageError:
+        store.write([Write(lease, release=b"", due=None, asking=False)], sync=False, wait=True)
+        raise
+
+
+def _latest_info(store: Store, row_id: str, events: list[bytes] | None = None) -> SessionInfo:
+    info = read_state(store, row_id, events).chat_info
     assert info is not None  # The commit that creates a chat also describes it.
     return info
 
@@ -112,7 +123,11 @@ def _listed_info(store: Store, row: Listing) -> SessionInfo:
     """A chat that was closed has left its description in the index, which saves reading its events."""
     if row.summary:
         return from_json(load(row.summary), SessionInfo)
-    return _latest_info(store, row.run_id)
+    events = store.read(row.run_id)
+    try:
+        return _latest_info(store, row.run_id, events)
+    except WorkflowRunStorageError:  # It must not hide the others. Opening it reports the damage.
+        return SessionInfo(id=row.run_id.removeprefix(CHAT), updated_at=row.created_at)
 
 
 def _read_chat(store: Store, row_id: str) -> StoredChat | None:

@@ -9,7 +9,9 @@ import trio
 
 import atomic
 from atomic import workflow
+from atomic.actors.chat.store import ChatStore
 from atomic.agent.tools.function import function_tool
+from atomic.journal.chats import SessionInfo, StoredChat
 from atomic.journal.events import Warned
 from atomic.journal.sqlite import SqliteStore
 from atomic.testing import ScriptedModel, call
@@ -266,3 +268,16 @@ async def test_on_a_fast_disk_a_call_that_could_not_be_recorded_never_runs(store
     with pytest.raises(atomic.WorkflowRunStorageError, match="The disk is full"):
         await atomic.run(flow, journal=store, models=[ScriptedModel(script)])
     assert not ran
+
+
+async def test_a_damaged_chat_that_could_not_be_opened_can_be_deleted(runtime, journal):
+    chats = ChatStore.in_journal(runtime.host.writer, runtime.host.owner, "shop", time.time)
+    await chats.add("one", StoredChat(SessionInfo(id="one"), []))
+    with contextlib.closing(sqlite3.connect(journal)) as other, other:
+        other.execute("update events set body = cast('{' as blob)")
+    with pytest.raises(atomic.WorkflowRunStorageError, match="damaged"):
+        async with chats.open("one"):
+            pass
+    assert [info.id for info in await chats.infos()] == ["one"]
+    await chats.delete("one")
+    assert await chats.infos() == []
