@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, TypeAlias, cast
 
 import trio
@@ -75,11 +75,9 @@ class Showing(Feed[_Item]):
 
     def so_far(self, only: int | None = None) -> list[_Item]:
         """Return what the journal lacks: models, queues, status lines, and all since the last whole message."""
-        items = [(stage, event) for stage, events in self._still_true.items() for event in events.values()]
-        for stage, events in self._since_last_message.items():
-            if only in (None, stage):
-                items += [(stage, event) for event in events]
-        return [item for item in items if only in (None, item[0])]
+        still_true = [(stage, events.values()) for stage, events in self._still_true.items()]
+        by_stage: list[tuple[int, Iterable[AgentEvent]]] = [*still_true, *self._since_last_message.items()]
+        return [(stage, event) for stage, events in by_stage if only in (None, stage) for event in events]
 
 
 def _output_size(event: "AgentEvent") -> int:

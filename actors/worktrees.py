@@ -56,7 +56,7 @@ async def open_worktree(
     if known := recorder.state.files.worktree_named(name):  # If it was missing, it was made again before this step.
         return Worktree(Path(known.path), known.branch)
     plan = recorder.state.fork_plan
-    earlier = plan.bases.get(worktree_name(opener)) if plan else None
+    earlier = plan.bases.get(name) if plan else None
     start = base
     is_pinned = plan is not None and plan.pinned_base(name) is not None
     if earlier and (is_pinned or earlier.today == await Git(services.processes, repo).commit(base or "HEAD")):

@@ -14,6 +14,8 @@ from atomic.values.errors import WorkflowRunStorageError
 
 T = TypeVar("T")
 Statement = tuple[str, Sequence[object]]
+Execute = Callable[[str, Sequence[Any]], Any]
+"""Executes a statement in the open transaction, and returns a cursor."""
 
 
 class Leases(abc.ABC):
@@ -30,8 +32,7 @@ class Leases(abc.ABC):
     NOTIFY = ""
     """Tells every process's `_news` of a topic, once the open transaction commits."""
 
-    _execute: Callable[[str, Sequence[Any]], Any]
-    """Executes a statement in the open transaction, and returns a cursor."""
+    _execute: Execute
 
     def __init__(self, lease_seconds: float, *, renews_leases: bool = True) -> None:
         self._renews_leases = renews_leases

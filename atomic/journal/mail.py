@@ -12,6 +12,8 @@ from atomic.values.secrets import short_text
 
 DeliveryState = Literal["queued", "delivered", "answered", "skipped"]
 
+_REPORTED_MESSAGES = 50
+
 
 def is_receive(node: Node) -> bool:
     """Return whether the step is a `ctx.receive`."""
@@ -92,6 +94,6 @@ def report(state: RunState, message: Posted) -> Json:
     }
 
 
-def reports(state: RunState, latest: int = 50) -> list[Json]:
+def reports(state: RunState) -> list[Json]:
     """Return the reports of the run's latest messages, oldest first."""
-    return [report(state, message) for message in list(state.posts.values())[-latest:]]
+    return [report(state, message) for message in list(state.posts.values())[-_REPORTED_MESSAGES:]]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
+from atomic.journal.leases import Execute
 from atomic.journal.sql_mail import placeholders
 from atomic.journal.store import PackedContent
 
@@ -52,7 +53,7 @@ def packed_with_bases(select: Select, ids: Collection[str]) -> list[PackedConten
 class ContentTransaction:
     """Changes the contents in the open transaction. Such transactions take turns, so none sees a content half gone."""
 
-    def __init__(self, execute: Callable[[str, Sequence[Any]], Any]) -> None:
+    def __init__(self, execute: Execute) -> None:
         self._execute = execute
         execute(TAKE_TURN, ())
 

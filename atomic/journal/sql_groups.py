@@ -1,7 +1,6 @@
 """The queues in which the runs of a group take turns. A run has a row from its creation until it ends or fails."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from atomic.journal.leases import Execute
 
 JOIN = "insert into group_queue (name, run_id, has_turn) values (?, ?, 0)"
 LEAVE = (
@@ -24,7 +23,7 @@ _AHEAD = (
 )
 
 
-def take_turn(execute: Callable[[str, Sequence[Any]], Any], run_id: str, group: str) -> str | None:
+def take_turn(execute: Execute, run_id: str, group: str) -> str | None:
     """Do as `Store.take_turn` says, in the open transaction."""
     execute(_LOCK, ())
     execute(f"{JOIN} on conflict do nothing", (group, run_id))

@@ -9,6 +9,7 @@ import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from atomic.journal.leases import Execute
 from atomic.journal.mailboxes import (
     Added,
     AddMessage,
@@ -87,7 +88,7 @@ class MailTransaction:
 
     def __init__(
         self,
-        execute: Callable[[str, Sequence[Any]], Any],
+        execute: Execute,
         is_alive: Callable[[str], bool],
         clock: str,
         scope: str,

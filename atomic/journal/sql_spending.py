@@ -1,12 +1,12 @@
 """The statements on the table `spending`, which has a copy of each run's expenses as of its latest release."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, get_args
 
 import attrs
 
 from atomic.journal.encoding import decode_events
-from atomic.journal.leases import Statement
+from atomic.journal.leases import Execute, Statement
 from atomic.journal.spending import Expense, Grouping, SpendingQuery, Subtotal
 from atomic.journal.sql_mail import placeholders
 from atomic.journal.state import fold
@@ -83,7 +83,7 @@ def subtotal_from_row(row: Sequence[Any]) -> Subtotal:
     return Subtotal(name, int(runs), Usage(int(sent), int(output), int(cache_read), int(cache_write), cost))
 
 
-def keep_all(execute: Callable[[str, Sequence[Any]], Any]) -> None:
+def keep_all(execute: Execute) -> None:
     """Store the expenses of every run in the journal. A damaged run is reported when it is read, and not here."""
     page = "select id, run_id from runs where id > ? order by id limit ?"
     last_row = 0

@@ -114,7 +114,6 @@ class Processes:
         cwd: Path | str | None = None,
         env: Mapping[str, str] | None = None,
         input: str | None = None,
-        delegated: bool = False,
         listener: OutputListener | None = None,
     ) -> Finished:
         """Run a command to its end. What it leaves in the background lives until `aclose`; cancelling stops it all.
@@ -122,7 +121,7 @@ class Processes:
         Raises `TooMuchOutput` past `limits.SHELL_OUTPUT_BYTES`.
         """
         stdin = subprocess.DEVNULL if input is None else subprocess.PIPE
-        async with self._admitted(delegated) as permit:
+        async with self._admitted(delegated=False) as permit:
             group = await self._start(
                 command, cwd=cwd, env=env, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.PIPE
             )

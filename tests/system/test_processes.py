@@ -138,5 +138,7 @@ async def test_a_process_starts_only_once_admitted_and_holds_its_place_to_the_en
             seen.append((project / "ran").exists())
 
     async with contextlib.aclosing(Processes(Recorder())) as processes:
-        await processes.run("touch ran", delegated=True)
-    assert seen == [("process", True, False), True]
+        async with processes.open("touch ran", delegated=True) as process:
+            await process.wait()
+        await processes.run("rm ran")
+    assert seen == [("process", True, False), True, ("process", False, True), False]

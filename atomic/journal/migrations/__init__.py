@@ -4,17 +4,14 @@ Each row becomes exactly one row, because events and entries refer to each other
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 from atomic.journal.encoding import encode_event
+from atomic.journal.leases import Execute
 from atomic.journal.migrations.entries import convert_entry
 from atomic.journal.migrations.notes import event_for_note
 from atomic.journal.store import EVENTS
 from atomic.values.records import Json, dump, load
-
-Execute = Callable[[str, Sequence[Any]], Any]
-"""Runs a statement in the open transaction, and returns a cursor."""
 
 _RUNS_AT_ONCE = 200
 
