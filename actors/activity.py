@@ -74,7 +74,10 @@ class Activity:
 
     @contextlib.contextmanager
     def suspended(self, index: int | None) -> Iterator[None]:
-        """Count a step as neither working nor waiting, while a gate that it has opened or a block stands for it."""
+        """Count a step as neither working nor waiting, while it waits for a gate of its own or is blocked.
+
+        That gate or block is counted in its place.
+        """
         if index is None or index not in self._working:
             yield
             return

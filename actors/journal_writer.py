@@ -42,8 +42,10 @@ LINGER_SECONDS = 0.005
 """How long a commit waits for a run that is about to add more."""
 LARGE_COMMIT_BYTES = 1 << 18
 """Bytes from which a commit is made in a thread."""
-PROMPT = 1.0
-"""Seconds for which the event loop waits for an answer. Then a thread does, which knows when to give up."""
+ANSWER_WAIT_SECONDS = 1.0
+"""How long the event loop waits for a server to answer a commit. Then a thread does, which knows when to give up."""
+_SECONDS_PER_ROW = 1e-5
+"""What each of its rows adds to the time that a fast commit may take."""
 _CLOSED = "The runtime has closed."
 
 
@@ -57,7 +59,7 @@ async def in_thread(work: Callable[..., T], *args: object) -> T:
 
 
 async def _readable(socket: int) -> bool:
-    with trio.CancelScope(relative_deadline=PROMPT, shield=True) as waiting:
+    with trio.CancelScope(relative_deadline=ANSWER_WAIT_SECONDS, shield=True) as waiting:
         await trio.lowlevel.wait_readable(socket)
     return not waiting.cancelled_caught
 
@@ -89,7 +91,10 @@ def read_state(store: Store, run_id: str, rows: list[bytes] | None = None) -> Ru
 
 
 def delete_run(store: Store, lease: Lease) -> None:
-    """Delete a run or a chat, and keep what it has spent, which it has not left yet if its process died. It blocks."""
+    """Delete a run or a chat. It blocks.
+
+    Its expenses are stored first. They outlast it, and a process that died has not stored them.
+    """
     expenses = []
     with contextlib.suppress(WorkflowRunStorageError):  # A damaged run can be deleted too.
         expenses = list(read_state(store, lease.run_id).expenses.values())
@@ -261,6 +266,7 @@ class JournalWriter(Actor[Never]):
             writes.append(batch.write)
             sync |= batch.sync
             size += batch.size
+        # Only a sync can show that a slow disk is fast again, so a long row of unsynced commits gets one.
         if sync or self._disk_is_fast or self._unsynced_in_thread == COMMITS_BETWEEN_PROBES:
             self._unsynced_in_thread = 0
         else:
@@ -290,7 +296,7 @@ class JournalWriter(Actor[Never]):
         refused = write(wait)
         allowed = FAST_COMMIT_SECONDS
         for each in writes:
-            allowed += 1e-5 * len(each.rows)
+            allowed += _SECONDS_PER_ROW * len(each.rows)
         quick = time.monotonic() - began < allowed
         # Only a sync shows that the disk is fast.
         self._disk_is_fast = self.store.never_blocks or (quick and (sync or self._disk_is_fast))
@@ -333,7 +339,7 @@ class RunLog:
         self.store = writer.store
         self.watched = Watched(state)
         self.turned = Watched(state)
-        """Like `watched`, but quiet while the run only takes steps."""
+        """Announces a new status, a failure or a `touch`, whereas `watched` also announces every other commit."""
         self.status = state.status
         """The status once everything queued is committed."""
         self.failure: WorkflowRunControlError | None = None
@@ -473,7 +479,7 @@ class RunLog:
         """Fold a committed batch into the state, or else fail the log with the problem. Then wake its watchers."""
         batch.problem = problem
         batch.done.set()
-        if problem == "mail":
+        if problem == "mail":  # The release was refused until the inbox is read. The log itself is sound.
             return
         if problem is None:
             for event in batch.events:

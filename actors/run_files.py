@@ -1,4 +1,4 @@
-"""The entrance to the recording of a run's changes to files. A run that never writes loads nothing behind it."""
+"""Gives a run its `FileTracker` on first use, so that a run which never writes does not import that code."""
 
 import threading
 from typing import TYPE_CHECKING

@@ -300,7 +300,7 @@ class StageActor(Actor[StageMessage]):
             self._finish_job(answer)
 
     def _quote(self, text: str) -> Quote | None:
-        """Return where the conversation has this very text, so that the prompt's result need not repeat them."""
+        """Return where the conversation has this very text, so that the prompt's result need not repeat it."""
         if len(text) < _QUOTED_FROM or self._latest_long_entry is None:
             return None
         row, entry = self._latest_long_entry

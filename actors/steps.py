@@ -150,7 +150,7 @@ class Steps:
             self.tell_of_end(node, error_of(error, codec, node.index) if error else None)
 
     def tell_of_end(self, node: Node, error: Exception | None) -> None:
-        """Say that the body is about to go on after a step. Raises `Stopping` in a fork that is to stop there."""
+        """Tell a fork that the body is about to go on after a step. Raises `Stopping` if the fork is to stop there."""
         if self._admission.on_step_ended:
             self._admission.on_step_ended(node, error)
 

@@ -46,7 +46,7 @@ class CodeChosen(BaseEvent, tag="code_chosen"):
     at: float
     code: Code
     is_move: bool = False
-    """Whether it is today's, and the run was on other code or had been kept from today's until now."""
+    """Whether the run has moved to the workflow's current source, from an earlier or a stored version of it."""
 
 
 class CodeKept(BaseEvent, tag="code_kept"):

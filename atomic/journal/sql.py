@@ -13,7 +13,7 @@ from atomic.journal.leases import Leases, Statement
 from atomic.journal.mailboxes import MailChange, MailResult, OpenMailbox, StoredMailbox
 from atomic.journal.outbox import Backlog, QueuedNotice
 from atomic.journal.spending import SpendingQuery, Subtotal
-from atomic.journal.sql_contents import ADD_IF_USED, TAKE_TURN, USE, ContentTransaction, packed_with_bases
+from atomic.journal.sql_contents import ADD_IF_USED, LOCK_CONTENTS, USE, ContentTransaction, packed_with_bases
 from atomic.journal.sql_mail import (
     IN_SCOPE,
     MAILBOX_COLUMNS,
@@ -129,7 +129,7 @@ class SqlStore(Leases):
             if write.leaves_group:
                 yield sql_groups.LEAVE, (write.lease.run_id, write.lease.fence)
         if contents:
-            yield TAKE_TURN, ()
+            yield LOCK_CONTENTS, ()
             for content_id, body in contents.items():
                 yield ADD_IF_USED, (content_id, body, content_id)
         for owner in creators:

@@ -10,7 +10,7 @@ from atomic.journal.store import PackedContent
 Select = Callable[..., list[Any]]
 """Takes a query and its values, and returns the rows."""
 
-TAKE_TURN = "insert into locks (id) values ('contents') on conflict (id) do update set id = excluded.id"
+LOCK_CONTENTS = "insert into locks (id) values ('contents') on conflict (id) do update set id = excluded.id"
 """Waits for any other transaction that changes the contents."""
 USE = (
     "insert into content_uses (run_id, content) values (?, ?)"
@@ -20,7 +20,7 @@ ADD_IF_USED = (
     "insert into contents (id, base, body) select ?, null, ?"
     " where exists (select 1 from content_uses where content = ?) on conflict (id) do update set id = excluded.id"
 )
-"""These two change a row even if it was there, as each statement of a run's commit must."""
+"""This and `USE` update a row that exists, because a statement that matches no row fails a pipelined commit."""
 
 _IDS_AT_ONCE = 500
 _WITH_BASES = """
@@ -55,7 +55,7 @@ class ContentTransaction:
 
     def __init__(self, execute: Execute) -> None:
         self._execute = execute
-        execute(TAKE_TURN, ())
+        execute(LOCK_CONTENTS, ())
 
     def _select(self, query: str, *values: object) -> list[Any]:
         rows: list[Any] = self._execute(query, values).fetchall()

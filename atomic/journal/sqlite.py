@@ -55,10 +55,8 @@ class SqliteStore(SqlStore):
             self._execute = self._writer.execute
             self._retry_while_locked(self._prepare)
             self._reader = self._connect(timeout=limits.SQLITE_LOCK_SECONDS) if self._path else self._writer
-            for connection in (self._writer, self._reader):
-                self._retry_while_locked(
-                    functools.partial(connection.execute, "pragma cache_size = -256")
-                )  # The OS caches too.
+            for connection in (self._writer, self._reader):  # A small cache will do, since the OS has its own.
+                self._retry_while_locked(functools.partial(connection.execute, "pragma cache_size = -256"))
             self._identity = self._identity_of_file()
             on_failure.pop_all()
 

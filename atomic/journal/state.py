@@ -107,7 +107,7 @@ class RunState(msgspec.Struct):
     nodes: list[Node] = msgspec.field(default_factory=list)
     usage: Usage = NO_USAGE
     expenses: Expenses = msgspec.field(default_factory=Expenses)
-    """The same by stage, model and hour. A chat has these too."""
+    """What it has spent, by stage, model and hour. A chat has these too."""
     budget: Budget | None = None
     chosen: Budget | None = None
     """The caps that the operator set, which outlast an edit of the workflow's own."""

@@ -60,7 +60,7 @@ class Write(msgspec.Struct):
     """With `release`: the run leaves its group's queue, if it is in one."""
     notices: Sequence[QueuedNotice] = ()
     expenses: Sequence[Expense] = ()
-    """All that the run has spent so far. They replace those that it left before, and outlast its deletion."""
+    """All that the run has spent so far. They replace those stored before, and outlast its deletion."""
 
 
 Refusal = Literal["displaced", "duplicate", "mail"]
@@ -118,7 +118,7 @@ class Busy(Exception):
         self.resume = resume
         """If the write has begun, the caller must go on with this. It takes `wait`, and may raise `Busy` again."""
         self.socket = socket
-        """Once this is readable, it may not have to wait."""
+        """The socket on which the store expects its answer, if any. Once that is readable, `resume` is worth a try."""
 
 
 class Store(Protocol):
@@ -187,13 +187,13 @@ class Store(Protocol):
     # What runs have spent.
 
     def unreleased(self, projects: Sequence[str]) -> list[str]:
-        """Return the ids of the runs and chats that have no summary, and so may have spent more than they have left.
+        """Return the ids of the runs and chats that have no summary, whose stored expenses may be out of date.
 
         With no projects it looks in all. Here and below, a chat about a run belongs to that run's project.
         """
 
     def sum_spending(self, query: SpendingQuery, *, without: Collection[str]) -> list[Subtotal]:
-        """Add up the expenses that runs and chats have left, other than those with these ids."""
+        """Add up the stored expenses of runs and chats, other than those with the ids in `without`."""
 
     # The contents of files. What these methods write must be at least as durable as any later commit.
 

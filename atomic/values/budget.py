@@ -112,7 +112,10 @@ TRIGGERED_RUN_CAPS = Budget(cost=10, tokens=2_000_000, duration=3600)
 
 
 def triggered_budget(own: Budget | None, configured: Budget | None) -> Budget | None:
-    """Return the cap on a triggered run, given its workflow's budget and the settings', which can only lower it."""
+    """Return the default cap on a triggered run, or `None` if its workflow's `own` budget sets cost or tokens.
+
+    The budget that is `configured` in the settings can only lower that cap.
+    """
     if own and (own.cost is not None or own.tokens is not None):
         return None
     caps = (TRIGGERED_RUN_CAPS.cost, configured.cost if configured else None)

@@ -143,7 +143,7 @@ def test_first_writes_from_several_threads_start_one_keeper(journal, monkeypatch
 
 
 def test_a_server_that_goes_silent_stops_the_run_and_lets_the_process_leave(network, monkeypatch):
-    monkeypatch.setattr("atomic.actors.journal_writer.PROMPT", 0.1)
+    monkeypatch.setattr("atomic.actors.journal_writer.ANSWER_WAIT_SECONDS", 0.1)
 
     async def freeze():
         for name in ("POSTGRES_OUTAGE_SECONDS", "POSTGRES_SILENCE_SECONDS"):
