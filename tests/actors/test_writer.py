@@ -3,6 +3,7 @@ import signal
 import sqlite3
 import sys
 import time
+import types
 
 import pytest
 import trio
@@ -80,8 +81,13 @@ async def test_one_slow_sync_does_not_keep_a_long_fork_off_the_event_loop(store,
     assert store.on_loop > 20
 
 
-async def test_a_run_waits_for_another_processs_write_lock_while_the_runtime_stays_live(runtime, journal):
+async def test_a_run_waits_for_another_processs_write_lock_while_the_runtime_stays_live(runtime, journal, monkeypatch):
     release = trio.Event()
+    clock = types.SimpleNamespace(now=0)
+
+    def sleep(_seconds):
+        clock.now = min(clock.now + 1, 60)  # Far past SQLite's own five seconds.
+        time.sleep(0.001)
 
     @workflow
     async def held(ctx):
@@ -90,9 +96,11 @@ async def test_a_run_waits_for_another_processs_write_lock_while_the_runtime_sta
     run_id = await runtime.start(held)
     await step_is(runtime, run_id, "wait", "running")
     other = sqlite3.connect(journal, isolation_level=None)
+    monkeypatch.setattr("atomic.journal.sqlite.time", types.SimpleNamespace(monotonic=lambda: clock.now, sleep=sleep))
     other.execute("begin immediate")
     release.set()
-    assert (await runtime.wait(run_id, timeout=5.5)).nodes[0].status == "running"  # Past SQLite's own five seconds.
+    await eventually(lambda: clock.now == 60)
+    assert (await runtime.get_run(run_id)).nodes[0].status == "running"
     other.close()
     assert (await runtime.wait(run_id)).status == "completed"
 
