@@ -195,6 +195,19 @@ async def test_a_rule_holds_always_or_from_the_first_file_that_its_paths_name(pr
     assert "broken.md was left out: its paths must be a list of globs." in host.problems[0]
 
 
+async def test_a_rule_may_name_a_folder_whose_brackets_are_no_set_of_characters(project):
+    write(project / ".claude/rules/web.md", '---\npaths: "app/[user-id]/*.[jt]s"\n---\nUse hooks.')
+    model = ScriptedModel([call("read", path="app/u/a.ts"), call("read", path="app/[user-id]/a.ts"), "Done."])
+    await ask(model)
+    assert [str(request.messages).count("Use hooks.") for request in model.requests] == [0, 0, 1]
+
+
+async def test_a_folder_that_cannot_be_searched_for_instructions_fails_only_the_call():
+    model = ScriptedModel([call("read", path=f"{'a' * 300}/notes.txt"), "Done."])
+    assert (await ask(model)).text == "Done."
+    assert "too long" in results(model.requests[1])[0].text
+
+
 async def test_a_projects_documents_for_other_agents_load_once_it_is_trusted(project, home):
     write(project / ".claude/skills/ship/SKILL.md", "Ship it.")
     write(project / ".agents/skills/lint/SKILL.md", "Lint it.")

@@ -1,5 +1,6 @@
 """Reads the files of `.claude/rules/`: standing instructions that may be limited to some of a folder's files."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,8 +16,9 @@ _MOST_WILDCARDS = 6
 
 
 def rule_files(folder: Path) -> list[Path]:
-    """Return the rules of a folder."""
-    return sorted((folder / ".claude/rules").rglob("*.md"))
+    """Return the rules of a folder. One that cannot be entered, as a model may name, has none."""
+    rules = folder / ".claude/rules"
+    return sorted(rules.rglob("*.md")) if os.path.isdir(rules) else []
 
 
 def globs_of(rule: MarkdownFile) -> list[str]:
@@ -49,7 +51,17 @@ def _as_expression(glob: str) -> str:
         elif part.startswith("{") and len(part) > 1:
             expression += f"(?:{'|'.join(map(_as_expression, part[1:-1].split(',')))})"
         elif part.startswith("[") and len(part) > 1:
-            expression += f"(?:{part.replace('!', '^')}|{re.escape(part)})"  # Some frameworks name folders `[id]`.
+            expression += _brackets_as_expression(part)
         else:
             expression += re.escape(part)
     return expression
+
+
+def _brackets_as_expression(brackets: str) -> str:
+    """Return an expression for a set of characters, which also matches itself: some frameworks name folders `[id]`."""
+    characters = brackets.replace("!", "^")
+    try:
+        re.compile(characters)
+    except re.error:  # In `[user-id]`, `r-i` is no range.
+        return re.escape(brackets)
+    return f"(?:{characters}|{re.escape(brackets)})"
