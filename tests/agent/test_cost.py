@@ -135,7 +135,7 @@ async def test_a_sibling_waits_only_until_the_first_answer_begins_and_never_for_
 async def test_a_long_conversation_keeps_its_prefix_under_a_new_schema_in_a_new_folder(api, project):
     (other := project / "other").mkdir()
     host = ListHost()
-    async with serve_model(["Studied.", 'Here:\n```json\n{"n": 3}\n```']) as server:
+    async with serve_model(["Studied.", 'I ran:\n```sh\nls\n```\nHere:\n```json\n{"n": 3}\n```']) as server:
         model = server.write_models_json(api)
         await ask((), host, LONG, model=model)
         answer = await ask((), host, "Count.", prompt_id="p2", schema=COUNT, model=model, cwd=other)

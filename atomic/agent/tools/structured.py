@@ -50,7 +50,7 @@ class StructuredOutput:
 
         Raises `InvalidInput` if there is none, or it does not fit the schema.
         """
-        block = re.search(r"^```(?:json)?\n(.*)\n```\s*\Z", text, re.DOTALL | re.MULTILINE)
+        block = re.fullmatch(r".*^```(?:json)?\n(.*)\n```\s*", text, re.DOTALL | re.MULTILINE)
         try:
             value = load(block[1] if block else text)
         except (ValueError, RecursionError):
