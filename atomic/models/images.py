@@ -3,6 +3,7 @@
 import base64
 import io
 import re
+import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,8 @@ _MOST_PIXELS = 80_000_000
 """Scaling a larger image would take gigabytes of memory."""
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
 _JPEG_QUALITIES = (85, 60, 30)
+_SIGNS_OF_DAMAGE = (OSError, ValueError, SyntaxError, IndexError, struct.error)
+"""What Pillow raises when it reads past the header of a damaged file."""
 _ABOUT_IMAGES = r"(?i)(?<![a-z])(images?|vision|multi-?modal)(?![a-z])"
 _TOO_MANY = r"(?i)too many|too much media|(at most|maximum of|up to) \d+ (allowed|images?)"
 
@@ -57,20 +60,23 @@ def fitted(image: Image) -> tuple[Text | Image, ...]:
         return (Text("[An image is left out: it has too many pixels. Crop a copy.]"),)
     except (OSError, ValueError):  # The provider may know this kind. If it does not, its refusal says so.
         return (image,)
+    try:
+        return _within_limits(image, picture, len(data))
+    except _SIGNS_OF_DAMAGE:
+        return (Text("[An image is left out: its file is damaged.]"),)
 
+
+def _within_limits(image: Image, picture: "PIL.Image.Image", size_in_bytes: int) -> tuple[Text | Image, ...]:
     width, height = picture.size
     is_animated_gif = picture.format == "GIF" and getattr(picture, "is_animated", False)  # OpenAI refuses those.
-    if max(width, height) <= LONGEST_SIDE and len(data) <= limits.IMAGE_BYTES and not is_animated_gif:
+    if max(width, height) <= LONGEST_SIDE and size_in_bytes <= limits.IMAGE_BYTES and not is_animated_gif:
         # A camera's JPEG with a preview inside counts as MPO. Anthropic refuses a type that the bytes belie.
         kind = "jpeg" if picture.format == "MPO" else str(picture.format).lower()
         return (Image(image.data, f"image/{kind}"),)
     if width * height > _MOST_PIXELS:
         return (Text(f"[An image is left out: {width}x{height} pixels are too many. Crop a copy.]"),)
 
-    try:
-        smaller = _scaled(picture)
-    except (OSError, ValueError, SyntaxError):
-        return (Text("[An image is left out: its file is damaged.]"),)
+    smaller = _scaled(picture)
     if max(width, height) <= LONGEST_SIDE:
         return (_encoded(smaller),)
     note = f"[This image has {width}x{height} pixels, shown at {smaller.width}x{smaller.height}. Crop it for detail.]"

@@ -208,6 +208,14 @@ def test_an_image_is_sent_upright_small_enough_and_under_its_true_type():
     assert "damaged" in fitted(Image(cut, "image/png"))[0].text
 
 
+def test_an_animation_that_is_cut_short_anywhere_does_not_fail_the_request():
+    file = io.BytesIO()
+    first, second = (PIL.Image.new("RGB", (4, 4), colour) for colour in ("red", "blue"))
+    first.save(file, "GIF", save_all=True, append_images=[second])
+    sent = [fitted(Image(base64.b64encode(file.getvalue()[:end]).decode(), "image/gif")) for end in range(file.tell())]
+    assert (Text("[An image is left out: its file is damaged.]"),) in sent
+
+
 @pytest.mark.parametrize(
     ("name", "sent"),
     [("gpt-4.1", None), ("gpt-4.1:high", None), ("gpt-5:max", "high"), ("gpt-5:off", "minimal"), ("o3:minimal", "low")],
