@@ -236,7 +236,7 @@ class ExternalUsageCharged:
 
 @attrs.frozen
 class Copied:
-    """The entries before this one came from another stage, so their external session must not be continued."""
+    """The entries before this one came from another stage or chat, so their external session must not be continued."""
 
     tag: ClassVar = "copied"
 

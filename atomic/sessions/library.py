@@ -13,6 +13,7 @@ import attrs
 from atomic.actors.chat.journals import FolderJournal, MemoryJournal
 from atomic.actors.chat.store import ChatStore
 from atomic.agent.conversation import Conversation
+from atomic.agent.entries import Copied, ExternalSessionStarted, encode, has_type
 from atomic.control.host import Host
 from atomic.journal.chat_lines import as_lines, from_lines
 from atomic.journal.chats import OWN_JOURNAL, SessionInfo, StoredChat
@@ -137,6 +138,9 @@ class Library:
         return chat
 
     async def _add(self, chat: StoredChat) -> str:
+        """Store a copy of a chat under a new id. It does not share the original's session of an external agent."""
+        if any(has_type(entry, ExternalSessionStarted) for entry in chat.entries):
+            chat = StoredChat(chat.info, [*chat.entries, encode(Copied())])
         session_id = str(uuid.uuid4())
         await self.store.add(session_id, chat)
         return session_id

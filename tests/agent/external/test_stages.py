@@ -1,7 +1,7 @@
 import attrs
 import pytest
 
-from atomic import Budget, workflow
+from atomic import Budget, open_session, workflow
 from atomic.values.settings import set_trusted, write_config
 from tests.support import finish, is_running, resumed, write_workflow
 
@@ -97,6 +97,19 @@ async def test_prompts_share_a_session_and_a_forked_context_gets_its_own(mine):
     assert mine.prompts[:2] == ["First.", "Second."]
     assert "Alpha." in mine.prompts[2] and mine.prompts[2].endswith("Third.")
     assert (len(mine.heard("session/new")), mine.heard("session/load")) == (2, [])
+
+
+async def test_the_fork_of_a_chat_gets_its_own_session_which_knows_nothing_after_the_fork(mine):
+    mine.script([["say", "Alpha."]], [["say", "Beta."]], DONE)
+    async with mine.runtime() as runtime:
+        async with open_session(runtime, agent="mine") as session:
+            await session.prompt("First.")
+            await session.prompt("Second.")
+            copy = await session.fork(session.tree()[2].entry_id)
+        async with open_session(runtime, agent="mine", resume=copy.id) as fork:
+            await fork.prompt("Third.")
+    assert mine.heard("session/load") == []
+    assert ("Alpha." in mine.prompts[2], "Beta." in mine.prompts[2]) == (True, False)
 
 
 async def test_steering_enters_after_a_tool_call_and_a_follow_up_after_the_answer(mine):
