@@ -168,7 +168,11 @@ class ToolCalls(msgspec.Struct, frozen=True):
 
 
 def _masked_result(call: ToolCall, output: Output) -> ToolResult:
-    return ToolResult(call.id, call.name, output.content_without_keys(), output.is_error, masked_json(output.details))
+    try:
+        details = masked_json(output.details)
+    except (TypeError, ValueError, RecursionError) as error:
+        return _masked_result(call, Output.of(f"The call ran, but its details are not JSON: {error}", is_error=True))
+    return ToolResult(call.id, call.name, output.content_without_keys(), output.is_error, details)
 
 
 async def _output_or_error(work: Awaitable[Output]) -> Output:

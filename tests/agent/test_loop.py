@@ -10,6 +10,8 @@ from atomic.agent.calls import UNKNOWN
 from atomic.agent.conversation import transcript
 from atomic.agent.protocol import BudgetSpent, Incoming, Prompt
 from atomic.agent.tools.function import function_tool
+from atomic.agent.tools.protocol import Output
+from atomic.models.protocol import ToolSpec
 from atomic.testing import Failure, Reply, ScriptedModel, call, structured
 from atomic.values.errors import Blocked, InvalidInput, StageFailed
 from atomic.values.messages import Image, ToolCall
@@ -49,6 +51,35 @@ async def test_an_agent_uses_its_tools_and_answers(project):
         *("agent_start", "turn_start", "tool_execution_start", "tool_execution_end", "turn_end"),
         *("turn_start", "turn_end", "agent_end"),
     ]
+
+
+@attrs.frozen
+class Returning:
+    """A tool that is no function, and returns whatever `make` does."""
+
+    make: object
+    spec = ToolSpec("odd", "Is odd.", {"type": "object", "properties": {}})
+    concurrent = False
+
+    async def __call__(self, call):
+        return self.make()
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: Output("hello"), "Output.of"),
+        (lambda: Output.of({"a": 1}), "Output.of"),
+        (lambda: "hello", "must return an Output"),
+        (lambda: Output.of("hello", details={(1, 2): 3}), "keys"),
+    ],
+)
+async def test_a_tools_malformed_output_fails_only_its_call(make, words):
+    model = ScriptedModel([call("odd"), "Done."])
+    assert (await ask(model, custom_tools=[Returning(make)])).text == "Done."
+    [result] = results(model.requests[1])
+    assert result.is_error
+    assert words in result.text
 
 
 async def test_a_recorded_answer_is_returned_without_a_request():

@@ -29,6 +29,9 @@ class AbandonableTool(msgspec.Struct, frozen=True):
 
     async def __call__(self, call: Call) -> Output:
         try:
-            return await run_abandonable(lambda: self._tool(call), self._nursery)
+            output = await run_abandonable(lambda: self._tool(call), self._nursery)
         except NurseryCancelled:
             raise ToolError(f"{self.spec.name} was stopped, because the runtime is closing.") from None
+        if not isinstance(output, Output):
+            raise ToolError(f"The tool {self.spec.name} must return an Output, not {type(output).__name__}.")
+        return output

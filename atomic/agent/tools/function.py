@@ -3,6 +3,7 @@
 import functools
 import inspect
 import re
+import threading
 import typing
 from collections.abc import Callable, Mapping
 from pathlib import PurePath
@@ -77,17 +78,15 @@ class _FunctionTool:
 
     async def _run(self, call: Call) -> Output:
         arguments = self._checked_arguments(call.arguments)
+        for name in self.interface.call_parameters:
+            arguments[name] = attrs.evolve(call, progress=_from_any_thread(call.progress))
         if self.is_async:
-            result = self._bind(arguments, call)()
+            result = self.fn(**arguments)
         else:
-            call = attrs.evolve(call, progress=_from_any_thread(call.progress))
-            result = await _in_abandonable_thread(self._bind(arguments, call))
+            result = await _in_abandonable_thread(functools.partial(self.fn, **arguments))
         if inspect.isawaitable(result):
             result = await result
         return _as_output(result)
-
-    def _bind(self, arguments: Mapping[str, Any], call: Call) -> Callable[[], Any]:
-        return functools.partial(self.fn, **arguments, **dict.fromkeys(self.interface.call_parameters, call))
 
     def _checked_arguments(self, given: Mapping[str, Json]) -> dict[str, Any]:
         """Return the function's arguments. Raises a `ToolError` that lists every problem with them."""
@@ -194,8 +193,18 @@ async def _in_abandonable_thread(work: Callable[[], Any]) -> Any:
 
 
 def _from_any_thread(progress: Callable[[str], None]) -> Callable[[str], None]:
+    """Return a `progress` that a sync tool's thread, or an asyncio tool's loop, may call as well as Trio."""
     token = trio.lowlevel.current_trio_token()
-    return lambda text: token.run_sync_soon(progress, text)
+    trio_thread = threading.get_ident()
+
+    def show(text: str) -> None:
+        checking.check(text, str, "progress")  # An error in what `run_sync_soon` calls would end the whole runtime.
+        if threading.get_ident() == trio_thread:
+            progress(text)
+        else:
+            token.run_sync_soon(progress, text)
+
+    return show
 
 
 def _as_output(result: object) -> Output:

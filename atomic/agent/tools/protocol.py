@@ -1,12 +1,13 @@
 """What a tool is given and gives back, and what the turn loop needs of a tool."""
 
+import reprlib
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import attrs
 
 from atomic.models.protocol import ToolSpec
-from atomic.values.errors import AtomicError
+from atomic.values.errors import AtomicError, InvalidInput
 from atomic.values.messages import Image, Message, Text
 from atomic.values.records import Json
 from atomic.values.secrets import hide_keys
@@ -35,6 +36,13 @@ class Output:
     details: Json = None
     """Data for people and programs, such as a diff. It is recorded with the result, and is not sent to the model."""
 
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.content, tuple | list) or not all(map(_is_part, self.content)):
+            raise InvalidInput(
+                f"An Output holds a tuple of Text and Image, not {reprlib.repr(self.content)}."
+                " For a string, use Output.of(text)."
+            )
+
     @classmethod
     def of(cls, text: str, *, is_error: bool = False, details: Json = None) -> "Output":
         """Return an output whose only content is `text`, with the given `is_error` and `details`."""
@@ -60,6 +68,10 @@ class Output:
         return tuple(Text(hide_keys(part.text)) if isinstance(part, Text) else part for part in self.content)
 
 
+def _is_part(part: object) -> bool:
+    return isinstance(part, Image) or (isinstance(part, Text) and isinstance(part.text, str))
+
+
 @attrs.frozen
 class Call:
     """One call that a model made of a tool.
@@ -74,7 +86,7 @@ class Call:
     progress: Callable[[str], None] = lambda _text: None
     """Shows new output to people while the call runs. It is neither recorded nor sent to the model.
 
-    A sync function tool may call it from its thread.
+    A function tool may call it from any thread.
     """
     messages: Sequence[Message] = attrs.field(default=(), repr=False)
     """The calling agent's context, up to the reply that made this call and the results that it has so far."""

@@ -9,6 +9,7 @@ import jsonschema
 import pytest
 import trio
 
+from atomic import aio
 from atomic.agent.tools.function import function_tool
 from atomic.agent.tools.protocol import Call, Output, ToolError
 from atomic.values.errors import InvalidInput
@@ -75,6 +76,25 @@ async def test_a_sync_tool_reports_progress_on_the_loop_and_can_be_abandoned():
     release.set()
     assert scope.cancelled_caught
     assert threads == [threading.current_thread()]
+
+
+async def test_an_asyncio_tool_reports_progress_on_the_loop_too():
+    threads = []
+
+    @aio.tool
+    async def working(call: Call):
+        call.progress("working")
+
+    await function_tool(working)(Call("1", {}, lambda _text: threads.append(threading.current_thread())))
+    assert threads == [threading.current_thread()]
+
+
+async def test_progress_that_is_no_text_fails_the_call_and_not_the_runtime():
+    def counting(call: Call):
+        call.progress(1)
+
+    with pytest.raises(InvalidInput, match="progress"):
+        await function_tool(counting)(Call("1", {}, str.strip))
 
 
 @pytest.mark.parametrize(("fn", "name", "cause"), [(lambda: 1, None, "cannot be named"), (lambda *a: 1, "f", r"\*a")])
