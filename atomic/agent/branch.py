@@ -203,7 +203,8 @@ class ConversationBranch:
             self.prefix = attrs.evolve(self.prefix, unlisted=unnamed)
 
     def _compact(self, entry: Compacted) -> None:
-        if self.prefix:  # The note that told of another folder may go, and the cache is lost in any case.
+        if self.prefix:
+            # A note about a change of folder may be dropped. The cache is lost in any case, so state the real folder.
             self.prefix = attrs.evolve(self.prefix, folder=self.prefix.actual_folder, moved_to=None)
         self.instruction_files = set()
         messages = self.whole_messages[entry.messages :]

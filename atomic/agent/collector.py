@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, TypeAlias, get_args
 
 import attrs
 
-from atomic.agent.entries import heading_for
+from atomic.agent.entries import heading_for, readable
 from atomic.agent.events import (
     AgentEnd,
     AgentEvent,
@@ -22,7 +22,7 @@ from atomic.agent.events import (
     TurnStart,
 )
 from atomic.models.protocol import Delta, Retrying
-from atomic.values.messages import AssistantMessage, Image, Text, ToolCall, ToolResult, UserMessage
+from atomic.values.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage
 from atomic.values.records import Json, from_json
 
 if TYPE_CHECKING:
@@ -246,11 +246,11 @@ class TranscriptCollector:
             case MessageAdded(AssistantMessage() as answer):
                 self._add_answer(answer)
             case MessageAdded(UserMessage(content), origin, sender):
-                text = _readable(content).removeprefix(heading_for(origin, sender))
+                text = readable(content).removeprefix(heading_for(origin, sender))
                 self._add_text("note" if origin == "note" else "user", text, sender)
             case MessageAdded(ToolResult() as message):
                 result = CallResult(message.text, message.is_error, details=message.details)
-                self._finish_call(message.call_id, message.name, result, output=_readable(message.content))
+                self._finish_call(message.call_id, message.name, result, output=readable(message.content))
             case ToolStart(call_id, name, arguments):
                 if call_id not in self._open_calls:  # It was asked for before this collector began.
                     self._add_call(call_id, name, json.dumps(arguments or {}, default=str))
@@ -316,8 +316,3 @@ def _result_so_far(call: CallRow) -> CallResult | None:
     if call.output:
         return CallResult(call.output[-_PROGRESS_IN_PARTS:], is_partial=True)
     return None
-
-
-def _readable(content: Iterable[Text | Image]) -> str:
-    """Return a message's parts as text, with each image as its type in brackets."""
-    return "\n".join(part.text if isinstance(part, Text) else f"[{part.mime_type}]" for part in content)

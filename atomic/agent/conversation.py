@@ -18,10 +18,11 @@ from atomic.agent.entries import (
     WrapUp,
     decode,
     encode,
+    readable,
 )
 from atomic.agent.events import MessageAdded
 from atomic.values.errors import InvalidInput
-from atomic.values.messages import AssistantMessage, Image, Text, Thinking, ToolCall, ToolResult
+from atomic.values.messages import AssistantMessage, Text, Thinking, ToolCall, ToolResult
 from atomic.values.records import Json
 
 
@@ -156,7 +157,7 @@ def transcript_rows(entry_id: int, entry: Entry) -> Iterator[TranscriptEntry]:
     match entry:
         case InputEntry(text, origin=origin, sender=sender, images=images):
             role: Literal["note", "user"] = "note" if origin == "note" else "user"
-            yield TranscriptEntry(entry_id, role, _readable((Text(text), *images)), sender=sender)
+            yield TranscriptEntry(entry_id, role, readable((Text(text), *images)), sender=sender)
             if entry.addendum:
                 yield TranscriptEntry(entry_id, "note", entry.addendum)
         case AssistantMessage(content, model):
@@ -174,7 +175,7 @@ def transcript_rows(entry_id: int, entry: Entry) -> Iterator[TranscriptEntry]:
             yield TranscriptEntry(
                 entry_id,
                 "tool_result",
-                _readable(parts),
+                readable(parts),
                 tool_name=name,
                 tool_call_id=call_id,
                 is_error=is_error,
@@ -191,7 +192,3 @@ def transcript_rows(entry_id: int, entry: Entry) -> Iterator[TranscriptEntry]:
             yield TranscriptEntry(entry_id, "note", f"The thinking level is now {effort}.")
         case Compacted():
             yield TranscriptEntry(entry_id, "note", "Older lines were dropped from the model's context.")
-
-
-def _readable(parts: Sequence[Text | Image]) -> str:
-    return "\n".join(part.text if isinstance(part, Text) else f"[{part.mime_type}]" for part in parts)

@@ -1,6 +1,7 @@
 """The entries of a conversation, and their stored form. An entry's id is its position in the history."""
 
 import typing
+from collections.abc import Iterable
 from typing import ClassVar, Literal, TypeAlias
 
 import attrs
@@ -92,6 +93,11 @@ def heading_for(origin: str | None, sender: str | None) -> str:
     if origin == "note":
         return "[Note from Atomic] "
     return ""
+
+
+def readable(content: Iterable[Text | Image]) -> str:
+    """Return a message's parts as text for people, with each image as its type in brackets."""
+    return "\n".join(part.text if isinstance(part, Text) else f"[{part.mime_type}]" for part in content)
 
 
 @attrs.frozen

@@ -148,13 +148,6 @@ class NativeAgent:
         """The level that was asked for, or else the model's own."""
         return self._choice.effort or getattr(self.model, "effort", None)
 
-    async def proceed(self) -> Answer | None:
-        """Go on with the latest prompt and what is queued. Returns `None` if there has been no prompt."""
-        latest = self.conversation.branch.prompt
-        if latest is None:
-            return None
-        return await self.prompt(Prompt(latest.id or "", latest.text))
-
     async def overhear(self, message: Incoming) -> None:
         """Add a message to an idle conversation, and ask for no reply."""
         await self._prompts.close_open_calls()

@@ -18,7 +18,7 @@ from atomic.agent.protocol import AgentOptions, AgentOwner, Incoming
 from atomic.agent.resources.hooks import SessionEvent
 from atomic.agent.services import Services
 from atomic.agent.tools.abandonable import AbandonableTool
-from atomic.agent.tools.coding import CODING_TOOL_NAMES, open_coding_tools
+from atomic.agent.tools.coding import open_coding_tools
 from atomic.agent.tools.protocol import Tool
 from atomic.agent.tools.web import can_be_used, web_tools
 from atomic.models.protocol import Effort
@@ -67,7 +67,7 @@ async def open_native(
         known = toolbox.known_names([*usual, *asked, *mcp_tools, *services.resources.extensions.tools.values()])
         if not list(mcp_tools):  # Whether a server would have had such a tool cannot be known.
             known |= {name for name in options.excluded_tools if name.startswith(MCP_PREFIX)}
-        toolbox.check_names(options, {*known, *CODING_TOOL_NAMES})
+        toolbox.check_names(options, known)
 
         def choose_tools(own: Sequence[Tool]) -> Mapping[str, Tool]:
             added = [AbandonableTool(tool, services.nursery) for tool in services.resources.extensions.tools.values()]

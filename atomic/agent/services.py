@@ -81,7 +81,7 @@ class Services(msgspec.Struct, frozen=True, dict=True, eq=False):
     """Takes the forge's place in every step, so that nothing is published."""
 
     def __post_init__(self) -> None:
-        # From the start, and not from the first request, so that no agent is given the variable whatever its name.
+        # The forge's token is marked as a secret now, so that no agent is given its variable, whatever that is named.
         for layer in self.settings.layers:
             with contextlib.suppress(InvalidConfig):  # The step that needs the token says what is wrong.
                 variable = layer.get("forge.token", str) or ""

@@ -64,7 +64,7 @@ def is_wanted(name: str, options: AgentOptions, builtins: Builtins) -> bool:
 
 def known_names(tools: Iterable[Tool]) -> set[str]:
     """Return the names of `tools`, and of the built-in tools that may be turned off or absent."""
-    return {*RESUMABLE_TOOLS, *_BUILTIN_OF_TOOL, *(tool.spec.name for tool in tools)}
+    return {*RESUMABLE_TOOLS, *_BUILT_IN_TOOLS, *(tool.spec.name for tool in tools)}
 
 
 def check_names(options: AgentOptions, known: set[str]) -> None:

@@ -16,7 +16,6 @@ from atomic.actors.journal_writer import in_thread
 from atomic.agent.protocol import AgentOptions, Answer, Prompt
 from atomic.agent.services import Services
 from atomic.agent.toolbox import known_names
-from atomic.agent.tools.coding import CODING_TOOL_NAMES
 from atomic.control.caller import Caller
 from atomic.control.host import Host
 from atomic.control.presenter import HumanInput
@@ -143,7 +142,7 @@ def _agent_options(state: RunState, stage: Node, services: Services) -> AgentOpt
     options = AgentOptions(name=name, cwd=cwd, tool_limit=state.created.tool_limit, **inherited)
     if options.agent:
         return options
-    known = {*CODING_TOOL_NAMES, *known_names(services.resources.extensions.tools.values())}
+    known = known_names(services.resources.extensions.tools.values())
     tools = None if options.tools is None else [tool for tool in options.tools if tool in known]
     excluded = [tool for tool in (*options.excluded_tools, *setup.custom_tools) if tool in known]
     return attrs.evolve(options, model=options.model or stage.model, tools=tools, excluded_tools=excluded, mcp=False)

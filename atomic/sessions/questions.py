@@ -6,7 +6,7 @@ from collections.abc import Callable
 import attrs
 import trio
 
-from atomic.control.presenter import HumanInput, reply_of
+from atomic.control.presenter import HumanInput, dialog_of, reply_of
 from atomic.control.views import PendingInput
 from atomic.sessions.events import QuestionAsked, QuestionClosed, Subscribers
 from atomic.values.errors import AtomicError, InvalidInput
@@ -46,13 +46,13 @@ class Questions:
 
     async def ask(self, question: Question) -> Json:
         """Ask the person, and return the answer. Raises `HumanInputUnavailable` if there is none."""
-        human = self._current_adapter()
-        adapter = human if callable(human) else getattr(human, question.kind, None)
-        if not adapter:
-            raise HumanInputUnavailable(f"Nobody is here to answer {question.message!r}.")
         prompt_id = str(uuid.uuid4())
         fields = attrs.asdict(question, recurse=False)
         request = PendingInput(prompt_id=prompt_id, name="chat", run_id=self._session_id, **fields)
+        human = self._current_adapter()
+        adapter = None if human is None else dialog_of(human, request)
+        if not adapter:
+            raise HumanInputUnavailable(f"Nobody is here to answer {question.message!r}.")
         asked = self._open[prompt_id] = _OpenQuestion(question, request)
         self._subscribers.publish(QuestionAsked(request))
         try:

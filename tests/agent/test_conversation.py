@@ -76,12 +76,11 @@ async def test_navigating_is_refused_during_a_prompt():
     assert "is answering a prompt" in model.requests[1].messages[-1].text
 
 
-async def test_an_idle_agent_proceeds_with_its_queue():
+async def test_an_answered_prompt_goes_on_with_what_has_been_queued_since():
     async with opened(ScriptedModel(["One.", "Noted.", "Two."])) as agent:
-        assert await agent.proceed() is None
         await agent.prompt(Prompt("a", "Go"))
         agent.deliver(Incoming("m", "More"))
-        assert (await agent.proceed()).text == "Two."
+        assert (await agent.prompt(Prompt("a", "Go"))).text == "Two."
 
 
 async def test_the_collector_holds_each_part_once(autojump_clock):

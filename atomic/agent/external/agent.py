@@ -142,8 +142,7 @@ async def open_external(
     tools_folder = private_folder() / f"tools-{uuid.uuid4().hex[:12]}"  # The sandbox shows it to this agent alone.
     sandbox = await trio.to_thread.run_sync(sandbox_for, vendor, options, services, tools_folder)
     launch = await trio.to_thread.run_sync(vendor.launch, options, sandbox, services.settings)
-    if launch.notice:
-        options = attrs.evolve(options, system="\n\n".join(filter(None, (options.system, launch.notice))))
+    options = _with_instructions(options, launch.notice)
     recorder = ConversationRecorder(Conversation(history), owner)
     permissions = Permissions(
         options=options, sandbox=sandbox, refused_kinds=launch.refused_kinds, recorder=recorder, ask_person=owner.ask
@@ -162,9 +161,8 @@ async def open_external(
     tools_folder.mkdir()
     try:
         async with open_mcp_tools(services, options.cwd, options.mcp or False, starting) as mcp_tools:
-            toolbox.check_names(options, {*toolbox.known_names([*usual, *asked, *mcp_tools]), *OWN_TOOLS})
-            if advice := mcp_tools.instructions_for([tool.spec.name for tool in mcp_tools]):
-                options = attrs.evolve(options, system="\n\n".join(filter(None, (options.system, advice))))
+            toolbox.check_names(options, toolbox.known_names([*usual, *asked, *mcp_tools]))
+            options = _with_instructions(options, mcp_tools.instructions_for([tool.spec.name for tool in mcp_tools]))
             async with trio.open_nursery() as nursery:
                 sessions = SessionKeeper(
                     nursery,
@@ -189,6 +187,11 @@ async def open_external(
         raise first_error(group) from None
     finally:
         shutil.rmtree(tools_folder, ignore_errors=True)
+
+
+def _with_instructions(options: AgentOptions, text: str) -> AgentOptions:
+    """Return the options with a text, which may be empty, added to what the agent is told before its task."""
+    return attrs.evolve(options, system="\n\n".join(filter(None, (options.system, text))))
 
 
 def _within_limit(options: AgentOptions) -> AgentOptions:

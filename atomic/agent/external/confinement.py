@@ -34,11 +34,11 @@ def sandbox_for(vendor: Vendor, options: AgentOptions, services: Services, tools
     network = options.network
     program = None
     if mode and confinement.mechanism() == "bubblewrap":
-        stands_in = bool(vendor.settings.unsandboxed_mode) and not bubblewrap.can_nest()
-        may_write = not stands_in or _may_change_files(vendor, options)
-        if stands_in and (options.permissions in ("ask", "deny") or not may_write):
+        replaces_own_sandbox = bool(vendor.settings.unsandboxed_mode) and not bubblewrap.can_nest()
+        may_write = not replaces_own_sandbox or _may_change_files(vendor, options)
+        if replaces_own_sandbox and (options.permissions in ("ask", "deny") or not may_write):
             network = False  # Its own sandbox has none, and it will not ask before it goes beyond that.
-        program = _needs_of(vendor, settings, stands_in=stands_in, may_write=may_write)
+        program = _needs_of(vendor, settings, replaces_own_sandbox=replaces_own_sandbox, may_write=may_write)
     protected = [] if options.may_change_workflows else workflow_places(settings, services.packages())
     sandbox = Sandbox(
         settings,
@@ -71,7 +71,7 @@ def _may_change_files(vendor: Vendor, options: AgentOptions) -> bool:
     return "execute" not in refused
 
 
-def _needs_of(vendor: Vendor, settings: Settings, *, stands_in: bool, may_write: bool) -> ProgramNeeds:
+def _needs_of(vendor: Vendor, settings: Settings, *, replaces_own_sandbox: bool, may_write: bool) -> ProgramNeeds:
     """Return what the program needs, and make its folders and settings files, since only what exists can be mounted."""
     variables = os.environ | vendor.settings.env
     state = _places(vendor.settings.state, vendor)
@@ -96,7 +96,7 @@ def _needs_of(vendor: Vendor, settings: Settings, *, stands_in: bool, may_write:
         hidden=[place for place in _all_agents_places(settings) if not any(map(place.is_relative_to, own))],
         hosts=vendor.settings.hosts,
         urls=urls,
-        replaces_own_sandbox=stands_in,
+        replaces_own_sandbox=replaces_own_sandbox,
         may_write=may_write,
     )
 

@@ -2,11 +2,11 @@
 
 import contextlib
 import functools
-import os
 import secrets
 import sys
 import tempfile
 from collections.abc import AsyncIterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import attrs
@@ -34,7 +34,7 @@ class HttpAddress:
 
 
 @contextlib.asynccontextmanager
-async def serve_command(server: ToolServer, inside: os.PathLike[str] | str = "/tmp") -> AsyncIterator[list[str]]:
+async def serve_command(server: ToolServer, inside: Path) -> AsyncIterator[list[str]]:
     """Yield a command whose standard input and output reach the server, for as long as the block lasts.
 
     Its socket is made under the folder `inside`, whose path must be short.

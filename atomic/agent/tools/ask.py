@@ -26,7 +26,7 @@ CHAT = "Chat about this"
 _MOST_QUESTIONS = 4
 
 
-# `Option` and `Item`, a question, are part of the tool's schema. The model would be sent their docstrings.
+# An `Item` is one question. These two have no docstrings, which would be sent to the model in the tool's schema.
 @attrs.frozen
 class Option:
     label: str

@@ -17,7 +17,7 @@ _QUESTION = Question(
 
 
 class SandboxCheck(msgspec.Struct):
-    """This stands before each of one agent's commands. It asks the user at most once."""
+    """Checks, before an agent's commands, that they may run. It asks the user at most once."""
 
     _sandbox: Sandbox
     _ask: AskPerson | None

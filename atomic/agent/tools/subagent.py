@@ -32,7 +32,7 @@ _ROLE = (
 )
 
 
-# This is part of the tool's schema. The model would be sent its docstring.
+# One task for a subagent. It has no docstring, which would be sent to the model in the tool's schema.
 @attrs.frozen
 class Assignment:
     task: str

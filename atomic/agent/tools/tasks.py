@@ -93,7 +93,7 @@ class Tasks:
     _processes: Processes
     _nursery: trio.Nursery
     _output_folder: Path
-    _env: Mapping[str, str] = attrs.Factory(dict)
+    _env: Mapping[str, str]
     on_end: Callable[[ShellTask], object] | None = None
     """Called when a background command ends, unless it was cancelled or `wait` is about to report it."""
     in_background: Callable[[ShellTask], contextlib.AbstractAsyncContextManager[object]] = contextlib.nullcontext

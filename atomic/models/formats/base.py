@@ -150,12 +150,14 @@ class WireFormat(abc.ABC):
     """What follows the provider's base URL."""
     conversation_key: ClassVar = "messages"
     reader: ClassVar[type[Reader]]
+    stale_reasoning: ClassVar[str] = r"signature|thinking.? blocks?|encrypted.content"
+    """Matches a refusal of reasoning that was signed for another account, or before a compaction."""
 
     def __init__(self, provider: Provider, spec: ModelSpec, effort: Effort | None) -> None:
         self.provider = provider
         self.spec = spec
         self.name = f"{provider.name}/{spec.id}"
-        self.can_force_tools = True
+        self._can_force_tools = True
         self.refused_options: set[str] = set()
         """The keys of `options` that the server has refused, and that are no longer sent."""
         self._efforts = EffortChoice(effort)
@@ -179,8 +181,8 @@ class WireFormat(abc.ABC):
         """Return the elements of the conversation's array."""
 
     @abc.abstractmethod
-    def drop_refused_features(self, request: Request, refusal: str) -> None:
-        """Stop using the optional features that the text of a server's refusal names, from now on."""
+    def drop_refused_features(self, refusal: str) -> None:
+        """Stop using those of this format's own optional features that the text of a server's refusal names."""
 
     @property
     def effort(self) -> Effort | None:
@@ -224,7 +226,11 @@ class WireFormat(abc.ABC):
 
         `times_before` is how often the server had refused this request in the same words.
         """
-        self.drop_refused_features(request, refusal)
+        self.drop_refused_features(refusal)
+        if re.search("tool.choice", refusal) and self.forced_tool(request):
+            self._can_force_tools = False
+        if re.search(self.stale_reasoning, refusal):
+            self._drop_reasoning(request)
         for tool in with_refused_schema(request.tools, refusal):
             if tool.parameters not in self._refused_schemas:
                 self._refused_schemas.append(tool.parameters)
@@ -260,7 +266,7 @@ class WireFormat(abc.ABC):
 
     def forced_tool(self, request: Request) -> str | None:
         """Return the name of the tool that the model is made to call, if there is one."""
-        if self.can_force_tools and any(tool.name == request.tool_choice for tool in request.tools):
+        if self._can_force_tools and any(tool.name == request.tool_choice for tool in request.tools):
             return request.tool_choice
         return None
 
@@ -268,7 +274,7 @@ class WireFormat(abc.ABC):
         """Return the most tokens that the answer may have, if the request or the model sets a limit."""
         return min((limit for limit in (request.max_output, self.spec.max_tokens) if limit), default=None)
 
-    def drop_reasoning(self, request: Request) -> None:
+    def _drop_reasoning(self, request: Request) -> None:
         """Send this request's earlier answers without their reasoning from now on, as if another model wrote them."""
         for message in request.messages:
             if isinstance(message, AssistantMessage):

@@ -4,7 +4,6 @@ What a vendor needs in a request is in its own file, such as `gemini.py`. The re
 because a gateway passes them on without saying whose they are.
 """
 
-import re
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
@@ -37,8 +36,6 @@ ERRORS = ErrorPatterns(
     overflow=r"context[_ ](size|limit)|maximum prompt length|maximum model length",
 )
 
-_STALE_REASONING = r"signature|thinking.? blocks?|encrypted.content"
-"""A refusal of reasoning that was signed for another account, or before a compaction."""
 _CALL_ID = r".{1,40}"
 _STOPS: dict[str, Stop] = {
     "length": "length",
@@ -194,14 +191,10 @@ class Completions(WireFormat):
         """Return the options that depend only on the model and its effort."""
         return {"reasoning_effort": as_sent(self.effort)}
 
-    def drop_refused_features(self, request: Request, refusal: str) -> None:
+    def drop_refused_features(self, refusal: str) -> None:
         for option in ("stream_options", "cache_control"):
             if option in refusal:
                 self.refused_options.add(option)
-        if re.search("tool.choice", refusal) and self.forced_tool(request):
-            self.can_force_tools = False
-        if re.search(_STALE_REASONING, refusal):
-            self.drop_reasoning(request)
 
     def encode(self, message: Message) -> Encoded:
         if isinstance(message, AssistantMessage):

@@ -42,8 +42,6 @@ ERRORS = ErrorPatterns(
     },
 )
 
-_STALE_REASONING = r"signature|thinking.? blocks?|encrypted.content"
-"""A refusal of reasoning that was signed for another account, or before a compaction."""
 _ALWAYS_THINKS = r"thinking.type.disabled|between_tools"
 """A refusal of the effort `off`."""
 _ADAPTIVE_MODEL = r"claude-(?!3|[a-z]+-4(-[015])?(-\d{8}|$))"
@@ -54,7 +52,7 @@ _THINKING_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384
 _SMALLEST_THINKING_BUDGET = 1024
 _ROOM_AFTER_THINKING = 1024
 _CALL_ID = r"[A-Za-z0-9_-]{1,64}"
-_CACHE_BREAKPOINT = {"type": "ephemeral"}
+CACHE_BREAKPOINT = {"type": "ephemeral"}
 _STOPS: dict[str, Stop] = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "refusal"}
 _USAGE_FIELDS = {
     "input_tokens": "input",
@@ -169,7 +167,7 @@ class Messages(WireFormat):
         max_tokens = self.output_limit(request) or self._usual_output_limit()
         thinking = self._thinking_options(request, max_tokens)
         options: dict[str, Json] = {"max_tokens": max_tokens, **thinking}
-        options["cache_control"] = _CACHE_BREAKPOINT  # This breakpoint follows the conversation's end.
+        options["cache_control"] = CACHE_BREAKPOINT  # This breakpoint follows the conversation's end.
         # Otherwise nothing comes until an argument is whole, and a long one looks like a stalled stream.
         eagerly = {"eager_input_streaming": True} if self._can_stream_eagerly else {}
         options["tools"] = [
@@ -182,7 +180,7 @@ class Messages(WireFormat):
         options["system"] = [{"type": "text", "text": part} for part in request.system_parts.instructions]
         if "cache_control" not in self.refused_options:
             for block in options["system"]:
-                block["cache_control"] = _CACHE_BREAKPOINT  # Stages that are alike up to here share the entry.
+                block["cache_control"] = CACHE_BREAKPOINT  # Stages that are alike up to here share the entry.
         return options
 
     def _is_adaptive(self) -> bool:
@@ -219,19 +217,15 @@ class Messages(WireFormat):
                 return True
         return False
 
-    def drop_refused_features(self, request: Request, refusal: str) -> None:
+    def drop_refused_features(self, refusal: str) -> None:
         if "cache_control" in refusal:
             self.refused_options.add("cache_control")
-        if re.search("tool.choice", refusal) and self.forced_tool(request):
-            self.can_force_tools = False
         if "eager_input_streaming" in refusal:
             self._can_stream_eagerly = False
         if self._known_to_be_adaptive is None and re.search(f"{_TAKES_NO_EFFORT}|{_TAKES_NO_BUDGET}", refusal):
             self._known_to_be_adaptive = not self._is_adaptive()
         if re.search(_ALWAYS_THINKS, refusal):
             self._can_disable_thinking = False
-        if re.search(_STALE_REASONING, refusal):
-            self.drop_reasoning(request)
 
     def encode(self, message: Message) -> Encoded:
         if isinstance(message, AssistantMessage):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from atomic.models.formats.base import ErrorPatterns
 from atomic.models.formats.completions import Completions
 from atomic.models.formats.gemini import tool_for_gemini
+from atomic.models.formats.messages import CACHE_BREAKPOINT
 from atomic.models.formats.openai import tool_for_openai
 from atomic.models.protocol import ToolSpec
 from atomic.values.records import Json, load
@@ -13,7 +14,6 @@ ERRORS = ErrorPatterns(
     no_credit=r"insufficient credits|key limit exceeded",
     flagged=r"moderation|flagged|guardrail",
 )
-_CACHE_BREAKPOINT = {"type": "ephemeral"}
 
 
 def unwrapped(body: Json) -> Json:
@@ -43,13 +43,13 @@ class OpenRouterCompletions(Completions):
         if effort := super().model_options()["reasoning_effort"]:
             options["reasoning"] = {"effort": effort}
         if self._takes_breakpoints():
-            options["cache_control"] = _CACHE_BREAKPOINT
+            options["cache_control"] = CACHE_BREAKPOINT
         return options
 
     def system_content(self, instructions: Sequence[str]) -> Json:
         if not self._takes_breakpoints():
             return super().system_content(instructions)
-        return [{"type": "text", "text": part, "cache_control": _CACHE_BREAKPOINT} for part in instructions]
+        return [{"type": "text", "text": part, "cache_control": CACHE_BREAKPOINT} for part in instructions]
 
     def _takes_breakpoints(self) -> bool:
         """Tell whether the model must be told what to cache. The other vendors' models cache without being asked."""

@@ -27,8 +27,6 @@ from atomic.models.protocol import Delta, Request
 from atomic.values.messages import AssistantMessage, Image, Message, Text, Thinking, ToolCall, ToolResult
 from atomic.values.records import Json, dump
 
-_STALE_REASONING = r"encrypted.content|signature|thinking.? blocks?|without its required"
-"""A refusal of reasoning that is another account's, that a model behind a gateway signed, or that has lost its pair."""
 _DOES_NOT_REASON = r"(?i)encrypted.content\W{0,2} is not supported|['\"`]include['\"`]"
 _CALL_ID = r".{1,64}"
 _SMALLEST_OUTPUT_LIMIT = 16
@@ -110,6 +108,7 @@ class Responses(WireFormat):
     path = "/responses"
     conversation_key = "input"
     reader = ResponsesReader
+    stale_reasoning = f"{WireFormat.stale_reasoning}|without its required"  # It may also have lost its pair.
     _can_summarize_reasoning = True
 
     def options(self, request: Request) -> dict[str, Json]:
@@ -142,17 +141,13 @@ class Responses(WireFormat):
             reasoning["summary"] = "auto"
         return reasoning
 
-    def drop_refused_features(self, request: Request, refusal: str) -> None:
+    def drop_refused_features(self, refusal: str) -> None:
         if "prompt_cache_key" in refusal:
             self.refused_options.add("prompt_cache_key")
-        if re.search("tool.choice", refusal) and self.forced_tool(request):
-            self.can_force_tools = False
         if re.search("reasoning.summar", refusal):
             self._can_summarize_reasoning = False
         if re.search(_DOES_NOT_REASON, refusal):
             self.refused_options.add("include")
-        if re.search(_STALE_REASONING, refusal):
-            self.drop_reasoning(request)
 
     def encode(self, message: Message) -> Encoded:
         if isinstance(message, AssistantMessage):

@@ -13,6 +13,7 @@ from mcp.client.streamable_http import streamable_http_client
 from atomic.agent.mcp.listening import serve_command, serve_http
 from atomic.agent.mcp.server import ToolServer, caller
 from atomic.agent.tools.function import function_tool
+from atomic.system.sockets import private_folder
 from tests.support import eventually
 
 
@@ -48,7 +49,7 @@ async def connected(server, way, **options):
                 yield client
     else:
         async with (
-            serve_command(server) as (command, *args),
+            serve_command(server, private_folder()) as (command, *args),
             Client(StdioServerParameters(command=command, args=args), **options) as client,
         ):
             yield client

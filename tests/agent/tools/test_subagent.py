@@ -116,10 +116,10 @@ async def test_halting_stops_background_tasks_and_cancelling_ends_them():
         await agent.prompt(Prompt("p", "Go"))
         await agent.halt()
         assert not agent.subagents.running
-        await agent.proceed()
+        await agent.prompt(Prompt("p", "Go"))
         [task] = agent.subagents.running
         agent.subagents.cancel(task.id)
-        assert (await agent.proceed()).text == "Gave up."
+        assert (await agent.prompt(Prompt("p", "Go"))).text == "Gave up."
         await until(lambda: not agent.subagents.running)
 
 
