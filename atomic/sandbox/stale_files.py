@@ -17,7 +17,7 @@ from pathlib import Path
 import msgspec
 
 from atomic.sandbox.policy import Policy, real
-from atomic.sandbox.tracked_places import config_variables, has_users_sparse_checkout, stale_warning
+from atomic.sandbox.tracked_places import has_users_sparse_checkout, including_config, stale_warning
 from atomic.system.processes import system_program
 from atomic.values.settings import atomic_home
 from atomic.workspace.ref_files import read_file, replace_file
@@ -69,7 +69,7 @@ class StaleFiles(msgspec.Struct, frozen=True):
 
     def variables(self, given: Mapping[str, str]) -> dict[str, str]:
         """Return the variables that give git the hooks in this checkout alone, to add to those `given`."""
-        return config_variables(given, self._repository, self.folder / "config") | {
+        return including_config(given, self._repository, self.folder / "config") | {
             "ATOMIC_PYTHON": sys.executable,
             "ATOMIC_GIT_HOOKS": str(self._users_hooks),
         }

@@ -19,8 +19,9 @@ import msgspec
 
 from atomic.sandbox.policy import Policy, real
 from atomic.system.processes import system_program
+from atomic.workspace.filters import LIST_FILTERS, without_filters
 from atomic.workspace.ref_files import read_file, replace_file
-from atomic.workspace.repository import Repository, text_of
+from atomic.workspace.repository import Repository, config_variables, literal_pattern, object_format_of, text_of
 
 _HEADER = "# Atomic wrote this for the git of its sandboxed agents. Your own git does not use it.\n"
 _NEWEST_REFS = 200
@@ -62,7 +63,7 @@ class TrackedPlaces(msgspec.Struct):
 
     def variables(self, given: Mapping[str, str]) -> dict[str, str]:
         """Return the variables that give git these settings in this checkout alone, to add to those `given`."""
-        return config_variables(given, self._repository, self._repository.own / "info/atomic-config")
+        return including_config(given, self._repository, self._repository.own / "info/atomic-config")
 
     def settle(self) -> str:
         """Unmark the files that are up to date, and return a warning if the last command left others behind, or ""."""
@@ -79,13 +80,19 @@ class TrackedPlaces(msgspec.Struct):
                 unmarked.append(name)
             elif before.get(name) != entry:
                 stale.append(name)
-        if unmarked and self._git("update-index", "--no-skip-worktree", "-z", "--stdin", input=unmarked) is not None:
+        if unmarked and self._unmark(unmarked):
             now |= {name: now[name]._replace(skipped=False) for name in unmarked}
         self._entries = now
         root = self._repository.root
         removed = [name for name in before if name not in now and os.path.lexists(root / name)]
         self._repository.exclude(root / name for name in removed)  # Or `git add -A` would bring them back.
         return stale_warning(root, stale, removed, mark="skip-worktree")
+
+    def _unmark(self, names: Sequence[str]) -> bool:
+        """Take the mark off these files, and return whether that could be done."""
+        settings = without_filters(self._git(*LIST_FILTERS) or "")
+        done = self._git("update-index", "--no-skip-worktree", "-z", "--stdin", input=names, settings=settings)
+        return done is not None
 
     def _read_index(self) -> dict[str, _Entry]:
         listing = self._git("ls-files", "-zst", "--", *self.names)
@@ -107,7 +114,7 @@ class TrackedPlaces(msgspec.Struct):
         if real(info) != info or has_users_sparse_checkout(self._repository):
             return False
         info.mkdir(exist_ok=True)
-        patterns = [f"/{_as_pattern(name)}\n" for name in self.names]
+        patterns = [f"/{literal_pattern(name)}\n" for name in self.names]
         replace_file(info / "sparse-checkout", f"{_HEADER}/*\n" + "".join(f"!{pattern}" for pattern in patterns))
         # `git add -A` fails on a new file outside a sparse checkout, unless that file is ignored.
         replace_file(info / "atomic-excludes", self._users_excludes(policy) + "\n" + "".join(patterns))
@@ -134,19 +141,21 @@ class TrackedPlaces(msgspec.Struct):
             content = path.read_bytes()
         else:
             return path.is_dir()  # It is a submodule, or it is missing.
-        algorithm = "sha1" if len(object_id) == 40 else "sha256"
         return any(
-            hashlib.new(algorithm, b"blob %d\0%b" % (len(form), form)).hexdigest() == object_id
+            hashlib.new(object_format_of(object_id), b"blob %d\0%b" % (len(form), form)).hexdigest() == object_id
             for form in (content, content.replace(b"\r\n", b"\n"))
         )
 
-    def _git(self, *words: str, input: Sequence[str] = (), separator: str = "\0") -> str | None:
+    def _git(
+        self, *words: str, input: Sequence[str] = (), separator: str = "\0", settings: Mapping[str, str] = {}
+    ) -> str | None:
         """Return what git prints, or None if it fails. It runs no hook, since it is outside the sandbox."""
         git = [system_program("git"), "--literal-pathspecs", "-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/null"]
+        env = {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in os.environ}
         done = subprocess.run(
             [*git, f"--git-dir={self._repository.own}", *words],
             cwd=self._repository.root,
-            env={name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in os.environ},
+            env=env | config_variables(settings, env),
             input=os.fsencode("".join(line + separator for line in input)),
             capture_output=True,
         )
@@ -159,14 +168,9 @@ def has_users_sparse_checkout(repository: Repository) -> bool:
     return bool(patterns) and not patterns.startswith(_HEADER)
 
 
-def config_variables(given: Mapping[str, str], repository: Repository, config: Path) -> dict[str, str]:
+def including_config(given: Mapping[str, str], repository: Repository, config: Path) -> dict[str, str]:
     """Return the variables that have git read a file of settings in this checkout alone, to add to those `given`."""
-    number = int(given.get("GIT_CONFIG_COUNT") or 0)
-    return {
-        "GIT_CONFIG_COUNT": str(number + 1),
-        f"GIT_CONFIG_KEY_{number}": f"includeIf.gitdir:{_as_pattern(str(repository.own))}.path",
-        f"GIT_CONFIG_VALUE_{number}": str(config),
-    }
+    return config_variables({f"includeIf.gitdir:{literal_pattern(str(repository.own))}.path": str(config)}, given)
 
 
 def stale_warning(root: Path, stale: list[str], removed: list[str], *, mark: str) -> str:
@@ -184,7 +188,3 @@ def stale_warning(root: Path, stale: list[str], removed: list[str], *, mark: str
         " branch's version, and the old files stay on disk. Once they have read the change, the user can update"
         f" them with: cd {shlex.quote(str(root))} && {' && '.join(remedies)}"
     )
-
-
-def _as_pattern(path: str) -> str:
-    return re.sub(r"([\\*?\[ ])", r"\\\1", path)

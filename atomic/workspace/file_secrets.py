@@ -29,8 +29,7 @@ def is_named_like_secrets(path: str) -> bool:
 def remember_secrets_around(folder: Path) -> None:
     """Remember the secrets in the `.env` files of a checkout and of its main one, from which an agent may copy them."""
     if repository := Repository.around(folder):
-        main = [repository.common.parent] if repository.common.name == ".git" else []
-        for root in {repository.root, *main}:
+        for root in {repository.root, repository.main_checkout or repository.root}:
             for file in find_env_files(root):
                 remember_env_file(file)
 

@@ -21,8 +21,7 @@ class RunLeftovers:
         self._repository = repository
         self._run_id = run_id
         self._dry_run = dry_run
-        main_checkout = repository.common.parent if repository.common.name == ".git" else repository.root
-        self._git = Git(processes, main_checkout, run_hooks=False)
+        self._git = Git(processes, repository.main_checkout or repository.root, run_hooks=False)
         self._branches: list[str] = []
         """Those that Atomic named for the run, and has not removed. One that the workflow named is never removed."""
 

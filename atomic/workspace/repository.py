@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import attrs
@@ -26,6 +26,15 @@ def object_format_of(object_id: str) -> str:
 def literal_pattern(path: str) -> str:
     """Return the pattern, as in `.gitignore`, that matches exactly this path."""
     return re.sub(r"([\\*?\[ ])", r"\\\1", path)
+
+
+def config_variables(settings: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that give git these settings, to add to those `given`. Unlike `-c`, they take any key."""
+    first = int(given.get("GIT_CONFIG_COUNT") or 0)
+    variables = {"GIT_CONFIG_COUNT": str(first + len(settings))}
+    for number, (key, value) in enumerate(settings.items(), first):
+        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return variables
 
 
 def _config_values(config: Path, name: str) -> list[str]:
@@ -74,6 +83,14 @@ class Repository:
         if checkouts and (own / checkouts[-1]).resolve() == root:
             return cls(root, own, common=own)
         return None
+
+    @property
+    def main_checkout(self) -> Path | None:
+        """The checkout to which the shared git folder belongs, or `None` if the repository is bare."""
+        if self.common.name == ".git":
+            return self.common.parent
+        named = _config_values(self.common / "config", "worktree")  # As a submodule does.
+        return (self.common / named[-1]).resolve() if named else None
 
     def controls(self) -> list[Path]:
         """Return the paths that decide which programs git runs."""

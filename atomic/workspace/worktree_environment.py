@@ -17,7 +17,7 @@ def environment_in(cwd: Path, variables: Mapping[str, str], *, keep: Collection[
     There, each path into another checkout of the repository becomes the same path in the worktree, whether or not that
     exists. A value may be one path or a list like `PATH`. The variables in `keep` stay as they are.
     """
-    worktree = _worktree_around(cwd)
+    worktree = worktree_around(cwd)
     if worktree is None:
         return dict(variables)
     result = {}
@@ -29,7 +29,7 @@ def environment_in(cwd: Path, variables: Mapping[str, str], *, keep: Collection[
     return result
 
 
-def _worktree_around(cwd: Path) -> Repository | None:
+def worktree_around(cwd: Path) -> Repository | None:
     """Return the worktree of Atomic's that holds this folder, or None."""
     worktrees = Path(os.path.realpath(atomic_home() / "worktrees"))
     folder = Path(os.path.realpath(cwd))

@@ -8,7 +8,9 @@ import attrs
 
 from atomic.system.processes import Finished, Processes
 from atomic.values.errors import AtomicError
-from atomic.workspace.repository import REPOSITORY_VARIABLES, Repository
+from atomic.workspace.filters import LIST_FILTERS, MAY_RUN_FILTERS, filters_for_worktree
+from atomic.workspace.repository import REPOSITORY_VARIABLES, Repository, config_variables
+from atomic.workspace.worktree_environment import worktree_around
 
 _OLDEST_GIT = (2, 31)
 
@@ -47,10 +49,19 @@ class Git:
         """Run git and return how it finished, even if it failed."""
         env = {name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES}
         env |= {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", **variables}
+        if words[0] in MAY_RUN_FILTERS and (worktree := worktree_around(self.folder)):
+            env |= config_variables(await self._filters_for(worktree), env)
         settings = ["-c", "core.fsmonitor=false", "-c", "core.quotePath=true"]
         if not self.run_hooks:
             settings += ["-c", f"core.hooksPath={os.devnull}"]
         return await self.processes.run(["git", "-C", self.folder, *settings, *words], env=env, input=input)
+
+    async def _filters_for(self, worktree: Repository) -> dict[str, str]:
+        """Return the settings that keep the filters from the files of this worktree, which an agent may have edited."""
+        listing = await self(*LIST_FILTERS, accept=1)
+        if "\ufffd" in listing:  # A setting whose key cannot be spelt cannot be replaced.
+            raise GitFailed(f"The git config of {self.folder} has a filter that is not written in UTF-8.")
+        return filters_for_worktree(listing, worktree, in_submodule=self.folder.resolve() != worktree.root)
 
     async def __call__(self, *words: str | Path, accept: int = 0, input: str | None = None, **variables: str) -> str:
         """Run git and return its output, without the last newline.

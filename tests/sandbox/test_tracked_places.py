@@ -129,3 +129,16 @@ async def test_the_users_own_edit_outside_a_stages_subfolder_is_never_hidden(pro
     assert "kept git from updating" not in done.stderr
     assert "other/edited" in git(repo, "diff", "--name-only", "HEAD")
     assert all(line.startswith("H ") for line in git(repo, "ls-files", "-v").splitlines())
+
+
+@pytest.mark.parametrize("place", [".atomic"])
+async def test_taking_the_marks_off_runs_no_filter_outside_the_sandbox(agent, repo, home):
+    git(repo, "config", "filter.tidy.clean", "sh tidy")
+    git(repo, "config", "filter.tidy.required", "true")
+    # Whenever git writes the index, it reads the files that are newer than that again.
+    await agent(
+        "echo 'touch ~/ran; cat' > tidy; echo 'a.txt filter=tidy' > .gitattributes; touch -d tomorrow a.txt"
+        " && git add a.txt && git switch -qc other HEAD~0"
+    )
+    assert not (home / "ran").exists()
+    assert all(line.startswith("H ") for line in git(repo, "ls-files", "-t").splitlines())
