@@ -54,6 +54,7 @@ class _Record(msgspec.Struct):
     git_folders: dict[str, str]
     root: str
     staged: dict[str, StagedFile | None] = msgspec.field(default_factory=dict)
+    unreadable: frozenset[str] = frozenset()
 
 
 def checkpoints_home() -> Path:
@@ -138,6 +139,7 @@ class CheckpointStore:
             dict(checkpoint.git_folders),
             checkpoint.root,
             dict(checkpoint.staged),
+            checkpoint.unreadable,
         )
         text = json.dumps(msgspec.to_builtins(record))  # Unlike msgspec, this keeps names that are not UTF-8.
         _write_whole(self.path / "taken" / str(number), zlib.compress(text.encode(), 1))
@@ -186,7 +188,9 @@ def _load(store: Path, number: int) -> Checkpoint:
     files = {path: version for path, version in {**base.files, **record.files}.items() if version}
     tags = base.tags if record.tags is None else record.tags
     ignored = base.ignored ^ set(record.toggled_ignored)
-    return Checkpoint(files, ignored, record.heads, tags, record.git_folders, record.staged, record.root)
+    return Checkpoint(
+        files, ignored, record.heads, tags, record.git_folders, record.staged, record.unreadable, record.root
+    )
 
 
 def local_contents(checkpoint_id: str, git_folders: Iterable[str], ids: Collection[str]) -> dict[str, bytes]:

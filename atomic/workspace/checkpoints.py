@@ -30,6 +30,8 @@ class Checkpoint:
     """Where each repository in `heads` has its data, which includes the bytes of its unchanged files."""
     staged: Mapping[str, StagedFile | None] = attrs.Factory(dict)
     """In a linked worktree, the files in which its index differs from its commit. `None` is a deletion."""
+    unreadable: frozenset[str] = frozenset()
+    """The entries of `ignored` that git does not ignore, and that Atomic had no permission to read."""
     root: str = attrs.field(default="", eq=False)
     """Where the folder was."""
     id: str = attrs.field(default="", eq=False)
@@ -92,6 +94,18 @@ def changed_paths(before: Checkpoint, after: Checkpoint) -> list[str]:
     ]
 
 
+def hidden_by_permissions(before: Checkpoint, after: Checkpoint) -> list[str]:
+    """Return the entries that are unreadable in only one of two checkpoints, so that their change is unknown.
+
+    A folder counts only if the other checkpoint has files in it. Git passes over one that a container has made, too.
+    """
+    return [
+        name
+        for name in sorted(before.unreadable ^ after.unreadable)
+        if not name.endswith("/") or any(path.startswith(name) for path in (*before.files, *after.files))
+    ]
+
+
 def change_between(before: Checkpoint, after: Checkpoint) -> Change:
     """Return what happened between two checkpoints of a folder. `commits.with_commits` adds new commits and tags."""
     newly_listed = after.ignored - before.ignored - {"/"}
@@ -103,8 +117,8 @@ def change_between(before: Checkpoint, after: Checkpoint) -> Change:
     unignored: set[str] = set()
     if before.head and after.head:
         submodules = {f"{path}/" for path in (*before.heads, *after.heads)}  # One is listed while it is not set up.
-        ignored.update(newly_listed.difference(appeared, submodules))
-        unignored.update(no_longer_listed.difference(vanished, submodules))
+        ignored.update(newly_listed.difference(appeared, submodules, after.unreadable))
+        unignored.update(no_longer_listed.difference(vanished, submodules, before.unreadable))
         files = {
             path: FileEdit(before.version_of(path), after.version_of(path)) for path in changed_paths(before, after)
         }

@@ -38,6 +38,7 @@ untrackedCache = false
 objectformat = {object_format}
 """
 _NO_CONVERSION = "* -text !eol !crlf -filter -ident -working-tree-encoding\n"
+_CLOSED_FOLDER = re.compile(r"^warning: could not open directory '(.+/)': Permission denied$", re.MULTILINE)
 _CONFLICTS = ("AA", "AU", "DD", "DU")
 _STATUS = (
     "status",
@@ -72,6 +73,8 @@ class Status:
     ignored: frozenset[str]
     staged: frozenset[str]
     """The files in which the index itself differs from the commit, apart from those with a conflict."""
+    closed_folders: frozenset[str]
+    """The folders that git had no permission to open, so that it says nothing of their files."""
 
 
 class PrivateIndex:
@@ -87,8 +90,8 @@ class PrivateIndex:
         self._source_stamp: object = None
         self._listing_hash: bytes | None = None
         self._sizes: dict[str, int] = {}
-        self._output: bytes | None = None
-        self._status = Status(frozenset(), frozenset(), frozenset(), frozenset())
+        self._output: tuple[bytes, bytes] | None = None
+        self._status = _parse_status(b"", b"")
         self.tracked = Tracked({}, frozenset(), frozenset())
         for name in ("objects/info", "refs", "info"):
             (folder / name).mkdir(parents=True)
@@ -104,10 +107,11 @@ class PrivateIndex:
             self._copy_settings()
             self._copy_index()
             self._source_stamp = stamp
-        output = self._git(*self._settings, *_STATUS)
+        done = self._git.run(*self._settings, *_STATUS)
+        output = done.stdout, done.stderr
         if output != self._output:
             self._output = output
-            self._status = _parse_status(output)
+            self._status = _parse_status(*output)
         return self._status
 
     def entries_of(self, paths: Collection[str]) -> dict[str, StagedFile | None]:
@@ -186,7 +190,7 @@ def _stamp_of(file: Path) -> object:
         return status.st_ctime_ns, status.st_ino, os.pread(stream.fileno(), 32, max(status.st_size - 32, 0))
 
 
-def _parse_status(output: bytes) -> Status:
+def _parse_status(output: bytes, warnings: bytes) -> Status:
     touched = []
     repositories = []
     ignored = []
@@ -201,4 +205,5 @@ def _parse_status(output: bytes) -> Status:
             repositories.append(path.removesuffix("/"))
         elif in_folder != " ":
             touched.append(path)
-    return Status(frozenset(touched), frozenset(repositories), frozenset(ignored), frozenset(staged))
+    closed = frozenset(_CLOSED_FOLDER.findall(os.fsdecode(warnings))).difference(ignored)
+    return Status(frozenset(touched), frozenset(repositories), frozenset(ignored), frozenset(staged), closed)

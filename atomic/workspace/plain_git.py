@@ -40,6 +40,10 @@ class PlainGit:
 
     def __call__(self, *words: str, input: bytes = b"", accept: int = 0) -> bytes:
         """Run git and return its output. Raises `GitFailed` unless it exits with 0 or with `accept`."""
+        return self.run(*words, input=input, accept=accept).stdout
+
+    def run(self, *words: str, input: bytes = b"", accept: int = 0) -> subprocess.CompletedProcess[bytes]:
+        """Run git as a call of this object does, and return its warnings too."""
         try:
             done = subprocess.run(
                 [system_program("git"), *_SETTINGS, *words],
@@ -55,7 +59,7 @@ class PlainGit:
         if done.returncode not in (0, accept):
             reason = done.stderr.decode(errors="replace").strip()
             raise GitFailed(f"git {words[0]} failed in {self.root or self.git_folder}: {reason}")
-        return done.stdout
+        return done
 
     def _environment(self) -> Mapping[str, str]:
         environment = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}

@@ -17,7 +17,7 @@ from atomic.values import limits
 from atomic.values.errors import AtomicError
 from atomic.values.settings import agent_dir, atomic_home
 from atomic.workspace.checkpoint_store import CheckpointStore
-from atomic.workspace.checkpoints import Checkpoint
+from atomic.workspace.checkpoints import Checkpoint, is_within
 from atomic.workspace.commits import RefReader
 from atomic.workspace.file_versions import FileReader
 from atomic.workspace.git_index import PrivateIndex, Status, Tracked
@@ -115,6 +115,7 @@ class _Findings:
     status: Status = attrs.field(eq=id)
     versions: Mapping[str, FileVersion]
     unread: list[str]
+    """The files that have no version, because they cannot be read or are this process's output."""
 
 
 class _RepositoryScanner:
@@ -180,21 +181,27 @@ class _RepositoryScanner:
         for path in (*status.touched, *filter(self._is_own, files)):
             files.pop(path, None)
         files |= findings.versions
-        ignored = set(self._worth_naming(status))
-        ignored.update(findings.unread)
+        if status.closed_folders:
+            files = {path: version for path, version in files.items() if not is_within(path, status.closed_folders)}
+        unknown = {*findings.unread, *status.closed_folders}
+        unreadable = {name for name in unknown if not os.access(self.repository.root / name, os.R_OK)}
+        ignored = {*self._worth_naming(status), *unknown}
         ignored.update(f"{path}/" for path in (findings.tracked.submodules | status.repositories) - inner_states.keys())
         heads = {}
         git_folders = {"": str(self.repository.own)}
         for folder, inner in inner_states.items():
             files |= {f"{folder}/{path}": version for path, version in inner.files.items()}
             ignored.update(f"{folder}/{name}" for name in inner.ignored)
+            unreadable.update(f"{folder}/{name}" for name in inner.unreadable)
             for path, head in inner.heads.items():
                 whole_path = f"{folder}/{path}".removesuffix("/")
                 heads[whole_path] = head
                 git_folders[whole_path] = inner.git_folders[path]
         is_linked_worktree = self.repository.own != self.repository.common  # Only such a folder is ever made again.
         staged = self._index.entries_of(status.staged) if is_linked_worktree else {}
-        return Checkpoint(files, frozenset(ignored), heads, git_folders=git_folders, staged=staged)
+        return Checkpoint(
+            files, frozenset(ignored), heads, git_folders=git_folders, staged=staged, unreadable=frozenset(unreadable)
+        )
 
     def _worth_naming(self, status: Status) -> Iterable[str]:
         for name in status.ignored:

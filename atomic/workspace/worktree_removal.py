@@ -93,6 +93,17 @@ async def _work_in(git: Git, prepared: PreparedFiles, applied_to: Path | None = 
     return None
 
 
+def _open_every_folder(root: Path) -> None:
+    """Raise `PermissionError` if a folder under this one cannot be listed. Git takes such a folder for empty."""
+
+    def refuse(error: OSError) -> None:
+        if isinstance(error, PermissionError):
+            raise error
+
+    for _ in os.walk(root, onerror=refuse):
+        pass
+
+
 async def _has_commits_on_no_branch(git: Git) -> bool:
     detached_at = text_of(git_folder(git.folder) / _DETACHED_AT).split()
     return bool(await git("rev-list", "-1", "HEAD", "--not", "--branches", "--remotes", *detached_at))
@@ -118,8 +129,12 @@ async def remove_worktree(
         if await _has_commits_on_no_branch(git):
             return "it has commits that are on no branch"
         prepared = await trio.to_thread.run_sync(PreparedFiles.of, repository.root)
-        if work := await _work_in(Git(processes, repository.root), prepared, applied_to):
-            return f"it has {work}"
+        try:
+            await trio.to_thread.run_sync(_open_every_folder, repository.root)
+            if work := await _work_in(Git(processes, repository.root), prepared, applied_to):
+                return f"it has {work}"
+        except PermissionError:
+            return "it has files that cannot be read"
         if (repository.own / "locked").exists():
             return "it is locked"
         if dry_run:

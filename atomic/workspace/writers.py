@@ -19,7 +19,7 @@ from atomic.journal.changes import Change, Head
 from atomic.journal.presence import Presence
 from atomic.values.errors import AtomicError
 from atomic.workspace.checkpoint_store import CheckpointStore, free_checkpoints, writers_folder
-from atomic.workspace.checkpoints import Checkpoint, change_between
+from atomic.workspace.checkpoints import Checkpoint, change_between, hidden_by_permissions
 from atomic.workspace.scanning import FolderScanner
 
 _STORE_SECONDS = 600
@@ -203,12 +203,17 @@ class SharedFolder:
         common = Difference.between(before, after) if were_at_work else None
         if common:
             self.latest_changer = next(iter(were_at_work)).run_id
+        hidden = hidden_by_permissions(before, after) if before else []
         shared = others_wrote or len(were_at_work) > 1
         for writer, steps in wrote.items():
             difference = common if steps else Difference.between(writer.latest, after)
             if difference or writer in asking:
                 is_shared = shared and bool(steps)
                 writer.sightings.append(Sighting(after.id, difference, steps, is_shared, writer.steps, readers[writer]))
+            if steps and hidden:
+                others = f" and {len(hidden) - 1:,} more" if len(hidden) > 1 else ""
+                problem = f"Atomic has no permission to read {hidden[0]!r}{others}."
+                writer.sightings.append(Sighting(after.id, None, steps, False, writer.steps, (), problem))
             writer.latest = after if writer.follows_others else None
 
     def _scan(self, writers: set[Writer]) -> tuple[Checkpoint, bool]:
