@@ -18,7 +18,7 @@ from atomic.actors.branch import (
     current_step,
     node_of_current_step,
 )
-from atomic.actors.gate import Expiring, Timer
+from atomic.actors.gate import Timer
 from atomic.actors.mailbox import Message as IntercomMessage
 from atomic.actors.mailbox import Receive
 from atomic.actors.parts import RunParts
@@ -84,17 +84,9 @@ class SharedByContexts:
         self.steps = Steps(parts, source, self._prepare_files)
         state = parts.recorder.state
         self.fingerprints = (source and source.fingerprints) or Fingerprints(deps, lambda: state.folders)
-        self.tools = Tools(
-            self.steps,
-            parts.recorder,
-            parts.lifecycle,
-            parts.activity,
-            parts.services,
-            self.fingerprints,
-            parts.files,
-        )
+        self.tools = Tools(parts, self.steps, self.fingerprints)
         self.workflows = WorkflowCalls(parts, self.steps, self.tools, self.fingerprints, source)
-        self.gates = Gates(self.steps, parts.recorder, parts.lifecycle, parts.calls, parts.widgets, self.delivery)
+        self.gates = Gates(parts, self.steps, self.delivery)
         self.models = parts.recorder.state.models
         self.setup_commands: dict[str, str] = {}
         """The `setup` of each worktree, by its path. None comes from the journal, which may be imported."""
@@ -506,31 +498,10 @@ class Context:
         keys = range(len(listed)) if key is None else self._keys(map(key, listed))
         wants_outcomes = check(failure_mode, FailureMode, "failure_mode") == "return"
         ends_at: Ending = "first_failure" if fail_fast and not wants_outcomes else "all"
-        group = self._group(fn, listed, keys, concurrency=whole(concurrency, "concurrency", 1), ends_at=ends_at)
+        whole(concurrency, "concurrency", 1)
+        group = BranchGroup(self._shared.parts, self._steps, fn, listed, keys, concurrency=concurrency, ends_at=ends_at)
         await group.run()
         return group.outcomes() if wants_outcomes else group.values()
-
-    def _group(
-        self,
-        fn: Callable[[Any], Awaitable[Any]],
-        items: Sequence[Any],
-        keys: Sequence[object],
-        *,
-        concurrency: int,
-        ends_at: Ending,
-    ) -> BranchGroup:
-        parts = self._shared.parts
-        return BranchGroup(
-            self._steps,
-            parts.turns,
-            parts.activity,
-            parts.calls,
-            function=fn,
-            items=items,
-            keys=keys,
-            concurrency=concurrency,
-            ends_at=ends_at,
-        )
 
     def _keys(self, keys: Iterable[object]) -> list[Json]:
         """Return the encoded keys of a map's items. Raises `InvalidInput` if one is repeated."""
@@ -588,7 +559,10 @@ class Context:
         listed = _functions(fns)
         if not listed:
             raise InvalidInput("ctx.race needs at least one function.")
-        group = self._group(_call, listed, range(len(listed)), concurrency=len(listed), ends_at="first")
+        keys = range(len(listed))
+        group = BranchGroup(
+            self._shared.parts, self._steps, _call, listed, keys, concurrency=len(listed), ends_at="first"
+        )
         await group.run()
         assert group.decider is not None
         result: T = group.results[group.decider]
@@ -620,12 +594,7 @@ class Context:
             InvalidInput: The number of seconds is negative, infinite or no number.
         """
         limit = seconds(seconds_, "ctx.timeout")
-        parts = self._shared.parts
-
-        def make_wait(branch: Branch) -> Expiring:
-            return Expiring(branch, parts.recorder, parts.lifecycle, limit, "The block did not finish")
-
-        return time_limit(self._steps, parts.turns, parts.activity, limit, make_wait)
+        return time_limit(self._shared.parts, self._steps, limit)
 
     @must_be_awaited
     async def workflow(

@@ -73,9 +73,10 @@ class Workflow(Generic[R_co]):
 
             check_triggers(self.name, self.on)
         if self.text is None and self.source:
-            read = getattr(self.home.get("__loader__"), "get_data", _read_file)
+            # The loader has the bytes that were imported, even if the file has changed since.
+            read = getattr(self.home.get("__loader__"), "get_data", None)
             with contextlib.suppress(OSError):
-                object.__setattr__(self, "text", read(self.home["__file__"]))
+                object.__setattr__(self, "text", read(self.home["__file__"]) if read else self.source.read_bytes())
 
     @functools.cached_property
     def inputs(self) -> tuple[Parameter, ...]:
@@ -120,10 +121,6 @@ class Workflow(Generic[R_co]):
         if "return" not in self._hints:
             return result
         return check(result, self._hints["return"], f"The result of workflow {self.name!r}")
-
-
-def _read_file(path: str) -> bytes:
-    return Path(path).read_bytes()
 
 
 def require_version(name: str, minimum: str) -> None:

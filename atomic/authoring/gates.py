@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 import attrs
 
 from atomic.actors.branch import current_branch
-from atomic.actors.calls import Calls
 from atomic.actors.gate import Gate
-from atomic.actors.lifecycle import RunLifecycle
-from atomic.actors.recorder import RunRecorder
+from atomic.actors.parts import RunParts
 from atomic.actors.steps import Steps, value_of
 from atomic.authoring.awaiting import must_be_awaited
-from atomic.authoring.options import PathLike, seconds
+from atomic.authoring.options import PathLike, refuse_unknown, seconds
 from atomic.journal.codec import as_json
 from atomic.values.checking import check
 from atomic.values.errors import InvalidInput
@@ -50,20 +48,12 @@ class Gates:
         timeout: Seconds after which it raises `StepTimeout`. The default is no limit.
     """
 
-    def __init__(
-        self,
-        steps: Steps,
-        recorder: RunRecorder,
-        lifecycle: RunLifecycle,
-        calls: Calls,
-        widgets: dict[str, Callable[..., object]],
-        delivery: "Callable[[], DeliverySteps]",
-    ) -> None:
+    def __init__(self, parts: RunParts, steps: Steps, delivery: "Callable[[], DeliverySteps]") -> None:
         self._steps = steps
-        self._recorder = recorder
-        self._lifecycle = lifecycle
-        self._calls = calls
-        self._widgets = widgets
+        self._recorder = parts.recorder
+        self._lifecycle = parts.lifecycle
+        self._calls = parts.calls
+        self._widgets = parts.widgets
         self._delivery = delivery
 
     @must_be_awaited
@@ -77,7 +67,7 @@ class Gates:
         Raises:
             StepTimeout: Nobody answered within `timeout`.
         """
-        return await self._ask(Question("confirm", message), **options) is True
+        return await self._ask(Question("confirm", message), options) is True
 
     @must_be_awaited
     async def input(self, message: str, **options: Unpack[GateOptions]) -> str:
@@ -90,7 +80,7 @@ class Gates:
         Raises:
             StepTimeout: Nobody answered within `timeout`.
         """
-        return str(await self._ask(Question("input", message), **options))
+        return str(await self._ask(Question("input", message), options))
 
     @must_be_awaited
     async def select(self, message: str, choices: Sequence[str], **options: Unpack[GateOptions]) -> str:
@@ -108,7 +98,7 @@ class Gates:
         listed = check(choices, tuple[str, ...], "The choices of ctx.ui.select")
         if not listed:
             raise InvalidInput(f"The question {message!r} has no choices.")
-        return str(await self._ask(Question("select", message, choices=listed), **options))
+        return str(await self._ask(Question("select", message, choices=listed), options))
 
     @must_be_awaited
     async def editor(self, message: str, initial: str = "", **options: Unpack[GateOptions]) -> str:
@@ -122,7 +112,7 @@ class Gates:
         Raises:
             StepTimeout: Nobody answered within `timeout`.
         """
-        return str(await self._ask(Question("editor", message, initial=initial), **options))
+        return str(await self._ask(Question("editor", message, initial=initial), options))
 
     @must_be_awaited
     async def review(
@@ -179,15 +169,15 @@ class Gates:
         """
         name = getattr(factory, "__qualname__", "widget")
         self._widgets[name] = factory
-        return await self._ask(Question("custom", message or inspect.getdoc(factory) or name, initial=name), **options)
+        return await self._ask(Question("custom", message or inspect.getdoc(factory) or name, initial=name), options)
 
-    async def _ask(
-        self, question: Question, name: str | None = None, details: object = None, timeout: float | None = None
-    ) -> Any:
+    async def _ask(self, question: Question, options: GateOptions) -> Any:
         """Take a gate as a step, and return its answer."""
-        name = name or question.kind
+        refuse_unknown(options, GateOptions, f"ctx.ui.{question.kind}")
+        name = options.get("name") or question.kind
+        timeout = options.get("timeout")
         check(question.message, str, "A question")
-        question = attrs.evolve(question, details=as_json(details))
+        question = attrs.evolve(question, details=as_json(options.get("details")))
         limit = None if timeout is None else seconds(timeout, "timeout")
         branch = current_branch("gate", name)
         asked = to_json(question, compact=True)

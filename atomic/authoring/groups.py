@@ -6,7 +6,6 @@ from typing import Any, Literal, NoReturn
 
 import trio
 
-from atomic.actors.activity import Activity
 from atomic.actors.branch import (
     PLACE,
     Branch,
@@ -20,13 +19,13 @@ from atomic.actors.branch import (
     nearest_branch,
     new_cancellation,
 )
-from atomic.actors.calls import Calls
 from atomic.actors.core import lone
 from atomic.actors.gate import Expiring
 from atomic.actors.lifecycle import Stopping
+from atomic.actors.parts import RunParts
 from atomic.actors.sharing import ChannelWatch
 from atomic.actors.steps import Steps, value_of
-from atomic.actors.turns import Ticket, Turns
+from atomic.actors.turns import Ticket
 from atomic.authoring.results import Outcome
 from atomic.journal.codec import plain
 from atomic.journal.failures import stand_for
@@ -52,29 +51,27 @@ class BranchGroup:
 
     def __init__(
         self,
+        parts: RunParts,
         steps: Steps,
-        turns: Turns,
-        activity: Activity,
-        calls: Calls,
-        *,
         function: Callable[[Any], Awaitable[Any]],
         items: Sequence[Any],
         keys: Sequence[object],
+        *,
         concurrency: int,
         ends_at: Ending,
     ) -> None:
         kind = "race" if ends_at == "first" else "map"
         self._steps = steps
-        self._turns = turns
-        self._activity = activity
-        self._calls = calls
+        self._turns = parts.turns
+        self._activity = parts.activity
+        self._calls = parts.calls
         self._function = function
         self._items = items
         self._keys = keys
         self._ends_at = ends_at
         self._parent = current_branch(kind, kind)
         self._path = f"{self._parent.path}/{kind}{self._parent.key(kind, '')[3]}"
-        self._pool = Pool(turns, concurrency, len(items), self._parent.slot, self._start)
+        self._pool = Pool(parts.turns, concurrency, len(items), self._parent.slot, self._start)
         self._after_error = follows_error(self._parent)  # A new task cannot see the error that its parent handles.
         self._taken = 0
         self._joined = Ticket()
@@ -236,14 +233,13 @@ def own_branch(key: object, channels: ChannelWatch) -> Iterator[None]:
 
 
 @contextlib.asynccontextmanager
-async def time_limit(
-    steps: Steps, turns: Turns, activity: Activity, seconds: float, make_wait: Callable[[Branch], Expiring]
-) -> AsyncIterator[None]:
-    """Cancel the block and raise `StepTimeout` when the step that `make_wait` builds runs out of time."""
+async def time_limit(parts: RunParts, steps: Steps, seconds: float) -> AsyncIterator[None]:
+    """Cancel the block and raise `StepTimeout` once it has taken this many seconds."""
+    turns = parts.turns
     branch = current_branch("timeout", "timeout")
     if new_cancellation(branch):
         with cleanup_shielded(branch):
-            async with time_limit(steps, turns, activity, seconds, make_wait):
+            async with time_limit(parts, steps, seconds):
                 yield
         return
     key = branch.key("timeout", "timeout")
@@ -254,9 +250,10 @@ async def time_limit(
         nonlocal expired
         turns.begin()
         try:
-            await steps.close_block_with(node, make_wait(branch))
+            wait = Expiring(branch, parts.recorder, parts.lifecycle, seconds, "The block did not finish")
+            await steps.close_block_with(node, wait)
             expired = True
-            until_joined.enter_context(activity.unwinding())
+            until_joined.enter_context(parts.activity.unwinding())
             nursery.cancel_scope.cancel()
         finally:
             turns.leave()

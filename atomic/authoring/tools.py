@@ -9,14 +9,10 @@ from typing import Any, Literal
 
 import msgspec
 
-from atomic.actors.activity import Activity
 from atomic.actors.branch import current_branch, current_step
-from atomic.actors.lifecycle import RunLifecycle
-from atomic.actors.recorder import RunRecorder
-from atomic.actors.run_files import RunFiles
+from atomic.actors.parts import RunParts
 from atomic.actors.steps import Steps, value_of
 from atomic.actors.tool import DEFAULT_POLICY, ToolNode, ToolPolicy
-from atomic.agent.services import Services
 from atomic.authoring.options import FailureMode, PathLike, ShellOptions, ToolOptions, refuse_unknown, seconds, whole
 from atomic.authoring.results import Outcome, ShellResult
 from atomic.fork.fingerprints import Fingerprints
@@ -86,23 +82,14 @@ def place_of(state: RunState, folder: Path) -> str:
 class Tools:
     """Takes the tool nodes and the shell steps of one run."""
 
-    def __init__(
-        self,
-        steps: Steps,
-        recorder: RunRecorder,
-        lifecycle: RunLifecycle,
-        activity: Activity,
-        services: Services,
-        fingerprints: Fingerprints,
-        files: RunFiles,
-    ) -> None:
+    def __init__(self, parts: RunParts, steps: Steps, fingerprints: Fingerprints) -> None:
         self._steps = steps
-        self._recorder = recorder
-        self._lifecycle = lifecycle
-        self._activity = activity
-        self._services = services
+        self._recorder = parts.recorder
+        self._lifecycle = parts.lifecycle
+        self._activity = parts.activity
+        self._services = parts.services
+        self._files = parts.files
         self._fingerprints = fingerprints
-        self._files = files
 
     async def call(
         self,

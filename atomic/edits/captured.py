@@ -15,6 +15,7 @@ from typing import Any
 
 from atomic.authoring.context import Context
 from atomic.authoring.definition import Workflow
+from atomic.fork.code import is_users_file, names_in
 from atomic.journal.classes import VERSION_MARK
 from atomic.journal.codec import LenientCodec, plain
 from atomic.journal.replay import digest
@@ -32,7 +33,6 @@ _ALLOWANCE = 500_000
 _ALLOWANCE_PER_STEP = 100
 _DEEPEST = 30
 _TEXT_PER_ITEM = 500
-_LIBRARY_FOLDERS = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
 
 
 class _TooLarge(Exception):
@@ -56,8 +56,7 @@ def changed_value(old: Captured, new: Captured) -> str | None:
 @functools.lru_cache(1024)
 def _names_in(code: CodeType) -> frozenset[str]:
     """Return the globals and attributes that the code names, with those of the functions inside it."""
-    inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
-    return frozenset(code.co_names).union(*inner)
+    return frozenset(names_in(code))
 
 
 class CapturedValues:
@@ -90,7 +89,7 @@ class CapturedValues:
         if str(scope.get("__name__")).partition(VERSION_MARK)[0] in self._own_modules:
             return True
         file = scope.get("__file__")
-        return isinstance(file, str) and not file.startswith(_LIBRARY_FOLDERS) and f"-packages{os.sep}" not in file
+        return isinstance(file, str) and is_users_file(file)
 
     def _is_users_class(self, kind: type) -> bool:
         module = sys.modules.get(kind.__module__)

@@ -149,9 +149,8 @@ class Trials:
             return await run_body(workflow, host.deps, parts)
 
         listener = EndListener()
-        with trio.CancelScope(
-            shield=True
-        ):  # It keeps the caller's deadline from the body, whose steps would refuse it.
+        # The shield keeps the caller's deadline from the body, whose steps would refuse it.
+        with trio.CancelScope(shield=True):
             async with trio.open_nursery() as nursery:
                 supervisor = Supervisor(nursery, lambda error: listener.ended.set())
                 log = RunLog(self._writer, Lease(run_id, host.owner), state)

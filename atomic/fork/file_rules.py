@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from atomic.journal.changes import CHECKOUT, FilesChanged, FileVersion
 from atomic.journal.fork_events import ForkPlan
 from atomic.values import limits
+from atomic.workspace.checkpoints import content_of
 
 HEAD = ".git"
 """Stands for a repository's head among the paths that a change touches. No file has this path."""
@@ -157,11 +158,6 @@ class RowsOfEdits:
     def connect(self, path: str, found: str | None, present: str | None) -> bool:
         """Return whether two contents of a file differ by no edit but the run's, as far as its versions are known."""
         return path not in self._rows or any(found in row and present in row for row in self._rows[path])
-
-
-def content_of(version: FileVersion | None) -> str | None:
-    """Return the id of a file's content, or `None` if there is no file."""
-    return version.content if version else None
 
 
 def name_some(paths: Collection[str]) -> str:

@@ -19,7 +19,7 @@ from atomic.journal.changes import CHECKOUT, FilesChanged, FilesRead, Head, Head
 from atomic.journal.fork_events import EarlierBase
 from atomic.journal.state import RunState
 from atomic.workspace.checkpoint_store import load_checkpoint
-from atomic.workspace.checkpoints import Checkpoint, changed_paths
+from atomic.workspace.checkpoints import Checkpoint, changed_paths, content_of
 from atomic.workspace.file_versions import content_id_at
 from atomic.workspace.folders import folder_name, folder_path
 from atomic.workspace.merging import absent
@@ -119,7 +119,7 @@ class Inspection:
             then = load_checkpoint(checkpoint or "")
             if then is None:
                 return None
-            return {path: file_rules.content_of(then.version_of(path)) for path in changed_paths(then, now)}
+            return {path: content_of(then.version_of(path)) for path in changed_paths(then, now)}
 
         def differing(read: FilesRead) -> dict[str, str | None] | None:
             """Return the content that a step found in each file that has another now, or `None` if that is unknown."""
@@ -138,7 +138,7 @@ class Inspection:
                 unknown[read.step] = "this host has no record of the files that it found"
                 continue
             for path in self._counting(found):
-                if path in missing and rows.connect(path, found[path], file_rules.content_of(now.version_of(path))):
+                if path in missing and rows.connect(path, found[path], content_of(now.version_of(path))):
                     continue  # It lacks only the run's own edits, which the fork makes again.
                 if not own_edits.explain(path, found[path], earlier_changes):
                     changed[read.step].add(path)
@@ -153,7 +153,7 @@ class Inspection:
         source = self.source
         changed: dict[str, list[str]] = {}
         edits = (each for event in self.history.events if event.steps for each in event.change.files.items())
-        own = {(path, file_rules.content_of(edit.after)) for path, edit in edits}
+        own = {(path, content_of(edit.after)) for path, edit in edits}
         for tree in source.files.worktrees.values():
             if tree.name == CHECKOUT or not (tree.base and tree.repo):
                 continue

@@ -53,6 +53,7 @@ def mechanism() -> Mechanism | None:
 
 
 _forget_mechanism = mechanism.cache_clear
+"""It has a name of its own so that it still works where a test has replaced `mechanism`."""
 
 
 class ProgramNeeds(msgspec.Struct, frozen=True, kw_only=True):

@@ -23,7 +23,7 @@ _PATH_KEYS = ("writable", "hidden", "readable")
 class SandboxSetting:
     """This is the `sandbox` key. Of a single value the nearest layer's counts, and the layers' lists add up."""
 
-    mode: bool | Literal["required"] = True
+    mode: Mode = True
     network: Network = True
     strict: bool = True
     writable: Sequence[Path] = ()

@@ -1,1 +1,1 @@
-"""The folders that runs work in: git repositories, worktrees, snapshots and packed changes."""
+"""The folders that runs work in: their checkpoints, the changes between those, and git worktrees."""

@@ -60,6 +60,11 @@ class Checkpoint:
         return {folder for name in innermost for folder in _folders_above(name)}
 
 
+def content_of(version: FileVersion | None) -> str | None:
+    """Return the id of a file's content, or `None` if there is no file."""
+    return version.content if version else None
+
+
 def is_within(path: str, entries: Container[str]) -> bool:
     """Return whether a path is one of these entries, or lies in one. A folder's name ends with `/`."""
     return path in entries or any(folder in entries for folder in _folders_above(path))

@@ -8,6 +8,7 @@ Git LFS's files are kept in the same way.
 import contextlib
 import functools
 import hashlib
+import io
 import os
 import re
 import shutil
@@ -23,10 +24,10 @@ import msgspec
 from atomic.sandbox.policy import Access
 from atomic.system.processes import system_program
 from atomic.workspace import ref_files
+from atomic.workspace.repository import object_format_of
 
 _PIECE_BYTES = 2**16
 _LARGE_FILE_ID = re.compile(r"[0-9a-f]{64}")
-_HASH_BY_LENGTH = {40: "sha1", 64: "sha256"}
 
 
 class PrivateObjects(msgspec.Struct, frozen=True):
@@ -100,7 +101,7 @@ class PrivateObjects(msgspec.Struct, frozen=True):
                     os.unlink(name, dir_fd=folder)
 
 
-def _copy_if_sound(folder: int, target: Path, is_sound: Callable[[BinaryIO], bool]) -> bool:
+def _copy_if_sound(folder: int, target: Path, is_sound: Callable[[io.BufferedRandom], bool]) -> bool:
     """Copy the target's namesake from an open folder, unless the copy is damaged. Return whether it is there."""
     for parent in reversed([parent for parent in target.parents if not parent.exists()]):
         with contextlib.suppress(FileExistsError):
@@ -120,11 +121,8 @@ def _copy_if_sound(folder: int, target: Path, is_sound: Callable[[BinaryIO], boo
         draft.unlink(missing_ok=True)
 
 
-def _holds_large_file(file: BinaryIO, file_id: str) -> bool:
-    digest = hashlib.sha256()
-    while piece := file.read(_PIECE_BYTES):
-        digest.update(piece)
-    return digest.hexdigest() == file_id
+def _holds_large_file(file: io.BufferedRandom, file_id: str) -> bool:
+    return hashlib.file_digest(file, "sha256").hexdigest() == file_id
 
 
 def _open_regular(folder: int, name: str) -> BinaryIO:
@@ -139,7 +137,7 @@ def _open_regular(folder: int, name: str) -> BinaryIO:
 
 def _holds_object(file: BinaryIO, object_id: str) -> bool:
     """Return whether a loose object's content has this id."""
-    digest = hashlib.new(_HASH_BY_LENGTH[len(object_id)])
+    digest = hashlib.new(object_format_of(object_id))
     inflater = zlib.decompressobj()
     try:
         while piece := file.read(_PIECE_BYTES):

@@ -46,16 +46,17 @@ async def add_commits(git: Git, moves: Sequence[HeadMove], read: ReadContents) -
             for pack in (await read([move.commits])).values():
                 await _add_pack(git, pack, object_format_of(commit))
     last = moves[-1].after.commit
-    if (
-        last
-        and (
-            await git.attempt("rev-list", "--quiet", "--objects", "--not", "--all", "--not", "--end-of-options", last)
-        ).exit_code
-    ):
+    if last and not await _has_all_objects(git, last):
         raise GitFailed(
             f"The commit {last[:8]} needs commits that neither this clone nor the journal has. "
             "Push them from where the run was, and run `git fetch` here."
         )
+
+
+async def _has_all_objects(git: Git, commit: str) -> bool:
+    """Return whether a repository has this commit, with its files and its history."""
+    done = await git.attempt("rev-list", "--quiet", "--objects", "--not", "--all", "--not", "--end-of-options", commit)
+    return done.exit_code == 0
 
 
 async def _add_pack(git: Git, pack: bytes, object_format: str) -> None:

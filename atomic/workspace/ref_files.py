@@ -64,7 +64,7 @@ def loose_refs(git_folder: Path) -> dict[str, str]:
         for path, subfolders, names, folder in os.fwalk(git_folder / "refs"):
             prefix = os.path.relpath(path, git_folder)
             if prefix == "refs" and "atomic" in subfolders:
-                subfolders.remove("atomic")  # These are snapshots, which are many and of no use to an agent.
+                subfolders.remove("atomic")  # These are snapshots from 0.1.0, which no agent needs.
             for name in names:
                 if not name.endswith(".lock") and (value := _read(folder, name).strip()):
                     refs[f"{prefix}/{name}"] = value

@@ -9,6 +9,7 @@ import trio
 from atomic.journal.changes import FileEdit, FilesChanged, FileVersion, Head, HeadMove
 from atomic.journal.contents import content_id
 from atomic.values.errors import FilesConflict
+from atomic.workspace.checkpoints import content_of
 from atomic.workspace.merging import carry_out, list_reasons, plan
 from atomic.workspace.net_changes import NetChange, net_change
 from atomic.workspace.plain_git import PlainGit
@@ -86,11 +87,14 @@ async def _change_to_judge(git: Git, events: Sequence[FilesChanged], read: ReadC
     Against the version from before the run, such a file would look like someone's edit on top.
     """
     change = await net_change(git.processes, events, read)
-    final: dict[str, FileVersion | None] = {}
-    committed: dict[str, str | None] = {}
+    final: dict[str, FileVersion | None] = {}  # The last version of each file that was edited after its last commit.
+    committed: dict[str, str | None] = {}  # The content with which the run last committed each file.
     for event in events:
         for path, edit in event.change.files.items():
-            follows_on = edit.before == final[path] if path in final else _content(edit.before) == committed.get(path)
+            if path in final:
+                follows_on = edit.before == final[path]
+            else:
+                follows_on = content_of(edit.before) == committed.get(path)
             if not follows_on:  # Someone else's edit came in between, so only a merge can judge the file.
                 committed.pop(path, None)
         for name, move in event.change.heads.items():
@@ -105,17 +109,13 @@ async def _change_to_judge(git: Git, events: Sequence[FilesChanged], read: ReadC
         edits = {}
         for path in filter(is_safe, committed.keys() & final.keys()):
             present = version_at(git.folder, path)
-            if _content(present) == committed[path]:
+            if content_of(present) == committed[path]:
                 edits[path] = FileEdit(present, final[path])
         return edits
 
     edits = await trio.to_thread.run_sync(later_edits) if committed else {}
     shared = {path for event in events if event.shared for path in event.change.files if path in edits}
     return attrs.evolve(change, files={**change.files, **edits}, shared=change.shared | shared)
-
-
-def _content(version: FileVersion | None) -> str | None:
-    return version.content if version else None
 
 
 async def committed_by(git: Git, move: HeadMove) -> dict[str, str | None]:

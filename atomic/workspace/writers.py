@@ -58,7 +58,7 @@ class Reader(NamedTuple):
 
 @attrs.frozen
 class Sighting:
-    """What one checkpoint means for one run."""
+    """What one run is told of a checkpoint, from which it records its events."""
 
     checkpoint: str | None
     """Its id, or `None` if it could not be taken."""
@@ -66,10 +66,13 @@ class Sighting:
     wrote: tuple[int, ...]
     """The run's steps that were at work up to the checkpoint."""
     shared: bool
+    """Whether another run or process was writing in the folder too."""
     writing: tuple[int, ...]
     """Those that are at work from it on."""
     readers: tuple[Reader, ...]
+    """The run's steps that start from it."""
     problem: str | None = None
+    """Why a change may be missing."""
 
 
 @attrs.define(eq=False)

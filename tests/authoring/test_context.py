@@ -312,3 +312,13 @@ async def body(ctx: Context) -> None:
     command = [sys.executable, "-m", "mypy", "--follow-imports=silent", Path("typed.py").absolute()]
     done = subprocess.run(command, cwd=root, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+async def test_an_unknown_option_of_a_question_is_named(runtime):
+    @workflow
+    async def ask(ctx):
+        await ctx.ui.confirm("Ship it?", detail="The diff")
+
+    run = await finish(runtime, ask)
+    with pytest.raises(atomic.RunIncomplete, match=r"ctx\.ui\.confirm has no option 'detail'.*details"):
+        _ = run.result
