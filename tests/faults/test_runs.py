@@ -10,6 +10,7 @@ import trio
 import atomic
 from atomic import workflow
 from atomic.testing import Failure, Reply, ScriptedModel, call, serve_model
+from tests.faults.support import in_process
 from tests.support import eventually, file_effects, finish, replayed, resumed, until, write_workflow
 from tests.system.support import make_repository
 
@@ -124,11 +125,11 @@ def test_an_answer_that_is_stored_once_is_whole_for_every_reader(cli, journal):
     answers = [f"{number}{LONG}" for number in range(3)]
     with serve_model(answers) as server:
         server.write_models_json()
-        cli("run", flow, "--key", "k", status=3)
-        cli("answer", "k", "yes", "--resume", status=3)
-    cli("export", "-o", "runs.jsonl")
+        in_process("run", flow, "--key", "k", status=3)
+        in_process("answer", "k", "yes", "--resume", status=3)
+    in_process("export", "-o", "runs.jsonl")
     assert Path("runs.jsonl").read_text().count("word") == 5 * 1000  # The third stage has a copy of the first.
-    cli("import", "runs.jsonl", "--here", "--journal", journal)
+    in_process("import", "runs.jsonl", "--here", "--journal", journal)
     assert cli.json("answer", "k", "yes", "--resume", "--journal", journal)["result"] == answers
 
     async def fork():

@@ -5,6 +5,7 @@ import sqlite3
 from pathlib import Path
 
 from atomic.testing import call, serve_model
+from tests.faults.support import in_process
 from tests.support import file_effects, until, write_workflow
 from tests.ui.conftest import model, terminal  # noqa: F401
 
@@ -24,7 +25,7 @@ def test_escape_sequences_from_a_model_or_a_tool_are_text_in_every_command(cli):
     with serve_model([call("read", path="page"), HOSTILE]) as server:
         server.write_models_json()
         shown = [cli("run", flow, "--key", "k", status=1)]
-    shown += [cli(*words.split()) for words in ("status k", "stage k read", "transcript k read", "graph k")]
+    shown += [in_process(*words.split()) for words in ("status k", "stage k read", "transcript k read", "graph k")]
     for done in shown:
         assert "[bold]plain" in done.stdout + done.stderr, done.args
         assert not {"\x1b", "\x07", "\x9b"} & set(done.stdout + done.stderr), done.args

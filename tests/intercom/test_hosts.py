@@ -38,6 +38,7 @@ async def test_a_stage_on_another_host_is_steered_and_answers_a_question(shared,
             return call("intercom", action="reply", replyTo=question[1], message=version)
         return "Done." if replies else version
 
+    monkeypatch.setattr("atomic.intercom.asking._NOTICE_SECONDS", 0)  # No notice can come from another host.
     options = {"journal": shared, "models": [ScriptedModel(agent)]}
     async with atomic.open_runtime(**options) as there, atomic.open_runtime(**options) as here:
         there.host.listen()
