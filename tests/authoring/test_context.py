@@ -308,8 +308,19 @@ async def body(ctx: Context) -> None:
     assert_type(await ctx.map(lambda _: count(), "ab"), list[int])
     assert_type(await ctx.workflow(child), bytes)
 """)
+    # Reading only the modules with these signatures is much faster. A type that is skipped is `Any`, and so fails.
+    modules = (f"atomic.authoring.{name}" for name in ("awaiting", "context", "definition", "options", "results"))
+    Path("mypy.ini").write_text(f"""
+[mypy]
+strict = true
+cache_dir = /dev/null
+follow_imports = skip
+no_site_packages = true
+[mypy-atomic,{",".join(modules)}]
+follow_imports = silent
+""")
     root = Path(atomic.__file__).parent.parent
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", Path("typed.py").absolute()]
+    command = [sys.executable, "-m", "mypy", "--config-file", Path("mypy.ini").absolute(), Path("typed.py").absolute()]
     done = subprocess.run(command, cwd=root, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
 
@@ -319,6 +330,5 @@ async def test_an_unknown_option_of_a_question_is_named(runtime):
     async def ask(ctx):
         await ctx.ui.confirm("Ship it?", detail="The diff")
 
-    run = await finish(runtime, ask)
-    with pytest.raises(atomic.RunIncomplete, match=r"ctx\.ui\.confirm has no option 'detail'.*details"):
-        _ = run.result
+    message = (await finish(runtime, ask)).error.message
+    assert "ctx.ui.confirm has no option 'detail'. Did you mean 'details'?" in message
