@@ -16,9 +16,13 @@ from atomic.values.secrets import error_text
 
 T = TypeVar("T")
 
-_REQUEST_SECONDS = 60
-_OUTAGE_SECONDS = 30
+REPLY_BYTES = 64 * 2**20
+LISTING_PAGES = 1000
+OUTAGE_SECONDS = 30
 """The time before a forge that could not be reached is tried again."""
+_REQUEST_SECONDS = 60
+_REFUSAL_BYTES = 64 * 1024
+"""How much is read of a reply that refuses a request."""
 _LIMITED_SECONDS = 60
 """The wait that GitHub asks for when it limits requests and names no time."""
 _REMEMBERED_REPLIES = 20_000
@@ -92,16 +96,17 @@ class Api:
         They are asked for by number, because the token must not follow a link to another address.
         """
         pages: list[T] = []
-        while True:
-            page = await self._page(path, kind, {**query, "page": len(pages) + 1})
+        for number in range(1, LISTING_PAGES + 1):
+            page = await self._page(path, kind, {**query, "page": number})
             pages.append(page.value)
             if not page.has_next or (is_enough and is_enough(page.value)):
                 return pages
+        raise ForgeError(f"The listing {self._root}{path} has more than {LISTING_PAGES:,} pages, which is the limit.")
 
     async def post(self, path: str, kind: type[T], body: Mapping[str, object]) -> T:
         """Make something, and return it."""
         async with self._send("POST", self._root + path, body=body) as response:
-            return _decode(response, await response.aread(), kind)
+            return _decode(response, await _read_whole(response), kind)
 
     async def end_of(self, path: str, size: int) -> str:
         """Return the last `size` bytes of a text of any length."""
@@ -116,7 +121,7 @@ class Api:
         url = str(httpx2.URL(self._root + path, params=query))
         known = self._pages.get(url)
         async with self._send("GET", url, etag=known.etag if known else None) as response:
-            content = await response.aread()
+            content = await _read_whole(response)
         if known and response.status_code == 304:
             # A full page stays the same when a next one begins.
             page = known._replace(has_next=known.has_next or _is_full(known, query))
@@ -145,8 +150,7 @@ class Api:
                 async with request as response:
                     self._note(response.headers)
                     if not response.is_success and response.status_code != 304:
-                        await response.aread()
-                        raise self._refusal(method, url, response)
+                        raise self._refusal(method, url, response, await _read_start(response, _REFUSAL_BYTES))
                     yield response
         except (trio.TooSlowError, httpx2.HTTPError) as error:
             raise self._unavailable(str(error) or "It did not answer in time.") from None
@@ -158,9 +162,9 @@ class Api:
             if _number(headers, "x-ratelimit-remaining") < _SPARE_SHARE * _number(headers, "x-ratelimit-limit"):
                 self._scarce_until = _number(headers, "x-ratelimit-reset")
 
-    def _refusal(self, method: str, url: str, response: httpx2.Response) -> Exception:
+    def _refusal(self, method: str, url: str, response: httpx2.Response, content: bytes) -> Exception:
         status, headers = response.status_code, response.headers
-        said = error_text(response.text.strip())[:500]
+        said = error_text(content.decode(errors="replace").strip())[:500]
         if status == 429 or (status == 403 and "rate limit" in said.lower()):
             self._limited_until = self._clock() + _LIMITED_SECONDS
             if headers.get("x-ratelimit-remaining") == "0":
@@ -180,7 +184,26 @@ class Api:
         return Blocked("rate_limited", f"The rate limit for {self._root} is spent.", self._limited_until)
 
     def _unavailable(self, why: str) -> Blocked:
-        return Blocked("unavailable", error_text(f"Cannot use {self._root}: {why}"), self._clock() + _OUTAGE_SECONDS)
+        return Blocked("unavailable", error_text(f"Cannot use {self._root}: {why}"), self._clock() + OUTAGE_SECONDS)
+
+
+async def _read_start(response: httpx2.Response, size: int) -> bytes:
+    """Return the first `size` bytes of a reply, and leave the rest unread."""
+    content = bytearray()
+    async with contextlib.aclosing(response.aiter_bytes()) as pieces:
+        async for piece in pieces:
+            content += piece
+            if len(content) >= size:
+                break
+    return bytes(content[:size])
+
+
+async def _read_whole(response: httpx2.Response) -> bytes:
+    content = await _read_start(response, REPLY_BYTES + 1)
+    if len(content) > REPLY_BYTES:
+        problem = f"The reply of {response.url} is over {REPLY_BYTES // 2**20} MiB, which is the limit."
+        raise ForgeError(problem, response.status_code)
+    return content
 
 
 def _number(headers: httpx2.Headers, name: str) -> int:

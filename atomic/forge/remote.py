@@ -16,6 +16,7 @@ import attrs
 import trio
 
 from atomic.forge.client import Forge
+from atomic.forge.http import OUTAGE_SECONDS
 from atomic.forge.values import ForgeError
 from atomic.system.processes import Processes
 from atomic.values.errors import Blocked
@@ -25,7 +26,6 @@ from atomic.workspace.repository import Repository
 from atomic.workspace.worktrees import Git
 
 _TRANSFER_SECONDS = 1800
-_OUTAGE_SECONDS = 30
 _OUTAGE_SIGNS = ("Could not resolve", "Failed to connect", "timed out", "hung up", "returned error: 5", "cannot lock")
 """The last means that another push is moving the branch, such as that of a process which was killed."""
 
@@ -77,7 +77,7 @@ class Remote:
             said = error_text(done.stderr.strip())
         problem = f"git {words[0]} failed for {self.url}: {said}"
         if any(sign in said for sign in _OUTAGE_SIGNS):
-            raise Blocked("unavailable", problem, self._clock() + _OUTAGE_SECONDS)
+            raise Blocked("unavailable", problem, self._clock() + OUTAGE_SECONDS)
         raise ForgeError(problem)
 
 

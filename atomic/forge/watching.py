@@ -6,7 +6,6 @@ that have changed, and the checks of a few commits. No listing tells of checks, 
 
 import heapq
 import math
-import re
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 
@@ -16,6 +15,7 @@ import trio
 from atomic.forge import replies
 from atomic.forge.client import CLOCK_SLACK, Forge, is_own
 from atomic.forge.values import CLOSED, MERGED, ForgeError, PullRequestEvent
+from atomic.values.command_text import without_colours
 from atomic.values.errors import AtomicError
 from atomic.values.secrets import error_text
 
@@ -24,7 +24,6 @@ READS_PER_POLL = 8
 _FORGOTTEN_AFTER_SECONDS = 600
 _LOG_BYTES = 8000
 _HUNK_LINES = 4
-_COLOURS = r"\x1b\[[\d;]*[A-Za-z]"
 
 
 @attrs.frozen
@@ -214,7 +213,7 @@ class Watch:
     async def _text_of_check(self, wait: Wait, check: replies.FailedCheck) -> str:
         parts = [f"The check {check.name} failed.", check.summary[-_LOG_BYTES:], check.url]
         if log := await self._forge.end_of_log(check, wait.commit, _LOG_BYTES):
-            parts.append(f"The end of its log:\n{re.sub(_COLOURS, '', log).strip()}")
+            parts.append(f"The end of its log:\n{without_colours(log).strip()}")
         return error_text("\n".join(filter(None, parts)))
 
 

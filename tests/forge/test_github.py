@@ -1,6 +1,7 @@
 """Atomic's requests to GitHub, and a fake one's replies, checked against GitHub's published description."""
 
 import contextlib
+import functools
 import json
 import re
 import time
@@ -10,9 +11,10 @@ from urllib.parse import parse_qsl
 
 import jsonschema
 import pytest
+import trio
 
 import atomic
-from atomic import Blocked, workflow
+from atomic import Blocked, ForgeError, workflow
 from atomic.forge.finding import Forges
 from atomic.forge.watching import READS_PER_POLL, Wait
 from atomic.system.http_server import serve_on_loopback
@@ -205,3 +207,38 @@ async def test_the_token_can_come_from_gh(project, processes, monkeypatch, home)
     monkeypatch.delenv("GITHUB_TOKEN")
     async with serving(FakeGitHub(time.time), project) as settings, clients(settings, processes) as forges:
         assert await (await forges.of(project)).default_branch() == "main"
+
+
+@pytest.mark.parametrize(("status", "words"), [(200, "is over 64 MiB"), (422, "answered 422")])
+async def test_a_reply_without_an_end_is_not_read_to_it(processes, status, words):
+    sent = 0
+
+    async def babble(stream):
+        nonlocal sent
+        with contextlib.suppress(trio.BrokenResourceError):
+            await stream.receive_some()
+            await stream.send_all(b"HTTP/1.1 %d Reply\r\n\r\n" % status)
+            for sent in range(1, 129):  # noqa: B007
+                await stream.send_all(b"x" * 2**20)
+
+    async with trio.open_nursery() as nursery:
+        [listener] = await nursery.start(functools.partial(trio.serve_tcp, babble, 0, host="127.0.0.1"))
+        url = f"http://127.0.0.1:{listener.socket.getsockname()[1]}"
+        async with clients({"kind": "github", "url": url}, processes) as forges:
+            with pytest.raises(ForgeError, match=words):
+                await forges.at(url, "acme/shop").default_branch()
+        nursery.cancel_scope.cancel()
+    assert sent < 128
+
+
+async def test_a_listing_without_a_last_page_ends_in_an_error(processes, monkeypatch):
+    monkeypatch.setattr("atomic.forge.http.LISTING_PAGES", 3)
+
+    async def always_more(exchange):
+        await exchange.respond(200, b"[]", {"link": '</more>; rel="next"'})
+
+    async with serve_on_loopback(always_more) as port:
+        url = f"http://127.0.0.1:{port}"
+        async with clients({"kind": "github", "url": url}, processes) as forges:
+            with pytest.raises(ForgeError, match="more than 3 pages"):
+                await forges.at(url, "acme/shop").comments(1)
