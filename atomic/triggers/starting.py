@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import msgspec
 import trio
@@ -34,11 +34,10 @@ class FunctionFailed(AtomicError):
 
 
 async def call_function(function: Callable[..., object], *arguments: object, seconds: float) -> object:
-    """Return the result of a user's function, with a generator's items as a list. Raises `FunctionFailed`."""
+    """Return the result of a user's function, with an iterator's items as a list. Raises `FunctionFailed`."""
 
     def call() -> tuple[object]:  # Trio refuses a bare coroutine from a thread.
-        result = function(*arguments)
-        return (list(result) if inspect.isgenerator(result) else result,)
+        return (_exhausted(function(*arguments)),)
 
     name = getattr(function, "__name__", "The function")
     with trio.move_on_after(seconds):
@@ -46,10 +45,15 @@ async def call_function(function: Callable[..., object], *arguments: object, sec
             (result,) = await trio.to_thread.run_sync(call, abandon_on_cancel=True)
             if inspect.isasyncgen(result):
                 return [each async for each in result]
-            return await result if inspect.isawaitable(result) else result
+            return _exhausted(await result) if inspect.isawaitable(result) else result
         except (Exception, SystemExit) as error:
             raise FunctionFailed(f"{name} raised {type(error).__name__}: {error}") from error
     raise FunctionFailed(f"{name} took more than {seconds:g} seconds.")
+
+
+def _exhausted(result: object) -> object:
+    """Run the user's code that a generator or a `map` has put off, while its errors still count as the function's."""
+    return list(result) if isinstance(result, Iterator) else result
 
 
 class Starter:

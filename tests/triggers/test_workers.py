@@ -90,3 +90,21 @@ async def test_a_poll_outlasts_its_errors_and_starts_each_run_once(journal, effe
         assert sorted(run.inputs["number"] for run in await server.runtime.list_runs()) == [1, 3]
         down, wrong = [problem for problem in server.problems if problem.startswith("poll 1 of count")]
         assert "The tracker is down" in down and "number" in wrong
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_an_error_in_a_polls_lazy_result_is_reported_as_its_functions(journal, is_async):
+    def look():
+        return map(lambda ticket: Launch(ticket["inputs"]), [{}])  # noqa: C417
+
+    async def look_later():
+        return look()
+
+    @workflow(on=[Poll(look_later if is_async else look)])
+    async def count(ctx):
+        return 1
+
+    async with serving(journal, count) as server:
+        await eventually(lambda: any("KeyError" in problem for problem in server.problems))
+        [problem] = [problem for problem in server.problems if "KeyError" in problem]
+        assert problem.startswith("poll 1 of count: look") and "raised KeyError: 'inputs'" in problem
