@@ -118,7 +118,7 @@ class App:
                 self._views, self._connection, run, main_chat=self._chat, open_run=self._open_run
             )
         graph = self._graphs[run.run_id]
-        graph.run.update(run)
+        graph.update(run)
         self._views.push(graph)
         if step:
             graph.open(step)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from wcwidth import wcswidth
 
 from atomic.agent.conversation import TranscriptEntry
+from atomic.authoring.inputs import Parameter
 from atomic.control.command_words import split
 from atomic.control.tool import offered
 from atomic.control.views import PendingInput, RunView
@@ -23,9 +24,12 @@ from atomic.ui.runs import TrackedRun
 from atomic.ui.terminal.keys import DEFAULTS, KeyBindings, canonical
 from atomic.ui.terminal.lines import CURSOR, abridged, cells, fit, length, paragraph, plain
 from atomic.ui.terminal.theme import load_theme
-from atomic.ui.widgets.dialogs import confirm
+from atomic.ui.widgets.dialogs import Picker, Row, confirm
 from atomic.ui.widgets.editor import Editor
+from atomic.ui.widgets.form import Form
 from atomic.ui.widgets.markdown import Markdown, code
+from atomic.ui.widgets.stack import ViewStack
+from atomic.ui.widgets.view import View
 from atomic.values.errors import InvalidConfig, InvalidInput
 from atomic.values.usage import NO_USAGE
 
@@ -184,3 +188,39 @@ def test_a_low_screen_shows_the_question_before_its_heading():
     dialog = confirm(KeyBindings(), "Asking", "Merge it?")
     dialog.heading = ["a run's id", "its name"]
     assert "Merge it?" in "".join(map(plain, dialog.draw(40, 7)))
+
+
+def test_a_form_stays_open_when_an_input_is_out_of_bounds():
+    form = Form(KeyBindings(), "goal", "", [Parameter("rounds", int, 3, bounds=(("ge", 1),))], given={})
+    form.key("0")
+    form.key("enter")
+    assert not form.closed.is_set() and "must be 1 or more" in form.problem
+
+
+def test_a_choice_whose_row_has_gone_does_not_slip_to_another():
+    picker = Picker(KeyBindings(), "Resume a run", [Row("a", "a"), Row("b", "b")])
+    picker.key("down")
+    for _ in range(2):
+        picker.replace([Row("a", "a")])
+    picker.key("enter")
+    assert not picker.closed.is_set()
+
+
+@pytest.mark.parametrize("expanded", [False, True])
+def test_a_call_with_deeply_nested_arguments_is_drawn(expanded):
+    for depth in range(100, 1100, 50):
+        block = TranscriptBlock("tool", title="deep", arguments='{"a":' * depth + '"x"' + "}" * depth)
+        assert "deep" in plain(block.lines(DrawOptions(80, expanded=expanded))[0])
+
+
+def test_a_view_that_cannot_be_drawn_says_so_and_does_not_end_the_app():
+    class Broken(View):
+        def body(self, width, height):
+            raise KeyError("step")
+
+        def foot(self, width, height):
+            return []
+
+    views = ViewStack()
+    views.start_with(Broken(views))
+    assert "Atomic has a bug: KeyError('step')" in plain(views.draw(80, 24)[0])

@@ -1,9 +1,10 @@
 """A plan in the real app."""
 
 import subprocess
+import threading
 
 import atomic
-from atomic.testing import ScriptedModel, call
+from atomic.testing import Reply, ScriptedModel, call
 from tests.authoring.plans.sample import ASKS_FOR_PATCH, REVISED, acts, replans, submits, write_plan, writes
 
 
@@ -45,3 +46,24 @@ def test_an_idle_node_goes_on_when_it_is_typed_to(terminal, model):
         app.sees("Heard v2")
     finally:
         subprocess.run(["atomic", "cancel", run_id], capture_output=True, check=True)
+
+
+def test_a_graph_opens_again_after_its_pending_nodes_have_run(terminal, model):
+    release, node = threading.Event(), submits("Fine.")
+
+    def reply(request):
+        is_node = any(tool.name == "submit" for tool in request.tools)
+        return Reply(node(request), hang=release) if is_node else "Noted."
+
+    model(reply)
+    (app := terminal(100, 40)).start()
+    app.type(f"/workflow run {write_plan()} {{}}\r\x1bOQ")
+    app.sees("Implement search", "○ pending")
+    app.press("C-x")
+    run_id = app.sees("/workflow connect").partition("/workflow connect")[2].split()[0]
+    release.set()
+    app.sees(f"completed · {run_id[:8]}")
+    app.type(f"/workflow connect {run_id}")
+    app.sees(f"❯ /workflow connect {run_id}")
+    app.press("Enter")  # After a lone key the graph is drawn at once, before its subscription has begun.
+    app.sees("Implement search  completed", "Delivery", without=["pending", "bug"])

@@ -236,8 +236,8 @@ def test_a_first_start_leads_through_trust_and_login_and_a_signal_quits_runs(ter
     app.sees("No earlier run matches")
     app.press("Escape")
     app.sees(without=["Resume a run"])
-    app.enter("/workflow stages --nope")
-    app.sees("No such option", "Usage: /workflow stages")
+    app.enter("/workflow status --all")  # Only the command line lists other projects.
+    app.sees("No such option", "Usage: /workflow status")
     app.press("C-c")
     app.enter("/workflow gates")
     app.sees("“Colour?”")

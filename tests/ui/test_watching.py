@@ -131,7 +131,7 @@ def test_a_question_and_an_ending_call_the_user_back_and_f2_opens_the_new_run(te
     until(lambda: b"Atomic: older needs an answer;Go on?" in written.read_bytes())
     assert app("display", "-p", "#{window_bell_flag}").strip() == "1"
 
-    app.type("/workflow newer\r\x1bOQ")
+    app.type("/workflow newer\r\x1bOQ\x1bOQ")  # The second F2 opens no second graph.
     app.sees("newer  waiting", "enter answer")
     app.type("a")
     app.sees("AWAITING INPUT")

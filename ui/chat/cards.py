@@ -3,7 +3,6 @@
 import json
 import re
 import time
-from collections.abc import Iterator
 
 import attrs
 
@@ -123,7 +122,7 @@ class TranscriptBlock:
         arguments = _parse_arguments(self.arguments)
         subject = " ".join(str(arguments[name]) for name in _SUBJECT_ARGUMENTS if arguments.get(name))
         if arguments and not subject:
-            subject = next(_strings_in(arguments), self.arguments)
+            subject = _first_string_in(arguments) or self.arguments
         mark = (self.style or "accent", _TOOL_MARKS[self.style])
         head = [mark, ("bold", self.title), ("muted", f"  {one_line(subject, 400)}")]
 
@@ -176,14 +175,18 @@ def _parse_arguments(arguments: str) -> dict[str, Json]:
     return parsed if isinstance(parsed, dict) else {"arguments": parsed}
 
 
-def _strings_in(value: Json) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict):
-        yield from _strings_in(list(value.values()))
-    elif isinstance(value, list):
-        for item in value:
-            yield from _strings_in(item)
+def _first_string_in(value: Json) -> str:
+    """Return the first text anywhere in a value, or "". It does not recurse, since a model chooses the depth."""
+    unread = [value]
+    while unread:
+        item = unread.pop()
+        if isinstance(item, str):
+            return item
+        if isinstance(item, dict):
+            unread += reversed(item.values())
+        elif isinstance(item, list):
+            unread += reversed(item)
+    return ""
 
 
 def _expand_hint(hidden: str, options: DrawOptions) -> Line:

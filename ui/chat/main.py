@@ -93,6 +93,7 @@ class MainChat(ChatScreen):
         """Is held while a workflow is being launched, so that the key for the graph can wait for its run."""
         self._waiting_for_session = trio.Lock()
         """Keeps what the user enters in order while the session is still opening."""
+        self._is_opening_graph = False
         self._latest_news: tuple[str, float] | None = None
         """The run of this process that last started or asked something, and when, until its graph is opened."""
         self._keeps_history = options.session.get("storage") != "memory"
@@ -230,6 +231,16 @@ class MainChat(ChatScreen):
         self._latest_news = (run_id, time.monotonic())
 
     async def _open_graph(self) -> None:
+        """Open the graph of the latest run. Pressing the key again meanwhile opens no second one over it."""
+        if self._is_opening_graph:
+            return
+        self._is_opening_graph = True
+        try:
+            await self.commands["workflow"].run(self, f"connect {await self._run_for_graph() or ''}")
+        finally:
+            self._is_opening_graph = False
+
+    async def _run_for_graph(self) -> str | None:
         async with self._waiting_for_session:
             await self.ready()
         async with self.launching:
@@ -239,7 +250,7 @@ class MainChat(ChatScreen):
                 self._latest_news = None
                 if newest in self.runs or time.monotonic() - when < _JUST_LAUNCHED_SECONDS:
                     run_id = newest
-        await self.commands["workflow"].run(self, f"connect {run_id or ''}")
+        return run_id
 
     def active_run(self) -> str | None:
         """Return the id of the latest run that asks something, or else that is live. This process's come first."""

@@ -77,9 +77,7 @@ async def run_command(chat: MainChat, text: str) -> None:
 async def _call_operation(chat: MainChat, operation: Operation, words: list[str]) -> None:
     """Call an operation as the command line would, and show its reply. A missing run is asked for."""
     runtime = (await chat.ready()).workflows
-    if operation.name == "status":
-        words = [word for word in words if word != "--all"]
-    elif not words and operation.positional[:1] == ["run_id"]:
+    if not words and operation.positional[:1] == ["run_id"] and operation.name != "status":
         run_id = chat.active_run()
         if operation.name not in ("pause", "quit") or run_id not in runtime.hosted_runs():
             run_id = await _pick_run(chat)

@@ -85,6 +85,11 @@ class GraphView(View):
         except* AtomicError as group:
             self._failure = f"This view has stopped following the run. {lone(group)}"
 
+    def update(self, view: RunView) -> None:
+        """Catch up with what the run has done while the graph was closed."""
+        self.run.update(view)
+        self._take_frame()
+
     def _take_frame(self) -> None:
         if self._upcoming != self.run.upcoming:
             self._upcoming = self.run.upcoming

@@ -200,12 +200,8 @@ class Picker(Dialog):
         before = self.current
         self.rows = rows
         values = [row.value for row in self.matching]
-        if before is None:
-            self.chosen = 0
-        elif before.value in values:
-            self.chosen = values.index(before.value)
-        else:
-            self.chosen = None
+        if before is not None:
+            self.chosen = values.index(before.value) if before.value in values else None
 
     def hints(self) -> list[tuple[str, str]]:
         keys = [("↑↓", "move"), ("enter", "choose")]

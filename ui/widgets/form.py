@@ -10,7 +10,6 @@ from atomic.ui.terminal.keys import KeyBindings
 from atomic.ui.terminal.lines import Line, clamp, hang, length, paragraph, shorten
 from atomic.ui.widgets.dialogs import Dialog
 from atomic.ui.widgets.editor import Editor
-from atomic.values.checking import check
 from atomic.values.errors import InvalidInput
 from atomic.values.type_hints import describe
 
@@ -52,7 +51,7 @@ class _Field:
                 raise InvalidInput(f"{parameter.name} is required.")
             return {}
         value = parameter.read(self.editor.text)
-        check(value, parameter.kind, parameter.name)
+        parameter.accept(value)
         return {parameter.name: value}
 
     def draw(self, width: int, *, focused: bool) -> list[Line]:

@@ -40,7 +40,7 @@ class _Flash:
 
 
 class ViewStack:
-    """The `Scene` that the terminal draws, and the `Display` that the views use."""
+    """The `Drawable` that the terminal draws, and the `Display` that the views use."""
 
     nursery: trio.Nursery
     """Where the views' tasks run. The app sets it."""
@@ -71,8 +71,7 @@ class ViewStack:
         try:
             yield
         except Exception as raised:
-            error = lone(raised)
-            text = str(error) if isinstance(error, AtomicError | OSError) else f"Atomic has a bug: {error!r}"
+            text = _describe(lone(raised))
             if self._stack:
                 self.top.tell(text, "error")
             else:
@@ -168,18 +167,23 @@ class ViewStack:
         self.theme = theme
         self._theme_is_chosen = True
 
-    # The methods of `Scene`, which documents them.
+    # The methods of `Drawable`, which documents them.
 
     def draw(self, width: int, height: int) -> list[Line]:
         if width < MIN_COLUMNS or height < MIN_ROWS:
             return paragraph(f"Atomic needs {MIN_COLUMNS} columns and {MIN_ROWS} rows.", width, "muted")
-        if self._stack:
-            lines = self.top.draw(width, height)[-height:]
-        else:
-            lines = [[("muted", " Connecting…")]]
+        lines = self._draw_top(width, height)
         if self._flash:
             self._draw_flash(self._flash, lines, width)
         return lines
+
+    def _draw_top(self, width: int, height: int) -> list[Line]:
+        if not self._stack:
+            return [[("muted", " Connecting…")]]
+        try:
+            return self.top.draw(width, height)[-height:]
+        except Exception as error:  # Ending the app would stop its runs.
+            return paragraph(f"This view cannot be drawn. {_describe(error)}", width, "error")[:height]
 
     def _draw_flash(self, flash: _Flash, lines: list[Line], width: int) -> None:
         """Replace the rows above the foot with the message, unless its time is up."""
@@ -259,3 +263,7 @@ class ViewStack:
         self.terminal.screen.copy_to_clipboard(text)
         self.terminal.screen.flush()
         self.flash(f"Copied {len(text):,} characters.", "muted")
+
+
+def _describe(error: BaseException) -> str:
+    return str(error) if isinstance(error, AtomicError | OSError) else f"Atomic has a bug: {error!r}"
