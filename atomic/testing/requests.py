@@ -42,7 +42,7 @@ def _tool_choice(choice: Json) -> str:
     return name_or_mode
 
 
-def _blocks(content: Json) -> Json:
+def content_blocks(content: Json) -> Json:
     """Return a message's content as a list of blocks. The formats also allow a plain string, or nothing."""
     if isinstance(content, str):
         return [{"type": "text", "text": content}]
@@ -51,7 +51,7 @@ def _blocks(content: Json) -> Json:
 
 def _content(content: Json) -> tuple[Text | Image, ...]:
     parts: list[Text | Image] = []
-    for block in _blocks(content):
+    for block in content_blocks(content):
         match block:
             case {"text": text} if text:
                 parts.append(Text(text))
@@ -101,12 +101,12 @@ class _Conversation:
             case {"role": "assistant"}:
                 if thought := entry.get("reasoning_content"):
                     self._add_to_answer(Thinking(thought))
-                for block in _blocks(entry.get("content")):
+                for block in content_blocks(entry.get("content")):
                     self.add(block)
                 for call in entry.get("tool_calls") or ():
                     self.add(call)
             case {"role": "user", "content": content}:
-                for block in _blocks(content):
+                for block in content_blocks(content):
                     if block.get("type") == "tool_result":
                         self.add({"content": ""} | block)
                 if parts := self._without_environment(_content(content)):

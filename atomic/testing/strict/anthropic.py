@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from atomic.testing.requests import content_blocks
 from atomic.testing.strict.common import SentRequest, conversation_problems, images_in, tool_name_problems
 from atomic.values.records import Json
 from atomic.values.schema_parts import COMBINATIONS, properties_of
@@ -21,11 +22,11 @@ def problems(sent: SentRequest) -> Iterator[str]:
         yield "max_tokens: Field required"
     yield from model_problems(sent)
     yield from _thinking_problems(sent.body)
-    blocks = [*_blocks(sent.body.get("system")), *sent.body.get("tools", ()), sent.body]
+    blocks = [*content_blocks(sent.body.get("system")), *sent.body.get("tools", ()), sent.body]
     for place, message in enumerate(sent.body["messages"]):
         yield from (f"messages.{place}: {problem}" for problem in _message_problems(message))
-        blocks += _blocks(message["content"])
-    if any(not block["text"].strip() for block in _blocks(sent.body.get("system"))):
+        blocks += content_blocks(message["content"])
+    if any(not block["text"].strip() for block in content_blocks(sent.body.get("system"))):
         yield "system: text content blocks must contain non-whitespace text"
     if sum("cache_control" in block for block in blocks) > _MOST_BREAKPOINTS:
         yield f"A maximum of {_MOST_BREAKPOINTS} blocks with cache_control may be provided."
@@ -61,21 +62,15 @@ def model_problems(sent: SentRequest) -> Iterator[str]:
             yield "image exceeds 5 MB maximum"
 
 
-def _blocks(content: Json) -> list[Json]:
-    if isinstance(content, str):
-        return [{"type": "text", "text": content}]
-    return content or []
-
-
 def _message_problems(message: Json) -> Iterator[str]:
-    blocks = _blocks(message["content"])
+    blocks = content_blocks(message["content"])
     if not blocks:
         yield "all messages must have non-empty content"
     is_result = [block["type"] == "tool_result" for block in blocks]
     if is_result != sorted(is_result, reverse=True):
         yield "`tool_result` blocks must come first in their message"
     for block in blocks:
-        inner = _blocks(block.get("content"))
+        inner = content_blocks(block.get("content"))
         if any(each["type"] == "text" and not each["text"].strip() for each in (block, *inner)):
             yield "text content blocks must contain non-whitespace text"
         if block["type"] == "tool_use" and not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", block["id"]):
