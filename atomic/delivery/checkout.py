@@ -65,7 +65,10 @@ class Checkout:
         return self.repository.root
 
     async def __call__(self, *words: str, input: str = "", accept: int = 0, env: Mapping[str, str] = {}) -> str:
-        """Run git, and return its output without the last newline. Raises `GitFailed` unless it exits with `accept`."""
+        """Run git, and return its output without the last newline.
+
+        Raises `GitFailed` unless its exit status is 0 or `accept`.
+        """
         variables = {name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES}
         variables |= {**_VARIABLES, **env}
         if self.index:
@@ -91,7 +94,7 @@ class Checkout:
         return os.fsdecode(done.stdout).removesuffix("\n")
 
     async def rows(self, command: str, *words: str, input: str = "") -> list[str]:
-        """Run a command that lists things, and return them."""
+        """Run a command with `-z`, and return the items that it lists."""
         return (await self(command, "-z", *words, input=input)).split("\0")[:-1]
 
     # Commits.

@@ -60,7 +60,8 @@ class Committer:
                 with trio.CancelScope(shield=True):
                     await checkout("update-ref", "-m", f"commit: {subject}", "HEAD", made, found.head)
                     commit = await self._finish(made)
-                await (await self._hooks(checkout)).run("post-commit", check=False)
+                hooks = await Hooks.of(self._steps, checkout)
+                await hooks.run("post-commit", check=False)
                 return commit
 
     async def _commit_of_earlier_attempt(self) -> str:
@@ -75,9 +76,6 @@ class Committer:
                     f"Nothing was committed, because a {operation} is under way in {self._checkout.root}. "
                     "Finish or abort it, and resume the run."
                 )
-
-    async def _hooks(self, checkout: Checkout) -> Hooks:
-        return await Hooks.of(self._steps.confinement, self._steps.processes, checkout)
 
     async def _changes_to_commit(self) -> Uncommitted:
         """Return the run's changes. Those that may hold someone else's work are included only if a person agrees."""
@@ -103,13 +101,13 @@ class Committer:
         parent_tree = await self._checkout.tree_of(found.head)
         async with self._own_index(parent_tree) as draft:
             await stage_screened(draft, self._screening(found), found.own, parent_tree)
-            hooks = await self._hooks(draft)
+            hooks = await Hooks.of(self._steps, draft)
             if hooks.has("pre-commit") and await draft.staged_edits(parent_tree):
                 await _run_pre_commit(hooks, draft, found)
             tree = await draft("write-tree")
             if tree == parent_tree:
                 return None
-            message = await hooks.finish_message(self._message, self._steps.run_id)
+            message = await hooks.finish_message(self._message)
         return await self._checkout.new_commit(tree, [found.head], message)
 
     @contextlib.asynccontextmanager

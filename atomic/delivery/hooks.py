@@ -10,11 +10,10 @@ from pathlib import Path
 import attrs
 
 from atomic.actors.branch import current_step
-from atomic.actors.confinement import RunConfinement
 from atomic.authoring.results import ShellResult
 from atomic.authoring.tools import shell_failure
 from atomic.delivery.checkout import Checkout
-from atomic.system.processes import Processes
+from atomic.delivery.steps import DeliverySteps
 from atomic.values.secrets import fit_to_publish
 from atomic.workspace.ref_files import read_file
 from atomic.workspace.worktrees import Git
@@ -24,15 +23,15 @@ from atomic.workspace.worktrees import Git
 class Hooks:
     """The hooks of one checkout, for the step that is at work. They see the checkout's `index`."""
 
-    _confinement: RunConfinement
+    _steps: DeliverySteps
     _checkout: Checkout
     _folder: Path
 
     @classmethod
-    async def of(cls, confinement: RunConfinement, processes: Processes, checkout: Checkout) -> "Hooks":
+    async def of(cls, steps: DeliverySteps, checkout: Checkout) -> "Hooks":
         """Return the hooks that git would run in this checkout."""
-        folder = await Git(processes, checkout.root)("rev-parse", "--path-format=absolute", "--git-path", "hooks")
-        return cls(confinement, checkout, Path(folder))
+        git = Git(steps.processes, checkout.root)
+        return cls(steps, checkout, Path(await git("rev-parse", "--path-format=absolute", "--git-path", "hooks")))
 
     def has(self, name: str) -> bool:
         """Return whether there is such a hook."""
@@ -47,12 +46,12 @@ class Hooks:
         # The shell can also run a hook that has no `#!` line, as git can.
         command = ["/bin/sh", "-c", '"$0" "$@"', str(self._folder / name), *arguments]
         env = {"GIT_INDEX_FILE": str(index), "GIT_EDITOR": ":"}
-        done = await self._confinement.run(step.index, command, self._checkout.root, env=env, input=input)
+        done = await self._steps.confinement.run(step.index, command, self._checkout.root, env=env, input=input)
         if done.exit_code and check:
             result = ShellResult(done.exit_code, done.stdout, done.stderr)
             raise shell_failure(step.name, f"git's {name} hook", result)
 
-    async def finish_message(self, message: str, run_id: str) -> str:
+    async def finish_message(self, message: str) -> str:
         """Return a commit's message as the hooks leave it, with trailers that name the run and the step."""
         with tempfile.TemporaryDirectory(prefix="atomic-message-", dir=self._checkout.repository.own) as folder:
             file = Path(folder, "COMMIT_EDITMSG")
@@ -61,7 +60,7 @@ class Hooks:
             await self.run("commit-msg", str(file))
             message = read_file(file.parent, file.name)
         tidied = await self._checkout("stripspace", input=message.replace("\0", ""))
-        trailers = (f"--trailer=Atomic-Run: {run_id}", f"--trailer={step_trailer()}")
+        trailers = (f"--trailer=Atomic-Run: {self._steps.run_id}", f"--trailer={step_trailer()}")
         return await self._checkout("interpret-trailers", "--no-divider", *trailers, input=f"{tidied}\n") + "\n"
 
 

@@ -93,7 +93,7 @@ class MergeWork:
         base = await target.commit_id("HEAD")
         if isinstance(source, Worktree) and source.path.exists():
             tree = await self._checkout(source.path)
-            if forgotten := (await find_uncommitted(self._steps, tree, by_agents=True)).own.paths:
+            if forgotten := (await find_uncommitted(self._steps, tree, only_agents=True)).own.paths:
                 advice = "Call ctx.git.commit there first."
                 return Draft(
                     "rejected", report=f"Its worktree has uncommitted work: {listed(sorted(forgotten))}. {advice}"
@@ -146,11 +146,11 @@ class MergeWork:
         if squash and not await area.edits(draft.base, checked):
             return Progress("done", draft.base)
         await area("reset", "--quiet", "--soft", draft.base)
-        hooks = await Hooks.of(self._steps.confinement, self._steps.processes, area)
+        hooks = await Hooks.of(self._steps, area)
         message = await _squashed_message(area, draft) if squash else f"Merge branch '{branch}'"
         try:
             await hooks.run("pre-commit" if squash or draft.conflicts else "pre-merge-commit")
-            message = await hooks.finish_message(message, self._steps.run_id)
+            message = await hooks.finish_message(message)
         except ShellFailed as failure:
             return Progress("failed", reason=str(failure))
         parents = [draft.base] if squash else [draft.base, draft.tip]
@@ -178,7 +178,7 @@ class MergeWork:
                     await target("merge", "--quiet", *options, "--no-verify-signatures", commit)
                 except GitFailed as refusal:
                     return Progress("failed", reason=str(refusal))
-            hooks = await Hooks.of(self._steps.confinement, self._steps.processes, target)
+            hooks = await Hooks.of(self._steps, target)
             await hooks.run("post-merge", "1" if squash else "0", check=False)
         return Progress("done", commit)
 

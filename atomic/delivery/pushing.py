@@ -58,7 +58,7 @@ class Pusher:
                 if not tip and not may_create:
                     return None
                 await self._require_publishable(remote, tips, head, branch, base)
-                hooks = await Hooks.of(steps.confinement, steps.processes, checkout)
+                hooks = await Hooks.of(steps, checkout)
                 update = f"HEAD {head} refs/heads/{branch} {tip or '0' * len(head)}\n"
                 await hooks.run("pre-push", "origin", remote.url, input=update)
                 if await remote.push(head, branch, tip):
@@ -111,7 +111,7 @@ class Pusher:
         ]
 
     async def _screen(self, commits: list[_Unpublished]) -> None:
-        """Judge each commit by itself, since a secret that a later one removes would still be published."""
+        """Raise `PushRefused` if a commit holds what `ctx.git.commit` refuses, even if a later one removes it."""
         allow = self._steps.allowed
         problems: dict[str, str] = {}
         for commit in commits:
@@ -129,8 +129,9 @@ class Pusher:
             )
 
     async def _refuse_foreign_commits(self, commits: list[_Unpublished]) -> None:
-        """A commit is the run's if its trailer says so, or if one of its steps made it in one of its own worktrees.
+        """Raise `PushRefused` unless the run made all of these commits.
 
+        A commit is the run's if its trailer says so, or if one of its steps made it in one of its own worktrees.
         In the user's checkout, the user may have committed while that step was at work, so a person is asked.
         """
         run_ids, began = await in_thread(self._lineage)

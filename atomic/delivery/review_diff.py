@@ -51,15 +51,19 @@ class ReviewDiff:
         is_whole = start == patch and len(self.files) <= _SUMMARY_FILES
         return f"{self._listing(_SUMMARY_FILES)}\n\n{start}".rstrip("\n"), is_whole
 
+    def warnings(self, most: int) -> list[str]:
+        """Return what a reviewer must know that the patch does not show, with at most so many files named."""
+        if not self.uncommitted:
+            return []
+        more = " and more" if len(self.uncommitted) > most else ""
+        return [f"The last commit differs from this in: {', '.join(self.uncommitted[:most])}{more}"]
+
     def _patch(self) -> str:
         return "".join(file.patch for file in self.files)
 
     def _listing(self, most: int) -> str:
         lines = self._rows(most) if self.files else ["No file has changed."]
-        if self.uncommitted:
-            names = ", ".join(self.uncommitted[:most]) + (" and more" if len(self.uncommitted) > most else "")
-            lines.append(f"The last commit differs from this in: {names}")
-        return "\n".join(lines)
+        return "\n".join([*lines, *self.warnings(most)])
 
     def _rows(self, most: int) -> list[str]:
         added = sum(file.added for file in self.files)

@@ -159,8 +159,6 @@ def _reviewed(diff: FileDiff, worktree: str | None, shared: bool) -> ReviewedFil
         shared=shared,
         version=f"{diff.after.kind} {diff.after.content}" if diff.after else "",
         worktree=worktree,
-        hunks=(),
-        patch="",
     )
     # Masking and printing take many times the lines' own size, so what cannot fit is left out before that.
     if sum(len(line) for hunk in diff.hunks for line in hunk.lines) > limits.REVIEW_DIFF_BYTES:

@@ -30,10 +30,11 @@ class Uncommitted:
 
 
 async def find_uncommitted(
-    steps: DeliverySteps, checkout: Checkout, allow: Sequence[str] = (), *, by_agents: bool = False
+    steps: DeliverySteps, checkout: Checkout, allow: Sequence[str] = (), *, only_agents: bool = False
 ) -> Uncommitted:
-    """Return a checkout's uncommitted changes, and the run's part of them. `by_agents` leaves out that of commands.
+    """Return a checkout's uncommitted changes, and the run's part of them.
 
+    With `only_agents`, a file that none of the run's agents has changed is not counted as the run's.
     Raises `GitFailed` if the run's changes there were not recorded.
     """
     head = await checkout.commit_id("HEAD")
@@ -57,9 +58,9 @@ async def find_uncommitted(
         events = [msgspec.structs.replace(event, shared=False) for event in events]
     prefix = "/".join(checkout.root.relative_to(folder_path(state, folder).resolve()).parts)
     events = within(events, prefix)
-    by_agent = [event for event in events if any(state.nodes[step].start.kind != "tool" for step in event.steps)]
+    by_agents = [event for event in events if any(state.nodes[step].start.kind != "tool" for step in event.steps)]
     candidates = paths
-    if by_agents:
-        candidates = paths & {path for event in by_agent for path in event.change.files}
+    if only_agents:
+        candidates = paths & {path for event in by_agents for path in event.change.files}
     own = await OwnChangeFinder(steps.processes, checkout, events, history.read, committed).find(candidates)
-    return Uncommitted(head, committed, paths, own, by_agent)
+    return Uncommitted(head, committed, paths, own, by_agents)

@@ -81,7 +81,7 @@ class Gitea(Forge):
         return {**fields, "title": f"WIP: {fields['title']}"}
 
     async def reviews(self, number: int) -> list[replies.Review]:
-        """This listing has no links to its pages either."""
+        # This listing has no links to its pages. Without a page's number it comes whole.
         return given_reviews(await self.api.get(f"/pulls/{number}/reviews", list[replies.Review]))
 
     async def failed_checks(self, commit: str) -> list[replies.FailedCheck]:

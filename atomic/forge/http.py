@@ -117,7 +117,7 @@ class Api:
         return end.decode(errors="replace")
 
     async def _page(self, path: str, kind: type[T], query: Mapping[str, str | int]) -> _Page:
-        """GitHub does not count a request against the rate limit if it can answer that nothing has changed."""
+        """Return one page. If it was read before, the request is conditional, which GitHub's rate limit spares."""
         url = str(httpx2.URL(self._root + path, params=query))
         known = self._pages.get(url)
         async with self._send("GET", url, etag=known.etag if known else None) as response:

@@ -83,7 +83,4 @@ def _notes(question: PendingInput, diff: ReviewDiff) -> list[str]:
     """Return what the reviewer must know that the diff does not show."""
     preface = str(question.details).partition(diff.summary()[0])[0].strip()
     notes = [preface] if preface else []
-    if diff.uncommitted:
-        more = " and more" if len(diff.uncommitted) > _MOST_NAMED else ""
-        notes.append(f"The last commit differs from this in: {', '.join(diff.uncommitted[:_MOST_NAMED])}{more}")
-    return notes
+    return notes + diff.warnings(_MOST_NAMED)
