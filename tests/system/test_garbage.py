@@ -8,7 +8,7 @@ from atomic.system.garbage import LEAST, MOST, fewer_collections
 @pytest.fixture(autouse=True)
 def default_threshold():
     before = gc.get_threshold()
-    gc.collect()
+    gc.collect(0)  # The tests collect only the young objects, and a whole test session has millions of old ones.
     gc.set_threshold(700)
     yield
     gc.set_threshold(*before)
