@@ -1,5 +1,6 @@
 import attrs
 import pytest
+import trio.testing
 
 from atomic import Budget, open_session, workflow
 from atomic.values.settings import set_trusted, write_config
@@ -275,11 +276,17 @@ async def test_an_agents_own_words_are_never_its_result(mine):
 
 
 @pytest.mark.parametrize(("ending", "code"), [("die", "agent_died"), ("wait", "agent_hung")])
-async def test_an_agent_that_dies_or_hangs_fails_with_its_error_output_and_leaves_no_process(mine, ending, code):
+async def test_an_agent_that_dies_or_hangs_fails_with_its_stderr_and_leaves_no_process(mine, ending, code, mock_clock):
     steps = [["spawn"], ["say", "Half"], ["complain", "x" * 100_000 + " out of memory"], [ending]]
-    mine.script(steps, row={"idleTimeout": 3} if ending == "wait" else {})
+    mine.script(steps, row={"idleTimeout": 20})
+    mock_clock.rate = 1
     async with mine.runtime() as runtime:
-        run = await finish(runtime, task())
+        run_id = await runtime.start(task())
+        if ending == "wait":
+            await mine.waiting()
+            await trio.testing.wait_all_tasks_blocked()
+            mock_clock.jump(20)
+        run = await runtime.wait(run_id)
         assert (run.status, run.error.code) == ("failed", code)
         assert run.error.message.endswith("out of memory")
         (started,) = mine.heard("child")

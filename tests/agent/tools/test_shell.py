@@ -47,10 +47,10 @@ async def test_the_call_returns_when_the_shell_does_and_halt_stops_the_server(to
     assert await tools.ok("bash", command="echo again") == "again\n"
 
 
-async def test_a_hundred_megabytes_on_one_line_keep_memory_flat(project):
+async def test_thirty_megabytes_on_one_line_keep_memory_flat(project):
     async with tools_in(project) as tools:
         tracemalloc.start()
-        text = await tools.ok("bash", command="head -c 100000000 /dev/zero | tr '\\0' x; printf END")
+        text = await tools.ok("bash", command="head -c 30000000 /dev/zero | tr '\\0' x; printf END")
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         log = Path(re.search(r"is in (\S+)\]", text)[1])
@@ -58,8 +58,8 @@ async def test_a_hundred_megabytes_on_one_line_keep_memory_flat(project):
     assert not log.exists()
     assert text.endswith("xxEND")
     assert len(text) < 51_000
-    assert peak < 30_000_000
-    assert int(size) == 100_000_003
+    assert peak < 9_000_000
+    assert int(size) == 30_000_003
 
 
 async def test_many_short_lines_are_cut_too_and_none_is_lost(tools):
