@@ -86,6 +86,13 @@ async def test_resume_refuses_once_a_failure_has_made_its_sibling_tear_down(runt
         await runtime.resume(run.run_id)
 
 
+@pytest.fixture
+def quick_collection():
+    """Have `gc.collect` pass over the millions of objects that earlier tests have left."""
+    gc.freeze()
+
+
+@pytest.mark.usefixtures("quick_collection")
 async def test_classes_defined_in_a_branch_or_a_tool_work_live_and_on_replay(runtime):
     def make():
         @dataclasses.dataclass
@@ -157,6 +164,7 @@ async def test_every_kind_of_call_works_in_the_cleanup_of_a_block_that_timed_out
     assert effects == ["forced"]
 
 
+@pytest.mark.usefixtures("quick_collection")
 async def test_a_set_prints_and_derives_as_a_set_in_one_order_and_a_made_tuple_replays(runtime):
     @workflow
     async def values(ctx):

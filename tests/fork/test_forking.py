@@ -4,8 +4,6 @@ from pathlib import Path
 
 import pytest
 import trio
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 import atomic
 from atomic import InvalidInput, workflow
@@ -45,10 +43,10 @@ def test_editing_one_middle_prompt_calls_the_model_for_it_and_what_follows_the_j
     assert (fork.status, fork.forked_from, fork.usage.input) == ("completed", run.run_id, 400)
 
 
-@settings(max_examples=8, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.sampled_from("abcdefghij"), st.sampled_from("abcdefghij"))
-def test_a_fork_that_is_killed_anywhere_resumes_with_the_same_reuse(tmp_path_factory, edited, crash):
-    harness = Harness(Path.cwd(), tmp_path_factory.mktemp("journal") / "runs.sqlite")
+# The kill comes before, at or after the edit, and each of the two is in the map or outside it.
+@pytest.mark.parametrize(("edited", "crash"), ["aa", "be", "ca", "ee", "eg", "ei", "if", "hj"])
+def test_a_fork_that_is_killed_anywhere_resumes_with_the_same_reuse(journal, edited, crash):
+    harness = Harness(Path.cwd(), journal)
     run = harness.run(ten_stages(prompts := {}), replies=ANY)
     prompts[edited] = "Do it better."
     fork = harness.fork(run, replies=ANY, crash_at=crash)
