@@ -24,9 +24,13 @@ async def leaf(ctx, name: str):
         ctx.deps[atomic.current_step().idempotency_key] += 1
         await trio.sleep(0.002)
 
+    async def ask():
+        with contextlib.suppress(StepFailed):  # Otherwise a cancelled gate would leave the race to the long timer.
+            await ctx.ui.confirm(name)
+
     with contextlib.suppress(StepFailed):
         await ctx.tool(f"tool-{name}", work)
-        await ctx.race([lambda: ctx.ui.confirm(name), lambda: ctx.sleep(1000)])
+        await ctx.race([ask, lambda: ctx.sleep(1000)])
         await ctx.task(f"stage-{name}", "Go.", tools=[])
     return name
 
