@@ -5,7 +5,7 @@ import threading
 
 from wcwidth import wcswidth
 
-from atomic.testing import Reply, call
+from atomic.testing import Reply, call, serve_model
 from tests.ui.tmux import configure, feed_and_cancel_the_task
 
 
@@ -172,10 +172,11 @@ def test_a_picked_session_scrolls_by_the_wheel_in_a_packages_theme(terminal, mod
 
 
 def test_login_keeps_the_key_and_gives_the_chat_a_model(terminal, home):
-    (app := terminal()).start()
-    app.sees("No model is set up yet")
-    app.enter("a")
-    app.sees("Paste your API key")
-    app.enter("dummy-key")
-    app.sees("Saved the key", "anthropic/", without=["dummy-key"])
+    with serve_model([]) as server:  # So that the key can reach no hosted service.
+        (app := terminal()).start(ANTHROPIC_BASE_URL=server.url)
+        app.sees("No model is set up yet")
+        app.enter("a")
+        app.sees("Paste your API key")
+        app.enter("dummy-key")
+        app.sees("Saved the key", "anthropic/", without=["dummy-key"])
     assert '"dummy-key"' in (home / ".atomic/agent/auth.json").read_text()

@@ -1,11 +1,11 @@
 """A plan in the real app."""
 
-import subprocess
 import threading
 
 import atomic
 from atomic.testing import Reply, ScriptedModel, call
 from tests.authoring.plans.sample import ASKS_FOR_PATCH, REVISED, acts, replans, submits, write_plan, writes
+from tests.ui.test_runs import call_runtime
 
 
 def test_a_plans_graph_shows_its_phases_and_revisions(terminal):
@@ -18,34 +18,23 @@ def test_a_plans_graph_shows_its_phases_and_revisions(terminal):
     app.sees("applied as revision 2", "There is no index.", "Use SQL.", "+title = 'Verify'")
 
 
-def test_a_pending_node_is_in_the_graph_until_its_stage_takes_its_place(terminal, model):
-    model(acts("Which API?", writes("Fine."), call("submit")))
-    started = subprocess.run(["atomic", "run", write_plan(), "--detach"], capture_output=True, text=True, check=True)
-    run_id = started.stdout.strip()
-    subprocess.run(["atomic", "wait", run_id], capture_output=True)
+def test_an_idle_node_goes_on_when_it_is_typed_to_and_a_pending_one_gives_way_to_its_stage(terminal, model, cli):
+    server = model(acts("Which API?", writes("Fine."), call("submit")))
+    run_id = cli("run", write_plan(), "--detach").stdout.strip()
     try:
         (app := terminal(100, 40)).start("connect", run_id)
-        app.sees("Implement search", "○ pending", "Delivery")
+        app.sees("Implement search  waiting", "○ pending", "Delivery")
         app.press("End", "Enter")
         app.sees("This node has not started.")
-        subprocess.run(["atomic", "steer", run_id, "Research", "Go on."], capture_output=True, check=True)
-        app.sees("completed", "Delivery", without=["pending"])
-    finally:
-        subprocess.run(["atomic", "cancel", run_id], capture_output=True)
-
-
-def test_an_idle_node_goes_on_when_it_is_typed_to(terminal, model):
-    model(lambda request: "Heard v2" if any("use v2" in each.text for each in request.messages) else "Which API?")
-    started = subprocess.run(["atomic", "run", write_plan(), "--detach"], capture_output=True, text=True, check=True)
-    run_id = started.stdout.strip()
-    try:
-        subprocess.run(["atomic", "wait", run_id], capture_output=True)
-        (app := terminal()).start("attach", run_id, "Research")
+        app.press("Home", "Enter")
         app.sees("Which API?", "Tell it how to go on", without=["Working"])
         app.enter("use v2")
-        app.sees("Heard v2")
+        app.sees("✓ submit")
+        assert any("use v2" in message.text for message in server.requests[1].messages)
+        app.press("C-x")
+        app.sees("completed", "Delivery", without=["pending"])
     finally:
-        subprocess.run(["atomic", "cancel", run_id], capture_output=True, check=True)
+        call_runtime("cancel", run_id)
 
 
 def test_a_graph_opens_again_after_its_pending_nodes_have_run(terminal, model):

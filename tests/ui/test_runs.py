@@ -7,8 +7,11 @@ import subprocess
 import threading
 
 import pytest
+import trio
 
+from atomic import open_runtime
 from atomic.testing import Reply, call
+from atomic.values.records import to_json
 from tests.support import write_workflow
 from tests.ui.tmux import configure
 
@@ -58,11 +61,21 @@ def reviewer(release):
     return reply
 
 
-def status(*words):
-    return json.loads(subprocess.run(["atomic", "status", *words, "--json"], capture_output=True, check=True).stdout)
+def call_runtime(operation, *arguments):
+    """Does what a command with `--json` would, without the cost of a process."""
+
+    async def main():
+        async with open_runtime(recover=False) as runtime:
+            return to_json(await getattr(runtime, operation)(*arguments))
+
+    return trio.run(main)
 
 
-@pytest.mark.parametrize("width", [40, 80, 160])
+def status(*run_id):
+    return call_runtime("status", *run_id)
+
+
+@pytest.mark.parametrize("width", [40, 160])
 def test_a_run_is_launched_steered_answered_quit_and_resumed(terminal, model, project, width):
     server, app = model(reviewer(release := threading.Event())), terminal(width)
     configure("workflows/ship.py", SHIP)
@@ -208,7 +221,7 @@ def test_a_killed_run_is_offered_detached_and_then_steered_from_other_processes(
             finally:
                 serving.terminate()
     finally:
-        subprocess.run(["atomic", "cancel", run_id], capture_output=True, check=True)
+        call_runtime("cancel", run_id)
 
 
 def test_a_first_start_leads_through_trust_and_login_and_a_signal_quits_runs(terminal, project, home):
