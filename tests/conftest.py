@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -6,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 import atomic
 from atomic.system.processes import Processes
@@ -13,6 +15,9 @@ from tests.support import Cli
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+# Hypothesis also draws constants from the modules that are loaded, so its examples would depend on the earlier tests.
+# It has no setting for that.
+providers._get_local_constants = providers.Constants
 
 # Read before any test replaces HOME.
 COUNTERPARTS = Path(os.environ.get("ATOMIC_COUNTERPARTS") or Path.home() / ".cache/atomic/counterparts")
@@ -22,6 +27,11 @@ IN_CI = bool(os.environ.get("CI"))
 for number, handler in ((signal.SIGINT, signal.default_int_handler), (signal.SIGHUP, signal.SIG_DFL)):
     if signal.getsignal(number) == signal.SIG_IGN:
         signal.signal(number, handler)
+
+
+def pytest_collection_finish():
+    """The collected tests live to the end, and scanning them would make every full garbage collection slow."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
