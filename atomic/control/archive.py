@@ -212,6 +212,26 @@ def _commit(store: Store, writes: list[Write], tally: Tally) -> None:
             tally.problems.append(f"{created.run_id} is left out: another run has its key {created.key!r}.")
 
 
+@attrs.define
+class _Counts:
+    """Holds each export in a file to the count that closes it. Several exports may have been joined."""
+
+    has_lost_lines: bool = False
+    is_inside_export: bool = True
+    _runs: int = 0
+
+    def note_run(self) -> None:
+        self.is_inside_export = True
+        self._runs += 1
+
+    def note_boundary(self, line: ExportLine) -> None:
+        """Take note of a closing count, or of a header."""
+        if self.is_inside_export and line.count != self._runs:
+            self.has_lost_lines = True
+        self.is_inside_export = line.count is None
+        self._runs = 0
+
+
 def import_runs(store: Store, owner: Owner, file: BinaryIO, project: Project | None = None) -> Tally:
     """Add the file's runs to the journal. Each arrives whole or not at all, and none is replaced.
 
@@ -229,17 +249,18 @@ def import_runs(store: Store, owner: Owner, file: BinaryIO, project: Project | N
     tally = Tally()
     writes: dict[str, Write] = {}
     batch_bytes = 0
-    runs_seen = 0
-    ends_with_right_count = False
+    counts = _Counts()
     for number, text in enumerate(file, 2):
         if not text.strip():
             continue
         try:
             line = decode(text)
             if line.rows is None:  # The end of an export, or the start of another that was joined to it.
-                ends_with_right_count = line.count == runs_seen
-                runs_seen = 0
                 version = line.atomic_export or version
+                if version > VERSION:
+                    tally.problems.append(f"From line {number} on, it is a newer version's export, so upgrade Atomic.")
+                    break
+                counts.note_boundary(line)
                 continue
             write = _as_write(line, version, owner, project)
             for _ in unpack_exported(line.contents):  # All are checked before any is stored.
@@ -249,14 +270,13 @@ def import_runs(store: Store, owner: Owner, file: BinaryIO, project: Project | N
         else:
             keep_exported(store, write.lease.run_id, line.contents)  # First, so that no run is ever without its files.
             writes[write.lease.run_id] = write
-        ends_with_right_count = False
-        runs_seen += 1
+        counts.note_run()
         batch_bytes += len(text)
         if batch_bytes > BATCH_BYTES:
             _commit(store, list(writes.values()), tally)
             writes = {}
             batch_bytes = 0
     _commit(store, list(writes.values()), tally)
-    if not ends_with_right_count:
+    if counts.has_lost_lines or counts.is_inside_export:
         tally.problems.append("The file has lost lines, or was cut short. Export it again, and import that.")
     return tally

@@ -108,3 +108,19 @@ def test_a_run_that_a_process_has_or_that_has_moved_on_is_not_passed_over_silent
     assert "Quit it first" in exported(old)[1][0]
     old.write([Write(lease, [(EVENTS, encode_event(RunChanged(1, "cancelled")))], release=b"")], sync=False, wait=True)
     assert "older copy" in imported(new, exported(old)[0])[1]
+
+
+@pytest.mark.parametrize("lost_line", [1, 3])
+def test_of_joined_exports_an_earlier_one_that_has_lost_a_line_is_named(stores, lost_line):
+    old, new = stores
+    data, _ = exported(old)
+    assert imported(new, data + data) == (2, "")
+    lines = data.splitlines(keepends=True)
+    del lines[lost_line]
+    assert "lost lines" in imported(new, b"".join(lines) + data)[1]
+
+
+def test_a_newer_versions_export_is_refused_even_after_another(stores):
+    old, new = stores
+    joined = exported(old)[0] + b'{"atomicExport":99}\n{"count":0}\n'
+    assert imported(new, joined) == (2, "From line 5 on, it is a newer version's export, so upgrade Atomic.")
