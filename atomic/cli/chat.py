@@ -2,7 +2,6 @@
 
 import functools
 import os
-import signal
 import sys
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -14,6 +13,7 @@ import trio
 from atomic.actors.core import unwrapped
 from atomic.cli import output
 from atomic.cli.derived import shared_options, users_runtime, with_runtime
+from atomic.cli.signals import stop_signals
 from atomic.cli.viewing import open_app
 from atomic.control.runtime import Runtime
 from atomic.system.jsonrpc import Lines
@@ -93,7 +93,7 @@ async def _until_signal(work: Callable[[Runtime], Awaitable[int]]) -> int:
         status = 128 + await anext(signals)
         nursery.cancel_scope.cancel()
 
-    with unwrapped(), trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+    with unwrapped(), trio.open_signal_receiver(*stop_signals()) as signals:
         async with users_runtime() as runtime, trio.open_nursery() as nursery:
             nursery.start_soon(watch)
             status = await work(runtime)

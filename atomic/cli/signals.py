@@ -13,6 +13,12 @@ SHUTDOWN_SECONDS = 5.0
 """How long a runtime gets to close, once its command has nothing more to do."""
 
 
+def stop_signals() -> list[signal.Signals]:
+    """Return those of Ctrl+C, SIGTERM and SIGHUP that this process was not told to ignore, as `nohup` tells it."""
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    return [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+
+
 @contextlib.contextmanager
 def on_signals(stop: Callable[[], None]) -> Iterator[None]:
     """Call `stop` on Ctrl+C, SIGTERM or SIGHUP. A later Ctrl+C exits at once, which is as safe as any crash."""
@@ -28,10 +34,7 @@ def on_signals(stop: Callable[[], None]) -> Iterator[None]:
         is_stopping = True
         token.run_sync_soon(stop)
 
-    earlier_handlers = {}
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # `nohup`, for one, asks for that.
-            earlier_handlers[number] = signal.signal(number, handle)
+    earlier_handlers = {number: signal.signal(number, handle) for number in stop_signals()}
     try:
         yield
     finally:

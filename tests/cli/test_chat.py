@@ -99,6 +99,15 @@ def test_a_killed_or_interrupted_chat_can_be_continued(cli, server, replies):
     ]
 
 
+def test_under_nohup_a_hangup_does_not_stop_the_answer(cli, server, replies):
+    replies.append(call("bash", command="touch begun; until [ -e go ]; do sleep 0.02; done"))
+    process = cli.start("-p", "one", preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
+    until(Path("begun").exists)
+    process.send_signal(signal.SIGHUP)
+    Path("go").touch()
+    assert (process.communicate()[0], process.returncode) == ("3 so far\n", 0)
+
+
 def test_rpc_mode_serves_the_session_and_the_operations(cli, server, replies):
     replies.append(call("ask_user_question", questions=[{"question": "Colour?"}]))
     process, events = cli.start("--mode", "rpc", "--no-session", stdin=subprocess.PIPE), []
