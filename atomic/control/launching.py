@@ -68,13 +68,7 @@ def first_event(
     """Check a launch, and return the event that creates its run. Nothing is stored yet."""
     if not host.definitions:
         _report_unknown_settings(host)
-    chosen_agent = agent or workflow.agent or host.settings.get("defaultAgent", str, None)
-    if chosen_agent not in (None, "atomic"):
-        from atomic.agent.external.table import check_agent
-
-        check_agent(host.settings, str(chosen_agent))
-    elif model and model != "auto":
-        check_model(host, model)
+    check_agent_and_model(host, workflow, agent, model)
     if key == "":
         raise InvalidInput("A launch key cannot be empty.")
     checked_inputs = workflow.check_inputs({} if inputs is None else inputs)
@@ -106,6 +100,17 @@ def _report_unknown_settings(host: Host) -> None:
     for layer in host.settings.layers:
         for problem in unknown_keys(layer.values):
             host.services.diagnose(layer.source, problem)
+
+
+def check_agent_and_model(host: Host, workflow: Workflow[Any], agent: str | None, model: str | None) -> None:
+    """Raise `InvalidInput` if a launch's agent or model is unknown. An external agent judges its model itself."""
+    chosen_agent = agent or workflow.agent or host.settings.get("defaultAgent", str, None)
+    if chosen_agent not in (None, "atomic"):
+        from atomic.agent.external.table import check_agent
+
+        check_agent(host.settings, str(chosen_agent))
+    elif model and model != "auto":
+        check_model(host, model)
 
 
 def check_model(host: Host, model: str) -> None:

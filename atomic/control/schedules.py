@@ -13,6 +13,7 @@ from cronsim import CronSim, CronSimError
 from atomic.actors.journal_writer import in_thread
 from atomic.control.caller import Caller
 from atomic.control.host import Host
+from atomic.control.launching import check_agent_and_model
 from atomic.control.operations.launching import start
 from atomic.journal.codec import as_json
 from atomic.values.budget import Budget
@@ -108,6 +109,7 @@ async def add(host: Host, asked: Schedule) -> Json:
     """Check a schedule, store it, and return it as it is shown."""
     workflow = host.registry().find(asked.workflow, host.cwd, asked.agent)
     workflow.check_inputs(asked.inputs)
+    check_agent_and_model(host, workflow, asked.agent, asked.model)
     file, colon, member = asked.workflow.partition(":")
     named = asked.workflow
     if (path := (host.cwd / file).resolve()).is_file():

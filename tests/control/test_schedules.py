@@ -142,3 +142,10 @@ def test_the_firings_are_the_same_from_wherever_they_are_asked_for(cron, zone, c
     for moment in range(change - 7199, change + 7200, 600):
         assert schedule.firing(moment) == min(each for each in firings if each > moment)
         assert schedule.firing(moment, before=True) == max(each for each in firings if each < moment)
+
+
+@pytest.mark.parametrize("mistake", [{"model": "no/such"}, {"agent": "no-such"}])
+async def test_a_schedule_whose_runs_could_never_start_is_refused(runtime, flow, mistake):
+    with pytest.raises(atomic.InvalidInput, match=r"no.such"):
+        await runtime.schedule(flow, cron="@daily", timezone="utc", **mistake)
+    assert await runtime.schedules() == []
