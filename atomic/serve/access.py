@@ -1,5 +1,6 @@
 """Who may connect to the endpoint, and what each token allows."""
 
+import contextlib
 import hmac
 import os
 import secrets
@@ -61,7 +62,7 @@ def stored_token() -> str:
             with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
                 print(secrets.token_urlsafe(32), file=draft, flush=True)
                 os.fsync(draft.fileno())
-                if not path.exists():
+                with contextlib.suppress(FileExistsError):  # Another server has just made one.
                     os.link(draft.name, path)  # Another server sees the whole token or none.
         token = path.read_text("utf-8-sig").strip()
         mode = path.stat().st_mode

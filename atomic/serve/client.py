@@ -120,6 +120,21 @@ class RemoteRuntime:
         return self
 
 
+def _checked_address(url: str) -> urllib.parse.SplitResult:
+    """Return the parts of an address. Raises `InvalidInput` if it is malformed, or would expose the token."""
+    malformed = f"{url!r} is no websocket address. `atomic serve` prints one, such as ws://127.0.0.1:7340."
+    try:
+        parts = urllib.parse.urlsplit(url)
+        port = parts.port
+    except ValueError:
+        raise InvalidInput(malformed) from None
+    if parts.scheme not in ("ws", "wss") or not parts.hostname or port == 0:
+        raise InvalidInput(malformed)
+    if parts.scheme == "ws" and not is_loopback(parts.hostname):
+        raise InvalidInput(f"{url} would carry the token to another machine unencrypted. Use wss://.")
+    return parts
+
+
 async def _open(
     nursery: trio.Nursery, url: urllib.parse.SplitResult, token: str, tls: ssl.SSLContext | None
 ) -> WebSocketConnection:
@@ -157,11 +172,7 @@ async def connect(url: str, token: str, *, tls: ssl.SSLContext | None = None) ->
         Forbidden: The server refused the token.
         Disconnected: The server cannot be reached.
     """
-    parts = urllib.parse.urlsplit(url)
-    if parts.scheme not in ("ws", "wss") or not parts.hostname:
-        raise InvalidInput(f"{url!r} is no websocket address. `atomic serve` prints one, such as ws://127.0.0.1:7340.")
-    if parts.scheme == "ws" and not is_loopback(parts.hostname):
-        raise InvalidInput(f"{url} would carry the token to another machine unencrypted. Use wss://.")
+    parts = _checked_address(url)
     token = token.strip()
     if not token or not token.isprintable():
         raise InvalidInput("The token must be one line of text.")

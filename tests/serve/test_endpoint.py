@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import socket
 import ssl
@@ -177,6 +178,26 @@ def test_the_token_is_its_owners_alone():
     token_file().chmod(0o644)
     with pytest.raises(InvalidConfig, match="open to other users"):
         stored_token()
+
+
+def test_two_servers_that_make_the_token_at_once_get_the_same(monkeypatch):
+    link = os.link
+    others = []
+
+    def link_after_another_server(draft, path):
+        monkeypatch.setattr(os, "link", link)
+        others.append(stored_token())
+        link(draft, path)
+
+    monkeypatch.setattr(os, "link", link_after_another_server)
+    assert [stored_token()] == others
+
+
+@pytest.mark.parametrize("url", ["http://127.0.0.1", "ws://[::1", "ws://127.0.0.1:port"])
+async def test_a_malformed_address_is_named(url):
+    with pytest.raises(InvalidInput, match="is no websocket address"):
+        async with atomic.connect(url, "dummy"):
+            pass
 
 
 async def test_any_address_but_loopback_needs_tls(runtime):
