@@ -239,6 +239,8 @@ def set_(key: str, value: str, local: bool) -> None:
         earlier_mistakes = set(unknown_keys(values))
         section = values
         for parent in parents:
+            if parsed is None and parent not in section:
+                return
             section = section.setdefault(parent, {})
             if not isinstance(section, dict):
                 raise InvalidInput(f"{parent} is {json.dumps(section)} in {layer.source}, so it has no {last}.")

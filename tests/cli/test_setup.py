@@ -161,6 +161,11 @@ def test_a_setting_is_set_read_and_removed(project):
         run(config, "get", "defaultModel")
 
 
+def test_removing_a_setting_that_is_not_there_adds_nothing(settings_file):
+    run(config, "set", "sandbx.network", "null")
+    assert json.loads(settings_file.read_text()) == {}
+
+
 def test_json_before_the_name_prints_json_on_standard_output(cli):
     run(config, "set", "theme", "light")
     assert json.loads(cli("--json", "config", "get", "theme").stdout) == "light"
