@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 import attrs
-import click
 import msgspec
 import trio
 
@@ -22,6 +21,7 @@ from atomic.agent.services import Services
 from atomic.agent.tools.file_access import FileAccess
 from atomic.agent.tools.searching import ripgrep
 from atomic.authoring.discovery.registry import Registry, needs_trust
+from atomic.cli.derived import chosen_journal
 from atomic.journal.opening import choose_journal, open_store
 from atomic.journal.outbox import Backlog
 from atomic.notifications.addresses import public_url
@@ -59,9 +59,8 @@ def _settings(_: Settings) -> Iterator[Finding]:
 
 
 def _trust(fallback: Settings) -> Iterator[Finding]:
-    settings = msgspec.structs.replace(
-        fallback, trusted=is_trusted(fallback.project)
-    )  # Its settings may be what is broken.
+    # The project's settings may be what is broken, and then `fallback` does not say whether it is trusted.
+    settings = msgspec.structs.replace(fallback, trusted=is_trusted(fallback.project))
     if needs_trust(settings):
         message = f"{settings.project} is not trusted, so its .atomic folder is ignored."
         yield Finding("warning", message, "Read what is in it, then run: atomic trust")
@@ -74,7 +73,7 @@ def _trust(fallback: Settings) -> Iterator[Finding]:
 
 
 def _journal(settings: Settings) -> Iterator[Finding]:
-    location = choose_journal(click.get_current_context().meta.get("journal"), settings)
+    location = choose_journal(chosen_journal(), settings)
     if location == ":memory:":
         yield Finding("warning", "Runs are kept in memory, and cannot resume.", "Remove workflows.journal.memory.")
     elif location.startswith("adapter:"):
@@ -215,7 +214,7 @@ def _notify(settings: Settings) -> Iterator[Finding]:
     if not notifiers:
         yield Finding("ok", "No notifier is configured.")
         return
-    location = choose_journal(click.get_current_context().meta.get("journal"), settings)
+    location = choose_journal(chosen_journal(), settings)
     with contextlib.closing(open_store(location, settings)) as store:
         backlogs = store.notice_backlog(settings.project_name or str(settings.project), time.time())
     for notifier in notifiers:

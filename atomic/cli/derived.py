@@ -45,20 +45,32 @@ def _remember(ctx: click.Context, option: click.Parameter, value: Any) -> None:
             output.reserve_stdout()
 
 
+def _shared_option(names: list[str], **settings: Any) -> click.Option:
+    return click.Option(names, callback=_remember, expose_value=False, is_eager=True, **settings)
+
+
+def json_option() -> click.Option:
+    """Return `--json`, which every command takes."""
+    return _shared_option(["--json"], is_flag=True, help="Print one JSON value, and nothing else.")
+
+
+def journal_option() -> click.Option:
+    """Return `--journal`, whose value `chosen_journal` gives."""
+    return _shared_option(["--journal"], metavar="PATH_OR_URL", help="The journal to use.")
+
+
 def shared_options() -> list[click.Parameter]:
     """Return the options that work both before a subcommand's name and after it."""
-    shared: dict[str, Any] = {"callback": _remember, "expose_value": False, "is_eager": True}
-    return [
-        click.Option(["--json"], is_flag=True, help="Print one JSON value, and nothing else.", **shared),
-        click.Option(["--journal"], metavar="PATH_OR_URL", help="The journal to use.", **shared),
-        click.Option(
-            ["-e", "--extension", "packages"],
-            multiple=True,
-            metavar="PACKAGE",
-            help="Use a package this once.",
-            **shared,
-        ),
-    ]
+    packages = _shared_option(
+        ["-e", "--extension", "packages"], multiple=True, metavar="PACKAGE", help="Use a package this once."
+    )
+    return [json_option(), journal_option(), packages]
+
+
+def chosen_journal() -> str | None:
+    """Return the journal that `--journal` named, if it was given."""
+    journal: str | None = click.get_current_context().meta.get("journal")
+    return journal
 
 
 def extra_packages() -> Sequence[str]:
@@ -83,7 +95,7 @@ def _user_name() -> str:
 async def users_runtime(**options: Unpack[RuntimeOptions]) -> AsyncIterator[Runtime]:
     """Open a runtime that acts for the person at the command line, as the shared options describe it."""
     options = {
-        "journal": click.get_current_context().meta.get("journal"),
+        "journal": chosen_journal(),
         "packages": extra_packages(),
         "on_diagnostic": lambda source, message: output.tell(f"{source}: {message}"),
         **options,

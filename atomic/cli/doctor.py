@@ -3,21 +3,20 @@
 import contextlib
 import json
 import sys
-from typing import TYPE_CHECKING
 
 import click
+import trio
 
 from atomic.cli import output
+from atomic.cli.checks import Finding, run_checks
+from atomic.cli.derived import journal_option
 from atomic.values.records import to_json
 from atomic.values.terminal import printable
-
-if TYPE_CHECKING:
-    from atomic.cli.checks import Finding
 
 _COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 
 
-@click.command()
+@click.command(params=[journal_option()])
 @click.option("--model", metavar="PROVIDER/ID[:EFFORT]", help="Check only this model, with a few small paid requests.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def doctor(model: str | None, as_json: bool) -> None:
@@ -28,22 +27,17 @@ def doctor(model: str | None, as_json: bool) -> None:
     findings: list[tuple[str, Finding]] = []
     stdout = sys.stdout
 
-    def report(name: str, finding: "Finding") -> None:
+    def report(name: str, finding: Finding) -> None:
         findings.append((name, finding))
         if not (as_json or output.wants_json()):
             click.echo(_line(name, finding), file=stdout)
 
-    # `atomic --help` loads this module, and needs none of the checks. A workflow file may print when it is imported.
-    with contextlib.redirect_stdout(sys.stderr):
+    with contextlib.redirect_stdout(sys.stderr):  # A workflow file may print when it is imported.
         if model is None:
-            from atomic.cli.checks import run_checks
-
             for name, finding in run_checks():
                 report(name, finding)
         else:
-            import trio
-
-            from atomic.cli.model_checks import check_model
+            from atomic.cli.model_checks import check_model  # It loads the agent's loop, and an image library.
 
             trio.run(check_model, model, report)
     rows = [{"check": name, **to_json(finding)} for name, finding in findings]
@@ -55,6 +49,6 @@ def doctor(model: str | None, as_json: bool) -> None:
         raise SystemExit(1)
 
 
-def _line(name: str, finding: "Finding") -> str:
+def _line(name: str, finding: Finding) -> str:
     text = printable(f"{finding.message}\n{finding.fix or ''}".strip()).replace("\n", "\n" + " " * 19)
     return f"{click.style(finding.status.ljust(7), fg=_COLOURS[finding.status])}  {name:<10}{text}"

@@ -1,5 +1,6 @@
 """The `atomic` command: one subcommand for each operation of the table, and those that set Atomic up."""
 
+import os
 import pkgutil
 import sys
 from typing import Any
@@ -8,7 +9,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from atomic.cli import output
-from atomic.cli.derived import command_for, shared_options
+from atomic.cli.derived import command_for, json_option, shared_options
 from atomic.cli.overview import grouped
 from atomic.control.table import OPERATIONS
 from atomic.values.errors import AtomicError, InvalidInput
@@ -61,10 +62,18 @@ OWN_COMMANDS = {
 def _with_json_option(command: click.Command) -> click.Command:
     """Give `--json` to a command and to its subcommands, unless they have it already."""
     if not any("--json" in each.opts for each in command.params):
-        command.params += [each for each in shared_options() if each.name == "json"]
+        command.params.append(json_option())
     for inner in getattr(command, "commands", {}).values():
         _with_json_option(inner)
     return command
+
+
+def _require_current_folder() -> None:
+    """Raise `InvalidInput` if the shell stands in a folder that is gone, such as a worktree that was cleaned away."""
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        raise InvalidInput("The current folder has been removed. Change to another one.") from None
 
 
 class Root(click.Group):
@@ -106,9 +115,15 @@ class Root(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
+            _require_current_folder()
             super().invoke(ctx)
         except AtomicError as error:
             sys.exit(output.fail(error))
+        except BrokenPipeError:
+            raise  # Its reader has seen enough, as `head` has, and click then exits quietly.
+        except OSError as error:
+            path = f": {error.filename}" if error.filename else ""
+            sys.exit(output.fail(AtomicError(f"The command could not finish. {error.strerror or error}{path}.")))
         except click.UsageError as error:
             if not output.wants_json():
                 raise

@@ -93,3 +93,10 @@ def test_a_mistake_in_the_command_is_told_once_and_keeps_the_earlier_results(cli
 def test_time_left_comes_from_the_rows_of_this_command():
     line = progress_line(BatchResult(100, earlier=40, usage=Usage(input=1200, cost=2.5)), worked=10, elapsed=30)
     assert line == "██████████··········  50 of 100  1,200 tokens, $2.50  2m30s left"
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="Only Linux has a device that is always full.")
+def test_a_full_disk_is_named_without_a_traceback(cli):
+    said = cli(*rows("a"), "-o", "/dev/full", status=1).stderr
+    assert said.endswith("No space left on device.\n")
+    assert "Traceback" not in said

@@ -224,3 +224,8 @@ def test_a_transcript_is_that_of_the_stage_when_another_step_has_its_name(cli):
         server.write_models_json()
         run_id = cli.json("run", flow)["runId"]
     assert "Moved." in cli("transcript", run_id, "a.py").stdout
+
+
+def test_a_command_in_a_folder_that_has_been_removed_says_so():
+    done = subprocess.run("mkdir gone; cd gone; rmdir ../gone; atomic status", shell=True, capture_output=True)
+    assert (done.returncode, done.stderr) == (2, b"The current folder has been removed. Change to another one.\n")

@@ -63,9 +63,10 @@ def test_text_from_a_file_cannot_drive_the_terminal(mine):
     assert "␛]52" in CliRunner().invoke(doctor).output
 
 
-def test_the_options_before_its_name_count(cli, journal):
+def test_the_options_count_before_its_name_and_after_it(cli, journal):
     rows = json.loads(cli("--json", "--journal", journal, "doctor").stdout)
     assert str(journal) in said(rows, "journal", "ok")
+    assert str(journal) in CliRunner().invoke(doctor, ["--journal", str(journal)]).stdout
 
 
 def test_an_old_git_is_named(mine, project, monkeypatch):
