@@ -6,6 +6,9 @@ from pathlib import Path
 
 import click
 
+from atomic.models.catalog import Catalog
+from atomic.models.keys import auth_path, is_well_formed, store_key, stored_keys, variable
+from atomic.models.providers import built_in
 from atomic.values import limits
 from atomic.values.errors import InvalidInput
 from atomic.values.settings import Settings
@@ -19,9 +22,6 @@ def login(provider: str | None) -> None:
 
     The key is asked for, or read from standard input.
     """
-    from atomic.models.catalog import Catalog
-    from atomic.models.keys import auth_path, is_well_formed, store_key, variable
-
     known = Catalog(Settings.load(Path.cwd())).providers()
     names = [name for name, each in known.items() if not each.from_project]
     if provider is None:
@@ -49,9 +49,6 @@ def login(provider: str | None) -> None:
 @click.argument("provider", required=False)
 def logout(provider: str | None) -> None:
     """Remove a key that `login` kept."""
-    from atomic.models.keys import store_key, stored_keys, variable
-    from atomic.models.providers import built_in
-
     names = list(stored_keys())
     if provider is None and not names:
         raise InvalidInput("No key is saved.")

@@ -68,12 +68,14 @@ def _with_json_option(command: click.Command) -> click.Command:
     return command
 
 
-def _require_current_folder() -> None:
-    """Raise `InvalidInput` if the shell stands in a folder that is gone, such as a worktree that was cleaned away."""
+def _explained(error: OSError) -> AtomicError:
+    """Return what to tell the user of a failure of the system, such as a full disk."""
     try:
         os.getcwd()
-    except FileNotFoundError:
-        raise InvalidInput("The current folder has been removed. Change to another one.") from None
+    except FileNotFoundError:  # The shell may stand in a worktree that has been cleaned away.
+        return InvalidInput("The current folder has been removed. Change to another one.")
+    path = f": {error.filename}" if error.filename else ""
+    return AtomicError(f"The command could not finish. {error.strerror or error}{path}.")
 
 
 class Root(click.Group):
@@ -115,15 +117,13 @@ class Root(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            _require_current_folder()
             super().invoke(ctx)
         except AtomicError as error:
             sys.exit(output.fail(error))
         except BrokenPipeError:
             raise  # Its reader has seen enough, as `head` has, and click then exits quietly.
         except OSError as error:
-            path = f": {error.filename}" if error.filename else ""
-            sys.exit(output.fail(AtomicError(f"The command could not finish. {error.strerror or error}{path}.")))
+            sys.exit(output.fail(_explained(error)))
         except click.UsageError as error:
             if not output.wants_json():
                 raise

@@ -79,6 +79,7 @@ def serve(
         token = token_for(stored_token(), scope)
         output.result(token, {"token": token})
         return
+    # Printing a token needs neither server, and nor does `atomic mcp`, which imports this module.
     from atomic.serve.endpoint import open_endpoint
     from atomic.web.server import open_web
 

@@ -9,8 +9,11 @@ import trio
 
 from atomic.cli import output
 from atomic.cli.derived import extra_packages, shared_options, with_runtime
+from atomic.cli.detaching import detach
 from atomic.cli.signals import on_signals
 from atomic.control.runtime import Runtime
+from atomic.web.server import open_own_pages
+from atomic.web.viewers import ticket_link
 
 
 def _has_desktop() -> bool:
@@ -24,10 +27,6 @@ def _has_desktop() -> bool:
 @click.option("--no-open", is_flag=True, help="Only print the link.")
 def web(run: str | None, port: int, no_open: bool) -> None:
     """Open this project's runs, or one of them, in a browser."""
-    from atomic.cli.detaching import detach
-    from atomic.web.server import open_own_pages
-    from atomic.web.viewers import ticket_link
-
     packages = extra_packages()
 
     async def take_up(runtime: Runtime, run_id: str) -> None:

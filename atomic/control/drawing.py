@@ -1,6 +1,6 @@
 """A run's graph as text, or for Mermaid."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from atomic.control.node_views import NodeView
 from atomic.control.views import RunView
@@ -24,15 +24,15 @@ _NAMED_PARENTS = 4
 
 def as_text(run: RunView) -> str:
     """Draw a run's steps in layers. A step names its parents unless they are the whole layer above it."""
-    steps = (*run.nodes, *run.upcoming)
-    layers = _layers(steps)
-    titles = {node.id: one_line(node.title, 60) for node in steps}
+    steps = {node.id: node for node in (*run.nodes, *run.upcoming)}
+    layers, _ = layers_of_steps({node.id: node.parent_ids for node in steps.values()})
+    titles = {node.id: one_line(node.title, 60) for node in steps.values()}
     lines = [f"{one_line(run.title or run.name)} {run.run_id[:8]} ({run.status})"]
     above: set[str] = set()
     for layer in layers:
         lines.append("│")
         branch = "├─" if len(layer) > 1 else ""
-        for node in layer:
+        for node in map(steps.__getitem__, layer):
             line = f"{branch}{MARKS[node.mark]} {'· ' * node.depth}{titles[node.id]}  {node.kind}"
             # Only the first few are compared, since each node of a wide layer may have thousands of parents.
             if len(node.parent_ids) != len(above) or not above.issuperset(node.parent_ids[:9]):
@@ -43,24 +43,28 @@ def as_text(run: RunView) -> str:
             if verdict:
                 line += f"  ({one_line(verdict, 160)})"
             lines.append(line)
-        above = {node.id for node in layer}
+        above = set(layer)
     return "\n".join(lines)
 
 
-def _layers(steps: Sequence[NodeView]) -> list[list[NodeView]]:
-    """Group the nodes so that each lies one layer below its lowest parent."""
-    layers: list[list[NodeView]] = []
+def layers_of_steps(parents: Mapping[str, Sequence[str]]) -> tuple[list[list[str]], dict[str, tuple[str, ...]]]:
+    """Return the steps of each layer, and for each step, those of its parents that come before it."""
+    layers: list[list[str]] = []
     layer_of: dict[str, int] = {}
-    layer_below: dict[int, int] = {}  # By the identity of a tuple of parents, which siblings share.
-    for node in steps:
-        parents = node.parent_ids
-        if id(parents) not in layer_below:
-            layer_below[id(parents)] = 1 + max((layer_of.get(parent, -1) for parent in parents), default=-1)
-        layer = layer_of[node.id] = layer_below[id(parents)]
-        if layer == len(layers):
+    earlier_parents: dict[str, tuple[str, ...]] = {}
+    first_sibling: dict[int, str] = {}  # Siblings share one sequence, which may be long, so it is read once.
+    for step, given in parents.items():
+        sibling = first_sibling.setdefault(id(given), step)
+        if sibling == step:
+            earlier_parents[step] = tuple(parent for parent in given if parent in layer_of)
+            layer_of[step] = 1 + max((layer_of[parent] for parent in earlier_parents[step]), default=-1)
+        else:
+            earlier_parents[step] = earlier_parents[sibling]
+            layer_of[step] = layer_of[sibling]
+        if layer_of[step] == len(layers):
             layers.append([])
-        layers[layer].append(node)
-    return layers
+        layers[layer_of[step]].append(step)
+    return layers, earlier_parents
 
 
 def _escape_for_mermaid(text: str) -> str:

@@ -13,6 +13,8 @@ from typing import TypeAlias
 
 import attrs
 
+from atomic.control.drawing import layers_of_steps
+
 CARD_HEIGHT = 4
 _NARROWEST_CARD = 18
 _ROOMY_CARD = 28
@@ -168,29 +170,9 @@ def _even(number: int) -> int:
     return number // 2 * 2
 
 
-def _layers_of_steps(parents: Mapping[str, Sequence[str]]) -> tuple[list[list[str]], dict[str, tuple[str, ...]]]:
-    """Return the steps of each layer, and for each step, those of its parents that come before it."""
-    layers: list[list[str]] = []
-    layer_of: dict[str, int] = {}
-    earlier_parents: dict[str, tuple[str, ...]] = {}
-    first_sibling: dict[int, str] = {}  # Siblings share one sequence, which may be long, so it is read once.
-    for step, given in parents.items():
-        sibling = first_sibling.setdefault(id(given), step)
-        if sibling == step:
-            earlier_parents[step] = tuple(parent for parent in given if parent in layer_of)
-            layer_of[step] = 1 + max((layer_of[parent] for parent in earlier_parents[step]), default=-1)
-        else:
-            earlier_parents[step] = earlier_parents[sibling]
-            layer_of[step] = layer_of[sibling]
-        if layer_of[step] == len(layers):
-            layers.append([])
-        layers[layer_of[step]].append(step)
-    return layers, earlier_parents
-
-
 def _layers_of_units(parents: Mapping[str, Sequence[str]], width: int) -> list[list[Unit]]:
     """Return each layer's units, with their sizes and parents, but no positions yet."""
-    step_layers, earlier_parents = _layers_of_steps(parents)
+    step_layers, earlier_parents = layers_of_steps(parents)
     most_cards = max(1, width // (_NARROWEST_CARD + _GAP))
     fullest = max((len(steps) for steps in step_layers if len(steps) <= most_cards), default=1)
     usual_width = _even(max(_NARROWEST_CARD, min(_WIDEST_CARD, width // fullest - _GAP)))

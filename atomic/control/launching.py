@@ -47,13 +47,6 @@ def find_definition(host: Host, workflow: Workflow[Any] | str, agent: str | None
     return workflow
 
 
-def recorded_definition(host: Host, state: RunState, agent: str | None = None) -> Workflow[Any]:
-    """Return a run's workflow. Unless the program handed it in, it is read from its file as that is now."""
-    from atomic.edits.judging import todays_definition
-
-    return todays_definition(host, state, agent)
-
-
 def first_event(
     host: Host,
     caller: Caller,

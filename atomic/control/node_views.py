@@ -144,9 +144,13 @@ class Graph:
         self._stopped_at = None if owned else state.updated_at
         self._ids: dict[int, str] = {}
         self._ends: dict[int, tuple[str, ...]] = {}
+        """The ids of each nested workflow's last steps, by its index."""
         self._shared: dict[int, tuple[str, ...]] = {}
+        """What `_after` has returned, by the identity of the sequence of parents."""
         self._inside: dict[int, list[Node]] | None = None
+        """The visible steps directly within each step, once any have been asked for."""
         self._prompts: dict[int | None, list[Node]] = {}
+        """The steps directly within each step, among those from the index `_prompts_from` on."""
         self._prompts_from = math.inf
 
     def id(self, index: int) -> str:

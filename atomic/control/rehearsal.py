@@ -29,11 +29,12 @@ from atomic.journal.store import Lease
 from atomic.values import limits
 
 NOTICE = "This was a rehearsal (dry run), with stand-in results: no model, tool or shell ran, and nothing was stored."
+_UNTYPED = "The rehearsal was cut short at the result of a tool that has no return type. Annotate its function."
 
 
 @attrs.frozen(kw_only=True, slots=False)  # A fork's dry run is this and a `Forked`.
 class Rehearsal(RunView):
-    """It is `failed` if it found a mistake, and `skipped` if it was cut short."""
+    """The result of a dry run. Its status is `failed` if it found a mistake, and `skipped` if it was cut short."""
 
     dry_run: bool = True
     prompts: tuple[ShownPrompt, ...] = ()
@@ -108,6 +109,3 @@ async def rehearse(
         fields |= {"status": "failed", "error": Error("INVALID_INPUT", "\n".join(found))}
     unreached = await in_thread(unreached_calls, workflow, reached)
     return Rehearsal(**fields, prompts=tuple(rehearser.prompts), unreached=tuple(unreached))
-
-
-_UNTYPED = "The rehearsal was cut short at the result of a tool that has no return type. Annotate its function."

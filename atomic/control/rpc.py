@@ -25,7 +25,14 @@ class Served(Protocol):
 
 
 class RpcConnection:
-    """Serves the operations to one client. A subscription replies with its number, and its items follow."""
+    """Serves the operations to one client. A subscription replies with its number, and its items follow.
+
+    Args:
+        transport: The connection to the client.
+        runtime_for: Returns the runtime for a request, given its operation and its `_meta`. It may raise to refuse.
+        others: Handles every method that is no operation.
+        shared: Whether the transport takes several senders at once.
+    """
 
     def __init__(
         self,
@@ -35,7 +42,6 @@ class RpcConnection:
         *,
         shared: bool = False,
     ) -> None:
-        """`runtime_for` is given the request's `_meta`, and may refuse. `others` handles every other method."""
         self.peer = Peer(transport, self._handle, shared=shared)
         self._runtime_for = runtime_for
         self._others = others
@@ -107,12 +113,18 @@ class RpcConnection:
 
 
 class Client:
-    """Calls the operations of a runtime at the other end of a connection."""
+    """Calls the operations of a runtime at the other end of a connection.
+
+    Args:
+        transport: The connection to the runtime.
+        meta: Goes with every request, as its `_meta`.
+        others: Handles every notification that is no part of a subscription.
+        backlog: How many unread items a subscription may have before it holds up the whole connection.
+    """
 
     def __init__(
         self, transport: Transport, meta: Json = None, others: Handler = no_methods, backlog: float = 64
     ) -> None:
-        """A subscription with `backlog` unread items holds up the whole connection."""
         self.peer = Peer(transport, on_notice=self._notice)
         self._backlog = backlog
         self.cursor: int | None = None

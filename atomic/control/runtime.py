@@ -1,6 +1,5 @@
 """The runtime: every operation as a method, on one journal, for one project."""
 
-from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -137,7 +136,7 @@ class Runtime:
 
     # Messages.
     send = lazy_method(lambda: operations.messaging.send)
-    ask = lazy_method(lambda: operations.in_process.ask)
+    ask = lazy_method(lambda: operations.messaging.ask)
     relay = lazy_method(lambda: operations.messaging.relay)
     chat = lazy_method(lambda: operations.post_mortem.chat)
 
@@ -155,6 +154,7 @@ class Runtime:
     expand_skill = lazy_method(lambda: operations.in_process.expand_skill)
     working = lazy_method(lambda: operations.in_process.working)
     has_worker = lazy_method(lambda: operations.in_process.has_worker)
+    find_widget = lazy_method(lambda: operations.steering.find_widget)
     diagnose = lazy_method(lambda: operations.in_process.diagnose)
 
     # Looking after the journal.
@@ -163,18 +163,15 @@ class Runtime:
     prune = lazy_method(lambda: operations.upkeep.prune)
     clean = lazy_method(lambda: operations.upkeep.clean)
 
-    def acting_as(self, actor: str, *, session: str | None = None, forwarded: bool = False) -> "Runtime":
+    def acting_as(self, actor: str, *, session: str | None = None) -> "Runtime":
         """Return the same runtime for another caller, whom the journal then records.
 
         Args:
             actor: `user`, `agent` or `program`, and after a colon, which one.
             session: The chat that asks. `all` then means the runs that it launched or resumed.
-            forwarded: Whether the requests come from another process, and so must not be sent on again.
         """
         session = session or self.caller.session
-        return Runtime(
-            self.host, msgspec.structs.replace(self.caller, actor=actor, session=session, forwarded=forwarded)
-        )
+        return Runtime(self.host, msgspec.structs.replace(self.caller, actor=actor, session=session))
 
     def for_whole_project(self) -> "Runtime":
         """Return the same runtime for a caller to whom `all` means the project's runs, in whichever process."""
@@ -187,13 +184,6 @@ class Runtime:
     def bind_human_input(self, human_input: HumanInput | None) -> None:
         """Put open questions to this adapter from now on. `None` withdraws the last one, and answers nothing."""
         self.host.feature(Presenter).bind(human_input)
-
-    async def find_widget(self, run_id: str, name: str) -> Callable[..., object] | None:
-        """Return the widget factory of a `ctx.ui.custom` question, or `None` unless this runtime has the run.
-
-        `run_id` is the run's whole id, and `name` is the question's `initial`.
-        """
-        return await operations.steering.find_widget(self.host, run_id, name)
 
     def session_library(self) -> "Library":
         """Return the project's stored chat sessions, from where the setting `sessions.storage` says they are."""

@@ -192,10 +192,6 @@ def _result(state: RunState, codec: Codec | None) -> Any:
         return plain(state.last.result)
 
 
-def _messages(state: RunState) -> tuple[Json, ...]:
-    return tuple(reports(state))
-
-
 def _goal(inputs: Json) -> str:
     """Return the input that says what the run is for, or nothing if it has none."""
     for name in ("objective", "prompt"):
@@ -272,7 +268,7 @@ def run_view(
         ),
         has_changes=any(event.steps and event.change.files for event in state.files.changes),
         logs=tuple(line.text for line in list(state.logs.values())[-limits.LOG_LINES_SHOWN :]),
-        messages=_messages(state) if state.posts else (),
+        messages=tuple(reports(state)) if state.posts else (),
         is_plan=state.plan is not None,
         code_hash=state.code.current.hash if state.code.current else None,
         on_stored_code=state.code.kept,

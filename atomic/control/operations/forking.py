@@ -10,7 +10,7 @@ import msgspec
 from atomic.authoring.definition import Workflow
 from atomic.control.caller import Caller
 from atomic.control.host import Host
-from atomic.control.launching import find_definition, first_event, recorded_definition
+from atomic.control.launching import find_definition, first_event
 from atomic.control.operations.declaring import (
     AgentName,
     Caps,
@@ -63,12 +63,29 @@ async def fork(
     dry_run: Annotated[bool, "Only tell which steps would be reused, and why the others would run"] = False,
 ) -> RunView:
     """Start a new run from an old one, reusing its unchanged steps. Inputs that are left out stay as they were."""
-    options: dict[str, Any] = {"model": model, "agent": agent, "label": label, "key": key, "budget": budget}
-    options |= {"from_step": from_step, "retry_failed": retry_failed, "restore_files": restore_files}
-    options |= {"until_step": until_step, "only_step": only_step, "stage_models": stage_models}
-    options |= {"rerun": rerun, "keep_files": keep_files}
-    options |= {"workflow": workflow, "replies": replies, "queue": queue, "dry_run": dry_run}
-    return await start_fork(host, caller, run_id, inputs, **options)
+    return await start_fork(
+        host,
+        caller,
+        run_id,
+        inputs,
+        workflow=workflow,
+        from_step=from_step,
+        until_step=until_step,
+        only_step=only_step,
+        stage_models=stage_models,
+        retry_failed=retry_failed,
+        restore_files=restore_files,
+        rerun=rerun,
+        keep_files=keep_files,
+        replies=replies,
+        model=model,
+        agent=agent,
+        label=label,
+        key=key,
+        budget=budget,
+        queue=queue,
+        dry_run=dry_run,
+    )
 
 
 async def start_fork(
@@ -155,7 +172,7 @@ async def definition_for_fork(
 
     Raises `InvalidInput` if the run's own steps have edited that, since loading it would run an agent's code.
     """
-    from atomic.edits.judging import own_edit_in_todays
+    from atomic.edits.judging import own_edit_in_todays, todays_definition
 
     source, _ = await host.state_of(run_id)
     if workflow is not None:
@@ -167,16 +184,17 @@ async def definition_for_fork(
             f"Run {run} is not forked, because {own_edit}.\n"
             f"Read that edit, and to run it: atomic fork {run} --workflow {named}"
         )
-    return recorded_definition(host, source, agent)
+    return todays_definition(host, source, agent)
 
 
 async def fork_report(host: Host, caller: Caller, run_id: str) -> "ForkReport":
-    """Step by step, what a fork has reused, and why it ran the rest."""
+    """Return, step by step, what a fork has reused and why it ran the rest. Raises `InvalidInput` if it is no fork."""
     from atomic.fork import report as reports
 
-    fork, source = (await host.state_of(run_id))[0], None
+    fork, _ = await host.state_of(run_id)
     if not fork.created.forked_from:
         raise InvalidInput(f"Run {fork.run_id[:8]} is no fork.")
-    with contextlib.suppress(WorkflowRunNotFoundError):
+    source = None
+    with contextlib.suppress(WorkflowRunNotFoundError):  # The source may have been deleted.
         source, _ = await host.state_of(fork.created.forked_from)
     return reports.report(fork, source)

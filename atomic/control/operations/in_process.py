@@ -12,11 +12,7 @@ from atomic.actors.journal_writer import in_thread
 from atomic.authoring.definition import Workflow
 from atomic.control.caller import Caller
 from atomic.control.host import Host
-from atomic.control.operations.messaging import ask_once
 from atomic.control.updates import Update, listening
-from atomic.intercom.messages import as_json
-from atomic.journal.events import Attachment
-from atomic.values.records import Json
 
 if TYPE_CHECKING:
     from atomic.control.commits import Change
@@ -97,17 +93,3 @@ def working(
 async def has_worker(host: Host, caller: Caller) -> bool:
     """Return whether any process is a worker for this project."""
     return await in_thread(host.store.has_worker, host.project)
-
-
-async def ask(
-    host: Host,
-    caller: Caller,
-    to: str,
-    message: str,
-    *,
-    timeout: float,
-    attachments: list[Attachment] | None = None,
-    message_id: str | None = None,
-) -> Json:
-    """Send a question as `send` does, wait up to `timeout` seconds, and return the reply's message as JSON."""
-    return as_json(await ask_once(host, caller, to, message, attachments or [], message_id, timeout))

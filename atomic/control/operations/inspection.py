@@ -114,7 +114,7 @@ async def describe(host: Host, state: RunState, owner: Owner | None, nodes: Iter
     return attrs.evolve(run, forks=tuple(forks))
 
 
-async def summarize(host: Host, state: RunState, owner: Owner | None) -> RunView:
+async def _describe_briefly(host: Host, state: RunState, owner: Owner | None) -> RunView:
     """Return the view of a run without its log, and with only the steps that hold it up."""
     held_up = (node for node in state.nodes if node.status in ("failed", "blocked", "waiting"))
     run = await describe(host, state, owner, held_up)
@@ -225,7 +225,7 @@ async def status(
         return await list_runs(host, caller, status_filter, limit)
     state, owner = await look_at(host, run_id)
     if summary:
-        return await summarize(host, state, owner)
+        return await _describe_briefly(host, state, owner)
     return await describe(host, state, owner)
 
 
@@ -315,16 +315,16 @@ async def wait(
     summary: Summary = False,
 ) -> RunView:
     """Wait until a run ends, or can go no further alone."""
-    found = await when_stopped(host, run_id, timeout)
+    found = await _when_stopped(host, run_id, timeout)
     state, owner = found or await look_at(host, run_id)
     if summary:
-        return await summarize(host, state, owner)
+        return await _describe_briefly(host, state, owner)
     if found:  # This is the common case, and it needs no further query.
         return host.view(state, owner)
     return await describe(host, state, owner)
 
 
-async def when_stopped(host: Host, run_id: str, timeout: float | None) -> FoundRun | None:
+async def _when_stopped(host: Host, run_id: str, timeout: float | None) -> FoundRun | None:
     """Return the run as it was when it stopped, or `None` after the timeout or if no process has it."""
     run_id = await host.resolve(run_id)
     is_being_asked = host.feature(Presenter).is_asking

@@ -12,7 +12,7 @@ from atomic.control.host import Host
 from atomic.control.operations import post_mortem
 from atomic.control.operations.declaring import RunId, operation
 from atomic.control.operations.plans import wake_waiting_nodes
-from atomic.intercom.messages import Sent
+from atomic.intercom.messages import Sent, as_json
 from atomic.journal import addresses, mail
 from atomic.journal.events import Attachment, Posted
 from atomic.journal.state import RunState
@@ -64,23 +64,25 @@ async def send(
     return await intercom_of(host).send(caller.actor, to, message, attachments, message_id)
 
 
-async def ask_once(
+async def ask(
     host: Host,
     caller: Caller,
     to: str,
     message: str,
-    attachments: list[Attachment],
-    message_id: str | None,
+    *,
     timeout: float,
-) -> Posted:
-    """Ask a question and return its reply, for a caller that has no mailbox. It gets one for as long as it waits."""
+    attachments: list[Attachment] | None = None,
+    message_id: str | None = None,
+) -> Json:
+    """Send a question as `send` does, wait up to `timeout` seconds, and return the reply's message as JSON."""
+    # The reply needs an address, so the caller has a mailbox for as long as it waits.
     name = f"{caller.actor}~{os.urandom(3).hex()}"
 
     async def discard(_cursor: int, _message: Posted) -> None:
         pass
 
     async with intercom_of(host).open_program(name, "command", discard) as mailbox:
-        return await mailbox.ask(to, message, attachments, message_id, timeout)
+        return as_json(await mailbox.ask(to, message, attachments or [], message_id, timeout))
 
 
 @operation(mutates=True, internal=True)

@@ -132,8 +132,11 @@ async def task(
     return await host.request(run_id, ActOnTask(stage_id, task_id, line))
 
 
-async def find_widget(host: Host, run_id: str, name: str) -> Callable[..., object] | None:
-    """Return the factory of a `ctx.ui.custom` question. Only the process that has the run knows it."""
+async def find_widget(host: Host, caller: Caller, run_id: str, name: str) -> Callable[..., object] | None:
+    """Return the widget factory of a `ctx.ui.custom` question, or `None` unless this runtime has the run.
+
+    `run_id` is the run's whole id, and `name` is the question's `initial`.
+    """
     if run_id not in host.runs.value:
         return None
     with contextlib.suppress(Elsewhere):
