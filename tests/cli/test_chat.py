@@ -9,6 +9,7 @@ import pytest
 
 from atomic.serve.rpc_mode import METHODS
 from atomic.testing import Failure, Reply, call, serve_model
+from tests.cli.support import in_process
 from tests.support import is_running, until, write_workflow
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -37,7 +38,7 @@ def test_print_reads_standard_input_and_sessions_continue(cli, server, replies):
     assert cli("--no-session", "-p", "Forget this.").stdout == "1 so far\n"
     second = cli.json("--continue", "-p", "On.")
     assert (second["text"], second["usage"]["input"]) == ("3 so far", 100)
-    assert [info["id"] for info in cli.json("sessions")] == [second["sessionId"]]
+    assert [info["id"] for info in in_process.json("sessions")] == [second["sessionId"]]
 
 
 def test_json_mode_prints_one_event_on_each_line(cli, server, replies):

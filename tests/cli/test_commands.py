@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from atomic.testing import Reply, call, serve_model
+from tests.cli.support import in_process
 from tests.support import file_effects, is_running, until, write_workflow
 
 GATED = """
@@ -57,12 +58,12 @@ def test_a_run_waits_at_its_gate_and_goes_on_after_the_answer(cli, home):
     assert (run["status"], run["awaitingInput"][0]["kind"], run["nodes"][0]["parentIds"]) == ("waiting", "confirm", [])
     prompt_id = run["awaitingInput"][0]["promptId"]
     assert first.stderr.endswith(f"atomic answer {run_id[:8]} yes --prompt {prompt_id} --resume\n")
-    assert "\x1b" not in first.stderr + cli("status", run_id).stdout
-    assert "yes or no" in cli("answer", run_id, "maybe", status=2).stderr
-    cli("answer", run_id[:8], "yes")
+    assert "\x1b" not in first.stderr + in_process("status", run_id).stdout
+    assert "yes or no" in in_process("answer", run_id, "maybe", status=2).stderr
+    in_process("answer", run_id[:8], "yes")
     assert cli.json("resume", run_id)["result"] == {"version": "1.10", "count": 3, "force": True, "is_ok": True}
     assert file_effects() == ["charged"]
-    assert [(run["runId"], run["status"]) for run in cli.json("status")] == [(run_id, "completed")]
+    assert [(run["runId"], run["status"]) for run in in_process.json("status")] == [(run_id, "completed")]
     assert cli.json("resume", run_id, status=1)["error"]["code"] == "WORKFLOW_RUN_NOT_RESUMABLE"
     assert (home / ".atomic/workflows/journal.sqlite").stat().st_mode & 0o777 == 0o600
 
@@ -70,8 +71,8 @@ def test_a_run_waits_at_its_gate_and_goes_on_after_the_answer(cli, home):
 def test_wrong_inputs_exit_2_and_name_the_input_before_a_run_exists(cli):
     assert "count: expected an integer" in cli("run", write_workflow(GATED), "count=many", status=2).stderr
     assert "Did you mean 'version'" in cli("run", "flow.py", '{"verison": "1"}', status=2).stderr
-    assert cli.json("status") == []
-    assert [each["name"] for each in cli.json("inputs", "flow.py")] == ["version", "count", "force"]
+    assert in_process.json("status") == []
+    assert [each["name"] for each in in_process.json("inputs", "flow.py")] == ["version", "count", "force"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGHUP, signal.SIGINT])
@@ -81,7 +82,7 @@ def test_no_process_outlives_its_run_and_resume_needs_no_wait(cli, number):
     process.send_signal(number)
     assert process.wait() == (-9 if number == signal.SIGKILL else 3)
     until(lambda: not any(map(is_running, pids)))
-    assert cli.json("status", "k")["status"] == ("crashed" if number == signal.SIGKILL else "paused")
+    assert in_process.json("status", "k")["status"] == ("crashed" if number == signal.SIGKILL else "paused")
     Path("go").touch()
     cli("resume", "k")
     assert file_effects() == ["first", "last"]
@@ -93,13 +94,13 @@ def test_a_second_shell_pauses_resumes_and_cancels_a_streaming_stage(cli, monkey
         flow = write_workflow("@workflow\nasync def talk(ctx):\n    await ctx.task('talk', 'Go.')")
         owner = cli.start("run", flow, "--key", "k", "--json")
         server.wait_for_requests(1)
-        assert cli.json("pause", "k")["status"] == "paused"
-        assert cli.json("wait", "k", status=3)["ownerPid"] == owner.pid
+        assert in_process.json("pause", "k")["status"] == "paused"
+        assert in_process.json("wait", "k", status=3)["ownerPid"] == owner.pid
         follower = cli.start("resume", "k", "--message", "Hurry.")
         server.wait_for_requests(2)
-        assert cli.json("cancel", "all")["status"] == "cancelled"
+        assert in_process.json("cancel", "all")["status"] == "cancelled"
         assert (owner.wait(), follower.wait()) == (1, 1)
-    assert "Hurry." in cli("transcript", "k", "talk").stdout
+    assert "Hurry." in in_process("transcript", "k", "talk").stdout
 
 
 def test_a_detached_run_outlives_its_command_and_takes_its_answer(cli):
@@ -143,19 +144,19 @@ def test_an_owner_that_was_frozen_and_replaced_writes_nothing_and_starts_nothing
         database.execute("begin immediate")  # So that it is not frozen in the middle of a write.
         frozen.send_signal(signal.SIGSTOP)
         until(lambda: "T" in subprocess.getoutput(f"ps -o stat= -p {frozen.pid}"))
-    until(lambda: cli.json("status", "k")["status"] == "crashed")
+    until(lambda: in_process.json("status", "k")["status"] == "crashed")
     Path("go").touch()
     before = cli.json("resume", "k")
     frozen.send_signal(signal.SIGCONT)
     assert frozen.wait() == 1
     assert "took over" in frozen.stderr.read()
-    assert (file_effects().count("after"), cli.json("status", "k")) == (1, before)
+    assert (file_effects().count("after"), in_process.json("status", "k")) == (1, before)
 
 
 def test_sixteen_processes_open_a_journal_that_does_not_exist_yet(cli):
     flow = write_workflow("@workflow\nasync def one(ctx):\n    await ctx.tool('a', int)")
     assert [process.wait() for process in [cli.start("run", flow) for _ in range(16)]] == [0] * 16
-    assert len(cli.json("status", "--filter", "completed")) == 16
+    assert len(in_process.json("status", "--filter", "completed")) == 16
 
 
 def test_a_full_disk_stops_the_run_with_the_file_and_cause_and_it_resumes_whole(cli):
@@ -178,11 +179,11 @@ def test_a_full_disk_stops_the_run_with_the_file_and_cause_and_it_resumes_whole(
 def test_a_projects_workflows_are_not_imported_until_it_is_trusted(cli):
     Path(".atomic/workflows").mkdir(parents=True)
     write_workflow("effect('imported')\n" + GATED, ".atomic/workflows/gated.py")
-    assert "gated" not in cli("list").stdout.split()
+    assert "gated" not in in_process("list").stdout.split()
     assert "atomic trust" in cli("run", "gated", status=2).stderr
     assert file_effects() == []
-    cli("trust")
-    assert "Asks first." in cli("list").stdout
+    in_process("trust")
+    assert "Asks first." in in_process("list").stdout
 
 
 def test_with_json_every_command_and_every_mistake_prints_one_value(cli):
@@ -200,7 +201,7 @@ def test_an_agents_questions_are_answered_with_typed_json(cli, typed, heard):
     with serve_model([call("ask_user_question", questions=[{"question": "Colour?"}, systems]), "Done."]) as server:
         server.write_models_json()
         run = cli.json("run", flow, status=3)
-        assert "Colour?\nSystems? (one or more)\n  - Linux\n" in (shown := cli("status", run["runId"]).stdout)
+        assert "Colour?\nSystems? (one or more)\n  - Linux\n" in (shown := in_process("status", run["runId"]).stdout)
         assert "multiSelect" not in shown
         cli("answer", run["runId"], typed, "--resume", status=3)
     assert heard in server.requests[-1].messages[-1].text
@@ -223,7 +224,7 @@ def test_a_transcript_is_that_of_the_stage_when_another_step_has_its_name(cli):
     with serve_model(["Moved."]) as server:
         server.write_models_json()
         run_id = cli.json("run", flow)["runId"]
-    assert "Moved." in cli("transcript", run_id, "a.py").stdout
+    assert "Moved." in in_process("transcript", run_id, "a.py").stdout
 
 
 def test_a_command_in_a_folder_that_has_been_removed_says_so():

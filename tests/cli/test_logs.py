@@ -9,6 +9,7 @@ import pytest
 from atomic import workflow
 from atomic.system.folders import run_folder
 from atomic.values.command_text import COLOUR_CODE, with_colours, without_colours
+from tests.cli.support import in_process
 from tests.support import eventually, finish, write_workflow
 
 BUILD = r"""
@@ -35,7 +36,7 @@ def test_another_process_follows_a_command_to_its_last_word(cli, project):
     rest = following.stdout.read()
     assert following.wait() == 0 == running.wait()
     assert rest == "released\nno newline\n==> test <==\nbroken\n"
-    assert [piece["text"] for piece in cli.json("logs", "k", "test")] == ["broken\n"]
+    assert [piece["text"] for piece in in_process.json("logs", "k", "test")] == ["broken\n"]
 
 
 async def text_of(runtime, run_id, step=None, **options):
@@ -103,6 +104,6 @@ def test_each_step_of_a_map_shows_its_key_and_a_failed_command_its_exit_status(c
     """
     progress = cli("run", write_workflow(source), "--key", "k").stderr
     assert "✓ check [0]" in progress and "✗ check [7]" in progress and "exit 7" in progress
-    nodes = cli.json("status", "k")["nodes"]
+    nodes = in_process.json("status", "k")["nodes"]
     assert {(node["key"], node["exitCode"]) for node in nodes} == {("0", 0), ("7", 7), (None, None)}
-    assert [piece["text"] for piece in cli.json("logs", "k", "check [7]")] == ["7\n"]
+    assert [piece["text"] for piece in in_process.json("logs", "k", "check [7]")] == ["7\n"]

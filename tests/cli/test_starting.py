@@ -9,13 +9,14 @@ import pytest
 from atomic.cli.root import root
 from atomic.control.command_words import read_input_files
 from atomic.values.errors import InvalidInput
+from tests.cli.support import in_process
 from tests.support import write_workflow
 
 TEST_FILE = "tests/test_fix_bug_workflow.py"
 
 
-def test_help_lists_each_command_once_under_its_job_with_the_everyday_ones_first(cli):
-    shown = cli("--help").stdout.partition("Show this message and exit.")[2]
+def test_help_lists_each_command_once_under_its_job_with_the_everyday_ones_first():
+    shown = in_process("--help").stdout.partition("Show this message and exit.")[2]
     titles = re.findall(r"^(\S.*):$", shown, re.MULTILINE)
     assert (titles[0], titles[-1]) == ("Run workflows", "For plans and their agents")
     assert sorted(re.findall(r"^  ([a-z-]+)  ", shown, re.MULTILINE)) == root.list_commands(None)
@@ -31,8 +32,8 @@ async def echo(ctx, prompt: str, rounds: int = 1):
 """
 
 
-def test_init_writes_a_workflow_whose_test_passes_and_whose_next_steps_work(cli):
-    said = cli("init", "fix-bug").stdout
+def test_init_writes_a_workflow_whose_test_passes_and_whose_next_steps_work():
+    said = in_process("init", "fix-bug").stdout
     commands = re.findall(r"^  (.*?) +#", said, re.MULTILINE)
     assert [command.split()[:2] for command in commands[:2]] == [["atomic", "trust"], ["pytest", TEST_FILE]]
     for command in commands[:-1]:
@@ -41,11 +42,11 @@ def test_init_writes_a_workflow_whose_test_passes_and_whose_next_steps_work(cli)
     assert "No mistake was found" in done.stdout
 
 
-def test_init_overwrites_nothing_and_refuses_a_name_that_is_no_identifier(cli, project):
+def test_init_overwrites_nothing_and_refuses_a_name_that_is_no_identifier(project):
     (project / "tests").mkdir()
     (project / TEST_FILE).write_text("mine")
-    assert "exists already" in cli("init", "fix-bug", status=2).stderr
-    assert "cannot name a workflow" in cli("init", "../up", status=2).stderr
+    assert "exists already" in in_process("init", "fix-bug", status=2).stderr
+    assert "cannot name a workflow" in in_process("init", "../up", status=2).stderr
     assert (project / TEST_FILE).read_text() == "mine"
     assert not (project / ".atomic").exists()
 

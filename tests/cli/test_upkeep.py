@@ -13,6 +13,7 @@ from atomic.journal.sqlite import SqliteStore
 from atomic.journal.store import EVENTS, Write
 from atomic.testing import ScriptedModel
 from atomic.testing.conformance import new_owner
+from tests.cli.support import in_process
 from tests.support import file_effects, finish, write_workflow
 
 SOURCE = """
@@ -40,25 +41,25 @@ def test_runs_move_to_another_journal_and_project_and_go_on_there(cli, journal, 
     (old := project / "laptop").mkdir()
     monkeypatch.chdir(old)
     make_runs("old.sqlite", "completed", "waiting")
-    cli("export", "--journal", "old.sqlite", "-o", "runs.jsonl")
-    assert "exists" in cli("export", "--journal", "old.sqlite", "-o", "runs.jsonl", status=2).stderr
+    in_process("export", "--journal", "old.sqlite", "-o", "runs.jsonl")
+    assert "exists" in in_process("export", "--journal", "old.sqlite", "-o", "runs.jsonl", status=2).stderr
     monkeypatch.chdir(shutil.move(old, project / "host"))
     there = ("--journal", journal)
-    assert cli.json("import", "runs.jsonl", "--here", *there)["done"] == 2
-    assert "Said é." in cli("transcript", "completed", "talk", *there).stdout
+    assert in_process.json("import", "runs.jsonl", "--here", *there)["done"] == 2
+    assert "Said é." in in_process("transcript", "completed", "talk", *there).stdout
     assert cli("answer", "waiting", "yes", "--resume", *there).stdout == "true\n"
     assert file_effects() == ["completed", "waiting"]
-    assert cli.json("import", "runs.jsonl", "--here", *there) == {"done": 0, "present": 2, "problems": []}
+    assert in_process.json("import", "runs.jsonl", "--here", *there) == {"done": 0, "present": 2, "problems": []}
 
 
-def test_prune_deletes_only_what_finished_long_enough_ago(cli, journal):
+def test_prune_deletes_only_what_finished_long_enough_ago(journal):
     make_runs(journal, "completed", "failed", "waiting")
     prune = ("prune", "--journal", journal, "--older-than")
-    assert "unit" in cli(*prune, "30", status=2).stderr
-    assert cli.json(*prune, "1h")["done"] == 0
-    assert cli.json(*prune, "0s", "--failed", "--dry-run")["done"] == 2
-    assert cli.json(*prune, "0s")["done"] == 1
-    assert [run["status"] for run in cli.json("status", "--journal", journal)] == ["waiting", "failed"]
+    assert "unit" in in_process(*prune, "30", status=2).stderr
+    assert in_process.json(*prune, "1h")["done"] == 0
+    assert in_process.json(*prune, "0s", "--failed", "--dry-run")["done"] == 2
+    assert in_process.json(*prune, "0s")["done"] == 1
+    assert [run["status"] for run in in_process.json("status", "--journal", journal)] == ["waiting", "failed"]
 
 
 @pytest.fixture

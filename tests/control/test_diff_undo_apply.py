@@ -15,6 +15,7 @@ from atomic.control.tool import workflow_tool
 from atomic.testing import ScriptedModel, call
 from atomic.values import limits
 from atomic.values.tool_limits import ToolLimit
+from tests.cli.support import in_process
 from tests.support import finish, replayed, step_is, write_workflow
 from tests.workspace.trees import lines, read_tree, write_tree
 
@@ -301,7 +302,7 @@ def test_the_commands_say_what_changed_and_send_no_escape_sequence(repository, c
         cli("diff", "it", stdout=patch)
     assert b"\x1b" not in closing.encode() + shown + Path(patch.name).read_bytes()
 
-    cli("undo", "it", "--from", "write")
+    in_process("undo", "it", "--from", "write")
     git("apply", patch.name)
     assert read_tree(".") == after
 

@@ -11,6 +11,7 @@ from atomic.control.views import run_view
 from atomic.journal.events import RunChanged, RunCreated, StepFinished, StepMarked, StepStarted
 from atomic.journal.state import fold
 from atomic.testing import Reply, ScriptedModel, serve_model, structured
+from tests.cli.support import in_process
 from tests.support import eventually, finish, write_workflow
 
 BEGUN = [RunCreated(100, "r", "w", "/p", "/p", {}), RunChanged(100, "running", "start"), StepStarted(101, "stage", "s")]
@@ -49,10 +50,10 @@ def test_a_message_to_a_crashed_run_does_not_make_its_downtime_count(cli):
         server.wait_for_requests(1)
         process.kill()
         process.wait()
-        killed, before = time.time(), cli.json("status", "k")
+        killed, before = time.time(), in_process.json("status", "k")
         downtime = 1000 * (time.time() - killed)
-        cli("steer", "k", "work", "Hurry.")
-        after = cli.json("status", "k")
+        in_process("steer", "k", "work", "Hurry.")
+        after = in_process.json("status", "k")
         assert after["status"] == "crashed"
         assert 0 <= after["elapsedMs"] - before["elapsedMs"] < downtime
         assert after["nodes"][0]["endedAt"] == before["nodes"][0]["endedAt"]

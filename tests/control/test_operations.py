@@ -4,6 +4,7 @@ import uuid
 
 import pytest
 import trio
+import trio.testing
 
 import atomic
 from atomic import InvalidInput, StepCancelled, workflow
@@ -15,19 +16,26 @@ async def gated(ctx, word: str = "a"):
     return await ctx.ui.confirm("Go?")
 
 
-async def test_pause_lets_a_running_tool_finish_holds_the_next_and_stops_timeouts(runtime, effects):
+@pytest.fixture
+def running_clock():
+    """Keeps real time, and can also jump."""
+    return trio.testing.MockClock(rate=1)
+
+
+async def test_pause_lets_a_running_tool_finish_holds_the_next_and_stops_timeouts(runtime, effects, running_clock):
     release = trio.Event()
 
     @workflow
     async def two(ctx):
-        await ctx.tool("first", release.wait, timeout=1)
+        await ctx.tool("first", release.wait, timeout=100)
         await ctx.tool("second", effects.append, "second")
 
     run_id = await runtime.start(two)
     await step_is(runtime, run_id, "first", "running")
     await runtime.pause(run_id)
     assert (await runtime.pause(run_id)).status == "noop"
-    await trio.sleep(1.1)
+    running_clock.jump(101)
+    await trio.testing.wait_all_tasks_blocked()
     release.set()
     await step_is(runtime, run_id, "first", "completed")
     assert ((await runtime.wait(run_id)).status, effects) == ("paused", [])

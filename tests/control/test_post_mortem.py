@@ -85,7 +85,7 @@ async def test_deleting_a_run_deletes_its_follow_ups(journal, strict):
         assert runtime.host.store.list_runs(None, None, 10) == []
 
 
-async def test_a_finished_stage_leaves_memory_while_its_run_goes_on(journal, strict):
+async def test_a_finished_stage_leaves_memory_while_its_run_goes_on(journal, strict, own_heap):
     def alive():
         gc.collect()
         return sum(type(each) in (NativeAgent, Conversation) for each in gc.get_objects())

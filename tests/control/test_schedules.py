@@ -7,6 +7,7 @@ import trio
 import atomic
 from atomic.agent import services
 from atomic.control import schedules
+from tests.cli.support import in_process
 from tests.support import eventually, file_effects, write_workflow
 
 SOURCE = """
@@ -95,14 +96,14 @@ async def test_a_bad_schedule_is_refused_with_its_cause(runtime, flow, change, c
     assert await runtime.schedules() == []
 
 
-def test_the_command_adds_lists_and_removes(cli, flow):
+def test_the_command_adds_lists_and_removes(flow):
     add = ["schedule", "add", flow, "word=hi", "--cron", "0 7 * * 1-5", "--timezone", "Asia/Tokyo", "--max-cost", "2"]
-    assert "T07:00:00+09:00" in cli(*add).stdout
-    assert "already" in cli(*add, status=2).stderr
-    [listed] = cli.json("schedule", "list")
+    assert "T07:00:00+09:00" in in_process(*add).stdout
+    assert "already" in in_process(*add, status=2).stderr
+    [listed] = in_process.json("schedule", "list")
     assert (listed["name"], listed["inputs"], listed["budget"]["maxCost"]) == ("report", {"word": "hi"}, 2)
-    cli("schedule", "remove", "report")
-    assert cli("schedule", "list").stdout == "None.\n"
+    in_process("schedule", "remove", "report")
+    assert in_process("schedule", "list").stdout == "None.\n"
 
 
 @pytest.mark.parametrize(

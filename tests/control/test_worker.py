@@ -11,6 +11,7 @@ import atomic
 from atomic import workflow
 from atomic.journal.sqlite import SqliteStore
 from atomic.journal.state import RunState
+from tests.cli.support import in_process
 from tests.support import eventually, file_effects, finish, until, write_workflow
 
 
@@ -143,7 +144,7 @@ async def test_what_it_has_no_definition_or_folder_for_stays_in_the_queue(runtim
         await status_is(runtime, ids[0], "completed")
 
 
-async def test_a_worker_keeps_nothing_of_the_runs_that_it_has_finished(journal):
+async def test_a_worker_keeps_nothing_of_the_runs_that_it_has_finished(journal, own_heap):
     async with atomic.open_runtime(journal=journal) as producer:
         ids = {await producer.start(quick, queue=True) for _ in range(40)}
     async with a_worker(journal, concurrency=1) as worker:
@@ -183,7 +184,7 @@ def test_a_worker_drains_on_sigterm_and_releases_what_does_not_finish(cli):
     until(lambda: "never" in file_effects())
     worker.send_signal(signal.SIGTERM)
     assert worker.wait(60) == 0
-    assert [run["status"] for run in cli.json("status")] == ["pending", "completed"]
+    assert [run["status"] for run in in_process.json("status")] == ["pending", "completed"]
 
 
 def test_workers_give_up_on_a_run_that_keeps_killing_them_and_not_on_its_neighbour(cli, home):
