@@ -18,6 +18,8 @@ class Caller(msgspec.Struct, frozen=True):
     """Whether `all` means the project's runs, as on the command line, and not only those of this process."""
     tool_limit: ToolLimit = NO_LIMIT
     """The most tools that the stages of the runs which it launches get."""
+    may_see_secrets: bool = True
+    """Whether it may ask for a run's files exactly, with any secret that they hold."""
 
     @property
     def origin(self) -> str:

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import attrs
+import msgspec
 import trio
 
 from atomic.control.operations.messaging import intercom_of
@@ -52,7 +53,9 @@ class Visitor:
     def _runtime_for(self, operation: Operation, _meta: Json) -> Runtime:
         if not allows(self._access.scope, operation):
             raise Forbidden(f"A token limited to {self._access.scope} does not allow workflow.{operation.name}.")
-        return self._runtime.acting_as(f"program:{self._name or 'websocket'}")
+        caller = self._runtime.acting_as(f"program:{self._name or 'websocket'}").caller
+        is_full = self._access.scope == "full"
+        return Runtime(self._runtime.host, msgspec.structs.replace(caller, may_see_secrets=is_full))
 
     async def _intercom(self, method: str, params: Json) -> Json:
         group, _, action = method.partition(".")

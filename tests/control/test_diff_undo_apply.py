@@ -12,6 +12,8 @@ import trio
 import atomic
 from atomic import FilesConflict, InvalidInput, WorkflowRunControlError, workflow
 from atomic.control.tool import workflow_tool
+from atomic.serve.access import token_for
+from atomic.serve.endpoint import open_endpoint
 from atomic.testing import ScriptedModel, call
 from atomic.values import limits
 from atomic.values.tool_limits import ToolLimit
@@ -329,6 +331,12 @@ async def test_a_secret_in_a_changed_file_is_restored_but_leaves_only_on_request
         await runtime.diff(run_id)
     assert "+changed 2" in (await runtime.diff(run_id, step="step-0")).patch
     assert secret in (await runtime.diff(run_id, secrets=True)).patch
+    async with open_endpoint(runtime) as endpoint:
+        async with atomic.connect(endpoint.url, endpoint.token) as owner:
+            assert secret in (await owner.diff(run_id, secrets=True)).patch
+        async with atomic.connect(endpoint.url, token_for(endpoint.token, "read")) as reader:
+            with pytest.raises(InvalidInput, match="limited token"):
+                await reader.diff(run_id, secrets=True)
 
     tally = await runtime.export_runs(io.BytesIO)
     assert tally.done == 0 and f"a secret, in {name}" in tally.problems[0]

@@ -46,7 +46,7 @@ async def show_changes(
     def print_patch(diffs: list[FileDiff]) -> str:
         if readable or access:
             return readable_patch(diffs)
-        if not secrets:
+        if not (secrets and caller.may_see_secrets):
             _refuse_secrets(diffs)
         return exact_patch(diffs, _object_format(history))
 
@@ -77,7 +77,7 @@ def _refuse_secrets(diffs: list[FileDiff]) -> None:
     if paths := [diff.path for diff in diffs if reveals_secret(diff)]:
         raise InvalidInput(
             f"The patch would hold what looks like a secret, in {listed(paths)}. "
-            "--readable shows it with secrets masked, and --secrets gives it exactly."
+            "--readable shows it with secrets masked, and --secrets gives it exactly, except to a limited token."
         )
 
 
