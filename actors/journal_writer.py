@@ -13,6 +13,7 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from atomic.actors.core import Actor, Watched
+from atomic.journal.codec import is_unicode
 from atomic.journal.encoding import decode_events, encode_event
 from atomic.journal.events import Event, RunChanged, RunCreated, RunMoved, StepFinished
 from atomic.journal.mailboxes import MailChange, MailResult
@@ -354,10 +355,8 @@ class RunLog:
             if given is not None:  # The journal would store any type, and could then not read the run.
                 check(given, str, option)
         for text in (created.project, created.name, created.key or ""):
-            try:
-                text.encode()
-            except UnicodeEncodeError:  # The index would refuse it, and with it the others in its commit.
-                raise InvalidInput(f"The journal cannot list a run under {text!r}: it is not valid Unicode.") from None
+            if not is_unicode(text):  # The index would refuse it, and with it the others in its commit.
+                raise InvalidInput(f"The journal cannot list a run under {text!r}: it is not valid Unicode.")
         log = cls(writer, lease, RunState.begin(created))
         log.append_entry(EVENTS, encode_event(created)).write.create = created
         return log

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 PathLike: TypeAlias = str | os.PathLike[str]
 FailureMode = Literal["raise", "return"]
 
+_LONGEST_WAIT_SECONDS = 1000 * 365 * 86_400
+"""A longer wait is cut to this one, whose end is still a date that Python can show."""
+
 
 class ToolOptions(TypedDict, total=False):
     """The options of `ctx.tool`, which `ctx.shell` takes too."""
@@ -108,7 +111,7 @@ def seconds(value: Any, name: str) -> float:
     """Return the option `name` as a number of seconds, or raise `InvalidInput`."""
     if type(value) not in (int, float) or not 0 <= value < math.inf:
         raise InvalidInput(f"{name} must be a number of seconds, zero or more, not {value!r}.")
-    return float(value)
+    return float(min(value, _LONGEST_WAIT_SECONDS))
 
 
 def whole(value: Any, name: str, least: int) -> int:

@@ -22,7 +22,7 @@ from atomic.authoring.definition import Workflow
 from atomic.control.local_server import LocalServer, on_news
 from atomic.control.views import RunView, run_view
 from atomic.journal.classes import Misfit
-from atomic.journal.codec import Codec
+from atomic.journal.codec import Codec, is_unicode
 from atomic.journal.events import Event
 from atomic.journal.state import RunState
 from atomic.journal.store import Lease, Listing, Owner, Store, Write
@@ -244,7 +244,7 @@ class Host:
 
     async def find(self, selector: str) -> Listing:
         """Return the listing of the run with this key, id or 8-character prefix. Raises `WorkflowRunNotFoundError`."""
-        found = await in_thread(self.store.find, selector, self.project)
+        found = await in_thread(self.store.find, selector, self.project) if is_unicode(selector) else []
         if len(found) > 1:
             ids = "".join(f"\n  {each.run_id}  {each.name}" for each in found[:20])
             raise WorkflowRunNotFoundError(f"{len(found)} runs begin with {selector}. Give the whole id:{ids}")

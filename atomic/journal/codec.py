@@ -79,7 +79,7 @@ def _copy_if_json(value: Any) -> Json:
     return copy if copy == value else None
 
 
-def _is_unicode(text: str) -> bool:
+def is_unicode(text: str) -> bool:
     """Return whether a text is free of lone surrogates, which a file name can hold and JSON cannot."""
     try:
         return text.isascii() or bool(text.encode())
@@ -140,7 +140,7 @@ class Codec:
                 self._text_length += len(value)
                 if self._text_length > limits.VALUE_BYTES:
                     raise too_large()
-            if value.isascii() or _is_unicode(value):
+            if value.isascii() or is_unicode(value):
                 return value
             return {"$": "text", "v": value.encode("unicode_escape").decode()}
         self._item_count += len(value) if kind in _COUNTED else _USUAL_FIELDS
@@ -151,7 +151,7 @@ class Codec:
             if len(value) > _MEASURED_LENGTH:
                 check_outline(value)
             return [item if type(item) in _AS_IS else self._encode(item) for item in value]
-        if kind is dict and "$" not in value and all(type(key) is str and _is_unicode(key) for key in value):
+        if kind is dict and "$" not in value and all(type(key) is str and is_unicode(key) for key in value):
             return {key: item if type(item) in _AS_IS else self._encode(item) for key, item in value.items()}
         if shape := self.classes.shape_of(kind, self._asked_only):
             return self._encode_record(value, *shape)

@@ -470,6 +470,16 @@ async def test_time_chance_logs_and_models_are_the_same_on_replay(runtime, monke
     assert run.logs == ("hello", "hello")
 
 
+async def test_a_sleep_that_never_ends_has_an_end_that_a_calendar_can_show(runtime):
+    @workflow
+    async def sleeping(ctx):
+        await ctx.sleep(1e18)
+
+    run_id = await runtime.start(sleeping)
+    until = await eventually(lambda: runtime.host.runs.value[run_id].log.state.last.until)
+    assert datetime.date.fromtimestamp(until).year > 3000
+
+
 async def test_a_resumed_sleep_keeps_its_first_deadline(runtime):
     @workflow
     async def sleeping(ctx):

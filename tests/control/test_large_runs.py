@@ -19,6 +19,7 @@ from atomic.control.stage_events import join_deltas
 from atomic.models.protocol import Delta
 from atomic.serve.endpoint import open_endpoint
 from atomic.testing import ScriptedModel
+from atomic.testing.conformance import commit, creation, new_owner
 from atomic.values.records import to_json
 from tests.support import eventually, finish
 
@@ -174,3 +175,10 @@ async def test_pieces_that_come_at_once_are_streamed_as_one(runtime):
             pass
         watched.set()
         assert [item.event["text"] async for item in items if item.event["type"] == "delta"] == ["a" * 1000]
+
+
+async def test_every_interrupted_run_is_found_however_many_there_are(runtime):
+    owner = new_owner()
+    runs = [creation(owner, runtime.host.project, status="running", release=b"") for _ in range(1500)]
+    commit(runtime.host.store, *runs)
+    assert len(await runtime.interrupted()) == 1500

@@ -183,8 +183,9 @@ async def test_a_run_is_named_by_its_whole_id_or_its_first_eight_characters(runt
     monkeypatch.setattr("uuid.uuid4", lambda: next(ids))
     first = await runtime.start(gated)
     assert (await runtime.get_run("ABCDEF01")).run_id == first
-    with pytest.raises(atomic.WorkflowRunNotFoundError, match="first 8 characters"):
-        await runtime.get_run("abcdef0")
+    for wrong in ("abcdef0", "not UTF-8: \udcff"):
+        with pytest.raises(atomic.WorkflowRunNotFoundError, match="first 8 characters"):
+            await runtime.get_run(wrong)
     await runtime.start(gated)
     with pytest.raises(atomic.WorkflowRunNotFoundError, match=f"(?s)2 runs.*{first}"):
         await runtime.get_run("abcdef01")

@@ -1,5 +1,6 @@
 """Operations that start a run, or continue one."""
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -255,7 +256,7 @@ def _already_owned(run_id: str, owner: Owner) -> WorkflowRunOwnershipError:
 
 async def interrupted(host: Host, caller: Caller) -> list[str]:
     """Return the ids of this project's runs that lost their process while they were at work."""
-    listings = await in_thread(host.store.list_runs, host.project, ["running"], 1000)
+    listings = await in_thread(host.store.list_runs, host.project, ["running"], sys.maxsize)
     return [listing.run_id for listing in listings if not listing.owner]
 
 
