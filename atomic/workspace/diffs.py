@@ -21,7 +21,8 @@ _BINARY_TEST_BYTES = 8000
 """Git takes a file for binary if it has a zero byte this early."""
 _SECTION = re.compile(rb"^diff --git a/old/(\d+) b/new/(\d+)\n", re.MULTILINE)
 _HUNK = re.compile(rb"^@@ -(\d+)(?:,\d+)? \+(\d+)(?:,\d+)? @@ ?(.*)\n", re.MULTILINE)
-_NO_NEWLINE = b"\n\\ No newline at end of file\n"
+NO_NEWLINE = b"\n\\ No newline at end of file\n"
+"""What a hunk has after a file's last line, if that has no ending of its own."""
 
 
 @attrs.frozen
@@ -30,14 +31,14 @@ class Hunk:
 
     old_start: int
     new_start: int
-    lines: tuple[bytes, ...]
-    """Each starts with a space, `+` or `-`, and has its line ending, if the file has one there."""
+    text: bytes
+    """The lines as git prints them, each after a space, `+` or `-`. As objects they would take far more memory."""
     heading: bytes = b""
     """The start of the function or section that the lines are in."""
 
     def count(self, signs: bytes) -> int:
         """Return how many lines start with one of these signs."""
-        return sum(line[0] in signs for line in self.lines)
+        return sum(self.text.count(b"\n%c" % sign) for sign in signs) + (self.text[0] in signs)
 
 
 @attrs.frozen
@@ -127,14 +128,17 @@ def _file_diff(
     if b"\0" in old_data[:_BINARY_TEST_BYTES] or b"\0" in data[:_BINARY_TEST_BYTES]:
         return FileDiff(path, old_path, before, after, "binary", (), data, old_data)
     if hunks is None:
-        lines = (*(b"-" + line for line in _lines(old_data)), *(b"+" + line for line in _lines(data)))
-        hunks = (Hunk(int(bool(old_data)), int(bool(data)), lines),) if lines else ()
+        text = _with_sign(b"-", old_data) + _with_sign(b"+", data)
+        hunks = (Hunk(int(bool(old_data)), int(bool(data)), text),) if text else ()
     return FileDiff(path, old_path, before, after, "text", hunks, data, old_data)
 
 
-def _lines(data: bytes) -> list[bytes]:
-    """Split only at line feeds, as git does, and keep them."""
-    return re.findall(rb"[^\n]*\n|[^\n]+", data)
+def _with_sign(sign: bytes, data: bytes) -> bytes:
+    """Return all the lines of a file as a hunk has them."""
+    if not data:
+        return b""
+    ending = b"\n" if data.endswith(b"\n") else NO_NEWLINE
+    return sign + data.removesuffix(b"\n").replace(b"\n", b"\n" + sign) + ending
 
 
 async def _compare(
@@ -171,6 +175,5 @@ def _parse_hunks(text: bytes) -> tuple[Hunk, ...]:
     hunks = []
     for start in range(0, len(parts), 4):
         old_start, new_start, heading, body = parts[start : start + 4]
-        lines = [line for piece in body.split(_NO_NEWLINE) for line in _lines(piece)]
-        hunks.append(Hunk(int(old_start), int(new_start), tuple(lines), heading))
+        hunks.append(Hunk(int(old_start), int(new_start), body, heading))
     return tuple(hunks)

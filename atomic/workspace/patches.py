@@ -84,7 +84,7 @@ def _escaped(byte: int) -> str:
 
 
 def _is_plain_text(diff: FileDiff) -> bool:
-    return diff.form == "text" and all(_is_plain(b"".join(hunk.lines)) for hunk in diff.hunks)
+    return diff.form == "text" and all(_is_plain(hunk.text) for hunk in diff.hunks)
 
 
 def _is_plain(data: bytes) -> bool:
@@ -143,8 +143,7 @@ def _hunk(hunk: Hunk) -> str:
     old = _range(hunk.old_start, hunk.count(b" -"))
     new = _range(hunk.new_start, hunk.count(b" +"))
     heading = printable(hunk.heading.decode(errors="replace"))
-    lines = [line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in hunk.lines]
-    return f"@@ -{old} +{new} @@ {heading}".rstrip() + "\n" + b"".join(lines).decode(errors="replace")
+    return f"@@ -{old} +{new} @@ {heading}".rstrip() + "\n" + hunk.text.decode(errors="replace")
 
 
 def _range(start: int, count: int) -> str:

@@ -5,7 +5,7 @@ import pytest
 
 from atomic.journal.contents import content_id
 from atomic.values.terminal import printable
-from atomic.workspace.diffs import diff_of
+from atomic.workspace.diffs import NO_NEWLINE, diff_of
 from atomic.workspace.patches import exact_patch, readable_patch
 from tests.workspace.trees import Recording, lines, read_tree, write_tree
 
@@ -46,7 +46,7 @@ async def test_a_diff_has_renames_counts_and_hunks(processes):
         ("old", "new", "renamed", "text", 2, 2),
         ("picture", "picture", "modified", "binary", 0, 0),
     ]
-    assert diffs[0].hunks[0].lines == (b" a\n", b"-b", b"+c\n", b"+d")
+    assert diffs[0].hunks[0].text == b" a\n-b" + NO_NEWLINE + b"+c\n+d" + NO_NEWLINE
     assert [hunk.old_start for hunk in diffs[2].hunks] == [1, 13]
     assert "Binary files a/picture and b/picture differ\n" in readable_patch(diffs)
     assert "large" not in exact_patch(diffs)
