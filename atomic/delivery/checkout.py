@@ -1,9 +1,13 @@
-"""Runs git's own commands for a delivery step, outside the sandbox and without hooks."""
+"""Runs git's own commands for a delivery step, outside the sandbox and without hooks.
+
+A program that the user's config names may be a file of the project. For one of Atomic's worktrees, whose files an agent
+may have edited, it therefore starts in the user's own checkout.
+"""
 
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,11 +15,21 @@ import attrs
 import trio
 
 from atomic.system.processes import Processes, system_program
+from atomic.workspace.filters import users_checkout
 from atomic.workspace.plain_git import PlainGit
-from atomic.workspace.repository import REPOSITORY_VARIABLES, Repository
+from atomic.workspace.repository import REPOSITORY_VARIABLES, Repository, config_variables
+from atomic.workspace.worktree_environment import worktree_around
 from atomic.workspace.worktrees import Git, GitFailed
 
-_SETTINGS = ("-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}", "-c", "maintenance.auto=false")
+_SETTINGS = (
+    *("-c", "core.fsmonitor=false"),
+    *("-c", f"core.hooksPath={os.devnull}"),
+    *("-c", "maintenance.auto=false"),
+    *("-c", "log.showSignature=false"),
+    *("-c", "submodule.recurse=false"),
+)
+NOT_INTO_SUBMODULES = "--ignore-submodules=dirty"
+"""Without this option, `status` and `diff` run git in each submodule, with filters that an agent may have set there."""
 _VARIABLES = {
     "LC_ALL": "C",
     "GIT_OPTIONAL_LOCKS": "0",
@@ -52,12 +66,20 @@ class Checkout:
     """
 
     repository: Repository
+    _filters: Mapping[str, str]
+    """The settings that replace the config's clean and smudge filters."""
+    _users_folder: Path
+    """Where the other programs of the config start."""
     index: Path | None = None
 
     @classmethod
     async def around(cls, processes: Processes, folder: Path) -> "Checkout":
         """Return the checkout that holds this folder, or raise `GitFailed`."""
-        return cls(await Git(processes, folder).repository())
+        repository = await Git(processes, folder).repository()
+        worktree = worktree_around(repository.root)
+        if worktree is None:
+            return cls(repository, {}, repository.root)
+        return cls(repository, await Git(processes, repository.root).filters_for(worktree), users_checkout(worktree))
 
     @property
     def root(self) -> Path:
@@ -69,15 +91,23 @@ class Checkout:
 
         Raises `GitFailed` unless its exit status is 0 or `accept`.
         """
+        return await self._run(self.root, words, input, accept, env)
+
+    async def away_from_files(self, *words: str, input: str, env: Mapping[str, str] = {}) -> str:
+        """Run a command that needs no working file, and may start a program of the config, such as one that signs."""
+        return await self._run(self._users_folder, words, input, 0, {**env, "GIT_DIR": str(self.repository.own)})
+
+    async def _run(self, cwd: Path, words: Sequence[str], input: str, accept: int, env: Mapping[str, str]) -> str:
         variables = {name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES}
         variables |= {**_VARIABLES, **env}
+        variables |= config_variables(self._filters, variables)
         if self.index:
             variables["GIT_INDEX_FILE"] = str(self.index)
 
         def run() -> subprocess.CompletedProcess[bytes]:
             return subprocess.run(
                 [system_program("git"), *_SETTINGS, *words],
-                cwd=self.root,
+                cwd=cwd,
                 env=variables,
                 input=os.fsencode(input),
                 capture_output=True,
@@ -124,13 +154,13 @@ class Checkout:
         options = [word for parent in parents if parent for word in ("-p", parent)]
         if final and await self("config", "--type=bool", "commit.gpgSign", accept=1) == "true":
             options.append("--gpg-sign")
-        return await self("commit-tree", *options, tree, input=message, env=await self.identity())
+        return await self.away_from_files("commit-tree", *options, tree, input=message, env=await self.identity())
 
     # Files.
 
     async def uncommitted(self) -> set[str]:
         """Return the paths that have staged or unstaged changes, and the new files that git does not ignore."""
-        rows = await self.rows("status", "--porcelain", "--untracked-files=all", "--no-renames")
+        rows = await self.rows("status", "--porcelain", "--untracked-files=all", "--no-renames", NOT_INTO_SUBMODULES)
         return {row[3:] for row in rows}
 
     async def entries(self, tree: str) -> dict[str, Entry]:

@@ -15,7 +15,7 @@ import trio
 
 from atomic.actors.branch import current_step
 from atomic.delivery.agents_commits import problems_in_agents_commits
-from atomic.delivery.checkout import Checkout, Entry, EntryEdit
+from atomic.delivery.checkout import NOT_INTO_SUBMODULES, Checkout, Entry, EntryEdit
 from atomic.delivery.hooks import Hooks, step_trailer
 from atomic.delivery.own_changes import OwnChanges, merge_entries
 from atomic.delivery.results import Commit
@@ -138,7 +138,9 @@ class Committer:
         entries = {path: edit.after for path, edit in edits.items()}
         staged = await checkout.staged_edits(parent_tree)
         if staged_too := staged.keys() & edits.keys():
-            with_other_edits = await checkout.rows("diff", "--name-only", "--no-renames", commit, "--")
+            with_other_edits = await checkout.rows(
+                "diff", "--name-only", "--no-renames", NOT_INTO_SUBMODULES, commit, "--"
+            )
             for path in staged_too.intersection(with_other_edits):
                 with contextlib.suppress(Conflict):  # The working file still has the user's edit.
                     entries[path] = await merge_entries(

@@ -61,7 +61,8 @@ class Hooks:
             message = read_file(file.parent, file.name)
         tidied = await self._checkout("stripspace", input=message.replace("\0", ""))
         trailers = (f"--trailer=Atomic-Run: {self._steps.run_id}", f"--trailer={step_trailer()}")
-        return await self._checkout("interpret-trailers", "--no-divider", *trailers, input=f"{tidied}\n") + "\n"
+        words = ("interpret-trailers", "--no-divider", *trailers)
+        return await self._checkout.away_from_files(*words, input=f"{tidied}\n") + "\n"
 
 
 def step_trailer() -> str:

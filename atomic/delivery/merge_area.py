@@ -14,7 +14,7 @@ import attrs
 import trio
 
 from atomic.actors.branch import current_step
-from atomic.delivery.checkout import FALLBACK_IDENTITY, Checkout
+from atomic.delivery.checkout import FALLBACK_IDENTITY, NOT_INTO_SUBMODULES, Checkout
 from atomic.delivery.committing import stage_screened
 from atomic.delivery.hooks import Hooks
 from atomic.delivery.own_changes import OwnChanges
@@ -112,7 +112,7 @@ class MergeWork:
         done = await self._steps.confinement.run(current_step().index, [*_MERGE, tip], area.root, env=FALLBACK_IDENTITY)
         if not await area.commit_id("MERGE_HEAD"):
             return Draft("rejected", report=f"Git cannot merge it: {done.stderr.strip()}")
-        conflicts = await area.rows("diff", "--name-only", "--diff-filter=U")
+        conflicts = await area.rows("diff", "--name-only", "--diff-filter=U", NOT_INTO_SUBMODULES)
         await area.stage_files(conflicts)
         commit = await _commit_index(area, base, tip)
         if not conflicts:
@@ -214,7 +214,7 @@ async def _with_new_markers(area: Checkout, draft: Draft, commit: str) -> list[s
 async def _squashed_message(area: Checkout, draft: Draft) -> str:
     """Return the messages of a branch's commits as one, the oldest first."""
     commits = f"{draft.base}..{draft.tip}"
-    messages = await area("log", "--reverse", "--no-merges", "--no-show-signature", "--format=%B", commits, "--")
+    messages = await area("log", "--reverse", "--no-merges", "--format=%B", commits, "--")
     return re.sub(r"(?m)^Atomic-(Run|Step): .*\n?", "", messages).strip() or "Merge a branch"
 
 

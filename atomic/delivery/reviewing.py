@@ -9,7 +9,7 @@ import trio
 
 from atomic.actors.journal_writer import in_thread
 from atomic.control.files.history import History
-from atomic.delivery.checkout import Checkout
+from atomic.delivery.checkout import NOT_INTO_SUBMODULES, Checkout
 from atomic.delivery.results import Review
 from atomic.delivery.review_diff import DiffHunk, ReviewDiff, ReviewedFile
 from atomic.delivery.screening import is_bytecode
@@ -19,7 +19,7 @@ from atomic.journal.contents import NewContent, content_id
 from atomic.values import limits
 from atomic.values.records import Json, dump, to_json
 from atomic.values.secrets import hide_keys
-from atomic.workspace.diffs import FileDiff, Hunk, diff_of
+from atomic.workspace.diffs import NO_NEWLINE, FileDiff, Hunk, diff_of
 from atomic.workspace.file_secrets import remember_secrets_around
 from atomic.workspace.folders import folder_path
 from atomic.workspace.net_changes import NetChange
@@ -117,7 +117,7 @@ async def _changed_files(steps: DeliverySteps, folder: str, worktree: str | None
 async def _ignored_by_now(steps: DeliverySteps, root: Path, change: NetChange) -> list[str]:
     """Return the new files that git has been told to ignore since they were made. No commit will have them."""
     checkout = await Checkout.around(steps.processes, root)
-    rows = await checkout.rows("status", "--porcelain", "--ignored=matching", "--no-renames")
+    rows = await checkout.rows("status", "--porcelain", "--ignored=matching", "--no-renames", NOT_INTO_SUBMODULES)
     ignored = {row[3:].removesuffix("/") for row in rows if row.startswith("!!")}
     new = (path for path, edit in change.files.items() if edit.before is None)
     return [path for path in new if not ignored.isdisjoint((path, *parents_of(path)))]
@@ -161,7 +161,7 @@ def _reviewed(diff: FileDiff, worktree: str | None, shared: bool) -> ReviewedFil
         worktree=worktree,
     )
     # Masking and printing take many times the lines' own size, so what cannot fit is left out before that.
-    if sum(len(line) for hunk in diff.hunks for line in hunk.lines) > limits.REVIEW_DIFF_BYTES:
+    if sum(len(hunk.text) for hunk in diff.hunks) > limits.REVIEW_DIFF_BYTES:
         return _only_named(file)
     secrets = diff.secrets()
     hunks = tuple(_as_text(hunk, secrets) for hunk in diff.hunks)
@@ -173,7 +173,7 @@ def _only_named(file: ReviewedFile) -> ReviewedFile:
 
 
 def _as_text(hunk: Hunk, secrets: set[str]) -> DiffHunk:
-    text = hide_keys(b"\n".join(line.removesuffix(b"\n") for line in hunk.lines).decode(errors="replace"), secrets)
+    text = hide_keys(hunk.text.replace(NO_NEWLINE, b"\n").removesuffix(b"\n").decode(errors="replace"), secrets)
     heading = hide_keys(hunk.heading.decode(errors="replace"), secrets)
     return DiffHunk(old_start=hunk.old_start, new_start=hunk.new_start, heading=heading, lines=tuple(text.split("\n")))
 

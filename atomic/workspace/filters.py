@@ -48,14 +48,14 @@ def filters_for_worktree(listing: str, worktree: Repository, *, in_submodule: bo
         if in_submodule and scope in ("local", "worktree"):
             settings |= _without_filter(key)
         elif command:
-            folder = shlex.quote(str(_users_checkout(worktree)))
+            folder = shlex.quote(str(users_checkout(worktree)))
             if not key.endswith(".process"):  # In the other commands, `%f` stands for the file's path.
                 folder = folder.replace("%", "%%")
             settings[key] = f"cd {folder} || exit\n{command}"
     return settings
 
 
-def _users_checkout(worktree: Repository) -> Path:
+def users_checkout(worktree: Repository) -> Path:
     """Return a checkout of this worktree's repository that Atomic did not make, or else the repository's git folder."""
     if worktree.main_checkout:
         return worktree.main_checkout

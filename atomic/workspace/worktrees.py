@@ -50,13 +50,13 @@ class Git:
         env = {name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES}
         env |= {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", **variables}
         if words[0] in MAY_RUN_FILTERS and (worktree := worktree_around(self.folder)):
-            env |= config_variables(await self._filters_for(worktree), env)
+            env |= config_variables(await self.filters_for(worktree), env)
         settings = ["-c", "core.fsmonitor=false", "-c", "core.quotePath=true"]
         if not self.run_hooks:
             settings += ["-c", f"core.hooksPath={os.devnull}"]
         return await self.processes.run(["git", "-C", self.folder, *settings, *words], env=env, input=input)
 
-    async def _filters_for(self, worktree: Repository) -> dict[str, str]:
+    async def filters_for(self, worktree: Repository) -> dict[str, str]:
         """Return the settings that keep the filters from the files of this worktree, which an agent may have edited."""
         listing = await self(*LIST_FILTERS, accept=1)
         if "\ufffd" in listing:  # A setting whose key cannot be spelt cannot be replaced.
