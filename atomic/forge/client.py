@@ -172,12 +172,9 @@ class Forge(abc.ABC):
         return await self.listing(f"/pulls/{number}/reviews/{review}/comments", replies.LineComment)
 
     async def end_of_log(self, check: replies.FailedCheck, commit: str, size: int) -> str:
-        """Return the last `size` bytes of a check's log, or "" if the forge has none or does not give it."""
-        try:
-            job = await self.job_of(check, commit)
-            return "" if job is None else await self.api.end_of(f"/actions/jobs/{job}/logs", size)
-        except ForgeError:  # Logs expire, and reading them takes a right that the token may lack.
-            return ""
+        """Return the last `size` bytes of a check's log, or "" if the forge's own CI did not run it."""
+        job = await self.job_of(check, commit)
+        return "" if job is None else await self.api.end_of(f"/actions/jobs/{job}/logs", size)
 
 
 def _as_issue(reply: replies.IssueReply) -> Issue:

@@ -11,13 +11,12 @@ import msgspec
 import trio
 
 from atomic.forge.values import ForgeError
+from atomic.values import limits
 from atomic.values.errors import Blocked
 from atomic.values.secrets import error_text
 
 T = TypeVar("T")
 
-REPLY_BYTES = 64 * 2**20
-LISTING_PAGES = 1000
 OUTAGE_SECONDS = 30
 """The time before a forge that could not be reached is tried again."""
 _REQUEST_SECONDS = 60
@@ -96,12 +95,12 @@ class Api:
         They are asked for by number, because the token must not follow a link to another address.
         """
         pages: list[T] = []
-        for number in range(1, LISTING_PAGES + 1):
+        for number in range(1, limits.FORGE_LISTING_PAGES + 1):
             page = await self._page(path, kind, {**query, "page": number})
             pages.append(page.value)
             if not page.has_next or (is_enough and is_enough(page.value)):
                 return pages
-        raise ForgeError(f"The listing {self._root}{path} has more than {LISTING_PAGES:,} pages, which is the limit.")
+        raise ForgeError(f"The listing {self._root}{path} has more than {len(pages):,} pages, which is the limit.")
 
     async def post(self, path: str, kind: type[T], body: Mapping[str, object]) -> T:
         """Make something, and return it."""
@@ -145,15 +144,27 @@ class Api:
             headers["If-None-Match"] = etag
         try:
             with trio.fail_after(_REQUEST_SECONDS):
-                # The client drops the token when a redirect leaves the forge. It would turn a POST into a GET.
-                request = self._http.stream(method, url, headers=headers, json=body, follow_redirects=method == "GET")
-                async with request as response:
+                request = self._http.build_request(method, url, headers=headers, json=body)
+                async with contextlib.aclosing(await self._follow_redirects(request)) as response:
                     self._note(response.headers)
                     if not response.is_success and response.status_code != 304:
                         raise self._refusal(method, url, response, await _read_start(response, _REFUSAL_BYTES))
                     yield response
         except (trio.TooSlowError, httpx2.HTTPError) as error:
             raise self._unavailable(str(error) or "It did not answer in time.") from None
+
+    async def _follow_redirects(self, request: httpx2.Request) -> httpx2.Response:
+        """Send a request, and return the last response unread. The client itself would read each redirect whole.
+
+        It does make the next request, and drops the token from one that leaves the forge.
+        """
+        for _ in range(self._http.max_redirects + 1):
+            response = await self._http.send(request, stream=True)
+            if response.next_request is None or request.method != "GET":  # A redirect would turn a POST into a GET.
+                return response
+            await response.aclose()
+            request = response.next_request
+        raise self._unavailable("It redirects without end.")
 
     def _note(self, headers: httpx2.Headers) -> None:
         with contextlib.suppress(KeyError, ValueError, OverflowError):
@@ -199,9 +210,9 @@ async def _read_start(response: httpx2.Response, size: int) -> bytes:
 
 
 async def _read_whole(response: httpx2.Response) -> bytes:
-    content = await _read_start(response, REPLY_BYTES + 1)
-    if len(content) > REPLY_BYTES:
-        problem = f"The reply of {response.url} is over {REPLY_BYTES // 2**20} MiB, which is the limit."
+    content = await _read_start(response, limits.FORGE_REPLY_BYTES + 1)
+    if len(content) > limits.FORGE_REPLY_BYTES:
+        problem = f"The reply of {response.url} is over {limits.FORGE_REPLY_BYTES // 2**20} MiB, which is the limit."
         raise ForgeError(problem, response.status_code)
     return content
 

@@ -212,8 +212,11 @@ class Watch:
 
     async def _text_of_check(self, wait: Wait, check: replies.FailedCheck) -> str:
         parts = [f"The check {check.name} failed.", check.summary[-_LOG_BYTES:], check.url]
-        if log := await self._forge.end_of_log(check, wait.commit, _LOG_BYTES):
-            parts.append(f"The end of its log:\n{without_colours(log).strip()}")
+        try:
+            if log := await self._forge.end_of_log(check, wait.commit, _LOG_BYTES):
+                parts.append(f"The end of its log:\n{without_colours(log).strip()}")
+        except AtomicError as error:  # Logs expire, take a right of their own, and lie on a host that may be blocked.
+            parts.append(f"Its log could not be read. {error}")
         return error_text("\n".join(filter(None, parts)))
 
 

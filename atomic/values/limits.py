@@ -30,6 +30,8 @@ COMMIT_FILES = 1000
 COMMIT_FILE_BYTES = 10 * 2**20
 REVIEW_DIFF_BYTES = 8 * 2**20
 """The patch that the journal keeps for a review."""
+FORGE_REPLY_BYTES = 64 * 2**20
+FORGE_LISTING_PAGES = 1000
 DRY_RUN_STEPS = 10_000
 DRY_RUN_ROUNDS = 50
 """How often a dry run repeats one step in a loop."""

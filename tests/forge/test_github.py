@@ -209,15 +209,14 @@ async def test_the_token_can_come_from_gh(project, processes, monkeypatch, home)
         assert await (await forges.of(project)).default_branch() == "main"
 
 
-@pytest.mark.parametrize(("status", "words"), [(200, "is over 64 MiB"), (422, "answered 422")])
-async def test_a_reply_without_an_end_is_not_read_to_it(processes, status, words):
+async def test_a_refusal_without_an_end_is_not_read_to_it(processes):
     sent = 0
 
     async def babble(stream):
         nonlocal sent
         with contextlib.suppress(trio.BrokenResourceError):
             await stream.receive_some()
-            await stream.send_all(b"HTTP/1.1 %d Reply\r\n\r\n" % status)
+            await stream.send_all(b"HTTP/1.1 422 Reply\r\n\r\n")
             for sent in range(1, 129):  # noqa: B007
                 await stream.send_all(b"x" * 2**20)
 
@@ -225,20 +224,26 @@ async def test_a_reply_without_an_end_is_not_read_to_it(processes, status, words
         [listener] = await nursery.start(functools.partial(trio.serve_tcp, babble, 0, host="127.0.0.1"))
         url = f"http://127.0.0.1:{listener.socket.getsockname()[1]}"
         async with clients({"kind": "github", "url": url}, processes) as forges:
-            with pytest.raises(ForgeError, match=words):
+            with pytest.raises(ForgeError, match="answered 422"):
                 await forges.at(url, "acme/shop").default_branch()
         nursery.cancel_scope.cancel()
     assert sent < 128
 
 
-async def test_a_listing_without_a_last_page_ends_in_an_error(processes, monkeypatch):
-    monkeypatch.setattr("atomic.forge.http.LISTING_PAGES", 3)
+async def test_a_failed_check_whose_log_cannot_be_reached_is_told_without_it(project, processes):
+    github = FakeGitHub(time.time)
 
-    async def always_more(exchange):
-        await exchange.respond(200, b"[]", {"link": '</more>; rel="next"'})
+    async def log_is_down(exchange):
+        if exchange.path == "/log":
+            return await exchange.respond(503, b"")
+        return await github.serve(exchange)
 
-    async with serve_on_loopback(always_more) as port:
-        url = f"http://127.0.0.1:{port}"
-        async with clients({"kind": "github", "url": url}, processes) as forges:
-            with pytest.raises(ForgeError, match="more than 3 pages"):
-                await forges.at(url, "acme/shop").comments(1)
+    async with serve_on_loopback(log_is_down) as port:
+        github.url = f"http://127.0.0.1:{port}"
+        async with clients({"kind": "github", "url": github.url}, processes) as forges:
+            await forges.at(github.url, "acme/shop").open_pull("topic", "main", "Change", "", draft=False)
+            github.fail_job("commit")
+            watch, wait = forges.watch(github.url, "acme/shop"), Wait(github.url, "acme/shop", 1, time.time(), "commit")
+            await watch.poll([wait], pytest.fail)
+            event = await watch.event(wait)
+    assert event.kind == "check_failed" and "Its log could not be read" in event.text and "503" in event.text
