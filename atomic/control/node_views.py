@@ -176,7 +176,9 @@ class Graph:
         if node.start.kind == "tool":
             return (self.id(index),)
         if node.start.kind == "prompt" and node.start.within is not None:
-            return (self.id(node.start.within),)
+            if index not in self._ends:
+                self._ends[index] = self._end_of_prompt(node, node.start.within)
+            return self._ends[index]
         if node.start.kind not in SHOWN:
             return self._after(node.parents)
         inner = self._steps_in(index) if node.start.kind == "workflow" else []
@@ -187,6 +189,20 @@ class Graph:
                 self._ends[index] = tuple(ends)
             return self._ends[index]
         return (self.id(index),)
+
+    def _end_of_prompt(self, prompt: Node, stage: int) -> tuple[str, ...]:
+        """Return a prompt's stage, or else the last step that came between two of its prompts, such as a check."""
+        between = None
+        node = prompt
+        while len(node.parents) == 1 and node.parents[0] > stage:
+            node = self._state.nodes[node.parents[0]]
+            if node.start.kind != "prompt":
+                between = between or node
+            elif node.start.within != stage:
+                break
+            elif between:
+                return self._end_of(between.index)
+        return (self.id(stage),)
 
     def _steps_in(self, index: int) -> list[Node]:
         if self._inside is None:

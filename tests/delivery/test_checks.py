@@ -55,3 +55,9 @@ def test_a_check_has_only_the_rights_of_its_agent(atomic_harness, home, monkeypa
 @pytest.mark.parametrize("inputs", [{"rounds": 0}, {"command": " "}])
 async def test_a_dry_run_finds_a_wrong_option(inputs):
     assert (await atomic.run(checked, inputs, dry_run=True)).error.code == "INVALID_INPUT"
+
+
+def test_a_stages_checks_follow_one_another_in_the_graph(atomic_harness):
+    run = atomic_harness.run(checked, replies=answers("wrong", "worse", "right"))
+    stage, first, second, third = run.nodes
+    assert [node.parent_ids for node in (first, second, third)] == [(stage.id,), (first.id,), (second.id,)]
