@@ -709,6 +709,7 @@ class Context:
             InvalidInput: The status is none of those.
         """
         current_branch("exit", status)
+        check(reason, str | None, "The reason of ctx.exit")
         raise Exit(check(status, ExitStatus, "The status of ctx.exit"), reason, outputs)
 
     def log(self, text: object) -> None:

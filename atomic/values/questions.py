@@ -5,6 +5,7 @@ import reprlib
 from typing import Literal
 
 import attrs
+import msgspec
 
 from atomic.values.errors import InvalidInput
 from atomic.values.records import Json
@@ -47,7 +48,7 @@ class Question:
             case "questionnaire", str(text):
                 return _typed_answers(text)
             case "questionnaire" | "custom", _ if reply is not None:
-                return _within_limits(reply)
+                return _as_stored(reply)
         wanted = {
             "confirm": "yes or no",
             "review": "yes, no or what to change",
@@ -79,12 +80,19 @@ def _typed_answers(text: str) -> Json:
     """
     match value := _as_json(text):
         case list() | {"answers": _} | {"cancelled": True}:
-            return _within_limits(value)
+            return _as_stored(value)
     return text
 
 
-def _within_limits(answer: Json) -> Json:
-    """Return the answer, or raise `NotStorable`. Once recorded, one that no step can return would fail every resume."""
+def _as_stored(answer: Json) -> Json:
+    """Return an answer as the journal will give it back, so that a run sees the same one before and after a resume.
+
+    Raises `NotStorable` if it is past the limits, and `InvalidInput` if JSON cannot hold it.
+    """
     check_expansion(answer)
     check_outline(answer)
-    return answer
+    try:
+        text = json.dumps(answer, ensure_ascii=False, allow_nan=False, default=msgspec.to_builtins)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInput(f"An answer must be JSON data. {error}.") from None
+    return json.loads(text.encode(errors="replace"))

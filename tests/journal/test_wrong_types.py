@@ -61,3 +61,23 @@ async def test_a_message_that_is_no_text_is_refused(journal):
             with pytest.raises(atomic.InvalidInput, match="message: expected text, got 7"):
                 await attempt()
         assert read_state(runtime.host.store, run_id).status == "paused"
+
+
+async def test_an_exit_whose_reason_is_a_number_says_so(runtime):
+    @workflow
+    async def flow(ctx):
+        ctx.exit(reason=5)
+
+    assert "The reason of ctx.exit: expected text" in (await finish(runtime, flow)).error.message
+
+
+@pytest.mark.parametrize("reply", [float("nan"), {"size": [float("inf")]}, object()])
+async def test_an_answer_that_json_cannot_hold_leaves_its_question_open(runtime, reply):
+    @workflow
+    async def flow(ctx):
+        return await ctx.ui.custom(print, "How large?")
+
+    run = await finish(runtime, flow)
+    with pytest.raises(atomic.InvalidInput, match="JSON data"):
+        await runtime.answer(run.run_id, reply)
+    assert (await runtime.status(run.run_id)).awaiting_input
