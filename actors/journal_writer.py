@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from atomic.journal.contents import NewContent
 
 T = TypeVar("T")
+NoticesFor = Callable[[RunState, list[Event]], Sequence[QueuedNotice]]
 
 FAST_COMMIT_SECONDS = 0.002
 """While commits are faster than this they run on the event loop: a trip to a thread would cost more than they do."""
@@ -131,7 +132,7 @@ class JournalWriter(Actor[Never]):
         self._mail: dict[tuple[str, Owner], _MailBatch] = {}
         """What is queued for sessions' mailboxes, by scope and owner."""
         self._stopped = False
-        self.notices_for: Callable[[RunState, list[Event]], Sequence[QueuedNotice]] | None = None
+        self.notices_for: NoticesFor | None = None
         """Gives the notices to commit with a run's next events. It is set only if there is a notifier."""
 
     async def receive(self, message: Never) -> None: ...
@@ -237,11 +238,11 @@ class JournalWriter(Actor[Never]):
         for log in logs:
             if batch := log.take():
                 batches[log] = batch
-                if self.notices_for:
-                    batch.write.notices = self.notices_for(log.state, batch.events)
         refused: dict[str, Refusal] = {}
         failure = None
         try:
+            if self.notices_for:
+                _add_notices(batches, self.notices_for)
             refused = await self._write(batches.values()) if batches else {}
         except WorkflowRunStorageError as error:
             failure = error
@@ -302,6 +303,17 @@ class JournalWriter(Actor[Never]):
         # Only a sync shows that the disk is fast.
         self._disk_is_fast = self.store.never_blocks or (quick and (sync or self._disk_is_fast))
         return refused
+
+
+def _add_notices(batches: "dict[RunLog, QueuedWrite]", notices_for: NoticesFor) -> None:
+    """Give each batch its notices. If that fails, take the batch out and fail its run, so that no notice is lost."""
+    for log, batch in list(batches.items()):
+        try:
+            if batch.events:
+                batch.write.notices = notices_for(log.state, batch.events)
+        except Exception as error:
+            del batches[log]
+            log.settle(batch, WorkflowRunStorageError(f"Cannot make the run's notifications: {error!r}."))
 
 
 class QueuedWrite:

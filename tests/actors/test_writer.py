@@ -289,3 +289,19 @@ async def test_a_damaged_chat_that_could_not_be_opened_can_be_deleted(runtime, j
     assert [info.id for info in await chats.infos()] == ["one"]
     await chats.delete("one")
     assert await chats.infos() == []
+
+
+async def test_a_run_whose_notices_cannot_be_made_stops_alone_and_can_be_resumed(runtime):
+    def notices_for(state, events):
+        if state.nodes and state.created.label == "unlucky":
+            raise ValueError("A bug.")
+        return []
+
+    runtime.host.writer.notices_for = notices_for
+    unlucky = await runtime.start(steps, {"count": 3}, label="unlucky")
+    with pytest.raises(atomic.WorkflowRunStorageError, match="A bug"):
+        await runtime.wait(unlucky)
+    assert (await finish(runtime, steps, {"count": 3})).status == "completed"
+    runtime.host.writer.notices_for = None
+    await runtime.resume(unlucky)
+    assert (await runtime.wait(unlucky)).status == "completed"
