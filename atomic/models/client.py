@@ -3,10 +3,8 @@
 import base64
 import contextlib
 import importlib.util
-import ipaddress
 import re
 import ssl
-import urllib.request
 from collections.abc import AsyncIterator, Callable, Mapping
 
 import httpcore2
@@ -16,6 +14,7 @@ import msgspec
 from atomic.models.failures import ConnectionLost, RequestFailed
 from atomic.models.network import Network
 from atomic.models.protocol import ModelFailed
+from atomic.system.proxies import proxy_for
 from atomic.values import limits
 from atomic.values.reasons import reason
 from atomic.values.secrets import MARK, hide_keys
@@ -28,8 +27,6 @@ _ERROR_BODY_BYTES = 64 * 1024
 _TIMEOUTS = httpx2.Timeout(None, connect=_CONNECT_SECONDS).as_dict()
 # A provider's `maxConcurrency` is the only limit on the number of requests.
 _POOL_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=_IDLE_SECONDS)
-# A proxy cannot reach this machine's own servers.
-_NEVER_PROXIED = ("localhost", "127.0.0.0/8", "0.0.0.0", "::1")
 
 
 class Response(msgspec.Struct, frozen=True):
@@ -93,7 +90,7 @@ class ApiClient:
             self._headers["authorization"] = _basic_login(target.username, target.password)
 
         self._proxy_headers = {}
-        proxy = proxy_for(target)
+        proxy = _checked_proxy(target)
         if proxy is not None:
             self._route += f" through the proxy {str(proxy.url).rstrip('/')}"
             if proxy.auth:
@@ -162,33 +159,16 @@ def _describe(error: httpx2.RequestError) -> str:
     return f"{cause}."
 
 
-def proxy_for(target: httpx2.URL) -> httpx2.Proxy | None:
-    """Return the proxy that the environment names for a URL, or `None` if the URL is reached directly.
-
-    httpx2's own reading of `NO_PROXY` would send some listed hosts through the proxy: it does not match `host:443` to
-    `https://host`, nor `.domain` to the domain itself.
-    """
-    variables = urllib.request.getproxies()
-    scheme = target.scheme if variables.get(target.scheme) else "all"
-    url = variables.get(scheme)
-    exceptions = [*_NEVER_PROXIED, *variables.get("no", "").replace(",", " ").split()]
-    if not url or any(_matches(entry, target) for entry in exceptions):
+def _checked_proxy(target: httpx2.URL) -> httpx2.Proxy | None:
+    """Return the proxy through which a URL is reached, if any. Raises `ModelFailed` if it cannot be used."""
+    port = target.port or {"http": 80, "https": 443}[target.scheme]
+    named = proxy_for(target.scheme, target.raw_host.decode(), port)
+    if named is None:
         return None
     try:
-        proxy = httpx2.Proxy(url if "://" in url else f"http://{url}")
+        proxy = httpx2.Proxy(named.url)
     except (ValueError, httpx2.InvalidURL):  # Their messages could quote the password.
-        raise ModelFailed(f"{scheme.upper()}_PROXY must be a URL such as http://proxy.example.com:3128.") from None
+        raise ModelFailed(f"{named.variable} must be a URL such as http://proxy.example.com:3128.") from None
     if proxy.url.scheme.startswith("socks") and not importlib.util.find_spec("socksio"):
-        raise ModelFailed(f"{scheme.upper()}_PROXY names a SOCKS proxy. To use it: pip install socksio")
+        raise ModelFailed(f"{named.variable} names a SOCKS proxy. To use it: pip install socksio")
     return proxy
-
-
-def _matches(entry: str, target: httpx2.URL) -> bool:
-    """Return whether one entry of `NO_PROXY` covers a URL."""
-    with contextlib.suppress(ValueError):
-        return ipaddress.ip_address(target.host) in ipaddress.ip_network(entry.strip("[]"), strict=False)
-    # The standard library matches names and ports. It knows no scheme, and no `*.` before a domain.
-    name = entry.rpartition("://")[2].removeprefix("*.")
-    host = target.copy_with(port=None).netloc.decode()
-    port = target.port or {"http": 80, "https": 443}[target.scheme]
-    return bool(urllib.request.proxy_bypass_environment(f"{host}:{port}", {"no": name}))  # type: ignore[attr-defined]

@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import ssl
-import urllib.request
 from collections.abc import Sequence
 from urllib.parse import SplitResult, unquote, urlsplit
 
@@ -11,7 +10,8 @@ import attrs
 import h11
 import trio
 
-from atomic.sandbox.allow_list import AllowList, is_localhost
+from atomic.sandbox.allow_list import AllowList
+from atomic.system.proxies import proxy_for
 
 _CONNECT_SECONDS = 30
 _ONE_ADDRESS_SECONDS = 8
@@ -32,22 +32,13 @@ class Upstream:
 async def connect(allowed: AllowList, host: str, port: int, *, tunnel: bool) -> Upstream:
     """Connect towards a host, or raise `HostRefused` or `OSError`. A tunnel carries any bytes, and not only HTTP."""
     with trio.move_on_after(_CONNECT_SECONDS):
-        proxy = proxy_for(host, port, "https" if tunnel else "http")
+        proxy = proxy_for("https" if tunnel else "http", host, port)
         if proxy is None:
             return Upstream(await _connect_to_any(await allowed.addresses(host, port), port))
         with contextlib.suppress(OSError):  # Behind a proxy, often only the proxy can look up outside names.
             await allowed.addresses(host, port)
-        return await _connect_through(proxy, host, port, tunnel=tunnel)
+        return await _connect_through(urlsplit(proxy.url), host, port, tunnel=tunnel)
     raise OSError(f"there was no answer in {_CONNECT_SECONDS} seconds")
-
-
-def proxy_for(host: str, port: int, scheme: str) -> SplitResult | None:
-    """Return the proxy that the user's environment names for this host, if any."""
-    proxies = urllib.request.getproxies_environment()
-    address = proxies.get(scheme) or proxies.get("all")
-    if not address or is_localhost(host) or urllib.request.proxy_bypass(f"{host}:{port}"):
-        return None
-    return urlsplit(address if "://" in address else f"http://{address}")
 
 
 async def _connect_to_any(addresses: Sequence[str], port: int) -> trio.SocketStream:

@@ -9,8 +9,9 @@ import httpx2
 import pytest
 import trio
 
-from atomic.models.client import proxy_for
+from atomic.models.client import _checked_proxy
 from atomic.models.protocol import ModelFailed, Request
+from atomic.system.proxies import proxy_for
 from atomic.testing import serve_model
 from atomic.values.errors import Blocked, InvalidConfig
 from atomic.values.messages import UserMessage
@@ -139,16 +140,21 @@ async def test_plain_http_goes_through_a_proxy_unless_it_is_to_this_machine(list
 def test_no_proxy_names_what_is_reached_directly(listed, direct, proxied, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "proxy.test:3128")
     monkeypatch.setenv("NO_PROXY", listed)
-    assert proxy_for(httpx2.URL(direct)) is None
-    assert proxy_for(httpx2.URL(proxied)).url.port == 3128
+    assert proxy_of(direct) is None
+    assert proxy_of(proxied).url == "http://proxy.test:3128"
     monkeypatch.setenv("NO_PROXY", f"{listed},*")
-    assert proxy_for(httpx2.URL(proxied)) is None
+    assert proxy_of(proxied) is None
+
+
+def proxy_of(address):
+    url = httpx2.URL(address)
+    return proxy_for(url.scheme, url.raw_host.decode(), url.port or {"http": 80, "https": 443}[url.scheme])
 
 
 def test_a_proxy_that_is_no_url_is_named_without_its_password(monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "ftp://me:hush@proxy.test")
     with pytest.raises(ModelFailed, match="HTTPS_PROXY must be a URL") as caught:
-        proxy_for(httpx2.URL("https://model.test"))
+        _checked_proxy(httpx2.URL("https://model.test"))
     assert "hush" not in str(caught.value)
 
 

@@ -22,8 +22,8 @@ from atomic.agent.tools.images import image_of
 from atomic.agent.tools.protocol import Output, ToolError
 from atomic.sandbox.addresses import addresses_of, innermost_address, is_public
 from atomic.sandbox.allow_list import AllowList
-from atomic.sandbox.upstream import proxy_for
 from atomic.system.certificates import trusted_certificates
+from atomic.system.proxies import proxy_for
 from atomic.values import limits
 from atomic.values.reasons import reason
 from atomic.values.settings import Settings
@@ -120,7 +120,7 @@ async def _follow_redirects(url: httpx2.URL, listed: AllowList | None, allow: Se
 
 async def _get_if_allowed(url: httpx2.URL, listed: AllowList | None, allow: Sequence[str]) -> _Page:
     host = url.raw_host.decode()
-    proxy = proxy_for(host, port_of(url), url.scheme)
+    proxy = proxy_for(url.scheme, host, port_of(url))
     try:
         addresses = await _allowed_addresses(url, listed, allow)
     except OSError as error:
@@ -129,7 +129,7 @@ async def _get_if_allowed(url: httpx2.URL, listed: AllowList | None, allow: Sequ
         if not listed:
             _check_unknown_name(host, allow)
     if proxy:
-        return await _get(url, url, _transport_through(proxy.geturl()), {})
+        return await _get(url, url, _transport_through(proxy.url), {})
     return await _get_directly(url, addresses)
 
 
