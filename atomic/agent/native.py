@@ -297,4 +297,4 @@ class NativeAgent:
             if self._options.child_mailbox and "intercom" in self.tools:
                 mailbox = await stack.enter_async_context(self._options.child_mailbox(task.agent, child.deliver))
                 tools["intercom"] = mailbox.tool
-            return await child.prompt(Prompt(task.id, task.text))
+            return await child.prompt(Prompt(task.id, task.text, is_literal=True))

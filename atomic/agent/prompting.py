@@ -57,7 +57,7 @@ class PromptRunner:
             earlier_answer = answer_in(self._recorder.conversation.branch_after(prompt.id), result)
             if earlier_answer:
                 return earlier_answer
-        text = prompt.text if prompt.sender else self._expand(prompt.text)
+        text = prompt.text if prompt.sender or prompt.is_literal else self._expand(prompt.text)
         if not text.strip() and not prompt.images:
             raise InvalidInput(f"The prompt for {self._name} is empty.")
         await self.close_open_calls()

@@ -101,6 +101,8 @@ class Prompt:
     """Whether a caller waits for this answer, so that a reply to a message from anyone but the user must not end it."""
     reads: Sequence[str] = ()
     """Files that the text tells the agent to read. Atomic's own agent is given the small ones with the prompt."""
+    is_literal: bool = False
+    """Whether a `/skill:name` or `/template` at its start stays text, as it does in any prompt that has a sender."""
 
 
 @attrs.frozen

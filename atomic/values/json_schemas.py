@@ -51,6 +51,26 @@ def schema_of(kind: Any) -> Schema:
     return schema
 
 
+def move_definitions(schema: Schema, definitions: dict[str, Schema]) -> Schema:
+    """Add a schema's `$defs` to `definitions`, and return the rest of it.
+
+    They are renamed if another class already has one of their names.
+    """
+    theirs = schema.get("$defs", {})
+    if any(definitions.get(name, definition) != definition for name, definition in theirs.items()):
+        suffix = _free_suffix(list(theirs), definitions)
+        text = msgspec.json.encode(schema).decode()
+        schema = msgspec.json.decode(re.sub(r'("#/\$defs/[^"]+)"', rf'\g<1>{suffix}"', text))
+        schema["$defs"] = {name + suffix: definition for name, definition in schema["$defs"].items()}
+    definitions |= schema.pop("$defs", {})
+    return schema
+
+
+def _free_suffix(names: list[str], definitions: dict[str, Schema]) -> str:
+    suffixes = itertools.chain([""], (f"_{number}" for number in itertools.count(2)))
+    return next(suffix for suffix in suffixes if all(name + suffix not in definitions for name in names))
+
+
 def _replace_own_docstring(definition: Schema) -> None:
     for kind, description in FIXED_DESCRIPTIONS.items():
         if inspect.cleandoc(definition.get("description", "")) != inspect.getdoc(kind):
@@ -84,31 +104,16 @@ class _Writer:
     def write(self, kind: Any) -> Schema:
         """Return the schema of a type, and add the classes that it refers to to `definitions`."""
         if is_pydantic(kind):
-            return self._adopt(kind.model_json_schema())
+            return move_definitions(kind.model_json_schema(), self.definitions)
         if is_pydantic_annotation(kind):
             import pydantic
 
-            return self._adopt(pydantic.TypeAdapter(kind).json_schema())
+            return move_definitions(pydantic.TypeAdapter(kind).json_schema(), self.definitions)
         try:
             whole = msgspec.json.schema(kind, schema_hook=_schema_of_unknown)
         except TypeError:
             return self._write_in_parts(kind)
-        return self._adopt(whole)
-
-    def _adopt(self, schema: Schema) -> Schema:
-        """Take over the definitions of a library's schema. They are renamed if another class has one of their names."""
-        theirs = schema.get("$defs", {})
-        if any(self.definitions.get(name, definition) != definition for name, definition in theirs.items()):
-            suffix = self._free_suffix(list(theirs))
-            text = msgspec.json.encode(schema).decode()
-            schema = msgspec.json.decode(re.sub(r'("#/\$defs/[^"]+)"', rf'\g<1>{suffix}"', text))
-            schema["$defs"] = {name + suffix: definition for name, definition in schema["$defs"].items()}
-        self.definitions |= schema.pop("$defs", {})
-        return schema
-
-    def _free_suffix(self, names: list[str]) -> str:
-        suffixes = itertools.chain([""], (f"_{number}" for number in itertools.count(2)))
-        return next(suffix for suffix in suffixes if all(name + suffix not in self.definitions for name in names))
+        return move_definitions(whole, self.definitions)
 
     def _write_in_parts(self, kind: Any) -> Schema:
         origin = origin_of(kind)
@@ -138,7 +143,7 @@ class _Writer:
         if kind in self._record_names:
             return _reference(self._record_names[kind])
         record = origin_of(kind)
-        name = self._record_names[kind] = record.__name__ + self._free_suffix([record.__name__])
+        name = self._record_names[kind] = record.__name__ + _free_suffix([record.__name__], self.definitions)
         schema = self.definitions[name] = {"title": record.__name__}  # Entered first, since a field may refer to it.
         if record.__doc__ and not record.__doc__.startswith(f"{record.__name__}("):  # Not a dataclass's made-up one.
             schema["description"] = record.__doc__.strip()

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from atomic.agent.protocol import Prompt
+from atomic.agent.resources.extensions import load_extensions
 from atomic.agent.resources.hooks import Block
 from atomic.agent.tools.protocol import Output
 from atomic.testing import ScriptedModel, call
@@ -161,14 +162,14 @@ async def test_workflow_events_reach_their_hooks_in_order():
     seen, shown, problems = [], [], []
 
     def setup(extension):
-        extension.on("workflow_ended")(lambda *_: 1 / 0)
-        extension.on("workflow_ended")(lambda event, ctx: ctx.status("runs", event))
+        extension.on("workflow_lifecycle")(lambda *_: 1 / 0)
+        extension.on("workflow_lifecycle")(lambda event, ctx: ctx.status("runs", event))
         extension.on("workflow")(lambda event, ctx: seen.append(event))
 
     async with running(extensions=[setup], problems=problems) as services:
         services.resources.watchers.append(shown.append)
-        services.resources.publish("workflow_started", "a")
-        services.resources.publish("workflow_ended", "b")
+        services.resources.publish("workflow_heartbeat", "a")
+        services.resources.publish("workflow_lifecycle", "b")
         await services.resources.settled()
 
     assert (seen, [line.text for line in shown], len(problems)) == (["a", "b"], ["b"], 1)
@@ -205,3 +206,8 @@ async def test_no_agent_opens_while_an_extension_is_broken(mine):
     model = ScriptedModel(["Done."])
     await ask(model, services={"builtins": {"extensions": False}})
     assert "read" in names(model.requests[0])
+
+
+def test_a_mistyped_workflow_event_is_refused():
+    with pytest.raises(InvalidConfig, match="Did you mean 'workflow_lifecycle'"):
+        load_extensions([], [lambda extension: extension.on("workflow_lifecyle")])

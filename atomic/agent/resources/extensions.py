@@ -34,8 +34,9 @@ SESSION_EVENTS = (
     "agent_end",
     "session_shutdown",
 )
-_WORKFLOW_PREFIX = "workflow"
-_KNOWN_EVENTS = (*SESSION_EVENTS, _WORKFLOW_PREFIX)
+_WORKFLOW_EVENTS = ("workflow_lifecycle", "workflow_heartbeat", "workflow_stage_completed")
+_ANY_WORKFLOW_EVENT = "workflow"
+_KNOWN_EVENTS = (*SESSION_EVENTS, *_WORKFLOW_EVENTS, _ANY_WORKFLOW_EVENT)
 _module_numbers = itertools.count()
 
 
@@ -70,7 +71,7 @@ class Extensions(msgspec.Struct, frozen=True, eq=False):
             return []
         # A stage's end is also a `workflow_lifecycle` event, so a hook on every workflow event already gets it.
         only_by_name = event in SESSION_EVENTS or event == "workflow_stage_completed"
-        names = (event,) if only_by_name else (event, _WORKFLOW_PREFIX)
+        names = (event,) if only_by_name else (event, _ANY_WORKFLOW_EVENT)
         return [hook for hook in self.hooks if hook.event in names]
 
 
@@ -120,7 +121,7 @@ class Extension:
         `event` names a session event or a workflow event, or is `workflow` for all workflow events. Raises
         `InvalidInput` for any other name.
         """
-        if event not in SESSION_EVENTS and not str(event).startswith(_WORKFLOW_PREFIX):
+        if event not in _KNOWN_EVENTS:
             raise InvalidInput(f"There is no event {event!r}.{did_you_mean(event, _KNOWN_EVENTS)}")
 
         def add(fn: F) -> F:

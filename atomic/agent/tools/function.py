@@ -158,11 +158,12 @@ def _interface(fn: Callable[..., Any], camel_case: bool) -> _Interface:
 
 
 def _schema(offered: Mapping[str, _Parameter]) -> Json:
+    from atomic.values.json_schemas import move_definitions  # Most commands never need a schema.
+
     properties: dict[str, Json] = {}
     definitions: dict[str, Json] = {}
     for key, parameter in offered.items():
-        properties[key] = _parameter_schema(parameter)
-        definitions |= properties[key].pop("$defs", {})
+        properties[key] = move_definitions(_parameter_schema(parameter), definitions)
     required = [key for key, parameter in offered.items() if parameter.required]
     return shortened({"type": "object", "properties": properties, "required": required, "$defs": definitions})
 

@@ -19,7 +19,6 @@ from atomic.agent import toolbox
 from atomic.agent.external.table import check_agent
 from atomic.agent.protocol import AgentOptions
 from atomic.agent.schemas import schema_json
-from atomic.agent.tools.coding import CODING_TOOL_NAMES
 from atomic.authoring.dry_run.stand_ins import example, example_of_type, is_happy, result_of
 from atomic.authoring.results import ShellResult
 from atomic.forge.values import MERGED
@@ -154,7 +153,7 @@ class Rehearser:
         added = self._services.resources.extensions.tools.values()
         served = [name for name in (*(options.tools or ()), *options.excluded_tools) if name.startswith("mcp__")]
         known = toolbox.known_names([*toolbox.custom_tools(options), *options.host_tools, *added])
-        toolbox.check_names(options, {*known, *CODING_TOOL_NAMES, *served})
+        toolbox.check_names(options, {*known, *served})
 
     def _check_model(self, options: AgentOptions) -> None:
         catalog = self._services.catalog

@@ -101,3 +101,14 @@ async def test_progress_that_is_no_text_fails_the_call_and_not_the_runtime():
 def test_a_function_that_cannot_be_a_tool_is_refused(fn, name, cause):
     with pytest.raises(InvalidInput, match=cause):
         function_tool(fn, name=name)
+
+
+def test_two_parameters_may_hold_different_classes_of_one_name():
+    bus_stop = attrs.make_class("Stop", {"number": attrs.field(type=int)})
+
+    def compare(by_air: list[Stop], by_bus: list[bus_stop]): ...
+
+    schema = function_tool(compare).spec.parameters
+    jsonschema.validate({"by_air": [{"city": "Oslo"}], "by_bus": [{"number": 7}]}, schema)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"by_air": [{"number": 7}], "by_bus": []}, schema)

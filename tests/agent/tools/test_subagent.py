@@ -140,3 +140,12 @@ async def test_admission_counts_sessions_and_processes_and_may_refuse_a_child():
 
     assert log == ["+session", "+process", "-process", "-session"]
     assert "No capacity." in results(model.requests[-1])[1].text
+
+
+async def test_a_task_that_looks_like_a_command_stays_text(home):
+    folder = home / ".atomic/agent/skills/deploy"
+    folder.mkdir(parents=True)
+    (folder / "SKILL.md").write_text("---\ndescription: Ships it.\ndisable-model-invocation: true\n---\nRun make ship.")
+    model = ScriptedModel({"work": [call("subagent", task="/skill:deploy now"), "Done."], "work/*": ["No."]})
+    await ask(model)
+    assert [message.text for message in of(model, "work/general")[0].messages] == ["/skill:deploy now"]
