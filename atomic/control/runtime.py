@@ -11,6 +11,7 @@ from atomic.control.caller import Caller
 from atomic.control.host import Host
 from atomic.control.operations.declaring import lazy_method
 from atomic.control.presenter import HumanInput, Presenter
+from atomic.values.checking import check
 from atomic.values.settings import Settings
 from atomic.values.tool_limits import ToolLimit
 
@@ -170,7 +171,8 @@ class Runtime:
             actor: `user`, `agent` or `program`, and after a colon, which one.
             session: The chat that asks. `all` then means the runs that it launched or resumed.
         """
-        session = session or self.caller.session
+        check(actor, str, "actor")
+        session = check(session, str, "session") if session else self.caller.session
         return Runtime(self.host, msgspec.structs.replace(self.caller, actor=actor, session=session))
 
     def for_whole_project(self) -> "Runtime":

@@ -81,3 +81,10 @@ async def test_an_answer_that_json_cannot_hold_leaves_its_question_open(runtime,
     with pytest.raises(atomic.InvalidInput, match="JSON data"):
         await runtime.answer(run.run_id, reply)
     assert (await runtime.status(run.run_id)).awaiting_input
+
+
+async def test_a_caller_that_is_named_by_a_number_is_refused(runtime):
+    with pytest.raises(atomic.InvalidInput, match="actor: expected text, got 5"):
+        runtime.acting_as(5)
+    with pytest.raises(atomic.InvalidInput, match="session: expected text, got 5"):
+        runtime.acting_as("user", session=5)
