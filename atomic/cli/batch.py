@@ -21,11 +21,12 @@ from atomic.cli.derived import arguments_of, budget_options, shared_options, wit
 from atomic.cli.foreground import EXIT_STATUS
 from atomic.cli.live import LiveLines
 from atomic.cli.signals import on_signals
-from atomic.cli.text import count_of, join_present, spend
+from atomic.cli.text import join_present, spend
 from atomic.control.opening import Dependencies
 from atomic.control.runtime import Runtime
 from atomic.control.views import RunView
 from atomic.values.errors import InvalidInput
+from atomic.values.plurals import counted
 from atomic.values.terminal import duration, one_line
 
 T = TypeVar("T")
@@ -94,7 +95,7 @@ def _summary(result: BatchResult) -> str:
     earlier = f"{result.earlier:,} had finished before" if result.earlier else ""
     outdated = f"{result.on_earlier_code:,} ran on earlier code" if result.on_earlier_code else ""
     facts = join_present("; ", ", ".join(counts), earlier, outdated, spend(result.usage))
-    return f"{count_of(result.rows, 'row')}: {facts or 'nothing to do'}."
+    return f"{counted(result.rows, 'row')}: {facts or 'nothing to do'}."
 
 
 def _advice(result: BatchResult) -> list[str]:

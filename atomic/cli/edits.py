@@ -6,9 +6,9 @@ import click
 
 from atomic.cli import output
 from atomic.cli.derived import parameters_of, with_runtime
-from atomic.cli.text import count_of
 from atomic.control.table import OPERATIONS
 from atomic.edits.interface import RunCheck
+from atomic.values.plurals import counted
 from atomic.values.records import to_json
 
 
@@ -33,7 +33,7 @@ def _report(checks: list[RunCheck]) -> str:
             verdict = "replays, but" if each.replays else "does not replay:"
             lines.append(f"Run {each.run_id[:8]} of {each.name} {verdict} {each.reason}.")
     replaying = sum(each.replays for each in checks)
-    lines.append(f"Today's code replays {replaying:,} of {count_of(len(checks), 'unfinished run')}.")
+    lines.append(f"Today's code replays {replaying:,} of {counted(len(checks), 'unfinished run')}.")
     return "\n".join(lines)
 
 

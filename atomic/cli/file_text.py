@@ -1,7 +1,7 @@
 """A run's changes to files, as text for people."""
 
-from atomic.cli.text import count_of
 from atomic.control.file_views import ChangedFile, RunDiff
+from atomic.values.plurals import counted
 
 _MOST_CLOSING_FILES = 5
 _FORMS = {"binary": "binary", "too_large": "too large"}
@@ -22,7 +22,7 @@ def file_table(files: tuple[ChangedFile, ...]) -> str:
 def totals(files: tuple[ChangedFile, ...]) -> str:
     """Return how much changed, as in `3 files, +12 -4`."""
     paths = {file.path for file in files}
-    count = count_of(len(paths), "file")
+    count = counted(len(paths), "file")
     return f"{count}, +{sum(file.added for file in files):,} -{sum(file.removed for file in files):,}"
 
 

@@ -23,11 +23,6 @@ def join_present(separator: str, *parts: str | None) -> str:
     return separator.join(filter(None, parts))
 
 
-def count_of(number: int, noun: str) -> str:
-    """Return a number with its noun, as in `1 run` and `1,200 runs`."""
-    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
-
-
 def table(rows: Iterable[Sequence[str]]) -> str:
     """Return the rows in aligned columns, with each cell cut to one line."""
     cells = [[one_line(cell, 100) for cell in row] for row in rows]

@@ -10,15 +10,15 @@ import click
 
 from atomic.cli import output
 from atomic.cli.derived import parse_seconds, shared_options, with_runtime
-from atomic.cli.text import count_of
 from atomic.control.archive import Tally
 from atomic.control.runtime import Runtime
 from atomic.values.errors import InvalidInput
+from atomic.values.plurals import counted
 from atomic.values.records import to_json
 
 
 def _report(tally: Tally, verb: str) -> NoReturn:
-    summary = f"{verb} {count_of(tally.done, 'run')}."
+    summary = f"{verb} {counted(tally.done, 'run')}."
     if tally.present:
         summary += f" The journal had {tally.present:,} already."
     output.tell("\n".join([*tally.problems, summary]))

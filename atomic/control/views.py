@@ -16,6 +16,7 @@ from atomic.journal.statuses import ENDED, RunStatus
 from atomic.values import limits
 from atomic.values.budget import Budget
 from atomic.values.errors import AtomicError, NotStorable
+from atomic.values.plurals import counted
 from atomic.values.questions import APPROVALS, QuestionKind
 from atomic.values.records import Json, milliseconds
 from atomic.values.terminal import one_line
@@ -153,8 +154,7 @@ class RunView:
         """How many stages have ended, such as `2/3 stages`. It is empty if none has started."""
         if not self.stages_started:
             return ""
-        noun = "stage" if self.stages_started == 1 else "stages"
-        return f"{self.stages_ended}/{self.stages_started} {noun}"
+        return f"{self.stages_ended:,}/{counted(self.stages_started, 'stage')}"
 
     @property
     def next_step(self) -> str | None:

@@ -18,6 +18,7 @@ from atomic.values import limits
 from atomic.values.checking import check
 from atomic.values.command_text import without_colours
 from atomic.values.errors import InvalidInput
+from atomic.values.plurals import counted
 from atomic.values.secrets import hide_keys
 
 _TIMED_OUT = 124
@@ -61,8 +62,7 @@ class Check:
             answer = attrs.evolve(repair, usage=answer.usage + repair.usage, diff=diff)
 
         def give_up(ran: ShellResult) -> CheckFailed:
-            counted = "1 round" if rounds == 1 else f"{rounds} rounds"
-            message = f"Stage {answer.stage!r} did not pass its check in {counted}."
+            message = f"Stage {answer.stage!r} did not pass its check in {counted(rounds, 'round')}."
             failure = shell_failure(name, self.command, ran)
             return CheckFailed(f"{message} {failure}", answer.text, ran.exit_code, ran.stdout, ran.stderr)
 

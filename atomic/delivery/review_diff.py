@@ -3,6 +3,7 @@
 import attrs
 
 from atomic.control.file_views import ChangedFile
+from atomic.values.plurals import counted
 
 _SUMMARY_FILES = 20
 _SUMMARY_PATCH_CHARACTERS = 4000
@@ -68,8 +69,7 @@ class ReviewDiff:
     def _rows(self, most: int) -> list[str]:
         added = sum(file.added for file in self.files)
         removed = sum(file.removed for file in self.files)
-        noun = "file" if len(self.files) == 1 else "files"
-        lines = [f"Changed {len(self.files):,} {noun}, +{added:,} -{removed:,}:"]
+        lines = [f"Changed {counted(len(self.files), 'file')}, +{added:,} -{removed:,}:"]
         for file in self.files[:most]:
             size = f"+{file.added} -{file.removed}" if file.form == "text" else file.form.replace("_", " ")
             line = f"  {file.status:<8}  {size}  {file.path}"

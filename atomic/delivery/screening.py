@@ -11,6 +11,7 @@ import trio
 from atomic.delivery.checkout import Checkout, EntryEdit
 from atomic.delivery.results import CommitRefused
 from atomic.values import limits
+from atomic.values.plurals import counted
 from atomic.values.secrets import likely_secrets
 from atomic.workspace.file_secrets import is_named_like_secrets, remember_secrets_around
 from atomic.workspace.patches import quoted
@@ -63,11 +64,13 @@ class Screening:
                 counts[folder] += 1
             else:
                 others.append(path)
-        problems = {f"{folder}/": f"is a folder of dependencies ({_files(count)})" for folder, count in counts.items()}
+        problems = {
+            f"{folder}/": f"is a folder of dependencies ({counted(count, 'file')})" for folder, count in counts.items()
+        }
         if len(others) > limits.COMMIT_FILES:
             tops = Counter("".join(path.partition("/")[:2]) for path in others)
             too_many = f"of the {len(others):,} that changed, and the limit is {limits.COMMIT_FILES:,}"
-            problems |= {top: f"has {_files(count)} {too_many}" for top, count in tops.most_common()}
+            problems |= {top: f"has {counted(count, 'file')} {too_many}" for top, count in tops.most_common()}
         return problems
 
     def _holds_dependencies(self, folder: str, changed: Collection[str]) -> bool:
@@ -126,10 +129,6 @@ async def problems_in_commit(
         problems_by_parent.append(found | await screening.by_content(rest))
     first, *others = problems_by_parent
     return {path: reason for path, reason in first.items() if all(path in found for found in others)}
-
-
-def _files(count: int) -> str:
-    return "1 file" if count == 1 else f"{count:,} files"
 
 
 def _line_of_new_secret(old: bytes, new: bytes) -> int | None:

@@ -22,8 +22,8 @@ from atomic.journal.changes import CHECKOUT
 from atomic.journal.codec import plain
 from atomic.journal.relocation import worktree_name
 from atomic.journal.state import Node, RunState
-from atomic.pages.documents import counted
 from atomic.values.errors import InvalidInput, WorkflowRunControlError
+from atomic.values.plurals import counted
 from atomic.values.records import Json
 from atomic.values.spelling import did_you_mean
 from atomic.values.usage import Usage

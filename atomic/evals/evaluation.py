@@ -31,8 +31,8 @@ from atomic.evals.worktrees import StartingFiles, repository_for_trials
 from atomic.forge.stand_in import ForgeStandIn
 from atomic.forge.values import PullRequestEvent
 from atomic.journal.store import EVAL
-from atomic.pages.documents import counted
 from atomic.values.errors import InsufficientState, InvalidInput, WorkflowRunOwnershipError
+from atomic.values.plurals import counted
 from atomic.values.questions import Question, typed_reply
 from atomic.values.records import Json
 from atomic.values.settings import atomic_home

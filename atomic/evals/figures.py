@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 import attrs
 
 from atomic.evals.statistics import SIGNIFICANCE, holm, sign_test, wilson_interval
+from atomic.values.plurals import counted
 
 Outcome: TypeAlias = Literal["passed", "failed", "outage", "not rebuilt", "unfinished"]
 
@@ -83,7 +84,7 @@ class Comparison:
 
     def __str__(self) -> str:
         if self.first_better == self.second_better == 0:
-            cases = "1 case" if self.cases == 1 else f"{self.cases:,} cases"
+            cases = counted(self.cases, "case")
             return f"{self.first} and {self.second} differ in none of {cases}: too few to tell them apart."
         verdict = f"{self.winner} is better" if self.winner else "too few to tell"
         chance = "p < 0.001" if self.p_value < 0.001 else f"p = {self.p_value:.3f}"
@@ -105,23 +106,23 @@ def rates_by_case(trials: Sequence[TrialResult], variant: str) -> dict[str, floa
 def figures_of(trials: Sequence[TrialResult], variant: str) -> VariantFigures:
     """Return a variant's figures."""
     own = [trial for trial in trials if trial.variant == variant]
-    counted = [trial for trial in own if trial.counts]
+    counting = [trial for trial in own if trial.counts]
     outcomes = Counter(trial.outcome for trial in own)
     rates = rates_by_case(own, variant).values()
-    cost = sum(trial.cost for trial in counted)
+    cost = sum(trial.cost for trial in counting)
     return VariantFigures(
         name=variant,
         cases=len(rates),
-        trials=len(counted),
+        trials=len(counting),
         passed=outcomes["passed"],
         pass_rate=statistics.fmean(rates) if rates else None,
         interval=wilson_interval(sum(rates), len(rates)) if rates else None,
         cost=cost,
         cost_per_pass=cost / outcomes["passed"] if outcomes["passed"] else None,
-        tokens=sum(trial.tokens for trial in counted),
-        median_seconds=statistics.median(trial.seconds for trial in counted) if counted else None,
-        models=tuple(sorted({model for trial in counted for model in trial.models})),
-        ended_at_gates=dict(Counter(trial.gate for trial in counted if trial.gate)),
+        tokens=sum(trial.tokens for trial in counting),
+        median_seconds=statistics.median(trial.seconds for trial in counting) if counting else None,
+        models=tuple(sorted({model for trial in counting for model in trial.models})),
+        ended_at_gates=dict(Counter(trial.gate for trial in counting if trial.gate)),
         outages=outcomes["outage"],
         unfinished=outcomes["unfinished"],
     )

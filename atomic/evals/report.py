@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from atomic.evals.figures import Comparison, TrialResult, VariantFigures, rates_by_case
-from atomic.pages.documents import counted, render
+from atomic.pages.documents import render
+from atomic.values.plurals import counted
 from atomic.values.records import Json, to_json
 from atomic.values.terminal import dollars, duration, one_line
 from atomic.values.usage import Usage

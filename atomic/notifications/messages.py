@@ -13,6 +13,7 @@ from atomic.notifications.causes import Cause
 from atomic.notifications.links import ANSWER_PATH, QuestionLink
 from atomic.pages.masking import masked, without_cut_word
 from atomic.values import limits
+from atomic.values.plurals import counted
 
 _HAPPENED = {"blocked": "is blocked", "failed": "has failed", "completed": "is done", "cancelled": "was cancelled"}
 _MOST_NAMES = 3
@@ -95,10 +96,9 @@ def summary(notice_ids: Sequence[str], causes: Sequence[Cause], root: str | None
 
 
 def _counted(kind: str, count: int) -> str:
-    plural = "" if count == 1 else "s"
     if kind == "question":
-        return f"{count:,} new question{plural}"
-    return f"{count:,} run{plural} {kind}"
+        return counted(count, "new question")
+    return f"{counted(count, 'run')} {kind}"
 
 
 def _message_id(notice_ids: Sequence[str]) -> str:

@@ -14,6 +14,7 @@ from atomic.pages import graph, steps
 from atomic.pages.changes import patch_html
 from atomic.pages.text import answer_text, as_text, clipped, fields, markdown, shown
 from atomic.values.command_text import without_colours
+from atomic.values.plurals import counted
 from atomic.values.terminal import dollars, duration, one_line
 
 
@@ -41,11 +42,6 @@ SERVED_POLICY = (
 def moment(seconds: float) -> str:
     """Return a time of day as a date and time in this machine's zone."""
     return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(seconds))
-
-
-def counted(number: int, noun: str) -> str:
-    """Return a number with its noun, such as `1 file` or `1,200 files`."""
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def _finalize(value: object) -> object:

@@ -12,10 +12,11 @@ import attrs
 
 from atomic.control.drawing import MARKS, as_mermaid
 from atomic.pages.changes import Changes
-from atomic.pages.documents import counted, moment
+from atomic.pages.documents import moment
 from atomic.pages.reports import Report
 from atomic.pages.steps import Step, cost_by_stage, purpose_of
 from atomic.pages.text import answer_text, as_text, clipped, shown
+from atomic.values.plurals import counted
 from atomic.values.terminal import dollars, duration, one_line
 
 _MOST_CHARACTERS = 60_000

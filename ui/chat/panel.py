@@ -7,6 +7,7 @@ from atomic.ui.runs import TrackedRun, cost_text, status_mark
 from atomic.ui.terminal.keys import KeyBindings
 from atomic.ui.terminal.lines import Line, clamp, hints, joined, rule, shorten, spread, window
 from atomic.ui.terminal.theme import STATUS_STYLES
+from atomic.values.plurals import counted
 from atomic.values.terminal import one_line
 
 _MOST_ROWS = 10
@@ -52,7 +53,7 @@ def _counts(runs: Sequence[TrackedRun]) -> Line:
     parts = [(STATUS_STYLES.get(status, "warning"), f"{count} {status}") for status, count in counts.items()]
     tools = sum(len(run.running_tools) for run in runs)
     if tools:
-        parts.append(("muted", "1 tool" if tools == 1 else f"{tools} tools"))
+        parts.append(("muted", counted(tools, "tool")))
     return joined(parts)
 
 
@@ -71,7 +72,7 @@ def _card(run: TrackedRun, width: int) -> list[Line]:
         facts.append(("", _active_steps(run)))
     elif view.status == "waiting" and run.is_held:
         count = run.stage_counts["paused"]
-        facts.append(("warning", "1 stage paused" if count == 1 else f"{count} stages paused"))
+        facts.append(("warning", f"{counted(count, 'stage')} paused"))
     elif view.error:
         facts.append(("", one_line(view.error.message)))
     rows = [joined(facts), *_question_rows(run, width - 2)]

@@ -21,6 +21,7 @@ from atomic.ui.terminal.lines import (
     styled,
 )
 from atomic.ui.widgets.markdown import folded
+from atomic.values.plurals import counted
 
 FILE_START = re.compile(r"^(?=diff --git )", re.MULTILINE)
 _HUNK_HEADER = re.compile(r"@@ -(\d{1,9})\S* \+(\d{1,9})\S* @@ ?(.*)")
@@ -95,7 +96,7 @@ def patch_rows(patch: str, width: int) -> list[Line]:
 
 def totals(files: Sequence[ChangedFile]) -> Line:
     """Return how many files and lines have changed."""
-    count = "1 file" if len(files) == 1 else f"{len(files):,} files"
+    count = counted(len(files), "file")
     added = sum(file.added for file in files)
     removed = sum(file.removed for file in files)
     return joined([("", count), ("success", f"+{added:,}"), ("error", f"-{removed:,}")], ("", " "))

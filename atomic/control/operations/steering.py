@@ -44,6 +44,7 @@ from atomic.values.errors import (
     WorkflowRunOwnershipError,
     WorkflowRunStorageError,
 )
+from atomic.values.plurals import counted
 from atomic.values.records import Json, to_json
 
 Step = Annotated[str | None, "Only this stage or tool node, by name or id"]
@@ -228,12 +229,11 @@ async def _halt_each(host: Host, caller: Caller, action: str, run_ids: list[str]
         raise WorkflowRunControlError(f"No run was stopped.{problems}", failed_runs=to_json(failed))
     if not stopped:
         return RequestOutcome(action, "--all", "noop", f"There is no run to {action}.")
-    runs = "1 run" if len(stopped) == 1 else f"{len(stopped)} runs"
     return RequestOutcome(
         action=action,
         run_id="--all",
         status="partial" if failed else stopped[0].status,
-        message=f"{verb} {runs}.{problems}",
+        message=f"{verb} {counted(len(stopped), 'run')}.{problems}",
         cancelled_tools=tuple(tool for each in stopped for tool in each.cancelled_tools),
         abandoned_tools=tuple(tool for each in stopped for tool in each.abandoned_tools),
         failed_runs=tuple(failed),
