@@ -235,11 +235,12 @@ async def test_closing_a_runtime_releases_its_runs_and_leaves_nothing_behind(jou
     async def endless(ctx):
         await ctx.shell("sleep", "sleep 600")
 
+    earlier = set(threading.enumerate())  # The loop for asyncio tools lasts as long as the process.
     async with atomic.open_runtime(journal=journal) as runtime:
         working, waiting = await runtime.start(endless), (await finish(runtime, gated)).run_id
         await step_is(runtime, working, "sleep", "running")
     assert list(journal.parent.iterdir()) == [journal]
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("atomic")]
+    assert not [thread for thread in set(threading.enumerate()) - earlier if thread.name.startswith("atomic")]
     with pytest.raises(atomic.WorkflowRunControlUnavailableError):
         await runtime.status()
     async with atomic.open_runtime(journal=journal, cwd=tmp_path_factory.mktemp("other")) as elsewhere:
