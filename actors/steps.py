@@ -25,8 +25,8 @@ from atomic.values.records import Json, to_json
 
 _NOTHING_SUPPLIED = Supplied()
 
-PrepareFiles = Callable[[Branch, bool], Awaitable[None]]
-"""Readies a run's folders for work, or stops the run. It gets the calling branch, and whether the run has waited."""
+PrepareFiles = Callable[["Steps", Branch, bool], Awaitable[None]]
+"""Readies a run's folders for work, or stops the run. The flag says whether the run has waited."""
 
 
 def value_of(node: Node, codec: Codec) -> Json:
@@ -267,7 +267,7 @@ class Steps:
             with self._activity.other_work():
                 async with self._preparing:
                     if self._files_ready_after != waits:
-                        await self._prepare_files(branch, waits > 0)
+                        await self._prepare_files(self, branch, waits > 0)
         self._files_ready_after = waits
 
     async def _refuse(self) -> None:

@@ -1,6 +1,7 @@
 """The context: everything durable that a workflow's body can do."""
 
 import datetime
+import functools
 import uuid
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
@@ -74,35 +75,43 @@ class Task:
         self.options = options
 
 
+async def _prepare_files(
+    parts: RunParts, setup_commands: dict[str, str], steps: Steps, caller: Branch, has_waited: bool
+) -> None:
+    from atomic.authoring.file_guard import prepare_files  # A run that changes no file never loads it.
+
+    await prepare_files(parts, steps, caller, setup_commands, has_waited=has_waited)
+
+
+def _delivery_steps(parts: RunParts, tools: Tools, steps: Steps, setup_commands: dict[str, str]) -> "DeliverySteps":
+    from atomic.delivery.steps import DeliverySteps  # A workflow that delivers nothing never loads it.
+
+    return DeliverySteps(parts, tools, steps, setup_commands)
+
+
 class SharedByContexts:
-    """What the contexts of one run have in common: that of its own workflow, and those of the nested ones."""
+    """What the contexts of one run have in common: that of its own workflow, and those of the nested ones.
+
+    None of its members refers back to it, so a run's memory is freed as it stops, without the garbage collector.
+    """
 
     def __init__(self, parts: RunParts, deps: object, source: ResultSource | None) -> None:
         self.parts = parts
         self.deps = deps
         self.source = source
-        self.steps = Steps(parts, source, self._prepare_files)
+        self.setup_commands: dict[str, str] = {}
+        """The `setup` of each worktree, by its path. None comes from the journal, which may be imported."""
+        self.steps = Steps(parts, source, functools.partial(_prepare_files, parts, self.setup_commands))
         state = parts.recorder.state
         self.fingerprints = (source and source.fingerprints) or Fingerprints(deps, lambda: state.folders)
         self.tools = Tools(parts, self.steps, self.fingerprints)
         self.workflows = WorkflowCalls(parts, self.steps, self.tools, self.fingerprints, source)
+        self.delivery = functools.partial(_delivery_steps, parts, self.tools, self.steps, self.setup_commands)
+        """Returns what takes the steps of checks, commits, merges and reviews."""
         self.gates = Gates(parts, self.steps, self.delivery)
         self.models = parts.recorder.state.models
-        self.setup_commands: dict[str, str] = {}
-        """The `setup` of each worktree, by its path. None comes from the journal, which may be imported."""
         self.finished_stages: dict[str, int] = {}
         """For each name, the latest stage that the body has seen finish. That is the same on replay."""
-
-    async def _prepare_files(self, caller: Branch, has_waited: bool) -> None:
-        from atomic.authoring.file_guard import prepare_files  # A run that changes no file never loads it.
-
-        await prepare_files(self.parts, self.steps, caller, self.setup_commands, has_waited=has_waited)
-
-    def delivery(self) -> "DeliverySteps":
-        """Return what takes the steps of checks, commits, merges and reviews."""
-        from atomic.delivery.steps import DeliverySteps  # A workflow that delivers nothing never loads it.
-
-        return DeliverySteps(self.parts, self.tools, self.steps, self.setup_commands)
 
     def make_context(self, frame: WorkflowCall, workflow: Workflow[Any], inputs: dict[str, Any]) -> "Context":
         """Return the context for one call of a workflow."""

@@ -71,11 +71,12 @@ class BranchGroup:
         self._ends_at = ends_at
         self._parent = current_branch(kind, kind)
         self._path = f"{self._parent.path}/{kind}{self._parent.key(kind, '')[3]}"
-        self._pool = Pool(parts.turns, concurrency, len(items), self._parent.slot, self._start)
+        self._concurrency = concurrency
         self._after_error = follows_error(self._parent)  # A new task cannot see the error that its parent handles.
         self._taken = 0
         self._joined = Ticket()
         self._tails: list[Tail] = []
+        self._pool: Pool
         self._nursery: trio.Nursery
         self.results: dict[int, Any] = {}
         self.errors: dict[int, BaseException] = {}
@@ -90,6 +91,7 @@ class BranchGroup:
         if new_cancellation(parent):
             with cleanup_shielded(parent):
                 return await self.run()
+        self._pool = Pool(self._turns, self._concurrency, len(self._items), parent.slot, self._start)
         try:
             with contextlib.ExitStack() as until_joined:
                 async with trio.open_nursery() as self._nursery:
@@ -99,6 +101,7 @@ class BranchGroup:
                     finally:
                         until_joined.enter_context(self._activity.unwinding())
         finally:
+            del self._pool  # It refers back to the group, and would keep the run in memory.
             parent.tail = Tail.join(self._tails, parent.tail)
         if self.decider is None:
             if self.errors and self._ends_at != "all":

@@ -94,19 +94,23 @@ def names_in(code: CodeType) -> list[str]:
 
 def globals_used(function: FunctionType, of_library: Callable[[str], object] = str) -> list[object]:
     """Return the globals that a function names. A user's module counts by its named members, and a library by name."""
-    names = names_in(function.__code__)
+    return _named_in(function.__globals__, names_in(function.__code__), of_library, ())
 
-    def named_in(scope: dict[str, Any], enclosing: tuple[ModuleType, ...]) -> list[object]:
-        return [as_used(scope[name], enclosing) for name in names if name in scope]
 
-    def as_used(value: object, enclosing: tuple[ModuleType, ...]) -> object:
+def _named_in(
+    scope: dict[str, Any], names: list[str], of_library: Callable[[str], object], enclosing: tuple[ModuleType, ...]
+) -> list[object]:
+    used: list[object] = []
+    for value in (scope[name] for name in names if name in scope):
         if not isinstance(value, ModuleType):
-            return value
-        if not is_users_module(value):
-            return of_library(value.__name__)
-        return [] if value in enclosing else named_in(vars(value), (*enclosing, value))
-
-    return named_in(function.__globals__, ())
+            used.append(value)
+        elif not is_users_module(value):
+            used.append(of_library(value.__name__))
+        elif value in enclosing:
+            used.append([])
+        else:
+            used.append(_named_in(vars(value), names, of_library, (*enclosing, value)))
+    return used
 
 
 # What a function captures.

@@ -1,7 +1,9 @@
 """What is said of a run grows no faster than the run."""
 
+import gc
 import io
 import itertools
+import weakref
 from pathlib import Path
 
 import pytest
@@ -182,3 +184,20 @@ async def test_every_interrupted_run_is_found_however_many_there_are(runtime):
     runs = [creation(owner, runtime.host.project, status="running", release=b"") for _ in range(1500)]
     commit(runtime.host.store, *runs)
     assert len(await runtime.interrupted()) == 1500
+
+
+@pytest.mark.parametrize("ending", ["cancel", "unload"])
+async def test_a_run_that_stops_leaves_memory_without_the_garbage_collector(runtime, ending):
+    @workflow
+    async def busy(ctx):
+        await ctx.map(lambda number: ctx.tool("text", str, number), range(3))
+        await ctx.ui.confirm("Go on?")
+
+    run_id = (await runtime.wait(await runtime.start(busy))).run_id
+    log = weakref.ref(runtime.host.runs.value[run_id].log)
+    gc.disable()
+    try:
+        await getattr(runtime, ending)(run_id)
+        await eventually(lambda: log() is None)
+    finally:
+        gc.enable()
