@@ -12,7 +12,7 @@ from absurd_sdk import Absurd, TaskContext
 
 from benchmarks.probe import POLL, STEPS_IN_A_RUN, WARM_UP, Figures, Span, expect, postgres_url, work
 
-MANY_WORKERS, QUEUE_WORKERS = 4, 1
+MANY_WORKERS, QUEUE_WORKERS = 8, 2
 """The fastest of 1, 2, 4 and 8, on two cores."""
 CLAIMED_AT_ONCE = 25
 

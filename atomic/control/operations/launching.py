@@ -183,7 +183,7 @@ async def resume(
     request = Resume(caller.actor, stage_id, message, budget)
     files = _files_policy(restore_files, keep_files, shared)
     folder = _folder_in_project(host, cwd) if cwd else None
-    code = CodeWish(latest, check(accept or (), tuple[str, ...], "accept"), stored)
+    code = CodeWish(latest, check(accept, tuple[str, ...], "accept") if accept else (), stored)
     run_id = await host.resolve(run_id)
     host.listen()
     if code != USUAL_CODE:
