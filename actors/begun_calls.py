@@ -32,6 +32,8 @@ def notes_of_begun_calls(state: RunState) -> list[Path]:
 
     Only the oldest has a checkpoint from before all that the calls wrote.
     """
+    if state.status == "pending" and not state.nodes:  # A worker takes up many runs that have never begun.
+        return []
     return sorted(run_folder(state.run_id).glob(f"{_PREFIX}*"))
 
 

@@ -114,6 +114,10 @@ class FileTracker:
 
     # What a `WritingCall` uses. Those that are not async block, and may be called from any thread.
 
+    def records_any_folder(self) -> bool:
+        """Return whether the run has a folder whose changes are recorded. This one does not block."""
+        return not self._only_worktrees or bool(self._state.files.worktrees)
+
     def folders_holding(self, path: Path) -> set[str]:
         """Return the name of the folder that holds this path, if the run has one or has already worked in it."""
         real = Path(os.path.realpath(path))
@@ -240,6 +244,8 @@ class WritingCall:
 
     async def begin(self, cwd: Path, command: str = "") -> None:
         """Take a checkpoint of the folders that a command reaches, and commit that the call is at work in them."""
+        if not self._tracker.records_any_folder():
+            return
         if await in_thread(lambda: self._enter(self._tracker.folders_reached(cwd, command))):
             await self._tracker.commit_sightings()
 

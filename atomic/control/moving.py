@@ -38,8 +38,10 @@ def folder_here(host: Host, state: RunState) -> str:
 
 def source_here(host: Host, state: RunState) -> str | None:
     """Return the workflow's file in this process's checkout, if the run comes from another and this has that file."""
+    if state.root == str(host.root):
+        return None
     source = Path(state.source or "")
-    if state.root == str(host.root) or not source.is_relative_to(state.root):
+    if not source.is_relative_to(state.root):
         return None
     moved = host.root / source.relative_to(state.root)
     return str(moved) if moved.is_file() else None
