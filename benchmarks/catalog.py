@@ -115,6 +115,15 @@ BESIDE_PEERS = [
     ),
     contest("recover", "steps:resume", 100, Row("new_work_ms", "New work after a kill", "ms", 2), first="steps:crash"),
     contest("turn", "turns:turn", 100, Row("cpu_ms", "CPU for an agent's turn", "ms", 3), peers=AGENTS, rounds=3),
+    contest(
+        "turn-unrecorded",
+        "turns:turn_unrecorded",
+        100,
+        Row("cpu_ms", "The same, when Atomic, like the peers, records no files", "ms", 3),
+        peers=AGENTS,
+        rounds=3,
+        charted=False,
+    ),
     contest("store", "turns:store", 100, Row("kb", "Journal after 100 turns", "KB", 2), peers=AGENTS, rounds=1),
     contest(
         "parked",

@@ -43,10 +43,15 @@ async def converse(runtime: Runtime, turns: int, model: str | None = None) -> Sp
     return span
 
 
-async def turn(size: int) -> Figures:
-    async with atomic.open_runtime(journal=JOURNAL, models=scripted()) as runtime:
+async def turn(size: int, *, snapshots: bool = True) -> Figures:
+    settings = {"workflows": {"snapshots": snapshots}}
+    async with atomic.open_runtime(journal=JOURNAL, models=scripted(), settings=settings) as runtime:
         await converse(runtime, WARM_UP)
         return (await converse(runtime, size)).each(size)
+
+
+async def turn_unrecorded(size: int) -> Figures:
+    return await turn(size, snapshots=False)
 
 
 async def over_http(size: int) -> Figures:

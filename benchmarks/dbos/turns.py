@@ -50,3 +50,6 @@ async def store(size: int) -> Figures:
     with launched():
         await converse(size)
     return journal_kb()
+
+
+turn_unrecorded = turn

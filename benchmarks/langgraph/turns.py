@@ -67,3 +67,6 @@ def store(size: int) -> Figures:
     converse(graph := agent(), size)
     graph.checkpointer.conn.close()
     return journal_kb()
+
+
+turn_unrecorded = turn
