@@ -37,13 +37,12 @@ def signature_of(status: os.stat_result) -> Signature | None:
 class FileReader:
     """Gives the versions of files under `root`. It follows no link, so it never reads a file outside that folder."""
 
-    def __init__(self, root: Path, keep: Keep, is_left_out: Callable[[os.stat_result], bool]) -> None:
+    def __init__(self, root: Path, is_left_out: Callable[[os.stat_result], bool]) -> None:
         self._root = root
-        self._keep = keep
         self._is_left_out = is_left_out
         self._known: dict[str, tuple[Signature, FileVersion]] = {}
 
-    def read(self, paths: Iterable[str]) -> tuple[dict[str, FileVersion], list[str]]:
+    def read(self, paths: Iterable[str], keep: Keep) -> tuple[dict[str, FileVersion], list[str]]:
         """Return the versions of those paths that are files or links, and the paths that could not be read."""
         by_folder = defaultdict(list)
         for path in paths:
@@ -55,7 +54,7 @@ class FileReader:
                 with _opened_folder(self._root, folder) as descriptor:
                     for path in inside:
                         try:
-                            if version := self._version_of(path, descriptor):
+                            if version := self._version_of(path, descriptor, keep):
                                 versions[path] = version
                         except OSError as error:
                             _pass_on_unless_about_the_file(error)
@@ -68,7 +67,7 @@ class FileReader:
         self._known = {path: self._known[path] for path in versions if path in self._known}
         return versions, unread
 
-    def _version_of(self, path: str, folder: int) -> FileVersion | None:
+    def _version_of(self, path: str, folder: int, keep: Keep) -> FileVersion | None:
         name = path.rpartition("/")[2]
         status = os.lstat(name, dir_fd=folder)
         if self._is_left_out(status):
@@ -80,7 +79,7 @@ class FileReader:
         elif stat.S_ISLNK(status.st_mode) or stat.S_ISREG(status.st_mode):
             version, data = _read(name, folder, status)
             if data is not None:
-                self._keep(path, version, data)
+                keep(path, version, data)
         else:
             return None
         if signature:

@@ -129,7 +129,7 @@ class _RepositoryScanner:
         excluded = [*_BY_PRODUCTS, *own_files.patterns_under(repository.root)]
         self._index = PrivateIndex(repository, store.path / "git" / os.urandom(8).hex(), excluded)
         self._refs = RefReader(repository)
-        self._reader = FileReader(repository.root, self._keep, own_files.is_output)
+        self._reader = FileReader(repository.root, own_files.is_output)
         self._room = 0
         """The bytes that the present scan may still copy."""
         self._inner: dict[str, _RepositoryScanner] = {}
@@ -148,7 +148,7 @@ class _RepositoryScanner:
                 "ignores. Add them to .gitignore."
             )
         to_read = itertools.filterfalse(self._is_own, status.touched | tracked.doubtful)
-        findings = _Findings(tracked, status, *self._reader.read(to_read))
+        findings = _Findings(tracked, status, *self._reader.read(to_read, self._keep))
         inner_states = self._scan_inner(tracked.submodules | status.repositories)
         state = self._state
         if findings != self._findings or inner_states != self._inner_states or (head, tags) != (state.head, state.tags):

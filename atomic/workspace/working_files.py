@@ -59,7 +59,7 @@ def version_at(folder: Path, path: str, keep: Keep = lambda *_: None) -> FileVer
 
     No link is followed. `keep` is given its bytes, unless it is too large to store.
     """
-    versions, unread = FileReader(folder, keep, is_left_out=lambda _: False).read([path])
+    versions, unread = FileReader(folder, is_left_out=lambda _: False).read([path], keep)
     if unread:
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
     return versions.get(path)
