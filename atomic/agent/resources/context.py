@@ -14,7 +14,7 @@ from atomic.sandbox.policy import real
 from atomic.values import limits
 from atomic.values.errors import InvalidInput
 from atomic.values.secrets import hide_keys
-from atomic.values.settings import agent_dir, find_project
+from atomic.values.settings import agent_dir
 
 _FILE_NAMES = ("agents.md", "claude.md", "claude.local.md")
 _IMPORT = re.compile(r"(?<![^\s(*])@((?:\\ |[^\s()*])+)")
@@ -31,7 +31,7 @@ def standing_instructions(files: FileAccess, diagnose: Callable[[str, str], None
     reader = _InstructionReader(files, diagnose)
     for path in _instruction_files(agent_dir()):
         reader.add(path, is_users=True)
-    for folder in reader.own_folders:
+    for folder in files.own_folders:
         reader.add_folder(folder)
     return reader.found
 
@@ -51,8 +51,8 @@ def subfolder_instructions(
     reader = _InstructionReader(files, diagnose)
     for folder in sorted(folders):
         reader.add_folder(folder)
-    for folder in (*reader.own_folders, *sorted(folders)):
-        reader.add_rules(folder, [str(path.relative_to(folder)) for path in used if path.is_relative_to(folder)])
+    for folder in (*files.own_folders, *sorted(folders)):
+        reader.add_rules(folder, used)
     return reader.found
 
 
@@ -79,11 +79,7 @@ class _InstructionReader:
         self._diagnose = diagnose
         self._seen: set[Path] = set()
         self._imported_bytes = 0
-        self.root = find_project(files.cwd)
-        self.own_folders = [
-            each for each in (*reversed(files.cwd.parents), files.cwd) if each.is_relative_to(self.root)
-        ]
-        """The folders from the project's root down to the agent's."""
+        self._root = files.own_folders[0]
         self.found: dict[str, str] = {}
         """The texts by path. A project's paths are relative, so that its worktrees share a prompt cache."""
 
@@ -92,17 +88,21 @@ class _InstructionReader:
             self.add(path, is_users=False)
         self.add_rules(folder, None)
 
-    def add_rules(self, folder: Path, used: Sequence[str] | None) -> None:
+    def add_rules(self, folder: Path, used: Sequence[Path] | None) -> None:
         """Add the folder's rules whose `paths` name one of the `used` files, or with `None`, those that always hold."""
         for path in rules.rule_files(folder):
             try:
-                check_project_file(path, self.root, self._files)
+                check_project_file(path, self._root, self._files)
                 globs = rules.globs_of(MarkdownFile.read(path))
             except (InvalidInput, OSError) as error:
                 if used is None:
                     self._diagnose("instructions", f"{os.path.relpath(path, self._files.cwd)} was left out: {error}")
                 continue
-            applies = not globs if used is None else any(rules.matches(globs, each) for each in used)
+            if used is None:
+                applies = not globs
+            else:
+                inside = (each.relative_to(folder) for each in used if each.is_relative_to(folder))
+                applies = any(rules.matches(globs, str(each)) for each in inside)
             if applies:
                 self.add(path, is_users=False)
 
@@ -127,7 +127,7 @@ class _InstructionReader:
         if is_users and depth and not real(path).is_relative_to(real(agent_dir())):
             _check_readable(path, self._files)
         elif not is_users:
-            check_project_file(path, self.root, self._files)
+            check_project_file(path, self._root, self._files)
         text = read_text(path).strip()
         if depth:
             size = len(text.encode())

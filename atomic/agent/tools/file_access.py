@@ -5,6 +5,7 @@ Everything here blocks, so call it in a thread.
 
 import contextlib
 import fcntl
+import functools
 import os
 import stat
 import zlib
@@ -19,17 +20,24 @@ from atomic.sandbox.confinement import Sandbox
 from atomic.sandbox.env_files import remember_env_file
 from atomic.sandbox.policy import real
 from atomic.system.sockets import private_folder
+from atomic.values.settings import find_project
 from atomic.values.spelling import did_you_mean
 
 _LOCK_FILES = 64
 _FOLDER_FLAGS = os.O_DIRECTORY | os.O_NOFOLLOW | getattr(os, "O_PATH", os.O_RDONLY)
 
 
-class FileAccess(msgspec.Struct, frozen=True):
+class FileAccess(msgspec.Struct, frozen=True, dict=True):
     """Turns the paths that a model writes into real ones, and refuses those that its sandbox forbids."""
 
     cwd: Path
     sandbox: Sandbox
+
+    @functools.cached_property
+    def own_folders(self) -> list[Path]:
+        """The folders from the project's root down to the agent's, as they were when first asked for."""
+        root = find_project(self.cwd)
+        return [each for each in (*reversed(self.cwd.parents), self.cwd) if each.is_relative_to(root)]
 
     def may_read(self, path: Path) -> bool:
         """Tell whether the sandbox lets the agent see a real path."""
