@@ -176,7 +176,8 @@ async def test_parallel_nodes_start_as_soon_as_their_inputs_exist(agents):
         run = await resumed(runtime, run)
     names = {each.id: each.name for each in run.nodes}
     assert (run.status, asked(model)) == ("completed", ["slow", "z"])
-    assert {names[parent] for parent in run.nodes[-1].parent_ids} == {"slow", "b"}
+    assert {names[parent] for parent in run.nodes[-1].parent_ids} == {"help slow", "b"}
+    assert [names[parent] for each in run.nodes if each.name == "help slow" for parent in each.parent_ids] == ["slow"]
 
 
 async def test_a_parallel_plan_replans_once_its_working_nodes_have_ended(agents):
