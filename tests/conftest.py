@@ -1,5 +1,4 @@
 import contextlib
-import gc
 import os
 import signal
 import sys
@@ -27,11 +26,6 @@ IN_CI = bool(os.environ.get("CI"))
 for number, handler in ((signal.SIGINT, signal.default_int_handler), (signal.SIGHUP, signal.SIG_DFL)):
     if signal.getsignal(number) == signal.SIG_IGN:
         signal.signal(number, handler)
-
-
-def pytest_collection_finish():
-    """The collected tests live to the end, and scanning them would make every full garbage collection slow."""
-    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, Unpack, overload
+from uuid import UUID
 
 from atomic.actors.branch import (
     PLACE,
@@ -694,9 +695,9 @@ class Context:
         return datetime.datetime.fromtimestamp(timestamp, datetime.UTC)
 
     @must_be_awaited
-    async def uuid(self) -> uuid.UUID:
+    async def uuid(self) -> UUID:
         """Return a random id. Replay returns the same id, and so does a fork until an earlier step changes."""
-        return uuid.UUID(await self._record_value("uuid", lambda: str(uuid.uuid4())))
+        return UUID(await self._record_value("uuid", lambda: str(uuid.uuid4())))
 
     async def _record_value(self, name: str, make: Callable[[], Json]) -> Json:
         """Return what `make` gives the first time, and the same value on replay."""
