@@ -137,6 +137,9 @@ def test_a_question_and_an_ending_call_the_user_back_and_f2_opens_the_new_run(te
     app.sees("AWAITING INPUT")
     app.enter("y")
     until(lambda: b"Atomic: newer completed" in written.read_bytes())
+    app.sees(
+        "newer  completed", "o result", without=["AWAITING INPUT"]
+    )  # Until then, the key would close the question.
     app.press("C-x")
     app.sees("Noted.")
     app.enter("How?")

@@ -230,11 +230,13 @@ class MainChat(ChatScreen):
         """Make this run the one that the key for the graph opens next."""
         self._latest_news = (run_id, time.monotonic())
 
+    def _ask_for_graph(self) -> None:
+        """Begin to open the graph of the latest run. Pressing the key again meanwhile opens no second one over it."""
+        if not self._is_opening_graph:
+            self._is_opening_graph = True
+            self.display.spawn(self._open_graph)
+
     async def _open_graph(self) -> None:
-        """Open the graph of the latest run. Pressing the key again meanwhile opens no second one over it."""
-        if self._is_opening_graph:
-            return
-        self._is_opening_graph = True
         try:
             await self.commands["workflow"].run(self, f"connect {await self._run_for_graph() or ''}")
         finally:
@@ -301,7 +303,7 @@ class MainChat(ChatScreen):
         elif bound_to("app.workflows.scrollUp"):
             self._panel.top -= 1
         elif bound_to("app.workflows.open"):
-            self.display.spawn(self._open_graph)
+            self._ask_for_graph()
         elif bound_to("app.model.select"):
             self.submit("/model")
         elif is_empty and bound_to("app.clear") and self.session and self.session.busy:
